@@ -1,0 +1,24 @@
+"""What a call asks of a solver, beyond what its spec says."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Options:
+    """`None` leaves a choice to the spec, or to the default."""
+
+    level: float | None = None
+    side: str | None = None
+    rule: str | None = None
+    threshold: float | None = None
+    alpha: float | None = None
+    roc: bool = False
+    tolerance: float | None = None  # the standard error asked of a sampled result, in posterior sd
+    seed: int = 0
+    fields: frozenset[str] | None = None  # the only result fields that will be read; None is all
+
+    def wants(self, *fields: str) -> bool:
+        """Whether any of these fields will be read, so that a costly one may be skipped."""
+        return self.fields is None or not self.fields.isdisjoint(fields)
