@@ -1,0 +1,169 @@
+"""What each solver returns. Field names are those of the JSON output, and `None` is a field that doesn't apply.
+
+Numbers may be Python's or NumPy's, and a vector's fields are arrays or lists with an entry for each component.
+Infinities stay floats here. These are named tuples, which take a tenth of a dataclass's time to define:
+build them by keyword, and change them with `_replace`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+Values: TypeAlias = Any  # a number or a label, or an array or nested list of them
+Label: TypeAlias = Any  # a hypothesis's name, or a value of a discrete variable
+
+
+class Estimate(NamedTuple):
+    """One unknown or derived quantity. Each command fills its own fields."""
+
+    value: Values = None
+    error: Values = None  # absolute and numerical; for a sampled value, 3 standard errors
+    se: Values = None  # ml
+    sd: Values = None  # mmse
+    median: Values = None  # mmse
+    interval: Values = None  # ml and mmse: [low, high], or such a pair for each component
+    hpd: Values = None  # mmse: a list of [low, high]
+    probabilities: Mapping[Label, float] | Sequence[Mapping[Label, float]] | None = None  # mmse
+    gain: Values = None  # lmmse: an entry for each observed value, and a row for each component
+    offset: Values = None  # lmmse
+    mse: Values = None  # lmmse
+
+
+class Covariance(NamedTuple):
+    """A matrix over the unknowns' components, named as `x` or `slopes[0]`, in the prior's order."""
+
+    names: Sequence[str]
+    matrix: Values
+
+
+class MapResult(NamedTuple):
+    """The argmax of f(y | x) f(x). A derived quantity that has no estimate maps to `None`."""
+
+    estimates: Mapping[str, Estimate | None]
+    method: str
+    notes: Sequence[str] = ()
+    unique: bool = True
+    ties: Sequence[Mapping[str, Values]] | None = None
+    plateau: Values = None
+    on_boundary: bool = False
+    unbounded: bool = False
+
+
+class MlResult(NamedTuple):
+    """The argmax of f(y | x). `level` and `side` are those of the intervals, where there are any."""
+
+    estimates: Mapping[str, Estimate | None]
+    method: str
+    notes: Sequence[str] = ()
+    unique: bool = True
+    ties: Sequence[Mapping[str, Values]] | None = None
+    plateau: Values = None
+    on_boundary: bool = False
+    unbounded: bool = False
+    log_likelihood: float | None = None
+    aic: float | None = None
+    bic: float | None = None
+    covariance: Covariance | None = None
+    level: float | None = None
+    side: str | None = None
+
+
+class MmseResult(NamedTuple):
+    """E[X | Y = y], and the posterior around it. `level` and `side` are those of the intervals."""
+
+    estimates: Mapping[str, Estimate | None]
+    method: str
+    notes: Sequence[str] = ()
+    mse: float | None = None
+    log_evidence: float | None = None
+    covariance: Covariance | None = None
+    level: float | None = None
+    side: str | None = None
+
+
+class LmmseResult(NamedTuple):
+    """The best estimator of the form gain @ y + offset."""
+
+    estimates: Mapping[str, Estimate | None]
+    method: str
+    notes: Sequence[str] = ()
+    covariance: Covariance | None = None
+    observed: Mapping[str, int] | None = None  # variable -> how many entries of a gain are its own, in order
+
+
+class Randomized(NamedTuple):
+    """The test that says H1 with this probability where L = T."""
+
+    probability: float
+    type_i: float
+    type_ii: float
+
+
+class Roc(NamedTuple):
+    """Points of the curve of power against type I error, in rising order."""
+
+    type_i: Values
+    power: Values
+    log_threshold: Values = None
+
+
+class LrtResult(NamedTuple):
+    """A test and its error probabilities. A finite number that no double holds is `None` beside its `log_` twin."""
+
+    method: str
+    notes: Sequence[str] = ()
+    hypotheses: Sequence[Label] = ()  # their names, the null first
+    rule: str | None = None
+    rule_in_words: str | None = None  # such as "say signal when y > 1.645"
+    threshold: float | None = None
+    log_threshold: float | None = None
+    statistic: float | None = None  # the user's own, at the observation
+    ratio: float | None = None
+    log_ratio: float | None = None
+    decision: Label = None
+    tie: bool | None = None
+    type_i: float | None = None
+    type_ii: float | None = None
+    power: float | None = None
+    log_type_i: float | None = None
+    log_type_ii: float | None = None
+    p_error: float | None = None
+    bayes_risk: float | None = None
+    posterior: Mapping[Label, float] | None = None
+    p_value: float | None = None
+    log_p_value: float | None = None
+    p_value_wilks: float | None = None
+    df: int | None = None
+    fits: Mapping[Label, Mapping[str, Values]] | None = None
+    region: Values = None
+    randomized: Randomized | None = None
+    least_favourable: Mapping[Label, float] | None = None
+    confusion: Mapping[Label, Mapping[Label, float]] | None = None
+    auc: float | None = None
+    roc: Roc | None = None
+    error: Mapping[str, Values] | None = None  # field -> its error: one number, or one of the field's own shape
+
+
+class Risk(NamedTuple):
+    """How one estimator of one unknown errs. `bias` and `variance` are those of estimate minus truth."""
+
+    mse: Values = None
+    bias: Values = None
+    variance: Values = None
+    error: Values = None  # of mse
+    mean: Values = None  # of the estimate itself
+
+
+class RiskResult(NamedTuple):
+    """Estimator -> unknown -> its risk. An estimator that has none maps to `None`, with a note."""
+
+    estimators: Mapping[str, Mapping[str, Risk] | None]
+    method: str
+    notes: Sequence[str] = ()
+    at: Mapping[str, Values] | None = None  # the true values; None for the average over the prior
+    crlb: Mapping[str, Values] | None = None
+    prior_mean: Mapping[str, Values] | None = None  # E[X], to stand beside each estimator's mean
+
+
+Result: TypeAlias = MapResult | MlResult | MmseResult | LmmseResult | LrtResult | RiskResult
