@@ -1,0 +1,315 @@
+"""What a spec says, as written: typed, located, and with no name resolved yet."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+import numpy as np
+
+from estcli.errors import Location
+
+if TYPE_CHECKING:
+    from estcli.spec.data import Data
+
+T = TypeVar("T", covariant=True)
+
+
+@dataclass(frozen=True)
+class Entry(Generic[T]):
+    """`name: value` in a mapping, or `name=value` in a call. The location is the name's."""
+
+    name: str
+    value: T
+    location: Location
+
+
+Section = Mapping[str, Entry[T]]  # in the order written
+
+
+# Formulas
+
+
+@dataclass(frozen=True)
+class Number:
+    """A literal, with its sign. Never NaN. A bare `inf` is a Name, since a spec may define it."""
+
+    value: float
+    text: str
+    location: Location
+
+
+@dataclass(frozen=True, eq=False)
+class Array:
+    """A YAML list or matrix of plain numbers, or the contents of `{file: PATH}`. Floats, never NaN."""
+
+    values: np.ndarray
+    location: Location
+    locate: Callable[[int], Location]  # flat index -> where that entry is written
+
+
+@dataclass(frozen=True)
+class Label:
+    text: str
+    location: Location
+
+
+@dataclass(frozen=True)
+class Name:
+    """A bare word. Where a label may stand (an observation, `given`, `at`), the model decides which it is."""
+
+    text: str
+    location: Location
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function, a distribution (`normal`, `scipy.gamma`) or an operator, located at its name or symbol.
+
+    The operators are `+ - * / ^ % @ < <= > >= == != and or` (two arguments), `neg` and `not` (one), and
+    `if` (condition, then, otherwise). `a < b < c` arrives as `a < b and b < c`.
+    """
+
+    function: str
+    arguments: tuple[Formula, ...]
+    named: Section[Formula]
+    location: Location
+
+
+@dataclass(frozen=True)
+class Listing:
+    """`[a, b]`, in a formula or in YAML."""
+
+    items: tuple[Formula, ...]
+    location: Location
+
+
+@dataclass(frozen=True)
+class Slice:
+    start: Formula | None
+    stop: Formula | None
+    step: Formula | None
+
+
+@dataclass(frozen=True)
+class Index:
+    """`v[i]`, `v[1:]` or `m[i, :]`: one index for each axis."""
+
+    target: Formula
+    indices: tuple[Formula | Slice, ...]
+    location: Location
+
+
+Formula = Number | Array | Label | Name | Call | Listing | Index
+
+
+def children(formula: Formula) -> tuple[Formula, ...]:
+    match formula:
+        case Call():
+            return formula.arguments + tuple(entry.value for entry in formula.named.values())
+        case Listing():
+            return formula.items
+        case Index():
+            parts = [(i.start, i.stop, i.step) if isinstance(i, Slice) else (i,) for i in formula.indices]
+            return (formula.target, *(part for group in parts for part in group if part is not None))
+    return ()
+
+
+def walk(formula: Formula) -> Iterator[Formula]:
+    """The formula and all its parts, each parent before its children."""
+    pending = [formula]
+    while pending:
+        part = pending.pop()
+        yield part
+        pending.extend(reversed(children(part)))
+
+
+# Distributions. The short form `x: normal(0, 1)` is a Law whose form is the Formula.
+
+
+@dataclass(frozen=True)
+class Range:
+    """`[low, high]`, ends included."""
+
+    low: Formula
+    high: Formula
+    location: Location
+
+
+@dataclass(frozen=True)
+class Density:
+    """`pdf`, `logpdf`, `pmf` or `logpmf`, as a formula of the variable's own name."""
+
+    formula: Formula
+    is_discrete: bool
+    is_log: bool
+    location: Location
+
+
+@dataclass(frozen=True)
+class Row(Generic[T]):
+    """One line of a `pmf` table or of `cases`. The keys of one table are all Labels or all numeric formulas."""
+
+    text: str  # the key as written, which names a hypothesis
+    key: Formula
+    value: T
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: tuple[Row[Formula], ...]
+    is_log: bool
+    location: Location
+
+
+@dataclass(frozen=True)
+class Mixture:
+    weights: tuple[Formula, ...]
+    parts: tuple[Law, ...]
+    location: Location
+
+
+@dataclass(frozen=True)
+class Cases:
+    by: Name
+    rows: tuple[Row[Law], ...]
+    location: Location
+
+
+@dataclass(frozen=True)
+class Law:
+    """A variable's distribution. A Formula holds one family call, perhaps shifted and scaled, or none."""
+
+    form: Formula | Density | Table | Mixture | Cases
+    location: Location
+    support: Range | None = None
+    size: Formula | None = None
+    normalize: bool = False
+
+
+# The other sections
+
+
+@dataclass(frozen=True)
+class Observation:
+    """Either `values` (perhaps censored), or one or both of `at_least` and `at_most`. `y: 3` sets `values`."""
+
+    location: Location
+    values: Formula | None = None
+    counts: Formula | None = None
+    right_censored: Formula | None = None
+    left_censored: Formula | None = None
+    at_least: Formula | None = None
+    at_most: Formula | None = None
+
+
+@dataclass(frozen=True)
+class JointDensity:
+    """`joint` with `pdf` or `pmf`."""
+
+    unknown: Section[Range]
+    observed: Section[Range]
+    density: Density
+    normalize: bool
+    location: Location
+
+
+@dataclass(frozen=True)
+class JointTable:
+    """`joint` with `table`: an axis for each variable, unknown first. Each variable lists its values."""
+
+    unknown: Section[tuple[Row[None], ...]]
+    observed: Section[tuple[Row[None], ...]]
+    table: Formula
+    normalize: bool
+    location: Location
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Either `mean` (an entry for every variable) and `cov`, or `samples`."""
+
+    unknown: tuple[Name, ...]
+    observed: tuple[Name, ...]
+    mean: Section[Formula]
+    cov: Formula | None
+    samples: Data | None
+    location: Location
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """A number or formula under `given` is a Law whose form is a Formula with no family in it."""
+
+    probability: Formula | None
+    given: Section[Law]
+    likelihood: Section[Law]
+
+
+@dataclass(frozen=True)
+class Costs:
+    false_alarm: Formula
+    miss: Formula
+    location: Location
+
+
+@dataclass(frozen=True)
+class Test:
+    """At most one of `rule`, `threshold`, `alpha` and `costs` is set, but that minimax may have costs."""
+
+    location: Location
+    rule: str | None = None  # ml, map or minimax
+    threshold: Formula | None = None
+    alpha: Formula | None = None
+    costs: Costs | Formula | None = None  # a Formula is the matrix costs[said][true]
+    composite: str | None = None  # maximize or integrate
+    statistic: Formula | None = None
+
+
+@dataclass(frozen=True)
+class Risk:
+    """An estimator is None for map, ml, mmse and lmmse, and otherwise unknown -> formula. Empty: not given."""
+
+    at: Section[Formula]
+    estimators: Section[Section[Formula] | None]
+    location: Location
+
+
+@dataclass(frozen=True)
+class Node:
+    """A YAML value with aliases and merge keys resolved. Scalars are text; an empty value is "".
+
+    `start` and `end` are character offsets into `Spec.text`, quotes and brackets included.
+    """
+
+    value: str | tuple[Node, ...] | Section[Node]
+    location: Location
+    start: int
+    end: int
+    is_quoted: bool = False  # so that `null` and `"null"` differ
+    is_flow: bool = False  # a list or mapping in brackets
+
+
+@dataclass(frozen=True)
+class Spec:
+    file: str
+    text: str  # the decoded file, without its byte-order mark, line ends untouched
+    keys: Section[Node]  # the top level as YAML: keys["prior"].location says where a section starts
+    data: Data  # holds no columns when the spec names no file
+    title: str | None = None
+    source: str | None = None
+    prior: Section[Law] = field(default_factory=dict)
+    likelihood: Section[Law] = field(default_factory=dict)
+    observation: Section[Observation] = field(default_factory=dict)
+    let: Section[Formula] = field(default_factory=dict)
+    derived: Section[Formula] = field(default_factory=dict)
+    start: Section[Formula] = field(default_factory=dict)
+    level: Formula | None = None
+    side: str | None = None  # lower or upper
+    joint: JointDensity | JointTable | None = None
+    moments: Moments | None = None
+    hypotheses: Section[Hypothesis] = field(default_factory=dict)
+    test: Test | None = None
+    risk: Risk | None = None
+    expect: Node | None = None  # a mapping: command -> what it should give
