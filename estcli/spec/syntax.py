@@ -289,6 +289,7 @@ class Node:
     end: int
     is_quoted: bool = False  # so that `null` and `"null"` differ
     is_flow: bool = False  # a list or mapping in brackets
+    numbers: np.ndarray | None = None  # a long list of numbers, read whole in place of its items; never in `expect`
 
 
 @dataclass(frozen=True)

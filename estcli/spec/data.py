@@ -1,0 +1,132 @@
+"""A spec's data files. Nothing is read until a name is asked for, and only the columns used are converted."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from pathlib import PurePath
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from estcli.errors import Invalid, Location
+from estcli.spec import limits
+from estcli.spec.suggestions import listed, quote, suggest
+from estcli.spec.syntax import Array
+from estcli.spec.text import read_bytes
+
+if TYPE_CHECKING:
+    from estcli.spec.files.columns import Column, Selection, Source
+
+
+class DataFile:
+    """One file, with what has been read from it so far. `location` is where the spec names it."""
+
+    def __init__(
+        self,
+        path: str,
+        location: Location | None,
+        drops_missing: bool = False,
+        decimal: str | None = None,
+        contents: bytes | None = None,
+    ) -> None:
+        self.path, self.location, self.contents = path, location, contents
+        self.drops_missing, self.decimal = drops_missing, decimal
+        self._source: Source | None = None
+        self._selections: dict[tuple[str, ...], Selection] = {}
+
+    def _bytes(self) -> bytes:
+        return read_bytes(self.path, limits.DATA_BYTES, self.location) if self.contents is None else self.contents
+
+    @property
+    def source(self) -> Source:
+        if self._source is None:
+            from estcli.spec.files.formats import open_source
+
+            self._source = open_source(self._bytes(), self.path, self.decimal)
+        return self._source
+
+    def select(self, names: tuple[str, ...]) -> Selection:
+        if names not in self._selections:
+            selection = self.source.select(names)
+            self._selections[names] = selection.without_gaps() if self.drops_missing else selection
+        return self._selections[names]
+
+    def bare_array(self, decimal: str | None) -> Array:
+        """The file as one array of numbers, for `{file: PATH}`."""
+        from estcli.spec.files.formats import read_bare_array
+
+        values = read_bare_array(self._bytes(), self.path, decimal)
+        location = self.location or Location(self.path)
+        return Array(values, location, lambda _: location)
+
+
+class Data:
+    """The columns of some files. A name finds its exact header, or else one that differs in case or spacing."""
+
+    def __init__(self, files: tuple[DataFile, ...] = (), used: tuple[str, ...] = ()) -> None:
+        self.files, self._used = files, used
+
+    @staticmethod
+    def from_path(path: str) -> Data:
+        """The data of `--data`. Standard input (`-`) is read at once, since it can be read only once."""
+        if path != "-":
+            return Data((DataFile(path, None),))
+        contents = sys.stdin.buffer.read(limits.DATA_BYTES + 1)
+        if len(contents) > limits.DATA_BYTES:
+            raise Invalid(f"Standard input is larger than the limit of {limits.DATA_BYTES // 2**20:,} MB.")
+        return Data((DataFile("<stdin>", None, contents=contents),))
+
+    def read_like(self, model: DataFile) -> Data:
+        options = model.drops_missing, model.decimal
+        if all((file.drops_missing, file.decimal) == options for file in self.files):
+            return self
+        return Data(tuple(DataFile(file.path, file.location, *options, file.contents) for file in self.files))
+
+    @property
+    def names(self) -> list[str]:
+        return [name for file in self.files for name in file.source.names]
+
+    def has(self, name: str) -> bool:
+        return any(file.source.has(name) for file in self.files)
+
+    def using(self, names: Iterable[str]) -> Data:
+        """The same data, with these columns read in one pass. `missing: drop` drops the rows with a gap in any."""
+        return Data(self.files, tuple(sorted({name for name in names if self.has(name)})))
+
+    def column(self, name: str, location: Location | None = None) -> np.ndarray:
+        """Floats, or text if most of the column is not numbers."""
+        column = self._column(name, location)
+        return column.labels() if column.holds_labels else column.numbers()
+
+    def numbers(self, name: str, location: Location | None = None) -> np.ndarray:
+        return self._column(name, location).numbers()
+
+    def labels(self, name: str, location: Location | None = None) -> np.ndarray:
+        """The cells as text, where the model knows that they are labels."""
+        return self._column(name, location).labels()
+
+    def locate(self, name: str, row: int) -> Location:
+        return self._column(name, None).locate(row)
+
+    @property
+    def notes(self) -> list[str]:
+        """The rows that were skipped or dropped in reading the columns used."""
+        return [note for file in self.files if (used := self._used_in(file)) for note in file.select(used).notes]
+
+    def _used_in(self, file: DataFile) -> tuple[str, ...]:
+        return tuple(name for name in self._used if file.source.has(name))
+
+    def _column(self, name: str, location: Location | None) -> Column:
+        holders = [file for file in self.files if file.source.has(name)]
+        if not self.files:
+            raise Invalid(f"There is no column {quote(name)}, because the spec has no `data`.", location)
+        if not holders:
+            advice = suggest(name, self.names) or f" The columns are {listed(self.names)}."
+            files = listed((PurePath(file.path).name for file in self.files), "or")
+            raise Invalid(f"There is no column {quote(name)} in {files}.{advice}", location)
+        if len(holders) > 1:
+            files = listed(PurePath(file.path).name for file in holders)
+            raise Invalid(f"{quote(name)} is a column of {files}. Rename one, or join the files into one.", location)
+        used = self._used_in(holders[0])
+        return holders[0].select(used if name in used else (*used, name)).columns[name]

@@ -1,0 +1,170 @@
+"""YAML text to a tree of Nodes. Scalars stay text, and no tag is obeyed."""
+
+from __future__ import annotations
+
+import re
+from unicodedata import normalize
+
+import yaml
+
+from estcli.errors import Invalid, Location
+from estcli.spec import limits
+from estcli.spec.long_lists import LongList, blank_out, find_long_lists
+from estcli.spec.slips import yaml_slip
+from estcli.spec.suggestions import Mistakes, quote
+from estcli.spec.syntax import Entry, Node
+from estcli.spec.text import location_at
+
+_Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)  # some platforms build PyYAML without libyaml
+_ODD_SPACES = "[\u00a0\u2000-\u200b\u2028\u2029\u202f\u205f\u2060\u3000\ufeff\x85]"
+_CURLY_VALUE = r'(?<=: )[“„]([^“”"\n]*)[”“](?=[ \r]*(?:[,}#]|$))(?![^\n]*")'
+
+
+def compose(text: str, file: str, mistakes: Mistakes) -> Node | None:
+    """The file's one document. Slips that leave the rest readable go to `mistakes`."""
+    if not text.isascii():  # one character for one, so that offsets hold
+        text = re.sub(_CURLY_VALUE, r'"\1"', re.sub(_ODD_SPACES, " ", text), flags=re.MULTILINE)
+    lists = find_long_lists(text)
+    try:
+        while True:
+            composer = _Composer(blank_out(text, lists), file, lists)
+            root = composer.document()
+            if len(composer.claimed) == len(lists):
+                break
+            lists = composer.claimed  # the others were parts of formulas or comments
+    except yaml.MarkedYAMLError as error:
+        raise _explained(error, text, file) from None
+    except (yaml.YAMLError, UnicodeError):
+        control = re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]|\Z", text)
+        location = location_at(file, text, control.start() if control else 0)
+        raise Invalid("YAML allows no control characters. Remove this one.", location) from None
+    for slip in composer.slips:
+        mistakes.add(slip)
+    return root
+
+
+def _explained(error: yaml.MarkedYAMLError, text: str, file: str) -> Invalid:
+    problem = " ".join(filter(None, [error.problem, error.context]))
+    is_unclosed = any(word in problem for word in ("flow", "quoted scalar", "simple key"))
+    mark = error.context_mark if is_unclosed and error.context_mark else error.problem_mark
+    assert mark is not None
+    lines = re.split(r"\r\n?|\n", text, maxsplit=mark.line + 1)
+    line, column = min(mark.line, len(lines) - 1), mark.column
+    if "mapping values" in problem and line and re.match(r"\s*\w+(:\S|[^:#]*$)", lines[line - 1]):
+        line, column = line - 1, len(lines[line - 1]) - len(lines[line - 1].lstrip())  # where the colon is lacking
+    advice = yaml_slip(lines[line], problem)
+    return Invalid(f"This is not valid YAML ({error.problem}). {advice}", Location(file, line + 1, column + 1))
+
+
+class _Composer:
+    """Builds from the parser's events, so that a limit stops the work as soon as it is passed."""
+
+    def __init__(self, text: str, file: str, lists: dict[int, LongList]) -> None:
+        self.next_event = _Loader(text).get_event
+        self.text, self.file, self.lists = text, file, lists
+        self.claimed: dict[int, LongList] = {}
+        self.slips: list[Invalid] = []
+        self.anchors: dict[str, tuple[Node, int, int]] = {}  # with the node's size and height
+        self.size = self.aliased = self.deepest = 0
+        self.section = ""
+
+    def document(self) -> Node | None:
+        self.next_event()
+        if isinstance(self.next_event(), yaml.StreamEndEvent):
+            return None
+        root = self.node(self.next_event(), 0)
+        self.next_event()
+        while not isinstance(self.next_event(), yaml.StreamEndEvent):
+            extra = self.node(self.next_event(), 0)
+            if extra.value:
+                raise Invalid("A second YAML document starts here. A file holds one spec.", extra.location)
+            self.next_event()
+        return root
+
+    def node(self, event: yaml.Event, depth: int) -> Node:
+        assert isinstance(event, yaml.NodeEvent) and event.start_mark and event.end_mark
+        start = event.start_mark
+        location = Location(self.file, start.line + 1, start.column + 1)
+        if isinstance(event, yaml.AliasEvent):
+            return self.alias(event.anchor or "", location, depth)
+        if tag := getattr(event, "tag", None):
+            shown = tag.replace("tag:yaml.org,2002:", "!!")
+            raise Invalid(f"A spec takes no YAML tags, such as {quote(shown)}. Write a value or a formula.", location)
+        size, deepest, self.deepest = self.size, self.deepest, 0
+        self.reach(depth, location)
+        if isinstance(event, yaml.ScalarEvent):
+            self.size += 1 + len(event.value) // 8
+            node = Node(event.value, location, start.index, event.end_mark.index, bool(event.style))
+        elif isinstance(event, yaml.CollectionStartEvent):
+            self.size += 1
+            node = self.collection(event, location, start.index, depth + 1)
+        if event.anchor:
+            self.anchors[event.anchor] = node, self.size - size, self.deepest - depth
+        self.deepest = max(self.deepest, deepest)
+        return node
+
+    def reach(self, depth: int, location: Location) -> None:
+        self.deepest = max(self.deepest, depth)
+        if depth > limits.NESTING:
+            raise Invalid(f"Lists and mappings are nested deeper than the limit of {limits.NESTING}.", location)
+
+    def alias(self, anchor: str, location: Location, depth: int) -> Node:
+        if anchor not in self.anchors:
+            raise Invalid(f"The YAML alias `*{anchor}` has no complete anchor `&{anchor}` before it.", location)
+        node, size, height = self.anchors[anchor]
+        self.reach(depth + height, location)
+        self.size += size
+        self.aliased += size
+        if self.aliased > limits.ALIASED_VALUES:
+            message = f"Aliases expand to more than the limit of {limits.ALIASED_VALUES:,} values. Use `let` names."
+            raise Invalid(message, location)
+        return node
+
+    def collection(self, opening: yaml.CollectionStartEvent, location: Location, start: int, depth: int) -> Node:
+        is_mapping, is_flow = isinstance(opening, yaml.MappingStartEvent), bool(opening.flow_style)
+        items: list[Node] = []
+        while not isinstance(event := self.next_event(), yaml.CollectionEndEvent):
+            if depth == 1 and items:
+                self.section = str(items[-1].value) if len(items) % 2 else ""
+            items.append(self.node(event, depth))
+        end = event.end_mark.index if is_flow or not items else max(start, items[-1].end)  # type: ignore[union-attr]
+        if is_flow:
+            self.check_commas(items)
+        if is_mapping:
+            return Node(self.entries(items), location, start, end, is_flow=is_flow)
+        if not items and (long := self.lists.get(end)) and self.section not in ("expect", "joint"):
+            self.claimed[end] = long
+            self.size += long.numbers.size
+            return Node((), location, long.start, end, is_flow=True, numbers=long.numbers)
+        return Node(tuple(items), location, start, end, is_flow=is_flow)
+
+    def check_commas(self, items: list[Node]) -> None:
+        """In `{dist: normal(0, 1)}` YAML ends the value at the comma."""
+        for item in items[:-1]:
+            text = item.value
+            if isinstance(text, str) and text.count("(") > text.count(")") and self.text[item.end] == ",":
+                raise Invalid(
+                    f"Inside brackets YAML ends a value at a comma, which cuts this formula short at {quote(text)}. "
+                    'Put the whole formula in quotes, as in {dist: "normal(mean=0, sd=2)"}.',
+                    item.location,
+                )
+
+    def entries(self, items: list[Node]) -> dict[str, Entry[Node]]:
+        entries: dict[str, Entry[Node]] = {}
+        own: dict[str, Location] = {}
+        for key, value in zip(items[::2], items[1::2], strict=True):
+            if not isinstance(key.value, str):
+                raise Invalid("A key is a name or a label, not a list or a mapping.", key.location)
+            name = normalize("NFC", key.value)
+            if name == "<<" and not key.is_quoted:
+                for merged in value.value if isinstance(value.value, tuple) else [value]:
+                    if not isinstance(merged.value, dict):
+                        raise Invalid("`<<` merges a mapping, or a list of them: `<<: *anchor`.", key.location)
+                    entries |= {other: entry for other, entry in merged.value.items() if other not in entries}
+            elif name in own:
+                message = f"{quote(name)} is given twice, here and on line {own[name].line}. Keep one."
+                self.slips.append(Invalid(message, key.location))
+            else:
+                own[name] = key.location
+                entries[name] = Entry(name, value, key.location)
+        return entries

@@ -1,0 +1,251 @@
+"""The keys of a spec and of its sections, declared once for the reader and the JSON Schema."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from estcli.errors import Invalid
+from estcli.spec.data import Data, DataFile
+from estcli.spec.kinds import (
+    FLAG,
+    TEXT,
+    Context,
+    Fields,
+    Keys,
+    Kind,
+    at_most_one,
+    choice,
+    converted,
+    either,
+    exactly_one,
+    mapping,
+    record,
+    section,
+    sequence,
+)
+from estcli.spec.laws import DENSITY, LAW, rows
+from estcli.spec.suggestions import listed, quote, suggest
+from estcli.spec.syntax import (
+    Costs,
+    Entry,
+    Hypothesis,
+    JointDensity,
+    JointTable,
+    Moments,
+    Node,
+    Observation,
+    Risk,
+    Row,
+    Section,
+    Test,
+)
+from estcli.spec.values import FORMULA, NAME, RANGE
+
+_FORMULAS = section(FORMULA)
+_LAWS = section(LAW)
+
+
+def _read_file(entry: Entry[Node], context: Context) -> DataFile:
+    if not (path := TEXT.read(entry, context).strip()):
+        raise Invalid(f"{quote(entry.name)} needs the path of a file.", entry.location)
+    return DataFile(str(Path(context.file).parent / path.replace("\\", "/")), entry.value.location)
+
+
+_FILE = Kind(_read_file, {"type": "string"})
+_DECIMAL = (choice(".", ","), "The decimal mark, where the numbers themselves don't show it.")
+_LONG_DATA = record(
+    {
+        "file": (sequence(_FILE), "A path, relative to the spec, or a list of them."),
+        "missing": (choice("drop", "error"), "drop: leave out the rows with a gap in a column that is used."),
+        "decimal": _DECIMAL,
+    },
+    lambda fields, _: Data(
+        tuple(
+            DataFile(file.path, file.location, fields.get("missing") == "drop", fields.get("decimal"))
+            for file in fields["file"]
+        )
+    ),
+    required=["file"],
+)
+_DATA = converted(
+    sequence(either(converted(_FILE, lambda file, _: Data((file,))), _LONG_DATA)),
+    lambda parts, _: Data(tuple(file for part in parts for file in part.files)),
+)
+_ARRAY_FILE = record(
+    {"file": (_FILE, "A bare array of numbers: text or .npy."), "decimal": _DECIMAL},
+    lambda fields, _: fields["file"].bare_array(fields.get("decimal")),
+    required=["file"],
+)
+
+
+def _observation(fields: Fields, entry: Entry[Node]) -> Observation:
+    for end in ("at_least", "at_most"):
+        for exact in ("values", "right_censored", "left_censored"):
+            at_most_one(entry, [end, exact])
+    if not fields.keys() & {"values", "at_least", "at_most"}:
+        raise Invalid(f"{quote(entry.name)} needs `values`, or `at_least` and `at_most`.", entry.location)
+    return Observation(entry.value.location, **fields)
+
+
+_OBSERVATION = either(
+    converted(FORMULA, lambda values, entry: Observation(entry.value.location, values)),
+    record(
+        {
+            "values": (FORMULA, "What was seen."),
+            "counts": (FORMULA, "How many times each entry was seen."),
+            "right_censored": (FORMULA, "1 where the variable is only known to be above the value."),
+            "left_censored": (FORMULA, "1 where the variable is only known to be at most the value."),
+            "at_least": (FORMULA, "The lower ends of the intervals that were seen."),
+            "at_most": (FORMULA, "The upper ends of the intervals that were seen."),
+        },
+        _observation,
+    ),
+)
+
+
+def _read_axis(entry: Entry[Node], context: Context) -> tuple[Row[None], ...]:
+    value = Kind(lambda item, context: Entry(TEXT.read(item, context), None, item.location), {})
+    return rows(sequence(value).read(entry, context), context)
+
+
+def _joint(variable: Kind[Any]) -> Kind[JointDensity | JointTable]:
+    keys: Keys = {
+        "unknown": (section(variable), "Each unknown's range, or with a table its values."),
+        "observed": (section(variable), "Each observed variable's range, or with a table its values."),
+        **dict.fromkeys(["pdf", "logpdf", "pmf", "logpmf"], (DENSITY, "A formula of all the variables.")),
+        "table": (FORMULA, "Probabilities, with an axis for each variable, unknown first."),
+        "normalize": (FLAG, "Find the constant that makes the total 1."),
+    }
+    return record(keys, _build_joint, required=["unknown", "observed"])
+
+
+def _build_joint(fields: Fields, entry: Entry[Node]) -> JointDensity | JointTable:
+    form = exactly_one(entry, ["pdf", "logpdf", "pmf", "logpmf", "table"])
+    for side in ("unknown", "observed"):
+        if not fields[side]:
+            raise Invalid(f"`{side}` needs at least one variable.", mapping(entry)[side].location)
+    build = JointTable if form == "table" else JointDensity
+    return build(fields["unknown"], fields["observed"], fields[form], fields.get("normalize", False), entry.location)
+
+
+_JOINT_DENSITY, _JOINT_TABLE = _joint(RANGE), _joint(Kind(_read_axis, {"type": "array"}))
+_JOINT = Kind(
+    lambda entry, context: (_JOINT_TABLE if "table" in mapping(entry) else _JOINT_DENSITY).read(entry, context),
+    _JOINT_TABLE.schema,
+)
+
+
+def _moments(fields: Fields, entry: Entry[Node]) -> Moments:
+    exactly_one(entry, ["cov", "samples"])
+    exactly_one(entry, ["mean", "samples"])
+    variables = (*fields["unknown"], *fields["observed"])
+    names, mean = [variable.text for variable in variables], fields.get("mean", {})
+    for position, variable in enumerate(variables):
+        if variable.text in names[:position]:
+            raise Invalid(f"{quote(variable.text)} is listed twice.", variable.location)
+    for name in mean:
+        if name not in names:
+            raise Invalid(f"{quote(name)} is neither unknown nor observed.{suggest(name, names)}", mean[name].location)
+    if "mean" in fields and (lacking := [name for name in names if name not in mean]):
+        raise Invalid(f"`mean` lacks {listed(lacking)}.", mapping(entry)["mean"].location)
+    return Moments(
+        fields["unknown"], fields["observed"], mean, fields.get("cov"), fields.get("samples"), entry.location
+    )
+
+
+_MOMENTS = record(
+    {
+        "unknown": (sequence(NAME), "The names of the unknowns."),
+        "observed": (sequence(NAME), "The names of the observed variables."),
+        "mean": (_FORMULAS, "Each variable's mean. A vector has a list."),
+        "cov": (FORMULA, "The covariance matrix: unknown first, then observed."),
+        "samples": (_DATA, "A data file of joint draws, in place of mean and cov."),
+    },
+    _moments,
+    required=["unknown", "observed"],
+)
+_HYPOTHESIS = record(
+    {
+        "probability": (FORMULA, "The hypothesis's prior probability."),
+        "given": (_LAWS, "Unknown: a number, a formula of other unknowns, or a distribution."),
+        "likelihood": (_LAWS, "Entries that replace those of the spec's likelihood."),
+    },
+    lambda fields, _: Hypothesis(fields.get("probability"), fields.get("given", {}), fields.get("likelihood", {})),
+)
+_COSTS = record(
+    {
+        "false_alarm": (FORMULA, "The cost of saying the second hypothesis when the first is true."),
+        "miss": (FORMULA, "The cost of saying the first hypothesis when the second is true."),
+    },
+    lambda fields, entry: Costs(**fields, location=entry.value.location),
+    required=["false_alarm", "miss"],
+)
+
+
+def _test(fields: Fields, entry: Entry[Node]) -> Test:
+    at_most_one(entry, ["rule", "threshold", "alpha"])
+    at_most_one(entry, ["costs", "threshold", "alpha", *([] if fields.get("rule") == "minimax" else ["rule"])])
+    if "statistic" in fields and fields.keys() & {"rule", "costs"}:
+        raise Invalid("`statistic` goes with `alpha` or `threshold`.", mapping(entry)["statistic"].location)
+    return Test(entry.location, **fields)
+
+
+_TEST = record(
+    {
+        "rule": (choice("ml", "map", "minimax"), "How the threshold is set."),
+        "threshold": (FORMULA, "Say the second hypothesis where the ratio exceeds this."),
+        "alpha": (FORMULA, "The false-alarm probability of a Neyman-Pearson test."),
+        "costs": (either(FORMULA, _COSTS), "The costs of the two errors, or a matrix costs[said][true]."),
+        "composite": (choice("maximize", "integrate"), "What to do with the unknowns that a hypothesis leaves free."),
+        "statistic": (FORMULA, "A formula of the observed variables that stands in for the ratio."),
+    },
+    _test,
+)
+_BUILT_IN = ("map", "ml", "mmse", "lmmse")
+
+
+def _estimator(formulas: Section[Any], entry: Entry[Node]) -> Section[Any] | None:
+    if formulas and entry.name in _BUILT_IN:
+        raise Invalid(f"`{entry.name}` is built in. Give your own estimator another name.", entry.location)
+    if not formulas and entry.name not in _BUILT_IN:
+        advice = suggest(entry.name, _BUILT_IN) or " Give it a formula for each unknown, as in {theta: 2*mean(y)}."
+        raise Invalid(f"{quote(entry.name)} is none of {listed(_BUILT_IN)}.{advice}", entry.location)
+    return formulas or None
+
+
+_ESTIMATORS = either(
+    converted(
+        sequence(choice(*_BUILT_IN)), lambda names, key: {name: Entry(name, None, key.location) for name in names}
+    ),
+    section(converted(_FORMULAS, _estimator), are_names=False),
+)
+_RISK = record(
+    {
+        "at": (_FORMULAS, "The true value of each unknown. Without it, risk is averaged over the prior."),
+        "estimators": (_ESTIMATORS, "map, ml, mmse, lmmse, or one's own: a formula for each unknown."),
+    },
+    lambda fields, entry: Risk(fields.get("at", {}), fields.get("estimators", {}), entry.location),
+)
+_EXPECT = Kind(lambda entry, _: entry.value if mapping(entry) else None, {"type": ["object", "null"]})
+
+# Sections that declare labels come before those that use them.
+SPEC_KEYS: Keys = {
+    "title": (TEXT, "What the problem is."),
+    "source": (TEXT, "Where the problem or its expected values come from."),
+    "data": (_DATA, "Files whose columns become names."),
+    "prior": (_LAWS, "Each unknown's distribution."),
+    "likelihood": (_LAWS, "Each observed variable's distribution."),
+    "joint": (_JOINT, "A joint distribution, in place of prior and likelihood."),
+    "moments": (_MOMENTS, "Means and covariances, in place of prior and likelihood. Enough for lmmse alone."),
+    "hypotheses": (section(_HYPOTHESIS, are_names=False), "The hypotheses of a test, the null first."),
+    "observation": (section(_OBSERVATION), "What was seen of each observed variable."),
+    "let": (section(either(FORMULA, _ARRAY_FILE)), "Names for numbers, lists, matrices and formulas."),
+    "derived": (_FORMULAS, "Formulas of the unknowns that are estimated and reported too."),
+    "start": (_FORMULAS, "Starting values for the unknowns. A hint only."),
+    "level": (FORMULA, "The level of intervals, such as 0.9."),
+    "side": (choice("lower", "upper"), "Makes the intervals one-sided bounds."),
+    "test": (_TEST, "The decision rule for lrt."),
+    "risk": (_RISK, "What risk compares, and where."),
+    "expect": (_EXPECT, "Expected results for check, by command."),
+}

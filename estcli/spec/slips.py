@@ -1,0 +1,91 @@
+"""What a user probably meant where a formula or the YAML stops making sense."""
+
+from __future__ import annotations
+
+import re
+
+from estcli.spec.suggestions import quote
+from estcli.spec.tokens import Token
+
+MISSING_COMMA = "A comma seems to be missing between these numbers. Write [1.2, -0.5], or 1.2 - 0.5 to subtract."
+TILDE = "Write a colon in place of `~`, as in `x: normal(mean=0, sd=1)`."
+_VALUES = ("number", "name", "label", "(", "[")
+_SYMBOLS = {
+    "~": TILDE,
+    "=": "Write `==` to compare. Only an argument is named with `=`, as in `sd=2`.",
+    ".": "A formula has no attributes or modules. Write `exp(x)`, `mean(y)` or `transpose(m)`.",
+    ",": "Decimals take a point (1.5), thousands take no separator (1500), and a list takes brackets ([1, 5]).",
+    ";": "Separate values with commas. A matrix is a list of rows: [[1, 2], [3, 4]].",
+    ":": "An argument is named with `=`, as in `sd=2`, and 0, 1, ..., n - 1 is `range(n)`.",
+    "%": "Write a percentage as a fraction, such as 0.95.",
+    "!": "Write `factorial(n)`, or `not` to negate.",
+    "|": "Write `abs(x)` for |x|, and `or` for either. What a distribution is conditional on goes in its arguments.",
+    "||": "Write `or`.",
+    "&": "Write `and`.",
+    "&&": "Write `and`.",
+    "?": "Write `a if condition else b`.",
+    "{": "Group with round brackets.",
+    "\\": "Formulas are plain text, not LaTeX: write `sqrt(x)` and `a/b`.",
+    "$": "A data column is written by its name alone.",
+    "√": "Write `sqrt(x)`.",
+    '"': "This quote is never closed.",
+    "'": "This quote is never closed. For a transpose, write `transpose(m)`.",
+    ")": "It closes no bracket here.",
+    "]": "It closes no bracket here.",
+}
+
+
+def formula_slip(previous: Token | None, token: Token) -> str:
+    """Why `token` can't follow `previous`."""
+    if previous is None:
+        if token.kind == "end":
+            return "A value is missing here."
+        return f"A formula can't start with {quote(token.text)}. {_SYMBOLS.get(token.kind, '')}".strip()
+    before, here = quote(previous.text), quote(token.text)
+    if token.kind in ("end", ")", "]", ",") and previous.kind not in ("number", "name", "label", ")", "]"):
+        return f"A value is missing after {before}. {_SYMBOLS['%'] if previous.kind == '%' else ''}".strip()
+    if token.kind == "number" and token.text.startswith(".") or previous.kind == token.kind == "number":
+        return f"A comma or an operator is missing between {before} and {here}."
+    if token.kind in _VALUES:
+        return f"An operator or a comma is missing between {before} and {here}. A product needs `*`, as in `2*x`."
+    if previous.kind == token.kind == "/":
+        return "There is no `//`. Write `floor(a/b)`, or start a comment with `#`."
+    return f"{here} can't follow {before}. {_SYMBOLS.get(token.kind, '')}".strip()
+
+
+_ENTRY_SLIPS = (
+    (r"^[^:]*~", TILDE),
+    (r"^\s*\w+\s*=", "Write a colon in place of `=`, as in `n: 10`."),
+    (r"^\s*\w+:[^\s:]", "Put a space after the colon."),
+)
+_YAML_SLIPS = (
+    (r"^ *\t", "This line is indented with a tab. YAML indents with spaces only."),
+    (r"^\s*```", "Remove the ``` lines around the spec."),
+    *_ENTRY_SLIPS,
+    (r"^\s*(title|source):.*: ", "Put text that holds a colon in quotes."),
+    (r"[{\[].*\w\[", 'Inside brackets, put a formula that holds `[` or a comma in quotes: {pdf: "v[0]*x"}.'),
+    (r""":\s+(\[.*\]|".*"|'.*')\s*[^\s,\]}#]""", "Put quotes around a whole formula that starts with `[` or a quote."),
+    (r":\s+[@%`*&|>]", "Put a value that starts with this sign in quotes."),
+    (r"^[^{]*: .*: ", "Give each key a line of its own, and name arguments with `=`, as in `sd=2`."),
+    (r"^\s*\w[^:]*$", "A key needs a colon and a space after it."),
+)
+
+
+def yaml_slip(line: str, problem: str) -> str:
+    """Advice on a YAML error, from the line that the parser points at and its own words."""
+    for pattern, advice in _YAML_SLIPS:
+        if re.search(pattern, line[:300]):
+            return advice
+    if closer := re.search(r"',' or '(.)'", problem):
+        return f"A closing `{closer[1]}` or a comma is missing."
+    if "quoted scalar" in problem:
+        return "Close the quote, and put a text that holds a backslash in single quotes."
+    return "Check the indentation: the keys of one mapping start in the same column."
+
+
+def mapping_slip(text: str | None) -> str:
+    """Advice on a text, or a list (None), that stands where a mapping should."""
+    if text is None:
+        return "Leave out the dashes or brackets, and give each entry a name."
+    found = (advice for pattern, advice in _ENTRY_SLIPS if re.search(pattern, text[:300]))
+    return next(found, "Give it a name, on an indented line of its own, as in `x: ...`.")

@@ -1,0 +1,65 @@
+"""Helping with mistakes: the likely fix, and several mistakes reported at once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from types import TracebackType
+
+from estcli.errors import Invalid
+
+MAX_MISTAKES = 20
+
+
+def suggest(word: str, choices: Iterable[str], synonyms: Mapping[str, str] | None = None) -> str:
+    """The sentence " Did you mean `x`?", or "" if no choice is near. `synonyms` maps other tools' words to ours."""
+    from difflib import get_close_matches
+
+    folded = {choice.casefold(): choice for choice in choices}
+    word = word.casefold()[:100]
+    meant = (synonyms or {}).get(word, word).casefold()
+    near = [meant] if meant in folded else get_close_matches(word, folded, n=1, cutoff=0.65)
+    return f" Did you mean `{folded[near[0]]}`?" if near else ""
+
+
+def quote(text: str, width: int = 60) -> str:
+    """The user's text for a message: on one line, and cut if long."""
+    shown = " ".join(text[: width + 1].split())
+    return f"`{shown}`" if len(text) <= width else f"`{shown[: width - 3]}...`"
+
+
+def listed(words: Iterable[str], last: str = "and", most: int = 24) -> str:
+    quoted = [quote(word) for word in words]
+    if len(quoted) > most:
+        quoted[most:] = [f"{len(quoted) - most} more"]
+    return f"{', '.join(quoted[:-1])} {last} {quoted[-1]}" if len(quoted) > 1 else "".join(quoted)
+
+
+class Mistakes:
+    """`with mistakes:` records an Invalid and goes on. `raise_any` raises the first, carrying the others."""
+
+    def __init__(self) -> None:
+        self.found: dict[object, Invalid] = {}
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> bool:
+        if isinstance(error, Invalid):
+            self.add(error)
+        return isinstance(error, Invalid)
+
+    def add(self, error: Invalid) -> None:
+        for mistake in (error, *error.others):
+            self.found.setdefault((mistake.message, mistake.location), mistake)
+        if len(self.found) >= MAX_MISTAKES:
+            self.raise_any()
+
+    def raise_any(self) -> None:
+        if self.found:
+            first, *others = sorted(self.found.values(), key=_reading_order)[:MAX_MISTAKES]
+            raise type(first)(first.message, first.location, [Invalid(e.message, e.location) for e in others])
+
+
+def _reading_order(error: Invalid) -> tuple[bool, int, int]:
+    place = error.location
+    return (False, place.line, place.column or 0) if place and place.line else (True, 0, 0)

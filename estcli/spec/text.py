@@ -1,0 +1,61 @@
+"""Files to bytes, and bytes to text."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+
+from estcli.errors import Invalid, Location
+from estcli.spec import limits
+from estcli.spec.suggestions import suggest
+
+
+def read_bytes(path: str | Path, limit: int, location: Location | None) -> bytes:
+    """A file's contents. `location` is where the file was asked for."""
+    try:
+        with open(path, "rb") as file:
+            size = os.fstat(file.fileno()).st_size  # 0 for a pipe, whose length shows only on reading
+            raw = file.read(size or limit + 1) if size <= limit else b""
+    except FileNotFoundError:
+        neighbours = (other.name for other in Path(path).parent.glob("*"))
+        raise Invalid(f"There is no file `{path}`.{suggest(Path(path).name, neighbours)}", location) from None
+    except (OSError, ValueError) as error:
+        raise Invalid(f"`{path}` can't be read: {getattr(error, 'strerror', error)}.", location) from None
+    if max(size, len(raw)) > limit:
+        raise Invalid(f"`{path}` is larger than the limit of {limit // 2**20:,} MB.", location)
+    return raw
+
+
+def decode(raw: bytes) -> tuple[str, str]:
+    """A spec's text and its codec. YAML is Unicode, and tells its encodings apart as JSON does."""
+    codec = json.detect_encoding(raw)
+    return raw.decode(codec), codec
+
+
+def read_spec_text(path: str | Path) -> str:
+    raw = read_bytes(path, limits.SPEC_BYTES, Location(str(path)))
+    try:
+        return decode(raw)[0]
+    except UnicodeDecodeError as error:
+        location = Location(str(path), raw.count(b"\n", 0, error.start) + 1)
+        raise Invalid("This is not UTF-8 or UTF-16 text. Save the spec as UTF-8.", location) from None
+
+
+def decode_data(raw: bytes, file: str) -> str:
+    """A data file's text, from UTF-8, UTF-16 or Windows-1252."""
+    from charset_normalizer import from_bytes
+
+    best = from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10, preemptive_behaviour=False).best()
+    if best is None:
+        raise Invalid(f"`{file}` is not UTF-8, UTF-16 or Windows-1252 text. Save it as CSV in UTF-8.", Location(file))
+    return str(best)
+
+
+def read_text(path: str | Path) -> str:
+    """The text of a spec or a data file, for showing a line of it."""
+    return decode_data(read_bytes(path, limits.DATA_BYTES, None), str(path))
+
+
+def location_at(file: str, text: str, offset: int) -> Location:
+    return Location(file, text.count("\n", 0, offset) + 1, offset - text.rfind("\n", 0, offset))

@@ -1,0 +1,111 @@
+"""YAML scalars and lists read as formulas."""
+
+from __future__ import annotations
+
+import math
+import re
+from bisect import bisect_right
+from functools import partial
+from itertools import islice
+from unicodedata import normalize
+
+import numpy as np
+
+from estcli.errors import Invalid, Location
+from estcli.spec.kinds import TEXT, Context, Kind, check_name
+from estcli.spec.parser import parse_located
+from estcli.spec.slips import MISSING_COMMA
+from estcli.spec.suggestions import Mistakes, quote
+from estcli.spec.syntax import Array, Entry, Formula, Label, Listing, Name, Node, Number, Range
+from estcli.spec.text import location_at
+from estcli.spec.tokens import TYPOGRAPHY, UNSIGNED, Locate, is_name
+
+PLAIN_NUMBER = re.compile(rf"[-+]?(?!0[0-9]){UNSIGNED}")
+_UNSEPARATED = re.compile(rf"\s*[-+]?(?>{UNSIGNED})\s+[-+][0-9.][-+0-9.eE\s]*")
+
+
+def read_formula(entry: Entry[Node], context: Context) -> Formula:
+    node = entry.value
+    if node.numbers is not None:
+        return Array(node.numbers, node.location, partial(_locate_number, node, context))
+    if isinstance(node.value, tuple):
+        return _read_list(entry, node.value, context)
+    if not isinstance(node.value, str):
+        message = f"{quote(entry.name)} takes a number, a list or a formula here, not `key: value` entries."
+        raise Invalid(message, node.location)
+    text = node.value
+    if PLAIN_NUMBER.fullmatch(text) and math.isfinite(value := float(text)):
+        return Number(value, text, node.location)
+    if context.labels and (label := normalize("NFC", text)) in context.labels and not is_name(label):
+        return Label(label, node.location)
+    if text.strip() in ("", "~"):
+        raise Invalid(f"{quote(entry.name)} has no value.", entry.location)
+    if _UNSEPARATED.fullmatch(text.translate(TYPOGRAPHY)):
+        raise Invalid(MISSING_COMMA, node.location)
+    return parse_located(text, _locator(node, text, context))
+
+
+def _read_list(entry: Entry[Node], nodes: tuple[Node, ...], context: Context) -> Formula:
+    """A list of numbers, or of equally long lists of them, is one Array."""
+    location, items, mistakes = entry.value.location, [], Mistakes()
+    for node in nodes:
+        with mistakes:
+            items.append(read_formula(Entry(entry.name, node, node.location), context))
+    mistakes.raise_any()
+    numbers = [item.value for item in items if isinstance(item, Number)]
+    if len(numbers) == len(items):
+        return Array(np.array(numbers, dtype=float), location, lambda index: nodes[index].location)
+    rows = [item for item in items if isinstance(item, Array)]
+    if len(rows) == len(items) and len({row.values.shape for row in rows}) == 1 and rows[0].values.ndim < 8:
+        width = rows[0].values.size
+        return Array(np.array([row.values for row in rows]), location, lambda i: rows[i // width].locate(i % width))
+    return Listing(tuple(items), location)
+
+
+def _locate_number(node: Node, context: Context, index: int) -> Location:
+    numbers = PLAIN_NUMBER.finditer(context.text, node.start, node.end)
+    return location_at(context.file, context.text, next(islice(numbers, index, None)).start())
+
+
+def _locator(node: Node, text: str, context: Context) -> Locate:
+    """Where each character of a scalar was written, allowing for quotes, anchors, escapes and folded lines."""
+    file, line, column = context.file, node.location.line or 1, node.location.column or 1
+    if node.end - node.start == len(text) and "\n" not in context.text[node.start : node.end]:
+        return lambda offset: Location(file, line, column + offset)
+    written = context.text[node.start : node.end]
+    line_starts = [1 - column, *(match.end() for match in re.finditer("\n", written))]
+    prefix = re.match(r"""(&\S+\s+)?([|>].*|["'])?""", written)
+    places, cursor = [], prefix.end() if prefix else 0
+    for character in text:
+        found = -1 if character.isspace() else written.find(character, cursor, cursor + 200)
+        places.append(max(found, cursor))
+        cursor = max(found + 1, cursor)
+
+    def locate(offset: int) -> Location:
+        place = places[offset] if offset < len(places) else cursor
+        row = bisect_right(line_starts, place) - 1
+        return Location(file, line + row, place - line_starts[row] + 1)
+
+    return locate
+
+
+def _read_range(entry: Entry[Node], context: Context) -> Range:
+    match read_formula(entry, context):
+        case Listing(items=(low, high)):
+            return Range(low, high, entry.value.location)
+        case Array(values=values, locate=locate) if values.shape == (2,):
+            first, last = (Number(end, f"{end:g}", locate(i)) for i, end in enumerate(values.tolist()))
+            return Range(first, last, entry.value.location)
+    message = f"{quote(entry.name)} takes its two ends in square brackets, such as [0, 1] or [0, inf]."
+    raise Invalid(message, entry.value.location)
+
+
+def _read_name(entry: Entry[Node], context: Context) -> Name:
+    name = Entry(normalize("NFC", TEXT.read(entry, context)), entry.value, entry.value.location)
+    check_name(name)
+    return Name(name.name, name.location)
+
+
+FORMULA = Kind(read_formula, {"type": ["number", "string", "boolean", "array"]})
+RANGE = Kind(_read_range, {"type": ["array", "string"], "minItems": 2, "maxItems": 2})
+NAME = Kind(_read_name, {"type": "string"})
