@@ -1,0 +1,1 @@
+"""Families of distributions, and the ways to truncate, shift and mix them."""

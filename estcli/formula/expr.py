@@ -1,0 +1,220 @@
+"""The expression graph: a node, and the table row that says what its operation does.
+
+A node has a fixed `shape`. Its value may carry any number of batch axes in front of that shape, and these
+broadcast between variables as in NumPy, so operations only ever touch trailing axes.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from estcli.errors import Invalid
+
+Array: TypeAlias = Any  # a float array or a NumPy scalar
+Shape: TypeAlias = tuple[int, ...]
+Interval: TypeAlias = tuple[Array, Array]
+Operand: TypeAlias = "Expr | float | np.ndarray"
+
+MAX_ELEMENTS = 50_000_000
+
+_serials = itertools.count()
+_operators: dict[str, Operation] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """One row of the table. Calling an elementwise operation makes a node.
+
+    `partials(out, *args)` gives an elementwise operation's derivative in each argument, None for 0. Any other
+    has `pullback(node, cotangent, i)`, the cotangent of argument i. `bounds` maps the arguments' intervals to one
+    that holds the value; NaN stands for "unknown". `breaks(*args)` are expressions that are 0 where the value jumps,
+    kinks or has a pole, and `turns(*args)` where it is smooth but may peak. `simplify(*args)` may offer an equal node.
+    """
+
+    name: str
+    value: Callable[..., Array]
+    partials: Callable[..., tuple[Operand | None, ...]] | None = None
+    bounds: Callable[..., Interval] | None = None
+    breaks: Callable[..., tuple[Expr, ...]] | None = None
+    turns: Callable[..., tuple[Expr, ...]] | None = None
+    simplify: Callable[..., Expr | None] | None = None
+    pullback: Callable[[Expr, Expr, int], Expr] | None = None
+    is_linear: bool = False  # in all its arguments together
+
+    def __call__(self, *operands: Operand) -> Expr:
+        args = [as_expr(operand) for operand in operands]
+        shape = args[0].shape
+        if any(arg.shape != shape for arg in args):
+            shape = common_shape(*(arg.shape for arg in args))
+            args = [_with_rank(arg, len(shape)) for arg in args]
+        return apply(self, tuple(args), shape)
+
+
+def operator(row: Operation) -> Operation:
+    """Let a Python operator on `Expr` stand for this row."""
+    _operators[row.name] = row
+    return row
+
+
+def _forward(name: str) -> Callable[[Expr, Operand], Expr]:
+    return lambda self, other: _operators[name](self, other)
+
+
+def _reflected(name: str) -> Callable[[Expr, Operand], Expr]:
+    return lambda self, other: _operators[name](other, self)
+
+
+class Expr:
+    """A constant (`value`), a variable (`name`), or `op` applied to `args`. `==` is identity."""
+
+    __slots__ = ("args", "name", "names", "op", "serial", "shape", "value")
+    __array_ufunc__ = None
+
+    def __init__(
+        self,
+        shape: Shape,
+        op: Operation | None = None,
+        args: tuple[Expr, ...] = (),
+        value: Array = None,
+        name: str = "",
+    ) -> None:
+        self.shape, self.op, self.args, self.value, self.name = shape, op, args, value, name
+        self.serial = next(_serials)
+        names = frozenset([name] if name else ())
+        for arg in args:
+            if not arg.names <= names:
+                names = names | arg.names if names else arg.names
+        self.names: frozenset[str] = names  # the variables that it uses
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.value is not None
+
+    def equals(self, number: float) -> bool:
+        """Whether this is a constant with that number in every place."""
+        if self.value is None:
+            return False
+        if not self.shape:
+            return bool(self.value == number)
+        return self.value.size > 0 and bool(self.value.flat[0] == number and (self.value == number).all())
+
+    def __repr__(self) -> str:
+        return f"{self.op.name}{self.args!r}" if self.op else self.name or np.array2string(self.value, threshold=6)
+
+    def __bool__(self) -> bool:
+        raise TypeError("an expression has no truth value")
+
+    def __neg__(self) -> Expr:
+        return _operators["negative"](self)
+
+    __add__, __radd__ = _forward("add"), _reflected("add")
+    __sub__, __rsub__ = _forward("subtract"), _reflected("subtract")
+    __mul__, __rmul__ = _forward("multiply"), _reflected("multiply")
+    __truediv__, __rtruediv__ = _forward("divide"), _reflected("divide")
+    __pow__, __rpow__ = _forward("power"), _reflected("power")
+    __lt__, __gt__ = _forward("less"), _reflected("less")
+    __le__, __ge__ = _forward("less_equal"), _reflected("less_equal")
+
+
+def constant(value: Any) -> Expr:
+    if isinstance(value, float | int):
+        return Expr((), value=np.float64(value))
+    array = np.asarray(value, dtype=float)
+    return Expr(array.shape, value=array[()])
+
+
+def variable(name: str, shape: Shape = ()) -> Expr:
+    """A free variable. Two of one name are the same variable."""
+    check_size(shape)
+    return Expr(shape, name=name)
+
+
+def fresh_variable(shape: Shape = ()) -> Expr:
+    """A variable whose name no spec can use."""
+    return variable(f"#{next(_serials)}", shape)
+
+
+def as_expr(operand: Operand) -> Expr:
+    return operand if isinstance(operand, Expr) else constant(operand)
+
+
+def apply(op: Operation, args: tuple[Expr, ...], shape: Shape) -> Expr:
+    """The node `op(*args)`, folded to a constant where no variable is involved."""
+    if shape:
+        check_size(shape)
+    if all(arg.value is not None for arg in args):
+        return constant(op.value(*(arg.value for arg in args)))
+    if op.simplify is not None:
+        simpler = op.simplify(*args)
+        if simpler is not None and (simpler.shape == shape or simpler.is_constant):
+            return simpler if simpler.shape == shape else constant(np.broadcast_to(simpler.value, shape))
+    return Expr(shape, op, args)
+
+
+def check_size(shape: Shape) -> None:
+    if math.prod(shape) > MAX_ELEMENTS:
+        raise Invalid(f"this needs an array of {math.prod(shape):.3g} numbers, and the limit is {MAX_ELEMENTS:,}")
+
+
+def describe_shape(shape: Shape) -> str:
+    if len(shape) < 2:
+        return f"a list of {shape[0]}" if shape else "a single number"
+    return "a " + " × ".join(map(str, shape)) + " matrix"
+
+
+def common_shape(*shapes: Shape) -> Shape:
+    distinct = [shape for shape in dict.fromkeys(shapes) if shape]
+    if len(distinct) < 2:
+        return distinct[0] if distinct else ()
+    try:
+        return np.broadcast_shapes(*distinct)
+    except ValueError:
+        raise Invalid("the sizes don't match: " + " and ".join(map(describe_shape, distinct))) from None
+
+
+def reshape(x: Expr, shape: Shape) -> Expr:
+    if x.op is not None and x.op.name == "reshape":
+        x = x.args[0]
+    return x if x.shape == shape else apply(_reshaping(len(x.shape), shape), (x,), shape)
+
+
+@cache
+def _reshaping(rank: int, shape: Shape) -> Operation:
+    def value(x: Array) -> Array:
+        return x.reshape(x.shape[: x.ndim - rank] + shape)
+
+    return Operation(
+        "reshape",
+        value,
+        bounds=lambda x: (value(x[0]), value(x[1])),
+        pullback=lambda node, cotangent, _: reshape(cotangent, node.args[0].shape),
+        is_linear=True,
+    )
+
+
+def _with_rank(x: Expr, rank: int) -> Expr:
+    """Pad a shape with leading ones, so that batch axes stay clear of it. Constants have no batch axes."""
+    return x if x.is_constant else reshape(x, (1,) * (rank - len(x.shape)) + x.shape)
+
+
+def walk(roots: Iterable[Expr]) -> list[Expr]:
+    """Every node under the roots, each after its arguments."""
+    seen: dict[int, Expr] = {}
+    stack = list(roots)
+    while stack:
+        node = stack.pop()
+        if node.serial not in seen:
+            seen[node.serial] = node
+            stack.extend(node.args)
+    return [seen[serial] for serial in sorted(seen)]

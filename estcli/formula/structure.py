@@ -1,0 +1,76 @@
+"""Reading and rewriting the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+import numpy as np
+
+from estcli.formula.expr import Expr, Operand, apply, as_expr, walk
+
+
+def rewrite(roots: Sequence[Expr], change: Callable[[Expr], Expr]) -> list[Expr]:
+    """Rebuild from the leaves up. `change` sees each node with its new arguments, and must keep its shape."""
+    new: dict[Expr, Expr] = {}
+    for node in walk(roots):
+        args = tuple([new[arg] for arg in node.args])
+        new[node] = change(node if node.op is None or args == node.args else apply(node.op, args, node.shape))
+    return [new[root] for root in roots]
+
+
+def substitute(x: Expr, values: Mapping[str, Operand]) -> Expr:
+    """Put numbers or expressions, of the same shapes, in the place of variables."""
+    if x.names.isdisjoint(values):
+        return x
+    return rewrite([x], lambda node: as_expr(values[node.name]) if node.name in values else node)[0]
+
+
+def variables(*roots: Expr) -> dict[str, Expr]:
+    return {node.name: node for node in walk(roots) if node.name}
+
+
+def degree(x: Expr, names: Collection[str]) -> float:
+    """The degree of x as a polynomial in these variables, as far as its form shows: 1 if affine, inf if it is none."""
+    degrees: dict[Expr, float] = {}
+    for node in walk([x]):
+        own = [degrees[arg] for arg in node.args]
+        if node.op is None or not any(own):
+            degrees[node] = node.name in names
+        else:
+            degrees[node] = _degree_from(node, node.op.name, own) if not node.op.is_linear else max(own)
+    return float(degrees[x])
+
+
+def _degree_from(node: Expr, name: str, own: list[float]) -> float:
+    if name in ("multiply", "chain", "matmul"):
+        return sum(own)
+    if name == "square":
+        return 2 * own[0]
+    if (name == "divide" and not own[1]) or (name == "where" and not own[0]):
+        return max(own)
+    if (
+        name == "power"
+        and (exponent := node.args[1].value) is not None
+        and np.all((exponent % 1 == 0) & (exponent >= 0))
+    ):
+        return own[0] * float(np.max(exponent))
+    return np.inf
+
+
+def split_guards(log_value: Expr) -> tuple[Expr, list[Expr]]:
+    """A sum of guarded terms, as the bare sum and the margins that must all be at least 0."""
+    bare: dict[Expr, Expr] = {}
+    spine, margins = {log_value}, []
+    nodes = walk([log_value])
+    for node in reversed(nodes):
+        name = node.op.name if node.op else ""
+        if node in spine and name in ("add", "sum", "reshape", "broadcast", "guard", "subtract"):
+            spine.update(node.args if name == "add" else node.args[:1])
+            margins += node.args[1:] if name == "guard" else []
+    for node in nodes:
+        if node in spine and node.op is not None:
+            args = tuple([bare.get(arg, arg) for arg in node.args])
+            if node.op.name == "guard":
+                args = args[0], as_expr(np.ones(node.shape))
+            bare[node] = node if args == node.args else apply(node.op, args, node.shape)
+    return bare.get(log_value, log_value), margins

@@ -1,0 +1,1 @@
+"""Maxima and normalised measures of a log density in any number of unknowns."""

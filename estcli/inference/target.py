@@ -1,0 +1,62 @@
+"""A log density over named unknowns: what gets maximised or integrated."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from estcli.distributions.base import Distribution
+from estcli.errors import Location
+from estcli.formula.expr import Expr, Shape, constant
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """An unknown or an observed variable, with its law given the others."""
+
+    symbol: Expr
+    distribution: Distribution
+    location: Location | None = None
+    labels: Mapping[float, str] | None = None  # the text for which each value stands, if its values are labels
+
+    @property
+    def name(self) -> str:
+        return self.symbol.name
+
+    @property
+    def shape(self) -> Shape:
+        return self.symbol.shape
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """One scalar term of a log density.
+
+    Where it is sum(counts * distribution.log_density(value)), those are given too, for methods that use the form.
+    """
+
+    log_value: Expr
+    distribution: Distribution | None = None
+    value: Expr | None = None
+    counts: np.ndarray | None = None
+    prior_of: str | None = None  # the unknown whose prior this is; None for a part of the likelihood
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """A sum of factors, to be taken over the unknowns' supports. A NaN in it means density 0.
+
+    The unknowns are in the prior's order. Any other variable in it, such as data yet to be drawn, makes it a family
+    of problems, which the batched methods solve for many values at once.
+    """
+
+    unknowns: tuple[Variable, ...]
+    factors: tuple[Factor, ...]
+    start: Mapping[str, np.ndarray]
+
+    @cached_property
+    def log_value(self) -> Expr:
+        return sum((factor.log_value for factor in self.factors), constant(0))

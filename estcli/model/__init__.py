@@ -1,0 +1,1 @@
+"""From located syntax to a numeric model."""

@@ -1,0 +1,58 @@
+"""Everything that a spec asks, in numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from estcli.errors import Location
+from estcli.formula.expr import Expr
+from estcli.model.model import Model
+
+
+@dataclass(frozen=True, eq=False)
+class Hypothesis:
+    """Its model has the unknowns that it leaves free. All hypotheses have the same observed symbols."""
+
+    name: str
+    probability: float | None
+    model: Model
+
+
+@dataclass(frozen=True, eq=False)
+class Test:
+    """The spec's `test`, as written: None is a key left out."""
+
+    rule: str | None = None
+    threshold: float | None = None
+    alpha: float | None = None
+    costs: np.ndarray | None = None  # [said][true]
+    composite: str | None = None
+    statistic: Expr | None = None  # of the observed symbols
+    location: Location | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Risk:
+    """The spec's `risk`. An estimator is None for a built-in one, or unknown -> formula of the observed symbols."""
+
+    at: Mapping[str, np.ndarray] | None = None
+    estimators: Mapping[str, Mapping[str, Expr] | None] | None = None
+    location: Location | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """A model known by its first two moments: the unknowns' entries, then the observed variables'."""
+
+    unknowns: tuple[Expr, ...]
+    observed: tuple[Expr, ...]
+    mean: np.ndarray
+    cov: np.ndarray
+    observation: Mapping[str, np.ndarray] | None
+    derived: Mapping[str, Expr]
+
+
+# Problem (in model/build.py) has: title, level, side, notes, and lazily: model, hypotheses, test, risk, moments.

@@ -1,0 +1,1 @@
+"""Routines on arrays and callables, which know no probability model."""

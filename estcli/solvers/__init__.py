@@ -1,0 +1,1 @@
+"""One module for each command, whose `solve` reads as its definition."""
