@@ -46,7 +46,8 @@ def decode_data(raw: bytes, file: str) -> str:
     """A data file's text, from UTF-8, UTF-16 or Windows-1252."""
     from charset_normalizer import from_bytes
 
-    best = from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10, preemptive_behaviour=False).best()
+    readings = from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10, preemptive_behaviour=False)
+    best = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)  # nearly any bytes are cp1252
     if best is None:
         raise Invalid(f"`{file}` is not UTF-8, UTF-16 or Windows-1252 text. Save it as CSV in UTF-8.", Location(file))
     return str(best)

@@ -1,0 +1,144 @@
+"""Files that hold named arrays: JSON, .npz and .npy. None is ever unpickled."""
+
+from __future__ import annotations
+
+import io
+import json
+import math
+from collections.abc import Callable
+from functools import partial
+from pathlib import PurePath
+from typing import IO, Any
+
+import numpy as np
+
+from estcli.errors import Invalid, Location
+from estcli.spec import limits
+from estcli.spec.files.columns import TEXT, Column, Decimal, Headers, Selection
+from estcli.spec.suggestions import quote
+
+Loaders = list[tuple[str, Callable[[], np.ndarray]]]
+
+
+class NamedArrays:
+    def __init__(self, loaders: Loaders, file: str, decimal: str | None) -> None:
+        self.loaders, self.file, self.decimal = loaders, file, Decimal(decimal)
+        self.headers = Headers([name for name, _ in loaders])
+
+    @property
+    def names(self) -> list[str]:
+        return self.headers.names
+
+    def has(self, name: str) -> bool:
+        return bool(self.headers.matches(name))
+
+    def select(self, names: tuple[str, ...]) -> Selection:
+        return Selection({name: Column(name, self._cells(name), self.file, decimal=self.decimal) for name in names})
+
+    def _cells(self, name: str) -> np.ndarray:
+        location = Location(self.file)
+        values = self.loaders[self.headers.position(name, location)][1]()
+        return as_cells(values, f"{quote(name)} in {PurePath(self.file).name}", location)
+
+
+def as_cells(values: np.ndarray, subject: str, location: Location) -> np.ndarray:
+    if not values.size:
+        raise Invalid(f"{subject} is empty.", location)
+    if values.dtype.kind in "biuf":
+        return values.astype(float, copy=False)
+    if values.dtype.kind in "UT":
+        return np.asarray(np.strings.strip(values.astype(TEXT)), dtype=TEXT)
+    raise Invalid(f"{subject} holds {values.dtype.name} values. Save real numbers or text.", location)
+
+
+def parse_json(text: str, file: str) -> Any:
+    """JSON with each object as a tuple of its pairs, so that a repeated key shows."""
+    try:
+        return json.loads(text, object_pairs_hook=tuple, parse_int=float)
+    except json.JSONDecodeError as error:
+        message = f"{PurePath(file).name} is not valid JSON: {error.msg.lower()}, on line {error.lineno}."
+        raise Invalid(message, Location(file, error.lineno, error.colno)) from None
+    except RecursionError:
+        raise Invalid(f"{PurePath(file).name} is nested too deeply.", Location(file)) from None
+
+
+def json_arrays(text: str, file: str) -> Loaders:
+    """An object's arrays, or the fields of a list of records."""
+    document = parse_json(text, file)
+    if isinstance(document, list) and document and all(isinstance(record, tuple) for record in document):
+        records = [dict(record) for record in document]
+        names = dict.fromkeys(name for record in records for name in record)
+        return [(name, partial(_field, records, name, file)) for name in names]
+    pairs = document if isinstance(document, tuple) else [(PurePath(file).stem, document)]
+    return [(name, partial(json_array, value, name, file)) for name, value in pairs]
+
+
+def _field(records: list[dict[str, Any]], name: str, file: str) -> np.ndarray:
+    return json_array([record.get(name) for record in records], name, file)
+
+
+def json_array(value: Any, name: str, file: str) -> np.ndarray:
+    shape, level = [], [value]
+    while level and all(isinstance(item, list) and len(item) == len(level[0]) for item in level) and len(shape) < 8:
+        shape.append(len(level[0]))
+        level = [entry for item in level for entry in item]
+    kinds = set(map(type, level))
+    if kinds & {list, tuple}:
+        message = f"{quote(name)} in {PurePath(file).name} is not a number, a list, or a list of equally long lists."
+        raise Invalid(message, Location(file))
+    if str not in kinds:
+        return np.array(level, dtype=float).reshape(shape)
+    texts = ["" if item is None else str(item).encode(errors="replace").decode() for item in level]
+    return np.array(texts, dtype=TEXT).reshape(shape)
+
+
+def npy_array(stream: IO[bytes], file: str) -> np.ndarray:
+    """The header is checked first, since it may ask for any amount of memory."""
+    name, location = PurePath(file).name, Location(file)
+    try:
+        is_first_version = np.lib.format.read_magic(stream) == (1, 0)
+        read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+        shape, _, dtype = read_header(stream)
+        if dtype.hasobject:
+            raise Invalid(f"{name} holds pickled objects, which are never loaded. Save a numeric array.", location)
+        if math.prod(shape) * max(dtype.itemsize, 8) > limits.DATA_BYTES:
+            raise Invalid(
+                f"An array in {name} is larger than the limit of {limits.DATA_BYTES // 2**20:,} MB.", location
+            )
+        stream.seek(0)
+        return np.lib.format.read_array(stream, allow_pickle=False)
+    except Invalid:
+        raise
+    except Exception:  # NumPy's header parser and each decompressor have errors of their own
+        raise _damaged(file) from None
+
+
+def npy_arrays(raw: bytes, file: str) -> Loaders:
+    """A record array's fields, or else the one array under the file's name."""
+    values = npy_array(io.BytesIO(raw), file)
+    if values.dtype.names:
+        return [(name, partial(values.__getitem__, name)) for name in values.dtype.names]
+    return [(PurePath(file).stem, values.view)]
+
+
+def npz_arrays(raw: bytes, file: str) -> Loaders:
+    from zipfile import BadZipFile, ZipFile
+
+    errors = (BadZipFile, ValueError, RuntimeError, OSError)
+
+    def load(member: str) -> np.ndarray:
+        try:
+            with archive.open(member) as stream:
+                return npy_array(stream, file)
+        except errors:
+            raise _damaged(file) from None
+
+    try:
+        archive = ZipFile(io.BytesIO(raw))
+    except errors:
+        raise _damaged(file) from None
+    return [(member.removesuffix(".npy"), partial(load, member)) for member in archive.namelist()]
+
+
+def _damaged(file: str) -> Invalid:
+    return Invalid(f"{PurePath(file).name} is damaged, or was not saved by numpy.save or numpy.savez.", Location(file))

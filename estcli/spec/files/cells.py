@@ -1,0 +1,47 @@
+"""How a cell spells a number or a gap."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from estcli.spec.tokens import TYPOGRAPHY
+
+GAPS = ("", "na", "n/a", "#n/a", "nan", "null", "<na>")  # in lower case
+
+
+def _number(point: str, group: str) -> re.Pattern[str]:
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{group}\s']\d{{3}})+|[1-9]\d?(?:[{group}]\d\d)+[{group}]\d{{3}})"
+    return re.compile(rf"[-+]?(?:(?:{whole}(?:[{point}]\d*)?|[{point}]\d+)(?:[ed][-+]?\d+)?|inf|infinity)", re.I)
+
+
+_NUMBER = {".": _number(".", ","), ",": _number(",", ".")}
+_PLAIN = {
+    ".": str.maketrans("dD", "ee", ",'"),
+    ",": str.maketrans(",dD", ".ee", ".'"),
+}
+
+
+def tidy(cell: str) -> str:
+    return (cell if cell.isascii() else cell.translate(TYPOGRAPHY).replace("∞", "inf")).strip()
+
+
+def marks(cell: str) -> str:
+    """The decimal marks under which a cell is a number: "." for 1.5, ".," for 12 and for 1,234, "" for text."""
+    cell = tidy(cell)
+    return ("." if _NUMBER["."].fullmatch(cell) else "") + ("," if _NUMBER[","].fullmatch(cell) else "")
+
+
+def number(cell: str, mark: str) -> float:
+    """The value of a cell for which `marks` holds this mark."""
+    return float("".join(tidy(cell).translate(_PLAIN[mark]).split()))
+
+
+def is_text(cell: str) -> bool:
+    return cell.strip().lower() not in GAPS and not marks(cell)
+
+
+def shown_mark(cells: Iterable[str]) -> str | None:
+    """The decimal mark, if some of these cells can be read with it alone, and none with the other alone."""
+    shown = {found for cell in set(cells) if len(found := marks(cell)) == 1}
+    return shown.pop() if len(shown) == 1 else None

@@ -1,0 +1,189 @@
+"""Columns as any format gives them, and their conversion to numbers or labels."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import PurePath
+from typing import NamedTuple, Protocol
+from unicodedata import normalize
+
+import numpy as np
+
+from estcli.errors import Invalid, Location
+from estcli.spec.files.cells import GAPS, marks, number
+from estcli.spec.suggestions import quote
+
+TEXT = np.dtypes.StringDType()
+
+
+class Decimal(NamedTuple):
+    """What is known of the decimal mark from outside a column."""
+
+    stated: str | None = None  # in the spec
+    shown: str | None = None  # by the table's other numbers
+    likely: str | None = None  # by its separator, which settles 1,234 but not 1.234
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    name: str
+    cells: np.ndarray  # floats with NaN in the gaps, or stripped text
+    file: str
+    lines: Sequence[int] | np.ndarray | None = None  # of each row, in a table
+    decimal: Decimal = Decimal()
+
+    @cached_property
+    def gaps(self) -> np.ndarray:
+        if self.cells.dtype == float:
+            return np.isnan(self.cells)
+        lowered = np.strings.lower(self.cells)
+        return np.logical_or.reduce([lowered == gap for gap in GAPS])
+
+    @cached_property
+    def holds_labels(self) -> bool:
+        if self.cells.dtype == float:
+            return False
+        sample = self.cells[~self.gaps][:1000].tolist()
+        return 2 * sum(bool(marks(cell)) for cell in sample) < len(sample)
+
+    def locate(self, index: int) -> Location:
+        return Location(self.file, None if self.lines is None else int(self.lines[index]))
+
+    def labels(self) -> np.ndarray:
+        self._check_gaps()
+        distinct, codes = np.unique(self.cells, return_inverse=True)
+        texts = [normalize("NFC", cell) if isinstance(cell, str) else f"{cell:.15g}" for cell in distinct.tolist()]
+        if too_long := [position for position, text in enumerate(texts) if len(text) > 200]:
+            raise self._mistake(int(np.argmax(codes == too_long[0])), "is too long for a label (200 characters).")
+        return np.array(texts, dtype=str)[codes].reshape(self.cells.shape)
+
+    def numbers(self) -> np.ndarray:
+        self._check_gaps()
+        return self.cells if self.cells.dtype == float else self._parsed
+
+    def _check_gaps(self) -> None:
+        if count := np.count_nonzero(self.gaps):
+            more = f" The column has {count:,} such gaps." if count > 1 else ""
+            fix = f"`data: {{file: {PurePath(self.file).name}, missing: drop}}`"
+            raise self._mistake(int(np.argmax(self.gaps)), f"is missing.{more} Fill it in, or drop such rows: {fix}.")
+
+    @cached_property
+    def _parsed(self) -> np.ndarray:
+        # Python would read 1_000 as a number.
+        if (self.decimal.stated or self.decimal.shown) != "," and np.strings.find(self.cells, "_").max(initial=-1) < 0:
+            with suppress(ValueError):
+                if not np.isnan(values := self.cells.astype(float)).any():
+                    return values
+        readings = np.fromiter((_READINGS[marks(cell)] for cell in self.cells.flat), np.uint8, self.cells.size)
+        if not readings.all():
+            advice = "Correct it, or empty the cell and set `missing: drop`."
+            if not readings.any():
+                advice = "Write bare numbers, with no units or brackets. To number labels, use `index(...)`."
+            raise self._mistake(int(np.argmin(readings)), f"is not a number. {advice}")
+        mark = self._mark(readings)
+        if (misfits := readings & _READINGS[mark] == 0).any():
+            name = "point" if mark == "." else "comma"
+            raise self._mistake(int(np.argmax(misfits)), f"doesn't fit the decimal {name} of the other numbers.")
+        values = np.fromiter((number(cell, mark) for cell in self.cells.flat), float, self.cells.size)
+        return values.reshape(self.cells.shape)
+
+    def _mark(self, readings: np.ndarray) -> str:
+        points, commas = (np.count_nonzero(readings == _READINGS[mark]) for mark in ".,")
+        own = None if points == commas == 0 else "." if points >= commas else ","
+        if mark := self.decimal.stated or own or self.decimal.shown:
+            return mark
+        has_comma = np.strings.find(self.cells, ",") >= 0
+        if not has_comma.any() or self.decimal.likely:
+            return "," if has_comma.any() else "."
+        raise self._mistake(
+            int(np.argmax(has_comma)),
+            "is ambiguous: its comma may be a decimal comma or a thousands separator. Say which, with "
+            f'`{{file: {PurePath(self.file).name}, decimal: ","}}` for a decimal comma or `decimal: "."` for thousands.',
+        )
+
+    def _mistake(self, index: int, complaint: str) -> Invalid:
+        location, cell = self.locate(index), self.cells.flat[index]
+        where = f"on line {location.line}" if location.line else f"in entry {index + 1}"
+        shown = f" ({quote(cell)})" if isinstance(cell, str) and cell else " (NaN)" if cell else " (an empty cell)"
+        subject = f"The value of {quote(self.name)}" if self.name else "The value"
+        return Invalid(f"{subject} {where} of {PurePath(self.file).name}{shown} {complaint}", location)
+
+
+_READINGS = {"": 0, ".": 1, ",": 2, ".,": 3}
+
+
+class Selection(NamedTuple):
+    """Some columns of one file, and notes on the rows that were left out."""
+
+    columns: dict[str, Column]
+    notes: tuple[str, ...] = ()
+
+    def without_gaps(self) -> Selection:
+        """Drop each row that has a gap from all the columns of its length."""
+        columns, notes = dict(self.columns), list(self.notes)
+        for length in sorted({len(column.cells) for column in columns.values() if column.cells.ndim}):
+            group = {name: column for name, column in columns.items() if column.cells.shape[:1] == (length,)}
+            drop = np.logical_or.reduce([c.gaps.any(axis=tuple(range(1, c.gaps.ndim))) for c in group.values()])
+            first = next(iter(group.values()))
+            if not drop.any():
+                continue
+            if drop.all():
+                raise Invalid("Every row has a missing value, so `missing: drop` leaves none.", first.locate(0))
+            lines = None if first.lines is None else np.asarray(first.lines)
+            places, unit = (np.flatnonzero(drop) + 1, "row") if lines is None else (lines[drop], "line")
+            notes.append(rows_note("Dropped", "{} with missing values", first.file, places.tolist(), unit))
+            kept = None if lines is None else lines[~drop]
+            columns |= {name: replace(column, cells=column.cells[~drop], lines=kept) for name, column in group.items()}
+        return Selection(columns, tuple(notes))
+
+
+def rows_note(verb: str, kind: str, file: str, lines: Sequence[int], unit: str = "line") -> str:
+    """Such as "Skipped 2 empty rows in life.csv (lines 4, 5)." `kind` holds a place for "row" or "rows"."""
+    plural = "s" if len(lines) > 1 else ""
+    shown = ", ".join(map(str, lines[:5])) + (", ..." if len(lines) > 5 else "")
+    return f"{verb} {len(lines):,} {kind.format('row' + plural)} in {PurePath(file).name} ({unit}{plural} {shown})."
+
+
+class Source(Protocol):
+    """A file's columns, before any is converted."""
+
+    @property
+    def names(self) -> list[str]: ...
+
+    def has(self, name: str) -> bool: ...
+
+    def select(self, names: tuple[str, ...]) -> Selection: ...
+
+
+class Headers:
+    """Finds a name among headers: exactly, or else apart from case and spacing (`Log dose` for `log_dose`)."""
+
+    def __init__(self, headers: Sequence[str]) -> None:
+        self.names = [normalize("NFC", header.strip()) for header in headers]
+        self._exact: dict[str, list[int]] = {}
+        self._folded: dict[str, list[int]] = {}
+        for position, name in enumerate(self.names):
+            if name:
+                self._exact.setdefault(name, []).append(position)
+                self._folded.setdefault(_fold(name), []).append(position)
+
+    def matches(self, name: str) -> list[int]:
+        return self._exact.get(name) or self._folded.get(_fold(name), [])
+
+    def position(self, name: str, location: Location) -> int:
+        first, *others = self.matches(name)
+        if others:
+            raise Invalid(
+                f"{PurePath(location.file).name} has two columns named {quote(name)}: columns {first + 1} and "
+                f"{others[0] + 1}. Rename or remove the duplicate.",
+                location,
+            )
+        return first
+
+
+def _fold(name: str) -> str:
+    return re.sub(r"[\s_]+|(?<=\w)-(?=\w)", "", normalize("NFKC", name).casefold())

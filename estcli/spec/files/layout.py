@@ -1,0 +1,113 @@
+"""Working out a table's separator, header and decimal mark from its first rows."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from itertools import islice
+from typing import NamedTuple
+
+from estcli.spec.files.cells import is_text, marks, shown_mark
+from estcli.spec.files.records import NONE, SPACE, WIDE_SPACE, Record, is_comment, lines, records
+
+_SEPARATORS = ("\t", ";", "|", ",", WIDE_SPACE, SPACE, NONE)  # where two read equally well, the earlier wins
+_SAMPLE_ROWS = 200
+_SAMPLE_CHARACTERS = 10_000  # a wide table shows its layout in fewer rows, though never under 40
+
+
+class Layout(NamedTuple):
+    separator: str
+    headers: list[Record]  # the rows that may be the header, likeliest first; the names asked for choose
+    numeric: list[int]  # the positions of the columns that hold numbers
+    has_comments: bool
+    mark: str | None  # the decimal mark that the numbers show
+    merit: tuple[bool, int, bool, int, bool]
+
+
+def find_layout(text: str, file: str) -> Layout | None:
+    """The reading under which the most numbers stand below a header of their own width. None if there are no rows."""
+    has_comments = not _rows_start_with_hash(text)
+    sample, comments = _sample(text, has_comments)
+    if not any(sample):
+        return None
+    stated = re.match(r'"?sep=(.)"?\n', text)  # Excel's way to say it
+    joined = "\n".join(sample)
+    separators = [stated[1]] if stated and stated[1] != '"' else [s for s in _SEPARATORS if s in joined or s == NONE]
+    if stated:
+        sample[0] = ""
+    readings = [_read(sample, comments, separator, file, has_comments) for separator in separators]
+    return max(filter(None, readings), key=lambda layout: layout.merit, default=None)
+
+
+def _rows_start_with_hash(text: str) -> bool:
+    """Rows numbered #1, #2, ... are data, where they are all that there is below the header."""
+    rows = [line for line in islice(lines(text), _SAMPLE_ROWS) if line.strip()]
+    return len(rows) > 1 and all(re.match(r"#\w+[,;\t]", line) for line in rows[1:])
+
+
+def _sample(text: str, has_comments: bool) -> tuple[list[str], list[tuple[int, str]]]:
+    """The first lines, with comments blanked, and the last few comments above the first row."""
+    sample: list[str] = []
+    comments: list[tuple[int, str]] = []
+    rows = characters = 0
+    for line in lines(text):
+        if has_comments and is_comment(line):
+            comments = comments if rows else [*comments[-2:], (len(sample) + 1, line)]
+            line = ""
+        sample.append(line)
+        rows += bool(line.strip(" \t,;"))
+        characters += len(line)
+        if rows >= _SAMPLE_ROWS or (rows >= 40 and characters > _SAMPLE_CHARACTERS):
+            break
+    return sample, comments
+
+
+def _read(
+    sample: list[str], comments: list[tuple[int, str]], separator: str, file: str, has_comments: bool
+) -> Layout | None:
+    rows = [row for row in records(sample, separator, file) if any(map(str.strip, row.cells))]
+    if not rows:
+        return None
+    body = rows[len(rows) // 2 :]  # clear of any title rows
+    width = Counter(len(row.cells) for row in reversed(body)).most_common(1)[0][0]
+    fitting = [row for row in rows if len(row.cells) == width]
+    columns = [[row.cells[k] for row in body if len(row.cells) == width] for k in range(width)]
+    counts = [sum(bool(marks(cell)) for cell in column) for column in columns]
+    numeric = [k for k, column in enumerate(columns) if counts[k] and counts[k] >= sum(map(is_text, column))]
+    headers = _headers(rows, numeric) or _commented_headers(comments, separator, file, width)
+    fits = bool(headers) and _is_as_wide(headers[0], width, separator, numeric)
+    mark = shown_mark(cell for k in numeric for cell in columns[k])
+    numbers = sum(counts[k] for k in numeric)
+    merit = (fits and numbers > 0, numbers, fits, len(fitting) * (width > 1 and separator.strip(" ") != ""), width == 1)
+    return Layout(separator, headers, numeric, has_comments, mark, merit)
+
+
+def _headers(rows: list[Record], numeric: list[int]) -> list[Record]:
+    """The rows with text above most of the numeric columns. A title fills fewer cells, or has a gap below it."""
+    used_lines = {row.line for row in rows}
+
+    def likelihood(row: Record) -> tuple[int, bool]:
+        return sum(bool(cell.strip()) for cell in row.cells), row.last_line + 1 in used_lines
+
+    def texts(row: Record) -> int:
+        return sum(k < len(row.cells) and is_text(row.cells[k]) for k in numeric)
+
+    if not numeric:
+        width = Counter(likelihood(row)[0] for row in rows).most_common(1)[0][0]
+        full = [row for row in rows if likelihood(row)[0] >= width]
+        return [next((row for row in full[:2] if likelihood(row)[1]), full[0])]
+    headers = [row for row in rows if 2 * texts(row) > len(numeric) or (row is rows[0] and texts(row))]
+    return sorted(headers, key=likelihood, reverse=True)
+
+
+def _commented_headers(comments: list[tuple[int, str]], separator: str, file: str, width: int) -> list[Record]:
+    """NumPy and gnuplot write the header as a comment, and a first column may be named `#`."""
+    spellings = ((line, text.lstrip("# ")) for line, text in reversed(comments))
+    rows = (next(records([text], separator, file, line)) for line, text in spellings)
+    return [row for row in rows if len(row.cells) == width]
+
+
+def _is_as_wide(header: Record, width: int, separator: str, numeric: list[int]) -> bool:
+    """Either the header or the rows may end in a separator."""
+    named = len(header.cells)
+    return named == width or (named > 1 and separator.strip(" ") != "" and named > max(numeric, default=width))

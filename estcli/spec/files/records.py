@@ -1,0 +1,59 @@
+"""Text to rows of cells, under a given separator."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from estcli.errors import Invalid, Location
+
+WIDE_SPACE = "  "  # two or more spaces, between cells that may hold single ones
+SPACE = " "
+NONE = "\x1f"  # one column: ASCII's unit separator is in no one's table
+
+_COMMENT = re.compile(r"\s*(#(?!N/A|[A-Z/0]+[!?])|//|```)")  # #N/A and #DIV/0! are a spreadsheet's errors
+
+
+class Record(NamedTuple):
+    line: int
+    last_line: int  # later than `line` if a quoted cell holds a line break
+    cells: list[str]
+
+
+def blocks(text: str, start: int = 0) -> Iterator[str]:
+    """The text in pieces of whole lines, small enough to stay in the cache. Line ends at the end are left out."""
+    stop = len(text)
+    while stop > start and text[stop - 1] == "\n":
+        stop -= 1
+    while start < stop:
+        end = text.find("\n", start + 2**16, stop)
+        end = stop if end < 0 else end
+        yield text[start:end]
+        start = end + 1
+
+
+def lines(text: str) -> Iterator[str]:
+    return (line for block in blocks(text) for line in block.split("\n"))
+
+
+def is_comment(line: str) -> bool:
+    return bool(_COMMENT.match(line))
+
+
+def records(source: Iterable[str], separator: str, file: str, first_line: int = 1) -> Iterator[Record]:
+    if separator == WIDE_SPACE:
+        source, separator = (re.sub(r"\s{2,}|\t", "\t", line.strip()) for line in source), "\t"
+    elif separator == SPACE:
+        source = (line.strip().replace("\t", " ") for line in source)
+    reader = csv.reader((line + "\n" for line in source), delimiter=separator, skipinitialspace=True)
+    line = first_line
+    try:
+        for cells in reader:
+            last_line = first_line + reader.line_num - 1
+            yield Record(line, last_line, cells)
+            line = last_line + 1
+    except csv.Error:
+        message = f"A cell on line {line} is longer than {csv.field_size_limit():,} characters. Is a quote left open?"
+        raise Invalid(message, Location(file, line)) from None

@@ -1,0 +1,82 @@
+"""The columns of a text table."""
+
+from __future__ import annotations
+
+from array import array
+from collections import defaultdict
+from itertools import islice
+from pathlib import PurePath
+
+import numpy as np
+
+from estcli.errors import Invalid, Location
+from estcli.spec.files.body import PADDING, Body, may_end_in_summary
+from estcli.spec.files.columns import TEXT, Column, Decimal, Headers, Selection, rows_note
+from estcli.spec.files.layout import find_layout
+from estcli.spec.files.plain import read_plain
+from estcli.spec.files.records import Record, is_comment, lines
+from estcli.spec.suggestions import quote
+
+
+class TextTable:
+    def __init__(self, text: str, file: str, decimal: str | None) -> None:
+        self.text, self.file, self.name = text, file, PurePath(file).name
+        layout = find_layout(text, file)
+        if layout is None:
+            raise Invalid(f"{self.name} is empty.", Location(file, 1))
+        if not layout.headers:
+            raise Invalid(
+                f"{self.name} has no header. Add a first line that names its columns, or read it as a bare array "
+                f"under `let`: `y: {{file: {self.name}}}`.",
+                Location(file, 1),
+            )
+        self.layout = layout
+        self.headers = [(row, Headers(row.cells)) for row in layout.headers]
+        # Between commas, a lone "1,5" is more likely a list than a sign of decimal commas.
+        shown = None if layout.mark == layout.separator else layout.mark
+        self.decimal = Decimal(decimal, shown, "," if layout.separator == ";" else None)
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name in self.headers[0][1].names if name]
+
+    def has(self, name: str) -> bool:
+        return any(headers.matches(name) for _, headers in self.headers)
+
+    def select(self, names: tuple[str, ...]) -> Selection:
+        header, headers = max(self.headers, key=lambda pair: sum(bool(pair[1].matches(name)) for name in names))
+        location = Location(self.file, header.line)
+        if lacking := [name for name in names if not headers.matches(name)]:
+            raise Invalid(f"The header on line {header.line} of {self.name} has no {quote(lacking[0])}.", location)
+        positions = [headers.position(name, location) for name in names]
+        above = islice(lines(self.text), header.line - 1)
+        titles = [number for number, line in enumerate(above, 1) if line.strip(" \t,;") and not is_comment(line)]
+        skipped = defaultdict(list, {"{} above the header": titles})
+        cells, rows = self._plain_body(header, positions) or self._any_body(header, positions, skipped)
+        if not len(rows):
+            raise Invalid(f"{self.name} has a header and no rows of data.", location)
+        columns = {
+            name: Column(name, own, self.file, rows, self.decimal) for name, own in zip(names, cells, strict=True)
+        }
+        notes = (rows_note("Skipped", kind, self.file, where) for kind, where in skipped.items() if where)
+        return Selection(columns, tuple(notes))
+
+    def _plain_body(self, header: Record, positions: list[int]) -> tuple[list[np.ndarray], range] | None:
+        start = 0
+        for _ in range(header.last_line):
+            start = self.text.find("\n", start) + 1 or len(self.text)
+        if (self.decimal.stated or self.decimal.shown) == "," or may_end_in_summary(self.text):
+            return None
+        cells = read_plain(self.text, start, self.layout.separator, len(header.cells), positions)
+        return (cells, range(header.last_line + 1, header.last_line + 1 + len(cells[0]))) if cells else None
+
+    def _any_body(
+        self, header: Record, positions: list[int], skipped: dict[str, list[int]]
+    ) -> tuple[list[np.ndarray], np.ndarray]:
+        rows, numbers = Body(self.text, self.file, self.layout, header, skipped).rows(), array("q")
+        pieces = [[np.array([], dtype=TEXT)] for _ in positions]
+        while batch := list(islice(rows, 500)):  # more live rows than this would keep the garbage collector busy
+            numbers.extend(row.line for row in batch)
+            for piece, position in zip(pieces, positions, strict=True):
+                piece.append(np.array([row.cells[position].strip(PADDING) for row in batch], dtype=TEXT))
+        return [np.concatenate(piece) for piece in pieces], np.array(numbers)
