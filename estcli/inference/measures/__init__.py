@@ -1,0 +1,1 @@
+"""Integrating a Target. `normalize` (in `choice`) picks the method, and every method gives a `Measure`."""
