@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 _CANDIDATE = re.compile(r"\[[-+0-9.eE,\[\] \r\n]{1000,}")
+_BLANKS = dict.fromkeys(b"-+0123456789.eE,[]", " ")
 
 
 class LongList(NamedTuple):
@@ -39,6 +40,3 @@ def blank_out(text: str, lists: dict[int, LongList]) -> str:
         pieces += [text[done : start + 1], text[start + 1 : end - 1].translate(_BLANKS)]
         done = end - 1
     return "".join([*pieces, text[done:]])
-
-
-_BLANKS = dict.fromkeys(b"-+0123456789.eE,[]", " ")

@@ -11,17 +11,18 @@ from estcli.errors import Invalid, Location
 from estcli.spec import limits
 from estcli.spec.long_lists import LongList, blank_out, find_long_lists
 from estcli.spec.slips import yaml_slip
-from estcli.spec.suggestions import Mistakes, quote
+from estcli.spec.suggestions import quote
 from estcli.spec.syntax import Entry, Node
 from estcli.spec.text import location_at
 
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)  # some platforms build PyYAML without libyaml
 _ODD_SPACES = "[\u00a0\u2000-\u200b\u2028\u2029\u202f\u205f\u2060\u3000\ufeff\x85]"
+_TOO_DEEP = f"Lists and mappings are nested deeper than the limit of {limits.NESTING}."
 _CURLY_VALUE = r'(?<=: )[“„]([^“”"\n]*)[”“](?=[ \r]*(?:[,}#]|$))(?![^\n]*")'
 
 
-def compose(text: str, file: str, mistakes: Mistakes) -> Node | None:
-    """The file's one document. Slips that leave the rest readable go to `mistakes`."""
+def compose(text: str, file: str) -> tuple[Node | None, list[Invalid]]:
+    """The file's one document, and the slips that left the rest of it readable."""
     if not text.isascii():  # one character for one, so that offsets hold
         text = re.sub(_CURLY_VALUE, r'"\1"', re.sub(_ODD_SPACES, " ", text), flags=re.MULTILINE)
     lists = find_long_lists(text)
@@ -30,7 +31,7 @@ def compose(text: str, file: str, mistakes: Mistakes) -> Node | None:
             composer = _Composer(blank_out(text, lists), file, lists)
             root = composer.document()
             if len(composer.claimed) == len(lists):
-                break
+                return root, composer.slips
             lists = composer.claimed  # the others were parts of formulas or comments
     except yaml.MarkedYAMLError as error:
         raise _explained(error, text, file) from None
@@ -38,9 +39,6 @@ def compose(text: str, file: str, mistakes: Mistakes) -> Node | None:
         control = re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]|\Z", text)
         location = location_at(file, text, control.start() if control else 0)
         raise Invalid("YAML allows no control characters. Remove this one.", location) from None
-    for slip in composer.slips:
-        mistakes.add(slip)
-    return root
 
 
 def _explained(error: yaml.MarkedYAMLError, text: str, file: str) -> Invalid:
@@ -52,6 +50,8 @@ def _explained(error: yaml.MarkedYAMLError, text: str, file: str) -> Invalid:
     line, column = min(mark.line, len(lines) - 1), mark.column
     if "mapping values" in problem and line and re.match(r"\s*\w+(:\S|[^:#]*$)", lines[line - 1]):
         line, column = line - 1, len(lines[line - 1]) - len(lines[line - 1].lstrip())  # where the colon is lacking
+    if "nesting depth" in problem:  # libyaml's own limit, which it may meet first as it reads ahead
+        return Invalid(_TOO_DEEP, Location(file, line + 1, column + 1))
     advice = yaml_slip(lines[line], problem)
     return Invalid(f"This is not valid YAML ({error.problem}). {advice}", Location(file, line + 1, column + 1))
 
@@ -106,7 +106,7 @@ class _Composer:
     def reach(self, depth: int, location: Location) -> None:
         self.deepest = max(self.deepest, depth)
         if depth > limits.NESTING:
-            raise Invalid(f"Lists and mappings are nested deeper than the limit of {limits.NESTING}.", location)
+            raise Invalid(_TOO_DEEP, location)
 
     def alias(self, anchor: str, location: Location, depth: int) -> Node:
         if anchor not in self.anchors:

@@ -54,7 +54,7 @@ def parse_located(text: str, locate: Locate) -> Formula:
 def _check_extent(formula: Formula, location: Location) -> None:
     """A long sum is deep with no brackets, and nested chains of comparisons double at each level."""
     level, size = [formula], 0
-    for depth in count():
+    for depth in count(1):
         level = [child for part in level for child in children(part)]
         size += len(level)
         if not level:

@@ -78,7 +78,8 @@ def _field(records: list[dict[str, Any]], name: str, file: str) -> np.ndarray:
 
 
 def json_array(value: Any, name: str, file: str) -> np.ndarray:
-    shape, level = [], [value]
+    shape: list[int] = []
+    level = [value]
     while level and all(isinstance(item, list) and len(item) == len(level[0]) for item in level) and len(shape) < 8:
         shape.append(len(level[0]))
         level = [entry for item in level for entry in item]

@@ -10,7 +10,7 @@ from pathlib import PurePath
 from estcli.errors import Invalid, Location
 from estcli.spec.files.cells import marks
 from estcli.spec.files.layout import Layout
-from estcli.spec.files.records import NONE, SPACE, WIDE_SPACE, Record, is_comment, lines, records
+from estcli.spec.files.records import SPACE, WIDE_SPACE, Record, is_comment, lines, records
 from estcli.spec.suggestions import quote
 
 PADDING = " \t\u00a0\u202f\u200b\0\x1a"  # NUL and Ctrl-Z end the records of old exports
@@ -73,7 +73,7 @@ class Body:
     def _fit(self, row: Record) -> None:
         """Pad a short row, and refuse one whose cells can't be matched to the header."""
         where, location = f"Line {row.line} of {PurePath(self.file).name}", Location(self.file, row.line)
-        if any(self._swallows_rows(cell) for cell in row.cells if "\n" in cell):
+        if row.last_line > row.line and self._swallows_rows(row):
             raise Invalid(f"{where} opens a quote that takes in the rows below it. Close it, or remove it.", location)
         counts = f"{where} has {len(row.cells)} cells, but the header has {self.width}."
         if len(row.cells) < self.width and self.layout.separator in (SPACE, WIDE_SPACE):
@@ -83,11 +83,13 @@ class Body:
             raise Invalid(f"{counts} {advice}", location)
         row.cells.extend([""] * (self.width - len(row.cells)))
 
-    def _swallows_rows(self, cell: str) -> bool:
-        later = records(cell.replace('"', "").split("\n")[1:], self.layout.separator, self.file)
-        return self.layout.separator == NONE or any(
-            len(row.cells) >= self.width and (not self.layout.numeric or any(map(marks, row.cells))) for row in later
-        )
+    def _swallows_rows(self, row: Record) -> bool:
+        """Whether a record of several lines would be several whole rows, but for its quotes."""
+        separator = self.layout.separator
+        cells = (cell.replace('"', "") if "\n" in cell else "0" if marks(cell) else "-" for cell in row.cells)
+        unquoted = records(separator.join(cells).split("\n"), separator, self.file)
+        whole = (part for part in unquoted if len(part.cells) >= self.width)
+        return sum(not self.layout.numeric or any(map(marks, part.cells)) for part in whole) > 1
 
     def _skip_totals(self, last_rows: list[Record]) -> None:
         """A last row named Total is no observation. One named Average may be, so the user has to say."""

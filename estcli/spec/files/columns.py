@@ -102,7 +102,7 @@ class Column:
         raise self._mistake(
             int(np.argmax(has_comma)),
             "is ambiguous: its comma may be a decimal comma or a thousands separator. Say which, with "
-            f'`{{file: {PurePath(self.file).name}, decimal: ","}}` for a decimal comma or `decimal: "."` for thousands.',
+            f'`{{file: {PurePath(self.file).name}, decimal: ","}}` for decimals or `decimal: "."` for thousands.',
         )
 
     def _mistake(self, index: int, complaint: str) -> Invalid:

@@ -15,13 +15,23 @@ _SAMPLE_ROWS = 200
 _SAMPLE_CHARACTERS = 10_000  # a wide table shows its layout in fewer rows, though never under 40
 
 
+class Merit(NamedTuple):
+    """How well a separator reads the table, in order of importance."""
+
+    has_header_over_numbers: bool
+    numbers: int
+    has_header: bool
+    separated_rows: int  # by a sign; spaces count only where they part numbers
+    is_one_column: bool
+
+
 class Layout(NamedTuple):
     separator: str
     headers: list[Record]  # the rows that may be the header, likeliest first; the names asked for choose
     numeric: list[int]  # the positions of the columns that hold numbers
     has_comments: bool
     mark: str | None  # the decimal mark that the numbers show
-    merit: tuple[bool, int, bool, int, bool]
+    merit: Merit
 
 
 def find_layout(text: str, file: str) -> Layout | None:
@@ -35,8 +45,11 @@ def find_layout(text: str, file: str) -> Layout | None:
     separators = [stated[1]] if stated and stated[1] != '"' else [s for s in _SEPARATORS if s in joined or s == NONE]
     if stated:
         sample[0] = ""
-    readings = [_read(sample, comments, separator, file, has_comments) for separator in separators]
-    return max(filter(None, readings), key=lambda layout: layout.merit, default=None)
+    readings = {s: found for s in separators if (found := _read(sample, comments, s, file, has_comments))}
+    if "\t" in readings and readings["\t"].merit.has_header_over_numbers and readings["\t"].merit.separated_rows:
+        # Tabs are spaces too, but spaces would lose the empty cells and split the texts.
+        readings = {s: found for s, found in readings.items() if s not in (SPACE, WIDE_SPACE)}
+    return max(readings.values(), key=lambda layout: layout.merit, default=None)
 
 
 def _rows_start_with_hash(text: str) -> bool:
@@ -75,10 +88,14 @@ def _read(
     counts = [sum(bool(marks(cell)) for cell in column) for column in columns]
     numeric = [k for k, column in enumerate(columns) if counts[k] and counts[k] >= sum(map(is_text, column))]
     headers = _headers(rows, numeric) or _commented_headers(comments, separator, file, width)
+    # Under the wrong separator, one column with decimal commas has a lone word above two columns of digits.
+    words = [row for row in rows[: len(rows) // 2 + 1] if not any(map(marks, row.cells))] if numeric else []
     fits = bool(headers) and _is_as_wide(headers[0], width, separator, numeric)
+    fits = fits and not (words and words[-1].line > headers[0].line and len(words[-1].cells) == 1 < width)
     mark = shown_mark(cell for k in numeric for cell in columns[k])
     numbers = sum(counts[k] for k in numeric)
-    merit = (fits and numbers > 0, numbers, fits, len(fitting) * (width > 1 and separator.strip(" ") != ""), width == 1)
+    separated = len(fitting) if width > 1 and separator not in (SPACE, WIDE_SPACE) else 0
+    merit = Merit(fits and numbers > 0, numbers, fits, separated, width == 1)
     return Layout(separator, headers, numeric, has_comments, mark, merit)
 
 
@@ -110,4 +127,6 @@ def _commented_headers(comments: list[tuple[int, str]], separator: str, file: st
 def _is_as_wide(header: Record, width: int, separator: str, numeric: list[int]) -> bool:
     """Either the header or the rows may end in a separator."""
     named = len(header.cells)
-    return named == width or (named > 1 and separator.strip(" ") != "" and named > max(numeric, default=width))
+    return named == width or (
+        named > 1 and separator not in (SPACE, WIDE_SPACE) and named > max(numeric, default=width)
+    )
