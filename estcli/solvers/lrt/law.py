@@ -1,0 +1,141 @@
+"""What the rules ask of a method: the law of the test's statistic under each hypothesis.
+
+The statistic is log L, or the user's own in its own units. It may be infinite.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+ROUNDING = 4 * float(np.finfo(float).eps)
+
+
+def log_of(x: float) -> float:
+    return math.log(x) if x > 0 else -math.inf
+
+
+class Chance(NamedTuple):
+    """A probability and its absolute error, both as logarithms, so that no tail is too deep."""
+
+    log: float = -math.inf
+    log_error: float = -math.inf
+
+    @staticmethod
+    def of(value: float, error: float = 0.0) -> Chance:
+        return Chance(log_of(value), log_of(error + ROUNDING * value))
+
+    @staticmethod
+    def of_log(log: float, relative_error: float = 0.0) -> Chance:
+        if log == -math.inf:
+            return Chance()
+        return Chance(float(log), float(log) + log_of(relative_error + ROUNDING * (1 + abs(log))))
+
+    @property
+    def value(self) -> float:
+        return float(np.exp(self.log))
+
+    @property
+    def error(self) -> float:
+        return float(np.exp(self.log_error))
+
+    @property
+    def relative_error(self) -> float:
+        return 0.0 if self.log_error == -math.inf else float(np.exp(self.log_error - self.log))
+
+    def plus(self, other: Chance) -> Chance:
+        return Chance(float(np.logaddexp(self.log, other.log)), float(np.logaddexp(self.log_error, other.log_error)))
+
+    def times(self, factor: float) -> Chance:
+        return self.times_exp(log_of(factor))
+
+    def times_exp(self, log_factor: float) -> Chance:
+        return Chance(self.log + log_factor, self.log_error + log_factor)
+
+    def widened(self, log_error: float) -> Chance:
+        return self.plus(Chance(log_error=log_error))
+
+    def complement(self) -> Chance:
+        return Chance.of(max(0.0, -math.expm1(min(self.log, 0.0))), self.error)
+
+
+class Split(NamedTuple):
+    """P(S < t), P(S = t) and P(S > t), where equality is up to the statistic's rounding.
+
+    Where S has no atom at t, `at` is only the mass that rounding or sampling can't place on either side.
+    """
+
+    below: Chance
+    at: Chance
+    above: Chance
+    is_atom: bool = True
+
+    def says_first(self, share: float = 0.0) -> Chance:
+        """The chance of saying H0, for the test that says H1 above t and with probability `share` at t."""
+        return self.below.plus(self.at.times(1 - share))
+
+    def says_second(self, share: float = 0.0) -> Chance:
+        return self.above.plus(self.at.times(share))
+
+    def mirrored(self) -> Split:
+        """The split of -S at -t."""
+        return self._replace(below=self.above, above=self.below)
+
+
+class Law(ABC):
+    """The distribution of the statistic under one hypothesis."""
+
+    centre: float = 0.0  # a typical finite value
+    spread: float = 1.0  # and a typical distance from it: searches start from these
+    resolution: float = 0.0  # values this close are equal up to rounding
+
+    @abstractmethod
+    def split(self, t: float) -> Split:
+        """Each part is accurate in relative terms. t may be infinite."""
+
+    def atom_near(self, t: float, low: float, high: float) -> float | None:
+        """The atom nearest to t of those strictly between low and high, if there is one."""
+        return None
+
+    def sketch(self, t: float) -> Split:
+        """A split good enough to draw, or to steer a search by."""
+        return self.split(t)
+
+
+def nearest_between(values: np.ndarray, t: float, low: float, high: float) -> float | None:
+    """`atom_near`, for sorted values."""
+    inside = values[np.searchsorted(values, low, "right") : np.searchsorted(values, high)]
+    if not inside.size:
+        return None
+    place = int(np.searchsorted(inside, t))
+    return float(min(inside[max(place - 1, 0) : place + 1], key=lambda value: abs(value - t)))
+
+
+class Region(NamedTuple):
+    """The values of one observed number at which the test says H1."""
+
+    values: Any  # as the result's `region`
+    words: str  # such as "y > 1.645"
+    error: float = 0.0
+
+
+class Detector(NamedTuple):
+    """A statistic's laws under two hypotheses. A generalised test has no `alternative`."""
+
+    method: str
+    null: Law
+    alternative: Law | None = None
+    area: Callable[[], Chance] | None = None  # P(S1 > S0) + P(S1 = S0)/2
+    region: Callable[[float], Region] | None = None  # where S > t
+    notes: Sequence[str] = ()
+
+
+class Seen(NamedTuple):
+    """A number worked out from the observation, with its error."""
+
+    value: float
+    error: float = 0.0

@@ -1,0 +1,97 @@
+"""Laws on finitely many values: an exact table, or samples with or without weights."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from estcli.solvers.lrt.law import Chance, Law, Split, log_of, nearest_between
+
+STANDARD_ERRORS = 3
+UNSEEN = 6  # a mass of this many draws' weight goes unseen about as rarely as three standard errors are passed
+
+
+class Table(Law):
+    """A law with these atoms, whose log masses are each known to `accuracy`."""
+
+    def __init__(self, values: np.ndarray, log_masses: np.ndarray, resolution: float, accuracy: float = 0.0) -> None:
+        kept = np.flatnonzero(log_masses > -np.inf)
+        self.order = kept[np.argsort(values[kept], kind="stable")]
+        self.values, self.log_masses = values[self.order], log_masses[self.order]
+        self.resolution, self.accuracy = resolution, accuracy
+        self._below, self._above = running_log_sums(self.log_masses)
+        finite = np.isfinite(self.values)
+        if finite.any():
+            levels = np.logaddexp.accumulate(self.log_masses[finite])
+            low, self.centre, high = self.values[finite][np.searchsorted(levels, levels[-1] + np.log([0.16, 0.5, 0.84]))]
+            self.spread = (high - low) / 2 or float(np.ptp(self.values[finite])) or 1.0
+
+    def places(self, t: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where the values equal to t start and stop."""
+        start = np.searchsorted(self.values, t - self.resolution)
+        return start, np.searchsorted(self.values, t + self.resolution, "right")
+
+    def split(self, t: float) -> Split:
+        start, stop = self.places(t)
+        at = np.logaddexp.reduce(self.log_masses[start:stop], initial=-np.inf)
+        return Split(*(Chance.of_log(log, self.accuracy) for log in (self._below[start], at, self._above[stop])))
+
+    def atom_near(self, t: float, low: float, high: float) -> float | None:
+        return nearest_between(self.values, t, low, high)
+
+    def mid_rank(self, t: np.ndarray) -> np.ndarray:
+        """P(S < t) + P(S = t)/2."""
+        start, stop = self.places(t)
+        return (np.exp(self._below[start]) + np.exp(self._below[stop])) / 2
+
+
+class Samples(Table):
+    """The law estimated from independent draws of the statistic. NaN draws count as -inf.
+
+    With `log_weights`, the log of the law's density over that of the draws, it is an importance sample.
+    """
+
+    def __init__(self, values: np.ndarray, log_weights: np.ndarray | None = None, resolution: float = 0.0) -> None:
+        self.count = len(values)
+        log_weights = np.zeros(self.count) if log_weights is None else log_weights
+        log_masses = log_weights - np.logaddexp.reduce(log_weights)
+        super().__init__(np.where(np.isnan(values), -np.inf, values), log_masses, resolution)
+        self._squares_below, self._squares_above = running_log_sums(2 * self.log_masses)
+
+    def split(self, t: float) -> Split:
+        start, stop = self.places(t)
+        below, at, above, _ = super().split(t)
+        # One error serves the sum of any parts, so the atom carries its own only where it outweighs a side.
+        at_squares = np.logaddexp.reduce(2 * self.log_masses[start:stop], initial=-np.inf)
+        is_atom = bool(stop - start > 1)
+        return Split(
+            self._with_error(below, self._squares_below[start], self._squares_above[start], start),
+            Chance(at.log, math.log(STANDARD_ERRORS) + at_squares / 2 if is_atom else -math.inf),
+            self._with_error(above, self._squares_above[stop], self._squares_below[stop], stop),
+            is_atom,
+        )
+
+    def _with_error(self, chance: Chance, log_own: float, log_others: float, edge: int) -> Chance:
+        """The variance of a weighted share p is the sum of w^2 (1 - p)^2 inside it and of w^2 p^2 outside."""
+        log_variance = np.logaddexp(log_own + 2 * chance.complement().log, log_others + 2 * chance.log)
+        log_unseen = log_of(UNSEEN) + self.log_masses[max(edge - 1, 0) : edge + 1].max()
+        return Chance(chance.log, max(math.log(STANDARD_ERRORS) + float(log_variance) / 2, float(log_unseen)))
+
+
+def running_log_sums(log_terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The logs of the sums of terms[:i] and of terms[i:], for i from 0 to their number."""
+    ahead, behind = np.logaddexp.accumulate(log_terms), np.logaddexp.accumulate(log_terms[::-1])[::-1]
+    return np.concatenate([[-np.inf], ahead]), np.concatenate([behind, [-np.inf]])
+
+
+def area_between(null: Table, alternative: Table) -> Chance:
+    """P(S1 > S0) + P(S1 = S0)/2. For samples, its error is that of a two-sample U-statistic."""
+    wins, losses = null.mid_rank(alternative.values), 1 - alternative.mid_rank(null.values)
+    area = float(np.exp(alternative.log_masses) @ wins)
+    error = null.accuracy + alternative.accuracy + 1e-14
+    for law, shares in ((alternative, wins), (null, losses)):
+        if isinstance(law, Samples):
+            deviation = float(np.linalg.norm(np.exp(law.log_masses) * (shares - area)))
+            error += max(STANDARD_ERRORS * deviation, 1 / law.count)
+    return Chance.of(min(area, 1.0), error)
