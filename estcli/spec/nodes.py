@@ -56,6 +56,11 @@ def _explained(error: yaml.MarkedYAMLError, text: str, file: str) -> Invalid:
     return Invalid(f"This is not valid YAML ({error.problem}). {advice}", Location(file, line + 1, column + 1))
 
 
+def _end(event: yaml.Event) -> int:
+    assert event.end_mark
+    return event.end_mark.index
+
+
 class _Composer:
     """Builds from the parser's events, so that a limit stops the work as soon as it is passed."""
 
@@ -65,7 +70,7 @@ class _Composer:
         self.claimed: dict[int, LongList] = {}
         self.slips: list[Invalid] = []
         self.anchors: dict[str, tuple[Node, int, int]] = {}  # with the node's size and height
-        self.size = self.aliased = self.deepest = 0
+        self.count = self.size = self.aliased = self.deepest = 0
         self.section = ""
 
     def document(self) -> Node | None:
@@ -82,7 +87,7 @@ class _Composer:
         return root
 
     def node(self, event: yaml.Event, depth: int) -> Node:
-        assert isinstance(event, yaml.NodeEvent) and event.start_mark and event.end_mark
+        assert isinstance(event, yaml.NodeEvent) and event.start_mark
         start = event.start_mark
         location = Location(self.file, start.line + 1, start.column + 1)
         if isinstance(event, yaml.AliasEvent):
@@ -90,11 +95,15 @@ class _Composer:
         if tag := getattr(event, "tag", None):
             shown = tag.replace("tag:yaml.org,2002:", "!!")
             raise Invalid(f"A spec takes no YAML tags, such as {quote(shown)}. Write a value or a formula.", location)
+        self.count += 1
+        if self.count > limits.VALUES:
+            message = f"The spec has more than the limit of {limits.VALUES:,} values outside lists of plain numbers."
+            raise Invalid(f"{message} Put long lists in a data file.", location)
         size, deepest, self.deepest = self.size, self.deepest, 0
         self.reach(depth, location)
         if isinstance(event, yaml.ScalarEvent):
             self.size += 1 + len(event.value) // 8
-            node = Node(event.value, location, start.index, event.end_mark.index, bool(event.style))
+            node = Node(event.value, location, start.index, _end(event), bool(event.style))
         elif isinstance(event, yaml.CollectionStartEvent):
             self.size += 1
             node = self.collection(event, location, start.index, depth + 1)
@@ -127,15 +136,17 @@ class _Composer:
             if depth == 1 and items:
                 self.section = str(items[-1].value) if len(items) % 2 else ""
             items.append(self.node(event, depth))
-        end = event.end_mark.index if is_flow or not items else max(start, items[-1].end)  # type: ignore[union-attr]
+        end = _end(event) if is_flow or not items else max(start, items[-1].end)
         if is_flow:
             self.check_commas(items)
         if is_mapping:
             return Node(self.entries(items), location, start, end, is_flow=is_flow)
-        if not items and (long := self.lists.get(end)) and self.section not in ("expect", "joint"):
-            self.claimed[end] = long
+        opener = self.text.find("[" if is_flow else "-", _end(opening) - 1)  # past any anchor
+        long = self.lists.get(opener) if self.section not in ("expect", "joint") else None
+        if long and len(items) == (0 if is_flow else 1):
+            self.claimed[opener] = long
             self.size += long.numbers.size
-            return Node((), location, long.start, end, is_flow=True, numbers=long.numbers)
+            return Node((), location, opener, long.end, is_flow=is_flow, numbers=long.numbers)
         return Node(tuple(items), location, start, end, is_flow=is_flow)
 
     def check_commas(self, items: list[Node]) -> None:

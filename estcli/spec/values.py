@@ -13,6 +13,7 @@ import numpy as np
 
 from estcli.errors import Invalid, Location
 from estcli.spec.kinds import TEXT, Context, Kind, check_name
+from estcli.spec.long_lists import COMMENT
 from estcli.spec.parser import parse_located
 from estcli.spec.slips import MISSING_COMMA
 from estcli.spec.suggestions import Mistakes, quote
@@ -63,8 +64,9 @@ def _read_list(entry: Entry[Node], nodes: tuple[Node, ...], context: Context) ->
 
 
 def _locate_number(node: Node, context: Context, index: int) -> Location:
-    numbers = PLAIN_NUMBER.finditer(context.text, node.start, node.end)
-    return location_at(context.file, context.text, next(islice(numbers, index, None)).start())
+    found = re.compile(rf"{COMMENT}|([-+−]?[0-9.][-+−0-9.eE]*)").finditer(context.text, node.start, node.end)
+    starts = (match.start() for match in found if match[1])
+    return location_at(context.file, context.text, next(islice(starts, index, None)))
 
 
 def _locator(node: Node, text: str, context: Context) -> Locate:

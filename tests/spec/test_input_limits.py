@@ -55,11 +55,12 @@ def test_a_limit_is_reached_and_not_passed(spec, limit):
     "text",
     [
         nested(100_000),
+        "let:\n  a: [" + "x, " * limits.VALUES + "]",
         "let:\n  a0: &a0 1\n" + "".join(f"  a{k + 1}: &a{k + 1} [*a{k}]\n" for k in range(100)),
         "let:\n  a0: &a0 1\n" + "".join(f"  a{k + 1}: &a{k + 1} [*a{k}, *a{k}]\n" for k in range(40)),
         "let:\n  a: " + "(0 < " * 40 + "x" + " < 1)" * 40,
     ],
-    ids=["brackets", "depth through aliases", "doubling aliases", "doubling comparisons"],
+    ids=["brackets", "values", "depth through aliases", "doubling aliases", "doubling comparisons"],
 )
 def test_no_way_round_a_limit(text):
     with pytest.raises(Invalid, match="limit"):

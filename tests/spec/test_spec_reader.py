@@ -95,6 +95,25 @@ def test_a_list_of_numbers_is_one_array_that_locates_its_entries(shape):
     assert spec.let["b"].location.line == last.line + 1
 
 
+@pytest.mark.parametrize(
+    ("opening", "between", "closing"),
+    [(" &a [", ", ", ",]"), (" [", ", # 1]\r\n   ", "]"), ("\n  - ", "\n  - ", ""), ("\n    - ", " # 2\r\n    - ", "")],
+)
+def test_a_long_list_is_read_whole_however_it_is_spelt(opening, between, closing):
+    text = f"let:\n  a:{opening}{between.join(['.5', '+1', '−2.', '1e+3'] * 100)}{closing}\n  b: 1"
+    spec = read(text)
+    assert spec.keys["let"].value.value["a"].value.numbers.tolist() == [0.5, 1, -2, 1000] * 100
+    place = spec.let["a"].value.locate(398)
+    assert text.splitlines()[place.line - 1][place.column - 1 :].startswith("−2.")
+
+
+@pytest.mark.parametrize("slip", ["1,000", "1 -2", "1e999", "1.2.3", "1,,2"])
+@pytest.mark.parametrize(("opening", "between", "closing"), [(" [", ",\n   ", "]"), ("\n  - ", "\n  - ", "")])
+def test_a_slip_in_a_long_list_is_found(slip, opening, between, closing):
+    text = f"let:\n  a:{opening}{between.join(['1.5'] * 300 + [slip, '2'])}{closing}"
+    assert slip in text.splitlines()[mistake(text).location.line - 1]
+
+
 def test_a_long_list_inside_a_formula_or_expect_keeps_its_items():
     numbers = list(range(400))
     spec = read(f"let:\n  a: sum({numbers})\n  b: {numbers}\nexpect:\n  map: {numbers}\n")

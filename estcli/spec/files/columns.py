@@ -69,7 +69,9 @@ class Column:
         if count := np.count_nonzero(self.gaps):
             more = f" The column has {count:,} such gaps." if count > 1 else ""
             fix = f"`data: {{file: {PurePath(self.file).name}, missing: drop}}`"
-            raise self._mistake(int(np.argmax(self.gaps)), f"is missing.{more} Fill it in, or drop such rows: {fix}.")
+            raise self._mistake(
+                int(np.argmax(self.gaps)), f"is missing (empty, NA or NaN).{more} Fill it in, or drop such rows: {fix}."
+            )
 
     @cached_property
     def _parsed(self) -> np.ndarray:
@@ -108,7 +110,7 @@ class Column:
     def _mistake(self, index: int, complaint: str) -> Invalid:
         location, cell = self.locate(index), self.cells.flat[index]
         where = f"on line {location.line}" if location.line else f"in entry {index + 1}"
-        shown = f" ({quote(cell)})" if isinstance(cell, str) and cell else " (NaN)" if cell else " (an empty cell)"
+        shown = f" ({quote(cell)})" if isinstance(cell, str) and cell else ""
         subject = f"The value of {quote(self.name)}" if self.name else "The value"
         return Invalid(f"{subject} {where} of {PurePath(self.file).name}{shown} {complaint}", location)
 

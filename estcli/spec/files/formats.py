@@ -62,7 +62,7 @@ def _text_matrix(text: str, file: str, decimal: str | None) -> np.ndarray:
         raise Invalid(f"{name} is empty.", Location(file, 1))
     separator = next((s for s in ";\t," if s in first.strip() and s != decimal), SPACE)
     width = len(next(records([first], separator, file)).cells)
-    plain = decimal != "," and width <= 1000 and read_plain(text, 0, separator, width, list(range(width)))
+    plain = width <= 1000 and read_plain(text, 0, separator, width, list(range(width)), decimal)
     if plain and not np.isnan(matrix := np.column_stack(plain)).any():
         return matrix
     uncommented = ("" if is_comment(line) else line.rstrip(separator + " ") for line in lines(text))

@@ -42,7 +42,9 @@ def find_layout(text: str, file: str) -> Layout | None:
         return None
     stated = re.match(r'"?sep=(.)"?\n', text)  # Excel's way to say it
     joined = "\n".join(sample)
-    separators = [stated[1]] if stated and stated[1] != '"' else [s for s in _SEPARATORS if s in joined or s == NONE]
+    separators = (
+        [stated[1]] if stated and stated[1] in _SEPARATORS else [s for s in _SEPARATORS if s in joined or s == NONE]
+    )
     if stated:
         sample[0] = ""
     readings = {s: found for s in separators if (found := _read(sample, comments, s, file, has_comments))}

@@ -65,9 +65,10 @@ class TextTable:
         start = 0
         for _ in range(header.last_line):
             start = self.text.find("\n", start) + 1 or len(self.text)
-        if (self.decimal.stated or self.decimal.shown) == "," or may_end_in_summary(self.text):
+        if may_end_in_summary(self.text):
             return None
-        cells = read_plain(self.text, start, self.layout.separator, len(header.cells), positions)
+        mark = self.decimal.stated or self.decimal.shown
+        cells = read_plain(self.text, start, self.layout.separator, len(header.cells), positions, mark)
         return (cells, range(header.last_line + 1, header.last_line + 1 + len(cells[0]))) if cells else None
 
     def _any_body(
