@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
-from estcli.formula.expr import Expr, Operand, apply, as_expr, walk
+from estcli.formula.arrays import broadcast, rearrange
+from estcli.formula.expr import Expr, Operand, apply, as_expr, reshape, walk
 
 
 def rewrite(roots: Sequence[Expr], change: Callable[[Expr], Expr]) -> list[Expr]:
@@ -74,3 +75,20 @@ def split_guards(log_value: Expr) -> tuple[Expr, list[Expr]]:
                 args = args[0], as_expr(np.ones(node.shape))
             bare[node] = node if args == node.args else apply(node.op, args, node.shape)
     return bare.get(log_value, log_value), margins
+
+
+def pick(x: Expr, rows: np.ndarray) -> Expr:
+    """x[rows] for a mask of x's shape, with the choice pushed below elementwise operations, so that only those run."""
+    picked: dict[Expr, Expr] = {}
+
+    def below(node: Expr) -> Expr:
+        if node not in picked:
+            if node.size == 1:
+                picked[node] = reshape(node, ())
+            elif node.op is not None and node.op.partials is not None:
+                picked[node] = node.op(*map(below, node.args))
+            else:
+                picked[node] = rearrange(node, lambda whole: np.broadcast_to(whole, rows.shape)[rows])
+        return picked[node]
+
+    return broadcast(below(x), (int(rows.sum()),))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from graphlib import TopologicalSorter
 
 import numpy as np
 
@@ -60,3 +61,15 @@ class Target:
     @cached_property
     def log_value(self) -> Expr:
         return sum((factor.log_value for factor in self.factors), constant(0))
+
+
+def ancestors_first(variables: Iterable[Variable], of: Collection[str] | None = None) -> list[Variable]:
+    """The variables, or only those named and their ancestors, each after those that its distribution uses."""
+    by_name = {x.name: x for x in variables}
+    parents: dict[str, list[str]] = {}
+    pending = [name for name in reversed(by_name) if of is None or name in of]
+    while pending:
+        if (name := pending.pop()) not in parents:
+            parents[name] = sorted(by_name[name].distribution.names & by_name.keys())
+            pending += parents[name]
+    return [by_name[name] for name in TopologicalSorter(parents).static_order()]

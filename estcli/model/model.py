@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from graphlib import TopologicalSorter
 
 import numpy as np
 
-from estcli.errors import Inapplicable, Location
-from estcli.formula.arithmetic import where
+from estcli.distributions.base import Distribution
+from estcli.errors import Inapplicable, Invalid, Location
 from estcli.formula.arrays import broadcast
-from estcli.formula.expr import Array, Expr, as_expr, constant
-from estcli.formula.structure import substitute
+from estcli.formula.expr import Array, Expr, Operand, constant
+from estcli.formula.structure import pick, substitute
 from estcli.formula.sums import total
-from estcli.inference.target import Factor, Target, Variable
+from estcli.inference.target import Factor, Target, Variable, ancestors_first
+from estcli.model.legality import illegal_variable
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +23,7 @@ class Observed:
     """What was seen of one variable, in its shape. Where `at_least` is below `at_most`, only that interval was."""
 
     values: np.ndarray
-    counts: np.ndarray | None = None  # how often each draw was seen, all positive
+    counts: np.ndarray | None = None  # how often each draw was seen; 0 only where a parameter is a list
     at_least: np.ndarray | None = None
     at_most: np.ndarray | None = None
 
@@ -76,17 +76,42 @@ class Model:
         if self.observation is None:
             names = ", ".join(y.name for y in self.observed)
             raise Inapplicable(
-                f"there is no observation: add what was seen of {names} under `observation`", self.location
+                f"There is no observation: add what was seen of {names} under `observation`.", self.location
             )
         return tuple(self._seen_factor(y, self.observation[y.name]) for y in self.observed)
 
     def _seen_factor(self, y: Variable, seen: Observed) -> Factor:
-        distribution = y.distribution.given({name: own.values for name, own in (self.observation or {}).items()})
+        parents = {name: own for name, own in (self.observation or {}).items() if name in y.distribution.names}
+        if censored := [name for name, own in parents.items() if own.is_censored]:
+            raise Invalid(f"`{y.name}` depends on `{censored[0]}`, whose exact values were not seen.", y.location)
+        distribution = (
+            y.distribution.given({name: own.values for name, own in parents.items()}) if parents else y.distribution
+        )
         if seen.at_least is None or seen.at_most is None:
             return _factor(replace(y, distribution=distribution), constant(seen.values), seen.counts)
-        between = distribution.log_between(constant(seen.at_least), constant(seen.at_most))
-        terms = where(seen.at_least == seen.at_most, distribution.log_density(constant(seen.values)), between)
-        return Factor(total(terms, seen.counts))
+        return _censored_factor(distribution, seen.at_least, seen.at_most, seen.counts)
+
+    def given(self, values: Mapping[str, Operand]) -> Model:
+        """The model with these unknowns fixed."""
+
+        def fixed(x: Variable) -> Variable:
+            return replace(x, distribution=x.distribution.given(values))
+
+        return replace(
+            self,
+            unknowns=tuple(fixed(x) for x in self.unknowns if x.name not in values),
+            observed=tuple(map(fixed, self.observed)),
+            derived={name: substitute(quantity, values) for name, quantity in self.derived.items()},
+        )
+
+    def without_idle_unknowns(self) -> Model:
+        """The model less the unknowns that have no bearing on the data."""
+        needed = ancestors_first(self.unknowns + self.observed, of=[y.name for y in self.observed])
+        return replace(self, unknowns=tuple(x for x in self.unknowns if x in needed), derived={})
+
+    def prior_is_whole(self) -> bool:
+        """Whether a proper prior has no real mass where a parameter is illegal."""
+        return self.has_proper_prior and illegal_variable(self) is None
 
     def likelihood_factors(self, *, of_new_data: bool = False) -> tuple[Factor, ...]:
         return tuple(_factor(y, y.symbol) for y in self.observed) if of_new_data else self._observed_factors
@@ -114,15 +139,29 @@ class Model:
         return values
 
 
-def ancestors_first(variables: Iterable[Variable]) -> list[Variable]:
-    """The variables, each after those that its distribution uses."""
-    by_name = {x.name: x for x in variables}
-    parents = {name: sorted(x.distribution.names & by_name.keys()) for name, x in by_name.items()}
-    return [by_name[name] for name in TopologicalSorter(parents).static_order()]
-
-
 def _factor(x: Variable, value: Expr, counts: np.ndarray | None = None) -> Factor:
     draws = x.shape[: len(x.shape) - len(x.distribution.event_shape)]
-    return Factor(
-        total(broadcast(as_expr(x.distribution.log_density(value)), draws), counts), x.distribution, value, counts
+    terms = broadcast(x.distribution.log_density(value), draws)
+    log_value = total(terms) if counts is None else _total_where(terms, counts > 0, counts)
+    return Factor(log_value, x.distribution, value, counts)
+
+
+def _total_where(terms: Expr, rows: np.ndarray, counts: np.ndarray | None) -> Expr:
+    return total(pick(terms, rows), None if counts is None else counts[rows])
+
+
+def _censored_factor(
+    distribution: Distribution, low: np.ndarray, high: np.ndarray, counts: np.ndarray | None
+) -> Factor:
+    """Each kind of entry is summed apart, so that a one-sided one costs a single tail."""
+    is_exact, has_low, has_high = low == high, np.isfinite(low), np.isfinite(high)
+    is_seen = np.ones(low.shape, bool) if counts is None else counts > 0
+    at_least, at_most, infinity = constant(low), constant(high), constant(np.inf)
+    kinds = (
+        (is_exact, lambda: distribution.log_density(at_least)),
+        (has_low & ~has_high, lambda: distribution.log_between(at_least, infinity)),
+        (~has_low & has_high, lambda: distribution.log_between(-infinity, at_most)),
+        (has_low & has_high & ~is_exact, lambda: distribution.log_between(at_least, at_most)),
     )
+    totals = [_total_where(terms(), rows & is_seen, counts) for rows, terms in kinds if (rows & is_seen).any()]
+    return Factor(sum(totals, constant(0)))

@@ -53,6 +53,3 @@ class Moments:
     cov: np.ndarray
     observation: Mapping[str, np.ndarray] | None
     derived: Mapping[str, Expr]
-
-
-# Problem (in model/build.py) has: title, level, side, notes, and lazily: model, hypotheses, test, risk, moments.

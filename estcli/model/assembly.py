@@ -1,0 +1,200 @@
+"""A spec's sections -> a Model, as written or as one hypothesis changes it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import fields, is_dataclass, replace
+
+import numpy as np
+
+from estcli.errors import Invalid
+from estcli.formula.expr import Expr, Shape, describe_shape
+from estcli.inference.target import Variable
+from estcli.model.labels import Labels
+from estcli.model.laws import is_random, labels_of
+from estcli.model.model import Model
+from estcli.model.observations import fits, read_values
+from estcli.model.scope import Declared, Scope
+from estcli.model.totals import check_totals
+from estcli.spec import syntax
+from estcli.spec.suggestions import Mistakes, listed, quote, suggest
+
+AS_WRITTEN = syntax.Hypothesis(None, {}, {})
+
+
+def mentions(part: object) -> Iterator[str]:
+    """The names and column headers that a piece of syntax uses."""
+    if isinstance(part, syntax.Name):
+        yield part.text
+    elif isinstance(part, syntax.Call) and part.function == "column":
+        yield from (argument.text for argument in part.arguments if isinstance(argument, syntax.Label))
+    elif isinstance(part, tuple | Mapping):
+        for item in part.values() if isinstance(part, Mapping) else part:
+            yield from mentions(item)
+    elif is_dataclass(part):
+        for field in fields(part):
+            if field.name != "location":
+                yield from mentions(getattr(part, field.name))
+
+
+class Assembler:
+    def __init__(self, spec: syntax.Spec) -> None:
+        self.spec, self.labels = spec, Labels()
+        changes = [entry.value for entry in spec.hypotheses.values()]
+        self.observed_names = list(spec.joint.observed if spec.joint else ())
+        self.observed_names += [y.text for y in spec.moments.observed] if spec.moments else []
+        self._labels_by_name: dict[str, list[str]] = {}
+        for laws in (spec.prior, *(change.given for change in changes)):
+            self._note_labels(laws)
+        for laws in (spec.likelihood, *(change.likelihood for change in changes)):
+            self._note_labels(laws)
+            self.observed_names += [name for name in laws if name not in self.observed_names]
+        self.data = spec.data.using(self._columns()) if spec.data.files else spec.data
+
+    def _note_labels(self, laws: syntax.Section[syntax.Law]) -> None:
+        for name, entry in laws.items():
+            self._labels_by_name.setdefault(name, []).extend(labels_of(entry.value))
+
+    def _columns(self) -> set[str]:
+        spec = self.spec
+        formulas = (
+            spec.prior,
+            spec.likelihood,
+            spec.derived,
+            spec.start,
+            spec.joint,
+            spec.hypotheses,
+            spec.test,
+            spec.risk,
+        )
+        given = [name for entry in spec.hypotheses.values() for name in entry.value.given]
+        defined = {*spec.prior, *spec.let, *spec.derived, *self.observed_names, *given}
+        used = set(mentions((formulas, spec.let))) - defined
+        used |= set(mentions(spec.observation)) - set(spec.let)
+        used |= {name for name, entry in spec.let.items() if name in mentions(entry)}
+        return used | (set(self.observed_names) - set(spec.observation))
+
+    def observation(self, name: str) -> syntax.Observation | None:
+        """What `observation` gives for a variable, or else the column of its name."""
+        if name in self.spec.observation:
+            return self.spec.observation[name].value
+        if not self.data.has(name):
+            return None
+        place = self.spec.likelihood[name].location if name in self.spec.likelihood else self.spec.keys["data"].location
+        return syntax.Observation(place, syntax.Name(name, place))
+
+    def scope(self, change: syntax.Hypothesis = AS_WRITTEN, shapes: Mapping[str, Shape] | None = None) -> Scope:
+        spec = self.spec
+        definitions: dict[str, syntax.Formula | Expr | Declared] = {}
+        scope = Scope(self.data, self.labels, definitions)
+        for name, entry in {**spec.prior, **change.given}.items():
+            definitions[name] = Declared(entry.value, entry.location, self._labels(name))
+        if spec.joint:
+            for name, place in {**spec.joint.unknown, **spec.joint.observed}.items():
+                definitions.setdefault(name, Declared(spec.joint, place.location, _joint_labels(place.value)))
+        for name, entry in {**spec.likelihood, **change.likelihood}.items():
+            definitions[name] = Declared(entry.value, entry.location, self._labels(name))
+        for name in self.observed_names:
+            if isinstance(declared := definitions.get(name), Declared):
+                shape = (shapes or {}).get(name, ())
+                definitions[name] = replace(declared, is_observed=True, observation=self.observation(name), shape=shape)
+        for name, formula in {**spec.let, **spec.derived}.items():
+            definitions.setdefault(name, formula.value)
+        for name, entry in change.given.items():
+            if isinstance(form := entry.value.form, syntax.Formula) and not is_random(entry.value, scope):
+                is_label = isinstance(form, syntax.Name) and (form.text in self._labels(name) or self._is_case(form))
+                definitions[name] = syntax.Label(form.text, form.location) if is_label else form  # type: ignore[union-attr]
+        return scope
+
+    def _is_case(self, word: syntax.Name) -> bool:
+        """Whether a word is a label that only the keys of some `cases` introduce."""
+        forms = [entry.value.form for entry in self.spec.likelihood.values()]
+        return any(row.text == word.text for form in forms if isinstance(form, syntax.Cases) for row in form.rows)
+
+    def _labels(self, name: str) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self._labels_by_name.get(name, ())))
+
+    def model(self, scope: Scope) -> Model:
+        spec, mistakes = self.spec, Mistakes()
+        declared = {name: x for name, x in scope.definitions.items() if isinstance(x, Declared)}
+        for name, x in declared.items():
+            with mistakes:
+                scope.resolve(name, x.location)
+                if not x.is_observed and isinstance(x.law, syntax.Law) and not is_random(x.law, scope):
+                    raise Invalid(
+                        f"`{name}` has no distribution. A fixed value or a formula goes under `let` or `derived`,"
+                        " and `flat` is the prior that says nothing.",
+                        x.law.location,
+                    )
+        for name, entry in {**spec.let, **spec.derived}.items():
+            with mistakes:
+                scope.resolve(name, entry.location)
+        with mistakes:
+            self.check_observed({name: x.location for name, x in declared.items() if x.is_observed})
+        mistakes.raise_any()
+
+        observed = tuple(scope.variables[name] for name in self.observed_names if name in declared)
+        unknowns = tuple(_before_data(scope, name) for name, x in declared.items() if not x.is_observed)
+        model = Model(
+            unknowns,
+            observed,
+            scope.observation or None,
+            {name: scope.numbers(syntax.Name(name, entry.location)) for name, entry in spec.derived.items()},
+            self.values_of_unknowns(scope, spec.start, "start"),
+            next((spec.keys[key].location for key in ("likelihood", "joint", "hypotheses") if key in spec.keys), None),
+        )
+        check_totals(model, {name: x.law for name, x in declared.items()})
+        return model
+
+    def check_observed(self, observed: Mapping[str, object]) -> None:
+        """That `observation` covers all the observed variables or none, and nothing else."""
+        for name, entry in self.spec.observation.items():
+            if name in self.spec.prior:
+                raise Invalid(f"`{name}` is an unknown, so it can't be observed. Fix it under `let`.", entry.location)
+            if name not in self.observed_names:
+                advice = suggest(name, observed) or f" The observed variables are {listed(observed)}."
+                raise Invalid(f"{quote(name)} is observed, but has no likelihood.{advice}", entry.location)
+        missing = [name for name in observed if self.observation(name) is None]
+        if 0 < len(missing) < len(observed):
+            key = "observation" if "observation" in self.spec.keys else "data"
+            advice = suggest(missing[0], self.data.names)
+            raise Invalid(f"There is no observation of {listed(missing)}.{advice}", self.spec.keys[key].location)
+
+    def values_of_unknowns(
+        self, scope: Scope, section: syntax.Section[syntax.Formula], key: str
+    ) -> dict[str, np.ndarray]:
+        values = {}
+        known = {name: x for name, x in scope.variables.items() if name not in self.observed_names}
+        given = {name for entry in self.spec.hypotheses.values() for name in entry.value.given}
+        for name, entry in section.items():
+            if name not in known:
+                if name in given:
+                    continue
+                raise Invalid(
+                    f"`{key}` names {quote(name)}, which is no unknown.{suggest(name, known)}", entry.location
+                )
+            x = known[name]
+            value = read_values(scope, entry.value, name, list((x.labels or {}).values()), f"A value under `{key}`")
+            if not fits(value.shape, x.shape):
+                message = f"`{name}` is {describe_shape(x.shape)}, but this is {describe_shape(value.shape)}."
+                raise Invalid(message, entry.value.location)
+            if not np.isfinite(value).all():
+                raise Invalid(f"A value under `{key}` must be finite.", entry.value.location)
+            values[name] = np.broadcast_to(value, x.shape)
+        return values
+
+
+def _joint_labels(values: object) -> tuple[str, ...]:
+    rows = values if isinstance(values, tuple) else ()
+    return tuple(row.key.text for row in rows if isinstance(row.key, syntax.Label))
+
+
+def _before_data(scope: Scope, name: str) -> Variable:
+    """An unknown whose prior, if it is set from the data as in `normal(mean(y), sd=10)`, holds their values."""
+    x = scope.variables[name]
+    observed = [y for y in x.distribution.names if getattr(scope.definitions.get(y), "is_observed", False)]
+    if not observed:
+        return x
+    if not scope.observation:
+        raise Invalid(f"The prior of `{name}` uses {listed(observed)}, of which there is no observation.", x.location)
+    return replace(x, distribution=x.distribution.given({y: scope.observation[y].values for y in observed}))

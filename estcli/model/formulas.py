@@ -1,0 +1,215 @@
+"""A formula's syntax -> its expression."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from types import TracebackType
+
+import numpy as np
+
+from estcli.distributions.catalogue import FAMILIES, suggest_family
+from estcli.errors import Invalid, Location
+from estcli.formula.arrays import stack
+from estcli.formula.expr import Expr, constant, describe_shape
+from estcli.model.functions import FUNCTIONS, OPERATORS, Function, whole_number
+from estcli.model.indexing import indexed
+from estcli.model.labels import Labels
+from estcli.spec import syntax
+from estcli.spec.data import Data
+from estcli.spec.suggestions import listed, quote, suggest
+
+TAKE_LABELS = ("==", "!=", "if", "index", "len")
+
+
+class located:
+    """Gives this place to any mistake inside it that has none yet."""
+
+    def __init__(self, location: Location | None) -> None:
+        self.location = location
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if isinstance(error, Invalid) and error.location is None:
+            error.location = self.location
+
+
+def is_family(call: syntax.Formula) -> bool:
+    return isinstance(call, syntax.Call) and (call.function in FAMILIES or call.function.startswith("scipy."))
+
+
+class Formulas(ABC):
+    """Compiles formulas. A subclass says what names mean."""
+
+    def __init__(self, data: Data, labels: Labels) -> None:
+        self.data, self.labels = data, labels
+        self._branches = 0  # how many `if`s are open: a branch may be undefined where it isn't taken
+
+    @abstractmethod
+    def resolve(self, name: str, location: Location) -> Expr: ...
+
+    def compile(self, formula: syntax.Formula) -> Expr:
+        """Numbers or labels."""
+        match formula:
+            case syntax.Number():
+                return constant(formula.value)
+            case syntax.Name():
+                return self.resolve(formula.text, formula.location)
+            case syntax.Array():
+                return constant(formula.values)
+            case syntax.Label():
+                return self.labels.encode(formula.text)
+        with located(formula.location):
+            match formula:
+                case syntax.Call():
+                    return self._call(formula)
+                case syntax.Listing():
+                    return self.listing([self.compile(item) for item in formula.items])
+            target = self.compile(formula.target)
+            picked = indexed(target, [self._index(index) for index in formula.indices])
+            return self.labels.mark(picked, self.labels.of(target))
+
+    def numbers(self, formula: syntax.Formula) -> Expr:
+        return self._numeric(self.compile(formula), formula)
+
+    def fixed(self, formula: syntax.Formula, what: str) -> np.ndarray:
+        """Numbers that use no variable."""
+        x = self.numbers(formula)
+        if not x.is_constant:
+            raise Invalid(f"{what} must be fixed, but this uses {listed(sorted(x.names))}.", formula.location)
+        return np.asarray(x.value)
+
+    def number(self, formula: syntax.Formula, what: str) -> float:
+        value = self.fixed(formula, what)
+        if value.shape:
+            raise Invalid(f"{what} must be a single number, not {describe_shape(value.shape)}.", formula.location)
+        return float(value)
+
+    def column(self, name: str, location: Location) -> Expr:
+        cells = self.data.column(name, location)
+        return constant(cells) if cells.dtype.kind == "f" else self.labels.encode(cells)
+
+    def listing(self, items: Sequence[Expr]) -> Expr:
+        if not items:
+            raise Invalid("This list is empty.")
+        if len({item.shape for item in items}) > 1:
+            shapes = " and ".join(map(describe_shape, dict.fromkeys(item.shape for item in items)))
+            raise Invalid(f"The entries of this list differ in size: {shapes}.")
+        return self.labels.mark(stack(items), self._shared_labels(items))
+
+    def _shared_labels(self, items: Sequence[Expr]) -> list[str]:
+        if len({bool(self.labels.of(item)) for item in items}) > 1:
+            label = next(text for item in items for text in self.labels.of(item))
+            raise Invalid(f"This mixes numbers with labels such as {quote(label)}.")
+        return [text for item in items for text in self.labels.of(item)]
+
+    def _numeric(self, x: Expr, formula: syntax.Formula) -> Expr:
+        if texts := self.labels.of(x):
+            if isinstance(formula, syntax.Name) and x.is_constant and self.data.has(formula.text):
+                self.data.numbers(formula.text, formula.location)  # Its complaint gives the cell's line.
+            raise Invalid(
+                f"A number is needed here, but this holds labels such as {quote(texts[0])}."
+                f' Compare them, as in `== "{texts[0][:40]}"`, or number them with `index`.',
+                formula.location,
+            )
+        return x
+
+    def _index(self, index: syntax.Formula | syntax.Slice) -> Expr | slice:
+        if not isinstance(index, syntax.Slice):
+            return self.numbers(index)
+        ends = (index.start, index.stop, index.step)
+        start, stop, step = (end and whole_number(self.numbers(end), "Each part of a slice") for end in ends)
+        if step == 0:
+            raise Invalid("A slice's step can't be 0.")
+        return slice(start, stop, step)
+
+    def _call(self, call: syntax.Call) -> Expr:
+        name = call.function
+        if name == "column":
+            return self._named_column(call)
+        build = OPERATORS.get(name) or _function(call).build
+        self._branches += name == "if"
+        try:
+            args = [(self.compile if name in TAKE_LABELS else self.numbers)(argument) for argument in call.arguments]
+        finally:
+            self._branches -= name == "if"
+        if name in ("==", "!="):
+            self._check_comparable(*args)
+        result = build(*args)
+        if name == "if":
+            self._numeric(args[0], call.arguments[0])
+            self.labels.mark(result, self._shared_labels(args[1:]))
+        if result.is_constant and not self._branches:
+            _check_defined(name, args, result)
+        return result
+
+    def _named_column(self, call: syntax.Call) -> Expr:
+        match call.arguments:
+            case (syntax.Label(text=header),) if not call.named:
+                return self.column(header, call.location)
+        raise Invalid('`column` takes one header in quotes, as in `column("Weight (kg)")`.')
+
+    def _check_comparable(self, a: Expr, b: Expr) -> None:
+        """A comparison that can never hold is a slip, unless it is with data that merely lack that label."""
+        self._shared_labels([a, b])
+        few, many = sorted((a, b), key=lambda x: (not x.is_constant, len(self.labels.of(x))))
+        texts, known = self.labels.of(few), self.labels.of(many)
+        if len(texts) == 1 and texts[0] not in known:
+            is_near = texts[0].casefold() in map(str.casefold, known)
+            if is_near or not many.is_constant:
+                advice = suggest(texts[0], known) or f" The labels are {listed(known)}."
+                raise Invalid(f"There is no label {quote(texts[0])} here.{advice}")
+
+
+def _function(call: syntax.Call) -> Function:
+    name = call.function
+    if is_family(call):
+        raise Invalid(
+            f"The distribution `{name}` can't stand here. A variable's formula may only shift and scale its"
+            " distribution: to use a random value in another way, give it a name of its own under `prior`."
+        )
+    if name not in FUNCTIONS:
+        family = suggest_family(name)
+        advice = suggest(name, FUNCTIONS, OTHER_SPELLINGS) if name.casefold() in OTHER_SPELLINGS or not family else ""
+        advice = advice or (f" Did you mean `{family}`?" if family else "")
+        raise Invalid(f"There is no function or distribution called {quote(name)}.{advice}")
+    function = FUNCTIONS[name]
+    if call.named:
+        raise Invalid(f"`{name}` takes its arguments by position, without names.")
+    if len(call.arguments) != (function.count or len(call.arguments) or 1):
+        wanted = {None: "at least one argument", 1: "one argument"}.get(function.count, f"{function.count} arguments")
+        raise Invalid(f"`{name}` takes {wanted}, not {len(call.arguments)}.")
+    return function
+
+
+OTHER_SPELLINGS = {
+    "arcsin": "asin",
+    "arccos": "acos",
+    "arctan": "atan",
+    "arctan2": "atan2",
+    "expit": "sigmoid",
+    "inv_logit": "sigmoid",
+    "gammaln": "lgamma",
+    "comb": "choose",
+    "arange": "range",
+    "length": "len",
+    "maximum": "max",
+    "minimum": "min",
+    "qfunc": "Q",
+    "pnorm": "Phi",
+}
+
+
+def _check_defined(name: str, args: Sequence[Expr], result: Expr) -> None:
+    if np.isfinite(result.value).all() or not all(arg.is_constant for arg in args):
+        return
+    if np.isnan(result.value).any():
+        place = f" at entry {np.flatnonzero(np.isnan(result.value))[0]} (counting from 0)" if result.shape else ""
+        causes = {"cholesky": ": the matrix isn't positive definite", "inv": ": the matrix is singular"}
+        raise Invalid(f"`{name}` has no value here{causes.get(name, place)}.")
+    if name in ("^", "*", "/", "exp", "factorial") and all(not arg.shape and np.isfinite(arg.value) for arg in args):
+        raise Invalid(
+            "This divides by zero." if args[-1].equals(0) else "This number is too large: the limit is 1.8e308."
+        )

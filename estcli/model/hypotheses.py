@@ -1,0 +1,149 @@
+"""The hypotheses of a spec, and its test."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from estcli.errors import Inapplicable, Invalid
+from estcli.formula.expr import Shape, common_shape, constant, describe_shape
+from estcli.formula.program import evaluate
+from estcli.model.assembly import Assembler, mentions
+from estcli.model.formulas import located
+from estcli.model.model import Model
+from estcli.model.problem import Hypothesis, Test
+from estcli.model.scope import Scope
+from estcli.spec import syntax
+from estcli.spec.suggestions import Mistakes, listed, quote, suggest
+
+
+def listed_hypotheses(assembler: Assembler) -> tuple[tuple[Hypothesis, ...], Scope]:
+    """Those under `hypotheses`, with the names as the last of them has them."""
+    spec = assembler.spec
+    place = spec.keys["hypotheses"].location
+    if len(spec.hypotheses) < 2:
+        raise Invalid("A test needs at least two hypotheses, the null first.", place)
+    _check_given(spec)
+    scopes, models = _models(assembler, {})
+    for name, model in zip(spec.hypotheses, models, strict=True):
+        if missing := set(assembler.observed_names) - {y.name for y in model.observed}:
+            raise Invalid(f"`{name}` has no likelihood for {listed(sorted(missing))}.", spec.hypotheses[name].location)
+    versions = list(zip(*(model.observed for model in models), strict=True))
+    with located(place):
+        shapes = {ys[0].name: common_shape(*(y.shape for y in ys)) for ys in versions}
+    if any(y.shape != shapes[y.name] for ys in versions for y in ys):
+        scopes, models = _models(assembler, shapes)
+    for ys in versions:
+        if len({y.distribution.support.is_discrete for y in ys}) > 1:
+            message = (
+                f"`{ys[0].name}` is discrete under one hypothesis, continuous under another: there is no ratio."
+            )
+            raise Invalid(message, ys[-1].location)
+    chances = _probabilities(spec, scopes[0])
+    return tuple(map(Hypothesis, spec.hypotheses, chances, map(Model.without_idle_unknowns, models))), scopes[-1]
+
+
+def _models(assembler: Assembler, shapes: dict[str, Shape]) -> tuple[list[Scope], list[Model]]:
+    scopes, models, mistakes = [], [], Mistakes()
+    for entry in assembler.spec.hypotheses.values():
+        with mistakes:
+            scopes.append(assembler.scope(entry.value, shapes))
+            models.append(assembler.model(scopes[-1]))
+    mistakes.raise_any()
+    return scopes, models
+
+
+def _check_given(spec: syntax.Spec) -> None:
+    """A name under `given` that nothing uses is a slip, which would leave the hypothesis as it was."""
+    used = {*spec.prior, *mentions((spec.prior, spec.likelihood, spec.let, spec.derived, spec.hypotheses, spec.joint))}
+    for hypothesis in spec.hypotheses.values():
+        for name, entry in hypothesis.value.given.items():
+            if name in spec.likelihood:
+                raise Invalid(f"`{name}` is observed. Replace its distribution under `likelihood`.", entry.location)
+            if name not in used:
+                raise Invalid(f"Nothing in the model uses {quote(name)}.{suggest(name, used)}", entry.location)
+
+
+def _probabilities(spec: syntax.Spec, scope: Scope) -> list[float | None]:
+    formulas = [entry.value.probability for entry in spec.hypotheses.values()]
+    if all(formula is None for formula in formulas):
+        return [None] * len(formulas)
+    chances = []
+    for entry, formula in zip(spec.hypotheses.values(), formulas, strict=True):
+        if formula is None:
+            raise Invalid(
+                f"`{entry.name}` has no `probability`. Give one to every hypothesis, or to none.", entry.location
+            )
+        chances.append(scope.number(formula, "A probability"))
+        if not 0 <= chances[-1] <= 1:
+            raise Invalid(f"A probability is between 0 and 1, not {chances[-1]:g}.", formula.location)
+    if abs(sum(chances) - 1) > 1e-6:
+        raise Invalid(
+            f"The hypotheses' probabilities total {sum(chances):.7g}, not 1.", spec.keys["hypotheses"].location
+        )
+    return [chance / sum(chances) for chance in chances]
+
+
+def table_hypotheses(spec: syntax.Spec, model: Model) -> tuple[Hypothesis, ...]:
+    """One for each value of a single unknown with finitely many."""
+    x, support = model.unknowns[0], model.unknowns[0].distribution.support
+    values: list[float] = []
+    if len(model.unknowns) == 1 and not x.shape and x.distribution.is_proper and support.values:
+        values = [float(value.value) for value in support.values]
+    if len(values) < 2:
+        raise Inapplicable(
+            "There is nothing to test. Add `hypotheses`, or give one unknown a table such as `{pmf: {0: 0.5, 1: 0.5}}`.",
+            x.location,
+        )
+    law = spec.prior[x.name].value.form if x.name in spec.prior else None
+    names = [(x.labels or {}).get(value, f"{value:.15g}") for value in values]
+    if isinstance(law, syntax.Table) and len(law.rows) == len(values):
+        names = [row.text for row in law.rows]
+    chances = np.exp(evaluate(x.distribution.log_density(constant(values))))
+    return tuple(
+        Hypothesis(name, float(chance / chances.sum()), model.given({x.name: value}))
+        for name, chance, value in zip(names, chances, values, strict=True)
+    )
+
+
+def compile_test(test: syntax.Test, scope: Scope, hypotheses: tuple[Hypothesis, ...]) -> Test:
+    result = Test(test.rule, composite=test.composite, location=test.location)
+    if test.alpha is not None:
+        result = replace(result, alpha=(alpha := scope.number(test.alpha, "`alpha`")))
+        if not 0 < alpha < 1:
+            raise Invalid(
+                f"`alpha` is a probability between 0 and 1, such as 0.05, not {alpha:g}.", test.alpha.location
+            )
+    if test.threshold is not None:
+        result = replace(result, threshold=(threshold := scope.number(test.threshold, "`threshold`")))
+        if threshold < 0 and test.statistic is None:
+            raise Invalid(
+                "`threshold` is on the ratio, not its logarithm, and can't be negative.", test.threshold.location
+            )
+    if test.costs is not None:
+        result = replace(result, costs=_costs(test.costs, scope, len(hypotheses)))
+    if test.statistic is not None:
+        statistic = scope.numbers(test.statistic)
+        observed = {y.name for y in hypotheses[0].model.observed}
+        if statistic.shape:
+            message = f"The statistic must be one number, but this is {describe_shape(statistic.shape)}. Sum it."
+            raise Invalid(message, test.statistic.location)
+        if not statistic.names or statistic.names - observed:
+            raise Invalid(
+                f"The statistic must be a formula of {listed(sorted(observed))} alone.", test.statistic.location
+            )
+        result = replace(result, statistic=statistic)
+    return result
+
+
+def _costs(costs: syntax.Costs | syntax.Formula, scope: Scope, count: int) -> np.ndarray:
+    if isinstance(costs, syntax.Costs):
+        matrix = np.array([[0, scope.number(costs.miss, "A cost")], [scope.number(costs.false_alarm, "A cost"), 0]])
+    else:
+        matrix = scope.fixed(costs, "`costs`")
+    if matrix.shape != (count, count) or not np.isfinite(matrix).all():
+        raise Invalid(
+            f"With {count} hypotheses, `costs` is a finite {count} × {count} matrix, [said][true].", costs.location
+        )
+    return matrix

@@ -1,0 +1,51 @@
+"""`v[i]`, `v[1:]` and `m[i, j]`, where an index may be a list or an unknown."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from estcli.errors import Invalid
+from estcli.formula.arithmetic import chain, equal, where
+from estcli.formula.arrays import rearrange, sum_last
+from estcli.formula.expr import Expr, describe_shape, reshape
+
+
+def indexed(target: Expr, indices: Sequence[Expr | slice]) -> Expr:
+    if len(indices) > len(target.shape):
+        raise Invalid(f"This is {describe_shape(target.shape)}, which can't take {len(indices)} index(es).")
+    if all(isinstance(index, slice) or index.is_constant for index in indices):
+        fixed = tuple(_fixed(index, size) for index, size in zip(indices, target.shape, strict=False))
+        try:
+            picked = rearrange(target, lambda x: x[fixed])
+        except IndexError:
+            raise Invalid("The lists of indices have different lengths.") from None
+        if not picked.size:
+            raise Invalid("This slice is empty.")
+        return picked
+    for axis, index in reversed(list(enumerate(indices))):
+        if isinstance(index, slice) or index.is_constant:
+            target = indexed(target, [slice(None)] * axis + [index])
+        else:
+            target = _at_unknown(target, axis, index)
+    return target
+
+
+def _fixed(index: Expr | slice, size: int) -> np.ndarray | slice:
+    if isinstance(index, slice):
+        return index
+    places = np.asarray(index.value)
+    wrong = places[(places % 1 != 0) | (places >= size) | (places < -size)]
+    if wrong.size:
+        raise Invalid(f"There is no entry {wrong[0]:g}: indices are whole numbers, from 0 to {size - 1} here.")
+    return places.astype(int)
+
+
+def _at_unknown(target: Expr, axis: int, index: Expr) -> Expr:
+    """A sum over the entries, of which one is kept. An index that names none gives NaN, and so density 0."""
+    before, (size, *after) = target.shape[:axis], target.shape[axis:]
+    entries = rearrange(target, lambda x: np.moveaxis(x, axis, -1))
+    entries = reshape(entries, (*before, *[1] * len(index.shape), *after, size))
+    is_chosen = equal(reshape(index, (*index.shape, *[1] * len(after), 1)), np.arange(size))
+    return where(sum_last(is_chosen), sum_last(chain(is_chosen, entries)), np.nan)

@@ -1,0 +1,155 @@
+"""A distribution's syntax -> its Distribution."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from estcli.distributions import compose
+from estcli.distributions.base import Distribution
+from estcli.distributions.catalogue import make_family
+from estcli.errors import Invalid
+from estcli.formula.arithmetic import exp
+from estcli.formula.expr import Expr, constant, fresh_variable
+from estcli.model.formulas import is_family, located
+from estcli.spec import syntax
+from estcli.spec.suggestions import listed, quote, suggest
+
+if TYPE_CHECKING:
+    from estcli.model.scope import Scope
+
+
+def parts_of(law: syntax.Law) -> Iterator[syntax.Law]:
+    """The law and those inside it."""
+    yield law
+    match law.form:
+        case syntax.Mixture(parts=inner):
+            for part in inner:
+                yield from parts_of(part)
+        case syntax.Cases(rows=rows):
+            for row in rows:
+                yield from parts_of(row.value)
+
+
+def labels_of(law: syntax.Law) -> list[str]:
+    tables = [part.form for part in parts_of(law) if isinstance(part.form, syntax.Table)]
+    return [row.key.text for table in tables for row in table.rows if isinstance(row.key, syntax.Label)]
+
+
+def families_in(formula: syntax.Formula, scope: Scope) -> list[syntax.Formula]:
+    """Its calls of a family, and the bare `flat`s that the spec hasn't made names."""
+    return [
+        part
+        for part in syntax.walk(formula)
+        if is_family(part)
+        or (isinstance(part, syntax.Name) and part.text in ("flat", "flat_integer") and not scope.defines(part.text))
+    ]
+
+
+def is_random(law: syntax.Law, scope: Scope) -> bool:
+    return not isinstance(law.form, syntax.Formula) or bool(families_in(law.form, scope))
+
+
+def compile_law(scope: Scope, name: str, law: syntax.Law) -> Distribution:
+    with located(law.location):
+        low, high = (
+            (scope.numbers(law.support.low), scope.numbers(law.support.high))
+            if law.support
+            else (constant(-np.inf), constant(np.inf))
+        )
+        if low.is_constant and high.is_constant and (low > high).value.any():
+            raise Invalid(
+                "The support is [low, high], but here low is above high.", law.support and law.support.location
+            )
+        form = law.form
+        if isinstance(form, syntax.Density):
+            symbol = fresh_variable()
+            with scope.binding({name: symbol}):
+                formula = scope.numbers(form.formula)
+            return compose.custom(symbol, formula, form.is_log, form.is_discrete, low, high, law.normalize)
+        distribution = _whole(scope, name, form, law.normalize)
+        return compose.truncated(distribution, low, high) if law.support else distribution
+
+
+def _whole(
+    scope: Scope, name: str, form: syntax.Formula | syntax.Table | syntax.Mixture | syntax.Cases, normalize: bool
+) -> Distribution:
+    match form:
+        case syntax.Table():
+            chances = [scope.numbers(row.value) for row in form.rows]
+            values = [scope.compile(row.key) for row in form.rows]
+            return compose.table(values, [exp(p) for p in chances] if form.is_log else chances, normalize)
+        case syntax.Mixture():
+            weights = [scope.numbers(weight) for weight in form.weights]
+            whole = sum(weights) if normalize else 1
+            return compose.mixture(
+                [w / whole for w in weights], [compile_law(scope, name, part) for part in form.parts]
+            )
+        case syntax.Cases():
+            return _cases(scope, name, form)
+    families = families_in(form, scope)
+    if len(families) > 1:
+        raise Invalid(
+            "One formula holds one distribution. Give the other a name of its own under `prior`,"
+            " or choose between them with `mixture` or `by`.",
+            families[1].location,
+        )
+    if not families:
+        return compose.exact(scope.compile(form))
+    distribution = _family(scope, families[0])
+    return distribution if form is families[0] else compose.shifted(distribution, *_placement(scope, form, families[0]))
+
+
+def _family(scope: Scope, call: syntax.Formula) -> Distribution:
+    with located(call.location):
+        if isinstance(call, syntax.Name):
+            return make_family(call.text, [], {})
+        assert isinstance(call, syntax.Call)
+        named = {key: scope.numbers(entry.value) for key, entry in call.named.items()}
+        return make_family(call.function, [scope.numbers(argument) for argument in call.arguments], named)
+
+
+def _placement(scope: Scope, formula: syntax.Formula, family: syntax.Formula) -> tuple[Expr, Expr]:
+    """(a, b) such that the formula is a + b * family."""
+    if formula is family:
+        return constant(0), constant(1)
+    if isinstance(formula, syntax.Call) and formula.function in ("+", "-", "*", "/", "neg"):
+        side = next(i for i, x in enumerate(formula.arguments) if any(part is family for part in syntax.walk(x)))
+        a, b = _placement(scope, formula.arguments[side], family)
+        if formula.function == "neg":
+            return -a, -b
+        other = scope.numbers(formula.arguments[1 - side])
+        with located(formula.location):
+            match formula.function, side:
+                case "+", _:
+                    return a + other, b
+                case "-", _:
+                    return (other - a, -b) if side else (a - other, b)
+                case "*", _:
+                    return a * other, b * other
+                case "/", 0:
+                    return a if a.equals(0) else a / other, b / other
+    raise Invalid(
+        "A distribution may only be shifted and scaled, as in `a + b*normal(0, 1)`. To use a random value in"
+        " another way, give it a name of its own under `prior`, or write its `pdf`.",
+        formula.location,
+    )
+
+
+def _cases(scope: Scope, name: str, form: syntax.Cases) -> Distribution:
+    selector = scope.compile(form.by)
+    keys = [scope.compile(row.key) for row in form.rows]
+    known = scope.labels.of(selector)
+    for i, row in enumerate(form.rows):
+        if known and row.text in known:
+            keys[i] = scope.labels.encode(row.text)
+        elif scope.labels.of(keys[i]) and not (known and selector.is_constant):
+            advice = suggest(row.text, known) or (f" It is one of {listed(known)}." if known else " It is a number.")
+            raise Invalid(f"`{form.by.text}` is never {quote(row.text)}.{advice}", row.key.location)
+    given = {float(key.value) for key in keys if key.is_constant and not key.shape}
+    decoding = scope.labels.decoding(known) or {}
+    if missing := [decoding.get(x, f"{x:g}") for x in scope.values_of(selector, form.by) if x not in given]:
+        raise Invalid(f"There is no case for `{form.by.text}` = {listed(missing, 'or', 8)}.", form.location)
+    return compose.cases(selector, keys, [compile_law(scope, name, row.value) for row in form.rows])

@@ -1,0 +1,172 @@
+"""What was seen of a variable: syntax -> arrays that fit its distribution."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from estcli.distributions.base import Distribution
+from estcli.errors import Invalid, Location
+from estcli.formula.expr import Expr, Shape, describe_shape
+from estcli.model.formulas import located
+from estcli.model.model import Observed
+from estcli.spec import syntax
+from estcli.spec.suggestions import listed, quote, suggest
+
+if TYPE_CHECKING:
+    from estcli.model.scope import Scope
+
+
+def read_values(scope: Scope, formula: syntax.Formula, name: str, labels: Sequence[str], what: str) -> np.ndarray:
+    """Fixed values of a variable, in which a bare word may be one of its labels."""
+    if not labels:
+        return scope.fixed(formula, what)
+    with located(formula.location):
+        x = _labels(scope, formula, name, labels)
+    if not x.is_constant:
+        raise Invalid(f"{what} must be fixed, but this uses {listed(sorted(x.names))}.", formula.location)
+    return np.asarray(x.value)
+
+
+def _labels(scope: Scope, formula: syntax.Formula, name: str, labels: Sequence[str]) -> Expr:
+    match formula:
+        case syntax.Listing():
+            return scope.listing([_labels(scope, item, name, labels) for item in formula.items])
+        case syntax.Array():
+            x = scope.labels.encode(np.char.mod("%.15g", formula.values))
+        case syntax.Name(text=text) if text not in labels and scope.data.has(text):
+            x = scope.labels.encode(scope.data.labels(text, formula.location))
+        case syntax.Name(text=text) | syntax.Number(text=text) if text in labels or not scope.defines(text):
+            x = scope.labels.encode(text)
+        case _:
+            x = scope.compile(formula)
+    if not scope.labels.of(x):
+        raise Invalid(f"`{name}` is one of {listed(labels, 'or')}, not a number.", formula.location)
+    for text in scope.labels.of(x):
+        if text not in labels:
+            advice = suggest(text, labels) or f" It is one of {listed(labels, 'or')}."
+            place = _place(scope, formula, int(np.argmax(x.value == scope.labels.code(text))))
+            raise Invalid(f"`{name}` has no label {quote(text)}.{advice}", place)
+    return x
+
+
+def _place(scope: Scope, formula: syntax.Formula, entry: int) -> Location:
+    """Where one entry of a formula's value is written."""
+    if isinstance(formula, syntax.Array):
+        return formula.locate(entry)
+    if isinstance(formula, syntax.Name) and scope.data.has(formula.text):
+        return scope.data.locate(formula.text, entry)
+    return formula.location
+
+
+def _require(scope: Scope, formula: syntax.Formula, values: np.ndarray, is_right: np.ndarray, rule: str) -> None:
+    if not is_right.all():
+        entry = int(np.argmin(is_right))
+        raise Invalid(f"{rule}, not {values.flat[entry]:.15g}.", _place(scope, formula, entry))
+
+
+class ObservationReader:
+    def __init__(self, scope: Scope, name: str, distribution: Distribution, labels: Sequence[str]) -> None:
+        self.scope, self.name, self.distribution, self.labels = scope, name, distribution, labels
+
+    def read(self, seen: syntax.Observation) -> Observed:
+        with located(seen.location):
+            if seen.values is None:
+                low, high = self._intervals(seen)
+                values = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high, 0.0))
+            else:
+                values = self._fitted(self._exact(seen.values))
+                low, high = self._censoring(seen, values)
+            counts = None if seen.counts is None else self._counts(seen.counts, values.shape)
+            if low is not high and (low == high).all():
+                low = high
+            elif low is not high and (self.labels or self.distribution.event_shape):
+                raise Invalid(f"`{self.name}` has no order, so it can't be censored or seen in an interval.")
+            rows: Any = ...
+            if counts is not None and not counts.all() and self.distribution.shape == self.distribution.event_shape:
+                rows = counts > 0
+            ends = () if low is high else (low[rows], high[rows])
+            return Observed(values[rows], None if counts is None else counts[rows], *ends)
+
+    def _values(self, formula: syntax.Formula) -> np.ndarray:
+        return read_values(self.scope, formula, self.name, self.labels, "An observation")
+
+    def _exact(self, formula: syntax.Formula) -> np.ndarray:
+        values = self._values(formula)
+        _require(self.scope, formula, values, np.isfinite(values), f"An observed `{self.name}` must be finite")
+        support = self.distribution.support
+        step, origin = support.step, support.origin
+        if step is not None and origin is not None and step.is_constant and origin.is_constant:
+            is_count = step.equals(1) and not np.any(origin.value % 1)
+            if is_count:
+                _require(self.scope, formula, values, values % 1 == 0, f"`{self.name}` is a whole number")
+        return values
+
+    def _fitted(self, values: np.ndarray) -> np.ndarray:
+        """The values, in a shape that the distribution's parameters broadcast to."""
+        wanted, event = self.distribution.shape, self.distribution.event_shape
+        if not values.size:
+            raise Invalid(f"The observation of `{self.name}` is empty.")
+        if fits(wanted, values.shape) and values.shape[values.ndim - len(event) :] == event:
+            return values
+        if [n for n in wanted if n > 1] == [n for n in values.shape if n > 1]:
+            return values.reshape(wanted)
+        raise Invalid(
+            f"The observation of `{self.name}` is {describe_shape(values.shape)},"
+            f" but its distribution describes {describe_shape(wanted)}."
+        )
+
+    def _alongside(self, formula: syntax.Formula, key: str, shape: Shape) -> np.ndarray:
+        own = self.scope.fixed(formula, f"`{key}`")
+        if own.shape not in ((), shape):
+            raise Invalid(
+                f"`{key}` is {describe_shape(own.shape)}, but the values are {describe_shape(shape)}.", formula.location
+            )
+        return np.broadcast_to(own, shape)
+
+    def _counts(self, formula: syntax.Formula, shape: Shape) -> np.ndarray:
+        counts = self._alongside(formula, "counts", shape[: len(shape) - len(self.distribution.event_shape)])
+        _require(self.scope, formula, counts, (counts >= 0) & (counts % 1 == 0), "`counts` are whole numbers from 0 up")
+        if not counts.any():
+            raise Invalid("All the `counts` are 0, so nothing was seen.", formula.location)
+        return counts
+
+    def _flags(self, formula: syntax.Formula | None, key: str, shape: Shape) -> np.ndarray:
+        if formula is None:
+            return np.zeros(shape, bool)
+        flags = self._alongside(formula, key, shape)
+        _require(self.scope, formula, flags, (flags == 0) | (flags == 1), f"`{key}` is a condition, 0 or 1")
+        return flags == 1
+
+    def _censoring(self, seen: syntax.Observation, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if seen.right_censored is None and seen.left_censored is None:
+            return values, values
+        right = self._flags(seen.right_censored, "right_censored", values.shape)
+        left = self._flags(seen.left_censored, "left_censored", values.shape)
+        if (right & left).any():
+            raise Invalid(f"Entry {np.argmax(right & left)} (counting from 0) is censored on both sides.")
+        support = self.distribution.support
+        beyond = values  # Right-censored is strictly above, which matters only for a discrete variable.
+        if support.is_discrete:
+            step = None if support.step is None else support.step.value
+            beyond = np.nextafter(values, np.inf) if step is None else values + step
+        return np.where(left, -np.inf, np.where(right, beyond, values)), np.where(right, np.inf, values)
+
+    def _intervals(self, seen: syntax.Observation) -> tuple[np.ndarray, np.ndarray]:
+        low = np.array(-np.inf) if seen.at_least is None else self._values(seen.at_least)
+        high = np.array(np.inf) if seen.at_most is None else self._values(seen.at_most)
+        if low.shape and high.shape and low.shape != high.shape:
+            raise Invalid(f"`at_least` is {describe_shape(low.shape)}, but `at_most` is {describe_shape(high.shape)}.")
+        low, high = map(self._fitted, np.broadcast_arrays(low, high))
+        is_empty = (low > high) | (low == np.inf) | (high == -np.inf)
+        if is_empty.any():
+            entry, formula = int(np.argmax(is_empty)), seen.at_least or seen.at_most
+            message = f"Nothing is at least {low.flat[entry]:g} and at most {high.flat[entry]:g}."
+            raise Invalid(message, formula and _place(self.scope, formula, entry))
+        return low, high
+
+
+def fits(inner: Shape, outer: Shape) -> bool:
+    return len(inner) <= len(outer) and all(a in (1, b) for a, b in zip(inner[::-1], outer[::-1], strict=False))

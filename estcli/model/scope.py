@@ -1,0 +1,184 @@
+"""What each name in a spec means, worked out when it is first used."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from estcli.distributions.base import Distribution
+from estcli.errors import Invalid, Location
+from estcli.formula.expr import Expr, Shape, constant, describe_shape, variable
+from estcli.inference.target import Variable
+from estcli.model.formulas import Formulas, located
+from estcli.model.functions import whole_number
+from estcli.model.labels import Labels
+from estcli.model.laws import compile_law
+from estcli.model.model import Observed
+from estcli.model.observations import ObservationReader, fits
+from estcli.spec import syntax
+from estcli.spec.data import Data
+from estcli.spec.suggestions import quote, suggest
+
+CONSTANTS = {"pi": np.pi, "e": np.e, "inf": np.inf}
+MAX_CASES = 10_000
+
+Joint = syntax.JointDensity | syntax.JointTable
+
+
+@dataclass(frozen=True)
+class Declared:
+    """A variable, as the spec gives it."""
+
+    law: syntax.Law | Joint
+    location: Location
+    labels: tuple[str, ...] = ()
+    is_observed: bool = False
+    observation: syntax.Observation | None = None
+    shape: Shape = ()  # a shape that it must have at least
+
+
+class Scope(Formulas):
+    def __init__(self, data: Data, labels: Labels, definitions: Mapping[str, syntax.Formula | Expr | Declared]) -> None:
+        super().__init__(data, labels)
+        self.definitions = definitions
+        self.variables: dict[str, Variable] = {}
+        self.observation: dict[str, Observed] = {}
+        self._known: dict[str, Expr | Invalid] = {}
+        self._bound: dict[str, Expr] = {}
+        self._open: list[str] = []  # the names being worked out, outermost first
+        self._reads_data = False
+
+    def defines(self, name: str) -> bool:
+        return name in self.definitions or self.data.has(name)
+
+    def resolve(self, name: str, location: Location) -> Expr:
+        if name in self._bound:
+            return self._bound[name]
+        definition = self.definitions.get(name)
+        if definition is None:
+            return self._outside(name, location)
+        # In `y: log(y)` under `observation`, and `x: x/100` under `let`, the name is the column's.
+        is_column = self._reads_data if isinstance(definition, Declared) else self._open[-1:] == [name]
+        if is_column and self.data.has(name):
+            return self.column(name, location)
+        if name in self._open:
+            cycle = " → ".join(f"`{link}`" for link in [*self._open[self._open.index(name) :], name])
+            raise Invalid(f"These are defined in a circle: {cycle}.", location)
+        if name not in self._known:
+            self._define(name, definition)
+        known = self._known[name]
+        if isinstance(known, Invalid):
+            raise known
+        return known
+
+    @contextmanager
+    def binding(self, symbols: Mapping[str, Expr]) -> Iterator[None]:
+        """Let names stand for other expressions, as a density's own variable does, in `let` formulas too."""
+        bound, opened, known = self._bound, self._open, self._known
+        self._bound = bound | dict(symbols)
+        self._open = [name for name in opened if isinstance(self.definitions[name], Declared)]
+        self._known = {name: x for name, x in known.items() if not self._uses(name, x, symbols)}
+        try:
+            yield
+        finally:
+            known |= {name: self._known[name] for name in self.variables if name in self._known}
+            self._bound, self._open, self._known = bound, opened, known
+
+    def _uses(self, name: str, x: Expr | Invalid, names: Mapping[str, Expr]) -> bool:
+        return name not in self.variables and isinstance(x, Expr) and not x.names.isdisjoint(names)
+
+    def values_of(self, selector: Expr, name: syntax.Name) -> list[float]:
+        """The values that `by` must have cases for, as far as they are known."""
+        if selector.is_constant:
+            return np.unique(selector.value).tolist()  # type: ignore[no-any-return]
+        if selector.name not in self.variables:
+            return []
+        support = self.variables[selector.name].distribution.support
+        if support.values is not None:
+            return [float(x.value) for x in support.values if x.is_constant and not x.shape]
+        if support.step is None:
+            raise Invalid(f"`by` needs a discrete variable, and `{name.text}` is continuous.", name.location)
+        if not (support.low.is_constant and support.high.is_constant and support.step.is_constant):
+            return []
+        low, high, step = np.min(support.low.value), np.max(support.high.value), np.min(support.step.value)
+        if not (high - low) / step < MAX_CASES:
+            raise Invalid(f"`{name.text}` has too many values to give a case for each.", name.location)
+        return np.arange(low, high + step / 2, step).tolist()  # type: ignore[no-any-return]
+
+    def _outside(self, name: str, location: Location) -> Expr:
+        if name in CONSTANTS and name not in self.data.names:
+            return constant(CONSTANTS[name])
+        if not self.data.has(name):
+            advice = suggest(name, [*self.definitions, *self.data.names, *CONSTANTS])
+            advice = advice or " Define it under `prior` if it is unknown, or under `let` if it is known."
+            raise Invalid(f"{quote(name)} is not defined.{advice}", location)
+        if name not in self._known:
+            self._known[name] = self.column(name, location)
+        return self._known[name]  # type: ignore[return-value]
+
+    def _define(self, name: str, definition: syntax.Formula | Expr | Declared) -> None:
+        self._open.append(name)
+        bound, reads_data, branches = self._bound, self._reads_data, self._branches
+        try:
+            if isinstance(definition, Declared):
+                self._bound, self._reads_data, self._branches = {}, False, 0
+                self._known[name] = self._variable(name, definition)
+            else:
+                self._known[name] = definition if isinstance(definition, Expr) else self.compile(definition)
+        except Invalid as mistake:
+            self._known[name] = mistake
+        finally:
+            self._open.pop()
+            self._bound, self._reads_data, self._branches = bound, reads_data, branches
+
+    def _variable(self, name: str, declared: Declared) -> Expr:
+        law, size = declared.law, None
+        if isinstance(law, syntax.Law):
+            distribution, size = compile_law(self, name, law), law.size
+        else:
+            from estcli.model.joint import joint_law
+
+            distribution = joint_law(self, law, name)
+        labels = declared.labels or [text for x in distribution.support.values or () for text in self.labels.of(x)]
+        with located(declared.location):
+            shape = self._shape(distribution, size)
+            if declared.observation is not None:
+                self._reads_data = True
+                seen = ObservationReader(self, name, distribution, labels).read(declared.observation)
+                self.observation[name] = seen
+                if size is not None:
+                    _check_size(name, seen, shape, distribution, declared.observation.location)
+                shape = seen.values.shape
+            elif fits(shape, declared.shape):
+                shape = declared.shape
+            symbol = self.labels.mark(variable(name, shape), labels)
+        self.variables[name] = Variable(symbol, distribution, declared.location, self.labels.decoding(labels))
+        return symbol
+
+    def _shape(self, distribution: Distribution, size: syntax.Formula | None) -> Shape:
+        if size is None:
+            return distribution.shape
+        with located(size.location):
+            lengths = np.ravel(self.fixed(size, "`size`"))
+            shape = tuple(whole_number(constant(n), "`size`", 1) for n in lengths) + distribution.event_shape
+            if not fits(distribution.shape, shape):
+                raise Invalid(
+                    f"`size` asks for {describe_shape(shape)}, but the parameters describe"
+                    f" {describe_shape(distribution.shape)}."
+                )
+            return variable("size", shape).shape
+
+
+def _check_size(name: str, seen: Observed, shape: Shape, distribution: Distribution, location: Location) -> None:
+    each = int(np.prod(distribution.event_shape))
+    count, wanted = seen.values.size / each if seen.counts is None else seen.counts.sum(), np.prod(shape) / each
+    if count != wanted:
+        raise Invalid(f"`{name}` has `size` {wanted:.0f}, but its observation holds {count:.0f}.", location)
+
+
+def plain_number(formula: syntax.Formula) -> float:
+    """The value of a formula that stands outside any spec, such as `sqrt(2)/2`."""
+    return Scope(Data(), Labels(), {}).number(formula, "This")

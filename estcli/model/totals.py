@@ -1,0 +1,58 @@
+"""Whether the densities, tables and weights that a spec writes out total 1."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from estcli.distributions.compose import check_total
+from estcli.formula.arrays import broadcast
+from estcli.formula.expr import Array
+from estcli.formula.program import Program
+from estcli.inference.target import Variable, ancestors_first
+from estcli.model.formulas import located
+from estcli.spec import syntax
+from estcli.spec.suggestions import Mistakes
+
+if TYPE_CHECKING:
+    from estcli.model.model import Model
+
+TRIALS = 5  # values of the unknowns at which a total is checked
+
+
+def check_totals(model: Model, laws: Mapping[str, object]) -> None:
+    variables, mistakes = model.unknowns + model.observed, Mistakes()
+    for x in variables:
+        law = laws[x.name]
+        if isinstance(law, syntax.Law) and not isinstance(law.form, syntax.Formula):
+            with mistakes, located(law.location):
+                check_total(x.distribution, _typical(model, variables, x.distribution.names))
+    mistakes.raise_any()
+
+
+def _typical(model: Model, variables: Sequence[Variable], names: Collection[str]) -> dict[str, Array]:
+    """A few values of these variables and their ancestors: draws, or points inside the support of an improper prior."""
+    if not names:
+        return {}
+    rng = np.random.default_rng(0)
+    values: dict[str, Array] = {}
+    for x in ancestors_first(variables, of=names):
+        if model.observation and x.name in model.observation:
+            values[x.name] = np.broadcast_to(model.observation[x.name].values, (TRIALS, *x.shape))
+        elif x.distribution.is_proper:
+            values[x.name] = x.distribution.draw(rng, values, TRIALS, x.shape)
+        else:
+            values[x.name] = _inside(x, rng, values)
+    return values
+
+
+def _inside(x: Variable, rng: np.random.Generator, values: Mapping[str, Array]) -> Array:
+    support = x.distribution.support
+    low, high = Program(broadcast(support.low, x.shape), broadcast(support.high, x.shape))(values)
+    share = rng.uniform(0.1, 0.9, (TRIALS, *x.shape))
+    reach = share / (1 - share)
+    one_sided = np.where(np.isfinite(low), low + reach, np.where(np.isfinite(high), high - reach, reach))
+    points = np.where(np.isfinite(high - low), low + share * (high - low), one_sided)
+    return np.clip(np.round(points), low, high) if support.is_discrete else points
