@@ -26,7 +26,7 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 # One character for one, so that columns hold.
-TYPOGRAPHY = str.maketrans("−–—‐‑×·⋅∗÷⁄∕“”„‘’（）［］，０１２３４５６７８９", '-----****///"""\'\'()[],0123456789')
+TYPOGRAPHY = str.maketrans("−–—‐‑×·⋅∗÷⁄∕“”„‘’（）［］，．０１２３４５６７８９", '-----****///"""\'\'()[],.0123456789')
 _SPELLINGS = {"**": "^", "≤": "<=", "≥": ">=", "≠": "!=", "⩽": "<=", "⩾": ">=", "∞": ".inf"}
 
 
