@@ -74,7 +74,7 @@ subtract = operator(
         is_linear=True,
     )
 )
-negative = operator(
+negative: Operation = operator(
     Operation(
         "negative",
         np.negative,

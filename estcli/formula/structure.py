@@ -61,7 +61,8 @@ def _degree_from(node: Expr, name: str, own: list[float]) -> float:
 def split_guards(log_value: Expr) -> tuple[Expr, list[Expr]]:
     """A sum of guarded terms, as the bare sum and the margins that must all be at least 0."""
     bare: dict[Expr, Expr] = {}
-    spine, margins = {log_value}, []
+    spine = {log_value}
+    margins: list[Expr] = []
     nodes = walk([log_value])
     for node in reversed(nodes):
         name = node.op.name if node.op else ""
