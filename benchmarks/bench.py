@@ -1,0 +1,156 @@
+"""Time this environment's `estcli` beside the script that a user would write instead.
+
+    bench.py [WORKLOAD ...] [--seed N] [--runs N]
+
+Whole processes, in turn, medians of wall time. estcli is timed printing its default tables, and its
+answer is checked first. The peers run in this Python, which needs NumPy and SciPy, statsmodels for
+`logistic` and NumPyro for `schools`. Exits 0 when every workload is right and meets its target.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import inputs
+import numpy as np
+
+HERE = Path(__file__).resolve().parent
+ESTCLI = Path(sys.executable).with_name("estcli")
+Json = dict[str, Any]
+
+
+def flat(result: Json, field: str, *names: str) -> np.ndarray:
+    return np.hstack([result["estimates"][name][field] for name in names])
+
+
+def close(got: Any, want: Any, rel: float, absolute: float = 0) -> bool:
+    return bool(np.allclose(got, want, rtol=rel, atol=absolute))
+
+
+def same_fit(*names: str) -> Callable[[Json, Json], bool]:
+    def check(ours: Json, peer: Json) -> bool:
+        estimates = close(flat(ours, "value", *names), peer["estimate"], 1e-8, 1e-10)
+        return estimates and close(flat(ours, "se", *names), peer["se"], 1e-6)
+
+    return check
+
+
+@dataclass(frozen=True)
+class Workload:
+    call: str
+    peer: str
+    target: float  # the peer's time over ours
+    is_right: Callable[[Json, Json], bool] | None  # none: the exit code says
+    write_inputs: Callable[[Path, np.random.Generator], None] | None = None
+
+
+WORKLOADS = {
+    "textbook": Workload(
+        "map textbook.yaml",
+        "textbook_scipy.py",
+        4,
+        lambda ours, _: close(flat(ours, "value", "x"), 0.5, 1e-12),
+    ),
+    "gamma-fit": Workload(
+        "ml gamma-fit.yaml",
+        "gamma_fit_scipy.py gamma-fit.csv",
+        2,
+        same_fit("shape", "rate"),
+        inputs.gamma_fit,
+    ),
+    "logistic": Workload(
+        "ml logistic.yaml",
+        "logistic_statsmodels.py logistic.csv",
+        2,
+        same_fit("intercept", "slopes"),
+        inputs.logistic,
+    ),
+    "regression": Workload(
+        "mmse regression.yaml",
+        "regression_scipy.py regression.csv",
+        2,
+        lambda ours, peer: close(flat(ours, "value", "a", "b", "s"), peer["mean"], 1e-7),
+        inputs.regression,
+    ),
+    "schools": Workload(
+        "mmse schools.yaml",
+        "schools_numpyro.py",
+        10,
+        lambda ours, _: close(flat(ours, "value", "mu", "tau"), [4.3968207, 3.5977055], 0, 0.1),
+    ),
+    "detection": Workload(
+        "lrt detection.yaml",
+        "detection_scipy.py",
+        2,
+        lambda ours, _: close([ours["log_threshold"], ours["type_ii"]], [9.1485243, 0.97855825], 3e-7),
+    ),
+    # The usual scipy.stats loop is timed on 50 problems and scaled; see `peer_seconds`.
+    "batch": Workload("check batch", "batch_scipy.py batch.csv 50", 25, None, inputs.batch),
+    "batch-by-hand": Workload("check batch", "batch_by_hand.py batch.csv", 0.35, None, inputs.batch),
+}
+
+
+def timed(call: list[str], folder: Path) -> tuple[float, str]:
+    started = time.perf_counter()
+    done = subprocess.run(call, cwd=folder, capture_output=True, text=True, check=True)
+    return time.perf_counter() - started, done.stdout
+
+
+def peer_seconds(name: str, call: list[str], folder: Path) -> float:
+    seconds = timed(call, folder)[0]
+    if name != "batch":
+        return seconds
+    with_one = timed([*call[:-1], "1"], folder)[0]
+    return with_one + (seconds - with_one) * (inputs.BATCH_SIZE - 1) / (int(call[-1]) - 1)
+
+
+def measure(name: str, folder: Path, seed: int, runs: int) -> bool:
+    work = WORKLOADS[name]
+    shutil.copytree(HERE / "specs", folder)
+    if work.write_inputs:
+        work.write_inputs(folder, np.random.default_rng(seed))
+    script, *arguments = work.peer.split()
+    peer = [sys.executable, str(HERE / "peers" / script), *arguments]
+    ours = [str(ESTCLI), *work.call.split()]
+    try:
+        answers = timed([*ours, "--format", "json"], folder)[1], timed(peer, folder)[1]
+        if work.is_right and not work.is_right(*map(json.loads, answers)):
+            print(f"{name:14} WRONG ANSWER")
+            return False
+        pairs = [(timed(ours, folder)[0], peer_seconds(name, peer, folder)) for _ in range(runs)]
+    except subprocess.CalledProcessError as failure:
+        said = (failure.stderr or failure.stdout).strip()[-120:]
+        print(f"{name:14} FAILED: {Path(failure.cmd[1]).name} exited {failure.returncode}: {said}")
+        return False
+    own, other = (statistics.median(side) for side in zip(*pairs, strict=True))
+    ratio = statistics.median(b / a for a, b in pairs)
+    print(f"{name:14} estcli {own:6.2f} s   {script} {other:6.2f} s   {ratio:.2f}x (target {work.target:g}x)")
+    return ratio >= work.target
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", help=f"default: all of {', '.join(WORKLOADS)}")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--runs", type=int, default=3)
+    args = parser.parse_args()
+    if not ESTCLI.exists():
+        sys.exit("estcli is not installed beside this Python; run `make bench`")
+    with tempfile.TemporaryDirectory() as scratch:
+        met = [measure(name, Path(scratch, name), args.seed, args.runs) for name in args.workloads or WORKLOADS]
+    return int(not all(met))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Many outcomes from one call: folders, sweeps, searches, workers and comparisons with `expect`."""

@@ -1,0 +1,128 @@
+"""`estcli check`: run what a spec's `expect` names, and compare."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from estcli.batch.expect import Pair, Tolerance, entries, expected_status, keys_in, pairs, require_known
+from estcli.errors import Invalid
+from estcli.options import Options
+from estcli.outcome import EXIT_CODES, FAILURE_FIELDS, RESULT_FIELDS, Outcome, blank, failed, place_name, plain
+from estcli.run import SIDE_BY_SIDE, Runner, combined, is_fault
+from estcli.spec.reader import read_document, spec_from
+from estcli.spec.suggestions import Mistakes
+from estcli.spec.syntax import Entry, Node, Section, Spec
+
+Run = Callable[[str, Options], Outcome]
+
+
+class Comparison(NamedTuple):
+    """One command's entry under `expect`, and what the command gave. With another status, nothing is paired."""
+
+    entry: Entry[Node]
+    outcome: Outcome
+    pairs: list[Pair]
+
+    @property
+    def has_status(self) -> bool:
+        return self.outcome["status"] == expected_status(self.entry)
+
+
+def check(path: str, options: Options, update: bool = False) -> Outcome:
+    document = read_document(path)
+    try:
+        spec = spec_from(document)
+    except Invalid as mistake:
+        return _check_invalid(path, document.keys.get("expect"), mistake)
+    run = Runner(spec).run
+    if update:
+        from estcli.batch.update import updated
+
+        verdict = updated(spec, run, options)
+    else:
+        verdict = verdict_on(spec, run, options)
+    return verdict | {"title": spec.title} if spec.title else verdict
+
+
+def verdict_on(spec: Spec, run: Run, options: Options) -> Outcome:
+    if comparisons := compare(spec.expect, run, options):
+        return _verdict(spec.file, comparisons)
+    solved = combined(spec.file, every_result(spec, run, options))
+    if solved["status"] in ("invalid", "not_converged"):
+        return _as_verdict(solved)
+    return blank(spec.file, "check") | {"method": solved["method"], "compared": 0, "failures": []}
+
+
+def every_result(spec: Spec, run: Run, options: Options) -> dict[str, Outcome]:
+    return {command: run(command, options) for command in (*SIDE_BY_SIDE, *(["risk"] if spec.risk else []))}
+
+
+def compare(expect: Node | None, run: Run, options: Options) -> list[Comparison]:
+    commands: Section[Node] = entries(expect, "`expect`") if expect else {}
+    tolerance, comparisons, mistakes = Tolerance().within(commands), [], Mistakes()
+    for entry in commands.values():
+        with mistakes:
+            require_known(entry, (*RESULT_FIELDS, "tolerance"), "`expect`")
+            if entry.name != "tolerance":
+                comparisons.append(_compare_one(entry, run, options, tolerance))
+    mistakes.raise_any()
+    return comparisons
+
+
+def _compare_one(entry: Entry[Node], run: Run, options: Options, tolerance: Tolerance) -> Comparison:
+    status, keys = expected_status(entry), frozenset(keys_in(entry.value))
+    fields = keys | {"value", "error"} if keys and status == "ok" else None
+    outcome = run(entry.name, replace(options, fields=fields, roc="roc" in keys))
+    return Comparison(entry, outcome, pairs(outcome, entry.value, tolerance) if outcome["status"] == status else [])
+
+
+def _check_invalid(path: str, expect: Entry[Node] | None, mistake: Invalid) -> Outcome:
+    """A spec that can't be read still passes, if its YAML can be and it expects nothing else."""
+    try:
+        comparisons = compare(expect.value if expect else None, lambda name, _: failed(path, name, mistake), Options())
+    except Invalid:
+        comparisons = []
+    return _verdict(path, comparisons) if comparisons else failed(path, "check", mistake)
+
+
+def _verdict(path: str, comparisons: list[Comparison]) -> Outcome:
+    """An unexpected mistake or failure to converge keeps its own status. Any other difference is `failed`."""
+    failures = [failure for comparison in comparisons for failure in _failures(comparison)]
+    verdict = blank(path, "check")
+    faults = [c.outcome for c in comparisons if not c.has_status and is_fault(c.outcome | {"applies": True})]
+    if faults:
+        verdict = _as_verdict(max(faults, key=lambda outcome: EXIT_CODES[outcome["status"]]))
+    elif failures:
+        fields = ", ".join(f"{failure['command']} {failure['field']}" for failure in failures[:5])
+        message = f"Not as expected: {fields}{', ...' if len(failures) > 5 else '.'}"
+        verdict |= {"status": "failed", "message": message, "file": path}
+        verdict |= {"line": failures[0]["line"], "column": failures[0]["column"]}
+    return verdict | {
+        "method": ", ".join(comparison.entry.name for comparison in comparisons),
+        "compared": sum(max(len(comparison.pairs), 1) for comparison in comparisons),
+        "failures": failures,
+    }
+
+
+def _as_verdict(outcome: Outcome) -> Outcome:
+    kept = ("status", *FAILURE_FIELDS, "others")
+    return blank(outcome["spec"], "check") | {field: outcome[field] for field in kept if field in outcome}
+
+
+def _failures(comparison: Comparison) -> list[dict[str, Any]]:
+    entry, outcome = comparison.entry, comparison.outcome
+
+    def failure(where: Entry[Node] | Node, field: str, expected: Any, result: Any, **more: Any) -> dict[str, Any]:
+        place = {"command": entry.name, "field": field, "line": where.location.line, "column": where.location.column}
+        return place | {"expected": plain(expected), "result": result, **more}
+
+    if not comparison.has_status:
+        status = expected_status(entry)
+        return [failure(entry, "status", status, outcome["status"], tolerance=None, message=outcome.get("message"))]
+    return [
+        failure(pair.node, place_name(pair.place), pair.expected, pair.result, tolerance=plain(pair.allowance))
+        for pair in comparison.pairs
+        if not pair.agrees
+    ]

@@ -1,0 +1,81 @@
+"""One task, from its path to its outcome."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+
+from estcli.batch.call import Call, Setting, Task
+from estcli.errors import Failure, NotConverged
+from estcli.outcome import Outcome, failed, plain
+from estcli.run import Runner, attempt
+from estcli.spec.overrides import with_data, with_settings
+from estcli.spec.reader import read_spec
+from estcli.spec.syntax import Spec
+
+
+class Performer:
+    """Does the tasks of one call. It reads a spec once for all the points of a sweep."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        self.spec = lru_cache(maxsize=1)(self._read)
+
+    def perform(self, task: Task) -> Outcome:
+        return _of_task(self.call, task, attempt(lambda: self._perform(task)))
+
+    def _read(self, path: str) -> Spec:
+        spec = read_spec(path)
+        return with_data(spec, self.call.data) if self.call.data else spec
+
+    def _perform(self, task: Task) -> Outcome:
+        call = self.call
+        if call.command == "check":
+            from estcli.batch.check import check
+
+            return check(task.path, call.options, call.update)
+        spec = self.spec(task.path)
+
+        def runner(point: Mapping[str, Setting]) -> Runner:
+            settings = {**call.settings, **task.point, **point}
+            return Runner(with_settings(spec, settings) if settings else spec)
+
+        if call.search:
+            from estcli.batch.search import find
+
+            outcome = find(
+                call.search,
+                lambda point, options: runner(point).run(call.command, options),
+                lambda point: self._answer(runner(point)),
+                call.options,
+            )
+        else:
+            outcome = self._answer(runner({}))
+        return outcome | {"title": spec.title} if spec.title else outcome
+
+    def _answer(self, runner: Runner) -> Outcome:
+        call = self.call
+        outcome = runner.run(call.command, replace(call.options, roc=True) if call.plot else call.options)
+        if call.explain:
+            outcome = runner.with_explanation(outcome)
+        if call.plot and outcome["status"] == "ok":
+            outcome = runner.with_pictures(outcome, call.options)
+        for part in (outcome, *outcome.get("results", {}).values()) if not call.options.roc else ():
+            part.pop("roc", None)  # it was only for the picture
+        return outcome
+
+
+def lost(call: Call, task: Task, timeout: float | None) -> Outcome:
+    """The outcome of a task that ran past this timeout or, with None, whose worker died."""
+    message = (
+        f"No result within the timeout of {timeout:g} s. Allow more time with --timeout."
+        if timeout
+        else "The worker that had this spec died, perhaps for lack of memory."
+    )
+    return _of_task(call, task, NotConverged(message))
+
+
+def _of_task(call: Call, task: Task, result: Outcome | Failure) -> Outcome:
+    outcome = failed(task.path, call.command, result) if isinstance(result, Failure) else result
+    return outcome | {"set": plain(task.point) | outcome.get("set", {})} if task.point else outcome

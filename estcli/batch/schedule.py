@@ -1,0 +1,60 @@
+"""Doing a call's tasks, here or on workers, and giving their outcomes in order."""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from itertools import chain
+
+from estcli.batch.call import Call, Task
+from estcli.batch.perform import Performer, lost
+from estcli.outcome import Outcome
+
+FEW_SPECS = 8
+PATIENCE = 0.5  # seconds of work in this process, after which the rest is worth starting workers for
+
+
+class TimeIsUp(BaseException):
+    """Not an Exception, so that nothing between the alarm and the task can take it for its own."""
+
+
+def outcomes_of(
+    call: Call, tasks: Iterator[Task], specs: int, jobs: int | None, timeout: float | None
+) -> Generator[Outcome, None, None]:
+    """A few specs start in this process, since workers take longer to start than a small spec takes to solve."""
+    starts_here = specs <= (FEW_SPECS if jobs is None else 1) and hasattr(signal, "setitimer")
+    jobs = jobs or cores()
+    performer, started = Performer(call), time.monotonic()
+    for task in tasks:
+        if not starts_here or (jobs > 1 and time.monotonic() - started > PATIENCE):
+            from estcli.batch.workers import Pool
+
+            yield from Pool(call, jobs, timeout).outcomes(chain([task], tasks))
+            return
+        try:
+            with alarm(timeout):
+                outcome = performer.perform(task)
+        except TimeIsUp:
+            outcome = lost(call, task, timeout)
+        yield outcome
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def alarm(seconds: float | None) -> Iterator[None]:
+    def ring(*_: object) -> None:
+        raise TimeIsUp
+
+    before = signal.signal(signal.SIGALRM, ring)
+    signal.setitimer(signal.ITIMER_REAL, seconds or 0)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)

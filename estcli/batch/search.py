@@ -1,0 +1,179 @@
+"""`--find NAME=LOW:HIGH --until FIELD=VALUE`: the value of a name at which a field reaches a target."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from estcli.batch.call import Search
+from estcli.digits import Accuracy
+from estcli.errors import Invalid, NoAnswer
+from estcli.options import Options
+from estcli.outcome import Outcome, Place, as_number, place_name, value_at
+from estcli.spec.suggestions import listed, suggest
+
+Point = Mapping[str, float]
+Solve = Callable[[Point, Options], Outcome]
+
+SCAN = 17  # points tried where the ends of the range lie on one side of the target
+RELATIVE_ERROR = 1e-11
+TEETH = 6  # of a saw-tooth: this many in a row that fall short show that the earlier ones do too
+MORE_IS_BETTER = ("power", "auc")
+LESS_IS_BETTER = ("sd", "se", "mse", "variance", "type_i", "type_ii", "p_error", "bayes_risk", "p_value")
+
+
+class Unsolved(Exception):
+    """The spec has no result at a point that the search needs."""
+
+
+class Curve:
+    """The field as a function of the name, with every point solved so far."""
+
+    def __init__(self, search: Search, solve: Solve, options: Options) -> None:
+        self.search, self.solve = search, solve
+        self.words = re.findall(r"[^.\[\]]+", search.field)
+        self.options = replace(options, fields=frozenset([*self.words, "value", "error", "randomized"]))
+        self.values: dict[float, float] = {}
+        self.has_atoms = False
+
+    def __call__(self, x: float) -> float:
+        if x not in self.values:
+            outcome = self.solve({self.search.name: x}, self.options)
+            if outcome["status"] != "ok":
+                raise Unsolved(outcome | {"set": {self.search.name: x}})
+            self.place = field_place(outcome, self.search.field)
+            self.values[x] = float(value_at(outcome, self.place))
+            self.has_atoms |= "randomized" in outcome
+        return self.values[x]
+
+    def side(self, x: float) -> int:
+        return (self(x) > self.search.target) - (self(x) < self.search.target)
+
+    @property
+    def better_side(self) -> int:
+        """The side of the target on which a design meets it, or 0 for a field with no such side."""
+        return (self.words[-1] in MORE_IS_BETTER) - (self.words[-1] in LESS_IS_BETTER)
+
+    @property
+    def is_monotone(self) -> bool:
+        steps = np.diff([self.values[x] for x in sorted(self.values)])
+        return not (np.any(steps > 0) and np.any(steps < 0))
+
+
+def find(search: Search, solve: Solve, answer: Callable[[Point], Outcome], options: Options) -> Outcome:
+    """The whole `answer` at the value found. On the way, `solve` is asked for the one field alone."""
+    curve = Curve(search, solve, options)
+    try:
+        x = _smallest_integer(curve) if search.is_integer else _crossing(curve)
+    except Unsolved as stop:
+        return stop.args[0]
+    outcome = answer({search.name: x}) | {"set": {search.name: x}}
+    if outcome["status"] != "ok":
+        return outcome
+    field_error = Accuracy(outcome).error(curve.place)
+    error = 0.0 if search.is_integer else _error_of_crossing(curve, x, field_error)
+    if not search.is_integer and abs(curve(x) - search.target) > field_error + 1e-6 * (abs(search.target) or 1):
+        outcome["notes"] = [*outcome["notes"], f"{search.field} jumps past {search.target:g} here, to {curve(x):.6g}."]
+    return outcome | {"found": {"name": search.name, "field": search.field, "target": search.target, "error": error}}
+
+
+def field_place(outcome: Outcome, field: str) -> Place:
+    """Where `power`, `x`, `x.sd`, `x.interval[0]` or `ml.x.mse` is. The field must hold one number."""
+    places = {name: place for place in _number_places(outcome, ()) for name in _spellings(place)}
+    if field not in places:
+        choices = [name for name in places if not name.startswith(("estimates.", "estimators.", "results."))]
+        advice = suggest(field, choices) or f" It has {listed(choices, most=12)}."
+        raise Invalid(f"--until: the result has no number called `{field}`.{advice}")
+    return places[field]
+
+
+def _number_places(value: object, place: Place) -> Iterator[Place]:
+    if as_number(value) is not None:
+        yield place
+    elif isinstance(value, dict | list):
+        for step, part in value.items() if isinstance(value, dict) else enumerate(value):
+            if step not in ("covariance", "roc"):
+                yield from _number_places(part, (*place, step))
+
+
+def _spellings(place: Place) -> set[str]:
+    short = place_name(tuple(step for step in place if step not in ("results", "estimates", "estimators")))
+    return {short.replace(".value", ""), short, place_name(("", *place))[1:]}
+
+
+def _bracket(curve: Curve, low: float, high: float) -> tuple[float, float]:
+    """Two points that the target lies between: the ends, or else the first such neighbours of a scan."""
+    if curve.side(low) * curve.side(high) <= 0:
+        return low, high
+    scan = (np.geomspace if 0 < 100 * low < high else np.linspace)(low, high, SCAN)
+    for a, b in pairwise(map(round, scan.tolist()) if curve.search.is_integer else scan.tolist()):
+        if curve.side(a) * curve.side(b) <= 0:
+            return a, b
+    search = curve.search
+    nearest = min(curve.values, key=lambda x: abs(curve(x) - search.target))
+    raise NoAnswer(
+        "not_attained",
+        f"{search.field} doesn't reach {search.target:g} for {search.name} from {low:g} to {high:g}. It stays "
+        f"{'above' if curve.side(low) > 0 else 'below'} it at the {len(curve.values)} values tried, and comes nearest "
+        f"at {search.name} = {nearest:g}, where it is {curve(nearest):.6g}. Widen the range of --find.",
+    )
+
+
+def _crossing(curve: Curve) -> float:
+    """A root of field - target. Where the field jumps past the target, the side of the jump that meets it."""
+    from scipy.optimize import brentq
+
+    low, high = _bracket(curve, curve.search.low, curve.search.high)
+    target = curve.search.target
+
+    def gap(x: float) -> float:  # compressed, since a field may be infinite or span many decades
+        return math.asinh(min(max((curve(x) - target) / (abs(target) or 1), -1e300), 1e300))
+
+    root = brentq(gap, low, high, xtol=1e-18 * (high - low), rtol=RELATIVE_ERROR, maxiter=300)
+    wanted = curve.better_side or curve.side(high)
+    return min((x for x in curve.values if curve.side(x) in (0, wanted)), key=lambda x: abs(x - root), default=root)
+
+
+def _error_of_crossing(curve: Curve, x: float, field_error: float) -> float:
+    """The root finder's tolerance, and the field's own error over its slope."""
+    clear = [other for other, value in curve.values.items() if abs(value - curve(x)) > 10 * field_error]
+    near = min(clear, key=lambda other: abs(other - x), default=None)
+    run = math.inf if near is None else abs((near - x) / (curve(near) - curve(x)))
+    return min(2 * RELATIVE_ERROR * abs(x) + field_error * run, curve.search.high - curve.search.low)
+
+
+def _smallest_integer(curve: Curve) -> int:
+    first, last = math.ceil(curve.search.low), math.floor(curve.search.high)
+    if first > last:
+        raise Invalid("The range of --find holds no integer.")
+    if curve.side(first) in (0, curve.better_side):
+        return first
+    short = curve.side(first)
+    # Doubling from the low end keeps to small problems, where the name is a sample size.
+    ladder = [*(first + 2**k - 1 for k in range((last - first).bit_length())), last]
+    low, high = next(((a, b) for a, b in pairwise(ladder) if curve.side(b) != short), None) or _bracket(
+        curve, first, last
+    )
+    while high - low > 1:
+        middle = int(low + high) // 2
+        low, high = (middle, high) if curve.side(middle) == short else (low, middle)
+    return _earliest_tooth(curve, first, int(high), short)
+
+
+def _earliest_tooth(curve: Curve, first: int, reached: int, short: int) -> int:
+    """With counts, power rises as a saw-tooth, so a smaller integer than the bisection's may reach the target too."""
+    best, misses = reached, 0
+    for n in range(reached - 1, first - 1, -1):
+        if curve.side(n) != short:
+            best, misses = n, 0
+        elif n + 2 <= reached and short * curve(n + 1) < min(short * curve(n), short * curve(n + 2)):
+            misses += curve.side(n + 1) == short
+        is_smooth = reached - n >= 4 and curve.is_monotone and not curve.has_atoms
+        if is_smooth or misses >= TEETH:
+            break
+    return best

@@ -1,0 +1,28 @@
+"""The command line. It imports the rest, NumPy included, only when a command runs."""
+
+from __future__ import annotations
+
+import gc
+import os
+import signal
+import sys
+
+BLAS_THREADS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "OMP_NUM_THREADS")
+
+
+def main() -> None:
+    """Set the process up, run the command, and leave."""
+    # With one thread, sums round alike in this process and in every worker, and NumPy starts sooner.
+    os.environ.update(dict.fromkeys(BLAS_THREADS, "1"))
+    gc.set_threshold(200_000)  # importing makes many objects and no garbage
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it stops the workers, as Ctrl-C does
+    try:
+        from estcli.cli.commands import estcli
+        from estcli.report.text import spell_what_streams_lack
+
+        spell_what_streams_lack()
+        estcli(prog_name="estcli")
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    finally:
+        gc.freeze()  # spares the interpreter a last collection of every module

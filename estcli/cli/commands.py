@@ -1,0 +1,100 @@
+"""The commands and their help."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import Any
+
+import click
+
+from estcli.cli import flags, guide
+from estcli.errors import Invalid
+from estcli.report.text import printable
+
+ARGUMENTS = "estcli.arguments"
+
+
+class Commands(click.Group):
+    """A group that lists its commands as they were added, and ends every call tidily."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta[ARGUMENTS] = tuple(args)
+        with _tidy_ending(ctx):
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with _tidy_ending(ctx):
+            return super().invoke(ctx)
+
+
+@contextmanager
+def _tidy_ending(ctx: click.Context) -> Iterator[None]:
+    """Ctrl-C and a closed pipe exit as the shell's own tools do. Under `--format json`, a wrong call is JSON too."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        click.echo("Interrupted.", err=True)
+        ctx.exit(128 + signal.SIGINT)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the last flush would fail again
+        ctx.exit(141)
+    except (click.UsageError, Invalid) as mistake:
+        error = click.UsageError(printable(mistake.message)) if isinstance(mistake, Invalid) else mistake
+        if "--format=json" in ctx.meta[ARGUMENTS] or ("--format", "json") in pairwise(ctx.meta[ARGUMENTS]):
+            from estcli.outcome import failed
+            from estcli.report.writers import JsonLines
+
+            JsonLines().write(failed(None, ctx.invoked_subcommand, Invalid(error.format_message())))
+        raise error from None
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="estcli", message="%(prog)s %(version)s")
+def estcli() -> None:
+    """Estimation and detection from a YAML spec: the right number with its error, or why there is none.
+
+    \b
+    Example:
+      estcli new first-success
+      estcli solve first-success.yaml
+    """
+
+
+def _add(name: str, summary: str, example: str, options: list[click.Parameter]) -> None:
+    def callback(**given: Any) -> None:
+        from estcli.cli.execute import execute
+
+        click.get_current_context().exit(execute(name, given))
+
+    text = f"{summary}\n\nEach SPEC is a file, or a folder of them.\n\n\b\nExample:\n  estcli {name} {example}"
+    parameters = [*flags.SPECS, *options, *flags.SAMPLING, *flags.BATCHES]
+    estcli.add_command(click.Command(name, callback=callback, params=parameters, help=text, short_help=summary))
+
+
+_ESTIMATING = [*flags.CHANGES, *flags.INTERVALS, *flags.PICTURES]
+_TESTING = [*flags.CHANGES, *flags.INTERVALS, *flags.TESTS, *flags.PICTURES]
+
+_add("map", "The most probable value of the unknowns.", "first-success.yaml --set y=5", _ESTIMATING)
+_add("ml", "The maximum-likelihood fit, with standard errors.", "life.yaml --data today.csv --level 0.9", _ESTIMATING)
+_add("mmse", "The posterior mean, and the posterior around it.", "first-success.yaml --sweep y=1:10:10", _ESTIMATING)
+_add("lmmse", "The best linear estimator.", "two-sensors.yaml --format json", _ESTIMATING)
+_add(
+    "lrt",
+    "The likelihood-ratio test, with its error rates.",
+    "radar.yaml --alpha 1e-6 --find n=1:500 --integer --until power=0.9",
+    _TESTING,
+)
+_add("risk", "Each estimator's mean square error, bias and variance.", "uniform.yaml --sweep n=2,5,20", _ESTIMATING)
+_add("solve", "Every estimator and test that applies, side by side.", "first-success.yaml", _TESTING)
+_add("check", "Compare each spec's results with its expect block.", "specs --junit report.xml", flags.CHECKS)
+
+for _command in (guide.new, guide.distributions, guide.schema, guide.completion):
+    estcli.add_command(_command)

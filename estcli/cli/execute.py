@@ -1,0 +1,121 @@
+"""A solving command or `check`, from its options to its exit code."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+from contextlib import closing
+from dataclasses import fields
+from typing import Any
+
+from estcli.batch.call import Call, Search, tasks_of
+from estcli.batch.folders import find_specs
+from estcli.batch.schedule import outcomes_of
+from estcli.errors import Invalid
+from estcli.options import Options
+from estcli.outcome import EXIT_CODES
+from estcli.report.progress import Progress
+from estcli.report.text import one_line
+from estcli.report.writers import JsonLines, Writer
+from estcli.spec.data import Data
+
+Given = dict[str, Any]  # the options, by name
+
+
+def execute(command: str, given: Given) -> int:
+    sweeps, paths, shard = dict(given.get("sweeps", ())), given["paths"], given["shard"]
+    _refuse_clashes(given)
+    if next(find_specs(paths), None) is None:
+        raise Invalid(f"Found no specs (.yaml or .yml files) in {one_line(', '.join(paths))}.")
+    call = _call(command, given)
+    specs = sum(1 for _ in find_specs(paths, shard))
+    points = math.prod(map(len, sweeps.values()))
+    writers, worst = _writers(call, given, specs, points), 0
+    tasks = tasks_of(find_specs(paths, shard), sweeps)
+    outcomes = outcomes_of(call, tasks, specs, given["jobs"], given["timeout"] or None)
+    with Progress(command, specs * points) as progress, closing(outcomes):
+        for outcome in outcomes:
+            worst = max(worst, EXIT_CODES[outcome["status"]])
+            with progress.step():
+                for writer in writers:
+                    writer.write(outcome)
+    for writer in writers:
+        writer.close()
+    return worst
+
+
+def _varied(given: Given) -> list[str]:
+    return [name for name, *_ in (*given.get("sweeps", ()), *filter(None, [given.get("find")]))]
+
+
+def _refuse_clashes(given: Given) -> None:
+    if bool(given.get("find")) != bool(given.get("until")) or (given.get("integer") and not given["find"]):
+        raise Invalid("--find and --until go together, and --integer goes with them.")
+    if sum(given.get(name) is not None for name in ("rule", "threshold", "alpha")) > 1:
+        raise Invalid("Give only one of --rule, --threshold and --alpha.")
+    names = [*(name for name, _ in given.get("settings", ())), *_varied(given)]
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise Invalid(f"`{one_line(twice)}` is given twice among --set, --sweep and --find.")
+
+
+def _call(command: str, given: Given) -> Call:
+    return Call(
+        command,
+        Options(**{field.name: given[field.name] for field in fields(Options) if field.name in given}),
+        dict(given.get("settings", ())),
+        Data.from_path(given["data"]) if given.get("data") else None,
+        Search(*given["find"], *given["until"], given["integer"]) if given.get("find") else None,  # type: ignore[call-arg]
+        update=given.get("update", False),
+        explain=given.get("explain", False),
+        plot=bool(given.get("plot") or given.get("save_plot")) and not given["sweeps"],
+    )
+
+
+def _writers(call: Call, given: Given, specs: int, points: int) -> list[Writer]:
+    others = _check_reports(given) if call.command == "check" else []
+    if given.get("plot") or given.get("save_plot"):
+        others.append(_plots(given, specs, points))
+    return [_printer(call, given, specs, points), *others]
+
+
+def _printer(call: Call, given: Given, specs: int, points: int) -> Writer:
+    if given["form"] == "json":
+        return JsonLines()
+    if given["form"] == "csv":
+        from estcli.report.sheets import Csv
+
+        return Csv(call.command, _varied(given), call.explain)
+    if call.command == "check":
+        from estcli.report.log import CheckLog
+
+        return CheckLog()
+    from estcli.report.pages import Pages, SweepPages
+
+    return SweepPages(specs > 1, points) if given["sweeps"] else Pages(specs > 1)
+
+
+def _plots(given: Given, specs: int, points: int) -> Writer:
+    from estcli.report.drawing import Plots
+
+    if given["save_plot"] and specs > 1:
+        raise Invalid("--save-plot writes one file, so it takes one spec.")
+    stream = (sys.stdout if given["form"] == "table" else sys.stderr) if given["plot"] else None
+    return Plots(stream, given["save_plot"], points if given["sweeps"] else None)
+
+
+def _check_reports(given: Given) -> list[Writer]:
+    from estcli.report.verdicts import Annotations, Junit
+
+    reports: list[Writer] = []
+    if os.environ.get("GITHUB_ACTIONS") == "true":  # the runner reads both streams
+        reports.append(Annotations(sys.stdout if given["form"] == "table" else sys.stderr))
+    if path := given["junit"]:
+        if path.lower().endswith((".yaml", ".yml")):
+            raise Invalid(f"--junit names the report to write, and would overwrite {one_line(path)}.")
+        try:
+            os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+            reports.append(Junit(open(path, "w", encoding="utf-8")))  # noqa: SIM115
+        except OSError as error:
+            raise Invalid(f"--junit can't write {one_line(path)}: {error.strerror}.") from None
+    return reports

@@ -1,0 +1,75 @@
+"""The options, in groups that commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from click import Argument, Choice, IntRange, Option, Parameter, Path
+
+from estcli.cli import values
+
+DEFAULT_TIMEOUT = 120
+
+
+def _value(flag: str, metavar: str, parser: Callable[[str], Any], text: str, **more: Any) -> Option:
+    return Option(flag.split(), metavar=metavar, type=parser, help=text, **more)
+
+
+def _switch(flag: str, text: str) -> Option:
+    return Option([flag], is_flag=True, help=text)
+
+
+SPECS: list[Parameter] = [
+    Argument(["paths"], nargs=-1, required=True, metavar="SPEC...", type=Path(readable=False)),
+    Option(["--format", "form"], type=Choice(["table", "json", "csv"]), default="table", help="How to print results."),
+]
+CHANGES: list[Parameter] = [
+    _value("--set settings", "NAME=FORMULA", values.setting, "Replace a let name or an observed value.", multiple=True),
+    Option(["--data"], metavar="FILE", type=Path(readable=False), help="Replace the data; - is standard input."),
+    _value(
+        "--sweep sweeps",
+        "NAME=FIRST:LAST:COUNT",
+        values.sweep,
+        "Solve at each value of a name. NAME=1,2,5 lists them.",
+        multiple=True,
+    ),
+    _value("--find", "NAME=LOW:HIGH", values.search_range, "Find the value of a name that meets --until."),
+    _value("--until", "FIELD=VALUE", values.target, "The target of --find, such as power=0.9 or x.sd=0.1."),
+    _switch("--integer", "Find the smallest integer that reaches the target."),
+]
+INTERVALS: list[Parameter] = [
+    _value("--level", "P", values.probability, "The level of intervals, such as 0.9."),
+    Option(["--side"], type=Choice(["lower", "upper"]), help="Give a one-sided bound."),
+]
+TESTS: list[Parameter] = [
+    Option(["--rule"], type=Choice(["ml", "map", "minimax"]), help="Choose the threshold by this rule."),
+    _value("--threshold", "T", values.number, "Say the second hypothesis where the ratio exceeds T."),
+    _value("--alpha", "P", values.probability, "The largest type I error to allow (Neyman-Pearson)."),
+    _switch("--roc", "Give the ROC curve."),
+]
+SAMPLING: list[Parameter] = [
+    _value("--tolerance", "SD", values.positive, "A sampled mean's standard error, in posterior sd.  [default: 0.01]"),
+    Option(["--seed"], metavar="N", type=IntRange(min=0), default=0, help="Another draw of a sampled result."),
+]
+PICTURES: list[Parameter] = [
+    _switch("--explain", "Show the model as it was understood, and why the method was chosen."),
+    _switch("--plot", "Draw the result in the terminal."),
+    Option(["--save-plot"], metavar="FILE", type=Path(dir_okay=False), help="Draw it in a PNG, SVG or PDF file."),
+]
+CHECKS: list[Parameter] = [
+    Option(["--junit"], metavar="FILE", type=Path(dir_okay=False), help="Also write a JUnit XML report."),
+    _switch("--update", "Write the current results into each spec's expect."),
+]
+BATCHES: list[Parameter] = [
+    Option(["--jobs", "-j"], metavar="N", type=IntRange(1, 1024), help="Worker processes.  [default: one a core]"),
+    _value(
+        "--timeout",
+        "SECONDS",
+        values.seconds,
+        "The time allowed for each spec; 0 is no limit.",
+        default=str(DEFAULT_TIMEOUT),
+        show_default=True,
+    ),
+    _value("--shard", "I/N", values.shard, "Take every Nth spec, from the Ith.", default="1/1"),
+]

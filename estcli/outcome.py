@@ -1,0 +1,108 @@
+"""An outcome is the JSON object of one command on one spec. Tables, CSV and `check` all read it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+from estcli.errors import Failure, Inapplicable, Invalid, NoAnswer
+from estcli.results import LmmseResult, LrtResult, MapResult, MlResult, MmseResult, Result, RiskResult
+
+Outcome: TypeAlias = dict[str, Any]
+Place: TypeAlias = tuple[str | int, ...]  # the keys and indices that lead to a field
+
+EXIT_CODES = {"ok": 0, "failed": 1, "invalid": 2, "no_answer": 3, "not_converged": 4}
+FAILURE_FIELDS = ("reason", "message", "file", "line", "column")
+RESULT_FIELDS: dict[str, tuple[str, ...]] = {
+    "map": MapResult._fields,
+    "ml": MlResult._fields,
+    "mmse": MmseResult._fields,
+    "lmmse": LmmseResult._fields,
+    "lrt": LrtResult._fields,
+    "risk": RiskResult._fields,
+}
+ESTIMATE_FIELDS = {
+    "map": ("value", "error"),
+    "ml": ("value", "error", "se", "interval"),
+    "mmse": ("value", "error", "sd", "median", "interval", "hpd", "probabilities"),
+    "lmmse": ("value", "error", "gain", "offset", "mse"),
+}
+
+
+def blank(file: str | None, command: str | None) -> Outcome:
+    """The fields that every outcome has."""
+    return {"spec": file, "command": command, "status": "ok", "method": "none", "notes": []}
+
+
+def solved(file: str, command: str, result: Result) -> Outcome:
+    outcome = blank(file, command) | plain(result)
+    if "estimates" in outcome:
+        outcome["estimates"] = {name: fields or {"value": None} for name, fields in outcome["estimates"].items()}
+    return outcome
+
+
+def failed(file: str | None, command: str | None, failure: Failure) -> Outcome:
+    outcome = blank(file, command)
+    if isinstance(failure, NoAnswer):
+        return outcome | {"status": "no_answer", "reason": failure.reason, "message": failure.message}
+    if not isinstance(failure, Invalid):
+        return outcome | {"status": "not_converged", "message": failure.message}
+    outcome |= {"status": "invalid", **_mistake(file, failure)}
+    if failure.others:
+        outcome["others"] = [_mistake(file, other) for other in failure.others]
+    if isinstance(failure, Inapplicable):
+        outcome["applies"] = False
+    return outcome
+
+
+def _mistake(file: str | None, mistake: Invalid) -> dict[str, Any]:
+    where = mistake.location
+    if where is None:
+        return {"message": mistake.message, "file": file, "line": None, "column": None}
+    return {"message": mistake.message, "file": where.file, "line": where.line, "column": where.column}
+
+
+def plain(value: Any) -> Any:
+    """The value in JSON's types: an infinity becomes text, NaN becomes None, and an empty field is left out."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, float):
+        return value + 0.0 if math.isfinite(value) else None if math.isnan(value) else str(value)
+    if hasattr(value, "_asdict"):
+        return {name: plain(field) for name, field in value._asdict().items() if field is not None}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, Mapping):
+        return {_key(key): plain(item) for key, item in value.items()}
+    return value
+
+
+def _key(label: Any) -> str:
+    label = plain(label)
+    return repr(label).removesuffix(".0") if isinstance(label, float) else str(label)
+
+
+def as_number(value: Any) -> float | None:
+    """The number that a field holds, infinities included, or None."""
+    if value in ("inf", "-inf") or (isinstance(value, int | float) and not isinstance(value, bool)):
+        return float(value)
+    return None
+
+
+def value_at(outcome: Any, place: Place) -> Any:
+    """The field at this place, or None where there is none."""
+    for step in place:
+        if isinstance(outcome, dict):
+            outcome = outcome.get(step)
+        elif isinstance(outcome, list) and isinstance(step, int) and step < len(outcome):
+            outcome = outcome[step]
+        else:
+            return None
+    return outcome
+
+
+def place_name(place: Place) -> str:
+    """A place as users write it: `x.interval[0]`."""
+    steps = place[1:] if place[0] == "estimates" and len(place) > 1 else place
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)[1:]

@@ -1,0 +1,1 @@
+"""Outcomes as tables, JSON, CSV, JUnit XML and pictures."""

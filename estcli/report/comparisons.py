@@ -1,0 +1,116 @@
+"""Tables of several outcomes: the commands of `solve`, and the points of a sweep."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from estcli.outcome import Outcome
+from estcli.report.decisions import decision_blocks
+from estcli.report.estimates import cell, columns, linear_formula, remarks
+from estcli.report.figures import Figures
+from estcli.report.layout import Block, Grid, Line, facts
+from estcli.report.rows import rows_of
+from estcli.report.text import one_line
+
+TEST_COLUMNS = {
+    "decision": "decision",
+    "power": "power",
+    "type_i": "type I",
+    "type_ii": "type II",
+    "p_error": "P(error)",
+    "ratio": "ratio",
+    "threshold": "threshold",
+    "p_value": "p-value",
+}
+
+
+def side_by_side_blocks(outcome: Outcome) -> Iterator[Block]:
+    """A table for each estimated name, then the test, then each command's method or reason."""
+    results = outcome["results"]
+    tables: dict[str, list[list[str]]] = {}
+    headers = columns(next((result for result in results.values() if "level" in result), outcome))
+    for command, result in results.items():
+        figures = Figures(result)
+        for row in rows_of(result):
+            cells = [cell(figures, row, field) for field in headers]
+            cells[0] = cells[0] or linear_formula(figures, row) or figures.show(*row.place("probabilities"))
+            tables.setdefault(row.name, []).append([command, *cells])
+    for name, lines in tables.items():
+        yield Grid([one_line(name), *headers.values()], lines)
+    if results["lrt"]["status"] == "ok":
+        yield from decision_blocks(results["lrt"])
+    yield from facts((command, _account(result)) for command, result in results.items())
+
+
+def _account(result: Outcome) -> str:
+    if result["status"] != "ok":
+        return f"{heading_of(result)}. {result['message']}"
+    return " ".join([f"{'; '.join([result['method'], *remarks(Figures(result))])}.", *result["notes"]])
+
+
+def heading_of(outcome: Outcome) -> str:
+    """A status other than `ok`, in words."""
+    return outcome["status"].replace("_", " ") if outcome.get("applies", True) else "doesn't apply"
+
+
+def sweep_blocks(outcomes: Sequence[Outcome]) -> Iterator[Block]:
+    """A row for each point. What a point says in words is given once, however many say it."""
+    varied = list(dict.fromkeys(name for outcome in outcomes for name in outcome["set"]))
+    records = [_sweep_cells(outcome) for outcome in outcomes]
+    headers = list(dict.fromkeys(header for record in records for header in record))
+    headers.sort(key=lambda header: header == "status")
+    lines = [
+        [*(Figures(outcome).show("set", name) for name in varied), *(record.get(header, "") for header in headers)]
+        for outcome, record in zip(outcomes, records, strict=True)
+    ]
+    yield Grid([*map(one_line, varied), *headers], lines, keys=len(varied))
+    yield Line()
+    said: dict[tuple[str, str], list[Outcome]] = {}
+    for outcome in outcomes:
+        for sentence in _sentences(outcome):
+            said.setdefault(sentence, []).append(outcome)
+    for (label, text), points in said.items():
+        where = Figures(points[0]).show("set") + f" and {len(points) - 1} more" * (len(points) > 1)
+        yield Line(text if len(points) == len(outcomes) else f"({where}) {text}", label=f"{label}: ")
+
+
+def _sentences(outcome: Outcome) -> Iterator[tuple[str, str]]:
+    for command, part in outcome.get("results", {"": outcome}).items():
+        prefix = f"{command}: " * bool(command)
+        if part["status"] != "ok":
+            yield heading_of(part).capitalize(), prefix + part["message"]
+        else:
+            yield "Method", prefix + part["method"]
+            yield from (("Note", prefix + note) for note in (*remarks(Figures(part)), *part["notes"]))
+
+
+def _sweep_cells(outcome: Outcome) -> dict[str, str]:
+    if outcome["status"] != "ok":
+        return {"status": heading_of(outcome)}
+    if "results" not in outcome:
+        return _cells(outcome, is_brief=False)
+    answered = {command: result for command, result in outcome["results"].items() if result["status"] == "ok"}
+    return {
+        f"{command} {header}": text
+        for command, result in answered.items()
+        for header, text in _cells(result, is_brief=True).items()
+    }
+
+
+def _cells(outcome: Outcome, is_brief: bool) -> dict[str, str]:
+    figures, rows = Figures(outcome), list(rows_of(outcome))
+    if outcome["command"] == "lrt":
+        return {header: figures.with_twin(field).partition(" ≈")[0] for field, header in TEST_COLUMNS.items()}
+    cells = {}
+    for row in rows:
+        name = one_line(row.name)
+        if outcome["command"] == "risk":
+            cells[f"{one_line(str(row.owner[1]))}: MSE of {name}"] = figures.show(*row.place("mse"))
+            cells[f"bound on {name}"] = figures.show("crlb", row.owner[2], *row.component)
+            continue
+        value = figures.show(*row.place("value"))
+        cells[name] = value or linear_formula(figures, row) or figures.show(*row.place("probabilities"))
+        for field, header in columns(outcome).items() if not is_brief else ():
+            if field not in ("value", "median"):
+                cells[f"{name} {header}" if len(rows) > 1 else header] = cell(figures, row, field)
+    return dict(sorted(cells.items(), key=lambda item: item[0].startswith("bound on ")))

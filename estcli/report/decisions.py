@@ -1,0 +1,86 @@
+"""The table of `lrt`: the rule in words, then the decision, then the errors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from estcli.outcome import Outcome
+from estcli.report.figures import Figures
+from estcli.report.layout import MARGIN, Block, Grid, Line, facts
+from estcli.report.text import one_line
+
+ROC_ROWS = 21
+TOTALS = {"p_error": "P(error)", "bayes_risk": "Bayes risk", "auc": "area under the ROC"}
+
+
+def decision_blocks(outcome: Outcome) -> Iterator[Block]:
+    figures = Figures(outcome)
+    yield Line()
+    if words := outcome.get("rule_in_words"):
+        yield Line(words, "bold", f"{MARGIN}Rule:     ")
+    if "decision" in outcome:
+        tie = " (a tie, which goes to the earlier hypothesis)" if outcome.get("tie") else ""
+        yield Line(figures.show("decision") + tie, "bold", f"{MARGIN}Decision: ")
+    yield from _errors(figures)
+    yield from facts(_details(figures))
+    yield from _roc(figures)
+
+
+def _errors(figures: Figures) -> Iterator[Block]:
+    outcome = figures.outcome
+    names = list(outcome.get("confusion") or map(str, outcome["hypotheses"]))
+    if "confusion" in outcome:
+        cells = [[figures.show("confusion", true, said) for said in names] for true in names]
+    elif figures.with_twin("type_i") and figures.with_twin("type_ii"):
+        type_i, type_ii = (figures.with_twin(field).partition(" ≈")[0] for field in ("type_i", "type_ii"))
+        cells = [
+            [figures.complement("type_i"), f"{type_i} (type I)"],
+            [f"{type_ii} (type II)", f"{figures.show('power')} (power)"],
+        ]
+    else:
+        yield from facts([("type I error", figures.with_twin("type_i")), ("power", figures.show("power"))])
+        return
+    lines = [[one_line(name), *row] for name, row in zip(names, cells, strict=True)]
+    yield Grid(["truth", *(f"say {one_line(name)}" for name in names)], lines, has_answer=False)
+
+
+def _details(figures: Figures) -> Iterator[tuple[str, str]]:
+    outcome = figures.outcome
+    yield "statistic", figures.show("statistic")
+    yield "likelihood ratio", _with_log(figures, "ratio")
+    yield f"threshold ({outcome['rule']})" if "rule" in outcome else "threshold", _with_log(figures, "threshold")
+    yield "region", " and ".join(figures.show("region", i) for i in range(len(outcome.get("region", ()))))
+    yield "p-value", figures.with_twin("p_value")
+    if "p_value_wilks" in outcome:
+        yield "by Wilks", f"{figures.show('p_value_wilks')} (df = {figures.show('df')})"
+    for hypothesis in outcome.get("fits", ()):
+        yield f"fit under {one_line(hypothesis)}", figures.show("fits", hypothesis)
+    yield "posterior", figures.show("posterior")
+    yield "least favourable", figures.show("least_favourable")
+    if "randomized" in outcome:
+        chance, type_i, type_ii = (figures.answer("randomized", f) for f in ("probability", "type_i", "type_ii"))
+        second = one_line(str(outcome["hypotheses"][1]))
+        yield "randomized", f"at a tie, say {second} with probability {chance}: type I {type_i}, type II {type_ii}"
+    for field, name in TOTALS.items():
+        yield name, figures.answer(field)
+    yield "numerical error", ", ".join(_numerical_errors(figures))
+
+
+def _with_log(figures: Figures, field: str) -> str:
+    value, log = figures.with_twin(field), figures.show(f"log_{field}")
+    return f"{value} (log {log})" if value and log else value
+
+
+def _numerical_errors(figures: Figures) -> Iterator[str]:
+    for field, name in {"type_i": "type I", "type_ii": "type II", "p_value": "p-value"}.items():
+        if error := figures.error("error", field):
+            yield f"{name} {error}"
+
+
+def _roc(figures: Figures) -> Iterator[Block]:
+    if count := len(figures.outcome.get("roc", {}).get("power", ())):
+        points = sorted({round(i * (count - 1) / (ROC_ROWS - 1)) for i in range(ROC_ROWS)})
+        lines = [[figures.show("roc", field, i) for field in ("type_i", "power", "log_threshold")] for i in points]
+        yield Grid(["ROC: type I", "power", "log threshold"], lines)
+        if count > ROC_ROWS:
+            yield Line(f"{ROC_ROWS} of {count} points; --format json or csv gives them all.", "dim", MARGIN)

@@ -1,0 +1,37 @@
+"""`--plot` and `--save-plot`: an outcome's own pictures, or those of a whole sweep."""
+
+from __future__ import annotations
+
+from typing import TextIO
+
+from rich.console import Console
+
+from estcli.outcome import Outcome
+from estcli.report.plots.files import check_destination, save
+from estcli.report.plots.sweep import sweep_pictures
+from estcli.report.plots.terminal import draw
+from estcli.report.text import one_line
+from estcli.report.writers import Writer
+
+
+class Plots(Writer):
+    """Draws on a stream, in a file, or both. `points` is the length of each spec's sweep, if there is one."""
+
+    def __init__(self, stream: TextIO | None, path: str | None, points: int | None) -> None:
+        if path:
+            check_destination(path)
+        self.stream, self.path, self.points = stream, path, points
+        self.waiting: list[Outcome] = []
+
+    def write(self, outcome: Outcome) -> None:
+        pictures = outcome.get("pictures", [])
+        if self.points:
+            self.waiting.append(outcome)
+            if len(self.waiting) == self.points:
+                pictures, self.waiting = sweep_pictures(self.waiting), []
+        if pictures and self.stream:
+            console = Console(file=self.stream)
+            has_colour = console.color_system is not None and not console.no_color
+            print("\n" + draw(pictures, console.width, console.options.ascii_only, has_colour), file=self.stream)
+        if pictures and self.path:
+            save(pictures, self.path, one_line(outcome.get("title") or outcome["spec"]))

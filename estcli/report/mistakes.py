@@ -1,0 +1,47 @@
+"""A mistake as a compiler shows one: where, why, and the line itself with the place marked."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Iterator
+from itertools import islice
+
+from rich.cells import cell_len
+
+from estcli.errors import Invalid
+from estcli.report.layout import Block, Line, Verbatim
+from estcli.report.text import printable
+from estcli.report.verdicts import Complaint
+from estcli.spec.text import read_text
+
+
+def mistake_blocks(complaints: list[Complaint], width: int) -> Iterator[Block]:
+    texts = {file: _text_of(file) for file in {complaint.file for complaint in complaints if complaint.line}}
+    for complaint in complaints:
+        yield Line(complaint.where, "bold red")
+        yield Line(complaint.message, label="  ")
+        if complaint.line:
+            lines = io.StringIO(texts[complaint.file], newline=None)
+            if source := next(islice(lines, complaint.line - 1, None), "").rstrip():
+                yield from _marked(source, complaint.line, complaint.column, width)
+
+
+def _text_of(file: str) -> str:
+    try:
+        return read_text(file) if os.path.isfile(file) else ""  # a pipe can't be read again
+    except Invalid:
+        return ""
+
+
+def _marked(source: str, line: int, column: int | None, width: int) -> Iterator[Block]:
+    """As much of the line as fits around the place."""
+    gutter = f"    {line} | "
+    room, place = width - len(gutter) - 6, (column or 1) - 1
+    start = max(0, min(place - room // 2, len(source) - room)) if len(source) > room + 6 else 0
+    end = start + room if len(source) > room + 6 else len(source)
+    before, after = (printable(part.replace("\t", " ")) for part in (source[start:place], source[place:end]))
+    before = "..." * (start > 0) + before
+    yield Verbatim(gutter + before + after + "..." * (end < len(source)))
+    if column:
+        yield Verbatim("| ".rjust(len(gutter)) + " " * cell_len(before) + "^", "red")

@@ -1,0 +1,110 @@
+"""The default output: a page for each spec, with the title, the answer, and then the method and notes."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Iterator
+
+from estcli.outcome import Outcome
+from estcli.report.comparisons import heading_of, side_by_side_blocks, sweep_blocks
+from estcli.report.decisions import decision_blocks
+from estcli.report.estimates import estimate_blocks, risk_blocks
+from estcli.report.figures import Figures
+from estcli.report.layout import MARGIN, Block, Line, Screen
+from estcli.report.text import counted, one_line
+from estcli.report.writers import Writer
+
+HEADINGS = {
+    "map": "Maximum a posteriori estimate",
+    "ml": "Maximum-likelihood estimate",
+    "mmse": "Posterior mean (MMSE estimate)",
+    "lmmse": "Linear MMSE estimate",
+    "lrt": "Likelihood-ratio test",
+    "risk": "Risk of each estimator",
+    "solve": "Every estimator that applies",
+}
+BODIES = {"lrt": decision_blocks, "risk": risk_blocks, "solve": side_by_side_blocks}
+
+
+class Pages(Writer):
+    """Results go to standard output, and mistakes and failures to converge to standard error."""
+
+    def __init__(self, is_batch: bool) -> None:
+        self.is_batch, self.screen = is_batch, Screen(sys.stdout)
+        self.statuses = Counter[str]()
+
+    def write(self, outcome: Outcome) -> None:
+        if outcome["status"] in ("ok", "no_answer") or outcome["method"] != "none":
+            self.screen.print([*self._heading(outcome), *_body(outcome), *_explanation(outcome)])
+        elif "explanation" in outcome:
+            self.screen.print([*self._heading(outcome), *_explanation(outcome)])
+        if outcome["status"] in ("invalid", "not_converged"):
+            self._complain(outcome)
+        self.statuses[heading_of(outcome)] += 1
+
+    def close(self) -> None:
+        if self.is_batch:
+            counts = ", ".join(f"{count:,} {status}" for status, count in self.statuses.items())
+            self.screen.print([Line(), Line(f"{counted(self.statuses.total(), 'result')}: {counts}", "bold")])
+
+    def _heading(self, outcome: Outcome) -> Iterator[Block]:
+        if self.statuses:
+            yield Line()
+        yield Line(one_line(outcome.get("title") or outcome["spec"]), "bold")
+        file = f", {one_line(outcome['spec'])}" if self.is_batch and "title" in outcome else ""
+        yield Line(HEADINGS[outcome["command"]] + file, "dim")
+
+    def _complain(self, outcome: Outcome) -> None:
+        from estcli.report.mistakes import mistake_blocks
+        from estcli.report.verdicts import mistakes_in
+
+        screen = Screen(sys.stderr)
+        point = f"With {Figures(outcome).show('set')}: " if "set" in outcome else ""
+        prefix = point + "Not converged. " * (outcome["status"] == "not_converged")
+        complaints = [mistake._replace(message=prefix + mistake.message) for mistake in mistakes_in(outcome)]
+        screen.print([*[Line()] * bool(self.statuses), *mistake_blocks(complaints, screen.width)])
+
+
+class SweepPages(Pages):
+    """One table for all the points of a spec's sweep."""
+
+    def __init__(self, is_batch: bool, points: int) -> None:
+        super().__init__(is_batch)
+        self.points = points
+        self.waiting: list[Outcome] = []
+
+    def write(self, outcome: Outcome) -> None:
+        self.waiting.append(outcome)
+        if len(self.waiting) < self.points:
+            return
+        outcomes, first, self.waiting = self.waiting, self.waiting[0], []
+        if all(outcome["status"] == "invalid" and outcome["message"] == first["message"] for outcome in outcomes):
+            self._complain({field: value for field, value in first.items() if field != "set"})
+        else:
+            self.screen.print([*self._heading(first), *sweep_blocks(outcomes), *_explanation(first)])
+        self.statuses.update(map(heading_of, outcomes))
+
+
+def _body(outcome: Outcome) -> Iterator[Block]:
+    if found := outcome.get("found"):
+        point = f"{one_line(found['name'])} = {Figures(outcome).show('set', found['name'])}"
+        yield Line()
+        yield Line(f"{one_line(found['field'])} reaches {found['target']:g} at {point}", "bold", MARGIN)
+    if outcome["status"] != "ok" and "results" not in outcome:
+        point = f"With {Figures(outcome).show('set')}: " if "set" in outcome else ""
+        yield Line()
+        yield Line(point + outcome["message"], label=f"{MARGIN}No answer: ", label_style="bold yellow")
+        return
+    yield from BODIES.get(outcome["command"], estimate_blocks)(outcome)
+    if "results" not in outcome:
+        yield Line()
+        yield Line(outcome["method"], "dim", "Method: ")
+    yield from (Line(note, label="Note: ", label_style="yellow") for note in outcome["notes"])
+
+
+def _explanation(outcome: Outcome) -> Iterator[Block]:
+    for heading, lines in outcome.get("explanation", {}).items():
+        yield Line()
+        yield Line(heading, "bold")
+        yield from (Line(line, label=MARGIN) for line in lines)

@@ -1,0 +1,80 @@
+"""CSV. The columns depend on the command alone, so that rows stream."""
+
+from __future__ import annotations
+
+import csv
+import json
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from estcli.outcome import ESTIMATE_FIELDS, FAILURE_FIELDS, RESULT_FIELDS, Outcome, value_at
+from estcli.report.rows import Row, rows_of
+from estcli.report.text import printable
+from estcli.report.writers import Writer
+from estcli.results import Risk
+from estcli.run import SIDE_BY_SIDE
+
+NUMBER = re.compile(r"-(inf|\d+(\.\d+)?(e[-+]?\d+)?)")
+STARTS_A_FORMULA = re.compile(r"\s*[-+=@＋－＝＠]")
+CHECK_COLUMNS = ("checked", "field", "expected", "result", "tolerance", "compared", "updated")
+
+
+class Csv(Writer):
+    def __init__(self, command: str, varied: Sequence[str], explains: bool) -> None:
+        columns = ["spec", "command", "status", *(f"set.{name}" for name in varied), *_result_columns(command)]
+        columns += ["method", "notes", *FAILURE_FIELDS, "title", *["explanation"] * explains]
+        self.columns = list(dict.fromkeys(columns))
+        self.sheet = csv.writer(sys.stdout, lineterminator="\n")
+        self.sheet.writerow(map(_cell, self.columns))
+
+    def write(self, outcome: Outcome) -> None:
+        shared = {f"set.{name}": value for name, value in outcome.get("set", {}).items()}
+        shared |= {field: outcome.get(field) for field in ("title", "explanation")}
+        for part in outcome.get("results", {"": outcome}).values():
+            for record in _records(part):
+                record = part | {"notes": " ".join(part["notes"])} | shared | record
+                self.sheet.writerow(_cell(record.get(column)) for column in self.columns)
+        sys.stdout.flush()
+
+
+def _result_columns(command: str) -> list[str]:
+    if command == "check":
+        return list(CHECK_COLUMNS)
+    if command == "solve":
+        return [column for part in SIDE_BY_SIDE for column in _result_columns(part)]
+    own = {"risk": ("estimator", "name", *Risk._fields), "lrt": ()}.get(command)
+    fields = [*(("name", *ESTIMATE_FIELDS[command]) if own is None else own), *RESULT_FIELDS[command]]
+    columns = [name for f in fields for name in (("interval_low", "interval_high") if f == "interval" else (f,))]
+    return [column for column in columns if column not in ("estimates", "estimators", "method", "notes")]
+
+
+def _records(outcome: Outcome) -> Iterator[dict[str, Any]]:
+    """What each row holds, beyond the outcome's own fields."""
+    covariance = outcome.get("covariance", {"names": [], "matrix": []})
+    covariances = dict(zip(covariance["names"], covariance["matrix"], strict=True))
+    failures, rows = outcome.get("failures"), list(rows_of(outcome))
+    for failure in failures or ():
+        yield failure | {"command": "check", "checked": failure["command"]}
+    for row in rows:
+        yield _row_record(outcome, row) | {"covariance": covariances.get(row.name)}
+    if not (failures or rows):
+        yield {}
+
+
+def _row_record(outcome: Outcome, row: Row) -> dict[str, Any]:
+    record = {field: value_at(outcome, row.place(field)) for field in value_at(outcome, row.owner)}
+    record["interval_low"], record["interval_high"] = record.get("interval") or (None, None)
+    if row.owner[0] == "estimators":
+        record["estimator"] = row.owner[1]
+        record |= {f: value_at(outcome, (f, row.owner[2], *row.component)) for f in ("at", "crlb", "prior_mean")}
+    return record | {"name": row.name}
+
+
+def _cell(value: Any) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe. Lists and mappings are JSON."""
+    if not isinstance(value, str):
+        return "" if value is None else json.dumps(value)
+    text = printable(value)
+    return f"'{text}" if STARTS_A_FORMULA.match(text) and not NUMBER.fullmatch(text) else text

@@ -1,0 +1,23 @@
+"""Where outcomes go. Each writer takes them one at a time, and keeps none that it needn't."""
+
+from __future__ import annotations
+
+import json
+import sys
+
+from estcli.outcome import Outcome
+
+
+class Writer:
+    def write(self, outcome: Outcome) -> None:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Write whatever had to wait for the last outcome."""
+
+
+class JsonLines(Writer):
+    def write(self, outcome: Outcome) -> None:
+        fields = {name: value for name, value in outcome.items() if name != "pictures"}
+        sys.stdout.write(json.dumps(fields, allow_nan=False) + "\n")
+        sys.stdout.flush()

@@ -1,0 +1,100 @@
+"""Spec and command -> outcome. The one place where an exception becomes a status."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+from estcli.errors import Failure, NotConverged
+from estcli.options import Options
+from estcli.outcome import EXIT_CODES, FAILURE_FIELDS, Outcome, blank, failed, solved
+
+if TYPE_CHECKING:
+    from estcli.model.build import Problem
+    from estcli.spec.syntax import Spec
+
+T = TypeVar("T")
+SIDE_BY_SIDE = ("map", "ml", "mmse", "lmmse", "lrt")
+
+
+def attempt(work: Callable[[], T]) -> T | Failure:
+    """What the work returns, or why it returned nothing. With ESTCLI_DEBUG=1 a fault of estcli's own is raised."""
+    try:
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            return work()
+    except Failure as failure:
+        return failure
+    except MemoryError:
+        return NotConverged("The machine ran out of memory on this spec.")
+    except Exception as fault:
+        if os.environ.get("ESTCLI_DEBUG") == "1":
+            raise
+        cause = f"{type(fault).__name__}: {str(fault)[:200]}"
+        return NotConverged(f"A fault in estcli stopped the work ({cause}). Set ESTCLI_DEBUG=1 to see where.")
+
+
+class Runner:
+    """Runs any number of commands on one spec, whose Problem it builds once."""
+
+    def __init__(self, spec: Spec) -> None:
+        from estcli.model.build import build_problem
+
+        self.spec = spec
+        self.problem: Problem | Failure = attempt(lambda: build_problem(spec))
+
+    def run(self, command: str, options: Options) -> Outcome:
+        file, problem = self.spec.file, self.problem
+        if isinstance(problem, Failure):
+            return failed(file, command, problem)
+        if command == "solve":
+            return combined(file, {name: self.run(name, options) for name in SIDE_BY_SIDE})
+        result = attempt(lambda: importlib.import_module(f"estcli.solvers.{command}").solve(problem, options))
+        outcome = failed(file, command, result) if isinstance(result, Failure) else solved(file, command, result)
+        if outcome["status"] != "invalid":
+            outcome["notes"] = [*problem.notes, *outcome["notes"]]
+        return outcome
+
+    def with_explanation(self, outcome: Outcome) -> Outcome:
+        from estcli.solvers.explain import explain
+
+        return self._adding(
+            outcome, "explanation", lambda problem: explain(self.spec, problem, outcome["command"], outcome)
+        )
+
+    def with_pictures(self, outcome: Outcome, options: Options) -> Outcome:
+        from estcli.solvers.pictures import pictures
+
+        return self._adding(
+            outcome, "pictures", lambda problem: pictures(problem, outcome["command"], outcome, options)
+        )
+
+    def _adding(self, outcome: Outcome, field: str, work: Callable[[Problem], object]) -> Outcome:
+        """The result stands even if this addition to it fails."""
+        problem = self.problem
+        if isinstance(problem, Failure):
+            return outcome
+        addition = attempt(lambda: work(problem))
+        if isinstance(addition, Failure):
+            return outcome | {"notes": [*outcome["notes"], f"No {field}: {addition.message}"]}
+        return outcome | {field: addition}
+
+
+def is_fault(outcome: Outcome) -> bool:
+    """Whether this is a mistake or a failure to converge, and not merely a command that has nothing to say."""
+    return outcome["status"] in ("invalid", "not_converged") and outcome.get("applies", True)
+
+
+def combined(file: str, results: dict[str, Outcome]) -> Outcome:
+    """Several commands side by side: `ok` when one of them answers and none is at fault."""
+    answered = [command for command, result in results.items() if result["status"] == "ok"]
+    outcome = blank(file, "solve") | {"method": ", ".join(answered) or "none", "results": results}
+    deciding = [result for result in results.values() if is_fault(result) or not answered]
+    if not deciding:
+        return outcome
+    worst = max(deciding, key=lambda result: (is_fault(result), EXIT_CODES[result["status"]]))
+    return outcome | {field: worst[field] for field in ("status", *FAILURE_FIELDS, "others") if field in worst}
