@@ -19,5 +19,5 @@ def solve(shape, rate, df, scale, *y):
     return fit.x, moment / mass
 
 
-modes, means = zip(*(solve(*row) for row in np.loadtxt(sys.argv[1], delimiter=",", skiprows=1).tolist()))
+modes, means = zip(*(solve(*row) for row in np.loadtxt(sys.argv[1], delimiter=",", skiprows=1).tolist()), strict=True)
 print(json.dumps({"map": modes, "mean": means}))

@@ -19,5 +19,5 @@ def solve(shape, rate, df, scale, *y):
 
 rows = np.loadtxt(sys.argv[1], delimiter=",", skiprows=1)
 count = int(sys.argv[2]) if len(sys.argv) > 2 else len(rows)
-modes, means = zip(*(solve(*row) for row in rows[:count]))
+modes, means = zip(*(solve(*row) for row in rows[:count]), strict=True)
 print(json.dumps({"map": modes, "mean": means}))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 import click
 
 
@@ -32,6 +34,10 @@ def distributions(name: str | None) -> None:
     Example:
       estcli distributions gamma
     """
+    from estcli.report.families import family_blocks, list_blocks
+    from estcli.report.layout import Screen
+
+    Screen(sys.stdout).print(family_blocks(name) if name else list_blocks())
 
 
 @click.command(short_help="Print a JSON Schema of specs, for editors.")

@@ -1,0 +1,31 @@
+"""The pages of `estcli distributions`, from the families' own definitions."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator
+
+from estcli.distributions.catalogue import FAMILIES
+from estcli.errors import Invalid
+from estcli.report.layout import MARGIN, Block, Line, facts
+from estcli.spec.suggestions import quote, suggest
+
+
+def list_blocks() -> Iterator[Block]:
+    yield from facts((family.signature(), family.support_text) for family in FAMILIES.values())[1:]
+    yield Line()
+    yield Line("Where a | parts names, give one of them by name. scipy.NAME(...) is any univariate one of scipy.stats.")
+    yield Line("For more: estcli distributions NAME")
+
+
+def family_blocks(name: str) -> Iterator[Block]:
+    if (family := FAMILIES.get(name)) is None:
+        raise Invalid(f"There is no family {quote(name)}.{suggest(name, FAMILIES)} `estcli distributions` lists them.")
+    yield Line(family.signature(), "bold")
+    yield Line(" ".join((inspect.getdoc(family) or "").partition("\n\n")[0].split()), label=MARGIN)
+    yield from facts(
+        (spelt, spelling.domain.words + ("" if parameter.default is None else f" ({parameter.default:g} by default)"))
+        for parameter in family.parameters.values()
+        for spelt, spelling in parameter.spellings.items()
+    )
+    yield from facts([("support", family.support_text), ("density", family.density_text)])

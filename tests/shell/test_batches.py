@@ -1,0 +1,98 @@
+import json
+import os
+import pty
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from estcli.batch.folders import find_specs
+from estcli.batch.perform import Performer
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="workers inherit a test's patches only when forked")
+
+
+@pytest.fixture
+def folder(write_spec, first, tmp_path):
+    for y in range(1, 13):
+        write_spec(first.replace("y: 3", f"y: {y}"), f"specs/{y // 5}/{y:02}.{'yml' if y % 2 else 'yaml'}")
+    return tmp_path / "specs"
+
+
+@pytest.fixture
+def hung(folder):
+    """A spec that never arrives: a pipe that no one writes to. It comes third."""
+    os.mkfifo(path := folder / "0" / "02b.yaml")
+    return path
+
+
+def outcomes(output):
+    return [json.loads(line) for line in output.splitlines()]
+
+
+def test_folders_are_searched_in_order_past_hidden_files_and_loops(folder, write_spec):
+    write_spec("on: push", "specs/.github/ci.yml")
+    (folder / "1" / "loop").symlink_to(folder)
+    assert [int(Path(path).stem) for path in find_specs([str(folder)])] == list(range(1, 13))
+
+
+@pytest.mark.parametrize("count", [1, 5, 20])
+def test_shards_cover_every_spec_once(folder, count):
+    shards = [path for i in range(count) for path in find_specs([str(folder)], (i + 1, count))]
+    assert sorted(shards) == list(find_specs([str(folder)]))
+
+
+def test_an_empty_shard_passes(cli, folder):
+    assert cli("check", folder, "--shard", "20/20").exit_code == 0
+
+
+def test_results_do_not_depend_on_the_workers(cli, folder):
+    here = "".join(cli("mmse", path, "--format", "json").stdout for path in find_specs([str(folder)]))
+    assert [cli("mmse", folder, "--format", "json", "--jobs", jobs).stdout for jobs in (1, 3)] == [here, here]
+    means = [outcome["estimates"]["x"]["value"] for outcome in outcomes(here)]
+    assert means == pytest.approx([3 / (y + 3) for y in range(1, 13)])
+
+
+def test_a_dead_worker_and_a_hung_spec_cost_one_result_each(cli, folder, hung, monkeypatch):
+    perform = Performer.perform
+
+    def deadly(self, task):
+        if task.path.endswith("07.yml"):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return perform(self, task)
+
+    monkeypatch.setattr(Performer, "perform", deadly)
+    result = cli("map", folder, "--format", "json", "--jobs", 2, "--timeout", 2)
+    lost = {Path(o["spec"]).name: o["message"] for o in outcomes(result.stdout) if o["status"] != "ok"}
+    assert (len(outcomes(result.stdout)), list(lost), result.exit_code) == (13, ["02b.yaml", "07.yml"], 4)
+    assert "timeout" in lost["02b.yaml"] and "died" in lost["07.yml"]
+
+
+def test_one_spec_times_out_in_this_process(cli, hung):
+    result = cli("map", hung, "--format", "json", "--timeout", 0.05)
+    assert (json.loads(result.stdout)["status"], result.exit_code) == ("not_converged", 4)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_leaves_no_process_behind(start, folder, hung, stop):
+    process = start("map", folder, "--format", "json", "--jobs", 2)
+    assert json.loads(process.stdout.readline())["status"] == "ok"
+    os.killpg(process.pid, stop)
+    assert (process.communicate()[1], process.returncode) == (b"Interrupted.\n", 130)
+    with pytest.raises(ProcessLookupError):
+        os.killpg(process.pid, 0)
+
+
+def test_long_work_shows_progress_in_a_terminal_and_then_erases_it(start, hung):
+    terminal, stderr = pty.openpty()
+    process = start("map", hung, "--format", "json", stderr=stderr, env={"TERM": "xterm"})
+    os.close(stderr)
+    shown = os.read(terminal, 10_000)
+    process.send_signal(signal.SIGINT)
+    with suppress(OSError):
+        while more := os.read(terminal, 10_000):
+            shown += more
+    os.close(terminal)
+    assert shown.startswith(b"\r\x1b[Kmap ") and shown.endswith(b"\r\x1b[KInterrupted.\r\n")
