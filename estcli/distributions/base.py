@@ -1,34 +1,25 @@
-"""What every distribution offers."""
+"""What every distribution offers, and the general ways to get it from the density."""
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from estcli.formula.expr import Array, Expr, Operand, Shape
+from estcli.distributions.support import INFINITY, MINUS_INFINITY, ONE, ZERO, Span, Support, on_lattice
+from estcli.formula.arithmetic import guard, strict_guard, within
+from estcli.formula.arrays import broadcast, sum_to
+from estcli.formula.expr import Array, Expr, Operand, Shape, common_shape, reshape
+from estcli.formula.program import Program
+from estcli.formula.structure import substitute
+
+__all__ = ["Condition", "Distribution", "Gaussian", "Support"]
 
 
-@dataclass(frozen=True)
-class Support:
-    """Where a value may lie, ends included. The ends are elementwise, and may use other variables."""
-
-    low: Expr
-    high: Expr
-    step: Expr | None = None  # a lattice: origin + step * k for integers k, with step > 0
-    origin: Expr | None = None
-    values: tuple[Expr, ...] | None = None  # a table: these values, in the order written
-    is_simplex: bool = False  # the last axis totals 1
-
-    @property
-    def is_discrete(self) -> bool:
-        return self.step is not None or self.values is not None
-
-
-@dataclass(frozen=True)
-class Gaussian:
+class Gaussian(NamedTuple):
     """A normal law: independent entries with this `sd`, or rows with this `cov`."""
 
     mean: Expr
@@ -36,65 +27,132 @@ class Gaussian:
     cov: Expr | None = None
 
 
+class Condition(NamedTuple):
+    """Parameters are legal where the margin is at least 0, or above 0 if it is strict."""
+
+    margin: Expr
+    is_strict: bool = False
+    rank: int = 0  # how many trailing axes belong to one draw
+
+
 class Distribution(ABC):
-    """A law whose parameters are expressions. List parameters give independent entries, and broadcast with `y`."""
+    """A law whose parameters are expressions. List parameters give independent entries, and broadcast with `y`.
+
+    Its attributes hold those expressions and the laws that it is made of, alone or in tuples.
+    """
 
     event_shape: Shape = ()  # of one draw: (k,) for a vector family
     is_proper: bool = True
 
     @property
     @abstractmethod
-    def shape(self) -> Shape:
-        """The shape of a value, as far as the parameters set it. It ends with `event_shape`."""
-
-    @property
-    @abstractmethod
     def support(self) -> Support: ...
-
-    @property
-    @abstractmethod
-    def names(self) -> frozenset[str]:
-        """The variables that its parameters use."""
-
-    @abstractmethod
-    def given(self, values: Mapping[str, Operand]) -> Distribution:
-        """The same law, with numbers or expressions in the place of some of those variables."""
-
-    @abstractmethod
-    def log_allowed(self, y: Expr) -> Expr:
-        """0 on the closure of the set where the density is positive, and -inf elsewhere, written with guards."""
 
     @abstractmethod
     def log_density(self, y: Expr) -> Expr:
-        """One entry for each draw in y, with all constants. Guards make it -inf off the support or at illegal parameters."""
+        """One entry for each draw in y, with all constants: -inf off the support or at illegal parameters.
 
-    @abstractmethod
-    def log_cdf(self, y: Expr) -> Expr:
-        """log P(Y <= y), for any real y."""
+        On a lattice it stays smooth between the points where y is a variable; `log_mass` doesn't.
+        """
 
-    @abstractmethod
-    def log_survival(self, y: Expr) -> Expr:
-        """log P(Y > y), for any real y."""
+    def ingredients(self) -> Iterator[Expr | Distribution]:
+        for held in vars(self).values():
+            yield from (x for x in (held if isinstance(held, tuple) else (held,)) if isinstance(x, Expr | Distribution))
 
-    @abstractmethod
-    def log_between(self, low: Expr, high: Expr) -> Expr:
-        """log P(low <= Y <= high), accurate in either tail. The ends may be infinite."""
+    @property
+    def shape(self) -> Shape:
+        """The shape of a value, as far as the parameters set it. It ends with `event_shape`."""
+        return common_shape(*(x.shape for x in self.ingredients()))
 
-    @abstractmethod
-    def mean(self) -> Expr:
-        """Not finite where it doesn't exist."""
+    @property
+    def names(self) -> frozenset[str]:
+        """The variables that its parameters use."""
+        return frozenset().union(*(x.names for x in self.ingredients()))
 
-    @abstractmethod
-    def variance(self) -> Expr:
-        """Elementwise, or a vector family's covariance. Not finite where it doesn't exist."""
+    def given(self, values: Mapping[str, Operand]) -> Self:
+        """The same law, with numbers or expressions in the place of some of those variables."""
 
-    @abstractmethod
-    def draw(self, rng: np.random.Generator, values: Mapping[str, Array], count: int, shape: Shape) -> Array:
-        """An array (count, *shape), given the other variables, each with no batch axis or one of `count`."""
+        def put(held: Any) -> Any:
+            if isinstance(held, tuple):
+                return tuple(map(put, held))
+            if isinstance(held, Distribution):
+                return held.given(values)
+            return substitute(held, values) if isinstance(held, Expr) else held
 
-    @abstractmethod
+        if self.names.isdisjoint(values):
+            return self
+        law = copy.copy(self)
+        vars(law).update({name: put(held) for name, held in vars(self).items()})
+        return law
+
+    def conditions(self) -> list[Condition]:
+        return [own for x in self.ingredients() if isinstance(x, Distribution) for own in x.conditions()]
+
     def margins(self) -> list[Expr]:
         """Expressions that are all at least 0 where the parameters are legal."""
+        return [condition.margin for condition in self.conditions()]
+
+    def if_legal(self, log_value: Expr) -> Expr:
+        return guarded(log_value, self.conditions())
+
+    def check(self, values: Mapping[str, Array]) -> None:
+        """Raise Invalid where what the user wrote goes negative or doesn't total 1, in a batch of the variables."""
+        for x in self.ingredients():
+            if isinstance(x, Distribution):
+                x.check(values)
+
+    def log_mass(self, y: Expr) -> Expr:
+        """The log density at any real y: -inf between the points of a lattice."""
+        return on_lattice(self.log_density(y), y, self.support)
+
+    def log_allowed(self, y: Expr) -> Expr:
+        """0 on the closure of the set where the density is positive, and -inf elsewhere, written with guards."""
+        support = self.support
+        inside = within(broadcast(ZERO, common_shape(y.shape, self.shape)), y, support.low, support.high)
+        return self.if_legal(per_draw(inside, len(self.event_shape)))
+
+    def log_probability(self, span: Span) -> Expr:
+        """log P(Y is in the span), accurate in either tail. The ends may be infinite."""
+        from estcli.distributions.integrals import log_probability
+
+        return log_probability(self, span)
+
+    def log_cdf(self, y: Expr) -> Expr:
+        """log P(Y <= y), for any real y."""
+        return self.log_probability(Span(MINUS_INFINITY, y))
+
+    def log_survival(self, y: Expr) -> Expr:
+        """log P(Y > y), for any real y."""
+        return self.log_probability(Span(y, INFINITY, without_low=ONE))
+
+    def log_between(self, low: Expr, high: Expr) -> Expr:
+        """log P(low <= Y <= high)."""
+        return self.log_probability(Span(low, high))
+
+    def mean(self) -> Expr:
+        """Not finite where it doesn't exist."""
+        from estcli.distributions.integrals import mean
+
+        return mean(self)
+
+    def variance(self) -> Expr:
+        """Elementwise, or a vector family's covariance. Not finite where it doesn't exist."""
+        from estcli.distributions.integrals import variance
+
+        return variance(self)
+
+    def quantile(self, p: Array, values: Mapping[str, Array], shape: Shape = ()) -> Array:
+        """The least y with P(Y <= y) >= p. `p` is (count, *shape), and the other variables are as in `draw`."""
+        from estcli.distributions.inversion import quantile
+
+        return quantile(self, np.asarray(p, dtype=float), values, shape)
+
+    def draw(self, rng: np.random.Generator, values: Mapping[str, Array], count: int, shape: Shape) -> Array:
+        """An array (count, *shape), given the other variables, each with no batch axis or one of `count`.
+
+        It holds NaN where the parameters are illegal.
+        """
+        return self.quantile(rng.random((count, *shape)), values, shape)
 
     def gaussian(self) -> Gaussian | None:
         """Its normal form, if it has one."""
@@ -103,3 +161,22 @@ class Distribution(ABC):
     def location_scale(self) -> tuple[Expr, Expr, Distribution] | None:
         """(a, b, Z) such that Y = a + b Z, or a + b @ Z for a vector family, with Z as free of parameters as can be."""
         return None
+
+
+def per_draw(x: Expr, rank: int) -> Expr:
+    """Sum over the last `rank` axes."""
+    kept = x.shape[: len(x.shape) - rank]
+    return reshape(sum_to(x, kept + (1,) * rank), kept) if rank else x
+
+
+def guarded(log_value: Expr, conditions: Sequence[Condition]) -> Expr:
+    for margin, is_strict, rank in conditions:
+        row = strict_guard if is_strict else guard
+        log_value = log_value + per_draw(row(0, margin), rank) if rank else row(log_value, margin)
+    return log_value
+
+
+def aligned(parameters: Sequence[Expr], values: Mapping[str, Array], shape: Shape) -> list[Array]:
+    """The parameters' values, each of which broadcasts against (count, *shape)."""
+    padded = [reshape(x, (1,) * (len(shape) - len(x.shape)) + x.shape) for x in parameters]
+    return [x.value if x.is_constant else Program(x)(values)[0] for x in padded]

@@ -1,0 +1,122 @@
+"""The amplitudes and powers of signals in Gaussian noise."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from estcli.distributions.family import Family, LocationScale
+from estcli.distributions.parameters import NONNEGATIVE, POSITIVE, Spelling, parameter
+from estcli.distributions.support import POSITIVE_LINE, ZERO
+from estcli.formula.arithmetic import chain, exp, expm1, log, log1p, sqrt, square, where
+from estcli.formula.expr import Array, Expr, Operand, Shape
+from estcli.formula.special.bessel import bessel_ratio, log_bessel_reduced
+from estcli.formula.special.deviance import log_gamma_density
+from estcli.formula.special.gamma import lgamma, log_beta
+from estcli.formula.special.logs import log_inverse_cloglog, log_of
+from estcli.formula.special.tails import log_gamma_above, log_gamma_below
+
+
+class Rayleigh(LocationScale):
+    """The length of a pair of independent normal(0, sd=sigma) values."""
+
+    name, support_text = "rayleigh", "y >= 0"
+    density_text = "y*exp(-(y/sigma)^2/2) / sigma^2"
+    scale: Expr = parameter(sigma=POSITIVE)
+
+    def standard_log_density(self, z: Expr) -> Expr:
+        return log(z) - 0.5 * square(z)
+
+    def standard_log_below(self, z: Expr) -> Expr:
+        return log_inverse_cloglog(2 * log(z) - math.log(2))
+
+    def standard_log_above(self, z: Expr) -> Expr:
+        return -0.5 * square(z)
+
+    def standard_moments(self) -> tuple[Operand, Operand]:
+        return math.sqrt(math.pi / 2), 2 - math.pi / 2
+
+    def standard_sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
+        return rng.rayleigh(size=size)
+
+
+class Nakagami(LocationScale):
+    """The square root of a gamma with shape m and mean omega."""
+
+    name, support_text = "nakagami", "y >= 0"
+    density_text = "2*(m/omega)^m*y^(2*m - 1)*exp(-m*y^2/omega) / Gamma(m)"
+    m: Expr = parameter(m=POSITIVE)
+    scale: Expr = parameter(omega=Spelling(POSITIVE, sqrt))
+
+    def standard_log_density(self, z: Expr) -> Expr:
+        m = self.m
+        return log_gamma_density(m + 0.5, m * square(z)) + (log(4 * math.pi * m) / 2 - log_beta(m, 0.5))
+
+    def standard_log_below(self, z: Expr) -> Expr:
+        return log_gamma_below(self.m, self.m * square(z))
+
+    def standard_log_above(self, z: Expr) -> Expr:
+        return log_gamma_above(self.m, self.m * square(z))
+
+    def standard_moments(self) -> tuple[Operand, Operand]:
+        m = self.m
+        log_mean = where(m > 1e3, (1 / (192 * square(m)) - 1 / 8) / m, log(math.pi / m) / 2 - log_beta(m, 0.5))
+        return exp(log_mean), -expm1(2 * log_mean)
+
+    def standard_sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
+        return np.sqrt(rng.standard_gamma(own.m, size) / own.m)
+
+
+class Rice(Family):
+    """The length of a vector of length nu, plus normal(0, sd=sigma) noise in each of two coordinates."""
+
+    name, support_text, support = "rice", "y >= 0", POSITIVE_LINE
+    density_text = "y*exp(-(y^2 + nu^2)/(2*sigma^2))*bessel_i(0, y*nu/sigma^2) / sigma^2"
+    nu: Expr = parameter(nu=NONNEGATIVE)
+    sigma: Expr = parameter(sigma=POSITIVE)
+
+    def log_inside(self, y: Expr) -> Expr:
+        bessel = log_bessel_reduced(0, y * (self.nu / square(self.sigma)))
+        return log(y) - 0.5 * square((y - self.nu) / self.sigma) + bessel - 2 * log_of(self.sigma)
+
+    def mean(self) -> Expr:
+        x = square(self.nu / self.sigma) / 4
+        laguerre = exp(log_bessel_reduced(0, x)) * (1 + 2 * x * (1 + bessel_ratio(ZERO, x)))
+        return self.sigma * math.sqrt(math.pi / 2) * laguerre
+
+    def variance(self) -> Expr:
+        # For a strong signal the two moments cancel, and the series in (sigma / nu)^2 takes over.
+        noise = square(self.sigma / self.nu)
+        series = square(self.sigma) * (1 - noise / 2 * (1 + noise * (1 + 11 / 4 * noise)))
+        return where(noise < 5e-4, series, 2 * square(self.sigma) + square(self.nu) - square(self.mean()))
+
+    def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
+        return np.hypot(rng.normal(own.nu, own.sigma, size), rng.normal(0, own.sigma, size))
+
+
+class NoncentralChiSquared(Family):
+    """The sum of df squared unit normals whose squared means total nc."""
+
+    name, support_text, support = "noncentral_chi_squared", "y >= 0", POSITIVE_LINE
+    density_text = "exp(-(y + nc)/2)*(y/nc)^(df/4 - 1/2)*bessel_i(df/2 - 1, sqrt(nc*y)) / 2"
+    df: Expr = parameter(df=POSITIVE)
+    nc: Expr = parameter(nc=NONNEGATIVE)
+
+    def log_inside(self, y: Expr) -> Expr:
+        half, nc = self.df / 2, self.nc
+        # The slopes of the square roots are infinite at nc = 0 and cancel, so there the series stands in.
+        term = nc * y / 4 / half
+        weak = log1p(term * (1 + term * half / (2 * half + 2))) - (y + nc) / 2
+        strong = log_bessel_reduced(half - 1, sqrt(nc * y)) - square(sqrt(y) - sqrt(nc)) / 2
+        return where(term < 1e-5, weak, strong) + chain(half - 1, log(y / 2)) - (lgamma(half) + math.log(2))
+
+    def mean(self) -> Expr:
+        return self.df + self.nc
+
+    def variance(self) -> Expr:
+        return 2 * self.df + 4 * self.nc
+
+    def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
+        return rng.noncentral_chisquare(own.df, own.nc, size)

@@ -1,0 +1,87 @@
+"""Matching a call's arguments to a family's parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from estcli.distributions.parameters import Parameter, shown
+from estcli.errors import Invalid
+from estcli.formula.expr import Expr
+
+# Other tools' names for arguments, each with the names of ours that it may mean, the likeliest first.
+OTHER_NAMES = {
+    "mu m loc location mean avg average center centre μ x0 meanlog": "mean loc mu rate",
+    "sigma std stdev stddev sd scale s σ sdlog standard_deviation": "sd sigma scale",
+    "variance sigma2 sigmasq v var": "var cov",
+    "covariance sigma cov_matrix covariance_matrix": "cov",
+    "tau prec τ": "precision",
+    "lambda lam lambd λ l beta β": "rate",
+    "alpha α concentration1 shape1": "a shape",
+    "beta β concentration0 shape2": "b scale",
+    "a k c concentration": "shape alpha kappa",
+    "theta θ b eta gamma lambda": "scale",
+    "a min minimum lower lo lb left start from": "low minimum",
+    "b max maximum upper hi ub right stop to": "high",
+    "c peak": "mode",
+    "prob probs probability probabilities theta pvals": "p",
+    "logits log_odds": "logit",
+    "size trials total_count n r k": "n successes",
+    "nu ν dof k n degrees_of_freedom": "df",
+    "ncp lambda noncentrality": "nc",
+    "xm x_m xmin x_min scale": "minimum",
+}
+
+
+def nearest_word(word: str, choices: Iterable[str], cutoff: float = 0.7) -> str | None:
+    from difflib import get_close_matches
+
+    return next(iter(get_close_matches(word.casefold()[:100], list(choices), n=1, cutoff=cutoff)), None)
+
+
+def _meant(word: str, names: Sequence[str]) -> str | None:
+    word = word.casefold()
+    usual = [ours for others, meanings in OTHER_NAMES.items() if word in others.split() for ours in meanings.split()]
+    return next((name for name in (word, *usual) if name in names), None) or nearest_word(word, names, 0.6)
+
+
+def _either(options: Sequence[str]) -> str:
+    quoted = [f"`{option}`" for option in options]
+    return " or ".join(filter(None, (", ".join(quoted[:-1]), quoted[-1])))
+
+
+def bind(
+    family: str, parameters: Sequence[Parameter], positional: Sequence[Expr], named: Mapping[str, Expr]
+) -> dict[str, Expr]:
+    """Each argument under its name."""
+    form = f"It is written `{family}({', '.join(map(str, parameters))})`."
+    names = [name for own in parameters for name in own.spellings]
+    for word in named:
+        if word not in names:
+            meant = _meant(word, [name for name in names if name not in named])
+            advice = f" Did you mean `{meant}`?" if meant else ""
+            raise Invalid(f"`{family}` has no argument called `{word[:60]}`.{advice} {form}")
+    if len(positional) > len(parameters):
+        raise Invalid(f"`{family}` is given {len(positional)} arguments, which is too many. {form}")
+    arguments = {}
+    for place, own in enumerate(parameters):
+        given = [name for name in own.spellings if name in named]
+        if len(given) > 1:
+            raise Invalid(f"`{family}` is given both `{given[0]}` and `{given[1]}`. Give only one of them.")
+        if place < len(positional):
+            if given:
+                raise Invalid(f"`{family}` is given `{given[0]}` twice: by position and by name. {form}")
+            arguments[_name_by_position(family, own, positional[place])] = positional[place]
+        elif given:
+            arguments[given[0]] = named[given[0]]
+        elif own.default is None:
+            raise Invalid(f"`{family}` needs {_either(list(own.spellings))}. {form}")
+    return arguments
+
+
+def _name_by_position(family: str, parameter: Parameter, argument: Expr) -> str:
+    """Books disagree on what some positions mean, and all their readings agree only on the number 1."""
+    readings = [name for name, own in parameter.spellings.items() if not own.needs_name]
+    if len(readings) > 1 and not argument.equals(1):
+        options = _either([f"{name}={shown(argument)}" for name in readings])
+        raise Invalid(f"Books disagree on what this argument of `{family}` means, so name it: {options}.")
+    return readings[0]

@@ -1,0 +1,74 @@
+"""The families that a spec can name."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from estcli.distributions import amplitudes, bounded, counts, flat, positive, real, tables, vectors, waits
+from estcli.distributions.arguments import bind, nearest_word
+from estcli.distributions.base import Distribution
+from estcli.distributions.family import Family
+from estcli.formula.expr import Expr
+
+# Each class has `name`, `signature()`, `support_text`, `density_text` and a docstring, all meant for users.
+FAMILIES: dict[str, type[Family]] = {
+    family.name: family
+    for module in (real, positive, amplitudes, bounded, counts, waits, tables, vectors, flat)
+    for family in vars(module).values()
+    if isinstance(family, type) and issubclass(family, Family) and "name" in vars(family)
+}
+
+# Other tools' names, in lower case and without underscores.
+OTHER_NAMES = {
+    "normal": "n norm gaussian gauss",
+    "student_t": "t student students studentst tdist",
+    "cauchy": "lorentz lorentzian",
+    "laplace": "doubleexponential laplacian dexp",
+    "logistic": "logis",
+    "gumbel": "gumbelr extremevalue",
+    "exponential": "exp expon expo",
+    "gamma": "erlang",
+    "inverse_gamma": "invgamma ig",
+    "lognormal": "lognorm lnorm",
+    "half_normal": "halfnorm",
+    "weibull": "weibullmin wbl",
+    "chi_squared": "chi2 chisq chisquare",
+    "noncentral_chi_squared": "ncx2 noncentralchisquare",
+    "rice": "rician ricean",
+    "uniform": "u unif",
+    "log_uniform": "reciprocal jeffreys",
+    "triangular": "triang triangle",
+    "bernoulli": "bern ber",
+    "binomial": "binom bin b",
+    "poisson": "pois poiss po",
+    "geometric": "geom geo",
+    "negative_binomial": "nbinom negbin negbinomial nb",
+    "hypergeometric": "hypergeom hyper",
+    "beta_binomial": "betabinom",
+    "discrete_uniform": "randint uniformint",
+    "categorical": "cat",
+    "multivariate_normal": "mvn mvnormal mvnorm multinormal",
+    "multinomial": "multinom",
+    "flat": "improper improperuniform",
+}
+
+
+def suggest_family(name: str) -> str | None:
+    """The family that a misspelling, or another tool's name, stands for."""
+    known = {family.replace("_", ""): family for family in FAMILIES}
+    known |= {other: family for family, others in OTHER_NAMES.items() for other in others.split()}
+    word = name.rpartition(".")[2].casefold().replace("_", "")
+    from_r = known.get(word[1:]) if len(word) > 3 and word[0] in "dr" else None  # dnorm, rpois
+    return known.get(word) or from_r or known.get(nearest_word(word, (x for x in known if len(x) > 3), 0.75) or "")
+
+
+def make_family(name: str, positional: Sequence[Expr], named: Mapping[str, Expr]) -> Distribution:
+    """The law that a call names. Mistakes raise Invalid, with no location."""
+    if name.startswith("scipy."):
+        from estcli.distributions.borrowed import borrow
+
+        return borrow(name.removeprefix("scipy.").removeprefix("stats."), positional, named)
+    family = FAMILIES[name]
+    law = family(**bind(name, list(family.parameters.values()), positional, named))
+    law.check_arguments()
+    return law

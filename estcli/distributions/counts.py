@@ -1,0 +1,234 @@
+"""Families that count successes and events."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from estcli.distributions.base import Condition, aligned
+from estcli.distributions.family import Family, WithTails, first_integer, last_integer
+from estcli.distributions.parameters import COUNT, INTEGER, LOGIT, NONNEGATIVE, POSITIVE, PROBABILITY, parameter
+from estcli.distributions.support import INFINITY, ONE, ZERO, Span, Support, greater_end, integers, lesser_end
+from estcli.distributions.trials import (
+    is_modest,
+    log_binomial,
+    log_multisets,
+    log_negative_binomial,
+    log_sequence,
+)
+from estcli.formula.arithmetic import guard, log, maximum, minimum, sigmoid, square, where
+from estcli.formula.expr import Array, Expr, Shape
+from estcli.formula.special.deviance import log_poisson
+from estcli.formula.special.gamma import log_choose
+from estcli.formula.special.logs import complement, log_complement, log_of
+from estcli.formula.special.normal import Phi
+from estcli.formula.special.tails import log_beta_below, log_gamma_above, log_gamma_below
+
+LARGEST_COUNT = 1e18  # NumPy draws counts as 64-bit integers
+
+
+def draw_poisson(rng: np.random.Generator, rate: Array, size: Shape) -> Array:
+    """Past NumPy's limit the skewness is under 1e-9, and a normal serves."""
+    counts = rng.poisson(np.minimum(rate, LARGEST_COUNT), size)
+    return np.where(rate > LARGEST_COUNT, rate + (counts - LARGEST_COUNT) * np.sqrt(rate / LARGEST_COUNT), counts)
+
+
+def as_count(n: Array) -> Array:
+    return np.round(n).astype(np.int64)
+
+
+def log_odds(p: Expr) -> Expr:
+    return p.args[0] if p.op is sigmoid else log_of(p) - log_complement(p)
+
+
+class Binomial(WithTails):
+    """The successes in n independent trials."""
+
+    name, support_text = "binomial", "y = 0, ..., n"
+    density_text = "choose(n, y)*p^y*(1 - p)^(n - y), with p = sigmoid(logit)"
+    n: Expr = parameter(n=COUNT)
+    p: Expr = parameter(p=PROBABILITY, logit=LOGIT)
+
+    @property
+    def support(self) -> Support:
+        return integers(ZERO, self.n)
+
+    def log_inside(self, y: Expr) -> Expr:
+        return log_binomial(y, self.n - y, self.n, self.p)
+
+    def log_allowed(self, y: Expr) -> Expr:
+        if self.p.is_constant and np.isin(self.p.value, (0, 1)).any():
+            return guard(super().log_allowed(y), where(self.log_inside(y) > -np.inf, 0, -1))
+        return super().log_allowed(y)
+
+    def log_below(self, y: Expr) -> Expr:
+        return log_beta_below(self.n - y, y + 1, -log_odds(self.p))
+
+    def log_above(self, y: Expr) -> Expr:
+        return log_beta_below(y + 1, self.n - y, log_odds(self.p))
+
+    def mean(self) -> Expr:
+        return self.n * self.p
+
+    def variance(self) -> Expr:
+        return self.n * self.p * complement(self.p)
+
+    def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
+        return rng.binomial(as_count(own.n), own.p, size)
+
+
+class Bernoulli(Binomial):
+    """One trial: 1 with probability p, and otherwise 0."""
+
+    name, support_text = "bernoulli", "y = 0, 1"
+    density_text = "p^y*(1 - p)^(1 - y), with p = sigmoid(logit)"
+    n = ONE
+    p: Expr = parameter(p=PROBABILITY, logit=LOGIT)
+
+    def log_inside(self, y: Expr) -> Expr:
+        if self.p.op in (sigmoid, Phi) and self.p.size > 1:
+            return log_of(self.p.op((2 * y - 1) * self.p.args[0]))  # by symmetry, one function serves both outcomes
+        return log_sequence(y, 1 - y, self.p)
+
+    def log_below(self, y: Expr) -> Expr:
+        return log_complement(self.p)
+
+    def log_above(self, y: Expr) -> Expr:
+        return log_of(self.p)
+
+    def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
+        return rng.random(size) < own.p
+
+
+class Poisson(WithTails):
+    """The number of events, when `rate` of them are expected."""
+
+    name, support_text, support = "poisson", "y = 0, 1, ...", integers(ZERO, INFINITY)
+    density_text = "rate^y*exp(-rate) / factorial(y)"
+    rate: Expr = parameter(rate=NONNEGATIVE)
+
+    def log_inside(self, y: Expr) -> Expr:
+        return log_poisson(y, self.rate)
+
+    def log_below(self, y: Expr) -> Expr:
+        return log_gamma_above(y + 1, self.rate)
+
+    def log_above(self, y: Expr) -> Expr:
+        return log_gamma_below(y + 1, self.rate)
+
+    def mean(self) -> Expr:
+        return self.rate
+
+    variance = mean
+
+    def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
+        return draw_poisson(rng, own.rate, size)
+
+
+class Hypergeometric(Family):
+    """The successes among `draws` items taken without replacement."""
+
+    name, support_text = "hypergeometric", "y = max(0, draws + successes - population), ..., min(draws, successes)"
+    density_text = "choose(successes, y)*choose(population - successes, draws - y) / choose(population, draws)"
+    population: Expr = parameter(population=COUNT)
+    successes: Expr = parameter(successes=COUNT)
+    draws: Expr = parameter(draws=COUNT)
+
+    @property
+    def support(self) -> Support:
+        return integers(maximum(self.draws + self.successes - self.population, 0), minimum(self.draws, self.successes))
+
+    def relations(self) -> dict[str, Condition]:
+        return {
+            "`successes` must be at most `population`": Condition(self.population - self.successes),
+            "`draws` must be at most `population`": Condition(self.population - self.draws),
+        }
+
+    def log_inside(self, y: Expr) -> Expr:
+        # The law is symmetric in the successes and the draws. The rounding error follows the one called n.
+        marked, n = (self.draws, self.successes) if is_modest(self.successes) else (self.successes, self.draws)
+        whole, rest = self.population, self.population - marked
+        if is_modest(n):
+            return log_choose(marked, y) + log_choose(rest, n - y) - log_choose(whole, n)
+        p = n / maximum(whole, 1)
+        parts = log_binomial(y, marked - y, marked, p) + log_binomial(n - y, rest - (n - y), rest, p)
+        return parts - log_binomial(n, whole - n, whole, p)
+
+    def mean(self) -> Expr:
+        return self.draws * self.successes / maximum(self.population, 1)
+
+    def variance(self) -> Expr:
+        whole = self.population
+        return self.mean() * (whole - self.successes) * (whole - self.draws) / maximum(whole * (whole - 1), 1)
+
+    def draw(self, rng: np.random.Generator, values: Any, count: int, shape: Shape) -> Array:
+        if np.nanmax(aligned([self.population], values, shape)[0]) >= 1e9:  # NumPy's limit
+            return self.quantile(rng.random((count, *shape)), values, shape)
+        return super().draw(rng, values, count, shape)
+
+    def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
+        return rng.hypergeometric(*map(as_count, (own.successes, own.population - own.successes, own.draws)), size)
+
+
+class BetaBinomial(Family):
+    """A binomial whose p is drawn from a beta(a, b)."""
+
+    name, support_text = "beta_binomial", "y = 0, ..., n"
+    density_text = "choose(n, y)*B(a + y, b + n - y) / B(a, b)"
+    n: Expr = parameter(n=COUNT)
+    a: Expr = parameter(a=POSITIVE)
+    b: Expr = parameter(b=POSITIVE)
+
+    @property
+    def support(self) -> Support:
+        return integers(ZERO, self.n)
+
+    def log_inside(self, y: Expr) -> Expr:
+        n, a, b = self.n, self.a, self.b
+        if is_modest(n, a + b):
+            return log_multisets(a, y) + log_multisets(b, n - y) - log_multisets(a + b, n)
+        # One of two negative binomials, given their sum. Any p gives the same; this one is near the three modes.
+        p = (a + b) / (a + b + n)
+        return log_negative_binomial(y, a, p) + log_negative_binomial(n - y, b, p) - log_negative_binomial(n, a + b, p)
+
+    def mean(self) -> Expr:
+        return self.n * self.a / (self.a + self.b)
+
+    def variance(self) -> Expr:
+        weight = self.a + self.b
+        return self.n * self.a * self.b * (weight + self.n) / (square(weight) * (weight + 1))
+
+    def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
+        return rng.binomial(as_count(own.n), rng.beta(own.a, own.b, size))
+
+
+class DiscreteUniform(Family):
+    """Each integer from low to high is equally likely."""
+
+    name, support_text, density_text = "discrete_uniform", "y = low, ..., high", "1 / (high - low + 1)"
+    low: Expr = parameter(low=INTEGER)
+    high: Expr = parameter(high=INTEGER)
+
+    @property
+    def support(self) -> Support:
+        return integers(self.low, self.high)
+
+    def relations(self) -> dict[str, Condition]:
+        return {"`low` must be at most `high`": Condition(self.high - self.low)}
+
+    def log_inside(self, y: Expr) -> Expr:
+        return -log(self.high - self.low + 1)
+
+    def log_probability(self, span: Span) -> Expr:
+        first, last = greater_end(first_integer(span), self.low), lesser_end(last_integer(span), self.high)
+        return self.if_legal(log(maximum(last - first + 1, 0) / (self.high - self.low + 1)))
+
+    def mean(self) -> Expr:
+        return (self.low + self.high) / 2
+
+    def variance(self) -> Expr:
+        return (self.high - self.low) * (self.high - self.low + 2) / 12
+
+    def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
+        return own.low + np.floor((own.high - own.low + 1) * rng.random(size))

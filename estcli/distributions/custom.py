@@ -1,0 +1,105 @@
+"""A density or a mass function that the user wrote as a formula."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from estcli.distributions.base import Condition, Distribution
+from estcli.distributions.factored import at_each, factored
+from estcli.distributions.support import ONE, ZERO, Support, integers, is_infinite, on_lattice
+from estcli.distributions.totals import check_sign, check_unit_total
+from estcli.errors import Invalid
+from estcli.formula.arithmetic import absolute, ceil, floor, guard, maximum, where, within
+from estcli.formula.expr import Array, Expr, fresh_variable, walk
+from estcli.formula.program import evaluate
+from estcli.formula.special.logs import is_nonnegative, log_of
+from estcli.formula.structure import substitute
+
+_PIECEWISE = frozenset(("where", "less", "less_equal", "equal", "max", "min", "abs", "sign", "floor", "ceil", "round"))
+
+
+class Custom(Distribution):
+    """The density is factor * exp(exponent - log_total), all formulas of `symbol`, a variable of its own."""
+
+    def __init__(self, symbol: Expr, factor: Expr, exponent: Expr, bounds: Support) -> None:
+        self.symbol, self.factor, self.exponent = symbol, factor, exponent
+        self.low, self.high, self.is_discrete = bounds.low, bounds.high, bounds.is_discrete
+        self.log_total, self.is_normalized = ZERO, False
+
+    @property
+    def names(self) -> frozenset[str]:
+        return super().names - self.symbol.names
+
+    @property
+    def support(self) -> Support:
+        return integers(self.low, self.high) if self.is_discrete else Support(self.low, self.high)
+
+    @property
+    def word(self) -> str:
+        return "pmf" if self.is_discrete else "pdf"
+
+    @property
+    def log_formula(self) -> Expr:
+        inside = self.exponent + log_of(self.factor)
+        return inside if is_nonnegative(self.factor) else guard(inside, self.factor)
+
+    def conditions(self) -> list[Condition]:
+        ends = [] if is_infinite(self.low) or is_infinite(self.high) else [self.high - self.low]
+        finite = [] if self.log_total.is_constant else [Condition(where(absolute(self.log_total) < np.inf, 1, -1))]
+        return [Condition(gap, not self.is_discrete) for gap in ends] + finite
+
+    def log_density(self, y: Expr) -> Expr:
+        inside = within(at_each(self.log_formula, self.symbol, y) - self.log_total, y, self.low, self.high)
+        return self.if_legal(on_lattice(inside, y, self.support) if y.is_constant else inside)
+
+    def log_allowed(self, y: Expr) -> Expr:
+        """A smooth formula is 0 only at single points. Any other is tried to either side as well, for the closure."""
+        nodes = walk([self.factor, self.exponent])
+        is_piecewise = any(x.op and x.op.name in _PIECEWISE and self.symbol.name in x.names for x in nodes)
+        if not (is_piecewise or self.is_discrete):
+            return super().log_allowed(y)
+        nudge = 1e-15 * absolute(y) + 1e-60
+        is_positive = ZERO
+        for place in (y,) if self.is_discrete else (y - nudge, y, y + nudge):
+            is_positive = maximum(is_positive, at_each(self.log_formula, self.symbol, place) > -np.inf)
+        return guard(super().log_allowed(y), is_positive - 0.5)
+
+    def normalize(self) -> None:
+        from estcli.line.nodes import log_integral
+
+        self.log_total = log_integral(self.log_formula, self.symbol, self.low, self.high, self.is_discrete)
+        self.is_normalized = True
+        if self.log_total.is_constant:
+            self._settle(self.log_total.value)
+
+    def _settle(self, log_totals: Array) -> None:
+        """A formula whose total is infinite wherever it was tried is an improper prior, and is left as it is."""
+        if (log_totals == np.inf).all():
+            self.log_total, self.is_proper = ZERO, False
+        elif (log_totals == -np.inf).all():
+            raise Invalid(f"The {self.word} is 0 all over its support, so it can't be normalised.")
+
+    def check(self, values: Mapping[str, Array]) -> None:
+        check_sign(self, values)
+        if not self.is_normalized:
+            check_unit_total(self, values)
+        elif not self.log_total.is_constant:
+            self._settle(evaluate(self.log_total, values))
+
+
+def custom(
+    symbol: Expr, formula: Expr, is_log: bool, is_discrete: bool, low: Expr, high: Expr, normalize: bool = False
+) -> Distribution:
+    """`symbol` is a scalar variable that stands for the value. The formula's lists give independent entries."""
+    own = fresh_variable()
+    formula = substitute(formula, {symbol.name: own})
+    bounds = integers(ceil(low), floor(high)) if is_discrete else Support(low, high)
+    gap = bounds.high - bounds.low
+    if gap.is_constant and not (gap.value >= 0 if is_discrete else gap.value > 0).all():
+        raise Invalid("This `support` is empty. It is written [low, high], with low below high.")
+    law = Custom(own, *((ONE, formula) if is_log else factored(formula)), bounds)
+    if normalize:
+        law.normalize()
+    return law

@@ -1,0 +1,127 @@
+"""Reading a user's formula of one number as a density."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from estcli.distributions.family import filled
+from estcli.distributions.support import ONE, ZERO
+from estcli.formula.arithmetic import (
+    absolute,
+    add,
+    chain,
+    divide,
+    exp,
+    log,
+    maximum,
+    multiply,
+    negative,
+    power,
+    sigmoid,
+    sign,
+    sqrt,
+    square,
+    subtract,
+    where,
+)
+from estcli.formula.arrays import part, stack
+from estcli.formula.expr import Expr, common_shape, reshape, walk
+from estcli.formula.special.gamma import choose, factorial, lgamma, log_choose
+from estcli.formula.special.logs import is_nonnegative, log_mix, log_of
+from estcli.formula.special.normal import Phi, erfc, log_Phi
+from estcli.formula.structure import substitute
+
+Factored = tuple[Expr, Expr]
+PLAIN_POWER = 4  # a constant power up to this stays within the range of doubles wherever it matters
+
+
+def factored(f: Expr) -> Factored:
+    """(c, t) with f = c exp(t), where t holds whatever could underflow or overflow, and c holds the sign."""
+    found: dict[Expr, Factored] = {}
+    for node in walk([f]):
+        found[node] = _factor(node, [found[arg] for arg in node.args]) or (node, ZERO)
+    return found[f]
+
+
+def _factor(node: Expr, args: list[Factored]) -> Factored | None:
+    if node.op is None:
+        return None
+    if own := _of_function(node, args):
+        return own
+    if all(t.equals(0) for _, t in args):
+        return None
+    (c, t), (other_c, other_t) = args[0], args[-1]
+    if node.op in (multiply, divide):
+        return node.op(c, other_c), t + other_t if node.op is multiply else t - other_t
+    if node.op in (add, subtract):
+        if node.op is add and is_nonnegative(c) and is_nonnegative(other_c):
+            return ONE, log_mix([c, other_c], [t, other_t])
+        most = maximum(maximum(t, other_t), -1e300)
+        return node.op(c * exp(t - most), other_c * exp(other_t - most)), most
+    if node.op is where:
+        return where(node.args[0], args[1][0], other_c), where(node.args[0], args[1][1], other_t)
+    if _only_pads(node):
+        return c, t
+    exponents = {negative: 1, absolute: 1, square: 2, sqrt: 0.5}
+    return (node.op(c), exponents[node.op] * t) if node.op in exponents else None
+
+
+def _of_function(node: Expr, args: list[Factored]) -> Factored | None:
+    x = node.args[0]
+    if node.op is exp:
+        return ONE, x
+    if node.op in (sigmoid, Phi):
+        return ONE, log_of(node)
+    if node.op is erfc:
+        return 2 * ONE, log_Phi(-np.sqrt(2) * x)
+    if node.op is factorial:
+        return ONE, lgamma(x + 1)
+    if node.op is choose:
+        k = node.args[1]
+        is_plain = (k >= 0) * (k <= x)
+        return where(is_plain, 1, node), where(is_plain, log_choose(x, k), 0)
+    return _of_power(*args[0], node.args[1]) if node.op is power else None
+
+
+def _of_power(c: Expr, t: Expr, k: Expr) -> Factored:
+    if k.is_constant and not (k.value % 1).any():
+        if (np.abs(k.value) <= PLAIN_POWER).all():
+            return c**k, k * t
+        return where(k.value % 2, sign(c), 1), chain(k, log(absolute(c)) + t)
+    if c.is_constant and (c.value < 0).any():
+        return sign(c) ** k, chain(k, log(absolute(c)) + t)
+    return ONE, chain(k, log_of(c) + t)
+
+
+def _only_pads(node: Expr) -> bool:
+    """Whether the node only does what broadcasting would."""
+    if node.op is None or node.op.name not in ("reshape", "broadcast"):
+        return False
+    own = node.args[0].shape
+    return node.op.name == "broadcast" or node.shape == (1,) * (len(node.shape) - len(own)) + own
+
+
+def at_each(f: Expr, symbol: Expr, y: Expr) -> Expr:
+    """f, a formula of one number, at each entry of y. The lists in f broadcast against y."""
+    if not y.shape:
+        return substitute(f, {symbol.name: y})
+    new: dict[Expr, Expr] = {}
+    for node in walk([f]):
+        if symbol.name not in node.names:
+            continue
+        args = [new.get(arg, arg) for arg in node.args]
+        if node.op is None or _only_pads(node):
+            new[node] = args[0] if args else y
+        elif node.op.partials is not None:
+            new[node] = node.op(*args)
+        else:
+            return _one_by_one(f, symbol, y)
+    return filled(new.get(f, f), common_shape(f.shape, y.shape))
+
+
+def _one_by_one(f: Expr, symbol: Expr, y: Expr) -> Expr:
+    """For a formula that passes its number through a list, as sum(w*exp(-rate*y)) does."""
+    shape = common_shape(f.shape, y.shape)
+    numbers, entries = (reshape(filled(x, shape), (int(np.prod(shape)),)) for x in (y, f))
+    own = [(part(entries, i, ()) if f.shape else f, part(numbers, i, ())) for i in range(numbers.size)]
+    return reshape(stack([substitute(entry, {symbol.name: number}) for entry, number in own]), shape)

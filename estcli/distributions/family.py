@@ -1,0 +1,214 @@
+"""Named families. Each states its parameters and its mathematics inside its support; the guards are added here."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from types import SimpleNamespace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from estcli.distributions.base import Condition, Distribution, aligned
+from estcli.distributions.parameters import Parameter, shown
+from estcli.distributions.support import (
+    LINE,
+    MINUS_INFINITY,
+    ONE,
+    POSITIVE_LINE,
+    ZERO,
+    Span,
+    Support,
+    is_infinite,
+    on_lattice,
+)
+from estcli.errors import Invalid
+from estcli.formula.arithmetic import ceil, floor, strict_guard, where, within
+from estcli.formula.arrays import broadcast
+from estcli.formula.expr import Array, Expr, Operand, Shape, as_expr, common_shape
+from estcli.formula.special.logs import is_reciprocal, log1mexp, log_of, squared
+from estcli.formula.structure import substitute
+
+
+class Family(Distribution):
+    """`arguments` are as the spec names them. Each declared parameter becomes an attribute, in its standard form."""
+
+    name: ClassVar[str]
+    support_text: ClassVar[str]
+    density_text: ClassVar[str]
+    parameters: ClassVar[dict[str, Parameter]] = {}
+
+    def __init_subclass__(cls) -> None:
+        cls.parameters = {name: x for name, x in vars(cls).items() if isinstance(x, Parameter)} or cls.parameters
+
+    def __init__(self, **arguments: Operand) -> None:
+        self.arguments = {name: as_expr(argument) for name, argument in arguments.items()}
+        for attribute, parameter in self.parameters.items():
+            setattr(self, attribute, parameter.read(self.arguments))
+
+    @classmethod
+    def signature(cls) -> str:
+        return f"{cls.name}({', '.join(map(str, cls.parameters.values()))})"
+
+    def ingredients(self) -> Iterator[Expr]:
+        return iter(self.arguments.values())
+
+    def given(self, values: Mapping[str, Operand]) -> Self:
+        if self.names.isdisjoint(values):
+            return self
+        return type(self)(**{name: substitute(argument, values) for name, argument in self.arguments.items()})
+
+    def relations(self) -> dict[str, Condition]:
+        """What the parameters must satisfy together, under the words that say so."""
+        return {}
+
+    def conditions(self) -> list[Condition]:
+        own = [each for parameter in self.parameters.values() for each in parameter.conditions(self.arguments)]
+        return own + list(self.relations().values())
+
+    def check_arguments(self) -> None:
+        """Raise Invalid for arguments that are illegal whatever the variables are."""
+        for parameter in self.parameters.values():
+            parameter.check(self.name, self.arguments)
+        self.shape  # noqa: B018  (it raises if the sizes don't match)
+        for words, (margin, is_strict, _) in self.relations().items():
+            if margin.is_constant and not (margin.value > 0 if is_strict else margin.value >= 0).all():
+                given = ", ".join(f"{name}={shown(x)}" for name, x in self.arguments.items())
+                raise Invalid(f"In `{self.name}({given})`, {words}.")
+
+    @abstractmethod
+    def log_inside(self, y: Expr) -> Expr:
+        """The log density on the support, ends included, at legal parameters."""
+
+    def log_density(self, y: Expr) -> Expr:
+        support = self.support
+        inside = within(self.log_inside(y), y, support.low, support.high)
+        return filled(self.if_legal(on_lattice(inside, y, support) if y.is_constant else inside), y.shape)
+
+    def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
+        """Draws of that size. `own` has each parameter's legal values as an attribute."""
+        raise NotImplementedError
+
+    def draw(self, rng: np.random.Generator, values: Mapping[str, Array], count: int, shape: Shape) -> Array:
+        if type(self).sample is Family.sample:
+            return super().draw(rng, values, count, shape)
+        size = (count, *shape)
+        *arrays, log_legal = aligned([*(getattr(self, x) for x in self.parameters), self.if_legal(ZERO)], values, shape)
+        is_legal = log_legal == 0
+        if not is_legal.any():
+            return np.full(size, np.nan)
+        if not is_legal.all():
+            # NumPy refuses a whole call for one illegal entry, so a legal one stands in for those.
+            is_legal = np.broadcast_to(is_legal, size)
+            arrays = [np.where(is_legal, x, np.broadcast_to(x, size).flat[is_legal.argmax()]) for x in arrays]
+        own = SimpleNamespace(**dict(zip(self.parameters, arrays, strict=True)))
+        return np.where(is_legal, self.sample(rng, own, size), np.nan)
+
+
+class WithTails(Family):
+    """A family whose two tails have formulas. On a lattice they are given integers."""
+
+    @abstractmethod
+    def log_below(self, y: Expr) -> Expr:
+        """log P(Y <= y), inside the support."""
+
+    @abstractmethod
+    def log_above(self, y: Expr) -> Expr:
+        """log P(Y > y), inside the support."""
+
+    def log_probability(self, span: Span) -> Expr:
+        low, high = span.low, span.high
+        if self.support.is_discrete:
+            low, high = first_integer(span) - 1, last_integer(span)
+        if span.low.equals(-np.inf):
+            return self.if_legal(self._tail(high, is_above=False))
+        if span.high.equals(np.inf):
+            return self.if_legal(self._tail(low, is_above=True))
+        return self.if_legal(strict_guard(self.log_across(low, high), where(low < high, 1, 0)))
+
+    def log_across(self, low: Expr, high: Expr) -> Expr:
+        """log P(low < Y <= high), from whichever tail is the smaller."""
+        below, above = self._tail(low, is_above=False), self._tail(low, is_above=True)
+        is_left = below < above
+        whole = where(is_left, self._tail(high, is_above=False), above)
+        part = where(is_left, below, self._tail(high, is_above=True))
+        return where(whole > -np.inf, whole + log1mexp(part - whole), -np.inf)
+
+    def _tail(self, y: Expr, *, is_above: bool) -> Expr:
+        support = self.support
+        before, after = (ZERO, MINUS_INFINITY) if is_above else (MINUS_INFINITY, ZERO)
+        tail = self.log_above(y) if is_above else self.log_below(y)
+        if y.is_constant or not is_infinite(support.high) or support.is_discrete:
+            tail = where(y >= support.high, after, tail)
+        if y.is_constant or not is_infinite(support.low):
+            tail = where(y < support.low if support.is_discrete else y <= support.low, before, tail)
+        return tail
+
+
+class LocationScale(WithTails):
+    """The law of loc + scale * Z. The family states Z's mathematics, in the `standard_` methods."""
+
+    loc: Expr = ZERO
+    scale: Expr
+
+    @property
+    def support(self) -> Support:
+        return LINE if "loc" in self.parameters else POSITIVE_LINE
+
+    @abstractmethod
+    def standard_log_density(self, z: Expr) -> Expr: ...
+
+    def standard_log_below(self, z: Expr) -> Expr:
+        return log1mexp(self.standard_log_above(z))
+
+    def standard_log_above(self, z: Expr) -> Expr:
+        return self.standard_log_below(-z)
+
+    @abstractmethod
+    def standard_moments(self) -> tuple[Operand, Operand]:
+        """The mean and the variance."""
+
+    @abstractmethod
+    def standard_sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array: ...
+
+    def standardized(self, y: Expr) -> Expr:
+        return (y - self.loc) * self.scale.args[1] if is_reciprocal(self.scale) else (y - self.loc) / self.scale
+
+    def log_inside(self, y: Expr) -> Expr:
+        return self.standard_log_density(self.standardized(y)) - log_of(self.scale)
+
+    def log_below(self, y: Expr) -> Expr:
+        return self.standard_log_below(self.standardized(y))
+
+    def log_above(self, y: Expr) -> Expr:
+        return self.standard_log_above(self.standardized(y))
+
+    def mean(self) -> Expr:
+        return filled(self.loc + self.scale * self.standard_moments()[0], self.shape)
+
+    def variance(self) -> Expr:
+        return filled(squared(self.scale) * self.standard_moments()[1], self.shape)
+
+    def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
+        return getattr(own, "loc", 0.0) + getattr(own, "scale", self.scale.value) * self.standard_sample(rng, own, size)
+
+    def location_scale(self) -> tuple[Expr, Expr, Distribution]:
+        arguments = dict(self.arguments)
+        for attribute, standard in (("loc", ZERO), ("scale", ONE)):
+            if (own := self.parameters.get(attribute)) is not None:
+                arguments = {name: x for name, x in arguments.items() if name not in own.spellings}
+                arguments[next(iter(own.spellings))] = standard
+        return self.loc, self.scale if "scale" in self.parameters else ONE, type(self)(**arguments)
+
+
+def first_integer(span: Span) -> Expr:
+    return where(span.without_low, floor(span.low) + 1, ceil(span.low))
+
+
+def last_integer(span: Span) -> Expr:
+    return where(span.without_high, ceil(span.high) - 1, floor(span.high))
+
+
+def filled(x: Expr, shape: Shape) -> Expr:
+    """x, broadcast against that shape."""
+    return x if x.shape == shape else broadcast(x, common_shape(x.shape, shape))

@@ -1,0 +1,46 @@
+"""Probabilities and moments of any scalar law, by integrating or summing its density."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from estcli.distributions.base import Distribution
+from estcli.distributions.family import filled, first_integer, last_integer
+from estcli.distributions.support import ZERO, Span, greater_end, is_infinite, lesser_end
+from estcli.formula.arithmetic import exp, nearest, square, where
+from estcli.formula.expr import Expr, constant, fresh_variable
+from estcli.line.nodes import expectation, log_integral
+
+
+def log_probability(law: Distribution, span: Span) -> Expr:
+    """For a law that is continuous, or on the integers."""
+    y, support = fresh_variable(), law.support
+    low, high = (first_integer(span), last_integer(span)) if support.is_discrete else span[:2]
+    low, high = greater_end(low, support.low), lesser_end(high, support.high)
+    inside = log_integral(law.log_density(y), y, low, high, support.is_discrete)
+    return where(low <= high if support.is_discrete else low < high, inside, -np.inf)
+
+
+def _expectation(law: Distribution, quantity: Callable[[Expr], Expr]) -> Expr:
+    support = law.support
+    if not law.is_proper:
+        return constant(np.full(law.shape, np.nan))
+    if support.values is not None:
+        return sum((quantity(y) * exp(law.log_density(y)) for y in support.values), ZERO)
+    k = fresh_variable()
+    if support.step is None or support.origin is None:
+        return expectation(quantity(k), law.log_density(k), k, support.low, support.high)
+    low, high = (x if is_infinite(x) else nearest((x - support.origin) / support.step) for x in support[:2])
+    y = support.origin + support.step * k
+    return expectation(quantity(y), law.log_density(y), k, low, high, True)
+
+
+def mean(law: Distribution) -> Expr:
+    return filled(_expectation(law, lambda y: y), law.shape)
+
+
+def variance(law: Distribution) -> Expr:
+    centre = law.mean()
+    return filled(_expectation(law, lambda y: square(y - centre)), law.shape)

@@ -1,0 +1,173 @@
+"""Laws that choose one of several parts: at random, or by the value of a discrete variable."""
+
+from __future__ import annotations
+
+import functools
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from estcli.distributions.base import Condition, Distribution, Gaussian, aligned
+from estcli.distributions.family import filled
+from estcli.distributions.inversion import of_rows
+from estcli.distributions.parameters import NONNEGATIVE
+from estcli.distributions.support import MINUS_INFINITY, ROUNDING, Span, Support, union
+from estcli.distributions.tables import check_shares, column, pick, side_by_side
+from estcli.errors import Invalid
+from estcli.formula.arithmetic import absolute, chain, maximum, square, strict_guard, where
+from estcli.formula.expr import Array, Expr, Shape, common_shape, constant, reshape
+from estcli.formula.program import evaluate
+from estcli.formula.special.logs import log_mix
+
+
+class Choice(Distribution):
+    """Each draw comes from one part, with these weights."""
+
+    def __init__(self, weights: Sequence[Expr], parts: Sequence[Distribution]) -> None:
+        if len({(part.support.is_discrete, part.event_shape) for part in parts}) > 1:
+            raise Invalid("The parts must be all continuous or all discrete, and give values of one shape.")
+        self.weights, self.parts = tuple(weights), tuple(parts)
+        self.event_shape = parts[0].event_shape
+
+    @property
+    def is_proper(self) -> bool:  # type: ignore[override]
+        return all(part.is_proper for part in self.parts)
+
+    @property
+    def shape(self) -> Shape:
+        return common_shape(*(w.shape + self.event_shape for w in self.weights), *(part.shape for part in self.parts))
+
+    @property
+    def support(self) -> Support:
+        return union([part.support for part in self.parts])
+
+    @abstractmethod
+    def blend(self, logs: Sequence[Expr]) -> Expr:
+        """log(sum of weight * exp(log))."""
+
+    def log_density(self, y: Expr) -> Expr:
+        if all(_is_on_integers(part.support) for part in self.parts):
+            return self.blend([part.log_density(y) for part in self.parts])
+        return self.blend([part.log_mass(y) for part in self.parts])
+
+    def log_probability(self, span: Span) -> Expr:
+        return self.blend([part.log_probability(span) for part in self.parts])
+
+    def _average(self, of_part: Callable[[Distribution], Expr], rank: int) -> Expr:
+        terms = [
+            (reshape(w, w.shape + (1,) * rank), of_part(part)) for w, part in zip(self.weights, self.parts, strict=True)
+        ]
+        return filled(sum((chain(w, x) for w, x in terms), constant(0)), () if rank > 1 else self.shape)
+
+    def mean(self) -> Expr:
+        return self._average(lambda part: part.mean(), len(self.event_shape))
+
+    def draw(self, rng: np.random.Generator, values: Mapping[str, Array], count: int, shape: Shape) -> Array:
+        draws = shape[: len(shape) - len(self.event_shape)]
+        (shares,) = aligned([side_by_side(self.weights)], values, (*draws, 1))
+        is_legal = (shares >= 0).all(-1) & (shares.sum(-1) > 0)
+        chosen = np.where(is_legal, pick(rng, shares, (count, *draws)), -1)
+        chosen = chosen.reshape(chosen.shape + (1,) * len(self.event_shape))
+        drawn = np.full((count, *shape), np.nan)
+        for i, part in enumerate(self.parts):
+            if len(rows := np.flatnonzero((chosen == i).reshape(count, -1).any(1))):
+                own = part.draw(rng, of_rows(part, values, rows), len(rows), shape)
+                drawn[rows] = np.where(chosen[rows] == i, own, drawn[rows])
+        return drawn
+
+
+def _is_on_integers(support: Support) -> bool:
+    if support.step is None or support.origin is None:
+        return all(x.is_constant and not (x.value % 1).any() for x in support.values or ())
+    return support.step.equals(1) and support.origin.is_constant and not (support.origin.value % 1).any()
+
+
+class Mixture(Choice):
+    def conditions(self) -> list[Condition]:
+        return super().conditions() + [own for w in self.weights for own in NONNEGATIVE.conditions(w)]
+
+    def check(self, values: Mapping[str, Array]) -> None:
+        check_shares(side_by_side(self.weights), values, "The weights", " Correct them, or add `normalize: true`.")
+        super().check(values)
+
+    def blend(self, logs: Sequence[Expr]) -> Expr:
+        return self.if_legal(log_mix(self.weights, logs))
+
+    def log_allowed(self, y: Expr) -> Expr:
+        logs = [strict_guard(part.log_allowed(y), w) for w, part in zip(self.weights, self.parts, strict=True)]
+        return self.if_legal(functools.reduce(maximum, logs))
+
+    def variance(self) -> Expr:
+        """The mean of the parts' variances, plus the variance of their means."""
+        centre = self.mean()
+
+        def about_centre(part: Distribution) -> Expr:
+            gap = part.mean() - centre
+            spread = (
+                column(gap) * reshape(gap, (*gap.shape[:-1], 1, gap.shape[-1])) if self.event_shape else square(gap)
+            )
+            return part.variance() + spread
+
+        return self._average(about_centre, 2 * len(self.event_shape))
+
+
+class Cases(Choice):
+    """The weights are 1 for the part whose key the selector equals, and 0 for the rest."""
+
+    def _select(self, options: Sequence[Expr], otherwise: Expr, rank: int = 0) -> Expr:
+        for is_chosen, option in zip(self.weights[::-1], options[::-1], strict=True):
+            otherwise = where(reshape(is_chosen, is_chosen.shape + (1,) * rank), option, otherwise)
+        return otherwise
+
+    def _among(self, options: Sequence[Expr]) -> Expr:
+        """The chosen option, where some option is sure to be chosen."""
+        if all(x.is_constant and not x.shape and x.equals(options[0].value) for x in options):
+            return options[0]
+        return self._select(options, options[-1], len(self.event_shape))
+
+    @property
+    def support(self) -> Support:
+        own = [part.support for part in self.parts]
+        hull = union(own)
+        if hull.is_discrete:
+            return hull
+        return hull._replace(low=self._among([x.low for x in own]), high=self._among([x.high for x in own]))
+
+    def conditions(self) -> list[Condition]:
+        return [
+            Condition(where(reshape(w, w.shape + (1,) * own.rank), own.margin, 1), *own[1:])
+            for w, part in zip(self.weights, self.parts, strict=True)
+            for own in part.conditions()
+        ]
+
+    def check(self, values: Mapping[str, Array]) -> None:
+        """Each part, at the values that choose it, if there are any."""
+        for w, part in zip(self.weights, self.parts, strict=True):
+            chosen = evaluate(w, values)
+            rows = np.flatnonzero(chosen.reshape(len(chosen), -1).any(1)) if w.names else []
+            part.check(of_rows(part, values, rows) if len(rows) else values)
+
+    def blend(self, logs: Sequence[Expr]) -> Expr:
+        return self._select(logs, MINUS_INFINITY)
+
+    def log_allowed(self, y: Expr) -> Expr:
+        return self.blend([part.log_allowed(y) for part in self.parts])
+
+    def variance(self) -> Expr:
+        return self._average(lambda part: part.variance(), 2 * len(self.event_shape))
+
+    def gaussian(self) -> Gaussian | None:
+        forms = [part.gaussian() for part in self.parts]
+        sds = [own.sd for own in forms if own is not None and own.sd is not None]
+        if len(sds) < len(forms):
+            return None
+        return Gaussian(self._among([own.mean for own in forms if own is not None]), sd=self._among(sds))
+
+
+def mixture(weights: Sequence[Expr], parts: Sequence[Distribution]) -> Distribution:
+    return Mixture(weights, parts)
+
+
+def cases(selector: Expr, keys: Sequence[Expr], parts: Sequence[Distribution]) -> Distribution:
+    return Cases([absolute(selector - key) <= ROUNDING * absolute(key) for key in keys], parts)

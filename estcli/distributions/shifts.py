@@ -1,0 +1,139 @@
+"""offset + scale * Z."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from estcli.distributions.base import Distribution, aligned, per_draw
+from estcli.distributions.family import filled
+from estcli.distributions.real import Normal
+from estcli.distributions.support import LINE, ROUNDING, Span, Support, is_infinite, magnitude, snapped
+from estcli.distributions.tables import Exact, Table, column
+from estcli.distributions.vectors import MultivariateNormal
+from estcli.errors import Invalid
+from estcli.formula.arithmetic import absolute, equal, strict_guard, where
+from estcli.formula.expr import Array, Expr, Shape, reshape
+from estcli.formula.special.logs import is_nonnegative, log_of, squared
+
+
+class Shifted(Distribution):
+    """The scale may have either sign. Where it is 0, a discrete law is the offset, and any other has no density."""
+
+    def __init__(self, base: Distribution, offset: Expr, scale: Expr) -> None:
+        self.base, self.offset, self.scale = base, offset, scale
+        self.slack = magnitude(offset)
+        self.event_shape = base.event_shape
+
+    @property
+    def is_proper(self) -> bool:  # type: ignore[override]
+        return self.base.is_proper
+
+    def _by_sign(self, rising: Expr, falling: Expr) -> Expr:
+        return rising if is_nonnegative(self.scale) else where(self.scale >= 0, rising, falling)
+
+    def _moved(self, z: Expr) -> Expr:
+        return self._by_sign(z, -z) if is_infinite(z) else self.offset + self.scale * z
+
+    @property
+    def support(self) -> Support:
+        own = self.base.support
+        if own.low.equals(-np.inf) and own.high.equals(np.inf):
+            low, high = LINE[:2]
+        else:
+            ends = self._moved(own.low), self._moved(own.high)
+            low, high = self._by_sign(*ends), self._by_sign(*ends[::-1])
+        if own.step is None or own.origin is None:
+            return Support(low, high, values=own.values and tuple(map(self._moved, own.values)))
+        return Support(low, high, own.step * where(equal(self.scale, 0), 1, _size(self.scale)), self._moved(own.origin))
+
+    def _standardized(self, y: Expr) -> Expr:
+        """On a lattice, a value that rounding has moved off its point is put back."""
+        if is_infinite(y):
+            return self._by_sign(y, -y)
+        z, own = (y - self.offset) / self.scale, self.base.support
+        if own.step is None or own.origin is None:
+            return z
+        size = (absolute(y) + self.slack) / (_size(self.scale) * own.step)
+        return own.origin + own.step * snapped((z - own.origin) / own.step, size)
+
+    def _unless_flattened(self, log_value: Expr, of_offset: Expr) -> Expr:
+        return where(equal(self.scale, 0), per_draw(of_offset, len(self.event_shape)), log_value)
+
+    def log_density(self, y: Expr) -> Expr:
+        z, rank = self._standardized(y), len(self.event_shape)
+        if self.base.support.is_discrete:
+            mass = self.base.log_mass(z)
+            return mass if rank else self._unless_flattened(mass, Exact(self.offset).log_density(y))
+        log_volume = per_draw(filled(log_of(_size(self.scale)), self.event_shape), rank)
+        if self.base.support.is_simplex:
+            log_volume *= 1 - 1 / self.event_shape[0]
+        inside = self.base.log_density(z) - log_volume
+        return inside if rank else strict_guard(inside, _size(self.scale))
+
+    def log_allowed(self, y: Expr) -> Expr:
+        allowed = self.base.log_allowed(self._standardized(y))
+        return allowed if self.event_shape else self._unless_flattened(allowed, Exact(self.offset).log_density(y))
+
+    def log_probability(self, span: Span) -> Expr:
+        def probability(is_rising: bool) -> Expr:
+            low, high = ((x if is_rising else -x) if is_infinite(x) else self._standardized(x) for x in span[:2])
+            own = Span(low, high, *span[2:]) if is_rising else Span(high, low, span.without_high, span.without_low)
+            return self.base.log_probability(own)
+
+        if is_nonnegative(self.scale) or is_nonnegative(-self.scale):
+            either = probability(is_nonnegative(self.scale))
+        else:
+            either = self._by_sign(probability(True), probability(False))
+        return self._unless_flattened(either, Exact(self.offset).log_probability(span))
+
+    def mean(self) -> Expr:
+        return self.offset + self.scale * self.base.mean()
+
+    def variance(self) -> Expr:
+        if self.event_shape:
+            return self.base.variance() * _outer(self.scale)
+        return filled(squared(self.scale) * self.base.variance(), self.shape)
+
+    def draw(self, rng: np.random.Generator, values: Mapping[str, Array], count: int, shape: Shape) -> Array:
+        offset, scale = aligned([self.offset, self.scale], values, shape)
+        return offset + scale * self.base.draw(rng, values, count, shape)
+
+    def location_scale(self) -> tuple[Expr, Expr, Distribution] | None:
+        if self.event_shape:
+            return None
+        own = self.base.location_scale()
+        if own is None:
+            return self.offset, self.scale, self.base
+        return self.offset + self.scale * own[0], self.scale * own[1], own[2]
+
+
+def _size(scale: Expr) -> Expr:
+    return scale if is_nonnegative(scale) else absolute(scale)
+
+
+def _outer(scale: Expr) -> Expr:
+    """What a covariance is multiplied by."""
+    return column(scale) * reshape(scale, (*scale.shape[:-1], 1, scale.shape[-1])) if scale.shape else squared(scale)
+
+
+def shifted(law: Distribution, offset: Expr, scale: Expr) -> Distribution:
+    """The law of offset + scale * Z, within Z's own kind where that is closed under it."""
+    if any(x.is_constant and not np.isfinite(x.value).all() for x in (offset, scale)):
+        raise Invalid("A distribution can be shifted and scaled only by finite numbers.")
+    if offset.equals(0) and scale.equals(1) and not (offset.shape or scale.shape):
+        return law
+    if scale.equals(0):
+        return Exact(filled(filled(offset, scale.shape), law.shape))
+    if isinstance(law, Normal):
+        spread = {name: x for name, x in law.arguments.items() if name != "mean"}
+        spread = spread if scale.equals(1) else {"sd": _size(scale) * law.scale}
+        return Normal(mean=filled(offset + scale * law.loc, scale.shape), **spread)
+    if isinstance(law, MultivariateNormal) and len(scale.shape) < 2:
+        return MultivariateNormal(mean=offset + scale * law.loc, cov=_outer(scale) * law.cov)
+    if isinstance(law, Table):
+        scaled = column(scale) * law.values
+        slack = _size(column(scale)) * law.slack + ROUNDING * (column(magnitude(offset)) + absolute(scaled))
+        return Table(column(offset) + scaled, law.probabilities, slack)
+    return Shifted(law, offset, scale)

@@ -1,0 +1,116 @@
+"""Sets of values: where a law lives, and the ranges whose probability is asked."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from estcli.formula.arithmetic import absolute, add, guard, maximum, minimum, nearest, negative, subtract, where
+from estcli.formula.expr import Array, Expr, Operation, constant
+
+ZERO, ONE, INFINITY, MINUS_INFINITY = constant(0), constant(1), constant(np.inf), constant(-np.inf)
+ROUNDING = 8 * float(np.finfo(float).eps)  # two numbers this close, relative to their terms, are the same value
+
+
+class Support(NamedTuple):
+    """Where a value may lie, ends included. The ends are elementwise, and may use other variables."""
+
+    low: Expr
+    high: Expr
+    step: Expr | None = None  # a lattice: origin + step * k for integers k, with step > 0
+    origin: Expr | None = None
+    values: tuple[Expr, ...] | None = None  # a table: these values, in the order written
+    is_simplex: bool = False  # the last axis totals 1
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.step is not None or self.values is not None
+
+
+class Span(NamedTuple):
+    """From low to high. An end is left out where its flag is 1."""
+
+    low: Expr
+    high: Expr
+    without_low: Expr = ZERO
+    without_high: Expr = ZERO
+
+
+LINE = Support(MINUS_INFINITY, INFINITY)
+POSITIVE_LINE = Support(ZERO, INFINITY)
+
+
+def integers(low: Expr, high: Expr) -> Support:
+    return Support(low, high, ONE, ZERO)
+
+
+def is_infinite(end: Expr) -> bool:
+    return end.equals(np.inf) or end.equals(-np.inf)
+
+
+def greater_end(a: Expr, b: Expr) -> Expr:
+    """max(a, b), in which an infinite end stays a constant."""
+    return a if a.equals(np.inf) or b.equals(-np.inf) else b if is_infinite(a) or is_infinite(b) else maximum(a, b)
+
+
+def lesser_end(a: Expr, b: Expr) -> Expr:
+    return a if a.equals(-np.inf) or b.equals(np.inf) else b if is_infinite(a) or is_infinite(b) else minimum(a, b)
+
+
+def magnitude(x: Expr) -> Expr:
+    """The size of the terms that were added to make x, which sets its rounding error."""
+    size, terms = ZERO, [x]
+    for _ in range(64):
+        if not terms:
+            break
+        term = terms.pop()
+        if term.op in (add, subtract, negative):
+            terms += term.args
+        else:
+            size += absolute(term)
+    return sum(map(absolute, terms), size)
+
+
+def snapped(k: Expr, size: Expr) -> Expr:
+    """k, or the integer that it misses by no more than the rounding of terms of this size."""
+    return where(absolute(k - nearest(k)) <= ROUNDING * size, nearest(k), k)
+
+
+def on_lattice(log_value: Expr, y: Expr, support: Support) -> Expr:
+    """The log value where y is a point of the support's lattice, if it has one, and -inf elsewhere."""
+    if support.step is None or support.origin is None:
+        return log_value
+    k = (y - support.origin) / support.step
+    return guard(
+        log_value, ROUNDING * (absolute(y) + absolute(support.origin)) / support.step - absolute(k - nearest(k))
+    )
+
+
+def _common_step(a: Array, b: Array) -> Array:
+    """Euclid's algorithm, in which a remainder at the level of rounding is 0."""
+    a, b = np.broadcast_arrays(np.abs(a), np.abs(b))
+    first, noise = a, 1e-9 * np.minimum(a, np.where(b > 0, b, a))
+    while (goes_on := b > noise).any():
+        a, b = np.where(goes_on, b, a), np.where(goes_on, np.abs(a - b * np.round(a / b)), b)
+    return first / np.round(first / a)
+
+
+common_step = Operation("common_step", _common_step, lambda *_: (None, None))
+
+
+def union(supports: Sequence[Support]) -> Support:
+    """The least support that holds them all. They are all continuous or all discrete."""
+    low = functools.reduce(lesser_end, (own.low for own in supports))
+    high = functools.reduce(greater_end, (own.high for own in supports))
+    points = [value for own in supports for value in own.values or ()]
+    lattices = [(own.step, own.origin) for own in supports if own.step is not None and own.origin is not None]
+    if not lattices:
+        distinct = {value.value.tobytes() if value.is_constant else value: value for value in points}
+        return Support(low, high, values=tuple(distinct.values()) or None, is_simplex=supports[0].is_simplex)
+    step, origin = lattices[0]
+    for gap in [own for own, _ in lattices[1:]] + [x - origin for x in points + [own for _, own in lattices[1:]]]:
+        step = common_step(step, gap)
+    return Support(low, high, step, origin)

@@ -1,0 +1,96 @@
+"""A law cut to a range, and normalised again."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from estcli.distributions.base import Condition, Distribution, aligned
+from estcli.distributions.bounded import LogUniform, Uniform
+from estcli.distributions.flat import Flat
+from estcli.distributions.inversion import of_rows
+from estcli.distributions.support import ZERO, Span, Support, greater_end, is_infinite, lesser_end, snapped
+from estcli.errors import Invalid
+from estcli.formula.arithmetic import absolute, ceil, floor, strict_guard, where, within
+from estcli.formula.expr import Array, Expr, Operation, Shape
+
+REJECTION_ROUNDS = 40
+
+
+class Truncated(Distribution):
+    def __init__(self, base: Distribution, low: Expr, high: Expr) -> None:
+        self.base, self.low, self.high = base, low, high
+        self.log_kept = base.log_between(low, high) if base.is_proper else ZERO
+
+    @property
+    def is_proper(self) -> bool:  # type: ignore[override]
+        return self.base.is_proper
+
+    @property
+    def support(self) -> Support:
+        own = self.base.support
+        low, high = greater_end(own.low, self.low), lesser_end(own.high, self.high)
+        if own.step is not None and own.origin is not None:
+            low, high = _inward(low, own.step, own.origin, ceil), _inward(high, own.step, own.origin, floor)
+        values = own.values and tuple(x for x in own.values if not ((x < low) + (x > high)).equals(1))
+        return own._replace(low=low, high=high, values=values)
+
+    def conditions(self) -> list[Condition]:
+        if is_infinite(self.low) or is_infinite(self.high):
+            return super().conditions()
+        return [*super().conditions(), Condition(self.high - self.low, not self.base.support.is_discrete)]
+
+    def _renormalized(self, log_value: Expr) -> Expr:
+        return strict_guard(log_value - self.log_kept, where(self.log_kept > -np.inf, 1, 0))
+
+    def log_density(self, y: Expr) -> Expr:
+        return within(self._renormalized(self.base.log_density(y)), y, self.low, self.high)
+
+    def log_allowed(self, y: Expr) -> Expr:
+        return within(self.base.log_allowed(y), y, self.low, self.high)
+
+    def log_probability(self, span: Span) -> Expr:
+        own = Span(
+            greater_end(span.low, self.low),
+            lesser_end(span.high, self.high),
+            span.without_low * (span.low >= self.low),
+            span.without_high * (span.high <= self.high),
+        )
+        return self._renormalized(self.base.log_probability(own))
+
+    def draw(self, rng: np.random.Generator, values: Mapping[str, Array], count: int, shape: Shape) -> Array:
+        """By rejection while that pays, and by inverting the cdf for the rest."""
+        drawn, rows = np.full((count, *shape), np.nan), np.arange(count)
+        for _ in range(REJECTION_ROUNDS):
+            own, missing = of_rows(self, values, rows), np.isnan(drawn[rows])
+            low, high = aligned([self.low, self.high], own, shape)
+            tried = self.base.draw(rng, own, len(rows), shape)
+            is_kept = missing & (low <= tried) & (tried <= high)
+            drawn[rows] = np.where(is_kept, tried, drawn[rows])
+            rows = rows[(missing & ~is_kept).reshape(len(rows), -1).any(1)]
+            if not len(rows):
+                return drawn
+            if is_kept.sum() < 0.02 * missing.sum():
+                break
+        inverted = super().draw(rng, of_rows(self, values, rows), len(rows), shape)
+        drawn[rows] = np.where(np.isnan(drawn[rows]), inverted, drawn[rows])
+        return drawn
+
+
+def _inward(end: Expr, step: Expr, origin: Expr, rounded: Operation) -> Expr:
+    if is_infinite(end):
+        return end
+    return origin + step * rounded(snapped((end - origin) / step, (absolute(end) + absolute(origin)) / step))
+
+
+def truncated(law: Distribution, low: Expr, high: Expr) -> Distribution:
+    if low.equals(-np.inf) and high.equals(np.inf):
+        return law
+    cut = Truncated(law, low, high)
+    ends = cut.support
+    gap = ends.high - ends.low
+    is_empty = gap.is_constant and not (gap.value >= 0 if ends.is_discrete else gap.value > 0).all()
+    if is_empty or (cut.log_kept.is_constant and not (cut.log_kept.value > -np.inf).all()):
+        raise Invalid("The distribution has no probability within this `support`. Check its ends: [low, high].")
+    return type(law)(low=ends.low, high=ends.high) if isinstance(law, Flat | Uniform | LogUniform) else cut

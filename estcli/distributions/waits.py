@@ -1,0 +1,86 @@
+"""Families that count the trials, or the failures, up to some number of successes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from estcli.distributions.counts import draw_poisson, log_odds
+from estcli.distributions.family import WithTails
+from estcli.distributions.parameters import CHANCE, POSITIVE, Domain, parameter
+from estcli.distributions.support import INFINITY, ONE, ZERO, Support, integers
+from estcli.distributions.trials import log_negative_binomial, log_sequence
+from estcli.formula.arithmetic import square
+from estcli.formula.expr import Array, Expr, Shape
+from estcli.formula.special.logs import complement, log1mexp, log_complement
+from estcli.formula.special.tails import log_beta_below
+
+
+class NegativeBinomial(WithTails):
+    """The failures before that many successes, which may be fractional."""
+
+    name, support_text = "negative_binomial", "y = 0, 1, ..."
+    density_text = "choose(y + successes - 1, y)*p^successes*(1 - p)^y"
+    successes: Expr = parameter(successes=POSITIVE)
+    p: Expr = parameter(p=CHANCE)
+    counts_successes = False
+
+    @property
+    def least(self) -> Expr:
+        return self.successes if self.counts_successes else ZERO
+
+    @property
+    def support(self) -> Support:
+        return integers(self.least, INFINITY)
+
+    def log_inside(self, y: Expr) -> Expr:
+        if self.successes.equals(1):
+            return log_sequence(ONE, y - self.least, self.p)
+        return log_negative_binomial(y - self.least, self.successes, self.p)
+
+    def log_below(self, y: Expr) -> Expr:
+        if self.successes.equals(1):
+            return log1mexp(self.log_above(y))
+        return log_beta_below(self.successes, y - self.least + 1, log_odds(self.p))
+
+    def log_above(self, y: Expr) -> Expr:
+        if self.successes.equals(1):
+            return (y - self.least + 1) * log_complement(self.p)
+        return log_beta_below(y - self.least + 1, self.successes, -log_odds(self.p))
+
+    def mean(self) -> Expr:
+        return self.successes * (ONE if self.counts_successes else complement(self.p)) / self.p
+
+    def variance(self) -> Expr:
+        return self.successes * complement(self.p) / square(self.p)
+
+    def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
+        successes = getattr(own, "successes", 1.0)
+        failures = draw_poisson(rng, rng.standard_gamma(successes, size) * (1 - own.p) / own.p, size)
+        return failures + successes * self.counts_successes
+
+
+class Pascal(NegativeBinomial):
+    """The trials up to and including that many successes."""
+
+    name, support_text = "pascal", "y = successes, successes + 1, ..."
+    density_text = "choose(y - 1, successes - 1)*p^successes*(1 - p)^(y - successes)"
+    successes: Expr = parameter(successes=Domain("a whole number of at least 1", 1, is_whole=True))
+    p: Expr = parameter(p=CHANCE)
+    counts_successes = True
+
+
+class GeometricFailures(NegativeBinomial):
+    """The failures before the first success."""
+
+    name, density_text = "geometric_failures", "p*(1 - p)^y"
+    successes = ONE
+    p: Expr = parameter(p=CHANCE)
+
+
+class Geometric(GeometricFailures):
+    """The trials up to and including the first success."""
+
+    name, support_text, density_text = "geometric", "y = 1, 2, ...", "p*(1 - p)^(y - 1)"
+    counts_successes = True

@@ -1,0 +1,105 @@
+"""The modified Bessel function of the first kind."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from estcli.formula.arithmetic import exp
+from estcli.formula.expr import Array, Expr, Interval, Operation
+from estcli.formula.special.differences import differenced
+from estcli.formula.special.gamma import lgamma_value, stirling_error
+from estcli.formula.special.normal import LOG_ROOT_TAU
+
+
+def _log_by_series(order: Array, x: Array) -> Array:
+    total, term = 0.0, 1.0
+    for k in range(1, 40):
+        term = term * (x * x / 4) / (k * (order + k))
+        total = total + term
+    return np.log1p(total) - x
+
+
+def _log_by_debye(order: Array, x: Array) -> Array:
+    """The expansion in 1 / hypot(order, x): NIST Digital Library of Mathematical Functions, 10.41."""
+    r = np.hypot(order, x)
+    p = (order / r) ** 2
+    series = (3 - 5 * p) / 24 + ((81 - 462 * p + 385 * p * p) / 1152) / r
+    series = series + (30375 - 369603 * p + 765765 * p * p - 425425 * p**3) / 414720 / r / r
+    rise = x * (x / (r + order))  # r - order
+    of_large_order = (
+        stirling_error(order) - 2 * x * order / (r + x + order) - order * np.log1p(rise / (2 * order))
+    ) - np.log(r / order) / 2
+    of_large_x = order * (order / (r + x) - np.log((order + r) / 2)) + lgamma_value(order + 1)
+    return np.where(order > 100, of_large_order, of_large_x - LOG_ROOT_TAU - np.log(r) / 2) + np.log1p(series / r)
+
+
+def _log_reduced(order: Array, x: Array) -> Array:
+    order, x = np.broadcast_arrays(order, np.abs(x))
+    result = np.full(x.shape, -np.inf)
+    is_near = x * x <= 100 * (order + 1)
+    if is_near.any():
+        result[is_near] = _log_by_series(order[is_near], x[is_near])
+    if (is_left := ~is_near & (x != np.inf)).any():
+        from scipy.special import ive
+
+        order, x = order[is_left], x[is_left]
+        scaled = ive(order, x)
+        direct = np.log(scaled) + lgamma_value(order + 1) - order * np.log(x / 2)
+        result[is_left] = np.where((scaled > 1e-290) & (np.hypot(order, x) < 1e4), direct, _log_by_debye(order, x))
+    return result[()]
+
+
+def _reduced_bounds(order: Interval, x: Interval) -> Interval:
+    """It falls with the order, and from order -1/2 on with x too. With x added it always rises with x."""
+    near, far = np.maximum(x[0], 0.0), np.maximum(x[1], 0.0)
+    lowest = np.maximum(order[0], -1 + 1e-16)
+    least, most = _log_reduced(order[1], far), _log_reduced(lowest, near)
+    if (falls := lowest >= -0.5).all():
+        return least, most
+    return (
+        np.where(falls, least, _log_reduced(order[1], near) - (far - near)),
+        np.where(falls, most, _log_reduced(lowest, far) + (far - near)),
+    )
+
+
+def bessel_ratio(order: Expr, x: Expr) -> Expr:
+    """I(order + 1, x) / I(order, x)."""
+    return x / (2 * order + 2) * exp(log_bessel_reduced(order + 1, x) - log_bessel_reduced(order, x))
+
+
+def _bessel_i(order: Array, x: Array) -> Array:
+    from scipy.special import iv
+
+    return np.where((x == np.inf) & np.isfinite(order), np.inf, iv(order, x))
+
+
+def _bessel_bounds(order: Interval, x: Interval) -> Interval:
+    """For x >= 0 it rises with x and falls with the order. An integer order makes it even or odd."""
+    is_whole = (order[0] == order[1]) & (order[0] % 1 == 0)
+    ends = _bessel_i(order[1], x[0]), _bessel_i(order[0], x[1])
+    is_known = is_whole | ((order[0] >= 0) & (x[0] >= 0))
+    middle = _bessel_i(order[0], np.clip(0.0, *x))
+    least = np.where(is_whole, np.minimum(np.minimum(*ends), middle), ends[0])
+    return np.where(is_known, least, np.nan), np.where(is_known, np.maximum(*ends), np.nan)
+
+
+_reduced_slopes = differenced("log_bessel_reduced", _log_reduced, lambda order, x: ((order + 1) / 50, (1 + x) / 100))
+_bessel_slopes = differenced("bessel_i", _bessel_i, lambda _, x: (0.02, np.minimum(x, 1) / 50))
+
+# log(I(order, x) exp(-x) Gamma(order + 1) (2 / x)^order) for order > -1 and x >= 0: 0 at x = 0, and never large.
+log_bessel_reduced: Operation = Operation(
+    "log_bessel_reduced",
+    _log_reduced,
+    lambda _, order, x: (None if order.is_constant else _reduced_slopes((1, 0))(order, x), bessel_ratio(order, x) - 1),
+    _reduced_bounds,
+)
+bessel_i: Operation = Operation(
+    "bessel_i",
+    _bessel_i,
+    lambda _, order, x: (
+        None if order.is_constant else _bessel_slopes((1, 0))(order, x),
+        (bessel_i(order - 1, x) + bessel_i(order + 1, x)) / 2,
+    ),
+    _bessel_bounds,
+    turns=lambda _, x: (x,),
+)
