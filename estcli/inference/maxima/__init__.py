@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from estcli.formula.expr import Array
+import numpy as np
+
+from estcli.formula.expr import Array, Expr
 from estcli.inference.maxima.found import EachMaximum, Maxima, Mode, Point
 from estcli.inference.target import Target
 
-__all__ = ["EachMaximum", "Maxima", "Mode", "Point", "find_modes", "maximize", "maximize_each"]
+__all__ = ["EachMaximum", "Maxima", "Mode", "Point", "extent", "find_modes", "maximize", "maximize_each"]
 
 
 def is_single(target: Target) -> bool:
@@ -40,5 +42,25 @@ def maximize_each(target: Target, values: Mapping[str, Array], start: Point | No
     Each of `values` has one batch axis in front, or none. So has each of `start`, which is a hint for some unknowns.
     """
     from estcli.inference.maxima.each import maximize_batch
+    from estcli.inference.maxima.landscape import Landscape
 
-    return maximize_batch(target, values, start or {})
+    landscape = Landscape(target)
+    if is_single(target) and (landscape.space.discrete or landscape.has_kinks or not landscape.is_concave):
+        from estcli.inference.maxima.single import maximize_single_each
+
+        return maximize_single_each(target, values)
+    return maximize_batch(landscape, values, start or {})
+
+
+def extent(target: Target, maxima: Maxima, quantities: Expr, depth: float) -> np.ndarray:
+    """The least and greatest value of each entry of a list, where the target is within `depth` of its maximum.
+
+    The list starts with the unknowns' components. An end that wasn't reached is NaN.
+    """
+    if maxima.survey is None:
+        from estcli.inference.maxima.single_profile import single_extent
+
+        return single_extent(target, quantities, maxima.log_value - depth)
+    from estcli.inference.maxima.profile import profile_extent
+
+    return profile_extent(maxima.survey, quantities, maxima.log_value, depth)

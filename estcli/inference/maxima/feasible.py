@@ -1,0 +1,29 @@
+"""Finding a point of positive density, when none of the random starts has one."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from estcli.formula.arithmetic import minimum, square
+from estcli.formula.arrays import sum_to
+from estcli.formula.expr import constant, fresh_variable
+from estcli.inference.maxima.explore import walked
+from estcli.inference.maxima.starts import Starts
+from estcli.inference.maxima.surface import Surface
+from estcli.inference.maxima.terrain import Terrain
+
+CLEARANCES = (1e-1, 1e-2, 1e-4, 1e-6, 1e-9)  # relative to the size of a margin
+
+
+def feasible_points(starts: Starts) -> np.ndarray:
+    """Points that make the squared shortfalls of the margins least, asking for less and less room to spare."""
+    landscape, clearance = starts.landscape, fresh_variable()
+    shortfalls = [minimum(margin / starts.size_of(margin) - clearance, 0) / clearance for margin in landscape.margins]
+    penalty = sum((sum_to(square(shortfall), ()) for shortfall in shortfalls), constant(0))
+    surface = Surface(landscape.space.pull(-penalty), landscape.space.coordinates, [*landscape.fixed, clearance])
+    terrain = Terrain(starts, landscape.space, surface, landscape.fixed, surface.width)
+    found = [starts.draw(int(np.clip(1e5 / terrain.work, 2, 32)))]
+    for own in CLEARANCES:
+        terrain.stages = [(own,)]
+        found.append(walked(terrain, terrain.ascend(found[-1]), in_pairs=False).points)
+    return np.concatenate(found[1:])

@@ -1,0 +1,116 @@
+"""A target laid out for searching: one flat point, the bare objective, and the constraints that its guards make."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from estcli.formula.arithmetic import cos, guard, sin, subtract
+from estcli.formula.arrays import order_statistic, sum_to
+from estcli.formula.expr import MAX_ELEMENTS, Array, Expr, constant, walk
+from estcli.formula.program import Program
+from estcli.formula.structure import split_guards, variables
+from estcli.inference.maxima.concavity import is_concave
+from estcli.inference.maxima.kinks import is_kink
+from estcli.inference.maxima.rows import sampled
+from estcli.inference.maxima.surface import width
+from estcli.inference.space import Layout, Space, box
+from estcli.inference.target import Target
+
+SAMPLE_ROWS = 1500
+
+
+class Landscape:
+    """A point is every unknown's components, in the target's order, followed by any data that are still variables."""
+
+    def __init__(self, target: Target) -> None:
+        self.target, self.space = target, Space(target.unknowns)
+        self.unknowns = Layout([x.symbol for x in target.unknowns])
+        self.data = [x for name, x in variables(target.log_value).items() if name not in self.unknowns.slices]
+        self.layout = Layout([*self.unknowns.symbols, *self.data])
+        self.continuous = [x.symbol for x in self.space.continuous]
+        self.fixed = [x.symbol for x in self.space.discrete] + self.data  # what Newton's method doesn't move
+        self.names = frozenset(x.name for x in self.continuous)
+        self.bare, margins = split_guards(target.log_value)
+        self.margins = self._binding([_entrywise(margin) for margin in dict.fromkeys(margins)])
+        self.objective = self.bare + walls(self.margins)
+
+    def _binding(self, margins: list[Expr]) -> list[Expr]:
+        """Those that some value of the variables could make negative."""
+        ends = [{x.name: np.full(x.shape, end) for x in self.layout.symbols} for end in (-np.inf, np.inf)]
+        bounds = Program(*margins).bounds(*ends) if margins else []
+        return [margin for margin, (least, _) in zip(margins, bounds, strict=True) if not np.all(least >= 0)]
+
+    def places(self, symbols: Sequence[Expr]) -> np.ndarray:
+        """Where these variables lie in a point."""
+        return np.array([i for x in symbols for i in range(self.layout.size)[self.layout.slices[x.name]]], int)
+
+    def point(self, flat: np.ndarray) -> dict[str, Array]:
+        return {name: value[()] for name, value in self.unknowns.split(flat).items()}
+
+    def replaced(self, points: np.ndarray, values: Mapping[str, Array]) -> np.ndarray:
+        return self.layout.pack(self.layout.split(points) | dict(values))
+
+    @cached_property
+    def is_concave(self) -> bool:
+        """Whether the graph shows that, at given discrete unknowns, every local maximum is a global one."""
+        return is_concave(self.bare, self.margins, self.names)
+
+    @cached_property
+    def has_convex_region(self) -> bool:
+        return is_concave(constant(0), self.margins, self.names)
+
+    @cached_property
+    def has_kinks(self) -> bool:
+        return any(is_kink(node, self.names) for node in walk([self.bare]))
+
+    @cached_property
+    def phases(self) -> list[Expr]:
+        """The lists of angles that the continuous unknowns move."""
+        nodes = [node.args[0] for node in walk([self.bare]) if node.op in (sin, cos)]
+        return [node for node in dict.fromkeys(nodes) if node.size > 1 and not self.names.isdisjoint(node.names)]
+
+    @cached_property
+    def sample_rows(self) -> int:
+        """How many rows are enough to search on. A faint tone or a change point shows only in all of them."""
+        return MAX_ELEMENTS if self.phases or self.fixed else max(SAMPLE_ROWS, 20 * self.space.size)
+
+    @cached_property
+    def sketch(self) -> Expr:
+        """The objective, estimated from a sample of the rows if there are many."""
+        return sampled(self.objective, self.sample_rows)
+
+    @cached_property
+    def draw_count(self) -> int:
+        """About how many numbers were observed."""
+        return max(
+            width(self.bare), sum(factor.value.size for factor in self.target.factors if factor.value is not None)
+        )
+
+    @cached_property
+    def box(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the greatest value of each component, whatever the others are."""
+        low, high = box(self.target.unknowns, self.data)
+        return self.layout.pack(low), self.layout.pack(high)
+
+    def name_all(self, is_chosen: np.ndarray) -> str:
+        """The components that a mask over a point picks, for a message."""
+        names = [f"`{label}`" for label, chosen in zip(self.unknowns.labels, is_chosen, strict=False) if chosen]
+        if len(names) > 8:
+            names[7:] = [f"{len(names) - 7} others"]
+        return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]])) or "the unknowns"
+
+
+def walls(margins: Sequence[Expr]) -> Expr:
+    """0 where every margin is at least 0, and -inf elsewhere."""
+    return sum((sum_to(guard(0, margin), ()) for margin in margins), constant(0))
+
+
+def _entrywise(margin: Expr) -> Expr:
+    """a - max(v) has kinks, and a - v states the same constraint without them."""
+    if margin.op is subtract and (greatest := margin.args[1]).op and greatest.op.name == "order_statistic":
+        if greatest.op is order_statistic(greatest.args[0], -1).op:
+            return margin.args[0] - greatest.args[0]
+    return margin

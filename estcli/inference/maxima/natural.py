@@ -1,0 +1,64 @@
+"""The unknowns as written, which is where a maximum is finished: no change of coordinates costs digits there."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from estcli.formula.expr import Expr, constant, fresh_variable, reshape
+from estcli.formula.matrices import inv, matmul
+from estcli.formula.program import evaluate
+from estcli.formula.structure import substitute
+from estcli.inference.maxima.landscape import Landscape
+from estcli.inference.space import Layout
+from estcli.numerics.newton import EPSILON, Climb
+
+
+class Natural:
+    """Coordinates that are the continuous components themselves, less the last entry of each simplex."""
+
+    def __init__(self, landscape: Landscape) -> None:
+        self.landscape, self.fixed = landscape, landscape.places(landscape.fixed)
+        self._whole: dict[str, Expr] = {}
+        self._simplexes: list[np.ndarray] = []  # the places of each, a row for each draw
+        symbols, places = [], []
+        for x in landscape.space.continuous:
+            own = landscape.places([x.symbol]).reshape(x.shape)
+            symbols.append(self._head(x.symbol, own) if x.distribution.support.is_simplex else x.symbol)
+            places += list((own[..., :-1] if x.name in self._whole else own).flat)
+        self.layout, self.places = Layout(symbols), np.array(places, int)
+
+    def _head(self, x: Expr, places: np.ndarray) -> Expr:
+        count = x.shape[-1]
+        head = fresh_variable((x.size // count, count - 1))
+        spread = constant(np.column_stack([np.eye(count - 1), -np.ones(count - 1)]))
+        self._whole[x.name] = reshape(matmul(head, spread) + np.eye(count)[-1], x.shape)
+        self._simplexes.append(places.reshape(-1, count))
+        return head
+
+    def pull(self, x: Expr) -> Expr:
+        return substitute(x, self._whole)
+
+    def lifted(self, coordinates: np.ndarray, points: np.ndarray | None = None) -> np.ndarray:
+        """The points, moved to these coordinates. With no points, the change that these steps make in one."""
+        shape = (*coordinates.shape[:-1], self.landscape.layout.size)
+        whole = np.broadcast_to(0.0 if points is None else points, shape).copy()
+        whole[..., self.places] = coordinates
+        for places in self._simplexes:
+            whole[..., places[:, -1]] = (points is not None) - whole[..., places[:, :-1]].sum(-1)
+        return whole
+
+    def lifted_sizes(self, sizes: np.ndarray) -> np.ndarray:
+        """Errors or flags of the coordinates, as those of the components."""
+        return np.abs(self.lifted(sizes))
+
+
+def sharpness(end: Climb) -> np.ndarray:
+    """The square root of each diagonal entry of minus the Hessian."""
+    root = fresh_variable(end.root.shape[1:])
+    inverse = evaluate(inv(root), {root.name: end.root / end.spread[:, :, None]})
+    return np.nan_to_num(np.sqrt(np.square(inverse).sum(1)), nan=1 / EPSILON) / end.spread
+
+
+def graininess(x: np.ndarray, sharp: np.ndarray) -> np.ndarray:
+    """How many standard errors rounding the point to doubles can move it."""
+    return EPSILON * (sharp * np.abs(x)).sum(-1)

@@ -1,0 +1,137 @@
+"""Profile-likelihood intervals of several unknowns: the range of each quantity where the target is above a level."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from estcli.formula.arithmetic import chain
+from estcli.formula.arrays import sum_to
+from estcli.formula.expr import Expr, fresh_variable
+from estcli.formula.program import Program
+from estcli.inference.maxima.barrier import Barrier, Outcome
+from estcli.inference.maxima.settle import Peak
+from estcli.inference.maxima.surface import Surface
+from estcli.inference.maxima.survey import Survey
+
+PATH_WORK = 3e7  # ends times the cost of a Hessian, past which the barrier path is not tried
+
+
+def profile_extent(survey: Survey, quantities: Expr, top: float, depth: float) -> np.ndarray:
+    """(low, high) for each entry of a list, over the points within `depth` of `top`. NaN is an end that wasn't reached."""
+    survey.settle_down_to(depth)
+    peaks = [peak for peak in survey.peaks if peak.outcome < Outcome.SPIKE and peak.value > top - depth]
+    peaks += _lattice_edges(survey, peaks, top - depth)
+    profile = _Profile(survey, quantities, top - depth)
+    heights = np.array([profile.heights(peak) for peak in peaks])
+    # The highest peak's ends must be known. A lesser one only ever widens the interval.
+    ends = np.where(np.isnan(heights[0]), np.nan, np.nanmax(np.vstack([heights, profile.seen]), 0))
+    return np.column_stack([-ends[: quantities.size], ends[quantities.size :]])
+
+
+class _Profile:
+    """Each problem is to maximise one entry, or its negative: the negatives come first."""
+
+    def __init__(self, survey: Survey, quantities: Expr, level: float) -> None:
+        self.survey, self.level, self.natural = survey, level, survey.settler.natural
+        self.weights = fresh_variable(quantities.shape)
+        self.goal = sum_to(chain(self.weights, quantities), ())
+        self.goals = np.concatenate([-np.eye(quantities.size), np.eye(quantities.size)])
+        self.surface = Surface(
+            self.natural.pull(self.goal), self.natural.layout, [*survey.landscape.fixed, self.weights]
+        )
+        self._quantities = Program(quantities, over=survey.landscape.layout.symbols)
+        self.seen = np.full(
+            len(self.goals), -np.inf
+        )  # the most of each at any point of the region: steps have no slope
+        self._barrier: Barrier | None = None
+
+    def heights(self, peak: Peak) -> np.ndarray:
+        natural = self.natural
+        x = np.tile(peak.point[natural.places], (len(self.goals), 1))
+        given = np.concatenate([np.tile(peak.point[natural.fixed], (len(x), 1)), self.goals], 1)
+        heights = self.surface.value(x, given)
+        self._note(peak, x[:1])
+        if not x.size:
+            return heights
+        slopes = self.surface.gradient(x, given)
+        is_moving = (slopes != 0).any(1) | (
+            self.surface.gradient(x + 1e-3 * self.survey.settler.scale, given) != 0
+        ).any(1)
+        rows = np.flatnonzero(is_moving & np.isfinite(heights))
+        if peak.outcome == Outcome.ATTAINED and not peak.has_no_se[natural.places].any():
+            ends, is_reached = self._by_chords(peak, x[rows], given[rows])
+            heights[rows[is_reached]] = self.surface.value(ends[is_reached], given[rows[is_reached]])
+            self._note(peak, ends[is_reached])
+            rows = rows[~is_reached]
+        if rows.size * self.survey.settler.surface.width * x.shape[1] > PATH_WORK:
+            heights[rows] = np.nan
+        elif rows.size:
+            heights[rows] = self._by_path(peak, x[rows], given[rows], slopes[rows])
+        return heights
+
+    def _note(self, peak: Peak, x: np.ndarray) -> None:
+        if len(x):
+            (values,) = self._quantities(self.survey.landscape.layout.split(self.natural.lifted(x, peak.point)))
+            self.seen = np.fmax(self.seen, np.fmax.reduce(np.concatenate([-values, values], 1)))
+
+    def _by_chords(self, peak: Peak, x: np.ndarray, given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Venzon and Moolgavkar (1988), with the peak's Hessian throughout: step to the end of each quadratic model."""
+        f, root, fixed = self.survey.settler.surface, peak.root[self.natural.places], peak.point[self.natural.fixed]
+        is_reached, rows, last = np.zeros(len(x), bool), np.arange(len(x)), np.full(len(x), np.inf)
+        for _ in range(30):
+            if not rows.size:
+                break
+            slope, way = f.gradient(x[rows], fixed) @ root, self.surface.gradient(x[rows], given[rows]) @ root
+            radius = np.sqrt(2 * (f.value(x[rows], fixed) - self.level) + np.square(slope).sum(1))
+            step = slope + way * (radius / np.linalg.norm(way, axis=1))[:, None]
+            x[rows] += step @ root.T
+            length = np.linalg.norm(step, axis=1)
+            is_reached[rows] = (
+                length
+                < 1e-10
+                + 10 * peak.noise
+                + 4 * (peak.error / np.linalg.norm(peak.root, axis=1))[self.natural.places].max()
+            )
+            is_shrinking, last[rows] = length < 0.7 * last[rows], length
+            rows = rows[is_shrinking & ~is_reached[rows]]
+        return x, is_reached
+
+    def _by_path(self, peak: Peak, x: np.ndarray, given: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        """The level is one more margin, and the barrier path finds the quantity's maximum inside them all."""
+        survey, natural = self.survey, self.natural
+        if self._barrier is None:
+            margins = [*survey.landscape.margins, survey.landscape.bare - self.level]
+            self._barrier = Barrier(survey.starts, natural, self.goal, margins, [self.weights])
+        spread = np.linalg.norm(peak.root[natural.places], axis=1)
+        spread = np.where(
+            peak.has_no_se[natural.places], survey.settler.scale / survey.landscape.draw_count**0.5, spread
+        )
+        units = np.linalg.norm(slopes * np.minimum(spread, survey.settler.scale + np.abs(x)), axis=1)
+        units = np.where((units > 0) & (units < np.inf), units, 1)
+        given[:, -self.weights.size :] /= units[:, None]
+        limit = self._barrier.follow(x, given, survey.starts.middle()[:, natural.places])
+        self._note(peak, limit.x[limit.outcome == Outcome.ATTAINED])
+        heights = np.where(limit.outcome == Outcome.SPIKE, np.inf, limit.value * units)
+        return np.where(limit.outcome == Outcome.UNSETTLED, np.nan, heights)
+
+
+def _lattice_edges(survey: Survey, peaks: list[Peak], level: float) -> list[Peak]:
+    """The farthest discrete values above the level, and some between, where there are too many to have tried them all."""
+    lattice, found = survey.starts.lattice, []
+    for place, axis in zip(lattice.places, lattice.axes, strict=True) if len(lattice.axes) <= 8 else ():
+        for side in (-1, 1):
+            point = first = max(peaks, key=lambda peak: side * peak.point[place]).point
+            while True:
+                trials = np.tile(point, (len(values := axis.around(point[None, place])[0]), 1))
+                trials[:, place] = values
+                trials = trials[side * values > side * point[place]]
+                ends = survey.terrain.ascend(survey.starts.admitted(trials)) if len(trials) else None
+                if ends is None or not (inside := ends.points[ends.values > level]).size:
+                    break
+                point = inside[(side * inside[:, place]).argmax()]
+                found.append(point)
+            if point is not first and survey.landscape.space.size:
+                between = np.linspace(first, point, 10)[1:-1]
+                found += list(survey.terrain.ascend(survey.starts.admitted(between)).points)
+    settled = [survey.settler.settle(point) for point in found]
+    return [peak for peak in settled if peak.outcome < Outcome.SPIKE and peak.value > level]

@@ -1,0 +1,122 @@
+"""The objective in unconstrained coordinates, where many starts climb at once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from estcli.formula.expr import Expr, fresh_variable
+from estcli.inference.maxima.kinks import rounded
+from estcli.inference.maxima.starts import Starts
+from estcli.inference.maxima.surface import Surface
+from estcli.inference.space import Space
+from estcli.numerics.newton import EPSILON, Smooth, climb
+
+REACH = 3.0  # the longest step in a log or a logit. Longer ones land where the function is flat to rounding
+KINK_WIDTHS = (1e-1, 1e-2, 1e-3, 1e-4)
+TOLERANCE = 1e-9
+
+
+class Ends(NamedTuple):
+    """Where climbs ended, a row for each."""
+
+    points: np.ndarray
+    values: np.ndarray
+    spread: np.ndarray  # roughly each component's standard error
+    is_level: np.ndarray  # whether it converged, on a peak wider than the spacing of doubles
+    is_wide: np.ndarray  # whether some coordinate is hardly determined, as near a boundary or along a ridge
+
+    @staticmethod
+    def unclimbed(points: np.ndarray, values: np.ndarray) -> Ends:
+        return Ends(points, values, np.zeros(points.shape), np.ones(len(points), bool), np.zeros(len(points), bool))
+
+    def take(self, rows: np.ndarray | slice) -> Ends:
+        return Ends(*(part[rows] for part in self))
+
+    def put(self, rows: np.ndarray, new: Ends) -> None:
+        for part, own in zip(self, new, strict=True):
+            part[rows] = own
+
+    def joined(self, other: Ends) -> Ends:
+        return Ends(*map(np.concatenate, zip(self, other, strict=True)))
+
+    def like(self, row: int) -> np.ndarray:
+        """Which rows ended on the same peak as this one."""
+        margin = 0.02 * np.maximum(self.spread, self.spread[row])
+        is_near = (np.abs(self.points - self.points[row]) <= margin).all(1)
+        return is_near & (np.abs(self.values - self.values[row]) <= 1e-3 + 1e-12 * abs(self.values[row]))
+
+    def distinct(self, most: int) -> Ends:
+        """The highest rows, one for each peak."""
+        order = np.argsort(-self.values, kind="stable")[: 20 * most]
+        ends = self.take(order[np.isfinite(self.values[order])])
+        is_left, kept = np.ones(len(ends.values), bool), []
+        while is_left.any() and len(kept) < most:
+            kept.append(row := int(is_left.argmax()))
+            is_left &= ~ends.like(row)
+            is_left[row] = False
+        return ends.take(np.array(kept, int))
+
+
+class Terrain:
+    """A surface over the coordinates of `space`. Whatever else a point holds is passed to it as parameters."""
+
+    def __init__(self, starts: Starts, space: Space, surface: Smooth, fixed: Sequence[Expr], width: int) -> None:
+        self.starts, self.landscape, self.space, self.surface = starts, starts.landscape, space, surface
+        self.places = self.landscape.places([x.symbol for x in space.continuous])
+        self._fixed = self.landscape.places(fixed)
+        self.width, self.work = width, width * (space.size + 1) + space.size**3 / 20  # of a value, and of a Hessian
+        self.names = {x.name for x in space.continuous}
+        is_free = [space.values[x.name].name != "" for x in space.continuous]
+        sizes = [x.size for x in space.coordinates.symbols]
+        self.reach = np.repeat(np.where(is_free, np.inf, REACH), sizes)
+        self.stages: Sequence[Sequence[float]] = [()]  # further parameters, for each climb in turn
+
+    def enter(self, points: np.ndarray) -> np.ndarray:
+        if not self.space.size:
+            return np.empty((len(points), 0))
+        coordinates = self.space.to_coordinates(self.landscape.layout.split(points))
+        return np.where(np.isinf(coordinates), 30 * np.sign(coordinates), coordinates)
+
+    def leave(self, coordinates: np.ndarray, points: np.ndarray) -> np.ndarray:
+        return self.landscape.replaced(points, self.space.to_values(coordinates, self.landscape.layout.split(points)))
+
+    def given(self, points: np.ndarray, stage: int = -1) -> np.ndarray:
+        return np.concatenate([points[:, self._fixed], np.tile(self.stages[stage], (len(points), 1))], 1)
+
+    def screen(self, points: np.ndarray) -> np.ndarray:
+        return self.surface.value(self.enter(points), self.given(points))
+
+    def completed(self, points: np.ndarray) -> np.ndarray:
+        """The points, with any unknowns that the surface solves for by itself."""
+        return points
+
+    def ascend(self, points: np.ndarray, limit: int = 40) -> Ends:
+        if not self.space.size:
+            return Ends.unclimbed(self.completed(points), self.screen(points))
+        coordinates = self.enter(points)
+        for stage in range(len(self.stages)):
+            given = self.given(points, stage)
+            end = climb(self.surface, coordinates, given, tolerance=TOLERANCE, limit=limit, reach=self.reach)
+            coordinates = end.x
+        points, spread = self.leave(coordinates, points), end.spread
+        nudge = np.minimum(spread, self.reach)
+        widths = np.abs(self.leave(coordinates + nudge, points) - points)
+        own, scale = np.abs(points[:, self.places]), self.starts.scale[self.places]
+        is_wide = (spread > 10 * self.reach).any(1) | (widths[:, self.places] > 100 * (scale + own)).any(1)
+        # Near an end of its support, a component's spread in the coordinate says nothing of its own.
+        widths[:, self.places] += is_wide[:, None] * 1e-5 * (scale + own)
+        is_level = (end.gain < 1e-6) & (widths[:, self.places] > 2 * EPSILON * own).all(1)
+        return Ends(self.completed(points), end.value, widths, is_level, is_wide | ~end.is_concave)
+
+
+def whole_terrain(starts: Starts, objective: Expr) -> Terrain:
+    """All the continuous unknowns climb, with any kinks rounded off less and less."""
+    landscape, width = starts.landscape, fresh_variable()
+    smooth = rounded(objective, landscape.names, width, starts.size_of)
+    surface = Surface(landscape.space.pull(smooth), landscape.space.coordinates, [*landscape.fixed, width])
+    terrain = Terrain(starts, landscape.space, surface, landscape.fixed, surface.width)
+    terrain.stages = [(own,) for own in (KINK_WIDTHS if width.name in smooth.names else (0.0,))]
+    return terrain

@@ -1,0 +1,105 @@
+"""Frequencies, whose hundreds of peaks no random start would find: a grid with a few points to each peak."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from estcli.errors import NotConverged
+from estcli.formula.arrays import concatenate
+from estcli.formula.expr import Expr
+from estcli.formula.program import Program
+from estcli.inference.maxima.rows import sample_rows
+from estcli.inference.maxima.terrain import Terrain
+
+SCAN_WORK = 3e6  # grid points times the cost of a value. Past it, a periodogram picks the points
+MOST_GRID_POINTS = 4_000_000
+MOST_COMPONENTS = 12
+
+
+def frequency_grids(terrain: Terrain, point: np.ndarray) -> dict[int, np.ndarray]:
+    """For each component that sets a frequency, values that turn the phases by about a radian from one to the next."""
+    landscape, grids = terrain.landscape, {}
+    for x in landscape.continuous:
+        phases = [phase for phase in landscape.phases if x.name in phase.names]
+        for place in landscape.places([x]) if phases and x.name in terrain.names and x.size <= MOST_COMPONENTS else ():
+            grid = _Sweep(terrain, point, place, phases).grid()
+            if len(grid) > 8:
+                grids[int(place)] = grid
+    return grids
+
+
+class _Sweep:
+    """The phases, as one component of a point moves over its range."""
+
+    def __init__(self, terrain: Terrain, point: np.ndarray, place: int, phases: list[Expr]) -> None:
+        self.terrain, self.landscape, self.point, self.place, self.phases = (
+            terrain,
+            terrain.landscape,
+            point,
+            place,
+            phases,
+        )
+        self.low, self.high = (end[place] for end in self.landscape.box)
+        self.affordable = max(64, int(SCAN_WORK / terrain.width))
+
+    def _at(self, phase: Expr, values: np.ndarray) -> np.ndarray:
+        points = np.tile(self.point, (len(values), 1))
+        points[:, self.place] = values
+        return Program(phase)(self.landscape.layout.split(points))[0].reshape(len(values), -1)
+
+    def grid(self) -> np.ndarray:
+        coarse = self._coarse()
+        phases = self._at(concatenate([sample_rows(phase, 64) for phase in self.phases]), coarse)
+        is_used = np.isfinite(phases).all(1)
+        coarse, phases = coarse[is_used], phases[is_used]
+        if len(coarse) < 2:
+            return coarse
+        is_moved = np.ptp(phases, axis=0) > 0
+        phases = phases[:, is_moved] if is_moved.any() else phases
+        # Where the range has no end, or a period reaches 0, go as far as twice the mean Nyquist frequency.
+        rows, spans = max(phase.size for phase in self.phases), np.ptp(phases, axis=1)
+        if not np.isfinite(self.high - self.low) or spans.max() > 1e6 * rows:
+            is_used = spans <= spans.min() + 2.5 * np.pi * rows
+            coarse, phases = coarse[is_used], phases[is_used]
+        changes = np.diff(phases, axis=0)
+        turns, fanning = np.abs(changes).max(1, initial=0), np.ptp(changes, axis=1)
+        turned = np.append(0, np.cumsum(turns if turns.sum() <= 8 * fanning.sum() + self.affordable else fanning))
+        if turned[-1] > MOST_GRID_POINTS:
+            raise self._too_many(turned[-1])
+        grid = np.interp(np.arange(0.5, turned[-1]), turned, coarse)
+        return grid if len(grid) <= self.affordable else self._strongest(grid, coarse)
+
+    def _coarse(self) -> np.ndarray:
+        distances = self.terrain.starts.scale[self.place] * np.geomspace(1e-9, 1e9, 721)
+        around = [centre + side * distances for centre in (0, self.low, self.high) for side in (-1, 1)]
+        values = np.concatenate([*around, np.linspace(self.low, self.high, 257)])
+        return np.unique(values[(self.low < values) & (values < self.high)])
+
+    def _strongest(self, grid: np.ndarray, coarse: np.ndarray) -> np.ndarray:
+        """The points of the grid at the highest peaks of the data's periodogram, by an FFT of the data in fine bins."""
+        phase = max(self.phases, key=lambda own: own.size)
+        factors = self.landscape.target.factors
+        signals = [own.value.value for own in factors if own.value is not None and own.value.is_constant]
+        signals = [own for own in signals if np.shape(own) == phase.shape and len(phase.shape) == 1]
+        if not signals:
+            if len(grid) > 30 * self.affordable:
+                raise self._too_many(len(grid))
+            return grid
+        times = np.diff(self._at(phase, grid[[0, -1]]), axis=0)[0]
+        first, last = times.argmin(), times.argmax()
+        times = (times - times[first]) / (times[last] - times[first])
+        gaps = np.concatenate(
+            [self._at(phase, own)[:, [first, last]] @ [-1, 1] for own in np.array_split(coarse[::4], 16) if own.size]
+        )
+        frequencies = np.abs(np.interp(grid, coarse[::4], gaps))
+        bins = 1 << int(np.log2(2 * frequencies.max() + 2) + 1)
+        binned = np.bincount((times * (bins - 1)).round().astype(int), signals[0] - signals[0].mean(), bins)
+        power = np.abs(np.fft.rfft(binned, 4 * bins))
+        strength = np.interp(frequencies, np.arange(len(power)) * np.pi / 2 * (bins - 1) / bins, power)
+        peaks = np.flatnonzero((strength >= np.roll(strength, 1)) & (strength >= np.roll(strength, -1)))
+        peaks = peaks[np.argsort(-strength[peaks])[: self.affordable // 7]]
+        return grid[np.unique(np.clip(peaks[:, None] + np.arange(-3, 4), 0, len(grid) - 1))]
+
+    def _too_many(self, radians: float) -> NotConverged:
+        name = self.landscape.name_all(np.arange(len(self.point)) == self.place)
+        return NotConverged(f"The range of {name} holds about {radians / 6:.2g} peaks, too many to search. Narrow it.")

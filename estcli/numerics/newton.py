@@ -1,0 +1,166 @@
+"""Damped Newton ascent, for a whole batch of problems or starts at once."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+EPSILON = float(np.finfo(float).eps)
+STRETCHES = np.array([4, 2, 0.5, 0.25])
+SHRINKS = 4.0 ** -np.arange(2, 6)
+DAMPINGS = np.array([1e-10, 1e-8, 1e-6, 1e-4, 1e-3, 1e-2, 0.1, 1, 10, 100])
+CREEPS = 30.0 ** -np.arange(2, 12)
+
+
+class Smooth(Protocol):
+    """A function of x (..., d) and of fixed parameters `given` (..., m), whose batch axes broadcast."""
+
+    def value(self, x: np.ndarray, given: np.ndarray) -> np.ndarray:
+        """-inf where it is undefined."""
+
+    def derivatives(self, x: np.ndarray, given: np.ndarray, basis: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """V' gradient and V' Hessian V, for the columns V of `basis`, or the identity."""
+
+
+class Climb(NamedTuple):
+    """Where each row ended."""
+
+    x: np.ndarray
+    value: np.ndarray
+    gain: np.ndarray  # the rise that the last Newton step promised; inf where the derivatives weren't finite
+    root: np.ndarray  # R R' inverts minus the Hessian, its eigenvalues made positive where they weren't
+    is_concave: np.ndarray  # whether they all were
+
+    @property
+    def spread(self) -> np.ndarray:
+        """The standard error of each coordinate."""
+        return np.sqrt(np.square(self.root).sum(-1))
+
+
+def climb(
+    f: Smooth,
+    x: np.ndarray,
+    given: np.ndarray | None = None,
+    *,
+    tolerance: float = 1e-9,
+    limit: int = 60,
+    reach: np.ndarray | float = np.inf,
+    noise: float = 0.0,
+    basis: np.ndarray | None = None,
+) -> Climb:
+    """Ascend from each row of x, until Newton's step promises less than `tolerance` or nothing rises any more.
+
+    `reach` caps one step in each coordinate, and `noise` is the rounding of the values, if it is known to be large.
+    With a `basis` for each row, each Hessian is formed in the basis that whitened the one before. As in a QR solve,
+    the rounding error then grows with the square root of its condition number only.
+    """
+    x, (count, size) = x.copy(), x.shape
+    given = np.empty((count, 0)) if given is None else given
+    root = np.tile(np.eye(size), (count, 1, 1)) if basis is None else basis.copy()
+    end = Climb(x, f.value(x, given).copy(), np.full(count, np.inf if size else 0.0), root, np.full(count, not size))
+    rows = np.flatnonzero(np.isfinite(end.value) & (size > 0))
+    for _ in range(limit):
+        if not rows.size:
+            break
+        step = _Step(f, x[rows], given[rows], end.value[rows], None if basis is None else root[rows], reach)
+        floor = np.maximum(noise, 32 * EPSILON * np.abs(step.value))
+        is_done = (step.gain <= tolerance) | ((step.gain <= floor) & (step.gain > end.gain[rows] / 4))
+        has_moved = step.take(is_blind=is_done | (step.gain <= floor), floor=floor) & ~is_done
+        x[rows], end.value[rows], end.gain[rows] = step.best, step.best_value, step.gain
+        end.is_concave[rows] = step.is_concave
+        root[rows[step.is_finite]] = step.root[step.is_finite]
+        rows = rows[step.is_finite & (has_moved | step.needs_whitening)]
+    return end
+
+
+class _Step:
+    """One iteration: the quadratic model at each row, and a search along the steps that it suggests."""
+
+    def __init__(
+        self,
+        f: Smooth,
+        x: np.ndarray,
+        given: np.ndarray,
+        value: np.ndarray,
+        basis: np.ndarray | None,
+        reach: np.ndarray | float,
+    ) -> None:
+        self.f, self.x, self.given, self.value, self.reach = f, x, given, value, reach
+        self.best, self.best_value = x.copy(), value.copy()
+        gradient, hessian = f.derivatives(x, given, basis)
+        self.is_finite = np.isfinite(np.einsum("bij->b", hessian) + np.einsum("bi->b", gradient))
+        gradient[~self.is_finite], hessian[~self.is_finite] = 0, 0
+        # The gradient sets the scale of a coordinate in which the function is straight.
+        scale = np.maximum(np.sqrt(np.abs(np.einsum("bii->bi", hessian))), 1e-6 * np.abs(gradient))
+        scale[scale < 1e-140] = 1
+        self.scale, self.basis, self.slope = scale, basis, gradient / scale
+        self.curvature = -hessian / scale[:, :, None] / scale[:, None, :]
+        root = inverse_root(self.curvature)
+        largest = np.einsum("bij,bij->b", root, root)
+        self.is_concave = self.is_finite & (largest < 1e15)
+        self.needs_whitening = ~(largest < 1e3 * x.shape[1]) & (basis is not None)
+        if (bent := ~self.is_concave).any():
+            sizes, axes = _absolute_eigensystem(self.curvature[bent])
+            root[bent] = axes / np.sqrt(sizes)[:, None, :]
+        whitened = np.einsum("bij,bi->bj", root, self.slope)
+        self.gain = np.where(self.is_finite, np.einsum("bi,bi->b", whitened, whitened) / 2, np.inf)
+        self.root = root / scale[:, :, None] if basis is None else basis @ (root / scale[:, :, None])
+        self.newton = np.einsum("bij,bj->bi", self.root, whitened)
+
+    def take(self, is_blind: np.ndarray, floor: np.ndarray) -> np.ndarray:
+        """Move to the best step tried, and say which rows moved. A blind row's gain is too small for values to judge."""
+        newton = self._capped(self.newton)
+        trial = self.x + newton
+        value = self.f.value(trial, self.given)
+        is_taken = (value > self.value) | (is_blind & (value >= self.value - floor))
+        self.best[is_taken], self.best_value[is_taken] = trial[is_taken], value[is_taken]
+        agreement = (value - self.value) / self.gain
+        doubtful = self.is_finite & ~is_blind & ~((agreement > 0.5) & (agreement < 1.2))
+        if (rows := np.flatnonzero(doubtful)).size:
+            self._try(rows, newton[rows, None] * STRETCHES[:, None])
+            rows = rows[~self.is_concave[rows] | (self.best_value - self.value < 0.3 * self.gain)[rows]]
+        if rows.size:
+            damped = self._capped(self._damped(rows))
+            self._try(rows, np.concatenate([newton[rows, None] * SHRINKS[:, None], damped], 1))
+            if (stuck := self.best_value[rows] <= self.value[rows]).any():
+                ways = np.stack([newton[rows[stuck]], damped[stuck, -1]], 1)
+                self._try(rows[stuck], np.concatenate([ways * creep for creep in CREEPS], 1))
+        return is_taken | (self.best_value > self.value)
+
+    def _capped(self, steps: np.ndarray) -> np.ndarray:
+        if np.all(self.reach == np.inf):
+            return steps
+        return steps / np.maximum(1, (np.abs(steps) / self.reach).max(-1, keepdims=True))
+
+    def _damped(self, rows: np.ndarray) -> np.ndarray:
+        """Levenberg-Marquardt steps, one for each damping."""
+        sizes, axes = _absolute_eigensystem(self.curvature[rows])
+        along = self.slope[rows, None] @ axes / (sizes[:, None] + DAMPINGS[:, None])
+        steps = along @ axes.swapaxes(1, 2) / self.scale[rows, None]
+        return steps if self.basis is None else steps @ self.basis[rows].swapaxes(1, 2)
+
+    def _try(self, rows: np.ndarray, steps: np.ndarray) -> None:
+        trials = self.x[rows, None] + steps
+        values = self.f.value(trials, self.given[rows, None])
+        own, top = np.arange(rows.size), values.argmax(1)
+        rises = values[own, top] > self.best_value[rows]
+        self.best[rows[rises]], self.best_value[rows[rises]] = trials[own, top][rises], values[own, top][rises]
+
+
+def _absolute_eigensystem(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    sizes, axes = np.linalg.eigh(np.clip(matrix, -1e100, 1e100))
+    return np.maximum(np.abs(sizes), 1e-15 * np.maximum(1, np.abs(sizes).max(-1, keepdims=True))), axes
+
+
+def inverse_root(matrix: np.ndarray) -> np.ndarray:
+    """The upper triangular R with R' M R = I for each M. One that isn't positive definite gets NaN or inf."""
+    half = matrix.shape[-1] // 2
+    if not half:
+        return 1 / np.sqrt(matrix)
+    root = np.zeros(matrix.shape)
+    root[:, :half, :half] = first = inverse_root(matrix[:, :half, :half])
+    coupling = first.swapaxes(1, 2) @ matrix[:, :half, half:]
+    root[:, half:, half:] = second = inverse_root(matrix[:, half:, half:] - coupling.swapaxes(1, 2) @ coupling)
+    root[:, :half, half:] = -first @ coupling @ second
+    return root

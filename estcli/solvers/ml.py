@@ -1,0 +1,98 @@
+"""The maximum likelihood estimate, with its standard errors and profile intervals."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from estcli.formula.arrays import concatenate
+from estcli.formula.program import Program
+from estcli.inference.maxima import Maxima, extent, maximize
+from estcli.inference.space import Layout, box
+from estcli.inference.target import Target
+from estcli.model.build import Problem
+from estcli.model.model import Model
+from estcli.options import Options
+from estcli.results import Covariance, MlResult, Values
+from estcli.solvers.mode import changes, fields_at
+
+
+def solve(problem: Problem, options: Options) -> MlResult:
+    """The argmax of f(y | x) over the prior's support."""
+    model = problem.model
+    target = model.log_likelihood()
+    maxima = maximize(target)
+    free = sum(x.symbol.size - x.distribution.support.is_simplex * math.prod(x.shape[:-1]) for x in model.unknowns)
+    result = MlResult(
+        **fields_at(maxima, model),
+        log_likelihood=maxima.log_value,
+        aic=2 * free - 2 * maxima.log_value,
+        bic=free * math.log(max(1, model.draw_count)) - 2 * maxima.log_value,
+    )
+    result = _with_standard_errors(result, model, maxima)
+    level, side = options.level or problem.level, options.side or problem.side
+    if level is None or not options.wants("estimates", "interval"):
+        return result
+    return _with_intervals(
+        result._replace(level=level, side=side), model, _intervals(model, target, maxima, level, side)
+    )
+
+
+def _with_standard_errors(result: MlResult, model: Model, maxima: Maxima) -> MlResult:
+    """From the observed information, and for a derived quantity by the delta method."""
+    root, layout = maxima.covariance_root, Layout([x.symbol for x in model.unknowns])
+    has_se = np.zeros(layout.size, bool) if root is None else ~np.isnan(root).any(1)
+    lacking = [
+        f"`{x.name}`"
+        for x in model.unknowns
+        if not x.distribution.support.is_discrete and not has_se[layout.slices[x.name]].all()
+    ]
+    notes = list(result.notes)
+    if lacking:
+        place = "on a boundary" if maxima.on_boundary else "at a kink, or flat on top"
+        notes.append(f"The maximum is {place}, so there is no standard error for {', '.join(lacking)}.")
+    if root is None or not has_se.any():
+        return result._replace(notes=notes)
+    if not has_se.all():
+        notes.append("The standard errors take the unknowns that have none as known.")
+    errors = layout.split(np.linalg.norm(root, axis=1))
+    for name in model.derived:
+        errors[name] = np.linalg.norm(changes(model.reported[name], model, maxima.points[0], root.T), axis=0)
+    estimates = {name: own and own._replace(se=_known(errors[name])) for name, own in result.estimates.items()}
+    covariance = Covariance(list(np.array(layout.labels)[has_se]), root[has_se] @ root[has_se].T)
+    return result._replace(estimates=estimates, notes=notes, covariance=covariance)
+
+
+def _intervals(model: Model, target: Target, maxima: Maxima, level: float, side: str | None) -> np.ndarray:
+    """Where the signed root of twice the fall in the profile is within the normal quantiles of the level."""
+    from statistics import NormalDist
+
+    quantities = concatenate(list(model.reported.values()))
+    quantile = NormalDist().inv_cdf(level if side in ("lower", "upper") else (1 + level) / 2)
+    ends = extent(target, maxima, quantities, max(quantile**2 / 2, 1e-12))
+    if side not in ("lower", "upper"):
+        return ends
+    ((least, most),) = Program(quantities).bounds(*box(model.unknowns))
+    ends = ends if quantile >= 0 else ends[:, ::-1]
+    return np.column_stack([ends[:, 0], most] if side == "lower" else [least, ends[:, 1]])
+
+
+def _with_intervals(result: MlResult, model: Model, ends: np.ndarray) -> MlResult:
+    estimates, notes, start = dict(result.estimates), list(result.notes), 0
+    labelled = {x.name for x in model.unknowns if x.labels}
+    for name, quantity in model.reported.items():
+        own, start = ends[start : start + quantity.size].reshape(*quantity.shape, 2), start + quantity.size
+        if (estimate := estimates[name]) is None or name in labelled:
+            continue
+        if np.isnan(own).any():
+            notes.append(f"The interval of `{name}` could not be found to a known accuracy, and is left out.")
+        else:
+            estimates[name] = estimate._replace(interval=own + 0.0)
+    return result._replace(estimates=estimates, notes=notes)
+
+
+def _known(values: np.ndarray) -> Values:
+    """None in the place of a number that doesn't exist."""
+    is_known = np.isfinite(values)
+    return values if is_known.all() else np.where(is_known, values, np.array(None)).tolist() if is_known.any() else None

@@ -1,0 +1,70 @@
+"""What `map` and `ml` both report: the unknowns and the derived quantities at a maximum."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from estcli.formula.derivatives import EPSILON, directional
+from estcli.formula.expr import Array, Expr, fresh_variable
+from estcli.formula.program import evaluate
+from estcli.inference.maxima import Maxima, Point
+from estcli.inference.target import Variable
+from estcli.model.model import Model
+from estcli.results import Estimate
+
+
+def fields_at(maxima: Maxima, model: Model) -> dict[str, Any]:
+    """The fields of a `map` result."""
+    estimates: dict[str, Estimate | None] = {}
+    notes, point = list(maxima.notes), maxima.points[0]
+    for x in model.unknowns:
+        estimates[x.name] = Estimate(_shown(x, point[x.name]), None if x.labels else maxima.error[x.name])
+    for name in model.derived:
+        estimates[name] = _derived(model.reported[name], maxima, model)
+        if estimates[name] is None:
+            notes.append(f"`{name}` is undefined at the estimate.")
+    ties = [{x.name: _shown(x, tie[x.name]) for x in model.unknowns} for tie in maxima.points]
+    return {
+        "estimates": estimates,
+        "method": maxima.method,
+        "notes": notes,
+        "unique": len(ties) == 1 and maxima.plateau is None,
+        "ties": ties if len(ties) > 1 else None,
+        "plateau": maxima.plateau,
+        "on_boundary": maxima.on_boundary,
+        "unbounded": maxima.unbounded,
+    }
+
+
+def changes(quantity: Expr, model: Model, point: Point, steps: np.ndarray) -> np.ndarray:
+    """The quantity's first-order change for each row of steps, which has a column for each component of the unknowns."""
+    symbols = [x.symbol for x in model.unknowns]
+    directions = [fresh_variable(x.shape) for x in symbols]
+    columns = np.split(steps, np.cumsum([x.size for x in symbols])[:-1], axis=1)
+    values = {x.name: own.reshape(len(steps), *x.shape) for x, own in zip(directions, columns, strict=True)}
+    change = evaluate(directional(quantity, symbols, directions), {**point, **values})
+    return np.broadcast_to(change, (len(steps), *quantity.shape))
+
+
+def _derived(quantity: Expr, maxima: Maxima, model: Model) -> Estimate | None:
+    """Its error is what the unknowns' errors can do to it together, which at an end of its domain is not linear."""
+    point = maxima.points[0]
+    value = evaluate(quantity, point)
+    if np.isnan(value).any():
+        return None
+    error = 4 * EPSILON * np.abs(np.nan_to_num(value, posinf=0, neginf=0))
+    for x in model.unknowns:
+        if x.name in quantity.names:
+            steps = np.diag(np.ravel(maxima.error[x.name])).reshape(-1, *x.shape)
+            moved = evaluate(quantity, {**point, x.name: point[x.name] + np.array([steps, -steps])})
+            error = error + np.nan_to_num(np.abs(moved - value), posinf=0).max(0).sum(0)
+    return Estimate(value, error)
+
+
+def _shown(x: Variable, value: Array) -> Any:
+    if x.labels:
+        return np.vectorize(x.labels.__getitem__, otypes=[object])(value).tolist()
+    is_whole = x.distribution.support.is_discrete and np.all(value % 1 == 0) and np.all(np.abs(value) < 2**53)
+    return np.asarray(value).astype(int).tolist() if is_whole else value
