@@ -7,34 +7,34 @@ from dataclasses import fields, is_dataclass, replace
 
 import numpy as np
 
-from estcli.errors import Invalid
+from estcli.errors import Invalid, Location
 from estcli.formula.expr import Expr, Shape, describe_shape
 from estcli.inference.target import Variable
 from estcli.model.labels import Labels
 from estcli.model.laws import is_random, labels_of
 from estcli.model.model import Model
 from estcli.model.observations import fits, read_values
-from estcli.model.scope import Declared, Scope
+from estcli.model.scope import Declared, Scope, names_column
 from estcli.model.totals import check_totals
 from estcli.spec import syntax
-from estcli.spec.suggestions import Mistakes, listed, quote, suggest
+from estcli.spec.suggestions import Mistakes, each, listed, quote, suggest
 
 AS_WRITTEN = syntax.Hypothesis(None, {}, {})
 
 
-def mentions(part: object) -> Iterator[str]:
+def mentions(part: object, headers_only: bool = False) -> Iterator[str]:
     """The names and column headers that a piece of syntax uses."""
     if isinstance(part, syntax.Name):
-        yield part.text
+        yield from () if headers_only else (part.text,)
     elif isinstance(part, syntax.Call) and part.function == "column":
         yield from (argument.text for argument in part.arguments if isinstance(argument, syntax.Label))
     elif isinstance(part, tuple | Mapping):
         for item in part.values() if isinstance(part, Mapping) else part:
-            yield from mentions(item)
+            yield from mentions(item, headers_only)
     elif is_dataclass(part):
         for field in fields(part):
             if field.name != "location":
-                yield from mentions(getattr(part, field.name))
+                yield from mentions(getattr(part, field.name), headers_only)
 
 
 class Assembler:
@@ -70,9 +70,15 @@ class Assembler:
         given = [name for entry in spec.hypotheses.values() for name in entry.value.given]
         defined = {*spec.prior, *spec.let, *spec.derived, *self.observed_names, *given}
         used = set(mentions((formulas, spec.let))) - defined
+        used |= set(mentions((formulas, spec.let), headers_only=True))
         used |= set(mentions(spec.observation)) - set(spec.let)
         used |= {name for name, entry in spec.let.items() if name in mentions(entry)}
-        return used | (set(self.observed_names) - set(spec.observation))
+        used |= set(self.observed_names) - set(spec.observation)
+        return {name for name in used if names_column(spec.data, name)}
+
+    def place(self, key: str) -> Location:
+        """Where a section starts, or else the top of the spec."""
+        return self.spec.keys[key].location if key in self.spec.keys else Location(self.spec.file, 1, 1)
 
     def observation(self, name: str) -> syntax.Observation | None:
         """What `observation` gives for a variable, or else the column of its name."""
@@ -80,7 +86,7 @@ class Assembler:
             return self.spec.observation[name].value
         if not self.data.has(name):
             return None
-        place = self.spec.likelihood[name].location if name in self.spec.likelihood else self.spec.keys["data"].location
+        place = self.spec.likelihood[name].location if name in self.spec.likelihood else self.place("data")
         return syntax.Observation(place, syntax.Name(name, place))
 
     def scope(self, change: syntax.Hypothesis = AS_WRITTEN, shapes: Mapping[str, Shape] | None = None) -> Scope:
@@ -144,21 +150,33 @@ class Assembler:
             next((spec.keys[key].location for key in ("likelihood", "joint", "hypotheses") if key in spec.keys), None),
         )
         check_totals(model, {name: x.law for name, x in declared.items()})
+        if spec.joint:
+            from estcli.model.joint import with_joint_density
+
+            return with_joint_density(model, scope, spec.joint)
         return model
 
     def check_observed(self, observed: Mapping[str, object]) -> None:
         """That `observation` covers all the observed variables or none, and nothing else."""
-        for name, entry in self.spec.observation.items():
-            if name in self.spec.prior:
-                raise Invalid(f"`{name}` is an unknown, so it can't be observed. Fix it under `let`.", entry.location)
-            if name not in self.observed_names:
-                advice = suggest(name, observed) or f" The observed variables are {listed(observed)}."
-                raise Invalid(f"{quote(name)} is observed, but has no likelihood.{advice}", entry.location)
+        each(self._check_observable, self.spec.observation.values())
         missing = [name for name in observed if self.observation(name) is None]
-        if 0 < len(missing) < len(observed):
-            key = "observation" if "observation" in self.spec.keys else "data"
+        is_data_idle = bool(self.data.files) and not self.data.used
+        if missing and (len(missing) < len(observed) or is_data_idle):
+            key = "observation" if self.spec.observation or "data" not in self.spec.keys else "data"
             advice = suggest(missing[0], self.data.names)
-            raise Invalid(f"There is no observation of {listed(missing)}.{advice}", self.spec.keys[key].location)
+            if self.data.files:
+                advice = f" The data has no such column, only {listed(self.data.names)}.{advice}"
+            raise Invalid(f"There is no observation of {listed(missing)}.{advice}", self.place(key))
+
+    def _check_observable(self, entry: syntax.Entry[syntax.Observation]) -> None:
+        name, observed = entry.name, self.observed_names
+        if name in self.spec.prior:
+            raise Invalid(f"`{name}` is an unknown, so it can't be observed. Fix it under `let`.", entry.location)
+        if name not in observed:
+            advice = (
+                suggest(name, observed) or f" The observed variables are {listed(observed)}. Covariates go under `let`."
+            )
+            raise Invalid(f"{quote(name)} is observed, but has no likelihood.{advice}", entry.location)
 
     def values_of_unknowns(
         self, scope: Scope, section: syntax.Section[syntax.Formula], key: str

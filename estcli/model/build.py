@@ -14,27 +14,26 @@ from estcli.model.observations import fits
 from estcli.model.problem import Hypothesis, Moments, Risk, Test
 from estcli.model.scope import Scope
 from estcli.spec import syntax
-from estcli.spec.suggestions import listed, quote, suggest
+from estcli.spec.suggestions import Mistakes, listed, quote, suggest
 
-RECURSION_LIMIT = 10_000  # a name is worked out inside the first one that uses it, so chains of them nest
+RECURSION_LIMIT = 30_000  # a name is worked out inside the first one that uses it, so chains of them nest
 
 
 class Problem:
     def __init__(self, spec: syntax.Spec) -> None:
         self.spec, self.title, self.side = spec, spec.title, spec.side
         self._assembler = Assembler(spec)
-
-    @property
-    def notes(self) -> list[str]:
-        """What happened in reading the data."""
-        return self._assembler.data.notes
+        self.notes = self._assembler.data.notes  # what happened in reading the data
+        if spec.moments and spec.moments.samples:
+            self.notes += spec.moments.samples.using(x.text for x in spec.moments.unknown + spec.moments.observed).notes
 
     @cached_property
     def _scope(self) -> Scope:
         return self._assembler.scope()
 
-    def _place(self, key: str) -> Location:
-        return self.spec.keys[key].location if key in self.spec.keys else Location(self.spec.file, 1, 1)
+    def value_of(self, name: str, location: Location) -> Expr:
+        """What a name in the spec stands for."""
+        return self._scope.resolve(name, location)
 
     @cached_property
     def level(self) -> float | None:
@@ -51,19 +50,27 @@ class Problem:
         spec = self.spec
         if spec.moments is not None:
             raise Inapplicable(
-                "A spec with `moments` has no densities, so only `lmmse` fits it.", self._place("moments")
+                "A spec with `moments` has no densities, so only `lmmse` fits it.", self._assembler.place("moments")
             )
         if spec.hypotheses and self.hypotheses:
             introduced = {name for entry in spec.hypotheses.values() for name in entry.value.given}
             if not (spec.joint or (spec.prior and spec.likelihood)) or self._needs(introduced):
                 raise Inapplicable(
                     "This spec's model is complete only under its `hypotheses`, so only `lrt` fits it.",
-                    self._place("hypotheses"),
+                    self._assembler.place("hypotheses"),
                 )
         for key, advice in (("likelihood", "`y: normal(mean=x, sd=1)`"), ("prior", "`x: flat`")):
             if not (spec.joint or getattr(spec, key)):
-                raise Invalid(f"The spec has no `{key}`. Add one, with an entry such as {advice}.", self._place(key))
-        return self._assembler.model(self._scope)
+                raise Invalid(
+                    f"The spec has no `{key}`. Add one, with an entry such as {advice}.", self._assembler.place(key)
+                )
+        mistakes = Mistakes()
+        with mistakes:
+            model = self._assembler.model(self._scope)
+        with mistakes:
+            _ = self.level
+        mistakes.raise_any()
+        return model
 
     def _needs(self, names: set[str]) -> bool:
         """Whether the model as written uses one of these names, and doesn't define it."""
@@ -88,28 +95,28 @@ class Problem:
 
         hypotheses, scope = self._hypotheses_and_scope
         if self.spec.test is None:
-            return Test(location=self._place("hypotheses"))
+            return Test(location=self._assembler.place("hypotheses"))
         return compile_test(self.spec.test, scope, hypotheses)
 
     @cached_property
     def moments(self) -> Moments | None:
         from estcli.model.moments import compile_moments
 
-        return self.spec.moments and compile_moments(self._assembler, self.spec.moments)
+        return compile_moments(self._assembler, self.spec.moments) if self.spec.moments else None
 
     @cached_property
     def risk(self) -> Risk:
         model, risk = self.model, self.spec.risk
         if risk is None:
-            return Risk(location=self._place("prior"))
+            return Risk(location=self._assembler.place("prior"))
         at = self._assembler.values_of_unknowns(self._scope, risk.at, "at")
         if at and (missing := [x.name for x in model.unknowns if x.name not in at]):
             raise Invalid(f"`at` gives no true value for {listed(missing)}.", risk.location)
         estimators = {
-            name: entry.value and {x: self._estimate(formula) for x, formula in entry.value.items()}
+            name: {x: self._estimate(formula) for x, formula in entry.value.items()} if entry.value else None
             for name, entry in risk.estimators.items()
         }
-        return Risk(at or None, estimators or None, risk.location)  # type: ignore[arg-type]
+        return Risk(at or None, estimators or None, risk.location)
 
     def _estimate(self, entry: syntax.Entry[syntax.Formula]) -> Expr:
         reported, observed = self.model.reported, [y.name for y in self.model.observed]

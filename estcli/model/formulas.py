@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import TracebackType
 
 import numpy as np
 
-from estcli.distributions.catalogue import FAMILIES, suggest_family
+from estcli.distributions.catalogue import FAMILIES
 from estcli.errors import Invalid, Location
 from estcli.formula.arrays import stack
 from estcli.formula.expr import Expr, constant, describe_shape
+from estcli.model import advice
 from estcli.model.functions import FUNCTIONS, OPERATORS, Function, whole_number
 from estcli.model.indexing import indexed
 from estcli.model.labels import Labels
 from estcli.spec import syntax
 from estcli.spec.data import Data
-from estcli.spec.suggestions import listed, quote, suggest
+from estcli.spec.suggestions import each, listed, quote, suggest
 
-TAKE_LABELS = ("==", "!=", "if", "index", "len")
+MAX_DEPTH = 2000  # of a formula with its names written out
+TAKE_LABELS = ("==", "!=", "if")
 
 
 class located:
@@ -45,13 +47,31 @@ class Formulas(ABC):
 
     def __init__(self, data: Data, labels: Labels) -> None:
         self.data, self.labels = data, labels
+        self._depth = 0
         self._branches = 0  # how many `if`s are open: a branch may be undefined where it isn't taken
 
     @abstractmethod
     def resolve(self, name: str, location: Location) -> Expr: ...
 
+    @abstractmethod
+    def defines(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def header(self, formula: syntax.Formula) -> str | None:
+        """The data column that a formula is, if it is no more than that."""
+
     def compile(self, formula: syntax.Formula) -> Expr:
         """Numbers or labels."""
+        if self._depth >= MAX_DEPTH:
+            message = f"With its names written out, this formula is nested deeper than the limit of {MAX_DEPTH:,}."
+            raise Invalid(message, formula.location)
+        self._depth += 1
+        try:
+            return self._compile(formula)
+        finally:
+            self._depth -= 1
+
+    def _compile(self, formula: syntax.Formula) -> Expr:
         match formula:
             case syntax.Number():
                 return constant(formula.value)
@@ -66,7 +86,7 @@ class Formulas(ABC):
                 case syntax.Call():
                     return self._call(formula)
                 case syntax.Listing():
-                    return self.listing([self.compile(item) for item in formula.items])
+                    return self.listing(each(self.compile, formula.items))
             target = self.compile(formula.target)
             picked = indexed(target, [self._index(index) for index in formula.indices])
             return self.labels.mark(picked, self.labels.of(target))
@@ -107,8 +127,8 @@ class Formulas(ABC):
 
     def _numeric(self, x: Expr, formula: syntax.Formula) -> Expr:
         if texts := self.labels.of(x):
-            if isinstance(formula, syntax.Name) and x.is_constant and self.data.has(formula.text):
-                self.data.numbers(formula.text, formula.location)  # Its complaint gives the cell's line.
+            if header := self.header(formula):  # TRUE and FALSE are numbers; for other text the line is given
+                return constant(self.data.numbers(header, formula.location))
             raise Invalid(
                 f"A number is needed here, but this holds labels such as {quote(texts[0])}."
                 f' Compare them, as in `== "{texts[0][:40]}"`, or number them with `index`.',
@@ -129,21 +149,44 @@ class Formulas(ABC):
         name = call.function
         if name == "column":
             return self._named_column(call)
-        build = OPERATORS.get(name) or _function(call).build
+        build = OPERATORS.get(name) or _function(call, self.defines(name)).build
         self._branches += name == "if"
         try:
-            args = [(self.compile if name in TAKE_LABELS else self.numbers)(argument) for argument in call.arguments]
+            args = each(self._argument_reader(call), call.arguments)
         finally:
             self._branches -= name == "if"
         if name in ("==", "!="):
             self._check_comparable(*args)
+        if name == "if":
+            args[0] = self._numeric(args[0], call.arguments[0])
         result = build(*args)
         if name == "if":
-            self._numeric(args[0], call.arguments[0])
             self.labels.mark(result, self._shared_labels(args[1:]))
         if result.is_constant and not self._branches:
             _check_defined(name, args, result)
         return result
+
+    def _argument_reader(self, call: syntax.Call) -> Callable[[syntax.Formula], Expr]:
+        """A column is read as what it is compared with, so a group may be named 1 and a flag TRUE."""
+        kinds = {type(argument) for argument in call.arguments} if call.function in ("==", "!=") else set()
+        if syntax.Label in kinds:
+            return self._as_labels
+        if call.function in ("index", "len"):
+            return self._as_groups
+        return self.compile if call.function in TAKE_LABELS and syntax.Number not in kinds else self.numbers
+
+    def _as_labels(self, formula: syntax.Formula) -> Expr:
+        header = self.header(formula)
+        return self.labels.encode(self.data.labels(header, formula.location)) if header else self.compile(formula)
+
+    def _as_groups(self, formula: syntax.Formula) -> Expr:
+        """Groups may be named 1, 2 and 2b."""
+        try:
+            return self.compile(formula)
+        except Invalid:
+            if self.header(formula):
+                return self._as_labels(formula)
+            raise
 
     def _named_column(self, call: syntax.Call) -> Expr:
         match call.arguments:
@@ -159,47 +202,28 @@ class Formulas(ABC):
         if len(texts) == 1 and texts[0] not in known:
             is_near = texts[0].casefold() in map(str.casefold, known)
             if is_near or not many.is_constant:
-                advice = suggest(texts[0], known) or f" The labels are {listed(known)}."
-                raise Invalid(f"There is no label {quote(texts[0])} here.{advice}")
+                fix = suggest(texts[0], known) or f" The labels are {listed(known)}."
+                raise Invalid(f"There is no label {quote(texts[0])} here.{fix}")
 
 
-def _function(call: syntax.Call) -> Function:
+def _function(call: syntax.Call, is_defined: bool) -> Function:
     name = call.function
     if is_family(call):
-        raise Invalid(
-            f"The distribution `{name}` can't stand here. A variable's formula may only shift and scale its"
-            " distribution: to use a random value in another way, give it a name of its own under `prior`."
-        )
+        raise Invalid(f"The distribution `{name}` can't stand here.{advice.misplaced_family(name)}")
     if name not in FUNCTIONS:
-        family = suggest_family(name)
-        advice = suggest(name, FUNCTIONS, OTHER_SPELLINGS) if name.casefold() in OTHER_SPELLINGS or not family else ""
-        advice = advice or (f" Did you mean `{family}`?" if family else "")
-        raise Invalid(f"There is no function or distribution called {quote(name)}.{advice}")
+        fix = advice.unknown_function(name, is_defined)
+        raise Invalid(f"There is no function or distribution called {quote(name)}.{fix}")
     function = FUNCTIONS[name]
     if call.named:
         raise Invalid(f"`{name}` takes its arguments by position, without names.")
+    if name == "log" and len(call.arguments) == 2:
+        raise Invalid(
+            "`log` is the natural logarithm. For another base write `log10(x)`, `log2(x)` or `log(x)/log(b)`."
+        )
     if len(call.arguments) != (function.count or len(call.arguments) or 1):
         wanted = {None: "at least one argument", 1: "one argument"}.get(function.count, f"{function.count} arguments")
         raise Invalid(f"`{name}` takes {wanted}, not {len(call.arguments)}.")
     return function
-
-
-OTHER_SPELLINGS = {
-    "arcsin": "asin",
-    "arccos": "acos",
-    "arctan": "atan",
-    "arctan2": "atan2",
-    "expit": "sigmoid",
-    "inv_logit": "sigmoid",
-    "gammaln": "lgamma",
-    "comb": "choose",
-    "arange": "range",
-    "length": "len",
-    "maximum": "max",
-    "minimum": "min",
-    "qfunc": "Q",
-    "pnorm": "Phi",
-}
 
 
 def _check_defined(name: str, args: Sequence[Expr], result: Expr) -> None:

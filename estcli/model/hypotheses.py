@@ -36,9 +36,7 @@ def listed_hypotheses(assembler: Assembler) -> tuple[tuple[Hypothesis, ...], Sco
         scopes, models = _models(assembler, shapes)
     for ys in versions:
         if len({y.distribution.support.is_discrete for y in ys}) > 1:
-            message = (
-                f"`{ys[0].name}` is discrete under one hypothesis, continuous under another: there is no ratio."
-            )
+            message = f"`{ys[0].name}` is discrete under one hypothesis, continuous under another: there is no ratio."
             raise Invalid(message, ys[-1].location)
     chances = _probabilities(spec, scopes[0])
     return tuple(map(Hypothesis, spec.hypotheses, chances, map(Model.without_idle_unknowns, models))), scopes[-1]
@@ -93,7 +91,7 @@ def table_hypotheses(spec: syntax.Spec, model: Model) -> tuple[Hypothesis, ...]:
         values = [float(value.value) for value in support.values]
     if len(values) < 2:
         raise Inapplicable(
-            "There is nothing to test. Add `hypotheses`, or give one unknown a table such as `{pmf: {0: 0.5, 1: 0.5}}`.",
+            "There is nothing to test. Add `hypotheses`, or give one unknown a table: `{pmf: {0: 0.5, 1: 0.5}}`.",
             x.location,
         )
     law = spec.prior[x.name].value.form if x.name in spec.prior else None

@@ -9,7 +9,7 @@ import numpy as np
 from estcli.errors import Invalid
 from estcli.formula.arithmetic import chain, equal, where
 from estcli.formula.arrays import rearrange, sum_last
-from estcli.formula.expr import Expr, describe_shape, reshape
+from estcli.formula.expr import Expr, check_size, common_shape, describe_shape, reshape
 
 
 def indexed(target: Expr, indices: Sequence[Expr | slice]) -> Expr:
@@ -17,10 +17,14 @@ def indexed(target: Expr, indices: Sequence[Expr | slice]) -> Expr:
         raise Invalid(f"This is {describe_shape(target.shape)}, which can't take {len(indices)} index(es).")
     if all(isinstance(index, slice) or index.is_constant for index in indices):
         fixed = tuple(_fixed(index, size) for index, size in zip(indices, target.shape, strict=False))
-        try:
-            picked = rearrange(target, lambda x: x[fixed])
-        except IndexError:
-            raise Invalid("The lists of indices have different lengths.") from None
+        lists = [index for index in fixed if not isinstance(index, slice)]
+        sliced = target.shape[len(fixed) :] + tuple(
+            len(range(size)[index])
+            for index, size in zip(fixed, target.shape, strict=False)
+            if isinstance(index, slice)
+        )
+        check_size(common_shape(*(index.shape for index in lists)) + sliced)
+        picked = rearrange(target, lambda x: x[fixed])
         if not picked.size:
             raise Invalid("This slice is empty.")
         return picked

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -15,7 +16,7 @@ from estcli.formula.arithmetic import exp
 from estcli.formula.expr import Expr, constant, fresh_variable
 from estcli.model.formulas import is_family, located
 from estcli.spec import syntax
-from estcli.spec.suggestions import listed, quote, suggest
+from estcli.spec.suggestions import each, listed, quote, suggest
 
 if TYPE_CHECKING:
     from estcli.model.scope import Scope
@@ -60,9 +61,7 @@ def compile_law(scope: Scope, name: str, law: syntax.Law) -> Distribution:
             else (constant(-np.inf), constant(np.inf))
         )
         if low.is_constant and high.is_constant and (low > high).value.any():
-            raise Invalid(
-                "The support is [low, high], but here low is above high.", law.support and law.support.location
-            )
+            raise Invalid("The support is [low, high], but here low is above high.", (law.support or law).location)
         form = law.form
         if isinstance(form, syntax.Density):
             symbol = fresh_variable()
@@ -85,7 +84,7 @@ def _whole(
             weights = [scope.numbers(weight) for weight in form.weights]
             whole = sum(weights) if normalize else 1
             return compose.mixture(
-                [w / whole for w in weights], [compile_law(scope, name, part) for part in form.parts]
+                [w / whole for w in weights], each(lambda part: compile_law(scope, name, part), form.parts)
             )
         case syntax.Cases():
             return _cases(scope, name, form)
@@ -107,8 +106,14 @@ def _family(scope: Scope, call: syntax.Formula) -> Distribution:
         if isinstance(call, syntax.Name):
             return make_family(call.text, [], {})
         assert isinstance(call, syntax.Call)
-        named = {key: scope.numbers(entry.value) for key, entry in call.named.items()}
-        return make_family(call.function, [scope.numbers(argument) for argument in call.arguments], named)
+        values = each(scope.numbers, syntax.children(call))
+        count = len(call.arguments)
+        try:
+            return make_family(call.function, values[:count], dict(zip(call.named, values[count:], strict=True)))
+        except Invalid as mistake:
+            blamed = (call.named[word] for word in re.findall(r"`(\w+)`", mistake.message) if word in call.named)
+            mistake.location = mistake.location or next((argument.location for argument in blamed), None)
+            raise
 
 
 def _placement(scope: Scope, formula: syntax.Formula, family: syntax.Formula) -> tuple[Expr, Expr]:
@@ -152,4 +157,4 @@ def _cases(scope: Scope, name: str, form: syntax.Cases) -> Distribution:
     decoding = scope.labels.decoding(known) or {}
     if missing := [decoding.get(x, f"{x:g}") for x in scope.values_of(selector, form.by) if x not in given]:
         raise Invalid(f"There is no case for `{form.by.text}` = {listed(missing, 'or', 8)}.", form.location)
-    return compose.cases(selector, keys, [compile_law(scope, name, row.value) for row in form.rows])
+    return compose.cases(selector, keys, each(lambda row: compile_law(scope, name, row.value), form.rows))

@@ -13,7 +13,7 @@ from estcli.formula.expr import Expr, Shape, describe_shape
 from estcli.model.formulas import located
 from estcli.model.model import Observed
 from estcli.spec import syntax
-from estcli.spec.suggestions import listed, quote, suggest
+from estcli.spec.suggestions import each, listed, quote, suggest
 
 if TYPE_CHECKING:
     from estcli.model.scope import Scope
@@ -33,11 +33,11 @@ def read_values(scope: Scope, formula: syntax.Formula, name: str, labels: Sequen
 def _labels(scope: Scope, formula: syntax.Formula, name: str, labels: Sequence[str]) -> Expr:
     match formula:
         case syntax.Listing():
-            return scope.listing([_labels(scope, item, name, labels) for item in formula.items])
+            return scope.listing(each(lambda item: _labels(scope, item, name, labels), formula.items))
         case syntax.Array():
             x = scope.labels.encode(np.char.mod("%.15g", formula.values))
-        case syntax.Name(text=text) if text not in labels and scope.data.has(text):
-            x = scope.labels.encode(scope.data.labels(text, formula.location))
+        case _ if (header := scope.header(formula)) and (header not in labels or header == name):
+            x = scope.labels.encode(scope.data.labels(header, formula.location))
         case syntax.Name(text=text) | syntax.Number(text=text) if text in labels or not scope.defines(text):
             x = scope.labels.encode(text)
         case _:
@@ -56,8 +56,8 @@ def _place(scope: Scope, formula: syntax.Formula, entry: int) -> Location:
     """Where one entry of a formula's value is written."""
     if isinstance(formula, syntax.Array):
         return formula.locate(entry)
-    if isinstance(formula, syntax.Name) and scope.data.has(formula.text):
-        return scope.data.locate(formula.text, entry)
+    if header := scope.header(formula):
+        return scope.data.locate(header, entry)
     return formula.location
 
 
@@ -164,7 +164,7 @@ class ObservationReader:
         if is_empty.any():
             entry, formula = int(np.argmax(is_empty)), seen.at_least or seen.at_most
             message = f"Nothing is at least {low.flat[entry]:g} and at most {high.flat[entry]:g}."
-            raise Invalid(message, formula and _place(self.scope, formula, entry))
+            raise Invalid(message, _place(self.scope, formula, entry) if formula else None)
         return low, high
 
 

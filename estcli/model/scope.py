@@ -12,6 +12,7 @@ from estcli.distributions.base import Distribution
 from estcli.errors import Invalid, Location
 from estcli.formula.expr import Expr, Shape, constant, describe_shape, variable
 from estcli.inference.target import Variable
+from estcli.model.advice import unknown_name
 from estcli.model.formulas import Formulas, located
 from estcli.model.functions import whole_number
 from estcli.model.labels import Labels
@@ -20,12 +21,17 @@ from estcli.model.model import Observed
 from estcli.model.observations import ObservationReader, fits
 from estcli.spec import syntax
 from estcli.spec.data import Data
-from estcli.spec.suggestions import quote, suggest
+from estcli.spec.suggestions import listed, quote
 
 CONSTANTS = {"pi": np.pi, "e": np.e, "inf": np.inf}
 MAX_CASES = 10_000
 
 Joint = syntax.JointDensity | syntax.JointTable
+
+
+def names_column(data: Data, name: str) -> bool:
+    """A column `E` or `Flat` doesn't hide `e` or `flat`."""
+    return name in data.names if name in (*CONSTANTS, "flat") else data.has(name)
 
 
 @dataclass(frozen=True)
@@ -41,32 +47,55 @@ class Declared:
 
 
 class Scope(Formulas):
-    def __init__(self, data: Data, labels: Labels, definitions: Mapping[str, syntax.Formula | Expr | Declared]) -> None:
+    def __init__(
+        self,
+        data: Data,
+        labels: Labels,
+        definitions: Mapping[str, syntax.Formula | Expr | Declared],
+        failed: Mapping[str, Invalid] | None = None,  # names whose definitions could not be read
+    ) -> None:
         super().__init__(data, labels)
-        self.definitions = definitions
+        self.definitions, self._failed = definitions, failed or {}
         self.variables: dict[str, Variable] = {}
         self.observation: dict[str, Observed] = {}
         self._known: dict[str, Expr | Invalid] = {}
+        self._columns: dict[str, Expr] = {}
         self._bound: dict[str, Expr] = {}
         self._open: list[str] = []  # the names being worked out, outermost first
         self._reads_data = False
 
     def defines(self, name: str) -> bool:
-        return name in self.definitions or self.data.has(name)
+        return name in self.definitions or names_column(self.data, name)
+
+    def header(self, formula: syntax.Formula) -> str | None:
+        match formula:
+            case syntax.Name(text=name) if name not in self._bound and self._is_column(name):
+                return name
+            case syntax.Call(function="column", arguments=(syntax.Label(text=header),)):
+                return header
+        return None
+
+    def _is_column(self, name: str) -> bool:
+        """A defined name is the column too in `y: log(y)` under `observation`, and in `x: x/100` under `let`."""
+        definition = self.definitions.get(name)
+        if definition is None:
+            return names_column(self.data, name)
+        may_be = self._reads_data if isinstance(definition, Declared) else self._open[-1:] == [name]
+        return may_be and self.data.has(name)
 
     def resolve(self, name: str, location: Location) -> Expr:
         if name in self._bound:
             return self._bound[name]
+        if self._is_column(name):
+            if name not in self._columns:
+                self._columns[name] = self.column(name, location)
+            return self._columns[name]
         definition = self.definitions.get(name)
         if definition is None:
-            return self._outside(name, location)
-        # In `y: log(y)` under `observation`, and `x: x/100` under `let`, the name is the column's.
-        is_column = self._reads_data if isinstance(definition, Declared) else self._open[-1:] == [name]
-        if is_column and self.data.has(name):
-            return self.column(name, location)
+            return self._constant(name, location)
         if name in self._open:
             cycle = " → ".join(f"`{link}`" for link in [*self._open[self._open.index(name) :], name])
-            raise Invalid(f"These are defined in a circle: {cycle}.", location)
+            raise Invalid(f"These are defined in a circle: {cycle}. Break the cycle.", location)
         if name not in self._known:
             self._define(name, definition)
         known = self._known[name]
@@ -108,16 +137,15 @@ class Scope(Formulas):
             raise Invalid(f"`{name.text}` has too many values to give a case for each.", name.location)
         return np.arange(low, high + step / 2, step).tolist()  # type: ignore[no-any-return]
 
-    def _outside(self, name: str, location: Location) -> Expr:
-        if name in CONSTANTS and name not in self.data.names:
+    def _constant(self, name: str, location: Location) -> Expr:
+        if name in CONSTANTS:
             return constant(CONSTANTS[name])
-        if not self.data.has(name):
-            advice = suggest(name, [*self.definitions, *self.data.names, *CONSTANTS])
-            advice = advice or " Define it under `prior` if it is unknown, or under `let` if it is known."
-            raise Invalid(f"{quote(name)} is not defined.{advice}", location)
-        if name not in self._known:
-            self._known[name] = self.column(name, location)
-        return self._known[name]  # type: ignore[return-value]
+        if name in self._failed:
+            raise self._failed[name]
+        fix = unknown_name(name, [*self.definitions, *self.data.names, *CONSTANTS])
+        if self.data.files and not fix.startswith(" Did"):
+            fix += f" The data's columns are {listed(self.data.names)}."
+        raise Invalid(f"{quote(name)} is not defined.{fix}", location)
 
     def _define(self, name: str, definition: syntax.Formula | Expr | Declared) -> None:
         self._open.append(name)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from estcli.distributions.compose import check_total
+from estcli.errors import Invalid
 from estcli.formula.arrays import broadcast
 from estcli.formula.expr import Array
 from estcli.formula.program import Program
@@ -26,10 +27,23 @@ def check_totals(model: Model, laws: Mapping[str, object]) -> None:
     variables, mistakes = model.unknowns + model.observed, Mistakes()
     for x in variables:
         law = laws[x.name]
-        if isinstance(law, syntax.Law) and not isinstance(law.form, syntax.Formula):
-            with mistakes, located(law.location):
+        if not isinstance(law, syntax.Law):
+            continue
+        with mistakes, located(law.location):
+            if _states_probabilities(law):
                 check_total(x.distribution, _typical(model, variables, x.distribution.names))
+            if x in model.observed and not x.distribution.is_proper:
+                raise Invalid(f"The likelihood of `{x.name}` has no finite total. Only a prior may be improper.")
     mistakes.raise_any()
+
+
+def _states_probabilities(law: syntax.Law) -> bool:
+    """Whether the user wrote out something that must total 1. Other families need no trial values."""
+    if not isinstance(law.form, syntax.Formula):
+        return True
+    return any(
+        isinstance(x, syntax.Call) and x.function in ("categorical", "multinomial") for x in syntax.walk(law.form)
+    )
 
 
 def _typical(model: Model, variables: Sequence[Variable], names: Collection[str]) -> dict[str, Array]:

@@ -33,7 +33,7 @@ class DataFile:
         self.path, self.location, self.contents = path, location, contents
         self.drops_missing, self.decimal = drops_missing, decimal
         self._source: Source | None = None
-        self._selections: dict[tuple[str, ...], Selection] = {}
+        self._selections: dict[tuple[tuple[str, ...], bool], Selection] = {}
 
     def _bytes(self) -> bytes:
         return read_bytes(self.path, limits.DATA_BYTES, self.location) if self.contents is None else self.contents
@@ -46,11 +46,11 @@ class DataFile:
             self._source = open_source(self._bytes(), self.path, self.decimal)
         return self._source
 
-    def select(self, names: tuple[str, ...]) -> Selection:
-        if names not in self._selections:
-            selection = self.source.select(names)
-            self._selections[names] = selection.without_gaps() if self.drops_missing else selection
-        return self._selections[names]
+    def select(self, names: tuple[str, ...], as_text: bool = False) -> Selection:
+        if (names, as_text) not in self._selections:
+            selection = self.source.select(names, as_text)
+            self._selections[names, as_text] = selection.without_gaps() if self.drops_missing else selection
+        return self._selections[names, as_text]
 
     def bare_array(self, decimal: str | None) -> Array:
         """The file as one array of numbers, for `{file: PATH}`."""
@@ -65,7 +65,7 @@ class Data:
     """The columns of some files. A name finds its exact header, or else one that differs in case or spacing."""
 
     def __init__(self, files: tuple[DataFile, ...] = (), used: tuple[str, ...] = ()) -> None:
-        self.files, self._used = files, used
+        self.files, self.used = files, used
 
     @staticmethod
     def from_path(path: str) -> Data:
@@ -104,7 +104,8 @@ class Data:
 
     def labels(self, name: str, location: Location | None = None) -> np.ndarray:
         """The cells as text, where the model knows that they are labels."""
-        return self._column(name, location).labels()
+        column = self._column(name, location)
+        return (self._column(name, location, as_text=True) if column.cells.dtype == float else column).labels()
 
     def locate(self, name: str, row: int) -> Location:
         return self._column(name, None).locate(row)
@@ -115,9 +116,9 @@ class Data:
         return [note for file in self.files if (used := self._used_in(file)) for note in file.select(used).notes]
 
     def _used_in(self, file: DataFile) -> tuple[str, ...]:
-        return tuple(name for name in self._used if file.source.has(name))
+        return tuple(name for name in self.used if file.source.has(name))
 
-    def _column(self, name: str, location: Location | None) -> Column:
+    def _column(self, name: str, location: Location | None, as_text: bool = False) -> Column:
         holders = [file for file in self.files if file.source.has(name)]
         if not self.files:
             raise Invalid(f"There is no column {quote(name)}, because the spec has no `data`.", location)
@@ -129,4 +130,4 @@ class Data:
             files = listed(PurePath(file.path).name for file in holders)
             raise Invalid(f"{quote(name)} is a column of {files}. Rename one, or join the files into one.", location)
         used = self._used_in(holders[0])
-        return holders[0].select(used if name in used else (*used, name)).columns[name]
+        return holders[0].select(used if name in used else (*used, name), as_text).columns[name]

@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from estcli.errors import Invalid
 from estcli.spec.slips import mapping_slip
-from estcli.spec.suggestions import Mistakes, listed, quote, suggest
+from estcli.spec.suggestions import Mistakes, each, listed, quote, suggest
 from estcli.spec.syntax import Entry, Node, Section
 from estcli.spec.tokens import is_name
 
@@ -89,15 +89,13 @@ FLAG = Kind(lambda entry, context: _TRUTH.read(entry, context) == "true", {"type
 def section(kind: Kind[T], are_names: bool = True) -> Kind[Section[T]]:
     """A mapping whose keys the user chooses: names for formulas to use, or else any text."""
 
+    def read_one(child: Entry[Node], context: Context) -> Entry[T]:
+        if are_names:
+            check_name(child)
+        return Entry(child.name, kind.read(child, context), child.location)
+
     def read(entry: Entry[Node], context: Context) -> Section[T]:
-        found, mistakes = {}, Mistakes()
-        for name, child in mapping(entry).items():
-            with mistakes:
-                if are_names:
-                    check_name(child)
-                found[name] = Entry(name, kind.read(child, context), child.location)
-        mistakes.raise_any()
-        return found
+        return {found.name: found for found in each(lambda child: read_one(child, context), mapping(entry).values())}
 
     return Kind(read, {"type": ["object", "null"], "additionalProperties": kind.schema})
 
@@ -116,14 +114,11 @@ def sequence(kind: Kind[T]) -> Kind[tuple[T, ...]]:
     """A list of one or more values. One value may stand without brackets."""
 
     def read(entry: Entry[Node], context: Context) -> tuple[T, ...]:
-        node, found, mistakes = entry.value, [], Mistakes()
+        node = entry.value
         if not node.value:
             raise Invalid(f"{quote(entry.name)} needs at least one entry.", entry.location)
-        for item in node.value if isinstance(node.value, tuple) else [node]:
-            with mistakes:
-                found.append(kind.read(Entry(entry.name, item, item.location), context))
-        mistakes.raise_any()
-        return tuple(found)
+        items = node.value if isinstance(node.value, tuple) else [node]
+        return tuple(each(lambda item: kind.read(Entry(entry.name, item, item.location), context), items))
 
     return Kind(read, {"anyOf": [{"type": "array", "items": kind.schema, "minItems": 1}, kind.schema]})
 

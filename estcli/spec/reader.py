@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,15 +13,36 @@ from estcli.spec.kinds import Context, Fields, at_most_one, record
 from estcli.spec.nodes import compose
 from estcli.spec.sections import SPEC_KEYS
 from estcli.spec.slips import mapping_slip
-from estcli.spec.suggestions import Mistakes
+from estcli.spec.suggestions import Mistakes, quote, suggest
 from estcli.spec.syntax import Entry, Node, Section, Spec
 from estcli.spec.text import read_spec_text
+from estcli.spec.tokens import NAME
+
+_DEFINITIONS = ("prior", "likelihood", "let", "derived")
 
 
 def _one_model(fields: Fields, entry: Entry[Node]) -> Fields:
     for key in ("prior", "likelihood"):
         at_most_one(entry, [key, "joint", "moments"])
+    _check_unique(fields)
     return fields
+
+
+def _check_unique(fields: Fields) -> None:
+    sections = {key: list(fields.get(key, {}).values()) for key in _DEFINITIONS}
+    if joint := fields.get("joint"):
+        sections |= {"unknown": list(joint.unknown.values()), "observed": list(joint.observed.values())}
+    if moments := fields.get("moments"):
+        sections["moments"] = [Entry(x.text, None, x.location) for x in (*moments.unknown, *moments.observed)]
+    first: dict[str, str] = {}
+    mistakes = Mistakes()
+    definitions = [(key, entry) for key, entries in sections.items() for entry in entries]
+    for key, entry in sorted(definitions, key=lambda pair: pair[1].location.line):
+        if entry.name in first:
+            message = f"{quote(entry.name)} is defined twice: here under `{key}`, and {first[entry.name]}. Rename one."
+            mistakes.add(Invalid(message, entry.location))
+        first.setdefault(entry.name, f"under `{key}` on line {entry.location.line}")
+    mistakes.raise_any()
 
 
 SPEC = record(SPEC_KEYS, _one_model)
@@ -69,3 +92,32 @@ def spec_from(document: Document) -> Spec:
         fields = SPEC.read(Entry("", root, root.location), context)
     mistakes.raise_any()
     return Spec(file, text, keys, **{"data": Data(), **fields})
+
+
+def readable_part(document: Document) -> tuple[Spec, set[str]]:
+    """The data and the sound definitions of a spec that has mistakes, and the other names that it may define."""
+    context = Context(document.file, document.text)
+    kept = {key: entry for key, entry in document.keys.items() if key == "data"}
+    unread: set[str] = set()
+    for key, entry in document.keys.items():
+        if key in _DEFINITIONS and isinstance(definitions := entry.value.value, dict):
+            sound = {name: own for name, own in definitions.items() if _is_sound(_holding(entry, {name: own}), context)}
+            kept[key] = _holding(entry, sound)
+            unread.update(word for name in definitions.keys() - sound.keys() for word in re.findall(NAME, name))
+        elif key in (*_DEFINITIONS, "hypotheses", "joint", "moments") or key not in SPEC_KEYS:
+            unread.update(re.findall(NAME, document.text[entry.value.start : entry.value.end]))
+    if suggest("data", document.keys.keys() - SPEC_KEYS.keys()):
+        raise Invalid("The data's columns are not known.")
+    return spec_from(Document(document.file, document.text, kept, [])), unread
+
+
+def _holding(entry: Entry[Node], entries: Section[Node]) -> Entry[Node]:
+    return replace(entry, value=replace(entry.value, value=entries))
+
+
+def _is_sound(section: Entry[Node], context: Context) -> bool:
+    try:
+        SPEC_KEYS[section.name][0].read(section, context)
+    except Invalid:
+        return False
+    return True

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import TracebackType
+from typing import TypeVar
 
 from estcli.errors import Invalid
 
 MAX_MISTAKES = 20
+
+A = TypeVar("A")
+B = TypeVar("B")
 
 
 def suggest(word: str, choices: Iterable[str], synonyms: Mapping[str, str] | None = None) -> str:
@@ -32,6 +36,18 @@ def listed(words: Iterable[str], last: str = "and", most: int = 24) -> str:
     if len(quoted) > most:
         quoted[most:] = [f"{len(quoted) - most} more"]
     return f"{', '.join(quoted[:-1])} {last} {quoted[-1]}" if len(quoted) > 1 else "".join(quoted)
+
+
+def each(work: Callable[[A], B], items: Iterable[A]) -> list[B]:
+    """The work done on every item, with all their mistakes reported together."""
+    results, mistakes = [], Mistakes()
+    for item in items:
+        try:
+            results.append(work(item))
+        except Invalid as mistake:
+            mistakes.add(mistake)
+    mistakes.raise_any()
+    return results
 
 
 class Mistakes:

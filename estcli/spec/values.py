@@ -16,7 +16,7 @@ from estcli.spec.kinds import TEXT, Context, Kind, check_name
 from estcli.spec.long_lists import COMMENT
 from estcli.spec.parser import parse_located
 from estcli.spec.slips import MISSING_COMMA
-from estcli.spec.suggestions import Mistakes, quote
+from estcli.spec.suggestions import each, quote
 from estcli.spec.syntax import Array, Entry, Formula, Label, Listing, Name, Node, Number, Range
 from estcli.spec.text import location_at
 from estcli.spec.tokens import TYPOGRAPHY, UNSIGNED, Locate, is_name
@@ -48,11 +48,8 @@ def read_formula(entry: Entry[Node], context: Context) -> Formula:
 
 def _read_list(entry: Entry[Node], nodes: tuple[Node, ...], context: Context) -> Formula:
     """A list of numbers, or of equally long lists of them, is one Array."""
-    location, items, mistakes = entry.value.location, [], Mistakes()
-    for node in nodes:
-        with mistakes:
-            items.append(read_formula(Entry(entry.name, node, node.location), context))
-    mistakes.raise_any()
+    location = entry.value.location
+    items = each(lambda node: read_formula(Entry(entry.name, node, node.location), context), nodes)
     numbers = [item.value for item in items if isinstance(item, Number)]
     if len(numbers) == len(items):
         return Array(np.array(numbers, dtype=float), location, lambda index: nodes[index].location)

@@ -32,7 +32,7 @@ class NamedArrays:
     def has(self, name: str) -> bool:
         return bool(self.headers.matches(name))
 
-    def select(self, names: tuple[str, ...]) -> Selection:
+    def select(self, names: tuple[str, ...], as_text: bool) -> Selection:
         return Selection({name: Column(name, self._cells(name), self.file, decimal=self.decimal) for name in names})
 
     def _cells(self, name: str) -> np.ndarray:

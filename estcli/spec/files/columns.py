@@ -75,6 +75,11 @@ class Column:
 
     @cached_property
     def _parsed(self) -> np.ndarray:
+        if self.cells.flat[0].lower() in ("true", "false"):
+            lowered = np.strings.lower(self.cells)
+            if (others := (lowered != "true") & (lowered != "false")).any():
+                raise self._mistake(int(np.argmax(others)), "is neither TRUE nor FALSE.")
+            return np.asarray(lowered == "true", dtype=float)
         # Python would read 1_000 as a number.
         if (self.decimal.stated or self.decimal.shown) != "," and np.strings.find(self.cells, "_").max(initial=-1) < 0:
             with suppress(ValueError):
@@ -84,7 +89,7 @@ class Column:
         if not readings.all():
             advice = "Correct it, or empty the cell and set `missing: drop`."
             if not readings.any():
-                advice = "Write bare numbers, with no units or brackets. To number labels, use `index(...)`."
+                advice = 'Write bare numbers, with no units. If these are labels, use `== "label"` or `index(...)`.'
             raise self._mistake(int(np.argmin(readings)), f"is not a number. {advice}")
         mark = self._mark(readings)
         if (misfits := readings & _READINGS[mark] == 0).any():
@@ -158,7 +163,8 @@ class Source(Protocol):
 
     def has(self, name: str) -> bool: ...
 
-    def select(self, names: tuple[str, ...]) -> Selection: ...
+    def select(self, names: tuple[str, ...], as_text: bool) -> Selection:
+        """With `as_text`, numbers keep any spelling that they have, so that the label 01 is not 1."""
 
 
 class Headers:

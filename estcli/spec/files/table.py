@@ -43,7 +43,7 @@ class TextTable:
     def has(self, name: str) -> bool:
         return any(headers.matches(name) for _, headers in self.headers)
 
-    def select(self, names: tuple[str, ...]) -> Selection:
+    def select(self, names: tuple[str, ...], as_text: bool) -> Selection:
         header, headers = max(self.headers, key=lambda pair: sum(bool(pair[1].matches(name)) for name in names))
         location = Location(self.file, header.line)
         if lacking := [name for name in names if not headers.matches(name)]:
@@ -52,7 +52,8 @@ class TextTable:
         above = islice(lines(self.text), header.line - 1)
         titles = [number for number, line in enumerate(above, 1) if line.strip(" \t,;") and not is_comment(line)]
         skipped = defaultdict(list, {"{} above the header": titles})
-        cells, rows = self._plain_body(header, positions) or self._any_body(header, positions, skipped)
+        plain = None if as_text else self._plain_body(header, positions)
+        cells, rows = plain or self._any_body(header, positions, skipped)
         if not len(rows):
             raise Invalid(f"{self.name} has a header and no rows of data.", location)
         columns = {

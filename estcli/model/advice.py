@@ -1,0 +1,81 @@
+"""The likely fix for a name or a call that means nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+
+from estcli.distributions.catalogue import FAMILIES, suggest_family
+from estcli.model.functions import FUNCTIONS
+from estcli.spec.suggestions import suggest
+
+# Other tools' words, in lower case, and what is written here in their place.
+_FUNCTIONS = {
+    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2")},
+    **dict.fromkeys(["expit", "inv_logit", "invlogit", "plogis"], "sigmoid"),
+    **dict.fromkeys(["gammaln", "loggamma"], "lgamma"),
+    **dict.fromkeys(["comb", "nchoosek", "ncr"], "choose"),
+    **dict.fromkeys(["arange", "seq"], "range"),
+    **dict.fromkeys(["length", "size", "count"], "len"),
+    **dict.fromkeys(["avg", "average"], "mean"),
+    **dict.fromkeys(["ifelse", "where"], "a if condition else b"),
+    **dict.fromkeys(["pow", "power"], "x^y"),
+    **dict.fromkeys(["dot", "matmul"], "a @ b"),
+    **dict.fromkeys(["c", "array", "list"], "[1, 2, 3]"),
+    **dict.fromkeys(["i0", "iv", "besseli"], "bessel_i(order, x)"),
+    **dict.fromkeys(["pnorm", "normcdf", "ndtr"], "Phi"),
+    **dict.fromkeys(["qnorm", "norminv", "probit"], "Phi_inv"),
+    **dict.fromkeys(["sd", "std"], "sqrt(mean((y - mean(y))^2))"),
+    **{"var": "mean((y - mean(y))^2)", "zeros": "0*ones(n)", "mod": "a % b", "square": "x^2", "qfunc": "Q"},
+    **{"maximum": "max", "minimum": "min", "cbind": "columns", "column_stack": "columns", "chol": "cholesky"},
+}
+_NAMES = {"true": "1", "false": "0", "π": "pi", "infinity": "inf", "infty": "inf", "oo": "inf"}
+_NO_VALUE = ("nan", "na", "none", "null")
+_OWN_NAME = "to use a random value in another way, give it a name of its own under `prior`"
+
+
+def unknown_function(name: str, is_defined: bool) -> str:
+    if is_defined:
+        return f" For a product write `{name}*(...)`, and for an entry of a list `{name}[i]`."
+    if meant := _FUNCTIONS.get(name.casefold()):
+        return f" Did you mean `{meant}`?"
+    same = [f"`{function}`" for function in FUNCTIONS if function.casefold() == name.casefold()]
+    if family := suggest_family(name):
+        return f" Did you mean `{family}`{''.join(f' or {function}' for function in same)}? {_form(family)}"
+    return suggest(name, FUNCTIONS) or " `estcli distributions` lists the distributions."
+
+
+def unknown_name(name: str, defined: Collection[str]) -> str:
+    if name in FAMILIES:
+        return f" Define it under `prior` or `let`, or if it is the distribution, give its arguments. {_form(name)}"
+    if name.casefold() in _NO_VALUE:
+        return " A missing value or NaN can't be used. Leave it out, or use a data file with `missing: drop`."
+    if meant := _NAMES.get(name.casefold()):
+        return f" Did you mean `{meant}`?"
+    return (
+        _product(name, defined)
+        or suggest(name, defined)
+        or suggest(name, ["flat"])
+        or " Define it under `prior` if it is unknown, or under `let` if it is known."
+    )
+
+
+def _product(name: str, defined: Iterable[str]) -> str:
+    """`wt` for `w*t`."""
+    names = set(defined)
+    splits = [first for first in names if name.startswith(first) and name[len(first) :] in names]
+    return f" Did you mean `{min(splits)}*{name[len(min(splits)) :]}`?" if splits else ""
+
+
+def misplaced_family(name: str) -> str:
+    function = {
+        "gamma": "exp(lgamma(x))",
+        "beta": "exp(lgamma(a) + lgamma(b) - lgamma(a + b))",
+        "logistic": "sigmoid(x)",
+    }
+    return (
+        f" The {name} function is written `{function[name]}`." if name in function else ""
+    ) + f" A distribution stands after a variable's name or `dist`, and may only be shifted and scaled: {_OWN_NAME}."
+
+
+def _form(family: str) -> str:
+    return f"It is written `{FAMILIES[family].signature()}`."
