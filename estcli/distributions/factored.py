@@ -105,17 +105,13 @@ def at_each(f: Expr, symbol: Expr, y: Expr) -> Expr:
     """f, a formula of one number, at each entry of y. The lists in f broadcast against y."""
     if not y.shape:
         return substitute(f, {symbol.name: y})
+    nodes = [node for node in walk([f]) if symbol.name in node.names]
+    if any(node.op and node.op.partials is None and not _only_pads(node) for node in nodes):
+        return _one_by_one(f, symbol, y)
     new: dict[Expr, Expr] = {}
-    for node in walk([f]):
-        if symbol.name not in node.names:
-            continue
+    for node in nodes:
         args = [new.get(arg, arg) for arg in node.args]
-        if node.op is None or _only_pads(node):
-            new[node] = args[0] if args else y
-        elif node.op.partials is not None:
-            new[node] = node.op(*args)
-        else:
-            return _one_by_one(f, symbol, y)
+        new[node] = y if node.op is None else args[0] if _only_pads(node) else node.op(*args)
     return filled(new.get(f, f), common_shape(f.shape, y.shape))
 
 

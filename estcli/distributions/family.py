@@ -23,7 +23,7 @@ from estcli.distributions.support import (
     on_lattice,
 )
 from estcli.errors import Invalid
-from estcli.formula.arithmetic import ceil, floor, strict_guard, where, within
+from estcli.formula.arithmetic import absolute, ceil, floor, log, logaddexp, strict_guard, where, within
 from estcli.formula.arrays import broadcast
 from estcli.formula.expr import Array, Expr, Operand, Shape, as_expr, common_shape
 from estcli.formula.special.logs import is_reciprocal, log1mexp, log_of, squared
@@ -132,7 +132,15 @@ class WithTails(Family):
         is_left = below < above
         whole = where(is_left, self._tail(high, is_above=False), above)
         part = where(is_left, below, self._tail(high, is_above=True))
-        return where(whole > -np.inf, whole + log1mexp(part - whole), -np.inf)
+        difference = where(whole > -np.inf, whole + log1mexp(part - whole), -np.inf)
+        if self.support.is_discrete:
+            return difference
+        # Across a narrow range the two tails cancel, and the two-point Gauss rule is exact to rounding.
+        width = high - low
+        first, second = (self.log_inside(low + width * (0.5 + side / 12**0.5)) for side in (-1, 1))
+        is_inside = (low >= self.support.low) * (high <= self.support.high) * (width < np.inf)
+        is_narrow = is_inside * (whole - part < 1e-5) * (absolute(first - second) < 1e-3)
+        return where(is_narrow, logaddexp(first, second) + log(width / 2), difference)
 
     def _tail(self, y: Expr, *, is_above: bool) -> Expr:
         support = self.support

@@ -60,9 +60,9 @@ class MultivariateNormal(VectorFamily):
         return common_shape(self.loc.shape, self.event_shape)
 
     def check_arguments(self) -> None:
-        super().check_arguments()
-        if self.loc.shape[-1:] not in ((), self.event_shape):
+        if len(self.cov.shape) == 2 and self.loc.shape[-1:] not in ((), self.event_shape):
             raise Invalid(f"`mean` is {describe_shape(self.loc.shape)}, but `cov` is {describe_shape(self.cov.shape)}")
+        super().check_arguments()
         check_covariance(self.cov)
 
     def _factored(self) -> tuple[Expr, Expr]:

@@ -10,13 +10,27 @@ from estcli.formula.special.differences import differenced
 from estcli.formula.special.gamma import lgamma_value, stirling_error
 from estcli.formula.special.normal import LOG_ROOT_TAU
 
+FAR = 25.0  # where the expansion in 1 / x starts to give every digit
+
 
 def _log_by_series(order: Array, x: Array) -> Array:
-    total, term = 0.0, 1.0
-    for k in range(1, 40):
-        term = term * (x * x / 4) / (k * (order + k))
-        total = total + term
+    quarter = x * x / 4
+    total = np.zeros(quarter.shape)
+    for k in range(int(12 + 1.4 * min(x.max(), 2 * FAR)), 0, -1):
+        total += 1
+        total *= quarter
+        total /= k * (order + k)
     return np.log1p(total) - x
+
+
+def _log_by_hankel(order: Array, x: Array) -> Array:
+    """The expansion in 1 / x, for a small order."""
+    total = np.zeros(x.shape)
+    for k in range(int(4 + 17 * np.sqrt(FAR / x.min())), 0, -1):
+        total += 1
+        total /= x
+        total *= ((2 * k - 1) ** 2 - 4 * order**2) / (8 * k)
+    return np.log1p(total) - (order + 0.5) * np.log(x) + (lgamma_value(order + 1) + order * np.log(2) - LOG_ROOT_TAU)
 
 
 def _log_by_debye(order: Array, x: Array) -> Array:
@@ -33,19 +47,26 @@ def _log_by_debye(order: Array, x: Array) -> Array:
     return np.where(order > 100, of_large_order, of_large_x - LOG_ROOT_TAU - np.log(r) / 2) + np.log1p(series / r)
 
 
-def _log_reduced(order: Array, x: Array) -> Array:
-    order, x = np.broadcast_arrays(order, np.abs(x))
-    result = np.full(x.shape, -np.inf)
-    is_near = x * x <= 100 * (order + 1)
-    if is_near.any():
-        result[is_near] = _log_by_series(order[is_near], x[is_near])
-    if (is_left := ~is_near & (x != np.inf)).any():
-        from scipy.special import ive
+def _log_by_scipy(order: Array, x: Array) -> Array:
+    from scipy.special import ive
 
-        order, x = order[is_left], x[is_left]
-        scaled = ive(order, x)
-        direct = np.log(scaled) + lgamma_value(order + 1) - order * np.log(x / 2)
-        result[is_left] = np.where((scaled > 1e-290) & (np.hypot(order, x) < 1e4), direct, _log_by_debye(order, x))
+    scaled = ive(order, x)
+    direct = np.log(scaled) + lgamma_value(order + 1) - order * np.log(x / 2)
+    return np.where((scaled > 1e-290) & (np.hypot(order, x) < 1e4), direct, _log_by_debye(order, x))
+
+
+def _log_reduced(order: Array, x: Array) -> Array:
+    x = np.broadcast_to(np.abs(x), np.broadcast(order, x).shape)
+    result = np.where(x == np.inf, -np.inf, np.full(x.shape, np.nan))
+    is_near = (x <= FAR) | (x * x <= 100 * (order + 1))
+    is_far, is_small = ~is_near & (x + order < np.inf), order <= 4
+    for place, method in (
+        (is_near, _log_by_series),
+        (is_far & is_small, _log_by_hankel),
+        (is_far & ~is_small, _log_by_scipy),
+    ):
+        if (place := place & np.isfinite(order)).any():
+            result[place] = method(np.broadcast_to(order, x.shape)[place] if np.ndim(order) else order, x[place])
     return result[()]
 
 

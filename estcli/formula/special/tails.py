@@ -64,7 +64,10 @@ def _log_far_beta(a: Array, b: Array, odds: Array) -> Array:
         m = n // 2
         return (-(a + m) * (a + b + m) if n % 2 else m * (b - m)) * x / ((a + n - 1) * (a + n)), 1.0
 
-    return a * log_x + b * log_rest - log_beta_value(a, b) - np.log(a * _fraction(np.ones_like(x), term))
+    n, density = a + b, log_gamma_density.value
+    plain = a * log_x + b * log_rest - log_beta_value(a, b)
+    centred = density(a + 1, n * x) + density(b + 1, n * np.exp(log_rest)) - density(n + 1, n) + np.log(a / n * b)
+    return np.where(np.abs(odds) < 600, centred, plain) - np.log(a * _fraction(np.ones_like(x), term))
 
 
 def _log_beta_below(a: Array, b: Array, odds: Array) -> Array:
