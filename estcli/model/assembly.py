@@ -103,7 +103,11 @@ class Assembler:
         for name in self.observed_names:
             if isinstance(declared := definitions.get(name), Declared):
                 shape = (shapes or {}).get(name, ())
-                definitions[name] = replace(declared, is_observed=True, observation=self.observation(name), shape=shape)
+                seen = self.observation(name)
+                is_summarized = bool(seen and seen.counts) and name in self._summarized()
+                definitions[name] = replace(
+                    declared, is_observed=True, observation=seen, is_summarized=is_summarized, shape=shape
+                )
         for name, formula in {**spec.let, **spec.derived}.items():
             definitions.setdefault(name, formula.value)
         for name, entry in change.given.items():
@@ -111,6 +115,16 @@ class Assembler:
                 is_label = isinstance(form, syntax.Name) and (form.text in self._labels(name) or self._is_case(form))
                 definitions[name] = syntax.Label(form.text, form.location) if is_label else form  # type: ignore[union-attr]
         return scope
+
+    def _summarized(self) -> set[str]:
+        """The names that formulas outside the likelihood use, directly or through `let`."""
+        spec = self.spec
+        pending, found = list(mentions((spec.prior, spec.derived, spec.test, spec.risk))), set()
+        while pending:
+            if (name := pending.pop()) not in found:
+                found.add(name)
+                pending += mentions(spec.let.get(name))
+        return found
 
     def _is_case(self, word: syntax.Name) -> bool:
         """Whether a word is a label that only the keys of some `cases` introduce."""

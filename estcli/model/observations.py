@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from estcli.distributions.base import Distribution
 from estcli.errors import Invalid, Location
-from estcli.formula.expr import Expr, Shape, describe_shape
+from estcli.formula.expr import Expr, Shape, check_size, describe_shape
 from estcli.model.formulas import located
 from estcli.model.model import Observed
 from estcli.spec import syntax
@@ -71,7 +71,7 @@ class ObservationReader:
     def __init__(self, scope: Scope, name: str, distribution: Distribution, labels: Sequence[str]) -> None:
         self.scope, self.name, self.distribution, self.labels = scope, name, distribution, labels
 
-    def read(self, seen: syntax.Observation) -> Observed:
+    def read(self, seen: syntax.Observation, repeats: bool) -> Observed:
         with located(seen.location):
             if seen.values is None:
                 low, high = self._intervals(seen)
@@ -84,11 +84,21 @@ class ObservationReader:
                 low = high
             elif low is not high and (self.labels or self.distribution.event_shape):
                 raise Invalid(f"`{self.name}` has no order, so it can't be censored or seen in an interval.")
-            rows: Any = ...
-            if counts is not None and not counts.all() and self.distribution.shape == self.distribution.event_shape:
-                rows = counts > 0
-            ends = () if low is high else (low[rows], high[rows])
-            return Observed(values[rows], None if counts is None else counts[rows], *ends)
+            arrays = (values,) if low is high else (values, low, high)
+            if counts is not None and repeats:
+                arrays, counts = self._repeated(arrays, counts), None
+            elif counts is not None and not counts.all() and self.distribution.shape == self.distribution.event_shape:
+                arrays, counts = tuple(array[counts > 0] for array in arrays), counts[counts > 0]
+            return Observed(arrays[0], counts, *arrays[1:])
+
+    def _repeated(self, arrays: tuple[np.ndarray, ...], counts: np.ndarray) -> tuple[np.ndarray, ...]:
+        event = self.distribution.event_shape
+        if self.distribution.shape != event:
+            raise Invalid(
+                f"A formula uses `{self.name}`, whose parameters are lists: repeat its entries, not `counts`."
+            )
+        check_size((int(counts.sum()), *event))
+        return tuple(np.repeat(array.reshape(-1, *event), counts.ravel().astype(int), axis=0) for array in arrays)
 
     def _values(self, formula: syntax.Formula) -> np.ndarray:
         return read_values(self.scope, formula, self.name, self.labels, "An observation")
@@ -107,8 +117,6 @@ class ObservationReader:
     def _fitted(self, values: np.ndarray) -> np.ndarray:
         """The values, in a shape that the distribution's parameters broadcast to."""
         wanted, event = self.distribution.shape, self.distribution.event_shape
-        if not values.size:
-            raise Invalid(f"The observation of `{self.name}` is empty.")
         if fits(wanted, values.shape) and values.shape[values.ndim - len(event) :] == event:
             return values
         if [n for n in wanted if n > 1] == [n for n in values.shape if n > 1]:

@@ -43,6 +43,7 @@ class Declared:
     labels: tuple[str, ...] = ()
     is_observed: bool = False
     observation: syntax.Observation | None = None
+    is_summarized: bool = False  # by a formula such as mean(y), which must see `counts` as repeated entries
     shape: Shape = ()  # a shape that it must have at least
 
 
@@ -153,7 +154,8 @@ class Scope(Formulas):
         try:
             if isinstance(definition, Declared):
                 self._bound, self._reads_data, self._branches = {}, False, 0
-                self._known[name] = self._variable(name, definition)
+                with located(definition.location):
+                    self._known[name] = self._variable(name, definition)
             else:
                 self._known[name] = definition if isinstance(definition, Expr) else self.compile(definition)
         except Invalid as mistake:
@@ -171,18 +173,17 @@ class Scope(Formulas):
 
             distribution = joint_law(self, law, name)
         labels = declared.labels or [text for x in distribution.support.values or () for text in self.labels.of(x)]
-        with located(declared.location):
-            shape = self._shape(distribution, size)
-            if declared.observation is not None:
-                self._reads_data = True
-                seen = ObservationReader(self, name, distribution, labels).read(declared.observation)
-                self.observation[name] = seen
-                if size is not None:
-                    _check_size(name, seen, shape, distribution, declared.observation.location)
-                shape = seen.values.shape
-            elif fits(shape, declared.shape):
-                shape = declared.shape
-            symbol = self.labels.mark(variable(name, shape), labels)
+        shape = self._shape(distribution, size)
+        if declared.observation is not None:
+            self._reads_data = True
+            reader = ObservationReader(self, name, distribution, labels)
+            seen = self.observation[name] = reader.read(declared.observation, declared.is_summarized)
+            if size is not None:
+                _check_size(name, seen, shape, distribution, declared.observation.location)
+            shape = seen.values.shape
+        elif fits(shape, declared.shape):
+            shape = declared.shape
+        symbol = self.labels.mark(variable(name, shape), labels)
         self.variables[name] = Variable(symbol, distribution, declared.location, self.labels.decoding(labels))
         return symbol
 

@@ -51,10 +51,10 @@ def _read_list(entry: Entry[Node], nodes: tuple[Node, ...], context: Context) ->
     location = entry.value.location
     items = each(lambda node: read_formula(Entry(entry.name, node, node.location), context), nodes)
     numbers = [item.value for item in items if isinstance(item, Number)]
-    if len(numbers) == len(items):
+    if numbers and len(numbers) == len(items):
         return Array(np.array(numbers, dtype=float), location, lambda index: nodes[index].location)
     rows = [item for item in items if isinstance(item, Array)]
-    if len(rows) == len(items) and len({row.values.shape for row in rows}) == 1 and rows[0].values.ndim < 8:
+    if rows and len(rows) == len(items) and len({row.values.shape for row in rows}) == 1 and rows[0].values.ndim < 8:
         width = rows[0].values.size
         return Array(np.array([row.values for row in rows]), location, lambda i: rows[i // width].locate(i % width))
     return Listing(tuple(items), location)

@@ -49,6 +49,13 @@ def test_observations_from_data(problem, rest, csv, likelihood):
     assert log_likelihood(model, r=1.5) == pytest.approx(np.log(likelihood), rel=1e-12)
 
 
+def test_a_formula_sees_counts_as_repeated_entries(problem):
+    seen = "observation: {y: {values: [0, 1, 5], counts: [3, 0, 1]}}"
+    model = problem(f"{POISSON}{seen}\nlet: {{m: mean(y)}}\nderived: {{d: m + len(y)}}").model
+    assert model.reported["d"].value == 5 / 4 + 4
+    assert log_likelihood(model, r=1.5) == pytest.approx(poisson.logpmf([0, 0, 0, 5]).sum())
+
+
 def test_only_the_columns_used_drop_rows(problem):
     built = problem(
         """

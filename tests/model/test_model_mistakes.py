@@ -63,6 +63,7 @@ def test_a_mistake_in_a_distribution_is_marked_and_advised_on(mistakes, law, mar
         ("observation: {y: [true]}", "", ("spec.yaml", 5), "`1`"),
         ("observation: {Y: 1}", "", ("spec.yaml", 5), "`y`"),
         ("observation: {y: {at_least: 3, at_most: 2}}", "", ("spec.yaml", 5), "at least 3"),
+        ("observation: {y: []}", "", ("spec.yaml", 5), "empty"),
         ("let: {r: 1}", "", ("spec.yaml", 5), "line 2"),
         ("let: {a: b, b: a}", "", ("spec.yaml", 5), "`a` → `b` → `a`"),
         ("level: 95", "", ("spec.yaml", 5), "0.95"),

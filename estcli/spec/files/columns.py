@@ -59,7 +59,7 @@ class Column:
         texts = [normalize("NFC", cell) if isinstance(cell, str) else f"{cell:.15g}" for cell in distinct.tolist()]
         if too_long := [position for position, text in enumerate(texts) if len(text) > 200]:
             raise self._mistake(int(np.argmax(codes == too_long[0])), "is too long for a label (200 characters).")
-        return np.array(texts, dtype=str)[codes].reshape(self.cells.shape)
+        return np.array(texts, dtype=str)[codes.ravel()].reshape(self.cells.shape)
 
     def numbers(self) -> np.ndarray:
         self._check_gaps()
