@@ -6,17 +6,15 @@ import importlib
 import os
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from estcli.errors import Failure, NotConverged
+from estcli.model.build import Problem, build_problem
 from estcli.options import Options
 from estcli.outcome import EXIT_CODES, FAILURE_FIELDS, Outcome, blank, failed, solved
-
-if TYPE_CHECKING:
-    from estcli.model.build import Problem
-    from estcli.spec.syntax import Spec
+from estcli.spec.syntax import Spec
 
 T = TypeVar("T")
 SIDE_BY_SIDE = ("map", "ml", "mmse", "lmmse", "lrt")
@@ -42,8 +40,6 @@ class Runner:
     """Runs any number of commands on one spec, whose Problem it builds once."""
 
     def __init__(self, spec: Spec) -> None:
-        from estcli.model.build import build_problem
-
         self.spec = spec
         self.problem: Problem | Failure = attempt(lambda: build_problem(spec))
 

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 from estcli.batch.expect import Pair, Tolerance, entries, expected_status, keys_in, pairs, require_known
 from estcli.errors import Invalid
+from estcli.model.loading import load_spec
 from estcli.options import Options
 from estcli.outcome import EXIT_CODES, FAILURE_FIELDS, RESULT_FIELDS, Outcome, blank, failed, place_name, plain
 from estcli.run import SIDE_BY_SIDE, Runner, combined, is_fault
-from estcli.spec.reader import read_document, spec_from
+from estcli.spec.reader import read_document
 from estcli.spec.suggestions import Mistakes
 from estcli.spec.syntax import Entry, Node, Section, Spec
 
@@ -31,11 +32,10 @@ class Comparison(NamedTuple):
 
 
 def check(path: str, options: Options, update: bool = False) -> Outcome:
-    document = read_document(path)
     try:
-        spec = spec_from(document)
+        spec = load_spec(path)
     except Invalid as mistake:
-        return _check_invalid(path, document.keys.get("expect"), mistake)
+        return _check_invalid(path, mistake)
     run = Runner(spec).run
     if update:
         from estcli.batch.update import updated
@@ -78,9 +78,10 @@ def _compare_one(entry: Entry[Node], run: Run, options: Options, tolerance: Tole
     return Comparison(entry, outcome, pairs(outcome, entry.value, tolerance) if outcome["status"] == status else [])
 
 
-def _check_invalid(path: str, expect: Entry[Node] | None, mistake: Invalid) -> Outcome:
+def _check_invalid(path: str, mistake: Invalid) -> Outcome:
     """A spec that can't be read still passes, if its YAML can be and it expects nothing else."""
     try:
+        expect = read_document(path).keys.get("expect")
         comparisons = compare(expect.value if expect else None, lambda name, _: failed(path, name, mistake), Options())
     except Invalid:
         comparisons = []

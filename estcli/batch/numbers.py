@@ -6,6 +6,7 @@ import math
 from contextlib import suppress
 
 from estcli.errors import Failure, Location
+from estcli.model.scope import plain_number
 from estcli.run import attempt
 from estcli.spec.parser import parse_formula
 
@@ -15,8 +16,6 @@ def evaluate(text: str, location: Location) -> float:
     with suppress(ValueError):
         if not math.isnan(value := float(text.replace(".inf", "inf"))):
             return value
-    from estcli.model.scope import plain_number
-
     result = attempt(lambda: plain_number(parse_formula(text, location)))
     if isinstance(result, Failure):
         raise result

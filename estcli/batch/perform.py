@@ -8,10 +8,10 @@ from functools import lru_cache
 
 from estcli.batch.call import Call, Setting, Task
 from estcli.errors import Failure, NotConverged
+from estcli.model.loading import load_spec
 from estcli.outcome import Outcome, failed, plain
 from estcli.run import Runner, attempt
 from estcli.spec.overrides import with_data, with_settings
-from estcli.spec.reader import read_spec
 from estcli.spec.syntax import Spec
 
 
@@ -26,7 +26,7 @@ class Performer:
         return _of_task(self.call, task, attempt(lambda: self._perform(task)))
 
     def _read(self, path: str) -> Spec:
-        spec = read_spec(path)
+        spec = load_spec(path)
         return with_data(spec, self.call.data) if self.call.data else spec
 
     def _perform(self, task: Task) -> Outcome:

@@ -5,22 +5,25 @@ from __future__ import annotations
 import inspect
 from collections.abc import Iterator
 
-from estcli.distributions.catalogue import FAMILIES
+from estcli.distributions.catalogue import FAMILIES, suggest_family
 from estcli.errors import Invalid
 from estcli.report.layout import MARGIN, Block, Line, facts
-from estcli.spec.suggestions import quote, suggest
+from estcli.spec.suggestions import quote
 
 
 def list_blocks() -> Iterator[Block]:
     yield from facts((family.signature(), family.support_text) for family in FAMILIES.values())[1:]
     yield Line()
-    yield Line("Where a | parts names, give one of them by name. scipy.NAME(...) is any univariate one of scipy.stats.")
+    yield Line(
+        "Books disagree on a parameter written with |, so give it by name, as in sd=2.\nscipy.NAME(...) is any univariate distribution of scipy.stats."
+    )
     yield Line("For more: estcli distributions NAME")
 
 
 def family_blocks(name: str) -> Iterator[Block]:
     if (family := FAMILIES.get(name)) is None:
-        raise Invalid(f"There is no family {quote(name)}.{suggest(name, FAMILIES)} `estcli distributions` lists them.")
+        advice = f"Did you mean `{near}`?" if (near := suggest_family(name)) else "`estcli distributions` lists them."
+        raise Invalid(f"There is no family {quote(name)}. {advice}")
     yield Line(family.signature(), "bold")
     yield Line(" ".join((inspect.getdoc(family) or "").partition("\n\n")[0].split()), label=MARGIN)
     yield from facts(

@@ -76,7 +76,7 @@ class Screen:
 
     def _paragraph(self, line: Line) -> Iterator[Styled]:
         label = printable(line.label)
-        indent = min(cell_len(label), self.width // 2)
+        indent = cell_len(label) if cell_len(label) <= self.width - 24 else 2 * len(MARGIN)
         for i, text in enumerate(_wrapped(printable(line.text), self.width - cell_len(label), self.width - indent)):
             yield [(" " * indent, "") if i else (label, line.label_style), (text, line.style)]
 

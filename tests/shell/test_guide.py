@@ -39,3 +39,10 @@ def test_new_never_overwrites(cli, write_spec):
     path = write_spec("mine", "first-success.yaml")
     assert (cli("new", "first-success", path.parent).exit_code, path.read_text()) == (2, "mine")
     assert "`first-success`" in cli("new", "first-sucess").stderr
+
+
+def test_distributions_come_from_the_families(cli):
+    assert "normal(mean, sd|var|precision)" in cli("distributions").stdout
+    page = cli("distributions", "pareto").stdout
+    assert all(part in page for part in ("pareto(shape, minimum)", "above 0", "y >= minimum", "density"))
+    assert "`normal`" in cli("distributions", "gaussian").stderr
