@@ -104,7 +104,7 @@ def borrow(key: str, positional: Sequence[Expr], named: Mapping[str, Expr]) -> D
             f"`{name}` is not a univariate distribution of scipy.stats."
             + (f" Did you mean `scipy.{meant}`?" if meant else "")
         )
-    shapes = {shape: parameter(**{shape: END}) for shape in (LAWS[key].shapes or "").replace(",", " ").split()}
+    shapes = {shape: parameter(None, **{shape: END}) for shape in (LAWS[key].shapes or "").replace(",", " ").split()}
     placing = {"loc": parameter(0, loc=REAL)}
     if isinstance(LAWS[key], stats.rv_continuous):
         placing["scale"] = parameter(1, scale=POSITIVE)

@@ -168,7 +168,8 @@ class Hypergeometric(Family):
         return super().draw(rng, values, count, shape)
 
     def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
-        return rng.hypergeometric(*map(as_count, (own.successes, own.population - own.successes, own.draws)), size)
+        failures = own.population - own.successes
+        return rng.hypergeometric(as_count(own.successes), as_count(failures), as_count(own.draws), size)
 
 
 class BetaBinomial(Family):

@@ -23,7 +23,7 @@ def log_probability(law: Distribution, span: Span) -> Expr:
     return where(low <= high if support.is_discrete else low < high, inside, -np.inf)
 
 
-def _expectation(law: Distribution, quantity: Callable[[Expr], Expr]) -> Expr:
+def expectation_of(law: Distribution, quantity: Callable[[Expr], Expr]) -> Expr:
     support = law.support
     if not law.is_proper:
         return constant(np.full(law.shape, np.nan))
@@ -38,9 +38,9 @@ def _expectation(law: Distribution, quantity: Callable[[Expr], Expr]) -> Expr:
 
 
 def mean(law: Distribution) -> Expr:
-    return filled(_expectation(law, lambda y: y), law.shape)
+    return filled(expectation_of(law, lambda y: y), law.shape)
 
 
 def variance(law: Distribution) -> Expr:
     centre = law.mean()
-    return filled(_expectation(law, lambda y: square(y - centre)), law.shape)
+    return filled(expectation_of(law, lambda y: square(y - centre)), law.shape)

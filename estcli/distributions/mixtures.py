@@ -145,7 +145,7 @@ class Cases(Choice):
         """Each part, at the values that choose it, if there are any."""
         for w, part in zip(self.weights, self.parts, strict=True):
             chosen = evaluate(w, values)
-            rows = np.flatnonzero(chosen.reshape(len(chosen), -1).any(1)) if w.names else []
+            rows = np.flatnonzero(chosen.reshape(len(chosen), -1).any(1)) if w.names else np.zeros(0)
             part.check(of_rows(part, values, rows) if len(rows) else values)
 
     def blend(self, logs: Sequence[Expr]) -> Expr:

@@ -113,7 +113,7 @@ class MultivariateNormal(VectorFamily):
         return Gaussian(self.mean(), cov=self.cov)
 
     def location_scale(self) -> tuple[Expr, Expr, Distribution]:
-        return self.mean(), self._root(), MultivariateNormal(mean=0, cov=np.eye(*self.event_shape))
+        return self.mean(), self._root(), MultivariateNormal(mean=0, cov=np.eye(self.event_shape[0]))
 
 
 def _rounding(matrix: Array) -> float:
