@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 
 from estcli.distributions.catalogue import FAMILIES, suggest_family
 from estcli.model.functions import FUNCTIONS
-from estcli.spec.suggestions import suggest
+from estcli.spec.suggestions import listed, suggest
 
 # Other tools' words, in lower case, and what is written here in their place.
 _FUNCTIONS = {
@@ -33,9 +33,15 @@ _NO_VALUE = ("nan", "na", "none", "null")
 _OWN_NAME = "to use a random value in another way, give it a name of its own under `prior`"
 
 
-def unknown_function(name: str, is_defined: bool) -> str:
+def unknown_function(written: str, is_defined: bool, headers: Iterable[str]) -> str:
+    """`written` may have another tool's modules in front, as in `np.exp`."""
+    name = written.rpartition(".")[2]
+    if header := next((header for header in headers if header.replace(" ", "").startswith(f"{name}(")), None):
+        return f' For the data column, write `column("{header}")`.'
     if is_defined:
         return f" For a product write `{name}*(...)`, and for an entry of a list `{name}[i]`."
+    if name in FUNCTIONS:
+        return f" A formula has no modules or attributes: write `{name}(...)`."
     if meant := _FUNCTIONS.get(name.casefold()):
         return f" Did you mean `{meant}`?"
     same = [f"`{function}`" for function in FUNCTIONS if function.casefold() == name.casefold()]
@@ -44,7 +50,8 @@ def unknown_function(name: str, is_defined: bool) -> str:
     return suggest(name, FUNCTIONS) or " `estcli distributions` lists the distributions."
 
 
-def unknown_name(name: str, defined: Collection[str]) -> str:
+def unknown_name(name: str, defined: Collection[str], own: Collection[str]) -> str:
+    """`own` holds the variables of the density in which the name stands, if it stands in one."""
     if name in FAMILIES:
         return f" Define it under `prior` or `let`, or if it is the distribution, give its arguments. {_form(name)}"
     if name.casefold() in _NO_VALUE:
@@ -55,8 +62,16 @@ def unknown_name(name: str, defined: Collection[str]) -> str:
         _product(name, defined)
         or suggest(name, defined)
         or suggest(name, ["flat"])
+        or _as_family(name)
+        or (f" A density is a formula of {listed(own)}. Define other names under `prior` or `let`." if own else "")
         or " Define it under `prior` if it is unknown, or under `let` if it is known."
     )
+
+
+def _as_family(name: str) -> str:
+    """`U[0, 1]`, `Gaussian` with no arguments, or the start of `log-normal`. Lower-case letters are just names."""
+    family = "lognormal" if name == "log" else suggest_family(name) if name in "NU" or len(name) > 5 else None
+    return f" Define it under `prior` or `let`, unless you meant a distribution. {_form(family)}" if family else ""
 
 
 def _product(name: str, defined: Iterable[str]) -> str:

@@ -143,7 +143,8 @@ class Assembler:
                 if not x.is_observed and isinstance(x.law, syntax.Law) and not is_random(x.law, scope):
                     raise Invalid(
                         f"`{name}` has no distribution. A fixed value or a formula goes under `let` or `derived`,"
-                        " and `flat` is the prior that says nothing.",
+                        " and `flat` is the prior that says nothing."
+                        + (" The exponential is `exponential(rate=...)`." if _is_exp(x.law.form) else ""),
                         x.law.location,
                     )
         for name, entry in {**spec.let, **spec.derived}.items():
@@ -230,3 +231,7 @@ def _before_data(scope: Scope, name: str) -> Variable:
     if not scope.observation:
         raise Invalid(f"The prior of `{name}` uses {listed(observed)}, of which there is no observation.", x.location)
     return replace(x, distribution=x.distribution.given({y: scope.observation[y].values for y in observed}))
+
+
+def _is_exp(form: object) -> bool:
+    return isinstance(form, syntax.Call) and form.function == "exp"

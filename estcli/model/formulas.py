@@ -149,7 +149,7 @@ class Formulas(ABC):
         name = call.function
         if name == "column":
             return self._named_column(call)
-        build = OPERATORS.get(name) or _function(call, self.defines(name)).build
+        build = OPERATORS.get(name) or self._function(call).build
         self._branches += name == "if"
         try:
             args = each(self._argument_reader(call), call.arguments)
@@ -165,6 +165,15 @@ class Formulas(ABC):
         if result.is_constant and not self._branches:
             _check_defined(name, args, result)
         return result
+
+    def _function(self, call: syntax.Call) -> Function:
+        name = call.function
+        if is_family(call):
+            raise Invalid(f"The distribution `{name}` can't stand here.{advice.misplaced_family(name)}")
+        if name not in FUNCTIONS:
+            fix = advice.unknown_function(name, self.defines(name), self.data.names)
+            raise Invalid(f"There is no function or distribution called {quote(name)}.{fix}")
+        return _checked(call)
 
     def _argument_reader(self, call: syntax.Call) -> Callable[[syntax.Formula], Expr]:
         """A column is read as what it is compared with, so a group may be named 1 and a flag TRUE."""
@@ -206,13 +215,8 @@ class Formulas(ABC):
                 raise Invalid(f"There is no label {quote(texts[0])} here.{fix}")
 
 
-def _function(call: syntax.Call, is_defined: bool) -> Function:
+def _checked(call: syntax.Call) -> Function:
     name = call.function
-    if is_family(call):
-        raise Invalid(f"The distribution `{name}` can't stand here.{advice.misplaced_family(name)}")
-    if name not in FUNCTIONS:
-        fix = advice.unknown_function(name, is_defined)
-        raise Invalid(f"There is no function or distribution called {quote(name)}.{fix}")
     function = FUNCTIONS[name]
     if call.named:
         raise Invalid(f"`{name}` takes its arguments by position, without names.")

@@ -143,7 +143,7 @@ class Scope(Formulas):
             return constant(CONSTANTS[name])
         if name in self._failed:
             raise self._failed[name]
-        fix = unknown_name(name, [*self.definitions, *self.data.names, *CONSTANTS])
+        fix = unknown_name(name, [*self.definitions, *self.data.names, *CONSTANTS], self._bound)
         if self.data.files and not fix.startswith(" Did"):
             fix += f" The data's columns are {listed(self.data.names)}."
         raise Invalid(f"{quote(name)} is not defined.{fix}", location)

@@ -123,13 +123,15 @@ def sequence(kind: Kind[T]) -> Kind[tuple[T, ...]]:
     return Kind(read, {"anyOf": [{"type": "array", "items": kind.schema, "minItems": 1}, kind.schema]})
 
 
-def record(keys: Keys, build: Callable[[Fields, Entry[Node]], T], required: Sequence[str] = ()) -> Kind[T]:
-    """A mapping with fixed keys, which are read in the order declared."""
+def record(
+    keys: Keys, build: Callable[[Fields, Entry[Node]], T], required: Sequence[str] = (), hint: str = ""
+) -> Kind[T]:
+    """A mapping with fixed keys, which are read in the order declared. `hint` is for a key that isn't one."""
 
     def read(entry: Entry[Node], context: Context) -> T:
         given, fields, mistakes = mapping(entry), {}, Mistakes()
         for name in given.keys() - keys.keys():
-            mistakes.add(_unknown_key(given[name], entry.name, keys))
+            mistakes.add(_unknown_key(given[name], entry.name, keys, hint))
         for name, (kind, _) in keys.items():
             if name in given:
                 with mistakes:
@@ -144,9 +146,11 @@ def record(keys: Keys, build: Callable[[Fields, Entry[Node]], T], required: Sequ
     return Kind(read, {"type": "object" if required else ["object", "null"], **schema})
 
 
-def _unknown_key(key: Entry[Node], owner: str, keys: Keys) -> Invalid:
-    advice = suggest(key.name, keys, _SYNONYMS) or f" The keys here are {listed(keys)}."
-    if any(sign in key.name for sign in ":=~"):
+def _unknown_key(key: Entry[Node], owner: str, keys: Keys, hint: str) -> Invalid:
+    advice = suggest(key.name, keys, _SYNONYMS) or f" The keys here are {listed(keys)}. {hint}".rstrip()
+    if owner in ("prior", "likelihood", "observation") and "dist" in keys:
+        advice = f" `{owner}` is a section of its own, so it starts at the left margin."
+    elif any(sign in key.name for sign in ":=~"):
         advice = f" {mapping_slip(key.name)}"
     elif key.name.isdigit() and key.value.value == "":
         advice = " Decimals take a point (1.5), and a list takes brackets."

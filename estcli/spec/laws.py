@@ -80,12 +80,18 @@ def _table(kind: Kind[T]) -> Kind[tuple[Row[T], ...]]:
     return Kind(read, entries.schema)
 
 
-DENSITY = converted(
-    FORMULA, lambda formula, key: Density(formula, "pmf" in key.name, "log" in key.name, key.value.location)
-)
+def _density(formula: Formula, key: Entry[Node]) -> Density:
+    if not isinstance(key.value.value, str):
+        advice = "or a table that gives each value: {0: 0.4, 1: 0.6}" if "pmf" in key.name else "of the variable's name"
+        raise Invalid(f"`{key.name}` is not a list but a formula, {advice}.", key.value.location)
+    return Density(formula, "pmf" in key.name, "log" in key.name, key.value.location)
+
+
+DENSITY = converted(FORMULA, _density)
 _MASS: Kind[Density | Table] = either(
     DENSITY, converted(_table(FORMULA), lambda found, key: Table(found, "log" in key.name, key.value.location))
 )
+_HINT = "A family's arguments go in its call, as in `normal(mean=0, sd=1)`, and a table goes under `pmf`."
 _FORMS = ("dist", "pdf", "logpdf", "pmf", "logpmf", "mixture", "cases")
 
 
@@ -120,7 +126,9 @@ _KEYS: Keys = {
     "normalize": (FLAG, "Find the constant that makes the total 1."),
 }
 DEFINITIONS: dict[str, Kind[Any]] = {
-    "law": either(converted(FORMULA, lambda formula, entry: Law(formula, entry.value.location)), record(_KEYS, _law)),
+    "law": either(
+        converted(FORMULA, lambda formula, entry: Law(formula, entry.value.location)), record(_KEYS, _law, hint=_HINT)
+    ),
     "part": record(
         {"weight": (FORMULA, "This part's probability."), **_KEYS},
         lambda fields, entry: (fields["weight"], _law(fields, entry)),

@@ -156,7 +156,8 @@ class _Composer:
             if isinstance(text, str) and text.count("(") > text.count(")") and self.text[item.end] == ",":
                 raise Invalid(
                     f"Inside brackets YAML ends a value at a comma, which cuts this formula short at {quote(text)}. "
-                    'Put the whole formula in quotes, as in {dist: "normal(mean=0, sd=2)"}.',
+                    'Put the whole formula in quotes, as in {dist: "normal(mean=0, sd=2)"}.'
+                    + (" A list or a range takes square brackets: [0, 1]." if text.startswith("(") else ""),
                     item.location,
                 )
 

@@ -45,7 +45,7 @@ def _check_unique(fields: Fields) -> None:
     mistakes.raise_any()
 
 
-SPEC = record(SPEC_KEYS, _one_model)
+SPEC = record(SPEC_KEYS, _one_model, hint="A section's own entries are indented below it.")
 
 
 class Document(NamedTuple):

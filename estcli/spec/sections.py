@@ -67,6 +67,7 @@ _LONG_DATA = record(
         )
     ),
     required=["file"],
+    hint="Values written in the spec go under `observation` or `let`.",
 )
 _DATA = converted(
     sequence(either(converted(_FILE, lambda file, _: Data((file,))), _LONG_DATA)),
@@ -100,6 +101,7 @@ _OBSERVATION = either(
             "at_most": (FORMULA, "The upper ends of the intervals that were seen."),
         },
         _observation,
+        hint="Name a file under `data`, or under `let` as {file: PATH}.",
     ),
 )
 
@@ -172,6 +174,7 @@ _HYPOTHESIS = record(
         "likelihood": (_LAWS, "Entries that replace those of the spec's likelihood."),
     },
     lambda fields, _: Hypothesis(fields.get("probability"), fields.get("given", {}), fields.get("likelihood", {})),
+    hint="Unknowns are set under `given`, as in {given: {a: 0}}.",
 )
 _COSTS = record(
     {

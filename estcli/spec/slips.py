@@ -8,12 +8,12 @@ from estcli.spec.suggestions import quote
 from estcli.spec.tokens import Token
 
 MISSING_COMMA = "A comma seems to be missing between these numbers. Write [1.2, -0.5], or 1.2 - 0.5 to subtract."
-TILDE = "Write a colon in place of `~`, as in `x: normal(mean=0, sd=1)`."
+TILDE = "A spec has no `~`: a colon stands for it, as in `x: normal(mean=0, sd=1)`."
 _VALUES = ("number", "name", "label", "(", "[")
 _SYMBOLS = {
     "~": TILDE,
     "=": "Write `==` to compare. Only an argument is named with `=`, as in `sd=2`.",
-    ".": "A formula has no attributes or modules. Write `exp(x)`, `mean(y)` or `transpose(m)`.",
+    ".": "A formula has no attributes or modules. Write `pi` or `transpose(m)`, and name files under `data`.",
     ",": "Decimals take a point (1.5), thousands take no separator (1500), and a list takes brackets ([1, 5]).",
     ";": "Separate values with commas. A matrix is a list of rows: [[1, 2], [3, 4]].",
     ":": "An argument is named with `=`, as in `sd=2`, and 0, 1, ..., n - 1 is `range(n)`.",
@@ -46,6 +46,8 @@ def formula_slip(previous: Token | None, token: Token) -> str:
         return f"A value is missing after {before}. {_SYMBOLS['%'] if previous.kind == '%' else ''}".strip()
     if token.kind == "number" and token.text.startswith(".") or previous.kind == token.kind == "number":
         return f"A comma or an operator is missing between {before} and {here}."
+    if previous.kind == "number" and token.kind == "name" and token.offset > previous.offset + len(previous.text):
+        return f"An operator or a comma is missing between {before} and {here}. Leave out units, and write `*`."
     if token.kind in _VALUES:
         return f"An operator or a comma is missing between {before} and {here}. A product needs `*`, as in `2*x`."
     if previous.kind == token.kind == "/":
@@ -62,11 +64,14 @@ _YAML_SLIPS = (
     (r"^ *\t", "This line is indented with a tab. YAML indents with spaces only."),
     (r"^\s*```", "Remove the ``` lines around the spec."),
     *_ENTRY_SLIPS,
+    (r"\[[^(\]]*\)", "A range has square brackets at both ends, even infinite ones: [0, inf]."),
+    (r"[,\[]\s*,", "A value is missing before this comma."),
+    (r"^[^[]*\[[^[\]]*\]\s*\]\s*$", "There is one `]` too many."),
     (r"^\s*(title|source):.*: ", "Put text that holds a colon in quotes."),
     (r"[{\[].*\w\[", 'Inside brackets, put a formula that holds `[` or a comma in quotes: {pdf: "v[0]*x"}.'),
     (r""":\s+(\[.*\]|".*"|'.*')\s*[^\s,\]}#]""", "Put quotes around a whole formula that starts with `[` or a quote."),
     (r":\s+[@%`*&|>]", "Put a value that starts with this sign in quotes."),
-    (r"^[^{]*: .*: ", "Give each key a line of its own, and name arguments with `=`, as in `sd=2`."),
+    (r"^[^{]*: [^{]*: ", "Give each key a line of its own, and name arguments with `=`, as in `sd=2`."),
     (r"^\s*\w[^:]*$", "A key needs a colon and a space after it."),
 )
 

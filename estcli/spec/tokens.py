@@ -18,8 +18,8 @@ NAME = rf"[^\W\d{_RAISED}](?:[^\W{_RAISED}]|[\u0300-\u036f])*"
 UNSIGNED = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 
 _TOKEN = re.compile(
-    rf"""\s*(?:(?P<number>{UNSIGNED})
-    |(?P<name>(?:scipy\.(?:stats\.)?)?{NAME}|\.(?:inf|Inf|INF|nan|NaN|NAN)\b|∞)
+    rf"""\s*(?:(?P<number>[1-9][0-9]*(?:_[0-9]{{3}})+(?![0-9])|{UNSIGNED})
+    |(?P<name>{NAME}(?:(?:\.{NAME}){{1,3}}(?=\s*\())?|\.(?:inf|Inf|INF|nan|NaN|NAN)\b|∞)
     |(?P<label>"[^"]*"|'[^']*')
     |(?P<power>⁻?[{_RAISED}]+)
     |(?P<symbol>\*\*|[<>=!]=|&&|\|\||\S))""",

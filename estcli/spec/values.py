@@ -40,7 +40,8 @@ def read_formula(entry: Entry[Node], context: Context) -> Formula:
     if context.labels and (label := normalize("NFC", text)) in context.labels and not is_name(label):
         return Label(label, node.location)
     if text.strip() in ("", "~"):
-        raise Invalid(f"{quote(entry.name)} has no value.", entry.location)
+        advice = " Put a space after the colon." if ":" in entry.name else ""
+        raise Invalid(f"{quote(entry.name)} has no value.{advice}", entry.location)
     if _UNSEPARATED.fullmatch(text.translate(TYPOGRAPHY)):
         raise Invalid(MISSING_COMMA, node.location)
     return parse_located(text, _locator(node, text, context))

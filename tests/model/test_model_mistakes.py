@@ -46,6 +46,14 @@ def with_prior(law):
         ("categorical([0.5, 0.6])", "categorical", "total 1"),
         ("3", "3", "`let`"),
         ("scipy.ttest_ind(1, 2)", "scipy", "not a univariate distribution"),
+        ("pm.Normal(0, 1)", "pm", "`normal`"),
+        ("normal(np.exp(1), 1)", "np", "`exp(...)`"),
+        ("scipy.special.gamma(1)", "scipy", "not a univariate distribution"),
+        ("U[0, 1]", "U", "`uniform(low, high)`"),
+        ("exp(2)", "exp", "`exponential(rate=...)`"),
+        ("{pdf: 2*u, support: [0, 1]}", "u,", "formula of `x`"),
+        ("{pmf: [0.5, 0.5]}", "[", "table"),
+        ("{dist: flat, low: 0}", "low", "in its call"),
         ("eval('1')", "eval", "no function"),
     ],
 )
@@ -73,6 +81,8 @@ def test_a_mistake_in_a_distribution_is_marked_and_advised_on(mistakes, law, mar
         ("data: d.csv", "y\n1\nbroken\nlost\n", ("d.csv", 3), "`broken`"),
         ("data: d.csv", "count\n1\n", ("spec.yaml", 5), "`count`"),
         ("data: d.csv\nobservation: {y: cuont}", "count\n1\n", ("spec.yaml", 6), "`count`"),
+        ("data: d.csv\nobservation: {y: Hits (n)}", "Hits (n)\n1\n", ("spec.yaml", 6), 'column("Hits (n)")'),
+        ("  observation:\n    y: 1", "", ("spec.yaml", 6), "left margin"),
         ("data: absent.csv", "", ("spec.yaml", 5), "no file"),
     ],
 )
