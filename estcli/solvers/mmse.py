@@ -36,7 +36,7 @@ def solve(problem: Problem, options: Options) -> MmseResult:
     return MmseResult(
         estimates=estimates,
         method=posterior.method,
-        notes=(*problem.notes, *posterior.notes, *summary.notes),
+        notes=(*posterior.notes, *summary.notes),
         mse=sum(float(np.sum(np.square(sd))) for sd in spreads) if spreads else None,
         log_evidence=log_evidence,
         covariance=_covariance(posterior, model.unknowns, spreads) if spreads and options.wants("covariance") else None,

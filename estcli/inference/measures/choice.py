@@ -2,22 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from estcli.errors import NotConverged
+import numpy as np
+
 from estcli.formula.expr import Expr
-from estcli.inference.measures.measure import Measure
+from estcli.inference.measures.measure import Each, Measure
 from estcli.inference.target import Target
 from estcli.options import Options
 
 
+def _is_single(target: Target) -> bool:
+    return len(target.unknowns) == 1 and not target.unknowns[0].shape
+
+
 def normalize(target: Target, options: Options, quantities: Sequence[Expr] = ()) -> Measure:
-    """The target as a probability measure, resolved well enough for the unknowns and these other quantities.
+    """The target as a probability measure, for the unknowns and these other quantities.
 
     Raises NoAnswer where the total is 0 or infinite, and NotConverged where no method reaches a known accuracy.
     """
-    if len(target.unknowns) == 1 and not target.unknowns[0].shape:
+    if _is_single(target):
         from estcli.inference.measures.single import normalize_single
 
         return normalize_single(target)
-    raise NotConverged("No method fits this posterior.")
+    from estcli.inference.measures.several import normalize_several
+
+    return normalize_several(target, options, quantities)
+
+
+def normalize_each(
+    target: Target, data: Mapping[str, np.ndarray], quantities: Sequence[Expr], options: Options
+) -> Each:
+    """Log totals and means for many data sets at once. Each array of `data` has one axis over them in front."""
+    if _is_single(target):
+        from estcli.inference.measures.single import normalize_each_single
+
+        return normalize_each_single(target, data, quantities)
+    from estcli.inference.measures.each import normalize_each_several
+
+    return normalize_each_several(target, data, quantities, options)

@@ -58,3 +58,10 @@ class Measure(ABC):
     def hpd(self, level: float) -> list[tuple[float, float]] | None:
         """The intervals of highest density that hold this probability, or None unless there is one continuous unknown."""
         return None
+
+
+class Each(NamedTuple):
+    """The log total, and the mean of each quantity, for every data set of a batch. NaN where one has none."""
+
+    log_total: np.ndarray
+    means: list[np.ndarray]

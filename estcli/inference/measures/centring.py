@@ -1,0 +1,82 @@
+"""Removing the funnel from a hierarchy that is written centred.
+
+An unknown whose prior is about normal(a, b) given its parents, and whose likelihood is about
+exp(pull x - weight x^2 / 2), is written as its conditional mean plus its conditional sd times a new coordinate.
+With no weight this is the non-centred form, and with much it is the centred one, entry by entry.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from estcli.distributions.base import Distribution
+from estcli.formula.arithmetic import exp, log, log1p, logit, sqrt, square, where
+from estcli.formula.arrays import broadcast
+from estcli.formula.expr import Expr, constant
+from estcli.formula.matrices import cholesky, diagonal, inv, matmul, transpose
+from estcli.formula.sums import total
+
+
+class Evidence(NamedTuple):
+    """The normal form of what the data say of each entry of one coordinate."""
+
+    weight: np.ndarray
+    pull: np.ndarray
+
+
+class Move(NamedTuple):
+    """A change of one coordinate, in terms of its own symbol and of the unknown's parents."""
+
+    old: Expr  # of the new coordinate
+    new: Expr  # of the old coordinate
+    log_jacobian: Expr
+    log_prior: Expr | None  # the prior's term, where it can be had without the cancellation in (x - a) / b
+    margin: Expr  # positive where the old coordinate still resolves the new one
+
+
+def recentre(u: Expr, prior: Distribution, evidence: Evidence) -> Move | None:
+    """None for a prior with no known location and spread in its coordinate."""
+    support, form = prior.support, prior.location_scale()
+    if form and support.low.equals(-np.inf) and support.high.equals(np.inf):
+        if prior.event_shape:
+            return _correlated(u, *form, evidence) if u.shape == prior.event_shape else None
+        move, standard = _independent(u, form[0], form[1], evidence)
+        log_prior = total(form[2].log_density(standard) - log(sqrt(square(form[1]))))
+        return move._replace(log_prior=log_prior, margin=constant(1))
+    is_positive = support.high.equals(np.inf)
+    if prior.event_shape or not support.low.equals(0) or not (is_positive or support.high.equals(1)):
+        return None
+    if form and is_positive:
+        return _independent(u, log(form[1]), constant(1), evidence)[0]
+    mean = prior.mean()
+    variance = log1p(prior.variance() / square(mean if is_positive else mean * (1 - mean)))
+    location, is_known = log(mean) - variance / 2 if is_positive else logit(mean), variance < np.inf
+    return _independent(u, where(is_known, location, 0), where(is_known, sqrt(variance), 1), evidence)[0]
+
+
+def _independent(u: Expr, a: Expr, b: Expr, evidence: Evidence) -> tuple[Move, Expr]:
+    """The move, and (old - a) / b."""
+    shrinkage = 1 / sqrt(1 + square(b) * evidence.weight)
+    shift = square(shrinkage) * b * (evidence.pull - evidence.weight * a)
+    standard = shift + shrinkage * u
+    log_jacobian = total(broadcast(log(square(b * shrinkage)) / 2, u.shape))
+    margin = b - 1e-6 * exp(sqrt(square(a)) / 8)
+    return Move(a + b * standard, ((u - a) / b - shift) / shrinkage, log_jacobian, None, margin), standard
+
+
+def _correlated(u: Expr, a: Expr, b: Expr, unit: Distribution, evidence: Evidence) -> Move:
+    """The same for a + b @ z, where z has the conditional precision I + b' W b."""
+    root = cholesky(matmul(transpose(b) * evidence.weight, b) + np.eye(u.size))
+    inverse = inv(root)
+    shift = matmul(inverse, matmul(broadcast(evidence.pull - evidence.weight * a, u.shape), b))
+    standard = matmul(shift + u, inverse)
+    log_volume = total(log(square(diagonal(b)))) / 2
+    return Move(
+        old=a + matmul(b, standard),
+        new=matmul(matmul(inv(b), u - a), root) - shift,
+        log_jacobian=log_volume - total(log(diagonal(root))),
+        log_prior=total(unit.log_density(standard)) - log_volume,
+        margin=constant(1),
+    )

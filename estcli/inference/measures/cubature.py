@@ -1,0 +1,194 @@
+"""A measure from deterministic rules. Each answer is refined until two rules agree, and their difference is its error."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from estcli.errors import NotConverged
+from estcli.formula.derivatives import EPSILON
+from estcli.formula.expr import Expr
+from estcli.inference.measures.gauge import Gauge
+from estcli.inference.measures.integrand import take
+from estcli.inference.measures.ladders import DEPTHS, Ladder, Lattices, Sums
+from estcli.inference.measures.measure import Approximation, Expectation
+from estcli.inference.measures.points import Points, event_margin, is_normal_given_rest
+from estcli.inference.measures.sums import SHELL, thinning_error
+from estcli.inference.measures.survey import Site
+from estcli.inference.measures.weighted import Weighted
+from estcli.options import Options
+
+# Differences in sd between the last two rules. The finer one is usually far closer to the truth.
+TOLERANCES = {0: 0.0, 1: 1e-10, 2: 1e-9, 3: 1e-7}
+GOOD_ENOUGH = {0: 1.0, 1: 1e-7, 2: 1e-7, 3: 2e-5}  # at the end of one method's budget, to spare trying the next
+WORST = 0.01
+QUANTILE_ALLOWANCE = 300  # level sets converge half as fast in the exponent, and have no reported error to keep small
+
+Question = Callable[[Points, "np.ndarray | None"], tuple[np.ndarray, np.ndarray]]  # last answer -> answer, scale
+
+
+class Unsettled(NotConverged):
+    """The rules didn't agree within their budgets."""
+
+
+class _Answer(NamedTuple):
+    value: np.ndarray
+    scale: np.ndarray
+    change: float  # in units of the scale
+    points: Points
+    ladder: Ladder
+
+
+class Cubature(Weighted):
+    def __init__(self, site: Site, quantities: Sequence[Expr], options: Options) -> None:
+        self.site, self.size, self.options = site, site.integrand.size, options
+        first: Ladder = Lattices(site) if self.size else Sums(site.peaks)
+        self._ladders, pilot = [first], self._pilot(first)
+        self.gauge = Gauge(pilot, quantities, site.orders)
+        if isinstance(first, Lattices):
+            first.gauge = self.gauge
+        self._noise = self._rounding(pilot)
+        self._core = self._settle(self._basics)
+        self.points, self._ladders = self._core.points, sorted(self._ladders, key=lambda own: own != self._core.ladder)
+        self.accuracy = self._core.change + self._noise + self._truncation(pilot)
+        if not self.accuracy < WORST:
+            raise Unsettled("The integral over the unknowns didn't settle to a known accuracy.")
+        self.method = self._describe()
+
+    def _pilot(self, first: Ladder) -> Points:
+        if not isinstance(first, Lattices):
+            return self.site.peaks
+        if first.pilot is None:
+            from estcli.inference.measures.nested import Nests
+
+            rough = Nests(self.site, None).rung(0)
+            if rough is None:
+                raise Unsettled("The posterior's mass couldn't be traced within the budget.")
+            pilot, u = rough, rough.coordinates
+        else:
+            pilot, u = first.pilot, first.pilot.coordinates
+        z = self.site.frames.locate(np.full(len(u), self.site.frames.log_mass.argmax()), u)
+        if np.abs(z).max() > 15 and self.size > 1:
+            reach = np.square(z).sum(1)
+            self.site.look_along(
+                u[[(pilot.weights * reach**k).argmax() for k in (1, 2, 4)] + [*z.argmin(0), *z.argmax(0)]]
+            )
+        return pilot
+
+    def _all_ladders(self) -> Iterator[Ladder]:
+        yield from self._ladders
+        if self.size and len(self._ladders) == 1:
+            from estcli.inference.measures.nested import Nests
+
+            self._ladders.append(Nests(self.site, self.gauge))
+            yield self._ladders[-1]
+
+    def _settle(self, ask: Question, allowance: float = 1) -> _Answer:
+        """The answer that changed least from the rung before it, going on from the last two rungs of each method."""
+        best: _Answer | None = None
+        tolerance, enough = (allowance * own[self.size] + 4 * self._noise for own in (TOLERANCES, GOOD_ENOUGH))
+        for ladder in self._all_ladders():
+            number, last = max(0, len(ladder.rungs) - 2), None
+            while points := ladder.rung(number):
+                value, scale = ask(points, last if last is not None or best is None else best.value)
+                if last is not None:
+                    gaps = np.abs(value - last) - 8 * EPSILON * np.abs(value)
+                    change = float(np.max(gaps / scale, initial=0, where=gaps > 0))
+                    change = change if (np.isfinite(value) == np.isfinite(last)).all() else np.inf
+                    if best is None or change < best.change or best.ladder is ladder:
+                        best = _Answer(value, scale, change, points, ladder)
+                    if change <= tolerance:
+                        break
+                number, last = number + 1, value
+            if best and best.change <= min(enough, WORST):
+                break
+        if best is None:
+            raise Unsettled("The integral over the unknowns didn't settle within the budget.")
+        return best
+
+    def _basics(self, points: Points, _: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        mean, sd, scale = self.gauge.existing(self.gauge.unknowns, *points.moments(self.gauge.unknowns))
+        # A discrete unknown that is all but certain has a tiny sd, made of mass below any rule's floor.
+        scale = np.maximum(scale, 1e-3 * self._is_discrete)
+        return np.concatenate([[points.log_total], mean, sd]), np.concatenate([[1], scale, scale])
+
+    @cached_property
+    def _is_discrete(self) -> np.ndarray:
+        unknowns = self.site.integrand.target.unknowns
+        return np.concatenate([np.full(x.symbol.size, x.distribution.support.is_discrete) for x in unknowns])
+
+    def _rounding(self, pilot: Points) -> float:
+        """The noise in the log density, from its fourth differences, and that of the block's means."""
+        site, top = self.site, self.site.frames.only([self.site.frames.log_mass.argmax()])
+        noise = 16 * EPSILON * (1 + abs(top.log_peak[0]))
+        if self.size:
+            u = top.place(np.zeros(1, int), (0.7 + 1e-4 * np.arange(24))[:, None] * np.ones(self.size))
+            jitter = np.abs(np.diff(site.integrand.log_density(u, take(site.cases, top.owner)), 4))
+            noise += np.nan_to_num(np.sort(jitter)[len(jitter) // 2], posinf=0)
+        return float(noise + (pilot.weights @ pilot.conditional.rounding if pilot.block else 0))
+
+    def _truncation(self, pilot: Points) -> float:
+        """What all the rules leave out alike: mass below their floor, beyond the reach of doubles, or thinned."""
+        lost = 0.0
+        if self.size:
+            rounding = self.site.integrand.rounding(pilot.coordinates, pilot.values, 1e200)
+            lost += 100 * np.exp(-DEPTHS[self.size]) + 30 * pilot.weights @ np.where(rounding > 0.01, 1, 0)
+        if SHELL in self.site.cases:
+            lost += thinning_error(
+                self.points.values, self.points.weights * np.exp(self.gauge.log_size(self.points.values))
+            )
+        return float(lost)
+
+    def _describe(self) -> str:
+        integrand = self.site.integrand
+        parts = ["exact sum"] * bool(integrand.space.discrete) + [self._core.ladder.method] * bool(self.size)
+        if integrand.block:
+            parts.append("closed form for the linear Gaussian part" if parts else "closed form (linear and Gaussian)")
+        return ", ".join(parts)
+
+    def log_total(self) -> Approximation:
+        return Approximation(self.points.log_total, self.accuracy)
+
+    def _needs_draws(self, quantity: Expr) -> bool:
+        return bool(self.points.block and not is_normal_given_rest(quantity, self.points.block.names))
+
+    @cached_property
+    def _draws(self) -> Weighted:
+        from estcli.inference.measures.draws import drawn_from
+
+        self.notes = (*self.notes, "Derived quantities that aren't linear in the normal unknowns were sampled.")
+        return drawn_from(self.points, self.gauge, self.options)
+
+    def expect(self, quantity: Expr) -> Expectation:
+        if self._needs_draws(quantity):
+            return self._draws.expect(quantity)
+        is_event = event_margin(quantity) is not None
+
+        def ask(points: Points, _: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+            mean, sd, scale = self.gauge.existing(quantity, *points.moments(quantity))
+            return (mean[None], np.ones(1)) if is_event else (np.stack([mean, sd]), scale)
+
+        if quantity.name:
+            (mean, sd), scale = (own[1:].reshape(2, -1)[:, self.gauge.places[quantity]] for own in self._core[:2])
+            scale, change = scale[0], 0.0
+        else:
+            value, scale, change, *_ = self._settle(ask, 10 if is_event else 1)
+            mean, sd = value[0], np.sqrt(value[0] * (1 - value[0])) if is_event else value[1]
+        if not change < WORST:
+            raise Unsettled("The mean of a derived quantity didn't settle to a known accuracy.")
+        error = (change + self.accuracy) * scale + 16 * EPSILON * np.abs(mean)
+        return Expectation(*(own.reshape(quantity.shape) for own in (mean, error, sd)))
+
+    def _quantiles(self, quantity: Expr, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if self._needs_draws(quantity):
+            return self._draws._quantiles(quantity, levels)
+
+        def ask(points: Points, guess: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+            found = points.quantiles(quantity, levels, guess)
+            return found, np.ptp(found, axis=1, keepdims=True) / 3
+
+        answer = self._settle(ask, QUANTILE_ALLOWANCE)
+        return answer.value, np.nan_to_num(answer.change * answer.scale) + self.accuracy * answer.scale

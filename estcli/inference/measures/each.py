@@ -1,0 +1,138 @@
+"""Log totals and means of several unknowns for many data sets at once: each data set is one more kind of case."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from estcli.errors import NoAnswer, NotConverged
+from estcli.formula.arrays import concatenate
+from estcli.formula.expr import Expr, constant
+from estcli.formula.structure import substitute
+from estcli.inference.measures.frames import case_count, find_frames
+from estcli.inference.measures.integrand import Integrand, Values, take
+from estcli.inference.measures.lattice import Grid, flood_apart
+from estcli.inference.measures.linear import find_block
+from estcli.inference.measures.measure import Each
+from estcli.inference.measures.pieces import cut
+from estcli.inference.measures.points import Points, is_normal_given_rest
+from estcli.inference.measures.several import MOST_COORDINATES, normalize_several
+from estcli.inference.measures.sums import crossed
+from estcli.inference.measures.survey import Scout
+from estcli.inference.target import Factor, Target
+from estcli.numerics.grouped import group_log_sum, group_max
+from estcli.options import Options
+
+TOLERANCE = 1e-3  # of the coarser lattice, in sd; a simulation's own error is larger
+STEPS = (1.25, 0.9, 0.6, 0.4, 0.25)
+DEPTH = 14.0
+POINTS = 1e6  # in one batch
+TYPICAL_POINTS = (1, 20, 200, 1500)
+MOST_ALONE = 300  # data sets that may be solved one by one
+
+
+def normalize_each_several(target: Target, data: Values, quantities: Sequence[Expr], options: Options) -> Each:
+    """Those that the batch doesn't settle are solved alone. So is the first, to learn which means exist."""
+    count, joined = case_count(data), concatenate([constant(0), *quantities])
+    found = np.full((count, joined.size), np.nan)  # the log total, then the means
+    block = find_block(target, lambda names: all(is_normal_given_rest(x, names) for x in quantities))
+    integrand = Integrand(target, block, cut(block.outer if block else target, (), 1).supports)
+    scout = Scout(_given(target, take(data, 0)))
+    load = scout.lattice.count * TYPICAL_POINTS[min(integrand.size, MOST_COORDINATES)]
+    if integrand.size <= MOST_COORDINATES and load <= POINTS:
+        batch = _Batch(integrand, scout, quantities)
+        for start in range(0, count, size := max(1, int(POINTS / load / (1 + joined.size / 8)))):
+            found[start : start + size] = batch.solve(take(data, slice(start, start + size)))
+    first, unsettled = _alone(target, take(data, 0), quantities, options), np.flatnonzero(np.isnan(found[:, 0]))
+    if len(unsettled) > MOST_ALONE:
+        raise NotConverged(f"{len(unsettled):,} simulated data sets would each need a posterior of its own.")
+    if first[0] > -np.inf:
+        found[:, np.isnan(first)] = np.nan
+    for row in unsettled:
+        found[row] = _alone(target, take(data, row), quantities, options)
+    ends = np.cumsum([1, *(x.size for x in quantities)])
+    return Each(
+        found[:, 0],
+        [found[:, end - x.size : end].reshape(count, *x.shape) for x, end in zip(quantities, ends[1:], strict=True)],
+    )
+
+
+def _given(target: Target, data: Mapping[str, np.ndarray]) -> Target:
+    def fixed(f: Factor) -> Factor:
+        return replace(
+            f,
+            log_value=substitute(f.log_value, data),
+            distribution=f.distribution.given(data) if f.distribution else None,
+            value=None if f.value is None else substitute(f.value, data),
+        )
+
+    return Target(target.unknowns, tuple(map(fixed, target.factors)), target.start)
+
+
+def _alone(target: Target, data: Values, quantities: Sequence[Expr], options: Options) -> np.ndarray:
+    own = [substitute(x, data) for x in quantities]
+    try:
+        measure = normalize_several(_given(target, data), options, own)
+        means = [np.ravel(x.value if x.is_constant else measure.expect(x).mean) for x in own]
+        return np.concatenate([[measure.log_total().value], *means])
+    except NoAnswer as failure:
+        log_total = -np.inf if failure.reason == "impossible_observation" else np.inf
+        return np.array([log_total] + [np.nan] * sum(x.size for x in own))
+
+
+class _Batch:
+    def __init__(self, integrand: Integrand, scout: Scout, quantities: Sequence[Expr]) -> None:
+        self.integrand, self.quantities = integrand, quantities
+        self.discrete = scout.discrete.split(scout.lattice.every())
+        self.starts = scout.landscape.unknowns.split(scout.scatter)
+        self.climbs = 1 if scout.landscape.is_concave else 3
+
+    def solve(self, data: Values) -> np.ndarray:
+        """NaN for a data set on which no two lattices agreed."""
+        count, integrand = case_count(data), self.integrand
+        cases = crossed([data, self.discrete])
+        owners = np.repeat(np.arange(count), case_count(self.discrete))
+        frames = find_frames(integrand, cases, self.starts, self.climbs)
+        if not integrand.size:
+            found = self._summary(take(cases, frames.owner), owners[frames.owner], frames.log_peak, count)[0]
+            return np.where(found[:, :1] > -np.inf, found, [-np.inf] + [np.nan] * (found.shape[1] - 1))
+        peaks = group_max(frames.log_peak + frames.log_volume, owners[frames.owner], count)
+        found = last = np.full((count, 1 + sum(x.size for x in self.quantities)), np.nan)
+        coarsest = np.full(count, np.inf)
+        for step in STEPS:
+            frames = frames.only(np.isnan(found[owners[frames.owner], 0]))
+            grid, rows = Grid(frames, step, np.full(integrand.size, 4.0)), np.arange(len(frames.owner))
+            if not rows.size:
+                break
+            flooded = flood_apart(
+                integrand, cases, grid, [(rows, frames.centre)], peaks[owners] - DEPTH, None, 20 * POINTS
+            )
+            if flooded is None:
+                break
+            frames, coarsest = (
+                flooded.grid.frames,
+                np.minimum(coarsest, -group_max(-flooded.coarsest, owners[flooded.grid.frames.owner], count)),
+            )
+            values = integrand.values(flooded.u, take(cases, frames.owner[flooded.rows]))
+            answer, scale = self._summary(values, owners[frames.owner[flooded.rows]], flooded.log_weights, count)
+            is_settled = (np.abs(answer - last) <= TOLERANCE * scale + 1e-12 * np.abs(answer)).all(1)
+            found, last = (
+                np.where(is_settled[:, None], answer, found),
+                np.where(step <= coarsest[:, None], answer, np.nan),
+            )
+        return found
+
+    def _summary(
+        self, values: Values, owner: np.ndarray, log_weights: np.ndarray, count: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each data set's log total and means, and the scales by which to judge them."""
+        log_totals = group_log_sum(log_weights, owner, count)
+        weights, points = np.exp(log_weights - log_totals[owner]), Points(self.integrand, values, log_weights)
+        answers, scales = [log_totals], [np.ones(count)]
+        for means, sds in map(points.laws, self.quantities):
+            for mean, sd in zip(means.T, np.broadcast_to(sds, means.shape).T, strict=True):
+                answers.append(np.bincount(owner, weights * mean, count))
+                scales.append(np.sqrt(np.bincount(owner, weights * ((mean - answers[-1][owner]) ** 2 + sd**2), count)))
+        return np.stack(answers, 1), np.stack(scales, 1)

@@ -1,0 +1,49 @@
+"""Rough places and sizes of the quantities, and which of their moments exist."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from estcli.formula.arrays import concatenate
+from estcli.formula.expr import Expr
+from estcli.inference.measures.integrand import Values
+from estcli.inference.measures.points import Points
+
+
+class Gauge:
+    """Made from a first set of points. It serves the unknowns and the listed quantities."""
+
+    def __init__(self, points: Points, quantities: Sequence[Expr], orders_of: Callable[[Expr, Points], np.ndarray]):
+        self.integrand = points.integrand
+        symbols = [x.symbol for x in self.integrand.target.unknowns]
+        self.unknowns = concatenate(symbols)
+        groups = [self.unknowns, *(quantity for quantity in quantities if quantity.names)]
+        self.joined = concatenate(groups)
+        self.orders = np.concatenate([orders_of(group, points) for group in groups])
+        self.listed = listed = [*symbols, *groups[1:]]
+        ends = np.cumsum([quantity.size for quantity in listed])
+        self.places = {x: slice(end - x.size, end) for x, end in zip(listed, ends, strict=True)}
+        self.places[self.unknowns] = slice(self.unknowns.size)
+
+        probes = points.probes(self.joined)
+        self.centre = np.nan_to_num(probes[:, points.weights.argmax()].mean(0))
+        # The mean of a square root is finite for all but the very heaviest tails.
+        roots = np.nan_to_num(np.sqrt(np.abs(probes - self.centre)), posinf=0).mean(0)
+        self.scale = 1.5 * np.square(points.weights @ roots)
+        self.scale[self.scale == 0] = np.inf
+
+    def log_size(self, values: Values) -> np.ndarray:
+        """The log of how much more than its mass a point adds to the moments that exist. It is smooth."""
+        count = max(map(len, values.values()))
+        squares = np.square(
+            (Points(self.integrand, values, np.zeros(count)).probes(self.joined) - self.centre) / self.scale
+        )
+        sizes = np.nan_to_num(squares.mean(0), posinf=1e300) + 1
+        return np.log(sizes @ (self.orders == 2) + np.sqrt(sizes) @ (self.orders == 1) + 1) - np.log1p(len(self.orders))
+
+    def existing(self, quantity: Expr, mean: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The mean, or NaN; the sd, or inf; and a finite scale by which to judge their errors."""
+        orders, scale = self.orders[self.places[quantity]], self.scale[self.places[quantity]]
+        return np.where(orders > 0, mean, np.nan), np.where(orders > 1, sd, np.inf), np.where(orders > 1, sd, scale)

@@ -1,0 +1,150 @@
+"""Adaptive importance sampling from a mixture of Student t laws, one about each mode."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from estcli.formula.expr import Expr
+from estcli.inference.measures.draws import GROUPS, MOST_NUMBERS, Sample, shortfall, tolerance
+from estcli.inference.measures.frames import Frames
+from estcli.inference.measures.gauge import Gauge
+from estcli.inference.measures.integrand import take
+from estcli.inference.measures.measure import Approximation
+from estcli.inference.measures.points import Points
+from estcli.inference.measures.survey import Site
+from estcli.numerics.diagnostics import pareto_k
+from estcli.options import Options
+
+MOST_PARTS = 300
+ROUNDS = 6
+LEAST_EFFICIENCY = 0.05
+WORST_K = 0.6
+WIDE_SHARE, WIDE_DF, WIDENING = 0.1, 3.0, 1.5  # a defensive part, which keeps the weights bounded in a long tail
+LEAST_WORK = 2e8  # elementwise operations: where draws are this cheap, more are taken than the tolerance needs
+
+
+class Batch(NamedTuple):
+    part: np.ndarray
+    u: np.ndarray
+    log_weights: np.ndarray
+
+    @property
+    def weights(self) -> np.ndarray:
+        weights = np.exp(self.log_weights - self.log_weights.max())
+        return weights / weights.sum()
+
+    @property
+    def efficiency(self) -> float:
+        return float(np.nan_to_num(1 / np.square(self.weights).sum() / len(self.part)))
+
+
+class Proposal:
+    def __init__(self, site: Site, frames: Frames, shares: np.ndarray) -> None:
+        self.site, self.frames, self.size = site, frames, site.integrand.size
+        shares = shares / shares.sum()
+        self.shares = 0.9 * shares + 0.1 * shares**0.25 / (shares**0.25).sum()
+        self._df = 6.0 + 2 * self.size
+
+    @classmethod
+    def about_modes(cls, site: Site) -> Proposal:
+        masses = np.exp(site.frames.log_mass - site.frames.log_mass.max())
+        return cls(site, site.frames.only(masses > 1e-12), masses[masses > 1e-12])
+
+    def draw(self, rng: np.random.Generator, count: int) -> Batch:
+        part, is_wide = rng.choice(len(self.shares), count, p=self.shares), rng.random(count) < WIDE_SHARE
+        df = np.where(is_wide, WIDE_DF, self._df)
+        radii = np.where(is_wide, WIDENING, 1) * np.sqrt(df / rng.chisquare(df))
+        u = rng.standard_normal((count, self.size)) * radii[:, None]
+        for i, (centre, root) in enumerate(zip(self.frames.centre, self.frames.root, strict=True)):
+            u[part == i] = centre + u[part == i] @ root.T
+        owner = self.frames.owner[part]
+        return Batch(
+            part, u, self.site.integrand.log_density(u, take(self.site.cases, owner)) - self.log_density(owner, u)
+        )
+
+    def log_density(self, owner: np.ndarray, u: np.ndarray) -> np.ndarray:
+        total, log_shares = np.full(len(u), -np.inf), np.log(self.shares) - self.frames.log_volume
+        for own, centre, root, log_share in zip(*self.frames[:3], log_shares, strict=True):
+            rows = owner == own
+            squares = np.square((u[rows] - centre) @ np.linalg.inv(root).T).sum(1)
+            narrow = math.log1p(-WIDE_SHARE) + self._log_t(squares, self._df)
+            wide = math.log(WIDE_SHARE / WIDENING**self.size) + self._log_t(squares / WIDENING**2, WIDE_DF)
+            total[rows] = np.logaddexp(total[rows], log_share + np.logaddexp(narrow, wide))
+        return total
+
+    def _log_t(self, squares: np.ndarray, df: float) -> np.ndarray:
+        height = math.lgamma((df + self.size) / 2) - math.lgamma(df / 2) - self.size / 2 * math.log(df * math.pi)
+        return height - (df + self.size) / 2 * np.log1p(squares / df)
+
+    def fitted(self, batch: Batch) -> Proposal:
+        """Each part moves to the moments of its own draws, as far as their effective number supports."""
+        weights = np.minimum(batch.weights, len(batch.part) ** -0.5)
+        centres, roots = self.frames.centre.copy(), self.frames.root.copy()
+        for i in np.flatnonzero(np.bincount(batch.part, weights) > 1e-9):
+            own, z = weights[batch.part == i], (batch.u[batch.part == i] - centres[i]) @ np.linalg.inv(roots[i]).T
+            own = own / own.sum()
+            trust, mean = 1 / (1 + (4 + self.size**2 / 2) * np.square(own).sum()), own @ z
+            spread = trust * ((z - mean).T * own @ (z - mean)) + (1 - trust) * np.eye(self.size)
+            centres[i] += roots[i] @ mean / (1 + self.size * np.square(own).sum())
+            roots[i] = roots[i] @ np.linalg.cholesky(spread)
+        shares = np.bincount(batch.part, weights, len(centres)) + 0.05 * self.shares
+        return Proposal(self.site, self.frames._replace(centre=centres, root=roots), shares)
+
+
+def adapt(site: Site, rng: np.random.Generator) -> tuple[Proposal, Batch]:
+    """The best proposal met, and a batch from it. Fitting stops once it no longer gains."""
+    proposal, count = Proposal.about_modes(site), GROUPS * (32 if site.integrand.work > 2e4 else 64)
+    best = proposal, proposal.draw(rng, count)
+    batch = best[1]
+    for _ in range(ROUNDS if batch.efficiency > 0.002 else 0):
+        proposal = proposal.fitted(batch)
+        batch, before = proposal.draw(rng, count), best[1].efficiency
+        if batch.efficiency > 0.7 * before:
+            best = proposal, batch
+        if 0.3 < batch.efficiency < 1.15 * before or batch.efficiency > 0.6 or not batch.efficiency:
+            break
+    return best
+
+
+def sample_by_importance(
+    proposal: Proposal, pilot: Batch, quantities: Sequence[Expr], options: Options, rng: np.random.Generator
+) -> Sample | None:
+    """None where the weights are too uneven, or their Pareto k too high, for the errors to be trusted."""
+    site, integrand = proposal.site, proposal.site.integrand
+    if pilot.efficiency < LEAST_EFFICIENCY:
+        return None
+
+    def as_points(batch: Batch) -> Points:
+        # A draw of no weight keeps its place in its group, but moves to where nothing overflows.
+        rows = np.where(batch.weights > 1e-30, np.arange(len(batch.u)), batch.log_weights.argmax())
+        values = integrand.values(batch.u[rows], take(site.cases, proposal.frames.owner[batch.part[rows]]))
+        return Points(integrand, values, batch.log_weights)
+
+    reach = pilot.weights * np.square((pilot.u - pilot.weights @ pilot.u) / pilot.u.std(0)).sum(1) ** 2
+    site.look_along(pilot.u[np.argsort(reach)[-6:]])
+    gauge, batches = Gauge(as_points(pilot), quantities, site.orders), []
+    width = gauge.joined.size + (integrand.block.layout.size**2 if integrand.block else 0)
+    wanted = max(0.8 / tolerance(options) ** 2 / pilot.efficiency, min(LEAST_WORK / integrand.work, 6e5 / width), 4096)
+    count, doublings = 0, 0
+    while wanted * width < MOST_NUMBERS and doublings < 3:
+        batches.append(proposal.draw(rng, GROUPS * math.ceil((wanted - count) / GROUPS)))
+        batch = Batch(*map(np.concatenate, zip(*batches, strict=True)))
+        points, count = as_points(batch), len(batch.u)
+        if batch.efficiency < LEAST_EFFICIENCY / 2:
+            return None
+        factor = shortfall(points, gauge, options)
+        # Weights that are all slight can't do harm, whatever the shape of their tail.
+        is_trusted = points.weights.max() < 10 / count or pareto_k(points.weights) < WORST_K
+        if factor <= 1 and is_trusted:
+            evidence = Approximation(points.log_total - math.log(count), _evidence_error(points))
+            return Sample(points, gauge, options, "importance sampling", lambda found=evidence: found)
+        wanted, doublings = count * (1.15 * factor if is_trusted else 2), doublings + (not is_trusted or factor > 4)
+    return None
+
+
+def _evidence_error(points: Points) -> float:
+    return 3 * float(np.sqrt(np.square(points.weights - 1 / points.count).sum()))

@@ -1,0 +1,151 @@
+"""What is left to integrate numerically: a log density over free coordinates, for each of some cases.
+
+A case fixes the variables that aren't coordinates: discrete unknowns, the ends of a piece, or a data set.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from estcli.distributions.base import Support
+from estcli.formula.arrays import concatenate
+from estcli.formula.derivatives import directional, gradient
+from estcli.formula.expr import Array, Expr, constant, fresh_variable, walk
+from estcli.formula.program import Program
+from estcli.formula.structure import substitute
+from estcli.inference.measures.centring import Evidence, Move, recentre
+from estcli.inference.measures.linear import Block
+from estcli.inference.space import Layout, Space
+from estcli.inference.target import Target, ancestors_first
+
+Values: TypeAlias = Mapping[str, np.ndarray]  # name -> an array with one batch axis in front
+
+LOG_WEIGHT = "#log_weight"  # a case may stand for several
+
+
+def take(values: Values, rows: Array) -> dict[str, np.ndarray]:
+    return {name: value[rows] for name, value in values.items()}
+
+
+class Integrand:
+    """The target, less its linear block, with the Jacobian of its coordinates and with hierarchies recentred."""
+
+    def __init__(
+        self,
+        target: Target,
+        block: Block | None,
+        supports: Mapping[str, Support],
+        evidence: Mapping[str, Evidence] | None = None,
+    ) -> None:
+        self.target, self.block, self.supports = target, block, supports
+        self.outer = block.outer if block else target
+        self.space = Space(self.outer.unknowns, supports)
+        self.layout, self.size = self.space.coordinates, self.space.size
+        self._symbols = {x.name: u for x, u in zip(self.space.continuous, self.layout.symbols, strict=True)}
+        self.moves = self._find_moves(evidence or {})
+        self._moved: dict[str, Expr] = {}
+        for name, move in self.moves.items():
+            self._moved[self._symbols[name].name] = self._in_new_coordinates(move.old)
+
+    def _find_moves(self, evidence: Mapping[str, Evidence]) -> dict[str, Move]:
+        with_prior = {factor.prior_of for factor in self.outer.factors if factor.distribution}
+        moves = {}
+        for x in ancestors_first(self.space.continuous):
+            if x.name in with_prior and x.name not in self.supports and x.distribution.names & self._symbols.keys():
+                u = self._symbols[x.name]
+                moves[x.name] = recentre(u, x.distribution, evidence.get(x.name, Evidence(*np.zeros((2, *u.shape)))))
+        return {name: move for name, move in moves.items() if move}
+
+    def _in_new_coordinates(self, x: Expr) -> Expr:
+        """An expression of unknowns and of new coordinates, as one of the new coordinates alone."""
+        used = x.names & self._symbols.keys()
+        return substitute(x, {name: substitute(self.space.values[name], self._moved) for name in used})
+
+    def pull(self, x: Expr) -> Expr:
+        """An expression of the unknowns, as one of the coordinates."""
+        return substitute(self.space.pull(x), self._moved)
+
+    @cached_property
+    def log_value(self) -> Expr:
+        exact = {name: move.log_prior for name, move in self.moves.items() if move.log_prior is not None}
+        written = sum((f.log_value for f in self.outer.factors if f.prior_of not in exact), self.space.log_jacobian)
+        changes = sum([*exact.values(), *(move.log_jacobian for move in self.moves.values())], constant(0))
+        return self.pull(written) + self._in_new_coordinates(changes)
+
+    @cached_property
+    def work(self) -> float:
+        """About how many elementwise operations one evaluation takes."""
+        own = sum(node.size for node in walk([self.log_value]) if node.op and node.op.name != "reshape")
+        return 50 + own + (self.block.work + 300 if self.block else 0)
+
+    def _marking(self, names: Collection[str]) -> np.ndarray:
+        return np.array([name in names for name, u in self._symbols.items() for _ in range(u.size)], bool)
+
+    @cached_property
+    def is_moved(self) -> np.ndarray:
+        return self._marking(self.moves)
+
+    @cached_property
+    def reach(self) -> np.ndarray:
+        """The longest sensible step in each coordinate: one that is a logarithm has a natural unit."""
+        return np.where(self._marking([name for name, x in self.space.values.items() if x.op]), 3.0, np.inf)
+
+    @cached_property
+    def _density(self) -> Program:
+        return Program(self.log_value)
+
+    @cached_property
+    def _values(self) -> Program:
+        return Program(*(self.pull(x.symbol) for x in self.space.continuous))
+
+    def log_density(self, u: np.ndarray, cases: Values) -> np.ndarray:
+        """At coordinates (..., size). An overflow, like a NaN, is rounding at an end of a support, and counts as 0."""
+        value = self._density({**cases, **self.layout.split(u)})[0]
+        value = np.where(value < np.inf, value + cases.get(LOG_WEIGHT, 0), -np.inf)
+        return np.broadcast_to(value, np.broadcast_shapes(value.shape, u.shape[:-1]))
+
+    def values(self, u: np.ndarray, cases: Values) -> dict[str, np.ndarray]:
+        """The cases' variables, and the continuous unknowns outside the block."""
+        continuous = self._values({**cases, **self.layout.split(u)}) if self.size else []
+        return {**cases, **dict(zip(self._symbols, continuous, strict=True))}
+
+    def coordinates(self, values: Values) -> np.ndarray:
+        """The inverse of `values`."""
+        old = self.layout.split(self.space.to_coordinates(values))
+        new = Program(*(move.new for move in self.moves.values()))({**values, **old}) if self.moves else []
+        return self.layout.pack(old | {self._symbols[name].name: u for name, u in zip(self.moves, new, strict=True)})
+
+    @cached_property
+    def _checks(self) -> Program:
+        old = [self._moved.get(u.name, u) for u in self.layout.symbols]
+        margins = [self._in_new_coordinates(move.margin) for move in self.moves.values()]
+        return Program(concatenate(old), concatenate([constant(1), *margins]))
+
+    def rounding(self, u: np.ndarray, cases: Values, reach: float) -> np.ndarray:
+        """How far the coordinates move when the unknowns are rounded to doubles; inf past a size of reach^(+-1)."""
+        old, margins = self._checks({**cases, **self.layout.split(u)})
+        values = self.values(u, cases)
+        moved = (np.abs(self.space.to_coordinates(values) - old) - 1e-12 * np.abs(old)).max(-1)
+        sizes = np.abs(Layout([x.symbol for x in self.space.continuous]).pack(values))
+        is_moderate = ((sizes < reach) & ((sizes * reach > 1) | (sizes == 0))).all(-1) & (margins > 0).all(-1)
+        return np.where(is_moderate & (moved < np.inf), np.maximum(moved, 0), np.inf)
+
+    def weighed_at(self, u: np.ndarray, cases: Values) -> Integrand:
+        """The same integral, recentred for the slope and curvature that the likelihood has at one point."""
+        likelihood = self.space.pull(sum((f.log_value for f in self.outer.factors if not f.prior_of), constant(0)))
+        point = {**cases, **self.layout.split(self._checks({**cases, **self.layout.split(u)})[0])}
+        evidence = {}
+        for name in self.moves:
+            symbol = self._symbols[name]
+            (slope,), direction = gradient(likelihood, [symbol]), fresh_variable(symbol.shape)
+            program = Program(slope, directional(slope, [symbol], [direction]), over=[direction])
+            slopes, hessian = program(point | {direction.name: np.eye(symbol.size).reshape(-1, *symbol.shape)})
+            weight = -hessian.reshape(symbol.size, -1).diagonal().reshape(symbol.shape)
+            pull = slopes[0] + weight * point[symbol.name]
+            is_peaked = (weight > 0) & np.isfinite(pull)
+            evidence[name] = Evidence(np.where(is_peaked, weight, 0), np.where(is_peaked, pull, 0))
+        return Integrand(self.target, self.block, self.supports, evidence)

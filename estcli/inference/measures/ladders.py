@@ -1,0 +1,100 @@
+"""Sequences of ever finer rules for one site, each made when it is first asked for."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from estcli.inference.measures.frames import case_count
+from estcli.inference.measures.gauge import Gauge
+from estcli.inference.measures.lattice import Flood, Grid, Lattice, LogSize, flood_apart
+from estcli.inference.measures.points import Points
+from estcli.inference.measures.survey import Site
+
+DEPTHS = {1: 36.0, 2: 30.0, 3: 24.0}  # how far below the peak the log of the integrand is followed
+POINTS = {1: 4e3, 2: 1.2e5, 3: 8e5}  # the most in one lattice about one mode
+LEAST_POINTS = {1: 5e2, 2: 6e3, 3: 3e4}  # allowed however costly each one is
+MOST_POINTS = 5e6
+LATTICE_WORK = 3e9  # elementwise operations for one lattice
+MOST_BLOCK_NUMBERS = 4e7
+
+
+class Ladder(ABC):
+    method: str
+
+    def __init__(self) -> None:
+        self.rungs: list[Points] = []
+        self._is_exhausted = False
+
+    @abstractmethod
+    def _next(self) -> Points | None:
+        """None once the budget is spent."""
+
+    def rung(self, number: int) -> Points | None:
+        while len(self.rungs) <= number and not self._is_exhausted:
+            points = self._next()
+            self._is_exhausted = points is None
+            self.rungs += [points] if points else []
+        return self.rungs[number] if number < len(self.rungs) else None
+
+
+class Sums(Ladder):
+    """With no coordinates the first rung is exact, and so is its own check."""
+
+    method = "exact sum"
+
+    def __init__(self, points: Points) -> None:
+        super().__init__()
+        self.rungs = [points, points]
+
+    def _next(self) -> None:
+        return None
+
+
+class Lattices(Ladder):
+    """`pilot` is a coarse lattice that follows the density alone; the rungs follow the moments of the gauge too."""
+
+    method = "trapezoid cubature"
+
+    def __init__(self, site: Site) -> None:
+        super().__init__()
+        self.site, self.size = site, site.integrand.size
+        self.gauge: Gauge | None = None
+        self._floor = np.max(site.frames.log_peak + site.frames.log_volume) - DEPTHS[self.size]
+        self._coarsest = np.inf  # the longest step that resolves the modes which have lost their own frames
+        heavy = np.exp(np.minimum(0, site.frames.log_mass - self._floor - DEPTHS[self.size] / 2)).sum()
+        affordable = max(LEAST_POINTS[self.size], LATTICE_WORK / site.integrand.work)
+        storable = MOST_BLOCK_NUMBERS / (1 + site.integrand.block.layout.size) ** 2 if site.integrand.block else np.inf
+        self._budget = min(
+            POINTS[self.size] * max(1, heavy / 4) + 10 * len(site.frames.owner), affordable, MOST_POINTS, storable
+        )
+        self._last = self._flooded(Grid(site.frames, 1.0, np.full(self.size, 4.0)), None, None)
+        self.pilot = Lattice(site.integrand, site.cases, self._last) if self._last else None
+
+    def _next(self) -> Points | None:
+        if self._last is None or self.gauge is None:
+            return None
+        old = self._last.grid
+        step = min(old.step * (0.5 if self.size == 1 else 0.71), self._coarsest)
+        if len(self._last.keys) * (old.step / step) ** self.size > self._budget:
+            return None
+        extents = np.abs(old.z(old.unpack(self._last.keys)[1])).max(0)
+        stretch = old.stretch if self.rungs else np.clip(70 / extents, 2.5, 8)
+        self._last = self._flooded(Grid(old.frames, step, stretch), self._last, self.gauge.log_size)
+        if self._last and self._last.grid.step > self._coarsest:
+            self.rungs.clear()
+            return self._next()
+        return Lattice(self.site.integrand, self.site.cases, self._last) if self._last else None
+
+    def _flooded(self, grid: Grid, before: Flood | None, log_size: LogSize | None) -> Flood | None:
+        site, rows = self.site, np.arange(len(grid.frames.owner))
+        seeds = [(rows, grid.frames.centre)] + ([(before.rows, before.u)] if before else [])
+        if not self.rungs:
+            waypoints = site.waypoints()
+            seeds.append((np.full(len(waypoints), grid.frames.log_mass.argmax()), waypoints))
+        floors = np.full(case_count(site.cases), self._floor)
+        found = flood_apart(site.integrand, site.cases, grid, seeds, floors, log_size, 1.5 * self._budget)
+        if found:
+            self._coarsest = min(self._coarsest, found.coarsest.min())
+        return found

@@ -1,0 +1,182 @@
+"""The trapezoid rule about each mode, which converges geometrically where the density is smooth.
+
+Each frame's axes are stretched by z = c sinh(t / c), so that even steps in t reach far into a heavy tail. Only the
+points that matter are evaluated: the lattice is flooded outwards from its seeds until the integrand has died away.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from estcli.formula.arithmetic import less_equal
+from estcli.formula.expr import Expr
+from estcli.inference.measures.frames import Frames, pairs
+from estcli.inference.measures.integrand import Integrand, Values, take
+from estcli.inference.measures.levels import LevelSets
+from estcli.inference.measures.points import Cdf, Points, entries, event_margin
+
+LogSize = Callable[[Values], np.ndarray]  # the log of how much more than its mass a point adds to the moments
+
+BITS = 15  # of a key, for each axis; the frame's number takes the rest
+MIDDLE = 1 << (BITS - 1)
+FARTHEST = 1e40
+
+
+class Grid(NamedTuple):
+    """A point's key packs its frame and its whole number of steps along each axis."""
+
+    frames: Frames
+    step: float
+    stretch: np.ndarray
+
+    @property
+    def shifts(self) -> np.ndarray:
+        return BITS * np.arange(len(self.stretch))
+
+    def unpack(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return keys >> (BITS * len(self.stretch)), ((keys[:, None] >> self.shifts) & (2 * MIDDLE - 1)) - MIDDLE
+
+    def z(self, steps: np.ndarray) -> np.ndarray:
+        # Off centre, a symmetric integrand can't hide an error by cancelling.
+        return self.stretch * np.sinh((steps + 0.31) * (self.step / self.stretch))
+
+    def nearest(self, rows: np.ndarray, u: np.ndarray) -> np.ndarray:
+        steps = np.arcsinh(self.frames.locate(rows, u) / self.stretch) * (self.stretch / self.step) - 0.31
+        places = np.clip(np.nan_to_num(steps).round(), 2 - MIDDLE, MIDDLE - 2).astype(np.int64) + MIDDLE
+        return (rows << (BITS * len(self.stretch))) + places @ (1 << self.shifts)
+
+    def log_cell(self, z: np.ndarray) -> np.ndarray:
+        """The volume about each z, in its frame."""
+        return np.log1p(np.square(z / self.stretch)) @ np.full(z.shape[1], 0.5) + z.shape[1] * np.log(self.step)
+
+
+class Flood(NamedTuple):
+    """The points of a grid that matter, in the order of their keys."""
+
+    grid: Grid
+    keys: np.ndarray
+    rows: np.ndarray  # each point's frame
+    u: np.ndarray
+    log_weights: np.ndarray
+    coarsest: np.ndarray  # for each frame, the longest step that resolves the other modes that it stands for
+
+
+def flood_apart(
+    integrand: Integrand,
+    cases: Values,
+    grid: Grid,
+    seeds: list[tuple[np.ndarray, np.ndarray]],
+    floors: np.ndarray,
+    log_size: LogSize | None,
+    budget: float,
+) -> Flood | None:
+    """All that connects to the seeds, which are frames and coordinates, above each case's floor of log density.
+
+    Where the floods of two frames meet, the higher serves for both. None if the flood doesn't end within the budget.
+    """
+    rows, u = (np.concatenate(own) for own in zip(*seeds, strict=True))
+    coarsest = np.full(len(grid.frames.owner), np.inf)
+    while found := _flood(integrand, cases, grid, grid.nearest(rows, u), floors[grid.frames.owner], log_size, budget):
+        frames, heirs = grid.frames, _heirs(found)
+        lost = np.flatnonzero(heirs != np.arange(len(heirs)))
+        if not lost.size:
+            return found._replace(coarsest=coarsest)
+        spacing = np.hypot(1, frames.locate(heirs[lost], frames.centre[lost]) / 2.5)
+        cells = np.linalg.solve(frames.root[lost], frames.root[heirs[lost]] * spacing[:, None])
+        matters = frames.log_mass[lost] > floors[frames.owner[lost]] + 8
+        np.minimum.at(coarsest, heirs[lost], np.where(matters, 3 / np.linalg.norm(cells, axis=1).max(1), np.inf))
+        kept, renumbered = np.unique(heirs, return_inverse=True)
+        grid, rows, coarsest = grid._replace(frames=frames.only(kept)), renumbered[rows], coarsest[kept]
+    return None
+
+
+def _flood(
+    integrand: Integrand,
+    cases: Values,
+    grid: Grid,
+    seeds: np.ndarray,
+    floors: np.ndarray,
+    log_size: LogSize | None,
+    budget: float,
+) -> Flood | None:
+    strides, frames = 1 << grid.shifts, grid.frames
+    log_volume, floors = frames.log_volume, floors + len(strides) * np.log(grid.step)
+    found, frontier, recent = [], _sorted_once(seeds), seeds[:0]
+    while frontier.size:
+        budget -= frontier.size
+        rows, steps = grid.unpack(frontier)
+        z = grid.z(steps)
+        u, own = frames.place(rows, z), take(cases, frames.owner[rows])
+        if budget < 0:
+            return None
+        log_weights = integrand.log_density(u, own) + grid.log_cell(z) + log_volume[rows]
+        margins = log_weights - floors[rows]
+        if log_size and (doubtful := np.flatnonzero((margins < 0) & (margins > -700))).size:
+            margins[doubtful] += log_size(integrand.values(u[doubtful], take(own, doubtful)))
+        is_live = margins >= 0
+        if np.abs(steps[is_live]).max(initial=0) >= MIDDLE - 2 or np.abs(z[is_live]).max(initial=0) > FARTHEST:
+            return None
+        live = frontier[is_live]
+        found.append((live, rows[is_live], u[is_live], log_weights[is_live]))
+        # Breadth first, a live neighbour that isn't new lies in this layer or the last.
+        around = _sorted_once((live + np.concatenate([strides, -strides])[:, None]).ravel())
+        recent, frontier = frontier, around[~(_holds(frontier, around) | _holds(recent, around))]
+    fields = [np.concatenate(field) for field in zip(*found, strict=True)]
+    order = np.argsort(fields[0], kind="stable")
+    return Flood(grid, *(field[order] for field in fields), np.empty(0)) if order.size else None
+
+
+def _sorted_once(keys: np.ndarray) -> np.ndarray:
+    keys = np.sort(keys)
+    return keys[np.diff(keys, prepend=-1) != 0]
+
+
+def _holds(ordered: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    if not ordered.size:
+        return np.zeros(len(keys), bool)
+    return ordered[np.minimum(np.searchsorted(ordered, keys), ordered.size - 1)] == keys
+
+
+def _heirs(found: Flood) -> np.ndarray:
+    """For each frame, the highest of its case whose flood has met its own, which may be itself."""
+    frames, heirs = found.grid.frames, np.arange(len(found.grid.frames.owner))
+    if np.diff(frames.owner).all():
+        return heirs
+    order = np.lexsort((found.log_weights, found.rows))
+    last = np.searchsorted(found.rows[order], np.arange(len(frames.owner)), "right") - 1
+    has_points = found.rows[order[last]] == np.arange(len(last))
+    heaviest = np.where(has_points[:, None], found.u[order[last]], frames.centre)
+    for first, second in pairs(frames.owner):
+        is_met = _holds(found.keys, found.grid.nearest(first, heaviest[second]))
+        is_met |= _holds(found.keys, found.grid.nearest(second, heaviest[first]))
+        heirs[second[is_met]] = first[is_met]
+    while (heirs != heirs[heirs]).any():
+        heirs = heirs[heirs]
+    return heirs
+
+
+class Lattice(Points):
+    def __init__(self, integrand: Integrand, cases: Values, found: Flood) -> None:
+        self.cases, self.found, self.coordinates = cases, found, found.u
+        values = integrand.values(found.u, take(cases, found.grid.frames.owner[found.rows]))
+        super().__init__(integrand, values, found.log_weights)
+
+    @cached_property
+    def _continuous(self) -> frozenset[str]:
+        return frozenset(x.name for x in self.integrand.space.continuous)
+
+    def smooth_cdf(self, entry: Expr) -> Cdf | None:
+        return None if self._continuous.isdisjoint(entry.names) else LevelSets(self, entry).below
+
+    def moments(self, quantity: Expr) -> tuple[np.ndarray, np.ndarray]:
+        margin = event_margin(quantity)
+        if margin is None or self.uses_block(quantity) or self._continuous.isdisjoint(quantity.names):
+            return super().moments(quantity)
+        # The least positive double as the level takes in a margin that is 0 on a whole region.
+        level = np.array([5e-324 if quantity.op is less_equal else 0.0])
+        chances = np.array([LevelSets(self, x).below(level)[0] for x in entries(margin)]).clip(0, 1)
+        return chances, np.sqrt(chances * (1 - chances))

@@ -1,0 +1,254 @@
+"""Adaptive quadrature, one coordinate inside another, for kinks and walls at any angle, thin curves and mixed scales.
+
+Each line is cut into Lobatto panels. A panel is split while its polynomial is unresolved, or a peak may hide between
+its nodes: at a break of the formula where it holds one, and otherwise in the middle.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from estcli.formula.arrays import concatenate
+from estcli.formula.expr import Expr, constant
+from estcli.formula.program import Program
+from estcli.formula.structure import split_guards
+from estcli.inference.measures.frames import Frames
+from estcli.inference.measures.gauge import Gauge
+from estcli.inference.measures.integrand import take
+from estcli.inference.measures.ladders import Ladder
+from estcli.inference.measures.pieces import kinks
+from estcli.inference.measures.points import Cdf, Points
+from estcli.inference.measures.survey import Site
+from estcli.numerics.grouped import group_log_sum
+from estcli.numerics.roots import find_roots
+
+ORDER = 13
+_LAST = legendre.Legendre.basis(ORDER - 1)
+_LOBATTO = np.concatenate([[-1], _LAST.deriv().roots(), [1]])
+# The ends stay just clear of a break. Beside each, a node of no weight shows which way the integrand slopes.
+NODES = np.insert((1 + _LOBATTO * (1 - 1e-10)) / 2, [1, -1], [1e-4, 1 - 1e-4])
+WEIGHTS = np.insert(1 / (ORDER * (ORDER - 1) * _LAST(_LOBATTO) ** 2), [1, -1], 0)
+TOP_COEFFICIENTS = np.insert(np.linalg.inv(legendre.legvander(_LOBATTO, ORDER - 1))[-2:].T, [1, -1], 0, axis=0)
+
+EDGES = np.array([-60, -8, -3.1, -1.3, 0.1, 1.4, 3.2, 8, 60])  # in t, where z = sinh(t)
+TOLERANCES = (1e-3, 1e-5, 1e-7, 1e-9)
+WORK = 8e9  # elementwise operations for one integral
+MOST_POINTS = 1.2e7
+OVERHEAD = 150  # the work at each point beside its density
+
+
+class OverBudget(Exception):
+    """The integral needs more evaluations than it may have."""
+
+
+class _Leaves(NamedTuple):
+    """The points under some lines, with their weights within those lines."""
+
+    line: np.ndarray
+    z: np.ndarray
+    log_weight: np.ndarray
+
+
+class _Lines(NamedTuple):
+    frame: np.ndarray
+    z: np.ndarray  # the outer coordinates; the others are 0
+    log_weight: np.ndarray
+
+    def at(self, rows: np.ndarray, level: int, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The frame and z at points t (rows, nodes) along these lines."""
+        z = np.repeat(self.z[rows, None], t.shape[1], 1)
+        z[..., level] = np.sinh(t)
+        return self.frame[rows, None], z
+
+
+class Nests(Ladder):
+    method = "nested adaptive quadrature"
+
+    def __init__(self, site: Site, gauge: Gauge | None) -> None:
+        super().__init__()
+        self.site, self.gauge, frames = site, gauge, site.frames
+        self.modes = frames.only(frames.log_mass > frames.log_mass.max() - 40)
+        owners, first = np.unique(self.modes.owner, return_index=True)
+        self.frame_of_mode = np.searchsorted(owners, self.modes.owner)
+        # With a lower triangular root, each coordinate is fixed by its own level and the outer ones.
+        bases = self.modes.only(first)
+        self.frames: Frames = bases._replace(root=np.linalg.qr(bases.root.swapaxes(1, 2), mode="r").swapaxes(1, 2))
+        self.budget = min(MOST_POINTS, WORK / (site.integrand.work + OVERHEAD))
+        self._spent = 0.0
+
+    def _next(self) -> Points | None:
+        if len(self.rungs) == len(TOLERANCES) or 1.5 * self._spent > self.budget:
+            return None
+        try:
+            points = _Nest(self, len(self.rungs), None)
+        except OverBudget:
+            return None
+        self._spent = points.cost
+        return points
+
+
+class _Nest(Points):
+    """A question about a quantity with breaks of its own is answered by a new integral that knows them."""
+
+    def __init__(self, nests: Nests, rung: int, rough: Expr | None) -> None:
+        self._nests, self._rung = nests, rung
+        run, count = _Run(nests, rung, rough), len(nests.frames.owner)
+        size, log_volume = nests.site.integrand.size, nests.frames.log_volume
+        leaves = run.along(0, _Lines(np.arange(count), np.zeros((count, size)), log_volume))[1]
+        if not leaves.line.size:
+            raise OverBudget
+        self.cost, self.coordinates = run.spent, nests.frames.place(leaves.line, leaves.z)
+        values = nests.site.integrand.values(self.coordinates, take(run.cases, leaves.line))
+        super().__init__(nests.site.integrand, values, leaves.log_weight + log_volume[leaves.line])
+
+    def moments(self, quantity: Expr) -> tuple[np.ndarray, np.ndarray]:
+        if self.uses_block(quantity) or not kinks([quantity]):
+            return super().moments(quantity)
+        try:
+            return Points.moments(_Nest(self._nests, self._rung, quantity), quantity)
+        except OverBudget:
+            return super().moments(quantity)
+
+    def smooth_cdf(self, entry: Expr) -> Cdf | None:
+        is_continuous = any(x.name in entry.names for x in self.integrand.space.continuous)
+        is_affordable = 12 * self.cost < self._nests.budget
+        return (lambda t: self.moments(entry < constant(t))[0]) if is_continuous and is_affordable else None
+
+
+class _Run:
+    """One nested integral of the density times the gauge's size, which resolves every moment at once."""
+
+    def __init__(self, nests: Nests, rung: int, rough: Expr | None) -> None:
+        self.nests, self.frames, self.integrand = nests, nests.frames, nests.site.integrand
+        self.cases = take(nests.site.cases, nests.frames.owner)
+        self.log_tolerance, self.edges = np.log(TOLERANCES[rung]), EDGES * (1 + 0.043 * rung)
+        self.spent, self.log_total = 0.0, -np.inf
+        walls = [margin for margin in split_guards(self.integrand.outer.log_value)[1] if margin.names]
+        bare = split_guards(self.integrand.outer.log_value)[0]
+        own = [] if rough is None else kinks([rough])
+        groups = [[constant(1), *walls], own, kinks([bare])]
+        self._walls, self._sides = (sum(x.size for x in group) for group in groups[:2])
+        self._breaks = Program(self.integrand.pull(concatenate([x for group in groups for x in group])))
+        self._own = Program(self.integrand.pull(concatenate(own))) if own else None
+        self._levels = self._deepest_levels()
+
+    def _variables(self, frame: np.ndarray, z: np.ndarray) -> dict[str, np.ndarray]:
+        return take(self.cases, frame) | self.integrand.layout.split(self.frames.place(frame, z))
+
+    def _break_values(self, frame: np.ndarray, z: np.ndarray) -> np.ndarray:
+        values = self._breaks(self._variables(frame, z))[0]
+        return np.broadcast_to(values, (*z.shape[:-1], values.shape[-1]))
+
+    def _deepest_levels(self) -> np.ndarray:
+        """For each break, the innermost level that moves it, or -1."""
+        size, frame = self.integrand.size, np.arange(len(self.frames.owner))[:50, None, None]
+        z = np.cos(np.arange(8 * size) ** 1.5).reshape(8, 1, size) + np.vstack([np.zeros(size), np.eye(size)])
+        values = self._break_values(frame, np.broadcast_to(2 * z, (len(frame), *z.shape)))
+        is_moved = (np.abs(values[:, :, 1:] - values[:, :, :1]) > 0).any((0, 1))
+        return (is_moved * np.arange(1, size + 1)[:, None]).max(0) - 1
+
+    def _first_panels(self, level: int, lines: _Lines) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The usual edges, and more about each other mode that a line passes near."""
+        nests, count = self.nests, len(lines.frame)
+        rows, edges = [np.repeat(np.arange(count), len(self.edges))], [np.tile(self.edges, count)]
+        others = np.flatnonzero(np.diff(nests.frame_of_mode, prepend=-1) == 0)
+        for mode, frame in zip(nests.modes.only(others).centre, nests.frame_of_mode[others], strict=True):
+            z = self.frames.locate(np.array([frame]), mode[None])[0]
+            root = nests.modes.root[others[len(rows) - 1]]
+            widths = np.linalg.norm(np.linalg.solve(self.frames.root[frame], root), axis=1)
+            is_near = (lines.frame == frame) & (np.abs(lines.z - z) < 9 * widths)[:, :level].all(1)
+            rows.append(np.repeat(np.flatnonzero(is_near), 3))
+            edges.append(np.tile(np.arcsinh(z[level] + widths[level] * np.array([-7, 0, 7])), is_near.sum()))
+        line, edge = np.concatenate(rows), np.concatenate(edges)
+        order = np.lexsort((edge, line))
+        line, edge = line[order], edge[order]
+        is_panel = (line[1:] == line[:-1]) & (edge[1:] > edge[:-1])
+        return line[1:][is_panel], edge[:-1][is_panel], edge[1:][is_panel]
+
+    def _innermost(self, nodes: _Lines) -> tuple[np.ndarray, _Leaves]:
+        self.spent += len(nodes.frame)
+        if self.spent > self.nests.budget:
+            raise OverBudget
+        u, cases = self.frames.place(nodes.frame, nodes.z), take(self.cases, nodes.frame)
+        log_density = self.integrand.log_density(u, cases)
+        logs, (live,) = log_density.copy(), np.nonzero(log_density + nodes.log_weight > self.log_total - 300)
+        if self.nests.gauge and live.size:
+            logs[live] += self.nests.gauge.log_size(self.integrand.values(u[live], take(cases, live)))
+        if self._own and live.size:
+            logs[live] += np.log1p((self._own(self._variables(nodes.frame[live], nodes.z[live]))[0] > 0).sum(-1))
+        return logs, _Leaves(live, nodes.z[live], log_density[live])
+
+    def along(self, level: int, lines: _Lines) -> tuple[np.ndarray, _Leaves]:
+        """The log of each line's integral over this level and those inside it."""
+        if level == self.integrand.size:
+            return self._innermost(lines)
+        count, found = len(lines.frame), []
+        log_settled, (line, low, high) = np.full(count, -np.inf), self._first_panels(level, lines)
+        while line.size:
+            t = low[:, None] + (high - low)[:, None] * NODES
+            log_scale = np.log((high - low)[:, None] * np.cosh(t))
+            frame, z = lines.at(line, level, t)
+            outer = lines.log_weight[line, None] + log_scale + np.log(np.maximum(WEIGHTS, WEIGHTS[0]))
+            logs, leaves = self.along(
+                level + 1, _Lines(np.repeat(frame, len(NODES)), z.reshape(t.size, -1), outer.ravel())
+            )
+            log_mass, log_doubt = _judged(logs.reshape(t.shape) + log_scale)
+
+            log_lines = np.logaddexp(log_settled, group_log_sum(log_mass, line, count))
+            self.log_total = max(self.log_total, np.logaddexp.reduce(log_lines + lines.log_weight))
+            allowed = self.log_tolerance + np.maximum(log_lines, self.log_total - lines.log_weight - 4 * level)
+            splits = self._splits(level, lines, line, t, log_doubt > allowed[line] - level, log_mass == -np.inf)
+            is_kept = np.isnan(splits) | (high - low < 1e-11)
+            log_settled = np.logaddexp(log_settled, group_log_sum(log_mass[is_kept], line[is_kept], count))
+
+            panel = leaves.line // len(NODES)
+            log_weight = leaves.log_weight + (log_scale + np.log(WEIGHTS)).ravel()[leaves.line]
+            matters = (
+                is_kept[panel] & ((logs + outer.ravel())[leaves.line] > self.log_total - 42) & (log_weight > -np.inf)
+            )
+            found.append((line[panel[matters]], leaves.z[matters], log_weight[matters]))
+            line, low, high, splits = (own[~is_kept] for own in (line, low, high, splits))
+            line, low, high = np.tile(line, 2), np.concatenate([low, splits]), np.concatenate([splits, high])
+        return log_settled, _Leaves(*map(np.concatenate, zip(*found, strict=True)))
+
+    def _splits(
+        self, level: int, lines: _Lines, line: np.ndarray, t: np.ndarray, is_doubtful: np.ndarray, is_empty: np.ndarray
+    ) -> np.ndarray:
+        """Where to split each panel, or NaN. An empty one may hide a sliver, unless one wall shuts all of it out."""
+        splits = np.where(is_doubtful, (t[:, 0] + t[:, -1]) / 2, np.nan)
+        (columns,), (rows,) = np.nonzero(self._levels == level), np.nonzero(is_doubtful | is_empty)
+        if not (columns.size and rows.size):
+            return splits
+        t = t[rows][:, [0, 5, 7, 9, -1]]
+        values = self._break_values(*lines.at(line[rows], level, t))[..., columns]
+        is_wall, is_positive = columns < self._walls, values > 0
+        is_crossed = (is_positive[:, 1:] != is_positive[:, :-1]) & ~np.isnan(np.diff(values, axis=1))
+        is_open = is_positive[..., is_wall].any(1).all(1)
+        is_crossed &= (is_doubtful[rows, None] | is_open[:, None] & is_wall)[:, None]
+        gaps = np.array([1, 2, 0, 3])  # the middle ones first
+        gap = gaps[is_crossed.any(2)[:, gaps].argmax(1)]
+        (own,) = np.nonzero(is_crossed.any((1, 2)))
+        gap, column = gap[own], is_crossed[own, gap[own]].argmax(1)
+
+        def break_at(x: np.ndarray, i: np.ndarray) -> np.ndarray:
+            return self._break_values(*lines.at(line[rows[own[i]]], level, x[:, None]))[
+                np.arange(len(i)), 0, columns[column[i]]
+            ]
+
+        ends, heights = (t[own, gap], t[own, gap + 1]), (values[own, gap, column], values[own, gap + 1, column])
+        splits[rows[own]] = find_roots(break_at, ends, heights, 1e-14)
+        return splits
+
+
+def _judged(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The log of each panel's integral, and of how wrong that may be."""
+    top = np.maximum(logs.max(1), -1e300)
+    values = np.exp(logs - top[:, None])
+    log_doubt = top + np.log(np.abs(values @ TOP_COEFFICIENTS).sum(1))
+    middle, sides = logs[:, 1:-1], (logs[:, :-2], logs[:, 2:])
+    falls = np.maximum(*(np.where(side > -np.inf, middle - side, 0) for side in sides))
+    may_hide = (middle > sides[0]) & (middle > sides[1]) & (falls > 4) & (falls > 1e-9 * np.abs(middle))
+    return top + np.log(values @ WEIGHTS), np.maximum(log_doubt, np.where(may_hide, middle + falls, -np.inf).max(1))

@@ -1,0 +1,108 @@
+"""Where the integrand isn't smooth: the walls that narrow a support, and the kinks and jumps that cut it in pieces."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from estcli.distributions.support import Support
+from estcli.formula.arithmetic import absolute, where
+from estcli.formula.arrays import flatten, stack
+from estcli.formula.derivatives import directional
+from estcli.formula.expr import Expr, constant, fresh_variable, reshape, walk
+from estcli.formula.program import Program
+from estcli.formula.structure import degree, split_guards, variables
+from estcli.inference.measures.integrand import Values
+from estcli.inference.space import Layout
+from estcli.inference.target import Target, Variable
+
+ROUGH = ("abs", "sign", "floor", "ceil", "round", "remainder", "min", "max", "less", "less_equal", "guard", "atan2")
+MOST_SLOPES = 4_000_000  # entries of one margin's Jacobian
+
+
+class Pieces(NamedTuple):
+    """Supports in the place of the unknowns' own, and the cases that give their ends."""
+
+    supports: dict[str, Support]
+    cases: list[Values]  # each is crossed with the others
+
+
+def kinks(roots: Sequence[Expr]) -> list[Expr]:
+    """Expressions that are 0 where a root jumps or kinks."""
+    rough = [node for node in walk(roots) if node.op and node.op.name in (*ROUGH, "order_statistic")]
+    return [x for node in rough if node.op and node.op.breaks for x in node.op.breaks(*node.args) if x.names]
+
+
+def cut(target: Target, quantities: Sequence[Expr], most: float) -> Pieces:
+    """Narrow each fixed range to the walls that bound one entry alone, and cut it at like kinks into `most` pieces."""
+    ranges = {x.name: _Range(x) for x in target.unknowns if _has_fixed_range(x)}
+    for margin in dict.fromkeys(split_guards(target.log_value)[1]):
+        for name, entry, root, slope in _aligned_roots(margin, ranges):
+            np.maximum.at(ranges[name].low, entry[slope > 0], root[slope > 0])
+            np.minimum.at(ranges[name].high, entry[slope < 0], root[slope < 0])
+    for kink in kinks([target.log_value, *quantities]) if most > 1 else ():
+        for name, entry, root, _ in _aligned_roots(kink, ranges):
+            for i, own in enumerate(ranges[name].cuts):
+                own.update(root[(entry == i) & (root > ranges[name].low[i]) & (root < ranges[name].high[i])].tolist())
+    pieces = Pieces({}, [])
+    for name, own in sorted(ranges.items(), key=lambda item: item[1].count):
+        if 1 < own.count <= most:
+            most /= own.count
+            pieces.supports[name] = own.in_pieces(pieces.cases)
+        elif own.is_narrowed:
+            pieces.supports[name] = Support(*(constant(end.reshape(own.shape)) for end in (own.low, own.high)))
+    return pieces
+
+
+def _has_fixed_range(x: Variable) -> bool:
+    support = x.distribution.support
+    return support.low.is_constant and support.high.is_constant and not (support.is_discrete or support.is_simplex)
+
+
+class _Range:
+    """The ends and the cuts of each entry of an unknown."""
+
+    def __init__(self, x: Variable) -> None:
+        support, self.shape = x.distribution.support, x.shape
+        self._ends = np.array([np.broadcast_to(end.value, x.shape).ravel() for end in (support.low, support.high)])
+        self.low, self.high = self._ends.copy()
+        self.cuts: list[set[float]] = [set() for _ in self.low]
+
+    @property
+    def count(self) -> float:
+        return float(np.prod([len(own) + 1.0 for own in self.cuts]))
+
+    @property
+    def is_narrowed(self) -> bool:
+        return bool(((self.low != self._ends[0]) | (self.high != self._ends[1])).any() and (self.low < self.high).all())
+
+    def in_pieces(self, cases: list[Values]) -> Support:
+        lows, highs = [], []
+        for low, cuts, high in zip(self.low, self.cuts, self.high, strict=True):
+            edges, (start, stop) = np.array([low, *sorted(cuts), high]), (fresh_variable(), fresh_variable())
+            cases.append({start.name: edges[:-1], stop.name: edges[1:]})
+            lows.append(start)
+            highs.append(stop)
+        ends = [stack(own) if self.shape else own[0] for own in (lows, highs)]
+        low, high = (reshape(end, self.shape) for end in ends)
+        return Support(where(absolute(low) < np.inf, low, -np.inf), where(absolute(high) < np.inf, high, np.inf))
+
+
+def _aligned_roots(margin: Expr, names: Collection[str]) -> Iterator[tuple[str, np.ndarray, np.ndarray, np.ndarray]]:
+    """For the entries of an affine margin that use just one entry of an unknown: that entry, the root and the slope."""
+    if not margin.names or not margin.names <= set(names) or degree(margin, margin.names) > 1:
+        return
+    layout = Layout(list(variables(margin).values()))
+    if layout.size * margin.size > MOST_SLOPES:
+        return
+    directions = Layout([fresh_variable(x.shape) for x in layout.symbols])
+    margin = flatten(margin)
+    program = Program(margin, directional(margin, layout.symbols, directions.symbols), over=directions.symbols)
+    offsets, slopes = program(layout.split(np.zeros(layout.size)) | directions.split(np.eye(layout.size)))
+    places, columns = np.nonzero((slopes != 0) & (np.count_nonzero(slopes, axis=0) == 1) & np.isfinite(offsets))
+    for name, own in layout.slices.items():
+        is_own = (own.start <= places) & (places < own.stop)
+        slope = slopes[places[is_own], columns[is_own]]
+        yield name, places[is_own] - own.start, -offsets[0, columns[is_own]] / slope, slope

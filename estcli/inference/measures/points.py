@@ -1,0 +1,202 @@
+"""Weighted points, from a rule or a sampler. At each one the linear block is an exact normal law."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from estcli.formula.arithmetic import less, less_equal
+from estcli.formula.arrays import flatten, part
+from estcli.formula.expr import Expr
+from estcli.formula.program import Program
+from estcli.formula.special.normal import Phi, Phi_inv
+from estcli.formula.structure import degree
+from estcli.inference.measures.integrand import Integrand, Values, take
+from estcli.inference.measures.linear import Conditional
+from estcli.inference.space import Layout
+from estcli.numerics.roots import find_roots
+
+Cdf = Callable[[np.ndarray], np.ndarray]
+NEGLIGIBLE = 1e-13  # a probability that rounding alone could make
+
+
+def event_margin(quantity: Expr) -> Expr | None:
+    """For a comparison, the expression that is below 0 where it holds."""
+    return quantity.args[0] - quantity.args[1] if quantity.op in (less, less_equal) else None
+
+
+def is_normal_given_rest(quantity: Expr, names: frozenset[str] | set[str]) -> bool:
+    """Whether a quantity's law follows in closed form from that of a normal block of these unknowns."""
+    margin = event_margin(quantity)
+    return degree(quantity if margin is None else margin, names) <= 1
+
+
+class Points:
+    """Means, sds and quantiles come with one axis over the quantity's entries."""
+
+    coordinates: np.ndarray  # where a rule has put them
+
+    def __init__(self, integrand: Integrand, values: Values, log_weights: np.ndarray) -> None:
+        self.integrand, self.block, self.values, self.count = integrand, integrand.block, values, len(log_weights)
+        top = log_weights.max()
+        weights = np.exp(log_weights - top)
+        self.weights, self.log_total = weights / weights.sum(), float(top + np.log(weights.sum()))
+
+    @cached_property
+    def conditional(self) -> Conditional:
+        assert self.block is not None
+        return self.block.given(self.values, self.count)
+
+    def uses_block(self, quantity: Expr) -> bool:
+        return self.block is not None and not self.block.names.isdisjoint(quantity.names)
+
+    def evaluate(self, quantity: Expr, z: np.ndarray | None = None) -> np.ndarray:
+        """(points, entries), with the block at its mean, or at these standard normal values."""
+        values = dict(self.values)
+        if self.block and self.uses_block(quantity):
+            mean, root, _ = self.conditional
+            values |= self.block.layout.split(mean if z is None else mean + (root @ z[..., None])[..., 0])
+        return np.broadcast_to(Program(flatten(quantity))(values)[0], (self.count, quantity.size))
+
+    def probes(self, quantity: Expr) -> np.ndarray:
+        """Values that show a quantity's size at each point: (1 or 2, points, entries)."""
+        if not (self.block and self.uses_block(quantity)):
+            return self.evaluate(quantity)[None]
+        z = np.sqrt(2) * np.cos(np.arange(self.block.layout.size) ** 1.5 + 0.5)  # in line with no likely loading
+        return np.stack([self.evaluate(quantity, z), self.evaluate(quantity, -z)])
+
+    def laws(self, quantity: Expr) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the sd at each point."""
+        if not (self.block and self.uses_block(quantity)):
+            return self.evaluate(quantity), np.zeros((self.count, 1))
+        if (margin := event_margin(quantity)) is not None:
+            mean, sd = self.laws(margin)
+            chance = np.where(sd > 0, Phi.value(-mean / sd), self.evaluate(quantity))
+            return chance, np.sqrt(chance * np.where(sd > 0, Phi.value(mean / sd), 0))
+        loadings = self.block.loadings(quantity, self.values, self.conditional.root)
+        return self.evaluate(quantity), np.sqrt(np.einsum("nij,nij->ni", loadings, loadings))
+
+    def deviations(self, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The weighted mean of each column, and what is left. Values at points of negligible weight may be NaN."""
+        origin = means[self.weights.argmax()]
+        offsets = means - origin
+        is_undefined = ~np.isfinite(offsets)
+        if is_undefined.any():
+            offsets = np.where(is_undefined & (self.weights @ is_undefined < NEGLIGIBLE), 0, offsets)
+        shift = self.weights @ offsets
+        return origin + shift, offsets - shift
+
+    def moments(self, quantity: Expr) -> tuple[np.ndarray, np.ndarray]:
+        means, sds = self.laws(quantity)
+        mean, deviations = self.deviations(means)
+        return mean, np.sqrt(self.weights @ (deviations**2 + sds**2))
+
+    def covariance(self) -> np.ndarray:
+        layout = Layout([x.symbol for x in self.integrand.target.unknowns])
+        inside = self.block.layout.split(self.conditional.mean) if self.block else {}
+        deviations = self.deviations(layout.pack({**self.values, **inside}))[1]
+        matrix = deviations.T * self.weights @ deviations
+        if self.block:
+            places = np.concatenate([np.arange(layout.size)[layout.slices[x.name]] for x in self.block.unknowns])
+            roots = np.concatenate(self.conditional.root * np.sqrt(self.weights)[:, None, None], axis=1)
+            matrix[np.ix_(places, places)] += roots @ roots.T
+        return matrix
+
+    def frequencies(self, symbol: Expr) -> list[dict[float, float]]:
+        """Value -> probability, for each entry of a discrete unknown."""
+        columns = (np.unique(column, return_inverse=True) for column in self.evaluate(symbol).T)
+        return [dict(zip(own.tolist(), np.bincount(i, self.weights).tolist(), strict=True)) for own, i in columns]
+
+    def smooth_cdf(self, entry: Expr) -> Cdf | None:
+        """The distribution function of a scalar, where a rule can do better than to count its points."""
+        return None
+
+    def quantiles(self, quantity: Expr, levels: np.ndarray, guess: np.ndarray | None = None) -> np.ndarray:
+        """(entries, levels). A guess saves work."""
+        means, sds = self.laws(quantity)
+        if self.count == 1:
+            return means[0, :, None] + sds[0, :, None] * Phi_inv.value(levels)
+        found = np.empty((quantity.size, len(levels)))
+        for i, (entry, mean) in enumerate(zip(entries(quantity), means.T, strict=True)):
+            sd = sds[:, min(i, sds.shape[1] - 1)]
+            if not self.weights @ np.isnan(mean) < NEGLIGIBLE:
+                found[i] = np.nan
+                continue
+            cdf = self._mixture_cdf(mean, sd) if sd.any() else self.smooth_cdf(entry)
+            if cdf and guess is not None and np.ptp(guess[i]) > 0:
+                found[i] = _invert(cdf, levels, guess[i], 1e-3 * _gaps(guess[i]))
+                continue
+            found[i] = self._counted(mean, levels)
+            if cdf:
+                found[i] += self._counted(sd, np.array([0.5])) * Phi_inv.value(levels)
+                span = np.ptp(self._counted(mean, np.array([0.01, 0.99]))) + self.weights @ sd
+                found[i] = _invert(cdf, levels, found[i], 0.2 * np.maximum(_gaps(found[i]), 1e-3 * span))
+        return found
+
+    def _counted(self, values: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        order = np.argsort(values)
+        places = np.searchsorted(np.cumsum(self.weights[order]), levels - NEGLIGIBLE)
+        return values[order[np.minimum(places, self.count - 1)]]
+
+    def _mixture_cdf(self, mean: np.ndarray, sd: np.ndarray) -> Cdf:
+        matters = self.weights > NEGLIGIBLE / self.count
+        mean, sd, weights = mean[matters], sd[matters], self.weights[matters]
+        return lambda t: np.where(sd > 0, Phi.value((t[:, None] - mean) / sd), t[:, None] >= mean) @ weights
+
+    def outskirts(self) -> dict[str, np.ndarray]:
+        """Values of all the unknowns that reach as far as the mass does."""
+        if not self.block:
+            return dict(self.values)
+        rng, count = np.random.default_rng(0), 2000
+        rows = rng.integers(self.count, size=count)
+        return self._completed(
+            rows, rng.standard_normal((count, self.block.layout.size)) * rng.uniform(0, 3, (count, 1))
+        )
+
+    def resampled(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
+        """Independent draws of all the unknowns."""
+        rows = rng.choice(self.count, count, p=self.weights)
+        return self._completed(rows, rng.standard_normal((count, self.block.layout.size if self.block else 0)))
+
+    def _completed(self, rows: np.ndarray, z: np.ndarray) -> dict[str, np.ndarray]:
+        """Some of the points, with the block at these standard normal values."""
+        if not self.block:
+            return take(self.values, rows)
+        (mean, root, _), order = self.conditional, np.argsort(rows)
+        distinct, starts = np.unique(rows[order], return_index=True)
+        for row, own in zip(distinct, np.split(order, starts[1:]), strict=True):
+            z[own] = mean[row] + z[own] @ root[row].T
+        return take(self.values, rows) | self.block.layout.split(z)
+
+
+def entries(quantity: Expr) -> list[Expr]:
+    return [part(flatten(quantity), i, ()) for i in range(quantity.size)] if quantity.shape else [quantity]
+
+
+def _gaps(quantiles: np.ndarray) -> np.ndarray:
+    """The distance from each to the nearest other that differs, or 0."""
+    distances = np.abs(quantiles[:, None] - quantiles)
+    return np.where(distances.any(1), np.where(distances > 0, distances, np.inf).min(1), 0)
+
+
+def _invert(cdf: Cdf, levels: np.ndarray, guess: np.ndarray, step: np.ndarray) -> np.ndarray:
+    """Solve cdf = levels on the logit scale, where it is nearly straight, from brackets that widen about a guess."""
+
+    def excess(t: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        below = np.clip(cdf(t), 1e-300, 1 - 1e-16)
+        return np.log(below / (1 - below) * (1 / levels[rows] - 1)) + 1e-12
+
+    if not step.all():
+        return guess
+    rows = np.arange(len(levels))
+    near, at_near = guess.copy(), excess(guess, rows)
+    far, at_far, stride = near.copy(), at_near.copy(), np.where(at_near > 0, -step, step)
+    while rows.size:
+        near[rows], at_near[rows] = far[rows], at_far[rows]
+        far[rows] += stride[rows]
+        at_far[rows] = excess(far[rows], rows)
+        stride *= 4
+        rows = rows[((at_far[rows] > 0) == (at_near[rows] > 0)) & np.isfinite(far[rows])]
+    return find_roots(excess, (near, far), (at_near, at_far), 1e-7 * step)

@@ -1,0 +1,50 @@
+"""The choice of a method for several unknowns: as much as can be in closed form, then cubature, then sampling."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from estcli.formula.expr import Expr
+from estcli.inference.measures.cubature import Cubature, Unsettled
+from estcli.inference.measures.integrand import Integrand
+from estcli.inference.measures.linear import Block, find_block
+from estcli.inference.measures.measure import Measure
+from estcli.inference.measures.points import is_normal_given_rest
+from estcli.inference.measures.survey import Scout, survey
+from estcli.inference.target import Target
+from estcli.options import Options
+
+MOST_COORDINATES = 3  # for cubature
+TYPICAL_POINTS = (1, 300, 5e3, 5e4)  # that cubature evaluates, by the number of coordinates
+CUBATURE_WORK = 4e9  # elementwise operations, past which sampling is the quicker way
+SAMPLING_POINTS = 3e4
+
+
+def normalize_several(target: Target, options: Options, quantities: Sequence[Expr]) -> Measure:
+    scout = Scout(target)
+    exact = find_block(target, lambda names: all(is_normal_given_rest(x, names) for x in quantities))
+    for block in _cubature_blocks(target, exact, quantities):
+        if site := survey(scout, block, quantities, in_pieces=True):
+            with contextlib.suppress(Unsettled):
+                return Cubature(site, quantities, options)
+        break
+    from estcli.inference.measures.sampling import sample
+
+    is_cheap = exact and Integrand(target, exact, {}).work * SAMPLING_POINTS < CUBATURE_WORK
+    return sample(scout, exact if is_cheap else None, quantities, options)
+
+
+def _cubature_blocks(target: Target, exact: Block | None, quantities: Sequence[Expr]) -> Iterator[Block | None]:
+    """The ways to leave few enough coordinates, the most accurate first. In the last, some quantities are sampled."""
+    if exact and is_in_reach(Integrand(target, exact, {})):
+        yield exact
+    if Integrand(target, None, {}).size <= MOST_COORDINATES:
+        yield None
+    if quantities and (block := find_block(target, lambda _: True)) and is_in_reach(Integrand(target, block, {})):
+        yield block
+
+
+def is_in_reach(integrand: Integrand) -> bool:
+    size = integrand.size
+    return not size or (size <= MOST_COORDINATES and integrand.work * TYPICAL_POINTS[size] < CUBATURE_WORK)

@@ -1,0 +1,133 @@
+"""The values of the discrete unknowns, as cases. A range too long to list is listed about its mass, and thinned beyond.
+
+Out there each stretch of twice the last one's length is summed by a Gauss rule on integer nodes.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from estcli.inference.maxima.lattice import FARTHEST, Axis
+from estcli.inference.measures.frames import Frames, case_count
+from estcli.inference.measures.integrand import LOG_WEIGHT, Values, take
+from estcli.inference.space import Layout
+from estcli.numerics.grouped import group_log_sum
+
+DOUBT = "#doubt"  # by what share a case's weight would change under a cruder rule
+SHELL = "#shell"  # 2 in the last stretch of an endless range, 1 in one much nearer, and 0 elsewhere
+NODES = 12
+DOUBLINGS = 44
+SHORT = 64  # a range of no more values is always listed whole
+
+
+def crossed(parts: Sequence[Values]) -> dict[str, np.ndarray]:
+    """Every combination of one case from each part."""
+    picks = np.indices([case_count(own) for own in parts], dtype=np.int32).reshape(len(parts), -1) if parts else ()
+    return {name: value for own, rows in zip(parts, picks, strict=True) for name, value in take(own, rows).items()}
+
+
+def list_cases(
+    axes: Sequence[Axis],
+    layout: Layout,
+    centre: np.ndarray,
+    most: float,
+    find: Callable[[Values], tuple[Values, Frames]],
+) -> tuple[Values, Frames] | None:
+    """Cases that hold all the mass, and their frames, as `find` gives them. None if there would be more than `most`."""
+    long = [i for i, axis in enumerate(axes) if axis.count > SHORT]
+    if math.prod(float(axis.count) for axis in axes) <= (most / 8 if long else most):
+        return find(_cases(layout, [axis.spaced(int(axis.count)) for axis in axes]))
+    most /= math.prod(float(axis.count) for axis in axes if axis.count <= SHORT)
+    if not long or most < 9 ** len(long):
+        return None
+    middles = np.array([axes[i].index(centre[i]) for i in long])
+    radii = np.full(len(long), max(4, min(SHORT, (most / 16) ** (1 / len(long)) // 2)))
+    for _ in range(12):
+        lists, extras = [axis.spaced(SHORT) for axis in axes], {}
+        for i, middle, radius in zip(long, middles, radii, strict=True):
+            index = np.arange(max(axes[i].first, middle - radius), min(axes[i].last, middle + radius) + 1)
+            if len(long) == 1:
+                index, extras = _thinned(axes[i], index)
+            lists[i] = axes[i].value(index)
+        cases, frames = find(_cases(layout, lists, long[0], extras))
+        if not frames.owner.size:
+            return cases, frames
+        values = layout.pack(take(cases, frames.owner))
+        indices = np.stack([axes[i].index(values[:, i]) for i in long], 1)
+        low, high = _extent(indices, frames.log_mass, 1e-5 if extras else 1e-15)
+        if ((low > middles - 0.9 * radii) & (high < middles + 0.9 * radii)).all():
+            return cases, frames
+        wanted = np.maximum(np.ceil(0.8 * (high - low)), 4)
+        if extras and 2 * wanted[0] > most:  # a heavy tail: list the bulk, and leave the rest thinned
+            low, high = _extent(indices, frames.log_mass, 2e-3)
+            if low > middles - radii and high < middles + radii:
+                return cases, frames
+            wanted = np.minimum(wanted, most // 2)
+        middles, radii = (low + high) // 2, np.maximum(wanted, SHORT) if extras else wanted
+        if np.prod(2 * radii) > most:
+            return None
+    return None
+
+
+def _cases(layout: Layout, lists: list[np.ndarray], axis: int = 0, extras: Values | None = None) -> Values:
+    """`extras` go with the values of one axis."""
+    cases = crossed([{str(i): values, **(extras or {} if i == axis else {})} for i, values in enumerate(lists)])
+    columns = [cases.pop(str(i)) for i in range(len(lists))]
+    return cases | layout.split(np.stack(columns, 1)) if columns else {}
+
+
+def _extent(indices: np.ndarray, log_mass: np.ndarray, tail: float) -> tuple[np.ndarray, np.ndarray]:
+    """For each column, the ends that leave out no more than this share of the mass."""
+    order, ends = np.argsort(indices, axis=0), []
+    for rows in (order, order[::-1]):
+        sums = np.cumsum(np.exp(log_mass - log_mass.max())[rows], axis=0)
+        ends.append(
+            np.take_along_axis(np.take_along_axis(indices, rows, 0), (sums > tail * sums[-1]).argmax(0)[None], 0)
+        )
+    return ends[0][0], ends[1][0]
+
+
+def _thinned(axis: Axis, core: np.ndarray) -> tuple[np.ndarray, Values]:
+    """The core, and nodes that stand for the rest of the range."""
+    parts = [np.stack([core, np.ones(len(core)), np.zeros(len(core)), np.zeros(len(core))])]
+    for edge, sign, end in ((core[0], -1, axis.first), (core[-1], 1, axis.last)):
+        room = abs(end - edge)
+        bounds = np.unique(np.minimum(2.0 ** np.arange(5, DOUBLINGS + 1) - 32, room))
+        for i, (start, stop) in enumerate(zip(bounds, bounds[1:], strict=False)):
+            nodes, weights, doubts = _summation_rule(stop - start)
+            shell = {len(bounds) - 2: 2, len(bounds) - 10: 1}.get(i, 0) * (room > FARTHEST / 4)
+            parts.append(np.stack([edge + sign * (start + 1 + nodes), weights, doubts, np.full(len(nodes), shell)]))
+    index, weights, doubts, shells = np.concatenate(parts, 1)
+    return index, {LOG_WEIGHT: np.log(weights), DOUBT: doubts, SHELL: shells}
+
+
+def _summation_rule(count: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Nodes among 0, ..., count - 1, and weights that sum polynomials exactly. The doubts pick out the top degree."""
+    if count <= 2 * SHORT:
+        return np.arange(count), np.ones(int(count)), np.zeros(int(count))
+    k = np.arange(1, NODES)
+    couplings = k / 2 * np.sqrt((count**2 - k**2) / (4 * k**2 - 1))  # of Gram's orthonormal polynomials
+    nodes = np.round(np.linalg.eigvalsh(np.diag(couplings, -1)) + (count - 1) / 2)
+    rows = [np.zeros(NODES), np.ones(NODES)]
+    for before, after in zip([0, *couplings], couplings, strict=False):
+        rows.append(((nodes - (count - 1) / 2) * rows[-1] - before * rows[-2]) / after)
+    weights, top = np.linalg.solve(np.array(rows[1:]), count * np.eye(NODES)[:, [0, -1]]).T
+    return nodes, weights, top / weights
+
+
+def diverges_in_sum(cases: Values, owner: np.ndarray, log_terms: np.ndarray) -> bool:
+    """Whether the terms of an endless range, one for each frame, have stopped shrinking from stretch to stretch."""
+    if SHELL not in cases:
+        return False
+    _, nearer, last = group_log_sum(log_terms, cases[SHELL][owner].astype(int), 3)
+    return bool(last > nearer - 0.1)
+
+
+def thinning_error(values: Values, terms: np.ndarray) -> float:
+    """What thinning may have cost a sum of these terms, one for each point."""
+    if SHELL not in values:
+        return 0.0
+    return float(abs(terms @ values[DOUBT]) + 10 * terms @ (values[SHELL] == 2))

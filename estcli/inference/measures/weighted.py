@@ -1,0 +1,48 @@
+"""What measures made of weighted points have in common."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from estcli.formula.expr import Expr
+from estcli.inference.maxima.landscape import Landscape
+from estcli.inference.maxima.lattice import Lattice
+from estcli.inference.measures.gauge import Gauge
+from estcli.inference.measures.measure import Approximation, Measure
+from estcli.inference.measures.points import Points, event_margin
+from estcli.inference.target import Variable
+
+MOST_LISTED = 10_000  # values in one table of probabilities
+
+
+class Weighted(Measure):
+    points: Points
+    gauge: Gauge
+
+    @abstractmethod
+    def _quantiles(self, quantity: Expr, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(entries, levels), and the errors."""
+
+    def quantiles(self, quantity: Expr, probabilities: Sequence[float]) -> Approximation:
+        levels, shape = np.array(probabilities), (*quantity.shape, len(probabilities))
+        if event_margin(quantity) is not None:
+            return Approximation(1.0 * (levels > 1 - self.expect(quantity).mean[..., None]), np.zeros(shape))
+        value, error = self._quantiles(quantity, levels)
+        return Approximation(value.reshape(shape), np.broadcast_to(error, value.shape).reshape(shape))
+
+    def covariance(self) -> np.ndarray:
+        return self.points.covariance()
+
+    def probabilities(self, unknown: Variable) -> list[dict[float, float]] | None:
+        if not unknown.distribution.support.is_discrete:
+            return None
+        landscape = Landscape(self.gauge.integrand.target)
+        lattice = Lattice(landscape)
+        axes = [lattice.axes[list(lattice.places).index(place)] for place in landscape.places([unknown.symbol])]
+        if max(axis.count for axis in axes) > MOST_LISTED:
+            return None
+        tables = zip(axes, self.points.frequencies(unknown.symbol), strict=True)
+        return [dict.fromkeys(axis.spaced(MOST_LISTED).tolist(), 0.0) | table for axis, table in tables]

@@ -1,0 +1,36 @@
+"""Whether random draws can be trusted: the weight of a tail, and the agreement of chains."""
+
+from __future__ import annotations
+
+import numpy as np
+
+
+def pareto_k(values: np.ndarray) -> float:
+    """The shape of a generalised Pareto law fitted to the largest values: moments exist below order 1 / k.
+
+    Zhang and Stephens, "A new and efficient estimation method for the generalized Pareto distribution" (2009), on
+    the tail that Vehtari and others choose in "Pareto smoothed importance sampling" (2024).
+    """
+    count = int(min(len(values) / 5, 3 * np.sqrt(len(values))))
+    tail = np.sort(np.partition(values, -count - 1)[-count - 1 :])
+    excess = tail[1:] - tail[0]
+    if not excess[count // 4] > 0:
+        return 0.0 if tail[0] > 0 else np.inf
+    grid = 30 + int(np.sqrt(count))
+    thetas = 1 / excess[-1] + (1 - np.sqrt(grid / (np.arange(grid) + 0.5))) / (3 * excess[count // 4])
+    shapes = np.log1p(-thetas[:, None] * excess).mean(1)
+    log_likelihoods = count * (np.log(-thetas / shapes) - shapes - 1)
+    theta = np.average(thetas, weights=np.exp(log_likelihoods - log_likelihoods.max()))
+    return float(np.log1p(-theta * excess).mean())
+
+
+def r_hat(draws: np.ndarray) -> np.ndarray:
+    """Split R-hat of (draws, chains, entries): the larger of those for location and for spread. 1 for a constant."""
+    half = len(draws) // 2
+    halves = np.concatenate([draws[:half], draws[half : 2 * half]], axis=1)
+    factors = []
+    for x in (halves, np.abs(halves - halves.mean((0, 1)))):
+        within, between = x.var(0, ddof=1).mean(0), x.mean(0).var(0, ddof=1)
+        is_constant = within + between <= 1e-24 * np.square(x.mean((0, 1)))
+        factors.append(np.where(is_constant, 1, np.sqrt(1 - 1 / half + between / within)))
+    return np.maximum(*factors)
