@@ -158,6 +158,10 @@ class Distribution(ABC):
         """Its normal form, if it has one."""
         return None
 
+    def trials(self) -> tuple[Expr, Expr] | None:
+        """(n, p), if a value is the class counts of n independent draws with these probabilities."""
+        return None
+
     def location_scale(self) -> tuple[Expr, Expr, Distribution] | None:
         """(a, b, Z) such that Y = a + b Z, or a + b @ Z for a vector family, with Z as free of parameters as can be."""
         return None

@@ -180,7 +180,8 @@ class LocationScale(WithTails):
     def standard_sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array: ...
 
     def standardized(self, y: Expr) -> Expr:
-        return (y - self.loc) * self.scale.args[1] if is_reciprocal(self.scale) else (y - self.loc) / self.scale
+        gap = y if self.loc is ZERO else y - self.loc
+        return gap * self.scale.args[1] if is_reciprocal(self.scale) else gap / self.scale
 
     def log_inside(self, y: Expr) -> Expr:
         return self.standard_log_density(self.standardized(y)) - log_of(self.scale)

@@ -212,6 +212,9 @@ class Multinomial(VectorFamily):
             inside = sum_last(log_poisson(y, column(n) * self.p)) - log_poisson(n, n)
         return within(inside, sum_last(y), n, n)
 
+    def trials(self) -> tuple[Expr, Expr]:
+        return self.n, self.p
+
     def log_allowed(self, y: Expr) -> Expr:
         return within(super().log_allowed(y), sum_last(y), self.n, self.n)
 

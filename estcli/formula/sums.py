@@ -68,7 +68,8 @@ def _scaled(x: Expr, depth: int = 6) -> tuple[Array, Expr] | None:
     parts = [own for arg in x.args if (own := _scaled(arg, depth - 1))]
     if len(parts) < len(x.args):
         return None
-    return x.op.value(*(data for data, _ in parts)), x.op(*(s for _, s in parts))
+    data = parts[0][0] if x.args[-1].size == 1 and not x.args[-1].is_constant else x.op.value(*(d for d, _ in parts))
+    return data, x.op(*(s for _, s in parts))
 
 
 def _affine(x: Expr) -> tuple[Array, Array, Expr] | None:
@@ -206,31 +207,41 @@ def _of_repeats(x: Expr, draws: Draws) -> Expr | None:
     """Equal draws, as counts and rounded readings often are, become one draw with their total weight."""
     if x.is_constant or x.size < MANY or not (columns := _columns(x, draws)):
         return None
-    codes = np.zeros(1, dtype=int)
+    sample = sum(column[:: len(column) // 2000 + 1] * np.sqrt(i + 2) for i, column in enumerate(columns.values()))
+    if 2 * len(np.unique(sample)) > np.size(sample):
+        return None
+    codes, rows = np.zeros(len(next(iter(columns.values()))), dtype=int), np.zeros(1, dtype=int)
     for column in columns.values():
-        sample = column[:: len(column) // 2000 + 1]
-        if 2 * len(np.unique(sample)) > len(sample):
-            return None
-        values, own = np.unique(column, return_inverse=True)
-        _, rows, codes = np.unique(codes * len(values) + own, return_index=True, return_inverse=True)
+        if (column[rows][codes] != column).any():  # most columns are functions of the first
+            values = np.unique(column)
+            codes = codes * len(values) + values.searchsorted(column)
+            codes = np.unique(codes).searchsorted(codes)
+            rows = np.zeros(codes.max() + 1, dtype=int)
+            rows[codes] = np.arange(len(codes))
     return Draws(rows.shape, np.bincount(codes, draws.weighted(1.0).ravel())).plain_total(_at_rows(x, columns, rows))
 
 
-def _least(margin: Expr) -> Expr:
-    """The least entry, found among the data where one side of a difference is the same for every draw."""
-    if margin.size > 1 and margin.op is subtract:
-        a, b = margin.args
-        if b.size == 1:
-            return _least(a) - scalar(b)
-        if a.size == 1 and b.is_constant:
-            return scalar(a) - order_statistic(b, -1)
-    return scalar(margin) if margin.size == 1 else margin if not margin.is_constant else constant(margin.value.min())
+def _extreme(x: Expr, is_least: bool) -> Expr | None:
+    """The least or the greatest entry, where it can be found among the data."""
+    if x.size == 1 or x.is_constant:
+        return order_statistic(x, 0 if is_least else -1)
+    if x.op not in (add, subtract, multiply, divide) or min(arg.size for arg in x.args) > 1:
+        return None
+    a, b = x.args
+    data, common = (a, scalar(b)) if b.size == 1 else (b, scalar(a))
+    if x.op in (add, subtract):
+        end = _extreme(data, is_least != (x.op is subtract and data is b))
+        return None if end is None else x.op(end, common) if data is a else x.op(common, end)
+    if x.op is divide and data is b:
+        return None
+    rising, falling = _extreme(data, is_least), _extreme(data, not is_least)
+    return None if rising is None or falling is None else x.op(where(common >= 0, rising, falling), common)
 
 
 def _of_guard(x: Expr, draws: Draws) -> Expr:
     assert x.op is not None
-    summed, margin = draws.total(x.args[0]), _least(x.args[1])
-    return x.op(summed, margin) if not margin.shape else summed + sum_to(x.op(0, margin), ())
+    summed, margin = draws.total(x.args[0]), _extreme(x.args[1], is_least=True)
+    return summed + sum_to(x.op(0, x.args[1]), ()) if margin is None else x.op(summed, margin)
 
 
 RULES: dict[str, Callable[[Expr, Draws], Expr | None]] = {

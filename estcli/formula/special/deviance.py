@@ -18,10 +18,13 @@ from estcli.formula.special.normal import LOG_ROOT_TAU
 
 
 def _deviance(k: Array, m: Array) -> Array:
-    ratio = m / k
-    result = k * (ratio - 1 - np.log(ratio))
+    result = m / k
+    log_ratio = np.log(result)
+    result -= 1  # in place: on a million draws, fresh memory costs more than the arithmetic
+    result -= log_ratio
+    result *= k
     if math.isnan(result.sum()):
-        return np.where((k == 0) | (ratio == np.inf), m, np.where(k == np.inf, k, result))
+        return np.where((k == 0) | (log_ratio == np.inf), m, np.where(k == np.inf, k, result))
     return result
 
 

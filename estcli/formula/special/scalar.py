@@ -15,6 +15,8 @@ def over_arrays(of_number: Callable[[float], float], scipy_name: str) -> Callabl
     def value(x: Array) -> Array:
         x = np.asarray(x, dtype=float)
         if x.size > SMALL:
+            if x.flat[0] % 1 == 0 and 0 <= x.min() <= x.max() < SMALL and ((whole := x.astype(int)) == x).all():
+                return value(np.arange(whole.max() + 1))[whole]  # many counts have few distinct values
             import scipy.special
 
             return getattr(scipy.special, scipy_name)(x)
