@@ -82,7 +82,7 @@ def assemble(
             _put_rates(fields, rule, detector, cut)
         _put_extras(fields, detector, options, seen)
         if detector.region is not None and options.wants("region", "rule_in_words"):
-            region = detector.region(cut.t)
+            region = detector.region(cut.t, cut.share)
             fields.put("region", region.values, region.error)
             condition = region.words
     return LrtResult(
@@ -149,8 +149,7 @@ def _split_at(law: Law, cut: Cut) -> Split:
     if cut.error > 4 * (law.resolution + ROUNDING * (1 + abs(cut.t))):
         moved = law.split(cut.t + cut.error)
         here, there = (above, moved.above) if above.log < below.log else (moved.below, below.plus(at))
-        if here.log > there.log:
-            log_doubt = float(np.logaddexp(log_doubt, here.log + math.log(-math.expm1(there.log - here.log))))
+        log_doubt = float(np.logaddexp(log_doubt, here.minus(there).log))
     return Split(below.widened(log_doubt), at, above.widened(log_doubt), is_atom)
 
 
@@ -206,4 +205,6 @@ def _condition(rule: Rule, cut: Cut) -> str:
 
 def _in_words(second: str, condition: str, randomized: Randomized | None) -> str:
     words = f"{condition} say {second}" if condition in ("always", "never") else f"say {second} when {condition}"
-    return words + (f"; if randomised, also at a tie with probability {randomized.probability:.4g}" if randomized else "")
+    return words + (
+        f"; if randomised, also at a tie with probability {randomized.probability:.4g}" if randomized else ""
+    )

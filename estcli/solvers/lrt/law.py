@@ -50,6 +50,11 @@ class Chance(NamedTuple):
     def plus(self, other: Chance) -> Chance:
         return Chance(float(np.logaddexp(self.log, other.log)), float(np.logaddexp(self.log_error, other.log_error)))
 
+    def minus(self, other: Chance) -> Chance:
+        """0 if the other is larger."""
+        log = self.log + log_of(-math.expm1(other.log - self.log)) if other.log < self.log else -math.inf
+        return Chance(log, self.plus(other).log_error)
+
     def times(self, factor: float) -> Chance:
         return self.times_exp(log_of(factor))
 
@@ -101,9 +106,12 @@ class Law(ABC):
         """The atom nearest to t of those strictly between low and high, if there is one."""
         return None
 
-    def sketch(self, t: float) -> Split:
-        """A split good enough to draw, or to steer a search by."""
-        return self.split(t)
+
+def atom_between(laws: Sequence[Law], t: float, low: float, high: float) -> float | None:
+    """Of the atoms of any of the laws that are clearly between low and high, the nearest to t."""
+    resolution = max(law.resolution for law in laws)
+    atoms = [law.atom_near(t, low + resolution, high - resolution) for law in laws]
+    return min((atom for atom in atoms if atom is not None), key=lambda atom: abs(atom - t), default=None)
 
 
 def nearest_between(values: np.ndarray, t: float, low: float, high: float) -> float | None:
@@ -120,7 +128,7 @@ class Region(NamedTuple):
 
     values: Any  # as the result's `region`
     words: str  # such as "y > 1.645"
-    error: float = 0.0
+    error: Any = None  # in the shape of `values`
 
 
 class Detector(NamedTuple):
@@ -130,7 +138,7 @@ class Detector(NamedTuple):
     null: Law
     alternative: Law | None = None
     area: Callable[[], Chance] | None = None  # P(S1 > S0) + P(S1 = S0)/2
-    region: Callable[[float], Region] | None = None  # where S > t
+    region: Callable[[float, float], Region] | None = None  # where S > t, given t and the rule's share at it
     notes: Sequence[str] = ()
 
 

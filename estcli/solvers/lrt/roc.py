@@ -8,7 +8,7 @@ import numpy as np
 
 from estcli.errors import NotConverged
 from estcli.results import Roc
-from estcli.solvers.lrt.law import Law
+from estcli.solvers.lrt.law import Law, atom_between
 
 MAX_THRESHOLDS = 101
 LONGEST_STEP = 0.04  # along the curve, in the unit square
@@ -59,5 +59,5 @@ def _between(laws: tuple[Law, Law], low: float, high: float) -> float:
     else:
         end, direction = (low, 1) if math.isfinite(low) else (high, -1)
         t = end + direction * (laws[0].spread + abs(end - laws[0].centre))
-    atoms = [law.atom_near(t, low + law.resolution, high - law.resolution) for law in laws]
-    return next((atom for atom in atoms if atom is not None), t)
+    atom = atom_between(laws, t, low, high)
+    return t if atom is None else atom

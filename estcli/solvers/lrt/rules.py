@@ -12,7 +12,7 @@ import numpy as np
 from estcli.errors import Inapplicable, Invalid
 from estcli.model.problem import Hypothesis, Test
 from estcli.options import Options
-from estcli.solvers.lrt.crossing import Cut, balance, log_odds
+from estcli.solvers.lrt.crossing import Cut, balance
 from estcli.solvers.lrt.law import ROUNDING, Chance, Detector, Law, Split, log_of
 
 GENERALISED_ALPHA = 0.05
@@ -120,7 +120,7 @@ def size_cut(null: Law, alpha: float) -> Cut:
     def sides(splits: Sequence[Split], share: float) -> tuple[Chance, Chance]:
         return splits[0].says_second(share).times(1 - alpha), splits[0].says_first(share).times(alpha)
 
-    return balance([null], sides, offset=log_odds(alpha))
+    return balance([null], sides, math.log(alpha) - math.log1p(-alpha))
 
 
 def _minimax_cut(rule: Rule, null: Law, alternative: Law) -> Cut:

@@ -24,7 +24,9 @@ class Table(Law):
         finite = np.isfinite(self.values)
         if finite.any():
             levels = np.logaddexp.accumulate(self.log_masses[finite])
-            low, self.centre, high = self.values[finite][np.searchsorted(levels, levels[-1] + np.log([0.16, 0.5, 0.84]))]
+            low, self.centre, high = self.values[finite][
+                np.searchsorted(levels, levels[-1] + np.log([0.16, 0.5, 0.84]))
+            ]
             self.spread = (high - low) / 2 or float(np.ptp(self.values[finite])) or 1.0
 
     def places(self, t: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,141 @@
+"""What a continuous and a discrete axis share: pieces, and quadrature on them that is accurate at any depth."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from estcli.errors import NotConverged
+from estcli.numerics.grouped import group_log_sum, group_max
+
+POINTS = 20
+GAUSS_NODES, GAUSS_WEIGHTS = np.polynomial.legendre.leggauss(POINTS)
+NEGLIGIBLE = 45.0  # a piece this far below its group's peak, in log weight, is dropped
+MAX_PIECES = 400_000
+BELOW, AT, ABOVE = 0, 1, 2
+
+
+class Pieces(NamedTuple):
+    """Stretches of an axis. `low` and `high` are in the coordinate of their cell, and `group` is the caller's."""
+
+    cell: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    group: np.ndarray
+
+    def take(self, which: np.ndarray) -> Pieces:
+        return Pieces(*(field[which] for field in self))
+
+    @staticmethod
+    def joined(parts: Sequence[Pieces]) -> Pieces:
+        return Pieces(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def in_order(self) -> Pieces:
+        return self.take(np.lexsort((self.high, self.low, self.cell)))
+
+
+class Nodes(NamedTuple):
+    """A quadrature rule with a row for each piece. `probes` gives an integrand's highest Legendre coefficients."""
+
+    statistic: np.ndarray
+    log_density: np.ndarray
+    weights: np.ndarray
+    probes: np.ndarray
+
+    @property
+    def log_masses(self) -> np.ndarray:
+        return self.log_density + np.log(self.weights)
+
+    def take(self, which: np.ndarray) -> Nodes:
+        """These rows, as a finished rule."""
+        return Nodes(self.statistic[which], self.log_density[which], self.weights[which], self.probes[which, :0])
+
+
+class Axis(ABC):
+    """A batch of laws of one number, each with a statistic and a density under every hypothesis."""
+
+    pieces: Pieces  # the whole range in order, grouped by law
+    owner: np.ndarray  # cell -> law
+    count: int  # of laws
+    hypothesis_count: int
+    depth: float  # what lies below exp(-depth) under every hypothesis is left out
+    accuracy: float  # of a probability, in relative terms
+    resolution: float  # the statistic's rounding, where the mass is
+
+    @abstractmethod
+    def nodes(self, pieces: Pieces, hypothesis: int) -> Nodes: ...
+
+    @abstractmethod
+    def divide(self, pieces: Pieces, parts: np.ndarray) -> Pieces:
+        """Each piece as at least so many smaller ones."""
+
+    @abstractmethod
+    def ends(self, pieces: Pieces) -> np.ndarray:
+        """The statistic at both ends of each piece."""
+
+    @abstractmethod
+    def positions(self, pieces: Pieces) -> np.ndarray:
+        """The observed number at both ends of each piece."""
+
+    @abstractmethod
+    def cut(self, pieces: Pieces, levels: np.ndarray) -> Pieces:
+        """The same range in order, grouped as BELOW, AT or ABOVE each law's level."""
+
+    @abstractmethod
+    def is_atom(self, pieces: Pieces) -> np.ndarray:
+        """Whether the statistic takes each piece's values with positive probability."""
+
+    @abstractmethod
+    def is_exact(self, pieces: Pieces) -> np.ndarray:
+        """Whether the nodes hold all the statistic's values in each piece, so that dividing it gains nothing."""
+
+    def resolve(self, pieces: Pieces, hypothesis: int, tilt: float = 0.0) -> tuple[Pieces, Nodes]:
+        """The pieces that matter to each group's integral of f exp(tilt S), divided until their rules are exact."""
+        groups = int(pieces.group.max(initial=0)) + 1
+        peak, done = np.full(groups, -np.inf), []
+        for _ in range(60):
+            nodes = self.nodes(pieces, hypothesis)
+            log_f = nodes.log_density + tilt * nodes.statistic if tilt else nodes.log_density
+            top = log_f.max(1, initial=-np.inf)
+            log_size = top + np.log(nodes.weights.sum(1))
+            peak = np.fmax(peak, group_max((log_f + np.log(nodes.weights)).max(1), pieces.group, groups))
+            overshoot = np.where(nodes.probes.any((1, 2)), overshoot_of(log_f), 0)
+            importance = log_size - peak[pieces.group]
+            matters = importance + overshoot > -NEGLIGIBLE
+            tail = np.abs(nodes.probes @ np.exp(log_f - top[:, None])[:, :, None]).sum((1, 2))
+            noise = 1e-14 * np.maximum(np.abs(top), np.abs(nodes.log_density[:, 0]))
+            is_rough = (overshoot > 1) | (tail > 1e-8 * np.exp(-importance / 2) + noise)
+            is_final = matters & ~is_rough
+            done.append((pieces.take(is_final), nodes.take(is_final), log_size[is_final]))
+            pieces = pieces.take(matters & is_rough)
+            if not pieces.cell.size:
+                pieces = Pieces.joined([part[0] for part in done])
+                nodes = Nodes(*map(np.concatenate, zip(*(part[1] for part in done), strict=True)))
+                matters = np.concatenate([part[2] for part in done]) > peak[pieces.group] - NEGLIGIBLE
+                return pieces.take(matters), nodes.take(matters)
+            pieces = self.divide(pieces, np.where(overshoot[matters & is_rough] > 1, 12, 3))
+            if pieces.cell.size > MAX_PIECES:
+                break
+        raise NotConverged("A density is too irregular to integrate.")
+
+    def log_masses(self, pieces: Pieces, hypothesis: int, groups: int) -> np.ndarray:
+        """The log probability of each group."""
+        pieces, nodes = self.resolve(pieces, hypothesis)
+        return group_log_sum(nodes.log_masses.ravel(), np.repeat(pieces.group, POINTS), groups)
+
+    def check_totals(self) -> None:
+        """Every density must total 1, or some of its mass has been missed."""
+        totals = [self.log_masses(self.pieces, h, self.count) for h in range(self.hypothesis_count)]
+        self.log_totals = np.array(totals)
+        if not np.abs(self.log_totals).max() < 2e-6:
+            raise NotConverged("Part of a density's mass could not be found, so the error rates can't be trusted.")
+        self.accuracy += float(np.abs(self.log_totals).max())
+
+
+def overshoot_of(log_f: np.ndarray) -> np.ndarray:
+    """How far each row's function may rise above its largest value at the nodes, between them or past the last."""
+    around = np.clip(log_f.argmax(1)[:, None] + [-1, 1], 0, log_f.shape[1] - 1)
+    return np.nan_to_num(log_f.max(1) - np.take_along_axis(log_f, around, 1).min(1)) / 3

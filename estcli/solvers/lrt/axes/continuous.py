@@ -1,0 +1,114 @@
+"""A continuous axis. Every question is asked of the fitted polynomials, so the curves themselves may be costly."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from estcli.numerics import chebyshev
+from estcli.numerics.grouped import repeats
+from estcli.solvers.lrt.axes.base import ABOVE, AT, BELOW, GAUSS_NODES, GAUSS_WEIGHTS, POINTS, Axis, Nodes, Pieces
+from estcli.solvers.lrt.axes.panels import arms_of, fit_panels
+from estcli.solvers.lrt.domain import Curves, Domain
+
+_PROBES = np.polynomial.legendre.legvander(GAUSS_NODES, POINTS - 1).T[-2:] * GAUSS_WEIGHTS * POINTS
+_SCAN = -np.cos(np.linspace(0, np.pi, 48))
+ATOM_MASS = 1e-5  # a smooth statistic is level to rounding on less than this, even at a peak
+
+
+class ContinuousAxis(Axis):
+    """Its cells are panels, with coordinate u."""
+
+    def __init__(self, curves: Curves, domain: Domain, count: int, depth: float, accuracy: float, is_ratio: bool):
+        self.count, self.depth, self.arms = count, depth, arms_of(domain, count)
+        self.panels = fit_panels(curves, self.arms, count, depth, accuracy, is_ratio)
+        self.owner, self.hypothesis_count = self.arms.owner[self.panels.arm], self.panels.rows.shape[1] - 1
+        self.statistic, self.noise = self.panels.rows[:, 0], self.panels.noise[:, 0]
+        cells = np.arange(len(self.owner))
+        whole = Pieces(cells, np.full(cells.shape, -1.0), np.ones(cells.shape), self.owner)
+        mass = np.max([np.exp(self.nodes(whole, h).log_masses).sum(1) for h in range(self.hypothesis_count)], 0)
+        self.accuracy = 1e-13 + float(mass @ self.panels.noise[:, 1:].max(1)) / count
+        self.resolution = 4 * float(self.noise[mass > 1e-4].max(initial=0))
+        is_level = np.abs(self.statistic[:, 1:]).sum(1) <= 2 * self.noise
+        self.is_flat = np.isinf(self.statistic[:, 0])
+        self._flatten_atoms(is_level, mass)
+        self.pieces = self._monotone(whole, ~is_level)
+        self.check_totals()
+
+    def _flatten_atoms(self, is_level: np.ndarray, mass: np.ndarray) -> None:
+        """Give one exact value to the panels of each stretch on which the statistic is truly constant."""
+        arm, level = self.panels.arm, self.statistic[:, 0]
+        fills_arm = np.bincount(arm, ~is_level)[arm] == 0
+        is_wide = self.arms.farthest[arm] > 1e6 * self.arms.nearest[arm]
+        is_seed = is_level & ((mass > ATOM_MASS) | (fills_arm & is_wide))
+        while (seeds := np.flatnonzero(is_seed & ~self.is_flat)).size:
+            seeds = seeds[np.argsort(mass[seeds])]
+            chosen = np.full(self.count, -1)
+            chosen[self.owner[seeds]] = seeds
+            seed = chosen[self.owner]
+            joins = is_level & ~self.is_flat & (seed >= 0)
+            joins &= np.abs(level - level[seed]) <= 2 * (self.noise + self.noise[seed])
+            self.statistic[joins, 0], self.statistic[joins, 1:] = level[seed[joins]], 0
+            self.is_flat |= joins
+        self.noise = np.where(self.is_flat, self.resolution, self.noise)
+
+    def _monotone(self, whole: Pieces, is_sloped: np.ndarray) -> Pieces:
+        """The panels, cut where the statistic turns."""
+        cells = np.flatnonzero(is_sloped)
+        rows = chebyshev.derivative(self.statistic[cells])
+        slope = chebyshev.evaluate(rows, np.broadcast_to(_SCAN, (len(cells), len(_SCAN))))
+        is_clear = np.abs(np.diff(slope)) > 50 * self.noise[cells, None]
+        row, place = np.nonzero(np.diff(slope > 0) & is_clear)
+        rising = rows[row] * np.where(slope[row, place] > 0, -1, 1)[:, None]
+        turns = chebyshev.solve(rising, np.zeros(len(row)), _SCAN[place], _SCAN[place + 1]) if row.size else _SCAN[:0]
+        cell, low = np.append(whole.cell, cells[row]), np.append(whole.low, turns)
+        order = np.lexsort((low, cell))
+        cell, low = cell[order], low[order]
+        high = np.append(np.where(np.diff(cell) == 0, low[1:], 1.0), 1.0)
+        return Pieces(cell, low, high, self.owner[cell])
+
+    def nodes(self, pieces: Pieces, hypothesis: int) -> Nodes:
+        half = (pieces.high - pieces.low)[:, None] / 2
+        u = pieces.low[:, None] + half * (1 + GAUSS_NODES)
+        rows = np.concatenate([self.statistic[pieces.cell], self.panels.rows[pieces.cell, 1 + hypothesis]])
+        statistic, log_density = np.split(chebyshev.evaluate(rows, np.concatenate([u, u])), 2)
+        weights = half * np.abs(self.panels.half[pieces.cell, None]) * GAUSS_WEIGHTS
+        return Nodes(statistic, log_density, weights, np.broadcast_to(_PROBES, (len(u), *_PROBES.shape)))
+
+    def divide(self, pieces: Pieces, parts: np.ndarray) -> Pieces:
+        source, place = repeats(parts)
+        cell, low, high, group = pieces.take(source)
+        width = (high - low) / parts[source]
+        return Pieces(
+            cell, low + place * width, np.where(place + 1 == parts[source], high, low + (place + 1) * width), group
+        )
+
+    def ends(self, pieces: Pieces) -> np.ndarray:
+        return chebyshev.evaluate(self.statistic[pieces.cell], np.stack([pieces.low, pieces.high], 1))
+
+    def positions(self, pieces: Pieces) -> np.ndarray:
+        arm, middle, half = (field[pieces.cell, None] for field in self.panels[:3])
+        return self.arms.anchor[arm] + self.arms.side[arm] * np.exp(middle + half * np.stack(pieces[1:3], 1))
+
+    def cut(self, pieces: Pieces, levels: np.ndarray) -> Pieces:
+        ends, level, noise = self.ends(pieces), levels[self.owner[pieces.cell]], self.noise[pieces.cell]
+        sides = AT + (ends > (level + noise)[:, None]).astype(int) - (ends < (level - noise)[:, None])
+        is_whole = sides[:, 0] == sides[:, 1]
+        whole = pieces._replace(group=sides[:, 0]).take(is_whole)
+        if is_whole.all():
+            return whole
+        cell, low, high, _ = pieces.take(~is_whole)
+        rises = (sides[:, 1] > sides[:, 0])[~is_whole]
+        start, stop = np.where(rises, low, high), np.where(rises, high, low)
+        wanted = np.concatenate([(level - noise)[~is_whole], (level + noise)[~is_whole]])
+        roots = chebyshev.solve(self.statistic[np.tile(cell, 2)], wanted, np.tile(start, 2), np.tile(stop, 2))
+        marks = [start, *np.split(roots, 2), stop]
+        parts = [
+            Pieces(cell, np.minimum(a, b), np.maximum(a, b), np.full(cell.shape, side))
+            for side, a, b in zip((BELOW, AT, ABOVE), marks, marks[1:], strict=False)
+        ]
+        return Pieces.joined([whole, *(part.take(part.low < part.high) for part in parts)]).in_order()
+
+    def is_atom(self, pieces: Pieces) -> np.ndarray:
+        return self.is_flat[pieces.cell]
+
+    is_exact = is_atom

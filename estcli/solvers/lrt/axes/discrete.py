@@ -1,0 +1,145 @@
+"""A discrete axis. A short run of values is summed term by term, and a long smooth one by a rule on 20 of them."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from estcli.errors import NotConverged
+from estcli.numerics.grouped import group_max, repeats
+from estcli.solvers.lrt.axes.base import AT, GAUSS_NODES, MAX_PIECES, POINTS, Axis, Nodes, Pieces
+from estcli.solvers.lrt.domain import Curves, Domain, read_curves
+
+LONG = 400  # from this length on, the Gauss nodes round to distinct values and the rule's weights are positive
+LAST_INTEGER = 2.0**52
+NOISE = 2e-14  # of the statistic, in relative terms
+_OFFSETS = 2.0 ** np.arange(4, 53)
+# Twice the first, third and fifth derivatives of each Legendre polynomial at 1, for the Euler-Maclaurin formula.
+_SLOPES = [legendre.legder(np.eye(POINTS), order).sum(0) * (1 + (-1) ** np.arange(POINTS)) for order in (1, 3, 5)]
+
+
+class DiscreteAxis(Axis):
+    """It has a cell for each law. The coordinate counts lattice steps, or places in the table."""
+
+    def __init__(self, curves: Curves, domain: Domain, count: int, depth: float, accuracy: float, is_ratio: bool):
+        self.curves, self.count, self.depth, self.is_ratio = curves, count, depth, is_ratio
+        self.owner, self.accuracy, self.noise = np.arange(count), 1e-12 + accuracy, NOISE + accuracy
+        self.table = None if domain.values is None else np.atleast_2d(np.asarray(domain.values, float))
+        if self.table is not None:
+            self.table = np.sort(np.broadcast_to(self.table, (count, self.table.shape[1])))
+            cell, place = np.nonzero(np.diff(self.table, prepend=-np.inf) > 0)
+            pieces = Pieces(cell, 1.0 * place, 1.0 * place, cell)
+        else:
+            pieces = self._first_blocks(domain)
+        self.pieces = self._monotone(pieces)
+        self.check_totals()
+
+    def _first_blocks(self, domain: Domain) -> Pieces:
+        """Runs that double in length away from each anchor."""
+        points = domain.sorted_anchors(self.count)
+        self.step = np.broadcast_to(np.asarray(domain.step, float), (self.count,))
+        low, high = points[:, 0], points[:, -1]
+        self.origin = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high, domain.origin))
+        marks = np.clip(np.rint((points - self.origin[:, None]) / self.step[:, None]), -LAST_INTEGER, LAST_INTEGER)
+        knots = (marks[:, 1:-1, None] + np.concatenate([-_OFFSETS, [0], _OFFSETS])).reshape(self.count, -1)
+        knots = np.sort(
+            np.clip(np.concatenate([knots, marks[:, [0, -1]] + [0, 1]], 1), marks[:, :1], marks[:, -1:] + 1)
+        )
+        cell, place = np.nonzero(np.diff(knots) > 0)
+        blocks = Pieces(cell, knots[cell, place], knots[cell, place + 1] - 1, cell)
+        weight = self._read(blocks.cell, self._places_and_ends(blocks))[1:].max(0)
+        top = weight.max(1)
+        blocks = blocks.take((top > -self.depth) | (top > weight[:, [0, -1]].max(1)))
+        return self.divide(blocks, np.ones(len(blocks.cell), int))
+
+    def _monotone(self, pieces: Pieces) -> Pieces:
+        done, bulk = [], []
+        while pieces.cell.size:
+            if pieces.cell.size > MAX_PIECES:
+                raise NotConverged("The statistic is too irregular to follow over so many values.")
+            values = self._read(pieces.cell, self._places_and_ends(pieces))
+            self.hypothesis_count, noise = len(values) - 1, self._noise(values)
+            steps, is_possible = np.diff(values[0]), values[1:].max(0) > -np.inf
+            turns = (steps > 2 * noise[:, 1:]).any(1) & (steps < -2 * noise[:, 1:]).any(1)
+            is_mixed = turns | np.diff(np.isfinite(values)).any((0, 2))
+            done.append(pieces.take(~is_mixed & is_possible.any(1)))
+            weight = values[1:].max(0)
+            bulk.append(noise[weight > group_max(weight.max(1), pieces.cell, self.count)[pieces.cell, None] - 10])
+            pieces = self.divide(pieces.take(is_mixed), np.full(is_mixed.sum(), POINTS))
+        self.resolution = float(bulk[0].max(initial=0))
+        return Pieces.joined(done).in_order()
+
+    def _value(self, cell: np.ndarray, places: np.ndarray) -> np.ndarray:
+        if self.table is not None:
+            return self.table[cell[:, None], places.astype(int)]
+        return self.origin[cell, None] + self.step[cell, None] * places
+
+    def _read(self, cell: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """[curve, piece, place]. A place that repeats its neighbour isn't evaluated again."""
+        is_new = np.diff(places, prepend=-np.inf) != 0
+        owner = np.broadcast_to(cell[:, None], places.shape)
+        values = read_curves(self.curves, self._value(cell, places)[is_new], owner[is_new])
+        return values[:, np.cumsum(is_new).reshape(places.shape) - 1]
+
+    def _noise(self, values: np.ndarray) -> np.ndarray:
+        sizes = np.where(np.isfinite(values), np.abs(values), 0)
+        return self.noise * (sizes.max(0) + 10 if self.is_ratio else sizes[0])
+
+    def _places(self, pieces: Pieces) -> tuple[np.ndarray, np.ndarray]:
+        length = (pieces.high - pieces.low + 1)[:, None]
+        offsets = np.where(length > POINTS, np.floor(length * (1 + GAUSS_NODES) / 2), np.arange(POINTS))
+        return pieces.low[:, None] + np.minimum(offsets, length - 1), length
+
+    def _places_and_ends(self, pieces: Pieces) -> np.ndarray:
+        return np.concatenate([pieces.low[:, None], self._places(pieces)[0], pieces.high[:, None]], 1)
+
+    def nodes(self, pieces: Pieces, hypothesis: int) -> Nodes:
+        places, length = self._places(pieces)
+        values = self._read(pieces.cell, places)
+        weights, probes = 1.0 * (np.arange(POINTS) < length), np.zeros((len(places), 2, POINTS))
+        if (is_long := length[:, 0] > POINTS).any():
+            spacing = 2 / length[is_long]
+            u = (places[is_long] - pieces.low[is_long, None] + 0.5) * spacing - 1
+            to_legendre = np.linalg.inv(legendre.legvander(u, POINTS - 1))
+            corrections = -_SLOPES[0] / 24 + spacing**2 * (
+                7 / 5760 * _SLOPES[1] - spacing**2 * 31 / 967680 * _SLOPES[2]
+            )
+            sums = 2 / spacing * np.eye(POINTS)[0] + spacing * corrections
+            weights[is_long], probes[is_long] = (sums[:, None] @ to_legendre)[:, 0], 100 * to_legendre[:, -2:]
+        return Nodes(values[0], values[1 + hypothesis], weights, probes)
+
+    def divide(self, pieces: Pieces, parts: np.ndarray) -> Pieces:
+        length = pieces.high - pieces.low + 1
+        parts = np.where(
+            length < LONG * parts, np.maximum(parts, np.ceil(np.minimum(length, LONG * parts) / POINTS)), parts
+        )
+        parts = np.minimum(parts, length).astype(int)
+        source, place = repeats(parts)
+        cell, low, _, group = pieces.take(source)
+        size, extra = np.divmod(length[source], parts[source])
+        start = low + place * size + np.minimum(place, extra)
+        return Pieces(cell, start, start + size - (place >= extra), group)
+
+    def ends(self, pieces: Pieces) -> np.ndarray:
+        return self._read(pieces.cell, np.stack(pieces[1:3], 1))[0]
+
+    def positions(self, pieces: Pieces) -> np.ndarray:
+        return self._value(pieces.cell, np.stack(pieces[1:3], 1))
+
+    def cut(self, pieces: Pieces, levels: np.ndarray) -> Pieces:
+        done = []
+        while True:
+            values = self._read(pieces.cell, np.stack(pieces[1:3], 1))
+            level, noise = levels[pieces.cell, None], self._noise(values)
+            sides = AT + (values[0] > level + noise).astype(int) - (values[0] < level - noise)
+            is_whole = sides[:, 0] == sides[:, 1]
+            done.append(pieces._replace(group=sides[:, 0]).take(is_whole))
+            if is_whole.all():
+                return Pieces.joined(done).in_order()
+            pieces = self.divide(pieces.take(~is_whole), np.full((~is_whole).sum(), POINTS))
+
+    def is_atom(self, pieces: Pieces) -> np.ndarray:
+        return np.ones(len(pieces.cell), bool)
+
+    def is_exact(self, pieces: Pieces) -> np.ndarray:
+        return pieces.high - pieces.low < POINTS

@@ -1,0 +1,139 @@
+"""Statistics built on ones whose law is known: a function of one, or the quotient of two."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import numpy as np
+
+from estcli.errors import NotConverged
+from estcli.formula.arithmetic import divide, log1p, square
+from estcli.formula.expr import Expr, fresh_variable
+from estcli.formula.program import Program
+from estcli.formula.structure import rewrite
+from estcli.model.model import Model
+from estcli.solvers.lrt.axes.base import ABOVE, AT, BELOW
+from estcli.solvers.lrt.axes.choice import build_axis
+from estcli.solvers.lrt.domain import Domain
+from estcli.solvers.lrt.draws import affine_zeros
+from estcli.solvers.lrt.law import ROUNDING, Chance, Detector, Law, Split, nearest_between
+from estcli.solvers.lrt.sampled import outline
+
+
+def compound_detector(
+    models: Sequence[Model], statistic: Expr, detector_of: Callable[[Expr], Detector | None]
+) -> Detector | None:
+    core = statistic
+    while (
+        len(inner := {arg for arg in core.args if arg.names}) == 1
+        and core.op
+        and core.op.partials
+        and not (arg := inner.pop()).shape
+    ):
+        core = arg
+    if core is not statistic:
+        found, v = detector_of(core), fresh_variable()
+        if found is None or found.alternative is None:
+            return None
+        outer = _Outer(_with(statistic, core, v), v, found.null)
+        laws = _FunctionLaw(outer, found.null), _FunctionLaw(outer, found.alternative)
+        return Detector(found.method, *laws, area=found.area if outer.rises else None)
+    if core.op is not divide or not _is_never_negative(models, core.args[1]):
+        return None
+    at = cache(lambda t: detector_of(core.args[0] - t * core.args[1]))
+    outlines = [outline(model, statistic) for model in models]
+    found = at(outlines[0].centre or outlines[0].spread)
+    return found and Detector(found.method, *(_QuotientLaw(at, h, own) for h, own in enumerate(outlines)))
+
+
+def _with(x: Expr, old: Expr, new: Expr) -> Expr:
+    return rewrite([x], lambda node: new if node is old else node)[0]
+
+
+def _is_never_negative(models: Sequence[Model], x: Expr) -> bool:
+    def ends(model: Model, side: int) -> dict[str, np.ndarray]:
+        found = {y: y.distribution.support[side].value for y in model.observed}
+        return {y.name: np.full(y.shape, (side - 0.5) * np.inf if end is None else end) for y, end in found.items()}
+
+    return all(Program(x).bounds(ends(model, 0), ends(model, 1))[0][0] >= 0 for model in models)
+
+
+class _QuotientLaw(Law):
+    """For D > 0, N / D > t where N - t D > 0, as with a cell-averaging detector."""
+
+    def __init__(self, at: Callable[[float], Detector | None], hypothesis: int, rough: Law) -> None:
+        self.at, self.hypothesis, self.rough = at, hypothesis, rough
+        self.centre, self.spread, self.resolution = rough.centre, rough.spread, ROUNDING * rough.spread
+        if max(rough.split(end).at.log for end in (-math.inf, math.inf)) > -math.inf:
+            raise NotConverged("The statistic's divisor may be 0.")
+
+    def split(self, t: float) -> Split:
+        if math.isinf(t):
+            return Split(Chance.of(t > 0), Chance(), Chance.of(t < 0))
+        detector = self.at(t)
+        law = detector and (detector.null, detector.alternative)[self.hypothesis]
+        if law is None:
+            raise NotConverged("The statistic has no exact law at this threshold.")
+        return law.split(0.0)
+
+
+class _Outer:
+    """A function g, laid on an axis so that the stretches where it passes a level can be read off."""
+
+    def __init__(self, g: Expr, v: Expr, inner: Law) -> None:
+        # Any density that reaches far will do to weigh the axis: this is Cauchy's.
+        program = Program(g, -log1p(square((v - inner.centre) / inner.spread)) - math.log(math.pi * inner.spread))
+        self.value = lambda x: np.nan_to_num(program({v.name: x})[0], nan=-np.inf, posinf=np.inf, neginf=-np.inf)
+        domain = Domain(anchors=[inner.centre, *affine_zeros([g], v, {})])
+        self.axis = build_axis(lambda x, _: program({v.name: x}), domain, 1, [60.0], is_ratio=False)
+        lowest = inner.split(0.0).says_first().log == -math.inf  # the inner statistic is always positive
+        pieces = self.axis.pieces.take(~(lowest & (self.axis.positions(self.axis.pieces)[:, 0] < 0)))
+        self.rises = not (np.diff(self.axis.ends(pieces)) < -self.axis.resolution).any()
+        self.rises &= not self.axis.is_atom(pieces).any()
+
+    def stretches(self, t: float) -> tuple[np.ndarray, np.ndarray]:
+        """The points at which g changes sides of t, and its side between them."""
+        pieces = self.axis.cut(self.axis.pieces, np.array([t]))
+        pieces = pieces.take((pieces.group != AT) | self.axis.is_atom(pieces))
+        ends, changes = self.axis.positions(pieces), np.flatnonzero(np.diff(pieces.group))
+        return (ends[changes, 1] + ends[changes + 1, 0]) / 2, pieces.group[np.append(changes, -1)]
+
+
+class _FunctionLaw(Law):
+    def __init__(self, outer: _Outer, inner: Law) -> None:
+        self.outer, self.inner = outer, inner
+        values = outer.value(inner.centre + inner.spread * np.array([0, -0.5, 0.5, 1]))
+        values = np.append(values[np.isfinite(values)], [] if np.isfinite(values).any() else [0.0])
+        self.centre, self.spread = float(values[0]), float(np.ptp(values)) or 1.0
+        self.resolution = 4 * self.spread * inner.resolution / inner.spread + ROUNDING * abs(self.centre)
+
+    def split(self, t: float) -> Split:
+        points, sides = self.outer.stretches(t)
+        points = [self._snapped(point) for point in points]
+        splits = [self.inner.split(point) for point in (-math.inf, *points, math.inf)]
+        parts = [Chance()] * 3
+        for side, first, last in zip(sides, splits, splits[1:], strict=False):
+            is_lower = last.below.log < first.above.log
+            between = last.below.minus(first.says_first()) if is_lower else first.above.minus(last.says_second(1))
+            parts[side] = parts[side].plus(between)
+        for value, split in zip(self.outer.value(np.array(points)), splits[1:], strict=False):
+            side = AT if not split.is_atom or abs(value - t) <= self.resolution else ABOVE if value > t else BELOW
+            parts[side] = parts[side].plus(split.at)
+        return Split(*parts, AT in sides or any(split.is_atom for split in splits[1:-1]))
+
+    def _snapped(self, point: float) -> float:
+        slack = 1e-11 * (abs(point) + self.inner.spread)
+        atom = self.inner.atom_near(point, point - slack, point + slack)
+        return float(point) if atom is None else atom
+
+    def atom_near(self, t: float, low: float, high: float) -> float | None:
+        points = [*self.outer.stretches(t)[0]] or [self.inner.centre]
+        atoms = [
+            self.inner.atom_near(x, *ends)
+            for x in points
+            for ends in ((-math.inf, x), (x - self.inner.resolution, math.inf))
+        ]
+        values = self.outer.value(np.array([atom for atom in atoms if atom is not None]))
+        return nearest_between(np.sort(values), t, low, high)

@@ -1,0 +1,139 @@
+"""Normal observations, for which log L is a quadratic form, as a detector of one's own may be too."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from estcli.formula.arrays import concatenate
+from estcli.formula.derivatives import gradient
+from estcli.formula.expr import Expr, constant
+from estcli.formula.program import Program, evaluate
+from estcli.formula.special.normal import log_Phi
+from estcli.formula.structure import degree
+from estcli.model.model import Model
+from estcli.solvers.lrt.law import ROUNDING, Chance, Detector, Law, Split
+from estcli.solvers.lrt.normal_form import Block, as_values, normal_blocks
+from estcli.solvers.lrt.sums.detector import sum_detector
+from estcli.solvers.lrt.sums.quadratic import Quadratic
+from estcli.solvers.lrt.sums.terms import Terms
+from estcli.solvers.lrt.sums.thinned import thinned_laws
+from estcli.solvers.lrt.weighted import Table, area_between
+
+MOST_TERMS = 3000  # more distinct terms than this are thinned
+
+
+class Form(NamedTuple):
+    """offset + the sum of `counts` copies of each a Z^2 + b Z."""
+
+    a: np.ndarray
+    b: np.ndarray
+    counts: np.ndarray
+    offset: float
+
+
+class NormalLaw(Law):
+    def __init__(self, mean: float, sd: float) -> None:
+        self.centre, self.spread, self.resolution = mean, sd, 8 * ROUNDING * (abs(mean) + sd)
+
+    def split(self, t: float) -> Split:
+        z = (t - self.centre) / self.spread
+        error = (1 + abs(z)) * (self.resolution / self.spread + 1e-14 * (1 + abs(z))) if math.isfinite(z) else 0.0
+        below, above = evaluate(log_Phi(constant([z, -z])))
+        return Split(
+            Chance.of_log(below, error if z < 0 else 1e-14),
+            Chance(),
+            Chance.of_log(above, error if z > 0 else 1e-14),
+            False,
+        )
+
+
+def gaussian_detector(models: Sequence[Model], statistic: Expr | None) -> Detector | None:
+    """None unless the data are normal, and the statistic, if there is one, is a polynomial of degree 2 at most."""
+    order = 0 if statistic is None else degree(statistic, statistic.names)
+    blocks = normal_blocks(models, as_one=order == 2) if order <= 2 else None
+    if blocks is None:
+        return None
+    if statistic is None:
+        forms = [_log_ratio(*blocks), _log_ratio(*blocks[::-1])]
+        forms[1] = Form(-forms[1].a, forms[1].b, forms[1].counts, -forms[1].offset)
+    else:
+        forms = [_polynomial(statistic, models[0], own, order) for own in blocks]
+    if not any(form.a.any() for form in forms):
+        return _linear_detector(forms)
+    forms = [_gathered(form) for form in forms]
+    is_thinned = any(len(form.a) > MOST_TERMS for form in forms)
+    detector = sum_detector(lambda cells: [[_terms(form, cells)] for form in forms], is_thinned)
+    return detector._replace(method="exact law of a quadratic form in normal values")
+
+
+def _log_ratio(own: Sequence[Block], other: Sequence[Block]) -> Form:
+    """log(other / own), under own. In the right axes own is standard normal, and the other is normal(d, sd=s)."""
+    parts = []
+    for first, second in zip(own, other, strict=True):
+        d = first.whitened(second.mean - first.mean)
+        if np.array_equal(first.root, second.root):
+            s = np.ones(1)
+        elif d.shape[1] == 1:
+            s = (second.root / first.root)[:, 0]
+        else:
+            axes, s, _ = np.linalg.svd(np.linalg.solve(first.root, second.root))
+            d, s = (d[:, None] @ axes)[:, 0], np.where(np.abs(s - 1) < 1e-13, 1, s)
+        fields = (s - 1) * (s + 1) / (2 * s**2), d / s**2, first.counts[:, None], -((d / s) ** 2) / 2 - np.log(s)
+        parts.append([field.ravel() for field in np.broadcast_arrays(*fields)])
+    a, b, counts, offsets = map(np.concatenate, zip(*parts, strict=True))
+    return Form(a, b, counts, float(np.sum(counts * offsets)))
+
+
+def _polynomial(statistic: Expr, model: Model, blocks: Sequence[Block], order: float) -> Form:
+    program = Program(statistic, concatenate(gradient(statistic, [y.symbol for y in model.observed])))
+    mean = np.concatenate([block.mean.ravel() for block in blocks])
+    offset, slopes = program(as_values(model.observed, mean))
+    parts = np.split(slopes, np.cumsum([block.mean.size for block in blocks])[:-1])
+    b = np.concatenate(
+        [(part.reshape(len(own.mean), 1, -1) @ own.root).ravel() for part, own in zip(parts, blocks, strict=True)]
+    )
+    a = np.zeros(len(b))
+    if order == 2:
+        root = blocks[0].root[0]
+        changes = program(as_values(model.observed, root.T))[1] - program(as_values(model.observed, 0 * mean))[1]
+        a, axes = np.linalg.eigh(changes @ root / 2)
+        a, b = np.where(np.abs(a) < 1e-13 * np.abs(a).max(), 0, a), b @ axes
+        b = np.where((a == 0) & (np.abs(b) < 1e-12 * np.abs(b).max()), 0, b)
+    return Form(a, b, np.ones(len(b)), float(offset))
+
+
+def _gathered(form: Form) -> Form:
+    a, kinds = np.unique(form.a[form.counts > 0], return_inverse=True)
+    counts, b2 = (np.bincount(kinds, own[form.counts > 0]) for own in (form.counts, form.counts * form.b**2))
+    return Form(a, np.sqrt(b2 / counts), counts, form.offset)
+
+
+def _terms(form: Form, cells: int) -> Terms:
+    a, b2, counts = form.a, form.b**2, form.counts
+    if len(a) <= MOST_TERMS:
+        return Quadratic(a, b2, counts, form.offset)
+    # The transform is linear in b^2, so the terms' two parts are thinned apart, each along a alone.
+    rows, shares = thinned_laws([a], counts, 4 * cells)
+    loud = np.flatnonzero(b2 > 0)
+    extra, masses = thinned_laws([a[loud]], (counts * b2)[loud], 4 * cells) if loud.size else (loud, np.zeros(0))
+    slight = np.full(len(extra), 1e-30)  # a count too small to add a square of its own
+    return Quadratic(
+        np.append(a[rows], a[loud[extra]]),
+        np.append(0 * shares, masses / slight),
+        np.append(shares, slight),
+        form.offset,
+    )
+
+
+def _linear_detector(forms: Sequence[Form]) -> Detector | None:
+    means, sds = [form.offset for form in forms], [math.sqrt(form.counts @ form.b**2) for form in forms]
+    method = "closed form: the statistic is normal"
+    if not min(sds):
+        tables = [Table(np.array([mean]), np.zeros(1), ROUNDING) for mean in means]
+        return Detector("closed form: the statistic is constant", *tables, area=lambda: area_between(*tables))
+    area = NormalLaw(means[1] - means[0], math.hypot(*sds)).split(0).above
+    return Detector(method, NormalLaw(means[0], sds[0]), NormalLaw(means[1], sds[1]), lambda: area)

@@ -1,0 +1,63 @@
+"""Detectors for independent draws: one number on its own axis, or several as a sum."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from estcli.solvers.lrt.axes.choice import build_axis
+from estcli.solvers.lrt.domain import read_curves
+from estcli.solvers.lrt.draws import Draws
+from estcli.solvers.lrt.law import Detector
+from estcli.solvers.lrt.one_number import one_number_detector
+from estcli.solvers.lrt.sums.detector import sum_detector
+from estcli.solvers.lrt.sums.terms import AxisTerms, Terms
+from estcli.solvers.lrt.sums.thinned import thinned_laws
+
+SHALLOW = (700.0, 60.0)  # the depths to try where a density underflows or a statistic has endless jumps
+MOST_LAWS = 160  # more distinct laws than this are thinned
+
+
+def independent_detector(found: Sequence[Draws], is_ratio: bool, is_alone: bool, depth: float) -> Detector:
+    """`is_alone` says that just one number is observed. The densities are followed to at least exp(-depth)."""
+    if len(found) == 1 and found[0].counts.sum() == 1:
+        return _one_number(found[0], is_ratio, is_alone, depth)
+    is_thinned = any(len(draws.counts) > MOST_LAWS for draws in found)
+    return sum_detector(_terms(found, is_ratio, depth), is_thinned)
+
+
+def _one_number(draws: Draws, is_ratio: bool, is_alone: bool, depth: float) -> Detector:
+    curves = draws.curves()
+    arrays = {name: own[0] for name, own in draws.domain._asdict().items() if isinstance(own, np.ndarray)}
+    detector = one_number_detector(
+        draws.name,
+        draws.domain._replace(**arrays),
+        lambda y: curves(y, np.zeros(1, int)),
+        depths=(max(_depth(draws, depth), 1e12), _depth(draws, depth), *SHALLOW),
+        is_ratio=is_ratio,
+    )
+    return detector if is_alone and draws.name else detector._replace(region=None)
+
+
+def _terms(found: Sequence[Draws], is_ratio: bool, depth: float) -> Callable[[int], list[list[Terms]]]:
+    def terms(cells: int) -> list[list[Terms]]:
+        each: list[list[Terms]] = [[], []]
+        for draws in found:
+            if len(draws.counts) > MOST_LAWS:
+                draws = draws.take(*thinned_laws(list(draws.columns.values()), draws.counts, cells))
+            depths = _depth(draws, depth), *SHALLOW
+            axis = build_axis(draws.curves(), draws.domain, len(draws.counts), depths, is_ratio=is_ratio)
+            for hypothesis, own in enumerate(each):
+                own.append(AxisTerms(axis, hypothesis, draws.counts))
+        return each
+
+    return terms
+
+
+def _depth(draws: Draws, least: float) -> float:
+    """Deep enough for each density to reach the other's anchors."""
+    anchors = draws.domain.sorted_anchors(len(draws.counts))[:, 1:-1]
+    logs = read_curves(draws.curves(), anchors, np.arange(len(anchors))[:, None])[1:]
+    return min(2000 + 2 * max(least, -logs[logs > -math.inf].min(initial=0)), 1e18)

@@ -1,0 +1,54 @@
+"""The likelihoods and the statistic, at the observation and as expressions of new data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from estcli.errors import Inapplicable, Invalid, NoAnswer, NotConverged
+from estcli.formula.derivatives import rounding
+from estcli.formula.expr import Expr
+from estcli.formula.program import Program, evaluate
+from estcli.model.model import Model
+from estcli.model.problem import Test
+from estcli.solvers.lrt.law import ROUNDING, Seen
+
+
+def is_censored(model: Model) -> bool:
+    return any(seen.is_censored for seen in (model.observation or {}).values())
+
+
+def log_density_of(model: Model) -> Expr:
+    """log f(y), with the observed variables left free."""
+    return model.log_joint(of_new_data=True).log_value
+
+
+def log_likelihoods(models: Sequence[Model]) -> list[Seen] | None:
+    """Each hypothesis's, or None with no observation."""
+    if models[0].observation is None:
+        return None
+    values = [float(evaluate(model.log_joint().log_value)) for model in models]
+    values = [-math.inf if math.isnan(value) else value for value in values]
+    if max(values) == -math.inf:
+        raise NoAnswer("impossible_observation", "The observation is impossible under every hypothesis.")
+    if values.count(math.inf) > 1:
+        raise NotConverged("The observation is at a pole of several hypotheses' densities, so their ratio is unknown.")
+    terms = 2 * models[0].draw_count
+    return [Seen(value, 4 * ROUNDING * (abs(value) + terms) if math.isfinite(value) else 0.0) for value in values]
+
+
+def log_ratio_of(seen: Sequence[Seen] | None) -> Seen | None:
+    return seen and Seen(seen[1].value - seen[0].value, seen[0].error + seen[1].error)  # type: ignore[return-value]
+
+
+def statistic_of(test: Test, model: Model) -> Seen | None:
+    """The user's own, at the observation."""
+    if test.statistic is None or model.observation is None:
+        return None
+    if any(model.observation[name].is_censored for name in test.statistic.names):
+        raise Inapplicable("The `statistic` needs exact values, but some are censored.", test.location)
+    values = {name: seen.values for name, seen in model.observation.items()}
+    value, error = map(float, Program(test.statistic, rounding(test.statistic))(values))
+    if math.isnan(value):
+        raise Invalid("The `statistic` has no value at the observation.", test.location)
+    return Seen(value, 4 * error + ROUNDING * abs(value) if math.isfinite(error + value) else 0.0)

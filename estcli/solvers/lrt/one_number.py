@@ -1,0 +1,72 @@
+"""One observed number: the statistic's law is the probability of the stretches where it passes a level."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import numpy as np
+
+from estcli.errors import NotConverged
+from estcli.solvers.lrt.axes.base import AT, Axis, Pieces
+from estcli.solvers.lrt.axes.choice import build_axis
+from estcli.solvers.lrt.domain import Domain
+from estcli.solvers.lrt.law import Chance, Detector, Law, Split, nearest_between
+from estcli.solvers.lrt.regions import region_of
+from estcli.solvers.lrt.sums.law import area_of
+from estcli.solvers.lrt.sums.terms import AxisTerms
+from estcli.solvers.lrt.weighted import Table
+
+
+class AxisLaw(Law):
+    def __init__(self, axis: Axis, hypothesis: int, cut: Callable[[float], Pieces]) -> None:
+        self.axis, self.hypothesis, self.cut, self.resolution = axis, hypothesis, cut, axis.resolution
+        nodes = axis.resolve(axis.pieces, hypothesis)[1]
+        outline = Table(nodes.statistic.ravel(), nodes.log_masses.ravel(), 0.0)
+        self.centre, self.spread = outline.centre, max(outline.spread, 1e3 * self.resolution)
+        self._splits: dict[float, Split] = {}
+
+    def split(self, t: float) -> Split:
+        if t not in self._splits:
+            pieces = self.cut(t)
+            logs = self.axis.log_masses(pieces, self.hypothesis, 3) - self.axis.log_totals[self.hypothesis, 0]
+            if -math.inf < min(logs[::2]) < 25 - self.axis.depth:
+                raise NotConverged("This lies farther in a tail than the densities could be followed.")
+            below, at, above = (Chance.of_log(log, self.axis.accuracy + 2e-14 * abs(log)) for log in logs)
+            self._splits[t] = Split(below, at, above, bool(self.axis.is_atom(pieces.take(pieces.group == AT)).any()))
+        return self._splits[t]
+
+    def atom_near(self, t: float, low: float, high: float) -> float | None:
+        pieces = self.axis.pieces
+        if not self.axis.is_atom(pieces).any():
+            return None
+        pieces = self.cut(t)
+        return nearest_between(np.unique(self.axis.ends(pieces.take(self.axis.is_atom(pieces)))), t, low, high)
+
+
+def one_number_detector(
+    name: str,
+    domain: Domain,
+    curves: Callable[[np.ndarray], Sequence[np.ndarray]],
+    accuracy: float = 0.0,
+    depths: Sequence[float] = (800.0, 60.0),
+    is_ratio: bool = True,
+) -> Detector:
+    """`curves(y)` gives the statistic, then the log density under H0, then that under H1 if there is one.
+
+    They are good to `accuracy`, beyond rounding, and are followed down to a density of exp(-depth).
+    """
+    axis = build_axis(lambda y, _: curves(y), domain, 1, depths, accuracy, is_ratio)
+    cut = cache(lambda t: axis.cut(axis.pieces, np.array([t])))
+    laws = [AxisLaw(axis, h, cut) for h in range(axis.hypothesis_count)]
+
+    def area() -> Chance:
+        return area_of(*([AxisTerms(axis, h, np.ones(1))] for h in range(2)))
+
+    return Detector(
+        "exact sums over the region" if domain.is_discrete else "exact integrals over the region",
+        *laws,
+        area=area if len(laws) == 2 else None,
+        region=lambda t, share: region_of(name, domain, axis, cut(t), share),
+    )

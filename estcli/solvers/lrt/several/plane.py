@@ -1,0 +1,164 @@
+"""The confusion matrix for one or two observed numbers of any distribution.
+
+Along the last number the boundaries are found by bisection, and the probabilities between them are those of its
+distribution. A first number is then summed or integrated over.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from estcli.errors import NotConverged
+from estcli.formula.program import Program
+from estcli.model.model import Model
+from estcli.solvers.lrt.rules import Rule
+from estcli.solvers.lrt.several.decision import Confusion, best, decide, merits
+from estcli.solvers.lrt.several.numbers import Number, numbers_of, numbers_of_points
+
+MOST_WORK = 2.5e8  # evaluations of a density
+TOLERANCE = 3e-8
+METHOD = "exact integrals over the decision regions"
+_NODES = -np.cos(np.linspace(0, np.pi, 13))
+
+
+def plane_confusion(models: Sequence[Model], rule: Rule, points: np.ndarray | None) -> Confusion | None:
+    """`points` are the signals, where the models are known signals in normal noise."""
+    numbers = numbers_of(models) if points is None else numbers_of_points(points)
+    if numbers is None:
+        return None
+    lines = _Lines(numbers, rule)
+    if len(numbers) == 1:
+        matrix = lines.confusions(np.zeros(1))[0]
+        return Confusion(matrix, 1e-9 * matrix, METHOD)
+    if numbers[0].is_discrete:
+        if not numbers[0].is_whole:
+            return None
+        matrix = lines.confusions(numbers[0].grid).sum(0)
+        error = 1e-9 * matrix
+    else:
+        matrix, error = _integral(lines, numbers[0].grid)
+    missing = np.abs(matrix.sum(1, keepdims=True) - 1)
+    if missing.max() > 2e-6:
+        raise NotConverged("Part of a density's mass could not be found.")
+    return Confusion(matrix, error + missing * matrix, METHOD)
+
+
+class _Lines:
+    def __init__(self, numbers: Sequence[Number], rule: Rule) -> None:
+        self.rule, self.last, self.count, self.work = rule, numbers[-1], len(numbers[0].log_densities), 0.0
+        self.first = numbers[0] if len(numbers) == 2 else None
+        symbols = [number.symbol for number in numbers]
+        self.joint = Program(
+            *(sum(own[1:], own[0]) for own in zip(*(n.log_densities for n in numbers), strict=True)), over=symbols
+        )
+        masses = self.last.log_masses
+        if self.first is not None:
+            masses = [mass + density for mass, density in zip(masses, self.first.log_densities, strict=True)]
+        self.masses = Program(*masses, over=self.last.ends)
+
+    def _values(self, u: np.ndarray, **others: np.ndarray) -> dict[str, np.ndarray]:
+        return others | ({self.first.symbol.name: u} if self.first else {})
+
+    def _logs(self, u: np.ndarray, v: np.ndarray) -> np.ndarray:
+        self.work += np.broadcast(u, v).size * self.count
+        if self.work > MOST_WORK:
+            raise NotConverged("The decision regions take too much work to trace.")
+        return np.array(self.joint(self._values(u, **{self.last.symbol.name: v})))
+
+    def confusions(self, u: np.ndarray) -> np.ndarray:
+        """[line, true, said]: the density of the first number at each u, times the chance of each decision there."""
+        step = max(1, 1_000_000 // (len(self.last.grid) * self.count))
+        return np.concatenate([self._confusions(u[start : start + step]) for start in range(0, len(u), step)])
+
+    def _confusions(self, u: np.ndarray) -> np.ndarray:
+        grid, said = self._scanned(u)
+        line, place = np.nonzero(np.diff(said))
+        line, before, after, says = self._boundaries(
+            u, line, *(own[line, place + i] for own in (grid, said) for i in (0, 1))
+        )
+        every = np.arange(len(u))
+        line, says = np.append(every, line), np.append(said[:, 0], says)
+        before, low = (np.append(np.full(len(u), -np.inf), own) for own in (before, after))
+        order = np.lexsort((low, line))
+        line, says, before, low = line[order], says[order], before[order], low[order]
+        high = np.append(np.where(np.diff(line) == 0, (before if self.last.is_discrete else low)[1:], np.inf), np.inf)
+        ends = {end.name: own for end, own in zip(self.last.ends, (low, high), strict=True)}
+        self.work += 20 * len(line) * self.count
+        found = np.zeros((len(u), self.count, self.count))
+        np.add.at(found, (line, says), np.nan_to_num(np.exp(self.masses(self._values(u[line], **ends))).T, posinf=0))
+        return found.swapaxes(1, 2)
+
+    def _scanned(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A grid along each line, and the decisions on it. Points are moved to where a rival comes closest."""
+        grid = np.tile(self.last.grid, (len(u), 1))
+        found = merits(self.rule, self._logs(u[:, None], self.last.grid))
+        said = best(found).argmax(0)
+        if self.last.is_discrete:
+            return grid, said
+        # A narrow region may lie between two points, at the vertex of the parabola through a rival's deficits.
+        gaps = found - found.max(0)
+        is_peak = (gaps[..., 1:-1] > gaps[..., :-2]) & (gaps[..., 1:-1] >= gaps[..., 2:]) & (gaps[..., 1:-1] < 0)
+        rival, line, place = np.nonzero(is_peak & (said[:, 2:] == said[:, :-2]) & (said[:, 2:] == said[:, 1:-1]))
+        (a, b, c), (fa, fb, fc) = (
+            [own(place + i) for i in range(3)] for own in (self.last.grid.take, lambda k: gaps[rival, line, k])
+        )
+        is_close = -fb < np.maximum(fb - fa, fb - fc)
+        rival, line, place, a, c = (own[is_close] for own in (rival, line, place, a, c))
+        for _ in range(5 if line.size else 0):
+            v = np.linspace(a, c, 13, axis=1)
+            near = merits(self.rule, self._logs(u[line, None], v))
+            rows = np.arange(len(line))
+            top = (near[rival, rows] - near[said[line, place], rows]).argmax(1)
+            a, b, c = (v[rows, np.clip(top + i, 0, 12)] for i in (-1, 0, 1))
+        if line.size:
+            grid[line, place + 1], said[line, place + 1] = b, best(near[:, rows, top]).argmax(0)
+        return grid, said
+
+    def _boundaries(self, u: np.ndarray, line: np.ndarray, *state: np.ndarray) -> list[np.ndarray]:
+        """For each change of decision: its line, the values just before and after it, and the decision after it."""
+        low, high, first, last = state
+        done, finest = [], 1e-12 * (high - low)
+        while True:
+            middle = self.last.between(low, high)
+            is_open = (low < middle) & (middle < high) & (high - low > finest)
+            done.append([own[~is_open] for own in (line, low, high, last)])
+            if not is_open.any():
+                return [np.concatenate(own) for own in zip(*done, strict=True)]
+            line, low, middle, high, first, last, finest = (
+                own[is_open] for own in (line, low, middle, high, first, last, finest)
+            )
+            said = decide(self.rule, self._logs(u[line], middle))
+            halves = zip(
+                (line, low, middle, first, said, finest), (line, middle, high, said, last, finest), strict=True
+            )
+            line, low, high, first, last, finest = (np.append(a[said != first], b[said != last]) for a, b in halves)
+
+
+def _integral(lines: _Lines, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Clenshaw-Curtis panels, halved until every entry is accurate in relative terms. Their ends are nodes, so no
+    jump hides in a gap."""
+    fine, coarse = _weights(_NODES), np.zeros(len(_NODES))
+    coarse[::2] = _weights(_NODES[::2])
+    edges = np.append(grid[:-1:8], grid[-1])
+    low, high = edges[:-1], edges[1:]
+    total = error = np.zeros((lines.count, lines.count))
+    for level in range(50):
+        half = (high - low)[:, None] / 2
+        values = lines.confusions((low[:, None] + half * (1 + _NODES * (1 - 1e-11))).ravel()).reshape(
+            len(low), len(_NODES), -1
+        )
+        parts = (half * (fine @ values)).reshape(len(low), *total.shape)
+        doubts = np.abs(half * ((fine - coarse) @ values)).reshape(parts.shape)
+        is_final = (doubts <= TOLERANCE * (total + parts.sum(0)) + 1e-290).all((1, 2)) | (level == 49)
+        total, error = total + parts[is_final].sum(0), error + doubts[is_final].sum(0)
+        if is_final.all():
+            break
+        middle = (low + high)[~is_final] / 2
+        low, high = np.append(low[~is_final], middle), np.append(middle, high[~is_final])
+    return total, 2 * error + 1e-9 * total
+
+
+def _weights(nodes: np.ndarray) -> np.ndarray:
+    return np.linalg.solve(np.polynomial.legendre.legvander(nodes, len(nodes) - 1).T, 2 * np.eye(len(nodes))[0])

@@ -1,0 +1,174 @@
+"""Sums of terms that each take finitely many values: on a lattice, or listed one by one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from estcli.numerics.grouped import group_log_sum, group_max, repeats
+from estcli.solvers.lrt.sums.inversion import Lattice, Shares, Site
+from estcli.solvers.lrt.sums.tilted import Points
+
+LEAST = -36.0  # the log of the least tilted mass that is listed
+
+
+def merged(points: Points, resolution: float) -> Points:
+    """In order of law and value, with values that are equal up to rounding as one."""
+    points = points.take(np.lexsort((points.values, points.law)))
+    is_new = np.append(True, (np.diff(points.law) != 0) | (np.diff(points.values) > resolution))
+    log_masses = group_log_sum(points.log_masses, np.cumsum(is_new) - 1, int(is_new.sum()))
+    return points.take(is_new)._replace(log_masses=log_masses)
+
+
+def lattice_of(points: Points, mean: float, resolution: float) -> Lattice | None:
+    """The lattice that holds the sum, if there is one. The points are merged, their centres totalling `mean`."""
+    firsts = np.flatnonzero(np.diff(points.law, prepend=-1))
+    offsets = points.values - points.values[firsts][points.law]
+    gaps = np.diff(offsets)[np.diff(points.law) == 0]
+    step = float(gaps.min()) if gaps.size else 1.0
+    for _ in range(4):
+        # The step is refitted on ever longer spans, so that its rounding never adds up to a whole step.
+        for most in (1e2, 1e4, 1e6, np.inf):
+            places = np.where(offsets < most * step, np.rint(offsets / step), 0)
+            fitted = float(offsets @ places / (places @ places)) if places.any() else step
+            step = fitted if abs(fitted - step) <= 2 * resolution else step
+        misses = np.abs(offsets - step * np.rint(offsets / step))
+        if misses.max() <= 2 * resolution:
+            origin = mean + float(points.counts @ points.values[firsts])
+            return Lattice(origin, step) if step > 1e3 * resolution else None
+        worst = offsets[misses > 2 * resolution].min()
+        if (parts := Fraction(worst / step).limit_denominator(3000).denominator) == 1:
+            break
+        step /= parts
+    return None
+
+
+def log_largest_atom(points: Points) -> float:
+    """Roughly the sum's largest mass, where only equal counts of every value give equal sums."""
+    rates = points.counts[points.law] * np.exp(points.log_masses)
+    each = np.bincount(points.law, np.where(rates < 1, -rates, -np.log(2 * np.pi * rates + 1.1) / 2))
+    by_counts = each + np.log(2 * np.pi * points.counts + 1.1) / 2
+    by_order = points.counts * group_max(points.log_masses, points.law, len(points.counts))
+    return float(np.where(points.counts <= 1, by_order, np.clip(by_counts, by_order, 0)).sum())
+
+
+class _Factor(NamedTuple):
+    """Options that each use up some of one law's terms. `closes` is that law's count, at its first and last factor."""
+
+    options: Points  # with the number of terms used in place of the law
+    law: int
+    count: int
+
+
+class Listing:
+    """Every value of the sum that matters, met in the middle of two lists.
+
+    With Poisson numbers of terms, how often each value is taken is independent of the others. So the values are
+    dealt to two halves, each half's sums are listed with the number of terms used, and pairs that use all are kept.
+    """
+
+    def __init__(self, halves: Sequence[Points], mean: float, dropped: float, site: Site) -> None:
+        self.left, right = halves
+        self.mean, self.dropped, self.site = mean, dropped, site
+        self.keys = right.law + 1j * right.values  # complex numbers sort by one part, then the other
+        self.right_masses = np.exp(right.log_masses)
+        starts = np.flatnonzero(np.diff(right.law))
+        weighted = np.split(right.log_masses - site.tilt * right.values, starts + 1)
+        self.log_tails = np.concatenate([np.logaddexp.accumulate(run[::-1])[::-1] for run in weighted])
+
+    def _partners(self, t: float, shift: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """For each left entry, the first right one that takes the sum past t, and whether there is such a one."""
+        places = np.searchsorted(self.keys, self.left.law + 1j * (t - self.mean - self.left.values), "right") + shift
+        inside = np.clip(places, 0, len(self.keys) - 1)
+        return inside, (inside == places) & (self.keys.real[inside] == self.left.law)
+
+    def shares(self, t: float, slack: float) -> Shares:
+        tails = []
+        for edge in (t + self.site.resolution, t - self.site.resolution):
+            places, exists = self._partners(edge)
+            logs = self.left.log_masses + self.site.tilt * (t - self.mean - self.left.values)
+            tails.append(np.where(exists, np.exp(logs + self.log_tails[places]), 0))
+        above = float(tails[0].sum())
+        return Shares(
+            above, float((tails[1] - tails[0]).sum()), self.dropped + (1e-12 + 2e-15 * self.site.count) * above
+        )
+
+    def atoms_near(self, t: float) -> np.ndarray:
+        found = []
+        for shift, pick in ((-1, np.max), (0, np.min)):
+            places, exists = self._partners(t, shift)
+            if exists.any():
+                found.append(self.mean + pick((self.left.values + self.keys.imag[places])[exists]))
+        return np.array(found)
+
+
+def listing_of(points: Points, mean: float, site: Site, most: int) -> Listing | None:
+    """None if either half would have more than `most` entries. The points are merged and centred."""
+    if (points.counts % 1).any() or len(points.values) > most // 20:
+        return None
+    factors = _factors(points)
+    start = Points(np.zeros(1), np.zeros(1), np.zeros(1, int), points.counts)
+    halves, dropped, first, last = [start, start], 0.0, 0, len(factors) - 1
+    open_count, spent = 0, 0
+    while first <= last:
+        side = int(len(halves[1].values) < len(halves[0].values))
+        place, ahead = (last, last - 1) if side else (first, first + 1)
+        first, last = (first, ahead) if side else (ahead, last)
+        factor = factors[place]
+        is_shared = any(
+            0 <= i < len(factors) and factors[i].law == factor.law for i in [first - 1 if side else last + 1]
+        )
+        closes = not (0 <= ahead < len(factors) and factors[ahead].law == factor.law) and not is_shared
+        extended = _extended(halves[side], factor, closes, most)
+        if extended is None or (spent := spent + len(extended[0].values)) > 4 * most:
+            return None
+        halves[side], dropped = merged(extended[0], site.resolution / site.count), dropped + extended[1]
+        open_count = factor.count if not closes else 0
+    left, right = halves
+    left = left._replace(law=open_count - left.law, log_masses=left.log_masses - _log_poisson(open_count, open_count))
+    return Listing([left.take(np.arange(len(left.law))[::-1]), right], mean, dropped, site)
+
+
+def _factors(points: Points) -> list[_Factor]:
+    factors = []
+    for law, count in enumerate(points.counts.astype(int).tolist()):
+        own = points.take(points.law == law)
+        if count <= 2:
+            factors += [_Factor(own._replace(law=0 * own.law), -1 - len(factors) - i, 0) for i in range(count)]
+            continue
+        for value, log_mass in zip(*own.take(np.argsort(-own.log_masses))[:2], strict=True):
+            rate = count * math.exp(log_mass)
+            reach = 9 * math.sqrt(rate) + 25
+            uses = np.arange(max(0, int(rate - reach)), min(count, int(rate + reach)) + 1)
+            log_masses = np.array([_log_poisson(k, rate) for k in uses.tolist()])
+            factors.append(_Factor(Points(uses * value, log_masses, uses, points.counts), law, count))
+    return factors
+
+
+def _log_poisson(k: int, rate: float) -> float:
+    return (k * math.log(rate) if k else 0.0) - rate - math.lgamma(k + 1)
+
+
+def _extended(half: Points, factor: _Factor, closes: bool, most: int) -> tuple[Points, float] | None:
+    """Each entry with each option that leaves it mass enough, and a bound on the mass dropped."""
+    options = factor.options.take(np.argsort(-factor.options.log_masses))
+    log_norm = _log_poisson(factor.count, factor.count)
+    if closes and factor.count:
+        option = np.full(factor.count + 1, -1)
+        option[options.law] = np.arange(len(options.law))
+        entry = np.flatnonzero(option[factor.count - half.law] >= 0)
+        choice, dropped = option[factor.count - half.law[entry]], 0.0
+    else:
+        taken = np.searchsorted(-options.log_masses, half.log_masses - LEAST - log_norm)
+        if taken.sum() > most:
+            return None
+        rests = np.append(np.cumsum(np.exp(options.log_masses[::-1]))[::-1], 0)
+        (entry, choice), dropped = repeats(taken), float(np.exp(half.log_masses - log_norm) @ rests[taken])
+    uses = half.law[entry] + options.law[choice]
+    log_masses = half.log_masses[entry] + options.log_masses[choice] - closes * log_norm
+    sums = Points(half.values[entry] + options.values[choice], log_masses, uses * (not closes), half.counts)
+    return sums.take(uses <= factor.count), dropped

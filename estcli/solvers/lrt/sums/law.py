@@ -1,0 +1,132 @@
+"""The law of a sum of independent terms, some of which may be infinite."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from estcli.errors import NotConverged
+from estcli.solvers.lrt.law import Chance, Law, Split, log_of, nearest_between
+from estcli.solvers.lrt.sums.tail import Tail
+from estcli.solvers.lrt.sums.terms import Terms
+
+ENOUGH = 1e-7  # a relative error past which another way is tried
+WORST = 1e-3  # and one past which there is no result
+REACHES = (16, 400)  # at which heavy tails are clipped, in units of the threshold's distance
+
+
+class SumLaw(Law):
+    """With a `slack`, an absolute error of that size is enough."""
+
+    def __init__(self, terms: Sequence[Terms], slack: float = 0.0) -> None:
+        self.terms, self.slack = terms, slack
+        self.centre = sum(own.centre for own in terms)
+        self.resolution = sum(own.resolution for own in terms)
+        self.spread = max(math.hypot(*(own.spread for own in terms)), 1e3 * self.resolution) or 1.0
+        self.log_finite = sum(own.log_finite for own in terms)
+        self.log_minus = float(np.logaddexp.reduce([own.log_minus for own in terms]))
+        self.log_plus = float(np.logaddexp.reduce([own.log_plus for own in terms]))
+        self._splits: dict[float, Split] = {}
+        self._clipped: dict[float, SumLaw] = {}
+        self._is_heavy = {1: False, -1: False}
+
+    @cached_property
+    def _upper(self) -> Tail:
+        return Tail(self.terms, self.slack)
+
+    @cached_property
+    def _lower(self) -> Tail:
+        return Tail([own.negated() for own in self.terms], self.slack)
+
+    def split(self, t: float) -> Split:
+        if t not in self._splits:
+            self._splits[t] = self._best(t)
+        return self._splits[t]
+
+    def _best(self, t: float) -> Split:
+        """A tail is accurate from its own side. Its complement mostly is too, and if not, the other side is tried."""
+        best: Split | None = None
+        for found in self._attempts(t):
+            parts = [
+                min(pair, key=lambda chance: chance.log_error)
+                for pair in zip(found[:3], (best or found)[:3], strict=True)
+            ]
+            best = Split(*parts, parts[1].log > -math.inf)
+            if all(self._is_within(chance, ENOUGH) for chance in best[:3:2]):
+                return best
+        if best is None or not self._is_within(best.above if t >= self.centre else best.below, WORST):
+            raise NotConverged("The law of the sum could not be found accurately.")
+        return best
+
+    def _is_within(self, chance: Chance, relative: float) -> bool:
+        return chance.relative_error <= relative or (self.slack > 0 and chance.error <= 30 * self.slack)
+
+    def _attempts(self, t: float) -> Iterator[Split]:
+        if math.isinf(t) or self.log_finite == -math.inf:
+            yield self._with_infinities(t, Split(Chance.of(t > 0), Chance(), Chance.of(t <= 0)))
+            return
+        side = 1 if t >= self.centre else -1
+        if found := self._from_side(t, side):
+            yield found
+            own, other = found[:3:2][::-side]
+            if other.log < own.plus(found.at).log - 3 and (found := self._from_side(t, -side)):
+                yield found
+            return
+        distance = max(self.spread, abs(t - self.centre))
+        for reach in REACHES:
+            if found := self._with_clipping(t, side, reach * 2.0 ** math.ceil(math.log2(distance))):
+                yield found
+
+    def _from_side(self, t: float, side: int) -> Split | None:
+        try:
+            at, beyond = (self._upper if side > 0 else self._lower).chances(side * t)
+        except NotConverged:
+            self._is_heavy[side] = True
+            return None
+        split = Split(at.plus(beyond).complement(), at, beyond)
+        return self._with_infinities(t, split if side > 0 else split.mirrored())
+
+    def _clipped_at(self, reach: float) -> SumLaw:
+        if reach not in self._clipped:
+            self._clipped[reach] = SumLaw([own.clipped(reach) for own in self.terms], self.slack)
+        return self._clipped[reach]
+
+    def _with_clipping(self, t: float, side: int, reach: float) -> Split | None:
+        """A term that is far enough out settles the matter alone, unless another is about as far the other way."""
+        law, nearer = self._clipped_at(reach), self._clipped_at(reach / 2)
+        found = law._from_side(t, side)
+        log_doubt = float(np.logaddexp(law.log_plus + nearer.log_minus, law.log_minus + nearer.log_plus))
+        return found and found._replace(below=found.below.widened(log_doubt), above=found.above.widened(log_doubt))
+
+    def _with_infinities(self, t: float, finite: Split) -> Split:
+        below, at, above = (chance.times_exp(self.log_finite) for chance in finite[:3])
+        log_expected = float(np.logaddexp(self.log_minus, self.log_plus))
+        if log_expected == -math.inf:
+            return finite
+        log_infinite = log_expected if log_expected < -40 else log_of(-math.expm1(self.log_finite))
+        accuracy = sum(own.accuracy for own in self.terms)
+        minus, plus = (
+            Chance.of_log(log_infinite + own - log_expected, accuracy) for own in (self.log_minus, self.log_plus)
+        )
+        if t == -math.inf:
+            return Split(below, minus, above.plus(plus))
+        if t == math.inf:
+            return Split(below.plus(minus), plus, above)
+        return Split(below.plus(minus), at, above.plus(plus))
+
+    def atom_near(self, t: float, low: float, high: float) -> float | None:
+        side = 1 if t >= self.centre else -1
+        if self.log_finite == -math.inf or self._is_heavy[side] or not all(own.has_atoms for own in self.terms):
+            return None
+        t = min(max(t, low), high)
+        atoms = side * (self._upper if side > 0 else self._lower).atoms_near(side * t)
+        return nearest_between(np.sort(atoms), t, low, high)
+
+
+def area_of(null: Sequence[Terms], alternative: Sequence[Terms]) -> Chance:
+    """P(S1 > S0) + P(S1 = S0)/2, from the law of S0 - S1, which is one more sum."""
+    split = SumLaw([*null, *(own.negated() for own in alternative)], slack=2e-9).split(0.0)
+    return split.says_first(0.5)

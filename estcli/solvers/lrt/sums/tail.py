@@ -1,0 +1,133 @@
+"""The upper tail of a sum of finite terms: the tilt that suits a threshold, and the method that suits the terms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from estcli.errors import NotConverged
+from estcli.solvers.lrt.law import ROUNDING, Chance, log_of
+from estcli.solvers.lrt.sums.atoms import Listing, lattice_of, listing_of, log_largest_atom, merged
+from estcli.solvers.lrt.sums.inversion import Inversion, Shares, Site, log_share
+from estcli.solvers.lrt.sums.terms import Terms
+from estcli.solvers.lrt.sums.tilted import Points, Tilted, TiltedPoints, TiltedSum
+
+MOST_LISTED = 2_000_000
+
+
+class Tail:
+    """P(S = t) and P(S > t). With a `slack`, an absolute error of that size is enough."""
+
+    def __init__(self, terms: Sequence[Terms], slack: float = 0.0) -> None:
+        self.terms, self.slack = terms, slack
+        self.centre, self.spread = sum(own.centre for own in terms), math.hypot(*(own.spread for own in terms))
+        self.resolution = sum(own.resolution for own in terms) + ROUNDING * abs(self.centre)
+        self.accuracy, self.high = sum(own.accuracy for own in terms), sum(own.high for own in terms)
+        self.most_listed = MOST_LISTED // 10 if slack else MOST_LISTED
+        self._saddles: list[_Saddle] = []
+
+    def chances(self, t: float) -> tuple[Chance, Chance]:
+        if t >= self.high - self.resolution:
+            log_at = sum(own.log_at_high for own in self.terms) if t <= self.high + self.resolution else -math.inf
+            return Chance.of_log(log_at, self.accuracy), Chance()
+        saddle = self._saddle(t)
+        log_bound = saddle.tilted.log_scale + saddle.site.tilt * (saddle.tilted.mean - t)
+        if log_bound < log_of(self.slack) - 15:
+            return Chance(), Chance(log_error=log_bound)
+        above, at, error = saddle.shares(t, float(np.exp(log_of(self.slack) - log_bound)))
+        relative = self.accuracy + (saddle.site.tilt + 1 / saddle.site.width) * self.resolution
+        relative += ROUNDING * (abs(log_bound) + saddle.site.tilt * abs(t))
+        return (
+            Chance.of(at, relative * at + error * (at > 0)).times_exp(log_bound),
+            Chance.of(above, relative * above + error).times_exp(log_bound),
+        )
+
+    def atoms_near(self, t: float) -> np.ndarray:
+        if t >= self.high - self.resolution:
+            return np.array([self.high] if self.chances(self.high)[0].log > -math.inf else [])
+        atoms = self._saddle(t).methods[0][0].atoms_near(t)
+        return atoms[atoms <= self.high + self.resolution]
+
+    def _saddle(self, t: float) -> _Saddle:
+        usable = [saddle for saddle in self._saddles if saddle.site.low <= t <= saddle.site.high]
+        if not usable:
+            self._saddles = [*self._saddles[-3:], _Saddle(self, *self._tilt_for(t))]
+        return (usable or self._saddles)[-1]
+
+    def _tilt_for(self, t: float) -> tuple[Tilted, Site]:
+        """Newton's method for the saddle point of E exp(z (S - t)) / z, where the tilted mean is t + 1/z."""
+        spread = max(self.spread, 1e-3 * abs(t - self.centre), 1e3 * self.resolution) or 1.0
+        deviation = (t - self.centre) / spread
+        tilt = (min(deviation, 30) / 2 + math.hypot(min(deviation, 30) / 2, 1)) / spread
+        low, high, stride = 0.0, math.inf, 4.0
+        for _ in range(150):
+            parts = [own.tilted(tilt) for own in self.terms]
+            tilted = TiltedSum([part for part in parts if part is not None]) if None not in parts else None
+            excess = tilted.mean - 1 / tilt - t if tilted else math.inf
+            width = math.sqrt(tilted.variance + tilt**-2) if tilted else math.nan
+            if tilted and abs(excess) <= 0.3 * width < math.inf:
+                detail = min(width, max(spread, abs(t - self.centre)))
+                count = sum(own.count for own in self.terms)
+                return tilted, Site(tilt, t - 0.7 * detail, t + 0.7 * detail, detail, self.resolution, count)
+            low, high = (tilt, high) if excess < 0 else (low, tilt)
+            step = tilt - excess / width**2
+            if low == 0 or high == math.inf:
+                is_usable = tilt / stride < step < tilt * stride and abs(step - tilt) * width > 0.1 and _ < 8
+                tilt, stride = step if is_usable else tilt * stride ** (1 if low else -1), min(2 * stride, 1e6)
+            else:
+                margin = (high - low) / 20
+                tilt = step if low + margin < step < high - margin and _ % 3 else math.sqrt(low * high)
+            if not low < tilt < high or tilt * max(spread, abs(t - self.centre)) < 1e-5:
+                break
+        raise NotConverged("The statistic's terms have tails too heavy to be summed exactly.")
+
+
+class _Saddle:
+    """A tilted sum, with a method for its atoms and one for the rest, and the mass that each accounts for."""
+
+    def __init__(self, tail: Tail, tilted: Tilted, site: Site) -> None:
+        self.tail, self.tilted, self.site = tail, tilted, site
+        self.unresolved = 0.0  # the mass of an atom that is smoothed over
+        self._methods: list[tuple[Inversion | Listing, Tilted]] = []
+
+    @property
+    def methods(self) -> list[tuple[Inversion | Listing, Tilted]]:
+        if not self._methods:
+            parts = self.tilted.atoms()
+            atoms = TiltedSum(parts) if parts else None
+            share = math.exp(min(log_share(atoms, self.tilted, self.site.tilt), 0)) if atoms else 0.0
+            method = self._for_atoms(parts, share) if parts and share > 1e-14 else None
+            if method is None or atoms is None:
+                self._methods = [(Inversion(self.tilted, self.site), self.tilted)]
+            elif self.tilted.is_discrete:
+                self._methods = [(method, atoms)]
+            else:
+                self._methods = [(method, atoms), (Inversion(self.tilted, self.site, apart=atoms), self.tilted)]
+        return self._methods
+
+    def _for_atoms(self, parts: Sequence[TiltedPoints], share: float) -> Inversion | Listing | None:
+        atoms, site = TiltedSum(parts), self.site
+        each = 2 * site.resolution / site.count
+        points = merged(Points.joined([part.points for part in parts]), each)
+        lattice = lattice_of(points, atoms.mean, each)
+        if lattice is not None and site.width < 2000 * lattice.step and site.tilt * lattice.step > 1e-4:
+            return Inversion(atoms, site, lattice)
+        largest = share * math.exp(log_largest_atom(points))
+        if largest > 1e-11 and self.tail.most_listed:
+            points = merged(Points.joined([part.every_point() for part in parts]), each)
+            if listing := listing_of(points, atoms.mean, site, self.tail.most_listed):
+                return listing
+            self.tail.most_listed = 0
+        if lattice is not None:
+            return Inversion(atoms, site, lattice)
+        self.unresolved = 2 * largest
+        return None
+
+    def shares(self, t: float, slack: float) -> Shares:
+        total = np.zeros(3)
+        for method, part in self.methods:
+            share = math.exp(log_share(part, self.tilted, self.site.tilt))
+            total += share * np.array(method.shares(t, max(slack, self.unresolved, 1e-10 * total[0]) / share))
+        return Shares(total[0], total[1], total[2] + self.unresolved)
