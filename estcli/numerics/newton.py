@@ -126,7 +126,8 @@ class _Step:
             if (stuck := self.best_value[rows] <= self.value[rows]).any():
                 ways = np.stack([newton[rows[stuck]], damped[stuck, -1]], 1)
                 self._try(rows[stuck], np.concatenate([ways * creep for creep in CREEPS], 1))
-        return is_taken | (self.best_value > self.value)
+        # Jammed against a wall or a kink, the rises dwindle while the promise stays.
+        return (is_taken & is_blind) | (self.best_value - self.value > 1e-6 * np.minimum(self.gain, 1))
 
     def _capped(self, steps: np.ndarray) -> np.ndarray:
         if np.all(self.reach == np.inf):

@@ -32,6 +32,7 @@ WEIGHTS = 10.0 ** -np.arange(1, 15)
 DECISIVE_WEIGHT = 1.1e-9  # a direction that a pull this weak still rules is flat
 NUDGES = np.array([0, 1e-12, 1e-9, 1e-6, 1e-3, 0.03])
 EXTREME = 1e40
+MOST_WHITENED = 200  # coordinates. Past this, forming the Hessian in a basis is most of the cost
 
 
 class Outcome(IntEnum):
@@ -49,6 +50,7 @@ class Limit(NamedTuple):
     on_boundary: np.ndarray
     is_held: np.ndarray  # the coordinates that have no standard error
     is_loose: np.ndarray  # those that are flat, or run away
+    inside: np.ndarray  # where the path began, well clear of every margin
 
 
 class _Stage(NamedTuple):
@@ -130,7 +132,9 @@ class _Path:
         self.last = _Stage(x, unknown, value, unknown, unknown, barrier.margins(x, given), no, no)
         self.yardstick, self.noise = np.ones(x.shape), 64 * EPSILON * barrier.draw_count
         outcome, root = np.full(len(x), Outcome.UNSETTLED), np.tile(np.eye(x.shape[1]), (len(x), 1, 1))
-        self.limit = Limit(outcome, x.copy(), unknown.copy(), value.copy(), root, no[:, 0].copy(), no.copy(), no.copy())
+        self.limit = Limit(
+            outcome, x.copy(), unknown.copy(), value.copy(), root, no[:, 0].copy(), no.copy(), no.copy(), x.copy()
+        )
 
     def _parameters(self, weight: float) -> np.ndarray:
         own = np.column_stack([np.full(self.rows.size, weight), weight * self.narrowing[self.rows]])
@@ -141,9 +145,8 @@ class _Path:
         parameters, given = self._parameters(weight), self.given[rows]
         guesses = last.x[:, None] + np.array([0, 0.1, 0.3, 1])[:, None] * np.nan_to_num(last.step)[:, None]
         x = guesses[np.arange(rows.size), barrier.surface.value(guesses, parameters[:, None]).argmax(1)]
-        end = climb(
-            barrier.surface, x, parameters, tolerance=1e-6 * weight, limit=100, noise=self.noise, basis=limit.root[rows]
-        )
+        basis = limit.root[rows] if x.shape[1] <= MOST_WHITENED else None
+        end = climb(barrier.surface, x, parameters, tolerance=1e-6 * weight, limit=100, noise=self.noise, basis=basis)
         sharp, spread, step = sharpness(end), end.spread, end.x - last.x
         growth, ratio, grain = spread / last.spread, step / last.step, graininess(end.x, sharp)
         is_loose = growth > 2.6
@@ -157,13 +160,14 @@ class _Path:
         is_extreme = (np.abs(end.x) > EXTREME * barrier.scale).any(1) | (np.abs(now.margins) < 1 / EXTREME).any(
             1, where=now.margins != 0
         )
+        is_extreme |= (end.gain == np.inf) & (value > np.log(EXTREME) * barrier.draw_count / 2)
         is_spike = (end.gain > 1e-3) & (is_extreme | ((grain > 0.01) & (end.gain > 0.1 * grain**2)))
         is_spike |= grain > 0.25 * np.sqrt(barrier.draw_count)
         is_done = self._record(now, end.root, is_level & ~is_spike, weight)
         is_done |= is_spike | ((grain**2 > 1e-4 * weight) & (weight < 2e-3)) | (~is_level & (weight < 2e-3))
         stuck = is_spike | (~is_level & (limit.outcome[rows] == Outcome.UNSETTLED))
         limit.x[rows[stuck]], limit.value[rows[stuck]] = end.x[stuck], value[stuck]
-        limit.outcome[rows[is_spike]] = Outcome.SPIKE
+        limit.outcome[rows[is_spike]], limit.value[rows[is_spike]] = Outcome.SPIKE, np.fmax(value, last.value)[is_spike]
         self.rows, self.last = rows[~is_done], _Stage(*(part[~is_done] for part in now))
 
     def _record(self, now: _Stage, root: np.ndarray, is_level: np.ndarray, weight: float) -> np.ndarray:
@@ -178,7 +182,7 @@ class _Path:
         outcome = np.where(is_loose.any(1), Outcome.FLAT, Outcome.ATTAINED)
         outcome = np.where(is_leaving.any(1) & now.was_loose.any(1), Outcome.RUNAWAY, outcome)
         is_close = (error <= 1e-10 * self.yardstick[rows] + 64 * EPSILON * np.abs(x)).all(1)
-        is_known = (weight < 2e-3) & ((outcome != Outcome.ATTAINED) | (error <= 1e-2 * self.yardstick[rows]).all(1))
+        is_known = (weight < 2e-3) & ((outcome != Outcome.ATTAINED) | (error <= 1e-4 * self.yardstick[rows]).all(1))
         account = Limit(
             np.where(is_known, outcome, Outcome.UNSETTLED),
             x,
@@ -188,6 +192,7 @@ class _Path:
             (now.margins < 0.6 * last.margins).any(1),
             (now.sharp > 1.5 * last.sharp) | (growth < 0.7) | (growth > 1.5),
             np.where((outcome == Outcome.RUNAWAY)[:, None], is_leaving, is_loose),
+            now.x if weight == WEIGHTS[0] else limit.inside[rows],
         )
         for part, new in zip(limit, account, strict=True):
             part[rows[is_level]] = new[is_level]

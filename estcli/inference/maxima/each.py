@@ -48,7 +48,7 @@ class _Batch:
         self.landscape, self.columns = landscape, columns
         self.data_size = landscape.layout.size - landscape.unknowns.size
         self.starts = Starts(landscape, example=Layout(landscape.data).split(example))
-        self.terrain = whole_terrain(self.starts, landscape.objective)
+        self.terrain = whole_terrain(self.starts)
         self.is_listed = self.starts.lattice.count <= MOST_LISTED
         self.copies = int(self.starts.lattice.count) if self.is_listed else 1
         self.grids = frequency_grids(self.terrain, self.starts.middle(example[None, : self.data_size])[0])

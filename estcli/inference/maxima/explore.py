@@ -29,29 +29,30 @@ class Exploration:
         self.is_listed = self.lattice.count == 1 or self.lattice.count * max(work, 2) <= LISTING_WORK
         self.ends = Ends.unclimbed(np.empty((0, terrain.landscape.layout.size)), np.empty(0))
         self.arrivals = np.empty(0)  # the values at which walks from independent starts stopped
-        self.is_finished = False
+        self.is_finished = True  # False once a search runs out of rounds while it is still improving
+        self._searched_from = -np.inf  # the best value when the lattice was last searched around its leader
         self._grids: dict[int, np.ndarray] = {}
 
     def run(self, seeds: np.ndarray) -> None:
         """Search from these points and from random ones."""
         is_simple = self.is_concave or not self.terrain.space.size
+        if is_simple and self.lattice.count == 1:
+            self.add(self.starts.middle())
+            return
         drawn = self._draw(min(self.pool, 32) if is_simple and self.is_listed else self.pool)
         first = np.concatenate([seeds, self.starts.middle(), drawn])
         if is_simple and self.is_listed:
             self.add(self._best_of(first, 1))
             self.search_lattice(self.ends.points if len(self.ends.points) else first[:1], first[-4:])
-            self.is_finished = True
             return
         self._grids = frequency_grids(self.terrain, first[0])
         picked = np.concatenate([seeds, self._mixed(first[len(seeds) :]), self._scanned(drawn[:3])])
         climbed = self.add(picked)
         self.search_lattice(climbed.points, drawn[:4])
-        if self._is_unanimous(climbed):
-            self.is_finished = True
-            return
-        self._improve()
+        self.is_finished = self._is_unanimous(climbed) or self._improve()
 
-    def _improve(self) -> None:
+    def _improve(self) -> bool:
+        """Whether the rounds stopped finding anything new before they ran out."""
         quiet, patience = 0, 2 if self.terrain.space.size + len(self.lattice.axes) > 3 else 1
         for _ in range(MOST_ROUNDS):
             before = self.leaders
@@ -65,8 +66,8 @@ class Exploration:
             has_spread = len(before.values) < len(after.values) <= 24 and not after.is_wide.any()
             quiet = 0 if has_risen or has_spread else quiet + 1
             if quiet >= patience:
-                self.is_finished = True
-                return
+                return True
+        return False
 
     @property
     def leaders(self) -> Ends:
@@ -148,7 +149,11 @@ class Exploration:
             return
         if not self.is_listed:
             self._walk(points)
-            return
+        if (best := self.leaders.values.max(initial=-np.inf)) > self._searched_from + TIE or best == -np.inf:
+            self._list(points, spares) if self.is_listed else self._scan_lattice()
+            self._searched_from = self.leaders.values.max(initial=-np.inf) if not self.is_listed else best
+
+    def _list(self, points: np.ndarray, spares: np.ndarray | None) -> None:
         bases = self.leaders.points[:1] if len(self.leaders.points) else points[:1]
         bases = np.concatenate([bases, spares]) if spares is not None and self.terrain.space.size else bases
         every = self.lattice.every()
@@ -162,14 +167,19 @@ class Exploration:
 
     def _walk(self, points: np.ndarray) -> None:
         walkers = self.terrain.ascend(points)
-        if self.terrain.space.size:
+        if self.terrain.landscape.space.size and len(self.lattice.axes) <= 8:
             walkers = walkers.distinct(max(2, self.count // 6))
         self._keep(walkers := walked(self.terrain, walkers, in_pairs=False))
         self.arrivals = self.arrivals if self.arrivals.size else walkers.values
+
+    def _scan_lattice(self) -> None:
+        """Wider moves from the best: pairs of steps, and each long range both end to end and step by step nearby."""
         self._keep(walked(self.terrain, self.ends.take(slice(4 if self.count > 12 else 1)), in_pairs=True))
         for place, axis in zip(self.lattice.places, self.lattice.axes, strict=True):
             if axis.count > 16 and len(self.lattice.axes) <= 8 and len(self.ends.points):
-                values = axis.spaced(int(30 * SCREEN_WORK / max(self.terrain.width, 1000)))
+                count = max(100, int(15 * SCREEN_WORK / max(self.terrain.width, 1000)))
+                nearby = axis.value(axis.index(self.ends.points[0, place]) + np.arange(-count, count) // 2)
+                values = np.union1d(axis.spaced(count), nearby)
                 line = np.tile(self.ends.points[0], (len(values), 1))
                 line[:, place] = values
                 self._keep(

@@ -12,7 +12,7 @@ from estcli.inference.maxima.barrier import Outcome
 from estcli.inference.maxima.landscape import Landscape
 from estcli.inference.maxima.lattice import FARTHEST
 from estcli.inference.maxima.settle import Peak
-from estcli.inference.maxima.starts import MOST_CENTRED
+from estcli.inference.maxima.spikes import hidden_spike
 from estcli.inference.maxima.survey import Survey
 
 REMEDY = "Bound {0}, or give {0} a proper prior and use `map` or `mmse`."
@@ -26,6 +26,8 @@ def objective_name(landscape: Landscape) -> str:
 def nothing_found(survey: Survey) -> Failure:
     """No point has a positive density."""
     landscape = survey.landscape
+    if (spike := hidden_spike(survey, None)) is not None:
+        return unbounded(survey, spike)
     ((_, most),) = Program(landscape.objective).bounds(*map(landscape.layout.split, landscape.box))
     is_listed = survey.exploration.is_listed and not landscape.space.size
     if (
@@ -41,14 +43,16 @@ def nothing_found(survey: Survey) -> Failure:
     )
 
 
+def unbounded(survey: Survey, spike: np.ndarray) -> NoAnswer:
+    return NoAnswer(
+        "unbounded",
+        f"{objective_name(survey.landscape)} grows without bound {describe_spike(survey, spike)}, and has no regular"
+        " maximum. Bound the unknowns away from there, fix one of them, or add data that the model can't fit exactly.",
+    )
+
+
 def fault_of(survey: Survey, peak: Peak) -> Failure:
     landscape, subject = survey.landscape, objective_name(survey.landscape)
-    if peak.outcome == Outcome.SPIKE:
-        return NoAnswer(
-            "unbounded",
-            f"{subject} grows without bound {describe_spike(survey, peak.point)}, and has no regular maximum."
-            " The model can fit these data exactly there: bound the unknown away from that limit, fix it, or add data.",
-        )
     names = landscape.name_all(peak.is_loose)
     if peak.outcome == Outcome.RUNAWAY:
         return NoAnswer(
@@ -85,40 +89,13 @@ def describe_spike(survey: Survey, point: np.ndarray) -> str:
     for label, value, size, *ends in zip(landscape.unknowns.labels, point, scale, *landscape.box, strict=True):
         if abs(value) > 1e7 * size:
             limits[label] = "infinity" if value > 0 else "minus infinity"
-        limits |= {label: f"{end:.6g}" for end in ends if abs(value - end) < 1e-7 * size}
+        elif abs(value - (end := min(ends, key=lambda end: abs(value - end)))) < 1e-7 * size:
+            limits[label] = f"{end:.6g}"
     if limits:
         return "as " + " and ".join(f"`{label}` goes to {end}" for label, end in list(limits.items())[:4])
     return "towards " + ", ".join(
         f"`{label}` = {value:.6g}" for label, value in zip(landscape.unknowns.labels[:8], point, strict=False)
     )
-
-
-def hidden_spike(survey: Survey, best: np.ndarray) -> np.ndarray | None:
-    """A spike too thin for any climb to enter: one component at an end of its range, perhaps with another on a data point."""
-    landscape, starts, places = survey.landscape, survey.starts, survey.terrain.places
-    if landscape.is_concave or survey.is_least_squares or not 0 < len(places) <= MOST_CENTRED:
-        return None
-    bases = [best[None]]
-    for x in landscape.continuous:
-        for place in landscape.places([x]):
-            bases.append(np.tile(best, (2, 1)))
-            bases[-1][:, place] = starts.centres(bases[-1], x, place)
-    centred = np.concatenate(bases)
-    centred = centred[np.isfinite(centred).all(1)]
-    for place, (side, ends) in itertools.product(places, zip((1, -1), landscape.box, strict=True)):
-        if np.isfinite(end := ends[place]):
-            gaps = (
-                abs(end) * np.array([1e-9, 1e-12, 1e-15])
-                if end
-                else starts.scale[place] * np.array([1e-30, 1e-60, 1e-90])
-            )
-            trials = np.repeat(centred[:, None], 3, 1)
-            trials[:, :, place] = end + side * gaps
-            rises = np.diff(survey.terrain.screen(trials.reshape(-1, best.size)).reshape(-1, 3))
-            is_pole = np.isfinite(rises).all(1) & (rises[:, 0] > 0.05) & (rises[:, 1] > 0.9 * rises[:, 0])
-            if is_pole.any():
-                return trials[is_pole.argmax(), -1]
-    return None
 
 
 def check_repeats(survey: Survey, ties: list[Peak]) -> None:
@@ -137,7 +114,7 @@ def check_repeats(survey: Survey, ties: list[Peak]) -> None:
 
 def check_endless_lattice(survey: Survey, best: Peak) -> None:
     """Along an integer with no end, the value must fall again."""
-    lattice, landscape = survey.starts.lattice, survey.landscape
+    lattice = survey.starts.lattice
     for place, axis in zip(lattice.places, lattice.axes, strict=True):
         index = axis.index(best.point[place])
         for side in [side for side, end in ((-1, axis.first), (1, axis.last)) if abs(end) >= FARTHEST]:
@@ -150,7 +127,7 @@ def check_endless_lattice(survey: Survey, best: Peak) -> None:
                 continue
             is_place = np.arange(best.point.size) == place
             if here > inward + 1e-3 and abs(index) > FARTHEST / 4:
-                raise fault_of(survey, best._replace(outcome=Outcome.SPIKE))
+                raise unbounded(survey, best.point)
             is_flat = (
                 (survey.ends.values[survey.ends.points[:, place] * side < best.point[place] * side] > here - 1e-9).all()
                 and not -np.inf < inward < here - 1e-9

@@ -13,7 +13,7 @@ from estcli.formula.expr import MAX_ELEMENTS, Array, Expr, constant, walk
 from estcli.formula.program import Program
 from estcli.formula.structure import split_guards, variables
 from estcli.inference.maxima.concavity import is_concave
-from estcli.inference.maxima.kinks import is_kink
+from estcli.inference.maxima.kinks import is_kink, is_switch
 from estcli.inference.maxima.rows import sampled
 from estcli.inference.maxima.surface import width
 from estcli.inference.space import Layout, Space, box
@@ -35,7 +35,8 @@ class Landscape:
         self.names = frozenset(x.name for x in self.continuous)
         self.bare, margins = split_guards(target.log_value)
         self.margins = self._binding([_entrywise(margin) for margin in dict.fromkeys(margins)])
-        self.objective = self.bare + walls(self.margins)
+        self.walls = walls(self.margins)
+        self.objective = self.bare + self.walls
 
     def _binding(self, margins: list[Expr]) -> list[Expr]:
         """Those that some value of the variables could make negative."""
@@ -51,7 +52,8 @@ class Landscape:
         return {name: value[()] for name, value in self.unknowns.split(flat).items()}
 
     def replaced(self, points: np.ndarray, values: Mapping[str, Array]) -> np.ndarray:
-        return self.layout.pack(self.layout.split(points) | dict(values))
+        changed = self.layout.pack(self.layout.split(points) | dict(values))
+        return changed if changed.shape == points.shape else np.broadcast_to(changed, points.shape).copy()
 
     @cached_property
     def is_concave(self) -> bool:
@@ -67,6 +69,11 @@ class Landscape:
         return any(is_kink(node, self.names) for node in walk([self.bare]))
 
     @cached_property
+    def switches(self) -> list[Expr]:
+        """The comparisons that the continuous unknowns decide."""
+        return [node for node in walk([self.bare]) if is_switch(node, self.names)]
+
+    @cached_property
     def phases(self) -> list[Expr]:
         """The lists of angles that the continuous unknowns move."""
         nodes = [node.args[0] for node in walk([self.bare]) if node.op in (sin, cos)]
@@ -78,9 +85,9 @@ class Landscape:
         return MAX_ELEMENTS if self.phases or self.fixed else max(SAMPLE_ROWS, 20 * self.space.size)
 
     @cached_property
-    def sketch(self) -> Expr:
-        """The objective, estimated from a sample of the rows if there are many."""
-        return sampled(self.objective, self.sample_rows)
+    def sketch(self) -> tuple[Expr, Expr]:
+        """The bare objective and its walls, estimated from a sample of the rows if there are many."""
+        return sampled(self.bare, self.sample_rows), sampled(self.walls, self.sample_rows)
 
     @cached_property
     def draw_count(self) -> int:
@@ -110,7 +117,8 @@ def walls(margins: Sequence[Expr]) -> Expr:
 
 def _entrywise(margin: Expr) -> Expr:
     """a - max(v) has kinks, and a - v states the same constraint without them."""
-    if margin.op is subtract and (greatest := margin.args[1]).op and greatest.op.name == "order_statistic":
-        if greatest.op is order_statistic(greatest.args[0], -1).op:
-            return margin.args[0] - greatest.args[0]
-    return margin
+    if margin.op is not subtract or not margin.args[1].args:
+        return margin
+    entries = margin.args[1].args[0]
+    is_greatest = entries.size > 1 and margin.args[1].op is order_statistic(entries, -1).op
+    return margin.args[0] - entries if is_greatest else margin

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.inference.maxima.barrier import Barrier, Limit, Outcome
+from estcli.inference.maxima.cells import Cells
 from estcli.inference.maxima.natural import Natural, graininess, sharpness
 from estcli.inference.maxima.starts import Starts
 from estcli.inference.maxima.surface import Surface
@@ -41,6 +42,10 @@ class Settler:
     @cached_property
     def barrier(self) -> Barrier:
         return Barrier(self.starts, self.natural, self.landscape.bare, self.landscape.margins)
+
+    @cached_property
+    def _cells(self) -> Cells:
+        return Cells(self.starts, self.natural)
 
     def settle(self, point: np.ndarray, *, may_be_regular: bool = True) -> Peak:
         if not self.scale.size:
@@ -101,16 +106,21 @@ class Settler:
     def _irregular(self, point: np.ndarray) -> Peak:
         natural, middle = self.natural, self.starts.middle()[:, self.natural.places]
         x, given = point[None, natural.places], point[None, natural.fixed]
+        if self.landscape.switches and self._cells.is_on_wall(x, given):
+            return self._from_limit(self._cells.follow(x, given, middle), point)
         limit = self.barrier.follow(x, given, middle)
-        if limit.outcome[0] == Outcome.FLAT:
+        if limit.outcome[0] == Outcome.UNSETTLED and self.landscape.switches:
+            limit = self._cells.follow(x, given, middle)
+        elif limit.outcome[0] == Outcome.FLAT:
             # Far up a slope that levels off, all looks flat. A pull from the middle shows the slope.
             anchor = middle + 0.3 * self.scale * np.random.default_rng(0).standard_normal(x.shape)
             second = self.barrier.follow(x, given, middle, anchor)
             if second.outcome[0] in (Outcome.ATTAINED, Outcome.RUNAWAY) and second.value[0] > limit.value[0] - 1e-6:
                 limit = second
-        return self._from_limit(Limit(*(part[0] for part in limit)), point)
+        return self._from_limit(limit, point)
 
     def _from_limit(self, limit: Limit, point: np.ndarray) -> Peak:
+        limit = Limit(*(part[0] for part in limit))
         natural, outcome = self.natural, Outcome(int(limit.outcome))
         moved, error = natural.lifted(limit.x, point), natural.lifted_sizes(np.nan_to_num(limit.error))
         is_held = natural.lifted(1.0 * limit.is_held) > 0

@@ -12,6 +12,7 @@ from estcli.inference.maxima.barrier import Outcome
 from estcli.inference.maxima.explore import TIE
 from estcli.inference.maxima.found import Maxima, Mode
 from estcli.inference.maxima.settle import Peak
+from estcli.inference.maxima.spikes import hidden_spike
 from estcli.inference.maxima.survey import MOST_SETTLED, Survey
 from estcli.inference.target import Target
 
@@ -58,21 +59,18 @@ def local_modes(target: Target) -> list[Mode]:
 
 def _best_peak(survey: Survey) -> tuple[Peak, np.ndarray | None]:
     """The highest peak that is not a spike, which must be a true maximum, and a point on a spike if there is one."""
-    peaks = [peak for peak in survey.peaks if peak.value > -np.inf]
+    peaks = survey.peaks
     if not peaks:
         raise faults.nothing_found(survey)
-    spikes = [peak for peak in peaks if peak.outcome == Outcome.SPIKE]
     # A maximum no higher than a ridge is not the only one, but a stalled climb must be clearly higher to count.
     handicaps = {Outcome.ATTAINED: 0, Outcome.FLAT: 1e-9, Outcome.RUNAWAY: TIE, Outcome.UNSETTLED: -TIE}
     others = [peak for peak in peaks if peak.outcome != Outcome.SPIKE]
-    best = max(
-        others,
-        key=lambda peak: peak.value + handicaps[peak.outcome] * (1 + 1e6 * peak.noise),
-        default=spikes[0] if spikes else peaks[0],
-    )
-    spike = spikes[0].point if spikes and spikes[0].value >= best.value else faults.hidden_spike(survey, best.point)
+    if not others:
+        raise faults.unbounded(survey, peaks[0].point)
+    best = max(others, key=lambda peak: peak.value + handicaps[peak.outcome] * (1 + 1e6 * peak.noise))
+    spike = peaks[0].point if peaks[0].outcome == Outcome.SPIKE else hidden_spike(survey, best.point)
     if best.outcome != Outcome.ATTAINED:
-        raise faults.fault_of(survey, best if spike is None else best._replace(outcome=Outcome.SPIKE, point=spike))
+        raise faults.fault_of(survey, best) if spike is None else faults.unbounded(survey, spike)
     return best, spike
 
 
@@ -97,7 +95,7 @@ def _distinct(peaks: list[Peak]) -> list[Peak]:
 def _check_coverage(survey: Survey, best: Peak) -> None:
     exploration = survey.exploration
     is_vast = not exploration.is_listed and len(exploration.lattice.axes) > 8
-    if not survey.is_finished or (is_vast and (exploration.arrivals > best.value - TIE).sum() < 2):
+    if not exploration.is_finished or (is_vast and (exploration.arrivals > best.value - TIE).sum() < 2):
         raise NotConverged(
             "The search kept finding different maxima, so the highest that it found may not be the highest there is."
             " Narrow the ranges of the unknowns, or split the problem."
@@ -112,7 +110,7 @@ def _method(survey: Survey, peak: Peak) -> str:
             "every discrete value" if exploration.is_listed else "local search of the discrete values from many starts"
         )
     if survey.is_least_squares:
-        parts.append("least squares by QR" if survey.is_linear else "least squares from many starts")
+        parts.append("least squares from many starts" if exploration.terrain.space.size else "least squares by QR")
     elif landscape.space.size:
         parts.append("Newton on a concave objective" if landscape.is_concave else "Newton from many starts")
     if peak.has_no_se[survey.terrain.places].any():

@@ -135,8 +135,10 @@ def _location(factor: Factor) -> Expr | None:
         return None
     if (form := factor.distribution.location_scale()) is not None:
         return form[0]
-    is_count = factor.distribution.support.step is not None
-    return mean if is_count and (mean := factor.distribution.mean()) in factor.distribution.ingredients() else None
+    # A count's one parameter may be its mean, as a Poisson rate is.
+    first, *others = factor.distribution.ingredients()
+    is_count = factor.distribution.support.step is not None and not others
+    return first if is_count and isinstance(first, Expr) and factor.distribution.mean() is first else None
 
 
 def _residuals(factor: Factor, location: Expr, middle: dict[str, Array]) -> Expr:

@@ -15,7 +15,7 @@ from estcli.formula.structure import substitute
 from estcli.inference.maxima.landscape import Landscape
 from estcli.inference.maxima.lattice import Lattice
 from estcli.inference.maxima.magnitudes import Magnitudes, level, variation
-from estcli.inference.maxima.rows import sample_rows, sampled
+from estcli.inference.maxima.rows import sample_rows
 from estcli.inference.target import Variable, ancestors_first
 
 MOST_CENTRED = 40  # components; past this, one at a time says little about where they all belong
@@ -28,7 +28,7 @@ class Starts:
         self, landscape: Landscape, roots: Sequence[Expr] = (), example: Mapping[str, Array] | None = None
     ) -> None:
         self.landscape, self.rng = landscape, np.random.default_rng(0)
-        self.roots = list(roots) or [sampled(landscape.bare, landscape.sample_rows)]
+        self.roots = list(roots) or [landscape.sketch[0]]
         self.lattice = Lattice(landscape)
         typical, hints = ([substitute(x, example or {}) for x in own] for own in (self.roots, landscape.margins))
         symbols = landscape.unknowns.symbols

@@ -25,10 +25,10 @@ class Survey:
         self.landscape = landscape = Landscape(target)
         self.starts = Starts(landscape)
         self.settler = Settler(self.starts)
-        self.terrain = whole_terrain(self.starts, landscape.sketch)
+        self.terrain = whole_terrain(self.starts)
         self.exploration = Exploration(self.terrain, is_concave=landscape.is_concave)
-        self.is_sketched = landscape.sketch is not landscape.objective
-        self.is_least_squares, self.is_linear, self.is_finished = False, False, True
+        self.is_sketched = landscape.sketch[0] is not landscape.bare
+        self.is_least_squares = False
         self.ends = self._climb()
         self._settled: dict[int, Peak] = {}
         self.settle_down_to(0)
@@ -44,13 +44,12 @@ class Survey:
             return self._one_start(np.concatenate([seeds, starts.middle()]))
         if not landscape.is_concave and (squares := least_squares(starts)) is not None:
             fits = self._fits(squares)
-            seeds = np.concatenate([fits.points, seeds])
             if self.is_least_squares:
                 return fits
+            seeds = np.concatenate([fits.points[: self.exploration.count], seeds])
         self.exploration.run(seeds)
         if not len(self.exploration.ends.points):
             self.exploration.run(feasible_points(starts))
-        self.is_finished = self.exploration.is_finished
         return self.exploration.ends
 
     def _hinted(self, starts: Starts) -> np.ndarray:
@@ -73,22 +72,19 @@ class Survey:
 
     def _fits(self, squares: Squares) -> Ends:
         """The best least-squares fits, with good values for the unknowns that those leave out, such as the noise."""
-        if squares.space.size or self.starts.lattice.count > 1:
-            exploration = Exploration(squares, is_concave=False)
-            exploration.run(self._hinted(squares.starts))
-            fits, is_finished = exploration.ends, exploration.is_finished
-            fits = fits.take(slice(4 + len(exploration.leaders.points)))
-        else:
-            fits, is_finished = squares.ascend(self.starts.middle()), True
+        exploration = Exploration(squares, is_concave=False)
+        exploration.run(self._hinted(squares.starts))
+        fits = exploration.ends.take(slice(len(exploration.leaders.points) + (64 if self.landscape.fixed else 4)))
         inside = self.starts.admitted(fits.points.copy())
-        is_free = len(inside) > 0 and np.array_equal(inside[0], fits.points[0]) and self.starts.lattice.count == 1
+        is_free = len(inside) > 0 and np.array_equal(inside[0], fits.points[0])
         points = np.where(np.isfinite(fits.points), fits.points, inside)
         points += 1e-6 * (inside - points)
         for place in self.landscape.places([x for x in self.landscape.continuous if x.name not in squares.fitted])[:8]:
             points = self._scanned(points, place)
         values = self.terrain.screen(points) if len(points) else fits.values
         self.is_least_squares = squares.is_whole and is_free and np.isfinite(values[0])
-        self.is_linear, self.is_finished = not squares.space.size, is_finished
+        if self.is_least_squares:
+            self.exploration = exploration
         return fits._replace(points=points, values=values)
 
     def _scanned(self, points: np.ndarray, place: int) -> np.ndarray:
@@ -117,7 +113,12 @@ class Survey:
                 continue
             if peaks and not self._is_worth_settling(row, peaks, depth, is_rough):
                 continue
-            if is_level or unfinished <= (1 if len(peaks) < len(self._settled) else MOST_UNFINISHED) or row == 0:
+            if (
+                is_level
+                or unfinished
+                <= (1 if len(peaks) < len(self._settled) else MOST_UNFINISHED * (1 + 2 * bool(landscape.switches)))
+                or row == 0
+            ):
                 may_be_regular = not landscape.has_kinks and not is_walled
                 self._settled[row] = self.settler.settle(self.ends.points[row], may_be_regular=may_be_regular)
 

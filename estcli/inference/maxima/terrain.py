@@ -67,6 +67,7 @@ class Terrain:
         self.starts, self.landscape, self.space, self.surface = starts, starts.landscape, space, surface
         self.places = self.landscape.places([x.symbol for x in space.continuous])
         self._fixed = self.landscape.places(fixed)
+        self._others = np.setdiff1d(self.landscape.places(self.landscape.continuous), self.places)
         self.width, self.work = width, width * (space.size + 1) + space.size**3 / 20  # of a value, and of a Hessian
         self.names = {x.name for x in space.continuous}
         is_free = [space.values[x.name].name != "" for x in space.continuous]
@@ -109,13 +110,15 @@ class Terrain:
         # Near an end of its support, a component's spread in the coordinate says nothing of its own.
         widths[:, self.places] += is_wide[:, None] * 1e-5 * (scale + own)
         is_level = (end.gain < 1e-6) & (widths[:, self.places] > 2 * EPSILON * own).all(1)
+        widths[:, self._others] = np.inf
         return Ends(self.completed(points), end.value, widths, is_level, is_wide | ~end.is_concave)
 
 
-def whole_terrain(starts: Starts, objective: Expr) -> Terrain:
+def whole_terrain(starts: Starts) -> Terrain:
     """All the continuous unknowns climb, with any kinks rounded off less and less."""
     landscape, width = starts.landscape, fresh_variable()
-    smooth = rounded(objective, landscape.names, width, starts.size_of)
+    bare, walls = landscape.sketch
+    smooth = rounded(bare, landscape.names, width, starts.size_of) + walls
     surface = Surface(landscape.space.pull(smooth), landscape.space.coordinates, [*landscape.fixed, width])
     terrain = Terrain(starts, landscape.space, surface, landscape.fixed, surface.width)
     terrain.stages = [(own,) for own in (KINK_WIDTHS if width.name in smooth.names else (0.0,))]
