@@ -1,0 +1,1 @@
+"""Pictures, drawn in the terminal or in a file."""

@@ -1,0 +1,83 @@
+"""A sweep's main results against the swept name."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from estcli.outcome import Outcome, as_number
+from estcli.picture import Picture, Series
+
+MAX_PICTURES, MAX_SERIES, MAX_ENTRIES = 6, 8, 4
+WIDE = 300  # a ratio of largest to smallest that calls for a log axis
+
+
+def sweep_pictures(outcomes: Sequence[Outcome]) -> list[Picture]:
+    """The name with the most values is the x axis, and each value of any other gets its own curves."""
+    outcomes = [outcome for outcome in outcomes if "set" in outcome]
+    settings = [outcome["set"] for outcome in outcomes]
+    names = [name for name in settings[0] if all(name in own for own in settings)] if settings else []
+    found = {outcome["found"].get("name") for outcome in outcomes if "found" in outcome}
+    if not (names := [name for name in names if name not in found]):
+        return []
+    name = max(reversed(names), key=lambda name: len({str(own[name]) for own in settings}))
+    is_text = any(as_number(own[name]) is None for own in settings)
+    categories = list(dict.fromkeys(str(own[name]) for own in settings)) if is_text else []
+
+    curves: dict[str, dict[str, list[tuple[float, float]]]] = defaultdict(lambda: defaultdict(list))
+    for outcome, own in zip(outcomes, settings, strict=True):
+        x = categories.index(str(own[name])) if is_text else float(own[name])
+        suffix = "".join(f", {other} = {own[other]}" for other in names if other != name)
+        for quantity, label, value in [*((other, other, own.get(other)) for other in found), *_numbers(outcome)]:
+            curves[quantity][label + suffix].append((x, np.nan if as_number(value) is None else float(value)))
+    return [_picture(name, quantity, own, categories) for quantity, own in list(curves.items())[:MAX_PICTURES]]
+
+
+def _picture(name: str, quantity: str, curves: dict[str, list[tuple[float, float]]], categories: list[str]) -> Picture:
+    series = [
+        Series(label, *np.array(sorted(points)).T, "points" if categories or len(points) == 1 else "line")
+        for label, points in list(curves.items())[:MAX_SERIES]
+    ]
+    x, y = np.unique(np.concatenate([own.x for own in series])), np.concatenate([own.y for own in series])
+    is_log_x = len(x) > 2 and _is_wide(x) and np.diff(x).max() > 5 * np.diff(x).min()
+    is_log_y = quantity != "power" and _is_wide(y[np.isfinite(y)])
+    return Picture(f"{quantity} against {name}", name, quantity, series, (), categories, is_log_x, is_log_y)
+
+
+def _is_wide(values: np.ndarray) -> bool:
+    return bool(len(values) and values.min() > 0 and values.max() > WIDE * values.min())
+
+
+def _numbers(outcome: Outcome) -> Iterator[tuple[str, str, Any]]:
+    """The quantity, the curve and the value of each number that is drawn."""
+    for result in outcome.get("results", {}).values():
+        yield from _numbers(result)
+    for name, fields in outcome.get("estimates", {}).items():
+        field = "value" if fields.get("value") is not None else "mse"
+        for entry, value in _entries(name, fields.get(field)):
+            yield entry if field == "value" else f"MSE of {entry}", outcome["command"].upper(), value
+        if field != "value" and isinstance(fields.get("probabilities"), dict):
+            yield from ((f"probability of {name}", label, p) for label, p in fields["probabilities"].items())
+    for estimator, risks in outcome.get("estimators", {}).items():
+        for name, fields in (risks or {}).items():
+            yield from ((f"MSE of {entry}", estimator, value) for entry, value in _entries(name, fields.get("mse")))
+    for name, bound in outcome.get("crlb", {}).items():
+        yield from ((f"MSE of {entry}", "Cramer-Rao bound", value) for entry, value in _entries(name, bound))
+    for quantity, field, label in (
+        ("power", "power", "power"),
+        ("error probability", "type_i", "type I"),
+        ("error probability", "type_ii", "type II"),
+        ("error probability", "p_error", "overall"),
+        ("log ratio", "log_ratio", "log ratio"),
+    ):
+        if outcome.get(field) is not None:
+            yield quantity, label, outcome[field]
+
+
+def _entries(name: str, value: Any) -> list[tuple[str, Any]]:
+    if isinstance(value, list):
+        return [entry for i, part in enumerate(value[:MAX_ENTRIES]) for entry in _entries(f"{name}[{i}]", part)]
+    return [] if as_number(value) is None else [(name, value)]

@@ -1,0 +1,107 @@
+"""Pictures in characters."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from collections.abc import Sequence
+
+import numpy as np
+
+from estcli.picture import Picture, Series
+from estcli.report.text import one_line
+
+HEIGHT, MAX_WIDTH, LABEL_WIDTH = 14, 72, 14
+COLOURS = {"blue": 34, "red": 31, "green": 32, "magenta": 35, "yellow": 33, "cyan": 36}
+CHARACTERS = "*o+x#@%&"
+SHADES, MARKS = ".:", "|!I$"
+
+
+def draw(pictures: Sequence[Picture], width: int, is_ascii: bool, has_colour: bool) -> str:
+    text = "\n\n".join(_drawn(picture, width, has_colour and not is_ascii, has_colour) for picture in pictures)
+    plain = text.translate(str.maketrans("┌┐└┘─│‾", "++++-|-", "") | {0x2581: "_"}).encode("ascii", "replace").decode()
+    return plain if is_ascii else text
+
+
+def _drawn(picture: Picture, width: int, in_blocks: bool, has_colour: bool) -> str:
+    """Without colour, each series has a character of its own."""
+    from uniplot import plot_to_string
+
+    columns = max(20, min(MAX_WIDTH, width - LABEL_WIDTH))
+    shifts = [0.0 if picture.is_log_x else _origin([own.x for own in picture.series])]
+    shifts.append(0.0 if picture.is_log_y else _origin([own.y for own in picture.series]))
+    layers = _layers(picture, columns)
+    characters, shades, marks = (iter(own * 8) for own in (CHARACTERS, SHADES, MARKS))
+    symbols = [next({"area": shades, "mark": marks}.get(kind, characters)) for _, kind, *_ in layers]
+    names = list(dict.fromkeys(like for *_, like in layers))
+    colours = [list(COLOURS)[names.index(like) % len(COLOURS)] for *_, like in layers]
+    # Shading is drawn first, so that curves stay on top of it.
+    order = sorted(range(len(layers)), key=lambda i: {"area": 0, "mark": 1, "points": 3}.get(layers[i][1], 2))
+    plot = plot_to_string(
+        [layers[i][3] - shifts[1] for i in order],
+        [layers[i][2] - shifts[0] for i in order],
+        lines=[layers[i][1] != "points" for i in order],
+        color=[colours[i] for i in order] if has_colour else False,
+        character_set="braille" if in_blocks else "ascii",
+        force_ascii_characters=[symbols[i] for i in order],
+        width=columns,
+        height=HEIGHT,
+        x_as_log=picture.is_log_x,
+        y_as_log=picture.is_log_y,
+        x_gridlines=[],
+        y_gridlines=[],
+    )
+    keys = [
+        f"\x1b[{COLOURS[c]}m{'■' if in_blocks else s}\x1b[0m" if has_colour else s
+        for c, s in zip(colours, symbols, strict=True)
+    ]
+    legend = [
+        f"  {key} {one_line(label)}"[: width + 9 * has_colour] for key, (label, *_) in zip(keys, layers, strict=True)
+    ]
+    x_label, y_label = (
+        label + (f" - {shift:.15g}" if shift else "").replace("- -", "+ ")
+        for label, shift in zip((picture.x_label, picture.y_label), shifts, strict=True)
+    )
+    if picture.categories:
+        x_label += ": " + ", ".join(f"{i} = {name}" for i, name in enumerate(picture.categories))
+    heading = [*textwrap.wrap(one_line(picture.title), width), one_line(y_label)[:width].rjust(columns + 2)]
+    footing = [line.center(columns + 2).rstrip() for line in textwrap.wrap(one_line(x_label), columns)]
+    return "\n".join([*heading, plot.rstrip(), *footing, *legend])
+
+
+def _origin(arrays: Sequence[np.ndarray]) -> float:
+    """A round number to measure from, where the values share so many digits that labels couldn't hold them."""
+    values = np.concatenate([np.asarray(own, float) for own in arrays])
+    values = values[np.isfinite(values)]
+    if not len(values) or not 0 < 1e4 * np.ptp(values) < np.abs(values).min():
+        return 0.0
+    return round(float(values.mean()), -math.ceil(math.log10(np.ptp(values))) - 1)
+
+
+def _layers(picture: Picture, columns: int) -> list[tuple[str, str, np.ndarray, np.ndarray, str]]:
+    """Each series and mark as a path: its label, kind, x and y, and the label whose colour it has."""
+    layers = [(own.label, own.kind, *_path(picture, own, columns), own.like or own.label) for own in picture.series]
+    layers = [layer for layer in layers if np.isfinite(layer[3]).any()]
+    heights = np.concatenate([layer[3] for layer in layers])
+    for label in dict.fromkeys(label for label, _ in picture.marks):
+        places = np.array([x for own, x in picture.marks if own == label])
+        x, y = _strokes(places, np.full(len(places), np.nanmax(heights)), np.nanmin(heights))
+        layers.append((picture.mark_label(label), "mark", x, y, label))
+    return layers
+
+
+def _path(picture: Picture, series: Series, columns: int) -> tuple[np.ndarray, np.ndarray]:
+    x, y = np.asarray(series.x, float), np.asarray(series.y, float)
+    y = np.where(np.isfinite(y), y, np.nan)
+    if series.kind == "area":
+        places = np.linspace(x.min(), x.max(), columns)
+        return _strokes(places, np.interp(places, x, y), 0)
+    if series.kind == "line":
+        return x, y
+    x = picture.beside(series)[0]
+    return _strokes(x, y, 0) if series.kind == "bars" else (x, y)
+
+
+def _strokes(x: np.ndarray, top: np.ndarray, bottom: float) -> tuple[np.ndarray, np.ndarray]:
+    """Upright lines, as one path with a gap after each."""
+    return x.repeat(3), np.column_stack([bottom + 0 * top, top, np.nan * top]).ravel()

@@ -1,0 +1,142 @@
+"""Moments of nonlinear functions of a few variables, from the measure of their prior."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from estcli.errors import NoAnswer, NotConverged
+from estcli.formula.arithmetic import absolute
+from estcli.formula.arrays import concatenate, rearrange
+from estcli.formula.expr import Array, Expr, constant, variable, walk
+from estcli.formula.matrices import matmul
+from estcli.formula.program import Program, evaluate
+from estcli.formula.structure import substitute
+from estcli.inference.measures.choice import normalize
+from estcli.inference.space import Layout
+from estcli.inference.target import Variable
+from estcli.model.model import Model
+from estcli.options import Options
+from estcli.solvers.lmmse.expansion import Expansion, check_loadings, covariance_root, from_roots
+from estcli.solvers.lmmse.polynomials import Terms
+
+FEW = 24  # up to this many numbers, every covariance is integrated
+MAX_DIRECTIONS = 80
+ENTRYWISE, ENTRY_ERROR = "quadrature over each entry", 1e-11
+DRAWN_NUMBERS = 30_000_000
+NEGLIGIBLE = 1e-7  # a direction's sd, beside the largest: its variance is lost in rounding
+
+
+class Integrated(NamedTuple):
+    expansions: list[Expansion]
+    relative_error: float  # of the covariances
+    method: str
+
+
+def _prior(variables: Sequence[Variable], quantity: Expr) -> tuple[Model, Expr]:
+    """The variables' law and the quantity, with a formula in the place of each variable that has no noise."""
+    formulas: dict[str, Expr] = {}
+    for x in variables:
+        if x.distribution.names and x.distribution.variance().equals(0):
+            formulas[x.name] = substitute(x.distribution.mean(), formulas)
+    prior = Model(tuple(variables), (), None)
+    return prior.given(formulas) if formulas else prior, substitute(quantity, formulas)
+
+
+def integrate_mean(variables: Sequence[Variable], quantity: Expr, options: Options) -> tuple[Array, Array, str]:
+    if _is_entrywise(variables, [quantity]):
+        mean, size = (_expect_entries(variables[0], x) for x in (quantity, absolute(quantity)))
+        return mean, ENTRY_ERROR * size, ENTRYWISE
+    prior, quantity = _prior(variables, quantity)
+    measure = normalize(prior.log_prior(), options, [quantity])
+    mean, error, _ = measure.expect(quantity)
+    return mean, error, measure.method
+
+
+def integrate_moments(
+    variables: Sequence[Variable], quantities: Sequence[Expr], terms: Terms, options: Options
+) -> Integrated:
+    """The variables come after their ancestors. Means come first, so that the covariances are of centred values."""
+    if _is_entrywise(variables, quantities):
+        return _entry_by_entry(variables[0], quantities, terms)
+    prior, values = _prior(variables, concatenate(quantities))
+    measure = normalize(prior.log_prior(), options, [values])
+    mean, error, sd = measure.expect(values)
+    layout = Layout([variable(str(i), x.shape) for i, x in enumerate(quantities)])
+    _require_variances(quantities, layout.split(sd).values())
+
+    scale = np.where(sd > 0, sd, 1)
+    standard = (values - mean) / scale
+    axes = np.eye(values.size) if values.size <= FEW else _principal_axes(prior, standard, options)
+    cov, cov_error = _covariance(prior, standard if values.size <= FEW else matmul(constant(axes), standard), options)
+    loadings = covariance_root(cov) @ axes
+    loadings = loadings[loadings.any(axis=1)]
+    missed = np.abs(np.square(loadings).sum(0) - (sd > 0)).max()  # the share of a variance that the axes leave out
+    if not np.isfinite(missed + cov_error):
+        raise NotConverged("The covariances that lmmse needs could not be integrated to a known accuracy.")
+    own = terms.new(len(loadings))
+    parts = zip(*(layout.split(x).values() for x in (mean, error, loadings * scale)), strict=True)
+    return Integrated([Expansion(m, e, own, rows) for m, e, rows in parts], max(missed, cov_error), measure.method)
+
+
+def _covariance(prior: Model, scores: Expr, options: Options) -> tuple[np.ndarray, float]:
+    """Of a list whose entries have means near 0, and its error relative to the largest entry."""
+    rows, columns = np.triu_indices(scores.size)
+    products = rearrange(scores, lambda x: x[rows]) * rearrange(scores, lambda x: x[columns])
+    mean, error, _ = normalize(prior.log_prior(), options, [products]).expect(products)
+    cov = np.zeros((scores.size, scores.size))
+    cov[rows, columns] = cov[columns, rows] = mean
+    return cov, float(error.max() / max(cov.max(), 1))
+
+
+def _require_variances(quantities: Sequence[Expr], spreads: Iterable[Array]) -> None:
+    for quantity, spread in zip(quantities, spreads, strict=True):
+        if not np.isfinite(spread).all():
+            names = " and ".join(f"`{name}`" for name in sorted(quantity.names))
+            subject = names if quantity.name else f"a function of {names} that it needs"
+            raise NoAnswer("no_variance", f"{subject} has no variance")
+
+
+def _is_entrywise(variables: Sequence[Variable], quantities: Sequence[Expr]) -> bool:
+    """Whether entry i of each quantity is a function of entry i alone, of one list of independent values."""
+    x = variables[0]
+    if len(variables) > 1 or x.symbol.size < 2 or x.distribution.event_shape:
+        return False
+    return all(node.shape == x.shape and (node.name or node.op.partials) for node in walk(quantities) if node.names)  # type: ignore[union-attr]
+
+
+def _expect_entries(x: Variable, quantity: Expr) -> np.ndarray:
+    from estcli.distributions.integrals import expectation_of
+
+    def at(value: Expr) -> Expr:
+        new: dict[Expr, Expr] = {}
+        for node in walk([quantity]):
+            new[node] = node.op(*map(new.__getitem__, node.args)) if node.op else value if node.name else node
+        return new[quantity]
+
+    return np.broadcast_to(evaluate(expectation_of(x.distribution, at)), x.shape)
+
+
+def _entry_by_entry(x: Variable, quantities: Sequence[Expr], terms: Terms) -> Integrated:
+    count = len(quantities)
+    check_loadings(count * x.symbol.size, x.shape)
+    means = [_expect_entries(x, quantity) for quantity in quantities]
+    cov = np.zeros((*x.shape, count, count))
+    for i, j in zip(*np.triu_indices(count), strict=True):
+        cov[..., i, j] = cov[..., j, i] = _expect_entries(x, (quantities[i] - means[i]) * (quantities[j] - means[j]))
+    spreads = [np.sqrt(cov[..., i, i]) for i in range(count)]
+    _require_variances(quantities, spreads)
+    roots, own = covariance_root(cov.reshape(-1, count, count)), terms.new(count * x.symbol.size)
+    errors = [ENTRY_ERROR * (np.abs(mean) + spread) for mean, spread in zip(means, spreads, strict=True)]
+    expansions = [from_roots(means[i], errors[i], own, roots[..., i, None]) for i in range(count)]
+    return Integrated(expansions, ENTRY_ERROR, ENTRYWISE)
+
+
+def _principal_axes(prior: Model, standard: Expr, options: Options) -> np.ndarray:
+    """Orthonormal rows that span the quantities' values. Many smooth functions of a few variables need only a few."""
+    count = int(np.clip(DRAWN_NUMBERS // standard.size, 32, 1024))
+    (draws,) = Program(standard)(prior.simulate(np.random.default_rng(options.seed), count))
+    _, spreads, axes = np.linalg.svd(draws[np.isfinite(draws).all(axis=1)], full_matrices=False)
+    return axes[spreads > NEGLIGIBLE * spreads[0]][:MAX_DIRECTIONS]

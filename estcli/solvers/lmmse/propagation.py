@@ -1,0 +1,195 @@
+"""A model's first two moments, by the laws of iterated expectation and total covariance.
+
+Each variable is its conditional mean plus an innovation, which is uncorrelated with all that comes before it and
+has the covariance E[Var(variable | parents)]. Affine means pass expansions on, and polynomials multiply them.
+Only the variables under some other function are integrated over, each group of them by itself.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from estcli.distributions.base import Distribution
+from estcli.errors import NoAnswer
+from estcli.formula.arithmetic import power, square
+from estcli.formula.arrays import broadcast
+from estcli.formula.expr import Array, Expr, constant
+from estcli.inference.target import Variable, ancestors_first
+from estcli.options import Options
+from estcli.solvers.lmmse.expansion import (
+    BILINEAR,
+    Expansion,
+    aligned,
+    check_loadings,
+    covariance_root,
+    expand,
+    features,
+    fixed,
+    from_roots,
+)
+from estcli.solvers.lmmse.integration import integrate_mean, integrate_moments
+from estcli.solvers.lmmse.polynomials import MAX_DEGREE, NotPolynomial, Source, Terms, mean_of_product
+
+
+class Propagation:
+    """Expansions of some quantities, and of the conditional means of the variables that nothing else uses."""
+
+    def __init__(self, variables: Sequence[Variable], quantities: Sequence[Expr], options: Options) -> None:
+        self.variables, self.options, self.terms = variables, options, Terms()
+        self.methods: list[str] = []  # of the integrals that were needed
+        self.signal_error = self.noise_error = 0.0  # relative: of the covariances, and of the expected variances
+        self._known: dict[str | Expr, Expansion] = {}
+        used = ancestors_first(variables, of={name for x in quantities for name in x.names} | _parents(variables))
+        self._means = {x.name: broadcast(x.distribution.mean(), x.shape) for x in variables}
+        nonlinear = [feature for x in (*quantities, *self._means.values()) for feature in features(x)]
+        for members, own in self._groups(nonlinear):
+            self._expand_group(members, own)
+        for x in used:
+            if x.name not in self._known:
+                self._known[x.name] = self._with_innovation(x)
+        self.signal_error = max(self.signal_error, self.terms.error)
+
+    def expand(self, x: Expr) -> Expansion:
+        return expand(x, self._leaf)
+
+    def signal_and_noise(self, y: Variable) -> tuple[Expansion, np.ndarray]:
+        """y as an expansion, and the covariance of each draw's remainder, which is uncorrelated with all else."""
+        if y.name in self._known:
+            return self._known[y.name], np.zeros((1, 1))
+        signal, variance = self._mean_and_variance(y)
+        if y.distribution.event_shape:
+            draws = y.shape[:-1] if variance.ndim > 2 else ()
+            return signal, np.broadcast_to(variance, draws + variance.shape[-2:])
+        return signal, (np.broadcast_to(variance, y.shape) if variance.ndim else variance)[..., None, None]
+
+    def _groups(self, nonlinear: list[Expr]) -> list[tuple[list[Variable], list[Expr]]]:
+        """The features, with their variables and those variables' ancestors, in independent groups."""
+        groups: list[tuple[set[str], list[Expr]]] = []
+        for feature in dict.fromkeys(nonlinear):
+            names = {x.name for x in ancestors_first(self.variables, of=feature.names)}
+            joined = [group for group in groups if not names.isdisjoint(group[0])]
+            groups = [group for group in groups if names.isdisjoint(group[0])]
+            groups.append((names.union(*(g[0] for g in joined)), [*(f for g in joined for f in g[1]), feature]))
+        return [(ancestors_first(self.variables, of=names), own) for names, own in groups]
+
+    def _expand_group(self, members: list[Variable], own: list[Expr]) -> None:
+        before = dict(self._known)
+        try:
+            for x in members:
+                self._known[x.name] = self._from_independent_values(x)
+            for feature in own:
+                self._leaf(feature)
+        except NotPolynomial:
+            found = integrate_moments(members, [*(x.symbol for x in members), *own], self.terms, self.options)
+            self._known = before | dict(zip([*(x.name for x in members), *own], found.expansions, strict=True))
+            self.signal_error = max(self.signal_error, found.relative_error)
+            self.methods.append(found.method)
+
+    def _from_independent_values(self, x: Variable) -> Expansion:
+        """Written as a + b Z with Z independent of its parents, a variable can take part in products."""
+        form = x.distribution.location_scale() if x.distribution.names else None
+        if form is None or not form[1].names or form[2].names or x.distribution.event_shape:
+            return self._with_innovation(x)
+        location, scale, law = form
+        z = self._innovated(self.expand(broadcast(law.mean(), x.shape)), law.variance().value, x.name, law)
+        spread = self.terms.product(np.multiply, self.expand(broadcast(scale, x.shape)), z, x.symbol)
+        return _sum(self.expand(broadcast(location, x.shape)), spread)
+
+    def _with_innovation(self, x: Variable) -> Expansion:
+        return self._innovated(*self._mean_and_variance(x), x.name, x.distribution)
+
+    def _mean_and_variance(self, x: Variable) -> tuple[Expansion, np.ndarray]:
+        mean = self.expand(self._means[x.name])
+        variance = expand(x.distribution.variance(), self._mean_of)
+        _require_moments(x.name, mean.mean, variance.mean)
+        if not x.distribution.event_shape:
+            relative = np.where(variance.mean > 0, variance.error / variance.mean, 0)
+            self.noise_error = max(self.noise_error, float(relative.max()))
+        elif size := np.abs(variance.mean).max():
+            self.noise_error = max(self.noise_error, float(variance.error.max() / size))
+        return mean, variance.mean
+
+    def _innovated(self, mean: Expansion, variance: Array, name: str, law: Distribution) -> Expansion:
+        _require_moments(name, mean.mean, variance)
+        shape, size, width = mean.mean.shape, mean.mean.size, math.prod(law.event_shape)
+        if not np.any(variance):
+            return mean
+        check_loadings(size + len(mean.terms), shape)
+        zero = np.zeros(shape)
+        roots = (
+            np.broadcast_to(covariance_root(variance), (*shape, width)) if law.event_shape else np.sqrt(variance + zero)
+        )
+        return _sum(
+            mean, from_roots(zero, zero, self.terms.new(size, _source(law, shape)), roots.reshape(-1, width, width))
+        )
+
+    def _leaf(self, node: Expr) -> Expansion:
+        key = node.name or node
+        if key not in self._known:
+            multiply, a, b = _factors(node)
+            self._known[key] = self.terms.product(multiply, self.expand(a), self.expand(b), node)
+        return self._known[key]
+
+    def _mean_of(self, node: Expr) -> Expansion:
+        """The mean alone of a variable or a feature, which takes less than its expansion does."""
+        if known := self._known.get(node.name or node):
+            return fixed(known.mean, known.error)
+        try:
+            multiply, a, b = _factors(node)
+            if self._are_independent(a, b):
+                return fixed(*mean_of_product(multiply, expand(a, self._mean_of), expand(b, self._mean_of)))
+            return fixed(*mean_of_product(multiply, self.expand(a), self.expand(b)))
+        except NotPolynomial:
+            mean, error, method = integrate_mean(ancestors_first(self.variables, of=node.names), node, self.options)
+            self.methods.append(method)
+            return fixed(mean, error)
+
+    def _are_independent(self, a: Expr, b: Expr) -> bool:
+        return set(ancestors_first(self.variables, of=a.names)).isdisjoint(ancestors_first(self.variables, of=b.names))
+
+
+def _parents(variables: Sequence[Variable]) -> set[str]:
+    return {name for x in variables for name in x.distribution.names}
+
+
+def _factors(node: Expr) -> tuple[Callable[[Array, Array], Array], Expr, Expr]:
+    """A feature as a product of two expressions."""
+    assert node.op is not None
+    base = node.args[0]
+    if node.op.name in BILINEAR:
+        a, b = node.args
+        return node.op.value, a, b
+    if node.op is square:
+        return np.multiply, base, base
+    if node.op is power:
+        for degree in range(3, MAX_DEGREE + 1):
+            if node.args[1].equals(degree):
+                base = broadcast(base, node.shape)
+                return np.multiply, base ** constant(degree // 2), base ** constant(degree - degree // 2)
+    raise NotPolynomial
+
+
+def _source(law: Distribution, shape: tuple[int, ...]) -> Source | None:
+    """The law of the standardised innovations, where they are independent of each other and of their parents."""
+    if law.variance().names:
+        return None
+    if law.gaussian() is not None:
+        return Source(None, shape)
+    if law.event_shape:
+        return None
+    if law.names and (form := law.location_scale()) and form[1].is_constant and (form[1].value > 0).all():
+        law = form[2]
+    return None if law.names else Source(law, shape)
+
+
+def _sum(a: Expansion, b: Expansion) -> Expansion:
+    terms, (first, second) = aligned([a, b])
+    return Expansion(a.mean + b.mean, a.error + b.error, terms, first + second)
+
+
+def _require_moments(name: str, mean: Array, variance: Array) -> None:
+    if not (np.isfinite(mean).all() and np.isfinite(variance).all()):
+        raise NoAnswer("no_variance", f"`{name}` has no {'variance' if np.isfinite(mean).all() else 'mean'}")

@@ -1,0 +1,36 @@
+"""The pictures that go with a result."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from estcli.errors import Inapplicable
+from estcli.options import Options
+from estcli.outcome import Outcome
+from estcli.picture import Picture
+from estcli.solvers.pictures.decisions import decision_pictures
+from estcli.solvers.pictures.fits import fit_pictures
+from estcli.solvers.pictures.posteriors import posterior_pictures
+from estcli.solvers.pictures.tabulated import linear_pictures, risk_pictures
+
+if TYPE_CHECKING:
+    from estcli.model.build import Problem
+
+
+def pictures(problem: Problem, command: str, outcome: Outcome, options: Options) -> list[Picture]:
+    results = outcome["results"] if command == "solve" else {command: outcome}
+    results = {name: result for name, result in results.items() if result["status"] == "ok"}
+    estimates = {name: result["estimates"] for name, result in results.items() if "estimates" in result}
+    found = []
+    if fitted := [name for name in estimates if name != "lmmse"]:
+        found += fit_pictures(problem, fitted[0], estimates[fitted[0]])
+        found += posterior_pictures(problem.model, estimates, options)
+    elif estimates:
+        found += linear_pictures(problem, results["lmmse"])
+    if "lrt" in results:
+        found += decision_pictures(problem, results["lrt"], options)
+    if "risk" in results:
+        found += risk_pictures(results["risk"])
+    if not found:
+        raise Inapplicable("this result has nothing to draw.")
+    return found

@@ -1,0 +1,65 @@
+"""The values of one variable at which its densities are drawn."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from estcli.distributions.base import Support
+from estcli.formula.expr import Array
+from estcli.inference.target import Variable
+
+POINTS = 400
+MAX_BARS = 60
+MARGIN = 0.15  # beyond the values that must show, as a share of their range
+
+
+class Axis(NamedTuple):
+    values: np.ndarray
+    categories: Sequence[str]
+    is_discrete: bool
+
+    @property
+    def places(self) -> np.ndarray:
+        return np.arange(len(self.values)) if self.categories else self.values
+
+    @property
+    def kind(self) -> Literal["line", "bars"]:
+        return "bars" if self.is_discrete and len(self.values) <= MAX_BARS else "line"
+
+    @property
+    def measure(self) -> str:
+        return "probability" if self.is_discrete else "density"
+
+    def place_of(self, value: float | str) -> float:
+        return self.categories.index(value) if isinstance(value, str) and self.categories else float(value)
+
+
+def axis_over(x: Variable, shown: Array, supports: Sequence[Support] = ()) -> Axis:
+    """It covers the values in `shown` and includes them, so that a narrow peak among them is drawn."""
+    if x.labels:
+        return Axis(np.array(list(x.labels)), list(x.labels.values()), True)
+    supports = supports or [x.distribution.support]
+    shown = np.asarray(shown, float).ravel()
+    shown = shown[np.isfinite(shown)]
+    if all(support.values for support in supports):
+        listed = [np.ravel(value.value) for own in supports for value in own.values or () if value.is_constant]
+        return Axis(np.unique(np.concatenate(listed) if listed else shown), (), True)
+    margin = MARGIN * np.ptp(shown) or abs(shown[0]) / 2 or 1.0
+    low = min(np.min(own.low.value) if own.low.is_constant else -np.inf for own in supports)
+    high = max(np.max(own.high.value) if own.high.is_constant else np.inf for own in supports)
+    step = supports[0].step
+    if step is not None and step.is_constant:
+        size = float(np.min(step.value))
+        grid = np.linspace(max(low, shown.min() - margin - size), min(high, shown.max() + margin + size), POINTS)
+        origin = float(np.ravel(supports[0].origin.value)[0]) if supports[0].origin.is_constant else shown[0]  # type: ignore[union-attr]
+        return Axis(origin + size * np.unique(np.round((grid - origin) / size)), (), True)
+    grid = np.linspace(max(low, shown.min() - margin), min(high, shown.max() + margin), POINTS)
+    return Axis(np.unique(np.concatenate([grid, shown])), (), False)
+
+
+def heights(log_values: Array) -> np.ndarray:
+    """A density that can be drawn: 0 where it is undefined, and with a gap at a pole."""
+    return np.nan_to_num(np.exp(log_values), nan=0, posinf=np.nan)

@@ -1,0 +1,150 @@
+"""A test: the densities with the decision region and the errors shaded, and the ROC curve."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from estcli.formula.expr import Expr
+from estcli.formula.program import Program, evaluate
+from estcli.inference.measures.choice import normalize_each
+from estcli.model.model import Model
+from estcli.options import Options
+from estcli.outcome import Outcome
+from estcli.picture import Picture, Series
+from estcli.solvers.pictures.axes import Axis, axis_over, heights
+
+if TYPE_CHECKING:
+    from estcli.model.build import Problem
+
+DRAWS, DRAWN_NUMBERS, BINS = 40_000, 4_000_000, 70
+SMALL_ERROR = 1e-3  # a type I error below this is lost on a linear axis
+
+
+def decision_pictures(problem: Problem, result: Outcome, options: Options) -> list[Picture]:
+    models = {own.name: _fitted(own.model, result.get("fits", {}).get(own.name, {})) for own in problem.hypotheses}
+    found = []
+    if all(model.has_proper_prior for model in models.values()):
+        observed = problem.hypotheses[0].model.observed
+        if sum(y.symbol.size for y in observed) == 1:
+            found.append(_densities(models, result, options))
+        elif len(models) == 2 and (detector := _detector(problem, models, result)):
+            found.append(_simulated_densities(models, *detector, options))
+    if "confusion" in result:
+        found.append(_confusion(result["confusion"]))
+    if "roc" in result:
+        found.append(_roc(result))
+    return found
+
+
+def _fitted(model: Model, fit: Mapping[str, Any]) -> Model:
+    values = {x.name: np.array(fit[x.name], float) for x in model.unknowns if x.name in fit and not x.labels}
+    return model.given(values).without_idle_unknowns()
+
+
+def _densities(models: Mapping[str, Model], result: Outcome, options: Options) -> Picture:
+    first = next(iter(models.values()))
+    (y,), rng = first.observed, np.random.default_rng(options.seed)
+    seen = first.observation[y.name] if first.observation else None
+    observed = [] if seen is None or seen.is_censored else seen.values.ravel().tolist()
+    draws = [model.simulate(rng, 4000)[y.name] for model in models.values()]
+    shown = np.append(np.concatenate([_bulk(own) for own in draws]), observed)
+    cuts = np.array([] if y.labels else result.get("region", []), float).ravel()
+    cuts = cuts[np.abs(cuts - shown.mean()) < 2 * np.ptp(shown)]
+    axis = axis_over(y, np.append(shown, cuts), [model.observed[0].distribution.support for model in models.values()])
+    data = {y.name: axis.values.reshape(-1, *y.shape)}
+    curves = [
+        Series(name, axis.places, heights(_log_density(own, data, options)), axis.kind) for name, own in models.items()
+    ]
+    marks = [("observed", axis.place_of(y.labels[value] if y.labels else value)) for value in observed]
+    if "region" not in result:
+        return Picture("Density under each hypothesis", y.name, axis.measure, curves, marks, axis.categories)
+    says_second = _is_in(axis, result["region"])
+    inner = cuts[(axis.values[0] < cuts) & (cuts < axis.values[-1])]
+    marks += [("boundary", cut) for cut in inner[:8].tolist()]
+    title = result.get("rule_in_words") or "Decision region and errors"
+    return Picture(
+        title[0].upper() + title[1:], y.name, axis.measure, _with_errors(curves, says_second), marks, axis.categories
+    )
+
+
+def _bulk(draws: np.ndarray) -> np.ndarray:
+    """Quantiles, without the far tails of a heavy-tailed law."""
+    values = np.nanquantile(draws, [0.001, *np.linspace(0.05, 0.95, 19), 0.999], method="nearest")
+    return values[np.abs(values - values[10]) <= 2 * (values[-2] - values[1])]
+
+
+def _log_density(model: Model, data: Mapping[str, np.ndarray], options: Options) -> np.ndarray:
+    if model.unknowns:
+        return normalize_each(model.log_joint(of_new_data=True), data, [], options).log_total
+    (y,) = model.observed
+    return Program(y.distribution.log_mass(y.symbol), over=[y.symbol])(data)[0].ravel()
+
+
+def _is_in(axis: Axis, region: Sequence[Any]) -> np.ndarray:
+    if axis.categories:
+        return np.isin(axis.categories, region)
+    low, high = np.array(region, float).reshape(-1, 2).T
+    return ((low <= axis.values[:, None]) & (axis.values[:, None] <= high)).any(axis=1)
+
+
+def _with_errors(curves: Sequence[Series], says_second: np.ndarray) -> list[Series]:
+    errors = [
+        Series(label, own.x, np.where(is_wrong, own.y, np.nan), "area" if own.kind == "line" else "points", own.label)
+        for label, own, is_wrong in zip(
+            ("type I error", "type II error"), curves, (says_second, ~says_second), strict=True
+        )
+    ]
+    return [*curves, *errors]
+
+
+def _detector(problem: Problem, models: Mapping[str, Model], result: Outcome) -> tuple[str, Expr, Any, Any] | None:
+    """The name and formula of what the test compares with a threshold, the threshold, and the observed value."""
+    if problem.test.statistic is not None:
+        return "statistic", problem.test.statistic, result.get("threshold"), result.get("statistic")
+    if any(own.model.without_idle_unknowns().unknowns for own in problem.hypotheses):
+        return None
+    first, second = (model.log_joint(of_new_data=True).log_value for model in models.values())
+    return "log likelihood ratio", second - first, result.get("log_threshold"), result.get("log_ratio")
+
+
+def _simulated_densities(
+    models: Mapping[str, Model], name: str, detector: Expr, threshold: Any, observed: Any, options: Options
+) -> Picture:
+    rng, size = np.random.default_rng(options.seed), sum(y.symbol.size for y in next(iter(models.values())).observed)
+    count = min(DRAWS, max(DRAWN_NUMBERS // size, 200))
+    draws = [np.broadcast_to(evaluate(detector, model.simulate(rng, count)), count) for model in models.values()]
+    marks = [(label, x) for label, x in (("observed", observed), ("threshold", threshold)) if isinstance(x, float)]
+    shown = np.concatenate([_bulk(own) for own in draws] + [[x for _, x in marks]])
+    shown = np.append(shown[np.isfinite(shown)], [] if np.isfinite(shown).any() else 0)
+    cut, width = threshold if isinstance(threshold, float) else shown.max(), (np.ptp(shown) or 1) / BINS
+    edges = cut + width * np.arange((shown.min() - cut) // width - 2, (shown.max() - cut) // width + 4)
+    # A value at the threshold goes to the first hypothesis, so bins hold their right edge.
+    counts = [np.histogram(-own, -edges[::-1])[0][::-1] for own in draws]
+    curves = [
+        Series(label, edges.repeat(2)[1:-1], (own / count / width).repeat(2))
+        for label, own in zip(models, counts, strict=True)
+    ]
+    series = _with_errors(curves, (edges[:-1] >= cut).repeat(2))
+    return Picture(f"The {name} under each hypothesis (simulated)", name, "density", series, marks)
+
+
+def _confusion(confusion: Mapping[str, Mapping[str, float]]) -> Picture:
+    errors = [sum(p for said, p in row.items() if said != true) for true, row in confusion.items()]
+    bars = Series("error", np.arange(len(errors)), errors, "bars")
+    return Picture("Errors", "true hypothesis", "probability of error", [bars], categories=list(confusion))
+
+
+def _roc(result: Outcome) -> Picture:
+    type_i, power = (np.array(result["roc"][field], float) for field in ("type_i", "power"))
+    series, own = [Series("ROC", type_i, power)], result.get("randomized", result)
+    is_log = 0 < own.get("type_i", 1) < SMALL_ERROR
+    if is_log:
+        is_shown = type_i >= own["type_i"] / 1000
+        series = [Series("ROC", type_i[is_shown], power[is_shown])]
+    if "type_i" in own and "type_ii" in own:
+        series.append(Series("this test", [own["type_i"]], [1 - own["type_ii"]], "points"))
+    title = f"ROC, with area {result['auc']:.4g}" if "auc" in result else "ROC"
+    return Picture(title, "type I error", "power", series, is_log_x=is_log)

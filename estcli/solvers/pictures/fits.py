@@ -1,0 +1,116 @@
+"""A fit over its data: the mean against a covariate, or the density over a histogram."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from estcli.distributions.base import Distribution
+from estcli.formula.arrays import broadcast
+from estcli.formula.expr import fresh_variable
+from estcli.formula.program import evaluate
+from estcli.inference.target import Variable
+from estcli.model.assembly import mentions
+from estcli.model.model import Observed
+from estcli.picture import Picture, Series
+from estcli.solvers.pictures.axes import axis_over, heights
+
+if TYPE_CHECKING:
+    from estcli.model.build import Problem
+
+MIN_DRAWS, MIN_HISTOGRAM = 3, 8
+MAX_POINTS, MAX_PICTURES = 2000, 3
+
+
+def fit_pictures(problem: Problem, command: str, estimates: Mapping[str, Mapping[str, Any]]) -> list[Picture]:
+    model = problem.model
+    if any(x.labels or estimates[x.name].get("value") is None for x in model.unknowns):
+        return []
+    observation = model.observation or {}
+    values = {x.name: np.array(estimates[x.name]["value"], float) for x in model.unknowns}
+    values |= {name: seen.values for name, seen in observation.items()}
+    found = []
+    for y in model.observed:
+        seen, law = observation[y.name], y.distribution.given(values)
+        if len(y.shape) != 1 or y.symbol.size < MIN_DRAWS or y.labels:
+            continue
+        if law.shape and not seen.is_censored:
+            found.append(_mean_over_points(problem, y, law, seen, command.upper()))
+        elif not law.shape and (seen.counts is not None or y.symbol.size >= MIN_HISTOGRAM):
+            draw = _cdf_over_bounds if seen.is_censored else _density_over_histogram
+            found.append(draw(y, law, seen, command.upper()))
+    return found[:MAX_PICTURES]
+
+
+def _mean_over_points(problem: Problem, y: Variable, law: Distribution, seen: Observed, name: str) -> Picture:
+    mean = evaluate(broadcast(law.mean(), y.shape))
+    if not np.isfinite(mean).all():
+        mean = law.quantile(np.full((1, *y.shape), 0.5), {}, y.shape)[0]
+    covariates = _covariates(problem, y)
+    if len(covariates) > 1 or (not covariates and y.symbol.size > 100):
+        label, x = "fitted value", mean
+    else:
+        label, x = next(iter(covariates.items()), ("position in the list", np.arange(y.symbol.size)))
+    rows = np.argsort(x, kind="stable")[:: -(-len(x) // MAX_POINTS)]
+    series = [Series("observed", x[rows], seen.values[rows], "points"), Series(f"{name} fit", x[rows], mean[rows])]
+    return Picture(f"Fit to {y.name}", label, y.name, series)
+
+
+def _covariates(problem: Problem, y: Variable) -> dict[str, np.ndarray]:
+    """The known lists, one entry to an observation, that y's law names. A `let` counts by what it is made of."""
+    spec, found = problem.spec, {}
+    entry = spec.likelihood.get(y.name)
+    pending, visited = list(mentions(entry)), set()
+    while entry and pending:
+        if (name := pending.pop()) in visited:
+            continue
+        visited.add(name)
+        definition = spec.let.get(name) or spec.derived.get(name)
+        if definition is None and not spec.data.has(name):
+            continue
+        x, parts = problem.value_of(name, entry.location), list(mentions(definition))
+        pending += parts
+        is_plain = definition is None or not any(_is_list(problem, part, y) for part in parts if part != name)
+        if is_plain and x.is_constant and x.shape == y.shape:
+            found[name] = x.value
+    return found
+
+
+def _is_list(problem: Problem, name: str, y: Variable) -> bool:
+    is_known = name in problem.spec.let or problem.spec.data.has(name)
+    return is_known and problem.value_of(name, y.location).shape == y.shape  # type: ignore[arg-type]
+
+
+def _density_over_histogram(y: Variable, law: Distribution, seen: Observed, name: str) -> Picture:
+    weights = np.ones(y.shape) if seen.counts is None else seen.counts
+    ends = np.quantile(seen.values, [0.002, 0.998] if y.symbol.size > 500 else [0, 1], method="nearest")
+    axis, value = axis_over(y, ends, [law.support]), fresh_variable()
+    fitted = heights(np.broadcast_to(evaluate(law.log_density(value), {value.name: axis.values}), axis.values.shape))
+    if axis.kind == "bars":
+        values, places = np.unique(seen.values, return_inverse=True)
+        data = Series("observed", values, np.bincount(places, weights) / weights.sum(), "bars")
+        return Picture(
+            f"Fit to {y.name}", y.name, "probability", [data, Series(f"{name} fit", axis.values, fitted, "points")]
+        )
+    bins = int(np.clip(1.5 * y.symbol.size**0.4, 5, 60))
+    counts, edges = np.histogram(seen.values, bins, tuple(ends), weights=weights)
+    data = Series("observed", edges.repeat(2)[1:-1], (counts / weights.sum() / np.diff(edges)).repeat(2), "area")
+    return Picture(f"Fit to {y.name}", y.name, axis.measure, [data, Series(f"{name} fit", axis.values, fitted)])
+
+
+def _cdf_over_bounds(y: Variable, law: Distribution, seen: Observed, name: str) -> Picture:
+    """Censored data put the share at or below a value between two bounds: those surely, and those possibly there."""
+    assert seen.at_least is not None and seen.at_most is not None
+    weights = np.ones(y.shape) if seen.counts is None else seen.counts
+    ends = np.concatenate([seen.at_least, seen.at_most])
+    ends = ends[np.isfinite(ends)]
+    axis, value = axis_over(y, [ends.min(), ends.max()], [law.support]), fresh_variable()
+    series = []
+    for label, own in (("share surely below", seen.at_most), ("share possibly below", seen.at_least)):
+        order = np.argsort(own)
+        shares = np.append(0, weights[order].cumsum() / weights.sum())
+        series.append(Series(label, axis.values, shares[np.searchsorted(own[order], axis.values, "right")]))
+    series.append(Series(f"{name} fit", axis.values, heights(evaluate(law.log_cdf(value), {value.name: axis.values}))))
+    return Picture(f"Fit to {y.name}", y.name, "cumulative probability", series)

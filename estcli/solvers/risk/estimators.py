@@ -1,0 +1,124 @@
+"""Each estimator as a function of a batch of data sets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from estcli.errors import Failure
+from estcli.formula.expr import Expr, variable
+from estcli.formula.program import Program
+from estcli.inference.maxima import maximize, maximize_each
+from estcli.inference.measures.choice import normalize, normalize_each
+from estcli.inference.space import Layout
+from estcli.inference.target import Target
+from estcli.model.model import Model, Observed
+from estcli.options import Options
+
+Data: TypeAlias = Mapping[str, np.ndarray]  # observed variable -> its values, one data set after another
+
+SECOND_TRIES = 12  # data sets on which the batch failed that are solved again alone, with the full method
+
+
+class Estimator:
+    """Maps data sets to a row of estimates each, for the entries of its quantities. NaN where it has none."""
+
+    def __init__(self, quantities: Mapping[str, Expr]) -> None:
+        self.quantities = quantities
+        self.layout = Layout([variable(name, x.shape) for name, x in quantities.items()])
+        self.failure: Failure | None = None  # why it has no value on some data set
+
+    def __call__(self, data: Data) -> np.ndarray:
+        raise NotImplementedError
+
+    def is_symmetric_in(self, name: str, draws: Data) -> bool:
+        """Whether the order of this variable's identically distributed entries makes no difference."""
+        return True
+
+
+class Formulas(Estimator):
+    def __init__(self, quantities: Mapping[str, Expr], formulas: Mapping[str, Expr], model: Model) -> None:
+        super().__init__({name: quantities[name] for name in formulas})
+        self._program = Program(*formulas.values(), over=[y.symbol for y in model.observed])
+
+    def __call__(self, data: Data) -> np.ndarray:
+        return self.layout.join(self._program(data))
+
+    def is_symmetric_in(self, name: str, draws: Data) -> bool:
+        shuffled = np.random.default_rng(0).permuted(draws[name], axis=-1)
+        return np.allclose(self(draws), self({**draws, name: shuffled}), rtol=1e-12, atol=0, equal_nan=True)
+
+
+class Linear(Estimator):
+    def __init__(self, quantities: Mapping[str, Expr], model: Model, options: Options) -> None:
+        from estcli.solvers.lmmse.estimator import from_model
+
+        super().__init__(quantities)
+        self._observed = Layout([y.symbol for y in model.observed])
+        self._linear = from_model(model, list(quantities.values()), options)
+
+    def __call__(self, data: Data) -> np.ndarray:
+        return self._observed.pack(data) @ self._linear.gain.T + self._linear.offset
+
+
+class Solved(Estimator):
+    """An estimator that solves a problem for each data set: all at once, and then its few failures one by one."""
+
+    def __init__(
+        self, quantities: Mapping[str, Expr], model: Model, target: Callable[..., Target], options: Options
+    ) -> None:
+        super().__init__(quantities)
+        self.model, self.target, self.options = model, target, options
+        self.family = target(model, of_new_data=True)
+        self._tries = SECOND_TRIES
+
+    def __call__(self, data: Data) -> np.ndarray:
+        estimates = self.solve_each(data)
+        for row in np.flatnonzero(np.isnan(estimates).any(axis=1))[: self._tries]:
+            self._tries -= 1
+            seen = replace(self.model, observation={name: Observed(values[row]) for name, values in data.items()})
+            try:
+                estimates[row] = self.solve(self.target(seen))
+            except Failure as failure:
+                self.failure, self._tries = failure, 0
+                break
+        return estimates
+
+    def solve_each(self, data: Data) -> np.ndarray:
+        raise NotImplementedError
+
+    def solve(self, target: Target) -> np.ndarray:
+        raise NotImplementedError
+
+
+class Maximizer(Solved):
+    def solve_each(self, data: Data) -> np.ndarray:
+        found = maximize_each(self.family, data)
+        return np.where(found.failed[:, None], np.nan, self._at(found.point))
+
+    def solve(self, target: Target) -> np.ndarray:
+        return self._at(maximize(target).points[0])
+
+    def _at(self, point: Data) -> np.ndarray:
+        return self.layout.join(Program(*self.quantities.values())(point))
+
+
+class PosteriorMean(Solved):
+    def solve_each(self, data: Data) -> np.ndarray:
+        means = self.layout.join(normalize_each(self.family, data, list(self.quantities.values()), self.options).means)
+        return np.where(np.isfinite(means), means, np.nan)
+
+    def solve(self, target: Target) -> np.ndarray:
+        posterior = normalize(target, self.options, list(self.quantities.values()))
+        means = self.layout.join([posterior.expect(x).mean for x in self.quantities.values()])
+        return np.where(np.isfinite(means), means, np.nan)
+
+
+def built_in(name: str, quantities: Mapping[str, Expr], model: Model, options: Options) -> Estimator:
+    if name == "lmmse":
+        return Linear(quantities, model, options)
+    target = type(model).log_likelihood if name == "ml" else type(model).log_joint
+    return (PosteriorMean if name == "mmse" else Maximizer)(quantities, model, target, options)

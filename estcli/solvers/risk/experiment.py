@@ -1,0 +1,118 @@
+"""What is averaged: each estimator's error and its square, over data drawn at a true value or from the prior."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from estcli.errors import Invalid, Location
+from estcli.formula.expr import Array, Expr, fresh_variable, variable
+from estcli.formula.program import Program
+from estcli.inference.measures.choice import normalize_each
+from estcli.inference.space import Layout
+from estcli.model.model import Model
+from estcli.options import Options
+from estcli.solvers.risk.estimators import Data, Estimator
+
+PILOT_NUMBERS = 100_000
+
+
+class Averages(NamedTuple):
+    """An entry for each entry of each quantity of each estimator. `mse` is NaN where it wasn't reached."""
+
+    bias: np.ndarray
+    mse: np.ndarray
+    error: np.ndarray  # of mse
+    failing: np.ndarray  # the probability that there is no estimate
+    method: str
+    notes: tuple[str, ...] = ()
+
+
+def draw_data(
+    model: Model, at: Mapping[str, np.ndarray] | None, rng: np.random.Generator, count: int, location: Location | None
+) -> tuple[Data, Data]:
+    """Data sets, and all the variables behind them."""
+    values = model.simulate(rng, count, at)
+    data = {y.name: values[y.name] for y in model.observed}
+    if illegal := [name for name, own in data.items() if np.isnan(own).any()]:
+        raise Invalid(f"At these true values a parameter of `{illegal[0]}` is illegal.", location)
+    return data, values
+
+
+class Experiment:
+    def __init__(
+        self,
+        model: Model,
+        at: Mapping[str, np.ndarray] | None,
+        quantities: Mapping[str, Expr],
+        estimators: Mapping[str, Estimator],
+        options: Options,
+        location: Location | None,
+    ) -> None:
+        self.model, self.at, self.estimators, self.options, self.location = model, at, estimators, options, location
+        self.quantities = list(quantities.values())
+        self.layout = Layout([variable(name, x.shape) for name, x in quantities.items()])
+        self.observed = Layout([y.symbol for y in model.observed])
+        places = self.layout.split(np.arange(self.layout.size))
+        self.columns = np.concatenate([places[name].ravel() for own in estimators.values() for name in own.quantities])
+        self._truth = Program(*self.quantities)
+
+    def draw(self, rng: np.random.Generator, count: int) -> tuple[Data, np.ndarray]:
+        """Data sets, and the true value of each quantity behind them."""
+        data, values = draw_data(self.model, self.at, rng, count, self.location)
+        return data, self.layout.join(self._truth(values))
+
+    @property
+    def truth(self) -> np.ndarray:
+        """The quantities at the true value."""
+        return self.layout.join(self._truth(self.at or {}))
+
+    @cached_property
+    def pilot(self) -> Data:
+        """Draws that show an exact method where the data lie."""
+        return self.draw(np.random.default_rng(0), max(16, PILOT_NUMBERS // self.observed.size))[0]
+
+    def errors(self, data: Data, truth: np.ndarray) -> np.ndarray:
+        return np.hstack([estimator(data) for estimator in self.estimators.values()]) - truth[..., self.columns]
+
+    @cached_property
+    def _log_likelihood(self) -> Program:
+        factors = self.model.likelihood_factors(of_new_data=True)
+        return Program(sum(factor.log_value for factor in factors), over=self.observed.symbols)  # type: ignore[arg-type]
+
+    def log_density(self, data: Data) -> np.ndarray:
+        """At the true value."""
+        return self._log_likelihood({**(self.at or {}), **data})[0]
+
+    def weighted_losses(self, data: Data, log_weights: Array = 0.0) -> np.ndarray:
+        """For each data set, its density times: 1, then each mean error, mean square error and failure, given it.
+
+        Over the prior, the mean square error given y is (estimate - E[X | y])^2 + Var(X | y).
+        """
+        if self.at is None:
+            log_density, truth, spread = self._posteriors(data)
+        else:
+            log_density, truth, spread = self.log_density(data), self.truth, np.zeros(self.layout.size)
+        weights = np.nan_to_num(np.exp(log_density + log_weights))
+        losses = np.zeros((len(weights), 1 + 3 * len(self.columns)))
+        if (rows := weights > 0).any():
+            truth, spread = (np.broadcast_to(x, (len(rows), self.layout.size))[rows] for x in (truth, spread))
+            errors = self.errors({name: values[rows] for name, values in data.items()}, np.nan_to_num(truth))
+            fails = ~np.isfinite(errors)
+            errors[fails] = 0
+            squares = errors**2 + np.where(np.isnan(spread), np.inf, spread)[:, self.columns]
+            losses[rows] = weights[rows, None] * np.hstack([np.ones((len(errors), 1)), errors, squares, fails])
+        return losses
+
+    def _posteriors(self, data: Data) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The log density of each data set, and the posterior's mean and variance. Two passes avoid cancellation."""
+        target = self.model.log_joint(of_new_data=True)
+        log_density, means = normalize_each(target, data, self.quantities, self.options)
+        centres = [fresh_variable(x.shape) for x in self.quantities]
+        given = {**data, **{centre.name: np.nan_to_num(mean) for centre, mean in zip(centres, means, strict=True)}}
+        squares = [(x - centre) ** 2 for x, centre in zip(self.quantities, centres, strict=True)]
+        variances = normalize_each(target, given, squares, self.options).means
+        return log_density, self.layout.join(means), self.layout.join(variances)
