@@ -9,6 +9,7 @@ import numpy as np
 from estcli.formula.expr import Array
 from estcli.inference.maxima.barrier import Outcome
 from estcli.inference.maxima.explore import walked
+from estcli.inference.maxima.feasible import feasible_points
 from estcli.inference.maxima.found import EachMaximum, Point
 from estcli.inference.maxima.landscape import Landscape
 from estcli.inference.maxima.settle import Settler
@@ -37,6 +38,9 @@ def maximize_batch(landscape: Landscape, values: Mapping[str, Array], start: Poi
         ends = ends.joined(batch.search(table[len(pilot) :], *effort))
     if (lost := np.flatnonzero(ends.values == -np.inf)).size:
         ends.put(lost, batch.search(table[lost], *EFFORTS[-2]))
+    if (lost := np.flatnonzero(ends.values == -np.inf)).size:
+        inside = feasible_points(batch.starts, batch.starts.draw(1, table[lost, : batch.data_size]))
+        ends.put(lost, batch.terrain.ascend(inside))
     failed = batch.finish(ends)
     return EachMaximum(landscape.point(ends.points), ends.values, failed)
 

@@ -15,15 +15,19 @@ from estcli.inference.maxima.terrain import Terrain
 CLEARANCES = (1e-1, 1e-2, 1e-4, 1e-6, 1e-9)  # relative to the size of a margin
 
 
-def feasible_points(starts: Starts) -> np.ndarray:
-    """Points that make the squared shortfalls of the margins least, asking for less and less room to spare."""
+def feasible_points(starts: Starts, points: np.ndarray | None = None) -> np.ndarray:
+    """From each point, or from random ones, make the margins' shortfalls least, asking for less and less room."""
     landscape, clearance = starts.landscape, fresh_variable()
     shortfalls = [minimum(margin / starts.size_of(margin) - clearance, 0) / clearance for margin in landscape.margins]
     penalty = sum((sum_to(square(shortfall), ()) for shortfall in shortfalls), constant(0))
     surface = Surface(landscape.space.pull(-penalty), landscape.space.coordinates, [*landscape.fixed, clearance])
     terrain = Terrain(starts, landscape.space, surface, landscape.fixed, surface.width)
-    found = [starts.draw(int(np.clip(1e5 / terrain.work, 2, 32)))]
+    points = starts.draw(int(np.clip(1e5 / terrain.work, 2, 32))) if points is None else points.copy()
+    rows = np.arange(len(points))
     for own in CLEARANCES:
         terrain.stages = [(own,)]
-        found.append(walked(terrain, terrain.ascend(found[-1]), in_pairs=False).points)
-    return np.concatenate(found[1:])
+        ends = walked(terrain, terrain.ascend(points[rows]), in_pairs=False)
+        points[rows] = ends.points
+        if not (rows := rows[ends.values < -0.5]).size:  # a shortfall below 1 leaves some of the room
+            break
+    return points

@@ -74,10 +74,12 @@ class Surface:
     def _hessian(self) -> Program:
         pairs = zip(self._slopes, self._directions.symbols, strict=True)
         along = sum((sum_to(chain(slope, direction), ()) for slope, direction in pairs), constant(0))
-        # One chunk should hold all the directions of a row, since they share most of the work.
-        chunk = min(max(CHUNK, width(self._f) * self.moving.size), LARGEST_CHUNK)
-        symbols = (*self.moving.symbols, *self._directions.symbols)
-        return Program(*self._slopes, *gradient(along, self.moving.symbols), over=symbols, chunk=chunk)
+        outputs = *self._slopes, *gradient(along, self.moving.symbols)
+        # One chunk should hold all the directions of a row, since they share most of the work. A transposed block
+        # of data is wider than anything else, but is not repeated for each direction.
+        own = width(self._f)
+        chunk = min(max(CHUNK, own * self.moving.size), LARGEST_CHUNK) * max(1, width(*outputs) // own)
+        return Program(*outputs, over=(*self.moving.symbols, *self._directions.symbols), chunk=chunk)
 
 
 def width(*roots: Expr) -> int:
