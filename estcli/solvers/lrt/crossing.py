@@ -44,18 +44,18 @@ class _Probe(NamedTuple):
         return self.before < -CLOSE or (self.is_atom and self.after + CLOSE < self.before <= CLOSE)
 
 
-def balance(laws: Sequence[Law], sides: Sides, log_odds: float = 0.0) -> Cut:
+def balance(laws: Sequence[Law], sides: Sides, log_odds: float = 0.0, most: float = math.inf) -> Cut:
     """The smallest t at which the first of `sides` is at most the second.
 
     `sides(splits, share)` gives the two for the test that says H1 with probability `share` at t. The search is
-    quickest where the log of their ratio, plus `log_odds`, is the log odds of a tail.
+    quickest where the log of their ratio, plus `log_odds`, is the log odds of a tail. It starts no higher than `most`.
     """
     lowest, highest = (_probe(laws, sides, t) for t in (-math.inf, math.inf))
     if not lowest.is_low:
         return Cut(-math.inf, share=lowest.share)
     if highest.before > CLOSE:
         return Cut(math.inf, share=highest.share)
-    found, slope = _search(laws, sides, log_odds)
+    found, slope = _search(laws, sides, log_odds, most)
     doubt = found.error + max(found.after, -found.before, 0)
     is_at_atom = found.is_atom and found.before - found.after > 4 * doubt + CLOSE
     rounding = ROUNDING * abs(found.t) + laws[0].resolution
@@ -78,14 +78,14 @@ def _deviations(log_odds: float) -> float:
     return 1.5 * log_odds / (math.sqrt(1 + abs(log_odds)) + 1) if math.isfinite(log_odds) else log_odds
 
 
-def _search(laws: Sequence[Law], sides: Sides, log_odds: float) -> tuple[_Probe, float]:
+def _search(laws: Sequence[Law], sides: Sides, log_odds: float, most: float) -> tuple[_Probe, float]:
     """Secant steps, kept inside a bracket once there is one, which land on atoms while any is left in it.
 
     Gives the probe at the crossing, and how fast the gap falls there.
     """
-    low, high, reach = -math.inf, math.inf, laws[0].spread
+    low, high, reach = -math.inf, math.inf, min(laws[0].spread, max(1 + abs(most), abs(laws[0].centre) ** 0.5 * 2))
     target, slope = _deviations(log_odds), 1 / reach
-    t = laws[0].centre - target * reach
+    t = min(laws[0].centre - target * laws[0].spread, most) if len(laws) == 1 else most
     last: tuple[float, float] | None = None
     best: _Probe | None = None
     for _ in range(MAX_STEPS):

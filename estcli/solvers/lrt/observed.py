@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from estcli.errors import Inapplicable, Invalid, NoAnswer, NotConverged
+from estcli.formula.arithmetic import where
 from estcli.formula.derivatives import rounding
 from estcli.formula.expr import Expr
 from estcli.formula.program import Program, evaluate
@@ -20,7 +21,8 @@ def is_censored(model: Model) -> bool:
 
 def log_density_of(model: Model) -> Expr:
     """log f(y), with the observed variables left free."""
-    return model.log_joint(of_new_data=True).log_value
+    log_value = model.log_joint(of_new_data=True).log_value
+    return where(log_value > -math.inf, log_value, -math.inf)  # NaN stands for density 0
 
 
 def log_likelihoods(models: Sequence[Model]) -> list[Seen] | None:

@@ -99,7 +99,7 @@ def find_cut(rule: Rule, detector: Detector | None) -> Cut:
             "use `threshold`, `rule: ml` or `rule: map`"
         )
     if rule.alpha is not None:
-        return size_cut(detector.null, rule.alpha)
+        return size_cut(detector.null, rule.alpha, is_ratio=not rule.has_own_statistic)
     assert detector.alternative is not None
     return _minimax_cut(rule, detector.null, detector.alternative)
 
@@ -114,13 +114,14 @@ def _fixed_threshold(rule: Rule) -> float:
     return log_of(against) - log_of(in_favour) if in_favour > 0 else math.inf
 
 
-def size_cut(null: Law, alpha: float) -> Cut:
+def size_cut(null: Law, alpha: float, *, is_ratio: bool = True) -> Cut:
     """Neyman-Pearson: the smallest t with P(S > t | H0) <= alpha."""
 
     def sides(splits: Sequence[Split], share: float) -> tuple[Chance, Chance]:
         return splits[0].says_second(share).times(1 - alpha), splits[0].says_first(share).times(alpha)
 
-    return balance([null], sides, math.log(alpha) - math.log1p(-alpha))
+    most = -math.log(alpha) - 1 if is_ratio else math.inf  # by Markov's inequality, T <= 1/alpha
+    return balance([null], sides, math.log(alpha) - math.log1p(-alpha), most)
 
 
 def _minimax_cut(rule: Rule, null: Law, alternative: Law) -> Cut:
@@ -134,7 +135,7 @@ def _minimax_cut(rule: Rule, null: Law, alternative: Law) -> Cut:
             splits[1].says_first(share).times(miss).plus(Chance.of(max(-lead, 0))),
         )
 
-    return balance([null, alternative], sides)
+    return balance([null, alternative], sides, most=0.0)
 
 
 def least_favourable(rule: Rule, log_threshold: float) -> np.ndarray:

@@ -117,7 +117,7 @@ class Axis(ABC):
                 matters = np.concatenate([part[2] for part in done]) > peak[pieces.group] - NEGLIGIBLE
                 return pieces.take(matters), nodes.take(matters)
             pieces = self.divide(pieces, np.where(overshoot[matters & is_rough] > 1, 12, 3))
-            if pieces.cell.size > MAX_PIECES:
+            if pieces.cell.size > MAX_PIECES or (tilt and peak.max() > 1e13):
                 break
         raise NotConverged("A density is too irregular to integrate.")
 

@@ -25,12 +25,14 @@ class ContinuousAxis(Axis):
         self.statistic, self.noise = self.panels.rows[:, 0], self.panels.noise[:, 0]
         cells = np.arange(len(self.owner))
         whole = Pieces(cells, np.full(cells.shape, -1.0), np.ones(cells.shape), self.owner)
-        mass = np.max([np.exp(self.nodes(whole, h).log_masses).sum(1) for h in range(self.hypothesis_count)], 0)
-        self.accuracy = 1e-13 + float(mass @ self.panels.noise[:, 1:].max(1)) / count
-        self.resolution = 4 * float(self.noise[mass > 1e-4].max(initial=0))
+        masses = np.array([np.exp(self.nodes(whole, h).log_masses).sum(1) for h in range(self.hypothesis_count)])
+        self.accuracy = 1e-13 + float(np.where(masses > 0, masses * self.panels.noise[:, 1:].T, 0).sum()) / count
+        # Thresholds of log L matter where the densities overlap, and it may be far larger where only one has mass.
+        weights = np.cumsum((masses.min(0) if is_ratio else masses.sum(0))[np.argsort(self.noise)])
+        self.resolution = 4 * float(np.sort(self.noise)[np.searchsorted(weights, 0.9 * weights[-1])])
         is_level = np.abs(self.statistic[:, 1:]).sum(1) <= 2 * self.noise
         self.is_flat = np.isinf(self.statistic[:, 0])
-        self._flatten_atoms(is_level, mass)
+        self._flatten_atoms(is_level, masses.max(0))
         self.pieces = self._monotone(whole, ~is_level)
         self.check_totals()
 
@@ -41,7 +43,7 @@ class ContinuousAxis(Axis):
         is_wide = self.arms.farthest[arm] > 1e6 * self.arms.nearest[arm]
         is_seed = is_level & ((mass > ATOM_MASS) | (fills_arm & is_wide))
         while (seeds := np.flatnonzero(is_seed & ~self.is_flat)).size:
-            seeds = seeds[np.argsort(mass[seeds])]
+            seeds = seeds[np.argsort(mass[seeds] / self.noise[seeds])]
             chosen = np.full(self.count, -1)
             chosen[self.owner[seeds]] = seeds
             seed = chosen[self.owner]
@@ -49,6 +51,9 @@ class ContinuousAxis(Axis):
             joins &= np.abs(level - level[seed]) <= 2 * (self.noise + self.noise[seed])
             self.statistic[joins, 0], self.statistic[joins, 1:] = level[seed[joins]], 0
             self.is_flat |= joins
+            self.resolution = max(
+                self.resolution, 2 * float((self.noise * (mass > ATOM_MASS))[chosen[chosen >= 0]].max())
+            )
         self.noise = np.where(self.is_flat, self.resolution, self.noise)
 
     def _monotone(self, whole: Pieces, is_sloped: np.ndarray) -> Pieces:

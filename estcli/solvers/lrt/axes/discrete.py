@@ -13,6 +13,7 @@ from estcli.solvers.lrt.domain import Curves, Domain, read_curves
 LONG = 400  # from this length on, the Gauss nodes round to distinct values and the rule's weights are positive
 LAST_INTEGER = 2.0**52
 NOISE = 2e-14  # of the statistic, in relative terms
+PROBE_GAIN = 100  # the rule is exact to half the degree that a Gauss rule is, so it asks for a smoother integrand
 _OFFSETS = 2.0 ** np.arange(4, 53)
 # Twice the first, third and fifth derivatives of each Legendre polynomial at 1, for the Euler-Maclaurin formula.
 _SLOPES = [legendre.legder(np.eye(POINTS), order).sum(0) * (1 + (-1) ** np.arange(POINTS)) for order in (1, 3, 5)]
@@ -31,6 +32,7 @@ class DiscreteAxis(Axis):
             pieces = Pieces(cell, 1.0 * place, 1.0 * place, cell)
         else:
             pieces = self._first_blocks(domain)
+        self.floor = self._measured_noise(pieces)
         self.pieces = self._monotone(pieces)
         self.check_totals()
 
@@ -51,6 +53,20 @@ class DiscreteAxis(Axis):
         top = weight.max(1)
         blocks = blocks.take((top > -self.depth) | (top > weight[:, [0, -1]].max(1)))
         return self.divide(blocks, np.ones(len(blocks.cell), int))
+
+    def _measured_noise(self, pieces: Pieces) -> float:
+        """A formula in large counts may round far more than its value's size shows. A long smooth run reveals that."""
+        runs = pieces.take(~self.is_exact(pieces))
+        if not runs.cell.size:
+            return 0.0
+        nodes = self.nodes(runs, 0)
+        tails = np.abs(nodes.probes @ nodes.statistic[..., None]).sum((1, 2)) / PROBE_GAIN
+        top = nodes.log_density.max(1)
+        return 4 * float(
+            tails[(tails < 1e-8) & (top > top.max() - 2000) & (tails < 1e-9 * np.ptp(nodes.statistic, 1))].max(
+                initial=0
+            )
+        )
 
     def _monotone(self, pieces: Pieces) -> Pieces:
         done, bulk = [], []
@@ -83,7 +99,7 @@ class DiscreteAxis(Axis):
 
     def _noise(self, values: np.ndarray) -> np.ndarray:
         sizes = np.where(np.isfinite(values), np.abs(values), 0)
-        return self.noise * (sizes.max(0) + 10 if self.is_ratio else sizes[0])
+        return self.floor + self.noise * (sizes.max(0) + 10 if self.is_ratio else sizes[0])
 
     def _places(self, pieces: Pieces) -> tuple[np.ndarray, np.ndarray]:
         length = (pieces.high - pieces.low + 1)[:, None]
@@ -105,7 +121,7 @@ class DiscreteAxis(Axis):
                 7 / 5760 * _SLOPES[1] - spacing**2 * 31 / 967680 * _SLOPES[2]
             )
             sums = 2 / spacing * np.eye(POINTS)[0] + spacing * corrections
-            weights[is_long], probes[is_long] = (sums[:, None] @ to_legendre)[:, 0], 100 * to_legendre[:, -2:]
+            weights[is_long], probes[is_long] = (sums[:, None] @ to_legendre)[:, 0], PROBE_GAIN * to_legendre[:, -2:]
         return Nodes(values[0], values[1 + hypothesis], weights, probes)
 
     def divide(self, pieces: Pieces, parts: np.ndarray) -> Pieces:

@@ -17,6 +17,7 @@ from estcli.solvers.lrt.domain import Curves, Domain, read_curves
 
 EPSILON = float(np.finfo(float).eps)
 FARTHEST = 1e150  # its square is still a double
+VAST = 1e40
 MAX_PANELS = 30_000
 _EDGES = np.array([-np.inf, -40, -18, -8, -4, -2, 0, 2, 4, 6, 8, 11, 16, 32, 64, 128, np.inf])
 _INNER_EDGES = np.array([-1e5, -800, -40])
@@ -48,7 +49,7 @@ def arms_of(domain: Domain, count: int) -> Arms:
     farthest = np.broadcast_to(np.minimum(np.diff(points) / 2, FARTHEST)[..., None], anchor.shape)
     nearest = np.minimum(np.maximum(8 * np.spacing(np.abs(anchor)), 1 / FARTHEST), farthest / 2)
     owner, _, end = np.indices(anchor.shape)
-    is_real = np.isfinite(anchor) & (farthest > 0)
+    is_real = np.isfinite(anchor) & (farthest > 32 * np.spacing(np.abs(anchor)))  # anchors closer than that are one
     return Arms(*(field[is_real] for field in (owner, anchor, 1.0 - 2 * end, nearest, farthest)))
 
 
@@ -63,6 +64,9 @@ def fit_panels(curves: Curves, arms: Arms, count: int, depth: float, accuracy: f
         x = middle[:, None] + half[:, None] * chebyshev.NODES
         values = _values_at(curves, arms, arm, x)
         values[:, 1:] += x[:, None]
+        # A logarithm this large is as good as infinite, and soon overflows.
+        is_vast = (np.abs(values) > VAST).all(-1) & (is_ratio | (np.arange(values.shape[1]) > 0))
+        values[is_vast] *= np.inf
         weight = values[:, 1:].max(1)
         if unit is None:
             unit = np.ones(count) if is_ratio else _typical(values[:, 0], weight, arms.owner[arm], count)

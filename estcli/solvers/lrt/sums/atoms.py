@@ -24,24 +24,30 @@ def merged(points: Points, resolution: float) -> Points:
     return points.take(is_new)._replace(log_masses=log_masses)
 
 
-def lattice_of(points: Points, mean: float, resolution: float) -> Lattice | None:
-    """The lattice that holds the sum, if there is one. The points are merged, their centres totalling `mean`."""
-    firsts = np.flatnonzero(np.diff(points.law, prepend=-1))
-    offsets = points.values - points.values[firsts][points.law]
-    gaps = np.diff(offsets)[np.diff(points.law) == 0]
+def lattice_of(points: Points, gaps: np.ndarray, mean: float, resolution: float) -> Lattice | None:
+    """The lattice that holds the sum, if there is one. `gaps` are between values that the points skip.
+
+    The points are merged, and centred on values that total `mean`.
+    """
+    is_whole = not (points.counts % 1).any()  # a fractional number of terms needs every law measured from one end
+    order = np.lexsort((-points.log_masses if is_whole else points.values, points.law))
+    bases = points.values[order[np.flatnonzero(np.diff(points.law, prepend=-1))]]
+    offsets = points.values - bases[points.law]
+    spans = np.abs(offsets)
+    gaps = np.append(gaps[gaps > resolution], np.diff(points.values)[np.diff(points.law) == 0])
     step = float(gaps.min()) if gaps.size else 1.0
     for _ in range(4):
         # The step is refitted on ever longer spans, so that its rounding never adds up to a whole step.
-        for most in (1e2, 1e4, 1e6, np.inf):
-            places = np.where(offsets < most * step, np.rint(offsets / step), 0)
+        for most in 30.0 ** np.arange(1, 8):
+            places = np.where(spans < most * step, np.rint(offsets / step), 0)
             fitted = float(offsets @ places / (places @ places)) if places.any() else step
             step = fitted if abs(fitted - step) <= 2 * resolution else step
-        misses = np.abs(offsets - step * np.rint(offsets / step))
-        if misses.max() <= 2 * resolution:
-            origin = mean + float(points.counts @ points.values[firsts])
-            return Lattice(origin, step) if step > 1e3 * resolution else None
-        worst = offsets[misses > 2 * resolution].min()
-        if (parts := Fraction(worst / step).limit_denominator(3000).denominator) == 1:
+        misses = offsets - step * np.rint(offsets / step)
+        is_off = np.abs(misses) > 2 * resolution * (1 + spans / spans.mean())
+        if not is_off.any():
+            bases += np.bincount(points.law, np.exp(points.log_masses) * misses)
+            return Lattice(mean + float(points.counts @ bases), step) if step > 100 * resolution else None
+        if (parts := Fraction(spans[is_off].min() / step).limit_denominator(3000).denominator) == 1:
             break
         step /= parts
     return None

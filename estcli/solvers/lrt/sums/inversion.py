@@ -16,7 +16,6 @@ import numpy as np
 from estcli.errors import NotConverged
 from estcli.solvers.lrt.sums.tilted import Tilted
 
-MAX_SIZE = 1 << 18
 MAX_WORK = 1 << 21  # frequencies times distinct terms
 _CUT_OFFS = 2.0 ** (-np.arange(7) / 2)
 
@@ -43,6 +42,7 @@ class Site(NamedTuple):
     width: float
     resolution: float
     count: float  # of terms
+    most: int  # frequencies that are worth their cost
 
 
 def period_for(tilted: Tilted, site: Site) -> float:
@@ -61,7 +61,7 @@ class Inversion:
     def __init__(self, tilted: Tilted, site: Site, lattice: Lattice | None = None, apart: Tilted | None = None):
         self.tilted, self.site, self.lattice, self.apart = tilted, site, lattice, apart
         self.period = period_for(tilted, site)
-        self.most = min(MAX_SIZE, max(MAX_WORK // tilted.distinct, 1024))
+        self.most = min(site.most, max(MAX_WORK // tilted.distinct, 1024))
         self.whole = math.inf  # on a lattice, the size at which no frequency is left out
         if lattice is not None and self.period < math.inf:
             self.whole = _round_size(self.period / lattice.step / 2)
@@ -110,7 +110,9 @@ class Inversion:
             is_on = first - step >= t - self.site.resolution
             above = waves * math.exp(-self.site.tilt * (first - t)) / -np.expm1(-z * step)
             terms = np.stack([above, is_on * waves * np.exp(1j * self.frequencies * step)])
-        noise = self.noise * float(np.abs(terms).sum() + (self.apart is not None)) + 1e-12 * abs(terms[0].real.sum())
+        noise = self.noise * float(np.abs(terms).sum() + (self.apart is not None)) + 1e-13 / (
+            1 + self.site.tilt * self.site.width
+        )
         if self.filters is None:
             values, change, error = terms.real.sum(1), 0.0, 0.0
         else:
@@ -129,7 +131,7 @@ class Inversion:
 
 def log_share(part: Tilted, whole: Tilted, tilt: float) -> float:
     """The log of the tilted mass of a part of a law."""
-    return part.log_scale - whole.log_scale + tilt * (part.mean - whole.mean)
+    return part.log_bound(tilt, whole.mean) - whole.log_scale
 
 
 def _round_size(least: float) -> int:

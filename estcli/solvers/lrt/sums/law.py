@@ -25,7 +25,8 @@ class SumLaw(Law):
         self.terms, self.slack = terms, slack
         self.centre = sum(own.centre for own in terms)
         self.resolution = sum(own.resolution for own in terms)
-        self.spread = max(math.hypot(*(own.spread for own in terms)), 1e3 * self.resolution) or 1.0
+        spread = math.hypot(*(own.spread for own in terms))
+        self.spread = spread if spread > 1e3 * self.resolution else 1e12 * self.resolution or 1.0
         self.log_finite = sum(own.log_finite for own in terms)
         self.log_minus = float(np.logaddexp.reduce([own.log_minus for own in terms]))
         self.log_plus = float(np.logaddexp.reduce([own.log_plus for own in terms]))
@@ -57,7 +58,7 @@ class SumLaw(Law):
             best = Split(*parts, parts[1].log > -math.inf)
             if all(self._is_within(chance, ENOUGH) for chance in best[:3:2]):
                 return best
-        if best is None or not self._is_within(best.above if t >= self.centre else best.below, WORST):
+        if best is None or not all(self._is_within(chance, WORST) or chance.error < 1e-11 for chance in best[:3:2]):
             raise NotConverged("The law of the sum could not be found accurately.")
         return best
 
@@ -69,11 +70,13 @@ class SumLaw(Law):
             yield self._with_infinities(t, Split(Chance.of(t > 0), Chance(), Chance.of(t <= 0)))
             return
         side = 1 if t >= self.centre else -1
-        if found := self._from_side(t, side):
+        found = self._from_side(t, side)
+        if found:
             yield found
-            own, other = found[:3:2][::-side]
-            if other.log < own.plus(found.at).log - 3 and (found := self._from_side(t, -side)):
-                yield found
+        is_small = found and (found.above if side > 0 else found.below).log < -3
+        if not is_small and (other := self._from_side(t, -side)):
+            yield other
+        if found and found.above.relative_error + found.below.relative_error < 10 * ENOUGH:
             return
         distance = max(self.spread, abs(t - self.centre))
         for reach in REACHES:

@@ -7,14 +7,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from estcli.errors import NotConverged
 from estcli.solvers.lrt.law import ROUNDING, Chance, log_of
 from estcli.solvers.lrt.sums.atoms import Listing, lattice_of, listing_of, log_largest_atom, merged
 from estcli.solvers.lrt.sums.inversion import Inversion, Shares, Site, log_share
+from estcli.solvers.lrt.sums.saddle import eased, saddle_point
 from estcli.solvers.lrt.sums.terms import Terms
 from estcli.solvers.lrt.sums.tilted import Points, Tilted, TiltedPoints, TiltedSum
 
 MOST_LISTED = 2_000_000
+MOST_FREQUENCIES = 1 << 18
 
 
 class Tail:
@@ -33,11 +34,11 @@ class Tail:
             log_at = sum(own.log_at_high for own in self.terms) if t <= self.high + self.resolution else -math.inf
             return Chance.of_log(log_at, self.accuracy), Chance()
         saddle = self._saddle(t)
-        log_bound = saddle.tilted.log_scale + saddle.site.tilt * (saddle.tilted.mean - t)
+        log_bound = saddle.tilted.log_bound(saddle.site.tilt, t)
         if log_bound < log_of(self.slack) - 15:
             return Chance(), Chance(log_error=log_bound)
         above, at, error = saddle.shares(t, float(np.exp(log_of(self.slack) - log_bound)))
-        relative = self.accuracy + (saddle.site.tilt + 1 / saddle.site.width) * self.resolution
+        relative = self.accuracy + (saddle.site.tilt + 1 / saddle.site.width) * self.resolution / 8
         relative += ROUNDING * (abs(log_bound) + saddle.site.tilt * abs(t))
         return (
             Chance.of(at, relative * at + error * (at > 0)).times_exp(log_bound),
@@ -53,35 +54,17 @@ class Tail:
     def _saddle(self, t: float) -> _Saddle:
         usable = [saddle for saddle in self._saddles if saddle.site.low <= t <= saddle.site.high]
         if not usable:
-            self._saddles = [*self._saddles[-3:], _Saddle(self, *self._tilt_for(t))]
+            self._saddles = [*self._saddles[-3:], _Saddle(self, *self._site_for(t))]
         return (usable or self._saddles)[-1]
 
-    def _tilt_for(self, t: float) -> tuple[Tilted, Site]:
-        """Newton's method for the saddle point of E exp(z (S - t)) / z, where the tilted mean is t + 1/z."""
-        spread = max(self.spread, 1e-3 * abs(t - self.centre), 1e3 * self.resolution) or 1.0
-        deviation = (t - self.centre) / spread
-        tilt = (min(deviation, 30) / 2 + math.hypot(min(deviation, 30) / 2, 1)) / spread
-        low, high, stride = 0.0, math.inf, 4.0
-        for _ in range(150):
-            parts = [own.tilted(tilt) for own in self.terms]
-            tilted = TiltedSum([part for part in parts if part is not None]) if None not in parts else None
-            excess = tilted.mean - 1 / tilt - t if tilted else math.inf
-            width = math.sqrt(tilted.variance + tilt**-2) if tilted else math.nan
-            if tilted and abs(excess) <= 0.3 * width < math.inf:
-                detail = min(width, max(spread, abs(t - self.centre)))
-                count = sum(own.count for own in self.terms)
-                return tilted, Site(tilt, t - 0.7 * detail, t + 0.7 * detail, detail, self.resolution, count)
-            low, high = (tilt, high) if excess < 0 else (low, tilt)
-            step = tilt - excess / width**2
-            if low == 0 or high == math.inf:
-                is_usable = tilt / stride < step < tilt * stride and abs(step - tilt) * width > 0.1 and _ < 8
-                tilt, stride = step if is_usable else tilt * stride ** (1 if low else -1), min(2 * stride, 1e6)
-            else:
-                margin = (high - low) / 20
-                tilt = step if low + margin < step < high - margin and _ % 3 else math.sqrt(low * high)
-            if not low < tilt < high or tilt * max(spread, abs(t - self.centre)) < 1e-5:
-                break
-        raise NotConverged("The statistic's terms have tails too heavy to be summed exactly.")
+    def _site_for(self, t: float) -> tuple[Tilted, Site]:
+        spread = max(self.spread, 1e-3 * abs(t - self.centre))
+        spread = spread if spread > 1e3 * self.resolution else 1e12 * self.resolution or 1.0
+        tilt, tilted = saddle_point(self.terms, t, (t - self.centre) / spread, spread)
+        width = min(math.sqrt(tilted.variance + tilt**-2), max(spread, abs(t - self.centre)))
+        count, most = sum(own.count for own in self.terms), MOST_FREQUENCIES // (8 if self.slack else 1)
+        site = Site(tilt, t - 0.7 * width, t + 0.7 * width, width, self.resolution, count, most)
+        return eased(self.terms, tilted, site)
 
 
 class _Saddle:
@@ -111,11 +94,12 @@ class _Saddle:
         atoms, site = TiltedSum(parts), self.site
         each = 2 * site.resolution / site.count
         points = merged(Points.joined([part.points for part in parts]), each)
-        lattice = lattice_of(points, atoms.mean, each)
+        gaps = np.concatenate([part.gaps() for part in parts])
+        lattice = lattice_of(points, gaps, atoms.mean, each)
         if lattice is not None and site.width < 2000 * lattice.step and site.tilt * lattice.step > 1e-4:
             return Inversion(atoms, site, lattice)
         largest = share * math.exp(log_largest_atom(points))
-        if largest > 1e-11 and self.tail.most_listed:
+        if largest > 1e-11 and self.tail.most_listed and not (gaps.size and (lattice or atoms.distinct > 2)):
             points = merged(Points.joined([part.every_point() for part in parts]), each)
             if listing := listing_of(points, atoms.mean, site, self.tail.most_listed):
                 return listing

@@ -79,10 +79,13 @@ class AxisTerms(Terms):
         return pieces._replace(group=axis.owner[pieces.cell]), pieces.group
 
     def _locate(self) -> None:
-        """The mean and sd with each law's rarest points left out, so that they are of use for heavy tails too."""
+        """The mean and sd, with values so rare that a sum seldom holds one drawn in, so that heavy tails have them."""
         points = self.points(*self.axis.resolve(self.pieces, self.hypothesis))
-        heaviest = group_max(points.log_masses, points.law, self.axis.count)[points.law]
-        bulk = TiltedPoints(points.take(points.log_masses > heaviest - math.log(300 * self.count)), 0.0)
+        points = points.take(np.lexsort((points.values, points.law)))
+        levels, laws = np.cumsum(np.exp(points.log_masses)), np.arange(self.axis.count)
+        rare = max(0.05 / self.count, 1e-11)
+        low, high = (points.values[np.searchsorted(levels, laws + level)][points.law] for level in (rare, 1 - rare))
+        bulk = TiltedPoints(points._replace(values=np.clip(points.values, low, high)), 0.0)
         self.centres, self.centre, self.spread = self.sign * bulk.means, bulk.mean, math.sqrt(bulk.variance)
 
     def points(self, pieces: Pieces, nodes: Nodes) -> Points:
@@ -108,8 +111,11 @@ class AxisTerms(Terms):
         logs = axis.log_masses(pieces._replace(group=axis.owner[pieces.cell]), self.hypothesis, axis.count)
         return float(self.counts @ (logs - self.log_totals))
 
-    def tilted(self, tilt: float) -> Tilted:
-        return _TiltedAxis(self, tilt)
+    def tilted(self, tilt: float) -> Tilted | None:
+        try:
+            return _TiltedAxis(self, tilt)
+        except NotConverged:
+            return None
 
     def negated(self) -> Terms:
         return AxisTerms(self.axis, self.hypothesis, self.counts, -self.sign, self.limits)
@@ -149,6 +155,10 @@ class _TiltedAxis(TiltedPoints):
             pieces = self.axis.divide(pieces.take(is_open), parts)
             nodes = self.axis.nodes(pieces, self.terms.hypothesis)
         raise NotConverged("The statistic's terms spread too widely to be summed exactly.")
+
+    def gaps(self) -> np.ndarray:
+        runs = self.pieces.take(~self.axis.is_exact(self.pieces))
+        return np.abs(np.diff(self.axis.ends(runs)))[:, 0] / (runs.high - runs.low) if runs.cell.size else np.empty(0)
 
     def atoms(self) -> Sequence[TiltedPoints] | None:
         if self.is_discrete:

@@ -50,6 +50,10 @@ class Tilted(ABC):
     def transform(self, period: float, size: int, tolerance: float) -> np.ndarray:
         """E exp(2 pi i k (S - mean) / period), for k < size."""
 
+    def log_bound(self, tilt: float, t: float) -> float:
+        """Chernoff's bound on P(S >= t) before tilting: log E exp(tilt (S - t))."""
+        return self.log_scale + tilt * (self.mean - t)
+
     def last_revival(self) -> float:
         """A frequency past which the transform doesn't rise again, as it does where terms are nearly on a lattice."""
         return 0.0
@@ -88,6 +92,10 @@ class TiltedPoints(Tilted):
     def points_for(self, frequency: float, tolerance: float) -> Points:
         """Centred points that stand for the law up to this frequency."""
         return self.points
+
+    def gaps(self) -> np.ndarray:
+        """Distances between neighbouring values that the points themselves skip."""
+        return np.empty(0)
 
     def every_point(self) -> Points:
         """The centred points, where none stands for its neighbours."""
