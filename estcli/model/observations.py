@@ -84,7 +84,7 @@ class ObservationReader:
                 low = high
             elif low is not high and (self.labels or self.distribution.event_shape):
                 raise Invalid(f"`{self.name}` has no order, so it can't be censored or seen in an interval.")
-            arrays = (values,) if low is high else (values, low, high)
+            arrays: tuple[np.ndarray, ...] = (values,) if low is high else (values, low, high)
             if counts is not None and repeats:
                 arrays, counts = self._repeated(arrays, counts), None
             elif counts is not None and not counts.all() and self.distribution.shape == self.distribution.event_shape:
