@@ -6,12 +6,15 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from graphlib import TopologicalSorter
+from typing import Any
 
 import numpy as np
 
 from estcli.distributions.base import Distribution
 from estcli.errors import Location
-from estcli.formula.expr import Expr, Shape, constant
+from estcli.formula.arrays import broadcast
+from estcli.formula.expr import Array, Expr, Shape, constant
+from estcli.formula.program import Program
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,10 @@ class Variable:
     @property
     def shape(self) -> Shape:
         return self.symbol.shape
+
+    def labelled(self, value: Array) -> Any:
+        """A value as the user knows it: with labels in the place of their numbers."""
+        return value if self.labels is None else np.vectorize(self.labels.get, otypes=[object])(value).tolist()
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,3 +80,13 @@ def ancestors_first(variables: Iterable[Variable], of: Collection[str] | None = 
             parents[name] = sorted(by_name[name].distribution.names & by_name.keys())
             pending += parents[name]
     return [by_name[name] for name in TopologicalSorter(parents).static_order()]
+
+
+def support_box(variables: Iterable[Variable]) -> tuple[dict[str, Array], dict[str, Array]]:
+    """The least and the greatest value that each variable can take, or bounds on them where its ends move."""
+    low: dict[str, Array] = {}
+    high: dict[str, Array] = {}
+    for x in ancestors_first(variables):
+        ends = (broadcast(end, x.shape) for end in (x.distribution.support.low, x.distribution.support.high))
+        (low[x.name], _), (_, high[x.name]) = Program(*ends).bounds(low, high)
+    return low, high

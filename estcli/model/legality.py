@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from estcli.formula.arrays import broadcast
 from estcli.formula.expr import Array, Expr
 from estcli.formula.program import Program
-from estcli.inference.target import Variable, ancestors_first
+from estcli.inference.target import Variable, ancestors_first, support_box
 
 if TYPE_CHECKING:
     from estcli.model.model import Model
@@ -31,12 +30,7 @@ def illegal_variable(model: Model) -> Variable | None:
 
 
 def _holds_on_supports(margins: list[Expr], parents: list[Variable]) -> bool:
-    low: dict[str, Array] = {}
-    high: dict[str, Array] = {}
-    for x in parents:
-        ends = (broadcast(end, x.shape) for end in (x.distribution.support.low, x.distribution.support.high))
-        (low[x.name], _), (_, high[x.name]) = Program(*ends).bounds(low, high)
-    return all((least >= 0).all() for least, _ in Program(*margins).bounds(low, high))
+    return all((least >= 0).all() for least, _ in Program(*margins).bounds(*support_box(parents)))
 
 
 def _holds_on_draws(margins: list[Expr], parents: list[Variable]) -> bool:
