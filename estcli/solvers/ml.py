@@ -80,6 +80,8 @@ def _intervals(model: Model, target: Target, maxima: Maxima, level: float, side:
 
 def _with_intervals(result: MlResult, model: Model, ends: np.ndarray) -> MlResult:
     estimates, notes, start = dict(result.estimates), list(result.notes), 0
+    if result.ties:
+        notes.append("Each interval spans all the tied maxima.")
     labelled = {x.name for x in model.unknowns if x.labels}
     for name, quantity in model.reported.items():
         own, start = ends[start : start + quantity.size].reshape(*quantity.shape, 2), start + quantity.size

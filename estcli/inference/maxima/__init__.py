@@ -7,10 +7,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from estcli.formula.expr import Array, Expr
-from estcli.inference.maxima.found import EachMaximum, Maxima, Mode, Point
+from estcli.inference.maxima.found import EachMaximum, Maxima, Point
 from estcli.inference.target import Target
 
-__all__ = ["EachMaximum", "Maxima", "Mode", "Point", "extent", "find_modes", "maximize", "maximize_each"]
+__all__ = ["EachMaximum", "Maxima", "Point", "extent", "maximize", "maximize_each"]
 
 
 def is_single(target: Target) -> bool:
@@ -27,13 +27,6 @@ def maximize(target: Target) -> Maxima:
     from estcli.inference.maxima.several import maximize_several
 
     return maximize_several(target)
-
-
-def find_modes(target: Target) -> list[Mode]:
-    """Every local maximum that the global search finds, the highest first. There may be none."""
-    from estcli.inference.maxima.several import local_modes
-
-    return local_modes(target)
 
 
 def maximize_each(target: Target, values: Mapping[str, Array], start: Point | None = None) -> EachMaximum:

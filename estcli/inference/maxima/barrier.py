@@ -190,7 +190,7 @@ class _Path:
             now.value + (now.value - last.value) / 9 * (weight < WEIGHTS[0]),
             root,
             (now.margins < 0.6 * last.margins).any(1),
-            (now.sharp > 1.5 * last.sharp) | (growth < 0.7) | (growth > 1.5),
+            (now.sharp > 1.5 * last.sharp) | (growth < 0.7) | (growth > 1.5) | (limit.is_held[rows] & (weight < 1e-10)),
             np.where((outcome == Outcome.RUNAWAY)[:, None], is_leaving, is_loose),
             now.x if weight == WEIGHTS[0] else limit.inside[rows],
         )

@@ -105,8 +105,7 @@ class _Batch:
         settler = Settler(self.starts) if rows.size else None
         for some in np.array_split(rows, 1 + rows.size * self.landscape.layout.size // SLICE) if settler else ():
             natural, points = settler.natural, ends.points[some]
-            inward = self.starts.middle(points[:, self.landscape.unknowns.size :])[:, natural.places]
-            limit = settler.barrier.follow(points[:, natural.places], points[:, natural.fixed], inward)
+            limit = settler.barrier.follow(points[:, natural.places], points[:, natural.fixed], settler.inward(points))
             ends.points[some], ends.values[some] = natural.lifted(limit.x, points), limit.value
             failed[some] = limit.outcome != Outcome.ATTAINED
         return failed

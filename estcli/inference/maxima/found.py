@@ -32,14 +32,6 @@ class Maxima(NamedTuple):
     survey: Survey | None = None  # what the search for several unknowns found, from which intervals go on
 
 
-class Mode(NamedTuple):
-    """A local maximum. The Hessian is over the components of the continuous unknowns, in the target's order."""
-
-    point: Point
-    log_value: float
-    hessian: np.ndarray
-
-
 class EachMaximum(NamedTuple):
     """One maximum for each problem of a batch, along the first axis.
 

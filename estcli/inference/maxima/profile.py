@@ -9,10 +9,12 @@ from estcli.formula.arrays import sum_to
 from estcli.formula.expr import Expr, fresh_variable
 from estcli.formula.program import Program
 from estcli.inference.maxima.barrier import Barrier, Outcome
+from estcli.inference.maxima.lattice import FARTHEST
 from estcli.inference.maxima.settle import Peak
 from estcli.inference.maxima.surface import Surface
 from estcli.inference.maxima.survey import Survey
 
+POLE = 1e10  # standard errors. A path that rose this far and never settled is climbing a pole
 PATH_WORK = 3e7  # ends times the cost of a Hessian, past which the barrier path is not tried
 
 
@@ -25,7 +27,11 @@ def profile_extent(survey: Survey, quantities: Expr, top: float, depth: float) -
     heights = np.array([profile.heights(peak) for peak in peaks])
     # The highest peak's ends must be known. A lesser one only ever widens the interval.
     ends = np.where(np.isnan(heights[0]), np.nan, np.nanmax(np.vstack([heights, profile.seen]), 0))
-    return np.column_stack([-ends[: quantities.size], ends[quantities.size :]])
+    ends, landscape = np.column_stack([-ends[: quantities.size], ends[quantities.size :]]), survey.landscape
+    for place, axis in zip(survey.starts.lattice.places, survey.starts.lattice.axes, strict=True):
+        ends[place] *= np.where(np.abs(axis.index(ends[place])) >= FARTHEST, np.inf, 1)
+    ((least, most),) = Program(quantities).bounds(*map(landscape.layout.split, landscape.box))
+    return np.clip(ends, least[:, None], most[:, None])
 
 
 class _Profile:
@@ -108,11 +114,13 @@ class _Profile:
         )
         units = np.linalg.norm(slopes * np.minimum(spread, survey.settler.scale + np.abs(x)), axis=1)
         units = np.where((units > 0) & (units < np.inf), units, 1)
+        heights = self.surface.value(x, given)
         given[:, -self.weights.size :] /= units[:, None]
-        limit = self._barrier.follow(x, given, survey.starts.middle()[:, natural.places])
+        limit = self._barrier.follow(x, given, peak.inside[None])
         self._note(peak, limit.x[limit.outcome == Outcome.ATTAINED])
-        heights = np.where(limit.outcome == Outcome.SPIKE, np.inf, limit.value * units)
-        return np.where(limit.outcome == Outcome.UNSETTLED, np.nan, heights)
+        is_unsettled = limit.outcome == Outcome.UNSETTLED
+        is_pole = (limit.outcome == Outcome.SPIKE) | (is_unsettled & (limit.value - heights / units > POLE))
+        return np.where(is_pole, np.inf, np.where(is_unsettled, np.nan, limit.value * units))
 
 
 def _lattice_edges(survey: Survey, peaks: list[Peak], level: float) -> list[Peak]:

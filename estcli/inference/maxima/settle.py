@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from estcli.inference.maxima.barrier import Barrier, Limit, Outcome
 from estcli.inference.maxima.cells import Cells
+from estcli.inference.maxima.feasible import feasible_points
 from estcli.inference.maxima.natural import Natural, graininess, sharpness
 from estcli.inference.maxima.starts import Starts
 from estcli.inference.maxima.surface import Surface
@@ -29,6 +31,7 @@ class Peak(NamedTuple):
     root: np.ndarray  # of the covariance
     has_no_se: np.ndarray
     is_loose: np.ndarray
+    inside: np.ndarray  # natural coordinates nearby, clear of every margin
     on_boundary: bool = False
 
 
@@ -60,7 +63,9 @@ class Settler:
         noise += 16 * EPSILON * (abs(value) + self.landscape.draw_count)
         is_discrete, zeros = np.isin(np.arange(point.size), self.natural.fixed), np.zeros(point.size)
         root = np.zeros((point.size, self.scale.size))
-        return Peak(outcome, point, float(value), noise, zeros, root, is_discrete, zeros > 0)
+        return Peak(
+            outcome, point, float(value), noise, zeros, root, is_discrete, zeros > 0, point[self.natural.places]
+        )
 
     def _regular(self, point: np.ndarray) -> Peak | None:
         """Newton's method, if it ends inside on a peak that looks as its Hessian says."""
@@ -103,8 +108,17 @@ class Settler:
         falls = end.value - self.surface.value(end.x + np.concatenate([steps, -steps]), given)
         return bool(((falls > fall / 2 - scatter) & (falls < 2 * fall + scatter)).all())
 
+    def inward(self, points: np.ndarray) -> np.ndarray:
+        """For each point, coordinates on the inner side of any margin that it is on."""
+        places, fixed = self.natural.places, self.natural.fixed
+        middle = self.natural.lifted(self.starts.middle(points[:, self.landscape.unknowns.size :])[:, places], points)
+        is_touching = (self.barrier.margins(points[:, places], points[:, fixed]) < 1e-13).any(1)
+        if (rows := is_touching & (self.surface.value(middle[:, places], middle[:, fixed]) == -np.inf)).any():
+            middle[rows] = feasible_points(self.starts, self.starts.admitted(points[rows]))
+        return middle[:, places]
+
     def _irregular(self, point: np.ndarray) -> Peak:
-        natural, middle = self.natural, self.starts.middle()[:, self.natural.places]
+        natural, middle = self.natural, self.inward(point[None])
         x, given = point[None, natural.places], point[None, natural.fixed]
         if self.landscape.switches and self._cells.is_on_wall(x, given):
             return self._from_limit(self._cells.follow(x, given, middle), point)
@@ -126,18 +140,21 @@ class Settler:
         is_held = natural.lifted(1.0 * limit.is_held) > 0
         is_held |= (np.abs(moved - self.landscape.box) <= error).any(0) & (error > 0)
         if outcome == Outcome.ATTAINED:
-            moved[is_held] = [_shortest(*own) for own in zip(moved[is_held], error[is_held], strict=True)]
+            moved[is_held] = [_shortest(*own) for own in zip(moved[is_held].tolist(), error[is_held], strict=True)]
         peak = self._peak(outcome, moved, float(limit.value), 1e-10)
         return peak._replace(
             error=error,
             root=natural.lifted(limit.root.T).T,
             has_no_se=peak.has_no_se | is_held,
             is_loose=natural.lifted_sizes(1.0 * limit.is_loose) > 0,
+            inside=limit.inside,
             on_boundary=bool(limit.on_boundary),
         )
 
 
 def _shortest(value: float, error: float) -> float:
-    """The shortest decimal within half the error: a corner is usually at a number that was written down."""
-    candidates = (0.0, *(float(f"{value:.{digits}e}") for digits in range(17)))
-    return next(number for number in candidates if abs(number - value) <= error / 2)
+    """A corner is usually at a number that was written down: a decimal too short to lie this near by chance."""
+    if abs(value) <= error:
+        return 0.0
+    short = round(value, -math.ceil(math.log10(100 * error))) if 0 < error < np.inf else value
+    return short if abs(short - value) <= error / 2 else value

@@ -10,17 +10,16 @@ from estcli.errors import NotConverged
 from estcli.inference.maxima import faults
 from estcli.inference.maxima.barrier import Outcome
 from estcli.inference.maxima.explore import TIE
-from estcli.inference.maxima.found import Maxima, Mode
+from estcli.inference.maxima.found import Maxima
 from estcli.inference.maxima.settle import Peak
 from estcli.inference.maxima.spikes import hidden_spike
 from estcli.inference.maxima.survey import MOST_SETTLED, Survey
 from estcli.inference.target import Target
 
-MODE_DEPTH = 30.0  # how far below the highest a mode can be, and still be of use
-
 
 def maximize_several(target: Target) -> Maxima:
     survey = Survey(target)
+    survey.settle_down_to(0)
     best, spike = _best_peak(survey)
     faults.check_endless_lattice(survey, best)
     ties = _ties(survey, best)
@@ -45,16 +44,6 @@ def maximize_several(target: Target) -> Maxima:
         covariance_root=np.where(first.has_no_se[:, None], np.nan, first.root) if landscape.space.size else None,
         survey=survey,
     )
-
-
-def local_modes(target: Target) -> list[Mode]:
-    survey = Survey(target)
-    survey.settle_down_to(MODE_DEPTH)
-    landscape, modes = survey.landscape, []
-    for peak in _distinct([peak for peak in survey.peaks if peak.outcome == Outcome.ATTAINED]):
-        inverse = np.linalg.pinv(peak.root[landscape.places(landscape.continuous)], rcond=0)
-        modes.append(Mode(landscape.point(peak.point), peak.value, -inverse.T @ inverse))
-    return modes
 
 
 def _best_peak(survey: Survey) -> tuple[Peak, np.ndarray | None]:

@@ -20,8 +20,11 @@ def hidden_spike(survey: Survey, best: np.ndarray | None) -> np.ndarray | None:
     if landscape.is_concave or survey.is_least_squares or not 0 < landscape.space.size <= MOST_CENTRED:
         return None
     drawn, objective = survey.starts.draw(PROBES), Program(add(*landscape.sketch), over=landscape.layout.symbols)
+    drawn = drawn[(np.abs(drawn) < 100 * survey.starts.scale).all(1)]  # a heavy tail, from far out, is like a pole
+    if not len(drawn):
+        return None
     (values,) = objective(landscape.layout.split(drawn))
-    if (is_infinite := (values == np.inf) & (np.abs(drawn) < 100 * survey.starts.scale).all(1)).any():
+    if (is_infinite := values == np.inf).any():
         return drawn[is_infinite.argmax()]
     approaches = [_to_walls(survey, drawn[np.isfinite(values)]), *([] if best is None else _to_ends(survey, best))]
     for trials in filter(len, approaches):
@@ -50,6 +53,8 @@ def _to_walls(survey: Survey, points: np.ndarray) -> np.ndarray:
     """Each point moves along one coordinate to the edge of the allowed region, which bisection finds."""
     landscape, natural, rng = survey.landscape, survey.settler.natural, survey.starts.rng
     allowed = Program(landscape.sketch[1], over=landscape.layout.symbols)
+    if not len(points):
+        return points
     units = np.eye(natural.places.size)[rng.integers(natural.places.size, size=len(points))]
     steps = natural.lifted(
         units * rng.choice([-4, 4], (len(points), 1)) * (survey.settler.scale + np.abs(points[:, natural.places]))

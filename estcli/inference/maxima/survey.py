@@ -31,7 +31,6 @@ class Survey:
         self.is_least_squares = False
         self.ends = self._climb()
         self._settled: dict[int, Peak] = {}
-        self.settle_down_to(0)
 
     @property
     def peaks(self) -> list[Peak]:
