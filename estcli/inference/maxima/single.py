@@ -1,0 +1,100 @@
+"""Maxima of one scalar unknown."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from estcli.errors import Failure, NoAnswer, NotConverged
+from estcli.formula.expr import Array
+from estcli.inference.maxima.found import EachMaximum, Maxima
+from estcli.inference.target import Target
+from estcli.inference.unknown import impossible, span_of
+from estcli.line.integrals import integrate
+from estcli.line.peaks import Outcome, find_peaks
+from estcli.line.summit import Summit, find_summit
+
+
+def maximize_single(target: Target) -> Maxima:
+    (x,) = target.unknowns
+    summit = find_summit(target.log_value, span_of(target))
+    notes, is_unbounded = [], summit.outcome is Outcome.POLE
+    if is_unbounded:
+        summit, note = _despite_poles(target, summit)
+        notes.append(note)
+    elif summit.outcome is not Outcome.FOUND:
+        raise _failure(target, summit)
+    curvature = summit.curvature() if summit.curvature and not _is_posterior(target) else np.nan
+    return Maxima(
+        points=[{x.name: np.float64(position)} for position in summit.positions],
+        error={x.name: np.float64(summit.error)},
+        log_value=summit.log_value,
+        method=_method(summit),
+        notes=notes,
+        plateau=summit.plateau,
+        on_boundary=bool(summit.on_boundary),
+        unbounded=is_unbounded,
+        covariance_root=np.array([[(-curvature) ** -0.5]]) if curvature < 0 else None,
+    )
+
+
+def maximize_single_each(target: Target, values: Mapping[str, Array]) -> EachMaximum:
+    peaks = find_peaks(target.log_value, span_of(target), values)
+    is_found = (peaks.outcome == Outcome.FOUND) | ((peaks.outcome == Outcome.POLE) & _is_posterior(target))
+    return EachMaximum({target.unknowns[0].name: peaks.position}, peaks.log_value, ~is_found)
+
+
+def _is_posterior(target: Target) -> bool:
+    """Whether the prior's shape counts, and not just its support."""
+    return any(factor.prior_of and factor.distribution is not None for factor in target.factors)
+
+
+def _objective(target: Target) -> str:
+    return "the posterior density" if _is_posterior(target) else "the likelihood"
+
+
+def _method(summit: Summit) -> str:
+    if summit.is_listed:
+        return "every value compared (complete)"
+    if summit.outcome is Outcome.POLE:
+        return "pole of the density"
+    return "global search, complete by interval bounds" if summit.is_complete else "global search, not proved complete"
+
+
+def _despite_poles(target: Target, summit: Summit) -> tuple[Summit, str]:
+    """The pole of a proper posterior is its mode. Otherwise only a regular maximum means anything."""
+    name = target.unknowns[0].name
+    where = f"{name} = " + " and ".join(f"{position:.6g}" for position in summit.positions[:3])
+    if _is_posterior(target) and (
+        summit.is_listed or np.isfinite(integrate(target.log_value, span_of(target), {}).log_total[0])
+    ):
+        return summit, f"the posterior density is infinite at {where}; `mmse` gives a steadier estimate"
+    regular = summit.regular() if summit.regular else None
+    if regular is None:
+        raise NoAnswer(
+            "unbounded",
+            f"{_objective(target)} grows without bound at {where}, and has no other maximum. "
+            f"Keep the prior of {name} away from there, or add observations",
+        )
+    return regular, f"{_objective(target)} grows without bound at {where}; this is its best regular maximum"
+
+
+def _failure(target: Target, summit: Summit) -> Failure:
+    name, objective = target.unknowns[0].name, _objective(target)
+    advice = f"Give {name} a prior with finite ends, or add observations that limit it"
+    if summit.outcome is Outcome.IMPOSSIBLE:
+        return impossible(target)
+    if summit.outcome is Outcome.NOT_CONVERGED:
+        return NotConverged(f"{objective} has too many peaks to search them all. Narrow the prior of {name}")
+    if summit.plateau is not None:
+        low, high = summit.plateau
+        return NoAnswer(
+            "not_identified",
+            f"{objective} is at its maximum for every {name} from {low:.6g} to {high:.6g}, "
+            f"so the observation doesn't determine {name}. {advice}",
+        )
+    limit = f"as {name} goes to {summit.positions[0]:g}"
+    if summit.outcome is Outcome.UNBOUNDED:
+        return NoAnswer("unbounded", f"{objective} grows without bound {limit}. {advice}")
+    return NoAnswer("not_attained", f"{objective} keeps rising {limit}, so no finite value is best. {advice}")

@@ -1,0 +1,156 @@
+"""Finding the marks of each problem, and cutting its range into rays from the ones that matter most."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from estcli.formula.expr import Array
+from estcli.line.cells import Rays, crossings, pairs
+from estcli.line.curve import Curve
+from estcli.line.features import Kind
+from estcli.line.form import MOST_ANCHORED
+from estcli.line.ladder import rungs
+from estcli.numerics.grouped import repeats
+
+_MOST_SAMPLED = 400
+_SAMPLING_WORK = 2e7  # plain operations that one problem's marks may take
+
+
+class Marks(NamedTuple):
+    """Where each kind of feature is: a row for each problem, rising, and padded with NaN."""
+
+    breaks: np.ndarray
+    kinks: np.ndarray
+    turns: np.ndarray
+
+    def thinned(self, curve: Curve) -> Marks:
+        """As many as are worth a sample each."""
+        most = int(np.clip(_SAMPLING_WORK / curve.form.cost, 5, _MOST_SAMPLED)) if curve.is_thorough else 32
+        return Marks(
+            _spread(self.breaks, max(most, MOST_ANCHORED)), _spread(self.kinks, most), _spread(self.turns, most)
+        )
+
+
+def anchor(curve: Curve) -> tuple[Rays, Marks]:
+    """Breaks and finite ends are anchors, and so are the marks at which f is highest."""
+    kinds, program = curve.form.affine
+    places = [_by_problem(curve, x, output.size) for x, output in zip(_affine(curve), program.outputs, strict=True)]
+    marks = _marks(curve, list(zip(kinds, places, strict=True)))
+    rays = _rays(curve, marks.thinned(curve))
+    curved = _curved(rays, marks.thinned(curve)) if curve.form.curved[0] else []
+    if not curved:
+        return rays, marks
+    marks = _marks(curve, [*zip(Kind, marks, strict=True), *curved])
+    return _rays(curve, marks.thinned(curve)), marks
+
+
+def _affine(curve: Curve) -> list[Array]:
+    return curve.form.affine[1]({**curve.shared, **curve.own})
+
+
+def _by_problem(curve: Curve, places: Array, size: int) -> np.ndarray:
+    rows = places.reshape(-1, size)
+    return rows if len(rows) == curve.count else rows.repeat(curve.count, 0)
+
+
+def _marks(curve: Curve, found: list[tuple[Kind, np.ndarray]]) -> Marks:
+    none = np.empty((curve.count, 0))
+    groups = ([places for own, places in found if own is kind] for kind in Kind)
+    return Marks(*(_distinct(curve, np.concatenate(group, 1)) if group else none for group in groups))
+
+
+def _distinct(curve: Curve, places: np.ndarray) -> np.ndarray:
+    """Those strictly inside the range, each once."""
+    return _compact(np.where((places > curve.low[:, None]) & (places < curve.high[:, None]), places, np.nan))
+
+
+def _compact(places: np.ndarray) -> np.ndarray:
+    if places.shape[1] > 1:
+        places.sort(1)
+        places[:, 1:][places[:, 1:] == places[:, :-1]] = np.nan
+        places.sort(1)
+    return places[:, (places == places).any(0)]
+
+
+def _spread(places: np.ndarray, most: int) -> np.ndarray:
+    """At most so many of each row, evenly by rank."""
+    if places.shape[1] <= most:
+        return places
+    last = np.maximum((places == places).sum(1, keepdims=True) - 1, 0)
+    return _compact(np.take_along_axis(places, np.rint(np.linspace(0, 1, most) * last).astype(int), 1))
+
+
+def _highest(curve: Curve, places: np.ndarray) -> np.ndarray:
+    """Offsets keep their digits only near their origin, so origins go where the peaks are likely to be."""
+    most = 3 if curve.is_thorough and curve.form.cost < 1e4 else 1
+    if places.shape[1] <= most:
+        return places
+    origins = np.rint(places) if curve.is_discrete else places
+    values = curve.at(curve.form.values, np.arange(curve.count)[:, None], origins, np.zeros(places.shape))[0]
+    rank = np.where(places == places, np.fmax(values, -1e308), -np.inf)
+    return np.take_along_axis(places, np.argsort(-rank, 1, kind="stable")[:, :most], 1)
+
+
+def _rays(curve: Curve, marks: Marks) -> Rays:
+    low, high = curve.low[:, None], curve.high[:, None]
+    others = np.concatenate([marks.kinks, marks.turns], 1)
+    anchors = np.concatenate([low, high, _spread(marks.breaks, MOST_ANCHORED), _highest(curve, others)], 1)
+    anchors = np.where(np.isfinite(anchors), np.rint(anchors) if curve.is_discrete else anchors, np.nan) + 0.0
+    anchors[np.isnan(anchors).all(1), 0] = 0.0
+    anchors[~(curve.low <= curve.high) | (curve.low == np.inf) | (curve.high == -np.inf)] = np.nan
+    anchors = _compact(anchors)
+    known = np.concatenate([anchors, others], 1)
+    extent = np.fmax.reduce(known, 1, initial=-np.inf) - np.fmin.reduce(known, 1, initial=np.inf)
+
+    # Each anchor has a ray down and a ray up, which meet its neighbours' half way.
+    gaps = anchors[:, 1:] - anchors[:, :-1]
+    halves = np.floor(gaps / 2) if curve.is_discrete else gaps / 2
+    lengths = np.empty((*anchors.shape, 2))
+    lengths[:, :, 0], lengths[:, :, 1] = low - anchors, high - anchors
+    lengths[:, 1:, 0] = halves - gaps
+    np.copyto(lengths[:, :-1, 1], halves, where=halves == halves)
+    owner, column, side = (np.abs(lengths) > 0).nonzero()
+    length = lengths[owner, column, side]
+    unit = np.where(np.isinf(length), np.where(extent > 0, extent, 1.0)[owner], np.abs(length))
+    return Rays(curve, owner, anchors[owner, column], length, unit)
+
+
+def _curved(rays: Rays, marks: Marks) -> list[tuple[Kind, np.ndarray]]:
+    """The zeros of features that aren't affine, as far as their signs on the ladder show them."""
+    curve = rays.curve
+    kinds, program = curve.form.curved
+    kind_of = np.repeat(kinds, [output.size for output in program.outputs])
+    is_wanted = (kind_of != Kind.TURN) | (curve.is_thorough and len(kind_of) <= MOST_ANCHORED)
+    if not is_wanted.any() or not len(rays.owner):
+        return []
+
+    def entries(ray: np.ndarray, offset: np.ndarray) -> np.ndarray:
+        return np.concatenate([x.reshape(len(ray), -1) for x in rays.at(program, ray, offset)], 1)
+
+    offsets = np.sort(rungs(rays, np.concatenate(marks, 1), marks.kinks[:, :0]) * np.sign(rays.length)[:, None], 1)
+    ray, offset = (offsets == offsets).nonzero()[0], offsets[offsets == offsets]
+    places = pairs(ray, offset)
+    before, after = entries(ray, offset)[places]
+    is_crossed = (((before < 0) & (after >= 0)) | ((before >= 0) & (after < 0))) & is_wanted
+    # A crossing within rounding of an origin is that anchor's own.
+    is_apart = np.abs(offset[places]).max(0) > 1e-14 * np.fmax(np.abs(rays.origin), 1e-100)[ray[places[0]]]
+    cell, entry = (is_crossed & is_apart[:, None]).nonzero()
+    if not len(cell):
+        return []
+    owner = rays.owner[ray[places[0, cell]]]
+    nearest = np.lexsort((np.abs(offset[places[0, cell]]), kind_of[entry], owner))
+    _, column = repeats(np.bincount(owner, minlength=curve.count))
+    nearest, column = nearest[column < MOST_ANCHORED], column[column < MOST_ANCHORED]
+    cell, entry, owner = cell[nearest], entry[nearest], owner[nearest]
+    own = ray[places[0, cell]]
+    roots = crossings(
+        offset[places[:, cell]],
+        -np.array([before[cell, entry], after[cell, entry]]),
+        lambda offset, rows: -entries(own[rows], offset)[np.arange(len(rows)), entry[rows]],
+        rays,
+    )
+    found = np.full((len(Kind), curve.count, column.max() + 1), np.nan)
+    found[kind_of[entry], owner, column] = rays.origin[own] + roots
+    return list(zip(Kind, found, strict=True))

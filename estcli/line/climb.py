@@ -1,0 +1,97 @@
+"""The search for the highest values of f: samples so placed that every global maximum is one of them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from estcli.formula.derivatives import EPSILON
+from estcli.line.cells import Cells, Rays, crossings, cut, is_narrow, take
+from estcli.line.scan import TRUSTED
+from estcli.line.sift import Enclosure, estimated, sift
+from estcli.numerics.grouped import group_max
+
+# Samples around a peak, in shares of its cell. They let the slope's bounds clear its sides, and they measure its error.
+_AROUND = 2.0 ** -np.concatenate([np.arange(1, 25), np.arange(26, 56, 2)])
+_FEW_AROUND = 2.0 ** -np.array([2, 5, 10, 20, 30, 40, 48])
+_MOST_SURROUNDED = 16
+
+
+class Climbed(NamedTuple):
+    cells: Cells
+    top: np.ndarray  # for each problem: the highest finite value
+    tolerance: np.ndarray  # within which two values are the same
+    is_proved: np.ndarray
+    is_finished: np.ndarray
+
+
+def climb(rays: Rays, cells: Cells) -> Climbed:
+    cells, peaks = _polished(rays, cells, np.zeros(0, complex))
+    best = _top(rays, cells)
+    tolerance = _tolerance(rays, cells, best)
+
+    def is_open(own: Cells, _: Enclosure, upper: np.ndarray) -> np.ndarray:
+        np.maximum(best, _top(rays, own), out=best)
+        owner = rays.owner[own.ray]
+        margin = tolerance[owner]
+        return (upper >= best[owner] - margin) & (upper > np.fmax(np.fmax(*own.value), -np.inf) + margin)
+
+    first = best.copy()
+    sifted = sift(rays, cells, is_open)
+    if len(sifted.upper) == len(cells.ray):
+        return Climbed(cells, best, tolerance, sifted.is_proved, sifted.is_finished)
+    cells, _ = _polished(rays, sifted.cells, peaks)
+    best = _top(rays, cells)
+    if (best > first + tolerance).any():
+        tolerance = _tolerance(rays, cells, best)
+    return Climbed(cells, best, tolerance, sifted.is_proved, sifted.is_finished)
+
+
+def _top(rays: Rays, cells: Cells) -> np.ndarray:
+    highest = np.fmax(*np.where(cells.value < np.inf, cells.value, np.nan))
+    return group_max(highest, rays.owner[cells.ray], rays.curve.count)
+
+
+def _tolerance(rays: Rays, cells: Cells, top: np.ndarray) -> np.ndarray:
+    """A few times the rounding of f at each problem's best sample."""
+    owner = rays.owner[cells.ray]
+    edge, cell = ((cells.value == top[owner]) & (cells.value > -np.inf)).nonzero()
+    owners, firsts = np.unique(owner[cell], return_index=True)
+    noise = np.zeros(len(top))
+    noise[owners] = rays.noise(cells.ray[cell[firsts]], cells.offset[edge[firsts], cell[firsts]])
+    size = np.where(top > -np.inf, np.maximum(np.abs(top), 1), 1)
+    return 4 * EPSILON * size + np.where(noise < np.inf, np.minimum(4 * noise, 4 * TRUSTED * size), 1e-12 * size)
+
+
+def _polished(rays: Rays, cells: Cells, known: np.ndarray) -> tuple[Cells, np.ndarray]:
+    """The cells, cut where the slope turns from rising to falling near the top, and those places as ray + i offset."""
+    rows = ((cells.slope[0] >= 0) & (cells.slope[1] <= 0) & (cells.slope[0] != cells.slope[1])).nonzero()[0]
+    own = take(cells, rows)
+    top = _top(rays, cells)[rays.owner[own.ray]]
+    is_promising = estimated(own).upper(own) >= top - 1e-6 * (1 + np.abs(top))
+    is_promising &= np.isfinite(own.value).all(0) & ~is_narrow(rays, own.offset)
+    if len(known):
+        is_promising &= ~np.isin(own.ray + 1j * own.offset, known).any(0)
+    rows, own = rows[is_promising], take(own, is_promising)
+    if not len(rows):
+        return cells, known
+    offset = np.where(own.slope[0] == 0, *own.offset)
+    inside = (own.slope != 0).all(0).nonzero()[0]
+    ray, program = own.ray[inside], rays.curve.form.slopes
+    offset[inside] = crossings(
+        own.offset[:, inside], own.slope[:, inside], lambda at, rows: rays.at(program, ray[rows], at)[0], rays
+    )
+    return cut(rays, cells, rows, _around(rays, own, offset)), np.append(known, own.ray + 1j * offset)
+
+
+def _around(rays: Rays, cells: Cells, offset: np.ndarray) -> np.ndarray:
+    curve = rays.curve
+    offsets = offset[:, None]
+    if curve.is_thorough and len(offset) <= _MOST_SURROUNDED:
+        shares = _AROUND if curve.form.cost < 1e4 else _FEW_AROUND
+        width = np.minimum(cells.offset[1] - cells.offset[0], 2 * np.abs(offset))
+        offsets = offsets + width[:, None] * np.concatenate([-shares, [0], shares[::-1]])
+    if curve.is_discrete:
+        offsets = np.sort(np.concatenate([np.rint(offsets), offset[:, None] + np.array([-2, -1, 1, 2])], 1), 1)
+    return offsets

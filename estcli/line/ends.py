@@ -1,0 +1,85 @@
+"""What happens beyond the reach of the samples, at poles and in tails: the one place that says what diverges.
+
+With u the logarithm of the distance (or minus it, toward a pole), a power law is a straight line in f against u.
+Its slope decides: exp(f) is unbounded if f keeps rising, and has a finite total if f + log(distance) keeps falling.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from estcli.line.cells import Rays, take
+from estcli.line.scan import Tips
+
+_POINTS = 12
+_STRAIGHT = 1e-3  # a change of slope within which a tail counts as a power law
+_LEVEL = 1e-9  # a slope within this of the critical one is the critical one
+
+
+class Trend(NamedTuple):
+    """f at points that step back from each tip, evenly in u. The first axis is over the points."""
+
+    offset: np.ndarray
+    value: np.ndarray
+    stride: np.ndarray  # from each point to the next
+    growth: np.ndarray  # df/du over that stride
+    blur: np.ndarray  # the rounding of that growth
+
+
+class Remainders(NamedTuple):
+    """The integral of exp(f) |x - centre|^k beyond an offset near each tip, with a row for each k."""
+
+    offset: np.ndarray
+    log_size: np.ndarray  # inf where it diverges
+    error: np.ndarray  # relative
+
+
+def _trend(rays: Rays, tips: Tips) -> Trend:
+    half_way = np.abs(np.log(np.abs(tips.offset) / rays.unit[tips.ray])) / 2
+    stride = np.maximum(half_way / _POINTS, 0.02) * np.where(tips.is_outer, -1, 1)
+    offset = tips.offset * np.exp(stride * np.arange(_POINTS)[:, None])
+    offset = np.rint(offset) if rays.curve.is_discrete else offset
+    value, noise = rays.at(rays.curve.form.values, tips.ray, offset)[0], rays.noise(tips.ray, offset)
+    strides = np.abs(np.log(offset[1:] / offset[:-1]))
+    return Trend(offset, value, strides, (value[:-1] - value[1:]) / strides, (noise[:-1] + noise[1:]) / strides)
+
+
+def rises_for_ever(rays: Rays, tips: Tips) -> np.ndarray:
+    """Whether f grows without bound beyond each tip, rather than levelling off."""
+    is_rising = tips.growth > _LEVEL
+    if is_rising.any():
+        trend = _trend(rays, take(tips, is_rising))
+        slowing = np.maximum(trend.growth[1] - trend.growth[0], 0) + trend.blur[0]
+        is_rising[is_rising] = trend.growth[0] > 3 * slowing + _LEVEL
+    return is_rising
+
+
+def mass_growth(growth: np.ndarray, is_outer: np.ndarray, powers: np.ndarray) -> np.ndarray:
+    """d/du of log(exp(f) |x - centre|^k distance), the integrand over u."""
+    return growth + np.where(is_outer, 1 + powers, -1)
+
+
+def remainders(rays: Rays, tips: Tips, centre: np.ndarray, powers: np.ndarray) -> Remainders:
+    """An integrand g that falls at a rate m leaves g / m / (1 - b), where b = -m' / m^2 is how its line bends.
+
+    That is exact for a power of the distance (b = 0), and for a power of its logarithm (u^-q has b = 1/q).
+    """
+    trend = _trend(rays, tips)
+    change = trend.growth[:-1] - trend.growth[1:]
+    drift = np.fmin(np.abs(change) + trend.blur[:-1], np.inf)
+    # Rounding swamps the furthest points of some formulas, and the nearest aren't yet on the line.
+    best = np.where(drift.min(0) < _STRAIGHT, (drift + 1e-12 * np.arange(len(drift))[:, None]).argmin(0), 0)
+    place = best, np.arange(len(best))
+    offset, drift = trend.offset[place], drift[place]
+    rate = -mass_growth(trend.growth[place], tips.is_outer, powers)
+    bend = change[place] / trend.stride[place] / rate**2
+    diverges = (rate <= np.minimum(3 * drift, 10 * _STRAIGHT) + _LEVEL) | ((bend > 0.85) & (rate < 0.1))
+    lever = np.abs(rays.origin[tips.ray] - centre + offset)
+    log_integrand = trend.value[place] + np.log(np.abs(offset)) + np.where(powers > 0, powers * np.log(lever), 0)
+    log_size = log_integrand - np.log(rate) - np.log1p(-np.clip(bend, -1, 0.85))
+    error = np.fmin(
+        np.abs(bend) + drift / rate + np.where(tips.is_outer, powers * np.abs(1 - np.abs(offset) / lever), 0), 1
+    )
+    return Remainders(offset, np.where(diverges, np.inf, np.fmax(log_size, -np.inf)), error)

@@ -1,0 +1,96 @@
+"""The places where an expression of X may do something sudden, read from its operations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+from estcli.formula.arithmetic import absolute, add, chain, divide, exp, multiply, negative, sqrt, square, subtract
+from estcli.formula.expr import Expr, walk
+from estcli.formula.structure import rewrite
+from estcli.line.shifting import X, affine_slopes, through_zeros
+
+KINKS = frozenset(("abs", "min", "max", "order_statistic", "total_distance"))
+STEPS = frozenset(("sign", "floor", "ceil", "round", "less", "less_equal", "equal"))
+_EDGES = KINKS | STEPS | {"guard", "remainder"}
+
+
+class Kind(IntEnum):
+    BREAK = 0  # a jump, a pole or the edge of a domain
+    KINK = 1
+    TURN = 2  # smooth, but perhaps the middle of a narrow peak or a steep step
+
+
+class Feature(NamedTuple):
+    """Something happens where `zero` is 0. `slope` is its slope, if it is affine."""
+
+    zero: Expr
+    kind: Kind
+    slope: Expr | None
+    source: Expr  # the node that it happens to
+
+    @property
+    def is_edge(self) -> bool:
+        """Whether the formula changes there, so that a plateau may end."""
+        return self.source.op is not None and self.source.op.name in _EDGES
+
+
+def find_features(roots: Sequence[Expr]) -> list[Feature]:
+    nodes = [node for node in walk(roots) if node.op is not None and X.name in node.names]
+    slopes = affine_slopes(roots)
+    found = [
+        (factor, kind, node)
+        for node in nodes
+        if node not in slopes
+        for zero, kind in _own_zeros(node, slopes)
+        for factor in _factors(zero)
+    ]
+    slopes = affine_slopes([zero for zero, _, _ in found])
+    return [Feature(zero, kind, slopes.get(zero), node) for zero, kind, node in found]
+
+
+def _own_zeros(node: Expr, slopes: dict[Expr, Expr]) -> Iterator[tuple[Expr, Kind]]:
+    op = node.op
+    assert op is not None
+    if op.breaks:
+        yield from ((zero, Kind.KINK if op.name in KINKS else Kind.BREAK) for zero in op.breaks(*node.args))
+    if op.turns:
+        yield from ((zero, Kind.TURN) for zero in op.turns(*node.args))
+    if not (op.breaks or op.turns or op.is_linear or op in (multiply, chain)):
+        yield from ((arg, Kind.TURN) for arg in node.args if arg in slopes)
+
+
+def _factors(zero: Expr) -> list[Expr]:
+    """Simpler expressions that are 0 where this one is."""
+    if X.name not in zero.names or _is_positive(zero):
+        return []
+    if zero.op in (multiply, chain):
+        return [factor for arg in zero.args for factor in _factors(arg)]
+    if zero.op in (divide, negative, square, sqrt, absolute) or (zero.op and zero.op.name in ("reshape", "broadcast")):
+        return _factors(zero.args[0])
+    return [zero]
+
+
+def _is_positive(x: Expr) -> bool:
+    if x.op is add:
+        return any(a.equals(1) and b.op in (square, exp, absolute) for a, b in (x.args, x.args[::-1]))
+    return x.op is exp
+
+
+def with_exact_breaks(roots: Sequence[Expr]) -> list[Expr]:
+    """The same expressions, in which each affine break is exactly 0 at the double where it will be anchored."""
+    inexact = {
+        feature.zero: feature.slope
+        for feature in find_features(roots)
+        if feature.kind is Kind.BREAK and feature.slope is not None and not _is_plain(feature.zero)
+    }
+    if not inexact:
+        return list(roots)
+    return rewrite(roots, lambda node: through_zeros(node, inexact[node]) if node in inexact else node)
+
+
+def _is_plain(affine: Expr) -> bool:
+    """Whether it is X, plus or minus a number."""
+    terms = [arg for arg in affine.args if X.name in arg.names] if affine.op in (add, subtract) else [affine]
+    return len(terms) == 1 and all(node.op is None or node.op.name == "reshape" for node in walk(terms))

@@ -1,0 +1,162 @@
+"""An expression of one variable, parted from its numbers. Problems of one form share its compiled programs."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from estcli.formula.arithmetic import ceil, chain, floor, nearest, power
+from estcli.formula.derivatives import derivative, rounding
+from estcli.formula.expr import Expr, Operation, Shape, apply, constant, variable, walk
+from estcli.formula.program import Program
+from estcli.formula.structure import rewrite
+from estcli.line.features import STEPS, Feature, Kind, find_features, with_exact_breaks
+from estcli.line.shifting import OFFSET, X, shifted, zeros_of
+
+MOST_ANCHORED = 64  # entries of breaks that each get an anchor
+_BLIND_COST = 2000  # of a value with no bounds, such as an integral or a SciPy density, in plain operations
+
+# A step is (operation, argument slots, shape). With no operation it is X, a parameter's name or a literal number.
+Step = tuple[Operation | None, Hashable, Shape]
+
+
+def part(outputs: Sequence[Expr], x: Expr) -> tuple[tuple[Step, ...], tuple[int, ...], dict[str, Expr]]:
+    """The steps that use x, the outputs' places among them, and the largest parts that don't, as parameters."""
+    slots: dict[Expr, int] = {}
+    steps: dict[Step, int] = {}
+    parameters: dict[str, Expr] = {}
+
+    def slot(node: Expr, is_exponent: bool = False) -> int:
+        if node not in slots:
+            number = float(node.value) if node.is_constant and not node.shape else np.nan
+            if number in (0, 1, np.inf, -np.inf) or (is_exponent and number == number):
+                return steps.setdefault((None, number, ()), len(steps))
+            # A "c" parameter is a finite number other than 0, by which the chain rule may simply multiply.
+            name = f"{'c' if number == number else 'p'}{len(parameters)}"
+            parameters[name] = node
+            slots[node] = steps.setdefault((None, name, node.shape), len(steps))
+        return slots[node]
+
+    for node in walk(outputs):
+        if x.name in node.names:
+            args = tuple([slot(arg, i == 1 and node.op is power) for i, arg in enumerate(node.args)])
+            slots[node] = steps.setdefault((node.op, args or X.name, node.shape), len(steps))
+    places = tuple([slot(output) for output in outputs])
+    return tuple(steps), places, parameters
+
+
+def assemble(steps: Sequence[Step], places: Sequence[int]) -> list[Expr]:
+    """The outputs again, in X and the parameters."""
+    nodes: list[Expr] = []
+    for op, what, shape in steps:
+        if op is not None:
+            nodes.append(apply(op, tuple([nodes[i] for i in what]), shape))  # type: ignore[attr-defined]
+        else:
+            nodes.append(variable(what, shape) if isinstance(what, str) else constant(what))
+    return [nodes[place] for place in places]
+
+
+@lru_cache(maxsize=64)
+def form_of(steps: tuple[Step, ...], places: tuple[int, ...], is_integer: bool) -> Form:
+    outputs = assemble(steps, places)
+    return Form(rewrite(outputs, _on_integers) if is_integer else with_exact_breaks(outputs))
+
+
+def _on_integers(node: Expr) -> Expr:
+    return node.args[0] if node.op in (floor, ceil, nearest) and node.args[0].name == X.name else node
+
+
+def _plain_product(node: Expr) -> Expr:
+    is_safe = node.op is chain and any(
+        arg.names and all(name[0] == "c" for name in arg.names) and len(walk([arg])) <= 2 for arg in node.args
+    )
+    return node.args[0] * node.args[1] if is_safe else node
+
+
+def _compiled(*outputs: Expr) -> Program:
+    return Program(*shifted(outputs), over=[OFFSET])
+
+
+class Form:
+    """f, the first output, and any others that are wanted with it. Programs take ORIGIN, OFFSET and the parameters."""
+
+    def __init__(self, outputs: Sequence[Expr]) -> None:
+        self.outputs, self.f = outputs, outputs[0]
+        self.nodes = [node for node in walk(outputs) if node.op is not None]
+        self.cost = 1 + sum(node.size * (1 if node.op.bounds else _BLIND_COST) for node in self.nodes if node.op)
+        self.has_bounds = all(node.op.bounds for node in self.nodes if node.op)
+
+    @cached_property
+    def slope(self) -> Expr:
+        return rewrite([derivative(self.f, X)], _plain_product)[0]
+
+    @cached_property
+    def values(self) -> Program:
+        return _compiled(*self.outputs)
+
+    @cached_property
+    def slopes(self) -> Program:
+        return _compiled(self.slope)
+
+    @cached_property
+    def value_and_slope(self) -> Program:
+        return _compiled(self.f, self.slope)
+
+    @cached_property
+    def curvature(self) -> Program:
+        return _compiled(derivative(self.slope, X))
+
+    @cached_property
+    def noise(self) -> Program:
+        """A bound on the rounding of f."""
+        return Program(rounding(shifted([self.f])[0]), over=[OFFSET])
+
+    @cached_property
+    def slope_noise(self) -> Program:
+        return Program(rounding(shifted([self.slope])[0]), over=[OFFSET])
+
+    @cached_property
+    def parts(self) -> Program:
+        """Every intermediate value."""
+        return _compiled(*self.nodes)
+
+    @cached_property
+    def features(self) -> list[Feature]:
+        return find_features(self.outputs)
+
+    @cached_property
+    def affine(self) -> tuple[list[Kind], Program]:
+        """The kinds of the affine features, and their places."""
+        own = _distinct([feature for feature in self.features if feature.slope is not None])
+        return [x.kind for x in own], Program(*(zeros_of(x.zero, x.slope) for x in own if x.slope is not None))
+
+    @cached_property
+    def curved(self) -> tuple[list[Kind], Program]:
+        """The kinds of the other features, where they are few enough to search for, and what is 0 at them."""
+        own = _distinct([x for x in self.features if x.slope is None and x.zero.size <= MOST_ANCHORED])
+        return [x.kind for x in own], _compiled(*(x.zero for x in own))
+
+    @cached_property
+    def enclosure(self) -> tuple[list[bool], Program]:
+        """f, its slope, then what shows a break with no anchor: steps that change (True), and zeros that are crossed."""
+        breaks = [x for x in self.features if x.kind is Kind.BREAK]
+        is_anchored = sum(x.zero.size for x in breaks if x.slope is not None) <= MOST_ANCHORED
+        signs = {
+            (x.source if is_step else x.zero): is_step
+            for x in breaks
+            if x.slope is None or not is_anchored
+            for is_step in [x.source.op is not None and x.source.op.name in STEPS]
+        }
+        return list(signs.values()), _compiled(self.f, self.slope, *signs)
+
+    @cached_property
+    def edges(self) -> Program:
+        """What changes sign wherever the formula changes."""
+        return _compiled(*(x.zero for x in self.features if x.is_edge))
+
+
+def _distinct(features: list[Feature]) -> list[Feature]:
+    """Each expression once, as the gravest kind that it is."""
+    return list({x.zero: x for x in sorted(features, key=lambda x: -x.kind)}.values())

@@ -1,0 +1,136 @@
+"""The total, mean and variance of exp(f), for each problem of a batch."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from estcli.formula.arithmetic import absolute, chain, divide, exp, multiply, negative, square
+from estcli.formula.derivatives import EPSILON
+from estcli.formula.expr import Array, Expr, Operation, constant
+from estcli.formula.intervals import valley
+from estcli.line.curve import Curve, make_curve
+from estcli.line.listed import Listing, by_length
+from estcli.line.panels import Totals, refine
+from estcli.line.span import Given, Span
+from estcli.line.survey import Survey, survey
+
+TOLERANCE = 2e-11  # on the polynomial through a panel's nodes; its integral is far better
+_ACCEPTED = 1e-5  # the relative error of a result that is still reported, with that error
+
+
+class Integrals(NamedTuple):
+    """With a factor, `log_total` is the log of the integral's absolute value. It is inf where that diverges.
+
+    A mean that doesn't exist is NaN, and a variance that doesn't is inf.
+    """
+
+    log_total: np.ndarray
+    sign: np.ndarray
+    error: np.ndarray  # relative to the total
+    log_size: np.ndarray  # of the integral of the absolute value
+    mean: np.ndarray
+    mean_error: np.ndarray
+    variance: np.ndarray
+    is_converged: np.ndarray
+
+
+def _log_size(x: Array) -> Array:
+    return np.log(np.fmin(np.abs(x), np.inf))
+
+
+# It has no breaks: the signed integrand is smooth where a factor crosses 0. An undefined factor counts as infinite.
+_log_of_size = Operation("log_size", _log_size, lambda _, x: (1 / x,), valley(_log_size))
+
+
+def log_size(x: Expr) -> Expr:
+    """log |x|, taken through products and exponentials so that these can't overflow."""
+    if x.op is exp:
+        return x.args[0]
+    if x.op in (absolute, negative, square):
+        return (2 if x.op is square else 1) * log_size(x.args[0])
+    if x.op in (multiply, chain, divide):
+        a, b = map(log_size, x.args)
+        return a - b if x.op is divide else a + b
+    return _log_of_size(x)
+
+
+def _signed(x: Expr) -> Expr:
+    """Something with the sign of x, which doesn't underflow to 0 where `log_size` is finite."""
+    if x.op in (exp, absolute, square):
+        return constant(1)
+    if x.op in (multiply, chain, divide):
+        return _signed(x.args[0]) * _signed(x.args[1])
+    return -_signed(x.args[0]) if x.op is negative else _sign_of(x)
+
+
+_sign_of = Operation("sign_of", np.sign, lambda *_: (None,), lambda x: (np.sign(x[0]), np.sign(x[1])))
+
+
+def integrand(log_f: Expr, factor: Expr | None) -> list[Expr]:
+    return [log_f] if factor is None else [log_f + log_size(factor), _signed(factor)]
+
+
+def integrate(
+    log_f: Expr,
+    span: Span,
+    given: Given,
+    moments: int = 0,
+    factor: Expr | None = None,
+    tolerance: float = TOLERANCE,
+) -> Integrals:
+    """The integral or sum of factor * exp(log_f), and the first `moments` of x under it."""
+    return integrate_curve(make_curve(integrand(log_f, factor), span, given), moments, tolerance)
+
+
+def integrate_curve(curve: Curve, moments: int, tolerance: float) -> Integrals:
+    def of_panels(own: Curve) -> Integrals:
+        found = survey(own, moments, tolerance)
+        return summarize(found, refine(found, tolerance)[1])
+
+    return curve.solve_each(lambda chunk: by_length(chunk, sum_listing, of_panels))
+
+
+def sum_listing(listing: Listing) -> Integrals:
+    value, *factor = listing.values()
+    if not listing.curve.is_discrete:
+        value = np.full(value.shape, -np.inf)
+    top = value.max(1)
+    shift = np.where(np.isfinite(top), top, 0)
+    sizes = np.exp(value - shift[:, None])
+    weights = np.where(factor[0] < 0, -sizes, sizes) if factor else sizes
+    total, size = weights.sum(1), sizes.sum(1)
+    positions = np.nan_to_num(listing.positions)
+    centre = positions[np.arange(len(top)), value.argmax(1)]
+    lever = positions - centre[:, None]
+    lead = (weights * lever).sum(1) / total
+    variance = (weights * (lever - lead[:, None]) ** 2).sum(1) / total
+    error = 16 * EPSILON * (1 + np.abs(shift))
+    mean_error = error * np.sqrt(np.abs(variance)) + EPSILON * np.abs(centre + lead)
+    log_total = np.where(top == np.inf, top, shift + np.log(np.abs(total)))
+    error = np.where(size > 0, error * size / np.abs(total), 0)
+    return Integrals(
+        log_total, np.sign(total), error, shift + np.log(size), centre + lead, mean_error, variance, top == top
+    )
+
+
+def summarize(found: Survey, totals: Totals) -> Integrals:
+    curve, every = found.rays.curve, np.arange(found.rays.curve.count)
+    log_scale, total, size, error = totals
+    error = error + np.exp(found.log_left_out - log_scale) + 8 * EPSILON * (1 + np.abs(log_scale[0])) * size
+    is_converged = found.is_finished & ((error <= _ACCEPTED * size) | found.diverges | (size == 0)).all(0)
+    mean, mean_error, variance = np.full((3, curve.count), np.nan)
+    if len(total) > 1:
+        step = 1.0 if curve.lattice is None else curve.lattice[:, 1]
+        unit = np.exp(log_scale - log_scale[0]) / total[0]
+        lead = np.where(found.diverges[1], np.nan, total[1] * unit[1])
+        mean = curve.position(every, found.centre + lead)
+        spread = (error[1] + error[0] * size[1] / size[0]) * np.abs(unit[1])
+        mean_error = step * spread + EPSILON * np.abs(mean)
+        if len(total) > 2:
+            variance = np.where(found.diverges[2], np.inf, step**2 * np.maximum(total[2] * unit[2] - lead**2, 0))
+    log_total, log_size = np.where(found.diverges[0], np.inf, log_scale[0] + np.log(np.abs([total[0], size[0]])))
+    relative = np.where(size[0] > 0, error[0] / np.abs(total[0]), 0)
+    sign = np.where(found.diverges[0], np.nan if len(curve.form.outputs) > 1 else 1, np.sign(total[0]))
+    return Integrals(log_total, sign, relative, log_size, mean, mean_error, variance, is_converged | found.diverges[0])

@@ -1,0 +1,194 @@
+"""exp(f) of one problem, as a probability measure."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from estcli.errors import NotConverged
+from estcli.formula.arithmetic import square, strict_guard
+from estcli.formula.derivatives import EPSILON
+from estcli.formula.expr import Array, Expr
+from estcli.formula.structure import degree
+from estcli.line.cumulative import SAME, Cumulative
+from estcli.line.curve import make_curve
+from estcli.line.integrals import TOLERANCE, Integrals, integrate, sum_listing, summarize
+from estcli.line.levels import highest_density, level_holding
+from estcli.line.listed import is_short, listing
+from estcli.line.panels import refine
+from estcli.line.span import Given, Span
+from estcli.line.survey import survey
+
+
+class Moments(NamedTuple):
+    """A mean that doesn't exist is NaN, and a variance that doesn't is inf."""
+
+    mean: float
+    error: float
+    variance: float
+
+
+class Mass:
+    """Check `log_total` first: it is inf where the total diverges, and -inf where there is no mass."""
+
+    def __init__(self, log_f: Expr, span: Span, given: Given | None = None) -> None:
+        self.log_f, self.span, self.given = log_f, span, given or {}
+        self.curve = make_curve([log_f], span, self.given)
+        self.is_listed = self.is_complete = bool(is_short(self.curve)[0])
+        if self.is_listed:
+            found = sum_listing(listing(self.curve))
+        else:
+            self._survey = survey(self.curve, 2, TOLERANCE)
+            self._panels, totals = refine(self._survey, TOLERANCE)
+            self.is_complete = bool(self._survey.is_proved[0])
+            found = summarize(self._survey, totals)
+        _require(found, "the total")
+        self.log_total, self.error = float(found.log_total[0]), float(found.error[0])
+        self.mean, self.mean_error, self.variance = (
+            float(x[0]) for x in (found.mean, found.mean_error, found.variance)
+        )
+
+    @cached_property
+    def _cumulative(self) -> Cumulative:
+        return Cumulative(self._survey, self._panels)
+
+    @cached_property
+    def _places(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The nodes in order, as origins and offsets, and their weights."""
+        if not self.is_listed:
+            return _nodes_of(self._cumulative)
+        points = listing(self.curve)
+        is_point = points.points[0] == points.points[0]
+        origins = points.points[0, is_point]
+        return origins, np.zeros(len(origins)), np.exp(points.values()[0][0, is_point] - self.log_total)
+
+    @property
+    def nodes(self) -> np.ndarray:
+        return self.curve.position(0, self._places[0] + self._places[1])
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self._places[2]
+
+    def _values_of(self, g: Expr) -> Evaluator:
+        curve = make_curve([g], self.span, self.given)
+        return lambda origin, offset: curve.at(curve.form.values, 0, origin, offset)[0]
+
+    def expect(self, g: Expr) -> Moments:
+        """Each moment of g is an integral of its own, so that mass which only g makes important is found too."""
+        if g is self.span.x:
+            return Moments(self.mean, self.mean_error, self.variance)
+        origins, offsets, weights = self._places
+        values = self._values_of(g)(origins, offsets)
+        if weights[np.isnan(values)].sum() > SAME:
+            return Moments(np.nan, np.nan, np.nan)
+        if self.span.x.name not in g.names:
+            return Moments(float(values[0]), 0.0, 0.0)
+        mean, error = self._mean_of(g)
+        if not np.isfinite(mean):
+            return Moments(np.nan, np.nan, np.inf)
+        error += EPSILON * abs(mean)
+        if degree(g, [self.span.x.name]) == 1 and self.variance == np.inf:
+            return Moments(mean, error, np.inf)
+        return Moments(mean, error, float(np.fmin(self._mean_of(square(g - mean))[0], np.inf)))
+
+    def _mean_of(self, g: Expr) -> tuple[float, float]:
+        found = integrate(self.log_f, self.span, self.given, factor=g)
+        _require(found, "a mean")
+        if found.log_size[0] == -np.inf:
+            return 0.0, 0.0
+        mean, size = (
+            found.sign[0] * np.exp(found.log_total[0] - self.log_total),
+            np.exp(found.log_size[0] - self.log_total),
+        )
+        return float(mean), float(found.error[0] * size + self.error * abs(mean))
+
+    def log_probability(self, condition: Expr) -> float:
+        """Of where the condition is above 0, accurate in relative terms however small."""
+        found = integrate(strict_guard(self.log_f, condition), self.span, self.given)
+        _require(found, "a probability")
+        return min(float(found.log_total[0]) - self.log_total, 0.0)
+
+    def quantiles(self, probabilities: Sequence[float], g: Expr | None = None) -> np.ndarray:
+        """The least values of g, or of x, with F >= p."""
+        return self.quantiles_with_errors(probabilities, g)[0]
+
+    def quantiles_with_errors(self, probabilities: Sequence[float], g: Expr | None = None) -> tuple[Array, Array]:
+        p = np.asarray(probabilities, float)
+        if (g is None or g is self.span.x) and not self.is_listed:
+            return self._monotone_quantiles(p, lambda origin, offset: self.curve.position(0, origin + offset), 1)
+        at = self._values_of(self.span.x if g is None else g)
+        origins, offsets, weights = self._places
+        values = at(origins, offsets)
+        if weights[np.isnan(values)].sum() > SAME:
+            return np.full((2, len(p)), np.nan)  # type: ignore[return-value]
+        if self.is_listed:
+            return _weighted_quantiles(values, weights, p), np.zeros(len(p))
+        steps = np.diff(values[values == values])
+        slack = 8 * EPSILON * np.abs(values[values == values][1:])
+        for direction in (1, -1):
+            if not (direction * steps < -slack).any():
+                return self._monotone_quantiles(p, at, direction)
+        if self.curve.is_discrete:
+            return self._lattice_quantiles(p, at), np.zeros(len(p))
+        own = self._cumulative
+        heights = -values.reshape(len(own.start), -1).T
+        levels = [level_holding(own, heights, lambda ray, offset, _: -at(own.rays.origin[ray], offset), x) for x in p]
+        return 0.0 - np.array([level.value for level in levels]), np.array([level.error for level in levels])
+
+    def _monotone_quantiles(self, p: np.ndarray, at: Evaluator, direction: int) -> tuple[Array, Array]:
+        """The quantiles a little below and above each p, as far as the mass is uncertain, enclose its own."""
+        own = self._cumulative
+        if self.curve.is_discrete:
+            shares = np.tile(p if direction > 0 else 1 - p + 2 * SAME, 2)
+        else:
+            middle, blur = p if direction > 0 else 1 - p, max(self.error, 1e-13)
+            shares = np.concatenate([middle - blur, middle + blur])
+        ray, offset = own.invert(np.zeros(len(shares), int), shares)
+        below, above = at(own.rays.origin[ray], offset).reshape(2, -1)
+        value = below / 2 + above / 2
+        return value, np.where(below == above, 0, np.abs(above - below) / 2) + EPSILON * np.abs(value) * (
+            not self.curve.is_discrete
+        )
+
+    def _lattice_quantiles(self, p: np.ndarray, at: Evaluator) -> np.ndarray:
+        """Panels in which g passes a quantile are split until they list their values."""
+        own: Cumulative | None = self._cumulative
+        while own is not None:
+            if len(own.start) > 50_000:
+                raise NotConverged(
+                    "the quantiles of a derived quantity couldn't be found: it rises and falls too often"
+                )
+            origins, offsets, weights = _nodes_of(own)
+            values = at(origins, offsets)
+            found = _weighted_quantiles(values, weights, p)
+            rows = values.reshape(len(own.start), -1)
+            low, high = rows.min(1)[:, None], rows.max(1)[:, None]
+            own = own.finer(((low <= found) & (found <= high) & (low < high)).any(1))
+        return found
+
+    def hpd(self, level: float) -> list[tuple[float, float]]:
+        """The intervals of highest density that hold this probability, for a continuous x."""
+        return highest_density(self._cumulative, level)
+
+
+Evaluator = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of origins and offsets
+
+
+def _nodes_of(cumulative: Cumulative) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    panels = cumulative.panels
+    origins = cumulative.rays.origin[panels.ray].repeat(len(panels.offset))
+    return origins, panels.offset.T.ravel(), cumulative.weights.T.ravel()
+
+
+def _weighted_quantiles(values: np.ndarray, weights: np.ndarray, p: np.ndarray) -> np.ndarray:
+    order = np.argsort(values, kind="stable")
+    return values[order].take(np.searchsorted(np.cumsum(weights[order]), p - SAME), mode="clip")
+
+
+def _require(found: Integrals, what: str) -> None:
+    if not found.is_converged[0]:
+        raise NotConverged(f"{what} couldn't be integrated to a known accuracy: the density is too rough, or too noisy")

@@ -1,0 +1,200 @@
+"""Integrals and sums as nodes of the graph: functions of the integrand's other variables, with derivatives.
+
+Both are made of W(h, g), the integral of g exp(h). Its derivative in a parameter is W(h, g' + g h'), plus what
+moving ends and moving jumps sweep over (Leibniz's rule).
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from estcli.formula.arithmetic import absolute, chain, equal, exp, where
+from estcli.formula.arrays import broadcast, concatenate, rearrange, sum_to
+from estcli.formula.derivatives import gradient
+from estcli.formula.expr import (
+    Array,
+    Expr,
+    Operand,
+    Operation,
+    apply,
+    as_expr,
+    common_shape,
+    constant,
+    fresh_variable,
+    reshape,
+    walk,
+)
+from estcli.formula.structure import substitute, variables
+from estcli.line.features import Kind, find_features, with_exact_breaks
+from estcli.line.form import MOST_ANCHORED, Step, assemble, part
+from estcli.line.integrals import integrate
+from estcli.line.shifting import OFFSET, ORIGIN, X, shifted, zeros_of
+from estcli.line.span import Span
+
+_TOLERANCE = 1e-9
+_HAIR = 1e-300  # an offset at which a formula has its one-sided limit
+_ELEMENTWISE = "integral"
+
+
+def log_integral(log_integrand: Expr, x: Expr, low: Operand, high: Operand, is_discrete: bool = False) -> Expr:
+    """log of the integral, or the sum over the integers, of exp(log_integrand): inf where it diverges."""
+    return _node([log_integrand], x, as_expr(low), as_expr(high), is_discrete)
+
+
+def expectation(
+    quantity: Expr, log_weight: Expr, x: Expr, low: Operand, high: Operand, is_discrete: bool = False
+) -> Expr:
+    """The mean of the quantity under the normalised weight: NaN where it has none."""
+    log_total = log_integral(log_weight, x, low, high, is_discrete)
+    mean = _node([log_weight - log_total, quantity], x, as_expr(low), as_expr(high), is_discrete)
+    return mean + (log_total - log_total)
+
+
+def _node(integrand: Sequence[Expr], x: Expr, low: Expr, high: Expr, is_discrete: bool) -> Expr:
+    """log W(h, 1) for [h], and W(h, g) for [h, g]. Lists are integrated entry by entry."""
+    shape = common_shape(*(own.shape for own in (*integrand, low, high)))
+    steps, places, parameters = part(integrand, x)
+    scalar = _as_scalars(steps, places)
+    if scalar is not None:
+        return broadcast(_Integral.of(*scalar, is_discrete).row(low, high, *parameters.values()), shape)
+    if not shape:
+        return apply(_Integral.of(steps, places, is_discrete).row, (low, high, *parameters.values()), ())
+    entries = []
+    for index in np.ndindex(shape):
+        *own, first, last = (_entry(whole, shape, index) for whole in (*integrand, low, high))
+        entries.append(_node(own, x, first, last, is_discrete))
+    return reshape(concatenate(entries), shape)
+
+
+def _entry(whole: Expr, shape: tuple[int, ...], index: tuple[int, ...]) -> Expr:
+    return rearrange(whole, lambda array: np.broadcast_to(array, shape)[index]) if whole.shape else whole
+
+
+def _as_scalars(steps: Sequence[Step], places: Sequence[int]) -> tuple[tuple[Step, ...], tuple[int, ...]] | None:
+    """The steps of one entry, if every entry has the same."""
+    scalars: list[Step] = []
+    slots: list[int] = []
+    for op, what, shape in steps:
+        args = () if op is None else tuple(what)  # type: ignore[arg-type]
+        if op is not None and op.name in ("reshape", "broadcast"):
+            inner = steps[args[0]][2]
+            if (
+                op.name == "reshape"
+                and np.trim_zeros(np.array(inner) - 1, "f").tolist() != np.trim_zeros(np.array(shape) - 1, "f").tolist()
+            ):
+                return None
+            slots.append(slots[args[0]])
+            continue
+        if op is not None and op.partials is None and op.name != _ELEMENTWISE:
+            return None
+        slots.append(len(scalars))
+        scalars.append((op, what if op is None else tuple(slots[arg] for arg in args), ()))
+    return tuple(scalars), tuple(slots[place] for place in places)
+
+
+class _Integral:
+    """The operation for one form of integrand. Its arguments are the two ends, then the parameters."""
+
+    def __init__(self, steps: tuple[Step, ...], places: tuple[int, ...], is_discrete: bool) -> None:
+        self.is_discrete = is_discrete
+        self.x, self.ends = fresh_variable(), (fresh_variable(), fresh_variable())
+        # Fresh names keep this integrand's variables apart from those of any graph that holds it.
+        names = {what: fresh_variable(shape) for op, what, shape in steps if isinstance(what, str) and what != X.name}
+        self.symbols = (*self.ends, *names.values())
+        self.in_x = assemble(
+            [(op, names[what].name if what in names else what, shape) for op, what, shape in steps], places
+        )
+        self.integrand = [substitute(own, {X.name: self.x}) for own in self.in_x]
+        is_elementwise = not any(symbol.shape for symbol in self.symbols)
+        self.row = Operation(
+            _ELEMENTWISE if is_elementwise else "integral of lists", self._value, pullback=self._pullback
+        )
+
+    @staticmethod
+    @lru_cache(maxsize=256)
+    def of(steps: tuple[Step, ...], places: tuple[int, ...], is_discrete: bool) -> _Integral:
+        return _Integral(steps, places, is_discrete)
+
+    def _value(self, *args: Array) -> Array:
+        batches = [np.shape(arg)[: np.ndim(arg) - len(x.shape)] for arg, x in zip(args, self.symbols, strict=True)]
+        batch = np.broadcast_shapes(*batches)
+        if not math.prod(batch):
+            return np.zeros(batch)
+        given = {
+            x.name: np.broadcast_to(arg, batch + x.shape).reshape(-1, *x.shape) if own else arg
+            for arg, x, own in zip(args, self.symbols, batches, strict=True)
+        }
+        log_f, *factor = self.integrand
+        span = Span(self.x, *self.ends, step=1 if self.is_discrete else None)
+        with np.errstate(all="ignore"):
+            found = integrate(log_f, span, given, factor=factor[0] if factor else None, tolerance=_TOLERANCE)
+            value = found.sign * np.exp(found.log_total) if factor else found.log_total
+        return np.where(found.is_converged, value, np.nan).reshape(batch)[()]
+
+    def _pullback(self, node: Expr, cotangent: Expr, i: int) -> Expr:
+        values = {symbol.name: arg for symbol, arg in zip(self.symbols, node.args, strict=True)}
+        out = fresh_variable()
+        partial = _elementwise(self._partial(i, out), {**values, out.name: node})
+        if node.op is not None and node.op.name != _ELEMENTWISE:
+            return chain(cotangent, partial)
+        return sum_to(broadcast(chain(cotangent, partial), node.shape), node.args[i].shape)
+
+    def _partial(self, i: int, out: Expr) -> Expr:
+        """In one argument, as an expression of the symbols and of the node's own value."""
+        symbol, (h, *factor) = self.symbols[i], self.integrand
+        total = constant(np.zeros(symbol.shape))
+        if i >= len(self.ends):
+            (slope,) = gradient(h, [symbol])
+            g = gradient(factor[0], [symbol])[0] + chain(factor[0], slope) if factor else slope
+            total = (
+                _node([h if factor else h - out, g], self.x, *self.ends, self.is_discrete) if not g.equals(0) else total
+            )
+        return total if self.is_discrete else total + self._swept(i, out)
+
+    def _swept(self, i: int, out: Expr) -> Expr:
+        symbol, (low, high) = self.symbols[i], self.ends
+        h, *factor = shifted(with_exact_breaks(self.in_x))
+        density = chain(factor[0], exp(_defined(h))) if factor else exp(_defined(h) - out)
+
+        def beside(place: Expr, side: int) -> Expr:
+            limit = substitute(density, {ORIGIN.name: place, OFFSET.name: side * _HAIR})
+            return where(absolute(place) < np.inf, limit, 0)
+
+        if i < len(self.ends):
+            return where(low < high, beside(high, -1) if i else -beside(low, 1), 0)
+        total, jumps = constant(np.zeros(symbol.shape)), self._jumps()
+        for number, place in enumerate(jumps):
+            if symbol.name in place.names:
+                is_new = math.prod(
+                    (1 - equal(place, other) for other in jumps[:number]), start=(low < place) * (place < high)
+                )
+                step = where(is_new, beside(place, -1) - beside(place, 1), 0)
+                total = total + chain(step, gradient(place, [symbol])[0])
+        return total
+
+    def _jumps(self) -> list[Expr]:
+        """Where the integrand may jump, of the places that are affine in x and move with the parameters."""
+        places = [
+            broadcast(zeros_of(x.zero, x.slope), x.zero.shape)
+            for x in find_features(self.in_x)
+            if x.is_edge and x.kind is Kind.BREAK and x.slope is not None and x.zero.size <= MOST_ANCHORED
+        ]
+        return [_entry(own, own.shape, index) for own in places if own.names for index in np.ndindex(own.shape)]
+
+
+def _defined(log_value: Expr) -> Expr:
+    return where(log_value > -np.inf, log_value, -np.inf)
+
+
+def _elementwise(x: Expr, values: dict[str, Expr]) -> Expr:
+    """A formula of scalars, applied to each entry of these values."""
+    if all(values[name].shape == symbol.shape for name, symbol in variables(x).items()):
+        return substitute(x, values)
+    new: dict[Expr, Expr] = {}
+    for node in walk([x]):
+        new[node] = node.op(*(new[arg] for arg in node.args)) if node.op else values.get(node.name, node)
+    return new[x]

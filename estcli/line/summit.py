@@ -1,0 +1,168 @@
+"""The global maximum of one problem, in full."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from estcli.formula.derivatives import EPSILON
+from estcli.formula.expr import Expr
+from estcli.line.cells import Cells, Rays, take
+from estcli.line.climb import climb
+from estcli.line.crests import Crests, find_crests
+from estcli.line.curve import Curve, make_curve
+from estcli.line.ends import rises_for_ever
+from estcli.line.listed import is_short, listing
+from estcli.line.peaks import Outcome, listed_ties, outcomes
+from estcli.line.scan import Scan, scan
+from estcli.line.span import Given, Span
+
+MOST_TIES = 1000  # a longer run of equal values on a lattice is a plateau
+
+
+class Summit(NamedTuple):
+    """Where the outcome is no maximum, `positions` is where the supremum is approached."""
+
+    outcome: Outcome
+    positions: tuple[float, ...] = ()  # the ties in order, or a plateau's middle
+    log_value: float = -np.inf
+    error: float = 0.0
+    plateau: tuple[float, float] | None = None
+    on_boundary: bool = False
+    is_complete: bool = True  # every value was looked at, or interval bounds show that none is higher
+    is_listed: bool = False
+    curvature: Callable[[], float] | None = None  # of f at a smooth maximum, and NaN at a kink
+    regular: Callable[[], Summit | None] | None = None  # beside poles: the best of the other local maxima
+
+
+def find_summit(log_f: Expr, span: Span, given: Given | None = None) -> Summit:
+    curve = make_curve([log_f], span, given or {})
+    if is_short(curve)[0]:
+        return _of_listing(curve)
+    found = scan(curve)
+    rays = found.rays
+    rising = take(found.tips, rises_for_ever(rays, found.tips))
+    if rising.is_outer.any():
+        return Summit(Outcome.UNBOUNDED, tuple(rays.length[rising.ray[rising.is_outer]]), np.inf)
+    if not len(rising.ray):
+        return _of_cells(rays, found.cells)
+    poles = np.unique(rays.origin[rising.ray])
+    return Summit(
+        Outcome.POLE,
+        tuple(poles.tolist()),
+        np.inf,
+        EPSILON * abs(poles[0]),
+        on_boundary=poles[0] in (curve.low[0], curve.high[0]),
+        regular=lambda: _beside_poles(found, rising.ray),
+    )
+
+
+def _of_listing(curve: Curve) -> Summit:
+    points = listing(curve)
+    (top,), (is_tied,) = listed_ties(points)
+    if top == -np.inf:
+        return Summit(Outcome.IMPOSSIBLE)
+    tied, positions = is_tied.nonzero()[0], points.positions[0, is_tied].tolist()
+    summit = Summit(Outcome.POLE if top == np.inf else Outcome.FOUND, tuple(positions), top, is_listed=True)
+    if curve.table is not None:
+        return summit
+    if len(tied) > MOST_TIES and tied[-1] - tied[0] == len(tied) - 1:
+        return summit._replace(positions=(positions[(len(tied) - 1) // 2],), plateau=(positions[0], positions[-1]))
+    return summit._replace(on_boundary=points.points[0, tied[0]] in (curve.low[0], curve.high[0]))
+
+
+def _of_cells(rays: Rays, cells: Cells) -> Summit:
+    climbed = climb(rays, cells)
+    top, is_complete = float(climbed.top[0]), bool(climbed.is_proved[0])
+    if not climbed.is_finished[0]:
+        return Summit(Outcome.NOT_CONVERGED)
+    if top == -np.inf:
+        return Summit(Outcome.IMPOSSIBLE, is_complete=is_complete)
+    crests = find_crests(rays, climbed)
+    kinds = outcomes(crests)
+    if (kinds == Outcome.NOT_IDENTIFIED).any():
+        low, high = rays.curve.position(0, crests.plateau[:, kinds == Outcome.NOT_IDENTIFIED][:, 0]).tolist()
+        return Summit(Outcome.NOT_IDENTIFIED, log_value=top, plateau=(low, high))
+    if (kinds == Outcome.NOT_ATTAINED).all():
+        is_upward = crests.run[1, -1] == rays.origin[climbed.cells.ray[-1]] + climbed.cells.offset[1, -1]
+        return Summit(Outcome.NOT_ATTAINED, (np.inf if is_upward and rays.length[-1] == np.inf else -np.inf,), top)
+    crests = take(crests, kinds == Outcome.FOUND)
+    summit = _on_lattice(rays.curve, crests) if rays.curve.is_discrete else _on_line(rays, crests, climbed.cells)
+    return summit._replace(log_value=top, is_complete=is_complete)
+
+
+def _on_lattice(curve: Curve, crests: Crests) -> Summit:
+    """The slope tells apart neighbours whose values differ by less than their rounding."""
+    is_level = crests.plateau[0] == crests.plateau[0]
+    first, last = np.where(is_level, crests.plateau, np.clip(crests.flanks, *crests.run))
+    if last[0] - first[0] >= MOST_TIES:
+        low, middle, high = curve.position(0, np.array([first[0], (first[0] + last[0]) // 2, last[0]])).tolist()
+        if is_level[0]:
+            return Summit(Outcome.FOUND, (middle,), plateau=(low, high))
+        return Summit(Outcome.FOUND, (middle,), error=high - middle)
+    ties = np.unique([a + i for a, b in zip(first, last, strict=True) for i in range(int(min(b - a + 1, MOST_TIES)))])
+    positions = tuple(curve.position(0, ties).tolist())
+    return Summit(Outcome.FOUND, positions, on_boundary=ties[0] in (curve.low[0], curve.high[0]))
+
+
+def _on_line(rays: Rays, crests: Crests, cells: Cells) -> Summit:
+    origin, is_level = rays.origin[crests.ray], crests.plateau[0] == crests.plateau[0]
+    places = origin + crests.offset
+    errors = np.abs(crests.flanks - places).max(0)
+    # The ladder stops short of an origin, and the sample nearest to it stands for it.
+    is_at_origin = np.abs(crests.offset) <= np.maximum(
+        1e-13 * np.abs(origin) * (errors == 0), 1e-60 * rays.unit[crests.ray]
+    )
+    errors = np.where(is_at_origin & (errors < 1e-60 * rays.unit[crests.ray]), 0, errors) + EPSILON * np.abs(places)
+    places = np.where(is_level, crests.plateau.mean(0), np.where(is_at_origin, origin, places))
+    positions = tuple(places.tolist())
+    if is_level[0]:
+        low, high = crests.plateau[:, 0].tolist()
+        return Summit(Outcome.FOUND, positions, error=8 * EPSILON * max(abs(low), abs(high)), plateau=(low, high))
+    on_boundary = _is_at_edge(rays, cells, places[0], errors[0])
+
+    def curvature() -> float:
+        return _curvature(rays, crests.ray[0], crests.offset[0], errors[0])
+
+    return Summit(
+        Outcome.FOUND, positions, error=errors[0], on_boundary=on_boundary, curvature=None if on_boundary else curvature
+    )
+
+
+def _is_at_edge(rays: Rays, cells: Cells, place: float, error: float) -> bool:
+    """Whether the range ends at this place, or f is -inf right beside it."""
+    reach = 4 * error + 1e-60 * rays.unit.min()
+    if min(place - rays.curve.low[0], rays.curve.high[0] - place) <= reach:
+        return True
+    is_beside = np.abs(rays.origin[cells.ray] - place + cells.offset) <= reach + 1e-13 * abs(place)
+    return bool((is_beside & ~(cells.value > -np.inf)).any())
+
+
+def _curvature(rays: Rays, ray: int, offset: float, error: float) -> float:
+    """f'', if the slope just to each side is what that predicts."""
+    form, own = rays.curve.form, np.full(2, ray)
+    steps = np.array([-1, 1]) * (16 * error + 1e-100 * rays.unit[ray])
+    bends = rays.at(form.curvature, own, offset + steps)[0]
+    value, slope = rays.at(form.value_and_slope, own, offset + steps)
+    is_smooth = np.abs(slope).max() <= 1e-3 * np.sqrt(-bends[0]) + 4 * np.abs(bends * steps).max()
+    is_smooth &= abs(bends[0] - bends[1]) <= 1e-3 * abs(bends[0]) and abs(value[0] - value[1]) < 1e-3
+    return float(bends.mean()) if is_smooth and bends[0] < 0 else np.nan
+
+
+def _beside_poles(found: Scan, pole_rays: np.ndarray) -> Summit | None:
+    """The search again, without the slopes that lead up to the poles."""
+    rays, cells = found.rays, found.cells
+    is_kept = np.ones(len(cells.ray), bool)
+    valleys = []
+    for ray in pole_rays:
+        step = int(np.sign(rays.length[ray]))
+        order = np.arange(len(is_kept))[::step]
+        order = order[(cells.ray[order] == ray).argmax() :]
+        is_rising = (cells.slope[(1 + step) // 2, order] * step > 0) & (cells.offset[:, order] != 0).all(0)
+        stop = is_rising.argmax() + 1 if is_rising.any() else len(order)
+        is_kept[order[:stop]] = False
+        valleys.append(rays.origin[cells.ray[order[stop - 1]]] + cells.offset[(1 + step) // 2, order[stop - 1]])
+    summit = _of_cells(rays, take(cells, is_kept))
+    return summit if summit.outcome is Outcome.FOUND and summit.positions[0] not in valleys else None
