@@ -9,8 +9,7 @@ import numpy as np
 from estcli.distributions.base import Condition, Distribution
 from estcli.distributions.factored import at_each, factored
 from estcli.distributions.support import ONE, ZERO, Support, integers, is_infinite, on_lattice
-from estcli.distributions.totals import check_sign, check_unit_total
-from estcli.errors import Invalid
+from estcli.errors import Invalid, NotConverged
 from estcli.formula.arithmetic import absolute, ceil, floor, guard, maximum, where, within
 from estcli.formula.expr import Array, Expr, fresh_variable, walk
 from estcli.formula.program import evaluate
@@ -71,22 +70,27 @@ class Custom(Distribution):
 
         self.log_total = log_integral(self.log_formula, self.symbol, self.low, self.high, self.is_discrete)
         self.is_normalized = True
-        if self.log_total.is_constant:
-            self._settle(self.log_total.value)
+        if self.log_total.equals(np.inf):
+            self._leave_improper()
 
-    def _settle(self, log_totals: Array) -> None:
-        """A formula whose total is infinite wherever it was tried is an improper prior, and is left as it is."""
-        if (log_totals == np.inf).all():
-            self.log_total, self.is_proper = ZERO, False
-        elif (log_totals == -np.inf).all():
-            raise Invalid(f"The {self.word} is 0 all over its support, so it can't be normalised.")
+    def _leave_improper(self) -> None:
+        self.log_total, self.is_proper = ZERO, False
 
     def check(self, values: Mapping[str, Array]) -> None:
+        """A normalised formula whose total is infinite at all these values is taken for an improper prior."""
+        from estcli.distributions.totals import check_sign, check_unit_total
+
         check_sign(self, values)
         if not self.is_normalized:
             check_unit_total(self, values)
-        elif not self.log_total.is_constant:
-            self._settle(evaluate(self.log_total, values))
+            return
+        log_totals = evaluate(self.log_total, values)
+        if (log_totals == np.inf).all():
+            self._leave_improper()
+        elif (log_totals == -np.inf).all():
+            raise Invalid(f"The {self.word} is 0 all over its support, so it can't be normalised.")
+        elif np.isnan(log_totals).all():
+            raise NotConverged(f"The total of the {self.word} couldn't be found, so it can't be normalised.")
 
 
 def custom(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from estcli.distributions.family import filled
@@ -101,18 +103,29 @@ def _only_pads(node: Expr) -> bool:
     return node.op.name == "broadcast" or node.shape == (1,) * (len(node.shape) - len(own)) + own
 
 
+def is_elementwise(f: Expr, symbol: Expr) -> bool:
+    """Whether each entry of f is a formula of the symbol and of the same entry of each list."""
+    nodes = (node for node in walk([f]) if symbol.name in node.names)
+    return all(node.op is None or node.op.partials is not None or _only_pads(node) for node in nodes)
+
+
+def rebuilt(f: Expr, symbol: Expr, y: Expr, others: Mapping[Expr, Expr]) -> Expr:
+    """An elementwise f with y for its symbol and some other nodes replaced, whatever their shapes."""
+    new = dict(others)
+    for node in walk([f]):
+        if symbol.name in node.names:
+            args = [new.get(arg, arg) for arg in node.args]
+            new[node] = y if node.op is None else args[0] if _only_pads(node) else node.op(*args)
+    return new.get(f, f)
+
+
 def at_each(f: Expr, symbol: Expr, y: Expr) -> Expr:
     """f, a formula of one number, at each entry of y. The lists in f broadcast against y."""
     if not y.shape:
         return substitute(f, {symbol.name: y})
-    nodes = [node for node in walk([f]) if symbol.name in node.names]
-    if any(node.op and node.op.partials is None and not _only_pads(node) for node in nodes):
+    if not is_elementwise(f, symbol):
         return _one_by_one(f, symbol, y)
-    new: dict[Expr, Expr] = {}
-    for node in nodes:
-        args = [new.get(arg, arg) for arg in node.args]
-        new[node] = y if node.op is None else args[0] if _only_pads(node) else node.op(*args)
-    return filled(new.get(f, f), common_shape(f.shape, y.shape))
+    return filled(rebuilt(f, symbol, y, {}), common_shape(f.shape, y.shape))
 
 
 def _one_by_one(f: Expr, symbol: Expr, y: Expr) -> Expr:

@@ -1,4 +1,4 @@
-"""Quantiles, by inverting the cdf."""
+"""Quantiles of any scalar law, from its density."""
 
 from __future__ import annotations
 
@@ -6,40 +6,23 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from estcli.distributions.base import Distribution, aligned
-from estcli.formula.expr import Array, Expr, Shape, fresh_variable
-from estcli.formula.program import Program
-from estcli.formula.structure import variables
-
-
-def _expressions(law: Distribution) -> list[Expr]:
-    return [own for x in law.ingredients() for own in (_expressions(x) if isinstance(x, Distribution) else [x])]
-
-
-def of_rows(law: Distribution, values: Mapping[str, Array], rows: Array) -> dict[str, Array]:
-    """The law's variables, in those rows of the batch."""
-    symbols = variables(*_expressions(law))
-    arrays = {name: np.asarray(values[name]) for name in law.names}
-    return {name: x[rows] if x.ndim > len(symbols[name].shape) and len(x) > 1 else x for name, x in arrays.items()}
-
-
-def _ordinal(x: Array) -> Array:
-    """Doubles to integers in the same order, and back."""
-    bits = x.view(np.int64)
-    return np.where(bits < 0, np.iinfo(np.int64).min - bits, bits)
+from estcli.distributions.base import Distribution
+from estcli.distributions.entries import one_each
+from estcli.formula.expr import Array, Shape, fresh_variable
+from estcli.line.cumulative import quantiles
+from estcli.line.span import Span
 
 
 def quantile(law: Distribution, p: Array, values: Mapping[str, Array], shape: Shape) -> Array:
-    """Bisection among the doubles, on the smaller tail."""
-    y, support = fresh_variable(shape), law.support
-    tails = Program(law.log_cdf(y), law.log_survival(y))
-    ends = aligned([support.low, support.high], values, shape)
-    low, high = (_ordinal(np.broadcast_to(end, p.shape).copy()) for end in ends)
-    low = low - 1
-    for _ in range(64):
-        middle = (low >> 1) + (high >> 1) + ((low | high) & 1)
-        below, above = tails({**values, y.name: _ordinal(middle).view(float)})
-        is_reached = np.where(p < 0.5, below >= np.log(p), above <= np.log1p(-p))
-        low, high = np.where(is_reached, low, middle), np.where(is_reached, middle, high)
-    found = _ordinal(high).view(float)
-    return np.where(np.maximum(below, above) > -np.inf, found, np.nan)
+    y, support = fresh_variable(), law.support
+    lattice = [x for x in (support.step, support.origin) if x is not None]
+    roots = [law.log_density(y), support.low, support.high, *(support.values or lattice)]
+    (log_f, low, high, *rest), given, rows = one_each(roots, y, values, law.shape)
+    span = Span(y, low, high, values=rest) if support.values else Span(y, low, high, *rest)
+    # The axes along which the law varies go first, so that each problem has one row of probabilities.
+    own = (rows, *(1,) * (len(shape) - len(law.shape)), *law.shape)
+    order = np.argsort([size == 1 for size in own], kind="stable")
+    moved = p.transpose(order)
+    return (
+        quantiles(log_f, span, given, moved.reshape(np.prod(own), -1)).reshape(moved.shape).transpose(order.argsort())
+    )

@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from estcli.distributions.base import Condition, Distribution, Gaussian, aligned
+from estcli.distributions.entries import of_rows
 from estcli.distributions.family import filled
-from estcli.distributions.inversion import of_rows
 from estcli.distributions.parameters import NONNEGATIVE
 from estcli.distributions.support import MINUS_INFINITY, ROUNDING, Span, Support, union
 from estcli.distributions.tables import check_shares, column, pick, side_by_side

@@ -8,8 +8,8 @@ import numpy as np
 
 from estcli.distributions.base import Condition, Distribution, aligned
 from estcli.distributions.bounded import LogUniform, Uniform
+from estcli.distributions.entries import of_rows
 from estcli.distributions.flat import Flat
-from estcli.distributions.inversion import of_rows
 from estcli.distributions.support import ZERO, Span, Support, greater_end, is_infinite, lesser_end, snapped
 from estcli.errors import Invalid
 from estcli.formula.arithmetic import absolute, ceil, floor, strict_guard, where, within
