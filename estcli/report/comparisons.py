@@ -27,16 +27,17 @@ TEST_COLUMNS = {
 def side_by_side_blocks(outcome: Outcome) -> Iterator[Block]:
     """A table for each estimated name, then the test, then each command's method or reason."""
     results = outcome["results"]
-    tables: dict[str, list[list[str]]] = {}
+    tables: dict[str, dict[str, list[str]]] = {}
     headers = columns(next((result for result in results.values() if "level" in result), outcome))
     for command, result in results.items():
         figures = Figures(result)
         for row in rows_of(result):
             cells = [cell(figures, row, field) for field in headers]
             cells[0] = cells[0] or linear_formula(figures, row) or figures.show(*row.place("probabilities"))
-            tables.setdefault(row.name, []).append([command, *cells])
-    for name, lines in tables.items():
-        yield Grid([one_line(name), *headers.values()], lines)
+            tables.setdefault(row.name, {})[command] = cells
+    for name, table in tables.items():
+        lines = list(zip(headers.values(), *table.values(), strict=True))
+        yield Grid([one_line(name), *table], lines, has_answer=False)
     if results["lrt"]["status"] == "ok":
         yield from decision_blocks(results["lrt"])
     yield from facts((command, _account(result)) for command, result in results.items())

@@ -10,6 +10,7 @@ from estcli.report.layout import MARGIN, Block, Grid, Line, facts
 from estcli.report.text import one_line
 
 ROC_ROWS = 21
+RULES = {"ml": "ML", "map": "MAP", "neyman_pearson": "Neyman-Pearson"}
 TOTALS = {"p_error": "P(error)", "bayes_risk": "Bayes risk", "auc": "area under the ROC"}
 
 
@@ -48,15 +49,16 @@ def _details(figures: Figures) -> Iterator[tuple[str, str]]:
     outcome = figures.outcome
     yield "statistic", figures.show("statistic")
     yield "likelihood ratio", _with_log(figures, "ratio")
-    yield f"threshold ({outcome['rule']})" if "rule" in outcome else "threshold", _with_log(figures, "threshold")
+    yield "threshold", _with_log(figures, "threshold")
+    yield "rule", RULES.get(figures.show("rule"), figures.show("rule"))
     yield "region", " and ".join(figures.show("region", i) for i in range(len(outcome.get("region", ()))))
     yield "p-value", figures.with_twin("p_value")
     if "p_value_wilks" in outcome:
         yield "by Wilks", f"{figures.show('p_value_wilks')} (df = {figures.show('df')})"
     for hypothesis in outcome.get("fits", ()):
         yield f"fit under {one_line(hypothesis)}", figures.show("fits", hypothesis)
-    yield "posterior", figures.show("posterior")
-    yield "least favourable", figures.show("least_favourable")
+    for field, name in {"posterior": "posterior", "least_favourable": "least favourable"}.items():
+        yield name, ", ".join(f"P({one_line(h)}) = {figures.show(field, h)}" for h in outcome.get(field, ()))
     if "randomized" in outcome:
         chance, type_i, type_ii = (figures.answer("randomized", f) for f in ("probability", "type_i", "type_ii"))
         second = one_line(str(outcome["hypotheses"][1]))

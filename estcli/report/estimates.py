@@ -13,7 +13,7 @@ from estcli.report.text import one_line
 MOST_ROWS = 30  # of a list of ties or probabilities
 LARGEST_MATRIX = 8
 ELSEWHERE = "--format json or csv gives them all"
-HEADERS = {"value": "estimate", "se": "std. error", "mse": "MSE"}
+HEADERS = {"value": "estimate", "se": "std. error", "mse": "MSE", "error": "num. error"}
 BESIDE = {
     "log_likelihood": "log likelihood",
     "aic": "AIC",
@@ -42,7 +42,9 @@ def cell(figures: Figures, row: Row, field: str) -> str:
 def estimate_blocks(outcome: Outcome) -> Iterator[Block]:
     figures, rows, headers = Figures(outcome), list(rows_of(outcome)), columns(outcome)
     if outcome["command"] == "lmmse":
-        yield from facts((one_line(row.name) + " =", linear_formula(figures, row)) for row in rows)
+        yield Line()
+        formulas = {one_line(row.name): linear_formula(figures, row) for row in rows}
+        yield from (Line(text, label=f"{MARGIN}{name} = ", label_style="") for name, text in formulas.items() if text)
     table = [[one_line(row.name), *(cell(figures, row, field) for field in headers)] for row in rows]
     numeric = [line for line, row in zip(table, rows, strict=True) if any(line[1:]) or not _chances(outcome, row)]
     if numeric:
@@ -134,7 +136,7 @@ def linear_formula(figures: Figures, row: Row) -> str:
 def risk_blocks(outcome: Outcome) -> Iterator[Block]:
     figures, rows = Figures(outcome), list(rows_of(outcome))
     yield Line(f"at {figures.show('at')}" if "at" in outcome else "averaged over the prior", "dim")
-    fields = {"mse": "MSE", "bias": "bias", "variance": "variance", "mean": "mean", "error": "error"}
+    fields = {"mse": "MSE", "bias": "bias", "variance": "variance", "mean": "mean", "error": "num. error"}
     for name in dict.fromkeys(row.name for row in rows):
         own = [row for row in rows if row.name == name]
         lines = [[one_line(str(row.owner[1])), *(cell(figures, row, field) for field in fields)] for row in own]

@@ -14,9 +14,8 @@ from estcli.spec.suggestions import quote
 def list_blocks() -> Iterator[Block]:
     yield from facts((family.signature(), family.support_text) for family in FAMILIES.values())[1:]
     yield Line()
-    yield Line(
-        "Books disagree on a parameter written with |, so give it by name, as in sd=2.\nscipy.NAME(...) is any univariate distribution of scipy.stats."
-    )
+    yield Line("Books disagree on a parameter written with |, so give it by name, as in sd=2.")
+    yield Line("scipy.NAME(...) is any univariate distribution of scipy.stats.")
     yield Line("For more: estcli distributions NAME")
 
 

@@ -88,6 +88,8 @@ class Screen:
         for group in _groups(widths, grid.keys, self.width - len(MARGIN)):
             yield []
             for row in range(len(columns[0])):
+                if row and not any(columns[i][row] for i in group[grid.keys :]):
+                    continue
                 cells = [_padded(columns[i][row], widths[i]) + GAP for i in group[:-1]] + [columns[group[-1]][row]]
                 styles = ["dim" if row == 0 else "bold" * (grid.has_answer and i == grid.keys) for i in group]
                 yield [(MARGIN, ""), *zip(_without_trailing_space(cells), styles, strict=True)]

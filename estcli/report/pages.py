@@ -52,8 +52,9 @@ class Pages(Writer):
         if self.statuses:
             yield Line()
         yield Line(one_line(outcome.get("title") or outcome["spec"]), "bold")
-        file = f", {one_line(outcome['spec'])}" if self.is_batch and "title" in outcome else ""
-        yield Line(HEADINGS[outcome["command"]] + file, "dim")
+        if self.is_batch and "title" in outcome:
+            yield Line(one_line(outcome["spec"]), "dim")
+        yield Line(HEADINGS[outcome["command"]], "dim")
 
     def _complain(self, outcome: Outcome) -> None:
         from estcli.report.mistakes import mistake_blocks

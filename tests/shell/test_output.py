@@ -39,7 +39,7 @@ def test_the_linear_estimator_is_a_formula(cli, write_spec):
 
 @pytest.mark.parametrize("command", ["map", "ml", "mmse", "solve"])
 def test_sixty_columns_lose_no_digit(cli, write_spec, first, command):
-    wide, narrow = (cli(command, write_spec(first), columns=width).stdout for width in (200, 60))
+    wide, narrow = (cli(command, write_spec("title: Tosses\n" + first), columns=width).stdout for width in (200, 60))
     assert max(map(len, narrow.splitlines())) <= 60
     assert set(NUMBER.findall(narrow)) == set(NUMBER.findall(wide))
 
