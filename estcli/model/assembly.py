@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import fields, is_dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from estcli.formula.expr import Expr, Shape, describe_shape
 from estcli.inference.target import Variable
 from estcli.model.labels import Labels
 from estcli.model.laws import is_random, labels_of
+from estcli.model.mentions import mentions, names_behind
 from estcli.model.model import Model
 from estcli.model.observations import fits, read_values
 from estcli.model.scope import Declared, Scope, names_column
@@ -20,21 +21,6 @@ from estcli.spec import syntax
 from estcli.spec.suggestions import Mistakes, each, listed, quote, suggest
 
 AS_WRITTEN = syntax.Hypothesis(None, {}, {})
-
-
-def mentions(part: object, headers_only: bool = False) -> Iterator[str]:
-    """The names and column headers that a piece of syntax uses."""
-    if isinstance(part, syntax.Name):
-        yield from () if headers_only else (part.text,)
-    elif isinstance(part, syntax.Call) and part.function == "column":
-        yield from (argument.text for argument in part.arguments if isinstance(argument, syntax.Label))
-    elif isinstance(part, tuple | Mapping):
-        for item in part.values() if isinstance(part, Mapping) else part:
-            yield from mentions(item, headers_only)
-    elif is_dataclass(part):
-        for field in fields(part):
-            if field.name != "location":
-                yield from mentions(getattr(part, field.name), headers_only)
 
 
 class Assembler:
@@ -119,12 +105,7 @@ class Assembler:
     def _summarized(self) -> set[str]:
         """The names that formulas outside the likelihood use, directly or through `let`."""
         spec = self.spec
-        pending, found = list(mentions((spec.prior, spec.derived, spec.test, spec.risk))), set()
-        while pending:
-            if (name := pending.pop()) not in found:
-                found.add(name)
-                pending += mentions(spec.let.get(name))
-        return found
+        return set(names_behind((spec.prior, spec.derived, spec.test, spec.risk), spec.let))
 
     def _is_case(self, word: syntax.Name) -> bool:
         """Whether a word is a label that only the keys of some `cases` introduce."""
@@ -164,7 +145,7 @@ class Assembler:
             self.values_of_unknowns(scope, spec.start, "start"),
             next((spec.keys[key].location for key in ("likelihood", "joint", "hypotheses") if key in spec.keys), None),
         )
-        check_totals(model, {name: x.law for name, x in declared.items()})
+        check_totals(model, scope)
         if spec.joint:
             from estcli.model.joint import with_joint_density
 

@@ -8,7 +8,8 @@ from functools import cached_property
 from estcli.errors import Inapplicable, Invalid, Location
 from estcli.formula.arrays import broadcast
 from estcli.formula.expr import Expr, describe_shape
-from estcli.model.assembly import Assembler, mentions
+from estcli.model.assembly import Assembler
+from estcli.model.mentions import mentions
 from estcli.model.model import Model
 from estcli.model.observations import fits
 from estcli.model.problem import Hypothesis, Moments, Risk, Test

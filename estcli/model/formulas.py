@@ -21,6 +21,7 @@ from estcli.spec.data import Data
 from estcli.spec.suggestions import each, listed, quote, suggest
 
 MAX_DEPTH = 2000  # of a formula with its names written out
+OVER_A_LIST = ("sum", "prod", "mean", "median", "cumsum", "len")
 TAKE_LABELS = ("==", "!=", "if")
 
 
@@ -59,6 +60,10 @@ class Formulas(ABC):
     @abstractmethod
     def header(self, formula: syntax.Formula) -> str | None:
         """The data column that a formula is, if it is no more than that."""
+
+    @abstractmethod
+    def is_one_entry(self, x: Expr) -> bool:
+        """Whether x uses the variable of the density that is being compiled."""
 
     def compile(self, formula: syntax.Formula) -> Expr:
         """Numbers or labels."""
@@ -157,6 +162,8 @@ class Formulas(ABC):
             self._branches -= name == "if"
         if name in ("==", "!="):
             self._check_comparable(*args)
+        if name in OVER_A_LIST and not args[0].shape and self.is_one_entry(args[0]):
+            raise Invalid(f"A density is written for one value of its variable, so `{name}` has no list to work on.")
         if name == "if":
             args[0] = self._numeric(args[0], call.arguments[0])
         result = build(*args)

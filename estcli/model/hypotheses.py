@@ -9,8 +9,9 @@ import numpy as np
 from estcli.errors import Inapplicable, Invalid
 from estcli.formula.expr import Shape, common_shape, constant, describe_shape
 from estcli.formula.program import evaluate
-from estcli.model.assembly import Assembler, mentions
+from estcli.model.assembly import Assembler
 from estcli.model.formulas import located
+from estcli.model.mentions import mentions
 from estcli.model.model import Model
 from estcli.model.problem import Hypothesis, Test
 from estcli.model.scope import Scope

@@ -76,6 +76,9 @@ class Scope(Formulas):
                 return header
         return None
 
+    def is_one_entry(self, x: Expr) -> bool:
+        return any(symbol.name in x.names for symbol in self._bound.values())
+
     def _is_column(self, name: str) -> bool:
         """A defined name is the column too in `y: log(y)` under `observation`, and in `x: x/100` under `let`."""
         definition = self.definitions.get(name)

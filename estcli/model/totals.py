@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from estcli.formula.expr import Array
 from estcli.formula.program import Program
 from estcli.inference.target import Variable, ancestors_first
 from estcli.model.formulas import located
+from estcli.model.mentions import names_behind
+from estcli.model.scope import Declared, Scope
 from estcli.spec import syntax
 from estcli.spec.suggestions import Mistakes
 
@@ -23,18 +26,30 @@ if TYPE_CHECKING:
 TRIALS = 5  # values of the unknowns at which a total is checked
 
 
-def check_totals(model: Model, laws: Mapping[str, object]) -> None:
+# The points of a sweep share their syntax, so a law that passed needn't be integrated again until its inputs change.
+_passed: WeakKeyDictionary[syntax.Law, list[object]] = WeakKeyDictionary()
+
+
+def check_totals(model: Model, scope: Scope) -> None:
     variables, mistakes = model.unknowns + model.observed, Mistakes()
     for x in variables:
-        law = laws[x.name]
-        if not isinstance(law, syntax.Law):
+        declared = scope.definitions[x.name]
+        if not isinstance(declared, Declared) or not isinstance(law := declared.law, syntax.Law):
             continue
         with mistakes, located(law.location):
-            if _states_probabilities(law):
+            if _states_probabilities(law) and _passed.get(law) != (inputs := _inputs(x.name, law, scope)):
                 check_total(x.distribution, _typical(model, variables, x.distribution.names))
+                if x.distribution.is_proper:  # otherwise it may be the check that finds it improper
+                    _passed[law] = inputs
             if x in model.observed and not x.distribution.is_proper:
                 raise Invalid(f"The likelihood of `{x.name}` has no finite total. Only a prior may be improper.")
     mistakes.raise_any()
+
+
+def _inputs(name: str, law: syntax.Law, scope: Scope) -> list[object]:
+    """All the syntax and data, apart from the law itself, on which its total depends."""
+    others = {other: definition for other, definition in scope.definitions.items() if other != name}
+    return [scope.data.files, *(others.get(other) for other in names_behind(law, others))]
 
 
 def _states_probabilities(law: syntax.Law) -> bool:

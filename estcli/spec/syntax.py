@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar, dataclass_transform
 
 import numpy as np
 
@@ -16,7 +16,13 @@ if TYPE_CHECKING:
 T = TypeVar("T", covariant=True)
 
 
-@dataclass(frozen=True)
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
+def _syntax(kind: type[T]) -> type[T]:
+    """A dataclass compared by identity, and frozen for the type checker: each generated method costs start-up time."""
+    return dataclass(eq=False, repr=False)(kind)
+
+
+@_syntax
 class Entry(Generic[T]):
     """`name: value` in a mapping, or `name=value` in a call. The location is the name's."""
 
@@ -31,7 +37,7 @@ Section = Mapping[str, Entry[T]]  # in the order written
 # Formulas
 
 
-@dataclass(frozen=True)
+@_syntax
 class Number:
     """A literal, with its sign. Never NaN. A bare `inf` is a Name, since a spec may define it."""
 
@@ -40,7 +46,7 @@ class Number:
     location: Location
 
 
-@dataclass(frozen=True, eq=False)
+@_syntax
 class Array:
     """A YAML list or matrix of plain numbers, or the contents of `{file: PATH}`. Floats, never NaN."""
 
@@ -49,13 +55,13 @@ class Array:
     locate: Callable[[int], Location]  # flat index -> where that entry is written
 
 
-@dataclass(frozen=True)
+@_syntax
 class Label:
     text: str
     location: Location
 
 
-@dataclass(frozen=True)
+@_syntax
 class Name:
     """A bare word. Where a label may stand (an observation, `given`, `at`), the model decides which it is."""
 
@@ -63,7 +69,7 @@ class Name:
     location: Location
 
 
-@dataclass(frozen=True)
+@_syntax
 class Call:
     """A function, a distribution (`normal`, `scipy.gamma`) or an operator, located at its name or symbol.
 
@@ -77,7 +83,7 @@ class Call:
     location: Location
 
 
-@dataclass(frozen=True)
+@_syntax
 class Listing:
     """`[a, b]`, in a formula or in YAML."""
 
@@ -85,14 +91,14 @@ class Listing:
     location: Location
 
 
-@dataclass(frozen=True)
+@_syntax
 class Slice:
     start: Formula | None
     stop: Formula | None
     step: Formula | None
 
 
-@dataclass(frozen=True)
+@_syntax
 class Index:
     """`v[i]`, `v[1:]` or `m[i, :]`: one index for each axis."""
 
@@ -128,7 +134,7 @@ def walk(formula: Formula) -> Iterator[Formula]:
 # Distributions. The short form `x: normal(0, 1)` is a Law whose form is the Formula.
 
 
-@dataclass(frozen=True)
+@_syntax
 class Range:
     """`[low, high]`, ends included."""
 
@@ -137,7 +143,7 @@ class Range:
     location: Location
 
 
-@dataclass(frozen=True)
+@_syntax
 class Density:
     """`pdf`, `logpdf`, `pmf` or `logpmf`, as a formula of the variable's own name."""
 
@@ -147,7 +153,7 @@ class Density:
     location: Location
 
 
-@dataclass(frozen=True)
+@_syntax
 class Row(Generic[T]):
     """One line of a `pmf` table or of `cases`. The keys of one table are all Labels or all numeric formulas."""
 
@@ -156,28 +162,28 @@ class Row(Generic[T]):
     value: T
 
 
-@dataclass(frozen=True)
+@_syntax
 class Table:
     rows: tuple[Row[Formula], ...]
     is_log: bool
     location: Location
 
 
-@dataclass(frozen=True)
+@_syntax
 class Mixture:
     weights: tuple[Formula, ...]
     parts: tuple[Law, ...]
     location: Location
 
 
-@dataclass(frozen=True)
+@_syntax
 class Cases:
     by: Name
     rows: tuple[Row[Law], ...]
     location: Location
 
 
-@dataclass(frozen=True)
+@_syntax
 class Law:
     """A variable's distribution. A Formula holds one family call, perhaps shifted and scaled, or none."""
 
@@ -191,7 +197,7 @@ class Law:
 # The other sections
 
 
-@dataclass(frozen=True)
+@_syntax
 class Observation:
     """Either `values` (perhaps censored), or one or both of `at_least` and `at_most`. `y: 3` sets `values`."""
 
@@ -204,7 +210,7 @@ class Observation:
     at_most: Formula | None = None
 
 
-@dataclass(frozen=True)
+@_syntax
 class JointDensity:
     """`joint` with `pdf` or `pmf`."""
 
@@ -215,7 +221,7 @@ class JointDensity:
     location: Location
 
 
-@dataclass(frozen=True)
+@_syntax
 class JointTable:
     """`joint` with `table`: an axis for each variable, unknown first. Each variable lists its values."""
 
@@ -226,7 +232,7 @@ class JointTable:
     location: Location
 
 
-@dataclass(frozen=True)
+@_syntax
 class Moments:
     """Either `mean` (an entry for every variable) and `cov`, or `samples`."""
 
@@ -238,7 +244,7 @@ class Moments:
     location: Location
 
 
-@dataclass(frozen=True)
+@_syntax
 class Hypothesis:
     """A number or formula under `given` is a Law whose form is a Formula with no family in it."""
 
@@ -247,14 +253,14 @@ class Hypothesis:
     likelihood: Section[Law]
 
 
-@dataclass(frozen=True)
+@_syntax
 class Costs:
     false_alarm: Formula
     miss: Formula
     location: Location
 
 
-@dataclass(frozen=True)
+@_syntax
 class Test:
     """At most one of `rule`, `threshold`, `alpha` and `costs` is set, but that minimax may have costs."""
 
@@ -267,7 +273,7 @@ class Test:
     statistic: Formula | None = None
 
 
-@dataclass(frozen=True)
+@_syntax
 class Risk:
     """An estimator is None for map, ml, mmse and lmmse, and otherwise unknown -> formula. Empty: not given."""
 
@@ -276,7 +282,7 @@ class Risk:
     location: Location
 
 
-@dataclass(frozen=True)
+@_syntax
 class Node:
     """A YAML value with aliases and merge keys resolved. Scalars are text; an empty value is "".
 
@@ -292,7 +298,7 @@ class Node:
     numbers: np.ndarray | None = None  # a long list of numbers, read whole in place of its items; never in `expect`
 
 
-@dataclass(frozen=True)
+@_syntax
 class Spec:
     file: str
     text: str  # the decoded file, without its byte-order mark, line ends untouched

@@ -7,7 +7,9 @@ import pytest
 
 from estcli.errors import Failure, Invalid
 from estcli.formula.expr import MAX_ELEMENTS
+from estcli.model.build import build_problem
 from estcli.model.formulas import MAX_DEPTH
+from estcli.spec.overrides import with_settings
 
 COUNT = "prior:\n  r: flat(0, inf)\nlikelihood:\n  y: poisson(r)\n"
 
@@ -54,6 +56,7 @@ def with_prior(law):
         ("{pdf: 2*u, support: [0, 1]}", "u,", "formula of `x`"),
         ("{pmf: [0.5, 0.5]}", "[", "table"),
         ("{dist: flat, low: 0}", "low", "in its call"),
+        ("{logpdf: -sum(x)^2, size: 3}", "sum", "one value"),
         ("eval('1')", "eval", "no function"),
     ],
 )
@@ -160,3 +163,10 @@ def test_examples_with_a_word_changed_compile_or_give_a_located_error(problem):
             assert built.moments or (built.test if built.spec.hypotheses else built.risk), text
         except Failure as failure:
             assert not isinstance(failure, Invalid) or failure.location.line, text
+
+
+def test_a_total_is_checked_again_when_a_setting_reaches_it(problem):
+    first = problem(with_prior("{pdf: c*x, support: [0, 1]}").replace("t: [1, 2]", "c: 2*w"))
+    assert first.model.has_proper_prior and build_problem(with_settings(first.spec, {"y": 3.0})).model.observation
+    with pytest.raises(Invalid, match="total"):
+        _ = build_problem(with_settings(first.spec, {"w": 3.0})).model

@@ -1,0 +1,33 @@
+"""The names that a piece of syntax uses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import is_dataclass
+
+from estcli.spec import syntax
+
+
+def mentions(part: object, headers_only: bool = False) -> Iterator[str]:
+    """Its names, and the headers that it gives to `column`."""
+    if isinstance(part, syntax.Name):
+        yield from () if headers_only else (part.text,)
+    elif isinstance(part, syntax.Call) and part.function == "column":
+        yield from (argument.text for argument in part.arguments if isinstance(argument, syntax.Label))
+    elif isinstance(part, tuple | dict):
+        for item in part.values() if isinstance(part, dict) else part:
+            yield from mentions(item, headers_only)
+    elif is_dataclass(part):
+        for field, value in vars(part).items():
+            if field != "location" and value is not None:
+                yield from mentions(value, headers_only)
+
+
+def names_behind(part: object, definitions: Mapping[str, object]) -> list[str]:
+    """Its names, the names in their definitions, and so on."""
+    pending, found = list(mentions(part)), dict[str, None]()
+    while pending:
+        if (name := pending.pop()) not in found:
+            found[name] = None
+            pending += mentions(definitions.get(name))
+    return list(found)
