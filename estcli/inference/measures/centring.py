@@ -7,6 +7,7 @@ With no weight this is the non-centred form, and with much it is the centred one
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +15,10 @@ import numpy as np
 from estcli.distributions.base import Distribution
 from estcli.formula.arithmetic import exp, log, log1p, logit, sqrt, square, where
 from estcli.formula.arrays import broadcast
-from estcli.formula.expr import Expr, constant
+from estcli.formula.derivatives import directional, gradient
+from estcli.formula.expr import Array, Expr, constant, fresh_variable
 from estcli.formula.matrices import cholesky, diagonal, inv, matmul, transpose
+from estcli.formula.program import Program
 from estcli.formula.sums import total
 
 
@@ -33,7 +36,28 @@ class Move(NamedTuple):
     new: Expr  # of the old coordinate
     log_jacobian: Expr
     log_prior: Expr | None  # the prior's term, where it can be had without the cancellation in (x - a) / b
+    spread: Expr  # the prior's sd of each entry, or 0 where they aren't independent
     margin: Expr  # positive where the old coordinate still resolves the new one
+
+
+def weigh(likelihood: Expr, u: Expr, point: Mapping[str, Array], spread: Array) -> Evidence:
+    """From the likelihood's slope and curvature at a point.
+
+    Entries that the data see only in combination get the lesser weights that leave them their true variances.
+    """
+    (slope,), direction = gradient(likelihood, [u]), fresh_variable(u.shape)
+    program = Program(slope, directional(slope, [u], [direction]), over=[direction])
+    slopes, hessian = program({**point, direction.name: np.eye(u.size).reshape(-1, *u.shape)})
+    b = np.broadcast_to(spread, u.shape).ravel()
+    curvature = -hessian.reshape(u.size, -1)
+    weight, scaled = curvature.diagonal(), b[:, None] * curvature * b
+    if b.all() and np.isfinite(scaled).all():
+        sizes, axes = np.linalg.eigh(scaled)
+        weight = (1 / (np.square(axes) @ (1 / (1 + sizes.clip(0)))) - 1) / b**2
+    weight = weight.reshape(u.shape)
+    pull = slopes[0] + weight * point[u.name]
+    is_peaked = (weight > 0) & np.isfinite(pull)
+    return Evidence(np.where(is_peaked, weight, 0), np.where(is_peaked, pull, 0))
 
 
 def recentre(u: Expr, prior: Distribution, evidence: Evidence) -> Move | None:
@@ -63,7 +87,7 @@ def _independent(u: Expr, a: Expr, b: Expr, evidence: Evidence) -> tuple[Move, E
     standard = shift + shrinkage * u
     log_jacobian = total(broadcast(log(square(b * shrinkage)) / 2, u.shape))
     margin = b - 1e-6 * exp(sqrt(square(a)) / 8)
-    return Move(a + b * standard, ((u - a) / b - shift) / shrinkage, log_jacobian, None, margin), standard
+    return Move(a + b * standard, ((u - a) / b - shift) / shrinkage, log_jacobian, None, b, margin), standard
 
 
 def _correlated(u: Expr, a: Expr, b: Expr, unit: Distribution, evidence: Evidence) -> Move:
@@ -78,5 +102,6 @@ def _correlated(u: Expr, a: Expr, b: Expr, unit: Distribution, evidence: Evidenc
         new=matmul(matmul(inv(b), u - a), root) - shift,
         log_jacobian=log_volume - total(log(diagonal(root))),
         log_prior=total(unit.log_density(standard)) - log_volume,
+        spread=constant(0),
         margin=constant(1),
     )

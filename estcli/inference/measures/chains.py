@@ -19,6 +19,7 @@ from estcli.numerics.hamiltonian import Tuning, fitted_root, transition
 WINDOWS = (20, 25, 40, 20)  # of warm-up; the last tunes the step alone
 CALL_WORK = 1e5  # what one evaluation costs beside its arithmetic
 FEW_VALUES = 12
+SHORTEST_STEP = 1e-4
 
 
 class Trace(NamedTuple):
@@ -118,12 +119,14 @@ class Chains:
             if acceptance is not None:
                 gap = np.nan_to_num(np.nanmean(states[-1].acceptance) - acceptance) / (1 - acceptance)
                 step = self.tuning.step * np.exp(0.4 * max(gap, -2) / (1 + i / 4) ** 0.7)
-                self.tuning = self.tuning._replace(step=float(np.clip(step, 1e-4, 1.2)))
+                self.tuning = self.tuning._replace(step=float(np.clip(step, SHORTEST_STEP, 1.2)))
         return Trace(*map(np.stack, zip(*states, strict=True)))
 
     def warm_up(self, acceptance: float, patience: int) -> None:
         for number, length in enumerate(WINDOWS, 1):
             trace = self.run(length * patience, acceptance)
+            if self.tuning.step <= SHORTEST_STEP:
+                raise NotConverged("The Markov chains can't move: the posterior is too sharp, or has no finite total.")
             if number == len(WINDOWS):
                 break
             trace = Trace(*(field[len(field) // 4 :] for field in trace))

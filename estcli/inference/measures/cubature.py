@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from estcli.formula.derivatives import EPSILON
 from estcli.formula.expr import Expr
 from estcli.inference.measures.gauge import Gauge
 from estcli.inference.measures.integrand import take
-from estcli.inference.measures.ladders import DEPTHS, Ladder, Lattices, Sums
+from estcli.inference.measures.ladders import DEPTHS, Ladder, Lattices, OverBudget, Sums
 from estcli.inference.measures.measure import Approximation, Expectation
 from estcli.inference.measures.points import Points, event_margin, is_normal_given_rest
 from estcli.inference.measures.sums import SHELL, thinning_error
@@ -23,7 +24,8 @@ from estcli.options import Options
 
 # Differences in sd between the last two rules. The finer one is usually far closer to the truth.
 TOLERANCES = {0: 0.0, 1: 1e-10, 2: 1e-9, 3: 1e-7}
-GOOD_ENOUGH = {0: 1.0, 1: 1e-7, 2: 1e-7, 3: 2e-5}  # at the end of one method's budget, to spare trying the next
+GOOD_ENOUGH = {0: 1.0, 1: 1e-7, 2: 1e-7, 3: 2e-6}  # at the end of one method's budget, to spare trying the next
+CHEAP_WORK = 3e7  # elementwise operations in a rule, past which less is asked of it
 WORST = 0.01
 QUANTILE_ALLOWANCE = 300  # level sets converge half as fast in the exponent, and have no reported error to keep small
 
@@ -42,6 +44,26 @@ class _Answer(NamedTuple):
     ladder: Ladder
 
 
+def _climb(ladder: Ladder, ask: Question, guess: np.ndarray | None, tolerance: float, enough: float) -> _Answer | None:
+    """Up the rungs until two agree. Where the budget ends first, the error is taken to fall only slowly."""
+    answer, before = None, 0.0
+    with contextlib.suppress(OverBudget):
+        for count, points in enumerate(ladder.ascend()):
+            value, scale = ask(points, guess)
+            if count and guess is not None:
+                gaps = np.abs(value - guess) - 8 * EPSILON * np.abs(value)
+                change = float(np.max(gaps / scale, initial=0, where=gaps > 0))
+                change = change if (np.isfinite(value) == np.isfinite(guess)).all() else np.inf
+                if change <= min(enough, tolerance * max(1, points.cost / CHEAP_WORK) ** 2):
+                    return _Answer(value, scale, change, points, ladder)
+                answer, before = (
+                    _Answer(value, scale, max(2 * change, min(before / 2, 10 * change)), points, ladder),
+                    change,
+                )
+            guess = value
+    return answer
+
+
 class Cubature(Weighted):
     def __init__(self, site: Site, quantities: Sequence[Expr], options: Options) -> None:
         self.site, self.size, self.options = site, site.integrand.size, options
@@ -51,9 +73,10 @@ class Cubature(Weighted):
         if isinstance(first, Lattices):
             first.gauge = self.gauge
         self._noise = self._rounding(pilot)
+        self._expectations: dict[Expr, Expectation] = {}
         self._core = self._settle(self._basics)
         self.points, self._ladders = self._core.points, sorted(self._ladders, key=lambda own: own != self._core.ladder)
-        self.accuracy = self._core.change + self._noise + self._truncation(pilot)
+        self.accuracy = self._core.change + 3 * self._noise + self._truncation()
         if not self.accuracy < WORST:
             raise Unsettled("The integral over the unknowns didn't settle to a known accuracy.")
         self.method = self._describe()
@@ -87,27 +110,18 @@ class Cubature(Weighted):
             yield self._ladders[-1]
 
     def _settle(self, ask: Question, allowance: float = 1) -> _Answer:
-        """The answer that changed least from the rung before it, going on from the last two rungs of each method."""
-        best: _Answer | None = None
+        """The answer that changed least from the rung before it, by the first method that is good enough."""
+        answers: list[_Answer] = []
         tolerance, enough = (allowance * own[self.size] + 4 * self._noise for own in (TOLERANCES, GOOD_ENOUGH))
         for ladder in self._all_ladders():
-            number, last = max(0, len(ladder.rungs) - 2), None
-            while points := ladder.rung(number):
-                value, scale = ask(points, last if last is not None or best is None else best.value)
-                if last is not None:
-                    gaps = np.abs(value - last) - 8 * EPSILON * np.abs(value)
-                    change = float(np.max(gaps / scale, initial=0, where=gaps > 0))
-                    change = change if (np.isfinite(value) == np.isfinite(last)).all() else np.inf
-                    if best is None or change < best.change or best.ladder is ladder:
-                        best = _Answer(value, scale, change, points, ladder)
-                    if change <= tolerance:
-                        break
-                number, last = number + 1, value
-            if best and best.change <= min(enough, WORST):
+            guess = answers[0].value if answers else None
+            answers += filter(None, [_climb(ladder, ask, guess, tolerance, min(enough, WORST))])
+            # Nesting three deep seldom fits in a budget, so there it is a last resort.
+            if answers and answers[-1].change <= (enough if self.size < 3 else allowance * WORST):
                 break
-        if best is None:
+        if not answers:
             raise Unsettled("The integral over the unknowns didn't settle within the budget.")
-        return best
+        return min(answers, key=lambda answer: answer.change)
 
     def _basics(self, points: Points, _: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         mean, sd, scale = self.gauge.existing(self.gauge.unknowns, *points.moments(self.gauge.unknowns))
@@ -128,14 +142,16 @@ class Cubature(Weighted):
             u = top.place(np.zeros(1, int), (0.7 + 1e-4 * np.arange(24))[:, None] * np.ones(self.size))
             jitter = np.abs(np.diff(site.integrand.log_density(u, take(site.cases, top.owner)), 4))
             noise += np.nan_to_num(np.sort(jitter)[len(jitter) // 2], posinf=0)
+            # Against an end of a support, doubles first blur the density and then lose it.
+            rounding = site.integrand.rounding(pilot.coordinates, pilot.values, 1e200)
+            noise += pilot.weights @ np.where(rounding > 0.01, 3, rounding)
         return float(noise + (pilot.weights @ pilot.conditional.rounding if pilot.block else 0))
 
-    def _truncation(self, pilot: Points) -> float:
-        """What all the rules leave out alike: mass below their floor, beyond the reach of doubles, or thinned."""
+    def _truncation(self) -> float:
+        """What all the rules leave out alike: mass below their flooror thinned."""
         lost = 0.0
         if self.size:
-            rounding = self.site.integrand.rounding(pilot.coordinates, pilot.values, 1e200)
-            lost += 100 * np.exp(-DEPTHS[self.size]) + 30 * pilot.weights @ np.where(rounding > 0.01, 1, 0)
+            lost += 100 * np.exp(-DEPTHS[self.size])
         if SHELL in self.site.cases:
             lost += thinning_error(
                 self.points.values, self.points.weights * np.exp(self.gauge.log_size(self.points.values))
@@ -163,9 +179,16 @@ class Cubature(Weighted):
         return drawn_from(self.points, self.gauge, self.options)
 
     def expect(self, quantity: Expr) -> Expectation:
+        if quantity not in self._expectations:
+            self._expectations[quantity] = self._expect(quantity)
+        return self._expectations[quantity]
+
+    def _expect(self, quantity: Expr) -> Expectation:
         if self._needs_draws(quantity):
             return self._draws.expect(quantity)
         is_event = event_margin(quantity) is not None
+        if not self.gauge.orders[self.gauge.places[quantity]].any():
+            return Expectation(*np.full((3, *quantity.shape), np.nan))
 
         def ask(points: Points, _: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
             mean, sd, scale = self.gauge.existing(quantity, *points.moments(quantity))

@@ -38,7 +38,7 @@ def normalize_each_several(target: Target, data: Values, quantities: Sequence[Ex
     count, joined = case_count(data), concatenate([constant(0), *quantities])
     found = np.full((count, joined.size), np.nan)  # the log total, then the means
     block = find_block(target, lambda names: all(is_normal_given_rest(x, names) for x in quantities))
-    integrand = Integrand(target, block, cut(block.outer if block else target, (), 1).supports)
+    integrand = Integrand(target, block, cut(target, block).supports)
     scout = Scout(_given(target, take(data, 0)))
     load = scout.lattice.count * TYPICAL_POINTS[min(integrand.size, MOST_COORDINATES)]
     if integrand.size <= MOST_COORDINATES and load <= POINTS:

@@ -15,6 +15,8 @@ from estcli.numerics.newton import climb
 
 SCAN_WORK = 3e7  # elementwise operations spent on ranking the starts
 FARTHEST = 1e70
+MOST_REFITTED = 12  # coordinates
+ON_THE_WAY = np.array([0.002, 0.02, 0.1, 0.25, 0.4, 0.55, 0.7, 0.85])
 
 
 class Frames(NamedTuple):
@@ -33,6 +35,11 @@ class Frames(NamedTuple):
     def log_mass(self) -> np.ndarray:
         """Laplace's approximation."""
         return self.log_peak + self.log_volume + self.centre.shape[1] * np.log(2 * np.pi) / 2
+
+    @property
+    def is_resolved(self) -> np.ndarray:
+        """Whether each axis is longer than the spacing of doubles."""
+        return (np.abs(self.root) > 1e-15 * np.abs(self.centre[..., None])).any(1).all(1) & (self.log_volume > -np.inf)
 
     def only(self, rows: Array) -> Frames:
         return Frames(*(field[rows] for field in self))
@@ -81,11 +88,82 @@ def climbed(integrand: Integrand, cases: Values, owner: np.ndarray, u: np.ndarra
     """The distinct modes that Newton's method reaches from these coordinates."""
     fixed = [x for name, x in variables(integrand.log_value).items() if name not in integrand.layout.slices]
     surface, own = Surface(integrand.log_value, integrand.layout, fixed), take(cases, owner)
-    end = climb(surface, u, surface.fixed.pack(own) if fixed else None, tolerance=1e-4, reach=integrand.reach)
+    end = climb(
+        surface,
+        u,
+        surface.fixed.pack(own) if fixed else None,
+        tolerance=1e-4,
+        reach=np.where(integrand.is_log, 3.0, np.inf),
+    )
     is_usable = np.isfinite(np.linalg.slogdet(end.root)[1])[:, None, None]
     root = np.where(is_usable, end.root, np.eye(integrand.size))
-    frames = Frames(owner, end.x, root, integrand.log_density(end.x, own))
-    return _distinct(_rescaled(integrand, cases, frames))
+    frames = Frames(owner, end.x, root, integrand.log_density(end.x, own).copy())
+    frames = _rescaled(integrand, cases, frames)
+    has_stalled = (end.gain > 0.01).any() or (frames.root != root).any()
+    frames = _distinct(frames)
+    frames = frames.only(~_is_on_a_slope(integrand, cases, frames))
+    if has_stalled and integrand.is_rough and integrand.size <= MOST_REFITTED and frames.is_resolved.all():
+        frames = _distinct(_refitted(integrand, cases, frames))
+    return _triangular(frames, integrand.is_log)
+
+
+def unclimbed(integrand: Integrand, cases: Values, owner: np.ndarray, u: np.ndarray) -> Frames:
+    """Frames at these very coordinates, where they have any density."""
+    frames = Frames(
+        owner, u, np.tile(np.eye(integrand.size), (len(u), 1, 1)), integrand.log_density(u, take(cases, owner))
+    )
+    return _triangular(_rescaled(integrand, cases, frames.only(frames.log_peak > -np.inf)), integrand.is_log)
+
+
+def _refitted(integrand: Integrand, cases: Values, frames: Frames) -> Frames:
+    """Where Newton's method stalls on a kink or a wall, move each frame to the moments of tempered draws about it."""
+    rng, size, rows = np.random.default_rng(0), integrand.size, np.arange(len(frames.owner))
+    own, count, powers = take(cases, frames.owner[:, None]), 60 * size, 2.0 ** -np.arange(30)[:, None, None]
+    for _ in range(int(np.clip(3 * SCAN_WORK / (len(rows) * count * (integrand.work + 100)), 8, 20))):
+        z = 1.3 * rng.standard_normal((count, size))
+        u = frames.centre[:, None] + z @ frames.root.swapaxes(1, 2)
+        heights = integrand.log_density(u, own)
+        log_ratios = heights + np.square(z / 1.3).sum(1) / 2
+        weights = np.nan_to_num(np.exp(powers * (log_ratios - log_ratios.max(1, keepdims=True)))) + 1e-100
+        weights /= weights.sum(2, keepdims=True)
+        is_even = np.square(weights).sum(2) < 6 / count
+        weights = weights[np.where(is_even.any(0), is_even.argmax(0), -1), rows]
+        offsets = z - (weights @ z)[:, None]
+        spread = offsets.swapaxes(1, 2) * weights[:, None] @ offsets + 0.05 * np.eye(size)
+        centre = np.einsum("fn,fnd->fd", weights, u)
+        log_peak = integrand.log_density(centre[:, None], own)[:, 0]
+        is_inside = log_peak > -np.inf
+        frames = Frames(
+            frames.owner,
+            np.where(is_inside[:, None], centre, frames.centre),
+            frames.root @ np.linalg.cholesky(spread),
+            np.where(is_inside, log_peak, frames.log_peak),
+        )
+    return frames
+
+
+def _is_on_a_slope(integrand: Integrand, cases: Values, frames: Frames) -> np.ndarray:
+    """Whether a climb stalled, as on a kink, with no valley between it and a higher frame that is about as wide."""
+    is_slope, log_volume = np.zeros(len(frames.owner), bool), frames.log_volume
+    for higher, lower in pairs(frames.owner):
+        is_open = ~is_slope[lower] & (log_volume[lower] < log_volume[higher] + 3)
+        higher, lower = higher[is_open], lower[is_open]
+        u = frames.centre[lower, None] + ON_THE_WAY[:, None] * (frames.centre[higher] - frames.centre[lower])[:, None]
+        heights = integrand.log_density(u, take(cases, frames.owner[lower, None]))
+        is_slope[lower] = heights.min(1) > frames.log_peak[lower] - 0.1
+    return is_slope
+
+
+def _triangular(frames: Frames, is_log: np.ndarray) -> Frames:
+    """The same frames, turned so that each axis moves only the coordinates from its own on, with the logs first.
+
+    A location may range over many powers of ten as its scale grows, and must not drag the log of that scale along.
+    """
+    order = np.argsort(~is_log, kind="stable")
+    lower = np.linalg.qr(frames.root[:, order].swapaxes(1, 2), mode="r").swapaxes(1, 2)
+    diagonal = np.einsum("bii->bi", lower)
+    diagonal[...] = np.where(diagonal == 0, 1e-16 * np.linalg.norm(lower, axis=2), diagonal)
+    return frames._replace(root=lower[:, np.argsort(order)])
 
 
 def _rescaled(integrand: Integrand, cases: Values, frames: Frames) -> Frames:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from estcli.formula.arrays import concatenate
-from estcli.formula.expr import Expr
+from estcli.formula.expr import Expr, constant
 from estcli.inference.measures.integrand import Values
 from estcli.inference.measures.points import Points
 
@@ -18,7 +18,7 @@ class Gauge:
     def __init__(self, points: Points, quantities: Sequence[Expr], orders_of: Callable[[Expr, Points], np.ndarray]):
         self.integrand = points.integrand
         symbols = [x.symbol for x in self.integrand.target.unknowns]
-        self.unknowns = concatenate(symbols)
+        self.unknowns = concatenate(symbols) if symbols else constant(np.empty(0))
         groups = [self.unknowns, *(quantity for quantity in quantities if quantity.names)]
         self.joined = concatenate(groups)
         self.orders = np.concatenate([orders_of(group, points) for group in groups])

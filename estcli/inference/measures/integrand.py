@@ -13,12 +13,13 @@ import numpy as np
 
 from estcli.distributions.base import Support
 from estcli.formula.arrays import concatenate
-from estcli.formula.derivatives import directional, gradient
-from estcli.formula.expr import Array, Expr, constant, fresh_variable, walk
-from estcli.formula.program import Program
-from estcli.formula.structure import substitute
-from estcli.inference.measures.centring import Evidence, Move, recentre
+
+from estcli.formula.expr import Array, Expr, constant, walk
+from estcli.formula.program import Program, evaluate
+from estcli.formula.structure import split_guards, substitute
+from estcli.inference.measures.centring import Evidence, Move, recentre, weigh
 from estcli.inference.measures.linear import Block
+from estcli.inference.measures.pieces import kinks
 from estcli.inference.space import Layout, Space
 from estcli.inference.target import Target, ancestors_first
 
@@ -29,6 +30,10 @@ LOG_WEIGHT = "#log_weight"  # a case may stand for several
 
 def take(values: Values, rows: Array) -> dict[str, np.ndarray]:
     return {name: value[rows] for name, value in values.items()}
+
+
+def operation_count(*roots: Expr) -> int:
+    return sum(node.size for node in walk(roots) if node.op and node.op.name != "reshape")
 
 
 class Integrand:
@@ -79,20 +84,29 @@ class Integrand:
     @cached_property
     def work(self) -> float:
         """About how many elementwise operations one evaluation takes."""
-        own = sum(node.size for node in walk([self.log_value]) if node.op and node.op.name != "reshape")
-        return 50 + own + (self.block.work + 300 if self.block else 0)
+        own = 50 + operation_count(self.log_value)
+        if block := self.block:
+            own += 300 + block.work + block.layout.size * operation_count(*block.slopes)
+        return own
 
     def _marking(self, names: Collection[str]) -> np.ndarray:
         return np.array([name in names for name, u in self._symbols.items() for _ in range(u.size)], bool)
+
+    @cached_property
+    def is_rough(self) -> bool:
+        """Whether the density may have a kink or a wall that the coordinates don't line up with."""
+        bare, walls = split_guards(self.target.log_value)
+        names = frozenset(self._symbols)
+        return any(len(x.names & names) > 1 for x in walls) or any(x.names & names for x in kinks([bare]))
 
     @cached_property
     def is_moved(self) -> np.ndarray:
         return self._marking(self.moves)
 
     @cached_property
-    def reach(self) -> np.ndarray:
-        """The longest sensible step in each coordinate: one that is a logarithm has a natural unit."""
-        return np.where(self._marking([name for name, x in self.space.values.items() if x.op]), 3.0, np.inf)
+    def is_log(self) -> np.ndarray:
+        """Which coordinates are logarithms, and so have a natural unit."""
+        return self._marking([name for name, x in self.space.values.items() if x.op])
 
     @cached_property
     def _density(self) -> Program:
@@ -137,15 +151,10 @@ class Integrand:
     def weighed_at(self, u: np.ndarray, cases: Values) -> Integrand:
         """The same integral, recentred for the slope and curvature that the likelihood has at one point."""
         likelihood = self.space.pull(sum((f.log_value for f in self.outer.factors if not f.prior_of), constant(0)))
+        values = self.values(u, cases)
         point = {**cases, **self.layout.split(self._checks({**cases, **self.layout.split(u)})[0])}
-        evidence = {}
-        for name in self.moves:
-            symbol = self._symbols[name]
-            (slope,), direction = gradient(likelihood, [symbol]), fresh_variable(symbol.shape)
-            program = Program(slope, directional(slope, [symbol], [direction]), over=[direction])
-            slopes, hessian = program(point | {direction.name: np.eye(symbol.size).reshape(-1, *symbol.shape)})
-            weight = -hessian.reshape(symbol.size, -1).diagonal().reshape(symbol.shape)
-            pull = slopes[0] + weight * point[symbol.name]
-            is_peaked = (weight > 0) & np.isfinite(pull)
-            evidence[name] = Evidence(np.where(is_peaked, weight, 0), np.where(is_peaked, pull, 0))
+        evidence = {
+            name: weigh(likelihood, self._symbols[name], point, evaluate(move.spread, values))
+            for name, move in self.moves.items()
+        }
         return Integrand(self.target, self.block, self.supports, evidence)

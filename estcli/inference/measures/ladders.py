@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -13,11 +14,15 @@ from estcli.inference.measures.points import Points
 from estcli.inference.measures.survey import Site
 
 DEPTHS = {1: 36.0, 2: 30.0, 3: 24.0}  # how far below the peak the log of the integrand is followed
-POINTS = {1: 4e3, 2: 1.2e5, 3: 8e5}  # the most in one lattice about one mode
+POINTS = {1: 4e3, 2: 1.2e5, 3: 1.5e6}  # the most in one lattice about one mode
 LEAST_POINTS = {1: 5e2, 2: 6e3, 3: 3e4}  # allowed however costly each one is
 MOST_POINTS = 5e6
 LATTICE_WORK = 3e9  # elementwise operations for one lattice
 MOST_BLOCK_NUMBERS = 4e7
+
+
+class OverBudget(Exception):
+    """A rule needs more evaluations than it may have."""
 
 
 class Ladder(ABC):
@@ -30,6 +35,16 @@ class Ladder(ABC):
     @abstractmethod
     def _next(self) -> Points | None:
         """None once the budget is spent."""
+
+    def first_rung(self) -> int:
+        """Where a new question starts."""
+        return max(0, len(self.rungs) - 2)
+
+    def ascend(self) -> Iterator[Points]:
+        number = self.first_rung()
+        while points := self.rung(number):
+            yield points
+            number += 1
 
     def rung(self, number: int) -> Points | None:
         while len(self.rungs) <= number and not self._is_exhausted:
@@ -79,8 +94,7 @@ class Lattices(Ladder):
         step = min(old.step * (0.5 if self.size == 1 else 0.71), self._coarsest)
         if len(self._last.keys) * (old.step / step) ** self.size > self._budget:
             return None
-        extents = np.abs(old.z(old.unpack(self._last.keys)[1])).max(0)
-        stretch = old.stretch if self.rungs else np.clip(70 / extents, 2.5, 8)
+        stretch = np.maximum(_stretch(self._last), old.stretch if self.rungs else 0)
         self._last = self._flooded(Grid(old.frames, step, stretch), self._last, self.gauge.log_size)
         if self._last and self._last.grid.step > self._coarsest:
             self.rungs.clear()
@@ -91,10 +105,21 @@ class Lattices(Ladder):
         site, rows = self.site, np.arange(len(grid.frames.owner))
         seeds = [(rows, grid.frames.centre)] + ([(before.rows, before.u)] if before else [])
         if not self.rungs:
-            waypoints = site.waypoints()
-            seeds.append((np.full(len(waypoints), grid.frames.log_mass.argmax()), waypoints))
+            waypoints, frames = site.waypoints(), grid.frames
+            rivals = np.flatnonzero(frames.owner == frames.owner[frames.log_mass.argmax()])
+            distances = [np.abs(frames.only([row]).locate(np.zeros(1, int), waypoints)).max(1) for row in rivals]
+            seeds.append((rivals[np.argmin(distances, 0)], waypoints))
         floors = np.full(case_count(site.cases), self._floor)
         found = flood_apart(site.integrand, site.cases, grid, seeds, floors, log_size, 1.5 * self._budget)
         if found:
             self._coarsest = min(self._coarsest, found.coarsest.min())
         return found
+
+
+def _stretch(found: Flood) -> np.ndarray:
+    """Where the steps start to lengthen: early for a long tail, but beyond the bulk, which a curve may spread wide."""
+    sums = np.cumsum(np.exp(found.log_weights - found.log_weights.max()))
+    distances = np.abs(found.grid.z(found.grid.unpack(found.keys)[1]))
+    typical = np.sort(distances[np.searchsorted(sums, (np.arange(500) + 0.5) / 500 * sums[-1])], axis=0)
+    is_spread = typical[-5] < 3 * typical[400]
+    return np.maximum(np.clip(70 / distances.max(0), 2.5, 8), 2 * typical[400] * is_spread)

@@ -18,7 +18,7 @@ from estcli.numerics.roots import find_roots
 if TYPE_CHECKING:
     from estcli.inference.measures.lattice import Lattice
 
-LIGHTEST_LINE = 1e-14
+LIGHTEST_LINE = 1e-12
 
 
 class LevelSets:

@@ -15,8 +15,8 @@ import numpy as np
 
 from estcli.distributions.base import Gaussian
 from estcli.errors import NoAnswer
-from estcli.formula.arithmetic import absolute, guard, log, square
-from estcli.formula.arrays import broadcast, concatenate, flatten, part
+from estcli.formula.arithmetic import absolute, guard, log, square, where
+from estcli.formula.arrays import broadcast, concatenate, flatten, part, rearrange
 from estcli.formula.derivatives import EPSILON, directional, gradient
 from estcli.formula.expr import MAX_ELEMENTS, Array, Expr, common_shape, constant, fresh_variable, reshape, variable
 from estcli.formula.matrices import cholesky, diagonal, inv, matmul, transpose
@@ -66,6 +66,11 @@ def find_block(target: Target, allows: Callable[[set[str]], bool]) -> Block | No
         candidates, chosen = chosen, []
         for x in sorted(candidates, key=lambda x: -x.symbol.size):
             chosen += [x] * fits([*chosen, x])
+    # A parent stays with its children, whose prior would otherwise lose the form that recentring needs.
+    priors = {noise.factor.prior_of: noise.residual.names for noise in noises if noise.factor.prior_of}
+    for x in ancestors_first(target.unknowns)[::-1]:
+        if x not in chosen:
+            chosen = [own for own in chosen if own.name not in priors.get(x.name, ())]
     size = sum(x.symbol.size for x in chosen)
     noises = [noise for noise in noises if any(x.name in noise.residual.names for x in chosen)]
     fits_memory = (size + 1) * sum(noise.residual.size for noise in noises) <= MAX_ELEMENTS
@@ -87,7 +92,7 @@ class Block:
         self.names = frozenset(self.layout.slices)
         self._point, size = fresh_variable((self.layout.size,)), self.layout.size
         self._parts = {x.name: part(self._point, self.layout.slices[x.name].start, x.shape) for x in self.unknowns}
-        self.has_fixed_design = True
+        self.slopes: list[Expr] = []  # of the residuals whose design moves with the other unknowns
         self._inverse = Program(inv(variable("root", (size, size))))
 
         rows = {noise.factor.prior_of or noise.factor: self._rows(noise) for noise in noises}
@@ -95,8 +100,10 @@ class Block:
         # The last row adds 1 to R22^2, which keeps R invertible when the fit is perfect.
         stacked = concatenate([*priors, *rows.values(), constant(np.eye(1, size + 1, size))])
         self._factor = triangle(reshape(stacked, (stacked.size // (size + 1), size + 1)))
-        pivots = diagonal(self._factor)
-        log_mass = (1 - square(part(pivots, size, ()))) / 2 - total(log(absolute(part(pivots, 0, (size,)))))
+        pivots, last = diagonal(self._factor), rearrange(self._factor, lambda r: r[:, -1])
+        squares = square(part(pivots, size, ()))
+        misfit = where(squares < (4 * EPSILON) ** 2 * total(square(last)), 0, squares - 1)  # mere rounding is none
+        log_mass = -misfit / 2 - total(log(absolute(part(pivots, 0, (size,)))))
         log_mass = sum(map(_log_height, noises), log_mass + size * LOG_ROOT_2PI)
 
         absorbed = {noise.factor for noise in noises}
@@ -117,17 +124,19 @@ class Block:
         direction, origin = fresh_variable((size,)), {self._point.name: np.zeros(size)}
         slope = substitute(directional(flatten(residual), [self._point], [direction]), origin)
         design = for_each_row(slope, direction, constant(np.eye(size)))
-        self.has_fixed_design &= design.is_constant
+        self.slopes += [slope] * (not design.is_constant)
         rows = transpose(reshape(concatenate([design, substitute(residual, origin)]), (size + 1, residual.size)))
         if law.sd is None:
             return rows
         if law.sd.size > 1:
             return rows / reshape(broadcast(law.sd, shape), (residual.size, 1))
-        return (_compressed(rows.value) if rows.is_constant and residual.size > size else rows) / reshape(law.sd, ())
+        if rows.is_constant and residual.size > size:
+            rows = triangle(rows)  # as few rows as have the same sums of squares
+        return rows / reshape(law.sd, ())
 
     def check_identified(self, values: Mapping[str, Array]) -> None:
         """Refuse a direction that neither data nor priors restrain, given some values of the other unknowns."""
-        if not self.has_fixed_design or all(x.distribution.is_proper for x in self.unknowns):
+        if self.slopes or all(x.distribution.is_proper for x in self.unknowns):
             return
         factor = self._program(values)[0][..., :-1, :-1]
         is_free = np.abs(np.diagonal(factor, 0, -2, -1)) <= 1e-13 * np.linalg.norm(factor, axis=-2)
@@ -160,13 +169,6 @@ class Block:
         slopes = Program(*gradient(flatten(quantity), used.symbols, seed), over=[seed])
         places = np.concatenate([np.arange(self.layout.size)[self.layout.slices[name]] for name in used.slices])
         return used.join(slopes(by_entry | {seed.name: np.eye(quantity.size)})) @ root[:, places]
-
-
-def _compressed(rows: np.ndarray) -> Expr:
-    """As few rows as have the same sums of squares. A residual that is mere rounding is a perfect fit."""
-    factor = np.linalg.qr(rows, mode="r")
-    factor[-1, -1] *= abs(factor[-1, -1]) > 4 * EPSILON * np.linalg.norm(rows[:, -1])
-    return constant(factor)
 
 
 def _log_height(noise: _Noise) -> Expr:

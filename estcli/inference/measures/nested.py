@@ -15,10 +15,10 @@ from estcli.formula.arrays import concatenate
 from estcli.formula.expr import Expr, constant
 from estcli.formula.program import Program
 from estcli.formula.structure import split_guards
-from estcli.inference.measures.frames import Frames
+
 from estcli.inference.measures.gauge import Gauge
 from estcli.inference.measures.integrand import take
-from estcli.inference.measures.ladders import Ladder
+from estcli.inference.measures.ladders import Ladder, OverBudget
 from estcli.inference.measures.pieces import kinks
 from estcli.inference.measures.points import Cdf, Points
 from estcli.inference.measures.survey import Site
@@ -35,13 +35,10 @@ TOP_COEFFICIENTS = np.insert(np.linalg.inv(legendre.legvander(_LOBATTO, ORDER - 
 
 EDGES = np.array([-60, -8, -3.1, -1.3, 0.1, 1.4, 3.2, 8, 60])  # in t, where z = sinh(t)
 TOLERANCES = (1e-3, 1e-5, 1e-7, 1e-9)
-WORK = 8e9  # elementwise operations for one integral
-MOST_POINTS = 1.2e7
+WORK = 4e9  # elementwise operations for one integral
+MOST_POINTS = 8e6
+WALL, OWN, OTHER = range(3)  # the kinds of break: of the support, of the quantity asked about, or of the density
 OVERHEAD = 150  # the work at each point beside its density
-
-
-class OverBudget(Exception):
-    """The integral needs more evaluations than it may have."""
 
 
 class _Leaves(NamedTuple):
@@ -73,20 +70,23 @@ class Nests(Ladder):
         self.modes = frames.only(frames.log_mass > frames.log_mass.max() - 40)
         owners, first = np.unique(self.modes.owner, return_index=True)
         self.frame_of_mode = np.searchsorted(owners, self.modes.owner)
-        # With a lower triangular root, each coordinate is fixed by its own level and the outer ones.
-        bases = self.modes.only(first)
-        self.frames: Frames = bases._replace(root=np.linalg.qr(bases.root.swapaxes(1, 2), mode="r").swapaxes(1, 2))
+        self.frames = self.modes.only(first)
         self.budget = min(MOST_POINTS, WORK / (site.integrand.work + OVERHEAD))
-        self._spent = 0.0
+        self.allowance, self._spent = self.budget, 0.0  # what is left for the question in hand; what the last rung took
+
+    def first_rung(self) -> int:
+        """Questions may need new integrals, and those of the coarser rungs cost far less."""
+        self.allowance = self.budget
+        return max(0, len(self.rungs) - 3)
 
     def _next(self) -> Points | None:
-        if len(self.rungs) == len(TOLERANCES) or 1.5 * self._spent > self.budget:
+        if len(self.rungs) == len(TOLERANCES) or 1.5 * self._spent > self.allowance:
             return None
         try:
             points = _Nest(self, len(self.rungs), None)
         except OverBudget:
             return None
-        self._spent = points.cost
+        self._spent = points.spent
         return points
 
 
@@ -100,22 +100,22 @@ class _Nest(Points):
         leaves = run.along(0, _Lines(np.arange(count), np.zeros((count, size)), log_volume))[1]
         if not leaves.line.size:
             raise OverBudget
-        self.cost, self.coordinates = run.spent, nests.frames.place(leaves.line, leaves.z)
+        self.spent, self.coordinates = run.spent, nests.frames.place(leaves.line, leaves.z)
         values = nests.site.integrand.values(self.coordinates, take(run.cases, leaves.line))
         super().__init__(nests.site.integrand, values, leaves.log_weight + log_volume[leaves.line])
+
+    @property
+    def cost(self) -> float:
+        return self.spent * (self.integrand.work + OVERHEAD)
 
     def moments(self, quantity: Expr) -> tuple[np.ndarray, np.ndarray]:
         if self.uses_block(quantity) or not kinks([quantity]):
             return super().moments(quantity)
-        try:
-            return Points.moments(_Nest(self._nests, self._rung, quantity), quantity)
-        except OverBudget:
-            return super().moments(quantity)
+        return Points.moments(_Nest(self._nests, self._rung, quantity), quantity)
 
     def smooth_cdf(self, entry: Expr) -> Cdf | None:
         is_continuous = any(x.name in entry.names for x in self.integrand.space.continuous)
-        is_affordable = 12 * self.cost < self._nests.budget
-        return (lambda t: self.moments(entry < constant(t))[0]) if is_continuous and is_affordable else None
+        return (lambda t: self.moments(entry < constant(t))[0]) if is_continuous and self.integrand.size < 3 else None
 
 
 class _Run:
@@ -126,12 +126,16 @@ class _Run:
         self.cases = take(nests.site.cases, nests.frames.owner)
         self.log_tolerance, self.edges = np.log(TOLERANCES[rung]), EDGES * (1 + 0.043 * rung)
         self.spent, self.log_total = 0.0, -np.inf
-        walls = [margin for margin in split_guards(self.integrand.outer.log_value)[1] if margin.names]
-        bare = split_guards(self.integrand.outer.log_value)[0]
+        bare, walls = split_guards(self.integrand.target.log_value)
         own = [] if rough is None else kinks([rough])
-        groups = [[constant(1), *walls], own, kinks([bare])]
-        self._walls, self._sides = (sum(x.size for x in group) for group in groups[:2])
-        self._breaks = Program(self.integrand.pull(concatenate([x for group in groups for x in group])))
+        inside = self.integrand.block.names if self.integrand.block else frozenset()
+        walls, own, others = (
+            [x for x in group if x.names and x.names.isdisjoint(inside)] for group in (walls, own, kinks([bare]))
+        )
+        self._kinds = np.repeat(
+            [WALL, OWN, OTHER], [sum(x.size for x in group) for group in (walls, own, others)] + np.array([1, 0, 0])
+        )
+        self._breaks = Program(self.integrand.pull(concatenate([constant(1), *walls, *own, *others])))
         self._own = Program(self.integrand.pull(concatenate(own))) if own else None
         self._levels = self._deepest_levels()
 
@@ -170,7 +174,8 @@ class _Run:
 
     def _innermost(self, nodes: _Lines) -> tuple[np.ndarray, _Leaves]:
         self.spent += len(nodes.frame)
-        if self.spent > self.nests.budget:
+        self.nests.allowance -= len(nodes.frame)
+        if self.nests.allowance < 0:
             raise OverBudget
         u, cases = self.frames.place(nodes.frame, nodes.z), take(self.cases, nodes.frame)
         log_density = self.integrand.log_density(u, cases)
@@ -200,7 +205,11 @@ class _Run:
             log_lines = np.logaddexp(log_settled, group_log_sum(log_mass, line, count))
             self.log_total = max(self.log_total, np.logaddexp.reduce(log_lines + lines.log_weight))
             allowed = self.log_tolerance + np.maximum(log_lines, self.log_total - lines.log_weight - 4 * level)
-            splits = self._splits(level, lines, line, t, log_doubt > allowed[line] - level, log_mass == -np.inf)
+            is_doubtful = log_doubt > allowed[line] - level
+            heeded = (
+                np.stack([log_mass == -np.inf, log_mass > allowed[line] - 6, is_doubtful], 1) | is_doubtful[:, None]
+            )
+            splits = self._splits(level, lines, line, t, heeded)
             is_kept = np.isnan(splits) | (high - low < 1e-11)
             log_settled = np.logaddexp(log_settled, group_log_sum(log_mass[is_kept], line[is_kept], count))
 
@@ -214,32 +223,36 @@ class _Run:
             line, low, high = np.tile(line, 2), np.concatenate([low, splits]), np.concatenate([splits, high])
         return log_settled, _Leaves(*map(np.concatenate, zip(*found, strict=True)))
 
-    def _splits(
-        self, level: int, lines: _Lines, line: np.ndarray, t: np.ndarray, is_doubtful: np.ndarray, is_empty: np.ndarray
-    ) -> np.ndarray:
-        """Where to split each panel, or NaN. An empty one may hide a sliver, unless one wall shuts all of it out."""
+    def _splits(self, level: int, lines: _Lines, line: np.ndarray, t: np.ndarray, heeded: np.ndarray) -> np.ndarray:
+        """Where to split each panel, or NaN, given the kinds of break that it heeds. A doubtful one heeds them all.
+
+        An empty one heeds walls, since it may hide a sliver between them, unless one wall shuts all of it out.
+        """
+        is_doubtful = heeded[:, OTHER]
         splits = np.where(is_doubtful, (t[:, 0] + t[:, -1]) / 2, np.nan)
-        (columns,), (rows,) = np.nonzero(self._levels == level), np.nonzero(is_doubtful | is_empty)
-        if not (columns.size and rows.size):
+        (columns,) = np.nonzero(self._levels == level)
+        kinds = self._kinds[columns]
+        (rows,) = np.nonzero(heeded[:, np.unique(kinds)].any(1))
+        if not rows.size:
             return splits
         t = t[rows][:, [0, 5, 7, 9, -1]]
         values = self._break_values(*lines.at(line[rows], level, t))[..., columns]
-        is_wall, is_positive = columns < self._walls, values > 0
+        is_wall, is_positive = kinds == WALL, values >= 0
         is_crossed = (is_positive[:, 1:] != is_positive[:, :-1]) & ~np.isnan(np.diff(values, axis=1))
         is_open = is_positive[..., is_wall].any(1).all(1)
-        is_crossed &= (is_doubtful[rows, None] | is_open[:, None] & is_wall)[:, None]
+        is_crossed &= (heeded[rows][:, kinds] & (is_open | is_doubtful[rows])[:, None])[:, None]
         gaps = np.array([1, 2, 0, 3])  # the middle ones first
         gap = gaps[is_crossed.any(2)[:, gaps].argmax(1)]
         (own,) = np.nonzero(is_crossed.any((1, 2)))
         gap, column = gap[own], is_crossed[own, gap[own]].argmax(1)
 
         def break_at(x: np.ndarray, i: np.ndarray) -> np.ndarray:
-            return self._break_values(*lines.at(line[rows[own[i]]], level, x[:, None]))[
+            return -self._break_values(*lines.at(line[rows[own[i]]], level, x[:, None]))[
                 np.arange(len(i)), 0, columns[column[i]]
             ]
 
-        ends, heights = (t[own, gap], t[own, gap + 1]), (values[own, gap, column], values[own, gap + 1, column])
-        splits[rows[own]] = find_roots(break_at, ends, heights, 1e-14)
+        ends, heights = (t[own, gap], t[own, gap + 1]), (-values[own, gap, column], -values[own, gap + 1, column])
+        splits[rows[own]] = find_roots(break_at, ends, heights, 1e-13)
         return splits
 
 

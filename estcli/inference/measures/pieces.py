@@ -14,7 +14,8 @@ from estcli.formula.derivatives import directional
 from estcli.formula.expr import Expr, constant, fresh_variable, reshape, walk
 from estcli.formula.program import Program
 from estcli.formula.structure import degree, split_guards, variables
-from estcli.inference.measures.integrand import Values
+
+from estcli.inference.measures.linear import Block
 from estcli.inference.space import Layout
 from estcli.inference.target import Target, Variable
 
@@ -26,18 +27,26 @@ class Pieces(NamedTuple):
     """Supports in the place of the unknowns' own, and the cases that give their ends."""
 
     supports: dict[str, Support]
-    cases: list[Values]  # each is crossed with the others
+    cases: list[dict[str, np.ndarray]]  # each is crossed with the others
 
 
 def kinks(roots: Sequence[Expr]) -> list[Expr]:
     """Expressions that are 0 where a root jumps or kinks."""
     rough = [node for node in walk(roots) if node.op and node.op.name in (*ROUGH, "order_statistic")]
-    return [x for node in rough if node.op and node.op.breaks for x in node.op.breaks(*node.args) if x.names]
+    found = [x for node in rough if node.op and node.op.breaks for x in node.op.breaks(*node.args)]
+    return list(dict.fromkeys(factor for x in found for factor in _factors(x) if factor.names))
 
 
-def cut(target: Target, quantities: Sequence[Expr], most: float) -> Pieces:
+def _factors(x: Expr) -> list[Expr]:
+    """A product is 0 where one of its factors is, such as y - m in (y - m) / s."""
+    if x.op and x.op.name in ("multiply", "divide", "negative", "reshape", "broadcast"):
+        return [factor for arg in x.args for factor in _factors(arg)]
+    return [x]
+
+
+def cut(target: Target, block: Block | None, quantities: Sequence[Expr] = (), most: float = 1) -> Pieces:
     """Narrow each fixed range to the walls that bound one entry alone, and cut it at like kinks into `most` pieces."""
-    ranges = {x.name: _Range(x) for x in target.unknowns if _has_fixed_range(x)}
+    ranges = {x.name: _Range(x) for x in (block.outer if block else target).unknowns if _has_fixed_range(x)}
     for margin in dict.fromkeys(split_guards(target.log_value)[1]):
         for name, entry, root, slope in _aligned_roots(margin, ranges):
             np.maximum.at(ranges[name].low, entry[slope > 0], root[slope > 0])
@@ -78,7 +87,7 @@ class _Range:
     def is_narrowed(self) -> bool:
         return bool(((self.low != self._ends[0]) | (self.high != self._ends[1])).any() and (self.low < self.high).all())
 
-    def in_pieces(self, cases: list[Values]) -> Support:
+    def in_pieces(self, cases: list[dict[str, np.ndarray]]) -> Support:
         lows, highs = [], []
         for low, cuts, high in zip(self.low, self.cuts, self.high, strict=True):
             edges, (start, stop) = np.array([low, *sorted(cuts), high]), (fresh_variable(), fresh_variable())

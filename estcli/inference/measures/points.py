@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +16,7 @@ from estcli.formula.structure import degree
 from estcli.inference.measures.integrand import Integrand, Values, take
 from estcli.inference.measures.linear import Conditional
 from estcli.inference.space import Layout
+from estcli.inference.target import Variable
 from estcli.numerics.roots import find_roots
 
 Cdf = Callable[[np.ndarray], np.ndarray]
@@ -43,6 +44,11 @@ class Points:
         top = log_weights.max()
         weights = np.exp(log_weights - top)
         self.weights, self.log_total = weights / weights.sum(), float(top + np.log(weights.sum()))
+
+    @property
+    def cost(self) -> float:
+        """In elementwise operations."""
+        return self.count * self.integrand.work
 
     @cached_property
     def conditional(self) -> Conditional:
@@ -93,10 +99,11 @@ class Points:
         mean, deviations = self.deviations(means)
         return mean, np.sqrt(self.weights @ (deviations**2 + sds**2))
 
-    def covariance(self) -> np.ndarray:
-        layout = Layout([x.symbol for x in self.integrand.target.unknowns])
+    def covariance(self, unknowns: Sequence[Variable], others: Values) -> np.ndarray:
+        """`others` gives the values of any of these that aren't the target's."""
+        layout = Layout([x.symbol for x in unknowns])
         inside = self.block.layout.split(self.conditional.mean) if self.block else {}
-        deviations = self.deviations(layout.pack({**self.values, **inside}))[1]
+        deviations = self.deviations(layout.pack({**self.values, **inside, **others}))[1]
         matrix = deviations.T * self.weights @ deviations
         if self.block:
             places = np.concatenate([np.arange(layout.size)[layout.slices[x.name]] for x in self.block.unknowns])
@@ -126,13 +133,13 @@ class Points:
                 continue
             cdf = self._mixture_cdf(mean, sd) if sd.any() else self.smooth_cdf(entry)
             if cdf and guess is not None and np.ptp(guess[i]) > 0:
-                found[i] = _invert(cdf, levels, guess[i], 1e-3 * _gaps(guess[i]))
+                found[i] = _invert(cdf, levels, guess[i], _gaps(guess[i]))
                 continue
             found[i] = self._counted(mean, levels)
             if cdf:
                 found[i] += self._counted(sd, np.array([0.5])) * Phi_inv.value(levels)
                 span = np.ptp(self._counted(mean, np.array([0.01, 0.99]))) + self.weights @ sd
-                found[i] = _invert(cdf, levels, found[i], 0.2 * np.maximum(_gaps(found[i]), 1e-3 * span))
+                found[i] = _invert(cdf, levels, found[i], np.maximum(_gaps(found[i]), 1e-3 * span))
         return found
 
     def _counted(self, values: np.ndarray, levels: np.ndarray) -> np.ndarray:
@@ -181,22 +188,30 @@ def _gaps(quantiles: np.ndarray) -> np.ndarray:
     return np.where(distances.any(1), np.where(distances > 0, distances, np.inf).min(1), 0)
 
 
-def _invert(cdf: Cdf, levels: np.ndarray, guess: np.ndarray, step: np.ndarray) -> np.ndarray:
-    """Solve cdf = levels on the logit scale, where it is nearly straight, from brackets that widen about a guess."""
+def _invert(cdf: Cdf, levels: np.ndarray, guess: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """Solve cdf = levels on the logit scale, where it is nearly straight: by Newton's method, or else in a bracket."""
 
     def excess(t: np.ndarray, rows: np.ndarray) -> np.ndarray:
         below = np.clip(cdf(t), 1e-300, 1 - 1e-16)
         return np.log(below / (1 - below) * (1 / levels[rows] - 1)) + 1e-12
 
-    if not step.all():
+    if not scale.all():
         return guess
-    rows = np.arange(len(levels))
+    rows, t, nudge = np.arange(len(levels)), guess, 1e-5 * scale
+    for _ in range(5):
+        before, after = excess(np.concatenate([t - nudge, t + nudge]), np.tile(rows, 2)).reshape(2, -1)
+        step = nudge * (before + after) / (after - before)
+        if not (np.abs(step) < scale).all():
+            break
+        t = t - step
+        if (np.abs(step) < 2e-4 * scale).all():
+            return t
     near, at_near = guess.copy(), excess(guess, rows)
-    far, at_far, stride = near.copy(), at_near.copy(), np.where(at_near > 0, -step, step)
+    far, at_far, stride = near.copy(), at_near.copy(), np.where(at_near > 0, -scale, scale) / 8
     while rows.size:
         near[rows], at_near[rows] = far[rows], at_far[rows]
         far[rows] += stride[rows]
         at_far[rows] = excess(far[rows], rows)
         stride *= 4
         rows = rows[((at_far[rows] > 0) == (at_near[rows] > 0)) & np.isfinite(far[rows])]
-    return find_roots(excess, (near, far), (at_near, at_far), 1e-7 * step)
+    return find_roots(excess, (near, far), (at_near, at_far), 1e-8 * scale)

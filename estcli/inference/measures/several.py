@@ -12,6 +12,7 @@ from estcli.inference.measures.linear import Block, find_block
 from estcli.inference.measures.measure import Measure
 from estcli.inference.measures.points import is_normal_given_rest
 from estcli.inference.measures.survey import Scout, survey
+from estcli.inference.measures.weighted import Weighted
 from estcli.inference.target import Target
 from estcli.options import Options
 
@@ -23,6 +24,16 @@ SAMPLING_POINTS = 3e4
 
 def normalize_several(target: Target, options: Options, quantities: Sequence[Expr]) -> Measure:
     scout = Scout(target)
+    if scout.discrete.size > 1:
+        from estcli.inference.measures.separable import sum_out
+
+        if separated := sum_out(scout, quantities, lambda rest, own: _integrate(Scout(rest), options, own)):
+            return separated
+    return _integrate(scout, options, quantities)
+
+
+def _integrate(scout: Scout, options: Options, quantities: Sequence[Expr]) -> Weighted:
+    target = scout.target
     exact = find_block(target, lambda names: all(is_normal_given_rest(x, names) for x in quantities))
     for block in _cubature_blocks(target, exact, quantities):
         if site := survey(scout, block, quantities, in_pieces=True):

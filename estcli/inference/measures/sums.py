@@ -19,6 +19,7 @@ from estcli.numerics.grouped import group_log_sum
 DOUBT = "#doubt"  # by what share a case's weight would change under a cruder rule
 SHELL = "#shell"  # 2 in the last stretch of an endless range, 1 in one much nearer, and 0 elsewhere
 NODES = 12
+FINENESS = 16
 DOUBLINGS = 44
 SHORT = 64  # a range of no more values is always listed whole
 
@@ -45,29 +46,31 @@ def list_cases(
         return None
     middles = np.array([axes[i].index(centre[i]) for i in long])
     radii = np.full(len(long), max(4, min(SHORT, (most / 16) ** (1 / len(long)) // 2)))
+    fineness = 1
     for _ in range(12):
         lists, extras = [axis.spaced(SHORT) for axis in axes], {}
         for i, middle, radius in zip(long, middles, radii, strict=True):
-            index = np.arange(max(axes[i].first, middle - radius), min(axes[i].last, middle + radius) + 1)
+            listed = min(radius, most // 32) if fineness > 1 else radius
+            index = np.arange(max(axes[i].first, middle - listed), min(axes[i].last, middle + listed) + 1)
             if len(long) == 1:
-                index, extras = _thinned(axes[i], index)
+                index, extras = _thinned(axes[i], index, radius, fineness)
             lists[i] = axes[i].value(index)
         cases, frames = find(_cases(layout, lists, long[0], extras))
-        if not frames.owner.size:
+        if not frames.owner.size or diverges_in_sum(cases, frames.owner, frames.log_mass):
             return cases, frames
         values = layout.pack(take(cases, frames.owner))
         indices = np.stack([axes[i].index(values[:, i]) for i in long], 1)
-        low, high = _extent(indices, frames.log_mass, 1e-5 if extras else 1e-15)
+        low, high = _extent(indices, frames.log_mass, 1e-4 if extras else 1e-15)
         if ((low > middles - 0.9 * radii) & (high < middles + 0.9 * radii)).all():
             return cases, frames
-        wanted = np.maximum(np.ceil(0.8 * (high - low)), 4)
-        if extras and 2 * wanted[0] > most:  # a heavy tail: list the bulk, and leave the rest thinned
-            low, high = _extent(indices, frames.log_mass, 2e-3)
-            if low > middles - radii and high < middles + radii:
+        wanted = np.maximum(np.ceil(0.8 * (high - low)), SHORT if extras else 4)
+        if extras and wanted[0] > most / 16:  # too wide, or too heavy a tail: thin all but the middle, finely
+            low, high = _extent(indices, frames.log_mass, 0.3)
+            if fineness > 1 and high - low + abs(low + high - 2 * middles) < 4 * radii:
                 return cases, frames
-            wanted = np.minimum(wanted, most // 2)
-        middles, radii = (low + high) // 2, np.maximum(wanted, SHORT) if extras else wanted
-        if np.prod(2 * radii) > most:
+            wanted, fineness = np.maximum(high - low, most // 32), FINENESS
+        middles, radii = (low + high) // 2, wanted
+        if np.prod(2 * radii) > most and not extras:
             return None
     return None
 
@@ -90,12 +93,14 @@ def _extent(indices: np.ndarray, log_mass: np.ndarray, tail: float) -> tuple[np.
     return ends[0][0], ends[1][0]
 
 
-def _thinned(axis: Axis, core: np.ndarray) -> tuple[np.ndarray, Values]:
-    """The core, and nodes that stand for the rest of the range."""
+def _thinned(axis: Axis, core: np.ndarray, radius: float, fineness: int) -> tuple[np.ndarray, Values]:
+    """The core, and nodes that stand for the rest, in `fineness` stretches to each of the first doublings."""
     parts = [np.stack([core, np.ones(len(core)), np.zeros(len(core)), np.zeros(len(core))])]
     for edge, sign, end in ((core[0], -1, axis.first), (core[-1], 1, axis.last)):
         room = abs(end - edge)
-        bounds = np.unique(np.minimum(2.0 ** np.arange(5, DOUBLINGS + 1) - 32, room))
+        near = np.round(radius * (2 ** np.arange(0, 6, 1 / fineness) - 1))
+        far = 2.0 ** np.arange(DOUBLINGS + 1)
+        bounds = np.unique(np.minimum([*near, *far[far > 1.2 * near[-1]]], room))
         for i, (start, stop) in enumerate(zip(bounds, bounds[1:], strict=False)):
             nodes, weights, doubts = _summation_rule(stop - start)
             shell = {len(bounds) - 2: 2, len(bounds) - 10: 1}.get(i, 0) * (room > FARTHEST / 4)

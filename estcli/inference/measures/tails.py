@@ -6,6 +6,7 @@ The mass near a point far along a ray is its density times the widths of the bum
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import combinations
 from typing import NamedTuple
 
@@ -21,105 +22,121 @@ from estcli.inference.measures.points import Points
 from estcli.numerics.roots import find_roots
 
 REACH = 1e60  # far enough for any tail to have settled, and near enough for squares to stay finite
-LEVEL = 0.005  # a change of log mass that counts as none, over some 15 decades
+LEVEL = 0.002  # a change of log mass between stations that counts as none
+LOG_STATIONS = np.array([0.61, 0.74, 0.87, 1])  # shares of the way to the end of reach, in coordinates that are logs
+PLAIN_STATIONS = np.array([1e-21, 1e-14, 1e-7, 1])
 MOST_WIDENING = 6  # how many directions may widen in step with the distance
 MOST_AXES = 40
-LOG_SPAN = 36  # between stations, in the log of an unknown
 
 
 class _Stations(NamedTuple):
-    """Three points along each ray, evenly spaced in the log of the unknowns' sizes."""
+    """Points along each ray, evenly spaced in the log of the unknowns' sizes."""
 
-    u: np.ndarray  # (rays, 3, size)
+    u: np.ndarray  # (rays, stations, size)
     log_mass: np.ndarray  # leaving out the widths across the ray
+    widths: dict[int, np.ndarray]  # along each coordinate, for the rays that have needed them
 
 
 class Tails:
     """The rays leave the heaviest frame along the coordinates, their diagonals, its own axes and `outliers`."""
 
-    def __init__(self, integrand: Integrand, cases: Values, frames: Frames, outliers: np.ndarray | None = None) -> None:
+    def __init__(
+        self, integrand: Integrand, cases: Values, frames: Frames, outliers: np.ndarray | None, reach: float = REACH
+    ) -> None:
         top = frames.only([frames.log_mass.argmax()])
         self.integrand, self.case, self.centre = integrand, take(cases, top.owner), top.centre[0]
-        self.spread = np.linalg.norm(top.root[0], axis=1)
-        away = np.empty((0, integrand.size)) if outliers is None else outliers - self.centre
-        rays = np.concatenate([self._fixed_rays(top.root[0]), away])
-        self.rays = rays / np.linalg.norm(rays / self.spread, axis=1, keepdims=True)
-        self.rays = self.rays[np.isfinite(self.rays).all(1)]
+        self.is_log, self.size, self.reach = integrand.is_log, integrand.size, reach
+        self.spread = np.minimum(np.linalg.norm(top.root[0], axis=1), np.where(self.is_log, 1, np.inf))
+        away = np.empty((0, self.size)) if outliers is None else outliers - self.centre
+        self.rays = self._pure(np.concatenate([self._fixed_rays(top.root[0]), away]))
         self._stations = self._place_stations(None)
 
     def _fixed_rays(self, root: np.ndarray) -> np.ndarray:
-        size, layout = len(root), self.integrand.layout
-        sizes = np.concatenate([np.full(x.size, x.size) for x in layout.symbols])
-        axes = np.eye(size)[np.argsort(sizes, kind="stable")[:MOST_AXES]]
-        rays = [axes]
-        if 1 < size <= MOST_WIDENING:
-            rays += [[a + b, a - b] for a, b in combinations(axes, 2)]
-        if size > 1:
-            principal = np.linalg.svd(root / self.spread[:, None])[0].T[:3] * self.spread
-            rays += [principal, self.centre[None]]
-        return np.concatenate([np.concatenate(rays), -np.concatenate(rays)])
+        sizes = np.concatenate([np.full(x.size, x.size) for x in self.integrand.layout.symbols])
+        axes = np.eye(self.size)[np.argsort(sizes, kind="stable")[:MOST_AXES]]
+        few = axes[:MOST_WIDENING]
+        diagonals = [a + sign * b for a, b in combinations(few, 2) for sign in (1, -1)]
+        principal = np.linalg.svd(root / self.spread[:, None])[0].T[:3] * self.spread
+        rays = np.array([*axes, *diagonals, *principal, self.centre])
+        return np.concatenate([rays, -rays])
+
+    def _pure(self, rays: np.ndarray) -> np.ndarray:
+        """Each ray's plain part and its log part, which reach their limits at different rates. All that moves goes far."""
+        logs = np.abs(rays) * self.is_log
+        rays = np.concatenate([rays * (logs > 0.45 * logs.max(1, keepdims=True)), rays * ~self.is_log])
+        rays = rays / np.linalg.norm(rays / self.spread, axis=1, keepdims=True)
+        return np.array(list({ray.tobytes(): ray for ray in rays + 0.0 if np.isfinite(ray).all()}.values()))
 
     def waypoints(self) -> np.ndarray:
         """Points at all distances along the rays, at which a rule may find mass that no mode showed."""
-        return (self.centre + 2.0 ** np.arange(3, 24, 1.5)[:, None, None] * self.rays).reshape(-1, self.centre.size)
+        return (self.centre + 2.0 ** np.arange(3, 24, 1.5)[:, None, None] * self.rays).reshape(-1, self.size)
 
     def _place_stations(self, quantity: Expr | None) -> _Stations:
         def is_in_reach(distance: np.ndarray) -> np.ndarray:
             u = self.centre + distance[:, None] * self.rays
-            holds = self.integrand.rounding(u, self.case, REACH) < 1e-4
+            holds = self.integrand.rounding(u, self.case, self.reach) < 1e-4
             return holds if quantity is None else holds & ~(self._log_sizes(quantity, u) > 300).any(1)
 
-        last = farthest(is_in_reach, self.rays.shape[:1], 11)[:, None]
-        is_power = last > 1e20  # no coordinate along it is the log of its unknown
-        distances = last * np.where(is_power, [1e-30, 1e-15, 1], [0.5, 0.75, 1])
+        last = farthest(is_in_reach, self.rays.shape[:1], 12)[:, None]
+        is_plain = (last > 1e25) & ~self.rays[:, self.is_log].any(1, keepdims=True)
+        distances = last * np.where(is_plain, PLAIN_STATIONS, LOG_STATIONS)
         u = self.centre + distances[..., None] * self.rays[:, None]
-        log_mass = self.integrand.log_density(u, self.case) + is_power * np.log(distances)
-        return _Stations(u, np.where(last > 8, log_mass, -np.inf))
+        log_mass = self.integrand.log_density(u, self.case) + is_plain * np.log(distances)
+        return _Stations(u, np.where(last > 8, log_mass, -np.inf), {})
 
     def _log_sizes(self, quantity: Expr, u: np.ndarray) -> np.ndarray:
         values = self.integrand.values(u, self.case)
         values = {name: np.broadcast_to(value, (len(u), *value.shape[1:])) for name, value in values.items()}
         return np.log(np.abs(Points(self.integrand, values, np.zeros(len(u))).probes(quantity)).max(0))
 
-    def _diverges(self, stations: _Stations, log_sizes: np.ndarray) -> np.ndarray:
-        """For each ray and entry, given the log of the integrand's other factor: (rays, 3, entries)."""
-        logs = stations.log_mass[..., None] + log_sizes
-        allowance = min(self.centre.size - 1, MOST_WIDENING) * LOG_SPAN + 1
-        suspects = np.flatnonzero((logs[:, 2] - logs[:, 1] > -allowance).any(1))
+    def _diverges(
+        self, stations: _Stations, log_factors: Callable[[np.ndarray], np.ndarray], growth: int
+    ) -> np.ndarray:
+        """For each ray, and each of the factors by which the density is multiplied. They grow to at most this power."""
+        logs = stations.log_mass[..., None] + log_factors(stations.u)
+        widening = min(np.count_nonzero(~self.is_log), self.size - 1, MOST_WIDENING)
+        spans = np.minimum(np.abs(stations.u[:, -1] - stations.u[:, -2]).max(1, keepdims=True), 20)
+        suspects = np.flatnonzero((logs[:, -1] - logs[:, -2] > -1 - (widening and widening + growth) * spans).any(1))
         verdicts = np.zeros(logs[:, 0].shape, bool)
-        if suspects.size:
-            near, far = np.diff(logs[suspects] + self._log_widths(stations, suspects)[..., None], axis=1).swapaxes(0, 1)
-            verdicts[suspects] = (far > -LEVEL) & (far > near - LEVEL - 0.02 * np.abs(near)) & (near > -np.inf)
+        if not suspects.size:
+            return verdicts
+        if new := [ray for ray in suspects if ray not in stations.widths]:
+            stations.widths.update(zip(new, self._widths(stations.u[new], self.rays[new]), strict=True))
+        widths = np.array([stations.widths[ray] for ray in suspects])
+        log_mass = stations.log_mass[suspects] + np.log(np.where(widths == 0, 1, widths)).sum(2)
+        beside = stations.u[suspects] + widths * np.cos(np.arange(self.size) ** 1.5 + 0.5) * ~self.is_log
+        for u in (stations.u[suspects], beside):
+            rises = np.diff(log_mass[..., None] + log_factors(u), axis=1)
+            is_straight = np.diff(rises, axis=1) > -LEVEL - 0.01 * np.abs(rises[:, 1:])
+            verdicts[suspects] |= (rises > -LEVEL).all(1) & is_straight.all(1)
         return verdicts
 
-    def _log_widths(self, stations: _Stations, rays: np.ndarray) -> np.ndarray:
-        """Along every coordinate but the ray's chief one, which understates the volume if anything."""
-        size, u = self.centre.size, stations.u[rays]
-        if size == 1:
-            return np.zeros((len(rays), 3))
-        across = np.argsort(np.abs(self.rays[rays]) / self.spread, axis=1)[:, :-1]
-        axes = np.diag(self.spread)[across][:, None, None] * np.array([1, -1])[:, None, None]
-        steps = np.broadcast_to(axes, (len(rays), 3, 2, size - 1, size))
-        reached = reaches(lambda u: self.integrand.log_density(u, self.case), u[:, :, None, None], steps, 1, 22)
-        widths = reached.sum(2) * self.spread[across][:, None]
-        is_resolved = widths > 1e-12 * np.abs(np.take_along_axis(u, across[:, None], 2))
-        return np.where(is_resolved, np.log(widths), np.nan).sum(2)
+    def _widths(self, u: np.ndarray, rays: np.ndarray) -> np.ndarray:
+        """Along every coordinate but the ray's chief one, which has 0. Their product understates the volume if anything."""
+        widths, across = np.zeros(u.shape), np.argsort(np.abs(rays) / self.spread, axis=1)[:, None, :-1]
+        if self.size > 1:
+            steps = np.diag(self.spread)[across][:, None] * np.array([1, -1])[:, None, None]
+            steps = np.broadcast_to(steps, (*u.shape[:2], *steps.shape[2:]))
+            reached = reaches(lambda u: self.integrand.log_density(u, self.case), u[:, :, None, None], steps, 1, 21)
+            np.put_along_axis(widths, across, reached.sum(2) * self.spread[across], 2)
+        return np.where((widths == 0) | (widths > 1e-12 * np.abs(u)), widths, np.nan)
 
     def check_total(self) -> None:
-        diverges = self._diverges(self._stations, np.zeros(1))[:, 0]
+        diverges = self._diverges(self._stations, lambda u: np.zeros(1), 0)[:, 0]
         if diverges.any():
-            raise improper(self.integrand, self.case, self.centre, self._stations.u[diverges.argmax(), 2])
+            raise improper(self.integrand, self.case, self.centre, self._stations.u[diverges.argmax(), -1])
 
     def orders(self, quantity: Expr) -> np.ndarray:
         """How many of the mean and the variance exist, for each entry."""
-        stations = self._stations
-        log_sizes = self._log_sizes(quantity, stations.u.reshape(-1, self.centre.size))
-        if (log_sizes > 300).any():
-            stations = self._place_stations(quantity)
-            log_sizes = self._log_sizes(quantity, stations.u.reshape(-1, self.centre.size))
-        log_sizes = log_sizes.reshape(len(self.rays), 3, -1)
-        diverges = self._diverges(stations, np.concatenate([log_sizes, 2 * log_sizes], 2)).any(0).reshape(2, -1)
-        return np.where(diverges[0], 0, 2 - diverges[1])
+
+        def log_powers(u: np.ndarray) -> np.ndarray:
+            log_sizes = self._log_sizes(quantity, u.reshape(-1, self.size)).reshape(*u.shape[:2], -1)
+            return np.concatenate([log_sizes, 2 * log_sizes], 2)
+
+        overflows = (log_powers(self._stations.u) > 600).any()
+        diverges = self._diverges(self._place_stations(quantity) if overflows else self._stations, log_powers, 2)
+        has_no_mean, has_no_variance = diverges.any(0).reshape(2, -1)
+        return np.where(has_no_mean, 0, 2 - has_no_variance)
 
 
 def improper(integrand: Integrand, case: Values, near: np.ndarray, far: np.ndarray) -> NoAnswer:

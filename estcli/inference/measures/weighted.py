@@ -8,11 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from estcli.formula.expr import Expr
-from estcli.inference.maxima.landscape import Landscape
-from estcli.inference.maxima.lattice import Lattice
+
 from estcli.inference.measures.gauge import Gauge
 from estcli.inference.measures.measure import Approximation, Measure
 from estcli.inference.measures.points import Points, event_margin
+from estcli.inference.measures.survey import Scout
 from estcli.inference.target import Variable
 
 MOST_LISTED = 10_000  # values in one table of probabilities
@@ -34,14 +34,12 @@ class Weighted(Measure):
         return Approximation(value.reshape(shape), np.broadcast_to(error, value.shape).reshape(shape))
 
     def covariance(self) -> np.ndarray:
-        return self.points.covariance()
+        return self.points.covariance(self.gauge.integrand.target.unknowns, {})
 
     def probabilities(self, unknown: Variable) -> list[dict[float, float]] | None:
         if not unknown.distribution.support.is_discrete:
             return None
-        landscape = Landscape(self.gauge.integrand.target)
-        lattice = Lattice(landscape)
-        axes = [lattice.axes[list(lattice.places).index(place)] for place in landscape.places([unknown.symbol])]
+        axes = Scout(self.gauge.integrand.target).axes_of(unknown)
         if max(axis.count for axis in axes) > MOST_LISTED:
             return None
         tables = zip(axes, self.points.frequencies(unknown.symbol), strict=True)
