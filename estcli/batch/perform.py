@@ -22,6 +22,9 @@ class Performer:
         self.call = call
         self.spec = lru_cache(maxsize=1)(self._read)
 
+    def __reduce__(self) -> tuple[type, tuple[Call]]:
+        return Performer, (self.call,)  # a worker that isn't forked reads the spec for itself
+
     def perform(self, task: Task) -> Outcome:
         return _of_task(self.call, task, attempt(lambda: self._perform(task)))
 

@@ -22,17 +22,18 @@ class TimeIsUp(BaseException):
 
 
 def outcomes_of(
-    call: Call, tasks: Iterator[Task], specs: int, jobs: int | None, timeout: float | None
+    call: Call, tasks: Iterator[Task], specs: int, points: int, jobs: int | None, timeout: float | None
 ) -> Generator[Outcome, None, None]:
     """A few specs start in this process, since workers take longer to start than a small spec takes to solve."""
     starts_here = specs <= (FEW_SPECS if jobs is None else 1) and hasattr(signal, "setitimer")
+    patience = PATIENCE if specs * points <= FEW_SPECS else 0  # workers inherit what a sweep's first point loads
     jobs = jobs or cores()
     performer, started = Performer(call), time.monotonic()
-    for task in tasks:
-        if not starts_here or (jobs > 1 and time.monotonic() - started > PATIENCE):
+    for number, task in enumerate(tasks):
+        if not starts_here or (number and jobs > 1 and time.monotonic() - started >= patience):
             from estcli.batch.workers import Pool
 
-            yield from Pool(call, jobs, timeout).outcomes(chain([task], tasks))
+            yield from Pool(performer, jobs, timeout).outcomes(chain([task], tasks))
             return
         try:
             with alarm(timeout):

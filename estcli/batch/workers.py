@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 
-from estcli.batch.call import Call, Task
+from estcli.batch.call import Task
 from estcli.batch.perform import Performer, lost
 from estcli.outcome import Outcome
 
@@ -27,9 +27,9 @@ PROCESSES = multiprocessing.get_context("fork") if sys.platform == "linux" else 
 class Worker:
     """A process that does one task at a time."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, performer: Performer) -> None:
         self.pipe, far_end = PROCESSES.Pipe()
-        self.process = PROCESSES.Process(target=_serve, args=(call, far_end, self.pipe), daemon=True)
+        self.process = PROCESSES.Process(target=_serve, args=(performer, far_end, self.pipe), daemon=True)
         self.process.start()
         far_end.close()
 
@@ -51,11 +51,10 @@ class Worker:
         self.pipe.close()
 
 
-def _serve(call: Call, pipe: Connection, parents_end: Connection) -> None:
+def _serve(performer: Performer, pipe: Connection, parents_end: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and stops every worker
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     parents_end.close()  # so that the pipe ends if the parent dies
-    performer = Performer(call)
     with suppress(EOFError, OSError):
         while True:
             pipe.send(performer.perform(pipe.recv()))
@@ -64,8 +63,8 @@ def _serve(call: Call, pipe: Connection, parents_end: Connection) -> None:
 class Pool:
     """Starts workers as they are needed, and gives their outcomes in the order of the tasks."""
 
-    def __init__(self, call: Call, jobs: int, timeout: float | None) -> None:
-        self.call, self.jobs, self.timeout = call, jobs, timeout
+    def __init__(self, performer: Performer, jobs: int, timeout: float | None) -> None:
+        self.performer, self.jobs, self.timeout = performer, jobs, timeout
         self.idle: list[Worker] = []
         self.busy: list[Worker] = []
         self.finished: dict[int, Outcome] = {}
@@ -88,7 +87,7 @@ class Pool:
 
     def _hand_out(self, numbered: Iterator[tuple[int, Task]]) -> None:
         while len(self.busy) < self.jobs and len(self.finished) < BACKLOG and (waiting := next(numbered, None)):
-            self.busy.append(self.idle.pop() if self.idle else Worker(self.call))
+            self.busy.append(self.idle.pop() if self.idle else Worker(self.performer))
             self.busy[-1].begin(*waiting, self.timeout)
 
     def _collect(self) -> None:
@@ -99,7 +98,7 @@ class Pool:
         for worker in [worker for worker in self.busy if worker.pipe in ready or worker.deadline <= now]:
             outcome = worker.answer() if worker.pipe in ready else None
             if outcome is None:
-                outcome = lost(self.call, worker.task, None if worker.pipe in ready else self.timeout)
+                outcome = lost(self.performer.call, worker.task, None if worker.pipe in ready else self.timeout)
                 worker.stop()
             else:
                 self.idle.append(worker)

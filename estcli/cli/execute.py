@@ -33,7 +33,7 @@ def execute(command: str, given: Given) -> int:
     points = math.prod(map(len, sweeps.values()))
     writers, worst = _writers(call, given, specs, points), 0
     tasks = tasks_of(find_specs(paths, shard), sweeps)
-    outcomes = outcomes_of(call, tasks, specs, given["jobs"], given["timeout"] or None)
+    outcomes = outcomes_of(call, tasks, specs, points, given["jobs"], given["timeout"] or None)
     with Progress(command, specs * points) as progress, closing(outcomes):
         for outcome in outcomes:
             worst = max(worst, EXIT_CODES[outcome["status"]])

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import TextIO
 
-from rich.console import Console
-
 from estcli.outcome import Outcome
+from estcli.report.layout import Screen
 from estcli.report.plots.files import check_destination, save
 from estcli.report.plots.sweep import sweep_pictures
 from estcli.report.plots.terminal import draw
@@ -30,8 +29,7 @@ class Plots(Writer):
             if len(self.waiting) == self.points:
                 pictures, self.waiting = sweep_pictures(self.waiting), []
         if pictures and self.stream:
-            console = Console(file=self.stream)
-            has_colour = console.color_system is not None and not console.no_color
-            print("\n" + draw(pictures, console.width, console.options.ascii_only, has_colour), file=self.stream)
+            screen, is_ascii = Screen(self.stream), not self.stream.encoding.lower().startswith("utf")
+            print("\n" + draw(pictures, screen.width, is_ascii, screen.has_colour), file=self.stream, flush=True)
         if pictures and self.path:
             save(pictures, self.path, one_line(outcome.get("title") or outcome["spec"]))

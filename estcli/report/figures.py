@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from fractions import Fraction
 
 from estcli.digits import Accuracy, last_place, rounded
 from estcli.outcome import Outcome, Place, as_number, value_at
@@ -38,12 +37,11 @@ class Figures:
         text, value = self.show(*place), as_number(value_at(self.outcome, place))
         if value is None or not 1 / SMALL < abs(value) < SMALL:
             return text
-        fraction = Fraction(value).limit_denominator(SMALL - 1)
         error = self.accuracy.error(place) + 4 * math.ulp(value)
+        below = next((n for n in range(1, SMALL) if abs(value - round(value * n) / n) <= error), 1)
+        above = round(value * below)
         # Small fractions lie about 1 / denominator^2 apart, so with a wide error one would be near by chance.
-        is_telling = error * fraction.denominator**2 < 1e-4 and abs(fraction.numerator) < SMALL
-        is_near = fraction.denominator > 1 and abs(value - fraction) <= error
-        return f"{text} ≈ {fraction}" if is_telling and is_near else text
+        return f"{text} ≈ {above}/{below}" if below > 1 and abs(above) < SMALL and error * below**2 < 1e-4 else text
 
     def error(self, *place: str | int) -> str:
         """The reported error, rounded up to one digit."""

@@ -1,13 +1,18 @@
-"""Blocks of a page, and their printing. Everything goes to rich as plain Text, so no markup takes effect."""
+"""Blocks of a page, and their printing.
+
+rich measures the text, but doesn't lay it out: its tables cut or fold a number that doesn't fit, and importing its
+console would add a tenth to a small problem's time.
+"""
 
 from __future__ import annotations
 
+import os
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TextIO
 
+import click
 from rich.cells import cell_len
-from rich.console import Console
-from rich.text import Text
 
 from estcli.report.text import printable
 
@@ -55,19 +60,23 @@ def facts(pairs: Iterable[tuple[str, str]]) -> list[Block]:
 class Screen:
     def __init__(self, stream: TextIO) -> None:
         self.stream = stream
-        self.console = Console(file=stream, markup=False, emoji=False, highlight=False)
-        self.width = max(self.console.width, 40)
+        self.width = max(shutil.get_terminal_size().columns, 40)
+        is_terminal = stream.isatty() and os.environ.get("TERM") != "dumb"
+        self.has_colour = bool(is_terminal or os.environ.get("FORCE_COLOR")) and not os.environ.get("NO_COLOR")
 
     def print(self, blocks: Iterable[Block]) -> None:
-        page = Text()
         for block in blocks:
             for line in self._lines(block):
-                page.append_tokens([*line, ("\n", "")])
-        # Written here, since rich would meet a closed pipe by exiting with a code that means a failed check.
-        with self.console.capture() as rendered:
-            self.console.print(page, end="", soft_wrap=True)
-        self.stream.write(rendered.get())
+                self.stream.write("".join(self._styled(text, style) for text, style in line) + "\n")
         self.stream.flush()
+
+    def _styled(self, text: str, style: str) -> str:
+        """A style is any of `bold`, `dim` and a colour."""
+        if not (self.has_colour and text and style):
+            return text
+        words = style.split()
+        colour = next((word for word in words if word not in ("bold", "dim")), None)
+        return click.style(text, fg=colour, bold="bold" in words or None, dim="dim" in words or None)
 
     def _lines(self, block: Block) -> Iterable[Styled]:
         if isinstance(block, Verbatim):
