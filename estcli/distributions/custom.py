@@ -8,10 +8,22 @@ import numpy as np
 
 from estcli.distributions.base import Condition, Distribution
 from estcli.distributions.factored import at_each, factored
-from estcli.distributions.support import ONE, ZERO, Support, integers, is_infinite, on_lattice
+from estcli.distributions.polynomials import gauss_sum, is_polynomial
+from estcli.distributions.support import (
+    ONE,
+    ZERO,
+    Span,
+    Support,
+    greater_end,
+    integers,
+    is_infinite,
+    lesser_end,
+    on_lattice,
+)
+from estcli.distributions.tables import TOLERANCE
 from estcli.errors import Invalid, NotConverged
-from estcli.formula.arithmetic import absolute, ceil, floor, guard, maximum, where, within
-from estcli.formula.expr import Array, Expr, fresh_variable, walk
+from estcli.formula.arithmetic import absolute, ceil, exp, floor, guard, log, maximum, square, where, within
+from estcli.formula.expr import Array, Expr, Operand, fresh_variable, walk
 from estcli.formula.program import evaluate
 from estcli.formula.special.logs import is_nonnegative, log_of
 from estcli.formula.structure import substitute
@@ -65,10 +77,13 @@ class Custom(Distribution):
             is_positive = maximum(is_positive, at_each(self.log_formula, self.symbol, place) > -np.inf)
         return guard(super().log_allowed(y), is_positive - 0.5)
 
-    def normalize(self) -> None:
+    def log_integral(self) -> Expr:
         from estcli.line.nodes import log_integral
 
-        self.log_total = log_integral(self.log_formula, self.symbol, self.low, self.high, self.is_discrete)
+        return log_integral(self.log_formula, self.symbol, self.low, self.high, self.is_discrete)
+
+    def normalize(self) -> None:
+        self.log_total = self.log_integral()
         self.is_normalized = True
         if self.log_total.equals(np.inf):
             self._leave_improper()
@@ -76,13 +91,17 @@ class Custom(Distribution):
     def _leave_improper(self) -> None:
         self.log_total, self.is_proper = ZERO, False
 
+    def _is_known_to_total_one(self, values: Mapping[str, Array]) -> bool:
+        return False
+
     def check(self, values: Mapping[str, Array]) -> None:
         """A normalised formula whose total is infinite at all these values is taken for an improper prior."""
         from estcli.distributions.totals import check_sign, check_unit_total
 
         check_sign(self, values)
         if not self.is_normalized:
-            check_unit_total(self, values)
+            if not self._is_known_to_total_one(values):
+                check_unit_total(self, values)
             return
         log_totals = evaluate(self.log_total, values)
         if (log_totals == np.inf).all():
@@ -91,6 +110,29 @@ class Custom(Distribution):
             raise Invalid(f"The {self.word} is 0 all over its support, so it can't be normalised.")
         elif np.isnan(log_totals).all():
             raise NotConverged(f"The total of the {self.word} couldn't be found, so it can't be normalised.")
+
+
+class Polynomial(Custom):
+    """The factor is a polynomial between finite ends, and there is no exponent, so every integral is exact."""
+
+    def _integral(self, quantity: Operand, low: Expr, high: Expr) -> Expr:
+        return gauss_sum(self.factor * quantity, self.symbol, low, high) * exp(-self.log_total)
+
+    def log_integral(self) -> Expr:
+        return log(gauss_sum(self.factor, self.symbol, self.low, self.high))
+
+    def _is_known_to_total_one(self, values: Mapping[str, Array]) -> bool:
+        return bool((np.abs(evaluate(self.log_integral(), values)) <= TOLERANCE).all())
+
+    def log_probability(self, span: Span) -> Expr:
+        low, high = (lesser_end(greater_end(end, self.low), self.high) for end in span[:2])
+        return self.if_legal(log(maximum(self._integral(1, low, greater_end(low, high)), 0)))
+
+    def mean(self) -> Expr:
+        return self.low + self._integral(self.symbol - self.low, self.low, self.high)
+
+    def variance(self) -> Expr:
+        return self._integral(square(self.symbol - self.mean()), self.low, self.high)
 
 
 def custom(
@@ -103,7 +145,10 @@ def custom(
     gap = bounds.high - bounds.low
     if gap.is_constant and not (gap.value >= 0 if is_discrete else gap.value > 0).all():
         raise Invalid("This `support` is empty. It is written [low, high], with low below high.")
-    law = Custom(own, *((ONE, formula) if is_log else factored(formula)), bounds)
+    if not (is_log or is_discrete) and is_polynomial(formula, own, low, high):
+        law: Custom = Polynomial(own, formula, ZERO, bounds)
+    else:
+        law = Custom(own, *((ONE, formula) if is_log else factored(formula)), bounds)
     if normalize:
         law.normalize()
     return law

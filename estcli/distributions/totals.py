@@ -13,7 +13,6 @@ from estcli.errors import Invalid, NotConverged
 from estcli.formula.expr import Array, Expr
 from estcli.formula.program import Program
 from estcli.formula.special.logs import is_nonnegative
-from estcli.line.integrals import integrate
 from estcli.line.span import Span
 
 if TYPE_CHECKING:
@@ -62,6 +61,8 @@ def check_sign(law: Custom, values: Mapping[str, Array]) -> None:
 
 def check_unit_total(law: Custom, values: Mapping[str, Array]) -> None:
     """Where the support is empty the parameters are illegal, and there is no total to check."""
+    from estcli.line.integrals import integrate
+
     trials = Trials(law, law.log_formula, values)
     found = integrate(trials.formula, trials.span, trials.given, tolerance=TOLERANCE / 100)
     low, high = Program(trials.low, trials.high)(trials.given)

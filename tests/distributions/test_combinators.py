@@ -67,6 +67,7 @@ CONTINUOUS = {  # each at t = 2
         stats.expon(0, 2),
     ),
     "formula": (lambda t: pdf(2 * Y / t**2, 0, t), stats.triang(1, 0, 2)),
+    "polynomial": (lambda t: pdf((Y - 1) ** 2 * (1 + t - Y), 1, 1 + t, normalize=True), stats.beta(3, 2, 1, 2)),
     "normalised": (lambda t: pdf(Y**7 * exp(-Y / t), 0, normalize=True), stats.gamma(8, scale=2)),
 }
 

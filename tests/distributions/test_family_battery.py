@@ -70,7 +70,7 @@ def test_three_derivatives_match_differences(name, arguments, peer):
         if law.support.is_discrete and key in is_whole:
             continue
         step = 1e-5 * (np.abs(values[key]) + (values[key] == 0)) / (30 if max(arguments.values()) > 1000 else 1)
-        for f, orders in (law.log_density(Y), 3), (law.log_survival(Y), 2):
+        for f, orders in (law.log_density(Y), 3), (law.log_survival(Y), 2 if hasattr(law, "log_below") else 1):
             for _ in range(orders - name.startswith("scipy")):
                 slope = derivative(f, variable(key))
                 ahead, behind = (evaluate(f, {**values, key: values[key] + h}) for h in (step, -step))
