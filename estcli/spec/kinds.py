@@ -130,8 +130,9 @@ def record(
 
     def read(entry: Entry[Node], context: Context) -> T:
         given, fields, mistakes = mapping(entry), {}, Mistakes()
-        for name in given.keys() - keys.keys():
-            mistakes.add(_unknown_key(given[name], entry.name, keys, hint))
+        for name, key in given.items():
+            if name not in keys:
+                mistakes.add(_unknown_key(key, entry.name, keys, hint))
         for name, (kind, _) in keys.items():
             if name in given:
                 with mistakes:
