@@ -65,6 +65,6 @@ def _derived(quantity: Expr, maxima: Maxima, model: Model) -> Estimate | None:
 
 def _shown(x: Variable, value: Array) -> Any:
     if x.labels:
-        return np.vectorize(x.labels.__getitem__, otypes=[object])(value).tolist()
+        return x.labelled(value)
     is_whole = x.distribution.support.is_discrete and np.all(value % 1 == 0) and np.all(np.abs(value) < 2**53)
     return np.asarray(value).astype(int).tolist() if is_whole else value

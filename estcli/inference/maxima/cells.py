@@ -10,9 +10,10 @@ import numpy as np
 
 from estcli.formula.expr import fresh_variable
 from estcli.formula.program import Program
-from estcli.inference.maxima.barrier import Barrier, Limit, Outcome
+from estcli.inference.maxima.barrier import Barrier
 from estcli.inference.maxima.kinks import replaced
 from estcli.inference.maxima.natural import Natural
+from estcli.inference.maxima.path import Limit, Outcome
 from estcli.inference.maxima.starts import Starts
 from estcli.inference.space import Layout
 

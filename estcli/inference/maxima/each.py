@@ -7,11 +7,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from estcli.formula.expr import Array
-from estcli.inference.maxima.barrier import Outcome
 from estcli.inference.maxima.explore import walked
 from estcli.inference.maxima.feasible import feasible_points
 from estcli.inference.maxima.found import EachMaximum, Point
 from estcli.inference.maxima.landscape import Landscape
+from estcli.inference.maxima.path import Outcome
 from estcli.inference.maxima.settle import Settler
 from estcli.inference.maxima.starts import Starts
 from estcli.inference.maxima.terrain import Ends, whole_terrain
@@ -72,8 +72,8 @@ class _Batch:
         if self.is_listed:
             trials[..., lattice.places] = lattice.every()[:, None]
         if trials.shape[2] > climbs:
-            values = self.terrain.screen(trials.reshape(-1, size)).reshape(trials.shape[:3])
-            trials = np.take_along_axis(trials, np.argsort(-values, axis=2)[:, :, :climbs, None], 2)
+            heights = self.terrain.screen(trials.reshape(-1, size)).reshape(len(table), self.copies, -1)
+            trials = np.take_along_axis(trials, np.argsort(-heights, axis=2)[:, :, :climbs, None], 2)
         ends = self.terrain.ascend(trials.reshape(-1, size))
         if not self.is_listed:
             ends = walked(self.terrain, ends, in_pairs=True)
@@ -102,8 +102,10 @@ class _Batch:
         """Follow the barrier path wherever the climb didn't end on a plain peak, and say which rows have no maximum."""
         failed = ends.values == -np.inf
         rows = np.flatnonzero((~ends.is_level | ends.is_wide | self.landscape.has_kinks) & ~failed)
-        settler = Settler(self.starts) if rows.size else None
-        for some in np.array_split(rows, 1 + rows.size * self.landscape.layout.size // SLICE) if settler else ():
+        if not rows.size:
+            return failed
+        settler = Settler(self.starts)
+        for some in np.array_split(rows, min(rows.size, 1 + rows.size * self.landscape.layout.size // SLICE)):
             natural, points = settler.natural, ends.points[some]
             limit = settler.barrier.follow(points[:, natural.places], points[:, natural.fixed], settler.inward(points))
             ends.points[some], ends.values[some] = natural.lifted(limit.x, points), limit.value

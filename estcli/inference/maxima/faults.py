@@ -8,14 +8,12 @@ import numpy as np
 
 from estcli.errors import Failure, NoAnswer, NotConverged
 from estcli.formula.program import Program
-from estcli.inference.maxima.barrier import Outcome
 from estcli.inference.maxima.landscape import Landscape
 from estcli.inference.maxima.lattice import FARTHEST
+from estcli.inference.maxima.path import Outcome
 from estcli.inference.maxima.settle import Peak
 from estcli.inference.maxima.spikes import hidden_spike
 from estcli.inference.maxima.survey import Survey
-
-REMEDY = "Bound {0}, or give {0} a proper prior and use `map` or `mmse`."
 
 
 def objective_name(landscape: Landscape) -> str:
@@ -39,7 +37,8 @@ def nothing_found(survey: Survey) -> Failure:
             "impossible_observation", "No value of the unknowns that the prior allows can give this observation."
         )
     return NotConverged(
-        "No value of the unknowns was found at which the observation is possible. If you know one, give it under `start`."
+        "No value of the unknowns was found at which the observation is possible."
+        " If you know one, give it under `start`."
     )
 
 
@@ -55,11 +54,12 @@ def fault_of(survey: Survey, peak: Peak) -> Failure:
     landscape, subject = survey.landscape, objective_name(survey.landscape)
     names = landscape.name_all(peak.is_loose)
     if peak.outcome == Outcome.RUNAWAY:
+        goes, them = ("go", "them") if peak.is_loose.sum() > 1 else ("goes", "it")
         return NoAnswer(
             "not_attained",
-            f"{subject} keeps rising as {names} {'go' if peak.is_loose.sum() > 1 else 'goes'} off to infinity or to a limit,"
-            " so it has no maximum. That happens when the outcomes are perfectly separated, or the data fit a limiting"
-            f" case of the model. {REMEDY.format('them' if peak.is_loose.sum() > 1 else 'it')}",
+            f"{subject} keeps rising as {names} {goes} off to infinity, so it has no maximum. That happens when the"
+            " outcomes are perfectly separated, or the data fit a limiting case of the model."
+            f" Bound {them}, or give {them} a proper prior and use `map` or `mmse`.",
         )
     if peak.outcome == Outcome.FLAT:
         return _unidentified(landscape, peak.is_loose)
@@ -89,7 +89,7 @@ def describe_spike(survey: Survey, point: np.ndarray) -> str:
     for label, value, size, *ends in zip(landscape.unknowns.labels, point, scale, *landscape.box, strict=True):
         if abs(value) > 1e7 * size:
             limits[label] = "infinity" if value > 0 else "minus infinity"
-        elif abs(value - (end := min(ends, key=lambda end: abs(value - end)))) < 1e-7 * size:
+        elif 0 < abs(value - (end := min(ends, key=lambda end: abs(value - end)))) < 1e-7 * size:
             limits[label] = f"{end:.6g}"
     if limits:
         return "as " + " and ".join(f"`{label}` goes to {end}" for label, end in list(limits.items())[:4])
@@ -100,39 +100,31 @@ def describe_spike(survey: Survey, point: np.ndarray) -> str:
 
 def check_repeats(survey: Survey, ties: list[Peak]) -> None:
     """Two ties may be two of an endless row, as when a phase has no bounds."""
-    natural = survey.settler.natural
+    low, high = survey.landscape.box
     for first, second in itertools.permutations(ties[:24], 2):
-        far = first.point + np.array([[7], [100]]) * (step := second.point - first.point)
-        if (survey.settler.surface.value(far[:, natural.places], far[:, natural.fixed]) > first.value - 1e-4).all():
-            is_moved = np.abs(step) > 100 * (first.error + second.error)
-            if not np.isfinite(np.where(step > 0, *survey.landscape.box[::-1])[is_moved]).any():
-                names = survey.landscape.name_all(is_moved)
-                raise NoAnswer(
-                    "not_identified", f"The maximum repeats without end along {names}. Bound the range to one period."
-                )
+        step = second.point - first.point
+        is_moved = np.abs(step) > 100 * (first.error + second.error)
+        if np.isfinite(np.where(step > 0, high, low)[is_moved]).any():
+            continue
+        if (survey.settler.values(first.point + np.array([[7], [100]]) * step) > first.value - 1e-4).all():
+            names = survey.landscape.name_all(is_moved)
+            raise NoAnswer("not_identified", f"The maximum repeats without end along {names}. Keep to one period.")
 
 
 def check_endless_lattice(survey: Survey, best: Peak) -> None:
     """Along an integer with no end, the value must fall again."""
-    lattice = survey.starts.lattice
+    lattice, floor = survey.starts.lattice, 1e-9 + 10 * best.noise
     for place, axis in zip(lattice.places, lattice.axes, strict=True):
-        index = axis.index(best.point[place])
+        index = float(axis.index(best.point[place]))
         for side in [side for side, end in ((-1, axis.first), (1, axis.last)) if abs(end) >= FARTHEST]:
-            points = np.tile(best.point, (5, 1))
-            points[:, place] = axis.value(
-                np.array([index, index / 2 - side, *(index + side * (abs(index) + 8) * np.array([1, 8, 64]))])
-            )
-            here, inward, *outward = survey.terrain.ascend(survey.starts.admitted(points)).values
-            if min(outward) < here - 1e-9 - 10 * best.noise:
+            far = index + side * (abs(index) + 8) * np.array([1, 8, 64])
+            points = np.tile(best.point, (6, 1))
+            points[:, place] = axis.value(np.array([index, index / 2 - side, -side, *far]))
+            here, halfway, near, *outward = survey.terrain.ascend(survey.starts.admitted(points)).values
+            if min(outward) < here - floor:
                 continue
-            is_place = np.arange(best.point.size) == place
-            if here > inward + 1e-3 and abs(index) > FARTHEST / 4:
+            if abs(index) > FARTHEST / 4 and here > halfway + 1e-3:
                 raise unbounded(survey, best.point)
-            is_flat = (
-                (survey.ends.values[survey.ends.points[:, place] * side < best.point[place] * side] > here - 1e-9).all()
-                and not -np.inf < inward < here - 1e-9
-                and abs(index) < 1e6
-            )
-            raise fault_of(
-                survey, best._replace(outcome=Outcome.FLAT if is_flat else Outcome.RUNAWAY, is_loose=is_place)
-            )
+            is_rising = abs(index) > 1e6 or any(-np.inf < value < here - floor for value in (halfway, near))
+            outcome, is_loose = Outcome.RUNAWAY if is_rising else Outcome.FLAT, np.arange(best.point.size) == place
+            raise fault_of(survey, best._replace(outcome=outcome, is_loose=is_loose))

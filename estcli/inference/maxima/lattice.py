@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,7 +19,8 @@ MOST_PARENT_VALUES = 100_000
 MOST_PAIRED = 40  # components, for moving two at once
 
 
-class Axis(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Axis:
     """One component: the values origin + step * i, or table[i], for the integers i from `first` to `last`."""
 
     first: float

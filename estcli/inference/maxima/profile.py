@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
-from estcli.formula.arithmetic import chain
+from estcli.formula.arithmetic import chain, divide, where
 from estcli.formula.arrays import sum_to
-from estcli.formula.expr import Expr, fresh_variable
-from estcli.formula.program import Program
-from estcli.inference.maxima.barrier import Barrier, Outcome
+from estcli.formula.expr import Expr, fresh_variable, walk
+from estcli.formula.program import Program, evaluate
+from estcli.inference.maxima.barrier import Barrier
+from estcli.inference.maxima.kinks import replaced
 from estcli.inference.maxima.lattice import FARTHEST
+from estcli.inference.maxima.path import Outcome
 from estcli.inference.maxima.settle import Peak
 from estcli.inference.maxima.surface import Surface
 from estcli.inference.maxima.survey import Survey
@@ -27,6 +31,7 @@ def profile_extent(survey: Survey, quantities: Expr, top: float, depth: float) -
     heights = np.array([profile.heights(peak) for peak in peaks])
     # The highest peak's ends must be known. A lesser one only ever widens the interval.
     ends = np.where(np.isnan(heights[0]), np.nan, np.nanmax(np.vstack([heights, profile.seen]), 0))
+    ends = np.where(profile.poles(), np.inf, ends)
     ends, landscape = np.column_stack([-ends[: quantities.size], ends[quantities.size :]]), survey.landscape
     for place, axis in zip(survey.starts.lattice.places, survey.starts.lattice.axes, strict=True):
         ends[place] *= np.where(np.abs(axis.index(ends[place])) >= FARTHEST, np.inf, 1)
@@ -49,6 +54,7 @@ class _Profile:
         self.seen = np.full(
             len(self.goals), -np.inf
         )  # the most of each at any point of the region: steps have no slope
+        self._visited: list[np.ndarray] = []
         self._barrier: Barrier | None = None
 
     def heights(self, peak: Peak) -> np.ndarray:
@@ -77,8 +83,21 @@ class _Profile:
 
     def _note(self, peak: Peak, x: np.ndarray) -> None:
         if len(x):
-            (values,) = self._quantities(self.survey.landscape.layout.split(self.natural.lifted(x, peak.point)))
+            self._visited.append(self.natural.lifted(x, peak.point))
+            (values,) = self._quantities(self.survey.landscape.layout.split(self._visited[-1]))
             self.seen = np.fmax(self.seen, np.fmax.reduce(np.concatenate([-values, values], 1)))
+
+    def poles(self) -> np.ndarray:
+        """The problems with no bound, because a divisor changes sign within the region, as in Fieller's ratio."""
+        (quantities,), points = self._quantities.outputs, np.concatenate(self._visited)
+        values, is_endless = self.survey.landscape.layout.split(points), np.zeros(len(self.goals), bool)
+        for divisor in [node.args[1] for node in walk([quantities]) if node.op is divide and node.args[1].names]:
+            signs = np.sign(evaluate(divisor, values))
+            for tiny in (-1e-250, 1e-250) if (is_crossed := np.ptp(signs, axis=0) == 2).any() else ():
+                near = replaced(quantities, partial(_vanishing, divisor, where(is_crossed, tiny, divisor)))
+                own = np.atleast_2d(evaluate(near, values))
+                is_endless |= (np.concatenate([-own, own], 1) > 1e100).any(0)
+        return is_endless
 
     def _by_chords(self, peak: Peak, x: np.ndarray, given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Venzon and Moolgavkar (1988), with the peak's Hessian throughout: step to the end of each quadratic model."""
@@ -121,6 +140,10 @@ class _Profile:
         is_unsettled = limit.outcome == Outcome.UNSETTLED
         is_pole = (limit.outcome == Outcome.SPIKE) | (is_unsettled & (limit.value - heights / units > POLE))
         return np.where(is_pole, np.inf, np.where(is_unsettled, np.nan, limit.value * units))
+
+
+def _vanishing(divisor: Expr, tiny: Expr, node: Expr, args: tuple[Expr, ...]) -> Expr | None:
+    return args[0] / tiny if node.op is divide and node.args[1] is divisor else None
 
 
 def _lattice_edges(survey: Survey, peaks: list[Peak], level: float) -> list[Peak]:

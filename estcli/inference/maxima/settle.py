@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.inference.maxima.barrier import Barrier, Limit, Outcome
+from estcli.inference.maxima.barrier import Barrier
 from estcli.inference.maxima.cells import Cells
 from estcli.inference.maxima.feasible import feasible_points
 from estcli.inference.maxima.natural import Natural, graininess, sharpness
+from estcli.inference.maxima.path import Limit, Outcome
 from estcli.inference.maxima.starts import Starts
 from estcli.inference.maxima.surface import Surface
 from estcli.numerics.newton import EPSILON, Climb, climb
@@ -50,9 +51,13 @@ class Settler:
     def _cells(self) -> Cells:
         return Cells(self.starts, self.natural)
 
+    def values(self, points: np.ndarray) -> np.ndarray:
+        """The objective itself, with every row of data and no kink rounded."""
+        return self.surface.value(points[..., self.natural.places], points[..., self.natural.fixed])
+
     def settle(self, point: np.ndarray, *, may_be_regular: bool = True) -> Peak:
         if not self.scale.size:
-            return self._peak(Outcome.ATTAINED, point, self.surface.value(point[:0], point[self.natural.fixed])[()])
+            return self._peak(Outcome.ATTAINED, point, float(self.values(point)))
         if may_be_regular and (peak := self._regular(point)) is not None:
             return peak
         peak = self._irregular(point)
@@ -113,7 +118,7 @@ class Settler:
         places, fixed = self.natural.places, self.natural.fixed
         middle = self.natural.lifted(self.starts.middle(points[:, self.landscape.unknowns.size :])[:, places], points)
         is_touching = (self.barrier.margins(points[:, places], points[:, fixed]) < 1e-13).any(1)
-        if (rows := is_touching & (self.surface.value(middle[:, places], middle[:, fixed]) == -np.inf)).any():
+        if (rows := is_touching & (self.values(middle) == -np.inf)).any():
             middle[rows] = feasible_points(self.starts, self.starts.admitted(points[rows]))
         return middle[:, places]
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from estcli.errors import NotConverged
 from estcli.inference.maxima import faults
-from estcli.inference.maxima.barrier import Outcome
 from estcli.inference.maxima.explore import TIE
 from estcli.inference.maxima.found import Maxima
+from estcli.inference.maxima.path import Outcome
 from estcli.inference.maxima.settle import Peak
 from estcli.inference.maxima.spikes import hidden_spike
 from estcli.inference.maxima.survey import MOST_SETTLED, Survey

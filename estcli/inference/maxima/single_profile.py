@@ -20,7 +20,7 @@ def single_extent(target: Target, quantities: Expr, level: float) -> np.ndarray:
     signs = find_signs(excess, span, {})
     is_inside = signs.sign >= 0
     ends = np.full((quantities.size, 2), np.nan)
-    if not is_inside.any() or not np.all(signs.is_complete):
+    if not is_inside.any():
         return ends
     lows, highs = signs.low[is_inside], signs.high[is_inside]
     ends[0] = lows.min(), highs.max()

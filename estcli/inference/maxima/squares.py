@@ -11,7 +11,7 @@ import numpy as np
 
 from estcli.formula.arrays import broadcast, concatenate, flatten
 from estcli.formula.derivatives import directional
-from estcli.formula.expr import Array, Expr, constant, fresh_variable
+from estcli.formula.expr import MAX_ELEMENTS, Array, Expr, constant, fresh_variable
 from estcli.formula.program import CHUNK, Program, evaluate
 from estcli.formula.structure import degree, split_guards, substitute
 from estcli.inference.maxima.landscape import Landscape
@@ -94,8 +94,9 @@ class _Jacobian:
 class Squares(Terrain):
     """The fit of the observations to their locations. `is_whole` says that the likelihood has the same maximisers."""
 
-    def __init__(self, landscape: Landscape, residuals: list[Expr], is_whole: bool) -> None:
-        joined = concatenate([sample_rows(flatten(own), landscape.sample_rows) for own in residuals])
+    def __init__(self, landscape: Landscape, residuals: list[Expr], is_whole: bool, rows: int) -> None:
+        self._parts = residuals
+        self.residuals = joined = concatenate([sample_rows(flatten(own), rows) for own in residuals])
         linear = Layout(_linear_unknowns(landscape, joined))
         used = ancestors_first(landscape.target.unknowns, of=joined.names - linear.slices.keys())
         ends = {name for x in used for end in x.distribution.support[:2] for name in end.names}
@@ -105,7 +106,10 @@ class Squares(Terrain):
         self.projection = Projection(space.pull(joined), linear, space.coordinates, landscape.fixed, box)
         starts = Starts(landscape, [joined])
         super().__init__(starts, space, self.projection, landscape.fixed, joined.size * (linear.size + 1))
-        self.is_whole, self.fitted = is_whole, joined.names
+        self.is_whole = is_whole
+
+    def with_every_row(self) -> Squares:
+        return Squares(self.landscape, self._parts, self.is_whole, MAX_ELEMENTS)
 
     def completed(self, points: np.ndarray) -> np.ndarray:
         points = points.copy()
@@ -127,7 +131,7 @@ def least_squares(starts: Starts) -> Squares | None:
     residuals = [_residuals(factor, location, middle) for factor, location in located.items()]
     others = [factor for factor in landscape.target.factors if factor not in located]
     is_alone = len(located) == 1 and not any(split_guards(factor.log_value)[0].names for factor in others)
-    return Squares(landscape, residuals, is_alone and _is_evenly_normal(next(iter(located))))
+    return Squares(landscape, residuals, is_alone and _is_evenly_normal(next(iter(located))), landscape.sample_rows)
 
 
 def _location(factor: Factor) -> Expr | None:

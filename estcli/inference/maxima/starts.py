@@ -107,7 +107,7 @@ class Starts:
     def _differences_in(self, x: Expr) -> Program | None:
         """The largest expressions that are affine in x, and their slopes."""
         if x.name not in self._differences:
-            nodes = [sample_rows(node, 32) for node in _affine_arguments(self.roots, x.name)]
+            nodes = [sample_rows(node, 32) for node in affine_arguments(self.roots, x.name)]
             joined = concatenate(nodes) if nodes else None
             self._differences[x.name] = (
                 None if joined is None else Program(joined, directional(joined, [x], [self._directions[x.name]]))
@@ -137,11 +137,11 @@ class Starts:
             value = np.where((low < value) & (value < high), value, inside)
             if x.distribution.support.is_simplex:
                 value = value / value.sum(-1, keepdims=True)
-            points[:, own] = value.reshape(len(points), -1)
+            points[:, own] = value.reshape(len(points), x.symbol.size)
         return points
 
 
-def _affine_arguments(roots: Sequence[Expr], name: str) -> list[Expr]:
+def affine_arguments(roots: Sequence[Expr], name: str) -> list[Expr]:
     """The nodes that are affine in a variable, hold a sum, and are the argument of something that is not affine."""
     has_sum: dict[Expr, bool] = {}  # for each affine node
     found: dict[Expr, None] = {}

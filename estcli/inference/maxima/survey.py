@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import numpy as np
 
-from estcli.inference.maxima.barrier import Outcome
+from estcli.inference.maxima.bumps import refit_to_bumps
 from estcli.inference.maxima.explore import TIE, Exploration
 from estcli.inference.maxima.feasible import feasible_points
 from estcli.inference.maxima.landscape import Landscape
+from estcli.inference.maxima.path import Outcome
 from estcli.inference.maxima.settle import Peak, Settler
 from estcli.inference.maxima.squares import Squares, least_squares
 from estcli.inference.maxima.starts import Starts
 from estcli.inference.maxima.terrain import Ends, whole_terrain
 from estcli.inference.target import Target
 
+NOISE_DECADES = np.arange(-24, 9.0), np.linspace(-1, 1, 15), np.linspace(-0.15, 0.15, 15)  # to about 1%
+MOST_FULL_WIDTH = 5e6  # numbers in the linear columns of every row
 MOST_SETTLED = 64
 MOST_UNFINISHED = 3  # climbs that were still rising, to be followed further
 
@@ -42,8 +45,8 @@ class Survey:
         if landscape.is_concave and starts.lattice.count == 1:
             return self._one_start(np.concatenate([seeds, starts.middle()]))
         if not landscape.is_concave and (squares := least_squares(starts)) is not None:
-            fits = self._fits(squares)
-            if self.is_least_squares:
+            fits, is_final = self._fits(squares)
+            if is_final:
                 return fits
             seeds = np.concatenate([fits.points[: self.exploration.count], seeds])
         self.exploration.run(seeds)
@@ -56,82 +59,60 @@ class Survey:
         return starts.hinted(starts.middle(), hint) if hint else starts.middle()[:0]
 
     def _one_start(self, points: np.ndarray) -> Ends:
-        def values(own: np.ndarray) -> np.ndarray:
-            natural = self.settler.natural
-            return self.settler.surface.value(own[:, natural.places], own[:, natural.fixed])
-
-        if not np.isfinite(heights := values(points)).any():
+        """Any start will do where the objective is concave, and the maximum for a sample of the rows is a near one."""
+        if self.is_sketched and not self.landscape.margins:
+            points = np.concatenate([points, self.terrain.ascend(points[:1], 12).points])
+        if not np.isfinite(values := self.settler.values(points)).any():
             points = np.concatenate([self.starts.draw(64), feasible_points(self.starts)])
-            heights = values(points)
-        start = Ends.unclimbed(points, heights).distinct(1)
-        if self.is_sketched and not self.landscape.margins and len(start.points):
-            points = np.concatenate([start.points, self.terrain.ascend(start.points, 12).points])
-            return Ends.unclimbed(points, values(points)).distinct(1)
-        return start
+            values = self.settler.values(points)
+        return Ends.unclimbed(points, values).distinct(1)
 
-    def _fits(self, squares: Squares) -> Ends:
-        """The best least-squares fits, with good values for the unknowns that those leave out, such as the noise."""
-        exploration = Exploration(squares, is_concave=False)
+    def _fits(self, squares: Squares) -> tuple[Ends, bool]:
+        """The best least-squares fits, with good values for the other unknowns, and whether the search ends with them."""
+        landscape, exploration = self.landscape, Exploration(squares, is_concave=False)
         exploration.run(self._hinted(squares.starts))
-        fits = exploration.ends.take(slice(len(exploration.leaders.points) + (64 if self.landscape.fixed else 4)))
+        fits = exploration.ends.take(slice(len(exploration.leaders.points) + (64 if landscape.fixed else 4)))
+        if not len(fits.points):
+            return fits, False
+        is_checked = (
+            self.is_sketched
+            and squares.space.size
+            and squares.width / squares.residuals.size * landscape.draw_count < MOST_FULL_WIDTH
+        )
+        refit = refit_to_bumps(squares.with_every_row(), fits.points[0]) if is_checked else None
+        fits = refit or fits
         inside = self.starts.admitted(fits.points.copy())
-        is_free = len(inside) > 0 and np.array_equal(inside[0], fits.points[0])
-        points = np.where(np.isfinite(fits.points), fits.points, inside)
-        points += 1e-6 * (inside - points)
-        for place in self.landscape.places([x for x in self.landscape.continuous if x.name not in squares.fitted])[:8]:
-            points = self._scanned(points, place)
-        values = self.terrain.screen(points) if len(points) else fits.values
-        self.is_least_squares = squares.is_whole and is_free and np.isfinite(values[0])
-        if self.is_least_squares:
-            self.exploration = exploration
-        return fits._replace(points=points, values=values)
-
-    def _scanned(self, points: np.ndarray, place: int) -> np.ndarray:
-        """Each point with the best size for one component, to about 1%."""
-        for decades in (
-            (np.arange(-24, 9.0), np.linspace(-1, 1, 15), np.linspace(-0.15, 0.15, 15)) if len(points) else ()
-        ):
-            trials = np.repeat(points[:, None], len(decades), 1)
-            low = np.nan_to_num(self.landscape.box[0][place], neginf=0)
-            trials[:, :, place] = low + (points[:, place, None] - low) * 10**decades
-            values = self.terrain.screen(trials.reshape(-1, points.shape[1])).reshape(len(points), -1)
-            points = np.where(
-                np.isfinite(values.max(1))[:, None], trials[np.arange(len(points)), values.argmax(1)], points
-            )
-        return points
+        points = np.where(np.isfinite(fits.points), fits.points + 1e-6 * (inside - fits.points), inside)
+        for place in landscape.places([x for x in landscape.continuous if x.name not in squares.residuals.names])[:8]:
+            points = self.terrain.resized(points, place, *NOISE_DECADES)
+        values = self.terrain.screen(points)
+        if squares.is_whole and np.array_equal(inside[0], fits.points[0]) and np.isfinite(values[0]):
+            self.is_least_squares, self.exploration = True, exploration
+        return fits._replace(points=points, values=values), self.is_least_squares or refit is not None
 
     def settle_down_to(self, depth: float) -> None:
         """Settle the ends that may lie within `depth` of the highest peak."""
-        landscape, unfinished = self.landscape, 0
-        is_rough = self.is_sketched or landscape.has_kinks  # the ends' values are then only estimates
+        landscape = self.landscape
+        # Newton's method alone would only jam against a kink, or one of many walls.
         is_walled = landscape.is_concave and bool(landscape.margins) and landscape.space.size > 10
-        for row, (value, is_level) in enumerate(zip(self.ends.values, self.ends.is_level, strict=True)):
-            peaks = [peak for peak in self.peaks if peak.outcome not in (Outcome.SPIKE, Outcome.UNSETTLED)]
-            unfinished += not is_level
-            if row in self._settled or len(self._settled) >= MOST_SETTLED or not np.isfinite(value):
-                continue
-            if peaks and not self._is_worth_settling(row, peaks, depth, is_rough):
-                continue
-            if (
-                is_level
-                or unfinished
-                <= (1 if len(peaks) < len(self._settled) else MOST_UNFINISHED * (1 + 2 * bool(landscape.switches)))
-                or row == 0
-            ):
-                may_be_regular = not landscape.has_kinks and not is_walled
-                self._settled[row] = self.settler.settle(self.ends.points[row], may_be_regular=may_be_regular)
+        may_be_regular = not landscape.has_kinks and not is_walled
+        for row, point in enumerate(self.ends.points):
+            if row not in self._settled and len(self._settled) < MOST_SETTLED and self._is_worth_settling(row, depth):
+                self._settled[row] = self.settler.settle(point, may_be_regular=may_be_regular)
 
-    def _is_worth_settling(self, row: int, peaks: list[Peak], depth: float, is_rough: bool) -> bool:
-        best, value = peaks[0], self.ends.values[row]
-        if is_rough:
-            rival = max(self.ends.values[own] for own, peak in self._settled.items() if peak is best)
-            doubt = 2 * self.landscape.draw_count / self.landscape.sample_rows**0.5 if self.is_sketched else 1
-            return bool(value > rival - depth - (TIE if len(peaks) > 3 else doubt)) and (
-                len(peaks) < 3 or best.outcome == Outcome.ATTAINED
-            )
-        if best.outcome != Outcome.ATTAINED and len(peaks) >= 2:
-            return bool(value > best.value + TIE)
-        slack = 1e-3 + 10 * best.noise if self.ends.is_level[row] else 3
-        return bool(
-            value > best.value - depth - slack - (0.01 + 1e-4 * self.landscape.draw_count) * self.is_least_squares
-        )
+    def _is_worth_settling(self, row: int, depth: float) -> bool:
+        ends, landscape, value = self.ends, self.landscape, self.ends.values[row]
+        sound = {own: peak for own, peak in self._settled.items() if peak.outcome < Outcome.SPIKE}
+        allowance = 1 if len(sound) < len(self._settled) else MOST_UNFINISHED * (3 if landscape.switches else 1)
+        if value == -np.inf or (not ends.is_level[row] and (~ends.is_level[:row]).sum() >= allowance):
+            return False
+        if not sound:
+            return True
+        top = max(sound, key=lambda own: sound[own].value)
+        if sound[top].outcome != Outcome.ATTAINED and len(sound) >= 2:  # one ridge has any number of ends
+            return bool(value > max(sound[top].value, ends.values[top]) + TIE)
+        if self.is_sketched or landscape.has_kinks:  # the ends' values are then only estimates
+            doubt = 2 * landscape.draw_count / landscape.sample_rows**0.5 if self.is_sketched else 1
+            return bool(value > ends.values[top] - depth - (doubt if len(sound) <= 3 else TIE))
+        doubt = 1e-3 + 10 * sound[top].noise + self.is_least_squares * (0.01 + 1e-4 * landscape.draw_count)
+        return bool(value > sound[top].value - depth - (doubt if ends.is_level[row] else 3))

@@ -52,7 +52,8 @@ class Ends(NamedTuple):
         """The highest rows, one for each peak."""
         order = np.argsort(-self.values, kind="stable")[: 20 * most]
         ends = self.take(order[np.isfinite(self.values[order])])
-        is_left, kept = np.ones(len(ends.values), bool), []
+        is_left = np.ones(len(ends.values), bool)
+        kept: list[int] = []
         while is_left.any() and len(kept) < most:
             kept.append(row := int(is_left.argmax()))
             is_left &= ~ends.like(row)
@@ -89,6 +90,16 @@ class Terrain:
 
     def screen(self, points: np.ndarray) -> np.ndarray:
         return self.surface.value(self.enter(points), self.given(points))
+
+    def resized(self, points: np.ndarray, place: int, *rounds: np.ndarray) -> np.ndarray:
+        """Each point with the best size for one component. Each round lists the powers of ten to try it times."""
+        low, rows = np.nan_to_num(self.landscape.box[0][place], neginf=0), np.arange(len(points))
+        for decades in rounds:
+            trials = np.repeat(points[:, None], len(decades), 1)
+            trials[:, :, place] = low + (points[:, place, None] - low) * 10**decades
+            values = self.screen(trials.reshape(-1, points.shape[1])).reshape(len(points), -1)
+            points = np.where(np.isfinite(values).any(1, keepdims=True), trials[rows, values.argmax(1)], points)
+        return points
 
     def completed(self, points: np.ndarray) -> np.ndarray:
         """The points, with any unknowns that the surface solves for by itself."""

@@ -1,0 +1,175 @@
+"""Following the barrier path to its limit: a maximum on a boundary or a kink, or the reason why there is none.
+
+As the weight m falls tenfold at each stage, the point converges to a maximum, and is extrapolated there, or it keeps
+moving away. Its standard errors tell the rest: they settle for a regular component, shrink for one held by a
+boundary or a kink, and grow as 1/sqrt(m) where only the pull holds it.
+"""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from estcli.inference.maxima.natural import graininess, sharpness
+from estcli.numerics.newton import EPSILON, Climb, climb
+
+if TYPE_CHECKING:
+    from estcli.inference.maxima.barrier import Barrier
+
+WEIGHTS = 10.0 ** -np.arange(1, 15)
+DECISIVE_WEIGHT = 1.1e-9  # a direction that a pull this weak still rules is flat
+NUDGES = np.array([0, 1e-12, 1e-9, 1e-6, 1e-3, 0.03])
+EXTREME = 1e40
+MOST_WHITENED = 200  # coordinates. Past this, forming the Hessian in a basis is most of the cost
+
+
+class Outcome(IntEnum):
+    ATTAINED, FLAT, RUNAWAY, SPIKE, UNSETTLED = range(5)
+
+
+class Limit(NamedTuple):
+    """Where each row's path led."""
+
+    outcome: np.ndarray
+    x: np.ndarray
+    error: np.ndarray
+    value: np.ndarray
+    root: np.ndarray
+    on_boundary: np.ndarray
+    is_held: np.ndarray  # the coordinates that have no standard error
+    is_loose: np.ndarray  # those that are flat, or run away
+    inside: np.ndarray  # where the path began, well clear of every margin
+
+
+class _Stage(NamedTuple):
+    x: np.ndarray
+    step: np.ndarray  # from the stage before
+    value: np.ndarray
+    spread: np.ndarray
+    sharp: np.ndarray
+    margins: np.ndarray
+    is_loose: np.ndarray  # whether a coordinate's spread grew as the pull's would
+    is_leaving: np.ndarray  # whether it moved away from the anchor, and nearly as far as the time before
+
+
+class Path:
+    """The rows still being followed, and the best account so far of every row."""
+
+    def __init__(
+        self, barrier: Barrier, x: np.ndarray, given: np.ndarray, inward: np.ndarray, anchor: np.ndarray
+    ) -> None:
+        self.barrier, self.given, self.anchor, self.rows = barrier, given, anchor, np.arange(len(x))
+        self.reach, self.noise = barrier.scale + np.abs(anchor), 64 * EPSILON * barrier.draw_count
+        self.narrowing = np.full(len(x), 0.1)  # the width of a kink, over the weight
+        self.yardstick = self.reach  # what errors are compared with: the spread at the first stage
+        x = self._inside(x, inward)
+        value, unknown, no = barrier.exact.value(x, given), np.full(x.shape, np.nan), np.zeros(x.shape, bool)
+        self.last = _Stage(x, unknown, value, unknown, unknown, barrier.margins(x, given), no, no)
+        outcome, root = np.full(len(x), Outcome.UNSETTLED), np.tile(np.eye(x.shape[1]), (len(x), 1, 1))
+        self.limit = Limit(*map(np.copy, (outcome, x, unknown, value, root, no[:, 0], no, no, x)))
+
+    def followed(self) -> Limit:
+        for weight in WEIGHTS:
+            if self.rows.size:
+                self._advance(weight)
+        return self.limit
+
+    def _inside(self, x: np.ndarray, inward: np.ndarray) -> np.ndarray:
+        """The best start a little way inward. Rounding the kinks of a margin narrows the region, so may have to be less."""
+        trials = x[:, None] + NUDGES[:, None] * (inward - x)[:, None]
+        for _ in range(12):
+            values = self.barrier.surface.value(trials, self._parameters(WEIGHTS[0])[:, None])
+            if not (is_outside := values.max(1) == -np.inf).any():
+                break
+            self.narrowing[is_outside] /= 10
+        return trials[self.rows, values.argmax(1)]
+
+    def _parameters(self, weight: float) -> np.ndarray:
+        own = np.column_stack([np.full(self.rows.size, weight), weight * self.narrowing[self.rows]])
+        return np.concatenate([self.given[self.rows], self.anchor[self.rows], self.reach[self.rows], own], 1)
+
+    def _advance(self, weight: float) -> None:
+        rows, limit, end = self.rows, self.limit, self._climb(weight)
+        now = self._stage(end)
+        if weight == WEIGHTS[0]:
+            self.yardstick, now = np.minimum(now.spread, self.reach), now._replace(step=np.nan * now.step)
+        grain = graininess(now.x, now.sharp)
+        is_spike = self._is_spike(now, end.gain, grain)
+        is_level = ~is_spike & (end.gain <= np.maximum(1e-2 * weight, 4 * grain**2))
+        is_done = is_spike | self._record(now, end.root, is_level, weight)
+        is_done |= (weight < 2e-3) & (~is_level | (grain**2 > 1e-4 * weight))  # stalled, or at the limit of doubles
+        is_stuck = is_spike | (~is_level & (limit.outcome[rows] == Outcome.UNSETTLED))
+        limit.x[rows[is_stuck]] = now.x[is_stuck]
+        limit.value[rows[is_stuck]] = np.fmax(now.value, self.last.value)[is_stuck]
+        limit.outcome[rows[is_spike]] = Outcome.SPIKE
+        self.rows, self.last = rows[~is_done], _Stage(*(part[~is_done] for part in now))
+
+    def _climb(self, weight: float) -> Climb:
+        surface, last, parameters = self.barrier.surface, self.last, self._parameters(weight)
+        guesses = last.x[:, None] + np.array([0, 0.1, 0.3, 1])[:, None] * np.nan_to_num(last.step)[:, None]
+        x = guesses[np.arange(len(guesses)), surface.value(guesses, parameters[:, None]).argmax(1)]
+        basis = self.limit.root[self.rows] if x.shape[1] <= MOST_WHITENED else None
+        return climb(surface, x, parameters, tolerance=1e-6 * weight, limit=100, noise=self.noise, basis=basis)
+
+    def _stage(self, end: Climb) -> _Stage:
+        given, step, spread = self.given[self.rows], end.x - self.last.x, end.spread
+        is_outward = (step * (end.x - self.anchor[self.rows]) > 0) & (np.abs(step) > 1e-4 * self.reach[self.rows])
+        return _Stage(
+            x=end.x,
+            step=step,
+            value=self.barrier.exact.value(end.x, given),
+            spread=spread,
+            sharp=sharpness(end),
+            margins=self.barrier.margins(end.x, given),
+            is_loose=spread > 2.6 * self.last.spread,
+            is_leaving=is_outward & (step / self.last.step > 0.6),
+        )
+
+    def _is_spike(self, now: _Stage, gain: np.ndarray, grain: np.ndarray) -> np.ndarray:
+        """Whether it was still rising where doubles run out, or fits every draw to within rounding."""
+        draws = self.barrier.draw_count
+        is_extreme = (np.abs(now.x) > EXTREME * self.barrier.scale).any(1)
+        is_extreme |= ((now.margins > 0) & (now.margins < 1 / EXTREME)).any(1)
+        is_extreme |= (gain == np.inf) & (now.value > np.log(EXTREME) * draws / 2)
+        is_extreme |= (grain > 0.01) & (gain > 0.1 * grain**2)
+        return (is_extreme & (gain > 1e-3)) | (grain > 0.25 * np.sqrt(draws))
+
+    def _extrapolated(self, now: _Stage) -> tuple[np.ndarray, np.ndarray]:
+        """The limit by Aitken's rule, and its error, from how far it moved since the stage before."""
+        ratio = np.clip(np.nan_to_num(now.step / self.last.step, nan=0.1), 0, 0.7)
+        x = now.x + np.nan_to_num(now.step) * ratio / (1 - ratio)
+        grain = graininess(x, np.minimum(now.sharp, 1 / self.yardstick[self.rows]))[:, None]
+        rounding = 8 * EPSILON * (np.abs(x) + np.abs(np.nan_to_num(self.last.step))) + 2 * grain * now.spread
+        return x, 3 * np.abs(x - self.limit.x[self.rows]) + rounding
+
+    def _record(self, now: _Stage, root: np.ndarray, is_level: np.ndarray, weight: float) -> np.ndarray:
+        """Judge each row that converged at this stage, and say which are finished."""
+        last, limit, rows, yardstick = self.last, self.limit, self.rows, self.yardstick[self.rows]
+        (x, error), growth = self._extrapolated(now), now.spread / last.spread
+        is_leaving, is_loose = now.is_leaving & last.is_leaving, now.is_loose & last.is_loose
+        is_runaway = is_leaving.any(1) & now.is_loose.any(1)
+        is_attained = ~is_runaway & ~is_loose.any(1)
+        is_unsettled = (weight > 2e-3) | (is_attained & ~(error <= 1e-4 * yardstick).all(1))
+        # Under the weakest pulls, rounding may hide that a spread is still changing.
+        was_held = limit.is_held[rows] & (weight < 1e-10)
+        account = Limit(
+            outcome=np.select(
+                [is_unsettled, is_attained, is_runaway],
+                [Outcome.UNSETTLED, Outcome.ATTAINED, Outcome.RUNAWAY],
+                Outcome.FLAT,
+            ),
+            x=x,
+            error=error,
+            value=now.value + (now.value - last.value) / 9 * (weight < WEIGHTS[0]),
+            root=root,
+            on_boundary=(now.margins < 0.6 * last.margins).any(1),
+            is_held=was_held | (now.sharp > 1.5 * last.sharp) | (growth < 0.7) | (growth > 1.5),
+            is_loose=np.where(is_runaway[:, None], is_leaving, is_loose),
+            inside=now.x if weight == WEIGHTS[0] else limit.inside[rows],
+        )
+        for part, new in zip(limit, account, strict=True):
+            part[rows[is_level]] = new[is_level]
+        is_steady = ((error <= 1e-10 * yardstick + 64 * EPSILON * np.abs(x)) & (growth < 1.1)).all(1) & (weight < 2e-5)
+        return is_level & np.where(is_attained, is_steady, weight < max(DECISIVE_WEIGHT, 100 * self.noise))

@@ -1,0 +1,69 @@
+"""Batches of maxima, and the coordinates that they climb in."""
+
+import textwrap
+
+import numpy as np
+import pytest
+
+from estcli.formula.program import evaluate
+from estcli.inference.maxima import maximize_each
+from estcli.inference.space import Space
+from estcli.model.build import build_problem
+from estcli.spec.reader import read_spec
+
+Y = np.random.default_rng(0).normal(size=(400, 5))
+MEAN, MEDIAN = Y.mean(1), np.median(Y, 1)
+CLIPPED = np.maximum(MEAN, 0)
+
+
+@pytest.fixture
+def model(write_spec):
+    with np.errstate(all="ignore"):
+        yield lambda text: build_problem(read_spec(str(write_spec(textwrap.dedent(text))))).model
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "law", "exact_a", "exact_b"),
+    [
+        ("flat", "flat(0, inf)", "normal(a, sd=b)", MEAN, Y.std(1)),
+        ("flat(0, inf)", "flat(0, inf)", "normal(a, sd=b)", CLIPPED, np.sqrt(((Y - CLIPPED[:, None]) ** 2).mean(1))),
+        ("flat", "flat(0, inf)", "laplace(a, b)", MEDIAN, np.abs(Y - MEDIAN[:, None]).mean(1)),
+        ("flat", "flat", "uniform(a, b)", Y.min(1), Y.max(1)),
+        (
+            "discrete_uniform(0, 4)",
+            "flat",
+            "normal(b*(range(5) == a), 1)",
+            np.abs(Y).argmax(1),
+            Y[range(400), np.abs(Y).argmax(1)],
+        ),
+    ],
+)
+def test_each_data_set_gets_its_own_maximiser(model, a, b, law, exact_a, exact_b):
+    text = f'{{prior: {{a: "{a}", b: "{b}"}}, likelihood: {{y: {{dist: "{law}", size: 5}}}}}}'
+    each = maximize_each(model(text).log_likelihood(of_new_data=True), {"y": Y})
+    assert not each.failed.any()
+    assert each.point["a"] == pytest.approx(exact_a, abs=1e-8) and each.point["b"] == pytest.approx(exact_b, abs=1e-8)
+
+
+def test_separated_data_sets_fail_and_give_their_supremum(model):
+    target = model('{prior: {a: flat, b: flat}, likelihood: {y: "bernoulli(logit=a + b*range(4))"}}')
+    each = maximize_each(target.log_likelihood(of_new_data=True), {"y": np.array([[0, 0, 1, 1], [0, 1, 1, 0]])})
+    assert each.failed.tolist() == [True, False]
+    assert each.log_value == pytest.approx([0, -4 * np.log(2)], abs=1e-8)
+
+
+def test_coordinates_invert_and_carry_the_jacobian(model):
+    space = Space(
+        model("""
+            prior: {b: "flat(a, a + c)", a: "flat(-inf, 2)", c: "flat(0, inf)", p: "dirichlet([1, 1, 1])"}
+            likelihood: {y: "normal(b + p[0], 1)"}
+        """).unknowns
+    )
+
+    def free(coordinates):
+        return np.hstack(list(space.to_values(coordinates).values()))[:-1]
+
+    point = np.array([0.3, -1, 0.5, 1, -2])
+    jacobian = [(free(point + step) - free(point - step)) / 2e-6 for step in 1e-6 * np.eye(5)]
+    assert space.to_coordinates(space.to_values(point)) == pytest.approx(point)
+    assert evaluate(space.log_jacobian, space.coordinates.split(point)) == pytest.approx(np.linalg.slogdet(jacobian)[1])

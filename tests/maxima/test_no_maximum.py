@@ -1,0 +1,61 @@
+"""Each way in which several unknowns can have no maximum, and near misses that have one."""
+
+import pytest
+
+PAIR = "{a: flat, b: flat}"
+SCALED = '{a: flat, b: "flat(0, inf)"}'
+POSITIVE = '{a: "flat(0, inf)", b: "flat(0, inf)"}'
+
+
+def spec(prior, likelihood, y):
+    return f'prior: {prior}\nlikelihood: {{y: "{likelihood}"}}\nobservation: {{y: {y}}}'
+
+
+@pytest.mark.parametrize(
+    ("prior", "likelihood", "y", "reason", "named"),
+    [
+        (PAIR, "bernoulli(logit=a + b*[1, 2, 3, 4])", [0, 0, 1, 1], "not_attained", "b"),
+        (PAIR, "bernoulli(Phi(a + b*[2001, 2002, 2003, 2004]))", [0, 0, 1, 1], "not_attained", "b"),
+        (PAIR, "poisson(exp(a + b*[0, 0, 1, 1]))", [3, 4, 0, 0], "not_attained", "b"),
+        (POSITIVE, "negative_binomial(a, a/(a + b))", [2, 3, 2, 3, 4], "not_attained", "a"),
+        (POSITIVE, "a*[1, 2, 3]/(b + [1, 2, 3]) + normal(0, 1)", [1, 2.1, 3.4], "not_attained", "ab"),
+        ('{a: "flat_integer(1, inf)", b: "flat(0, 1)"}', "binomial(a, b)", [10, 18, 35, 27], "not_attained", "a"),
+        (PAIR, "normal(a + 2*b, 1)", [1, 2], "not_identified", "ab"),
+        (PAIR, "normal(a^2 + b^2, sd=0.1)", 4, "not_identified", "ab"),
+        (POSITIVE, "normal(a*b, sd=1e-6)", 6, "not_identified", "ab"),
+        (SCALED, "laplace(a, b)", [1, 2, 4, 9], "not_identified", "a"),
+        (PAIR, "b*cos(range(4) + a) + normal(0, 1)", [1, 0, -1, -1], "not_identified", "a"),
+        (SCALED, "normal(a, sd=b)", [4.5, 4.5], "unbounded", "b"),
+        (PAIR, "normal(a, sd=exp(b))", [2, 2, 2], "unbounded", "b"),
+        (POSITIVE, "gamma(a, rate=b)", [2, 2, 2], "unbounded", "a"),
+        (POSITIVE, "weibull(a, b)", [0, 1, 2], "unbounded", "a"),
+        (PAIR, "a + b*[0, 1, 2] + uniform(-1, 1)", [0, 9, 0], "impossible_observation", ""),
+    ],
+)
+def test_reason_and_the_unknowns_at_fault(run, prior, likelihood, y, reason, named):
+    result = run("ml", spec(prior, likelihood, y))
+    assert (result["status"], result["reason"]) == ("no_answer", reason)
+    assert all(f"`{name}`" in result["message"] for name in named)
+
+
+@pytest.mark.parametrize(
+    ("prior", "likelihood", "y", "a", "b"),
+    [
+        (SCALED, "laplace(a, b)", [1, 2, 4, 9, 11], 4, 3.4),
+        (SCALED, "normal(a, sd=b)", [1, 1 + 2**-30], 1 + 2**-31, 2**-31),
+        (PAIR, "uniform(a, b)", [1e9 + 1, 1e9 + 3, 1e9 + 2], 1e9 + 1, 1e9 + 3),
+        (PAIR, "normal([a + b, a + 1.000001*b], 1)", [3, 3.000002], 1, 2),
+        ('{a: flat, b: "flat(a, inf)"}', "normal([a, b], 1)", [3, 1], 2, 2),
+        ('{a: "flat(0, 1)", b: "flat(0, 1)"}', "binomial(10, [a, b])", [0, 10], 0, 1),
+    ],
+)
+def test_near_miss_is_answered(run, prior, likelihood, y, a, b):
+    estimates = run("ml", spec(prior, likelihood, y))["estimates"]
+    for name, exact in (("a", a), ("b", b)):
+        assert abs(estimates[name]["value"] - exact) <= estimates[name]["error"] <= 1e-5 * (exact or 1e-5)
+
+
+def test_maximum_that_is_flat_on_top_has_no_standard_error(run):
+    estimates = run("ml", spec(PAIR, "normal([a^2, b], 1)", [0, 2]))["estimates"]
+    assert abs(estimates["a"]["value"]) <= estimates["a"]["error"] and estimates["a"].get("se") is None
+    assert estimates["b"]["se"] == pytest.approx(1)
