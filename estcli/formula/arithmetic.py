@@ -35,6 +35,14 @@ def _simpler_power(base: Expr, exponent: Expr) -> Expr | None:
     return base if exponent.equals(1) else constant(1) if exponent.equals(0) else None
 
 
+def _power(base: Array, exponent: Array) -> Array:
+    """A small whole power is a product, which is many times faster than `pow`."""
+    if exponent.ndim or exponent not in (3, 4, -1, -2, -3):
+        return np.power(base, exponent)
+    product = math.prod([base] * abs(int(exponent)))
+    return product if exponent > 0 else 1 / product
+
+
 def _chain(a: Array, b: Array) -> Array:
     product = a * b
     return np.where((a == 0) | (b == 0), 0.0, product) if math.isnan(product.sum()) else product
@@ -105,7 +113,7 @@ square = Operation("square", np.square, lambda _, x: (2 * x,), valley(np.square)
 power = operator(
     Operation(
         "power",
-        np.power,
+        _power,
         lambda out, a, b: (chain(b, a ** (b - 1)), None if b.is_constant else chain(out, log(a))),
         intervals.power,
         breaks=lambda a, b: () if b.is_constant and np.all((b.value >= 0) & (b.value % 1 == 0)) else (a,),

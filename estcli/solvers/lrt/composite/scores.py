@@ -10,21 +10,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from estcli.errors import Failure, Invalid, NoAnswer, NotConverged
+from estcli.errors import Failure, Invalid, NoAnswer
 from estcli.formula.program import Program, evaluate
 from estcli.inference.maxima import Point, maximize, maximize_each
 from estcli.inference.measures.choice import normalize, normalize_each
+from estcli.inference.measures.linear import find_block
 from estcli.inference.target import Target
 from estcli.model.legality import illegal_variable
 from estcli.model.model import Model
 from estcli.model.problem import Hypothesis, Test
 from estcli.options import Options
+from estcli.solvers.lrt.composite.prior_rule import log_evidences
 from estcli.solvers.lrt.law import ROUNDING, Seen
 
 Data = Mapping[str, np.ndarray]  # each observed variable, with an axis over data sets in front
 
 SUPREMUM_ERROR = 1e-6  # of a log likelihood whose maximiser is not a single point
-EVALUATIONS_TO_INTEGRATE = (1, 150, 500, 4000)  # for one data set, by the number of continuous unknowns
+EVALUATIONS_TO_INTEGRATE = (1, 150, 1000, 10_000)  # for one data set, by the number of continuous unknowns
 EVALUATIONS_TO_CLIMB = 25  # for one data set, for each continuous unknown
 
 
@@ -63,13 +65,20 @@ class Score:
         width = Program(self._of_new_data.log_value).width + 4
         has_discrete = any(x.distribution.support.is_discrete for x in self.model.unknowns)
         if self.is_maximised:
-            evaluations = 1 + EVALUATIONS_TO_CLIMB * self.dimension
+            evaluations: float = 1 + EVALUATIONS_TO_CLIMB * self.dimension
         else:
-            evaluations = (*EVALUATIONS_TO_INTEGRATE, math.inf)[min(self.dimension, len(EVALUATIONS_TO_INTEGRATE))]
+            block = find_block(self._of_new_data, lambda _: True)
+            linear = sum(x.symbol.size for x in self.model.unknowns if block and x not in block.outer.unknowns)
+            rest = min(self.dimension - linear, len(EVALUATIONS_TO_INTEGRATE))
+            evaluations = (
+                (*EVALUATIONS_TO_INTEGRATE, math.inf)[rest] * (1 + linear) ** 2
+                if self.dimension > 1
+                else EVALUATIONS_TO_INTEGRATE[self.dimension]
+            )
         return width * evaluations * (10 if has_discrete else 1)
 
     def each(self, data: Data) -> tuple[np.ndarray, Point]:
-        """The log score of every data set and, if it is maximised, the maximisers."""
+        """The log score of every data set and, if it is maximised, the maximisers. NaN where it wasn't reached."""
         if not self.model.unknowns:
             symbols = [y.symbol for y in self.model.observed]
             logs = Program(self._of_new_data.log_value, over=symbols)(data)[0]
@@ -77,9 +86,15 @@ class Score:
         if self.is_maximised:
             found = maximize_each(self._of_new_data, data)
             return found.log_value, found.point
-        logs = normalize_each(self._of_new_data, data, (), self.options).log_total
-        if np.isnan(logs).any():
-            raise NotConverged("The Bayes factor of some possible data couldn't be found to a known accuracy.")
+        return normalize_each(self._of_new_data, data, (), self.options).log_total, {}
+
+    def roughly_each(self, data: Data) -> tuple[np.ndarray, Point]:
+        """As `each`, to the few digits that a simulation of continuous data needs."""
+        if self.is_maximised or not self.model.unknowns:
+            return self.each(data)
+        logs = log_evidences(self.model, data)
+        if (rest := np.isnan(logs)).any():
+            logs[rest] = self.each({name: own[rest] for name, own in data.items()})[0]
         return logs, {}
 
     def at_observation(self) -> Fit:

@@ -10,13 +10,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from estcli.errors import NotConverged
 from estcli.formula.expr import Expr
 from estcli.formula.program import Program
 from estcli.inference.maxima import Point
 from estcli.inference.space import Layout
 from estcli.model.model import Model
 from estcli.solvers.lrt.composite.scores import Data, Score, log_ratios
-from estcli.solvers.lrt.law import Detector, Law, Seen
+from estcli.solvers.lrt.law import Chance, Detector, Law, Seen
 from estcli.solvers.lrt.methods import detectors
 from estcli.solvers.lrt.observed import log_density_of
 from estcli.solvers.lrt.rules import Rule, find_cut
@@ -25,11 +26,11 @@ from estcli.solvers.lrt.several.counting import pooled_confusion
 from estcli.solvers.lrt.several.decision import Confusion
 from estcli.solvers.lrt.weighted import STANDARD_ERRORS, Samples, area_between
 
-WORK = 4e8  # numbers computed in scoring, of which a test may take four times as many to finish
+WORK = 4e8  # numbers computed in scoring
 FEWEST_DRAWS, MOST_DRAWS, ROUND = 30_000, 400_000, 12_000
 RESOLUTION = 1e-8  # log ratios this close are equal, up to the accuracy of the scores
 LARGE, LARGE_ERROR, SMALL_ERROR = 0.04, 0.0095, 0.03  # relative standard errors, above and below a probability
-CENTRES, CLIMB_DRAWS, CLIMB_SHARE, MOST_CLIMBS = 48, 1500, 0.05, 40
+CENTRES, CLIMB_DRAWS, CLIMB_SHARE, MOST_CLIMBS = 24, 1500, 0.05, 40
 
 
 class Scorer:
@@ -46,7 +47,10 @@ class Scorer:
         table, places = self.layout.pack(data), slice(None)
         if self.is_discrete:
             table, places = np.unique(table, axis=0, return_inverse=True)
-        logs, points = zip(*(own.each(self.layout.split(table)) for own in self.scores), strict=True)
+        score = Score.each if self.is_discrete else Score.roughly_each  # Ties need every digit.
+        logs, points = zip(*(score(own, self.layout.split(table)) for own in self.scores), strict=True)
+        if np.isnan(logs).any():
+            raise NotConverged("The ratio of some possible data couldn't be found to a known accuracy.")
         return np.array(logs)[:, places], {name: own[places] for name, own in points[-1].items()}
 
 
@@ -67,14 +71,15 @@ def ratio_detector(
     while True:
         detector = _detector(drawn)
         threshold, *others = levels(detector)
-        shortfall = max(
-            _shortfall(detector.null, [threshold, *others]),
-            _shortfall(detector.alternative or detector.null, [threshold]),
-        )
-        count = min(int(drawn.shape[1] * (1.05 * shortfall - 1)), 4 * scorer.affordable - drawn.shape[1])
-        if shortfall <= 1 or count <= 0:
+        splits = [
+            *map(detector.null.split, (threshold, *others)),
+            (detector.alternative or detector.null).split(threshold),
+        ]
+        tails = [tail for split in splits for tail in (split.says_first(), split.says_second(1))]
+        missing = max(_draws_needed(tail, drawn.shape[1], scorer.affordable) for tail in tails) - drawn.shape[1]
+        if missing <= 0:
             return detector
-        drawn = np.concatenate([drawn, draw(int(np.clip(count, ROUND / 4, ROUND * 8)))], 1)
+        drawn = np.concatenate([drawn, draw(int(np.clip(1.1 * missing, ROUND / 4, ROUND * 8)))], 1)
 
 
 def _detector(drawn: np.ndarray) -> Detector:
@@ -84,15 +89,12 @@ def _detector(drawn: np.ndarray) -> Detector:
     return Detector(f"importance sampling, {drawn.shape[1]:,} draws", *laws, area=area)
 
 
-def _shortfall(law: Law, levels: Sequence[float]) -> float:
-    """How many times more draws the tails at these levels need."""
-    tails = [tail for split in map(law.split, levels) for tail in (split.says_first(), split.says_second(1))]
-    errors = [
-        tail.relative_error / STANDARD_ERRORS / (LARGE_ERROR if tail.value > LARGE else SMALL_ERROR)
-        for tail in tails
-        if tail.relative_error < 1
-    ]
-    return max(errors, default=0.0) ** 2
+def _draws_needed(tail: Chance, count: int, affordable: int) -> float:
+    """For a large probability's standard error to reach its mark, or for a small one's to do so at a modest cost."""
+    error = tail.relative_error / STANDARD_ERRORS
+    if tail.value > LARGE:
+        return min(count * (error / LARGE_ERROR) ** 2, MOST_DRAWS)
+    return min(count * (error / SMALL_ERROR) ** 2, affordable / 4) if error < 1 else 0
 
 
 def _pooled(scorer: Scorer, sources: Sequence[Model], rng: np.random.Generator) -> Callable[[int], np.ndarray]:
@@ -108,7 +110,7 @@ def _pooled(scorer: Scorer, sources: Sequence[Model], rng: np.random.Generator) 
 def _tilted(
     scorer: Scorer, null: Model, levels: Callable[[Detector], list[float]], rng: np.random.Generator
 ) -> Callable[[int], np.ndarray]:
-    """Half from H0 at its fit, and half from H1 at the fits of data that reached the levels of interest.
+    """A quarter from H0 at its fit, and the rest from H1 at the fits of data that reached the levels of interest.
 
     Those fits are found by the cross-entropy method: each round draws from the fits of the last one's upper tail.
     """
@@ -120,8 +122,8 @@ def _tilted(
 
     def drawn_at(centres: Point, count: int) -> tuple[np.ndarray, Point]:
         size = len(next(iter(centres.values()), ()))
-        copies = count // 2 // size if size else 0
-        data = null.simulate(rng, max(size * copies, count // 2))
+        copies = 3 * count // 4 // size if size else 0
+        data = null.simulate(rng, count - size * copies)
         if size:
             more = alternative.simulate(
                 rng, size * copies, {x: np.repeat(own, copies, 0) for x, own in centres.items()}

@@ -1,0 +1,142 @@
+"""Bayes factors and generalised tests, against closed forms."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+T_TEST = """
+    prior: {{mu: flat, sigma: "flat(0, inf)"}}
+    likelihood: {{y: "normal(mu, sd=sigma)"}}
+    hypotheses: {{centred: {{given: {{mu: 0}}}}, offset: {{}}}}
+    observation: {{y: {y}}}
+"""
+
+
+def level_in_noise(prior, y="", size=1, test="{}"):
+    return f"""
+        likelihood: {{y: {{dist: "normal(a, sd=1)", size: {size}}}}}
+        hypotheses: {{noise: {{given: {{a: 0}}}}, signal: {{given: {{a: "{prior}"}}}}}}
+        test: {test}
+        {f"observation: {{y: {y}}}" if y else ""}
+    """
+
+
+def assert_covered(result, field, exact, relative):
+    # A sampled error is 3 standard errors, so half as much again makes a chance miss too rare to matter.
+    assert abs(result[field] - exact) <= 1.5 * result["error"][field] + 1e-14
+    assert result["error"][field] <= relative * abs(exact)
+
+
+@pytest.mark.parametrize(("y", "relative"), [([1.9, -0.4, 2.6, 0.7], 0.03), ([5.1, 4.2, 6.3, 5.5, 4.6, 5.9], 0.3)])
+def test_the_generalised_test_of_a_mean_is_students(run, y, relative):
+    result = run("lrt", T_TEST.format(y=y))
+    t, p_value = stats.ttest_1samp(y, 0)
+    log_ratio = len(y) / 2 * np.log1p(t**2 / (len(y) - 1))
+    assert result["log_ratio"] == pytest.approx(log_ratio, rel=1e-10)
+    assert result["p_value_wilks"] == pytest.approx(stats.chi2.sf(2 * log_ratio, 1), rel=1e-9)
+    assert result["fits"]["offset"] == pytest.approx({"mu": np.mean(y), "sigma": np.std(y)})
+    assert_covered(result, "p_value", p_value, relative)
+
+
+def test_a_null_on_the_boundary_has_half_of_wilks_p_value(run):
+    result = run("lrt", level_in_noise("flat(0, inf)", [0.9, 0.2, 1.4, 0.5], size=4))
+    assert_covered(result, "p_value", stats.norm.sf(1.5), 0.03)
+    assert result["p_value_wilks"] == pytest.approx(2 * stats.norm.sf(1.5))
+
+
+def test_a_generalised_threshold_is_found_deep_in_the_tail(run):
+    result = run("lrt", level_in_noise("flat", size=3, test="{alpha: 1e-9}"))
+    assert_covered(result, "log_threshold", stats.chi2.isf(1e-9, 1) / 2, 0.01)
+
+
+def test_one_count_has_an_exact_generalised_p_value(run):
+    result = run(
+        "lrt",
+        """
+        likelihood: {k: poisson(3.2 + s)}
+        hypotheses: {background: {given: {s: 0}}, source: {given: {s: "flat(0, inf)"}}}
+        observation: {k: 19}
+        """,
+    )
+    assert_covered(result, "p_value", stats.poisson.sf(18, 3.2), 1e-7)
+    assert result["region"] == [[7, "inf"]]
+
+
+@pytest.mark.parametrize(("size", "relative"), [(1, 1e-6), (3, 0.03)])
+def test_a_bayes_factors_error_rates_average_over_the_prior(run, size, relative):
+    result = run("lrt", level_in_noise("normal(0, sd=2)", size=size, test="{threshold: 1.5}"))
+    spread = (
+        1 + 4 * size
+    )  # of the standardised mean z under the signal, where L = exp(z^2 (1 - 1/spread)/2)/sqrt(spread)
+    z = np.sqrt(2 * np.log(1.5 * np.sqrt(spread)) / (1 - 1 / spread))
+    assert_covered(result, "type_i", 2 * stats.norm.sf(z), relative)
+    assert_covered(result, "power", 2 * stats.norm.sf(z / np.sqrt(spread)), relative)
+    assert_covered(result, "auc", 2 / np.pi * np.arctan(np.sqrt(spread)), relative)
+
+
+def test_an_improper_prior_is_integrated_only_if_shared(run):
+    shared = """
+        prior: {rate: "log_uniform(0, inf)"}
+        likelihood: {a: poisson(rate), b: poisson(k*rate)}
+        hypotheses: {same: {given: {k: 1}}, double: {given: {k: 2}}}
+        test: {composite: integrate}
+        observation: {a: 3, b: 9}
+    """
+    assert run("lrt", shared)["ratio"] == pytest.approx(2**9 * (2 / 3) ** 12, rel=1e-9)
+    refused = run("lrt", level_in_noise("flat", [1], test="{composite: integrate}"))
+    assert refused["status"] == "invalid"
+    assert "improper" in refused["message"]
+
+
+def test_censored_data_are_calibrated_by_wilks(run):
+    result = run(
+        "lrt",
+        """
+        likelihood: {life: exponential(mean=m)}
+        hypotheses: {rated: {given: {m: 10}}, other: {given: {m: "flat(0, inf)"}}}
+        observation: {life: {values: [1, 2, 4, 5], right_censored: [0, 0, 0, 1]}}
+        """,
+    )
+    assert result["log_ratio"] == pytest.approx(3 * np.log(10 / 4) - 3 + 1.2)
+    assert result["log_threshold"] == pytest.approx(stats.chi2.isf(0.05, 1) / 2)
+    assert "Wilks" in result["method"]
+    assert result.get("type_i") is None
+
+
+def test_separated_data_still_have_a_ratio(run):
+    result = run(
+        "lrt",
+        """
+        prior: {a: flat, b: flat}
+        likelihood: {y: "bernoulli(logit=a + b*[1, 2, 3, 4])"}
+        hypotheses: {level: {given: {b: 0}}, trend: {}}
+        observation: {y: [0, 0, 1, 1]}
+        """,
+    )
+    assert_covered(result, "log_ratio", 4 * np.log(2), 1e-5)
+    assert_covered(result, "p_value", 8 / 16 - 2 / 16 - 4 / 16, 0.05)
+
+
+def test_an_energy_detector_against_a_random_level(run):
+    result = run("lrt", level_in_noise("normal(0, sd=2)", size=2, test="{statistic: mean(y)^2, alpha: 1e-3}"))
+    threshold = stats.chi2.isf(1e-3, 1) / 2
+    assert_covered(result, "threshold", threshold, 0.03)
+    assert_covered(result, "power", stats.chi2.sf(result["threshold"] / 4.5, 1), 0.05)
+
+
+def test_three_hypotheses_with_a_free_unknown(run):
+    result = run(
+        "lrt",
+        """
+        likelihood: {k: "binomial(10, p)"}
+        hypotheses:
+          fair: {probability: 1/3, given: {p: 0.5}}
+          heavy: {probability: 1/3, given: {p: 0.9}}
+          any: {probability: 1/3, given: {p: "uniform(0, 1)"}}
+        observation: {k: 2}
+        """,
+    )
+    k = np.arange(11)
+    masses = np.array([special.comb(10, k) / 2**10, stats.binom.pmf(k, 10, 0.9), np.full(11, 1 / 11)])
+    assert result["posterior"]["any"] == pytest.approx(masses[2, 2] / masses[:, 2].sum(), rel=1e-9)
+    assert_covered(result, "p_error", 1 - masses.max(0).sum() / 3, 0.05)
