@@ -132,7 +132,7 @@ class Cubature(Weighted):
     @cached_property
     def _is_discrete(self) -> np.ndarray:
         unknowns = self.site.integrand.target.unknowns
-        return np.concatenate([np.full(x.symbol.size, x.distribution.support.is_discrete) for x in unknowns])
+        return np.array([x.distribution.support.is_discrete for x in unknowns for _ in range(x.symbol.size)])
 
     def _rounding(self, pilot: Points) -> float:
         """The noise in the log density, from its fourth differences, and that of the block's means."""
@@ -184,26 +184,35 @@ class Cubature(Weighted):
         return self._expectations[quantity]
 
     def _expect(self, quantity: Expr) -> Expectation:
+        places = self.gauge.places[quantity]
+        if not self.gauge.orders[places].any():
+            return Expectation(*np.full((3, *quantity.shape), np.nan))
         if self._needs_draws(quantity):
             return self._draws.expect(quantity)
-        is_event = event_margin(quantity) is not None
-        if not self.gauge.orders[self.gauge.places[quantity]].any():
-            return Expectation(*np.full((3, *quantity.shape), np.nan))
+        if event_margin(quantity) is not None:
+            chance, error = self.probability(quantity)
+            return Expectation(chance, error, np.sqrt(chance * (1 - chance)))
 
         def ask(points: Points, _: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
             mean, sd, scale = self.gauge.existing(quantity, *points.moments(quantity))
-            return (mean[None], np.ones(1)) if is_event else (np.stack([mean, sd]), scale)
+            return np.stack([mean, sd]), scale
 
         if quantity.name:
-            (mean, sd), scale = (own[1:].reshape(2, -1)[:, self.gauge.places[quantity]] for own in self._core[:2])
-            scale, change = scale[0], 0.0
+            (mean, sd), (scale, _) = (own[1:].reshape(2, -1)[:, places] for own in self._core[:2])
+            error = self.accuracy * scale
         else:
-            value, scale, change, *_ = self._settle(ask, 10 if is_event else 1)
-            mean, sd = value[0], np.sqrt(value[0] * (1 - value[0])) if is_event else value[1]
-        if not change < WORST:
+            answer = self._settle(ask)
+            (mean, sd), error = answer.value, self._error(answer)
+        return Expectation(*(own.reshape(quantity.shape) for own in (mean, error + 16 * EPSILON * np.abs(mean), sd)))
+
+    def probability(self, chance: Expr) -> Approximation:
+        answer = self._settle(lambda points, _: (points.moments(chance)[0], np.ones(chance.size)), 10)
+        return Approximation(answer.value.reshape(chance.shape), self._error(answer).reshape(chance.shape))
+
+    def _error(self, answer: _Answer) -> np.ndarray:
+        if not answer.change < WORST:
             raise Unsettled("The mean of a derived quantity didn't settle to a known accuracy.")
-        error = (change + self.accuracy) * scale + 16 * EPSILON * np.abs(mean)
-        return Expectation(*(own.reshape(quantity.shape) for own in (mean, error, sd)))
+        return (answer.change + self.accuracy) * answer.scale
 
     def _quantiles(self, quantity: Expr, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self._needs_draws(quantity):

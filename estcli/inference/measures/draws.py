@@ -70,6 +70,11 @@ class Sample(Weighted):
                 raise NotConverged("A sampled mean rests on a few extreme draws, and may not exist.")
         return Expectation(*(own.reshape(quantity.shape) for own in (mean, error, sd)))
 
+    def probability(self, chance: Expr) -> Approximation:
+        mean, deviations = self.points.deviations(self.points.laws(chance)[0])
+        error = 3 * standard_errors(self.points, deviations)
+        return Approximation(mean.reshape(chance.shape), error.reshape(chance.shape))
+
     def _quantiles(self, quantity: Expr, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         found = self.points.quantiles(quantity, levels)
         return found, 3 * tolerance(self.options) * np.ptp(found, axis=1, keepdims=True)

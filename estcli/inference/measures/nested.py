@@ -20,7 +20,7 @@ from estcli.inference.measures.gauge import Gauge
 from estcli.inference.measures.integrand import take
 from estcli.inference.measures.ladders import Ladder, OverBudget
 from estcli.inference.measures.pieces import kinks
-from estcli.inference.measures.points import Cdf, Points
+from estcli.inference.measures.points import Cdf, Points, event_margin
 from estcli.inference.measures.survey import Site
 from estcli.numerics.grouped import group_log_sum
 from estcli.numerics.roots import find_roots
@@ -77,7 +77,7 @@ class Nests(Ladder):
     def first_rung(self) -> int:
         """Questions may need new integrals, and those of the coarser rungs cost far less."""
         self.allowance = self.budget
-        return max(0, len(self.rungs) - 3)
+        return 0
 
     def _next(self) -> Points | None:
         if len(self.rungs) == len(TOLERANCES) or 1.5 * self._spent > self.allowance:
@@ -126,6 +126,7 @@ class _Run:
         self.cases = take(nests.site.cases, nests.frames.owner)
         self.log_tolerance, self.edges = np.log(TOLERANCES[rung]), EDGES * (1 + 0.043 * rung)
         self.spent, self.log_total = 0.0, -np.inf
+        self.gauge = nests.gauge if rough is None or event_margin(rough) is None else None
         bare, walls = split_guards(self.integrand.target.log_value)
         own = [] if rough is None else kinks([rough])
         inside = self.integrand.block.names if self.integrand.block else frozenset()
@@ -180,8 +181,8 @@ class _Run:
         u, cases = self.frames.place(nodes.frame, nodes.z), take(self.cases, nodes.frame)
         log_density = self.integrand.log_density(u, cases)
         logs, (live,) = log_density.copy(), np.nonzero(log_density + nodes.log_weight > self.log_total - 300)
-        if self.nests.gauge and live.size:
-            logs[live] += self.nests.gauge.log_size(self.integrand.values(u[live], take(cases, live)))
+        if self.gauge and live.size:
+            logs[live] += self.gauge.log_size(self.integrand.values(u[live], take(cases, live)))
         if self._own and live.size:
             logs[live] += np.log1p((self._own(self._variables(nodes.frame[live], nodes.z[live]))[0] > 0).sum(-1))
         return logs, _Leaves(live, nodes.z[live], log_density[live])
@@ -235,7 +236,7 @@ class _Run:
         (rows,) = np.nonzero(heeded[:, np.unique(kinds)].any(1))
         if not rows.size:
             return splits
-        t = t[rows][:, [0, 5, 7, 9, -1]]
+        t = t[rows][:, [0, 5, 7, 9, -1]] + 1e-12 * np.array([1, 0, 0, 0, -1])  # clear of a root that made this panel
         values = self._break_values(*lines.at(line[rows], level, t))[..., columns]
         is_wall, is_positive = kinds == WALL, values >= 0
         is_crossed = (is_positive[:, 1:] != is_positive[:, :-1]) & ~np.isnan(np.diff(values, axis=1))

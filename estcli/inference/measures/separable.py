@@ -26,9 +26,7 @@ MOST_VALUES = 32  # of one entry
 FEWEST_COMBINATIONS = 300  # with fewer, they may as well be listed
 
 
-def sum_out(
-    scout: Scout, quantities: Sequence[Expr], normalize: Callable[[Target, list[Expr]], Weighted]
-) -> Measure | None:
+def sum_out(scout: Scout, quantities: Sequence[Expr], normalize: Callable[[Target], Weighted]) -> Measure | None:
     """None unless some discrete vector is separable, and no derived quantity uses it."""
     target = scout.target
     for x in sorted(scout.landscape.space.discrete, key=lambda x: -x.symbol.size):
@@ -46,7 +44,7 @@ def sum_out(
         chances = stack([exp(own - log_sum) for own in logs])
         factors = (*(factor for factor in target.factors if factor not in users), Factor(total(log_sum)))
         rest = Target(tuple(own for own in target.unknowns if own is not x), factors, target.start)
-        return Separated(target, x, values, chances, normalize(rest, [*quantities, chances]))
+        return Separated(target, x, values, chances, normalize(rest))
     return None
 
 
@@ -58,15 +56,20 @@ def _by_entry(factor: Factor, x: Variable) -> Expr | None:
         return None
     term = factor.distribution.log_mass(factor.value)
     users = [node for node in walk([term]) if x.name in node.names and node.op]
-    return term if all(node.shape == x.shape and node.op and node.op.partials for node in users) else None
+    keeps_axes = all(op.partials or op.name in ("reshape", "broadcast", "sum") for op in (n.op for n in users) if op)
+    return (
+        term
+        if keeps_axes and term.shape == x.shape and all(n.shape[: len(x.shape)] == x.shape for n in users)
+        else None
+    )
 
 
 class Separated(Measure):
     def __init__(self, target: Target, x: Variable, values: np.ndarray, chances: Expr, rest: Weighted) -> None:
         self.target, self.x, self.values, self.chances, self.rest = target, x, values, chances, rest
         self.method = ", ".join(filter(None, ["exact sum entry by entry", rest.method]))
-        found = rest.expect(chances) if chances.names else Expectation(chances.value, np.full(chances.shape, 1e-15), 0)
-        self._table, self._errors = (np.moveaxis(own, 0, -1) for own in found[:2])
+
+        self._table, self._errors = (np.moveaxis(own, 0, -1) for own in rest.probability(chances))
 
     @property
     def notes(self) -> Sequence[str]:  # type: ignore[override]

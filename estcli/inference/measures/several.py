@@ -27,7 +27,7 @@ def normalize_several(target: Target, options: Options, quantities: Sequence[Exp
     if scout.discrete.size > 1:
         from estcli.inference.measures.separable import sum_out
 
-        if separated := sum_out(scout, quantities, lambda rest, own: _integrate(Scout(rest), options, own)):
+        if separated := sum_out(scout, quantities, lambda rest: _integrate(Scout(rest), options, quantities)):
             return separated
     return _integrate(scout, options, quantities)
 

@@ -26,6 +26,10 @@ class Weighted(Measure):
     def _quantiles(self, quantity: Expr, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(entries, levels), and the errors."""
 
+    @abstractmethod
+    def probability(self, chance: Expr) -> Approximation:
+        """The mean of any expression that lies between 0 and 1."""
+
     def quantiles(self, quantity: Expr, probabilities: Sequence[float]) -> Approximation:
         levels, shape = np.array(probabilities), (*quantity.shape, len(probabilities))
         if event_margin(quantity) is not None:
