@@ -36,6 +36,10 @@ class Problem:
         """What a name in the spec stands for."""
         return self._scope.resolve(name, location)
 
+    def number(self, formula: syntax.Formula) -> float:
+        """The value of a fixed formula, which may use the spec's names."""
+        return self._scope.number(formula, "This")
+
     @cached_property
     def level(self) -> float | None:
         if self.spec.level is None:
