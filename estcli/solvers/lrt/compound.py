@@ -70,13 +70,16 @@ class _QuotientLaw(Law):
             raise NotConverged("The statistic's divisor may be 0.")
 
     def split(self, t: float) -> Split:
+        return self.sketch(t, 0.0)
+
+    def sketch(self, t: float, tolerance: float) -> Split:
         if math.isinf(t):
             return Split(Chance.of(t > 0), Chance(), Chance.of(t < 0))
         detector = self.at(t)
         law = detector and (detector.null, detector.alternative)[self.hypothesis]
         if law is None:
             raise NotConverged("The statistic has no exact law at this threshold.")
-        return law.split(0.0)
+        return law.sketch(0.0, tolerance)
 
 
 class _Outer:

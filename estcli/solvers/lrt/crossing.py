@@ -14,6 +14,7 @@ from estcli.solvers.lrt.law import ROUNDING, Chance, Law, Split, atom_between
 Sides = Callable[[Sequence[Split], float], tuple[Chance, Chance]]
 
 MAX_STEPS = 400
+ROUGH = 1e-3
 CLOSE = 1e-11  # two chances whose logarithms differ by less than this are equal
 
 
@@ -63,7 +64,13 @@ def balance(laws: Sequence[Law], sides: Sides, log_odds: float = 0.0, most: floa
 
 
 def _probe(laws: Sequence[Law], sides: Sides, t: float) -> _Probe:
-    splits = [law.split(t) for law in laws]
+    """A sketch will do, unless the gap is within a few times its error."""
+    probe = _measured([law.sketch(t, ROUGH) for law in laws], sides, t)
+    is_clear = max(probe.after, -probe.before) > 10 * probe.error + CLOSE
+    return probe if is_clear else _measured([law.split(t) for law in laws], sides, t)
+
+
+def _measured(splits: Sequence[Split], sides: Sides, t: float) -> _Probe:
     before, after = sides(splits, 1.0), sides(splits, 0.0)
     gaps = [0.0 if falling.log == rising.log else falling.log - rising.log for falling, rising in (before, after)]
     top = max(chance.log for chance in (*before, *after))

@@ -26,6 +26,11 @@ class Domain(NamedTuple):
     def is_discrete(self) -> bool:
         return self.step is not None or self.values is not None
 
+    def first_value(self) -> np.ndarray:
+        """A point of each law's domain: for a lattice, the one from which its steps are counted."""
+        inner = 0.0 if self.origin is None else self.origin
+        return np.where(np.isfinite(self.low), self.low, np.where(np.isfinite(self.high), self.high, inner))
+
     def sorted_anchors(self, count: int) -> np.ndarray:
         """A row for each law: its low end, the anchors, and its high end. Repeats stand in for useless anchors."""
         low, high = (np.broadcast_to(np.asarray(end, float), (count,))[:, None] for end in (self.low, self.high))

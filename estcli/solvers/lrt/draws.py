@@ -11,7 +11,7 @@ from estcli.distributions.support import union
 from estcli.formula.arithmetic import chain, equal
 from estcli.formula.arrays import broadcast, sum_last
 from estcli.formula.derivatives import derivative
-from estcli.formula.expr import Expr, constant, fresh_variable, walk
+from estcli.formula.expr import Expr, Shape, constant, fresh_variable, walk
 from estcli.formula.program import Program, evaluate
 from estcli.formula.structure import degree
 from estcli.inference.target import Variable
@@ -55,7 +55,7 @@ def independent_draws(models: Sequence[Model], statistic: Expr | None) -> list[D
         if statistic is not None and not own:
             continue
         seen = (models[0].observation or {}).get(ys[0].name)
-        counts = np.ones(ys[0].shape[: len(ys[0].shape) - len(ys[0].distribution.event_shape)])
+        counts = np.ones(draw_shape(ys[0]))
         counts = np.ravel(counts if seen is None or seen.counts is None else seen.counts).astype(float)
         is_vector = any(y.distribution.event_shape for y in ys)
         draws = (None if own else _trials(ys, counts)) if is_vector else _scalars(ys, own, counts)
@@ -66,6 +66,10 @@ def independent_draws(models: Sequence[Model], statistic: Expr | None) -> list[D
         term, *densities = found[0].outputs
         found[0] = found[0]._replace(outputs=[term + offset / found[0].counts.sum(), *densities])
     return found or None
+
+
+def draw_shape(y: Variable) -> Shape:
+    return y.shape[: len(y.shape) - len(y.distribution.event_shape)]
 
 
 def versions(models: Sequence[Model]) -> Iterator[list[Variable]]:

@@ -45,15 +45,23 @@ def _terms(found: Sequence[Draws], is_ratio: bool, depth: float) -> Callable[[in
     def terms(cells: int) -> list[list[Terms]]:
         each: list[list[Terms]] = [[], []]
         for draws in found:
+            origin = None
             if len(draws.counts) > MOST_LAWS:
+                origin = _possible_sum(draws)
                 draws = draws.take(*thinned_laws(list(draws.columns.values()), draws.counts, cells))
             depths = _depth(draws, depth), *SHALLOW
             axis = build_axis(draws.curves(), draws.domain, len(draws.counts), depths, is_ratio=is_ratio)
             for hypothesis, own in enumerate(each):
-                own.append(AxisTerms(axis, hypothesis, draws.counts))
+                own.append(AxisTerms(axis, hypothesis, draws.counts, origin))
         return each
 
     return terms
+
+
+def _possible_sum(draws: Draws) -> float:
+    laws = np.arange(len(draws.counts))
+    y = draws.domain.first_value() + np.zeros(len(laws))
+    return float(np.sum(draws.counts * read_curves(draws.curves(), y, laws)[0]))
 
 
 def _depth(draws: Draws, least: float) -> float:

@@ -10,16 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from estcli.formula.arrays import broadcast
 from estcli.formula.expr import Expr
 from estcli.formula.program import Program
-from estcli.inference.target import Variable
-from estcli.model.model import Model
+from estcli.model.model import Model, ancestors_first
+from estcli.solvers.lrt.draws import draw_shape
 from estcli.solvers.lrt.law import Chance, nearest_between
 
 TEAMS = 32
 STUDENT = 3.3  # three standard errors' coverage, with so few teams
 SURVIVORS = 0.25
-MOVES = 4  # of each kind, for each variable and level
+MOVES = 4  # of each kind, at each level
 LEVEL_WORK = 500_000  # numbers in all the particles
 MOST_LEVELS = 60
 
@@ -35,21 +36,24 @@ class Rung(NamedTuple):
 class Ladder:
     def __init__(self, model: Model, statistic: Expr, resolution: float, rng: np.random.Generator) -> None:
         self.model, self.resolution, self.rng = model, resolution, rng
-        factors = model.likelihood_factors(of_new_data=True)
-        self.program = Program(statistic, *(own.log_value for own in factors), over=[y.symbol for y in model.observed])
-        size = sum(y.symbol.size for y in model.observed) * len(model.observed)
+        self.variables = ancestors_first(model.observed)
+        logs = [broadcast(y.distribution.log_density(y.symbol), draw_shape(y)) for y in self.variables]
+        self.program = Program(statistic, *logs, over=[y.symbol for y in model.observed])
+        size = sum(y.symbol.size for y in model.observed)
         self.team = min(2000, LEVEL_WORK // (TEAMS * size))
         self.rungs: list[Rung] = []
-        self.strides = {(y.name, is_fresh): 0.3 for y in model.observed for is_fresh in (True, False)}
+        self.strides = {True: 0.3, False: 0.3}  # of fresh draws, and of differences
 
     def chances(self, t: float) -> tuple[Chance, Chance]:
         """P(S = t) and P(S > t)."""
         if self.team < 30:
             return Chance(), Chance(log_error=0.0)
         if not self.rungs:
-            self.particles = self.model.simulate(self.rng, TEAMS * self.team)
-            self.state = self._read(self.particles)
-            self.rungs.append(Rung(-math.inf, self.state[0].reshape(TEAMS, -1).copy(), np.zeros(TEAMS)))
+            self.particles = {
+                name: np.array(own) for name, own in self.model.simulate(self.rng, TEAMS * self.team).items()
+            }
+            self.values, self.logs = self._read(self.particles)
+            self.rungs.append(Rung(-math.inf, self.values.reshape(TEAMS, -1).copy(), np.zeros(TEAMS)))
         while len(self.rungs) < MOST_LEVELS and (level := self._next_level()) < t - self.resolution:
             self._climb(level)
         rung = [own for own in self.rungs if own.level < t - self.resolution][-1]
@@ -70,51 +74,65 @@ class Ladder:
 
     def _next_level(self) -> float:
         """Infinite where the particles can't be told apart any more."""
-        values = np.sort(self.state[0])
+        values = np.sort(self.values)
         lower = values[values < values[-1] - self.resolution]
         return min(values[int((1 - SURVIVORS) * len(values))], lower[-1]) + self.resolution if lower.size else math.inf
 
     def _climb(self, level: float) -> None:
-        is_above = self.state[0].reshape(TEAMS, -1) > level
+        is_above = self.values.reshape(TEAMS, -1) > level
         # A team with no survivor has estimated 0, and borrows particles that no longer count.
         pools = [
             np.flatnonzero(own) + i * self.team if own.any() else np.flatnonzero(is_above)
             for i, own in enumerate(is_above)
         ]
         chosen = np.concatenate([np.resize(self.rng.permutation(pool), self.team) for pool in pools])
-        self.particles, self.state = {name: own[chosen] for name, own in self.particles.items()}, self.state[:, chosen]
-        for _ in range(MOVES):
-            for place, y in enumerate(self.model.observed):
-                for is_fresh in (True, False):
-                    self._move(place, y, is_fresh, level)
+        self.particles = {name: own[chosen] for name, own in self.particles.items()}
+        self.values, self.logs = self.values[chosen], [own[chosen] for own in self.logs]
+        for is_fresh in (True, False) * MOVES:
+            self._move(is_fresh, level)
         log_chances = self.rungs[-1].log_chances + np.log(is_above.mean(1))
-        self.rungs.append(Rung(level, self.state[0].reshape(TEAMS, -1).copy(), log_chances))
+        self.rungs.append(Rung(level, self.values.reshape(TEAMS, -1).copy(), log_chances))
 
-    def _move(self, place: int, y: Variable, is_fresh: bool, level: float) -> None:
-        """A Metropolis step. Some draws are made afresh, or moved along the difference of two other particles."""
-        now, count, stride = self.particles[y.name], TEAMS * self.team, self.strides[y.name, is_fresh]
-        rank = len(y.distribution.event_shape)
-        draws = (count, *y.shape[: len(y.shape) - rank]) + (1,) * rank
-        few = min(1.0, 1.5 * count / math.prod(draws))
-        if is_fresh:
-            other, share = y.distribution.draw(self.rng, self.particles, count, y.shape), max(stride, few / 2)
-        else:
-            difference = now[self.rng.permutation(count)] - now[self.rng.permutation(count)]
-            other, share = now + (1 if y.distribution.support.is_discrete else stride) * difference, few
-            share = (
-                share
-                if y.distribution.support.is_discrete
-                else np.where(self.rng.random((count,) + (1,) * len(y.shape)) < 0.5, few, 1)
+    def _move(self, is_fresh: bool, level: float) -> None:
+        """A Metropolis step, in which some draws are made afresh, or moved by the difference of two other particles.
+
+        Variables of one shape change in the same places, since entries that depend on each other mostly share one.
+        """
+        count, stride = TEAMS * self.team, self.strides[is_fresh]
+        proposal, masks, others = dict(self.particles), {}, self.rng.integers(count, size=(2, count))
+        moves_all = self.rng.random(count) < 0.5
+        for y in self.variables:
+            shape, now = draw_shape(y), self.particles[y.name]
+            few = min(0.75, 1.5 / math.prod(shape))
+            if is_fresh:
+                other, shares = (
+                    y.distribution.draw(self.rng, proposal, count, y.shape),
+                    np.full(count, max(stride, few / 2)),
+                )
+            elif y.distribution.support.is_discrete:
+                other, shares = now + (now[others[0]] - now[others[1]]), np.full(count, few)
+            else:
+                other, shares = now + stride * (now[others[0]] - now[others[1]]), np.where(moves_all, 1, few)
+            if shape not in masks:
+                masks[shape] = (self.rng.random((*shape[::-1], count)) < shares).T
+            proposal[y.name] = np.where(
+                masks[shape].reshape(count, *shape, *[1] * (len(y.shape) - len(shape))), other, now
             )
-        proposal = np.where(self.rng.random(draws) < share, other, now)
-        state = self._read(self.particles | {y.name: proposal})
-        changes = state[1:] - self.state[1:]
-        changes[place] = 0 if is_fresh else changes[place]
-        is_taken = (state[0] > level) & (changes.sum(0) > -self.rng.standard_exponential(count))
-        now[is_taken], self.state[:, is_taken] = proposal[is_taken], state[:, is_taken]
-        self.strides[y.name, is_fresh] = min(1.0, max(1e-3, stride * math.exp(2 * (is_taken.mean() - 0.35))))
+        values, logs = self._read(proposal)
+        # The density of a fresh draw cancels against that of proposing it.
+        changes = [
+            np.where(masks[draw_shape(y)] & is_fresh, 0, new - old)
+            for y, new, old in zip(self.variables, logs, self.logs, strict=True)
+        ]
+        gain = sum(own.reshape(count, -1).sum(1) for own in changes)
+        is_taken = (values > level) & (gain > -self.rng.standard_exponential(count))
+        for old, new in zip(
+            [self.values, *self.logs, *self.particles.values()], [values, *logs, *proposal.values()], strict=True
+        ):
+            old[is_taken] = new[is_taken]
+        self.strides[is_fresh] = min(1.0, max(1e-3, stride * math.exp(2 * (is_taken.mean() - 0.35))))
 
-    def _read(self, particles: dict[str, np.ndarray]) -> np.ndarray:
-        """The statistic and each variable's log density."""
-        state = np.array(self.program(particles))
-        return np.where(np.isnan(state), -np.inf, state)
+    def _read(self, particles: dict[str, np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
+        """The statistic, and the log density of every draw."""
+        values, *logs = (np.where(np.isnan(own), -np.inf, own) for own in self.program(particles))
+        return values, logs

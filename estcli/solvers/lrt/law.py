@@ -102,6 +102,10 @@ class Law(ABC):
     def split(self, t: float) -> Split:
         """Each part is accurate in relative terms. t may be infinite."""
 
+    def sketch(self, t: float, tolerance: float) -> Split:
+        """A split that may stop at this relative error, where that saves work."""
+        return self.split(t)
+
     def atom_near(self, t: float, low: float, high: float) -> float | None:
         """The atom nearest to t of those strictly between low and high, if there is one."""
         return None

@@ -12,6 +12,7 @@ from estcli.solvers.lrt.law import Law, atom_between
 
 MAX_THRESHOLDS = 101
 LONGEST_STEP = 0.04  # along the curve, in the unit square
+TOLERANCE = 1e-6
 DEEPEST = 1e-8  # the curve is followed into its corners until an error is this small
 
 
@@ -21,7 +22,7 @@ def roc_curve(null: Law, alternative: Law, is_ratio: bool) -> Roc:
     points: dict[float, np.ndarray] = {}  # t -> [at t, just below t] x [type I, power, type II]
 
     def visit(t: float) -> None:
-        first, second = (law.split(t) for law in laws)
+        first, second = (law.sketch(t, TOLERANCE) for law in laws)
         points[t] = np.array(
             [[first.says_second(g).value, second.says_second(g).value, second.says_first(g).value] for g in (0, 1)]
         )

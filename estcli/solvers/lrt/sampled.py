@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import partial
 
 import numpy as np
 
@@ -15,12 +15,15 @@ from estcli.model.model import Model
 from estcli.solvers.lrt.ladder import Ladder
 from estcli.solvers.lrt.law import ROUNDING, Chance, Detector, Law, Split
 from estcli.solvers.lrt.observed import log_density_of
+from estcli.solvers.lrt.tilting import Tilting, can_tilt
 from estcli.solvers.lrt.weighted import Samples, area_between
+
+TailMethod = Callable[[int, float], tuple[Chance, Chance]]  # the side and t -> P(S = t), and the tail beyond
 
 WORK = 16_000_000  # numbers drawn under each hypothesis
 MOST_DRAWS, FEWEST_DRAWS = 500_000, 1000
 BATCH = 1 << 20
-ENOUGH = 0.06  # a relative error, of three standard errors, past which a tail is climbed by splitting
+ENOUGH = 0.06  # a relative error, of three standard errors, past which a tail is sampled on its own
 
 
 def drawable(models: Sequence[Model]) -> list[Model] | None:
@@ -88,7 +91,18 @@ def sampled_detector(models: Sequence[Model], statistic: Expr | None, seed: int)
     if (prepared := _prepared(models, statistic)) is None:
         return None
     samples = _samples(*prepared, statistic is None, affordable(prepared[0][0]), seed)
-    laws = [SampledLaw(own, model, prepared[1], seed) for own, model in zip(samples, prepared[0], strict=True)]
+    # A tilted law has no mass where log L is infinite.
+    can_be_tilted = (
+        statistic is None
+        and can_tilt(prepared[0])
+        and np.isfinite(samples[0].values).all()
+        and np.isfinite(samples[1].values).all()
+    )
+    tilting = Tilting(prepared[0], samples[0].resolution, seed) if can_be_tilted else None
+    laws = [
+        SampledLaw(samples[h], tilting and partial(tilting.chances, h), model, prepared[1], seed)
+        for h, model in enumerate(prepared[0])
+    ]
     method = "importance sampling" if statistic is None else "sampling, with splitting in the tails"
     return Detector(method, *laws, area=lambda: area_between(*samples))
 
@@ -101,32 +115,30 @@ def sampled_area(models: Sequence[Model], statistic: Expr | None, seed: int) -> 
 
 
 class SampledLaw(Law):
-    """The samples, and where too few of them reach a tail, a ladder up it."""
+    """The samples, and where too few of them reach a tail, tilted ones or else a ladder up it."""
 
-    def __init__(self, samples: Samples, model: Model, statistic: Expr, seed: int) -> None:
-        self.samples, self.model, self.statistic, self.seed = samples, model, statistic, seed
+    def __init__(self, samples: Samples, tilted: TailMethod | None, model: Model, statistic: Expr, seed: int) -> None:
+        self.samples, self.tilted = samples, tilted
         self.centre, self.spread, self.resolution = samples.centre, samples.spread, samples.resolution
         self.has_atoms = bool((np.diff(samples.values) <= self.resolution).mean() > 1e-3)
-
-    @cached_property
-    def _ladders(self) -> dict[int, Ladder]:
-        rng = np.random.default_rng([self.seed, 1])
-        return {side: Ladder(self.model, side * self.statistic, self.resolution, rng) for side in (1, -1)}
+        rng = np.random.default_rng([seed, 1])
+        self.ladders = {side: Ladder(model, side * statistic, self.resolution, rng) for side in (1, -1)}
 
     def split(self, t: float) -> Split:
         split, side = self.samples.split(t), 1 if t >= self.centre else -1
-        tail = split.above if side > 0 else split.below
-        if tail.relative_error <= ENOUGH or np.isinf(t):
-            return split
-        at, beyond = self._ladders[side].chances(side * t)
-        if beyond.log_error >= tail.log_error:
-            return split
-        climbed = Split(at.plus(beyond).complement(), at, beyond, self.has_atoms)
-        return climbed if side > 0 else climbed.mirrored()
+        for method in (self.tilted, lambda side, t: self.ladders[side].chances(side * t)):
+            tail = split.above if side > 0 else split.below
+            if method is None or tail.relative_error <= ENOUGH or np.isinf(t):
+                continue
+            at, beyond = method(side, t)
+            if (beyond.relative_error, beyond.log_error) < (tail.relative_error, tail.log_error):
+                split = Split(at.plus(beyond).complement(), at, beyond, self.has_atoms)
+                split = split if side > 0 else split.mirrored()
+        return split
 
     def atom_near(self, t: float, low: float, high: float) -> float | None:
         side = 1 if t >= self.centre else -1
         atoms = [self.samples.atom_near(t, low, high)]
-        if (atom := self._ladders[side].atom_near(side * t, *sorted([side * low, side * high]))) is not None:
+        if (atom := self.ladders[side].atom_near(side * t, *sorted([side * low, side * high]))) is not None:
             atoms.append(side * atom)
         return min((atom for atom in atoms if atom is not None), key=lambda atom: abs(atom - t), default=None)

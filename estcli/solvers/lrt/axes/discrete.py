@@ -40,8 +40,7 @@ class DiscreteAxis(Axis):
         """Runs that double in length away from each anchor."""
         points = domain.sorted_anchors(self.count)
         self.step = np.broadcast_to(np.asarray(domain.step, float), (self.count,))
-        low, high = points[:, 0], points[:, -1]
-        self.origin = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high, domain.origin))
+        self.origin = np.broadcast_to(domain.first_value(), (self.count,))
         marks = np.clip(np.rint((points - self.origin[:, None]) / self.step[:, None]), -LAST_INTEGER, LAST_INTEGER)
         knots = (marks[:, 1:-1, None] + np.concatenate([-_OFFSETS, [0], _OFFSETS])).reshape(self.count, -1)
         knots = np.sort(

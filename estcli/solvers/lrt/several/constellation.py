@@ -10,11 +10,12 @@ from estcli.formula.expr import constant
 from estcli.formula.program import evaluate
 from estcli.formula.special.normal import Phi
 from estcli.model.model import Model
+from estcli.numerics.grouped import repeats
 from estcli.solvers.lrt.normal_form import normal_blocks
 from estcli.solvers.lrt.rules import Rule
 from estcli.solvers.lrt.several.decision import Confusion, decide, log_weights_of
 
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(24)
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(20)
 DRAWS_WORK = 60_000_000
 
 
@@ -90,7 +91,7 @@ def _edges(points: np.ndarray, log_weights: np.ndarray, said: int) -> tuple[np.n
     is_shut = (is_parallel & ((rooms < -slack) | ((rooms <= slack) & is_repeat))).any(1)
     starts = np.where(~is_parallel & (sines < 0), rooms / sines, -np.inf).max(1, initial=-np.inf)
     stops = np.where(~is_parallel & (sines > 0), rooms / sines, np.inf).min(1, initial=np.inf)
-    is_edge = ~is_shut & (starts < stops)
+    is_edge = ~is_shut & (stops - starts > 1e-10 * np.abs(limits))  # where many regions meet, rounding makes stubs
     if rivals.any() and not is_edge.any():
         return None
     return normals[is_edge], limits[is_edge], np.stack([starts, stops], 1)[is_edge]
@@ -111,17 +112,17 @@ def _wedge(depth: np.ndarray, start: np.ndarray) -> np.ndarray:
 
     In x, where s = d sinh(x), the integrand exp(-r^2/2) / cosh(x) is smooth at every depth d.
     """
-    is_finite = np.isfinite(start)
-    start = np.where(is_finite, start, 0)
-    marks = np.stack([start, np.hypot(start, 0.05), np.hypot(start, 2), np.hypot(start, 8.5)], -1)
-    edges = np.arcsinh(marks / depth[..., None])
-    if depth.min(initial=1) < 0.01:
-        edges = np.concatenate([np.linspace(edges[..., 0], edges[..., 1], 9, axis=-1), edges[..., 2:]], -1)
-    half = np.diff(edges)[..., None] / 2
-    cosh = np.cosh(edges[..., :-1, None] + half * (1 + _NODES))
-    return (
-        is_finite * (half * np.exp(-((depth[..., None, None] * cosh) ** 2) / 2) / cosh @ _WEIGHTS).sum(-1) / (2 * np.pi)
-    )
+    masses, is_seen = np.zeros(depth.shape), depth**2 + start**2 < 1500
+    depth, start = depth[is_seen], start[is_seen]
+    edges = np.arcsinh(np.hypot(start[:, None], [0, 1.5, 8.5]) / depth[:, None])
+    # Close to the line, the integrand falls as 1 / cosh(x) over a long way.
+    pieces = np.ceil(np.diff(edges) / 2).astype(int).clip(1).ravel()
+    source, place = repeats(pieces)
+    half = (np.diff(edges).ravel() / pieces / 2)[source]
+    cosh = np.cosh(edges[:, :2].ravel()[source, None] + half[:, None] * (2 * place[:, None] + 1 + _NODES))
+    parts = half * (np.exp(-((depth[source // 2, None] * cosh) ** 2) / 2) / cosh @ _WEIGHTS)
+    masses[is_seen] = np.bincount(source // 2, parts, len(depth)) / (2 * np.pi)
+    return masses
 
 
 def shifted_confusion(points: np.ndarray, rule: Rule, seed: int) -> Confusion:

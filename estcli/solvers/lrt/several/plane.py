@@ -14,7 +14,7 @@ from estcli.errors import NotConverged
 from estcli.formula.program import Program
 from estcli.model.model import Model
 from estcli.solvers.lrt.rules import Rule
-from estcli.solvers.lrt.several.decision import Confusion, best, decide, merits
+from estcli.solvers.lrt.several.decision import Confusion, best, decide, log_weights_of, merits
 from estcli.solvers.lrt.several.numbers import Number, numbers_of, numbers_of_points
 
 MOST_WORK = 2.5e8  # evaluations of a density
@@ -28,6 +28,8 @@ def plane_confusion(models: Sequence[Model], rule: Rule, points: np.ndarray | No
     numbers = numbers_of(models) if points is None else numbers_of_points(points)
     if numbers is None:
         return None
+    if len(numbers) == 2 and (found := _axis_by_axis(numbers, rule)):
+        return found
     lines = _Lines(numbers, rule)
     if len(numbers) == 1:
         matrix = lines.confusions(np.zeros(1))[0]
@@ -43,6 +45,33 @@ def plane_confusion(models: Sequence[Model], rule: Rule, points: np.ndarray | No
     if missing.max() > 2e-6:
         raise NotConverged("Part of a density's mass could not be found.")
     return Confusion(matrix, error + missing * matrix, METHOD)
+
+
+def _axis_by_axis(numbers: Sequence[Number], rule: Rule) -> Confusion | None:
+    """Where the hypotheses pair every law of one number with every law of the other, as in QAM, each is decided alone."""
+    count = len(numbers[0].log_densities)
+    if rule.name == "costs" or any(numbers[0].symbol.name in x.names for x in numbers[1].log_densities):
+        return None
+    kinds = []
+    for number in numbers:
+        logs = np.array(Program(*number.log_densities)({number.symbol.name: number.grid[::3]}))
+        firsts = np.array(
+            [np.isclose(logs, row, rtol=1e-12, atol=1e-12, equal_nan=True).all(1).argmax() for row in logs]
+        )
+        kinds.append(np.unique(firsts, return_inverse=True))
+    weights = np.exp(log_weights_of(rule, count))
+    shares = [np.bincount(kind, weights) / weights.sum() for _, kind in kinds]
+    if not np.allclose(shares[0][kinds[0][1]] * shares[1][kinds[1][1]], weights / weights.sum(), rtol=1e-12, atol=0):
+        return None
+    if len({*zip(kinds[0][1], kinds[1][1], strict=True)}) < count:
+        return None
+    matrix = np.ones((count, count))
+    for number, (firsts, kind), priors in zip(numbers, kinds, shares, strict=True):
+        own = number._replace(
+            log_densities=[number.log_densities[i] for i in firsts], log_masses=[number.log_masses[i] for i in firsts]
+        )
+        matrix *= _Lines([own], rule._replace(priors=priors)).confusions(np.zeros(1))[0][np.ix_(kind, kind)]
+    return Confusion(matrix, 2e-9 * matrix, METHOD)
 
 
 class _Lines:
@@ -65,7 +94,8 @@ class _Lines:
         self.work += np.broadcast(u, v).size * self.count
         if self.work > MOST_WORK:
             raise NotConverged("The decision regions take too much work to trace.")
-        return np.array(self.joint(self._values(u, **{self.last.symbol.name: v})))
+        found = np.array(self.joint(self._values(u, **{self.last.symbol.name: v})))
+        return found.reshape(self.count, *np.broadcast(u, v).shape)
 
     def confusions(self, u: np.ndarray) -> np.ndarray:
         """[line, true, said]: the density of the first number at each u, times the chance of each decision there."""
@@ -157,7 +187,7 @@ def _integral(lines: _Lines, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             break
         middle = (low + high)[~is_final] / 2
         low, high = np.append(low[~is_final], middle), np.append(middle, high[~is_final])
-    return total, 2 * error + 1e-9 * total
+    return total, 4 * error + 1e-9 * total
 
 
 def _weights(nodes: np.ndarray) -> np.ndarray:

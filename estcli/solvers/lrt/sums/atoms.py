@@ -11,7 +11,7 @@ import numpy as np
 
 from estcli.numerics.grouped import group_log_sum, group_max, repeats
 from estcli.solvers.lrt.sums.inversion import Lattice, Shares, Site
-from estcli.solvers.lrt.sums.tilted import Points
+from estcli.solvers.lrt.sums.tilted import Points, TiltedPoints
 
 LEAST = -36.0  # the log of the least tilted mass that is listed
 
@@ -24,14 +24,11 @@ def merged(points: Points, resolution: float) -> Points:
     return points.take(is_new)._replace(log_masses=log_masses)
 
 
-def lattice_of(points: Points, gaps: np.ndarray, mean: float, resolution: float) -> Lattice | None:
-    """The lattice that holds the sum, if there is one. `gaps` are between values that the points skip.
-
-    The points are merged, and centred on values that total `mean`.
-    """
-    is_whole = not (points.counts % 1).any()  # a fractional number of terms needs every law measured from one end
-    order = np.lexsort((-points.log_masses if is_whole else points.values, points.law))
+def lattice_of(parts: Sequence[TiltedPoints], points: Points, resolution: float) -> Lattice | None:
+    """The lattice that holds the sum of the parts, if there is one. `points` are all theirs, merged."""
+    order = np.lexsort((-points.log_masses, points.law))
     bases = points.values[order[np.flatnonzero(np.diff(points.law, prepend=-1))]]
+    gaps = np.concatenate([part.gaps() for part in parts])
     offsets = points.values - bases[points.law]
     spans = np.abs(offsets)
     gaps = np.append(gaps[gaps > resolution], np.diff(points.values)[np.diff(points.law) == 0])
@@ -46,10 +43,12 @@ def lattice_of(points: Points, gaps: np.ndarray, mean: float, resolution: float)
         is_off = np.abs(misses) > 2 * resolution * (1 + spans / spans.mean())
         if not is_off.any():
             bases += np.bincount(points.law, np.exp(points.log_masses) * misses)
-            return Lattice(mean + float(points.counts @ bases), step) if step > 100 * resolution else None
-        if (parts := Fraction(spans[is_off].min() / step).limit_denominator(3000).denominator) == 1:
+            each = np.split(bases, np.cumsum([len(part.counts) for part in parts])[:-1])
+            origin = sum(part.origin(own) for part, own in zip(parts, each, strict=True))
+            return Lattice(origin, step) if step > 100 * resolution and math.isfinite(origin) else None
+        if (ways := Fraction(spans[is_off].min() / step).limit_denominator(3000).denominator) == 1:
             break
-        step /= parts
+        step /= ways
     return None
 
 
@@ -92,7 +91,7 @@ class Listing:
         inside = np.clip(places, 0, len(self.keys) - 1)
         return inside, (inside == places) & (self.keys.real[inside] == self.left.law)
 
-    def shares(self, t: float, slack: float) -> Shares:
+    def shares(self, t: float, slack: float, tolerance: float) -> Shares:
         tails = []
         for edge in (t + self.site.resolution, t - self.site.resolution):
             places, exists = self._partners(edge)
@@ -112,8 +111,8 @@ class Listing:
         return np.array(found)
 
 
-def listing_of(points: Points, mean: float, site: Site, most: int) -> Listing | None:
-    """None if either half would have more than `most` entries. The points are merged and centred."""
+def listing_of(points: Points, mean: float, site: Site, most: int, worst: float) -> Listing | None:
+    """None if halves of `most` entries would leave out more mass than `worst`. The points are merged and centred."""
     if (points.counts % 1).any() or len(points.values) > most // 20:
         return None
     factors = _factors(points)
@@ -129,10 +128,11 @@ def listing_of(points: Points, mean: float, site: Site, most: int) -> Listing | 
             0 <= i < len(factors) and factors[i].law == factor.law for i in [first - 1 if side else last + 1]
         )
         closes = not (0 <= ahead < len(factors) and factors[ahead].law == factor.law) and not is_shared
-        extended = _extended(halves[side], factor, closes, most)
-        if extended is None or (spent := spent + len(extended[0].values)) > 4 * most:
+        sums, lost = _extended(halves[side], factor, closes, min(most, (4 * most - spent) // (last - first + 2)))
+        spent, dropped = spent + len(sums.values), dropped + lost
+        if dropped > worst or not sums.values.size:
             return None
-        halves[side], dropped = merged(extended[0], site.resolution / site.count), dropped + extended[1]
+        halves[side] = merged(sums, site.resolution / site.count)
         open_count = factor.count if not closes else 0
     left, right = halves
     left = left._replace(law=open_count - left.law, log_masses=left.log_masses - _log_poisson(open_count, open_count))
@@ -159,7 +159,7 @@ def _log_poisson(k: int, rate: float) -> float:
     return (k * math.log(rate) if k else 0.0) - rate - math.lgamma(k + 1)
 
 
-def _extended(half: Points, factor: _Factor, closes: bool, most: int) -> tuple[Points, float] | None:
+def _extended(half: Points, factor: _Factor, closes: bool, most: int) -> tuple[Points, float]:
     """Each entry with each option that leaves it mass enough, and a bound on the mass dropped."""
     options = factor.options.take(np.argsort(-factor.options.log_masses))
     log_norm = _log_poisson(factor.count, factor.count)
@@ -169,9 +169,10 @@ def _extended(half: Points, factor: _Factor, closes: bool, most: int) -> tuple[P
         entry = np.flatnonzero(option[factor.count - half.law] >= 0)
         choice, dropped = option[factor.count - half.law[entry]], 0.0
     else:
-        taken = np.searchsorted(-options.log_masses, half.log_masses - LEAST - log_norm)
-        if taken.sum() > most:
-            return None
+        for least in np.arange(LEAST, 0, 0.5):  # where there is no room for all, more of the rarest are dropped
+            taken = np.searchsorted(-options.log_masses, half.log_masses - least - log_norm)
+            if taken.sum() <= most:
+                break
         rests = np.append(np.cumsum(np.exp(options.log_masses[::-1]))[::-1], 0)
         (entry, choice), dropped = repeats(taken), float(np.exp(half.log_masses - log_norm) @ rests[taken])
     uses = half.law[entry] + options.law[choice]

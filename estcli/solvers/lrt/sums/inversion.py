@@ -70,13 +70,18 @@ class Inversion:
             raise NotConverged("The statistic's terms spread too widely to be summed exactly.")
         size = _round_size(4 * self.period / site.width)
         if size < self.whole:
-            size = max(size, _round_size(min(tilted.last_revival() * self.period / 2, self.most)))
+            size = max(
+                size,
+                _round_size(
+                    min(tilted.last_revival(2 * np.pi * self.whole / self.period) * self.period / 2, self.most)
+                ),
+            )
         self._grow(size)
 
     def _grow(self, size: int) -> None:
         self.size = int(min(size, self.most, self.whole))
         self.frequencies = 2 * np.pi / self.period * np.arange(self.size + (self.size == self.whole))
-        tolerance = 1e-15 if self.size < 8192 else 1e-13
+        tolerance = 1e-15 if self.size < 8192 else 1e-12
         self.transform = self.tilted.transform(self.period, len(self.frequencies), tolerance)
         if self.apart is not None:
             phases = np.exp(1j * self.frequencies * (self.apart.mean - self.tilted.mean))
@@ -88,11 +93,12 @@ class Inversion:
         fractions = np.arange(self.size) / self.size
         self.filters = None if self.size == self.whole else np.exp(-36 * (fractions / _CUT_OFFS[:, None]) ** 8)
 
-    def shares(self, t: float, slack: float) -> Shares:
-        """More frequencies are taken while that is worth its cost. An error below `slack` is always enough."""
+    def shares(self, t: float, slack: float, tolerance: float) -> Shares:
+        """More frequencies are taken while that is worth its cost. Enough is an error within `slack`, or `tolerance` of q."""
         while True:
             found, change = self._summed(t)
-            wanted = 1e-10 if self.size <= 2048 else 1e-8 if self.size <= 32768 else 2e-7
+            work = self.size * self.tilted.distinct
+            wanted = max(tolerance, 1e-10 if work <= 2048 else 1e-8 if work <= 16384 else 2e-7)
             if change <= max(wanted * found.above, slack) or self.size >= min(self.most, self.whole):
                 return found
             self._grow(4 * self.size)

@@ -13,7 +13,7 @@ from estcli.solvers.lrt.law import Chance, Law, Split, log_of, nearest_between
 from estcli.solvers.lrt.sums.tail import Tail
 from estcli.solvers.lrt.sums.terms import Terms
 
-ENOUGH = 1e-7  # a relative error past which another way is tried
+ENOUGH = 5e-7  # a relative error past which another way is tried
 WORST = 1e-3  # and one past which there is no result
 REACHES = (16, 400)  # at which heavy tails are clipped, in units of the threshold's distance
 
@@ -44,48 +44,50 @@ class SumLaw(Law):
 
     def split(self, t: float) -> Split:
         if t not in self._splits:
-            self._splits[t] = self._best(t)
+            self._splits[t] = self.sketch(t, 0.0)
         return self._splits[t]
 
-    def _best(self, t: float) -> Split:
+    def sketch(self, t: float, tolerance: float) -> Split:
         """A tail is accurate from its own side. Its complement mostly is too, and if not, the other side is tried."""
         best: Split | None = None
-        for found in self._attempts(t):
+        for found in self._attempts(t, tolerance):
             parts = [
                 min(pair, key=lambda chance: chance.log_error)
                 for pair in zip(found[:3], (best or found)[:3], strict=True)
             ]
             best = Split(*parts, parts[1].log > -math.inf)
-            if all(self._is_within(chance, ENOUGH) for chance in best[:3:2]):
+            if all(self._is_within(chance, ENOUGH + 3 * tolerance) for chance in best[:3:2]):
                 return best
-        if best is None or not all(self._is_within(chance, WORST) or chance.error < 1e-11 for chance in best[:3:2]):
+        if best is None or not all(
+            self._is_within(chance, WORST + 3 * tolerance) or chance.error < 1e-11 for chance in best[:3:2]
+        ):
             raise NotConverged("The law of the sum could not be found accurately.")
         return best
 
     def _is_within(self, chance: Chance, relative: float) -> bool:
         return chance.relative_error <= relative or (self.slack > 0 and chance.error <= 30 * self.slack)
 
-    def _attempts(self, t: float) -> Iterator[Split]:
+    def _attempts(self, t: float, tolerance: float) -> Iterator[Split]:
         if math.isinf(t) or self.log_finite == -math.inf:
             yield self._with_infinities(t, Split(Chance.of(t > 0), Chance(), Chance.of(t <= 0)))
             return
         side = 1 if t >= self.centre else -1
-        found = self._from_side(t, side)
+        found = self._from_side(t, side, tolerance)
         if found:
             yield found
         is_small = found and (found.above if side > 0 else found.below).log < -3
-        if not is_small and (other := self._from_side(t, -side)):
+        if not is_small and (other := self._from_side(t, -side, tolerance)):
             yield other
-        if found and found.above.relative_error + found.below.relative_error < 10 * ENOUGH:
+        if found and found.above.relative_error + found.below.relative_error < 4 * ENOUGH:
             return
         distance = max(self.spread, abs(t - self.centre))
         for reach in REACHES:
-            if found := self._with_clipping(t, side, reach * 2.0 ** math.ceil(math.log2(distance))):
+            if found := self._with_clipping(t, side, reach * 2.0 ** math.ceil(math.log2(distance)), tolerance):
                 yield found
 
-    def _from_side(self, t: float, side: int) -> Split | None:
+    def _from_side(self, t: float, side: int, tolerance: float) -> Split | None:
         try:
-            at, beyond = (self._upper if side > 0 else self._lower).chances(side * t)
+            at, beyond = (self._upper if side > 0 else self._lower).chances(side * t, tolerance)
         except NotConverged:
             self._is_heavy[side] = True
             return None
@@ -97,10 +99,10 @@ class SumLaw(Law):
             self._clipped[reach] = SumLaw([own.clipped(reach) for own in self.terms], self.slack)
         return self._clipped[reach]
 
-    def _with_clipping(self, t: float, side: int, reach: float) -> Split | None:
+    def _with_clipping(self, t: float, side: int, reach: float, tolerance: float) -> Split | None:
         """A term that is far enough out settles the matter alone, unless another is about as far the other way."""
         law, nearer = self._clipped_at(reach), self._clipped_at(reach / 2)
-        found = law._from_side(t, side)
+        found = law._from_side(t, side, tolerance)
         log_doubt = float(np.logaddexp(law.log_plus + nearer.log_minus, law.log_minus + nearer.log_plus))
         return found and found._replace(below=found.below.widened(log_doubt), above=found.above.widened(log_doubt))
 

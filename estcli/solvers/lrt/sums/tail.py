@@ -29,7 +29,7 @@ class Tail:
         self.most_listed = MOST_LISTED // 10 if slack else MOST_LISTED
         self._saddles: list[_Saddle] = []
 
-    def chances(self, t: float) -> tuple[Chance, Chance]:
+    def chances(self, t: float, tolerance: float = 0.0) -> tuple[Chance, Chance]:
         if t >= self.high - self.resolution:
             log_at = sum(own.log_at_high for own in self.terms) if t <= self.high + self.resolution else -math.inf
             return Chance.of_log(log_at, self.accuracy), Chance()
@@ -37,7 +37,7 @@ class Tail:
         log_bound = saddle.tilted.log_bound(saddle.site.tilt, t)
         if log_bound < log_of(self.slack) - 15:
             return Chance(), Chance(log_error=log_bound)
-        above, at, error = saddle.shares(t, float(np.exp(log_of(self.slack) - log_bound)))
+        above, at, error = saddle.shares(t, float(np.exp(log_of(self.slack) - log_bound)), tolerance)
         relative = self.accuracy + (saddle.site.tilt + 1 / saddle.site.width) * self.resolution / 8
         relative += ROUNDING * (abs(log_bound) + saddle.site.tilt * abs(t))
         return (
@@ -94,24 +94,30 @@ class _Saddle:
         atoms, site = TiltedSum(parts), self.site
         each = 2 * site.resolution / site.count
         points = merged(Points.joined([part.points for part in parts]), each)
-        gaps = np.concatenate([part.gaps() for part in parts])
-        lattice = lattice_of(points, gaps, atoms.mean, each)
+        lattice, largest = lattice_of(parts, points, each), math.exp(log_largest_atom(points))
         if lattice is not None and site.width < 2000 * lattice.step and site.tilt * lattice.step > 1e-4:
             return Inversion(atoms, site, lattice)
-        largest = share * math.exp(log_largest_atom(points))
-        if largest > 1e-11 and self.tail.most_listed and not (gaps.size and (lattice or atoms.distinct > 2)):
+        # Any few values lie on some fine lattice, but their sums leave most of it empty.
+        if lattice is not None and largest < lattice.step / math.sqrt(atoms.variance):
+            return Inversion(atoms, site, lattice)
+        largest *= share
+        if (
+            largest > 1e-10
+            and self.tail.most_listed
+            and sum(part.gaps().size > 0 for part in parts) * atoms.distinct < 5
+        ):
             points = merged(Points.joined([part.every_point() for part in parts]), each)
-            if listing := listing_of(points, atoms.mean, site, self.tail.most_listed):
+            if listing := listing_of(points, atoms.mean, site, self.tail.most_listed, largest / share):
                 return listing
             self.tail.most_listed = 0
-        if lattice is not None:
-            return Inversion(atoms, site, lattice)
-        self.unresolved = 2 * largest
+        self.unresolved = largest
         return None
 
-    def shares(self, t: float, slack: float) -> Shares:
+    def shares(self, t: float, slack: float, tolerance: float) -> Shares:
         total = np.zeros(3)
         for method, part in self.methods:
             share = math.exp(log_share(part, self.tilted, self.site.tilt))
-            total += share * np.array(method.shares(t, max(slack, self.unresolved, 1e-10 * total[0]) / share))
+            total += share * np.array(
+                method.shares(t, max(slack, self.unresolved / 100, 1e-10 * total[0]) / share, tolerance)
+            )
         return Shares(total[0], total[1], total[2] + self.unresolved)

@@ -45,13 +45,23 @@ class Terms(ABC):
 
 
 class AxisTerms(Terms):
-    """`counts[i]` copies of the statistic of the axis's law i, under one hypothesis."""
+    """`counts[i]` copies of the statistic of the axis's law i, under one hypothesis.
+
+    Where the laws stand for others, `origin` is a value that the sum of those can take. A value beyond the
+    `limits`, which have a row for each side, counts as infinite.
+    """
 
     def __init__(
-        self, axis: Axis, hypothesis: int, counts: np.ndarray, sign: int = 1, limits: np.ndarray | None = None
+        self,
+        axis: Axis,
+        hypothesis: int,
+        counts: np.ndarray,
+        origin: float | None = None,
+        sign: int = 1,
+        limits: np.ndarray | None = None,
     ):
         self.axis, self.hypothesis, self.counts, self.sign, self.limits = axis, hypothesis, counts, sign, limits
-        self.count = float(counts.sum())
+        self.count, self.origin = float(counts.sum()), origin
         self.resolution, self.accuracy = self.count * axis.resolution, 8 * math.sqrt(self.count) * axis.accuracy
         pieces, sides = self._within_limits()
         logs = axis.log_masses(pieces._replace(group=3 * pieces.group + sides), hypothesis, 3 * axis.count)
@@ -118,11 +128,11 @@ class AxisTerms(Terms):
             return None
 
     def negated(self) -> Terms:
-        return AxisTerms(self.axis, self.hypothesis, self.counts, -self.sign, self.limits)
+        return AxisTerms(self.axis, self.hypothesis, self.counts, self.origin, -self.sign, self.limits)
 
     def clipped(self, reach: float) -> Terms:
         limits = self.centres + np.array([[-reach], [reach]])
-        return AxisTerms(self.axis, self.hypothesis, self.counts, self.sign, limits)
+        return AxisTerms(self.axis, self.hypothesis, self.counts, self.origin, self.sign, limits)
 
 
 class _TiltedAxis(TiltedPoints):
@@ -155,6 +165,9 @@ class _TiltedAxis(TiltedPoints):
             pieces = self.axis.divide(pieces.take(is_open), parts)
             nodes = self.axis.nodes(pieces, self.terms.hypothesis)
         raise NotConverged("The statistic's terms spread too widely to be summed exactly.")
+
+    def origin(self, bases: np.ndarray) -> float:
+        return super().origin(bases) if self.terms.origin is None else self.terms.sign * self.terms.origin
 
     def gaps(self) -> np.ndarray:
         runs = self.pieces.take(~self.axis.is_exact(self.pieces))

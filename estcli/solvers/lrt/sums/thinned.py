@@ -32,5 +32,8 @@ class Checked(Law):
         fine, coarse = self.fine.split(t), self.coarse.split(t)
         return fine._replace(below=checked(fine.below, coarse.below), above=checked(fine.above, coarse.above))
 
+    def sketch(self, t: float, tolerance: float) -> Split:
+        return self.fine.sketch(t, tolerance)
+
     def atom_near(self, t: float, low: float, high: float) -> float | None:
         return self.fine.atom_near(t, low, high)

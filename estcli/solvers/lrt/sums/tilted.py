@@ -54,8 +54,8 @@ class Tilted(ABC):
         """Chernoff's bound on P(S >= t) before tilting: log E exp(tilt (S - t))."""
         return self.log_scale + tilt * (self.mean - t)
 
-    def last_revival(self) -> float:
-        """A frequency past which the transform doesn't rise again, as it does where terms are nearly on a lattice."""
+    def last_revival(self, highest: float) -> float:
+        """The last frequency below `highest` at which the transform rises again, as it does near a lattice."""
         return 0.0
 
     def atoms(self) -> Sequence[TiltedPoints] | None:
@@ -93,6 +93,10 @@ class TiltedPoints(Tilted):
         """Centred points that stand for the law up to this frequency."""
         return self.points
 
+    def origin(self, bases: np.ndarray) -> float:
+        """A value of the sum, given a centred value of each law."""
+        return math.nan if (self.counts % 1).any() else self.mean + float(self.counts @ bases)
+
     def gaps(self) -> np.ndarray:
         """Distances between neighbouring values that the points themselves skip."""
         return np.empty(0)
@@ -115,7 +119,7 @@ class TiltedPoints(Tilted):
         angles = np.unwrap(np.angle(each)) if (self.counts % 1).any() else np.angle(each)
         return np.exp(self.counts @ np.log(np.abs(each) + 1e-300) + 1j * (self.counts @ angles))
 
-    def last_revival(self) -> float:
+    def last_revival(self, highest: float) -> float:
         widest = math.sqrt(self.variances.max())
         if widest == 0:
             return 0.0
@@ -123,7 +127,7 @@ class TiltedPoints(Tilted):
         # Between two frequencies of the scan, a term's transform may be larger by its curvature.
         moduli = np.abs(self._each_transform(2 * np.pi / step, _SCAN_SIZE, 1e-4)) + 1e-3
         bounds = self.counts @ np.log(np.minimum(moduli + self.variances[:, None] * step**2 / 8, 1))
-        return step * float(np.flatnonzero(bounds > -22)[-1] + 1)
+        return step * float(np.flatnonzero((bounds > -22) & (step * np.arange(_SCAN_SIZE) <= highest))[-1] + 1)
 
     def atoms(self) -> Sequence[TiltedPoints] | None:
         return [self]
@@ -143,8 +147,8 @@ class TiltedSum(Tilted):
     def transform(self, period: float, size: int, tolerance: float) -> np.ndarray:
         return np.prod([part.transform(period, size, tolerance) for part in self.parts], 0)
 
-    def last_revival(self) -> float:
-        return max(self.parts, key=lambda part: part.variance).last_revival()
+    def last_revival(self, highest: float) -> float:
+        return max(self.parts, key=lambda part: part.variance).last_revival(highest)
 
     def atoms(self) -> Sequence[TiltedPoints] | None:
         each = [part.atoms() for part in self.parts]
