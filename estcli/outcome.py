@@ -6,6 +6,8 @@ import math
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from estcli.errors import Failure, Inapplicable, Invalid, NoAnswer
 from estcli.results import LmmseResult, LrtResult, MapResult, MlResult, MmseResult, Result, RiskResult
 
@@ -13,6 +15,7 @@ Outcome: TypeAlias = dict[str, Any]
 Place: TypeAlias = tuple[str | int, ...]  # the keys and indices that lead to a field
 
 EXIT_CODES = {"ok": 0, "failed": 1, "invalid": 2, "no_answer": 3, "not_converged": 4}
+UNPRINTED = ("pictures", "seconds")  # they travel with an outcome, for plots and JUnit, but are no part of the result
 FAILURE_FIELDS = ("reason", "message", "file", "line", "column")
 RESULT_FIELDS: dict[str, tuple[str, ...]] = {
     "map": MapResult._fields,
@@ -65,7 +68,9 @@ def _mistake(file: str | None, mistake: Invalid) -> dict[str, Any]:
 
 def plain(value: Any) -> Any:
     """The value in JSON's types: an infinity becomes text, NaN becomes None, and an empty field is left out."""
-    if hasattr(value, "tolist"):
+    if isinstance(value, np.ndarray | np.generic):
+        if value.dtype.kind == "f" and np.isfinite(value).all():
+            return np.add(value, 0.0).tolist()  # adding 0 turns -0 into 0
         value = value.tolist()
     if isinstance(value, float):
         return value + 0.0 if math.isfinite(value) else None if math.isnan(value) else str(value)

@@ -7,8 +7,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from estcli.batch.expect import Pair, Tolerance, entries, expected_status, keys_in, pairs, require_known
-from estcli.errors import Invalid
+from estcli.batch.numbers import ValueOf
+from estcli.errors import Failure, Invalid
 from estcli.model.loading import load_spec
+from estcli.model.scope import plain_number
 from estcli.options import Options
 from estcli.outcome import EXIT_CODES, FAILURE_FIELDS, RESULT_FIELDS, Outcome, blank, failed, place_name, plain
 from estcli.run import SIDE_BY_SIDE, Runner, combined, is_fault
@@ -16,7 +18,13 @@ from estcli.spec.reader import read_document
 from estcli.spec.suggestions import Mistakes
 from estcli.spec.syntax import Entry, Node, Section, Spec
 
-Run = Callable[[str, Options], Outcome]
+
+class Subject(NamedTuple):
+    """A spec as `check` sees it: what its commands give, and what a formula of its names is worth."""
+
+    run: Callable[[str, Options], Outcome]
+    options: Options
+    value_of: ValueOf = plain_number
 
 
 class Comparison(NamedTuple):
@@ -36,53 +44,57 @@ def check(path: str, options: Options, update: bool = False) -> Outcome:
         spec = load_spec(path)
     except Invalid as mistake:
         return _check_invalid(path, mistake)
-    run = Runner(spec).run
+    runner = Runner(spec)
+    value_of = plain_number if isinstance(runner.problem, Failure) else runner.problem.number
+    subject = Subject(runner.run, options, value_of)
     if update:
         from estcli.batch.update import updated
 
-        verdict = updated(spec, run, options)
+        verdict = updated(spec, subject)
     else:
-        verdict = verdict_on(spec, run, options)
+        verdict = verdict_on(spec, subject)
     return verdict | {"title": spec.title} if spec.title else verdict
 
 
-def verdict_on(spec: Spec, run: Run, options: Options) -> Outcome:
-    if comparisons := compare(spec.expect, run, options):
+def verdict_on(spec: Spec, subject: Subject) -> Outcome:
+    if comparisons := compare(spec.expect, subject):
         return _verdict(spec.file, comparisons)
-    solved = combined(spec.file, every_result(spec, run, options))
+    solved = combined(spec.file, every_result(spec, subject))
     if solved["status"] in ("invalid", "not_converged"):
         return _as_verdict(solved)
     return blank(spec.file, "check") | {"method": solved["method"], "compared": 0, "failures": []}
 
 
-def every_result(spec: Spec, run: Run, options: Options) -> dict[str, Outcome]:
-    return {command: run(command, options) for command in (*SIDE_BY_SIDE, *(["risk"] if spec.risk else []))}
+def every_result(spec: Spec, subject: Subject) -> dict[str, Outcome]:
+    return {name: subject.run(name, subject.options) for name in (*SIDE_BY_SIDE, *(["risk"] if spec.risk else []))}
 
 
-def compare(expect: Node | None, run: Run, options: Options) -> list[Comparison]:
+def compare(expect: Node | None, subject: Subject) -> list[Comparison]:
     commands: Section[Node] = entries(expect, "`expect`") if expect else {}
     tolerance, comparisons, mistakes = Tolerance().within(commands), [], Mistakes()
     for entry in commands.values():
         with mistakes:
             require_known(entry, (*RESULT_FIELDS, "tolerance"), "`expect`")
             if entry.name != "tolerance":
-                comparisons.append(_compare_one(entry, run, options, tolerance))
+                comparisons.append(_compare_one(entry, subject, tolerance))
     mistakes.raise_any()
     return comparisons
 
 
-def _compare_one(entry: Entry[Node], run: Run, options: Options, tolerance: Tolerance) -> Comparison:
+def _compare_one(entry: Entry[Node], subject: Subject, tolerance: Tolerance) -> Comparison:
     status, keys = expected_status(entry), frozenset(keys_in(entry.value))
     fields = keys | {"value", "error"} if keys and status == "ok" else None
-    outcome = run(entry.name, replace(options, fields=fields, roc="roc" in keys))
-    return Comparison(entry, outcome, pairs(outcome, entry.value, tolerance) if outcome["status"] == status else [])
+    outcome = subject.run(entry.name, replace(subject.options, fields=fields, roc="roc" in keys))
+    found = pairs(outcome, entry.value, tolerance, subject.value_of) if outcome["status"] == status else []
+    return Comparison(entry, outcome, found)
 
 
 def _check_invalid(path: str, mistake: Invalid) -> Outcome:
     """A spec that can't be read still passes, if its YAML can be and it expects nothing else."""
     try:
         expect = read_document(path).keys.get("expect")
-        comparisons = compare(expect.value if expect else None, lambda name, _: failed(path, name, mistake), Options())
+        subject = Subject(lambda command, _: failed(path, command, mistake), Options())
+        comparisons = compare(expect.value if expect else None, subject)
     except Invalid:
         comparisons = []
     return _verdict(path, comparisons) if comparisons else failed(path, "check", mistake)

@@ -7,8 +7,9 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from estcli.batch.numbers import evaluate
+from estcli.batch.numbers import ValueOf, evaluate
 from estcli.errors import Invalid
+from estcli.model.scope import plain_number
 from estcli.outcome import (
     ESTIMATE_FIELDS,
     EXIT_CODES,
@@ -55,13 +56,9 @@ class Pair(NamedTuple):
 
     place: Place
     node: Node
+    expected: Any  # in the result's own type, as far as the text allows
     result: Any
     tolerance: Tolerance
-
-    @property
-    def expected(self) -> Any:
-        """In the result's own type, as far as the text allows."""
-        return _expected(self.node, self.result)
 
     @property
     def allowance(self) -> float | None:
@@ -113,35 +110,32 @@ def expected_status(entry: Entry[Node]) -> str:
     return str(node.value)
 
 
-def pairs(outcome: Outcome, node: Node, tolerance: Tolerance) -> list[Pair]:
+def pairs(outcome: Outcome, node: Node, tolerance: Tolerance, value_of: ValueOf) -> list[Pair]:
     """Each thing that one command's entry expects. Keys that name no field are reported together."""
     mistakes = Mistakes()
-    found = list(_pairs(outcome, (), node, tolerance, mistakes)) if not isinstance(node.value, str) else []
-    mistakes.raise_any()
-    return found
 
-
-def _pairs(outcome: Outcome, place: Place, node: Node, tolerance: Tolerance, mistakes: Mistakes) -> Iterator[Pair]:
-    result, wanted = value_at(outcome, place), node.value
-    if isinstance(wanted, str | tuple):
-        if len(place) == 2 and place[0] == "estimates":
-            yield from _pairs(outcome, (*place, "value"), node, tolerance, mistakes)
+    def walk(place: Place, node: Node, tolerance: Tolerance) -> Iterator[Pair]:
+        result, wanted = value_at(outcome, place), node.value
+        fields = {} if isinstance(wanted, str | tuple) else wanted
+        tolerance = tolerance.within(fields)
+        if fields is wanted and isinstance(result, dict):
+            for entry in fields.values():
+                if entry.name != "tolerance":
+                    with mistakes:
+                        yield from walk(_step(outcome, place, entry), entry.value, tolerance)
+        elif set(fields) - {"tolerance"} == {"value"}:
+            yield from walk(place, fields["value"].value, tolerance)
+        elif len(place) == 2 and place[0] == "estimates":
+            yield from walk((*place, "value"), node, tolerance)
         elif isinstance(wanted, tuple) and isinstance(result, list) and len(wanted) == len(result):
             for i, item in enumerate(wanted):
-                yield from _pairs(outcome, (*place, i), item, tolerance, mistakes)
+                yield from walk((*place, i), item, tolerance)
         else:
-            yield Pair(place, node, result, tolerance)
-        return
-    tolerance = tolerance.within(wanted)
-    if isinstance(result, dict):
-        for entry in wanted.values():
-            if entry.name != "tolerance":
-                with mistakes:
-                    yield from _pairs(outcome, _step(outcome, place, entry), entry.value, tolerance, mistakes)
-    elif set(wanted) - {"tolerance"} == {"value"}:
-        yield from _pairs(outcome, place, wanted["value"].value, tolerance, mistakes)
-    else:
-        yield Pair(place, node, result, tolerance)
+            yield Pair(place, node, _expected(node, result, value_of), result, tolerance)
+
+    found = [] if isinstance(node.value, str) else list(walk((), node, tolerance))
+    mistakes.raise_any()
+    return found
 
 
 def _step(outcome: Outcome, place: Place, entry: Entry[Node]) -> Place:
@@ -171,12 +165,12 @@ def _step(outcome: Outcome, place: Place, entry: Entry[Node]) -> Place:
     return (*place, key)
 
 
-def _expected(node: Node, result: Any) -> Any:
+def _expected(node: Node, result: Any, value_of: ValueOf) -> Any:
     text = node.value
     if isinstance(text, tuple):
-        return [_expected(item, None) for item in text]
+        return [_expected(item, None, value_of) for item in text]
     if not isinstance(text, str):
-        return {name: _expected(entry.value, None) for name, entry in text.items()}
+        return {name: _expected(entry.value, None, value_of) for name, entry in text.items()}
     if isinstance(result, str) and as_number(result) is None and text not in NULLS:
         return text
     if not node.is_quoted and text in NULLS:
@@ -184,16 +178,16 @@ def _expected(node: Node, result: Any) -> Any:
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
     if as_number(result) is not None:
-        return _number(node)
+        return _number(node, value_of)
     with suppress(ValueError):
         return float(text) if math.isfinite(float(text)) else text
     return text
 
 
-def _number(node: Node) -> float:
+def _number(node: Node, value_of: ValueOf = plain_number) -> float:
     if not isinstance(node.value, str) or not node.value:
         raise Invalid("Write a number here.", node.location)
-    return evaluate(node.value, node.location)
+    return evaluate(node.value, node.location, value_of)
 
 
 def _same_label(a: str, b: str) -> bool:

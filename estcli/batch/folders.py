@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import heapq
 import itertools
 import os
 from collections.abc import Iterator, Sequence
 
 SUFFIXES = (".yaml", ".yml")
+PAGE = 10_000
 
 
 def find_specs(paths: Sequence[str], shard: tuple[int, int] = (1, 1)) -> Iterator[str]:
@@ -21,13 +23,23 @@ def specs_in(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
     if (real := os.path.realpath(folder)) in above:
         return
     try:
-        names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
+        for name in _names_in(folder):
+            path = os.path.join(folder, name)
+            if os.path.isdir(path):
+                yield from specs_in(path, above | {real})
+            elif name.lower().endswith(SUFFIXES):
+                yield path
     except OSError:
         yield folder  # reading it as a spec reports why it can't be opened
-        return
-    for name in names:
-        path = os.path.join(folder, name)
-        if os.path.isdir(path):
-            yield from specs_in(path, above | {real})
-        elif name.lower().endswith(SUFFIXES):
-            yield path
+
+
+def _names_in(folder: str) -> Iterator[str]:
+    """In order, a page at a time, so that a folder of any size takes the same memory."""
+    last = ""
+    while True:
+        with os.scandir(folder) as entries:
+            page = heapq.nsmallest(PAGE, (entry.name for entry in entries if entry.name > last))
+        yield from (name for name in page if not name.startswith("."))
+        if len(page) < PAGE:
+            return
+        last = page[-1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
@@ -26,7 +27,9 @@ class Performer:
         return Performer, (self.call,)  # a worker that isn't forked reads the spec for itself
 
     def perform(self, task: Task) -> Outcome:
-        return _of_task(self.call, task, attempt(lambda: self._perform(task)))
+        started = time.monotonic()
+        outcome = _of_task(self.call, task, attempt(lambda: self._perform(task)))
+        return outcome | {"seconds": time.monotonic() - started}
 
     def _read(self, path: str) -> Spec:
         spec = load_spec(path)

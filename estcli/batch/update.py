@@ -13,11 +13,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from estcli.batch.check import Comparison, Run, compare, every_result, verdict_on
+from estcli.batch.check import Comparison, Subject, compare, every_result, verdict_on
 from estcli.batch.expect import NULLS, Pair, Tolerance
 from estcli.digits import Accuracy, last_place, rounded
 from estcli.errors import Invalid, Location
-from estcli.options import Options
 from estcli.outcome import Outcome, Place, as_number, value_at
 from estcli.run import is_fault
 from estcli.spec.reader import parse_spec
@@ -34,19 +33,20 @@ class Edit(NamedTuple):
     text: str
 
 
-def updated(spec: Spec, run: Run, options: Options) -> Outcome:
+def updated(spec: Spec, subject: Subject) -> Outcome:
     """Write the results that are `ok`, and give the verdict on the file as it then stands."""
-    run = cache(run)
-    if comparisons := compare(spec.expect, run, options):
+    subject = subject._replace(run=cache(subject.run))
+    if comparisons := compare(spec.expect, subject):
         edits = [edit for comparison in comparisons for edit in _corrections(spec, comparison)]
     else:
-        edits = list(_first_expectations(spec, every_result(spec, run, options)))
+        edits = list(_first_expectations(spec, every_result(spec, subject)))
     if not edits:
-        return verdict_on(spec, run, options)
+        return verdict_on(spec, subject)
     changed = _edited(spec, edits)
-    verdict = verdict_on(changed, run, options)
+    if any(any(_corrections(changed, comparison)) for comparison in compare(changed.expect, subject)):
+        raise _not_updatable(spec)  # two results share one value through an alias
     _replace_file(spec, changed.text)
-    return verdict | {"updated": len(edits)}
+    return verdict_on(changed, subject) | {"updated": len(edits)}
 
 
 def _corrections(spec: Spec, comparison: Comparison) -> Iterator[Edit]:

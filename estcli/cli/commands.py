@@ -43,9 +43,11 @@ def _tidy_ending(ctx: click.Context) -> Iterator[None]:
     except KeyboardInterrupt:
         click.echo("Interrupted.", err=True)
         ctx.exit(128 + signal.SIGINT)
-    except BrokenPipeError:
+    except OSError as fault:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the last flush would fail again
-        ctx.exit(141)
+        if isinstance(fault, BrokenPipeError):
+            ctx.exit(141)
+        raise click.UsageError(f"The system stopped the work: {fault.strerror}.") from None
     except (click.UsageError, Invalid) as mistake:
         error = click.UsageError(printable(mistake.message)) if isinstance(mistake, Invalid) else mistake
         if "--format=json" in ctx.meta[ARGUMENTS] or ("--format", "json") in pairwise(ctx.meta[ARGUMENTS]):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from estcli.outcome import Outcome
+from estcli.outcome import Outcome, value_at
 from estcli.report.decisions import decision_blocks
-from estcli.report.estimates import cell, columns, linear_formula, remarks
+from estcli.report.estimates import cell, columns, linear_formula, linear_formulas, remarks
 from estcli.report.figures import Figures
 from estcli.report.layout import Block, Grid, Line, facts
-from estcli.report.rows import rows_of
+from estcli.report.rows import Row, rows_of
 from estcli.report.text import one_line
 
 TEST_COLUMNS = {
@@ -27,16 +27,16 @@ TEST_COLUMNS = {
 def side_by_side_blocks(outcome: Outcome) -> Iterator[Block]:
     """A table for each estimated name, then the test, then each command's method or reason."""
     results = outcome["results"]
-    tables: dict[str, dict[str, list[str]]] = {}
+    tables: dict[str, dict[str, dict[str, str]]] = {}
     headers = columns(next((result for result in results.values() if "level" in result), outcome))
     for command, result in results.items():
         figures = Figures(result)
         for row in rows_of(result):
-            cells = [cell(figures, row, field) for field in headers]
-            cells[0] = cells[0] or linear_formula(figures, row) or figures.show(*row.place("probabilities"))
-            tables.setdefault(row.name, {})[command] = cells
+            cells = {header: cell(figures, row, field) for field, header in headers.items()}
+            tables.setdefault(row.name, {})[command] = cells | _chance_cells(figures, row)
     for name, table in tables.items():
-        lines = list(zip(headers.values(), *table.values(), strict=True))
+        fields = dict.fromkeys(field for cells in table.values() for field in cells)
+        lines = [[field, *(cells.get(field, "") for cells in table.values())] for field in fields]
         yield Grid([one_line(name), *table], lines, has_answer=False)
     if results["lrt"]["status"] == "ok":
         yield from decision_blocks(results["lrt"])
@@ -46,7 +46,16 @@ def side_by_side_blocks(outcome: Outcome) -> Iterator[Block]:
 def _account(result: Outcome) -> str:
     if result["status"] != "ok":
         return f"{heading_of(result)}. {result['message']}"
-    return " ".join([f"{'; '.join([result['method'], *remarks(Figures(result))])}.", *result["notes"]])
+    figures = Figures(result)
+    clauses = [*linear_formulas(figures), result["method"], *remarks(figures)]
+    return " ".join([f"{'; '.join(clauses)}.", *result["notes"]])
+
+
+def _chance_cells(figures: Figures, row: Row) -> dict[str, str]:
+    """The probabilities of a label, which has no other summary."""
+    place = row.place("probabilities")
+    labels = () if figures.show(*row.place("value")) else value_at(figures.outcome, place) or ()
+    return {f"P({one_line(row.name)} = {one_line(label)})": figures.show(*place, label) for label in labels}
 
 
 def heading_of(outcome: Outcome) -> str:
@@ -109,8 +118,8 @@ def _cells(outcome: Outcome, is_brief: bool) -> dict[str, str]:
             cells[f"{one_line(str(row.owner[1]))}: MSE of {name}"] = figures.show(*row.place("mse"))
             cells[f"bound on {name}"] = figures.show("crlb", row.owner[2], *row.component)
             continue
-        value = figures.show(*row.place("value"))
-        cells[name] = value or linear_formula(figures, row) or figures.show(*row.place("probabilities"))
+        cells[name] = figures.show(*row.place("value")) or linear_formula(figures, row)
+        cells |= _chance_cells(figures, row)
         for field, header in columns(outcome).items() if not is_brief else ():
             if field not in ("value", "median"):
                 cells[f"{name} {header}" if len(rows) > 1 else header] = cell(figures, row, field)

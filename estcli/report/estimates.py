@@ -43,8 +43,7 @@ def estimate_blocks(outcome: Outcome) -> Iterator[Block]:
     figures, rows, headers = Figures(outcome), list(rows_of(outcome)), columns(outcome)
     if outcome["command"] == "lmmse":
         yield Line()
-        formulas = {one_line(row.name): linear_formula(figures, row) for row in rows}
-        yield from (Line(text, label=f"{MARGIN}{name} = ", label_style="") for name, text in formulas.items() if text)
+        yield from (Line(formula, label=MARGIN) for formula in linear_formulas(figures))
     table = [[one_line(row.name), *(cell(figures, row, field) for field in headers)] for row in rows]
     numeric = [line for line, row in zip(table, rows, strict=True) if any(line[1:]) or not _chances(outcome, row)]
     if numeric:
@@ -111,6 +110,12 @@ def _covariance(figures: Figures) -> Iterator[Block]:
         size = range(len(names))
         lines = [[names[i], *(figures.show("covariance", "matrix", i, j) for j in size)] for i in size]
         yield Grid(["covariance", *names], lines, has_answer=False)
+
+
+def linear_formulas(figures: Figures) -> Iterator[str]:
+    for row in rows_of(figures.outcome):
+        if formula := linear_formula(figures, row):
+            yield f"{one_line(row.name)} = {formula}"
 
 
 def linear_formula(figures: Figures, row: Row) -> str:

@@ -9,7 +9,7 @@ import sys
 
 # Control characters but the line break, marks that reorder text, and code points that UTF-8 or XML can't carry.
 UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-IN_ASCII = {"≈": "~", "─": "-", "−": "-", "×": "x", "≤": "<=", "≥": ">=", "±": "+/-", "…": "...", "·": "*"}
+IN_ASCII = {"≈": "~", "─": "-", "−": "-", "×": "x", "≤": "<=", "≥": ">=", "±": "+/-", "…": "...", "·": "*", "→": "->"}
 
 
 def printable(text: str) -> str:

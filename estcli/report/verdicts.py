@@ -85,7 +85,7 @@ class Junit(Writer):
     """A test case for each spec. The totals come first in the file, so the cases wait in a temporary one."""
 
     def __init__(self, report: TextIO) -> None:
-        self.report, self.counts = report, Counter[str]()
+        self.report, self.counts, self.seconds = report, Counter[str](), 0.0
         self.cases = tempfile.TemporaryFile("w+", encoding="utf-8")  # noqa: SIM115
 
     def write(self, outcome: Outcome) -> None:
@@ -93,7 +93,9 @@ class Junit(Writer):
 
         spec, status = one_line(outcome["spec"]), outcome["status"]
         folder = os.path.dirname(spec) or "specs"
-        case = ElementTree.Element("testcase", classname=folder, name=spec, file=spec)
+        seconds = outcome.get("seconds", 0)
+        case = ElementTree.Element("testcase", classname=folder, name=spec, file=spec, time=f"{seconds:.3f}")
+        self.seconds += seconds
         self.counts["tests"] += 1
         if status != "ok":
             kind = "failure" if status == "failed" else "error"
@@ -104,6 +106,7 @@ class Junit(Writer):
 
     def close(self) -> None:
         totals = 'tests="{tests}" failures="{failure}" errors="{error}"'.format_map(self.counts)
+        totals += f' time="{self.seconds:.3f}"'
         with self.report, self.cases:
             self.report.write(f'<?xml version="1.0" encoding="UTF-8"?>\n<testsuites {totals}>\n')
             self.report.write(f'  <testsuite name="estcli check" {totals} skipped="0">\n')

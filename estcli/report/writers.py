@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import sys
 
-from estcli.outcome import Outcome
+from estcli.outcome import UNPRINTED, Outcome
 
 
 class Writer:
@@ -18,6 +18,6 @@ class Writer:
 
 class JsonLines(Writer):
     def write(self, outcome: Outcome) -> None:
-        fields = {name: value for name, value in outcome.items() if name != "pictures"}
+        fields = {name: value for name, value in outcome.items() if name not in UNPRINTED}
         sys.stdout.write(json.dumps(fields, allow_nan=False) + "\n")
         sys.stdout.flush()

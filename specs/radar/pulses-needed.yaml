@@ -14,4 +14,4 @@ test: {alpha: 1e-6}
 expect:
   lrt:
     type_i: 1e-6
-    power: Q(Q_inv(1e-6) - 0.5*sqrt(10))
+    power: Q(Q_inv(1e-6) - level*sqrt(n))

@@ -32,7 +32,8 @@ def outcomes(output):
     return [json.loads(line) for line in output.splitlines()]
 
 
-def test_folders_are_searched_in_order_past_hidden_files_and_loops(folder, write_spec):
+def test_folders_are_searched_in_order_past_hidden_files_and_loops(folder, write_spec, monkeypatch):
+    monkeypatch.setattr("estcli.batch.folders.PAGE", 2)
     write_spec("on: push", "specs/.github/ci.yml")
     (folder / "1" / "loop").symlink_to(folder)
     assert [int(Path(path).stem) for path in find_specs([str(folder)])] == list(range(1, 13))

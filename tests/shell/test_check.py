@@ -42,6 +42,10 @@ def test_expectations(cli, write_spec, first, expect, status):
     assert result.exit_code == {"ok": 0, "failed": 1, "invalid": 2}[status]
 
 
+def test_an_expected_formula_may_use_the_specs_names(run, first):
+    assert run("check", first + "let: {k: 3}\nexpect: {ml: {x: 1/k}}")["status"] == "ok"
+
+
 def test_a_failure_says_where_what_and_by_how_much(cli, write_spec, first):
     log = cli("check", write_spec(first + "expect:\n  map:\n    x: 0.6\n")).stdout
     assert "spec.yaml:9:8" in log and "map x.value: expected 0.6, got 0.5 (tolerance 6e-07)" in log
@@ -120,6 +124,7 @@ def test_after_an_update_check_passes_and_another_changes_nothing(cli, run, writ
     [
         ("y: 3", "y: 0\nexpect: {map: {x: 0.4}}"),
         ("y: 3", "y: 2.5\nexpect: {map: {x: 0.4}}"),
+        ("y: 3", "y: 3\nexpect: {map: &both {x: 0.5}, ml: *both}"),
         ("y: 3", "y: &three 3\nexpect: {map: {x: *three}}"),
     ],
 )
