@@ -56,7 +56,7 @@ def _difference(f: Callable[..., Array], orders: tuple[int, ...], args: Array, s
         error = np.abs(fine - crude) + noise
         is_better = error < least[open_]
         best[open_[is_better]], least[open_[is_better]] = fine[is_better], error[is_better]
-        is_settled = (error <= np.maximum(1e-9 * np.abs(fine), 4 * noise)) | (error > 2 * least[open_])
+        is_settled = (error <= np.maximum(1e-8 * np.abs(fine), 4 * noise)) | (error > 2 * least[open_])
         open_ = open_[~(is_settled & np.isfinite(error))]
     return best
 

@@ -6,6 +6,8 @@ The fractions are those of the NIST Digital Library of Mathematical Functions, 8
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -75,8 +77,15 @@ def _log_beta_below(a: Array, b: Array, odds: Array) -> Array:
 
     a, b, odds = np.broadcast_arrays(a, b, odds)
     is_left, x = odds <= 0, expit(-np.abs(odds))
-    own = np.where(is_left, a, b), np.where(is_left, b, a), x
-    near, rest = betainc(*own), betaincc(*own)
+    first, second = np.where(is_left, a, b), np.where(is_left, b, a)
+    near = betainc(first, second, x)
+    rest = np.asarray(1 - near)
+    # betaincc is ten times slower than betainc, and is needed only where 1 - x would lose the digits of x.
+    for place, f, args in (
+        ((near > 0.9) & (x > 0.01), betainc, (second, first, 1 - x)),
+        ((near > 0.9) & (x <= 0.01), betaincc, (first, second, x)),
+    ):
+        rest[place] = f(*(arg[place] for arg in args))
     below, above = np.where(is_left, near, rest), np.where(is_left, rest, near)
     result = np.where(below > above, np.log1p(-above), np.log(below))
     if (is_far := (below < _UNDERFLOW) & np.isfinite(odds + a + b)).any():
@@ -101,22 +110,39 @@ def _gamma_tail(name: str, side: int) -> Operation:
         a = _as_shapes(a)
         return value(a[1 - side], x[side]), value(a[side], x[1 - side])
 
-    by_shape = differenced(name, value, lambda a, x: (shape_step(a), 0.02 * np.minimum(x, np.sqrt(a + 1))))
+    # The slope in the shape is E[log X | the tail] - E[log X]. It rises with x, and falls with the shape because
+    # truncating the log-concave law of log X lessens its variance.
+    slope = differenced(name, value, lambda a, x: (shape_step(a), 0.02 * np.minimum(x, np.sqrt(a + 1))))((1, 0))
+    by_shape = replace(slope, bounds=lambda a, x: (slope.value(a[1], x[0]), slope.value(a[0], x[1])))
     return Operation(
         name,
         value,
         lambda out, a, x: (
-            None if a.is_constant else by_shape((1, 0))(a, x),
+            None if a.is_constant else by_shape(a, x),
             (1 - 2 * side) * exp(log_gamma_density(a, x) - out),
         ),
         bounds,
     )
 
 
+@cache
+def _beta_slope(moving: int) -> Operation:
+    """The slope in one shape. While the other shape is held, it is monotone in that one and in the odds."""
+    slope = _beta_slopes((1 - moving, moving, 0))
+
+    def bounds(a: Interval, b: Interval, odds: Interval) -> Interval:
+        own, held = (a, b) if moving == 0 else (b, a)
+        found = [slope.value(*((x, held[0]) if moving == 0 else (held[0], x)), end) for x in own for end in odds]
+        blind = np.where(held[0] == held[1], 0, np.nan)
+        return np.min(np.broadcast_arrays(*found), 0) + blind, np.max(np.broadcast_arrays(*found), 0) + blind
+
+    return replace(slope, bounds=bounds)
+
+
 def _beta_partials(out: Expr, a: Expr, b: Expr, odds: Expr) -> tuple[Expr | None, ...]:
     return (
-        None if a.is_constant else _beta_slopes((1, 0, 0))(a, b, odds),
-        None if b.is_constant else _beta_slopes((0, 1, 0))(a, b, odds),
+        None if a.is_constant else _beta_slope(0)(a, b, odds),
+        None if b.is_constant else _beta_slope(1)(a, b, odds),
         exp(-a * softplus(-odds) - b * softplus(odds) - log_beta(a, b) - out),
     )
 
