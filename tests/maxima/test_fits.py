@@ -181,3 +181,18 @@ def test_mixture_has_swapped_ties_and_spikes(run):
     result = run("ml", spec(prior, {"mixture": parts}, y))
     assert values(result, *"wabst") == pytest.approx([1 / 3, y[40:].mean(), y[:40].mean(), y[40:].std(), y[:40].std()])
     assert result["unbounded"] and [tie["w"] for tie in result["ties"]] == pytest.approx([1 / 3, 2 / 3])
+
+
+def test_integers_on_a_narrow_ridge(run):
+    columns, truth = np.array([[30, 29, 1], [29, 30, -1], [1, -1, 0.9]]), np.array([412, -377, 58])
+    y = columns @ truth + [0.3, -0.4, 0.2]
+    nearby = truth + np.array(list(itertools.product(range(-12, 13), repeat=3)))
+    exact = nearby[np.square(nearby @ columns.T - y).sum(1).argmin()]
+    prior = {"z": {"dist": "flat_integer(-inf, inf)", "size": 3}}
+    assert values(run("ml", spec(prior, "H @ z + normal(0, 1)", y, {"H": columns})), "z").tolist() == exact.tolist()
+
+
+def test_end_of_a_gap_in_the_support_is_a_boundary(run):
+    parts = [{"weight": 0.5, "dist": "uniform(0, 1)"}, {"weight": 0.5, "dist": "uniform(5, 6)"}]
+    result = run("ml", spec({"a": {"mixture": parts}, "b": "flat"}, "normal([a, b], 1)", [3.5, 1]))
+    assert values(result, "a", "b") == pytest.approx([5, 1], rel=1e-10) and result["on_boundary"]

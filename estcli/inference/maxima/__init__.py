@@ -38,11 +38,25 @@ def maximize_each(target: Target, values: Mapping[str, Array], start: Point | No
     from estcli.inference.maxima.landscape import Landscape
 
     landscape = Landscape(target)
-    if is_single(target) and (landscape.space.discrete or landscape.has_kinks or not landscape.is_concave):
-        from estcli.inference.maxima.single import maximize_single_each
+    if not is_single(target):
+        return maximize_batch(landscape, values, start or {})
+    from estcli.inference.maxima.single import maximize_single_each
 
+    if landscape.space.discrete or landscape.has_kinks or not landscape.is_concave:
         return maximize_single_each(target, values)
-    return maximize_batch(landscape, values, start or {})
+    each = maximize_batch(landscape, values, start or {})
+    if (rows := np.flatnonzero(each.failed)).size:
+        data = {
+            x.name: values[x.name][rows] if np.ndim(values[x.name]) > len(x.shape) else values[x.name]
+            for x in landscape.data
+        }
+        again, name = maximize_single_each(target, data), target.unknowns[0].name
+        each.point[name][rows], each.log_value[rows], each.failed[rows] = (
+            again.point[name],
+            again.log_value,
+            again.failed,
+        )
+    return each
 
 
 def extent(target: Target, maxima: Maxima, quantities: Expr, depth: float) -> np.ndarray:

@@ -15,17 +15,19 @@ from estcli.inference.maxima.kinks import replaced
 from estcli.inference.maxima.natural import Natural
 from estcli.inference.maxima.path import Limit, Outcome
 from estcli.inference.maxima.starts import Starts
+from estcli.inference.maxima.surface import Surface
 from estcli.inference.space import Layout
 
 MOST_CELLS = 12
 
 
 class Cells:
-    def __init__(self, starts: Starts, natural: Natural) -> None:
+    def __init__(self, starts: Starts, natural: Natural, objective: Surface) -> None:
+        self._values = objective.value
         self.natural, landscape = natural, starts.landscape
         truths = {node: fresh_variable(node.shape) for node in landscape.switches}
         walls = [(2 * truth - 1) * (node.args[1] - node.args[0]) for node, truth in truths.items()]
-        bare, *walls = (replaced(x, lambda node, _: truths.get(node)) for x in (landscape.bare, *walls))
+        bare, *walls = (replaced(x, lambda node, _: truths.get(node)) for x in (landscape.switched, *walls))
         self._truths, self._switches = Layout(list(truths.values())), Program(*map(natural.pull, truths))
         self._barrier = Barrier(starts, natural, bare, [*landscape.margins, *walls], self._truths.symbols)
         self._own_margins = sum(margin.size for margin in landscape.margins if margin.names & landscape.names)
@@ -37,17 +39,19 @@ class Cells:
     def follow(self, x: np.ndarray, given: np.ndarray, inward: np.ndarray) -> Limit:
         """For one row, which first steps off any wall that it is on."""
         aside = inward + 0.1 * self._barrier.scale * np.random.default_rng(0).standard_normal(x.shape)
-        best = self._within(x + 1e-6 * (inward - x) + 1e-9 * (aside - inward), given, inward)
+        sides = x + np.array([[1], [-1]]) * (1e-6 * (inward - x) + 1e-9 * (aside - inward))
+        best = self._within(sides[None, self._values(sides, given).argmax()], given, inward)
         for _ in range(MOST_CELLS):
             if best.outcome[0] != Outcome.ATTAINED or not best.on_boundary[0]:
                 break
             across = best.x + 1e-4 * (best.x - best.inside)
+            if self._values(across, given)[0] == -np.inf:
+                return best
             limit = self._within(across, given, across)
             if not (limit.outcome[0] < Outcome.UNSETTLED and limit.value[0] > best.value[0] + 1e-9):
                 break
             best = limit
-        margins = self._barrier.margins(best.x, self._parameters(best.x, given))[:, : 1 + self._own_margins]
-        return best._replace(on_boundary=best.on_boundary & (margins < 1e-8).any(1))
+        return best._replace(on_boundary=np.array([False]))  # a switch is no boundary
 
     def _within(self, x: np.ndarray, given: np.ndarray, inward: np.ndarray) -> Limit:
         return self._barrier.follow(x, self._parameters(x, given), inward)

@@ -7,7 +7,7 @@ import itertools
 import numpy as np
 
 from estcli.inference.maxima.terrain import Ends, Terrain
-from estcli.inference.maxima.waves import frequency_grids
+from estcli.inference.maxima.waves import frequency_grids, joint_peaks
 
 CLIMB_WORK = 1.5e5  # starts times the cost of a Hessian, in one round
 SCREEN_WORK = 1e6  # points times the cost of a value, in one round
@@ -47,6 +47,8 @@ class Exploration:
             return
         self._grids = frequency_grids(self.terrain, first[0])
         picked = np.concatenate([seeds, self._mixed(first[len(seeds) :]), self._scanned(drawn[:3])])
+        if len(paired := joint_peaks(self.terrain, drawn[:6], self._grids)):
+            picked = np.concatenate([picked, self._best_of(paired, self.count // 2)])
         climbed = self.add(picked)
         self.search_lattice(climbed.points, drawn[:4])
         self.is_finished = self._is_unanimous(climbed) or self._improve()

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from estcli.formula.arithmetic import absolute, less, less_equal, maximum, minimum, sqrt, square
+import numpy as np
+
+from estcli.formula.arithmetic import absolute, less, less_equal, maximum, minimum, sqrt, square, where
 from estcli.formula.expr import Expr, apply, walk
 
 
@@ -14,6 +16,15 @@ def is_kink(node: Expr, names: frozenset[str]) -> bool:
 
 def is_switch(node: Expr, names: frozenset[str]) -> bool:
     return node.op in (less, less_equal) and not names.isdisjoint(node.names)
+
+
+def with_guards_as_switches(f: Expr) -> Expr:
+    """A guard that is left inside f, as in one part of a mixture, makes a jump and not a constraint."""
+
+    def switch(node: Expr, args: tuple[Expr, ...]) -> Expr | None:
+        return where(args[1] >= 0, args[0], -np.inf) if node.op is not None and node.op.name == "guard" else None
+
+    return replaced(f, switch)
 
 
 def replaced(f: Expr, change: Callable[[Expr, tuple[Expr, ...]], Expr | None]) -> Expr:
@@ -35,6 +46,9 @@ def rounded(f: Expr, names: frozenset[str], width: Expr, size_of: Callable[[Expr
             return None
         gap = args[0] if node.op is absolute else args[0] - args[1]
         soft = sqrt(square(gap) + square(width * size_of(node)))
-        return soft if node.op is absolute else (args[0] + args[1] + (soft if node.op is maximum else -soft)) / 2
+        if node.op is None or node.op is absolute:
+            return soft
+        blend = (args[0] + args[1] + (soft if node.op is maximum else -soft)) / 2
+        return where(soft < np.inf, blend, node.op(*args))
 
     return replaced(f, smooth)

@@ -13,7 +13,7 @@ from estcli.formula.expr import MAX_ELEMENTS, Array, Expr, constant, walk
 from estcli.formula.program import Program
 from estcli.formula.structure import split_guards, variables
 from estcli.inference.maxima.concavity import is_concave
-from estcli.inference.maxima.kinks import is_kink, is_switch
+from estcli.inference.maxima.kinks import is_kink, is_switch, with_guards_as_switches
 from estcli.inference.maxima.rows import sampled
 from estcli.inference.maxima.surface import width
 from estcli.inference.space import Layout, Space, box
@@ -69,9 +69,13 @@ class Landscape:
         return any(is_kink(node, self.names) for node in walk([self.bare]))
 
     @cached_property
+    def switched(self) -> Expr:
+        return with_guards_as_switches(self.bare)
+
+    @cached_property
     def switches(self) -> list[Expr]:
-        """The comparisons that the continuous unknowns decide."""
-        return [node for node in walk([self.bare]) if is_switch(node, self.names)]
+        """The comparisons in `switched` that the continuous unknowns decide."""
+        return [node for node in walk([self.switched]) if is_switch(node, self.names)]
 
     @cached_property
     def phases(self) -> list[Expr]:

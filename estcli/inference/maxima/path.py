@@ -137,21 +137,21 @@ class Path:
         return (is_extreme & (gain > 1e-3)) | (grain > 0.25 * np.sqrt(draws))
 
     def _extrapolated(self, now: _Stage) -> tuple[np.ndarray, np.ndarray]:
-        """The limit by Aitken's rule, and its error, from how far it moved since the stage before."""
+        """The limit by Aitken's rule, and what rounding can do to it."""
         ratio = np.clip(np.nan_to_num(now.step / self.last.step, nan=0.1), 0, 0.7)
         x = now.x + np.nan_to_num(now.step) * ratio / (1 - ratio)
         grain = graininess(x, np.minimum(now.sharp, 1 / self.yardstick[self.rows]))[:, None]
-        rounding = 8 * EPSILON * (np.abs(x) + np.abs(np.nan_to_num(self.last.step))) + 2 * grain * now.spread
-        return x, 3 * np.abs(x - self.limit.x[self.rows]) + rounding
+        return x, 8 * EPSILON * (np.abs(x) + np.abs(np.nan_to_num(self.last.step))) + 2 * grain * now.spread
 
     def _record(self, now: _Stage, root: np.ndarray, is_level: np.ndarray, weight: float) -> np.ndarray:
         """Judge each row that converged at this stage, and say which are finished."""
         last, limit, rows, yardstick = self.last, self.limit, self.rows, self.yardstick[self.rows]
-        (x, error), growth = self._extrapolated(now), now.spread / last.spread
+        (x, rounding), growth = self._extrapolated(now), now.spread / last.spread
+        error = 3 * np.abs(x - limit.x[rows]) + rounding
         is_leaving, is_loose = now.is_leaving & last.is_leaving, now.is_loose & last.is_loose
         is_runaway = is_leaving.any(1) & now.is_loose.any(1)
         is_attained = ~is_runaway & ~is_loose.any(1)
-        is_unsettled = (weight > 2e-3) | (is_attained & ~(error <= 1e-4 * yardstick).all(1))
+        is_unsettled = (weight > 2e-3) | (is_attained & ~(error <= 1e-4 * yardstick + 20 * rounding).all(1))
         # Under the weakest pulls, rounding may hide that a spread is still changing.
         was_held = limit.is_held[rows] & (weight < 1e-10)
         account = Limit(

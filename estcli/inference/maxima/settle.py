@@ -49,7 +49,7 @@ class Settler:
 
     @cached_property
     def _cells(self) -> Cells:
-        return Cells(self.starts, self.natural)
+        return Cells(self.starts, self.natural, self.surface)
 
     def values(self, points: np.ndarray) -> np.ndarray:
         """The objective itself, with every row of data and no kink rounded."""

@@ -83,7 +83,9 @@ def _distinct(peaks: list[Peak]) -> list[Peak]:
 
 def _check_coverage(survey: Survey, best: Peak) -> None:
     exploration = survey.exploration
-    is_vast = not exploration.is_listed and len(exploration.lattice.axes) > 8
+    is_vast = not (exploration.is_listed or survey.is_decoded) and len(exploration.lattice.axes) > (
+        8 if survey.landscape.space.size else 1
+    )
     if not exploration.is_finished or (is_vast and (exploration.arrivals > best.value - TIE).sum() < 2):
         raise NotConverged(
             "The search kept finding different maxima, so the highest that it found may not be the highest there is."
@@ -96,7 +98,11 @@ def _method(survey: Survey, peak: Peak) -> str:
     parts = []
     if landscape.space.discrete:
         parts.append(
-            "every discrete value" if exploration.is_listed else "local search of the discrete values from many starts"
+            "every discrete value"
+            if exploration.is_listed
+            else "beam search of the discrete values"
+            if survey.is_decoded
+            else "local search of the discrete values"
         )
     if survey.is_least_squares:
         parts.append("least squares from many starts" if exploration.terrain.space.size else "least squares by QR")

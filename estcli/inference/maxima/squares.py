@@ -33,7 +33,7 @@ class Projection:
         self.linear, self.moving, self.fixed, self.box = linear, moving, Layout(fixed), box
         self.rows = residuals.size
         self._offset = Program(substitute(residuals, {x.name: np.zeros(x.shape) for x in linear.symbols}))
-        self._columns, self._slopes = _Jacobian(residuals, linear), _Jacobian(residuals, moving)
+        self._columns, self._slopes = Jacobian(residuals, linear), Jacobian(residuals, moving)
 
     def solve(self, x: np.ndarray, given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The best linear unknowns within their ends, and the sum of squares there, for rows of x."""
@@ -77,7 +77,7 @@ class Projection:
         return coefficients, np.where(is_sound, total, np.nan), residuals, span
 
 
-class _Jacobian:
+class Jacobian:
     """A list's derivative in each component of some variables, as rows."""
 
     def __init__(self, f: Expr, symbols: Layout) -> None:
@@ -124,7 +124,9 @@ def least_squares(starts: Starts) -> Squares | None:
     located = {
         factor: location
         for factor in landscape.target.factors
-        if factor.prior_of is None and (location := _location(factor)) is not None and location.names & landscape.names
+        if factor.prior_of is None
+        and (location := _location(factor)) is not None
+        and location.names & landscape.unknowns.slices.keys()
     }
     if all(location.size == 1 for location in located.values()):
         return None

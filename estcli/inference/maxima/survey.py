@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from estcli.inference.maxima.bumps import refit_to_bumps
+from estcli.inference.maxima.decoding import decoded
 from estcli.inference.maxima.explore import TIE, Exploration
 from estcli.inference.maxima.feasible import feasible_points
 from estcli.inference.maxima.landscape import Landscape
@@ -31,7 +32,7 @@ class Survey:
         self.terrain = whole_terrain(self.starts)
         self.exploration = Exploration(self.terrain, is_concave=landscape.is_concave)
         self.is_sketched = landscape.sketch[0] is not landscape.bare
-        self.is_least_squares = False
+        self.is_least_squares = self.is_decoded = False
         self.ends = self._climb()
         self._settled: dict[int, Peak] = {}
 
@@ -44,7 +45,7 @@ class Survey:
         seeds = self._hinted(starts)
         if landscape.is_concave and starts.lattice.count == 1:
             return self._one_start(np.concatenate([seeds, starts.middle()]))
-        if not landscape.is_concave and (squares := least_squares(starts)) is not None:
+        if not (landscape.is_concave and self.exploration.is_listed) and (squares := least_squares(starts)) is not None:
             fits, is_final = self._fits(squares)
             if is_final:
                 return fits
@@ -70,7 +71,10 @@ class Survey:
     def _fits(self, squares: Squares) -> tuple[Ends, bool]:
         """The best least-squares fits, with good values for the other unknowns, and whether the search ends with them."""
         landscape, exploration = self.landscape, Exploration(squares, is_concave=False)
-        exploration.run(self._hinted(squares.starts))
+        seeds = self._hinted(squares.starts)
+        if not exploration.is_listed and len(beam := decoded(squares, 16)):
+            seeds, self.is_decoded = np.concatenate([seeds, beam]), True
+        exploration.run(seeds)
         fits = exploration.ends.take(slice(len(exploration.leaders.points) + (64 if landscape.fixed else 4)))
         if not len(fits.points):
             return fits, False

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
+import math
+
 import numpy as np
 
 from estcli.errors import NotConverged
 from estcli.formula.arrays import concatenate
 from estcli.formula.expr import Expr
 from estcli.formula.program import Program
+from estcli.inference.maxima.landscape import Landscape
 from estcli.inference.maxima.rows import sample_rows
 from estcli.inference.maxima.terrain import Terrain
 
 SCAN_WORK = 3e6  # grid points times the cost of a value. Past it, a periodogram picks the points
+PAIR_WORK = 5e9  # cells of two frequencies' table times the rows
 MOST_GRID_POINTS = 4_000_000
 MOST_COMPONENTS = 12
 
@@ -28,6 +33,39 @@ def frequency_grids(terrain: Terrain, point: np.ndarray) -> dict[int, np.ndarray
     return grids
 
 
+def joint_peaks(terrain: Terrain, bases: np.ndarray, grids: dict[int, np.ndarray]) -> np.ndarray:
+    """The bases, moved to where two frequencies in one phase, as in a chirp, together match the data best.
+
+    The match is |sum y exp(i phase)|. With the phase as a sum of two parts, the whole table is one matrix product.
+    """
+    landscape, found = terrain.landscape, [bases[:0]]
+    for phase, pair in itertools.product(landscape.phases, itertools.combinations(grids, 2)):
+        sweeps = [_Sweep(terrain, bases[0], place, [phase]) for place in pair]
+        if any(np.ptp(sweep.at(phase, grids[sweep.place][[0, -1]]), axis=0).max() == 0 for sweep in sweeps):
+            continue
+        counts, signal = [len(grids[place]) for place in pair], _signal(landscape, phase)
+        if signal is None:
+            continue
+        if math.prod(counts) * phase.size > PAIR_WORK or max(math.prod(counts), sum(counts) * phase.size) > 1e7:
+            raise sweeps[0].too_many(math.prod(counts) / 6)
+        first, second = (np.exp(1j * sweep.at(phase, grids[sweep.place])) for sweep in sweeps)
+        shared = np.exp(-1j * sweeps[0].at(phase, bases[:1, pair[0]]))
+        match = np.abs(first * (shared * signal) @ second.T)
+        for cell in np.argsort(-match, axis=None)[:64:4]:
+            found.append(bases.copy())
+            found[-1][:, pair] = [
+                grids[place][i] for place, i in zip(pair, np.unravel_index(cell, counts), strict=True)
+            ]
+    return np.concatenate(found)
+
+
+def _signal(landscape: Landscape, phase: Expr) -> np.ndarray | None:
+    """The observations that go with a list of phases, less their mean."""
+    seen = (factor.value for factor in landscape.target.factors if factor.value is not None)
+    values = next((own.value for own in seen if own.is_constant and own.shape == phase.shape), None)
+    return None if values is None else values.ravel() - values.mean()
+
+
 class _Sweep:
     """The phases, as one component of a point moves over its range."""
 
@@ -42,14 +80,14 @@ class _Sweep:
         self.low, self.high = (end[place] for end in self.landscape.box)
         self.affordable = max(64, int(SCAN_WORK / terrain.width))
 
-    def _at(self, phase: Expr, values: np.ndarray) -> np.ndarray:
+    def at(self, phase: Expr, values: np.ndarray) -> np.ndarray:
         points = np.tile(self.point, (len(values), 1))
         points[:, self.place] = values
         return Program(phase)(self.landscape.layout.split(points))[0].reshape(len(values), -1)
 
     def grid(self) -> np.ndarray:
         coarse = self._coarse()
-        phases = self._at(concatenate([sample_rows(phase, 64) for phase in self.phases]), coarse)
+        phases = self.at(concatenate([sample_rows(phase, 64) for phase in self.phases]), coarse)
         is_used = np.isfinite(phases).all(1)
         coarse, phases = coarse[is_used], phases[is_used]
         if len(coarse) < 2:
@@ -65,7 +103,7 @@ class _Sweep:
         turns, fanning = np.abs(changes).max(1, initial=0), np.ptp(changes, axis=1)
         turned = np.append(0, np.cumsum(turns if turns.sum() <= 8 * fanning.sum() + self.affordable else fanning))
         if turned[-1] > MOST_GRID_POINTS:
-            raise self._too_many(turned[-1])
+            raise self.too_many(turned[-1])
         grid = np.interp(np.arange(0.5, turned[-1]), turned, coarse)
         return grid if len(grid) <= self.affordable else self._strongest(grid, coarse)
 
@@ -78,28 +116,25 @@ class _Sweep:
     def _strongest(self, grid: np.ndarray, coarse: np.ndarray) -> np.ndarray:
         """The points of the grid at the highest peaks of the data's periodogram, by an FFT of the data in fine bins."""
         phase = max(self.phases, key=lambda own: own.size)
-        factors = self.landscape.target.factors
-        signals = [own.value.value for own in factors if own.value is not None and own.value.is_constant]
-        signals = [own for own in signals if np.shape(own) == phase.shape and len(phase.shape) == 1]
-        if not signals:
+        if (signal := _signal(self.landscape, phase)) is None:
             if len(grid) > 30 * self.affordable:
-                raise self._too_many(len(grid))
+                raise self.too_many(len(grid))
             return grid
-        times = np.diff(self._at(phase, grid[[0, -1]]), axis=0)[0]
+        times = np.diff(self.at(phase, grid[[0, -1]]), axis=0)[0]
         first, last = times.argmin(), times.argmax()
         times = (times - times[first]) / (times[last] - times[first])
         gaps = np.concatenate(
-            [self._at(phase, own)[:, [first, last]] @ [-1, 1] for own in np.array_split(coarse[::4], 16) if own.size]
+            [self.at(phase, own)[:, [first, last]] @ [-1, 1] for own in np.array_split(coarse[::4], 16) if own.size]
         )
         frequencies = np.abs(np.interp(grid, coarse[::4], gaps))
         bins = 1 << int(np.log2(2 * frequencies.max() + 2) + 1)
-        binned = np.bincount((times * (bins - 1)).round().astype(int), signals[0] - signals[0].mean(), bins)
+        binned = np.bincount((times * (bins - 1)).round().astype(int), signal, bins)
         power = np.abs(np.fft.rfft(binned, 4 * bins))
         strength = np.interp(frequencies, np.arange(len(power)) * np.pi / 2 * (bins - 1) / bins, power)
         peaks = np.flatnonzero((strength >= np.roll(strength, 1)) & (strength >= np.roll(strength, -1)))
         peaks = peaks[np.argsort(-strength[peaks])[: self.affordable // 7]]
         return grid[np.unique(np.clip(peaks[:, None] + np.arange(-3, 4), 0, len(grid) - 1))]
 
-    def _too_many(self, radians: float) -> NotConverged:
+    def too_many(self, radians: float) -> NotConverged:
         name = self.landscape.name_all(np.arange(len(self.point)) == self.place)
         return NotConverged(f"The range of {name} holds about {radians / 6:.2g} peaks, too many to search. Narrow it.")

@@ -1,0 +1,42 @@
+"""Discrete unknowns that enter a mean linearly: integer least squares, where single steps stall on narrow ridges."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from estcli.formula.program import evaluate
+from estcli.formula.structure import degree
+from estcli.inference.maxima.squares import Jacobian, Squares
+from estcli.inference.space import Layout
+
+BEAM = 4096
+OFFSETS = np.arange(-8, 9)
+
+
+def decoded(squares: Squares, count: int) -> np.ndarray:
+    """The best points of a beam search down the triangular factor of the columns, one component at a time."""
+    landscape, lattice, point = squares.landscape, squares.starts.lattice, squares.starts.middle()
+    symbols = Layout([*squares.projection.linear.symbols, *(x.symbol for x in landscape.space.discrete)])
+    if squares.space.size or len(lattice.axes) < 2 or degree(squares.residuals, symbols.slices) > 1:
+        return point[:0]
+    point[:, landscape.places(symbols.symbols)] = 0
+    values = landscape.layout.split(point)
+    columns, offset = Jacobian(squares.residuals, symbols)(values, 1)[0].T, evaluate(squares.residuals, values)[0]
+    ridge = np.diag(1e-6 * np.linalg.norm(columns, axis=0) + 1e-150)
+    system = np.block([[columns, offset[:, None]], [ridge, np.zeros((symbols.size, 1))]])
+    # The continuous columns come first, so the rows below them are what is left once those are solved for.
+    triangle = np.linalg.qr(system, mode="r")[-len(lattice.axes) - 1 : -1, -len(lattice.axes) - 1 :]
+    chosen, costs = np.ones((1, 1)), np.zeros(1)
+    for i, axis in reversed(list(enumerate(lattice.axes))):
+        left = chosen @ triangle[i, i + 1 :]
+        if axis.count <= OFFSETS.size:
+            options = np.tile(axis.spaced(OFFSETS.size), (len(left), 1))
+        else:
+            middle = np.clip(axis.index(-left / triangle[i, i]), axis.first - OFFSETS[0], axis.last - OFFSETS[-1])
+            options = axis.value(middle[:, None] + OFFSETS)
+        totals = costs[:, None] + np.square(left[:, None] + triangle[i, i] * options)
+        kept = np.unravel_index(np.argsort(totals, axis=None)[:BEAM], totals.shape)
+        chosen, costs = np.column_stack([options[kept], chosen[kept[0]]]), totals[kept]
+    points = np.repeat(squares.starts.middle(), min(count, len(chosen)), 0)
+    points[:, lattice.places] = chosen[:count, :-1]
+    return points
