@@ -5,28 +5,32 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from estcli.distributions import compose
 from estcli.distributions.base import Distribution
+from estcli.distributions.polynomials import gauss_sum, is_polynomial
 from estcli.errors import Invalid, Location
 from estcli.formula.arithmetic import equal, exp, log, where, within
-from estcli.formula.expr import Array, Expr, Operand, constant, describe_shape, fresh_variable
+from estcli.formula.arrays import concatenate
+from estcli.formula.expr import Array, Expr, Operand, constant, describe_shape, fresh_variable, reshape, walk
 from estcli.formula.program import Program, evaluate
-from estcli.formula.structure import degree, substitute
+from estcli.formula.structure import substitute
 from estcli.inference.target import Factor, Target
 from estcli.model.indexing import indexed
 from estcli.model.model import Model
+from estcli.model.problem import Moments
 from estcli.spec import syntax
 
 if TYPE_CHECKING:
     from estcli.model.scope import Scope
 
 TOTAL_TOLERANCE = 1e-6
-MAX_NODES = 8  # of a Gauss rule written into the graph
+MAX_GRAPH = 20_000  # nodes of a formula that a Gauss sum may repeat
 PROBES = 4096  # points at which the density and the ranges are checked
 
 
@@ -43,7 +47,29 @@ def joint_law(scope: Scope, joint: syntax.JointDensity | syntax.JointTable, name
 class JointModel(Model):
     """A model that keeps the density as written, which is cheaper than its conditionals and can be bounded."""
 
-    log_density: Expr = constant(0)
+    density: _Density = field(kw_only=True)
+
+    @cached_property
+    def log_density(self) -> Expr:
+        return self.density.log_density([x.symbol for x in (*self.unknowns, *self.observed)])
+
+    def prior_is_whole(self) -> bool:
+        return True
+
+    def before_observing(self) -> JointModel:
+        """Every variable as an unknown, with the joint density as their prior."""
+        return replace(self, unknowns=self.unknowns + self.observed, observed=(), observation={})
+
+    def log_prior(self) -> Target:
+        return super().log_prior() if self.observed else self.log_joint()
+
+    def exact_moments(self) -> Moments | None:
+        """Those of a polynomial density."""
+        if (found := self.density.moments()) is None:
+            return None
+        unknowns, observed = (tuple(x.symbol for x in own) for own in (self.unknowns, self.observed))
+        seen = self.observation and {name: own.values for name, own in self.observation.items()}
+        return Moments(unknowns, observed, *found, seen, self.derived)
 
     def log_joint(self, *, of_new_data: bool = False) -> Target:
         if not of_new_data and self.observation is None:
@@ -67,7 +93,7 @@ def with_joint_density(model: Model, scope: Scope, joint: syntax.JointDensity | 
         return model
     if [x.name for x in variables] != _names(joint):
         return model
-    return JointModel(**_fields(model), log_density=_Density(scope, joint).log_density([x.symbol for x in variables]))
+    return JointModel(**_fields(model), density=_Density(scope, joint))
 
 
 def _names(joint: syntax.JointDensity | syntax.JointTable) -> list[str]:
@@ -75,7 +101,7 @@ def _names(joint: syntax.JointDensity | syntax.JointTable) -> list[str]:
 
 
 def _fields(model: Model) -> dict:
-    return {field.name: getattr(model, field.name) for field in fields(Model)}
+    return {own.name: getattr(model, own.name) for own in fields(Model)}
 
 
 class _Axis(NamedTuple):
@@ -96,10 +122,10 @@ class _Density:
         if formula.shape:
             raise Invalid(f"A joint density is a single number, not {describe_shape(formula.shape)}.", self._place)
         self.marginals = [exp(formula) if joint.density.is_log else formula]
-        points, are_ranges_in_order = self._probes()
+        points, self._is_in_order = self._probes()
         self._check_sign(points)
         for axis in reversed(self.axes):
-            self.marginals.insert(0, self._integral(self.marginals[0], axis, are_ranges_in_order))
+            self.marginals.insert(0, self._integral(self.marginals[0], axis))
         self.total = _checked_total(float(evaluate(self.marginals[0])), joint.normalize, self._place)
 
     def _axis(self, scope: Scope, symbols: Mapping[str, Expr], name: str) -> _Axis:
@@ -142,17 +168,30 @@ class _Density:
             )
             raise Invalid(f"The joint density is negative: {values[worst]:.4g} at {place}.", self._place)
 
-    def _integral(self, f: Expr, axis: _Axis, is_in_order: bool) -> Expr:
-        """A polynomial's integral is a short Gauss sum, which is exact and is a polynomial of the ends in its turn."""
-        x, low, high = axis
-        order, is_finite = degree(f, [x.name]), not (low.equals(-np.inf) or high.equals(np.inf))
-        if order < 2 * MAX_NODES and is_finite and is_in_order and not self.is_discrete:
-            nodes, weights = np.polynomial.legendre.leggauss(int(order) // 2 + 1)
-            values = (substitute(f, {x.name: low + (high - low) * t}) for t in (nodes + 1) / 2)
-            return (high - low) * sum(value * w for value, w in zip(values, weights / 2, strict=True))
+    def _integral(self, f: Expr, axis: _Axis) -> Expr:
+        if (exact := self._gauss_sum(f, axis)) is not None:
+            return exact
         from estcli.line.nodes import log_integral
 
-        return exp(log_integral(log(f), x, low, high, self.is_discrete))
+        return exp(log_integral(log(f), *axis, self.is_discrete))
+
+    def _gauss_sum(self, f: Expr, axis: _Axis) -> Expr | None:
+        """A polynomial's integral is a short Gauss sum, which is exact and is a polynomial of the ends in its turn."""
+        is_fit = self._is_in_order and not self.is_discrete and len(walk([f])) <= MAX_GRAPH
+        return gauss_sum(f, *axis) if is_fit and is_polynomial(f, *axis) else None
+
+    def _polynomial_mean(self, quantity: Expr) -> Array | None:
+        f: Expr | None = quantity * self.marginals[-1]
+        for axis in reversed(self.axes):
+            f = None if f is None else self._gauss_sum(f, axis)
+        return None if f is None else f.value / self.total
+
+    def moments(self) -> tuple[Array, Array] | None:
+        values = concatenate([axis.symbol for axis in self.axes])
+        if (mean := self._polynomial_mean(values)) is None:
+            return None
+        cov = self._polynomial_mean(reshape(values - mean, (values.size, 1)) * (values - mean))
+        return None if cov is None else (mean, cov)
 
     def _in(self, x: Expr, symbols: Sequence[Expr]) -> Expr:
         return substitute(x, {axis.symbol.name: symbol for axis, symbol in zip(self.axes, symbols, strict=False)})

@@ -79,7 +79,8 @@ class Integrator:
 
     def _refined(self, low: np.ndarray, high: np.ndarray, rest: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
         """The total over each of these panels, and its error."""
-        count, owner = len(low), np.arange(len(low))
+        count = len(low)
+        owner: np.ndarray = np.arange(count)
         values, errors = self._panels(low, high)
         while self.points < MAX_POINTS:
             allowed = self.allowed(rest + np.where(np.isfinite(values), values, 0).sum(0))
@@ -96,9 +97,9 @@ class Integrator:
                 np.concatenate([old[~is_rough], part])
                 for old, part in zip((low, high, owner, values, errors), parts, strict=True)
             )
-        totals = np.zeros((2, count, values.shape[1]))
-        np.add.at(totals, (slice(None), owner), np.stack([values, errors]))
-        return totals[0], totals[1]
+        totals = np.zeros((count, 2, values.shape[1]))
+        np.add.at(totals, owner, np.stack([values, errors], axis=1))
+        return totals[:, 0], totals[:, 1]
 
     def _panels(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rules = [self._rule(a, b) for a, b in zip(low, high, strict=True)]

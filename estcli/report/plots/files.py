@@ -20,7 +20,8 @@ from estcli.report.text import one_line
 METADATA: dict[str, dict[str, None]] = {".png": {}, ".svg": {"Date": None}, ".pdf": {"CreationDate": None}}
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f7f7f", "#000000")
 DASHES = ("--", ":", "-.", (0, (8, 2)))
-STYLE = {
+LEGEND = {"loc": "upper left", "bbox_to_anchor": (1, 1), "fontsize": 8, "frameon": False}  # beside the curves
+STYLE: Any = {
     "text.parse_math": False,  # a $ in a title is text
     "svg.hashsalt": "estcli",
     "font.size": 9,
@@ -43,11 +44,11 @@ def save(pictures: Sequence[Picture], path: str, title: str) -> None:
     import matplotlib
     from matplotlib.figure import Figure
 
-    columns = 1 if len(pictures) == 1 else 2 if len(pictures) in (2, 4) else 3
+    columns = 1 if len(pictures) == 1 else 2 if len(pictures) <= 6 else 3
     rows = math.ceil(len(pictures) / columns)
     with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"):
-        figure = Figure((max(6.4, 4.6 * columns), 0.4 + 3.3 * rows), layout="constrained")
-        figure.suptitle(textwrap.fill(title, 30 + 40 * columns), fontweight="bold")
+        figure = Figure((1 + 6 * columns, 0.4 + 3.2 * rows), layout="constrained")
+        figure.suptitle(textwrap.fill(title, 15 + 65 * columns), fontweight="bold")
         for place, picture in enumerate(pictures, 1):
             _panel(figure.add_subplot(rows, columns, place), picture)
         try:
@@ -66,7 +67,7 @@ def _panel(axes: Any, picture: Picture) -> None:
     for label, x in picture.marks:
         line = axes.axvline(x, color="0.2", linewidth=1, linestyle=DASHES[labels.index(label) % len(DASHES)])
         legend[picture.mark_label(label)] = line
-    axes.set(title=textwrap.fill(one_line(picture.title), 55), xlabel=picture.x_label, ylabel=picture.y_label)
+    axes.set(title=textwrap.fill(one_line(picture.title), 60), xlabel=picture.x_label, ylabel=picture.y_label)
     for is_log, scale, axis in (
         (picture.is_log_x, axes.set_xscale, axes.xaxis),
         (picture.is_log_y, axes.set_yscale, axes.yaxis),
@@ -82,13 +83,13 @@ def _panel(axes: Any, picture: Picture) -> None:
         axes.locator_params("x", integer=True)
     if picture.y_label in ("density", "probability"):
         axes.set_ylim(bottom=0)
-    if len(legend) > 1:
-        axes.legend(legend.values(), [f" {one_line(label)}" for label in legend], fontsize=8, framealpha=0.85)
+    if list(legend) != [picture.y_label]:
+        axes.legend(legend.values(), [f" {one_line(label)}" for label in legend], **LEGEND)
 
 
 def _draw(axes: Any, picture: Picture, series: Series, colour: str) -> Any:
     if series.kind == "line":
-        return axes.plot(series.x, series.y, color=colour, linewidth=1.6)[0]
+        return axes.plot(series.x, series.y, color=colour, linewidth=1.6, marker="." * (2 < len(series.x) < 25))[0]
     if series.kind == "area":
         return axes.fill_between(series.x, series.y, color=colour, alpha=0.3, linewidth=0)
     x, width = picture.beside(series)

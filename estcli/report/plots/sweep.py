@@ -38,8 +38,9 @@ def sweep_pictures(outcomes: Sequence[Outcome]) -> list[Picture]:
 
 def _picture(name: str, quantity: str, curves: dict[str, list[tuple[float, float]]], categories: list[str]) -> Picture:
     series = [
-        Series(label, *np.array(sorted(points)).T, "points" if categories or len(points) == 1 else "line")
+        Series(label, x, y, "points" if categories or len(points) == 1 else "line")
         for label, points in list(curves.items())[:MAX_SERIES]
+        for x, y in [np.transpose(sorted(points))]
     ]
     x, y = np.unique(np.concatenate([own.x for own in series])), np.concatenate([own.y for own in series])
     is_log_x = len(x) > 2 and _is_wide(x) and np.diff(x).max() > 5 * np.diff(x).min()

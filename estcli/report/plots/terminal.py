@@ -16,6 +16,8 @@ COLOURS = {"blue": 34, "red": 31, "green": 32, "magenta": 35, "yellow": 33, "cya
 CHARACTERS = "*o+x#@%&"
 SHADES, MARKS = ".:", "|!I$"
 
+Layer = tuple[str, str, np.ndarray, np.ndarray, str]
+
 
 def draw(pictures: Sequence[Picture], width: int, is_ascii: bool, has_colour: bool) -> str:
     text = "\n\n".join(_drawn(picture, width, has_colour and not is_ascii, has_colour) for picture in pictures)
@@ -50,6 +52,7 @@ def _drawn(picture: Picture, width: int, in_blocks: bool, has_colour: bool) -> s
         y_as_log=picture.is_log_y,
         x_gridlines=[],
         y_gridlines=[],
+        **({"x_min": -0.5, "x_max": len(picture.categories) - 0.5} if picture.categories else {}),
     )
     keys = [
         f"\x1b[{COLOURS[c]}m{'■' if in_blocks else s}\x1b[0m" if has_colour else s
@@ -78,9 +81,11 @@ def _origin(arrays: Sequence[np.ndarray]) -> float:
     return round(float(values.mean()), -math.ceil(math.log10(np.ptp(values))) - 1)
 
 
-def _layers(picture: Picture, columns: int) -> list[tuple[str, str, np.ndarray, np.ndarray, str]]:
+def _layers(picture: Picture, columns: int) -> list[Layer]:
     """Each series and mark as a path: its label, kind, x and y, and the label whose colour it has."""
-    layers = [(own.label, own.kind, *_path(picture, own, columns), own.like or own.label) for own in picture.series]
+    layers: list[Layer] = [
+        (own.label, own.kind, *_path(picture, own, columns), own.like or own.label) for own in picture.series
+    ]
     layers = [layer for layer in layers if np.isfinite(layer[3]).any()]
     heights = np.concatenate([layer[3] for layer in layers])
     for label in dict.fromkeys(label for label, _ in picture.marks):

@@ -120,7 +120,8 @@ def _observation_line(y: Variable, model: Model) -> str:
     if seen is None:
         return f"{draws}, not yet seen"
     if seen.is_censored:
-        return f"{draws}, {int(np.sum((seen.at_least != seen.at_most) * (1 if seen.counts is None else seen.counts))):,} censored"
+        censored = (seen.at_least != seen.at_most) * (1 if seen.counts is None else seen.counts)
+        return f"{draws}, {int(np.sum(censored)):,} censored"
     if y.labels:
         return f"{draws}: {', '.join(y.labels[value] for value in np.ravel(seen.values)[:6])}" + ", ..." * (
             y.symbol.size > 6

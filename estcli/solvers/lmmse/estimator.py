@@ -12,11 +12,12 @@ from estcli.errors import Inapplicable, NoAnswer
 from estcli.formula.derivatives import EPSILON
 from estcli.formula.expr import Expr
 from estcli.inference.space import Layout
+from estcli.model.joint import JointModel
 from estcli.model.legality import illegal_variable
 from estcli.model.model import Model
 from estcli.model.problem import Moments
 from estcli.options import Options
-from estcli.solvers.lmmse.expansion import Expansion, aligned, check_loadings, covariance_root, expand
+from estcli.solvers.lmmse.expansion import Expansion, aligned, check_loadings, covariance_root, expand, features
 from estcli.solvers.lmmse.propagation import Propagation
 from estcli.solvers.lmmse.readings import Reading
 from estcli.solvers.lmmse.regression import Fit, Rows, regress
@@ -39,8 +40,10 @@ class Estimator(NamedTuple):
 
 def from_model(model: Model, quantities: Sequence[Expr], options: Options) -> Estimator:
     _check_applies(model)
+    if isinstance(model, JointModel) and not any(map(features, quantities)) and (exact := model.exact_moments()):
+        return from_moments(exact, quantities)._replace(method="exact moments")
     try:
-        moments = Propagation(model.unknowns + model.observed, quantities, options)
+        moments = Propagation(model, quantities, options)
         parts = {y.name: moments.signal_and_noise(y) for y in model.observed}
     except NoAnswer as failure:
         if failure.reason != "no_variance":
@@ -67,7 +70,7 @@ def from_moments(moments: Moments, quantities: Sequence[Expr]) -> Estimator:
     seen = moments.observation or {}
     readings = {y.name: Reading(known[y.name], np.zeros((1, 1)), seen.get(y.name), None) for y in moments.observed}
     targets = [expand(x, lambda leaf: known[leaf.name]) for x in quantities]
-    return _estimator(targets, readings, "given moments", 4 * EPSILON * len(moments.cov), 0.0)
+    return _estimator(targets, readings, "given moments", 16 * EPSILON * len(moments.cov), 0.0)
 
 
 def _check_applies(model: Model) -> None:
@@ -82,7 +85,7 @@ def _check_applies(model: Model) -> None:
             )
         if model.observation and model.observation[y.name].is_censored:
             raise Inapplicable(f"lmmse needs the values of `{y.name}`, and some are censored.", y.location)
-    if illegal := illegal_variable(model):
+    if not model.prior_is_whole() and (illegal := illegal_variable(model)):
         raise Inapplicable(
             f"The prior has real mass where a parameter of `{illegal.name}` is illegal, so the moments that lmmse"
             " needs are undefined. Keep the prior to legal values, with `support`.",

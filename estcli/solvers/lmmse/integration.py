@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
 
 from estcli.errors import NoAnswer, NotConverged
 from estcli.formula.arithmetic import absolute
-from estcli.formula.arrays import concatenate, rearrange
+from estcli.formula.arrays import broadcast, concatenate, rearrange
 from estcli.formula.expr import Array, Expr, constant, variable, walk
 from estcli.formula.matrices import matmul
 from estcli.formula.program import Program, evaluate
@@ -35,13 +36,13 @@ class Integrated(NamedTuple):
     method: str
 
 
-def _prior(variables: Sequence[Variable], quantity: Expr) -> tuple[Model, Expr]:
+def _without_formulas(prior: Model, quantity: Expr) -> tuple[Model, Expr]:
     """The variables' law and the quantity, with a formula in the place of each variable that has no noise."""
     formulas: dict[str, Expr] = {}
-    for x in variables:
-        if x.distribution.names and x.distribution.variance().equals(0):
-            formulas[x.name] = substitute(x.distribution.mean(), formulas)
-    prior = Model(tuple(variables), (), None)
+    for x in prior.unknowns:
+        values = x.distribution.support.values
+        if values and len(values) == 1:
+            formulas[x.name] = broadcast(substitute(values[0], formulas), x.shape)
     return prior.given(formulas) if formulas else prior, substitute(quantity, formulas)
 
 
@@ -49,19 +50,17 @@ def integrate_mean(variables: Sequence[Variable], quantity: Expr, options: Optio
     if _is_entrywise(variables, [quantity]):
         mean, size = (_expect_entries(variables[0], x) for x in (quantity, absolute(quantity)))
         return mean, ENTRY_ERROR * size, ENTRYWISE
-    prior, quantity = _prior(variables, quantity)
+    prior, quantity = _without_formulas(Model(tuple(variables), (), None), quantity)
     measure = normalize(prior.log_prior(), options, [quantity])
     mean, error, _ = measure.expect(quantity)
     return mean, error, measure.method
 
 
-def integrate_moments(
-    variables: Sequence[Variable], quantities: Sequence[Expr], terms: Terms, options: Options
-) -> Integrated:
+def integrate_moments(prior: Model, quantities: Sequence[Expr], terms: Terms, options: Options) -> Integrated:
     """The variables come after their ancestors. Means come first, so that the covariances are of centred values."""
-    if _is_entrywise(variables, quantities):
-        return _entry_by_entry(variables[0], quantities, terms)
-    prior, values = _prior(variables, concatenate(quantities))
+    if _is_entrywise(prior.unknowns, quantities):
+        return _entry_by_entry(prior.unknowns[0], quantities, terms)
+    prior, values = _without_formulas(prior, concatenate(quantities))
     measure = normalize(prior.log_prior(), options, [values])
     mean, error, sd = measure.expect(values)
     layout = Layout([variable(str(i), x.shape) for i, x in enumerate(quantities)])
@@ -124,7 +123,7 @@ def _entry_by_entry(x: Variable, quantities: Sequence[Expr], terms: Terms) -> In
     check_loadings(count * x.symbol.size, x.shape)
     means = [_expect_entries(x, quantity) for quantity in quantities]
     cov = np.zeros((*x.shape, count, count))
-    for i, j in zip(*np.triu_indices(count), strict=True):
+    for i, j in combinations_with_replacement(range(count), 2):
         cov[..., i, j] = cov[..., j, i] = _expect_entries(x, (quantities[i] - means[i]) * (quantities[j] - means[j]))
     spreads = [np.sqrt(cov[..., i, i]) for i in range(count)]
     _require_variances(quantities, spreads)

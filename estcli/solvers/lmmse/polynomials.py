@@ -146,7 +146,7 @@ def _with_mean(x: Expansion) -> tuple[np.ndarray, np.ndarray]:
     return np.append(ONE, x.terms), np.concatenate([x.mean[None], x.loadings])
 
 
-def _overlaps(a_rows: np.ndarray, b_rows: np.ndarray, node: Expr) -> np.ndarray:
+def _overlaps(a_rows: Array, b_rows: Array, node: Expr) -> np.ndarray:
     """Which pairs of terms meet in some entry of the product."""
     if node.op is not None and node.op.name == "matmul":
         a_used, b_used = a_rows.any(-2), b_rows.any(-1)

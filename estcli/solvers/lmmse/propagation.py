@@ -18,6 +18,8 @@ from estcli.formula.arithmetic import power, square
 from estcli.formula.arrays import broadcast
 from estcli.formula.expr import Array, Expr, constant
 from estcli.inference.target import Variable, ancestors_first
+from estcli.model.joint import JointModel
+from estcli.model.model import Model
 from estcli.options import Options
 from estcli.solvers.lmmse.expansion import (
     BILINEAR,
@@ -37,11 +39,17 @@ from estcli.solvers.lmmse.polynomials import MAX_DEGREE, NotPolynomial, Source, 
 class Propagation:
     """Expansions of some quantities, and of the conditional means of the variables that nothing else uses."""
 
-    def __init__(self, variables: Sequence[Variable], quantities: Sequence[Expr], options: Options) -> None:
-        self.variables, self.options, self.terms = variables, options, Terms()
+    def __init__(self, model: Model, quantities: Sequence[Expr], options: Options) -> None:
+        self.variables, self.options, self.terms = model.unknowns + model.observed, options, Terms()
         self.methods: list[str] = []  # of the integrals that were needed
         self.signal_error = self.noise_error = 0.0  # relative: of the covariances, and of the expected variances
         self._known: dict[str | Expr, Expansion] = {}
+        if isinstance(model, JointModel):  # its conditional means would be integrals inside integrals
+            self._integrate(model.before_observing(), [feature for x in quantities for feature in features(x)])
+        else:
+            self._pass_down(self.variables, quantities)
+
+    def _pass_down(self, variables: Sequence[Variable], quantities: Sequence[Expr]) -> None:
         used = ancestors_first(variables, of={name for x in quantities for name in x.names} | _parents(variables))
         self._means = {x.name: broadcast(x.distribution.mean(), x.shape) for x in variables}
         nonlinear = [feature for x in (*quantities, *self._means.values()) for feature in features(x)]
@@ -83,10 +91,15 @@ class Propagation:
             for feature in own:
                 self._leaf(feature)
         except NotPolynomial:
-            found = integrate_moments(members, [*(x.symbol for x in members), *own], self.terms, self.options)
-            self._known = before | dict(zip([*(x.name for x in members), *own], found.expansions, strict=True))
-            self.signal_error = max(self.signal_error, found.relative_error)
-            self.methods.append(found.method)
+            self._known = before
+            self._integrate(Model(tuple(members), (), None), own)
+
+    def _integrate(self, prior: Model, nonlinear: list[Expr]) -> None:
+        quantities = [*(x.symbol for x in prior.unknowns), *nonlinear]
+        found = integrate_moments(prior, quantities, self.terms, self.options)
+        self._known |= zip([x.name or x for x in quantities], found.expansions, strict=True)
+        self.signal_error = max(self.signal_error, found.relative_error)
+        self.methods.append(found.method)
 
     def _from_independent_values(self, x: Variable) -> Expansion:
         """Written as a + b Z with Z independent of its parents, a variable can take part in products."""

@@ -74,7 +74,7 @@ def regress(b: np.ndarray, rows: Rows) -> Fit:
     """B has a row for each quantity."""
     a, lengths, is_noisy, y, y_error = rows
     if a.shape[1] > 2 * (len(a) + len(b)):  # most directions of u then touch nothing
-        a, b = np.split(np.linalg.qr(np.vstack([a, b]).T, mode="r").T, [len(a)])
+        a, b = np.split(np.transpose(np.linalg.qr(np.vstack([a, b]).T, mode="r")), [len(a)])
     precision = EPSILON * (8 + sum(a.shape) ** 0.5)
     if is_noisy.all():
         return _regress_noisy(b, a, y, precision)[0]

@@ -9,7 +9,7 @@ from estcli.options import Options
 from estcli.outcome import Outcome
 from estcli.picture import Picture
 from estcli.solvers.pictures.decisions import decision_pictures
-from estcli.solvers.pictures.fits import fit_pictures
+from estcli.solvers.pictures.fits import MIN_HISTOGRAM, fit_pictures
 from estcli.solvers.pictures.posteriors import posterior_pictures
 from estcli.solvers.pictures.tabulated import linear_pictures, risk_pictures
 
@@ -23,7 +23,9 @@ def pictures(problem: Problem, command: str, outcome: Outcome, options: Options)
     estimates = {name: result["estimates"] for name, result in results.items() if "estimates" in result}
     found = []
     if fitted := [name for name in estimates if name != "lmmse"]:
-        found += fit_pictures(problem, fitted[0], estimates[fitted[0]])
+        point = {name: fields.get("value") for name, fields in estimates[fitted[0]].items()}
+        if problem.model.draw_count > MIN_HISTOGRAM or any(y.distribution.shape for y in problem.model.observed):
+            found += fit_pictures(problem, problem.model, fitted[0].upper(), point)
         found += posterior_pictures(problem.model, estimates, options)
     elif estimates:
         found += linear_pictures(problem, results["lmmse"])

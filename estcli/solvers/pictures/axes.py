@@ -61,5 +61,8 @@ def axis_over(x: Variable, shown: Array, supports: Sequence[Support] = ()) -> Ax
 
 
 def heights(log_values: Array) -> np.ndarray:
-    """A density that can be drawn: 0 where it is undefined, and with a gap at a pole."""
-    return np.nan_to_num(np.exp(log_values), nan=0, posinf=np.nan)
+    """A density that can be drawn: 0 where it is undefined, and cut short where it rises to a pole."""
+    values = np.nan_to_num(np.exp(log_values), nan=0, posinf=np.inf)
+    if np.isfinite(values).all():
+        return values
+    return np.where(values < 2 * np.quantile(values, 0.94, method="lower"), values, np.nan)

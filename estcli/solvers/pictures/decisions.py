@@ -15,6 +15,7 @@ from estcli.options import Options
 from estcli.outcome import Outcome
 from estcli.picture import Picture, Series
 from estcli.solvers.pictures.axes import Axis, axis_over, heights
+from estcli.solvers.pictures.fits import fit_pictures
 
 if TYPE_CHECKING:
     from estcli.model.build import Problem
@@ -32,6 +33,9 @@ def decision_pictures(problem: Problem, result: Outcome, options: Options) -> li
             found.append(_densities(models, result, options))
         elif len(models) == 2 and (detector := _detector(problem, models, result)):
             found.append(_simulated_densities(models, *detector, options))
+    if "fits" in result and not found:
+        for own in problem.hypotheses:
+            found += fit_pictures(problem, models[own.name], own.name, {})
     if "confusion" in result:
         found.append(_confusion(result["confusion"]))
     if "roc" in result:
@@ -133,7 +137,7 @@ def _simulated_densities(
 
 def _confusion(confusion: Mapping[str, Mapping[str, float]]) -> Picture:
     errors = [sum(p for said, p in row.items() if said != true) for true, row in confusion.items()]
-    bars = Series("error", np.arange(len(errors)), errors, "bars")
+    bars = Series("probability of error", np.arange(len(errors)), errors, "bars")
     return Picture("Errors", "true hypothesis", "probability of error", [bars], categories=list(confusion))
 
 
@@ -146,5 +150,5 @@ def _roc(result: Outcome) -> Picture:
         series = [Series("ROC", type_i[is_shown], power[is_shown])]
     if "type_i" in own and "type_ii" in own:
         series.append(Series("this test", [own["type_i"]], [1 - own["type_ii"]], "points"))
-    title = f"ROC, with area {result['auc']:.4g}" if "auc" in result else "ROC"
+    title = f"ROC, with area {result['auc']:.6g}" if "auc" in result else "ROC"
     return Picture(title, "type I error", "power", series, is_log_x=is_log)

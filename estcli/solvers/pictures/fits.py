@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from estcli.distributions.base import Distribution
+from estcli.errors import Location
 from estcli.formula.arrays import broadcast
-from estcli.formula.expr import fresh_variable
+from estcli.formula.expr import fresh_variable, walk
 from estcli.formula.program import evaluate
 from estcli.inference.target import Variable
-from estcli.model.assembly import mentions
-from estcli.model.model import Observed
+from estcli.model.mentions import mentions, names_behind
+from estcli.model.model import Model, Observed
 from estcli.picture import Picture, Series
 from estcli.solvers.pictures.axes import axis_over, heights
 
@@ -24,23 +25,21 @@ MIN_DRAWS, MIN_HISTOGRAM = 3, 8
 MAX_POINTS, MAX_PICTURES = 2000, 3
 
 
-def fit_pictures(problem: Problem, command: str, estimates: Mapping[str, Mapping[str, Any]]) -> list[Picture]:
-    model = problem.model
-    if any(x.labels or estimates[x.name].get("value") is None for x in model.unknowns):
+def fit_pictures(problem: Problem, model: Model, name: str, point: Mapping[str, Any]) -> list[Picture]:
+    """At a value for each unknown. `name` says whose fit it is."""
+    if not model.observation or any(x.labels or point.get(x.name) is None for x in model.unknowns):
         return []
-    observation = model.observation or {}
-    values = {x.name: np.array(estimates[x.name]["value"], float) for x in model.unknowns}
-    values |= {name: seen.values for name, seen in observation.items()}
+    values = {x.name: np.array(point[x.name], float) for x in model.unknowns}
+    values |= {y: seen.values for y, seen in model.observation.items()}
     found = []
     for y in model.observed:
-        seen, law = observation[y.name], y.distribution.given(values)
+        seen, law = model.observation[y.name], y.distribution.given(values)
         if len(y.shape) != 1 or y.symbol.size < MIN_DRAWS or y.labels:
             continue
-        if law.shape and not seen.is_censored:
-            found.append(_mean_over_points(problem, y, law, seen, command.upper()))
-        elif not law.shape and (seen.counts is not None or y.symbol.size >= MIN_HISTOGRAM):
-            draw = _cdf_over_bounds if seen.is_censored else _density_over_histogram
-            found.append(draw(y, law, seen, command.upper()))
+        if law.shape or (seen.counts is None and y.symbol.size < MIN_HISTOGRAM):
+            found.append(_mean_over_points(problem, y, law, seen, name))
+        else:
+            found.append((_cdf_over_bounds if seen.is_censored else _density_over_histogram)(y, law, seen, name))
     return found[:MAX_PICTURES]
 
 
@@ -48,39 +47,27 @@ def _mean_over_points(problem: Problem, y: Variable, law: Distribution, seen: Ob
     mean = evaluate(broadcast(law.mean(), y.shape))
     if not np.isfinite(mean).all():
         mean = law.quantile(np.full((1, *y.shape), 0.5), {}, y.shape)[0]
-    covariates = _covariates(problem, y)
+    uses_list = any(node.is_constant and node.size > 1 and np.ptp(node.value) for node in walk([y.distribution.mean()]))
+    covariates = _covariates(problem, y) if uses_list else {}
     if len(covariates) > 1 or (not covariates and y.symbol.size > 100):
         label, x = "fitted value", mean
     else:
         label, x = next(iter(covariates.items()), ("position in the list", np.arange(y.symbol.size)))
     rows = np.argsort(x, kind="stable")[:: -(-len(x) // MAX_POINTS)]
-    series = [Series("observed", x[rows], seen.values[rows], "points"), Series(f"{name} fit", x[rows], mean[rows])]
-    return Picture(f"Fit to {y.name}", label, y.name, series)
+    is_censored = np.broadcast_to(seen.at_least != seen.at_most, y.shape)[rows]
+    kinds = ("observed", rows[~is_censored]), ("censored", rows[is_censored])
+    series = [Series(kind, x[own], seen.values[own], "points") for kind, own in kinds if len(own)]
+    return Picture(f"Fit to {y.name}", label, y.name, [*series, Series(f"{name} fit", x[rows], mean[rows])])
 
 
 def _covariates(problem: Problem, y: Variable) -> dict[str, np.ndarray]:
     """The known lists, one entry to an observation, that y's law names. A `let` counts by what it is made of."""
-    spec, found = problem.spec, {}
-    entry = spec.likelihood.get(y.name)
-    pending, visited = list(mentions(entry)), set()
-    while entry and pending:
-        if (name := pending.pop()) in visited:
-            continue
-        visited.add(name)
-        definition = spec.let.get(name) or spec.derived.get(name)
-        if definition is None and not spec.data.has(name):
-            continue
-        x, parts = problem.value_of(name, entry.location), list(mentions(definition))
-        pending += parts
-        is_plain = definition is None or not any(_is_list(problem, part, y) for part in parts if part != name)
-        if is_plain and x.is_constant and x.shape == y.shape:
-            found[name] = x.value
-    return found
-
-
-def _is_list(problem: Problem, name: str, y: Variable) -> bool:
-    is_known = name in problem.spec.let or problem.spec.data.has(name)
-    return is_known and problem.value_of(name, y.location).shape == y.shape  # type: ignore[arg-type]
+    spec = problem.spec
+    definitions = {**spec.let, **spec.derived}
+    names = [x for x in names_behind(spec.likelihood.get(y.name), definitions) if x in definitions or spec.data.has(x)]
+    values = {name: problem.value_of(name, y.location or Location(spec.file)) for name in names}
+    lists = {name: x.value for name, x in values.items() if x.is_constant and x.shape == y.shape}
+    return {name: x for name, x in lists.items() if not (lists.keys() - {name}) & {*mentions(definitions.get(name))}}
 
 
 def _density_over_histogram(y: Variable, law: Distribution, seen: Observed, name: str) -> Picture:

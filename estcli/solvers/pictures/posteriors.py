@@ -58,7 +58,8 @@ def _one_unknown(model: Model, estimates: Estimates, options: Options) -> Pictur
     (x,), joint = model.unknowns, model.log_joint()
     posterior, marks = _measure(joint, options), _marks(x, 0, estimates)
     axis = axis_over(x, [] if x.labels else _bulk(model, posterior, [value for _, value in marks], estimates, options))
-    log_prior, log_joint = Program(model.log_prior().log_value, joint.log_value, over=[x.symbol])({x.name: axis.values})
+    log_values = (own.log_value for own in (model.log_prior(), model.log_likelihood(), joint))
+    log_prior, log_likelihood, log_joint = Program(*log_values, over=[x.symbol])({x.name: axis.values})
 
     densities = {"prior": heights(log_prior)}
     if posterior:
@@ -66,7 +67,7 @@ def _one_unknown(model: Model, estimates: Estimates, options: Options) -> Pictur
     top = np.nanmax(densities.get("posterior", np.ones(1)))
     if not model.has_proper_prior:
         densities = {"prior (improper, scaled)": _scaled(log_prior, top / 2)} | dict(list(densities.items())[1:])
-    densities["likelihood (scaled)"] = _scaled(log_joint - log_prior, 0.8 * top)
+    densities["likelihood (scaled)"] = _scaled(log_likelihood, 0.8 * top)
     title = "Prior, likelihood and posterior" if posterior else "Prior and likelihood"
     series = [Series(label, axis.places, density, axis.kind) for label, density in densities.items()]
     return Picture(title, x.name, axis.measure, series, [(n, axis.place_of(v)) for n, v in marks], axis.categories)

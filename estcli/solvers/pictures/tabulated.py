@@ -17,7 +17,7 @@ MAX_SERIES, MAX_BARS, MAX_POINTS = 4, 40, 2000
 
 def linear_pictures(problem: Problem, result: Outcome) -> list[Picture]:
     """The estimator as a line where one number is observed, and otherwise its gains."""
-    rows = []
+    rows: list[tuple[str, np.ndarray, float, float]] = []
     for name, fields in result["estimates"].items():
         if "gain" in fields:
             offsets, mses = np.array(fields["offset"], float), np.ravel(fields["mse"])

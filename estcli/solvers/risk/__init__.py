@@ -61,7 +61,7 @@ def _of_new_data(model: Model, risk: asked.Risk) -> Model:
         if improper := [x for x in model.unknowns if not x.distribution.is_proper]:
             message = f"An improper prior can't be averaged over. Give `{improper[0].name}` a proper one, {advice}"
             raise Inapplicable(message % improper[0].name, improper[0].location)
-        if illegal := illegal_variable(model):
+        if not model.prior_is_whole() and (illegal := illegal_variable(model)):
             message = f"The prior has real mass where a parameter of `{illegal.name}` is illegal. Narrow it, {advice}"
             raise Inapplicable(message % model.unknowns[0].name, illegal.location)
     users = [z.distribution.names for z in model.observed]
@@ -90,8 +90,8 @@ def _quantities(model: Model, formulas: Mapping[str, Mapping[str, Expr] | None])
         raise Inapplicable(
             f"`{x.name}` is a label, which has no squared error. `lrt` gives its error rates.", x.location
         )
-    for name, x in quantities.items():
-        if not x.names.isdisjoint(y.name for y in model.observed):
+    for name, quantity in quantities.items():
+        if not quantity.names.isdisjoint(y.name for y in model.observed):
             raise Inapplicable(f"`{name}` uses the data, so it has no true value to estimate.", model.location)
     return quantities
 
@@ -129,7 +129,7 @@ def _risks(
 ) -> dict[str, Risk] | None:
     if (failing := averages.failing[columns].max()) > NEGLIGIBLE:
         why = f" On one of them: {estimator.failure.message}" if estimator.failure else ""
-        notes.append(f"`{name}` has no risk: it has no value on a share {failing:.2g} of the samples.{why}")
+        notes.append(f"`{name}` has no risk: no value was found on a share {failing:.3g} of the samples.{why}")
         return None
     risks = {}
     biases, mses, errors = (estimator.layout.split(x[columns]) for x in (averages.bias, averages.mse, averages.error))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TypeAlias
@@ -20,10 +21,10 @@ from estcli.options import Options
 
 Data: TypeAlias = Mapping[str, np.ndarray]  # observed variable -> its values, one data set after another
 
-SECOND_TRIES = 12  # data sets on which the batch failed that are solved again alone, with the full method
+SECOND_TRIES = 200  # data sets on which the batch failed that are solved again alone, with the full method
 
 
-class Estimator:
+class Estimator(ABC):
     """Maps data sets to a row of estimates each, for the entries of its quantities. NaN where it has none."""
 
     def __init__(self, quantities: Mapping[str, Expr]) -> None:
@@ -31,8 +32,9 @@ class Estimator:
         self.layout = Layout([variable(name, x.shape) for name, x in quantities.items()])
         self.failure: Failure | None = None  # why it has no value on some data set
 
-    def __call__(self, data: Data) -> np.ndarray:
-        raise NotImplementedError
+    @abstractmethod
+    def __call__(self, data: Data, tolerance: float | None = None) -> np.ndarray:
+        """`tolerance` is in posterior sd. None is enough for a simulation."""
 
     def is_symmetric_in(self, name: str, draws: Data) -> bool:
         """Whether the order of this variable's identically distributed entries makes no difference."""
@@ -44,7 +46,7 @@ class Formulas(Estimator):
         super().__init__({name: quantities[name] for name in formulas})
         self._program = Program(*formulas.values(), over=[y.symbol for y in model.observed])
 
-    def __call__(self, data: Data) -> np.ndarray:
+    def __call__(self, data: Data, tolerance: float | None = None) -> np.ndarray:
         return self.layout.join(self._program(data))
 
     def is_symmetric_in(self, name: str, draws: Data) -> bool:
@@ -60,7 +62,7 @@ class Linear(Estimator):
         self._observed = Layout([y.symbol for y in model.observed])
         self._linear = from_model(model, list(quantities.values()), options)
 
-    def __call__(self, data: Data) -> np.ndarray:
+    def __call__(self, data: Data, tolerance: float | None = None) -> np.ndarray:
         return self._observed.pack(data) @ self._linear.gain.T + self._linear.offset
 
 
@@ -71,12 +73,12 @@ class Solved(Estimator):
         self, quantities: Mapping[str, Expr], model: Model, target: Callable[..., Target], options: Options
     ) -> None:
         super().__init__(quantities)
-        self.model, self.target, self.options = model, target, options
+        self.model, self.target, self.options = model, target, replace(options, tolerance=None)
         self.family = target(model, of_new_data=True)
         self._tries = SECOND_TRIES
 
-    def __call__(self, data: Data) -> np.ndarray:
-        estimates = self.solve_each(data)
+    def __call__(self, data: Data, tolerance: float | None = None) -> np.ndarray:
+        estimates = self.solve_each(data, replace(self.options, tolerance=tolerance))
         for row in np.flatnonzero(np.isnan(estimates).any(axis=1))[: self._tries]:
             self._tries -= 1
             seen = replace(self.model, observation={name: Observed(values[row]) for name, values in data.items()})
@@ -84,18 +86,20 @@ class Solved(Estimator):
                 estimates[row] = self.solve(self.target(seen))
             except Failure as failure:
                 self.failure, self._tries = failure, 0
+            if np.isnan(estimates[row]).any():
+                self._tries = 0
                 break
         return estimates
 
-    def solve_each(self, data: Data) -> np.ndarray:
-        raise NotImplementedError
+    @abstractmethod
+    def solve_each(self, data: Data, options: Options) -> np.ndarray: ...
 
-    def solve(self, target: Target) -> np.ndarray:
-        raise NotImplementedError
+    @abstractmethod
+    def solve(self, target: Target) -> np.ndarray: ...
 
 
 class Maximizer(Solved):
-    def solve_each(self, data: Data) -> np.ndarray:
+    def solve_each(self, data: Data, options: Options) -> np.ndarray:
         found = maximize_each(self.family, data)
         return np.where(found.failed[:, None], np.nan, self._at(found.point))
 
@@ -107,8 +111,8 @@ class Maximizer(Solved):
 
 
 class PosteriorMean(Solved):
-    def solve_each(self, data: Data) -> np.ndarray:
-        means = self.layout.join(normalize_each(self.family, data, list(self.quantities.values()), self.options).means)
+    def solve_each(self, data: Data, options: Options) -> np.ndarray:
+        means = self.layout.join(normalize_each(self.family, data, list(self.quantities.values()), options).means)
         return np.where(np.isfinite(means), means, np.nan)
 
     def solve(self, target: Target) -> np.ndarray:

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import itertools
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from estcli.errors import NotConverged
 from estcli.formula.arrays import broadcast
 from estcli.formula.expr import Array
 from estcli.formula.program import Program
 from estcli.inference.target import Variable, ancestors_first
 from estcli.numerics.adaptive import Integrator
 from estcli.solvers.risk.estimators import Data
-from estcli.solvers.risk.experiment import Averages, Experiment
+from estcli.solvers.risk.experiment import EXACT_TOLERANCE, Averages, Experiment
 
 TOLERANCE = 1e-9  # relative, of a mean square error
-SOLVER_ERROR = 1e-10  # relative: what the estimates and posteriors themselves may be out by
 MAX_MISSING = 1e-8  # of the total probability
 MAX_OUTCOMES, MAX_NUMBERS = 70_000, 10_000_000
 MAX_INTEGRATED = 2  # continuous unknowns: beyond these, a posterior for each data set costs more than simulating
@@ -35,6 +36,14 @@ def exact_averages(experiment: Experiment) -> Averages | None:
     continuous = sum(x.symbol.size for x in model.unknowns if not x.distribution.support.is_discrete)
     if experiment.at is None and continuous > MAX_INTEGRATED:
         return None
+    try:
+        return _exact_averages(experiment)
+    except NotConverged:  # the posteriors can't be had to this accuracy
+        return None
+
+
+def _exact_averages(experiment: Experiment) -> Averages | None:
+    model = experiment.model
     if experiment.observed.size == 1 and model.observed[0].distribution.support.values is None:
         return _over_one_number(experiment, model.observed[0])
     if (outcomes := sample_space(experiment)) is None:
@@ -49,13 +58,17 @@ def _averages(totals: np.ndarray, errors: np.ndarray, method: str) -> Averages |
         return None
     bias, mse, failing = totals[1:].reshape(3, -1) / totals[0]
     # The data sets that were left out are extreme ones, whose squared errors are far above the mean.
-    error = errors[1:].reshape(3, -1)[1] + (SOLVER_ERROR + errors[0] + 100 * min(missing, MAX_MISSING)) * mse
+    error = errors[1:].reshape(3, -1)[1] + (EXACT_TOLERANCE + errors[0] + 100 * min(missing, MAX_MISSING)) * mse
     return Averages(bias, np.where(np.isinf(mse) | (error <= 1e-2 * mse), mse, np.nan), error, failing, method)
 
 
-def _allowed(totals: np.ndarray) -> np.ndarray:
+def _allowed(spacing: float, spread: float, totals: np.ndarray) -> np.ndarray:
+    """Far from the origin, doubles near y are too far apart, beside its spread or an error, for the full accuracy."""
     bias, mse, failing = np.abs(totals[1:]).reshape(3, -1)
-    return TOLERANCE * np.concatenate([[1], bias + np.sqrt(mse), mse, 1 + 1e7 * failing])
+    floor = TOLERANCE + spacing / spread
+    relative = floor + np.minimum(spacing / np.sqrt(mse), 1)
+    failures = np.where(failing > 0, TOLERANCE + 0.01 * failing, 1)
+    return np.concatenate([[floor], relative * (bias + np.sqrt(mse)), relative * mse, failures])
 
 
 def _over_one_number(experiment: Experiment, y: Variable) -> Averages | None:
@@ -76,7 +89,9 @@ def _over_one_number(experiment: Experiment, y: Variable) -> Averages | None:
     def losses(points: np.ndarray) -> np.ndarray:
         return experiment.weighted_losses({y.name: (origin + step * points).reshape(-1, *y.shape)})
 
-    totals = Integrator(losses, _allowed, is_discrete).total(edges, low, high)
+    spacing = 16 * np.spacing(abs(np.median(draws)))
+    allowed = partial(_allowed, spacing, np.ptp(np.quantile(draws, [0.25, 0.75])) or step)
+    totals = Integrator(losses, allowed, is_discrete).total(edges, low, high)
     return _averages(*totals, f"exact {'sum' if is_discrete else 'integral'} over {y.name}")
 
 
@@ -100,7 +115,7 @@ def sample_space(experiment: Experiment) -> Outcomes | None:
     parts, count = [], 1
     for y in experiment.model.observed:
         values = _values(experiment, y)
-        part = None if values is None else _outcomes(values, y.symbol.size, _is_exchangeable(experiment, y))
+        part = None if values is None else _outcomes(values, y.symbol.size, y.name in experiment.exchangeable)
         if part is None or (count := count * len(part[0])) > min(MAX_OUTCOMES, MAX_NUMBERS / experiment.observed.size):
             return None
         parts.append(part)
@@ -124,16 +139,6 @@ def _values(experiment: Experiment, y: Variable) -> np.ndarray | None:
     ends = max(np.min(found[0]), seen.min() - reach), min(np.max(found[1]), seen.max() + reach)
     first, last = np.round((np.array(ends) - origin) / step)
     return origin + step * np.arange(first, last + 1) if last - first < MAX_OUTCOMES else None
-
-
-def _is_exchangeable(experiment: Experiment, y: Variable) -> bool:
-    if (
-        len(y.shape) != 1
-        or y.distribution.shape
-        or any(y.name in z.distribution.names for z in experiment.model.observed)
-    ):
-        return False
-    return all(estimator.is_symmetric_in(y.name, experiment.pilot) for estimator in experiment.estimators.values())
 
 
 def _outcomes(values: np.ndarray, size: int, is_exchangeable: bool) -> tuple[np.ndarray, np.ndarray] | None:

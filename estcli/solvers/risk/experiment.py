@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from estcli.options import Options
 from estcli.solvers.risk.estimators import Data, Estimator
 
 PILOT_NUMBERS = 100_000
+EXACT_TOLERANCE = 1e-10  # of the posteriors behind an exact risk
 
 
 class Averages(NamedTuple):
@@ -75,8 +77,17 @@ class Experiment:
         """Draws that show an exact method where the data lie."""
         return self.draw(np.random.default_rng(0), max(16, PILOT_NUMBERS // self.observed.size))[0]
 
-    def errors(self, data: Data, truth: np.ndarray) -> np.ndarray:
-        return np.hstack([estimator(data) for estimator in self.estimators.values()]) - truth[..., self.columns]
+    @cached_property
+    def exchangeable(self) -> set[str]:
+        """The observed lists whose order matters neither to the model nor to any estimator."""
+        used = {name for y in self.model.observed for name in y.distribution.names}
+        alike = {y.name for y in self.model.observed if len(y.shape) == 1 and not y.distribution.shape} - used
+        return {y for y in alike if all(own.is_symmetric_in(y, self.pilot) for own in self.estimators.values())}
+
+    def errors(self, data: Data, truth: np.ndarray, tolerance: float | None = None) -> np.ndarray:
+        return (
+            np.hstack([estimator(data, tolerance) for estimator in self.estimators.values()]) - truth[..., self.columns]
+        )
 
     @cached_property
     def _log_likelihood(self) -> Program:
@@ -100,7 +111,9 @@ class Experiment:
         losses = np.zeros((len(weights), 1 + 3 * len(self.columns)))
         if (rows := weights > 0).any():
             truth, spread = (np.broadcast_to(x, (len(rows), self.layout.size))[rows] for x in (truth, spread))
-            errors = self.errors({name: values[rows] for name, values in data.items()}, np.nan_to_num(truth))
+            errors = self.errors(
+                {name: values[rows] for name, values in data.items()}, np.nan_to_num(truth), EXACT_TOLERANCE
+            )
             fails = ~np.isfinite(errors)
             errors[fails] = 0
             squares = errors**2 + np.where(np.isnan(spread), np.inf, spread)[:, self.columns]
@@ -109,10 +122,10 @@ class Experiment:
 
     def _posteriors(self, data: Data) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The log density of each data set, and the posterior's mean and variance. Two passes avoid cancellation."""
-        target = self.model.log_joint(of_new_data=True)
-        log_density, means = normalize_each(target, data, self.quantities, self.options)
+        target, options = self.model.log_joint(of_new_data=True), replace(self.options, tolerance=EXACT_TOLERANCE)
+        log_density, means = normalize_each(target, data, self.quantities, options)
         centres = [fresh_variable(x.shape) for x in self.quantities]
         given = {**data, **{centre.name: np.nan_to_num(mean) for centre, mean in zip(centres, means, strict=True)}}
         squares = [(x - centre) ** 2 for x, centre in zip(self.quantities, centres, strict=True)]
-        variances = normalize_each(target, given, squares, self.options).means
+        variances = normalize_each(target, given, squares, options).means
         return log_density, self.layout.join(means), self.layout.join(variances)

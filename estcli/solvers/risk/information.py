@@ -107,6 +107,8 @@ class Information:
     def _over_data_sets(self, y: Variable) -> np.ndarray:
         experiment = self.experiment
         outcomes = sample_space(experiment)
+        data: Mapping[str, Array]
+        weights: Array
         weights = np.nan_to_num(np.exp(experiment.log_density(outcomes.data) + outcomes.log_counts)) if outcomes else 0
         if outcomes and abs(np.sum(weights) - 1) < 1e-10:
             data = {name: values[weights > 0] for name, values in outcomes.data.items()}

@@ -5,11 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from estcli.errors import NotConverged
-from estcli.solvers.risk.estimators import Data
+from estcli.solvers.risk.estimators import Data, Solved
 from estcli.solvers.risk.experiment import Averages, Experiment
 
 TOLERANCE = 0.005  # the standard error of a mean square error, relative to it
-FIRST_DRAWS, MIN_DRAWS, MAX_DRAWS = 20_000, 1_000, 2_000_000
+FIRST_DRAWS, MIN_DRAWS = 20_000, 1_000
+MAX_DRAWS, MAX_SOLVED = 4_000_000, 400_000  # at the default tolerance; the second where each draw is a problem to solve
 BATCH_NUMBERS, MAX_NUMBERS, MAX_KEPT = 4_000_000, 400_000_000, 40_000_000
 HEAVY = 0.85  # a tail exponent from which a sample can't tell a finite mean from an infinite one
 
@@ -17,7 +18,9 @@ HEAVY = 0.85  # a tail exponent from which a sample can't tell a finite mean fro
 def simulated_averages(experiment: Experiment) -> Averages:
     rng, tolerance = np.random.default_rng(experiment.options.seed), experiment.options.tolerance or TOLERANCE
     size = experiment.observed.size + experiment.layout.size
-    most = min(MAX_DRAWS, MAX_NUMBERS // size, MAX_KEPT // len(experiment.columns))
+    is_solved = any(isinstance(own, Solved) for own in experiment.estimators.values())
+    most = int(min(MAX_DRAWS, MAX_SOLVED * max(1, TOLERANCE / tolerance) ** 2 if is_solved else MAX_DRAWS))
+    most = min(most, MAX_NUMBERS // size, MAX_KEPT // len(experiment.columns))
     if most < MIN_DRAWS:
         raise NotConverged(f"Each draw takes {size:,} numbers, which is too many to simulate the risk.")
     errors, wanted = np.zeros((0, len(experiment.columns))), min(FIRST_DRAWS, most)
@@ -37,7 +40,9 @@ def simulated_averages(experiment: Experiment) -> Averages:
     unseen = squares[-1] / len(errors) * exponent / (1 - exponent)
     is_infinite = (exponent >= HEAVY) & (np.abs(_tail_exponent(squares, len(errors) // 30) / exponent - 1) < 0.2)
     mse = np.where(exponent < HEAVY, mse, np.where(is_infinite, np.inf, np.nan))
-    notes = [f"The simulation stopped at its limit, with a standard error of up to {worst:.1%}."] * (worst > tolerance)
+    notes = [f"The simulation stopped at its limit, with a standard error of up to {worst:.1%}."] * bool(
+        worst > tolerance
+    )
     bias = np.where(exponent < 2 * HEAVY, errors.mean(axis=0), np.nan)
     failing = 1 - np.isfinite(errors).mean(axis=0)
     return Averages(
@@ -49,7 +54,7 @@ def _errors(experiment: Experiment, data: Data, truth: np.ndarray) -> np.ndarray
     """Discrete data repeat, and each distinct data set is solved once."""
     if not all(y.distribution.support.is_discrete for y in experiment.model.observed):
         return experiment.errors(data, truth)
-    flat = experiment.observed.pack(data)
+    flat = experiment.observed.pack({y: np.sort(x) if y in experiment.exchangeable else x for y, x in data.items()})
     _, first, places = np.unique(flat.view(f"V{flat[0].nbytes}").ravel(), return_index=True, return_inverse=True)
     estimates = experiment.errors(experiment.observed.split(flat[first]), np.zeros(experiment.layout.size))
     return estimates[places] - truth[..., experiment.columns]

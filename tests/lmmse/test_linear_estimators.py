@@ -1,0 +1,206 @@
+"""lmmse against closed forms, and against the textbook formula in exact or extended arithmetic."""
+
+import math
+
+import mpmath
+import numpy as np
+import pytest
+from pytest import approx
+
+
+def spec(prior, likelihood, observation=None, **more):
+    sections = {"prior": prior, "likelihood": likelihood, "observation": observation, **more}
+    lines = (
+        f"{key}:\n" + "".join(f"  {line.strip()}\n" for line in text.split(";"))
+        for key, text in sections.items()
+        if text
+    )
+    return "".join(lines)
+
+
+def assert_scalar(fields, mean, variance, cross, mean_y, variance_y, y):
+    gain = cross / variance_y
+    exact = mean + gain * (y - mean_y)
+    assert abs(fields["value"] - exact) <= fields["error"] + 4e-16 * abs(exact)
+    assert fields["error"] <= 1e-7 * math.sqrt(variance)
+    assert fields["gain"] == approx([gain], rel=1e-9, abs=1e-12)
+    assert fields["offset"] == approx(mean - gain * mean_y, rel=1e-9, abs=1e-12)
+    assert fields["mse"] == approx(variance - gain * cross, rel=1e-8)
+
+
+E = math.e
+# The prior, the likelihood, then E[X], Var(X), Cov(X, Y), E[Y] and Var(Y).
+MODELS = {
+    "random variance": ("x: gamma(shape=3, rate=2)", "y: poisson(4*x)", 1.5, 0.75, 3, 6, 18),
+    "beta and binomial": ("x: beta(2, 3)", "y: binomial(10, x)", 0.4, 0.04, 0.4, 4, 6),
+    "square": ("x: exponential(rate=1)", "y: x^2 + normal(0, 1)", 1, 1, 4, 2, 21),
+    "cube": ("x: normal(0, 1)", "y: x^3 + normal(0, 1)", 0, 1, 3, 0, 16),
+    "fifth power": ("x: normal(0, 1)", "y: x^5 + normal(0, 1)", 0, 1, 15, 0, 946),
+    "square of a sign": ("x: {pmf: {-1: 0.5, 1: 0.5}}", "y: x + x^2 + normal(0, 1)", 0, 1, 1, 1, 2),
+    "exponential": ("x: normal(0, 1)", "y: exp(x) + normal(0, 1)", 0, 1, E**0.5, E**0.5, E * E - E + 1),
+    "limiter": ("x: normal(0, 1)", "y: sign(x)", 0, 1, (2 / math.pi) ** 0.5, 0, 1),
+    "random scale": ("s: uniform(1, 2); x: normal(1, sd=s)", "y: normal(x, sd=s)", 1, 7 / 3, 7 / 3, 1, 14 / 3),
+    "square with a random scale": (
+        *("s: uniform(0, 1); x: normal(1, sd=s)", "y: x^2 + normal(0, 1)"),
+        *(1, 1 / 3, 2 / 3, 4 / 3, 4 / 3 + 3 / 5 - 1 / 9 + 1),
+    ),
+    "square of a count": ("r: uniform(0, 1); x: bernoulli(r)", "y: x^2 + normal(0, 1)", 0.5, 0.25, 0.25, 0.5, 1.25),
+    "product of five": (
+        "x: normal(1, 1); a: uniform(0, 2); b: exponential(rate=1); c: normal(1, 1); d: poisson(1)",
+        *("y: x*a*b*c*d + normal(0, 1)", 1, 1, 1, 1, 64 / 3),
+    ),
+    "phase": (
+        "x: normal(2, 1); p: uniform(0, pi/2)",
+        "y: x*cos(p)",
+        2,
+        1,
+        2 / math.pi,
+        4 / math.pi,
+        2.5 - 16 / math.pi**2,
+    ),
+    "label as a nuisance": (
+        "s: {pmf: {on: 0.5, off: 0.5}}; x: normal(1, 1)",
+        *('y: {by: s, cases: {on: "normal(x, sd=1)", off: "normal(0, sd=2)"}}', 1, 1, 0.5, 0.5, 3.25),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_one_observed_number(run, name):
+    prior, likelihood, *moments = MODELS[name]
+    assert_scalar(run("lmmse", spec(prior, likelihood, "y: 1"))["estimates"]["x"], *moments, 1)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_error_covers_at_any_scale_and_origin(run, seed):
+    rng = np.random.default_rng(seed)
+    k, n = rng.integers(1, 4), rng.integers(1, 6)
+    h, sd, noise = rng.normal(size=(n, k)), 10 ** rng.uniform(-6, 6, k), 10 ** rng.uniform(-4, 3, n)
+    noise[: seed % 2] = 0
+    mean = rng.normal(size=k) * 10.0 ** rng.integers(0, 10)
+    y = h @ (mean + sd * rng.normal(size=k)) + noise * rng.normal(size=n)
+    laws = [f"y{i}: {h[i].tolist()} @ x" + f" + normal(0, sd={noise[i]!s})" * bool(noise[i]) for i in range(n)]
+    laws = [law.replace(": ", ': "') + '"' for law in laws]
+    seen = ";".join(f"y{i}: {y[i]!s}" for i in range(n))
+    x = run("lmmse", spec(f"x: normal({mean.tolist()}, sd={sd.tolist()})", ";".join(laws), seen))["estimates"]["x"]
+    with mpmath.workdps(60):
+        h, mean, y = map(mpmath.matrix, (h, mean, y))
+        prior, extra = (mpmath.diag(own) ** 2 for own in (sd, noise))
+        gain = prior * h.T * (h * prior * h.T + extra) ** -1
+        exact, cov = mean + gain * (y - h * mean), prior - gain * h * prior
+        for i in range(k):
+            assert abs(x["value"][i] - exact[i]) <= x["error"][i]
+            assert x["mse"][i] == approx(float(cov[i, i]), rel=1e-6, abs=1e-25 * sd[i] ** 2)
+
+
+def test_an_observed_variable_may_use_another(run):
+    result = run("lmmse", spec("x: normal(0, 1)", "a: normal(x, sd=1); b: normal(x + 2*a, sd=1)", "a: 1; b: 5"))
+    assert result["estimates"]["x"]["gain"] == approx([-1 / 3, 1 / 3])  # b - 2a is a second reading of x
+
+
+def test_thinned_counts(run):
+    result = run("lmmse", spec("x: gamma(shape=2, rate=1)", "n: poisson(x); k: binomial(n, 0.3)", "n: 5; k: 1"))
+    assert result["estimates"]["x"]["gain"] == approx([0.5, 0], abs=1e-12)
+
+
+def test_singular_covariance_gives_the_gain_of_least_norm(run):
+    model = "x: normal(0, 1); z: normal(0, 1)", "a: x; b: 2*x; c: normal(z, sd=1)"
+    result = run("lmmse", spec(*model, "a: 0.3; b: 0.6; c: 1"))
+    assert result["estimates"]["x"]["gain"] == approx([0.2, 0.4, 0], abs=1e-12)
+    assert result["estimates"]["z"]["value"] == approx(0.5)
+    assert run("lmmse", spec(*model, "a: 0.3; b: 0.7; c: 1"))["reason"] == "impossible_observation"
+
+
+def test_multinomial_counts_have_a_singular_covariance(run):
+    p = run("lmmse", spec("p: dirichlet([1, 2, 3])", "y: multinomial(10, p)", "y: [5, 4, 1]"))["estimates"]["p"]
+    assert p["value"] == approx([6 / 16, 6 / 16, 4 / 16])
+    assert np.array(p["gain"]) == approx((np.eye(3) - 1 / 3) / 16)
+
+
+def test_counts_are_repeats(run):
+    model = "x: gamma(shape=2, rate=1)", "y: poisson(x)"
+    counted = run("lmmse", spec(*model, "y: {values: [0, 3], counts: [2, 1]}"))["estimates"]["x"]
+    assert (counted["value"], counted["gain"]) == (approx(5 / 4), approx([1 / 4] * 3))
+    huge = run("lmmse", spec(*model, "y: {values: [0, 3], counts: [2e9, 1e9]}"))["estimates"]["x"]
+    assert huge["value"] == approx((2 + 3e9) / (1 + 3e9), rel=1e-12)
+
+
+def test_many_observations_need_no_square_matrix(run):
+    n = 100_000
+    text = spec("b: normal(0, sd=2)", "y: b*t + normal(0, 1)", "y: 3*t", let=f"t: linspace(-1, 1, {n})")
+    squares = np.square(np.linspace(-1, 1, n)).sum()
+    assert run("lmmse", text)["estimates"]["b"]["value"] == approx(3 * squares / (squares + 1 / 4), rel=1e-12)
+
+
+def test_many_nonlinear_observations(run):
+    t = np.linspace(0.1, 3, 200)
+    text = spec(
+        "k: exponential(rate=1)", "y: exp(-k*t) + normal(0, sd=0.1)", "y: exp(-t/2)", let="t: linspace(0.1, 3, 200)"
+    )
+    mean = 1 / (1 + t)
+    cov = 1 / (1 + t + t[:, None]) - np.outer(mean, mean) + 0.01 * np.eye(len(t))
+    exact = 1 + (mean**2 - mean) @ np.linalg.solve(cov, np.exp(-t / 2) - mean)
+    k = run("lmmse", text)["estimates"]["k"]
+    assert abs(k["value"] - exact) <= k["error"] <= 1e-6
+
+
+def test_many_products_are_exact(run):
+    prior = 'x: {dist: "normal(1, 1)", size: 50}; h: {dist: "uniform(0, 2)", size: 50}'
+    x = run("lmmse", spec(prior, "y: h*x + normal(0, 1)"))["estimates"]["x"]
+    assert "value" not in x
+    assert np.array(x["gain"]) == approx(np.eye(50) * 3 / 8)
+
+
+def test_derived_quantities_are_estimated_or_explained(run):
+    derived = "double: 2*x; grown: exp(x); wild: 1/x"
+    result = run("lmmse", spec("x: normal(0, 1)", "y: normal(x, sd=1)", "y: 2", derived=derived))
+    assert result["estimates"]["double"]["value"] == approx(2)
+    assert_scalar(result["estimates"]["grown"], E**0.5, E * E - E, E**0.5, 0, 2, 2)
+    assert result["estimates"]["wild"]["value"] is None
+    assert "`wild`" in result["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("prior", "likelihood"),
+    [
+        ("x: student_t(2)", "y: normal(x, sd=1)"),
+        ("x: student_t(4)", "y: normal(x^2, sd=1)"),
+        ("x: exponential(rate=1)", "y: normal(exp(x/2), sd=1)"),
+        ("x: uniform(0, 1)", "y: exponential(rate=x)"),
+        ("x: normal(0, 1); s: half_cauchy(1)", "y: normal(x, sd=s)"),
+    ],
+)
+def test_a_missing_moment_is_no_answer(run, prior, likelihood):
+    assert run("lmmse", spec(prior, likelihood, "y: 1"))["reason"] == "no_variance"
+
+
+@pytest.mark.parametrize(
+    ("prior", "likelihood", "observation", "word"),
+    [
+        ("x: flat(0, 1)", "y: normal(x, sd=1)", "y: 1", "improper"),
+        ("x: normal(1, 1)", "y: normal(0, sd=x)", "y: 1", "illegal"),
+        ("x: uniform(1, 2)", "y: exponential(mean=x)", "y: {at_least: 2}", "censored"),
+        ("x: uniform(0, 1)", "y: {pmf: {heads: x, tails: 1 - x}}", "y: heads", "label"),
+    ],
+)
+def test_a_model_that_lmmse_does_not_fit_is_invalid(run, prior, likelihood, observation, word):
+    result = run("lmmse", spec(prior, likelihood, observation))
+    assert result["status"] == "invalid"
+    assert word in result["message"]
+
+
+def test_given_moments_in_very_different_units(run):
+    result = run(
+        "lmmse",
+        """
+        moments:
+          unknown: [x]
+          observed: [a, b, c]
+          mean: {x: 0, a: 0, b: 0, c: 5}
+          cov: [[1, 1e-9, 1e9, 0], [1e-9, 2e-18, 1, 0], [1e9, 1, 2e18, 0], [0, 0, 0, 0]]
+        observation: {a: 1e-9, b: 2e9, c: 5}
+        derived: {shifted: x + 1, squared: x^2}
+        """,
+    )["estimates"]
+    assert result["x"]["gain"] == approx([1e9 / 3, 1e-9 / 3, 0], rel=1e-12, abs=1e-25)
+    assert (result["shifted"]["value"], result["squared"]["value"]) == (approx(2), None)

@@ -1,0 +1,99 @@
+"""`risk` against closed forms: each method, the bound, and estimators that fail."""
+
+import math
+
+import pytest
+from pytest import approx
+
+
+def spec(prior, law, size=None, at=None, estimators="{ml: }"):
+    y = f'{{dist: "{law}", size: {size}}}' if size else law
+    risk = f"  at: {{x: {at}}}\n" * (at is not None) + f"  estimators: {estimators}\n"
+    return f"prior:\n  x: {prior}\nlikelihood:\n  y: {y}\nrisk:\n{risk}"
+
+
+def assert_mse(result, estimator, exact, accuracy):
+    x = result["estimators"][estimator]["x"]
+    assert abs(x["mse"] - exact) <= x["error"] <= accuracy * exact
+
+
+# The spec, the estimator and its mean square error.
+EXACT = {
+    "a pole in the density": (spec("flat(0, inf)", "gamma(shape=0.2, scale=x)", at=2), "ml", 20),
+    "a power tail": (spec("flat", "student_t(2.5, loc=x)", at=1), "ml", 5),
+    "a jump": (spec("flat", "normal(x, sd=1)", at=0, estimators="{own: {x: y > 1}}"), "own", math.erfc(0.5**0.5) / 2),
+    "a wide count": (spec("flat(0, inf)", "poisson(x)", at=1e8), "ml", 1e8),
+    "tiny units": (spec("flat", "laplace(x, 1e-12)", at=3e-12), "ml", 2e-24),
+    "many trials": (spec("flat(0, 1)", "bernoulli(x)", 200, at=0.2), "ml", 0.0008),
+    "an order that matters": (spec("flat(0, 1)", "bernoulli(x)", 6, 0.2, '{own: {x: "y[0]"}}'), "own", 0.16),
+    "endless counts": (spec("flat(0, inf)", "poisson(x)", 3, at=2), "ml", 2 / 3),
+    "over a prior": (spec("beta(2, 3)", "bernoulli(x)", 12, estimators="{mmse: }"), "mmse", 0.04 * 5 / 17),
+    "a sharp measurement": (spec("normal(0, sd=1e3)", "normal(x, sd=1e-2)", estimators="{mmse: }"), "mmse", 1e-4),
+    "a discrete unknown": (spec("{pmf: {-1: 0.5, 1: 0.5}}", "normal(x, sd=1)"), "ml", 2 * math.erfc(0.5**0.5)),
+    "a moving support": (spec("uniform(0, 1)", "uniform(0, x)"), "ml", 1 / 9),
+}
+
+
+@pytest.mark.parametrize("name", EXACT)
+def test_exact_risk(run, name):
+    text, estimator, exact = EXACT[name]
+    result = run("risk", text)
+    assert result["method"].startswith("exact")
+    assert_mse(result, estimator, exact, 1e-6)
+
+
+def test_over_the_prior_mmse_is_unbiased_and_best(run):
+    result = run("risk", "prior:\n  x: uniform(0, 2)\nlikelihood:\n  y: x + laplace(0, 0.5)")
+    risks = {name: own["x"] for name, own in result["estimators"].items()}
+    assert risks["mmse"]["mean"] == approx(result["prior_mean"]["x"]) == approx(1)
+    assert risks["lmmse"]["mse"] == approx(1 / 5)
+    assert min(risks, key=lambda name: risks[name]["mse"]) == "mmse"
+
+
+def test_simulation_shares_its_draws_and_repeats(run):
+    text = spec("flat(0, inf)", "exponential(mean=x)", 4, 3, "{ml: , own: {x: mean(y)}}")
+    result = run("risk", text, "--tolerance", 0.02)
+    assert_mse(result, "ml", 9 / 4, 0.07)
+    assert result["estimators"]["own"]["x"]["mse"] == approx(result["estimators"]["ml"]["x"]["mse"], rel=1e-7)
+    assert result == run("risk", text, "--tolerance", 0.02)
+
+
+def test_simulation_reaches_half_a_percent(run):
+    result = run("risk", spec("flat(0, inf)", "uniform(0, x)", 5, 1, "{own: {x: max(y)}}"))
+    assert_mse(result, "own", 2 / 42, 0.016)
+    assert "crlb" not in result
+
+
+@pytest.mark.parametrize(
+    ("law", "size", "at", "bound"),
+    [
+        ("cauchy(x, 2)", 4, 0, 2),
+        ("laplace(x, 3)", 3, 1, 3),
+        ("normal(x, sd=x)", 2, 3, 1.5),
+        ("poisson(x*[1, 2, 3])", None, 3, 0.5),
+        ("multinomial(10, [x, x, 1 - 2*x])", None, 0.2, 0.006),
+        ("multivariate_normal([0, 0], [[1, x], [x, 1]])", 5, 0.5, 0.75**2 / 1.25 / 5),
+    ],
+)
+def test_cramer_rao_bound(run, law, size, at, bound):
+    assert run("risk", spec("flat(0, 0.5)", law, size, at, "{own: {x: 0}}"))["crlb"]["x"] == approx(bound, rel=1e-8)
+
+
+@pytest.mark.parametrize("size", [None, 3])
+def test_infinite_risk_is_said(run, size):
+    result = run("risk", spec("flat", "cauchy(x, 1)", size, 0, "{own: {x: mean(y)}}"))
+    assert result["estimators"]["own"]["x"]["mse"] == "inf"
+    assert "infinite" in result["notes"][0]
+
+
+def test_an_estimator_that_fails_on_some_samples_says_so(run):
+    result = run("risk", spec("normal(0, 1)", "bernoulli(logit=x)", 4, 0, "{ml: , map: }"))
+    assert result["estimators"]["ml"] is None
+    assert "share 0.125" in result["notes"][0]  # all four alike
+    assert result["estimators"]["map"]["x"]["bias"] == approx(0, abs=1e-9)
+
+
+def test_an_improper_prior_needs_a_true_value(run):
+    result = run("risk", spec("flat", "normal(x, sd=1)"))
+    assert result["status"] == "invalid"
+    assert "at" in result["message"]
