@@ -17,8 +17,8 @@ from estcli.inference.measures.integrand import take
 from estcli.inference.measures.ladders import DEPTHS, Ladder, Lattices, OverBudget, Sums
 from estcli.inference.measures.measure import Approximation, Expectation
 from estcli.inference.measures.points import Points, event_margin, is_normal_given_rest
+from estcli.inference.measures.site import Site
 from estcli.inference.measures.sums import SHELL, thinning_error
-from estcli.inference.measures.survey import Site
 from estcli.inference.measures.weighted import Weighted
 from estcli.options import Options
 
@@ -26,7 +26,7 @@ from estcli.options import Options
 TOLERANCES = {0: 0.0, 1: 1e-10, 2: 1e-9, 3: 1e-7}
 GOOD_ENOUGH = {0: 1.0, 1: 1e-7, 2: 1e-7, 3: 2e-6}  # at the end of one method's budget, to spare trying the next
 CHEAP_WORK = 3e7  # elementwise operations in a rule, past which less is asked of it
-WORST = 0.01
+WORST = 0.03  # an error past which sampling would do better
 QUANTILE_ALLOWANCE = 300  # level sets converge half as fast in the exponent, and have no reported error to keep small
 
 Question = Callable[[Points, "np.ndarray | None"], tuple[np.ndarray, np.ndarray]]  # last answer -> answer, scale
@@ -112,7 +112,7 @@ class Cubature(Weighted):
     def _settle(self, ask: Question, allowance: float = 1) -> _Answer:
         """The answer that changed least from the rung before it, by the first method that is good enough."""
         answers: list[_Answer] = []
-        tolerance, enough = (allowance * own[self.size] + 4 * self._noise for own in (TOLERANCES, GOOD_ENOUGH))
+        tolerance, enough = (allowance * own[self.size] + 2 * self._noise for own in (TOLERANCES, GOOD_ENOUGH))
         for ladder in self._all_ladders():
             guess = answers[0].value if answers else None
             answers += filter(None, [_climb(ladder, ask, guess, tolerance, min(enough, WORST))])
@@ -197,7 +197,7 @@ class Cubature(Weighted):
             mean, sd, scale = self.gauge.existing(quantity, *points.moments(quantity))
             return np.stack([mean, sd]), scale
 
-        if quantity.name:
+        if places.stop <= self.gauge.unknowns.size:
             (mean, sd), (scale, _) = (own[1:].reshape(2, -1)[:, places] for own in self._core[:2])
             error = self.accuracy * scale
         else:

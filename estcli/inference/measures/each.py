@@ -8,15 +8,16 @@ from dataclasses import replace
 import numpy as np
 
 from estcli.errors import NoAnswer, NotConverged
-from estcli.formula.arrays import concatenate
-from estcli.formula.expr import Expr, constant
+from estcli.formula.arithmetic import square
+from estcli.formula.expr import Expr
 from estcli.formula.structure import substitute
-from estcli.inference.measures.frames import case_count, find_frames
+from estcli.inference.measures.frames import case_count
 from estcli.inference.measures.integrand import Integrand, Values, take
 from estcli.inference.measures.lattice import Grid, flood_apart
 from estcli.inference.measures.linear import find_block
 from estcli.inference.measures.measure import Each
-from estcli.inference.measures.pieces import cut
+from estcli.inference.measures.modes import find_frames
+from estcli.inference.measures.pieces import between_data
 from estcli.inference.measures.points import Points, is_normal_given_rest
 from estcli.inference.measures.several import MOST_COORDINATES, normalize_several
 from estcli.inference.measures.sums import crossed
@@ -25,38 +26,35 @@ from estcli.inference.target import Factor, Target
 from estcli.numerics.grouped import group_log_sum, group_max
 from estcli.options import Options
 
-TOLERANCE = 1e-3  # of the coarser lattice, in sd; a simulation's own error is larger
-STEPS = (1.25, 0.9, 0.6, 0.4, 0.25)
-DEPTH = 14.0
+TOLERANCE = 1e-3  # of the coarser lattice, in sd, unless the options set it: a simulation's own error is larger
+STEPS = 1.25 * 0.7 ** np.arange(8)
 POINTS = 1e6  # in one batch
-TYPICAL_POINTS = (1, 20, 200, 1500)
+TYPICAL_POINTS = (1, 20, 200, 1500)  # for one data set at that tolerance, by the number of coordinates
 MOST_ALONE = 300  # data sets that may be solved one by one
 
 
 def normalize_each_several(target: Target, data: Values, quantities: Sequence[Expr], options: Options) -> Each:
     """Those that the batch doesn't settle are solved alone. So is the first, to learn which means exist."""
-    count, joined = case_count(data), concatenate([constant(0), *quantities])
-    found = np.full((count, joined.size), np.nan)  # the log total, then the means
-    block = find_block(target, lambda names: all(is_normal_given_rest(x, names) for x in quantities))
-    integrand = Integrand(target, block, cut(target, block).supports)
-    scout = Scout(_given(target, take(data, 0)))
-    load = scout.lattice.count * TYPICAL_POINTS[min(integrand.size, MOST_COORDINATES)]
-    if integrand.size <= MOST_COORDINATES and load <= POINTS:
-        batch = _Batch(integrand, scout, quantities)
-        for start in range(0, count, size := max(1, int(POINTS / load / (1 + joined.size / 8)))):
-            found[start : start + size] = batch.solve(take(data, slice(start, start + size)))
-    first, unsettled = _alone(target, take(data, 0), quantities, options), np.flatnonzero(np.isnan(found[:, 0]))
+    count, ends = case_count(data), np.cumsum([1, *(x.size for x in quantities)])
+    found = np.full((count, ends[-1]), np.nan)  # the log total, then the means
+    batch = _Batch(target, Scout(_given(target, take(data, 0))), quantities, options.tolerance or TOLERANCE)
+    for start in range(0, count, batch.capacity) if batch.capacity else ():
+        found[start : start + batch.capacity] = batch.solve(take(data, slice(start, start + batch.capacity)))
+    unsettled = np.flatnonzero(np.isnan(found[:, 0]))
     if len(unsettled) > MOST_ALONE:
         raise NotConverged(f"{len(unsettled):,} simulated data sets would each need a posterior of its own.")
+    first = _alone(target, take(data, 0), quantities, replace(options, tolerance=None))
     if first[0] > -np.inf:
-        found[:, np.isnan(first)] = np.nan
+        found[:, ~np.isfinite(first)] = first[~np.isfinite(first)]
     for row in unsettled:
         found[row] = _alone(target, take(data, row), quantities, options)
-    ends = np.cumsum([1, *(x.size for x in quantities)])
-    return Each(
-        found[:, 0],
-        [found[:, end - x.size : end].reshape(count, *x.shape) for x, end in zip(quantities, ends[1:], strict=True)],
-    )
+    means = [found[:, end - x.size : end].reshape(count, *x.shape) for x, end in zip(quantities, ends[1:], strict=True)]
+    return Each(found[:, 0], means)
+
+
+def _base(quantity: Expr) -> Expr:
+    """The mean of a square follows from the law of its base."""
+    return quantity.args[0] if quantity.op is square else quantity
 
 
 def _given(target: Target, data: Mapping[str, np.ndarray]) -> Target:
@@ -76,25 +74,37 @@ def _alone(target: Target, data: Values, quantities: Sequence[Expr], options: Op
     try:
         measure = normalize_several(_given(target, data), options, own)
         means = [np.ravel(x.value if x.is_constant else measure.expect(x).mean) for x in own]
-        return np.concatenate([[measure.log_total().value], *means])
+        log_total, error = measure.log_total()
+        if options.tolerance and error > 100 * options.tolerance:
+            raise NotConverged("A simulated data set's posterior didn't reach the accuracy that was asked for.")
+        return np.concatenate([[log_total], *means])
     except NoAnswer as failure:
         log_total = -np.inf if failure.reason == "impossible_observation" else np.inf
         return np.array([log_total] + [np.nan] * sum(x.size for x in own))
 
 
 class _Batch:
-    def __init__(self, integrand: Integrand, scout: Scout, quantities: Sequence[Expr]) -> None:
-        self.integrand, self.quantities = integrand, quantities
-        self.discrete = scout.discrete.split(scout.lattice.every())
-        self.starts = scout.landscape.unknowns.split(scout.scatter)
-        self.climbs = 1 if scout.landscape.is_concave else 3
+    """`capacity` is how many data sets it takes at once: 0 where the model is beyond a lattice."""
+
+    def __init__(self, target: Target, scout: Scout, quantities: Sequence[Expr], tolerance: float) -> None:
+        block = find_block(target, lambda names: all(is_normal_given_rest(_base(x), names) for x in quantities))
+        self.integrand = Integrand(target, block, between_data(target))
+        self.scout, self.quantities, self.tolerance, self.depth = scout, quantities, tolerance, 7 - np.log(tolerance)
+        size = self.integrand.size
+        load = (
+            scout.lattice.count * TYPICAL_POINTS[size] * (self.depth / 14) ** (2 * size)
+            if size <= MOST_COORDINATES
+            else np.inf
+        )
+        self.capacity = int(POINTS / load / (1 + sum(x.size for x in quantities) / 8))
 
     def solve(self, data: Values) -> np.ndarray:
         """NaN for a data set on which no two lattices agreed."""
         count, integrand = case_count(data), self.integrand
-        cases = crossed([data, self.discrete])
-        owners = np.repeat(np.arange(count), case_count(self.discrete))
-        frames = find_frames(integrand, cases, self.starts, self.climbs)
+        discrete = self.scout.discrete.split(self.scout.lattice.every())
+        cases, owners = crossed([data, discrete]), np.repeat(np.arange(count), case_count(discrete))
+        starts = self.scout.landscape.unknowns.split(self.scout.scatter)
+        frames = find_frames(integrand, cases, starts, 1 if self.scout.landscape.is_concave else 3)
         if not integrand.size:
             found = self._summary(take(cases, frames.owner), owners[frames.owner], frames.log_peak, count)[0]
             return np.where(found[:, :1] > -np.inf, found, [-np.inf] + [np.nan] * (found.shape[1] - 1))
@@ -107,7 +117,7 @@ class _Batch:
             if not rows.size:
                 break
             flooded = flood_apart(
-                integrand, cases, grid, [(rows, frames.centre)], peaks[owners] - DEPTH, None, 20 * POINTS
+                integrand, cases, grid, [(rows, frames.centre)], peaks[owners] - self.depth, None, 20 * POINTS
             )
             if flooded is None:
                 break
@@ -117,7 +127,7 @@ class _Batch:
             )
             values = integrand.values(flooded.u, take(cases, frames.owner[flooded.rows]))
             answer, scale = self._summary(values, owners[frames.owner[flooded.rows]], flooded.log_weights, count)
-            is_settled = (np.abs(answer - last) <= TOLERANCE * scale + 1e-12 * np.abs(answer)).all(1)
+            is_settled = (np.abs(answer - last) <= self.tolerance * scale + 1e-12 * np.abs(answer)).all(1)
             found, last = (
                 np.where(is_settled[:, None], answer, found),
                 np.where(step <= coarsest[:, None], answer, np.nan),
@@ -131,7 +141,10 @@ class _Batch:
         log_totals = group_log_sum(log_weights, owner, count)
         weights, points = np.exp(log_weights - log_totals[owner]), Points(self.integrand, values, log_weights)
         answers, scales = [log_totals], [np.ones(count)]
-        for means, sds in map(points.laws, self.quantities):
+        for quantity in self.quantities:
+            means, sds = points.laws(_base(quantity))
+            if quantity.op is square:
+                means, sds = means**2 + sds**2, sds * np.sqrt(4 * means**2 + 2 * sds**2)
             for mean, sd in zip(means.T, np.broadcast_to(sds, means.shape).T, strict=True):
                 answers.append(np.bincount(owner, weights * mean, count))
                 scales.append(np.sqrt(np.bincount(owner, weights * ((mean - answers[-1][owner]) ** 2 + sd**2), count)))

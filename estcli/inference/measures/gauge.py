@@ -19,7 +19,7 @@ class Gauge:
         self.integrand = points.integrand
         symbols = [x.symbol for x in self.integrand.target.unknowns]
         self.unknowns = concatenate(symbols) if symbols else constant(np.empty(0))
-        groups = [self.unknowns, *(quantity for quantity in quantities if quantity.names)]
+        groups = [self.unknowns, *(quantity for quantity in quantities if quantity.names and quantity not in symbols)]
         self.joined = concatenate(groups)
         self.orders = np.concatenate([orders_of(group, points) for group in groups])
         self.listed = listed = [*symbols, *groups[1:]]

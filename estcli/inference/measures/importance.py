@@ -15,7 +15,7 @@ from estcli.inference.measures.gauge import Gauge
 from estcli.inference.measures.integrand import take
 from estcli.inference.measures.measure import Approximation
 from estcli.inference.measures.points import Points
-from estcli.inference.measures.survey import Site
+from estcli.inference.measures.site import Site
 from estcli.numerics.diagnostics import pareto_k
 from estcli.options import Options
 

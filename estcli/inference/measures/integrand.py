@@ -13,7 +13,6 @@ import numpy as np
 
 from estcli.distributions.base import Support
 from estcli.formula.arrays import concatenate
-
 from estcli.formula.expr import Array, Expr, constant, walk
 from estcli.formula.program import Program, evaluate
 from estcli.formula.structure import split_guards, substitute

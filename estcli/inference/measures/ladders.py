@@ -11,7 +11,7 @@ from estcli.inference.measures.frames import case_count
 from estcli.inference.measures.gauge import Gauge
 from estcli.inference.measures.lattice import Flood, Grid, Lattice, LogSize, flood_apart
 from estcli.inference.measures.points import Points
-from estcli.inference.measures.survey import Site
+from estcli.inference.measures.site import Site
 
 DEPTHS = {1: 36.0, 2: 30.0, 3: 24.0}  # how far below the peak the log of the integrand is followed
 POINTS = {1: 4e3, 2: 1.2e5, 3: 1.5e6}  # the most in one lattice about one mode

@@ -15,13 +15,12 @@ from estcli.formula.arrays import concatenate
 from estcli.formula.expr import Expr, constant
 from estcli.formula.program import Program
 from estcli.formula.structure import split_guards
-
 from estcli.inference.measures.gauge import Gauge
 from estcli.inference.measures.integrand import take
 from estcli.inference.measures.ladders import Ladder, OverBudget
 from estcli.inference.measures.pieces import kinks
 from estcli.inference.measures.points import Cdf, Points, event_margin
-from estcli.inference.measures.survey import Site
+from estcli.inference.measures.site import Site
 from estcli.numerics.grouped import group_log_sum
 from estcli.numerics.roots import find_roots
 

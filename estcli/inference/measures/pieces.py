@@ -7,14 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.distributions.support import Support
-from estcli.formula.arithmetic import absolute, where
-from estcli.formula.arrays import flatten, stack
+from estcli.distributions.support import Support, greater_end, lesser_end
+from estcli.formula.arithmetic import absolute, subtract, where
+from estcli.formula.arrays import flatten, order_statistic, stack
 from estcli.formula.derivatives import directional
-from estcli.formula.expr import Expr, constant, fresh_variable, reshape, walk
+from estcli.formula.expr import Expr, Shape, constant, fresh_variable, reshape, walk
 from estcli.formula.program import Program
 from estcli.formula.structure import degree, split_guards, variables
-
 from estcli.inference.measures.linear import Block
 from estcli.inference.space import Layout
 from estcli.inference.target import Target, Variable
@@ -46,11 +45,12 @@ def _factors(x: Expr) -> list[Expr]:
 
 def cut(target: Target, block: Block | None, quantities: Sequence[Expr] = (), most: float = 1) -> Pieces:
     """Narrow each fixed range to the walls that bound one entry alone, and cut it at like kinks into `most` pieces."""
-    ranges = {x.name: _Range(x) for x in (block.outer if block else target).unknowns if _has_fixed_range(x)}
-    for margin in dict.fromkeys(split_guards(target.log_value)[1]):
-        for name, entry, root, slope in _aligned_roots(margin, ranges):
-            np.maximum.at(ranges[name].low, entry[slope > 0], root[slope > 0])
-            np.minimum.at(ranges[name].high, entry[slope < 0], root[slope < 0])
+    ranges = {
+        x.name: _Range(x.shape, x.distribution.support)
+        for x in (block.outer if block else target).unknowns
+        if _has_fixed_range(x)
+    }
+    _narrow(target, ranges)
     for kink in kinks([target.log_value, *quantities]) if most > 1 else ():
         for name, entry, root, _ in _aligned_roots(kink, ranges):
             for i, own in enumerate(ranges[name].cuts):
@@ -65,6 +65,38 @@ def cut(target: Target, block: Block | None, quantities: Sequence[Expr] = (), mo
     return pieces
 
 
+def between_data(target: Target) -> dict[str, Support]:
+    """Supports for the scalar unknowns that data yet to be drawn bound directly, as in uniform(low, high)."""
+    unknowns, supports = {x.name: x for x in target.unknowns}, dict[str, Support]()
+    for margin in split_guards(target.log_value)[1]:
+        if margin.op is not subtract or len(margin.names & unknowns.keys()) != 1:
+            continue
+        for side, own in enumerate(margin.args):
+            names, data = own.names, margin.args[1 - side]
+            x = unknowns.get(own.args[0].name if own.op and own.op.name == "reshape" else own.name)
+            if x and not x.shape and _has_fixed_range(x) and data.names and names.isdisjoint(data.names):
+                support = supports.get(x.name, x.distribution.support)
+                if side:
+                    supports[x.name] = support._replace(high=lesser_end(support.high, order_statistic(data, 0)))
+                else:
+                    supports[x.name] = support._replace(low=greater_end(support.low, order_statistic(data, -1)))
+    return supports
+
+
+def walled(target: Target, x: Variable) -> tuple[np.ndarray, np.ndarray]:
+    """The ends that walls set to each entry of an unknown, on their own."""
+    own = _Range(x.shape, Support(constant(-np.inf), constant(np.inf)))
+    _narrow(target, {x.name: own})
+    return own.low, own.high
+
+
+def _narrow(target: Target, ranges: dict[str, _Range]) -> None:
+    for margin in dict.fromkeys(split_guards(target.log_value)[1]):
+        for name, entry, root, slope in _aligned_roots(margin, ranges):
+            np.maximum.at(ranges[name].low, entry[slope > 0], root[slope > 0])
+            np.minimum.at(ranges[name].high, entry[slope < 0], root[slope < 0])
+
+
 def _has_fixed_range(x: Variable) -> bool:
     support = x.distribution.support
     return support.low.is_constant and support.high.is_constant and not (support.is_discrete or support.is_simplex)
@@ -73,9 +105,9 @@ def _has_fixed_range(x: Variable) -> bool:
 class _Range:
     """The ends and the cuts of each entry of an unknown."""
 
-    def __init__(self, x: Variable) -> None:
-        support, self.shape = x.distribution.support, x.shape
-        self._ends = np.array([np.broadcast_to(end.value, x.shape).ravel() for end in (support.low, support.high)])
+    def __init__(self, shape: Shape, support: Support) -> None:
+        self.shape = shape
+        self._ends = np.array([np.broadcast_to(end.value, shape).ravel() for end in (support.low, support.high)])
         self.low, self.high = self._ends.copy()
         self.cuts: list[set[float]] = [set() for _ in self.low]
 

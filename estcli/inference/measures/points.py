@@ -13,7 +13,7 @@ from estcli.formula.expr import Expr
 from estcli.formula.program import Program
 from estcli.formula.special.normal import Phi, Phi_inv
 from estcli.formula.structure import degree
-from estcli.inference.measures.integrand import Integrand, Values, take
+from estcli.inference.measures.integrand import LOG_WEIGHT, Integrand, Values, take
 from estcli.inference.measures.linear import Conditional
 from estcli.inference.space import Layout
 from estcli.inference.target import Variable
@@ -144,8 +144,15 @@ class Points:
 
     def _counted(self, values: np.ndarray, levels: np.ndarray) -> np.ndarray:
         order = np.argsort(values)
-        places = np.searchsorted(np.cumsum(self.weights[order]), levels - NEGLIGIBLE)
-        return values[order[np.minimum(places, self.count - 1)]]
+        rows = order[np.minimum(np.searchsorted(np.cumsum(self.weights[order]), levels - NEGLIGIBLE), self.count - 1)]
+        if LOG_WEIGHT not in self.values or not (is_thinned := self.values[LOG_WEIGHT][rows] != 0).any():
+            return values[rows]
+        # A node of a thinned range stands for the values on either side of it.
+        distinct, place = np.unique(values, return_inverse=True)
+        masses = np.bincount(place, self.weights)
+        between = np.interp(levels, np.cumsum(masses) - masses / 2, distinct)
+        between = between if (distinct % 1).any() else between.round()
+        return np.where(is_thinned & (len(distinct) > 100), between, values[rows])
 
     def _mixture_cdf(self, mean: np.ndarray, sd: np.ndarray) -> Cdf:
         matters = self.weights > NEGLIGIBLE / self.count

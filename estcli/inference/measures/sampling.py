@@ -18,11 +18,12 @@ from estcli.inference.measures.importance import MOST_PARTS, adapt, sample_by_im
 from estcli.inference.measures.integrand import Integrand
 from estcli.inference.measures.linear import Block
 from estcli.inference.measures.points import Points
-from estcli.inference.measures.survey import Scout, Site, survey, survey_one_case
+from estcli.inference.measures.site import Site
+from estcli.inference.measures.survey import Scout, survey, survey_one_case
 from estcli.numerics.diagnostics import r_hat
 from estcli.options import Options
 
-CHAIN_WORK = 5e10  # elementwise operations, at the default tolerance
+CHAIN_WORK = 3.5e10  # elementwise operations, at the default tolerance
 ACCEPTANCES = (0.85, 0.95, 0.99)  # each is tried when the one before gave divergences, or chains that disagree
 MOST_DIVERGENT = 0.005
 WORST_R_HAT = 1.02
@@ -53,7 +54,7 @@ def _sample_by_chains(chains: Chains, site: Site, quantities: Sequence[Expr], op
     """Run until the means are accurate and the chains agree. None if they diverge, or come no nearer to agreeing."""
     integrand, traces, gauge = chains.integrand, [], None
     count, wanted, last_excess = 0, max(LEAST_ITERATIONS, 0.7 / tolerance(options) ** 2 / GROUPS), np.inf
-    while True:
+    while wanted * GROUPS * (integrand.size + chains.layout.size) < MOST_NUMBERS:
         traces.append(chains.run(math.ceil(wanted - count)))
         trace = Trace(*map(np.concatenate, zip(*traces, strict=True)))
         traces, count, points = [trace], len(trace.u), _as_points(integrand, chains, trace)
@@ -75,9 +76,8 @@ def _sample_by_chains(chains: Chains, site: Site, quantities: Sequence[Expr], op
         wanted = count * min(4, max(1.25, 1.1 * factor))
         if excess > max(3, 0.8 * last_excess):
             return None
-        if wanted * GROUPS * gauge.joined.size > MOST_NUMBERS:
-            raise NotConverged(f"A standard error of {tolerance(options):g} sd needs more draws than fit in memory.")
         last_excess = excess
+    raise NotConverged(f"A standard error of {tolerance(options):g} sd needs more draws than fit in memory.")
 
 
 def _as_points(integrand: Integrand, chains: Chains, trace: Trace) -> Points:

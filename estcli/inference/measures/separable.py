@@ -14,7 +14,6 @@ import numpy as np
 from estcli.formula.arithmetic import exp, logaddexp
 from estcli.formula.arrays import broadcast, stack
 from estcli.formula.expr import Expr, constant, walk
-
 from estcli.formula.structure import substitute
 from estcli.formula.sums import total
 from estcli.inference.measures.measure import Approximation, Expectation, Measure

@@ -44,7 +44,7 @@ def list_cases(
     most /= math.prod(float(axis.count) for axis in axes if axis.count <= SHORT)
     if not long or most < 9 ** len(long):
         return None
-    middles = np.array([axes[i].index(centre[i]) for i in long])
+    middles = np.array([np.clip(axes[i].index(centre[i]), axes[i].first, axes[i].last) for i in long])
     radii = np.full(len(long), max(4, min(SHORT, (most / 16) ** (1 / len(long)) // 2)))
     fineness = 1
     for _ in range(12):

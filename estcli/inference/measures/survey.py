@@ -1,8 +1,9 @@
-"""Before any rule or sampler: find the mass, and find what diverges."""
+"""Before any rule or sampler: find the mass."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import NoReturn
 
@@ -15,13 +16,14 @@ from estcli.inference.maxima import maximize
 from estcli.inference.maxima.landscape import Landscape
 from estcli.inference.maxima.lattice import Axis, Lattice
 from estcli.inference.maxima.starts import Starts
-from estcli.inference.measures.frames import Frames, case_count, climbed, find_frames, unclimbed
+from estcli.inference.measures.frames import Frames, case_count
 from estcli.inference.measures.integrand import Integrand, Values, operation_count, take
 from estcli.inference.measures.linear import Block
-from estcli.inference.measures.pieces import cut
-from estcli.inference.measures.points import Points, event_margin
-from estcli.inference.measures.sums import SHELL, crossed, diverges_in_sum, list_cases
-from estcli.inference.measures.tails import REACH, Tails, improper, orders_at_poles
+from estcli.inference.measures.modes import climbed, find_frames, with_crests
+from estcli.inference.measures.pieces import cut, walled
+from estcli.inference.measures.points import event_margin
+from estcli.inference.measures.site import Site
+from estcli.inference.measures.sums import SHORT, crossed, list_cases
 from estcli.inference.space import Layout
 from estcli.inference.target import Target, Variable
 
@@ -31,8 +33,6 @@ MOST_NUMBERS = 2.5e7  # in the list of cases
 MOST_FRAMES = 40_000
 MOST_PIECES = 400
 SCATTER = 400
-SHORT_REACH = 1e9  # for a spike, whose width must stay well above the spacing of doubles
-LONGEST_RIDGE = 1e12
 MOST_MODES = 48
 MODE_DEPTH = 45.0  # how far below the highest a wide mode can be, and still hold mass
 SEARCH_WORK = 6e4  # of one evaluation, past which a few climbs stand in for the global search
@@ -48,6 +48,19 @@ class Scout:
     @cached_property
     def lattice(self) -> Lattice:
         return Lattice(self.landscape)
+
+    @cached_property
+    def axes(self) -> list[Axis]:
+        """The lattice's axes, less what walls shut out of the long ones: thinning can't follow a jump."""
+        axes = []
+        for x in self.landscape.space.discrete:
+            own = self.axes_of(x)
+            if max(axis.count for axis in own) > SHORT and own[0].table is None:
+                for i, (axis, low, high) in enumerate(zip(own, *walled(self.target, x), strict=True)):
+                    first, last = np.clip([axis.index(low), axis.index(high)], axis.first, axis.last)
+                    own[i] = replace(axis, first=first, last=max(first, last))
+            axes += own
+        return axes
 
     def axes_of(self, x: Variable) -> list[Axis]:
         """The values that each entry of a discrete unknown can take."""
@@ -117,7 +130,7 @@ def survey(scout: Scout, block: Block | None, quantities: Sequence[Expr], *, in_
         return cases, find_frames(integrand, cases, starts, 2 if count < 1000 else 1, min(known, 1000 // count))
 
     centre = np.empty(0) if is_short else best_discrete(scout)
-    listed = list_cases(scout.lattice.axes, scout.discrete, centre, max(most, 8), find)
+    listed = list_cases(scout.axes, scout.discrete, centre, max(most, 8), find)
     if listed is None:
         return None
     if not listed[1].owner.size:
@@ -126,7 +139,8 @@ def survey(scout: Scout, block: Block | None, quantities: Sequence[Expr], *, in_
                 "impossible_observation", "The observation has probability 0 for every value of the unknowns."
             )
         scout.refuse()
-    return Site(*recentred(integrand, *listed))
+    integrand, cases, frames = recentred(integrand, *listed)
+    return Site(integrand, cases, with_crests(integrand, cases, frames))
 
 
 def survey_one_case(scout: Scout, block: Block | None) -> Site:
@@ -152,72 +166,3 @@ def recentred(integrand: Integrand, cases: Values, frames: Frames) -> tuple[Inte
         if moved.owner.size:
             integrand, frames = better, moved
     return integrand, cases, frames
-
-
-class Site:
-    """An integrand with its cases and their frames. Making one raises NoAnswer if the total is seen to be infinite."""
-
-    def __init__(self, integrand: Integrand, cases: Values, frames: Frames) -> None:
-        self.integrand, self.cases, self.frames = integrand, cases, frames
-        self._tails: Tails | None = None
-        if integrand.size:
-            self._drop_runaways()
-            self._check_ridge()
-            self.look_along(None)
-        if diverges_in_sum(cases, self.frames.owner, self.frames.log_mass):
-            names = " and ".join(x.name for x in integrand.space.discrete)
-            raise NoAnswer(
-                "improper_posterior",
-                f"The posterior has no finite total: its sum over {names} grows without bound."
-                " A prior that falls off faster, or more data, would give it one.",
-            )
-
-    def _drop_runaways(self) -> None:
-        """A climb that ran to the limit of doubles found a spike of no mass, or else mass without end."""
-        integrand, frames, own = self.integrand, self.frames, take(self.cases, self.frames.owner)
-        has_run_off = (integrand.rounding(frames.centre, own, REACH / 1e10) > 0.01) | ~frames.is_resolved
-        if has_run_off.any():
-            far = frames.only([np.where(has_run_off, frames.log_peak, -np.inf).argmax()])
-            near = unclimbed(
-                integrand, self.cases, far.owner, np.where(integrand.is_log, far.centre.clip(-2, 2), far.centre)
-            )
-            if near.owner.size:
-                Tails(integrand, self.cases, near, far.centre, SHORT_REACH).check_total()
-            self.frames = near if has_run_off.all() else frames.only(~has_run_off)
-            if not self.frames.owner.size:
-                raise NotConverged("The posterior is narrower than doubles can resolve, or has no finite total.")
-
-    def _check_ridge(self) -> None:
-        """A ridge that only rounding brings to an end is far longer than it is wide, whatever the units."""
-        top = self.frames.only([self.frames.log_mass.argmax()])
-        spread = np.linalg.norm(top.root[0], axis=1)
-        axes, lengths, _ = np.linalg.svd(top.root[0] / spread[:, None])
-        is_endless = lengths[0] > LONGEST_RIDGE * lengths[-1] and (spread > 1e4 * np.abs(top.centre)).any()
-        if is_endless and not all(x.distribution.is_proper for x in self.integrand.target.unknowns):
-            raise improper(
-                self.integrand, take(self.cases, top.owner), top.centre[0], top.centre[0] + axes[:, 0] * spread
-            )
-
-    def look_along(self, outliers: np.ndarray | None) -> None:
-        """Check the total again, with rays through these coordinates too."""
-        self._tails = Tails(self.integrand, self.cases, self.frames, outliers)
-        self._tails.check_total()
-
-    def waypoints(self) -> np.ndarray:
-        assert self._tails is not None
-        return self._tails.waypoints()
-
-    @cached_property
-    def peaks(self) -> Points:
-        """One point for each frame."""
-        values = self.integrand.values(self.frames.centre, take(self.cases, self.frames.owner))
-        return Points(self.integrand, values, self.frames.log_mass)
-
-    def orders(self, quantity: Expr, points: Points) -> np.ndarray:
-        """How many of the mean and the variance exist, for each entry. Poles are sought between the points."""
-        orders = self._tails.orders(quantity) if self._tails else np.full(quantity.size, 2)
-        if SHELL in self.cases:
-            for i, size in enumerate(np.log(np.abs(self.peaks.probes(quantity)).max(0)).T):
-                terms = (self.frames.log_mass + k * size for k in (1, 2))
-                orders[i] = min(orders[i], 2 - sum(diverges_in_sum(self.cases, self.frames.owner, t) for t in terms))
-        return np.minimum(orders, orders_at_poles(quantity, points))

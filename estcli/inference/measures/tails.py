@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.errors import NoAnswer
+from estcli.formula.arithmetic import absolute, log
 from estcli.formula.arrays import concatenate, flatten
 from estcli.formula.expr import Expr, walk
 from estcli.formula.program import Program
@@ -75,7 +76,7 @@ class Tails:
         def is_in_reach(distance: np.ndarray) -> np.ndarray:
             u = self.centre + distance[:, None] * self.rays
             holds = self.integrand.rounding(u, self.case, self.reach) < 1e-4
-            return holds if quantity is None else holds & ~(self._log_sizes(quantity, u) > 300).any(1)
+            return holds if quantity is None else holds & ~(self._log_sizes(quantity, u) == np.inf).any(1)
 
         last = farthest(is_in_reach, self.rays.shape[:1], 12)[:, None]
         is_plain = (last > 1e25) & ~self.rays[:, self.is_log].any(1, keepdims=True)
@@ -87,7 +88,7 @@ class Tails:
     def _log_sizes(self, quantity: Expr, u: np.ndarray) -> np.ndarray:
         values = self.integrand.values(u, self.case)
         values = {name: np.broadcast_to(value, (len(u), *value.shape[1:])) for name, value in values.items()}
-        return np.log(np.abs(Points(self.integrand, values, np.zeros(len(u))).probes(quantity)).max(0))
+        return Points(self.integrand, values, np.zeros(len(u))).probes(_log_size(quantity)).max(0)
 
     def _diverges(
         self, stations: _Stations, log_factors: Callable[[np.ndarray], np.ndarray], growth: int
@@ -104,8 +105,8 @@ class Tails:
             stations.widths.update(zip(new, self._widths(stations.u[new], self.rays[new]), strict=True))
         widths = np.array([stations.widths[ray] for ray in suspects])
         log_mass = stations.log_mass[suspects] + np.log(np.where(widths == 0, 1, widths)).sum(2)
-        beside = stations.u[suspects] + widths * np.cos(np.arange(self.size) ** 1.5 + 0.5) * ~self.is_log
-        for u in (stations.u[suspects], beside):
+        offsets = widths * np.cos(np.arange(self.size) ** 1.5 + 0.5) * ~self.is_log
+        for u in stations.u[suspects] + np.array([0, 1, -1])[:, None, None, None] * offsets:
             rises = np.diff(log_mass[..., None] + log_factors(u), axis=1)
             is_straight = np.diff(rises, axis=1) > -LEVEL - 0.01 * np.abs(rises[:, 1:])
             verdicts[suspects] |= (rises > -LEVEL).all(1) & is_straight.all(1)
@@ -133,10 +134,22 @@ class Tails:
             log_sizes = self._log_sizes(quantity, u.reshape(-1, self.size)).reshape(*u.shape[:2], -1)
             return np.concatenate([log_sizes, 2 * log_sizes], 2)
 
-        overflows = (log_powers(self._stations.u) > 600).any()
+        overflows = (log_powers(self._stations.u) == np.inf).any()
         diverges = self._diverges(self._place_stations(quantity) if overflows else self._stations, log_powers, 2)
         has_no_mean, has_no_variance = diverges.any(0).reshape(2, -1)
         return np.where(has_no_mean, 0, 2 - has_no_variance)
+
+
+def _log_size(x: Expr) -> Expr:
+    """log |x|, written so that it doesn't overflow where x does."""
+    name = x.op.name if x.op else ""
+    if name == "exp":
+        return x.args[0]
+    if name == "power":
+        return x.args[1] * _log_size(x.args[0])
+    if name in ("multiply", "divide"):
+        return _log_size(x.args[0]) + (1 if name == "multiply" else -1) * _log_size(x.args[1])
+    return log(absolute(x))
 
 
 def improper(integrand: Integrand, case: Values, near: np.ndarray, far: np.ndarray) -> NoAnswer:

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from estcli.formula.expr import Expr
-
 from estcli.inference.measures.gauge import Gauge
 from estcli.inference.measures.measure import Approximation, Measure
 from estcli.inference.measures.points import Points, event_margin

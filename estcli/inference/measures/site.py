@@ -1,0 +1,90 @@
+"""An integrand whose mass has been found, and what is known to diverge in it."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from estcli.errors import NoAnswer, NotConverged
+from estcli.formula.expr import Expr
+from estcli.inference.measures.frames import Frames
+from estcli.inference.measures.integrand import Integrand, Values, take
+from estcli.inference.measures.modes import unclimbed
+from estcli.inference.measures.points import Points
+from estcli.inference.measures.sums import SHELL, diverges_in_sum
+from estcli.inference.measures.tails import REACH, Tails, improper, orders_at_poles
+
+SHORT_REACH = 1e9  # for a spike, whose width must stay well above the spacing of doubles
+LONGEST_RIDGE = 1e12
+
+
+class Site:
+    """An integrand with its cases and their frames. Making one raises NoAnswer if the total is seen to be infinite."""
+
+    def __init__(self, integrand: Integrand, cases: Values, frames: Frames) -> None:
+        self.integrand, self.cases, self.frames = integrand, cases, frames
+        self._tails: Tails | None = None
+        if integrand.size:
+            self._drop_runaways()
+            self._check_ridge()
+            self.look_along(None)
+        if diverges_in_sum(cases, self.frames.owner, self.frames.log_mass):
+            names = " and ".join(x.name for x in integrand.space.discrete)
+            raise NoAnswer(
+                "improper_posterior",
+                f"The posterior has no finite total: its sum over {names} grows without bound."
+                " A prior that falls off faster, or more data, would give it one.",
+            )
+
+    def _drop_runaways(self) -> None:
+        """A climb that ran to the limit of doubles found a spike of no mass, or else mass without end."""
+        integrand, frames, own = self.integrand, self.frames, take(self.cases, self.frames.owner)
+        has_run_off = (integrand.rounding(frames.centre, own, REACH / 1e10) > 0.01) | ~frames.is_resolved
+        is_far = has_run_off | (np.abs(frames.centre * integrand.is_log) > 15).any(1)
+        if not is_far.any():
+            return
+        far = frames.only([np.where(is_far, frames.log_peak, -np.inf).argmax()])
+        near = unclimbed(
+            integrand, self.cases, far.owner, np.where(integrand.is_log, far.centre.clip(-2, 2), far.centre)
+        )
+        if near.owner.size:
+            Tails(integrand, self.cases, near, far.centre, REACH if far.is_resolved else SHORT_REACH).check_total()
+        self.frames = near if has_run_off.all() else frames.only(~has_run_off)
+        if not self.frames.owner.size:
+            raise NotConverged("The posterior is narrower than doubles can resolve, or has no finite total.")
+
+    def _check_ridge(self) -> None:
+        """A ridge that only rounding brings to an end is far longer than it is wide, whatever the units."""
+        top = self.frames.only([self.frames.log_mass.argmax()])
+        spread = np.linalg.norm(top.root[0], axis=1)
+        axes, lengths, _ = np.linalg.svd(top.root[0] / spread[:, None])
+        is_endless = lengths[0] > LONGEST_RIDGE * lengths[-1] and (spread > 1e4 * np.abs(top.centre)).any()
+        if is_endless and not all(x.distribution.is_proper for x in self.integrand.target.unknowns):
+            raise improper(
+                self.integrand, take(self.cases, top.owner), top.centre[0], top.centre[0] + axes[:, 0] * spread
+            )
+
+    def look_along(self, outliers: np.ndarray | None) -> None:
+        """Check the total again, with rays through these coordinates too."""
+        self._tails = Tails(self.integrand, self.cases, self.frames, outliers)
+        self._tails.check_total()
+
+    def waypoints(self) -> np.ndarray:
+        assert self._tails is not None
+        return self._tails.waypoints()
+
+    @cached_property
+    def peaks(self) -> Points:
+        """One point for each frame."""
+        values = self.integrand.values(self.frames.centre, take(self.cases, self.frames.owner))
+        return Points(self.integrand, values, self.frames.log_mass)
+
+    def orders(self, quantity: Expr, points: Points) -> np.ndarray:
+        """How many of the mean and the variance exist, for each entry. Poles are sought between the points."""
+        orders = self._tails.orders(quantity) if self._tails else np.full(quantity.size, 2)
+        if SHELL in self.cases:
+            for i, size in enumerate(np.log(np.abs(self.peaks.probes(quantity)).max(0)).T):
+                terms = (self.frames.log_mass + k * size for k in (1, 2))
+                orders[i] = min(orders[i], 2 - sum(diverges_in_sum(self.cases, self.frames.owner, t) for t in terms))
+        return np.minimum(orders, orders_at_poles(quantity, points))

@@ -1,0 +1,132 @@
+"""Two and three continuous unknowns, against closed forms and one-dimensional integrals."""
+
+import numpy as np
+import pytest
+from scipy import integrate, special, stats
+
+
+def assert_follows(found, law, rel=1e-7):
+    assert abs(found["value"] - law.mean()) <= found["error"] <= 10 * rel * law.std()
+    assert found["sd"] == pytest.approx(law.std(), rel=rel, abs=0)
+    assert [found["median"], *found["interval"]] == pytest.approx(
+        law.ppf([0.5, 0.025, 0.975]), abs=10 * rel * law.std()
+    )
+
+
+@pytest.mark.parametrize("unit", [1, 1e-12, 1e12])
+def test_three_skewed_unknowns(run, unit):
+    result = run("mmse", f"""
+        prior: {{a: "gamma(2, scale={unit:e})", p: "beta(1, 2)", v: "inverse_gamma(4, 3)"}}
+        likelihood: {{k: "poisson(a/{unit:e})", n: "binomial(9, p)", y: "normal(0, var=v)"}}
+        observation: {{k: [1, 3], n: 2, y: [1, -2]}}
+    """)  # fmt: skip
+    laws = {"a": stats.gamma(6, scale=unit / 3), "p": stats.beta(3, 9), "v": stats.invgamma(5, scale=5.5)}
+    for name, law in laws.items():
+        assert_follows(result["estimates"][name], law)
+
+
+def test_simplex_with_its_covariance_and_evidence(run):
+    result = run("mmse", """
+        prior: {p: "dirichlet([1, 0.5, 2])"}
+        likelihood: {y: "multinomial(12, p)"}
+        observation: {y: [7, 0, 5]}
+        derived: {leads: "p[0] > p[2]"}
+    """)  # fmt: skip
+    assert result["covariance"]["matrix"] == pytest.approx(stats.dirichlet([8, 0.5, 7]).cov(), rel=1e-8)
+    assert result["log_evidence"] == pytest.approx(stats.dirichlet_multinomial([1, 0.5, 2], 12).logpmf([7, 0, 5]))
+    leads = result["estimates"]["leads"]
+    assert abs(leads["value"] - stats.beta(8, 7).sf(0.5)) <= leads["error"] < 1e-7
+
+
+def test_events_and_kinked_quantities(run):
+    result = run("mmse", """
+        prior: {a: "uniform(0, 1)", b: "uniform(0, 1)"}
+        likelihood: {y: "binomial(20, a)", z: "binomial(15, b)"}
+        observation: {y: 8, z: 9}
+        derived: {better: b > a, both: a > 0.4 and b > 0.5, lift: b/a}
+    """)["estimates"]  # fmt: skip
+    a, b = stats.beta(9, 13), stats.beta(10, 7)
+    better = integrate.quad(lambda x: a.pdf(x) * b.sf(x), 0, 1, epsabs=1e-13)[0]
+    for name, exact in {"better": better, "both": a.sf(0.4) * b.sf(0.5), "lift": b.mean() * 21 / 8}.items():
+        assert abs(result[name]["value"] - exact) <= result[name]["error"] < 1e-6
+    assert (result["better"]["median"], result["better"]["interval"]) == (1, [0, 1])
+    below = integrate.quad(lambda x: a.pdf(x) * b.cdf(result["lift"]["median"] * x), 0, 1, epsabs=1e-11)[0]
+    assert below == pytest.approx(0.5, abs=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("prior", "law", "derived"),
+    [
+        ("{low: flat, high: flat}", "uniform(low, high)", "{w: high - low}"),
+        ("{c: flat, w: 'flat(0, inf)'}", "uniform(c - w/2, c + w/2)", "{high: c + w/2}"),
+    ],
+)
+def test_corner_of_a_support(run, prior, law, derived):
+    result = run("mmse", f"""
+        prior: {prior}
+        likelihood: {{y: "{law}"}}
+        observation: {{y: [3, 7, 4, 6, 2, 5, 8, 4]}}
+        derived: {derived}
+    """)["estimates"]  # fmt: skip
+    assert_follows(result["w"], stats.betaprime(2, 6, loc=6, scale=6), rel=1e-6)
+    assert_follows(result["high"], stats.lomax(6, loc=8, scale=6), rel=1e-6)
+
+
+def test_thin_ring(run):
+    result = run("mmse", """
+        prior: {x: "normal(1, sd=2)", y: "normal(0, sd=2)"}
+        likelihood: {d: "normal(sqrt(x^2 + y^2), sd=0.05)"}
+        observation: {d: 2}
+    """)  # fmt: skip
+
+    def weighted(r):
+        weight = r / 4 * np.exp(-(r**2 + 1) / 8) * stats.norm.pdf(2, r, 0.05)
+        return weight * np.array([special.i0(r / 4), r * special.i1(r / 4)])
+
+    total, moment = integrate.quad_vec(weighted, 1.5, 2.5, epsrel=1e-12)[0]
+    assert abs(result["estimates"]["x"]["value"] - moment / total) <= result["estimates"]["x"]["error"] < 1e-6
+    assert result["log_evidence"] == pytest.approx(np.log(total), abs=1e-7)
+
+
+@pytest.mark.parametrize("place", [1.5, 12])
+def test_narrow_mode_beside_a_wide_one(run, place):
+    result = run("mmse", f"""
+        prior:
+          a: {{mixture: [{{weight: 0.5, dist: "normal(0, 1)"}}, {{weight: 0.5, dist: "normal({place}, sd=0.001)"}}]}}
+          b: gamma(3, rate=1)
+        likelihood: {{y: "normal(a, sd=5)", k: poisson(b)}}
+        observation: {{y: 4, k: 3}}
+    """)  # fmt: skip
+    centres, variances = np.array([0, place]), np.array([1, 1e-6])
+    means = centres + variances / (variances + 25) * (4 - centres)
+    exact = np.average(means, weights=stats.norm.pdf(4, centres, np.sqrt(variances + 25)))
+    assert abs(result["estimates"]["a"]["value"] - exact) <= result["estimates"]["a"]["error"] < 1e-6
+
+
+def test_kinks_at_the_data(run):
+    y = np.array([0.3, -1.1, 2.4, 0.9, 0.5, 1.7, -0.2])
+    result = run("mmse", f"""
+        prior: {{m: flat, s: "log_uniform(0, inf)"}}
+        likelihood: {{y: "laplace(m, s)"}}
+        observation: {{y: {y.tolist()}}}
+    """)["estimates"]  # fmt: skip
+
+    def weighted(m):
+        spread = np.abs(y - m).sum()
+        return spread**-7 * np.array([1, m, spread / 6])
+
+    total, *sums = integrate.quad_vec(weighted, -np.inf, np.inf, points=y, epsrel=1e-12)[0]
+    for name, exact in zip("ms", np.array(sums) / total, strict=True):
+        assert abs(result[name]["value"] - exact) <= result[name]["error"] < 1e-8
+
+
+def test_one_sided_bound(run):
+    result = run("mmse", """
+        prior: {a: "gamma(2, rate=1)", b: "gamma(3, rate=1)"}
+        likelihood: {k: "poisson([a, b])"}
+        observation: {k: [1, 4]}
+        derived: {both: a + b}
+        level: 0.9
+        side: lower
+    """)  # fmt: skip
+    assert result["estimates"]["both"]["interval"] == [pytest.approx(stats.gamma(10, scale=0.5).ppf(0.1), 1e-8), "inf"]

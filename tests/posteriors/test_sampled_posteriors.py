@@ -1,0 +1,93 @@
+"""Importance sampling and Markov chains, against conjugate forms and one-dimensional integrals."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from estcli.numerics.diagnostics import pareto_k, r_hat
+
+
+def rates(counts):
+    return f"""
+        prior: {{rate: {{dist: "gamma(0.7, rate=1)", size: {len(counts)}}}}}
+        likelihood: {{k: poisson(rate)}}
+        observation: {{k: {counts.tolist()}}}
+    """
+
+
+@pytest.mark.parametrize(("size", "method"), [(5, "importance sampling"), (60, "Hamiltonian Monte Carlo")])
+def test_skewed_rates(run, size, method):
+    counts = np.arange(size) % 3
+    result, law = run("mmse", rates(counts)), stats.gamma(0.7 + counts, scale=0.5)
+    rate = {name: np.array(field) for name, field in result["estimates"]["rate"].items()}
+    assert result["method"] == method
+    assert np.all(rate["error"] <= 0.03 * rate["sd"])
+    assert np.all(np.abs(rate["value"] - law.mean()) <= 1.5 * rate["error"])  # 4.5 standard errors
+    assert rate["sd"] == pytest.approx(law.std(), rel=0.07)
+    assert result["log_evidence"] == pytest.approx(stats.nbinom.logpmf(counts, 0.7, 0.5).sum(), abs=0.1)
+
+
+def test_seed_and_tolerance(run):
+    text = rates(3 + np.arange(4))
+    first, again, other, finer = (
+        run("mmse", text, *options)["estimates"]["rate"] for options in ([], [], ["--seed", 1], ["--tolerance", 0.0025])
+    )
+    assert first == again and first["value"] != other["value"]
+    assert np.all(np.array(finer["error"]) <= 0.0075 * np.array(finer["sd"]))
+
+
+def test_centred_hierarchy_with_a_funnel(run):
+    counts = np.array([3, 5, 4, 2, 4, 6, 3, 4])
+    result = run("mmse", f"""
+        prior: {{tau: half_normal(1), z: {{dist: "normal(1.3, sd=tau)", size: 8}}}}
+        likelihood: {{k: poisson(exp(z))}}
+        observation: {{k: {counts.tolist()}}}
+    """)  # fmt: skip
+    tau, z = (np.arange(400) + 0.5) / 100, np.linspace(-7, 7, 701)
+    chances = stats.poisson.pmf(counts[:, None, None], np.exp(1.3 + tau[:, None] * z)) @ stats.norm.pdf(z)
+    exact, found = np.average(tau, weights=stats.halfnorm.pdf(tau) * chances.prod(0)), result["estimates"]["tau"]
+    assert abs(found["value"] - exact) <= 1.3 * found["error"] <= 0.04 * found["sd"]
+
+
+def test_separate_modes_get_their_own_weights(run):
+    result = run("mmse", """
+        prior: {a: "laplace(0.5, 2)", rate: {dist: "gamma(2, rate=1)", size: 4}}
+        likelihood: {y: "normal(a^2, sd=0.3)", k: poisson(rate)}
+        observation: {y: 9, k: [1, 2, 3, 4]}
+    """)  # fmt: skip
+    a, found = np.linspace(-4, 4, 8001), result["estimates"]["a"]
+    exact = np.average(a, weights=stats.laplace.pdf(a, 0.5, 2) * stats.norm.pdf(9, a**2, 0.3))
+    assert abs(found["value"] - exact) <= 1.3 * found["error"] <= 0.04 * found["sd"]
+
+
+def test_too_many_discrete_values_to_list(run):
+    result = run("mmse", """
+        prior: {on: {dist: bernoulli(0.3), size: 26}}
+        likelihood: {y: "normal(sum(on), sd=2)"}
+        observation: {y: 13}
+        derived: {count: sum(on)}
+    """)  # fmt: skip
+    k, count = np.arange(27), result["estimates"]["count"]
+    log_weights = stats.binom.logpmf(k, 26, 0.3) + stats.norm.logpdf(13, k, 2)
+    assert abs(count["value"] - special.softmax(log_weights) @ k) <= 1.3 * count["error"] <= 0.05 * count["sd"]
+    assert result["log_evidence"] == pytest.approx(special.logsumexp(log_weights), abs=0.05)
+
+
+def test_chains_that_cannot_mix_give_no_result(run):
+    result = run("mmse", """
+        prior: {s: {pmf: {-1: 0.5, 1: 0.5}, size: 24}}
+        likelihood: {y: "normal(s[1:]*s[:23], sd=0.2)"}
+        observation: {y: ones(23)}
+    """)  # fmt: skip
+    assert result["status"] == "not_converged"
+
+
+@pytest.mark.parametrize("k", [0.2, 0.7, 1.2])
+def test_pareto_k_finds_the_shape(k):
+    assert pareto_k(stats.genpareto(k).rvs(100_000, random_state=1)) == pytest.approx(k, abs=0.15)
+
+
+def test_r_hat_sees_one_chain_apart_in_place_or_in_spread():
+    draws = np.random.default_rng(0).normal(size=(500, 8, 3))
+    draws[:, 0] = draws[:, 0] * [1, 1, 3] + [0, 1, 0]
+    assert (r_hat(draws) > 1.02).tolist() == [False, True, True]
