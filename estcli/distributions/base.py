@@ -141,6 +141,10 @@ class Distribution(ABC):
 
         return variance(self)
 
+    def moments_from(self, low: Expr) -> tuple[Expr, Expr] | None:
+        """The mean and variance given Y >= low, a point of the support, if they have a closed form."""
+        return None
+
     def quantile(self, p: Array, values: Mapping[str, Array], shape: Shape = ()) -> Array:
         """The least y with P(Y <= y) >= p. `p` is (count, *shape), and the other variables are as in `draw`."""
         from estcli.distributions.inversion import quantile

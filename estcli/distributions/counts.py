@@ -74,6 +74,9 @@ class Binomial(WithTails):
     def variance(self) -> Expr:
         return self.n * self.p * complement(self.p)
 
+    def stein_kernel(self, y: Expr) -> Expr:
+        return y * complement(self.p)
+
     def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
         return rng.binomial(as_count(own.n), own.p, size)
 
@@ -121,6 +124,9 @@ class Poisson(WithTails):
         return self.rate
 
     variance = mean
+
+    def stein_kernel(self, y: Expr) -> Expr:
+        return y
 
     def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
         return draw_poisson(rng, own.rate, size)

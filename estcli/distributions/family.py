@@ -12,6 +12,7 @@ import numpy as np
 from estcli.distributions.base import Condition, Distribution, aligned
 from estcli.distributions.parameters import Parameter, shown
 from estcli.distributions.support import (
+    INFINITY,
     LINE,
     MINUS_INFINITY,
     ONE,
@@ -23,7 +24,7 @@ from estcli.distributions.support import (
     on_lattice,
 )
 from estcli.errors import Invalid
-from estcli.formula.arithmetic import absolute, ceil, floor, log, logaddexp, strict_guard, where, within
+from estcli.formula.arithmetic import absolute, ceil, exp, floor, log, logaddexp, maximum, strict_guard, where, within
 from estcli.formula.arrays import broadcast
 from estcli.formula.expr import Array, Expr, Operand, Shape, as_expr, common_shape
 from estcli.formula.special.logs import is_reciprocal, log1mexp, log_of, squared
@@ -125,6 +126,18 @@ class WithTails(Family):
         if span.high.equals(np.inf):
             return self.if_legal(self._tail(low, is_above=True))
         return self.if_legal(strict_guard(self.log_across(low, high), where(low < high, 1, 0)))
+
+    def stein_kernel(self, y: Expr) -> Expr | None:
+        """The affine k, if there is one, such that the total of (Y - mean) f(Y) from y upward is k(y) f(y)."""
+        return None
+
+    def moments_from(self, low: Expr) -> tuple[Expr, Expr] | None:
+        if (kernel := self.stein_kernel(low)) is None:
+            return None
+        gain = where(kernel > 0, kernel * exp(self.log_inside(low) - self.log_between(low, INFINITY)), 0)
+        mean = self.mean() + gain
+        step = 1 if self.support.is_discrete else 0
+        return mean, maximum(self.stein_kernel(mean) + gain * (low - step - mean), 0)  # type: ignore[operator]
 
     def log_across(self, low: Expr, high: Expr) -> Expr:
         """log P(low < Y <= high), from whichever tail is the smaller."""

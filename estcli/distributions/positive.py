@@ -38,6 +38,9 @@ class Exponential(LocationScale):
     def standard_sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
         return rng.standard_exponential(size)
 
+    def moments_from(self, low: Expr) -> tuple[Expr, Expr]:
+        return low + self.scale, self.variance()
+
 
 class Gamma(LocationScale):
     """The sum of `shape` exponential waits."""

@@ -13,8 +13,8 @@ from estcli.distributions.parameters import POSITIVE, REAL, Spelling, parameter
 from estcli.formula.arithmetic import absolute, atan2, exp, log, log1p, softplus, sqrt, square, where
 from estcli.formula.expr import Array, Expr, Operand, Shape
 from estcli.formula.special.deviance import deviance_of_log
-from estcli.formula.special.logs import log_inverse_cloglog
-from estcli.formula.special.normal import log_Phi, log_phi
+from estcli.formula.special.logs import log_inverse_cloglog, squared
+from estcli.formula.special.normal import hazard, hazard_excess, log_Phi, log_phi
 from estcli.formula.special.tails import log_student_below, log_student_density
 
 
@@ -39,6 +39,10 @@ class Normal(LocationScale):
 
     def standard_sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
         return rng.standard_normal(size)
+
+    def moments_from(self, low: Expr) -> tuple[Expr, Expr]:
+        z = self.standardized(low)
+        return self.loc + self.scale * hazard(z), squared(self.scale) * (1 - hazard(z) * hazard_excess(z))
 
     def gaussian(self) -> Gaussian:
         return Gaussian(self.loc, sd=self.scale)

@@ -9,6 +9,7 @@ import numpy as np
 from estcli.distributions.base import Condition, Distribution, aligned
 from estcli.distributions.bounded import LogUniform, Uniform
 from estcli.distributions.entries import of_rows
+from estcli.distributions.family import filled
 from estcli.distributions.flat import Flat
 from estcli.distributions.support import ZERO, Span, Support, greater_end, is_infinite, lesser_end, snapped
 from estcli.errors import Invalid
@@ -58,6 +59,17 @@ class Truncated(Distribution):
             span.without_high * (span.high <= self.high),
         )
         return self._renormalized(self.base.log_probability(own))
+
+    def _closed_moments(self) -> tuple[Expr, Expr] | None:
+        """These lose some digits far in a tail, so they serve only where integrals would be nested."""
+        is_open_above = self.high.equals(np.inf) and self.low.is_constant and np.isfinite(self.low.value).all()
+        return self.base.moments_from(self.support.low) if self.names and is_open_above else None
+
+    def mean(self) -> Expr:
+        return filled(own[0], self.shape) if (own := self._closed_moments()) else super().mean()
+
+    def variance(self) -> Expr:
+        return filled(own[1], self.shape) if (own := self._closed_moments()) else super().variance()
 
     def draw(self, rng: np.random.Generator, values: Mapping[str, Array], count: int, shape: Shape) -> Array:
         """By rejection while that pays, and by inverting the cdf for the rest."""

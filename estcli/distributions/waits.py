@@ -55,6 +55,9 @@ class NegativeBinomial(WithTails):
     def variance(self) -> Expr:
         return self.successes * complement(self.p) / square(self.p)
 
+    def stein_kernel(self, y: Expr) -> Expr:
+        return (y - self.least) / self.p
+
     def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
         successes = getattr(own, "successes", 1.0)
         failures = draw_poisson(rng, rng.standard_gamma(successes, size) * (1 - own.p) / own.p, size)

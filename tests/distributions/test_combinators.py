@@ -130,6 +130,23 @@ def test_discrete_law_has_these_values(name):
     assert_allclose(np.isclose(drawn[:, None], values).mean(0), probabilities, atol=0.045)  # 4 sd
 
 
+@pytest.mark.parametrize("low", [-5, 1, 4])
+@pytest.mark.parametrize(
+    ("name", "arguments", "peer"),
+    [
+        ("normal", {"mean": T, "sd": 3}, stats.norm(2, 3)),
+        ("exponential", {"mean": T}, stats.expon(0, 2)),
+        ("poisson", {"rate": T}, stats.poisson(2)),
+        ("binomial", {"n": 9, "p": T / 10}, stats.binom(9, 0.2)),
+        ("pascal", {"successes": 2, "p": T / 4}, stats.nbinom(2, 0.5, 2)),
+    ],
+)
+def test_moments_above_a_point(name, arguments, peer, low):
+    law = truncated(family(name, **arguments), *numbers(low, INF))
+    mean, second = (peer.expect(f, lb=max(low, peer.support()[0]), conditional=True) for f in (np.array, np.square))
+    assert_allclose(Program(law.mean(), law.variance())({"t": 2}), [mean, second - mean**2], rtol=1e-7)
+
+
 COV = np.array([[2, 0.6, 0], [0.6, 1, -0.3], [0, -0.3, 0.5]])
 P = np.array([0.1, 0.15, 0.25])
 VECTORS = {  # each at t = 2
