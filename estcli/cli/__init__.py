@@ -14,7 +14,7 @@ def main() -> None:
     """Set the process up, run the command, and leave."""
     # With one thread, sums round alike in this process and in every worker, and NumPy starts sooner.
     os.environ.update(dict.fromkeys(BLAS_THREADS, "1"))
-    gc.set_threshold(200_000)  # importing makes many objects and no garbage
+    gc.set_threshold(10_000)  # collects seldom while importing, yet often enough to keep a long batch in flat memory
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it stops the workers, as Ctrl-C does
     try:
         from estcli.cli.commands import estcli
