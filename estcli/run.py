@@ -21,19 +21,24 @@ SIDE_BY_SIDE = ("map", "ml", "mmse", "lmmse", "lrt")
 
 
 def attempt(work: Callable[[], T]) -> T | Failure:
-    """What the work returns, or why it returned nothing. With ESTCLI_DEBUG=1 a fault of estcli's own is raised."""
+    """What the work returns, or why it returned nothing."""
     try:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             return work()
-    except Failure as failure:
-        return failure
-    except MemoryError:
-        return NotConverged("The machine ran out of memory on this spec.")
     except Exception as fault:
-        if os.environ.get("ESTCLI_DEBUG") == "1":
-            raise
-        cause = f"{type(fault).__name__}: {str(fault)[:200]}"
-        return NotConverged(f"A fault in estcli stopped the work ({cause}). Set ESTCLI_DEBUG=1 to see where.")
+        return as_failure(fault)
+
+
+def as_failure(fault: Exception) -> Failure:
+    """With ESTCLI_DEBUG=1, a fault of estcli's own is raised again instead."""
+    if isinstance(fault, Failure):
+        return fault
+    if isinstance(fault, MemoryError):
+        return NotConverged("The machine ran out of memory on this spec.")
+    if os.environ.get("ESTCLI_DEBUG") == "1":
+        raise fault
+    cause = f"{type(fault).__name__}: {str(fault)[:200]}"
+    return NotConverged(f"A fault in estcli stopped the work ({cause}). Set ESTCLI_DEBUG=1 to see where.")
 
 
 class Runner:

@@ -47,18 +47,19 @@ class Performer:
             settings = {**call.settings, **task.point, **point}
             return Runner(with_settings(spec, settings) if settings else spec)
 
-        if call.search:
+        def answer() -> Outcome:
+            if not call.search:
+                return self._answer(runner({}))
             from estcli.batch.search import find
 
-            outcome = find(
+            return find(
                 call.search,
                 lambda point, options: runner(point).run(call.command, options),
                 lambda point: self._answer(runner(point)),
                 call.options,
             )
-        else:
-            outcome = self._answer(runner({}))
-        return outcome | {"title": spec.title} if spec.title else outcome
+
+        return _of_task(call, task, attempt(answer)) | ({"title": spec.title} if spec.title else {})
 
     def _answer(self, runner: Runner) -> Outcome:
         call = self.call

@@ -36,7 +36,7 @@ class Curve:
 
     def __init__(self, search: Search, solve: Solve, options: Options) -> None:
         self.search, self.solve = search, solve
-        self.words = re.findall(r"[^.\[\]]+", search.field)
+        self.words = re.sub(r"\[\d+\]", "", search.field).split(".")
         self.options = replace(options, fields=frozenset([*self.words, "value", "error", "randomized"]))
         self.values: dict[float, float] = {}
         self.has_atoms = False
@@ -44,6 +44,8 @@ class Curve:
     def __call__(self, x: float) -> float:
         if x not in self.values:
             outcome = self.solve({self.search.name: x}, self.options)
+            if outcome["status"] == "invalid" and self.values and not float(x).is_integer():
+                outcome["message"] += f" If {self.search.name} is a count, add --integer."
             if outcome["status"] != "ok":
                 raise Unsolved(outcome | {"set": {self.search.name: x}})
             self.place = field_place(outcome, self.search.field)
@@ -103,7 +105,8 @@ def _number_places(value: object, place: Place) -> Iterator[Place]:
 
 def _spellings(place: Place) -> set[str]:
     short = place_name(tuple(step for step in place if step not in ("results", "estimates", "estimators")))
-    return {short.replace(".value", ""), short, place_name(("", *place))[1:]}
+    by_component = re.sub(r"(\.\w+)(\[\d+\])$", r"\2\1", short)  # v[0].sd, as tables name it
+    return {short.replace(".value", ""), short, by_component, place_name(("", *place))[1:]}
 
 
 def _bracket(curve: Curve, low: float, high: float) -> tuple[float, float]:

@@ -14,10 +14,11 @@ from estcli.batch.folders import find_specs
 from estcli.batch.schedule import outcomes_of
 from estcli.errors import Invalid
 from estcli.options import Options
-from estcli.outcome import EXIT_CODES
+from estcli.outcome import EXIT_CODES, Outcome, failed
 from estcli.report.progress import Progress
 from estcli.report.text import one_line
 from estcli.report.writers import JsonLines, Writer
+from estcli.run import as_failure
 from estcli.spec.data import Data
 
 Given = dict[str, Any]  # the options, by name
@@ -36,13 +37,23 @@ def execute(command: str, given: Given) -> int:
     outcomes = outcomes_of(call, tasks, specs, points, given["jobs"], given["timeout"] or None)
     with Progress(command, specs * points) as progress, closing(outcomes):
         for outcome in outcomes:
-            worst = max(worst, EXIT_CODES[outcome["status"]])
             with progress.step():
-                for writer in writers:
-                    writer.write(outcome)
+                worst = max(worst, *(_write(writer, outcome) for writer in writers))
     for writer in writers:
         writer.close()
     return worst
+
+
+def _write(writer: Writer, outcome: Outcome) -> int:
+    """The exit code that this outcome calls for. One that can't be shown or drawn doesn't stop the others."""
+    try:
+        writer.write(outcome)
+    except OSError:
+        raise
+    except Exception as fault:
+        outcome = failed(outcome["spec"], outcome["command"], as_failure(fault))
+        print(one_line(f"{outcome['spec']}: {outcome['message']}"), file=sys.stderr)
+    return EXIT_CODES[outcome["status"]]
 
 
 def _varied(given: Given) -> list[str]:

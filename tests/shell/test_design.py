@@ -81,6 +81,11 @@ def test_find_reaches_a_field_of_an_estimate(run):
     assert outcome["set"]["s"] == pytest.approx(0.75)
 
 
+def test_find_reaches_a_component(run):
+    spec = NOISY_READING.replace('"normal(0, sd=1)"', '"normal(0, sd=[5, 1])"').replace("{y: 1}", "{y: [1, 2]}")
+    assert run("mmse", spec, "--find", "s=0.01:10", "--until", "x[1].sd=0.6")["set"]["s"] == pytest.approx(0.75)
+
+
 def test_a_target_out_of_reach_says_how_near_it_came(run):
     outcome = run("lrt", LEVEL_IN_NOISE, "--find", "n=1:20", "--integer", "--until", "power=0.9")
     assert outcome["status"] == "no_answer" and "nearest at n = 20" in outcome["message"]
