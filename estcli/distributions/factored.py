@@ -12,22 +12,29 @@ from estcli.formula.arithmetic import (
     absolute,
     add,
     chain,
+    cosh,
     divide,
     exp,
+    expm1,
     log,
+    logaddexp,
     maximum,
     multiply,
     negative,
     power,
     sigmoid,
     sign,
+    sinh,
+    softplus,
     sqrt,
     square,
     subtract,
+    tanh,
     where,
 )
 from estcli.formula.arrays import part, stack
 from estcli.formula.expr import Expr, common_shape, reshape, walk
+from estcli.formula.special.bessel import bessel_i, log_bessel_reduced
 from estcli.formula.special.gamma import choose, factorial, lgamma, log_choose
 from estcli.formula.special.logs import is_nonnegative, log_mix, log_of
 from estcli.formula.special.normal import Phi, erfc, log_Phi
@@ -76,6 +83,13 @@ def _of_function(node: Expr, args: list[Factored]) -> Factored | None:
         return ONE, log_of(node)
     if node.op is erfc:
         return 2 * ONE, log_Phi(-np.sqrt(2) * x)
+    if node.op in (cosh, sinh):
+        return (ONE if node.op is cosh else tanh(x)) / 2, logaddexp(x, -x)
+    if node.op is expm1:
+        return tanh(x / 2), softplus(x)
+    if node.op is bessel_i and x.is_constant and (x.value >= 0).all():
+        z = node.args[1]
+        return (z / 2) ** x / factorial(x), log_bessel_reduced(x, absolute(z)) + absolute(z)
     if node.op is factorial:
         return ONE, lgamma(x + 1)
     if node.op is choose:

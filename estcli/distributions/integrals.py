@@ -8,10 +8,12 @@ import numpy as np
 
 from estcli.distributions.base import Distribution
 from estcli.distributions.family import filled, first_integer, last_integer
-from estcli.distributions.support import ZERO, Span, greater_end, is_infinite, lesser_end
-from estcli.formula.arithmetic import exp, nearest, square, where
+from estcli.distributions.support import ZERO, Span, Support, greater_end, is_infinite, lesser_end
+from estcli.formula.arithmetic import chain, exp, nearest, square, where
 from estcli.formula.expr import Expr, constant, fresh_variable
 from estcli.line.nodes import expectation, log_integral
+
+FEW = 24  # a sum over up to this many points is written out
 
 
 def log_probability(law: Distribution, span: Span) -> Expr:
@@ -23,12 +25,20 @@ def log_probability(law: Distribution, span: Span) -> Expr:
     return where(low <= high if support.is_discrete else low < high, inside, -np.inf)
 
 
+def _few_points(support: Support) -> tuple[Expr, ...] | None:
+    low, high, step = support[:3]
+    if step is None or any(x.shape or not x.is_constant for x in (low, high, step)):
+        return None
+    steps = np.round((high.value - low.value) / step.value)
+    return tuple(low + k * step for k in range(int(steps) + 1)) if steps < FEW else None
+
+
 def expectation_of(law: Distribution, quantity: Callable[[Expr], Expr]) -> Expr:
     support = law.support
     if not law.is_proper:
         return constant(np.full(law.shape, np.nan))
-    if support.values is not None:
-        return sum((quantity(y) * exp(law.log_density(y)) for y in support.values), ZERO)
+    if (values := support.values or _few_points(support)) is not None:
+        return sum((chain(quantity(y), exp(law.log_density(y))) for y in values), ZERO)
     k = fresh_variable()
     if support.step is None or support.origin is None:
         return expectation(quantity(k), law.log_density(k), k, support.low, support.high)

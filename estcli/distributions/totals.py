@@ -10,6 +10,7 @@ import numpy as np
 from estcli.distributions.entries import one_each
 from estcli.distributions.tables import TOLERANCE, at_values
 from estcli.errors import Invalid, NotConverged
+from estcli.formula.arithmetic import absolute, log, strict_guard
 from estcli.formula.expr import Array, Expr
 from estcli.formula.program import Program
 from estcli.formula.special.logs import is_nonnegative
@@ -47,12 +48,21 @@ def check_sign(law: Custom, values: Mapping[str, Array]) -> None:
     ((least, _),) = Program(trials.formula).bounds({**trials.given, name: low}, {name: high})
     if (least >= 0).all():
         return
+    from estcli.line.integrals import integrate
     from estcli.line.signs import find_signs
 
     signs = find_signs(trials.formula, trials.span, trials.given)
-    # Rounding can put a root just inside the end at which it really lies.
-    is_wide = law.is_discrete | (signs.high - signs.low >= 1e-9 * np.maximum(np.abs(signs.low), np.abs(signs.high)))
-    for i in np.flatnonzero((signs.sign < 0) & is_wide)[:1]:
+    if not (signs.sign < 0).any():
+        return
+    # Rounding makes a formula negative beside its roots, so only a negative part with some mass counts.
+    log_size = law.exponent + log(absolute(law.factor))
+    both = Trials(law, log_size, values), Trials(law, strict_guard(log_size, -law.factor), values)
+    log_whole, log_negative = (integrate(x.formula, x.span, x.given, tolerance=1e-4).log_total for x in both)
+    is_real = log_negative > np.minimum(log_whole, 0) + np.log(1e-12)
+    places = np.flatnonzero(
+        (signs.sign < 0) & (is_real[signs.owner] if len(is_real) == len(signs.is_complete) else is_real.any())
+    )
+    for i in places[np.argsort(signs.low[places] - signs.high[places], kind="stable")[:1]]:
         raise Invalid(
             f"The {law.word} is negative from {signs.low[i]:.6g} to {signs.high[i]:.6g}{trials.place(signs.owner[i])}."
             " Correct the formula, or its `support`."

@@ -9,11 +9,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from estcli.formula.arithmetic import add, chain, divide, log, multiply, negative, square, subtract, where
+from estcli.formula.arithmetic import absolute, add, chain, divide, log, multiply, negative, square, subtract, where
 from estcli.formula.arrays import broadcast, order_statistic, sum_to
 from estcli.formula.expr import Array, Expr, Shape, constant, reshape, walk
 from estcli.formula.special.deviance import deviance, deviance_of_log, log_gamma_density
+from estcli.formula.special.distances import total_distance
+from estcli.formula.structure import rewrite
 
+VERY_MANY = 5000  # from here on, sorting the draws once beats a pass over them for each value
 MANY = 64  # with fewer draws than this, splitting or merging them saves nothing
 
 
@@ -51,6 +54,28 @@ class Draws:
 def total(x: Expr, weights: np.ndarray | None = None) -> Expr:
     """sum(weights * x)."""
     return Draws(x.shape if weights is None else weights.shape, weights).total(x)
+
+
+def with_sorted_distances(f: Expr) -> Expr:
+    """f with each long sum of abs(data - x) as one node. Only methods that find kinks by `breaks` can use that."""
+
+    def change(node: Expr) -> Expr:
+        if node.op is None or node.op.name != "sum" or node.size > 1 or (terms := node.args[0]).size < VERY_MANY:
+            return node
+        shape, weights = terms.shape, 1.0
+        if terms.op is multiply and terms.args[1].is_constant:
+            terms, weights = terms.args[0], terms.args[1].value
+        if terms.op is not absolute or np.any(weights < 0):
+            return node
+        (base,), factor = terms.args, constant(1)
+        if base.op in (divide, multiply) and base.args[1].size == 1:
+            base, factor = base.args[0], base.op(1, absolute(scalar(base.args[1])))
+        if not (line := _affine(base)) or np.ndim(line[1]) or abs(line[1]) != 1:
+            return node
+        data, weights = (np.broadcast_to(x, shape).ravel() for x in (-line[1] * line[0], weights))
+        return reshape(total_distance(data, weights, line[2]) * factor, node.shape)
+
+    return rewrite([f], change)[0]
 
 
 def scalar(x: Expr) -> Expr:

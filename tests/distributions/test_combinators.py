@@ -5,15 +5,16 @@ import pytest
 from family_table import family
 from numpy.testing import assert_allclose
 from scipy import stats
+from scipy.special import ive
 
 from estcli.distributions.compose import cases, check_total, custom, exact, mixture, shifted, table, truncated
 from estcli.errors import Invalid
-from estcli.formula.arithmetic import exp, where
+from estcli.formula.arithmetic import cosh, exp, expm1, sinh, where
 from estcli.formula.arrays import sum_last
 from estcli.formula.derivatives import derivative
 from estcli.formula.expr import as_expr, constant, variable
 from estcli.formula.program import Program, evaluate
-from estcli.formula.special import factorial
+from estcli.formula.special import bessel_i, factorial
 
 Y, T = variable("y"), variable("t")
 INF = np.inf
@@ -193,6 +194,9 @@ def test_a_singular_normal_has_moments_and_draws_but_no_density():
         ((exp(-2 * Y) - exp(-Y)) / (1 - 2), 900, -900),
         (300**Y * exp(-Y) / factorial(Y), 300, stats.poisson.logpmf(300, 300)),
         (where(Y < 0, exp(Y), 2**-Y), 2000, -2000 * np.log(2)),
+        (1 / cosh(Y), 800, np.log(2) - 800),
+        (Y / expm1(Y) * sinh(Y / 4), 4000, np.log(2000) - 3000),
+        (bessel_i(1, Y) * exp(-Y), 900, np.log(ive(1, 900))),
         (sum_last(P * exp(-P * Y)), 2, np.log(P @ np.exp(-2 * P))),
     ],
 )
@@ -227,6 +231,12 @@ def test_ml_may_search_the_closure_of_where_a_formula_is_positive():
 def test_a_wrong_total_is_refused(law, words):
     with pytest.raises(Invalid, match=words):
         check_total(law(), {"t": np.array([1.0, 2.0])})
+
+
+def test_rounding_beside_a_root_is_not_a_negative_density():
+    law = pdf(T * 5 / (5 - T) * (exp(-T * Y) - exp(-5 * Y)), 0)
+    check_total(law, {"t": np.array([0.7, 1.983, 9])})
+    assert evaluate(law.mean(), {"t": 10}) == pytest.approx(1 / 5 + 1 / 10)
 
 
 @pytest.mark.parametrize("formula", [1 / Y, 1 / (T + Y)])

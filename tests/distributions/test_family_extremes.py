@@ -14,7 +14,7 @@ from estcli.formula.derivatives import derivative
 from estcli.formula.expr import constant, variable, walk
 from estcli.formula.program import evaluate
 from estcli.formula.special import Phi
-from estcli.formula.sums import total
+from estcli.formula.sums import total, with_sorted_distances
 
 Y, Z = variable("y"), variable("z")
 
@@ -263,6 +263,15 @@ def test_a_sum_of_squares_keeps_its_digits_far_from_the_origin():
     data = 1e9 + np.random.default_rng(0).normal(0, 1e-3, 200)
     found = evaluate(total(family("normal", mean=Z, sd=1e-3).log_density(constant(data))), {"z": 1e9})
     assert found == pytest.approx(float(sum(log(mp.npdf(mpf(y), 1e9, 1e-3)) for y in data)), rel=1e-13)
+
+
+def test_a_sum_of_many_distances_equals_the_sum_of_its_terms():
+    data, points = np.random.default_rng(0).normal(size=6000).round(2), np.array([-9, -0.305, 0.001, 0.5, 9])
+    f = with_sorted_distances(total(family("laplace", loc=Z, scale=0.5).log_density(constant(data))))
+    assert max(node.size for node in walk([f])) == 1
+    gaps = data - points[:, None]
+    assert evaluate(f, {"z": points}) == pytest.approx(-2 * np.abs(gaps).sum(1), rel=1e-13)
+    assert evaluate(derivative(f, Z), {"z": points}) == pytest.approx(2 * np.sign(gaps).sum(1))
 
 
 def test_common_densities_and_their_derivatives_import_no_scipy():
