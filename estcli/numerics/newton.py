@@ -109,7 +109,7 @@ class _Step:
         self.newton = np.einsum("bij,bj->bi", self.root, whitened)
 
     def take(self, is_blind: np.ndarray, floor: np.ndarray) -> np.ndarray:
-        """Move to the best step tried, and say which rows moved. A blind row's gain is too small for values to judge."""
+        """Move to the best step tried, and say which rows moved. A blind row's gain is below the rounding."""
         newton = self._capped(self.newton)
         trial = self.x + newton
         value = self.f.value(trial, self.given)

@@ -39,7 +39,7 @@ def fields_at(maxima: Maxima, model: Model) -> dict[str, Any]:
 
 
 def changes(quantity: Expr, model: Model, point: Point, steps: np.ndarray) -> np.ndarray:
-    """The quantity's first-order change for each row of steps, which has a column for each component of the unknowns."""
+    """The quantity's first-order change for each row of steps, whose columns are the unknowns' components."""
     symbols = [x.symbol for x in model.unknowns]
     directions = [fresh_variable(x.shape) for x in symbols]
     columns = np.split(steps, np.cumsum([x.size for x in symbols])[:-1], axis=1)

@@ -22,6 +22,7 @@ def spec(prior, likelihood, y):
         ('{a: "flat_integer(1, inf)", b: "flat(0, 1)"}', "binomial(a, b)", [10, 18, 35, 27], "not_attained", "a"),
         (PAIR, "normal(a + 2*b, 1)", [1, 2], "not_identified", "ab"),
         (PAIR, "normal(a^2 + b^2, sd=0.1)", 4, "not_identified", "ab"),
+        (PAIR, "normal(exp(a + b^2)*[1, 2, 3], sd=1e-4)", [1, 2, 3.5], "not_identified", "ab"),
         (POSITIVE, "normal(a*b, sd=1e-6)", 6, "not_identified", "ab"),
         (SCALED, "laplace(a, b)", [1, 2, 4, 9], "not_identified", "a"),
         (PAIR, "b*cos(range(4) + a) + normal(0, 1)", [1, 0, -1, -1], "not_identified", "a"),

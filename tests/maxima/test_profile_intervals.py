@@ -39,7 +39,12 @@ def test_interval_from_a_corner(run):
 
 @pytest.mark.parametrize("divisor", [1, 5])
 def test_ratio_has_fiellers_interval(run, divisor):
-    text = f'{{prior: {{a: flat, b: flat}}, likelihood: {{y: "normal([a, b], 1)"}}, observation: {{y: [3, {divisor}]}}, derived: {{r: a/b}}}}'
+    text = f"""
+        prior: {{a: flat, b: flat}}
+        likelihood: {{y: "normal([a, b], 1)"}}
+        observation: {{y: [3, {divisor}]}}
+        derived: {{r: a/b}}
+    """
     interval = run("ml", text, "--level", 0.9)["estimates"]["r"]["interval"]
     roots = sorted(np.roots([divisor**2 - CHI, -6 * divisor, 9 - CHI]))
     assert interval == (pytest.approx(roots, rel=1e-8) if divisor**2 > CHI else ["-inf", "inf"])

@@ -47,7 +47,7 @@ def _moved_to_bumps(squares: Squares, point: np.ndarray) -> np.ndarray:
 
 
 def _outlying_runs(residuals: np.ndarray) -> list[int]:
-    """The middles of the runs, of any length, with the highest and the lowest standardised sum, if noise can't explain it."""
+    """The middles of the runs with the highest and the lowest standardised sum, if noise can't explain them."""
     totals, found = np.append(0, np.cumsum(residuals - residuals.mean())) / residuals.std(), []
     for sign in (1, -1):
         runs = []

@@ -25,7 +25,7 @@ def decoded(squares: Squares, count: int) -> np.ndarray:
     ridge = np.diag(1e-6 * np.linalg.norm(columns, axis=0) + 1e-150)
     system = np.block([[columns, offset[:, None]], [ridge, np.zeros((symbols.size, 1))]])
     # The continuous columns come first, so the rows below them are what is left once those are solved for.
-    triangle = np.linalg.qr(system, mode="r")[-len(lattice.axes) - 1 : -1, -len(lattice.axes) - 1 :]
+    triangle = np.asarray(np.linalg.qr(system, mode="r"))[-len(lattice.axes) - 1 : -1, -len(lattice.axes) - 1 :]
     chosen, costs = np.ones((1, 1)), np.zeros(1)
     for i, axis in reversed(list(enumerate(lattice.axes))):
         left = chosen @ triangle[i, i + 1 :]

@@ -1,4 +1,4 @@
-"""The global search: climbs from many starts, then from changes to the best that they found, until those stop helping."""
+"""The global search: climbs from many starts, then from changes to the best points, until those stop helping."""
 
 from __future__ import annotations
 
@@ -146,7 +146,7 @@ class Exploration:
         return np.concatenate(found)
 
     def search_lattice(self, points: np.ndarray, spares: np.ndarray | None = None) -> None:
-        """Try every combination of the discrete unknowns if that is affordable, and otherwise walk from these points."""
+        """Try every combination of the discrete unknowns if that is affordable, or else walk from these points."""
         if self.lattice.count == 1 or not len(points):
             return
         if not self.is_listed:
@@ -193,7 +193,7 @@ class Exploration:
 
 
 def walked(terrain: Terrain, walkers: Ends, *, in_pairs: bool) -> Ends:
-    """Each row moves to its best discrete neighbour, with the continuous unknowns fitted again, while that is higher."""
+    """Each row moves to its best discrete neighbour, the continuous unknowns fitted again, while that is higher."""
     lattice, rows = terrain.starts.lattice, np.arange(len(walkers.points))
     walkers = walkers.take(rows)
     for _ in range(50 + 3 * len(lattice.axes) if lattice.axes else 0):

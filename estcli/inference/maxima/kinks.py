@@ -28,7 +28,7 @@ def with_guards_as_switches(f: Expr) -> Expr:
 
 
 def replaced(f: Expr, change: Callable[[Expr, tuple[Expr, ...]], Expr | None]) -> Expr:
-    """f rebuilt from the leaves up. `change` sees each node as it was, with its new arguments, and may offer another."""
+    """f rebuilt from the leaves up. `change` sees each node as it was, with its new arguments, and may swap it."""
     new: dict[Expr, Expr] = {}
     for node in walk([f]):
         args = tuple(new[arg] for arg in node.args)

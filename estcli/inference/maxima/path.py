@@ -77,7 +77,7 @@ class Path:
         return self.limit
 
     def _inside(self, x: np.ndarray, inward: np.ndarray) -> np.ndarray:
-        """The best start a little way inward. Rounding the kinks of a margin narrows the region, so may have to be less."""
+        """The best start a little inward. Rounding the kinks of a margin narrows the region, and may be cut back."""
         trials = x[:, None] + NUDGES[:, None] * (inward - x)[:, None]
         for _ in range(12):
             values = self.barrier.surface.value(trials, self._parameters(WEIGHTS[0])[:, None])
@@ -111,7 +111,9 @@ class Path:
         guesses = last.x[:, None] + np.array([0, 0.1, 0.3, 1])[:, None] * np.nan_to_num(last.step)[:, None]
         x = guesses[np.arange(len(guesses)), surface.value(guesses, parameters[:, None]).argmax(1)]
         basis = self.limit.root[self.rows] if x.shape[1] <= MOST_WHITENED else None
-        return climb(surface, x, parameters, tolerance=1e-6 * weight, limit=100, noise=self.noise, basis=basis)
+        # Off a curved ridge the Hessian gains a curvature as large as the slope, which must stay below the pull's.
+        tolerance = 1e-5 * weight**2
+        return climb(surface, x, parameters, tolerance=tolerance, limit=100, noise=self.noise, basis=basis)
 
     def _stage(self, end: Climb) -> _Stage:
         given, step, spread = self.given[self.rows], end.x - self.last.x, end.spread

@@ -23,7 +23,7 @@ PATH_WORK = 3e7  # ends times the cost of a Hessian, past which the barrier path
 
 
 def profile_extent(survey: Survey, quantities: Expr, top: float, depth: float) -> np.ndarray:
-    """(low, high) for each entry of a list, over the points within `depth` of `top`. NaN is an end that wasn't reached."""
+    """(low, high) for each entry of a list, over the points within `depth` of `top`, or NaN if not reached."""
     survey.settle_down_to(depth)
     peaks = [peak for peak in survey.peaks if peak.outcome < Outcome.SPIKE and peak.value > top - depth]
     peaks += _lattice_edges(survey, peaks, top - depth)
@@ -147,7 +147,7 @@ def _vanishing(divisor: Expr, tiny: Expr, node: Expr, args: tuple[Expr, ...]) ->
 
 
 def _lattice_edges(survey: Survey, peaks: list[Peak], level: float) -> list[Peak]:
-    """The farthest discrete values above the level, and some between, where there are too many to have tried them all."""
+    """The farthest discrete values above the level, and some between, where they were too many to try."""
     lattice, found = survey.starts.lattice, []
     for place, axis in zip(lattice.places, lattice.axes, strict=True) if len(lattice.axes) <= 8 else ():
         for side in (-1, 1):

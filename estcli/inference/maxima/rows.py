@@ -51,7 +51,7 @@ def in_blocks(f: Expr, rows: int) -> tuple[Expr, list[dict[str, np.ndarray]]]:
 
 
 def _sum_in_blocks(node: Expr, blocks: list[dict[str, np.ndarray]]) -> Expr:
-    """Blocks of one length tile the rows. The last ones slide back to fit, and give no weight to the rows seen twice."""
+    """Blocks of one length tile the rows. The last slide back to fit, and give no weight to rows seen twice."""
     body = node.args[0]
     length = math.ceil(body.shape[0] / len(blocks))
     starts = np.minimum(np.arange(len(blocks)) * length, body.shape[0] - length)

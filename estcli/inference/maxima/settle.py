@@ -62,7 +62,9 @@ class Settler:
             return peak
         peak = self._irregular(point)
         is_plain = peak.outcome in (Outcome.ATTAINED, Outcome.UNSETTLED) and not peak.on_boundary
-        return (is_plain and not peak.has_no_se[self.natural.places].any() and self._regular(peak.point)) or peak
+        if is_plain and not peak.has_no_se[self.natural.places].any() and (regular := self._regular(peak.point)):
+            return regular
+        return self._revisited(peak) if peak.outcome == Outcome.ATTAINED and not self.landscape.is_concave else peak
 
     def _peak(self, outcome: Outcome, point: np.ndarray, value: float, noise: float = 0.0) -> Peak:
         noise += 16 * EPSILON * (abs(value) + self.landscape.draw_count)
@@ -105,7 +107,7 @@ class Settler:
         return float(np.ptp(np.append(values, end.value))), np.abs(near - x + steps).max(0)
 
     def _is_quadratic(self, end: Climb, given: np.ndarray, scatter: float) -> bool:
-        """Whether the value falls as predicted along the least determined profiles. On a ridge or a slope it doesn't."""
+        """Whether the value falls as predicted along the least determined profiles. On a ridge it doesn't."""
         (root,), (spread,) = end.root, end.spread
         weakest = np.argsort(-spread / self.scale)[:MOST_PROBED]
         fall = min(300 * (scatter + EPSILON * (abs(end.value[0]) + 30)), max(0.5, 2 * scatter))
@@ -137,6 +139,25 @@ class Settler:
             if second.outcome[0] in (Outcome.ATTAINED, Outcome.RUNAWAY) and second.value[0] > limit.value[0] - 1e-6:
                 limit = second
         return self._from_limit(limit, point)
+
+    def _revisited(self, peak: Peak) -> Peak:
+        """A true maximum is reached again from one side. A curved ridge, to which rounding gives a curvature, is not."""
+        places, root = self.natural.places, peak.root[self.natural.places]
+        spread, reach = np.linalg.norm(root, axis=1), self.scale + np.abs(peak.point[places])
+        weakest = int(np.argmax(spread / reach))
+        way = root @ root[weakest] / spread[weakest] ** 2 * min(spread[weakest], 0.1 * reach[weakest])
+        steps = np.outer(np.outer(3.0 ** -np.arange(20), [1, -1]), way)
+        trials = self.natural.lifted(peak.point[places] + steps, peak.point)
+        if not (is_near := self.values(trials) > peak.value - 1).any():
+            return peak
+        again, step = self._irregular(trials[is_near.argmax()]), steps[is_near.argmax(), weakest]
+        gaps = np.abs(again.point - peak.point)
+        is_apart = gaps > 3 * (peak.error + again.error)
+        has_stayed = is_apart[places[weakest]] and 0.02 < gaps[places[weakest]] / abs(step) < 3
+        if again.outcome == Outcome.FLAT or has_stayed:
+            flat = peak._replace(outcome=Outcome.FLAT, is_loose=again.is_loose | is_apart)
+            return flat if abs(again.value - peak.value) <= 10 * peak.noise + 1e-8 else peak
+        return peak
 
     def _from_limit(self, limit: Limit, point: np.ndarray) -> Peak:
         limit = Limit(*(part[0] for part in limit))

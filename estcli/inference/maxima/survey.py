@@ -69,7 +69,7 @@ class Survey:
         return Ends.unclimbed(points, values).distinct(1)
 
     def _fits(self, squares: Squares) -> tuple[Ends, bool]:
-        """The best least-squares fits, with good values for the other unknowns, and whether the search ends with them."""
+        """The best least-squares fits, with good values for the other unknowns, and whether they end the search."""
         landscape, exploration = self.landscape, Exploration(squares, is_concave=False)
         seeds = self._hinted(squares.starts)
         if not exploration.is_listed and len(beam := decoded(squares, 16)):
