@@ -70,5 +70,5 @@ def rounding(f: Expr) -> Expr:
     bound = constant(0)
     for node, cotangent in _cotangents(f, f.names, constant(1)).items():
         if node.op is not None and node.op.name not in ("reshape", "broadcast", "gather", "negative", "guard", "where"):
-            bound += sum_to(absolute(chain(cotangent, node)), ())
+            bound += (1 + node.op.accuracy / EPSILON) * sum_to(absolute(chain(cotangent, node)), ())
     return EPSILON * bound

@@ -47,6 +47,8 @@ class Operation:
     simplify: Callable[..., Expr | None] | None = None
     pullback: Callable[[Expr, Expr, int], Expr] | None = None
     is_linear: bool = False  # in all its arguments together
+    cost: float = 1  # of one value, in plain NumPy operations
+    accuracy: float = 0  # the relative error of a value, beyond one rounding
 
     def __call__(self, *operands: Operand) -> Expr:
         args = [as_expr(operand) for operand in operands]

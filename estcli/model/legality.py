@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from estcli.formula.expr import Array, Expr
+from estcli.formula.arithmetic import strict_guard
+from estcli.formula.arrays import concatenate, order_statistic
+from estcli.formula.expr import Array, Expr, walk
 from estcli.formula.program import Program
 from estcli.inference.target import Variable, ancestors_first, support_box
 
 if TYPE_CHECKING:
     from estcli.model.model import Model
 
+REAL_MASS = 1e-9
 DRAWN_NUMBERS = 400_000
 ROUNDING = 1e-12  # a margin such as 1 - sum(p) is 0 only up to this
 
@@ -24,7 +27,9 @@ def illegal_variable(model: Model) -> Variable | None:
         margins = [margin for margin in x.distribution.margins() if margin.names]
         if margins:
             parents = ancestors_first(variables, of=x.distribution.names)
-            if not _holds_on_supports(margins, parents) and not _holds_on_draws(margins, parents):
+            is_single = len(parents) == 1 and not parents[0].shape
+            holds_in_probability = _holds_by_integral if is_single else _holds_on_draws
+            if not _holds_on_supports(margins, parents) and not holds_in_probability(margins, parents):
                 return x
     return None
 
@@ -33,9 +38,20 @@ def _holds_on_supports(margins: list[Expr], parents: list[Variable]) -> bool:
     return all((least >= 0).all() for least, _ in Program(*margins).bounds(*support_box(parents)))
 
 
+def _holds_by_integral(margins: list[Expr], parents: list[Variable]) -> bool:
+    from estcli.line.integrals import integrate
+    from estcli.line.span import Span
+
+    (x,) = parents
+    shortfall = -order_statistic(concatenate(margins), 0) - ROUNDING
+    illegal = strict_guard(x.distribution.log_density(x.symbol), shortfall)
+    return not integrate(illegal, Span.of(x.symbol, x.distribution.support), {}).log_total[0] > np.log(REAL_MASS)
+
+
 def _holds_on_draws(margins: list[Expr], parents: list[Variable]) -> bool:
     program, rng = Program(*margins), np.random.default_rng(0)
-    count = max(200, DRAWN_NUMBERS // max(program.width, *(x.symbol.size for x in parents)))
+    cost = max((node.op.cost for node in walk(margins) if node.op), default=1)
+    count = max(200, int(DRAWN_NUMBERS / cost / max(program.width, *(x.symbol.size for x in parents))))
     values: dict[str, Array] = {}
     for x in parents:
         values[x.name] = x.distribution.draw(rng, values, count, x.shape)
