@@ -8,22 +8,25 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from estcli.distributions import compose
 from estcli.distributions.base import Distribution
+from estcli.distributions.catalogue import make_family
 from estcli.distributions.polynomials import gauss_sum, is_polynomial
-from estcli.errors import Invalid, Location
+from estcli.errors import Invalid, Location, NoAnswer
 from estcli.formula.arithmetic import equal, exp, log, where, within
 from estcli.formula.arrays import concatenate
 from estcli.formula.expr import Array, Expr, Operand, constant, describe_shape, fresh_variable, reshape, walk
 from estcli.formula.program import Program, evaluate
 from estcli.formula.structure import substitute
-from estcli.inference.target import Factor, Target
+from estcli.inference.target import Factor, Target, Variable
 from estcli.model.indexing import indexed
 from estcli.model.model import Model
 from estcli.model.problem import Moments
+from estcli.options import Options
 from estcli.spec import syntax
 
 if TYPE_CHECKING:
@@ -40,7 +43,7 @@ def joint_law(scope: Scope, joint: syntax.JointDensity | syntax.JointTable, name
     earlier = [scope.resolve(other, joint.location) for other in names[:place]]
     if isinstance(joint, syntax.JointTable):
         return _from_table(scope, joint, earlier)
-    return _Density(scope, joint).conditional(earlier)
+    return _density(scope, joint).conditional(earlier)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +71,7 @@ class JointModel(Model):
         if (found := self.density.moments()) is None:
             return None
         unknowns, observed = (tuple(x.symbol for x in own) for own in (self.unknowns, self.observed))
-        seen = self.observation and {name: own.values for name, own in self.observation.items()}
+        seen = {name: own.values for name, own in (self.observation or {}).items()} or None
         return Moments(unknowns, observed, *found, seen, self.derived)
 
     def log_joint(self, *, of_new_data: bool = False) -> Target:
@@ -93,7 +96,7 @@ def with_joint_density(model: Model, scope: Scope, joint: syntax.JointDensity | 
         return model
     if [x.name for x in variables] != _names(joint):
         return model
-    return JointModel(**_fields(model), density=_Density(scope, joint))
+    return JointModel(**_fields(model), density=_density(scope, joint))
 
 
 def _names(joint: syntax.JointDensity | syntax.JointTable) -> list[str]:
@@ -124,9 +127,34 @@ class _Density:
         self.marginals = [exp(formula) if joint.density.is_log else formula]
         points, self._is_in_order = self._probes()
         self._check_sign(points)
-        for axis in reversed(self.axes):
+        self._depth = 0  # of the integrals inside integrals
+        for axis in reversed(self.axes[1:]):
             self.marginals.insert(0, self._integral(self.marginals[0], axis))
-        self.total = _checked_total(float(evaluate(self.marginals[0])), joint.normalize, self._place)
+        total, error = (
+            (evaluate(self._integral(self.marginals[0], self.axes[0])), 0) if self._depth < 2 else self._cubature()
+        )
+        self.total = _checked_total(float(total), joint.normalize, self._place, error)
+        self.marginals.insert(0, constant(self.total))
+
+    def _cubature(self) -> tuple[float, float]:
+        """The total and its error, over all the variables at once."""
+        from estcli.inference.measures.choice import normalize
+
+        flat = "flat_integer" if self.is_discrete else "flat"
+        unknowns = tuple(Variable(x, make_family(flat, ends, {})) for x, *ends in self.axes)
+        try:
+            measure = normalize(Target(unknowns, (Factor(self._log_kernel),), {}), Options())
+        except NoAnswer as failure:
+            return 0.0 if failure.reason == "impossible_observation" else math.inf, 0.0
+        log_total, error = measure.log_total()
+        return math.exp(log_total), error
+
+    @property
+    def _log_kernel(self) -> Expr:
+        log_value = log(self.marginals[-1])
+        for axis in self.axes:
+            log_value = within(log_value, *axis)
+        return log_value
 
     def _axis(self, scope: Scope, symbols: Mapping[str, Expr], name: str) -> _Axis:
         ends = {**self.joint.unknown, **self.joint.observed}[name].value
@@ -173,6 +201,7 @@ class _Density:
             return exact
         from estcli.line.nodes import log_integral
 
+        self._depth += 1
         return exp(log_integral(log(f), *axis, self.is_discrete))
 
     def _gauss_sum(self, f: Expr, axis: _Axis) -> Expr | None:
@@ -206,18 +235,25 @@ class _Density:
         return compose.custom(symbol, log_value, True, self.is_discrete, low, high, False)
 
     def log_density(self, symbols: Sequence[Expr]) -> Expr:
-        log_value = log(self.marginals[-1]) - math.log(self.total)
-        for axis in self.axes:
-            log_value = within(log_value, *axis)
-        return self._in(log_value, symbols)
+        return self._in(self._log_kernel - math.log(self.total), symbols)
 
 
-def _checked_total(total: float, normalize: bool, place: Location) -> float:
+_densities: WeakKeyDictionary[Scope, _Density] = WeakKeyDictionary()
+
+
+def _density(scope: Scope, joint: syntax.JointDensity) -> _Density:
+    """One for all the variables of a scope, so that it is checked and totalled once."""
+    if scope not in _densities:
+        _densities[scope] = _Density(scope, joint)
+    return _densities[scope]
+
+
+def _checked_total(total: float, normalize: bool, place: Location, error: float = 0.0) -> float:
     if not 0 < total < math.inf:
         raise Invalid(f"The joint distribution totals {total:g}, so it can't be made to total 1.", place)
-    if not normalize and abs(total - 1) > TOTAL_TOLERANCE:
+    if not normalize and abs(total - 1) > TOTAL_TOLERANCE + error:
         raise Invalid(f"The joint distribution totals {total:.7g}, not 1. Correct it, or add `normalize: true`.", place)
-    return total
+    return 1.0 if abs(total - 1) <= error else total
 
 
 def _from_table(scope: Scope, joint: syntax.JointTable, earlier: Sequence[Expr]) -> Distribution:

@@ -204,3 +204,36 @@ def test_given_moments_in_very_different_units(run):
     )["estimates"]
     assert result["x"]["gain"] == approx([1e9 / 3, 1e-9 / 3, 0], rel=1e-12, abs=1e-25)
     assert (result["shifted"]["value"], result["squared"]["value"]) == (approx(2), None)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_sampled_moments_report_an_error_that_covers(run, seed):
+    rng = np.random.default_rng(seed)
+    h, y = rng.normal(size=(8, 5)) / 3, rng.poisson(1.5, 8)
+    prior = 'b: {dist: "normal(0, 1)", size: 5}'
+    text = spec(prior, "y: poisson(exp(H @ b))", f"y: {y.tolist()}", let=f"H: {h.tolist()}")
+    mean = np.exp(np.square(h).sum(axis=1) / 2)
+    cov = np.outer(mean, mean) * np.expm1(h @ h.T) + np.diag(mean)
+    exact = h.T * mean @ np.linalg.solve(cov, y - mean)
+    result = run("lmmse", text, "--seed", seed)
+    assert "sampling" in result["method"]
+    b = result["estimates"]["b"]
+    assert (np.abs(b["value"] - exact) <= b["error"]).all()
+    assert max(b["error"]) < 0.3
+
+
+def test_a_switch_between_affine_means_is_summed_exactly(run):
+    prior = "k: discrete_uniform(0, 2); a: exponential(rate=1); b: exponential(mean=2)"
+    a = run("lmmse", spec(prior, "y: poisson(a if k > 0 else b)", "y: 1"))["estimates"]["a"]
+    assert_scalar(a, 1, 1, 2 / 3, 4 / 3, 4 - 16 / 9 + 4 / 3, 1)
+
+
+def test_a_function_of_each_entry_needs_no_sampling(run):
+    x = run("lmmse", spec('x: {dist: "normal(0, 1)", size: 30}', "y: sign(x) + normal(0, 1)"))["estimates"]["x"]
+    assert np.array(x["gain"]) == approx(np.eye(30) / (2 * math.pi) ** 0.5, abs=1e-10)
+
+
+def test_a_likelihood_given_by_its_density(run):
+    text = spec("x: uniform(1, 2)", "y: {pdf: x*exp(-x*y), support: [0, inf]}", "y: 1")
+    mean_y = math.log(2)
+    assert_scalar(run("lmmse", text)["estimates"]["x"], 1.5, 1 / 12, 1 - 1.5 * mean_y, mean_y, 1 - mean_y**2, 1)

@@ -36,6 +36,7 @@ LINEAR = {
     "exact moments": "The model is affine or polynomial, so its moments follow from those of its parts.",
     "given moments": "The spec gives the means and covariances.",
     "moments by": "Some mean or variance is no low polynomial, so it is averaged over the prior.",
+    "sampling the prior": "Quadrature is out of reach, so the prior is drawn from directly.",
     "over each entry": "It acts on each entry of a list of independent values by itself.",
 }
 TESTS = {

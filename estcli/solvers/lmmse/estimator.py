@@ -18,7 +18,7 @@ from estcli.model.model import Model
 from estcli.model.problem import Moments
 from estcli.options import Options
 from estcli.solvers.lmmse.expansion import Expansion, aligned, check_loadings, covariance_root, expand, features
-from estcli.solvers.lmmse.propagation import Propagation
+from estcli.solvers.lmmse.propagation import Propagation, RelativeErrors
 from estcli.solvers.lmmse.readings import Reading
 from estcli.solvers.lmmse.regression import Fit, Rows, regress
 
@@ -56,9 +56,7 @@ def from_model(model: Model, quantities: Sequence[Expr], options: Options) -> Es
         seen = model.observation[name] if model.observation else None
         readings[name] = Reading(signal, noise, seen.values if seen else None, seen.counts if seen else None)
     method = "moments by " + " and ".join(dict.fromkeys(moments.methods)) if moments.methods else "exact moments"
-    return _estimator(
-        [moments.expand(x) for x in quantities], readings, method, moments.signal_error, moments.noise_error
-    )
+    return _estimator([moments.expand(x) for x in quantities], readings, method, moments.errors)
 
 
 def from_moments(moments: Moments, quantities: Sequence[Expr]) -> Estimator:
@@ -70,7 +68,7 @@ def from_moments(moments: Moments, quantities: Sequence[Expr]) -> Estimator:
     seen = moments.observation or {}
     readings = {y.name: Reading(known[y.name], np.zeros((1, 1)), seen.get(y.name), None) for y in moments.observed}
     targets = [expand(x, lambda leaf: known[leaf.name]) for x in quantities]
-    return _estimator(targets, readings, "given moments", 16 * EPSILON * len(moments.cov), 0.0)
+    return _estimator(targets, readings, "given moments", RelativeErrors(16 * EPSILON * len(moments.cov)))
 
 
 def _check_applies(model: Model) -> None:
@@ -94,9 +92,8 @@ def _check_applies(model: Model) -> None:
 
 
 def _estimator(
-    targets: list[Expansion], readings: dict[str, Reading], method: str, signal_error: float, noise_error: float
+    targets: list[Expansion], readings: dict[str, Reading], method: str, relative: RelativeErrors
 ) -> Estimator:
-    """The errors are relative: of the covariances that the expansions hold, and of the noise's variances."""
     ys = list(readings.values())
     terms, loadings = aligned([*targets, *(y.signal for y in ys)])
     flat = [part.reshape(len(terms), math.prod(part.shape[1:])) for part in loadings]
@@ -113,8 +110,9 @@ def _estimator(
         error += np.abs(gain) @ y.error + EPSILON * np.abs(value)
         reach += np.abs(gain) @ np.linalg.norm(signal, axis=0)
     # A change dC in the covariances moves the estimate by [1, -gain] dC [0, Cov(Y)^-1 (y - E[Y])].
-    error += signal_error * reach * (1 + fit.surprise + fit.tension)
-    error += noise_error * np.linalg.norm(fit.error_root, axis=1) * (1 + fit.surprise + fit.misfit)
+    error += relative.integrated * reach * (1 + fit.surprise + fit.tension)
+    moved = relative.sampled * (1 + fit.surprise) + relative.noise * (1 + fit.surprise + fit.misfit)
+    error += moved * np.linalg.norm(fit.error_root, axis=1)
 
     listed, notes = _listed_gains(ys, gains, fit)
     widths = {name: gain.shape[1] for name, gain in zip(readings, listed, strict=True)}

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
@@ -11,8 +12,7 @@ import numpy as np
 from estcli.errors import NoAnswer, NotConverged
 from estcli.formula.arithmetic import absolute
 from estcli.formula.arrays import broadcast, concatenate, rearrange
-from estcli.formula.expr import Array, Expr, constant, variable, walk
-from estcli.formula.matrices import matmul
+from estcli.formula.expr import Array, Expr, variable, walk
 from estcli.formula.program import Program, evaluate
 from estcli.formula.structure import substitute
 from estcli.inference.measures.choice import normalize
@@ -22,12 +22,15 @@ from estcli.model.model import Model
 from estcli.options import Options
 from estcli.solvers.lmmse.expansion import Expansion, check_loadings, covariance_root, from_roots
 from estcli.solvers.lmmse.polynomials import Terms
+from estcli.solvers.lmmse.sampling import SAMPLING, ListMoments, sampled_mean, sampled_moments
 
 FEW = 24  # up to this many numbers, every covariance is integrated
-MAX_DIRECTIONS = 80
+MAX_CHOSEN = 80
+POOL, TAIL_RANKS = 100_000, np.array([0, 1, 3, 6, 12, 25, 50, 100, 200])  # draws, and those kept from each tail
+MAX_CONTINUOUS, MAX_ENTRIES = 3, 16  # of the variables, for quadrature and sums
 ENTRYWISE, ENTRY_ERROR = "quadrature over each entry", 1e-11
 DRAWN_NUMBERS = 30_000_000
-NEGLIGIBLE = 1e-7  # a direction's sd, beside the largest: its variance is lost in rounding
+NEGLIGIBLE = 1e-7  # what is left of an entry, in its own sd: that variance is lost in rounding
 
 
 class Integrated(NamedTuple):
@@ -47,37 +50,64 @@ def _without_formulas(prior: Model, quantity: Expr) -> tuple[Model, Expr]:
 
 
 def integrate_mean(variables: Sequence[Variable], quantity: Expr, options: Options) -> tuple[Array, Array, str]:
+    """The mean, its error, and the method."""
     if _is_entrywise(variables, [quantity]):
         mean, size = (_expect_entries(variables[0], x) for x in (quantity, absolute(quantity)))
         return mean, ENTRY_ERROR * size, ENTRYWISE
     prior, quantity = _without_formulas(Model(tuple(variables), (), None), quantity)
+    if not _is_in_reach(prior):
+        return *sampled_mean(prior, quantity, options), SAMPLING
     measure = normalize(prior.log_prior(), options, [quantity])
     mean, error, _ = measure.expect(quantity)
     return mean, error, measure.method
 
 
 def integrate_moments(prior: Model, quantities: Sequence[Expr], terms: Terms, options: Options) -> Integrated:
-    """The variables come after their ancestors. Means come first, so that the covariances are of centred values."""
+    """The variables come after their ancestors."""
     if _is_entrywise(prior.unknowns, quantities):
         return _entry_by_entry(prior.unknowns[0], quantities, terms)
     prior, values = _without_formulas(prior, concatenate(quantities))
+    layout = Layout([variable(str(i), x.shape) for i, x in enumerate(quantities)])
+    found = None
+    if _is_in_reach(prior):
+        with contextlib.suppress(NotConverged):
+            found = _by_measure(
+                prior, values, options, lambda sd: _require_variances(quantities, layout.split(sd).values())
+            )
+    *arrays, relative_error, method = found or sampled_moments(prior, values, options)
+    own = terms.new_block(len(arrays[-1]))
+    parts = zip(*(layout.split(x).values() for x in arrays), strict=True)
+    return Integrated([Expansion(mean, error, own, rows) for mean, error, rows in parts], relative_error, method)
+
+
+def _is_in_reach(prior: Model) -> bool:
+    """Of quadrature. Beyond it, the prior's own draws are better than any sampler's."""
+    sizes = [
+        (x.symbol.size - x.distribution.support.is_simplex, x.distribution.support.is_discrete) for x in prior.unknowns
+    ]
+    return (
+        sum(n for n, is_discrete in sizes if not is_discrete) <= MAX_CONTINUOUS
+        and sum(n for n, _ in sizes) <= MAX_ENTRIES
+    )
+
+
+def _by_measure(prior: Model, values: Expr, options: Options, check_spreads: Callable[[Array], None]) -> ListMoments:
+    """Means come first, so that the covariances are of centred values."""
     measure = normalize(prior.log_prior(), options, [values])
     mean, error, sd = measure.expect(values)
-    layout = Layout([variable(str(i), x.shape) for i, x in enumerate(quantities)])
-    _require_variances(quantities, layout.split(sd).values())
-
+    check_spreads(sd)
     scale = np.where(sd > 0, sd, 1)
     standard = (values - mean) / scale
-    axes = np.eye(values.size) if values.size <= FEW else _principal_axes(prior, standard, options)
-    cov, cov_error = _covariance(prior, standard if values.size <= FEW else matmul(constant(axes), standard), options)
+    chosen, axes = (
+        (np.arange(values.size), np.eye(values.size)) if values.size <= FEW else _skeleton(prior, standard, options)
+    )
+    cov, cov_error = _covariance(prior, rearrange(standard, lambda x: x[chosen]), options)
+    if not np.isfinite(cov_error):
+        raise NotConverged("The covariances that lmmse needs could not be integrated to a known accuracy.")
     loadings = covariance_root(cov) @ axes
     loadings = loadings[loadings.any(axis=1)]
-    missed = np.abs(np.square(loadings).sum(0) - (sd > 0)).max()  # the share of a variance that the axes leave out
-    if not np.isfinite(missed + cov_error):
-        raise NotConverged("The covariances that lmmse needs could not be integrated to a known accuracy.")
-    own = terms.new(len(loadings))
-    parts = zip(*(layout.split(x).values() for x in (mean, error, loadings * scale)), strict=True)
-    return Integrated([Expansion(m, e, own, rows) for m, e, rows in parts], max(missed, cov_error), measure.method)
+    missed = np.abs(np.square(loadings).sum(0) - (sd > 0)).max()  # the share of a variance that the chosen leave out
+    return ListMoments(mean, error, loadings * scale, max(missed, cov_error), measure.method)
 
 
 def _covariance(prior: Model, scores: Expr, options: Options) -> tuple[np.ndarray, float]:
@@ -127,15 +157,26 @@ def _entry_by_entry(x: Variable, quantities: Sequence[Expr], terms: Terms) -> In
         cov[..., i, j] = cov[..., j, i] = _expect_entries(x, (quantities[i] - means[i]) * (quantities[j] - means[j]))
     spreads = [np.sqrt(cov[..., i, i]) for i in range(count)]
     _require_variances(quantities, spreads)
-    roots, own = covariance_root(cov.reshape(-1, count, count)), terms.new(count * x.symbol.size)
+    roots, own = covariance_root(cov.reshape(-1, count, count)), terms.new_block(count * x.symbol.size)
     errors = [ENTRY_ERROR * (np.abs(mean) + spread) for mean, spread in zip(means, spreads, strict=True)]
     expansions = [from_roots(means[i], errors[i], own, roots[..., i, None]) for i in range(count)]
     return Integrated(expansions, ENTRY_ERROR, ENTRYWISE)
 
 
-def _principal_axes(prior: Model, standard: Expr, options: Options) -> np.ndarray:
-    """Orthonormal rows that span the quantities' values. Many smooth functions of a few variables need only a few."""
+def _skeleton(prior: Model, standard: Expr, options: Options) -> tuple[np.ndarray, np.ndarray]:
+    """A few entries, and the rows that make all the others from them: smooth functions of few variables are alike."""
     count = int(np.clip(DRAWN_NUMBERS // standard.size, 32, 1024))
-    (draws,) = Program(standard)(prior.simulate(np.random.default_rng(options.seed), count))
-    _, spreads, axes = np.linalg.svd(draws[np.isfinite(draws).all(axis=1)], full_matrices=False)
-    return axes[spreads > NEGLIGIBLE * spreads[0]][:MAX_DIRECTIONS]
+    layout = Layout([x.symbol for x in prior.unknowns])
+    pool = layout.pack(prior.simulate(np.random.default_rng(options.seed), POOL))
+    extremes = np.argsort(pool, axis=0)[[*TAIL_RANKS, *(-1 - TAIL_RANKS)]].ravel()
+    (draws,) = Program(standard)(layout.split(pool[np.concatenate([extremes[: count // 2], np.arange(count // 2)])]))
+    draws = draws[np.isfinite(draws).all(axis=1)]
+    rest = draws.copy()
+    chosen: list[int] = []
+    while len(chosen) < MAX_CHOSEN:  # Gram-Schmidt, on the entry that the chosen ones explain least
+        squares = np.einsum("ij,ij->j", rest, rest)
+        if chosen and squares.max() <= NEGLIGIBLE**2 * len(draws):
+            break
+        chosen.append(best := int(squares.argmax()))
+        rest -= np.outer(rest[:, best], rest[:, best] @ rest / (squares[best] or 1))
+    return np.array(chosen), np.linalg.pinv(draws[:, chosen]) @ draws

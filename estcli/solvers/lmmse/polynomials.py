@@ -70,6 +70,7 @@ class Terms:
         self.count = 0
         self.error = 0.0  # relative, of the products so far
         self._sources: dict[int, tuple[Source, int]] = {}
+        self._blocks: dict[int, int] = {}  # term -> the first of its block
         self._monomials: dict[int, Monomial] = {ONE: ()}
         self._numbers: dict[Monomial, int] = {(): ONE}
         self._rules: dict[tuple[int, int, int], list[tuple[int, float]]] = {}
@@ -77,11 +78,22 @@ class Terms:
     def new(self, count: int, source: Source | None = None) -> np.ndarray:
         """Terms uncorrelated with all the others. Those of a source are independent too, and can be multiplied."""
         first, self.count = self.count, self.count + count
-        for entry, term in enumerate(range(first, self.count) if source else ()):
-            assert source is not None
-            self._sources[term] = source, entry
-            self._monomials[term], self._numbers[((term, 1),)] = ((term, 1),), term
+        if source is not None:
+            for entry, term in enumerate(range(first, self.count)):
+                self._sources[term] = source, entry
+                self._admit(term)
         return np.arange(first, self.count)
+
+    def new_block(self, count: int) -> np.ndarray:
+        """Functions of variables that no other term depends on. They can be multiplied, but not by each other."""
+        terms = self.new(count)
+        for term in terms.tolist():
+            self._blocks[term] = int(terms[0])
+            self._admit(term)
+        return terms
+
+    def _admit(self, term: int) -> None:
+        self._monomials[term], self._numbers[((term, 1),)] = ((term, 1),), term
 
     def product(self, multiply: Callable[[Array, Array], Array], a: Expansion, b: Expansion, node: Expr) -> Expansion:
         """The expansion of multiply(a, b), which is bilinear and has the node's shape."""
@@ -104,6 +116,8 @@ class Terms:
         if first not in self._monomials or second not in self._monomials:
             raise NotPolynomial
         a, b = dict(self._monomials[first]), dict(self._monomials[second])
+        if {self._blocks[z] for z in a if z in self._blocks}.intersection(map(self._blocks.get, b)):
+            raise NotPolynomial
         values = sorted(a | b)
         results = []
         for choice in itertools.product(*(self._rule(z, a.get(z, 0), b.get(z, 0)) for z in values)):

@@ -7,22 +7,22 @@ Only the variables under some other function are integrated over, each group of 
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from estcli.distributions.base import Distribution
 from estcli.errors import NoAnswer
-from estcli.formula.arithmetic import power, square
 from estcli.formula.arrays import broadcast
-from estcli.formula.expr import Array, Expr, constant
+from estcli.formula.expr import Array, Expr
 from estcli.inference.target import Variable, ancestors_first
 from estcli.model.joint import JointModel
 from estcli.model.model import Model
 from estcli.options import Options
 from estcli.solvers.lmmse.expansion import (
-    BILINEAR,
     Expansion,
     aligned,
     check_loadings,
@@ -33,7 +33,15 @@ from estcli.solvers.lmmse.expansion import (
     from_roots,
 )
 from estcli.solvers.lmmse.integration import integrate_mean, integrate_moments
-from estcli.solvers.lmmse.polynomials import MAX_DEGREE, NotPolynomial, Source, Terms, mean_of_product
+from estcli.solvers.lmmse.polynomials import NotPolynomial, Source, Terms, mean_of_product
+from estcli.solvers.lmmse.products import Products, as_product
+from estcli.solvers.lmmse.sampling import SAMPLING
+
+
+class RelativeErrors(NamedTuple):
+    integrated: float = 0.0  # of each covariance
+    sampled: float = 0.0  # of a sample's moments, which keep every exact relation among its values
+    noise: float = 0.0  # of each expected variance
 
 
 class Propagation:
@@ -42,8 +50,10 @@ class Propagation:
     def __init__(self, model: Model, quantities: Sequence[Expr], options: Options) -> None:
         self.variables, self.options, self.terms = model.unknowns + model.observed, options, Terms()
         self.methods: list[str] = []  # of the integrals that were needed
-        self.signal_error = self.noise_error = 0.0  # relative: of the covariances, and of the expected variances
+        self.errors = RelativeErrors()
         self._known: dict[str | Expr, Expansion] = {}
+        self._products = Products(self.variables)
+        quantities = list(map(self._products.rewritten, quantities))
         if isinstance(model, JointModel):  # its conditional means would be integrals inside integrals
             self._integrate(model.before_observing(), [feature for x in quantities for feature in features(x)])
         else:
@@ -51,17 +61,20 @@ class Propagation:
 
     def _pass_down(self, variables: Sequence[Variable], quantities: Sequence[Expr]) -> None:
         used = ancestors_first(variables, of={name for x in quantities for name in x.names} | _parents(variables))
-        self._means = {x.name: broadcast(x.distribution.mean(), x.shape) for x in variables}
+        self._means = {x.name: self._products.rewritten(broadcast(x.distribution.mean(), x.shape)) for x in variables}
         nonlinear = [feature for x in (*quantities, *self._means.values()) for feature in features(x)]
-        for members, own in self._groups(nonlinear):
+        for members, own in self._products.groups(nonlinear):
             self._expand_group(members, own)
         for x in used:
             if x.name not in self._known:
                 self._known[x.name] = self._with_innovation(x)
-        self.signal_error = max(self.signal_error, self.terms.error)
+        self._note_error("integrated", self.terms.error)
+
+    def _note_error(self, kind: str, error: float) -> None:
+        self.errors = self.errors._replace(**{kind: max(getattr(self.errors, kind), float(error))})
 
     def expand(self, x: Expr) -> Expansion:
-        return expand(x, self._leaf)
+        return expand(self._products.rewritten(x), self._leaf)
 
     def signal_and_noise(self, y: Variable) -> tuple[Expansion, np.ndarray]:
         """y as an expansion, and the covariance of each draw's remainder, which is uncorrelated with all else."""
@@ -73,32 +86,28 @@ class Propagation:
             return signal, np.broadcast_to(variance, draws + variance.shape[-2:])
         return signal, (np.broadcast_to(variance, y.shape) if variance.ndim else variance)[..., None, None]
 
-    def _groups(self, nonlinear: list[Expr]) -> list[tuple[list[Variable], list[Expr]]]:
-        """The features, with their variables and those variables' ancestors, in independent groups."""
-        groups: list[tuple[set[str], list[Expr]]] = []
-        for feature in dict.fromkeys(nonlinear):
-            names = {x.name for x in ancestors_first(self.variables, of=feature.names)}
-            joined = [group for group in groups if not names.isdisjoint(group[0])]
-            groups = [group for group in groups if names.isdisjoint(group[0])]
-            groups.append((names.union(*(g[0] for g in joined)), [*(f for g in joined for f in g[1]), feature]))
-        return [(ancestors_first(self.variables, of=names), own) for names, own in groups]
-
     def _expand_group(self, members: list[Variable], own: list[Expr]) -> None:
-        before = dict(self._known)
+        """As polynomials of independent values and of a few integrated parts, or failing that by one integral."""
+        before, accounts = dict(self._known), (list(self.methods), self.errors)
         try:
+            for part in self._products.groups(atom for feature in own for atom in self._products.atoms(feature)):
+                names = {x.name for x in part.members}
+                inside = [feature for feature in own if feature.names <= names]
+                self._integrate(Model(tuple(part.members), (), None), list(dict.fromkeys(part.features + inside)))
             for x in members:
-                self._known[x.name] = self._from_independent_values(x)
+                if x.name not in self._known:
+                    self._known[x.name] = self._from_independent_values(x)
             for feature in own:
                 self._leaf(feature)
         except NotPolynomial:
-            self._known = before
+            self._known, (self.methods, self.errors) = before, accounts
             self._integrate(Model(tuple(members), (), None), own)
 
     def _integrate(self, prior: Model, nonlinear: list[Expr]) -> None:
         quantities = [*(x.symbol for x in prior.unknowns), *nonlinear]
         found = integrate_moments(prior, quantities, self.terms, self.options)
         self._known |= zip([x.name or x for x in quantities], found.expansions, strict=True)
-        self.signal_error = max(self.signal_error, found.relative_error)
+        self._note_error("sampled" if found.method == SAMPLING else "integrated", found.relative_error)
         self.methods.append(found.method)
 
     def _from_independent_values(self, x: Variable) -> Expansion:
@@ -115,14 +124,14 @@ class Propagation:
         return self._innovated(*self._mean_and_variance(x), x.name, x.distribution)
 
     def _mean_and_variance(self, x: Variable) -> tuple[Expansion, np.ndarray]:
-        mean = self.expand(self._means[x.name])
-        variance = expand(x.distribution.variance(), self._mean_of)
+        mean = expand(self._means[x.name], self._leaf)
+        variance = expand(self._products.rewritten(x.distribution.variance()), self._mean_of)
         _require_moments(x.name, mean.mean, variance.mean)
         if not x.distribution.event_shape:
             relative = np.where(variance.mean > 0, variance.error / variance.mean, 0)
-            self.noise_error = max(self.noise_error, float(relative.max()))
+            self._note_error("noise", relative.max())
         elif size := np.abs(variance.mean).max():
-            self.noise_error = max(self.noise_error, float(variance.error.max() / size))
+            self._note_error("noise", variance.error.max() / size)
         return mean, variance.mean
 
     def _innovated(self, mean: Expansion, variance: Array, name: str, law: Distribution) -> Expansion:
@@ -142,47 +151,28 @@ class Propagation:
     def _leaf(self, node: Expr) -> Expansion:
         key = node.name or node
         if key not in self._known:
-            multiply, a, b = _factors(node)
-            self._known[key] = self.terms.product(multiply, self.expand(a), self.expand(b), node)
+            if (product := as_product(node)) is None:
+                raise NotPolynomial
+            a, b = (expand(factor, self._leaf) for factor in (product.a, product.b))
+            self._known[key] = self.terms.product(product.multiply, a, b, node)
         return self._known[key]
 
     def _mean_of(self, node: Expr) -> Expansion:
         """The mean alone of a variable or a feature, which takes less than its expansion does."""
         if known := self._known.get(node.name or node):
             return fixed(known.mean, known.error)
-        try:
-            multiply, a, b = _factors(node)
-            if self._are_independent(a, b):
-                return fixed(*mean_of_product(multiply, expand(a, self._mean_of), expand(b, self._mean_of)))
-            return fixed(*mean_of_product(multiply, self.expand(a), self.expand(b)))
-        except NotPolynomial:
-            mean, error, method = integrate_mean(ancestors_first(self.variables, of=node.names), node, self.options)
-            self.methods.append(method)
-            return fixed(mean, error)
-
-    def _are_independent(self, a: Expr, b: Expr) -> bool:
-        return set(ancestors_first(self.variables, of=a.names)).isdisjoint(ancestors_first(self.variables, of=b.names))
+        if product := as_product(node):
+            multiply, a, b = product
+            leaf = self._mean_of if self._products.are_independent(a, b) else self._leaf
+            with contextlib.suppress(NotPolynomial):
+                return fixed(*mean_of_product(multiply, expand(a, leaf), expand(b, leaf)))
+        mean, error, method = integrate_mean(self._products.ancestors(node), node, self.options)
+        self.methods.append(method)
+        return fixed(mean, error)
 
 
 def _parents(variables: Sequence[Variable]) -> set[str]:
     return {name for x in variables for name in x.distribution.names}
-
-
-def _factors(node: Expr) -> tuple[Callable[[Array, Array], Array], Expr, Expr]:
-    """A feature as a product of two expressions."""
-    assert node.op is not None
-    base = node.args[0]
-    if node.op.name in BILINEAR:
-        a, b = node.args
-        return node.op.value, a, b
-    if node.op is square:
-        return np.multiply, base, base
-    if node.op is power:
-        for degree in range(3, MAX_DEGREE + 1):
-            if node.args[1].equals(degree):
-                base = broadcast(base, node.shape)
-                return np.multiply, base ** constant(degree // 2), base ** constant(degree - degree // 2)
-    raise NotPolynomial
 
 
 def _source(law: Distribution, shape: tuple[int, ...]) -> Source | None:

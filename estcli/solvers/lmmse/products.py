@@ -1,0 +1,93 @@
+"""Reading a model's nonlinear parts as products, as far as they are, so that little is left to integrate."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from estcli.formula.arithmetic import chain, divide, power, square, where
+from estcli.formula.arrays import broadcast
+from estcli.formula.expr import Array, Expr, apply, constant, walk
+from estcli.inference.target import Variable, ancestors_first
+from estcli.solvers.lmmse.expansion import BILINEAR, features
+from estcli.solvers.lmmse.polynomials import MAX_DEGREE
+
+
+class Product(NamedTuple):
+    multiply: Callable[[Array, Array], Array]
+    a: Expr
+    b: Expr
+
+
+class Group(NamedTuple):
+    """Features, with their variables and those variables' ancestors, parents first."""
+
+    members: list[Variable]
+    features: list[Expr]
+
+
+def as_product(feature: Expr) -> Product | None:
+    assert feature.op is not None
+    base = feature.args[0]
+    if feature.op.name in BILINEAR:
+        return Product(feature.op.value, *feature.args)
+    if feature.op is square:
+        return Product(np.multiply, base, base)
+    for degree in range(3, MAX_DEGREE + 1) if feature.op is power else ():
+        if feature.args[1].equals(degree):
+            base = broadcast(base, feature.shape)
+            return Product(np.multiply, base ** constant(degree // 2), base ** constant(degree - degree // 2))
+    return None
+
+
+class Products:
+    def __init__(self, variables: Sequence[Variable]) -> None:
+        self.variables = variables
+        self._rewritten: dict[Expr, Expr] = {}
+
+    def ancestors(self, x: Expr) -> list[Variable]:
+        return ancestors_first(self.variables, of=x.names)
+
+    def are_independent(self, a: Expr, b: Expr) -> bool:
+        return set(self.ancestors(a)).isdisjoint(self.ancestors(b))
+
+    def rewritten(self, x: Expr) -> Expr:
+        """With each quotient or choice of independent parts as products. A node always becomes the same node."""
+        new = self._rewritten
+        for node in walk([x]):
+            if node not in new:
+                args = tuple(new[arg] for arg in node.args)
+                new[node] = self._split(
+                    node if node.op is None or args == node.args else apply(node.op, args, node.shape)
+                )
+        return new[x]
+
+    def _split(self, node: Expr) -> Expr:
+        if node.op not in (divide, where):
+            return node
+        first, *rest = node.args
+        if not (first.names and any(x.names for x in rest) and all(self.are_independent(first, x) for x in rest)):
+            return node
+        if node.op is divide:
+            return first * (1 / rest[0])
+        is_chosen = where(first, 1, 0)
+        return broadcast(chain(is_chosen, rest[0]) + chain(1 - is_chosen, rest[1]), node.shape)
+
+    def atoms(self, feature: Expr) -> list[Expr]:
+        """The parts that must be integrated for the feature to be a polynomial of them and of variables."""
+        if (product := as_product(feature)) is None:
+            return [feature]
+        inner = [atom for factor in dict.fromkeys(product[1:]) for own in features(factor) for atom in self.atoms(own)]
+        return [feature] if inner and not self.are_independent(product.a, product.b) else inner
+
+    def groups(self, nonlinear: Iterable[Expr]) -> list[Group]:
+        """Independent of each other."""
+        groups: list[tuple[set[str], list[Expr]]] = []
+        for feature in dict.fromkeys(nonlinear):
+            names = {x.name for x in self.ancestors(feature)}
+            joined = [group for group in groups if not names.isdisjoint(group[0])]
+            groups = [group for group in groups if names.isdisjoint(group[0])]
+            groups.append((names.union(*(g[0] for g in joined)), [*(f for g in joined for f in g[1]), feature]))
+        return [Group(ancestors_first(self.variables, of=names), own) for names, own in groups]
