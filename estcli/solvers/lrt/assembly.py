@@ -179,8 +179,8 @@ def _put_extras(fields: Fields, detector: Detector, options: Options, seen: Seen
     def p_value() -> None:
         if seen is not None and options.wants("p_value", "log_p_value"):
             split = detector.null.split(seen.value)
-            log_doubt = -math.inf if split.is_atom else split.at.log
-            fields.put_chance("p_value", split.says_second(1).widened(log_doubt), twin=True)
+            chance = split.says_second(1) if split.is_atom else split.above.widened(split.at.log)
+            fields.put_chance("p_value", chance, twin=True)
 
     def area() -> None:
         if detector.area is not None and options.wants("auc"):

@@ -45,7 +45,7 @@ def compound_detector(
     at = cache(lambda t: detector_of(core.args[0] - t * core.args[1]))
     outlines = [outline(model, statistic) for model in models]
     found = at(outlines[0].centre or outlines[0].spread)
-    return found and Detector(found.method, *(_QuotientLaw(at, h, own) for h, own in enumerate(outlines)))
+    return found and Detector(found.method, _QuotientLaw(at, 0, outlines[0]), _QuotientLaw(at, 1, outlines[1]))
 
 
 def _with(x: Expr, old: Expr, new: Expr) -> Expr:
@@ -54,7 +54,7 @@ def _with(x: Expr, old: Expr, new: Expr) -> Expr:
 
 def _is_never_negative(models: Sequence[Model], x: Expr) -> bool:
     def ends(model: Model, side: int) -> dict[str, np.ndarray]:
-        found = {y: y.distribution.support[side].value for y in model.observed}
+        found = {y: (y.distribution.support.low, y.distribution.support.high)[side].value for y in model.observed}
         return {y.name: np.full(y.shape, (side - 0.5) * np.inf if end is None else end) for y, end in found.items()}
 
     return all(Program(x).bounds(ends(model, 0), ends(model, 1))[0][0] >= 0 for model in models)
@@ -114,17 +114,17 @@ class _FunctionLaw(Law):
 
     def split(self, t: float) -> Split:
         points, sides = self.outer.stretches(t)
-        points = [self._snapped(point) for point in points]
+        points = np.array([self._snapped(point) for point in points])
         splits = [self.inner.split(point) for point in (-math.inf, *points, math.inf)]
         parts = [Chance()] * 3
         for side, first, last in zip(sides, splits, splits[1:], strict=False):
             is_lower = last.below.log < first.above.log
             between = last.below.minus(first.says_first()) if is_lower else first.above.minus(last.says_second(1))
             parts[side] = parts[side].plus(between)
-        for value, split in zip(self.outer.value(np.array(points)), splits[1:], strict=False):
+        for value, split in zip(self.outer.value(points), splits[1:], strict=False):
             side = AT if not split.is_atom or abs(value - t) <= self.resolution else ABOVE if value > t else BELOW
             parts[side] = parts[side].plus(split.at)
-        return Split(*parts, AT in sides or any(split.is_atom for split in splits[1:-1]))
+        return Split(parts[BELOW], parts[AT], parts[ABOVE], AT in sides or any(split.is_atom for split in splits[1:-1]))
 
     def _snapped(self, point: float) -> float:
         slack = 1e-11 * (abs(point) + self.inner.spread)

@@ -93,6 +93,7 @@ def _search(laws: Sequence[Law], sides: Sides, log_odds: float, most: float) -> 
     low, high, reach = -math.inf, math.inf, min(laws[0].spread, max(1 + abs(most), abs(laws[0].centre) ** 0.5 * 2))
     target, slope = _deviations(log_odds), 1 / reach
     t = min(laws[0].centre - target * laws[0].spread, most) if len(laws) == 1 else most
+    t = t if (atom := atom_between(laws, t, low, high)) is None else atom
     last: tuple[float, float] | None = None
     best: _Probe | None = None
     for _ in range(MAX_STEPS):

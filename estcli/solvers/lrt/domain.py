@@ -28,8 +28,7 @@ class Domain(NamedTuple):
 
     def first_value(self) -> np.ndarray:
         """A point of each law's domain: for a lattice, the one from which its steps are counted."""
-        inner = 0.0 if self.origin is None else self.origin
-        return np.where(np.isfinite(self.low), self.low, np.where(np.isfinite(self.high), self.high, inner))
+        return np.where(np.isfinite(self.low), self.low, np.where(np.isfinite(self.high), self.high, self.origin))
 
     def sorted_anchors(self, count: int) -> np.ndarray:
         """A row for each law: its low end, the anchors, and its high end. Repeats stand in for useless anchors."""

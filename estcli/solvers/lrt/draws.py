@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.distributions.support import union
+from estcli.distributions.support import Support, union
 from estcli.formula.arithmetic import chain, equal
 from estcli.formula.arrays import broadcast, sum_last
 from estcli.formula.derivatives import derivative
 from estcli.formula.expr import Expr, Shape, constant, fresh_variable, walk
-from estcli.formula.program import Program, evaluate
+from estcli.formula.program import Program
 from estcli.formula.structure import degree
 from estcli.inference.target import Variable
 from estcli.model.model import Model
 from estcli.solvers.lrt.domain import Curves, Domain
-from estcli.solvers.lrt.lifting import distinct_rows, lift, weighted_parts
+from estcli.solvers.lrt.lifting import Lifted, distinct_rows, lift, weighted_parts
 
 MOST_ANCHORS = 60
 
@@ -79,48 +79,61 @@ def versions(models: Sequence[Model]) -> Iterator[list[Variable]]:
 
 
 def _scalars(ys: Sequence[Variable], parts: Mapping[Expr, np.ndarray], counts: np.ndarray) -> Draws | None:
-    draw, columns, outputs = fresh_variable(), {}, []
-    support, size = union([y.distribution.support for y in ys]), ys[0].symbol.size
-    for y in ys:
-        own = y.distribution.support
-        is_sparser = own.step is not None and not all(
-            np.array_equal(a.value, b.value)
-            for a, b in ((own.step, support.step), (own.origin, support.origin))
-            if a is not None and b is not None
-        )
-        log_density = y.distribution.log_mass if is_sparser else y.distribution.log_density
-        if not y.distribution.shape:
-            outputs.append(log_density(draw))
-        elif lifted := lift(broadcast(log_density(y.symbol), y.shape), draw):
-            outputs.append(lifted.function)
-            columns |= lifted.columns
-        else:
-            return None
-    term, is_used = (constant(0), np.zeros(size, bool)) if parts else (outputs[1] - outputs[0], counts > 0)
-    for part, weights in parts.items():
-        lifted = lift(part, draw)
-        if lifted is None or np.bincount(lifted.entries).max() > 1:
-            return None
-        weight = fresh_variable()
-        for name, column in (lifted.columns | {weight.name: weights}).items():
-            columns[name] = np.zeros((size, *column.shape[1:]))
-            columns[name][lifted.entries] = column
-        term, is_used = term + chain(weight, lifted.function), is_used | (columns[weight.name] != 0)
-    used = np.flatnonzero(is_used)
-    firsts, kinds = distinct_rows({name: own[used] for name, own in columns.items()}, len(used))
-    rows, outputs = used[firsts], [term, *outputs]
-    columns = {name: own[rows] for name, own in columns.items()}
-
-    def each(x: Expr | None) -> np.ndarray | None:
-        return None if x is None else np.broadcast_to(x.value, ys[0].shape).ravel()[rows]
-
-    ends = [each(end) for y in ys for end in y.distribution.support[:2]]
-    anchors = np.stack(np.broadcast_arrays(*ends, *affine_zeros(outputs, draw, columns)), 1)
-    anchors = anchors[:, np.isfinite(anchors).any(0)]
-    anchors = anchors[:, list({column.tobytes(): i for i, column in enumerate(anchors.T)}.values())[:MOST_ANCHORS]]
-    values = None if support.values is None else np.stack([each(value) for value in support.values], 1)  # type: ignore[misc]
-    domain = Domain(*map(each, support[:3]), values, ys[0].labels, anchors, each(support.origin))
+    """With no weighted `parts`, the term is the log ratio."""
+    draw, support = fresh_variable(), union([y.distribution.support for y in ys])
+    densities = [_log_density(y, support, draw) for y in ys]
+    terms = [_term(part, weights, draw, len(counts)) for part, weights in parts.items()]
+    lifted = [own for own in densities + terms if own is not None]
+    if len(lifted) < len(densities + terms):
+        return None
+    null, alternative, *functions = (own.function for own in lifted)
+    outputs = [sum(functions, constant(0)) if parts else alternative - null, null, alternative]
+    used = np.unique(np.concatenate([own.entries for own in lifted[2:]])) if parts else np.flatnonzero(counts)
+    columns = {name: column[used] for own in lifted for name, column in own.columns.items()}
+    firsts, kinds = distinct_rows(columns, len(used))
+    columns = {name: column[firsts] for name, column in columns.items()}
+    domain = _domain(ys, support, used[firsts], affine_zeros(outputs, draw, columns))
     return Draws(ys[0].name, outputs, draw, columns, domain, np.bincount(kinds, counts[used]))
+
+
+def _log_density(y: Variable, support: Support, draw: Expr) -> Lifted | None:
+    """On the common support, whose lattice may be finer than the variable's own."""
+    own = y.distribution.support
+    lattices = [[x.value for x in (each.step, each.origin) if x is not None] for each in (own, support)]
+    is_sparser = not all(map(np.array_equal, *lattices))
+    log_density = y.distribution.log_mass if is_sparser else y.distribution.log_density
+    if y.distribution.shape:
+        return lift(broadcast(log_density(y.symbol), y.shape), draw)
+    return Lifted(log_density(draw), np.empty(0, int), {})
+
+
+def _term(part: Expr, weights: np.ndarray, draw: Expr, size: int) -> Lifted | None:
+    """A weighted part of a statistic, with a row for each of the variable's entries, and the entries that it uses."""
+    lifted, weight = lift(part, draw), fresh_variable()
+    if lifted is None or np.bincount(lifted.entries).max() > 1:
+        return None
+    columns = {}
+    for name, column in (lifted.columns | {weight.name: weights}).items():
+        columns[name] = np.zeros((size, *column.shape[1:]))
+        columns[name][lifted.entries] = column
+    return Lifted(chain(weight, lifted.function), lifted.entries[weights != 0], columns)
+
+
+def _domain(ys: Sequence[Variable], support: Support, rows: np.ndarray, zeros: Sequence[np.ndarray]) -> Domain:
+    def each(x: Expr) -> np.ndarray:
+        return np.broadcast_to(x.value, ys[0].shape).ravel()[rows]
+
+    ends = [each(end) for y in ys for end in (y.distribution.support.low, y.distribution.support.high)]
+    anchors = {own.tobytes(): own for own in np.broadcast_arrays(*ends, *zeros)}
+    return Domain(
+        low=each(support.low),
+        high=each(support.high),
+        step=None if support.step is None else each(support.step),
+        values=None if support.values is None else np.stack([each(value) for value in support.values], 1),
+        labels=ys[0].labels,
+        anchors=np.stack(list(anchors.values())[:MOST_ANCHORS], 1),
+        origin=0.0 if support.origin is None else each(support.origin),
+    )
 
 
 def affine_zeros(outputs: Sequence[Expr], draw: Expr, columns: Mapping[str, np.ndarray]) -> list[np.ndarray]:
@@ -146,25 +159,16 @@ def affine_zeros(outputs: Sequence[Expr], draw: Expr, columns: Mapping[str, np.n
 
 def _trials(ys: Sequence[Variable], counts: np.ndarray) -> Draws | None:
     """Class counts, as that many draws of a class."""
-    forms = [y.distribution.trials() for y in ys]
-    trials = [
-        (np.broadcast_to(evaluate(n), y.shape[:-1]).ravel(), evaluate(p))
-        for y, form in zip(ys, forms, strict=True)
-        if form
-        for n, p in [form]
-    ]
-    if len(trials) < len(ys) or any((n != trials[0][0]).any() for n, _ in trials):
+    forms = [form for y in ys if (form := y.distribution.trials())]
+    if len(forms) < len(ys) or np.any(forms[0][0].value != forms[1][0].value):
         return None
-    draw, classes = fresh_variable(), np.arange(ys[0].shape[-1], dtype=float)
-    logs = [fresh_variable(classes.shape) for _ in ys]
-    columns = {
-        x.name: np.log(np.broadcast_to(p, ys[0].shape)).reshape(-1, len(classes))
-        for x, (_, p) in zip(logs, trials, strict=True)
-    }
-    densities = [sum_last(chain(equal(draw, classes), x)) for x in logs]
+    shape, draw = ys[0].shape, fresh_variable()
+    classes, logs = np.arange(shape[-1], dtype=float), [fresh_variable(shape[-1:]) for _ in ys]
+    null, alternative = (sum_last(chain(equal(draw, classes), x)) for x in logs)
+    shares = [np.broadcast_to(p.value, shape).reshape(-1, shape[-1]) for _, p in forms]
+    columns = {x.name: np.log(p) for x, p in zip(logs, shares, strict=True)}
     rows, kinds = distinct_rows(columns, len(counts))
-    totals = np.bincount(kinds, counts * trials[0][0])
+    totals = np.bincount(kinds, counts * np.broadcast_to(forms[0][0].value, shape[:-1]).ravel())
     domain = Domain(0.0, classes[-1], values=tuple(classes))
-    return Draws("", [densities[1] - densities[0], *densities], draw, columns, domain, totals).take(
-        rows[totals > 0], totals[totals > 0]
-    )
+    draws = Draws("", [alternative - null, null, alternative], draw, columns, domain, totals)
+    return draws.take(rows[totals > 0], totals[totals > 0]) if totals.any() else None

@@ -40,7 +40,7 @@ class Ladder:
         logs = [broadcast(y.distribution.log_density(y.symbol), draw_shape(y)) for y in self.variables]
         self.program = Program(statistic, *logs, over=[y.symbol for y in model.observed])
         size = sum(y.symbol.size for y in model.observed)
-        self.team = min(2000, LEVEL_WORK // (TEAMS * size))
+        self.team = min(1200, LEVEL_WORK // (TEAMS * size))
         self.rungs: list[Rung] = []
         self.strides = {True: 0.3, False: 0.3}  # of fresh draws, and of differences
 
@@ -54,7 +54,7 @@ class Ladder:
             }
             self.values, self.logs = self._read(self.particles)
             self.rungs.append(Rung(-math.inf, self.values.reshape(TEAMS, -1).copy(), np.zeros(TEAMS)))
-        while len(self.rungs) < MOST_LEVELS and (level := self._next_level()) < t - self.resolution:
+        while self._may_reach(t) and (level := self._next_level()) < t - self.resolution:
             self._climb(level)
         rung = [own for own in self.rungs if own.level < t - self.resolution][-1]
         top = float(rung.log_chances.max())
@@ -71,6 +71,14 @@ class Ladder:
     def atom_near(self, t: float, low: float, high: float) -> float | None:
         below = [rung for rung in self.rungs if rung.level < t]
         return nearest_between(np.sort(below[-1].values, None), t, low, high) if below else None
+
+    def _may_reach(self, t: float) -> bool:
+        """Not if the levels are closing in on a bound short of t."""
+        steps = np.diff([rung.level for rung in self.rungs[1:]][-4:])
+        is_bounded = (
+            len(steps) == 3 and (steps[1:] < 0.7 * steps[:-1]).all() and t > self.rungs[-1].level + 10 * steps[-1]
+        )
+        return len(self.rungs) < MOST_LEVELS and not is_bounded
 
     def _next_level(self) -> float:
         """Infinite where the particles can't be told apart any more."""

@@ -42,7 +42,8 @@ def lift(x: Expr, draw: Expr) -> Lifted | None:
     entries = [evaluate(leaf, numbers).ravel() for leaf in dict.fromkeys(leaves)]
     if any((own != entries[0]).any() for own in entries):
         return None
-    new, columns = {leaf: reshape(draw, leaf.shape[rank:]) for leaf in leaves}, {}
+    new = {leaf: reshape(draw, leaf.shape[rank:]) for leaf in leaves}
+    columns: dict[str, np.ndarray] = {}
     for node in nodes:
         if node.op is None or node in moved:
             continue

@@ -66,7 +66,8 @@ def one_number_detector(
 
     return Detector(
         "exact sums over the region" if domain.is_discrete else "exact integrals over the region",
-        *laws,
+        laws[0],
+        laws[1] if len(laws) == 2 else None,
         area=area if len(laws) == 2 else None,
         region=lambda t, share: region_of(name, domain, axis, cut(t), share),
     )

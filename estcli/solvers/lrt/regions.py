@@ -30,67 +30,69 @@ def region_of(name: str, domain: Domain, axis: Axis, pieces: Pieces, share: floa
     if domain.is_discrete:
         runs[0, 0], runs[-1, 1] = (low if math.isinf(low) else runs[0, 0]), (high if math.isinf(high) else runs[-1, 1])
         intervals = [[int(end) if end % 1 == 0 else float(end) for end in run] for run in runs[sides[starts] == ABOVE]]
-        return Region(intervals, in_words(name, intervals, ends[0, 0], runs[-1, 1], is_discrete=True), None)
+        return Region(intervals, in_words(name, intervals, (runs[0, 0], runs[-1, 1]), domain), None)
     runs[0, 0], runs[-1, 1] = low, high
     intervals, errors = _settled(runs, sides[starts], share)
-    return Region(intervals, in_words(name, intervals, low, high, is_discrete=False), errors)
+    return Region(intervals, in_words(name, intervals, (low, high), domain), errors)
 
 
 def _settled(runs: np.ndarray, sides: np.ndarray, share: float) -> tuple[list[list[float]], list[list[float]]]:
-    """The runs above the threshold, with their ends' errors, once those at it are shared out to their neighbours."""
+    """The runs above the threshold, with their ends' errors, once those at it are shared out."""
     intervals: list[list[float]] = []
     errors: list[list[float]] = []
     around = [None, *sides, None]
     for (low, high), before, side, after in zip(runs.tolist(), around, sides, around[2:], strict=False):
-        doubt = 0.0
-        if side == AT and math.isinf(high - low):
-            side = before if after is None else after
-        elif side == AT and before == after == ABOVE:
-            side = ABOVE
-        elif side == AT:
-            doubt = high - low
-            taken = share or (
-                0.5 if ABOVE in (before, after) and None not in (before, after) else 1.0 * (ABOVE in (before, after))
-            )
-            lead = (
-                0 if before == ABOVE else 1 if after == ABOVE else 0 if before is None else 1 if after is None else 0.5
-            )
-            low, high = low + lead * (1 - taken) * doubt, high - (1 - lead) * (1 - taken) * doubt
-            side = ABOVE if taken else BELOW
-        if side != ABOVE:
+        taken = _taken(low, high, before, after, share) if side == AT else (low, high) if side == ABOVE else None
+        if taken is None:
             continue
-        slack = [doubt + 4 * ROUNDING * abs(end) if math.isfinite(end) else 0.0 for end in (low, high)]
+        doubt = high - low if side == AT else 0.0
+        slack = [doubt + 4 * ROUNDING * abs(end) if math.isfinite(end) else 0.0 for end in taken]
         if intervals and before in (ABOVE, AT):
-            intervals[-1][1], errors[-1][1] = high, slack[1]
+            intervals[-1][1], errors[-1][1] = taken[1], slack[1]
         else:
-            intervals.append([low, high])
+            intervals.append(list(taken))
             errors.append(slack)
-    return [
-        [0.0 if abs(end) <= error else end for end, error in zip(*pair, strict=True)]
-        for pair in zip(intervals, errors, strict=True)
-    ], errors
+    is_zero = (np.abs(intervals) <= errors) & (np.array(errors) < 1e-6 * np.diff(intervals))
+    return np.where(is_zero, 0.0, intervals).tolist(), errors
 
 
-def in_words(name: str, intervals: Sequence[Sequence[float]], low: float, high: float, *, is_discrete: bool) -> str:
-    """Such as "y < -2.414 or y > 0.4142", with the digits that it takes to tell the ends apart."""
+def _taken(low: float, high: float, before: int | None, after: int | None, share: float) -> tuple[float, float] | None:
+    """The part that says H1, of a run on which the statistic is too close to the threshold to tell.
+
+    It adjoins the neighbour that does, or else the end of the support, or else is in the middle, round a peak.
+    """
+    neighbours = [side for side in (before, after) if side is not None]
+    if math.isinf(high - low) or (not share and BELOW not in neighbours) or before == after == ABOVE:
+        return (low, high) if ABOVE in neighbours else None
+    share = share or 0.5 * (ABOVE in neighbours)
+    rest = (1 - share) * (high - low)
+    lead = next(
+        (place for wanted in (ABOVE, None) for place, side in enumerate((before, after)) if side == wanted), 0.5
+    )
+    return (low + lead * rest, high - (1 - lead) * rest) if share else None
+
+
+def in_words(name: str, intervals: Sequence[Sequence[float]], span: tuple[float, float], domain: Domain) -> str:
+    """Such as "y < -2.414 or y > 0.4142". `span` is the whole range."""
     if len(intervals) > MOST_IN_WORDS:
         return f"{name} is in one of the {len(intervals)} intervals of the region"
-    marks = {end for interval in intervals for end in interval} | {low, high}
-    digits = next(
-        (d for d in range(15 if is_discrete else 4, 17) if len({f"{x:.{d}g}" for x in marks}) == len(marks)), 17
-    )
-    less, greater = ("<=", ">=") if is_discrete else ("<", ">")
+    marks = np.concatenate([np.ravel(intervals), np.ravel(domain.anchors)])
+    less, greater = ("<=", ">=") if domain.is_discrete else ("<", ">")
 
-    def one(a: float, b: float) -> str:
-        first, last = (
-            f"{end:.{max(digits, len(str(int(abs(end)))) + 2 if abs(end) < 1e13 else 0)}g}" for end in (a, b)
-        )
-        if a <= low and b >= high:
+    def shown(end: float) -> str:
+        """With the digits that it takes to tell it from the landmarks near it."""
+        distances = np.abs(marks - end)
+        nearest = min(distances[distances > 1e-13 * abs(end)].min(initial=abs(end)), abs(end))
+        extra = math.log10(abs(end) / nearest) - 1 if 0 < nearest < math.inf else 0
+        return f"{end:.15g}" if domain.is_discrete else f"{float(f'{end:.{4 + max(0, int(extra))}g}'):.15g}"
+
+    def one(low: float, high: float) -> str:
+        if low <= span[0] and high >= span[1]:
             return "always"
-        if a == b:
-            return f"{name} = {first}"
-        if a <= low or b >= high:
-            return f"{name} {less} {last}" if a <= low else f"{name} {greater} {first}"
-        return f"{first} {less} {name} {less} {last}"
+        if low == high:
+            return f"{name} = {shown(low)}"
+        if low <= span[0] or high >= span[1]:
+            return f"{name} {less} {shown(high)}" if low <= span[0] else f"{name} {greater} {shown(low)}"
+        return f"{shown(low)} {less} {name} {less} {shown(high)}"
 
     return " or ".join(one(*interval) for interval in intervals) or "never"

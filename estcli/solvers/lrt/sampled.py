@@ -100,11 +100,11 @@ def sampled_detector(models: Sequence[Model], statistic: Expr | None, seed: int)
     )
     tilting = Tilting(prepared[0], samples[0].resolution, seed) if can_be_tilted else None
     laws = [
-        SampledLaw(samples[h], tilting and partial(tilting.chances, h), model, prepared[1], seed)
+        SampledLaw(samples[h], partial(tilting.chances, h) if tilting else None, model, prepared[1], seed)
         for h, model in enumerate(prepared[0])
     ]
     method = "importance sampling" if statistic is None else "sampling, with splitting in the tails"
-    return Detector(method, *laws, area=lambda: area_between(*samples))
+    return Detector(method, laws[0], laws[1], area=lambda: area_between(*samples))
 
 
 def sampled_area(models: Sequence[Model], statistic: Expr | None, seed: int) -> Chance:
@@ -126,15 +126,19 @@ class SampledLaw(Law):
 
     def split(self, t: float) -> Split:
         split, side = self.samples.split(t), 1 if t >= self.centre else -1
-        for method in (self.tilted, lambda side, t: self.ladders[side].chances(side * t)):
+        # A ladder costs more than tilted samples and is seldom much better, so it is asked for less.
+        for method, enough in ((self.tilted, ENOUGH), (self._climbed, ENOUGH * (4 if self.tilted else 1))):
             tail = split.above if side > 0 else split.below
-            if method is None or tail.relative_error <= ENOUGH or np.isinf(t):
+            if method is None or tail.relative_error <= enough or np.isinf(t):
                 continue
             at, beyond = method(side, t)
             if (beyond.relative_error, beyond.log_error) < (tail.relative_error, tail.log_error):
                 split = Split(at.plus(beyond).complement(), at, beyond, self.has_atoms)
                 split = split if side > 0 else split.mirrored()
         return split
+
+    def _climbed(self, side: int, t: float) -> tuple[Chance, Chance]:
+        return self.ladders[side].chances(side * t)
 
     def atom_near(self, t: float, low: float, high: float) -> float | None:
         side = 1 if t >= self.centre else -1

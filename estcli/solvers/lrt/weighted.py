@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from estcli.formula.expr import Array
 from estcli.solvers.lrt.law import Chance, Law, Split, log_of, nearest_between
 
 STANDARD_ERRORS = 3
@@ -23,13 +24,13 @@ class Table(Law):
         self._below, self._above = running_log_sums(self.log_masses)
         finite = np.isfinite(self.values)
         if finite.any():
-            levels = np.logaddexp.accumulate(self.log_masses[finite])
+            levels = _accumulated(self.log_masses[finite])
             low, self.centre, high = self.values[finite][
                 np.searchsorted(levels, levels[-1] + np.log([0.16, 0.5, 0.84]))
             ]
             self.spread = (high - low) / 2 or float(np.ptp(self.values[finite])) or 1.0
 
-    def places(self, t: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def places(self, t: Array) -> tuple[Array, Array]:
         """Where the values equal to t start and stop."""
         start = np.searchsorted(self.values, t - self.resolution)
         return start, np.searchsorted(self.values, t + self.resolution, "right")
@@ -37,7 +38,8 @@ class Table(Law):
     def split(self, t: float) -> Split:
         start, stop = self.places(t)
         at = np.logaddexp.reduce(self.log_masses[start:stop], initial=-np.inf)
-        return Split(*(Chance.of_log(log, self.accuracy) for log in (self._below[start], at, self._above[stop])))
+        below, at, above = (Chance.of_log(log, self.accuracy) for log in (self._below[start], at, self._above[stop]))
+        return Split(below, at, above)
 
     def atom_near(self, t: float, low: float, high: float) -> float | None:
         return nearest_between(self.values, t, low, high)
@@ -57,7 +59,8 @@ class Samples(Table):
     def __init__(self, values: np.ndarray, log_weights: np.ndarray | None = None, resolution: float = 0.0) -> None:
         self.count = len(values)
         log_weights = np.zeros(self.count) if log_weights is None else log_weights
-        log_masses = log_weights - np.logaddexp.reduce(log_weights)
+        log_masses = log_weights - log_weights.max()
+        log_masses -= np.log(np.exp(log_masses).sum())
         super().__init__(np.where(np.isnan(values), -np.inf, values), log_masses, resolution)
         self._squares_below, self._squares_above = running_log_sums(2 * self.log_masses)
 
@@ -83,8 +86,15 @@ class Samples(Table):
 
 def running_log_sums(log_terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The logs of the sums of terms[:i] and of terms[i:], for i from 0 to their number."""
-    ahead, behind = np.logaddexp.accumulate(log_terms), np.logaddexp.accumulate(log_terms[::-1])[::-1]
-    return np.concatenate([[-np.inf], ahead]), np.concatenate([behind, [-np.inf]])
+    return np.append(-np.inf, _accumulated(log_terms)), np.append(_accumulated(log_terms[::-1])[::-1], -np.inf)
+
+
+def _accumulated(log_terms: np.ndarray) -> np.ndarray:
+    """For terms that are at most 1. A plain sum is many times quicker, and serves once it is clear of underflow."""
+    sums = np.log(np.cumsum(np.exp(log_terms)))
+    start = np.searchsorted(sums, -600)
+    sums[:start] = np.logaddexp.accumulate(log_terms[:start])
+    return sums
 
 
 def area_between(null: Table, alternative: Table) -> Chance:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from estcli.numerics import chebyshev
-from estcli.numerics.grouped import repeats
+from estcli.numerics.grouped import group_max, repeats
 from estcli.solvers.lrt.axes.base import ABOVE, AT, BELOW, GAUSS_NODES, GAUSS_WEIGHTS, POINTS, Axis, Nodes, Pieces
 from estcli.solvers.lrt.axes.panels import arms_of, fit_panels
 from estcli.solvers.lrt.domain import Curves, Domain
@@ -41,7 +41,10 @@ class ContinuousAxis(Axis):
         arm, level = self.panels.arm, self.statistic[:, 0]
         fills_arm = np.bincount(arm, ~is_level)[arm] == 0
         is_wide = self.arms.farthest[arm] > 1e6 * self.arms.nearest[arm]
-        is_seed = is_level & ((mass > ATOM_MASS) | (fills_arm & is_wide))
+        reach = self.panels.middle + np.abs(self.panels.half)
+        # A pole packs much mass so close to its anchor that any statistic is level there.
+        is_at_pole = reach < group_max(np.where(mass > 0.01, reach, -np.inf), arm, len(self.arms.owner))[arm] - 18
+        is_seed = is_level & (((mass > ATOM_MASS) & ~is_at_pole) | (fills_arm & is_wide))
         while (seeds := np.flatnonzero(is_seed & ~self.is_flat)).size:
             seeds = seeds[np.argsort(mass[seeds] / self.noise[seeds])]
             chosen = np.full(self.count, -1)

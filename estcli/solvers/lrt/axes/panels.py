@@ -17,7 +17,8 @@ from estcli.solvers.lrt.domain import Curves, Domain, read_curves
 
 EPSILON = float(np.finfo(float).eps)
 FARTHEST = 1e150  # its square is still a double
-VAST = 1e40
+VAST = 1e40  # a logarithm this large is as good as infinite, and soon overflows
+COARSE = 1 / 64  # a panel on which doubles lie this far apart is divided no further
 MAX_PANELS = 30_000
 _EDGES = np.array([-np.inf, -40, -18, -8, -4, -2, 0, 2, 4, 6, 8, 11, 16, 32, 64, 128, np.inf])
 _INNER_EDGES = np.array([-1e5, -800, -40])
@@ -50,87 +51,101 @@ def arms_of(domain: Domain, count: int) -> Arms:
     nearest = np.minimum(np.maximum(8 * np.spacing(np.abs(anchor)), 1 / FARTHEST), farthest / 2)
     owner, _, end = np.indices(anchor.shape)
     is_real = np.isfinite(anchor) & (farthest > 32 * np.spacing(np.abs(anchor)))  # anchors closer than that are one
-    return Arms(*(field[is_real] for field in (owner, anchor, 1.0 - 2 * end, nearest, farthest)))
+    return Arms(owner[is_real], anchor[is_real], 1.0 - 2 * end[is_real], nearest[is_real], farthest[is_real])
+
+
+class _Trials(NamedTuple):
+    """Stretches of x still to be fitted. `before` is the misfit that each would have, had dividing gained little."""
+
+    arm: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    parent: np.ndarray
+    before: np.ndarray
+
+    def divided(self, parts: np.ndarray, misfit: np.ndarray) -> _Trials:
+        source, place = repeats(parts)
+        width = (self.high - self.low)[source] / parts[source]
+        low, before = self.low[source] + place * width, misfit[source] / parts[source, None]
+        return _Trials(self.arm[source], low, low + width, source, before)
 
 
 def fit_panels(curves: Curves, arms: Arms, count: int, depth: float, accuracy: float, is_ratio: bool) -> Panels:
     """Divide panels until each curve's last coefficients are down to its rounding, or the densities below `depth`."""
-    arm, low, high = _first_panels(arms)
-    before, done, spent, unit = np.full((len(arm), 1), np.inf), [], 0, None
-    while arm.size:
+    trials, done, spent, unit = _first_trials(arms), [], 0, None
+    while (arm := trials.arm).size:
         if (spent := spent + arm.size) > MAX_PANELS + 400 * count:
             raise NotConverged("The densities or the statistic are too irregular to follow.")
-        middle, half = (low + high) / 2, (high - low) / 2 * arms.side[arm]
-        x = middle[:, None] + half[:, None] * chebyshev.NODES
-        values = _values_at(curves, arms, arm, x)
-        values[:, 1:] += x[:, None]
-        # A logarithm this large is as good as infinite, and soon overflows.
-        is_vast = (np.abs(values) > VAST).all(-1) & (is_ratio | (np.arange(values.shape[1]) > 0))
-        values[is_vast] *= np.inf
-        weight = values[:, 1:].max(1)
+        middle, half = (trials.low + trials.high) / 2, (trials.high - trials.low) / 2
+        x = middle[:, None] + (half * arms.side[arm])[:, None] * chebyshev.NODES
+        values = _values_at(curves, arms, arm, x, is_ratio)
         if unit is None:
-            unit = np.ones(count) if is_ratio else _typical(values[:, 0], weight, arms.owner[arm], count)
+            unit = np.ones(count) if is_ratio else _typical(values, arms.owner[arm], count)
         rows, is_mixed = _interpolated(values)
-        tail = np.abs(rows[..., -3:]).max(-1)
-        size = _sizes(values, x, unit[arms.owner[arm]], is_ratio)
-        spacing = np.spacing(np.abs(arms.anchor[arm]) + np.exp(middle)) / np.maximum(np.exp(middle), arms.nearest[arm])
-        # A curve whose fit no longer improves has reached its own noise, if that is no more than rounding explains.
-        explained = 1e-10 * size + (32 * spacing / np.abs(half))[:, None] * np.abs(rows[..., 1:3]).sum(-1)
+        misfit, size = np.abs(rows[..., -3:]).max(-1), _sizes(values, x, unit[arms.owner[arm]], is_ratio)
+        grain = np.spacing(np.abs(arms.anchor[arm]) + np.exp(middle)) / np.maximum(np.exp(middle), arms.nearest[arm])
+        grain = np.maximum(grain, np.spacing(np.abs(middle))) / half  # the rounding of y, in u
+        explained = 1e-10 * size + 32 * grain[:, None] * np.abs(rows[..., 1:3]).sum(-1)
         explained[:, 0] += 1e-10 * unit[arms.owner[arm]]
-        is_fitted = (tail <= (4 * EPSILON + accuracy) * size) | ((tail <= explained) & (tail > before / 2))
-        tops = values[:, 1:].max(2)
+        is_close = (misfit <= (4 * EPSILON + accuracy) * size) | _is_noise(trials, misfit, explained)
+        is_close |= (grain > COARSE)[:, None] & (misfit < 1e-6 * size)
         # Rounding is relative to a panel's largest value, which must not dwarf those where the mass is.
-        is_steep = (size[:, 1:] > 30 * (np.abs(tops) + np.abs(x[:, :1]) + 10)).any(1)
-        is_fitted, top = is_fitted.all(1) & ~is_mixed & ~is_steep, tops.max(1)
-        is_void = (top < -depth) & (np.maximum(weight[:, 0], weight[:, -1]) >= top)
-        is_lost = ~is_fitted & (
-            (np.abs(half) < 64 * np.maximum(spacing, np.spacing(np.abs(middle))))
-            | ((top < -600) & (np.abs(half) < 1e-3))
-        )
-        rows[is_lost] = chebyshev.interpolate(values[is_lost, :, 9:10].repeat(chebyshev.ORDER, -1))
-        noise = np.where(is_lost[:, None], 0, 4 * tail) + (8 * EPSILON + accuracy) * size
+        is_steep = (size[:, 1:] > 30 * (np.abs(values[:, 1:].max(2)) + np.abs(x[:, :1]) + 10)).any(1)
+        is_fitted = is_close.all(1) & ~is_mixed & ~is_steep
+
+        weight = values[:, 1:].max(1)
+        top = weight.max(1)
+        is_void = (top < -depth) & (weight[:, [0, -1]].max(1) >= top)
+        # What is left at a jump, or where a density underflows, is taken as level.
+        is_lost = ~is_fitted & ((grain > COARSE) | ((top < -600) & (half < 1e-3)))
+        rows[is_lost, :, 0], rows[is_lost, :, 1:], misfit[is_lost] = values[is_lost, :, chebyshev.ORDER // 2], 0, 0
+        noise = 4 * misfit + (8 * EPSILON + accuracy) * size
         is_final = (is_fitted | is_lost) & ~is_void
-        done.append(
-            [field[is_final] for field in (arm, middle, half, np.nan_to_num(rows, False, 0, np.inf, -np.inf), noise)]
-        )
+        done.append([field[is_final] for field in (arm, middle, half * arms.side[arm], rows, noise)])
         # A kink or a jump gains little from each division, so its panel is divided more finely.
-        is_slow = is_mixed | ((tail > before / 30) & (tail > explained)).any(1)
-        source, place = repeats(parts := np.where(is_fitted | is_lost | is_void, 0, np.where(is_slow, 8, 2)))
-        low, high = (low[source] + (high - low)[source] * k / parts[source] for k in (place, place + 1))
-        arm, before = arm[source], (tail / np.maximum(parts, 1)[:, None] * 2)[source]
+        is_slow = is_mixed | ((misfit > trials.before / 15) & (misfit > explained)).any(1)
+        trials = trials.divided(np.where(is_final | is_void, 0, np.where(is_slow, 8, 2)), misfit)
     panels = Panels(*map(np.concatenate, zip(*done, strict=True)))
     order = np.lexsort((panels.middle * arms.side[panels.arm], panels.arm))
     return Panels(*(field[order] for field in panels))
 
 
-def _first_panels(arms: Arms) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _is_noise(trials: _Trials, misfit: np.ndarray, explained: np.ndarray) -> np.ndarray:
+    """Whether a fit has reached its curve's own noise.
+
+    Noise, unlike a kink, is as bad on a panel's neighbours. It must be what rounding explains, or matter little.
+    """
+    is_stuck = misfit > trials.before / 2
+    stuck = np.stack([np.bincount(trials.parent, column)[trials.parent] for column in is_stuck.T], 1)
+    is_slight = (misfit < 0.01) & (misfit * (trials.high - trials.low)[:, None] < 1e-10)
+    return ((stuck >= 2) & (misfit <= explained)) | ((stuck >= 3) & is_slight)
+
+
+def _first_trials(arms: Arms) -> _Trials:
     near, far = np.log(arms.nearest)[:, None], np.log(arms.farthest)[:, None]
-    start = np.minimum(far, 0)
-    edges = np.concatenate([near + _INNER_EDGES, np.clip(start + _EDGES, near, far)], 1)
+    edges = np.concatenate([near + _INNER_EDGES, np.clip(np.minimum(far, 0) + _EDGES, near, far)], 1)
     arm, place = np.nonzero(np.diff(edges) > 0)
-    return arm, edges[arm, place], edges[arm, place + 1]
+    return _Trials(arm, edges[arm, place], edges[arm, place + 1], arm, np.full((len(arm), 1), np.inf))
 
 
-def _values_at(curves: Curves, arms: Arms, arm: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """[panel, curve, node]. Where no double is at x, the value is on the line in x through two that are near."""
+def _values_at(curves: Curves, arms: Arms, arm: np.ndarray, x: np.ndarray, is_ratio: bool) -> np.ndarray:
+    """[panel, curve, node], with the densities those of x. Where no double is at x, two near it give the value."""
     owner, anchor, side, nearest = (np.broadcast_to(field[arm, None], x.shape) for field in arms[:4])
     distance = np.exp(x)
     y = anchor + side * np.maximum(distance, nearest)
-    values = read_curves(curves, y, owner)
-    reached = np.abs(y - anchor)
-    is_inner = distance < nearest
-    missed = np.where(is_inner, x - np.log(reached), np.log(distance / reached))
-    off = np.abs(missed) > 1e-13
-    if off.any():
-        stride = np.where(is_inner, reached, np.spacing(np.abs(y)))[off]
-        other = y[off] + side[off] * stride
-        slope = (read_curves(curves, other, owner[off]) - values[:, off]) / np.log1p(
-            np.abs(other - y[off]) / reached[off]
-        )
-        slope[~np.isfinite(slope)] = 0
-        # Inside the nearest double, only a density that behaves as a power is carried on as one.
-        is_level = is_inner[off] & (np.abs(slope[1:]).max(0) < 0.01)
-        values[:, off] += np.where(is_level, 0, slope) * missed[off]
+    values, reached = read_curves(curves, y, owner), np.abs(y - anchor)
+    missed = np.where(distance < nearest, x - np.log(reached), np.log(distance / reached))
+    if (off := np.abs(missed) > 1e-13).any():
+        other = y[off] + side[off] * np.where(distance < nearest, reached, np.spacing(np.abs(y)))[off]
+        change, stride = read_curves(curves, other, owner[off]) - values[:, off], np.abs(other - y[off]) / reached[off]
+        change[~np.isfinite(change)] = 0
+        # A density that behaves as a power is a line in x, and any other is one in y.
+        is_power = np.abs(change[1:]).max(0) > 0.01 * stride
+        values[:, off] += change * np.where(is_power, missed[off] / np.log1p(stride), np.expm1(missed[off]) / stride)
+    values[1:] += x
+    is_vast = (np.abs(values) > VAST).all(-1)
+    is_vast[0] &= is_ratio
+    values[is_vast] *= np.inf
     return np.moveaxis(values, 0, 1)
 
 
@@ -139,7 +154,7 @@ def _interpolated(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     is_finite = np.isfinite(values).all(-1)
     rows = chebyshev.interpolate(np.where(is_finite[..., None], values, 0))
     rows[..., 0] = np.where(is_finite, rows[..., 0], values[..., 0])
-    return rows, (~is_finite & (values != values[..., :1]).any(-1)).any(1)
+    return np.where(np.isnan(rows), 0, rows), (~is_finite & (values != values[..., :1]).any(-1)).any(1)
 
 
 def _sizes(values: np.ndarray, x: np.ndarray, unit: np.ndarray, is_ratio: bool) -> np.ndarray:
@@ -151,7 +166,8 @@ def _sizes(values: np.ndarray, x: np.ndarray, unit: np.ndarray, is_ratio: bool) 
     return size
 
 
-def _typical(statistic: np.ndarray, weight: np.ndarray, owner: np.ndarray, count: int) -> np.ndarray:
+def _typical(values: np.ndarray, owner: np.ndarray, count: int) -> np.ndarray:
     """For each law, the statistic's magnitude where the mass is."""
+    statistic, weight = values[:, 0], values[:, 1:].max(1)
     is_bulk = (weight > group_max(weight.max(1), owner, count)[owner, None] - 2) & np.isfinite(statistic)
     return np.maximum(group_max(np.where(is_bulk, np.abs(statistic), 0).max(1), owner, count), 1e-290)

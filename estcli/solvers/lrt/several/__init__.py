@@ -68,7 +68,7 @@ def assemble_several(
 def _put_decision(fields: Fields, names: Sequence[str], rule: Rule, logs: np.ndarray, errors: np.ndarray) -> None:
     error = 2 * float(errors[logs > logs.max() - 800].max(initial=0))
     is_best = best(merits(rule, logs), error)
-    fields.put("decision", names[is_best.argmax()])
+    fields.put("decision", names[int(is_best.argmax())])
     fields.put("tie", bool(is_best.sum() > 1))
     if rule.priors is not None:
         joint = np.minimum(logs, 1e300) + np.log(rule.priors)

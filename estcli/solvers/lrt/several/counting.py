@@ -36,7 +36,7 @@ def pooled_confusion(rule: Rule, batches: Iterable[np.ndarray]) -> Confusion:
 
     Every draw serves every hypothesis, weighted by its density over the sum of them all.
     """
-    sums, squares, count = 0.0, 0.0, 1
+    sums, squares, count = np.zeros(()), np.zeros(()), 1
     for logs in batches:
         hypotheses, count = logs.shape
         said, weights = decide(rule, logs), np.exp(logs - logs.max(0))

@@ -48,7 +48,7 @@ def plane_confusion(models: Sequence[Model], rule: Rule, points: np.ndarray | No
 
 
 def _axis_by_axis(numbers: Sequence[Number], rule: Rule) -> Confusion | None:
-    """Where the hypotheses pair every law of one number with every law of the other, as in QAM, each is decided alone."""
+    """Where the hypotheses pair each law of one number with each of the other, as in QAM, they are decided apart."""
     count = len(numbers[0].log_densities)
     if rule.name == "costs" or any(numbers[0].symbol.name in x.names for x in numbers[1].log_densities):
         return None

@@ -62,11 +62,11 @@ def log_largest_atom(points: Points) -> float:
 
 
 class _Factor(NamedTuple):
-    """Options that each use up some of one law's terms. `closes` is that law's count, at its first and last factor."""
+    """Options that each use up some of one law's terms."""
 
     options: Points  # with the number of terms used in place of the law
     law: int
-    count: int
+    terms: int  # 0 where each option is a whole term, so that there is nothing to count
 
 
 class Listing:
@@ -98,9 +98,8 @@ class Listing:
             logs = self.left.log_masses + self.site.tilt * (t - self.mean - self.left.values)
             tails.append(np.where(exists, np.exp(logs + self.log_tails[places]), 0))
         above = float(tails[0].sum())
-        return Shares(
-            above, float((tails[1] - tails[0]).sum()), self.dropped + (1e-12 + 2e-15 * self.site.count) * above
-        )
+        at, rounding = float((tails[1] - tails[0]).sum()), 1e-12 + 2e-15 * self.site.terms
+        return Shares(above, self.dropped + rounding * above, at, (self.dropped + rounding * at) * (at > 0))
 
     def atoms_near(self, t: float) -> np.ndarray:
         found = []
@@ -128,19 +127,19 @@ def listing_of(points: Points, mean: float, site: Site, most: int, worst: float)
             0 <= i < len(factors) and factors[i].law == factor.law for i in [first - 1 if side else last + 1]
         )
         closes = not (0 <= ahead < len(factors) and factors[ahead].law == factor.law) and not is_shared
-        sums, lost = _extended(halves[side], factor, closes, min(most, (4 * most - spent) // (last - first + 2)))
+        sums, lost = _extended(halves[side], factor, closes, min(most, (3 * most - spent) // (last - first + 2)))
         spent, dropped = spent + len(sums.values), dropped + lost
         if dropped > worst or not sums.values.size:
             return None
-        halves[side] = merged(sums, site.resolution / site.count)
-        open_count = factor.count if not closes else 0
+        halves[side] = merged(sums, site.resolution / site.terms)
+        open_count = factor.terms if not closes else 0
     left, right = halves
     left = left._replace(law=open_count - left.law, log_masses=left.log_masses - _log_poisson(open_count, open_count))
     return Listing([left.take(np.arange(len(left.law))[::-1]), right], mean, dropped, site)
 
 
 def _factors(points: Points) -> list[_Factor]:
-    factors = []
+    factors: list[_Factor] = []
     for law, count in enumerate(points.counts.astype(int).tolist()):
         own = points.take(points.law == law)
         if count <= 2:
@@ -162,12 +161,12 @@ def _log_poisson(k: int, rate: float) -> float:
 def _extended(half: Points, factor: _Factor, closes: bool, most: int) -> tuple[Points, float]:
     """Each entry with each option that leaves it mass enough, and a bound on the mass dropped."""
     options = factor.options.take(np.argsort(-factor.options.log_masses))
-    log_norm = _log_poisson(factor.count, factor.count)
-    if closes and factor.count:
-        option = np.full(factor.count + 1, -1)
+    log_norm = _log_poisson(factor.terms, factor.terms)
+    if closes and factor.terms:
+        option = np.full(factor.terms + 1, -1)
         option[options.law] = np.arange(len(options.law))
-        entry = np.flatnonzero(option[factor.count - half.law] >= 0)
-        choice, dropped = option[factor.count - half.law[entry]], 0.0
+        entry = np.flatnonzero(option[factor.terms - half.law] >= 0)
+        choice, dropped = option[factor.terms - half.law[entry]], 0.0
     else:
         for least in np.arange(LEAST, 0, 0.5):  # where there is no room for all, more of the rarest are dropped
             taken = np.searchsorted(-options.log_masses, half.log_masses - least - log_norm)
@@ -178,4 +177,4 @@ def _extended(half: Points, factor: _Factor, closes: bool, most: int) -> tuple[P
     uses = half.law[entry] + options.law[choice]
     log_masses = half.log_masses[entry] + options.log_masses[choice] - closes * log_norm
     sums = Points(half.values[entry] + options.values[choice], log_masses, uses * (not closes), half.counts)
-    return sums.take(uses <= factor.count), dropped
+    return sums.take(uses <= factor.terms), dropped

@@ -17,15 +17,17 @@ from estcli.errors import NotConverged
 from estcli.solvers.lrt.sums.tilted import Tilted
 
 MAX_WORK = 1 << 21  # frequencies times distinct terms
+ALIASES = 1e-13  # their bound, relative to q
 _CUT_OFFS = 2.0 ** (-np.arange(7) / 2)
 
 
 class Shares(NamedTuple):
-    """q, and the tilted mass at t, with an error that holds for both."""
+    """q and the tilted mass at t, each with its error."""
 
     above: float
+    above_error: float
     at: float = 0.0
-    error: float = 0.0
+    at_error: float = 0.0
 
 
 class Lattice(NamedTuple):
@@ -41,13 +43,13 @@ class Site(NamedTuple):
     high: float
     width: float
     resolution: float
-    count: float  # of terms
+    terms: float  # how many there are
     most: int  # frequencies that are worth their cost
 
 
 def period_for(tilted: Tilted, site: Site) -> float:
-    """A period at which Chernoff's bound on the aliases from either side is 1e-13 of q."""
-    depth = 30 + math.log1p(site.tilt * site.width)
+    """A period at which Chernoff's bound on the aliases from either side is negligible."""
+    depth = -math.log(ALIASES) + math.log1p(site.tilt * site.width)
     shifts = 8 / math.sqrt(tilted.variance + site.tilt**-2) * 2.0 ** -np.arange(-2, 9)
     lower = np.append(shifts[shifts < site.tilt][:8], site.tilt)
     above = (tilted.cumulants(shifts) + depth) / shifts + tilted.mean - site.low
@@ -58,28 +60,24 @@ def period_for(tilted: Tilted, site: Site) -> float:
 class Inversion:
     """The tail of a tilted sum, less that of the part `apart`, which is summed by other means."""
 
-    def __init__(self, tilted: Tilted, site: Site, lattice: Lattice | None = None, apart: Tilted | None = None):
-        self.tilted, self.site, self.lattice, self.apart = tilted, site, lattice, apart
-        self.period = period_for(tilted, site)
-        self.most = min(site.most, max(MAX_WORK // tilted.distinct, 1024))
-        self.whole = math.inf  # on a lattice, the size at which no frequency is left out
-        if lattice is not None and self.period < math.inf:
-            self.whole = _round_size(self.period / lattice.step / 2)
-            self.period = 2 * self.whole * lattice.step
-        if not min(4 * self.period / site.width, self.whole) <= self.most:
+    whole = math.inf  # the size at which no frequency is left out
+
+    def __init__(self, tilted: Tilted, site: Site, apart: Tilted | None = None) -> None:
+        self.tilted, self.site, self.apart = tilted, site, apart
+        self.period = self._settle(period_for(tilted, site))
+        self.most = min(site.most, max(MAX_WORK // tilted.distinct, 1024), self.whole)
+        least = min(4 * self.period / site.width, self.whole)
+        if not least <= self.most:
             raise NotConverged("The statistic's terms spread too widely to be summed exactly.")
-        size = _round_size(4 * self.period / site.width)
-        if size < self.whole:
-            size = max(
-                size,
-                _round_size(
-                    min(tilted.last_revival(2 * np.pi * self.whole / self.period) * self.period / 2, self.most)
-                ),
-            )
-        self._grow(size)
+        if least < self.whole:
+            least = max(least, tilted.last_revival(2 * np.pi * self.whole / self.period) * self.period / 2)
+        self._grow(_round_size(min(least, self.most)))
+
+    def _settle(self, period: float) -> float:
+        return period
 
     def _grow(self, size: int) -> None:
-        self.size = int(min(size, self.most, self.whole))
+        self.size = int(min(size, self.most))
         self.frequencies = 2 * np.pi / self.period * np.arange(self.size + (self.size == self.whole))
         tolerance = 1e-15 if self.size < 8192 else 1e-12
         self.transform = self.tilted.transform(self.period, len(self.frequencies), tolerance)
@@ -89,50 +87,57 @@ class Inversion:
             self.transform -= share * phases * self.apart.transform(self.period, self.size, tolerance)
         self.transform[[0, -1]] /= 2
         self.transform *= 2 / self.period
-        self.noise = 10 * tolerance + 4e-16 * self.site.count
+        self.rounding = 10 * tolerance + 4e-16 * self.site.terms
         fractions = np.arange(self.size) / self.size
         self.filters = None if self.size == self.whole else np.exp(-36 * (fractions / _CUT_OFFS[:, None]) ** 8)
 
     def shares(self, t: float, slack: float, tolerance: float) -> Shares:
-        """More frequencies are taken while that is worth its cost. Enough is an error within `slack`, or `tolerance` of q."""
+        """Frequencies are added while that is worth its cost, until the error is within `slack` or `tolerance` of q."""
         while True:
-            found, change = self._summed(t)
+            found, change = self._shares(t)
             work = self.size * self.tilted.distinct
             wanted = max(tolerance, 1e-10 if work <= 2048 else 1e-8 if work <= 16384 else 2e-7)
-            if change <= max(wanted * found.above, slack) or self.size >= min(self.most, self.whole):
+            if change <= max(wanted * found.above, slack) or self.size >= self.most:
                 return found
             self._grow(4 * self.size)
 
-    def _summed(self, t: float) -> tuple[Shares, float]:
-        """The shares, and the part of their error that more frequencies would lessen."""
-        z = self.site.tilt + 1j * self.frequencies
-        if self.lattice is None:
-            waves = self.transform * np.exp(-1j * self.frequencies * (t - self.tilted.mean))
-            terms = (waves / z)[None]
-        else:
-            origin, step = self.lattice
-            first = origin + step * (math.floor((t + self.site.resolution - origin) / step) + 1)
-            waves = step * self.transform * np.exp(-1j * self.frequencies * (first - self.tilted.mean))
-            is_on = first - step >= t - self.site.resolution
-            above = waves * math.exp(-self.site.tilt * (first - t)) / -np.expm1(-z * step)
-            terms = np.stack([above, is_on * waves * np.exp(1j * self.frequencies * step)])
-        noise = self.noise * float(np.abs(terms).sum() + (self.apart is not None)) + 1e-13 / (
-            1 + self.site.tilt * self.site.width
-        )
-        if self.filters is None:
-            values, change, error = terms.real.sum(1), 0.0, 0.0
-        else:
-            sequences = terms.real @ self.filters.T
-            value, change, error = _limit(sequences[0])
-            values = np.append(value, sequences[1:, 0])
-        at = float(values[1]) if len(values) > 1 and values[1] > noise + error else 0.0
-        return Shares(max(float(values[0]), 0.0), at, error + noise), change if change > noise else 0.0
+    def _shares(self, t: float) -> tuple[Shares, float]:
+        """With the part of q's error that more frequencies would lessen."""
+        above, error, change = self._integral(1 / (self.site.tilt + 1j * self.frequencies), t)
+        return Shares(above, error), change
+
+    def _integral(self, kernel: np.ndarray | float, t: float) -> tuple[float, float, float]:
+        terms = kernel * self.transform * np.exp(-1j * self.frequencies * (t - self.tilted.mean))
+        noise = self.rounding * float(np.abs(terms).sum() + (self.apart is not None))
+        noise += ALIASES / (1 + self.site.tilt * self.site.width)
+        value, change, error = (terms.real.sum(), 0, 0) if self.filters is None else _limit(self.filters @ terms.real)
+        return max(float(value), 0.0), error + noise, change if change > noise else 0.0
 
     def atoms_near(self, t: float) -> np.ndarray:
-        if self.lattice is None:
-            return np.empty(0)
-        origin, step = self.lattice
-        return origin + step * (round((t - origin) / step) + np.arange(-1, 2))
+        return np.empty(0)
+
+
+class LatticeInversion(Inversion):
+    """On a lattice the transform is periodic, so finitely many frequencies give every mass exactly."""
+
+    def __init__(self, tilted: Tilted, site: Site, lattice: Lattice) -> None:
+        self.origin, self.step = lattice
+        super().__init__(tilted, site)
+
+    def _settle(self, period: float) -> float:
+        self.whole = _round_size(min(period / self.step / 2, 1e300))
+        return 2 * self.whole * self.step
+
+    def _shares(self, t: float) -> tuple[Shares, float]:
+        tilt, step = self.site.tilt, self.step
+        last = self.origin + step * math.floor((t + self.site.resolution - self.origin) / step)
+        found = self._integral(step / -np.expm1(-(tilt + 1j * self.frequencies) * step), last + step)
+        above, error, change = np.array(found) * math.exp(-tilt * (last + step - t))
+        at, at_error, _ = self._integral(step, last) if last >= t - self.site.resolution else (0, 0, 0)
+        return Shares(above, error, *((at, at_error) if at > at_error else (0, 0))), change
+
+    def atoms_near(self, t: float) -> np.ndarray:
+        return self.origin + self.step * (round((t - self.origin) / self.step) + np.arange(-1, 2))
 
 
 def log_share(part: Tilted, whole: Tilted, tilt: float) -> float:

@@ -11,7 +11,7 @@ import numpy as np
 from estcli.errors import NotConverged
 from estcli.solvers.lrt.law import Chance, Law, Split, log_of, nearest_between
 from estcli.solvers.lrt.sums.tail import Tail
-from estcli.solvers.lrt.sums.terms import Terms
+from estcli.solvers.lrt.sums.terms import Terms, spread_of
 
 ENOUGH = 5e-7  # a relative error past which another way is tried
 WORST = 1e-3  # and one past which there is no result
@@ -25,8 +25,7 @@ class SumLaw(Law):
         self.terms, self.slack = terms, slack
         self.centre = sum(own.centre for own in terms)
         self.resolution = sum(own.resolution for own in terms)
-        spread = math.hypot(*(own.spread for own in terms))
-        self.spread = spread if spread > 1e3 * self.resolution else 1e12 * self.resolution or 1.0
+        self.spread = spread_of(terms)
         self.log_finite = sum(own.log_finite for own in terms)
         self.log_minus = float(np.logaddexp.reduce([own.log_minus for own in terms]))
         self.log_plus = float(np.logaddexp.reduce([own.log_plus for own in terms]))
@@ -51,15 +50,11 @@ class SumLaw(Law):
         """A tail is accurate from its own side. Its complement mostly is too, and if not, the other side is tried."""
         best: Split | None = None
         for found in self._attempts(t, tolerance):
-            parts = [
-                min(pair, key=lambda chance: chance.log_error)
-                for pair in zip(found[:3], (best or found)[:3], strict=True)
-            ]
-            best = Split(*parts, parts[1].log > -math.inf)
+            best = _surer(best or found, found)
             if all(self._is_within(chance, ENOUGH + 3 * tolerance) for chance in best[:3:2]):
                 return best
         if best is None or not all(
-            self._is_within(chance, WORST + 3 * tolerance) or chance.error < 1e-11 for chance in best[:3:2]
+            self._is_within(chance, WORST + 3 * tolerance) or chance.error < 1e-9 for chance in best[:3:2]
         ):
             raise NotConverged("The law of the sum could not be found accurately.")
         return best
@@ -75,7 +70,7 @@ class SumLaw(Law):
         found = self._from_side(t, side, tolerance)
         if found:
             yield found
-        is_small = found and (found.above if side > 0 else found.below).log < -3
+        is_small = found and (found.above if side > 0 else found.below).plus(found.at).log < -3
         if not is_small and (other := self._from_side(t, -side, tolerance)):
             yield other
         if found and found.above.relative_error + found.below.relative_error < 4 * ENOUGH:
@@ -129,6 +124,13 @@ class SumLaw(Law):
         t = min(max(t, low), high)
         atoms = side * (self._upper if side > 0 else self._lower).atoms_near(side * t)
         return nearest_between(np.sort(atoms), t, low, high)
+
+
+def _surer(first: Split, second: Split) -> Split:
+    below, at, above = (
+        min(pair, key=lambda chance: chance.log_error) for pair in zip(first[:3], second[:3], strict=True)
+    )
+    return Split(below, at, above, at.log > -math.inf)
 
 
 def area_of(null: Sequence[Terms], alternative: Sequence[Terms]) -> Chance:

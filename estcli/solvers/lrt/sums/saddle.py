@@ -53,7 +53,8 @@ def eased(terms: Sequence[Terms], tilted: Tilted, site: Site) -> tuple[Tilted, S
     """Near the end of the transform the tilted law has a long tail, and a smaller tilt needs fewer frequencies."""
     t, period = (site.low + site.high) / 2, period_for(tilted, site)
     least = tilted.log_bound(site.tilt, t)
-    while period > LONG_PERIOD * site.width:
+    # An atom at t would keep the bound level while the tail beyond it faded.
+    while period > LONG_PERIOD * site.width and not tilted.is_discrete:
         gentler = site._replace(tilt=site.tilt * (1 - min(0.3, 2 / (site.tilt * site.width))))
         other = _tilted(terms, gentler.tilt)
         if other is None or other.log_bound(gentler.tilt, t) > least + MOST_LOSS:

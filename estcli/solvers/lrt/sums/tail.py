@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from estcli.solvers.lrt.law import ROUNDING, Chance, log_of
 from estcli.solvers.lrt.sums.atoms import Listing, lattice_of, listing_of, log_largest_atom, merged
-from estcli.solvers.lrt.sums.inversion import Inversion, Shares, Site, log_share
+from estcli.solvers.lrt.sums.inversion import Inversion, LatticeInversion, Shares, Site, log_share
 from estcli.solvers.lrt.sums.saddle import eased, saddle_point
-from estcli.solvers.lrt.sums.terms import Terms
+from estcli.solvers.lrt.sums.terms import Terms, spread_of
 from estcli.solvers.lrt.sums.tilted import Points, Tilted, TiltedPoints, TiltedSum
 
-MOST_LISTED = 2_000_000
+MOST_LISTED = 1_200_000
 MOST_FREQUENCIES = 1 << 18
 
 
@@ -23,7 +24,7 @@ class Tail:
 
     def __init__(self, terms: Sequence[Terms], slack: float = 0.0) -> None:
         self.terms, self.slack = terms, slack
-        self.centre, self.spread = sum(own.centre for own in terms), math.hypot(*(own.spread for own in terms))
+        self.centre, self.spread = sum(own.centre for own in terms), spread_of(terms)
         self.resolution = sum(own.resolution for own in terms) + ROUNDING * abs(self.centre)
         self.accuracy, self.high = sum(own.accuracy for own in terms), sum(own.high for own in terms)
         self.most_listed = MOST_LISTED // 10 if slack else MOST_LISTED
@@ -37,12 +38,12 @@ class Tail:
         log_bound = saddle.tilted.log_bound(saddle.site.tilt, t)
         if log_bound < log_of(self.slack) - 15:
             return Chance(), Chance(log_error=log_bound)
-        above, at, error = saddle.shares(t, float(np.exp(log_of(self.slack) - log_bound)), tolerance)
-        relative = self.accuracy + (saddle.site.tilt + 1 / saddle.site.width) * self.resolution / 8
-        relative += ROUNDING * (abs(log_bound) + saddle.site.tilt * abs(t))
+        site, found = saddle.site, saddle.shares(t, float(np.exp(log_of(self.slack) - log_bound)), tolerance)
+        hazard = site.tilt + (0 if saddle.tilted.is_discrete else 1 / site.width)
+        relative = self.accuracy + hazard * self.resolution / 8 + ROUNDING * (abs(log_bound) + site.tilt * abs(t))
         return (
-            Chance.of(at, relative * at + error * (at > 0)).times_exp(log_bound),
-            Chance.of(above, relative * above + error).times_exp(log_bound),
+            Chance.of(found.at, relative * found.at + found.at_error).times_exp(log_bound),
+            Chance.of(found.above, relative * found.above + found.above_error).times_exp(log_bound),
         )
 
     def atoms_near(self, t: float) -> np.ndarray:
@@ -59,7 +60,6 @@ class Tail:
 
     def _site_for(self, t: float) -> tuple[Tilted, Site]:
         spread = max(self.spread, 1e-3 * abs(t - self.centre))
-        spread = spread if spread > 1e3 * self.resolution else 1e12 * self.resolution or 1.0
         tilt, tilted = saddle_point(self.terms, t, (t - self.centre) / spread, spread)
         width = min(math.sqrt(tilted.variance + tilt**-2), max(spread, abs(t - self.centre)))
         count, most = sum(own.count for own in self.terms), MOST_FREQUENCIES // (8 if self.slack else 1)
@@ -73,39 +73,30 @@ class _Saddle:
     def __init__(self, tail: Tail, tilted: Tilted, site: Site) -> None:
         self.tail, self.tilted, self.site = tail, tilted, site
         self.unresolved = 0.0  # the mass of an atom that is smoothed over
-        self._methods: list[tuple[Inversion | Listing, Tilted]] = []
 
-    @property
+    @cached_property
     def methods(self) -> list[tuple[Inversion | Listing, Tilted]]:
-        if not self._methods:
-            parts = self.tilted.atoms()
-            atoms = TiltedSum(parts) if parts else None
-            share = math.exp(min(log_share(atoms, self.tilted, self.site.tilt), 0)) if atoms else 0.0
-            method = self._for_atoms(parts, share) if parts and share > 1e-14 else None
-            if method is None or atoms is None:
-                self._methods = [(Inversion(self.tilted, self.site), self.tilted)]
-            elif self.tilted.is_discrete:
-                self._methods = [(method, atoms)]
-            else:
-                self._methods = [(method, atoms), (Inversion(self.tilted, self.site, apart=atoms), self.tilted)]
-        return self._methods
+        if parts := self.tilted.atoms():
+            atoms = TiltedSum(parts)
+            share = math.exp(min(log_share(atoms, self.tilted, self.site.tilt), 0))
+            if share > 1e-14 and (method := self._for_atoms(parts, share)):
+                rest = [] if self.tilted.is_discrete else [(Inversion(self.tilted, self.site, atoms), self.tilted)]
+                return [(method, atoms), *rest]
+        return [(Inversion(self.tilted, self.site), self.tilted)]
 
     def _for_atoms(self, parts: Sequence[TiltedPoints], share: float) -> Inversion | Listing | None:
         atoms, site = TiltedSum(parts), self.site
-        each = 2 * site.resolution / site.count
+        each = 2 * site.resolution / site.terms
         points = merged(Points.joined([part.points for part in parts]), each)
         lattice, largest = lattice_of(parts, points, each), math.exp(log_largest_atom(points))
-        if lattice is not None and site.width < 2000 * lattice.step and site.tilt * lattice.step > 1e-4:
-            return Inversion(atoms, site, lattice)
+        gaps, sd = np.concatenate([part.gaps() for part in parts]), math.sqrt(atoms.variance)
+        if gaps.size:  # some points stand for long runs of values
+            largest = min(largest, float(np.median(gaps)) / sd)
         # Any few values lie on some fine lattice, but their sums leave most of it empty.
-        if lattice is not None and largest < lattice.step / math.sqrt(atoms.variance):
-            return Inversion(atoms, site, lattice)
+        if lattice is not None and (site.width < 2000 * lattice.step or largest * sd < 2 * lattice.step):
+            return LatticeInversion(atoms, site, lattice)
         largest *= share
-        if (
-            largest > 1e-10
-            and self.tail.most_listed
-            and sum(part.gaps().size > 0 for part in parts) * atoms.distinct < 5
-        ):
+        if largest > 1e-10 and self.tail.most_listed and (not gaps.size or largest > 1e-4):
             points = merged(Points.joined([part.every_point() for part in parts]), each)
             if listing := listing_of(points, atoms.mean, site, self.tail.most_listed, largest / share):
                 return listing
@@ -114,10 +105,10 @@ class _Saddle:
         return None
 
     def shares(self, t: float, slack: float, tolerance: float) -> Shares:
-        total = np.zeros(3)
+        total = np.zeros(4)
         for method, part in self.methods:
             share = math.exp(log_share(part, self.tilted, self.site.tilt))
             total += share * np.array(
                 method.shares(t, max(slack, self.unresolved / 100, 1e-10 * total[0]) / share, tolerance)
             )
-        return Shares(total[0], total[1], total[2] + self.unresolved)
+        return Shares(total[0], total[1] + self.unresolved, total[2], total[3])

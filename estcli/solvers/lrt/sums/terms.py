@@ -44,6 +44,12 @@ class Terms(ABC):
         return self
 
 
+def spread_of(terms: Sequence[Terms]) -> float:
+    """That of their sum. Where nearly all its mass is one atom, it is a length in keeping with the rounding."""
+    spread, resolution = math.hypot(*(own.spread for own in terms)), sum(own.resolution for own in terms)
+    return spread if spread > 1e3 * resolution else 1e12 * resolution or 1.0
+
+
 class AxisTerms(Terms):
     """`counts[i]` copies of the statistic of the axis's law i, under one hypothesis.
 
@@ -156,7 +162,7 @@ class _TiltedAxis(TiltedPoints):
             matters = log_masses.max(1) > math.log(tolerance) - 6
             done.append(self.centred(self.terms.points(pieces.take(is_final), nodes.take(is_final))))
             if not (is_open := matters & ~is_final).any():
-                return Points(*(np.concatenate(field) for field in list(zip(*done, strict=True))[:3]), self.counts)
+                return Points(*map(np.concatenate, zip(*done, strict=True)))._replace(counts=self.counts)
             parts = np.ceil(phase[is_open] / MOST_PHASE * 1.15)
             # A large piece is divided in two stages, so that the parts follow the slope.
             parts = np.where(parts > 200, 16, parts).astype(int)

@@ -1,0 +1,88 @@
+import math
+
+import numpy as np
+import pytest
+from detection_cases import assert_exact, between
+from scipy import stats
+
+ENERGY = stats.chi2.isf(1e-6, 16)
+
+
+def shifted(statistic, alpha, size=16, noise="normal({}, sd=1)"):
+    return between(noise.format(0), noise.format(1.5), f'{{statistic: "{statistic}", alpha: {alpha}}}', size)
+
+
+@pytest.mark.parametrize(
+    ("statistic", "threshold"),
+    [
+        ("sum(y^2)", ENERGY),
+        ("y @ y", ENERGY),
+        ("1e-15*mean(y^2) - 1e-15", 1e-15 * (ENERGY / 16 - 1)),
+        ("sqrt(sum(y^2))", ENERGY**0.5),
+        ("10*log10(mean(y*y))", 10 * math.log10(ENERGY / 16)),
+    ],
+)
+def test_an_energy_detector_in_any_units(run, statistic, threshold):
+    assert_exact(run("lrt", shifted(statistic, 1e-6)), threshold=threshold, type_ii=stats.ncx2.cdf(ENERGY, 16, 36))
+
+
+def test_a_two_sided_mean(run):
+    z = stats.norm.isf(0.5e-9)
+    result = run("lrt", shifted("abs(mean(y))", 1e-9))
+    assert_exact(result, threshold=z / 4, type_ii=stats.norm.cdf(z - 6) - stats.norm.cdf(-z - 6))
+
+
+def test_a_quotient_of_quadratic_forms(run):
+    edge = stats.f.isf(1e-4, 1, 7)
+    result = run("lrt", shifted("56*mean(y)^2/sum((y - mean(y))^2)", 1e-4, 8))
+    assert_exact(result, threshold=edge, type_ii=stats.ncf.cdf(edge, 1, 7, 18))
+
+
+def test_a_sign_detector_is_randomised(run):
+    result = run("lrt", shifted("sum(y > 0)", 0.01, 20) + 'observation: {y: "linspace(-1, 4, 20)"}')
+    assert (result["statistic"], result["decision"]) == (16, "h1")
+    assert_exact(result, threshold=15, type_i=stats.binom.sf(15, 20, 0.5), p_value=stats.binom.sf(15, 20, 0.5))
+    assert result["randomized"]["type_i"] == pytest.approx(0.01)
+
+
+def test_a_mean_of_cauchy_draws(run):
+    edge = stats.cauchy.isf(0.05)
+    assert_exact(run("lrt", shifted("mean(y)", 0.05, 10, "cauchy({}, 1)")), 5, power=stats.cauchy.sf(edge - 1.5))
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "statistic"),
+    [
+        ("{cell: exponential(mean=1 + snr), near: {dist: exponential(1), size: 16}}", "cell/mean(near)"),
+        ("{y: rayleigh(sqrt(1 + snr*(range(17) == 0)))}", "y[0]^2/mean(y[1:]^2)"),
+    ],
+)
+def test_a_cell_averaging_detector(run, likelihood, statistic):
+    spec = f"""
+        likelihood: {likelihood}
+        hypotheses: {{noise: {{given: {{snr: 0}}}}, target: {{given: {{snr: 20}}}}}}
+        test: {{statistic: "{statistic}", alpha: 1e-6}}
+    """
+    factor = 16 * (1e-6 ** (-1 / 16) - 1)
+    assert_exact(run("lrt", spec), threshold=factor, power=(1 + factor / 16 / 21) ** -16)
+
+
+def test_a_statistic_of_no_exact_form_is_sampled_into_its_tail(run):
+    result = run("lrt", between("normal(0, 1)", "normal(2, sd=1)", "{statistic: median(y), threshold: 1.8}", 5))
+    assert "sampling" in result["method"]
+    assert_exact(result, 0.5, type_i=stats.binom.sf(2, 5, stats.norm.sf(1.8)))
+    assert_exact(result, 2, type_ii=stats.binom.cdf(2, 5, stats.norm.sf(-0.2)))
+
+
+def test_few_discrete_outcomes_are_listed_for_any_statistic(run):
+    result = run("lrt", between("poisson(2)", "poisson(6)", "{statistic: max(y), threshold: 7}", 3))
+    assert_exact(result, type_i=-np.expm1(3 * stats.poisson.logcdf(7, 2)), type_ii=stats.poisson.cdf(7, 6) ** 3)
+
+
+def test_dependent_draws_are_sampled_between_the_hypotheses(run):
+    spec = """
+        likelihood: {u: {dist: exponential(rate=a), size: 4}, v: exponential(rate=a*u)}
+        hypotheses: {fast: {given: {a: 1}}, slow: {given: {a: 0.02}}}
+    """
+    edge = 8 * math.log(50) / 0.98
+    assert_exact(run("lrt", spec), 0.6, type_i=stats.gamma.sf(edge, 8), type_ii=stats.gamma.cdf(edge / 50, 8))
