@@ -55,11 +55,23 @@ def read_bare_array(raw: bytes, file: str, decimal: str | None) -> np.ndarray:
     return Column("", arrays.as_cells(values, path.name, Location(file)), file, decimal=Decimal(decimal)).numbers()
 
 
+def _may_be_decimal_commas(text: str) -> bool:
+    """Whether every line reads as one such number. Pairs of single digits are taken for a matrix."""
+    rows = (line.strip() for line in lines(text) if line.strip() and not is_comment(line))
+    return all(re.fullmatch(r"[-+]?\d+(,\d+)?", row) for row in rows) and bool(re.search(r"\d\d,|,\d\d", text))
+
+
 def _text_matrix(text: str, file: str, decimal: str | None) -> np.ndarray:
     name = PurePath(file).name
     first = next((line for line in lines(text) if line.strip(" \t,;") and not is_comment(line)), None)
     if first is None:
         raise Invalid(f"{name} is empty.", Location(file, 1))
+    if decimal is None and _may_be_decimal_commas(text):
+        raise Invalid(
+            f'{name} may hold two columns, or one with decimal commas, as in `{first.strip()}`. Add `decimal: "."` for'
+            ' two columns, or `decimal: ","` for one.',
+            Location(file, 1),
+        )
     separator = next((s for s in ";\t," if s in first.strip() and s != decimal), SPACE)
     width = len(next(records([first], separator, file)).cells)
     plain = width <= 1000 and read_plain(text, 0, separator, width, list(range(width)), decimal)
