@@ -41,7 +41,7 @@ from estcli.formula.special.normal import Phi, erfc, log_Phi
 from estcli.formula.structure import substitute
 
 Factored = tuple[Expr, Expr]
-PLAIN_POWER = 4  # a constant power up to this stays within the range of doubles wherever it matters
+PLAIN_POWER = 4  # inside a sum, a whole power up to this is left as it is
 
 
 def factored(f: Expr) -> Factored:
@@ -49,7 +49,24 @@ def factored(f: Expr) -> Factored:
     found: dict[Expr, Factored] = {}
     for node in walk([f]):
         found[node] = _factor(node, [found[arg] for arg in node.args]) or (node, ZERO)
-    return found[f]
+    c, t = _powers_out(found[f][0], depth=32)
+    return c, t + found[f][1]
+
+
+def _powers_out(c: Expr, depth: int) -> Factored:
+    """Small whole powers stay as they are inside a sum, but as factors of the whole they go into the exponent too."""
+    if c.op in (multiply, divide) and depth:
+        (a, s), (b, t) = (_powers_out(arg, depth // 2) for arg in c.args)
+        return c.op(a, b), s + t if c.op is multiply else s - t
+    if c.op is square:
+        return ONE, 2 * log(absolute(c.args[0]))
+    if c.op is power and c.args[1].is_constant and not (c.args[1].value % 1).any():
+        return _of_whole_power(c.args[0], ZERO, c.args[1])
+    return c, ZERO
+
+
+def _of_whole_power(c: Expr, t: Expr, k: Expr) -> Factored:
+    return where(k.value % 2 * (c < 0), -1, 1), chain(k, log(absolute(c)) + t)
 
 
 def _factor(node: Expr, args: list[Factored]) -> Factored | None:
@@ -101,9 +118,7 @@ def _of_function(node: Expr, args: list[Factored]) -> Factored | None:
 
 def _of_power(c: Expr, t: Expr, k: Expr) -> Factored:
     if k.is_constant and not (k.value % 1).any():
-        if (np.abs(k.value) <= PLAIN_POWER).all():
-            return c**k, k * t
-        return where(k.value % 2, sign(c), 1), chain(k, log(absolute(c)) + t)
+        return (c**k, k * t) if (np.abs(k.value) <= PLAIN_POWER).all() else _of_whole_power(c, t, k)
     if c.is_constant and (c.value < 0).any():
         return sign(c) ** k, chain(k, log(absolute(c)) + t)
     return ONE, chain(k, log_of(c) + t)

@@ -194,6 +194,7 @@ def test_a_singular_normal_has_moments_and_draws_but_no_density():
         ((exp(-2 * Y) - exp(-Y)) / (1 - 2), 900, -900),
         (300**Y * exp(-Y) / factorial(Y), 300, stats.poisson.logpmf(300, 300)),
         (where(Y < 0, exp(Y), 2**-Y), 2000, -2000 * np.log(2)),
+        (2 * Y**-3 / (1 + Y) ** 2, 1e200, np.log(2) - 1000 * np.log(10)),
         (1 / cosh(Y), 800, np.log(2) - 800),
         (Y / expm1(Y) * sinh(Y / 4), 4000, np.log(2000) - 3000),
         (bessel_i(1, Y) * exp(-Y), 900, np.log(ive(1, 900))),

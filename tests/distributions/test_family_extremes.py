@@ -266,7 +266,7 @@ def test_a_sum_of_squares_keeps_its_digits_far_from_the_origin():
 
 
 def test_a_sum_of_many_distances_equals_the_sum_of_its_terms():
-    data, points = np.random.default_rng(0).normal(size=6000).round(2), np.array([-9, -0.305, 0.001, 0.5, 9])
+    data, points = np.random.default_rng(0).normal(size=6000).round(5), np.array([-9, -0.305, 0.001, 0.5, 9])
     f = with_sorted_distances(total(family("laplace", loc=Z, scale=0.5).log_density(constant(data))))
     assert max(node.size for node in walk([f])) == 1
     gaps = data - points[:, None]

@@ -113,6 +113,7 @@ log_bessel_reduced: Operation = Operation(
     _log_reduced,
     lambda _, order, x: (None if order.is_constant else _reduced_slopes((1, 0))(order, x), bessel_ratio(order, x) - 1),
     _reduced_bounds,
+    cost=100,
 )
 bessel_i: Operation = Operation(
     "bessel_i",
@@ -123,4 +124,5 @@ bessel_i: Operation = Operation(
     ),
     _bessel_bounds,
     turns=lambda _, x: (x,),
+    cost=150,
 )

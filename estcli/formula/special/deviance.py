@@ -59,6 +59,7 @@ deviance_of_log = Operation(
     lambda _, k, log_m: (log(k) - log_m, exp(log_m) - k),
     _valley_bounds(_deviance_of_log, np.log),
     turns=lambda k, log_m: (log_m - log(k),),
+    cost=8,
 )
 deviance = Operation(
     "deviance",
@@ -68,6 +69,7 @@ deviance = Operation(
     breaks=lambda _, m: (m,),
     turns=lambda k, m: (m - k,),
     simplify=lambda k, m: m if k.equals(0) else deviance_of_log(k, m.args[0]) if m.op is exp else None,
+    cost=8,
 )
 
 
@@ -120,6 +122,7 @@ log_gamma_density: Operation = Operation(
     breaks=lambda _, x: (x,),
     turns=lambda shape, x: (x - shape + 1,),
     simplify=_with_known_shape,
+    cost=80,
 )
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from estcli.formula.expr import Array, Expr, Operation
 
 _REACH = 4  # nine points along each argument: the error is of order 8 in the first two derivatives
+_ACCURACY = (1e-14, 1e-10, 1e-8, 1e-6)  # by the order of the derivative
 Steps = Callable[..., Sequence[Array]]
 
 
@@ -80,7 +81,8 @@ def differenced(name: str, f: Callable[..., Array], steps: Steps) -> Callable[[t
         def partials(_: Expr, *args: Expr) -> tuple[Expr | None, ...]:
             return tuple(None if x.is_constant else row(own)(*args) for x, own in zip(args, higher, strict=True))
 
-        return Operation(name, value, partials)
+        points, accuracy = (2 * _REACH + 1) ** np.count_nonzero(orders), _ACCURACY[min(sum(orders), 3)]
+        return Operation(name, value, partials, cost=500 * int(points), accuracy=accuracy)
 
     return row
 

@@ -101,7 +101,7 @@ def polygamma(order: int) -> Operation:
         ends = [value(end) for end in _positive(x)]
         return _unknown_below_zero(x, (np.minimum(*ends), np.maximum(*ends)))
 
-    return Operation("polygamma", value, lambda _, x: (polygamma(order + 1)(x),), bounds, _poles)
+    return Operation("polygamma", value, lambda _, x: (polygamma(order + 1)(x),), bounds, _poles, cost=100)
 
 
 @cache
@@ -117,6 +117,7 @@ def _polygamma_gap(order: int) -> Operation:
         value,
         lambda _, a, b: (_polygamma_gap(order + 1)(a, b), polygamma(order + 1)(a + b)),
         bounds,
+        cost=250,
     )
 
 
@@ -127,12 +128,14 @@ lgamma = Operation(
     lambda x: _unknown_below_zero(x, valley(lgamma_value, _LEAST_AT)(x)),
     _poles,
     turns=lambda x: (x - _LEAST_AT,),
+    cost=50,
 )
 log_beta = Operation(
     "log_beta",
     log_beta_value,
     lambda _, a, b: (-_polygamma_gap(0)(a, b), -_polygamma_gap(0)(b, a)),
     lambda a, b: decreasing(log_beta_value)(_positive(a), _positive(b)),
+    cost=200,
 )
 
 
@@ -173,10 +176,12 @@ factorial = Operation(
     lambda out, x: (out * polygamma(0)(x + 1),),
     lambda x: _unknown_below_zero((x[0] + 1, x[1] + 1), valley(_factorial, _LEAST_AT - 1)(x)),
     lambda x: (x + 1,),
+    cost=50,
 )
 choose = Operation(
     "choose",
     _choose,
     lambda out, n, k: (out * _polygamma_gap(0)(n - k + 1, k), out * (polygamma(0)(n - k + 1) - polygamma(0)(k + 1))),
     _choose_bounds,
+    cost=250,
 )

@@ -122,6 +122,8 @@ def _gamma_tail(name: str, side: int) -> Operation:
             (1 - 2 * side) * exp(log_gamma_density(a, x) - out),
         ),
         bounds,
+        cost=400,
+        accuracy=1e-14,
     )
 
 
@@ -171,7 +173,7 @@ _student_slopes = differenced("log_student_below", _log_student_below, lambda df
 # log P(X <= x) and log P(X > x) for a gamma(shape, rate=1), as functions of (shape, x).
 log_gamma_below, log_gamma_above = _gamma_tail("log_gamma_below", 0), _gamma_tail("log_gamma_above", 1)
 # log P(logit X <= odds) for a beta(a, b). Unlike x, the log odds keep their digits at both ends.
-log_beta_below = Operation("log_beta_below", _log_beta_below, _beta_partials, _beta_bounds)
+log_beta_below = Operation("log_beta_below", _log_beta_below, _beta_partials, _beta_bounds, cost=400, accuracy=1e-14)
 log_student_below = Operation(
     "log_student_below",
     _log_student_below,
@@ -180,4 +182,6 @@ log_student_below = Operation(
         exp(log_student_density(df, t) - out),
     ),
     lambda df, t: corners(_log_student_below, _as_shapes(df), t),
+    cost=400,
+    accuracy=1e-14,
 )
