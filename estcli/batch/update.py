@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import json
 import math
 import os
@@ -186,7 +187,9 @@ def _replace_file(spec: Spec, text: str) -> None:
     """Write beside the file and rename over it, so that a reader sees the old file or the new one."""
     path = Path(spec.file).resolve()
     try:
-        before, codec = decode(path.read_bytes())
+        before, codec = decode(raw := path.read_bytes())
+        if raw.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):  # their codecs would write little-endian
+            text, codec = f"\ufeff{text}", f"{codec}-be"
         if before != spec.text:
             raise Invalid("The file changed while it was being solved, so --update left it alone.", Location(spec.file))
         with tempfile.TemporaryDirectory(prefix=".estcli-", dir=path.parent) as folder:

@@ -85,9 +85,12 @@ def test_github_gets_annotations_and_json_stays_json(cli, write_spec, first, tmp
     assert result.stderr.startswith("::error file=a%2Cb.yaml,line=7,col=19,")
 
 
-@pytest.mark.parametrize(("codec", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
+@pytest.mark.parametrize(
+    ("codec", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-16-be", "\n")]
+)
 def test_update_changes_only_the_stale_numbers(cli, tmp_path, first, codec, newline):
     text = f"# θ\nexpect:\n  map: {{x: 1/2}}  # exact\n  ml:\n    x:   STALE  # moved\n\n{first}".replace("\n", newline)
+    text = "\ufeff" * codec.endswith("be") + text
     path = tmp_path / "spec.yaml"
     path.write_bytes(text.replace("STALE", "0.4").encode(codec))
     path.chmod(0o640)
