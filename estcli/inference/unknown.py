@@ -13,9 +13,9 @@ def span_of(target: Target) -> Span:
 
 
 def impossible(target: Target) -> NoAnswer:
-    name = target.unknowns[0].name
+    name = f"`{target.unknowns[0].name}`"
     return NoAnswer(
         "impossible_observation",
-        f"the observation has density 0 for every value of {name} that the prior allows. "
-        f"Check the observed values against the likelihood's support, or widen the prior of {name}",
+        f"The observation has density 0 for every value of {name} that the prior allows. "
+        f"Check the observed values against the likelihood's support, or widen the prior of {name}.",
     )

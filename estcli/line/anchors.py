@@ -14,6 +14,8 @@ from estcli.line.form import MOST_ANCHORED
 from estcli.line.ladder import rungs
 from estcli.numerics.grouped import repeats
 
+_NARROW, _MOST_NARROW = 1e-5, 16  # of the marks' extent; and how many such peaks get an origin
+_FAR = 300  # units
 _MOST_SAMPLED = 400
 _SAMPLING_WORK = 2e7  # plain operations that one problem's marks may take
 
@@ -27,10 +29,9 @@ class Marks(NamedTuple):
 
     def thinned(self, curve: Curve) -> Marks:
         """As many as are worth a sample each."""
-        most = int(np.clip(_SAMPLING_WORK / curve.form.cost, 5, _MOST_SAMPLED)) if curve.is_thorough else 32
-        return Marks(
-            _spread(self.breaks, max(most, MOST_ANCHORED)), _spread(self.kinks, most), _spread(self.turns, most)
-        )
+        most = int(min(max(_SAMPLING_WORK / curve.form.cost, 5), _MOST_SAMPLED)) if curve.is_thorough else 32
+        turns = _spread(self.turns, most if curve.is_thorough else 12)
+        return Marks(_spread(self.breaks, max(most, MOST_ANCHORED)), _spread(self.kinks, most), turns)
 
 
 def anchor(curve: Curve) -> tuple[Rays, Marks]:
@@ -82,21 +83,28 @@ def _spread(places: np.ndarray, most: int) -> np.ndarray:
     return _compact(np.take_along_axis(places, np.rint(np.linspace(0, 1, most) * last).astype(int), 1))
 
 
-def _highest(curve: Curve, places: np.ndarray) -> np.ndarray:
-    """Offsets keep their digits only near their origin, so origins go where the peaks are likely to be."""
-    most = 3 if curve.is_thorough and curve.form.cost < 1e4 else 1
-    if places.shape[1] <= most:
+def _worth_an_origin(curve: Curve, places: np.ndarray) -> np.ndarray:
+    """Offsets keep their digits only near their origin, so origins go to the highest mark and to narrow peaks."""
+    if places.shape[1] <= 1:
         return places
-    origins = np.rint(places) if curve.is_discrete else places
-    values = curve.at(curve.form.values, np.arange(curve.count)[:, None], origins, np.zeros(places.shape))[0]
-    rank = np.where(places == places, np.fmax(values, -1e308), -np.inf)
-    return np.take_along_axis(places, np.argsort(-rank, 1, kind="stable")[:, :most], 1)
+    owner, origins = np.arange(curve.count)[:, None], np.rint(places) if curve.is_discrete else places
+    is_careful = curve.is_thorough and curve.form.cost < 1e4 and not curve.is_discrete
+    step = _NARROW * (np.fmax.reduce(places, 1) - np.fmin.reduce(places, 1))[:, None]
+    offsets = np.array([0, -1, 1] if is_careful else [0])[:, None, None] * np.where(step == step, step, 0)
+    middle, *sides = curve.at(curve.form.values, owner, origins, offsets)[0]
+    rank = np.where(places == places, np.fmax(middle, -1e308), -np.inf)
+    best = places[owner, rank.argmax(1)[:, None]]
+    if not is_careful:
+        return best
+    is_narrow = 2 * middle - sides[0] - sides[1] > 1e-2 + 1e-9 * np.abs(middle)
+    order = np.argsort(np.where(is_narrow, -rank, np.inf), 1, kind="stable")[:, :_MOST_NARROW]
+    return np.concatenate([best, np.where(is_narrow, places, np.nan)[owner, order]], 1)
 
 
 def _rays(curve: Curve, marks: Marks) -> Rays:
     low, high = curve.low[:, None], curve.high[:, None]
     others = np.concatenate([marks.kinks, marks.turns], 1)
-    anchors = np.concatenate([low, high, _spread(marks.breaks, MOST_ANCHORED), _highest(curve, others)], 1)
+    anchors = np.concatenate([low, high, _spread(marks.breaks, MOST_ANCHORED), _worth_an_origin(curve, others)], 1)
     anchors = np.where(np.isfinite(anchors), np.rint(anchors) if curve.is_discrete else anchors, np.nan) + 0.0
     anchors[np.isnan(anchors).all(1), 0] = 0.0
     anchors[~(curve.low <= curve.high) | (curve.low == np.inf) | (curve.high == -np.inf)] = np.nan
@@ -134,9 +142,13 @@ def _curved(rays: Rays, marks: Marks) -> list[tuple[Kind, np.ndarray]]:
     places = pairs(ray, offset)
     before, after = entries(ray, offset)[places]
     is_crossed = (((before < 0) & (after >= 0)) | ((before >= 0) & (after < 0))) & is_wanted
-    # A crossing within rounding of an origin is that anchor's own.
+    # A crossing within rounding of an origin is that anchor's own, and one very far out is an underflow.
     is_apart = np.abs(offset[places]).max(0) > 1e-14 * np.fmax(np.abs(rays.origin), 1e-100)[ray[places[0]]]
-    cell, entry = (is_crossed & is_apart[:, None]).nonzero()
+    is_crossed &= (is_apart & (np.abs(offset[places]).min(0) < 1e30 * rays.unit[ray[places[0]]]))[:, None]
+    # An oscillating feature has zeros at every distance, and the far ones would only spoil the scale.
+    is_far = np.abs(offset[places]).max(0) > _FAR * rays.unit[ray[places[0]]]
+    far_crossings = is_crossed[is_far].sum(0)
+    cell, entry = (is_crossed & ~(is_far[:, None] & (far_crossings > 2 * curve.count))).nonzero()
     if not len(cell):
         return []
     owner = rays.owner[ray[places[0, cell]]]

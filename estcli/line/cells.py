@@ -31,8 +31,9 @@ class Rays(NamedTuple):
         return self.curve.at(program, self.owner[ray], self.origin[ray], offset)
 
     def noise(self, ray: Array, offset: Array) -> Array:
-        """A bound on the rounding of f, which is inf where there is none."""
-        return np.fmin(self.at(self.curve.form.noise, ray, offset)[0], np.inf)
+        """A bound on the rounding of f. Where that overflows nothing is known against the value, and it is 0."""
+        (noise,) = self.at(self.curve.form.noise, ray, offset)
+        return np.where(noise < np.inf, noise, 0)
 
 
 class Cells(NamedTuple):

@@ -27,7 +27,7 @@ class Climbed(NamedTuple):
 
 
 def climb(rays: Rays, cells: Cells) -> Climbed:
-    cells, peaks = _polished(rays, cells, np.zeros(0, complex))
+    cells, peaks = _polished(rays, _without_noisy_tails(rays, cells), np.zeros(0, complex))
     best = _top(rays, cells)
     tolerance = _tolerance(rays, cells, best)
 
@@ -48,6 +48,25 @@ def climb(rays: Rays, cells: Cells) -> Climbed:
     return Climbed(cells, best, tolerance, sifted.is_proved, sifted.is_finished)
 
 
+def _without_noisy_tails(rays: Rays, cells: Cells) -> Cells:
+    """Where f levels off near the top, its rounding may grow past what is left of its rise, and would make peaks."""
+    top = _top(rays, cells)[rays.owner[cells.ray]]
+    size = np.maximum(np.abs(top), 1)
+    length = rays.length[cells.ray]
+    far = np.where(length > 0, cells.offset[1], cells.offset[0])
+    is_close = np.isinf(length) & (np.abs(far) > 16 * rays.unit[cells.ray])
+    rows = (is_close & (np.minimum(*cells.value) >= top - 8 * TRUSTED * size)).nonzero()[0]
+    if not len(rows):
+        return cells
+    noise = rays.noise(cells.ray[rows], far[rows])
+    is_noise = np.zeros(len(far), bool)
+    is_noise[rows] = (np.abs(cells.value[1, rows] - cells.value[0, rows]) <= 4 * noise) & (
+        noise > 16 * EPSILON * size[rows]
+    )
+    reach = group_max(np.where(is_noise, 0, np.abs(far)), cells.ray, len(rays.owner))
+    return take(cells, np.abs(far) <= reach[cells.ray])
+
+
 def _top(rays: Rays, cells: Cells) -> np.ndarray:
     highest = np.fmax(*np.where(cells.value < np.inf, cells.value, np.nan))
     return group_max(highest, rays.owner[cells.ray], rays.curve.count)
@@ -61,7 +80,7 @@ def _tolerance(rays: Rays, cells: Cells, top: np.ndarray) -> np.ndarray:
     noise = np.zeros(len(top))
     noise[owners] = rays.noise(cells.ray[cell[firsts]], cells.offset[edge[firsts], cell[firsts]])
     size = np.where(top > -np.inf, np.maximum(np.abs(top), 1), 1)
-    return 4 * EPSILON * size + np.where(noise < np.inf, np.minimum(4 * noise, 4 * TRUSTED * size), 1e-12 * size)
+    return 4 * np.minimum(EPSILON * size + noise, TRUSTED * size)
 
 
 def _polished(rays: Rays, cells: Cells, known: np.ndarray) -> tuple[Cells, np.ndarray]:

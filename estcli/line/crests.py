@@ -12,6 +12,9 @@ from estcli.line.climb import Climbed
 from estcli.numerics.grouped import group_max, repeats
 
 
+_DIP = 8  # tolerances
+
+
 class Points(NamedTuple):
     """Samples in the order of the range."""
 
@@ -29,6 +32,7 @@ class Crests(NamedTuple):
     offset: np.ndarray  # of the best sample
     run: np.ndarray  # the outermost places whose value is at the top
     flanks: np.ndarray  # the nearest places at which f certainly rises, and certainly falls
+    noise: np.ndarray  # of the slope
     plateau: np.ndarray  # its two ends, or NaN
     is_endless: np.ndarray  # whether the run goes on to infinity
 
@@ -39,7 +43,9 @@ def find_crests(rays: Rays, climbed: Climbed) -> Crests:
     owner = rays.owner[points.ray]
     near = ((points.value >= (climbed.top - climbed.tolerance)[owner]) & np.isfinite(points.value)).nonzero()[0]
     is_first = np.ones(len(near), bool)
-    is_first[1:] = (near[1:] > near[:-1] + 1) | (owner[near[1:]] != owner[near[:-1]])
+    # Rounding makes samples flicker across the tolerance, so only a real dip parts two runs.
+    dips = np.cumsum(~(points.value >= (climbed.top - _DIP * climbed.tolerance)[owner]))[near]
+    is_first[1:] = (dips[1:] > dips[:-1]) | (owner[near[1:]] != owner[near[:-1]])
     first, last = near[is_first], near[np.roll(is_first, -1)]
     crest = np.cumsum(is_first) - 1
 
@@ -86,9 +92,23 @@ def find_crests(rays: Rays, climbed: Climbed) -> Crests:
         points.offset[best],
         place(run),
         place(flanks_inside),
+        noise,
         plateau,
         is_endless.any(0),
     )
+
+
+def lattice_ties(rays: Rays, crests: Crests) -> np.ndarray:
+    """The first and last maximiser of each crest. Where many values round alike, the slope tells them apart."""
+    ends = np.clip(np.where(np.isnan(crests.plateau), crests.flanks, crests.plateau + [[-1], [1]]), *crests.run)
+    rows = (np.isnan(crests.plateau[0]) & (crests.run[1] - crests.run[0] > 1) & (ends[1] - ends[0] <= 2)).nonzero()[0]
+    ray, program = crests.ray[rows], rays.curve.form.slopes
+    gentlest = np.abs(rays.at(program, ray, crests.offset[rows])[0])
+    is_tied = (
+        np.abs(rays.at(program, ray, ends[:, rows] - rays.origin[ray])[0]) <= 1.001 * gentlest + crests.noise[rows]
+    )
+    ends[:, rows] = np.where(is_tied, ends[:, rows], rays.origin[ray] + crests.offset[rows])
+    return ends
 
 
 def _plateau_edge(
@@ -100,9 +120,8 @@ def _plateau_edge(
     """
     ray, offset = points.ray[inside], points.offset[inside]
     gap = rays.origin[points.ray[outside]] - rays.origin[ray] + points.offset[outside] - offset
-    size = np.abs(rays.origin[ray]) + np.abs(offset) + 1e-100
-    blur = np.maximum(32 * EPSILON * size, 1.0 * rays.curve.is_discrete)
-    rows = ((np.abs(gap) > blur) & _changes(rays, ray, offset, np.abs(gap) + blur)).nonzero()[0]
+    blur = _blur(rays, ray, offset)
+    rows = ((np.abs(gap) > blur) & _may_change(rays, ray, offset, np.abs(gap) + blur)).nonzero()[0]
 
     def is_level(at: np.ndarray, own: np.ndarray) -> np.ndarray:
         value, slope = rays.at(rays.curve.form.value_and_slope, ray[rows[own]], at)
@@ -114,18 +133,25 @@ def _plateau_edge(
     if rays.curve.is_discrete:
         offset[rows] -= np.where(is_level(offset[rows], np.arange(len(rows))), 0, np.sign(gap[rows]))
     offset = np.where(np.abs(offset) < 1e-100, 0.0, offset)
-    is_edge = (inside == outside) | _changes(rays, ray, offset, np.maximum(blur, 1e-14 * np.abs(gap)))
+    is_edge = inside == outside
+    reach = _blur(rays, ray, offset) * (1 if rays.curve.is_discrete else 16) * np.array([[-1], [1]])
+    for before, after in rays.at(rays.curve.form.edges, ray, offset + reach):
+        crosses = (
+            (np.sign(before) != np.sign(after)) if rays.curve.is_discrete else np.sign(before) * np.sign(after) < 0
+        )
+        is_edge |= crosses.reshape(len(ray), -1).any(1)
     return np.where(is_edge, rays.origin[ray] + offset, np.nan)
 
 
-def _changes(rays: Rays, ray: np.ndarray, offset: np.ndarray, reach: np.ndarray) -> np.ndarray:
+def _blur(rays: Rays, ray: np.ndarray, offset: np.ndarray) -> np.ndarray:
+    """The distance within which two places can't be told apart."""
+    return np.maximum(32 * EPSILON * (np.abs(rays.origin[ray]) + np.abs(offset) + 1e-100), 1.0 * rays.curve.is_discrete)
+
+
+def _may_change(rays: Rays, ray: np.ndarray, offset: np.ndarray, reach: np.ndarray) -> np.ndarray:
     """Whether the formula may change within this reach of each offset."""
     found = np.zeros(len(ray), bool)
     box = offset - reach, offset + reach
     for low, high in rays.curve.over(rays.curve.form.edges, rays.owner[ray], rays.origin[ray], box):
-        found |= (
-            ((low <= 0) & (high >= 0) & ((low < 0) | rays.curve.is_discrete) & (low < high))
-            .reshape(len(ray), -1)
-            .any(1)
-        )
+        found |= ((low <= 0) & (high >= 0) & (low < high)).reshape(len(ray), -1).any(1)
     return found

@@ -8,7 +8,7 @@ import numpy as np
 
 from estcli.formula.expr import Expr
 from estcli.line.cells import between, is_wide, join, order_of, take
-from estcli.line.curve import Curve, make_curve
+from estcli.line.curve import Curve, make_density
 from estcli.line.listed import is_short, listing
 from estcli.line.panels import Panels, add_up, is_narrow_panel, measure, refine
 from estcli.line.rule import COEFFICIENTS, CUMULATIVE, NODES, ORDER, WEIGHTS, chebyshev
@@ -115,7 +115,7 @@ class Cumulative:
 
 def quantiles(log_f: Expr, span: Span, given: Given, p: np.ndarray) -> np.ndarray:
     """The least x with F(x) >= p, for a row of probabilities for each problem. NaN where there is no finite total."""
-    curve = make_curve([log_f], span, given)
+    curve = make_density([log_f], span, given)
     rows = p.reshape(curve.count, -1)
     found, start = [], 0
     for chunk in curve.chunks():

@@ -12,6 +12,7 @@ from estcli.formula.arrays import stack
 from estcli.formula.expr import Array, Expr, Interval, as_expr
 from estcli.formula.program import Program
 from estcli.formula.structure import substitute, variables
+from estcli.formula.sums import with_sorted_distances
 from estcli.line.form import Form, form_of, part
 from estcli.line.shifting import OFFSET, ORIGIN
 from estcli.line.span import Given, Span
@@ -121,6 +122,15 @@ def make_curve(outputs: Sequence[Expr], span: Span, given: Given) -> Curve:
         None if span.values is None else rest[0],
         is_thorough=count <= FEW,
     )
+
+
+def make_density(outputs: Sequence[Expr], span: Span, given: Given) -> Curve:
+    """The same for a log density, whose range ends where its guards say so."""
+    curve = make_curve([with_sorted_distances(outputs[0]), *outputs[1:]], span, given)
+    if curve.is_discrete:
+        return curve
+    low, high = curve.form.limits({**curve.shared, **curve.own})
+    return replace(curve, low=np.fmax(curve.low, low), high=np.fmin(curve.high, high))
 
 
 def _evaluated(nodes: list[Expr], given: Given) -> tuple[list[Array], int]:

@@ -52,7 +52,8 @@ def rises_for_ever(rays: Rays, tips: Tips) -> np.ndarray:
     if is_rising.any():
         trend = _trend(rays, take(tips, is_rising))
         slowing = np.maximum(trend.growth[1] - trend.growth[0], 0) + trend.blur[0]
-        is_rising[is_rising] = trend.growth[0] > 3 * slowing + _LEVEL
+        is_steady = (trend.growth[:6] > 0).all(0)
+        is_rising[is_rising] = is_steady & (trend.growth[0] > 3 * slowing + _LEVEL)
     return is_rising
 
 
@@ -61,25 +62,31 @@ def mass_growth(growth: np.ndarray, is_outer: np.ndarray, powers: np.ndarray) ->
     return growth + np.where(is_outer, 1 + powers, -1)
 
 
-def remainders(rays: Rays, tips: Tips, centre: np.ndarray, powers: np.ndarray) -> Remainders:
+def remainders(rays: Rays, tips: Tips, centre: np.ndarray, powers: np.ndarray, log_bulk: np.ndarray) -> Remainders:
     """An integrand g that falls at a rate m leaves g / m / (1 - b), where b = -m' / m^2 is how its line bends.
 
     That is exact for a power of the distance (b = 0), and for a power of its logarithm (u^-q has b = 1/q).
+    A tail that wavers has no rate. It diverges if, even this far out, it is as heavy as the bulk.
     """
     trend = _trend(rays, tips)
     change = trend.growth[:-1] - trend.growth[1:]
     drift = np.fmin(np.abs(change) + trend.blur[:-1], np.inf)
+    is_straight = drift.min(0) < _STRAIGHT
     # Rounding swamps the furthest points of some formulas, and the nearest aren't yet on the line.
-    best = np.where(drift.min(0) < _STRAIGHT, (drift + 1e-12 * np.arange(len(drift))[:, None]).argmin(0), 0)
+    best = np.where(is_straight, (drift + 1e-12 * np.arange(len(drift))[:, None]).argmin(0), 0)
     place = best, np.arange(len(best))
     offset, drift = trend.offset[place], drift[place]
     rate = -mass_growth(trend.growth[place], tips.is_outer, powers)
     bend = change[place] / trend.stride[place] / rate**2
     diverges = (rate <= np.minimum(3 * drift, 10 * _STRAIGHT) + _LEVEL) | ((bend > 0.85) & (rate < 0.1))
-    lever = np.abs(rays.origin[tips.ray] - centre + offset)
-    log_integrand = trend.value[place] + np.log(np.abs(offset)) + np.where(powers > 0, powers * np.log(lever), 0)
-    log_size = log_integrand - np.log(rate) - np.log1p(-np.clip(bend, -1, 0.85))
-    error = np.fmin(
-        np.abs(bend) + drift / rate + np.where(tips.is_outer, powers * np.abs(1 - np.abs(offset) / lever), 0), 1
-    )
-    return Remainders(offset, np.where(diverges, np.inf, np.fmax(log_size, -np.inf)), error)
+
+    lever = np.abs(rays.origin[tips.ray] - centre + trend.offset)
+    log_integrand = trend.value + np.log(np.abs(trend.offset)) + powers[:, None] * np.log(np.maximum(lever, 1e-300))
+    log_size = log_integrand[:, best, place[1]] - np.log(rate) - np.log1p(-np.clip(bend, -1, 0.85))
+    off_centre = np.where(tips.is_outer, powers * np.abs(1 - np.abs(offset) / lever[place]), 0)
+    error = np.fmin(np.abs(bend) + np.abs(drift / rate) + off_centre, 1)
+
+    wavers = ~is_straight & ((change[:-1] * change[1:] < 0).sum(0) > 1)
+    diverges = np.where(wavers, np.fmax.reduce(log_integrand, 1) > log_bulk - 3, diverges)
+    log_size = np.where(wavers, np.fmax.reduce(log_integrand[:, :4], 1), log_size)
+    return Remainders(offset, np.where(diverges, np.inf, np.fmax(log_size, -np.inf)), np.where(wavers, 1, error))

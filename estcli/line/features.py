@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from estcli.formula.arithmetic import absolute, add, chain, divide, exp, multiply, negative, sqrt, square, subtract
+from estcli.formula.arithmetic import (
+    absolute,
+    add,
+    chain,
+    divide,
+    exp,
+    multiply,
+    negative,
+    sqrt,
+    square,
+    subtract,
+    where,
+)
 from estcli.formula.expr import Expr, walk
 from estcli.formula.structure import rewrite
-from estcli.line.shifting import X, affine_slopes, through_zeros
+from estcli.line.shifting import X, affine_slopes, against_zero, pinned
 
 KINKS = frozenset(("abs", "min", "max", "order_statistic", "total_distance"))
 STEPS = frozenset(("sign", "floor", "ceil", "round", "less", "less_equal", "equal"))
@@ -63,7 +76,7 @@ def _own_zeros(node: Expr, slopes: dict[Expr, Expr]) -> Iterator[tuple[Expr, Kin
 
 def _factors(zero: Expr) -> list[Expr]:
     """Simpler expressions that are 0 where this one is."""
-    if X.name not in zero.names or _is_positive(zero):
+    if X.name not in zero.names or _is_never_zero(zero):
         return []
     if zero.op in (multiply, chain):
         return [factor for arg in zero.args for factor in _factors(arg)]
@@ -72,7 +85,12 @@ def _factors(zero: Expr) -> list[Expr]:
     return [zero]
 
 
-def _is_positive(x: Expr) -> bool:
+def _is_never_zero(x: Expr) -> bool:
+    """Or changes sign only where a choice does, which is a feature of its own."""
+    if x.op is subtract:
+        return any(arg.equals(math.inf) or arg.equals(-math.inf) for arg in x.args)
+    if x.op is where:
+        return all(X.name not in arg.names for arg in x.args[1:])
     if x.op is add:
         return any(a.equals(1) and b.op in (square, exp, absolute) for a, b in (x.args, x.args[::-1]))
     return x.op is exp
@@ -80,14 +98,13 @@ def _is_positive(x: Expr) -> bool:
 
 def with_exact_breaks(roots: Sequence[Expr]) -> list[Expr]:
     """The same expressions, in which each affine break is exactly 0 at the double where it will be anchored."""
+    roots = rewrite(roots, against_zero)
     inexact = {
         feature.zero: feature.slope
         for feature in find_features(roots)
         if feature.kind is Kind.BREAK and feature.slope is not None and not _is_plain(feature.zero)
     }
-    if not inexact:
-        return list(roots)
-    return rewrite(roots, lambda node: through_zeros(node, inexact[node]) if node in inexact else node)
+    return rewrite(roots, lambda node: pinned(node, inexact[node]) if node in inexact else node)
 
 
 def _is_plain(affine: Expr) -> bool:

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 
 import numpy as np
 
-from estcli.formula.arithmetic import ceil, chain, floor, nearest, power
+from estcli.formula.arithmetic import ceil, chain, floor, maximum, nearest, power, remainder, where
+from estcli.formula.arrays import order_statistic
 from estcli.formula.derivatives import derivative, rounding
 from estcli.formula.expr import Expr, Operation, Shape, apply, constant, variable, walk
 from estcli.formula.program import Program
-from estcli.formula.structure import rewrite
+from estcli.formula.structure import rewrite, split_guards
 from estcli.line.features import STEPS, Feature, Kind, find_features, with_exact_breaks
-from estcli.line.shifting import OFFSET, X, shifted, zeros_of
+from estcli.line.shifting import OFFSET, X, affine_slopes, shifted, zeros_of
 
 MOST_ANCHORED = 64  # entries of breaks that each get an anchor
-_BLIND_COST = 2000  # of a value with no bounds, such as an integral or a SciPy density, in plain operations
+_BLIND_COST = 2000  # of a value with no bounds, such as a SciPy density, in plain operations
 
 # A step is (operation, argument slots, shape). With no operation it is X, a parameter's name or a literal number.
 Step = tuple[Operation | None, Hashable, Shape]
@@ -75,6 +76,11 @@ def _plain_product(node: Expr) -> Expr:
     return node.args[0] * node.args[1] if is_safe else node
 
 
+def is_bounded(f: Expr, x: Expr = X) -> bool:
+    """Whether it has interval bounds in this variable."""
+    return all(node.op.bounds for node in walk([f]) if node.op and x.name in node.names)
+
+
 def _compiled(*outputs: Expr) -> Program:
     return Program(*shifted(outputs), over=[OFFSET])
 
@@ -85,8 +91,17 @@ class Form:
     def __init__(self, outputs: Sequence[Expr]) -> None:
         self.outputs, self.f = outputs, outputs[0]
         self.nodes = [node for node in walk(outputs) if node.op is not None]
-        self.cost = 1 + sum(node.size * (1 if node.op.bounds else _BLIND_COST) for node in self.nodes if node.op)
-        self.has_bounds = all(node.op.bounds for node in self.nodes if node.op)
+
+    @cached_property
+    def cost(self) -> float:
+        """Of one value, in plain operations, with whatever its slope needs that is dear."""
+        dear = [node for node in walk([self.slope]) if X.name in node.names and node.op and not node.op.bounds]
+        nodes = {*self.nodes, *dear}
+        return 1 + sum(node.size * max(node.op.cost, 0 if node.op.bounds else _BLIND_COST) for node in nodes if node.op)
+
+    @cached_property
+    def has_bounds(self) -> bool:
+        return is_bounded(self.f) and is_bounded(self.slope)
 
     @cached_property
     def slope(self) -> Expr:
@@ -133,28 +148,45 @@ class Form:
         return [x.kind for x in own], Program(*(zeros_of(x.zero, x.slope) for x in own if x.slope is not None))
 
     @cached_property
+    def limits(self) -> Program:
+        """The range outside which affine guards make f -inf."""
+        margins = split_guards(self.f)[1]
+        slopes = affine_slopes(margins)
+        ends = [[constant(-np.inf)], [constant(-np.inf)]]
+        for margin in margins:
+            for side, own in zip((1, -1), ends, strict=True) if margin in slopes else ():
+                end = where(side * slopes[margin] > 0, side * zeros_of(margin, slopes[margin]), -np.inf)
+                own += [] if end.equals(-np.inf) else [order_statistic(end, -1)]
+        low, high = (reduce(maximum, own[1:] or own) for own in ends)
+        return Program(low, -high)
+
+    @cached_property
     def curved(self) -> tuple[list[Kind], Program]:
         """The kinds of the other features, where they are few enough to search for, and what is 0 at them."""
-        own = _distinct([x for x in self.features if x.slope is None and x.zero.size <= MOST_ANCHORED])
+        own = [x for x in self.features if x.slope is None and x.zero.size <= MOST_ANCHORED]
+        own = _distinct([x for x in own if x.kind is Kind.BREAK or is_bounded(x.zero)])
         return [x.kind for x in own], _compiled(*(x.zero for x in own))
 
     @cached_property
     def enclosure(self) -> tuple[list[bool], Program]:
-        """f, its slope, then what shows a break with no anchor: steps that change (True), and zeros that are crossed."""
+        """f, its slope, then what shows a break with no anchor: a step that changes (True), or a zero crossed."""
         breaks = [x for x in self.features if x.kind is Kind.BREAK]
         is_anchored = sum(x.zero.size for x in breaks if x.slope is not None) <= MOST_ANCHORED
-        signs = {
-            (x.source if is_step else x.zero): is_step
-            for x in breaks
-            if x.slope is None or not is_anchored
-            for is_step in [x.source.op is not None and x.source.op.name in STEPS]
-        }
+        signs = dict(_sign_of(x) for x in breaks if x.slope is None or not is_anchored)
         return list(signs.values()), _compiled(self.f, self.slope, *signs)
 
     @cached_property
     def edges(self) -> Program:
         """What changes sign wherever the formula changes."""
         return _compiled(*(x.zero for x in self.features if x.is_edge))
+
+
+def _sign_of(feature: Feature) -> tuple[Expr, bool]:
+    """A step that changes with this break, since rounding may hide the zero of sin(pi x) at a whole x; or its zero."""
+    source = feature.source
+    if source.op is remainder:
+        return floor(source.args[0] / source.args[1]), True
+    return (source, True) if source.op is not None and source.op.name in STEPS else (feature.zero, False)
 
 
 def _distinct(features: list[Feature]) -> list[Feature]:

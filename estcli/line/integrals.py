@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.formula.arithmetic import absolute, chain, divide, exp, multiply, negative, square
+from estcli.formula.arithmetic import absolute, chain, divide, exp, multiply, negative, power, square
 from estcli.formula.derivatives import EPSILON
-from estcli.formula.expr import Array, Expr, Operation, constant
+from estcli.formula.expr import Array, Expr, Operation, constant, walk
 from estcli.formula.intervals import valley
-from estcli.line.curve import Curve, make_curve
+from estcli.line.curve import Curve, make_density
 from estcli.line.listed import Listing, by_length
 from estcli.line.panels import Totals, refine
 from estcli.line.span import Given, Span
@@ -28,7 +28,7 @@ class Integrals(NamedTuple):
 
     log_total: np.ndarray
     sign: np.ndarray
-    error: np.ndarray  # relative to the total
+    error: np.ndarray  # relative to the integral of the absolute value
     log_size: np.ndarray  # of the integral of the absolute value
     mean: np.ndarray
     mean_error: np.ndarray
@@ -42,6 +42,8 @@ def _log_size(x: Array) -> Array:
 
 # It has no breaks: the signed integrand is smooth where a factor crosses 0. An undefined factor counts as infinite.
 _log_of_size = Operation("log_size", _log_size, lambda _, x: (1 / x,), valley(_log_size))
+# The same with its slope left out, for a factor with no bounds: that slope proves nothing, and may be an integral.
+_log_of_blind_size = Operation("log_size", _log_size, lambda *_: (None,))
 
 
 def log_size(x: Expr) -> Expr:
@@ -50,10 +52,12 @@ def log_size(x: Expr) -> Expr:
         return x.args[0]
     if x.op in (absolute, negative, square):
         return (2 if x.op is square else 1) * log_size(x.args[0])
+    if x.op is power and x.args[1].is_constant and x.args[1].value % 1 == 0:
+        return x.args[1] * log_size(x.args[0])
     if x.op in (multiply, chain, divide):
         a, b = map(log_size, x.args)
         return a - b if x.op is divide else a + b
-    return _log_of_size(x)
+    return _log_of_size(x) if all(node.op.bounds for node in walk([x]) if node.op) else _log_of_blind_size(x)
 
 
 def _signed(x: Expr) -> Expr:
@@ -62,13 +66,15 @@ def _signed(x: Expr) -> Expr:
         return constant(1)
     if x.op in (multiply, chain, divide):
         return _signed(x.args[0]) * _signed(x.args[1])
+    if x.op is power and x.args[1].is_constant and x.args[1].value % 1 == 0:
+        return _signed(x.args[0]) if x.args[1].value % 2 else constant(1)
     return -_signed(x.args[0]) if x.op is negative else _sign_of(x)
 
 
 _sign_of = Operation("sign_of", np.sign, lambda *_: (None,), lambda x: (np.sign(x[0]), np.sign(x[1])))
 
 
-def integrand(log_f: Expr, factor: Expr | None) -> list[Expr]:
+def integrand(log_f: Expr, factor: Expr | None = None) -> list[Expr]:
     return [log_f] if factor is None else [log_f + log_size(factor), _signed(factor)]
 
 
@@ -81,7 +87,7 @@ def integrate(
     tolerance: float = TOLERANCE,
 ) -> Integrals:
     """The integral or sum of factor * exp(log_f), and the first `moments` of x under it."""
-    return integrate_curve(make_curve(integrand(log_f, factor), span, given), moments, tolerance)
+    return integrate_curve(make_density(integrand(log_f, factor), span, given), moments, tolerance)
 
 
 def integrate_curve(curve: Curve, moments: int, tolerance: float) -> Integrals:
@@ -109,7 +115,6 @@ def sum_listing(listing: Listing) -> Integrals:
     error = 16 * EPSILON * (1 + np.abs(shift))
     mean_error = error * np.sqrt(np.abs(variance)) + EPSILON * np.abs(centre + lead)
     log_total = np.where(top == np.inf, top, shift + np.log(np.abs(total)))
-    error = np.where(size > 0, error * size / np.abs(total), 0)
     return Integrals(
         log_total, np.sign(total), error, shift + np.log(size), centre + lead, mean_error, variance, top == top
     )
@@ -118,8 +123,16 @@ def sum_listing(listing: Listing) -> Integrals:
 def summarize(found: Survey, totals: Totals) -> Integrals:
     curve, every = found.rays.curve, np.arange(found.rays.curve.count)
     log_scale, total, size, error = totals
-    error = error + np.exp(found.log_left_out - log_scale) + 8 * EPSILON * (1 + np.abs(log_scale[0])) * size
-    is_converged = found.is_finished & ((error <= _ACCEPTED * size) | found.diverges | (size == 0)).all(0)
+    owner = found.rays.owner[found.left_out.ray]
+    left_out = np.where(found.left_out.is_point, 0, np.exp(found.left_out.log_mass - log_scale[:, owner]))
+    error = (
+        error
+        + [np.bincount(owner, row, curve.count) for row in left_out]
+        + 8 * EPSILON * (1 + np.abs(log_scale[0])) * size
+    )
+    accepted = _ACCEPTED + 1e-12 * np.abs(log_scale[0])  # a huge logarithm is known only in relative terms
+    accepted = np.where(found.diverges[1:2].any(0), 1e-2, accepted)  # enough to say that there is no mean
+    is_converged = found.is_finished & ((error <= accepted * size) | found.diverges | (size == 0)).all(0)
     mean, mean_error, variance = np.full((3, curve.count), np.nan)
     if len(total) > 1:
         step = 1.0 if curve.lattice is None else curve.lattice[:, 1]
@@ -131,6 +144,6 @@ def summarize(found: Survey, totals: Totals) -> Integrals:
         if len(total) > 2:
             variance = np.where(found.diverges[2], np.inf, step**2 * np.maximum(total[2] * unit[2] - lead**2, 0))
     log_total, log_size = np.where(found.diverges[0], np.inf, log_scale[0] + np.log(np.abs([total[0], size[0]])))
-    relative = np.where(size[0] > 0, error[0] / np.abs(total[0]), 0)
+    relative = np.where(size[0] > 0, error[0] / size[0], 0)
     sign = np.where(found.diverges[0], np.nan if len(curve.form.outputs) > 1 else 1, np.sign(total[0]))
     return Integrals(log_total, sign, relative, log_size, mean, mean_error, variance, is_converged | found.diverges[0])

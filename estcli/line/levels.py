@@ -92,7 +92,7 @@ def _crossed(samples: Samples, level: float) -> tuple[np.ndarray, np.ndarray]:
     return cell, (level - samples.height[cell]) / (samples.height[cell + 1] - samples.height[cell])
 
 
-def highest_density(cumulative: Cumulative, share: float) -> list[tuple[float, float]]:
+def highest_density(cumulative: Cumulative, share: float, error: float) -> list[tuple[float, float]]:
     """The intervals in which the density is above the level that leaves them this share of the mass."""
     rays, panels = cumulative.rays, cumulative.panels
     top = panels.value.take(cumulative.weights.argmax())
@@ -112,17 +112,17 @@ def highest_density(cumulative: Cumulative, share: float) -> list[tuple[float, f
     s[cell + 1] = s_stop[cell] = samples.s[cell] * (1 - part) + samples.s[cell + 1] * part
     panel = samples.panel[starts]
     offsets = np.array([cumulative.offset(panel, s[starts]), cumulative.offset(panel, s_stop[stops])])
-    return _merged(rays.origin[panels.ray[panel]], offsets, np.array([s[starts] == -1, s_stop[stops] == 1]))
+    return _merged(rays.origin[panels.ray[panel]], offsets, np.array([s[starts] == -1, s_stop[stops] == 1]), error)
 
 
-def _merged(origin: np.ndarray, offsets: np.ndarray, is_panel_end: np.ndarray) -> list[tuple[float, float]]:
-    """Pieces joined across panels, and across the slivers beside anchors that no panel covers."""
-    sliver = 1e-7 * (offsets[1] - offsets[0]).sum()
-    is_gap = (
-        origin[1:] - origin[:-1] + offsets[0, 1:] - offsets[1, :-1]
-        > sliver * 1e-3 + 1e-14 * np.abs(origin + offsets[0])[1:]
-    )
-    is_beside_origin = is_panel_end & (np.abs(offsets) < sliver)
+def _merged(
+    origin: np.ndarray, offsets: np.ndarray, is_panel_end: np.ndarray, error: float
+) -> list[tuple[float, float]]:
+    """Pieces joined across panels, across rounding, and across the slivers beside anchors that no panel covers."""
+    width = (offsets[1] - offsets[0]).sum()
+    gaps = origin[1:] - origin[:-1] + offsets[0, 1:] - offsets[1, :-1]
+    is_gap = gaps > width * (1e-10 + 10 * error) + 1e-14 * np.abs(offsets[0, 1:])
+    is_beside_origin = is_panel_end & (np.abs(offsets) < 1e-7 * width)
     is_gap &= ~(is_beside_origin[0, 1:] & is_beside_origin[1, :-1] & (origin[1:] == origin[:-1]))
     low, high = origin + np.where(is_beside_origin, 0, offsets)
     return list(zip(low[np.append(True, is_gap)].tolist(), high[np.append(is_gap, True)].tolist(), strict=True))

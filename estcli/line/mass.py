@@ -4,31 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from estcli.errors import NotConverged
 from estcli.formula.arithmetic import square, strict_guard
 from estcli.formula.derivatives import EPSILON
-from estcli.formula.expr import Array, Expr
-from estcli.formula.structure import degree
+from estcli.formula.expr import Array, Expr, reshape
+from estcli.formula.structure import pick
 from estcli.line.cumulative import SAME, Cumulative
-from estcli.line.curve import make_curve
+from estcli.line.curve import make_curve, make_density
 from estcli.line.integrals import TOLERANCE, Integrals, integrate, sum_listing, summarize
 from estcli.line.levels import highest_density, level_holding
 from estcli.line.listed import is_short, listing
+from estcli.line.means import Moments, on_nodes, on_panels
 from estcli.line.panels import refine
+from estcli.line.rule import ORDER
 from estcli.line.span import Given, Span
 from estcli.line.survey import survey
 
 
-class Moments(NamedTuple):
-    """A mean that doesn't exist is NaN, and a variance that doesn't is inf."""
-
-    mean: float
-    error: float
-    variance: float
+Evaluator = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of origins and offsets
+_ROUGHEST = 1e-2  # relative error; the rounding of a huge log density may be more
+_MOST_VALUES = 5e6  # of a list's entries at all the nodes, at one time
 
 
 class Mass:
@@ -36,7 +34,7 @@ class Mass:
 
     def __init__(self, log_f: Expr, span: Span, given: Given | None = None) -> None:
         self.log_f, self.span, self.given = log_f, span, given or {}
-        self.curve = make_curve([log_f], span, self.given)
+        self.curve = make_density([log_f], span, self.given)
         self.is_listed = self.is_complete = bool(is_short(self.curve)[0])
         if self.is_listed:
             found = sum_listing(listing(self.curve))
@@ -45,7 +43,7 @@ class Mass:
             self._panels, totals = refine(self._survey, TOLERANCE)
             self.is_complete = bool(self._survey.is_proved[0])
             found = summarize(self._survey, totals)
-        _require(found, "the total")
+        _require(found, "The total")
         self.log_total, self.error = float(found.log_total[0]), float(found.error[0])
         self.mean, self.mean_error, self.variance = (
             float(x[0]) for x in (found.mean, found.mean_error, found.variance)
@@ -78,12 +76,29 @@ class Mass:
         return lambda origin, offset: curve.at(curve.form.values, 0, origin, offset)[0]
 
     def expect(self, g: Expr) -> Moments:
-        """Each moment of g is an integral of its own, so that mass which only g makes important is found too."""
+        """In g's shape. An entry for which the total's panels won't do is integrated on its own."""
         if g is self.span.x:
             return Moments(self.mean, self.mean_error, self.variance)
-        origins, offsets, weights = self._places
-        values = self._values_of(g)(origins, offsets)
-        if weights[np.isnan(values)].sum() > SAME:
+        found = np.full((3, g.size), np.nan)
+        block = max(int(_MOST_VALUES // len(self.weights)), 1)
+        for start in range(0, g.size, block) if self.is_listed or not self.curve.is_discrete else ():
+            is_chosen = (np.arange(g.size) // block == start // block).reshape(g.shape)
+            found[:, start : start + block] = self._on_own_nodes(g if g.size <= block else pick(g, is_chosen))
+        for i in (~np.isfinite(found).all(0)).nonzero()[0]:
+            found[:, i] = self._on_its_own(entry(g, i))
+        return Moments(*(row.reshape(g.shape)[()] for row in found))
+
+    def _on_own_nodes(self, g: Expr) -> Moments:
+        if not self.is_listed:
+            return on_panels(self._cumulative, make_curve([g], self.span, self.given), self.log_total)
+        origins, offsets, weights = (field[self.weights > 0] for field in self._places)
+        found = on_nodes(self._values_of(g)(origins, offsets).reshape(len(weights), -1), weights)
+        return found._replace(error=found.error + self.error * np.sqrt(found.variance))
+
+    def _on_its_own(self, g: Expr) -> Moments:
+        """Each moment is an integral with its own survey, which finds any mass that only g makes important."""
+        values = self._values_of(g)(*self._places[:2])
+        if self._is_undefined(values):
             return Moments(np.nan, np.nan, np.nan)
         if self.span.x.name not in g.names:
             return Moments(float(values[0]), 0.0, 0.0)
@@ -91,13 +106,20 @@ class Mass:
         if not np.isfinite(mean):
             return Moments(np.nan, np.nan, np.inf)
         error += EPSILON * abs(mean)
-        if degree(g, [self.span.x.name]) == 1 and self.variance == np.inf:
-            return Moments(mean, error, np.inf)
+        if np.nanmax(np.abs(values - mean)) <= SAME * abs(mean) and mean:  # its variance would be that of rounding
+            return Moments(mean, error, 0.0)
         return Moments(mean, error, float(np.fmin(self._mean_of(square(g - mean))[0], np.inf)))
+
+    def _is_undefined(self, values: np.ndarray) -> bool:
+        """Whether these values at the nodes are NaN on any mass. A panel's end may be a lone point of that kind."""
+        is_nan = np.isnan(values)
+        if not self.curve.is_discrete:
+            is_nan[::ORDER] = is_nan[ORDER - 1 :: ORDER] = False
+        return bool(self.weights[is_nan].sum() > SAME)
 
     def _mean_of(self, g: Expr) -> tuple[float, float]:
         found = integrate(self.log_f, self.span, self.given, factor=g)
-        _require(found, "a mean")
+        _require(found, "A mean")
         if found.log_size[0] == -np.inf:
             return 0.0, 0.0
         mean, size = (
@@ -109,7 +131,7 @@ class Mass:
     def log_probability(self, condition: Expr) -> float:
         """Of where the condition is above 0, accurate in relative terms however small."""
         found = integrate(strict_guard(self.log_f, condition), self.span, self.given)
-        _require(found, "a probability")
+        _require(found, "A probability")
         return min(float(found.log_total[0]) - self.log_total, 0.0)
 
     def quantiles(self, probabilities: Sequence[float], g: Expr | None = None) -> np.ndarray:
@@ -123,7 +145,7 @@ class Mass:
         at = self._values_of(self.span.x if g is None else g)
         origins, offsets, weights = self._places
         values = at(origins, offsets)
-        if weights[np.isnan(values)].sum() > SAME:
+        if self._is_undefined(values):
             return np.full((2, len(p)), np.nan)  # type: ignore[return-value]
         if self.is_listed:
             return _weighted_quantiles(values, weights, p), np.zeros(len(p))
@@ -159,9 +181,7 @@ class Mass:
         own: Cumulative | None = self._cumulative
         while own is not None:
             if len(own.start) > 50_000:
-                raise NotConverged(
-                    "the quantiles of a derived quantity couldn't be found: it rises and falls too often"
-                )
+                raise NotConverged("A derived quantity rises and falls too often for its quantiles to be found.")
             origins, offsets, weights = _nodes_of(own)
             values = at(origins, offsets)
             found = _weighted_quantiles(values, weights, p)
@@ -172,10 +192,12 @@ class Mass:
 
     def hpd(self, level: float) -> list[tuple[float, float]]:
         """The intervals of highest density that hold this probability, for a continuous x."""
-        return highest_density(self._cumulative, level)
+        return highest_density(self._cumulative, level, self.error)
 
 
-Evaluator = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of origins and offsets
+def entry(g: Expr, i: int) -> Expr:
+    """The i-th of its flattened entries, made of only what that one needs."""
+    return reshape(pick(g, (np.arange(g.size) == i).reshape(g.shape)), ()) if g.shape else g
 
 
 def _nodes_of(cumulative: Cumulative) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -190,5 +212,5 @@ def _weighted_quantiles(values: np.ndarray, weights: np.ndarray, p: np.ndarray) 
 
 
 def _require(found: Integrals, what: str) -> None:
-    if not found.is_converged[0]:
-        raise NotConverged(f"{what} couldn't be integrated to a known accuracy: the density is too rough, or too noisy")
+    if not found.is_converged[0] or (found.error[0] > _ROUGHEST and found.log_size[0] < np.inf):
+        raise NotConverged(f"{what} couldn't be integrated to a known accuracy: the density is too rough or noisy.")

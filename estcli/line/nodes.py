@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 
 from estcli.formula.arithmetic import absolute, chain, equal, exp, where
 from estcli.formula.arrays import broadcast, concatenate, rearrange, sum_to
-from estcli.formula.derivatives import gradient
+from estcli.formula.derivatives import EPSILON, gradient
 from estcli.formula.expr import (
     Array,
     Expr,
@@ -29,13 +30,15 @@ from estcli.formula.expr import (
     walk,
 )
 from estcli.formula.structure import substitute, variables
+from estcli.line.curve import make_density
 from estcli.line.features import Kind, find_features, with_exact_breaks
 from estcli.line.form import MOST_ANCHORED, Step, assemble, part
-from estcli.line.integrals import integrate
+from estcli.line.integrals import TOLERANCE, integrand, integrate_curve
 from estcli.line.shifting import OFFSET, ORIGIN, X, shifted, zeros_of
 from estcli.line.span import Span
 
 _TOLERANCE = 1e-9
+_COST = 30_000  # of one integral, in plain operations
 _HAIR = 1e-300  # an offset at which a formula has its one-sided limit
 _ELEMENTWISE = "integral"
 
@@ -50,8 +53,8 @@ def expectation(
 ) -> Expr:
     """The mean of the quantity under the normalised weight: NaN where it has none."""
     log_total = log_integral(log_weight, x, low, high, is_discrete)
-    mean = _node([log_weight - log_total, quantity], x, as_expr(low), as_expr(high), is_discrete)
-    return mean + (log_total - log_total)
+    log_density = log_weight - where(log_total < np.inf, log_total, -np.inf)  # so that it diverges too
+    return _node([log_density, quantity], x, as_expr(low), as_expr(high), is_discrete)
 
 
 def _node(integrand: Sequence[Expr], x: Expr, low: Expr, high: Expr, is_discrete: bool) -> Expr:
@@ -60,7 +63,9 @@ def _node(integrand: Sequence[Expr], x: Expr, low: Expr, high: Expr, is_discrete
     steps, places, parameters = part(integrand, x)
     scalar = _as_scalars(steps, places)
     if scalar is not None:
-        return broadcast(_Integral.of(*scalar, is_discrete).row(low, high, *parameters.values()), shape)
+        return broadcast(
+            _Integral.of(*scalar, is_discrete).row(*(_bare(arg) for arg in (low, high, *parameters.values()))), shape
+        )
     if not shape:
         return apply(_Integral.of(steps, places, is_discrete).row, (low, high, *parameters.values()), ())
     entries = []
@@ -68,6 +73,10 @@ def _node(integrand: Sequence[Expr], x: Expr, low: Expr, high: Expr, is_discrete
         *own, first, last = (_entry(whole, shape, index) for whole in (*integrand, low, high))
         entries.append(_node(own, x, first, last, is_discrete))
     return reshape(concatenate(entries), shape)
+
+
+def _bare(x: Expr) -> Expr:
+    return reshape(x, ()) if x.size == 1 else x
 
 
 def _entry(whole: Expr, shape: tuple[int, ...], index: tuple[int, ...]) -> Expr:
@@ -111,7 +120,11 @@ class _Integral:
         self.integrand = [substitute(own, {X.name: self.x}) for own in self.in_x]
         is_elementwise = not any(symbol.shape for symbol in self.symbols)
         self.row = Operation(
-            _ELEMENTWISE if is_elementwise else "integral of lists", self._value, pullback=self._pullback
+            _ELEMENTWISE if is_elementwise else "integral of lists",
+            self._value,
+            pullback=self._pullback,
+            cost=_COST,
+            accuracy=1e-13,
         )
 
     @staticmethod
@@ -131,8 +144,11 @@ class _Integral:
         log_f, *factor = self.integrand
         span = Span(self.x, *self.ends, step=1 if self.is_discrete else None)
         with np.errstate(all="ignore"):
-            found = integrate(log_f, span, given, factor=factor[0] if factor else None, tolerance=_TOLERANCE)
-            value = found.sign * np.exp(found.log_total) if factor else found.log_total
+            curve = make_density(integrand(log_f, *factor), span, given)
+            found = integrate_curve(replace(curve, is_thorough=not batch), 0, _TOLERANCE if batch else TOLERANCE)
+            value = found.log_total
+            if factor:  # what has cancelled to within its error is 0, and not noise for an outer method to chase
+                value = np.where(value < found.log_size + np.log(64 * EPSILON), 0, found.sign * np.exp(value))
         return np.where(found.is_converged, value, np.nan).reshape(batch)[()]
 
     def _pullback(self, node: Expr, cotangent: Expr, i: int) -> Expr:

@@ -69,25 +69,24 @@ def measure(found: Survey, stretches: Stretches) -> Panels:
     value, *factor = rays.at(curve.form.values, ray, offset)
     value = np.where(value < np.inf, value, -np.inf)
 
-    # Each array is scaled by its own greatest entry, so that neither a huge f nor a huge distance overflows.
-    far = np.maximum(-a, b)
-    top = value.max(0)
-    log_density = value - np.where(top > -np.inf, top, 0)
-    log_scale = top + np.log(np.where(is_logarithmic, far * np.abs(np.log(b / a)), b - a))
-    density = np.exp(log_density)
+    # Each moment is scaled by its own greatest term, so that neither a huge f nor a huge distance overflows.
+    top = np.fmax(value.max(0), -1e300)
+    terms, log_scale = (value - top)[None], top + np.log(np.where(is_logarithmic, np.abs(np.log(b / a) * a), b - a))
     if is_logarithmic.any():
-        density *= np.where(is_logarithmic, np.abs(offset) / far, 1)
-    if factor:
-        density = np.where(factor[0] < 0, -density, density)
-    columns = np.empty((len(found.powers), *density.shape))
-    columns[0], log_scales = density, log_scale[None]
-    if len(columns) > 1:
+        terms = terms + np.log(np.where(is_logarithmic, offset / a, 1))
+    if len(found.powers) > 1:
         lever = rays.origin[ray] - found.centre[owner] + offset
         longest = np.maximum(np.maximum(-lever[0], lever[-1]), 1e-300)
-        lever /= longest
-        for k in range(1, len(columns)):
-            np.multiply(columns[k - 1], lever, out=columns[k])
-        log_scales = log_scale + found.powers * np.log(longest)
+        terms = terms + found.powers[:, None] * np.log(np.maximum(np.abs(lever) / longest, 1e-300))
+        log_scale = log_scale + found.powers * np.log(longest)
+    greatest = np.fmax(terms.max(1), -1e300)
+    columns = np.exp(terms - greatest[:, None])
+    log_scales = np.where(top > -1e300, log_scale + greatest, -np.inf)
+    if len(columns) > 1:
+        columns[1] = np.copysign(columns[1], lever)
+    if factor:
+        columns *= np.where(factor[0] < 0, -1, 1)
+    density = columns[0]
     if curve.is_discrete:
         weights, tail = rows[0], np.einsum("jnp,knp->kjp", rows[1:], columns)
         total, size = (weights * columns).sum(1), (weights * np.abs(columns)).sum(1)
@@ -145,7 +144,8 @@ def refine(found: Survey, tolerance: float) -> tuple[Panels, Totals]:
         totals, factor = add_up(found, panels)
         counts = np.bincount(owner, minlength=curve.count)
         allowed = np.where(found.diverges, np.inf, tolerance * 2 * totals.size / counts)[:, owner]
-        is_rough = (panels.error - tolerance * panels.size) * factor > allowed
+        attainable = tolerance + 2 * EPSILON * np.abs(totals.log_scale[0, owner])
+        is_rough = (panels.error - attainable * panels.size) * factor > allowed
         if not is_rough.any():
             break
         # A formula may be noisier than its graph shows. Then a small error stops falling, and is what it is.

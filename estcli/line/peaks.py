@@ -11,8 +11,8 @@ from estcli.formula.derivatives import EPSILON
 from estcli.formula.expr import Expr
 from estcli.line.cells import take
 from estcli.line.climb import climb
-from estcli.line.crests import Crests, find_crests
-from estcli.line.curve import Curve, make_curve
+from estcli.line.crests import Crests, find_crests, lattice_ties
+from estcli.line.curve import Curve, make_density
 from estcli.line.ends import rises_for_ever
 from estcli.line.listed import Listing, by_length
 from estcli.line.scan import scan
@@ -38,7 +38,7 @@ class Peaks(NamedTuple):
 
 
 def find_peaks(log_f: Expr, span: Span, given: Given) -> Peaks:
-    return make_curve([log_f], span, given).solve_each(lambda curve: by_length(curve, _of_listing, _of_search))
+    return make_density([log_f], span, given).solve_each(lambda curve: by_length(curve, _of_listing, _of_search))
 
 
 def listed_ties(listing: Listing) -> tuple[np.ndarray, np.ndarray]:
@@ -78,7 +78,7 @@ def _of_search(curve: Curve) -> Peaks:
     crests = find_crests(rays, climbed)
     places = rays.origin[crests.ray] + crests.offset
     if curve.is_discrete:
-        places = np.fmax(crests.flanks[0], crests.run[0])
+        places = lattice_ties(rays, crests)[0]
     else:
         places = np.where(np.isnan(crests.plateau[0]), places, crests.plateau.mean(0))
 

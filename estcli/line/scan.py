@@ -16,6 +16,7 @@ from estcli.line.ladder import rungs
 
 TRUSTED = 1e-3  # the rounding that a value may have, relative to itself or to 1
 _DEEP, _FAR = 2.0**-60, 2.0**100  # in units: only overflow or underflow makes a formula stop beyond these
+_SUMMABLE = -1.5  # a far tail that falls by this power is taken to go on so
 _STEEP = -8.0  # a tail that falls by this power has no need of what follows it
 
 
@@ -75,16 +76,23 @@ def _reach(rays: Rays, offset: np.ndarray, value: np.ndarray, slope: np.ndarray)
     has_inner = has_two & (is_noisy[0] | (units[0] <= _DEEP) | (value[every, first - 1] == np.inf))
     has_inner &= not rays.curve.is_discrete
     is_infinite = has_two & np.isinf(rays.length)
-    has_outer = is_infinite & (is_noisy[1] | (units[1] >= _FAR) | (np.abs(offset[every, last]) >= 1e300))
+    is_far, is_outermost = units[1] >= _FAR, last == (offset == offset).sum(1) - 1
 
     def growth(tip: np.ndarray, inward: np.ndarray) -> np.ndarray:
         return (value[every, tip] - value[every, inward]) / np.abs(np.log(offset[every, tip] / offset[every, inward]))
 
-    cliffs = (is_infinite & ~has_outer & ~(growth(last, last - 1) < _STEEP) & (units[1] > 2.0**-20)).nonzero()[0]
-    if len(cliffs):
-        overflowed = _move_to_overflow(rays, cliffs, last[cliffs] + 1, (offset, value, slope))
-        has_outer[overflowed] = True
-        last[overflowed] += 1
+    inward, outward = growth(first, np.minimum(first + 1, last)), growth(last, last - 1)
+    has_outer = is_infinite & (is_noisy[1] | is_outermost | (is_far & (outward < _SUMMABLE)))
+
+    # Where a formula stops while it still matters, the gap after the last rung may hold a peak, or a real end.
+    stops_early = has_inner & ~is_noisy[0] & (first > 1) & (inward > 1e-9)
+    stops_short = is_infinite & ~has_outer & ~(outward < _STEEP) & (units[1] > 2.0**-20)
+    side, ray = np.array([stops_early, stops_short]).nonzero()
+    if len(ray):
+        columns_of_cliff = np.array([ends[side, ray], ends[side, ray] + 2 * side - 1])
+        is_moved = _move_to_overflow(rays, ray, columns_of_cliff, (side == 0) | is_far[ray], (offset, value, slope))
+        ends[side[is_moved], ray[is_moved]] = columns_of_cliff[1, is_moved]
+        has_outer[ray[(side == 1) & (is_moved | is_far[ray])]] = True
 
     is_kept = (columns >= (first * has_inner)[:, None]) & ((columns <= last[:, None]) | ~has_outer[:, None])
     is_kept[:, 0] |= np.isfinite(value[:, 0]) & ~is_noisy[0]
@@ -110,19 +118,23 @@ def _trusted(rays: Rays, offset: np.ndarray, value: np.ndarray, is_finite: np.nd
     return is_trusted
 
 
-def _move_to_overflow(rays: Rays, ray: np.ndarray, column: np.ndarray, samples: tuple[np.ndarray, ...]) -> np.ndarray:
-    """Of rays that stop before this column, those that overflow. Their sample there moves back to the last finite one."""
+def _move_to_overflow(
+    rays: Rays, ray: np.ndarray, columns: np.ndarray, is_extreme: np.ndarray, samples: tuple[np.ndarray, ...]
+) -> np.ndarray:
+    """Whether f stops between two columns by overflow. If so, the second sample moves back to where it is finite."""
     offset, value, slope = samples
     form, every = rays.curve.form, np.arange(len(ray))
-    live, dead = offset[ray, column - 1], offset[ray, column]
+    start, dead = offset[ray, columns]
+    live = start
     for _ in range(4):
         steps = live * (dead / live) ** np.linspace(0, 1, 17)[:, None]
         stop = np.maximum(np.isfinite(rays.at(form.values, ray, steps)[0]).argmin(0), 1)
         live, dead = steps[stop - 1, every], steps[stop, every]
     live = np.trunc(live) if rays.curve.is_discrete else live
     sizes = np.abs(np.concatenate([x.reshape(len(ray), -1) for x in rays.at(form.parts, ray, live)], 1))
-    has_overflowed = ((sizes > 1e280) & (sizes < np.inf)).any(1) & (live != offset[ray, column - 1])
-    ray, column, live = ray[has_overflowed], column[has_overflowed], live[has_overflowed]
-    offset[ray, column] = live
-    value[ray, column], slope[ray, column] = rays.at(form.value_and_slope, ray, live)
-    return ray
+    is_moved = (is_extreme | ((sizes > 1e280) & (sizes < np.inf)).any(1)) & (live != start)
+    live = live * (start / live) ** 0.2  # clear of the last few digits that underflow leaves
+    place, live = (ray[is_moved], columns[1, is_moved]), (np.trunc(live) if rays.curve.is_discrete else live)[is_moved]
+    offset[place] = live
+    value[place], slope[place] = rays.at(form.value_and_slope, place[0], live)
+    return is_moved

@@ -20,7 +20,7 @@ from estcli.formula.arithmetic import (
     where,
 )
 from estcli.formula.arrays import broadcast
-from estcli.formula.expr import Array, Expr, Operation, apply, as_expr, constant, variable, walk
+from estcli.formula.expr import Array, Expr, Operation, apply, constant, variable, walk
 from estcli.formula.intervals import increasing
 from estcli.formula.structure import rewrite
 
@@ -39,7 +39,11 @@ _log_pair = Operation(
     _log_of_pair,
     lambda _, u, one_more: (where(u < -0.5, 0, 1 / one_more), where(u < -0.5, 1 / one_more, 0)),
     increasing(lambda u, one_more: _log_of_pair(u, np.maximum(one_more, 0.0))),
+    breaks=lambda _, one_more: (one_more,),
 )
+
+
+_pin = Operation("pin", lambda u, x, zero: np.where(x == zero, 0.0, u), lambda *_: (1, None, None), lambda u, *_: u)
 
 
 def affine_slopes(roots: Sequence[Expr]) -> dict[Expr, Expr]:
@@ -55,6 +59,8 @@ def affine_slopes(roots: Sequence[Expr]) -> dict[Expr, Expr]:
 
 def _slope(node: Expr, own: list[Expr | None]) -> Expr | None:
     assert node.op is not None
+    if node.op is _pin:
+        return own[0]
     if node.op in (add, subtract, negative):
         return node.op(*(_ZERO if slope is None else slope for slope in own))
     if node.op in (multiply, chain, divide):
@@ -76,7 +82,7 @@ def at_point(nodes: Sequence[Expr], point: Expr) -> list[Expr]:
     return rewrite(nodes, lambda node: point if node.name == X.name else node)
 
 
-def _against_zero(node: Expr) -> Expr:
+def against_zero(node: Expr) -> Expr:
     """Comparisons and log1p, written on the differences that decide them."""
     if X.name not in node.names:
         return node
@@ -90,7 +96,7 @@ def _against_zero(node: Expr) -> Expr:
 
 def shifted(roots: Sequence[Expr]) -> list[Expr]:
     """The roots at X = ORIGIN + OFFSET. Each affine part is its value at the origin, plus a slope times the offset."""
-    roots = rewrite(roots, _against_zero)
+    roots = rewrite(roots, against_zero)
     slopes = affine_slopes(roots)
     new = {
         node: _moved(base, slope)
@@ -112,8 +118,6 @@ def zeros_of(affine: Expr, slope: Expr) -> Expr:
     return -at_point([affine], _ZERO)[0] / slope
 
 
-def through_zeros(affine: Expr, slope: Expr) -> Expr:
-    """The same expression as slope * (X - zero), which rounding can't keep from being 0 at its computed zero."""
-    is_level = equal(slope, 0)
-    at_zero = at_point([affine], _ZERO)[0]
-    return slope * (X - where(is_level, 0, -at_zero / slope)) + where(is_level, at_zero, as_expr(0))
+def pinned(affine: Expr, slope: Expr) -> Expr:
+    """The same expression, which rounding can't keep from being 0 at its computed zero."""
+    return _pin(affine, X, zeros_of(affine, slope))

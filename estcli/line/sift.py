@@ -17,7 +17,7 @@ _PROOF_WORK, _MOST_PROVED = 4e7, 150_000  # plain operations, and cells
 _SEARCH_WORK, _MOST_SEARCHED, _LEAST_SEARCHED = 2e8, 400_000, 2_000
 _BATCH_CELLS = 3_000  # for each problem of a batch
 _FAR, _MOST_FAR = 1e3, 1_500  # cells this many units out are given up when so many stay open
-_BLIND_CELLS = 2_000  # of the first look at a formula with no bounds
+_BLIND_WORK, _BLIND_CELLS = 4e6, 2_000  # of the first look at a formula with no bounds
 
 
 class Enclosure(NamedTuple):
@@ -104,7 +104,7 @@ def sift(rays: Rays, cells: Cells, is_open: Judge) -> Sifted:
     proof = min(_PROOF_WORK / cost, _MOST_PROVED) if curve.is_thorough and curve.form.has_bounds else 0
     search = np.clip(_SEARCH_WORK / cost, _LEAST_SEARCHED, _MOST_SEARCHED) if curve.is_thorough else _BATCH_CELLS
     if curve.is_thorough and not curve.form.has_bounds:
-        cells = _densely(rays, cells, min(_BLIND_CELLS, int(_PROOF_WORK / cost)))
+        cells = _densely(rays, cells, min(_BLIND_CELLS, int(_BLIND_WORK / cost)))
     is_proved, is_finished = np.ones((2, curve.count), bool)
     spent = np.zeros(curve.count)
     settled, uppers = [], []
@@ -113,7 +113,7 @@ def sift(rays: Rays, cells: Cells, is_open: Judge) -> Sifted:
         proof -= len(owner)
         is_bounded = np.full(len(owner), proof >= 0)
         if len(owner) > _MOST_FAR and settled:
-            is_bounded &= np.abs(cells.offset[0]) < _FAR * rays.unit[cells.ray]
+            is_bounded &= ~_is_far_and_straight(rays, cells)
         known = _enclosure(rays, cells, is_bounded)
         is_proved[owner[~is_bounded]] = False
         has_inside = ~is_narrow(rays, cells.offset)
@@ -135,6 +135,14 @@ def sift(rays: Rays, cells: Cells, is_open: Judge) -> Sifted:
         order = order_of(cells.ray, cells.offset)
         cells, upper = take(cells, order), upper[order]
     return Sifted(cells, upper, is_proved & is_finished, is_finished)
+
+
+def _is_far_and_straight(rays: Rays, cells: Cells) -> np.ndarray:
+    """Where large terms cancel far out, bounds would need more cells than there are to spend."""
+    chord = cells.value[1] - cells.value[0]
+    bend = np.abs(cells.slope * (cells.offset[1] - cells.offset[0]) - chord).max(0)
+    is_straight = bend <= np.abs(chord) / 2 + 1e-9 * (1 + np.abs(cells.value[0]))
+    return is_straight & (np.abs(cells.offset[0]) > _FAR * rays.unit[cells.ray])
 
 
 def _enclosure(rays: Rays, cells: Cells, is_bounded: np.ndarray) -> Enclosure:

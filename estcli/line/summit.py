@@ -11,14 +11,16 @@ from estcli.formula.derivatives import EPSILON
 from estcli.formula.expr import Expr
 from estcli.line.cells import Cells, Rays, take
 from estcli.line.climb import climb
-from estcli.line.crests import Crests, find_crests
-from estcli.line.curve import Curve, make_curve
+from estcli.line.crests import Crests, find_crests, lattice_ties
+from estcli.line.curve import Curve, make_density
 from estcli.line.ends import rises_for_ever
 from estcli.line.listed import is_short, listing
 from estcli.line.peaks import Outcome, listed_ties, outcomes
 from estcli.line.scan import Scan, scan
 from estcli.line.span import Given, Span
 
+_SIDES = np.array([[-1], [1]])
+_ENDLESS_TIES = 8  # so many, on an unbounded range with more peaks than can be searched, go on for ever
 MOST_TIES = 1000  # a longer run of equal values on a lattice is a plateau
 
 
@@ -38,7 +40,7 @@ class Summit(NamedTuple):
 
 
 def find_summit(log_f: Expr, span: Span, given: Given | None = None) -> Summit:
-    curve = make_curve([log_f], span, given or {})
+    curve = make_density([log_f], span, given or {})
     if is_short(curve)[0]:
         return _of_listing(curve)
     found = scan(curve)
@@ -77,7 +79,8 @@ def _of_cells(rays: Rays, cells: Cells) -> Summit:
     climbed = climb(rays, cells)
     top, is_complete = float(climbed.top[0]), bool(climbed.is_proved[0])
     if not climbed.is_finished[0]:
-        return Summit(Outcome.NOT_CONVERGED)
+        repeats = np.isinf(rays.length).any() and len(find_crests(rays, climbed).ray) >= _ENDLESS_TIES
+        return Summit(Outcome.NOT_IDENTIFIED if repeats else Outcome.NOT_CONVERGED)
     if top == -np.inf:
         return Summit(Outcome.IMPOSSIBLE, is_complete=is_complete)
     crests = find_crests(rays, climbed)
@@ -89,19 +92,17 @@ def _of_cells(rays: Rays, cells: Cells) -> Summit:
         is_upward = crests.run[1, -1] == rays.origin[climbed.cells.ray[-1]] + climbed.cells.offset[1, -1]
         return Summit(Outcome.NOT_ATTAINED, (np.inf if is_upward and rays.length[-1] == np.inf else -np.inf,), top)
     crests = take(crests, kinds == Outcome.FOUND)
-    summit = _on_lattice(rays.curve, crests) if rays.curve.is_discrete else _on_line(rays, crests, climbed.cells)
+    summit = _on_lattice(rays, crests) if rays.curve.is_discrete else _on_line(rays, crests, climbed.cells)
     return summit._replace(log_value=top, is_complete=is_complete)
 
 
-def _on_lattice(curve: Curve, crests: Crests) -> Summit:
-    """The slope tells apart neighbours whose values differ by less than their rounding."""
-    is_level = crests.plateau[0] == crests.plateau[0]
-    first, last = np.where(is_level, crests.plateau, np.clip(crests.flanks, *crests.run))
+def _on_lattice(rays: Rays, crests: Crests) -> Summit:
+    curve, (first, last) = rays.curve, lattice_ties(rays, crests)
     if last[0] - first[0] >= MOST_TIES:
         low, middle, high = curve.position(0, np.array([first[0], (first[0] + last[0]) // 2, last[0]])).tolist()
-        if is_level[0]:
-            return Summit(Outcome.FOUND, (middle,), plateau=(low, high))
-        return Summit(Outcome.FOUND, (middle,), error=high - middle)
+        if np.isnan(crests.plateau[0, 0]):
+            return Summit(Outcome.FOUND, (middle,), error=high - middle)
+        return Summit(Outcome.FOUND, (middle,), plateau=(low, high))
     ties = np.unique([a + i for a, b in zip(first, last, strict=True) for i in range(int(min(b - a + 1, MOST_TIES)))])
     positions = tuple(curve.position(0, ties).tolist())
     return Summit(Outcome.FOUND, positions, on_boundary=ties[0] in (curve.low[0], curve.high[0]))
@@ -109,26 +110,32 @@ def _on_lattice(curve: Curve, crests: Crests) -> Summit:
 
 def _on_line(rays: Rays, crests: Crests, cells: Cells) -> Summit:
     origin, is_level = rays.origin[crests.ray], crests.plateau[0] == crests.plateau[0]
-    places = origin + crests.offset
-    errors = np.abs(crests.flanks - places).max(0)
-    # The ladder stops short of an origin, and the sample nearest to it stands for it.
-    is_at_origin = np.abs(crests.offset) <= np.maximum(
-        1e-13 * np.abs(origin) * (errors == 0), 1e-60 * rays.unit[crests.ray]
-    )
-    errors = np.where(is_at_origin & (errors < 1e-60 * rays.unit[crests.ray]), 0, errors) + EPSILON * np.abs(places)
-    places = np.where(is_level, crests.plateau.mean(0), np.where(is_at_origin, origin, places))
+    is_at_origin = np.abs(crests.offset) <= 1e-60 * rays.unit[crests.ray]
+    places = np.where(is_level, crests.plateau.mean(0), np.where(is_at_origin, origin, origin + crests.offset))
     positions = tuple(places.tolist())
     if is_level[0]:
         low, high = crests.plateau[:, 0].tolist()
         return Summit(Outcome.FOUND, positions, error=8 * EPSILON * max(abs(low), abs(high)), plateau=(low, high))
-    on_boundary = _is_at_edge(rays, cells, places[0], errors[0])
+    ray, offset = crests.ray[0], crests.offset[0]
+    error = _error(rays, take(crests, np.zeros(1, int)), places[0]) + EPSILON * abs(places[0])
+    if abs(offset) == np.abs(cells.offset[:, cells.ray == ray]).min() and not is_at_origin[0]:
+        # Rounding keeps the samples from this origin, and the nearest stands for it.
+        positions, error = (float(origin[0]), *positions[1:]), error + abs(offset)
+    if _is_at_edge(rays, cells, positions[0], error):
+        return Summit(Outcome.FOUND, positions, error=error, on_boundary=True)
+    return Summit(Outcome.FOUND, positions, error=error, curvature=lambda: _curvature(rays, ray, offset, error))
 
-    def curvature() -> float:
-        return _curvature(rays, crests.ray[0], crests.offset[0], errors[0])
 
-    return Summit(
-        Outcome.FOUND, positions, error=errors[0], on_boundary=on_boundary, curvature=None if on_boundary else curvature
-    )
+def _error(rays: Rays, crest: Crests, place: float) -> float:
+    """The distance within which f certainly rises on one side and falls on the other."""
+    error = float(np.abs(crest.flanks - place).max())
+    if error < 1e-60 * rays.unit[crest.ray[0]]:
+        return 0.0
+    if error < 64 * EPSILON * abs(place) or rays.curve.form.cost > 1e5:
+        return error
+    steps = error * 2.0 ** -np.arange(1, 24)
+    (slope,) = rays.at(rays.curve.form.slopes, crest.ray, crest.offset + _SIDES * steps)
+    return error / 2 ** np.logical_and.accumulate((-_SIDES * slope > crest.noise).all(0)).sum()
 
 
 def _is_at_edge(rays: Rays, cells: Cells, place: float, error: float) -> bool:
@@ -142,13 +149,13 @@ def _is_at_edge(rays: Rays, cells: Cells, place: float, error: float) -> bool:
 
 def _curvature(rays: Rays, ray: int, offset: float, error: float) -> float:
     """f'', if the slope just to each side is what that predicts."""
-    form, own = rays.curve.form, np.full(2, ray)
-    steps = np.array([-1, 1]) * (16 * error + 1e-100 * rays.unit[ray])
+    form, own = rays.curve.form, np.full(3, ray)
+    steps = np.array([-1, 0, 1]) * (16 * error + 1e-100 * rays.unit[ray])
     bends = rays.at(form.curvature, own, offset + steps)[0]
     value, slope = rays.at(form.value_and_slope, own, offset + steps)
-    is_smooth = np.abs(slope).max() <= 1e-3 * np.sqrt(-bends[0]) + 4 * np.abs(bends * steps).max()
-    is_smooth &= abs(bends[0] - bends[1]) <= 1e-3 * abs(bends[0]) and abs(value[0] - value[1]) < 1e-3
-    return float(bends.mean()) if is_smooth and bends[0] < 0 else np.nan
+    is_smooth = np.abs(slope).max() <= 1e-3 * np.sqrt(-bends[1]) + 4 * np.abs(bends * steps).max()
+    is_smooth &= np.ptp(bends) < -1e-3 * bends[1] and np.ptp(value) < 1e-3 + np.abs(bends * steps**2).max()
+    return float(bends[1]) if is_smooth else np.nan
 
 
 def _beside_poles(found: Scan, pole_rays: np.ndarray) -> Summit | None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from estcli.formula.derivatives import EPSILON
 from estcli.line.anchors import Marks
 from estcli.line.cells import Cells, Rays, divided, is_narrow, is_wide, pairs, take
 from estcli.line.curve import Curve
@@ -26,6 +27,15 @@ class Stretches(NamedTuple):
     is_logarithmic: np.ndarray
 
 
+class LeftOut(NamedTuple):
+    """The cells that no stretch covers."""
+
+    ray: np.ndarray
+    edges: np.ndarray
+    log_mass: np.ndarray  # a bound, for each k
+    is_point: np.ndarray
+
+
 class Survey(NamedTuple):
     """Arrays with a first axis over k are about the integral of exp(f) (x - centre)^k."""
 
@@ -37,7 +47,7 @@ class Survey(NamedTuple):
     stretches: Stretches
     tips: Tips  # those beyond which there is mass that counts
     beyond: Remainders
-    log_left_out: np.ndarray  # for each k and problem: a bound on what no stretch covers
+    left_out: LeftOut
     is_proved: np.ndarray
     is_finished: np.ndarray
 
@@ -89,7 +99,8 @@ class _Weigher:
 
     def is_open(self, cells: Cells, _: Enclosure, upper: np.ndarray) -> np.ndarray:
         matters = self.shortfall(cells.ray, upper + self.learn(cells)) < self.depth
-        return matters & (upper > np.fmax(np.fmax(*cells.value), -np.inf) + _HIDDEN)
+        edge = np.fmax(np.fmax(*cells.value), -1e308)
+        return matters & (upper > edge + _HIDDEN + 64 * EPSILON * np.abs(edge))
 
 
 def survey(curve: Curve, moments: int, tolerance: float) -> Survey:
@@ -100,15 +111,15 @@ def survey(curve: Curve, moments: int, tolerance: float) -> Survey:
     if len(tips.ray):
         power, tip = (_beyond(tips, weigher).log_size == np.inf).nonzero()
         weigher.diverges[power, rays.owner[tips.ray[tip]]] = True
-    is_infinite = (cells.value == np.inf).all(0) & ~is_narrow(rays, cells.offset)
-    weigher.diverges[0, rays.owner[cells.ray[is_infinite]]] = True
+    if (cells.value == np.inf).any():
+        weigher.diverges[0] |= _is_infinite_somewhere(cells, weigher)
     weigher.diverges = np.logical_or.accumulate(weigher.diverges)
     sifted = sift(rays, cells, weigher.is_open)
     if len(sifted.upper) > len(cells.ray):
         weigher.recentre(sifted.cells)
     tips = take(tips, ~weigher.diverges[0, rays.owner[tips.ray]])
     beyond = _beyond(tips, weigher)
-    stretches, log_left_out = _first_stretches(sifted, weigher, tolerance)
+    stretches, left_out = _first_stretches(sifted, weigher, marks.thinned(curve).turns, tolerance)
     return Survey(
         rays,
         marks,
@@ -118,10 +129,21 @@ def survey(curve: Curve, moments: int, tolerance: float) -> Survey:
         _within_reach(rays, stretches, tips, beyond.offset),
         tips,
         beyond,
-        log_left_out,
+        left_out,
         sifted.is_proved,
         sifted.is_finished,
     )
+
+
+def _is_infinite_somewhere(cells: Cells, weigher: _Weigher) -> np.ndarray:
+    """Whether f is inf on a stretch. One that begins where the mass has run out is only an overflow."""
+    rays, is_infinite = weigher.rays, (cells.value == np.inf) & ~is_narrow(weigher.rays, cells.offset)
+    owner, count = rays.owner[cells.ray], rays.curve.count
+    beside = np.where(is_infinite[0], cells.value[1], cells.value[0]) + np.log(cells.offset[1] - cells.offset[0])
+    is_border = (is_infinite[0] != is_infinite[1]) & (beside > -np.inf)
+    is_light = is_border & (beside < weigher.floor[0, owner] - weigher.depth)
+    infinite, light, borders = (np.bincount(owner, x, count) for x in (is_infinite.any(0), is_light, is_border))
+    return (infinite > 0) & ((light == 0) | (light < borders))
 
 
 def _weighty(tips: Tips, weigher: _Weigher) -> Tips:
@@ -133,10 +155,13 @@ def _weighty(tips: Tips, weigher: _Weigher) -> Tips:
 def _beyond(tips: Tips, weigher: _Weigher) -> Remainders:
     if not len(tips.ray):
         return Remainders(tips.offset, *np.zeros((2, len(weigher.powers), 0)))
-    return remainders(weigher.rays, tips, weigher.centre[weigher.rays.owner[tips.ray]], weigher.powers)
+    owner = weigher.rays.owner[tips.ray]
+    return remainders(weigher.rays, tips, weigher.centre[owner], weigher.powers, weigher.floor[:, owner])
 
 
-def _first_stretches(sifted: Sifted, weigher: _Weigher, tolerance: float) -> tuple[Stretches, np.ndarray]:
+def _first_stretches(
+    sifted: Sifted, weigher: _Weigher, turns: np.ndarray, tolerance: float
+) -> tuple[Stretches, LeftOut]:
     """Neighbouring cells that matter, gathered into about as much as one panel resolves."""
     rays, cells = weigher.rays, sifted.cells
     log_size = weigher.learn(cells)
@@ -148,8 +173,7 @@ def _first_stretches(sifted: Sifted, weigher: _Weigher, tolerance: float) -> tup
     is_plain &= np.bincount(cells.ray, matters & is_plain, len(rays.owner))[cells.ray] > 0
     matters |= is_plain & ~is_point
     owner = rays.owner[cells.ray]
-    left_out = np.where(matters | is_point, -np.inf, sifted.upper + log_size)
-    log_left_out = np.array([group_max(own, owner, rays.curve.count) for own in left_out]) + np.log(8)
+    left_out = take(LeftOut(cells.ray, cells.offset, sifted.upper + log_size, is_point), ~matters)
 
     # The square root of the depth below the top is in proportion to the distance from a normal peak.
     log_distance = np.log(np.abs(cells.offset))
@@ -168,7 +192,12 @@ def _first_stretches(sifted: Sifted, weigher: _Weigher, tolerance: float) -> tup
     cost = np.fmax(np.abs(heaviest[1] - heaviest[0]) / 2.2, span / (1.1 if rays.curve.is_discrete else 2.2 * ease))
     cost *= (-np.log(tolerance) / 25) ** 0.75
     cost = np.where(is_light & ~is_plain, np.minimum(cost, 0.3), np.minimum(cost, 40))
-    return _gathered(rays, cells, matters, is_plain, is_point, np.where(matters, cost, 0)), log_left_out
+    # Panels have nodes at their ends, so one that starts at a turn sees a bump there however narrow it is.
+    is_start = _starts_at_spike(cells)
+    turn_offsets = turns[owner] - rays.origin[cells.ray, None]
+    is_start |= (cells.offset[0, :, None] == (np.rint(turn_offsets) if rays.curve.is_discrete else turn_offsets)).any(1)
+    is_start[1:] |= (cells.ray[1:] != cells.ray[:-1]) | ~matters[:-1] | is_point[1:] | is_point[:-1]
+    return _gathered(rays, cells, matters, is_plain, is_start, np.where(matters, cost, 0)), left_out
 
 
 def _is_level_with_origin(rays: Rays, cells: Cells) -> np.ndarray:
@@ -187,20 +216,17 @@ def _is_level_with_origin(rays: Rays, cells: Cells) -> np.ndarray:
     return is_inside & (outward < first_apart[cells.ray])
 
 
+def _starts_at_spike(cells: Cells) -> np.ndarray:
+    """Whether each cell's left edge stands above its neighbours by more than its own slope explains."""
+    rise, width = cells.value[1] - cells.value[0], cells.offset[1] - cells.offset[0]
+    explained = np.abs(cells.slope[0, 1:]) * np.minimum(width[1:], width[:-1])
+    return np.append(True, explained < np.minimum(rise[:-1], -rise[1:]) / 2)[: len(rise)]
+
+
 def _gathered(
-    rays: Rays, cells: Cells, matters: np.ndarray, is_plain: np.ndarray, is_point: np.ndarray, cost: np.ndarray
+    rays: Rays, cells: Cells, matters: np.ndarray, is_plain: np.ndarray, is_start: np.ndarray, cost: np.ndarray
 ) -> Stretches:
-    # A sample that stands above its neighbours may be all that is seen of a spike, so it becomes a panel's end node.
-    rise = cells.value[1] - cells.value[0]
-    width = cells.offset[1] - cells.offset[0]
-    is_spike = (
-        (rise[:-1] > 0)
-        & (rise[1:] < 0)
-        & (np.abs(cells.slope[0, 1:]) * np.minimum(width[1:], width[:-1]) < 0.5 * np.minimum(rise[:-1], -rise[1:]))
-    )
     total = np.cumsum(cost)
-    is_start = np.ones(len(cost), bool)
-    is_start[1:] = (cells.ray[1:] != cells.ray[:-1]) | ~matters[:-1] | is_point[1:] | is_point[:-1] | is_spike
     is_start[1:] |= is_plain[1:] != is_plain[:-1]
     before = total - cost
     since = total - cost / 2 - np.maximum.accumulate(np.where(is_start, before, 0))

@@ -51,7 +51,7 @@ def _is_posterior(target: Target) -> bool:
 
 
 def _objective(target: Target) -> str:
-    return "the posterior density" if _is_posterior(target) else "the likelihood"
+    return "The posterior density" if _is_posterior(target) else "The likelihood"
 
 
 def _method(summit: Summit) -> str:
@@ -64,29 +64,29 @@ def _method(summit: Summit) -> str:
 
 def _despite_poles(target: Target, summit: Summit) -> tuple[Summit, str]:
     """The pole of a proper posterior is its mode. Otherwise only a regular maximum means anything."""
-    name = target.unknowns[0].name
+    name = f"`{target.unknowns[0].name}`"
     where = f"{name} = " + " and ".join(f"{position:.6g}" for position in summit.positions[:3])
     if _is_posterior(target) and (
         summit.is_listed or np.isfinite(integrate(target.log_value, span_of(target), {}).log_total[0])
     ):
-        return summit, f"the posterior density is infinite at {where}; `mmse` gives a steadier estimate"
+        return summit, f"The posterior density is infinite at {where}; `mmse` gives a steadier estimate."
     regular = summit.regular() if summit.regular else None
     if regular is None:
         raise NoAnswer(
             "unbounded",
             f"{_objective(target)} grows without bound at {where}, and has no other maximum. "
-            f"Keep the prior of {name} away from there, or add observations",
+            f"Keep the prior of {name} away from there, or add observations.",
         )
-    return regular, f"{_objective(target)} grows without bound at {where}; this is its best regular maximum"
+    return regular, f"{_objective(target)} grows without bound at {where}; this is its best regular maximum."
 
 
 def _failure(target: Target, summit: Summit) -> Failure:
-    name, objective = target.unknowns[0].name, _objective(target)
-    advice = f"Give {name} a prior with finite ends, or add observations that limit it"
+    name, objective = f"`{target.unknowns[0].name}`", _objective(target)
+    advice = f"Give {name} a prior with finite ends, or add observations that limit it."
     if summit.outcome is Outcome.IMPOSSIBLE:
         return impossible(target)
     if summit.outcome is Outcome.NOT_CONVERGED:
-        return NotConverged(f"{objective} has too many peaks to search them all. Narrow the prior of {name}")
+        return NotConverged(f"{objective} has too many peaks to search them all. Narrow the prior of {name}.")
     if summit.plateau is not None:
         low, high = summit.plateau
         return NoAnswer(
@@ -94,6 +94,8 @@ def _failure(target: Target, summit: Summit) -> Failure:
             f"{objective} is at its maximum for every {name} from {low:.6g} to {high:.6g}, "
             f"so the observation doesn't determine {name}. {advice}",
         )
+    if summit.outcome is Outcome.NOT_IDENTIFIED:
+        return NoAnswer("not_identified", f"{objective} has the same maximum again and again along {name}. {advice}")
     limit = f"as {name} goes to {summit.positions[0]:g}"
     if summit.outcome is Outcome.UNBOUNDED:
         return NoAnswer("unbounded", f"{objective} grows without bound {limit}. {advice}")

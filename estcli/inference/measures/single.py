@@ -7,23 +7,20 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from estcli.errors import NoAnswer
-from estcli.formula.arrays import rearrange
 from estcli.formula.expr import Array, Expr
 from estcli.formula.program import evaluate
 from estcli.inference.measures.measure import Approximation, Each, Expectation, Measure
 from estcli.inference.target import Target, Variable
 from estcli.inference.unknown import impossible, span_of
 from estcli.line.integrals import integrate
-from estcli.line.mass import Mass
+from estcli.line.mass import Mass, entry
 
 _MOST_LISTED = 10_000  # values whose probabilities are given one by one
 _BATCH_TOLERANCE = 1e-6
 
 
 def _entries(quantity: Expr) -> list[Expr]:
-    if not quantity.shape:
-        return [quantity]
-    return [rearrange(quantity, lambda whole, i=i: whole[i]) for i in np.ndindex(quantity.shape)]  # type: ignore[misc]
+    return [entry(quantity, i) for i in range(quantity.size)]
 
 
 class SingleMeasure(Measure):
@@ -39,11 +36,11 @@ class SingleMeasure(Measure):
         return Approximation(self.mass.log_total, self.mass.error)
 
     def expect(self, quantity: Expr) -> Expectation:
-        mean, error, variance = np.array([self.mass.expect(entry) for entry in _entries(quantity)]).T
-        return Expectation(*(x.reshape(quantity.shape)[()] for x in (mean, error, np.sqrt(variance))))
+        mean, error, variance = self.mass.expect(quantity)
+        return Expectation(mean, error, np.sqrt(variance))
 
     def quantiles(self, quantity: Expr, probabilities: Sequence[float]) -> Approximation:
-        found = np.array([self.mass.quantiles_with_errors(probabilities, entry) for entry in _entries(quantity)])
+        found = np.array([self.mass.quantiles_with_errors(probabilities, g) for g in _entries(quantity)])
         return Approximation(*(found[:, i].reshape(*quantity.shape, -1) for i in (0, 1)))
 
     def covariance(self) -> np.ndarray:
@@ -72,22 +69,24 @@ def normalize_single(target: Target) -> Measure:
         name = target.unknowns[0].name
         raise NoAnswer(
             "improper_posterior",
-            f"the posterior of {name} has no finite total: the observation doesn't make up for its improper prior. "
-            f"Give {name} a proper prior, or add observations",
+            f"The posterior of `{name}` has no finite total: the observation doesn't make up for its improper prior. "
+            f"Give `{name}` a proper prior, or add observations.",
         )
     return SingleMeasure(mass)
 
 
-def normalize_each_single(target: Target, data: Mapping[str, Array], quantities: Sequence[Expr]) -> Each:
-    span = span_of(target)
-    found = integrate(target.log_value, span, data, moments=int(span.x in quantities), tolerance=_BATCH_TOLERANCE)
+def normalize_each_single(
+    target: Target, data: Mapping[str, Array], quantities: Sequence[Expr], tolerance: float | None = None
+) -> Each:
+    span, tolerance = span_of(target), min(tolerance or 1, _BATCH_TOLERANCE)
+    found = integrate(target.log_value, span, data, moments=int(span.x in quantities), tolerance=tolerance)
     log_total = np.where(found.is_converged & (found.log_total < np.inf), found.log_total, np.nan)
 
-    def mean(entry: Expr) -> np.ndarray:
-        if entry is span.x:
+    def mean(g: Expr) -> np.ndarray:
+        if g is span.x:
             return np.where(np.isfinite(log_total), found.mean, np.nan)
-        own = integrate(target.log_value, span, data, factor=entry, tolerance=_BATCH_TOLERANCE)
+        own = integrate(target.log_value, span, data, factor=g, tolerance=tolerance)
         return np.where(own.is_converged, own.sign * np.exp(own.log_total - log_total), np.nan)
 
-    means = [np.stack([mean(entry) for entry in _entries(x)], -1).reshape(-1, *x.shape) for x in quantities]
+    means = [np.stack([mean(g) for g in _entries(x)], -1).reshape(-1, *x.shape) for x in quantities]
     return Each(log_total, means)
