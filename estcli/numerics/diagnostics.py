@@ -28,9 +28,12 @@ def r_hat(draws: np.ndarray) -> np.ndarray:
     """Split R-hat of (draws, chains, entries): the larger of those for location and for spread. 1 for a constant."""
     half = len(draws) // 2
     halves = np.concatenate([draws[:half], draws[half : 2 * half]], axis=1)
-    factors = []
+    # Drawing in the tails keeps the variances finite.
+    offsets = halves - np.median(halves[:: 1 + half // 16], axis=(0, 1))
+    typical = np.median(np.abs(offsets[:: 1 + half // 16]), axis=(0, 1))
+    halves, factors = np.arcsinh(offsets / np.where(typical > 0, 3 * typical, 1)), []
     for x in (halves, np.abs(halves - halves.mean((0, 1)))):
         within, between = x.var(0, ddof=1).mean(0), x.mean(0).var(0, ddof=1)
-        is_constant = within + between <= 1e-24 * np.square(x.mean((0, 1)))
+        is_constant = within + between <= 1e-24
         factors.append(np.where(is_constant, 1, np.sqrt(1 - 1 / half + between / within)))
     return np.maximum(*factors)

@@ -30,7 +30,7 @@ class Transition(NamedTuple):
 
 
 def transition(f: Slope, x: np.ndarray, tuning: Tuning, rng: np.random.Generator) -> Transition:
-    """One leapfrog path from each row, and Metropolis's choice. Each chain draws its own step, so some enter any neck."""
+    """One leapfrog path from each row, and Metropolis's choice. Some chains draw short steps, to enter any neck."""
     steps = min(MOST_STEPS, math.ceil(tuning.duration * rng.uniform(0.6, 1.4) / tuning.step))
     step = tuning.step * np.where(rng.random((len(x), 1)) < 0.85, rng.uniform(0.8, 1.15, (len(x), 1)), 0.25)
     start = log_density, gradient = f(x)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+
 from estcli.errors import NoAnswer
 from estcli.formula.expr import Array, Expr
 from estcli.inference.measures.choice import normalize
@@ -84,17 +85,18 @@ class Summary:
         estimate = Estimate(value=expectation.mean, error=expectation.error, sd=expectation.sd)
         if not self.options.wants("median", "interval"):
             return estimate
-        median, interval = self._median_and_interval(quantity)
+        median, interval, _ = self._median_and_interval(quantity)
         return estimate._replace(median=median, interval=interval)
 
-    def _median_and_interval(self, quantity: Expr) -> tuple[Array, Array]:
-        """The interval has equal tails, or is open on the side that isn't asked for."""
+    def _median_and_interval(self, quantity: Expr) -> tuple[Array, Array, Array]:
+        """The interval has equal tails, or is open on the side that isn't asked for. The last is their error."""
         tail = 1 - self.level
         ends = {"lower": [tail], "upper": [self.level]}.get(self.side or "", [tail / 2, 1 - tail / 2])
-        median, *found = np.moveaxis(self.posterior.quantiles(quantity, [0.5, *ends]).value, -1, 0)
+        values, errors = self.posterior.quantiles(quantity, [0.5, *ends])
+        median, *found = np.moveaxis(values, -1, 0)
         endless = np.full(quantity.shape, np.inf)
         low, high = -endless if self.side == "upper" else found[0], endless if self.side == "lower" else found[-1]
-        return median, np.stack([low, high], -1)
+        return median, np.stack([low, high], -1), np.max(np.broadcast_to(errors, np.shape(values)), -1)
 
     def _probabilities(self, x: Variable) -> dict | list[dict] | None:
         tables = self.posterior.probabilities(x)
@@ -106,15 +108,22 @@ class Summary:
     def _without_mean(self, name: str, quantity: Expr, expectation: Expectation) -> str:
         first = int(np.argmin(np.isfinite(expectation.mean)))
         name = component_names(name, quantity)[first]
-        medians, intervals = self._median_and_interval(quantity)
+        medians, intervals, errors = self._median_and_interval(quantity)
         median, (low, high) = np.ravel(medians)[first], intervals.reshape(-1, 2)[first]
         if np.isnan([median, low, high]).any():
             return f"{name} has no posterior mean: it is undefined on a part of the posterior."
+        median, low, high = (_supported(x, np.ravel(errors)[first]) for x in (median, low, high))
         return (
-            f"{name} has no posterior mean: its tails are too heavy. Its median is {median:.6g}, and its"
-            f" {100 * self.level:g}% interval is [{low:.6g}, {high:.6g}]. More data, or a prior with lighter tails,"
+            f"{name} has no posterior mean: its tails are too heavy. Its median is {median}, and its"
+            f" {100 * self.level:g}% interval is [{low}, {high}]. More data, or a prior with lighter tails,"
             " may give it one."
         )
+
+
+def _supported(value: float, error: float) -> str:
+    """Six digits, or as many as the error supports, but at least two."""
+    digits = np.nan_to_num(np.log10(np.abs(value) / np.float64(error)) + 1, nan=6)
+    return f"{value:.{int(np.clip(digits, 2, 6))}g}"
 
 
 def component_names(name: str, quantity: Expr) -> list[str]:

@@ -130,3 +130,15 @@ def test_one_sided_bound(run):
         side: lower
     """)  # fmt: skip
     assert result["estimates"]["both"]["interval"] == [pytest.approx(stats.gamma(10, scale=0.5).ppf(0.1), 1e-8), "inf"]
+
+
+def test_every_alias_of_a_frequency_counts(run):
+    t, y = np.array([0, 1.1, 2.7, 7.9, 13.2]), np.array([1.0, -0.7, 0.1, 0.9, -0.5])
+    found = run("mmse", f"""
+        prior: {{w: "uniform(0, 10)", rate: "gamma(2, rate=1)"}}
+        likelihood: {{y: "normal(cos(w*{t.tolist()}), sd=0.15)", k: poisson(rate)}}
+        observation: {{y: {y.tolist()}, k: 3}}
+    """)["estimates"]["w"]  # fmt: skip
+    w = np.linspace(0, 10, 100_001)
+    density = stats.norm.pdf(y, np.cos(w[:, None] * t), 0.15).prod(1)
+    assert found["value"] == pytest.approx(integrate.simpson(w * density) / integrate.simpson(density), rel=1e-8)

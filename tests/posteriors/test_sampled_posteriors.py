@@ -91,3 +91,13 @@ def test_r_hat_sees_one_chain_apart_in_place_or_in_spread():
     draws = np.random.default_rng(0).normal(size=(500, 8, 3))
     draws[:, 0] = draws[:, 0] * [1, 1, 3] + [0, 1, 0]
     assert (r_hat(draws) > 1.02).tolist() == [False, True, True]
+
+
+def test_heavy_tail_keeps_its_mean_and_loses_its_variance(run):
+    result = run("mmse", """
+        prior: {x: "student_t(1.8, 3, 1)", rate: {dist: "gamma(2, rate=1)", size: 4}}
+        likelihood: {k: poisson(rate)}
+        observation: {k: [1, 2, 3, 4]}
+    """)["estimates"]["x"]  # fmt: skip
+    assert abs(result["value"] - 3) <= 1.3 * result["error"] and result["sd"] == "inf"
+    assert result["interval"] == pytest.approx(stats.t(1.8, 3).interval(0.95), abs=0.3)

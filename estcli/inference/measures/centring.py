@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.distributions.base import Distribution
-from estcli.formula.arithmetic import exp, log, log1p, logit, sqrt, square, where
+from estcli.formula.arithmetic import absolute, cosh, exp, log, log1p, logit, sign, sinh, sqrt, square, where
 from estcli.formula.arrays import broadcast
 from estcli.formula.derivatives import directional, gradient
 from estcli.formula.expr import Array, Expr, constant, fresh_variable
@@ -80,6 +80,13 @@ def recentre(u: Expr, prior: Distribution, evidence: Evidence) -> Move | None:
     return _independent(u, where(is_known, location, 0), where(is_known, sqrt(variance), 1), evidence)[0]
 
 
+def draw_in(u: Expr, centre: np.ndarray, spread: np.ndarray) -> Move:
+    """centre + spread sinh(u), under which a tail that falls as a power falls exponentially."""
+    z = (u - centre) / spread
+    new = sign(z) * log(absolute(z) + sqrt(1 + square(z)))
+    return Move(centre + spread * sinh(u), new, total(log(spread * cosh(u))), None, constant(0), constant(1))
+
+
 def _independent(u: Expr, a: Expr, b: Expr, evidence: Evidence) -> tuple[Move, Expr]:
     """The move, and (old - a) / b."""
     shrinkage = 1 / sqrt(1 + square(b) * evidence.weight)
@@ -87,7 +94,8 @@ def _independent(u: Expr, a: Expr, b: Expr, evidence: Evidence) -> tuple[Move, E
     standard = shift + shrinkage * u
     log_jacobian = total(broadcast(log(square(b * shrinkage)) / 2, u.shape))
     margin = b - 1e-6 * exp(sqrt(square(a)) / 8)
-    return Move(a + b * standard, ((u - a) / b - shift) / shrinkage, log_jacobian, None, b, margin), standard
+    old = square(shrinkage) * (a + square(b) * evidence.pull) + b * shrinkage * u  # a + b * standard would cancel
+    return Move(old, ((u - a) / b - shift) / shrinkage, log_jacobian, None, b, margin), standard
 
 
 def _correlated(u: Expr, a: Expr, b: Expr, unit: Distribution, evidence: Evidence) -> Move:

@@ -1,4 +1,4 @@
-"""Markov chains on a posterior: Hamiltonian paths, Metropolis moves of the discrete unknowns, and jumps between modes."""
+"""Markov chains: Hamiltonian paths, Metropolis moves of the discrete unknowns, and jumps between modes."""
 
 from __future__ import annotations
 
@@ -106,7 +106,7 @@ class Chains:
         """A symmetric proposal: any other of a few values, or a step of any size up to the stride."""
         index, rng = axis.index(values), self.rng
         if axis.count <= FEW_VALUES:
-            turn = rng.integers(1, max(2, axis.count), len(values))
+            turn = rng.integers(1, max(2, int(axis.count)), len(values))
             return axis.value(axis.first + (index - axis.first + turn) % axis.count)
         target = index + np.round((3 * stride) ** rng.random(len(values)) ** 0.5) * rng.choice([-1, 1], len(values))
         return axis.value(np.where((axis.first <= target) & (target <= axis.last), target, index))

@@ -1,4 +1,4 @@
-"""A measure from deterministic rules. Each answer is refined until two rules agree, and their difference is its error."""
+"""A measure from deterministic rules. Each answer is refined until two agree, and their difference is its error."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from estcli.formula.derivatives import EPSILON
 from estcli.formula.expr import Expr
 from estcli.inference.measures.gauge import Gauge
 from estcli.inference.measures.integrand import take
-from estcli.inference.measures.ladders import DEPTHS, Ladder, Lattices, OverBudget, Sums
+from estcli.inference.measures.ladders import DEPTHS, Ladder, Lattices, OverBudget
 from estcli.inference.measures.measure import Approximation, Expectation
 from estcli.inference.measures.points import Points, event_margin, is_normal_given_rest
 from estcli.inference.measures.site import Site
@@ -23,8 +23,9 @@ from estcli.inference.measures.weighted import Weighted
 from estcli.options import Options
 
 # Differences in sd between the last two rules. The finer one is usually far closer to the truth.
-TOLERANCES = {0: 0.0, 1: 1e-10, 2: 1e-9, 3: 1e-7}
-GOOD_ENOUGH = {0: 1.0, 1: 1e-7, 2: 1e-7, 3: 2e-6}  # at the end of one method's budget, to spare trying the next
+TOLERANCES = {1: 1e-10, 2: 1e-9, 3: 1e-7}
+GOOD_ENOUGH = {1: 1e-7, 2: 1e-7, 3: 2e-6}  # at the end of one method's budget, to spare trying the next
+MOST_NESTED = 2  # coordinates: nesting three deep seldom fits in any budget
 CHEAP_WORK = 3e7  # elementwise operations in a rule, past which less is asked of it
 WORST = 0.03  # an error past which sampling would do better
 QUANTILE_ALLOWANCE = 300  # level sets converge half as fast in the exponent, and have no reported error to keep small
@@ -41,7 +42,7 @@ class _Answer(NamedTuple):
     scale: np.ndarray
     change: float  # in units of the scale
     points: Points
-    ladder: Ladder
+    ladder: Ladder | None
 
 
 def _climb(ladder: Ladder, ask: Question, guess: np.ndarray | None, tolerance: float, enough: float) -> _Answer | None:
@@ -67,11 +68,12 @@ def _climb(ladder: Ladder, ask: Question, guess: np.ndarray | None, tolerance: f
 class Cubature(Weighted):
     def __init__(self, site: Site, quantities: Sequence[Expr], options: Options) -> None:
         self.site, self.size, self.options = site, site.integrand.size, options
-        first: Ladder = Lattices(site) if self.size else Sums(site.peaks)
-        self._ladders, pilot = [first], self._pilot(first)
+        lattices = Lattices(site) if self.size else None
+        self._ladders: list[Ladder] = [lattices] if lattices else []
+        pilot = self._pilot(lattices) if lattices else site.peaks
         self.gauge = Gauge(pilot, quantities, site.orders)
-        if isinstance(first, Lattices):
-            first.gauge = self.gauge
+        if lattices:
+            lattices.gauge = self.gauge
         self._noise = self._rounding(pilot)
         self._expectations: dict[Expr, Expectation] = {}
         self._core = self._settle(self._basics)
@@ -81,13 +83,11 @@ class Cubature(Weighted):
             raise Unsettled("The integral over the unknowns didn't settle to a known accuracy.")
         self.method = self._describe()
 
-    def _pilot(self, first: Ladder) -> Points:
-        if not isinstance(first, Lattices):
-            return self.site.peaks
+    def _pilot(self, first: Lattices) -> Points:
         if first.pilot is None:
             from estcli.inference.measures.nested import Nests
 
-            rough = Nests(self.site, None).rung(0)
+            rough = Nests(self.site, None).rung(0) if self.size <= MOST_NESTED else None
             if rough is None:
                 raise Unsettled("The posterior's mass couldn't be traced within the budget.")
             pilot, u = rough, rough.coordinates
@@ -103,7 +103,7 @@ class Cubature(Weighted):
 
     def _all_ladders(self) -> Iterator[Ladder]:
         yield from self._ladders
-        if self.size and len(self._ladders) == 1:
+        if self.size <= MOST_NESTED and len(self._ladders) == 1:
             from estcli.inference.measures.nested import Nests
 
             self._ladders.append(Nests(self.site, self.gauge))
@@ -111,13 +111,14 @@ class Cubature(Weighted):
 
     def _settle(self, ask: Question, allowance: float = 1) -> _Answer:
         """The answer that changed least from the rung before it, by the first method that is good enough."""
+        if not self.size:
+            return _Answer(*ask(self.site.peaks, None), 0.0, self.site.peaks, None)
         answers: list[_Answer] = []
         tolerance, enough = (allowance * own[self.size] + 2 * self._noise for own in (TOLERANCES, GOOD_ENOUGH))
         for ladder in self._all_ladders():
             guess = answers[0].value if answers else None
             answers += filter(None, [_climb(ladder, ask, guess, tolerance, min(enough, WORST))])
-            # Nesting three deep seldom fits in a budget, so there it is a last resort.
-            if answers and answers[-1].change <= (enough if self.size < 3 else allowance * WORST):
+            if answers and answers[-1].change <= enough:
                 break
         if not answers:
             raise Unsettled("The integral over the unknowns didn't settle within the budget.")
@@ -160,7 +161,9 @@ class Cubature(Weighted):
 
     def _describe(self) -> str:
         integrand = self.site.integrand
-        parts = ["exact sum"] * bool(integrand.space.discrete) + [self._core.ladder.method] * bool(self.size)
+        parts = ["exact sum"] * bool(integrand.space.discrete) + (
+            [self._core.ladder.method] if self._core.ladder else []
+        )
         if integrand.block:
             parts.append("closed form for the linear Gaussian part" if parts else "closed form (linear and Gaussian)")
         return ", ".join(parts)

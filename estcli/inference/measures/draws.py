@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -65,7 +66,8 @@ class Sample(Weighted):
         # Three draws in an outcome that none has shown would move a count or an event this far.
         is_whole = (means == means.round()).all(0)
         error = 3 * standard_errors(points, deviations) + 3 * is_whole * np.square(points.weights).sum()
-        for terms in (points.weights[:, None] * np.abs(deviations)).T[np.isfinite(mean) & ~is_whole]:
+        is_judged = np.isfinite(mean) & ~is_whole & (not self.gauge.lacks_a_mean)
+        for terms in (points.weights[:, None] * np.abs(deviations)).T[is_judged]:
             if terms.max() > 0.01 * terms.sum() and pareto_k(terms) > HEAVIEST_TAIL + 0.3 * np.isinf(sd).any():
                 raise NotConverged("A sampled mean rests on a few extreme draws, and may not exist.")
         return Expectation(*(own.reshape(quantity.shape) for own in (mean, error, sd)))
@@ -78,6 +80,15 @@ class Sample(Weighted):
     def _quantiles(self, quantity: Expr, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         found = self.points.quantiles(quantity, levels)
         return found, 3 * tolerance(self.options) * np.ptp(found, axis=1, keepdims=True)
+
+
+def sketch(points: Points, gauge: Gauge, options: Options) -> Sample:
+    """Where an unknown has no mean, draws serve only to give a rough median and interval."""
+
+    def no_evidence() -> Approximation:
+        raise NotConverged("The posterior's tails are too heavy for its total to be sampled.")
+
+    return Sample(points, gauge, replace(options, tolerance=0.02), "a rough sample", no_evidence)
 
 
 def drawn_from(points: Points, gauge: Gauge, options: Options) -> Sample:

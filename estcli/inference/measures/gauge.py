@@ -34,6 +34,10 @@ class Gauge:
         self.scale = 1.5 * np.square(points.weights @ roots)
         self.scale[self.scale == 0] = np.inf
 
+    @property
+    def lacks_a_mean(self) -> bool:
+        return not self.orders[: self.unknowns.size].all()
+
     def log_size(self, values: Values) -> np.ndarray:
         """The log of how much more than its mass a point adds to the moments that exist. It is smooth."""
         count = max(map(len, values.values()))

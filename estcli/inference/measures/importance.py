@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from estcli.formula.expr import Expr
-from estcli.inference.measures.draws import GROUPS, MOST_NUMBERS, Sample, shortfall, tolerance
+from estcli.inference.measures.draws import GROUPS, MOST_NUMBERS, Sample, shortfall, sketch, tolerance
 from estcli.inference.measures.frames import Frames
 from estcli.inference.measures.gauge import Gauge
 from estcli.inference.measures.integrand import take
@@ -136,15 +137,18 @@ def sample_by_importance(
         points, count = as_points(batch), len(batch.u)
         if batch.efficiency < LEAST_EFFICIENCY / 2:
             return None
+        if gauge.lacks_a_mean:
+            return sketch(points, gauge, options)
         factor = shortfall(points, gauge, options)
         # Weights that are all slight can't do harm, whatever the shape of their tail.
         is_trusted = points.weights.max() < 10 / count or pareto_k(points.weights) < WORST_K
         if factor <= 1 and is_trusted:
-            evidence = Approximation(points.log_total - math.log(count), _evidence_error(points))
-            return Sample(points, gauge, options, "importance sampling", lambda found=evidence: found)
+            return Sample(points, gauge, options, "importance sampling", partial(_evidence, points))
         wanted, doublings = count * (1.15 * factor if is_trusted else 2), doublings + (not is_trusted or factor > 4)
     return None
 
 
-def _evidence_error(points: Points) -> float:
-    return 3 * float(np.sqrt(np.square(points.weights - 1 / points.count).sum()))
+def _evidence(points: Points) -> Approximation:
+    """The mean weight."""
+    error = 3 * float(np.sqrt(np.square(points.weights - 1 / points.count).sum()))
+    return Approximation(points.log_total - math.log(points.count), error)

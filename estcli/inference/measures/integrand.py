@@ -16,7 +16,7 @@ from estcli.formula.arrays import concatenate
 from estcli.formula.expr import Array, Expr, constant, walk
 from estcli.formula.program import Program, evaluate
 from estcli.formula.structure import split_guards, substitute
-from estcli.inference.measures.centring import Evidence, Move, recentre, weigh
+from estcli.inference.measures.centring import Evidence, Move, draw_in, recentre, weigh
 from estcli.inference.measures.linear import Block
 from estcli.inference.measures.pieces import kinks
 from estcli.inference.space import Layout, Space
@@ -44,13 +44,17 @@ class Integrand:
         block: Block | None,
         supports: Mapping[str, Support],
         evidence: Mapping[str, Evidence] | None = None,
+        tails: Mapping[str, tuple[np.ndarray, np.ndarray]] | None = None,
     ) -> None:
+        """`evidence` shapes the recentring, and `tails` has a centre and spread for the unknowns to be drawn in."""
         self.target, self.block, self.supports = target, block, supports
         self.outer = block.outer if block else target
         self.space = Space(self.outer.unknowns, supports)
         self.layout, self.size = self.space.coordinates, self.space.size
         self._symbols = {x.name: u for x, u in zip(self.space.continuous, self.layout.symbols, strict=True)}
-        self.moves = self._find_moves(evidence or {})
+        self._evidence = evidence or {}
+        self.moves = {name: draw_in(self._symbols[name], *own) for name, own in (tails or {}).items()}
+        self.moves |= self._find_moves(self._evidence)
         self._moved: dict[str, Expr] = {}
         for name, move in self.moves.items():
             self._moved[self._symbols[name].name] = self._in_new_coordinates(move.old)
@@ -146,6 +150,12 @@ class Integrand:
         sizes = np.abs(Layout([x.symbol for x in self.space.continuous]).pack(values))
         is_moderate = ((sizes < reach) & ((sizes * reach > 1) | (sizes == 0))).all(-1) & (margins > 0).all(-1)
         return np.where(is_moderate & (moved < np.inf), np.maximum(moved, 0), np.inf)
+
+    def drawn_in(self, names: Collection[str], centre: np.ndarray, spread: np.ndarray) -> Integrand:
+        """The same integral, in coordinates that shorten these unknowns' tails beyond a spread from a centre."""
+        centres, spreads = self.layout.split(centre), self.layout.split(spread)
+        tails = {name: (centres[u.name], spreads[u.name]) for name, u in self._symbols.items() if name in names}
+        return Integrand(self.target, self.block, self.supports, self._evidence, tails)
 
     def weighed_at(self, u: np.ndarray, cases: Values) -> Integrand:
         """The same integral, recentred for the slope and curvature that the likelihood has at one point."""

@@ -14,7 +14,7 @@ from estcli.inference.measures.points import Points
 from estcli.inference.measures.site import Site
 
 DEPTHS = {1: 36.0, 2: 30.0, 3: 24.0}  # how far below the peak the log of the integrand is followed
-POINTS = {1: 4e3, 2: 1.2e5, 3: 1.5e6}  # the most in one lattice about one mode
+POINTS = {1: 4e3, 2: 2.5e5, 3: 2e6}  # the most in one lattice about one mode
 LEAST_POINTS = {1: 5e2, 2: 6e3, 3: 3e4}  # allowed however costly each one is
 MOST_POINTS = 5e6
 LATTICE_WORK = 3e9  # elementwise operations for one lattice
@@ -54,19 +54,6 @@ class Ladder(ABC):
         return self.rungs[number] if number < len(self.rungs) else None
 
 
-class Sums(Ladder):
-    """With no coordinates the first rung is exact, and so is its own check."""
-
-    method = "exact sum"
-
-    def __init__(self, points: Points) -> None:
-        super().__init__()
-        self.rungs = [points, points]
-
-    def _next(self) -> None:
-        return None
-
-
 class Lattices(Ladder):
     """`pilot` is a coarse lattice that follows the density alone; the rungs follow the moments of the gauge too."""
 
@@ -84,22 +71,31 @@ class Lattices(Ladder):
         self._budget = min(
             POINTS[self.size] * max(1, heavy / 4) + 10 * len(site.frames.owner), affordable, MOST_POINTS, storable
         )
-        self._last = self._flooded(Grid(site.frames, 1.0, np.full(self.size, 4.0)), None, None)
+        pilots = (self._flooded(Grid(site.frames, step, np.full(self.size, 4.0)), None, None) for step in (1.0, 1.8))
+        self._last = next(filter(None, pilots), None)
         self.pilot = Lattice(site.integrand, site.cases, self._last) if self._last else None
 
     def _next(self) -> Points | None:
         if self._last is None or self.gauge is None:
             return None
         old = self._last.grid
-        step = min(old.step * (0.5 if self.size == 1 else 0.71), self._coarsest)
-        if len(self._last.keys) * (old.step / step) ** self.size > self._budget:
+        ratio = 0.5 if self.size == 1 else 0.71
+        finest = old.step * (len(self._last.keys) / self._budget) ** (1 / self.size)
+        # The first rung leaves room for a second, if need be by being coarser than the pilot.
+        step = min(max(old.step * ratio, 0 if self.rungs else 1.05 * finest / ratio), self._coarsest)
+        if step < finest:
             return None
-        stretch = np.maximum(_stretch(self._last), old.stretch if self.rungs else 0)
+        stretch = np.maximum(_stretch(self._last), old.stretch if self.rungs or self._coarsest < np.inf else 0)
         self._last = self._flooded(Grid(old.frames, step, stretch), self._last, self.gauge.log_size)
         if self._last and self._last.grid.step > self._coarsest:
             self.rungs.clear()
             return self._next()
-        return Lattice(self.site.integrand, self.site.cases, self._last) if self._last else None
+        if self._last is None:
+            return None
+        is_last = len(self._last.keys) > self._budget * ratio**self.size
+        if is_last and not self.rungs and self.pilot and self.pilot.found.grid.step <= self._coarsest:
+            self.rungs.append(self.pilot)
+        return Lattice(self.site.integrand, self.site.cases, self._last)
 
     def _flooded(self, grid: Grid, before: Flood | None, log_size: LogSize | None) -> Flood | None:
         site, rows = self.site, np.arange(len(grid.frames.owner))

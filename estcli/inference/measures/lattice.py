@@ -24,6 +24,7 @@ LogSize = Callable[[Values], np.ndarray]  # the log of how much more than its ma
 BITS = 15  # of a key, for each axis; the frame's number takes the rest
 MIDDLE = 1 << (BITS - 1)
 FARTHEST = 1e40
+MOST_AT_ONCE = 3  # frames of one case
 
 
 class Grid(NamedTuple):
@@ -76,22 +77,30 @@ def flood_apart(
 ) -> Flood | None:
     """All that connects to the seeds, which are frames and coordinates, above each case's floor of log density.
 
-    Where the floods of two frames meet, the higher serves for both. None if the flood doesn't end within the budget.
+       Where the floods of two frames meet, the higher serves for both, with even steps out to the lower.
+    None if the flood doesn't end within the budget.
     """
     rows, u = (np.concatenate(own) for own in zip(*seeds, strict=True))
     coarsest = np.full(len(grid.frames.owner), np.inf)
-    while found := _flood(integrand, cases, grid, grid.nearest(rows, u), floors[grid.frames.owner], log_size, budget):
-        frames, heirs = grid.frames, _heirs(found)
+    # Among many modes, the highest goes first: otherwise each might flood the ground of all the others.
+    is_first = np.diff(grid.frames.owner, prepend=-1) != 0
+    is_used = is_first[rows] | (np.bincount(grid.frames.owner).max() <= MOST_AT_ONCE)
+    while True:
+        frames, keys = grid.frames, grid.nearest(rows[is_used], u[is_used])
+        found = _flood(integrand, cases, grid, keys, floors[frames.owner], log_size, budget)
+        if found is None:
+            return None
+        heirs = _heirs(found)
         lost = np.flatnonzero(heirs != np.arange(len(heirs)))
-        if not lost.size:
+        if not lost.size and is_used.all():
             return found._replace(coarsest=coarsest)
-        spacing = np.hypot(1, frames.locate(heirs[lost], frames.centre[lost]) / 2.5)
-        cells = np.linalg.solve(frames.root[lost], frames.root[heirs[lost]] * spacing[:, None])
-        matters = frames.log_mass[lost] > floors[frames.owner[lost]] + 8
-        np.minimum.at(coarsest, heirs[lost], np.where(matters, 3 / np.linalg.norm(cells, axis=1).max(1), np.inf))
+        lost = lost[frames.log_mass[lost] > floors[frames.owner[lost]] + 8]
+        extent = np.abs(frames.locate(heirs[lost], frames.centre[lost])).max(0, initial=0)
+        cells = np.linalg.solve(frames.root[lost], frames.root[heirs[lost]])
+        np.minimum.at(coarsest, heirs[lost], 2.5 / np.linalg.norm(cells, axis=1).max(1))
         kept, renumbered = np.unique(heirs, return_inverse=True)
-        grid, rows, coarsest = grid._replace(frames=frames.only(kept)), renumbered[rows], coarsest[kept]
-    return None
+        grid = grid._replace(frames=frames.only(kept), stretch=np.maximum(grid.stretch, extent))
+        rows, coarsest, is_used = renumbered[rows], coarsest[kept], np.ones(len(rows), bool)
 
 
 def _flood(
@@ -125,9 +134,9 @@ def _flood(
         # Breadth first, a live neighbour that isn't new lies in this layer or the last.
         around = _sorted_once((live + np.concatenate([strides, -strides])[:, None]).ravel())
         recent, frontier = frontier, around[~(_holds(frontier, around) | _holds(recent, around))]
-    fields = [np.concatenate(field) for field in zip(*found, strict=True)]
-    order = np.argsort(fields[0], kind="stable")
-    return Flood(grid, *(field[order] for field in fields), np.empty(0)) if order.size else None
+    keys, rows, u, log_weights = (np.concatenate(field) for field in zip(*found, strict=True))
+    order = np.argsort(keys, kind="stable")
+    return Flood(grid, keys[order], rows[order], u[order], log_weights[order], np.empty(0)) if order.size else None
 
 
 def _sorted_once(keys: np.ndarray) -> np.ndarray:

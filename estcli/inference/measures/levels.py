@@ -18,7 +18,7 @@ from estcli.numerics.roots import find_roots
 if TYPE_CHECKING:
     from estcli.inference.measures.lattice import Lattice
 
-LIGHTEST_LINE = 1e-12
+LEFT_OUT = {1: 1e-14, 2: 1e-12, 3: 1e-9}  # the mass of the lightest lines, by the number of coordinates
 
 
 class LevelSets:
@@ -51,7 +51,8 @@ class LevelSets:
         self._width = int(column.max() + 2) | 1
         weights = np.zeros((len(first), self._width))
         weights[line, column] = lattice.weights
-        matters = weights.sum(1) > LIGHTEST_LINE
+        totals = np.sort(weights.sum(1))
+        matters = weights.sum(1) >= totals[np.searchsorted(np.cumsum(totals), LEFT_OUT[steps.shape[1]])]
         first, weights = first[matters], weights[matters]
 
         self._rows, self._first, axis = rows[first], place[first] - 1, axis[first]

@@ -93,7 +93,7 @@ class Block:
         self._point, size = fresh_variable((self.layout.size,)), self.layout.size
         self._parts = {x.name: part(self._point, self.layout.slices[x.name].start, x.shape) for x in self.unknowns}
         self.slopes: list[Expr] = []  # of the residuals whose design moves with the other unknowns
-        self._inverse = Program(inv(variable("root", (size, size))))
+        self._inverse, self._units = Program(inv(variable("root", (size, size)))), constant(np.eye(size))
 
         rows = {noise.factor.prior_of or noise.factor: self._rows(noise) for noise in noises}
         priors = [rows.pop(x.name, constant(np.zeros((x.symbol.size, size + 1)))) for x in self.unknowns]
@@ -123,7 +123,7 @@ class Block:
             residual = residual * np.sqrt(counts if law.cov is None else counts[..., None])
         direction, origin = fresh_variable((size,)), {self._point.name: np.zeros(size)}
         slope = substitute(directional(flatten(residual), [self._point], [direction]), origin)
-        design = for_each_row(slope, direction, constant(np.eye(size)))
+        design = for_each_row(slope, direction, self._units)
         self.slopes += [slope] * (not design.is_constant)
         rows = transpose(reshape(concatenate([design, substitute(residual, origin)]), (size + 1, residual.size)))
         if law.sd is None:
@@ -161,14 +161,17 @@ class Block:
         reach = np.abs(mean) + np.linalg.norm(root, axis=2) * np.abs(factor[:, -1, -1:])
         return Conditional(mean, root, 8 * EPSILON * ((lengths[:, :-1] * reach).sum(1) + lengths[:, -1]))
 
+    def places(self, some: Layout) -> np.ndarray:
+        return np.concatenate([np.arange(self.layout.size)[self.layout.slices[name]] for name in some.slices])
+
     def loadings(self, quantity: Expr, values: Mapping[str, Array], root: np.ndarray) -> np.ndarray:
         """B such that an affine quantity, flattened, is its mean + B @ z."""
         used = Layout([x for x in self.layout.symbols if x.name in quantity.names])
         seed = fresh_variable((quantity.size,))
         by_entry = {name: np.expand_dims(value, 1) for name, value in values.items()}
         slopes = Program(*gradient(flatten(quantity), used.symbols, seed), over=[seed])
-        places = np.concatenate([np.arange(self.layout.size)[self.layout.slices[name]] for name in used.slices])
-        return used.join(slopes(by_entry | {seed.name: np.eye(quantity.size)})) @ root[:, places]
+
+        return used.join(slopes(by_entry | {seed.name: np.eye(quantity.size)})) @ root[:, self.places(used)]
 
 
 def _log_height(noise: _Noise) -> Expr:

@@ -56,7 +56,7 @@ class Measure(ABC):
         return None
 
     def hpd(self, level: float) -> list[tuple[float, float]] | None:
-        """The intervals of highest density that hold this probability, or None unless there is one continuous unknown."""
+        """The intervals of highest density that hold this probability, if there is just one continuous unknown."""
         return None
 
 

@@ -101,7 +101,7 @@ def _refitted(integrand: Integrand, cases: Values, frames: Frames) -> Frames:
 
 
 def _is_on_a_slope(integrand: Integrand, cases: Values, frames: Frames) -> np.ndarray:
-    """Whether a climb stalled, as on a kink, with no valley between it and a higher frame that is about as wide."""
+    """Whether a climb stalled, as on a kink, with no valley between it and a higher frame about as wide."""
     is_slope, log_volume = np.zeros(len(frames.owner), bool), frames.log_volume
     for higher, lower in pairs(frames.owner):
         is_open = ~is_slope[lower] & (log_volume[lower] < log_volume[higher] + 3)
@@ -118,7 +118,7 @@ def _triangular(frames: Frames, is_log: np.ndarray) -> Frames:
     A location may range over many powers of ten as its scale grows, and must not drag the log of that scale along.
     """
     order = np.argsort(~is_log, kind="stable")
-    lower = np.linalg.qr(frames.root[:, order].swapaxes(1, 2), mode="r").swapaxes(1, 2)
+    lower = np.linalg.qr(frames.root[:, order].swapaxes(1, 2)).R.swapaxes(1, 2)
     diagonal = np.einsum("bii->bi", lower)
     diagonal[...] = np.where(diagonal == 0, 1e-16 * np.linalg.norm(lower, axis=2), diagonal)
     return frames._replace(root=lower[:, np.argsort(order)])

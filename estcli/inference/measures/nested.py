@@ -75,7 +75,7 @@ class Nests(Ladder):
 
     def first_rung(self) -> int:
         """Questions may need new integrals, and those of the coarser rungs cost far less."""
-        self.allowance = self.budget
+        self.allowance = self.budget / (2 if self.rungs else 1)
         return 0
 
     def _next(self) -> Points | None:
@@ -114,7 +114,7 @@ class _Nest(Points):
 
     def smooth_cdf(self, entry: Expr) -> Cdf | None:
         is_continuous = any(x.name in entry.names for x in self.integrand.space.continuous)
-        return (lambda t: self.moments(entry < constant(t))[0]) if is_continuous and self.integrand.size < 3 else None
+        return (lambda t: self.moments(entry < constant(t))[0]) if is_continuous else None
 
 
 class _Run:
@@ -239,7 +239,7 @@ class _Run:
         values = self._break_values(*lines.at(line[rows], level, t))[..., columns]
         is_wall, is_positive = kinds == WALL, values >= 0
         is_crossed = (is_positive[:, 1:] != is_positive[:, :-1]) & ~np.isnan(np.diff(values, axis=1))
-        is_open = is_positive[..., is_wall].any(1).all(1)
+        is_open = np.all(np.any(is_positive[..., is_wall], axis=1), axis=1)
         is_crossed &= (heeded[rows][:, kinds] & (is_open | is_doubtful[rows])[:, None])[:, None]
         gaps = np.array([1, 2, 0, 3])  # the middle ones first
         gap = gaps[is_crossed.any(2)[:, gaps].argmax(1)]

@@ -53,15 +53,15 @@ def cut(target: Target, block: Block | None, quantities: Sequence[Expr] = (), mo
     _narrow(target, ranges)
     for kink in kinks([target.log_value, *quantities]) if most > 1 else ():
         for name, entry, root, _ in _aligned_roots(kink, ranges):
-            for i, own in enumerate(ranges[name].cuts):
-                own.update(root[(entry == i) & (root > ranges[name].low[i]) & (root < ranges[name].high[i])].tolist())
+            for i, cuts in enumerate(ranges[name].cuts):
+                cuts.update(root[(entry == i) & (root > ranges[name].low[i]) & (root < ranges[name].high[i])].tolist())
     pieces = Pieces({}, [])
     for name, own in sorted(ranges.items(), key=lambda item: item[1].count):
         if 1 < own.count <= most:
             most /= own.count
             pieces.supports[name] = own.in_pieces(pieces.cases)
         elif own.is_narrowed:
-            pieces.supports[name] = Support(*(constant(end.reshape(own.shape)) for end in (own.low, own.high)))
+            pieces.supports[name] = Support(constant(own.low.reshape(own.shape)), constant(own.high.reshape(own.shape)))
     return pieces
 
 

@@ -63,7 +63,9 @@ class Points:
         values = dict(self.values)
         if self.block and self.uses_block(quantity):
             mean, root, _ = self.conditional
-            values |= self.block.layout.split(mean if z is None else mean + (root @ z[..., None])[..., 0])
+            used = Layout([x for x in self.block.layout.symbols if x.name in quantity.names])
+            places = self.block.places(used)
+            values |= used.split(mean[:, places] if z is None else mean[:, places] + root[:, places] @ z)
         return np.broadcast_to(Program(flatten(quantity))(values)[0], (self.count, quantity.size))
 
     def probes(self, quantity: Expr) -> np.ndarray:

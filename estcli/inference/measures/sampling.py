@@ -12,7 +12,15 @@ from estcli.errors import NotConverged
 from estcli.formula.expr import Expr
 from estcli.inference.measures import bridge
 from estcli.inference.measures.chains import Chains, Trace
-from estcli.inference.measures.draws import DEFAULT_TOLERANCE, GROUPS, MOST_NUMBERS, Sample, shortfall, tolerance
+from estcli.inference.measures.draws import (
+    DEFAULT_TOLERANCE,
+    GROUPS,
+    MOST_NUMBERS,
+    Sample,
+    shortfall,
+    sketch,
+    tolerance,
+)
 from estcli.inference.measures.gauge import Gauge
 from estcli.inference.measures.importance import MOST_PARTS, adapt, sample_by_importance
 from estcli.inference.measures.integrand import Integrand
@@ -34,13 +42,14 @@ def sample(scout: Scout, block: Block | None, quantities: Sequence[Expr], option
     rng = np.random.default_rng(options.seed)
     listed = survey(scout, block, quantities, in_pieces=False) if scout.lattice.count <= MOST_PARTS else None
     site = listed or survey_one_case(scout, block)
+    site.draw_in_tails()
     proposal, pilot = adapt(site, rng)
     if listed and (found := sample_by_importance(proposal, pilot, quantities, options, rng)):
         return found
     if not np.isfinite(pilot.log_weights).any():
         scout.refuse()
     chains = Chains(scout, proposal, pilot, rng, CHAIN_WORK * max(1, DEFAULT_TOLERANCE / tolerance(options)) ** 2)
-    for patience, acceptance in enumerate(ACCEPTANCES, 1):
+    for patience, acceptance in enumerate(ACCEPTANCES if site.integrand.size else ACCEPTANCES[:1], 1):
         chains.warm_up(acceptance, patience)
         if found := _sample_by_chains(chains, site, quantities, options):
             return found
@@ -58,14 +67,17 @@ def _sample_by_chains(chains: Chains, site: Site, quantities: Sequence[Expr], op
         traces.append(chains.run(math.ceil(wanted - count)))
         trace = Trace(*map(np.concatenate, zip(*traces, strict=True)))
         traces, count, points = [trace], len(trace.u), _as_points(integrand, chains, trace)
-        if trace.is_divergent.mean() > MOST_DIVERGENT:
-            return None
+
         if chains.axes and not np.ptp(trace.discrete, axis=(0, 1)).any() and not chains.could_move:
             raise NotConverged("The discrete unknowns have too many values to list, and the Markov chains can't move.")
         if gauge is None:
             if integrand.size:
                 site.look_along(trace.u.reshape(-1, integrand.size)[np.argsort(trace.log_density, axis=None)[:6]])
             gauge = Gauge(points, quantities, site.orders)
+        if gauge.lacks_a_mean:
+            return sketch(points, gauge, options)
+        if trace.is_divergent.mean() > MOST_DIVERGENT:
+            return None
         excess = (r_hat(np.concatenate([trace.u, trace.discrete], 2)).max() - 1) / (WORST_R_HAT - 1)
         factor = max(shortfall(points, gauge, options), excess)
         if factor <= 1:
@@ -74,7 +86,7 @@ def _sample_by_chains(chains: Chains, site: Site, quantities: Sequence[Expr], op
                 points, gauge, options, method, partial(bridge.log_total, integrand, chains.layout, trace, chains.rng)
             )
         wanted = count * min(4, max(1.25, 1.1 * factor))
-        if excess > max(3, 0.8 * last_excess):
+        if excess >= max(3, 0.8 * last_excess):
             return None
         last_excess = excess
     raise NotConverged(f"A standard error of {tolerance(options):g} sd needs more draws than fit in memory.")

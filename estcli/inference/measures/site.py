@@ -6,14 +6,18 @@ from functools import cached_property
 
 import numpy as np
 
+from estcli.distributions.base import Distribution
 from estcli.errors import NoAnswer, NotConverged
+from estcli.formula.arrays import concatenate
 from estcli.formula.expr import Expr
 from estcli.inference.measures.frames import Frames
 from estcli.inference.measures.integrand import Integrand, Values, take
-from estcli.inference.measures.modes import unclimbed
+from estcli.inference.measures.modes import climbed, unclimbed
 from estcli.inference.measures.points import Points
 from estcli.inference.measures.sums import SHELL, diverges_in_sum
 from estcli.inference.measures.tails import REACH, Tails, improper, orders_at_poles
+from estcli.inference.space import Layout
+
 
 SHORT_REACH = 1e9  # for a spike, whose width must stay well above the spacing of doubles
 LONGEST_RIDGE = 1e12
@@ -67,8 +71,25 @@ class Site:
 
     def look_along(self, outliers: np.ndarray | None) -> None:
         """Check the total again, with rays through these coordinates too."""
-        self._tails = Tails(self.integrand, self.cases, self.frames, outliers)
-        self._tails.check_total()
+        if self._tails is None or self._tails.integrand is self.integrand:
+            self._tails = Tails(self.integrand, self.cases, self.frames, outliers)
+            self._tails.check_total()
+
+    def draw_in_tails(self) -> None:
+        """Change to coordinates that a sampler can cover, if an unknown on the line, or its prior, has no variance."""
+        old, tails = self.integrand, self._tails
+        plain = [x for x in old.space.continuous if x.name not in old.moves and old.space.values[x.name].op is None]
+        if not (tails and plain):
+            return
+        joined = Layout([x.symbol for x in plain])
+        orders = joined.split(tails.orders(concatenate(joined.symbols)))
+        if heavy := [x.name for x in plain if orders[x.name].min() < 2 or _has_no_variance(x.distribution)]:
+            self.integrand, own = (
+                old.drawn_in(heavy, tails.centre, 3 * tails.spread),
+                take(self.cases, self.frames.owner),
+            )
+            starts = self.integrand.coordinates(old.values(self.frames.centre, own))
+            self.frames = climbed(self.integrand, self.cases, self.frames.owner, starts)
 
     def waypoints(self) -> np.ndarray:
         assert self._tails is not None
@@ -88,3 +109,7 @@ class Site:
                 terms = (self.frames.log_mass + k * size for k in (1, 2))
                 orders[i] = min(orders[i], 2 - sum(diverges_in_sum(self.cases, self.frames.owner, t) for t in terms))
         return np.minimum(orders, orders_at_poles(quantity, points))
+
+
+def _has_no_variance(prior: Distribution) -> bool:
+    return prior.is_proper and not prior.names and not np.isfinite(prior.variance().value).all()

@@ -48,7 +48,8 @@ def list_cases(
     radii = np.full(len(long), max(4, min(SHORT, (most / 16) ** (1 / len(long)) // 2)))
     fineness = 1
     for _ in range(12):
-        lists, extras = [axis.spaced(SHORT) for axis in axes], {}
+        lists = [axis.spaced(SHORT) for axis in axes]
+        extras: Values = {}
         for i, middle, radius in zip(long, middles, radii, strict=True):
             listed = min(radius, most // 32) if fineness > 1 else radius
             index = np.arange(max(axes[i].first, middle - listed), min(axes[i].last, middle + listed) + 1)

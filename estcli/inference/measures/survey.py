@@ -120,7 +120,7 @@ def survey(scout: Scout, block: Block | None, quantities: Sequence[Expr], *, in_
     is_short = scout.lattice.count <= most / 8
     starts, known = scout.starts(integrand) if integrand.size or not is_short else ({}, 0)
     if block:
-        block.check_identified(starts if integrand.size else scout.landscape.unknowns.split(scout.scatter))
+        block.check_identified(scout.landscape.unknowns.split(scout.scatter) if block.outer.unknowns else {})
 
     def find(discrete: Values) -> tuple[Values, Frames]:
         cases = crossed([discrete, *pieces.cases])

@@ -62,7 +62,7 @@ class Tails:
         return np.concatenate([rays, -rays])
 
     def _pure(self, rays: np.ndarray) -> np.ndarray:
-        """Each ray's plain part and its log part, which reach their limits at different rates. All that moves goes far."""
+        """Each ray's plain part and its log part, which reach their limits at different rates."""
         logs = np.abs(rays) * self.is_log
         rays = np.concatenate([rays * (logs > 0.45 * logs.max(1, keepdims=True)), rays * ~self.is_log])
         rays = rays / np.linalg.norm(rays / self.spread, axis=1, keepdims=True)
@@ -90,30 +90,34 @@ class Tails:
         values = {name: np.broadcast_to(value, (len(u), *value.shape[1:])) for name, value in values.items()}
         return Points(self.integrand, values, np.zeros(len(u))).probes(_log_size(quantity)).max(0)
 
-    def _diverges(
-        self, stations: _Stations, log_factors: Callable[[np.ndarray], np.ndarray], growth: int
-    ) -> np.ndarray:
-        """For each ray, and each of the factors by which the density is multiplied. They grow to at most this power."""
-        logs = stations.log_mass[..., None] + log_factors(stations.u)
-        widening = min(np.count_nonzero(~self.is_log), self.size - 1, MOST_WIDENING)
-        spans = np.minimum(np.abs(stations.u[:, -1] - stations.u[:, -2]).max(1, keepdims=True), 20)
-        suspects = np.flatnonzero((logs[:, -1] - logs[:, -2] > -1 - (widening and widening + growth) * spans).any(1))
-        verdicts = np.zeros(logs[:, 0].shape, bool)
-        if not suspects.size:
+    def _diverges(self, stations: _Stations, log_factors: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """For each ray, and each of the factors by which the density is multiplied.
+
+        Widths are costly, so they are measured only where the most that they could add would matter.
+        """
+        signs = np.array([0, 1, -1])[:, None, None, None] * np.cos(np.arange(self.size) ** 1.5 + 0.5) * ~self.is_log
+        distances = np.abs(stations.u - self.centre) / np.where(self.is_log, 1, self.spread)
+        log_growth = np.where(self.is_log, distances, np.log1p(distances)).max(2)
+        widening = min(int(np.sum(~self.is_log)), self.size - 1, MOST_WIDENING)
+        log_most = (stations.log_mass + widening * log_growth)[..., None]
+        widest = self.spread * np.exp(log_growth)[..., None]
+        logs = np.array([log_most + log_factors(u) for u in stations.u + (signs if widening else signs[:1]) * widest])
+        suspects = np.flatnonzero((logs[:, :, -1] - logs[:, :, -2] > -1).any((0, 2))).tolist()
+        verdicts = np.zeros(logs[0, :, 0].shape, bool)
+        if not suspects:
             return verdicts
         if new := [ray for ray in suspects if ray not in stations.widths]:
             stations.widths.update(zip(new, self._widths(stations.u[new], self.rays[new]), strict=True))
         widths = np.array([stations.widths[ray] for ray in suspects])
         log_mass = stations.log_mass[suspects] + np.log(np.where(widths == 0, 1, widths)).sum(2)
-        offsets = widths * np.cos(np.arange(self.size) ** 1.5 + 0.5) * ~self.is_log
-        for u in stations.u[suspects] + np.array([0, 1, -1])[:, None, None, None] * offsets:
+        for u in stations.u[suspects] + signs * widths:
             rises = np.diff(log_mass[..., None] + log_factors(u), axis=1)
             is_straight = np.diff(rises, axis=1) > -LEVEL - 0.01 * np.abs(rises[:, 1:])
             verdicts[suspects] |= (rises > -LEVEL).all(1) & is_straight.all(1)
         return verdicts
 
     def _widths(self, u: np.ndarray, rays: np.ndarray) -> np.ndarray:
-        """Along every coordinate but the ray's chief one, which has 0. Their product understates the volume if anything."""
+        """Along every coordinate but the ray's chief one, which has 0. Their product may understate the volume."""
         widths, across = np.zeros(u.shape), np.argsort(np.abs(rays) / self.spread, axis=1)[:, None, :-1]
         if self.size > 1:
             steps = np.diag(self.spread)[across][:, None] * np.array([1, -1])[:, None, None]
@@ -123,7 +127,7 @@ class Tails:
         return np.where((widths == 0) | (widths > 1e-12 * np.abs(u)), widths, np.nan)
 
     def check_total(self) -> None:
-        diverges = self._diverges(self._stations, lambda u: np.zeros(1), 0)[:, 0]
+        diverges = self._diverges(self._stations, lambda u: np.zeros(1))[:, 0]
         if diverges.any():
             raise improper(self.integrand, self.case, self.centre, self._stations.u[diverges.argmax(), -1])
 
@@ -135,7 +139,7 @@ class Tails:
             return np.concatenate([log_sizes, 2 * log_sizes], 2)
 
         overflows = (log_powers(self._stations.u) == np.inf).any()
-        diverges = self._diverges(self._place_stations(quantity) if overflows else self._stations, log_powers, 2)
+        diverges = self._diverges(self._place_stations(quantity) if overflows else self._stations, log_powers)
         has_no_mean, has_no_variance = diverges.any(0).reshape(2, -1)
         return np.where(has_no_mean, 0, 2 - has_no_variance)
 
