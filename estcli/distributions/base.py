@@ -88,6 +88,11 @@ class Distribution(ABC):
     def conditions(self) -> list[Condition]:
         return [own for x in self.ingredients() if isinstance(x, Distribution) for own in x.conditions()]
 
+    def whole_arguments(self) -> dict[str, str]:
+        """The variables that must take whole values, each with words for the argument that needs it."""
+        inner = (x.whole_arguments() for x in self.ingredients() if isinstance(x, Distribution))
+        return {name: words for own in inner for name, words in own.items()}
+
     def margins(self) -> list[Expr]:
         """Expressions that are all at least 0 where the parameters are legal."""
         return [condition.margin for condition in self.conditions()]

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from estcli.distributions.base import Condition, Distribution, aligned
-from estcli.distributions.parameters import Parameter, shown
+from estcli.distributions.parameters import Parameter, shown, whole_inputs
 from estcli.distributions.support import (
     INFINITY,
     LINE,
@@ -66,6 +66,11 @@ class Family(Distribution):
     def conditions(self) -> list[Condition]:
         own = [each for parameter in self.parameters.values() for each in parameter.conditions(self.arguments)]
         return own + list(self.relations().values())
+
+    def whole_arguments(self) -> dict[str, str]:
+        spellings = {name: own for x in self.parameters.values() for name, own in x.spellings.items()}
+        whole = {name: x for name, x in self.arguments.items() if x.names and spellings[name].domain.is_whole}
+        return {used: f"`{name}` of `{self.name}`" for name, x in whole.items() for used in whole_inputs(x) or ()}
 
     def check_arguments(self) -> None:
         """Raise Invalid for arguments that are illegal whatever the variables are."""
@@ -137,7 +142,9 @@ class WithTails(Family):
         gain = where(kernel > 0, kernel * exp(self.log_inside(low) - self.log_between(low, INFINITY)), 0)
         mean = self.mean() + gain
         step = 1 if self.support.is_discrete else 0
-        return mean, maximum(self.stein_kernel(mean) + gain * (low - step - mean), 0)  # type: ignore[operator]
+        spread = self.stein_kernel(mean)
+        assert spread is not None
+        return mean, maximum(spread + gain * (low - step - mean), 0)
 
     def log_across(self, low: Expr, high: Expr) -> Expr:
         """log P(low < Y <= high), from whichever tail is the smaller."""

@@ -18,7 +18,8 @@ def quantile(law: Distribution, p: Array, values: Mapping[str, Array], shape: Sh
     lattice = [x for x in (support.step, support.origin) if x is not None]
     roots = [law.log_density(y), support.low, support.high, *(support.values or lattice)]
     (log_f, low, high, *rest), given, rows = one_each(roots, y, values, law.shape)
-    span = Span(y, low, high, values=rest) if support.values else Span(y, low, high, *rest)
+    step, origin = rest if lattice else (None, None)
+    span = Span(y, low, high, step, origin, rest if support.values else None)
     # The axes along which the law varies go first, so that each problem has one row of probabilities.
     own = (rows, *(1,) * (len(shape) - len(law.shape)), *law.shape)
     order = np.argsort([size == 1 for size in own], kind="stable")

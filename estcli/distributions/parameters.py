@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from estcli.distributions.base import Condition
+from estcli.distributions.support import ROUNDING
 from estcli.errors import Invalid
-from estcli.formula.arithmetic import absolute, exp, sigmoid, softplus, square
-from estcli.formula.expr import Array, Expr, constant, describe_shape
+from estcli.formula.arithmetic import absolute, exp, nearest, sigmoid, softplus, square
+from estcli.formula.expr import Array, Expr, constant, describe_shape, walk
 from estcli.formula.special.normal import Phi
 
 
@@ -36,7 +37,24 @@ class Domain(NamedTuple):
             found.append(Condition(x - self.low, self.is_strict, self.rank))
         if self.high < np.inf and not (x.op in (sigmoid, Phi) and self.high >= 1):
             found.append(Condition(self.high - x, False, self.rank))
+        if self.is_whole and x.names and whole_inputs(x) is None:
+            found.append(Condition(ROUNDING * absolute(x) - absolute(x - nearest(x))))
         return found
+
+
+def whole_inputs(x: Expr) -> frozenset[str] | None:
+    """The variables such that x is whole where they are, if its form shows that. It can then stay smooth in them."""
+    found: dict[Expr, frozenset[str] | None] = {}
+    for node in walk([x]):
+        own = [names for arg in node.args if (names := found[arg]) is not None]
+        if node.op is None:
+            found[node] = None if node.is_constant and (node.value % 1 > 0).any() else node.names
+        elif node.op.name in ("floor", "ceil", "round", "sign", "less", "less_equal", "equal"):
+            found[node] = frozenset()
+        else:
+            keeps_whole = node.op.is_linear or node.op.name in ("multiply", "square", "abs", "min", "max", "where")
+            found[node] = frozenset().union(*own) if keeps_whole and len(own) == len(node.args) else None
+    return found[x]
 
 
 REAL = Domain("a finite number")

@@ -62,13 +62,13 @@ def with_sorted_distances(f: Expr) -> Expr:
     def change(node: Expr) -> Expr:
         if node.op is None or node.op.name != "sum" or node.size > 1 or (terms := node.args[0]).size < VERY_MANY:
             return node
-        shape, weights = terms.shape, 1.0
+        shape, weights = terms.shape, np.ones(())
         if terms.op is multiply and terms.args[1].is_constant:
             terms, weights = terms.args[0], terms.args[1].value
         if terms.op is not absolute or np.any(weights < 0):
             return node
         (base,), factor = terms.args, constant(1)
-        if base.op in (divide, multiply) and base.args[1].size == 1:
+        if base.op is not None and base.op in (divide, multiply) and base.args[1].size == 1:
             base, factor = base.args[0], base.op(1, absolute(scalar(base.args[1])))
         if not (line := _affine(base)) or np.ndim(line[1]) or abs(line[1]) != 1:
             return node

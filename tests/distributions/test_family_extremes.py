@@ -230,6 +230,12 @@ def test_slopes_where_the_plain_formula_fails(law, y, z, wanted):
     assert found == pytest.approx(wanted, rel=1e-12, abs=1e-14)
 
 
+def test_a_count_of_trials_is_whole_or_illegal():
+    halved, summed = (family("binomial", n=n, p=0.5) for n in (Z / 2, 2 * Z + 1))
+    assert np.exp(evaluate(halved.log_density(constant(0)), {"z": [3, 4]})) == pytest.approx([0, 0.25])
+    assert (halved.whole_arguments(), summed.whole_arguments()) == ({}, {"z": "`n` of `binomial`"})
+
+
 def test_a_count_that_is_no_integer_has_density_zero():
     law = family("poisson", rate=2)
     assert evaluate(law.log_density(constant(2.5))) == evaluate(law.log_mass(Y), {"y": 2.5}) == -np.inf
