@@ -31,6 +31,7 @@ class Barrier:
     ) -> None:
         landscape, layout = starts.landscape, natural.layout
         self.scale, self.draw_count = starts.scale[natural.places], landscape.draw_count
+        self.is_concave = landscape.is_concave
         self.box = [end[natural.places] for end in landscape.box]
         weight, width = fresh_variable(), fresh_variable()
         anchor, reach = fresh_variable((layout.size,)), fresh_variable((layout.size,))

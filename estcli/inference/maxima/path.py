@@ -112,7 +112,7 @@ class Path:
         x = guesses[np.arange(len(guesses)), surface.value(guesses, parameters[:, None]).argmax(1)]
         basis = self.limit.root[self.rows] if x.shape[1] <= MOST_WHITENED else None
         # Off a curved ridge the Hessian gains a curvature as large as the slope, which must stay below the pull's.
-        tolerance = 1e-5 * weight**2
+        tolerance = 1e-6 * weight if self.barrier.is_concave else 1e-5 * weight**2
         return climb(surface, x, parameters, tolerance=tolerance, limit=100, noise=self.noise, basis=basis)
 
     def _stage(self, end: Climb) -> _Stage:

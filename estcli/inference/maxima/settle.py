@@ -141,7 +141,7 @@ class Settler:
         return self._from_limit(limit, point)
 
     def _revisited(self, peak: Peak) -> Peak:
-        """A true maximum is reached again from one side. A curved ridge, to which rounding gives a curvature, is not."""
+        """A true maximum is reached again from one side. A ridge that rounding made look curved is not."""
         places, root = self.natural.places, peak.root[self.natural.places]
         spread, reach = np.linalg.norm(root, axis=1), self.scale + np.abs(peak.point[places])
         weakest = int(np.argmax(spread / reach))
