@@ -80,6 +80,11 @@ def test_costs_move_the_boundaries_and_ties_go_to_the_earlier(run):
     assert (result["decision"], result["tie"]) == ("0", True)
 
 
+def test_a_value_seen_without_noise(run):
+    result = run("lrt", equally_likely(3, "{y: k % 2}", "observation: {y: 0}"))
+    assert (result["decision"], result["tie"], result["p_error"]) == ("0", True, pytest.approx(1 / 3))
+
+
 def test_orthogonal_signals_are_sampled_at_their_boundaries(run):
     result = run("lrt", equally_likely(4, '{y: "8*(range(4) == k) + normal(0, 1)"}'))
     exact = integrate.quad(lambda x: stats.norm.pdf(x - 8) * -np.expm1(3 * stats.norm.logcdf(x)), -5, 15, epsabs=0)[0]

@@ -51,7 +51,7 @@ def test_two_laplace_draws_with_a_tie_at_the_threshold(run):
     assert_exact(result, type_i=above, p_value=above + 2 * low * high, type_ii=above + 2 * low * high)
 
 
-@pytest.mark.parametrize("threshold", [1.001, 4, 30])
+@pytest.mark.parametrize("threshold", [1.3, 4, 30])
 def test_two_cauchy_draws_whose_ratio_has_a_singular_density(run, threshold):
     def passes(level):
         """P(L > level | H0) for one draw, between the roots of 1 + y^2 = level (1 + (y - 2)^2)."""

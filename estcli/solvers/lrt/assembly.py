@@ -90,7 +90,9 @@ def assemble(
         notes=(*(detector.notes if detector else ()), *fields.notes),
         hypotheses=tuple(names),
         rule=rule.name,
-        rule_in_words=_in_words(names[1], condition, fields.values.get("randomized")),
+        rule_in_words=f"{condition} say {names[1]}"
+        if condition in ("always", "never")
+        else f"say {names[1]} when {condition}",
         error=fields.errors,
         **fields.values,
     )
@@ -201,10 +203,3 @@ def _condition(rule: Rule, cut: Cut) -> str:
     if rule.has_own_statistic:
         return f"the statistic > {cut.t:.6g}"
     return f"L > {math.exp(cut.t):.6g}" if abs(cut.t) < 14 or math.isinf(cut.t) else f"log L > {cut.t:.6g}"
-
-
-def _in_words(second: str, condition: str, randomized: Randomized | None) -> str:
-    words = f"{condition} say {second}" if condition in ("always", "never") else f"say {second} when {condition}"
-    return words + (
-        f"; if randomised, also at a tie with probability {randomized.probability:.4g}" if randomized else ""
-    )

@@ -40,7 +40,9 @@ def normal_blocks(models: Sequence[Model], *, as_one: bool = False) -> list[list
     columns = list(versions(models))
     for y in (y for ys in columns for y in ys):
         form = y.distribution.gaussian()
-        if form is None or any(x is not None and x.names for x in form[1:]) or degree(form.mean, form.mean.names) > 1:
+        if form is None or y.distribution.support.is_discrete:
+            return None
+        if any(x is not None and x.names for x in form[1:]) or degree(form.mean, form.mean.names) > 1:
             return None
     seen = models[0].observation or {}
     counts = [seen[ys[0].name].counts if ys[0].name in seen else None for ys in columns]

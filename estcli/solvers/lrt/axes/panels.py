@@ -19,7 +19,7 @@ EPSILON = float(np.finfo(float).eps)
 FARTHEST = 1e150  # its square is still a double
 VAST = 1e40  # a logarithm this large is as good as infinite, and soon overflows
 COARSE = 1 / 64  # a panel on which doubles lie this far apart is divided no further
-MAX_PANELS = 30_000
+MAX_PANELS = 50_000
 _EDGES = np.array([-np.inf, -40, -18, -8, -4, -2, 0, 2, 4, 6, 8, 11, 16, 32, 64, 128, np.inf])
 _INNER_EDGES = np.array([-1e5, -800, -40])
 
@@ -49,9 +49,9 @@ def arms_of(domain: Domain, count: int) -> Arms:
     anchor = np.stack([points[:, :-1], points[:, 1:]], -1)
     farthest = np.broadcast_to(np.minimum(np.diff(points) / 2, FARTHEST)[..., None], anchor.shape)
     nearest = np.minimum(np.maximum(8 * np.spacing(np.abs(anchor)), 1 / FARTHEST), farthest / 2)
-    owner, _, end = np.indices(anchor.shape)
+    owner, side = (np.broadcast_to(own, anchor.shape) for own in (np.arange(count)[:, None, None], [1.0, -1.0]))
     is_real = np.isfinite(anchor) & (farthest > 32 * np.spacing(np.abs(anchor)))  # anchors closer than that are one
-    return Arms(owner[is_real], anchor[is_real], 1.0 - 2 * end[is_real], nearest[is_real], farthest[is_real])
+    return Arms(owner[is_real], anchor[is_real], side[is_real], nearest[is_real], farthest[is_real])
 
 
 class _Trials(NamedTuple):

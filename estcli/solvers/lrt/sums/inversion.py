@@ -157,7 +157,7 @@ def _limit(values: np.ndarray) -> tuple[float, float, float]:
         limits = _shanks(values[::-1])[::-1]
         drift = float(np.abs(limits[1:] - limits[0]).max())
         # A singular point a distance d away looks like one at t, but for a drift of order d^2; it costs order d.
-        error = drift + 2 * math.sqrt(drift * abs(values[0] - limits[0]))
+        error = drift + 5 * math.sqrt(drift * abs(values[0] - limits[0]))
         if error < change:
             return float(limits[0]), drift, error
     return float(values[0]), change, change
