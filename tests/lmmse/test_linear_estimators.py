@@ -237,3 +237,27 @@ def test_a_likelihood_given_by_its_density(run):
     text = spec("x: uniform(1, 2)", "y: {pdf: x*exp(-x*y), support: [0, inf]}", "y: 1")
     mean_y = math.log(2)
     assert_scalar(run("lmmse", text)["estimates"]["x"], 1.5, 1 / 12, 1 - 1.5 * mean_y, mean_y, 1 - mean_y**2, 1)
+
+
+def test_a_count_times_an_independent_share(run):
+    prior = "r: gamma(shape=2, rate=1); p: beta(1, 1)"
+    result = run("lmmse", spec(prior, "n: poisson(r); k: binomial(n, p)", "n: 4; k: 3"))
+    # k - n/2 is uncorrelated with n. Its variance is E[n^2]/12 + E[n]/6 = 1, and its covariance with p is 1/6.
+    assert result["estimates"]["p"]["gain"] == approx([-1 / 12, 1 / 6])
+    assert result["method"] == "exact moments"
+
+
+def test_a_tone_with_many_uncorrelated_samples(run):
+    # On [0, pi] the cosines are orthogonal, with variance 1/2, and Cov(w, cos(w t)) = -2/(pi t^2) for odd t.
+    text = spec("w: uniform(0, pi)", "y: cos(w*t) + normal(0, var=0.5)", let="t: range(40) + 1")
+    t = np.arange(1, 41)
+    assert run("lmmse", text)["estimates"]["w"]["gain"] == approx(-2 / np.pi / t**2 * (t % 2), abs=1e-10)
+
+
+def test_a_random_phase_hides_no_covariance(run):
+    # Cov(y[i], y[j]) = E[cos(w (i - j))]/2 is 0 off the diagonal, and Cov(p, y[t]) = -E[sin(w t)].
+    text = spec(
+        "w: uniform(0, pi); p: uniform(-pi, pi)", "y: cos(w*t + p) + normal(0, var=0.5)", let="t: range(24) + 1"
+    )
+    t = np.arange(1, 25)
+    assert run("lmmse", text)["estimates"]["p"]["gain"] == approx(-2 / np.pi / t * (t % 2), abs=1e-9)

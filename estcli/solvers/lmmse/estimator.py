@@ -17,7 +17,15 @@ from estcli.model.legality import illegal_variable
 from estcli.model.model import Model
 from estcli.model.problem import Moments
 from estcli.options import Options
-from estcli.solvers.lmmse.expansion import Expansion, aligned, check_loadings, covariance_root, expand, features
+from estcli.solvers.lmmse.expansion import (
+    Expansion,
+    NoVariance,
+    aligned,
+    check_loadings,
+    covariance_root,
+    expand,
+    features,
+)
 from estcli.solvers.lmmse.propagation import Propagation, RelativeErrors
 from estcli.solvers.lmmse.readings import Reading
 from estcli.solvers.lmmse.regression import Fit, Rows, regress
@@ -45,12 +53,13 @@ def from_model(model: Model, quantities: Sequence[Expr], options: Options) -> Es
     try:
         moments = Propagation(model, quantities, options)
         parts = {y.name: moments.signal_and_noise(y) for y in model.observed}
-    except NoAnswer as failure:
-        if failure.reason != "no_variance":
-            raise
-        advice = "`map` and `mmse` don't need one, and lighter tails or a narrower prior may give it one"
-        message = f"There is no linear estimator: {failure.message}, over the prior and the noise together. {advice}."
-        raise NoAnswer("no_variance", message) from None
+    except NoVariance as lack:
+        subject = f"`{lack.quantity.name}`" if lack.quantity.name else "The quantity"
+        raise NoAnswer(
+            "no_variance",
+            f"{subject} has no finite variance under this model, so there is no linear estimator. `map` and `mmse`"
+            " don't need one. Lighter tails or a narrower prior may give it one.",
+        ) from None
     readings = {}
     for name, (signal, noise) in parts.items():
         seen = model.observation[name] if model.observation else None

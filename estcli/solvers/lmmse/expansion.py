@@ -28,6 +28,13 @@ class Expansion(NamedTuple):
     loadings: np.ndarray  # a term, then the array's shape
 
 
+class NoVariance(Exception):
+    """A variable or a feature has none."""
+
+    def __init__(self, quantity: Expr) -> None:
+        self.quantity = quantity
+
+
 def fixed(value: Array, error: Array = 0.0) -> Expansion:
     shape = np.shape(value)
     return Expansion(np.asarray(value), np.broadcast_to(error, shape), np.zeros(0, int), np.zeros((0, *shape)))

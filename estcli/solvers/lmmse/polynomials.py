@@ -64,36 +64,29 @@ class Source:
 
 
 class Terms:
-    """Numbers the terms, and knows which of them are polynomials."""
+    """Numbers the terms, and knows each as a product of polynomials of independent values."""
 
     def __init__(self) -> None:
         self.count = 0
         self.error = 0.0  # relative, of the products so far
         self._sources: dict[int, tuple[Source, int]] = {}
-        self._blocks: dict[int, int] = {}  # term -> the first of its block
+        self._names: dict[int, frozenset[str]] = {}
         self._monomials: dict[int, Monomial] = {ONE: ()}
         self._numbers: dict[Monomial, int] = {(): ONE}
         self._rules: dict[tuple[int, int, int], list[tuple[int, float]]] = {}
 
-    def new(self, count: int, source: Source | None = None) -> np.ndarray:
-        """Terms uncorrelated with all the others. Those of a source are independent too, and can be multiplied."""
-        first, self.count = self.count, self.count + count
-        if source is not None:
-            for entry, term in enumerate(range(first, self.count)):
+    def new(self, count: int, names: frozenset[str], source: Source | None = None) -> np.ndarray:
+        """Terms uncorrelated with all the others, that depend on these variables alone.
+
+        Those of a source can be multiplied by each other. Any other needs a factor that it is independent of.
+        """
+        terms = range(self.count, self.count + count)
+        self.count += count
+        for entry, term in enumerate(terms):
+            self._names[term], self._monomials[term], self._numbers[((term, 1),)] = names, ((term, 1),), term
+            if source is not None:
                 self._sources[term] = source, entry
-                self._admit(term)
-        return np.arange(first, self.count)
-
-    def new_block(self, count: int) -> np.ndarray:
-        """Functions of variables that no other term depends on. They can be multiplied, but not by each other."""
-        terms = self.new(count)
-        for term in terms.tolist():
-            self._blocks[term] = int(terms[0])
-            self._admit(term)
-        return terms
-
-    def _admit(self, term: int) -> None:
-        self._monomials[term], self._numbers[((term, 1),)] = ((term, 1),), term
+        return np.array(terms, int)
 
     def product(self, multiply: Callable[[Array, Array], Array], a: Expansion, b: Expansion, node: Expr) -> Expansion:
         """The expansion of multiply(a, b), which is bilinear and has the node's shape."""
@@ -113,18 +106,19 @@ class Terms:
     def _times(self, first: int, second: int) -> list[tuple[int, float]]:
         if ONE in (first, second):
             return [(max(first, second), 1.0)]
-        if first not in self._monomials or second not in self._monomials:
-            raise NotPolynomial
         a, b = dict(self._monomials[first]), dict(self._monomials[second])
-        if {self._blocks[z] for z in a if z in self._blocks}.intersection(map(self._blocks.get, b)):
+        if any(
+            self._names[u] & self._names[v] for u in a for v in b if not (u in self._sources and v in self._sources)
+        ):
             raise NotPolynomial
         values = sorted(a | b)
         results = []
         for choice in itertools.product(*(self._rule(z, a.get(z, 0), b.get(z, 0)) for z in values)):
             monomial = tuple((z, degree) for z, (degree, _) in zip(values, choice, strict=True) if degree)
             if monomial not in self._numbers:
-                self._numbers[monomial] = term = int(self.new(1)[0])
-                self._monomials[term] = monomial
+                self._numbers[monomial] = self.count
+                self._monomials[self.count] = monomial
+                self.count += 1
             results.append((self._numbers[monomial], math.prod(weight for _, weight in choice)))
         return results
 

@@ -15,15 +15,15 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.distributions.base import Distribution
-from estcli.errors import NoAnswer
 from estcli.formula.arrays import broadcast
-from estcli.formula.expr import Array, Expr
+from estcli.formula.expr import Array, Expr, walk
 from estcli.inference.target import Variable, ancestors_first
 from estcli.model.joint import JointModel
 from estcli.model.model import Model
 from estcli.options import Options
 from estcli.solvers.lmmse.expansion import (
     Expansion,
+    NoVariance,
     aligned,
     check_loadings,
     covariance_root,
@@ -63,8 +63,14 @@ class Propagation:
         used = ancestors_first(variables, of={name for x in quantities for name in x.names} | _parents(variables))
         self._means = {x.name: self._products.rewritten(broadcast(x.distribution.mean(), x.shape)) for x in variables}
         nonlinear = [feature for x in (*quantities, *self._means.values()) for feature in features(x)]
-        for members, own in self._products.groups(nonlinear):
-            self._expand_group(members, own)
+        for x in variables:  # before any integral is spent
+            _require_finite(x, variance.value if (variance := x.distribution.variance()).is_constant else 0)
+        try:
+            for members, own in self._products.groups(nonlinear):
+                self._expand_group(members, own)
+        except NoVariance as lack:
+            users = (x.symbol for x in variables if lack.quantity.op and lack.quantity in walk([self._means[x.name]]))
+            raise NoVariance(next(users, lack.quantity)) from None
         for x in used:
             if x.name not in self._known:
                 self._known[x.name] = self._with_innovation(x)
@@ -116,17 +122,17 @@ class Propagation:
         if form is None or not form[1].names or form[2].names or x.distribution.event_shape:
             return self._with_innovation(x)
         location, scale, law = form
-        z = self._innovated(self.expand(broadcast(law.mean(), x.shape)), law.variance().value, x.name, law)
+        z = self._innovated(self.expand(broadcast(law.mean(), x.shape)), law.variance().value, x, law)
         spread = self.terms.product(np.multiply, self.expand(broadcast(scale, x.shape)), z, x.symbol)
         return _sum(self.expand(broadcast(location, x.shape)), spread)
 
     def _with_innovation(self, x: Variable) -> Expansion:
-        return self._innovated(*self._mean_and_variance(x), x.name, x.distribution)
+        return self._innovated(*self._mean_and_variance(x), x, x.distribution)
 
     def _mean_and_variance(self, x: Variable) -> tuple[Expansion, np.ndarray]:
         mean = expand(self._means[x.name], self._leaf)
         variance = expand(self._products.rewritten(x.distribution.variance()), self._mean_of)
-        _require_moments(x.name, mean.mean, variance.mean)
+        _require_finite(x, mean.mean, variance.mean)
         if not x.distribution.event_shape:
             relative = np.where(variance.mean > 0, variance.error / variance.mean, 0)
             self._note_error("noise", relative.max())
@@ -134,8 +140,8 @@ class Propagation:
             self._note_error("noise", variance.error.max() / size)
         return mean, variance.mean
 
-    def _innovated(self, mean: Expansion, variance: Array, name: str, law: Distribution) -> Expansion:
-        _require_moments(name, mean.mean, variance)
+    def _innovated(self, mean: Expansion, variance: Array, x: Variable, law: Distribution) -> Expansion:
+        _require_finite(x, mean.mean, variance)
         shape, size, width = mean.mean.shape, mean.mean.size, math.prod(law.event_shape)
         if not np.any(variance):
             return mean
@@ -144,9 +150,9 @@ class Propagation:
         roots = (
             np.broadcast_to(covariance_root(variance), (*shape, width)) if law.event_shape else np.sqrt(variance + zero)
         )
-        return _sum(
-            mean, from_roots(zero, zero, self.terms.new(size, _source(law, shape)), roots.reshape(-1, width, width))
-        )
+        source = _source(law, shape)
+        names = x.symbol.names if source else frozenset(own.name for own in self._products.ancestors(x.symbol))
+        return _sum(mean, from_roots(zero, zero, self.terms.new(size, names, source), roots.reshape(-1, width, width)))
 
     def _leaf(self, node: Expr) -> Expansion:
         key = node.name or node
@@ -193,6 +199,6 @@ def _sum(a: Expansion, b: Expansion) -> Expansion:
     return Expansion(a.mean + b.mean, a.error + b.error, terms, first + second)
 
 
-def _require_moments(name: str, mean: Array, variance: Array) -> None:
-    if not (np.isfinite(mean).all() and np.isfinite(variance).all()):
-        raise NoAnswer("no_variance", f"`{name}` has no {'variance' if np.isfinite(mean).all() else 'mean'}")
+def _require_finite(x: Variable, *moments: Array) -> None:
+    if not all(np.isfinite(moment).all() for moment in moments):
+        raise NoVariance(x.symbol)

@@ -9,7 +9,7 @@ import numpy as np
 
 from estcli.errors import NotConverged
 from estcli.formula.derivatives import EPSILON
-from estcli.formula.expr import Array, Expr
+from estcli.formula.expr import Array, Expr, walk
 from estcli.formula.program import Program
 from estcli.model.model import Model
 from estcli.numerics.diagnostics import pareto_k
@@ -20,7 +20,8 @@ SAMPLING = "sampling the prior"
 DRAWS, MIN_DRAWS, MAX_DRAWS = 400_000, 10_000, 40_000_000
 TOLERANCE = 0.01  # the `--tolerance` at which there are DRAWS draws
 BATCH_NUMBERS, MAX_NUMBERS, MAX_PRODUCTS = 2_000_000, 200_000_000, 5e10
-HEAVY = 0.7  # a Pareto k past which a sample's mean can't be trusted
+INTEGRAL_COST = 3000  # of one entry of an integral in the graph, beside one arithmetic operation
+HEAVY = 0.85  # a Pareto k past which a sample's mean can't be trusted
 
 
 class ListMoments(NamedTuple):
@@ -35,6 +36,9 @@ def _batches(prior: Model, values: Expr, options: Options, most: float) -> Itera
     """Each has a row for each draw."""
     program, rng = Program(values), np.random.default_rng(options.seed)
     width = max(program.width, values.size, *(x.symbol.size for x in prior.unknowns))
+    width += INTEGRAL_COST * sum(
+        node.size for node in walk([values]) if node.op and node.op.name.startswith("integral")
+    )
     count = int(min(DRAWS * (TOLERANCE / (options.tolerance or TOLERANCE)) ** 2, MAX_DRAWS, MAX_NUMBERS / width, most))
     if count < min(MIN_DRAWS, DRAWS * (TOLERANCE / (options.tolerance or TOLERANCE)) ** 2 - 1):
         raise NotConverged(

@@ -10,9 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.errors import NotConverged
-from estcli.formula.arrays import broadcast
 from estcli.formula.expr import Array
-from estcli.formula.program import Program
+from estcli.inference.space import box
 from estcli.inference.target import Variable, ancestors_first
 from estcli.numerics.adaptive import Integrator
 from estcli.solvers.risk.estimators import Data
@@ -97,12 +96,8 @@ def _over_one_number(experiment: Experiment, y: Variable) -> Averages | None:
 
 def _lattice(experiment: Experiment, y: Variable) -> tuple[Array, Array, Array, Array] | None:
     """The ends, step and origin of all the values that y may take. None if its lattice moves with what is drawn."""
-    model, low = experiment.model, dict(experiment.at or {})
-    high: dict[str, Array] = {}
-    for x in ancestors_first(model.unknowns + model.observed, of=[y.name]):
-        if x.name not in low:
-            ends = (broadcast(end, x.shape) for end in (x.distribution.support.low, x.distribution.support.high))
-            (low[x.name], _), (_, high[x.name]) = Program(*ends).bounds(low, high)
+    model = experiment.model.given(experiment.at or {})
+    low, high = box(ancestors_first(model.unknowns + model.observed, of=[y.name]))
     support = y.distribution.given(experiment.at or {}).support
     if support.step is None or support.origin is None:
         return low[y.name], high[y.name], 1.0, 0.0
