@@ -9,10 +9,10 @@ import numpy as np
 
 from estcli.distributions.family import Family, LocationScale
 from estcli.distributions.parameters import NONNEGATIVE, POSITIVE, Spelling, parameter
-from estcli.distributions.support import POSITIVE_LINE, ZERO
+from estcli.distributions.support import POSITIVE_LINE
 from estcli.formula.arithmetic import chain, exp, expm1, log, log1p, sqrt, square, where
 from estcli.formula.expr import Array, Expr, Operand, Shape
-from estcli.formula.special.bessel import bessel_ratio, log_bessel_reduced
+from estcli.formula.special.bessel import bessel_slope, log_bessel_reduced
 from estcli.formula.special.deviance import log_gamma_density
 from estcli.formula.special.gamma import lgamma, log_beta
 from estcli.formula.special.logs import log_inverse_cloglog, log_of
@@ -83,7 +83,7 @@ class Rice(Family):
 
     def mean(self) -> Expr:
         x = square(self.nu / self.sigma) / 4
-        laguerre = exp(log_bessel_reduced(0, x)) * (1 + 2 * x * (1 + bessel_ratio(ZERO, x)))
+        laguerre = exp(log_bessel_reduced(0, x)) * (1 + 2 * x * (2 + bessel_slope(0, x)))
         return self.sigma * math.sqrt(math.pi / 2) * laguerre
 
     def variance(self) -> Expr:

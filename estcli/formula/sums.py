@@ -62,14 +62,15 @@ def with_sorted_distances(f: Expr) -> Expr:
     def change(node: Expr) -> Expr:
         if node.op is None or node.op.name != "sum" or node.size > 1 or (terms := node.args[0]).size < VERY_MANY:
             return node
-        shape, weights = terms.shape, np.ones(())
+        shape = terms.shape
+        weights: Array = 1.0
         if terms.op is multiply and terms.args[1].is_constant:
             terms, weights = terms.args[0], terms.args[1].value
         if terms.op is not absolute or np.any(weights < 0):
             return node
         (base,), factor = terms.args, constant(1)
-        if base.op is not None and base.op in (divide, multiply) and base.args[1].size == 1:
-            base, factor = base.args[0], base.op(1, absolute(scalar(base.args[1])))
+        if (op := base.op) is not None and op in (divide, multiply) and base.args[1].size == 1:
+            base, factor = base.args[0], op(1, absolute(scalar(base.args[1])))
         if not (line := _affine(base)) or np.ndim(line[1]) or abs(line[1]) != 1:
             return node
         data, weights = (np.broadcast_to(x, shape).ravel() for x in (-line[1] * line[0], weights))

@@ -230,6 +230,18 @@ def test_slopes_where_the_plain_formula_fails(law, y, z, wanted):
     assert found == pytest.approx(wanted, rel=1e-12, abs=1e-14)
 
 
+def test_slope_in_a_huge_concentration_keeps_its_digits():
+    slope = derivative(family("von_mises", mean=0, kappa=Z).log_density(constant(0)), Z)
+    assert evaluate(slope, {"z": 1e10}) == pytest.approx(
+        float(1 - mp.besseli(1, 1e10) / mp.besseli(0, 1e10)), rel=1e-13, abs=0
+    )
+
+
+def test_slope_in_a_huge_shape_keeps_its_digits():
+    slope = derivative(family("gamma", shape=Z, rate=1).log_density(constant(1e10 + 1)), Z)
+    assert evaluate(slope, {"z": 1e10}) == pytest.approx(float(log(1e10 + 1) - mp.digamma(1e10)), rel=1e-13, abs=0)
+
+
 def test_a_count_of_trials_is_whole_or_illegal():
     halved, summed = (family("binomial", n=n, p=0.5) for n in (Z / 2, 2 * Z + 1))
     assert np.exp(evaluate(halved.log_density(constant(0)), {"z": [3, 4]})) == pytest.approx([0, 0.25])

@@ -23,14 +23,19 @@ def _log_by_series(order: Array, x: Array) -> Array:
     return np.log1p(total) - x
 
 
-def _log_by_hankel(order: Array, x: Array) -> Array:
-    """The expansion in 1 / x, for a small order."""
+def _log_hankel_series(order: Array, x: Array) -> Array:
+    """log(I(order, x) exp(-x) sqrt(2 pi x)) by its expansion in 1 / x, for a small order."""
     total = np.zeros(x.shape)
     for k in range(int(4 + 17 * np.sqrt(FAR / x.min())), 0, -1):
         total += 1
         total /= x
         total *= ((2 * k - 1) ** 2 - 4 * order**2) / (8 * k)
-    return np.log1p(total) - (order + 0.5) * np.log(x) + (lgamma_value(order + 1) + order * np.log(2) - LOG_ROOT_TAU)
+    return np.log1p(total)
+
+
+def _log_by_hankel(order: Array, x: Array) -> Array:
+    constant_part = lgamma_value(order + 1) + order * np.log(2) - LOG_ROOT_TAU
+    return _log_hankel_series(order, x) - (order + 0.5) * np.log(x) + constant_part
 
 
 def _log_by_debye(order: Array, x: Array) -> Array:
@@ -83,9 +88,25 @@ def _reduced_bounds(order: Interval, x: Interval) -> Interval:
     )
 
 
-def bessel_ratio(order: Expr, x: Expr) -> Expr:
-    """I(order + 1, x) / I(order, x)."""
-    return x / (2 * order + 2) * exp(log_bessel_reduced(order + 1, x) - log_bessel_reduced(order, x))
+def _reduced_slope(order: Array, x: Array) -> Array:
+    slope = np.asarray(x / (2 * order + 2) * np.exp(_log_reduced(order + 1, x) - _log_reduced(order, x)) - 1)
+    if (is_far := x > FAR * (1 + order**2)).any():
+        order, x = (np.broadcast_to(own, is_far.shape)[is_far] for own in (order, x))
+        slope[is_far] = np.expm1(_log_hankel_series(order + 1, x) - _log_hankel_series(order, x))
+    return slope[()]
+
+
+def _slope_partials(out: Expr, order: Expr, x: Expr) -> tuple[Expr | None, Expr]:
+    ratio_over_x = exp(log_bessel_reduced(order + 1, x) - log_bessel_reduced(order, x)) / (2 * order + 2)
+    in_order = None if order.is_constant else _reduced_slopes((1, 1))(order, x)
+    return in_order, ratio_over_x + (out + 1) * (bessel_slope(order + 1, x) - out)
+
+
+def _slope_bounds(order: Interval, x: Interval) -> Interval:
+    """From order -1/2 on, the ratio rises with x and falls with the order."""
+    blind = np.where(order[0] >= -0.5, 0, np.nan)
+    near, far = (np.maximum(end, 0.0) for end in x)
+    return _reduced_slope(order[1], near) + blind, _reduced_slope(order[0], far) + blind
 
 
 def _bessel_i(order: Array, x: Array) -> Array:
@@ -111,10 +132,12 @@ _bessel_slopes = differenced("bessel_i", _bessel_i, lambda _, x: (0.02, np.minim
 log_bessel_reduced: Operation = Operation(
     "log_bessel_reduced",
     _log_reduced,
-    lambda _, order, x: (None if order.is_constant else _reduced_slopes((1, 0))(order, x), bessel_ratio(order, x) - 1),
+    lambda _, order, x: (None if order.is_constant else _reduced_slopes((1, 0))(order, x), bessel_slope(order, x)),
     _reduced_bounds,
     cost=100,
 )
+# Its slope in x, I(order + 1, x) / I(order, x) - 1, which keeps its digits as the ratio nears 1.
+bessel_slope: Operation = Operation("bessel_slope", _reduced_slope, _slope_partials, _slope_bounds, cost=200)
 bessel_i: Operation = Operation(
     "bessel_i",
     _bessel_i,

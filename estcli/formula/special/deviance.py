@@ -13,7 +13,7 @@ import numpy as np
 from estcli.formula.arithmetic import chain, exp, log
 from estcli.formula.expr import Array, Expr, Interval, Operation
 from estcli.formula.intervals import corners
-from estcli.formula.special.gamma import LARGE, lgamma, lgamma_value, polygamma, polygamma_value, stirling_error
+from estcli.formula.special.gamma import LARGE, digamma_shortfall, lgamma, lgamma_value, polygamma_value, stirling_error
 from estcli.formula.special.normal import LOG_ROOT_TAU
 
 
@@ -104,6 +104,31 @@ def _density_bounds(shape: Interval, x: Interval) -> Interval:
     return corners(_log_gamma_density, shape, x)[0], most
 
 
+def _log_ratio_value(a: Array, b: Array) -> Array:
+    return np.where(np.abs(a - b) < b / 2, np.log1p((a - b) / b), np.log(a) - np.log(b))
+
+
+def _excess_ratio_value(k: Array, x: Array) -> Array:
+    return np.where((k == 0) | (x == np.inf), -1.0, (k - x) / x)
+
+
+# log(a / b) and k / x - 1, with all their digits near 0, where the slopes at a large shape must balance.
+_log_ratio = Operation(
+    "log_ratio",
+    _log_ratio_value,
+    lambda _, a, b: (1 / a, -1 / b),
+    lambda a, b: corners(_log_ratio_value, _at_least(a, 0.0), _at_least(b, 0.0)),
+    cost=10,
+)
+_excess_ratio = Operation(
+    "excess_ratio",
+    _excess_ratio_value,
+    lambda _, k, x: (1 / x, -chain(chain(k, 1 / x), 1 / x)),
+    lambda k, x: corners(_excess_ratio_value, k, _at_least(x, 0.0)),
+    cost=6,
+)
+
+
 def _with_known_shape(shape: Expr, x: Expr) -> Expr | None:
     """The gamma function is then worked out once."""
     if not shape.is_constant:
@@ -117,7 +142,7 @@ def _with_known_shape(shape: Expr, x: Expr) -> Expr | None:
 log_gamma_density: Operation = Operation(
     "log_gamma_density",
     _log_gamma_density,
-    lambda _, shape, x: (log(x) - polygamma(0)(shape), chain(shape - 1, 1 / x) - 1),
+    lambda _, shape, x: (_log_ratio(x, shape) + digamma_shortfall(0)(shape), _excess_ratio(shape - 1, x)),
     _density_bounds,
     breaks=lambda _, x: (x,),
     turns=lambda shape, x: (x - shape + 1,),

@@ -9,7 +9,7 @@ import numpy as np
 
 from estcli.formula.arithmetic import log
 from estcli.formula.expr import Array, Expr, Interval, Operation
-from estcli.formula.intervals import corners, decreasing, valley
+from estcli.formula.intervals import corners, decreasing, increasing, valley
 from estcli.formula.special.normal import LOG_ROOT_TAU
 from estcli.formula.special.scalar import SMALL, over_arrays
 
@@ -102,6 +102,19 @@ def polygamma(order: int) -> Operation:
         return _unknown_below_zero(x, (np.minimum(*ends), np.maximum(*ends)))
 
     return Operation("polygamma", value, lambda _, x: (polygamma(order + 1)(x),), bounds, _poles, cost=100)
+
+
+@cache
+def digamma_shortfall(order: int) -> Operation:
+    """That derivative of log x - digamma(x), which is monotone for x > 0 and falls to 0."""
+
+    def value(x: Array) -> Array:
+        far = _log_slope(x, order + 1) / 2 - stirling_error(x, order + 1)
+        near = np.where(x > 0, _log_slope(x, order) - polygamma_value(np.abs(x), order), (-1) ** order * np.inf)
+        return np.where(x >= LARGE, far, near)
+
+    bounds = (increasing if order % 2 else decreasing)(value, 1e-60)
+    return Operation("digamma_shortfall", value, lambda _, x: (digamma_shortfall(order + 1)(x),), bounds, cost=120)
 
 
 @cache
