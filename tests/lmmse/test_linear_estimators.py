@@ -261,3 +261,17 @@ def test_a_random_phase_hides_no_covariance(run):
     )
     t = np.arange(1, 25)
     assert run("lmmse", text)["estimates"]["p"]["gain"] == approx(-2 / np.pi / t * (t % 2), abs=1e-9)
+
+
+def test_rounding_is_not_taken_for_information(run):
+    # E[y | x] is the same for every x.
+    x = run("lmmse", spec("x: uniform(1, 5)", "y: dirichlet(x*[1, 2, 4])", "y: [0.2, 0.3, 0.5]"))["estimates"]["x"]
+    assert (x["value"], x["gain"]) == (approx(3), approx([0, 0, 0], abs=1e-9))
+
+
+def test_integrated_moments_keep_a_singular_covariance(run):
+    prior, shares = "x: normal(0, 1)", "[sigmoid(x), sigmoid(-x)]"
+    both = run("lmmse", spec(prior, f'y: "multinomial(9, {shares})"', "y: [7, 2]"))["estimates"]["x"]
+    first = run("lmmse", spec(prior, "y: binomial(9, sigmoid(x))", "y: 7"))["estimates"]["x"]
+    assert both["gain"] == approx([first["gain"][0] / 2, -first["gain"][0] / 2])
+    assert both["value"] == approx(first["value"])

@@ -8,6 +8,7 @@ import numpy as np
 
 from estcli.errors import NotConverged
 from estcli.formula.arrays import rearrange
+from estcli.formula.derivatives import EPSILON
 from estcli.formula.expr import Array, Expr
 from estcli.formula.program import Program
 from estcli.inference.measures.choice import normalize
@@ -30,8 +31,14 @@ def measured_moments(prior: Model, values: Expr, options: Options, check: Callab
     measure = normalize(prior.log_prior(), options, [values])
     mean, error, sd = measure.expect(values)
     check(sd)
+    sd = np.where(sd > 16 * EPSILON * np.abs(mean), sd, 0)  # any less is the rounding of a constant
     scale = np.where(sd > 0, sd, 1)
-    standard, chosen, axes, found = (values - mean) / scale, np.arange(values.size), np.eye(min(values.size, FEW)), None
+    standard, chosen, axes, found = (
+        (values - mean) * ((sd > 0) / scale),
+        np.arange(values.size),
+        np.eye(min(values.size, FEW)),
+        None,
+    )
     if values.size > FEW:
         pool = prior.simulate(np.random.default_rng(0), POOL)
         chosen, axes = _skeleton(prior, standard, pool)
@@ -40,7 +47,7 @@ def measured_moments(prior: Model, values: Expr, options: Options, check: Callab
     cov, cov_error = found or _from_products(prior, standard, options)
     if not np.isfinite(cov_error):
         raise NotConverged("The covariances that lmmse needs could not be integrated to a known accuracy.")
-    loadings = covariance_root(cov) @ axes
+    loadings = covariance_root(cov, cov_error) @ axes
     loadings = loadings[loadings.any(axis=1)]
     missed = np.abs(np.square(loadings).sum(0) - (sd > 0)).max()  # the share of a variance that the chosen leave out
     return ListMoments(mean, error, loadings * scale, max(missed, cov_error), measure.method)

@@ -14,7 +14,7 @@ from estcli.formula.expr import Expr
 from estcli.inference.space import Layout
 from estcli.model.joint import JointModel
 from estcli.model.legality import illegal_variable
-from estcli.model.model import Model
+from estcli.model.model import Model, Observed
 from estcli.model.problem import Moments
 from estcli.options import Options
 from estcli.solvers.lmmse.expansion import (
@@ -60,10 +60,8 @@ def from_model(model: Model, quantities: Sequence[Expr], options: Options) -> Es
             f"{subject} has no finite variance under this model, so there is no linear estimator. `map` and `mmse`"
             " don't need one. Lighter tails or a narrower prior may give it one.",
         ) from None
-    readings = {}
-    for name, (signal, noise) in parts.items():
-        seen = model.observation[name] if model.observation else None
-        readings[name] = Reading(signal, noise, seen.values if seen else None, seen.counts if seen else None)
+    seen = model.observation or {}
+    readings = {name: Reading(*own, moments.errors.noise, seen.get(name)) for name, own in parts.items()}
     method = "moments by " + " and ".join(dict.fromkeys(moments.methods)) if moments.methods else "exact moments"
     return _estimator([moments.expand(x) for x in quantities], readings, method, moments.errors)
 
@@ -74,8 +72,8 @@ def from_moments(moments: Moments, quantities: Sequence[Expr]) -> Estimator:
     root = root[root.any(axis=1)]
     means, loadings, terms = layout.split(moments.mean), layout.split(root), np.arange(len(root))
     known = {name: Expansion(mean, EPSILON * np.abs(mean), terms, loadings[name]) for name, mean in means.items()}
-    seen = moments.observation or {}
-    readings = {y.name: Reading(known[y.name], np.zeros((1, 1)), seen.get(y.name), None) for y in moments.observed}
+    seen = {name: Observed(values) for name, values in (moments.observation or {}).items()}
+    readings = {y.name: Reading(known[y.name], np.zeros((1, 1)), 0.0, seen.get(y.name)) for y in moments.observed}
     targets = [expand(x, lambda leaf: known[leaf.name]) for x in quantities]
     return _estimator(targets, readings, "given moments", RelativeErrors(16 * EPSILON * len(moments.cov)))
 
@@ -108,7 +106,8 @@ def _estimator(
     flat = [part.reshape(len(terms), math.prod(part.shape[1:])) for part in loadings]
     b, signals = np.hstack(flat[: len(targets)]).T, flat[len(targets) :]
     check_loadings(len(b), (sum(y.size for y in ys),))
-    fit = regress(b, Rows(*map(np.concatenate, zip(*map(Reading.rows, ys, signals), strict=True))))
+    doubt = min(relative.integrated + relative.noise, 1e-6)
+    fit = regress(b, Rows(*map(np.concatenate, zip(*map(Reading.rows, ys, signals), strict=True))), doubt)
     gains = list(map(Reading.gain, ys, np.split(fit.gain, np.cumsum([y.size for y in ys])[:-1], axis=1)))
 
     mean = np.concatenate([x.mean.ravel() for x in targets])

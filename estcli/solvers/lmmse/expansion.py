@@ -139,16 +139,19 @@ def _image(node: Expr, args: list[Expansion]) -> Expansion:
     return Expansion(mean, error, terms, np.broadcast_to(image, (len(terms), *node.shape)))
 
 
-def covariance_root(cov: np.ndarray) -> np.ndarray:
+def covariance_root(cov: np.ndarray, error: float = 0.0) -> np.ndarray:
     """R with R' R = cov, for each of a stack of matrices that may be singular. Rows past the rank are exactly 0."""
-    sd, values, vectors = correlation_axes(cov)
+    sd, values, vectors = correlation_axes(cov, error)
     return np.sqrt(values)[..., None] * vectors * sd[..., None, :]
 
 
-def correlation_axes(cov: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Scales, and the eigenvalues (rising) and eigenvectors (rows) of cov in them, so that units decide no rank."""
+def correlation_axes(cov: np.ndarray, error: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Scales, and the eigenvalues (rising) and eigenvectors (rows) of cov in them, so that units decide no rank.
+
+    An eigenvalue within the relative error of cov is 0.
+    """
     sd = np.sqrt(np.maximum(np.diagonal(cov, axis1=-2, axis2=-1), 0))
     sd = np.where(sd > 0, sd, 1)
     values, vectors = np.linalg.eigh(cov / sd[..., None] / sd[..., None, :])
-    is_real = values > (16 + cov.shape[-1] ** 0.5) * EPSILON * values[..., -1:]
+    is_real = values > ((16 + cov.shape[-1] ** 0.5) * EPSILON + min(error, 1e-6)) * values[..., -1:]
     return sd, np.where(is_real, values, 0), vectors.swapaxes(-1, -2)

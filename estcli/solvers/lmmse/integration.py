@@ -123,7 +123,10 @@ def _entry_by_entry(x: Variable, quantities: Sequence[Expr], terms: Terms) -> In
         cov[..., i, j] = cov[..., j, i] = _expect_entries(x, (quantities[i] - means[i]) * (quantities[j] - means[j]))
     spreads = [np.sqrt(cov[..., i, i]) for i in range(count)]
     _require_variances(quantities, spreads)
-    roots, own = covariance_root(cov.reshape(-1, count, count)), terms.new(count * x.symbol.size, x.symbol.names)
+    roots, own = (
+        covariance_root(cov.reshape(-1, count, count), ENTRY_ERROR),
+        terms.new(count * x.symbol.size, x.symbol.names),
+    )
     errors = [ENTRY_ERROR * (np.abs(mean) + spread) for mean, spread in zip(means, spreads, strict=True)]
     expansions = [from_roots(means[i], errors[i], own, roots[..., i, None]) for i in range(count)]
     return Integrated(expansions, ENTRY_ERROR, ENTRYWISE)

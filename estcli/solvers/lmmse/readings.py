@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from estcli.formula.derivatives import EPSILON
-from estcli.formula.expr import Array
+from estcli.model.model import Observed
 from estcli.solvers.lmmse.expansion import Expansion, correlation_axes
 from estcli.solvers.lmmse.regression import Rows
 
@@ -17,15 +17,15 @@ class Reading:
     is the sum over the root of the count, which has the same noise and leaves a gain's norm as it is.
     """
 
-    def __init__(self, signal: Expansion, noise: np.ndarray, seen: Array | None, counts: np.ndarray | None) -> None:
+    def __init__(self, signal: Expansion, noise: np.ndarray, noise_error: float, seen: Observed | None) -> None:
         self.signal, self.size, self.width = signal, signal.mean.size, noise.shape[-1]
         self.mean = signal.mean.ravel()
-        self.seen = self.mean if seen is None else np.ravel(seen)
+        self.seen = self.mean if seen is None else np.ravel(seen.values)
         self.error = signal.error.ravel() + EPSILON * np.abs(self.seen)  # of seen - mean
-        self.counts = None if counts is None else np.ravel(counts)
+        self.counts = None if seen is None or seen.counts is None else np.ravel(seen.counts)
         self._weights = 1.0 if self.counts is None else np.sqrt(self.counts)[:, None]
-        self._matrices, is_noisy = _whitening(noise.reshape(-1, self.width, self.width))
-        self._is_noisy = np.broadcast_to(is_noisy, (self.size // self.width, self.width)).ravel()
+        self._matrices, is_noisy = _whitening(noise.reshape(-1, self.width, self.width), noise_error)
+        self._is_noisy = np.broadcast_to(is_noisy, (self.size // self.width, self.width), noise_error).ravel()
 
     def rows(self, loadings: np.ndarray) -> Rows:
         """`loadings` are the signal's, with its entries flattened."""
@@ -56,14 +56,14 @@ class Reading:
         return result.reshape(values.shape)
 
 
-def _whitening(cov: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _whitening(cov: np.ndarray, error: float) -> tuple[np.ndarray, np.ndarray]:
     """Matrices T with T cov T' diagonal, and which of its entries are 1 and not 0.
 
     The rows with no noise are orthonormal, and orthogonal to the others, so that a gain of least norm stays so.
     """
     if cov.shape[-1] == 1:
         return 1 / np.sqrt(np.where(cov > 0, cov, 1)), cov[..., 0] > 0
-    sd, values, vectors = correlation_axes(cov)
+    sd, values, vectors = correlation_axes(cov, error)
     is_noisy = values > 0
     rows = vectors / sd[..., None, :] / np.sqrt(np.where(is_noisy, values, 1))[..., None]
     if is_noisy.all():

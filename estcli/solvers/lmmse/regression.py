@@ -43,11 +43,11 @@ class _Constraints:
     Rank is judged against the lengths that the rows had before any cancellation in them.
     """
 
-    def __init__(self, rows: np.ndarray, lengths: np.ndarray) -> None:
+    def __init__(self, rows: np.ndarray, lengths: np.ndarray, doubt: float) -> None:
         self.rows, self.lengths = rows, lengths
         self.scale = np.where(self.lengths > 0, self.lengths, 1)
         left, values, right = np.linalg.svd(rows / self.scale[:, None], full_matrices=len(rows) < rows.shape[1])
-        self.rank = rank = int((values > RANK_TOLERANCE * values.max(initial=1)).sum())
+        self.rank = rank = int((values > max(RANK_TOLERANCE, 10 * doubt) * values.max(initial=1)).sum())
         self.free, self._range = right[rank:].T, left[:, :rank]
         self.inverse = (right[:rank].T / values[:rank]) @ self._range.T / self.scale
 
@@ -70,8 +70,8 @@ class _Constraints:
         return gain @ basis @ basis.T
 
 
-def regress(b: np.ndarray, rows: Rows) -> Fit:
-    """B has a row for each quantity."""
+def regress(b: np.ndarray, rows: Rows, doubt: float) -> Fit:
+    """B has a row for each quantity. `doubt` is the relative error of the rows, beyond rounding."""
     a, lengths, is_noisy, y, y_error = rows
     if a.shape[1] > 2 * (len(a) + len(b)):  # most directions of u then touch nothing
         a, b = np.split(np.transpose(np.linalg.qr(np.vstack([a, b]).T, mode="r")), [len(a)])
@@ -79,7 +79,7 @@ def regress(b: np.ndarray, rows: Rows) -> Fit:
     if is_noisy.all():
         return _regress_noisy(b, a, y, precision)[0]
 
-    exact, noisy, y_exact = _Constraints(a[~is_noisy], lengths[~is_noisy]), a[is_noisy], y[~is_noisy]
+    exact, noisy, y_exact = _Constraints(a[~is_noisy], lengths[~is_noisy], doubt), a[is_noisy], y[~is_noisy]
     exact.check(y_exact, y_error[~is_noisy])
     known = exact.inverse @ y_exact
     fit, v, noise = _regress_noisy(b @ exact.free, noisy @ exact.free, y[is_noisy] - noisy @ known, precision)

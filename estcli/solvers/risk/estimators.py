@@ -10,7 +10,8 @@ from typing import TypeAlias
 import numpy as np
 
 from estcli.errors import Failure
-from estcli.formula.expr import Expr, variable
+from estcli.formula.arrays import concatenate, rearrange
+from estcli.formula.expr import Expr, variable, walk
 from estcli.formula.program import Program
 from estcli.inference.maxima import maximize, maximize_each
 from estcli.inference.measures.choice import normalize, normalize_each
@@ -76,8 +77,17 @@ class Solved(Estimator):
         self.model, self.target, self.options = model, target, replace(options, tolerance=None)
         self.family = target(model, of_new_data=True)
         self._tries = SECOND_TRIES
+        is_discrete = all(y.distribution.support.is_discrete for y in model.observed)
+        self._statistics = Program(_statistics(self.family.log_value, model)) if is_discrete else None
 
     def __call__(self, data: Data, tolerance: float | None = None) -> np.ndarray:
+        if self._statistics is None:
+            return self._solve_all(data, tolerance)
+        table = np.ascontiguousarray(self._statistics(data)[0])
+        _, first, places = np.unique(table.view(f"V{table[0].nbytes}").ravel(), return_index=True, return_inverse=True)
+        return self._solve_all({name: values[first] for name, values in data.items()}, tolerance)[places]
+
+    def _solve_all(self, data: Data, tolerance: float | None) -> np.ndarray:
         estimates = self.solve_each(data, replace(self.options, tolerance=tolerance))
         for row in np.flatnonzero(np.isnan(estimates).any(axis=1))[: self._tries]:
             self._tries -= 1
@@ -119,6 +129,14 @@ class PosteriorMean(Solved):
         posterior = normalize(target, self.options, list(self.quantities.values()))
         means = self.layout.join([posterior.expect(x).mean for x in self.quantities.values()])
         return np.where(np.isfinite(means), means, np.nan)
+
+
+def _statistics(log_value: Expr, model: Model) -> Expr:
+    """The largest parts of a formula that use the data alone. Data sets that agree in them pose the same problem."""
+    observed = {y.name for y in model.observed}
+    parts = [arg for node in walk([log_value]) if node.names - observed for arg in node.args]
+    first = rearrange(model.observed[0].symbol, lambda values: values.flat[0])
+    return concatenate([x for x in dict.fromkeys(parts) if x.names and x.names <= observed] or [first])
 
 
 def built_in(name: str, quantities: Mapping[str, Expr], model: Model, options: Options) -> Estimator:

@@ -51,13 +51,9 @@ def simulated_averages(experiment: Experiment) -> Averages:
 
 
 def _errors(experiment: Experiment, data: Data, truth: np.ndarray) -> np.ndarray:
-    """Discrete data repeat, and each distinct data set is solved once."""
-    if not all(y.distribution.support.is_discrete for y in experiment.model.observed):
-        return experiment.errors(data, truth)
-    flat = experiment.observed.pack({y: np.sort(x) if y in experiment.exchangeable else x for y, x in data.items()})
-    _, first, places = np.unique(flat.view(f"V{flat[0].nbytes}").ravel(), return_index=True, return_inverse=True)
-    estimates = experiment.errors(experiment.observed.split(flat[first]), np.zeros(experiment.layout.size))
-    return estimates[places] - truth[..., experiment.columns]
+    """Where order doesn't matter the entries are sorted, so that discrete data sets repeat, and are solved once."""
+    alike = {y.name for y in experiment.model.observed if y.distribution.support.is_discrete} & experiment.exchangeable
+    return experiment.errors({y: np.sort(x) if y in alike else x for y, x in data.items()}, truth)
 
 
 def _tail_exponent(rising: np.ndarray, count: int) -> np.ndarray:
