@@ -93,3 +93,31 @@ def pick(x: Expr, rows: np.ndarray) -> Expr:
         return picked[node]
 
     return broadcast(below(x), (int(rows.sum()),))
+
+
+def entry(x: Expr, index: int) -> Expr:
+    """One of x's flattened entries, made of only what that one needs."""
+    found: dict[tuple[Expr, int], Expr] = {}
+
+    def below(node: Expr, place: int) -> Expr:
+        if (node, place) not in found:
+            found[node, place] = _entry_from(node, place, below)
+        return found[node, place]
+
+    return below(x, index)
+
+
+def _entry_from(node: Expr, place: int, below: Callable[[Expr, int], Expr]) -> Expr:
+    if not node.shape:
+        return node
+    if node.op is not None and node.op.partials is not None:
+        places = (np.broadcast_to(np.arange(arg.size).reshape(arg.shape), node.shape).flat[place] for arg in node.args)
+        return node.op(*map(below, node.args, places))
+    if node.op is None or node.op.name not in ("reshape", "broadcast", "gather", "concatenate"):
+        return rearrange(node, lambda whole: whole.flat[place])
+    # These only move entries, so moving the entries' numbers shows where this one came from.
+    starts = np.cumsum([0, *(arg.size for arg in node.args)])
+    numbers = (start + np.arange(arg.size).reshape(arg.shape) for start, arg in zip(starts, node.args, strict=False))
+    number = node.op.value(*numbers).flat[place]
+    source = np.searchsorted(starts, number, "right") - 1
+    return below(node.args[source], number - starts[source])

@@ -10,7 +10,7 @@ from estcli.formula.expr import Array
 from estcli.line.cells import Rays, crossings, pairs
 from estcli.line.curve import Curve
 from estcli.line.features import Kind
-from estcli.line.form import MOST_ANCHORED
+from estcli.line.form import MOST_ANCHORED, MOST_BATCH_TURNS
 from estcli.line.ladder import rungs
 from estcli.numerics.grouped import repeats
 
@@ -30,7 +30,7 @@ class Marks(NamedTuple):
     def thinned(self, curve: Curve) -> Marks:
         """As many as are worth a sample each."""
         most = int(min(max(_SAMPLING_WORK / curve.form.cost, 5), _MOST_SAMPLED)) if curve.is_thorough else 32
-        turns = _spread(self.turns, most if curve.is_thorough else 12)
+        turns = _spread(self.turns, most if curve.is_thorough else MOST_BATCH_TURNS)
         return Marks(_spread(self.breaks, max(most, MOST_ANCHORED)), _spread(self.kinks, most), turns)
 
 

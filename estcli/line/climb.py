@@ -9,7 +9,7 @@ import numpy as np
 from estcli.formula.derivatives import EPSILON
 from estcli.line.cells import Cells, Rays, crossings, cut, is_narrow, take
 from estcli.line.scan import TRUSTED
-from estcli.line.sift import Enclosure, estimated, sift
+from estcli.line.sift import Enclosure, estimated, highest_edge, sift
 from estcli.numerics.grouped import group_max
 
 # Samples around a peak, in shares of its cell. They let the slope's bounds clear its sides, and they measure its error.
@@ -35,7 +35,7 @@ def climb(rays: Rays, cells: Cells) -> Climbed:
         np.maximum(best, _top(rays, own), out=best)
         owner = rays.owner[own.ray]
         margin = tolerance[owner]
-        return (upper >= best[owner] - margin) & (upper > np.fmax(np.fmax(*own.value), -np.inf) + margin)
+        return (upper >= best[owner] - margin) & (upper > highest_edge(own) + margin)
 
     first = best.copy()
     sifted = sift(rays, cells, is_open)

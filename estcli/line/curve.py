@@ -12,7 +12,7 @@ from estcli.formula.arrays import stack
 from estcli.formula.expr import Array, Expr, Interval, as_expr
 from estcli.formula.program import Program
 from estcli.formula.structure import substitute, variables
-from estcli.formula.sums import with_sorted_distances
+from estcli.formula.sums import VERY_MANY, with_sorted_distances
 from estcli.line.form import Form, form_of, part
 from estcli.line.shifting import OFFSET, ORIGIN
 from estcli.line.span import Given, Span
@@ -24,7 +24,7 @@ _MOST_PROBLEMS = 1500  # in one chunk, so that its arrays stay near the cache
 Table = TypeVar("Table", bound=tuple)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Curve:
     """Problems are numbered from 0, and arrays that belong to them carry that number as their `owner`.
 
@@ -47,6 +47,17 @@ class Curve:
     @property
     def is_discrete(self) -> bool:
         return self.lattice is not None or self.table is not None
+
+    def _numbers(self) -> list[bytes]:
+        arrays = (self.low, self.high, self.lattice, self.table, *self.shared.values(), *self.own.values())
+        return [x.tobytes() for x in arrays if x is not None]
+
+    def __hash__(self) -> int:
+        return hash(self.form)
+
+    def __eq__(self, other: object) -> bool:
+        is_alike = isinstance(other, Curve) and (self.form, self.is_thorough) == (other.form, other.is_thorough)
+        return is_alike and self._numbers() == other._numbers()  # type: ignore[attr-defined]
 
     def position(self, owner: Array, k: Array) -> Array:
         """The span's own variable, from the form's."""
@@ -126,7 +137,9 @@ def make_curve(outputs: Sequence[Expr], span: Span, given: Given) -> Curve:
 
 def make_density(outputs: Sequence[Expr], span: Span, given: Given) -> Curve:
     """The same for a log density, whose range ends where its guards say so."""
-    curve = make_curve([with_sorted_distances(outputs[0]), *outputs[1:]], span, given)
+    curve = make_curve(outputs, span, given)
+    if curve.form.cost >= VERY_MANY:
+        curve = make_curve([with_sorted_distances(outputs[0]), *outputs[1:]], span, given)
     if curve.is_discrete:
         return curve
     low, high = curve.form.limits({**curve.shared, **curve.own})

@@ -24,6 +24,8 @@ from estcli.formula.expr import Expr, walk
 from estcli.formula.structure import rewrite
 from estcli.line.shifting import X, affine_slopes, against_zero, pinned
 
+# A parameter's name starts with what is known of it, so that problems which share a form share that too.
+POSITIVE, NEGATIVE, ANY = "+", "-", "?"
 KINKS = frozenset(("abs", "min", "max", "order_statistic", "total_distance"))
 STEPS = frozenset(("sign", "floor", "ceil", "round", "less", "less_equal", "equal"))
 _EDGES = KINKS | STEPS | {"guard", "remainder"}
@@ -88,12 +90,22 @@ def _factors(zero: Expr) -> list[Expr]:
 def _is_never_zero(x: Expr) -> bool:
     """Or changes sign only where a choice does, which is a feature of its own."""
     if x.op is subtract:
-        return any(arg.equals(math.inf) or arg.equals(-math.inf) for arg in x.args)
+        return any(arg.equals(math.inf) or arg.equals(-math.inf) for arg in x.args) or (
+            x.args[1].equals(-1) and _is_never_negative(x.args[0])
+        )
     if x.op is where:
         return all(X.name not in arg.names for arg in x.args[1:])
-    if x.op is add:
-        return any(a.equals(1) and b.op in (square, exp, absolute) for a, b in (x.args, x.args[::-1]))
-    return x.op is exp
+    return x.op is exp or (x.op is add and _is_never_negative(x) and any(map(_is_positive_number, x.args)))
+
+
+def _is_positive_number(x: Expr) -> bool:
+    return x.name.startswith(POSITIVE) or x.equals(1)
+
+
+def _is_never_negative(x: Expr) -> bool:
+    if x.op is not None and x.op.name in ("add", "multiply", "divide", "sum", "reshape"):
+        return all(map(_is_never_negative, x.args))
+    return x.op in (square, exp, absolute) or _is_positive_number(x)
 
 
 def with_exact_breaks(roots: Sequence[Expr]) -> list[Expr]:

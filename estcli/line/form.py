@@ -13,10 +13,11 @@ from estcli.formula.derivatives import derivative, rounding
 from estcli.formula.expr import Expr, Operation, Shape, apply, constant, variable, walk
 from estcli.formula.program import Program
 from estcli.formula.structure import rewrite, split_guards
-from estcli.line.features import STEPS, Feature, Kind, find_features, with_exact_breaks
+from estcli.line.features import ANY, NEGATIVE, POSITIVE, STEPS, Feature, Kind, find_features, with_exact_breaks
 from estcli.line.shifting import OFFSET, X, affine_slopes, shifted, zeros_of
 
 MOST_ANCHORED = 64  # entries of breaks that each get an anchor
+MOST_BATCH_TURNS = 12  # that each problem of a batch samples
 _BLIND_COST = 2000  # of a value with no bounds, such as a SciPy density, in plain operations
 
 # A step is (operation, argument slots, shape). With no operation it is X, a parameter's name or a literal number.
@@ -34,8 +35,7 @@ def part(outputs: Sequence[Expr], x: Expr) -> tuple[tuple[Step, ...], tuple[int,
             number = float(node.value) if node.is_constant and not node.shape else np.nan
             if number in (0, 1, np.inf, -np.inf) or (is_exponent and number == number):
                 return steps.setdefault((None, number, ()), len(steps))
-            # A "c" parameter is a finite number other than 0, by which the chain rule may simply multiply.
-            name = f"{'c' if number == number else 'p'}{len(parameters)}"
+            name = f"{POSITIVE if number > 0 else NEGATIVE if number < 0 else ANY}{len(parameters)}"
             parameters[name] = node
             slots[node] = steps.setdefault((None, name, node.shape), len(steps))
         return slots[node]
@@ -70,10 +70,17 @@ def _on_integers(node: Expr) -> Expr:
 
 
 def _plain_product(node: Expr) -> Expr:
-    is_safe = node.op is chain and any(
-        arg.names and all(name[0] == "c" for name in arg.names) and len(walk([arg])) <= 2 for arg in node.args
-    )
+    """The chain rule's product needs no care for 0 times inf where one factor is a finite number other than 0."""
+    is_safe = node.op is chain and any(map(_is_plain_number, node.args))
     return node.args[0] * node.args[1] if is_safe else node
+
+
+def _is_plain_number(x: Expr) -> bool:
+    if x.op is None:
+        return x.name.startswith((POSITIVE, NEGATIVE)) or (x.is_constant and not x.shape and 0 < abs(x.value) < np.inf)
+    return x.op.name in ("multiply", "divide", "negative", "reshape", "broadcast") and all(
+        map(_is_plain_number, x.args)
+    )
 
 
 def is_bounded(f: Expr, x: Expr = X) -> bool:
@@ -83,6 +90,10 @@ def is_bounded(f: Expr, x: Expr = X) -> bool:
 
 def _compiled(*outputs: Expr) -> Program:
     return Program(*shifted(outputs), over=[OFFSET])
+
+
+def _rounding_of(f: Expr) -> Program:
+    return Program(*rewrite([rounding(shifted([f])[0])], _plain_product), over=[OFFSET])
 
 
 class Form:
@@ -126,11 +137,11 @@ class Form:
     @cached_property
     def noise(self) -> Program:
         """A bound on the rounding of f."""
-        return Program(rounding(shifted([self.f])[0]), over=[OFFSET])
+        return _rounding_of(self.f)
 
     @cached_property
     def slope_noise(self) -> Program:
-        return Program(rounding(shifted([self.slope])[0]), over=[OFFSET])
+        return _rounding_of(self.slope)
 
     @cached_property
     def parts(self) -> Program:
@@ -140,6 +151,12 @@ class Form:
     @cached_property
     def features(self) -> list[Feature]:
         return find_features(self.outputs)
+
+    @cached_property
+    def may_hide_peaks(self) -> bool:
+        """Whether it has features that a batch's samples don't visit."""
+        turns = sum(x.zero.size for x in _distinct(self.features) if x.kind is Kind.TURN)
+        return turns > MOST_BATCH_TURNS or any(x.slope is None for x in self.features)
 
     @cached_property
     def affine(self) -> tuple[list[Kind], Program]:

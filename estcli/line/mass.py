@@ -10,8 +10,8 @@ import numpy as np
 from estcli.errors import NotConverged
 from estcli.formula.arithmetic import square, strict_guard
 from estcli.formula.derivatives import EPSILON
-from estcli.formula.expr import Array, Expr, reshape
-from estcli.formula.structure import pick
+from estcli.formula.expr import Array, Expr
+from estcli.formula.structure import entry, pick
 from estcli.line.cumulative import SAME, Cumulative
 from estcli.line.curve import make_curve, make_density
 from estcli.line.integrals import TOLERANCE, Integrals, integrate, sum_listing, summarize
@@ -193,11 +193,6 @@ class Mass:
     def hpd(self, level: float) -> list[tuple[float, float]]:
         """The intervals of highest density that hold this probability, for a continuous x."""
         return highest_density(self._cumulative, level, self.error)
-
-
-def entry(g: Expr, i: int) -> Expr:
-    """The i-th of its flattened entries, made of only what that one needs."""
-    return reshape(pick(g, (np.arange(g.size) == i).reshape(g.shape)), ()) if g.shape else g
 
 
 def _nodes_of(cumulative: Cumulative) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -14,7 +14,7 @@ from functools import lru_cache
 import numpy as np
 
 from estcli.formula.arithmetic import absolute, chain, equal, exp, where
-from estcli.formula.arrays import broadcast, concatenate, rearrange, sum_to
+from estcli.formula.arrays import broadcast, concatenate, sum_to
 from estcli.formula.derivatives import EPSILON, gradient
 from estcli.formula.expr import (
     Array,
@@ -29,7 +29,7 @@ from estcli.formula.expr import (
     reshape,
     walk,
 )
-from estcli.formula.structure import substitute, variables
+from estcli.formula.structure import entry, substitute, variables
 from estcli.line.curve import make_density
 from estcli.line.features import Kind, find_features, with_exact_breaks
 from estcli.line.form import MOST_ANCHORED, Step, assemble, part
@@ -69,18 +69,14 @@ def _node(integrand: Sequence[Expr], x: Expr, low: Expr, high: Expr, is_discrete
     if not shape:
         return apply(_Integral.of(steps, places, is_discrete).row, (low, high, *parameters.values()), ())
     entries = []
-    for index in np.ndindex(shape):
-        *own, first, last = (_entry(whole, shape, index) for whole in (*integrand, low, high))
+    for index in range(math.prod(shape)):
+        *own, first, last = (entry(broadcast(whole, shape), index) for whole in (*integrand, low, high))
         entries.append(_node(own, x, first, last, is_discrete))
     return reshape(concatenate(entries), shape)
 
 
 def _bare(x: Expr) -> Expr:
     return reshape(x, ()) if x.size == 1 else x
-
-
-def _entry(whole: Expr, shape: tuple[int, ...], index: tuple[int, ...]) -> Expr:
-    return rearrange(whole, lambda array: np.broadcast_to(array, shape)[index]) if whole.shape else whole
 
 
 def _as_scalars(steps: Sequence[Step], places: Sequence[int]) -> tuple[tuple[Step, ...], tuple[int, ...]] | None:
@@ -199,7 +195,7 @@ class _Integral:
             for x in find_features(self.in_x)
             if x.is_edge and x.kind is Kind.BREAK and x.slope is not None and x.zero.size <= MOST_ANCHORED
         ]
-        return [_entry(own, own.shape, index) for own in places if own.names for index in np.ndindex(own.shape)]
+        return [entry(own, index) for own in places if own.names for index in range(own.size)]
 
 
 def _defined(log_value: Expr) -> Expr:

@@ -16,7 +16,7 @@ from estcli.line.cells import Cells, Rays, divided, is_narrow, is_wide, join, or
 _PROOF_WORK, _MOST_PROVED = 4e7, 150_000  # plain operations, and cells
 _SEARCH_WORK, _MOST_SEARCHED, _LEAST_SEARCHED = 2e8, 400_000, 2_000
 _BATCH_CELLS = 3_000  # for each problem of a batch
-_FAR, _MOST_FAR = 1e3, 1_500  # cells this many units out are given up when so many stay open
+_FAR, _MOST_FAR = 8, 1_500  # cells this many units out are given up when so many stay open
 _BLIND_WORK, _BLIND_CELLS = 4e6, 2_000  # of the first look at a formula with no bounds
 
 
@@ -101,40 +101,65 @@ def split(rays: Rays, cells: Cells, parts: int) -> Cells:
 
 def sift(rays: Rays, cells: Cells, is_open: Judge) -> Sifted:
     curve, cost = rays.curve, rays.curve.form.cost
-    proof = min(_PROOF_WORK / cost, _MOST_PROVED) if curve.is_thorough and curve.form.has_bounds else 0
-    search = np.clip(_SEARCH_WORK / cost, _LEAST_SEARCHED, _MOST_SEARCHED) if curve.is_thorough else _BATCH_CELLS
     if curve.is_thorough and not curve.form.has_bounds:
         cells = _densely(rays, cells, min(_BLIND_CELLS, int(_BLIND_WORK / cost)))
+    proof = _proof_budget(rays, cells)
+    search = np.full(
+        curve.count,
+        min(max(_SEARCH_WORK / cost, _LEAST_SEARCHED), _MOST_SEARCHED) if curve.is_thorough else _BATCH_CELLS,
+        float,
+    )
     is_proved, is_finished = np.ones((2, curve.count), bool)
-    spent = np.zeros(curve.count)
-    settled, uppers = [], []
+    settled: list[Cells] = []
+    uppers = []
     while True:
         owner = rays.owner[cells.ray]
-        proof -= len(owner)
-        is_bounded = np.full(len(owner), proof >= 0)
+        proof -= np.bincount(owner, minlength=curve.count)
+        is_bounded = (proof >= 0)[owner]
         if len(owner) > _MOST_FAR and settled:
             is_bounded &= ~_is_far_and_straight(rays, cells)
         known = _enclosure(rays, cells, is_bounded)
-        is_proved[owner[~is_bounded]] = False
         has_inside = ~is_narrow(rays, cells.offset)
-        upper = np.where(has_inside, known.upper(cells), np.fmax(np.fmax(*cells.value), -np.inf))
-        goes_on = is_open(cells, known, upper) & has_inside
-        spent += np.bincount(owner, ~is_bounded, curve.count)
-        is_finished[owner[goes_on & (spent > search)[owner]]] = False
-        goes_on &= is_finished[owner]
+        upper = np.where(has_inside, known.upper(cells), highest_edge(cells))
+        has_overflowed = (upper == np.inf) & ~(np.fmin(*cells.value) < np.inf)
+        goes_on = is_open(cells, known, upper) & has_inside & ~has_overflowed
+        if not is_bounded.all():
+            is_proved[owner[~is_bounded]] = False
+            search -= np.bincount(owner, ~is_bounded, curve.count)
+            is_finished[owner[goes_on & (search < 0)[owner]]] = False
+            goes_on &= is_finished[owner]
         count = np.count_nonzero(goes_on)
         settled.append(take(cells, ~goes_on) if count else cells)
         uppers.append(upper[~goes_on])
         if not count:
             break
         # A call costs as much as a few hundred cheap cells, so few cells are split many ways.
-        parts = np.clip(min(400, 2e5 / cost) // count, 4, 16) if curve.is_thorough else 4
+        parts = min(max(min(400, 2e5 / cost) // count, 4), 16) if curve.is_thorough else 4
         cells = split(rays, take(cells, goes_on), int(parts))
     cells, upper = join(settled), np.concatenate(uppers)
     if len(settled) > 1:
         order = order_of(cells.ray, cells.offset)
         cells, upper = take(cells, order), upper[order]
-    return Sifted(cells, upper, is_proved & is_finished, is_finished)
+    return Sifted(cells, upper, is_proved, is_finished)
+
+
+def highest_edge(cells: Cells) -> np.ndarray:
+    return np.fmax(np.fmax(*cells.value), -np.inf)
+
+
+def _proof_budget(rays: Rays, cells: Cells) -> np.ndarray:
+    """The cells that each problem may bound. In a batch, only those whose samples may have missed a peak get any."""
+    curve, form = rays.curve, rays.curve.form
+    most = min(_PROOF_WORK / form.cost, _MOST_PROVED) if form.has_bounds else 0.0
+    if curve.is_thorough or not form.may_hide_peaks:
+        return np.full(curve.count, most * curve.is_thorough)
+    width = cells.offset[1] - cells.offset[0]
+    steps = np.stack([cells.slope[0] * width, cells.value[1] - cells.value[0], cells.slope[1] * width], 1).ravel()
+    is_clear = np.abs(steps) > 1e-6
+    owner, is_rising = rays.owner[cells.ray].repeat(3)[is_clear], steps[is_clear] > 0
+    peaks = np.bincount(owner[1:], is_rising[:-1] & ~is_rising[1:] & (owner[1:] == owner[:-1]), curve.count)
+    # Where many problems show several peaks, one that doesn't may only have been lucky.
+    return min(most, _BATCH_CELLS) * ((peaks > 1) | ((peaks > 1).mean() > 0.2)) + 0.0
 
 
 def _is_far_and_straight(rays: Rays, cells: Cells) -> np.ndarray:

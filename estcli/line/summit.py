@@ -17,6 +17,7 @@ from estcli.line.ends import rises_for_ever
 from estcli.line.listed import is_short, listing
 from estcli.line.peaks import Outcome, listed_ties, outcomes
 from estcli.line.scan import Scan, scan
+from estcli.line.sift import sift
 from estcli.line.span import Given, Span
 
 _SIDES = np.array([[-1], [1]])
@@ -160,7 +161,10 @@ def _curvature(rays: Rays, ray: int, offset: float, error: float) -> float:
 
 def _beside_poles(found: Scan, pole_rays: np.ndarray) -> Summit | None:
     """The search again, without the slopes that lead up to the poles."""
-    rays, cells = found.rays, found.cells
+    rays = found.rays
+    cells = sift(
+        rays, found.cells, lambda own, known, upper: ~known.is_monotone & (upper > known.lower(own) + 1e-3)
+    ).cells
     is_kept = np.ones(len(cells.ray), bool)
     valleys = []
     for ray in pole_rays:

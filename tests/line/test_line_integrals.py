@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 from estcli.errors import NotConverged
-from estcli.formula.arithmetic import absolute, cos, exp, floor, guard, log, log1p, sign, sin
+from estcli.formula.arithmetic import absolute, cos, exp, floor, guard, log, log1p, remainder, sign, sin
 from estcli.formula.arrays import stack
 from estcli.formula.expr import constant, variable
 from estcli.formula.sums import total
@@ -30,7 +30,7 @@ TOTALS = {
     "a thousand peaks": (20 * cos(2000 * pi * x), UNIT, special.i0(20)),
     "zeta": (-1.5 * log(x), COUNTS, special.zeta(1.5)),
     "long geometric sum": (-1e-7 * x, COUNTS, 1 / math.expm1(1e-7)),
-    "odd terms only": (guard(-1e-3 * x, x % 2 - 0.5), COUNTS, 0.5 / math.sinh(1e-3)),
+    "odd terms only": (guard(-1e-3 * x, remainder(x, 2) - 0.5), COUNTS, 0.5 / math.sinh(1e-3)),
     "a trillion equal terms": (0 * x, Span(x, 1, 1e12, step=1), 1e12),
     "table": (log(x), Span(x, 1, 4, values=[4, 1, 2.5]), 7.5),
 }
@@ -127,7 +127,8 @@ def test_thousands_of_kinks_are_integrated_exactly(count):
     y = np.sort(np.random.default_rng(0).laplace(size=count))
     slopes = count - 2.0 * np.arange(1, count)
     at_kinks = -np.abs(y - y[0]).sum() + np.append(0, np.cumsum(slopes * np.diff(y)))
-    pieces = np.exp(at_kinks[:-1] - at_kinks.max()) * np.diff(y) * special.exprel(slopes * np.diff(y))
+    higher = np.maximum(at_kinks[:-1], at_kinks[1:]) - at_kinks.max()
+    pieces = np.exp(higher) * np.diff(y) * special.exprel(-np.abs(slopes) * np.diff(y))
     found = Mass(total(-absolute(constant(y) - x)), LINE).log_total
     assert found == pytest.approx(at_kinks.max() + math.log(pieces.sum()), abs=1e-9)
 

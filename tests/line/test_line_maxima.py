@@ -1,7 +1,21 @@
 import numpy as np
 import pytest
 
-from estcli.formula.arithmetic import absolute, cos, exp, floor, guard, log, log1p, maximum, minimum, sin, sqrt, tanh
+from estcli.formula.arithmetic import (
+    absolute,
+    cos,
+    exp,
+    floor,
+    guard,
+    log,
+    log1p,
+    maximum,
+    minimum,
+    remainder,
+    sin,
+    sqrt,
+    tanh,
+)
 from estcli.formula.expr import variable
 from estcli.formula.sums import total
 from estcli.line.peaks import Outcome, find_peaks
@@ -25,7 +39,7 @@ MAXIMA = {
     "lattice tie": (-((x - 1e9 - 0.5) ** 2), INTEGERS, [1e9, 1e9 + 1]),
     "lattice too level for its values": (-(((x - 1e12) / 1e9) ** 2) + 5, INTEGERS, [1e12]),
     "lattice between kinks": (-absolute(x - 10) - absolute(x - 13), INTEGERS, [10, 11, 12, 13]),
-    "lattice with a remainder": (-((x - 450) ** 2) / 1e4 + x % 3, INTEGERS, [449]),
+    "lattice with a remainder": (-((x - 450) ** 2) / 1e4 + remainder(x, 3), INTEGERS, [449]),
     "shifted lattice": (-((x - 3) ** 2), Span(x, -inf, inf, step=0.25, origin=0.1), [3.1]),
     "table": (-absolute(x), Span(x, -2, 5, values=[5, 2, -2]), [-2, 2]),
 }

@@ -9,11 +9,12 @@ import numpy as np
 from estcli.errors import NoAnswer
 from estcli.formula.expr import Array, Expr
 from estcli.formula.program import evaluate
+from estcli.formula.structure import entry
 from estcli.inference.measures.measure import Approximation, Each, Expectation, Measure
 from estcli.inference.target import Target, Variable
 from estcli.inference.unknown import impossible, span_of
 from estcli.line.integrals import integrate
-from estcli.line.mass import Mass, entry
+from estcli.line.mass import Mass
 
 _MOST_LISTED = 10_000  # values whose probabilities are given one by one
 _BATCH_TOLERANCE = 1e-6
