@@ -67,6 +67,13 @@ def test_a_cell_averaging_detector(run, likelihood, statistic):
     assert_exact(run("lrt", spec), threshold=factor, power=(1 + factor / 16 / 21) ** -16)
 
 
+def test_the_greatest_and_the_least_of_many_cells(run):
+    edge = stats.norm.isf(1e-12 / 2 / 1000)
+    inside = stats.norm.cdf(edge - 1.5) - stats.norm.cdf(-edge - 1.5)
+    assert_exact(run("lrt", shifted("max(abs(y))", 1e-12, 1000)), threshold=edge, type_ii=inside**1000)
+    assert_exact(run("lrt", shifted("min(y)", 1e-8, 8)), power=stats.norm.sf(stats.norm.isf(0.1) - 1.5) ** 8)
+
+
 def test_a_statistic_of_no_exact_form_is_sampled_into_its_tail(run):
     result = run("lrt", between("normal(0, 1)", "normal(2, sd=1)", "{statistic: median(y), threshold: 1.8}", 5))
     assert "sampling" in result["method"]
@@ -74,9 +81,19 @@ def test_a_statistic_of_no_exact_form_is_sampled_into_its_tail(run):
     assert_exact(result, 2, type_ii=stats.binom.cdf(2, 5, stats.norm.sf(-0.2)))
 
 
+def test_an_order_statistic_detector_is_sampled_into_its_tail(run):
+    spec = """
+        likelihood: {cell: exponential(mean=level), near: {dist: exponential(1), size: 7}}
+        hypotheses: {noise: {given: {level: 1}}, target: {given: {level: 200}}}
+        test: {statistic: cell/median(near), threshold: 100}
+    """
+    assert_exact(run("lrt", spec), 0.5, type_i=math.prod(k / (k + 100) for k in range(4, 8)))
+
+
 def test_few_discrete_outcomes_are_listed_for_any_statistic(run):
-    result = run("lrt", between("poisson(2)", "poisson(6)", "{statistic: max(y), threshold: 7}", 3))
-    assert_exact(result, type_i=-np.expm1(3 * stats.poisson.logcdf(7, 2)), type_ii=stats.poisson.cdf(7, 6) ** 3)
+    result = run("lrt", between("binomial(9, 0.2)", "binomial(9, 0.6)", "{statistic: median(y), threshold: 4}", 3))
+    high = stats.binom.sf(4, 9, np.array([0.2, 0.6]))
+    assert_exact(result, type_i=stats.binom.sf(1, 3, high[0]), type_ii=stats.binom.cdf(1, 3, high[1]))
 
 
 def test_dependent_draws_are_sampled_between_the_hypotheses(run):

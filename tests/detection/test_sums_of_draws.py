@@ -66,7 +66,7 @@ def test_two_cauchy_draws_whose_ratio_has_a_singular_density(run, threshold):
     levels = threshold * np.array([3 - 8**0.5, 3 + 8**0.5])
     roots = np.concatenate([np.roots([1 - level, 4 * level, 1 - 5 * level]) for level in levels])
     edges = sorted([-math.pi / 2, *np.arctan(roots[np.isreal(roots)].real), math.pi / 2])
-    exact = float(mpmath.quad(lambda angle: given_first(float(angle)), edges, maxdegree=5))
+    exact = float(mpmath.quad(lambda angle: given_first(float(angle)), edges, maxdegree=7))
     assert_exact(run("lrt", between("cauchy(0, 1)", "cauchy(2, 1)", f"{{threshold: {threshold}}}", 2)), type_i=exact)
 
 

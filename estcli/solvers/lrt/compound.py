@@ -1,4 +1,4 @@
-"""Statistics built on ones whose law is known: a function of one, or the quotient of two."""
+"""Statistics built on ones whose law is known: a function of one, the quotient of two, or the greatest of many."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from estcli.errors import NotConverged
 from estcli.formula.arithmetic import divide, log1p, square
+from estcli.formula.arrays import order_statistic
 from estcli.formula.expr import Expr, fresh_variable
 from estcli.formula.program import Program
 from estcli.formula.structure import rewrite
@@ -18,6 +19,7 @@ from estcli.solvers.lrt.axes.base import ABOVE, AT, BELOW
 from estcli.solvers.lrt.axes.choice import build_axis
 from estcli.solvers.lrt.domain import Domain
 from estcli.solvers.lrt.draws import affine_zeros
+from estcli.solvers.lrt.greatest import greatest_detector
 from estcli.solvers.lrt.law import ROUNDING, Chance, Detector, Law, Split, nearest_between
 from estcli.solvers.lrt.sampled import outline
 
@@ -25,14 +27,7 @@ from estcli.solvers.lrt.sampled import outline
 def compound_detector(
     models: Sequence[Model], statistic: Expr, detector_of: Callable[[Expr], Detector | None]
 ) -> Detector | None:
-    core = statistic
-    while (
-        len(inner := {arg for arg in core.args if arg.names}) == 1
-        and core.op
-        and core.op.partials
-        and not (arg := inner.pop()).shape
-    ):
-        core = arg
+    core = _core_of(statistic)
     if core is not statistic:
         found, v = detector_of(core), fresh_variable()
         if found is None or found.alternative is None:
@@ -40,12 +35,27 @@ def compound_detector(
         outer = _Outer(_with(statistic, core, v), v, found.null)
         laws = _FunctionLaw(outer, found.null), _FunctionLaw(outer, found.alternative)
         return Detector(found.method, *laws, area=found.area if outer.rises else None)
+    if core.args and (terms := core.args[0]).size > 1:
+        if core.op is order_statistic(terms, -1).op:
+            return greatest_detector(models, _unflattened(terms))
+        if core.op is order_statistic(terms, 0).op:
+            return detector_of(-order_statistic(-_unflattened(terms), -1))
     if core.op is not divide or not _is_never_negative(models, core.args[1]):
         return None
     at = cache(lambda t: detector_of(core.args[0] - t * core.args[1]))
     outlines = [outline(model, statistic) for model in models]
     found = at(outlines[0].centre or outlines[0].spread)
     return found and Detector(found.method, _QuotientLaw(at, 0, outlines[0]), _QuotientLaw(at, 1, outlines[1]))
+
+
+def _core_of(x: Expr) -> Expr:
+    """The innermost single number of which x is a function."""
+    inner = list({arg for arg in x.args if arg.names})
+    return _core_of(inner[0]) if len(inner) == 1 and x.op and x.op.partials and not inner[0].shape else x
+
+
+def _unflattened(x: Expr) -> Expr:
+    return x.args[0] if x.op is not None and x.op.name == "reshape" else x
 
 
 def _with(x: Expr, old: Expr, new: Expr) -> Expr:

@@ -68,6 +68,14 @@ def independent_draws(models: Sequence[Model], statistic: Expr | None) -> list[D
     return found or None
 
 
+def entries_of(models: Sequence[Model], terms: Expr) -> Draws | None:
+    """The draws of one variable, if each entry of `terms` is a function of one of them."""
+    ys = next(ys for ys in versions(models) if ys[0].name in terms.names)
+    if any(y.distribution.names or y.distribution.event_shape for y in ys):
+        return None
+    return _scalars(ys, {terms: np.ones(terms.size)}, np.ones(ys[0].symbol.size))
+
+
 def draw_shape(y: Variable) -> Shape:
     return y.shape[: len(y.shape) - len(y.distribution.event_shape)]
 

@@ -11,16 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.formula.arrays import broadcast
-from estcli.formula.expr import Expr
+from estcli.formula.expr import Expr, Shape
 from estcli.formula.program import Program
 from estcli.model.model import Model, ancestors_first
 from estcli.solvers.lrt.draws import draw_shape
 from estcli.solvers.lrt.law import Chance, nearest_between
 
 TEAMS = 32
-STUDENT = 3.3  # three standard errors' coverage, with so few teams
+STUDENT = 4.0  # for the coverage of three standard errors, with so few teams and such skewed estimates
 SURVIVORS = 0.25
-MOVES = 4  # of each kind, at each level
+MOVES = 3  # rounds at each level
 LEVEL_WORK = 500_000  # numbers in all the particles
 MOST_LEVELS = 60
 
@@ -37,6 +37,7 @@ class Ladder:
     def __init__(self, model: Model, statistic: Expr, resolution: float, rng: np.random.Generator) -> None:
         self.model, self.resolution, self.rng = model, resolution, rng
         self.variables = ancestors_first(model.observed)
+        self.is_independent = not any(y.distribution.names for y in self.variables)
         logs = [broadcast(y.distribution.log_density(y.symbol), draw_shape(y)) for y in self.variables]
         self.program = Program(statistic, *logs, over=[y.symbol for y in model.observed])
         size = sum(y.symbol.size for y in model.observed)
@@ -96,51 +97,59 @@ class Ladder:
         chosen = np.concatenate([np.resize(self.rng.permutation(pool), self.team) for pool in pools])
         self.particles = {name: own[chosen] for name, own in self.particles.items()}
         self.values, self.logs = self.values[chosen], [own[chosen] for own in self.logs]
-        for is_fresh in (True, False) * MOVES:
+        for is_fresh in (True, False, False) * MOVES:
             self._move(is_fresh, level)
         log_chances = self.rungs[-1].log_chances + np.log(is_above.mean(1))
         self.rungs.append(Rung(level, self.values.reshape(TEAMS, -1).copy(), log_chances))
 
     def _move(self, is_fresh: bool, level: float) -> None:
-        """A Metropolis step, in which some draws are made afresh, or moved by the difference of two other particles.
-
-        Variables of one shape change in the same places, since entries that depend on each other mostly share one.
-        """
+        """A Metropolis step, in which draws are made afresh, or moved along the difference of two other particles."""
         count, stride = TEAMS * self.team, self.strides[is_fresh]
-        proposal, masks, others = dict(self.particles), {}, self.rng.integers(count, size=(2, count))
-        moves_all = self.rng.random(count) < 0.5
-        for y in self.variables:
-            shape, now = draw_shape(y), self.particles[y.name]
-            few = min(0.75, 1.5 / math.prod(shape))
-            if is_fresh:
-                other, shares = (
-                    y.distribution.draw(self.rng, proposal, count, y.shape),
-                    np.full(count, max(stride, few / 2)),
-                )
-            elif y.distribution.support.is_discrete:
-                other, shares = now + (now[others[0]] - now[others[1]]), np.full(count, few)
-            else:
-                other, shares = now + stride * (now[others[0]] - now[others[1]]), np.where(moves_all, 1, few)
-            if shape not in masks:
-                masks[shape] = (self.rng.random((*shape[::-1], count)) < shares).T
-            proposal[y.name] = np.where(
-                masks[shape].reshape(count, *shape, *[1] * (len(y.shape) - len(shape))), other, now
-            )
+        proposal, masks = self._proposal(is_fresh, stride)
         values, logs = self._read(proposal)
-        # The density of a fresh draw cancels against that of proposing it.
-        changes = [
-            np.where(masks[draw_shape(y)] & is_fresh, 0, new - old)
-            for y, new, old in zip(self.variables, logs, self.logs, strict=True)
-        ]
+        changes = [new - old for new, old in zip(logs, self.logs, strict=True)]
+        if is_fresh:  # the density of a fresh draw cancels against that of proposing it
+            changes = [np.where(masks[own.shape[1:]], 0, own) for own in changes]
+        elif self.is_independent:  # each draw then takes or refuses its own step
+            for y, own in zip(self.variables, changes, strict=True):
+                is_kept = own > -self.rng.standard_exponential(own.shape)
+                proposal[y.name] = _chosen(is_kept, proposal[y.name], self.particles[y.name])
+            (values, logs), changes = self._read(proposal), []
         gain = sum(own.reshape(count, -1).sum(1) for own in changes)
         is_taken = (values > level) & (gain > -self.rng.standard_exponential(count))
-        for old, new in zip(
-            [self.values, *self.logs, *self.particles.values()], [values, *logs, *proposal.values()], strict=True
-        ):
+        olds, news = [self.values, *self.logs, *self.particles.values()], [values, *logs, *proposal.values()]
+        for old, new in zip(olds, news, strict=True):
             old[is_taken] = new[is_taken]
-        self.strides[is_fresh] = min(1.0, max(1e-3, stride * math.exp(2 * (is_taken.mean() - 0.35))))
+        self.strides[is_fresh] = min(1.0, max(1e-3, stride * math.exp(2 * (is_taken.mean() - 0.4))))
+
+    def _proposal(self, is_fresh: bool, stride: float) -> tuple[dict[str, np.ndarray], dict[Shape, np.ndarray]]:
+        """With the draws that change. Variables of one shape change in the same places, where they mostly interact."""
+        count, proposal, masks = TEAMS * self.team, dict(self.particles), {}
+        others, lengths = self.rng.integers(count, size=(2, count)), stride * self.rng.lognormal(-0.5, 1.2, count)
+        moves_all = self.rng.random(count) < (1 if self.is_independent else 0.5)
+        for y in self.variables:
+            shape, now = draw_shape(y), self.particles[y.name]
+            shares = np.full(count, min(0.75, 1.5 / math.prod(shape)))
+            if is_fresh:
+                other, shares = y.distribution.draw(self.rng, proposal, count, y.shape), np.maximum(stride, shares / 2)
+            else:
+                step = now[others[0]] - now[others[1]]
+                if self.is_independent:  # a draw that answers for its own step needs that to be symmetric alone
+                    step = _chosen(self.rng.random((count, *shape)) < 0.5, step, -step)
+                if not y.distribution.support.is_discrete:
+                    step, shares = (lengths * step.T).T, np.maximum(moves_all, shares)
+                other = now + step
+            if shape not in masks:
+                masks[shape] = (self.rng.random((*shape[::-1], count)) < shares).T
+            proposal[y.name] = _chosen(masks[shape], other, now)
+        return proposal, masks
 
     def _read(self, particles: dict[str, np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
         """The statistic, and the log density of every draw."""
         values, *logs = (np.where(np.isnan(own), -np.inf, own) for own in self.program(particles))
         return values, logs
+
+
+def _chosen(mask: np.ndarray, new: np.ndarray, old: np.ndarray) -> np.ndarray:
+    """The new draws where the mask is set, and the old ones elsewhere."""
+    return np.where(mask.reshape(mask.shape + (1,) * (new.ndim - mask.ndim)), new, old)

@@ -23,7 +23,7 @@ class AxisLaw(Law):
     def __init__(self, axis: Axis, hypothesis: int, cut: Callable[[float], Pieces]) -> None:
         self.axis, self.hypothesis, self.cut, self.resolution = axis, hypothesis, cut, axis.resolution
         nodes = axis.resolve(axis.pieces, hypothesis)[1]
-        outline = Table(nodes.statistic.ravel(), nodes.log_masses.ravel(), 0.0)
+        outline = Table(nodes.statistic.ravel(), nodes.log_masses.ravel() - math.log(axis.count), 0.0)
         self.centre, self.spread = outline.centre, max(outline.spread, 1e3 * self.resolution)
         self._splits: dict[float, Split] = {}
 
@@ -34,8 +34,11 @@ class AxisLaw(Law):
             if -math.inf < min(logs[::2]) < 25 - self.axis.depth:
                 raise NotConverged("This lies farther in a tail than the densities could be followed.")
             below, at, above = (Chance.of_log(log, self.axis.accuracy + 2e-14 * abs(log)) for log in logs)
-            self._splits[t] = Split(below, at, above, bool(self.axis.is_atom(pieces.take(pieces.group == AT)).any()))
+            self._splits[t] = Split(below, at, above, self.has_atom_in(pieces))
         return self._splits[t]
+
+    def has_atom_in(self, cut: Pieces) -> bool:
+        return bool(self.axis.is_atom(cut.take(cut.group == AT)).any())
 
     def atom_near(self, t: float, low: float, high: float) -> float | None:
         pieces = self.axis.pieces
