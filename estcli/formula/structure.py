@@ -112,7 +112,7 @@ def _entry_from(node: Expr, place: int, below: Callable[[Expr, int], Expr]) -> E
         return node
     if node.op is not None and node.op.partials is not None:
         places = (np.broadcast_to(np.arange(arg.size).reshape(arg.shape), node.shape).flat[place] for arg in node.args)
-        return node.op(*map(below, node.args, places))
+        return node.op(*map(below, node.args, map(int, places)))
     if node.op is None or node.op.name not in ("reshape", "broadcast", "gather", "concatenate"):
         return rearrange(node, lambda whole: whole.flat[place])
     # These only move entries, so moving the entries' numbers shows where this one came from.

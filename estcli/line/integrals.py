@@ -10,11 +10,12 @@ from estcli.formula.arithmetic import absolute, chain, divide, exp, multiply, ne
 from estcli.formula.derivatives import EPSILON
 from estcli.formula.expr import Array, Expr, Operation, constant, walk
 from estcli.formula.intervals import valley
-from estcli.line.curve import Curve, make_density
-from estcli.line.listed import Listing, by_length
-from estcli.line.panels import Totals, refine
+from estcli.line.forms.curve import Curve, make_density
+from estcli.line.quadrature.panels import Totals
+from estcli.line.quadrature.refinement import refine
+from estcli.line.quadrature.survey import Survey, survey
+from estcli.line.sampling.listed import Listing, by_length
 from estcli.line.span import Given, Span
-from estcli.line.survey import Survey, survey
 
 TOLERANCE = 2e-11  # on the polynomial through a panel's nodes; its integral is far better
 _ACCEPTED = 1e-5  # the relative error of a result that is still reported, with that error

@@ -12,17 +12,16 @@ from estcli.formula.arithmetic import square, strict_guard
 from estcli.formula.derivatives import EPSILON
 from estcli.formula.expr import Array, Expr
 from estcli.formula.structure import entry, pick
-from estcli.line.cumulative import SAME, Cumulative
-from estcli.line.curve import make_curve, make_density
+from estcli.line.forms.curve import make_curve, make_density
 from estcli.line.integrals import TOLERANCE, Integrals, integrate, sum_listing, summarize
-from estcli.line.levels import highest_density, level_holding
-from estcli.line.listed import is_short, listing
-from estcli.line.means import Moments, on_nodes, on_panels
-from estcli.line.panels import refine
-from estcli.line.rule import ORDER
+from estcli.line.quadrature.cumulative import SAME, Cumulative
+from estcli.line.quadrature.levels import highest_density, level_holding
+from estcli.line.quadrature.means import Moments, on_nodes, on_panels
+from estcli.line.quadrature.refinement import refine
+from estcli.line.quadrature.rule import ORDER
+from estcli.line.quadrature.survey import survey
+from estcli.line.sampling.listed import is_short, listing
 from estcli.line.span import Given, Span
-from estcli.line.survey import survey
-
 
 Evaluator = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of origins and offsets
 _ROUGHEST = 1e-2  # relative error; the rounding of a huge log density may be more

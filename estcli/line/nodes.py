@@ -6,6 +6,7 @@ moving ends and moving jumps sweep over (Leibniz's rule).
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,6 +22,7 @@ from estcli.formula.expr import (
     Expr,
     Operand,
     Operation,
+    Shape,
     apply,
     as_expr,
     common_shape,
@@ -30,11 +32,11 @@ from estcli.formula.expr import (
     walk,
 )
 from estcli.formula.structure import entry, substitute, variables
-from estcli.line.curve import make_density
-from estcli.line.features import Kind, find_features, with_exact_breaks
-from estcli.line.form import MOST_ANCHORED, Step, assemble, part
+from estcli.line.forms.curve import make_density
+from estcli.line.forms.features import Kind, find_features, with_exact_breaks
+from estcli.line.forms.form import MOST_ANCHORED, Step, assemble, part
+from estcli.line.forms.shifting import OFFSET, ORIGIN, X, shifted, zeros_of
 from estcli.line.integrals import TOLERANCE, integrand, integrate_curve
-from estcli.line.shifting import OFFSET, ORIGIN, X, shifted, zeros_of
 from estcli.line.span import Span
 
 _TOLERANCE = 1e-9
@@ -84,13 +86,9 @@ def _as_scalars(steps: Sequence[Step], places: Sequence[int]) -> tuple[tuple[Ste
     scalars: list[Step] = []
     slots: list[int] = []
     for op, what, shape in steps:
-        args = () if op is None else tuple(what)  # type: ignore[arg-type]
+        args = what if isinstance(what, tuple) else ()
         if op is not None and op.name in ("reshape", "broadcast"):
-            inner = steps[args[0]][2]
-            if (
-                op.name == "reshape"
-                and np.trim_zeros(np.array(inner) - 1, "f").tolist() != np.trim_zeros(np.array(shape) - 1, "f").tolist()
-            ):
+            if op.name == "reshape" and _bare_shape(steps[args[0]][2]) != _bare_shape(shape):
                 return None
             slots.append(slots[args[0]])
             continue
@@ -99,6 +97,10 @@ def _as_scalars(steps: Sequence[Step], places: Sequence[int]) -> tuple[tuple[Ste
         slots.append(len(scalars))
         scalars.append((op, what if op is None else tuple(slots[arg] for arg in args), ()))
     return tuple(scalars), tuple(slots[place] for place in places)
+
+
+def _bare_shape(shape: Shape) -> Shape:
+    return tuple(itertools.dropwhile(lambda size: size == 1, shape))
 
 
 class _Integral:

@@ -9,13 +9,13 @@ import numpy as np
 
 from estcli.formula.derivatives import EPSILON
 from estcli.formula.expr import Expr
-from estcli.line.cells import take
-from estcli.line.climb import climb
-from estcli.line.crests import Crests, find_crests, lattice_ties
-from estcli.line.curve import Curve, make_density
-from estcli.line.ends import rises_for_ever
-from estcli.line.listed import Listing, by_length
-from estcli.line.scan import scan
+from estcli.line.climbing.climb import climb
+from estcli.line.climbing.crests import Crests, find_crests, lattice_ties
+from estcli.line.forms.curve import Curve, make_density
+from estcli.line.sampling.cells import take
+from estcli.line.sampling.ends import rises_for_ever
+from estcli.line.sampling.listed import Listing, by_length
+from estcli.line.sampling.scan import scan
 from estcli.line.span import Given, Span
 
 

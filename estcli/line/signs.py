@@ -7,11 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.formula.expr import Expr
-from estcli.line.cells import Cells, Rays, crossings, is_narrow, take
-from estcli.line.curve import Curve, make_curve
-from estcli.line.listed import is_short, listing
-from estcli.line.scan import TRUSTED, scan
-from estcli.line.sift import Enclosure, sift
+from estcli.line.forms.curve import Curve, make_curve
+from estcli.line.sampling.cells import Cells, Rays, crossings, is_narrow, take
+from estcli.line.sampling.enclosure import Enclosure
+from estcli.line.sampling.listed import is_short, listing
+from estcli.line.sampling.reach import TRUSTED
+from estcli.line.sampling.scan import scan
+from estcli.line.sampling.sift import sift
 from estcli.line.span import Given, Span
 
 _UNDEFINED = 2.0  # stands for a sign of NaN, which wouldn't equal itself
@@ -114,7 +116,7 @@ def _changes(rays: Rays, cells: Cells, sign: np.ndarray) -> np.ndarray:
 def _without_points(found: Signs) -> Signs:
     """A stretch no wider than rounding is only the point between its neighbours."""
     is_wide = found.high - found.low > 1e-15 * np.abs(found.low)
-    found = _runs(*(field[is_wide] for field in found[:4]), found.is_complete)
+    found = _runs(found.owner[is_wide], found.low[is_wide], found.high[is_wide], found.sign[is_wide], found.is_complete)
     is_next = found.owner[1:] == found.owner[:-1]
     found.low[1:][is_next] = found.high[:-1][is_next]
     return found

@@ -9,15 +9,15 @@ import numpy as np
 
 from estcli.formula.derivatives import EPSILON
 from estcli.formula.expr import Expr
-from estcli.line.cells import Cells, Rays, take
-from estcli.line.climb import climb
-from estcli.line.crests import Crests, find_crests, lattice_ties
-from estcli.line.curve import Curve, make_density
-from estcli.line.ends import rises_for_ever
-from estcli.line.listed import is_short, listing
+from estcli.line.climbing.climb import Climbed, climb
+from estcli.line.climbing.crests import Crests, find_crests, lattice_ties
+from estcli.line.forms.curve import Curve, make_density
 from estcli.line.peaks import Outcome, listed_ties, outcomes
-from estcli.line.scan import Scan, scan
-from estcli.line.sift import sift
+from estcli.line.sampling.cells import Cells, Rays, take
+from estcli.line.sampling.ends import is_pole, rises_for_ever
+from estcli.line.sampling.listed import is_short, listing
+from estcli.line.sampling.scan import Scan, scan
+from estcli.line.sampling.sift import sift
 from estcli.line.span import Given, Span
 
 _SIDES = np.array([[-1], [1]])
@@ -93,8 +93,21 @@ def _of_cells(rays: Rays, cells: Cells) -> Summit:
         is_upward = crests.run[1, -1] == rays.origin[climbed.cells.ray[-1]] + climbed.cells.offset[1, -1]
         return Summit(Outcome.NOT_ATTAINED, (np.inf if is_upward and rays.length[-1] == np.inf else -np.inf,), top)
     crests = take(crests, kinds == Outcome.FOUND)
+    if (pole := _unanchored_pole(rays, climbed, crests)) is not None:
+        return pole
     summit = _on_lattice(rays, crests) if rays.curve.is_discrete else _on_line(rays, crests, climbed.cells)
     return summit._replace(log_value=top, is_complete=is_complete)
+
+
+def _unanchored_pole(rays: Rays, climbed: Climbed, crests: Crests) -> Summit | None:
+    """A pole that only the search came upon, such as a zero that a denominator touches without crossing."""
+    cells, ray, offset = climbed.cells, crests.ray[0], crests.offset[0]
+    place = float(rays.origin[ray] + offset)
+    distance = np.abs(rays.origin[cells.ray] + cells.offset - place)[(cells.value == np.inf) & (cells.offset != 0)]
+    is_infinite = (distance <= 1e-6 * abs(place)).any()
+    if not is_infinite and not (climbed.tolerance[0] > 1e-4 and offset and is_pole(rays, ray, offset)):
+        return None
+    return Summit(Outcome.POLE, (place,), np.inf, float(distance.max(initial=1e-13 * abs(place))))
 
 
 def _on_lattice(rays: Rays, crests: Crests) -> Summit:

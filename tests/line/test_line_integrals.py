@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 from estcli.errors import NotConverged
-from estcli.formula.arithmetic import absolute, cos, exp, floor, guard, log, log1p, remainder, sign, sin
+from estcli.formula.arithmetic import absolute, chain, cos, exp, floor, guard, log, log1p, remainder, sign, sin
 from estcli.formula.arrays import stack
 from estcli.formula.expr import constant, variable
 from estcli.formula.sums import total
@@ -32,6 +32,7 @@ TOTALS = {
     "long geometric sum": (-1e-7 * x, COUNTS, 1 / math.expm1(1e-7)),
     "odd terms only": (guard(-1e-3 * x, remainder(x, 2) - 0.5), COUNTS, 0.5 / math.sinh(1e-3)),
     "a trillion equal terms": (0 * x, Span(x, 1, 1e12, step=1), 1e12),
+    "one term of an endless sum": (chain(x - 1, -inf), COUNTS, 1),
     "table": (log(x), Span(x, 1, 4, values=[4, 1, 2.5]), 7.5),
 }
 

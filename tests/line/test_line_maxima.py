@@ -76,6 +76,8 @@ def test_a_plateau_has_its_ends_and_its_middle(log_f, span, plateau):
         (x, LINE, Outcome.UNBOUNDED),
         (-log(absolute(x - 0.3)) / 2 - x**2, LINE, Outcome.POLE),
         (-log(1 - x**2), Span(x, -1, 1), Outcome.POLE),
+        (-log(x * x - 2.6 * x + 1.69) / 4 - x**2, LINE, Outcome.POLE),
+        (-log(1 + cos(x)) / 4, Span(x, 0, 5), Outcome.POLE),
         (tanh(x), LINE, Outcome.NOT_ATTAINED),
         (-4800 / x, POSITIVE, Outcome.NOT_ATTAINED),
         (log(exp(x) / (1 + exp(x))), LINE, Outcome.NOT_ATTAINED),

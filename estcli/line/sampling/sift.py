@@ -1,8 +1,4 @@
-"""Splitting cells until bounds on f settle each of them.
-
-Interval bounds prove that nothing was missed. Where there are none, or past their budget, the values and slopes at
-a cell's edges stand in for them: a cell is trusted only if these fit a curve that bends one way.
-"""
+"""Splitting cells until each is settled: by interval bounds while their budget lasts, and by estimates after that."""
 
 from __future__ import annotations
 
@@ -11,32 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.line.cells import Cells, Rays, divided, is_narrow, is_wide, join, order_of, sampled, take
+from estcli.line.sampling.cells import Cells, Rays, divided, is_narrow, is_wide, join, order_of, sampled, take
+from estcli.line.sampling.enclosure import Enclosure, enclose, highest_edge
 
 _PROOF_WORK, _MOST_PROVED = 4e7, 150_000  # plain operations, and cells
 _SEARCH_WORK, _MOST_SEARCHED, _LEAST_SEARCHED = 2e8, 400_000, 2_000
 _BATCH_CELLS = 3_000  # for each problem of a batch
 _FAR, _MOST_FAR = 8, 1_500  # cells this many units out are given up when so many stay open
 _BLIND_WORK, _BLIND_CELLS = 4e6, 2_000  # of the first look at a formula with no bounds
-
-
-class Enclosure(NamedTuple):
-    """What is known of f on each cell."""
-
-    low: np.ndarray
-    high: np.ndarray
-    rise: np.ndarray  # the most that it can climb from left to right, at its steepest over the whole width
-    fall: np.ndarray
-
-    def upper(self, cells: Cells) -> np.ndarray:
-        return _apex(self.high, cells.value, self.rise, self.fall)
-
-    def lower(self, cells: Cells) -> np.ndarray:
-        return -_apex(-self.low, -cells.value, self.fall, self.rise)
-
-    @property
-    def is_monotone(self) -> np.ndarray:
-        return (self.rise == 0) | (self.fall == 0)
 
 
 class Sifted(NamedTuple):
@@ -49,52 +27,7 @@ class Sifted(NamedTuple):
 Judge = Callable[[Cells, Enclosure, np.ndarray], np.ndarray]  # with upper bounds; True for a cell to split
 
 
-def _apex(high: np.ndarray, value: np.ndarray, rise: np.ndarray, fall: np.ndarray) -> np.ndarray:
-    """The mean-value bound: where the steepest lines from the two edges meet."""
-    a, b = value
-    share = rise / (rise + fall)
-    tent = np.fmin(np.fmin(a + rise, b + fall), a * (1 - share) + (b + fall) * share)
-    return np.fmax(np.fmin(high, tent), np.fmax(np.fmax(a, b), -np.inf))
-
-
-def _bounded(rays: Rays, cells: Cells) -> Enclosure:
-    are_steps, program = rays.curve.form.enclosure
-    (low, high), slope, *signs = rays.curve.over(program, rays.owner[cells.ray], rays.origin[cells.ray], cells.offset)
-    is_smooth = np.isfinite(cells.value).all(0)
-    for is_step, (least, most) in zip(are_steps, signs, strict=True):
-        breaks = least != most if is_step else (least < 0) & (most >= 0)
-        is_smooth &= ~breaks.reshape(len(is_smooth), -1).any(1)
-    width = cells.offset[1] - cells.offset[0]
-    rise, fall = np.where(is_smooth, np.maximum((slope[1], -slope[0]), 0) * width, np.inf)
-    return Enclosure(low, high, rise, fall)
-
-
-def estimated(cells: Cells) -> Enclosure:
-    """Slopes are taken to lie between the edges', or if the chord doesn't, as far beyond all three as they differ."""
-    chord = cells.value[1] - cells.value[0]
-    tangents = cells.slope * (cells.offset[1] - cells.offset[0])
-    tangents = np.where(np.isfinite(tangents + cells.value), tangents, np.nan)
-    least, most = np.fmin(*tangents), np.fmax(*tangents)
-    chord = np.where(np.isfinite(chord), chord, least)
-    bends_twice = (chord < least) | (chord > most)
-    least, most = np.fmin(least, chord), np.fmax(most, chord)
-    spread = np.where(bends_twice, most - least, 0.0)
-    unknown = np.full(len(chord), np.inf)
-    return Enclosure(-unknown, unknown, np.fmax(most + spread, 0), np.fmax(spread - least, 0))
-
-
-def _estimated_beside_cliffs(cells: Cells) -> Enclosure:
-    """A cell with one finite edge is bounded by its tangent there."""
-    known = estimated(cells)
-    is_dead = ~(cells.value > -np.inf)
-    if not is_dead.any():
-        return known
-    high = np.where(is_dead[0], cells.value[1] + known.fall, cells.value[0] + known.rise)
-    rise, fall = np.where(is_dead.any(0), np.inf, (known.rise, known.fall))
-    return Enclosure(known.low, np.where(is_dead.any(0), np.fmax(high, -np.inf), np.inf), rise, fall)
-
-
-def split(rays: Rays, cells: Cells, parts: int) -> Cells:
+def _split(rays: Rays, cells: Cells, parts: int) -> Cells:
     source, offset = divided(rays, cells.offset, np.full(len(cells.ray), parts), is_wide(cells.offset))
     return sampled(rays, cells.ray[source], offset, source)
 
@@ -104,11 +37,8 @@ def sift(rays: Rays, cells: Cells, is_open: Judge) -> Sifted:
     if curve.is_thorough and not curve.form.has_bounds:
         cells = _densely(rays, cells, min(_BLIND_CELLS, int(_BLIND_WORK / cost)))
     proof = _proof_budget(rays, cells)
-    search = np.full(
-        curve.count,
-        min(max(_SEARCH_WORK / cost, _LEAST_SEARCHED), _MOST_SEARCHED) if curve.is_thorough else _BATCH_CELLS,
-        float,
-    )
+    most = min(max(_SEARCH_WORK / cost, _LEAST_SEARCHED), _MOST_SEARCHED) if curve.is_thorough else _BATCH_CELLS
+    search = np.full(curve.count, float(most))
     is_proved, is_finished = np.ones((2, curve.count), bool)
     settled: list[Cells] = []
     uppers = []
@@ -118,7 +48,7 @@ def sift(rays: Rays, cells: Cells, is_open: Judge) -> Sifted:
         is_bounded = (proof >= 0)[owner]
         if len(owner) > _MOST_FAR and settled:
             is_bounded &= ~_is_far_and_straight(rays, cells)
-        known = _enclosure(rays, cells, is_bounded)
+        known = enclose(rays, cells, is_bounded)
         has_inside = ~is_narrow(rays, cells.offset)
         upper = np.where(has_inside, known.upper(cells), highest_edge(cells))
         has_overflowed = (upper == np.inf) & ~(np.fmin(*cells.value) < np.inf)
@@ -135,16 +65,12 @@ def sift(rays: Rays, cells: Cells, is_open: Judge) -> Sifted:
             break
         # A call costs as much as a few hundred cheap cells, so few cells are split many ways.
         parts = min(max(min(400, 2e5 / cost) // count, 4), 16) if curve.is_thorough else 4
-        cells = split(rays, take(cells, goes_on), int(parts))
+        cells = _split(rays, take(cells, goes_on), int(parts))
     cells, upper = join(settled), np.concatenate(uppers)
     if len(settled) > 1:
         order = order_of(cells.ray, cells.offset)
         cells, upper = take(cells, order), upper[order]
     return Sifted(cells, upper, is_proved, is_finished)
-
-
-def highest_edge(cells: Cells) -> np.ndarray:
-    return np.fmax(np.fmax(*cells.value), -np.inf)
 
 
 def _proof_budget(rays: Rays, cells: Cells) -> np.ndarray:
@@ -170,22 +96,12 @@ def _is_far_and_straight(rays: Rays, cells: Cells) -> np.ndarray:
     return is_straight & (np.abs(cells.offset[0]) > _FAR * rays.unit[cells.ray])
 
 
-def _enclosure(rays: Rays, cells: Cells, is_bounded: np.ndarray) -> Enclosure:
-    if len(is_bounded) and is_bounded.all():
-        return _bounded(rays, cells)
-    known = _estimated_beside_cliffs(cells)
-    if is_bounded.any():
-        for field, proved in zip(known, _bounded(rays, take(cells, is_bounded)), strict=True):
-            field[is_bounded] = proved
-    return known
-
-
 def _densely(rays: Rays, cells: Cells, count: int) -> Cells:
     """About so many cells in place of those at middling distances."""
     units = np.abs(cells.offset) / rays.unit[cells.ray]
     is_middling = (units.min(0) > 1e-4) & (units.max(0) < 1e4) & ~is_narrow(rays, cells.offset)
-    parts = count // max(np.count_nonzero(is_middling), 1)
+    parts = count // max(int(is_middling.sum()), 1)
     if parts < 2 or not is_middling.any():
         return cells
-    cells = join([take(cells, ~is_middling), split(rays, take(cells, is_middling), parts)])
+    cells = join([take(cells, ~is_middling), _split(rays, take(cells, is_middling), parts)])
     return take(cells, order_of(cells.ray, cells.offset))

@@ -9,7 +9,7 @@ import numpy as np
 
 from estcli.formula.expr import Array
 from estcli.formula.program import Program
-from estcli.line.curve import Curve, Table
+from estcli.line.forms.curve import Curve, Table
 
 _SHORT = 300  # values that always cost less than a search
 _LISTING_WORK = 3e5  # plain operations, for one problem

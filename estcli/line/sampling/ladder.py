@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from estcli.formula.derivatives import EPSILON
-from estcli.line.cells import Rays
+from estcli.line.sampling.cells import Rays
 
 # Powers of two. Outward they grow by a third, so that a bound over a cell still shows a power-law tail to fall.
 _INWARD = {True: (4, 5, 6, 8, 11, 15, 20, 27, 36, 48, 64, 100, 250, 830), False: (4, 7, 12, 20, 36, 64, 830)}

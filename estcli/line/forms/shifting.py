@@ -110,7 +110,7 @@ def shifted(roots: Sequence[Expr]) -> list[Expr]:
 
 
 def _moved(base: Expr, slope: Expr) -> Expr:
-    return base - OFFSET if slope.equals(-1) else base + slope * OFFSET
+    return base - OFFSET if slope.equals(-1) else base + chain(slope, OFFSET)
 
 
 def zeros_of(affine: Expr, slope: Expr) -> Expr:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import cached_property, lru_cache, reduce
 
 import numpy as np
@@ -13,15 +13,15 @@ from estcli.formula.derivatives import derivative, rounding
 from estcli.formula.expr import Expr, Operation, Shape, apply, constant, variable, walk
 from estcli.formula.program import Program
 from estcli.formula.structure import rewrite, split_guards
-from estcli.line.features import ANY, NEGATIVE, POSITIVE, STEPS, Feature, Kind, find_features, with_exact_breaks
-from estcli.line.shifting import OFFSET, X, affine_slopes, shifted, zeros_of
+from estcli.line.forms.features import ANY, NEGATIVE, POSITIVE, STEPS, Feature, Kind, find_features, with_exact_breaks
+from estcli.line.forms.shifting import OFFSET, X, affine_slopes, shifted, zeros_of
 
 MOST_ANCHORED = 64  # entries of breaks that each get an anchor
 MOST_BATCH_TURNS = 12  # that each problem of a batch samples
 _BLIND_COST = 2000  # of a value with no bounds, such as a SciPy density, in plain operations
 
 # A step is (operation, argument slots, shape). With no operation it is X, a parameter's name or a literal number.
-Step = tuple[Operation | None, Hashable, Shape]
+Step = tuple[Operation | None, tuple[int, ...] | str | float, Shape]
 
 
 def part(outputs: Sequence[Expr], x: Expr) -> tuple[tuple[Step, ...], tuple[int, ...], dict[str, Expr]]:
@@ -52,8 +52,8 @@ def assemble(steps: Sequence[Step], places: Sequence[int]) -> list[Expr]:
     """The outputs again, in X and the parameters."""
     nodes: list[Expr] = []
     for op, what, shape in steps:
-        if op is not None:
-            nodes.append(apply(op, tuple([nodes[i] for i in what]), shape))  # type: ignore[attr-defined]
+        if op is not None and isinstance(what, tuple):
+            nodes.append(apply(op, tuple([nodes[i] for i in what]), shape))
         else:
             nodes.append(variable(what, shape) if isinstance(what, str) else constant(what))
     return [nodes[place] for place in places]
@@ -89,7 +89,7 @@ def is_bounded(f: Expr, x: Expr = X) -> bool:
 
 
 def _compiled(*outputs: Expr) -> Program:
-    return Program(*shifted(outputs), over=[OFFSET])
+    return Program(*rewrite(shifted(outputs), _plain_product), over=[OFFSET])
 
 
 def _rounding_of(f: Expr) -> Program:
@@ -116,7 +116,7 @@ class Form:
 
     @cached_property
     def slope(self) -> Expr:
-        return rewrite([derivative(self.f, X)], _plain_product)[0]
+        return derivative(self.f, X)
 
     @cached_property
     def values(self) -> Program:

@@ -10,7 +10,7 @@ import numpy as np
 from estcli.formula.derivatives import EPSILON
 from estcli.formula.expr import Array
 from estcli.formula.program import Program
-from estcli.line.curve import Curve
+from estcli.line.forms.curve import Curve
 from estcli.numerics.grouped import repeats
 from estcli.numerics.roots import find_roots
 

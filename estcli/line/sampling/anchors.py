@@ -7,15 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.formula.expr import Array
-from estcli.line.cells import Rays, crossings, pairs
-from estcli.line.curve import Curve
-from estcli.line.features import Kind
-from estcli.line.form import MOST_ANCHORED, MOST_BATCH_TURNS
-from estcli.line.ladder import rungs
-from estcli.numerics.grouped import repeats
+from estcli.line.forms.curve import Curve
+from estcli.line.forms.features import Kind
+from estcli.line.forms.form import MOST_ANCHORED, MOST_BATCH_TURNS
+from estcli.line.sampling.cells import Rays
+from estcli.line.sampling.curved import curved_marks
 
 _NARROW, _MOST_NARROW = 1e-5, 16  # of the marks' extent; and how many such peaks get an origin
-_FAR = 300  # units
 _MOST_SAMPLED = 400
 _SAMPLING_WORK = 2e7  # plain operations that one problem's marks may take
 
@@ -37,18 +35,17 @@ class Marks(NamedTuple):
 def anchor(curve: Curve) -> tuple[Rays, Marks]:
     """Breaks and finite ends are anchors, and so are the marks at which f is highest."""
     kinds, program = curve.form.affine
-    places = [_by_problem(curve, x, output.size) for x, output in zip(_affine(curve), program.outputs, strict=True)]
+    places = [
+        _by_problem(curve, x, output.size)
+        for x, output in zip(program(curve.shared | curve.own), program.outputs, strict=True)
+    ]
     marks = _marks(curve, list(zip(kinds, places, strict=True)))
     rays = _rays(curve, marks.thinned(curve))
-    curved = _curved(rays, marks.thinned(curve)) if curve.form.curved[0] else []
+    curved = curved_marks(rays, np.concatenate(marks.thinned(curve), 1)) if curve.form.curved[0] else []
     if not curved:
         return rays, marks
     marks = _marks(curve, [*zip(Kind, marks, strict=True), *curved])
     return _rays(curve, marks.thinned(curve)), marks
-
-
-def _affine(curve: Curve) -> list[Array]:
-    return curve.form.affine[1]({**curve.shared, **curve.own})
 
 
 def _by_problem(curve: Curve, places: Array, size: int) -> np.ndarray:
@@ -123,46 +120,3 @@ def _rays(curve: Curve, marks: Marks) -> Rays:
     length = lengths[owner, column, side]
     unit = np.where(np.isinf(length), np.where(extent > 0, extent, 1.0)[owner], np.abs(length))
     return Rays(curve, owner, anchors[owner, column], length, unit)
-
-
-def _curved(rays: Rays, marks: Marks) -> list[tuple[Kind, np.ndarray]]:
-    """The zeros of features that aren't affine, as far as their signs on the ladder show them."""
-    curve = rays.curve
-    kinds, program = curve.form.curved
-    kind_of = np.repeat(kinds, [output.size for output in program.outputs])
-    is_wanted = (kind_of != Kind.TURN) | (curve.is_thorough and len(kind_of) <= MOST_ANCHORED)
-    if not is_wanted.any() or not len(rays.owner):
-        return []
-
-    def entries(ray: np.ndarray, offset: np.ndarray) -> np.ndarray:
-        return np.concatenate([x.reshape(len(ray), -1) for x in rays.at(program, ray, offset)], 1)
-
-    offsets = np.sort(rungs(rays, np.concatenate(marks, 1), marks.kinks[:, :0]) * np.sign(rays.length)[:, None], 1)
-    ray, offset = (offsets == offsets).nonzero()[0], offsets[offsets == offsets]
-    places = pairs(ray, offset)
-    before, after = entries(ray, offset)[places]
-    is_crossed = (((before < 0) & (after >= 0)) | ((before >= 0) & (after < 0))) & is_wanted
-    # A crossing within rounding of an origin is that anchor's own, and one very far out is an underflow.
-    is_apart = np.abs(offset[places]).max(0) > 1e-14 * np.fmax(np.abs(rays.origin), 1e-100)[ray[places[0]]]
-    is_crossed &= (is_apart & (np.abs(offset[places]).min(0) < 1e30 * rays.unit[ray[places[0]]]))[:, None]
-    # An oscillating feature has zeros at every distance, and the far ones would only spoil the scale.
-    is_far = np.abs(offset[places]).max(0) > _FAR * rays.unit[ray[places[0]]]
-    far_crossings = is_crossed[is_far].sum(0)
-    cell, entry = (is_crossed & ~(is_far[:, None] & (far_crossings > 2 * curve.count))).nonzero()
-    if not len(cell):
-        return []
-    owner = rays.owner[ray[places[0, cell]]]
-    nearest = np.lexsort((np.abs(offset[places[0, cell]]), kind_of[entry], owner))
-    _, column = repeats(np.bincount(owner, minlength=curve.count))
-    nearest, column = nearest[column < MOST_ANCHORED], column[column < MOST_ANCHORED]
-    cell, entry, owner = cell[nearest], entry[nearest], owner[nearest]
-    own = ray[places[0, cell]]
-    roots = crossings(
-        offset[places[:, cell]],
-        -np.array([before[cell, entry], after[cell, entry]]),
-        lambda offset, rows: -entries(own[rows], offset)[np.arange(len(rows)), entry[rows]],
-        rays,
-    )
-    found = np.full((len(Kind), curve.count, column.max() + 1), np.nan)
-    found[kind_of[entry], owner, column] = rays.origin[own] + roots
-    return list(zip(Kind, found, strict=True))

@@ -1,19 +1,15 @@
-"""The first look along each ray, kept to the distances at which the formula's values mean something.
+"""How near its origin, and how far out, each ray's values mean something.
 
-Far out, or very near an anchor, a formula overflows or cancels. What lies beyond that reach is left to `ends`.
+Beyond that reach a formula overflows, underflows or cancels, and `ends` infers what it would have been.
 """
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from estcli.line.anchors import Marks, anchor
-from estcli.line.cells import Cells, Rays, pairs
-from estcli.line.curve import Curve
-from estcli.line.ladder import rungs
+from estcli.line.sampling.cells import Rays
 
 TRUSTED = 1e-3  # the rounding that a value may have, relative to itself or to 1
 _DEEP, _FAR = 2.0**-60, 2.0**100  # in units: only overflow or underflow makes a formula stop beyond these
@@ -31,68 +27,51 @@ class Tips(NamedTuple):
     is_outer: np.ndarray
 
 
-class Scan(NamedTuple):
-    rays: Rays
-    marks: Marks
-    cells: Cells
-    tips: Tips
+class Rungs(NamedTuple):
+    """Samples: a row for each ray, going out from its origin, and padded with NaN."""
 
+    offset: np.ndarray
+    value: np.ndarray
+    slope: np.ndarray
 
-def scan(curve: Curve) -> Scan:
-    """The last small problem is remembered, since its maximum and its mass are often wanted one after the other."""
-    return _remembered(curve) if curve.count == 1 and curve.form.cost < 1e4 else _scan(curve)
-
-
-@lru_cache(maxsize=1)
-def _remembered(curve: Curve) -> Scan:
-    return _scan(curve)
-
-
-def _scan(curve: Curve) -> Scan:
-    rays, marks = anchor(curve)
-    few = marks.thinned(curve)
-    distance = rungs(rays, few.turns, np.concatenate([few.breaks, few.kinks], 1))
-    offset, is_sample = distance * np.sign(rays.length)[:, None], distance == distance
-    value, slope = np.full((2, *distance.shape), np.nan)
-    value[is_sample], slope[is_sample] = rays.at(curve.form.value_and_slope, is_sample.nonzero()[0], offset[is_sample])
-    if not distance.size:
-        none = np.zeros((2, 0))
-        return Scan(rays, marks, Cells(rays.owner, none, none, none), Tips(rays.owner, *none, none[0], none[0] > 0))
-    is_kept, tips = _reach(rays, offset, value, slope)
-
-    # Cells go in the order of the range, so a ray that runs down is read backwards.
-    places = np.arange(distance.size).reshape(distance.shape)
-    places = np.where(rays.length[:, None] < 0, places[:, ::-1], places).ravel()
-    places = places[(is_kept & is_sample).ravel()[places]]
-    ray = places // distance.shape[1]
-    both = pairs(ray, offset.ravel()[places])
-    places = places[both]
-    return Scan(rays, marks, Cells(ray[both[0]], offset.take(places), value.take(places), slope.take(places)), tips)
+    def growth(self, ends: np.ndarray) -> np.ndarray:
+        """Of f for each factor of e in the distance, over the cell that leads to each ray's first and last column."""
+        every, inner = np.arange(len(self.offset)), np.array([np.minimum(ends[0] + 1, ends[1]), ends[1] - 1])
+        rise = self.value[every, ends] - self.value[every, inner]
+        return rise / np.abs(np.log(self.offset[every, ends] / self.offset[every, inner]))
 
 
 def _extremes(is_live: np.ndarray) -> np.ndarray:
     return np.array([is_live.argmax(1), is_live.shape[1] - 1 - is_live[:, ::-1].argmax(1)])
 
 
-def _reach(rays: Rays, offset: np.ndarray, value: np.ndarray, slope: np.ndarray) -> tuple[np.ndarray, Tips]:
-    """Which samples to keep, and the tips beyond which the rest must be inferred."""
+def find_reach(rays: Rays, rungs: Rungs) -> tuple[np.ndarray, Tips]:
+    """Which samples to keep, and the tips beyond which the rest must be inferred. Pairs are inner, then outer."""
+    offset, value, _ = rungs
     every, columns = np.arange(len(offset)), np.arange(offset.shape[1])
     is_finite = np.isfinite(value)
     is_finite[:, 0] &= rays.curve.is_discrete
     is_live = _trusted(rays, offset, value, is_finite)
     first, last = ends = _extremes(is_live)
     is_noisy = ends != _extremes(is_finite)
-    units = np.abs(offset[every, ends]) / rays.unit
-    has_two = is_live.any(1) & (last > first)
-    has_inner = has_two & (is_noisy[0] | (units[0] <= _DEEP) | (value[every, first - 1] == np.inf))
-    has_inner &= not rays.curve.is_discrete
-    is_infinite = has_two & np.isinf(rays.length)
-    is_far, is_outermost = units[1] >= _FAR, last == (offset == offset).sum(1) - 1
+    has_tip = _has_tips(rays, rungs, ends, is_noisy, is_live.any(1) & (last > first))
 
-    def growth(tip: np.ndarray, inward: np.ndarray) -> np.ndarray:
-        return (value[every, tip] - value[every, inward]) / np.abs(np.log(offset[every, tip] / offset[every, inward]))
+    is_kept = (columns >= (first * has_tip[0])[:, None]) & ((columns <= last[:, None]) | ~has_tip[1, :, None])
+    is_kept[:, 0] |= np.isfinite(value[:, 0]) & ~is_noisy[0]
+    side, ray = has_tip.nonzero()
+    return is_kept, Tips(
+        ray, offset[every, ends][has_tip], value[every, ends][has_tip], rungs.growth(ends)[has_tip], side == 1
+    )
 
-    inward, outward = growth(first, np.minimum(first + 1, last)), growth(last, last - 1)
+
+def _has_tips(rays: Rays, rungs: Rungs, ends: np.ndarray, is_noisy: np.ndarray, is_live: np.ndarray) -> np.ndarray:
+    """Whether f only seems to stop at each end of its live samples. Such an end may be moved further on."""
+    every, (first, last), (inward, outward) = np.arange(len(is_live)), ends, rungs.growth(ends)
+    units = np.abs(rungs.offset[every, ends]) / rays.unit
+    is_far, is_outermost = units[1] >= _FAR, last == (rungs.offset == rungs.offset).sum(1) - 1
+    is_infinite = is_live & np.isinf(rays.length)
+    has_inner = is_noisy[0] | (units[0] <= _DEEP) | (rungs.value[every, first - 1] == np.inf)
+    has_inner &= is_live & (not rays.curve.is_discrete)
     has_outer = is_infinite & (is_noisy[1] | is_outermost | (is_far & (outward < _SUMMABLE)))
 
     # Where a formula stops while it still matters, the gap after the last rung may hold a peak, or a real end.
@@ -101,16 +80,10 @@ def _reach(rays: Rays, offset: np.ndarray, value: np.ndarray, slope: np.ndarray)
     side, ray = np.array([stops_early, stops_short]).nonzero()
     if len(ray):
         columns_of_cliff = np.array([ends[side, ray], ends[side, ray] + 2 * side - 1])
-        is_moved = _move_to_overflow(rays, ray, columns_of_cliff, (side == 0) | is_far[ray], (offset, value, slope))
+        is_moved = _move_to_overflow(rays, ray, columns_of_cliff, (side == 0) | is_far[ray], rungs)
         ends[side[is_moved], ray[is_moved]] = columns_of_cliff[1, is_moved]
         has_outer[ray[(side == 1) & (is_moved | is_far[ray])]] = True
-
-    is_kept = (columns >= (first * has_inner)[:, None]) & ((columns <= last[:, None]) | ~has_outer[:, None])
-    is_kept[:, 0] |= np.isfinite(value[:, 0]) & ~is_noisy[0]
-    is_outer, ray = np.array([has_inner, has_outer]).nonzero()
-    growths = np.array([growth(first, np.minimum(first + 1, last)), growth(last, last - 1)])
-    tip = ends[is_outer, ray]
-    return is_kept, Tips(ray, offset[ray, tip], value[ray, tip], growths[is_outer, ray], is_outer == 1)
+    return np.array([has_inner, has_outer])
 
 
 def _trusted(rays: Rays, offset: np.ndarray, value: np.ndarray, is_finite: np.ndarray) -> np.ndarray:
@@ -130,10 +103,10 @@ def _trusted(rays: Rays, offset: np.ndarray, value: np.ndarray, is_finite: np.nd
 
 
 def _move_to_overflow(
-    rays: Rays, ray: np.ndarray, columns: np.ndarray, is_extreme: np.ndarray, samples: tuple[np.ndarray, ...]
+    rays: Rays, ray: np.ndarray, columns: np.ndarray, is_extreme: np.ndarray, rungs: Rungs
 ) -> np.ndarray:
     """Whether f stops between two columns by overflow. If so, the second sample moves back to where it is finite."""
-    offset, value, slope = samples
+    offset, value, slope = rungs
     form, every = rays.curve.form, np.arange(len(ray))
     start, dead = offset[ray, columns]
     live = start

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.line.cells import join, take
-from estcli.line.cumulative import SAME, Cumulative
-from estcli.line.rule import NODES, ORDER
+from estcli.line.quadrature.cumulative import SAME, Cumulative
+from estcli.line.quadrature.rule import NODES, ORDER
+from estcli.line.sampling.cells import join, take
 
 _CLOSER = 2.0 ** -np.array([1, 3, 5, 7, 9, 11, 13, 15, 18, 21])
 _AROUND = np.concatenate([-_CLOSER, _CLOSER[::-1]])

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.line.cells import Rays, take
-from estcli.line.scan import Tips
+from estcli.line.sampling.cells import Rays, take
+from estcli.line.sampling.reach import Tips
 
 _POINTS = 12
 _STRAIGHT = 1e-3  # a change of slope within which a tail counts as a power law
@@ -90,3 +90,11 @@ def remainders(rays: Rays, tips: Tips, centre: np.ndarray, powers: np.ndarray, l
     diverges = np.where(wavers, np.fmax.reduce(log_integrand, 1) > log_bulk - 3, diverges)
     log_size = np.where(wavers, np.fmax.reduce(log_integrand[:, :4], 1), log_size)
     return Remainders(offset, np.where(diverges, np.inf, np.fmax(log_size, -np.inf)), np.where(wavers, 1, error))
+
+
+def is_pole(rays: Rays, ray: int, offset: float) -> bool:
+    """At a maximum away from every anchor: whether f is infinite there, or rises steadily as rounding closes in."""
+    steps = abs(offset) * np.array([[-1], [1]]) * 10.0 ** np.array([-13, -11, -9])
+    value = rays.at(rays.curve.form.values, ray, offset + steps)[0]
+    near, far = (value[:, :-1] - value[:, 1:]).T
+    return bool(((near > 1e-3) & (far < 2 * near)).any() or (value == np.inf).any())

@@ -22,7 +22,7 @@ from estcli.formula.arithmetic import (
 )
 from estcli.formula.expr import Expr, walk
 from estcli.formula.structure import rewrite
-from estcli.line.shifting import X, affine_slopes, against_zero, pinned
+from estcli.line.forms.shifting import X, affine_slopes, against_zero, pinned
 
 # A parameter's name starts with what is known of it, so that problems which share a form share that too.
 POSITIVE, NEGATIVE, ANY = "+", "-", "?"

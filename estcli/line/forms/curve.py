@@ -13,8 +13,8 @@ from estcli.formula.expr import Array, Expr, Interval, as_expr
 from estcli.formula.program import Program
 from estcli.formula.structure import substitute, variables
 from estcli.formula.sums import VERY_MANY, with_sorted_distances
-from estcli.line.form import Form, form_of, part
-from estcli.line.shifting import OFFSET, ORIGIN
+from estcli.line.forms.form import Form, form_of, part
+from estcli.line.forms.shifting import OFFSET, ORIGIN
 from estcli.line.span import Given, Span
 
 FEW = 8  # problems that each get the whole search

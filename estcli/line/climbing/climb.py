@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.formula.derivatives import EPSILON
-from estcli.line.cells import Cells, Rays, crossings, cut, is_narrow, take
-from estcli.line.scan import TRUSTED
-from estcli.line.sift import Enclosure, estimated, highest_edge, sift
+from estcli.line.sampling.cells import Cells, Rays, crossings, cut, is_narrow, take
+from estcli.line.sampling.enclosure import Enclosure, estimated, highest_edge
+from estcli.line.sampling.reach import TRUSTED
+from estcli.line.sampling.sift import sift
 from estcli.numerics.grouped import group_max
 
 # Samples around a peak, in shares of its cell. They let the slope's bounds clear its sides, and they measure its error.

@@ -1,0 +1,1 @@
+"""From sampled cells to the maxima among them."""

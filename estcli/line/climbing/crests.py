@@ -1,0 +1,109 @@
+"""Reading the maxima from a finished search: each unbroken run of samples at the top is one of them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from estcli.formula.derivatives import EPSILON
+from estcli.line.climbing.climb import Climbed
+from estcli.line.climbing.plateaus import Points, plateau_edge
+from estcli.line.sampling.cells import Rays
+from estcli.numerics.grouped import group_max, repeats
+
+_DIP = 8  # tolerances
+_OUTWARD = np.array([[-1], [1]])
+
+
+class Crests(NamedTuple):
+    """The maxima of all the problems, in order. Pairs have a first axis over the left side and the right."""
+
+    owner: np.ndarray
+    ray: np.ndarray
+    offset: np.ndarray  # of the best sample
+    run: np.ndarray  # the outermost places whose value is at the top
+    flanks: np.ndarray  # the nearest places at which f certainly rises, and certainly falls
+    noise: np.ndarray  # of the slope
+    plateau: np.ndarray  # its two ends, or NaN
+    is_endless: np.ndarray  # whether the run goes on to infinity
+
+
+def find_crests(rays: Rays, climbed: Climbed) -> Crests:
+    points = Points(climbed.cells.ray.repeat(2), *(field.T.ravel() for field in climbed.cells[1:]))
+    owners = rays.owner[points.ray]
+    near, is_first = _at_the_top(points, owners, climbed)
+    run = np.array([near[is_first], near[np.roll(is_first, -1)]])
+    owner = owners[run[0]]
+    flanks, noise = _flanks(rays, points, near, is_first, run)
+    inner, number = _ranges(np.maximum(flanks[0], run[0]), np.minimum(flanks[1], run[1]))
+    best = _gentlest(points, inner, number == 0)
+
+    def is_past_end(index: np.ndarray) -> np.ndarray:
+        return np.append(owners, -1)[index] != owner
+
+    is_endless = is_past_end(run + _OUTWARD) & (rays.length[points.ray[run]] == _OUTWARD * np.inf)
+    level, is_open = flanks - _OUTWARD, is_past_end(flanks)
+    flanks = np.where(is_open, level, flanks)
+    plateau = np.full(run.shape, np.nan)
+    wide = _wide(rays, points, level)
+    if len(wide) and (rays.curve.form.edges.outputs or is_open[:, wide].all(0).any()):
+        floor = (climbed.top - climbed.tolerance)[owner[wide]]
+        edges = [plateau_edge(rays, points, level[i, wide], flanks[i, wide], floor, noise[wide]) for i in (0, 1)]
+        plateau[:, wide] = np.where((is_endless & is_open)[:, wide], _OUTWARD * np.inf, edges)
+        plateau[:, np.isnan(plateau).any(0)] = np.nan
+    run, flanks = points.place(rays, run), points.place(rays, flanks)
+    return Crests(owner, points.ray[best], points.offset[best], run, flanks, noise, plateau, is_endless.any(0))
+
+
+def _at_the_top(points: Points, owner: np.ndarray, climbed: Climbed) -> tuple[np.ndarray, np.ndarray]:
+    """Those samples, and whether each starts a run. Rounding makes them flicker, so only a real dip parts two runs."""
+    top, tolerance = climbed.top[owner], climbed.tolerance[owner]
+    near = ((points.value >= top - tolerance) & np.isfinite(points.value)).nonzero()[0]
+    dips = np.cumsum(~(points.value >= top - _DIP * tolerance))[near]
+    is_first = np.ones(len(near), bool)
+    is_first[1:] = (dips[1:] > dips[:-1]) | (owner[near[1:]] != owner[near[:-1]])
+    return near, is_first
+
+
+def _ranges(first: np.ndarray, last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    source, number = repeats(last - first + 1)
+    return first[source] + number, number
+
+
+def _gentlest(points: Points, index: np.ndarray, is_first: np.ndarray) -> np.ndarray:
+    """Of each group of these samples, the one with the least slope, and then the nearest to its origin."""
+    steepness = np.fmin(np.abs(points.slope[index]), np.inf)
+    return index[np.lexsort((np.abs(points.offset[index]), steepness, np.cumsum(is_first)))[is_first]]
+
+
+def _flanks(
+    rays: Rays, points: Points, near: np.ndarray, is_first: np.ndarray, run: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each run's last rising sample and its first falling one, or those just outside it; and the slope's rounding."""
+    gentlest, crest, slope = _gentlest(points, near, is_first), np.cumsum(is_first) - 1, points.slope[near]
+    (noise,) = rays.at(rays.curve.form.slope_noise, points.ray[gentlest], points.offset[gentlest])
+    noise = 2 * np.where(noise < np.inf, noise, 0)
+    falls = np.minimum(-group_max(np.where(slope < -noise[crest], -near, -np.inf), crest, len(noise)), run[1] + 1)
+    is_rising = (slope > noise[crest]) & (near < falls[crest])
+    rises = np.maximum(group_max(np.where(is_rising, near, -np.inf), crest, len(noise)), run[0] - 1)
+    return np.array([rises, falls], int), noise
+
+
+def _wide(rays: Rays, points: Points, level: np.ndarray) -> np.ndarray:
+    """The crests whose level samples span more than rounding."""
+    rows = (level[1] > level[0]).nonzero()[0]
+    low, high = points.place(rays, level[:, rows])
+    return rows[high - low > 1e3 * EPSILON * np.abs(low) + 1e-200]
+
+
+def lattice_ties(rays: Rays, crests: Crests) -> np.ndarray:
+    """The first and last maximiser of each crest. Where many values round alike, the slope tells them apart."""
+    ends = np.clip(np.where(np.isnan(crests.plateau), crests.flanks, crests.plateau + _OUTWARD), *crests.run)
+    rows = (np.isnan(crests.plateau[0]) & (crests.run[1] - crests.run[0] > 1) & (ends[1] - ends[0] <= 2)).nonzero()[0]
+    ray, program = crests.ray[rows], rays.curve.form.slopes
+    gentlest = np.abs(rays.at(program, ray, crests.offset[rows])[0])
+    at_ends = np.abs(rays.at(program, ray, ends[:, rows] - rays.origin[ray])[0])
+    is_tied = at_ends <= 1.001 * gentlest + crests.noise[rows]
+    ends[:, rows] = np.where(is_tied, ends[:, rows], rays.origin[ray] + crests.offset[rows])
+    return ends

@@ -1,0 +1,1 @@
+"""An expression of one variable, prepared for evaluation near any origin."""

@@ -1,0 +1,1 @@
+"""From sampled cells to panels, and what can be read from those."""

@@ -1,0 +1,58 @@
+"""The zeros of features that are not affine, as far as their signs on the ladder show them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from estcli.line.forms.features import Kind
+from estcli.line.forms.form import MOST_ANCHORED
+from estcli.line.sampling.cells import Rays, crossings, pairs
+from estcli.line.sampling.ladder import rungs
+from estcli.numerics.grouped import repeats
+
+_FAR, _UNDERFLOWED = 300, 1e30  # in units
+
+
+def curved_marks(rays: Rays, marks: np.ndarray) -> list[tuple[Kind, np.ndarray]]:
+    """For each kind, a row of places for each problem. Turns are looked for only in a thorough search."""
+    curve = rays.curve
+    kinds, program = curve.form.curved
+    kind_of = np.repeat(kinds, [output.size for output in program.outputs])
+    is_wanted = (kind_of != Kind.TURN) | (curve.is_thorough and len(kind_of) <= MOST_ANCHORED)
+    if not is_wanted.any() or not len(rays.owner):
+        return []
+
+    def entries(ray: np.ndarray, offset: np.ndarray) -> np.ndarray:
+        return -np.concatenate([x.reshape(len(ray), -1) for x in rays.at(program, ray, offset)], 1)
+
+    offsets = np.sort(rungs(rays, marks, marks[:, :0]) * np.sign(rays.length)[:, None], 1)
+    ray, offset = (offsets == offsets).nonzero()[0], offsets[offsets == offsets]
+    places = pairs(ray, offset)
+    values, ray, edges = entries(ray, offset)[places], ray[places[0]], offset[places]
+    cell, entry = (_is_crossed(rays, ray, edges, values) & is_wanted).nonzero()
+    if not len(cell):
+        return []
+    nearest = np.lexsort((np.abs(edges[0, cell]), kind_of[entry], rays.owner[ray[cell]]))
+    _, column = repeats(np.bincount(rays.owner[ray[cell]], minlength=curve.count))
+    nearest, column = nearest[column < MOST_ANCHORED], column[column < MOST_ANCHORED]
+    cell, entry = cell[nearest], entry[nearest]
+
+    def own_entry(offset: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return entries(ray[cell[rows]], offset)[np.arange(len(rows)), entry[rows]]
+
+    roots = rays.origin[ray[cell]] + crossings(edges[:, cell], values[:, cell, entry], own_entry, rays)
+    found = np.full((len(Kind), curve.count, column.max() + 1), np.nan)
+    found[kind_of[entry], rays.owner[ray[cell]], column] = roots
+    return list(zip(Kind, found, strict=True))
+
+
+def _is_crossed(rays: Rays, ray: np.ndarray, edges: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each cell and entry, whether there is a change of sign that is worth a mark."""
+    (before, after), (near, far) = values, np.sort(np.abs(edges), 0)
+    is_crossed = ((before > 0) & (after <= 0)) | ((before <= 0) & (after > 0))
+    # A crossing within rounding of an origin is that anchor's own, and one very far out is an underflow.
+    is_apart = far > 1e-14 * np.fmax(np.abs(rays.origin[ray]), 1e-100)
+    is_crossed &= (is_apart & (near < _UNDERFLOWED * rays.unit[ray]))[:, None]
+    # An oscillating feature has zeros at every distance, and the far ones would only spoil the scale.
+    is_far = far > _FAR * rays.unit[ray]
+    return is_crossed & ~(is_far[:, None] & (is_crossed[is_far].sum(0) > 2 * rays.curve.count))
