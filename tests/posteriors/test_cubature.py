@@ -142,3 +142,12 @@ def test_every_alias_of_a_frequency_counts(run):
     w = np.linspace(0, 10, 100_001)
     density = stats.norm.pdf(y, np.cos(w[:, None] * t), 0.15).prod(1)
     assert found["value"] == pytest.approx(integrate.simpson(w * density) / integrate.simpson(density), rel=1e-8)
+
+
+def test_pole_at_one_keeps_the_mass_that_rounds_to_it(run):
+    found = run("mmse", """
+        prior: {rate: "gamma(2, rate=1)", p: "beta(2, 0.1)"}
+        likelihood: {k: poisson(rate), y: "binomial(3, p)"}
+        observation: {k: 2, y: 3}
+    """)["estimates"]["p"]  # fmt: skip
+    assert abs(found["value"] - 5 / 5.1) <= found["error"] < 1e-8

@@ -21,6 +21,12 @@ def spec(prior, law, seen, derived="{}"):
         ('{a: "flat(0, inf)", b: "flat(0, inf)"}', "poisson(a*b)", [3, 4], "improper_posterior"),
         ("{a: flat, b: flat}", "bernoulli(logit=a + b*range(4))", [0, 0, 1, 1], "improper_posterior"),
         ('{n: "flat_integer(1, inf)", p: "uniform(0, 1)"}', "binomial(n, p)", [5, 7, 6], "improper_posterior"),
+        (
+            '{a: "uniform(0, 1)", p: {pdf: 1/(1 - p), support: [0, 1], normalize: true}}',
+            "normal(a + p, sd=1)",
+            1,
+            "improper_posterior",
+        ),
         (SCALE_FREE, "normal(m, sd=s)", [4.5, 6], "no_mean"),
         (SCALE_FREE, "logistic(m, s)", [4.5, 6], "no_mean"),
         ('{n: "flat_integer(1, inf)", p: "beta(2, 1)"}', "binomial(n, p)", [5, 7, 6], "no_mean"),
@@ -54,3 +60,12 @@ def test_derived_quantities_without_means_leave_the_rest(run):
     assert result["estimates"]["level"] == result["estimates"]["log_m"] == {"value": None}
     assert result["estimates"]["precision"]["value"] == pytest.approx(5 / 4, rel=1e-8)
     assert len(result["notes"]) == 2
+
+
+def test_unknowns_far_from_unit_size_are_not_taken_for_runaways(run):
+    result = run("mmse", """
+        prior: {v: "inverse_gamma(5, 1e-17)", m: flat}
+        likelihood: {y: "normal(0, var=v)", z: "laplace(m, 3e8)"}
+        observation: {y: 4e-9, z: -5e10}
+    """)["estimates"]  # fmt: skip
+    assert [result["v"]["value"], result["m"]["value"]] == pytest.approx([4e-18, -5e10], rel=1e-8, abs=0)

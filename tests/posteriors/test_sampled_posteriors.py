@@ -101,3 +101,17 @@ def test_heavy_tail_keeps_its_mean_and_loses_its_variance(run):
     """)["estimates"]["x"]  # fmt: skip
     assert abs(result["value"] - 3) <= 1.3 * result["error"] and result["sd"] == "inf"
     assert result["interval"] == pytest.approx(stats.t(1.8, 3).interval(0.95), abs=0.3)
+
+
+def test_hierarchy_whose_entries_the_data_couple(run):
+    y = np.array([0.4, 1.9, 1.2, 2.8, 2.1, 0.3, 1.0, 2.6])
+    result = run("mmse", f"""
+        prior: {{tau: half_normal(1), step: {{dist: "normal(0.1, sd=tau)", size: 8}}}}
+        likelihood: {{y: {{logpdf: -2*(y - cumsum(step))^2 - log(pi/2)/2}}}}
+        observation: {{y: {y.tolist()}}}
+    """)  # fmt: skip
+    tau, t = (np.arange(300) + 0.5) / 60, np.arange(1, 9)
+    marginals = [stats.multivariate_normal.pdf(y, 0.1 * t, x**2 * np.minimum.outer(t, t) + np.eye(8) / 4) for x in tau]
+    weights, found = stats.halfnorm.pdf(tau) * marginals, result["estimates"]["tau"]
+    assert abs(found["value"] - np.average(tau, weights=weights)) <= 1.3 * found["error"] <= 0.04 * found["sd"]
+    assert result["log_evidence"] == pytest.approx(np.log(weights.sum() / 60), abs=0.03)

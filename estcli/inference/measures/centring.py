@@ -27,6 +27,7 @@ class Evidence(NamedTuple):
 
     weight: np.ndarray
     pull: np.ndarray
+    axes: np.ndarray | None = None  # where the data couple the entries, these are of combinations: its columns
 
 
 class Move(NamedTuple):
@@ -43,7 +44,8 @@ class Move(NamedTuple):
 def weigh(likelihood: Expr, u: Expr, point: Mapping[str, Array], spread: Array) -> Evidence:
     """From the likelihood's slope and curvature at a point.
 
-    Entries that the data see only in combination get the lesser weights that leave them their true variances.
+    Entries that the data see only in combination are turned to the curvature's own axes if they share one prior sd.
+    Otherwise they get the lesser weights that leave them their true variances.
     """
     (slope,), direction = gradient(likelihood, [u]), fresh_variable(u.shape)
     program = Program(slope, directional(slope, [u], [direction]), over=[direction])
@@ -53,6 +55,9 @@ def weigh(likelihood: Expr, u: Expr, point: Mapping[str, Array], spread: Array) 
     weight, scaled = curvature.diagonal(), b[:, None] * curvature * b
     if b.all() and np.isfinite(scaled).all():
         sizes, axes = np.linalg.eigh(scaled)
+        if np.size(spread) == 1 and len(u.shape) == 1 and np.count_nonzero(scaled) > u.size:
+            weight = sizes.clip(0) / b**2
+            return Evidence(weight, slopes[0] @ axes + weight * (point[u.name] @ axes), axes)
         weight = (1 / (np.square(axes) @ (1 / (1 + sizes.clip(0)))) - 1) / b**2
     weight = weight.reshape(u.shape)
     pull = slopes[0] + weight * point[u.name]
@@ -89,13 +94,23 @@ def draw_in(u: Expr, centre: np.ndarray, spread: np.ndarray) -> Move:
 
 def _independent(u: Expr, a: Expr, b: Expr, evidence: Evidence) -> tuple[Move, Expr]:
     """The move, and (old - a) / b."""
-    shrinkage = 1 / sqrt(1 + square(b) * evidence.weight)
-    shift = square(shrinkage) * b * (evidence.pull - evidence.weight * a)
-    standard = shift + shrinkage * u
-    log_jacobian = total(broadcast(log(square(b * shrinkage)) / 2, u.shape))
-    margin = b - 1e-6 * exp(sqrt(square(a)) / 8)
-    old = square(shrinkage) * (a + square(b) * evidence.pull) + b * shrinkage * u  # a + b * standard would cancel
-    return Move(old, ((u - a) / b - shift) / shrinkage, log_jacobian, None, b, margin), standard
+    weight, pull, axes = evidence
+
+    def turned(x: Expr, *, back: bool = False) -> Expr:
+        return x if axes is None else matmul(broadcast(x, u.shape), constant(axes.T if back else axes))
+
+    shrinkage = 1 / sqrt(1 + square(b) * weight)
+    shift = square(shrinkage) * b * (pull - weight * turned(a))
+    old = square(shrinkage) * (turned(a) + square(b) * pull) + b * shrinkage * u  # a + b * standard would cancel
+    move = Move(
+        old=turned(old, back=True),
+        new=(turned(u - a) / b - shift) / shrinkage,
+        log_jacobian=total(broadcast(log(square(b * shrinkage)) / 2, u.shape)),
+        log_prior=None,
+        spread=b,
+        margin=b - 1e-6 * exp(sqrt(square(a)) / 8),
+    )
+    return move, turned(shift + shrinkage * u, back=True)
 
 
 def _correlated(u: Expr, a: Expr, b: Expr, unit: Distribution, evidence: Evidence) -> Move:

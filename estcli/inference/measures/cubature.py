@@ -143,16 +143,20 @@ class Cubature(Weighted):
             u = top.place(np.zeros(1, int), (0.7 + 1e-4 * np.arange(24))[:, None] * np.ones(self.size))
             jitter = np.abs(np.diff(site.integrand.log_density(u, take(site.cases, top.owner)), 4))
             noise += np.nan_to_num(np.sort(jitter)[len(jitter) // 2], posinf=0)
-            # Against an end of a support, doubles first blur the density and then lose it.
+            # Against an end of a support, doubles blur the density.
             rounding = site.integrand.rounding(pilot.coordinates, pilot.values, 1e200)
-            noise += pilot.weights @ np.where(rounding > 0.01, 3, rounding)
+            noise += pilot.weights @ np.minimum(rounding, 1)
         return float(noise + (pilot.weights @ pilot.conditional.rounding if pilot.block else 0))
 
     def _truncation(self) -> float:
-        """What all the rules leave out alike: mass below their flooror thinned."""
+        """What all the rules leave out alike: mass below their floor, beyond the reach of doubles, or thinned."""
         lost = 0.0
         if self.size:
             lost += 100 * np.exp(-DEPTHS[self.size])
+        if self.size and self._noise > 1e-10:
+            # What lies just within the reach of doubles shows about how much lies beyond it.
+            points = self.points
+            lost += 15 * points.weights @ (self.site.integrand.rounding(points.coordinates, points.values, 1e200) > 0.1)
         if SHELL in self.site.cases:
             lost += thinning_error(
                 self.points.values, self.points.weights * np.exp(self.gauge.log_size(self.points.values))

@@ -38,6 +38,9 @@ class Frames(NamedTuple):
     def only(self, rows: Array) -> Frames:
         return Frames(*(field[rows] for field in self))
 
+    def joined(self, other: Frames) -> Frames:
+        return Frames(*map(np.concatenate, zip(self, other, strict=True)))
+
     def place(self, rows: np.ndarray, z: np.ndarray) -> np.ndarray:
         """The coordinates of each z in its own frame."""
         if len(self.owner) == 1:

@@ -12,10 +12,12 @@ from typing import TypeAlias
 import numpy as np
 
 from estcli.distributions.base import Support
+from estcli.formula.arithmetic import log1p, negative, sigmoid, softplus, subtract
 from estcli.formula.arrays import concatenate
-from estcli.formula.expr import Array, Expr, constant, walk
+from estcli.formula.derivatives import EPSILON
+from estcli.formula.expr import Array, Expr, constant, reshape, walk
 from estcli.formula.program import Program, evaluate
-from estcli.formula.structure import split_guards, substitute
+from estcli.formula.structure import rewrite, split_guards, substitute
 from estcli.inference.measures.centring import Evidence, Move, draw_in, recentre, weigh
 from estcli.inference.measures.linear import Block
 from estcli.inference.measures.pieces import kinks
@@ -33,6 +35,15 @@ def take(values: Values, rows: Array) -> dict[str, np.ndarray]:
 
 def operation_count(*roots: Expr) -> int:
     return sum(node.size for node in walk(roots) if node.op and node.op.name != "reshape")
+
+
+def _complement_of(node: Expr) -> str:
+    """The name of p, if this is 1 - p or its log."""
+    if node.op is log1p and node.args[0].op is negative:
+        return node.args[0].args[0].name
+    return (
+        node.args[1].name if node.op is subtract and node.args[0].equals(1) and node.size == node.args[1].size else ""
+    )
 
 
 class Integrand:
@@ -65,7 +76,9 @@ class Integrand:
         for x in ancestors_first(self.space.continuous):
             if x.name in with_prior and x.name not in self.supports and x.distribution.names & self._symbols.keys():
                 u = self._symbols[x.name]
-                moves[x.name] = recentre(u, x.distribution, evidence.get(x.name, Evidence(*np.zeros((2, *u.shape)))))
+                moves[x.name] = recentre(
+                    u, x.distribution, evidence.get(x.name, Evidence(np.zeros(u.shape), np.zeros(u.shape)))
+                )
         return {name: move for name, move in moves.items() if move}
 
     def _in_new_coordinates(self, x: Expr) -> Expr:
@@ -78,9 +91,26 @@ class Integrand:
         return substitute(self.space.pull(x), self._moved)
 
     @cached_property
+    def _complemented(self) -> set[str]:
+        """The unknowns on [0, 1] whose distance from 1 the density uses."""
+        supports = {x.name: x.distribution.support for x in self.space.continuous if x.name not in self.supports}
+        shares = {
+            name for name, own in supports.items() if own.low.equals(0) and own.high.equals(1) and not own.is_simplex
+        }
+        return shares & {_complement_of(node) for node in walk([self.outer.log_value])} if shares else shares
+
+    def _exact_complement(self, node: Expr) -> Expr:
+        """1 - p from p's logit, which keeps a pole at 1 long after p itself has rounded to 1."""
+        if (name := _complement_of(node)) not in self._complemented:
+            return node
+        u = self._symbols[name]
+        return reshape(-softplus(u) if node.op is log1p else sigmoid(-u), node.shape)
+
+    @cached_property
     def log_value(self) -> Expr:
         exact = {name: move.log_prior for name, move in self.moves.items() if move.log_prior is not None}
         written = sum((f.log_value for f in self.outer.factors if f.prior_of not in exact), self.space.log_jacobian)
+        written = rewrite([written], self._exact_complement)[0] if self._complemented else written
         changes = sum([*exact.values(), *(move.log_jacobian for move in self.moves.values())], constant(0))
         return self.pull(written) + self._in_new_coordinates(changes)
 
@@ -146,7 +176,10 @@ class Integrand:
         """How far the coordinates move when the unknowns are rounded to doubles; inf past a size of reach^(+-1)."""
         old, margins = self._checks({**cases, **self.layout.split(u)})
         values = self.values(u, cases)
-        moved = (np.abs(self.space.to_coordinates(values) - old) - 1e-12 * np.abs(old)).max(-1)
+        nudged = values | {name: values[name] * (1 + 2 * EPSILON) for name in self._symbols}
+        moves = np.abs(self.space.to_coordinates(nudged) - old) - 1e-12 * np.abs(old)
+        is_kept = self._marking(self._complemented) & (old > 0) & (old < np.log(reach))
+        moved = np.where(is_kept, 0, moves).max(-1)
         sizes = np.abs(Layout([x.symbol for x in self.space.continuous]).pack(values))
         is_moderate = ((sizes < reach) & ((sizes * reach > 1) | (sizes == 0))).all(-1) & (margins > 0).all(-1)
         return np.where(is_moderate & (moved < np.inf), np.maximum(moved, 0), np.inf)

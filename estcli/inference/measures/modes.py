@@ -61,6 +61,10 @@ def climbed(integrand: Integrand, cases: Values, owner: np.ndarray, u: np.ndarra
     frames = _distinct(frames)
     frames = frames.only(~_is_on_a_slope(integrand, cases, frames))
     if has_stalled and integrand.is_rough and integrand.size <= MOST_REFITTED and frames.is_resolved.all():
+        swept = unclimbed(integrand, cases, frames.owner, _swept(integrand, cases, frames))
+        # The old frames stay too, since a search at every scale may leap to another mode.
+        frames = _distinct(frames.joined(swept))
+        frames = frames.only(~_is_on_a_slope(integrand, cases, frames))
         frames = _distinct(_refitted(integrand, cases, frames))
     return _triangular(frames, integrand.is_log)
 
@@ -71,6 +75,20 @@ def unclimbed(integrand: Integrand, cases: Values, owner: np.ndarray, u: np.ndar
         owner, u, np.tile(np.eye(integrand.size), (len(u), 1, 1)), integrand.log_density(u, take(cases, owner))
     )
     return _triangular(_rescaled(integrand, cases, frames.only(frames.log_peak > -np.inf)), integrand.is_log)
+
+
+def _swept(integrand: Integrand, cases: Values, frames: Frames) -> np.ndarray:
+    """The centres, after searches of each coordinate in turn at every scale, which no kink can stall."""
+    u, own, rows = frames.centre.copy(), take(cases, frames.owner[:, None]), np.arange(len(frames.owner))
+    ladder = np.concatenate([[0], *(sign * 2.5 ** np.arange(-34, 16) for sign in (1, -1))])
+    for _ in range(int(np.clip(SCAN_WORK / (u.size * len(ladder) * integrand.work), 2, 12))):
+        for i, axis in enumerate(np.eye(integrand.size)):
+            trials = (
+                u[:, None]
+                + ((np.abs(u[:, i, None]) + integrand.is_log[i] + (u[:, i, None] == 0)) * ladder)[..., None] * axis
+            )
+            u = trials[rows, integrand.log_density(trials, own).argmax(1)]
+    return u
 
 
 def _refitted(integrand: Integrand, cases: Values, frames: Frames) -> Frames:
@@ -172,4 +190,4 @@ def with_crests(integrand: Integrand, cases: Values, frames: Frames) -> Frames:
     if not starts:
         return frames
     more = climbed(integrand, cases, np.repeat(top.owner, len(starts)), np.array(starts))
-    return _distinct(Frames(*map(np.concatenate, zip(frames, more, strict=True))))
+    return _distinct(frames.joined(more))

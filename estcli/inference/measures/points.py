@@ -21,6 +21,7 @@ from estcli.numerics.roots import find_roots
 
 Cdf = Callable[[np.ndarray], np.ndarray]
 NEGLIGIBLE = 1e-13  # a probability that rounding alone could make
+ROUNDED_AWAY = 1e-7  # one at which an unknown may round to an end of its support, and overflow a formula
 
 
 def event_margin(quantity: Expr) -> Expr | None:
@@ -92,7 +93,8 @@ class Points:
         offsets = means - origin
         is_undefined = ~np.isfinite(offsets)
         if is_undefined.any():
-            offsets = np.where(is_undefined & (self.weights @ is_undefined < NEGLIGIBLE), 0, offsets)
+            is_rare = (self.weights @ np.isnan(offsets) < NEGLIGIBLE) & (self.weights @ is_undefined < ROUNDED_AWAY)
+            offsets = np.where(is_undefined & is_rare, 0, offsets)
         shift = self.weights @ offsets
         return origin + shift, offsets - shift
 

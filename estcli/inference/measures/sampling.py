@@ -35,6 +35,7 @@ CHAIN_WORK = 3.5e10  # elementwise operations, at the default tolerance
 ACCEPTANCES = (0.85, 0.95, 0.99)  # each is tried when the one before gave divergences, or chains that disagree
 MOST_DIVERGENT = 0.005
 WORST_R_HAT = 1.02
+HOPELESS = 100.0  # how many times its allowance the excess of R-hat over 1 can be, and still be worth a longer run
 LEAST_ITERATIONS = 120
 
 
@@ -62,7 +63,7 @@ def sample(scout: Scout, block: Block | None, quantities: Sequence[Expr], option
 def _sample_by_chains(chains: Chains, site: Site, quantities: Sequence[Expr], options: Options) -> Sample | None:
     """Run until the means are accurate and the chains agree. None if they diverge, or come no nearer to agreeing."""
     integrand, traces, gauge = chains.integrand, [], None
-    count, wanted, last_excess = 0, max(LEAST_ITERATIONS, 0.7 / tolerance(options) ** 2 / GROUPS), np.inf
+    count, wanted, last_excess = 0, max(LEAST_ITERATIONS, 0.7 / tolerance(options) ** 2 / GROUPS), HOPELESS
     while wanted * GROUPS * (integrand.size + chains.layout.size) < MOST_NUMBERS:
         traces.append(chains.run(math.ceil(wanted - count)))
         trace = Trace(*map(np.concatenate, zip(*traces, strict=True)))

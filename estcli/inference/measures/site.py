@@ -44,19 +44,32 @@ class Site:
     def _drop_runaways(self) -> None:
         """A climb that ran to the limit of doubles found a spike of no mass, or else mass without end."""
         integrand, frames, own = self.integrand, self.frames, take(self.cases, self.frames.owner)
-        has_run_off = (integrand.rounding(frames.centre, own, REACH / 1e10) > 0.01) | ~frames.is_resolved
-        is_far = has_run_off | (np.abs(frames.centre * integrand.is_log) > 15).any(1)
-        if not is_far.any():
+        rounding = integrand.rounding(frames.centre, own, REACH / 1e10)
+        has_run_off = (rounding > 0.01) | ~frames.is_resolved
+        top = frames.log_mass.argmax()
+        if not has_run_off[top] and rounding[top] > 1e-9:
+            self._check_from_inside(frames.only([top]))
+        if not has_run_off.any():
             return
-        far = frames.only([np.where(is_far, frames.log_peak, -np.inf).argmax()])
-        near = unclimbed(
-            integrand, self.cases, far.owner, np.where(integrand.is_log, far.centre.clip(-2, 2), far.centre)
+        far, regular = (
+            frames.only([np.where(has_run_off, frames.log_peak, -np.inf).argmax()]),
+            frames.only(~has_run_off),
         )
+        logs = regular.centre[regular.log_mass.argmax()] if regular.owner.size else far.centre.clip(-2, 2)
+        near = unclimbed(integrand, self.cases, far.owner, np.where(integrand.is_log, logs, far.centre))
         if near.owner.size:
             Tails(integrand, self.cases, near, far.centre, REACH if far.is_resolved else SHORT_REACH).check_total()
-        self.frames = near if has_run_off.all() else frames.only(~has_run_off)
+        self.frames = regular if regular.owner.size else near
         if not self.frames.owner.size:
             raise NotConverged("The posterior is narrower than doubles can resolve, or has no finite total.")
+
+    def _check_from_inside(self, frame: Frames) -> None:
+        """So near an end of a support that rays have no room, they start from where doubles resolve it better."""
+        size, case = self.integrand.size, take(self.cases, frame.owner)
+        shifts = 12 * np.concatenate([np.eye(size), -np.eye(size)]) * self.integrand.is_log
+        u = frame.centre + shifts[self.integrand.rounding(frame.centre + shifts, case, REACH).argmin()]
+        if (inside := unclimbed(self.integrand, self.cases, frame.owner, u)).owner.size:
+            Tails(self.integrand, self.cases, inside, None).check_total()
 
     def _check_ridge(self) -> None:
         """A ridge that only rounding brings to an end is far longer than it is wide, whatever the units."""

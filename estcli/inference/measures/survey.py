@@ -112,6 +112,7 @@ def survey(scout: Scout, block: Block | None, quantities: Sequence[Expr], *, in_
     plain = Integrand(scout.target, block, {})
     visit = plain.work * (1 + NEWTON_VISITS * plain.size**2)
     most = min(CASE_WORK / visit, MOST_NUMBERS / (1 + scout.discrete.size), MOST_FRAMES if plain.size else np.inf)
+    most = max(most, 8)
     most_pieces = min(MOST_PIECES, most / scout.lattice.count) if in_pieces else 1
     # In fewer dimensions, nested quadrature deals with a quantity's breaks at less cost to all the rest.
     rough = [x for x in quantities if event_margin(x) is None and plain.size > 2]
@@ -130,7 +131,7 @@ def survey(scout: Scout, block: Block | None, quantities: Sequence[Expr], *, in_
         return cases, find_frames(integrand, cases, starts, 2 if count < 1000 else 1, min(known, 1000 // count))
 
     centre = np.empty(0) if is_short else best_discrete(scout)
-    listed = list_cases(scout.axes, scout.discrete, centre, max(most, 8), find)
+    listed = list_cases(scout.axes, scout.discrete, centre, most, find)
     if listed is None:
         return None
     if not listed[1].owner.size:

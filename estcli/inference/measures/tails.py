@@ -48,13 +48,14 @@ class Tails:
         self.integrand, self.case, self.centre = integrand, take(cases, top.owner), top.centre[0]
         self.is_log, self.size, self.reach = integrand.is_log, integrand.size, reach
         self.spread = np.minimum(np.linalg.norm(top.root[0], axis=1), np.where(self.is_log, 1, np.inf))
+        sizes = [x.size for x in integrand.layout.symbols for _ in range(x.size)]
+        self._order = np.argsort(sizes, kind="stable")  # scalars first, since they govern the rest
         away = np.empty((0, self.size)) if outliers is None else outliers - self.centre
         self.rays = self._pure(np.concatenate([self._fixed_rays(top.root[0]), away]))
         self._stations = self._place_stations(None)
 
     def _fixed_rays(self, root: np.ndarray) -> np.ndarray:
-        sizes = np.concatenate([np.full(x.size, x.size) for x in self.integrand.layout.symbols])
-        axes = np.eye(self.size)[np.argsort(sizes, kind="stable")[:MOST_AXES]]
+        axes = np.eye(self.size)[self._order[:MOST_AXES]]
         few = axes[:MOST_WIDENING]
         diagonals = [a + sign * b for a, b in combinations(few, 2) for sign in (1, -1)]
         principal = np.linalg.svd(root / self.spread[:, None])[0].T[:3] * self.spread
@@ -98,10 +99,12 @@ class Tails:
         signs = np.array([0, 1, -1])[:, None, None, None] * np.cos(np.arange(self.size) ** 1.5 + 0.5) * ~self.is_log
         distances = np.abs(stations.u - self.centre) / np.where(self.is_log, 1, self.spread)
         log_growth = np.where(self.is_log, distances, np.log1p(distances)).max(2)
-        widening = min(int(np.sum(~self.is_log)), self.size - 1, MOST_WIDENING)
-        log_most = (stations.log_mass + widening * log_growth)[..., None]
-        widest = self.spread * np.exp(log_growth)[..., None]
-        logs = np.array([log_most + log_factors(u) for u in stations.u + (signs if widening else signs[:1]) * widest])
+        widens = self._widens(stations.u[:, -1], log_growth[:, -1], stations.log_mass[:, -1] > -np.inf)
+        log_most = (stations.log_mass + widens.sum(1, keepdims=True) * log_growth)[..., None]
+        widest = self.spread * np.exp(log_growth)[..., None] * widens[:, None]
+        logs = np.array(
+            [log_most + log_factors(u) for u in stations.u + (signs if widens.any() else signs[:1]) * widest]
+        )
         suspects = np.flatnonzero((logs[:, :, -1] - logs[:, :, -2] > -1).any((0, 2))).tolist()
         verdicts = np.zeros(logs[0, :, 0].shape, bool)
         if not suspects:
@@ -115,6 +118,18 @@ class Tails:
             is_straight = np.diff(rises, axis=1) > -LEVEL - 0.01 * np.abs(rises[:, 1:])
             verdicts[suspects] |= (rises > -LEVEL).all(1) & is_straight.all(1)
         return verdicts
+
+    def _widens(self, u: np.ndarray, log_growth: np.ndarray, is_possible: np.ndarray) -> np.ndarray:
+        """Whether, at the end of each ray, the density has spread far along each coordinate."""
+        widens, (rays,) = np.zeros(u.shape, bool), np.nonzero(is_possible)
+        tried = self._order[~(self.is_log | self.integrand.is_moved)[self._order]][: 2 * MOST_WIDENING]
+        if self.size > 1 and tried.size and rays.size:
+            steps = np.diag(self.spread)[tried] * np.exp(log_growth[rays] / 4)[:, None, None]
+            here = self.integrand.log_density(u[rays], self.case)[:, None]
+            there = self.integrand.log_density(u[rays, None] + np.stack([steps, -steps]), self.case).max(0)
+            is_across = (self.rays[rays][:, tried] == 0) | (np.count_nonzero(self.rays[rays], axis=1) > 1)[:, None]
+            widens[np.ix_(rays, tried)] = (there > here - 3) & is_across
+        return widens
 
     def _widths(self, u: np.ndarray, rays: np.ndarray) -> np.ndarray:
         """Along every coordinate but the ray's chief one, which has 0. Their product may understate the volume."""
