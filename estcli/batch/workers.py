@@ -11,6 +11,7 @@ import multiprocessing
 import signal
 import sys
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
@@ -20,6 +21,7 @@ from estcli.batch.perform import Performer, lost
 from estcli.outcome import Outcome
 
 BACKLOG = 1000  # outcomes held back behind a slow task, which bounds the memory
+QUICK = 0.05  # seconds
 # A forked worker inherits the imports. Elsewhere than on Linux, system libraries make forking unsafe.
 PROCESSES = multiprocessing.get_context("fork") if sys.platform == "linux" else multiprocessing.get_context("spawn")
 
@@ -32,9 +34,18 @@ class Worker:
         self.process = PROCESSES.Process(target=_serve, args=(performer, far_end, self.pipe), daemon=True)
         self.process.start()
         far_end.close()
+        self.tasks: deque[tuple[int, Task]] = deque()  # numbered, with the one under way first
+        self.started, self.is_quick = time.monotonic(), False
 
-    def begin(self, number: int, task: Task, timeout: float | None) -> None:
-        self.number, self.task, self.deadline = number, task, time.monotonic() + (timeout or math.inf)
+    @property
+    def has_room(self) -> bool:
+        """After a quick task, the next waits in the pipe, which saves the worker a round trip to the parent."""
+        return len(self.tasks) < (2 if self.is_quick else 1)
+
+    def give(self, number: int, task: Task) -> None:
+        if not self.tasks:
+            self.started = time.monotonic()
+        self.tasks.append((number, task))
         with suppress(OSError):  # a dead worker shows when its answer is read
             self.pipe.send(task)
 
@@ -65,8 +76,8 @@ class Pool:
 
     def __init__(self, performer: Performer, jobs: int, timeout: float | None) -> None:
         self.performer, self.jobs, self.timeout = performer, jobs, timeout
-        self.idle: list[Worker] = []
-        self.busy: list[Worker] = []
+        self.workers: list[Worker] = []
+        self.returned: list[tuple[int, Task]] = []  # tasks that were waiting behind a lost one
         self.finished: dict[int, Outcome] = {}
 
     def outcomes(self, tasks: Iterator[Task]) -> Iterator[Outcome]:
@@ -77,30 +88,38 @@ class Pool:
                 if given in self.finished:
                     yield self.finished.pop(given)
                     given += 1
-                elif self.busy:
-                    self._collect()
+                elif busy := [worker for worker in self.workers if worker.tasks]:
+                    self._collect(busy)
                 else:
                     return
         finally:
-            for worker in self.idle + self.busy:
+            for worker in self.workers:
                 worker.stop()
 
     def _hand_out(self, numbered: Iterator[tuple[int, Task]]) -> None:
-        while len(self.busy) < self.jobs and len(self.finished) < BACKLOG and (waiting := next(numbered, None)):
-            self.busy.append(self.idle.pop() if self.idle else Worker(self.performer))
-            self.busy[-1].begin(*waiting, self.timeout)
+        while self.returned or len(self.finished) < BACKLOG:
+            free = min((w for w in self.workers if w.has_room), key=lambda w: len(w.tasks), default=None)
+            if free is None and len(self.workers) == self.jobs:
+                return
+            if (waiting := self.returned.pop() if self.returned else next(numbered, None)) is None:
+                return
+            if free is None or (free.tasks and len(self.workers) < self.jobs):
+                self.workers.append(free := Worker(self.performer))
+            free.give(*waiting)
 
-    def _collect(self) -> None:
+    def _collect(self, busy: list[Worker]) -> None:
         """Wait until a worker answers, dies or runs out of time."""
-        time_left = min(worker.deadline for worker in self.busy) - time.monotonic()
-        ready = wait([worker.pipe for worker in self.busy], min(max(time_left, 0), 3600))
+        allowed = self.timeout or math.inf
+        time_left = min(worker.started for worker in busy) + allowed - time.monotonic()
+        ready = wait([worker.pipe for worker in busy], min(max(time_left, 0), 3600))
         now = time.monotonic()
-        for worker in [worker for worker in self.busy if worker.pipe in ready or worker.deadline <= now]:
+        for worker in (worker for worker in busy if worker.pipe in ready or now - worker.started >= allowed):
+            number, task = worker.tasks.popleft()
             outcome = worker.answer() if worker.pipe in ready else None
             if outcome is None:
-                outcome = lost(self.performer.call, worker.task, None if worker.pipe in ready else self.timeout)
+                outcome = lost(self.performer.call, task, None if worker.pipe in ready else self.timeout)
+                self.returned += worker.tasks
                 worker.stop()
-            else:
-                self.idle.append(worker)
-            self.busy.remove(worker)
-            self.finished[worker.number] = outcome
+                self.workers.remove(worker)
+            worker.is_quick, worker.started = now - worker.started < QUICK, now
+            self.finished[number] = outcome
