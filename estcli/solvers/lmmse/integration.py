@@ -25,7 +25,7 @@ from estcli.solvers.lmmse.expansion import Expansion, NoVariance, check_loadings
 from estcli.solvers.lmmse.polynomials import Terms
 from estcli.solvers.lmmse.sampling import SAMPLING, sampled_mean, sampled_moments
 
-MAX_CONTINUOUS, MAX_ENTRIES = 3, 16  # of the variables, for quadrature and sums
+MAX_WIDE, MAX_ENTRIES = 3, 16  # for quadrature and sums: values that are continuous or endless, and all values
 ENTRYWISE, ENTRY_ERROR = "quadrature over each entry", 1e-11
 
 
@@ -51,11 +51,11 @@ def integrate_mean(variables: Sequence[Variable], quantity: Expr, options: Optio
         mean, size = (_expect_entries(variables[0], x) for x in (quantity, absolute(quantity)))
         return mean, ENTRY_ERROR * size, ENTRYWISE
     prior, quantity = _without_formulas(Model(tuple(variables), (), None), quantity)
-    if not _is_in_reach(prior):
-        return *sampled_mean(prior, quantity, options), SAMPLING
-    measure = normalize(prior.log_prior(), options, [quantity])
-    mean, error, _ = measure.expect(quantity)
-    return mean, error, measure.method
+    if _is_in_reach(prior):
+        with contextlib.suppress(NotConverged):
+            measure = normalize(prior.log_prior(), options, [quantity])
+            return *measure.expect(quantity)[:2], measure.method
+    return *sampled_mean(prior, quantity, options), SAMPLING
 
 
 def integrate_moments(prior: Model, quantities: Sequence[Expr], terms: Terms, options: Options) -> Integrated:
@@ -79,13 +79,12 @@ def integrate_moments(prior: Model, quantities: Sequence[Expr], terms: Terms, op
 
 def _is_in_reach(prior: Model) -> bool:
     """Of quadrature. Beyond it, the prior's own draws are better than any sampler's."""
-    sizes = [
-        (x.symbol.size - x.distribution.support.is_simplex, x.distribution.support.is_discrete) for x in prior.unknowns
-    ]
-    return (
-        sum(n for n, is_discrete in sizes if not is_discrete) <= MAX_CONTINUOUS
-        and sum(n for n, _ in sizes) <= MAX_ENTRIES
-    )
+    wide = 0
+    for x in prior.unknowns:
+        support = x.distribution.support
+        is_short = support.is_discrete and not (support.low.equals(-np.inf) or support.high.equals(np.inf))
+        wide += 0 if is_short else x.symbol.size - support.is_simplex
+    return wide <= MAX_WIDE and sum(x.symbol.size for x in prior.unknowns) <= MAX_ENTRIES
 
 
 def _require_variances(quantities: Sequence[Expr], spreads: Iterable[Array]) -> None:

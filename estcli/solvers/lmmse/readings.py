@@ -25,7 +25,7 @@ class Reading:
         self.counts = None if seen is None or seen.counts is None else np.ravel(seen.counts)
         self._weights = 1.0 if self.counts is None else np.sqrt(self.counts)[:, None]
         self._matrices, is_noisy = _whitening(noise.reshape(-1, self.width, self.width), noise_error)
-        self._is_noisy = np.broadcast_to(is_noisy, (self.size // self.width, self.width), noise_error).ravel()
+        self._is_noisy = np.broadcast_to(is_noisy, (self.size // self.width, self.width)).ravel()
 
     def rows(self, loadings: np.ndarray) -> Rows:
         """`loadings` are the signal's, with its entries flattened."""
