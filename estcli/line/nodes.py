@@ -31,9 +31,10 @@ from estcli.formula.expr import (
     reshape,
     walk,
 )
+from estcli.formula.special.differences import differenced
 from estcli.formula.structure import entry, substitute, variables
 from estcli.line.forms.curve import make_density
-from estcli.line.forms.features import Kind, find_features, with_exact_breaks
+from estcli.line.forms.features import STEPS, Kind, find_features, with_exact_breaks
 from estcli.line.forms.form import MOST_ANCHORED, Step, assemble, part
 from estcli.line.forms.shifting import OFFSET, ORIGIN, X, shifted, zeros_of
 from estcli.line.integrals import TOLERANCE, integrand, integrate_curve
@@ -41,6 +42,7 @@ from estcli.line.span import Span
 
 _TOLERANCE = 1e-9
 _COST = 30_000  # of one integral, in plain operations
+_ACCURACY = 1e-12
 _HAIR = 1e-300  # an offset at which a formula has its one-sided limit
 _ELEMENTWISE = "integral"
 
@@ -122,7 +124,20 @@ class _Integral:
             self._value,
             pullback=self._pullback,
             cost=_COST,
-            accuracy=1e-13,
+            accuracy=_ACCURACY,
+        )
+
+        if is_elementwise and not is_discrete and self._has_curved_jump():
+            # Leibniz's rule would need the place of that jump, which no formula gives.
+            rows = differenced(
+                _ELEMENTWISE, self._value, lambda *args: [0.02 * np.where(x, np.abs(x), 1) for x in args]
+            )
+            self.row = replace(rows((0,) * len(self.symbols)), cost=_COST, accuracy=_ACCURACY)
+
+    def _has_curved_jump(self) -> bool:
+        return any(
+            x.slope is None and x.zero.names != {X.name} and x.source.op is not None and x.source.op.name in STEPS
+            for x in find_features(self.in_x)
         )
 
     @staticmethod

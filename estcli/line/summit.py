@@ -96,7 +96,7 @@ def _of_cells(rays: Rays, cells: Cells) -> Summit:
     if (pole := _unanchored_pole(rays, climbed, crests)) is not None:
         return pole
     summit = _on_lattice(rays, crests) if rays.curve.is_discrete else _on_line(rays, crests, climbed.cells)
-    return summit._replace(log_value=top, is_complete=is_complete)
+    return summit._replace(log_value=round(top, 100), is_complete=is_complete)
 
 
 def _unanchored_pole(rays: Rays, climbed: Climbed, crests: Crests) -> Summit | None:

@@ -224,3 +224,22 @@ def power_tail(rng):
     wanted["value"] = wanted["value"]._replace(slack=1e-12 * wanted["value"].value)
     mode = estimate(unit * max(p - 1, 0) / (q + 1), unit)
     return model, {"mmse": wanted, "map": {"value": mode, "unbounded": bool(p < 1)}}
+
+
+@DIGITS
+def low_spike(rng):
+    """A narrow part of some other family, which may stand only a little above a uniform prior. One success is seen."""
+    centre, sharpness, height = rng.uniform(0.05, 0.9), log_uniform(rng, 1e3, 1e6), log_uniform(rng, 1e-2, 1e3)
+    weight, k, c = min(height * centre / sharpness, 0.5), mp.mpf(sharpness), mp.mpf(centre)
+    shape, rate = sharpness**2, sharpness**2 / centre
+    part, moment = [
+        (f"weibull({sharpness!r}, {centre!r})", lambda r: c**r * mp.gamma(1 + r / k)),
+        (f"gamma({shape!r}, rate={rate!r})", lambda r: mp.rf(shape, r) / mp.mpf(rate) ** r),
+        (f"inverse_gamma({shape!r}, {shape * centre!r})", lambda r: mp.mpf(shape * centre) ** r * mp.rf(shape, -r)),
+        (f"lognormal({math.log(centre)!r}, sigma={1 / sharpness!r})", lambda r: c**r * mp.exp(r**2 / k**2 / 2)),
+        (f"nakagami({shape!r}, {centre**2!r})", lambda r: mp.rf(shape, r / 2) * (c**2 / shape) ** (r / 2)),
+    ][rng.integers(5)]
+    first, second, third = ((1 - mp.mpf(weight)) / (r + 1) + weight * moment(r) for r in (1, 2, 3))
+    prior = {"mixture": [{"weight": 1 - weight, "dist": "uniform(0, 1)"}, {"weight": weight, "dist": part}]}
+    mean = second / first
+    return spec(prior, "bernoulli(x)", 1), {"mmse": posterior(mean, third / first - mean**2, mp.log(first))}

@@ -14,13 +14,13 @@ from pathlib import Path
 import numpy as np
 import yaml
 from composed_models import composed, lattice
-from exact_models import CONJUGATE_PAIRS, Near, planted_spike, power_tail
+from exact_models import CONJUGATE_PAIRS, Near, low_spike, planted_spike, power_tail
 
 from estcli.options import Options
 from estcli.run import Runner
 from estcli.spec.reader import read_spec
 
-KINDS = (*CONJUGATE_PAIRS, planted_spike, planted_spike, power_tail, lattice, *[composed] * 6)
+KINDS = (*CONJUGATE_PAIRS, planted_spike, planted_spike, low_spike, power_tail, lattice, *[composed] * 5)
 
 
 def misses(outcome, wanted):

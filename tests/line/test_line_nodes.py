@@ -55,3 +55,8 @@ def test_a_node_with_nothing_free_is_a_constant():
     assert log_integral(-log(x), x, 1, inf).value == inf
     assert np.isnan(expectation(x, -2 * log(x), x, 1, inf).value)
     assert np.isnan(expectation(exp(-x), 0 * x, x, 0, inf).value)
+
+
+def test_a_jump_that_moves_along_a_curve_counts_in_the_slope():
+    node = log_integral(log(1 + (x**2 < s)), x, 0, 2)
+    assert evaluate(derivative(node, s), {"s": S}) == pytest.approx(0.5 / np.sqrt(S) / (2 + np.sqrt(S)), rel=1e-7)

@@ -17,6 +17,7 @@ from estcli.numerics.grouped import group_max
 _AROUND = 2.0 ** -np.concatenate([np.arange(1, 25), np.arange(26, 56, 2)])
 _FEW_AROUND = 2.0 ** -np.array([2, 5, 10, 20, 30, 40, 48])
 _MOST_SURROUNDED = 16
+_BLIND_NOISE = 1e-10  # a part with no bounds comes from a numerical method of its own
 
 
 class Climbed(NamedTuple):
@@ -81,6 +82,7 @@ def _tolerance(rays: Rays, cells: Cells, top: np.ndarray) -> np.ndarray:
     noise = np.zeros(len(top))
     noise[owners] = rays.noise(cells.ray[cell[firsts]], cells.offset[edge[firsts], cell[firsts]])
     size = np.where(top > -np.inf, np.maximum(np.abs(top), 1), 1)
+    noise += 0 if rays.curve.form.has_bounds else _BLIND_NOISE
     return 4 * np.minimum(EPSILON * size + noise, TRUSTED * size)
 
 

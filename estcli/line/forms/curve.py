@@ -68,6 +68,8 @@ class Curve:
         return {**self.shared, **own, ORIGIN.name: origin, OFFSET.name: offset}
 
     def at(self, program: Program, owner: Array, origin: Array, offset: Array) -> list[Array]:
+        if not np.size(offset):
+            return [np.zeros(np.shape(offset) + output.shape) for output in program.outputs]
         return program(self._inputs(owner, origin, offset))
 
     def over(self, program: Program, owner: Array, origin: Array, offsets: Array) -> list[Interval]:

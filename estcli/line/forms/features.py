@@ -20,6 +20,7 @@ from estcli.formula.arithmetic import (
     subtract,
     where,
 )
+from estcli.formula.derivatives import derivative
 from estcli.formula.expr import Expr, walk
 from estcli.formula.structure import rewrite
 from estcli.line.forms.shifting import X, affine_slopes, against_zero, pinned
@@ -28,6 +29,7 @@ from estcli.line.forms.shifting import X, affine_slopes, against_zero, pinned
 POSITIVE, NEGATIVE, ANY = "+", "-", "?"
 KINKS = frozenset(("abs", "min", "max", "order_statistic", "total_distance"))
 STEPS = frozenset(("sign", "floor", "ceil", "round", "less", "less_equal", "equal"))
+_MIXING, _MOST_PARTS = frozenset(("logaddexp", "log_mix")), 16
 _EDGES = KINKS | STEPS | {"guard", "remainder"}
 
 
@@ -72,6 +74,8 @@ def _own_zeros(node: Expr, slopes: dict[Expr, Expr]) -> Iterator[tuple[Expr, Kin
         yield from ((zero, Kind.KINK if op.name in KINKS else Kind.BREAK) for zero in op.breaks(*node.args))
     if op.turns:
         yield from ((zero, Kind.TURN) for zero in op.turns(*node.args))
+    if op.name in _MIXING and node.size <= _MOST_PARTS:  # a narrow part may peak only a little above a broad one
+        yield from ((derivative(arg, X), Kind.TURN) for arg in node.args if X.name in arg.names and arg not in slopes)
     if not (op.breaks or op.turns or op.is_linear or op in (multiply, chain)):
         yield from ((arg, Kind.TURN) for arg in node.args if arg in slopes)
 

@@ -1,0 +1,42 @@
+import pytest
+
+
+def spec(prior, likelihood, y):
+    return f'prior:\n  x: "{prior}"\nlikelihood:\n  y: "{likelihood}"\nobservation:\n  y: {y}\n'
+
+
+@pytest.mark.parametrize(
+    ("command", "model", "reason", "words"),
+    [
+        ("ml", ("uniform(0, 1)", "uniform(0, x)", 2), "impossible_observation", "widen the prior of `x`"),
+        ("mmse", ("uniform(0, 1)", "uniform(0, x)", 2), "impossible_observation", "widen the prior of `x`"),
+        ("ml", ("flat(0, inf)", "normal(1, sd=x)", 1), "unbounded", "The likelihood grows without bound at `x` = 0"),
+        ("map", ("flat(0, inf)", "exponential(rate=x)", 0), "unbounded", "as `x` goes to inf"),
+        ("ml", ("flat", "bernoulli(logit=x)", 0), "not_attained", "as `x` goes to -inf"),
+        ("ml", ("flat", "normal(max(x, 2), 1)", 0), "not_identified", "every `x` from -inf to 2"),
+        ("ml", ("flat", "normal(cos(x), 1)", 0.5), "not_identified", "again and again"),
+        ("mmse", ("flat", "bernoulli(logit=x)", 0), "improper_posterior", "Give `x` a proper prior"),
+    ],
+)
+def test_having_no_answer_is_explained(run, command, model, reason, words):
+    result = run(command, spec(*model))
+    assert (result["status"], result["reason"]) == ("no_answer", reason)
+    assert words in result["message"]
+
+
+def test_a_pole_is_the_map_estimate_only_of_a_proper_posterior(run):
+    proper = run("map", spec("beta(0.5, 3)", "bernoulli(x)", 0))
+    assert (proper["estimates"]["x"]["value"], proper["unbounded"]) == (0, True)
+    assert run("map", spec("log_uniform(0, inf)", "poisson(x)", 0))["reason"] == "unbounded"
+
+
+@pytest.mark.parametrize("command", ["map", "mmse"])
+def test_the_method_says_whether_the_search_was_complete(run, command):
+    assert "complete by interval bounds" in run(command, spec("normal(0, 1)", "cauchy(x, 1)", 3))["method"]
+    assert "not proved complete" in run(command, spec("scipy.norm(0, 1)", "cauchy(x, 1)", 3))["method"]
+
+
+def test_a_narrow_peak_is_found_in_a_density_with_no_bounds(run):
+    result = run("mmse", spec("scipy.norm(0, 1000)", "scipy.norm(x, 1e-6)", 517.3))
+    x = result["estimates"]["x"]
+    assert abs(x["value"] - 517.3) <= x["error"] and x["sd"] == pytest.approx(1e-6, rel=1e-8)
