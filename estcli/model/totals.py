@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from estcli.distributions.base import Distribution
 from estcli.distributions.compose import check_total
 from estcli.errors import Invalid
 from estcli.formula.arrays import broadcast
@@ -23,7 +24,7 @@ from estcli.spec.suggestions import Mistakes
 if TYPE_CHECKING:
     from estcli.model.model import Model
 
-TRIALS = 5  # values of the unknowns at which a total is checked
+TRIALS = 8  # values of the unknowns at which a total is checked
 
 
 # The points of a sweep share their syntax, so a law that passed needn't be integrated again until its inputs change.
@@ -37,6 +38,7 @@ def check_totals(model: Model, scope: Scope) -> None:
         if not isinstance(declared, Declared) or not isinstance(law := declared.law, syntax.Law):
             continue
         with mistakes, located(law.location):
+            _check_whole(x.distribution, variables)
             if _states_probabilities(law) and _passed.get(law) != (inputs := _inputs(x.name, law, scope)):
                 check_total(x.distribution, _typical(model, variables, x.distribution.names))
                 if x.distribution.is_proper:  # otherwise it may be the check that finds it improper
@@ -71,10 +73,29 @@ def _typical(model: Model, variables: Sequence[Variable], names: Collection[str]
         if model.observation and x.name in model.observation:
             values[x.name] = np.broadcast_to(model.observation[x.name].values, (TRIALS, *x.shape))
         elif x.distribution.is_proper:
-            values[x.name] = x.distribution.draw(rng, values, TRIALS, x.shape)
+            values[x.name] = _tamed(x, x.distribution.draw(rng, values, TRIALS, x.shape), rng, values)
         else:
             values[x.name] = _inside(x, rng, values)
     return values
+
+
+def _tamed(x: Variable, drawn: Array, rng: np.random.Generator, values: Mapping[str, Array]) -> Array:
+    """A vague prior's draws, such as 0 or 1e200, lie where no formula can be integrated. Others replace them."""
+    if x.distribution.support.is_discrete or x.distribution.event_shape:
+        return drawn
+    size = np.abs(drawn)
+    is_tame = (size.min(0) > 0) & (size.max(0) / size.min(0) < 1e6)
+    return drawn if is_tame.all() else np.where(is_tame, drawn, _inside(x, rng, values))
+
+
+def _check_whole(law: Distribution, variables: Sequence[Variable]) -> None:
+    needed = law.whole_arguments()
+    for x in variables:
+        if x.name in needed and not x.distribution.support.is_discrete:
+            raise Invalid(
+                f"{needed[x.name]} must be a whole number, but `{x.name}` is continuous."
+                " Give it a discrete distribution, such as `discrete_uniform` or `flat_integer`, or use `round`."
+            )
 
 
 def _inside(x: Variable, rng: np.random.Generator, values: Mapping[str, Array]) -> Array:
@@ -83,5 +104,5 @@ def _inside(x: Variable, rng: np.random.Generator, values: Mapping[str, Array]) 
     share = rng.uniform(0.1, 0.9, (TRIALS, *x.shape))
     reach = share / (1 - share)
     one_sided = np.where(np.isfinite(low), low + reach, np.where(np.isfinite(high), high - reach, reach))
-    points = np.where(np.isfinite(high - low), low + share * (high - low), one_sided)
+    points = np.where(high - low < 1e3, low + share * (high - low), one_sided)
     return np.clip(np.round(points), low, high) if support.is_discrete else points
