@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-
 from estcli.errors import NoAnswer
 from estcli.formula.expr import Array, Expr
 from estcli.inference.measures.choice import normalize

@@ -104,7 +104,7 @@ class _Batch:
         discrete = self.scout.discrete.split(self.scout.lattice.every())
         cases, owners = crossed([data, discrete]), np.repeat(np.arange(count), case_count(discrete))
         starts = self.scout.landscape.unknowns.split(self.scout.scatter)
-        frames = find_frames(integrand, cases, starts, 1 if self.scout.landscape.is_concave else 3)
+        frames = find_frames(integrand, cases, starts, 1 if self.scout.is_plain(integrand) else 3)
         if not integrand.size:
             found = self._summary(take(cases, frames.owner), owners[frames.owner], frames.log_peak, count)[0]
             return np.where(found[:, :1] > -np.inf, found, [-np.inf] + [np.nan] * (found.shape[1] - 1))

@@ -143,7 +143,7 @@ def _triangular(frames: Frames, is_log: np.ndarray) -> Frames:
 
 
 def _rescaled(integrand: Integrand, cases: Values, frames: Frames) -> Frames:
-    """Curvature misleads at a kink, a wall or a flat top, so each axis is held to how far the density really reaches."""
+    """Curvature misleads at a kink, a wall or a flat top, so each axis is held to how far the density reaches."""
     axes = frames.root.swapaxes(1, 2)
     steps = 2 * np.stack([axes, -axes], 2)
     own = {name: value[frames.owner, None, None] for name, value in cases.items()}

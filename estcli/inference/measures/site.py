@@ -18,7 +18,6 @@ from estcli.inference.measures.sums import SHELL, diverges_in_sum
 from estcli.inference.measures.tails import REACH, Tails, improper, orders_at_poles
 from estcli.inference.space import Layout
 
-
 SHORT_REACH = 1e9  # for a spike, whose width must stay well above the spacing of doubles
 LONGEST_RIDGE = 1e12
 

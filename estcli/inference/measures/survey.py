@@ -87,14 +87,18 @@ class Scout:
         heights = Program(self.target.log_value)(self.landscape.unknowns.split(points))[0]
         return np.broadcast_to(np.where(heights < np.inf, heights, -np.inf), len(points))
 
+    def is_plain(self, integrand: Integrand) -> bool:
+        """Whether one climb will do: the density is concave, or only a linear model's variances are left."""
+        return not integrand.block.slopes if integrand.block else self.landscape.is_concave and self._is_open
+
     def starts(self, integrand: Integrand) -> tuple[Values, int]:
         """Values of the unknowns, and how many of the first are known to be worth a climb.
 
         The global search is left out where it has nothing to add, or would only run down a hierarchy's funnel.
         """
-        is_plain = not integrand.block.slopes if integrand.block else self.landscape.is_concave and self._is_open
+
         is_costly = integrand.size > 3 and operation_count(*self.landscape.sketch) > SEARCH_WORK
-        modes = self.scatter[:0] if is_plain or is_costly or integrand.moves else self.modes
+        modes = self.scatter[:0] if self.is_plain(integrand) or is_costly or integrand.moves else self.modes
         return self.landscape.unknowns.split(np.concatenate([modes, self.scatter])), len(modes) + 1
 
     def refuse(self) -> NoReturn:
