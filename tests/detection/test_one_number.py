@@ -67,6 +67,11 @@ def test_a_flat_stretch_is_an_atom(run):
     assert_exact(result, p_value=0.5 / math.e, auc=1 - 0.75 / math.e)
 
 
+def test_a_ratio_that_levels_off_in_its_tail_still_has_a_region(run):
+    result = run("lrt", between("half_cauchy(1)", "half_cauchy(1.1)", "{alpha: 1e-9}"))
+    assert result["region"] == [[pytest.approx(stats.halfcauchy.isf(1e-9)), "inf"]]
+
+
 def test_a_billion_trials(run):
     n, p, q = 10**9, 0.3, 0.3001
     last = math.floor(n * math.log((1 - p) / (1 - q)) / math.log(q * (1 - p) / (p * (1 - q))))

@@ -70,6 +70,13 @@ def test_two_cauchy_draws_whose_ratio_has_a_singular_density(run, threshold):
     assert_exact(run("lrt", between("cauchy(0, 1)", "cauchy(2, 1)", f"{{threshold: {threshold}}}", 2)), type_i=exact)
 
 
+def test_a_log_ratio_with_no_mean_keeps_its_other_tail(run):
+    # Under H1 a term is as large as exp(-y) for a Cauchy y. Between two thresholds, P1 / P0 lies between them too.
+    spec = between("gumbel(0, 1)", "cauchy(0, 1)", "{threshold: t}", 20, "let: {t: 1}")
+    low, high = run("lrt", spec, "--sweep", "t=1,1.01")
+    assert 1 < (high["type_ii"] - low["type_ii"]) / (low["type_i"] - high["type_i"]) < 1.01
+
+
 def test_terms_that_may_be_infinite(run):
     result = run("lrt", between("uniform(0, 2)", "uniform(1, 4)", "{alpha: 0.01}", 5))
     assert result["randomized"]["probability"] == pytest.approx(0.32)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -21,7 +20,8 @@ MOST_LAWS = 160  # more distinct laws than this are thinned
 
 
 def independent_detector(found: Sequence[Draws], is_ratio: bool, is_alone: bool, depth: float) -> Detector:
-    """`is_alone` says that just one number is observed. The densities are followed to at least exp(-depth)."""
+    """`is_alone` says that just one number is observed. The observation's density is exp(-depth)."""
+    depth = 2000 + 2 * depth
     if len(found) == 1 and found[0].counts.sum() == 1:
         return _one_number(found[0], is_ratio, is_alone, depth)
     is_thinned = any(len(draws.counts) > MOST_LAWS for draws in found)
@@ -35,7 +35,7 @@ def _one_number(draws: Draws, is_ratio: bool, is_alone: bool, depth: float) -> D
         draws.name,
         draws.domain._replace(**arrays),
         lambda y: curves(y, np.zeros(1, int)),
-        depths=(max(_depth(draws, depth), 1e12), _depth(draws, depth), *SHALLOW),
+        depths=(max(depth, 1e12), depth, *SHALLOW),
         is_ratio=is_ratio,
     )
     return detector if is_alone and draws.name else detector._replace(region=None)
@@ -49,8 +49,7 @@ def _terms(found: Sequence[Draws], is_ratio: bool, depth: float) -> Callable[[in
             if len(draws.counts) > MOST_LAWS:
                 origin = _possible_sum(draws)
                 draws = draws.take(*thinned_laws(list(draws.columns.values()), draws.counts, cells))
-            depths = _depth(draws, depth), *SHALLOW
-            axis = build_axis(draws.curves(), draws.domain, len(draws.counts), depths, is_ratio=is_ratio)
+            axis = build_axis(draws.curves(), draws.domain, len(draws.counts), (depth, *SHALLOW), is_ratio=is_ratio)
             for hypothesis, own in enumerate(each):
                 own.append(AxisTerms(axis, hypothesis, draws.counts, origin))
         return each
@@ -62,10 +61,3 @@ def _possible_sum(draws: Draws) -> float:
     laws = np.arange(len(draws.counts))
     y = draws.domain.first_value() + np.zeros(len(laws))
     return float(np.sum(draws.counts * read_curves(draws.curves(), y, laws)[0]))
-
-
-def _depth(draws: Draws, least: float) -> float:
-    """Deep enough for each density to reach the other's anchors."""
-    anchors = draws.domain.sorted_anchors(len(draws.counts))[:, 1:-1]
-    logs = read_curves(draws.curves(), anchors, np.arange(len(anchors))[:, None])[1:]
-    return min(2000 + 2 * max(least, -logs[logs > -math.inf].min(initial=0)), 1e18)

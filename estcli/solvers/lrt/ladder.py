@@ -22,7 +22,7 @@ STUDENT = 4.0  # for the coverage of three standard errors, with so few teams an
 SURVIVORS = 0.25
 MOVES = 3  # rounds at each level
 LEVEL_WORK = 500_000  # numbers in all the particles
-MOST_LEVELS = 60
+MOST_LEVELS = 36
 
 
 class Rung(NamedTuple):

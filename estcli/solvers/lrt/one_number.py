@@ -12,11 +12,14 @@ from estcli.errors import NotConverged
 from estcli.solvers.lrt.axes.base import AT, Axis, Pieces
 from estcli.solvers.lrt.axes.choice import build_axis
 from estcli.solvers.lrt.domain import Domain
-from estcli.solvers.lrt.law import Chance, Detector, Law, Split, nearest_between
+from estcli.solvers.lrt.law import Chance, Detector, Law, Split, log_of, nearest_between
 from estcli.solvers.lrt.regions import region_of
 from estcli.solvers.lrt.sums.law import area_of
 from estcli.solvers.lrt.sums.terms import AxisTerms
-from estcli.solvers.lrt.weighted import Table
+from estcli.solvers.lrt.weighted import Table, area_between
+
+
+MOST_RUNS = 10_000
 
 
 class AxisLaw(Law):
@@ -59,13 +62,16 @@ def one_number_detector(
     """`curves(y)` gives the statistic, then the log density under H0, then that under H1 if there is one.
 
     They are good to `accuracy`, beyond rounding, and are followed down to a density of exp(-depth).
+    Curves that are less than exact are taken to be costly.
     """
-    axis = build_axis(lambda y, _: curves(y), domain, 1, depths, accuracy, is_ratio)
+    read = _remembered(curves) if accuracy and domain.is_discrete else curves
+    axis = build_axis(lambda y, _: read(y), domain, 1, depths, accuracy, is_ratio)
     cut = cache(lambda t: axis.cut(axis.pieces, np.array([t])))
     laws = [AxisLaw(axis, h, cut) for h in range(axis.hypothesis_count)]
 
     def area() -> Chance:
-        return area_of(*([AxisTerms(axis, h, np.ones(1))] for h in range(2)))
+        listed = _listed_area(axis) if domain.is_discrete else None
+        return listed or area_of(*([AxisTerms(axis, h, np.ones(1))] for h in range(2)))
 
     return Detector(
         "exact sums over the region" if domain.is_discrete else "exact integrals over the region",
@@ -74,3 +80,34 @@ def one_number_detector(
         area=area if len(laws) == 2 else None,
         region=lambda t, share: region_of(name, domain, axis, cut(t), share),
     )
+
+
+def _remembered(curves: Callable[[np.ndarray], Sequence[np.ndarray]]) -> Callable[[np.ndarray], Sequence[np.ndarray]]:
+    known: dict[float, np.ndarray] = {}
+
+    def read(y: np.ndarray) -> Sequence[np.ndarray]:
+        if new := sorted(set(y.tolist()) - known.keys()):
+            known.update(zip(new, np.stack(np.broadcast_arrays(*curves(np.array(new))), 1), strict=True))
+        return (
+            list(np.array([known[value] for value in y.tolist()]).T)
+            if y.size
+            else [y] * len(next(iter(known.values())))
+        )
+
+    return read
+
+
+def _listed_area(axis: Axis) -> Chance | None:
+    """The area under the ROC of a count, from its values: all of them wherever the two laws of the statistic overlap."""
+    each = [axis.resolve(axis.pieces, h)[0] for h in range(2)]
+    while sum(len(pieces.cell) for pieces in each) < MOST_RUNS:
+        nodes = [axis.nodes(pieces, h) for h, pieces in enumerate(each)]
+        tables = [Table(own.statistic.ravel(), own.log_masses.ravel(), axis.resolution, axis.accuracy) for own in nodes]
+        doubts = []
+        for pieces, own, other in zip(each, nodes, tables[::-1], strict=True):
+            overlap = np.abs(np.diff(other.mid_rank(axis.ends(pieces))))[:, 0]
+            doubts.append(overlap * np.exp(own.log_masses).sum(1) * ~axis.is_exact(pieces))
+        if (doubt := sum(own.sum() for own in doubts)) < 1e-9:
+            return area_between(*tables).widened(log_of(doubt))
+        each = [axis.divide(pieces, np.where(own > 1e-13, 8, 1)) for pieces, own in zip(each, doubts, strict=True)]
+    return None

@@ -32,8 +32,25 @@ def region_of(name: str, domain: Domain, axis: Axis, pieces: Pieces, share: floa
         intervals = [[int(end) if end % 1 == 0 else float(end) for end in run] for run in runs[sides[starts] == ABOVE]]
         return Region(intervals, in_words(name, intervals, (runs[0, 0], runs[-1, 1]), domain), None)
     runs[0, 0], runs[-1, 1] = low, high
-    intervals, errors = _settled(runs, sides[starts], share)
+    verdicts, each = sides[starts], np.split(np.arange(len(sides)), starts[1:])
+    for end, beside in ((0, 1), (-1, -2)) if share and len(runs) > 1 else ():
+        if math.isinf(runs[end, end]) and (verdicts[end], verdicts[beside]) == (AT, BELOW):
+            runs[end, ~end], verdicts[end] = _edge_of_tail(axis, pieces.take(each[end]), end, share), ABOVE
+    intervals, errors = _settled(runs, verdicts, share)
     return Region(intervals, in_words(name, intervals, (low, high), domain), errors)
+
+
+def _edge_of_tail(axis: Axis, run: Pieces, end: int, share: float) -> float:
+    """The point beyond which, toward the run's first (0) or last (-1) end, lies this share of its mass under H0."""
+    while True:
+        places = np.arange(len(run.cell))
+        logs = axis.log_masses(run._replace(group=places), 0, len(places))[:: 1 + 2 * end]
+        masses = np.exp(logs - np.logaddexp.reduce(logs))
+        place = min(int(np.searchsorted(np.cumsum(masses), share)), len(places) - 1)
+        share, run = (share - masses[:place].sum()) / masses[place], run.take(places[:: 1 + 2 * end][[place]])
+        if run.high[0] - run.low[0] < 1e-11:
+            return float(axis.positions(run)[0, 0])
+        run = axis.divide(run, np.array([32]))
 
 
 def _settled(runs: np.ndarray, sides: np.ndarray, share: float) -> tuple[list[list[float]], list[list[float]]]:

@@ -22,6 +22,7 @@ from estcli.solvers.lrt.weighted import STANDARD_ERRORS, UNSEEN
 CANDIDATES = 3  # under each hypothesis
 WORK = 1_500_000  # numbers picked at one tilt
 BATCH = 100_000
+MOST_TILTS = 5
 _TILTS = np.array([0.001, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 0.999])
 
 
@@ -72,6 +73,8 @@ class Tilting:
             if 0.15 < (sample[0] > t).mean() < 0.85:
                 return sample
         tilt = round(float(np.interp(t, self._medians, _TILTS)), 3)
+        if len(self.samples) >= MOST_TILTS:
+            tilt = min(self.samples, key=lambda own: abs(own - tilt))
         if tilt not in self.samples:
             count = max(1, BATCH // self.size)
             self.samples[tilt] = np.concatenate([self._drawn(tilt, count) for _ in range(WORK // BATCH)], 1)

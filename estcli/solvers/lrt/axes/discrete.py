@@ -33,7 +33,7 @@ class DiscreteAxis(Axis):
         else:
             pieces = self._first_blocks(domain)
         self.floor = self._measured_noise(pieces)
-        self.pieces = self._monotone(pieces)
+        self.pieces, self.accuracy = self._monotone(pieces), self.accuracy + self.floor
         self.check_totals()
 
     def _first_blocks(self, domain: Domain) -> Pieces:

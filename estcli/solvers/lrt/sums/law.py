@@ -15,6 +15,7 @@ from estcli.solvers.lrt.sums.terms import Terms, spread_of
 
 ENOUGH = 5e-7  # a relative error past which another way is tried
 WORST = 1e-3  # and one past which there is no result
+SLIGHT = 1e-6  # unless the absolute error is below this, which sampling would not better
 REACHES = (16, 400)  # at which heavy tails are clipped, in units of the threshold's distance
 
 
@@ -54,7 +55,7 @@ class SumLaw(Law):
             if all(self._is_within(chance, ENOUGH + 3 * tolerance) for chance in best[:3:2]):
                 return best
         if best is None or not all(
-            self._is_within(chance, WORST + 3 * tolerance) or chance.error < 1e-9 for chance in best[:3:2]
+            self._is_within(chance, WORST + 3 * tolerance) or chance.error < SLIGHT for chance in best[:3:2]
         ):
             raise NotConverged("The law of the sum could not be found accurately.")
         return best

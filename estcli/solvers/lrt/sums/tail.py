@@ -25,7 +25,7 @@ class Tail:
     def __init__(self, terms: Sequence[Terms], slack: float = 0.0) -> None:
         self.terms, self.slack = terms, slack
         self.centre, self.spread = sum(own.centre for own in terms), spread_of(terms)
-        self.resolution = sum(own.resolution for own in terms) + ROUNDING * abs(self.centre)
+        self.resolution = sum(own.resolution for own in terms)
         self.accuracy, self.high = sum(own.accuracy for own in terms), sum(own.high for own in terms)
         self.most_listed = MOST_LISTED // 10 if slack else MOST_LISTED
         self._saddles: list[_Saddle] = []
@@ -39,7 +39,7 @@ class Tail:
         if log_bound < log_of(self.slack) - 15:
             return Chance(), Chance(log_error=log_bound)
         site, found = saddle.site, saddle.shares(t, float(np.exp(log_of(self.slack) - log_bound)), tolerance)
-        hazard = site.tilt + (0 if saddle.tilted.is_discrete else 1 / site.width)
+        hazard = site.tilt + (0 if saddle.tilted.is_discrete and not saddle.unresolved else 1 / site.width)
         relative = self.accuracy + hazard * self.resolution / 8 + ROUNDING * (abs(log_bound) + site.tilt * abs(t))
         return (
             Chance.of(found.at, relative * found.at + found.at_error).times_exp(log_bound),
@@ -59,11 +59,12 @@ class Tail:
         return (usable or self._saddles)[-1]
 
     def _site_for(self, t: float) -> tuple[Tilted, Site]:
-        spread = max(self.spread, 1e-3 * abs(t - self.centre))
-        tilt, tilted = saddle_point(self.terms, t, (t - self.centre) / spread, spread)
-        width = min(math.sqrt(tilted.variance + tilt**-2), max(spread, abs(t - self.centre)))
+        distance = min(abs(t - self.centre), 10 * (self.high - t))
+        spread = max(min(self.spread, 10 * (self.high - t)), 1e-3 * distance)
+        tilt, tilted = saddle_point(self.terms, t, math.copysign(distance, t - self.centre) / spread, spread)
+        width = min(math.sqrt(tilted.variance + tilt**-2), max(spread, distance))
         count, most = sum(own.count for own in self.terms), MOST_FREQUENCIES // (8 if self.slack else 1)
-        site = Site(tilt, t - 0.7 * width, t + 0.7 * width, width, self.resolution, count, most)
+        site = Site(tilt, t - 0.7 * width, t + 0.7 * width, width, self.resolution + ROUNDING * abs(t), count, most)
         return eased(self.terms, tilted, site)
 
 
@@ -93,6 +94,8 @@ class _Saddle:
         if gaps.size:  # some points stand for long runs of values
             largest = min(largest, float(np.median(gaps)) / sd)
         # Any few values lie on some fine lattice, but their sums leave most of it empty.
+        if lattice is not None and lattice.step < 20 * site.resolution:
+            lattice, largest = None, min(largest, lattice.step / sd)  # the sum's rounding blurs its points
         if lattice is not None and (site.width < 2000 * lattice.step or largest * sd < 2 * lattice.step):
             return LatticeInversion(atoms, site, lattice)
         largest *= share
