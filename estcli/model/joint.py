@@ -15,6 +15,7 @@ import numpy as np
 from estcli.distributions import compose
 from estcli.distributions.base import Distribution
 from estcli.distributions.catalogue import make_family
+from estcli.distributions.factored import factored
 from estcli.distributions.polynomials import gauss_sum, is_polynomial
 from estcli.errors import Invalid, Location, NoAnswer
 from estcli.formula.arithmetic import equal, exp, log, where, within
@@ -107,6 +108,12 @@ def _fields(model: Model) -> dict:
     return {own.name: getattr(model, own.name) for own in fields(Model)}
 
 
+def _log(density: Expr) -> Expr:
+    """Taken factor by factor, so that a far tail doesn't underflow."""
+    factor, exponent = factored(density)
+    return log(factor) + exponent
+
+
 class _Axis(NamedTuple):
     symbol: Expr
     low: Expr
@@ -151,7 +158,7 @@ class _Density:
 
     @property
     def _log_kernel(self) -> Expr:
-        log_value = log(self.marginals[-1])
+        log_value = _log(self.marginals[-1])
         for axis in self.axes:
             log_value = within(log_value, *axis)
         return log_value
@@ -202,7 +209,7 @@ class _Density:
         from estcli.line.nodes import log_integral
 
         self._depth += 1
-        return exp(log_integral(log(f), *axis, self.is_discrete))
+        return exp(log_integral(_log(f), *axis, self.is_discrete))
 
     def _gauss_sum(self, f: Expr, axis: _Axis) -> Expr | None:
         """A polynomial's integral is a short Gauss sum, which is exact and is a polynomial of the ends in its turn."""
@@ -230,7 +237,7 @@ class _Density:
             raise Invalid(f"With a joint density, only the last variable may be a list, not `{lists[0]}`.", self._place)
         k = len(earlier)
         symbol, *ends = self.axes[k]
-        log_value = log(self.marginals[k + 1]) - log(self.marginals[k])
+        log_value = _log(self.marginals[k + 1]) - _log(self.marginals[k])
         log_value, low, high = (self._in(x, earlier) for x in (log_value, *ends))
         return compose.custom(symbol, log_value, True, self.is_discrete, low, high, False)
 

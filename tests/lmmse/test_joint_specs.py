@@ -85,3 +85,24 @@ def test_mistakes_are_located(run, joint, words):
     result = run("mmse", f"joint: {joint}\nobservation: {{y: 0}}")
     assert (result["status"], result["line"]) == ("invalid", 1)
     assert words in result["message"]
+
+
+def test_a_far_tail_does_not_underflow(run):
+    text = "joint: {unknown: {x: [0, inf]}, observed: {y: [x, inf]}, pdf: x*exp(-y)}\nobservation: {y: 3000}"
+    assert run("mmse", text)["estimates"]["x"]["value"] == approx(2000)
+    assert run("ml", text)["estimates"]["x"]["value"] == approx(3000)
+
+
+def test_three_variables_that_are_no_polynomial(run):
+    # x is Gamma(3, 1), and given x both y and z are exponential with rate x.
+    text = """
+        joint:
+          unknown: {x: [0, inf]}
+          observed: {y: [0, inf], z: [0, inf]}
+          pdf: x^4*exp(-x*(1 + y + z))
+          normalize: true
+        observation: {y: 3, z: 1}
+    """
+    result = run("mmse", text)
+    assert result["estimates"]["x"]["value"] == approx(1)
+    assert result["log_evidence"] == approx(math.log(12 / 5**5))

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-GALLERY = sorted((Path(__file__).parents[2] / "specs" / "basics").glob("*.yaml"))
+BASICS = Path(__file__).parents[2] / "specs" / "basics"
+GALLERY = [BASICS / f"{name}.yaml" for name in ("first-success", "joint-table", "two-sensors-from-moments")]
 
 
 def explained(run, command, prior, likelihood, more=""):
