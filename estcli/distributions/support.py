@@ -29,6 +29,22 @@ class Support(NamedTuple):
     def is_discrete(self) -> bool:
         return self.step is not None or self.values is not None
 
+    def listed(self, most: int) -> list[float] | None:
+        """Every value, if they are fixed: all those of a table, or up to `most` of a lattice."""
+        if any(x.names for x in self.placing):
+            return None
+        if self.values is not None:
+            return list(dict.fromkeys(value for x in self.values for value in np.ravel(x.value).tolist()))
+        if self.step is None or self.low.names or self.high.names:
+            return None
+        low, high, step = np.min(self.low.value), np.max(self.high.value), np.min(self.step.value)
+        return list(np.arange(low, high + step / 2, step).tolist()) if (high - low) / step < most else None
+
+    @property
+    def placing(self) -> list[Expr]:
+        """What says where a discrete variable's values lie."""
+        return [x for x in (self.step, self.origin, *(self.values or ())) if x is not None]
+
 
 class Span(NamedTuple):
     """From low to high. An end is left out where its flag is 1."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from estcli.formula.budget import CALL, spend
 from estcli.formula.expr import Array, Expr, Interval, Operation, Shape, walk
 
 CHUNK = 1 << 15  # numbers in one intermediate array: small enough to stay in the cache
@@ -28,6 +29,7 @@ class Program:
         slot_of: dict[int, int] = {}
         known: dict[Hashable, int] = {}
         self.width = 1  # the size of the largest intermediate value
+        self.work = 0.0  # of one evaluation, in plain operations on one number
         for node in walk((*outputs, *over)):
             args = tuple([slot_of[arg.serial] for arg in node.args])
             key = (node.op, args) if node.op else node.name or (node.serial if node.shape else node.value.tobytes())
@@ -36,7 +38,8 @@ class Program:
                 self._constants.append(node.value)
                 if node.op:
                     steps.append((node.op, args, slot))
-                    self.width = max(self.width, node.size) if node.shape else self.width
+                    size = node.size if node.shape else 1
+                    self.width, self.work = max(self.width, size), self.work + size * node.op.cost
                 elif node.name:
                     self._variables[node.name] = slot, len(node.shape)
         self._results = [slot_of[output.serial] for output in outputs]
@@ -79,7 +82,7 @@ class Program:
             slots[self._variables[name][0]] = low, highs.get(name, low)
         for op, args, slot, spent in self._steps:
             boxes = [slots[arg] for arg in args]
-            if all([low is high for low, high in boxes]):
+            if all(low is high for low, high in boxes):
                 slots[slot] = (op.value(*[box[0] for box in boxes]),) * 2
             else:
                 low, high = op.bounds(*boxes) if op.bounds else (np.nan * op.value(*[box[0] for box in boxes]),) * 2
@@ -102,6 +105,7 @@ class Program:
         wanted = [batch + output.shape for output in outputs]
         load = math.prod(batch) * self.width
         if load <= 2 * self._chunk or max(batch, default=1) == 1:
+            spend(math.prod(batch) * self.work + CALL * len(self._steps))
             return [x if x.shape == s else np.broadcast_to(x, s) for x, s in zip(run(inputs), wanted, strict=True)]
 
         axis = next(i for i, size in enumerate(batch) if size > 1)
@@ -115,7 +119,7 @@ class Program:
         for start in range(0, batch[axis], step):
             rows = slice(start, start + step)
             own = [{name: cut(name, array, rows) for name, array in arrays.items()} for arrays in inputs]
-            for result, x in zip(results, self._in_chunks(run, own, outputs) if step == 1 else run(own), strict=True):
+            for result, x in zip(results, self._in_chunks(run, own, outputs), strict=True):
                 result[(slice(None),) * axis + (rows,)] = x
         return results
 

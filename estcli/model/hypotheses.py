@@ -18,6 +18,8 @@ from estcli.model.scope import Scope
 from estcli.spec import syntax
 from estcli.spec.suggestions import Mistakes, listed, quote, suggest
 
+MOST_UNLISTED = 16  # a prior such as `bernoulli(0.3)` counts as a table if it has no more values than this
+
 
 def listed_hypotheses(assembler: Assembler) -> tuple[tuple[Hypothesis, ...], Scope]:
     """Those under `hypotheses`, with the names as the last of them has them."""
@@ -88,8 +90,8 @@ def table_hypotheses(spec: syntax.Spec, model: Model) -> tuple[Hypothesis, ...]:
     """One for each value of a single unknown with finitely many."""
     x, support = model.unknowns[0], model.unknowns[0].distribution.support
     values: list[float] = []
-    if len(model.unknowns) == 1 and not x.shape and x.distribution.is_proper and support.values:
-        values = [float(value.value) for value in support.values]
+    if len(model.unknowns) == 1 and not x.shape and x.distribution.is_proper:
+        values = support.listed(MOST_UNLISTED) or []
     if len(values) < 2:
         raise Inapplicable(
             "There is nothing to test. Add `hypotheses`, or give one unknown a table: `{pmf: {0: 0.5, 1: 0.5}}`.",

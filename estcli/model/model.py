@@ -11,6 +11,7 @@ import numpy as np
 from estcli.distributions.base import Distribution
 from estcli.errors import Inapplicable, Invalid, Location
 from estcli.formula.arrays import broadcast
+from estcli.formula.derivatives import gradient
 from estcli.formula.expr import Array, Expr, Operand, constant
 from estcli.formula.structure import pick, substitute
 from estcli.formula.sums import total
@@ -114,7 +115,21 @@ class Model:
         return self.has_proper_prior and illegal_variable(self) is None
 
     def likelihood_factors(self, *, of_new_data: bool = False) -> tuple[Factor, ...]:
+        self._require_density()
         return tuple(_factor(y, y.symbol) for y in self.observed) if of_new_data else self._observed_factors
+
+    def _require_density(self) -> None:
+        """Values that slide with a continuous unknown are seen with probability 0, so they have no likelihood."""
+        for y in self.observed:
+            placing = [own for own in y.distribution.support.placing if own.names]
+            for x in self.unknowns if placing else ():
+                slides = not all(gradient(own, [x.symbol])[0].equals(0) for own in placing if x.name in own.names)
+                if slides and not x.distribution.support.is_discrete:
+                    raise Inapplicable(
+                        f"`{y.name}` follows the continuous `{x.name}` without noise, so it has no density."
+                        " Use `lmmse`, or add noise such as `+ normal(0, sd=0.001)`.",
+                        y.location,
+                    )
 
     def log_prior(self) -> Target:
         return Target(self.unknowns, self.prior_factors, self.start)

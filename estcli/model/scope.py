@@ -126,20 +126,16 @@ class Scope(Formulas):
     def values_of(self, selector: Expr, name: syntax.Name) -> list[float]:
         """The values that `by` must have cases for, as far as they are known."""
         if selector.is_constant:
-            return np.unique(selector.value).tolist()  # type: ignore[no-any-return]
+            return list(np.unique(selector.value).tolist())
         if selector.name not in self.variables:
             return []
         support = self.variables[selector.name].distribution.support
-        if support.values is not None:
-            return [float(x.value) for x in support.values if x.is_constant and not x.shape]
-        if support.step is None:
+        if not support.is_discrete:
             raise Invalid(f"`by` needs a discrete variable, and `{name.text}` is continuous.", name.location)
-        if not (support.low.is_constant and support.high.is_constant and support.step.is_constant):
-            return []
-        low, high, step = np.min(support.low.value), np.max(support.high.value), np.min(support.step.value)
-        if not (high - low) / step < MAX_CASES:
+        values = support.listed(MAX_CASES)
+        if values is None and not self.variables[selector.name].distribution.names:
             raise Invalid(f"`{name.text}` has too many values to give a case for each.", name.location)
-        return np.arange(low, high + step / 2, step).tolist()  # type: ignore[no-any-return]
+        return values or []
 
     def _constant(self, name: str, location: Location) -> Expr:
         if name in CONSTANTS:

@@ -24,6 +24,7 @@ from estcli.solvers.lrt.rules import Rule, choose_rule
 if TYPE_CHECKING:
     from estcli.model.build import Problem
 
+WILKS = "Wilks's threshold assumes many observations, and a null that is an inner point of the alternative."
 IMPROPER = "The error rates are left out: data can't be drawn from an improper prior."
 
 
@@ -52,7 +53,7 @@ def _between_two(
     problem: Problem, scores: Sequence[Score], fits: Sequence[Fit] | None, rule: Rule, options: Options
 ) -> LrtResult:
     names, null, statistic = [own.name for own in problem.hypotheses], scores[0].model, problem.test.statistic
-    log_ratio = log_ratio_of(fits and [fit.log_score for fit in fits])
+    log_ratio = log_ratio_of(_log_scores(fits))
     observed = log_ratio, statistic_of(problem.test, null)
     df = degrees_of_freedom(scores) if scores[0].is_maximised else None
     wilks = {} if df is None else Wilks(df).fields(log_ratio)
@@ -66,15 +67,21 @@ def _between_two(
                 return assemble(names, rule, detector, options, *observed)._replace(**wilks)
             except NotConverged as reason:
                 failure = reason
+    notes = [obstacle or TOO_COSTLY]
     if df is not None and statistic is None and rule.needs_laws:
         fields = frozenset({"threshold"})
         detector = Detector("calibrated by Wilks's chi-squared approximation", Wilks(df))
         result = assemble(names, rule, detector, Options(fields=fields), *observed)
+        notes.append(WILKS)
     elif obstacle is None and (rule.needs_laws or fits is None):
         raise failure
     else:
         result = assemble(names, rule, None, options, *observed)
-    return result._replace(notes=[obstacle or TOO_COSTLY], **wilks)
+    return result._replace(notes=notes, **wilks)
+
+
+def _log_scores(fits: Sequence[Fit] | None) -> list[Seen] | None:
+    return None if fits is None else [fit.log_score for fit in fits]
 
 
 def _obstacle(scores: Sequence[Score]) -> str | None:
@@ -127,8 +134,10 @@ def _among_several(
     obstacle = _obstacle(scores)
     if scores[0].is_maximised:
         obstacle = "The error rates are left out: they depend on the values of the free unknowns."
-    confusion = None if obstacle else simulation.confusion(scores, rule, options.seed)
+    confusion = None
+    with suppress(NotConverged):
+        confusion = None if obstacle else simulation.confusion(scores, rule, options.seed)
     if confusion is None and fits is None:
         raise Inapplicable(f"With no `observation` there is nothing to give. {obstacle or TOO_COSTLY}")
-    result = assemble_several(names, rule, fits and [fit.log_score for fit in fits], confusion)
+    result = assemble_several(names, rule, _log_scores(fits), confusion)
     return result if confusion else result._replace(notes=[obstacle or TOO_COSTLY])

@@ -49,8 +49,7 @@ def _domain(models: Sequence[Model], sources: Sequence[Model]) -> Domain | None:
     """Where the number may lie for any value of the unknowns. None if its lattice or table moves with them."""
     y = models[0].observed[0]
     support = union([model.observed[0].distribution.support for model in models])
-    fixed = [x for x in (support.step, support.origin, *(support.values or ())) if x is not None]
-    if any(x.names for x in fixed):
+    if any(x.names for x in support.placing):
         return None
     boxes = [support_box(model.unknowns + model.observed) for model in (*models, *sources)]
     ends = [float(np.ravel(end[y.name])[0]) for box in boxes for end in box]
@@ -59,5 +58,5 @@ def _domain(models: Sequence[Model], sources: Sequence[Model]) -> Domain | None:
     anchors = [x for own in drawn for x in np.nanquantile(own, [0.02, 0.5, 0.98], method="nearest")]
     anchors += [float(seen.values.flat[0]) for seen in (models[0].observation or {}).values()]
     step, origin = (None if x is None else float(np.ravel(x.value)[0]) for x in (support.step, support.origin))
-    values = support.values and tuple(float(np.ravel(x.value)[0]) for x in support.values)
+    values = None if support.values is None else support.listed(len(support.values))
     return Domain(min(ends), max(ends), step, values, y.labels, np.unique(anchors + ends), origin or 0.0)

@@ -14,7 +14,6 @@ from estcli.errors import Failure, Invalid, NoAnswer
 from estcli.formula.program import Program, evaluate
 from estcli.inference.maxima import Point, maximize, maximize_each
 from estcli.inference.measures.choice import normalize, normalize_each
-from estcli.inference.measures.linear import find_block
 from estcli.inference.target import Target
 from estcli.model.legality import illegal_variable
 from estcli.model.model import Model
@@ -26,8 +25,6 @@ from estcli.solvers.lrt.law import ROUNDING, Seen
 Data = Mapping[str, np.ndarray]  # each observed variable, with an axis over data sets in front
 
 SUPREMUM_ERROR = 1e-6  # of a log likelihood whose maximiser is not a single point
-EVALUATIONS_TO_INTEGRATE = (1, 150, 1000, 10_000)  # for one data set, by the number of continuous unknowns
-EVALUATIONS_TO_CLIMB = 25  # for one data set, for each continuous unknown
 
 
 class Fit(NamedTuple):
@@ -58,24 +55,6 @@ class Score:
         """The number of free continuous values."""
         free = [x for x in self.model.unknowns if not x.distribution.support.is_discrete]
         return sum(x.symbol.size - x.distribution.support.is_simplex * math.prod(x.shape[:-1]) for x in free)
-
-    @property
-    def work(self) -> float:
-        """Roughly how many numbers are computed in scoring one data set."""
-        width = Program(self._of_new_data.log_value).width + 4
-        has_discrete = any(x.distribution.support.is_discrete for x in self.model.unknowns)
-        if self.is_maximised:
-            evaluations: float = 1 + EVALUATIONS_TO_CLIMB * self.dimension
-        else:
-            block = find_block(self._of_new_data, lambda _: True)
-            linear = sum(x.symbol.size for x in self.model.unknowns if block and x not in block.outer.unknowns)
-            rest = min(self.dimension - linear, len(EVALUATIONS_TO_INTEGRATE))
-            evaluations = (
-                (*EVALUATIONS_TO_INTEGRATE, math.inf)[rest] * (1 + linear) ** 2
-                if self.dimension > 1
-                else EVALUATIONS_TO_INTEGRATE[self.dimension]
-            )
-        return width * evaluations * (10 if has_discrete else 1)
 
     def each(self, data: Data) -> tuple[np.ndarray, Point]:
         """The log score of every data set and, if it is maximised, the maximisers. NaN where it wasn't reached."""
@@ -156,8 +135,8 @@ def _check_priors(hypotheses: Sequence[Hypothesis]) -> None:
                 )
         if not own and (illegal := illegal_variable(hypothesis.model)):
             raise Invalid(
-                f"Under `{hypothesis.name}` the prior has mass where a parameter of `{illegal.name}` is illegal, so there"
-                " is no Bayes factor. Give the prior a `support` that keeps it legal.",
+                f"Under `{hypothesis.name}` the prior has mass where a parameter of `{illegal.name}` is illegal,"
+                " so there is no Bayes factor. Give the prior a `support` that keeps it legal.",
                 illegal.location,
             )
 

@@ -1,0 +1,103 @@
+"""Where a composite test's data are drawn from: mixtures that have each law of interest as a part.
+
+A draw counts by that law's density over the mixture's, so no weight is large.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from estcli.formula.program import Program
+from estcli.inference.maxima import Point
+from estcli.model.model import Model
+from estcli.solvers.lrt.composite.scorer import Scorer
+from estcli.solvers.lrt.composite.scores import Data, log_ratios
+from estcli.solvers.lrt.observed import log_density_of
+
+CENTRES = 24  # fits kept for each level of interest
+CLIMB_DRAWS, CLIMB_SHARE, MOST_CLIMBS = 3000, 0.05, 40
+
+
+class Drawn(NamedTuple):
+    log_ratios: np.ndarray
+    log_weights: np.ndarray  # [law, draw]
+
+    def joined(self, other: Drawn) -> Drawn:
+        return Drawn(*(np.concatenate(pair, -1) for pair in zip(self, other, strict=True)))
+
+
+class Pooled:
+    """Half from each hypothesis with its prior. The Bayes factor is the ratio of their densities."""
+
+    def __init__(self, scorer: Scorer, rng: np.random.Generator) -> None:
+        self.scorer, self.rng = scorer, rng
+
+    def draw(self, count: int) -> Drawn:
+        halves = [self.scorer(own.model.simulate(self.rng, count // 2))[0] for own in self.scorer.scores]
+        ratios = log_ratios(*np.concatenate(halves, 1))
+        return Drawn(ratios, -np.logaddexp(0, [ratios, -ratios]))
+
+
+class Tilted:
+    """A quarter from H0 at its fit, and the rest from H1 at each of some `centres`, which `aim` chooses."""
+
+    def __init__(self, scorer: Scorer, null: Model, rng: np.random.Generator) -> None:
+        self.scorer, self.null, self.alternative, self.rng = scorer, null, scorer.scores[1].model, rng
+        self._null_density = Program(log_density_of(null))
+        self._density = Program(self.alternative.log_likelihood(of_new_data=True).log_value)
+        self._centres: Point = {}
+
+    def draw(self, count: int) -> Drawn:
+        return self._draw_with_fits(count)[0]
+
+    def aim(self, levels: Callable[[Drawn], Sequence[float]]) -> None:
+        """Centre on the fits of data whose log ratio reached each level, by the cross-entropy method.
+
+        While a level is out of reach, each round draws from the fits of the last one's upper tail.
+        """
+        found: dict[int, Point] = {}
+        for _ in range(MOST_CLIMBS if self.alternative.unknowns else 0):
+            drawn, fits = self._draw_with_fits(CLIMB_DRAWS)
+            is_usable = np.isfinite(drawn.log_ratios) & np.isfinite(drawn.log_weights[0])
+            if not is_usable.any():
+                break
+            reach, wanted = np.quantile(drawn.log_ratios[is_usable], 1 - CLIMB_SHARE), levels(drawn)
+            for i, level in enumerate(wanted):
+                if i not in found and level <= reach:
+                    found[i] = self._resampled(drawn, fits, is_usable & (drawn.log_ratios >= level))
+            self._centres = self._resampled(drawn, fits, is_usable & (drawn.log_ratios >= reach))
+            if all(i in found or np.isinf(level) for i, level in enumerate(wanted)):
+                break
+        parts = [*found.values(), self._centres][:2]
+        self._centres = {name: np.concatenate([part[name] for part in parts]) for name in self._centres}
+
+    def _resampled(self, drawn: Drawn, fits: Point, is_chosen: np.ndarray) -> Point:
+        log_weights = drawn.log_weights[0, is_chosen]
+        weights = np.exp(log_weights - log_weights.max())
+        rows = self.rng.choice(np.flatnonzero(is_chosen), CENTRES, p=weights / weights.sum())
+        return {name: own[rows] for name, own in fits.items()}
+
+    def _draw_with_fits(self, count: int) -> tuple[Drawn, Point]:
+        centres = len(next(iter(self._centres.values()), ()))
+        copies = 3 * count // 4 // centres if centres else 0
+        plain = count - centres * copies
+        data: Data = self.null.simulate(self.rng, plain)
+        log_weights = np.zeros(count)
+        if copies:
+            repeated = {name: np.repeat(own, copies, 0) for name, own in self._centres.items()}
+            more = self.alternative.simulate(self.rng, centres * copies, repeated)
+            data = {name: np.concatenate([own, more[name]]) for name, own in data.items()}
+            log_weights = -np.logaddexp(0, np.log(copies / plain) + self._log_odds(data))
+        logs, fits = self.scorer(data)
+        return Drawn(log_ratios(*logs), np.fmax(log_weights, -np.inf)[None]), fits
+
+    def _log_odds(self, data: Data) -> np.ndarray:
+        """The log of the centres' summed densities over H0's."""
+        each = np.fmax(
+            self._density({**{name: own[:, None] for name, own in data.items()}, **self._centres})[0], -np.inf
+        )
+        top = np.fmax(each.max(1), -1e300)
+        return np.asarray(top + np.log(np.exp(each - top[:, None]).sum(1)) - self._null_density(data)[0])
