@@ -132,7 +132,6 @@ def summarize(found: Survey, totals: Totals) -> Integrals:
         + 8 * EPSILON * (1 + np.abs(log_scale[0])) * size
     )
     accepted = _ACCEPTED + 1e-12 * np.abs(log_scale[0])  # a huge logarithm is known only in relative terms
-    accepted = np.where(found.diverges[1:2].any(0), 1e-2, accepted)  # enough to say that there is no mean
     is_converged = found.is_finished & ((error <= accepted * size) | found.diverges | (size == 0)).all(0)
     mean, mean_error, variance = np.full((3, curve.count), np.nan)
     if len(total) > 1:

@@ -23,6 +23,7 @@ TOTALS = {
     "pole with a fifth of its mass within 1e-70": (-0.99 * log1p(-x), UNIT, 100),
     "pole inside": (-log(absolute(3 * x - 1)) / 2, UNIT, (2 + 2 * 2**0.5) / 3),
     "poles that cancel in the formula": (-log(1 - x**2) / 2, Span(x, -1, 1), pi),
+    "steep beside 1": (1e12 * log(x), UNIT, 1 / (1e12 + 1)),
     "slow tail": (-1.01 * log(x), Span(x, 1, inf), 100),
     "overflow in the formula": (log(exp(x) / (1 + exp(x)) ** 2), LINE, 1),
     "low narrow bump": (log(1 + 0.1 * exp(-(((x - 0.3) / 1e-6) ** 2))), UNIT, 1 + 1e-7 * pi**0.5),
@@ -57,6 +58,13 @@ def test_the_total_is_within_its_error(log_f, span, exact):
 )
 def test_a_total_that_diverges_is_infinite(log_f, span):
     assert Mass(log_f, span).log_total == inf
+
+
+@pytest.mark.parametrize("q", [1.1, 2, 5])
+def test_a_tail_or_pole_that_falls_as_a_power_of_the_logarithm(q):
+    for span in (Span(x, math.e, inf), Span(x, 0, 1 / math.e)):
+        found = integrate(-log(x) - q * log(absolute(log(x))), span, {})
+        assert abs(found.log_total[0] + math.log(q - 1)) <= found.error[0] < (1e-2 if q < 2 else 1e-6)
 
 
 @pytest.mark.parametrize("df", [1, 1.01, 2, 2.01])

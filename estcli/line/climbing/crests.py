@@ -80,13 +80,12 @@ def _gentlest(points: Points, index: np.ndarray, is_first: np.ndarray) -> np.nda
 def _flanks(
     rays: Rays, points: Points, near: np.ndarray, is_first: np.ndarray, run: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each run's last rising sample and its first falling one, or those just outside it; and the slope's rounding."""
+    """The samples up to which each run only rises, and from which it only falls; and the slope's rounding."""
     gentlest, crest, slope = _gentlest(points, near, is_first), np.cumsum(is_first) - 1, points.slope[near]
     (noise,) = rays.at(rays.curve.form.slope_noise, points.ray[gentlest], points.offset[gentlest])
     noise = 2 * np.where(noise < np.inf, noise, 0)
-    falls = np.minimum(-group_max(np.where(slope < -noise[crest], -near, -np.inf), crest, len(noise)), run[1] + 1)
-    is_rising = (slope > noise[crest]) & (near < falls[crest])
-    rises = np.maximum(group_max(np.where(is_rising, near, -np.inf), crest, len(noise)), run[0] - 1)
+    rises = np.minimum(-group_max(np.where(slope > noise[crest], -np.inf, 1 - near), crest, len(noise)), run[1])
+    falls = np.maximum(group_max(np.where(slope < -noise[crest], -np.inf, near + 1), crest, len(noise)), run[0])
     return np.array([rises, falls], int), noise
 
 

@@ -13,6 +13,7 @@ from estcli.formula.arithmetic import (
     equal,
     less,
     less_equal,
+    log,
     log1p,
     multiply,
     negative,
@@ -83,11 +84,13 @@ def at_point(nodes: Sequence[Expr], point: Expr) -> list[Expr]:
 
 
 def against_zero(node: Expr) -> Expr:
-    """Comparisons and log1p, written on the differences that decide them."""
+    """Comparisons and logarithms, written on the differences that decide them."""
     if X.name not in node.names:
         return node
     if node.op is log1p and node.args[0] in affine_slopes(node.args):
         return _log_pair(node.args[0], 1 + node.args[0])
+    if node.op is log and node.size == 1 and node.args[0] in affine_slopes(node.args):
+        return _log_pair(node.args[0] - 1, node.args[0])
     if node.op in _COMPARISONS and not any(arg.equals(0) for arg in node.args):
         difference = node.args[0] - node.args[1]
         return node.op(difference, 0) if difference in affine_slopes([difference]) else node

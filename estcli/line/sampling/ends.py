@@ -63,33 +63,48 @@ def mass_growth(growth: np.ndarray, is_outer: np.ndarray, powers: np.ndarray) ->
 
 
 def remainders(rays: Rays, tips: Tips, centre: np.ndarray, powers: np.ndarray, log_bulk: np.ndarray) -> Remainders:
-    """An integrand g that falls at a rate m leaves g / m / (1 - b), where b = -m' / m^2 is how its line bends.
-
-    That is exact for a power of the distance (b = 0), and for a power of its logarithm (u^-q has b = 1/q).
-    A tail that wavers has no rate. It diverges if, even this far out, it is as heavy as the bulk.
-    """
+    """A tail that wavers has no rate. It diverges if, even this far out, it is as heavy as the bulk."""
     trend = _trend(rays, tips)
     change = trend.growth[:-1] - trend.growth[1:]
-    drift = np.fmin(np.abs(change) + trend.blur[:-1], np.inf)
+    drift = np.fmin(np.abs(change) + trend.blur[:-1], np.inf)[:-1]
     is_straight = drift.min(0) < _STRAIGHT
     # Rounding swamps the furthest points of some formulas, and the nearest aren't yet on the line.
     best = np.where(is_straight, (drift + 1e-12 * np.arange(len(drift))[:, None]).argmin(0), 0)
-    place = best, np.arange(len(best))
-    offset, drift = trend.offset[place], drift[place]
-    rate = -mass_growth(trend.growth[place], tips.is_outer, powers)
-    bend = change[place] / trend.stride[place] / rate**2
-    diverges = (rate <= np.minimum(3 * drift, 10 * _STRAIGHT) + _LEVEL) | ((bend > 0.85) & (rate < 0.1))
+    every = np.arange(len(best))
+    rates = -mass_growth(trend.growth[best + np.arange(3)[:, None], every][:, None], tips.is_outer, powers)
+    length, error = _length(rates, trend.stride[best, every], drift[best, every], trend.blur[best, every])
 
     lever = np.abs(rays.origin[tips.ray] - centre + trend.offset)
     log_integrand = trend.value + np.log(np.abs(trend.offset)) + powers[:, None] * np.log(np.maximum(lever, 1e-300))
-    log_size = log_integrand[:, best, place[1]] - np.log(rate) - np.log1p(-np.clip(bend, -1, 0.85))
-    off_centre = np.where(tips.is_outer, powers * np.abs(1 - np.abs(offset) / lever[place]), 0)
-    error = np.fmin(np.abs(bend) + np.abs(drift / rate) + off_centre, 1)
+    offset = trend.offset[best, every]
+    error += np.where(tips.is_outer, powers * np.abs(1 - np.abs(offset) / lever[best, every]), 0)
+    log_size = np.where(length == np.inf, np.inf, log_integrand[:, best, every] + np.log(length))
 
     wavers = ~is_straight & ((change[:-1] * change[1:] < 0).sum(0) > 1)
-    diverges = np.where(wavers, np.fmax.reduce(log_integrand, 1) > log_bulk - 3, diverges)
-    log_size = np.where(wavers, np.fmax.reduce(log_integrand[:, :4], 1), log_size)
-    return Remainders(offset, np.where(diverges, np.inf, np.fmax(log_size, -np.inf)), np.where(wavers, 1, error))
+    is_heavy = np.fmax.reduce(log_integrand, 1) > log_bulk - 3
+    log_size = np.where(wavers, np.where(is_heavy, np.inf, np.fmax.reduce(log_integrand[:, :4], 1)), log_size)
+    return Remainders(offset, np.fmax(log_size, -np.inf), np.where(wavers, 1, np.fmin(error, 1)))
+
+
+def _length(
+    rates: np.ndarray, stride: np.ndarray, drift: np.ndarray, blur: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """What is left of an integrand over u, as a multiple of its last value, and the relative error of that.
+
+    It has fallen at these rates m over the last three strides, the last first. If 1 / m grows along u with slope b,
+    what is left is 1 / m / (1 - b): exact for a power of the distance (b = 0) and of its logarithm (b = 1 / q).
+    """
+    rate, spans = rates[0], 1 / rates
+    # A mean rate over a stride is not quite the rate at its middle.
+    spans = spans + (spans[0] - spans[1]) ** 2 * rates / 12
+    bend, earlier = (spans[:-1] - spans[1:]) / stride
+    is_logarithmic = (bend > 0.01) & (drift < _STRAIGHT)
+    length = np.where(is_logarithmic, (spans[0] + bend * stride / 2) / (1 - bend), 1 / rate)
+    error = np.where(
+        is_logarithmic, 30 * np.abs(bend - earlier) / (1 - bend) + 100 * blur / rate, np.abs(bend) + drift / rate
+    )
+    diverges = (rate <= np.minimum(3 * drift, 10 * _STRAIGHT) + _LEVEL) | ((bend > 0.999) & (rate < 0.1))
+    return np.where(diverges, np.inf, length), np.abs(error)
 
 
 def is_pole(rays: Rays, ray: int, offset: float) -> bool:
