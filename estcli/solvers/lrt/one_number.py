@@ -18,7 +18,6 @@ from estcli.solvers.lrt.sums.law import area_of
 from estcli.solvers.lrt.sums.terms import AxisTerms
 from estcli.solvers.lrt.weighted import Table, area_between
 
-
 MOST_RUNS = 10_000
 
 
@@ -98,7 +97,7 @@ def _remembered(curves: Callable[[np.ndarray], Sequence[np.ndarray]]) -> Callabl
 
 
 def _listed_area(axis: Axis) -> Chance | None:
-    """The area under the ROC of a count, from its values: all of them wherever the two laws of the statistic overlap."""
+    """The area under a count's ROC, from its values: all of them wherever the statistic's two laws overlap."""
     each = [axis.resolve(axis.pieces, h)[0] for h in range(2)]
     while sum(len(pieces.cell) for pieces in each) < MOST_RUNS:
         nodes = [axis.nodes(pieces, h) for h, pieces in enumerate(each)]

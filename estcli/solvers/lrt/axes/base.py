@@ -96,7 +96,7 @@ class Axis(ABC):
         """The pieces that matter to each group's integral of f exp(tilt S), divided until their rules are exact."""
         groups = int(pieces.group.max(initial=0)) + 1
         peak, done = np.full(groups, -np.inf), []
-        for _ in range(60):
+        for _ in range(30):
             nodes = self.nodes(pieces, hypothesis)
             log_f = nodes.log_density + tilt * nodes.statistic if tilt else nodes.log_density
             top = log_f.max(1, initial=-np.inf)
@@ -116,8 +116,11 @@ class Axis(ABC):
                 nodes = Nodes(*map(np.concatenate, zip(*(part[1] for part in done), strict=True)))
                 matters = np.concatenate([part[2] for part in done]) > peak[pieces.group] - NEGLIGIBLE
                 return pieces.take(matters), nodes.take(matters)
+            # A tilt may cancel a log density so large that only its rounding is left.
+            if tilt and (np.abs(nodes.log_density).min(1)[importance > -1] > 1e11).any():
+                break
             pieces = self.divide(pieces, np.where(overshoot[matters & is_rough] > 1, 12, 3))
-            if pieces.cell.size > MAX_PIECES or (tilt and peak.max() > 1e13):
+            if pieces.cell.size > MAX_PIECES:
                 break
         raise NotConverged("A density is too irregular to integrate.")
 

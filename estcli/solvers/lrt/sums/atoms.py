@@ -45,7 +45,7 @@ def lattice_of(parts: Sequence[TiltedPoints], points: Points, resolution: float)
             bases += np.bincount(points.law, np.exp(points.log_masses) * misses)
             each = np.split(bases, np.cumsum([len(part.counts) for part in parts])[:-1])
             origin = sum(part.origin(own) for part, own in zip(parts, each, strict=True))
-            return Lattice(origin, step) if step > 100 * resolution and math.isfinite(origin) else None
+            return Lattice(origin, step) if step > 20 * resolution and math.isfinite(origin) else None
         if (ways := Fraction(spans[is_off].min() / step).limit_denominator(3000).denominator) == 1:
             break
         step /= ways

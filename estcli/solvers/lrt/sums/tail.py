@@ -95,7 +95,7 @@ class _Saddle:
             largest = min(largest, float(np.median(gaps)) / sd)
         # Any few values lie on some fine lattice, but their sums leave most of it empty.
         if lattice is not None and lattice.step < 20 * site.resolution:
-            lattice, largest = None, min(largest, lattice.step / sd)  # the sum's rounding blurs its points
+            largest, lattice = max(largest, lattice.step / sd), None  # the sum's rounding blurs its points
         if lattice is not None and (site.width < 2000 * lattice.step or largest * sd < 2 * lattice.step):
             return LatticeInversion(atoms, site, lattice)
         largest *= share
