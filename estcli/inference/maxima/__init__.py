@@ -35,20 +35,20 @@ def maximize_each(target: Target, values: Mapping[str, Array], start: Point | No
     Each of `values` has one batch axis in front, or none. So has each of `start`, which is a hint for some unknowns.
     """
     from estcli.inference.maxima.each import maximize_batch
-    from estcli.inference.maxima.landscape import Landscape
+    from estcli.inference.maxima.objective import Objective
 
-    landscape = Landscape(target)
+    objective = Objective(target)
     if not is_single(target):
-        return maximize_batch(landscape, values, start or {})
+        return maximize_batch(objective, values, start or {})
     from estcli.inference.maxima.single import maximize_single_each
 
-    if landscape.space.discrete or landscape.has_kinks or not landscape.is_concave:
+    if objective.space.discrete or objective.has_kinks or not objective.is_concave:
         return maximize_single_each(target, values)
-    each = maximize_batch(landscape, values, start or {})
+    each = maximize_batch(objective, values, start or {})
     if (rows := np.flatnonzero(each.failed)).size:
         data = {
             x.name: values[x.name][rows] if np.ndim(values[x.name]) > len(x.shape) else values[x.name]
-            for x in landscape.data
+            for x in objective.data
         }
         again, name = maximize_single_each(target, data), target.unknowns[0].name
         each.point[name][rows], each.log_value[rows], each.failed[rows] = (
@@ -64,10 +64,10 @@ def extent(target: Target, maxima: Maxima, quantities: Expr, depth: float) -> np
 
     The list starts with the unknowns' components. An end that wasn't reached is NaN.
     """
-    if maxima.survey is None:
+    if maxima.search is None:
         from estcli.inference.maxima.single_profile import single_extent
 
         return single_extent(target, quantities, maxima.log_value - depth)
     from estcli.inference.maxima.profile import profile_extent
 
-    return profile_extent(maxima.survey, quantities, maxima.log_value, depth)
+    return profile_extent(maxima.search, quantities, maxima.log_value, depth)

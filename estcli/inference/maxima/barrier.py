@@ -16,28 +16,28 @@ from estcli.formula.arrays import concatenate, sum_to
 from estcli.formula.expr import Expr, constant, fresh_variable
 from estcli.formula.program import Program
 from estcli.inference.maxima.kinks import rounded
-from estcli.inference.maxima.landscape import walls
 from estcli.inference.maxima.natural import Natural
+from estcli.inference.maxima.objective import walls
 from estcli.inference.maxima.path import Limit, Outcome, Path
 from estcli.inference.maxima.starts import Starts
 from estcli.inference.maxima.surface import Surface
 
 
 class Barrier:
-    """The paths of `objective` inside `margins`. A row's parameters are the landscape's fixed ones, then `extra`."""
+    """The paths of `f` inside `margins`. A row's parameters are the objective's fixed ones, then `extra`."""
 
     def __init__(
-        self, starts: Starts, natural: Natural, objective: Expr, margins: Sequence[Expr], extra: Sequence[Expr] = ()
+        self, starts: Starts, natural: Natural, f: Expr, margins: Sequence[Expr], extra: Sequence[Expr] = ()
     ) -> None:
-        landscape, layout = starts.landscape, natural.layout
-        self.scale, self.draw_count = starts.scale[natural.places], landscape.draw_count
-        self.is_concave = landscape.is_concave
-        self.box = [end[natural.places] for end in landscape.box]
+        objective, layout = starts.objective, natural.layout
+        self.scale, self.draw_count = starts.scale[natural.places], objective.draw_count
+        self.is_concave = objective.is_concave
+        self.box = [end[natural.places] for end in objective.box]
         weight, width = fresh_variable(), fresh_variable()
         anchor, reach = fresh_variable((layout.size,)), fresh_variable((layout.size,))
-        moving = [margin for margin in margins if not landscape.names.isdisjoint(margin.names)]
+        moving = [margin for margin in margins if not objective.names.isdisjoint(margin.names)]
         relative = [margin / starts.size_of(margin) for margin in moving]
-        smooth, *soft = (rounded(x, landscape.names, width, starts.size_of) for x in (objective, *relative))
+        smooth, *soft = (rounded(x, objective.names, width, starts.size_of) for x in (f, *relative))
         # Unlike a plain logarithm, this barrier fades with distance, so it pushes nothing to infinity.
         pushes = [
             sum_to(log1p(10 / maximum(margin, 1e-150)), ()) * min(1, layout.size / margin.size) for margin in soft
@@ -46,9 +46,9 @@ class Barrier:
         relaxed = natural.pull(smooth - weight * sum(pushes, constant(0)) + walls([*soft, *others]))
         away = square((concatenate(layout.symbols) - anchor) / reach)
         pull = sum_to(sqrt(1 + square(log(1 + away))) - 1 + log1p(away), ())
-        fixed = [*landscape.fixed, *extra]
+        fixed = [*objective.fixed, *extra]
         self.surface = Surface(relaxed - weight * pull, layout, [*fixed, anchor, reach, weight, width])
-        self.exact = Surface(natural.pull(objective + walls(margins)), layout, fixed)
+        self.exact = Surface(natural.pull(f + walls(margins)), layout, fixed)
         self._margins = Program(natural.pull(concatenate([constant(1), *relative])), over=layout.symbols)
 
     def follow(self, x: np.ndarray, given: np.ndarray, inward: np.ndarray, anchor: np.ndarray | None = None) -> Limit:

@@ -10,18 +10,19 @@ import numpy as np
 from estcli.formula.expr import Expr, walk
 
 
-class Bend(NamedTuple):
+class Curvature(NamedTuple):
     """An affine expression is both."""
 
     is_convex: bool
     is_concave: bool
 
     @property
-    def negated(self) -> Bend:
-        return Bend(self.is_concave, self.is_convex)
+    def negated(self) -> Curvature:
+        return Curvature(self.is_concave, self.is_convex)
 
 
-AFFINE, CONVEX, CONCAVE, UNKNOWN = Bend(True, True), Bend(True, False), Bend(False, True), Bend(False, False)
+AFFINE, UNKNOWN = Curvature(True, True), Curvature(False, False)
+CONVEX, CONCAVE = Curvature(True, False), Curvature(False, True)
 
 RISING = {  # functions that rise with each argument
     **dict.fromkeys(("exp", "expm1", "softplus", "logaddexp", "max"), CONVEX),
@@ -32,14 +33,14 @@ VALLEYS = ("square", "abs", "cosh")
 
 def is_concave(f: Expr, margins: Sequence[Expr], names: frozenset[str]) -> bool:
     """Whether f is concave in the named variables, and the margins leave them a convex region."""
-    bends: dict[Expr, Bend] = {}
+    curvatures: dict[Expr, Curvature] = {}
     for node in walk([f, *margins]):
         is_free = node.op is not None and not names.isdisjoint(node.names)
-        bends[node] = _bend(node, [bends[arg] for arg in node.args], names) if is_free else AFFINE
-    return bends[f].is_concave and all(bends[margin].is_concave for margin in margins)
+        curvatures[node] = _curvature(node, [curvatures[arg] for arg in node.args], names) if is_free else AFFINE
+    return curvatures[f].is_concave and all(curvatures[margin].is_concave for margin in margins)
 
 
-def _bend(node: Expr, own: list[Bend], names: frozenset[str]) -> Bend:
+def _curvature(node: Expr, own: list[Curvature], names: frozenset[str]) -> Curvature:
     assert node.op is not None
     name, is_fixed = node.op.name, [names.isdisjoint(arg.names) for arg in node.args]
     if name in ("negative", "subtract"):
@@ -57,14 +58,14 @@ def _bend(node: Expr, own: list[Bend], names: frozenset[str]) -> Bend:
     return CONVEX if name in VALLEYS and own[0] == AFFINE else UNKNOWN
 
 
-def _common(*bends: Bend) -> Bend:
-    return Bend(all(bend.is_convex for bend in bends), all(bend.is_concave for bend in bends))
+def _common(*curvatures: Curvature) -> Curvature:
+    return Curvature(all(own.is_convex for own in curvatures), all(own.is_concave for own in curvatures))
 
 
-def _scaled(bend: Bend, factor: Expr) -> Bend:
-    if bend == AFFINE or _is_positive(factor):
-        return bend
-    return bend.negated if factor.is_constant and np.all(factor.value <= 0) else UNKNOWN
+def _scaled(curvature: Curvature, factor: Expr) -> Curvature:
+    if curvature == AFFINE or _is_positive(factor):
+        return curvature
+    return curvature.negated if factor.is_constant and np.all(factor.value <= 0) else UNKNOWN
 
 
 def _is_positive(x: Expr) -> bool:

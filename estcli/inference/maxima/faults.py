@@ -8,30 +8,30 @@ import numpy as np
 
 from estcli.errors import Failure, NoAnswer, NotConverged
 from estcli.formula.program import Program
-from estcli.inference.maxima.landscape import Landscape
 from estcli.inference.maxima.lattice import FARTHEST
+from estcli.inference.maxima.objective import Objective
 from estcli.inference.maxima.path import Outcome
-from estcli.inference.maxima.settle import Peak
+from estcli.inference.maxima.refine import Peak
+from estcli.inference.maxima.search import Search
 from estcli.inference.maxima.spikes import hidden_spike
-from estcli.inference.maxima.survey import Survey
 
 
-def objective_name(landscape: Landscape) -> str:
-    priors = [factor for factor in landscape.target.factors if factor.prior_of and factor.distribution]
+def objective_name(objective: Objective) -> str:
+    priors = [factor for factor in objective.target.factors if factor.prior_of and factor.distribution]
     return "The posterior density" if priors else "The likelihood"
 
 
-def nothing_found(survey: Survey) -> Failure:
+def nothing_found(search: Search) -> Failure:
     """No point has a positive density."""
-    landscape = survey.landscape
-    if (spike := hidden_spike(survey, None)) is not None:
-        return unbounded(survey, spike)
-    ((_, most),) = Program(landscape.objective).bounds(*map(landscape.layout.split, landscape.box))
-    is_listed = survey.exploration.is_listed and not landscape.space.size
+    objective = search.objective
+    if (spike := hidden_spike(search, None)) is not None:
+        return unbounded(search, spike)
+    ((_, most),) = Program(objective.constrained).bounds(*map(objective.layout.split, objective.box))
+    is_listed = search.multistart.is_listed and not objective.space.size
     if (
         most == -np.inf
         or is_listed
-        or (landscape.has_convex_region and survey.exploration.is_listed and landscape.margins)
+        or (objective.has_convex_region and search.multistart.is_listed and objective.margins)
     ):
         return NoAnswer(
             "impossible_observation", "No value of the unknowns that the prior allows can give this observation."
@@ -42,17 +42,17 @@ def nothing_found(survey: Survey) -> Failure:
     )
 
 
-def unbounded(survey: Survey, spike: np.ndarray) -> NoAnswer:
+def unbounded(search: Search, spike: np.ndarray) -> NoAnswer:
     return NoAnswer(
         "unbounded",
-        f"{objective_name(survey.landscape)} grows without bound {describe_spike(survey, spike)}, and has no regular"
+        f"{objective_name(search.objective)} grows without bound {describe_spike(search, spike)}, and has no regular"
         " maximum. Bound the unknowns away from there, fix one of them, or add data that the model can't fit exactly.",
     )
 
 
-def fault_of(survey: Survey, peak: Peak) -> Failure:
-    landscape, subject = survey.landscape, objective_name(survey.landscape)
-    names = landscape.name_all(peak.is_loose)
+def fault_of(search: Search, peak: Peak) -> Failure:
+    objective, subject = search.objective, objective_name(search.objective)
+    names = objective.name_all(peak.is_loose)
     if peak.outcome == Outcome.RUNAWAY:
         goes, them = ("go", "them") if peak.is_loose.sum() > 1 else ("goes", "it")
         return NoAnswer(
@@ -62,18 +62,18 @@ def fault_of(survey: Survey, peak: Peak) -> Failure:
             f" Bound {them}, or give {them} a proper prior and use `map` or `mmse`.",
         )
     if peak.outcome == Outcome.FLAT:
-        return _unidentified(landscape, peak.is_loose)
-    ends = survey.ends.take(survey.ends.is_level & survey.ends.is_wide & (survey.ends.values > peak.value - 1e-7))
+        return _unidentified(objective, peak.is_loose)
+    ends = search.ends.take(search.ends.is_converged & search.ends.is_wide & (search.ends.values > peak.value - 1e-7))
     if len(ends.points) >= 3:
-        return _unidentified(landscape, np.ptp(ends.points, axis=0) > 1e-3 * np.abs(ends.points).max(0))
+        return _unidentified(objective, np.ptp(ends.points, axis=0) > 1e-3 * np.abs(ends.points).max(0))
     return NotConverged(
         f"The search reached a log value of {peak.value:.8g}, but could not confirm a maximum there."
         " Give values near the answer under `start`, or narrow the ranges of the unknowns."
     )
 
 
-def _unidentified(landscape: Landscape, is_loose: np.ndarray) -> NoAnswer:
-    names, subject = landscape.name_all(is_loose), objective_name(landscape)
+def _unidentified(objective: Objective, is_loose: np.ndarray) -> NoAnswer:
+    names, subject = objective.name_all(is_loose), objective_name(objective)
     if is_loose.sum() == 1:
         message = f"{subject} is at its maximum over a whole range of {names}, so the data don't determine it. Fix it"
     else:
@@ -83,10 +83,10 @@ def _unidentified(landscape: Landscape, is_loose: np.ndarray) -> NoAnswer:
     return NoAnswer("not_identified", f"{message}, or give a prior that isn't flat and use `map` or `mmse`.")
 
 
-def describe_spike(survey: Survey, point: np.ndarray) -> str:
+def describe_spike(search: Search, point: np.ndarray) -> str:
     """Which components have gone to an end of their range."""
-    landscape, scale, limits = survey.landscape, survey.starts.scale, {}
-    for label, value, size, *ends in zip(landscape.unknowns.labels, point, scale, *landscape.box, strict=True):
+    objective, scale, limits = search.objective, search.starts.scale, {}
+    for label, value, size, *ends in zip(objective.unknowns.labels, point, scale, *objective.box, strict=True):
         if abs(value) > 1e7 * size:
             limits[label] = "infinity" if value > 0 else "minus infinity"
         elif 0 < abs(value - (end := min(ends, key=lambda end: abs(value - end)))) < 1e-7 * size:
@@ -94,37 +94,37 @@ def describe_spike(survey: Survey, point: np.ndarray) -> str:
     if limits:
         return "as " + " and ".join(f"`{label}` goes to {end}" for label, end in list(limits.items())[:4])
     return "towards " + ", ".join(
-        f"`{label}` = {value:.6g}" for label, value in zip(landscape.unknowns.labels[:8], point, strict=False)
+        f"`{label}` = {value:.6g}" for label, value in zip(objective.unknowns.labels[:8], point, strict=False)
     )
 
 
-def check_repeats(survey: Survey, ties: list[Peak]) -> None:
+def check_repeats(search: Search, ties: list[Peak]) -> None:
     """Two ties may be two of an endless row, as when a phase has no bounds."""
-    low, high = survey.landscape.box
+    low, high = search.objective.box
     for first, second in itertools.permutations(ties[:24], 2):
         step = second.point - first.point
         is_moved = np.abs(step) > 100 * (first.error + second.error)
         if np.isfinite(np.where(step > 0, high, low)[is_moved]).any():
             continue
-        if (survey.settler.values(first.point + np.array([[7], [100]]) * step) > first.value - 1e-4).all():
-            names = survey.landscape.name_all(is_moved)
+        if (search.refiner.values(first.point + np.array([[7], [100]]) * step) > first.value - 1e-4).all():
+            names = search.objective.name_all(is_moved)
             raise NoAnswer("not_identified", f"The maximum repeats without end along {names}. Keep to one period.")
 
 
-def check_endless_lattice(survey: Survey, best: Peak) -> None:
+def check_endless_lattice(search: Search, best: Peak) -> None:
     """Along an integer with no end, the value must fall again."""
-    lattice, floor = survey.starts.lattice, 1e-9 + 10 * best.noise
+    lattice, floor = search.starts.lattice, 1e-9 + 10 * best.noise
     for place, axis in zip(lattice.places, lattice.axes, strict=True):
         index = float(axis.index(best.point[place]))
         for side in [side for side, end in ((-1, axis.first), (1, axis.last)) if abs(end) >= FARTHEST]:
             far = index + side * (abs(index) + 8) * np.array([1, 8, 64])
             points = np.tile(best.point, (6, 1))
             points[:, place] = axis.value(np.array([index, index / 2 - side, -side, *far]))
-            here, halfway, near, *outward = survey.terrain.ascend(survey.starts.admitted(points)).values
+            here, halfway, near, *outward = search.climber.ascend(search.starts.admitted(points)).values
             if min(outward) < here - floor:
                 continue
             if abs(index) > FARTHEST / 4 and here > halfway + 1e-3:
-                raise unbounded(survey, best.point)
+                raise unbounded(search, best.point)
             is_rising = abs(index) > 1e6 or any(-np.inf < value < here - floor for value in (halfway, near))
             outcome, is_loose = Outcome.RUNAWAY if is_rising else Outcome.FLAT, np.arange(best.point.size) == place
-            raise fault_of(survey, best._replace(outcome=outcome, is_loose=is_loose))
+            raise fault_of(search, best._replace(outcome=outcome, is_loose=is_loose))

@@ -7,26 +7,26 @@ import numpy as np
 from estcli.formula.arithmetic import minimum, square
 from estcli.formula.arrays import sum_to
 from estcli.formula.expr import constant, fresh_variable
-from estcli.inference.maxima.explore import walked
+from estcli.inference.maxima.climber import Climber
+from estcli.inference.maxima.multistart import walk_lattice
 from estcli.inference.maxima.starts import Starts
 from estcli.inference.maxima.surface import Surface
-from estcli.inference.maxima.terrain import Terrain
 
 CLEARANCES = (1e-1, 1e-2, 1e-4, 1e-6, 1e-9)  # relative to the size of a margin
 
 
 def feasible_points(starts: Starts, points: np.ndarray | None = None) -> np.ndarray:
     """From each point, or from random ones, make the margins' shortfalls least, asking for less and less room."""
-    landscape, clearance = starts.landscape, fresh_variable()
-    shortfalls = [minimum(margin / starts.size_of(margin) - clearance, 0) / clearance for margin in landscape.margins]
+    objective, clearance = starts.objective, fresh_variable()
+    shortfalls = [minimum(margin / starts.size_of(margin) - clearance, 0) / clearance for margin in objective.margins]
     penalty = sum((sum_to(square(shortfall), ()) for shortfall in shortfalls), constant(0))
-    surface = Surface(landscape.space.pull(-penalty), landscape.space.coordinates, [*landscape.fixed, clearance])
-    terrain = Terrain(starts, landscape.space, surface, landscape.fixed, surface.width)
-    points = starts.draw(int(np.clip(1e5 / terrain.work, 2, 32))) if points is None else points.copy()
+    surface = Surface(objective.space.pull(-penalty), objective.space.coordinates, [*objective.fixed, clearance])
+    climber = Climber(starts, objective.space, surface, surface.width)
+    points = starts.draw(int(np.clip(1e5 / climber.work, 2, 32))) if points is None else points.copy()
     rows = np.arange(len(points))
     for own in CLEARANCES:
-        terrain.stages = [(own,)]
-        ends = walked(terrain, terrain.ascend(points[rows]), in_pairs=False)
+        climber.stages = [(own,)]
+        ends = walk_lattice(climber, climber.ascend(points[rows]), in_pairs=False)
         points[rows] = ends.points
         if not (rows := rows[ends.values < -0.5]).size:  # a shortfall below 1 leaves some of the room
             break

@@ -10,7 +10,7 @@ import numpy as np
 from estcli.formula.expr import Array
 
 if TYPE_CHECKING:
-    from estcli.inference.maxima.survey import Survey
+    from estcli.inference.maxima.search import Search
 
 Point: TypeAlias = Mapping[str, Array]  # unknown -> a value in its shape
 
@@ -29,7 +29,7 @@ class Maxima(NamedTuple):
     # R with R R' the inverse of minus the Hessian at the first point, and a row for each component of each unknown.
     # A row is NaN where the component has no standard error: it is discrete, or on a boundary or a kink.
     covariance_root: np.ndarray | None = None
-    survey: Survey | None = None  # what the search for several unknowns found, from which intervals go on
+    search: Search | None = None  # what the search for several unknowns found, from which intervals go on
 
 
 class EachMaximum(NamedTuple):

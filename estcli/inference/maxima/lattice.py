@@ -11,11 +11,12 @@ from estcli.errors import NotConverged
 from estcli.formula.arrays import broadcast
 from estcli.formula.expr import Expr
 from estcli.formula.program import Program
-from estcli.inference.maxima.landscape import Landscape
+from estcli.inference.maxima.objective import Objective
 from estcli.inference.target import ancestors_first
 
 FARTHEST = 2.0**50  # an endless range is searched this many steps out
 MOST_PARENT_VALUES = 100_000
+FEW_AXES = 8  # components, for searching along each by itself
 MOST_PAIRED = 40  # components, for moving two at once
 
 
@@ -59,12 +60,12 @@ class Axis:
 class Lattice:
     """The discrete components of a point. Ranges are wide enough for any value of the other unknowns."""
 
-    def __init__(self, landscape: Landscape) -> None:
-        self._landscape = landscape
-        self.places = landscape.places([x.symbol for x in landscape.space.discrete])
+    def __init__(self, objective: Objective) -> None:
+        self._objective = objective
+        self.places = objective.places([x.symbol for x in objective.space.discrete])
         self._axes: dict[int, Axis] = {}
-        for x in ancestors_first(landscape.space.discrete):
-            support, places = x.distribution.support, landscape.places([x.symbol])
+        for x in ancestors_first(objective.space.discrete):
+            support, places = x.distribution.support, objective.places([x.symbol])
             if support.values is not None:
                 tables = np.concatenate([self._possible(value, x.symbol) for value in support.values]).T
                 axes = [Axis(0, len(table) - 1, table=table) for table in map(np.unique, tables)]
@@ -80,8 +81,8 @@ class Lattice:
 
     def _possible(self, part: Expr, x: Expr) -> np.ndarray:
         """Rows of the values that a part of x's support takes, as the discrete unknowns in it vary."""
-        layout = self._landscape.layout
-        places = self._landscape.places([symbol for symbol in layout.symbols if symbol.name in part.names])
+        layout = self._objective.layout
+        places = self._objective.places([symbol for symbol in layout.symbols if symbol.name in part.names])
         if not self._axes.keys() >= set(places):
             raise NotConverged(
                 f"The values that `{x.name}` can take move with a continuous unknown, so can't be listed."
@@ -97,7 +98,7 @@ class Lattice:
         multiples = np.concatenate([origins - origin, steps]) / step
         if not np.allclose(multiples, multiples.round(), rtol=1e-12, atol=1e-9):
             raise NotConverged(f"The values that `{name}` can take lie on no one grid, so can't be listed.")
-        low, high = (np.clip((end[place] - origin) / step, -FARTHEST, FARTHEST) for end in self._landscape.box)
+        low, high = (np.clip((end[place] - origin) / step, -FARTHEST, FARTHEST) for end in self._objective.box)
         return Axis(np.ceil(low - 1e-9), max(np.ceil(low - 1e-9), np.floor(high + 1e-9)), origin, step)
 
     def every(self) -> np.ndarray:

@@ -8,7 +8,7 @@ from estcli.formula.expr import Expr, constant, fresh_variable, reshape
 from estcli.formula.matrices import inv, matmul
 from estcli.formula.program import evaluate
 from estcli.formula.structure import substitute
-from estcli.inference.maxima.landscape import Landscape
+from estcli.inference.maxima.objective import Objective
 from estcli.inference.space import Layout
 from estcli.numerics.newton import EPSILON, Climb
 
@@ -16,13 +16,13 @@ from estcli.numerics.newton import EPSILON, Climb
 class Natural:
     """Coordinates that are the continuous components themselves, less the last entry of each simplex."""
 
-    def __init__(self, landscape: Landscape) -> None:
-        self.landscape, self.fixed = landscape, landscape.places(landscape.fixed)
+    def __init__(self, objective: Objective) -> None:
+        self.objective, self.fixed = objective, objective.places(objective.fixed)
         self._whole: dict[str, Expr] = {}
         self._simplexes: list[np.ndarray] = []  # the places of each, a row for each draw
         symbols, places = [], []
-        for x in landscape.space.continuous:
-            own = landscape.places([x.symbol]).reshape(x.shape)
+        for x in objective.space.continuous:
+            own = objective.places([x.symbol]).reshape(x.shape)
             symbols.append(self._head(x.symbol, own) if x.distribution.support.is_simplex else x.symbol)
             places += list((own[..., :-1] if x.name in self._whole else own).flat)
         self.layout, self.places = Layout(symbols), np.array(places, int)
@@ -40,7 +40,7 @@ class Natural:
 
     def lifted(self, coordinates: np.ndarray, points: np.ndarray | None = None) -> np.ndarray:
         """The points, moved to these coordinates. With no points, the change that these steps make in one."""
-        shape = (*coordinates.shape[:-1], self.landscape.layout.size)
+        shape = (*coordinates.shape[:-1], self.objective.layout.size)
         whole = np.broadcast_to(0.0 if points is None else points, shape).copy()
         whole[..., self.places] = coordinates
         for places in self._simplexes:
@@ -59,6 +59,6 @@ def sharpness(end: Climb) -> np.ndarray:
     return np.nan_to_num(np.sqrt(np.square(inverse).sum(1)), nan=1 / EPSILON) / end.spread
 
 
-def graininess(x: np.ndarray, sharp: np.ndarray) -> np.ndarray:
+def rounding_in_se(x: np.ndarray, sharp: np.ndarray) -> np.ndarray:
     """How many standard errors rounding the point to doubles can move it."""
     return EPSILON * (sharp * np.abs(x)).sum(-1)

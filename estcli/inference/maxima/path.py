@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from estcli.inference.maxima.natural import graininess, sharpness
+from estcli.inference.maxima.natural import rounding_in_se, sharpness
 from estcli.numerics.newton import EPSILON, Climb, climb
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ MOST_WHITENED = 200  # coordinates. Past this, forming the Hessian in a basis is
 
 
 class Outcome(IntEnum):
-    ATTAINED, FLAT, RUNAWAY, SPIKE, UNSETTLED = range(5)
+    ATTAINED, FLAT, RUNAWAY, SPIKE, UNCONVERGED = range(5)
 
 
 class Limit(NamedTuple):
@@ -63,11 +63,11 @@ class Path:
         self.barrier, self.given, self.anchor, self.rows = barrier, given, anchor, np.arange(len(x))
         self.reach, self.noise = barrier.scale + np.abs(anchor), 64 * EPSILON * barrier.draw_count
         self.narrowing = np.full(len(x), 0.1)  # the width of a kink, over the weight
-        self.yardstick = self.reach  # what errors are compared with: the spread at the first stage
+        self.error_scale = self.reach  # what errors are compared with: the spread at the first stage
         x = self._inside(x, inward)
         value, unknown, no = barrier.exact.value(x, given), np.full(x.shape, np.nan), np.zeros(x.shape, bool)
         self.last = _Stage(x, unknown, value, unknown, unknown, barrier.margins(x, given), no, no)
-        outcome, root = np.full(len(x), Outcome.UNSETTLED), np.tile(np.eye(x.shape[1]), (len(x), 1, 1))
+        outcome, root = np.full(len(x), Outcome.UNCONVERGED), np.tile(np.eye(x.shape[1]), (len(x), 1, 1))
         self.limit = Limit(*map(np.copy, (outcome, x, unknown, value, root, no[:, 0], no, no, x)))
 
     def followed(self) -> Limit:
@@ -94,13 +94,13 @@ class Path:
         rows, limit, end = self.rows, self.limit, self._climb(weight)
         now = self._stage(end)
         if weight == WEIGHTS[0]:
-            self.yardstick, now = np.minimum(now.spread, self.reach), now._replace(step=np.nan * now.step)
-        grain = graininess(now.x, now.sharp)
+            self.error_scale, now = np.minimum(now.spread, self.reach), now._replace(step=np.nan * now.step)
+        grain = rounding_in_se(now.x, now.sharp)
         is_spike = self._is_spike(now, end.gain, grain)
-        is_level = ~is_spike & (end.gain <= np.maximum(1e-2 * weight, 4 * grain**2))
-        is_done = is_spike | self._record(now, end.root, is_level, weight)
-        is_done |= (weight < 2e-3) & (~is_level | (grain**2 > 1e-4 * weight))  # stalled, or at the limit of doubles
-        is_stuck = is_spike | (~is_level & (limit.outcome[rows] == Outcome.UNSETTLED))
+        is_converged = ~is_spike & (end.gain <= np.maximum(1e-2 * weight, 4 * grain**2))
+        is_done = is_spike | self._record(now, end.root, is_converged, weight)
+        is_done |= (weight < 2e-3) & (~is_converged | (grain**2 > 1e-4 * weight))  # stalled, or at the limit of doubles
+        is_stuck = is_spike | (~is_converged & (limit.outcome[rows] == Outcome.UNCONVERGED))
         limit.x[rows[is_stuck]] = now.x[is_stuck]
         limit.value[rows[is_stuck]] = np.fmax(now.value, self.last.value)[is_stuck]
         limit.outcome[rows[is_spike]] = Outcome.SPIKE
@@ -142,24 +142,24 @@ class Path:
         """The limit by Aitken's rule, and what rounding can do to it."""
         ratio = np.clip(np.nan_to_num(now.step / self.last.step, nan=0.1), 0, 0.7)
         x = now.x + np.nan_to_num(now.step) * ratio / (1 - ratio)
-        grain = graininess(x, np.minimum(now.sharp, 1 / self.yardstick[self.rows]))[:, None]
+        grain = rounding_in_se(x, np.minimum(now.sharp, 1 / self.error_scale[self.rows]))[:, None]
         return x, 8 * EPSILON * (np.abs(x) + np.abs(np.nan_to_num(self.last.step))) + 2 * grain * now.spread
 
-    def _record(self, now: _Stage, root: np.ndarray, is_level: np.ndarray, weight: float) -> np.ndarray:
+    def _record(self, now: _Stage, root: np.ndarray, is_converged: np.ndarray, weight: float) -> np.ndarray:
         """Judge each row that converged at this stage, and say which are finished."""
-        last, limit, rows, yardstick = self.last, self.limit, self.rows, self.yardstick[self.rows]
+        last, limit, rows, error_scale = self.last, self.limit, self.rows, self.error_scale[self.rows]
         (x, rounding), growth = self._extrapolated(now), now.spread / last.spread
         error = 3 * np.abs(x - limit.x[rows]) + rounding
         is_leaving, is_loose = now.is_leaving & last.is_leaving, now.is_loose & last.is_loose
         is_runaway = is_leaving.any(1) & now.is_loose.any(1)
         is_attained = ~is_runaway & ~is_loose.any(1)
-        is_unsettled = (weight > 2e-3) | (is_attained & ~(error <= 1e-4 * yardstick + 20 * rounding).all(1))
+        is_unconverged = (weight > 2e-3) | (is_attained & ~(error <= 1e-4 * error_scale + 20 * rounding).all(1))
         # Under the weakest pulls, rounding may hide that a spread is still changing.
         was_held = limit.is_held[rows] & (weight < 1e-10)
         account = Limit(
             outcome=np.select(
-                [is_unsettled, is_attained, is_runaway],
-                [Outcome.UNSETTLED, Outcome.ATTAINED, Outcome.RUNAWAY],
+                [is_unconverged, is_attained, is_runaway],
+                [Outcome.UNCONVERGED, Outcome.ATTAINED, Outcome.RUNAWAY],
                 Outcome.FLAT,
             ),
             x=x,
@@ -172,6 +172,8 @@ class Path:
             inside=now.x if weight == WEIGHTS[0] else limit.inside[rows],
         )
         for part, new in zip(limit, account, strict=True):
-            part[rows[is_level]] = new[is_level]
-        is_steady = ((error <= 1e-10 * yardstick + 64 * EPSILON * np.abs(x)) & (growth < 1.1)).all(1) & (weight < 2e-5)
-        return is_level & np.where(is_attained, is_steady, weight < max(DECISIVE_WEIGHT, 100 * self.noise))
+            part[rows[is_converged]] = new[is_converged]
+        is_steady = ((error <= 1e-10 * error_scale + 64 * EPSILON * np.abs(x)) & (growth < 1.1)).all(1) & (
+            weight < 2e-5
+        )
+        return is_converged & np.where(is_attained, is_steady, weight < max(DECISIVE_WEIGHT, 100 * self.noise))

@@ -1,4 +1,4 @@
-"""The maxima of several unknowns, as a survey of the target shows them."""
+"""The maxima of several unknowns, as a search of the target shows them."""
 
 from __future__ import annotations
 
@@ -8,67 +8,67 @@ import numpy as np
 
 from estcli.errors import NotConverged
 from estcli.inference.maxima import faults
-from estcli.inference.maxima.explore import TIE
 from estcli.inference.maxima.found import Maxima
+from estcli.inference.maxima.multistart import TIE
 from estcli.inference.maxima.path import Outcome
-from estcli.inference.maxima.settle import Peak
+from estcli.inference.maxima.refine import Peak
+from estcli.inference.maxima.search import MOST_REFINED, Search
 from estcli.inference.maxima.spikes import hidden_spike
-from estcli.inference.maxima.survey import MOST_SETTLED, Survey
 from estcli.inference.target import Target
 
 
 def maximize_several(target: Target) -> Maxima:
-    survey = Survey(target)
-    survey.settle_down_to(0)
-    best, spike = _best_peak(survey)
-    faults.check_endless_lattice(survey, best)
-    ties = _ties(survey, best)
-    faults.check_repeats(survey, ties)
-    _check_coverage(survey, best)
-    first, landscape, notes = ties[0], survey.landscape, []
+    search = Search(target)
+    search.refine_down_to(0)
+    best, spike = _best_peak(search)
+    faults.check_endless_lattice(search, best)
+    ties = _ties(search, best)
+    faults.check_repeats(search, ties)
+    _check_coverage(search, best)
+    first, objective, notes = ties[0], search.objective, []
     if spike is not None:
-        where = faults.describe_spike(survey, spike)
+        where = faults.describe_spike(search, spike)
         notes.append(
-            f"{faults.objective_name(landscape)} also grows without bound {where}. This is its best regular maximum."
+            f"{faults.objective_name(objective)} also grows without bound {where}. This is its best regular maximum."
         )
-    if len(ties) >= MOST_SETTLED or (len(ties) > 1 and not survey.exploration.is_listed):
+    if len(ties) >= MOST_REFINED or (len(ties) > 1 and not search.multistart.is_listed):
         notes.append("There may be more ties than those listed.")
     return Maxima(
-        points=[landscape.point(peak.point) for peak in ties],
-        error=landscape.point(first.error),
+        points=[objective.point(peak.point) for peak in ties],
+        error=objective.point(first.error),
         log_value=best.value,
-        method=_method(survey, first),
+        method=_method(search, first),
         notes=notes,
         on_boundary=first.on_boundary,
         unbounded=spike is not None,
-        covariance_root=np.where(first.has_no_se[:, None], np.nan, first.root) if landscape.space.size else None,
-        survey=survey,
+        covariance_root=np.where(first.has_no_se[:, None], np.nan, first.root) if objective.space.size else None,
+        search=search,
     )
 
 
-def _best_peak(survey: Survey) -> tuple[Peak, np.ndarray | None]:
+def _best_peak(search: Search) -> tuple[Peak, np.ndarray | None]:
     """The highest peak that is not a spike, which must be a true maximum, and a point on a spike if there is one."""
-    peaks = survey.peaks
+    peaks = search.peaks
     if not peaks:
-        raise faults.nothing_found(survey)
+        raise faults.nothing_found(search)
     # A maximum no higher than a ridge is not the only one, but a stalled climb must be clearly higher to count.
-    handicaps = {Outcome.ATTAINED: 0, Outcome.FLAT: 1e-9, Outcome.RUNAWAY: TIE, Outcome.UNSETTLED: -TIE}
+    handicaps = {Outcome.ATTAINED: 0, Outcome.FLAT: 1e-9, Outcome.RUNAWAY: TIE, Outcome.UNCONVERGED: -TIE}
     others = [peak for peak in peaks if peak.outcome != Outcome.SPIKE]
     if not others:
-        raise faults.unbounded(survey, peaks[0].point)
+        raise faults.unbounded(search, peaks[0].point)
     best = max(others, key=lambda peak: peak.value + handicaps[peak.outcome] * (1 + 1e6 * peak.noise))
-    spike = peaks[0].point if peaks[0].outcome == Outcome.SPIKE else hidden_spike(survey, best.point)
+    spike = peaks[0].point if peaks[0].outcome == Outcome.SPIKE else hidden_spike(search, best.point)
     if best.outcome != Outcome.ATTAINED:
-        raise faults.fault_of(survey, best) if spike is None else faults.unbounded(survey, spike)
+        raise faults.fault_of(search, best) if spike is None else faults.unbounded(search, spike)
     return best, spike
 
 
-def _ties(survey: Survey, best: Peak) -> list[Peak]:
+def _ties(search: Search, best: Peak) -> list[Peak]:
     def compare(a: Peak, b: Peak) -> int:
         gaps = (a.point - b.point)[np.abs(a.point - b.point) > 10 * (a.error + b.error)]
         return int(np.sign(gaps[0])) if gaps.size else 0
 
-    level = [p for p in survey.peaks if p.outcome == Outcome.ATTAINED and best.value - p.value <= best.noise + p.noise]
+    level = [p for p in search.peaks if p.outcome == Outcome.ATTAINED and best.value - p.value <= best.noise + p.noise]
     return sorted(_distinct(level), key=cmp_to_key(compare))
 
 
@@ -81,33 +81,33 @@ def _distinct(peaks: list[Peak]) -> list[Peak]:
     return kept
 
 
-def _check_coverage(survey: Survey, best: Peak) -> None:
-    exploration = survey.exploration
-    is_vast = not (exploration.is_listed or survey.is_decoded) and len(exploration.lattice.axes) > (
-        8 if survey.landscape.space.size else 1
+def _check_coverage(search: Search, best: Peak) -> None:
+    multistart = search.multistart
+    is_vast = not (multistart.is_listed or search.is_beam_searched) and len(multistart.lattice.axes) > (
+        8 if search.objective.space.size else 1
     )
-    if not exploration.is_finished or (is_vast and (exploration.arrivals > best.value - TIE).sum() < 2):
+    if not multistart.is_finished or (is_vast and (multistart.arrivals > best.value - TIE).sum() < 2):
         raise NotConverged(
             "The search kept finding different maxima, so the highest that it found may not be the highest there is."
             " Narrow the ranges of the unknowns, or split the problem."
         )
 
 
-def _method(survey: Survey, peak: Peak) -> str:
-    landscape, exploration = survey.landscape, survey.exploration
+def _method(search: Search, peak: Peak) -> str:
+    objective, multistart = search.objective, search.multistart
     parts = []
-    if landscape.space.discrete:
+    if objective.space.discrete:
         parts.append(
             "every discrete value"
-            if exploration.is_listed
+            if multistart.is_listed
             else "beam search of the discrete values"
-            if survey.is_decoded
+            if search.is_beam_searched
             else "local search of the discrete values"
         )
-    if survey.is_least_squares:
-        parts.append("least squares from many starts" if exploration.terrain.space.size else "least squares by QR")
-    elif landscape.space.size:
-        parts.append("Newton on a concave objective" if landscape.is_concave else "Newton from many starts")
-    if peak.has_no_se[survey.terrain.places].any():
+    if search.is_least_squares:
+        parts.append("least squares from many starts" if multistart.climber.space.size else "least squares by QR")
+    elif objective.space.size:
+        parts.append("Newton on a concave objective" if objective.is_concave else "Newton from many starts")
+    if peak.has_no_se[search.climber.places].any():
         parts.append("finished by a barrier path")
     return ", ".join(parts)

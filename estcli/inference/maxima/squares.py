@@ -14,10 +14,10 @@ from estcli.formula.derivatives import directional
 from estcli.formula.expr import MAX_ELEMENTS, Array, Expr, constant, fresh_variable
 from estcli.formula.program import CHUNK, Program, evaluate
 from estcli.formula.structure import degree, split_guards, substitute
-from estcli.inference.maxima.landscape import Landscape
+from estcli.inference.maxima.climber import Climber
+from estcli.inference.maxima.objective import Objective
 from estcli.inference.maxima.rows import sample_rows
 from estcli.inference.maxima.starts import Starts
-from estcli.inference.maxima.terrain import Terrain
 from estcli.inference.space import Layout, Space
 from estcli.inference.target import Factor, ancestors_first
 from estcli.numerics.newton import EPSILON
@@ -91,25 +91,25 @@ class Jacobian:
         return np.broadcast_to(change, (count, *self._shape))
 
 
-class Squares(Terrain):
+class Squares(Climber):
     """The fit of the observations to their locations. `is_whole` says that the likelihood has the same maximisers."""
 
-    def __init__(self, landscape: Landscape, residuals: list[Expr], is_whole: bool, rows: int) -> None:
+    def __init__(self, objective: Objective, residuals: list[Expr], is_whole: bool, rows: int) -> None:
         self._parts = residuals
         self.residuals = joined = concatenate([sample_rows(flatten(own), rows) for own in residuals])
-        linear = Layout(_linear_unknowns(landscape, joined))
-        used = ancestors_first(landscape.target.unknowns, of=joined.names - linear.slices.keys())
+        linear = Layout(_linear_unknowns(objective, joined))
+        used = ancestors_first(objective.target.unknowns, of=joined.names - linear.slices.keys())
         ends = {name for x in used for end in x.distribution.support[:2] for name in end.names}
-        space = Space([x for x in used if x.name in (joined.names | ends) & landscape.names - linear.slices.keys()])
-        self._linear = landscape.places(linear.symbols)
-        box = np.array(landscape.box)[:, self._linear]
-        self.projection = Projection(space.pull(joined), linear, space.coordinates, landscape.fixed, box)
-        starts = Starts(landscape, [joined])
-        super().__init__(starts, space, self.projection, landscape.fixed, joined.size * (linear.size + 1))
+        space = Space([x for x in used if x.name in (joined.names | ends) & objective.names - linear.slices.keys()])
+        self._linear = objective.places(linear.symbols)
+        box = np.array(objective.box)[:, self._linear]
+        self.projection = Projection(space.pull(joined), linear, space.coordinates, objective.fixed, box)
+        starts = Starts(objective, [joined])
+        super().__init__(starts, space, self.projection, joined.size * (linear.size + 1))
         self.is_whole = is_whole
 
     def with_every_row(self) -> Squares:
-        return Squares(self.landscape, self._parts, self.is_whole, MAX_ELEMENTS)
+        return Squares(self.objective, self._parts, self.is_whole, MAX_ELEMENTS)
 
     def completed(self, points: np.ndarray) -> np.ndarray:
         points = points.copy()
@@ -119,21 +119,21 @@ class Squares(Terrain):
 
 def least_squares(starts: Starts) -> Squares | None:
     """The fit that the likelihood suggests, if a location in it varies from draw to draw."""
-    landscape = starts.landscape
-    middle = landscape.layout.split(starts.middle()[0])
+    objective = starts.objective
+    middle = objective.layout.split(starts.middle()[0])
     located = {
         factor: location
-        for factor in landscape.target.factors
+        for factor in objective.target.factors
         if factor.prior_of is None
         and (location := _location(factor)) is not None
-        and location.names & landscape.unknowns.slices.keys()
+        and location.names & objective.unknowns.slices.keys()
     }
     if all(location.size == 1 for location in located.values()):
         return None
     residuals = [_residuals(factor, location, middle) for factor, location in located.items()]
-    others = [factor for factor in landscape.target.factors if factor not in located]
+    others = [factor for factor in objective.target.factors if factor not in located]
     is_alone = len(located) == 1 and not any(split_guards(factor.log_value)[0].names for factor in others)
-    return Squares(landscape, residuals, is_alone and _is_evenly_normal(next(iter(located))), landscape.sample_rows)
+    return Squares(objective, residuals, is_alone and _is_evenly_normal(next(iter(located))), objective.sample_rows)
 
 
 def _location(factor: Factor) -> Expr | None:
@@ -166,14 +166,14 @@ def _is_evenly_normal(factor: Factor) -> bool:
     return gaussian.sd.is_constant or (gaussian.sd.size == 1 and gaussian.sd.names.isdisjoint(gaussian.mean.names))
 
 
-def _linear_unknowns(landscape: Landscape, residuals: Expr) -> list[Expr]:
+def _linear_unknowns(objective: Objective, residuals: Expr) -> list[Expr]:
     """Unknowns in which the residuals are jointly affine, and whose supports are plain ranges. Lists go first."""
-    supports = {x.name: x.distribution.support for x in landscape.target.unknowns}
+    supports = {x.name: x.distribution.support for x in objective.target.unknowns}
     tied = {
         own for name, support in supports.items() for end in support[:2] for used in end.names for own in (name, used)
     }
     linear: list[Expr] = []
-    for x in sorted(landscape.continuous, key=lambda x: -x.size):
+    for x in sorted(objective.continuous, key=lambda x: -x.size):
         is_plain = x.name in residuals.names and x.name not in tied and not supports[x.name].is_simplex
         if is_plain and degree(residuals, {x.name, *(own.name for own in linear)}) <= 1:
             linear.append(x)

@@ -12,9 +12,9 @@ from estcli.formula.derivatives import directional
 from estcli.formula.expr import Array, Expr, fresh_variable, walk
 from estcli.formula.program import Program
 from estcli.formula.structure import substitute
-from estcli.inference.maxima.landscape import Landscape
 from estcli.inference.maxima.lattice import Lattice
 from estcli.inference.maxima.magnitudes import Magnitudes, level, variation
+from estcli.inference.maxima.objective import Objective
 from estcli.inference.maxima.rows import sample_rows
 from estcli.inference.target import Variable, ancestors_first
 
@@ -25,15 +25,15 @@ class Starts:
     """`roots` are the expressions to take scales from, and `example` gives typical values of any data variables."""
 
     def __init__(
-        self, landscape: Landscape, roots: Sequence[Expr] = (), example: Mapping[str, Array] | None = None
+        self, objective: Objective, roots: Sequence[Expr] = (), example: Mapping[str, Array] | None = None
     ) -> None:
-        self.landscape, self.rng = landscape, np.random.default_rng(0)
-        self.roots = list(roots) or [landscape.sketch[0]]
-        self.lattice = Lattice(landscape)
-        typical, hints = ([substitute(x, example or {}) for x in own] for own in (self.roots, landscape.margins))
-        symbols = landscape.unknowns.symbols
+        self.objective, self.rng = objective, np.random.default_rng(0)
+        self.roots = list(roots) or [objective.sketch[0]]
+        self.lattice = Lattice(objective)
+        typical, hints = ([substitute(x, example or {}) for x in own] for own in (self.roots, objective.margins))
+        symbols = objective.unknowns.symbols
         analyses = [Magnitudes(typical, hints, symbols, measure) for measure in (level, variation)]
-        self.sizes = np.array([landscape.unknowns.join([np.full(x.shape, a.of(x)) for x in symbols]) for a in analyses])
+        self.sizes = np.array([objective.unknowns.join([np.full(x.shape, a.of(x)) for x in symbols]) for a in analyses])
         self.scale = self.sizes.max(0)
         self._analysis, self._example = analyses[1], example or {}
         self._ends = {x.name: Program(x.distribution.support.low, x.distribution.support.high) for x in self._order}
@@ -44,13 +44,13 @@ class Starts:
 
     @cached_property
     def _order(self) -> list[Variable]:
-        return ancestors_first(self.landscape.target.unknowns)
+        return ancestors_first(self.objective.target.unknowns)
 
     def middle(self, data: np.ndarray | None = None) -> np.ndarray:
         """A plain point for each row of data: 0, a typical distance from an end, or halfway between two."""
         points = self._blank(1, data)
-        for x in self.landscape.space.continuous:
-            points[:, self.landscape.layout.slices[x.name]] = np.nan
+        for x in self.objective.space.continuous:
+            points[:, self.objective.layout.slices[x.name]] = np.nan
         points[:, self.lattice.places] = self.lattice.middle
         return self._admitted(points, np.broadcast_to(self.scale, (len(points), self.scale.size)), 0.5)
 
@@ -60,13 +60,13 @@ class Starts:
         shape = (len(points), self.scale.size)
         decades = rng.choice([0.3, 0.7, 1.5], (len(points), 1)) * rng.standard_normal(shape)
         sizes = self.sizes[rng.integers(2, size=len(points))] * 10**decades
-        low, high = (end[: shape[1]] for end in self.landscape.box)
+        low, high = (end[: shape[1]] for end in self.objective.box)
         is_anywhere = np.isfinite(high - low) & (rng.random(shape) < 0.6)
         points[:, : shape[1]] = np.where(is_anywhere, np.nan, sizes * rng.choice([-1, 1], shape))
         points[:, self.lattice.places] = self.lattice.draw(rng, sizes[:, self.lattice.places])
         points = self._admitted(points, sizes, rng.random(shape))
-        for x in self.landscape.continuous if self.landscape.space.size <= MOST_CENTRED else ():
-            for place in self.landscape.places([x]) if names is None or x.name in names else ():
+        for x in self.objective.continuous if self.objective.space.size <= MOST_CENTRED else ():
+            for place in self.objective.places([x]) if names is None or x.name in names else ():
                 jitter = self.sizes[1, place] * 10 ** (rng.standard_normal(len(points)) - 0.7)
                 centre = self.centres(points, x, place) + jitter * rng.choice([-1, 0, 1], len(points))
                 is_used = (low[place] < centre) & (centre < high[place]) & (rng.random(len(points)) < 0.7)
@@ -75,7 +75,7 @@ class Starts:
 
     def hinted(self, points: np.ndarray, hint: Mapping[str, Array]) -> np.ndarray:
         """The points with the hint's values, except where one is outside its support."""
-        return self.admitted(self.landscape.replaced(points, hint))
+        return self.admitted(self.objective.replaced(points, hint))
 
     def admitted(self, points: np.ndarray) -> np.ndarray:
         """The points, with a random value in the place of any that isn't strictly inside its support."""
@@ -88,21 +88,21 @@ class Starts:
         program = self._differences_in(x)
         if program is None:
             return np.full(len(points), np.nan)
-        unit = np.eye(1, x.size, place - self.landscape.layout.slices[x.name].start).reshape(x.shape)
+        unit = np.eye(1, x.size, place - self.objective.layout.slices[x.name].start).reshape(x.shape)
         at_zero = points.copy()
         at_zero[:, place] = 0
-        offsets, slopes = program(self.landscape.layout.split(at_zero) | {self._directions[x.name].name: unit})
+        offsets, slopes = program(self.objective.layout.split(at_zero) | {self._directions[x.name].name: unit})
         offsets, slopes = (np.broadcast_to(part, (len(points), part.shape[-1])) for part in (offsets, slopes))
         usable = np.flatnonzero(((slopes[:8] != 0) & (offsets[:8] != 0)).any(0))
         chosen = np.arange(len(points)), self.rng.choice(usable if usable.size else [0], len(points))
         at_zero[:, place] = -offsets[chosen] / slopes[chosen]
         # A second step takes out the first one's rounding, so that the value is a data point exactly.
-        left = program(self.landscape.layout.split(at_zero) | {self._directions[x.name].name: unit})[0]
+        left = program(self.objective.layout.split(at_zero) | {self._directions[x.name].name: unit})[0]
         return at_zero[:, place] - np.broadcast_to(left, offsets.shape)[chosen] / slopes[chosen]
 
     @cached_property
     def _directions(self) -> dict[str, Expr]:
-        return {x.name: fresh_variable(x.shape) for x in self.landscape.continuous}
+        return {x.name: fresh_variable(x.shape) for x in self.objective.continuous}
 
     def _differences_in(self, x: Expr) -> Program | None:
         """The largest expressions that are affine in x, and their slopes."""
@@ -120,9 +120,9 @@ class Starts:
 
     def _admitted(self, points: np.ndarray, sizes: np.ndarray, fractions: np.ndarray | float) -> np.ndarray:
         """A value that is outside its support moves that far inside one end, or that fraction between two."""
-        layout, fractions = self.landscape.layout, np.broadcast_to(fractions, sizes.shape)
+        layout, fractions = self.objective.layout, np.broadcast_to(fractions, sizes.shape)
         for x in self._order:
-            if x.name not in self.landscape.names:
+            if x.name not in self.objective.names:
                 continue
             own, shape = layout.slices[x.name], (len(points), *x.shape)
             value, size, fraction = (part[:, own].reshape(shape) for part in (points, sizes, fractions))

@@ -11,9 +11,9 @@ from estcli.errors import NotConverged
 from estcli.formula.arrays import concatenate
 from estcli.formula.expr import Expr
 from estcli.formula.program import Program
-from estcli.inference.maxima.landscape import Landscape
+from estcli.inference.maxima.climber import Climber
+from estcli.inference.maxima.objective import Objective
 from estcli.inference.maxima.rows import sample_rows
-from estcli.inference.maxima.terrain import Terrain
 
 SCAN_WORK = 3e6  # grid points times the cost of a value. Past it, a periodogram picks the points
 PAIR_WORK = 5e9  # cells of two frequencies' table times the rows
@@ -21,29 +21,29 @@ MOST_GRID_POINTS = 4_000_000
 MOST_COMPONENTS = 12
 
 
-def frequency_grids(terrain: Terrain, point: np.ndarray) -> dict[int, np.ndarray]:
+def frequency_grids(climber: Climber, point: np.ndarray) -> dict[int, np.ndarray]:
     """For each component that sets a frequency, values that turn the phases by about a radian from one to the next."""
-    landscape, grids = terrain.landscape, {}
-    for x in landscape.continuous:
-        phases = [phase for phase in landscape.phases if x.name in phase.names]
-        for place in landscape.places([x]) if phases and x.name in terrain.names and x.size <= MOST_COMPONENTS else ():
-            grid = _Sweep(terrain, point, place, phases).grid()
+    objective, grids = climber.objective, {}
+    for x in objective.continuous:
+        phases = [phase for phase in objective.phases if x.name in phase.names]
+        for place in objective.places([x]) if phases and x.name in climber.names and x.size <= MOST_COMPONENTS else ():
+            grid = _Sweep(climber, point, place, phases).grid()
             if len(grid) > 8:
                 grids[int(place)] = grid
     return grids
 
 
-def joint_peaks(terrain: Terrain, bases: np.ndarray, grids: dict[int, np.ndarray]) -> np.ndarray:
+def joint_peaks(climber: Climber, bases: np.ndarray, grids: dict[int, np.ndarray]) -> np.ndarray:
     """The bases, moved to where two frequencies in one phase, as in a chirp, together match the data best.
 
     The match is |sum y exp(i phase)|. With the phase as a sum of two parts, the whole table is one matrix product.
     """
-    landscape, found = terrain.landscape, [bases[:0]]
-    for phase, pair in itertools.product(landscape.phases, itertools.combinations(grids, 2)):
-        sweeps = [_Sweep(terrain, bases[0], place, [phase]) for place in pair]
+    objective, found = climber.objective, [bases[:0]]
+    for phase, pair in itertools.product(objective.phases, itertools.combinations(grids, 2)):
+        sweeps = [_Sweep(climber, bases[0], place, [phase]) for place in pair]
         if any(np.ptp(sweep.at(phase, grids[sweep.place][[0, -1]]), axis=0).max() == 0 for sweep in sweeps):
             continue
-        counts, signal = [len(grids[place]) for place in pair], _signal(landscape, phase)
+        counts, signal = [len(grids[place]) for place in pair], _signal(objective, phase)
         if signal is None:
             continue
         if math.prod(counts) * phase.size > PAIR_WORK or max(math.prod(counts), sum(counts) * phase.size) > 1e7:
@@ -59,9 +59,9 @@ def joint_peaks(terrain: Terrain, bases: np.ndarray, grids: dict[int, np.ndarray
     return np.concatenate(found)
 
 
-def _signal(landscape: Landscape, phase: Expr) -> np.ndarray | None:
+def _signal(objective: Objective, phase: Expr) -> np.ndarray | None:
     """The observations that go with a list of phases, less their mean."""
-    seen = (factor.value for factor in landscape.target.factors if factor.value is not None)
+    seen = (factor.value for factor in objective.target.factors if factor.value is not None)
     values = next((own.value for own in seen if own.is_constant and own.shape == phase.shape), None)
     return None if values is None else values.ravel() - values.mean()
 
@@ -69,21 +69,21 @@ def _signal(landscape: Landscape, phase: Expr) -> np.ndarray | None:
 class _Sweep:
     """The phases, as one component of a point moves over its range."""
 
-    def __init__(self, terrain: Terrain, point: np.ndarray, place: int, phases: list[Expr]) -> None:
-        self.terrain, self.landscape, self.point, self.place, self.phases = (
-            terrain,
-            terrain.landscape,
+    def __init__(self, climber: Climber, point: np.ndarray, place: int, phases: list[Expr]) -> None:
+        self.climber, self.objective, self.point, self.place, self.phases = (
+            climber,
+            climber.objective,
             point,
             place,
             phases,
         )
-        self.low, self.high = (end[place] for end in self.landscape.box)
-        self.affordable = max(64, int(SCAN_WORK / terrain.width))
+        self.low, self.high = (end[place] for end in self.objective.box)
+        self.affordable = max(64, int(SCAN_WORK / climber.width))
 
     def at(self, phase: Expr, values: np.ndarray) -> np.ndarray:
         points = np.tile(self.point, (len(values), 1))
         points[:, self.place] = values
-        return Program(phase)(self.landscape.layout.split(points))[0].reshape(len(values), -1)
+        return Program(phase)(self.objective.layout.split(points))[0].reshape(len(values), -1)
 
     def grid(self) -> np.ndarray:
         coarse = self._coarse()
@@ -108,7 +108,7 @@ class _Sweep:
         return grid if len(grid) <= self.affordable else self._strongest(grid, coarse)
 
     def _coarse(self) -> np.ndarray:
-        distances = self.terrain.starts.scale[self.place] * np.geomspace(1e-9, 1e9, 721)
+        distances = self.climber.starts.scale[self.place] * np.geomspace(1e-9, 1e9, 721)
         around = [centre + side * distances for centre in (0, self.low, self.high) for side in (-1, 1)]
         values = np.concatenate([*around, np.linspace(self.low, self.high, 257)])
         return np.unique(values[(self.low < values) & (values < self.high)])
@@ -116,7 +116,7 @@ class _Sweep:
     def _strongest(self, grid: np.ndarray, coarse: np.ndarray) -> np.ndarray:
         """The points of the grid at the highest peaks of the data's periodogram, by an FFT of the data in fine bins."""
         phase = max(self.phases, key=lambda own: own.size)
-        if (signal := _signal(self.landscape, phase)) is None:
+        if (signal := _signal(self.objective, phase)) is None:
             if len(grid) > 30 * self.affordable:
                 raise self.too_many(len(grid))
             return grid
@@ -136,5 +136,5 @@ class _Sweep:
         return grid[np.unique(np.clip(peaks[:, None] + np.arange(-3, 4), 0, len(grid) - 1))]
 
     def too_many(self, radians: float) -> NotConverged:
-        name = self.landscape.name_all(np.arange(len(self.point)) == self.place)
+        name = self.objective.name_all(np.arange(len(self.point)) == self.place)
         return NotConverged(f"The range of {name} holds about {radians / 6:.2g} peaks, too many to search. Narrow it.")

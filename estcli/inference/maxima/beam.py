@@ -13,14 +13,14 @@ BEAM = 4096
 OFFSETS = np.arange(-8, 9)
 
 
-def decoded(squares: Squares, count: int) -> np.ndarray:
+def beam_search(squares: Squares, count: int) -> np.ndarray:
     """The best points of a beam search down the triangular factor of the columns, one component at a time."""
-    landscape, lattice, point = squares.landscape, squares.starts.lattice, squares.starts.middle()
-    symbols = Layout([*squares.projection.linear.symbols, *(x.symbol for x in landscape.space.discrete)])
+    objective, lattice, point = squares.objective, squares.starts.lattice, squares.starts.middle()
+    symbols = Layout([*squares.projection.linear.symbols, *(x.symbol for x in objective.space.discrete)])
     if squares.space.size or len(lattice.axes) < 2 or degree(squares.residuals, symbols.slices) > 1:
         return point[:0]
-    point[:, landscape.places(symbols.symbols)] = 0
-    values = landscape.layout.split(point)
+    point[:, objective.places(symbols.symbols)] = 0
+    values = objective.layout.split(point)
     columns, offset = Jacobian(squares.residuals, symbols)(values, 1)[0].T, evaluate(squares.residuals, values)[0]
     ridge = np.diag(1e-6 * np.linalg.norm(columns, axis=0) + 1e-150)
     system = np.block([[columns, offset[:, None]], [ridge, np.zeros((symbols.size, 1))]])

@@ -13,7 +13,7 @@ from estcli.formula.expr import MAX_ELEMENTS, Array, Expr, constant, walk
 from estcli.formula.program import Program
 from estcli.formula.structure import split_guards, variables
 from estcli.inference.maxima.concavity import is_concave
-from estcli.inference.maxima.kinks import is_kink, is_switch, with_guards_as_switches
+from estcli.inference.maxima.kinks import is_kink, is_switch, kinked_variable, with_guards_as_switches
 from estcli.inference.maxima.rows import sampled
 from estcli.inference.maxima.surface import width
 from estcli.inference.space import Layout, Space, box
@@ -22,7 +22,7 @@ from estcli.inference.target import Target
 SAMPLE_ROWS = 1500
 
 
-class Landscape:
+class Objective:
     """A point is every unknown's components, in the target's order, followed by any data that are still variables."""
 
     def __init__(self, target: Target) -> None:
@@ -36,7 +36,7 @@ class Landscape:
         self.bare, margins = split_guards(target.log_value)
         self.margins = self._binding([_entrywise(margin) for margin in dict.fromkeys(margins)])
         self.walls = walls(self.margins)
-        self.objective = self.bare + self.walls
+        self.constrained = self.bare + self.walls
 
     def _binding(self, margins: list[Expr]) -> list[Expr]:
         """Those that some value of the variables could make negative."""
@@ -67,6 +67,12 @@ class Landscape:
     @cached_property
     def has_kinks(self) -> bool:
         return any(is_kink(node, self.names) for node in walk([self.bare]))
+
+    @cached_property
+    def kinked_at_zero(self) -> list[Expr] | None:
+        """The unknowns with a kink at 0, as under a Laplace prior, or None if there are kinks of any other kind."""
+        found = [kinked_variable(node, self.names) for node in walk([self.bare]) if is_kink(node, self.names)]
+        return None if None in found or self.switches else [x for x in found if x is not None]
 
     @cached_property
     def switched(self) -> Expr:

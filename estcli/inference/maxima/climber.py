@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.formula.expr import Expr, fresh_variable
+from estcli.formula.expr import fresh_variable
 from estcli.inference.maxima.kinks import rounded
+from estcli.inference.maxima.objective import Objective
 from estcli.inference.maxima.starts import Starts
 from estcli.inference.maxima.surface import Surface
 from estcli.inference.space import Space
@@ -25,7 +26,7 @@ class Ends(NamedTuple):
     points: np.ndarray
     values: np.ndarray
     spread: np.ndarray  # roughly each component's standard error
-    is_level: np.ndarray  # whether it converged, on a peak wider than the spacing of doubles
+    is_converged: np.ndarray  # whether it converged, on a peak wider than the spacing of doubles
     is_wide: np.ndarray  # whether some coordinate is hardly determined, as near a boundary or along a ridge
 
     @staticmethod
@@ -61,29 +62,36 @@ class Ends(NamedTuple):
         return ends.take(np.array(kept, int))
 
 
-class Terrain:
-    """A surface over the coordinates of `space`. Whatever else a point holds is passed to it as parameters."""
+class Coordinates:
+    """Passing between points and the unconstrained coordinates of some of their unknowns."""
 
-    def __init__(self, starts: Starts, space: Space, surface: Smooth, fixed: Sequence[Expr], width: int) -> None:
-        self.starts, self.landscape, self.space, self.surface = starts, starts.landscape, space, surface
-        self.places = self.landscape.places([x.symbol for x in space.continuous])
-        self._fixed = self.landscape.places(fixed)
-        self._others = np.setdiff1d(self.landscape.places(self.landscape.continuous), self.places)
-        self.width, self.work = width, width * (space.size + 1) + space.size**3 / 20  # of a value, and of a Hessian
-        self.names = {x.name for x in space.continuous}
+    def __init__(self, objective: Objective, space: Space) -> None:
+        self.objective, self.space = objective, space
         is_free = [space.values[x.name].name != "" for x in space.continuous]
-        sizes = [x.size for x in space.coordinates.symbols]
-        self.reach = np.repeat(np.where(is_free, np.inf, REACH), sizes)
-        self.stages: Sequence[Sequence[float]] = [()]  # further parameters, for each climb in turn
+        self.reach = np.repeat(np.where(is_free, np.inf, REACH), [x.size for x in space.coordinates.symbols])
 
     def enter(self, points: np.ndarray) -> np.ndarray:
         if not self.space.size:
             return np.empty((len(points), 0))
-        coordinates = self.space.to_coordinates(self.landscape.layout.split(points))
+        coordinates = self.space.to_coordinates(self.objective.layout.split(points))
         return np.where(np.isinf(coordinates), 30 * np.sign(coordinates), coordinates)
 
     def leave(self, coordinates: np.ndarray, points: np.ndarray) -> np.ndarray:
-        return self.landscape.replaced(points, self.space.to_values(coordinates, self.landscape.layout.split(points)))
+        return self.objective.replaced(points, self.space.to_values(coordinates, self.objective.layout.split(points)))
+
+
+class Climber(Coordinates):
+    """Climbs a surface over the coordinates. The discrete unknowns and any data are passed to it as parameters."""
+
+    def __init__(self, starts: Starts, space: Space, surface: Smooth, width: int) -> None:
+        super().__init__(starts.objective, space)
+        self.starts, self.surface = starts, surface
+        self.names = {x.name for x in space.continuous}
+        self.places = self.objective.places([x.symbol for x in space.continuous])
+        self._fixed = self.objective.places(self.objective.fixed)
+        self._others = np.setdiff1d(self.objective.places(self.objective.continuous), self.places)
+        self.width, self.work = width, width * (space.size + 1) + space.size**3 / 20  # of a value, and of a Hessian
+        self.stages: Sequence[Sequence[float]] = [()]  # further parameters, for each climb in turn
 
     def given(self, points: np.ndarray, stage: int = -1) -> np.ndarray:
         return np.concatenate([points[:, self._fixed], np.tile(self.stages[stage], (len(points), 1))], 1)
@@ -93,7 +101,7 @@ class Terrain:
 
     def resized(self, points: np.ndarray, place: int, *rounds: np.ndarray) -> np.ndarray:
         """Each point with the best size for one component. Each round lists the powers of ten to try it times."""
-        low, rows = np.nan_to_num(self.landscape.box[0][place], neginf=0), np.arange(len(points))
+        low, rows = np.nan_to_num(self.objective.box[0][place], neginf=0), np.arange(len(points))
         for decades in rounds:
             trials = np.repeat(points[:, None], len(decades), 1)
             trials[:, :, place] = low + (points[:, place, None] - low) * 10**decades
@@ -120,17 +128,17 @@ class Terrain:
         is_wide = (spread > 10 * self.reach).any(1) | (widths[:, self.places] > 100 * (scale + own)).any(1)
         # Near an end of its support, a component's spread in the coordinate says nothing of its own.
         widths[:, self.places] += is_wide[:, None] * 1e-5 * (scale + own)
-        is_level = (end.gain < 1e-6) & (widths[:, self.places] > 2 * EPSILON * own).all(1)
+        is_converged = (end.gain < 1e-6) & (widths[:, self.places] > 2 * EPSILON * own).all(1)
         widths[:, self._others] = np.inf
-        return Ends(self.completed(points), end.value, widths, is_level, is_wide | ~end.is_concave)
+        return Ends(self.completed(points), end.value, widths, is_converged, is_wide | ~end.is_concave)
 
 
-def whole_terrain(starts: Starts) -> Terrain:
+def full_climber(starts: Starts) -> Climber:
     """All the continuous unknowns climb, with any kinks rounded off less and less."""
-    landscape, width = starts.landscape, fresh_variable()
-    bare, walls = landscape.sketch
-    smooth = rounded(bare, landscape.names, width, starts.size_of) + walls
-    surface = Surface(landscape.space.pull(smooth), landscape.space.coordinates, [*landscape.fixed, width])
-    terrain = Terrain(starts, landscape.space, surface, landscape.fixed, surface.width)
-    terrain.stages = [(own,) for own in (KINK_WIDTHS if width.name in smooth.names else (0.0,))]
-    return terrain
+    objective, width = starts.objective, fresh_variable()
+    bare, walls = objective.sketch
+    smooth = rounded(bare, objective.names, width, starts.size_of) + walls
+    surface = Surface(objective.space.pull(smooth), objective.space.coordinates, [*objective.fixed, width])
+    climber = Climber(starts, objective.space, surface, surface.width)
+    climber.stages = [(own,) for own in (KINK_WIDTHS if width.name in smooth.names else (0.0,))]
+    return climber

@@ -6,21 +6,21 @@ import numpy as np
 
 from estcli.formula.derivatives import derivative
 from estcli.formula.program import Program, evaluate
+from estcli.inference.maxima.climber import Ends
 from estcli.inference.maxima.squares import Squares
 from estcli.inference.maxima.starts import affine_arguments
-from estcli.inference.maxima.terrain import Ends
 
 MOST_MOVES = 4
 
 
-def refit_to_bumps(squares: Squares, point: np.ndarray) -> Ends | None:
+def refit_to_features(squares: Squares, point: np.ndarray) -> Ends | None:
     """A better fit than this one, from moving a location onto a run of large residuals, if there is one."""
     best, value = None, squares.screen(point[None])[0]
     for _ in range(MOST_MOVES):
-        trials = _moved_to_bumps(squares, squares.completed(point[None])[0])
+        trials = _moved_to_features(squares, squares.completed(point[None])[0])
         if not len(trials):
             break
-        for place in squares.places[squares.landscape.box[0][squares.places] == 0]:
+        for place in squares.places[squares.objective.box[0][squares.places] == 0]:
             trials = squares.resized(trials, place, np.arange(-4, 2.1, 0.5))
         ends = squares.ascend(trials, 15).distinct(1)
         if not len(ends.points) or ends.values[0] < value + 3:
@@ -31,9 +31,9 @@ def refit_to_bumps(squares: Squares, point: np.ndarray) -> Ends | None:
     return best
 
 
-def _moved_to_bumps(squares: Squares, point: np.ndarray) -> np.ndarray:
+def _moved_to_features(squares: Squares, point: np.ndarray) -> np.ndarray:
     """For each unknown that is compared with a column, the point with it at the column's worst-fitted stretch."""
-    layout, trials = squares.landscape.layout, []
+    layout, trials = squares.objective.layout, []
     values = layout.split(point)
     residuals = evaluate(squares.residuals, values)
     for x in [x.symbol for x in squares.space.continuous if not x.shape]:
@@ -42,7 +42,7 @@ def _moved_to_bumps(squares: Squares, point: np.ndarray) -> np.ndarray:
             centres = values[x.name] - difference / slope
             order = np.argsort(centres)
             for row in _outlying_runs(residuals[order]):
-                trials.append(squares.landscape.replaced(point, {x.name: centres[order[row]]}))
+                trials.append(squares.objective.replaced(point, {x.name: centres[order[row]]}))
     return squares.starts.admitted(np.array(trials).reshape(-1, point.size))
 
 

@@ -8,17 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from estcli.inference.maxima.active_set import ActiveSet
 from estcli.inference.maxima.barrier import Barrier
-from estcli.inference.maxima.cells import Cells
+from estcli.inference.maxima.branches import Branches
 from estcli.inference.maxima.feasible import feasible_points
-from estcli.inference.maxima.natural import Natural, graininess, sharpness
+from estcli.inference.maxima.natural import Natural
 from estcli.inference.maxima.path import Limit, Outcome
+from estcli.inference.maxima.regular import Face, regular_maximum
 from estcli.inference.maxima.starts import Starts
 from estcli.inference.maxima.surface import Surface
-from estcli.numerics.newton import EPSILON, Climb, climb
+from estcli.numerics.newton import EPSILON
 
-MOST_COLLINEAR = 1e13  # a standard error, over what it would be with the other unknowns known
-MOST_PROBED = 6
+MANY_BOUNDS = 10
 
 
 class Peak(NamedTuple):
@@ -36,89 +37,88 @@ class Peak(NamedTuple):
     on_boundary: bool = False
 
 
-class Settler:
+class Refiner:
     def __init__(self, starts: Starts) -> None:
-        self.starts, self.landscape = starts, starts.landscape
-        self.natural = Natural(self.landscape)
-        self.surface = Surface(self.natural.pull(self.landscape.objective), self.natural.layout, self.landscape.fixed)
+        self.starts, self.objective = starts, starts.objective
+        self.natural = Natural(self.objective)
+        self.surface = Surface(self.natural.pull(self.objective.constrained), self.natural.layout, self.objective.fixed)
         self.scale = starts.scale[self.natural.places]
+        self._bounds = ActiveSet(self.natural, self.surface, self.scale)
 
     @cached_property
     def barrier(self) -> Barrier:
-        return Barrier(self.starts, self.natural, self.landscape.bare, self.landscape.margins)
+        return Barrier(self.starts, self.natural, self.objective.bare, self.objective.margins)
 
     @cached_property
-    def _cells(self) -> Cells:
-        return Cells(self.starts, self.natural, self.surface)
+    def _branches(self) -> Branches:
+        return Branches(self.starts, self.natural, self.surface)
 
     def values(self, points: np.ndarray) -> np.ndarray:
         """The objective itself, with every row of data and no kink rounded."""
         return self.surface.value(points[..., self.natural.places], points[..., self.natural.fixed])
 
-    def settle(self, point: np.ndarray, *, may_be_regular: bool = True) -> Peak:
+    def refine(self, point: np.ndarray) -> Peak:
+        """By Newton's method alone, then with some unknowns held at their bounds, or else by the barrier path."""
+        objective = self.objective
         if not self.scale.size:
             return self._peak(Outcome.ATTAINED, point, float(self.values(point)))
-        if may_be_regular and (peak := self._regular(point)) is not None:
+        # Newton's method alone would only jam against a kink, or one of many bounds.
+        is_crowded = objective.is_concave and self._bounds.count > MANY_BOUNDS
+        if not (objective.has_kinks or is_crowded) and (peak := self._regular(point)) is not None:
+            return peak
+        if (peak := self._held_at_bounds(point)) is not None:
             return peak
         peak = self._irregular(point)
-        is_plain = peak.outcome in (Outcome.ATTAINED, Outcome.UNSETTLED) and not peak.on_boundary
+        if peak.outcome == Outcome.SPIKE:
+            return peak
+        is_plain = peak.outcome in (Outcome.ATTAINED, Outcome.UNCONVERGED) and not peak.on_boundary
         if is_plain and not peak.has_no_se[self.natural.places].any() and (regular := self._regular(peak.point)):
             return regular
-        return self._revisited(peak) if peak.outcome == Outcome.ATTAINED and not self.landscape.is_concave else peak
+        if peak.outcome != Outcome.ATTAINED:
+            held = self._held_at_bounds(peak.point)
+            return held if held is not None and held.value > peak.value - 1e-7 else peak
+        return peak if objective.is_concave else self._revisited(peak)
 
     def _peak(self, outcome: Outcome, point: np.ndarray, value: float, noise: float = 0.0) -> Peak:
-        noise += 16 * EPSILON * (abs(value) + self.landscape.draw_count)
+        noise += 16 * EPSILON * (abs(value) + self.objective.draw_count)
         is_discrete, zeros = np.isin(np.arange(point.size), self.natural.fixed), np.zeros(point.size)
         root = np.zeros((point.size, self.scale.size))
         return Peak(
             outcome, point, float(value), noise, zeros, root, is_discrete, zeros > 0, point[self.natural.places]
         )
 
-    def _regular(self, point: np.ndarray) -> Peak | None:
-        """Newton's method, if it ends inside on a peak that looks as its Hessian says."""
-        x, given = point[None, self.natural.places], point[None, self.natural.fixed]
-        # The standard errors are those of the last step's start, and change less with more data.
-        tolerance = min(1e-19 * self.landscape.draw_count**1.5, 1e-10)
-        noise, basis = 16 * EPSILON * self.landscape.draw_count, np.eye(x.size)[None]
-        for _ in range(2):
-            end = climb(self.surface, x, given, tolerance=tolerance, limit=20, noise=noise, basis=basis)
-            sharp = sharpness(end)
-            grain = graininess(end.x, sharp)[0]
-            is_resolved = (sharp * end.spread).max() < MOST_COLLINEAR and grain < 0.25 * self.landscape.draw_count**0.5
-            if not (end.is_concave[0] and is_resolved and end.gain[0] < 1):
-                return None
-            scatter, drift = self._scatter(end, given)
-            if end.gain[0] <= max(tolerance, noise) or not end.gain[0] < 100 * scatter < np.inf:
-                break
-            x, basis, noise = end.x, end.root, 4 * scatter
-        if not (end.gain[0] <= max(tolerance, noise, scatter) < 4 and self._is_quadratic(end, given, scatter)):
+    def _regular(self, point: np.ndarray, is_free: np.ndarray | None = None) -> Peak | None:
+        """The peak, if it is a regular one of the coordinates that are free. By default they all are."""
+        natural, x = self.natural, point[self.natural.places]
+        is_free = np.ones(x.size, bool) if is_free is None else is_free
+        face = Face(self.surface, x, is_free)
+        found = regular_maximum(face, point[natural.fixed], self.scale[is_free], self.objective.draw_count)
+        if found is None:
             return None
-        error = 4 * drift + 2 * grain * end.spread[0] + 2 * EPSILON * np.abs(end.x[0])
-        peak = self._peak(Outcome.ATTAINED, self.natural.lifted(end.x[0], point), end.value[0], 2 * scatter)
-        return peak._replace(error=self.natural.lifted_sizes(error), root=self.natural.lifted(end.root[0].T).T)
+        peak = self._peak(Outcome.ATTAINED, natural.lifted(face.whole(found.x), point), found.value, found.noise)
+        error, root = np.zeros(x.size), np.zeros((x.size, x.size))
+        error[is_free], root[np.ix_(is_free, is_free)] = found.error, found.root
+        return peak._replace(error=natural.lifted_sizes(error), root=natural.lifted(root.T).T)
 
-    def _scatter(self, end: Climb, given: np.ndarray) -> tuple[float, np.ndarray]:
-        """Rounding, measured: how the value, and the end of a Newton step, vary among points very near the maximum."""
-        (x,), (root,), rng = end.x, end.root, np.random.default_rng(0)
-        shape = (8 if self.surface.width < 10_000 else 3, x.size)
-        near = x + 1e-8 * rng.standard_normal(shape) @ root.T + EPSILON * x * rng.integers(-1, 2, shape)
-        steps = self.surface.gradient(near, given) @ root @ root.T
-        values = self.surface.value(near, given)
-        return float(np.ptp(np.append(values, end.value))), np.abs(near - x + steps).max(0)
-
-    def _is_quadratic(self, end: Climb, given: np.ndarray, scatter: float) -> bool:
-        """Whether the value falls as predicted along the least determined profiles. On a ridge it doesn't."""
-        (root,), (spread,) = end.root, end.spread
-        weakest = np.argsort(-spread / self.scale)[:MOST_PROBED]
-        fall = min(300 * (scatter + EPSILON * (abs(end.value[0]) + 30)), max(0.5, 2 * scatter))
-        steps = np.sqrt(2 * fall) * (root[weakest] @ root.T) / spread[weakest, None]
-        falls = end.value - self.surface.value(end.x + np.concatenate([steps, -steps]), given)
-        return bool(((falls > fall / 2 - scatter) & (falls < 2 * fall + scatter)).all())
+    def _held_at_bounds(self, point: np.ndarray) -> Peak | None:
+        """The peak, if it is regular but for coordinates that are pressed against a bound or a kink at 0."""
+        natural, given = self.natural, point[self.natural.fixed]
+        if (found := self._bounds.active_set(point[natural.places], given)) is None:
+            return None
+        x, is_held = found
+        peak = self._regular(natural.lifted(x, point), ~is_held)
+        if peak is None or not self._bounds.holds(x := peak.point[natural.places], given, is_held):
+            return None
+        return peak._replace(
+            has_no_se=peak.has_no_se | (natural.lifted(1.0 * is_held) > 0),
+            inside=self._bounds.inside(x),
+            on_boundary=self._bounds.is_on_boundary(x),
+        )
 
     def inward(self, points: np.ndarray) -> np.ndarray:
         """For each point, coordinates on the inner side of any margin that it is on."""
         places, fixed = self.natural.places, self.natural.fixed
-        middle = self.natural.lifted(self.starts.middle(points[:, self.landscape.unknowns.size :])[:, places], points)
+        middle = self.natural.lifted(self.starts.middle(points[:, self.objective.unknowns.size :])[:, places], points)
         is_touching = (self.barrier.margins(points[:, places], points[:, fixed]) < 1e-13).any(1)
         if (rows := is_touching & (self.values(middle) == -np.inf)).any():
             middle[rows] = feasible_points(self.starts, self.starts.admitted(points[rows]))
@@ -127,11 +127,11 @@ class Settler:
     def _irregular(self, point: np.ndarray) -> Peak:
         natural, middle = self.natural, self.inward(point[None])
         x, given = point[None, natural.places], point[None, natural.fixed]
-        if self.landscape.switches and self._cells.is_on_wall(x, given):
-            return self._from_limit(self._cells.follow(x, given, middle), point)
+        if self.objective.switches and self._branches.is_on_wall(x, given):
+            return self._from_limit(self._branches.follow(x, given, middle), point)
         limit = self.barrier.follow(x, given, middle)
-        if limit.outcome[0] == Outcome.UNSETTLED and self.landscape.switches:
-            limit = self._cells.follow(x, given, middle)
+        if limit.outcome[0] == Outcome.UNCONVERGED and self.objective.switches:
+            limit = self._branches.follow(x, given, middle)
         elif limit.outcome[0] == Outcome.FLAT:
             # Far up a slope that levels off, all looks flat. A pull from the middle shows the slope.
             anchor = middle + 0.3 * self.scale * np.random.default_rng(0).standard_normal(x.shape)
@@ -164,7 +164,7 @@ class Settler:
         natural, outcome = self.natural, Outcome(int(limit.outcome))
         moved, error = natural.lifted(limit.x, point), natural.lifted_sizes(np.nan_to_num(limit.error))
         is_held = natural.lifted(1.0 * limit.is_held) > 0
-        is_held |= (np.abs(moved - self.landscape.box) <= error).any(0) & (error > 0)
+        is_held |= (np.abs(moved - self.objective.box) <= error).any(0) & (error > 0)
         if outcome == Outcome.ATTAINED:
             moved[is_held] = [_shortest(*own) for own in zip(moved[is_held].tolist(), error[is_held], strict=True)]
         peak = self._peak(outcome, moved, float(limit.value), 1e-10)

@@ -1,0 +1,121 @@
+"""Tracing a profile likelihood outward, until it falls to a level or shows that it never will.
+
+The maximum of f - k (h - t)^2 / 2 lies on the profile of f along h, and the profile falls there at the rate k (t - h).
+So each climb gives a point and a slope, and Newton's method on those finds the crossing. The unknowns are in
+unconstrained coordinates and h is a log or a logit, in which a region that spans many decades is nearly straight.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from estcli.formula.arithmetic import chain, log, square, where
+from estcli.formula.arrays import sum_to
+from estcli.formula.expr import Expr, constant, fresh_variable
+from estcli.inference.maxima.climber import Coordinates
+from estcli.inference.maxima.objective import Objective
+from estcli.inference.maxima.surface import Surface
+from estcli.numerics.newton import climb
+
+MOST_STEPS = 40
+STIFFNESS = 1e3  # k, over the curvature that the profile is expected to have
+FARTHEST_LOG = 250.0  # past this, the squares of the unknowns overflow
+
+
+class _Place(NamedTuple):
+    """A point of each profile."""
+
+    x: np.ndarray
+    h: np.ndarray
+    excess: np.ndarray  # over the level
+    rate: np.ndarray  # of its fall
+
+    def updated(self, is_new: np.ndarray, new: _Place) -> _Place:
+        return _Place(*(np.where(is_new, own.T, old.T).T for own, old in zip(new, self, strict=True)))
+
+
+class Tracer:
+    """For a list of quantities, which lie between `least` and `most`."""
+
+    def __init__(self, objective: Objective, quantities: Expr, level: float, least: np.ndarray, most: np.ndarray):
+        self.objective, self.level, self.least, self.most = objective, level, least, most
+        self.coordinates = Coordinates(objective, objective.space)
+        has_low, has_high = constant(np.isfinite(least)), constant(np.isfinite(most))
+        logit = log(where(has_low, quantities - least, 1)) - log(where(has_high, most - quantities, 1))
+        weights, target, stiffness = fresh_variable(quantities.shape), fresh_variable(), fresh_variable()
+        h = sum_to(chain(weights, where(has_low + has_high, logit, quantities)), ())
+        tethered = objective.constrained - stiffness * square(h - target) / 2
+        fixed, space = [*objective.fixed, weights, target, stiffness], objective.space
+        self._tethered, self._h, self._goal = (
+            Surface(space.pull(f), space.coordinates, fixed)
+            for f in (tethered, h, sum_to(chain(weights, quantities), ()))
+        )
+
+    def trace(self, start: np.ndarray, goals: np.ndarray, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The most of each goal, NaN if not reached, and the points above the level at which the traces ended."""
+        points = np.tile(start, (len(goals), 1))
+        given = np.column_stack(
+            [points[:, self.objective.places(self.objective.fixed)], goals, np.zeros((len(goals), 2))]
+        )
+        x, (entries, signs) = self.coordinates.enter(points), (np.abs(goals).argmax(1), goals.sum(1))
+        near_end, far_end = np.sort(signs * np.array([self.least[entries], self.most[entries]]), 0)
+        is_log, here = np.isfinite(near_end) | np.isfinite(far_end), self._goal.value(x, given)
+        units = np.where(is_log, np.minimum(1, units / (here - near_end) + units / (far_end - here)), units)
+        inner = _Place(x, self._h.value(x, given), self._tethered.value(x, given) - self.level, np.zeros(len(x)))
+        last, origin, outer, longest = inner._replace(h=np.nan * inner.h), inner.h, np.full(len(x), np.inf), units / 2
+        heights, is_going = np.full(len(x), np.nan), np.isfinite(inner.h) & (inner.excess > 0)
+        for _ in range(MOST_STEPS):
+            if not is_going.any():
+                break
+            wanted = _next_h(inner, last, outer, longest)
+            stiffness = STIFFNESS / np.square(np.maximum(units, (wanted - origin) / 3))
+            given[:, -2:] = np.column_stack(
+                [wanted + np.where(last.excess < 0, last.rate, inner.rate) / stiffness, stiffness]
+            )
+            new = self._climbed(self._guess(inner, last, wanted, points, given), given, is_going)
+            is_inside, is_outside = new.excess >= 0, new.excess < 0
+            is_crossing = (np.abs(new.excess) < 1e-9) & (new.rate > 0)
+            heights[is_crossing] = self._goal.value(new.x, given)[is_crossing]
+            is_far = new.h - origin > np.where(is_log, 5, 100 * units)
+            is_endless = is_inside & (outer == np.inf) & is_far & _has_levelled_off(inner, new, origin)
+            is_endless |= is_inside & is_log & (new.h - origin > FARTHEST_LOG)
+            is_endless |= is_inside & (far_end - self._goal.value(new.x, given) < 1e-9 * np.abs(far_end))
+            heights[is_endless] = far_end[is_endless]
+            longest = np.where(is_inside, 2 * longest, (wanted - inner.h) / np.where(is_outside, 1, 4))
+            last, inner = last.updated(is_inside, inner).updated(is_outside, new), inner.updated(is_inside, new)
+            outer = np.where(is_outside, new.h, outer)
+            is_going &= np.isnan(heights) & (is_inside | is_outside | (longest > 1e-2 * units))
+        return heights, self.coordinates.leave(inner.x, points)[np.isfinite(inner.x).all(1)]
+
+    def _guess(self, inner: _Place, last: _Place, h: np.ndarray, points: np.ndarray, given: np.ndarray) -> np.ndarray:
+        """The best start: the inner point, or the line through two, in the coordinates or in the unknowns."""
+        share = ((h - inner.h) / (last.h - inner.h))[:, None]
+        first, second = (self.coordinates.leave(own.x, points) for own in (inner, last))
+        lines = inner.x + share * (last.x - inner.x), self.coordinates.enter(first + share * (second - first))
+        guesses = np.stack([inner.x, *lines], 1)
+        return guesses[np.arange(len(h)), self._tethered.value(guesses, given[:, None]).argmax(1)]
+
+    def _climbed(self, x: np.ndarray, given: np.ndarray, is_going: np.ndarray) -> _Place:
+        """The excess is NaN where the climb failed."""
+        x, values, (target, stiffness) = x.copy(), np.full(len(x), np.nan), given[:, -2:].T
+        end = climb(
+            self._tethered, x[is_going], given[is_going], tolerance=1e-11, limit=30, reach=self.coordinates.reach
+        )
+        x[is_going], values[is_going] = end.x, np.where(end.gain < 1e-7, end.value, np.nan)
+        h = self._h.value(x, given)
+        return _Place(x, h, values + stiffness * np.square(h - target) / 2 - self.level, stiffness * (target - h))
+
+
+def _next_h(inner: _Place, last: _Place, outer: np.ndarray, longest: np.ndarray) -> np.ndarray:
+    """Newton's step from the point nearer to the level, or the middle of the bracket if the step leaves it."""
+    best = inner.updated((last.excess < 0) & (-last.excess < inner.excess), last)
+    h = np.where(best.rate > 0, best.h + best.excess / best.rate, np.inf)
+    return np.minimum(np.where((inner.h < h) & (h < outer), h, (inner.h + outer) / 2), inner.h + longest)
+
+
+def _has_levelled_off(before: _Place, now: _Place, origin: np.ndarray) -> np.ndarray:
+    """Whether the fall for each doubling of the distance is shrinking, and too small ever to reach the level."""
+    earlier, later = (np.abs(own.rate) * (own.h - origin) for own in (before, now))
+    return (later < np.maximum(0.7 * earlier, 1e-7)) & (later < 0.03 * now.excess)
