@@ -11,17 +11,17 @@ from estcli.errors import NoAnswer, NotConverged
 from estcli.formula.arithmetic import square
 from estcli.formula.expr import Expr
 from estcli.formula.structure import substitute
-from estcli.inference.measures.frames import case_count
-from estcli.inference.measures.integrand import Integrand, Values, take
-from estcli.inference.measures.lattice import Grid, flood_apart
-from estcli.inference.measures.linear import find_block
+from estcli.inference.measures.cubature.lattice import Grid, flood_apart
+from estcli.inference.measures.integrand.density import Integrand, Values, take
+from estcli.inference.measures.integrand.linear import find_block
+from estcli.inference.measures.integrand.pieces import between_data
+from estcli.inference.measures.mass.cases import crossed
+from estcli.inference.measures.mass.frames import case_count
+from estcli.inference.measures.mass.modes import find_frames
+from estcli.inference.measures.mass.search import Search
 from estcli.inference.measures.measure import Each
-from estcli.inference.measures.modes import find_frames
-from estcli.inference.measures.pieces import between_data
 from estcli.inference.measures.points import Points, is_normal_given_rest
 from estcli.inference.measures.several import MOST_COORDINATES, normalize_several
-from estcli.inference.measures.sums import crossed
-from estcli.inference.measures.survey import Scout
 from estcli.inference.target import Factor, Target
 from estcli.numerics.grouped import group_log_sum, group_max
 from estcli.options import Options
@@ -37,7 +37,7 @@ def normalize_each_several(target: Target, data: Values, quantities: Sequence[Ex
     """Those that the batch doesn't settle are solved alone. So is the first, to learn which means exist."""
     count, ends = case_count(data), np.cumsum([1, *(x.size for x in quantities)])
     found = np.full((count, ends[-1]), np.nan)  # the log total, then the means
-    batch = _Batch(target, Scout(_given(target, take(data, 0))), quantities, options.tolerance or TOLERANCE)
+    batch = _Batch(target, Search(_given(target, take(data, 0))), quantities, options.tolerance or TOLERANCE)
     for start in range(0, count, batch.capacity) if batch.capacity else ():
         found[start : start + batch.capacity] = batch.solve(take(data, slice(start, start + batch.capacity)))
     unsettled = np.flatnonzero(np.isnan(found[:, 0]))
@@ -86,13 +86,13 @@ def _alone(target: Target, data: Values, quantities: Sequence[Expr], options: Op
 class _Batch:
     """`capacity` is how many data sets it takes at once: 0 where the model is beyond a lattice."""
 
-    def __init__(self, target: Target, scout: Scout, quantities: Sequence[Expr], tolerance: float) -> None:
+    def __init__(self, target: Target, search: Search, quantities: Sequence[Expr], tolerance: float) -> None:
         block = find_block(target, lambda names: all(is_normal_given_rest(_base(x), names) for x in quantities))
         self.integrand = Integrand(target, block, between_data(target))
-        self.scout, self.quantities, self.tolerance, self.depth = scout, quantities, tolerance, 7 - np.log(tolerance)
+        self.search, self.quantities, self.tolerance, self.depth = search, quantities, tolerance, 7 - np.log(tolerance)
         size = self.integrand.size
         load = (
-            scout.lattice.count * TYPICAL_POINTS[size] * (self.depth / 14) ** (2 * size)
+            search.lattice.count * TYPICAL_POINTS[size] * (self.depth / 14) ** (2 * size)
             if size <= MOST_COORDINATES
             else np.inf
         )
@@ -101,10 +101,10 @@ class _Batch:
     def solve(self, data: Values) -> np.ndarray:
         """NaN for a data set on which no two lattices agreed."""
         count, integrand = case_count(data), self.integrand
-        discrete = self.scout.discrete.split(self.scout.lattice.every())
+        discrete = self.search.discrete.split(self.search.lattice.every())
         cases, owners = crossed([data, discrete]), np.repeat(np.arange(count), case_count(discrete))
-        starts = self.scout.landscape.unknowns.split(self.scout.scatter)
-        frames = find_frames(integrand, cases, starts, 1 if self.scout.is_plain(integrand) else 3)
+        starts = self.search.landscape.unknowns.split(self.search.scatter)
+        frames = find_frames(integrand, cases, starts, 1 if self.search.is_plain(integrand) else 3)
         if not integrand.size:
             found = self._summary(take(cases, frames.owner), owners[frames.owner], frames.log_peak, count)[0]
             return np.where(found[:, :1] > -np.inf, found, [-np.inf] + [np.nan] * (found.shape[1] - 1))

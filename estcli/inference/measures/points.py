@@ -13,8 +13,8 @@ from estcli.formula.expr import Expr
 from estcli.formula.program import Program
 from estcli.formula.special.normal import Phi, Phi_inv
 from estcli.formula.structure import degree
-from estcli.inference.measures.integrand import LOG_WEIGHT, Integrand, Values, take
-from estcli.inference.measures.linear import Conditional
+from estcli.inference.measures.integrand.density import LOG_WEIGHT, Integrand, Values, take
+from estcli.inference.measures.integrand.linear import Conditional
 from estcli.inference.space import Layout
 from estcli.inference.target import Variable
 from estcli.numerics.roots import find_roots
@@ -163,7 +163,7 @@ class Points:
         mean, sd, weights = mean[matters], sd[matters], self.weights[matters]
         return lambda t: np.where(sd > 0, Phi.value((t[:, None] - mean) / sd), t[:, None] >= mean) @ weights
 
-    def outskirts(self) -> dict[str, np.ndarray]:
+    def extreme_values(self) -> dict[str, np.ndarray]:
         """Values of all the unknowns that reach as far as the mass does."""
         if not self.block:
             return dict(self.values)

@@ -16,8 +16,8 @@ from estcli.formula.arrays import broadcast, stack
 from estcli.formula.expr import Expr, constant, walk
 from estcli.formula.structure import substitute
 from estcli.formula.sums import total
+from estcli.inference.measures.mass.search import Search
 from estcli.inference.measures.measure import Approximation, Expectation, Measure
-from estcli.inference.measures.survey import Scout
 from estcli.inference.measures.weighted import Weighted
 from estcli.inference.target import Factor, Target, Variable
 
@@ -25,11 +25,11 @@ MOST_VALUES = 32  # of one entry
 FEWEST_COMBINATIONS = 300  # with fewer, they may as well be listed
 
 
-def sum_out(scout: Scout, quantities: Sequence[Expr], normalize: Callable[[Target], Weighted]) -> Measure | None:
+def sum_out(search: Search, quantities: Sequence[Expr], normalize: Callable[[Target], Weighted]) -> Measure | None:
     """None unless some discrete vector is separable, and no derived quantity uses it."""
-    target = scout.target
-    for x in sorted(scout.landscape.space.discrete, key=lambda x: -x.symbol.size):
-        axes = scout.axes_of(x)
+    target = search.target
+    for x in sorted(search.landscape.space.discrete, key=lambda x: -x.symbol.size):
+        axes = search.axes_of(x)
         if not x.shape or max(axis.count for axis in axes) > MOST_VALUES or any(x.name in q.names for q in quantities):
             continue
         values = np.unique(np.concatenate([axis.spaced(MOST_VALUES) for axis in axes]))

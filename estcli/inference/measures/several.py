@@ -6,12 +6,12 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from estcli.formula.expr import Expr
-from estcli.inference.measures.cubature import Cubature, Unsettled
-from estcli.inference.measures.integrand import Integrand
-from estcli.inference.measures.linear import Block, find_block
+from estcli.inference.measures.cubature.adaptive import Cubature, Unsettled
+from estcli.inference.measures.integrand.density import Integrand
+from estcli.inference.measures.integrand.linear import Block, find_block
+from estcli.inference.measures.mass.search import Search, locate
 from estcli.inference.measures.measure import Measure
 from estcli.inference.measures.points import is_normal_given_rest
-from estcli.inference.measures.survey import Scout, survey
 from estcli.inference.measures.weighted import Weighted
 from estcli.inference.target import Target
 from estcli.options import Options
@@ -23,27 +23,27 @@ SAMPLING_POINTS = 3e4
 
 
 def normalize_several(target: Target, options: Options, quantities: Sequence[Expr]) -> Measure:
-    scout = Scout(target)
-    if scout.discrete.size > 1:
+    search = Search(target)
+    if search.discrete.size > 1:
         from estcli.inference.measures.separable import sum_out
 
-        if separated := sum_out(scout, quantities, lambda rest: _integrate(Scout(rest), options, quantities)):
+        if separated := sum_out(search, quantities, lambda rest: _integrate(Search(rest), options, quantities)):
             return separated
-    return _integrate(scout, options, quantities)
+    return _integrate(search, options, quantities)
 
 
-def _integrate(scout: Scout, options: Options, quantities: Sequence[Expr]) -> Weighted:
-    target = scout.target
+def _integrate(search: Search, options: Options, quantities: Sequence[Expr]) -> Weighted:
+    target = search.target
     exact = find_block(target, lambda names: all(is_normal_given_rest(x, names) for x in quantities))
     for block in _cubature_blocks(target, exact, quantities):
-        if site := survey(scout, block, quantities, in_pieces=True):
+        if located := locate(search, block, quantities, in_pieces=True):
             with contextlib.suppress(Unsettled):
-                return Cubature(site, quantities, options)
+                return Cubature(located, quantities, options)
         break
-    from estcli.inference.measures.sampling import sample
+    from estcli.inference.measures.sampling.choice import sample
 
     is_cheap = exact and Integrand(target, exact, {}).work * SAMPLING_POINTS < CUBATURE_WORK
-    return sample(scout, exact if is_cheap else None, quantities, options)
+    return sample(search, exact if is_cheap else None, quantities, options)
 
 
 def _cubature_blocks(target: Target, exact: Block | None, quantities: Sequence[Expr]) -> Iterator[Block | None]:

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from estcli.formula.expr import Expr
-from estcli.inference.measures.gauge import Gauge
+from estcli.inference.measures.mass.search import Search
 from estcli.inference.measures.measure import Approximation, Measure
 from estcli.inference.measures.points import Points, event_margin
-from estcli.inference.measures.survey import Scout
+from estcli.inference.measures.scales import Scales
 from estcli.inference.target import Variable
 
 MOST_LISTED = 10_000  # values in one table of probabilities
@@ -19,7 +19,7 @@ MOST_LISTED = 10_000  # values in one table of probabilities
 
 class Weighted(Measure):
     points: Points
-    gauge: Gauge
+    scales: Scales
 
     @abstractmethod
     def _quantiles(self, quantity: Expr, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -37,12 +37,12 @@ class Weighted(Measure):
         return Approximation(value.reshape(shape), np.broadcast_to(error, value.shape).reshape(shape))
 
     def covariance(self) -> np.ndarray:
-        return self.points.covariance(self.gauge.integrand.target.unknowns, {})
+        return self.points.covariance(self.scales.integrand.target.unknowns, {})
 
     def probabilities(self, unknown: Variable) -> list[dict[float, float]] | None:
         if not unknown.distribution.support.is_discrete:
             return None
-        axes = Scout(self.gauge.integrand.target).axes_of(unknown)
+        axes = Search(self.scales.integrand.target).axes_of(unknown)
         if max(axis.count for axis in axes) > MOST_LISTED:
             return None
         tables = zip(axes, self.points.frequencies(unknown.symbol), strict=True)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from estcli.inference.measures.chains import Trace
-from estcli.inference.measures.integrand import Integrand
+from estcli.inference.measures.integrand.density import Integrand
 from estcli.inference.measures.measure import Approximation
+from estcli.inference.measures.sampling.chains import Trace
 from estcli.inference.space import Layout
 
 

@@ -12,11 +12,11 @@ import numpy as np
 
 from estcli.formula.expr import Expr
 from estcli.formula.program import Program
-from estcli.inference.measures.integrand import take
+from estcli.inference.measures.integrand.density import take
 from estcli.numerics.roots import find_roots
 
 if TYPE_CHECKING:
-    from estcli.inference.measures.lattice import Lattice
+    from estcli.inference.measures.cubature.lattice import Lattice
 
 LEFT_OUT = {1: 1e-14, 2: 1e-12, 3: 1e-9}  # the mass of the lightest lines, by the number of coordinates
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.formula.expr import Array
-from estcli.inference.measures.integrand import Values
+from estcli.inference.measures.integrand.density import Values
 
 FARTHEST = 1e70
 

@@ -6,15 +6,15 @@ import numpy as np
 
 from estcli.formula.structure import variables
 from estcli.inference.maxima.surface import Surface
-from estcli.inference.measures.frames import FARTHEST, Frames, case_count, pairs, reaches
-from estcli.inference.measures.integrand import Integrand, Values, take
+from estcli.inference.measures.integrand.density import Integrand, Values, take
+from estcli.inference.measures.mass.frames import FARTHEST, Frames, case_count, pairs, reaches
 from estcli.numerics.newton import climb
 
 SCAN_WORK = 3e7  # elementwise operations spent on one look at many points
 MOST_REFITTED = 12  # coordinates
 MOST_SCANNED = 6
-MOST_CRESTS = 300
-CREST_DEPTH = 80.0  # how far below the peak a crest may be, and still rise to matter once all coordinates are free
+MOST_SIDE_MODES = 300
+SIDE_MODE_DEPTH = 80.0  # how far below the peak a crest may be, and still rise to matter once all coordinates are free
 ON_THE_WAY = np.array([0.002, 0.02, 0.1, 0.25, 0.4, 0.55, 0.7, 0.85])
 
 
@@ -32,7 +32,7 @@ def find_frames(integrand: Integrand, cases: Values, starts: Values, climbs: int
     wide = {name: value[:, None] for name, value in cases.items()}
     tried = take(starts, slice(known + max(climbs + 4, int(SCAN_WORK / integrand.work / count))))
     u = integrand.coordinates({**tried, **wide})
-    u = np.broadcast_to(np.where(np.isfinite(u) & ~integrand.is_moved, u, 0), (count, *u.shape[-2:]))
+    u = np.broadcast_to(np.where(np.isfinite(u) & ~integrand.is_changed, u, 0), (count, *u.shape[-2:]))
     heights = integrand.log_density(u, wide)
     ranks = np.argsort(
         np.where((np.arange(u.shape[1]) < known) & (heights > -np.inf), -np.inf, -heights), kind="stable"
@@ -169,7 +169,7 @@ def _distinct(frames: Frames) -> Frames:
     return frames.only(is_kept)
 
 
-def with_crests(integrand: Integrand, cases: Values, frames: Frames) -> Frames:
+def with_side_modes(integrand: Integrand, cases: Values, frames: Frames) -> Frames:
     """Add the lesser modes that show along each coordinate through the heaviest, as a frequency's aliases do."""
     size, count = integrand.size, int(min(1000, SCAN_WORK / 6 / integrand.work))
     if not 0 < size <= MOST_SCANNED or count < 20 or not frames.owner.size:
@@ -182,11 +182,11 @@ def with_crests(integrand: Integrand, cases: Values, frames: Frames) -> Frames:
         line = np.sort(np.append(line, np.log(shares / (1 - shares)))) if integrand.is_log[i] else line
         u = np.where(np.arange(size) == i, line[:, None], top.centre)
         heights = integrand.log_density(u, take(cases, top.owner))
-        is_crest = (heights[1:-1] > np.maximum(heights[:-2], heights[2:]) + 1e-9) & (
+        is_peak = (heights[1:-1] > np.maximum(heights[:-2], heights[2:]) + 1e-9) & (
             np.abs(line - top.centre[0, i]) > spread
         )[1:-1]
-        crests = 1 + np.flatnonzero(is_crest & (heights[1:-1] > top.log_peak - CREST_DEPTH))
-        starts += list(u[crests[np.argsort(-heights[crests])[:MOST_CRESTS]]])
+        peaks = 1 + np.flatnonzero(is_peak & (heights[1:-1] > top.log_peak - SIDE_MODE_DEPTH))
+        starts += list(u[peaks[np.argsort(-heights[peaks])[:MOST_SIDE_MODES]]])
     if not starts:
         return frames
     more = climbed(integrand, cases, np.repeat(top.owner, len(starts)), np.array(starts))

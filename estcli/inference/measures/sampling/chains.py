@@ -10,10 +10,10 @@ from estcli.errors import NotConverged
 from estcli.formula.derivatives import gradient
 from estcli.formula.program import Program
 from estcli.inference.maxima.lattice import Axis
-from estcli.inference.measures.draws import GROUPS
-from estcli.inference.measures.importance import Batch, Proposal
-from estcli.inference.measures.integrand import take
-from estcli.inference.measures.survey import Scout
+from estcli.inference.measures.integrand.density import take
+from estcli.inference.measures.mass.search import Search
+from estcli.inference.measures.sampling.draws import GROUPS
+from estcli.inference.measures.sampling.importance import Batch, Proposal
 from estcli.numerics.hamiltonian import Tuning, fitted_root, transition
 
 WINDOWS = (20, 25, 40, 20)  # of warm-up; the last tunes the step alone
@@ -34,8 +34,10 @@ class Trace(NamedTuple):
 
 
 class Chains:
-    def __init__(self, scout: Scout, proposal: Proposal, pilot: Batch, rng: np.random.Generator, budget: float) -> None:
-        self.integrand, self.layout, self.axes = proposal.site.integrand, scout.discrete, scout.lattice.axes
+    def __init__(
+        self, search: Search, proposal: Proposal, pilot: Batch, rng: np.random.Generator, budget: float
+    ) -> None:
+        self.integrand, self.layout, self.axes = proposal.located.integrand, search.discrete, search.lattice.axes
         self.proposal, self.rng, self.budget = proposal, rng, budget
         self._program = Program(
             self.integrand.log_value, *gradient(self.integrand.log_value, self.integrand.layout.symbols)
@@ -45,8 +47,8 @@ class Chains:
         rows = rng.choice(len(flattened), GROUPS, p=flattened / flattened.sum())
         self.u, self.discrete = pilot.u[rows], np.empty((GROUPS, 0))
         if self.axes:
-            self.discrete = self.layout.pack(take(proposal.site.cases, proposal.frames.owner[pilot.part[rows]]))
-            spread = scout.lattice.draw(rng, 1 + np.abs(self.discrete))
+            self.discrete = self.layout.pack(take(proposal.located.cases, proposal.frames.owner[pilot.part[rows]]))
+            spread = search.lattice.draw(rng, 1 + np.abs(self.discrete))
             is_used = (self._log_density(self.u, spread) > -np.inf) & (np.arange(GROUPS) % 2 == 1)
             self.discrete = np.where(is_used[:, None], spread, self.discrete)
         self.could_move = False  # whether any discrete move has had a chance

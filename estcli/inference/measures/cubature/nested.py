@@ -15,12 +15,12 @@ from estcli.formula.arrays import concatenate
 from estcli.formula.expr import Expr, constant
 from estcli.formula.program import Program
 from estcli.formula.structure import split_guards
-from estcli.inference.measures.gauge import Gauge
-from estcli.inference.measures.integrand import take
-from estcli.inference.measures.ladders import Ladder, OverBudget
-from estcli.inference.measures.pieces import kinks
+from estcli.inference.measures.cubature.refinement import OverBudget, Refinement
+from estcli.inference.measures.integrand.density import take
+from estcli.inference.measures.integrand.pieces import kinks
+from estcli.inference.measures.mass.located import Located
 from estcli.inference.measures.points import Cdf, Points, event_margin
-from estcli.inference.measures.site import Site
+from estcli.inference.measures.scales import Scales
 from estcli.numerics.grouped import group_log_sum
 from estcli.numerics.roots import find_roots
 
@@ -60,48 +60,51 @@ class _Lines(NamedTuple):
         return self.frame[rows, None], z
 
 
-class Nests(Ladder):
+class NestedRules(Refinement):
     method = "nested adaptive quadrature"
 
-    def __init__(self, site: Site, gauge: Gauge | None) -> None:
+    def __init__(self, located: Located, scales: Scales | None) -> None:
         super().__init__()
-        self.site, self.gauge, frames = site, gauge, site.frames
+        self.located, self.scales, frames = located, scales, located.frames
         self.modes = frames.only(frames.log_mass > frames.log_mass.max() - 40)
         owners, first = np.unique(self.modes.owner, return_index=True)
         self.frame_of_mode = np.searchsorted(owners, self.modes.owner)
         self.frames = self.modes.only(first)
-        self.budget = min(MOST_POINTS, WORK / (site.integrand.work + OVERHEAD))
-        self.allowance, self._spent = self.budget, 0.0  # what is left for the question in hand; what the last rung took
+        self.budget = min(MOST_POINTS, WORK / (located.integrand.work + OVERHEAD))
+        self.allowance, self._spent = (
+            self.budget,
+            0.0,
+        )  # what is left for the question in hand; what the last number took
 
-    def first_rung(self) -> int:
-        """Questions may need new integrals, and those of the coarser rungs cost far less."""
-        self.allowance = self.budget / (2 if self.rungs else 1)
+    def first_number(self) -> int:
+        """Questions may need new integrals, and those of the coarser rules cost far less."""
+        self.allowance = self.budget / (2 if self.rules else 1)
         return 0
 
     def _next(self) -> Points | None:
-        if len(self.rungs) == len(TOLERANCES) or 1.5 * self._spent > self.allowance:
+        if len(self.rules) == len(TOLERANCES) or 1.5 * self._spent > self.allowance:
             return None
         try:
-            points = _Nest(self, len(self.rungs), None)
+            points = _NestedPoints(self, len(self.rules), None)
         except OverBudget:
             return None
         self._spent = points.spent
         return points
 
 
-class _Nest(Points):
+class _NestedPoints(Points):
     """A question about a quantity with breaks of its own is answered by a new integral that knows them."""
 
-    def __init__(self, nests: Nests, rung: int, rough: Expr | None) -> None:
-        self._nests, self._rung = nests, rung
-        run, count = _Run(nests, rung, rough), len(nests.frames.owner)
-        size, log_volume = nests.site.integrand.size, nests.frames.log_volume
+    def __init__(self, rules: NestedRules, number: int, rough: Expr | None) -> None:
+        self._rules, self._number = rules, number
+        run, count = _Integration(rules, number, rough), len(rules.frames.owner)
+        size, log_volume = rules.located.integrand.size, rules.frames.log_volume
         leaves = run.along(0, _Lines(np.arange(count), np.zeros((count, size)), log_volume))[1]
         if not leaves.line.size:
             raise OverBudget
-        self.spent, self.coordinates = run.spent, nests.frames.place(leaves.line, leaves.z)
-        values = nests.site.integrand.values(self.coordinates, take(run.cases, leaves.line))
-        super().__init__(nests.site.integrand, values, leaves.log_weight + log_volume[leaves.line])
+        self.spent, self.coordinates = run.spent, rules.frames.place(leaves.line, leaves.z)
+        values = rules.located.integrand.values(self.coordinates, take(run.cases, leaves.line))
+        super().__init__(rules.located.integrand, values, leaves.log_weight + log_volume[leaves.line])
 
     @property
     def cost(self) -> float:
@@ -110,22 +113,22 @@ class _Nest(Points):
     def moments(self, quantity: Expr) -> tuple[np.ndarray, np.ndarray]:
         if self.uses_block(quantity) or not kinks([quantity]):
             return super().moments(quantity)
-        return Points.moments(_Nest(self._nests, self._rung, quantity), quantity)
+        return Points.moments(_NestedPoints(self._rules, self._number, quantity), quantity)
 
     def smooth_cdf(self, entry: Expr) -> Cdf | None:
         is_continuous = any(x.name in entry.names for x in self.integrand.space.continuous)
         return (lambda t: self.moments(entry < constant(t))[0]) if is_continuous else None
 
 
-class _Run:
-    """One nested integral of the density times the gauge's size, which resolves every moment at once."""
+class _Integration:
+    """One nested integral of the density times a size for all the quantities, which resolves every moment at once."""
 
-    def __init__(self, nests: Nests, rung: int, rough: Expr | None) -> None:
-        self.nests, self.frames, self.integrand = nests, nests.frames, nests.site.integrand
-        self.cases = take(nests.site.cases, nests.frames.owner)
-        self.log_tolerance, self.edges = np.log(TOLERANCES[rung]), EDGES * (1 + 0.043 * rung)
+    def __init__(self, rules: NestedRules, number: int, rough: Expr | None) -> None:
+        self.rules, self.frames, self.integrand = rules, rules.frames, rules.located.integrand
+        self.cases = take(rules.located.cases, rules.frames.owner)
+        self.log_tolerance, self.edges = np.log(TOLERANCES[number]), EDGES * (1 + 0.043 * number)
         self.spent, self.log_total = 0.0, -np.inf
-        self.gauge = nests.gauge if rough is None or event_margin(rough) is None else None
+        self.scales = rules.scales if rough is None or event_margin(rough) is None else None
         bare, walls = split_guards(self.integrand.target.log_value)
         own = [] if rough is None else kinks([rough])
         inside = self.integrand.block.names if self.integrand.block else frozenset()
@@ -156,12 +159,12 @@ class _Run:
 
     def _first_panels(self, level: int, lines: _Lines) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The usual edges, and more about each other mode that a line passes near."""
-        nests, count = self.nests, len(lines.frame)
+        rules, count = self.rules, len(lines.frame)
         rows, edges = [np.repeat(np.arange(count), len(self.edges))], [np.tile(self.edges, count)]
-        others = np.flatnonzero(np.diff(nests.frame_of_mode, prepend=-1) == 0)
-        for mode, frame in zip(nests.modes.only(others).centre, nests.frame_of_mode[others], strict=True):
+        others = np.flatnonzero(np.diff(rules.frame_of_mode, prepend=-1) == 0)
+        for mode, frame in zip(rules.modes.only(others).centre, rules.frame_of_mode[others], strict=True):
             z = self.frames.locate(np.array([frame]), mode[None])[0]
-            root = nests.modes.root[others[len(rows) - 1]]
+            root = rules.modes.root[others[len(rows) - 1]]
             widths = np.linalg.norm(np.linalg.solve(self.frames.root[frame], root), axis=1)
             is_near = (lines.frame == frame) & (np.abs(lines.z - z) < 9 * widths)[:, :level].all(1)
             rows.append(np.repeat(np.flatnonzero(is_near), 3))
@@ -174,14 +177,14 @@ class _Run:
 
     def _innermost(self, nodes: _Lines) -> tuple[np.ndarray, _Leaves]:
         self.spent += len(nodes.frame)
-        self.nests.allowance -= len(nodes.frame)
-        if self.nests.allowance < 0:
+        self.rules.allowance -= len(nodes.frame)
+        if self.rules.allowance < 0:
             raise OverBudget
         u, cases = self.frames.place(nodes.frame, nodes.z), take(self.cases, nodes.frame)
         log_density = self.integrand.log_density(u, cases)
         logs, (live,) = log_density.copy(), np.nonzero(log_density + nodes.log_weight > self.log_total - 300)
-        if self.gauge and live.size:
-            logs[live] += self.gauge.log_size(self.integrand.values(u[live], take(cases, live)))
+        if self.scales and live.size:
+            logs[live] += self.scales.log_size(self.integrand.values(u[live], take(cases, live)))
         if self._own and live.size:
             logs[live] += np.log1p((self._own(self._variables(nodes.frame[live], nodes.z[live]))[0] > 0).sum(-1))
         return logs, _Leaves(live, nodes.z[live], log_density[live])
@@ -200,14 +203,14 @@ class _Run:
             logs, leaves = self.along(
                 level + 1, _Lines(np.repeat(frame, len(NODES)), z.reshape(t.size, -1), outer.ravel())
             )
-            log_mass, log_doubt = _judged(logs.reshape(t.shape) + log_scale)
+            log_mass, log_error = _judged(logs.reshape(t.shape) + log_scale)
 
             log_lines = np.logaddexp(log_settled, group_log_sum(log_mass, line, count))
             self.log_total = max(self.log_total, np.logaddexp.reduce(log_lines + lines.log_weight))
             allowed = self.log_tolerance + np.maximum(log_lines, self.log_total - lines.log_weight - 4 * level)
-            is_doubtful = log_doubt > allowed[line] - level
+            is_unresolved = log_error > allowed[line] - level
             heeded = (
-                np.stack([log_mass == -np.inf, log_mass > allowed[line] - 6, is_doubtful], 1) | is_doubtful[:, None]
+                np.stack([log_mass == -np.inf, log_mass > allowed[line] - 6, is_unresolved], 1) | is_unresolved[:, None]
             )
             splits = self._splits(level, lines, line, t, heeded)
             is_kept = np.isnan(splits) | (high - low < 1e-11)
@@ -228,8 +231,8 @@ class _Run:
 
         An empty one heeds walls, since it may hide a sliver between them, unless one wall shuts all of it out.
         """
-        is_doubtful = heeded[:, OTHER]
-        splits = np.where(is_doubtful, (t[:, 0] + t[:, -1]) / 2, np.nan)
+        is_unresolved = heeded[:, OTHER]
+        splits = np.where(is_unresolved, (t[:, 0] + t[:, -1]) / 2, np.nan)
         (columns,) = np.nonzero(self._levels == level)
         kinds = self._kinds[columns]
         (rows,) = np.nonzero(heeded[:, np.unique(kinds)].any(1))
@@ -240,7 +243,7 @@ class _Run:
         is_wall, is_positive = kinds == WALL, values >= 0
         is_crossed = (is_positive[:, 1:] != is_positive[:, :-1]) & ~np.isnan(np.diff(values, axis=1))
         is_open = np.all(np.any(is_positive[..., is_wall], axis=1), axis=1)
-        is_crossed &= (heeded[rows][:, kinds] & (is_open | is_doubtful[rows])[:, None])[:, None]
+        is_crossed &= (heeded[rows][:, kinds] & (is_open | is_unresolved[rows])[:, None])[:, None]
         gaps = np.array([1, 2, 0, 3])  # the middle ones first
         gap = gaps[is_crossed.any(2)[:, gaps].argmax(1)]
         (own,) = np.nonzero(is_crossed.any((1, 2)))
@@ -260,8 +263,8 @@ def _judged(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The log of each panel's integral, and of how wrong that may be."""
     top = np.maximum(logs.max(1), -1e300)
     values = np.exp(logs - top[:, None])
-    log_doubt = top + np.log(np.abs(values @ TOP_COEFFICIENTS).sum(1))
+    log_error = top + np.log(np.abs(values @ TOP_COEFFICIENTS).sum(1))
     middle, sides = logs[:, 1:-1], (logs[:, :-2], logs[:, 2:])
     falls = np.maximum(*(np.where(side > -np.inf, middle - side, 0) for side in sides))
     may_hide = (middle > sides[0]) & (middle > sides[1]) & (falls > 4) & (falls > 1e-9 * np.abs(middle))
-    return top + np.log(values @ WEIGHTS), np.maximum(log_doubt, np.where(may_hide, middle + falls, -np.inf).max(1))
+    return top + np.log(values @ WEIGHTS), np.maximum(log_error, np.where(may_hide, middle + falls, -np.inf).max(1))

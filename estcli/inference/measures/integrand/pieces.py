@@ -14,7 +14,7 @@ from estcli.formula.derivatives import directional
 from estcli.formula.expr import Expr, Shape, constant, fresh_variable, reshape, walk
 from estcli.formula.program import Program
 from estcli.formula.structure import degree, split_guards, variables
-from estcli.inference.measures.linear import Block
+from estcli.inference.measures.integrand.linear import Block
 from estcli.inference.space import Layout
 from estcli.inference.target import Target, Variable
 

@@ -23,7 +23,7 @@ from estcli.formula.matrices import cholesky, diagonal, inv, matmul, transpose
 from estcli.formula.program import Program
 from estcli.formula.structure import degree, substitute
 from estcli.formula.sums import total
-from estcli.inference.measures.stacking import for_each_row, triangle
+from estcli.inference.measures.integrand.stacking import for_each_row, triangle
 from estcli.inference.space import Layout
 from estcli.inference.target import Factor, Target, Variable, ancestors_first
 

@@ -14,9 +14,9 @@ import numpy as np
 
 from estcli.formula.arithmetic import less_equal
 from estcli.formula.expr import Expr
-from estcli.inference.measures.frames import Frames, pairs
-from estcli.inference.measures.integrand import Integrand, Values, take
-from estcli.inference.measures.levels import LevelSets
+from estcli.inference.measures.cubature.level_sets import LevelSets
+from estcli.inference.measures.integrand.density import Integrand, Values, take
+from estcli.inference.measures.mass.frames import Frames, pairs
 from estcli.inference.measures.points import Cdf, Points, entries, event_margin
 
 LogSize = Callable[[Values], np.ndarray]  # the log of how much more than its mass a point adds to the moments
@@ -90,15 +90,15 @@ def flood_apart(
         found = _flood(integrand, cases, grid, keys, floors[frames.owner], log_size, budget)
         if found is None:
             return None
-        heirs = _heirs(found)
-        lost = np.flatnonzero(heirs != np.arange(len(heirs)))
+        absorbers = _absorbers(found)
+        lost = np.flatnonzero(absorbers != np.arange(len(absorbers)))
         if not lost.size and is_used.all():
             return found._replace(coarsest=coarsest)
         lost = lost[frames.log_mass[lost] > floors[frames.owner[lost]] + 8]
-        extent = np.abs(frames.locate(heirs[lost], frames.centre[lost])).max(0, initial=0)
-        cells = np.linalg.solve(frames.root[lost], frames.root[heirs[lost]])
-        np.minimum.at(coarsest, heirs[lost], 2.5 / np.linalg.norm(cells, axis=1).max(1))
-        kept, renumbered = np.unique(heirs, return_inverse=True)
+        extent = np.abs(frames.locate(absorbers[lost], frames.centre[lost])).max(0, initial=0)
+        cells = np.linalg.solve(frames.root[lost], frames.root[absorbers[lost]])
+        np.minimum.at(coarsest, absorbers[lost], 2.5 / np.linalg.norm(cells, axis=1).max(1))
+        kept, renumbered = np.unique(absorbers, return_inverse=True)
         grid = grid._replace(frames=frames.only(kept), stretch=np.maximum(grid.stretch, extent))
         rows, coarsest, is_used = renumbered[rows], coarsest[kept], np.ones(len(rows), bool)
 
@@ -150,11 +150,11 @@ def _holds(ordered: np.ndarray, keys: np.ndarray) -> np.ndarray:
     return ordered[np.minimum(np.searchsorted(ordered, keys), ordered.size - 1)] == keys
 
 
-def _heirs(found: Flood) -> np.ndarray:
+def _absorbers(found: Flood) -> np.ndarray:
     """For each frame, the highest of its case whose flood has met its own, which may be itself."""
-    frames, heirs = found.grid.frames, np.arange(len(found.grid.frames.owner))
+    frames, absorbers = found.grid.frames, np.arange(len(found.grid.frames.owner))
     if np.diff(frames.owner).all():
-        return heirs
+        return absorbers
     order = np.lexsort((found.log_weights, found.rows))
     last = np.searchsorted(found.rows[order], np.arange(len(frames.owner)), "right") - 1
     has_points = found.rows[order[last]] == np.arange(len(last))
@@ -162,10 +162,10 @@ def _heirs(found: Flood) -> np.ndarray:
     for first, second in pairs(frames.owner):
         is_met = _holds(found.keys, found.grid.nearest(first, heaviest[second]))
         is_met |= _holds(found.keys, found.grid.nearest(second, heaviest[first]))
-        heirs[second[is_met]] = first[is_met]
-    while (heirs != heirs[heirs]).any():
-        heirs = heirs[heirs]
-    return heirs
+        absorbers[second[is_met]] = first[is_met]
+    while (absorbers != absorbers[absorbers]).any():
+        absorbers = absorbers[absorbers]
+    return absorbers
 
 
 class Lattice(Points):

@@ -10,24 +10,24 @@ import numpy as np
 
 from estcli.errors import NotConverged
 from estcli.formula.expr import Expr
-from estcli.inference.measures import bridge
-from estcli.inference.measures.chains import Chains, Trace
-from estcli.inference.measures.draws import (
+from estcli.inference.measures.integrand.density import Integrand
+from estcli.inference.measures.integrand.linear import Block
+from estcli.inference.measures.mass.located import Located
+from estcli.inference.measures.mass.search import Search, locate, locate_one_case
+from estcli.inference.measures.points import Points
+from estcli.inference.measures.sampling import bridge
+from estcli.inference.measures.sampling.chains import Chains, Trace
+from estcli.inference.measures.sampling.draws import (
     DEFAULT_TOLERANCE,
     GROUPS,
     MOST_NUMBERS,
     Sample,
+    rough_sample,
     shortfall,
-    sketch,
     tolerance,
 )
-from estcli.inference.measures.gauge import Gauge
-from estcli.inference.measures.importance import MOST_PARTS, adapt, sample_by_importance
-from estcli.inference.measures.integrand import Integrand
-from estcli.inference.measures.linear import Block
-from estcli.inference.measures.points import Points
-from estcli.inference.measures.site import Site
-from estcli.inference.measures.survey import Scout, survey, survey_one_case
+from estcli.inference.measures.sampling.importance import MOST_PARTS, adapt, sample_by_importance
+from estcli.inference.measures.scales import Scales
 from estcli.numerics.diagnostics import r_hat
 from estcli.options import Options
 
@@ -39,20 +39,20 @@ HOPELESS = 100.0  # how many times its allowance the excess of R-hat over 1 can 
 LEAST_ITERATIONS = 120
 
 
-def sample(scout: Scout, block: Block | None, quantities: Sequence[Expr], options: Options) -> Sample:
+def sample(search: Search, block: Block | None, quantities: Sequence[Expr], options: Options) -> Sample:
     rng = np.random.default_rng(options.seed)
-    listed = survey(scout, block, quantities, in_pieces=False) if scout.lattice.count <= MOST_PARTS else None
-    site = listed or survey_one_case(scout, block)
-    site.draw_in_tails()
-    proposal, pilot = adapt(site, rng)
+    listed = locate(search, block, quantities, in_pieces=False) if search.lattice.count <= MOST_PARTS else None
+    located = listed or locate_one_case(search, block)
+    located.compress_tails()
+    proposal, pilot = adapt(located, rng)
     if listed and (found := sample_by_importance(proposal, pilot, quantities, options, rng)):
         return found
     if not np.isfinite(pilot.log_weights).any():
-        scout.refuse()
-    chains = Chains(scout, proposal, pilot, rng, CHAIN_WORK * max(1, DEFAULT_TOLERANCE / tolerance(options)) ** 2)
-    for patience, acceptance in enumerate(ACCEPTANCES if site.integrand.size else ACCEPTANCES[:1], 1):
+        search.refuse()
+    chains = Chains(search, proposal, pilot, rng, CHAIN_WORK * max(1, DEFAULT_TOLERANCE / tolerance(options)) ** 2)
+    for patience, acceptance in enumerate(ACCEPTANCES if located.integrand.size else ACCEPTANCES[:1], 1):
         chains.warm_up(acceptance, patience)
-        if found := _sample_by_chains(chains, site, quantities, options):
+        if found := _sample_by_chains(chains, located, quantities, options):
             return found
     raise NotConverged(
         "The Markov chains kept diverging or disagreeing. The posterior may have modes far apart, or a narrow funnel:"
@@ -60,9 +60,9 @@ def sample(scout: Scout, block: Block | None, quantities: Sequence[Expr], option
     )
 
 
-def _sample_by_chains(chains: Chains, site: Site, quantities: Sequence[Expr], options: Options) -> Sample | None:
+def _sample_by_chains(chains: Chains, located: Located, quantities: Sequence[Expr], options: Options) -> Sample | None:
     """Run until the means are accurate and the chains agree. None if they diverge, or come no nearer to agreeing."""
-    integrand, traces, gauge = chains.integrand, [], None
+    integrand, traces, scales = chains.integrand, [], None
     count, wanted, last_excess = 0, max(LEAST_ITERATIONS, 0.7 / tolerance(options) ** 2 / GROUPS), HOPELESS
     while wanted * GROUPS * (integrand.size + chains.layout.size) < MOST_NUMBERS:
         traces.append(chains.run(math.ceil(wanted - count)))
@@ -71,20 +71,20 @@ def _sample_by_chains(chains: Chains, site: Site, quantities: Sequence[Expr], op
 
         if chains.axes and not np.ptp(trace.discrete, axis=(0, 1)).any() and not chains.could_move:
             raise NotConverged("The discrete unknowns have too many values to list, and the Markov chains can't move.")
-        if gauge is None:
+        if scales is None:
             if integrand.size:
-                site.look_along(trace.u.reshape(-1, integrand.size)[np.argsort(trace.log_density, axis=None)[:6]])
-            gauge = Gauge(points, quantities, site.orders)
-        if gauge.lacks_a_mean:
-            return sketch(points, gauge, options)
+                located.check_rays(trace.u.reshape(-1, integrand.size)[np.argsort(trace.log_density, axis=None)[:6]])
+            scales = Scales(points, quantities, located.orders)
+        if scales.lacks_a_mean:
+            return rough_sample(points, scales, options)
         if trace.is_divergent.mean() > MOST_DIVERGENT:
             return None
         excess = (r_hat(np.concatenate([trace.u, trace.discrete], 2)).max() - 1) / (WORST_R_HAT - 1)
-        factor = max(shortfall(points, gauge, options), excess)
+        factor = max(shortfall(points, scales, options), excess)
         if factor <= 1:
             method = "Hamiltonian Monte Carlo" if integrand.size else "Metropolis sampling"
             return Sample(
-                points, gauge, options, method, partial(bridge.log_total, integrand, chains.layout, trace, chains.rng)
+                points, scales, options, method, partial(bridge.log_total, integrand, chains.layout, trace, chains.rng)
             )
         wanted = count * min(4, max(1.25, 1.1 * factor))
         if excess >= max(3, 0.8 * last_excess):

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.formula.expr import Expr
-from estcli.inference.measures.draws import GROUPS, MOST_NUMBERS, Sample, shortfall, sketch, tolerance
-from estcli.inference.measures.frames import Frames
-from estcli.inference.measures.gauge import Gauge
-from estcli.inference.measures.integrand import take
+from estcli.inference.measures.integrand.density import take
+from estcli.inference.measures.mass.frames import Frames
+from estcli.inference.measures.mass.located import Located
 from estcli.inference.measures.measure import Approximation
 from estcli.inference.measures.points import Points
-from estcli.inference.measures.site import Site
+from estcli.inference.measures.sampling.draws import GROUPS, MOST_NUMBERS, Sample, rough_sample, shortfall, tolerance
+from estcli.inference.measures.scales import Scales
 from estcli.numerics.diagnostics import pareto_k
 from estcli.options import Options
 
@@ -44,16 +44,16 @@ class Batch(NamedTuple):
 
 
 class Proposal:
-    def __init__(self, site: Site, frames: Frames, shares: np.ndarray) -> None:
-        self.site, self.frames, self.size = site, frames, site.integrand.size
+    def __init__(self, located: Located, frames: Frames, shares: np.ndarray) -> None:
+        self.located, self.frames, self.size = located, frames, located.integrand.size
         shares = shares / shares.sum()
         self.shares = 0.9 * shares + 0.1 * shares**0.25 / (shares**0.25).sum()
         self._df = 6.0 + 2 * self.size
 
     @classmethod
-    def about_modes(cls, site: Site) -> Proposal:
-        masses = np.exp(site.frames.log_mass - site.frames.log_mass.max())
-        return cls(site, site.frames.only(masses > 1e-12), masses[masses > 1e-12])
+    def about_modes(cls, located: Located) -> Proposal:
+        masses = np.exp(located.frames.log_mass - located.frames.log_mass.max())
+        return cls(located, located.frames.only(masses > 1e-12), masses[masses > 1e-12])
 
     def draw(self, rng: np.random.Generator, count: int) -> Batch:
         part, is_wide = rng.choice(len(self.shares), count, p=self.shares), rng.random(count) < WIDE_SHARE
@@ -64,7 +64,7 @@ class Proposal:
             u[part == i] = centre + u[part == i] @ root.T
         owner = self.frames.owner[part]
         return Batch(
-            part, u, self.site.integrand.log_density(u, take(self.site.cases, owner)) - self.log_density(owner, u)
+            part, u, self.located.integrand.log_density(u, take(self.located.cases, owner)) - self.log_density(owner, u)
         )
 
     def log_density(self, owner: np.ndarray, u: np.ndarray) -> np.ndarray:
@@ -93,12 +93,12 @@ class Proposal:
             centres[i] += roots[i] @ mean / (1 + self.size * np.square(own).sum())
             roots[i] = roots[i] @ np.linalg.cholesky(spread)
         shares = np.bincount(batch.part, weights, len(centres)) + 0.05 * self.shares
-        return Proposal(self.site, self.frames._replace(centre=centres, root=roots), shares)
+        return Proposal(self.located, self.frames._replace(centre=centres, root=roots), shares)
 
 
-def adapt(site: Site, rng: np.random.Generator) -> tuple[Proposal, Batch]:
+def adapt(located: Located, rng: np.random.Generator) -> tuple[Proposal, Batch]:
     """The best proposal met, and a batch from it. Fitting stops once it no longer gains."""
-    proposal, count = Proposal.about_modes(site), GROUPS * (32 if site.integrand.work > 2e4 else 64)
+    proposal, count = Proposal.about_modes(located), GROUPS * (32 if located.integrand.work > 2e4 else 64)
     best = proposal, proposal.draw(rng, count)
     batch = best[1]
     for _ in range(ROUNDS if batch.efficiency > 0.002 else 0):
@@ -115,20 +115,20 @@ def sample_by_importance(
     proposal: Proposal, pilot: Batch, quantities: Sequence[Expr], options: Options, rng: np.random.Generator
 ) -> Sample | None:
     """None where the weights are too uneven, or their Pareto k too high, for the errors to be trusted."""
-    site, integrand = proposal.site, proposal.site.integrand
+    located, integrand = proposal.located, proposal.located.integrand
     if pilot.efficiency < LEAST_EFFICIENCY:
         return None
 
     def as_points(batch: Batch) -> Points:
         # A draw of no weight keeps its place in its group, but moves to where nothing overflows.
         rows = np.where(batch.weights > 1e-30, np.arange(len(batch.u)), batch.log_weights.argmax())
-        values = integrand.values(batch.u[rows], take(site.cases, proposal.frames.owner[batch.part[rows]]))
+        values = integrand.values(batch.u[rows], take(located.cases, proposal.frames.owner[batch.part[rows]]))
         return Points(integrand, values, batch.log_weights)
 
     reach = pilot.weights * np.square((pilot.u - pilot.weights @ pilot.u) / pilot.u.std(0)).sum(1) ** 2
-    site.look_along(pilot.u[np.argsort(reach)[-6:]])
-    gauge, batches = Gauge(as_points(pilot), quantities, site.orders), []
-    width = gauge.joined.size + (integrand.block.layout.size**2 if integrand.block else 0)
+    located.check_rays(pilot.u[np.argsort(reach)[-6:]])
+    scales, batches = Scales(as_points(pilot), quantities, located.orders), []
+    width = scales.joined.size + (integrand.block.layout.size**2 if integrand.block else 0)
     wanted = max(0.8 / tolerance(options) ** 2 / pilot.efficiency, min(LEAST_WORK / integrand.work, 6e5 / width), 4096)
     count, doublings = 0, 0
     while wanted * width < MOST_NUMBERS and doublings < 3:
@@ -137,13 +137,13 @@ def sample_by_importance(
         points, count = as_points(batch), len(batch.u)
         if batch.efficiency < LEAST_EFFICIENCY / 2:
             return None
-        if gauge.lacks_a_mean:
-            return sketch(points, gauge, options)
-        factor = shortfall(points, gauge, options)
+        if scales.lacks_a_mean:
+            return rough_sample(points, scales, options)
+        factor = shortfall(points, scales, options)
         # Weights that are all slight can't do harm, whatever the shape of their tail.
         is_trusted = points.weights.max() < 10 / count or pareto_k(points.weights) < WORST_K
         if factor <= 1 and is_trusted:
-            return Sample(points, gauge, options, "importance sampling", partial(_evidence, points))
+            return Sample(points, scales, options, "importance sampling", partial(_evidence, points))
         wanted, doublings = count * (1.15 * factor if is_trusted else 2), doublings + (not is_trusted or factor > 4)
     return None
 

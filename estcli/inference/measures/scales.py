@@ -8,11 +8,11 @@ import numpy as np
 
 from estcli.formula.arrays import concatenate
 from estcli.formula.expr import Expr, constant
-from estcli.inference.measures.integrand import Values
+from estcli.inference.measures.integrand.density import Values
 from estcli.inference.measures.points import Points
 
 
-class Gauge:
+class Scales:
     """Made from a first set of points. It serves the unknowns and the listed quantities."""
 
     def __init__(self, points: Points, quantities: Sequence[Expr], orders_of: Callable[[Expr, Points], np.ndarray]):

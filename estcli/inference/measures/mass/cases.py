@@ -11,12 +11,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from estcli.inference.maxima.lattice import FARTHEST, Axis
-from estcli.inference.measures.frames import Frames, case_count
-from estcli.inference.measures.integrand import LOG_WEIGHT, Values, take
+from estcli.inference.measures.integrand.density import LOG_WEIGHT, Values, take
+from estcli.inference.measures.mass.frames import Frames, case_count
 from estcli.inference.space import Layout
 from estcli.numerics.grouped import group_log_sum
 
-DOUBT = "#doubt"  # by what share a case's weight would change under a cruder rule
+RULE_ERROR = "#doubt"  # by what share a case's weight would change under a cruder rule
 SHELL = "#shell"  # 2 in the last stretch of an endless range, 1 in one much nearer, and 0 elsewhere
 NODES = 12
 FINENESS = 16
@@ -103,15 +103,15 @@ def _thinned(axis: Axis, core: np.ndarray, radius: float, fineness: int) -> tupl
         far = 2.0 ** np.arange(DOUBLINGS + 1)
         bounds = np.unique(np.minimum([*near, *far[far > 1.2 * near[-1]]], room))
         for i, (start, stop) in enumerate(zip(bounds, bounds[1:], strict=False)):
-            nodes, weights, doubts = _summation_rule(stop - start)
+            nodes, weights, errors = _summation_rule(stop - start)
             shell = {len(bounds) - 2: 2, len(bounds) - 10: 1}.get(i, 0) * (room > FARTHEST / 4)
-            parts.append(np.stack([edge + sign * (start + 1 + nodes), weights, doubts, np.full(len(nodes), shell)]))
-    index, weights, doubts, shells = np.concatenate(parts, 1)
-    return index, {LOG_WEIGHT: np.log(weights), DOUBT: doubts, SHELL: shells}
+            parts.append(np.stack([edge + sign * (start + 1 + nodes), weights, errors, np.full(len(nodes), shell)]))
+    index, weights, errors, shells = np.concatenate(parts, 1)
+    return index, {LOG_WEIGHT: np.log(weights), RULE_ERROR: errors, SHELL: shells}
 
 
 def _summation_rule(count: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Nodes among 0, ..., count - 1, and weights that sum polynomials exactly. The doubts pick out the top degree."""
+    """Nodes among 0, ..., count - 1, and weights that sum polynomials exactly. The errors pick out the top degree."""
     if count <= 2 * SHORT:
         return np.arange(count), np.ones(int(count)), np.zeros(int(count))
     k = np.arange(1, NODES)
@@ -136,4 +136,4 @@ def thinning_error(values: Values, terms: np.ndarray) -> float:
     """What thinning may have cost a sum of these terms, one for each point."""
     if SHELL not in values:
         return 0.0
-    return float(abs(terms @ values[DOUBT]) + 10 * terms @ (values[SHELL] == 2))
+    return float(abs(terms @ values[RULE_ERROR]) + 10 * terms @ (values[SHELL] == 2))

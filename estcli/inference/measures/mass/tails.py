@@ -17,23 +17,23 @@ from estcli.formula.arithmetic import absolute, log
 from estcli.formula.arrays import concatenate, flatten
 from estcli.formula.expr import Expr, walk
 from estcli.formula.program import Program
-from estcli.inference.measures.frames import Frames, farthest, reaches
-from estcli.inference.measures.integrand import Integrand, Values, take
+from estcli.inference.measures.integrand.density import Integrand, Values, take
+from estcli.inference.measures.mass.frames import Frames, farthest, reaches
 from estcli.inference.measures.points import Points
 from estcli.numerics.roots import find_roots
 
 REACH = 1e60  # far enough for any tail to have settled, and near enough for squares to stay finite
-LEVEL = 0.002  # a change of log mass between stations that counts as none
-LOG_STATIONS = np.array([0.61, 0.74, 0.87, 1])  # shares of the way to the end of reach, in coordinates that are logs
-PLAIN_STATIONS = np.array([1e-21, 1e-14, 1e-7, 1])
+LEVEL = 0.002  # a change of log mass between placed that counts as none
+LOG_SHARES = np.array([0.61, 0.74, 0.87, 1])  # shares of the way to the end of reach, in coordinates that are logs
+PLAIN_SHARES = np.array([1e-21, 1e-14, 1e-7, 1])
 MOST_WIDENING = 6  # how many directions may widen in step with the distance
 MOST_AXES = 40
 
 
-class _Stations(NamedTuple):
+class _RayPoints(NamedTuple):
     """Points along each ray, evenly spaced in the log of the unknowns' sizes."""
 
-    u: np.ndarray  # (rays, stations, size)
+    u: np.ndarray  # (rays, placed, size)
     log_mass: np.ndarray  # leaving out the widths across the ray
     widths: dict[int, np.ndarray]  # along each coordinate, for the rays that have needed them
 
@@ -52,7 +52,7 @@ class Tails:
         self._order = np.argsort(sizes, kind="stable")  # scalars first, since they govern the rest
         away = np.empty((0, self.size)) if outliers is None else outliers - self.centre
         self.rays = self._pure(np.concatenate([self._fixed_rays(top.root[0]), away]))
-        self._stations = self._place_stations(None)
+        self._along_rays = self._place_on_rays(None)
 
     def _fixed_rays(self, root: np.ndarray) -> np.ndarray:
         axes = np.eye(self.size)[self._order[:MOST_AXES]]
@@ -69,11 +69,11 @@ class Tails:
         rays = rays / np.linalg.norm(rays / self.spread, axis=1, keepdims=True)
         return np.array(list({ray.tobytes(): ray for ray in rays + 0.0 if np.isfinite(ray).all()}.values()))
 
-    def waypoints(self) -> np.ndarray:
+    def far_points(self) -> np.ndarray:
         """Points at all distances along the rays, at which a rule may find mass that no mode showed."""
         return (self.centre + 2.0 ** np.arange(3, 24, 1.5)[:, None, None] * self.rays).reshape(-1, self.size)
 
-    def _place_stations(self, quantity: Expr | None) -> _Stations:
+    def _place_on_rays(self, quantity: Expr | None) -> _RayPoints:
         def is_in_reach(distance: np.ndarray) -> np.ndarray:
             u = self.centre + distance[:, None] * self.rays
             holds = self.integrand.rounding(u, self.case, self.reach) < 1e-4
@@ -81,39 +81,37 @@ class Tails:
 
         last = farthest(is_in_reach, self.rays.shape[:1], 12)[:, None]
         is_plain = (last > 1e25) & ~self.rays[:, self.is_log].any(1, keepdims=True)
-        distances = last * np.where(is_plain, PLAIN_STATIONS, LOG_STATIONS)
+        distances = last * np.where(is_plain, PLAIN_SHARES, LOG_SHARES)
         u = self.centre + distances[..., None] * self.rays[:, None]
         log_mass = self.integrand.log_density(u, self.case) + is_plain * np.log(distances)
-        return _Stations(u, np.where(last > 8, log_mass, -np.inf), {})
+        return _RayPoints(u, np.where(last > 8, log_mass, -np.inf), {})
 
     def _log_sizes(self, quantity: Expr, u: np.ndarray) -> np.ndarray:
         values = self.integrand.values(u, self.case)
         values = {name: np.broadcast_to(value, (len(u), *value.shape[1:])) for name, value in values.items()}
         return Points(self.integrand, values, np.zeros(len(u))).probes(_log_size(quantity)).max(0)
 
-    def _diverges(self, stations: _Stations, log_factors: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    def _diverges(self, placed: _RayPoints, log_factors: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """For each ray, and each of the factors by which the density is multiplied.
 
         Widths are costly, so they are measured only where the most that they could add would matter.
         """
         signs = np.array([0, 1, -1])[:, None, None, None] * np.cos(np.arange(self.size) ** 1.5 + 0.5) * ~self.is_log
-        distances = np.abs(stations.u - self.centre) / np.where(self.is_log, 1, self.spread)
+        distances = np.abs(placed.u - self.centre) / np.where(self.is_log, 1, self.spread)
         log_growth = np.where(self.is_log, distances, np.log1p(distances)).max(2)
-        widens = self._widens(stations.u[:, -1], log_growth[:, -1], stations.log_mass[:, -1] > -np.inf)
-        log_most = (stations.log_mass + widens.sum(1, keepdims=True) * log_growth)[..., None]
+        widens = self._widens(placed.u[:, -1], log_growth[:, -1], placed.log_mass[:, -1] > -np.inf)
+        log_most = (placed.log_mass + widens.sum(1, keepdims=True) * log_growth)[..., None]
         widest = self.spread * np.exp(log_growth)[..., None] * widens[:, None]
-        logs = np.array(
-            [log_most + log_factors(u) for u in stations.u + (signs if widens.any() else signs[:1]) * widest]
-        )
+        logs = np.array([log_most + log_factors(u) for u in placed.u + (signs if widens.any() else signs[:1]) * widest])
         suspects = np.flatnonzero((logs[:, :, -1] - logs[:, :, -2] > -1).any((0, 2))).tolist()
         verdicts = np.zeros(logs[0, :, 0].shape, bool)
         if not suspects:
             return verdicts
-        if new := [ray for ray in suspects if ray not in stations.widths]:
-            stations.widths.update(zip(new, self._widths(stations.u[new], self.rays[new]), strict=True))
-        widths = np.array([stations.widths[ray] for ray in suspects])
-        log_mass = stations.log_mass[suspects] + np.log(np.where(widths == 0, 1, widths)).sum(2)
-        for u in stations.u[suspects] + signs * widths:
+        if new := [ray for ray in suspects if ray not in placed.widths]:
+            placed.widths.update(zip(new, self._widths(placed.u[new], self.rays[new]), strict=True))
+        widths = np.array([placed.widths[ray] for ray in suspects])
+        log_mass = placed.log_mass[suspects] + np.log(np.where(widths == 0, 1, widths)).sum(2)
+        for u in placed.u[suspects] + signs * widths:
             rises = np.diff(log_mass[..., None] + log_factors(u), axis=1)
             is_straight = np.diff(rises, axis=1) > -LEVEL - 0.01 * np.abs(rises[:, 1:])
             verdicts[suspects] |= (rises > -LEVEL).all(1) & is_straight.all(1)
@@ -122,7 +120,7 @@ class Tails:
     def _widens(self, u: np.ndarray, log_growth: np.ndarray, is_possible: np.ndarray) -> np.ndarray:
         """Whether, at the end of each ray, the density has spread far along each coordinate."""
         widens, (rays,) = np.zeros(u.shape, bool), np.nonzero(is_possible)
-        tried = self._order[~(self.is_log | self.integrand.is_moved)[self._order]][: 2 * MOST_WIDENING]
+        tried = self._order[~(self.is_log | self.integrand.is_changed)[self._order]][: 2 * MOST_WIDENING]
         if self.size > 1 and tried.size and rays.size:
             steps = np.diag(self.spread)[tried] * np.exp(log_growth[rays] / 4)[:, None, None]
             here = self.integrand.log_density(u[rays], self.case)[:, None]
@@ -142,9 +140,9 @@ class Tails:
         return np.where((widths == 0) | (widths > 1e-12 * np.abs(u)), widths, np.nan)
 
     def check_total(self) -> None:
-        diverges = self._diverges(self._stations, lambda u: np.zeros(1))[:, 0]
+        diverges = self._diverges(self._along_rays, lambda u: np.zeros(1))[:, 0]
         if diverges.any():
-            raise improper(self.integrand, self.case, self.centre, self._stations.u[diverges.argmax(), -1])
+            raise improper(self.integrand, self.case, self.centre, self._along_rays.u[diverges.argmax(), -1])
 
     def orders(self, quantity: Expr) -> np.ndarray:
         """How many of the mean and the variance exist, for each entry."""
@@ -153,8 +151,8 @@ class Tails:
             log_sizes = self._log_sizes(quantity, u.reshape(-1, self.size)).reshape(*u.shape[:2], -1)
             return np.concatenate([log_sizes, 2 * log_sizes], 2)
 
-        overflows = (log_powers(self._stations.u) == np.inf).any()
-        diverges = self._diverges(self._place_stations(quantity) if overflows else self._stations, log_powers)
+        overflows = (log_powers(self._along_rays.u) == np.inf).any()
+        diverges = self._diverges(self._place_on_rays(quantity) if overflows else self._along_rays, log_powers)
         has_no_mean, has_no_variance = diverges.any(0).reshape(2, -1)
         return np.where(has_no_mean, 0, 2 - has_no_variance)
 
@@ -198,7 +196,7 @@ def orders_at_poles(quantity: Expr, points: Points) -> np.ndarray:
     continuous = [x.name for x in points.integrand.target.unknowns if not x.distribution.support.is_discrete]
     if quantity.names.isdisjoint(continuous):
         return orders
-    program, values = Program(concatenate(zeros)), points.outskirts()
+    program, values = Program(concatenate(zeros)), points.extreme_values()
     signs = program(values)[0]
     (columns,) = np.nonzero((np.fmin.reduce(signs) < 0) & (np.fmax.reduce(signs) > 0))
     first, second = (take(values, pick(signs[:, columns], 0)) for pick in (np.nanargmin, np.nanargmax))

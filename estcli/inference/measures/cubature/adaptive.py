@@ -12,13 +12,13 @@ import numpy as np
 from estcli.errors import NotConverged
 from estcli.formula.derivatives import EPSILON
 from estcli.formula.expr import Expr
-from estcli.inference.measures.gauge import Gauge
-from estcli.inference.measures.integrand import take
-from estcli.inference.measures.ladders import DEPTHS, Ladder, Lattices, OverBudget
+from estcli.inference.measures.cubature.refinement import DEPTHS, OverBudget, Refinement, TrapezoidRules
+from estcli.inference.measures.integrand.density import take
+from estcli.inference.measures.mass.cases import SHELL, thinning_error
+from estcli.inference.measures.mass.located import Located
 from estcli.inference.measures.measure import Approximation, Expectation
 from estcli.inference.measures.points import Points, event_margin, is_normal_given_rest
-from estcli.inference.measures.site import Site
-from estcli.inference.measures.sums import SHELL, thinning_error
+from estcli.inference.measures.scales import Scales
 from estcli.inference.measures.weighted import Weighted
 from estcli.options import Options
 
@@ -42,23 +42,25 @@ class _Answer(NamedTuple):
     scale: np.ndarray
     change: float  # in units of the scale
     points: Points
-    ladder: Ladder | None
+    refinement: Refinement | None
 
 
-def _climb(ladder: Ladder, ask: Question, guess: np.ndarray | None, tolerance: float, enough: float) -> _Answer | None:
-    """Up the rungs until two agree. Where the budget ends first, the error is taken to fall only slowly."""
+def _refine(
+    refinement: Refinement, ask: Question, guess: np.ndarray | None, tolerance: float, enough: float
+) -> _Answer | None:
+    """Up the rules until two agree. Where the budget ends first, the error is taken to fall only slowly."""
     answer, before = None, 0.0
     with contextlib.suppress(OverBudget):
-        for count, points in enumerate(ladder.ascend()):
+        for count, points in enumerate(refinement.from_coarse_to_fine()):
             value, scale = ask(points, guess)
             if count and guess is not None:
                 gaps = np.abs(value - guess) - 8 * EPSILON * np.abs(value)
                 change = float(np.max(gaps / scale, initial=0, where=gaps > 0))
                 change = change if (np.isfinite(value) == np.isfinite(guess)).all() else np.inf
                 if change <= min(enough, tolerance * max(1, points.cost / CHEAP_WORK) ** 2):
-                    return _Answer(value, scale, change, points, ladder)
+                    return _Answer(value, scale, change, points, refinement)
                 answer, before = (
-                    _Answer(value, scale, max(2 * change, min(before / 2, 10 * change)), points, ladder),
+                    _Answer(value, scale, max(2 * change, min(before / 2, 10 * change)), points, refinement),
                     change,
                 )
             guess = value
@@ -66,58 +68,61 @@ def _climb(ladder: Ladder, ask: Question, guess: np.ndarray | None, tolerance: f
 
 
 class Cubature(Weighted):
-    def __init__(self, site: Site, quantities: Sequence[Expr], options: Options) -> None:
-        self.site, self.size, self.options = site, site.integrand.size, options
-        lattices = Lattices(site) if self.size else None
-        self._ladders: list[Ladder] = [lattices] if lattices else []
-        pilot = self._pilot(lattices) if lattices else site.peaks
-        self.gauge = Gauge(pilot, quantities, site.orders)
+    def __init__(self, located: Located, quantities: Sequence[Expr], options: Options) -> None:
+        self.located, self.size, self.options = located, located.integrand.size, options
+        lattices = TrapezoidRules(located) if self.size else None
+        self._refinements: list[Refinement] = [lattices] if lattices else []
+        pilot = self._pilot(lattices) if lattices else located.peaks
+        self.scales = Scales(pilot, quantities, located.orders)
         if lattices:
-            lattices.gauge = self.gauge
+            lattices.scales = self.scales
         self._noise = self._rounding(pilot)
         self._expectations: dict[Expr, Expectation] = {}
         self._core = self._settle(self._basics)
-        self.points, self._ladders = self._core.points, sorted(self._ladders, key=lambda own: own != self._core.ladder)
+        self.points, self._refinements = (
+            self._core.points,
+            sorted(self._refinements, key=lambda own: own != self._core.refinement),
+        )
         self.accuracy = self._core.change + 3 * self._noise + self._truncation()
         if not self.accuracy < WORST:
             raise Unsettled("The integral over the unknowns didn't settle to a known accuracy.")
         self.method = self._describe()
 
-    def _pilot(self, first: Lattices) -> Points:
+    def _pilot(self, first: TrapezoidRules) -> Points:
         if first.pilot is None:
-            from estcli.inference.measures.nested import Nests
+            from estcli.inference.measures.cubature.nested import NestedRules
 
-            rough = Nests(self.site, None).rung(0) if self.size <= MOST_NESTED else None
+            rough = NestedRules(self.located, None).rule(0) if self.size <= MOST_NESTED else None
             if rough is None:
                 raise Unsettled("The posterior's mass couldn't be traced within the budget.")
             pilot, u = rough, rough.coordinates
         else:
             pilot, u = first.pilot, first.pilot.coordinates
-        z = self.site.frames.locate(np.full(len(u), self.site.frames.log_mass.argmax()), u)
+        z = self.located.frames.locate(np.full(len(u), self.located.frames.log_mass.argmax()), u)
         if np.abs(z).max() > 15 and self.size > 1:
             reach = np.square(z).sum(1)
-            self.site.look_along(
+            self.located.check_rays(
                 u[[(pilot.weights * reach**k).argmax() for k in (1, 2, 4)] + [*z.argmin(0), *z.argmax(0)]]
             )
         return pilot
 
-    def _all_ladders(self) -> Iterator[Ladder]:
-        yield from self._ladders
-        if self.size <= MOST_NESTED and len(self._ladders) == 1:
-            from estcli.inference.measures.nested import Nests
+    def _all_refinements(self) -> Iterator[Refinement]:
+        yield from self._refinements
+        if self.size <= MOST_NESTED and len(self._refinements) == 1:
+            from estcli.inference.measures.cubature.nested import NestedRules
 
-            self._ladders.append(Nests(self.site, self.gauge))
-            yield self._ladders[-1]
+            self._refinements.append(NestedRules(self.located, self.scales))
+            yield self._refinements[-1]
 
     def _settle(self, ask: Question, allowance: float = 1) -> _Answer:
-        """The answer that changed least from the rung before it, by the first method that is good enough."""
+        """The answer that changed least from the rule before it, by the first method that is good enough."""
         if not self.size:
-            return _Answer(*ask(self.site.peaks, None), 0.0, self.site.peaks, None)
+            return _Answer(*ask(self.located.peaks, None), 0.0, self.located.peaks, None)
         answers: list[_Answer] = []
         tolerance, enough = (allowance * own[self.size] + 2 * self._noise for own in (TOLERANCES, GOOD_ENOUGH))
-        for ladder in self._all_ladders():
+        for refinement in self._all_refinements():
             guess = answers[0].value if answers else None
-            answers += filter(None, [_climb(ladder, ask, guess, tolerance, min(enough, WORST))])
+            answers += filter(None, [_refine(refinement, ask, guess, tolerance, min(enough, WORST))])
             if answers and answers[-1].change <= enough:
                 break
         if not answers:
@@ -125,26 +130,26 @@ class Cubature(Weighted):
         return min(answers, key=lambda answer: answer.change)
 
     def _basics(self, points: Points, _: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        mean, sd, scale = self.gauge.existing(self.gauge.unknowns, *points.moments(self.gauge.unknowns))
+        mean, sd, scale = self.scales.existing(self.scales.unknowns, *points.moments(self.scales.unknowns))
         # A discrete unknown that is all but certain has a tiny sd, made of mass below any rule's floor.
         scale = np.maximum(scale, 1e-3 * self._is_discrete)
         return np.concatenate([[points.log_total], mean, sd]), np.concatenate([[1], scale, scale])
 
     @cached_property
     def _is_discrete(self) -> np.ndarray:
-        unknowns = self.site.integrand.target.unknowns
+        unknowns = self.located.integrand.target.unknowns
         return np.array([x.distribution.support.is_discrete for x in unknowns for _ in range(x.symbol.size)])
 
     def _rounding(self, pilot: Points) -> float:
         """The noise in the log density, from its fourth differences, and that of the block's means."""
-        site, top = self.site, self.site.frames.only([self.site.frames.log_mass.argmax()])
+        located, top = self.located, self.located.frames.only([self.located.frames.log_mass.argmax()])
         noise = 16 * EPSILON * (1 + abs(top.log_peak[0]))
         if self.size:
             u = top.place(np.zeros(1, int), (0.7 + 1e-4 * np.arange(24))[:, None] * np.ones(self.size))
-            jitter = np.abs(np.diff(site.integrand.log_density(u, take(site.cases, top.owner)), 4))
+            jitter = np.abs(np.diff(located.integrand.log_density(u, take(located.cases, top.owner)), 4))
             noise += np.nan_to_num(np.sort(jitter)[len(jitter) // 2], posinf=0)
             # Against an end of a support, doubles blur the density.
-            rounding = site.integrand.rounding(pilot.coordinates, pilot.values, 1e200)
+            rounding = located.integrand.rounding(pilot.coordinates, pilot.values, 1e200)
             noise += pilot.weights @ np.minimum(rounding, 1)
         return float(noise + (pilot.weights @ pilot.conditional.rounding if pilot.block else 0))
 
@@ -156,17 +161,19 @@ class Cubature(Weighted):
         if self.size and self._noise > 1e-10:
             # What lies just within the reach of doubles shows about how much lies beyond it.
             points = self.points
-            lost += 15 * points.weights @ (self.site.integrand.rounding(points.coordinates, points.values, 1e200) > 0.1)
-        if SHELL in self.site.cases:
+            lost += (
+                15 * points.weights @ (self.located.integrand.rounding(points.coordinates, points.values, 1e200) > 0.1)
+            )
+        if SHELL in self.located.cases:
             lost += thinning_error(
-                self.points.values, self.points.weights * np.exp(self.gauge.log_size(self.points.values))
+                self.points.values, self.points.weights * np.exp(self.scales.log_size(self.points.values))
             )
         return float(lost)
 
     def _describe(self) -> str:
-        integrand = self.site.integrand
+        integrand = self.located.integrand
         parts = ["exact sum"] * bool(integrand.space.discrete) + (
-            [self._core.ladder.method] if self._core.ladder else []
+            [self._core.refinement.method] if self._core.refinement else []
         )
         if integrand.block:
             parts.append("closed form for the linear Gaussian part" if parts else "closed form (linear and Gaussian)")
@@ -180,10 +187,10 @@ class Cubature(Weighted):
 
     @cached_property
     def _draws(self) -> Weighted:
-        from estcli.inference.measures.draws import drawn_from
+        from estcli.inference.measures.sampling.draws import drawn_from
 
         self.notes = (*self.notes, "Derived quantities that aren't linear in the normal unknowns were sampled.")
-        return drawn_from(self.points, self.gauge, self.options)
+        return drawn_from(self.points, self.scales, self.options)
 
     def expect(self, quantity: Expr) -> Expectation:
         if quantity not in self._expectations:
@@ -191,8 +198,8 @@ class Cubature(Weighted):
         return self._expectations[quantity]
 
     def _expect(self, quantity: Expr) -> Expectation:
-        places = self.gauge.places[quantity]
-        if not self.gauge.orders[places].any():
+        places = self.scales.places[quantity]
+        if not self.scales.orders[places].any():
             return Expectation(*np.full((3, *quantity.shape), np.nan))
         if self._needs_draws(quantity):
             return self._draws.expect(quantity)
@@ -201,10 +208,10 @@ class Cubature(Weighted):
             return Expectation(chance, error, np.sqrt(chance * (1 - chance)))
 
         def ask(points: Points, _: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-            mean, sd, scale = self.gauge.existing(quantity, *points.moments(quantity))
+            mean, sd, scale = self.scales.existing(quantity, *points.moments(quantity))
             return np.stack([mean, sd]), scale
 
-        if places.stop <= self.gauge.unknowns.size:
+        if places.stop <= self.scales.unknowns.size:
             (mean, sd), (scale, _) = (own[1:].reshape(2, -1)[:, places] for own in self._core[:2])
             error = self.accuracy * scale
         else:

@@ -10,19 +10,19 @@ from estcli.distributions.base import Distribution
 from estcli.errors import NoAnswer, NotConverged
 from estcli.formula.arrays import concatenate
 from estcli.formula.expr import Expr
-from estcli.inference.measures.frames import Frames
-from estcli.inference.measures.integrand import Integrand, Values, take
-from estcli.inference.measures.modes import climbed, unclimbed
+from estcli.inference.measures.integrand.density import Integrand, Values, take
+from estcli.inference.measures.mass.cases import SHELL, diverges_in_sum
+from estcli.inference.measures.mass.frames import Frames
+from estcli.inference.measures.mass.modes import climbed, unclimbed
+from estcli.inference.measures.mass.tails import REACH, Tails, improper, orders_at_poles
 from estcli.inference.measures.points import Points
-from estcli.inference.measures.sums import SHELL, diverges_in_sum
-from estcli.inference.measures.tails import REACH, Tails, improper, orders_at_poles
 from estcli.inference.space import Layout
 
 SHORT_REACH = 1e9  # for a spike, whose width must stay well above the spacing of doubles
 LONGEST_RIDGE = 1e12
 
 
-class Site:
+class Located:
     """An integrand with its cases and their frames. Making one raises NoAnswer if the total is seen to be infinite."""
 
     def __init__(self, integrand: Integrand, cases: Values, frames: Frames) -> None:
@@ -31,7 +31,7 @@ class Site:
         if integrand.size:
             self._drop_runaways()
             self._check_ridge()
-            self.look_along(None)
+            self.check_rays(None)
         if diverges_in_sum(cases, self.frames.owner, self.frames.log_mass):
             names = " and ".join(x.name for x in integrand.space.discrete)
             raise NoAnswer(
@@ -81,31 +81,31 @@ class Site:
                 self.integrand, take(self.cases, top.owner), top.centre[0], top.centre[0] + axes[:, 0] * spread
             )
 
-    def look_along(self, outliers: np.ndarray | None) -> None:
+    def check_rays(self, outliers: np.ndarray | None) -> None:
         """Check the total again, with rays through these coordinates too."""
         if self._tails is None or self._tails.integrand is self.integrand:
             self._tails = Tails(self.integrand, self.cases, self.frames, outliers)
             self._tails.check_total()
 
-    def draw_in_tails(self) -> None:
+    def compress_tails(self) -> None:
         """Change to coordinates that a sampler can cover, if an unknown on the line, or its prior, has no variance."""
         old, tails = self.integrand, self._tails
-        plain = [x for x in old.space.continuous if x.name not in old.moves and old.space.values[x.name].op is None]
+        plain = [x for x in old.space.continuous if x.name not in old.changes and old.space.values[x.name].op is None]
         if not (tails and plain):
             return
         joined = Layout([x.symbol for x in plain])
         orders = joined.split(tails.orders(concatenate(joined.symbols)))
         if heavy := [x.name for x in plain if orders[x.name].min() < 2 or _has_no_variance(x.distribution)]:
             self.integrand, own = (
-                old.drawn_in(heavy, tails.centre, 3 * tails.spread),
+                old.with_compressed_tails(heavy, tails.centre, 3 * tails.spread),
                 take(self.cases, self.frames.owner),
             )
             starts = self.integrand.coordinates(old.values(self.frames.centre, own))
             self.frames = climbed(self.integrand, self.cases, self.frames.owner, starts)
 
-    def waypoints(self) -> np.ndarray:
+    def far_points(self) -> np.ndarray:
         assert self._tails is not None
-        return self._tails.waypoints()
+        return self._tails.far_points()
 
     @cached_property
     def peaks(self) -> Points:

@@ -18,9 +18,9 @@ from estcli.formula.derivatives import EPSILON
 from estcli.formula.expr import Array, Expr, constant, reshape, walk
 from estcli.formula.program import Program, evaluate
 from estcli.formula.structure import rewrite, split_guards, substitute
-from estcli.inference.measures.centring import Evidence, Move, draw_in, recentre, weigh
-from estcli.inference.measures.linear import Block
-from estcli.inference.measures.pieces import kinks
+from estcli.inference.measures.integrand.centring import Change, DataTerm, compress_tails, data_term, recentre
+from estcli.inference.measures.integrand.linear import Block
+from estcli.inference.measures.integrand.pieces import kinks
 from estcli.inference.space import Layout, Space
 from estcli.inference.target import Target, ancestors_first
 
@@ -54,32 +54,32 @@ class Integrand:
         target: Target,
         block: Block | None,
         supports: Mapping[str, Support],
-        evidence: Mapping[str, Evidence] | None = None,
+        data: Mapping[str, DataTerm] | None = None,
         tails: Mapping[str, tuple[np.ndarray, np.ndarray]] | None = None,
     ) -> None:
-        """`evidence` shapes the recentring, and `tails` has a centre and spread for the unknowns to be drawn in."""
+        """`data` shapes the recentring, and `tails` has a centre and spread for the unknowns to be drawn in."""
         self.target, self.block, self.supports = target, block, supports
         self.outer = block.outer if block else target
         self.space = Space(self.outer.unknowns, supports)
         self.layout, self.size = self.space.coordinates, self.space.size
         self._symbols = {x.name: u for x, u in zip(self.space.continuous, self.layout.symbols, strict=True)}
-        self._evidence = evidence or {}
-        self.moves = {name: draw_in(self._symbols[name], *own) for name, own in (tails or {}).items()}
-        self.moves |= self._find_moves(self._evidence)
+        self._data = data or {}
+        self.changes = {name: compress_tails(self._symbols[name], *own) for name, own in (tails or {}).items()}
+        self.changes |= self._recentrings(self._data)
         self._moved: dict[str, Expr] = {}
-        for name, move in self.moves.items():
-            self._moved[self._symbols[name].name] = self._in_new_coordinates(move.old)
+        for name, change in self.changes.items():
+            self._moved[self._symbols[name].name] = self._in_new_coordinates(change.old)
 
-    def _find_moves(self, evidence: Mapping[str, Evidence]) -> dict[str, Move]:
+    def _recentrings(self, data: Mapping[str, DataTerm]) -> dict[str, Change]:
         with_prior = {factor.prior_of for factor in self.outer.factors if factor.distribution}
-        moves = {}
+        changes = {}
         for x in ancestors_first(self.space.continuous):
             if x.name in with_prior and x.name not in self.supports and x.distribution.names & self._symbols.keys():
                 u = self._symbols[x.name]
-                moves[x.name] = recentre(
-                    u, x.distribution, evidence.get(x.name, Evidence(np.zeros(u.shape), np.zeros(u.shape)))
+                changes[x.name] = recentre(
+                    u, x.distribution, data.get(x.name, DataTerm(np.zeros(u.shape), np.zeros(u.shape)))
                 )
-        return {name: move for name, move in moves.items() if move}
+        return {name: change for name, change in changes.items() if change}
 
     def _in_new_coordinates(self, x: Expr) -> Expr:
         """An expression of unknowns and of new coordinates, as one of the new coordinates alone."""
@@ -108,11 +108,11 @@ class Integrand:
 
     @cached_property
     def log_value(self) -> Expr:
-        exact = {name: move.log_prior for name, move in self.moves.items() if move.log_prior is not None}
+        exact = {name: change.log_prior for name, change in self.changes.items() if change.log_prior is not None}
         written = sum((f.log_value for f in self.outer.factors if f.prior_of not in exact), self.space.log_jacobian)
         written = rewrite([written], self._exact_complement)[0] if self._complemented else written
-        changes = sum([*exact.values(), *(move.log_jacobian for move in self.moves.values())], constant(0))
-        return self.pull(written) + self._in_new_coordinates(changes)
+        added = sum([*exact.values(), *(change.log_jacobian for change in self.changes.values())], constant(0))
+        return self.pull(written) + self._in_new_coordinates(added)
 
     @cached_property
     def work(self) -> float:
@@ -133,8 +133,8 @@ class Integrand:
         return any(len(x.names & names) > 1 for x in walls) or any(x.names & names for x in kinks([bare]))
 
     @cached_property
-    def is_moved(self) -> np.ndarray:
-        return self._marking(self.moves)
+    def is_changed(self) -> np.ndarray:
+        return self._marking(self.changes)
 
     @cached_property
     def is_log(self) -> np.ndarray:
@@ -163,40 +163,40 @@ class Integrand:
     def coordinates(self, values: Values) -> np.ndarray:
         """The inverse of `values`."""
         old = self.layout.split(self.space.to_coordinates(values))
-        new = Program(*(move.new for move in self.moves.values()))({**values, **old}) if self.moves else []
-        return self.layout.pack(old | {self._symbols[name].name: u for name, u in zip(self.moves, new, strict=True)})
+        new = Program(*(change.new for change in self.changes.values()))({**values, **old}) if self.changes else []
+        return self.layout.pack(old | {self._symbols[name].name: u for name, u in zip(self.changes, new, strict=True)})
 
     @cached_property
     def _checks(self) -> Program:
         old = [self._moved.get(u.name, u) for u in self.layout.symbols]
-        margins = [self._in_new_coordinates(move.margin) for move in self.moves.values()]
+        margins = [self._in_new_coordinates(change.margin) for change in self.changes.values()]
         return Program(concatenate(old), concatenate([constant(1), *margins]))
 
     def rounding(self, u: np.ndarray, cases: Values, reach: float) -> np.ndarray:
-        """How far the coordinates move when the unknowns are rounded to doubles; inf past a size of reach^(+-1)."""
+        """How far the coordinates shift when the unknowns are rounded to doubles; inf past a size of reach^(+-1)."""
         old, margins = self._checks({**cases, **self.layout.split(u)})
         values = self.values(u, cases)
         nudged = values | {name: values[name] * (1 + 2 * EPSILON) for name in self._symbols}
-        moves = np.abs(self.space.to_coordinates(nudged) - old) - 1e-12 * np.abs(old)
+        shifts = np.abs(self.space.to_coordinates(nudged) - old) - 1e-12 * np.abs(old)
         is_kept = self._marking(self._complemented) & (old > 0) & (old < np.log(reach))
-        moved = np.where(is_kept, 0, moves).max(-1)
+        moved = np.where(is_kept, 0, shifts).max(-1)
         sizes = np.abs(Layout([x.symbol for x in self.space.continuous]).pack(values))
         is_moderate = ((sizes < reach) & ((sizes * reach > 1) | (sizes == 0))).all(-1) & (margins > 0).all(-1)
         return np.where(is_moderate & (moved < np.inf), np.maximum(moved, 0), np.inf)
 
-    def drawn_in(self, names: Collection[str], centre: np.ndarray, spread: np.ndarray) -> Integrand:
+    def with_compressed_tails(self, names: Collection[str], centre: np.ndarray, spread: np.ndarray) -> Integrand:
         """The same integral, in coordinates that shorten these unknowns' tails beyond a spread from a centre."""
         centres, spreads = self.layout.split(centre), self.layout.split(spread)
         tails = {name: (centres[u.name], spreads[u.name]) for name, u in self._symbols.items() if name in names}
-        return Integrand(self.target, self.block, self.supports, self._evidence, tails)
+        return Integrand(self.target, self.block, self.supports, self._data, tails)
 
-    def weighed_at(self, u: np.ndarray, cases: Values) -> Integrand:
+    def recentred_at(self, u: np.ndarray, cases: Values) -> Integrand:
         """The same integral, recentred for the slope and curvature that the likelihood has at one point."""
         likelihood = self.space.pull(sum((f.log_value for f in self.outer.factors if not f.prior_of), constant(0)))
         values = self.values(u, cases)
         point = {**cases, **self.layout.split(self._checks({**cases, **self.layout.split(u)})[0])}
-        evidence = {
-            name: weigh(likelihood, self._symbols[name], point, evaluate(move.spread, values))
-            for name, move in self.moves.items()
+        data = {
+            name: data_term(likelihood, self._symbols[name], point, evaluate(change.spread, values))
+            for name, change in self.changes.items()
         }
-        return Integrand(self.target, self.block, self.supports, evidence)
+        return Integrand(self.target, self.block, self.supports, data)

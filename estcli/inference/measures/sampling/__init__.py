@@ -1,0 +1,4 @@
+"""Monte Carlo integration. `choice.sample` tries `importance` sampling, then Markov `chains`.
+
+Either gives a `draws.Sample`, with standard errors. `bridge` estimates the total from the chains' draws.
+"""
