@@ -10,10 +10,10 @@ from estcli.errors import NotConverged
 from estcli.model.model import Model
 from estcli.options import Options
 from estcli.results import LrtResult
-from estcli.solvers.lrt.assembly import assemble
+from estcli.solvers.lrt.decision.assembly import assemble
+from estcli.solvers.lrt.decision.rules import Rule, choose_rule
 from estcli.solvers.lrt.methods import detectors
 from estcli.solvers.lrt.observed import is_censored, log_likelihoods, log_ratio_of, statistic_of
-from estcli.solvers.lrt.rules import Rule, choose_rule
 
 if TYPE_CHECKING:
     from estcli.model.build import Problem

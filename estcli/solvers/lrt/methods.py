@@ -9,10 +9,10 @@ from estcli.errors import NotConverged
 from estcli.formula.expr import Expr
 from estcli.formula.structure import degree
 from estcli.model.model import Model
-from estcli.solvers.lrt.draws import independent_draws
-from estcli.solvers.lrt.gaussian import gaussian_detector
-from estcli.solvers.lrt.independent import independent_detector
+from estcli.solvers.lrt.exact.gaussian import gaussian_detector
+from estcli.solvers.lrt.exact.independent import independent_detector
 from estcli.solvers.lrt.law import Chance, Detector
+from estcli.solvers.lrt.structure.draws import independent_draws
 
 
 def detectors(models: Sequence[Model], statistic: Expr | None, depth: float, seed: int) -> Iterator[Detector]:
@@ -23,7 +23,7 @@ def detectors(models: Sequence[Model], statistic: Expr | None, depth: float, see
             with suppress(NotConverged):
                 if detector.area is not None:
                     return detector.area()
-            from estcli.solvers.lrt.sampled import sampled_area
+            from estcli.solvers.lrt.sampling.detector import sampled_area
 
             return sampled_area(models, statistic, seed)
 
@@ -33,8 +33,8 @@ def detectors(models: Sequence[Model], statistic: Expr | None, depth: float, see
         if detector := exact_detector(models, statistic, depth):
             yield with_area(detector)
 
-    from estcli.solvers.lrt.outcomes import listed_detector
-    from estcli.solvers.lrt.sampled import sampled_detector
+    from estcli.solvers.lrt.exact.outcomes import listed_detector
+    from estcli.solvers.lrt.sampling.detector import sampled_detector
 
     if detector := listed_detector(models, statistic):
         yield detector
@@ -52,7 +52,7 @@ def exact_detector(models: Sequence[Model], statistic: Expr | None, depth: float
     if statistic is None:
         return gaussian_detector(models, None)
 
-    from estcli.solvers.lrt.compound import compound_detector
+    from estcli.solvers.lrt.exact.compound import compound_detector
 
     detector = compound_detector(models, statistic, lambda part: exact_detector(models, part, depth))
     return detector or gaussian_detector(models, statistic)

@@ -11,7 +11,7 @@ from estcli.errors import NotConverged
 from estcli.solvers.lrt.axes.base import Axis
 from estcli.solvers.lrt.axes.continuous import ContinuousAxis
 from estcli.solvers.lrt.axes.discrete import DiscreteAxis
-from estcli.solvers.lrt.domain import Curves, Domain, read_curves
+from estcli.solvers.lrt.axes.domain import Curves, Domain, read_curves
 
 DEEPEST = 1e18
 

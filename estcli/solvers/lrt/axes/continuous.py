@@ -7,8 +7,8 @@ import numpy as np
 from estcli.numerics import chebyshev
 from estcli.numerics.grouped import group_max, repeats
 from estcli.solvers.lrt.axes.base import ABOVE, AT, BELOW, GAUSS_NODES, GAUSS_WEIGHTS, POINTS, Axis, Nodes, Pieces
+from estcli.solvers.lrt.axes.domain import Curves, Domain
 from estcli.solvers.lrt.axes.panels import arms_of, fit_panels
-from estcli.solvers.lrt.domain import Curves, Domain
 
 _PROBES = np.polynomial.legendre.legvander(GAUSS_NODES, POINTS - 1).T[-2:] * GAUSS_WEIGHTS * POINTS
 _SCAN = -np.cos(np.linspace(0, np.pi, 48))

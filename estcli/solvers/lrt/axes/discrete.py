@@ -8,7 +8,7 @@ from numpy.polynomial import legendre
 from estcli.errors import NotConverged
 from estcli.numerics.grouped import group_max, repeats
 from estcli.solvers.lrt.axes.base import AT, GAUSS_NODES, MAX_PIECES, POINTS, Axis, Nodes, Pieces
-from estcli.solvers.lrt.domain import Curves, Domain, read_curves
+from estcli.solvers.lrt.axes.domain import Curves, Domain, read_curves
 
 LONG = 400  # from this length on, the Gauss nodes round to distinct values and the rule's weights are positive
 LAST_INTEGER = 2.0**52

@@ -13,7 +13,7 @@ import numpy as np
 from estcli.errors import NotConverged
 from estcli.numerics import chebyshev
 from estcli.numerics.grouped import group_max, repeats
-from estcli.solvers.lrt.domain import Curves, Domain, read_curves
+from estcli.solvers.lrt.axes.domain import Curves, Domain, read_curves
 
 EPSILON = float(np.finfo(float).eps)
 FARTHEST = 1e150  # its square is still a double

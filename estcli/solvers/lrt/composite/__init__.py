@@ -12,14 +12,14 @@ from estcli.model.model import Model
 from estcli.options import Options
 from estcli.results import LrtResult
 from estcli.solvers.lrt import CENSORED, TOO_COSTLY
-from estcli.solvers.lrt.assembly import assemble
 from estcli.solvers.lrt.composite import simulation
 from estcli.solvers.lrt.composite.exact import exact_detector
 from estcli.solvers.lrt.composite.scores import Fit, Score, fits_at_observation, scores_of
 from estcli.solvers.lrt.composite.wilks import Wilks, degrees_of_freedom
+from estcli.solvers.lrt.decision.assembly import assemble
+from estcli.solvers.lrt.decision.rules import Rule, choose_rule
 from estcli.solvers.lrt.law import Detector, Seen
 from estcli.solvers.lrt.observed import is_censored, log_ratio_of, statistic_of
-from estcli.solvers.lrt.rules import Rule, choose_rule
 
 if TYPE_CHECKING:
     from estcli.model.build import Problem

@@ -12,10 +12,10 @@ from estcli.formula.program import Program
 from estcli.inference.target import support_box
 from estcli.model.model import Model
 from estcli.options import Options
+from estcli.solvers.lrt.axes.domain import Domain
 from estcli.solvers.lrt.composite.scores import Score, log_ratios
-from estcli.solvers.lrt.domain import Domain
+from estcli.solvers.lrt.exact.one_number import one_number_detector
 from estcli.solvers.lrt.law import Detector
-from estcli.solvers.lrt.one_number import one_number_detector
 
 ACCURACY = 1e-10  # of a score
 DEPTHS = (800.0, 120.0, 45.0)

@@ -11,13 +11,13 @@ from estcli.model.model import Model
 from estcli.solvers.lrt.composite.proposals import Drawn, Pooled, Tilted
 from estcli.solvers.lrt.composite.scorer import Scorer
 from estcli.solvers.lrt.composite.scores import Score
+from estcli.solvers.lrt.decision.rules import Rule, find_cut
 from estcli.solvers.lrt.law import Chance, Detector, Law, Seen
 from estcli.solvers.lrt.methods import detectors
-from estcli.solvers.lrt.rules import Rule, find_cut
-from estcli.solvers.lrt.sampled import affordable, drawable, simulated
+from estcli.solvers.lrt.sampling.detector import affordable, drawable, simulated
 from estcli.solvers.lrt.several.counting import pooled_confusion
 from estcli.solvers.lrt.several.decision import Confusion
-from estcli.solvers.lrt.weighted import STANDARD_ERRORS, Samples, area_between
+from estcli.solvers.lrt.tables import STANDARD_ERRORS, Samples, area_between
 
 FIRST_DRAWS, MODEST_DRAWS, PLAIN_DRAWS, MOST_DRAWS = 8000, 60_000, 200_000, 400_000
 RESOLUTION = 1e-8  # log ratios this close are equal, up to the accuracy of the scores

@@ -10,9 +10,9 @@ import numpy as np
 from estcli.errors import NoAnswer, NotConverged
 from estcli.model.model import Model
 from estcli.results import LrtResult
-from estcli.solvers.lrt.assembly import Fields
+from estcli.solvers.lrt.decision.assembly import Fields
+from estcli.solvers.lrt.decision.rules import Rule, cost_matrix
 from estcli.solvers.lrt.law import ROUNDING, Seen
-from estcli.solvers.lrt.rules import Rule, cost_matrix
 from estcli.solvers.lrt.several.constellation import constellation_of, polygon_confusion, shifted_confusion
 from estcli.solvers.lrt.several.counting import listed_confusion, sampled_confusion
 from estcli.solvers.lrt.several.decision import Confusion, best, merits

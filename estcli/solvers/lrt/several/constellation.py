@@ -11,9 +11,9 @@ from estcli.formula.program import evaluate
 from estcli.formula.special.normal import Phi
 from estcli.model.model import Model
 from estcli.numerics.grouped import repeats
-from estcli.solvers.lrt.normal_form import normal_blocks
-from estcli.solvers.lrt.rules import Rule
+from estcli.solvers.lrt.decision.rules import Rule
 from estcli.solvers.lrt.several.decision import Confusion, decide, log_weights_of
+from estcli.solvers.lrt.structure.normal_form import normal_blocks
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(20)
 DRAWS_WORK = 60_000_000

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from estcli.model.model import Model
+from estcli.solvers.lrt.decision.rules import Rule
+from estcli.solvers.lrt.exact.outcomes import METHOD, list_outcomes
 from estcli.solvers.lrt.observed import log_density_of
-from estcli.solvers.lrt.outcomes import METHOD, list_outcomes
-from estcli.solvers.lrt.rules import Rule
-from estcli.solvers.lrt.sampled import FEWEST_DRAWS, WORK, affordable, drawable, simulated
+from estcli.solvers.lrt.sampling.detector import FEWEST_DRAWS, WORK, affordable, drawable, simulated
 from estcli.solvers.lrt.several.decision import Confusion, decide
-from estcli.solvers.lrt.weighted import STANDARD_ERRORS, UNSEEN
+from estcli.solvers.lrt.tables import STANDARD_ERRORS, UNSEEN
 
 
 def listed_confusion(models: Sequence[Model], rule: Rule) -> Confusion | None:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from estcli.solvers.lrt.decision.rules import Rule
 from estcli.solvers.lrt.law import ROUNDING
-from estcli.solvers.lrt.rules import Rule
 
 
 class Confusion(NamedTuple):

@@ -13,8 +13,8 @@ from estcli.distributions.support import union
 from estcli.formula.arrays import broadcast, flatten, part
 from estcli.formula.expr import Expr, fresh_variable, reshape
 from estcli.model.model import Model, ancestors_first
-from estcli.solvers.lrt.draws import versions
-from estcli.solvers.lrt.normal_form import normal_blocks
+from estcli.solvers.lrt.structure.draws import versions
+from estcli.solvers.lrt.structure.normal_form import normal_blocks
 
 PILOT = 400
 MOST_VALUES = 3000

@@ -13,7 +13,7 @@ import numpy as np
 from estcli.errors import NotConverged
 from estcli.formula.program import Program
 from estcli.model.model import Model
-from estcli.solvers.lrt.rules import Rule
+from estcli.solvers.lrt.decision.rules import Rule
 from estcli.solvers.lrt.several.decision import Confusion, best, decide, log_weights_of, merits
 from estcli.solvers.lrt.several.numbers import Number, numbers_of, numbers_of_points
 

@@ -12,11 +12,11 @@ from estcli.distributions.support import Support, union
 from estcli.formula.expr import Expr, Shape
 from estcli.formula.program import Program
 from estcli.model.model import Model
-from estcli.solvers.lrt.draws import versions
 from estcli.solvers.lrt.law import ROUNDING, Detector, Split
-from estcli.solvers.lrt.normal_form import as_values
 from estcli.solvers.lrt.observed import log_density_of
-from estcli.solvers.lrt.weighted import Table, area_between
+from estcli.solvers.lrt.structure.draws import versions
+from estcli.solvers.lrt.structure.normal_form import as_values
+from estcli.solvers.lrt.tables import Table, area_between
 
 MOST_OUTCOMES = 1_100_000
 PILOT = 2000

@@ -11,12 +11,12 @@ import numpy as np
 from estcli.errors import NotConverged
 from estcli.solvers.lrt.axes.base import AT, Axis, Pieces
 from estcli.solvers.lrt.axes.choice import build_axis
-from estcli.solvers.lrt.domain import Domain
+from estcli.solvers.lrt.axes.domain import Domain
+from estcli.solvers.lrt.exact.regions import region_of
 from estcli.solvers.lrt.law import Chance, Detector, Law, Split, log_of, nearest_between
-from estcli.solvers.lrt.regions import region_of
 from estcli.solvers.lrt.sums.law import area_of
 from estcli.solvers.lrt.sums.terms import AxisTerms
-from estcli.solvers.lrt.weighted import Table, area_between
+from estcli.solvers.lrt.tables import Table, area_between
 
 MOST_RUNS = 10_000
 

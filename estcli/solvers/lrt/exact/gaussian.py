@@ -16,12 +16,12 @@ from estcli.formula.special.normal import log_Phi
 from estcli.formula.structure import degree
 from estcli.model.model import Model
 from estcli.solvers.lrt.law import ROUNDING, Chance, Detector, Law, Split
-from estcli.solvers.lrt.normal_form import Block, as_values, normal_blocks
+from estcli.solvers.lrt.structure.normal_form import Block, as_values, normal_blocks
 from estcli.solvers.lrt.sums.detector import sum_detector
 from estcli.solvers.lrt.sums.quadratic import Quadratic
 from estcli.solvers.lrt.sums.terms import Terms
 from estcli.solvers.lrt.sums.thinned import thinned_laws
-from estcli.solvers.lrt.weighted import Table, area_between
+from estcli.solvers.lrt.tables import Table, area_between
 
 MOST_TERMS = 3000  # more distinct terms than this are thinned
 

@@ -11,10 +11,10 @@ import numpy as np
 from estcli.errors import NotConverged
 from estcli.options import Options
 from estcli.results import LrtResult, Randomized
-from estcli.solvers.lrt.crossing import Cut
+from estcli.solvers.lrt.decision.crossing import Cut
+from estcli.solvers.lrt.decision.roc import roc_curve
+from estcli.solvers.lrt.decision.rules import Rule, cost_matrix, find_cut, least_favourable
 from estcli.solvers.lrt.law import ROUNDING, Chance, Detector, Law, Seen, Split
-from estcli.solvers.lrt.roc import roc_curve
-from estcli.solvers.lrt.rules import Rule, cost_matrix, find_cut, least_favourable
 
 TINY = float(np.finfo(float).tiny)
 RATES = ("type_i", "type_ii", "power", "log_type_i", "log_type_ii", "p_error", "bayes_risk", "randomized")

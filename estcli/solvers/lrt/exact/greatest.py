@@ -12,10 +12,10 @@ from estcli.formula.expr import Expr
 from estcli.model.model import Model
 from estcli.solvers.lrt.axes.base import ABOVE, AT, Axis, Pieces
 from estcli.solvers.lrt.axes.choice import build_axis
-from estcli.solvers.lrt.draws import entries_of
-from estcli.solvers.lrt.independent import MOST_LAWS, SHALLOW
+from estcli.solvers.lrt.exact.independent import MOST_LAWS, SHALLOW
+from estcli.solvers.lrt.exact.one_number import AxisLaw
 from estcli.solvers.lrt.law import Chance, Detector, Split, log_of
-from estcli.solvers.lrt.one_number import AxisLaw
+from estcli.solvers.lrt.structure.draws import entries_of
 
 
 def greatest_detector(models: Sequence[Model], terms: Expr) -> Detector | None:

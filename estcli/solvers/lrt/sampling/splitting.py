@@ -14,8 +14,8 @@ from estcli.formula.arrays import broadcast
 from estcli.formula.expr import Expr, Shape
 from estcli.formula.program import Program
 from estcli.model.model import Model, ancestors_first
-from estcli.solvers.lrt.draws import draw_shape
 from estcli.solvers.lrt.law import Chance, nearest_between
+from estcli.solvers.lrt.structure.draws import draw_shape
 
 TEAMS = 32
 STUDENT = 4.0  # for the coverage of three standard errors, with so few teams and such skewed estimates

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from estcli.solvers.lrt.axes.base import ABOVE, AT, BELOW, Axis, Pieces
-from estcli.solvers.lrt.domain import Domain
+from estcli.solvers.lrt.axes.domain import Domain
 from estcli.solvers.lrt.law import ROUNDING, Region
 
 MOST_IN_WORDS = 6

@@ -12,11 +12,11 @@ from estcli.errors import NotConverged
 from estcli.formula.expr import Expr, variable
 from estcli.formula.program import Program
 from estcli.model.model import Model
-from estcli.solvers.lrt.ladder import Ladder
 from estcli.solvers.lrt.law import ROUNDING, Chance, Detector, Law, Split
 from estcli.solvers.lrt.observed import log_density_of
-from estcli.solvers.lrt.tilting import Tilting, can_tilt
-from estcli.solvers.lrt.weighted import Samples, area_between
+from estcli.solvers.lrt.sampling.splitting import Ladder
+from estcli.solvers.lrt.sampling.tilting import Tilting, can_tilt
+from estcli.solvers.lrt.tables import Samples, area_between
 
 TailMethod = Callable[[int, float], tuple[Chance, Chance]]  # the side and t -> P(S = t), and the tail beyond
 

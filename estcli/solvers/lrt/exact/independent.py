@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from estcli.solvers.lrt.axes.choice import build_axis
-from estcli.solvers.lrt.domain import read_curves
-from estcli.solvers.lrt.draws import Draws
+from estcli.solvers.lrt.axes.domain import read_curves
+from estcli.solvers.lrt.exact.one_number import one_number_detector
 from estcli.solvers.lrt.law import Detector
-from estcli.solvers.lrt.one_number import one_number_detector
+from estcli.solvers.lrt.structure.draws import Draws
 from estcli.solvers.lrt.sums.detector import sum_detector
 from estcli.solvers.lrt.sums.terms import AxisTerms, Terms
 from estcli.solvers.lrt.sums.thinned import thinned_laws

@@ -15,9 +15,9 @@ import numpy as np
 from estcli.formula.arrays import broadcast
 from estcli.formula.program import Program
 from estcli.model.model import Model, ancestors_first
-from estcli.solvers.lrt.draws import draw_shape, versions
 from estcli.solvers.lrt.law import Chance
-from estcli.solvers.lrt.weighted import STANDARD_ERRORS, UNSEEN
+from estcli.solvers.lrt.structure.draws import draw_shape, versions
+from estcli.solvers.lrt.tables import STANDARD_ERRORS, UNSEEN
 
 CANDIDATES = 3  # under each hypothesis
 WORK = 1_500_000  # numbers picked at one tilt

@@ -17,11 +17,11 @@ from estcli.formula.structure import rewrite
 from estcli.model.model import Model
 from estcli.solvers.lrt.axes.base import ABOVE, AT, BELOW
 from estcli.solvers.lrt.axes.choice import build_axis
-from estcli.solvers.lrt.domain import Domain
-from estcli.solvers.lrt.draws import affine_zeros
-from estcli.solvers.lrt.greatest import greatest_detector
+from estcli.solvers.lrt.axes.domain import Domain
+from estcli.solvers.lrt.exact.greatest import greatest_detector
 from estcli.solvers.lrt.law import ROUNDING, Chance, Detector, Law, Split, nearest_between
-from estcli.solvers.lrt.sampled import outline
+from estcli.solvers.lrt.sampling.detector import outline
+from estcli.solvers.lrt.structure.draws import affine_zeros
 
 
 def compound_detector(

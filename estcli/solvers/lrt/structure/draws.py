@@ -16,8 +16,8 @@ from estcli.formula.program import Program
 from estcli.formula.structure import degree
 from estcli.inference.target import Variable
 from estcli.model.model import Model
-from estcli.solvers.lrt.domain import Curves, Domain
-from estcli.solvers.lrt.lifting import Lifted, distinct_rows, lift, weighted_parts
+from estcli.solvers.lrt.axes.domain import Curves, Domain
+from estcli.solvers.lrt.structure.lifting import Lifted, distinct_rows, lift, weighted_parts
 
 MOST_ANCHORS = 60
 

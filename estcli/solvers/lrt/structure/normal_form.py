@@ -12,7 +12,7 @@ from estcli.formula.program import evaluate
 from estcli.formula.structure import degree
 from estcli.inference.target import Variable
 from estcli.model.model import Model
-from estcli.solvers.lrt.draws import versions
+from estcli.solvers.lrt.structure.draws import versions
 
 MOST_CORRELATED = 3000
 

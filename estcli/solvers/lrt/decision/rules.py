@@ -12,7 +12,7 @@ import numpy as np
 from estcli.errors import Inapplicable, Invalid
 from estcli.model.problem import Hypothesis, Test
 from estcli.options import Options
-from estcli.solvers.lrt.crossing import Cut, balance
+from estcli.solvers.lrt.decision.crossing import Cut, balance
 from estcli.solvers.lrt.law import ROUNDING, Chance, Detector, Law, Split, log_of
 
 GENERALISED_ALPHA = 0.05
