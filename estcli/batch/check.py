@@ -52,13 +52,13 @@ def check(path: str, options: Options, update: bool = False) -> Outcome:
 
         verdict = updated(spec, subject)
     else:
-        verdict = verdict_on(spec, subject)
+        verdict = judge(spec, subject)
     return verdict | {"title": spec.title} if spec.title else verdict
 
 
-def verdict_on(spec: Spec, subject: Subject) -> Outcome:
+def judge(spec: Spec, subject: Subject) -> Outcome:
     if comparisons := compare(spec.expect, subject):
-        return _verdict(spec.file, comparisons)
+        return verdict_of(spec.file, comparisons)
     solved = combined(spec.file, every_result(spec, subject))
     if solved["status"] in ("invalid", "not_converged"):
         return _as_verdict(solved)
@@ -97,10 +97,10 @@ def _check_invalid(path: str, mistake: Invalid) -> Outcome:
         comparisons = compare(expect.value if expect else None, subject)
     except Invalid:
         comparisons = []
-    return _verdict(path, comparisons) if comparisons else failed(path, "check", mistake)
+    return verdict_of(path, comparisons) if comparisons else failed(path, "check", mistake)
 
 
-def _verdict(path: str, comparisons: list[Comparison]) -> Outcome:
+def verdict_of(path: str, comparisons: list[Comparison]) -> Outcome:
     """An unexpected mistake or failure to converge keeps its own status. Any other difference is `failed`."""
     failures = [failure for comparison in comparisons for failure in _failures(comparison)]
     verdict = blank(path, "check")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -30,6 +30,14 @@ class Performer:
         started = time.monotonic()
         outcome = _of_task(self.call, task, attempt(lambda: self._perform(task)))
         return outcome | {"seconds": time.monotonic() - started}
+
+    def perform_together(self, tasks: Sequence[Task]) -> Sequence[Outcome | None]:
+        """One task's outcome. Of several, which only `check` is given, those that a batch settles, or None."""
+        if len(tasks) == 1:
+            return [self.perform(tasks[0])]
+        from estcli.batch.alike import passes_among
+
+        return passes_among([task.path for task in tasks])
 
     def _read(self, path: str) -> Spec:
         spec = load_spec(path)

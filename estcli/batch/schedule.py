@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import signal
 import time
@@ -14,6 +15,8 @@ from estcli.batch.perform import Performer, lost
 from estcli.outcome import Outcome
 
 FEW_SPECS = 8
+MANY_SPECS = 32  # past this, `check` first tries specs together, in case they differ only in their numbers
+MOST_TOGETHER = 128
 PATIENCE = 0.5  # seconds of work in this process, after which the rest is worth starting workers for
 
 
@@ -33,7 +36,9 @@ def outcomes_of(
         if not starts_here or (number and jobs > 1 and time.monotonic() - started >= patience):
             from estcli.batch.workers import Pool
 
-            yield from Pool(performer, jobs, timeout).outcomes(chain([task], tasks))
+            is_shared = call.command == "check" and not call.update and specs > MANY_SPECS
+            together = min(math.ceil(specs / jobs), MOST_TOGETHER) if is_shared else 1
+            yield from Pool(performer, jobs, timeout).outcomes(chain([task], tasks), together)
             return
         try:
             with alarm(timeout):

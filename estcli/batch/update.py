@@ -14,7 +14,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from estcli.batch.check import Comparison, Subject, compare, every_result, verdict_on
+from estcli.batch.check import Comparison, Subject, compare, every_result, judge
 from estcli.batch.expect import NULLS, Pair, Tolerance
 from estcli.digits import Accuracy, last_place, rounded
 from estcli.errors import Invalid, Location
@@ -42,12 +42,12 @@ def updated(spec: Spec, subject: Subject) -> Outcome:
     else:
         edits = list(_first_expectations(spec, every_result(spec, subject)))
     if not edits:
-        return verdict_on(spec, subject)
+        return judge(spec, subject)
     changed = _edited(spec, edits)
     if any(any(_corrections(changed, comparison)) for comparison in compare(changed.expect, subject)):
         raise _not_updatable(spec)  # two results share one value through an alias
     _replace_file(spec, changed.text)
-    return verdict_on(changed, subject) | {"updated": len(edits)}
+    return judge(changed, subject) | {"updated": len(edits)}
 
 
 def _corrections(spec: Spec, comparison: Comparison) -> Iterator[Edit]:

@@ -14,6 +14,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice, zip_longest
 from multiprocessing.connection import Connection, wait
 
 from estcli.batch.call import Task
@@ -21,36 +22,31 @@ from estcli.batch.perform import Performer, lost
 from estcli.outcome import Outcome
 
 BACKLOG = 1000  # outcomes held back behind a slow task, which bounds the memory
-QUICK = 0.05  # seconds
+TRIAL = 5  # seconds for tasks that are tried together
 # A forked worker inherits the imports. Elsewhere than on Linux, system libraries make forking unsafe.
 PROCESSES = multiprocessing.get_context("fork") if sys.platform == "linux" else multiprocessing.get_context("spawn")
 
+Load = dict[int, Task]  # tasks that a worker is given at once, by their place in the order
+
 
 class Worker:
-    """A process that does one task at a time."""
+    """A process that does one load at a time."""
 
     def __init__(self, performer: Performer) -> None:
         self.pipe, far_end = PROCESSES.Pipe()
         self.process = PROCESSES.Process(target=_serve, args=(performer, far_end, self.pipe), daemon=True)
         self.process.start()
         far_end.close()
-        self.tasks: deque[tuple[int, Task]] = deque()  # numbered, with the one under way first
-        self.started, self.is_quick = time.monotonic(), False
+        self.load: Load = {}
+        self.deadline = math.inf
 
-    @property
-    def has_room(self) -> bool:
-        """After a quick task, the next waits in the pipe, which saves the worker a round trip to the parent."""
-        return len(self.tasks) < (2 if self.is_quick else 1)
-
-    def give(self, number: int, task: Task) -> None:
-        if not self.tasks:
-            self.started = time.monotonic()
-        self.tasks.append((number, task))
+    def give(self, load: Load, seconds: float) -> None:
+        self.load, self.deadline = load, time.monotonic() + seconds
         with suppress(OSError):  # a dead worker shows when its answer is read
-            self.pipe.send(task)
+            self.pipe.send(list(load.values()))
 
-    def answer(self) -> Outcome | None:
-        """The outcome that is waiting in the pipe, or None if the process died."""
+    def answer(self) -> list[Outcome | None] | None:
+        """The outcomes that are waiting in the pipe, or None if the process died."""
         try:
             return self.pipe.recv()
         except (EOFError, OSError):
@@ -68,7 +64,7 @@ def _serve(performer: Performer, pipe: Connection, parents_end: Connection) -> N
     parents_end.close()  # so that the pipe ends if the parent dies
     with suppress(EOFError, OSError):
         while True:
-            pipe.send(performer.perform(pipe.recv()))
+            pipe.send(performer.perform_together(pipe.recv()))
 
 
 class Pool:
@@ -77,18 +73,19 @@ class Pool:
     def __init__(self, performer: Performer, jobs: int, timeout: float | None) -> None:
         self.performer, self.jobs, self.timeout = performer, jobs, timeout
         self.workers: list[Worker] = []
-        self.returned: list[tuple[int, Task]] = []  # tasks that were waiting behind a lost one
+        self.unsettled: deque[Load] = deque()  # tasks that were tried together, and now go one by one
         self.finished: dict[int, Outcome] = {}
 
-    def outcomes(self, tasks: Iterator[Task]) -> Iterator[Outcome]:
+    def outcomes(self, tasks: Iterator[Task], together: int = 1) -> Iterator[Outcome]:
         numbered, given = enumerate(tasks), 0
+        loads = iter(lambda: dict(islice(numbered, together)), {})
         try:
             while True:
-                self._hand_out(numbered)
+                self._hand_out(loads)
                 if given in self.finished:
                     yield self.finished.pop(given)
                     given += 1
-                elif busy := [worker for worker in self.workers if worker.tasks]:
+                elif busy := [worker for worker in self.workers if worker.load]:
                     self._collect(busy)
                 else:
                     return
@@ -96,30 +93,28 @@ class Pool:
             for worker in self.workers:
                 worker.stop()
 
-    def _hand_out(self, numbered: Iterator[tuple[int, Task]]) -> None:
-        while self.returned or len(self.finished) < BACKLOG:
-            free = min((w for w in self.workers if w.has_room), key=lambda w: len(w.tasks), default=None)
-            if free is None and len(self.workers) == self.jobs:
+    def _hand_out(self, loads: Iterator[Load]) -> None:
+        while (idle := next((w for w in self.workers if not w.load), None)) or len(self.workers) < self.jobs:
+            has_room = len(self.finished) < BACKLOG
+            if not (load := self.unsettled.popleft() if self.unsettled else next(loads, {}) if has_room else {}):
                 return
-            if (waiting := self.returned.pop() if self.returned else next(numbered, None)) is None:
-                return
-            if free is None or (free.tasks and len(self.workers) < self.jobs):
-                self.workers.append(free := Worker(self.performer))
-            free.give(*waiting)
+            if idle is None:
+                self.workers.append(idle := Worker(self.performer))
+            idle.give(load, min(self.timeout or math.inf, TRIAL if len(load) > 1 else math.inf))
 
     def _collect(self, busy: list[Worker]) -> None:
         """Wait until a worker answers, dies or runs out of time."""
-        allowed = self.timeout or math.inf
-        time_left = min(worker.started for worker in busy) + allowed - time.monotonic()
+        time_left = min(worker.deadline for worker in busy) - time.monotonic()
         ready = wait([worker.pipe for worker in busy], min(max(time_left, 0), 3600))
         now = time.monotonic()
-        for worker in (worker for worker in busy if worker.pipe in ready or now - worker.started >= allowed):
-            number, task = worker.tasks.popleft()
-            outcome = worker.answer() if worker.pipe in ready else None
-            if outcome is None:
-                outcome = lost(self.performer.call, task, None if worker.pipe in ready else self.timeout)
-                self.returned += worker.tasks
+        for worker in (worker for worker in busy if worker.pipe in ready or worker.deadline <= now):
+            load, worker.load = worker.load, {}
+            if (outcomes := worker.answer() if worker.pipe in ready else None) is None:
                 worker.stop()
                 self.workers.remove(worker)
-            worker.is_quick, worker.started = now - worker.started < QUICK, now
-            self.finished[number] = outcome
+            for (number, task), outcome in zip_longest(load.items(), outcomes or ()):
+                if outcome is None and len(load) > 1:
+                    self.unsettled.append({number: task})
+                else:
+                    timeout = None if worker.pipe in ready else self.timeout
+                    self.finished[number] = outcome or lost(self.performer.call, task, timeout)

@@ -52,7 +52,7 @@ def _write(writer: Writer, outcome: Outcome) -> int:
         raise
     except Exception as fault:
         outcome = failed(outcome["spec"], outcome["command"], as_failure(fault))
-        print(one_line(f"{outcome['spec']}: {outcome['message']}"), file=sys.stderr)
+        print(one_line(f"{outcome['spec']}: {outcome['message']}"), file=sys.stderr, flush=True)
     return EXIT_CODES[outcome["status"]]
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from estcli.batch.alike import passes_among
 from estcli.batch.folders import find_specs
 from estcli.batch.perform import Performer
 
@@ -97,3 +98,34 @@ def test_long_work_shows_progress_in_a_terminal_and_then_erases_it(start, hung):
             shown += more
     os.close(terminal)
     assert shown.startswith(b"\r\x1b[Kmap ") and shown.endswith(b"\r\x1b[KInterrupted.\r\n")
+
+
+def answer_key(write_spec, first, count):
+    """Specs that differ in y alone. One in five expects a wrong seventh digit, and one in seven has a spike."""
+    spike = "mixture: [{weight: 0.999, pdf: 2*x, support: [0, 1]}, {weight: 0.001, dist: 'normal(0.9, sd=1e-9)'}]"
+    paths = []
+    for y in range(3, count + 3):
+        spec = first.replace("y: 3", f"y: {y}")
+        spec = spec.replace("pdf: 2*x, support: [0, 1]", spike) if y % 7 == 0 else spec
+        mean = 3 / (y + 3) * (1 + 2e-6 * (y % 5 == 0))
+        expect = f"expect: {{map: {{x: 2/{y + 1}}}, ml: {{x: 1/{y}}}, mmse: {{x: {mean}}}}}"
+        paths.append(str(write_spec(spec + expect, f"key/{y:03}.yaml")))
+    return paths
+
+
+def test_alike_specs_pass_together_only_when_they_are_right(write_spec, first, monkeypatch):
+    monkeypatch.setenv("ESTCLI_DEBUG", "1")
+    passed = [verdict is not None for verdict in passes_among(answer_key(write_spec, first, 13))]
+    assert passed == [y % 5 != 0 and y % 7 != 0 for y in range(3, 16)]
+
+
+def test_verdicts_are_the_same_together_and_alone(cli, write_spec, first, tmp_path):
+    alone = "".join(cli("check", path, "--format", "json").stdout for path in answer_key(write_spec, first, 36))
+    assert cli("check", tmp_path / "key", "--format", "json").stdout == alone
+
+
+def test_a_worker_that_dies_among_alike_specs_costs_no_result(cli, write_spec, first, tmp_path, monkeypatch):
+    for i in range(34):
+        write_spec(first + "expect: {map: {x: 1/2}}", f"key/{i}.yaml")
+    monkeypatch.setattr("estcli.batch.alike.passes_among", lambda _: os.kill(os.getpid(), signal.SIGKILL))
+    assert "34 passed" in cli("check", tmp_path / "key").stdout

@@ -1,0 +1,93 @@
+"""Log densities that differ only in their numbers, solved as one batch with the full search and its proof.
+
+Only a plain answer is given, as a value and its error: one smooth peak, or a finite mean, proved by interval bounds.
+Anything else is NaN, and is left to `find_summit` and `Mass`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from estcli.formula.expr import Expr
+from estcli.formula.structure import rewrite
+from estcli.line.climbing.climb import climb
+from estcli.line.climbing.crests import find_crests
+from estcli.line.forms.curve import Curve
+from estcli.line.forms.form import Form
+from estcli.line.integrals import TOLERANCE, summarize
+from estcli.line.quadrature.refinement import refine
+from estcli.line.quadrature.survey import survey
+from estcli.line.sampling.ends import rises_for_ever
+from estcli.line.sampling.scan import scan
+
+_SIDES = np.array([[-1], [1]])
+_MOST_STACKED = 32  # each may spend a whole proof's memory, and more are hardly faster
+_COSTLIEST = 2000  # beyond this, the arithmetic outweighs the calls that a batch saves
+_NOISIEST = 1e-9  # a log density's rounding; more may hide a pole or a tie
+
+
+def solve_alike(curves: Sequence[Curve], solve: Callable[[Curve], np.ndarray]) -> np.ndarray:
+    """A row (value, error) for each curve of one problem."""
+    groups: dict[Form, list[int]] = {}
+    for i, curve in enumerate(curves):
+        if not curve.is_discrete and curve.form.has_bounds and curve.form.cost < _COSTLIEST:
+            groups.setdefault(curve.form, []).append(i)
+    found = np.full((len(curves), 2), np.nan)
+    for group in (group for group in groups.values() if len(group) > 1):
+        for rows in np.array_split(group, -(-len(group) // _MOST_STACKED)):
+            found[rows] = solve(_stacked([curves[i] for i in rows]))
+    return found
+
+
+def _stacked(curves: list[Curve]) -> Curve:
+    first = curves[0]
+    return replace(
+        first,
+        form=_with_batch_axes(first.form),
+        shared={},
+        own={name: np.stack([curve.shared[name] for curve in curves]) for name in first.shared},
+        low=np.concatenate([curve.low for curve in curves]),
+        high=np.concatenate([curve.high for curve in curves]),
+    )
+
+
+@lru_cache(maxsize=64)
+def _with_batch_axes(form: Form) -> Form:
+    """Parameters that were constants have no room for a batch axis. Applying each operation again makes it."""
+
+    def padded(node: Expr) -> Expr:
+        return node.op(*node.args) if node.op and node.op.partials else node
+
+    return Form(rewrite(form.outputs, padded))
+
+
+def plain_modes(curve: Curve) -> np.ndarray:
+    rays, _, cells, tips = scan(curve)
+    found = np.full((curve.count, 2), np.nan)
+    if rises_for_ever(rays, tips).any():
+        return found
+    climbed = climb(rays, cells)
+    crests = find_crests(rays, climbed)
+    is_plain = climbed.is_proved & climbed.is_finished & (climbed.tolerance < _NOISIEST)
+    is_plain &= np.bincount(crests.owner, minlength=curve.count) == 1
+    is_plain[rays.owner[climbed.cells.ray[(climbed.cells.value == np.inf).any(0)]]] = False
+    is_peak = is_plain[crests.owner] & ~crests.is_endless & np.isnan(crests.plateau[0])
+    place = rays.origin[crests.ray] + crests.offset
+    # A batch samples its peaks coarsely. The error is far less, if f certainly rises and falls within that.
+    coarse = np.abs(crests.flanks - place).max(0)
+    fine = np.maximum(coarse * 1e-5, 4 * np.spacing(np.abs(place)))
+    (slope,) = rays.at(curve.form.slopes, crests.ray, crests.offset + _SIDES * fine)
+    error = np.where((-_SIDES * slope > crests.noise).all(0), fine, coarse) + np.spacing(np.abs(place))
+    found[crests.owner[is_peak]] = np.column_stack([place, error])[is_peak]
+    return found
+
+
+def plain_means(curve: Curve) -> np.ndarray:
+    surveyed = survey(curve, 2, TOLERANCE)
+    found = summarize(surveyed, refine(surveyed, TOLERANCE)[1])
+    is_plain = surveyed.is_proved & found.is_converged & np.isfinite(found.log_total + found.mean)
+    return np.where(is_plain[:, None], np.column_stack([found.mean, found.mean_error]), np.nan)
