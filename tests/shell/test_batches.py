@@ -101,12 +101,12 @@ def test_long_work_shows_progress_in_a_terminal_and_then_erases_it(start, hung):
 
 
 def answer_key(write_spec, first, count):
-    """Specs that differ in y alone. One in five expects a wrong seventh digit, and one in seven has a spike."""
+    """Specs that differ in y alone. One in five expects a wrong seventh digit, and two have a spike as their mode."""
     spike = "mixture: [{weight: 0.999, pdf: 2*x, support: [0, 1]}, {weight: 0.001, dist: 'normal(0.9, sd=1e-9)'}]"
     paths = []
     for y in range(3, count + 3):
         spec = first.replace("y: 3", f"y: {y}")
-        spec = spec.replace("pdf: 2*x, support: [0, 1]", spike) if y % 7 == 0 else spec
+        spec = spec.replace("pdf: 2*x, support: [0, 1]", spike) if y in (4, 7) else spec
         mean = 3 / (y + 3) * (1 + 2e-6 * (y % 5 == 0))
         expect = f"expect: {{map: {{x: 2/{y + 1}}}, ml: {{x: 1/{y}}}, mmse: {{x: {mean}}}}}"
         paths.append(str(write_spec(spec + expect, f"key/{y:03}.yaml")))
@@ -116,7 +116,7 @@ def answer_key(write_spec, first, count):
 def test_alike_specs_pass_together_only_when_they_are_right(write_spec, first, monkeypatch):
     monkeypatch.setenv("ESTCLI_DEBUG", "1")
     passed = [verdict is not None for verdict in passes_among(answer_key(write_spec, first, 13))]
-    assert passed == [y % 5 != 0 and y % 7 != 0 for y in range(3, 16)]
+    assert passed == [y % 5 != 0 and y not in (4, 7) for y in range(3, 16)]
 
 
 def test_verdicts_are_the_same_together_and_alone(cli, write_spec, first, tmp_path):
