@@ -3,6 +3,7 @@
 Each panel is sampled at Chebyshev points, ends included so that no jump hides at an edge, and is cut until its last
 coefficients are negligible. Beyond the given edges, shells go out geometrically to each end of the range. Their
 totals become a geometric series wherever the function follows a power law, which is summed or seen to diverge.
+A pole that cutting comes upon is approached by such shells too.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ PIECES = 4
 GROWTH = 4.0
 SHELLS_AT_ONCE, MAX_SHELLS = 3, 36
 MAX_POINTS = 40_000
+NARROWEST = 1e-13  # of a panel, beside the one that it was cut from
 
 
 class Totals(NamedTuple):
@@ -39,6 +41,7 @@ class Integrator:
     ) -> None:
         self.f, self.allowed, self.is_discrete = f, allowed, is_discrete
         self.points = 0
+        self._is_at_pole = False
 
     def total(self, edges: np.ndarray, low: float, high: float) -> Totals:
         """From low to high. The edges rise, lie in that range, and enclose the bulk."""
@@ -79,7 +82,7 @@ class Integrator:
 
     def _refined(self, low: np.ndarray, high: np.ndarray, rest: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
         """The total over each of these panels, and its error."""
-        count = len(low)
+        count, starts, ends = len(low), low, high
         owner: np.ndarray = np.arange(count)
         values, errors = self._panels(low, high)
         while self.points < MAX_POINTS:
@@ -87,6 +90,7 @@ class Integrator:
             is_short = errors.sum(0) > allowed
             is_rough = (errors[:, is_short] > allowed[is_short] / (2 * len(low))).any(axis=1)
             is_rough &= high - low > 1e3 * np.spacing(np.maximum(np.abs(low), np.abs(high)))
+            is_rough &= high - low > NARROWEST * (ends - starts)[owner]
             if not is_rough.any():
                 break
             cuts = np.linspace(low[is_rough], high[is_rough], PIECES + 1, axis=1)
@@ -99,7 +103,21 @@ class Integrator:
             )
         totals = np.zeros((count, 2, values.shape[1]))
         np.add.at(totals, owner, np.stack([values, errors], axis=1))
+        if not (self.is_discrete or self._is_at_pole):
+            allowed = self.allowed(rest + np.where(np.isfinite(values), values, 0).sum(0))
+            is_pole = (errors > 1e3 * allowed).any(axis=1) & (high - low < 1e-9 * (ends - starts)[owner])
+            for panel in np.unique(owner[is_pole]):
+                worst = np.where(is_pole & (owner == panel), np.nanmax(errors / allowed, axis=1), 0).argmax()
+                others = rest + np.nan_to_num(values[owner != panel], posinf=0, neginf=0).sum(0)
+                totals[panel] = self._around((low[worst] + high[worst]) / 2, starts[panel], ends[panel], others)
         return totals[:, 0], totals[:, 1]
+
+    def _around(self, pole: float, low: float, high: float, rest: np.ndarray) -> np.ndarray:
+        """The total and its error over a panel with a pole in it, or at one end."""
+        self._is_at_pole = True
+        sides = [self._tail(end, pole, 0, rest) for end in (low, high) if abs(end - pole) > 1e-9 * (high - low)]
+        self._is_at_pole = False
+        return np.sum(sides, axis=0)
 
     def _panels(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rules = [self._rule(a, b) for a, b in zip(low, high, strict=True)]

@@ -86,6 +86,31 @@ def test_infinite_risk_is_said(run, size):
     assert "infinite" in result["notes"][0]
 
 
+def test_a_pole_inside_the_range_is_integrated_or_found_to_diverge(run):
+    result = run("risk", spec("flat", "normal(x, sd=1)", None, 0, "{a: {x: 1/(y - 1)}, b: {x: abs(y)^-0.25}}"))
+    assert result["estimators"]["a"]["x"]["mse"] == "inf"
+    assert_mse(result, "b", math.gamma(0.25) / 2**0.25 / math.pi**0.5, 1e-6)  # E|Z|^(-1/2)
+
+
+@pytest.mark.parametrize(
+    ("text", "estimator", "exact"),
+    [
+        (spec("flat", "uniform(x - 1, x + 1)", 10, 0), "ml", 2 / 132),  # the midrange
+        (spec("flat", "laplace(x, 1)", 3, 0), "ml", 23 / 36),  # the median
+        (spec("gamma(8, rate=4)", "poisson(x)", 20, estimators="{mmse: }"), "mmse", 2 / 24),
+        (spec("normal(0, sd=2)", "normal(x, sd=1)", 30, estimators="{mmse: }"), "mmse", 4 / 121),
+        (spec("flat(0, inf)", "uniform(0, x)", 8, 1, "{mmse: }"), "mmse", (7 / 6) ** 2 * 0.8 - 7 / 3 * 8 / 9 + 1),
+    ],
+)
+def test_solving_a_subsample_keeps_the_error_honest(run, text, estimator, exact):
+    assert_mse(run("risk", text, "--tolerance", 0.01), estimator, exact, 0.035)
+
+
+def test_rare_outliers_are_no_infinite_risk(run):
+    text = spec("flat", "normal(x, sd=1)", 2, 0, '{own: {x: "y[0] + 100*(y[1] > 2.8)"}}')
+    assert_mse(run("risk", text, "--tolerance", 0.03), "own", 1 + 1e4 * math.erfc(2.8 / 2**0.5) / 2, 0.15)
+
+
 def test_an_estimator_that_fails_on_some_samples_says_so(run):
     result = run("risk", spec("normal(0, 1)", "bernoulli(logit=x)", 4, 0, "{ml: , map: }"))
     assert result["estimators"]["ml"] is None

@@ -44,6 +44,7 @@ class Estimator(NamedTuple):
     observed: Mapping[str, int]  # how many columns of the gain each observed variable has
     method: str
     notes: Sequence[str]
+    is_sampled: bool  # whether any of its moments are
 
 
 def from_model(model: Model, quantities: Sequence[Expr], options: Options) -> Estimator:
@@ -124,7 +125,9 @@ def _estimator(
 
     listed, notes = _listed_gains(ys, gains, fit)
     widths = {name: gain.shape[1] for name, gain in zip(readings, listed, strict=True)}
-    return Estimator(value, error, np.hstack(listed), offset, fit.error_root, widths, method, notes)
+    return Estimator(
+        value, error, np.hstack(listed), offset, fit.error_root, widths, method, notes, relative.sampled > 0
+    )
 
 
 def _listed_gains(ys: list[Reading], gains: list[np.ndarray], fit: Fit) -> tuple[list[np.ndarray], list[str]]:

@@ -1,4 +1,10 @@
-"""How far each estimator errs: at a true value, or on average over the prior."""
+"""How far each estimator errs: at a true value, or on average over the prior.
+
+`estimators` makes each a function of a batch of data sets, and an `experiment` holds them with the law of the data.
+`exact` integrates or sums their errors where it can, and `simulation` draws them otherwise. To solve fewer draws in
+full, `subsampling` corrects rough estimates that `grids` reads off a `summary` of the density. `information` gives the
+Cramér-Rao bound.
+"""
 
 from __future__ import annotations
 
@@ -11,14 +17,14 @@ import numpy as np
 from estcli.errors import Failure, Inapplicable, NoAnswer
 from estcli.formula.arrays import broadcast
 from estcli.formula.expr import Array, Expr, variable
-from estcli.formula.structure import degree, substitute
+from estcli.formula.structure import degree, split_guards, substitute
 from estcli.inference.target import ancestors_first
 from estcli.model.legality import illegal_variable
 from estcli.model.model import Model
 from estcli.options import Options
 from estcli.results import Risk, RiskResult
 from estcli.solvers.lmmse.integration import integrate_mean
-from estcli.solvers.risk.estimators import Estimator, Formulas, built_in
+from estcli.solvers.risk.estimators import Data, Estimator, Formulas, Maximizer, built_in
 from estcli.solvers.risk.exact import exact_averages
 from estcli.solvers.risk.experiment import Averages, Experiment, draw_data
 from estcli.solvers.risk.information import Information, Irregular
@@ -50,20 +56,14 @@ def solve(problem: Problem, options: Options) -> RiskResult:
     for (name, estimator), columns in zip(estimators.items(), np.split(np.arange(ends[-1]), ends[:-1]), strict=True):
         risks[name] = _risks(name, estimator, averages, columns, centres, notes)
     crlb = _bounds(experiment, at, notes) if at is not None and options.wants("crlb") else None
-    shown = at and {x.name: np.vectorize(x.labels.get)(at[x.name]) if x.labels else at[x.name] for x in model.unknowns}
+    shown = at and {x.name: x.labelled(at[x.name]) for x in model.unknowns}
     return RiskResult(risks, averages.method, [*notes, *averages.notes], shown, crlb, None if at else centres)
 
 
 def _of_new_data(model: Model, risk: asked.Risk) -> Model:
     """The model of a fresh sample. Of the observation, only its size matters."""
     if risk.at is None:
-        advice = "or give a true value, as in `risk: {at: {%s: 1}}`."
-        if improper := [x for x in model.unknowns if not x.distribution.is_proper]:
-            message = f"An improper prior can't be averaged over. Give `{improper[0].name}` a proper one, {advice}"
-            raise Inapplicable(message % improper[0].name, improper[0].location)
-        if not model.prior_is_whole() and (illegal := illegal_variable(model)):
-            message = f"The prior has real mass where a parameter of `{illegal.name}` is illegal. Narrow it, {advice}"
-            raise Inapplicable(message % model.unknowns[0].name, illegal.location)
+        _require_proper_prior(model)
     users = [z.distribution.names for z in model.observed]
     users += [x.names for own in (risk.estimators or {}).values() for x in (own or {}).values()]
     observed = list(model.observed)
@@ -78,6 +78,18 @@ def _of_new_data(model: Model, risk: asked.Risk) -> Model:
                 raise Inapplicable(f"For `risk`, give the `size` of `{y.name}` in place of `counts`.", y.location)
             observed[i] = replace(y, symbol=variable(y.name, (int(seen.counts.sum()), *y.distribution.event_shape)))
     return replace(model, observed=tuple(observed), observation=None)
+
+
+def _require_proper_prior(model: Model) -> None:
+    advice = f"or give a true value, as in `risk: {{at: {{{model.unknowns[0].name}: 1}}}}`."
+    for x in model.unknowns:
+        if not x.distribution.is_proper:
+            raise Inapplicable(
+                f"An improper prior can't be averaged over. Give `{x.name}` a proper one, {advice}", x.location
+            )
+    if not model.prior_is_whole() and (illegal := illegal_variable(model)):
+        message = f"The prior has real mass where a parameter of `{illegal.name}` is illegal. Narrow it, {advice}"
+        raise Inapplicable(message, illegal.location)
 
 
 def _quantities(model: Model, formulas: Mapping[str, Mapping[str, Expr] | None]) -> dict[str, Expr]:
@@ -116,7 +128,17 @@ def _estimators(
             notes.append(f"`{name}` is left out. {failure.message}")
     if not estimators:
         raise failures[0]
+    if {"map", "ml"} <= estimators.keys() and _are_one(estimators["map"], estimators["ml"], probes):
+        estimators["map"] = estimators["ml"]
     return estimators
+
+
+def _are_one(mode: Estimator, ml: Estimator, probes: Data) -> bool:
+    """Under a level prior they have one objective. The probes tell if it has poles, which only `map` accepts."""
+    if not (isinstance(mode, Maximizer) and isinstance(ml, Maximizer)):
+        return False
+    is_level = degree(split_guards(ml.model.log_prior().log_value)[0], [x.name for x in ml.model.unknowns]) == 0
+    return is_level and np.allclose(mode(probes), ml(probes), rtol=1e-6, atol=0)
 
 
 def _risks(

@@ -10,19 +10,22 @@ from typing import TypeAlias
 import numpy as np
 
 from estcli.errors import Failure
-from estcli.formula.arrays import concatenate, rearrange
-from estcli.formula.expr import Expr, variable, walk
+from estcli.formula.budget import budget, spend
+from estcli.formula.expr import Expr, variable
 from estcli.formula.program import Program
 from estcli.inference.maxima import maximize, maximize_each
 from estcli.inference.measures.choice import normalize, normalize_each
 from estcli.inference.space import Layout
-from estcli.inference.target import Target
+from estcli.inference.target import Target, support_box
 from estcli.model.model import Model, Observed
 from estcli.options import Options
+from estcli.solvers.risk.summary import Summary
 
 Data: TypeAlias = Mapping[str, np.ndarray]  # observed variable -> its values, one data set after another
 
 SECOND_TRIES = 200  # data sets on which the batch failed that are solved again alone, with the full method
+# A search costs more than the values that it computes: this many times as much, and this much for each range searched.
+SEARCH_FACTOR, SEARCH_WORK = 3, 6000
 
 
 class Estimator(ABC):
@@ -32,6 +35,8 @@ class Estimator(ABC):
         self.quantities = quantities
         self.layout = Layout([variable(name, x.shape) for name, x in quantities.items()])
         self.failure: Failure | None = None  # why it has no value on some data set
+        self.is_bounded = np.zeros(self.layout.size, bool)  # whether each entry is known to stay in a finite range
+        self.bayes_mse = np.full(self.layout.size, np.nan)  # over the prior, where theory gives it, with no bias
 
     @abstractmethod
     def __call__(self, data: Data, tolerance: float | None = None) -> np.ndarray:
@@ -62,6 +67,8 @@ class Linear(Estimator):
         super().__init__(quantities)
         self._observed = Layout([y.symbol for y in model.observed])
         self._linear = from_model(model, list(quantities.values()), options)
+        if not self._linear.is_sampled:
+            self.bayes_mse = np.square(self._linear.error_root).sum(axis=1)
 
     def __call__(self, data: Data, tolerance: float | None = None) -> np.ndarray:
         return self._observed.pack(data) @ self._linear.gain.T + self._linear.offset
@@ -77,18 +84,23 @@ class Solved(Estimator):
         self.model, self.target, self.options = model, target, replace(options, tolerance=None)
         self.family = target(model, of_new_data=True)
         self._tries = SECOND_TRIES
-        is_discrete = all(y.distribution.support.is_discrete for y in model.observed)
-        self._statistics = Program(_statistics(self.family.log_value, model)) if is_discrete else None
+        ranges = Program(*quantities.values()).bounds(*support_box(model.unknowns))
+        self.is_bounded = np.isfinite(self.layout.join([high - low for low, high in ranges]))
+        self.summary = Summary(self.family.log_value, Layout([y.symbol for y in model.observed]))
+        self._may_repeat = all(y.distribution.support.is_discrete for y in model.observed)
 
     def __call__(self, data: Data, tolerance: float | None = None) -> np.ndarray:
-        if self._statistics is None:
+        if not self._may_repeat:
             return self._solve_all(data, tolerance)
-        table = np.ascontiguousarray(self._statistics(data)[0])
+        table = np.ascontiguousarray(self.summary.layout.pack(self.summary.of(data)))
         _, first, places = np.unique(table.view(f"V{table[0].nbytes}").ravel(), return_index=True, return_inverse=True)
         return self._solve_all({name: values[first] for name, values in data.items()}, tolerance)[places]
 
     def _solve_all(self, data: Data, tolerance: float | None) -> np.ndarray:
-        estimates = self.solve_each(data, replace(self.options, tolerance=tolerance))
+        with budget(np.inf) as work:
+            estimates = self.solve_each(data, replace(self.options, tolerance=tolerance))
+        ranges = sum(not x.distribution.support.values for x in self.model.unknowns)
+        spend((SEARCH_FACTOR - 1) * work.spent + SEARCH_WORK * ranges * len(estimates))
         for row in np.flatnonzero(np.isnan(estimates).any(axis=1))[: self._tries]:
             self._tries -= 1
             seen = replace(self.model, observation={name: Observed(values[row]) for name, values in data.items()})
@@ -129,14 +141,6 @@ class PosteriorMean(Solved):
         posterior = normalize(target, self.options, list(self.quantities.values()))
         means = self.layout.join([posterior.expect(x).mean for x in self.quantities.values()])
         return np.where(np.isfinite(means), means, np.nan)
-
-
-def _statistics(log_value: Expr, model: Model) -> Expr:
-    """The largest parts of a formula that use the data alone. Data sets that agree in them pose the same problem."""
-    observed = {y.name for y in model.observed}
-    parts = [arg for node in walk([log_value]) if node.names - observed for arg in node.args]
-    first = rearrange(model.observed[0].symbol, lambda values: values.flat[0])
-    return concatenate([x for x in dict.fromkeys(parts) if x.names and x.names <= observed] or [first])
 
 
 def built_in(name: str, quantities: Mapping[str, Expr], model: Model, options: Options) -> Estimator:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.errors import Invalid, Location
-from estcli.formula.expr import Array, Expr, fresh_variable, variable
+from estcli.formula.expr import Array, Expr, constant, fresh_variable, variable
 from estcli.formula.program import Program
 from estcli.inference.measures.choice import normalize_each
 from estcli.inference.space import Layout
@@ -84,15 +84,15 @@ class Experiment:
         alike = {y.name for y in self.model.observed if len(y.shape) == 1 and not y.distribution.shape} - used
         return {y for y in alike if all(own.is_symmetric_in(y, self.pilot) for own in self.estimators.values())}
 
-    def errors(self, data: Data, truth: np.ndarray, tolerance: float | None = None) -> np.ndarray:
-        return (
-            np.hstack([estimator(data, tolerance) for estimator in self.estimators.values()]) - truth[..., self.columns]
-        )
+    def in_standard_order(self, data: Data) -> Data:
+        """Discrete entries are sorted where order doesn't matter, so that data sets repeat, and are solved once."""
+        discrete = [y.name for y in self.model.observed if y.distribution.support.is_discrete]
+        return {**data, **{y: np.sort(data[y]) for y in discrete if y in self.exchangeable}}
 
     @cached_property
     def _log_likelihood(self) -> Program:
-        factors = self.model.likelihood_factors(of_new_data=True)
-        return Program(sum(factor.log_value for factor in factors), over=self.observed.symbols)  # type: ignore[arg-type]
+        terms = (factor.log_value for factor in self.model.likelihood_factors(of_new_data=True))
+        return Program(sum(terms, constant(0)), over=self.observed.symbols)
 
     def log_density(self, data: Data) -> np.ndarray:
         """At the true value."""
@@ -111,9 +111,10 @@ class Experiment:
         losses = np.zeros((len(weights), 1 + 3 * len(self.columns)))
         if (rows := weights > 0).any():
             truth, spread = (np.broadcast_to(x, (len(rows), self.layout.size))[rows] for x in (truth, spread))
-            errors = self.errors(
-                {name: values[rows] for name, values in data.items()}, np.nan_to_num(truth), EXACT_TOLERANCE
-            )
+            possible = {name: values[rows] for name, values in data.items()}
+            found = {own: own(possible, EXACT_TOLERANCE) for own in dict.fromkeys(self.estimators.values())}
+            estimates = np.hstack([found[own] for own in self.estimators.values()])
+            errors = estimates - np.nan_to_num(truth)[:, self.columns]
             fails = ~np.isfinite(errors)
             errors[fails] = 0
             squares = errors**2 + np.where(np.isnan(spread), np.inf, spread)[:, self.columns]
