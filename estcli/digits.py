@@ -19,7 +19,10 @@ class Accuracy:
     def error(self, place: Place) -> float:
         outcome = self.outcome
         match place:
-            case ("estimates", name, "value" | "sd" | "se" | "median" | "interval" | "hpd" | "offset", *index):
+            case ("estimates", name, "median" | "interval", *index):
+                fields = outcome["estimates"][name]
+                return max(_entry(fields.get(field), index) for field in ("error", "quantile_error"))
+            case ("estimates", name, "value" | "sd" | "se" | "hpd" | "offset", *index):
                 return _entry(outcome["estimates"][name].get("error"), index)
             case ("ties", _, name, *index):
                 return self.error(("estimates", name, "value", *index)) if name in outcome["estimates"] else 0.0

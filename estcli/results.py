@@ -23,6 +23,7 @@ class Estimate(NamedTuple):
     sd: Values = None  # mmse
     median: Values = None  # mmse
     interval: Values = None  # ml and mmse: [low, high], or such a pair for each component
+    quantile_error: Values = None  # mmse: of the median and the interval's ends, where it exceeds `error`
     hpd: Values = None  # mmse: a list of [low, high]
     probabilities: Mapping[Label, float] | Sequence[Mapping[Label, float]] | None = None  # mmse
     gain: Values = None  # lmmse: an entry for each observed value, and a row for each component
