@@ -47,6 +47,11 @@ class Chance(NamedTuple):
     def relative_error(self) -> float:
         return 0.0 if self.log_error == -math.inf else float(np.exp(self.log_error - self.log))
 
+    @property
+    def log_bound(self) -> float:
+        """The log of the most that it can be."""
+        return min(0.0, float(np.logaddexp(self.log, self.log_error)))
+
     def plus(self, other: Chance) -> Chance:
         return Chance(float(np.logaddexp(self.log, other.log)), float(np.logaddexp(self.log_error, other.log_error)))
 
@@ -86,9 +91,16 @@ class Split(NamedTuple):
     def says_second(self, share: float = 0.0) -> Chance:
         return self.above.plus(self.at.times(share))
 
-    def mirrored(self) -> Split:
-        """The split of -S at -t."""
-        return self._replace(below=self.above, above=self.below)
+    @staticmethod
+    def of_tail(at: Chance, beyond: Chance, side: int, is_atom: bool = True) -> Split:
+        """From the chances at t and above it (side 1) or below it (-1)."""
+        rest = at.plus(beyond).complement()
+        return Split(rest, at, beyond, is_atom) if side > 0 else Split(beyond, at, rest, is_atom)
+
+    @staticmethod
+    def at_infinity(t: float) -> Split:
+        """That of a finite statistic."""
+        return Split(Chance.of(t > 0), Chance(), Chance.of(t <= 0))
 
 
 class Law(ABC):
@@ -109,6 +121,10 @@ class Law(ABC):
     def atom_near(self, t: float, low: float, high: float) -> float | None:
         """The atom nearest to t of those strictly between low and high, if there is one."""
         return None
+
+    def log_left_out(self, t: float, side: int) -> float:
+        """A bound on the mass above (1) or below (-1) t that lies deeper in a tail than the law was followed."""
+        return -math.inf
 
 
 def atom_between(laws: Sequence[Law], t: float, low: float, high: float) -> float | None:
@@ -136,14 +152,16 @@ class Region(NamedTuple):
 
 
 class Detector(NamedTuple):
-    """A statistic's laws under two hypotheses. A generalised test has no `alternative`."""
+    """A statistic's laws under H0 and H1. A generalised test has only the first."""
 
     method: str
-    null: Law
-    alternative: Law | None = None
+    laws: Sequence[Law]
     area: Callable[[], Chance] | None = None  # P(S1 > S0) + P(S1 = S0)/2
     region: Callable[[float, float], Region] | None = None  # where S > t, given t and the rule's share at it
-    notes: Sequence[str] = ()
+
+    @property
+    def null(self) -> Law:
+        return self.laws[0]
 
 
 class Seen(NamedTuple):

@@ -64,6 +64,7 @@ class Axis(ABC):
     depth: float  # what lies below exp(-depth) under every hypothesis is left out
     accuracy: float  # of a probability, in relative terms
     resolution: float  # the statistic's rounding, where the mass is
+    left_out: np.ndarray  # [hypothesis, side, law]: the greatest side * statistic that was left out, side -1 first
 
     @abstractmethod
     def nodes(self, pieces: Pieces, hypothesis: int) -> Nodes: ...
@@ -128,6 +129,15 @@ class Axis(ABC):
         """The log probability of each group."""
         pieces, nodes = self.resolve(pieces, hypothesis)
         return group_log_sum(nodes.log_masses.ravel(), np.repeat(pieces.group, POINTS), groups)
+
+    def note_left_out(self, values: np.ndarray, owner: np.ndarray, is_ratio: bool) -> None:
+        """From values[curve, piece, node] on the pieces that lie too deep to keep."""
+        sizes = np.where(np.isfinite(values), np.abs(values), 0)
+        rounding = 1e-13 * (sizes.max(0) if is_ratio else sizes[0])
+        is_possible = (values[1:] > -np.inf) & np.isfinite(values[0])
+        signed = np.array([-values[0], values[0]]) - rounding
+        farthest = np.where(is_possible[:, None], signed, -np.inf).max(-1)
+        self.left_out = np.array([[group_max(own, owner, self.count) for own in sides] for sides in farthest])
 
     def check_totals(self) -> None:
         """Every density must total 1, or some of its mass has been missed."""

@@ -20,7 +20,8 @@ class ContinuousAxis(Axis):
 
     def __init__(self, curves: Curves, domain: Domain, count: int, depth: float, accuracy: float, is_ratio: bool):
         self.count, self.depth, self.arms = count, depth, arms_of(domain, count)
-        self.panels = fit_panels(curves, self.arms, count, depth, accuracy, is_ratio)
+        self.panels, left_out = fit_panels(curves, self.arms, count, depth, accuracy, is_ratio)
+        self.note_left_out(left_out.values.swapaxes(0, 1), self.arms.owner[left_out.arm], is_ratio)
         self.owner, self.hypothesis_count = self.arms.owner[self.panels.arm], self.panels.rows.shape[1] - 1
         self.statistic, self.noise = self.panels.rows[:, 0], self.panels.noise[:, 0]
         cells = np.arange(len(self.owner))

@@ -30,6 +30,7 @@ class DiscreteAxis(Axis):
             self.table = np.sort(np.broadcast_to(self.table, (count, self.table.shape[1])))
             cell, place = np.nonzero(np.diff(self.table, prepend=-np.inf) > 0)
             pieces = Pieces(cell, 1.0 * place, 1.0 * place, cell)
+            self.left_out = np.full((2, 2, count), -np.inf)
         else:
             pieces = self._first_blocks(domain)
         self.floor = self._measured_noise(pieces)
@@ -48,9 +49,12 @@ class DiscreteAxis(Axis):
         )
         cell, place = np.nonzero(np.diff(knots) > 0)
         blocks = Pieces(cell, knots[cell, place], knots[cell, place + 1] - 1, cell)
-        weight = self._read(blocks.cell, self._places_and_ends(blocks))[1:].max(0)
+        values = self._read(blocks.cell, self._places_and_ends(blocks))
+        weight = values[1:].max(0)
         top = weight.max(1)
-        blocks = blocks.take((top > -self.depth) | (top > weight[:, [0, -1]].max(1)))
+        is_kept = (top > -self.depth) | (top > weight[:, [0, -1]].max(1))
+        self.note_left_out(values[:, ~is_kept], blocks.cell[~is_kept], self.is_ratio)
+        blocks = blocks.take(is_kept)
         return self.divide(blocks, np.ones(len(blocks.cell), int))
 
     def _measured_noise(self, pieces: Pieces) -> float:
@@ -61,11 +65,8 @@ class DiscreteAxis(Axis):
         nodes = self.nodes(runs, 0)
         tails = np.abs(nodes.probes @ nodes.statistic[..., None]).sum((1, 2)) / PROBE_GAIN
         top = nodes.log_density.max(1)
-        return 4 * float(
-            tails[(tails < 1e-8) & (top > top.max() - 2000) & (tails < 1e-9 * np.ptp(nodes.statistic, 1))].max(
-                initial=0
-            )
-        )
+        is_rounding = (tails < 1e-8) & (tails < 1e-9 * np.ptp(nodes.statistic, 1))
+        return 4 * float(tails[is_rounding & (top > top.max() - 2000)].max(initial=0))
 
     def _monotone(self, pieces: Pieces) -> Pieces:
         done, bulk = [], []

@@ -70,9 +70,18 @@ class _Trials(NamedTuple):
         return _Trials(self.arm[source], low, low + width, source, before)
 
 
-def fit_panels(curves: Curves, arms: Arms, count: int, depth: float, accuracy: float, is_ratio: bool) -> Panels:
+class LeftOut(NamedTuple):
+    """The curves on the panels that lie too deep to fit."""
+
+    arm: np.ndarray
+    values: np.ndarray  # [panel, curve, node]
+
+
+def fit_panels(
+    curves: Curves, arms: Arms, count: int, depth: float, accuracy: float, is_ratio: bool
+) -> tuple[Panels, LeftOut]:
     """Divide panels until each curve's last coefficients are down to its rounding, or the densities below `depth`."""
-    trials, done, spent, unit = _first_trials(arms), [], 0, None
+    trials, done, left_out, spent, unit = _first_trials(arms), [], [], 0, None
     while (arm := trials.arm).size:
         if (spent := spent + arm.size) > MAX_PANELS + 400 * count:
             raise NotConverged("The densities or the statistic are too irregular to follow.")
@@ -102,12 +111,13 @@ def fit_panels(curves: Curves, arms: Arms, count: int, depth: float, accuracy: f
         noise = 4 * misfit + (8 * EPSILON + accuracy) * size
         is_final = (is_fitted | is_lost) & ~is_void
         done.append([field[is_final] for field in (arm, middle, half * arms.side[arm], rows, noise)])
+        left_out.append((arm[is_void], values[is_void]))
         # A kink or a jump gains little from each division, so its panel is divided more finely.
         is_slow = is_mixed | ((misfit > trials.before / 15) & (misfit > explained)).any(1)
         trials = trials.divided(np.where(is_final | is_void, 0, np.where(is_slow, 8, 2)), misfit)
     panels = Panels(*map(np.concatenate, zip(*done, strict=True)))
     order = np.lexsort((panels.middle * arms.side[panels.arm], panels.arm))
-    return Panels(*(field[order] for field in panels))
+    return Panels(*(field[order] for field in panels)), LeftOut(*map(np.concatenate, zip(*left_out, strict=True)))
 
 
 def _is_noise(trials: _Trials, misfit: np.ndarray, explained: np.ndarray) -> np.ndarray:

@@ -70,7 +70,7 @@ def _between_two(
     notes = [obstacle or TOO_COSTLY]
     if df is not None and statistic is None and rule.needs_laws:
         fields = frozenset({"threshold"})
-        detector = Detector("calibrated by Wilks's chi-squared approximation", Wilks(df))
+        detector = Detector("calibrated by Wilks's chi-squared approximation", [Wilks(df)])
         result = assemble(names, rule, detector, Options(fields=fields), *observed)
         notes.append(WILKS)
     elif obstacle is None and (rule.needs_laws or fits is None):

@@ -42,7 +42,7 @@ def exact_detector(
         first = log_ratios(*logs) if statistic is None else Program(statistic)(data)[0]
         return [first, *(null.each(data)[:1] if scores[0].is_maximised else logs)]
 
-    return one_number_detector(y.name, domain, curves, ACCURACY, DEPTHS, is_ratio=statistic is None)
+    return one_number_detector(y.name, domain, curves, DEPTHS, statistic is None, ACCURACY)
 
 
 def _domain(models: Sequence[Model], sources: Sequence[Model]) -> Domain | None:

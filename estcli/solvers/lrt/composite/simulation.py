@@ -48,17 +48,15 @@ def ratio_detector(
 
 
 def _detector(drawn: Drawn) -> Detector:
-    null, *others = (Samples(drawn.log_ratios, own, RESOLUTION) for own in drawn.log_weights)
-    method = f"importance sampling, {len(drawn.log_ratios):,} draws"
-    return (
-        Detector(method, null, others[0], lambda: area_between(null, others[0])) if others else Detector(method, null)
-    )
+    laws = [Samples(drawn.log_ratios, own, RESOLUTION) for own in drawn.log_weights]
+    area = (lambda: area_between(*laws)) if len(laws) == 2 else None
+    return Detector(f"importance sampling, {len(drawn.log_ratios):,} draws", laws, area)
 
 
 def _tails(detector: Detector, threshold: float, *seen: float) -> list[Chance]:
     """The probabilities that will be reported, and their complements."""
     splits = [detector.null.split(level) for level in (threshold, *seen)]
-    splits += [detector.alternative.split(threshold)] if detector.alternative else []
+    splits += [law.split(threshold) for law in detector.laws[1:]]
     return [tail for split in splits for tail in (split.says_first(), split.says_second(1))]
 
 
@@ -83,7 +81,7 @@ def own_detector(sources: Sequence[Model], statistic: Expr, seed: int) -> Detect
             methods.append(simple.method)
         else:
             return None
-    return Detector("; ".join(dict.fromkeys(methods)), laws[0], laws[1] if laws[1:] else None)
+    return Detector("; ".join(dict.fromkeys(methods)), laws)
 
 
 def confusion(scores: Sequence[Score], rule: Rule, seed: int) -> Confusion | None:

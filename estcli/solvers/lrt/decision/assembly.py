@@ -42,7 +42,9 @@ class Fields:
     def put_chance(self, name: str, chance: Chance, *, twin: bool = False) -> None:
         log = min(chance.log, 0.0)
         self.put(name, held(log), chance.error)
-        if twin:
+        if twin and chance.log_error > log:
+            self.notes.append(f"`log_{name}` is left out: it is known only to be below {chance.log_bound:.3g}.")
+        elif twin:
             self.put(f"log_{name}", log, chance.relative_error if log > -math.inf else 0.0)
 
 
@@ -87,7 +89,7 @@ def assemble(
             condition = region.words
     return LrtResult(
         method=detector.method if detector else "the ratio of the likelihoods",
-        notes=(*(detector.notes if detector else ()), *fields.notes),
+        notes=fields.notes,
         hypotheses=tuple(names),
         rule=rule.name,
         rule_in_words=f"{condition} say {names[1]}"
@@ -122,7 +124,7 @@ def _put_ratio(fields: Fields, names: Sequence[str], rule: Rule, log_ratio: Seen
 
 def _put_rates(fields: Fields, rule: Rule, detector: Detector, cut: Cut) -> None:
     null = _split_at(detector.null, cut)
-    alternative = None if detector.alternative is None else _split_at(detector.alternative, cut)
+    alternative = _split_at(detector.laws[1], cut) if len(detector.laws) == 2 else None
     is_randomised = null.is_atom and cut.share > 0 and max(null.at.log, (alternative or null).at.log) > -math.inf
     share = 0.0 if is_randomised else cut.share
     type_i = null.says_second(share)
@@ -189,8 +191,8 @@ def _put_extras(fields: Fields, detector: Detector, options: Options, seen: Seen
             fields.put_chance("auc", detector.area())
 
     def curve() -> None:
-        if options.roc and detector.alternative is not None:
-            fields.put("roc", roc_curve(detector.null, detector.alternative, "log_threshold" in fields.values))
+        if options.roc and len(detector.laws) == 2:
+            fields.put("roc", roc_curve(detector.laws, "log_threshold" in fields.values))
 
     for name, put in (("The p-value", p_value), ("The area under the ROC", area), ("The ROC", curve)):
         try:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -16,9 +18,8 @@ TOLERANCE = 1e-6
 DEEPEST = 1e-8  # the curve is followed into its corners until an error is this small
 
 
-def roc_curve(null: Law, alternative: Law, is_ratio: bool) -> Roc:
+def roc_curve(laws: Sequence[Law], is_ratio: bool) -> Roc:
     """Thresholds are added where the curve's steps are longest. An atom gives both ends of its straight stretch."""
-    laws = null, alternative
     points: dict[float, np.ndarray] = {}  # t -> [at t, just below t] x [type I, power, type II]
 
     def visit(t: float) -> None:
@@ -27,7 +28,7 @@ def roc_curve(null: Law, alternative: Law, is_ratio: bool) -> Roc:
             [[first.says_second(g).value, second.says_second(g).value, second.says_first(g).value] for g in (0, 1)]
         )
 
-    for t in (math.inf, -math.inf, null.centre):
+    for t in (math.inf, -math.inf, laws[0].centre):
         visit(t)
     closed: set[float] = set()
     while len(points) < MAX_THRESHOLDS:
@@ -38,10 +39,11 @@ def roc_curve(null: Law, alternative: Law, is_ratio: bool) -> Roc:
         if length < LONGEST_STEP:
             break
         t = _between(laws, low, high)
-        try:
-            visit(t) if low < t < high else closed.add(low)
-        except NotConverged:
-            closed.add(low)
+        with suppress(NotConverged):
+            if low < t < high:
+                visit(t)
+                continue
+        closed.add(low)
     rows = np.array([(*point[:2], t) for t in sorted(points, reverse=True) for point in points[t]])
     rows[:, :2] = np.minimum(np.maximum.accumulate(rows[:, :2]), 1)
     rows = rows[np.append(True, ~np.isclose(rows[1:, :2], rows[:-1, :2], rtol=1e-9, atol=0).all(1))]
@@ -54,7 +56,7 @@ def _length(a: np.ndarray, b: np.ndarray) -> float:
     return max(float(np.hypot(*(a - b)[:2])), LONGEST_STEP * float(decades))
 
 
-def _between(laws: tuple[Law, Law], low: float, high: float) -> float:
+def _between(laws: Sequence[Law], low: float, high: float) -> float:
     if math.isfinite(high - low):
         t = (low + high) / 2
     else:

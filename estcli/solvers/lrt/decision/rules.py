@@ -100,8 +100,7 @@ def find_cut(rule: Rule, detector: Detector | None) -> Cut:
         )
     if rule.alpha is not None:
         return size_cut(detector.null, rule.alpha, is_ratio=not rule.has_own_statistic)
-    assert detector.alternative is not None
-    return _minimax_cut(rule, detector.null, detector.alternative)
+    return _minimax_cut(rule, detector.laws)
 
 
 def _fixed_threshold(rule: Rule) -> float:
@@ -124,7 +123,7 @@ def size_cut(null: Law, alpha: float, *, is_ratio: bool = True) -> Cut:
     return balance([null], sides, math.log(alpha) - math.log1p(-alpha), most)
 
 
-def _minimax_cut(rule: Rule, null: Law, alternative: Law) -> Cut:
+def _minimax_cut(rule: Rule, laws: Sequence[Law]) -> Cut:
     """The t at which the expected cost is the same under both hypotheses."""
     (false_alarm, miss), costs = _regrets(rule), cost_matrix(rule)
     lead = float(costs[0, 0] - costs[1, 1])
@@ -135,7 +134,7 @@ def _minimax_cut(rule: Rule, null: Law, alternative: Law) -> Cut:
             splits[1].says_first(share).times(miss).plus(Chance.of(max(-lead, 0))),
         )
 
-    return balance([null, alternative], sides, most=0.0)
+    return balance(laws, sides, most=0.0)
 
 
 def least_favourable(rule: Rule, log_threshold: float) -> np.ndarray:

@@ -30,11 +30,11 @@ def compound_detector(
     core = _core_of(statistic)
     if core is not statistic:
         found, v = detector_of(core), fresh_variable()
-        if found is None or found.alternative is None:
+        if found is None:
             return None
         outer = _Outer(_with(statistic, core, v), v, found.null)
-        laws = _FunctionLaw(outer, found.null), _FunctionLaw(outer, found.alternative)
-        return Detector(found.method, *laws, area=found.area if outer.rises else None)
+        laws = [_FunctionLaw(outer, law) for law in found.laws]
+        return Detector(found.method, laws, area=found.area if outer.rises else None)
     if core.args and (terms := core.args[0]).size > 1:
         if core.op is order_statistic(terms, -1).op:
             return greatest_detector(models, _unflattened(terms))
@@ -45,7 +45,7 @@ def compound_detector(
     at = cache(lambda t: detector_of(core.args[0] - t * core.args[1]))
     outlines = [outline(model, statistic) for model in models]
     found = at(outlines[0].centre or outlines[0].spread)
-    return found and Detector(found.method, _QuotientLaw(at, 0, outlines[0]), _QuotientLaw(at, 1, outlines[1]))
+    return found and Detector(found.method, [_QuotientLaw(at, h, rough) for h, rough in enumerate(outlines)])
 
 
 def _core_of(x: Expr) -> Expr:
@@ -84,12 +84,10 @@ class _QuotientLaw(Law):
 
     def sketch(self, t: float, tolerance: float) -> Split:
         if math.isinf(t):
-            return Split(Chance.of(t > 0), Chance(), Chance.of(t < 0))
-        detector = self.at(t)
-        law = detector and (detector.null, detector.alternative)[self.hypothesis]
-        if law is None:
+            return Split.at_infinity(t)
+        if (detector := self.at(t)) is None:
             raise NotConverged("The statistic has no exact law at this threshold.")
-        return law.sketch(0.0, tolerance)
+        return detector.laws[self.hypothesis].sketch(0.0, tolerance)
 
 
 class _Outer:

@@ -134,8 +134,6 @@ def _linear_detector(forms: Sequence[Form]) -> Detector | None:
     method = "closed form: the statistic is normal"
     if not min(sds):
         tables = [Table(np.array([mean]), np.zeros(1), ROUNDING) for mean in means]
-        return Detector(
-            "closed form: the statistic is constant", tables[0], tables[1], area=lambda: area_between(*tables)
-        )
+        return Detector("closed form: the statistic is constant", tables, area=lambda: area_between(*tables))
     area = NormalLaw(means[1] - means[0], math.hypot(*sds)).split(0).above
-    return Detector(method, NormalLaw(means[0], sds[0]), NormalLaw(means[1], sds[1]), lambda: area)
+    return Detector(method, list(map(NormalLaw, means, sds)), lambda: area)

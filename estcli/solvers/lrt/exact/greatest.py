@@ -12,7 +12,8 @@ from estcli.formula.expr import Expr
 from estcli.model.model import Model
 from estcli.solvers.lrt.axes.base import ABOVE, AT, Axis, Pieces
 from estcli.solvers.lrt.axes.choice import build_axis
-from estcli.solvers.lrt.exact.independent import MOST_LAWS, SHALLOW
+from estcli.solvers.lrt.exact.depth import FALLBACKS, with_depth
+from estcli.solvers.lrt.exact.independent import MOST_LAWS
 from estcli.solvers.lrt.exact.one_number import AxisLaw
 from estcli.solvers.lrt.law import Chance, Detector, Split, log_of
 from estcli.solvers.lrt.structure.draws import entries_of
@@ -22,10 +23,13 @@ def greatest_detector(models: Sequence[Model], terms: Expr) -> Detector | None:
     draws = entries_of(models, terms)
     if draws is None or len(draws.counts) > 4 * MOST_LAWS:
         return None
-    axis = build_axis(draws.curves(), draws.domain, len(draws.counts), SHALLOW, is_ratio=False)
-    cut = cache(lambda t: axis.cut(axis.pieces, np.full(axis.count, t)))
-    null, alternative = (_GreatestLaw(axis, h, cut, draws.counts) for h in range(2))
-    return Detector("exact law of the greatest term", null, alternative)
+
+    def build(depths: Sequence[float]) -> Detector:
+        axis = build_axis(draws.curves(), draws.domain, len(draws.counts), depths, is_ratio=False)
+        cut = cache(lambda t: axis.cut(axis.pieces, np.full(axis.count, t)))
+        return Detector("exact law of the greatest term", [_GreatestLaw(axis, h, cut, draws.counts) for h in range(2)])
+
+    return with_depth(build, FALLBACKS)
 
 
 class _GreatestLaw(AxisLaw):
@@ -44,6 +48,9 @@ class _GreatestLaw(AxisLaw):
             Chance.of_log(log, accuracy) for log in (log_none + log_none_at, log_none + log_some_at, log_some)
         )
         return Split(below, at, above, self.has_atom_in(pieces))
+
+    def log_left_out(self, t: float, side: int) -> float:
+        return super().log_left_out(t, side) + math.log(self.counts.sum())
 
     def _none_and_some(self, log_part: np.ndarray, log_rest: np.ndarray) -> tuple[float, float]:
         """The log chances that none of the terms is in a part, and that some are, given the part or the rest."""

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from estcli.solvers.lrt.axes.choice import build_axis
 from estcli.solvers.lrt.axes.domain import read_curves
+from estcli.solvers.lrt.exact.depth import FALLBACKS, with_depth
 from estcli.solvers.lrt.exact.one_number import one_number_detector
 from estcli.solvers.lrt.law import Detector
 from estcli.solvers.lrt.structure.draws import Draws
@@ -15,7 +17,7 @@ from estcli.solvers.lrt.sums.detector import sum_detector
 from estcli.solvers.lrt.sums.terms import AxisTerms, Terms
 from estcli.solvers.lrt.sums.thinned import thinned_laws
 
-SHALLOW = (700.0, 60.0)  # the depths to try where a density underflows or a statistic has endless jumps
+ONE_NUMBER_DEPTH = 1e12  # so that the region holds far-off stretches too
 MOST_LAWS = 160  # more distinct laws than this are thinned
 
 
@@ -25,7 +27,9 @@ def independent_detector(found: Sequence[Draws], is_ratio: bool, is_alone: bool,
     if len(found) == 1 and found[0].counts.sum() == 1:
         return _one_number(found[0], is_ratio, is_alone, depth)
     is_thinned = any(len(draws.counts) > MOST_LAWS for draws in found)
-    return sum_detector(_terms(found, is_ratio, depth), is_thinned)
+    return with_depth(
+        lambda depths: sum_detector(partial(_terms, found, is_ratio, depths), is_thinned), (depth, *FALLBACKS)
+    )
 
 
 def _one_number(draws: Draws, is_ratio: bool, is_alone: bool, depth: float) -> Detector:
@@ -35,26 +39,23 @@ def _one_number(draws: Draws, is_ratio: bool, is_alone: bool, depth: float) -> D
         draws.name,
         draws.domain._replace(**arrays),
         lambda y: curves(y, np.zeros(1, int)),
-        depths=(max(depth, 1e12), depth, *SHALLOW),
+        depths=(max(depth, ONE_NUMBER_DEPTH), depth, *FALLBACKS),
         is_ratio=is_ratio,
     )
     return detector if is_alone and draws.name else detector._replace(region=None)
 
 
-def _terms(found: Sequence[Draws], is_ratio: bool, depth: float) -> Callable[[int], list[list[Terms]]]:
-    def terms(cells: int) -> list[list[Terms]]:
-        each: list[list[Terms]] = [[], []]
-        for draws in found:
-            origin = None
-            if len(draws.counts) > MOST_LAWS:
-                origin = _possible_sum(draws)
-                draws = draws.take(*thinned_laws(list(draws.columns.values()), draws.counts, cells))
-            axis = build_axis(draws.curves(), draws.domain, len(draws.counts), (depth, *SHALLOW), is_ratio=is_ratio)
-            for hypothesis, own in enumerate(each):
-                own.append(AxisTerms(axis, hypothesis, draws.counts, origin))
-        return each
-
-    return terms
+def _terms(found: Sequence[Draws], is_ratio: bool, depths: Sequence[float], cells: int) -> list[list[Terms]]:
+    each: list[list[Terms]] = [[], []]
+    for draws in found:
+        origin = None
+        if len(draws.counts) > MOST_LAWS:
+            origin = _possible_sum(draws)
+            draws = draws.take(*thinned_laws(list(draws.columns.values()), draws.counts, cells))
+        axis = build_axis(draws.curves(), draws.domain, len(draws.counts), depths, is_ratio=is_ratio)
+        for hypothesis, own in enumerate(each):
+            own.append(AxisTerms(axis, hypothesis, draws.counts, origin))
+    return each
 
 
 def _possible_sum(draws: Draws) -> float:

@@ -8,10 +8,10 @@ from functools import cache
 
 import numpy as np
 
-from estcli.errors import NotConverged
 from estcli.solvers.lrt.axes.base import AT, Axis, Pieces
 from estcli.solvers.lrt.axes.choice import build_axis
 from estcli.solvers.lrt.axes.domain import Domain
+from estcli.solvers.lrt.exact.depth import with_depth
 from estcli.solvers.lrt.exact.regions import region_of
 from estcli.solvers.lrt.law import Chance, Detector, Law, Split, log_of, nearest_between
 from estcli.solvers.lrt.sums.law import area_of
@@ -33,11 +33,13 @@ class AxisLaw(Law):
         if t not in self._splits:
             pieces = self.cut(t)
             logs = self.axis.log_masses(pieces, self.hypothesis, 3) - self.axis.log_totals[self.hypothesis, 0]
-            if -math.inf < min(logs[::2]) < 25 - self.axis.depth:
-                raise NotConverged("This lies farther in a tail than the densities could be followed.")
             below, at, above = (Chance.of_log(log, self.axis.accuracy + 2e-14 * abs(log)) for log in logs)
             self._splits[t] = Split(below, at, above, self.has_atom_in(pieces))
         return self._splits[t]
+
+    def log_left_out(self, t: float, side: int) -> float:
+        is_beyond = self.axis.left_out[self.hypothesis, int(side > 0)].max() > side * t
+        return -self.axis.depth if is_beyond else -math.inf
 
     def has_atom_in(self, cut: Pieces) -> bool:
         return bool(self.axis.is_atom(cut.take(cut.group == AT)).any())
@@ -54,9 +56,9 @@ def one_number_detector(
     name: str,
     domain: Domain,
     curves: Callable[[np.ndarray], Sequence[np.ndarray]],
+    depths: Sequence[float],
+    is_ratio: bool,
     accuracy: float = 0.0,
-    depths: Sequence[float] = (800.0, 60.0),
-    is_ratio: bool = True,
 ) -> Detector:
     """`curves(y)` gives the statistic, then the log density under H0, then that under H1 if there is one.
 
@@ -64,7 +66,14 @@ def one_number_detector(
     Curves that are less than exact are taken to be costly.
     """
     read = _remembered(curves) if accuracy and domain.is_discrete else curves
-    axis = build_axis(lambda y, _: read(y), domain, 1, depths, accuracy, is_ratio)
+
+    def build(depths: Sequence[float]) -> Detector:
+        return _detector(name, domain, build_axis(lambda y, _: read(y), domain, 1, depths, accuracy, is_ratio))
+
+    return with_depth(build, depths)
+
+
+def _detector(name: str, domain: Domain, axis: Axis) -> Detector:
     cut = cache(lambda t: axis.cut(axis.pieces, np.array([t])))
     laws = [AxisLaw(axis, h, cut) for h in range(axis.hypothesis_count)]
 
@@ -74,8 +83,7 @@ def one_number_detector(
 
     return Detector(
         "exact sums over the region" if domain.is_discrete else "exact integrals over the region",
-        laws[0],
-        laws[1] if len(laws) == 2 else None,
+        laws,
         area=area if len(laws) == 2 else None,
         region=lambda t, share: region_of(name, domain, axis, cut(t), share),
     )
@@ -87,11 +95,8 @@ def _remembered(curves: Callable[[np.ndarray], Sequence[np.ndarray]]) -> Callabl
     def read(y: np.ndarray) -> Sequence[np.ndarray]:
         if new := sorted(set(y.tolist()) - known.keys()):
             known.update(zip(new, np.stack(np.broadcast_arrays(*curves(np.array(new))), 1), strict=True))
-        return (
-            list(np.array([known[value] for value in y.tolist()]).T)
-            if y.size
-            else [y] * len(next(iter(known.values())))
-        )
+        curve_count = len(next(iter(known.values())))
+        return list(np.reshape([known[value] for value in y.tolist()], (-1, curve_count)).T)
 
     return read
 

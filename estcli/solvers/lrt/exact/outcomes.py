@@ -102,4 +102,4 @@ def listed_detector(models: Sequence[Model], statistic: Expr | None) -> Detector
     laws = [_Listed(values, own - np.logaddexp.reduce(own), resolution, 1e-11) for own in outcomes.log_masses]
     for law in laws:
         law.log_missing = outcomes.log_missing
-    return Detector(METHOD, laws[0], laws[1], area=lambda: area_between(*laws).widened(outcomes.log_missing + 1))
+    return Detector(METHOD, laws, area=lambda: area_between(*laws).widened(outcomes.log_missing + 1))

@@ -93,10 +93,7 @@ def sampled_detector(models: Sequence[Model], statistic: Expr | None, seed: int)
     samples = _samples(*prepared, statistic is None, affordable(prepared[0][0]), seed)
     # A tilted law has no mass where log L is infinite.
     can_be_tilted = (
-        statistic is None
-        and can_tilt(prepared[0])
-        and np.isfinite(samples[0].values).all()
-        and np.isfinite(samples[1].values).all()
+        statistic is None and can_tilt(prepared[0]) and all(np.isfinite(own.values).all() for own in samples)
     )
     tilting = Tilting(prepared[0], samples[0].resolution, seed) if can_be_tilted else None
     laws = [
@@ -104,7 +101,7 @@ def sampled_detector(models: Sequence[Model], statistic: Expr | None, seed: int)
         for h, model in enumerate(prepared[0])
     ]
     method = "importance sampling" if statistic is None else "sampling, with splitting in the tails"
-    return Detector(method, laws[0], laws[1], area=lambda: area_between(*samples))
+    return Detector(method, laws, area=lambda: area_between(*samples))
 
 
 def sampled_area(models: Sequence[Model], statistic: Expr | None, seed: int) -> Chance:
@@ -133,8 +130,7 @@ class SampledLaw(Law):
                 continue
             at, beyond = method(side, t)
             if (beyond.relative_error, beyond.log_error) < (tail.relative_error, tail.log_error):
-                split = Split(at.plus(beyond).complement(), at, beyond, self.has_atoms)
-                split = split if side > 0 else split.mirrored()
+                split = Split.of_tail(at, beyond, side, self.has_atoms)
         return split
 
     def _climbed(self, side: int, t: float) -> tuple[Chance, Chance]:

@@ -16,7 +16,7 @@ def sum_detector(terms: Callable[[int], Sequence[Sequence[Terms]]], is_thinned: 
     """`terms(cells)` gives the terms under each hypothesis, thinned to that many cells if they are too many."""
     fine = terms(FINE)
     if not is_thinned:
-        return Detector(METHOD, SumLaw(fine[0]), SumLaw(fine[1]), lambda: area_of(*fine))
+        return Detector(METHOD, [SumLaw(own) for own in fine], lambda: area_of(*fine))
     coarse = terms(COARSE)
-    null, alternative = (Checked(SumLaw(a), SumLaw(b)) for a, b in zip(fine, coarse, strict=True))
-    return Detector(METHOD, null, alternative, lambda: checked(area_of(*fine), area_of(*coarse)))
+    laws = [Checked(SumLaw(a), SumLaw(b)) for a, b in zip(fine, coarse, strict=True)]
+    return Detector(METHOD, laws, lambda: checked(area_of(*fine), area_of(*coarse)))

@@ -42,6 +42,13 @@ class SumLaw(Law):
     def _lower(self) -> Tail:
         return Tail([own.negated() for own in self.terms], self.slack)
 
+    def _tail(self, side: int) -> Tail:
+        return self._upper if side > 0 else self._lower
+
+    def log_left_out(self, t: float, side: int) -> float:
+        is_beyond_bulk = math.isfinite(t) and side * (t - self.centre) > 0 and self.log_finite > -math.inf
+        return self._tail(side).log_left_out(side * t) if is_beyond_bulk else -math.inf
+
     def split(self, t: float) -> Split:
         if t not in self._splits:
             self._splits[t] = self.sketch(t, 0.0)
@@ -65,7 +72,7 @@ class SumLaw(Law):
 
     def _attempts(self, t: float, tolerance: float) -> Iterator[Split]:
         if math.isinf(t) or self.log_finite == -math.inf:
-            yield self._with_infinities(t, Split(Chance.of(t > 0), Chance(), Chance.of(t <= 0)))
+            yield self._with_infinities(t, Split.at_infinity(t))
             return
         side = 1 if t >= self.centre else -1
         found = self._from_side(t, side, tolerance)
@@ -83,12 +90,11 @@ class SumLaw(Law):
 
     def _from_side(self, t: float, side: int, tolerance: float) -> Split | None:
         try:
-            at, beyond = (self._upper if side > 0 else self._lower).chances(side * t, tolerance)
+            at, beyond = self._tail(side).chances(side * t, tolerance)
         except NotConverged:
             self._is_heavy[side] = True
             return None
-        split = Split(at.plus(beyond).complement(), at, beyond)
-        return self._with_infinities(t, split if side > 0 else split.mirrored())
+        return self._with_infinities(t, Split.of_tail(at, beyond, side))
 
     def _clipped_at(self, reach: float) -> SumLaw:
         if reach not in self._clipped:
@@ -123,7 +129,7 @@ class SumLaw(Law):
         if self.log_finite == -math.inf or self._is_heavy[side] or not all(own.has_atoms for own in self.terms):
             return None
         t = min(max(t, low), high)
-        atoms = side * (self._upper if side > 0 else self._lower).atoms_near(side * t)
+        atoms = side * self._tail(side).atoms_near(side * t)
         return nearest_between(np.sort(atoms), t, low, high)
 
 

@@ -22,8 +22,12 @@ class Quadratic(Terms):
         self.centre, self.spread = offset + float(counts @ a), math.sqrt(counts @ (2 * a**2 + b2))
         self.count, self.accuracy = float(counts.sum()), 1e-13
         self.resolution = 8 * ROUNDING * (abs(offset) + float(counts @ np.abs(a)) + self.spread)
-        if ((a < 0) | ((a == 0) & (b2 == 0))).all():
-            self.high = offset - float(counts[a < 0] @ (b2 / a)[a < 0]) / 4
+
+    def highest(self) -> float:
+        a, b2 = self.a, self.b2
+        if not ((a < 0) | ((a == 0) & (b2 == 0))).all():
+            return math.inf
+        return self.offset - float(self.counts[a < 0] @ (b2 / a)[a < 0]) / 4
 
     def tilted(self, tilt: float) -> Tilted | None:
         return _TiltedQuadratic(self, tilt) if 2 * tilt * self.a.max() < 1 else None

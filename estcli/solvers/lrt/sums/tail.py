@@ -26,13 +26,23 @@ class Tail:
         self.terms, self.slack = terms, slack
         self.centre, self.spread = sum(own.centre for own in terms), spread_of(terms)
         self.resolution = sum(own.resolution for own in terms)
-        self.accuracy, self.high = sum(own.accuracy for own in terms), sum(own.high for own in terms)
+        self.accuracy, self.high = sum(own.accuracy for own in terms), sum(own.highest() for own in terms)
         self.most_listed = MOST_LISTED // 10 if slack else MOST_LISTED
         self._saddles: list[_Saddle] = []
 
+    @cached_property
+    def _log_at_high(self) -> float:
+        return sum(own.log_at_highest() for own in self.terms)
+
+    def log_left_out(self, t: float) -> float:
+        overreach = sum(own.overreach() for own in self.terms)
+        if not (overreach > 0 and t < self.high + overreach):
+            return -math.inf
+        return float(np.logaddexp.reduce([own.log_left_out for own in self.terms]))
+
     def chances(self, t: float, tolerance: float = 0.0) -> tuple[Chance, Chance]:
         if t >= self.high - self.resolution:
-            log_at = sum(own.log_at_high for own in self.terms) if t <= self.high + self.resolution else -math.inf
+            log_at = self._log_at_high if t <= self.high + self.resolution else -math.inf
             return Chance.of_log(log_at, self.accuracy), Chance()
         saddle = self._saddle(t)
         log_bound = saddle.tilted.log_bound(saddle.site.tilt, t)

@@ -18,19 +18,29 @@ MOST_PHASE = 24.0  # that a 20-point Gauss rule integrates to full precision
 
 
 class Terms(ABC):
-    """Some terms of a sum. All but the first three fields are of their total, given that it is finite."""
+    """Some terms of a sum. All but the first four fields are of their total, given that it is finite."""
 
     log_finite: float = 0.0  # the chance that every term is finite
     log_plus: float = -math.inf  # the expected numbers of terms that are +inf and -inf
     log_minus: float = -math.inf
-    high: float = math.inf
-    log_at_high: float = -math.inf
+    log_left_out: float = -math.inf  # a bound on the expected number that lie too deep in a tail to be kept
     has_atoms: bool = False
     centre: float
     spread: float
     count: float
     resolution: float
     accuracy: float
+
+    @abstractmethod
+    def highest(self) -> float:
+        """The greatest value."""
+
+    def log_at_highest(self) -> float:
+        return -math.inf
+
+    def overreach(self) -> float:
+        """How far past `highest` the values that were left out would take the total."""
+        return 0.0
 
     @abstractmethod
     def tilted(self, tilt: float) -> Tilted | None:
@@ -69,6 +79,7 @@ class AxisTerms(Terms):
         self.axis, self.hypothesis, self.counts, self.sign, self.limits = axis, hypothesis, counts, sign, limits
         self.count, self.origin = float(counts.sum()), origin
         self.resolution, self.accuracy = self.count * axis.resolution, 8 * math.sqrt(self.count) * axis.accuracy
+        self.log_left_out = math.log(self.count) - axis.depth
         pieces, sides = self._within_limits()
         logs = axis.log_masses(pieces._replace(group=3 * pieces.group + sides), hypothesis, 3 * axis.count)
         logs = logs.reshape(-1, 3)
@@ -115,12 +126,14 @@ class AxisTerms(Terms):
         pieces = self.pieces.take(is_possible)
         return group_max((self.sign * self.axis.ends(pieces)).max(1), pieces.group, self.axis.count)
 
-    @cached_property
-    def high(self) -> float:  # type: ignore[override]
+    def highest(self) -> float:
         return float(self.counts @ self._highest)
 
-    @cached_property
-    def log_at_high(self) -> float:  # type: ignore[override]
+    def overreach(self) -> float:
+        excess = self.axis.left_out[self.hypothesis, int(self.sign > 0)] - self._highest
+        return float(self.counts @ np.where(excess > self.axis.resolution, excess, 0))
+
+    def log_at_highest(self) -> float:
         axis = self.axis
         pieces = axis.cut(self.pieces, self.sign * self._highest)
         pieces = pieces.take((pieces.group == AT) & axis.is_atom(pieces))

@@ -35,5 +35,8 @@ class Checked(Law):
     def sketch(self, t: float, tolerance: float) -> Split:
         return self.fine.sketch(t, tolerance)
 
+    def log_left_out(self, t: float, side: int) -> float:
+        return self.fine.log_left_out(t, side)
+
     def atom_near(self, t: float, low: float, high: float) -> float | None:
         return self.fine.atom_near(t, low, high)

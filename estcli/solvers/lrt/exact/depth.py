@@ -1,0 +1,58 @@
+"""Following the densities only as far into their tails as a threshold needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache
+
+from estcli.errors import NotConverged
+from estcli.solvers.lrt.axes.choice import DEEPEST
+from estcli.solvers.lrt.law import Detector, Law, Split
+
+FALLBACKS = (700.0, 60.0)  # the depths to try where a density underflows or a statistic has endless jumps
+GROWTH = 1e3
+MARGIN = 25  # what is left out must be this far below a tail, in log probability
+
+
+def with_depth(build: Callable[[Sequence[float]], Detector], depths: Sequence[float]) -> Detector:
+    """`build(depths)` follows the densities down to exp(-depth), for the first of them at which it can."""
+    first, deeper = build(depths), cache(lambda depth: build([depth]))
+
+    def deeper_laws(hypothesis: int) -> Iterator[Law]:
+        depth = depths[0]
+        while depth < DEEPEST:
+            depth = min(depth * GROWTH, DEEPEST)
+            yield deeper(depth).laws[hypothesis]
+
+    laws = [_Deepening(law, h, deeper_laws) for h, law in enumerate(first.laws)]
+    return first._replace(laws=laws)
+
+
+class _Deepening(Law):
+    """A law that is built again, deeper, for a tail that what it left out could change."""
+
+    def __init__(self, first: Law, hypothesis: int, deeper_laws: Callable[[int], Iterator[Law]]) -> None:
+        self.first, self.hypothesis, self.deeper_laws = first, hypothesis, deeper_laws
+        self.centre, self.spread, self.resolution = first.centre, first.spread, first.resolution
+
+    def split(self, t: float) -> Split:
+        found, is_sure = _honest_split(self.first, t)
+        with suppress(NotConverged):
+            laws = self.deeper_laws(self.hypothesis)
+            while not is_sure and (law := next(laws, None)):
+                found, is_sure = _honest_split(law, t)
+        return found
+
+    def sketch(self, t: float, tolerance: float) -> Split:
+        return self.first.sketch(t, tolerance) if tolerance else self.split(t)
+
+    def atom_near(self, t: float, low: float, high: float) -> float | None:
+        return self.first.atom_near(t, low, high)
+
+
+def _honest_split(law: Law, t: float) -> tuple[Split, bool]:
+    """The split with what the law left out in its errors, and whether that is negligible."""
+    split, below, above = law.split(t), law.log_left_out(t, -1), law.log_left_out(t, 1)
+    is_sure = below <= split.says_first().log - MARGIN and above <= split.says_second(1).log - MARGIN
+    return split._replace(below=split.below.widened(below), above=split.above.widened(above)), is_sure
