@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+TAIL_SHARE = 0.02  # of the mass
+
 
 def pareto_k(values: np.ndarray) -> float:
     """The shape of a generalised Pareto law fitted to the largest values: moments exist below order 1 / k.
@@ -22,6 +24,23 @@ def pareto_k(values: np.ndarray) -> float:
     log_likelihoods = count * (np.log(-thetas / shapes) - shapes - 1)
     theta = np.average(thetas, weights=np.exp(log_likelihoods - log_likelihoods.max()))
     return float(np.log1p(-theta * excess).mean())
+
+
+def with_pareto_tail(sizes: np.ndarray, weights: np.ndarray, index: float) -> tuple[np.ndarray, float]:
+    """The sizes, with each of the greatest replaced by their mean under a Pareto law, and the doubt in its total.
+
+    Draws seldom reach the values that make up a mean which only just exists. Past a threshold t that mean is
+    t index / (index - 1). Nothing is replaced unless Hill's estimate shows that the draws have reached such a tail.
+    """
+    order = np.argsort(-sizes)
+    tail = order[: np.searchsorted(np.cumsum(weights[order]), TAIL_SHARE) + 1]
+    threshold, mass = sizes[tail[-1]], weights[tail].sum()
+    misfit = abs(index * (weights[tail] @ np.log(sizes[tail] / threshold)) / mass - 1)
+    if not (index > 1 and misfit < 0.3):
+        return sizes, 0.0
+    sizes = sizes.copy()
+    sizes[tail] = threshold * index / (index - 1)
+    return sizes, (misfit + 3 * np.linalg.norm(weights[tail]) / mass) * mass * sizes[tail[0]]
 
 
 def r_hat(draws: np.ndarray) -> np.ndarray:

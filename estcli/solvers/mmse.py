@@ -84,8 +84,9 @@ class Summary:
         estimate = Estimate(value=expectation.mean, error=expectation.error, sd=expectation.sd)
         if not self.options.wants("median", "interval"):
             return estimate
-        median, interval, _ = self._median_and_interval(quantity)
-        return estimate._replace(median=median, interval=interval)
+        median, interval, error = self._median_and_interval(quantity)
+        is_rougher = np.any(error > expectation.error)
+        return estimate._replace(median=median, interval=interval, quantile_error=error if is_rougher else None)
 
     def _median_and_interval(self, quantity: Expr) -> tuple[Array, Array, Array]:
         """The interval has equal tails, or is open on the side that isn't asked for. The last is their error."""

@@ -12,6 +12,7 @@ from estcli.formula.arithmetic import square
 from estcli.formula.expr import Expr
 from estcli.formula.structure import substitute
 from estcli.inference.measures.cubature.lattice import Grid, flood_apart
+from estcli.inference.measures.events import is_normal_given_rest
 from estcli.inference.measures.integrand.density import Integrand, Values, take
 from estcli.inference.measures.integrand.linear import find_block
 from estcli.inference.measures.integrand.pieces import between_data
@@ -20,7 +21,7 @@ from estcli.inference.measures.mass.frames import case_count
 from estcli.inference.measures.mass.modes import find_frames
 from estcli.inference.measures.mass.search import Search
 from estcli.inference.measures.measure import Each
-from estcli.inference.measures.points import Points, is_normal_given_rest
+from estcli.inference.measures.points import Points
 from estcli.inference.measures.several import MOST_COORDINATES, normalize_several
 from estcli.inference.target import Factor, Target
 from estcli.numerics.grouped import group_log_sum, group_max
@@ -103,7 +104,7 @@ class _Batch:
         count, integrand = case_count(data), self.integrand
         discrete = self.search.discrete.split(self.search.lattice.every())
         cases, owners = crossed([data, discrete]), np.repeat(np.arange(count), case_count(discrete))
-        starts = self.search.landscape.unknowns.split(self.search.scatter)
+        starts = self.search.objective.unknowns.split(self.search.scatter)
         frames = find_frames(integrand, cases, starts, 1 if self.search.is_plain(integrand) else 3)
         if not integrand.size:
             found = self._summary(take(cases, frames.owner), owners[frames.owner], frames.log_peak, count)[0]

@@ -2,37 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from estcli.formula.arithmetic import less, less_equal
-from estcli.formula.arrays import flatten, part
+from estcli.formula.arrays import flatten
 from estcli.formula.expr import Expr
 from estcli.formula.program import Program
 from estcli.formula.special.normal import Phi, Phi_inv
-from estcli.formula.structure import degree
+from estcli.formula.structure import entry
+from estcli.inference.measures.events import event_margin
 from estcli.inference.measures.integrand.density import LOG_WEIGHT, Integrand, Values, take
 from estcli.inference.measures.integrand.linear import Conditional
 from estcli.inference.space import Layout
 from estcli.inference.target import Variable
-from estcli.numerics.roots import find_roots
+from estcli.numerics.quantiles import Cdf, invert
 
-Cdf = Callable[[np.ndarray], np.ndarray]
 NEGLIGIBLE = 1e-13  # a probability that rounding alone could make
 ROUNDED_AWAY = 1e-7  # one at which an unknown may round to an end of its support, and overflow a formula
 
 
-def event_margin(quantity: Expr) -> Expr | None:
-    """For a comparison, the expression that is below 0 where it holds."""
-    return quantity.args[0] - quantity.args[1] if quantity.op in (less, less_equal) else None
+def scattered(size: int) -> np.ndarray:
+    """Fixed numbers between -1 and 1, in line with no direction that a model is likely to have."""
+    return np.cos(np.arange(size) ** 1.5 + 0.5)
 
 
-def is_normal_given_rest(quantity: Expr, names: frozenset[str] | set[str]) -> bool:
-    """Whether a quantity's law follows in closed form from that of a normal block of these unknowns."""
-    margin = event_margin(quantity)
-    return degree(quantity if margin is None else margin, names) <= 1
+class Spread(NamedTuple):
+    """A quantity's mean, and at each point its mean deviation from that, and its mean squared deviation."""
+
+    mean: np.ndarray
+    deviations: np.ndarray
+    squares: np.ndarray
 
 
 class Points:
@@ -73,7 +75,7 @@ class Points:
         """Values that show a quantity's size at each point: (1 or 2, points, entries)."""
         if not (self.block and self.uses_block(quantity)):
             return self.evaluate(quantity)[None]
-        z = np.sqrt(2) * np.cos(np.arange(self.block.layout.size) ** 1.5 + 0.5)  # in line with no likely loading
+        z = np.sqrt(2) * scattered(self.block.layout.size)
         return np.stack([self.evaluate(quantity, z), self.evaluate(quantity, -z)])
 
     def laws(self, quantity: Expr) -> tuple[np.ndarray, np.ndarray]:
@@ -98,10 +100,14 @@ class Points:
         shift = self.weights @ offsets
         return origin + shift, offsets - shift
 
-    def moments(self, quantity: Expr) -> tuple[np.ndarray, np.ndarray]:
+    def spread(self, quantity: Expr) -> Spread:
         means, sds = self.laws(quantity)
         mean, deviations = self.deviations(means)
-        return mean, np.sqrt(self.weights @ (deviations**2 + sds**2))
+        return Spread(mean, deviations, deviations**2 + sds**2)
+
+    def moments(self, quantity: Expr) -> tuple[np.ndarray, np.ndarray]:
+        mean, _, squares = self.spread(quantity)
+        return mean, np.sqrt(self.weights @ squares)
 
     def covariance(self, unknowns: Sequence[Variable], others: Values) -> np.ndarray:
         """`others` gives the values of any of these that aren't the target's."""
@@ -120,7 +126,7 @@ class Points:
         columns = (np.unique(column, return_inverse=True) for column in self.evaluate(symbol).T)
         return [dict(zip(own.tolist(), np.bincount(i, self.weights).tolist(), strict=True)) for own, i in columns]
 
-    def smooth_cdf(self, entry: Expr) -> Cdf | None:
+    def smooth_cdf(self, scalar: Expr) -> Cdf | None:
         """The distribution function of a scalar, where a rule can do better than to count its points."""
         return None
 
@@ -129,24 +135,31 @@ class Points:
         means, sds = self.laws(quantity)
         if self.count == 1:
             return means[0, :, None] + sds[0, :, None] * Phi_inv.value(levels)
-        found = np.empty((quantity.size, len(levels)))
-        for i, (entry, mean) in enumerate(zip(entries(quantity), means.T, strict=True)):
-            sd = sds[:, min(i, sds.shape[1] - 1)]
-            if not self.weights @ np.isnan(mean) < NEGLIGIBLE:
-                found[i] = np.nan
-                continue
-            cdf = self._mixture_cdf(mean, sd) if sd.any() else self.smooth_cdf(entry)
-            if cdf and guess is not None and np.ptp(guess[i]) > 0:
-                found[i] = _invert(cdf, levels, guess[i], _gaps(guess[i]))
-                continue
-            found[i] = self._counted(mean, levels)
-            if cdf:
-                found[i] += self._counted(sd, np.array([0.5])) * Phi_inv.value(levels)
-                span = np.ptp(self._counted(mean, np.array([0.01, 0.99]))) + self.weights @ sd
-                found[i] = _invert(cdf, levels, found[i], np.maximum(_gaps(found[i]), 1e-3 * span))
+        sds = np.broadcast_to(sds, means.shape)
+        found = np.full((quantity.size, len(levels)), np.nan)
+        for i in np.flatnonzero(self.weights @ np.isnan(means) < NEGLIGIBLE):
+            mean, sd = means[:, i], sds[:, i]
+            cdf = self._mixture_cdf(mean, sd) if sd.any() else self.smooth_cdf(entry(quantity, i))
+            if cdf is None:
+                found[i] = self.counted_quantiles(mean, levels)
+            elif guess is not None and np.ptp(guess[i]) > 0:
+                found[i] = invert(cdf, levels, guess[i])
+            else:
+                counted = self.counted_quantiles(mean, np.append(levels, [0.01, 0.99]))
+                start = counted[:-2] + self.counted_quantiles(sd, np.array([0.5])) * Phi_inv.value(levels)
+                found[i] = invert(cdf, levels, start, 1e-3 * (np.ptp(counted[-2:]) + self.weights @ sd))
+            if cdf and not sd.any():
+                found[i] = self._onto_atoms(mean, found[i])
         return found
 
-    def _counted(self, values: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    def _onto_atoms(self, values: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
+        """A root search ends only beside a jump of the cdf, such as that of max(x, 0) at its least value."""
+        for end in (np.nanmin(values), np.nanmax(values)):
+            if np.count_nonzero(values == end) > self.count / 100:
+                quantiles = np.where(np.abs(quantiles - end) < 1e-7 * np.ptp(quantiles), end, quantiles)
+        return quantiles
+
+    def counted_quantiles(self, values: np.ndarray, levels: np.ndarray) -> np.ndarray:
         order = np.argsort(values)
         rows = order[np.minimum(np.searchsorted(np.cumsum(self.weights[order]), levels - NEGLIGIBLE), self.count - 1)]
         if LOG_WEIGHT not in self.values or not (is_thinned := self.values[LOG_WEIGHT][rows] != 0).any():
@@ -163,15 +176,13 @@ class Points:
         mean, sd, weights = mean[matters], sd[matters], self.weights[matters]
         return lambda t: np.where(sd > 0, Phi.value((t[:, None] - mean) / sd), t[:, None] >= mean) @ weights
 
-    def extreme_values(self) -> dict[str, np.ndarray]:
-        """Values of all the unknowns that reach as far as the mass does."""
+    def extreme_values(self, reach: float) -> dict[str, np.ndarray]:
+        """Values of all the unknowns at the points, with the block out to about `reach` sd."""
         if not self.block:
             return dict(self.values)
         rng, count = np.random.default_rng(0), 2000
-        rows = rng.integers(self.count, size=count)
-        return self._completed(
-            rows, rng.standard_normal((count, self.block.layout.size)) * rng.uniform(0, 3, (count, 1))
-        )
+        z = rng.standard_normal((count, self.block.layout.size)) * reach ** rng.random((count, 1))
+        return self._completed(rng.integers(self.count, size=count), z)
 
     def resampled(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
         """Independent draws of all the unknowns."""
@@ -187,42 +198,3 @@ class Points:
         for row, own in zip(distinct, np.split(order, starts[1:]), strict=True):
             z[own] = mean[row] + z[own] @ root[row].T
         return take(self.values, rows) | self.block.layout.split(z)
-
-
-def entries(quantity: Expr) -> list[Expr]:
-    return [part(flatten(quantity), i, ()) for i in range(quantity.size)] if quantity.shape else [quantity]
-
-
-def _gaps(quantiles: np.ndarray) -> np.ndarray:
-    """The distance from each to the nearest other that differs, or 0."""
-    distances = np.abs(quantiles[:, None] - quantiles)
-    return np.where(distances.any(1), np.where(distances > 0, distances, np.inf).min(1), 0)
-
-
-def _invert(cdf: Cdf, levels: np.ndarray, guess: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    """Solve cdf = levels on the logit scale, where it is nearly straight: by Newton's method, or else in a bracket."""
-
-    def excess(t: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        below = np.clip(cdf(t), 1e-300, 1 - 1e-16)
-        return np.log(below / (1 - below) * (1 / levels[rows] - 1)) + 1e-12
-
-    if not scale.all():
-        return guess
-    rows, t, nudge = np.arange(len(levels)), guess, 1e-5 * scale
-    for _ in range(5):
-        before, after = excess(np.concatenate([t - nudge, t + nudge]), np.tile(rows, 2)).reshape(2, -1)
-        step = nudge * (before + after) / (after - before)
-        if not (np.abs(step) < scale).all():
-            break
-        t = t - step
-        if (np.abs(step) < 2e-4 * scale).all():
-            return t
-    near, at_near = guess.copy(), excess(guess, rows)
-    far, at_far, stride = near.copy(), at_near.copy(), np.where(at_near > 0, -scale, scale) / 8
-    while rows.size:
-        near[rows], at_near[rows] = far[rows], at_far[rows]
-        far[rows] += stride[rows]
-        at_far[rows] = excess(far[rows], rows)
-        stride *= 4
-        rows = rows[((at_far[rows] > 0) == (at_near[rows] > 0)) & np.isfinite(far[rows])]
-    return find_roots(excess, (near, far), (at_near, at_far), 1e-8 * scale)

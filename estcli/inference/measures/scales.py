@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from estcli.formula.arrays import concatenate
 from estcli.formula.expr import Expr, constant
 from estcli.inference.measures.integrand.density import Values
+from estcli.inference.measures.mass.located import Located
 from estcli.inference.measures.points import Points
 
 
 class Scales:
     """Made from a first set of points. It serves the unknowns and the listed quantities."""
 
-    def __init__(self, points: Points, quantities: Sequence[Expr], orders_of: Callable[[Expr, Points], np.ndarray]):
-        self.integrand = points.integrand
+    def __init__(self, points: Points, quantities: Sequence[Expr], located: Located) -> None:
+        self.integrand, self.tail_indices = points.integrand, located.tail_indices
         symbols = [x.symbol for x in self.integrand.target.unknowns]
         self.unknowns = concatenate(symbols) if symbols else constant(np.empty(0))
         groups = [self.unknowns, *(quantity for quantity in quantities if quantity.names and quantity not in symbols)]
         self.joined = concatenate(groups)
-        self.orders = np.concatenate([orders_of(group, points) for group in groups])
+        self.orders = np.concatenate([located.orders(group, points) for group in groups])
         self.listed = listed = [*symbols, *groups[1:]]
         ends = np.cumsum([quantity.size for quantity in listed])
         self.places = {x: slice(end - x.size, end) for x, end in zip(listed, ends, strict=True)}
@@ -32,6 +33,8 @@ class Scales:
         # The mean of a square root is finite for all but the very heaviest tails.
         roots = np.nan_to_num(np.sqrt(np.abs(probes - self.centre)), posinf=0).mean(0)
         self.scale = 1.5 * np.square(points.weights @ roots)
+        sd = np.sqrt(points.weights @ np.nan_to_num(np.square(probes - self.centre), posinf=0).mean(0))
+        self.scale = np.where(self.orders == 2, np.fmax(self.scale, sd), self.scale)
         self.scale[self.scale == 0] = np.inf
 
     @property

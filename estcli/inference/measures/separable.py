@@ -28,7 +28,7 @@ FEWEST_COMBINATIONS = 300  # with fewer, they may as well be listed
 def sum_out(search: Search, quantities: Sequence[Expr], normalize: Callable[[Target], Weighted]) -> Measure | None:
     """None unless some discrete vector is separable, and no derived quantity uses it."""
     target = search.target
-    for x in sorted(search.landscape.space.discrete, key=lambda x: -x.symbol.size):
+    for x in sorted(search.objective.space.discrete, key=lambda x: -x.symbol.size):
         axes = search.axes_of(x)
         if not x.shape or max(axis.count for axis in axes) > MOST_VALUES or any(x.name in q.names for q in quantities):
             continue
@@ -54,25 +54,22 @@ def _by_entry(factor: Factor, x: Variable) -> Expr | None:
     if factor.prior_of != x.name and factor.prior_of is not None:
         return None
     term = factor.distribution.log_mass(factor.value)
-    users = [node for node in walk([term]) if x.name in node.names and node.op]
-    keeps_axes = all(op.partials or op.name in ("reshape", "broadcast", "sum") for op in (n.op for n in users) if op)
-    return (
-        term
-        if keeps_axes and term.shape == x.shape and all(n.shape[: len(x.shape)] == x.shape for n in users)
-        else None
-    )
+    if term.shape != x.shape:
+        return None
+    for node in walk([term]):
+        if node.op and x.name in node.names:
+            is_by_entry = node.op.partials or node.op.name in ("reshape", "broadcast", "sum")
+            if not is_by_entry or node.shape[: len(x.shape)] != x.shape:
+                return None
+    return term
 
 
 class Separated(Measure):
     def __init__(self, target: Target, x: Variable, values: np.ndarray, chances: Expr, rest: Weighted) -> None:
         self.target, self.x, self.values, self.chances, self.rest = target, x, values, chances, rest
         self.method = ", ".join(filter(None, ["exact sum entry by entry", rest.method]))
-
+        self.notes = rest.notes  # one list, which grows as questions are asked
         self._table, self._errors = (np.moveaxis(own, 0, -1) for own in rest.probability(chances))
-
-    @property
-    def notes(self) -> Sequence[str]:  # type: ignore[override]
-        return self.rest.notes
 
     def log_total(self) -> Approximation:
         return self.rest.log_total()

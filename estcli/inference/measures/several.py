@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 
 from estcli.formula.expr import Expr
 from estcli.inference.measures.cubature.adaptive import Cubature, Unsettled
+from estcli.inference.measures.events import is_normal_given_rest
 from estcli.inference.measures.integrand.density import Integrand
 from estcli.inference.measures.integrand.linear import Block, find_block
 from estcli.inference.measures.mass.search import Search, locate
 from estcli.inference.measures.measure import Measure
-from estcli.inference.measures.points import is_normal_given_rest
 from estcli.inference.measures.weighted import Weighted
 from estcli.inference.target import Target
 from estcli.options import Options

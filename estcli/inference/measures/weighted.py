@@ -8,9 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from estcli.formula.expr import Expr
+from estcli.inference.measures.events import event_margin
 from estcli.inference.measures.mass.search import Search
 from estcli.inference.measures.measure import Approximation, Measure
-from estcli.inference.measures.points import Points, event_margin
+from estcli.inference.measures.points import Points
 from estcli.inference.measures.scales import Scales
 from estcli.inference.target import Variable
 
@@ -20,9 +21,10 @@ MOST_LISTED = 10_000  # values in one table of probabilities
 class Weighted(Measure):
     points: Points
     scales: Scales
+    notes: list[str]
 
     @abstractmethod
-    def _quantiles(self, quantity: Expr, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def entry_quantiles(self, quantity: Expr, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(entries, levels), and the errors."""
 
     @abstractmethod
@@ -33,7 +35,7 @@ class Weighted(Measure):
         levels, shape = np.array(probabilities), (*quantity.shape, len(probabilities))
         if event_margin(quantity) is not None:
             return Approximation(1.0 * (levels > 1 - self.expect(quantity).mean[..., None]), np.zeros(shape))
-        value, error = self._quantiles(quantity, levels)
+        value, error = self.entry_quantiles(quantity, levels)
         return Approximation(value.reshape(shape), np.broadcast_to(error, value.shape).reshape(shape))
 
     def covariance(self) -> np.ndarray:

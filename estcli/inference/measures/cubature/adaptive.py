@@ -12,12 +12,13 @@ import numpy as np
 from estcli.errors import NotConverged
 from estcli.formula.derivatives import EPSILON
 from estcli.formula.expr import Expr
-from estcli.inference.measures.cubature.refinement import DEPTHS, OverBudget, Refinement, TrapezoidRules
-from estcli.inference.measures.integrand.density import take
-from estcli.inference.measures.mass.cases import SHELL, thinning_error
+from estcli.inference.measures.cubature.refinement import OverBudget, Refinement, TrapezoidRules
+from estcli.inference.measures.cubature.remainders import beyond_last_points, rounding_noise, truncation
+from estcli.inference.measures.events import event_margin, is_normal_given_rest, smooth_form
+from estcli.inference.measures.integrand.pieces import kinks
 from estcli.inference.measures.mass.located import Located
 from estcli.inference.measures.measure import Approximation, Expectation
-from estcli.inference.measures.points import Points, event_margin, is_normal_given_rest
+from estcli.inference.measures.points import Points
 from estcli.inference.measures.scales import Scales
 from estcli.inference.measures.weighted import Weighted
 from estcli.options import Options
@@ -29,6 +30,7 @@ MOST_NESTED = 2  # coordinates: nesting three deep seldom fits in any budget
 CHEAP_WORK = 3e7  # elementwise operations in a rule, past which less is asked of it
 WORST = 0.03  # an error past which sampling would do better
 QUANTILE_ALLOWANCE = 300  # level sets converge half as fast in the exponent, and have no reported error to keep small
+FAINTEST = 1e-25  # a weight that only a slow tail makes a rule reach
 
 Question = Callable[[Points, "np.ndarray | None"], tuple[np.ndarray, np.ndarray]]  # last answer -> answer, scale
 
@@ -48,7 +50,7 @@ class _Answer(NamedTuple):
 def _refine(
     refinement: Refinement, ask: Question, guess: np.ndarray | None, tolerance: float, enough: float
 ) -> _Answer | None:
-    """Up the rules until two agree. Where the budget ends first, the error is taken to fall only slowly."""
+    """Take ever finer rules until two agree. Where the budget ends first, the error is taken to fall only slowly."""
     answer, before = None, 0.0
     with contextlib.suppress(OverBudget):
         for count, points in enumerate(refinement.from_coarse_to_fine()):
@@ -70,20 +72,19 @@ def _refine(
 class Cubature(Weighted):
     def __init__(self, located: Located, quantities: Sequence[Expr], options: Options) -> None:
         self.located, self.size, self.options = located, located.integrand.size, options
-        lattices = TrapezoidRules(located) if self.size else None
-        self._refinements: list[Refinement] = [lattices] if lattices else []
-        pilot = self._pilot(lattices) if lattices else located.peaks
-        self.scales = Scales(pilot, quantities, located.orders)
-        if lattices:
-            lattices.scales = self.scales
-        self._noise = self._rounding(pilot)
+        self.notes, self._prefers_nested = [], False
+        if self.size:
+            self._lattices = TrapezoidRules(located)
+            pilot = self._pilot(self._lattices)
+            self.scales = self._lattices.scales = Scales(pilot, quantities, located)
+        else:
+            pilot = located.peaks
+            self.scales = Scales(pilot, quantities, located)
+        self._noise = rounding_noise(located, pilot)
         self._expectations: dict[Expr, Expectation] = {}
         self._core = self._settle(self._basics)
-        self.points, self._refinements = (
-            self._core.points,
-            sorted(self._refinements, key=lambda own: own != self._core.refinement),
-        )
-        self.accuracy = self._core.change + 3 * self._noise + self._truncation()
+        self.points, self._prefers_nested = self._core.points, not isinstance(self._core.refinement, TrapezoidRules)
+        self.accuracy = self._core.change + 3 * self._noise + truncation(located, self.points, self.scales, self._noise)
         if not self.accuracy < WORST:
             raise Unsettled("The integral over the unknowns didn't settle to a known accuracy.")
         self.method = self._describe()
@@ -106,28 +107,43 @@ class Cubature(Weighted):
             )
         return pilot
 
-    def _all_refinements(self) -> Iterator[Refinement]:
-        yield from self._refinements
-        if self.size <= MOST_NESTED and len(self._refinements) == 1:
-            from estcli.inference.measures.cubature.nested import NestedRules
+    def _refinements_for(self, is_kinked: bool) -> Iterator[Refinement]:
+        """The method that settled the unknowns goes first, unless the question has kinks, which nesting follows."""
+        if self.size > MOST_NESTED:
+            yield self._lattices
+        elif is_kinked or self._prefers_nested:
+            yield self._nested
+            yield self._lattices
+        else:
+            yield self._lattices
+            yield self._nested
 
-            self._refinements.append(NestedRules(self.located, self.scales))
-            yield self._refinements[-1]
+    @cached_property
+    def _nested(self) -> Refinement:
+        from estcli.inference.measures.cubature.nested import NestedRules
 
-    def _settle(self, ask: Question, allowance: float = 1) -> _Answer:
+        return NestedRules(self.located, self.scales)
+
+    def _settle(self, ask: Question, allowance: float = 1, *, is_kinked: bool = False) -> _Answer:
         """The answer that changed least from the rule before it, by the first method that is good enough."""
         if not self.size:
             return _Answer(*ask(self.located.peaks, None), 0.0, self.located.peaks, None)
         answers: list[_Answer] = []
         tolerance, enough = (allowance * own[self.size] + 2 * self._noise for own in (TOLERANCES, GOOD_ENOUGH))
-        for refinement in self._all_refinements():
+        for refinement in self._refinements_for(is_kinked):
             guess = answers[0].value if answers else None
-            answers += filter(None, [_refine(refinement, ask, guess, tolerance, min(enough, WORST))])
-            if answers and answers[-1].change <= enough:
-                break
+            if answer := _refine(refinement, ask, guess, tolerance, min(enough, WORST)):
+                answers.append(answer)
+                if answer.change <= enough:
+                    break
         if not answers:
             raise Unsettled("The integral over the unknowns didn't settle within the budget.")
         return min(answers, key=lambda answer: answer.change)
+
+    def _is_kinked(self, quantity: Expr) -> bool:
+        """Whether it has kinks or jumps that no lattice follows, and might step over unseen."""
+        breaks = [] if self.points.uses_block(quantity) else kinks([smooth_form(quantity)])
+        return any(map(self.located.integrand.varies, breaks))
 
     def _basics(self, points: Points, _: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         mean, sd, scale = self.scales.existing(self.scales.unknowns, *points.moments(self.scales.unknowns))
@@ -140,41 +156,12 @@ class Cubature(Weighted):
         unknowns = self.located.integrand.target.unknowns
         return np.array([x.distribution.support.is_discrete for x in unknowns for _ in range(x.symbol.size)])
 
-    def _rounding(self, pilot: Points) -> float:
-        """The noise in the log density, from its fourth differences, and that of the block's means."""
-        located, top = self.located, self.located.frames.only([self.located.frames.log_mass.argmax()])
-        noise = 16 * EPSILON * (1 + abs(top.log_peak[0]))
-        if self.size:
-            u = top.place(np.zeros(1, int), (0.7 + 1e-4 * np.arange(24))[:, None] * np.ones(self.size))
-            jitter = np.abs(np.diff(located.integrand.log_density(u, take(located.cases, top.owner)), 4))
-            noise += np.nan_to_num(np.sort(jitter)[len(jitter) // 2], posinf=0)
-            # Against an end of a support, doubles blur the density.
-            rounding = located.integrand.rounding(pilot.coordinates, pilot.values, 1e200)
-            noise += pilot.weights @ np.minimum(rounding, 1)
-        return float(noise + (pilot.weights @ pilot.conditional.rounding if pilot.block else 0))
-
-    def _truncation(self) -> float:
-        """What all the rules leave out alike: mass below their floor, beyond the reach of doubles, or thinned."""
-        lost = 0.0
-        if self.size:
-            lost += 100 * np.exp(-DEPTHS[self.size])
-        if self.size and self._noise > 1e-10:
-            # What lies just within the reach of doubles shows about how much lies beyond it.
-            points = self.points
-            lost += (
-                15 * points.weights @ (self.located.integrand.rounding(points.coordinates, points.values, 1e200) > 0.1)
-            )
-        if SHELL in self.located.cases:
-            lost += thinning_error(
-                self.points.values, self.points.weights * np.exp(self.scales.log_size(self.points.values))
-            )
-        return float(lost)
-
     def _describe(self) -> str:
-        integrand = self.located.integrand
-        parts = ["exact sum"] * bool(integrand.space.discrete) + (
-            [self._core.refinement.method] if self._core.refinement else []
-        )
+        integrand, parts = self.located.integrand, []
+        if integrand.space.discrete:
+            parts.append("exact sum")
+        if self._core.refinement:
+            parts.append(self._core.refinement.method)
         if integrand.block:
             parts.append("closed form for the linear Gaussian part" if parts else "closed form (linear and Gaussian)")
         return ", ".join(parts)
@@ -189,7 +176,7 @@ class Cubature(Weighted):
     def _draws(self) -> Weighted:
         from estcli.inference.measures.sampling.draws import drawn_from
 
-        self.notes = (*self.notes, "Derived quantities that aren't linear in the normal unknowns were sampled.")
+        self.notes.append("Derived quantities that aren't linear in the normal unknowns were sampled.")
         return drawn_from(self.points, self.scales, self.options)
 
     def expect(self, quantity: Expr) -> Expectation:
@@ -213,14 +200,21 @@ class Cubature(Weighted):
 
         if places.stop <= self.scales.unknowns.size:
             (mean, sd), (scale, _) = (own[1:].reshape(2, -1)[:, places] for own in self._core[:2])
-            error = self.accuracy * scale
+            points, error = self.points, self.accuracy * scale
         else:
-            answer = self._settle(ask)
-            (mean, sd), error = answer.value, self._error(answer)
+            answer = self._settle(ask, is_kinked=self._is_kinked(quantity))
+            (mean, sd), points, error = answer.value, answer.points, self._error(answer)
+        if points.weights.min() < FAINTEST:
+            lost_mean, lost_variance = beyond_last_points(points, quantity)
+            error, sd = error + 2 * lost_mean, np.sqrt(sd**2 + lost_variance)
         return Expectation(*(own.reshape(quantity.shape) for own in (mean, error + 16 * EPSILON * np.abs(mean), sd)))
 
     def probability(self, chance: Expr) -> Approximation:
-        answer = self._settle(lambda points, _: (points.moments(chance)[0], np.ones(chance.size)), 10)
+        def ask(points: Points, _: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+            return points.moments(chance)[0], np.ones(chance.size)
+
+        is_event = event_margin(chance) is not None
+        answer = self._settle(ask, 10, is_kinked=is_event and self._is_kinked(chance))
         return Approximation(answer.value.reshape(chance.shape), self._error(answer).reshape(chance.shape))
 
     def _error(self, answer: _Answer) -> np.ndarray:
@@ -228,9 +222,9 @@ class Cubature(Weighted):
             raise Unsettled("The mean of a derived quantity didn't settle to a known accuracy.")
         return (answer.change + self.accuracy) * answer.scale
 
-    def _quantiles(self, quantity: Expr, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def entry_quantiles(self, quantity: Expr, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self._needs_draws(quantity):
-            return self._draws._quantiles(quantity, levels)
+            return self._draws.entry_quantiles(quantity, levels)
 
         def ask(points: Points, guess: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
             found = points.quantiles(quantity, levels, guess)

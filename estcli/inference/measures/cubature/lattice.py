@@ -7,23 +7,24 @@ points that matter are evaluated: the lattice is flooded outwards from its seeds
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from estcli.formula.arithmetic import less_equal
 from estcli.formula.expr import Expr
+from estcli.formula.structure import entry
 from estcli.inference.measures.cubature.level_sets import LevelSets
+from estcli.inference.measures.events import event_margin
 from estcli.inference.measures.integrand.density import Integrand, Values, take
 from estcli.inference.measures.mass.frames import Frames, pairs
-from estcli.inference.measures.points import Cdf, Points, entries, event_margin
+from estcli.inference.measures.points import Points
+from estcli.numerics.quantiles import Cdf
 
 LogSize = Callable[[Values], np.ndarray]  # the log of how much more than its mass a point adds to the moments
 
-BITS = 15  # of a key, for each axis; the frame's number takes the rest
-MIDDLE = 1 << (BITS - 1)
-FARTHEST = 1e40
+KEY_BITS = 45  # shared among the axes; the frame's number takes the rest
+FARTHEST = 1e140  # in sd: a square of it, and the density that goes with it, are still doubles
+FARTHEST_MASS = 1e40  # past this only the moments may still matter
 MOST_AT_ONCE = 3  # frames of one case
 
 
@@ -35,11 +36,20 @@ class Grid(NamedTuple):
     stretch: np.ndarray
 
     @property
+    def bits(self) -> int:
+        return KEY_BITS // len(self.stretch)
+
+    @property
+    def middle(self) -> int:
+        """What a key holds for no steps along an axis."""
+        return 1 << (self.bits - 1)
+
+    @property
     def shifts(self) -> np.ndarray:
-        return BITS * np.arange(len(self.stretch))
+        return self.bits * np.arange(len(self.stretch))
 
     def unpack(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return keys >> (BITS * len(self.stretch)), ((keys[:, None] >> self.shifts) & (2 * MIDDLE - 1)) - MIDDLE
+        return keys >> KEY_BITS, ((keys[:, None] >> self.shifts) & (2 * self.middle - 1)) - self.middle
 
     def z(self, steps: np.ndarray) -> np.ndarray:
         # Off centre, a symmetric integrand can't hide an error by cancelling.
@@ -47,8 +57,8 @@ class Grid(NamedTuple):
 
     def nearest(self, rows: np.ndarray, u: np.ndarray) -> np.ndarray:
         steps = np.arcsinh(self.frames.locate(rows, u) / self.stretch) * (self.stretch / self.step) - 0.31
-        places = np.clip(np.nan_to_num(steps).round(), 2 - MIDDLE, MIDDLE - 2).astype(np.int64) + MIDDLE
-        return (rows << (BITS * len(self.stretch))) + places @ (1 << self.shifts)
+        places = np.clip(np.nan_to_num(steps).round(), 2 - self.middle, self.middle - 2).astype(np.int64)
+        return (rows << KEY_BITS) + (places + self.middle) @ (1 << self.shifts)
 
     def log_cell(self, z: np.ndarray) -> np.ndarray:
         """The volume about each z, in its frame."""
@@ -77,7 +87,7 @@ def flood_apart(
 ) -> Flood | None:
     """All that connects to the seeds, which are frames and coordinates, above each case's floor of log density.
 
-       Where the floods of two frames meet, the higher serves for both, with even steps out to the lower.
+    Where the floods of two frames meet, the higher serves for both, with even steps out to the lower.
     None if the flood doesn't end within the budget.
     """
     rows, u = (np.concatenate(own) for own in zip(*seeds, strict=True))
@@ -124,10 +134,13 @@ def _flood(
             return None
         log_weights = integrand.log_density(u, own) + grid.log_cell(z) + log_volume[rows]
         margins = log_weights - floors[rows]
+        reach = np.abs(z).max(1)
+        if (reach[margins >= 0] > FARTHEST_MASS).any():
+            return None
         if log_size and (doubtful := np.flatnonzero((margins < 0) & (margins > -700))).size:
             margins[doubtful] += log_size(integrand.values(u[doubtful], take(own, doubtful)))
-        is_live = margins >= 0
-        if np.abs(steps[is_live]).max(initial=0) >= MIDDLE - 2 or np.abs(z[is_live]).max(initial=0) > FARTHEST:
+        is_live = (margins >= 0) & (reach < FARTHEST)
+        if np.abs(steps[is_live]).max(initial=0) >= grid.middle - 2:
             return None
         live = frontier[is_live]
         found.append((live, rows[is_live], u[is_live], log_weights[is_live]))
@@ -174,18 +187,13 @@ class Lattice(Points):
         values = integrand.values(found.u, take(cases, found.grid.frames.owner[found.rows]))
         super().__init__(integrand, values, found.log_weights)
 
-    @cached_property
-    def _continuous(self) -> frozenset[str]:
-        return frozenset(x.name for x in self.integrand.space.continuous)
-
-    def smooth_cdf(self, entry: Expr) -> Cdf | None:
-        return None if self._continuous.isdisjoint(entry.names) else LevelSets(self, entry).below
+    def smooth_cdf(self, scalar: Expr) -> Cdf | None:
+        return LevelSets(self, scalar).below if self.integrand.varies(scalar) else None
 
     def moments(self, quantity: Expr) -> tuple[np.ndarray, np.ndarray]:
         margin = event_margin(quantity)
-        if margin is None or self.uses_block(quantity) or self._continuous.isdisjoint(quantity.names):
+        if margin is None or self.uses_block(quantity) or not self.integrand.varies(quantity):
             return super().moments(quantity)
-        # The least positive double as the level takes in a margin that is 0 on a whole region.
-        level = np.array([5e-324 if quantity.op is less_equal else 0.0])
-        chances = np.array([LevelSets(self, x).below(level)[0] for x in entries(margin)]).clip(0, 1)
+        chances = np.array([LevelSets(self, entry(margin, i)).below(np.zeros(1))[0] for i in range(margin.size)])
+        chances = chances.clip(0, 1)
         return chances, np.sqrt(chances * (1 - chances))

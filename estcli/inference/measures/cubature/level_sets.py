@@ -27,7 +27,23 @@ class LevelSets:
         self._layout, self._program = integrand.layout, Program(integrand.pull(quantity))
         self._cases = take(lattice.cases, self.grid.frames.owner)
         self._lay_lines(lattice, self._steepest_axes())
-        self._heights = self._along(np.arange(len(self._rows))[:, None], np.arange(self._width))
+        self._places = np.tile(np.arange(self._width, dtype=float), (len(self._rows), 1))
+        self._heights = self._along(np.arange(len(self._rows))[:, None], self._places).copy()
+        self._move_to_turning_points()
+
+    def _move_to_turning_points(self) -> None:
+        """Put a node on each peak and trough of g, so that a thin set such as |a - b| < 0.001 isn't stepped over."""
+        slopes = np.sign(np.diff(self._heights))
+        lines, nodes = np.nonzero(slopes[:, :-1] * slopes[:, 1:] < 0)
+        if not lines.size:
+            return
+        signs, places, step = slopes[lines, nodes, None], nodes + 1.0, 1.0
+        for _ in range(13):
+            step /= 4
+            trials = places[:, None] + step * np.arange(-3, 4)
+            heights = np.fmax(signs * self._along(lines[:, None], trials), -np.inf)
+            places = trials[np.arange(len(lines)), heights.argmax(1)]
+        self._places[lines, nodes + 1], self._heights[lines, nodes + 1] = places, self._along(lines, places)
 
     def _at(self, rows: np.ndarray, u: np.ndarray) -> np.ndarray:
         values = self._program({**take(self._cases, rows), **self._layout.split(u)})[0]
@@ -63,7 +79,8 @@ class LevelSets:
         self._direction = grid.frames.root[self._rows, :, axis]
         spectrum = np.fft.rfft(weights)
         self._totals = spectrum[:, 0].real
-        self._integrals = spectrum[:, 1:] / (1j * np.pi * np.arange(1, spectrum.shape[1]))
+        self._integrals = (spectrum[:, 1:] / (1j * np.pi * np.arange(1, spectrum.shape[1]))).T.copy()
+        self._at_start = self._integrals.real.sum(0)
 
     def _along(self, lines: np.ndarray, places: np.ndarray) -> np.ndarray:
         z = self.grid._replace(stretch=self._stretch[lines]).z(self._first[lines] + places)
@@ -75,12 +92,14 @@ class LevelSets:
         level = levels[which]
         roots = find_roots(
             lambda places, rows: level[rows] - self._along(lines[rows], places),
-            (cells + 0.0, cells + 1.0),
+            (self._places[lines, cells], self._places[lines, cells + 1]),
             (level - self._heights[lines, cells], level - self._heights[lines, cells + 1]),
-            1e-6,
+            1e-9,
         )
-        turn = np.exp(2j * np.pi / self._width * roots)
-        waves = np.cumprod(np.broadcast_to(turn[:, None], (len(turn), self._integrals.shape[1])), 1) - 1
-        up_to = self._totals[lines] * roots / self._width + np.einsum("ij,ij->i", self._integrals[lines], waves).real
+        turn, waves = np.exp(2j * np.pi / self._width * roots), np.zeros(len(roots), complex)
+        for coefficients in self._integrals[::-1]:  # Horner's rule
+            waves += coefficients[lines]
+            waves *= turn
+        up_to = self._totals[lines] * roots / self._width + waves.real - self._at_start[lines]
         signed = np.where(is_below[which, lines, cells], up_to, -up_to)
         return is_below[..., -1] @ self._totals + np.bincount(which, signed, len(levels))

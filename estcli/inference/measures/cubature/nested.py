@@ -16,12 +16,14 @@ from estcli.formula.expr import Expr, constant
 from estcli.formula.program import Program
 from estcli.formula.structure import split_guards
 from estcli.inference.measures.cubature.refinement import OverBudget, Refinement
+from estcli.inference.measures.events import event_margin
 from estcli.inference.measures.integrand.density import take
 from estcli.inference.measures.integrand.pieces import kinks
 from estcli.inference.measures.mass.located import Located
-from estcli.inference.measures.points import Cdf, Points, event_margin
+from estcli.inference.measures.points import Points, scattered
 from estcli.inference.measures.scales import Scales
 from estcli.numerics.grouped import group_log_sum
+from estcli.numerics.quantiles import Cdf
 from estcli.numerics.roots import find_roots
 
 ORDER = 13
@@ -115,9 +117,8 @@ class _NestedPoints(Points):
             return super().moments(quantity)
         return Points.moments(_NestedPoints(self._rules, self._number, quantity), quantity)
 
-    def smooth_cdf(self, entry: Expr) -> Cdf | None:
-        is_continuous = any(x.name in entry.names for x in self.integrand.space.continuous)
-        return (lambda t: self.moments(entry < constant(t))[0]) if is_continuous else None
+    def smooth_cdf(self, scalar: Expr) -> Cdf | None:
+        return (lambda t: self.moments(scalar < constant(t))[0]) if self.integrand.varies(scalar) else None
 
 
 class _Integration:
@@ -152,7 +153,7 @@ class _Integration:
     def _deepest_levels(self) -> np.ndarray:
         """For each break, the innermost level that moves it, or -1."""
         size, frame = self.integrand.size, np.arange(len(self.frames.owner))[:50, None, None]
-        z = np.cos(np.arange(8 * size) ** 1.5).reshape(8, 1, size) + np.vstack([np.zeros(size), np.eye(size)])
+        z = scattered(8 * size).reshape(8, 1, size) + np.vstack([np.zeros(size), np.eye(size)])
         values = self._break_values(frame, np.broadcast_to(2 * z, (len(frame), *z.shape)))
         is_moved = (np.abs(values[:, :, 1:] - values[:, :, :1]) > 0).any((0, 1))
         return (is_moved * np.arange(1, size + 1)[:, None]).max(0) - 1

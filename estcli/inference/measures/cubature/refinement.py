@@ -55,7 +55,7 @@ class Refinement(ABC):
 
 
 class TrapezoidRules(Refinement):
-    """`pilot` is a coarse lattice that follows the density alone; the rules follow the moments of the scales too."""
+    """`pilot` is a coarse lattice that follows the density alone; the rules follow the moments too."""
 
     method = "trapezoid cubature"
 
@@ -65,17 +65,19 @@ class TrapezoidRules(Refinement):
         self.scales: Scales | None = None
         self._floor = np.max(located.frames.log_peak + located.frames.log_volume) - DEPTHS[self.size]
         self._coarsest = np.inf  # the longest step that resolves the modes which have lost their own frames
-        heavy = np.exp(np.minimum(0, located.frames.log_mass - self._floor - DEPTHS[self.size] / 2)).sum()
-        affordable = max(LEAST_POINTS[self.size], LATTICE_WORK / located.integrand.work)
-        storable = (
-            MOST_BLOCK_NUMBERS / (1 + located.integrand.block.layout.size) ** 2 if located.integrand.block else np.inf
-        )
-        self._budget = min(
-            POINTS[self.size] * max(1, heavy / 4) + 10 * len(located.frames.owner), affordable, MOST_POINTS, storable
-        )
+        self._budget = self._most_points()
         pilots = (self._flooded(Grid(located.frames, step, np.full(self.size, 4.0)), None, None) for step in (1.0, 1.8))
         self._last = next(filter(None, pilots), None)
         self.pilot = Lattice(located.integrand, located.cases, self._last) if self._last else None
+
+    def _most_points(self) -> float:
+        """In one lattice: as many as its modes call for, within what time and memory allow."""
+        frames, integrand = self.located.frames, self.located.integrand
+        heavy = np.exp(np.minimum(0, frames.log_mass - self._floor - DEPTHS[self.size] / 2)).sum()
+        wanted = POINTS[self.size] * max(1, heavy / 4) + 10 * len(frames.owner)
+        affordable = max(LEAST_POINTS[self.size], LATTICE_WORK / integrand.work)
+        storable = MOST_BLOCK_NUMBERS / (1 + integrand.block.layout.size) ** 2 if integrand.block else np.inf
+        return min(wanted, affordable, storable, MOST_POINTS)
 
     def _next(self) -> Points | None:
         if self._last is None or self.scales is None:

@@ -122,6 +122,10 @@ class Integrand:
             own += 300 + block.work + block.layout.size * operation_count(*block.slopes)
         return own
 
+    def varies(self, x: Expr) -> bool:
+        """Whether an expression of the unknowns changes with the coordinates."""
+        return not x.names.isdisjoint(self._symbols)
+
     def _marking(self, names: Collection[str]) -> np.ndarray:
         return np.array([name in names for name, u in self._symbols.items() for _ in range(u.size)], bool)
 

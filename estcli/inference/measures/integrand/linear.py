@@ -6,7 +6,6 @@ Given the other unknowns, their log density is c - |A x + b|^2 / 2. With [A b] =
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -15,19 +14,18 @@ import numpy as np
 
 from estcli.distributions.base import Gaussian
 from estcli.errors import NoAnswer
-from estcli.formula.arithmetic import absolute, guard, log, square, where
-from estcli.formula.arrays import broadcast, concatenate, flatten, part, rearrange
+from estcli.formula.arithmetic import absolute, guard, log, square
+from estcli.formula.arrays import broadcast, concatenate, flatten, part
 from estcli.formula.derivatives import EPSILON, directional, gradient
 from estcli.formula.expr import MAX_ELEMENTS, Array, Expr, common_shape, constant, fresh_variable, reshape, variable
 from estcli.formula.matrices import cholesky, diagonal, inv, matmul, transpose
 from estcli.formula.program import Program
+from estcli.formula.special.normal import LOG_ROOT_TAU
 from estcli.formula.structure import degree, substitute
 from estcli.formula.sums import total
 from estcli.inference.measures.integrand.stacking import for_each_row, triangle
 from estcli.inference.space import Layout
 from estcli.inference.target import Factor, Target, Variable, ancestors_first
-
-LOG_ROOT_2PI = math.log(2 * math.pi) / 2
 
 
 class Conditional(NamedTuple):
@@ -65,7 +63,8 @@ def find_block(target: Target, allows: Callable[[set[str]], bool]) -> Block | No
     if chosen and not fits(chosen):
         candidates, chosen = chosen, []
         for x in sorted(candidates, key=lambda x: -x.symbol.size):
-            chosen += [x] * fits([*chosen, x])
+            if fits([*chosen, x]):
+                chosen.append(x)
     # A parent stays with its children, whose prior would otherwise lose the form that recentring needs.
     priors = {noise.factor.prior_of: noise.residual.names for noise in noises if noise.factor.prior_of}
     for x in ancestors_first(target.unknowns)[::-1]:
@@ -100,11 +99,10 @@ class Block:
         # The last row adds 1 to R22^2, which keeps R invertible when the fit is perfect.
         stacked = concatenate([*priors, *rows.values(), constant(np.eye(1, size + 1, size))])
         self._factor = triangle(reshape(stacked, (stacked.size // (size + 1), size + 1)))
-        pivots, last = diagonal(self._factor), rearrange(self._factor, lambda r: r[:, -1])
-        squares = square(part(pivots, size, ()))
-        misfit = where(squares < (4 * EPSILON) ** 2 * total(square(last)), 0, squares - 1)  # mere rounding is none
+        pivots = diagonal(self._factor)
+        misfit = square(part(pivots, size, ())) - 1
         log_mass = -misfit / 2 - total(log(absolute(part(pivots, 0, (size,)))))
-        log_mass = sum(map(_log_height, noises), log_mass + size * LOG_ROOT_2PI)
+        log_mass = sum(map(_log_height, noises), log_mass + size * LOG_ROOT_TAU)
 
         absorbed = {noise.factor for noise in noises}
         factors = (*(factor for factor in target.factors if factor not in absorbed), Factor(log_mass))
@@ -178,10 +176,10 @@ def _log_height(noise: _Noise) -> Expr:
     """The log density of a factor where its residual is 0."""
     law, shape = noise.law, noise.residual.shape
     if law.cov is not None:
-        each, shape = -total(log(diagonal(cholesky(law.cov)))) - shape[-1] * LOG_ROOT_2PI, shape[:-1]
+        each, shape = -total(log(diagonal(cholesky(law.cov)))) - shape[-1] * LOG_ROOT_TAU, shape[:-1]
     else:
         assert law.sd is not None
-        each, shape = -log(law.sd) - LOG_ROOT_2PI, common_shape(shape, law.sd.shape)
+        each, shape = -log(law.sd) - LOG_ROOT_TAU, common_shape(shape, law.sd.shape)
     height = total(broadcast(each, shape), noise.factor.counts)
     assert noise.factor.distribution is not None
     return sum((total(guard(0, margin)) for margin in noise.factor.distribution.margins()), height)

@@ -12,6 +12,7 @@ from estcli.formula.expr import Array, Expr, Operation, apply, fresh_variable
 from estcli.formula.matrices import inv, matmul, transpose
 from estcli.formula.program import Program
 from estcli.formula.structure import variables
+from estcli.numerics.householder import triangular_factor
 
 
 def for_each_row(f: Expr, symbol: Expr, rows: Expr) -> Expr:
@@ -48,7 +49,7 @@ def _triangle_pullback(factor: Expr, cotangent: Expr, _: int) -> Expr:
     return matmul(matmul(factor.args[0], inverse), matmul(lower + transpose(lower), transpose(inverse)))
 
 
-_triangle = Operation("triangle", lambda m: np.linalg.qr(m, mode="r"), pullback=_triangle_pullback)
+_triangle = Operation("triangle", triangular_factor, pullback=_triangle_pullback)
 
 
 def triangle(m: Expr) -> Expr:

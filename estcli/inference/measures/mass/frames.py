@@ -35,6 +35,10 @@ class Frames(NamedTuple):
         """Whether each axis is longer than the spacing of doubles."""
         return (np.abs(self.root) > 1e-15 * np.abs(self.centre[..., None])).any(1).all(1) & (self.log_volume > -np.inf)
 
+    @property
+    def heaviest(self) -> Frames:
+        return self.only([self.log_mass.argmax()])
+
     def only(self, rows: Array) -> Frames:
         return Frames(*(field[rows] for field in self))
 

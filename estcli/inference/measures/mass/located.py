@@ -14,7 +14,8 @@ from estcli.inference.measures.integrand.density import Integrand, Values, take
 from estcli.inference.measures.mass.cases import SHELL, diverges_in_sum
 from estcli.inference.measures.mass.frames import Frames
 from estcli.inference.measures.mass.modes import climbed, unclimbed
-from estcli.inference.measures.mass.tails import REACH, Tails, improper, orders_at_poles
+from estcli.inference.measures.mass.poles import orders_at_poles
+from estcli.inference.measures.mass.tails import REACH, Tails, improper
 from estcli.inference.measures.points import Points
 from estcli.inference.space import Layout
 
@@ -72,7 +73,7 @@ class Located:
 
     def _check_ridge(self) -> None:
         """A ridge that only rounding brings to an end is far longer than it is wide, whatever the units."""
-        top = self.frames.only([self.frames.log_mass.argmax()])
+        top = self.frames.heaviest
         spread = np.linalg.norm(top.root[0], axis=1)
         axes, lengths, _ = np.linalg.svd(top.root[0] / spread[:, None])
         is_endless = lengths[0] > LONGEST_RIDGE * lengths[-1] and (spread > 1e4 * np.abs(top.centre)).any()
@@ -120,7 +121,18 @@ class Located:
             for i, size in enumerate(np.log(np.abs(self.peaks.probes(quantity)).max(0)).T):
                 terms = (self.frames.log_mass + k * size for k in (1, 2))
                 orders[i] = min(orders[i], 2 - sum(diverges_in_sum(self.cases, self.frames.owner, t) for t in terms))
-        return np.minimum(orders, orders_at_poles(quantity, points))
+        return np.minimum(orders, orders_at_poles(quantity, [points, self._far_out]))
+
+    def tail_indices(self, quantity: Expr) -> np.ndarray:
+        return self._tails.indices(quantity) if self._tails else np.full(quantity.size, np.inf)
+
+    @cached_property
+    def _far_out(self) -> Points:
+        """The heaviest mode, and points far beyond its mass."""
+        top = self.frames.heaviest
+        u = np.concatenate([top.centre, self.far_points()]) if self._tails else top.centre
+        values = self.integrand.values(u, take(self.cases, np.repeat(top.owner, len(u))))
+        return Points(self.integrand, values, np.zeros(len(u)))
 
 
 def _has_no_variance(prior: Distribution) -> bool:

@@ -174,7 +174,7 @@ def with_side_modes(integrand: Integrand, cases: Values, frames: Frames) -> Fram
     size, count = integrand.size, int(min(1000, SCAN_WORK / 6 / integrand.work))
     if not 0 < size <= MOST_SCANNED or count < 20 or not frames.owner.size:
         return frames
-    top = frames.only([frames.log_mass.argmax()])
+    top = frames.heaviest
     count *= 8 if (frames.owner == top.owner).sum() > 1 else 1
     shares, starts = (np.arange(count) + 0.5) / count, []
     for i, spread in enumerate(1 / np.linalg.norm(np.linalg.inv(top.root[0]), axis=0)):

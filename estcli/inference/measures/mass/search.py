@@ -14,16 +14,16 @@ from estcli.formula.expr import Expr
 from estcli.formula.program import Program
 from estcli.inference.maxima import maximize
 from estcli.inference.maxima.lattice import Axis, Lattice
-from estcli.inference.maxima.objective import Objective as Landscape
+from estcli.inference.maxima.objective import Objective
 from estcli.inference.maxima.starts import Starts
+from estcli.inference.measures.events import smooth_form
 from estcli.inference.measures.integrand.density import Integrand, Values, operation_count, take
 from estcli.inference.measures.integrand.linear import Block
-from estcli.inference.measures.integrand.pieces import cut, walled
+from estcli.inference.measures.integrand.pieces import cut, kinks, walled
 from estcli.inference.measures.mass.cases import SHORT, crossed, list_cases
 from estcli.inference.measures.mass.frames import Frames, case_count
 from estcli.inference.measures.mass.located import Located
 from estcli.inference.measures.mass.modes import climbed, find_frames, with_side_modes
-from estcli.inference.measures.points import event_margin
 from estcli.inference.space import Layout
 from estcli.inference.target import Target, Variable
 
@@ -42,18 +42,18 @@ class Search:
     """Starting points for a target, found once and shared by every method that is tried."""
 
     def __init__(self, target: Target) -> None:
-        self.target, self.landscape = target, Landscape(target)
-        self.discrete = Layout([x.symbol for x in self.landscape.space.discrete])
+        self.target, self.objective = target, Objective(target)
+        self.discrete = Layout([x.symbol for x in self.objective.space.discrete])
 
     @cached_property
     def lattice(self) -> Lattice:
-        return Lattice(self.landscape)
+        return Lattice(self.objective)
 
     @cached_property
     def axes(self) -> list[Axis]:
         """The lattice's axes, less what walls shut out of the long ones: thinning can't follow a jump."""
         axes = []
-        for x in self.landscape.space.discrete:
+        for x in self.objective.space.discrete:
             own = self.axes_of(x)
             if max(axis.count for axis in own) > SHORT and own[0].table is None:
                 for i, (axis, low, high) in enumerate(zip(own, *walled(self.target, x), strict=True)):
@@ -68,14 +68,14 @@ class Search:
 
     @cached_property
     def scatter(self) -> np.ndarray:
-        starts = Starts(self.landscape)
+        starts = Starts(self.objective)
         return np.concatenate([starts.hinted(starts.middle(), self.target.start), starts.draw(SCATTER)])
 
     @cached_property
     def modes(self) -> np.ndarray:
-        from estcli.inference.maxima.search import Search as Survey
+        from estcli.inference.maxima.search import Search as MaximumSearch
 
-        ends = Survey(self.target).ends
+        ends = MaximumSearch(self.target).ends
         return ends.points[ends.values > ends.values.max(initial=-np.inf) - MODE_DEPTH][:MOST_MODES]
 
     @cached_property
@@ -84,12 +84,12 @@ class Search:
         return bool((self.heights(self.scatter[:40]) > -np.inf).any())
 
     def heights(self, points: np.ndarray) -> np.ndarray:
-        heights = Program(self.target.log_value)(self.landscape.unknowns.split(points))[0]
+        heights = Program(self.target.log_value)(self.objective.unknowns.split(points))[0]
         return np.broadcast_to(np.where(heights < np.inf, heights, -np.inf), len(points))
 
     def is_plain(self, integrand: Integrand) -> bool:
         """Whether one climb will do: the density is concave, or only a linear model's variances are left."""
-        return not integrand.block.slopes if integrand.block else self.landscape.is_concave and self._is_open
+        return not integrand.block.slopes if integrand.block else self.objective.is_concave and self._is_open
 
     def starts(self, integrand: Integrand) -> tuple[Values, int]:
         """Values of the unknowns, and how many of the first are known to be worth a climb.
@@ -97,9 +97,9 @@ class Search:
         The global search is left out where it has nothing to add, or would only run down a hierarchy's funnel.
         """
 
-        is_costly = integrand.size > 3 and operation_count(*self.landscape.sketch) > SEARCH_WORK
+        is_costly = integrand.size > 3 and operation_count(*self.objective.sketch) > SEARCH_WORK
         modes = self.scatter[:0] if self.is_plain(integrand) or is_costly or integrand.changes else self.modes
-        return self.landscape.unknowns.split(np.concatenate([modes, self.scatter])), len(modes) + 1
+        return self.objective.unknowns.split(np.concatenate([modes, self.scatter])), len(modes) + 1
 
     def refuse(self) -> NoReturn:
         """No density was found anywhere. The search for a maximum knows whether there is none."""
@@ -119,13 +119,13 @@ def locate(search: Search, block: Block | None, quantities: Sequence[Expr], *, i
     most = max(most, 8)
     most_pieces = min(MOST_PIECES, most / search.lattice.count) if in_pieces else 1
     # In fewer dimensions, nested quadrature deals with a quantity's breaks at less cost to all the rest.
-    rough = [x for x in quantities if event_margin(x) is None and plain.size > 2]
+    rough = [x for x in quantities if plain.size > 2 and kinks([smooth_form(x)])]
     pieces = cut(search.target, block, rough, most_pieces)
     integrand = Integrand(search.target, block, pieces.supports) if pieces.supports else plain
     is_short = search.lattice.count <= most / 8
     starts, known = search.starts(integrand) if integrand.size or not is_short else ({}, 0)
     if block:
-        block.check_identified(search.landscape.unknowns.split(search.scatter) if block.outer.unknowns else {})
+        block.check_identified(search.objective.unknowns.split(search.scatter) if block.outer.unknowns else {})
 
     def find(discrete: Values) -> tuple[Values, Frames]:
         cases = crossed([discrete, *pieces.cases])
@@ -159,7 +159,7 @@ def locate_one_case(search: Search, block: Block | None) -> Located:
 def best_discrete(search: Search) -> np.ndarray:
     """The discrete unknowns at the likeliest start."""
     points = np.concatenate([search.modes, search.scatter])
-    return search.discrete.pack(search.landscape.unknowns.split(points[search.heights(points).argmax()]))
+    return search.discrete.pack(search.objective.unknowns.split(points[search.heights(points).argmax()]))
 
 
 def recentred(integrand: Integrand, cases: Values, frames: Frames) -> tuple[Integrand, Values, Frames]:

@@ -1,7 +1,7 @@
 """What diverges: the total, or the mean or variance of a quantity.
 
 The mass near a point far along a ray is its density times the widths of the bump across the ray. Where that, times
-|quantity|^k, has stopped falling and isn't turning down, the k-th moment is infinite. A pole is judged by its order.
+|quantity|^k, has stopped falling and isn't turning down, the k-th moment is infinite.
 """
 
 from __future__ import annotations
@@ -14,26 +14,24 @@ import numpy as np
 
 from estcli.errors import NoAnswer
 from estcli.formula.arithmetic import absolute, log
-from estcli.formula.arrays import concatenate, flatten
-from estcli.formula.expr import Expr, walk
-from estcli.formula.program import Program
+from estcli.formula.expr import Expr
 from estcli.inference.measures.integrand.density import Integrand, Values, take
 from estcli.inference.measures.mass.frames import Frames, farthest, reaches
-from estcli.inference.measures.points import Points
-from estcli.numerics.roots import find_roots
+from estcli.inference.measures.points import Points, scattered
 
 REACH = 1e60  # far enough for any tail to have settled, and near enough for squares to stay finite
-LEVEL = 0.002  # a change of log mass between placed that counts as none
+LEVEL = 0.002  # a change of log mass between neighbours on a ray that counts as none
 LOG_SHARES = np.array([0.61, 0.74, 0.87, 1])  # shares of the way to the end of reach, in coordinates that are logs
 PLAIN_SHARES = np.array([1e-21, 1e-14, 1e-7, 1])
 MOST_WIDENING = 6  # how many directions may widen in step with the distance
 MOST_AXES = 40
+LIGHT_INDEX = 4.0  # with moments of this order, a sample's variance converges at the usual rate
 
 
 class _RayPoints(NamedTuple):
     """Points along each ray, evenly spaced in the log of the unknowns' sizes."""
 
-    u: np.ndarray  # (rays, placed, size)
+    u: np.ndarray  # (rays, distances, size)
     log_mass: np.ndarray  # leaving out the widths across the ray
     widths: dict[int, np.ndarray]  # along each coordinate, for the rays that have needed them
 
@@ -44,7 +42,7 @@ class Tails:
     def __init__(
         self, integrand: Integrand, cases: Values, frames: Frames, outliers: np.ndarray | None, reach: float = REACH
     ) -> None:
-        top = frames.only([frames.log_mass.argmax()])
+        top = frames.heaviest
         self.integrand, self.case, self.centre = integrand, take(cases, top.owner), top.centre[0]
         self.is_log, self.size, self.reach = integrand.is_log, integrand.size, reach
         self.spread = np.minimum(np.linalg.norm(top.root[0], axis=1), np.where(self.is_log, 1, np.inf))
@@ -96,7 +94,7 @@ class Tails:
 
         Widths are costly, so they are measured only where the most that they could add would matter.
         """
-        signs = np.array([0, 1, -1])[:, None, None, None] * np.cos(np.arange(self.size) ** 1.5 + 0.5) * ~self.is_log
+        signs = np.array([0, 1, -1])[:, None, None, None] * scattered(self.size) * ~self.is_log
         distances = np.abs(placed.u - self.centre) / np.where(self.is_log, 1, self.spread)
         log_growth = np.where(self.is_log, distances, np.log1p(distances)).max(2)
         widens = self._widens(placed.u[:, -1], log_growth[:, -1], placed.log_mass[:, -1] > -np.inf)
@@ -146,15 +144,30 @@ class Tails:
 
     def orders(self, quantity: Expr) -> np.ndarray:
         """How many of the mean and the variance exist, for each entry."""
+        has_no_mean, has_no_variance = self._lacks_moments(quantity, self._placed_for(quantity), np.array([[1], [2]]))
+        return np.where(has_no_mean, 0, 2 - has_no_variance)
+
+    def indices(self, quantity: Expr) -> np.ndarray:
+        """The order from which each entry's moments are infinite, or inf if that is past LIGHT_INDEX."""
+        placed, low, span = self._placed_for(quantity), np.zeros((1, quantity.size)), LIGHT_INDEX
+        is_heavy = self._lacks_moments(quantity, placed, low + span)[0]
+        for _ in range(14 if is_heavy.any() else 0):
+            span /= 2
+            low = np.where(self._lacks_moments(quantity, placed, low + span), low, low + span)
+        return np.where(is_heavy, low[0] + span, np.inf)
+
+    def _placed_for(self, quantity: Expr) -> _RayPoints:
+        overflows = (2 * self._log_sizes(quantity, self._along_rays.u.reshape(-1, self.size)) == np.inf).any()
+        return self._place_on_rays(quantity) if overflows else self._along_rays
+
+    def _lacks_moments(self, quantity: Expr, placed: _RayPoints, powers: np.ndarray) -> np.ndarray:
+        """Whether E|quantity|^power is infinite, for each row of powers and each entry."""
 
         def log_powers(u: np.ndarray) -> np.ndarray:
-            log_sizes = self._log_sizes(quantity, u.reshape(-1, self.size)).reshape(*u.shape[:2], -1)
-            return np.concatenate([log_sizes, 2 * log_sizes], 2)
+            log_sizes = self._log_sizes(quantity, u.reshape(-1, self.size))
+            return (log_sizes[:, None] * powers).reshape(*u.shape[:2], -1)
 
-        overflows = (log_powers(self._along_rays.u) == np.inf).any()
-        diverges = self._diverges(self._place_on_rays(quantity) if overflows else self._along_rays, log_powers)
-        has_no_mean, has_no_variance = diverges.any(0).reshape(2, -1)
-        return np.where(has_no_mean, 0, 2 - has_no_variance)
+        return self._diverges(placed, log_powers).any(0).reshape(len(powers), -1)
 
 
 def _log_size(x: Expr) -> Expr:
@@ -183,37 +196,3 @@ def improper(integrand: Integrand, case: Values, near: np.ndarray, far: np.ndarr
         f"The posterior has no finite total: its mass doesn't run out as {' and '.join(ways[:4])}."
         " A proper prior that falls off there, or more data, would give it one.",
     )
-
-
-def orders_at_poles(quantity: Expr, points: Points) -> np.ndarray:
-    """The same for the poles that lie between pairs of points, such as that of a / b where b takes both signs."""
-    orders, nodes = np.full(quantity.size, 2), [node for node in walk([quantity]) if node.op]
-    if not any(node.op and node.op.name in ("divide", "power", "tan") for node in nodes):
-        return orders
-    zeros = [x for n in nodes if n.op for find in (n.op.breaks, n.op.turns) if find for x in find(*n.args) if x.names]
-    if not zeros:
-        return orders
-    continuous = [x.name for x in points.integrand.target.unknowns if not x.distribution.support.is_discrete]
-    if quantity.names.isdisjoint(continuous):
-        return orders
-    program, values = Program(concatenate(zeros)), points.extreme_values()
-    signs = program(values)[0]
-    (columns,) = np.nonzero((np.fmin.reduce(signs) < 0) & (np.fmax.reduce(signs) > 0))
-    first, second = (take(values, pick(signs[:, columns], 0)) for pick in (np.nanargmin, np.nanargmax))
-
-    def between(share: np.ndarray, rows: np.ndarray) -> dict[str, np.ndarray]:
-        a, b = take(first, rows), take(second, rows)
-        return a | {name: a[name] + ((b[name] - a[name]).T * share).T for name in continuous}
-
-    def zero(share: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return program(between(share, rows))[0][np.arange(len(rows)), columns[rows]]
-
-    if not columns.size:
-        return orders
-    rows, ends = np.arange(len(columns)), (np.zeros(len(columns)), np.ones(len(columns)))
-    roots = find_roots(zero, ends, (zero(ends[0], rows), zero(ends[1], rows)))
-    for side in (-1, 1):
-        far, near = (Program(flatten(quantity))(between(roots + side * gap, rows))[0] for gap in (1e-7, 1e-10))
-        power = np.fmax.reduce(np.log(np.abs(near / far)) / np.log(1e3), axis=0, initial=0)
-        orders = np.minimum(orders, 2 - (power > 0.49) - (power > 0.99))
-    return orders

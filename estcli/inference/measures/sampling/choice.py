@@ -74,7 +74,7 @@ def _sample_by_chains(chains: Chains, located: Located, quantities: Sequence[Exp
         if scales is None:
             if integrand.size:
                 located.check_rays(trace.u.reshape(-1, integrand.size)[np.argsort(trace.log_density, axis=None)[:6]])
-            scales = Scales(points, quantities, located.orders)
+            scales = Scales(points, quantities, located)
         if scales.lacks_a_mean:
             return rough_sample(points, scales, options)
         if trace.is_divergent.mean() > MOST_DIVERGENT:

@@ -68,14 +68,20 @@ class Proposal:
         )
 
     def log_density(self, owner: np.ndarray, u: np.ndarray) -> np.ndarray:
-        total, log_shares = np.full(len(u), -np.inf), np.log(self.shares) - self.frames.log_volume
-        for own, centre, root, log_share in zip(*self.frames[:3], log_shares, strict=True):
-            rows = owner == own
-            squares = np.square((u[rows] - centre) @ np.linalg.inv(root).T).sum(1)
-            narrow = math.log1p(-WIDE_SHARE) + self._log_t(squares, self._df)
-            wide = math.log(WIDE_SHARE / WIDENING**self.size) + self._log_t(squares / WIDENING**2, WIDE_DF)
-            total[rows] = np.logaddexp(total[rows], log_share + np.logaddexp(narrow, wide))
-        return total
+        """Of the mixture within each draw's own case."""
+        found, frames = np.empty(len(u)), self.frames
+        inverses, log_shares = np.linalg.inv(frames.root), np.log(self.shares) - frames.log_volume
+        for case in np.unique(owner):
+            rows, (parts,) = owner == case, np.nonzero(frames.owner == case)
+            own, total = u[rows].T.copy(), -np.inf
+            for i in parts:
+                z = inverses[i] @ (own - frames.centre[i, :, None])
+                squares = np.einsum("ij,ij->j", z, z)
+                narrow = math.log1p(-WIDE_SHARE) + self._log_t(squares, self._df)
+                wide = math.log(WIDE_SHARE / WIDENING**self.size) + self._log_t(squares / WIDENING**2, WIDE_DF)
+                total = np.logaddexp(total, log_shares[i] + np.logaddexp(narrow, wide))
+            found[rows] = total
+        return found
 
     def _log_t(self, squares: np.ndarray, df: float) -> np.ndarray:
         height = math.lgamma((df + self.size) / 2) - math.lgamma(df / 2) - self.size / 2 * math.log(df * math.pi)
@@ -127,7 +133,7 @@ def sample_by_importance(
 
     reach = pilot.weights * np.square((pilot.u - pilot.weights @ pilot.u) / pilot.u.std(0)).sum(1) ** 2
     located.check_rays(pilot.u[np.argsort(reach)[-6:]])
-    scales, batches = Scales(as_points(pilot), quantities, located.orders), []
+    scales, batches = Scales(as_points(pilot), quantities, located), []
     width = scales.joined.size + (integrand.block.layout.size**2 if integrand.block else 0)
     wanted = max(0.8 / tolerance(options) ** 2 / pilot.efficiency, min(LEAST_WORK / integrand.work, 6e5 / width), 4096)
     count, doublings = 0, 0

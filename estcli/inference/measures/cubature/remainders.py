@@ -1,0 +1,63 @@
+"""The errors that all the rules share, and that comparing two of them therefore can't show."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from estcli.formula.derivatives import EPSILON
+from estcli.formula.expr import Expr
+from estcli.inference.measures.cubature.refinement import DEPTHS
+from estcli.inference.measures.integrand.density import take
+from estcli.inference.measures.mass.cases import SHELL, thinning_error
+from estcli.inference.measures.mass.located import Located
+from estcli.inference.measures.points import Points
+from estcli.inference.measures.scales import Scales
+
+REACH = 1e200
+SHELL_WIDTH = 15.0  # in the log of a deviation
+
+
+def rounding_noise(located: Located, pilot: Points) -> float:
+    """The noise in the log density, from its fourth differences, and that of the block's means."""
+    integrand, top = located.integrand, located.frames.heaviest
+    noise = 16 * EPSILON * (1 + abs(top.log_peak[0]))
+    if integrand.size:
+        u = top.place(np.zeros(1, int), (0.7 + 1e-4 * np.arange(24))[:, None] * np.ones(integrand.size))
+        jitter = np.abs(np.diff(integrand.log_density(u, take(located.cases, top.owner)), 4))
+        noise += np.nan_to_num(np.sort(jitter)[len(jitter) // 2], posinf=0)
+        # Against an end of a support, doubles blur the density.
+        noise += pilot.weights @ np.minimum(integrand.rounding(pilot.coordinates, pilot.values, REACH), 1)
+    return float(noise + (pilot.weights @ pilot.conditional.rounding if pilot.block else 0))
+
+
+def truncation(located: Located, points: Points, scales: Scales, noise: float) -> float:
+    """The mass below the rules' floor, beyond the reach of doubles, or lost by thinning a long range."""
+    integrand, lost = located.integrand, 0.0
+    if integrand.size:
+        lost += 100 * np.exp(-DEPTHS[integrand.size])
+    if integrand.size and noise > 1e-10:
+        # What lies just within the reach of doubles shows about how much lies beyond it.
+        lost += 15 * points.weights @ (integrand.rounding(points.coordinates, points.values, REACH) > 0.1)
+    if SHELL in located.cases:
+        lost += thinning_error(points.values, points.weights * np.exp(scales.log_size(points.values)))
+    return float(lost)
+
+
+def beyond_last_points(points: Points, quantity: Expr) -> np.ndarray:
+    """What lies past a rule's reach of each entry's mean absolute deviation, and of its variance.
+
+    In a tail that falls as a power, shells of equal width in the log of the deviation make a geometric series.
+    """
+    _, deviations, squares = points.spread(quantity)
+    lost = np.zeros((2, quantity.size))
+    for i in range(quantity.size):
+        is_counted = (points.weights > 0) & np.isfinite(squares[:, i])
+        weights, log_sizes = points.weights[is_counted], np.log(squares[is_counted, i]) / 2
+        depths = (log_sizes.max(initial=-np.inf) - log_sizes) / SHELL_WIDTH
+        if not weights @ (depths > 3) > 0.99:
+            continue
+        for power, factors in enumerate([np.abs(deviations[is_counted, i]), squares[is_counted, i]]):
+            last, inner, innermost = np.bincount(np.fmin(depths, 3).astype(int), weights * factors, 4)[:3]
+            if inner < innermost:
+                lost[power, i] = max(0, inner**2 / (innermost - inner) - last)
+    return lost
