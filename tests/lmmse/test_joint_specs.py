@@ -106,3 +106,15 @@ def test_three_variables_that_are_no_polynomial(run):
     result = run("mmse", text)
     assert result["estimates"]["x"]["value"] == approx(1)
     assert result["log_evidence"] == approx(math.log(12 / 5**5))
+
+
+def test_ml_from_two_observations_that_are_independent_given_the_unknown(run):
+    text = """
+        joint:
+          unknown: {x: [0, inf]}
+          observed: {y: [0, inf], z: [0, inf]}
+          pdf: x^2*exp(-x*(1 + y + z))
+        observation: {y: 1, z: 2}
+    """
+    x = run("ml", text)["estimates"]["x"]
+    assert abs(x["value"] - 2 / 3) <= x["error"] < 1e-7  # two exponential draws of rate x

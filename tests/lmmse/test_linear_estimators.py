@@ -275,3 +275,15 @@ def test_integrated_moments_keep_a_singular_covariance(run):
     first = run("lmmse", spec(prior, "y: binomial(9, sigmoid(x))", "y: 7"))["estimates"]["x"]
     assert both["gain"] == approx([first["gain"][0] / 2, -first["gain"][0] / 2])
     assert both["value"] == approx(first["value"])
+
+
+def test_the_data_are_drawn_too_where_their_conditional_mean_is_too_costly(run):
+    text = """
+        prior: {x: {dist: "uniform(1, 2)", size: 4}}
+        likelihood:
+          y: {pdf: exp(-y/sum(x))/sum(x), support: [0, inf]}
+        observation: {y: 12}
+    """
+    x = run("lmmse", text, "--tolerance", 0.04)["estimates"]["x"]
+    exact = 1.5 + (1 / 12) / (36 + 2 / 3) * 6  # Var(Y) = E[S^2] + Var(S), for the sum S
+    assert abs(x["value"][0] - exact) <= x["error"][0] < 0.04

@@ -1,11 +1,15 @@
 """`--explain`, and the notation that it prints."""
 
+import ast
+import json
 from pathlib import Path
 
 import pytest
+import yaml
 
-BASICS = Path(__file__).parents[2] / "specs" / "basics"
-GALLERY = [BASICS / f"{name}.yaml" for name in ("first-success", "joint-table", "two-sensors-from-moments")]
+import estcli
+from estcli.cli.examples import examples
+from estcli.solvers.explain.methods import REASONS, reasons
 
 
 def explained(run, command, prior, likelihood, more=""):
@@ -39,10 +43,18 @@ def test_a_spec_with_no_answer_is_explained_too(run):
     assert "x ~ cauchy(loc=0, scale=1)" in explained(run, "lmmse", "cauchy(0, 1)", "normal(x, sd=1)")["Model"]
 
 
-@pytest.mark.parametrize("path", GALLERY, ids=lambda path: path.stem)
-def test_each_method_in_the_gallery_has_its_reason(run, path):
-    result = run("solve", path.read_text("utf-8"), "--explain")
-    lines = result["explanation"]["Method"]
-    for command, own in result["results"].items():
-        if own["status"] == "ok":
-            assert (lines + [""])[lines.index(f"{command}: {own['method']}") + 1].startswith("  ")
+@pytest.mark.parametrize("path", examples(), ids=lambda path: path.stem)
+def test_each_method_in_the_gallery_has_its_reason(cli, path):
+    for command in REASONS.keys() & yaml.safe_load(path.read_text("utf-8"))["expect"]:
+        result = json.loads(cli(command, path, "--format", "json", "--tolerance", 0.1).stdout)
+        assert result["status"] != "ok" or reasons(command, result)[1:], result["method"]
+
+
+def test_each_reason_belongs_to_words_that_a_solver_still_uses():
+    package = Path(estcli.__file__).parent
+    files = [path for layer in ("solvers", "inference") for path in (package / layer).rglob("*.py")]
+    trees = [ast.parse(path.read_text("utf-8")) for path in files if path.parent.name != "explain"]
+    nodes = [node for tree in trees for node in ast.walk(tree)]
+    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    text = "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant) and node not in docstrings)
+    assert [words for table in REASONS.values() for words in table if words not in text] == []

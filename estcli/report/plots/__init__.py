@@ -1,1 +1,1 @@
-"""Pictures, drawn in the terminal or in a file."""
+"""Pictures, drawn in the `terminal` or in `files`. `sweep` makes those of a sweep's results."""

@@ -33,7 +33,13 @@ def sweep_pictures(outcomes: Sequence[Outcome]) -> list[Picture]:
         suffix = "".join(f", {other} = {own[other]}" for other in names if other != name)
         for quantity, label, value in [*((other, other, own.get(other)) for other in found), *_numbers(outcome)]:
             curves[quantity][label + suffix].append((x, np.nan if as_number(value) is None else float(value)))
-    return [_picture(name, quantity, own, categories) for quantity, own in list(curves.items())[:MAX_PICTURES]]
+    pictures = [_picture(name, quantity, own, categories) for quantity, own in curves.items()]
+    return ([picture for picture in pictures if _varies(picture)] or pictures)[:MAX_PICTURES]
+
+
+def _varies(picture: Picture) -> bool:
+    """Whether any curve moves by more than a solver's error, as one that `--find` holds to its target doesn't."""
+    return not all(np.allclose(own.y, own.y[0], rtol=1e-9, atol=0, equal_nan=True) for own in picture.series)
 
 
 def _picture(name: str, quantity: str, curves: dict[str, list[tuple[float, float]]], categories: list[str]) -> Picture:

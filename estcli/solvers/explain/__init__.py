@@ -1,4 +1,7 @@
-"""`--explain`: the model as it was understood, what was computed, and why by that method."""
+"""`--explain`: the model as it was understood, what was computed, and why by that method.
+
+`notation` writes formulas and laws back as text, and `methods` holds the reason for each method.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ from estcli.inference.target import Variable
 from estcli.model.model import Model, Observed
 from estcli.outcome import Outcome
 from estcli.solvers.explain.methods import reasons
-from estcli.solvers.explain.notation import density_line, law_lines, numbers, written
+from estcli.solvers.explain.notation import MAX_SHOWN, density_line, law_lines, numbers, written
 from estcli.spec import syntax
 
 if TYPE_CHECKING:
@@ -24,13 +27,11 @@ def explain(spec: syntax.Spec, problem: Problem, command: str, outcome: Outcome)
     """Heading -> lines."""
     results = outcome["results"] if command == "solve" else {command: outcome}
     results = {name: result for name, result in results.items() if result.get("applies", True)}
-    model = (
-        None
-        if spec.moments
-        else problem.hypotheses[-1].model
-        if spec.hypotheses and "lrt" in results
-        else problem.model
-    )
+    model = None
+    if spec.hypotheses and "lrt" in results:
+        model = problem.hypotheses[-1].model
+    elif not spec.moments:
+        model = problem.model
     sections = {
         "Model": list(_model_lines(spec, problem, model)),
         "Hypotheses": list(_hypothesis_lines(spec)) if "lrt" in results else [],
@@ -123,9 +124,8 @@ def _observation_line(y: Variable, model: Model) -> str:
         censored = (seen.at_least != seen.at_most) * (1 if seen.counts is None else seen.counts)
         return f"{draws}, {int(np.sum(censored)):,} censored"
     if y.labels:
-        return f"{draws}: {', '.join(y.labels[value] for value in np.ravel(seen.values)[:6])}" + ", ..." * (
-            y.symbol.size > 6
-        )
+        shown = [y.labels[value] for value in np.ravel(seen.values)[:MAX_SHOWN]]
+        return f"{draws}: {', '.join(shown)}{', ...' if y.symbol.size > MAX_SHOWN else ''}"
     return f"{draws}: {numbers(seen.values)}" + ("" if seen.counts is None else f", counted {numbers(seen.counts)}")
 
 

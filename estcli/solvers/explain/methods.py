@@ -22,12 +22,12 @@ MEASURES = {
     "exact sum": "Discrete unknowns with few enough values that matter are summed over.",
     "entry by entry": "Given the other unknowns, the entries of a discrete list are independent.",
     "adaptive summation": "One whole number with many values is summed in panels, refined where the mass is.",
-    "adaptive quadrature,": "One continuous value is integrated in panels, refined where the mass is.",
+    "adaptive quadrature": "One continuous value is integrated in panels, refined where the mass is.",
     "complete by interval bounds": "Bounds on the formula show that no mass that matters lies elsewhere.",
     "not proved complete": "The formula couldn't be bounded tightly enough to rule out a very narrow peak.",
     "closed form": "Unknowns that enter linearly, with normal noise and normal or flat priors, integrate exactly.",
     "trapezoid cubature": "At most three continuous unknowns need integrating, and their density is smooth.",
-    "nested adaptive": "At most three continuous unknowns need integrating, and one lattice doesn't resolve them.",
+    "nested adaptive quadrature": "At most three unknowns need integrating, and one lattice doesn't resolve them.",
     "importance sampling": "Quadrature is out of reach, and a fitted proposal passed the check on its weights.",
     "Hamiltonian": "Quadrature is out of reach, and no fitted proposal matched the density well enough.",
     "Metropolis": "The discrete unknowns have too many combinations to sum.",
@@ -36,7 +36,7 @@ LINEAR = {
     "exact moments": "The model is affine or polynomial, so its moments follow from those of its parts.",
     "given moments": "The spec gives the means and covariances.",
     "moments by": "Some mean or variance is no low polynomial, so it is averaged over the prior.",
-    "sampling the prior": "Quadrature is out of reach, so the prior is drawn from directly.",
+    "sampling the prior": "Quadrature is out of reach, so the model is drawn from directly.",
     "over each entry": "It acts on each entry of a list of independent values by itself.",
 }
 TESTS = {
@@ -65,5 +65,7 @@ REASONS = {"map": MAXIMA, "ml": MAXIMA, "mmse": MEASURES, "lmmse": LINEAR | MEAS
 def reasons(command: str, result: Outcome) -> list[str]:
     if result["status"] != "ok":
         return [f"{command}: no method gave an answer"]
-    method = result["method"]
-    return [f"{command}: {method}", *(f"  {why}" for words, why in REASONS[command].items() if words in method)]
+    method, table = result["method"], REASONS[command]
+    found = [words for words in table if words in method]
+    own = [words for words in found if not any(words in longer for longer in found if longer != words)]
+    return [f"{command}: {method}", *(f"  {table[words]}" for words in own)]

@@ -1,4 +1,9 @@
-"""The linear estimator of least mean square error."""
+"""The linear estimator of least mean square error.
+
+`propagation` passes moments down the model, each as an `expansion`: a mean, with loadings on uncorrelated terms.
+`products` finds the parts that `polynomials` can multiply exactly, and `integration` takes the rest to `covariances`
+(quadrature) or to `sampling`. `estimator` whitens the observed variables (`readings`) and solves one `regression`.
+"""
 
 from __future__ import annotations
 

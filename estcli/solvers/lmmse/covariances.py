@@ -33,15 +33,11 @@ def measured_moments(prior: Model, values: Expr, options: Options, check: Callab
     check(sd)
     sd = np.where(sd > 16 * EPSILON * np.abs(mean), sd, 0)  # any less is the rounding of a constant
     scale = np.where(sd > 0, sd, 1)
-    standard, chosen, axes, found = (
-        (values - mean) * ((sd > 0) / scale),
-        np.arange(values.size),
-        np.eye(min(values.size, FEW)),
-        None,
-    )
+    standard = (values - mean) * ((sd > 0) / scale)
+    axes, found = np.eye(min(values.size, FEW)), None
     if values.size > FEW:
         pool = prior.simulate(np.random.default_rng(0), POOL)
-        chosen, axes = _skeleton(prior, standard, pool)
+        chosen, axes = _spanning_entries(prior, standard, pool)
         standard = rearrange(standard, lambda x: x[chosen])
         found = _on_lattice(prior, standard, pool, sd[chosen] > 0, AGREEMENT + (error / scale)[chosen])
     cov, cov_error = found or _from_products(prior, standard, options)
@@ -88,7 +84,7 @@ def _on_lattice(
     return None
 
 
-def _skeleton(prior: Model, standard: Expr, pool: Mapping[str, Array]) -> tuple[np.ndarray, np.ndarray]:
+def _spanning_entries(prior: Model, standard: Expr, pool: Mapping[str, Array]) -> tuple[np.ndarray, np.ndarray]:
     """A few entries, and the rows that make all the others from them: smooth functions of few variables are alike."""
     count = int(np.clip(DRAWN_NUMBERS // standard.size, 32, 1024))
     layout = Layout([x.symbol for x in prior.unknowns])

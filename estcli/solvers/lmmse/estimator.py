@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.errors import Inapplicable, NoAnswer
+from estcli.errors import Inapplicable, NoAnswer, NotConverged
 from estcli.formula.derivatives import EPSILON
 from estcli.formula.expr import Expr
 from estcli.inference.space import Layout
@@ -30,6 +30,7 @@ from estcli.solvers.lmmse.propagation import Propagation, RelativeErrors
 from estcli.solvers.lmmse.readings import Reading
 from estcli.solvers.lmmse.regression import Fit, Rows, regress
 
+MAX_DRAWN = 500  # values in one draw of the whole model
 MAX_GAINS = 10_000_000  # past this many, the repeats that `counts` stands for share one listed gain
 
 
@@ -52,8 +53,7 @@ def from_model(model: Model, quantities: Sequence[Expr], options: Options) -> Es
     if isinstance(model, JointModel) and not any(map(features, quantities)) and (exact := model.exact_moments()):
         return from_moments(exact, quantities)._replace(method="exact moments")
     try:
-        moments = Propagation(model, quantities, options)
-        parts = {y.name: moments.signal_and_noise(y) for y in model.observed}
+        moments, parts = _propagated(model, quantities, options)
     except NoVariance as lack:
         subject = f"`{lack.quantity.name}`" if lack.quantity.name else "The quantity"
         raise NoAnswer(
@@ -65,6 +65,21 @@ def from_model(model: Model, quantities: Sequence[Expr], options: Options) -> Es
     readings = {name: Reading(*own, moments.errors.noise, seen.get(name)) for name, own in parts.items()}
     method = "moments by " + " and ".join(dict.fromkeys(moments.methods)) if moments.methods else "exact moments"
     return _estimator([moments.expand(x) for x in quantities], readings, method, moments.errors)
+
+
+def _propagated(
+    model: Model, quantities: Sequence[Expr], options: Options, *, draws_data: bool = False
+) -> tuple[Propagation, dict[str, tuple[Expansion, np.ndarray]]]:
+    """With each observed variable's signal and noise. Where those can't be integrated, a few data are drawn too."""
+    try:
+        moments = Propagation(model, quantities, options, draws_data=draws_data)
+        return moments, {y.name: moments.signal_and_noise(y) for y in model.observed}
+    except NotConverged:
+        has_counts = any(seen.counts is not None for seen in (model.observation or {}).values())
+        is_few = sum(x.symbol.size for x in model.unknowns + model.observed) <= MAX_DRAWN
+        if draws_data or has_counts or not is_few or isinstance(model, JointModel):
+            raise
+    return _propagated(model, quantities, options, draws_data=True)
 
 
 def from_moments(moments: Moments, quantities: Sequence[Expr]) -> Estimator:

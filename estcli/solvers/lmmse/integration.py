@@ -58,23 +58,28 @@ def integrate_mean(variables: Sequence[Variable], quantity: Expr, options: Optio
     return *sampled_mean(prior, quantity, options), SAMPLING
 
 
-def integrate_moments(prior: Model, quantities: Sequence[Expr], terms: Terms, options: Options) -> Integrated:
+def integrate_moments(
+    prior: Model, quantities: Sequence[Expr], terms: Terms, options: Options, *, by_sampling: bool = False
+) -> Integrated:
     """The variables come after their ancestors."""
     if _is_entrywise(prior.unknowns, quantities):
         return _entry_by_entry(prior.unknowns[0], quantities, terms)
     names = frozenset(x.name for x in prior.unknowns)
     prior, values = _without_formulas(prior, concatenate(quantities))
     layout = Layout([variable(str(i), x.shape) for i, x in enumerate(quantities)])
+
+    def check(sd: Array) -> None:
+        _require_variances(quantities, layout.split(sd).values())
+
     found = None
-    if _is_in_reach(prior):
+    if _is_in_reach(prior) and not by_sampling:
         with contextlib.suppress(NotConverged):
-            found = measured_moments(
-                prior, values, options, lambda sd: _require_variances(quantities, layout.split(sd).values())
-            )
-    *arrays, relative_error, method = found or sampled_moments(prior, values, options)
-    own = terms.new(len(arrays[-1]), names)
-    parts = zip(*(layout.split(x).values() for x in arrays), strict=True)
-    return Integrated([Expansion(mean, error, own, rows) for mean, error, rows in parts], relative_error, method)
+            found = measured_moments(prior, values, options, check)
+    found = found or sampled_moments(prior, values, options)
+    own = terms.new(len(found.loadings), names)
+    parts = zip(*(layout.split(x).values() for x in (found.mean, found.error, found.loadings)), strict=True)
+    expansions = [Expansion(mean, error, own, rows) for mean, error, rows in parts]
+    return Integrated(expansions, found.relative_error, found.method)
 
 
 def _is_in_reach(prior: Model) -> bool:
@@ -98,7 +103,8 @@ def _is_entrywise(variables: Sequence[Variable], quantities: Sequence[Expr]) -> 
     x = variables[0]
     if len(variables) > 1 or x.symbol.size < 2 or x.distribution.event_shape:
         return False
-    return all(node.shape == x.shape and (node.name or node.op.partials) for node in walk(quantities) if node.names)  # type: ignore[union-attr]
+    moving = [node for node in walk(quantities) if node.names]
+    return all(node.shape == x.shape and (node.op is None or node.op.partials) for node in moving)
 
 
 def _expect_entries(x: Variable, quantity: Expr) -> np.ndarray:
@@ -122,10 +128,8 @@ def _entry_by_entry(x: Variable, quantities: Sequence[Expr], terms: Terms) -> In
         cov[..., i, j] = cov[..., j, i] = _expect_entries(x, (quantities[i] - means[i]) * (quantities[j] - means[j]))
     spreads = [np.sqrt(cov[..., i, i]) for i in range(count)]
     _require_variances(quantities, spreads)
-    roots, own = (
-        covariance_root(cov.reshape(-1, count, count), ENTRY_ERROR),
-        terms.new(count * x.symbol.size, x.symbol.names),
-    )
+    roots = covariance_root(cov.reshape(-1, count, count), ENTRY_ERROR)
+    own = terms.new(count * x.symbol.size, x.symbol.names)
     errors = [ENTRY_ERROR * (np.abs(mean) + spread) for mean, spread in zip(means, spreads, strict=True)]
     expansions = [from_roots(means[i], errors[i], own, roots[..., i, None]) for i in range(count)]
     return Integrated(expansions, ENTRY_ERROR, ENTRYWISE)

@@ -47,15 +47,19 @@ class RelativeErrors(NamedTuple):
 class Propagation:
     """Expansions of some quantities, and of the conditional means of the variables that nothing else uses."""
 
-    def __init__(self, model: Model, quantities: Sequence[Expr], options: Options) -> None:
+    def __init__(self, model: Model, quantities: Sequence[Expr], options: Options, *, draws_data: bool = False) -> None:
+        """With `draws_data`, the moments are those of draws from the whole model, and need no conditional means."""
         self.variables, self.options, self.terms = model.unknowns + model.observed, options, Terms()
         self.methods: list[str] = []  # of the integrals that were needed
         self.errors = RelativeErrors()
         self._known: dict[str | Expr, Expansion] = {}
         self._products = Products(self.variables)
         quantities = list(map(self._products.rewritten, quantities))
+        nonlinear = [feature for x in quantities for feature in features(x)]
         if isinstance(model, JointModel):  # its conditional means would be integrals inside integrals
-            self._integrate(model.before_observing(), [feature for x in quantities for feature in features(x)])
+            self._integrate(model.before_observing(), nonlinear)
+        elif draws_data:
+            self._integrate(Model(tuple(ancestors_first(self.variables)), (), None), nonlinear, by_sampling=True)
         else:
             self._pass_down(self.variables, quantities)
 
@@ -109,9 +113,9 @@ class Propagation:
             self._known, (self.methods, self.errors) = before, accounts
             self._integrate(Model(tuple(members), (), None), own)
 
-    def _integrate(self, prior: Model, nonlinear: list[Expr]) -> None:
+    def _integrate(self, prior: Model, nonlinear: list[Expr], *, by_sampling: bool = False) -> None:
         quantities = [*(x.symbol for x in prior.unknowns), *nonlinear]
-        found = integrate_moments(prior, quantities, self.terms, self.options)
+        found = integrate_moments(prior, quantities, self.terms, self.options, by_sampling=by_sampling)
         self._known |= zip([x.name or x for x in quantities], found.expansions, strict=True)
         self._note_error("sampled" if found.method == SAMPLING else "integrated", found.relative_error)
         self.methods.append(found.method)

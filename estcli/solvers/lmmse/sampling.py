@@ -20,7 +20,6 @@ SAMPLING = "sampling the prior"
 DRAWS, MIN_DRAWS, MAX_DRAWS = 400_000, 10_000, 40_000_000
 TOLERANCE = 0.01  # the `--tolerance` at which there are DRAWS draws
 BATCH_NUMBERS, MAX_NUMBERS, MAX_PRODUCTS = 2_000_000, 200_000_000, 5e10
-INTEGRAL_COST = 3000  # of one entry of an integral in the graph, beside one arithmetic operation
 HEAVY = 0.85  # a Pareto k past which a sample's mean can't be trusted
 
 
@@ -34,16 +33,14 @@ class ListMoments(NamedTuple):
 
 def _batches(prior: Model, values: Expr, options: Options, most: float) -> Iterator[np.ndarray]:
     """Each has a row for each draw."""
+    if any(node.op and node.op.name.startswith("integral") for node in walk([values])):
+        raise NotConverged("The moments that lmmse needs are integrals of integrals, and didn't settle.")
     program, rng = Program(values), np.random.default_rng(options.seed)
     width = max(program.width, values.size, *(x.symbol.size for x in prior.unknowns))
-    width += INTEGRAL_COST * sum(
-        node.size for node in walk([values]) if node.op and node.op.name.startswith("integral")
-    )
-    count = int(min(DRAWS * (TOLERANCE / (options.tolerance or TOLERANCE)) ** 2, MAX_DRAWS, MAX_NUMBERS / width, most))
-    if count < min(MIN_DRAWS, DRAWS * (TOLERANCE / (options.tolerance or TOLERANCE)) ** 2 - 1):
-        raise NotConverged(
-            f"The moments of {values.size:,} nonlinear values of many unknowns are too costly to sample."
-        )
+    wanted = round(DRAWS * (TOLERANCE / (options.tolerance or TOLERANCE)) ** 2)
+    count = int(min(wanted, MAX_DRAWS, MAX_NUMBERS / width, most))
+    if count < min(MIN_DRAWS, wanted):
+        raise NotConverged(f"The moments of {values.size:,} nonlinear values are too costly to sample.")
     count, step = max(count, MIN_DRAWS), max(1, BATCH_NUMBERS // width)
     for done in range(0, count, step):
         yield program(prior.simulate(rng, min(step, count - done)))[0].reshape(-1, values.size)

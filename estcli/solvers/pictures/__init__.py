@@ -1,4 +1,8 @@
-"""The pictures that go with a result."""
+"""The pictures that go with a result, as numbers: `report.plots` draws them.
+
+`posteriors` and `fits` serve the estimators, `decisions` a test, and `tabulated` what a result already holds. `axes`
+chooses the values at which densities are shown.
+"""
 
 from __future__ import annotations
 

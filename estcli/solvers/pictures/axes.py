@@ -50,11 +50,11 @@ def axis_over(x: Variable, shown: Array, supports: Sequence[Support] = ()) -> Ax
     margin = MARGIN * np.ptp(shown) or abs(shown[0]) / 2 or 1.0
     low = min(np.min(own.low.value) if own.low.is_constant else -np.inf for own in supports)
     high = max(np.max(own.high.value) if own.high.is_constant else np.inf for own in supports)
-    step = supports[0].step
+    step, offset = supports[0].step, supports[0].origin
     if step is not None and step.is_constant:
         size = float(np.min(step.value))
         grid = np.linspace(max(low, shown.min() - margin - size), min(high, shown.max() + margin + size), POINTS)
-        origin = float(np.ravel(supports[0].origin.value)[0]) if supports[0].origin.is_constant else shown[0]  # type: ignore[union-attr]
+        origin = float(np.ravel(offset.value)[0]) if offset is not None and offset.is_constant else shown[0]
         return Axis(origin + size * np.unique(np.round((grid - origin) / size)), (), True)
     grid = np.linspace(max(low, shown.min() - margin), min(high, shown.max() + margin), POINTS)
     return Axis(np.unique(np.concatenate([grid, shown])), (), False)

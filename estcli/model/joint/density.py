@@ -1,14 +1,11 @@
-"""A `joint` section as an ordinary model: by the chain rule, each variable has a law given those before it."""
+"""A joint density as written: its checks, its marginals and its moments."""
 
 from __future__ import annotations
 
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -17,95 +14,24 @@ from estcli.distributions.base import Distribution
 from estcli.distributions.catalogue import make_family
 from estcli.distributions.factored import factored
 from estcli.distributions.polynomials import gauss_sum, is_polynomial
-from estcli.errors import Invalid, Location, NoAnswer
-from estcli.formula.arithmetic import equal, exp, log, where, within
+from estcli.distributions.support import ZERO
+from estcli.errors import Invalid, NoAnswer, NotConverged
+from estcli.formula.arithmetic import add, divide, exp, log, multiply, negative, subtract, within
 from estcli.formula.arrays import concatenate
-from estcli.formula.expr import Array, Expr, Operand, constant, describe_shape, fresh_variable, reshape, walk
+from estcli.formula.expr import Array, Expr, constant, describe_shape, fresh_variable, reshape, walk
 from estcli.formula.program import Program, evaluate
 from estcli.formula.structure import substitute
 from estcli.inference.target import Factor, Target, Variable
-from estcli.model.indexing import indexed
-from estcli.model.model import Model
-from estcli.model.problem import Moments
+from estcli.model.joint.total import checked_total
 from estcli.options import Options
 from estcli.spec import syntax
 
 if TYPE_CHECKING:
     from estcli.model.scope import Scope
 
-TOTAL_TOLERANCE = 1e-6
 MAX_GRAPH = 20_000  # nodes of a formula that a Gauss sum may repeat
+EDGES = ("where", "less", "less_equal", "max", "min", "abs", "sign", "floor", "ceil")
 PROBES = 4096  # points at which the density and the ranges are checked
-
-
-def joint_law(scope: Scope, joint: syntax.JointDensity | syntax.JointTable, name: str) -> Distribution:
-    names = _names(joint)
-    place = names.index(name)
-    earlier = [scope.resolve(other, joint.location) for other in names[:place]]
-    if isinstance(joint, syntax.JointTable):
-        return _from_table(scope, joint, earlier)
-    return _density(scope, joint).conditional(earlier)
-
-
-@dataclass(frozen=True, eq=False)
-class JointModel(Model):
-    """A model that keeps the density as written, which is cheaper than its conditionals and can be bounded."""
-
-    density: _Density = field(kw_only=True)
-
-    @cached_property
-    def log_density(self) -> Expr:
-        return self.density.log_density([x.symbol for x in (*self.unknowns, *self.observed)])
-
-    def prior_is_whole(self) -> bool:
-        return True
-
-    def before_observing(self) -> JointModel:
-        """Every variable as an unknown, with the joint density as their prior."""
-        return replace(self, unknowns=self.unknowns + self.observed, observed=(), observation={})
-
-    def log_prior(self) -> Target:
-        return super().log_prior() if self.observed else self.log_joint()
-
-    def exact_moments(self) -> Moments | None:
-        """Those of a polynomial density."""
-        if (found := self.density.moments()) is None:
-            return None
-        unknowns, observed = (tuple(x.symbol for x in own) for own in (self.unknowns, self.observed))
-        seen = {name: own.values for name, own in (self.observation or {}).items()} or None
-        return Moments(unknowns, observed, *found, seen, self.derived)
-
-    def log_joint(self, *, of_new_data: bool = False) -> Target:
-        if not of_new_data and self.observation is None:
-            return super().log_joint()
-        log_value = self.log_density if of_new_data else self.at_observation(self.log_density)
-        return Target(self.unknowns, (Factor(log_value),), self.start)
-
-    def given(self, values: Mapping[str, Operand]) -> Model:
-        return Model(**_fields(self)).given(values)
-
-    def without_idle_unknowns(self) -> Model:
-        return replace(self, derived={})
-
-
-def with_joint_density(model: Model, scope: Scope, joint: syntax.JointDensity | syntax.JointTable) -> Model:
-    """The model with its density, where that is of the whole observation: one exact value of each variable."""
-    variables = model.unknowns + model.observed
-    is_plain = all(seen.counts is None and not seen.is_censored for seen in (model.observation or {}).values())
-    is_as_written = all(getattr(own, "law", None) is joint for own in map(scope.definitions.get, _names(joint)))
-    if isinstance(joint, syntax.JointTable) or not (is_plain and is_as_written) or any(x.shape for x in variables):
-        return model
-    if [x.name for x in variables] != _names(joint):
-        return model
-    return JointModel(**_fields(model), density=_density(scope, joint))
-
-
-def _names(joint: syntax.JointDensity | syntax.JointTable) -> list[str]:
-    return [*joint.unknown, *joint.observed]
-
-
-def _fields(model: Model) -> dict:
-    return {own.name: getattr(model, own.name) for own in fields(Model)}
 
 
 def _log(density: Expr) -> Expr:
@@ -114,18 +40,38 @@ def _log(density: Expr) -> Expr:
     return log(factor) + exponent
 
 
+def _separated(x: Expr, name: str) -> tuple[Expr, Expr]:
+    """x as the sum of a part that is free of this variable and the rest.
+
+    In a log density, the first part leaves the integral, so independent observations need no integral of integrals.
+    """
+    if name not in x.names:
+        return x, ZERO
+    if x.op in (add, subtract, negative):
+        outsides, insides = zip(*(_separated(arg, name) for arg in x.args), strict=True)
+        return x.op(*outsides), x.op(*insides)
+    if x.op in (multiply, divide) and name not in x.args[1].names:
+        outside, inside = _separated(x.args[0], name)
+        return ZERO if outside.equals(0) else x.op(outside, x.args[1]), x.op(inside, x.args[1])
+    if x.op is multiply and name not in x.args[0].names:
+        outside, inside = _separated(x.args[1], name)
+        return ZERO if outside.equals(0) else x.args[0] * outside, x.args[0] * inside
+    return ZERO, x
+
+
 class _Axis(NamedTuple):
     symbol: Expr
     low: Expr
     high: Expr
 
 
-class _Density:
+class JointDensity:
     """`marginals[k]` is the density of the first k variables, before it is divided by its total, `marginals[0]`."""
 
     def __init__(self, scope: Scope, joint: syntax.JointDensity) -> None:
         self.joint, self.is_discrete, self._place = joint, joint.density.is_discrete, joint.density.location
-        symbols = {name: fresh_variable() for name in _names(joint)}
+        self.names = [*joint.unknown, *joint.observed]
+        symbols = {name: fresh_variable() for name in self.names}
         with scope.binding(symbols):
             self.axes = [self._axis(scope, symbols, name) for name in symbols]
             formula = scope.numbers(joint.density.formula)
@@ -134,14 +80,23 @@ class _Density:
         self.marginals = [exp(formula) if joint.density.is_log else formula]
         points, self._is_in_order = self._probes()
         self._check_sign(points)
-        self._depth = 0  # of the integrals inside integrals
+        self._integral_count = 0  # of those that have no closed form
         for axis in reversed(self.axes[1:]):
             self.marginals.insert(0, self._integral(self.marginals[0], axis))
-        total, error = (
-            (evaluate(self._integral(self.marginals[0], self.axes[0])), 0) if self._depth < 2 else self._cubature()
-        )
-        self.total = _checked_total(float(total), joint.normalize, self._place, error)
+        total, error = self._total()
+        self.total = checked_total(total, joint.normalize, self._place, error)
         self.marginals.insert(0, constant(self.total))
+
+    def _total(self) -> tuple[float, float]:
+        """With its error. An integral of integrals is slow, but surer than cubature of an edge inside the ranges."""
+        has_edges = any(x.op and x.op.name in EDGES for x in walk(self.marginals[-1:]))
+        if self._integral_count > (has_edges or self.is_discrete):
+            try:
+                return self._cubature()
+            except NotConverged:
+                if self._integral_count > 1:
+                    raise
+        return float(evaluate(self._integral(self.marginals[0], self.axes[0]))), 0.0
 
     def _cubature(self) -> tuple[float, float]:
         """The total and its error, over all the variables at once."""
@@ -198,9 +153,7 @@ class _Density:
         values = np.where(np.isfinite(values), values, 0)
         if values.min(initial=0) < -1e-12 * np.abs(values).max(initial=0):
             worst = int(values.argmin())
-            place = ", ".join(
-                f"{name} = {x[worst]:.4g}" for name, x in zip(_names(self.joint), points.values(), strict=True)
-            )
+            place = ", ".join(f"{name} = {x[worst]:.4g}" for name, x in zip(self.names, points.values(), strict=True))
             raise Invalid(f"The joint density is negative: {values[worst]:.4g} at {place}.", self._place)
 
     def _integral(self, f: Expr, axis: _Axis) -> Expr:
@@ -208,8 +161,9 @@ class _Density:
             return exact
         from estcli.line.nodes import log_integral
 
-        self._depth += 1
-        return exp(log_integral(_log(f), *axis, self.is_discrete))
+        self._integral_count += 1
+        outside, inside = _separated(_log(f), axis.symbol.name)
+        return exp(outside + log_integral(inside, *axis, self.is_discrete))
 
     def _gauss_sum(self, f: Expr, axis: _Axis) -> Expr | None:
         """A polynomial's integral is a short Gauss sum, which is exact and is a polynomial of the ends in its turn."""
@@ -243,45 +197,3 @@ class _Density:
 
     def log_density(self, symbols: Sequence[Expr]) -> Expr:
         return self._in(self._log_kernel - math.log(self.total), symbols)
-
-
-_densities: WeakKeyDictionary[Scope, _Density] = WeakKeyDictionary()
-
-
-def _density(scope: Scope, joint: syntax.JointDensity) -> _Density:
-    """One for all the variables of a scope, so that it is checked and totalled once."""
-    if scope not in _densities:
-        _densities[scope] = _Density(scope, joint)
-    return _densities[scope]
-
-
-def _checked_total(total: float, normalize: bool, place: Location, error: float = 0.0) -> float:
-    if not 0 < total < math.inf:
-        raise Invalid(f"The joint distribution totals {total:g}, so it can't be made to total 1.", place)
-    if not normalize and abs(total - 1) > TOTAL_TOLERANCE + error:
-        raise Invalid(f"The joint distribution totals {total:.7g}, not 1. Correct it, or add `normalize: true`.", place)
-    return 1.0 if abs(total - 1) <= error else total
-
-
-def _from_table(scope: Scope, joint: syntax.JointTable, earlier: Sequence[Expr]) -> Distribution:
-    axes = [[scope.compile(row.key) for row in entry.value] for entry in {**joint.unknown, **joint.observed}.values()]
-    table, shape, place = scope.fixed(joint.table, "`table`"), tuple(map(len, axes)), joint.table.location
-    if table.shape != shape:
-        raise Invalid(
-            f"The table has an axis for each variable, unknown first, so it is {describe_shape(shape)}."
-            f" This is {describe_shape(table.shape)}.",
-            place,
-        )
-    if table.min() < 0:
-        raise Invalid(f"The table has a negative probability, {table.min():g}.", place)
-    _checked_total(float(table.sum()), joint.normalize, place)
-
-    k = len(earlier)
-    rows = table.reshape(math.prod(shape[:k]), shape[k], -1).sum(-1)
-    # A row of probability 0 has no law of its own. It takes the first value, which no result depends on.
-    rows[:, 0] += ~rows.any(axis=1)
-    row = constant(0)
-    for x, values in zip(earlier, axes, strict=False):
-        row = row * len(values) + sum(where(equal(x, value), i, 0) for i, value in enumerate(values))
-    chances = [indexed(constant(column), [row]) for column in (rows / rows.sum(axis=1, keepdims=True)).T]
-    return compose.table(axes[k], chances, False)

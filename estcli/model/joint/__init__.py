@@ -1,0 +1,103 @@
+"""A `joint` section as an ordinary model: by the chain rule, each variable has a law given those before it.
+
+`density` and `table` give those laws for the two forms, and `total` checks both.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
+
+from estcli.distributions.base import Distribution
+from estcli.formula.expr import Expr, Operand
+from estcli.inference.target import Factor, Target
+from estcli.model.joint.density import JointDensity
+from estcli.model.joint.table import conditional_of_table
+from estcli.model.model import Model
+from estcli.model.problem import Moments
+from estcli.spec import syntax
+
+if TYPE_CHECKING:
+    from estcli.model.scope import Scope
+
+_densities: WeakKeyDictionary[Scope, JointDensity] = WeakKeyDictionary()
+
+
+def joint_law(scope: Scope, joint: syntax.JointDensity | syntax.JointTable, name: str) -> Distribution:
+    names = _names(joint)
+    place = names.index(name)
+    earlier = [scope.resolve(other, joint.location) for other in names[:place]]
+    if isinstance(joint, syntax.JointTable):
+        return conditional_of_table(scope, joint, earlier)
+    return _density(scope, joint).conditional(earlier)
+
+
+@dataclass(frozen=True, eq=False)
+class JointModel(Model):
+    """A model that keeps the density as written, which is cheaper than its conditionals and can be bounded."""
+
+    density: JointDensity = field(kw_only=True)
+
+    @cached_property
+    def log_density(self) -> Expr:
+        return self.density.log_density([x.symbol for x in (*self.unknowns, *self.observed)])
+
+    def prior_is_whole(self) -> bool:
+        return True
+
+    def before_observing(self) -> JointModel:
+        """Every variable as an unknown, with the joint density as their prior."""
+        return replace(self, unknowns=self.unknowns + self.observed, observed=(), observation={})
+
+    def log_prior(self) -> Target:
+        return super().log_prior() if self.observed else self.log_joint()
+
+    def exact_moments(self) -> Moments | None:
+        """Those of a polynomial density."""
+        if (found := self.density.moments()) is None:
+            return None
+        unknowns, observed = (tuple(x.symbol for x in own) for own in (self.unknowns, self.observed))
+        seen = {name: own.values for name, own in (self.observation or {}).items()} or None
+        return Moments(unknowns, observed, *found, seen, self.derived)
+
+    def log_joint(self, *, of_new_data: bool = False) -> Target:
+        if not of_new_data and self.observation is None:
+            return super().log_joint()
+        log_value = self.log_density if of_new_data else self.at_observation(self.log_density)
+        return Target(self.unknowns, (Factor(log_value),), self.start)
+
+    def given(self, values: Mapping[str, Operand]) -> Model:
+        return Model(**_fields(self)).given(values)
+
+    def without_idle_unknowns(self) -> Model:
+        return replace(self, derived={})
+
+
+def with_joint_density(model: Model, scope: Scope, joint: syntax.JointDensity | syntax.JointTable) -> Model:
+    """The model with its density, where that is of the whole observation: one exact value of each variable."""
+    variables = model.unknowns + model.observed
+    is_plain = all(seen.counts is None and not seen.is_censored for seen in (model.observation or {}).values())
+    is_as_written = all(getattr(own, "law", None) is joint for own in map(scope.definitions.get, _names(joint)))
+    if isinstance(joint, syntax.JointTable) or not (is_plain and is_as_written) or any(x.shape for x in variables):
+        return model
+    if [x.name for x in variables] != _names(joint):
+        return model
+    return JointModel(**_fields(model), density=_density(scope, joint))
+
+
+def _names(joint: syntax.JointDensity | syntax.JointTable) -> list[str]:
+    return [*joint.unknown, *joint.observed]
+
+
+def _fields(model: Model) -> dict:
+    return {own.name: getattr(model, own.name) for own in fields(Model)}
+
+
+def _density(scope: Scope, joint: syntax.JointDensity) -> JointDensity:
+    """One for all the variables of a scope, so that it is checked and totalled once."""
+    if scope not in _densities:
+        _densities[scope] = JointDensity(scope, joint)
+    return _densities[scope]
