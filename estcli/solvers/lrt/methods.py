@@ -15,8 +15,8 @@ from estcli.solvers.lrt.law import Chance, Detector
 from estcli.solvers.lrt.structure.draws import independent_draws
 
 
-def detectors(models: Sequence[Model], statistic: Expr | None, depth: float, seed: int) -> Iterator[Detector]:
-    """The methods that fit, best first, for log L or the statistic given. The observation's density is exp(-depth)."""
+def detectors(models: Sequence[Model], statistic: Expr | None, seed: int) -> Iterator[Detector]:
+    """The methods that fit, best first, for log L or the statistic given."""
 
     def with_area(detector: Detector) -> Detector:
         def area() -> Chance:
@@ -30,7 +30,7 @@ def detectors(models: Sequence[Model], statistic: Expr | None, depth: float, see
         return detector._replace(area=area)
 
     with suppress(NotConverged):
-        if detector := exact_detector(models, statistic, depth):
+        if detector := exact_detector(models, statistic):
             yield with_area(detector)
 
     from estcli.solvers.lrt.exact.outcomes import listed_detector
@@ -42,17 +42,17 @@ def detectors(models: Sequence[Model], statistic: Expr | None, depth: float, see
         yield detector
 
 
-def exact_detector(models: Sequence[Model], statistic: Expr | None, depth: float) -> Detector | None:
+def exact_detector(models: Sequence[Model], statistic: Expr | None) -> Detector | None:
     is_alone = models[0].draw_count == 1 and not models[0].observed[0].distribution.event_shape
     is_linear = statistic is None or degree(statistic, statistic.names) <= 1
     if is_linear and not is_alone and (detector := gaussian_detector(models, statistic)):
         return detector
     if draws := independent_draws(models, statistic):
-        return independent_detector(draws, statistic is None, is_alone, depth)
+        return independent_detector(draws, statistic is None, is_alone)
     if statistic is None:
         return gaussian_detector(models, None)
 
     from estcli.solvers.lrt.exact.compound import compound_detector
 
-    detector = compound_detector(models, statistic, lambda part: exact_detector(models, part, depth))
+    detector = compound_detector(models, statistic, lambda part: exact_detector(models, part))
     return detector or gaussian_detector(models, statistic)

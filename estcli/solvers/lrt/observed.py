@@ -19,6 +19,11 @@ def is_censored(model: Model) -> bool:
     return any(seen.is_censored for seen in (model.observation or {}).values())
 
 
+def has_counts(model: Model) -> bool:
+    """Whether some entries of the data stand for several draws."""
+    return any(seen.counts is not None for seen in (model.observation or {}).values())
+
+
 def log_density_of(model: Model) -> Expr:
     """log f(y), with the observed variables left free."""
     log_value = model.log_joint(of_new_data=True).log_value
@@ -40,7 +45,9 @@ def log_likelihoods(models: Sequence[Model]) -> list[Seen] | None:
 
 
 def log_ratio_of(seen: Sequence[Seen] | None) -> Seen | None:
-    return seen and Seen(seen[1].value - seen[0].value, seen[0].error + seen[1].error)  # type: ignore[return-value]
+    if seen is None:
+        return None
+    return Seen(seen[1].value - seen[0].value, seen[0].error + seen[1].error)
 
 
 def statistic_of(test: Test, model: Model) -> Seen | None:

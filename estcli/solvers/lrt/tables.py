@@ -3,31 +3,39 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from estcli.formula.expr import Array
-from estcli.solvers.lrt.law import Chance, Law, Split, log_of, nearest_between
+from estcli.solvers.lrt.law import Chance, Detector, Law, Split, log_of, nearest_between
 
 STANDARD_ERRORS = 3
 UNSEEN = 6  # a mass of this many draws' weight goes unseen about as rarely as three standard errors are passed
 
 
 class Table(Law):
-    """A law with these atoms, whose log masses are each known to `accuracy`."""
+    """A law with these atoms, whose log masses are each known to `accuracy`, and others of mass exp(log_missing)."""
 
-    def __init__(self, values: np.ndarray, log_masses: np.ndarray, resolution: float, accuracy: float = 0.0) -> None:
+    def __init__(
+        self,
+        values: np.ndarray,
+        log_masses: np.ndarray,
+        resolution: float,
+        accuracy: float = 0.0,
+        log_missing: float = -math.inf,
+    ) -> None:
         kept = np.flatnonzero(log_masses > -np.inf)
         self.order = kept[np.argsort(values[kept], kind="stable")]
         self.values, self.log_masses = values[self.order], log_masses[self.order]
-        self.resolution, self.accuracy = resolution, accuracy
+        self.resolution, self.accuracy, self.log_missing = resolution, accuracy, log_missing
         self._below, self._above = running_log_sums(self.log_masses)
         finite = np.isfinite(self.values)
         if finite.any():
             levels = _accumulated(self.log_masses[finite])
-            low, self.centre, high = self.values[finite][
-                np.searchsorted(levels, levels[-1] + np.log([0.16, 0.5, 0.84]))
-            ]
+            places = np.searchsorted(levels, levels[-1] + np.log([0.16, 0.5, 0.84]))
+            low, self.centre, high = self.values[finite][places]
             self.spread = (high - low) / 2 or float(np.ptp(self.values[finite])) or 1.0
 
     def places(self, t: Array) -> tuple[Array, Array]:
@@ -39,7 +47,7 @@ class Table(Law):
         start, stop = self.places(t)
         at = np.logaddexp.reduce(self.log_masses[start:stop], initial=-np.inf)
         below, at, above = (Chance.of_log(log, self.accuracy) for log in (self._below[start], at, self._above[stop]))
-        return Split(below, at, above)
+        return Split(below.widened(self.log_missing), at, above.widened(self.log_missing))
 
     def atom_near(self, t: float, low: float, high: float) -> float | None:
         return nearest_between(self.values, t, low, high)
@@ -97,11 +105,17 @@ def _accumulated(log_terms: np.ndarray) -> np.ndarray:
     return sums
 
 
+def tables_detector(method: str, laws: Sequence[Table]) -> Detector:
+    return Detector(method, laws, partial(area_between, *laws) if len(laws) == 2 else None)
+
+
 def area_between(null: Table, alternative: Table) -> Chance:
     """P(S1 > S0) + P(S1 = S0)/2. For samples, its error is that of a two-sample U-statistic."""
     wins, losses = null.mid_rank(alternative.values), 1 - alternative.mid_rank(null.values)
     area = float(np.exp(alternative.log_masses) @ wins)
-    error = null.accuracy + alternative.accuracy + 1e-14
+    error = (
+        null.accuracy + alternative.accuracy + math.exp(null.log_missing) + math.exp(alternative.log_missing) + 1e-14
+    )
     for law, shares in ((alternative, wins), (null, losses)):
         if isinstance(law, Samples):
             deviation = float(np.linalg.norm(np.exp(law.log_masses) * (shares - area)))

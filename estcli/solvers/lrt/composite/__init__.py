@@ -1,31 +1,35 @@
-"""Tests whose hypotheses leave unknowns free: Bayes factors, and generalised ratios."""
+"""Tests whose hypotheses leave unknowns free: Bayes factors, and generalised ratios.
+
+`scores` removes each hypothesis's unknowns. `methods` chooses how the ratio's law is found: exactly, by `linear`,
+`one_number` or `listed`, or else by `simulation`, which draws from `proposals`. The last two score many data sets
+through a `scorer`, in the form of `tallies` where that is shorter. `wilks` stands in where all that costs too much.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from estcli.errors import Inapplicable, NotConverged
-from estcli.formula.expr import Expr
 from estcli.model.model import Model
 from estcli.options import Options
 from estcli.results import LrtResult
-from estcli.solvers.lrt import CENSORED, TOO_COSTLY
-from estcli.solvers.lrt.composite import simulation
-from estcli.solvers.lrt.composite.exact import exact_detector
+from estcli.solvers.lrt.composite.methods import detectors, find_confusion
 from estcli.solvers.lrt.composite.scores import Fit, Score, fits_at_observation, scores_of
 from estcli.solvers.lrt.composite.wilks import Wilks, degrees_of_freedom
-from estcli.solvers.lrt.decision.assembly import assemble
+from estcli.solvers.lrt.decision.assembly import CENSORED, TOO_COSTLY, assemble, assemble_first
 from estcli.solvers.lrt.decision.rules import Rule, choose_rule
 from estcli.solvers.lrt.law import Detector, Seen
 from estcli.solvers.lrt.observed import is_censored, log_ratio_of, statistic_of
+from estcli.solvers.lrt.several.assembly import assemble_several
 
 if TYPE_CHECKING:
     from estcli.model.build import Problem
 
 WILKS = "Wilks's threshold assumes many observations, and a null that is an inner point of the alternative."
 IMPROPER = "The error rates are left out: data can't be drawn from an improper prior."
+NOT_SINGLE = "The error rates are left out: they depend on the values of the free unknowns."
 
 
 def solve(problem: Problem, options: Options) -> LrtResult:
@@ -35,7 +39,7 @@ def solve(problem: Problem, options: Options) -> LrtResult:
     rule = choose_rule(test, hypotheses, options, generalised=is_generalised and len(names) == 2)
     fits = fits_at_observation(names, scores)
     if len(names) > 2:
-        result = _among_several(names, scores, fits, rule, options)
+        result = _among_several(names, scores, fits, rule)
     else:
         result = _between_two(problem, scores, fits, rule, options)
     kind = "generalised ratio" if is_generalised else "Bayes factor"
@@ -52,32 +56,33 @@ def solve(problem: Problem, options: Options) -> LrtResult:
 def _between_two(
     problem: Problem, scores: Sequence[Score], fits: Sequence[Fit] | None, rule: Rule, options: Options
 ) -> LrtResult:
-    names, null, statistic = [own.name for own in problem.hypotheses], scores[0].model, problem.test.statistic
-    log_ratio = log_ratio_of(_log_scores(fits))
-    observed = log_ratio, statistic_of(problem.test, null)
+    names, statistic = [own.name for own in problem.hypotheses], problem.test.statistic
+    log_ratio, own_value = log_ratio_of(_log_scores(fits)), statistic_of(problem.test, scores[0].model)
     df = degrees_of_freedom(scores) if scores[0].is_maximised else None
     wilks = {} if df is None else Wilks(df).fields(log_ratio)
-
-    obstacle = _obstacle(scores)
-    failure = NotConverged("No exact method fits this test, and drawing its data costs too much.")
-    if obstacle is None:
-        sources = _sources(problem, scores, fits)
-        for detector in _detectors(scores, sources, statistic, rule, observed[1] or log_ratio, options):
-            try:
-                return assemble(names, rule, detector, options, *observed)._replace(**wilks)
-            except NotConverged as reason:
-                failure = reason
+    stand_in = Wilks(df) if df is not None and statistic is None and rule.needs_laws else None
+    if (obstacle := _obstacle(scores)) is None:
+        found = detectors(scores, partial(_fitted_null, problem, fits), statistic, rule, own_value or log_ratio)
+        try:
+            return assemble_first(names, rule, found, options, log_ratio, own_value)._replace(**wilks)
+        except NotConverged:
+            if stand_in is None and (rule.needs_laws or fits is None):
+                raise
     notes = [obstacle or TOO_COSTLY]
-    if df is not None and statistic is None and rule.needs_laws:
-        fields = frozenset({"threshold"})
-        detector = Detector("calibrated by Wilks's chi-squared approximation", [Wilks(df)])
-        result = assemble(names, rule, detector, Options(fields=fields), *observed)
-        notes.append(WILKS)
-    elif obstacle is None and (rule.needs_laws or fits is None):
-        raise failure
-    else:
-        result = assemble(names, rule, None, options, *observed)
-    return result._replace(notes=notes, **wilks)
+    if stand_in is None:
+        return assemble(names, rule, None, options, log_ratio, own_value)._replace(notes=notes, **wilks)
+    detector = Detector("calibrated by Wilks's chi-squared approximation", [stand_in])
+    result = assemble(names, rule, detector, Options(fields=frozenset({"threshold"})), log_ratio)
+    return result._replace(notes=[*notes, WILKS], **wilks)
+
+
+def _among_several(names: Sequence[str], scores: Sequence[Score], fits: Sequence[Fit] | None, rule: Rule) -> LrtResult:
+    obstacle = NOT_SINGLE if scores[0].is_maximised else _obstacle(scores)
+    confusion = None if obstacle else find_confusion(scores, rule)
+    if confusion is None and fits is None:
+        raise Inapplicable(f"With no `observation` there is nothing to give. {obstacle or TOO_COSTLY}")
+    result = assemble_several(names, rule, _log_scores(fits), confusion)
+    return result if confusion else result._replace(notes=[obstacle or TOO_COSTLY])
 
 
 def _log_scores(fits: Sequence[Fit] | None) -> list[Seen] | None:
@@ -91,53 +96,12 @@ def _obstacle(scores: Sequence[Score]) -> str | None:
     return None if all(own.is_maximised or own.model.has_proper_prior for own in scores) else IMPROPER
 
 
-def _sources(problem: Problem, scores: Sequence[Score], fits: Sequence[Fit] | None) -> list[Model]:
-    """The models that error rates refer to: each hypothesis with its prior, or H0 alone at its fit."""
-    null = scores[0].model
-    if not scores[0].is_maximised:
-        return [own.model for own in scores]
-    if null.unknowns and fits is None:
+def _fitted_null(problem: Problem, fits: Sequence[Fit] | None) -> Model:
+    null = problem.hypotheses[0]
+    if null.model.unknowns and fits is None:
         raise Inapplicable(
-            f"A generalised test is calibrated at the fit of `{problem.hypotheses[0].name}`, which needs an"
-            f" `observation`. To design the test, fix `{null.unknowns[0].name}` under `given`.",
+            f"A generalised test is calibrated at the fit of `{null.name}`, which needs an `observation`."
+            f" To design the test, fix `{null.model.unknowns[0].name}` under `given`.",
             problem.test.location,
         )
-    return [null.given(fits[0].point) if fits else null]
-
-
-def _detectors(
-    scores: Sequence[Score],
-    sources: Sequence[Model],
-    statistic: Expr | None,
-    rule: Rule,
-    seen: Seen | None,
-    options: Options,
-) -> Iterator[Detector]:
-    """The methods that fit, best first."""
-    with suppress(NotConverged):
-        if detector := exact_detector(scores, sources, statistic, options):
-            yield detector
-    with suppress(NotConverged):
-        if statistic is not None:
-            detector = simulation.own_detector(sources, statistic, options.seed)
-        else:
-            detector = simulation.ratio_detector(scores, sources, rule, seen, options.seed)
-        if detector:
-            yield detector
-
-
-def _among_several(
-    names: Sequence[str], scores: Sequence[Score], fits: Sequence[Fit] | None, rule: Rule, options: Options
-) -> LrtResult:
-    from estcli.solvers.lrt.several import assemble_several
-
-    obstacle = _obstacle(scores)
-    if scores[0].is_maximised:
-        obstacle = "The error rates are left out: they depend on the values of the free unknowns."
-    confusion = None
-    with suppress(NotConverged):
-        confusion = None if obstacle else simulation.confusion(scores, rule, options.seed)
-    if confusion is None and fits is None:
-        raise Inapplicable(f"With no `observation` there is nothing to give. {obstacle or TOO_COSTLY}")
-    result = assemble_several(names, rule, _log_scores(fits), confusion)
-    return result if confusion else result._replace(notes=[obstacle or TOO_COSTLY])
+    return null.model.given(fits[0].point) if fits else null.model

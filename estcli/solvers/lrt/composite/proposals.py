@@ -36,7 +36,7 @@ class Pooled:
         self.scorer, self.rng = scorer, rng
 
     def draw(self, count: int) -> Drawn:
-        halves = [self.scorer(own.model.simulate(self.rng, count // 2))[0] for own in self.scorer.scores]
+        halves = [self.scorer.of_draws(own.model.simulate(self.rng, count // 2))[0] for own in self.scorer.scores]
         ratios = log_ratios(*np.concatenate(halves, 1))
         return Drawn(ratios, -np.logaddexp(0, [ratios, -ratios]))
 
@@ -91,7 +91,7 @@ class Tilted:
             more = self.alternative.simulate(self.rng, centres * copies, repeated)
             data = {name: np.concatenate([own, more[name]]) for name, own in data.items()}
             log_weights = -np.logaddexp(0, np.log(copies / plain) + self._log_odds(data))
-        logs, fits = self.scorer(data)
+        logs, fits = self.scorer.of_draws(data)
         return Drawn(log_ratios(*logs), np.fmax(log_weights, -np.inf)[None]), fits
 
     def _log_odds(self, data: Data) -> np.ndarray:

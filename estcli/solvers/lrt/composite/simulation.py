@@ -3,39 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from estcli.formula.expr import Expr
 from estcli.model.model import Model
 from estcli.solvers.lrt.composite.proposals import Drawn, Pooled, Tilted
-from estcli.solvers.lrt.composite.scorer import Scorer
-from estcli.solvers.lrt.composite.scores import Score
+from estcli.solvers.lrt.composite.scorer import RESOLUTION, Scorer
 from estcli.solvers.lrt.decision.rules import Rule, find_cut
 from estcli.solvers.lrt.law import Chance, Detector, Law, Seen
 from estcli.solvers.lrt.methods import detectors
-from estcli.solvers.lrt.sampling.detector import affordable, drawable, simulated
+from estcli.solvers.lrt.sampling.detector import affordable, drawable, sampled_area, simulated
 from estcli.solvers.lrt.several.counting import pooled_confusion
 from estcli.solvers.lrt.several.decision import Confusion
-from estcli.solvers.lrt.tables import STANDARD_ERRORS, Samples, area_between
+from estcli.solvers.lrt.tables import STANDARD_ERRORS, Samples, tables_detector
 
 FIRST_DRAWS, MODEST_DRAWS, PLAIN_DRAWS, MOST_DRAWS = 8000, 60_000, 200_000, 400_000
-RESOLUTION = 1e-8  # log ratios this close are equal, up to the accuracy of the scores
 LARGE, LARGE_ERROR, SMALL_ERROR = 0.045, 0.0095, 0.03  # relative standard errors, above and below a probability
 
 
-def ratio_detector(
-    scores: Sequence[Score], sources: Sequence[Model], rule: Rule, seen: Seen | None, seed: int
-) -> Detector | None:
-    models = drawable([*(own.model for own in scores), sources[0]])
-    if models is None:
-        return None
-    scorer, rng = Scorer(scores, models[:2]), np.random.default_rng(seed)
+def ratio_detector(scorer: Scorer, null: Model | None, rule: Rule, seen: Seen | None, seed: int) -> Detector:
+    """A generalised test has a `null` at its fit."""
 
     def levels(detector: Detector) -> list[float]:
         return [find_cut(rule, detector).t, *([seen.value] if seen else [])]
 
-    proposal = Tilted(scorer, models[2], rng) if scores[0].is_maximised else Pooled(scorer, rng)
+    rng = np.random.default_rng(seed)
+    proposal = Tilted(scorer, null, rng) if null else Pooled(scorer, rng)
     if isinstance(proposal, Tilted):
         proposal.aim(lambda drawn: levels(_detector(drawn)))
     drawn = proposal.draw(min(FIRST_DRAWS, scorer.largest_batch))
@@ -49,8 +44,7 @@ def ratio_detector(
 
 def _detector(drawn: Drawn) -> Detector:
     laws = [Samples(drawn.log_ratios, own, RESOLUTION) for own in drawn.log_weights]
-    area = (lambda: area_between(*laws)) if len(laws) == 2 else None
-    return Detector(f"importance sampling, {len(drawn.log_ratios):,} draws", laws, area)
+    return tables_detector(f"importance sampling, {len(drawn.log_ratios):,} draws", laws)
 
 
 def _tails(detector: Detector, threshold: float, *seen: float) -> list[Chance]:
@@ -76,23 +70,21 @@ def own_detector(sources: Sequence[Model], statistic: Expr, seed: int) -> Detect
         if model.unknowns and (expanded := drawable([model])) and affordable(expanded[0]) >= MODEST_DRAWS:
             laws.append(Samples(simulated(expanded[0], [statistic], PLAIN_DRAWS, rng)[0]))
             methods.append("sampling over the prior")
-        elif not model.unknowns and (simple := next(detectors([model, model], statistic, 0.0, seed), None)):
+        elif not model.unknowns and (simple := next(detectors([model, model], statistic, seed), None)):
             laws.append(simple.null)
             methods.append(simple.method)
         else:
             return None
-    return Detector("; ".join(dict.fromkeys(methods)), laws)
+    area = partial(sampled_area, sources, statistic, seed) if len(sources) == 2 else None
+    return Detector("; ".join(dict.fromkeys(methods)), laws, area)
 
 
-def confusion(scores: Sequence[Score], rule: Rule, seed: int) -> Confusion | None:
-    models = drawable([own.model for own in scores])
-    if models is None:
-        return None
-    scorer, rng = Scorer(scores, models), np.random.default_rng(seed)
+def sampled_confusion(scorer: Scorer, rule: Rule, seed: int) -> Confusion:
+    rng, step = np.random.default_rng(seed), min(scorer.largest_batch, MODEST_DRAWS)
+    # A small batch goes first, to learn cheaply whether scoring costs too much.
+    counts = [FIRST_DRAWS // 4, *[step] * (PLAIN_DRAWS // step)]
 
     def scored(model: Model) -> np.ndarray:
-        return np.concatenate([scorer(model.simulate(rng, count))[0] for count in counts], 1)
+        return np.concatenate([scorer.of_draws(model.simulate(rng, count))[0] for count in counts], 1)
 
-    step = min(scorer.largest_batch, MODEST_DRAWS)
-    counts = [FIRST_DRAWS // 4, *[step] * (PLAIN_DRAWS // step)]
-    return pooled_confusion(rule, map(scored, models))
+    return pooled_confusion(rule, (scored(own.model) for own in scorer.scores))

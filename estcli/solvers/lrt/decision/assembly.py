@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,9 @@ from estcli.solvers.lrt.law import ROUNDING, Chance, Detector, Law, Seen, Split
 
 TINY = float(np.finfo(float).tiny)
 RATES = ("type_i", "type_ii", "power", "log_type_i", "log_type_ii", "p_error", "bayes_risk", "randomized")
+CENSORED = "The error rates are left out: censored data can't be drawn again without knowing how they were censored."
+TOO_COSTLY = "The error rates are left out: no exact method fits, and drawing the data again costs too much."
+NO_METHOD = "No exact method fits this test, and drawing its data costs too much."
 
 
 class Fields:
@@ -52,6 +55,19 @@ def held(log: float) -> float | None:
     """exp(log), or None where that is a finite number that no double holds."""
     value = float(np.exp(log))
     return value if math.isinf(log) or TINY <= value < math.inf else None
+
+
+def assemble_first(
+    names: Sequence[str], rule: Rule, detectors: Iterable[Detector], options: Options, *observed: Seen | None
+) -> LrtResult:
+    """The result from the first detector whose laws reach a known accuracy."""
+    failure = NotConverged(NO_METHOD)
+    for detector in detectors:
+        try:
+            return assemble(names, rule, detector, options, *observed)
+        except NotConverged as reason:
+            failure = reason
+    raise failure
 
 
 def assemble(
@@ -92,9 +108,7 @@ def assemble(
         notes=fields.notes,
         hypotheses=tuple(names),
         rule=rule.name,
-        rule_in_words=f"{condition} say {names[1]}"
-        if condition in ("always", "never")
-        else f"say {names[1]} when {condition}",
+        rule_in_words=_in_words(condition, names[1]),
         error=fields.errors,
         **fields.values,
     )
@@ -182,9 +196,8 @@ def _put_extras(fields: Fields, detector: Detector, options: Options, seen: Seen
 
     def p_value() -> None:
         if seen is not None and options.wants("p_value", "log_p_value"):
-            split = detector.null.split(seen.value)
-            chance = split.says_second(1) if split.is_atom else split.above.widened(split.at.log)
-            fields.put_chance("p_value", chance, twin=True)
+            split = _split_at(detector.null, Cut(*seen))
+            fields.put_chance("p_value", split.says_second(float(split.is_atom)), twin=True)
 
     def area() -> None:
         if detector.area is not None and options.wants("auc"):
@@ -199,6 +212,10 @@ def _put_extras(fields: Fields, detector: Detector, options: Options, seen: Seen
             put()
         except NotConverged as failure:
             fields.notes.append(f"{name} is left out. {failure.message}")
+
+
+def _in_words(condition: str, name: str) -> str:
+    return f"{condition} say {name}" if condition in ("always", "never") else f"say {name} when {condition}"
 
 
 def _condition(rule: Rule, cut: Cut) -> str:

@@ -14,14 +14,15 @@ from estcli.formula.expr import Expr, constant
 from estcli.formula.program import Program, evaluate
 from estcli.formula.special.normal import log_Phi
 from estcli.formula.structure import degree
+from estcli.inference.space import Layout
 from estcli.model.model import Model
 from estcli.solvers.lrt.law import ROUNDING, Chance, Detector, Law, Split
-from estcli.solvers.lrt.structure.normal_form import Block, as_values, normal_blocks
+from estcli.solvers.lrt.structure.normal_form import Block, normal_blocks
 from estcli.solvers.lrt.sums.detector import sum_detector
 from estcli.solvers.lrt.sums.quadratic import Quadratic
 from estcli.solvers.lrt.sums.terms import Terms
 from estcli.solvers.lrt.sums.thinned import thinned_laws
-from estcli.solvers.lrt.tables import Table, area_between
+from estcli.solvers.lrt.tables import Table, tables_detector
 
 MOST_TERMS = 3000  # more distinct terms than this are thinned
 
@@ -89,9 +90,10 @@ def _log_ratio(own: Sequence[Block], other: Sequence[Block]) -> Form:
 
 
 def _polynomial(statistic: Expr, model: Model, blocks: Sequence[Block], order: float) -> Form:
-    program = Program(statistic, concatenate(gradient(statistic, [y.symbol for y in model.observed])))
+    layout = Layout([y.symbol for y in model.observed])
+    program = Program(statistic, concatenate(gradient(statistic, layout.symbols)))
     mean = np.concatenate([block.mean.ravel() for block in blocks])
-    offset, slopes = program(as_values(model.observed, mean))
+    offset, slopes = program(layout.split(mean))
     parts = np.split(slopes, np.cumsum([block.mean.size for block in blocks])[:-1])
     b = np.concatenate(
         [(part.reshape(len(own.mean), 1, -1) @ own.root).ravel() for part, own in zip(parts, blocks, strict=True)]
@@ -99,7 +101,7 @@ def _polynomial(statistic: Expr, model: Model, blocks: Sequence[Block], order: f
     a = np.zeros(len(b))
     if order == 2:
         root = blocks[0].root[0]
-        changes = program(as_values(model.observed, root.T))[1] - program(as_values(model.observed, 0 * mean))[1]
+        changes = program(layout.split(root.T))[1] - program(layout.split(0 * mean))[1]
         a, axes = np.linalg.eigh(changes @ root / 2)
         a, b = np.where(np.abs(a) < 1e-13 * np.abs(a).max(), 0, a), b @ axes
         b = np.where((a == 0) & (np.abs(b) < 1e-12 * np.abs(b).max()), 0, b)
@@ -134,6 +136,6 @@ def _linear_detector(forms: Sequence[Form]) -> Detector | None:
     method = "closed form: the statistic is normal"
     if not min(sds):
         tables = [Table(np.array([mean]), np.zeros(1), ROUNDING) for mean in means]
-        return Detector("closed form: the statistic is constant", tables, area=lambda: area_between(*tables))
+        return tables_detector("closed form: the statistic is constant", tables)
     area = NormalLaw(means[1] - means[0], math.hypot(*sds)).split(0).above
     return Detector(method, list(map(NormalLaw, means, sds)), lambda: area)

@@ -17,29 +17,27 @@ from estcli.solvers.lrt.sums.detector import sum_detector
 from estcli.solvers.lrt.sums.terms import AxisTerms, Terms
 from estcli.solvers.lrt.sums.thinned import thinned_laws
 
+DEPTHS = (2000.0, *FALLBACKS)
 ONE_NUMBER_DEPTH = 1e12  # so that the region holds far-off stretches too
 MOST_LAWS = 160  # more distinct laws than this are thinned
 
 
-def independent_detector(found: Sequence[Draws], is_ratio: bool, is_alone: bool, depth: float) -> Detector:
-    """`is_alone` says that just one number is observed. The observation's density is exp(-depth)."""
-    depth = 2000 + 2 * depth
+def independent_detector(found: Sequence[Draws], is_ratio: bool, is_alone: bool) -> Detector:
+    """`is_alone` says that just one number is observed."""
     if len(found) == 1 and found[0].counts.sum() == 1:
-        return _one_number(found[0], is_ratio, is_alone, depth)
+        return _one_number(found[0], is_ratio, is_alone)
     is_thinned = any(len(draws.counts) > MOST_LAWS for draws in found)
-    return with_depth(
-        lambda depths: sum_detector(partial(_terms, found, is_ratio, depths), is_thinned), (depth, *FALLBACKS)
-    )
+    return with_depth(lambda depths: sum_detector(partial(_terms, found, is_ratio, depths), is_thinned), DEPTHS)
 
 
-def _one_number(draws: Draws, is_ratio: bool, is_alone: bool, depth: float) -> Detector:
+def _one_number(draws: Draws, is_ratio: bool, is_alone: bool) -> Detector:
     curves = draws.curves()
     arrays = {name: own[0] for name, own in draws.domain._asdict().items() if isinstance(own, np.ndarray)}
     detector = one_number_detector(
         draws.name,
         draws.domain._replace(**arrays),
         lambda y: curves(y, np.zeros(1, int)),
-        depths=(max(depth, ONE_NUMBER_DEPTH), depth, *FALLBACKS),
+        depths=(ONE_NUMBER_DEPTH, *DEPTHS),
         is_ratio=is_ratio,
     )
     return detector if is_alone and draws.name else detector._replace(region=None)

@@ -8,19 +8,17 @@ import numpy as np
 
 from estcli.model.model import Model
 from estcli.solvers.lrt.decision.rules import Rule
-from estcli.solvers.lrt.exact.outcomes import METHOD, list_outcomes
+from estcli.solvers.lrt.exact.outcomes import METHOD, Outcomes
 from estcli.solvers.lrt.observed import log_density_of
 from estcli.solvers.lrt.sampling.detector import FEWEST_DRAWS, WORK, affordable, drawable, simulated
 from estcli.solvers.lrt.several.decision import Confusion, decide
 from estcli.solvers.lrt.tables import STANDARD_ERRORS, UNSEEN
 
 
-def listed_confusion(models: Sequence[Model], rule: Rule) -> Confusion | None:
-    if (outcomes := list_outcomes(models)) is None:
-        return None
-    said = decide(rule, outcomes.log_masses)
-    matrix = np.array([np.bincount(said, np.exp(own), len(models)) for own in outcomes.log_masses])
-    return Confusion(matrix / matrix.sum(1, keepdims=True), 1e-11 * matrix + np.exp(outcomes.log_missing), METHOD)
+def listed_confusion(outcomes: Outcomes, rule: Rule, slack: float = 0.0) -> Confusion:
+    said, masses = decide(rule, outcomes.log_masses, slack), np.exp(outcomes.log_masses)
+    matrix = np.array([np.bincount(said, own, len(masses)) / own.sum() for own in masses])
+    return Confusion(matrix, outcomes.accuracy * matrix + np.exp(outcomes.log_missing), METHOD)
 
 
 def sampled_confusion(models: Sequence[Model], rule: Rule, seed: int) -> Confusion | None:

@@ -37,6 +37,6 @@ def best(found: np.ndarray, slack: float = 0.0) -> np.ndarray:
     return found >= top - slack - 16 * ROUNDING * (np.abs(top) + 4)
 
 
-def decide(rule: Rule, log_likelihoods: np.ndarray) -> np.ndarray:
+def decide(rule: Rule, log_likelihoods: np.ndarray, slack: float = 0.0) -> np.ndarray:
     """The hypothesis said, ties going to the earlier."""
-    return best(merits(rule, log_likelihoods)).argmax(0)
+    return best(merits(rule, log_likelihoods), slack).argmax(0)

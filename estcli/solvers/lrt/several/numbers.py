@@ -13,6 +13,7 @@ from estcli.distributions.support import union
 from estcli.formula.arrays import broadcast, flatten, part
 from estcli.formula.expr import Expr, fresh_variable, reshape
 from estcli.model.model import Model, ancestors_first
+from estcli.solvers.lrt.observed import has_counts
 from estcli.solvers.lrt.structure.draws import versions
 from estcli.solvers.lrt.structure.normal_form import normal_blocks
 
@@ -42,14 +43,13 @@ class Number(NamedTuple):
 
 def numbers_of(models: Sequence[Model]) -> list[Number] | None:
     """None unless just one or two numbers are observed, in the same order of dependence under every hypothesis."""
-    observed, seen = ancestors_first(models[0].observed), (models[0].observation or {}).values()
+    observed = ancestors_first(models[0].observed)
     size = sum(y.symbol.size for y in observed)
-    if size > 2 or any(own.counts is not None for own in seen):
+    if size > 2 or has_counts(models[0]):
         return None
     if size == 2 and (blocks := normal_blocks(models, as_one=True)):
-        return _normal_numbers(
-            *(np.concatenate(field) for field in list(zip(*(own[0] for own in blocks), strict=True))[:2])
-        )
+        means, roots = [own.mean[0] for (own,) in blocks], [own.root[0] for (own,) in blocks]
+        return _normal_numbers(np.array(means), np.array(roots))
     columns = {ys[0].name: ys for ys in versions(models)}
     if any(
         y.distribution.event_shape or observed[-1].name in y.distribution.names for ys in columns.values() for y in ys

@@ -10,6 +10,7 @@ import numpy as np
 from estcli.formula.arrays import broadcast, concatenate
 from estcli.formula.program import evaluate
 from estcli.formula.structure import degree
+from estcli.inference.space import Layout
 from estcli.inference.target import Variable
 from estcli.model.model import Model
 from estcli.solvers.lrt.structure.draws import versions
@@ -28,11 +29,9 @@ class Block(NamedTuple):
         """root^-1 x, for x[row, entry]."""
         if self.root.shape[-1] == 1:
             return x / self.root[:, 0]
-        return (
-            np.linalg.solve(self.root[0], x.T).T
-            if len(self.root) == 1
-            else np.linalg.solve(self.root, x[..., None])[..., 0]
-        )
+        if len(self.root) == 1:
+            return np.linalg.solve(self.root[0], x.T).T
+        return np.linalg.solve(self.root, x[..., None])[..., 0]
 
 
 def normal_blocks(models: Sequence[Model], *, as_one: bool = False) -> list[list[Block]] | None:
@@ -70,7 +69,8 @@ def _block(y: Variable, width: int, counts: np.ndarray | None = None) -> Block:
 
 def _joint(ys: Sequence[Variable]) -> Block:
     """All the values as one row. Where means use other values, y = c + B y + R Z, so y = (I - B)^-1 (c + R Z)."""
-    size = sum(y.symbol.size for y in ys)
+    layout = Layout([y.symbol for y in ys])
+    size = layout.size
     root, start = np.zeros((size, size)), 0
     for y in ys:
         block = _block(y, (y.distribution.event_shape or (1,))[0])
@@ -80,13 +80,7 @@ def _joint(ys: Sequence[Variable]) -> Block:
     means = concatenate([broadcast(form.mean, y.shape) for y in ys if (form := y.distribution.gaussian())])
     if not means.names:
         return Block(means.value[None], root[None], np.ones(1))
-    reach = 2.0 ** np.ceil(np.log2(np.abs(evaluate(means, as_values(ys, np.zeros(size)))).max() + np.abs(root).max()))
-    found = evaluate(means, as_values(ys, reach * np.eye(size + 1, size, -1)))
+    reach = 2.0 ** np.ceil(np.log2(np.abs(evaluate(means, layout.split(np.zeros(size)))).max() + np.abs(root).max()))
+    found = evaluate(means, layout.split(reach * np.eye(size + 1, size, -1)))
     solved = np.linalg.solve(np.eye(size) - (found[1:] - found[0]).T / reach, np.column_stack([found[0], root]))
     return Block(solved[None, :, 0], solved[None, :, 1:], np.ones(1))
-
-
-def as_values(ys: Sequence[Variable], flat: np.ndarray) -> dict[str, np.ndarray]:
-    """The variables' values, from all their entries in a row."""
-    parts = np.split(flat, np.cumsum([y.symbol.size for y in ys])[:-1], -1)
-    return {y.name: part.reshape(flat.shape[:-1] + y.shape) for y, part in zip(ys, parts, strict=True)}

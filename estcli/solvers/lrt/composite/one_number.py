@@ -11,7 +11,6 @@ from estcli.formula.expr import Expr
 from estcli.formula.program import Program
 from estcli.inference.target import support_box
 from estcli.model.model import Model
-from estcli.options import Options
 from estcli.solvers.lrt.axes.domain import Domain
 from estcli.solvers.lrt.composite.scores import Score, log_ratios
 from estcli.solvers.lrt.exact.one_number import one_number_detector
@@ -22,19 +21,16 @@ DEPTHS = (800.0, 120.0, 45.0)
 PILOT = 400
 
 
-def exact_detector(
-    scores: Sequence[Score], sources: Sequence[Model], statistic: Expr | None, options: Options
+def scored_number_detector(
+    scores: Sequence[Score], sources: Sequence[Model], statistic: Expr | None
 ) -> Detector | None:
-    y = sources[0].observed[0]
-    if (
-        sources[0].draw_count != 1
-        or y.symbol.size != 1
-        or max(own.dimension for own in scores) > 1 + scores[0].is_maximised
-    ):
+    """Error rates refer to the `sources`: each hypothesis with its prior, or H0 alone at its fit."""
+    y, most_free = sources[0].observed[0], 2 if scores[0].is_maximised else 1
+    if sources[0].draw_count != 1 or y.symbol.size != 1 or max(own.dimension for own in scores) > most_free:
         return None
     if (domain := _domain([own.model for own in scores], sources)) is None:
         return None
-    null = Score(sources[0], False, options)
+    null = Score(sources[0], False, scores[0].options)
 
     def curves(values: np.ndarray) -> list[np.ndarray]:
         data = {y.name: values.reshape(-1, *y.shape)}
