@@ -89,15 +89,15 @@ def last_place(value: float, error: float, digits: int, resolution: float = math
     return max(wanted, supported)
 
 
-def rounded(value: float, place: int) -> str:
-    """The value to the nearest multiple of 10^place, with no zero that only fills space."""
+def rounded(value: float, place: int, keeps_zeros: bool = False) -> str:
+    """The value to the nearest multiple of 10^place, by default with no zeros at the end of its decimals."""
     if not (near := round(value, -place)):
         return "0"
     exponent = int(f"{near:.14e}".partition("e")[2])
-    if place <= 0 and -5 < exponent < 16:
-        return _trimmed(f"{near:.{-place}f}")
-    mantissa, _, power = f"{near:.{max(exponent - place, 0)}e}".partition("e")
-    return f"{_trimmed(mantissa)}e{int(power)}"
+    is_plain = place <= 0 and -5 < exponent < 16
+    written = f"{near:.{-place}f}" if is_plain else f"{near:.{max(exponent - place, 0)}e}"
+    mantissa, _, power = written.partition("e")
+    return (mantissa if keeps_zeros else _trimmed(mantissa)) + (f"e{int(power)}" if power else "")
 
 
 def _trimmed(digits: str) -> str:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Reason = Literal[
     "impossible_observation",
@@ -17,8 +16,7 @@ Reason = Literal[
 ]
 
 
-@dataclass(frozen=True)
-class Location:
+class Location(NamedTuple):
     """A place in a spec or a data file. Lines and columns count from 1."""
 
     file: str

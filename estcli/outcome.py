@@ -59,6 +59,11 @@ def failed(file: str | None, command: str | None, failure: Failure) -> Outcome:
     return outcome
 
 
+def failure_in(outcome: Outcome) -> Outcome:
+    """The fields that say what went wrong, for another outcome to take over."""
+    return {field: outcome[field] for field in ("status", *FAILURE_FIELDS, "others") if field in outcome}
+
+
 def _mistake(file: str | None, mistake: Invalid) -> dict[str, Any]:
     where = mistake.location
     if where is None:

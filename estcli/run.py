@@ -13,7 +13,7 @@ import numpy as np
 from estcli.errors import Failure, NotConverged
 from estcli.model.build import Problem, build_problem
 from estcli.options import Options
-from estcli.outcome import EXIT_CODES, FAILURE_FIELDS, Outcome, blank, failed, solved
+from estcli.outcome import EXIT_CODES, Outcome, blank, failed, failure_in, solved
 from estcli.spec.syntax import Spec
 
 T = TypeVar("T")
@@ -98,4 +98,4 @@ def combined(file: str, results: dict[str, Outcome]) -> Outcome:
     if not deciding:
         return outcome
     worst = max(deciding, key=lambda result: (is_fault(result), EXIT_CODES[result["status"]]))
-    return outcome | {field: worst[field] for field in ("status", *FAILURE_FIELDS, "others") if field in worst}
+    return outcome | failure_in(worst)

@@ -12,7 +12,7 @@ from estcli.errors import Failure, Invalid
 from estcli.model.loading import load_spec
 from estcli.model.scope import plain_number
 from estcli.options import Options
-from estcli.outcome import EXIT_CODES, FAILURE_FIELDS, RESULT_FIELDS, Outcome, blank, failed, place_name, plain
+from estcli.outcome import EXIT_CODES, RESULT_FIELDS, Outcome, blank, failed, failure_in, place_name, plain
 from estcli.run import SIDE_BY_SIDE, Runner, combined, is_fault
 from estcli.spec.reader import read_document
 from estcli.spec.suggestions import Mistakes
@@ -61,7 +61,7 @@ def judge(spec: Spec, subject: Subject) -> Outcome:
         return verdict_of(spec.file, comparisons)
     solved = combined(spec.file, every_result(spec, subject))
     if solved["status"] in ("invalid", "not_converged"):
-        return _as_verdict(solved)
+        return blank(spec.file, "check") | failure_in(solved)
     return blank(spec.file, "check") | {"method": solved["method"], "compared": 0, "failures": []}
 
 
@@ -106,7 +106,7 @@ def verdict_of(path: str, comparisons: list[Comparison]) -> Outcome:
     verdict = blank(path, "check")
     faults = [c.outcome for c in comparisons if not c.has_status and is_fault(c.outcome | {"applies": True})]
     if faults:
-        verdict = _as_verdict(max(faults, key=lambda outcome: EXIT_CODES[outcome["status"]]))
+        verdict |= failure_in(max(faults, key=lambda outcome: EXIT_CODES[outcome["status"]]))
     elif failures:
         fields = ", ".join(f"{failure['command']} {failure['field']}" for failure in failures[:5])
         message = f"Not as expected: {fields}{', ...' if len(failures) > 5 else '.'}"
@@ -117,11 +117,6 @@ def verdict_of(path: str, comparisons: list[Comparison]) -> Outcome:
         "compared": sum(max(len(comparison.pairs), 1) for comparison in comparisons),
         "failures": failures,
     }
-
-
-def _as_verdict(outcome: Outcome) -> Outcome:
-    kept = ("status", *FAILURE_FIELDS, "others")
-    return blank(outcome["spec"], "check") | {field: outcome[field] for field in kept if field in outcome}
 
 
 def _failures(comparison: Comparison) -> list[dict[str, Any]]:

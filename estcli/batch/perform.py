@@ -15,6 +15,8 @@ from estcli.run import Runner, attempt
 from estcli.spec.overrides import with_data, with_settings
 from estcli.spec.syntax import Spec
 
+QUICK = 0.1  # seconds, after which a worker starts no more of the tasks that it was given together
+
 
 class Performer:
     """Does the tasks of one call. It reads a spec once for all the points of a sweep."""
@@ -32,12 +34,13 @@ class Performer:
         return outcome | {"seconds": time.monotonic() - started}
 
     def perform_together(self, tasks: Sequence[Task]) -> Sequence[Outcome | None]:
-        """One task's outcome. Of several, which only `check` is given, those that a batch settles, or None."""
-        if len(tasks) == 1:
-            return [self.perform(tasks[0])]
-        from estcli.batch.alike import passes_among
+        """The outcomes that come quickly, and None for each task that must be given again on its own."""
+        if self.call.command == "check" and len(tasks) > 1:
+            from estcli.batch.alike import passes_among
 
-        return passes_among([task.path for task in tasks])
+            return passes_among([task.path for task in tasks])
+        deadline = time.monotonic() + QUICK
+        return [self.perform(task) if i == 0 or time.monotonic() < deadline else None for i, task in enumerate(tasks)]
 
     def _read(self, path: str) -> Spec:
         spec = load_spec(path)

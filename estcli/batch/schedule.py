@@ -17,6 +17,8 @@ from estcli.outcome import Outcome
 FEW_SPECS = 8
 MANY_SPECS = 32  # past this, `check` first tries specs together, in case they differ only in their numbers
 MOST_TOGETHER = 128
+MOST_IN_TURN = 8  # tasks that are done one by one, but sent at once so that the worker seldom waits
+SHORTEST_ALARM = 60  # seconds; an alarm waits for a running NumPy call, whereas a worker can be killed at once
 PATIENCE = 0.5  # seconds of work in this process, after which the rest is worth starting workers for
 
 
@@ -28,7 +30,8 @@ def outcomes_of(
     call: Call, tasks: Iterator[Task], specs: int, points: int, jobs: int | None, timeout: float | None
 ) -> Generator[Outcome, None, None]:
     """A few specs start in this process, since workers take longer to start than a small spec takes to solve."""
-    starts_here = specs <= (FEW_SPECS if jobs is None else 1) and hasattr(signal, "setitimer")
+    alarm_serves = hasattr(signal, "setitimer") and (timeout is None or timeout >= SHORTEST_ALARM)
+    starts_here = alarm_serves and specs <= (FEW_SPECS if jobs is None else 1)
     patience = PATIENCE if specs * points <= FEW_SPECS else 0  # workers inherit what a sweep's first point loads
     jobs = jobs or cores()
     performer, started = Performer(call), time.monotonic()
@@ -36,8 +39,7 @@ def outcomes_of(
         if not starts_here or (number and jobs > 1 and time.monotonic() - started >= patience):
             from estcli.batch.workers import Pool
 
-            is_shared = call.command == "check" and not call.update and specs > MANY_SPECS
-            together = min(math.ceil(specs / jobs), MOST_TOGETHER) if is_shared else 1
+            together = _load_size(call, specs, points, jobs)
             yield from Pool(performer, jobs, timeout).outcomes(chain([task], tasks), together)
             return
         try:
@@ -46,6 +48,13 @@ def outcomes_of(
         except TimeIsUp:
             outcome = lost(call, task, timeout)
         yield outcome
+
+
+def _load_size(call: Call, specs: int, points: int, jobs: int) -> int:
+    """How many tasks a worker is given at once."""
+    if call.command != "check":
+        return min(math.ceil(specs * points / (16 * jobs)), MOST_IN_TURN)  # few enough that the workers end together
+    return min(math.ceil(specs / jobs), MOST_TOGETHER) if specs > MANY_SPECS and not call.update else 1
 
 
 def cores() -> int:

@@ -13,6 +13,7 @@ import numpy as np
 from estcli.batch.call import Search
 from estcli.digits import Accuracy
 from estcli.errors import Invalid, NoAnswer
+from estcli.numerics.roots import find_roots
 from estcli.options import Options
 from estcli.outcome import Outcome, Place, as_number, place_name, value_at
 from estcli.spec.suggestions import listed, suggest
@@ -31,7 +32,7 @@ class Unsolved(Exception):
     """The spec has no result at a point that the search needs."""
 
 
-class Curve:
+class Response:
     """The field as a function of the name, with every point solved so far."""
 
     def __init__(self, search: Search, solve: Solve, options: Options) -> None:
@@ -69,18 +70,19 @@ class Curve:
 
 def find(search: Search, solve: Solve, answer: Callable[[Point], Outcome], options: Options) -> Outcome:
     """The whole `answer` at the value found. On the way, `solve` is asked for the one field alone."""
-    curve = Curve(search, solve, options)
+    response = Response(search, solve, options)
     try:
-        x = _smallest_integer(curve) if search.is_integer else _crossing(curve)
+        x = _smallest_integer(response) if search.is_integer else _crossing(response)
     except Unsolved as stop:
         return stop.args[0]
     outcome = answer({search.name: x}) | {"set": {search.name: x}}
     if outcome["status"] != "ok":
         return outcome
-    field_error = Accuracy(outcome).error(curve.place)
-    error = 0.0 if search.is_integer else _error_of_crossing(curve, x, field_error)
-    if not search.is_integer and abs(curve(x) - search.target) > field_error + 1e-6 * (abs(search.target) or 1):
-        outcome["notes"] = [*outcome["notes"], f"{search.field} jumps past {search.target:g} here, to {curve(x):.6g}."]
+    field_error = Accuracy(outcome).error(response.place)
+    error = 0.0 if search.is_integer else _error_of_crossing(response, x, field_error)
+    if not search.is_integer and abs(response(x) - search.target) > field_error + 1e-6 * (abs(search.target) or 1):
+        note = f"{search.field} jumps past {search.target:g} here, to {response(x):.6g}."
+        outcome["notes"] = [*outcome["notes"], note]
     return outcome | {"found": {"name": search.name, "field": search.field, "target": search.target, "error": error}}
 
 
@@ -109,74 +111,80 @@ def _spellings(place: Place) -> set[str]:
     return {short.replace(".value", ""), short, by_component, place_name(("", *place))[1:]}
 
 
-def _bracket(curve: Curve, low: float, high: float) -> tuple[float, float]:
+def _bracket(response: Response, low: float, high: float) -> tuple[float, float]:
     """Two points that the target lies between: the ends, or else the first such neighbours of a scan."""
-    if curve.side(low) * curve.side(high) <= 0:
+    if response.side(low) * response.side(high) <= 0:
         return low, high
     scan = (np.geomspace if 0 < 100 * low < high else np.linspace)(low, high, SCAN)
-    for a, b in pairwise(map(round, scan.tolist()) if curve.search.is_integer else scan.tolist()):
-        if curve.side(a) * curve.side(b) <= 0:
+    for a, b in pairwise(map(round, scan.tolist()) if response.search.is_integer else scan.tolist()):
+        if response.side(a) * response.side(b) <= 0:
             return a, b
-    search = curve.search
-    nearest = min(curve.values, key=lambda x: abs(curve(x) - search.target))
+    search = response.search
+    nearest = min(response.values, key=lambda x: abs(response(x) - search.target))
+    side = "above" if response.side(low) > 0 else "below"
     raise NoAnswer(
         "not_attained",
         f"{search.field} doesn't reach {search.target:g} for {search.name} from {low:g} to {high:g}. It stays "
-        f"{'above' if curve.side(low) > 0 else 'below'} it at the {len(curve.values)} values tried, and comes nearest "
-        f"at {search.name} = {nearest:g}, where it is {curve(nearest):.6g}. Widen the range of --find.",
+        f"{side} it at the {len(response.values)} values tried, and comes nearest "
+        f"at {search.name} = {nearest:g}, where it is {response(nearest):.6g}. Widen the range of --find.",
     )
 
 
-def _crossing(curve: Curve) -> float:
+def _crossing(response: Response) -> float:
     """A root of field - target. Where the field jumps past the target, the side of the jump that meets it."""
-    from scipy.optimize import brentq
+    low, high = _bracket(response, response.search.low, response.search.high)
+    if exact := [end for end in (low, high) if response.side(end) == 0]:
+        return exact[0]
+    target = response.search.target
 
-    low, high = _bracket(curve, curve.search.low, curve.search.high)
-    target = curve.search.target
+    def gap(x: np.ndarray, *_: np.ndarray) -> np.ndarray:  # compressed, since a field may span many decades
+        return np.arcsinh(np.clip([(response(x.item()) - target) / (abs(target) or 1)], -1e300, 1e300))
 
-    def gap(x: float) -> float:  # compressed, since a field may be infinite or span many decades
-        return math.asinh(min(max((curve(x) - target) / (abs(target) or 1), -1e300), 1e300))
+    ends = np.array([low], float), np.array([high], float)
+    tolerance = max(RELATIVE_ERROR * max(low, -high), 1e-18 * (high - low))
+    x = find_roots(gap, ends, (gap(ends[0]), gap(ends[1])), tolerance).item()
+    wanted = response.better_side or response.side(high)
+    step = max(tolerance, math.ulp(x)) * (1 if response.side(high) == wanted else -1)
+    while response.side(x) == -wanted:
+        x, step = min(max(x + step, low), high), 2 * step
+    return x
 
-    root = brentq(gap, low, high, xtol=1e-18 * (high - low), rtol=RELATIVE_ERROR, maxiter=300)
-    wanted = curve.better_side or curve.side(high)
-    return min((x for x in curve.values if curve.side(x) in (0, wanted)), key=lambda x: abs(x - root), default=root)
 
-
-def _error_of_crossing(curve: Curve, x: float, field_error: float) -> float:
+def _error_of_crossing(response: Response, x: float, field_error: float) -> float:
     """The root finder's tolerance, and the field's own error over its slope."""
-    clear = [other for other, value in curve.values.items() if abs(value - curve(x)) > 10 * field_error]
+    clear = [other for other, value in response.values.items() if abs(value - response(x)) > 10 * field_error]
     near = min(clear, key=lambda other: abs(other - x), default=None)
-    run = math.inf if near is None else abs((near - x) / (curve(near) - curve(x)))
-    return min(2 * RELATIVE_ERROR * abs(x) + field_error * run, curve.search.high - curve.search.low)
+    run = math.inf if near is None else abs((near - x) / (response(near) - response(x)))
+    return min(4 * RELATIVE_ERROR * abs(x) + field_error * run, response.search.high - response.search.low)
 
 
-def _smallest_integer(curve: Curve) -> int:
-    first, last = math.ceil(curve.search.low), math.floor(curve.search.high)
+def _smallest_integer(response: Response) -> int:
+    first, last = math.ceil(response.search.low), math.floor(response.search.high)
     if first > last:
         raise Invalid("The range of --find holds no integer.")
-    if curve.side(first) in (0, curve.better_side):
+    if response.side(first) in (0, response.better_side):
         return first
-    short = curve.side(first)
+    short = response.side(first)
     # Doubling from the low end keeps to small problems, where the name is a sample size.
     ladder = [*(first + 2**k - 1 for k in range((last - first).bit_length())), last]
-    low, high = next(((a, b) for a, b in pairwise(ladder) if curve.side(b) != short), None) or _bracket(
-        curve, first, last
+    low, high = next(((a, b) for a, b in pairwise(ladder) if response.side(b) != short), None) or _bracket(
+        response, first, last
     )
     while high - low > 1:
         middle = int(low + high) // 2
-        low, high = (middle, high) if curve.side(middle) == short else (low, middle)
-    return _earliest_tooth(curve, first, int(high), short)
+        low, high = (middle, high) if response.side(middle) == short else (low, middle)
+    return _earliest_tooth(response, first, int(high), short)
 
 
-def _earliest_tooth(curve: Curve, first: int, reached: int, short: int) -> int:
+def _earliest_tooth(response: Response, first: int, reached: int, short: int) -> int:
     """With counts, power rises as a saw-tooth, so a smaller integer than the bisection's may reach the target too."""
     best, misses = reached, 0
     for n in range(reached - 1, first - 1, -1):
-        if curve.side(n) != short:
+        if response.side(n) != short:
             best, misses = n, 0
-        elif n + 2 <= reached and short * curve(n + 1) < min(short * curve(n), short * curve(n + 2)):
-            misses += curve.side(n + 1) == short
-        is_smooth = reached - n >= 4 and curve.is_monotone and not curve.has_atoms
+        elif n + 2 <= reached and short * response(n + 1) < min(short * response(n), short * response(n + 2)):
+            misses += response.side(n + 1) == short
+        is_smooth = reached - n >= 4 and response.is_monotone and not response.has_atoms
         if is_smooth or misses >= TEETH:
             break
     return best

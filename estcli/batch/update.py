@@ -104,7 +104,8 @@ def _first_expectations(spec: Spec, results: dict[str, Outcome]) -> Iterator[Edi
     if expect:
         yield Edit(expect.start, expect.end, block)
         return
-    end = re.search(r"^\.\.\.(?=\s|\Z)|\Z", text, re.MULTILINE).start()  # type: ignore[union-attr]
+    end_marker = re.search(r"^\.\.\.(?=\s|\Z)", text, re.MULTILINE)
+    end = end_marker.start() if end_marker else len(text)
     yield Edit(end, end, f"{'' if text[:end].endswith(newline[-1]) else newline}{margin}expect:{block}{newline}")
 
 

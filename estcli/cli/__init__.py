@@ -1,4 +1,8 @@
-"""The command line. It imports the rest, NumPy included, only when a command runs."""
+"""The command line. It imports the rest, NumPy included, only when a command runs.
+
+`commands` declares the commands from the groups in `flags`, whose text `values` parses. `execute` joins a solving
+command or `check` to its writers, and `guide` and `examples` hold the commands that solve nothing.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +18,7 @@ def main() -> None:
     """Set the process up, run the command, and leave."""
     # With one thread, sums round alike in this process and in every worker, and NumPy starts sooner.
     os.environ.update(dict.fromkeys(BLAS_THREADS, "1"))
-    gc.set_threshold(10_000)  # collects seldom while importing, yet often enough to keep a long batch in flat memory
+    gc.disable()  # imports leave no garbage; `execute` turns collection on again
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it stops the workers, as Ctrl-C does
     try:
         from estcli.cli.commands import estcli

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import math
 import os
 import sys
 from contextlib import closing
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 from estcli.batch.call import Call, Search, tasks_of
@@ -35,6 +36,7 @@ def execute(command: str, given: Given) -> int:
     writers, worst = _writers(call, given, specs, points), 0
     tasks = tasks_of(find_specs(paths, shard), sweeps)
     outcomes = outcomes_of(call, tasks, specs, points, given["jobs"], given["timeout"] or None)
+    _start_collecting()
     with Progress(command, specs * points) as progress, closing(outcomes):
         for outcome in outcomes:
             with progress.step():
@@ -42,6 +44,14 @@ def execute(command: str, given: Given) -> int:
     for writer in writers:
         writer.close()
     return worst
+
+
+def _start_collecting() -> None:
+    """What has been imported lasts for ever, so neither this process nor a forked worker need look through it."""
+    if not gc.isenabled():
+        gc.freeze()
+        gc.set_threshold(10_000)  # seldom, yet often enough to keep a long batch in flat memory
+        gc.enable()
 
 
 def _write(writer: Writer, outcome: Outcome) -> int:
@@ -73,14 +83,24 @@ def _refuse_clashes(given: Given) -> None:
 def _call(command: str, given: Given) -> Call:
     return Call(
         command,
-        Options(**{field.name: given[field.name] for field in fields(Options) if field.name in given}),
+        _options(given),
         dict(given.get("settings", ())),
         Data.from_path(given["data"]) if given.get("data") else None,
-        Search(*given["find"], *given["until"], given["integer"]) if given.get("find") else None,  # type: ignore[call-arg]
+        Search._make([*given["find"], *given["until"], given["integer"]]) if given.get("find") else None,
         update=given.get("update", False),
         explain=given.get("explain", False),
         plot=bool(given.get("plot") or given.get("save_plot")) and not given["sweeps"],
     )
+
+
+def _options(given: Given) -> Options:
+    options = Options(**{field.name: given[field.name] for field in fields(Options) if field.name in given})
+    is_only_a_table = given["form"] == "table" and not any(map(given.get, ("find", "explain", "plot", "save_plot")))
+    if given.get("sweeps") and is_only_a_table:
+        from estcli.report.comparisons import SWEPT_FIELDS
+
+        return replace(options, fields=SWEPT_FIELDS)
+    return options
 
 
 def _writers(call: Call, given: Given, specs: int, points: int) -> list[Writer]:
@@ -94,11 +114,11 @@ def _printer(call: Call, given: Given, specs: int, points: int) -> Writer:
     if given["form"] == "json":
         return JsonLines()
     if given["form"] == "csv":
-        from estcli.report.sheets import Csv
+        from estcli.report.csv_rows import Csv
 
         return Csv(call.command, _varied(given), call.explain)
     if call.command == "check":
-        from estcli.report.log import CheckLog
+        from estcli.report.check_log import CheckLog
 
         return CheckLog()
     from estcli.report.pages import Pages, SweepPages

@@ -1,1 +1,6 @@
-"""From located syntax to a numeric model."""
+"""Syntax -> the expressions and distributions that solvers work on.
+
+`build.Problem` compiles each part when a command asks for it: the `model` through `assembly`, and `hypotheses`,
+`moments` and `risk`. A `scope` works out each name on first use, through `formulas`, `laws` and `observations`.
+`totals` and `legality` check that what was written is a probability model.
+"""

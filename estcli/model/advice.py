@@ -30,6 +30,7 @@ _FUNCTIONS = {
 }
 _NAMES = {"true": "1", "false": "0", "π": "pi", "infinity": "inf", "infty": "inf", "oo": "inf"}
 _NO_VALUE = ("nan", "na", "none", "null")
+DEFINE_IT = " Define it under `prior` if it is unknown, or under `let` if it is known."
 _OWN_NAME = "to use a random value in another way, give it a name of its own under `prior`"
 
 
@@ -64,7 +65,7 @@ def unknown_name(name: str, defined: Collection[str], own: Collection[str]) -> s
         or suggest(name, ["flat"])
         or _as_family(name)
         or (f" A density is a formula of {listed(own)}. Define other names under `prior` or `let`." if own else "")
-        or " Define it under `prior` if it is unknown, or under `let` if it is known."
+        or DEFINE_IT
     )
 
 

@@ -25,38 +25,23 @@ AS_WRITTEN = syntax.Hypothesis(None, {}, {})
 
 class Assembler:
     def __init__(self, spec: syntax.Spec) -> None:
-        self.spec, self.labels = spec, Labels()
+        self.spec, self.labels, self.observed_names = spec, Labels(), spec.observed_names
         changes = [entry.value for entry in spec.hypotheses.values()]
-        self.observed_names = list(spec.joint.observed if spec.joint else ())
-        self.observed_names += [y.text for y in spec.moments.observed] if spec.moments else []
+        self.given_names = {name for change in changes for name in change.given}
         self._labels_by_name: dict[str, list[str]] = {}
-        for laws in (spec.prior, *(change.given for change in changes)):
-            self._note_labels(laws)
-        for laws in (spec.likelihood, *(change.likelihood for change in changes)):
-            self._note_labels(laws)
-            self.observed_names += [name for name in laws if name not in self.observed_names]
+        for laws in (spec.prior, *(c.given for c in changes), spec.likelihood, *(c.likelihood for c in changes)):
+            for name, entry in laws.items():
+                self._labels_by_name.setdefault(name, []).extend(labels_of(entry.value))
         self.data = spec.data.using(self._columns()) if spec.data.files else spec.data
 
-    def _note_labels(self, laws: syntax.Section[syntax.Law]) -> None:
-        for name, entry in laws.items():
-            self._labels_by_name.setdefault(name, []).extend(labels_of(entry.value))
-
     def _columns(self) -> set[str]:
+        """The names that stand for columns of the data."""
         spec = self.spec
-        formulas = (
-            spec.prior,
-            spec.likelihood,
-            spec.derived,
-            spec.start,
-            spec.joint,
-            spec.hypotheses,
-            spec.test,
-            spec.risk,
-        )
-        given = [name for entry in spec.hypotheses.values() for name in entry.value.given]
-        defined = {*spec.prior, *spec.let, *spec.derived, *self.observed_names, *given}
-        used = set(mentions((formulas, spec.let))) - defined
-        used |= set(mentions((formulas, spec.let), headers_only=True))
+        formulas = (spec.prior, spec.likelihood, spec.joint, spec.hypotheses, spec.let, spec.derived)
+        requests = (spec.start, spec.test, spec.risk)
+        defined = {*spec.prior, *spec.let, *spec.derived, *self.observed_names, *self.given_names}
+        used = set(mentions((formulas, requests))) - defined
+        used |= set(mentions((formulas, requests), headers_only=True))
         used |= set(mentions(spec.observation)) - set(spec.let)
         used |= {name for name, entry in spec.let.items() if name in mentions(entry)}
         used |= set(self.observed_names) - set(spec.observation)
@@ -98,9 +83,14 @@ class Assembler:
             definitions.setdefault(name, formula.value)
         for name, entry in change.given.items():
             if isinstance(form := entry.value.form, syntax.Formula) and not is_random(entry.value, scope):
-                is_label = isinstance(form, syntax.Name) and (form.text in self._labels(name) or self._is_case(form))
-                definitions[name] = syntax.Label(form.text, form.location) if is_label else form  # type: ignore[union-attr]
+                definitions[name] = self._fixed_value(name, form)
         return scope
+
+    def _fixed_value(self, name: str, form: syntax.Formula) -> syntax.Formula:
+        """What `given` sets an unknown to, where a bare word may be one of its labels."""
+        if isinstance(form, syntax.Name) and (form.text in self._labels(name) or self._is_case(form)):
+            return syntax.Label(form.text, form.location)
+        return form
 
     def _summarized(self) -> set[str]:
         """The names that formulas outside the likelihood use, directly or through `let`."""
@@ -179,10 +169,9 @@ class Assembler:
     ) -> dict[str, np.ndarray]:
         values = {}
         known = {name: x for name, x in scope.variables.items() if name not in self.observed_names}
-        given = {name for entry in self.spec.hypotheses.values() for name in entry.value.given}
         for name, entry in section.items():
             if name not in known:
-                if name in given:
+                if name in self.given_names:
                     continue
                 raise Invalid(
                     f"`{key}` names {quote(name)}, which is no unknown.{suggest(name, known)}", entry.location

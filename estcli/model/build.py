@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import sys
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from estcli.errors import Inapplicable, Invalid, Location
-from estcli.formula.arrays import broadcast
-from estcli.formula.expr import Expr, describe_shape
+from estcli.formula.expr import Expr
 from estcli.model.assembly import Assembler
 from estcli.model.mentions import mentions
 from estcli.model.model import Model
-from estcli.model.observations import fits
-from estcli.model.problem import Hypothesis, Moments, Risk, Test
 from estcli.model.scope import Scope
 from estcli.spec import syntax
-from estcli.spec.suggestions import Mistakes, listed, quote, suggest
+from estcli.spec.suggestions import Mistakes
+
+if TYPE_CHECKING:
+    from estcli.model.problem import Hypothesis, Moments, Risk, Test
 
 RECURSION_LIMIT = 30_000  # a name is worked out inside the first one that uses it, so chains of them nest
 
@@ -57,13 +58,11 @@ class Problem:
             raise Inapplicable(
                 "A spec with `moments` has no densities, so only `lmmse` fits it.", self._assembler.place("moments")
             )
-        if spec.hypotheses and self.hypotheses:
-            introduced = {name for entry in spec.hypotheses.values() for name in entry.value.given}
-            if not (spec.joint or (spec.prior and spec.likelihood)) or self._needs(introduced):
-                raise Inapplicable(
-                    "This spec's model is complete only under its `hypotheses`, so only `lrt` fits it.",
-                    self._assembler.place("hypotheses"),
-                )
+        if spec.hypotheses and self.hypotheses and not self._is_complete_as_written():
+            raise Inapplicable(
+                "This spec's model is complete only under its `hypotheses`, so only `lrt` fits it.",
+                self._assembler.place("hypotheses"),
+            )
         for key, advice in (("likelihood", "`y: normal(mean=x, sd=1)`"), ("prior", "`x: flat`")):
             if not (spec.joint or getattr(spec, key)):
                 raise Invalid(
@@ -77,10 +76,12 @@ class Problem:
         mistakes.raise_any()
         return model
 
-    def _needs(self, names: set[str]) -> bool:
-        """Whether the model as written uses one of these names, and doesn't define it."""
-        used = mentions((self.spec.prior, self.spec.likelihood, self.spec.let, self.spec.derived))
-        return any(name in names and not self._scope.defines(name) for name in used)
+    def _is_complete_as_written(self) -> bool:
+        """Whether there is a model that needs no name that only a hypothesis defines."""
+        spec = self.spec
+        used = mentions((spec.prior, spec.likelihood, spec.let, spec.derived))
+        needed = self._assembler.given_names.intersection(used)
+        return bool(spec.joint or (spec.prior and spec.likelihood)) and all(map(self._scope.defines, needed))
 
     @cached_property
     def _hypotheses_and_scope(self) -> tuple[tuple[Hypothesis, ...], Scope]:
@@ -99,41 +100,21 @@ class Problem:
         from estcli.model.hypotheses import compile_test
 
         hypotheses, scope = self._hypotheses_and_scope
-        if self.spec.test is None:
-            return Test(location=self._assembler.place("hypotheses"))
-        return compile_test(self.spec.test, scope, hypotheses)
+        return compile_test(self.spec.test or syntax.Test(self._assembler.place("hypotheses")), scope, hypotheses)
 
     @cached_property
     def moments(self) -> Moments | None:
+        if self.spec.moments is None:
+            return None
         from estcli.model.moments import compile_moments
 
-        return compile_moments(self._assembler, self.spec.moments) if self.spec.moments else None
+        return compile_moments(self._assembler, self.spec.moments)
 
     @cached_property
     def risk(self) -> Risk:
-        model, risk = self.model, self.spec.risk
-        if risk is None:
-            return Risk(location=self._assembler.place("prior"))
-        at = self._assembler.values_of_unknowns(self._scope, risk.at, "at")
-        if at and (missing := [x.name for x in model.unknowns if x.name not in at]):
-            raise Invalid(f"`at` gives no true value for {listed(missing)}.", risk.location)
-        estimators = {
-            name: {x: self._estimate(formula) for x, formula in entry.value.items()} if entry.value else None
-            for name, entry in risk.estimators.items()
-        }
-        return Risk(at or None, estimators or None, risk.location)
+        from estcli.model.risk import compile_risk
 
-    def _estimate(self, entry: syntax.Entry[syntax.Formula]) -> Expr:
-        reported, observed = self.model.reported, [y.name for y in self.model.observed]
-        if entry.name not in reported:
-            raise Invalid(f"{quote(entry.name)} is no unknown.{suggest(entry.name, reported)}", entry.location)
-        estimate, shape = self._scope.numbers(entry.value), reported[entry.name].shape
-        if unseen := sorted(estimate.names.difference(observed)):
-            raise Invalid(f"An estimator can use {listed(observed)}, but not {listed(unseen)}.", entry.value.location)
-        if not fits(estimate.shape, shape):
-            message = f"`{entry.name}` is {describe_shape(shape)}, but this is {describe_shape(estimate.shape)}."
-            raise Invalid(message, entry.value.location)
-        return broadcast(estimate, shape)
+        return compile_risk(self._assembler, self._scope, self.model)
 
 
 def build_problem(spec: syntax.Spec) -> Problem:

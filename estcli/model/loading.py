@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from pathlib import Path
+from os import PathLike
 
 from estcli.errors import Invalid, Location
 from estcli.model.assembly import Assembler
@@ -13,7 +13,7 @@ from estcli.spec.suggestions import Mistakes
 from estcli.spec.syntax import Spec
 
 
-def load_spec(path: str | Path) -> Spec:
+def load_spec(path: str | PathLike[str]) -> Spec:
     document = read_document(path)
     try:
         return spec_from(document)

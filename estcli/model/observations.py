@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from os.path import basename
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -64,7 +65,9 @@ def _place(scope: Scope, formula: syntax.Formula, entry: int) -> Location:
 def _require(scope: Scope, formula: syntax.Formula, values: np.ndarray, is_right: np.ndarray, rule: str) -> None:
     if not is_right.all():
         entry = int(np.argmin(is_right))
-        raise Invalid(f"{rule}, not {values.flat[entry]:.15g}.", _place(scope, formula, entry))
+        place = _place(scope, formula, entry)
+        where = f" (line {place.line} of {basename(place.file)})" if scope.header(formula) and place.line else ""
+        raise Invalid(f"{rule}, not {values.flat[entry]:.15g}{where}.", place)
 
 
 class ObservationReader:
@@ -111,7 +114,7 @@ class ObservationReader:
         if step is not None and origin is not None and step.is_constant and origin.is_constant:
             is_count = step.equals(1) and not np.any(origin.value % 1)
             if is_count:
-                _require(self.scope, formula, values, values % 1 == 0, f"`{self.name}` is a whole number")
+                _require(self.scope, formula, values, values % 1 == 0, f"`{self.name}` is a whole number (an integer)")
         return values
 
     def _fitted(self, values: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from estcli.distributions.base import Distribution
 from estcli.errors import Invalid, Location
 from estcli.formula.expr import Expr, Shape, constant, describe_shape, variable
 from estcli.inference.target import Variable
-from estcli.model.advice import unknown_name
+from estcli.model.advice import DEFINE_IT, unknown_name
 from estcli.model.formulas import Formulas, located
 from estcli.model.functions import whole_number
 from estcli.model.labels import Labels
@@ -143,6 +143,8 @@ class Scope(Formulas):
         if name in self._failed:
             raise self._failed[name]
         fix = unknown_name(name, [*self.definitions, *self.data.names, *CONSTANTS], self._bound)
+        if self._reads_data and fix == DEFINE_IT:
+            fix = " An observation is a number, a list, a name under `let` or a column of the `data`."
         if self.data.files and not fix.startswith(" Did"):
             fix += f" The data's columns are {listed(self.data.names)}."
         raise Invalid(f"{quote(name)} is not defined.{fix}", location)

@@ -22,6 +22,7 @@ TEST_COLUMNS = {
     "threshold": "threshold",
     "p_value": "p-value",
 }
+SWEPT_FIELDS = frozenset(["value", "error", "se", "sd", "mse", "interval", "probabilities", "crlb", *TEST_COLUMNS])
 
 
 def side_by_side_blocks(outcome: Outcome) -> Iterator[Block]:
@@ -110,7 +111,7 @@ def _sweep_cells(outcome: Outcome) -> dict[str, str]:
 def _cells(outcome: Outcome, is_brief: bool) -> dict[str, str]:
     figures, rows = Figures(outcome), list(rows_of(outcome))
     if outcome["command"] == "lrt":
-        return {header: figures.with_twin(field).partition(" ≈")[0] for field, header in TEST_COLUMNS.items()}
+        return {header: figures.positive(field, with_fraction=False) for field, header in TEST_COLUMNS.items()}
     cells = {}
     for row in rows:
         name = one_line(row.name)

@@ -32,14 +32,14 @@ def _errors(figures: Figures) -> Iterator[Block]:
     names = list(outcome.get("confusion") or map(str, outcome["hypotheses"]))
     if "confusion" in outcome:
         cells = [[figures.show("confusion", true, said) for said in names] for true in names]
-    elif figures.with_twin("type_i") and figures.with_twin("type_ii"):
-        type_i, type_ii = (figures.with_twin(field).partition(" ≈")[0] for field in ("type_i", "type_ii"))
+    elif figures.positive("type_i") and figures.positive("type_ii"):
+        type_i, type_ii = (figures.positive(field, with_fraction=False) for field in ("type_i", "type_ii"))
         cells = [
             [figures.complement("type_i"), f"{type_i} (type I)"],
             [f"{type_ii} (type II)", f"{figures.show('power')} (power)"],
         ]
     else:
-        yield from facts([("type I error", figures.with_twin("type_i")), ("power", figures.show("power"))])
+        yield from facts([("type I error", figures.positive("type_i")), ("power", figures.show("power"))])
         return
     lines = [[one_line(name), *row] for name, row in zip(names, cells, strict=True)]
     yield Grid(["truth", *(f"say {one_line(name)}" for name in names)], lines, has_answer=False)
@@ -52,7 +52,7 @@ def _details(figures: Figures) -> Iterator[tuple[str, str]]:
     yield "threshold", _with_log(figures, "threshold")
     yield "rule", RULES.get(figures.show("rule"), figures.show("rule"))
     yield "region", " and ".join(figures.show("region", i) for i in range(len(outcome.get("region", ()))))
-    yield "p-value", figures.with_twin("p_value")
+    yield "p-value", figures.positive("p_value")
     if "p_value_wilks" in outcome:
         yield "by Wilks", f"{figures.show('p_value_wilks')} (df = {figures.show('df')})"
     for hypothesis in outcome.get("fits", ()):
@@ -60,16 +60,20 @@ def _details(figures: Figures) -> Iterator[tuple[str, str]]:
     for field, name in {"posterior": "posterior", "least_favourable": "least favourable"}.items():
         yield name, ", ".join(f"P({one_line(h)}) = {figures.show(field, h)}" for h in outcome.get(field, ()))
     if "randomized" in outcome:
-        chance, type_i, type_ii = (figures.answer("randomized", f) for f in ("probability", "type_i", "type_ii"))
-        second = one_line(str(outcome["hypotheses"][1]))
-        yield "randomized", f"at a tie, say {second} with probability {chance}: type I {type_i}, type II {type_ii}"
+        yield "randomized", _randomized(figures)
     for field, name in TOTALS.items():
         yield name, figures.answer(field)
     yield "numerical error", ", ".join(_numerical_errors(figures))
 
 
+def _randomized(figures: Figures) -> str:
+    chance, type_i, type_ii = (figures.answer("randomized", field) for field in ("probability", "type_i", "type_ii"))
+    rates = f"type I {type_i}, type II {type_ii}" if type_ii else f"type I {type_i}"
+    return f"at a tie, say {figures.show('hypotheses', 1)} with probability {chance}: {rates}"
+
+
 def _with_log(figures: Figures, field: str) -> str:
-    value, log = figures.with_twin(field), figures.show(f"log_{field}")
+    value, log = figures.positive(field), figures.show(f"log_{field}")
     return f"{value} (log {log})" if value and log else value
 
 

@@ -56,11 +56,11 @@ class Figures:
         rest = 1 - self.outcome.get(field, 0.0)
         return rounded(rest, last_place(rest, max(self.accuracy.error((field,)), math.ulp(1)), OTHER_DIGITS))
 
-    def with_twin(self, field: str) -> str:
-        """A positive number, from its logarithm where no double can hold it."""
+    def positive(self, field: str, with_fraction: bool = True) -> str:
+        """A positive number, from its `log_` twin where no double can hold it."""
         log = self.outcome.get(f"log_{field}")
         if self.outcome.get(field) or not isinstance(log, float) or abs(log) < 700:
-            return self.answer(field)
+            return self.answer(field) if with_fraction else self.show(field)
         error = max(self.accuracy.error((f"log_{field}",)), 4 * math.ulp(log))
         if error > 0.1:
             return f"exp({self.show(f'log_{field}')})"
@@ -79,4 +79,7 @@ class Figures:
             case ("log_likelihood" | "aic" | "bic" | "log_evidence" | "region" | "fits", *_):
                 resolution = 1e-3
         resolution = min(resolution, 1) if abs(value) < 1e15 else math.inf
-        return rounded(value, last_place(value, self.accuracy.error(place), digits, resolution))
+        error = self.accuracy.error(place)
+        # Where the error leaves few digits, the zero of 0.40 is one of them.
+        is_rough = error > abs(value) / 10**OTHER_DIGITS
+        return rounded(value, last_place(value, error, digits, resolution), keeps_zeros=is_rough)

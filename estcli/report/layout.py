@@ -1,24 +1,29 @@
-"""Blocks of a page, and their printing.
-
-rich measures the text, but doesn't lay it out: its tables cut or fold a number that doesn't fit, and importing its
-console would add a tenth to a small problem's time.
-"""
+"""The blocks of a page, and their printing with rich. Users' text goes in as `Text`, so it is never read as markup."""
 
 from __future__ import annotations
 
 import os
-import shutil
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TextIO
 
-import click
+from rich import box
 from rich.cells import cell_len
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.segment import Segments
+from rich.table import Table
+from rich.text import Text
 
 from estcli.report.text import printable
 
 MARGIN = "  "
-GAP = "   "
-Styled = list[tuple[str, str]]  # a line's pieces, each with its style
+GAP = "   "  # between columns: rich's padding on both sides, and its divider
+NARROWEST = 40
+LEAST_TEXT_WIDTH = 24  # beside a label; any number fits in this
+BREAKS = re.compile(r"(?<=,)(?= )| (?=[≈(])")  # inside an interval, or before a fraction or a remark
+
+Column = Sequence[str]  # its header, then its cells
 
 
 class Line(NamedTuple):
@@ -31,7 +36,7 @@ class Line(NamedTuple):
 
 
 class Verbatim(NamedTuple):
-    """One line, spaced as it is."""
+    """One line, spaced as it is and never wrapped."""
 
     text: str
     style: str = ""
@@ -53,87 +58,77 @@ def facts(pairs: Iterable[tuple[str, str]]) -> list[Block]:
     """Named values, aligned, after a blank line. An empty one is left out."""
     present = [(name, text) for name, text in pairs if text]
     width = max((cell_len(name) for name, _ in present), default=0)
-    lines = [Line(text, label=MARGIN + _padded(name, width) + GAP) for name, text in present]
+    lines = [Line(text, label=MARGIN + name + " " * (width - cell_len(name)) + GAP) for name, text in present]
     return [Line(), *lines] if lines else []
 
 
 class Screen:
     def __init__(self, stream: TextIO) -> None:
         self.stream = stream
-        self.width = max(shutil.get_terminal_size().columns, 40)
-        is_terminal = stream.isatty() and os.environ.get("TERM") != "dumb"
-        self.has_colour = bool(is_terminal or os.environ.get("FORCE_COLOR")) and not os.environ.get("NO_COLOR")
+        self.console = Console(file=stream, color_system=None if os.environ.get("NO_COLOR") else "auto")
+        self.width = self.console.width = max(self.console.width, NARROWEST)
+        self.has_colour = self.console.color_system is not None
 
     def print(self, blocks: Iterable[Block]) -> None:
-        for block in blocks:
-            for line in self._lines(block):
-                self.stream.write("".join(self._styled(text, style) for text, style in line) + "\n")
+        # Captured, so that lines lose their padding, and so that a closed pipe reaches the caller.
+        with self.console.capture() as page:
+            for block in blocks:
+                self._print(block)
+        self.stream.write("\n".join(line.rstrip(" ") for line in page.get().split("\n")))
         self.stream.flush()
 
-    def _styled(self, text: str, style: str) -> str:
-        """A style is any of `bold`, `dim` and a colour."""
-        if not (self.has_colour and text and style):
-            return text
-        words = style.split()
-        colour = next((word for word in words if word not in ("bold", "dim")), None)
-        return click.style(text, fg=colour, bold="bold" in words or None, dim="dim" in words or None)
-
-    def _lines(self, block: Block) -> Iterable[Styled]:
+    def _print(self, block: Block) -> None:
         if isinstance(block, Verbatim):
-            return [[(printable(block.text), block.style)]]
-        return self._grid(block) if isinstance(block, Grid) else self._paragraph(block)
-
-    def _paragraph(self, line: Line) -> Iterator[Styled]:
-        label = printable(line.label)
-        indent = cell_len(label) if cell_len(label) <= self.width - 24 else 2 * len(MARGIN)
-        for i, text in enumerate(_wrapped(printable(line.text), self.width - cell_len(label), self.width - indent)):
-            yield [(" " * indent, "") if i else (label, line.label_style), (text, line.style)]
-
-    def _grid(self, grid: Grid) -> Iterator[Styled]:
-        """Columns that don't fit go on in a table below, so that no number is ever cut or folded."""
-        columns = [list(column) for column in zip(grid.headers, *grid.rows, strict=True)]
-        columns = [column for i, column in enumerate(columns) if i < grid.keys or any(column[1:])]
-        widths = [max(map(cell_len, column)) for column in columns]
-        for group in _groups(widths, grid.keys, self.width - len(MARGIN)):
-            yield []
-            for row in range(len(columns[0])):
-                if row and not any(columns[i][row] for i in group[grid.keys :]):
-                    continue
-                cells = [_padded(columns[i][row], widths[i]) + GAP for i in group[:-1]] + [columns[group[-1]][row]]
-                styles = ["dim" if row == 0 else "bold" * (grid.has_answer and i == grid.keys) for i in group]
-                yield [(MARGIN, ""), *zip(_without_trailing_space(cells), styles, strict=True)]
-                if row == 0:
-                    rule = sum(widths[i] + len(GAP) for i in group) - len(GAP)
-                    yield [(MARGIN + "─" * min(rule, self.width - len(MARGIN)), "dim")]
+            self.console.print(Text(printable(block.text), block.style), soft_wrap=True)
+        elif isinstance(block, Line):
+            self.console.print(_paragraph(block, self.width))
+        else:
+            for table in _tables(block, self.width - len(MARGIN)):
+                # A table whose keys and one column are wider than the screen runs over its edge.
+                options = self.console.options.update_width(len(MARGIN) + (table.width or 0))
+                indented = Padding(table, (1, 0, 0, len(MARGIN)))
+                self.console.print(Segments(self.console.render(indented, options)), crop=False)
 
 
-def _groups(widths: Sequence[int], keys: int, room: int) -> list[list[int]]:
-    groups = [list(range(keys))]
-    for column in range(keys, len(widths)):
-        if len(groups[-1]) > keys and sum(widths[i] + len(GAP) for i in groups[-1]) + widths[column] > room:
-            groups.append(list(range(keys)))
+def _paragraph(line: Line, width: int) -> RenderableType:
+    label, text = Text(printable(line.label), line.label_style), Text(printable(line.text), line.style)
+    if not label or label.cell_len > width - LEAST_TEXT_WIDTH:
+        return Text.assemble(label, text)
+    table = Table.grid()
+    table.add_column(width=label.cell_len, no_wrap=True)
+    table.add_column(width=width - label.cell_len, overflow="fold")
+    table.add_row(label, text)
+    return table
+
+
+def _tables(grid: Grid, room: int) -> Iterator[Table]:
+    """rich would cut a number that doesn't fit. Here cells take two lines, or columns go on in a table below."""
+    every = enumerate(zip(grid.headers, *grid.rows, strict=True))
+    whole: list[Column] = [column for i, column in every if i < grid.keys or any(column[1:])]
+    broken = whole[: grid.keys] + [[BREAKS.sub("\n", cell) for cell in column] for column in whole[grid.keys :]]
+    groups = min((_groups(columns, grid.keys, room) for columns in (whole, broken)), key=len)
+    for number, columns in enumerate(groups):
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, header_style="dim", border_style="dim")
+        table.width = _total_width(columns)
+        for i, column in enumerate(columns):
+            is_answer = grid.has_answer and (number, i) == (0, grid.keys)
+            table.add_column(Text(column[0]), style="bold" if is_answer else "", no_wrap=True)
+        for row in zip(*(column[1:] for column in columns), strict=True):
+            if any(row[grid.keys :]):
+                table.add_row(*map(Text, row))
+        yield table
+
+
+def _groups(columns: list[Column], keys: int, room: int) -> list[list[Column]]:
+    """As many columns as fit side by side, each group starting with the keys."""
+    groups = [columns[:keys]]
+    for column in columns[keys:]:
+        if len(groups[-1]) > keys and _total_width([*groups[-1], column]) > room:
+            groups.append(columns[:keys])
         groups[-1].append(column)
     return groups
 
 
-def _without_trailing_space(cells: list[str]) -> list[str]:
-    last = max((i for i, cell in enumerate(cells) if cell.strip()), default=0)
-    return [cell if i < last else cell.rstrip() for i, cell in enumerate(cells)]
-
-
-def _padded(text: str, width: int) -> str:
-    return text + " " * (width - cell_len(text))
-
-
-def _wrapped(text: str, first_width: int, width: int) -> list[str]:
-    """Lines broken at spaces only, so that a number or a path stays whole."""
-    lines: list[str] = []
-    for paragraph in text.split("\n"):
-        first, *words = paragraph.split(" ")
-        lines.append(first)
-        for word in words:
-            if cell_len(lines[-1]) + 1 + cell_len(word) <= (width if len(lines) > 1 else first_width):
-                lines[-1] += f" {word}"
-            else:
-                lines.append(word)
-    return lines
+def _total_width(columns: Sequence[Column]) -> int:
+    widths = (max(map(cell_len, "\n".join(column).split("\n"))) for column in columns)
+    return sum(widths) + len(GAP) * (len(columns) - 1)

@@ -19,7 +19,7 @@ from estcli.spec.text import read_text
 def mistake_blocks(complaints: list[Complaint], width: int) -> Iterator[Block]:
     texts = {file: _text_of(file) for file in {complaint.file for complaint in complaints if complaint.line}}
     for complaint in complaints:
-        yield Line(complaint.where, "bold red")
+        yield Verbatim(complaint.where, "bold red")
         yield Line(complaint.message, label="  ")
         if complaint.line:
             lines = io.StringIO(texts[complaint.file], newline=None)

@@ -11,7 +11,7 @@ from estcli.report.comparisons import heading_of, side_by_side_blocks, sweep_blo
 from estcli.report.decisions import decision_blocks
 from estcli.report.estimates import estimate_blocks, risk_blocks
 from estcli.report.figures import Figures
-from estcli.report.layout import MARGIN, Block, Line, Screen
+from estcli.report.layout import MARGIN, Block, Line, Screen, Verbatim
 from estcli.report.text import counted, one_line
 from estcli.report.writers import Writer
 
@@ -53,7 +53,7 @@ class Pages(Writer):
             yield Line()
         yield Line(one_line(outcome.get("title") or outcome["spec"]), "bold")
         if self.is_batch and "title" in outcome:
-            yield Line(one_line(outcome["spec"]), "dim")
+            yield Verbatim(one_line(outcome["spec"]), "dim")
         yield Line(HEADINGS[outcome["command"]], "dim")
 
     def _complain(self, outcome: Outcome) -> None:
@@ -61,8 +61,7 @@ class Pages(Writer):
         from estcli.report.verdicts import mistakes_in
 
         screen = Screen(sys.stderr)
-        point = f"With {Figures(outcome).show('set')}: " if "set" in outcome else ""
-        prefix = point + "Not converged. " * (outcome["status"] == "not_converged")
+        prefix = _point(outcome) + "Not converged. " * (outcome["status"] == "not_converged")
         complaints = [mistake._replace(message=prefix + mistake.message) for mistake in mistakes_in(outcome)]
         screen.print([*[Line()] * bool(self.statuses), *mistake_blocks(complaints, screen.width)])
 
@@ -87,15 +86,18 @@ class SweepPages(Pages):
         self.statuses.update(map(heading_of, outcomes))
 
 
+def _point(outcome: Outcome) -> str:
+    return f"With {Figures(outcome).show('set')}: " if "set" in outcome else ""
+
+
 def _body(outcome: Outcome) -> Iterator[Block]:
     if found := outcome.get("found"):
         point = f"{one_line(found['name'])} = {Figures(outcome).show('set', found['name'])}"
         yield Line()
         yield Line(f"{one_line(found['field'])} reaches {found['target']:g} at {point}", "bold", MARGIN)
     if outcome["status"] != "ok" and "results" not in outcome:
-        point = f"With {Figures(outcome).show('set')}: " if "set" in outcome else ""
         yield Line()
-        yield Line(point + outcome["message"], label=f"{MARGIN}No answer: ", label_style="bold yellow")
+        yield Line(_point(outcome) + outcome["message"], label=f"{MARGIN}No answer: ", label_style="bold yellow")
         return
     yield from BODIES.get(outcome["command"], estimate_blocks)(outcome)
     if "results" not in outcome:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
-from pathlib import PurePath
+from os.path import basename
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -124,10 +124,10 @@ class Data:
             raise Invalid(f"There is no column {quote(name)}, because the spec has no `data`.", location)
         if not holders:
             advice = suggest(name, self.names) or f" The columns are {listed(self.names)}."
-            files = listed((PurePath(file.path).name for file in self.files), "or")
+            files = listed((basename(file.path) for file in self.files), "or")
             raise Invalid(f"There is no column {quote(name)} in {files}.{advice}", location)
         if len(holders) > 1:
-            files = listed(PurePath(file.path).name for file in holders)
+            files = listed(basename(file.path) for file in holders)
             raise Invalid(f"{quote(name)} is a column of {files}. Rename one, or join the files into one.", location)
         used = self._used_in(holders[0])
         return holders[0].select(used if name in used else (*used, name), as_text).columns[name]

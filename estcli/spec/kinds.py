@@ -130,9 +130,9 @@ def record(
 
     def read(entry: Entry[Node], context: Context) -> T:
         given, fields, mistakes = mapping(entry), {}, Mistakes()
-        for name, key in given.items():
-            if name not in keys:
-                mistakes.add(_unknown_key(key, entry.name, keys, hint))
+        for before, key in zip([None, *given.values()], given.values(), strict=False):
+            if key.name not in keys:
+                mistakes.add(_unknown_key(key, before, entry.name, keys, hint))
         for name, (kind, _) in keys.items():
             if name in given:
                 with mistakes:
@@ -147,10 +147,12 @@ def record(
     return Kind(read, {"type": "object" if required else ["object", "null"], **schema})
 
 
-def _unknown_key(key: Entry[Node], owner: str, keys: Keys, hint: str) -> Invalid:
+def _unknown_key(key: Entry[Node], before: Entry[Node] | None, owner: str, keys: Keys, hint: str) -> Invalid:
     advice = suggest(key.name, keys, _SYNONYMS) or f" The keys here are {listed(keys)}. {hint}".rstrip()
     if owner in ("prior", "likelihood", "observation") and "dist" in keys:
         advice = f" `{owner}` is a section of its own, so it starts at the left margin."
+    elif before and before.name in keys and before.value.value == "" and isinstance(key.value.value, str):
+        advice = f" If it belongs to `{before.name}`, indent it."
     elif any(sign in key.name for sign in ":=~"):
         advice = f" {mapping_slip(key.name)}"
     elif key.name.isdigit() and key.value.value == "":

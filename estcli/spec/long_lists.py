@@ -15,9 +15,7 @@ import numpy as np
 _SIGNS = r"-+−0-9.eE,\[\] "
 COMMENT = r"(?<=\s)#[^\r\n]*"
 _LINE = rf"- +[{_SIGNS}]++(?:{COMMENT})?(?:\r?\n|\Z)"
-_CANDIDATE = re.compile(
-    rf"^(?P<indent> *+)(?P<first>{_LINE})(?:(?P=indent){_LINE})*+|\[(?:[{_SIGNS}\r\n]++|{COMMENT})*+", re.MULTILINE
-)
+_CANDIDATE = rf"^(?P<indent> *+)(?P<first>{_LINE})(?:(?P=indent){_LINE})*+|\[(?:[{_SIGNS}\r\n]++|{COMMENT})*+"
 _LONG = 1000  # characters
 _BLANKS = dict.fromkeys(map(ord, "-+−0123456789.eE,[]"), " ")
 # What YAML allows in a list of numbers and JSON doesn't: +1, .5, 5. and a last comma.
@@ -37,8 +35,10 @@ class LongList(NamedTuple):
 
 def find_long_lists(text: str) -> dict[int, LongList]:
     """The lists and matrices, by the offset of their opening bracket or first dash."""
+    if len(text) < _LONG:
+        return {}
     lists = {}
-    for match in _CANDIDATE.finditer(text):
+    for match in re.finditer(_CANDIDATE, text, re.MULTILINE):
         if match.end() - match.start() >= _LONG and (long := _dashed(match) if match["first"] else _bracketed(match)):
             lists[match.start("first") if match["first"] else match.start()] = long
     return lists

@@ -9,12 +9,12 @@ from estcli.errors import Invalid, Location
 from estcli.spec.data import Data
 from estcli.spec.parser import parse_formula
 from estcli.spec.suggestions import listed, quote, suggest
-from estcli.spec.syntax import Entry, Formula, JointDensity, JointTable, Number, Observation, Spec
+from estcli.spec.syntax import Entry, Formula, Number, Observation, Spec
 
 
 def with_settings(spec: Spec, settings: Mapping[str, str | float]) -> Spec:
     """Replace `let` names and observed values by formulas or numbers."""
-    let, observation, observed = dict(spec.let), dict(spec.observation), _observed_names(spec)
+    let, observation, observed = dict(spec.let), dict(spec.observation), spec.observed_names
     for name, value in settings.items():
         location = Location(f"--set {name}")
         formula = _formula(name, value, location)
@@ -37,14 +37,6 @@ def _formula(name: str, value: str | float, location: Location) -> Formula:
         )
     except Invalid as error:
         raise Invalid(f"In {quote(f'{name}={value}')}: {error.message}", location) from None
-
-
-def _observed_names(spec: Spec) -> list[str]:
-    names = [*spec.likelihood, *spec.observation]
-    names += [name for hypothesis in spec.hypotheses.values() for name in hypothesis.value.likelihood]
-    names += spec.joint.observed if isinstance(spec.joint, JointDensity | JointTable) else []
-    names += [name.text for name in spec.moments.observed] if spec.moments else []
-    return list(dict.fromkeys(names))
 
 
 def with_data(spec: Spec, data: Data) -> Spec:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
-from pathlib import Path
+from os import PathLike
 from typing import NamedTuple
 
 from estcli.errors import Invalid, Location
@@ -57,7 +57,7 @@ class Document(NamedTuple):
     slips: list[Invalid]  # keys given twice, which are reported with the spec's other mistakes
 
 
-def read_spec(path: str | Path) -> Spec:
+def read_spec(path: str | PathLike[str]) -> Spec:
     return spec_from(read_document(path))
 
 
@@ -65,8 +65,8 @@ def parse_spec(text: str, file: str) -> Spec:
     return spec_from(_document(text, file))
 
 
-def read_document(path: str | Path) -> Document:
-    return _document(read_spec_text(path), str(path))
+def read_document(path: str | PathLike[str]) -> Document:
+    return _document(read_spec_text(str(path)), str(path))
 
 
 def _document(text: str, file: str) -> Document:

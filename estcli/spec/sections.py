@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+import os
 from typing import Any
 
 from estcli.errors import Invalid
@@ -49,7 +49,8 @@ _LAWS = section(LAW)
 def _read_file(entry: Entry[Node], context: Context) -> DataFile:
     if not (path := TEXT.read(entry, context).strip()):
         raise Invalid(f"{quote(entry.name)} needs the path of a file.", entry.location)
-    return DataFile(str(Path(context.file).parent / path.replace("\\", "/")), entry.value.location)
+    path = path.replace("\\", "/").removeprefix("./")
+    return DataFile(os.path.join(os.path.dirname(context.file), path), entry.value.location)
 
 
 _FILE = Kind(_read_file, {"type": "string"})

@@ -14,15 +14,21 @@ A = TypeVar("A")
 B = TypeVar("B")
 
 
-def suggest(word: str, choices: Iterable[str], synonyms: Mapping[str, str] | None = None) -> str:
-    """The sentence " Did you mean `x`?", or "" if no choice is near. `synonyms` maps other tools' words to ours."""
+def closest(word: str, choices: Iterable[str], synonyms: Mapping[str, str] | None = None) -> str | None:
+    """The choice that was probably meant, if one is near. `synonyms` maps other tools' words to ours."""
     from difflib import get_close_matches
 
     folded = {choice.casefold(): choice for choice in choices}
     word = word.casefold()[:100]
     meant = (synonyms or {}).get(word, word).casefold()
     near = [meant] if meant in folded else get_close_matches(word, folded, n=1, cutoff=0.65)
-    return f" Did you mean `{folded[near[0]]}`?" if near else ""
+    return folded[near[0]] if near else None
+
+
+def suggest(word: str, choices: Iterable[str], synonyms: Mapping[str, str] | None = None) -> str:
+    """The sentence " Did you mean `x`?", or "" if no choice is near."""
+    near = closest(word, choices, synonyms)
+    return "" if near is None else f" Did you mean `{near}`?"
 
 
 def quote(text: str, width: int = 60) -> str:

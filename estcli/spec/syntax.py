@@ -320,3 +320,11 @@ class Spec:
     test: Test | None = None
     risk: Risk | None = None
     expect: Node | None = None  # a mapping: command -> what it should give
+
+    @property
+    def observed_names(self) -> list[str]:
+        """The variables that the model, under any hypothesis, describes as observed."""
+        names = [*(self.joint.observed if self.joint else ()), *self.likelihood]
+        names += [y.text for y in self.moments.observed] if self.moments else []
+        names += [name for entry in self.hypotheses.values() for name in entry.value.likelihood]
+        return list(dict.fromkeys(names))

@@ -4,27 +4,36 @@ from __future__ import annotations
 
 import json
 import os
-from pathlib import Path
 
 from estcli.errors import Invalid, Location
 from estcli.spec import limits
-from estcli.spec.suggestions import suggest
+from estcli.spec.suggestions import closest
 
 
-def read_bytes(path: str | Path, limit: int, location: Location | None) -> bytes:
+def read_bytes(path: str, limit: int, location: Location | None) -> bytes:
     """A file's contents. `location` is where the file was asked for."""
     try:
         with open(path, "rb") as file:
             size = os.fstat(file.fileno()).st_size  # 0 for a pipe, whose length shows only on reading
             raw = file.read(size or limit + 1) if size <= limit else b""
     except FileNotFoundError:
-        neighbours = (other.name for other in Path(path).parent.glob("*"))
-        raise Invalid(f"There is no file `{path}`.{suggest(Path(path).name, neighbours)}", location) from None
+        raise Invalid(f"There is no file `{path}`.{_similar_file(path)}", location) from None
     except (OSError, ValueError) as error:
         raise Invalid(f"`{path}` can't be read: {getattr(error, 'strerror', error)}.", location) from None
     if max(size, len(raw)) > limit:
         raise Invalid(f"`{path}` is larger than the limit of {limit // 2**20:,} MB.", location)
     return raw
+
+
+def _similar_file(path: str) -> str:
+    """Names are compared without their extensions, which many files share."""
+    from pathlib import Path
+
+    wanted = Path(path)
+    neighbours = sorted(wanted.parent.glob("*"), key=lambda other: other.suffix == wanted.suffix)
+    names = {other.stem: other.name for other in neighbours if other.suffix == wanted.suffix or other.suffix != ".yaml"}
+    near = closest(wanted.stem, names)
+    return f" Did you mean `{names[near]}`?" if near else ""
 
 
 def decode(raw: bytes) -> tuple[str, str]:
@@ -33,12 +42,12 @@ def decode(raw: bytes) -> tuple[str, str]:
     return raw.decode(codec), codec
 
 
-def read_spec_text(path: str | Path) -> str:
-    raw = read_bytes(path, limits.SPEC_BYTES, Location(str(path)))
+def read_spec_text(path: str) -> str:
+    raw = read_bytes(path, limits.SPEC_BYTES, Location(path))
     try:
         return decode(raw)[0]
     except UnicodeDecodeError as error:
-        location = Location(str(path), raw.count(b"\n", 0, error.start) + 1)
+        location = Location(path, raw.count(b"\n", 0, error.start) + 1)
         raise Invalid("This is not UTF-8 or UTF-16 text. Save the spec as UTF-8.", location) from None
 
 
@@ -53,9 +62,9 @@ def decode_data(raw: bytes, file: str) -> str:
     return str(best)
 
 
-def read_text(path: str | Path) -> str:
+def read_text(path: str) -> str:
     """The text of a spec or a data file, for showing a line of it."""
-    return decode_data(read_bytes(path, limits.DATA_BYTES, None), str(path))
+    return decode_data(read_bytes(path, limits.DATA_BYTES, None), path)
 
 
 def location_at(file: str, text: str, offset: int) -> Location:

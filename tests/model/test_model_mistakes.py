@@ -170,3 +170,14 @@ def test_a_total_is_checked_again_when_a_setting_reaches_it(problem):
     assert first.model.has_proper_prior and build_problem(with_settings(first.spec, {"y": 3.0})).model.observation
     with pytest.raises(Invalid, match="total"):
         _ = build_problem(with_settings(first.spec, {"w": 3.0})).model
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("prior:\ntheta: flat\n", "If it belongs to `prior`, indent it."),
+        ("prior: {x: flat}\nlikelihood:\n  y: normal(x, sd=1)\nobservation: {y: high}\n", "An observation is a number"),
+    ],
+)
+def test_the_advice_fits_the_place(run, text, advice):
+    assert advice in run("map", text)["message"]

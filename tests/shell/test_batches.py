@@ -72,7 +72,9 @@ def test_a_dead_worker_and_a_hung_spec_cost_one_result_each(cli, folder, hung, m
     assert "timeout" in lost["02b.yaml"] and "died" in lost["07.yml"]
 
 
-def test_one_spec_times_out_in_this_process(cli, hung):
+@pytest.mark.parametrize("shortest_alarm", [0, 60], ids=["in this process", "in a worker"])
+def test_one_spec_times_out(cli, hung, monkeypatch, shortest_alarm):
+    monkeypatch.setattr("estcli.batch.schedule.SHORTEST_ALARM", shortest_alarm)
     result = cli("map", hung, "--format", "json", "--timeout", 0.05)
     assert (json.loads(result.stdout)["status"], result.exit_code) == ("not_converged", 4)
 

@@ -17,7 +17,8 @@ def figures(value, error, sd=None):
         (1 / 3, 1e-16, 0.2, "0.3333333333 ≈ 1/3"),
         (-19 / 37, 1e-12, 0.2, "-0.5135135135 ≈ -19/37"),
         (0.5 + 1e-9, 1e-12, 0.2, "0.500000001"),
-        (0.503, 0.01, 0.2, "0.5"),  # within its error of 1/2, as of many other fractions
+        (0.503, 0.01, 0.2, "0.50"),  # within its error of 1/2, as of many other fractions
+        (0.4003, 0.005, 1, "0.40"),
         (4.39682, 0.09, 3.3, "4.4"),
         (123456.7, 40, 3000, "1.235e5"),
         (149.0, 0, 12, "149"),
@@ -51,7 +52,7 @@ def test_an_error_is_rounded_up(error, shown):
 
 def test_a_number_beyond_doubles_is_shown_from_its_logarithm():
     result = LrtResult("by hand", log_type_i=-1000 * np.log(10) + np.log(2.5), error={"log_type_i": 1e-9})
-    assert Figures(solved("s.yaml", "lrt", result)).with_twin("type_i") == "2.5e-1000"
+    assert Figures(solved("s.yaml", "lrt", result)).positive("type_i") == "2.5e-1000"
 
 
 def test_json_has_no_nan_and_spells_infinity():

@@ -145,3 +145,21 @@ def test_a_textbook_spec_imports_nothing_heavy(start):
 def test_help_imports_no_numpy(start):
     modules = imported(start, "lrt", "--help")
     assert "click" in modules and "numpy" not in modules
+
+
+def test_cells_take_two_lines_before_a_table_is_split(cli, write_spec):
+    spec = "title: Level\nprior:\n  x: normal(0.3, sd=1.3)\nlikelihood:\n  y: normal(x, sd=0.7)\nobservation: {y: -1.1}"
+    page = cli("solve", write_spec(spec)).stdout
+    assert page.count("num. error") == 1 and max(map(len, page.splitlines())) <= 80
+
+
+def test_a_name_wider_than_the_screen_costs_no_digit(cli, write_spec, first):
+    page = cli("ml", write_spec(first.replace("x", "x" * 70)), columns=60).stdout
+    assert "0.3333333333" in page and "0.272166" in page and "…" not in page
+
+
+@pytest.mark.parametrize(("no_colour", "is_styled"), [("", True), ("1", False)])
+def test_no_color_leaves_no_escape(cli, write_spec, first, monkeypatch, no_colour, is_styled):
+    for name, value in {"FORCE_COLOR": "1", "TERM": "xterm", "NO_COLOR": no_colour}.items():
+        monkeypatch.setenv(name, value)
+    assert ("\x1b[" in cli("ml", write_spec(first)).stdout) == is_styled

@@ -213,3 +213,16 @@ def test_a_missing_file_is_reported_where_the_spec_names_it(tmp_path):
 def test_other_data_keeps_the_specs_options():
     spec = parse_spec("data: {file: absent.csv, missing: drop}", "spec.yaml")
     assert with_data(spec, data("y\n1\nNA\n")).data.column("y").tolist() == [1]
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t", " "])
+def test_odd_rows_in_a_long_table_keep_it_on_the_fast_path_with_its_lines_right(tmp_path, monkeypatch, separator):
+    monkeypatch.setattr("estcli.spec.files.body.Body.rows", None)
+    lines = ["n,y", "(s),(mV)", *(f"{i},{i}.5" for i in range(3, 30_001))]
+    lines[9], lines[19_999], lines[24_999] = "", "# restarted", ","
+    (path := tmp_path / "long.csv").write_text("\n".join(lines).replace(",", separator))
+    data = Data.from_path(str(path)).using(["y"])
+    values = data.numbers("y")
+    assert len(values) == 29_995
+    assert all(data.locate("y", row).line == values[row] - 0.5 for row in (0, 7, 19_996, 29_994))
+    assert [note.partition("(")[2] for note in data.notes] == ["line 20000).", "line 2).", "lines 10, 25000)."]

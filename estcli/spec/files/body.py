@@ -14,6 +14,7 @@ from estcli.spec.files.records import SPACE, WIDE_SPACE, Record, is_comment, lin
 from estcli.spec.suggestions import quote
 
 PADDING = " \t\u00a0\u202f\u200b\0\x1a"  # NUL and Ctrl-Z end the records of old exports
+COMMENTS, UNITS, EMPTY, TOTALS = "comment {}", "{} of units", "empty {}", "{} of totals"  # as `rows_note` takes them
 _UNIT = re.compile(r"[(\[].*[)\]]|[%°].?|[kMGmµμnpcd]?([smghlLAVWKJNΩ]|Hz|Pa|dBm?|mol)(/\w+)?|min|hours|days|units?")
 _TOTAL = r"(?:grand |sub)?totals?|sum|summe|gesamt"
 _SUMMARY = re.compile(rf"\b(?:{_TOTAL}|mean|average)\b", re.IGNORECASE)
@@ -26,23 +27,25 @@ def may_end_in_summary(text: str) -> bool:
 class Body:
     """The lines of what is no row of data go to `skipped`, by kind, for the notes."""
 
-    def __init__(self, text: str, file: str, layout: Layout, header: Record, skipped: dict[str, list[int]]) -> None:
-        self.text, self.file, self.layout, self.header, self.skipped = text, file, layout, header, skipped
-        self.width = len(header.cells)
+    def __init__(self, text: str, file: str, layout: Layout, header: Record) -> None:
+        self.text, self.file, self.layout = text, file, layout
+        self.skipped: dict[str, list[int]] = {COMMENTS: [], UNITS: [], EMPTY: [], TOTALS: []}
+        self.width, self.first_line = len(header.cells), header.last_line + 1
+        below = next(records(self._uncommented([]), layout.separator, file, self.first_line), None)
+        if below and self._is_units(below):
+            self.skipped[UNITS].append(below.line)
+            self.first_line = below.last_line + 1
 
     def rows(self) -> Iterator[Record]:
         """The rows of data, each at least as wide as the header."""
-        first_line, comments = self.header.last_line + 1, self.skipped["comment {}"]
+        comments = self.skipped[COMMENTS]
         summaries: list[Record] = []  # held back until a row of data follows, or the table ends
         seen: set[str] = set()
         watch = may_end_in_summary(self.text)
-        for row in records(self._uncommented(first_line, comments), self.layout.separator, self.file, first_line):
+        for row in records(self._uncommented(comments), self.layout.separator, self.file, self.first_line):
             if not "".join(row.cells).strip(PADDING):
                 if comments[-1:] != [row.line]:
-                    self.skipped["empty {}"].append(row.line)
-                continue
-            if row.line == first_line and self._is_units(row):
-                self.skipped["{} of units"].append(row.line)
+                    self.skipped[EMPTY].append(row.line)
                 continue
             if len(row.cells) != self.width or row.last_line > row.line:
                 self._fit(row)
@@ -56,8 +59,8 @@ class Body:
             yield row
         self._skip_totals(summaries)
 
-    def _uncommented(self, first_line: int, comments: list[int]) -> Iterator[str]:
-        for number, line in enumerate(islice(lines(self.text), first_line - 1, None), first_line):
+    def _uncommented(self, comments: list[int]) -> Iterator[str]:
+        for number, line in enumerate(islice(lines(self.text), self.first_line - 1, None), self.first_line):
             if self.layout.has_comments and is_comment(line):
                 comments.append(number)
                 line = ""
@@ -100,7 +103,7 @@ class Body:
                     "above it. Delete it, or if it is data, move it up or rename it.",
                     Location(self.file, row.line),
                 )
-            self.skipped["{} of totals"].append(row.line)
+            self.skipped[TOTALS].append(row.line)
 
 
 def _summary_word(row: Record) -> str:

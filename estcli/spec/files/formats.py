@@ -75,7 +75,7 @@ def _text_matrix(text: str, file: str, decimal: str | None) -> np.ndarray:
     separator = next((s for s in ";\t," if s in first.strip() and s != decimal), SPACE)
     width = len(next(records([first], separator, file)).cells)
     plain = width <= 1000 and read_plain(text, 0, separator, width, list(range(width)), decimal)
-    if plain and not np.isnan(matrix := np.column_stack(plain)).any():
+    if plain and not np.isnan(matrix := np.column_stack(plain.columns)).any():
         return matrix
     uncommented = ("" if is_comment(line) else line.rstrip(separator + " ") for line in lines(text))
     rows = [row for row in records(uncommented, separator, file) if "".join(row.cells).strip()]

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from array import array
-from collections import defaultdict
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import PurePath
 
 import numpy as np
 
 from estcli.errors import Invalid, Location
-from estcli.spec.files.body import PADDING, Body, may_end_in_summary
+from estcli.spec.files.body import COMMENTS, EMPTY, PADDING, Body, may_end_in_summary
 from estcli.spec.files.columns import TEXT, Column, Decimal, Headers, Selection, rows_note
 from estcli.spec.files.layout import find_layout
 from estcli.spec.files.plain import read_plain
-from estcli.spec.files.records import Record, is_comment, lines
+from estcli.spec.files.records import is_comment, lines
 from estcli.spec.suggestions import quote
 
 
@@ -51,9 +51,10 @@ class TextTable:
         positions = [headers.position(name, location) for name in names]
         above = islice(lines(self.text), header.line - 1)
         titles = [number for number, line in enumerate(above, 1) if line.strip(" \t,;") and not is_comment(line)]
-        skipped = defaultdict(list, {"{} above the header": titles})
-        plain = None if as_text else self._plain_body(header, positions)
-        cells, rows = plain or self._any_body(header, positions, skipped)
+        body = Body(self.text, self.file, self.layout, header)
+        plain = None if as_text else self._plain_body(body, positions)
+        cells, rows = plain or self._any_body(body, positions)
+        skipped = {"{} above the header": titles, **body.skipped}
         if not len(rows):
             raise Invalid(f"{self.name} has a header and no rows of data.", location)
         columns = {
@@ -62,20 +63,24 @@ class TextTable:
         notes = (rows_note("Skipped", kind, self.file, where) for kind, where in skipped.items() if where)
         return Selection(columns, tuple(notes))
 
-    def _plain_body(self, header: Record, positions: list[int]) -> tuple[list[np.ndarray], range] | None:
-        start = 0
-        for _ in range(header.last_line):
-            start = self.text.find("\n", start) + 1 or len(self.text)
+    def _plain_body(
+        self, body: Body, positions: list[int]
+    ) -> tuple[list[np.ndarray], Sequence[int] | np.ndarray] | None:
         if may_end_in_summary(self.text):
             return None
-        mark = self.decimal.stated or self.decimal.shown
-        cells = read_plain(self.text, start, self.layout.separator, len(header.cells), positions, mark)
-        return (cells, range(header.last_line + 1, header.last_line + 1 + len(cells[0]))) if cells else None
+        start = 0
+        for _ in range(body.first_line - 1):
+            start = self.text.find("\n", start) + 1 or len(self.text)
+        layout, mark = self.layout, self.decimal.stated or self.decimal.shown
+        rows = read_plain(self.text, start, layout.separator, body.width, positions, mark, layout.has_comments)
+        if rows is None:
+            return None
+        body.skipped[COMMENTS] += [body.first_line + line for line in rows.comments]
+        body.skipped[EMPTY] += [body.first_line + line for line in rows.empty]
+        return rows.columns, rows.lines(body.first_line)
 
-    def _any_body(
-        self, header: Record, positions: list[int], skipped: dict[str, list[int]]
-    ) -> tuple[list[np.ndarray], np.ndarray]:
-        rows, numbers = Body(self.text, self.file, self.layout, header, skipped).rows(), array("q")
+    def _any_body(self, body: Body, positions: list[int]) -> tuple[list[np.ndarray], np.ndarray]:
+        rows, numbers = body.rows(), array("q")
         pieces = [[np.array([], dtype=TEXT)] for _ in positions]
         while batch := list(islice(rows, 500)):  # more live rows than this would keep the garbage collector busy
             numbers.extend(row.line for row in batch)
