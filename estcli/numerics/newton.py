@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-EPSILON = float(np.finfo(float).eps)
+from estcli.numerics.precision import EPSILON
+
 STRETCHES = np.array([4, 2, 0.5, 0.25])
 SHRINKS = 4.0 ** -np.arange(2, 6)
 DAMPINGS = np.array([1e-10, 1e-8, 1e-6, 1e-4, 1e-3, 1e-2, 0.1, 1, 10, 100])
 CREEPS = 30.0 ** -np.arange(2, 12)
+MOST_APPROACHES = 30
 
 
 class Smooth(Protocol):
@@ -72,6 +75,28 @@ def climb(
         root[rows[step.is_finite]] = step.root[step.is_finite]
         rows = rows[step.is_finite & (has_moved | step.needs_whitening)]
     return end
+
+
+def approach(
+    value: Callable[[np.ndarray], np.ndarray],
+    gradient: Callable[[np.ndarray], np.ndarray],
+    x: np.ndarray,
+    root: np.ndarray,
+    tolerance: float,
+) -> np.ndarray:
+    """Ascend by BFGS from one point near a peak, where Hessians are dear and R R' roughly inverts minus the Hessian."""
+    inverse, slope, start = root @ root.T, gradient(x), x
+    for _ in range(MOST_APPROACHES):
+        step = inverse @ slope
+        if not step @ slope / 2 > tolerance:
+            break
+        x, before = x + step, slope
+        change = before - (slope := gradient(x))
+        if not (curvature := step @ change) > 0:
+            break
+        keep = np.eye(x.size) - np.outer(step, change) / curvature
+        inverse = keep @ inverse @ keep.T + np.outer(step, step) / curvature
+    return x if value(x) > value(start) else start
 
 
 class _Step:

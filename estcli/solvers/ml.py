@@ -9,8 +9,8 @@ import numpy as np
 from estcli.formula.arrays import concatenate
 from estcli.formula.program import Program
 from estcli.inference.maxima import Maxima, extent, maximize
-from estcli.inference.space import Layout, box
-from estcli.inference.target import Target
+from estcli.inference.space import Layout
+from estcli.inference.target import Target, support_box
 from estcli.model.build import Problem
 from estcli.model.model import Model
 from estcli.options import Options
@@ -34,9 +34,8 @@ def solve(problem: Problem, options: Options) -> MlResult:
     level, side = options.level or problem.level, options.side or problem.side
     if level is None or not options.wants("estimates", "interval"):
         return result
-    return _with_intervals(
-        result._replace(level=level, side=side), model, _intervals(model, target, maxima, level, side)
-    )
+    ends = _intervals(model, target, maxima, level, side)
+    return _with_intervals(result._replace(level=level, side=side), model, ends)
 
 
 def _with_standard_errors(result: MlResult, model: Model, maxima: Maxima) -> MlResult:
@@ -69,11 +68,12 @@ def _intervals(model: Model, target: Target, maxima: Maxima, level: float, side:
     from statistics import NormalDist
 
     quantities = concatenate(list(model.reported.values()))
-    quantile = NormalDist().inv_cdf(level if side in ("lower", "upper") else (1 + level) / 2)
+    is_one_sided = side in ("lower", "upper")
+    quantile = NormalDist().inv_cdf(level if is_one_sided else (1 + level) / 2)
     ends = extent(target, maxima, quantities, max(quantile**2 / 2, 1e-12))
-    if side not in ("lower", "upper"):
+    if not is_one_sided:
         return ends
-    ((least, most),) = Program(quantities).bounds(*box(model.unknowns))
+    ((least, most),) = Program(quantities).bounds(*support_box(model.unknowns))
     ends = ends if quantile >= 0 else ends[:, ::-1]
     return np.column_stack([ends[:, 0], most] if side == "lower" else [least, ends[:, 1]])
 
@@ -97,4 +97,6 @@ def _with_intervals(result: MlResult, model: Model, ends: np.ndarray) -> MlResul
 def _known(values: np.ndarray) -> Values:
     """None in the place of a number that doesn't exist."""
     is_known = np.isfinite(values)
-    return values if is_known.all() else np.where(is_known, values, np.array(None)).tolist() if is_known.any() else None
+    if is_known.all():
+        return values
+    return np.where(is_known, values, np.array(None)).tolist() if is_known.any() else None

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from estcli.formula.derivatives import EPSILON, directional
+from estcli.formula.derivatives import directional
 from estcli.formula.expr import Array, Expr, fresh_variable
 from estcli.formula.program import evaluate
 from estcli.inference.maxima import Maxima, Point
+from estcli.inference.space import Layout
 from estcli.inference.target import Variable
 from estcli.model.model import Model
+from estcli.numerics.precision import EPSILON
 from estcli.results import Estimate
 
 
@@ -41,10 +43,8 @@ def fields_at(maxima: Maxima, model: Model) -> dict[str, Any]:
 def changes(quantity: Expr, model: Model, point: Point, steps: np.ndarray) -> np.ndarray:
     """The quantity's first-order change for each row of steps, whose columns are the unknowns' components."""
     symbols = [x.symbol for x in model.unknowns]
-    directions = [fresh_variable(x.shape) for x in symbols]
-    columns = np.split(steps, np.cumsum([x.size for x in symbols])[:-1], axis=1)
-    values = {x.name: own.reshape(len(steps), *x.shape) for x, own in zip(directions, columns, strict=True)}
-    change = evaluate(directional(quantity, symbols, directions), {**point, **values})
+    directions = Layout([fresh_variable(x.shape) for x in symbols])
+    change = evaluate(directional(quantity, symbols, directions.symbols), {**point, **directions.split(steps)})
     return np.broadcast_to(change, (len(steps), *quantity.shape))
 
 

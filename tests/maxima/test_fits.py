@@ -196,3 +196,53 @@ def test_end_of_a_gap_in_the_support_is_a_boundary(run):
     parts = [{"weight": 0.5, "dist": "uniform(0, 1)"}, {"weight": 0.5, "dist": "uniform(5, 6)"}]
     result = run("ml", spec({"a": {"mixture": parts}, "b": "flat"}, "normal([a, b], 1)", [3.5, 1]))
     assert values(result, "a", "b") == pytest.approx([5, 1], rel=1e-10) and result["on_boundary"]
+
+
+@pytest.mark.parametrize(
+    ("extreme", "y", "exact"),
+    [
+        ("max(a)", [3, 3.2, 0, 1], [2.4, 2.4, 0]),
+        ("min(a)", [9, 3, 3.2, 5], [9, 11.2 / 3, 11.2 / 3]),
+        ("median(a)", [1, 1.2, 5, 0], [2.2 / 3, 2.2 / 3, 5]),
+    ],
+)
+def test_maximum_where_two_entries_of_an_order_statistic_meet(run, extreme, y, exact):
+    result = run("ml", spec({"a": {"dist": "flat", "size": 3}}, f"normal([a[0], a[1], a[2], {extreme}], 1)", y))
+    assert values(result, "a") == pytest.approx(exact, abs=1e-8)
+
+
+@pytest.mark.parametrize(("step", "exact"), [("floor", 2), ("round", 1.5), ("ceil", 1)])
+def test_maximum_at_a_jump(run, step, exact):
+    prior = {"a": "normal(0, 1)", "b": "normal(0, 1)"}
+    result = run("map", spec(prior, f"normal([{step}(a), b], sd=0.1)", [2, 1]))
+    assert values(result, "a", "b") == pytest.approx([exact, 100 / 101], rel=1e-8)
+
+
+def test_shape_that_is_meaningless_at_zero(run):
+    y = stats.genpareto.rvs(0.2, 0, 3, 50, random_state=12)
+    law = {"pdf": "(1 + c*y/s)^(-1/c - 1)/s", "support": [0, "inf if c >= 0 else -s/c"]}
+    shape, _, scale = stats.genpareto.fit(y, floc=0)
+    assert values(run("ml", spec({"c": "flat", "s": POSITIVE}, law, y)), "c", "s") == pytest.approx(
+        [shape, scale], abs=1e-3
+    )
+
+
+def test_huge_coefficient_of_a_power_law_is_no_spike(run):
+    volts = np.repeat([26, 30, 34, 38], 8)
+    y = 1e28 * volts**-17.7 * np.random.default_rng(13).weibull(0.8, 32)
+    result = run("ml", spec({"k": POSITIVE, "a": POSITIVE, "n": "flat"}, "weibull(k, a/v^n)", y, {"v": volts}))
+    assert result["status"] == "ok" and not result["unbounded"]
+
+
+def test_two_integers_on_a_slanting_ridge(run):
+    text = """
+        prior: {n: "flat_integer(100, 5000)", k: "discrete_uniform(0, n)"}
+        likelihood: {u: "hypergeometric(n, 60, 50)", v: "hypergeometric(n, k, 40)"}
+        observation: {u: 7, v: 13}
+    """
+    n = np.arange(300, 600)[:, None]
+    k = (13 * (n + 1) / 40).astype(int) - [0, 1]  # the best k for each n
+    best = np.unravel_index(
+        (stats.hypergeom.logpmf(7, n, 60, 50) + stats.hypergeom.logpmf(13, n, k, 40)).argmax(), k.shape
+    )
+    assert values(run("ml", text), "n", "k").tolist() == [n[best[0], 0], k[best]]

@@ -54,3 +54,46 @@ def test_derived_quantity_that_turns_inside_the_interval_of_one_unknown(run):
     text = '{prior: {m: flat}, likelihood: {y: "normal(m, 1)"}, observation: {y: 1}, derived: {power: m^2}, level: 0.9}'
     power = run("ml", text)["estimates"]["power"]
     assert (power["se"], *power["interval"]) == pytest.approx((2, 0, (1 + CHI**0.5) ** 2), abs=1e-9)
+
+
+def test_return_level_is_bounded_though_its_formula_divides_by_a_shape_near_zero(run):
+    text = """
+        prior: {c: flat, s: flat}
+        likelihood: {y: "normal([c, s], sd=[0.1, 1e-6])"}
+        observation: {y: [0.05, 1]}
+        derived: {z: s*(100^c - 1)/c}
+    """
+    shapes = 0.05 + 0.1 * np.array([-1, 1]) * CHI**0.5
+    interval = run("ml", text, "--level", 0.9)["estimates"]["z"]["interval"]
+    assert interval == pytest.approx((100**shapes - 1) / shapes, rel=1e-8)
+
+
+def test_scale_from_one_failure_spans_many_decades(run):
+    text = """
+        prior: {k: "flat(0, inf)", s: "flat(0, inf)"}
+        likelihood: {y: "weibull(k, s)"}
+        observation: {y: {values: [500, 1000], right_censored: [0, 1], counts: [1, 20]}}
+    """
+
+    def profile(log_scale):
+        def loss(k):
+            failed, survived = k * (np.log([500, 1000]) - log_scale)
+            return np.exp(failed) + 20 * np.exp(survived) - np.log(k / 500) - failed
+
+        return -optimize.minimize_scalar(loss, bounds=(1e-3, 30), options={"xatol": 1e-12}).fun
+
+    result = run("ml", text, "--level", 0.9)
+    excess = [profile(end) - result["log_likelihood"] + CHI / 2 for end in np.log(result["estimates"]["s"]["interval"])]
+    assert excess == pytest.approx([0, 0], abs=1e-8) and result["estimates"]["s"]["interval"][1] > 1e11
+
+
+def test_interval_is_endless_where_the_limiting_model_fits_well_enough(run):
+    y = np.array([0.1, 0.3, 0.5, 0.8, 1.0, 1.3, 1.9, 2.6])
+    text = f"""
+        prior: {{m: flat, s: "flat(0, inf)"}}
+        likelihood: {{y: {{dist: "normal(m, sd=s)", support: [0, inf]}}}}
+        observation: {{y: {y.tolist()}}}
+    """
+    result = run("ml", text, "--level", 0.9)
+    assert stats.expon.logpdf(y, scale=y.mean()).sum() > result["log_likelihood"] - CHI / 2
+    assert result["estimates"]["m"]["interval"][0] == "-inf" and result["estimates"]["s"]["interval"][1] == "inf"

@@ -1,4 +1,17 @@
-"""Maximising a target. This is the one place that chooses a method, and it imports only the one that it needs."""
+"""Maximising a target. This is the one place that chooses a method, and it imports only the one that it needs.
+
+`single` and `single_profile` hand one scalar unknown to `estcli.line`. For more, `several` judges what a `search` found:
+
+- The problem: `objective` lays it out and reads its form (`concavity`, `kinks`), `surface` compiles it, `rows` samples
+  long data, and `lattice` lists the discrete values.
+- The global search: `multistart` sends a `climber` up from many `starts` (`magnitudes`, `centres`, `frequencies`),
+  first on a least-squares fit (`squares`, `beam`, `features`). `feasible` finds a start between narrow constraints.
+- The last digits: `refine` works in `natural` coordinates, by Newton's method (`regular`, `active_set`) or along a
+  `barrier` `path` (`branches`).
+- No maximum: `ridges` and `spikes` find the cause, and `faults` words it.
+
+`profile` and `tracing` go on to intervals, and `each` climbs for many data sets at once.
+"""
 
 from __future__ import annotations
 
@@ -8,19 +21,20 @@ import numpy as np
 
 from estcli.formula.expr import Array, Expr
 from estcli.inference.maxima.found import EachMaximum, Maxima, Point
+from estcli.inference.space import Layout
 from estcli.inference.target import Target
 
 __all__ = ["EachMaximum", "Maxima", "Point", "extent", "maximize", "maximize_each"]
 
 
-def is_single(target: Target) -> bool:
+def _is_single(target: Target) -> bool:
     """Whether there is just one unknown number."""
     return len(target.unknowns) == 1 and not target.unknowns[0].shape
 
 
 def maximize(target: Target) -> Maxima:
     """The global maximisers. Raises NoAnswer where there is none, and NotConverged where they weren't reached."""
-    if is_single(target):
+    if _is_single(target):
         from estcli.inference.maxima.single import maximize_single
 
         return maximize_single(target)
@@ -38,7 +52,7 @@ def maximize_each(target: Target, values: Mapping[str, Array], start: Point | No
     from estcli.inference.maxima.objective import Objective
 
     objective = Objective(target)
-    if not is_single(target):
+    if not _is_single(target):
         return maximize_batch(objective, values, start or {})
     from estcli.inference.maxima.single import maximize_single_each
 
@@ -46,16 +60,11 @@ def maximize_each(target: Target, values: Mapping[str, Array], start: Point | No
         return maximize_single_each(target, values)
     each = maximize_batch(objective, values, start or {})
     if (rows := np.flatnonzero(each.failed)).size:
-        data = {
-            x.name: values[x.name][rows] if np.ndim(values[x.name]) > len(x.shape) else values[x.name]
-            for x in objective.data
-        }
-        again, name = maximize_single_each(target, data), target.unknowns[0].name
-        each.point[name][rows], each.log_value[rows], each.failed[rows] = (
-            again.point[name],
-            again.log_value,
-            again.failed,
-        )
+        table = Layout(objective.data)
+        again = maximize_single_each(target, table.split(np.atleast_2d(table.pack(values))[rows]))
+        name = target.unknowns[0].name
+        each.point[name][rows], each.log_value[rows] = again.point[name], again.log_value
+        each.failed[rows] = again.failed
     return each
 
 

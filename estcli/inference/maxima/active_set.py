@@ -20,9 +20,9 @@ FRACTIONS = 3.0 ** -np.arange(6)
 class ActiveSet:
     """`count` is the number of coordinates that could be held, which is 0 where there are kinks of other kinds."""
 
-    def __init__(self, natural: Natural, surface: Surface, scale: np.ndarray) -> None:
-        objective, self.surface, self.scale = natural.objective, surface, scale
-        self.low, self.high = (end[natural.places] for end in objective.box)
+    def __init__(self, natural: Natural, surface: Surface) -> None:
+        objective, self.surface, self.scale = natural.objective, surface, natural.scale
+        self.low, self.high = natural.box
         self.is_kinked = np.isin(natural.places, objective.places(objective.kinked_at_zero or []))
         self.is_kinked &= (self.low < 0) & (self.high > 0)
         can_hold = self.is_kinked | np.isfinite(self.low) | np.isfinite(self.high)
@@ -53,7 +53,8 @@ class ActiveSet:
         down, up = self._slopes(x, given)
         rise = np.maximum(np.where(x > self.low, -down, -np.inf), np.where(x < self.high, up, -np.inf))
         sharp = np.sqrt(np.abs(np.diag(self.surface.derivatives(x[None], given[None], None)[1][0])))
-        doubt = (1e-10 + 100 * rounding_in_se(x, sharp)) * sharp + 1e-6 / (self.scale + np.abs(x))
+        steep = 1 / (self.scale + np.abs(x))  # a slope that changes the value by 1 over a typical distance
+        doubt = (1e-10 + 100 * rounding_in_se(x, sharp)) * sharp + 1e-8 * np.minimum(sharp, steep) + 1e-14 * steep
         return bool((rise < -doubt)[is_held].all())
 
     def is_on_boundary(self, x: np.ndarray) -> bool:

@@ -8,6 +8,7 @@ Its maximum is interior and unique, even where f has a corner, a ridge, or no ma
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 
@@ -16,23 +17,33 @@ from estcli.formula.arrays import concatenate, sum_to
 from estcli.formula.expr import Expr, constant, fresh_variable
 from estcli.formula.program import Program
 from estcli.inference.maxima.kinks import rounded
-from estcli.inference.maxima.natural import Natural
-from estcli.inference.maxima.objective import walls
+from estcli.inference.maxima.objective import indicator
 from estcli.inference.maxima.path import Limit, Outcome, Path
 from estcli.inference.maxima.starts import Starts
 from estcli.inference.maxima.surface import Surface
+from estcli.inference.space import Layout
+
+
+class Chart(Protocol):
+    """The coordinates in which a path runs."""
+
+    layout: Layout
+    scale: np.ndarray  # of each coordinate
+    box: np.ndarray  # their least values, and their greatest
+
+    def pull(self, x: Expr) -> Expr:
+        """An expression of the unknowns, as one of the coordinates."""
 
 
 class Barrier:
     """The paths of `f` inside `margins`. A row's parameters are the objective's fixed ones, then `extra`."""
 
     def __init__(
-        self, starts: Starts, natural: Natural, f: Expr, margins: Sequence[Expr], extra: Sequence[Expr] = ()
+        self, starts: Starts, chart: Chart, f: Expr, margins: Sequence[Expr], extra: Sequence[Expr] = ()
     ) -> None:
-        objective, layout = starts.objective, natural.layout
-        self.scale, self.draw_count = starts.scale[natural.places], objective.draw_count
-        self.is_concave = objective.is_concave
-        self.box = [end[natural.places] for end in objective.box]
+        objective, layout = starts.objective, chart.layout
+        self.scale, self.box = chart.scale, chart.box
+        self.draw_count, self.is_concave = objective.draw_count, objective.is_concave
         weight, width = fresh_variable(), fresh_variable()
         anchor, reach = fresh_variable((layout.size,)), fresh_variable((layout.size,))
         moving = [margin for margin in margins if not objective.names.isdisjoint(margin.names)]
@@ -43,13 +54,13 @@ class Barrier:
             sum_to(log1p(10 / maximum(margin, 1e-150)), ()) * min(1, layout.size / margin.size) for margin in soft
         ]
         others = [margin for margin in margins if margin not in moving]
-        relaxed = natural.pull(smooth - weight * sum(pushes, constant(0)) + walls([*soft, *others]))
+        relaxed = chart.pull(smooth - weight * sum(pushes, constant(0)) + indicator([*soft, *others]))
         away = square((concatenate(layout.symbols) - anchor) / reach)
         pull = sum_to(sqrt(1 + square(log(1 + away))) - 1 + log1p(away), ())
         fixed = [*objective.fixed, *extra]
         self.surface = Surface(relaxed - weight * pull, layout, [*fixed, anchor, reach, weight, width])
-        self.exact = Surface(natural.pull(f + walls(margins)), layout, fixed)
-        self._margins = Program(natural.pull(concatenate([constant(1), *relative])), over=layout.symbols)
+        self.exact = Surface(chart.pull(f + indicator(margins)), layout, fixed)
+        self._margins = Program(chart.pull(concatenate([constant(1), *relative])), over=layout.symbols)
 
     def follow(self, x: np.ndarray, given: np.ndarray, inward: np.ndarray, anchor: np.ndarray | None = None) -> Limit:
         """From each row of x, which may lie on a boundary: `inward` is a point on the inner side."""

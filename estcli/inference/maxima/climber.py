@@ -13,7 +13,8 @@ from estcli.inference.maxima.objective import Objective
 from estcli.inference.maxima.starts import Starts
 from estcli.inference.maxima.surface import Surface
 from estcli.inference.space import Space
-from estcli.numerics.newton import EPSILON, Smooth, climb
+from estcli.numerics.newton import Smooth, climb
+from estcli.numerics.precision import EPSILON
 
 REACH = 3.0  # the longest step in a log or a logit. Longer ones land where the function is flat to rounding
 KINK_WIDTHS = (1e-1, 1e-2, 1e-3, 1e-4)
@@ -109,13 +110,9 @@ class Climber(Coordinates):
             points = np.where(np.isfinite(values).any(1, keepdims=True), trials[rows, values.argmax(1)], points)
         return points
 
-    def completed(self, points: np.ndarray) -> np.ndarray:
-        """The points, with any unknowns that the surface solves for by itself."""
-        return points
-
     def ascend(self, points: np.ndarray, limit: int = 40) -> Ends:
         if not self.space.size:
-            return Ends.unclimbed(self.completed(points), self.screen(points))
+            return Ends.unclimbed(points, self.screen(points))
         coordinates = self.enter(points)
         for stage in range(len(self.stages)):
             given = self.given(points, stage)
@@ -130,7 +127,7 @@ class Climber(Coordinates):
         widths[:, self.places] += is_wide[:, None] * 1e-5 * (scale + own)
         is_converged = (end.gain < 1e-6) & (widths[:, self.places] > 2 * EPSILON * own).all(1)
         widths[:, self._others] = np.inf
-        return Ends(self.completed(points), end.value, widths, is_converged, is_wide | ~end.is_concave)
+        return Ends(points, end.value, widths, is_converged, is_wide | ~end.is_concave)
 
 
 def full_climber(starts: Starts) -> Climber:

@@ -12,6 +12,7 @@ from estcli.inference.maxima.lattice import FARTHEST
 from estcli.inference.maxima.objective import Objective
 from estcli.inference.maxima.path import Outcome
 from estcli.inference.maxima.refine import Peak
+from estcli.inference.maxima.ridges import FAR
 from estcli.inference.maxima.search import Search
 from estcli.inference.maxima.spikes import hidden_spike
 
@@ -28,11 +29,8 @@ def nothing_found(search: Search) -> Failure:
         return unbounded(search, spike)
     ((_, most),) = Program(objective.constrained).bounds(*map(objective.layout.split, objective.box))
     is_listed = search.multistart.is_listed and not objective.space.size
-    if (
-        most == -np.inf
-        or is_listed
-        or (objective.has_convex_region and search.multistart.is_listed and objective.margins)
-    ):
+    is_convex = objective.has_convex_region and search.multistart.is_listed and objective.margins
+    if most == -np.inf or is_listed or is_convex:
         return NoAnswer(
             "impossible_observation", "No value of the unknowns that the prior allows can give this observation."
         )
@@ -42,22 +40,27 @@ def nothing_found(search: Search) -> Failure:
     )
 
 
-def unbounded(search: Search, spike: np.ndarray) -> NoAnswer:
-    return NoAnswer(
-        "unbounded",
-        f"{objective_name(search.objective)} grows without bound {describe_spike(search, spike)}, and has no regular"
-        " maximum. Bound the unknowns away from there, fix one of them, or add data that the model can't fit exactly.",
-    )
+def unbounded(search: Search, spike: np.ndarray, other: Peak | None = None) -> NoAnswer:
+    """`other` is the best that was found away from the spike."""
+    subject, where = objective_name(search.objective), describe_spike(search, spike)
+    message = f"{subject} grows without bound {where}, and has no regular maximum"
+    if other is not None and other.outcome == Outcome.RUNAWAY:
+        message += f": away from there, it keeps rising as {_leaving(search.objective, other)}"
+    advice = "Bound the unknowns away from there, fix one of them, or add data that the model can't fit exactly."
+    return NoAnswer("unbounded", f"{message}. {advice}")
+
+
+def _leaving(objective: Objective, peak: Peak) -> str:
+    return f"{objective.name_all(peak.is_loose)} {'go' if peak.is_loose.sum() > 1 else 'goes'} off to infinity"
 
 
 def fault_of(search: Search, peak: Peak) -> Failure:
     objective, subject = search.objective, objective_name(search.objective)
-    names = objective.name_all(peak.is_loose)
     if peak.outcome == Outcome.RUNAWAY:
-        goes, them = ("go", "them") if peak.is_loose.sum() > 1 else ("goes", "it")
+        them = "them" if peak.is_loose.sum() > 1 else "it"
         return NoAnswer(
             "not_attained",
-            f"{subject} keeps rising as {names} {goes} off to infinity, so it has no maximum. That happens when the"
+            f"{subject} keeps rising as {_leaving(objective, peak)}, so it has no maximum. That happens when the"
             " outcomes are perfectly separated, or the data fit a limiting case of the model."
             f" Bound {them}, or give {them} a proper prior and use `map` or `mmse`.",
         )
@@ -87,9 +90,9 @@ def describe_spike(search: Search, point: np.ndarray) -> str:
     """Which components have gone to an end of their range."""
     objective, scale, limits = search.objective, search.starts.scale, {}
     for label, value, size, *ends in zip(objective.unknowns.labels, point, scale, *objective.box, strict=True):
-        if abs(value) > 1e7 * size:
+        if abs(value) > FAR * size:
             limits[label] = "infinity" if value > 0 else "minus infinity"
-        elif 0 < abs(value - (end := min(ends, key=lambda end: abs(value - end)))) < 1e-7 * size:
+        elif 0 < abs(value - (end := min(ends, key=lambda end: abs(value - end)))) < size / FAR:
             limits[label] = f"{end:.6g}"
     if limits:
         return "as " + " and ".join(f"`{label}` goes to {end}" for label, end in list(limits.items())[:4])

@@ -6,18 +6,24 @@ import numpy as np
 
 from estcli.formula.derivatives import derivative
 from estcli.formula.program import Program, evaluate
+from estcli.inference.maxima.centres import affine_arguments
 from estcli.inference.maxima.climber import Ends
 from estcli.inference.maxima.squares import Squares
-from estcli.inference.maxima.starts import affine_arguments
 
 MOST_MOVES = 4
+MOST_FULL_WIDTH = 5e6  # numbers in the linear columns of every row
 
 
-def refit_to_features(squares: Squares, point: np.ndarray) -> Ends | None:
+def refit_to_features(sampled: Squares, point: np.ndarray) -> Ends | None:
     """A better fit than this one, from moving a location onto a run of large residuals, if there is one."""
+    objective = sampled.objective
+    full_width = sampled.width / sampled.residuals.size * objective.draw_count
+    if not (objective.is_sketched and sampled.space.size and full_width < MOST_FULL_WIDTH):
+        return None
+    squares = sampled.with_every_row()
     best, value = None, squares.screen(point[None])[0]
     for _ in range(MOST_MOVES):
-        trials = _moved_to_features(squares, squares.completed(point[None])[0])
+        trials = _moved_to_features(squares, squares.ascend(point[None], 0).points[0])
         if not len(trials):
             break
         for place in squares.places[squares.objective.box[0][squares.places] == 0]:

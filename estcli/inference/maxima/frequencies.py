@@ -70,13 +70,8 @@ class _Sweep:
     """The phases, as one component of a point moves over its range."""
 
     def __init__(self, climber: Climber, point: np.ndarray, place: int, phases: list[Expr]) -> None:
-        self.climber, self.objective, self.point, self.place, self.phases = (
-            climber,
-            climber.objective,
-            point,
-            place,
-            phases,
-        )
+        self.climber, self.objective = climber, climber.objective
+        self.point, self.place, self.phases = point, place, phases
         self.low, self.high = (end[place] for end in self.objective.box)
         self.affordable = max(64, int(SCAN_WORK / climber.width))
 

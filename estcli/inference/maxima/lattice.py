@@ -104,6 +104,18 @@ class Lattice:
     def every(self) -> np.ndarray:
         return _product([axis.spaced(int(axis.count)) for axis in self.axes])
 
+    def window(self, point: np.ndarray, count: float) -> np.ndarray:
+        """The point, with each of about `count` combinations in a box around its own."""
+        half = int(count ** (1 / len(self.axes))) // 2
+        steps = [
+            axis.index(point[place]) + np.arange(-half, half + 1)
+            for place, axis in zip(self.places, self.axes, strict=True)
+        ]
+        combinations = _product([np.unique(axis.value(own)) for axis, own in zip(self.axes, steps, strict=True)])
+        points = np.tile(point, (len(combinations), 1))
+        points[:, self.places] = combinations
+        return points
+
     def nearest(self, values: np.ndarray) -> np.ndarray:
         return self._stacked(
             [axis.value(axis.index(own)) for axis, own in zip(self.axes, values.T, strict=True)], values

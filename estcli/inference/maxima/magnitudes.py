@@ -43,19 +43,23 @@ class Magnitudes:
         self._measure, self._places = measure, {x.name: i for i, x in enumerate(symbols)}
         self._forms: dict[Expr, Form | None] = {}
         self._equations = [self._known(0.0)]
-        for self._weight, own in ((1.0, roots), (WEAK, hints), (0.0, symbols)):  # noqa: B020
-            for node in walk(own):
-                if node not in self._forms:
-                    self._forms[node] = self._form(node)
+        for weight, own in ((1.0, roots), (WEAK, hints), (0.0, symbols)):
+            self._weight = weight
+            self._visit(own)
         equations = np.array(self._equations)
         self._solution = np.append(np.linalg.lstsq(equations[:, :-1], -equations[:, -1], rcond=1e-8)[0], 1)
 
     def of(self, node: Expr) -> float:
         """The size of any expression of the same variables."""
-        for own in walk([node]) if node not in self._forms else ():
-            self._forms[own] = self._forms[own] if own in self._forms else self._form(own)
+        if node not in self._forms:
+            self._visit([node])
         form = self._forms[node]
         return 1.0 if form is None else float(np.exp(np.clip(form @ self._solution, -300, 300)))
+
+    def _visit(self, roots: Sequence[Expr]) -> None:
+        for node in walk(roots):
+            if node not in self._forms:
+                self._forms[node] = self._form(node)
 
     def _known(self, log_size: float) -> Form:
         return np.append(np.zeros(len(self._places)), log_size)

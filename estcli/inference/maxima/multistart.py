@@ -15,6 +15,7 @@ SCREEN_WORK = 1e6  # points times the cost of a value, in one round
 LISTING_WORK = 4e6  # combinations of the discrete unknowns times the cost of a Hessian, to try them all
 MOST_ROUNDS = 12
 MOST_KEPT = 256
+MOST_WINDOWED = 3  # discrete components
 TIE = 1e-6  # climbs that end this close in value may be ties
 
 
@@ -81,12 +82,16 @@ class MultiStart:
         ends = self.ends.take(self.ends.is_converged) if self.ends.is_converged.any() else self.ends.take(slice(1))
         return ends.take(ends.values >= ends.values.max(initial=-np.inf) - TIE)
 
+    @property
+    def best_value(self) -> float:
+        return float(self.leaders.values.max(initial=-np.inf))
+
     def add(self, points: np.ndarray, limit: int = 40) -> Ends:
         """Climb from these points. The highest that were still rising go on for longer."""
         if not len(points):
             return self.ends.take(slice(0))
         climbed = self.climber.ascend(points, limit)
-        best = max(self.leaders.values.max(initial=-np.inf), climbed.values[climbed.is_converged].max(initial=-np.inf))
+        best = max(self.best_value, climbed.values[climbed.is_converged].max(initial=-np.inf))
         rising = np.flatnonzero(~climbed.is_converged & (climbed.values > best - 3))
         if (rising := rising[np.argsort(-climbed.values[rising])[:3]]).size:
             further = self.climber.ascend(climbed.points[rising], 3 * limit)
@@ -155,9 +160,12 @@ class MultiStart:
             return
         if not self.is_listed:
             self._walk(points)
-        if (best := self.leaders.values.max(initial=-np.inf)) > self._searched_from + TIE or best == -np.inf:
-            self._list(points, spares) if self.is_listed else self._scan_lattice()
-            self._searched_from = self.leaders.values.max(initial=-np.inf) if not self.is_listed else best
+        if (best := self.best_value) > self._searched_from + TIE or best == -np.inf:
+            if self.is_listed:
+                self._list(points, spares)
+            else:
+                self._scan_lattice()
+            self._searched_from = best if self.is_listed else self.best_value
 
     def _list(self, points: np.ndarray, spares: np.ndarray | None) -> None:
         bases = self.leaders.points[:1] if len(self.leaders.points) else points[:1]
@@ -175,8 +183,22 @@ class MultiStart:
         walkers = self.climber.ascend(points)
         if self.climber.objective.space.size and len(self.lattice.axes) <= FEW_AXES:
             walkers = walkers.distinct(max(2, self.count // 6))
-        self._keep(walkers := walk_lattice(self.climber, walkers, in_pairs=False))
+        walkers = walk_lattice(self.climber, walkers, in_pairs=False)
+        if not (self.arrivals.size or self.climber.space.size) and 1 < len(self.lattice.axes) <= MOST_WINDOWED:
+            for rows in np.argsort(-walkers.values)[:2, None]:
+                walkers.put(rows, self._through_windows(walkers.take(rows)))
+        self._keep(walkers)
         self.arrivals = self.arrivals if self.arrivals.size else walkers.values
+
+    def _through_windows(self, walker: Ends) -> Ends:
+        """Move to the best in a box around the walker, until it stays. A slanting ridge stops any single step."""
+        for _ in range(MOST_ROUNDS):
+            window = self.lattice.window(walker.points[0], SCREEN_WORK / max(self.climber.width, 25))
+            best = self.climber.ascend(self._best_of(window, 1)) if walker.values[0] > -np.inf else walker
+            if best.values[0] <= walker.values[0]:
+                break
+            walker = best
+        return walker
 
     def _scan_lattice(self) -> None:
         """Wider moves from the best: pairs of steps, and each long range both end to end and step by step nearby."""
@@ -188,11 +210,8 @@ class MultiStart:
                 values = np.union1d(axis.spaced(count), nearby)
                 line = np.tile(self.ends.points[0], (len(values), 1))
                 line[:, place] = values
-                self._keep(
-                    walk_lattice(
-                        self.climber, self.add(self._best_of(line, self.count // 2)).distinct(1), in_pairs=True
-                    )
-                )
+                best = self.add(self._best_of(line, self.count // 2)).distinct(1)
+                self._keep(walk_lattice(self.climber, best, in_pairs=True))
         if len(self.ends.points):  # the nearest neighbours may be ties
             nearest = self.lattice.neighbours(self.leaders.points[:8], in_pairs=False)
             self.add(self._best_of(nearest.reshape(-1, nearest.shape[2]), self.count))

@@ -10,13 +10,14 @@ from estcli.formula.program import evaluate
 from estcli.formula.structure import substitute
 from estcli.inference.maxima.objective import Objective
 from estcli.inference.space import Layout
-from estcli.numerics.newton import EPSILON, Climb
+from estcli.numerics.newton import Climb
+from estcli.numerics.precision import EPSILON
 
 
 class Natural:
     """Coordinates that are the continuous components themselves, less the last entry of each simplex."""
 
-    def __init__(self, objective: Objective) -> None:
+    def __init__(self, objective: Objective, scale: np.ndarray) -> None:
         self.objective, self.fixed = objective, objective.places(objective.fixed)
         self._whole: dict[str, Expr] = {}
         self._simplexes: list[np.ndarray] = []  # the places of each, a row for each draw
@@ -26,6 +27,7 @@ class Natural:
             symbols.append(self._head(x.symbol, own) if x.distribution.support.is_simplex else x.symbol)
             places += list((own[..., :-1] if x.name in self._whole else own).flat)
         self.layout, self.places = Layout(symbols), np.array(places, int)
+        self.scale, self.box = scale[self.places], np.array(objective.box)[:, self.places]
 
     def _head(self, x: Expr, places: np.ndarray) -> Expr:
         count = x.shape[-1]

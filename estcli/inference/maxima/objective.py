@@ -8,9 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from estcli.formula.arithmetic import cos, guard, sin, subtract
-from estcli.formula.arrays import order_statistic, sum_to
+from estcli.formula.arrays import concatenate, order_statistic, sum_to
 from estcli.formula.expr import MAX_ELEMENTS, Array, Expr, constant, walk
-from estcli.formula.program import Program
+from estcli.formula.program import Program, evaluate
 from estcli.formula.structure import split_guards, variables
 from estcli.inference.maxima.concavity import is_concave
 from estcli.inference.maxima.kinks import is_kink, is_switch, kinked_variable, with_guards_as_switches
@@ -35,8 +35,8 @@ class Objective:
         self.names = frozenset(x.name for x in self.continuous)
         self.bare, margins = split_guards(target.log_value)
         self.margins = self._binding([_entrywise(margin) for margin in dict.fromkeys(margins)])
-        self.walls = walls(self.margins)
-        self.constrained = self.bare + self.walls
+        self.indicator = indicator(self.margins)
+        self.constrained = self.bare + self.indicator
 
     def _binding(self, margins: list[Expr]) -> list[Expr]:
         """Those that some value of the variables could make negative."""
@@ -80,8 +80,12 @@ class Objective:
 
     @cached_property
     def switches(self) -> list[Expr]:
-        """The comparisons in `switched` that the continuous unknowns decide."""
+        """The comparisons and steps in `switched` that the continuous unknowns decide."""
         return [node for node in walk([self.switched]) if is_switch(node, self.names)]
+
+    def branches(self, points: np.ndarray) -> np.ndarray:
+        """For each point, the values of the discrete unknowns and of every switch."""
+        return evaluate(concatenate([*self.fixed, *self.switches]), self.layout.split(points))
 
     @cached_property
     def phases(self) -> list[Expr]:
@@ -96,8 +100,12 @@ class Objective:
 
     @cached_property
     def sketch(self) -> tuple[Expr, Expr]:
-        """The bare objective and its walls, estimated from a sample of the rows if there are many."""
-        return sampled(self.bare, self.sample_rows), sampled(self.walls, self.sample_rows)
+        """The bare objective and the indicator of its constraints, estimated from a sample of the rows if there are many."""
+        return sampled(self.bare, self.sample_rows), sampled(self.indicator, self.sample_rows)
+
+    @property
+    def is_sketched(self) -> bool:
+        return self.sketch[0] is not self.bare
 
     @cached_property
     def draw_count(self) -> int:
@@ -120,7 +128,7 @@ class Objective:
         return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]])) or "the unknowns"
 
 
-def walls(margins: Sequence[Expr]) -> Expr:
+def indicator(margins: Sequence[Expr]) -> Expr:
     """0 where every margin is at least 0, and -inf elsewhere."""
     return sum((sum_to(guard(0, margin), ()) for margin in margins), constant(0))
 

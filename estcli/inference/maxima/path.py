@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from estcli.inference.maxima.natural import rounding_in_se, sharpness
-from estcli.numerics.newton import EPSILON, Climb, climb
+from estcli.numerics.newton import Climb, climb
+from estcli.numerics.precision import EPSILON
 
 if TYPE_CHECKING:
     from estcli.inference.maxima.barrier import Barrier
@@ -62,7 +63,7 @@ class Path:
     ) -> None:
         self.barrier, self.given, self.anchor, self.rows = barrier, given, anchor, np.arange(len(x))
         self.reach, self.noise = barrier.scale + np.abs(anchor), 64 * EPSILON * barrier.draw_count
-        self.narrowing = np.full(len(x), 0.1)  # the width of a kink, over the weight
+        self.narrowing = np.full(len(x), min(0.1, 100 / barrier.draw_count))  # a kink's width, over the weight
         self.error_scale = self.reach  # what errors are compared with: the spread at the first stage
         x = self._inside(x, inward)
         value, unknown, no = barrier.exact.value(x, given), np.full(x.shape, np.nan), np.zeros(x.shape, bool)
@@ -173,7 +174,6 @@ class Path:
         )
         for part, new in zip(limit, account, strict=True):
             part[rows[is_converged]] = new[is_converged]
-        is_steady = ((error <= 1e-10 * error_scale + 64 * EPSILON * np.abs(x)) & (growth < 1.1)).all(1) & (
-            weight < 2e-5
-        )
+        is_still = (error <= 1e-10 * error_scale + 64 * EPSILON * np.abs(x)) & (growth < 1.1)
+        is_steady = is_still.all(1) & (weight < 2e-5)
         return is_converged & np.where(is_attained, is_steady, weight < max(DECISIVE_WEIGHT, 100 * self.noise))

@@ -1,8 +1,8 @@
 """Profile-likelihood intervals of several unknowns: the range of each quantity where the target is above a level.
 
-Each end is a goal: to maximise one quantity, or its negative, over that region. Three methods take it in turn, each
-slower than the one before: chords where the region is nearly an ellipsoid, the barrier path where it has corners, and
-tracing the profile where it is long and curved.
+Each end is a goal: to maximise one quantity, or its negative, over that region. Three methods share the work:
+chords where the region is nearly an ellipsoid, tracing the profile where it is long or curved, and the barrier path
+where it has corners.
 """
 
 from __future__ import annotations
@@ -51,7 +51,7 @@ class _Found(NamedTuple):
     """What one method made of some goals."""
 
     heights: np.ndarray  # NaN where it failed
-    is_sure: np.ndarray  # where not, the height stands only if no later method finds one
+    is_sure: np.ndarray  # where not, the height stands unless a later method is sure
     points: np.ndarray  # any that it reached inside the region
 
 
@@ -78,10 +78,15 @@ class _Goals:
         slopes, nearby = (self.surface.gradient(own, self._given(peak)) for own in (x, x + 1e-3 * self.refiner.scale))
         is_open = ((slopes != 0) | (nearby != 0)).any(1) & np.isfinite(heights)
         heights, visited = np.where(is_open, np.nan, heights), [peak.point[None]]
-        for method in (self._by_chords, self._by_path, self._by_tracing):
+        methods = (
+            (self._by_chords, self._by_tracing, self._by_path)
+            if self._is_regular(peak)
+            else (self._by_path, self._by_tracing)
+        )
+        for method in methods:
             if (rows := np.flatnonzero(is_open)).size:
                 found = method(peak, rows, slopes[rows])
-                heights[rows] = np.where(np.isnan(found.heights), heights[rows], found.heights)
+                heights[rows] = np.where(found.is_sure | np.isnan(heights[rows]), found.heights, heights[rows])
                 is_open[rows[found.is_sure]] = False
                 visited.append(found.points)
         # A quantity that moves in steps has no slope to follow, but shows its range at the ends of the others.
@@ -96,14 +101,15 @@ class _Goals:
     def _given(self, peak: Peak) -> np.ndarray:
         return np.concatenate([np.tile(peak.point[self.natural.fixed], (len(self.rows), 1)), self.rows], 1)
 
+    def _is_regular(self, peak: Peak) -> bool:
+        return peak.outcome == Outcome.ATTAINED and not peak.has_no_se[self.natural.places].any()
+
     def _is_too_slow(self, rows: np.ndarray) -> bool:
         return bool(rows.size * self.refiner.surface.width * self.natural.places.size > SLOW_WORK)
 
     def _by_chords(self, peak: Peak, rows: np.ndarray, slopes: np.ndarray) -> _Found:
         """Venzon and Moolgavkar (1988), with the peak's Hessian throughout: step to the end of each quadratic model."""
         places, f, fixed = self.natural.places, self.refiner.surface, peak.point[self.natural.fixed]
-        if peak.outcome != Outcome.ATTAINED or peak.has_no_se[places].any():
-            return _failed(peak, rows)
         root, given, x = peak.root[places], self._given(peak)[rows], np.tile(peak.point[places], (rows.size, 1))
         tolerance = 1e-10 + 10 * peak.noise + 4 * (peak.error[places] / np.linalg.norm(root, axis=1)).max()
         moving, lengths = np.arange(rows.size), np.full(rows.size, np.inf)
@@ -141,7 +147,9 @@ class _Goals:
             return _failed(peak, rows)
         start = self.natural.lifted(peak.inside, peak.point)
         heights, points = self._tracer.trace(start, self.rows[rows], self._units(peak, slopes))
-        return _Found(heights, ~np.isnan(heights), points)
+        # A log coordinate that has gone far towards a bound may be stuck there, so the path checks such an end.
+        is_checked = self._is_regular(peak) & np.isfinite(heights) & self._tracer.has_neared_a_bound(start, points)
+        return _Found(heights, ~np.isnan(heights) & ~is_checked, points)
 
     def _units(self, peak: Peak, slopes: np.ndarray) -> np.ndarray:
         """Roughly the standard error of each goal, as if the unknowns were uncorrelated."""

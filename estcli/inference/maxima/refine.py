@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +14,15 @@ from estcli.inference.maxima.branches import Branches
 from estcli.inference.maxima.feasible import feasible_points
 from estcli.inference.maxima.natural import Natural
 from estcli.inference.maxima.path import Limit, Outcome
-from estcli.inference.maxima.regular import Face, regular_maximum
+from estcli.inference.maxima.regular import Face, final_gain, regular_maximum
+from estcli.inference.maxima.ridges import FAR, Ridges
 from estcli.inference.maxima.starts import Starts
 from estcli.inference.maxima.surface import Surface
-from estcli.numerics.newton import EPSILON
+from estcli.numerics.newton import approach, climb
+from estcli.numerics.precision import EPSILON
 
 MANY_BOUNDS = 10
+MANY_UNKNOWNS = 6
 
 
 class Peak(NamedTuple):
@@ -40,10 +43,10 @@ class Peak(NamedTuple):
 class Refiner:
     def __init__(self, starts: Starts) -> None:
         self.starts, self.objective = starts, starts.objective
-        self.natural = Natural(self.objective)
+        self.natural = Natural(self.objective, starts.scale)
         self.surface = Surface(self.natural.pull(self.objective.constrained), self.natural.layout, self.objective.fixed)
-        self.scale = starts.scale[self.natural.places]
-        self._bounds = ActiveSet(self.natural, self.surface, self.scale)
+        self.scale = self.natural.scale
+        self._bounds = ActiveSet(self.natural, self.surface)
 
     @cached_property
     def barrier(self) -> Barrier:
@@ -53,9 +56,30 @@ class Refiner:
     def _branches(self) -> Branches:
         return Branches(self.starts, self.natural, self.surface)
 
+    @cached_property
+    def _ridges(self) -> Ridges:
+        return Ridges(self.starts, self.natural)
+
     def values(self, points: np.ndarray) -> np.ndarray:
         """The objective itself, with every row of data and no kink rounded."""
         return self.surface.value(points[..., self.natural.places], points[..., self.natural.fixed])
+
+    def reconsidered(self, peak: Peak, point: np.ndarray) -> Peak:
+        """Where a point seemed to lead to no maximum, a pull from the middle of the ranges has the last word."""
+        is_far = np.abs(peak.point) > FAR * self.starts.scale
+        if peak.outcome == Outcome.ATTAINED or (peak.outcome == Outcome.SPIKE and not is_far.any()):
+            return peak
+        pulled = self._ridges.follow(point)
+        is_ridge, is_false = pulled.outcome in (Outcome.FLAT, Outcome.RUNAWAY), pulled.value > peak.value - 1e-6
+        if peak.outcome >= Outcome.SPIKE and is_far.any():  # far out along a ridge, rounding makes false heights
+            is_false = is_ridge and bool(pulled.is_loose[is_far].all())
+        if not is_false:
+            return peak
+        if is_ridge:
+            own = self._peak(pulled.outcome, pulled.point, pulled.value, 1e-10)
+            return own._replace(is_loose=pulled.is_loose, has_no_se=own.has_no_se | pulled.is_loose)
+        again = self.refine(pulled.point) if pulled.outcome == Outcome.ATTAINED else peak
+        return again if again.outcome <= Outcome.FLAT else peak
 
     def refine(self, point: np.ndarray) -> Peak:
         """By Newton's method alone, then with some unknowns held at their bounds, or else by the barrier path."""
@@ -64,7 +88,7 @@ class Refiner:
             return self._peak(Outcome.ATTAINED, point, float(self.values(point)))
         # Newton's method alone would only jam against a kink, or one of many bounds.
         is_crowded = objective.is_concave and self._bounds.count > MANY_BOUNDS
-        if not (objective.has_kinks or is_crowded) and (peak := self._regular(point)) is not None:
+        if not (objective.has_kinks or is_crowded) and (peak := self._regular(self._nearer(point))) is not None:
             return peak
         if (peak := self._held_at_bounds(point)) is not None:
             return peak
@@ -86,6 +110,20 @@ class Refiner:
         return Peak(
             outcome, point, float(value), noise, zeros, root, is_discrete, zeros > 0, point[self.natural.places]
         )
+
+    def _nearer(self, point: np.ndarray) -> np.ndarray:
+        """With many rows and unknowns, the Hessian of a sample and the full gradient do all but the last step."""
+        objective, natural = self.objective, self.natural
+        if not objective.is_sketched or natural.places.size < MANY_UNKNOWNS:
+            return point
+        x, given = point[natural.places], point[natural.fixed]
+        rough = climb(
+            Surface(natural.pull(objective.sketch[0]), natural.layout, objective.fixed), x[None], given[None], limit=1
+        )
+        if not rough.is_concave[0]:
+            return point
+        value, gradient = partial(self.surface.value, given=given), partial(self.surface.gradient, given=given)
+        return natural.lifted(approach(value, gradient, x, rough.root[0], final_gain(objective.draw_count) / 10), point)
 
     def _regular(self, point: np.ndarray, is_free: np.ndarray | None = None) -> Peak | None:
         """The peak, if it is a regular one of the coordinates that are free. By default they all are."""
@@ -132,12 +170,6 @@ class Refiner:
         limit = self.barrier.follow(x, given, middle)
         if limit.outcome[0] == Outcome.UNCONVERGED and self.objective.switches:
             limit = self._branches.follow(x, given, middle)
-        elif limit.outcome[0] == Outcome.FLAT:
-            # Far up a slope that levels off, all looks flat. A pull from the middle shows the slope.
-            anchor = middle + 0.3 * self.scale * np.random.default_rng(0).standard_normal(x.shape)
-            second = self.barrier.follow(x, given, middle, anchor)
-            if second.outcome[0] in (Outcome.ATTAINED, Outcome.RUNAWAY) and second.value[0] > limit.value[0] - 1e-6:
-                limit = second
         return self._from_limit(limit, point)
 
     def _revisited(self, peak: Peak) -> Peak:

@@ -8,7 +8,8 @@ import numpy as np
 
 from estcli.inference.maxima.natural import rounding_in_se, sharpness
 from estcli.inference.maxima.surface import Surface
-from estcli.numerics.newton import EPSILON, Climb, climb
+from estcli.numerics.newton import Climb, climb
+from estcli.numerics.precision import EPSILON
 
 MOST_COLLINEAR = 1e13  # a standard error, over what it would be with the other unknowns known
 MOST_PROBED = 6
@@ -45,13 +46,17 @@ class Face:
         return self.surface.derivatives(self.whole(x), given, directions)
 
 
+def final_gain(draw_count: int) -> float:
+    """The standard errors are those of the last step's start, and change less with more data."""
+    return float(min(1e-19 * draw_count**1.5, 1e-10))
+
+
 def regular_maximum(f: Face, given: np.ndarray, scale: np.ndarray, draw_count: int) -> Regular | None:
     """None if Newton's method stalls, or ends on a ridge or on a peak too narrow for doubles."""
     x, given = f.x[None, f.is_free], given[None]
     if not x.size:
         return Regular(x[0], x[0], float(f.value(x, given)[0]), 0.0, np.empty((0, 0)))
-    # The standard errors are those of the last step's start, and change less with more data.
-    tolerance = min(1e-19 * draw_count**1.5, 1e-10)
+    tolerance = final_gain(draw_count)
     noise, basis = 16 * EPSILON * draw_count, np.eye(x.size)[None]
     for _ in range(2):  # the second time knowing the rounding, if it hid the last steps
         end = climb(f, x, given, tolerance=tolerance, limit=20, noise=noise, basis=basis)

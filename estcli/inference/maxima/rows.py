@@ -24,7 +24,15 @@ def sample_rows(x: Expr, count: int) -> Expr:
         return x
     edges = np.linspace(0, x.shape[0], count + 1).astype(int)
     rows = np.random.default_rng(0).integers(edges[:-1], edges[1:])
-    return _cut(x, count, lambda whole: rearrange(whole, lambda entries: entries[rows]))
+    return _cut(x, count, lambda whole: _picked(whole, rows))
+
+
+def _picked(x: Expr, rows: np.ndarray) -> Expr:
+    """x[rows]. A look-up such as effects[group] is made for those rows only."""
+    if x.op is None or x.op.name != "gather":
+        return rearrange(x, lambda entries: entries[rows])
+    places = x.op.value(np.arange(x.args[0].size))[rows]
+    return rearrange(x.args[0], lambda entries: entries[places])
 
 
 def sampled(f: Expr, count: int) -> Expr:

@@ -1,4 +1,4 @@
-"""One whole search: the starts, the climbs, and the peaks that the best of them settle on."""
+"""One whole search: the starts, the climbs, and the peaks that the best of them lead to."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from estcli.inference.maxima.starts import Starts
 from estcli.inference.target import Target
 
 NOISE_DECADES = np.arange(-24, 9.0), np.linspace(-1, 1, 15), np.linspace(-0.15, 0.15, 15)  # to about 1%
-MOST_FULL_WIDTH = 5e6  # numbers in the linear columns of every row
 MOST_REFINED = 64
+MOST_FAILURES = 2  # refinements that didn't converge, after which lower ends can't change the verdict
 MOST_UNFINISHED = 3  # climbs that were still rising, to be followed further
 
 
@@ -31,7 +31,6 @@ class Search:
         self.refiner = Refiner(self.starts)
         self.climber = full_climber(self.starts)
         self.multistart = MultiStart(self.climber, is_concave=objective.is_concave)
-        self.is_sketched = objective.sketch[0] is not objective.bare
         self.is_least_squares = self.is_beam_searched = False
         self.ends = self._climb()
         self._refined: dict[int, Peak] = {}
@@ -61,7 +60,7 @@ class Search:
 
     def _one_start(self, points: np.ndarray) -> Ends:
         """Any start will do where the objective is concave, and the maximum for a sample of the rows is a near one."""
-        if self.is_sketched and not self.objective.margins:
+        if self.objective.is_sketched and not self.objective.margins:
             points = np.concatenate([points, self.climber.ascend(points[:1], 12).points])
         if not np.isfinite(values := self.refiner.values(points)).any():
             points = np.concatenate([self.starts.draw(64), feasible_points(self.starts)])
@@ -70,24 +69,19 @@ class Search:
 
     def _fits(self, squares: Squares) -> tuple[Ends, bool]:
         """The best least-squares fits, with good values for the other unknowns, and whether they end the search."""
-        objective, multistart = self.objective, MultiStart(squares, is_concave=False)
-        seeds = self._hinted(squares.starts)
+        multistart, seeds = MultiStart(squares, is_concave=False), self._hinted(squares.starts)
         if not multistart.is_listed and len(beam := beam_search(squares, 16)):
             seeds, self.is_beam_searched = np.concatenate([seeds, beam]), True
         multistart.run(seeds)
-        fits = multistart.ends.take(slice(len(multistart.leaders.points) + (64 if objective.fixed else 4)))
+        fits = multistart.ends.take(slice(len(multistart.leaders.points) + (64 if self.objective.fixed else 4)))
         if not len(fits.points):
             return fits, False
-        is_checked = (
-            self.is_sketched
-            and squares.space.size
-            and squares.width / squares.residuals.size * objective.draw_count < MOST_FULL_WIDTH
-        )
-        refit = refit_to_features(squares.with_every_row(), fits.points[0]) if is_checked else None
+        refit = refit_to_features(squares, fits.points[0])
         fits = refit or fits
         inside = self.starts.admitted(fits.points.copy())
         points = np.where(np.isfinite(fits.points), fits.points + 1e-6 * (inside - fits.points), inside)
-        for place in objective.places([x for x in objective.continuous if x.name not in squares.residuals.names])[:8]:
+        unfitted = [x for x in self.objective.continuous if x.name not in squares.residuals.names]
+        for place in self.objective.places(unfitted)[:8]:
             points = self.climber.resized(points, place, *NOISE_DECADES)
         values = self.climber.screen(points)
         if squares.is_whole and np.array_equal(inside[0], fits.points[0]) and np.isfinite(values[0]):
@@ -98,21 +92,51 @@ class Search:
         """Refine the ends that may lie within `depth` of the highest peak."""
         for row, point in enumerate(self.ends.points):
             if row not in self._refined and len(self._refined) < MOST_REFINED and self._is_worth_refining(row, depth):
-                self._refined[row] = self.refiner.refine(point)
+                peak = self.refiner.refine(point)
+                may_be_highest = peak.value > self._attained_value - 1e-3
+                self._refined[row] = self.refiner.reconsidered(peak, point) if may_be_highest else peak
+
+    @property
+    def _attained_value(self) -> float:
+        return max((peak.value for peak in self.peaks if peak.outcome == Outcome.ATTAINED), default=-np.inf)
 
     def _is_worth_refining(self, row: int, depth: float) -> bool:
-        ends, objective, value = self.ends, self.objective, self.ends.values[row]
+        ends, value = self.ends, self.ends.values[row]
         sound = {own: peak for own, peak in self._refined.items() if peak.outcome < Outcome.SPIKE}
-        allowance = 1 if len(sound) < len(self._refined) else MOST_UNFINISHED * (3 if objective.switches else 1)
-        if value == -np.inf or (not ends.is_converged[row] and (~ends.is_converged[:row]).sum() >= allowance):
+        failures = sum(peak.outcome == Outcome.UNCONVERGED and peak.value > self._attained_value for peak in self.peaks)
+        if value == -np.inf or failures >= MOST_FAILURES:
+            return False
+        spikes = [ends.values[own] for own, peak in self._refined.items() if peak.outcome == Outcome.SPIKE]
+        if len(spikes) >= MOST_FAILURES and value > spikes[-1] - 1:  # one more climb that rounding stopped on a spike
+            return False
+        if not ends.is_converged[row] and not self._may_follow(row, has_failed=len(sound) < len(self._refined)):
             return False
         if not sound:
             return True
         top = max(sound, key=lambda own: sound[own].value)
         if sound[top].outcome != Outcome.ATTAINED and len(sound) >= 2:  # one ridge has any number of ends
             return bool(value > max(sound[top].value, ends.values[top]) + TIE)
-        if self.is_sketched or objective.has_kinks:  # the ends' values are then only estimates
-            doubt = 2 * objective.draw_count / objective.sample_rows**0.5 if self.is_sketched else 1
-            return bool(value > ends.values[top] - depth - (doubt if len(sound) <= 3 else TIE))
-        doubt = 1e-3 + 10 * sound[top].noise + self.is_least_squares * (0.01 + 1e-4 * objective.draw_count)
+        if self.objective.is_sketched or self.objective.has_kinks:  # the ends' values are then only estimates
+            return self._may_match(row, top, depth) if len(sound) <= 3 else bool(value > ends.values[top] - depth - TIE)
+        doubt = 1e-3 + 10 * sound[top].noise + self.is_least_squares * (0.01 + 1e-4 * self.objective.draw_count)
         return bool(value > sound[top].value - depth - (doubt if ends.is_converged[row] else 3))
+
+    def _may_follow(self, row: int, *, has_failed: bool) -> bool:
+        """Only the highest few unfinished climbs are followed, and only one within each branch of the switches."""
+        earlier, objective = np.flatnonzero(~self.ends.is_converged[:row]), self.objective
+        if not objective.switches or has_failed:
+            return earlier.size < (1 if has_failed else MOST_UNFINISHED)
+        branches = objective.branches(self.ends.points[[*earlier, row]])
+        return not (branches[:-1] == branches[-1]).all(1).any()
+
+    def _may_match(self, row: int, top: int, depth: float) -> bool:
+        """Whether an end that was found on a sample, or with its kinks rounded, may be as high as the top one."""
+        objective, shortfall = self.objective, self.ends.values[top] - self.ends.values[row] - depth
+        if not self.objective.is_sketched:
+            return bool(shortfall < 1)
+        share = objective.draw_count / objective.sample_rows
+        if shortfall > 2 * share * objective.sample_rows**0.5:
+            return False
+        # Over every row, a fit to the sample falls short of its peak by about half a chi-squared for each sample's worth.
+        own, best = self.refiner.values(self.ends.points[[row, top]])
+        return bool(own == -np.inf or own > best - depth - share * (objective.space.size + 10))

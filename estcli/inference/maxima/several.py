@@ -1,4 +1,4 @@
-"""The maxima of several unknowns, as a search of the target shows them."""
+"""The maxima of several unknowns, from what a search found: the best peak and its ties, or why there is none."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import numpy as np
 from estcli.errors import NotConverged
 from estcli.inference.maxima import faults
 from estcli.inference.maxima.found import Maxima
+from estcli.inference.maxima.lattice import FEW_AXES
 from estcli.inference.maxima.multistart import TIE
 from estcli.inference.maxima.path import Outcome
 from estcli.inference.maxima.refine import Peak
@@ -57,9 +58,13 @@ def _best_peak(search: Search) -> tuple[Peak, np.ndarray | None]:
     if not others:
         raise faults.unbounded(search, peaks[0].point)
     best = max(others, key=lambda peak: peak.value + handicaps[peak.outcome] * (1 + 1e6 * peak.noise))
-    spike = peaks[0].point if peaks[0].outcome == Outcome.SPIKE else hidden_spike(search, best.point)
+    # Beside a ridge, a spike that stands only a little higher is the rounding far along it.
+    is_spike = peaks[0].outcome == Outcome.SPIKE and (
+        best.outcome == Outcome.ATTAINED or peaks[0].value > best.value + 3
+    )
+    spike = peaks[0].point if is_spike else hidden_spike(search, best.point)
     if best.outcome != Outcome.ATTAINED:
-        raise faults.fault_of(search, best) if spike is None else faults.unbounded(search, spike)
+        raise faults.fault_of(search, best) if spike is None else faults.unbounded(search, spike, best)
     return best, spike
 
 
@@ -83,9 +88,8 @@ def _distinct(peaks: list[Peak]) -> list[Peak]:
 
 def _check_coverage(search: Search, best: Peak) -> None:
     multistart = search.multistart
-    is_vast = not (multistart.is_listed or search.is_beam_searched) and len(multistart.lattice.axes) > (
-        8 if search.objective.space.size else 1
-    )
+    is_searched = multistart.is_listed or search.is_beam_searched
+    is_vast = not is_searched and len(multistart.lattice.axes) > (FEW_AXES if search.objective.space.size else 1)
     if not multistart.is_finished or (is_vast and (multistart.arrivals > best.value - TIE).sum() < 2):
         raise NotConverged(
             "The search kept finding different maxima, so the highest that it found may not be the highest there is."
@@ -96,18 +100,14 @@ def _check_coverage(search: Search, best: Peak) -> None:
 def _method(search: Search, peak: Peak) -> str:
     objective, multistart = search.objective, search.multistart
     parts = []
-    if objective.space.discrete:
-        parts.append(
-            "every discrete value"
-            if multistart.is_listed
-            else "beam search of the discrete values"
-            if search.is_beam_searched
-            else "local search of the discrete values"
-        )
+    if objective.space.discrete and multistart.is_listed:
+        parts.append("every discrete value")
+    elif objective.space.discrete:
+        parts.append(f"{'beam' if search.is_beam_searched else 'local'} search of the discrete values")
     if search.is_least_squares:
         parts.append("least squares from many starts" if multistart.climber.space.size else "least squares by QR")
     elif objective.space.size:
         parts.append("Newton on a concave objective" if objective.is_concave else "Newton from many starts")
     if peak.has_no_se[search.climber.places].any():
-        parts.append("finished by a barrier path")
+        parts.append("finished on a boundary or a kink")
     return ", ".join(parts)

@@ -30,7 +30,7 @@ def hidden_spike(search: Search, best: np.ndarray | None) -> np.ndarray | None:
         with suppress(FloatingPointError), np.errstate(over="raise", under="raise"):  # an overflow is no pole
             program(objective.layout.split(point))
             return point
-    approaches = [_to_walls(search, drawn[np.isfinite(values)]), *([] if best is None else _to_ends(search, best))]
+    approaches = [_to_edges(search, drawn[np.isfinite(values)]), *([] if best is None else _to_ends(search, best))]
     for trials in filter(len, approaches):
         rises = np.diff(program(objective.layout.split(trials))[0])
         if (is_pole := (rises[:, 0] > 0.05) & (np.abs(rises[:, 1] / rises[:, 0] - 1) < 0.05)).any():
@@ -53,7 +53,7 @@ def _to_ends(search: Search, best: np.ndarray) -> list[np.ndarray]:
     return approaches
 
 
-def _to_walls(search: Search, points: np.ndarray) -> np.ndarray:
+def _to_edges(search: Search, points: np.ndarray) -> np.ndarray:
     """Each point moves along one coordinate to the edge of the allowed region, which bisection finds."""
     objective, natural, rng = search.objective, search.refiner.natural, search.starts.rng
     allowed = Program(objective.sketch[1], over=objective.layout.symbols)

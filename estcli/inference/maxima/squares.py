@@ -14,13 +14,13 @@ from estcli.formula.derivatives import directional
 from estcli.formula.expr import MAX_ELEMENTS, Array, Expr, constant, fresh_variable
 from estcli.formula.program import CHUNK, Program, evaluate
 from estcli.formula.structure import degree, split_guards, substitute
-from estcli.inference.maxima.climber import Climber
+from estcli.inference.maxima.climber import Climber, Ends
 from estcli.inference.maxima.objective import Objective
 from estcli.inference.maxima.rows import sample_rows
 from estcli.inference.maxima.starts import Starts
 from estcli.inference.space import Layout, Space
 from estcli.inference.target import Factor, ancestors_first
-from estcli.numerics.newton import EPSILON
+from estcli.numerics.precision import EPSILON
 
 RIDGE = 1e-11  # relative to a column's length: it makes dependent columns solvable
 BATCH = 1 << 19  # numbers in the matrices of one QR call
@@ -44,7 +44,10 @@ class Projection:
     def value(self, x: np.ndarray, given: np.ndarray) -> np.ndarray:
         batch = x.shape[:-1]
         rows = (np.broadcast_to(own, (*batch, own.shape[-1])).reshape(int(np.prod(batch)), -1) for own in (x, given))
-        value = -self.rows / 2 * np.log(self.solve(*rows)[1]).reshape(batch)
+        return self.value_of(self.solve(*rows)[1]).reshape(batch)
+
+    def value_of(self, totals: np.ndarray) -> np.ndarray:
+        value = -self.rows / 2 * np.log(totals)
         return np.where(value < np.inf, value, -np.inf)
 
     def derivatives(self, x: np.ndarray, given: np.ndarray, basis: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
@@ -111,10 +114,13 @@ class Squares(Climber):
     def with_every_row(self) -> Squares:
         return Squares(self.objective, self._parts, self.is_whole, MAX_ELEMENTS)
 
-    def completed(self, points: np.ndarray) -> np.ndarray:
-        points = points.copy()
-        points[:, self._linear] = self.projection.solve(self.enter(points), self.given(points))[0]
-        return points
+    def ascend(self, points: np.ndarray, limit: int = 40) -> Ends:
+        """The linear unknowns are filled in at the end."""
+        ends = (
+            super().ascend(points, limit) if self.space.size else Ends.unclimbed(points.copy(), np.empty(len(points)))
+        )
+        ends.points[:, self._linear], totals = self.projection.solve(self.enter(ends.points), self.given(points))
+        return ends._replace(values=self.projection.value_of(totals))
 
 
 def least_squares(starts: Starts) -> Squares | None:

@@ -7,15 +7,14 @@ from functools import cached_property
 
 import numpy as np
 
-from estcli.formula.arrays import concatenate
-from estcli.formula.derivatives import directional
-from estcli.formula.expr import Array, Expr, fresh_variable, walk
+from estcli.formula.arrays import broadcast
+from estcli.formula.expr import Array, Expr
 from estcli.formula.program import Program
 from estcli.formula.structure import substitute
+from estcli.inference.maxima.centres import Centres
 from estcli.inference.maxima.lattice import Lattice
 from estcli.inference.maxima.magnitudes import Magnitudes, level, variation
 from estcli.inference.maxima.objective import Objective
-from estcli.inference.maxima.rows import sample_rows
 from estcli.inference.target import Variable, ancestors_first
 
 MOST_CENTRED = 40  # components; past this, one at a time says little about where they all belong
@@ -36,8 +35,10 @@ class Starts:
         self.sizes = np.array([objective.unknowns.join([np.full(x.shape, a.of(x)) for x in symbols]) for a in analyses])
         self.scale = self.sizes.max(0)
         self._analysis, self._example = analyses[1], example or {}
-        self._ends = {x.name: Program(x.distribution.support.low, x.distribution.support.high) for x in self._order}
-        self._differences: dict[str, Program | None] = {}
+        self._ends = {
+            x.name: Program(*(broadcast(end, x.shape) for end in x.distribution.support[:2])) for x in self._order
+        }
+        self._centres: dict[str, Centres] = {}
 
     def size_of(self, node: Expr) -> float:
         return self._analysis.of(substitute(node, self._example))
@@ -85,34 +86,9 @@ class Starts:
 
     def centres(self, points: np.ndarray, x: Expr, place: int) -> np.ndarray:
         """For each point, a value of one component at which a random difference in the model, such as y - x, is 0."""
-        program = self._differences_in(x)
-        if program is None:
-            return np.full(len(points), np.nan)
-        unit = np.eye(1, x.size, place - self.objective.layout.slices[x.name].start).reshape(x.shape)
-        at_zero = points.copy()
-        at_zero[:, place] = 0
-        offsets, slopes = program(self.objective.layout.split(at_zero) | {self._directions[x.name].name: unit})
-        offsets, slopes = (np.broadcast_to(part, (len(points), part.shape[-1])) for part in (offsets, slopes))
-        usable = np.flatnonzero(((slopes[:8] != 0) & (offsets[:8] != 0)).any(0))
-        chosen = np.arange(len(points)), self.rng.choice(usable if usable.size else [0], len(points))
-        at_zero[:, place] = -offsets[chosen] / slopes[chosen]
-        # A second step takes out the first one's rounding, so that the value is a data point exactly.
-        left = program(self.objective.layout.split(at_zero) | {self._directions[x.name].name: unit})[0]
-        return at_zero[:, place] - np.broadcast_to(left, offsets.shape)[chosen] / slopes[chosen]
-
-    @cached_property
-    def _directions(self) -> dict[str, Expr]:
-        return {x.name: fresh_variable(x.shape) for x in self.objective.continuous}
-
-    def _differences_in(self, x: Expr) -> Program | None:
-        """The largest expressions that are affine in x, and their slopes."""
-        if x.name not in self._differences:
-            nodes = [sample_rows(node, 32) for node in affine_arguments(self.roots, x.name)]
-            joined = concatenate(nodes) if nodes else None
-            self._differences[x.name] = (
-                None if joined is None else Program(joined, directional(joined, [x], [self._directions[x.name]]))
-            )
-        return self._differences[x.name]
+        if x.name not in self._centres:
+            self._centres[x.name] = Centres(self.roots, x, self.objective.layout)
+        return self._centres[x.name].draw(points, place, self.rng)
 
     def _blank(self, count: int, data: np.ndarray | None) -> np.ndarray:
         data = np.empty((1, 0)) if data is None else data
@@ -126,12 +102,7 @@ class Starts:
                 continue
             own, shape = layout.slices[x.name], (len(points), *x.shape)
             value, size, fraction = (part[:, own].reshape(shape) for part in (points, sizes, fractions))
-            low, high = (
-                end.reshape(-1, *(1,) * (len(x.shape) - len(symbol.shape)), *symbol.shape)
-                for end, symbol in zip(
-                    self._ends[x.name](layout.split(points)), self._ends[x.name].outputs, strict=True
-                )
-            )
+            low, high = self._ends[x.name](layout.split(points))
             inside = np.where(np.isfinite(low), low + size, np.where(np.isfinite(high), high - size, 0))
             inside = np.where(np.isfinite(high - low), low + fraction * (high - low), inside)
             value = np.where((low < value) & (value < high), value, inside)
@@ -139,29 +110,3 @@ class Starts:
                 value = value / value.sum(-1, keepdims=True)
             points[:, own] = value.reshape(len(points), x.symbol.size)
         return points
-
-
-def affine_arguments(roots: Sequence[Expr], name: str) -> list[Expr]:
-    """The nodes that are affine in a variable, hold a sum, and are the argument of something that is not affine."""
-    has_sum: dict[Expr, bool] = {}  # for each affine node
-    found: dict[Expr, None] = {}
-    for node in walk(roots):
-        users = [arg for arg in node.args if name in arg.names]
-        if node.op is None:
-            has_sum[node] = False
-        elif users and all(arg in has_sum for arg in users) and _keeps_affine(node, users):
-            has_sum[node] = node.op.name in ("add", "subtract") or any(has_sum[arg] for arg in users)
-        elif users and node.op.breaks is not None and len(node.args) == 2 and node.op.name not in ("divide", "power"):
-            found.update(dict.fromkeys(node.op.breaks(*node.args)))
-        else:
-            found.update(dict.fromkeys(arg for arg in users if has_sum.get(arg)))
-    return list(found)
-
-
-def _keeps_affine(node: Expr, users: list[Expr]) -> bool:
-    assert node.op is not None
-    if node.op.name in ("multiply", "chain", "matmul"):
-        return len(users) == 1
-    if node.op.name in ("divide", "where"):
-        return node.args[node.op.name == "divide"] not in users
-    return node.op.is_linear

@@ -27,6 +27,8 @@ class Surface:
         self.moving, self.fixed = moving, Layout(fixed)
         self.width = width(f)
         self._f, self._blocks = in_blocks(f, max(LEAST_BLOCK_ROWS, BLOCK // max(1, moving.size)))
+        # With many unknowns, a product with a matrix of data is only fast for many points at a time.
+        self._chunk = min(max(CHUNK, width(self._f) * (moving.size // 4)), LARGEST_CHUNK)
         self._directions = Layout([fresh_variable(x.shape) for x in moving.symbols])
 
     def value(self, x: np.ndarray, given: np.ndarray) -> np.ndarray:
@@ -64,11 +66,11 @@ class Surface:
 
     @cached_property
     def _value(self) -> Program:
-        return Program(self._f)
+        return Program(self._f, chunk=self._chunk)
 
     @cached_property
     def _gradient(self) -> Program:
-        return Program(*self._slopes, over=self.moving.symbols)
+        return Program(*self._slopes, over=self.moving.symbols, chunk=self._chunk)
 
     @cached_property
     def _hessian(self) -> Program:

@@ -20,6 +20,7 @@ from estcli.inference.maxima.surface import Surface
 from estcli.numerics.newton import climb
 
 MOST_STEPS = 40
+TOLERANCE = 1e-9  # in the log likelihood
 STIFFNESS = 1e3  # k, over the curvature that the profile is expected to have
 FARTHEST_LOG = 250.0  # past this, the squares of the unknowns overflow
 
@@ -75,8 +76,8 @@ class Tracer:
                 [wanted + np.where(last.excess < 0, last.rate, inner.rate) / stiffness, stiffness]
             )
             new = self._climbed(self._guess(inner, last, wanted, points, given), given, is_going)
-            is_inside, is_outside = new.excess >= 0, new.excess < 0
-            is_crossing = (np.abs(new.excess) < 1e-9) & (new.rate > 0)
+            is_inside, is_outside = new.excess > -TOLERANCE, new.excess <= -TOLERANCE
+            is_crossing = (np.abs(new.excess) < TOLERANCE) & (new.rate > 0)
             heights[is_crossing] = self._goal.value(new.x, given)[is_crossing]
             is_far = new.h - origin > np.where(is_log, 5, 100 * units)
             is_endless = is_inside & (outer == np.inf) & is_far & _has_levelled_off(inner, new, origin)
@@ -87,7 +88,12 @@ class Tracer:
             last, inner = last.updated(is_inside, inner).updated(is_outside, new), inner.updated(is_inside, new)
             outer = np.where(is_outside, new.h, outer)
             is_going &= np.isnan(heights) & (is_inside | is_outside | (longest > 1e-2 * units))
-        return heights, self.coordinates.leave(inner.x, points)[np.isfinite(inner.x).all(1)]
+        return heights, self.coordinates.leave(inner.x, points)
+
+    def has_neared_a_bound(self, start: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """Whether each point is ten thousand times nearer than the start to an end of some unknown's range."""
+        ends = np.array(self.objective.box)[:, None]
+        return (np.abs(points - ends) < 1e-4 * np.abs(start - ends)).any((0, 2))
 
     def _guess(self, inner: _Place, last: _Place, h: np.ndarray, points: np.ndarray, given: np.ndarray) -> np.ndarray:
         """The best start: the inner point, or the line through two, in the coordinates or in the unknowns."""

@@ -1,0 +1,67 @@
+"""What the model compares an unknown with, as it does m with the data in x - m. Those values are good starts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from estcli.formula.arrays import concatenate
+from estcli.formula.derivatives import directional
+from estcli.formula.expr import Expr, fresh_variable, walk
+from estcli.formula.program import Program
+from estcli.inference.maxima.rows import sample_rows
+from estcli.inference.space import Layout
+
+
+class Centres:
+    """Of one unknown, among the differences under some roots."""
+
+    def __init__(self, roots: Sequence[Expr], x: Expr, layout: Layout) -> None:
+        self.x, self.layout, self._direction = x, layout, fresh_variable(x.shape)
+        self._program = None
+        if nodes := [sample_rows(node, 32) for node in affine_arguments(roots, x.name)]:
+            differences = concatenate(nodes)
+            self._program = Program(differences, directional(differences, [x], [self._direction]))
+
+    def draw(self, points: np.ndarray, place: int, rng: np.random.Generator) -> np.ndarray:
+        """For each point, the value of one component at which a random difference is 0, or NaN if there is none."""
+        if self._program is None:
+            return np.full(len(points), np.nan)
+        unit = np.eye(1, self.x.size, place - self.layout.slices[self.x.name].start).reshape(self.x.shape)
+        direction, moved = {self._direction.name: unit}, points.copy()
+        moved[:, place] = 0
+        parts = self._program(self.layout.split(moved) | direction)
+        offsets, slopes = (np.broadcast_to(part, (len(points), part.shape[-1])) for part in parts)
+        usable = np.flatnonzero(((slopes[:8] != 0) & (offsets[:8] != 0)).any(0))
+        chosen = np.arange(len(points)), rng.choice(usable if usable.size else [0], len(points))
+        moved[:, place] = -offsets[chosen] / slopes[chosen]
+        # A second step takes out the first one's rounding, so that the value is a data point exactly.
+        left = np.broadcast_to(self._program(self.layout.split(moved) | direction)[0], offsets.shape)
+        return moved[:, place] - left[chosen] / slopes[chosen]
+
+
+def affine_arguments(roots: Sequence[Expr], name: str) -> list[Expr]:
+    """The nodes that are affine in a variable, hold a sum, and are the argument of something that is not affine."""
+    has_sum: dict[Expr, bool] = {}  # for each affine node
+    found: dict[Expr, None] = {}
+    for node in walk(roots):
+        users = [arg for arg in node.args if name in arg.names]
+        if node.op is None:
+            has_sum[node] = False
+        elif users and all(arg in has_sum for arg in users) and _keeps_affine(node, users):
+            has_sum[node] = node.op.name in ("add", "subtract") or any(has_sum[arg] for arg in users)
+        elif users and node.op.breaks is not None and len(node.args) == 2 and node.op.name not in ("divide", "power"):
+            found.update(dict.fromkeys(node.op.breaks(*node.args)))
+        else:
+            found.update(dict.fromkeys(arg for arg in users if has_sum.get(arg)))
+    return list(found)
+
+
+def _keeps_affine(node: Expr, users: list[Expr]) -> bool:
+    assert node.op is not None
+    if node.op.name in ("multiply", "chain", "matmul"):
+        return len(users) == 1
+    if node.op.name in ("divide", "where"):
+        return node.args[node.op.name == "divide"] not in users
+    return node.op.is_linear
