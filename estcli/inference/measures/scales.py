@@ -9,6 +9,7 @@ import numpy as np
 from estcli.formula.arrays import concatenate
 from estcli.formula.expr import Expr, constant
 from estcli.inference.measures.integrand.density import Values
+from estcli.inference.measures.mass.frames import case_count
 from estcli.inference.measures.mass.located import Located
 from estcli.inference.measures.points import Points
 
@@ -43,12 +44,11 @@ class Scales:
 
     def log_size(self, values: Values) -> np.ndarray:
         """The log of how much more than its mass a point adds to the moments that exist. It is smooth."""
-        count = max(map(len, values.values()))
-        squares = np.square(
-            (Points(self.integrand, values, np.zeros(count)).probes(self.joined) - self.centre) / self.scale
-        )
-        sizes = np.nan_to_num(squares.mean(0), posinf=1e300) + 1
-        return np.log(sizes @ (self.orders == 2) + np.sqrt(sizes) @ (self.orders == 1) + 1) - np.log1p(len(self.orders))
+        points = Points(self.integrand, values, np.zeros(case_count(values)))
+        offsets = np.abs(points.probes(self.joined) - self.centre) / self.scale
+        sizes = np.square(offsets).mean(0) + 1
+        sizes[:, self.orders == 1] = np.hypot.reduce(offsets[..., self.orders == 1], initial=1)
+        return np.log(np.nan_to_num(sizes, nan=1, posinf=1e300) @ (self.orders > 0) + 1) - np.log1p(len(self.orders))
 
     def existing(self, quantity: Expr, mean: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The mean, or NaN; the sd, or inf; and a finite scale by which to judge their errors."""

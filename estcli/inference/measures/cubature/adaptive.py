@@ -74,6 +74,7 @@ class Cubature(Weighted):
         self.located, self.size, self.options = located, located.integrand.size, options
         self.notes, self._prefers_nested = [], False
         if self.size:
+            located.compress_ends()
             self._lattices = TrapezoidRules(located)
             pilot = self._pilot(self._lattices)
             self.scales = self._lattices.scales = Scales(pilot, quantities, located)

@@ -51,8 +51,9 @@ def beyond_last_points(points: Points, quantity: Expr) -> np.ndarray:
     _, deviations, squares = points.spread(quantity)
     lost = np.zeros((2, quantity.size))
     for i in range(quantity.size):
-        is_counted = (points.weights > 0) & np.isfinite(squares[:, i])
-        weights, log_sizes = points.weights[is_counted], np.log(squares[is_counted, i]) / 2
+        sizes = np.where(squares[:, i] < np.inf, np.sqrt(squares[:, i]), np.abs(deviations[:, i]))
+        is_counted = (points.weights > 0) & np.isfinite(sizes)
+        weights, log_sizes = points.weights[is_counted], np.log(sizes[is_counted])
         depths = (log_sizes.max(initial=-np.inf) - log_sizes) / SHELL_WIDTH
         if not weights @ (depths > 3) > 0.99:
             continue

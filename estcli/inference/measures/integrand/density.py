@@ -141,6 +141,21 @@ class Integrand:
         return self._marking(self.changes)
 
     @cached_property
+    def bounded(self) -> list[str]:
+        """The unknowns between two fixed ends, whose coordinates are plain logits."""
+        names = []
+        for x in self.space.continuous:
+            support = x.distribution.support
+            has_ends = all(end.is_constant and np.isfinite(end.value).all() for end in (support.low, support.high))
+            if has_ends and not support.is_simplex and x.name not in self.changes:
+                names.append(x.name)
+        return names
+
+    @cached_property
+    def is_bounded(self) -> np.ndarray:
+        return self._marking(self.bounded)
+
+    @cached_property
     def is_log(self) -> np.ndarray:
         """Which coordinates are logarithms, and so have a natural unit."""
         return self._marking([name for name, x in self.space.values.items() if x.op])

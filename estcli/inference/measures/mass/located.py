@@ -21,6 +21,7 @@ from estcli.inference.space import Layout
 
 SHORT_REACH = 1e9  # for a spike, whose width must stay well above the spacing of doubles
 LONGEST_RIDGE = 1e12
+FEW_MODES = 3
 
 
 class Located:
@@ -97,16 +98,29 @@ class Located:
         joined = Layout([x.symbol for x in plain])
         orders = joined.split(tails.orders(concatenate(joined.symbols)))
         if heavy := [x.name for x in plain if orders[x.name].min() < 2 or _has_no_variance(x.distribution)]:
-            self.integrand, own = (
-                old.with_compressed_tails(heavy, tails.centre, 3 * tails.spread),
-                take(self.cases, self.frames.owner),
-            )
-            starts = self.integrand.coordinates(old.values(self.frames.centre, own))
-            self.frames = climbed(self.integrand, self.cases, self.frames.owner, starts)
+            self._compress(heavy, tails.centre, 3 * tails.spread)
+
+    def compress_ends(self) -> None:
+        """Change to tanh-sinh coordinates for the unknowns between two ends, if one case has many modes.
+
+        A lattice keeps even steps to span those modes, and would spend most of them in the long tails of the logits.
+        """
+        bounded, size = self.integrand.bounded, self.integrand.size
+        if bounded and np.bincount(self.frames.owner).max() > FEW_MODES:
+            self._compress(bounded, np.zeros(size), np.full(size, 2.0))
+
+    def _compress(self, names: list[str], centre: np.ndarray, spread: np.ndarray) -> None:
+        values = self.integrand.values(self.frames.centre, take(self.cases, self.frames.owner))
+        self.integrand = self.integrand.with_compressed_tails(names, centre, spread)
+        self.frames = climbed(self.integrand, self.cases, self.frames.owner, self.integrand.coordinates(values))
 
     def far_points(self) -> np.ndarray:
+        """Coordinates at all distances along the rays, in the case of the heaviest mode."""
         assert self._tails is not None
-        return self._tails.far_points()
+        u, old = self._tails.far_points(), self._tails.integrand
+        if old is not self.integrand:
+            u = self.integrand.coordinates(old.values(u, self._tails.case))
+        return u[np.isfinite(u).all(1)]
 
     @cached_property
     def peaks(self) -> Points:

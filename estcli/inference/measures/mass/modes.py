@@ -12,9 +12,6 @@ from estcli.numerics.newton import climb
 
 SCAN_WORK = 3e7  # elementwise operations spent on one look at many points
 MOST_REFITTED = 12  # coordinates
-MOST_SCANNED = 6
-MOST_SIDE_MODES = 300
-SIDE_MODE_DEPTH = 80.0  # how far below the peak a crest may be, and still rise to matter once all coordinates are free
 ON_THE_WAY = np.array([0.002, 0.02, 0.1, 0.25, 0.4, 0.55, 0.7, 0.85])
 
 
@@ -58,14 +55,14 @@ def climbed(integrand: Integrand, cases: Values, owner: np.ndarray, u: np.ndarra
     frames = Frames(owner, end.x, root, integrand.log_density(end.x, own).copy())
     frames = _rescaled(integrand, cases, frames)
     has_stalled = (end.gain > 0.01).any() or (frames.root != root).any()
-    frames = _distinct(frames)
+    frames = distinct(frames)
     frames = frames.only(~_is_on_a_slope(integrand, cases, frames))
     if has_stalled and integrand.is_rough and integrand.size <= MOST_REFITTED and frames.is_resolved.all():
         swept = unclimbed(integrand, cases, frames.owner, _swept(integrand, cases, frames))
         # The old frames stay too, since a search at every scale may leap to another mode.
-        frames = _distinct(frames.joined(swept))
+        frames = distinct(frames.joined(swept))
         frames = frames.only(~_is_on_a_slope(integrand, cases, frames))
-        frames = _distinct(_refitted(integrand, cases, frames))
+        frames = distinct(_refitted(integrand, cases, frames))
     return _triangular(frames, integrand.is_log)
 
 
@@ -159,7 +156,7 @@ def _rescaled(integrand: Integrand, cases: Values, frames: Frames) -> Frames:
     return frames._replace(root=root)
 
 
-def _distinct(frames: Frames) -> Frames:
+def distinct(frames: Frames) -> Frames:
     """Each case's frames, highest first, less those within one sd of a higher one."""
     frames = frames.only(np.lexsort((-frames.log_peak, frames.owner)))
     is_kept = np.isfinite(frames.log_mass)
@@ -167,27 +164,3 @@ def _distinct(frames: Frames) -> Frames:
     for higher, lower in pairs(frames.owner):
         is_kept[lower] &= np.square(frames.locate(higher, frames.centre[lower])).sum(1) > 1
     return frames.only(is_kept)
-
-
-def with_side_modes(integrand: Integrand, cases: Values, frames: Frames) -> Frames:
-    """Add the lesser modes that show along each coordinate through the heaviest, as a frequency's aliases do."""
-    size, count = integrand.size, int(min(1000, SCAN_WORK / 6 / integrand.work))
-    if not 0 < size <= MOST_SCANNED or count < 20 or not frames.owner.size:
-        return frames
-    top = frames.heaviest
-    count *= 8 if (frames.owner == top.owner).sum() > 1 else 1
-    shares, starts = (np.arange(count) + 0.5) / count, []
-    for i, spread in enumerate(1 / np.linalg.norm(np.linalg.inv(top.root[0]), axis=0)):
-        line = top.centre[0, i] + 30 * spread * np.sinh(10 * shares - 5)
-        line = np.sort(np.append(line, np.log(shares / (1 - shares)))) if integrand.is_log[i] else line
-        u = np.where(np.arange(size) == i, line[:, None], top.centre)
-        heights = integrand.log_density(u, take(cases, top.owner))
-        is_peak = (heights[1:-1] > np.maximum(heights[:-2], heights[2:]) + 1e-9) & (
-            np.abs(line - top.centre[0, i]) > spread
-        )[1:-1]
-        peaks = 1 + np.flatnonzero(is_peak & (heights[1:-1] > top.log_peak - SIDE_MODE_DEPTH))
-        starts += list(u[peaks[np.argsort(-heights[peaks])[:MOST_SIDE_MODES]]])
-    if not starts:
-        return frames
-    more = climbed(integrand, cases, np.repeat(top.owner, len(starts)), np.array(starts))
-    return _distinct(frames.joined(more))

@@ -23,7 +23,8 @@ from estcli.inference.measures.integrand.pieces import cut, kinks, walled
 from estcli.inference.measures.mass.cases import SHORT, crossed, list_cases
 from estcli.inference.measures.mass.frames import Frames, case_count
 from estcli.inference.measures.mass.located import Located
-from estcli.inference.measures.mass.modes import climbed, find_frames, with_side_modes
+from estcli.inference.measures.mass.modes import climbed, find_frames
+from estcli.inference.measures.mass.side_modes import with_side_modes
 from estcli.inference.space import Layout
 from estcli.inference.target import Target, Variable
 
@@ -125,7 +126,7 @@ def locate(search: Search, block: Block | None, quantities: Sequence[Expr], *, i
     is_short = search.lattice.count <= most / 8
     starts, known = search.starts(integrand) if integrand.size or not is_short else ({}, 0)
     if block:
-        block.check_identified(search.objective.unknowns.split(search.scatter) if block.outer.unknowns else {})
+        block.check_identified(search.objective.unknowns.split(search.scatter[:8]) if block.outer.unknowns else {})
 
     def find(discrete: Values) -> tuple[Values, Frames]:
         cases = crossed([discrete, *pieces.cases])
