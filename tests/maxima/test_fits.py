@@ -246,3 +246,8 @@ def test_two_integers_on_a_slanting_ridge(run):
         (stats.hypergeom.logpmf(7, n, 60, 50) + stats.hypergeom.logpmf(13, n, k, 40)).argmax(), k.shape
     )
     assert values(run("ml", text), "n", "k").tolist() == [n[best[0], 0], k[best]]
+
+
+def test_simplex_at_a_vertex_has_no_standard_errors(run):
+    result = run("ml", spec({"p": "dirichlet([1, 1])"}, "categorical(p)", [0, 0, 0]))
+    assert values(result, "p").tolist() == [1, 0] and result["estimates"]["p"].get("se") is None

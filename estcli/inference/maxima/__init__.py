@@ -1,6 +1,6 @@
 """Maximising a target. This is the one place that chooses a method, and it imports only the one that it needs.
 
-`single` and `single_profile` hand one scalar unknown to `estcli.line`. For more, `several` judges what a `search` found:
+`single` and `single_profile` hand one scalar unknown to `estcli.line`. `several` judges what a `search` of more found:
 
 - The problem: `objective` lays it out and reads its form (`concavity`, `kinks`), `surface` compiles it, `rows` samples
   long data, and `lattice` lists the discrete values.

@@ -100,7 +100,7 @@ class Objective:
 
     @cached_property
     def sketch(self) -> tuple[Expr, Expr]:
-        """The bare objective and the indicator of its constraints, estimated from a sample of the rows if there are many."""
+        """`bare` and `indicator`, estimated from a sample of the rows if there are many."""
         return sampled(self.bare, self.sample_rows), sampled(self.indicator, self.sample_rows)
 
     @property

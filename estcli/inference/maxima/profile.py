@@ -19,7 +19,7 @@ from estcli.formula.program import Program
 from estcli.inference.maxima.barrier import Barrier
 from estcli.inference.maxima.lattice import FARTHEST, FEW_AXES, Axis
 from estcli.inference.maxima.path import Outcome
-from estcli.inference.maxima.refine import Peak
+from estcli.inference.maxima.refine import Peak, distinct
 from estcli.inference.maxima.search import Search
 from estcli.inference.maxima.surface import Surface
 from estcli.inference.maxima.tracing import Tracer
@@ -33,7 +33,7 @@ def profile_extent(search: Search, quantities: Expr, top: float, depth: float) -
     """(low, high) for each entry of a list, over the points within `depth` of `top`, or NaN if not reached."""
     objective, lattice, level = search.objective, search.starts.lattice, top - depth
     search.refine_down_to(depth)
-    peaks = [peak for peak in search.peaks if peak.outcome < Outcome.SPIKE and peak.value > level]
+    peaks = distinct([peak for peak in search.peaks if peak.outcome < Outcome.SPIKE and peak.value > level])
     peaks += _lattice_edges(search, peaks, level)
     ((least, most),) = Program(quantities).bounds(*map(objective.layout.split, objective.box))
     goals = _Goals(search, quantities, level, least, most)

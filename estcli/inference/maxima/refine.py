@@ -40,6 +40,16 @@ class Peak(NamedTuple):
     on_boundary: bool = False
 
 
+def distinct(peaks: list[Peak]) -> list[Peak]:
+    """The first of each group that are the same within their errors."""
+    kept: list[Peak] = []
+    for peak in peaks:
+        margin = 1e-6 * np.linalg.norm(peak.root, axis=1) + 10 * peak.error
+        if not any((np.abs(peak.point - other.point) <= margin + 10 * other.error).all() for other in kept):
+            kept.append(peak)
+    return kept
+
+
 class Refiner:
     def __init__(self, starts: Starts) -> None:
         self.starts, self.objective = starts, starts.objective
@@ -148,7 +158,7 @@ class Refiner:
         if peak is None or not self._bounds.holds(x := peak.point[natural.places], given, is_held):
             return None
         return peak._replace(
-            has_no_se=peak.has_no_se | (natural.lifted(1.0 * is_held) > 0),
+            has_no_se=peak.has_no_se | (natural.lifted(1.0 * is_held) > 0) | (peak.point == self.objective.box).any(0),
             inside=self._bounds.inside(x),
             on_boundary=self._bounds.is_on_boundary(x),
         )

@@ -137,6 +137,6 @@ class Search:
         share = objective.draw_count / objective.sample_rows
         if shortfall > 2 * share * objective.sample_rows**0.5:
             return False
-        # Over every row, a fit to the sample falls short of its peak by about half a chi-squared for each sample's worth.
+        # Over every row, a fit to the sample falls short of its peak by about `share` times half a chi-squared.
         own, best = self.refiner.values(self.ends.points[[row, top]])
         return bool(own == -np.inf or own > best - depth - share * (objective.space.size + 10))

@@ -12,7 +12,7 @@ from estcli.inference.maxima.found import Maxima
 from estcli.inference.maxima.lattice import FEW_AXES
 from estcli.inference.maxima.multistart import TIE
 from estcli.inference.maxima.path import Outcome
-from estcli.inference.maxima.refine import Peak
+from estcli.inference.maxima.refine import Peak, distinct
 from estcli.inference.maxima.search import MOST_REFINED, Search
 from estcli.inference.maxima.spikes import hidden_spike
 from estcli.inference.target import Target
@@ -74,16 +74,7 @@ def _ties(search: Search, best: Peak) -> list[Peak]:
         return int(np.sign(gaps[0])) if gaps.size else 0
 
     level = [p for p in search.peaks if p.outcome == Outcome.ATTAINED and best.value - p.value <= best.noise + p.noise]
-    return sorted(_distinct(level), key=cmp_to_key(compare))
-
-
-def _distinct(peaks: list[Peak]) -> list[Peak]:
-    kept: list[Peak] = []
-    for peak in peaks:
-        margin = 1e-6 * np.linalg.norm(peak.root, axis=1) + 10 * peak.error
-        if not any((np.abs(peak.point - other.point) <= margin + 10 * other.error).all() for other in kept):
-            kept.append(peak)
-    return kept
+    return sorted(distinct(level), key=cmp_to_key(compare))
 
 
 def _check_coverage(search: Search, best: Peak) -> None:
