@@ -91,13 +91,10 @@ class _Batch:
         block = find_block(target, lambda names: all(is_normal_given_rest(_base(x), names) for x in quantities))
         self.integrand = Integrand(target, block, between_data(target))
         self.search, self.quantities, self.tolerance, self.depth = search, quantities, tolerance, 7 - np.log(tolerance)
-        size = self.integrand.size
-        load = (
-            search.lattice.count * TYPICAL_POINTS[size] * (self.depth / 14) ** (2 * size)
-            if size <= MOST_COORDINATES
-            else np.inf
-        )
-        self.capacity = int(POINTS / load / (1 + sum(x.size for x in quantities) / 8))
+        size, self.capacity = self.integrand.size, 0
+        if size <= MOST_COORDINATES:
+            load = search.lattice.count * TYPICAL_POINTS[size] * (self.depth / 14) ** (2 * size)
+            self.capacity = int(POINTS / load / (1 + sum(x.size for x in quantities) / 8))
 
     def solve(self, data: Values) -> np.ndarray:
         """NaN for a data set on which no two lattices agreed."""
@@ -122,17 +119,14 @@ class _Batch:
             )
             if flooded is None:
                 break
-            frames, coarsest = (
-                flooded.grid.frames,
-                np.minimum(coarsest, -group_max(-flooded.coarsest, owners[flooded.grid.frames.owner], count)),
-            )
+            frames = flooded.grid.frames
+            coarsest = np.minimum(coarsest, -group_max(-flooded.coarsest, owners[frames.owner], count))
             values = integrand.values(flooded.u, take(cases, frames.owner[flooded.rows]))
             answer, scale = self._summary(values, owners[frames.owner[flooded.rows]], flooded.log_weights, count)
             is_settled = (np.abs(answer - last) <= self.tolerance * scale + 1e-12 * np.abs(answer)).all(1)
-            found, last = (
-                np.where(is_settled[:, None], answer, found),
-                np.where(step <= coarsest[:, None], answer, np.nan),
-            )
+            is_settled &= np.isfinite(answer[:, 0])  # those that settled earlier have no points now
+            found = np.where(is_settled[:, None], answer, found)
+            last = np.where(step <= coarsest[:, None], answer, np.nan)
         return found
 
     def _summary(

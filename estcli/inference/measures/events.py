@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from estcli.formula.arithmetic import equal, less, less_equal, maximum, minimum, multiply, subtract
-from estcli.formula.expr import Expr
+from estcli.formula.arithmetic import equal, less, less_equal, maximum, minimum, multiply, subtract, where
+from estcli.formula.expr import Expr, Operation
 from estcli.formula.structure import degree
 
 LEAST = 5e-324  # the least positive double, which moves a margin that is 0 on a whole region to the side that holds
@@ -22,11 +22,16 @@ def event_margin(quantity: Expr) -> Expr | None:
         return _negated(args[1])
     if op is equal and args[1].equals(0) and args[0].shape == quantity.shape:
         return _negated(args[0])
-    if op in (multiply, minimum, maximum):
-        first, second = map(event_margin, args)
-        if first is not None and second is not None:
-            return minimum(first, second) if op is maximum else maximum(first, second)
+    if op is multiply:
+        return _joined(maximum, *args)
+    if op is where and args[1].equals(1) and args[1].size == 1:
+        return _joined(minimum, args[0], args[2])
     return None
+
+
+def _joined(join: Operation, first: Expr, second: Expr) -> Expr | None:
+    a, b = event_margin(first), event_margin(second)
+    return None if a is None or b is None else join(a, b)
 
 
 def _negated(event: Expr) -> Expr | None:

@@ -137,7 +137,7 @@ class Points:
             return means[0, :, None] + sds[0, :, None] * Phi_inv.value(levels)
         sds = np.broadcast_to(sds, means.shape)
         found = np.full((quantity.size, len(levels)), np.nan)
-        for i in np.flatnonzero(self.weights @ np.isnan(means) < NEGLIGIBLE):
+        for i in np.flatnonzero(self.weights @ np.isnan(means) < NEGLIGIBLE).tolist():
             mean, sd = means[:, i], sds[:, i]
             cdf = self._mixture_cdf(mean, sd) if sd.any() else self.smooth_cdf(entry(quantity, i))
             if cdf is None:

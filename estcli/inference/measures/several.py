@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from estcli.formula.expr import Expr
 from estcli.inference.measures.cubature.adaptive import Cubature, Unsettled
@@ -35,27 +35,26 @@ def normalize_several(target: Target, options: Options, quantities: Sequence[Exp
 def _integrate(search: Search, options: Options, quantities: Sequence[Expr]) -> Weighted:
     target = search.target
     exact = find_block(target, lambda names: all(is_normal_given_rest(x, names) for x in quantities))
-    for block in _cubature_blocks(target, exact, quantities):
-        if located := locate(search, block, quantities, in_pieces=True):
-            with contextlib.suppress(Unsettled):
-                return Cubature(located, quantities, options)
-        break
+    block, is_possible = _block_for_cubature(target, exact, quantities)
+    if is_possible and (located := locate(search, block, quantities, in_pieces=True)):
+        with contextlib.suppress(Unsettled):
+            return Cubature(located, quantities, options)
     from estcli.inference.measures.sampling.choice import sample
 
     is_cheap = exact and Integrand(target, exact, {}).work * SAMPLING_POINTS < CUBATURE_WORK
     return sample(search, exact if is_cheap else None, quantities, options)
 
 
-def _cubature_blocks(target: Target, exact: Block | None, quantities: Sequence[Expr]) -> Iterator[Block | None]:
-    """The ways to leave few enough coordinates, the most accurate first. In the last, some quantities are sampled."""
-    if exact and is_in_reach(Integrand(target, exact, {})):
-        yield exact
+def _block_for_cubature(target: Target, exact: Block | None, quantities: Sequence[Expr]) -> tuple[Block | None, bool]:
+    """What to integrate out, and whether that leaves few enough coordinates. At worst, some quantities are sampled."""
+    if exact and _is_in_reach(Integrand(target, exact, {})):
+        return exact, True
     if Integrand(target, None, {}).size <= MOST_COORDINATES:
-        yield None
-    if quantities and (block := find_block(target, lambda _: True)) and is_in_reach(Integrand(target, block, {})):
-        yield block
+        return None, True
+    block = find_block(target, lambda _: True) if quantities else None
+    return block, block is not None and _is_in_reach(Integrand(target, block, {}))
 
 
-def is_in_reach(integrand: Integrand) -> bool:
+def _is_in_reach(integrand: Integrand) -> bool:
     size = integrand.size
     return not size or (size <= MOST_COORDINATES and integrand.work * TYPICAL_POINTS[size] < CUBATURE_WORK)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 from estcli.errors import NotConverged
 from estcli.formula.derivatives import EPSILON
 from estcli.formula.expr import Expr
+from estcli.inference.measures.cubature.lattice import Lattice
 from estcli.inference.measures.cubature.refinement import OverBudget, Refinement, TrapezoidRules
 from estcli.inference.measures.cubature.remainders import beyond_last_points, rounding_noise, truncation
 from estcli.inference.measures.events import event_margin, is_normal_given_rest, smooth_form
@@ -44,29 +45,39 @@ class _Answer(NamedTuple):
     scale: np.ndarray
     change: float  # in units of the scale
     points: Points
-    refinement: Refinement | None
 
 
 def _refine(
-    refinement: Refinement, ask: Question, guess: np.ndarray | None, tolerance: float, enough: float
+    rules: Iterable[Points], ask: Question, guess: np.ndarray | None, tolerance: float, enough: float, is_erratic: bool
 ) -> _Answer | None:
-    """Take ever finer rules until two agree. Where the budget ends first, the error is taken to fall only slowly."""
-    answer, before = None, 0.0
+    """Take ever finer rules until two agree, or three where the errors are erratic and two may agree by chance.
+
+    Where the budget ends first, the error is taken to fall only slowly.
+    """
+    answer, before = None, np.inf if is_erratic else 0.0
     with contextlib.suppress(OverBudget):
-        for count, points in enumerate(refinement.from_coarse_to_fine()):
+        for count, points in enumerate(rules):
             value, scale = ask(points, guess)
             if count and guess is not None:
-                gaps = np.abs(value - guess) - 8 * EPSILON * np.abs(value)
-                change = float(np.max(gaps / scale, initial=0, where=gaps > 0))
-                change = change if (np.isfinite(value) == np.isfinite(guess)).all() else np.inf
-                if change <= min(enough, tolerance * max(1, points.cost / CHEAP_WORK) ** 2):
-                    return _Answer(value, scale, change, points, refinement)
+                change = _change(value, guess, scale)
+                doubt = max(change, before / 2) if is_erratic else change
+                if doubt <= min(enough, tolerance * max(1, points.cost / CHEAP_WORK) ** 2):
+                    return _Answer(value, scale, doubt, points)
+                doubt = doubt if doubt < np.inf else 10 * change
                 answer, before = (
-                    _Answer(value, scale, max(2 * change, min(before / 2, 10 * change)), points, refinement),
+                    _Answer(value, scale, max(2 * change, doubt, min(before / 2, 10 * change)), points),
                     change,
                 )
             guess = value
     return answer
+
+
+def _change(value: np.ndarray, before: np.ndarray, scale: np.ndarray) -> float:
+    """The greatest, in units of the scale, beyond what rounding explains."""
+    if (np.isfinite(value) != np.isfinite(before)).any():
+        return np.inf
+    gaps = np.abs(value - before) - 8 * EPSILON * np.abs(value)
+    return float(np.max(gaps / scale, initial=0, where=gaps > 0))
 
 
 class Cubature(Weighted):
@@ -76,7 +87,7 @@ class Cubature(Weighted):
         if self.size:
             located.compress_ends()
             self._lattices = TrapezoidRules(located)
-            pilot = self._pilot(self._lattices)
+            pilot = self._pilot()
             self.scales = self._lattices.scales = Scales(pilot, quantities, located)
         else:
             pilot = located.peaks
@@ -84,28 +95,25 @@ class Cubature(Weighted):
         self._noise = rounding_noise(located, pilot)
         self._expectations: dict[Expr, Expectation] = {}
         self._core = self._settle(self._basics)
-        self.points, self._prefers_nested = self._core.points, not isinstance(self._core.refinement, TrapezoidRules)
+        self.points, self._prefers_nested = self._core.points, not isinstance(self._core.points, Lattice)
         self.accuracy = self._core.change + 3 * self._noise + truncation(located, self.points, self.scales, self._noise)
         if not self.accuracy < WORST:
             raise Unsettled("The integral over the unknowns didn't settle to a known accuracy.")
         self.method = self._describe()
 
-    def _pilot(self, first: TrapezoidRules) -> Points:
-        if first.pilot is None:
-            from estcli.inference.measures.cubature.nested import NestedRules
-
-            rough = NestedRules(self.located, None).rule(0) if self.size <= MOST_NESTED else None
-            if rough is None:
-                raise Unsettled("The posterior's mass couldn't be traced within the budget.")
-            pilot, u = rough, rough.coordinates
-        else:
-            pilot, u = first.pilot, first.pilot.coordinates
-        z = self.located.frames.locate(np.full(len(u), self.located.frames.log_mass.argmax()), u)
+    def _pilot(self) -> Points:
+        """A first rough rule. Where it reaches far from the mode, the total is checked in those directions too."""
+        pilot: Points | None = self._lattices.pilot
+        if pilot is None and self.size <= MOST_NESTED:
+            pilot = self._nested_rules(None).rule(0)
+        if pilot is None:
+            raise Unsettled("The posterior's mass couldn't be traced within the budget.")
+        u = pilot.coordinates
+        z = self.located.frames.heaviest.locate(np.zeros(1, int), u)
         if np.abs(z).max() > 15 and self.size > 1:
             reach = np.square(z).sum(1)
-            self.located.check_rays(
-                u[[(pilot.weights * reach**k).argmax() for k in (1, 2, 4)] + [*z.argmin(0), *z.argmax(0)]]
-            )
+            heaviest = [(pilot.weights * reach**power).argmax() for power in (1, 2, 4)]
+            self.located.check_rays(u[[*heaviest, *z.argmin(0), *z.argmax(0)]])
         return pilot
 
     def _refinements_for(self, is_kinked: bool) -> Iterator[Refinement]:
@@ -121,19 +129,24 @@ class Cubature(Weighted):
 
     @cached_property
     def _nested(self) -> Refinement:
+        return self._nested_rules(self.scales)
+
+    def _nested_rules(self, scales: Scales | None) -> Refinement:
         from estcli.inference.measures.cubature.nested import NestedRules
 
-        return NestedRules(self.located, self.scales)
+        return NestedRules(self.located, scales)
 
     def _settle(self, ask: Question, allowance: float = 1, *, is_kinked: bool = False) -> _Answer:
         """The answer that changed least from the rule before it, by the first method that is good enough."""
         if not self.size:
-            return _Answer(*ask(self.located.peaks, None), 0.0, self.located.peaks, None)
+            return _Answer(*ask(self.located.peaks, None), 0.0, self.located.peaks)
         answers: list[_Answer] = []
         tolerance, enough = (allowance * own[self.size] + 2 * self._noise for own in (TOLERANCES, GOOD_ENOUGH))
         for refinement in self._refinements_for(is_kinked):
             guess = answers[0].value if answers else None
-            if answer := _refine(refinement, ask, guess, tolerance, min(enough, WORST)):
+            is_erratic = is_kinked and refinement is self._lattices
+            rules = refinement.from_coarse_to_fine(3 if is_erratic else 2)
+            if answer := _refine(rules, ask, guess, tolerance, min(enough, WORST), is_erratic):
                 answers.append(answer)
                 if answer.change <= enough:
                     break
@@ -161,8 +174,8 @@ class Cubature(Weighted):
         integrand, parts = self.located.integrand, []
         if integrand.space.discrete:
             parts.append("exact sum")
-        if self._core.refinement:
-            parts.append(self._core.refinement.method)
+        if self.size:
+            parts.append("nested adaptive quadrature" if self._prefers_nested else "trapezoid cubature")
         if integrand.block:
             parts.append("closed form for the linear Gaussian part" if parts else "closed form (linear and Gaussian)")
         return ", ".join(parts)

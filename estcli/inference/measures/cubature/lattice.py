@@ -22,7 +22,7 @@ from estcli.numerics.quantiles import Cdf
 
 LogSize = Callable[[Values], np.ndarray]  # the log of how much more than its mass a point adds to the moments
 
-KEY_BITS = 45  # shared among the axes; the frame's number takes the rest
+BITS = {1: 20, 2: 20, 3: 15}  # of a key for each axis, by their number; the frame's number takes the rest
 FARTHEST = 1e140  # in sd: a square of it, and the density that goes with it, are still doubles
 FARTHEST_MASS = 1e40  # past this only the moments may still matter
 MOST_AT_ONCE = 3  # frames of one case
@@ -37,7 +37,7 @@ class Grid(NamedTuple):
 
     @property
     def bits(self) -> int:
-        return KEY_BITS // len(self.stretch)
+        return BITS[len(self.stretch)]
 
     @property
     def middle(self) -> int:
@@ -48,8 +48,12 @@ class Grid(NamedTuple):
     def shifts(self) -> np.ndarray:
         return self.bits * np.arange(len(self.stretch))
 
+    @property
+    def frame_shift(self) -> int:
+        return self.bits * len(self.stretch)
+
     def unpack(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return keys >> KEY_BITS, ((keys[:, None] >> self.shifts) & (2 * self.middle - 1)) - self.middle
+        return keys >> self.frame_shift, ((keys[:, None] >> self.shifts) & (2 * self.middle - 1)) - self.middle
 
     def z(self, steps: np.ndarray) -> np.ndarray:
         # Off centre, a symmetric integrand can't hide an error by cancelling.
@@ -58,7 +62,7 @@ class Grid(NamedTuple):
     def nearest(self, rows: np.ndarray, u: np.ndarray) -> np.ndarray:
         steps = np.arcsinh(self.frames.locate(rows, u) / self.stretch) * (self.stretch / self.step) - 0.31
         places = np.clip(np.nan_to_num(steps).round(), 2 - self.middle, self.middle - 2).astype(np.int64)
-        return (rows << KEY_BITS) + (places + self.middle) @ (1 << self.shifts)
+        return (rows << self.frame_shift) + (places + self.middle) @ (1 << self.shifts)
 
     def log_cell(self, z: np.ndarray) -> np.ndarray:
         """The volume about each z, in its frame."""
@@ -84,17 +88,19 @@ def flood_apart(
     floors: np.ndarray,
     log_size: LogSize | None,
     budget: float,
+    *,
+    are_apart: bool = False,
 ) -> Flood | None:
     """All that connects to the seeds, which are frames and coordinates, above each case's floor of log density.
 
     Where the floods of two frames meet, the higher serves for both, with even steps out to the lower.
-    None if the flood doesn't end within the budget.
+    `are_apart` says that a coarser lattice has done so already. None if the flood doesn't end within the budget.
     """
     rows, u = (np.concatenate(own) for own in zip(*seeds, strict=True))
     coarsest = np.full(len(grid.frames.owner), np.inf)
     # Among many modes, the highest goes first: otherwise each might flood the ground of all the others.
     is_first = np.diff(grid.frames.owner, prepend=-1) != 0
-    is_used = is_first[rows] | (np.bincount(grid.frames.owner).max() <= MOST_AT_ONCE)
+    is_used = is_first[rows] | (are_apart or np.bincount(grid.frames.owner).max() <= MOST_AT_ONCE)
     while True:
         frames, keys = grid.frames, grid.nearest(rows[is_used], u[is_used])
         found = _flood(integrand, cases, grid, keys, floors[frames.owner], log_size, budget)

@@ -63,8 +63,6 @@ class _Lines(NamedTuple):
 
 
 class NestedRules(Refinement):
-    method = "nested adaptive quadrature"
-
     def __init__(self, located: Located, scales: Scales | None) -> None:
         super().__init__()
         self.located, self.scales, frames = located, scales, located.frames
@@ -78,7 +76,7 @@ class NestedRules(Refinement):
             0.0,
         )  # what is left for the question in hand; what the last number took
 
-    def first_number(self) -> int:
+    def _begin_question(self, needed: int) -> int:
         """Questions may need new integrals, and those of the coarser rules cost far less."""
         self.allowance = self.budget / (2 if self.rules else 1)
         return 0
@@ -163,9 +161,9 @@ class _Integration:
         rules, count = self.rules, len(lines.frame)
         rows, edges = [np.repeat(np.arange(count), len(self.edges))], [np.tile(self.edges, count)]
         others = np.flatnonzero(np.diff(rules.frame_of_mode, prepend=-1) == 0)
-        for mode, frame in zip(rules.modes.only(others).centre, rules.frame_of_mode[others], strict=True):
+        for other in others:
+            mode, root, frame = rules.modes.centre[other], rules.modes.root[other], rules.frame_of_mode[other]
             z = self.frames.locate(np.array([frame]), mode[None])[0]
-            root = rules.modes.root[others[len(rows) - 1]]
             widths = np.linalg.norm(np.linalg.solve(self.frames.root[frame], root), axis=1)
             is_near = (lines.frame == frame) & (np.abs(lines.z - z) < 9 * widths)[:, :level].all(1)
             rows.append(np.repeat(np.flatnonzero(is_near), 3))

@@ -26,8 +26,6 @@ class OverBudget(Exception):
 
 
 class Refinement(ABC):
-    method: str
-
     def __init__(self) -> None:
         self.rules: list[Points] = []
         self._is_exhausted = False
@@ -36,12 +34,13 @@ class Refinement(ABC):
     def _next(self) -> Points | None:
         """None once the budget is spent."""
 
-    def first_number(self) -> int:
-        """Where a new question starts."""
-        return max(0, len(self.rules) - 2)
+    def _begin_question(self, needed: int) -> int:
+        """The number of the rule to start from."""
+        return max(0, len(self.rules) - needed)
 
-    def from_coarse_to_fine(self) -> Iterator[Points]:
-        number = self.first_number()
+    def from_coarse_to_fine(self, needed: int) -> Iterator[Points]:
+        """The rules for a new question, which must be put to at least `needed` of them."""
+        number = self._begin_question(needed)
         while points := self.rule(number):
             yield points
             number += 1
@@ -56,8 +55,6 @@ class Refinement(ABC):
 
 class TrapezoidRules(Refinement):
     """`pilot` is a coarse lattice that follows the density alone; the rules follow the moments too."""
-
-    method = "trapezoid cubature"
 
     def __init__(self, located: Located) -> None:
         super().__init__()
@@ -110,7 +107,9 @@ class TrapezoidRules(Refinement):
             distances = [np.abs(frames.only([row]).locate(np.zeros(1, int), far_points)).max(1) for row in rivals]
             seeds.append((rivals[np.argmin(distances, 0)], far_points))
         floors = np.full(case_count(located.cases), self._floor)
-        found = flood_apart(located.integrand, located.cases, grid, seeds, floors, log_size, 1.5 * self._budget)
+        found = flood_apart(
+            located.integrand, located.cases, grid, seeds, floors, log_size, 1.5 * self._budget, are_apart=bool(before)
+        )
         if found:
             self._coarsest = min(self._coarsest, found.coarsest.min())
         return found

@@ -41,9 +41,8 @@ def _complement_of(node: Expr) -> str:
     """The name of p, if this is 1 - p or its log."""
     if node.op is log1p and node.args[0].op is negative:
         return node.args[0].args[0].name
-    return (
-        node.args[1].name if node.op is subtract and node.args[0].equals(1) and node.size == node.args[1].size else ""
-    )
+    is_complement = node.op is subtract and node.args[0].equals(1) and node.size == node.args[1].size
+    return node.args[1].name if is_complement else ""
 
 
 class Integrand:

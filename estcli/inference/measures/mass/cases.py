@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from estcli.inference.measures.mass.frames import Frames, case_count
 from estcli.inference.space import Layout
 from estcli.numerics.grouped import group_log_sum
 
-RULE_ERROR = "#doubt"  # by what share a case's weight would change under a cruder rule
+RULE_ERROR = "#rule_error"  # by what share a case's weight would change under a cruder rule
 SHELL = "#shell"  # 2 in the last stretch of an endless range, 1 in one much nearer, and 0 elsewhere
 NODES = 12
 FINENESS = 16
@@ -45,35 +46,55 @@ def list_cases(
     if not long or most < 9 ** len(long):
         return None
     middles = np.array([np.clip(axes[i].index(centre[i]), axes[i].first, axes[i].last) for i in long])
-    radii = np.full(len(long), max(4, min(SHORT, (most / 16) ** (1 / len(long)) // 2)))
-    fineness = 1
+    window = _Window(middles, np.full(len(long), max(4, min(SHORT, (most / 16) ** (1 / len(long)) // 2))))
     for _ in range(12):
-        lists = [axis.spaced(SHORT) for axis in axes]
-        extras: Values = {}
-        for i, middle, radius in zip(long, middles, radii, strict=True):
-            listed = min(radius, most // 32) if fineness > 1 else radius
-            index = np.arange(max(axes[i].first, middle - listed), min(axes[i].last, middle + listed) + 1)
-            if len(long) == 1:
-                index, extras = _thinned(axes[i], index, radius, fineness)
-            lists[i] = axes[i].value(index)
-        cases, frames = find(_cases(layout, lists, long[0], extras))
+        cases, frames = find(_cases_in(window, axes, long, layout, most))
         if not frames.owner.size or diverges_in_sum(cases, frames.owner, frames.log_mass):
             return cases, frames
         values = layout.pack(take(cases, frames.owner))
         indices = np.stack([axes[i].index(values[:, i]) for i in long], 1)
-        low, high = _extent(indices, frames.log_mass, 1e-4 if extras else 1e-15)
-        if ((low > middles - 0.9 * radii) & (high < middles + 0.9 * radii)).all():
+        better = window.fitted(indices, frames.log_mass, most)
+        if better is None:
             return cases, frames
-        wanted = np.maximum(np.ceil(0.8 * (high - low)), SHORT if extras else 4)
-        if extras and wanted[0] > most / 16:  # too wide, or too heavy a tail: thin all but the middle, finely
-            low, high = _extent(indices, frames.log_mass, 0.3)
-            if fineness > 1 and high - low + abs(low + high - 2 * middles) < 4 * radii:
-                return cases, frames
-            wanted, fineness = np.maximum(high - low, most // 32), FINENESS
-        middles, radii = (low + high) // 2, wanted
-        if np.prod(2 * radii) > most and not extras:
+        window = better
+        if len(long) > 1 and np.prod(2 * window.radii) > most:
             return None
     return None
+
+
+class _Window(NamedTuple):
+    """The part of each long range that is listed. If there is just one, the rest of it is thinned."""
+
+    middles: np.ndarray
+    radii: np.ndarray
+    fineness: int = 1
+
+    def fitted(self, indices: np.ndarray, log_mass: np.ndarray, most: float) -> _Window | None:
+        """A window about the mass that was found with this one, or None if this one will do."""
+        is_thinned = len(self.middles) == 1
+        low, high = _extent(indices, log_mass, 1e-4 if is_thinned else 1e-15)
+        if ((low > self.middles - 0.9 * self.radii) & (high < self.middles + 0.9 * self.radii)).all():
+            return None
+        radii = np.maximum(np.ceil(0.8 * (high - low)), SHORT if is_thinned else 4)
+        if not is_thinned or radii[0] <= most / 16:
+            return _Window((low + high) // 2, radii, self.fineness)
+        # Too wide, or too heavy a tail: thin all but the middle, finely.
+        low, high = _extent(indices, log_mass, 0.3)
+        if self.fineness > 1 and high - low + abs(low + high - 2 * self.middles) < 4 * self.radii:
+            return None
+        return _Window((low + high) // 2, np.maximum(high - low, most // 32), FINENESS)
+
+
+def _cases_in(window: _Window, axes: Sequence[Axis], long: list[int], layout: Layout, most: float) -> Values:
+    lists = [axis.spaced(SHORT) for axis in axes]
+    extras: Values = {}
+    for i, middle, radius in zip(long, window.middles, window.radii, strict=True):
+        listed = min(radius, most // 32) if window.fineness > 1 else radius
+        index = np.arange(max(axes[i].first, middle - listed), min(axes[i].last, middle + listed) + 1)
+        if len(long) == 1:
+            index, extras = _thinned(axes[i], index, radius, window.fineness)
+        lists[i] = axes[i].value(index)
+    return _cases(layout, lists, long[0], extras)
 
 
 def _cases(layout: Layout, lists: list[np.ndarray], axis: int = 0, extras: Values | None = None) -> Values:
@@ -85,13 +106,12 @@ def _cases(layout: Layout, lists: list[np.ndarray], axis: int = 0, extras: Value
 
 def _extent(indices: np.ndarray, log_mass: np.ndarray, tail: float) -> tuple[np.ndarray, np.ndarray]:
     """For each column, the ends that leave out no more than this share of the mass."""
-    order, ends = np.argsort(indices, axis=0), []
-    for rows in (order, order[::-1]):
-        sums = np.cumsum(np.exp(log_mass - log_mass.max())[rows], axis=0)
-        ends.append(
-            np.take_along_axis(np.take_along_axis(indices, rows, 0), (sums > tail * sums[-1]).argmax(0)[None], 0)
-        )
-    return ends[0][0], ends[1][0]
+    masses, ends = np.exp(log_mass - log_mass.max()), np.empty((2, indices.shape[1]))
+    for i, column in enumerate(indices.T):
+        order = np.argsort(column)
+        for side, rows in enumerate((order, order[::-1])):
+            ends[side, i] = column[rows[np.argmax(np.cumsum(masses[rows]) > tail * masses.sum())]]
+    return ends[0], ends[1]
 
 
 def _thinned(axis: Axis, core: np.ndarray, radius: float, fineness: int) -> tuple[np.ndarray, Values]:

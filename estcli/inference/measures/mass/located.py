@@ -16,7 +16,7 @@ from estcli.inference.measures.mass.frames import Frames
 from estcli.inference.measures.mass.modes import climbed, unclimbed
 from estcli.inference.measures.mass.poles import orders_at_poles
 from estcli.inference.measures.mass.tails import REACH, Tails, improper
-from estcli.inference.measures.points import Points
+from estcli.inference.measures.points import Points, scattered
 from estcli.inference.space import Layout
 
 SHORT_REACH = 1e9  # for a spike, whose width must stay well above the spacing of doubles
@@ -52,10 +52,8 @@ class Located:
             self._check_from_inside(frames.only([top]))
         if not has_run_off.any():
             return
-        far, regular = (
-            frames.only([np.where(has_run_off, frames.log_peak, -np.inf).argmax()]),
-            frames.only(~has_run_off),
-        )
+        far = frames.only([np.where(has_run_off, frames.log_peak, -np.inf).argmax()])
+        regular = frames.only(~has_run_off)
         logs = regular.centre[regular.log_mass.argmax()] if regular.owner.size else far.centre.clip(-2, 2)
         near = unclimbed(integrand, self.cases, far.owner, np.where(integrand.is_log, logs, far.centre))
         if near.owner.size:
@@ -142,9 +140,10 @@ class Located:
 
     @cached_property
     def _far_out(self) -> Points:
-        """The heaviest mode, and points far beyond its mass."""
+        """A point beside the heaviest mode, clear of any symmetry, and points far beyond its mass."""
         top = self.frames.heaviest
-        u = np.concatenate([top.centre, self.far_points()]) if self._tails else top.centre
+        near = top.centre + scattered(self.integrand.size) @ top.root[0].T / 10
+        u = np.concatenate([near, self.far_points()]) if self._tails else near
         values = self.integrand.values(u, take(self.cases, np.repeat(top.owner, len(u))))
         return Points(self.integrand, values, np.zeros(len(u)))
 

@@ -23,18 +23,16 @@ def find_frames(integrand: Integrand, cases: Values, starts: Values, climbs: int
     count, size = case_count(cases), integrand.size
     if not size:
         log_peak = integrand.log_density(np.empty((count, 0)), cases)
-        return Frames(np.arange(count), np.empty((count, 0)), np.empty((count, 0, 0)), log_peak).only(
-            log_peak > -np.inf
-        )
+        frames = Frames(np.arange(count), np.empty((count, 0)), np.empty((count, 0, 0)), log_peak)
+        return frames.only(log_peak > -np.inf)
     wide = {name: value[:, None] for name, value in cases.items()}
     tried = take(starts, slice(known + max(climbs + 4, int(SCAN_WORK / integrand.work / count))))
     u = integrand.coordinates({**tried, **wide})
     u = np.broadcast_to(np.where(np.isfinite(u) & ~integrand.is_changed, u, 0), (count, *u.shape[-2:]))
     heights = integrand.log_density(u, wide)
-    ranks = np.argsort(
-        np.where((np.arange(u.shape[1]) < known) & (heights > -np.inf), -np.inf, -heights), kind="stable"
-    )
-    owner, chosen = np.repeat(np.arange(count), ranks[:, : known + climbs].shape[1]), ranks[:, : known + climbs].ravel()
+    is_known = (np.arange(u.shape[1]) < known) & (heights > -np.inf)
+    best = np.argsort(np.where(is_known, -np.inf, -heights), kind="stable")[:, : known + climbs]
+    owner, chosen = np.repeat(np.arange(count), best.shape[1]), best.ravel()
     is_possible = heights[owner, chosen] > -np.inf
     return climbed(integrand, cases, owner[is_possible], u[owner, chosen][is_possible])
 
@@ -77,13 +75,11 @@ def unclimbed(integrand: Integrand, cases: Values, owner: np.ndarray, u: np.ndar
 def _swept(integrand: Integrand, cases: Values, frames: Frames) -> np.ndarray:
     """The centres, after searches of each coordinate in turn at every scale, which no kink can stall."""
     u, own, rows = frames.centre.copy(), take(cases, frames.owner[:, None]), np.arange(len(frames.owner))
-    ladder = np.concatenate([[0], *(sign * 2.5 ** np.arange(-34, 16) for sign in (1, -1))])
-    for _ in range(int(np.clip(SCAN_WORK / (u.size * len(ladder) * integrand.work), 2, 12))):
+    multiples = np.concatenate([[0], *(sign * 2.5 ** np.arange(-34, 16) for sign in (1, -1))])
+    for _ in range(int(np.clip(SCAN_WORK / (u.size * len(multiples) * integrand.work), 2, 12))):
         for i, axis in enumerate(np.eye(integrand.size)):
-            trials = (
-                u[:, None]
-                + ((np.abs(u[:, i, None]) + integrand.is_log[i] + (u[:, i, None] == 0)) * ladder)[..., None] * axis
-            )
+            sizes = np.abs(u[:, i, None]) + integrand.is_log[i] + (u[:, i, None] == 0)
+            trials = u[:, None] + (sizes * multiples)[..., None] * axis
             u = trials[rows, integrand.log_density(trials, own).argmax(1)]
     return u
 
@@ -159,8 +155,8 @@ def _rescaled(integrand: Integrand, cases: Values, frames: Frames) -> Frames:
 def distinct(frames: Frames) -> Frames:
     """Each case's frames, highest first, less those within one sd of a higher one."""
     frames = frames.only(np.lexsort((-frames.log_peak, frames.owner)))
-    is_kept = np.isfinite(frames.log_mass)
-    frames, is_kept = frames.only(is_kept), is_kept[is_kept]
+    frames = frames.only(np.isfinite(frames.log_mass))
+    is_kept = np.ones(len(frames.owner), bool)
     for higher, lower in pairs(frames.owner):
         is_kept[lower] &= np.square(frames.locate(higher, frames.centre[lower])).sum(1) > 1
     return frames.only(is_kept)

@@ -23,7 +23,7 @@ def with_side_modes(integrand: Integrand, cases: Values, frames: Frames) -> Fram
     spreads = 1 / np.linalg.norm(np.linalg.inv(top.root[0]), axis=0)  # of each coordinate, given the others
 
     def has_rivals() -> bool:
-        return np.count_nonzero(frames.owner == top.owner) > 1
+        return bool(np.count_nonzero(frames.owner == top.owner) > 1)
 
     def with_climbs(starts: np.ndarray) -> Frames:
         if not len(starts):
@@ -38,7 +38,7 @@ def with_side_modes(integrand: Integrand, cases: Values, frames: Frames) -> Fram
         starts.append(peaks[np.abs(peaks[:, i] - top.centre[0, i]) > spread][:MOST_STARTS])
     frames = with_climbs(np.concatenate(starts))
 
-    (bounded,) = np.nonzero(integrand.is_bounded)
+    bounded = np.flatnonzero(integrand.is_bounded).tolist()
     if 1 < len(bounded) <= MOST_GRIDDED and has_rivals():
         # The width of the top mode as a share of each range sets the steps.
         counts = np.clip(2 * np.cosh(top.centre[0, bounded] / 2) ** 2 / spreads[bounded], 12, 1e5)

@@ -74,22 +74,22 @@ class Chains:
         return np.where(value < np.inf, value, -np.inf), np.where(np.isfinite(joined), joined, 0)
 
     def _advance(self) -> Trace:
-        height = self._log_density(self.u, self.discrete) if self.axes or len(self.proposal.shares) > 1 else None
-        if height is not None:
-            height = self._sweep(height) if self.axes else self._jump(height)
-        if height is not None and not self.integrand.size:
-            return Trace(self.u, self.discrete, height, self.u, np.ones(GROUPS), np.zeros(GROUPS, bool))
+        if self.axes:
+            height = self._sweep(self._log_density(self.u, self.discrete))
+            if not self.integrand.size:
+                return Trace(self.u, self.discrete, height, self.u, np.ones(GROUPS), np.zeros(GROUPS, bool))
+        elif len(self.proposal.shares) > 1:
+            self._jump(self._log_density(self.u, self.discrete))
         moved = transition(self._slope, self.u, self.tuning, self.rng)
         self._spend(2.5 * moved.steps)
         self.u = moved.x
         return Trace(self.u, self.discrete, *moved[1:-1])
 
-    def _jump(self, height: np.ndarray) -> np.ndarray:
+    def _jump(self, height: np.ndarray) -> None:
         """An independent draw from the mixture about the modes, accepted by its weight."""
         offer = self.proposal.draw(self.rng, GROUPS)
         own = height - self.proposal.log_density(np.zeros(GROUPS, int), self.u)
         self.u = np.where((np.log(self.rng.random(GROUPS)) < offer.log_weights - own)[:, None], offer.u, self.u)
-        return height
 
     def _sweep(self, height: np.ndarray) -> np.ndarray:
         """A move of each discrete entry. Some move another entry too, to get along a ridge or round a constraint."""
