@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from estcli.distributions.family import Family, LocationScale
+from estcli.distributions.family import LocationScale, WithTails
 from estcli.distributions.parameters import NONNEGATIVE, POSITIVE, Spelling, parameter
 from estcli.distributions.support import POSITIVE_LINE
-from estcli.formula.arithmetic import chain, exp, expm1, log, log1p, sqrt, square, where
+from estcli.formula.arithmetic import exp, expm1, log, sqrt, square, where
 from estcli.formula.expr import Array, Expr, Operand, Shape
 from estcli.formula.special.bessel import bessel_slope, log_bessel_reduced
 from estcli.formula.special.deviance import log_gamma_density
-from estcli.formula.special.gamma import lgamma, log_beta
+from estcli.formula.special.gamma import log_beta
 from estcli.formula.special.logs import log_inverse_cloglog, log_of
+from estcli.formula.special.marcum import log_noncentral_above, log_noncentral_below, log_noncentral_density
 from estcli.formula.special.tails import log_gamma_above, log_gamma_below
 
 
@@ -69,7 +70,7 @@ class Nakagami(LocationScale):
         return np.sqrt(rng.standard_gamma(own.m, size) / own.m)
 
 
-class Rice(Family):
+class Rice(WithTails):
     """The length of a vector of length nu, plus normal(0, sd=sigma) noise in each of two coordinates."""
 
     name, support_text, support = "rice", "y >= 0", POSITIVE_LINE
@@ -80,6 +81,12 @@ class Rice(Family):
     def log_inside(self, y: Expr) -> Expr:
         bessel = log_bessel_reduced(0, y * (self.nu / square(self.sigma)))
         return log(y) - 0.5 * square((y - self.nu) / self.sigma) + bessel - 2 * log_of(self.sigma)
+
+    def log_below(self, y: Expr) -> Expr:
+        return log_noncentral_below(2, square(self.nu / self.sigma), square(y / self.sigma))
+
+    def log_above(self, y: Expr) -> Expr:
+        return log_noncentral_above(2, square(self.nu / self.sigma), square(y / self.sigma))
 
     def mean(self) -> Expr:
         x = square(self.nu / self.sigma) / 4
@@ -96,7 +103,7 @@ class Rice(Family):
         return np.hypot(rng.normal(own.nu, own.sigma, size), rng.normal(0, own.sigma, size))
 
 
-class NoncentralChiSquared(Family):
+class NoncentralChiSquared(WithTails):
     """The sum of df squared unit normals whose squared means total nc."""
 
     name, support_text, support = "noncentral_chi_squared", "y >= 0", POSITIVE_LINE
@@ -105,12 +112,13 @@ class NoncentralChiSquared(Family):
     nc: Expr = parameter(nc=NONNEGATIVE)
 
     def log_inside(self, y: Expr) -> Expr:
-        half, nc = self.df / 2, self.nc
-        # The slopes of the square roots are infinite at nc = 0 and cancel, so there the series stands in.
-        term = nc * y / 4 / half
-        weak = log1p(term * (1 + term * half / (2 * half + 2))) - (y + nc) / 2
-        strong = log_bessel_reduced(half - 1, sqrt(nc * y)) - square(sqrt(y) - sqrt(nc)) / 2
-        return where(term < 1e-5, weak, strong) + chain(half - 1, log(y / 2)) - (lgamma(half) + math.log(2))
+        return log_noncentral_density(self.df, self.nc, y)
+
+    def log_below(self, y: Expr) -> Expr:
+        return log_noncentral_below(self.df, self.nc, y)
+
+    def log_above(self, y: Expr) -> Expr:
+        return log_noncentral_above(self.df, self.nc, y)
 
     def mean(self) -> Expr:
         return self.df + self.nc

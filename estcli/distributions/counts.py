@@ -193,11 +193,13 @@ class BetaBinomial(Family):
 
     def log_inside(self, y: Expr) -> Expr:
         n, a, b = self.n, self.a, self.b
-        if is_modest(n, a + b):
-            return log_multisets(a, y) + log_multisets(b, n - y) - log_multisets(a + b, n)
+        weight = a + b
+        direct = log_multisets(a, y) + log_multisets(b, n - y) - log_multisets(weight, n)
+        if is_modest(n, weight):
+            return direct
         # One of two negative binomials, given their sum. Any p gives the same; this one is near the three modes.
-        p = (a + b) / (a + b + n)
-        return log_negative_binomial(y, a, p) + log_negative_binomial(n - y, b, p) - log_negative_binomial(n, a + b, p)
+        p = weight / (weight + n)
+        return log_negative_binomial(y, a, p) + log_negative_binomial(n - y, b, p) - log_negative_binomial(n, weight, p)
 
     def mean(self) -> Expr:
         return self.n * self.a / (self.a + self.b)

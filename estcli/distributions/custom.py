@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from estcli.distributions.base import Condition, Distribution
-from estcli.distributions.factored import at_each, factored
+from estcli.distributions.factored import at_each, factored, with_logs_inside
 from estcli.distributions.polynomials import gauss_sum, is_polynomial
 from estcli.distributions.support import (
     ONE,
@@ -148,7 +148,7 @@ def custom(
     if not (is_log or is_discrete) and is_polynomial(formula, own, low, high):
         law: Custom = Polynomial(own, formula, ZERO, bounds)
     else:
-        law = Custom(own, *((ONE, formula) if is_log else factored(formula)), bounds)
+        law = Custom(own, *((ONE, with_logs_inside(formula)) if is_log else factored(formula)), bounds)
     if normalize:
         law.normalize()
     return law

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import reduce
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from estcli.formula.arithmetic import (
     log,
     logaddexp,
     maximum,
+    minimum,
     multiply,
     negative,
     power,
@@ -37,11 +39,13 @@ from estcli.formula.expr import Expr, common_shape, reshape, walk
 from estcli.formula.special.bessel import bessel_i, log_bessel_reduced
 from estcli.formula.special.gamma import choose, factorial, lgamma, log_choose
 from estcli.formula.special.logs import is_nonnegative, log_mix, log_of
-from estcli.formula.special.normal import Phi, erfc, log_Phi
-from estcli.formula.structure import substitute
+from estcli.formula.special.normal import Phi, erf, erfc
+from estcli.formula.structure import entry, rewrite, substitute
 
 Factored = tuple[Expr, Expr]
 PLAIN_POWER = 4  # inside a sum, a whole power up to this is left as it is
+MOST_TERMS = 16  # of a `sum` that is written out
+_POWERS = {negative: 1, absolute: 1, square: 2, sqrt: 0.5}
 
 
 def factored(f: Expr) -> Factored:
@@ -51,6 +55,18 @@ def factored(f: Expr) -> Factored:
         found[node] = _factor(node, [found[arg] for arg in node.args]) or (node, ZERO)
     c, t = _powers_out(found[f][0], depth=32)
     return c, t + found[f][1]
+
+
+def with_logs_inside(f: Expr) -> Expr:
+    """f, with the logarithm of anything that could underflow taken factor by factor."""
+
+    def change(node: Expr) -> Expr:
+        if node.op is not log or not any(own.op is exp for own in walk(node.args)):
+            return node
+        c, t = factored(node.args[0])
+        return filled(log(c) + t, node.shape)
+
+    return rewrite([f], change)[0]
 
 
 def _powers_out(c: Expr, depth: int) -> Factored:
@@ -80,26 +96,37 @@ def _factor(node: Expr, args: list[Factored]) -> Factored | None:
     if node.op in (multiply, divide):
         return node.op(c, other_c), t + other_t if node.op is multiply else t - other_t
     if node.op in (add, subtract):
-        if node.op is add and is_nonnegative(c) and is_nonnegative(other_c):
-            return ONE, log_mix([c, other_c], [t, other_t])
-        most = maximum(maximum(t, other_t), -1e300)
-        return node.op(c * exp(t - most), other_c * exp(other_t - most)), most
+        return _of_sum([(c, t), (other_c if node.op is add else -other_c, other_t)])
+    if node.op.name == "sum" and node.size == 1 and (terms := node.args[0]).size <= MOST_TERMS:
+        factors, exponents = (filled(x, terms.shape) for x in (c, t))
+        return _of_sum([(entry(factors, i), entry(exponents, i)) for i in range(terms.size)])
+    if node.op.name == "reshape" and not (c.shape or t.shape):
+        return c, t
+    if node.op in (maximum, minimum) and is_nonnegative(c) and is_nonnegative(other_c):
+        return ONE, node.op(log_of(c) + t, log_of(other_c) + other_t)
     if node.op is where:
         return where(node.args[0], args[1][0], other_c), where(node.args[0], args[1][1], other_t)
     if _only_pads(node):
         return c, t
-    exponents = {negative: 1, absolute: 1, square: 2, sqrt: 0.5}
-    return (node.op(c), exponents[node.op] * t) if node.op in exponents else None
+    return (node.op(c), _POWERS[node.op] * t) if node.op in _POWERS else None
+
+
+def _of_sum(terms: list[Factored]) -> Factored:
+    factors, exponents = zip(*terms, strict=True)
+    if all(map(is_nonnegative, factors)):
+        return ONE, log_mix(factors, exponents)
+    most = maximum(reduce(maximum, exponents), -1e300)
+    return reduce(add, (c * exp(t - most) for c, t in terms)), most
 
 
 def _of_function(node: Expr, args: list[Factored]) -> Factored | None:
     x = node.args[0]
     if node.op is exp:
         return ONE, x
-    if node.op in (sigmoid, Phi):
+    if node.op in (sigmoid, Phi, erfc) or (
+        node.op is subtract and x.equals(1) and node.args[1].op in (sigmoid, Phi, erf)
+    ):
         return ONE, log_of(node)
-    if node.op is erfc:
-        return 2 * ONE, log_Phi(-np.sqrt(2) * x)
     if node.op in (cosh, sinh):
         return (ONE if node.op is cosh else tanh(x)) / 2, logaddexp(x, -x)
     if node.op is expm1:

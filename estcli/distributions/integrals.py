@@ -10,10 +10,13 @@ from estcli.distributions.base import Distribution
 from estcli.distributions.family import filled, first_integer, last_integer
 from estcli.distributions.support import ZERO, Span, Support, greater_end, is_infinite, lesser_end
 from estcli.formula.arithmetic import chain, exp, nearest, square, where
-from estcli.formula.expr import Expr, constant, fresh_variable
+from estcli.formula.expr import Expr, Operation, constant, fresh_variable
 from estcli.line.nodes import expectation, log_integral
 
 FEW = 24  # a sum over up to this many points is written out
+
+# At extreme parameters a density may seem to hold more than all its mass, or to have no total. That is no value.
+_if_probability = Operation("if_probability", lambda log_p: np.where(log_p < 1e-3, log_p, np.nan), lambda *_: (1,))
 
 
 def log_probability(law: Distribution, span: Span) -> Expr:
@@ -22,6 +25,8 @@ def log_probability(law: Distribution, span: Span) -> Expr:
     low, high = (first_integer(span), last_integer(span)) if support.is_discrete else span[:2]
     low, high = greater_end(low, support.low), lesser_end(high, support.high)
     inside = log_integral(law.log_density(y), y, low, high, support.is_discrete)
+    if law.is_proper:
+        inside = _if_probability(inside)
     return where(low <= high if support.is_discrete else low < high, inside, -np.inf)
 
 

@@ -10,9 +10,10 @@ import numpy as np
 
 from estcli.formula.arithmetic import absolute, add, guard, maximum, minimum, nearest, negative, subtract, where
 from estcli.formula.expr import Array, Expr, Operation, constant
+from estcli.numerics.precision import EPSILON
 
 ZERO, ONE, INFINITY, MINUS_INFINITY = constant(0), constant(1), constant(np.inf), constant(-np.inf)
-ROUNDING = 8 * float(np.finfo(float).eps)  # two numbers this close, relative to their terms, are the same value
+ROUNDING = 8 * EPSILON  # two numbers this close, relative to their terms, are the same value
 
 
 class Support(NamedTuple):

@@ -25,6 +25,7 @@ from estcli.formula.special.gamma import lgamma
 from estcli.formula.special.logs import log_of
 from estcli.formula.special.normal import LOG_ROOT_TAU
 from estcli.formula.structure import variables
+from estcli.numerics.precision import EPSILON
 
 
 def _share_covariance(p: Expr) -> Expr:
@@ -117,7 +118,7 @@ class MultivariateNormal(VectorFamily):
 
 
 def _rounding(matrix: Array) -> float:
-    return 4 * len(matrix) * float(np.finfo(float).eps)
+    return 4 * len(matrix) * EPSILON
 
 
 def _correlation_spectrum(cov: Array) -> Array:

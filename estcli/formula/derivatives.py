@@ -9,8 +9,7 @@ import numpy as np
 from estcli.formula.arithmetic import absolute, chain
 from estcli.formula.arrays import broadcast, sum_to
 from estcli.formula.expr import Expr, as_expr, common_shape, constant, fresh_variable, walk
-
-EPSILON = float(np.finfo(float).eps)
+from estcli.numerics.precision import EPSILON
 
 
 def _cotangents(f: Expr, names: frozenset[str], seed: Expr) -> dict[Expr, Expr]:

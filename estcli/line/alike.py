@@ -1,7 +1,7 @@
 """Log densities that differ only in their numbers, solved as one batch with the full search and its proof.
 
 Only a plain answer is given, as a value and its error: one smooth peak, or a finite mean, proved by interval bounds.
-Anything else is NaN, and is left to `find_summit` and `Mass`.
+Anything else is NaN, and is left to `find_maximum` and `Mass`.
 """
 
 from __future__ import annotations
@@ -14,8 +14,6 @@ import numpy as np
 
 from estcli.formula.expr import Expr
 from estcli.formula.structure import rewrite
-from estcli.line.climbing.climb import climb
-from estcli.line.climbing.crests import find_crests
 from estcli.line.forms.curve import Curve
 from estcli.line.forms.form import Form
 from estcli.line.integrals import TOLERANCE, summarize
@@ -23,6 +21,8 @@ from estcli.line.quadrature.refinement import refine
 from estcli.line.quadrature.survey import survey
 from estcli.line.sampling.ends import rises_for_ever
 from estcli.line.sampling.scan import scan
+from estcli.line.search.branching import branch_and_bound
+from estcli.line.search.maximizers import find_maximizers
 
 _SIDES = np.array([[-1], [1]])
 _MOST_STACKED = 32  # each may spend a whole proof's memory, and more are hardly faster
@@ -70,19 +70,19 @@ def plain_modes(curve: Curve) -> np.ndarray:
     found = np.full((curve.count, 2), np.nan)
     if rises_for_ever(rays, tips).any():
         return found
-    climbed = climb(rays, cells)
-    crests = find_crests(rays, climbed)
-    is_plain = climbed.is_proved & climbed.is_finished & (climbed.tolerance < _NOISIEST)
-    is_plain &= np.bincount(crests.owner, minlength=curve.count) == 1
-    is_plain[rays.owner[climbed.cells.ray[(climbed.cells.value == np.inf).any(0)]]] = False
-    is_peak = is_plain[crests.owner] & ~crests.is_endless & np.isnan(crests.plateau[0])
-    place = rays.origin[crests.ray] + crests.offset
+    searched = branch_and_bound(rays, cells)
+    maximizers = find_maximizers(rays, searched)
+    is_plain = searched.is_proved & searched.is_finished & (searched.tolerance < _NOISIEST)
+    is_plain &= np.bincount(maximizers.owner, minlength=curve.count) == 1
+    is_plain[rays.owner[searched.cells.ray[(searched.cells.value == np.inf).any(0)]]] = False
+    is_peak = is_plain[maximizers.owner] & ~maximizers.is_endless & np.isnan(maximizers.plateau[0])
+    place = rays.origin[maximizers.ray] + maximizers.offset
     # A batch samples its peaks coarsely. The error is far less, if f certainly rises and falls within that.
-    coarse = np.abs(crests.flanks - place).max(0)
+    coarse = np.abs(maximizers.flanks - place).max(0)
     fine = np.maximum(coarse * 1e-5, 4 * np.spacing(np.abs(place)))
-    (slope,) = rays.at(curve.form.slopes, crests.ray, crests.offset + _SIDES * fine)
-    error = np.where((-_SIDES * slope > crests.noise).all(0), fine, coarse) + np.spacing(np.abs(place))
-    found[crests.owner[is_peak]] = np.column_stack([place, error])[is_peak]
+    (slope,) = rays.at(curve.form.slopes, maximizers.ray, maximizers.offset + _SIDES * fine)
+    error = np.where((-_SIDES * slope > maximizers.noise).all(0), fine, coarse) + np.spacing(np.abs(place))
+    found[maximizers.owner[is_peak]] = np.column_stack([place, error])[is_peak]
     return found
 
 

@@ -9,7 +9,7 @@ from estcli.line.forms.curve import Curve, make_density
 from estcli.line.quadrature.cumulative import SAME, Cumulative
 from estcli.line.quadrature.refinement import refine
 from estcli.line.quadrature.survey import survey
-from estcli.line.sampling.listed import is_short, listing
+from estcli.line.sampling.listed import groups_by_length, listing
 from estcli.line.span import Given, Span
 
 _MOST_SOLVED = 20_000  # quantiles of one problem; more are read from a fine table
@@ -18,16 +18,11 @@ _MOST_SOLVED = 20_000  # quantiles of one problem; more are read from a fine tab
 def quantiles(log_f: Expr, span: Span, given: Given, p: np.ndarray) -> np.ndarray:
     """The least x with F(x) >= p, for a row of probabilities for each problem. NaN where there is no finite total."""
     curve = make_density([log_f], span, given)
-    rows = p.reshape(curve.count, -1)
-    found, start = [], 0
-    for chunk in curve.chunks():
-        own, short = rows[start : start + chunk.count], is_short(chunk)
-        found.append(np.empty(own.shape))
-        for chosen, solve in ((short, _listed_quantiles), (~short, _panel_quantiles)):
-            if chosen.any():
-                found[-1][chosen] = solve(chunk.take(chosen), own[chosen])
-        start += chunk.count
-    return np.concatenate(found).reshape(p.shape)
+    shares = p.reshape(curve.count, -1)
+    found = np.empty(shares.shape)
+    for rows, own, is_short in groups_by_length(curve):
+        found[rows] = (_listed_quantiles if is_short else _panel_quantiles)(own, shares[rows])
+    return found.reshape(p.shape)
 
 
 def _listed_quantiles(curve: Curve, p: np.ndarray) -> np.ndarray:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.formula.arithmetic import absolute, chain, divide, exp, multiply, negative, power, square
-from estcli.formula.derivatives import EPSILON
 from estcli.formula.expr import Array, Expr, Operation, constant, walk
 from estcli.formula.intervals import valley
 from estcli.line.forms.curve import Curve, make_density
@@ -16,6 +15,7 @@ from estcli.line.quadrature.refinement import refine
 from estcli.line.quadrature.survey import Survey, survey
 from estcli.line.sampling.listed import Listing, by_length
 from estcli.line.span import Given, Span
+from estcli.numerics.precision import EPSILON
 
 TOLERANCE = 2e-11  # on the polynomial through a panel's nodes; its integral is far better
 _ACCEPTED = 1e-5  # the relative error of a result that is still reported, with that error
@@ -121,18 +121,22 @@ def sum_listing(listing: Listing) -> Integrals:
     )
 
 
+def _left_out(found: Survey, log_scale: np.ndarray) -> np.ndarray:
+    """A bound on what no panel covers. A sliver at a jump counts, but one at an origin belongs to the remainders."""
+    ray, edges, log_mass, is_point = found.left_out
+    curve, owner = found.rays.curve, found.rays.owner[ray]
+    is_empty = is_point & (curve.is_discrete | (edges == 0).any(0) | ~(log_mass < np.inf))
+    mass = np.where(is_empty, 0, np.exp(log_mass - log_scale[:, owner]))
+    return np.array([np.bincount(owner, row, curve.count) for row in mass])
+
+
 def summarize(found: Survey, totals: Totals) -> Integrals:
     curve, every = found.rays.curve, np.arange(found.rays.curve.count)
     log_scale, total, size, error = totals
-    owner = found.rays.owner[found.left_out.ray]
-    left_out = np.where(found.left_out.is_point, 0, np.exp(found.left_out.log_mass - log_scale[:, owner]))
-    error = (
-        error
-        + [np.bincount(owner, row, curve.count) for row in left_out]
-        + 8 * EPSILON * (1 + np.abs(log_scale[0])) * size
-    )
+    error = error + _left_out(found, log_scale) + 8 * EPSILON * (1 + np.abs(log_scale[0])) * size
     accepted = _ACCEPTED + 1e-12 * np.abs(log_scale[0])  # a huge logarithm is known only in relative terms
-    is_converged = found.is_finished & ((error <= accepted * size) | found.diverges | (size == 0)).all(0)
+    is_converged = found.is_finished & ~found.underflows
+    is_converged &= ((error <= accepted * size) | found.diverges | (size == 0)).all(0)
     mean, mean_error, variance = np.full((3, curve.count), np.nan)
     if len(total) > 1:
         step = 1.0 if curve.lattice is None else curve.lattice[:, 1]

@@ -9,7 +9,6 @@ import numpy as np
 
 from estcli.errors import NotConverged
 from estcli.formula.arithmetic import square, strict_guard
-from estcli.formula.derivatives import EPSILON
 from estcli.formula.expr import Array, Expr
 from estcli.formula.structure import entry, pick
 from estcli.line.forms.curve import make_curve, make_density
@@ -20,8 +19,10 @@ from estcli.line.quadrature.means import Moments, on_nodes, on_panels
 from estcli.line.quadrature.refinement import refine
 from estcli.line.quadrature.rule import ORDER
 from estcli.line.quadrature.survey import survey
+from estcli.line.sampling.ends import UNDERFLOWS
 from estcli.line.sampling.listed import is_short, listing
 from estcli.line.span import Given, Span
+from estcli.numerics.precision import EPSILON
 
 Evaluator = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of origins and offsets
 _ROUGHEST = 1e-2  # relative error; the rounding of a huge log density may be more
@@ -39,6 +40,8 @@ class Mass:
             found = sum_listing(listing(self.curve))
         else:
             self._survey = survey(self.curve, 2, TOLERANCE)
+            if self._survey.underflows[0]:
+                raise NotConverged(UNDERFLOWS)
             self._panels, totals = refine(self._survey, TOLERANCE)
             self.is_complete = bool(self._survey.is_proved[0])
             found = summarize(self._survey, totals)
@@ -145,7 +148,7 @@ class Mass:
         origins, offsets, weights = self._places
         values = at(origins, offsets)
         if self._is_undefined(values):
-            return np.full((2, len(p)), np.nan)  # type: ignore[return-value]
+            return np.full(len(p), np.nan), np.full(len(p), np.nan)
         if self.is_listed:
             return _weighted_quantiles(values, weights, p), np.zeros(len(p))
         steps = np.diff(values[values == values])
@@ -171,9 +174,8 @@ class Mass:
         ray, offset = own.invert(np.zeros(len(shares), int), shares)
         below, above = at(own.rays.origin[ray], offset).reshape(2, -1)
         value = below / 2 + above / 2
-        return value, np.where(below == above, 0, np.abs(above - below) / 2) + EPSILON * np.abs(value) * (
-            not self.curve.is_discrete
-        )
+        rounding = 0 if self.curve.is_discrete else EPSILON * np.abs(value)
+        return value, np.where(below == above, 0, np.abs(above - below) / 2) + rounding
 
     def _lattice_quantiles(self, p: np.ndarray, at: Evaluator) -> np.ndarray:
         """Panels in which g passes a quantile are split until they list their values."""

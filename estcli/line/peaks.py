@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.formula.derivatives import EPSILON
 from estcli.formula.expr import Expr
-from estcli.line.climbing.climb import climb
-from estcli.line.climbing.crests import Crests, find_crests, lattice_ties
 from estcli.line.forms.curve import Curve, make_density
 from estcli.line.sampling.cells import take
 from estcli.line.sampling.ends import rises_for_ever
 from estcli.line.sampling.listed import Listing, by_length
 from estcli.line.sampling.scan import scan
+from estcli.line.search.branching import branch_and_bound
+from estcli.line.search.maximizers import Maximizers, find_maximizers, lattice_ties
 from estcli.line.span import Given, Span
+from estcli.numerics.precision import EPSILON
 
 
 class Outcome(IntEnum):
@@ -27,6 +27,7 @@ class Outcome(IntEnum):
     NOT_ATTAINED = 4  # f approaches its supremum only at infinity
     NOT_IDENTIFIED = 5  # f is at its maximum on an unbounded interval
     NOT_CONVERGED = 6
+    UNDERFLOWS = 7  # f is highest where its formula rounds to 0
 
 
 class Peaks(NamedTuple):
@@ -62,10 +63,10 @@ def _of_listing(listing: Listing) -> Peaks:
     return Peaks(listing.positions[np.arange(len(top)), is_tied.argmax(1)], top, outcome)
 
 
-def outcomes(crests: Crests) -> np.ndarray:
-    is_plateau = crests.plateau[0] == crests.plateau[0]
+def outcomes(maximizers: Maximizers) -> np.ndarray:
+    is_plateau = maximizers.plateau[0] == maximizers.plateau[0]
     endless = np.where(is_plateau, Outcome.NOT_IDENTIFIED, Outcome.NOT_ATTAINED)
-    return np.where(crests.is_endless, endless, Outcome.FOUND)
+    return np.where(maximizers.is_endless, endless, Outcome.FOUND)
 
 
 def _of_search(curve: Curve) -> Peaks:
@@ -74,20 +75,20 @@ def _of_search(curve: Curve) -> Peaks:
     rising = take(tips, rises_for_ever(rays, tips))
     is_bounded = np.ones(curve.count, bool)
     is_bounded[rays.owner[rising.ray]] = False
-    climbed = climb(rays, take(cells, is_bounded[rays.owner[cells.ray]]))
-    crests = find_crests(rays, climbed)
-    places = rays.origin[crests.ray] + crests.offset
+    searched = branch_and_bound(rays, take(cells, is_bounded[rays.owner[cells.ray]]))
+    maximizers = find_maximizers(rays, searched)
+    places = rays.origin[maximizers.ray] + maximizers.offset
     if curve.is_discrete:
-        places = lattice_ties(rays, crests)[0]
+        places = lattice_ties(rays, maximizers)[0]
     else:
-        places = np.where(np.isnan(crests.plateau[0]), places, crests.plateau.mean(0))
+        places = np.where(np.isnan(maximizers.plateau[0]), places, maximizers.plateau.mean(0))
 
     # Later entries overwrite earlier ones: an attained maximum beats a limit, and the first of several wins.
-    kinds = outcomes(crests)
+    kinds = outcomes(maximizers)
     order = np.lexsort((-np.arange(len(kinds)), kinds == Outcome.NOT_IDENTIFIED, kinds != Outcome.NOT_ATTAINED))
-    position[crests.owner[order]], outcome[crests.owner[order]] = places[order], kinds[order]
-    outcome[~climbed.is_finished] = Outcome.NOT_CONVERGED
+    position[maximizers.owner[order]], outcome[maximizers.owner[order]] = places[order], kinds[order]
+    outcome[~searched.is_finished] = Outcome.NOT_CONVERGED
     for is_outer, kind in ((False, Outcome.POLE), (True, Outcome.UNBOUNDED)):
         ray = rising.ray[rising.is_outer == is_outer][::-1]
         position[rays.owner[ray]], outcome[rays.owner[ray]] = rays.length[ray] if is_outer else rays.origin[ray], kind
-    return Peaks(curve.position(np.arange(curve.count), position), np.where(is_bounded, climbed.top, np.inf), outcome)
+    return Peaks(curve.position(np.arange(curve.count), position), np.where(is_bounded, searched.top, np.inf), outcome)

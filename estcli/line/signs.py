@@ -10,10 +10,10 @@ from estcli.formula.expr import Expr
 from estcli.line.forms.curve import Curve, make_curve
 from estcli.line.sampling.cells import Cells, Rays, crossings, is_narrow, take
 from estcli.line.sampling.enclosure import Enclosure
-from estcli.line.sampling.listed import is_short, listing
+from estcli.line.sampling.listed import groups_by_length, listing
 from estcli.line.sampling.reach import TRUSTED
 from estcli.line.sampling.scan import scan
-from estcli.line.sampling.sift import sift
+from estcli.line.sampling.subdivision import subdivide
 from estcli.line.span import Given, Span
 
 _UNDEFINED = 2.0  # stands for a sign of NaN, which wouldn't equal itself
@@ -34,15 +34,11 @@ class Signs(NamedTuple):
 
 def find_signs(f: Expr, span: Span, given: Given) -> Signs:
     curve = make_curve([f], span, given)
-    parts, numbers, start = [], [], 0
-    for chunk in curve.chunks():
-        short = is_short(chunk)
-        for chosen, solve in ((short, _of_listing), (~short, _of_search)):
-            if chosen.any():
-                numbers.append(start + chosen.nonzero()[0])
-                found = solve(chunk.take(chosen))
-                parts.append(found._replace(owner=numbers[-1][found.owner]))
-        start += chunk.count
+    parts, numbers = [], []
+    for rows, own, is_short in groups_by_length(curve):
+        found = _of_listing(own) if is_short else _of_search(own)
+        parts.append(found._replace(owner=rows[found.owner]))
+        numbers.append(rows)
     owner, low, high, sign, is_complete = map(np.concatenate, zip(*parts, strict=True))
     order = np.argsort(owner, kind="stable")
     low, high = curve.position(owner, np.array([low, high]))[:, order]
@@ -92,15 +88,15 @@ def _of_search(curve: Curve) -> Signs:
         may_cross = (upper >= 0) & (known.lower(own) <= 0) & ~known.is_monotone & (np.abs(a) == 1)
         return np.where(a == b, may_cross, ~is_simple)
 
-    sifted = sift(rays, cells, is_open)
-    cells, sign = sifted.cells, _edge_signs(rays, sifted.cells)
+    subdivision = subdivide(rays, cells, is_open)
+    cells, sign = subdivision.cells, _edge_signs(rays, subdivision.cells)
     owner, place = rays.owner[cells.ray], rays.origin[cells.ray] + cells.offset
     if curve.is_discrete:
         low = high = place.T.ravel()
     else:
         middle = rays.origin[cells.ray] + _changes(rays, cells, sign)
         low, high = np.array([place[0], middle]).T.ravel(), np.array([middle, place[1]]).T.ravel()
-    found = _runs(owner.repeat(2), low, high, sign.T.ravel(), sifted.is_proved)
+    found = _runs(owner.repeat(2), low, high, sign.T.ravel(), subdivision.is_proved)
     return _to_the_ends(curve, found if curve.is_discrete else _without_points(found))
 
 

@@ -18,9 +18,9 @@ from estcli.formula.arithmetic import (
 )
 from estcli.formula.expr import variable
 from estcli.formula.sums import total
+from estcli.line.maximum import find_maximum
 from estcli.line.peaks import Outcome, find_peaks
 from estcli.line.span import Span
-from estcli.line.summit import find_summit
 
 x, inf = variable("x"), np.inf
 LINE, POSITIVE, INTEGERS = Span(x, -inf, inf), Span(x, 0, inf), Span(x, -inf, inf, step=1)
@@ -47,10 +47,10 @@ MAXIMA = {
 
 @pytest.mark.parametrize(("log_f", "span", "exact"), MAXIMA.values(), ids=MAXIMA)
 def test_every_global_maximum_is_found_within_its_error(log_f, span, exact):
-    summit = find_summit(log_f, span)
-    assert summit.outcome is Outcome.FOUND and summit.is_complete
-    assert summit.positions == pytest.approx(exact, rel=1e-13, abs=0)
-    assert abs(summit.positions[0] - exact[0]) <= summit.error + 1e-15 * abs(exact[0])
+    best = find_maximum(log_f, span)
+    assert best.outcome is Outcome.FOUND and best.is_complete
+    assert best.positions == pytest.approx(exact, rel=1e-13, abs=0)
+    assert abs(best.positions[0] - exact[0]) <= best.error + 1e-15 * abs(exact[0])
 
 
 @pytest.mark.parametrize(
@@ -64,9 +64,9 @@ def test_every_global_maximum_is_found_within_its_error(log_f, span, exact):
     ],
 )
 def test_a_plateau_has_its_ends_and_its_middle(log_f, span, plateau):
-    summit = find_summit(log_f, span)
-    assert summit.plateau == pytest.approx(plateau, rel=1e-13)
-    assert summit.positions[0] == pytest.approx(np.mean(plateau), abs=1e-9)
+    best = find_maximum(log_f, span)
+    assert best.plateau == pytest.approx(plateau, rel=1e-13)
+    assert best.positions[0] == pytest.approx(np.mean(plateau), abs=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -89,21 +89,21 @@ def test_a_plateau_has_its_ends_and_its_middle(log_f, span, plateau):
     ],
 )
 def test_no_maximum_is_told_from_its_near_misses(log_f, span, outcome):
-    assert find_summit(log_f, span).outcome is outcome
+    assert find_maximum(log_f, span).outcome is outcome
 
 
 def test_curvature_is_given_only_where_the_top_is_round():
-    assert find_summit(3 * log(x) - x, POSITIVE).curvature() == pytest.approx(-1 / 3, rel=1e-12)
+    assert find_maximum(3 * log(x) - x, POSITIVE).curvature() == pytest.approx(-1 / 3, rel=1e-12)
     for log_f in (-absolute(x) - x**2, -(x**4)):
-        assert np.isnan(find_summit(log_f, LINE).curvature())
-    assert find_summit(sqrt(1 - x**2) * 0 + x, Span(x, -1, 1)).on_boundary
+        assert np.isnan(find_maximum(log_f, LINE).curvature())
+    assert find_maximum(sqrt(1 - x**2) * 0 + x, Span(x, -1, 1)).on_boundary
 
 
 def test_a_regular_maximum_is_found_beside_a_pole():
-    summit = find_summit(-2 * log(x) + 3 * x - x**2 / 2, POSITIVE)  # the slope is -(x - 1)(x - 2) / x
-    assert summit.positions == (0,)
-    assert summit.regular().positions == pytest.approx([2], rel=1e-14)
-    assert find_summit(-log(x) - x, POSITIVE).regular() is None
+    best = find_maximum(-2 * log(x) + 3 * x - x**2 / 2, POSITIVE)  # the slope is -(x - 1)(x - 2) / x
+    assert best.positions == (0,)
+    assert best.regular().positions == pytest.approx([2], rel=1e-14)
+    assert find_maximum(-log(x) - x, POSITIVE).regular() is None
 
 
 def test_a_batch_finds_medians_extremes_and_scales():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from estcli.formula.arithmetic import exp
+from estcli.formula.arithmetic import exp, square, where
 from estcli.formula.expr import Array, Expr, Interval, Operation
 from estcli.formula.special.differences import differenced
 from estcli.formula.special.gamma import lgamma_value, stirling_error
@@ -99,7 +99,10 @@ def _reduced_slope(order: Array, x: Array) -> Array:
 def _slope_partials(out: Expr, order: Expr, x: Expr) -> tuple[Expr | None, Expr]:
     ratio_over_x = exp(log_bessel_reduced(order + 1, x) - log_bessel_reduced(order, x)) / (2 * order + 2)
     in_order = None if order.is_constant else _reduced_slopes((1, 1))(order, x)
-    return in_order, ratio_over_x + (out + 1) * (bessel_slope(order + 1, x) - out)
+    near = ratio_over_x + (out + 1) * (bessel_slope(order + 1, x) - out)
+    # Those two terms cancel to one part in x, and the expansion in 1 / x takes over.
+    far = (order + 0.5 - (square(order) - 0.25) * (1 + 1.5 / x) / x) / square(x)
+    return in_order, where(x > 1e4 * (1 + square(order)), far, near)
 
 
 def _slope_bounds(order: Interval, x: Interval) -> Interval:

@@ -18,6 +18,7 @@ from estcli.formula.arithmetic import (
     log,
     log1p,
     multiply,
+    power,
     rising,
     sigmoid,
     softplus,
@@ -27,7 +28,7 @@ from estcli.formula.arithmetic import (
     where,
 )
 from estcli.formula.expr import Array, Expr, Interval, Operation
-from estcli.formula.special.normal import Phi, log_Phi
+from estcli.formula.special.normal import Phi, erf, erfc, log_Phi
 
 
 def _log1mexp(x: Array) -> Array:
@@ -75,7 +76,9 @@ def is_nonnegative(x: Expr) -> bool:
         return bool((x.value >= 0).all())
     if x.op in (add, multiply, divide):
         return all(arg.op not in (add, multiply, divide) and is_nonnegative(arg) for arg in x.args)
-    return x.op in (exp, sigmoid, Phi, square, absolute, softplus, sqrt)
+    if x.op is power:
+        return _is_positive(x.args[0])
+    return x.op in (exp, sigmoid, Phi, erfc, square, absolute, softplus, sqrt)
 
 
 def is_reciprocal(x: Expr) -> bool:
@@ -86,24 +89,43 @@ def squared(x: Expr) -> Expr:
     return x.args[0] if x.op is sqrt else 1 / squared(x.args[1]) if is_reciprocal(x) else square(x)
 
 
+def _is_same(a: Expr, b: Expr, depth: int = 6) -> bool:
+    """Whether two formulas are written alike."""
+    if a is b or a.op is not b.op or a.shape != b.shape:
+        return a is b
+    if a.op is None:
+        return a.name == b.name and np.array_equal(a.value, b.value)
+    return depth > 0 and all(_is_same(x, y, depth - 1) for x, y in zip(a.args, b.args, strict=False))
+
+
 def _share(p: Expr) -> tuple[Expr, Expr] | None:
     """(a, b), if p is a / (a + b)."""
     if p.op is divide and p.args[1].op is add:
         a, (first, second) = p.args[0], p.args[1].args
         for same, other in ((first, second), (second, first)):
-            if (
-                same is a
-                or (a.name and a.name == same.name)
-                or (not a.shape and a.is_constant and same.equals(a.value))
-            ):
+            if _is_same(a, same):
                 return a, other
     return None
+
+
+def _may_underflow(x: Expr, depth: int = 4) -> bool:
+    """Whether it has a factor that falls exponentially, and whose logarithm is known."""
+    if x.op in (multiply, divide) and depth:
+        pairs = zip(x.args, x.args[::-1], strict=True)
+        return any(_may_underflow(a, depth - 1) and is_nonnegative(a) and _is_positive(b) for a, b in pairs)
+    return x.op in (exp, sigmoid, Phi, erfc) or (x.op is power and _is_positive(x.args[0]))
+
+
+def _is_positive(x: Expr) -> bool:
+    return x.is_constant and bool((x.value > 0).all())
 
 
 def complement(p: Expr) -> Expr:
     """1 - p."""
     if p.op in (sigmoid, Phi):
         return p.op(-p.args[0])
+    if p.op is erf:
+        return erfc(p.args[0])
     if p.op is exp:
         return -expm1(p.args[0])
     if p.op is subtract and p.args[0].equals(1) and p.args[1].shape == p.shape:
@@ -122,10 +144,24 @@ def log_of(x: Expr) -> Expr:
     if x.op is where and x.args[0].is_constant:
         return where(x.args[0], log_of(x.args[1]), log_of(x.args[2]))
     if x.op is subtract and x.args[0].equals(1) and x.args[1].shape == x.shape:
-        return log1mexp(x.args[1].args[0]) if x.args[1].op is exp else log1p(-x.args[1])
+        return _log_of_one_minus(x.args[1])
     if share := _share(x):
-        return -log1p(share[1] / share[0])
+        a, b = share
+        is_logistic = all(own.op is exp or _is_positive(own) for own in share)
+        return -softplus(log(b) - log(a)) if is_logistic else -log1p(b / a)
+    if x.op is erfc:
+        return math.log(2) + log_Phi(-math.sqrt(2) * x.args[0])
+    if x.op is power and _may_underflow(x):
+        return x.args[1] * log(x.args[0])
+    if x.op in (multiply, divide) and _may_underflow(x):
+        return (add if x.op is multiply else subtract)(*map(log_of, x.args))
     return -log_of(x.args[1]) if is_reciprocal(x) and x.args[1].shape == x.shape else log(x)
+
+
+def _log_of_one_minus(p: Expr) -> Expr:
+    if p.op in (sigmoid, Phi, erf):
+        return log_of(complement(p))
+    return log1mexp(p.args[0]) if p.op is exp else log1p(-p)
 
 
 def log_complement(p: Expr) -> Expr:

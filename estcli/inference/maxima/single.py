@@ -11,29 +11,29 @@ from estcli.formula.expr import Array
 from estcli.inference.maxima.found import EachMaximum, Maxima
 from estcli.inference.target import Target
 from estcli.inference.unknown import impossible, span_of
-from estcli.line.integrals import integrate
+from estcli.line.maximum import Maximum, find_maximum
 from estcli.line.peaks import Outcome, find_peaks
-from estcli.line.summit import Summit, find_summit
+from estcli.line.sampling.ends import UNDERFLOWS
 
 
 def maximize_single(target: Target) -> Maxima:
     (x,) = target.unknowns
-    summit = find_summit(target.log_value, span_of(target))
-    notes, is_unbounded = [], summit.outcome is Outcome.POLE
+    best = find_maximum(target.log_value, span_of(target))
+    notes, is_unbounded = [], best.outcome is Outcome.POLE
     if is_unbounded:
-        summit, note = _despite_poles(target, summit)
+        best, note = _despite_poles(target, best)
         notes.append(note)
-    elif summit.outcome is not Outcome.FOUND:
-        raise _failure(target, summit)
-    curvature = summit.curvature() if summit.curvature and not _is_posterior(target) else np.nan
+    elif best.outcome is not Outcome.FOUND:
+        raise _failure(target, best)
+    curvature = best.curvature() if best.curvature and not _is_posterior(target) else np.nan
     return Maxima(
-        points=[{x.name: np.float64(position)} for position in summit.positions],
-        error={x.name: np.float64(summit.error)},
-        log_value=summit.log_value,
-        method=_method(summit),
+        points=[{x.name: np.float64(position)} for position in best.positions],
+        error={x.name: np.float64(best.error)},
+        log_value=best.log_value,
+        method=_method(best),
         notes=notes,
-        plateau=summit.plateau,
-        on_boundary=bool(summit.on_boundary),
+        plateau=best.plateau,
+        on_boundary=bool(best.on_boundary),
         unbounded=is_unbounded,
         covariance_root=np.array([[(-curvature) ** -0.5]]) if curvature < 0 else None,
     )
@@ -54,23 +54,25 @@ def _objective(target: Target) -> str:
     return "The posterior density" if _is_posterior(target) else "The likelihood"
 
 
-def _method(summit: Summit) -> str:
-    if summit.is_listed:
+def _method(best: Maximum) -> str:
+    if best.is_listed:
         return "every value compared (complete)"
-    if summit.outcome is Outcome.POLE:
+    if best.outcome is Outcome.POLE:
         return "pole of the density"
-    return "global search, complete by interval bounds" if summit.is_complete else "global search, not proved complete"
+    return "global search, complete by interval bounds" if best.is_complete else "global search, not proved complete"
 
 
-def _despite_poles(target: Target, summit: Summit) -> tuple[Summit, str]:
+def _despite_poles(target: Target, best: Maximum) -> tuple[Maximum, str]:
     """The pole of a proper posterior is its mode. Otherwise only a regular maximum means anything."""
+    from estcli.line.integrals import integrate  # most maxima need no quadrature, and start sooner without it
+
     name = f"`{target.unknowns[0].name}`"
-    where = f"{name} = " + " and ".join(f"{position:.6g}" for position in summit.positions[:3])
+    where = f"{name} = " + " and ".join(f"{position:.6g}" for position in best.positions[:3])
     if _is_posterior(target) and (
-        summit.is_listed or np.isfinite(integrate(target.log_value, span_of(target), {}).log_total[0])
+        best.is_listed or np.isfinite(integrate(target.log_value, span_of(target), {}).log_total[0])
     ):
-        return summit, f"The posterior density is infinite at {where}; `mmse` gives a steadier estimate."
-    regular = summit.regular() if summit.regular else None
+        return best, f"The posterior density is infinite at {where}; `mmse` gives a steadier estimate."
+    regular = best.regular() if best.regular else None
     if regular is None:
         raise NoAnswer(
             "unbounded",
@@ -80,23 +82,25 @@ def _despite_poles(target: Target, summit: Summit) -> tuple[Summit, str]:
     return regular, f"{_objective(target)} grows without bound at {where}; this is its best regular maximum."
 
 
-def _failure(target: Target, summit: Summit) -> Failure:
+def _failure(target: Target, best: Maximum) -> Failure:
     name, objective = f"`{target.unknowns[0].name}`", _objective(target)
     advice = f"Give {name} a prior with finite ends, or add observations that limit it."
-    if summit.outcome is Outcome.IMPOSSIBLE:
+    if best.outcome is Outcome.IMPOSSIBLE:
         return impossible(target)
-    if summit.outcome is Outcome.NOT_CONVERGED:
+    if best.outcome is Outcome.NOT_CONVERGED:
         return NotConverged(f"{objective} has too many peaks to search them all. Narrow the prior of {name}.")
-    if summit.plateau is not None:
-        low, high = summit.plateau
+    if best.outcome is Outcome.UNDERFLOWS:
+        return NotConverged(UNDERFLOWS)
+    if best.plateau is not None:
+        low, high = best.plateau
         return NoAnswer(
             "not_identified",
             f"{objective} is at its maximum for every {name} from {low:.6g} to {high:.6g}, "
             f"so the observation doesn't determine {name}. {advice}",
         )
-    if summit.outcome is Outcome.NOT_IDENTIFIED:
+    if best.outcome is Outcome.NOT_IDENTIFIED:
         return NoAnswer("not_identified", f"{objective} has the same maximum again and again along {name}. {advice}")
-    limit = f"as {name} goes to {summit.positions[0]:g}"
-    if summit.outcome is Outcome.UNBOUNDED:
+    limit = f"as {name} goes to {best.positions[0]:g}"
+    if best.outcome is Outcome.UNBOUNDED:
         return NoAnswer("unbounded", f"{objective} grows without bound {limit}. {advice}")
     return NoAnswer("not_attained", f"{objective} keeps rising {limit}, so no finite value is best. {advice}")

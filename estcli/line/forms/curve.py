@@ -48,6 +48,11 @@ class Curve:
     def is_discrete(self) -> bool:
         return self.lattice is not None or self.table is not None
 
+    @property
+    def seeks_ripples(self) -> bool:
+        """Whether to look for low peaks too: the formula may have some that no mark shows, and time can be spent."""
+        return self.is_thorough and (self.form.is_periodic or any(x.slope is None for x in self.form.features))
+
     def _numbers(self) -> list[bytes]:
         arrays = (self.low, self.high, self.lattice, self.table, *self.shared.values(), *self.own.values())
         return [x.tobytes() for x in arrays if x is not None]
@@ -56,8 +61,9 @@ class Curve:
         return hash(self.form)
 
     def __eq__(self, other: object) -> bool:
-        is_alike = isinstance(other, Curve) and (self.form, self.is_thorough) == (other.form, other.is_thorough)
-        return is_alike and self._numbers() == other._numbers()  # type: ignore[attr-defined]
+        if not isinstance(other, Curve) or (self.form, self.is_thorough) != (other.form, other.is_thorough):
+            return False
+        return self._numbers() == other._numbers()
 
     def position(self, owner: Array, k: Array) -> Array:
         """The span's own variable, from the form's."""
@@ -99,21 +105,21 @@ class Curve:
         columns = [x.reshape(self.count, -1) for x in (*ranges, *self.own.values()) if x is not None]
         rows = np.ascontiguousarray(np.hstack(columns))
         _, firsts, copies = np.unique(rows.view(f"V{rows[0].nbytes}").ravel(), return_index=True, return_inverse=True)
-        parts = [solve(chunk) for chunk in self.take(firsts).chunks()]
-        return type(parts[0])(*(np.concatenate(field)[copies] for field in zip(*parts, strict=True)))
+        found = solve(self.take(firsts))
+        return type(found)(*(field[copies] for field in found))
 
 
 def make_curve(outputs: Sequence[Expr], span: Span, given: Given) -> Curve:
     """The problems of scalar expressions over a span."""
     is_lattice = span.step is not None and span.values is None
     ends = [span.low, span.high]
-    if is_lattice:
-        origin, step = as_expr(0 if span.origin is None else span.origin), as_expr(span.step)  # type: ignore[arg-type]
+    if span.values is not None:
+        ends.append(stack([as_expr(value) for value in span.values]))
+    elif span.step is not None:
+        origin, step = as_expr(0 if span.origin is None else span.origin), as_expr(span.step)
         ends += [origin, step]
         if not (origin.equals(0) and step.equals(1)):
             outputs = [substitute(f, {span.x.name: origin + step * span.x}) for f in outputs]
-    elif span.values is not None:
-        ends.append(stack([as_expr(value) for value in span.values]))
     steps, places, parameters = part(outputs, span.x)
     nodes = [*map(as_expr, ends), *parameters.values()]
     values, count = _evaluated(nodes, given)

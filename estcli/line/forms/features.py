@@ -29,6 +29,7 @@ from estcli.line.forms.shifting import X, affine_slopes, against_zero, pinned
 POSITIVE, NEGATIVE, ANY = "+", "-", "?"
 KINKS = frozenset(("abs", "min", "max", "order_statistic", "total_distance"))
 STEPS = frozenset(("sign", "floor", "ceil", "round", "less", "less_equal", "equal"))
+PERIODIC = frozenset(("sin", "cos", "tan", "remainder", "floor", "ceil", "round"))
 _MIXING, _MOST_PARTS = frozenset(("logaddexp", "log_mix")), 16
 _EDGES = KINKS | STEPS | {"guard", "remainder"}
 

@@ -13,7 +13,17 @@ from estcli.formula.derivatives import derivative, rounding
 from estcli.formula.expr import Expr, Operation, Shape, apply, constant, variable, walk
 from estcli.formula.program import Program
 from estcli.formula.structure import rewrite, split_guards
-from estcli.line.forms.features import ANY, NEGATIVE, POSITIVE, STEPS, Feature, Kind, find_features, with_exact_breaks
+from estcli.line.forms.features import (
+    ANY,
+    NEGATIVE,
+    PERIODIC,
+    POSITIVE,
+    STEPS,
+    Feature,
+    Kind,
+    find_features,
+    with_exact_breaks,
+)
 from estcli.line.forms.shifting import OFFSET, X, affine_slopes, shifted, zeros_of
 
 MOST_ANCHORED = 64  # entries of breaks that each get an anchor
@@ -153,6 +163,11 @@ class Form:
         return find_features(self.outputs)
 
     @cached_property
+    def is_periodic(self) -> bool:
+        """Whether part of it repeats, so that it may have more peaks than marks."""
+        return any(node.op.name in PERIODIC for node in self.nodes if node.op)
+
+    @cached_property
     def may_hide_peaks(self) -> bool:
         """Whether it has features that a batch's samples don't visit."""
         turns = sum(x.zero.size for x in _distinct(self.features) if x.kind is Kind.TURN)
@@ -189,8 +204,8 @@ class Form:
         """f, its slope, then what shows a break with no anchor: a step that changes (True), or a zero crossed."""
         breaks = [x for x in self.features if x.kind is Kind.BREAK]
         is_anchored = sum(x.zero.size for x in breaks if x.slope is not None) <= MOST_ANCHORED
-        signs = dict(_sign_of(x) for x in breaks if x.slope is None or not is_anchored)
-        return list(signs.values()), _compiled(self.f, self.slope, *signs)
+        signs = dict.fromkeys(_sign_of(x) for x in breaks if x.slope is None or not is_anchored)
+        return [is_step for _, is_step in signs], _compiled(self.f, self.slope, *(sign for sign, _ in signs))
 
     @cached_property
     def edges(self) -> Program:

@@ -106,10 +106,9 @@ def shifted(roots: Sequence[Expr]) -> list[Expr]:
         for (node, slope), base in zip(slopes.items(), at_point(list(slopes), ORIGIN), strict=True)
     }
     for node in walk(roots):
-        if node not in new:
-            is_moved = node.op is not None and X.name in node.names
-            new[node] = apply(node.op, tuple([new[arg] for arg in node.args]), node.shape) if is_moved else node  # type: ignore[arg-type]
-    return [new[root] for root in roots]
+        if node not in new and node.op is not None and X.name in node.names:
+            new[node] = apply(node.op, tuple([new.get(arg, arg) for arg in node.args]), node.shape)
+    return [new.get(root, root) for root in roots]
 
 
 def _moved(base: Expr, slope: Expr) -> Expr:

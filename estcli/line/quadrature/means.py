@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.formula.derivatives import EPSILON
 from estcli.formula.expr import Array
 from estcli.line.forms.curve import Curve
 from estcli.line.forms.form import is_bounded
 from estcli.line.quadrature.cumulative import Cumulative
 from estcli.line.quadrature.rule import TAIL, WEIGHTS
+from estcli.numerics.precision import EPSILON
 
 _TOLERANCE, _NOISE = 2e-10, 1e-12  # relative to the sd, and to the mean
 _LOOSE = 8  # how much wider than its samples a quantity's bounds on a panel may be

@@ -11,6 +11,7 @@ from estcli.line.quadrature.stretches import Stretches, parted
 from estcli.line.quadrature.survey import Survey
 from estcli.line.sampling.cells import Rays, between, is_narrow
 from estcli.numerics.grouped import group_max
+from estcli.numerics.precision import EPSILON
 
 _DENSE = 2.0**45  # beyond this distance a lattice is as good as the line
 
@@ -133,10 +134,12 @@ def add_up(found: Survey, panels: Panels) -> tuple[Totals, np.ndarray]:
     log_scale = group_max(panels.log_scale.ravel(), groups, found.diverges.size)
     log_scale[log_scale == -np.inf] = 0
     factor = np.exp(panels.log_scale - log_scale[group])
-    sums = (
-        np.bincount(groups, (x * factor).ravel(), len(log_scale)) for x in (panels.total, panels.size, panels.error)
+    total, size, error = (
+        np.bincount(groups, (x * factor).ravel(), len(log_scale)).reshape(shape)
+        for x in (panels.total, panels.size, panels.error)
     )
-    return Totals(log_scale.reshape(shape), *(x.reshape(shape) for x in sums)), factor
+    rounding = EPSILON / 8 * len(panels.ray) / shape[1] * size  # of a long sum of like terms
+    return Totals(log_scale.reshape(shape), total, size, error + rounding), factor
 
 
 def is_narrow_panel(rays: Rays, edges: np.ndarray) -> np.ndarray:

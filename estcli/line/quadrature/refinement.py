@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from estcli.formula.derivatives import EPSILON
 from estcli.line.quadrature.panels import Panels, Totals, add_up, is_narrow_panel, measure, remainder_panels
 from estcli.line.quadrature.rule import ORDER
 from estcli.line.quadrature.stretches import Stretches, cut_at_corners, split
 from estcli.line.quadrature.survey import Survey
 from estcli.line.sampling.cells import Rays, join, take
+from estcli.numerics.precision import EPSILON
 
 _WORK, _MOST_PANELS, _LEAST_PANELS, _BATCH_PANELS = 6e8, 120_000, 150, 2_000
 _MOST_ROUNDS = 60
@@ -19,7 +19,7 @@ def refine(found: Survey, tolerance: float) -> tuple[Panels, Totals]:
     """Split each panel whose error is more than its share, unless rounding accounts for it."""
     rays, curve = found.rays, found.rays.curve
     most = np.clip(_WORK / ORDER / curve.form.cost, _LEAST_PANELS, _MOST_PANELS) if curve.is_thorough else _BATCH_PANELS
-    panels = measure(found, found.stretches)
+    panels = measure(found, _first_stretches(found, most))
     if len(found.tips.ray):
         panels = join([panels, remainder_panels(found)])
     stalls, before = np.zeros(curve.count), np.full(curve.count, np.inf)
@@ -45,6 +45,15 @@ def refine(found: Survey, tolerance: float) -> tuple[Panels, Totals]:
     else:
         totals, _ = add_up(found, panels)
     return panels, totals
+
+
+def _first_stretches(found: Survey, most: float) -> Stretches:
+    """Cut at every corner if that can be afforded, since two that undo each other may lie between two nodes."""
+    stretches, curve = found.stretches, found.rays.curve
+    for corners in found.corners if curve.is_thorough and not curve.is_discrete else ():
+        if corners.shape[1] < most / 2:
+            stretches = cut_at_corners(found.rays, stretches, corners, most)
+    return stretches
 
 
 def _learn_noise(rays: Rays, panels: Panels, is_open: np.ndarray) -> None:

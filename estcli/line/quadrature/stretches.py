@@ -6,15 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.formula.derivatives import EPSILON
-from estcli.line.quadrature.weighing import Weigher
+from estcli.line.quadrature.mass_bounds import MassBounds
 from estcli.line.sampling.cells import Cells, Rays, divided, is_narrow, is_wide, join, pairs, take
-from estcli.line.sampling.sift import Sifted
+from estcli.line.sampling.subdivision import Subdivision
 from estcli.numerics.grouped import group_max, repeats
+from estcli.numerics.precision import EPSILON
 
 # What one panel resolves to full accuracy: a change in the root of f's depth, or in the log of the distance.
 _ROOT_DEPTH, _LOG_SPAN = 2.2, 2.2
-_MOST_CORNERS = 32
 
 
 class Stretches(NamedTuple):
@@ -34,37 +33,41 @@ class LeftOut(NamedTuple):
     is_point: np.ndarray
 
 
-def first_stretches(sifted: Sifted, weigher: Weigher, turns: np.ndarray, tolerance: float) -> tuple[Stretches, LeftOut]:
+def first_stretches(
+    subdivision: Subdivision, bounds: MassBounds, turns: np.ndarray, tolerance: float
+) -> tuple[Stretches, LeftOut]:
     """Neighbouring cells that matter, gathered into about as much as one panel resolves."""
-    rays, cells = weigher.rays, sifted.cells
-    log_mass = sifted.upper + weigher.learn(cells)
+    rays, cells = bounds.rays, subdivision.cells
+    log_mass = subdivision.upper + bounds.learn(cells)
     is_point, is_plain = is_narrow(rays, cells.offset), _is_level_with_origin(rays, cells)
-    matters = (weigher.shortfall(cells.ray, log_mass) < weigher.depth) & (rays.curve.is_discrete | ~is_point)
+    matters = (bounds.shortfall(cells.ray, log_mass) < bounds.depth) & (rays.curve.is_discrete | ~is_point)
     is_plain &= np.bincount(cells.ray, matters & is_plain, len(rays.owner))[cells.ray] > 0
     matters |= is_plain & ~is_point
-    cost = np.where(matters, _cost(cells, weigher, is_plain) * (-np.log(tolerance) / 25) ** 0.75, 0)
+    cost = np.where(matters, _cost(cells, bounds, is_plain) * (-np.log(tolerance) / 25) ** 0.75, 0)
 
     # Panels have nodes at their ends, so one that starts at a turn sees a bump there however narrow it is.
     is_start = _starts_at_spike(cells) | _starts_at_turn(rays, cells, turns)
+    if rays.curve.seeks_ripples:
+        is_start |= _starts_at_extreme(cells)
     is_start[1:] |= (cells.ray[1:] != cells.ray[:-1]) | ~matters[:-1] | is_point[1:] | is_point[:-1]
     left_out = take(LeftOut(cells.ray, cells.offset, log_mass, is_point), ~matters)
     return _gathered(rays, cells, matters, is_plain, is_start, cost), left_out
 
 
-def _cost(cells: Cells, weigher: Weigher, is_plain: np.ndarray) -> np.ndarray:
+def _cost(cells: Cells, bounds: MassBounds, is_plain: np.ndarray) -> np.ndarray:
     """The panels that each cell is likely to need. Light cells need less accuracy, and so fewer."""
-    rays, owner = weigher.rays, weigher.rays.owner[cells.ray]
+    rays, owner = bounds.rays, bounds.rays.owner[cells.ray]
     log_distance, value = np.log(np.abs(cells.offset)), np.where(cells.value < np.inf, cells.value, -np.inf)
     log_mass = np.maximum(*(value + np.where(is_wide(cells.offset), log_distance, log_distance.mean(0))))
-    shortfall = weigher.shortfall(cells.ray, log_mass + weigher.levers(cells.ray, cells.offset))
+    shortfall = bounds.shortfall(cells.ray, log_mass + bounds.levers(cells.ray, cells.offset))
     # The square root of the depth below the top is in proportion to the distance from a normal peak.
     higher = np.maximum(*value)
     top = group_max(higher, owner, rays.curve.count)[owner]
-    roots = np.sqrt(np.minimum(top - value, top - higher + weigher.depth))
+    roots = np.sqrt(np.minimum(top - value, top - higher + bounds.depth))
     span = np.where(is_plain, 0, np.abs(log_distance[1] - log_distance[0])) / _LOG_SPAN
     span = 2 * span if rays.curve.is_discrete else span / (1 + np.minimum(np.maximum(shortfall, 0), 30) / 10)
     cost = np.fmax(np.abs(roots[1] - roots[0]) / _ROOT_DEPTH, span)
-    return np.minimum(cost, np.where((shortfall > weigher.depth) & ~is_plain, 0.3, 40))
+    return np.minimum(cost, np.where((shortfall > bounds.depth) & ~is_plain, 0.3, 40))
 
 
 def _starts_at_turn(rays: Rays, cells: Cells, turns: np.ndarray) -> np.ndarray:
@@ -86,6 +89,13 @@ def _is_level_with_origin(rays: Rays, cells: Cells) -> np.ndarray:
     is_apart |= np.abs(cells.offset[inner, start]) > 1e-12 * rays.unit[cells.ray]
     first_apart = -group_max(np.where(is_apart & is_inside, -outward, -np.inf), cells.ray, len(rays.owner))
     return is_inside & (outward < first_apart[cells.ray])
+
+
+def _starts_at_extreme(cells: Cells) -> np.ndarray:
+    """Whether f stops rising, or stops falling, at each cell's left edge."""
+    rise = cells.value[1] - cells.value[0]
+    direction = np.where(np.abs(rise) > 1e-12 * (1 + np.abs(cells.value[0])), np.sign(rise), 0)
+    return np.append(True, direction[1:] != direction[:-1])[: len(rise)]
 
 
 def _starts_at_spike(cells: Cells) -> np.ndarray:
@@ -133,13 +143,13 @@ def split(rays: Rays, stretches: Stretches, counts: np.ndarray) -> Stretches:
     return join([parted(rays, outer, counts + from_origin), take(inner, from_origin)])
 
 
-def cut_at_corners(rays: Rays, stretches: Stretches, corners: np.ndarray) -> Stretches:
-    """Kinks or breaks that were too many to sample become edges, once a stretch holds only a few."""
+def cut_at_corners(rays: Rays, stretches: Stretches, corners: np.ndarray, most: float = 32) -> Stretches:
+    """Kinks or breaks that were too many to sample become edges, in a stretch that holds at most so many."""
     keys = (np.arange(len(corners))[:, None] + 1j * corners)[corners == corners]
     origin = rays.origin[stretches.ray]
     ends = rays.owner[stretches.ray] + 1j * (origin + stretches.edges)
     first, stop = np.searchsorted(keys, ends[0], "right"), np.searchsorted(keys, ends[1], "left")
-    inside = np.where(stop - first <= _MOST_CORNERS, np.maximum(stop - first, 0), 0)
+    inside = np.where(stop - first <= most, np.maximum(stop - first, 0), 0)
     source, number = repeats(inside + 2)
     a, b = stretches.edges[:, source]
     corner = np.clip(keys.imag.take(first[source] + number - 1, mode="clip") - origin[source], a, b)

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.line.forms.curve import Curve
+from estcli.line.quadrature.mass_bounds import SPARE_DEPTH, MassBounds, log_width
 from estcli.line.quadrature.stretches import LeftOut, Stretches, first_stretches
-from estcli.line.quadrature.weighing import Weigher, log_width
 from estcli.line.sampling.cells import Cells, Rays, is_narrow, take
-from estcli.line.sampling.ends import Remainders, mass_growth, remainders
+from estcli.line.sampling.ends import Remainders, false_edges, mass_growth, remainders
 from estcli.line.sampling.reach import Tips
 from estcli.line.sampling.scan import scan
-from estcli.line.sampling.sift import sift
+from estcli.line.sampling.subdivision import subdivide
 
 _FALLING = -0.02  # a tip whose mass falls faster than this power needs no closer look if it is negligible
 
@@ -32,57 +32,66 @@ class Survey(NamedTuple):
     left_out: LeftOut
     is_proved: np.ndarray
     is_finished: np.ndarray
+    underflows: np.ndarray  # for each problem: mass that matters runs into a false edge
 
 
 def survey(curve: Curve, moments: int, tolerance: float) -> Survey:
     rays, marks, cells, tips = scan(curve)
-    weigher = Weigher(rays, cells, np.arange(moments + 1)[:, None], depth=10 - np.log(tolerance))
-    tips = _weighty(tips, weigher)
-    weigher.diverges = diverges = _diverges(cells, tips, weigher)
-    sifted = sift(rays, cells, weigher.is_open)
-    if len(sifted.upper) > len(cells.ray):
-        weigher.recentre(sifted.cells)
+    bounds = MassBounds(rays, cells, np.arange(moments + 1)[:, None], depth=SPARE_DEPTH - np.log(tolerance))
+    tips = _weighty(tips, bounds)
+    bounds.diverges = diverges = _diverges(cells, tips, bounds)
+    subdivision = subdivide(rays, cells, bounds.is_open)
+    if len(subdivision.upper) > len(cells.ray):
+        bounds.recentre(subdivision.cells)
     tips = take(tips, ~diverges[0, rays.owner[tips.ray]])
-    beyond, sampled = _beyond(tips, weigher), marks.thinned(curve)
-    stretches, left_out = first_stretches(sifted, weigher, sampled.turns, tolerance)
+    beyond, sampled = _beyond(tips, bounds), marks.thinned(curve)
+    stretches, left_out = first_stretches(subdivision, bounds, sampled.turns, tolerance)
     stretches = _within_reach(rays, stretches, tips, beyond.offset)
     corners = [every for every, some in zip(marks[:2], sampled[:2], strict=True) if every is not some]
-    return Survey(
-        rays, corners, weigher.powers, weigher.centre, diverges, stretches, tips, beyond, left_out, *sifted[2:]
-    )
+    flags = subdivision.is_proved, subdivision.is_finished, _underflows(subdivision.cells, bounds)
+    return Survey(rays, corners, bounds.powers, bounds.centre, diverges, stretches, tips, beyond, left_out, *flags)
 
 
-def _diverges(cells: Cells, tips: Tips, weigher: Weigher) -> np.ndarray:
-    found = np.zeros_like(weigher.diverges)
-    power, tip = (_beyond(tips, weigher).log_size == np.inf).nonzero()
-    found[power, weigher.rays.owner[tips.ray[tip]]] = True
+def _underflows(cells: Cells, bounds: MassBounds) -> np.ndarray:
+    if len(bounds.rays.curve.form.outputs) > 1:  # a factor may well cancel to 0
+        return np.zeros(bounds.rays.curve.count, bool)
+    ray, place, value = false_edges(bounds.rays, cells)
+    matters = bounds.shortfall(ray, (value + np.log(np.abs(place)))[None]) < SPARE_DEPTH
+    return np.bincount(bounds.rays.owner[ray], matters, bounds.rays.curve.count) > 0
+
+
+def _diverges(cells: Cells, tips: Tips, bounds: MassBounds) -> np.ndarray:
+    found = np.zeros_like(bounds.diverges)
+    power, tip = (_beyond(tips, bounds).log_size == np.inf).nonzero()
+    found[power, bounds.rays.owner[tips.ray[tip]]] = True
     if (cells.value == np.inf).any():
-        found[0] |= _is_infinite_somewhere(cells, weigher)
+        found[0] |= _is_infinite_somewhere(cells, bounds)
     return np.logical_or.accumulate(found)
 
 
-def _is_infinite_somewhere(cells: Cells, weigher: Weigher) -> np.ndarray:
+def _is_infinite_somewhere(cells: Cells, bounds: MassBounds) -> np.ndarray:
     """Whether f is inf on a stretch. One that begins where the mass has run out is only an overflow."""
-    rays, is_infinite = weigher.rays, (cells.value == np.inf) & ~is_narrow(weigher.rays, cells.offset)
+    rays, is_infinite = bounds.rays, (cells.value == np.inf) & ~is_narrow(bounds.rays, cells.offset)
     owner, count = rays.owner[cells.ray], rays.curve.count
     beside = np.where(is_infinite[0], cells.value[1], cells.value[0]) + log_width(cells)
     is_border = (is_infinite[0] != is_infinite[1]) & (beside > -np.inf)
-    is_light = is_border & (beside < weigher.floor[0, owner] - weigher.depth)
+    is_light = is_border & (beside < bounds.floor[0, owner] - bounds.depth)
     infinite, light, borders = (np.bincount(owner, x, count) for x in (is_infinite.any(0), is_light, is_border))
     return (infinite > 0) & ((light == 0) | (light < borders))
 
 
-def _weighty(tips: Tips, weigher: Weigher) -> Tips:
-    log_mass = tips.value + np.log(np.abs(tips.offset)) + weigher.levers(tips.ray, tips.offset)
-    is_falling = mass_growth(tips.growth, tips.is_outer, weigher.powers[-1]) < _FALLING
-    return take(tips, ~is_falling | (weigher.shortfall(tips.ray, log_mass) < weigher.depth + 5))
+def _weighty(tips: Tips, bounds: MassBounds) -> Tips:
+    log_mass = tips.value + np.log(np.abs(tips.offset)) + bounds.levers(tips.ray, tips.offset)
+    is_falling = mass_growth(tips.growth, tips.is_outer, bounds.powers[-1]) < _FALLING
+    is_falling &= not bounds.rays.curve.form.is_periodic  # its last cell may fall by chance
+    return take(tips, ~is_falling | (bounds.shortfall(tips.ray, log_mass) < bounds.depth + 5))
 
 
-def _beyond(tips: Tips, weigher: Weigher) -> Remainders:
+def _beyond(tips: Tips, bounds: MassBounds) -> Remainders:
     if not len(tips.ray):
-        return Remainders(tips.offset, *np.zeros((2, len(weigher.powers), 0)))
-    owner = weigher.rays.owner[tips.ray]
-    return remainders(weigher.rays, tips, weigher.centre[owner], weigher.powers, weigher.floor[:, owner])
+        return Remainders(tips.offset, *np.zeros((2, len(bounds.powers), 0)))
+    owner = bounds.rays.owner[tips.ray]
+    return remainders(bounds.rays, tips, bounds.centre[owner], bounds.powers, bounds.floor[:, owner])
 
 
 def _within_reach(rays: Rays, stretches: Stretches, tips: Tips, reach: np.ndarray) -> Stretches:

@@ -28,6 +28,8 @@ class Marks(NamedTuple):
     def thinned(self, curve: Curve) -> Marks:
         """As many as are worth a sample each."""
         most = int(min(max(_SAMPLING_WORK / curve.form.cost, 5), _MOST_SAMPLED)) if curve.is_thorough else 32
+        if curve.form.has_bounds:  # each sample then costs a bound too, and the bounds find what lies between
+            most = min(most, max(int(_SAMPLING_WORK / 10 / curve.form.cost), 16))
         turns = _spread(self.turns, most if curve.is_thorough else MOST_BATCH_TURNS)
         return Marks(_spread(self.breaks, max(most, MOST_ANCHORED)), _spread(self.kinks, most), turns)
 

@@ -7,11 +7,11 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from estcli.formula.derivatives import EPSILON
 from estcli.formula.expr import Array
 from estcli.formula.program import Program
 from estcli.line.forms.curve import Curve
 from estcli.numerics.grouped import repeats
+from estcli.numerics.precision import EPSILON
 from estcli.numerics.roots import find_roots
 
 WIDE = 3.0  # the ratio of a cell's two distances past which it is measured in their logarithm

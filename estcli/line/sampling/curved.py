@@ -1,4 +1,4 @@
-"""The zeros of features that are not affine, as far as their signs on the ladder show them."""
+"""The zeros of features that are not affine, as far as their signs on the grid show them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import numpy as np
 from estcli.line.forms.features import Kind
 from estcli.line.forms.form import MOST_ANCHORED
 from estcli.line.sampling.cells import Rays, crossings, pairs
-from estcli.line.sampling.ladder import rungs
+from estcli.line.sampling.grid import grid_distances
 from estcli.numerics.grouped import repeats
 
 _FAR, _UNDERFLOWED = 300, 1e30  # in units
@@ -25,7 +25,7 @@ def curved_marks(rays: Rays, marks: np.ndarray) -> list[tuple[Kind, np.ndarray]]
     def entries(ray: np.ndarray, offset: np.ndarray) -> np.ndarray:
         return -np.concatenate([x.reshape(len(ray), -1) for x in rays.at(program, ray, offset)], 1)
 
-    offsets = np.sort(rungs(rays, marks, marks[:, :0]) * np.sign(rays.length)[:, None], 1)
+    offsets = np.sort(grid_distances(rays, marks, marks[:, :0]) * np.sign(rays.length)[:, None], 1)
     ray, offset = (offsets == offsets).nonzero()[0], offsets[offsets == offsets]
     places = pairs(ray, offset)
     values, ray, edges = entries(ray, offset)[places], ray[places[0]], offset[places]

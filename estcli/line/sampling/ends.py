@@ -10,12 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.line.sampling.cells import Rays, take
-from estcli.line.sampling.reach import Tips
+from estcli.line.sampling.cells import Cells, Rays, take
+from estcli.line.sampling.reach import TRUSTED, Tips, part_sizes
 
 _POINTS = 12
+_INSIDE = 1e-6  # a step from an edge, relative to its place
 _STRAIGHT = 1e-3  # a change of slope within which a tail counts as a power law
 _LEVEL = 1e-9  # a slope within this of the critical one is the critical one
+
+UNDERFLOWS = (
+    "Where the answer seems to lie, a formula rounds to 0 although it isn't 0. "
+    "Write it in logarithms (`logpdf`, `logit=`), or without the difference that cancels."
+)
 
 
 class Trend(NamedTuple):
@@ -63,7 +69,7 @@ def mass_growth(growth: np.ndarray, is_outer: np.ndarray, powers: np.ndarray) ->
 
 
 def remainders(rays: Rays, tips: Tips, centre: np.ndarray, powers: np.ndarray, log_bulk: np.ndarray) -> Remainders:
-    """A tail that wavers has no rate. It diverges if, even this far out, it is as heavy as the bulk."""
+    """A tail that wavers has no rate. It diverges if its troughs do, or if even this far out it rivals the bulk."""
     trend = _trend(rays, tips)
     change = trend.growth[:-1] - trend.growth[1:]
     drift = np.fmin(np.abs(change) + trend.blur[:-1], np.inf)[:-1]
@@ -82,8 +88,18 @@ def remainders(rays: Rays, tips: Tips, centre: np.ndarray, powers: np.ndarray, l
 
     wavers = ~is_straight & ((change[:-1] * change[1:] < 0).sum(0) > 1)
     is_heavy = np.fmax.reduce(log_integrand, 1) > log_bulk - 3
+    if wavers.any():
+        is_heavy |= mass_growth(_growth_of_troughs(rays, tips, trend), tips.is_outer, powers) > -_LEVEL
     log_size = np.where(wavers, np.where(is_heavy, np.inf, np.fmax.reduce(log_integrand[:, :4], 1)), log_size)
     return Remainders(offset, np.fmax(log_size, -np.inf), np.where(wavers, 1, np.fmin(error, 1)))
+
+
+def _growth_of_troughs(rays: Rays, tips: Tips, trend: Trend) -> np.ndarray:
+    """d/du of a lower bound on f, which runs straight under an oscillation. NaN where there is no such bound."""
+    near = trend.offset[[1, -1]]
+    box = np.sort([near, 2 * near], 0)
+    ((low, _), *_) = rays.curve.over(rays.curve.form.values, rays.owner[tips.ray], rays.origin[tips.ray], box)
+    return np.where(np.isfinite(low).all(0), (low[0] - low[1]) / trend.stride[1:].sum(0), np.nan)
 
 
 def _length(
@@ -97,7 +113,8 @@ def _length(
     rate, spans = rates[0], 1 / rates
     # A mean rate over a stride is not quite the rate at its middle.
     spans = spans + (spans[0] - spans[1]) ** 2 * rates / 12
-    bend, earlier = (spans[:-1] - spans[1:]) / stride
+    bends = (spans[:-1] - spans[1:]) / stride
+    bend, earlier = np.where(np.abs(rates[0] - rates[1]) > 2 * blur, bends, 0)
     is_logarithmic = (bend > 0.01) & (drift < _STRAIGHT)
     length = np.where(is_logarithmic, (spans[0] + bend * stride / 2) / (1 - bend), 1 / rate)
     error = np.where(
@@ -113,3 +130,23 @@ def is_pole(rays: Rays, ray: int, offset: float) -> bool:
     value = rays.at(rays.curve.form.values, ray, offset + steps)[0]
     near, far = (value[:, :-1] - value[:, 1:]).T
     return bool(((near > 1e-3) & (far < 2 * near)).any() or (value == np.inf).any())
+
+
+def false_edges(rays: Rays, cells: Cells) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Where f seems to stop only because its formula underflows or cancels to 0: the ray, the place, and f there.
+
+    A little inside a real edge of a support, f still has its digits.
+    """
+    is_live = cells.value > -np.inf
+    edge, cell = (is_live & ~is_live[::-1]).nonzero()
+    ray, offset, value = cells.ray[cell], cells.offset[edge, cell], cells.value[edge, cell]
+    place = rays.origin[ray] + offset
+    inside = offset if rays.curve.is_discrete else offset + (2 * edge - 1) * _INSIDE * np.abs(place)
+    (noise,) = rays.at(rays.curve.form.noise, ray, inside)
+    is_false = ~(noise <= TRUSTED * np.maximum(1, _INSIDE * np.abs(value))) & (np.abs(place) > 1e-50 * rays.unit[ray])
+    if is_false.any():
+        # The bound on rounding overflows for other reasons too, so then some part must be about to underflow.
+        sizes = part_sizes(rays, ray, inside)
+        is_false &= (noise < np.inf) | ((sizes > 0) & (sizes < 1e-300)).any(1)
+        is_false &= np.abs(rays.at(rays.curve.form.values, ray, inside)[0] - value) < 1 + 1e-5 * np.abs(value)
+    return ray[is_false], place[is_false], value[is_false]

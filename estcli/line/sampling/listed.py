@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from estcli.formula.expr import Array
 from estcli.formula.program import Program
 from estcli.line.forms.curve import Curve, Table
+from estcli.line.sampling.cells import join, take
 
 _SHORT = 300  # values that always cost less than a search
 _LISTING_WORK = 3e5  # plain operations, for one problem
@@ -53,13 +54,23 @@ def listing(curve: Curve) -> Listing:
     return Listing(curve, np.where((points <= curve.high[:, None]) & np.isfinite(points), points, np.nan))
 
 
+def groups_by_length(curve: Curve) -> Iterator[tuple[np.ndarray, Curve, bool]]:
+    """The batch in chunks of one kind: the problems' numbers, their curve, and whether their ranges are short."""
+    start = 0
+    for chunk in curve.chunks():
+        short = is_short(chunk)
+        for chosen, kind in ((short, True), (~short, False)):
+            if chosen.any():
+                yield start + chosen.nonzero()[0], chunk if chosen.all() else chunk.take(chosen), kind
+        start += chunk.count
+
+
 def by_length(curve: Curve, of_short: Callable[[Listing], Table], of_long: Callable[[Curve], Table]) -> Table:
     """Arrays over the problems, each solved by the method that suits its range."""
-    short = is_short(curve)
-    if short.all():
+    if not curve.count:
         return of_short(listing(curve))
-    if not short.any():
-        return of_long(curve)
-    parts = of_short(listing(curve.take(short))), of_long(curve.take(~short))
-    order = np.argsort(np.argsort(~short, kind="stable"))
-    return type(parts[0])(*(np.concatenate(field)[order] for field in zip(*parts, strict=True)))
+    groups = list(groups_by_length(curve))
+    parts = [of_short(listing(own)) if short else of_long(own) for _, own, short in groups]
+    if len(parts) == 1:
+        return parts[0]
+    return take(join(parts), np.argsort(np.concatenate([numbers for numbers, _, _ in groups])))

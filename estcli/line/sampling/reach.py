@@ -27,7 +27,7 @@ class Tips(NamedTuple):
     is_outer: np.ndarray
 
 
-class Rungs(NamedTuple):
+class Samples(NamedTuple):
     """Samples: a row for each ray, going out from its origin, and padded with NaN."""
 
     offset: np.ndarray
@@ -45,42 +45,42 @@ def _extremes(is_live: np.ndarray) -> np.ndarray:
     return np.array([is_live.argmax(1), is_live.shape[1] - 1 - is_live[:, ::-1].argmax(1)])
 
 
-def find_reach(rays: Rays, rungs: Rungs) -> tuple[np.ndarray, Tips]:
+def find_reach(rays: Rays, samples: Samples) -> tuple[np.ndarray, Tips]:
     """Which samples to keep, and the tips beyond which the rest must be inferred. Pairs are inner, then outer."""
-    offset, value, _ = rungs
+    offset, value, _ = samples
     every, columns = np.arange(len(offset)), np.arange(offset.shape[1])
     is_finite = np.isfinite(value)
     is_finite[:, 0] &= rays.curve.is_discrete
     is_live = _trusted(rays, offset, value, is_finite)
     first, last = ends = _extremes(is_live)
     is_noisy = ends != _extremes(is_finite)
-    has_tip = _has_tips(rays, rungs, ends, is_noisy, is_live.any(1) & (last > first))
+    has_tip = _has_tips(rays, samples, ends, is_noisy, is_live.any(1) & (last > first))
 
     is_kept = (columns >= (first * has_tip[0])[:, None]) & ((columns <= last[:, None]) | ~has_tip[1, :, None])
     is_kept[:, 0] |= np.isfinite(value[:, 0]) & ~is_noisy[0]
     side, ray = has_tip.nonzero()
     return is_kept, Tips(
-        ray, offset[every, ends][has_tip], value[every, ends][has_tip], rungs.growth(ends)[has_tip], side == 1
+        ray, offset[every, ends][has_tip], value[every, ends][has_tip], samples.growth(ends)[has_tip], side == 1
     )
 
 
-def _has_tips(rays: Rays, rungs: Rungs, ends: np.ndarray, is_noisy: np.ndarray, is_live: np.ndarray) -> np.ndarray:
+def _has_tips(rays: Rays, samples: Samples, ends: np.ndarray, is_noisy: np.ndarray, is_live: np.ndarray) -> np.ndarray:
     """Whether f only seems to stop at each end of its live samples. Such an end may be moved further on."""
-    every, (first, last), (inward, outward) = np.arange(len(is_live)), ends, rungs.growth(ends)
-    units = np.abs(rungs.offset[every, ends]) / rays.unit
-    is_far, is_outermost = units[1] >= _FAR, last == (rungs.offset == rungs.offset).sum(1) - 1
+    every, (first, last), (inward, outward) = np.arange(len(is_live)), ends, samples.growth(ends)
+    units = np.abs(samples.offset[every, ends]) / rays.unit
+    is_far, is_outermost = units[1] >= _FAR, last == (samples.offset == samples.offset).sum(1) - 1
     is_infinite = is_live & np.isinf(rays.length)
-    has_inner = is_noisy[0] | (units[0] <= _DEEP) | (rungs.value[every, first - 1] == np.inf)
+    has_inner = is_noisy[0] | (units[0] <= _DEEP) | (samples.value[every, first - 1] == np.inf)
     has_inner &= is_live & (not rays.curve.is_discrete)
     has_outer = is_infinite & (is_noisy[1] | is_outermost | (is_far & (outward < _SUMMABLE)))
 
-    # Where a formula stops while it still matters, the gap after the last rung may hold a peak, or a real end.
+    # Where a formula stops while it still matters, the gap after the last sample may hold a peak, or a real end.
     stops_early = has_inner & ~is_noisy[0] & (first > 1) & (inward > 1e-9)
     stops_short = is_infinite & ~has_outer & ~(outward < _STEEP) & (units[1] > 2.0**-20)
     side, ray = np.array([stops_early, stops_short]).nonzero()
     if len(ray):
         columns_of_cliff = np.array([ends[side, ray], ends[side, ray] + 2 * side - 1])
-        is_moved = _move_to_overflow(rays, ray, columns_of_cliff, (side == 0) | is_far[ray], rungs)
+        is_moved = _move_to_overflow(rays, ray, columns_of_cliff, (side == 0) | is_far[ray], samples)
         ends[side[is_moved], ray[is_moved]] = columns_of_cliff[1, is_moved]
         has_outer[ray[(side == 1) & (is_moved | is_far[ray])]] = True
     return np.array([has_inner, has_outer])
@@ -102,11 +102,16 @@ def _trusted(rays: Rays, offset: np.ndarray, value: np.ndarray, is_finite: np.nd
     return is_trusted
 
 
+def part_sizes(rays: Rays, ray: np.ndarray, offset: np.ndarray) -> np.ndarray:
+    """The size of every intermediate value of the formula: a row for each offset."""
+    return np.abs(np.concatenate([x.reshape(len(ray), -1) for x in rays.at(rays.curve.form.parts, ray, offset)], 1))
+
+
 def _move_to_overflow(
-    rays: Rays, ray: np.ndarray, columns: np.ndarray, is_extreme: np.ndarray, rungs: Rungs
+    rays: Rays, ray: np.ndarray, columns: np.ndarray, is_extreme: np.ndarray, samples: Samples
 ) -> np.ndarray:
     """Whether f stops between two columns by overflow. If so, the second sample moves back to where it is finite."""
-    offset, value, slope = rungs
+    offset, value, slope = samples
     form, every = rays.curve.form, np.arange(len(ray))
     start, dead = offset[ray, columns]
     live = start
@@ -115,7 +120,7 @@ def _move_to_overflow(
         stop = np.maximum(np.isfinite(rays.at(form.values, ray, steps)[0]).argmin(0), 1)
         live, dead = steps[stop - 1, every], steps[stop, every]
     live = np.trunc(live) if rays.curve.is_discrete else live
-    sizes = np.abs(np.concatenate([x.reshape(len(ray), -1) for x in rays.at(form.parts, ray, live)], 1))
+    sizes = part_sizes(rays, ray, live)
     is_moved = (is_extreme | ((sizes > 1e280) & (sizes < np.inf)).any(1)) & (live != start)
     live = live * (start / live) ** 0.2  # clear of the last few digits that underflow leaves
     place, live = (ray[is_moved], columns[1, is_moved]), (np.trunc(live) if rays.curve.is_discrete else live)[is_moved]

@@ -10,8 +10,8 @@ import numpy as np
 from estcli.line.forms.curve import Curve
 from estcli.line.sampling.anchors import Marks, anchor
 from estcli.line.sampling.cells import Cells, Rays, pairs
-from estcli.line.sampling.ladder import rungs
-from estcli.line.sampling.reach import Rungs, Tips, find_reach
+from estcli.line.sampling.grid import grid_distances
+from estcli.line.sampling.reach import Samples, Tips, find_reach
 
 
 class Scan(NamedTuple):
@@ -34,7 +34,7 @@ def _remembered(curve: Curve) -> Scan:
 def _scan(curve: Curve) -> Scan:
     rays, marks = anchor(curve)
     few = marks.thinned(curve)
-    distance = rungs(rays, few.turns, np.concatenate([few.breaks, few.kinks], 1))
+    distance = grid_distances(rays, few.turns, np.concatenate([few.breaks, few.kinks], 1))
     offset, is_sample = distance * np.sign(rays.length)[:, None], distance == distance
     value, slope = np.full((2, *distance.shape), np.nan)
     value[is_sample], slope[is_sample] = rays.at(curve.form.value_and_slope, is_sample.nonzero()[0], offset[is_sample])
@@ -42,11 +42,11 @@ def _scan(curve: Curve) -> Scan:
         none = np.zeros((2, 0))
         tips = Tips(rays.owner, none[0], none[0], none[0], none[0] > 0)
         return Scan(rays, marks, Cells(rays.owner, none, none, none), tips)
-    is_kept, tips = find_reach(rays, Rungs(offset, value, slope))
+    is_kept, tips = find_reach(rays, Samples(offset, value, slope))
 
     # Cells go in the order of the range, so a ray that runs down is read backwards.
-    grid = np.arange(distance.size).reshape(distance.shape)
-    order = np.where(rays.length[:, None] < 0, grid[:, ::-1], grid).ravel()
+    places = np.arange(distance.size).reshape(distance.shape)
+    order = np.where(rays.length[:, None] < 0, places[:, ::-1], places).ravel()
     kept = order[(is_kept & is_sample).take(order)]
     places = kept[pairs(kept // distance.shape[1], offset.take(kept))]
     cells = Cells(places[0] // distance.shape[1], offset.take(places), value.take(places), slope.take(places))

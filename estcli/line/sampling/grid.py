@@ -6,8 +6,8 @@ from functools import cache
 
 import numpy as np
 
-from estcli.formula.derivatives import EPSILON
 from estcli.line.sampling.cells import Rays
+from estcli.numerics.precision import EPSILON
 
 # Powers of two. Outward they grow by a third, so that a bound over a cell still shows a power-law tail to fall.
 _INWARD = {True: (4, 5, 6, 8, 11, 15, 20, 27, 36, 48, 64, 100, 250, 830), False: (4, 7, 12, 20, 36, 64, 830)}
@@ -20,7 +20,7 @@ _NEAREST, _FURTHEST = 1e-305, 1e300
 
 
 @cache
-def _ladders(is_thorough: bool) -> np.ndarray:
+def _grids(is_thorough: bool) -> np.ndarray:
     """For a finite ray and for an infinite one, in units."""
     inward = np.append(0.0, 2.0 ** -np.array(_INWARD[is_thorough][::-1]))
     outward, count = 2.0 ** np.array(_OUTWARD[is_thorough]), _EVEN[is_thorough]
@@ -28,12 +28,12 @@ def _ladders(is_thorough: bool) -> np.ndarray:
     return np.array([np.append(inward, even), np.append(inward, outward)])
 
 
-def rungs(rays: Rays, marks: np.ndarray, corners: np.ndarray) -> np.ndarray:
+def grid_distances(rays: Rays, marks: np.ndarray, corners: np.ndarray) -> np.ndarray:
     """A row of rising distances for each ray, padded with NaN. Corners are sampled on both sides."""
     curve = rays.curve
     size, side = np.abs(rays.length)[:, None], np.sign(rays.length)[:, None]
-    ladder = _ladders(curve.is_thorough)[np.isinf(rays.length).astype(int)]
-    distances = np.minimum(np.maximum(ladder * rays.unit[:, None], _NEAREST), np.maximum(_FURTHEST, rays.unit[:, None]))
+    grid = _grids(curve.is_thorough)[np.isinf(rays.length).astype(int)]
+    distances = np.minimum(np.maximum(grid * rays.unit[:, None], _NEAREST), np.maximum(_FURTHEST, rays.unit[:, None]))
     distances[:, 0] = 0
     columns = [distances]
     if marks.shape[1] or corners.shape[1]:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.formula.derivatives import EPSILON
 from estcli.line.sampling.cells import Rays, crossings
+from estcli.numerics.precision import EPSILON
 
 
 class Points(NamedTuple):

@@ -7,25 +7,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.formula.derivatives import EPSILON
 from estcli.formula.expr import Expr
-from estcli.line.climbing.climb import Climbed, climb
-from estcli.line.climbing.crests import Crests, find_crests, lattice_ties
 from estcli.line.forms.curve import Curve, make_density
 from estcli.line.peaks import Outcome, listed_ties, outcomes
 from estcli.line.sampling.cells import Cells, Rays, take
-from estcli.line.sampling.ends import is_pole, rises_for_ever
+from estcli.line.sampling.ends import false_edges, is_pole, rises_for_ever
 from estcli.line.sampling.listed import is_short, listing
 from estcli.line.sampling.scan import Scan, scan
-from estcli.line.sampling.sift import sift
+from estcli.line.sampling.subdivision import subdivide
+from estcli.line.search.branching import Searched, branch_and_bound
+from estcli.line.search.maximizers import Maximizers, find_maximizers, lattice_ties
 from estcli.line.span import Given, Span
+from estcli.numerics.precision import EPSILON
 
 _SIDES = np.array([[-1], [1]])
 _ENDLESS_TIES = 8  # so many, on an unbounded range with more peaks than can be searched, go on for ever
 MOST_TIES = 1000  # a longer run of equal values on a lattice is a plateau
 
 
-class Summit(NamedTuple):
+class Maximum(NamedTuple):
     """Where the outcome is no maximum, `positions` is where the supremum is approached."""
 
     outcome: Outcome
@@ -37,10 +37,10 @@ class Summit(NamedTuple):
     is_complete: bool = True  # every value was looked at, or interval bounds show that none is higher
     is_listed: bool = False
     curvature: Callable[[], float] | None = None  # of f at a smooth maximum, and NaN at a kink
-    regular: Callable[[], Summit | None] | None = None  # beside poles: the best of the other local maxima
+    regular: Callable[[], Maximum | None] | None = None  # beside poles: the best of the other local maxima
 
 
-def find_summit(log_f: Expr, span: Span, given: Given | None = None) -> Summit:
+def find_maximum(log_f: Expr, span: Span, given: Given | None = None) -> Maximum:
     curve = make_density([log_f], span, given or {})
     if is_short(curve)[0]:
         return _of_listing(curve)
@@ -48,11 +48,11 @@ def find_summit(log_f: Expr, span: Span, given: Given | None = None) -> Summit:
     rays = found.rays
     rising = take(found.tips, rises_for_ever(rays, found.tips))
     if rising.is_outer.any():
-        return Summit(Outcome.UNBOUNDED, tuple(rays.length[rising.ray[rising.is_outer]]), np.inf)
+        return Maximum(Outcome.UNBOUNDED, tuple(rays.length[rising.ray[rising.is_outer]]), np.inf)
     if not len(rising.ray):
         return _of_cells(rays, found.cells)
     poles = np.unique(rays.origin[rising.ray])
-    return Summit(
+    return Maximum(
         Outcome.POLE,
         tuple(poles.tolist()),
         np.inf,
@@ -62,94 +62,96 @@ def find_summit(log_f: Expr, span: Span, given: Given | None = None) -> Summit:
     )
 
 
-def _of_listing(curve: Curve) -> Summit:
+def _of_listing(curve: Curve) -> Maximum:
     points = listing(curve)
     (top,), (is_tied,) = listed_ties(points)
     if top == -np.inf:
-        return Summit(Outcome.IMPOSSIBLE)
+        return Maximum(Outcome.IMPOSSIBLE)
     tied, positions = is_tied.nonzero()[0], points.positions[0, is_tied].tolist()
-    summit = Summit(Outcome.POLE if top == np.inf else Outcome.FOUND, tuple(positions), top, is_listed=True)
+    best = Maximum(Outcome.POLE if top == np.inf else Outcome.FOUND, tuple(positions), top, is_listed=True)
     if curve.table is not None:
-        return summit
+        return best
     if len(tied) > MOST_TIES and tied[-1] - tied[0] == len(tied) - 1:
-        return summit._replace(positions=(positions[(len(tied) - 1) // 2],), plateau=(positions[0], positions[-1]))
-    return summit._replace(on_boundary=points.points[0, tied[0]] in (curve.low[0], curve.high[0]))
+        return best._replace(positions=(positions[(len(tied) - 1) // 2],), plateau=(positions[0], positions[-1]))
+    return best._replace(on_boundary=points.points[0, tied[0]] in (curve.low[0], curve.high[0]))
 
 
-def _of_cells(rays: Rays, cells: Cells) -> Summit:
-    climbed = climb(rays, cells)
-    top, is_complete = float(climbed.top[0]), bool(climbed.is_proved[0])
-    if not climbed.is_finished[0]:
-        repeats = np.isinf(rays.length).any() and len(find_crests(rays, climbed).ray) >= _ENDLESS_TIES
-        return Summit(Outcome.NOT_IDENTIFIED if repeats else Outcome.NOT_CONVERGED)
+def _of_cells(rays: Rays, cells: Cells) -> Maximum:
+    searched = branch_and_bound(rays, cells)
+    top, is_complete = float(searched.top[0]), bool(searched.is_proved[0])
+    if not searched.is_finished[0]:
+        repeats = np.isinf(rays.length).any() and len(find_maximizers(rays, searched).ray) >= _ENDLESS_TIES
+        return Maximum(Outcome.NOT_IDENTIFIED if repeats else Outcome.NOT_CONVERGED)
     if top == -np.inf:
-        return Summit(Outcome.IMPOSSIBLE, is_complete=is_complete)
-    crests = find_crests(rays, climbed)
-    kinds = outcomes(crests)
+        return Maximum(Outcome.IMPOSSIBLE, is_complete=is_complete)
+    if (false_edges(rays, searched.cells)[2] > top - 1).any():
+        return Maximum(Outcome.UNDERFLOWS)
+    maximizers = find_maximizers(rays, searched)
+    kinds = outcomes(maximizers)
     if (kinds == Outcome.NOT_IDENTIFIED).any():
-        low, high = rays.curve.position(0, crests.plateau[:, kinds == Outcome.NOT_IDENTIFIED][:, 0]).tolist()
-        return Summit(Outcome.NOT_IDENTIFIED, log_value=top, plateau=(low, high))
+        low, high = rays.curve.position(0, maximizers.plateau[:, kinds == Outcome.NOT_IDENTIFIED][:, 0]).tolist()
+        return Maximum(Outcome.NOT_IDENTIFIED, log_value=top, plateau=(low, high))
     if (kinds == Outcome.NOT_ATTAINED).all():
-        is_upward = crests.run[1, -1] == rays.origin[climbed.cells.ray[-1]] + climbed.cells.offset[1, -1]
-        return Summit(Outcome.NOT_ATTAINED, (np.inf if is_upward and rays.length[-1] == np.inf else -np.inf,), top)
-    crests = take(crests, kinds == Outcome.FOUND)
-    if (pole := _unanchored_pole(rays, climbed, crests)) is not None:
+        is_upward = maximizers.run[1, -1] == rays.origin[searched.cells.ray[-1]] + searched.cells.offset[1, -1]
+        return Maximum(Outcome.NOT_ATTAINED, (np.inf if is_upward and rays.length[-1] == np.inf else -np.inf,), top)
+    maximizers = take(maximizers, kinds == Outcome.FOUND)
+    if (pole := _unanchored_pole(rays, searched, maximizers)) is not None:
         return pole
-    summit = _on_lattice(rays, crests) if rays.curve.is_discrete else _on_line(rays, crests, climbed.cells)
-    return summit._replace(log_value=round(top, 100), is_complete=is_complete)
+    best = _on_lattice(rays, maximizers) if rays.curve.is_discrete else _on_line(rays, maximizers, searched.cells)
+    return best._replace(log_value=round(top, 100), is_complete=is_complete)
 
 
-def _unanchored_pole(rays: Rays, climbed: Climbed, crests: Crests) -> Summit | None:
+def _unanchored_pole(rays: Rays, searched: Searched, maximizers: Maximizers) -> Maximum | None:
     """A pole that only the search came upon, such as a zero that a denominator touches without crossing."""
-    cells, ray, offset = climbed.cells, crests.ray[0], crests.offset[0]
+    cells, ray, offset = searched.cells, maximizers.ray[0], maximizers.offset[0]
     place = float(rays.origin[ray] + offset)
     distance = np.abs(rays.origin[cells.ray] + cells.offset - place)[(cells.value == np.inf) & (cells.offset != 0)]
     is_infinite = (distance <= 1e-6 * abs(place)).any()
-    if not is_infinite and not (climbed.tolerance[0] > 1e-4 and offset and is_pole(rays, ray, offset)):
+    if not is_infinite and not (searched.tolerance[0] > 1e-4 and offset and is_pole(rays, ray, offset)):
         return None
-    return Summit(Outcome.POLE, (place,), np.inf, float(distance.max(initial=1e-13 * abs(place))))
+    return Maximum(Outcome.POLE, (place,), np.inf, float(distance.max(initial=1e-13 * abs(place))))
 
 
-def _on_lattice(rays: Rays, crests: Crests) -> Summit:
-    curve, (first, last) = rays.curve, lattice_ties(rays, crests)
+def _on_lattice(rays: Rays, maximizers: Maximizers) -> Maximum:
+    curve, (first, last) = rays.curve, lattice_ties(rays, maximizers)
     if last[0] - first[0] >= MOST_TIES:
         low, middle, high = curve.position(0, np.array([first[0], (first[0] + last[0]) // 2, last[0]])).tolist()
-        if np.isnan(crests.plateau[0, 0]):
-            return Summit(Outcome.FOUND, (middle,), error=high - middle)
-        return Summit(Outcome.FOUND, (middle,), plateau=(low, high))
+        if np.isnan(maximizers.plateau[0, 0]):
+            return Maximum(Outcome.FOUND, (middle,), error=high - middle)
+        return Maximum(Outcome.FOUND, (middle,), plateau=(low, high))
     ties = np.unique([a + i for a, b in zip(first, last, strict=True) for i in range(int(min(b - a + 1, MOST_TIES)))])
     positions = tuple(curve.position(0, ties).tolist())
-    return Summit(Outcome.FOUND, positions, on_boundary=ties[0] in (curve.low[0], curve.high[0]))
+    return Maximum(Outcome.FOUND, positions, on_boundary=ties[0] in (curve.low[0], curve.high[0]))
 
 
-def _on_line(rays: Rays, crests: Crests, cells: Cells) -> Summit:
-    origin, is_level = rays.origin[crests.ray], crests.plateau[0] == crests.plateau[0]
-    is_at_origin = np.abs(crests.offset) <= 1e-60 * rays.unit[crests.ray]
-    places = np.where(is_level, crests.plateau.mean(0), np.where(is_at_origin, origin, origin + crests.offset))
+def _on_line(rays: Rays, maximizers: Maximizers, cells: Cells) -> Maximum:
+    origin, is_level = rays.origin[maximizers.ray], maximizers.plateau[0] == maximizers.plateau[0]
+    is_at_origin = np.abs(maximizers.offset) <= 1e-60 * rays.unit[maximizers.ray]
+    places = np.where(is_level, maximizers.plateau.mean(0), np.where(is_at_origin, origin, origin + maximizers.offset))
     positions = tuple(places.tolist())
     if is_level[0]:
-        low, high = crests.plateau[:, 0].tolist()
-        return Summit(Outcome.FOUND, positions, error=8 * EPSILON * max(abs(low), abs(high)), plateau=(low, high))
-    ray, offset = crests.ray[0], crests.offset[0]
-    error = _error(rays, take(crests, np.zeros(1, int)), places[0]) + EPSILON * abs(places[0])
+        low, high = maximizers.plateau[:, 0].tolist()
+        return Maximum(Outcome.FOUND, positions, error=8 * EPSILON * max(abs(low), abs(high)), plateau=(low, high))
+    ray, offset = maximizers.ray[0], maximizers.offset[0]
+    error = _error(rays, take(maximizers, np.zeros(1, int)), places[0]) + EPSILON * abs(places[0])
     if abs(offset) == np.abs(cells.offset[:, cells.ray == ray]).min() and not is_at_origin[0]:
         # Rounding keeps the samples from this origin, and the nearest stands for it.
         positions, error = (float(origin[0]), *positions[1:]), error + abs(offset)
     if _is_at_edge(rays, cells, positions[0], error):
-        return Summit(Outcome.FOUND, positions, error=error, on_boundary=True)
-    return Summit(Outcome.FOUND, positions, error=error, curvature=lambda: _curvature(rays, ray, offset, error))
+        return Maximum(Outcome.FOUND, positions, error=error, on_boundary=True)
+    return Maximum(Outcome.FOUND, positions, error=error, curvature=lambda: _curvature(rays, ray, offset, error))
 
 
-def _error(rays: Rays, crest: Crests, place: float) -> float:
+def _error(rays: Rays, maximizer: Maximizers, place: float) -> float:
     """The distance within which f certainly rises on one side and falls on the other."""
-    error = float(np.abs(crest.flanks - place).max())
-    if error < 1e-60 * rays.unit[crest.ray[0]]:
+    error = float(np.abs(maximizer.flanks - place).max())
+    if error < 1e-60 * rays.unit[maximizer.ray[0]]:
         return 0.0
     if error < 64 * EPSILON * abs(place) or rays.curve.form.cost > 1e5:
         return error
     steps = error * 2.0 ** -np.arange(1, 24)
-    (slope,) = rays.at(rays.curve.form.slopes, crest.ray, crest.offset + _SIDES * steps)
-    return error / 2 ** np.logical_and.accumulate((-_SIDES * slope > crest.noise).all(0)).sum()
+    (slope,) = rays.at(rays.curve.form.slopes, maximizer.ray, maximizer.offset + _SIDES * steps)
+    return error / 2 ** np.logical_and.accumulate((-_SIDES * slope > maximizer.noise).all(0)).sum()
 
 
 def _is_at_edge(rays: Rays, cells: Cells, place: float, error: float) -> bool:
@@ -172,10 +174,10 @@ def _curvature(rays: Rays, ray: int, offset: float, error: float) -> float:
     return float(bends[1]) if is_smooth else np.nan
 
 
-def _beside_poles(found: Scan, pole_rays: np.ndarray) -> Summit | None:
+def _beside_poles(found: Scan, pole_rays: np.ndarray) -> Maximum | None:
     """The search again, without the slopes that lead up to the poles."""
     rays = found.rays
-    cells = sift(
+    cells = subdivide(
         rays, found.cells, lambda own, known, upper: ~known.is_monotone & (upper > known.lower(own) + 1e-3)
     ).cells
     is_kept = np.ones(len(cells.ray), bool)
@@ -188,5 +190,5 @@ def _beside_poles(found: Scan, pole_rays: np.ndarray) -> Summit | None:
         stop = is_rising.argmax() + 1 if is_rising.any() else len(order)
         is_kept[order[:stop]] = False
         valleys.append(rays.origin[cells.ray[order[stop - 1]]] + cells.offset[(1 + step) // 2, order[stop - 1]])
-    summit = _of_cells(rays, take(cells, is_kept))
-    return summit if summit.outcome is Outcome.FOUND and summit.positions[0] not in valleys else None
+    best = _of_cells(rays, take(cells, is_kept))
+    return best if best.outcome is Outcome.FOUND and best.positions[0] not in valleys else None

@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.formula.derivatives import EPSILON
-from estcli.line.climbing.climb import Climbed
-from estcli.line.climbing.plateaus import Points, plateau_edge
 from estcli.line.sampling.cells import Rays
+from estcli.line.search.branching import Searched
+from estcli.line.search.plateaus import Points, plateau_edge
 from estcli.numerics.grouped import group_max, repeats
+from estcli.numerics.precision import EPSILON
 
 _DIP = 8  # tolerances
 _OUTWARD = np.array([[-1], [1]])
 
 
-class Crests(NamedTuple):
+class Maximizers(NamedTuple):
     """The maxima of all the problems, in order. Pairs have a first axis over the left side and the right."""
 
     owner: np.ndarray
@@ -29,10 +29,10 @@ class Crests(NamedTuple):
     is_endless: np.ndarray  # whether the run goes on to infinity
 
 
-def find_crests(rays: Rays, climbed: Climbed) -> Crests:
-    points = Points(climbed.cells.ray.repeat(2), *(field.T.ravel() for field in climbed.cells[1:]))
+def find_maximizers(rays: Rays, searched: Searched) -> Maximizers:
+    points = Points(searched.cells.ray.repeat(2), *(field.T.ravel() for field in searched.cells[1:]))
     owners = rays.owner[points.ray]
-    near, is_first = _at_the_top(points, owners, climbed)
+    near, is_first = _at_the_top(points, owners, searched)
     run = np.array([near[is_first], near[np.roll(is_first, -1)]])
     owner = owners[run[0]]
     flanks, noise = _flanks(rays, points, near, is_first, run)
@@ -48,17 +48,17 @@ def find_crests(rays: Rays, climbed: Climbed) -> Crests:
     plateau = np.full(run.shape, np.nan)
     wide = _wide(rays, points, level)
     if len(wide) and (rays.curve.form.edges.outputs or is_open[:, wide].all(0).any()):
-        floor = (climbed.top - climbed.tolerance)[owner[wide]]
+        floor = (searched.top - searched.tolerance)[owner[wide]]
         edges = [plateau_edge(rays, points, level[i, wide], flanks[i, wide], floor, noise[wide]) for i in (0, 1)]
         plateau[:, wide] = np.where((is_endless & is_open)[:, wide], _OUTWARD * np.inf, edges)
         plateau[:, np.isnan(plateau).any(0)] = np.nan
     run, flanks = points.place(rays, run), points.place(rays, flanks)
-    return Crests(owner, points.ray[best], points.offset[best], run, flanks, noise, plateau, is_endless.any(0))
+    return Maximizers(owner, points.ray[best], points.offset[best], run, flanks, noise, plateau, is_endless.any(0))
 
 
-def _at_the_top(points: Points, owner: np.ndarray, climbed: Climbed) -> tuple[np.ndarray, np.ndarray]:
+def _at_the_top(points: Points, owner: np.ndarray, searched: Searched) -> tuple[np.ndarray, np.ndarray]:
     """Those samples, and whether each starts a run. Rounding makes them flicker, so only a real dip parts two runs."""
-    top, tolerance = climbed.top[owner], climbed.tolerance[owner]
+    top, tolerance = searched.top[owner], searched.tolerance[owner]
     near = ((points.value >= top - tolerance) & np.isfinite(points.value)).nonzero()[0]
     dips = np.cumsum(~(points.value >= top - _DIP * tolerance))[near]
     is_first = np.ones(len(near), bool)
@@ -81,28 +81,32 @@ def _flanks(
     rays: Rays, points: Points, near: np.ndarray, is_first: np.ndarray, run: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The samples up to which each run only rises, and from which it only falls; and the slope's rounding."""
-    gentlest, crest, slope = _gentlest(points, near, is_first), np.cumsum(is_first) - 1, points.slope[near]
+    gentlest, maximizer, slope = _gentlest(points, near, is_first), np.cumsum(is_first) - 1, points.slope[near]
     (noise,) = rays.at(rays.curve.form.slope_noise, points.ray[gentlest], points.offset[gentlest])
     noise = 2 * np.where(noise < np.inf, noise, 0)
-    rises = np.minimum(-group_max(np.where(slope > noise[crest], -np.inf, 1 - near), crest, len(noise)), run[1])
-    falls = np.maximum(group_max(np.where(slope < -noise[crest], -np.inf, near + 1), crest, len(noise)), run[0])
+    rises = np.minimum(-group_max(np.where(slope > noise[maximizer], -np.inf, 1 - near), maximizer, len(noise)), run[1])
+    falls = np.maximum(group_max(np.where(slope < -noise[maximizer], -np.inf, near + 1), maximizer, len(noise)), run[0])
     return np.array([rises, falls], int), noise
 
 
 def _wide(rays: Rays, points: Points, level: np.ndarray) -> np.ndarray:
-    """The crests whose level samples span more than rounding."""
+    """The maximizers whose level samples span more than rounding."""
     rows = (level[1] > level[0]).nonzero()[0]
     low, high = points.place(rays, level[:, rows])
     return rows[high - low > 1e3 * EPSILON * np.abs(low) + 1e-200]
 
 
-def lattice_ties(rays: Rays, crests: Crests) -> np.ndarray:
-    """The first and last maximiser of each crest. Where many values round alike, the slope tells them apart."""
-    ends = np.clip(np.where(np.isnan(crests.plateau), crests.flanks, crests.plateau + _OUTWARD), *crests.run)
-    rows = (np.isnan(crests.plateau[0]) & (crests.run[1] - crests.run[0] > 1) & (ends[1] - ends[0] <= 2)).nonzero()[0]
-    ray, program = crests.ray[rows], rays.curve.form.slopes
-    gentlest = np.abs(rays.at(program, ray, crests.offset[rows])[0])
+def lattice_ties(rays: Rays, maximizers: Maximizers) -> np.ndarray:
+    """The first and last maximiser of each maximizer. Where many values round alike, the slope tells them apart."""
+    ends = np.clip(
+        np.where(np.isnan(maximizers.plateau), maximizers.flanks, maximizers.plateau + _OUTWARD), *maximizers.run
+    )
+    rows = (
+        np.isnan(maximizers.plateau[0]) & (maximizers.run[1] - maximizers.run[0] > 1) & (ends[1] - ends[0] <= 2)
+    ).nonzero()[0]
+    ray, program = maximizers.ray[rows], rays.curve.form.slopes
+    gentlest = np.abs(rays.at(program, ray, maximizers.offset[rows])[0])
     at_ends = np.abs(rays.at(program, ray, ends[:, rows] - rays.origin[ray])[0])
-    is_tied = at_ends <= 1.001 * gentlest + crests.noise[rows]
-    ends[:, rows] = np.where(is_tied, ends[:, rows], rays.origin[ray] + crests.offset[rows])
+    is_tied = at_ends <= 1.001 * gentlest + maximizers.noise[rows]
+    ends[:, rows] = np.where(is_tied, ends[:, rows], rays.origin[ray] + maximizers.offset[rows])
     return ends

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from estcli.formula.derivatives import EPSILON
 from estcli.line.sampling.cells import Cells, Rays
 from estcli.line.sampling.enclosure import Enclosure
 from estcli.numerics.grouped import group_max
+from estcli.numerics.precision import EPSILON
 
 _HIDDEN = 1.0  # how far f may rise inside a cell, above both its edges
+_DIP = 3.0  # and how far it may both fall and rise there
+_SMALL_DIP = 0.02  # less, where there may be peaks that no mark shows
+_MANY_SCALES = 1e6
+_CROWDED = 2000  # cells of one problem, in one round
+SPARE_DEPTH = 10.0  # below the tolerance, since many cells may be left out
 
 
 def _log_least(cells: Cells) -> np.ndarray:
@@ -21,7 +26,15 @@ def log_width(cells: Cells) -> np.ndarray:
     return np.log(cells.offset[1] - cells.offset[0])
 
 
-class Weigher:
+def _skips_mass(cells: Cells) -> np.ndarray:
+    """Whether a cell spans many scales, and the mass at each scale grows at its near edge but not at its far one."""
+    a, b = cells.offset
+    grows = cells.slope * cells.offset > -1
+    runs_up, runs_down = (a > 0) & (b > _MANY_SCALES * a), (b < 0) & (a < _MANY_SCALES * b)
+    return (runs_up & (grows[0] > grows[1])) | (runs_down & (grows[1] > grows[0]))
+
+
+class MassBounds:
     """Bounds on the mass of cells, against the most that any one cell is known to hold: the floor.
 
     Arrays have a row for each power k of x - centre. What is `depth` below the floor in every row is negligible.
@@ -59,10 +72,27 @@ class Weigher:
 
     def shortfall(self, ray: np.ndarray, log_mass: np.ndarray) -> np.ndarray:
         """How far below the floor this is, in the moment to which it matters most."""
-        floor = np.where(self.diverges, np.inf, self.floor)[:, self.rays.owner[ray]]
+        floor = np.where(self.diverges, np.inf, self.floor)[: len(log_mass), self.rays.owner[ray]]
         return np.fmin.reduce(floor - log_mass, 0, initial=np.inf)
 
-    def is_open(self, cells: Cells, _: Enclosure, upper: np.ndarray) -> np.ndarray:
-        matters = self.shortfall(cells.ray, upper + self.learn(cells)) < self.depth
+    def is_open(self, cells: Cells, known: Enclosure, upper: np.ndarray) -> np.ndarray:
+        """Whether a cell may hide a peak that matters: above both its edges, or beyond a dip from the higher one."""
+        log_mass = upper + self.learn(cells)
         edge = np.fmax(np.fmax(*cells.value), -1e308)
-        return matters & (upper > edge + _HIDDEN + 64 * EPSILON * np.abs(edge))
+        rounding = 64 * EPSILON * np.abs(edge)
+        may_rise = (upper > edge + _HIDDEN + rounding) | _skips_mass(cells)
+        may_rise &= self.shortfall(cells.ray, log_mass) < self.depth
+        return may_rise | self._may_dip(cells, known, upper - known.lower(cells), log_mass, rounding)
+
+    def _may_dip(
+        self, cells: Cells, known: Enclosure, contrast: np.ndarray, log_mass: np.ndarray, rounding: np.ndarray
+    ) -> np.ndarray:
+        """A heavy tail may have dips without end. Its light and shallow ones are left to the panels, which see them."""
+        curve = self.rays.curve
+        dip = np.minimum(np.minimum(known.rise, known.fall), contrast)
+        shortfall = self.shortfall(cells.ray, log_mass[:2])
+        least = rounding + (_SMALL_DIP if curve.seeks_ripples else _DIP)
+        may_dip = (dip > least) & (shortfall < self.depth - SPARE_DEPTH)
+        if len(may_dip) > _CROWDED * curve.count:
+            may_dip &= (shortfall < SPARE_DEPTH) | (contrast > _DIP)
+        return may_dip

@@ -17,7 +17,7 @@ _FAR, _MOST_FAR = 8, 1_500  # cells this many units out are given up when so man
 _BLIND_WORK, _BLIND_CELLS = 4e6, 2_000  # of the first look at a formula with no bounds
 
 
-class Sifted(NamedTuple):
+class Subdivision(NamedTuple):
     cells: Cells  # in the order of the range
     upper: np.ndarray  # of f on each cell
     is_proved: np.ndarray  # for each problem: interval bounds settled every cell
@@ -32,7 +32,7 @@ def _split(rays: Rays, cells: Cells, parts: int) -> Cells:
     return sampled(rays, cells.ray[source], offset, source)
 
 
-def sift(rays: Rays, cells: Cells, is_open: Judge) -> Sifted:
+def subdivide(rays: Rays, cells: Cells, is_open: Judge) -> Subdivision:
     curve, cost = rays.curve, rays.curve.form.cost
     if curve.is_thorough and not curve.form.has_bounds:
         cells = _densely(rays, cells, min(_BLIND_CELLS, int(_BLIND_WORK / cost)))
@@ -70,7 +70,7 @@ def sift(rays: Rays, cells: Cells, is_open: Judge) -> Sifted:
     if len(settled) > 1:
         order = order_of(cells.ray, cells.offset)
         cells, upper = take(cells, order), upper[order]
-    return Sifted(cells, upper, is_proved, is_finished)
+    return Subdivision(cells, upper, is_proved, is_finished)
 
 
 def _proof_budget(rays: Rays, cells: Cells) -> np.ndarray:

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.formula.derivatives import EPSILON
 from estcli.line.sampling.cells import Cells, Rays, crossings, cut, is_narrow, take
 from estcli.line.sampling.enclosure import Enclosure, estimated, highest_edge
 from estcli.line.sampling.reach import TRUSTED
-from estcli.line.sampling.sift import sift
+from estcli.line.sampling.subdivision import subdivide
 from estcli.numerics.grouped import group_max
+from estcli.numerics.precision import EPSILON
 
 # Samples around a peak, in shares of its cell. They let the slope's bounds clear its sides, and they measure its error.
 _AROUND = 2.0 ** -np.concatenate([np.arange(1, 25), np.arange(26, 56, 2)])
@@ -20,7 +20,7 @@ _MOST_SURROUNDED = 16
 _BLIND_NOISE = 1e-10  # a part with no bounds comes from a numerical method of its own
 
 
-class Climbed(NamedTuple):
+class Searched(NamedTuple):
     cells: Cells
     top: np.ndarray  # for each problem: the highest finite value
     tolerance: np.ndarray  # within which two values are the same
@@ -28,7 +28,7 @@ class Climbed(NamedTuple):
     is_finished: np.ndarray
 
 
-def climb(rays: Rays, cells: Cells) -> Climbed:
+def branch_and_bound(rays: Rays, cells: Cells) -> Searched:
     cells, peaks = _polished(rays, _without_noisy_tails(rays, cells), np.zeros(0, complex))
     best = _top(rays, cells)
     tolerance = _tolerance(rays, cells, best)
@@ -40,14 +40,14 @@ def climb(rays: Rays, cells: Cells) -> Climbed:
         return (upper >= best[owner] - margin) & (upper > highest_edge(own) + margin)
 
     first = best.copy()
-    sifted = sift(rays, cells, is_open)
-    if len(sifted.upper) == len(cells.ray):
-        return Climbed(cells, best, tolerance, sifted.is_proved, sifted.is_finished)
-    cells, _ = _polished(rays, sifted.cells, peaks)
+    subdivision = subdivide(rays, cells, is_open)
+    if len(subdivision.upper) == len(cells.ray):
+        return Searched(cells, best, tolerance, subdivision.is_proved, subdivision.is_finished)
+    cells, _ = _polished(rays, subdivision.cells, peaks)
     best = _top(rays, cells)
     if (best > first + tolerance).any():
         tolerance = _tolerance(rays, cells, best)
-    return Climbed(cells, best, tolerance, sifted.is_proved, sifted.is_finished)
+    return Searched(cells, best, tolerance, subdivision.is_proved, subdivision.is_finished)
 
 
 def _without_noisy_tails(rays: Rays, cells: Cells) -> Cells:

@@ -1,1 +1,0 @@
-"""From sampled cells to the maxima among them."""
