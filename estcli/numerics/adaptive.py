@@ -65,6 +65,8 @@ class Integrator:
         best = Totals(np.zeros(len(bulk)), np.full(len(bulk), np.inf))
         for first in range(0, MAX_SHELLS, SHELLS_AT_ONCE):
             own = edges[first : first + SHELLS_AT_ONCE + 1]
+            if not self.is_discrete and abs(own[-1] - own[-2]) < 1e3 * np.spacing(abs(own[-1])):
+                break  # doubles can't come any nearer to the end
             ends = np.minimum(own[:-1], own[1:]), np.maximum(own[:-1], own[1:])
             new, new_errors = self._refined(*ends, bulk + np.nan_to_num(shells, posinf=0, neginf=0).sum(0))
             shells, errors = np.vstack([shells, new]), errors + new_errors.sum(0)
@@ -105,7 +107,7 @@ class Integrator:
         np.add.at(totals, owner, np.stack([values, errors], axis=1))
         if not (self.is_discrete or self._is_at_pole):
             allowed = self.allowed(rest + np.where(np.isfinite(values), values, 0).sum(0))
-            is_pole = (errors > 1e3 * allowed).any(axis=1) & (high - low < 1e-9 * (ends - starts)[owner])
+            is_pole = (errors > allowed).any(axis=1) & (high - low < 1e-9 * (ends - starts)[owner])
             for panel in np.unique(owner[is_pole]):
                 worst = np.where(is_pole & (owner == panel), np.nanmax(errors / allowed, axis=1), 0).argmax()
                 others = rest + np.nan_to_num(values[owner != panel], posinf=0, neginf=0).sum(0)
@@ -154,5 +156,5 @@ def _extrapolated(shells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     earlier, latest = shells.cumsum(0)[-2:] + shells[-2:] * np.where(np.abs(ratios) < 1, ratios / (1 - ratios), 0)
     doubt = np.abs(latest - earlier) + np.where(np.abs(ratios[1]) < 1, 0, np.abs(shells[-3:]).sum(0))
     is_steady = np.abs(ratios[1] - ratios[0]) < 1e-3 * ratios[1]
-    diverges = (ratios > 0.999).all(0) & is_steady | np.isinf(shells).any(0)
-    return np.where(diverges, np.inf * shells[-1], latest), np.where(diverges, 0, doubt)
+    diverges = (ratios > 0.999).all(0) & is_steady | np.isinf(shells[-3:]).any(0)
+    return np.where(diverges, np.inf * shells[-3:].sum(0), latest), np.where(diverges, 0, doubt)

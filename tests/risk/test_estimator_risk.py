@@ -20,6 +20,7 @@ def assert_mse(result, estimator, exact, accuracy):
 # The spec, the estimator and its mean square error.
 EXACT = {
     "a pole in the density": (spec("flat(0, inf)", "gamma(shape=0.2, scale=x)", at=2), "ml", 20),
+    "a pole at 1": (spec("flat(0, inf)", "beta(1, x)", None, 0.4, "{own: {x: y}}"), "own", 2 / 3.36 - 0.8 / 1.4 + 0.16),
     "a power tail": (spec("flat", "student_t(2.5, loc=x)", at=1), "ml", 5),
     "a jump": (spec("flat", "normal(x, sd=1)", at=0, estimators="{own: {x: y > 1}}"), "own", math.erfc(0.5**0.5) / 2),
     "a wide count": (spec("flat(0, inf)", "poisson(x)", at=1e8), "ml", 1e8),
@@ -79,6 +80,11 @@ def test_cramer_rao_bound(run, law, size, at, bound):
     assert run("risk", spec("flat(0, 0.5)", law, size, at, "{own: {x: 0}}"))["crlb"]["x"] == approx(bound, rel=1e-8)
 
 
+def test_proportions_attain_the_bound_on_a_simplex(run):
+    result = run("risk", spec("dirichlet([1, 1, 1])", "multinomial(10, x)", at=[0.2, 0.3, 0.5]))
+    assert result["crlb"]["x"] == approx([0.016, 0.021, 0.025]) == result["estimators"]["ml"]["x"]["mse"]
+
+
 @pytest.mark.parametrize("size", [None, 3])
 def test_infinite_risk_is_said(run, size):
     result = run("risk", spec("flat", "cauchy(x, 1)", size, 0, "{own: {x: mean(y)}}"))
@@ -116,6 +122,18 @@ def test_an_estimator_that_fails_on_some_samples_says_so(run):
     assert result["estimators"]["ml"] is None
     assert "share 0.125" in result["notes"][0]  # all four alike
     assert result["estimators"]["map"]["x"]["bias"] == approx(0, abs=1e-9)
+
+
+def test_a_joint_mass_function_answers_without_its_costly_ml(run):
+    text = """
+        joint:
+          unknown: {x: [0, inf]}
+          observed: {y: [0, x]}
+          pmf: exp(-4)*2^x/(factorial(y)*factorial(x - y))
+    """
+    result = run("risk", text)
+    assert_mse(result, "mmse", 2, 1e-6)  # x - y is poisson(2), whatever y is
+    assert "`ml` is left out" in result["notes"][0]
 
 
 def test_an_improper_prior_needs_a_true_value(run):

@@ -11,12 +11,12 @@ MAXIMA = {
     "not proved complete": "The formula couldn't be bounded tightly enough to rule out a very narrow peak.",
     "pole of the density": "The posterior is proper and its density grows without bound there, so that is its mode.",
     "every discrete value": "The discrete unknowns have few enough combinations to try them all.",
-    "local search of the discrete": "The discrete unknowns have too many combinations to try them all.",
+    "search of the discrete": "The discrete unknowns have too many combinations to try them all.",
     "least squares by QR": "The noise is normal and its mean is linear in the unknowns, so one solve is exact.",
     "least squares from many starts": "The noise is normal, but its mean isn't linear and may have several optima.",
     "concave objective": "The formula is concave, so the one peak that Newton's method reaches is the highest.",
     "Newton from many starts": "The formula doesn't show that there is only one peak.",
-    "barrier path": "The maximum is on a boundary or a kink, where the slope need not be 0.",
+    "finished on a boundary or a kink": "There the slope need not be 0, so a barrier method finds the maximum.",
 }
 MEASURES = {
     "exact sum": "Discrete unknowns with few enough values that matter are summed over.",

@@ -18,12 +18,14 @@ from estcli.options import Options
 from estcli.solvers.lmmse.expansion import covariance_root
 from estcli.solvers.lmmse.sampling import ListMoments
 
+VERY_FEW = 6  # entries, whose products are as cheaply integrated one by one as on a lattice
 FEW, MAX_CHOSEN = 24, 200  # up to the first, every covariance is integrated
 POOL, TAIL_RANKS = 50_000, np.array([0, 1, 3, 6, 12, 25, 50, 100, 200])  # draws, and those kept from each tail
 DRAWN_NUMBERS, LATTICE_NUMBERS = 30_000_000, 30_000_000
+NUMBERS_PER_PAIR = 50_000  # past this, a lattice costs more than the integrals that it would save
 NEGLIGIBLE = 1e-7  # what is left of an entry, in its own sd: that variance is lost in rounding
 AGREEMENT = 1e-11  # of a lattice's means and variances with the measure's, in sd
-REACH = 4.0  # of a lattice, in asinh of the coordinates' sd
+REACH = 5.0  # of a lattice, in asinh of the coordinates' sd
 
 
 def measured_moments(prior: Model, values: Expr, options: Options, check: Callable[[Array], None]) -> ListMoments:
@@ -34,12 +36,14 @@ def measured_moments(prior: Model, values: Expr, options: Options, check: Callab
     sd = np.where(sd > 16 * EPSILON * np.abs(mean), sd, 0)  # any less is the rounding of a constant
     scale = np.where(sd > 0, sd, 1)
     standard = (values - mean) * ((sd > 0) / scale)
-    axes, found = np.eye(min(values.size, FEW)), None
-    if values.size > FEW:
+    chosen, axes, found = np.arange(values.size), np.eye(min(values.size, FEW)), None
+    if values.size > VERY_FEW:
         pool = prior.simulate(np.random.default_rng(0), POOL)
-        chosen, axes = _spanning_entries(prior, standard, pool)
-        standard = rearrange(standard, lambda x: x[chosen])
-        found = _on_lattice(prior, standard, pool, sd[chosen] > 0, AGREEMENT + (error / scale)[chosen])
+        if values.size > FEW:
+            chosen, axes = _spanning_entries(prior, standard, pool)
+            standard = rearrange(standard, lambda x: x[chosen])
+        most = min(LATTICE_NUMBERS, NUMBERS_PER_PAIR * values.size**2)
+        found = _on_lattice(prior, standard, pool, sd[chosen] > 0, AGREEMENT + (error / scale)[chosen], most)
     cov, cov_error = found or _from_products(prior, standard, options)
     if not np.isfinite(cov_error):
         raise NotConverged("The covariances that lmmse needs could not be integrated to a known accuracy.")
@@ -60,7 +64,7 @@ def _from_products(prior: Model, scores: Expr, options: Options) -> tuple[np.nda
 
 
 def _on_lattice(
-    prior: Model, scores: Expr, pool: Mapping[str, Array], variances: np.ndarray, allowed: np.ndarray
+    prior: Model, scores: Expr, pool: Mapping[str, Array], variances: np.ndarray, allowed: np.ndarray, most: int
 ) -> tuple[np.ndarray, float] | None:
     """One matrix product gives every covariance, on a trapezoid rule fine enough to match the known variances."""
     space = Space(prior.unknowns)
@@ -69,7 +73,7 @@ def _on_lattice(
     low, centre, high = np.nanquantile(space.to_coordinates(pool), [0.16, 0.5, 0.84], axis=0)
     program = Program(space.pull(prior.log_prior().log_value) + space.log_jacobian, space.pull(scores))
     count, before = 33, np.inf
-    while count**space.size * program.width <= LATTICE_NUMBERS:
+    while count**space.size * program.width <= most:
         steps = np.linspace(-REACH, REACH, count)[np.indices([count] * space.size).reshape(space.size, -1).T]
         log_density, values = program(space.coordinates.split(centre + (high - low) / 2 * np.sinh(steps)))
         log_weights = np.nan_to_num(log_density, nan=-np.inf, neginf=-np.inf) + np.log(np.cosh(steps)).sum(axis=1)

@@ -31,9 +31,13 @@ class ListMoments(NamedTuple):
     method: str
 
 
+def has_integral(x: Expr) -> bool:
+    return any(node.op and node.op.name.startswith("integral") for node in walk([x]))
+
+
 def _batches(prior: Model, values: Expr, options: Options, most: float) -> Iterator[np.ndarray]:
     """Each has a row for each draw."""
-    if any(node.op and node.op.name.startswith("integral") for node in walk([values])):
+    if has_integral(values):
         raise NotConverged("The moments that lmmse needs are integrals of integrals, and didn't settle.")
     program, rng = Program(values), np.random.default_rng(options.seed)
     width = max(program.width, values.size, *(x.symbol.size for x in prior.unknowns))

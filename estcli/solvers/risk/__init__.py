@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from estcli.errors import Failure, Inapplicable, NoAnswer
+from estcli.errors import Failure, Inapplicable, NoAnswer, NotConverged
 from estcli.formula.arrays import broadcast
+from estcli.formula.budget import Exhausted, budget
 from estcli.formula.expr import Array, Expr, variable
 from estcli.formula.structure import degree, split_guards, substitute
 from estcli.inference.target import ancestors_first
@@ -24,7 +25,8 @@ from estcli.model.model import Model
 from estcli.options import Options
 from estcli.results import Risk, RiskResult
 from estcli.solvers.lmmse.integration import integrate_mean
-from estcli.solvers.risk.estimators import Data, Estimator, Formulas, Maximizer, built_in
+from estcli.solvers.lmmse.sampling import has_integral
+from estcli.solvers.risk.estimators import Data, Estimator, Formulas, Maximizer, Solved, built_in
 from estcli.solvers.risk.exact import exact_averages
 from estcli.solvers.risk.experiment import Averages, Experiment, draw_data
 from estcli.solvers.risk.information import Information, Irregular
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
 
 BUILT_IN = ("map", "ml", "mmse", "lmmse")
 PROBES = 6  # data sets: an estimator that has a value on none of them is dropped before the work starts
+MAX_PROBE_WORK = 1e8
 NEGLIGIBLE = 1e-9  # a probability of failing that changes no digit
 
 
@@ -117,11 +120,11 @@ def _estimators(
     probes = draw_data(model, risk.at, np.random.default_rng(0), PROBES, risk.location)[0]
     for name, formulas in (risk.estimators or dict.fromkeys(BUILT_IN)).items():
         try:
-            estimator = (
-                Formulas(quantities, formulas, model) if formulas else built_in(name, quantities, model, options)
-            )
-            if not formulas and np.isnan(estimator(probes)).all():
-                raise estimator.failure or NoAnswer("no_mean", "It has no value on any of the samples tried.")
+            if formulas:
+                estimator: Estimator = Formulas(quantities, formulas, model)
+            else:
+                estimator = built_in(name, quantities, model, options)
+                _try_out(estimator, probes, is_named=risk.estimators is not None)
             estimators[name] = estimator
         except Failure as failure:
             failures.append(failure)
@@ -131,6 +134,20 @@ def _estimators(
     if {"map", "ml"} <= estimators.keys() and _are_one(estimators["map"], estimators["ml"], probes):
         estimators["map"] = estimators["ml"]
     return estimators
+
+
+def _try_out(estimator: Estimator, probes: Data, *, is_named: bool) -> None:
+    """Raise the reason why a built-in estimator is left out, if there is one."""
+    is_optional = not is_named and isinstance(estimator, Solved) and has_integral(estimator.family.log_value)
+    try:
+        with budget(MAX_PROBE_WORK if is_optional else np.inf):
+            estimates = estimator(probes)
+    except Exhausted:
+        raise NotConverged(
+            "Its density is an integral, so its risk would take minutes. To wait for it, name it under `estimators`."
+        ) from None
+    if np.isnan(estimates).all():
+        raise estimator.failure or NoAnswer("no_mean", "It has no value on any of the samples tried.")
 
 
 def _are_one(mode: Estimator, ml: Estimator, probes: Data) -> bool:

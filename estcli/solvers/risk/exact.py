@@ -11,14 +11,15 @@ import numpy as np
 
 from estcli.errors import NotConverged
 from estcli.formula.expr import Array
-from estcli.inference.space import box
-from estcli.inference.target import Variable, ancestors_first
+from estcli.inference.target import Variable, ancestors_first, support_box
 from estcli.numerics.adaptive import Integrator
 from estcli.solvers.risk.estimators import Data
-from estcli.solvers.risk.experiment import EXACT_TOLERANCE, Averages, Experiment
+from estcli.solvers.risk.experiment import Averages, Experiment
 
 TOLERANCE = 1e-9  # relative, of a mean square error
 MAX_MISSING = 1e-8  # of the total probability
+MAX_DOUBT = 1e-3  # the error of that total, past which a simulation does better
+CLEARANCE = 1e-4  # of the draws' central spread, left between the first panels and a finite end, which may be a pole
 MAX_OUTCOMES, MAX_NUMBERS = 70_000, 10_000_000
 MAX_INTEGRATED = 2  # continuous unknowns: beyond these, a posterior for each data set costs more than simulating
 SHARES = (0, 1e-4, 1e-3, 0.01, 0.1, 0.3)  # of the pilot draws, below the first edges
@@ -53,11 +54,11 @@ def _exact_averages(experiment: Experiment) -> Averages | None:
 
 def _averages(totals: np.ndarray, errors: np.ndarray, method: str) -> Averages | None:
     missing = abs(totals[0] - 1)
-    if not missing <= MAX_MISSING + min(errors[0], 1e-3):
+    if not (missing <= MAX_MISSING + errors[0] and errors[0] <= MAX_DOUBT):
         return None
     bias, mse, failing = totals[1:].reshape(3, -1) / totals[0]
     # The data sets that were left out are extreme ones, whose squared errors are far above the mean.
-    error = errors[1:].reshape(3, -1)[1] + (EXACT_TOLERANCE + errors[0] + 100 * min(missing, MAX_MISSING)) * mse
+    error = errors[1:].reshape(3, -1)[1] + (TOLERANCE + errors[0] + 100 * min(missing, MAX_MISSING)) * mse
     return Averages(bias, np.where(np.isinf(mse) | (error <= 1e-2 * mse), mse, np.nan), error, failing, method)
 
 
@@ -81,7 +82,8 @@ def _over_one_number(experiment: Experiment, y: Variable) -> Averages | None:
     if is_discrete:
         low, high, edges = np.ceil(low - 1e-9), np.floor(high + 1e-9) + 1, np.round([*edges, edges[-1] + 1])
     else:
-        edges = edges[(low < edges) & (edges < high)]
+        clearance = CLEARANCE * (edges[len(SHARES) + 1] - edges[len(SHARES) - 1])
+        edges = edges[(low + clearance < edges) & (edges < high - clearance)]
     if len(edges := np.unique(edges)) < 2:
         return None
 
@@ -97,7 +99,7 @@ def _over_one_number(experiment: Experiment, y: Variable) -> Averages | None:
 def _lattice(experiment: Experiment, y: Variable) -> tuple[Array, Array, Array, Array] | None:
     """The ends, step and origin of all the values that y may take. None if its lattice moves with what is drawn."""
     model = experiment.model.given(experiment.at or {})
-    low, high = box(ancestors_first(model.unknowns + model.observed, of=[y.name]))
+    low, high = support_box(ancestors_first(model.unknowns + model.observed, of=[y.name]))
     support = y.distribution.given(experiment.at or {}).support
     if support.step is None or support.origin is None:
         return low[y.name], high[y.name], 1.0, 0.0

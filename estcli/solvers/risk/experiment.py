@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.errors import Invalid, Location
+from estcli.formula.budget import budget
 from estcli.formula.expr import Array, Expr, constant, fresh_variable, variable
 from estcli.formula.program import Program
 from estcli.inference.measures.choice import normalize_each
@@ -19,6 +20,7 @@ from estcli.options import Options
 from estcli.solvers.risk.estimators import Data, Estimator
 
 PILOT_NUMBERS = 100_000
+PILOT_STEP, MAX_PILOT_WORK = 200, 2e9  # where draws are costly, a pilot this many times smaller must do
 EXACT_TOLERANCE = 1e-10  # of the posteriors behind an exact risk
 
 
@@ -75,7 +77,10 @@ class Experiment:
     @cached_property
     def pilot(self) -> Data:
         """Draws that show an exact method where the data lie."""
-        return self.draw(np.random.default_rng(0), max(16, PILOT_NUMBERS // self.observed.size))[0]
+        rng, count = np.random.default_rng(0), max(16, PILOT_NUMBERS // self.observed.size)
+        with budget(np.inf) as work:
+            few = self.draw(rng, max(16, count // PILOT_STEP))[0]
+        return few if PILOT_STEP * work.spent > MAX_PILOT_WORK else self.draw(rng, count)[0]
 
     @cached_property
     def exchangeable(self) -> set[str]:

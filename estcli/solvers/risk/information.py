@@ -41,13 +41,24 @@ class Information:
         if discrete := [x.name for x in model.unknowns if x.distribution.support.is_discrete]:
             raise Irregular(f"`{discrete[0]}` is discrete")
         information = np.sum([self._of(y) for y in model.observed], axis=0)
+        free = self._free_directions()
+        information = free @ information @ free.T
         scale = np.sqrt(np.diag(information))
         if not np.isfinite(information).all():
             raise Irregular("the information is infinite, or undefined, at the true value")
         if not scale.all() or np.linalg.eigvalsh(scaled := information / scale / scale[:, None])[0] < SINGULAR:
             raise Irregular("the information is singular: to first order, the data say nothing of some unknown")
-        slopes = self.experiment.layout.join([self._jacobian(x) for x in self.experiment.quantities]) / scale[:, None]
+        slopes = self.experiment.layout.join([self._jacobian(x) for x in self.experiment.quantities])
+        slopes = free @ slopes / scale[:, None]
         return self.experiment.layout.split((slopes * np.linalg.solve(scaled, slopes)).sum(axis=0))
+
+    def _free_directions(self) -> np.ndarray:
+        """A row for each way in which the unknowns can move. On a simplex, the last entry makes up for any other."""
+        directions, places = np.eye(self.unknowns.size), self.unknowns.split(np.arange(self.unknowns.size))
+        for x in self.experiment.model.unknowns:
+            for entries in places[x.name].reshape(-1, x.shape[-1]) if x.distribution.support.is_simplex else ():
+                directions[entries, entries[-1]] -= 1
+        return directions[directions.any(axis=1)]
 
     def _jacobian(self, x: Expr, data: Mapping[str, Array] | None = None) -> np.ndarray:
         """An axis over the unknowns' entries, then the data's batch axis if there are data, then x's shape."""
