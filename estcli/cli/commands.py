@@ -30,6 +30,13 @@ class Commands(click.Group):
         with _tidy_ending(ctx):
             return super().parse_args(ctx, args)
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0].endswith((".yaml", ".yml")) and not ctx.resilient_parsing:
+            raise Invalid(f"A command comes before the spec, as in: estcli solve {args[0]}")
+        return super().resolve_command(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         with _tidy_ending(ctx):
             return super().invoke(ctx)

@@ -86,13 +86,18 @@ def sweep_blocks(outcomes: Sequence[Outcome]) -> Iterator[Block]:
 
 
 def _sentences(outcome: Outcome) -> Iterator[tuple[str, str]]:
+    """Labels and texts. Under `solve`, the commands that say the same thing share a sentence."""
+    speakers: dict[tuple[str, str], list[str]] = {}
     for command, part in outcome.get("results", {"": outcome}).items():
-        prefix = f"{command}: " * bool(command)
-        if part["status"] != "ok":
-            yield heading_of(part).capitalize(), prefix + part["message"]
+        if part["status"] == "ok":
+            notes = (*remarks(Figures(part)), *part["notes"])
+            own = [("Method", part["method"]), *(("Note", note) for note in notes)]
         else:
-            yield "Method", prefix + part["method"]
-            yield from (("Note", prefix + note) for note in (*remarks(Figures(part)), *part["notes"]))
+            own = [(heading_of(part).capitalize(), part["message"])]
+        for sentence in own:
+            speakers.setdefault(sentence, []).append(command)
+    for (label, text), commands in speakers.items():
+        yield label, f"{', '.join(commands)}: {text}" if "results" in outcome else text
 
 
 def _sweep_cells(outcome: Outcome) -> dict[str, str]:

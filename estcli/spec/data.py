@@ -112,8 +112,15 @@ class Data:
 
     @property
     def notes(self) -> list[str]:
-        """The rows that were skipped or dropped in reading the columns used."""
-        return [note for file in self.files if (used := self._used_in(file)) for note in file.select(used).notes]
+        """The rows that were skipped or dropped in reading the columns used, and the files that had no effect."""
+        notes: list[str] = []
+        for file in self.files:
+            if used := self._used_in(file):
+                notes += file.select(used).notes
+            else:
+                columns = listed(file.source.names, most=8)
+                notes.append(f"The spec uses no column of {basename(file.path)}, which has {columns}.")
+        return notes
 
     def _used_in(self, file: DataFile) -> tuple[str, ...]:
         return tuple(name for name in self.used if file.source.has(name))

@@ -163,3 +163,15 @@ def test_no_color_leaves_no_escape(cli, write_spec, first, monkeypatch, no_colou
     for name, value in {"FORCE_COLOR": "1", "TERM": "xterm", "NO_COLOR": no_colour}.items():
         monkeypatch.setenv(name, value)
     assert ("\x1b[" in cli("ml", write_spec(first)).stdout) == is_styled
+
+
+def test_data_that_has_no_effect_is_not_passed_over_in_silence(run, first, tmp_path):
+    assert run("map", first, "--data", tmp_path / "today.csv")["status"] == "invalid"
+    (tmp_path / "today.csv").write_text("y\n5\n")
+    assert run("map", first, "--data", tmp_path / "today.csv")["notes"] == [
+        "The spec uses no column of today.csv, which has `y`."
+    ]
+
+
+def test_a_spec_with_no_command_gets_a_pointer(cli):
+    assert "estcli solve tosses.yaml" in cli("tosses.yaml").stderr

@@ -226,3 +226,12 @@ def test_odd_rows_in_a_long_table_keep_it_on_the_fast_path_with_its_lines_right(
     assert len(values) == 29_995
     assert all(data.locate("y", row).line == values[row] - 0.5 for row in (0, 7, 19_996, 29_994))
     assert [note.partition("(")[2] for note in data.notes] == ["line 20000).", "line 2).", "lines 10, 25000)."]
+
+
+@pytest.mark.parametrize("row", ['"a,b",oops', "a;oops", "a\toops", "  a    oops"])
+def test_a_mistake_points_at_its_cell(tmp_path, row):
+    separator = row.removesuffix("oops")[-1]
+    (path := tmp_path / "life.csv").write_text("unit,y\na,1\nb,2\n".replace(",", separator) + row)
+    with pytest.raises(Invalid) as caught:
+        Data.from_path(str(path)).numbers("y")
+    assert (caught.value.location.line, caught.value.location.column) == (4, row.index("oops") + 1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -35,6 +35,7 @@ class Column:
     file: str
     lines: Sequence[int] | np.ndarray | None = None  # of each row, in a table
     decimal: Decimal = Decimal()
+    column_on: Callable[[int], int] | None = None  # a line of a table -> where this column's cell starts on it
 
     @cached_property
     def gaps(self) -> np.ndarray:
@@ -51,7 +52,10 @@ class Column:
         return 2 * sum(bool(marks(cell)) for cell in sample) < len(sample)
 
     def locate(self, index: int) -> Location:
-        return Location(self.file, None if self.lines is None else int(self.lines[index]))
+        if self.lines is None:
+            return Location(self.file)
+        line = int(self.lines[index])
+        return Location(self.file, line, self.column_on(line) if self.column_on else None)
 
     def labels(self) -> np.ndarray:
         self._check_gaps()

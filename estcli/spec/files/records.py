@@ -42,6 +42,15 @@ def is_comment(line: str) -> bool:
     return bool(_COMMENT.match(line))
 
 
+def cell_column(line: str, position: int, separator: str) -> int:
+    """Where the cell at this position starts in its line, counting from 1."""
+    parting = {SPACE: r"\s+", WIDE_SPACE: r"\s{2,}|\t"}.get(separator, re.escape(separator))
+    margin = len(line) - len(line.lstrip()) if separator in (SPACE, WIDE_SPACE) else 0
+    partings = (found for found in re.compile(rf'"[^"]*"|({parting})').finditer(line, margin) if found[1])
+    starts = [margin, *(found.end() for found in partings)]
+    return 1 + (starts[position] if position < len(starts) else len(line))
+
+
 def records(source: Iterable[str], separator: str, file: str, first_line: int = 1) -> Iterator[Record]:
     if separator == WIDE_SPACE:
         source, separator = (re.sub(r"\s{2,}|\t", "\t", line.strip()) for line in source), "\t"

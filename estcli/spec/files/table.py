@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Sequence
+from functools import partial
 from itertools import islice
 from pathlib import PurePath
 
@@ -14,7 +15,7 @@ from estcli.spec.files.body import COMMENTS, EMPTY, PADDING, Body, may_end_in_su
 from estcli.spec.files.columns import TEXT, Column, Decimal, Headers, Selection, rows_note
 from estcli.spec.files.layout import find_layout
 from estcli.spec.files.plain import read_plain
-from estcli.spec.files.records import is_comment, lines
+from estcli.spec.files.records import cell_column, is_comment, lines
 from estcli.spec.suggestions import quote
 
 
@@ -58,10 +59,14 @@ class TextTable:
         if not len(rows):
             raise Invalid(f"{self.name} has a header and no rows of data.", location)
         columns = {
-            name: Column(name, own, self.file, rows, self.decimal) for name, own in zip(names, cells, strict=True)
+            name: Column(name, own, self.file, rows, self.decimal, partial(self._column_on, position))
+            for name, own, position in zip(names, cells, positions, strict=True)
         }
         notes = (rows_note("Skipped", kind, self.file, where) for kind, where in skipped.items() if where)
         return Selection(columns, tuple(notes))
+
+    def _column_on(self, position: int, line: int) -> int:
+        return cell_column(next(islice(lines(self.text), line - 1, None)), position, self.layout.separator)
 
     def _plain_body(
         self, body: Body, positions: list[int]
