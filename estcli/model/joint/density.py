@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from estcli.model.scope import Scope
 
 MAX_GRAPH = 20_000  # nodes of a formula that a Gauss sum may repeat
-EDGES = ("where", "less", "less_equal", "max", "min", "abs", "sign", "floor", "ceil")
 PROBES = 4096  # points at which the density and the ranges are checked
 
 
@@ -88,15 +87,19 @@ class JointDensity:
         self.marginals.insert(0, constant(self.total))
 
     def _total(self) -> tuple[float, float]:
-        """With its error. An integral of integrals is slow, but surer than cubature of an edge inside the ranges."""
-        has_edges = any(x.op and x.op.name in EDGES for x in walk(self.marginals[-1:]))
-        if self._integral_count > (has_edges or self.is_discrete):
+        """With its error. An integral of integrals is slow, but surer than cubature across a jump."""
+        if self._integral_count > 1 or (self._integral_count and not self.is_discrete and not self._has_jumps()):
             try:
                 return self._cubature()
             except NotConverged:
                 if self._integral_count > 1:
                     raise
         return float(evaluate(self._integral(self.marginals[0], self.axes[0]))), 0.0
+
+    def _has_jumps(self) -> bool:
+        from estcli.line.forms.features import STEPS
+
+        return any(x.op and x.op.name in STEPS for x in walk(self.marginals[-1:]))
 
     def _cubature(self) -> tuple[float, float]:
         """The total and its error, over all the variables at once."""
