@@ -6,6 +6,7 @@ import itertools
 
 import numpy as np
 
+FEW = 8  # rows that are kept as they are
 CANDIDATES = 300
 MOST_MOMENTS = 60
 
@@ -19,32 +20,35 @@ def thinned(rows: np.ndarray, weights: np.ndarray, cells: int) -> tuple[np.ndarr
     scaled = np.concatenate([finite, np.isinf(rows)], 1)
     scaled = (scaled - scaled.min(0))[:, np.ptp(scaled, 0) > 0]
     scaled /= scaled.max(0)
-    parts = [np.arange(len(rows))]
-    extents = [np.ones(scaled.shape[1])]
-    while len(parts) < cells:
-        widest = int(
-            np.argmax(
-                [
-                    extent.max() * (len(part) > 8) * len(part) ** 0.125
-                    for extent, part in zip(extents, parts, strict=True)
-                ]
-            )
-        )
-        part, extent = parts.pop(widest), extents.pop(widest)
-        column = scaled[part, extent.argmax()]
+    chosen, shares = [], []
+    for cell in _cells(scaled, cells):
+        own, weight = _matched(scaled[cell], weights[cell])
+        chosen.append(cell[own])
+        shares.append(weight)
+    return np.concatenate(chosen), np.concatenate(shares)
+
+
+def _cells(rows: np.ndarray, count: int) -> list[np.ndarray]:
+    """The places of the rows in each cell. The widest cell is halved along its widest column, again and again."""
+    cells, extents = [np.arange(len(rows))], [np.ones(rows.shape[1])]
+    while len(cells) < count:
+        sizes = np.array([len(cell) for cell in cells])
+        widest = int(np.argmax(np.max(extents, 1) * (sizes > FEW) * sizes**0.125))
+        cell, extent = cells.pop(widest), extents.pop(widest)
+        column = rows[cell, extent.argmax()]
         is_low = column <= column.min() + extent.max() / 2
-        halves = [half for half in (part[is_low], part[~is_low]) if half.size]
-        parts, extents = parts + halves, extents + [np.ptp(scaled[half], 0) for half in halves]
-        if len(part) <= 8:
+        halves = [half for half in (cell[is_low], cell[~is_low]) if half.size]
+        cells += halves
+        extents += [np.ptp(rows[half], 0) for half in halves]
+        if len(cell) <= FEW:
             break
-    found = [(part[chosen], shares) for part in parts for chosen, shares in [_matched(scaled[part], weights[part])]]
-    return np.concatenate([own[0] for own in found]), np.concatenate([own[1] for own in found])
+    return cells
 
 
 def _matched(rows: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     from scipy.optimize import nnls
 
-    if len(rows) <= 8:
+    if len(rows) <= FEW:
         return np.arange(len(rows)), weights
     centred = rows - rows.mean(0)
     variances, axes = np.linalg.eigh(centred.T @ centred)

@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 T_TEST = """
-    prior: {{mu: flat, sigma: "flat(0, inf)"}}
+    prior: {{mu: "flat(-inf, {most})", sigma: "flat(0, inf)"}}
     likelihood: {{y: "normal(mu, sd=sigma)"}}
     hypotheses: {{centred: {{given: {{mu: 0}}}}, offset: {{}}}}
     observation: {{y: {y}}}
@@ -27,9 +27,17 @@ def assert_covered(result, field, exact, relative):
     assert result["error"][field] <= relative * abs(exact)
 
 
-@pytest.mark.parametrize(("y", "relative"), [([1.9, -0.4, 2.6, 0.7], 0.03), ([5.1, 4.2, 6.3, 5.5, 4.6, 5.9], 0.3)])
-def test_the_generalised_test_of_a_mean_is_students(run, y, relative):
-    result = run("lrt", T_TEST.format(y=y))
+@pytest.mark.parametrize(
+    ("y", "most", "relative"),
+    [
+        ([1.9, -0.4, 2.6, 0.7], "inf", 1e-9),
+        ([5.1, 4.2, 6.3, 5.5, 4.6, 5.9], "inf", 1e-9),
+        (np.round(np.sin(np.arange(3000) ** 2) + 0.2, 3).tolist(), "inf", 1e-6),
+        ([5.1, 4.2, 6.3, 5.5, 4.6, 5.9], 1e6, 0.3),  # a bounded mean is no linear model, so this one is simulated
+    ],
+)
+def test_the_generalised_test_of_a_mean_is_students(run, y, most, relative):
+    result = run("lrt", T_TEST.format(y=y, most=most))
     t, p_value = stats.ttest_1samp(y, 0)
     log_ratio = len(y) / 2 * np.log1p(t**2 / (len(y) - 1))
     assert result["log_ratio"] == pytest.approx(log_ratio, rel=1e-10)
@@ -44,9 +52,10 @@ def test_a_null_on_the_boundary_has_half_of_wilks_p_value(run):
     assert result["p_value_wilks"] == pytest.approx(2 * stats.norm.sf(1.5))
 
 
-def test_a_generalised_threshold_is_found_deep_in_the_tail(run):
-    result = run("lrt", level_in_noise("flat", size=3, test="{alpha: 1e-9}"))
-    assert_covered(result, "log_threshold", stats.chi2.isf(1e-9, 1) / 2, 0.01)
+@pytest.mark.parametrize(("prior", "relative"), [("flat", 1e-9), ("flat(-100, 100)", 0.01)])
+def test_a_generalised_threshold_is_found_deep_in_the_tail(run, prior, relative):
+    result = run("lrt", level_in_noise(prior, size=3, test="{alpha: 1e-9, composite: maximize}"))
+    assert_covered(result, "log_threshold", stats.chi2.isf(1e-9, 1) / 2, relative)
 
 
 def test_one_count_has_an_exact_generalised_p_value(run):
@@ -114,7 +123,7 @@ def test_separated_data_still_have_a_ratio(run):
         """,
     )
     assert_covered(result, "log_ratio", 4 * np.log(2), 1e-5)
-    assert_covered(result, "p_value", 8 / 16 - 2 / 16 - 4 / 16, 0.05)
+    assert_covered(result, "p_value", 8 / 16 - 2 / 16 - 4 / 16, 1e-6)
 
 
 def test_an_energy_detector_against_a_random_level(run):
@@ -139,4 +148,100 @@ def test_three_hypotheses_with_a_free_unknown(run):
     k = np.arange(11)
     masses = np.array([special.comb(10, k) / 2**10, stats.binom.pmf(k, 10, 0.9), np.full(11, 1 / 11)])
     assert result["posterior"]["any"] == pytest.approx(masses[2, 2] / masses[:, 2].sum(), rel=1e-9)
-    assert_covered(result, "p_error", 1 - masses.max(0).sum() / 3, 0.05)
+    assert_covered(result, "p_error", 1 - masses.max(0).sum() / 3, 1e-6)
+
+
+def test_three_hypotheses_about_one_continuous_number(run):
+    result = run(
+        "lrt",
+        """
+        likelihood: {y: "normal(m, sd=1)"}
+        hypotheses:
+          none: {given: {m: 0}}
+          weak: {given: {m: "normal(0, var=3)"}}
+          strong: {given: {m: "normal(0, var=15)"}}
+        """,
+    )
+    inner, outer = np.sqrt(2 * np.log(2) / (1 - 1 / 4)), np.sqrt(2 * np.log(2) / (1 / 4 - 1 / 16))
+    for true, sd in (("none", 1), ("weak", 2), ("strong", 4)):
+        exact = -2 * np.diff(stats.norm.sf(np.array([0, inner, outer, np.inf]) / sd))
+        found, error = (np.array(list(own["confusion"][true].values())) for own in (result, result["error"]))
+        assert (abs(found - exact) <= error).all()
+        assert (error <= 1e-6 * exact).all()
+
+
+def test_analysis_of_variance_is_the_f_test_even_with_a_redundant_unknown(run):
+    groups = [[6.1, 5.2, 7.3], [8.0, 7.1, 9.4], [5.5, 6.6, 6.0]]
+    result = run(
+        "lrt",
+        f"""
+        let: {{group: {np.repeat([0, 1, 2], 3).tolist()}}}
+        prior: {{mu: flat, v: "flat(0, inf)"}}
+        likelihood: {{y: "normal(mu + effect[group], var=v)"}}
+        hypotheses: {{same: {{given: {{effect: [0, 0, 0]}}}}, differ: {{given: {{effect: {{dist: flat, size: 3}}}}}}}}
+        observation: {{y: {np.ravel(groups).tolist()}}}
+        """,
+    )
+    assert result["df"] == 2
+    assert_covered(result, "p_value", stats.f_oneway(*groups).pvalue, 1e-5)
+
+
+def test_a_linear_model_is_designed_with_no_observation(run):
+    spec = T_TEST.format(y=0, most="inf").replace("observation: {y: 0}", "test: {alpha: 1e-8}")
+    result = run("lrt", spec.replace('"normal(mu, sd=sigma)"', '{dist: "normal(mu, sd=sigma)", size: 10}'))
+    assert_covered(result, "log_threshold", 5 * np.log1p(stats.t.isf(5e-9, 9) ** 2 / 9), 1e-9)
+
+
+def test_two_counts_have_an_exact_p_value_at_the_nulls_fit(run):
+    result = run(
+        "lrt",
+        """
+        prior: {r: "flat(0, inf)"}
+        likelihood: {a: poisson(r), b: poisson(q)}
+        hypotheses: {same: {given: {q: r}}, differ: {given: {q: "flat(0, inf)"}}}
+        observation: {a: 3, b: 9}
+        """,
+    )
+    a, b = np.indices((80, 80))
+    logs = special.xlogy(a, a) + special.xlogy(b, b) - special.xlogy(a + b, (a + b) / 2)
+    masses = stats.poisson.pmf(a, 6) * stats.poisson.pmf(b, 6)
+    assert_covered(result, "p_value", masses[logs >= logs[3, 9] - 1e-9].sum(), 1e-6)
+
+
+def test_ten_thousand_trials_are_tallied_and_listed(run):
+    result = run(
+        "lrt",
+        """
+        likelihood: {y: bernoulli(p)}
+        hypotheses: {fair: {given: {p: 0.5}}, biased: {given: {p: "flat(0, 1)"}}}
+        observation: {y: {values: [0, 1], counts: [5100, 4900]}}
+        """,
+    )
+    assert_covered(result, "p_value", 2 * stats.binom.cdf(4900, 10_000, 0.5), 1e-6)
+
+
+def test_many_unbounded_counts_are_tallied_and_simulated(run):
+    result = run(
+        "lrt",
+        """
+        likelihood: {y: poisson(r)}
+        hypotheses: {rated: {given: {r: 0.5}}, other: {given: {r: "flat(0, inf)"}}}
+        observation: {y: {values: [0, 1, 2, 3, 4], counts: [109, 65, 22, 3, 1]}}
+        """,
+    )
+    total = np.arange(400)
+    logs = special.xlogy(total, total / 100) - total
+    assert_covered(result, "p_value", stats.poisson.pmf(total, 100)[logs >= logs[122]].sum(), 0.05)
+
+
+def test_sampled_errors_are_calibrated_over_seeds(run):
+    spec = """
+        likelihood: {y: exponential(rate=r)}
+        hypotheses: {rated: {given: {r: 1}}, other: {given: {r: "flat(0, inf)"}}}
+        observation: {y: [1, 2, 3.5]}
+    """
+    twin = -3 * special.lambertw(-6.5 / 3 * np.exp(-6.5 / 3)).real  # the small total with the same ratio as 6.5
+    exact = stats.gamma.sf(6.5, 3) + stats.gamma.cdf(twin, 3)
+    results = [run("lrt", spec, "--seed", seed) for seed in range(12)]
+    z = np.array([3 * (own["p_value"] - exact) / own["error"]["p_value"] for own in results])
+    assert stats.chi2.ppf(1e-4, 12) < z @ z < stats.chi2.isf(1e-4, 12)

@@ -47,6 +47,7 @@ TESTS = {
     "statistic is constant": "The statistic doesn't depend on the data.",
     "quadratic form": "The data are normal and the statistic is quadratic in them.",
     "law of the sum": "The statistic is a sum of independent terms, whose law follows from that of each.",
+    "nested linear models": "Both hypotheses are normal linear models, so the ratio has a known law at any size.",
     "sampling": "No exact method fits this statistic, so its tails are sampled, with their errors.",
     "Bayes factor": "The hypotheses leave unknowns free, and their priors are averaged over.",
     "generalised": "The hypotheses leave unknowns free, and each is taken at its best fit.",

@@ -12,7 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-ROUNDING = 4 * float(np.finfo(float).eps)
+from estcli.numerics.precision import EPSILON
+
+ROUNDING = 4 * EPSILON
 
 
 def log_of(x: float) -> float:
@@ -114,7 +116,7 @@ class Law(ABC):
     def split(self, t: float) -> Split:
         """Each part is accurate in relative terms. t may be infinite."""
 
-    def sketch(self, t: float, tolerance: float) -> Split:
+    def rough_split(self, t: float, tolerance: float) -> Split:
         """A split that may stop at this relative error, where that saves work."""
         return self.split(t)
 

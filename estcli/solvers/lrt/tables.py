@@ -88,8 +88,31 @@ class Samples(Table):
     def _with_error(self, chance: Chance, log_own: float, log_others: float, edge: int) -> Chance:
         """The variance of a weighted share p is the sum of w^2 (1 - p)^2 inside it and of w^2 p^2 outside."""
         log_variance = np.logaddexp(log_own + 2 * chance.complement().log, log_others + 2 * chance.log)
+        return Chance(chance.log, self._log_error(float(log_variance), edge))
+
+    def _log_error(self, log_variance: float, edge: int) -> float:
         log_unseen = log_of(UNSEEN) + self.log_masses[max(edge - 1, 0) : edge + 1].max()
-        return Chance(chance.log, max(math.log(STANDARD_ERRORS) + float(log_variance) / 2, float(log_unseen)))
+        return max(math.log(STANDARD_ERRORS) + log_variance / 2, float(log_unseen))
+
+
+class UpperSamples(Samples):
+    """An importance sample aimed at the upper tail, whose weights have a true mean of 1.
+
+    That tail is the plain mean of its weights: dividing by their total would add the noise of the heavy ones below it.
+    """
+
+    def __init__(self, values: np.ndarray, log_weights: np.ndarray, resolution: float) -> None:
+        super().__init__(values, log_weights, resolution)
+        self.log_mean_weight = float(np.logaddexp.reduce(log_weights)) - math.log(self.count)
+
+    def split(self, t: float) -> Split:
+        found, stop = super().split(t), self.places(t)[1]
+        if not -math.inf < found.above.log < math.log(0.3):
+            return found
+        squares = Chance(self._squares_above[stop]).minus(Chance(2 * found.above.log).times(1 / self.count))
+        above = Chance(found.above.log, self._log_error(squares.log, stop))
+        scale = self.log_mean_weight
+        return Split.of_tail(found.at.times_exp(scale), above.times_exp(scale), 1, found.is_atom)
 
 
 def running_log_sums(log_terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

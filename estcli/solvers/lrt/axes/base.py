@@ -54,6 +54,27 @@ class Nodes(NamedTuple):
         return Nodes(self.statistic[which], self.log_density[which], self.weights[which], self.probes[which, :0])
 
 
+class LeftOut(NamedTuple):
+    """Points that lie too deep in a tail to be kept."""
+
+    law: np.ndarray
+    statistic: np.ndarray
+    rounding: np.ndarray  # of the statistic, which far out may be all that is left of it
+    log_densities: np.ndarray  # [hypothesis, point]
+
+    @staticmethod
+    def of(values: np.ndarray, law: np.ndarray, is_ratio: bool) -> LeftOut:
+        """From values[curve, piece, node], and each piece's law."""
+        is_finite = np.isfinite(values[0])
+        law, values = np.broadcast_to(law[:, None], is_finite.shape)[is_finite], values[:, is_finite]
+        sizes = np.where(np.isfinite(values), np.abs(values), 0)
+        return LeftOut(law, values[0], 1e-13 * (sizes.max(0) if is_ratio else sizes[0]), values[1:])
+
+    def signed(self, hypothesis: int, side: int) -> np.ndarray:
+        """The least that side * statistic may be at each point, or -inf where the hypothesis rules it out."""
+        return np.where(self.log_densities[hypothesis] > -np.inf, side * self.statistic - self.rounding, -np.inf)
+
+
 class Axis(ABC):
     """A batch of laws of one number, each with a statistic and a density under every hypothesis."""
 
@@ -64,7 +85,7 @@ class Axis(ABC):
     depth: float  # what lies below exp(-depth) under every hypothesis is left out
     accuracy: float  # of a probability, in relative terms
     resolution: float  # the statistic's rounding, where the mass is
-    left_out: np.ndarray  # [hypothesis, side, law]: the greatest side * statistic that was left out, side -1 first
+    left_out: LeftOut
 
     @abstractmethod
     def nodes(self, pieces: Pieces, hypothesis: int) -> Nodes: ...
@@ -129,15 +150,6 @@ class Axis(ABC):
         """The log probability of each group."""
         pieces, nodes = self.resolve(pieces, hypothesis)
         return group_log_sum(nodes.log_masses.ravel(), np.repeat(pieces.group, POINTS), groups)
-
-    def note_left_out(self, values: np.ndarray, owner: np.ndarray, is_ratio: bool) -> None:
-        """From values[curve, piece, node] on the pieces that lie too deep to keep."""
-        sizes = np.where(np.isfinite(values), np.abs(values), 0)
-        rounding = 1e-13 * (sizes.max(0) if is_ratio else sizes[0])
-        is_possible = (values[1:] > -np.inf) & np.isfinite(values[0])
-        signed = np.array([-values[0], values[0]]) - rounding
-        farthest = np.where(is_possible[:, None], signed, -np.inf).max(-1)
-        self.left_out = np.array([[group_max(own, owner, self.count) for own in sides] for sides in farthest])
 
     def check_totals(self) -> None:
         """Every density must total 1, or some of its mass has been missed."""

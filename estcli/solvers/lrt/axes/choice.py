@@ -26,7 +26,9 @@ def build_axis(
     kind = DiscreteAxis if domain.is_discrete else ContinuousAxis
     logs = read_curves(curves, domain.sorted_anchors(count)[:, 1:-1], np.arange(count)[:, None])[1:]
     past_anchors = min(-2 * logs[logs > -np.inf].min(initial=0), DEEPEST)
-    for depth in [depths[0] + past_anchors] * int(past_anchors > depths[0] / 4) + list(depths[:-1]):
+    if past_anchors > depths[0] / 4:
+        depths = (depths[0] + past_anchors, *depths)
+    for depth in depths[:-1]:
         with suppress(NotConverged):
             return kind(curves, domain, count, depth, accuracy, is_ratio)
     return kind(curves, domain, count, depths[-1], accuracy, is_ratio)

@@ -8,7 +8,7 @@ from estcli.numerics import chebyshev
 from estcli.numerics.grouped import group_max, repeats
 from estcli.solvers.lrt.axes.base import ABOVE, AT, BELOW, GAUSS_NODES, GAUSS_WEIGHTS, POINTS, Axis, Nodes, Pieces
 from estcli.solvers.lrt.axes.domain import Curves, Domain
-from estcli.solvers.lrt.axes.panels import arms_of, fit_panels
+from estcli.solvers.lrt.axes.panels import fit_panels, rays_of
 
 _PROBES = np.polynomial.legendre.legvander(GAUSS_NODES, POINTS - 1).T[-2:] * GAUSS_WEIGHTS * POINTS
 _SCAN = -np.cos(np.linspace(0, np.pi, 48))
@@ -19,10 +19,9 @@ class ContinuousAxis(Axis):
     """Its cells are panels, with coordinate u."""
 
     def __init__(self, curves: Curves, domain: Domain, count: int, depth: float, accuracy: float, is_ratio: bool):
-        self.count, self.depth, self.arms = count, depth, arms_of(domain, count)
-        self.panels, left_out = fit_panels(curves, self.arms, count, depth, accuracy, is_ratio)
-        self.note_left_out(left_out.values.swapaxes(0, 1), self.arms.owner[left_out.arm], is_ratio)
-        self.owner, self.hypothesis_count = self.arms.owner[self.panels.arm], self.panels.rows.shape[1] - 1
+        self.count, self.depth, self.rays = count, depth, rays_of(domain, count)
+        self.panels, self.left_out = fit_panels(curves, self.rays, count, depth, accuracy, is_ratio)
+        self.owner, self.hypothesis_count = self.rays.owner[self.panels.ray], self.panels.rows.shape[1] - 1
         self.statistic, self.noise = self.panels.rows[:, 0], self.panels.noise[:, 0]
         cells = np.arange(len(self.owner))
         whole = Pieces(cells, np.full(cells.shape, -1.0), np.ones(cells.shape), self.owner)
@@ -39,13 +38,13 @@ class ContinuousAxis(Axis):
 
     def _flatten_atoms(self, is_level: np.ndarray, mass: np.ndarray) -> None:
         """Give one exact value to the panels of each stretch on which the statistic is truly constant."""
-        arm, level = self.panels.arm, self.statistic[:, 0]
-        fills_arm = np.bincount(arm, ~is_level)[arm] == 0
-        is_wide = self.arms.farthest[arm] > 1e6 * self.arms.nearest[arm]
+        ray, level = self.panels.ray, self.statistic[:, 0]
+        fills_ray = np.bincount(ray, ~is_level)[ray] == 0
+        is_wide = self.rays.farthest[ray] > 1e6 * self.rays.nearest[ray]
         reach = self.panels.middle + np.abs(self.panels.half)
         # A pole packs much mass so close to its anchor that any statistic is level there.
-        is_at_pole = reach < group_max(np.where(mass > 0.01, reach, -np.inf), arm, len(self.arms.owner))[arm] - 18
-        is_seed = is_level & (((mass > ATOM_MASS) & ~is_at_pole) | (fills_arm & is_wide))
+        is_at_pole = reach < group_max(np.where(mass > 0.01, reach, -np.inf), ray, len(self.rays.owner))[ray] - 18
+        is_seed = is_level & (((mass > ATOM_MASS) & ~is_at_pole) | (fills_ray & is_wide))
         while (seeds := np.flatnonzero(is_seed & ~self.is_flat)).size:
             seeds = seeds[np.argsort(mass[seeds] / self.noise[seeds])]
             chosen = np.full(self.count, -1)
@@ -55,9 +54,8 @@ class ContinuousAxis(Axis):
             joins &= np.abs(level - level[seed]) <= 2 * (self.noise + self.noise[seed])
             self.statistic[joins, 0], self.statistic[joins, 1:] = level[seed[joins]], 0
             self.is_flat |= joins
-            self.resolution = max(
-                self.resolution, 2 * float((self.noise * (mass > ATOM_MASS))[chosen[chosen >= 0]].max())
-            )
+            noises = np.where(mass > ATOM_MASS, self.noise, 0)[chosen[chosen >= 0]]
+            self.resolution = max(self.resolution, 2 * float(noises.max()))
         self.noise = np.where(self.is_flat, self.resolution, self.noise)
 
     def _monotone(self, whole: Pieces, is_sloped: np.ndarray) -> Pieces:
@@ -87,16 +85,15 @@ class ContinuousAxis(Axis):
         source, place = repeats(parts)
         cell, low, high, group = pieces.take(source)
         width = (high - low) / parts[source]
-        return Pieces(
-            cell, low + place * width, np.where(place + 1 == parts[source], high, low + (place + 1) * width), group
-        )
+        high = np.where(place + 1 == parts[source], high, low + (place + 1) * width)
+        return Pieces(cell, low + place * width, high, group)
 
     def ends(self, pieces: Pieces) -> np.ndarray:
         return chebyshev.evaluate(self.statistic[pieces.cell], np.stack([pieces.low, pieces.high], 1))
 
     def positions(self, pieces: Pieces) -> np.ndarray:
-        arm, middle, half = (field[pieces.cell, None] for field in self.panels[:3])
-        return self.arms.anchor[arm] + self.arms.side[arm] * np.exp(middle + half * np.stack(pieces[1:3], 1))
+        ray, middle, half = (field[pieces.cell, None] for field in self.panels[:3])
+        return self.rays.anchor[ray] + self.rays.side[ray] * np.exp(middle + half * np.stack(pieces[1:3], 1))
 
     def cut(self, pieces: Pieces, levels: np.ndarray) -> Pieces:
         ends, level, noise = self.ends(pieces), levels[self.owner[pieces.cell]], self.noise[pieces.cell]

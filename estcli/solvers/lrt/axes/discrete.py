@@ -7,7 +7,7 @@ from numpy.polynomial import legendre
 
 from estcli.errors import NotConverged
 from estcli.numerics.grouped import group_max, repeats
-from estcli.solvers.lrt.axes.base import AT, GAUSS_NODES, MAX_PIECES, POINTS, Axis, Nodes, Pieces
+from estcli.solvers.lrt.axes.base import AT, GAUSS_NODES, MAX_PIECES, POINTS, Axis, LeftOut, Nodes, Pieces
 from estcli.solvers.lrt.axes.domain import Curves, Domain, read_curves
 
 LONG = 400  # from this length on, the Gauss nodes round to distinct values and the rule's weights are positive
@@ -30,7 +30,7 @@ class DiscreteAxis(Axis):
             self.table = np.sort(np.broadcast_to(self.table, (count, self.table.shape[1])))
             cell, place = np.nonzero(np.diff(self.table, prepend=-np.inf) > 0)
             pieces = Pieces(cell, 1.0 * place, 1.0 * place, cell)
-            self.left_out = np.full((2, 2, count), -np.inf)
+            self.left_out = LeftOut.of(np.empty((3, 0, 1)), cell[:0], is_ratio)
         else:
             pieces = self._first_blocks(domain)
         self.floor = self._measured_noise(pieces)
@@ -44,16 +44,15 @@ class DiscreteAxis(Axis):
         self.origin = np.broadcast_to(domain.first_value(), (self.count,))
         marks = np.clip(np.rint((points - self.origin[:, None]) / self.step[:, None]), -LAST_INTEGER, LAST_INTEGER)
         knots = (marks[:, 1:-1, None] + np.concatenate([-_OFFSETS, [0], _OFFSETS])).reshape(self.count, -1)
-        knots = np.sort(
-            np.clip(np.concatenate([knots, marks[:, [0, -1]] + [0, 1]], 1), marks[:, :1], marks[:, -1:] + 1)
-        )
+        first, stop = marks[:, :1], marks[:, -1:] + 1
+        knots = np.sort(np.clip(np.concatenate([knots, first, stop], 1), first, stop))
         cell, place = np.nonzero(np.diff(knots) > 0)
         blocks = Pieces(cell, knots[cell, place], knots[cell, place + 1] - 1, cell)
         values = self._read(blocks.cell, self._places_and_ends(blocks))
         weight = values[1:].max(0)
         top = weight.max(1)
         is_kept = (top > -self.depth) | (top > weight[:, [0, -1]].max(1))
-        self.note_left_out(values[:, ~is_kept], blocks.cell[~is_kept], self.is_ratio)
+        self.left_out = LeftOut.of(values[:, ~is_kept], blocks.cell[~is_kept], self.is_ratio)
         blocks = blocks.take(is_kept)
         return self.divide(blocks, np.ones(len(blocks.cell), int))
 
@@ -117,18 +116,17 @@ class DiscreteAxis(Axis):
             spacing = 2 / length[is_long]
             u = (places[is_long] - pieces.low[is_long, None] + 0.5) * spacing - 1
             to_legendre = np.linalg.inv(legendre.legvander(u, POINTS - 1))
-            corrections = -_SLOPES[0] / 24 + spacing**2 * (
-                7 / 5760 * _SLOPES[1] - spacing**2 * 31 / 967680 * _SLOPES[2]
-            )
+            higher = 7 / 5760 * _SLOPES[1] - spacing**2 * 31 / 967680 * _SLOPES[2]
+            corrections = -_SLOPES[0] / 24 + spacing**2 * higher
             sums = 2 / spacing * np.eye(POINTS)[0] + spacing * corrections
             weights[is_long], probes[is_long] = (sums[:, None] @ to_legendre)[:, 0], PROBE_GAIN * to_legendre[:, -2:]
         return Nodes(values[0], values[1 + hypothesis], weights, probes)
 
     def divide(self, pieces: Pieces, parts: np.ndarray) -> Pieces:
         length = pieces.high - pieces.low + 1
-        parts = np.where(
-            length < LONG * parts, np.maximum(parts, np.ceil(np.minimum(length, LONG * parts) / POINTS)), parts
-        )
+        # A part too short for the 20-point rule must be short enough to sum term by term.
+        short_parts = np.ceil(np.minimum(length, LONG * parts) / POINTS)
+        parts = np.where(length < LONG * parts, np.maximum(parts, short_parts), parts)
         parts = np.minimum(parts, length).astype(int)
         source, place = repeats(parts)
         cell, low, _, group = pieces.take(source)

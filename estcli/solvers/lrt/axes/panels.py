@@ -1,6 +1,6 @@
 """Fitting the statistic and the log densities with polynomials, on panels that cover a whole continuous range.
 
-Every anchor has an arm to each side, on which y = anchor ± exp(x). In x, a pole or a power tail is a straight line,
+Every anchor has a ray to each side, on which y = anchor ± exp(x). In x, a pole or a power tail is a straight line,
 and any scale is a shift, so a few panels reach from the nearest double to the farthest.
 """
 
@@ -13,9 +13,10 @@ import numpy as np
 from estcli.errors import NotConverged
 from estcli.numerics import chebyshev
 from estcli.numerics.grouped import group_max, repeats
+from estcli.numerics.precision import EPSILON
+from estcli.solvers.lrt.axes.base import LeftOut
 from estcli.solvers.lrt.axes.domain import Curves, Domain, read_curves
 
-EPSILON = float(np.finfo(float).eps)
 FARTHEST = 1e150  # its square is still a double
 VAST = 1e40  # a logarithm this large is as good as infinite, and soon overflows
 COARSE = 1 / 64  # a panel on which doubles lie this far apart is divided no further
@@ -24,8 +25,8 @@ _EDGES = np.array([-np.inf, -40, -18, -8, -4, -2, 0, 2, 4, 6, 8, 11, 16, 32, 64,
 _INNER_EDGES = np.array([-1e5, -800, -40])
 
 
-class Arms(NamedTuple):
-    """In the order of y within each law. Nearer than `nearest` to its anchor, an arm's curves are extrapolated."""
+class Rays(NamedTuple):
+    """In the order of y within each law. Nearer than `nearest` to its anchor, a ray's curves are extrapolated."""
 
     owner: np.ndarray
     anchor: np.ndarray
@@ -35,89 +36,109 @@ class Arms(NamedTuple):
 
 
 class Panels(NamedTuple):
-    """On a panel, x = middle + half * u for u in [-1, 1]. `half` has its arm's sign, so y rises with u."""
+    """On a panel, x = middle + half * u for u in [-1, 1]. `half` has its ray's sign, so y rises with u."""
 
-    arm: np.ndarray
+    ray: np.ndarray
     middle: np.ndarray
     half: np.ndarray
     rows: np.ndarray  # [panel, curve, degree]; the densities are those of x
     noise: np.ndarray  # [panel, curve]
 
 
-def arms_of(domain: Domain, count: int) -> Arms:
+def rays_of(domain: Domain, count: int) -> Rays:
     points = domain.sorted_anchors(count)
     anchor = np.stack([points[:, :-1], points[:, 1:]], -1)
     farthest = np.broadcast_to(np.minimum(np.diff(points) / 2, FARTHEST)[..., None], anchor.shape)
     nearest = np.minimum(np.maximum(8 * np.spacing(np.abs(anchor)), 1 / FARTHEST), farthest / 2)
     owner, side = (np.broadcast_to(own, anchor.shape) for own in (np.arange(count)[:, None, None], [1.0, -1.0]))
     is_real = np.isfinite(anchor) & (farthest > 32 * np.spacing(np.abs(anchor)))  # anchors closer than that are one
-    return Arms(owner[is_real], anchor[is_real], side[is_real], nearest[is_real], farthest[is_real])
+    return Rays(owner[is_real], anchor[is_real], side[is_real], nearest[is_real], farthest[is_real])
 
 
 class _Trials(NamedTuple):
     """Stretches of x still to be fitted. `before` is the misfit that each would have, had dividing gained little."""
 
-    arm: np.ndarray
+    ray: np.ndarray
     low: np.ndarray
     high: np.ndarray
     parent: np.ndarray
     before: np.ndarray
 
+    @property
+    def middle(self) -> np.ndarray:
+        return (self.low + self.high) / 2
+
+    @property
+    def half(self) -> np.ndarray:
+        return (self.high - self.low) / 2
+
     def divided(self, parts: np.ndarray, misfit: np.ndarray) -> _Trials:
         source, place = repeats(parts)
         width = (self.high - self.low)[source] / parts[source]
         low, before = self.low[source] + place * width, misfit[source] / parts[source, None]
-        return _Trials(self.arm[source], low, low + width, source, before)
-
-
-class LeftOut(NamedTuple):
-    """The curves on the panels that lie too deep to fit."""
-
-    arm: np.ndarray
-    values: np.ndarray  # [panel, curve, node]
+        return _Trials(self.ray[source], low, low + width, source, before)
 
 
 def fit_panels(
-    curves: Curves, arms: Arms, count: int, depth: float, accuracy: float, is_ratio: bool
+    curves: Curves, rays: Rays, count: int, depth: float, accuracy: float, is_ratio: bool
 ) -> tuple[Panels, LeftOut]:
     """Divide panels until each curve's last coefficients are down to its rounding, or the densities below `depth`."""
-    trials, done, left_out, spent, unit = _first_trials(arms), [], [], 0, None
-    while (arm := trials.arm).size:
-        if (spent := spent + arm.size) > MAX_PANELS + 400 * count:
+    trials, done, left_out, spent, unit = _first_trials(rays), [], [], 0, None
+    while (ray := trials.ray).size:
+        if (spent := spent + ray.size) > MAX_PANELS + 400 * count:
             raise NotConverged("The densities or the statistic are too irregular to follow.")
-        middle, half = (trials.low + trials.high) / 2, (trials.high - trials.low) / 2
-        x = middle[:, None] + (half * arms.side[arm])[:, None] * chebyshev.NODES
-        values = _values_at(curves, arms, arm, x, is_ratio)
+        x = trials.middle[:, None] + (trials.half * rays.side[ray])[:, None] * chebyshev.NODES
+        values = _values_at(curves, rays, ray, x, is_ratio)
         if unit is None:
-            unit = np.ones(count) if is_ratio else _typical(values, arms.owner[arm], count)
-        rows, is_mixed = _interpolated(values)
-        misfit, size = np.abs(rows[..., -3:]).max(-1), _sizes(values, x, unit[arms.owner[arm]], is_ratio)
-        grain = np.spacing(np.abs(arms.anchor[arm]) + np.exp(middle)) / np.maximum(np.exp(middle), arms.nearest[arm])
-        grain = np.maximum(grain, np.spacing(np.abs(middle))) / half  # the rounding of y, in u
-        explained = 1e-10 * size + 32 * grain[:, None] * np.abs(rows[..., 1:3]).sum(-1)
-        explained[:, 0] += 1e-10 * unit[arms.owner[arm]]
-        is_close = (misfit <= (4 * EPSILON + accuracy) * size) | _is_noise(trials, misfit, explained)
-        is_close |= (grain > COARSE)[:, None] & (misfit < 1e-6 * size)
-        # Rounding is relative to a panel's largest value, which must not dwarf those where the mass is.
-        is_steep = (size[:, 1:] > 30 * (np.abs(values[:, 1:].max(2)) + np.abs(x[:, :1]) + 10)).any(1)
-        is_fitted = is_close.all(1) & ~is_mixed & ~is_steep
-
+            unit = np.ones(count) if is_ratio else _typical(values, rays.owner[ray], count)
+        sizes = _sizes(values, x, unit[rays.owner[ray]], is_ratio)
+        fit = _fit(trials, values, sizes, _grain(trials, rays), unit[rays.owner[ray]], accuracy)
         weight = values[:, 1:].max(1)
-        top = weight.max(1)
-        is_void = (top < -depth) & (weight[:, [0, -1]].max(1) >= top)
+        is_too_deep = (weight.max(1) < -depth) & (weight[:, [0, -1]].max(1) >= weight.max(1))
+        # Rounding is relative to a panel's largest value, which must not dwarf those where the mass is.
+        is_steep = (sizes[:, 1:] > 30 * (np.abs(values[:, 1:].max(2)) + np.abs(x[:, :1]) + 10)).any(1)
+        is_fitted = fit.is_close & ~is_steep
         # What is left at a jump, or where a density underflows, is taken as level.
-        is_lost = ~is_fitted & ((grain > COARSE) | ((top < -600) & (half < 1e-3)))
-        rows[is_lost, :, 0], rows[is_lost, :, 1:], misfit[is_lost] = values[is_lost, :, chebyshev.ORDER // 2], 0, 0
-        noise = 4 * misfit + (8 * EPSILON + accuracy) * size
-        is_final = (is_fitted | is_lost) & ~is_void
-        done.append([field[is_final] for field in (arm, middle, half * arms.side[arm], rows, noise)])
-        left_out.append((arm[is_void], values[is_void]))
-        # A kink or a jump gains little from each division, so its panel is divided more finely.
-        is_slow = is_mixed | ((misfit > trials.before / 15) & (misfit > explained)).any(1)
-        trials = trials.divided(np.where(is_final | is_void, 0, np.where(is_slow, 8, 2)), misfit)
+        is_level = ~is_fitted & (fit.is_coarse | ((weight.max(1) < -600) & (trials.half < 1e-3)))
+        fit.rows[is_level], fit.misfit[is_level] = 0, 0
+        fit.rows[is_level, :, 0] = values[is_level, :, chebyshev.ORDER // 2]
+        noise = 4 * fit.misfit + (8 * EPSILON + accuracy) * sizes
+        is_final = (is_fitted | is_level) & ~is_too_deep
+        done.append([field[is_final] for field in (ray, trials.middle, trials.half * rays.side[ray], fit.rows, noise)])
+        left_out.append((rays.owner[ray[is_too_deep]], values[is_too_deep]))
+        trials = trials.divided(np.where(is_final | is_too_deep, 0, np.where(fit.is_slow, 8, 2)), fit.misfit)
     panels = Panels(*map(np.concatenate, zip(*done, strict=True)))
-    order = np.lexsort((panels.middle * arms.side[panels.arm], panels.arm))
-    return Panels(*(field[order] for field in panels)), LeftOut(*map(np.concatenate, zip(*left_out, strict=True)))
+    order = np.lexsort((panels.middle * rays.side[panels.ray], panels.ray))
+    law, values = map(np.concatenate, zip(*left_out, strict=True))
+    return Panels(*(field[order] for field in panels)), LeftOut.of(values.swapaxes(0, 1), law, is_ratio)
+
+
+class _Fit(NamedTuple):
+    rows: np.ndarray
+    misfit: np.ndarray  # [panel, curve]
+    is_close: np.ndarray
+    is_coarse: np.ndarray  # whether doubles lie too far apart to divide it
+    is_slow: np.ndarray  # whether dividing gains little, as at a kink or a jump
+
+
+def _fit(
+    trials: _Trials, values: np.ndarray, sizes: np.ndarray, grain: np.ndarray, unit: np.ndarray, accuracy: float
+) -> _Fit:
+    rows, is_mixed = _interpolated(values)
+    misfit, is_coarse = np.abs(rows[..., -3:]).max(-1), grain > COARSE
+    explained = 1e-10 * sizes + 32 * grain[:, None] * np.abs(rows[..., 1:3]).sum(-1)
+    explained[:, 0] += 1e-10 * unit
+    is_close = (misfit <= (4 * EPSILON + accuracy) * sizes) | _is_noise(trials, misfit, explained)
+    is_close |= is_coarse[:, None] & (misfit < 1e-6 * sizes)
+    is_slow = is_mixed | ((misfit > trials.before / 15) & (misfit > explained)).any(1)
+    return _Fit(rows, misfit, is_close.all(1) & ~is_mixed, is_coarse, is_slow)
+
+
+def _grain(trials: _Trials, rays: Rays) -> np.ndarray:
+    """The rounding of y on each panel, in u."""
+    distance = np.exp(trials.middle)
+    grain = np.spacing(np.abs(rays.anchor[trials.ray]) + distance) / np.maximum(distance, rays.nearest[trials.ray])
+    return np.asarray(np.maximum(grain, np.spacing(np.abs(trials.middle))) / trials.half)
 
 
 def _is_noise(trials: _Trials, misfit: np.ndarray, explained: np.ndarray) -> np.ndarray:
@@ -131,16 +152,16 @@ def _is_noise(trials: _Trials, misfit: np.ndarray, explained: np.ndarray) -> np.
     return ((stuck >= 2) & (misfit <= explained)) | ((stuck >= 3) & is_slight)
 
 
-def _first_trials(arms: Arms) -> _Trials:
-    near, far = np.log(arms.nearest)[:, None], np.log(arms.farthest)[:, None]
+def _first_trials(rays: Rays) -> _Trials:
+    near, far = np.log(rays.nearest)[:, None], np.log(rays.farthest)[:, None]
     edges = np.concatenate([near + _INNER_EDGES, np.clip(np.minimum(far, 0) + _EDGES, near, far)], 1)
-    arm, place = np.nonzero(np.diff(edges) > 0)
-    return _Trials(arm, edges[arm, place], edges[arm, place + 1], arm, np.full((len(arm), 1), np.inf))
+    ray, place = np.nonzero(np.diff(edges) > 0)
+    return _Trials(ray, edges[ray, place], edges[ray, place + 1], ray, np.full((len(ray), 1), np.inf))
 
 
-def _values_at(curves: Curves, arms: Arms, arm: np.ndarray, x: np.ndarray, is_ratio: bool) -> np.ndarray:
+def _values_at(curves: Curves, rays: Rays, ray: np.ndarray, x: np.ndarray, is_ratio: bool) -> np.ndarray:
     """[panel, curve, node], with the densities those of x. Where no double is at x, two near it give the value."""
-    owner, anchor, side, nearest = (np.broadcast_to(field[arm, None], x.shape) for field in arms[:4])
+    owner, anchor, side, nearest = (np.broadcast_to(field[ray, None], x.shape) for field in rays[:4])
     distance = np.exp(x)
     y = anchor + side * np.maximum(distance, nearest)
     values, reached = read_curves(curves, y, owner), np.abs(y - anchor)

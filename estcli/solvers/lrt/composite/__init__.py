@@ -15,6 +15,7 @@ from estcli.errors import Inapplicable, NotConverged
 from estcli.model.model import Model
 from estcli.options import Options
 from estcli.results import LrtResult
+from estcli.solvers.lrt.composite.linear import nested_linear
 from estcli.solvers.lrt.composite.methods import detectors, find_confusion
 from estcli.solvers.lrt.composite.scores import Fit, Score, fits_at_observation, scores_of
 from estcli.solvers.lrt.composite.wilks import Wilks, degrees_of_freedom
@@ -58,11 +59,12 @@ def _between_two(
 ) -> LrtResult:
     names, statistic = [own.name for own in problem.hypotheses], problem.test.statistic
     log_ratio, own_value = log_ratio_of(_log_scores(fits)), statistic_of(problem.test, scores[0].model)
-    df = degrees_of_freedom(scores) if scores[0].is_maximised else None
+    nested = nested_linear([own.model for own in scores]) if scores[0].is_maximised else None
+    df = nested.between if nested else degrees_of_freedom(scores)
     wilks = {} if df is None else Wilks(df).fields(log_ratio)
     stand_in = Wilks(df) if df is not None and statistic is None and rule.needs_laws else None
     if (obstacle := _obstacle(scores)) is None:
-        found = detectors(scores, partial(_fitted_null, problem, fits), statistic, rule, own_value or log_ratio)
+        found = detectors(scores, nested, partial(_fitted_null, problem, fits), statistic, rule, own_value or log_ratio)
         try:
             return assemble_first(names, rule, found, options, log_ratio, own_value)._replace(**wilks)
         except NotConverged:

@@ -43,20 +43,28 @@ class _LinearModel(NamedTuple):
     has_free_scale: bool
 
 
-def linear_detector(models: Sequence[Model]) -> Detector | None:
+class Nested(NamedTuple):
+    """Degrees of freedom: between the two models, and in the larger one's residuals if they set the noise's scale."""
+
+    size: int
+    between: int
+    residual: int | None
+
+    def detector(self) -> Detector:
+        if self.residual is None:
+            return Detector("exact chi-squared law of nested linear models", [Wilks(self.between)])
+        return Detector("exact F law of nested linear models", [_FLaw(self.size, self.between, self.residual)])
+
+
+def nested_linear(models: Sequence[Model]) -> Nested | None:
     if has_counts(models[0]):
         return None
-    observed = zip(*versions(models), strict=True)
-    null, alternative = map(_linear_model, models, observed)
+    null, alternative = map(_linear_model, models, zip(*versions(models), strict=True))
     if null is None or alternative is None or not _is_nested(null, alternative):
         return None
     size, rank = alternative.basis.shape
-    extra = rank - null.basis.shape[1]
-    if extra == 0 or (null.has_free_scale and size == rank):
-        return None
-    if null.has_free_scale:
-        return Detector("exact F law of nested linear models", [_FLaw(size, extra, size - rank)])
-    return Detector("exact chi-squared law of nested linear models", [Wilks(extra)])
+    found = Nested(size, rank - null.basis.shape[1], size - rank if null.has_free_scale else None)
+    return None if 0 in (found.between, found.residual) else found
 
 
 def _linear_model(model: Model, observed: Sequence[Variable]) -> _LinearModel | None:

@@ -10,9 +10,9 @@ from dataclasses import replace
 from estcli.errors import NotConverged
 from estcli.formula.expr import Expr
 from estcli.model.model import Model
-from estcli.solvers.lrt.composite.linear import linear_detector
+from estcli.solvers.lrt.composite.linear import Nested
 from estcli.solvers.lrt.composite.listed import evidence_outcomes, listed_detector
-from estcli.solvers.lrt.composite.one_number import scored_number_detector
+from estcli.solvers.lrt.composite.one_number import scored_number_confusion, scored_number_detector
 from estcli.solvers.lrt.composite.scorer import RESOLUTION, Scorer
 from estcli.solvers.lrt.composite.scores import Score
 from estcli.solvers.lrt.composite.simulation import own_detector, ratio_detector, sampled_confusion
@@ -26,6 +26,7 @@ from estcli.solvers.lrt.several.decision import Confusion
 
 def detectors(
     scores: Sequence[Score],
+    nested: Nested | None,
     fitted_null: Callable[[], Model],
     statistic: Expr | None,
     rule: Rule,
@@ -33,10 +34,9 @@ def detectors(
 ) -> Iterator[Detector]:
     """The methods that fit, best first. `fitted_null` is asked for only where a generalised test's law needs it."""
     models, seed = [own.model for own in scores], scores[0].options.seed
-    is_generalised = scores[0].is_maximised
-    if is_generalised and statistic is None and models[0].draw_count > 1 and (found := linear_detector(models)):
-        yield found
-    null = fitted_null() if is_generalised else None
+    if nested and statistic is None and nested.size > 1:  # one number has a region too
+        yield nested.detector()
+    null = fitted_null() if scores[0].is_maximised else None
     sources = [null] if null else models
     with suppress(NotConverged):
         if found := scored_number_detector(scores, sources, statistic):
@@ -54,12 +54,20 @@ def detectors(
 
 def find_confusion(scores: Sequence[Score], rule: Rule) -> Confusion | None:
     """Under Bayes factors. None if the data cost too much to draw and score."""
-    with suppress(NotConverged):
-        if redrawn := _redrawn(scores, None):
-            with suppress(NotConverged):
-                if outcomes := evidence_outcomes(redrawn[0]):
-                    return listed_confusion(outcomes, rule, RESOLUTION)
-            return sampled_confusion(redrawn[0], rule, scores[0].options.seed)
+
+    def listed() -> Confusion | None:
+        redrawn = _redrawn(scores, None)
+        outcomes = redrawn and evidence_outcomes(redrawn[0])
+        return listed_confusion(outcomes, rule, RESOLUTION) if outcomes else None
+
+    def sampled() -> Confusion | None:
+        redrawn = _redrawn(scores, None)
+        return redrawn and sampled_confusion(redrawn[0], rule, scores[0].options.seed)
+
+    for method in (listed, lambda: scored_number_confusion(scores, rule), sampled):
+        with suppress(NotConverged):
+            if found := method():
+                return found
     return None
 
 

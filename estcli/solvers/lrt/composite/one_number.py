@@ -7,29 +7,34 @@ from collections.abc import Sequence
 import numpy as np
 
 from estcli.distributions.support import union
+from estcli.errors import NotConverged
 from estcli.formula.expr import Expr
 from estcli.formula.program import Program
 from estcli.inference.target import support_box
 from estcli.model.model import Model
+from estcli.solvers.lrt.axes.base import Axis, Pieces
+from estcli.solvers.lrt.axes.choice import build_axis
 from estcli.solvers.lrt.axes.domain import Domain
 from estcli.solvers.lrt.composite.scores import Score, log_ratios
+from estcli.solvers.lrt.decision.rules import Rule
 from estcli.solvers.lrt.exact.one_number import one_number_detector
 from estcli.solvers.lrt.law import Detector
+from estcli.solvers.lrt.several.decision import Confusion, decide
 
 ACCURACY = 1e-10  # of a score
 DEPTHS = (800.0, 120.0, 45.0)
+TIE = 1e-9  # scores this close are equal
 PILOT = 400
+MOST_PIECES = 20_000
 
 
 def scored_number_detector(
     scores: Sequence[Score], sources: Sequence[Model], statistic: Expr | None
 ) -> Detector | None:
     """Error rates refer to the `sources`: each hypothesis with its prior, or H0 alone at its fit."""
-    y, most_free = sources[0].observed[0], 2 if scores[0].is_maximised else 1
-    if sources[0].draw_count != 1 or y.symbol.size != 1 or max(own.dimension for own in scores) > most_free:
+    if (domain := _domain(scores, sources)) is None:
         return None
-    if (domain := _domain([own.model for own in scores], sources)) is None:
-        return None
+    y = sources[0].observed[0]
     null = Score(sources[0], False, scores[0].options)
 
     def curves(values: np.ndarray) -> list[np.ndarray]:
@@ -41,9 +46,47 @@ def scored_number_detector(
     return one_number_detector(y.name, domain, curves, DEPTHS, statistic is None, ACCURACY)
 
 
-def _domain(models: Sequence[Model], sources: Sequence[Model]) -> Domain | None:
-    """Where the number may lie for any value of the unknowns. None if its lattice or table moves with them."""
+def scored_number_confusion(scores: Sequence[Score], rule: Rule) -> Confusion | None:
+    """Under Bayes factors, from an axis that holds every hypothesis's density."""
+    if (domain := _domain(scores, [own.model for own in scores])) is None:
+        return None
+    y = scores[0].model.observed[0]
+
+    def curves(values: np.ndarray, _: np.ndarray) -> list[np.ndarray]:
+        logs = [own.each({y.name: values.reshape(-1, *y.shape)})[0] for own in scores]
+        return [np.zeros(len(values)), *logs]
+
+    axis = build_axis(curves, domain, 1, DEPTHS, ACCURACY)
+    pieces = _by_decision(axis, rule)
+    matrix = np.exp([axis.log_masses(pieces, true, len(scores)) for true in range(len(scores))])
+    error = (axis.accuracy + 100 * TIE) * matrix + np.exp(-axis.depth)
+    return Confusion(matrix, error, f"exact {'sums' if domain.is_discrete else 'integrals'} over the decision regions")
+
+
+def _by_decision(axis: Axis, rule: Rule) -> Pieces:
+    """The axis, divided until the decision is the same all over each piece, which is then its group."""
+    pieces, done = axis.pieces, []
+    while pieces.cell.size:
+        if pieces.cell.size > MOST_PIECES:
+            raise NotConverged("The decision regions take too much work to trace.")
+        parts = pieces._replace(high=pieces.low), pieces, pieces._replace(low=pieces.high)
+        logs = [np.hstack([axis.nodes(part, h).log_density for part in parts]) for h in range(axis.hypothesis_count)]
+        said = decide(rule, np.array(logs), TIE)
+        is_final = (said == said[:, :1]).all(1) | (pieces.high - pieces.low < 1e-13)
+        done.append(pieces._replace(group=said[:, 0]).take(is_final))
+        pieces = axis.divide(pieces.take(~is_final), np.full((~is_final).sum(), 16))
+    return Pieces.joined(done)
+
+
+def _domain(scores: Sequence[Score], sources: Sequence[Model]) -> Domain | None:
+    """Where the number may lie for any value of the unknowns.
+
+    None if more is observed, if its scores cost too much, or if its lattice or table moves with the unknowns.
+    """
+    models, most_free = [own.model for own in scores], 2 if scores[0].is_maximised else 1
     y = models[0].observed[0]
+    if models[0].draw_count != 1 or y.symbol.size != 1 or max(own.dimension for own in scores) > most_free:
+        return None
     support = union([model.observed[0].distribution.support for model in models])
     if any(x.names for x in support.placing):
         return None

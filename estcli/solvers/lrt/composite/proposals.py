@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from estcli.errors import NotConverged
 from estcli.formula.program import Program
 from estcli.inference.maxima import Point
 from estcli.model.model import Model
@@ -17,13 +18,14 @@ from estcli.solvers.lrt.composite.scorer import Scorer
 from estcli.solvers.lrt.composite.scores import Data, log_ratios
 from estcli.solvers.lrt.observed import log_density_of
 
+PLAIN_SHARE = 1 / 6
 CENTRES = 24  # fits kept for each level of interest
 CLIMB_DRAWS, CLIMB_SHARE, MOST_CLIMBS = 3000, 0.05, 40
 
 
 class Drawn(NamedTuple):
     log_ratios: np.ndarray
-    log_weights: np.ndarray  # [law, draw]
+    log_weights: np.ndarray  # [law, draw], each with a true mean of 1
 
     def joined(self, other: Drawn) -> Drawn:
         return Drawn(*(np.concatenate(pair, -1) for pair in zip(self, other, strict=True)))
@@ -38,11 +40,15 @@ class Pooled:
     def draw(self, count: int) -> Drawn:
         halves = [self.scorer.of_draws(own.model.simulate(self.rng, count // 2))[0] for own in self.scorer.scores]
         ratios = log_ratios(*np.concatenate(halves, 1))
-        return Drawn(ratios, -np.logaddexp(0, [ratios, -ratios]))
+        log_weights = np.log(2) - np.logaddexp(0, [ratios, -ratios])
+        # The weights lie in [0, 2], and average 1 only if the ratio is that of the laws that were drawn from.
+        if abs(np.exp(log_weights[0]).mean() - 1) > 6 / np.sqrt(count):
+            raise NotConverged("The Bayes factors of simulated data don't agree with how they were drawn.")
+        return Drawn(ratios, log_weights)
 
 
-class Tilted:
-    """A quarter from H0 at its fit, and the rest from H1 at each of some `centres`, which `aim` chooses."""
+class Aimed:
+    """A share from H0 at its fit, and the rest from H1 at each of some `centres`, which `aim` chooses."""
 
     def __init__(self, scorer: Scorer, null: Model, rng: np.random.Generator) -> None:
         self.scorer, self.null, self.alternative, self.rng = scorer, null, scorer.scores[1].model, rng
@@ -82,7 +88,7 @@ class Tilted:
 
     def _draw_with_fits(self, count: int) -> tuple[Drawn, Point]:
         centres = len(next(iter(self._centres.values()), ()))
-        copies = 3 * count // 4 // centres if centres else 0
+        copies = int((1 - PLAIN_SHARE) * count) // centres if centres else 0
         plain = count - centres * copies
         data: Data = self.null.simulate(self.rng, plain)
         log_weights = np.zeros(count)
@@ -90,14 +96,13 @@ class Tilted:
             repeated = {name: np.repeat(own, copies, 0) for name, own in self._centres.items()}
             more = self.alternative.simulate(self.rng, centres * copies, repeated)
             data = {name: np.concatenate([own, more[name]]) for name, own in data.items()}
-            log_weights = -np.logaddexp(0, np.log(copies / plain) + self._log_odds(data))
+            log_weights = -np.logaddexp(np.log(plain / count), np.log(copies / count) + self._log_odds(data))
         logs, fits = self.scorer.of_draws(data)
         return Drawn(log_ratios(*logs), np.fmax(log_weights, -np.inf)[None]), fits
 
     def _log_odds(self, data: Data) -> np.ndarray:
         """The log of the centres' summed densities over H0's."""
-        each = np.fmax(
-            self._density({**{name: own[:, None] for name, own in data.items()}, **self._centres})[0], -np.inf
-        )
+        rows = {name: own[:, None] for name, own in data.items()}
+        each = np.fmax(self._density({**rows, **self._centres})[0], -np.inf)
         top = np.fmax(each.max(1), -1e300)
         return np.asarray(top + np.log(np.exp(each - top[:, None]).sum(1)) - self._null_density(data)[0])

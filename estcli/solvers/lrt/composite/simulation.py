@@ -9,7 +9,7 @@ import numpy as np
 
 from estcli.formula.expr import Expr
 from estcli.model.model import Model
-from estcli.solvers.lrt.composite.proposals import Drawn, Pooled, Tilted
+from estcli.solvers.lrt.composite.proposals import Aimed, Drawn, Pooled
 from estcli.solvers.lrt.composite.scorer import RESOLUTION, Scorer
 from estcli.solvers.lrt.decision.rules import Rule, find_cut
 from estcli.solvers.lrt.law import Chance, Detector, Law, Seen
@@ -17,7 +17,7 @@ from estcli.solvers.lrt.methods import detectors
 from estcli.solvers.lrt.sampling.detector import affordable, drawable, sampled_area, simulated
 from estcli.solvers.lrt.several.counting import pooled_confusion
 from estcli.solvers.lrt.several.decision import Confusion
-from estcli.solvers.lrt.tables import STANDARD_ERRORS, Samples, tables_detector
+from estcli.solvers.lrt.tables import STANDARD_ERRORS, Samples, UpperSamples, tables_detector
 
 FIRST_DRAWS, MODEST_DRAWS, PLAIN_DRAWS, MOST_DRAWS = 8000, 60_000, 200_000, 400_000
 LARGE, LARGE_ERROR, SMALL_ERROR = 0.045, 0.0095, 0.03  # relative standard errors, above and below a probability
@@ -30,8 +30,8 @@ def ratio_detector(scorer: Scorer, null: Model | None, rule: Rule, seen: Seen | 
         return [find_cut(rule, detector).t, *([seen.value] if seen else [])]
 
     rng = np.random.default_rng(seed)
-    proposal = Tilted(scorer, null, rng) if null else Pooled(scorer, rng)
-    if isinstance(proposal, Tilted):
+    proposal = Aimed(scorer, null, rng) if null else Pooled(scorer, rng)
+    if isinstance(proposal, Aimed):
         proposal.aim(lambda drawn: levels(_detector(drawn)))
     drawn = proposal.draw(min(FIRST_DRAWS, scorer.largest_batch))
     while True:
@@ -43,15 +43,20 @@ def ratio_detector(scorer: Scorer, null: Model | None, rule: Rule, seen: Seen | 
 
 
 def _detector(drawn: Drawn) -> Detector:
-    laws = [Samples(drawn.log_ratios, own, RESOLUTION) for own in drawn.log_weights]
+    null, *others = drawn.log_weights
+    laws = [
+        UpperSamples(drawn.log_ratios, null, RESOLUTION),
+        *(Samples(drawn.log_ratios, own, RESOLUTION) for own in others),
+    ]
     return tables_detector(f"importance sampling, {len(drawn.log_ratios):,} draws", laws)
 
 
 def _tails(detector: Detector, threshold: float, *seen: float) -> list[Chance]:
-    """The probabilities that will be reported, and their complements."""
-    splits = [detector.null.split(level) for level in (threshold, *seen)]
-    splits += [law.split(threshold) for law in detector.laws[1:]]
-    return [tail for split in splits for tail in (split.says_first(), split.says_second(1))]
+    """The probabilities that will be reported."""
+    tails = [detector.null.split(level).says_second(1) for level in (threshold, *seen)]
+    for split in (law.split(threshold) for law in detector.laws[1:]):
+        tails += [split.says_first(), split.says_second(1)]
+    return tails
 
 
 def _draws_needed(tail: Chance, count: int) -> float:

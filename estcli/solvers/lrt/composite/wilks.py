@@ -18,7 +18,7 @@ def degrees_of_freedom(scores: Sequence[Score]) -> int | None:
     """None where the theorem has nothing to say: the alternative is no larger, or frees a discrete unknown."""
     discrete = [{x.name for x in own.model.unknowns if x.distribution.support.is_discrete} for own in scores]
     df = scores[1].dimension - scores[0].dimension
-    return df if df > 0 and discrete[0] == discrete[1] else None
+    return df if scores[0].is_maximised and df > 0 and discrete[0] == discrete[1] else None
 
 
 class Wilks(Law):

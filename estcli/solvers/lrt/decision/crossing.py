@@ -41,6 +41,11 @@ class _Probe(NamedTuple):
         return self.after > CLOSE
 
     @property
+    def gap(self) -> float:
+        """On the side that faces the crossing."""
+        return self.after if self.is_low else self.before
+
+    @property
     def is_high(self) -> bool:
         return self.before < -CLOSE or (self.is_atom and self.after + CLOSE < self.before <= CLOSE)
 
@@ -64,8 +69,8 @@ def balance(laws: Sequence[Law], sides: Sides, log_odds: float = 0.0, most: floa
 
 
 def _probe(laws: Sequence[Law], sides: Sides, t: float) -> _Probe:
-    """A sketch will do, unless the gap is within a few times its error."""
-    probe = _measured([law.sketch(t, ROUGH) for law in laws], sides, t)
+    """A rough split will do, unless the gap is within a few times its error."""
+    probe = _measured([law.rough_split(t, ROUGH) for law in laws], sides, t)
     is_clear = max(probe.after, -probe.before) > 10 * probe.error + CLOSE
     return probe if is_clear else _measured([law.split(t) for law in laws], sides, t)
 
@@ -85,41 +90,50 @@ def _deviations(log_odds: float) -> float:
     return 1.5 * log_odds / (math.sqrt(1 + abs(log_odds)) + 1) if math.isfinite(log_odds) else log_odds
 
 
-def _search(laws: Sequence[Law], sides: Sides, log_odds: float, most: float) -> tuple[_Probe, float]:
-    """Secant steps, kept inside a bracket once there is one, which land on atoms while any is left in it.
+class _Bracket:
+    """What the probes so far say of the crossing: the range that holds it, and how fast the excess falls there."""
 
-    Gives the probe at the crossing, and how fast the gap falls there.
-    """
-    low, high, reach = -math.inf, math.inf, min(laws[0].spread, max(1 + abs(most), abs(laws[0].centre) ** 0.5 * 2))
-    target, slope = _deviations(log_odds), 1 / reach
-    t = min(laws[0].centre - target * laws[0].spread, most) if len(laws) == 1 else most
-    t = t if (atom := atom_between(laws, t, low, high)) is None else atom
-    last: tuple[float, float] | None = None
-    best: _Probe | None = None
-    for _ in range(MAX_STEPS):
-        probe = _probe(laws, sides, t)
-        gap = probe.after if probe.is_low else probe.before
-        excess = _deviations(gap + log_odds) - target
-        low, high = (t, high) if probe.is_low else (low, t)
-        best = best if probe.is_low and best is not None and not best.is_low else probe
+    def __init__(self, reach: float) -> None:
+        self.low, self.high = -math.inf, math.inf
+        self.reach, self.slope = reach, 1 / reach
+        self._last: tuple[float, float] | None = None
+
+    def next_after(self, probe: _Probe, excess: float) -> float:
+        """A secant step. Where those stall, it doubles while the range is open, and halves it once it is closed."""
+        t, last, self._last = probe.t, self._last, (probe.t, excess)
+        self.low, self.high = (t, self.high) if probe.is_low else (self.low, t)
         if last is not None and abs(excess - last[1]) > probe.error:
             fall = (last[1] - excess) / (t - last[0])
-            slope = fall if 0 < fall < math.inf else slope
+            self.slope = fall if 0 < fall < math.inf else self.slope
         is_stalled = math.isinf(excess) or (last is not None and abs(excess) > 0.6 * abs(last[1]))
-        last, step = (t, excess), excess / slope
-        if math.isinf(high - low):
-            step = math.copysign(reach if math.isinf(step) else np.clip(abs(step), reach * is_stalled, 8 * reach), gap)
-            reach = max(reach, 2 * abs(step))
-        elif is_stalled or not low < t + step < high:
-            step = (low + high) / 2 - t
-        is_found = not (probe.is_low or probe.is_high)
-        atom = None if is_found else atom_between(laws, t + step, low, high)
-        if is_found or (atom is None and abs(gap) < min(probe.error / 8, 1e-8)):
-            best = probe
-            break
-        t = t + step if atom is None else atom
-        if not low < t < high:
-            break
-    else:
-        raise NotConverged("The search for the test's threshold did not settle.")
-    return best, slope * math.sqrt(1 + abs(log_odds)) / 0.75
+        step = excess / self.slope
+        if math.isfinite(self.high - self.low):
+            return t + step if self.holds(t + step) and not is_stalled else (self.low + self.high) / 2
+        length = self.reach if math.isinf(step) else min(max(abs(step), self.reach * is_stalled), 8 * self.reach)
+        self.reach = max(self.reach, 2 * length)
+        return t + math.copysign(length, probe.gap)
+
+    def holds(self, t: float) -> bool:
+        return self.low < t < self.high
+
+
+def _search(laws: Sequence[Law], sides: Sides, log_odds: float, most: float) -> tuple[_Probe, float]:
+    """The probe at the crossing, and how fast the gap falls there. Steps land on atoms while any is left in reach."""
+    centre, spread, target = laws[0].centre, laws[0].spread, _deviations(log_odds)
+    bracket = _Bracket(min(spread, max(1 + abs(most), 2 * abs(centre) ** 0.5)))
+    t = min(centre - target * spread, most) if len(laws) == 1 else most
+    atom = atom_between(laws, t, -math.inf, math.inf)
+    last_high: _Probe | None = None
+    for _ in range(MAX_STEPS):
+        probe = _probe(laws, sides, t if atom is None else atom)
+        t = bracket.next_after(probe, _deviations(probe.gap + log_odds) - target)
+        slope = bracket.slope * math.sqrt(1 + abs(log_odds)) / 0.75
+        if not (probe.is_low or probe.is_high):
+            return probe, slope
+        atom = atom_between(laws, t, bracket.low, bracket.high)
+        if atom is None and abs(probe.gap) < min(probe.error / 8, 1e-8):
+            return probe, slope
+        last_high = last_high if probe.is_low else probe
+        if not bracket.holds(t if atom is None else atom):
+            return last_high or probe, slope
+    raise NotConverged("The search for the test's threshold did not settle.")

@@ -23,7 +23,7 @@ def roc_curve(laws: Sequence[Law], is_ratio: bool) -> Roc:
     points: dict[float, np.ndarray] = {}  # t -> [at t, just below t] x [type I, power, type II]
 
     def visit(t: float) -> None:
-        first, second = (law.sketch(t, TOLERANCE) for law in laws)
+        first, second = (law.rough_split(t, TOLERANCE) for law in laws)
         points[t] = np.array(
             [[first.says_second(g).value, second.says_second(g).value, second.says_first(g).value] for g in (0, 1)]
         )

@@ -2,4 +2,5 @@
 
 `gaussian` takes normal data, `independent` independent draws (through `one_number` and its `regions` if there is just
 one), and `outcomes` discrete data that can be listed. `compound` and `greatest` build on the laws of those.
+`depth` builds a law again where a threshold lies beyond the tails that it followed.
 """

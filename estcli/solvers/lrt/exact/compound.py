@@ -20,7 +20,7 @@ from estcli.solvers.lrt.axes.choice import build_axis
 from estcli.solvers.lrt.axes.domain import Domain
 from estcli.solvers.lrt.exact.greatest import greatest_detector
 from estcli.solvers.lrt.law import ROUNDING, Chance, Detector, Law, Split, nearest_between
-from estcli.solvers.lrt.sampling.detector import outline
+from estcli.solvers.lrt.sampling.detector import pilot_law
 from estcli.solvers.lrt.structure.draws import affine_zeros
 
 
@@ -43,9 +43,9 @@ def compound_detector(
     if core.op is not divide or not _is_never_negative(models, core.args[1]):
         return None
     at = cache(lambda t: detector_of(core.args[0] - t * core.args[1]))
-    outlines = [outline(model, statistic) for model in models]
-    found = at(outlines[0].centre or outlines[0].spread)
-    return found and Detector(found.method, [_QuotientLaw(at, h, rough) for h, rough in enumerate(outlines)])
+    pilots = [pilot_law(model, statistic) for model in models]
+    found = at(pilots[0].centre or pilots[0].spread)
+    return found and Detector(found.method, [_QuotientLaw(at, h, rough) for h, rough in enumerate(pilots)])
 
 
 def _core_of(x: Expr) -> Expr:
@@ -80,14 +80,14 @@ class _QuotientLaw(Law):
             raise NotConverged("The statistic's divisor may be 0.")
 
     def split(self, t: float) -> Split:
-        return self.sketch(t, 0.0)
+        return self.rough_split(t, 0.0)
 
-    def sketch(self, t: float, tolerance: float) -> Split:
+    def rough_split(self, t: float, tolerance: float) -> Split:
         if math.isinf(t):
             return Split.at_infinity(t)
         if (detector := self.at(t)) is None:
             raise NotConverged("The statistic has no exact law at this threshold.")
-        return detector.laws[self.hypothesis].sketch(0.0, tolerance)
+        return detector.laws[self.hypothesis].rough_split(0.0, tolerance)
 
 
 class _Outer:

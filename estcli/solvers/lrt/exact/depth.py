@@ -44,8 +44,8 @@ class _Deepening(Law):
                 found, is_sure = _honest_split(law, t)
         return found
 
-    def sketch(self, t: float, tolerance: float) -> Split:
-        return self.first.sketch(t, tolerance) if tolerance else self.split(t)
+    def rough_split(self, t: float, tolerance: float) -> Split:
+        return self.first.rough_split(t, tolerance) if tolerance else self.split(t)
 
     def atom_near(self, t: float, low: float, high: float) -> float | None:
         return self.first.atom_near(t, low, high)

@@ -25,8 +25,8 @@ class AxisLaw(Law):
     def __init__(self, axis: Axis, hypothesis: int, cut: Callable[[float], Pieces]) -> None:
         self.axis, self.hypothesis, self.cut, self.resolution = axis, hypothesis, cut, axis.resolution
         nodes = axis.resolve(axis.pieces, hypothesis)[1]
-        outline = Table(nodes.statistic.ravel(), nodes.log_masses.ravel() - math.log(axis.count), 0.0)
-        self.centre, self.spread = outline.centre, max(outline.spread, 1e3 * self.resolution)
+        pilot_law = Table(nodes.statistic.ravel(), nodes.log_masses.ravel() - math.log(axis.count), 0.0)
+        self.centre, self.spread = pilot_law.centre, max(pilot_law.spread, 1e3 * self.resolution)
         self._splits: dict[float, Split] = {}
 
     def split(self, t: float) -> Split:
@@ -38,7 +38,7 @@ class AxisLaw(Law):
         return self._splits[t]
 
     def log_left_out(self, t: float, side: int) -> float:
-        is_beyond = self.axis.left_out[self.hypothesis, int(side > 0)].max() > side * t
+        is_beyond = (self.axis.left_out.signed(self.hypothesis, side) > side * t).any()
         return -self.axis.depth if is_beyond else -math.inf
 
     def has_atom_in(self, cut: Pieces) -> bool:

@@ -18,26 +18,34 @@ def region_of(name: str, domain: Domain, axis: Axis, pieces: Pieces, share: floa
     """From the axis cut at the threshold. The test takes `share` of what rounding leaves undecided."""
     ends = axis.positions(pieces)
     is_tie = axis.is_atom(pieces) & (pieces.group == AT)
-    sides, share = np.where(is_tie, BELOW, pieces.group), 0.0 if is_tie.any() else share
+    sides = np.where(is_tie, BELOW, pieces.group)
     if domain.labels is not None:
         said = [label for value, label in domain.labels.items() if value in ends[sides == ABOVE]]
-        words = "always" if (sides == ABOVE).all() else f"{name} is {' or '.join(said)}" if said else "never"
-        return Region(said, words, None)
-    low, high = (min(domain.values), max(domain.values)) if domain.values is not None else (domain.low, domain.high)
+        return Region(
+            said, "always" if (sides == ABOVE).all() else f"{name} is {' or '.join(said)}" if said else "never"
+        )
     starts = np.flatnonzero(np.diff(sides, prepend=-1))
     runs = np.stack([ends[starts, 0], ends[np.append(starts[1:], len(sides)) - 1, 1]], 1)
-    # Past the last piece no hypothesis has any mass that a double could show, and the last verdict stands.
     if domain.is_discrete:
-        runs[0, 0], runs[-1, 1] = (low if math.isinf(low) else runs[0, 0]), (high if math.isinf(high) else runs[-1, 1])
-        intervals = [[int(end) if end % 1 == 0 else float(end) for end in run] for run in runs[sides[starts] == ABOVE]]
-        return Region(intervals, in_words(name, intervals, (runs[0, 0], runs[-1, 1]), domain), None)
-    runs[0, 0], runs[-1, 1] = low, high
-    verdicts, each = sides[starts], np.split(np.arange(len(sides)), starts[1:])
-    for end, beside in ((0, 1), (-1, -2)) if share and len(runs) > 1 else ():
-        if math.isinf(runs[end, end]) and (verdicts[end], verdicts[beside]) == (AT, BELOW):
-            runs[end, ~end], verdicts[end] = _edge_of_tail(axis, pieces.take(each[end]), end, share), ABOVE
+        return _discrete_region(name, domain, runs, sides[starts])
+    # Past the last piece no hypothesis has any mass that a double could show, and the last verdict stands.
+    runs[0, 0], runs[-1, 1] = domain.low, domain.high
+    verdicts, members = sides[starts], np.split(np.arange(len(sides)), starts[1:])
+    share = 0.0 if is_tie.any() else share
+    for end, beside in ((0, 1), (-1, -2)):
+        if share and len(runs) > 1 and math.isinf(runs[end, end]) and (verdicts[end], verdicts[beside]) == (AT, BELOW):
+            runs[end, ~end], verdicts[end] = _edge_of_tail(axis, pieces.take(members[end]), end, share), ABOVE
     intervals, errors = _settled(runs, verdicts, share)
-    return Region(intervals, in_words(name, intervals, (low, high), domain), errors)
+    return Region(intervals, in_words(name, intervals, (domain.low, domain.high), domain), errors)
+
+
+def _discrete_region(name: str, domain: Domain, runs: np.ndarray, verdicts: np.ndarray) -> Region:
+    if domain.values is None and math.isinf(domain.low):
+        runs[0, 0] = domain.low
+    if domain.values is None and math.isinf(domain.high):
+        runs[-1, 1] = domain.high
+    intervals = [[int(end) if end % 1 == 0 else float(end) for end in run] for run in runs[verdicts == ABOVE]]
+    return Region(intervals, in_words(name, intervals, (runs[0, 0], runs[-1, 1]), domain))
 
 
 def _edge_of_tail(axis: Axis, run: Pieces, end: int, share: float) -> float:
@@ -83,9 +91,8 @@ def _taken(low: float, high: float, before: int | None, after: int | None, share
         return (low, high) if ABOVE in neighbours else None
     share = share or 0.5 * (ABOVE in neighbours)
     rest = (1 - share) * (high - low)
-    lead = next(
-        (place for wanted in (ABOVE, None) for place, side in enumerate((before, after)) if side == wanted), 0.5
-    )
+    wanted = ABOVE if ABOVE in neighbours else None
+    lead = 0.0 if before == wanted else 1.0 if after == wanted else 0.5
     return (low + lead * rest, high - (1 - lead) * rest) if share else None
 
 

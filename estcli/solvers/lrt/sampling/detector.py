@@ -14,7 +14,7 @@ from estcli.formula.program import Program
 from estcli.model.model import Model
 from estcli.solvers.lrt.law import ROUNDING, Chance, Detector, Law, Split
 from estcli.solvers.lrt.observed import log_density_of
-from estcli.solvers.lrt.sampling.splitting import Ladder
+from estcli.solvers.lrt.sampling.splitting import Splitting
 from estcli.solvers.lrt.sampling.tilting import Tilting, can_tilt
 from estcli.solvers.lrt.tables import Samples, area_between
 
@@ -62,7 +62,7 @@ def simulated(model: Model, outputs: Sequence[Expr], count: int, rng: np.random.
     return np.where(np.isnan(found), -np.inf, found)
 
 
-def outline(model: Model, statistic: Expr) -> Samples:
+def pilot_law(model: Model, statistic: Expr) -> Samples:
     """The law, roughly."""
     return Samples(simulated(model, [statistic], max(50, min(1000, affordable(model))), np.random.default_rng(0))[0])
 
@@ -112,18 +112,18 @@ def sampled_area(models: Sequence[Model], statistic: Expr | None, seed: int) -> 
 
 
 class SampledLaw(Law):
-    """The samples, and where too few of them reach a tail, tilted ones or else a ladder up it."""
+    """The samples, and where too few of them reach a tail, tilted ones or else splitting."""
 
     def __init__(self, samples: Samples, tilted: TailMethod | None, model: Model, statistic: Expr, seed: int) -> None:
         self.samples, self.tilted = samples, tilted
         self.centre, self.spread, self.resolution = samples.centre, samples.spread, samples.resolution
         self.has_atoms = bool((np.diff(samples.values) <= self.resolution).mean() > 1e-3)
         rng = np.random.default_rng([seed, 1])
-        self.ladders = {side: Ladder(model, side * statistic, self.resolution, rng) for side in (1, -1)}
+        self.splittings = {side: Splitting(model, side * statistic, self.resolution, rng) for side in (1, -1)}
 
     def split(self, t: float) -> Split:
         split, side = self.samples.split(t), 1 if t >= self.centre else -1
-        # A ladder costs more than tilted samples and is seldom much better, so it is asked for less.
+        # Splitting costs more than tilted samples and is seldom much better, so it is asked for less.
         for method, enough in ((self.tilted, ENOUGH), (self._climbed, ENOUGH * (4 if self.tilted else 1))):
             tail = split.above if side > 0 else split.below
             if method is None or tail.relative_error <= enough or np.isinf(t):
@@ -134,11 +134,11 @@ class SampledLaw(Law):
         return split
 
     def _climbed(self, side: int, t: float) -> tuple[Chance, Chance]:
-        return self.ladders[side].chances(side * t)
+        return self.splittings[side].chances(side * t)
 
     def atom_near(self, t: float, low: float, high: float) -> float | None:
         side = 1 if t >= self.centre else -1
         atoms = [self.samples.atom_near(t, low, high)]
-        if (atom := self.ladders[side].atom_near(side * t, *sorted([side * low, side * high]))) is not None:
+        if (atom := self.splittings[side].atom_near(side * t, *sorted([side * low, side * high]))) is not None:
             atoms.append(side * atom)
         return min((atom for atom in atoms if atom is not None), key=lambda atom: abs(atom - t), default=None)

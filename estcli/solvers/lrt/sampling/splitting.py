@@ -1,6 +1,6 @@
 """A deep tail by splitting (Au and Beck, 2001): particles climb it level by level, and each step's share multiplies.
 
-Independent teams of particles share only the levels, so the scatter of their estimates gives the error.
+Independent replicates share only the levels, so the scatter of their estimates gives the error.
 """
 
 from __future__ import annotations
@@ -17,69 +17,63 @@ from estcli.model.model import Model, ancestors_first
 from estcli.solvers.lrt.law import Chance, nearest_between
 from estcli.solvers.lrt.structure.draws import draw_shape
 
-TEAMS = 32
-STUDENT = 4.0  # for the coverage of three standard errors, with so few teams and such skewed estimates
+REPLICATES = 32
+STUDENT = 4.0  # for the coverage of three standard errors, with so few replicates and such skewed estimates
 SURVIVORS = 0.25
 MOVES = 3  # rounds at each level
 LEVEL_WORK = 500_000  # numbers in all the particles
 MOST_LEVELS = 36
 
 
-class Rung(NamedTuple):
-    """The statistic of each team's particles, all above `level`, and each team's log estimate of being there."""
+class Stage(NamedTuple):
+    """For each replicate: the statistic of its particles, all above `level`, and its log chance of being there."""
 
     level: float
     values: np.ndarray
     log_chances: np.ndarray
 
 
-class Ladder:
+class Splitting:
     def __init__(self, model: Model, statistic: Expr, resolution: float, rng: np.random.Generator) -> None:
         self.model, self.resolution, self.rng = model, resolution, rng
         self.variables = ancestors_first(model.observed)
         self.is_independent = not any(y.distribution.names for y in self.variables)
         logs = [broadcast(y.distribution.log_density(y.symbol), draw_shape(y)) for y in self.variables]
         self.program = Program(statistic, *logs, over=[y.symbol for y in model.observed])
-        size = sum(y.symbol.size for y in model.observed)
-        self.team = min(1200, LEVEL_WORK // (TEAMS * size))
-        self.rungs: list[Rung] = []
+        numbers = sum(y.symbol.size for y in model.observed)
+        self.size = min(1200, LEVEL_WORK // (REPLICATES * numbers))  # particles in each replicate
+        self.stages: list[Stage] = []
         self.strides = {True: 0.3, False: 0.3}  # of fresh draws, and of differences
 
     def chances(self, t: float) -> tuple[Chance, Chance]:
         """P(S = t) and P(S > t)."""
-        if self.team < 30:
+        if self.size < 30:
             return Chance(), Chance(log_error=0.0)
-        if not self.rungs:
-            self.particles = {
-                name: np.array(own) for name, own in self.model.simulate(self.rng, TEAMS * self.team).items()
-            }
+        if not self.stages:
+            drawn = self.model.simulate(self.rng, REPLICATES * self.size)
+            self.particles = {name: np.array(own) for name, own in drawn.items()}
             self.values, self.logs = self._read(self.particles)
-            self.rungs.append(Rung(-math.inf, self.values.reshape(TEAMS, -1).copy(), np.zeros(TEAMS)))
+            self.stages.append(Stage(-math.inf, self.values.reshape(REPLICATES, -1).copy(), np.zeros(REPLICATES)))
         while self._may_reach(t) and (level := self._next_level()) < t - self.resolution:
             self._climb(level)
-        rung = [own for own in self.rungs if own.level < t - self.resolution][-1]
-        top = float(rung.log_chances.max())
-        shares = np.exp(rung.log_chances - top)
-        at, above = (
-            shares * own.mean(1) for own in (abs(rung.values - t) <= self.resolution, rung.values > t + self.resolution)
-        )
-        errors = [STUDENT * float(own.std(ddof=1)) / math.sqrt(TEAMS) for own in (at, above)]
-        unseen = 6 * float(shares.mean()) / self.team if np.count_nonzero(above) < TEAMS / 2 else 0.0
-        return Chance.of(at.mean(), errors[0]).times_exp(top), Chance.of(above.mean(), errors[1] + unseen).times_exp(
-            top
-        )
+        stage = [own for own in self.stages if own.level < t - self.resolution][-1]
+        top = float(stage.log_chances.max())
+        shares = np.exp(stage.log_chances - top)
+        at = shares * (abs(stage.values - t) <= self.resolution).mean(1)
+        above = shares * (stage.values > t + self.resolution).mean(1)
+        unseen = 6 * float(shares.mean()) / self.size if np.count_nonzero(above) < REPLICATES / 2 else 0.0
+        return _mean_of(at).times_exp(top), _mean_of(above, unseen).times_exp(top)
 
     def atom_near(self, t: float, low: float, high: float) -> float | None:
-        below = [rung for rung in self.rungs if rung.level < t]
+        below = [stage for stage in self.stages if stage.level < t]
         return nearest_between(np.sort(below[-1].values, None), t, low, high) if below else None
 
     def _may_reach(self, t: float) -> bool:
         """Not if the levels are closing in on a bound short of t."""
-        steps = np.diff([rung.level for rung in self.rungs[1:]][-4:])
-        is_bounded = (
-            len(steps) == 3 and (steps[1:] < 0.7 * steps[:-1]).all() and t > self.rungs[-1].level + 10 * steps[-1]
-        )
-        return len(self.rungs) < MOST_LEVELS and not is_bounded
+        steps = np.diff([stage.level for stage in self.stages[1:]][-4:])
+        is_closing_in = len(steps) == 3 and (steps[1:] < 0.7 * steps[:-1]).all()
+        is_bounded = is_closing_in and t > self.stages[-1].level + 10 * steps[-1]
+        return len(self.stages) < MOST_LEVELS and not is_bounded
 
     def _next_level(self) -> float:
         """Infinite where the particles can't be told apart any more."""
@@ -88,23 +82,23 @@ class Ladder:
         return min(values[int((1 - SURVIVORS) * len(values))], lower[-1]) + self.resolution if lower.size else math.inf
 
     def _climb(self, level: float) -> None:
-        is_above = self.values.reshape(TEAMS, -1) > level
-        # A team with no survivor has estimated 0, and borrows particles that no longer count.
+        is_above = self.values.reshape(REPLICATES, -1) > level
+        # A replicate with no survivor has estimated 0, and borrows particles that no longer count.
         pools = [
-            np.flatnonzero(own) + i * self.team if own.any() else np.flatnonzero(is_above)
+            np.flatnonzero(own) + i * self.size if own.any() else np.flatnonzero(is_above)
             for i, own in enumerate(is_above)
         ]
-        chosen = np.concatenate([np.resize(self.rng.permutation(pool), self.team) for pool in pools])
+        chosen = np.concatenate([np.resize(self.rng.permutation(pool), self.size) for pool in pools])
         self.particles = {name: own[chosen] for name, own in self.particles.items()}
         self.values, self.logs = self.values[chosen], [own[chosen] for own in self.logs]
         for is_fresh in (True, False, False) * MOVES:
             self._move(is_fresh, level)
-        log_chances = self.rungs[-1].log_chances + np.log(is_above.mean(1))
-        self.rungs.append(Rung(level, self.values.reshape(TEAMS, -1).copy(), log_chances))
+        log_chances = self.stages[-1].log_chances + np.log(is_above.mean(1))
+        self.stages.append(Stage(level, self.values.reshape(REPLICATES, -1).copy(), log_chances))
 
     def _move(self, is_fresh: bool, level: float) -> None:
         """A Metropolis step, in which draws are made afresh, or moved along the difference of two other particles."""
-        count, stride = TEAMS * self.team, self.strides[is_fresh]
+        count, stride = REPLICATES * self.size, self.strides[is_fresh]
         proposal, masks = self._proposal(is_fresh, stride)
         values, logs = self._read(proposal)
         changes = [new - old for new, old in zip(logs, self.logs, strict=True)]
@@ -124,7 +118,7 @@ class Ladder:
 
     def _proposal(self, is_fresh: bool, stride: float) -> tuple[dict[str, np.ndarray], dict[Shape, np.ndarray]]:
         """With the draws that change. Variables of one shape change in the same places, where they mostly interact."""
-        count, proposal, masks = TEAMS * self.team, dict(self.particles), {}
+        count, proposal, masks = REPLICATES * self.size, dict(self.particles), {}
         others, lengths = self.rng.integers(count, size=(2, count)), stride * self.rng.lognormal(-0.5, 1.2, count)
         moves_all = self.rng.random(count) < (1 if self.is_independent else 0.5)
         for y in self.variables:
@@ -148,6 +142,10 @@ class Ladder:
         """The statistic, and the log density of every draw."""
         values, *logs = (np.where(np.isnan(own), -np.inf, own) for own in self.program(particles))
         return values, logs
+
+
+def _mean_of(estimates: np.ndarray, unseen: float = 0.0) -> Chance:
+    return Chance.of(estimates.mean(), STUDENT * float(estimates.std(ddof=1)) / math.sqrt(REPLICATES) + unseen)
 
 
 def _chosen(mask: np.ndarray, new: np.ndarray, old: np.ndarray) -> np.ndarray:

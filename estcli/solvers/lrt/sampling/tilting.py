@@ -91,9 +91,8 @@ class Tilting:
             terms = second - first
             shares = np.nan_to_num(2 / (np.exp(-tilt * terms) + np.exp((1 - tilt) * terms))).cumsum(0)
             picks = (shares[:-1] < shares[-1] * self.rng.random(shares.shape[1:])).sum(0)[None]
-            values[y.name] = np.take_along_axis(
-                options, picks.reshape(picks.shape + (1,) * (options.ndim - picks.ndim)), 0
-            )[0]
+            entry_picks = picks.reshape(picks.shape + (1,) * (options.ndim - picks.ndim))
+            values[y.name] = np.take_along_axis(options, entry_picks, 0)[0]
             ratios += np.take_along_axis(terms, picks, 0).reshape(count, -1).sum(1)
             log_weights += np.log(shares[-1] / len(options)).reshape(count, -1).sum(1)
         is_lost = ~np.isfinite(ratios + log_weights)

@@ -11,7 +11,7 @@ from estcli.results import LrtResult
 from estcli.solvers.lrt.decision.assembly import Fields
 from estcli.solvers.lrt.decision.rules import Rule, cost_matrix
 from estcli.solvers.lrt.law import ROUNDING, Seen
-from estcli.solvers.lrt.several.decision import Confusion, best, merits
+from estcli.solvers.lrt.several.decision import Confusion, best, log_scores
 
 WORDS = {
     "ml": "say the hypothesis under which the observation is likeliest",
@@ -49,7 +49,7 @@ def assemble_several(
 
 def _put_decision(fields: Fields, names: Sequence[str], rule: Rule, logs: np.ndarray, errors: np.ndarray) -> None:
     error = 2 * float(errors[logs > logs.max() - 800].max(initial=0))
-    is_best = best(merits(rule, logs), error)
+    is_best = best(log_scores(rule, logs), error)
     fields.put("decision", names[int(is_best.argmax())])
     fields.put("tie", bool(is_best.sum() > 1))
     if rule.priors is not None:

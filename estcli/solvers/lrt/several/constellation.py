@@ -13,7 +13,7 @@ from estcli.model.model import Model
 from estcli.numerics.grouped import repeats
 from estcli.solvers.lrt.decision.rules import Rule
 from estcli.solvers.lrt.several.decision import Confusion, decide, log_weights_of
-from estcli.solvers.lrt.structure.normal_form import normal_blocks
+from estcli.solvers.lrt.structure.normal_form import Block, normal_blocks
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(20)
 DRAWS_WORK = 60_000_000
@@ -22,21 +22,18 @@ DRAWS_WORK = 60_000_000
 def constellation_of(models: Sequence[Model]) -> np.ndarray | None:
     """The means in unit white noise, in the fewest dimensions that hold them."""
     blocks = normal_blocks(models)
-    if blocks is None or not all(
-        np.array_equal(a.root, b.root) for own in blocks for a, b in zip(own, blocks[0], strict=True)
-    ):
+    if blocks is None:
         return None
-    rows = [
-        np.concatenate(
-            [
-                (a.whitened(a.mean - b.mean) * np.sqrt(a.counts)[:, None]).ravel()
-                for a, b in zip(own, blocks[0], strict=True)
-            ]
-        )
-        for own in blocks
-    ]
+    pairs = [list(zip(own, blocks[0], strict=True)) for own in blocks]
+    if not all(np.array_equal(a.root, b.root) for own in pairs for a, b in own):
+        return None
+    rows = [np.concatenate([_offsets(a, b) for a, b in own]) for own in pairs]
     axes, sizes, _ = np.linalg.svd(np.array(rows), full_matrices=False)
     return (axes * sizes)[:, : max(1, int((sizes > 1e-12 * sizes[0]).sum()))]
+
+
+def _offsets(block: Block, origin: Block) -> np.ndarray:
+    return np.ravel(block.whitened(block.mean - origin.mean) * np.sqrt(block.counts)[:, None])
 
 
 def polygon_confusion(points: np.ndarray, rule: Rule) -> Confusion:
@@ -56,9 +53,8 @@ def polygon_confusion(points: np.ndarray, rule: Rule) -> Confusion:
         angles = (np.sign(depths) * np.diff(np.arctan2(along, np.abs(depths)[..., None]))[..., 0]).sum(1) / (2 * np.pi)
         is_inside = (depths > 0).all(1)
         is_near = (np.abs(depths) < 1e-9).any(1) & (np.abs(along) < 1e-6).any((1, 2))  # at a corner
-        matrix[:, said] = np.where(is_near, angles + _open_angle(normals, spans), is_inside) - (
-            np.sign(depths) * hidden
-        ).sum(1)
+        in_view = np.where(is_near, angles + _open_angle(normals, spans), is_inside)
+        matrix[:, said] = in_view - (np.sign(depths) * hidden).sum(1)
         error[:, said] = (1e-11 * (1 + np.abs(points).max()) * hidden).sum(1)
     return Confusion(np.maximum(matrix, 0), error, "exact integrals over the decision regions")
 
@@ -79,10 +75,8 @@ def _edges(points: np.ndarray, log_weights: np.ndarray, said: int) -> tuple[np.n
     if log_weights[said] == -np.inf or (is_twin & ((leads < -1e-13) | (is_earlier & (leads < 1e-13)))).any():
         return None
     rivals = ~is_twin & (leads < np.inf)
-    normals, limits = (
-        offsets[rivals] / distances[rivals, None],
-        distances[rivals] / 2 + leads[rivals] / distances[rivals],
-    )
+    normals = offsets[rivals] / distances[rivals, None]
+    limits = distances[rivals] / 2 + leads[rivals] / distances[rivals]
     # On line i, at limits[i] normals[i] + s tangent, rival j needs s sines[i, j] <= rooms[i, j].
     cosines, sines = normals @ normals.T, (normals[:, ::-1] * [-1, 1]) @ normals.T
     rooms, slack = limits - limits[:, None] * cosines, 1e-11 * (np.abs(limits) + np.abs(limits)[:, None])
@@ -99,11 +93,7 @@ def _edges(points: np.ndarray, log_weights: np.ndarray, said: int) -> tuple[np.n
 
 def _hidden(depth: np.ndarray, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
     """The standard normal mass behind a segment that runs from `start` to `stop` on a line `depth` away."""
-
-    def beyond(s: np.ndarray) -> np.ndarray:
-        return _wedge(depth, np.abs(s))
-
-    first, last = beyond(start), beyond(stop)
+    first, last = _wedge(depth, np.abs(start)), _wedge(depth, np.abs(stop))
     return np.where((start < 0) & (stop > 0), evaluate(Phi(constant(-depth))) - first - last, np.abs(first - last))
 
 

@@ -20,7 +20,7 @@ def log_weights_of(rule: Rule, count: int) -> np.ndarray:
     return np.zeros(count) if rule.name == "ml" or rule.priors is None else np.log(rule.priors)
 
 
-def merits(rule: Rule, log_likelihoods: np.ndarray) -> np.ndarray:
+def log_scores(rule: Rule, log_likelihoods: np.ndarray) -> np.ndarray:
     """What the rule maximises, on a log scale, for log_likelihoods[hypothesis, ...]."""
     scores = np.where(np.isnan(log_likelihoods), -np.inf, np.minimum(log_likelihoods, 1e300))
     scores = (scores.T + log_weights_of(rule, len(scores))).T
@@ -32,11 +32,11 @@ def merits(rule: Rule, log_likelihoods: np.ndarray) -> np.ndarray:
 
 
 def best(found: np.ndarray, slack: float = 0.0) -> np.ndarray:
-    """Which merits are the greatest, up to rounding."""
+    """Which log_scores are the greatest, up to rounding."""
     top = found.max(0)
     return found >= top - slack - 16 * ROUNDING * (np.abs(top) + 4)
 
 
 def decide(rule: Rule, log_likelihoods: np.ndarray, slack: float = 0.0) -> np.ndarray:
     """The hypothesis said, ties going to the earlier."""
-    return best(merits(rule, log_likelihoods), slack).argmax(0)
+    return best(log_scores(rule, log_likelihoods), slack).argmax(0)

@@ -14,7 +14,7 @@ from estcli.errors import NotConverged
 from estcli.formula.program import Program
 from estcli.model.model import Model
 from estcli.solvers.lrt.decision.rules import Rule
-from estcli.solvers.lrt.several.decision import Confusion, best, decide, log_weights_of, merits
+from estcli.solvers.lrt.several.decision import Confusion, best, decide, log_scores, log_weights_of
 from estcli.solvers.lrt.several.numbers import Number, numbers_of, numbers_of_points
 
 MOST_WORK = 2.5e8  # evaluations of a density
@@ -55,10 +55,8 @@ def _axis_by_axis(numbers: Sequence[Number], rule: Rule) -> Confusion | None:
     kinds = []
     for number in numbers:
         logs = np.array(Program(*number.log_densities)({number.symbol.name: number.grid[::3]}))
-        firsts = np.array(
-            [np.isclose(logs, row, rtol=1e-12, atol=1e-12, equal_nan=True).all(1).argmax() for row in logs]
-        )
-        kinds.append(np.unique(firsts, return_inverse=True))
+        twins = [np.isclose(logs, row, rtol=1e-12, atol=1e-12, equal_nan=True).all(1).argmax() for row in logs]
+        kinds.append(np.unique(twins, return_inverse=True))
     weights = np.exp(log_weights_of(rule, count))
     shares = [np.bincount(kind, weights) / weights.sum() for _, kind in kinds]
     if not np.allclose(shares[0][kinds[0][1]] * shares[1][kinds[1][1]], weights / weights.sum(), rtol=1e-12, atol=0):
@@ -79,9 +77,8 @@ class _Lines:
         self.rule, self.last, self.count, self.work = rule, numbers[-1], len(numbers[0].log_densities), 0.0
         self.first = numbers[0] if len(numbers) == 2 else None
         symbols = [number.symbol for number in numbers]
-        self.joint = Program(
-            *(sum(own[1:], own[0]) for own in zip(*(n.log_densities for n in numbers), strict=True)), over=symbols
-        )
+        joints = [sum(own[1:], own[0]) for own in zip(*(number.log_densities for number in numbers), strict=True)]
+        self.joint = Program(*joints, over=symbols)
         masses = self.last.log_masses
         if self.first is not None:
             masses = [mass + density for mass, density in zip(masses, self.first.log_densities, strict=True)]
@@ -105,9 +102,8 @@ class _Lines:
     def _confusions(self, u: np.ndarray) -> np.ndarray:
         grid, said = self._scanned(u)
         line, place = np.nonzero(np.diff(said))
-        line, before, after, says = self._boundaries(
-            u, line, *(own[line, place + i] for own in (grid, said) for i in (0, 1))
-        )
+        sides = grid[line, place], grid[line, place + 1], said[line, place], said[line, place + 1]
+        line, before, after, says = self._boundaries(u, line, *sides)
         every = np.arange(len(u))
         line, says = np.append(every, line), np.append(said[:, 0], says)
         before, low = (np.append(np.full(len(u), -np.inf), own) for own in (before, after))
@@ -123,7 +119,7 @@ class _Lines:
     def _scanned(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A grid along each line, and the decisions on it. Points are moved to where a rival comes closest."""
         grid = np.tile(self.last.grid, (len(u), 1))
-        found = merits(self.rule, self._logs(u[:, None], self.last.grid))
+        found = log_scores(self.rule, self._logs(u[:, None], self.last.grid))
         said = best(found).argmax(0)
         if self.last.is_discrete:
             return grid, said
@@ -131,14 +127,13 @@ class _Lines:
         gaps = found - found.max(0)
         is_peak = (gaps[..., 1:-1] > gaps[..., :-2]) & (gaps[..., 1:-1] >= gaps[..., 2:]) & (gaps[..., 1:-1] < 0)
         rival, line, place = np.nonzero(is_peak & (said[:, 2:] == said[:, :-2]) & (said[:, 2:] == said[:, 1:-1]))
-        (a, b, c), (fa, fb, fc) = (
-            [own(place + i) for i in range(3)] for own in (self.last.grid.take, lambda k: gaps[rival, line, k])
-        )
-        is_close = -fb < np.maximum(fb - fa, fb - fc)
+        a, c = self.last.grid[place], self.last.grid[place + 2]
+        before, peak, after = (gaps[rival, line, place + i] for i in range(3))
+        is_close = -peak < peak - np.minimum(before, after)
         rival, line, place, a, c = (own[is_close] for own in (rival, line, place, a, c))
         for _ in range(5 if line.size else 0):
             v = np.linspace(a, c, 13, axis=1)
-            near = merits(self.rule, self._logs(u[line, None], v))
+            near = log_scores(self.rule, self._logs(u[line, None], v))
             rows = np.arange(len(line))
             top = (near[rival, rows] - near[said[line, place], rows]).argmax(1)
             a, b, c = (v[rows, np.clip(top + i, 0, 12)] for i in (-1, 0, 1))
@@ -167,8 +162,10 @@ class _Lines:
 
 
 def _integral(lines: _Lines, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Clenshaw-Curtis panels, halved until every entry is accurate in relative terms. Their ends are nodes, so no
-    jump hides in a gap."""
+    """Clenshaw-Curtis panels, halved until every entry is accurate in relative terms.
+
+    Their ends are nodes, so no jump hides in a gap.
+    """
     fine, coarse = _weights(_NODES), np.zeros(len(_NODES))
     coarse[::2] = _weights(_NODES[::2])
     edges = np.append(grid[:-1:8], grid[-1])
@@ -176,9 +173,8 @@ def _integral(lines: _Lines, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     total = error = np.zeros((lines.count, lines.count))
     for level in range(50):
         half = (high - low)[:, None] / 2
-        values = lines.confusions((low[:, None] + half * (1 + _NODES * (1 - 1e-11))).ravel()).reshape(
-            len(low), len(_NODES), -1
-        )
+        nodes = low[:, None] + half * (1 + _NODES * (1 - 1e-11))
+        values = lines.confusions(nodes.ravel()).reshape(*nodes.shape, -1)
         parts = (half * (fine @ values)).reshape(len(low), *total.shape)
         doubts = np.abs(half * ((fine - coarse) @ values)).reshape(parts.shape)
         is_final = (doubts <= TOLERANCE * (total + parts.sum(0)) + 1e-290).all((1, 2)) | (level == 49)

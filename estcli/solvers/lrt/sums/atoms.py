@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.numerics.grouped import group_log_sum, group_max, repeats
-from estcli.solvers.lrt.sums.inversion import Lattice, Shares, Site
+from estcli.solvers.lrt.sums.inversion import Lattice, Shares, Window
 from estcli.solvers.lrt.sums.tilted import Points, TiltedPoints
 
 LEAST = -36.0  # the log of the least tilted mass that is listed
@@ -76,13 +76,13 @@ class Listing:
     dealt to two halves, each half's sums are listed with the number of terms used, and pairs that use all are kept.
     """
 
-    def __init__(self, halves: Sequence[Points], mean: float, dropped: float, site: Site) -> None:
+    def __init__(self, halves: Sequence[Points], mean: float, dropped: float, window: Window) -> None:
         self.left, right = halves
-        self.mean, self.dropped, self.site = mean, dropped, site
+        self.mean, self.dropped, self.window = mean, dropped, window
         self.keys = right.law + 1j * right.values  # complex numbers sort by one part, then the other
         self.right_masses = np.exp(right.log_masses)
         starts = np.flatnonzero(np.diff(right.law))
-        weighted = np.split(right.log_masses - site.tilt * right.values, starts + 1)
+        weighted = np.split(right.log_masses - window.tilt * right.values, starts + 1)
         self.log_tails = np.concatenate([np.logaddexp.accumulate(run[::-1])[::-1] for run in weighted])
 
     def _partners(self, t: float, shift: int = 0) -> tuple[np.ndarray, np.ndarray]:
@@ -93,12 +93,12 @@ class Listing:
 
     def shares(self, t: float, slack: float, tolerance: float) -> Shares:
         tails = []
-        for edge in (t + self.site.resolution, t - self.site.resolution):
+        for edge in (t + self.window.resolution, t - self.window.resolution):
             places, exists = self._partners(edge)
-            logs = self.left.log_masses + self.site.tilt * (t - self.mean - self.left.values)
+            logs = self.left.log_masses + self.window.tilt * (t - self.mean - self.left.values)
             tails.append(np.where(exists, np.exp(logs + self.log_tails[places]), 0))
         above = float(tails[0].sum())
-        at, rounding = float((tails[1] - tails[0]).sum()), 1e-12 + 2e-15 * self.site.terms
+        at, rounding = float((tails[1] - tails[0]).sum()), 1e-12 + 2e-15 * self.window.terms
         return Shares(above, self.dropped + rounding * above, at, (self.dropped + rounding * at) * (at > 0))
 
     def atoms_near(self, t: float) -> np.ndarray:
@@ -110,7 +110,7 @@ class Listing:
         return np.array(found)
 
 
-def listing_of(points: Points, mean: float, site: Site, most: int, worst: float) -> Listing | None:
+def listing_of(points: Points, mean: float, window: Window, most: int, worst: float) -> Listing | None:
     """None if halves of `most` entries would leave out more mass than `worst`. The points are merged and centred."""
     if (points.counts % 1).any() or len(points.values) > most // 20:
         return None
@@ -123,19 +123,18 @@ def listing_of(points: Points, mean: float, site: Site, most: int, worst: float)
         place, ahead = (last, last - 1) if side else (first, first + 1)
         first, last = (first, ahead) if side else (ahead, last)
         factor = factors[place]
-        is_shared = any(
-            0 <= i < len(factors) and factors[i].law == factor.law for i in [first - 1 if side else last + 1]
-        )
-        closes = not (0 <= ahead < len(factors) and factors[ahead].law == factor.law) and not is_shared
+        # A law's count is settled at its last factor, unless the other half holds some of its factors too.
+        behind = first - 1 if side else last + 1
+        closes = not any(0 <= i < len(factors) and factors[i].law == factor.law for i in (ahead, behind))
         sums, lost = _extended(halves[side], factor, closes, min(most, (3 * most - spent) // (last - first + 2)))
         spent, dropped = spent + len(sums.values), dropped + lost
         if dropped > worst or not sums.values.size:
             return None
-        halves[side] = merged(sums, site.resolution / site.terms)
+        halves[side] = merged(sums, window.resolution / window.terms)
         open_count = factor.terms if not closes else 0
     left, right = halves
     left = left._replace(law=open_count - left.law, log_masses=left.log_masses - _log_poisson(open_count, open_count))
-    return Listing([left.take(np.arange(len(left.law))[::-1]), right], mean, dropped, site)
+    return Listing([left.take(np.arange(len(left.law))[::-1]), right], mean, dropped, window)
 
 
 def _factors(points: Points) -> list[_Factor]:

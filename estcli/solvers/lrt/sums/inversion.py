@@ -35,7 +35,7 @@ class Lattice(NamedTuple):
     step: float
 
 
-class Site(NamedTuple):
+class Window(NamedTuple):
     """Where a tilt is used: at thresholds from `low` to `high`, near which the law has detail `width` wide."""
 
     tilt: float
@@ -47,13 +47,13 @@ class Site(NamedTuple):
     most: int  # frequencies that are worth their cost
 
 
-def period_for(tilted: Tilted, site: Site) -> float:
+def period_for(tilted: Tilted, window: Window) -> float:
     """A period at which Chernoff's bound on the aliases from either side is negligible."""
-    depth = -math.log(ALIASES) + math.log1p(site.tilt * site.width)
-    shifts = 8 / math.sqrt(tilted.variance + site.tilt**-2) * 2.0 ** -np.arange(-2, 9)
-    lower = np.append(shifts[shifts < site.tilt][:8], site.tilt)
-    above = (tilted.cumulants(shifts) + depth) / shifts + tilted.mean - site.low
-    below = (tilted.cumulants(-lower) + depth) / lower + site.high - tilted.mean
+    depth = -math.log(ALIASES) + math.log1p(window.tilt * window.width)
+    shifts = 8 / math.sqrt(tilted.variance + window.tilt**-2) * 2.0 ** -np.arange(-2, 9)
+    lower = np.append(shifts[shifts < window.tilt][:8], window.tilt)
+    above = (tilted.cumulants(shifts) + depth) / shifts + tilted.mean - window.low
+    below = (tilted.cumulants(-lower) + depth) / lower + window.high - tilted.mean
     return float(max(np.nanmin(np.append(above, np.inf)), np.nanmin(below)))
 
 
@@ -62,11 +62,11 @@ class Inversion:
 
     whole = math.inf  # the size at which no frequency is left out
 
-    def __init__(self, tilted: Tilted, site: Site, apart: Tilted | None = None) -> None:
-        self.tilted, self.site, self.apart = tilted, site, apart
-        self.period = self._settle(period_for(tilted, site))
-        self.most = min(site.most, max(MAX_WORK // tilted.distinct, 1024), self.whole)
-        least = min(4 * self.period / site.width, self.whole)
+    def __init__(self, tilted: Tilted, window: Window, apart: Tilted | None = None) -> None:
+        self.tilted, self.window, self.apart = tilted, window, apart
+        self.period = self._settle(period_for(tilted, window))
+        self.most = min(window.most, max(MAX_WORK // tilted.distinct, 1024), self.whole)
+        least = min(4 * self.period / window.width, self.whole)
         if not least <= self.most:
             raise NotConverged("The statistic's terms spread too widely to be summed exactly.")
         if least < self.whole:
@@ -83,11 +83,11 @@ class Inversion:
         self.transform = self.tilted.transform(self.period, len(self.frequencies), tolerance)
         if self.apart is not None:
             phases = np.exp(1j * self.frequencies * (self.apart.mean - self.tilted.mean))
-            share = math.exp(log_share(self.apart, self.tilted, self.site.tilt))
+            share = math.exp(log_share(self.apart, self.tilted, self.window.tilt))
             self.transform -= share * phases * self.apart.transform(self.period, self.size, tolerance)
         self.transform[[0, -1]] /= 2
         self.transform *= 2 / self.period
-        self.rounding = 10 * tolerance + 4e-16 * self.site.terms
+        self.rounding = 10 * tolerance + 4e-16 * self.window.terms
         fractions = np.arange(self.size) / self.size
         self.filters = None if self.size == self.whole else np.exp(-36 * (fractions / _CUT_OFFS[:, None]) ** 8)
 
@@ -103,13 +103,13 @@ class Inversion:
 
     def _shares(self, t: float) -> tuple[Shares, float]:
         """With the part of q's error that more frequencies would lessen."""
-        above, error, change = self._integral(1 / (self.site.tilt + 1j * self.frequencies), t)
+        above, error, change = self._integral(1 / (self.window.tilt + 1j * self.frequencies), t)
         return Shares(above, error), change
 
     def _integral(self, kernel: np.ndarray | float, t: float) -> tuple[float, float, float]:
         terms = kernel * self.transform * np.exp(-1j * self.frequencies * (t - self.tilted.mean))
         noise = self.rounding * float(np.abs(terms).sum() + (self.apart is not None))
-        noise += ALIASES / (1 + self.site.tilt * self.site.width)
+        noise += ALIASES / (1 + self.window.tilt * self.window.width)
         value, change, error = (terms.real.sum(), 0, 0) if self.filters is None else _limit(self.filters @ terms.real)
         return max(float(value), 0.0), error + noise, change if change > noise else 0.0
 
@@ -120,20 +120,20 @@ class Inversion:
 class LatticeInversion(Inversion):
     """On a lattice the transform is periodic, so finitely many frequencies give every mass exactly."""
 
-    def __init__(self, tilted: Tilted, site: Site, lattice: Lattice) -> None:
+    def __init__(self, tilted: Tilted, window: Window, lattice: Lattice) -> None:
         self.origin, self.step = lattice
-        super().__init__(tilted, site)
+        super().__init__(tilted, window)
 
     def _settle(self, period: float) -> float:
         self.whole = _round_size(min(period / self.step / 2, 1e300))
         return 2 * self.whole * self.step
 
     def _shares(self, t: float) -> tuple[Shares, float]:
-        tilt, step = self.site.tilt, self.step
-        last = self.origin + step * math.floor((t + self.site.resolution - self.origin) / step)
+        tilt, step = self.window.tilt, self.step
+        last = self.origin + step * math.floor((t + self.window.resolution - self.origin) / step)
         found = self._integral(step / -np.expm1(-(tilt + 1j * self.frequencies) * step), last + step)
         above, error, change = np.array(found) * math.exp(-tilt * (last + step - t))
-        at, at_error, _ = self._integral(step, last) if last >= t - self.site.resolution else (0, 0, 0)
+        at, at_error, _ = self._integral(step, last) if last >= t - self.window.resolution else (0, 0, 0)
         return Shares(above, error, *((at, at_error) if at > at_error else (0, 0))), change
 
     def atoms_near(self, t: float) -> np.ndarray:

@@ -51,24 +51,25 @@ class SumLaw(Law):
 
     def split(self, t: float) -> Split:
         if t not in self._splits:
-            self._splits[t] = self.sketch(t, 0.0)
+            self._splits[t] = self.rough_split(t, 0.0)
         return self._splits[t]
 
-    def sketch(self, t: float, tolerance: float) -> Split:
+    def rough_split(self, t: float, tolerance: float) -> Split:
         """A tail is accurate from its own side. Its complement mostly is too, and if not, the other side is tried."""
         best: Split | None = None
         for found in self._attempts(t, tolerance):
             best = _surer(best or found, found)
-            if all(self._is_within(chance, ENOUGH + 3 * tolerance) for chance in best[:3:2]):
+            if all(self._is_within(chance, ENOUGH + 3 * tolerance) for chance in (best.below, best.above)):
                 return best
-        if best is None or not all(
-            self._is_within(chance, WORST + 3 * tolerance) or chance.error < SLIGHT for chance in best[:3:2]
-        ):
+        if best is None or not all(self._is_usable(chance, tolerance) for chance in (best.below, best.above)):
             raise NotConverged("The law of the sum could not be found accurately.")
         return best
 
     def _is_within(self, chance: Chance, relative: float) -> bool:
         return chance.relative_error <= relative or (self.slack > 0 and chance.error <= 30 * self.slack)
+
+    def _is_usable(self, chance: Chance, tolerance: float) -> bool:
+        return self._is_within(chance, WORST + 3 * tolerance) or chance.error < SLIGHT
 
     def _attempts(self, t: float, tolerance: float) -> Iterator[Split]:
         if math.isinf(t) or self.log_finite == -math.inf:

@@ -51,11 +51,10 @@ class _TiltedQuadratic(Tilted):
         """log E exp(z (a Z^2 + b Z - a)), summed over the terms."""
         w = -2 * self.a[:, None] * z
         # NumPy's complex log1p loses the digits of a small argument, of which many terms would make much.
-        log = (
-            np.log1p(w.real * (2 + w.real) + w.imag**2) / 2 + 1j * np.angle(1 + w)
-            if np.iscomplexobj(z)
-            else np.log1p(w)
-        )
+        if np.iscomplexobj(z):
+            log = np.log1p(w.real * (2 + w.real) + w.imag**2) / 2 + 1j * np.angle(1 + w)
+        else:
+            log = np.log1p(w)
         return self.counts @ ((w - log) / 2 + self.b2[:, None] * z**2 / (2 * (1 + w)))
 
     def cumulants(self, shifts: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from estcli.errors import NotConverged
-from estcli.solvers.lrt.sums.inversion import Site, period_for
+from estcli.solvers.lrt.sums.inversion import Window, period_for
 from estcli.solvers.lrt.sums.terms import Terms
 from estcli.solvers.lrt.sums.tilted import Tilted, TiltedSum
 
@@ -49,17 +49,17 @@ def saddle_point(terms: Sequence[Terms], t: float, deviation: float, spread: flo
     raise NotConverged("The statistic's terms have tails too heavy to be summed exactly.")
 
 
-def eased(terms: Sequence[Terms], tilted: Tilted, site: Site) -> tuple[Tilted, Site]:
+def eased(terms: Sequence[Terms], tilted: Tilted, window: Window) -> tuple[Tilted, Window]:
     """Near the end of the transform the tilted law has a long tail, and a smaller tilt needs fewer frequencies."""
-    t, period = (site.low + site.high) / 2, period_for(tilted, site)
-    least = tilted.log_bound(site.tilt, t)
+    t, period = (window.low + window.high) / 2, period_for(tilted, window)
+    least = tilted.log_bound(window.tilt, t)
     # An atom at t would keep the bound level while the tail beyond it faded.
-    while period > LONG_PERIOD * site.width and not tilted.is_discrete:
-        gentler = site._replace(tilt=site.tilt * (1 - min(0.3, 2 / (site.tilt * site.width))))
+    while period > LONG_PERIOD * window.width and not tilted.is_discrete:
+        gentler = window._replace(tilt=window.tilt * (1 - min(0.3, 2 / (window.tilt * window.width))))
         other = _tilted(terms, gentler.tilt)
         if other is None or other.log_bound(gentler.tilt, t) > least + MOST_LOSS:
             break
         if not (shorter := period_for(other, gentler)) < 0.85 * period:
             break
-        tilted, site, period = other, gentler, shorter
-    return tilted, site
+        tilted, window, period = other, gentler, shorter
+    return tilted, window

@@ -10,7 +10,7 @@ import numpy as np
 
 from estcli.solvers.lrt.law import ROUNDING, Chance, log_of
 from estcli.solvers.lrt.sums.atoms import Listing, lattice_of, listing_of, log_largest_atom, merged
-from estcli.solvers.lrt.sums.inversion import Inversion, LatticeInversion, Shares, Site, log_share
+from estcli.solvers.lrt.sums.inversion import Inversion, LatticeInversion, Shares, Window, log_share
 from estcli.solvers.lrt.sums.saddle import eased, saddle_point
 from estcli.solvers.lrt.sums.terms import Terms, spread_of
 from estcli.solvers.lrt.sums.tilted import Points, Tilted, TiltedPoints, TiltedSum
@@ -38,19 +38,21 @@ class Tail:
         overreach = sum(own.overreach() for own in self.terms)
         if not (overreach > 0 and t < self.high + overreach):
             return -math.inf
-        return float(np.logaddexp.reduce([own.log_left_out for own in self.terms]))
+        # All that was left out is one bound, and Chernoff's on it at any tilt in use is another.
+        bounds = [own.tilted.log_bound(own.window.tilt, t) + own.tilted.log_left_out() for own in self._saddles[-2:]]
+        return min([float(np.logaddexp.reduce([own.log_left_out for own in self.terms])), *bounds])
 
     def chances(self, t: float, tolerance: float = 0.0) -> tuple[Chance, Chance]:
         if t >= self.high - self.resolution:
             log_at = self._log_at_high if t <= self.high + self.resolution else -math.inf
             return Chance.of_log(log_at, self.accuracy), Chance()
         saddle = self._saddle(t)
-        log_bound = saddle.tilted.log_bound(saddle.site.tilt, t)
+        log_bound = saddle.tilted.log_bound(saddle.window.tilt, t)
         if log_bound < log_of(self.slack) - 15:
             return Chance(), Chance(log_error=log_bound)
-        site, found = saddle.site, saddle.shares(t, float(np.exp(log_of(self.slack) - log_bound)), tolerance)
-        hazard = site.tilt + (0 if saddle.tilted.is_discrete and not saddle.unresolved else 1 / site.width)
-        relative = self.accuracy + hazard * self.resolution / 8 + ROUNDING * (abs(log_bound) + site.tilt * abs(t))
+        window, found = saddle.window, saddle.shares(t, float(np.exp(log_of(self.slack) - log_bound)), tolerance)
+        hazard = window.tilt + (0 if saddle.tilted.is_discrete and not saddle.unresolved else 1 / window.width)
+        relative = self.accuracy + hazard * self.resolution / 8 + ROUNDING * (abs(log_bound) + window.tilt * abs(t))
         return (
             Chance.of(found.at, relative * found.at + found.at_error).times_exp(log_bound),
             Chance.of(found.above, relative * found.above + found.above_error).times_exp(log_bound),
@@ -63,55 +65,55 @@ class Tail:
         return atoms[atoms <= self.high + self.resolution]
 
     def _saddle(self, t: float) -> _Saddle:
-        usable = [saddle for saddle in self._saddles if saddle.site.low <= t <= saddle.site.high]
+        usable = [saddle for saddle in self._saddles if saddle.window.low <= t <= saddle.window.high]
         if not usable:
-            self._saddles = [*self._saddles[-3:], _Saddle(self, *self._site_for(t))]
+            self._saddles = [*self._saddles[-3:], _Saddle(self, *self._window_for(t))]
         return (usable or self._saddles)[-1]
 
-    def _site_for(self, t: float) -> tuple[Tilted, Site]:
+    def _window_for(self, t: float) -> tuple[Tilted, Window]:
         distance = min(abs(t - self.centre), 10 * (self.high - t))
         spread = max(min(self.spread, 10 * (self.high - t)), 1e-3 * distance)
         tilt, tilted = saddle_point(self.terms, t, math.copysign(distance, t - self.centre) / spread, spread)
         width = min(math.sqrt(tilted.variance + tilt**-2), max(spread, distance))
         count, most = sum(own.count for own in self.terms), MOST_FREQUENCIES // (8 if self.slack else 1)
-        site = Site(tilt, t - 0.7 * width, t + 0.7 * width, width, self.resolution + ROUNDING * abs(t), count, most)
-        return eased(self.terms, tilted, site)
+        window = Window(tilt, t - 0.7 * width, t + 0.7 * width, width, self.resolution + ROUNDING * abs(t), count, most)
+        return eased(self.terms, tilted, window)
 
 
 class _Saddle:
     """A tilted sum, with a method for its atoms and one for the rest, and the mass that each accounts for."""
 
-    def __init__(self, tail: Tail, tilted: Tilted, site: Site) -> None:
-        self.tail, self.tilted, self.site = tail, tilted, site
+    def __init__(self, tail: Tail, tilted: Tilted, window: Window) -> None:
+        self.tail, self.tilted, self.window = tail, tilted, window
         self.unresolved = 0.0  # the mass of an atom that is smoothed over
 
     @cached_property
     def methods(self) -> list[tuple[Inversion | Listing, Tilted]]:
         if parts := self.tilted.atoms():
             atoms = TiltedSum(parts)
-            share = math.exp(min(log_share(atoms, self.tilted, self.site.tilt), 0))
+            share = math.exp(min(log_share(atoms, self.tilted, self.window.tilt), 0))
             if share > 1e-14 and (method := self._for_atoms(parts, share)):
-                rest = [] if self.tilted.is_discrete else [(Inversion(self.tilted, self.site, atoms), self.tilted)]
+                rest = [] if self.tilted.is_discrete else [(Inversion(self.tilted, self.window, atoms), self.tilted)]
                 return [(method, atoms), *rest]
-        return [(Inversion(self.tilted, self.site), self.tilted)]
+        return [(Inversion(self.tilted, self.window), self.tilted)]
 
     def _for_atoms(self, parts: Sequence[TiltedPoints], share: float) -> Inversion | Listing | None:
-        atoms, site = TiltedSum(parts), self.site
-        each = 2 * site.resolution / site.terms
+        atoms, window = TiltedSum(parts), self.window
+        each = 2 * window.resolution / window.terms
         points = merged(Points.joined([part.points for part in parts]), each)
         lattice, largest = lattice_of(parts, points, each), math.exp(log_largest_atom(points))
         gaps, sd = np.concatenate([part.gaps() for part in parts]), math.sqrt(atoms.variance)
         if gaps.size:  # some points stand for long runs of values
             largest = min(largest, float(np.median(gaps)) / sd)
         # Any few values lie on some fine lattice, but their sums leave most of it empty.
-        if lattice is not None and lattice.step < 20 * site.resolution:
+        if lattice is not None and lattice.step < 20 * window.resolution:
             largest, lattice = max(largest, lattice.step / sd), None  # the sum's rounding blurs its points
-        if lattice is not None and (site.width < 2000 * lattice.step or largest * sd < 2 * lattice.step):
-            return LatticeInversion(atoms, site, lattice)
+        if lattice is not None and (window.width < 2000 * lattice.step or largest * sd < 2 * lattice.step):
+            return LatticeInversion(atoms, window, lattice)
         largest *= share
         if largest > 1e-10 and self.tail.most_listed and (not gaps.size or largest > 1e-4):
             points = merged(Points.joined([part.every_point() for part in parts]), each)
-            if listing := listing_of(points, atoms.mean, site, self.tail.most_listed, largest / share):
+            if listing := listing_of(points, atoms.mean, window, self.tail.most_listed, largest / share):
                 return listing
             self.tail.most_listed = 0
         self.unresolved = largest
@@ -120,7 +122,7 @@ class _Saddle:
     def shares(self, t: float, slack: float, tolerance: float) -> Shares:
         total = np.zeros(4)
         for method, part in self.methods:
-            share = math.exp(log_share(part, self.tilted, self.site.tilt))
+            share = math.exp(log_share(part, self.tilted, self.window.tilt))
             total += share * np.array(
                 method.shares(t, max(slack, self.unresolved / 100, 1e-10 * total[0]) / share, tolerance)
             )

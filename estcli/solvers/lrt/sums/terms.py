@@ -15,6 +15,7 @@ from estcli.solvers.lrt.axes.base import ABOVE, AT, BELOW, MAX_PIECES, POINTS, A
 from estcli.solvers.lrt.sums.tilted import Points, Tilted, TiltedPoints
 
 MOST_PHASE = 24.0  # that a 20-point Gauss rule integrates to full precision
+BETWEEN_POINTS = 3.0  # the log of what may lie between the points left out, over the largest of them
 
 
 class Terms(ABC):
@@ -130,7 +131,8 @@ class AxisTerms(Terms):
         return float(self.counts @ self._highest)
 
     def overreach(self) -> float:
-        excess = self.axis.left_out[self.hypothesis, int(self.sign > 0)] - self._highest
+        left_out = self.axis.left_out
+        excess = group_max(left_out.signed(self.hypothesis, self.sign), left_out.law, self.axis.count) - self._highest
         return float(self.counts @ np.where(excess > self.axis.resolution, excess, 0))
 
     def log_at_highest(self) -> float:
@@ -184,6 +186,12 @@ class _TiltedAxis(TiltedPoints):
             pieces = self.axis.divide(pieces.take(is_open), parts)
             nodes = self.axis.nodes(pieces, self.terms.hypothesis)
         raise NotConverged("The statistic's terms spread too widely to be summed exactly.")
+
+    def log_left_out(self) -> float:
+        terms, left_out = self.terms, self.axis.left_out
+        offsets = left_out.signed(terms.hypothesis, terms.sign) - self.means[left_out.law]
+        logs = left_out.log_densities[terms.hypothesis] + self.tilt * offsets - self.log_scales[left_out.law]
+        return math.log(terms.count) + float(logs.max(initial=-np.inf)) + BETWEEN_POINTS
 
     def origin(self, bases: np.ndarray) -> float:
         return super().origin(bases) if self.terms.origin is None else self.terms.sign * self.terms.origin

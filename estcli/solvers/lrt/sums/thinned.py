@@ -32,8 +32,8 @@ class Checked(Law):
         fine, coarse = self.fine.split(t), self.coarse.split(t)
         return fine._replace(below=checked(fine.below, coarse.below), above=checked(fine.above, coarse.above))
 
-    def sketch(self, t: float, tolerance: float) -> Split:
-        return self.fine.sketch(t, tolerance)
+    def rough_split(self, t: float, tolerance: float) -> Split:
+        return self.fine.rough_split(t, tolerance)
 
     def log_left_out(self, t: float, side: int) -> float:
         return self.fine.log_left_out(t, side)

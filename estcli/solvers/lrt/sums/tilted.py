@@ -54,6 +54,10 @@ class Tilted(ABC):
         """Chernoff's bound on P(S >= t) before tilting: log E exp(tilt (S - t))."""
         return self.log_scale + tilt * (self.mean - t)
 
+    def log_left_out(self) -> float:
+        """The mass that values too deep in a tail to be kept would have under the tilt."""
+        return -math.inf
+
     def last_revival(self, highest: float) -> float:
         """The last frequency below `highest` at which the transform rises again, as it does near a lattice."""
         return 0.0
@@ -146,6 +150,9 @@ class TiltedSum(Tilted):
 
     def transform(self, period: float, size: int, tolerance: float) -> np.ndarray:
         return np.prod([part.transform(period, size, tolerance) for part in self.parts], 0)
+
+    def log_left_out(self) -> float:
+        return float(np.logaddexp.reduce([part.log_left_out() for part in self.parts]))
 
     def last_revival(self, highest: float) -> float:
         return max(self.parts, key=lambda part: part.variance).last_revival(highest)
