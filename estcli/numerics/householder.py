@@ -14,7 +14,7 @@ def triangular_factor(matrices: np.ndarray) -> np.ndarray:
 
     LAPACK takes the rows in order, which is accurate unless far heavier ones come after those that it pivots on.
     """
-    factors, count = np.linalg.qr(matrices, mode="r"), matrices.shape[-1]
+    factors, count = np.asarray(np.linalg.qr(matrices, mode="r")), matrices.shape[-1]
     heaviest = np.abs(matrices[..., count - 1 :, :]).max(-2)
     is_unsafe = (heaviest > CANCELLATION * np.abs(np.diagonal(factors, 0, -2, -1))).any(-1)
     if is_unsafe.any():

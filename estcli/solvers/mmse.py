@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from estcli.model.model import Model
 
 DEFAULT_LEVEL = 0.95
+UNCORRELATED = 1e-12  # a correlation that is only rounding
 
 
 def solve(problem: Problem, options: Options) -> MmseResult:
@@ -58,7 +59,8 @@ class Summary:
             return Estimate(probabilities=probabilities)
         expectation = self.posterior.expect(x.symbol)
         if not np.isfinite(expectation.mean).all():
-            raise NoAnswer("no_mean", self._without_mean(x.name, x.symbol, expectation))
+            advice = " More data, or a prior with lighter tails, may give it one."
+            raise NoAnswer("no_mean", self._without_mean(x.name, x.symbol, expectation) + advice)
         hpd = self.posterior.hpd(self.level) if self.options.wants("hpd") else None
         return self._estimate(x.symbol, expectation)._replace(hpd=hpd, probabilities=probabilities)
 
@@ -85,7 +87,7 @@ class Summary:
         if not self.options.wants("median", "interval"):
             return estimate
         median, interval, error = self._median_and_interval(quantity)
-        is_rougher = np.any(error > expectation.error)
+        is_rougher = np.any(error > 10 * expectation.error)  # by a whole digit
         return estimate._replace(median=median, interval=interval, quantile_error=error if is_rougher else None)
 
     def _median_and_interval(self, quantity: Expr) -> tuple[Array, Array, Array]:
@@ -115,8 +117,7 @@ class Summary:
         median, low, high = (_supported(x, np.ravel(errors)[first]) for x in (median, low, high))
         return (
             f"{name} has no posterior mean: its tails are too heavy. Its median is {median}, and its"
-            f" {100 * self.level:g}% interval is [{low}, {high}]. More data, or a prior with lighter tails,"
-            " may give it one."
+            f" {100 * self.level:g}% interval is [{low}, {high}]."
         )
 
 
@@ -135,6 +136,8 @@ def _covariance(posterior: Measure, unknowns: tuple[Variable, ...], spreads: lis
     is_number = np.concatenate([np.full(x.symbol.size, not x.labels) for x in unknowns])
     variances = np.concatenate([np.ravel(sd) for sd in spreads]) ** 2
     matrix = posterior.covariance()[np.ix_(is_number, is_number)] if len(variances) > 1 else np.zeros((1, 1))
+    matrix = (matrix + matrix.T) / 2
+    matrix[np.abs(matrix) < UNCORRELATED * np.outer(np.sqrt(variances), np.sqrt(variances))] = 0
     is_finite = np.isfinite(variances)
     matrix = np.where(is_finite & is_finite[:, None], matrix, np.nan)
     np.fill_diagonal(matrix, variances)

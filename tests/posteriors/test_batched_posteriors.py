@@ -46,3 +46,11 @@ def test_discrete_pair_with_an_impossible_data_set(solve_each):
     each = solve_each("prior: {a: bernoulli(0.2), b: bernoulli(0.5)}\nlikelihood: {y: a + b}", np.array([1.0, 3, 2]))
     assert np.exp(each.log_total) == pytest.approx([0.5, 0, 0.1])
     assert each.means[0] == pytest.approx([0.2, np.nan, 1], nan_ok=True)
+
+
+def test_totals_alone_when_data_sets_settle_at_different_steps(write_spec):
+    text = 'prior: {p: {dist: "uniform(0, 1)", size: 2}}\nlikelihood: {y: "binomial(20, p)"}'
+    target = build_problem(read_spec(str(write_spec(text)))).model.log_joint(of_new_data=True)
+    with np.errstate(all="ignore"):
+        each = normalize_each(target, {"y": np.indices((21, 21), float).reshape(2, -1).T}, (), Options())
+    assert each.log_total == pytest.approx(-np.log(21**2), abs=1e-3)
