@@ -17,7 +17,7 @@ from estcli.formula.expr import Array, Expr, constant, fresh_variable, reshape
 from estcli.formula.matrices import matmul
 from estcli.formula.program import Program
 from estcli.formula.structure import substitute
-from estcli.inference.target import Variable, ancestors_first
+from estcli.inference.target import Variable
 
 
 class Layout:
@@ -103,15 +103,6 @@ class Space:
     @cached_property
     def _backward(self) -> Program:
         return Program(*(chart.inverse for chart in self._charts.values()))
-
-
-def box(unknowns: Sequence[Variable], others: Sequence[Expr] = ()) -> tuple[dict[str, Array], dict[str, Array]]:
-    """The least and the greatest value of each unknown, whatever the rest and any other variables are."""
-    low, high = ({x.name: np.full(x.shape, end) for x in others} for end in (-np.inf, np.inf))
-    for x in ancestors_first(unknowns):
-        ends = Program(x.distribution.support.low, x.distribution.support.high).bounds(low, high)
-        low[x.name], high[x.name] = np.broadcast_to(ends[0][0], x.shape), np.broadcast_to(ends[1][1], x.shape)
-    return low, high
 
 
 def _chart(x: Expr, support: Support) -> _Chart:

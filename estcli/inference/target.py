@@ -82,10 +82,12 @@ def ancestors_first(variables: Iterable[Variable], of: Collection[str] | None = 
     return [by_name[name] for name in TopologicalSorter(parents).static_order()]
 
 
-def support_box(variables: Iterable[Variable]) -> tuple[dict[str, Array], dict[str, Array]]:
-    """The least and the greatest value that each variable can take, or bounds on them where its ends move."""
-    low: dict[str, Array] = {}
-    high: dict[str, Array] = {}
+def support_box(
+    variables: Iterable[Variable], others: Iterable[Expr] = ()
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """The least and the greatest value that each variable can take, or bounds on them, whatever the `others` are."""
+    high: dict[str, Array] = {x.name: np.full(x.shape, np.inf) for x in others}
+    low = {name: -end for name, end in high.items()}
     for x in ancestors_first(variables):
         ends = (broadcast(end, x.shape) for end in (x.distribution.support.low, x.distribution.support.high))
         (low[x.name], _), (_, high[x.name]) = Program(*ends).bounds(low, high)

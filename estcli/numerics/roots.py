@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-EPSILON = float(np.finfo(float).eps)
+from estcli.numerics.precision import EPSILON
+
 MOST_STEPS = 200
 
 

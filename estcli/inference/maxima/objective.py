@@ -16,8 +16,8 @@ from estcli.inference.maxima.concavity import is_concave
 from estcli.inference.maxima.kinks import is_kink, is_switch, kinked_variable, with_guards_as_switches
 from estcli.inference.maxima.rows import sampled
 from estcli.inference.maxima.surface import width
-from estcli.inference.space import Layout, Space, box
-from estcli.inference.target import Target
+from estcli.inference.space import Layout, Space
+from estcli.inference.target import Target, support_box
 
 SAMPLE_ROWS = 1500
 
@@ -117,7 +117,7 @@ class Objective:
     @cached_property
     def box(self) -> tuple[np.ndarray, np.ndarray]:
         """The least and the greatest value of each component, whatever the others are."""
-        low, high = box(self.target.unknowns, self.data)
+        low, high = support_box(self.target.unknowns, self.data)
         return self.layout.pack(low), self.layout.pack(high)
 
     def name_all(self, is_chosen: np.ndarray) -> str:
