@@ -26,7 +26,7 @@ def transpose(x: Expr) -> Expr:
 def _multiply(a: Array, b: Array) -> Array:
     """Where one side has no batch axes, the whole batch is one BLAS call."""
     if b.ndim == 2 and a.ndim > 2:
-        return (a.reshape(-1, a.shape[-1]) @ b).reshape(*a.shape[:-1], -1)
+        return (a.reshape(-1, a.shape[-1]) @ b).reshape(*a.shape[:-1], b.shape[-1])
     if a.ndim == 2 and b.ndim > 2:
         return _swap(_multiply(_swap(b), a.T))
     return a * b if a.shape[-1] == 1 else a @ b
