@@ -131,23 +131,29 @@ def _bracket(response: Response, low: float, high: float) -> tuple[float, float]
 
 
 def _crossing(response: Response) -> float:
-    """A root of field - target. Where the field jumps past the target, the side of the jump that meets it."""
+    """Where the field first equals the target or, if it jumps past, the side of the jump that meets it."""
     low, high = _bracket(response, response.search.low, response.search.high)
-    if exact := [end for end in (low, high) if response.side(end) == 0]:
-        return exact[0]
-    target = response.search.target
-
-    def gap(x: np.ndarray, *_: np.ndarray) -> np.ndarray:  # compressed, since a field may span many decades
-        return np.arcsinh(np.clip([(response(x.item()) - target) / (abs(target) or 1)], -1e300, 1e300))
-
-    ends = np.array([low], float), np.array([high], float)
+    short, target = response.side(low), response.search.target
+    if not short:
+        return low
     tolerance = max(RELATIVE_ERROR * max(low, -high), 1e-18 * (high - low))
-    x = find_roots(gap, ends, (gap(ends[0]), gap(ends[1])), tolerance).item()
-    wanted = response.better_side or response.side(high)
-    step = max(tolerance, math.ulp(x)) * (1 if response.side(high) == wanted else -1)
+
+    def gap(x: float) -> float:  # compressed, since a field may be infinite or span many decades
+        return math.asinh(min(max((response(x) - target) / (abs(target) or 1), -1e300), 1e300))
+
+    x = _root(gap, low, high, tolerance) if response.side(high) else high
+    if response.side(x) == response.side(x - 1e-6 * (x - low)) == 0:  # it stays at the target, as a count may
+        x = _root(lambda x: 1 if response.side(x) == short else -1, low, x, tolerance)
+    wanted = response.better_side or -short
+    step = max(tolerance, math.ulp(x)) * (-1 if wanted == short else 1)
     while response.side(x) == -wanted:
         x, step = min(max(x + step, low), high), 2 * step
     return x
+
+
+def _root(f: Callable[[float], float], low: float, high: float, tolerance: float) -> float:
+    a, b, fa, fb = np.array([[low], [high], [f(low)], [f(high)]], dtype=float)
+    return find_roots(lambda x, _: np.array([f(x.item())]), (a, b), (fa, fb), tolerance).item()
 
 
 def _error_of_crossing(response: Response, x: float, field_error: float) -> float:

@@ -94,3 +94,11 @@ def test_a_target_out_of_reach_says_how_near_it_came(run):
 def test_a_misspelt_field_gets_a_suggestion(run):
     outcome = run("lrt", LEVEL_IN_NOISE, "--find", "level=1:2", "--until", "powr=0.9")
     assert outcome["status"] == "invalid" and "`power`" in outcome["message"]
+
+
+@pytest.mark.parametrize(("target", "boundary"), [(1, 0.5), (2, 1.5)])
+def test_a_field_that_stays_at_the_target_reaches_it_where_that_starts(run, target, boundary):
+    spec = "prior:\n  x: discrete_uniform(0, 2)\nlikelihood:\n  y: normal(x, sd=1)\nobservation: {y: 0}"
+    found = run("map", spec, "--find", "y=-3:4", "--until", f"x={target}")
+    assert found["estimates"]["x"]["value"] == target
+    assert abs(found["set"]["y"] - boundary) <= found["found"]["error"] < 1e-9
