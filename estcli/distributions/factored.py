@@ -123,9 +123,8 @@ def _of_function(node: Expr, args: list[Factored]) -> Factored | None:
     x = node.args[0]
     if node.op is exp:
         return ONE, x
-    if node.op in (sigmoid, Phi, erfc) or (
-        node.op is subtract and x.equals(1) and node.args[1].op in (sigmoid, Phi, erf)
-    ):
+    is_complement = node.op is subtract and x.equals(1) and node.args[1].op in (sigmoid, Phi, erf)
+    if node.op in (sigmoid, Phi, erfc) or is_complement:
         return ONE, log_of(node)
     if node.op in (cosh, sinh):
         return (ONE if node.op is cosh else tanh(x)) / 2, logaddexp(x, -x)

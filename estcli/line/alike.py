@@ -79,9 +79,12 @@ def plain_modes(curve: Curve) -> np.ndarray:
     place = rays.origin[maximizers.ray] + maximizers.offset
     # A batch samples its peaks coarsely. The error is far less, if f certainly rises and falls within that.
     coarse = np.abs(maximizers.flanks - place).max(0)
-    fine = np.maximum(coarse * 1e-5, 4 * np.spacing(np.abs(place)))
-    (slope,) = rays.at(curve.form.slopes, maximizers.ray, maximizers.offset + _SIDES * fine)
-    error = np.where((-_SIDES * slope > maximizers.noise).all(0), fine, coarse) + np.spacing(np.abs(place))
+    error = coarse
+    for share in (1e-5, 1e-11):
+        fine = np.maximum(coarse * share, 4 * np.spacing(np.abs(place)))
+        (slope,) = rays.at(curve.form.slopes, maximizers.ray, maximizers.offset + _SIDES * fine)
+        error = np.where((-_SIDES * slope > maximizers.noise).all(0), fine, error)
+    error = error + np.spacing(np.abs(place))
     found[maximizers.owner[is_peak]] = np.column_stack([place, error])[is_peak]
     return found
 

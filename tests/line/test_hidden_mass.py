@@ -74,3 +74,10 @@ def test_a_censored_noncentral_chi_squared_has_its_far_tails(run, df, nc, side):
     seen = f"{{values: [{y}], {side}_censored: [1]}}"
     result = run("mmse", spec(f"{{pmf: {{{nc}: 1}}}}", f"noncentral_chi_squared({df}, x)", seen))
     assert result["log_evidence"] == pytest.approx(math.log(1e-6), rel=1e-10)
+
+
+def test_a_periodic_likelihood_leaves_a_light_tail_proper(run):
+    x = np.linspace(-5, 40, 20_001)
+    weights = stats.gumbel_r.pdf(x) * stats.cauchy.pdf(2, np.sin(3 * x))
+    result = run("mmse", spec("gumbel(0, 1)", "cauchy(sin(3*x), 1)", 2))
+    assert result["estimates"]["x"]["value"] == pytest.approx(weights @ x / weights.sum(), rel=1e-9)

@@ -10,7 +10,7 @@ from estcli.line.forms.curve import Curve
 from estcli.line.quadrature.mass_bounds import SPARE_DEPTH, MassBounds, log_width
 from estcli.line.quadrature.stretches import LeftOut, Stretches, first_stretches
 from estcli.line.sampling.cells import Cells, Rays, is_narrow, take
-from estcli.line.sampling.ends import Remainders, false_edges, mass_growth, remainders
+from estcli.line.sampling.ends import Remainders, false_edges, mass_growth, remainders, troughs_diverge
 from estcli.line.sampling.reach import Tips
 from estcli.line.sampling.scan import scan
 from estcli.line.sampling.subdivision import subdivide
@@ -38,6 +38,9 @@ class Survey(NamedTuple):
 def survey(curve: Curve, moments: int, tolerance: float) -> Survey:
     rays, marks, cells, tips = scan(curve)
     bounds = MassBounds(rays, cells, np.arange(moments + 1)[:, None], depth=SPARE_DEPTH - np.log(tolerance))
+    if curve.form.is_periodic:  # its last samples may fall by chance
+        power, tip = troughs_diverge(rays, tips, bounds.powers).nonzero()
+        bounds.diverges[power, rays.owner[tips.ray[tip]]] = True
     tips = _weighty(tips, bounds)
     bounds.diverges = diverges = _diverges(cells, tips, bounds)
     subdivision = subdivide(rays, cells, bounds.is_open)
@@ -61,7 +64,7 @@ def _underflows(cells: Cells, bounds: MassBounds) -> np.ndarray:
 
 
 def _diverges(cells: Cells, tips: Tips, bounds: MassBounds) -> np.ndarray:
-    found = np.zeros_like(bounds.diverges)
+    found = bounds.diverges.copy()
     power, tip = (_beyond(tips, bounds).log_size == np.inf).nonzero()
     found[power, bounds.rays.owner[tips.ray[tip]]] = True
     if (cells.value == np.inf).any():
@@ -83,7 +86,6 @@ def _is_infinite_somewhere(cells: Cells, bounds: MassBounds) -> np.ndarray:
 def _weighty(tips: Tips, bounds: MassBounds) -> Tips:
     log_mass = tips.value + np.log(np.abs(tips.offset)) + bounds.levers(tips.ray, tips.offset)
     is_falling = mass_growth(tips.growth, tips.is_outer, bounds.powers[-1]) < _FALLING
-    is_falling &= not bounds.rays.curve.form.is_periodic  # its last cell may fall by chance
     return take(tips, ~is_falling | (bounds.shortfall(tips.ray, log_mass) < bounds.depth + 5))
 
 

@@ -69,7 +69,7 @@ def mass_growth(growth: np.ndarray, is_outer: np.ndarray, powers: np.ndarray) ->
 
 
 def remainders(rays: Rays, tips: Tips, centre: np.ndarray, powers: np.ndarray, log_bulk: np.ndarray) -> Remainders:
-    """A tail that wavers has no rate. It diverges if its troughs do, or if even this far out it rivals the bulk."""
+    """A tail that wavers has no rate. It diverges if, even this far out, it is as heavy as the bulk."""
     trend = _trend(rays, tips)
     change = trend.growth[:-1] - trend.growth[1:]
     drift = np.fmin(np.abs(change) + trend.blur[:-1], np.inf)[:-1]
@@ -88,18 +88,17 @@ def remainders(rays: Rays, tips: Tips, centre: np.ndarray, powers: np.ndarray, l
 
     wavers = ~is_straight & ((change[:-1] * change[1:] < 0).sum(0) > 1)
     is_heavy = np.fmax.reduce(log_integrand, 1) > log_bulk - 3
-    if wavers.any():
-        is_heavy |= mass_growth(_growth_of_troughs(rays, tips, trend), tips.is_outer, powers) > -_LEVEL
     log_size = np.where(wavers, np.where(is_heavy, np.inf, np.fmax.reduce(log_integrand[:, :4], 1)), log_size)
     return Remainders(offset, np.fmax(log_size, -np.inf), np.where(wavers, 1, np.fmin(error, 1)))
 
 
-def _growth_of_troughs(rays: Rays, tips: Tips, trend: Trend) -> np.ndarray:
-    """d/du of a lower bound on f, which runs straight under an oscillation. NaN where there is no such bound."""
-    near = trend.offset[[1, -1]]
-    box = np.sort([near, 2 * near], 0)
+def troughs_diverge(rays: Rays, tips: Tips, powers: np.ndarray) -> np.ndarray:
+    """For each k and tip, whether a lower bound on f, which runs straight under an oscillation, has no total."""
+    distant = tips.offset * np.array([[1e-1], [1e-4]])
+    box = np.sort([distant, 2 * distant], 0)
     ((low, _), *_) = rays.curve.over(rays.curve.form.values, rays.owner[tips.ray], rays.origin[tips.ray], box)
-    return np.where(np.isfinite(low).all(0), (low[0] - low[1]) / trend.stride[1:].sum(0), np.nan)
+    is_known = tips.is_outer & np.isfinite(low).all(0) & (np.abs(distant[1]) > 1e3 * rays.unit[tips.ray])
+    return is_known & (mass_growth((low[0] - low[1]) / np.log(1e3), tips.is_outer, powers) > -_LEVEL)
 
 
 def _length(

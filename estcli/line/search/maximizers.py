@@ -97,13 +97,10 @@ def _wide(rays: Rays, points: Points, level: np.ndarray) -> np.ndarray:
 
 
 def lattice_ties(rays: Rays, maximizers: Maximizers) -> np.ndarray:
-    """The first and last maximiser of each maximizer. Where many values round alike, the slope tells them apart."""
-    ends = np.clip(
-        np.where(np.isnan(maximizers.plateau), maximizers.flanks, maximizers.plateau + _OUTWARD), *maximizers.run
-    )
-    rows = (
-        np.isnan(maximizers.plateau[0]) & (maximizers.run[1] - maximizers.run[0] > 1) & (ends[1] - ends[0] <= 2)
-    ).nonzero()[0]
+    """The first and last tie of each run. Where many values round alike, the slope tells them apart."""
+    run, is_peak = maximizers.run, np.isnan(maximizers.plateau[0])
+    ends = np.clip(np.where(is_peak, maximizers.flanks, maximizers.plateau + _OUTWARD), *run)
+    rows = (is_peak & (run[1] - run[0] > 1) & (ends[1] - ends[0] <= 2)).nonzero()[0]
     ray, program = maximizers.ray[rows], rays.curve.form.slopes
     gentlest = np.abs(rays.at(program, ray, maximizers.offset[rows])[0])
     at_ends = np.abs(rays.at(program, ray, ends[:, rows] - rays.origin[ray])[0])
