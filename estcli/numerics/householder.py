@@ -6,7 +6,7 @@ import numpy as np
 
 from estcli.numerics.roots import EPSILON
 
-CANCELLATION = 1e8  # how much greater than its pivot a column's entries may be before rows must be exchanged
+CANCELLATION = 1e8  # how much greater than its pivot the rest of a column may be before rows must be exchanged
 
 
 def triangular_factor(matrices: np.ndarray) -> np.ndarray:
@@ -15,7 +15,8 @@ def triangular_factor(matrices: np.ndarray) -> np.ndarray:
     LAPACK takes the rows in order, which is accurate unless far heavier ones come after those that it pivots on.
     """
     factors, count = np.asarray(np.linalg.qr(matrices, mode="r")), matrices.shape[-1]
-    heaviest = np.abs(matrices[..., count - 1 :, :]).max(-2)
+    below = matrices[..., count - 1 :, :]
+    heaviest = np.sqrt(np.einsum("...ij,...ij->...j", below, below))
     is_unsafe = (heaviest > CANCELLATION * np.abs(np.diagonal(factors, 0, -2, -1))).any(-1)
     if is_unsafe.any():
         factors[is_unsafe] = _with_row_pivots(matrices[is_unsafe])

@@ -155,8 +155,8 @@ class Block:
         factor = np.broadcast_to(self._program(values)[0], (count, *self._factor.shape))
         root = self._inverse({"root": factor[:, :-1, :-1]})[0]
         mean = -(root @ factor[:, :-1, -1:])[..., 0]
-        lengths = np.linalg.norm(factor, axis=1)
-        reach = np.abs(mean) + np.linalg.norm(root, axis=2) * np.abs(factor[:, -1, -1:])
+        lengths = np.sqrt(np.einsum("nij,nij->nj", factor, factor))
+        reach = np.abs(mean) + np.sqrt(np.einsum("nij,nij->ni", root, root)) * np.abs(factor[:, -1, -1:])
         return Conditional(mean, root, 8 * EPSILON * ((lengths[:, :-1] * reach).sum(1) + lengths[:, -1]))
 
     def places(self, some: Layout) -> np.ndarray:

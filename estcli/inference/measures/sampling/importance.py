@@ -24,6 +24,7 @@ MOST_PARTS = 300
 ROUNDS = 6
 LEAST_EFFICIENCY = 0.05
 WORST_K = 0.6
+MOST_EFFORT = 30  # draws for each effective one, past which chains are the quicker way
 WIDE_SHARE, WIDE_DF, WIDENING = 0.1, 3.0, 1.5  # a defensive part, which keeps the weights bounded in a long tail
 LEAST_WORK = 2e8  # elementwise operations: where draws are this cheap, more are taken than the tolerance needs
 
@@ -137,7 +138,8 @@ def sample_by_importance(
     width = scales.joined.size + (integrand.block.layout.size**2 if integrand.block else 0)
     wanted = max(0.8 / tolerance(options) ** 2 / pilot.efficiency, min(LEAST_WORK / integrand.work, 6e5 / width), 4096)
     count, doublings = 0, 0
-    while wanted * width < MOST_NUMBERS and doublings < 3:
+    most = min(MOST_NUMBERS / width, max(wanted + 1, MOST_EFFORT / tolerance(options) ** 2))
+    while wanted < most and doublings < 3:
         batches.append(proposal.draw(rng, GROUPS * math.ceil((wanted - count) / GROUPS)))
         batch = Batch(*map(np.concatenate, zip(*batches, strict=True)))
         points, count = as_points(batch), len(batch.u)
@@ -145,12 +147,12 @@ def sample_by_importance(
             return None
         if scales.lacks_a_mean:
             return rough_sample(points, scales, options)
-        factor = shortfall(points, scales, options)
         # Weights that are all slight can't do harm, whatever the shape of their tail.
         is_trusted = points.weights.max() < 10 / count or pareto_k(points.weights) < WORST_K
-        if factor <= 1 and is_trusted:
+        factor = shortfall(points, scales, options) if is_trusted else np.inf
+        if factor <= 1:
             return Sample(points, scales, options, "importance sampling", partial(_evidence, points))
-        wanted, doublings = count * (1.15 * factor if is_trusted else 2), doublings + (not is_trusted or factor > 4)
+        wanted, doublings = count * (1.15 * factor if is_trusted else 2), doublings + (factor > 4)
     return None
 
 
