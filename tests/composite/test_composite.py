@@ -234,14 +234,14 @@ def test_many_unbounded_counts_are_tallied_and_simulated(run):
     assert_covered(result, "p_value", stats.poisson.pmf(total, 100)[logs >= logs[122]].sum(), 0.05)
 
 
-def test_sampled_errors_are_calibrated_over_seeds(run):
+def test_both_modes_of_a_deep_tail_are_sampled_within_their_error_over_seeds(run):
     spec = """
         likelihood: {y: exponential(rate=r)}
         hypotheses: {rated: {given: {r: 1}}, other: {given: {r: "flat(0, inf)"}}}
-        observation: {y: [1, 2, 3.5]}
+        observation: {y: [10, 10, 20]}
     """
-    twin = -3 * special.lambertw(-6.5 / 3 * np.exp(-6.5 / 3)).real  # the small total with the same ratio as 6.5
-    exact = stats.gamma.sf(6.5, 3) + stats.gamma.cdf(twin, 3)
-    results = [run("lrt", spec, "--seed", seed) for seed in range(12)]
+    twin = -3 * special.lambertw(-40 / 3 * np.exp(-40 / 3)).real  # the small total with the same ratio as 40
+    exact = stats.gamma.sf(40, 3) + stats.gamma.cdf(twin, 3)
+    results = [run("lrt", spec, "--seed", seed) for seed in range(6)]
     z = np.array([3 * (own["p_value"] - exact) / own["error"]["p_value"] for own in results])
-    assert stats.chi2.ppf(1e-4, 12) < z @ z < stats.chi2.isf(1e-4, 12)
+    assert stats.chi2.ppf(1e-4, 6) < z @ z < stats.chi2.isf(1e-4, 6)

@@ -102,7 +102,7 @@ class DiscreteAxis(Axis):
 
     def _places(self, pieces: Pieces) -> tuple[np.ndarray, np.ndarray]:
         length = (pieces.high - pieces.low + 1)[:, None]
-        offsets = np.where(length > POINTS, np.floor(length * (1 + GAUSS_NODES) / 2), np.arange(POINTS))
+        offsets = np.where(length > POINTS, _gauss_offsets(length), np.arange(POINTS))
         return pieces.low[:, None] + np.minimum(offsets, length - 1), length
 
     def _places_and_ends(self, pieces: Pieces) -> np.ndarray:
@@ -113,13 +113,8 @@ class DiscreteAxis(Axis):
         values = self._read(pieces.cell, places)
         weights, probes = 1.0 * (np.arange(POINTS) < length), np.zeros((len(places), 2, POINTS))
         if (is_long := length[:, 0] > POINTS).any():
-            spacing = 2 / length[is_long]
-            u = (places[is_long] - pieces.low[is_long, None] + 0.5) * spacing - 1
-            to_legendre = np.linalg.inv(legendre.legvander(u, POINTS - 1))
-            higher = 7 / 5760 * _SLOPES[1] - spacing**2 * 31 / 967680 * _SLOPES[2]
-            corrections = -_SLOPES[0] / 24 + spacing**2 * higher
-            sums = 2 / spacing * np.eye(POINTS)[0] + spacing * corrections
-            weights[is_long], probes[is_long] = (sums[:, None] @ to_legendre)[:, 0], PROBE_GAIN * to_legendre[:, -2:]
+            lengths, kinds = np.unique(length[is_long, 0], return_inverse=True)
+            weights[is_long], probes[is_long] = (own[kinds] for own in _long_rules(lengths[:, None]))
         return Nodes(values[0], values[1 + hypothesis], weights, probes)
 
     def divide(self, pieces: Pieces, parts: np.ndarray) -> Pieces:
@@ -157,3 +152,16 @@ class DiscreteAxis(Axis):
 
     def is_exact(self, pieces: Pieces) -> np.ndarray:
         return pieces.high - pieces.low < POINTS
+
+
+def _gauss_offsets(length: np.ndarray) -> np.ndarray:
+    return np.floor(length * (1 + GAUSS_NODES) / 2)
+
+
+def _long_rules(length: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For runs of these lengths: the weights that sum the polynomial through their nodes, and its probes."""
+    spacing = 2 / length
+    to_legendre = np.linalg.inv(legendre.legvander((_gauss_offsets(length) + 0.5) * spacing - 1, POINTS - 1))
+    higher = 7 / 5760 * _SLOPES[1] - spacing**2 * 31 / 967680 * _SLOPES[2]
+    sums = 2 / spacing * np.eye(POINTS)[0] + spacing * (-_SLOPES[0] / 24 + spacing**2 * higher)
+    return (sums[:, None] @ to_legendre)[:, 0], PROBE_GAIN * to_legendre[:, -2:]

@@ -20,12 +20,17 @@ from estcli.solvers.lrt.observed import log_density_of
 
 PLAIN_SHARE = 1 / 6
 CENTRES = 24  # fits kept for each level of interest
+OUTLIERS = 2  # and those kept for lying far from them
 CLIMB_DRAWS, CLIMB_SHARE, MOST_CLIMBS = 3000, 0.05, 40
 
 
 class Drawn(NamedTuple):
     log_ratios: np.ndarray
     log_weights: np.ndarray  # [law, draw], each with a true mean of 1
+
+    @property
+    def is_usable(self) -> np.ndarray:
+        return np.asarray(np.isfinite(self.log_ratios) & np.isfinite(self.log_weights[0]))
 
     def joined(self, other: Drawn) -> Drawn:
         return Drawn(*(np.concatenate(pair, -1) for pair in zip(self, other, strict=True)))
@@ -67,23 +72,29 @@ class Aimed:
         found: dict[int, Point] = {}
         for _ in range(MOST_CLIMBS if self.alternative.unknowns else 0):
             drawn, fits = self._draw_with_fits(CLIMB_DRAWS)
-            is_usable = np.isfinite(drawn.log_ratios) & np.isfinite(drawn.log_weights[0])
-            if not is_usable.any():
+            if not drawn.is_usable.any():
                 break
-            reach, wanted = np.quantile(drawn.log_ratios[is_usable], 1 - CLIMB_SHARE), levels(drawn)
+            reach, wanted = np.quantile(drawn.log_ratios[drawn.is_usable], 1 - CLIMB_SHARE), levels(drawn)
             for i, level in enumerate(wanted):
                 if i not in found and level <= reach:
-                    found[i] = self._resampled(drawn, fits, is_usable & (drawn.log_ratios >= level))
-            self._centres = self._resampled(drawn, fits, is_usable & (drawn.log_ratios >= reach))
+                    found[i] = self._resampled(drawn, fits, level, level)
+            self._centres = self._resampled(drawn, fits, reach, max(wanted))
             if all(i in found or np.isinf(level) for i, level in enumerate(wanted)):
                 break
         parts = [*found.values(), self._centres][:2]
         self._centres = {name: np.concatenate([part[name] for part in parts]) for name in self._centres}
 
-    def _resampled(self, drawn: Drawn, fits: Point, is_chosen: np.ndarray) -> Point:
-        log_weights = drawn.log_weights[0, is_chosen]
+    def _resampled(self, drawn: Drawn, fits: Point, level: float, goal: float) -> Point:
+        """Fits of draws that reached the level, in proportion to their weight under H0.
+
+        The tail may have a lesser mode, as in a two-sided test. Outlying fits climb it on their own, up to the goal.
+        """
+        ratios, is_usable = drawn.log_ratios, drawn.is_usable
+        log_weights = np.where(is_usable & (ratios >= level), drawn.log_weights[0], -np.inf)
         weights = np.exp(log_weights - log_weights.max())
-        rows = self.rng.choice(np.flatnonzero(is_chosen), CENTRES, p=weights / weights.sum())
+        rows = self.rng.choice(len(weights), CENTRES, p=weights / weights.sum())
+        points = np.hstack([own.reshape(len(weights), -1) for own in fits.values()])
+        rows = _with_outliers(points, rows, is_usable & (level / 4 <= ratios) & (ratios <= goal + 1))
         return {name: own[rows] for name, own in fits.items()}
 
     def _draw_with_fits(self, count: int) -> tuple[Drawn, Point]:
@@ -106,3 +117,12 @@ class Aimed:
         each = np.fmax(self._density({**rows, **self._centres})[0], -np.inf)
         top = np.fmax(each.max(1), -1e300)
         return np.asarray(top + np.log(np.exp(each - top[:, None]).sum(1)) - self._null_density(data)[0])
+
+
+def _with_outliers(points: np.ndarray, rows: np.ndarray, is_candidate: np.ndarray) -> np.ndarray:
+    """The rows, and again and again that of the candidate farthest from all of them. Ranks make that free of units."""
+    ranks = np.stack([np.searchsorted(np.sort(column), column) for column in points.T], 1)
+    for _ in range(OUTLIERS):
+        distances = np.abs(ranks[:, None] - ranks[rows]).sum(2).min(1)
+        rows = np.append(rows, np.where(is_candidate, distances, -1).argmax())
+    return rows
