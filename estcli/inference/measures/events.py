@@ -30,8 +30,9 @@ def event_margin(quantity: Expr) -> Expr | None:
 
 
 def _joined(join: Operation, first: Expr, second: Expr) -> Expr | None:
-    a, b = event_margin(first), event_margin(second)
-    return None if a is None or b is None else join(a, b)
+    if (a := event_margin(first)) is None or (b := event_margin(second)) is None:
+        return None
+    return join(a, b)
 
 
 def _negated(event: Expr) -> Expr | None:
