@@ -38,3 +38,8 @@ def test_a_logarithm_that_is_not_known_is_left_out(run):
     result = run("lrt", between(*EXPONENTIALS, "{statistic: y, threshold: 1e30}"))
     assert result.get("log_type_i") is None
     assert "`log_type_i` is left out" in result["notes"][0]
+
+
+def test_the_region_reaches_a_far_threshold(run):
+    result = run("lrt", between("normal(0, 1)", "normal(1, sd=1)", "{statistic: y, threshold: 1e7}"))
+    assert result["region"] == [[pytest.approx(1e7), "inf"]]

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 from estcli.errors import NotConverged
 from estcli.solvers.lrt.axes.choice import DEEPEST
-from estcli.solvers.lrt.law import Detector, Law, Split
+from estcli.solvers.lrt.law import Detector, Law, Region, Split
 
 FALLBACKS = (700.0, 60.0)  # the depths to try where a density underflows or a statistic has endless jumps
 GROWTH = 1e3
@@ -19,30 +18,46 @@ def with_depth(build: Callable[[Sequence[float]], Detector], depths: Sequence[fl
     """`build(depths)` follows the densities down to exp(-depth), for the first of them at which it can."""
     first, deeper = build(depths), cache(lambda depth: build([depth]))
 
-    def deeper_laws(hypothesis: int) -> Iterator[Law]:
+    def ever_deeper() -> Iterator[Detector]:
+        yield first
         depth = depths[0]
         while depth < DEEPEST:
             depth = min(depth * GROWTH, DEEPEST)
-            yield deeper(depth).laws[hypothesis]
+            yield deeper(depth)
 
-    laws = [_Deepening(law, h, deeper_laws) for h, law in enumerate(first.laws)]
-    return first._replace(laws=laws)
+    @cache
+    def deep_enough(hypothesis: int, t: float) -> tuple[Detector, Split]:
+        """The first detector that leaves out nothing that matters at t, or else the deepest, with its split."""
+        tried: list[tuple[Detector, Split]] = []
+        try:
+            for detector in ever_deeper():
+                split, is_sure = _honest_split(detector.laws[hypothesis], t)
+                tried.append((detector, split))
+                if is_sure:
+                    break
+        except NotConverged:
+            if not tried:
+                raise
+        return tried[-1]
+
+    def region(t: float, share: float) -> Region:
+        region_at = deep_enough(0, t)[0].region
+        assert region_at is not None
+        return region_at(t, share)
+
+    laws = [_Deepening(law, partial(deep_enough, h)) for h, law in enumerate(first.laws)]
+    return first._replace(laws=laws, region=first.region and region)
 
 
 class _Deepening(Law):
     """A law that is built again, deeper, for a tail that what it left out could change."""
 
-    def __init__(self, first: Law, hypothesis: int, deeper_laws: Callable[[int], Iterator[Law]]) -> None:
-        self.first, self.hypothesis, self.deeper_laws = first, hypothesis, deeper_laws
+    def __init__(self, first: Law, deep_enough: Callable[[float], tuple[Detector, Split]]) -> None:
+        self.first, self.deep_enough = first, deep_enough
         self.centre, self.spread, self.resolution = first.centre, first.spread, first.resolution
 
     def split(self, t: float) -> Split:
-        found, is_sure = _honest_split(self.first, t)
-        with suppress(NotConverged):
-            laws = self.deeper_laws(self.hypothesis)
-            while not is_sure and (law := next(laws, None)):
-                found, is_sure = _honest_split(law, t)
-        return found
+        return self.deep_enough(t)[1]
 
     def rough_split(self, t: float, tolerance: float) -> Split:
         return self.first.rough_split(t, tolerance) if tolerance else self.split(t)
