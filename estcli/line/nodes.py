@@ -14,9 +14,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from estcli.formula.arithmetic import absolute, chain, equal, exp, where
+from estcli.formula.arithmetic import absolute, add, chain, equal, exp, subtract, where
 from estcli.formula.arrays import broadcast, concatenate, sum_to
-from estcli.formula.derivatives import EPSILON, gradient
+from estcli.formula.derivatives import gradient, rounding
 from estcli.formula.expr import (
     Array,
     Expr,
@@ -39,12 +39,21 @@ from estcli.line.forms.form import MOST_ANCHORED, Step, assemble, part
 from estcli.line.forms.shifting import OFFSET, ORIGIN, X, shifted, zeros_of
 from estcli.line.integrals import TOLERANCE, integrand, integrate_curve
 from estcli.line.span import Span
+from estcli.numerics.precision import EPSILON
 
 _TOLERANCE = 1e-9
 _COST = 30_000  # of one integral, in plain operations
 _ACCURACY = 1e-12
 _HAIR = 1e-300  # an offset at which a formula has its one-sided limit
 _ELEMENTWISE = "integral"
+
+# A derivative's terms may cancel everywhere. What rounding leaves of them is 0, and not a rough curve to resolve.
+_above_noise = Operation(
+    "above_noise",
+    lambda g, noise: np.where((np.abs(g) < 4 * noise + 1e-305) & (noise < np.inf), 0, g),
+    lambda *_: (1, None),
+    lambda g, _: g,
+)
 
 
 def log_integral(log_integrand: Expr, x: Expr, low: Operand, high: Operand, is_discrete: bool = False) -> Expr:
@@ -118,6 +127,7 @@ class _Integral:
             [(op, names[what].name if what in names else what, shape) for op, what, shape in steps], places
         )
         self.integrand = [substitute(own, {X.name: self.x}) for own in self.in_x]
+        self.factor = [_above_noise(g, rounding(g)) if g.op in (add, subtract) else g for g in self.integrand[1:]]
         is_elementwise = not any(symbol.shape for symbol in self.symbols)
         self.row = Operation(
             _ELEMENTWISE if is_elementwise else "integral of lists",
@@ -154,7 +164,7 @@ class _Integral:
             x.name: np.broadcast_to(arg, batch + x.shape).reshape(-1, *x.shape) if own else arg
             for arg, x, own in zip(args, self.symbols, batches, strict=True)
         }
-        log_f, *factor = self.integrand
+        log_f, factor = self.integrand[0], self.factor
         span = Span(self.x, *self.ends, step=1 if self.is_discrete else None)
         with np.errstate(all="ignore"):
             curve = make_density(integrand(log_f, *factor), span, given)
