@@ -94,7 +94,7 @@ class LogUniform(Between):
 
     def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
         if not self.is_proper:
-            raise Invalid("an improper prior can't be drawn from: give `log_uniform` finite ends above 0")
+            raise Invalid("An improper prior can't be drawn from: give `log_uniform` finite ends above 0.")
         return np.exp(rng.uniform(np.log(own.low), np.log(own.high), size))
 
 

@@ -36,7 +36,7 @@ class Flat(Between):
     variance = mean
 
     def draw(self, rng: np.random.Generator, values: Mapping[str, Array], count: int, shape: Shape) -> Array:
-        raise Inapplicable(f"`{self.name}` is improper, so nothing can be drawn from it: give a proper distribution")
+        raise Inapplicable(f"`{self.name}` is improper, so nothing can be drawn from it: give a proper distribution.")
 
 
 class FlatInteger(Flat):

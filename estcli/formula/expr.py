@@ -166,7 +166,7 @@ def apply(op: Operation, args: tuple[Expr, ...], shape: Shape) -> Expr:
 
 def check_size(shape: Shape) -> None:
     if math.prod(shape) > MAX_ELEMENTS:
-        raise Invalid(f"this needs an array of {math.prod(shape):.3g} numbers, and the limit is {MAX_ELEMENTS:,}")
+        raise Invalid(f"This needs an array of {math.prod(shape):.3g} numbers, and the limit is {MAX_ELEMENTS:,}.")
 
 
 def describe_shape(shape: Shape) -> str:
@@ -182,7 +182,7 @@ def common_shape(*shapes: Shape) -> Shape:
     try:
         return np.broadcast_shapes(*distinct)
     except ValueError:
-        raise Invalid("the sizes don't match: " + " and ".join(map(describe_shape, distinct))) from None
+        raise Invalid(f"The sizes don't match: {' and '.join(map(describe_shape, distinct))}.") from None
 
 
 def reshape(x: Expr, shape: Shape) -> Expr:

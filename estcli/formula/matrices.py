@@ -50,8 +50,8 @@ _matmul = Operation("matmul", _multiply, bounds=_product_bounds, pullback=_produ
 def matmul(a: Expr, b: Expr) -> Expr:
     if not (0 < len(a.shape) <= 2 and 0 < len(b.shape) <= 2) or a.shape[-1] != b.shape[0]:
         raise Invalid(
-            f"@ can't multiply {describe_shape(a.shape)} by {describe_shape(b.shape)}:"
-            " the first needs as many columns as the second has rows"
+            f"`@` can't multiply {describe_shape(a.shape)} by {describe_shape(b.shape)}:"
+            " the first needs as many columns as the second has rows."
         )
     left = a if len(a.shape) == 2 else reshape(a, (1, a.size))
     right = b if len(b.shape) == 2 else reshape(b, (b.size, 1))
@@ -93,7 +93,7 @@ _cholesky = Operation("cholesky", _factor, pullback=_factor_pullback)
 
 def _of_square(row: Operation, m: Expr) -> Expr:
     if len(m.shape) != 2 or m.shape[0] != m.shape[1]:
-        raise Invalid(f"{row.name} needs a square matrix, and this is {describe_shape(m.shape)}")
+        raise Invalid(f"`{row.name}` needs a square matrix, and this is {describe_shape(m.shape)}.")
     return apply(row, (m,), m.shape)
 
 

@@ -39,7 +39,7 @@ def _length(n: Expr, function: str, rank: int = 1) -> int:
     try:
         check_size((length,) * rank)
     except Invalid as error:
-        raise Invalid(f"`{function}({length:g})` is too large: {error.message}") from None
+        raise Invalid(f"`{function}({length:g})` is too large. {error.message}") from None
     return length
 
 

@@ -61,20 +61,20 @@ def _rule_name(test: Test, *, has_priors: bool, generalised: bool) -> str:
 
 def _misfit(rule: Rule, count: int, generalised: bool) -> str | None:
     if count > 2 and (rule.name not in ("ml", "map", "costs") or rule.has_own_statistic):
-        return f"with {count} hypotheses the test takes `rule: ml`, `rule: map` or a matrix of `costs`"
+        return f"With {count} hypotheses the test takes `rule: ml`, `rule: map` or a matrix of `costs`."
     if rule.has_own_statistic and rule.name not in ("threshold", "neyman_pearson"):
-        return "a `statistic` of your own goes with `alpha` or `threshold`"
+        return "A `statistic` of your own goes with `alpha` or `threshold`."
     if rule.name in ("map", "costs") and rule.priors is None:
-        use = "the MAP rule" if rule.name == "map" else "the rule of least expected cost"
-        return f"{use} needs each hypothesis's `probability`; without them use `rule: ml` or `rule: minimax`"
+        use = "The MAP rule" if rule.name == "map" else "The rule of least expected cost"
+        return f"{use} needs each hypothesis's `probability`; without them use `rule: ml` or `rule: minimax`."
     if rule.name == "minimax" and generalised:
-        return "a generalised test has no single type II error, so it has no minimax rule: use `alpha` or `threshold`"
+        return "A generalised test has no single type II error, so it has no minimax rule: use `alpha` or `threshold`."
     if rule.name == "threshold" and not rule.has_own_statistic and (rule.threshold or 0) < 0:
-        return "a likelihood ratio is never negative, so its `threshold` must be at least 0"
+        return "A likelihood ratio is never negative, so its `threshold` must be at least 0."
     if rule.costs is not None and rule.costs.shape != (count, count):
-        return f"with {count} hypotheses, `costs` must be a {count} × {count} matrix: costs[said][true]"
+        return f"With {count} hypotheses, `costs` must be a {count} × {count} matrix: costs[said][true]."
     if rule.costs is not None and count == 2 and (min(_regrets(rule)) < 0 or max(_regrets(rule)) == 0):
-        return "a wrong decision must cost more than the right one: the matrix is costs[said][true]"
+        return "A wrong decision must cost more than the right one: the matrix is costs[said][true]."
     return None
 
 
@@ -96,7 +96,7 @@ def find_cut(rule: Rule, detector: Detector | None) -> Cut:
     if detector is None:
         raise Inapplicable(
             "`alpha` and `minimax` need the test's error rates, and these data can't be drawn again: "
-            "use `threshold`, `rule: ml` or `rule: map`"
+            "use `threshold`, `rule: ml` or `rule: map`."
         )
     if rule.alpha is not None:
         return size_cut(detector.null, rule.alpha, is_ratio=not rule.has_own_statistic)
