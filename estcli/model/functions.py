@@ -12,6 +12,7 @@ from estcli.errors import Invalid
 from estcli.formula import arithmetic, arrays, matrices, special
 from estcli.formula.arithmetic import equal, where
 from estcli.formula.expr import Expr, check_size, constant, describe_shape, reshape
+from estcli.formula.special.logs import written_log, written_quotient
 
 
 @dataclass(frozen=True)
@@ -89,15 +90,14 @@ def _len(x: Expr) -> Expr:
     return constant(x.shape[0] if x.shape else 1)
 
 
-_ELEMENTARY = (
-    "exp expm1 log log1p log2 log10 sqrt sign floor ceil sin cos tan asin acos atan sinh cosh tanh sigmoid logit"
-)
+_ELEMENTARY = "exp expm1 log1p log2 log10 sqrt sign floor ceil sin cos tan asin acos atan sinh cosh tanh sigmoid logit"
 _SPECIAL = "erf erfc Phi Phi_inv Q Q_inv lgamma factorial"
 
 FUNCTIONS: dict[str, Function] = {
     **{name: Function(getattr(arithmetic, name)) for name in _ELEMENTARY.split()},
     **{name: Function(getattr(special, name)) for name in _SPECIAL.split()},
-    "ln": Function(arithmetic.log),
+    "log": Function(written_log),
+    "ln": Function(written_log),
     "abs": Function(arithmetic.absolute),
     "round": Function(arithmetic.nearest),
     "atan2": Function(arithmetic.atan2, 2),
@@ -128,7 +128,7 @@ OPERATORS: dict[str, Callable[..., Expr]] = {
     "+": arithmetic.add,
     "-": arithmetic.subtract,
     "*": arithmetic.multiply,
-    "/": arithmetic.divide,
+    "/": written_quotient,
     "^": arithmetic.power,
     "%": arithmetic.remainder,
     "@": matrices.matmul,

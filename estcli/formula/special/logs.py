@@ -17,6 +17,7 @@ from estcli.formula.arithmetic import (
     expm1,
     log,
     log1p,
+    logaddexp,
     multiply,
     power,
     rising,
@@ -89,13 +90,18 @@ def squared(x: Expr) -> Expr:
     return x.args[0] if x.op is sqrt else 1 / squared(x.args[1]) if is_reciprocal(x) else square(x)
 
 
-def _is_same(a: Expr, b: Expr, depth: int = 6) -> bool:
+def _is_same(a: Expr, b: Expr, depth: int = 40) -> bool:
     """Whether two formulas are written alike."""
-    if a is b or a.op is not b.op or a.shape != b.shape:
+    if a is b or a.shape != b.shape:
         return a is b
-    if a.op is None:
-        return a.name == b.name and np.array_equal(a.value, b.value)
-    return depth > 0 and all(_is_same(x, y, depth - 1) for x, y in zip(a.args, b.args, strict=False))
+    if a.op is None or b.op is None:
+        return a.op is b.op and a.name == b.name and np.array_equal(a.value, b.value)
+    if a.op.name == b.op.name == "gather":  # each index has an operation of its own
+        places = (own.op.value(np.arange(own.args[0].size)) for own in (a, b) if own.op)
+        is_alike = np.array_equal(*places)
+    else:
+        is_alike = a.op is b.op
+    return is_alike and depth > 0 and all(_is_same(x, y, depth - 1) for x, y in zip(a.args, b.args, strict=False))
 
 
 def _share(p: Expr) -> tuple[Expr, Expr] | None:
@@ -106,6 +112,38 @@ def _share(p: Expr) -> tuple[Expr, Expr] | None:
             if _is_same(a, same):
                 return a, other
     return None
+
+
+def _log_of_exponentials(x: Expr) -> Expr | None:
+    """log x with no overflow, if x is a sum of exponentials and positive numbers."""
+    if x.op is exp or _is_positive(x):
+        return log(x)
+    if x.op is power and _is_positive(x.args[0]):
+        return x.args[1] * log(x.args[0])
+    if x.op is not add:
+        return None
+    a, b = map(_log_of_exponentials, x.args)
+    if a is None or b is None:
+        return None
+    return softplus(b) if a.equals(0) and b.shape == x.shape else logaddexp(a, b)
+
+
+def written_log(x: Expr) -> Expr:
+    """log x, as a spec writes it: `log(1 + exp(z))` holds beyond z = 709 too."""
+    log_x = _log_of_exponentials(x)
+    return log(x) if log_x is None else log_x
+
+
+def written_quotient(a: Expr, b: Expr) -> Expr:
+    """a / b, as a spec writes it: `exp(z)/(1 + exp(z))` and a softmax are no inf/inf for large exponents."""
+    quotient = a / b
+    if b.op is not add or (log_b := _log_of_exponentials(b)) is None:
+        return quotient
+    if share := _share(quotient):
+        return sigmoid(written_log(share[0]) - written_log(share[1]))
+    if a.op is multiply and a.args[1].op is exp:
+        return a.args[0] * written_quotient(a.args[1], b)
+    return exp(a.args[0] - log_b) if a.op is exp else quotient
 
 
 def _may_underflow(x: Expr, depth: int = 4) -> bool:
@@ -146,9 +184,7 @@ def log_of(x: Expr) -> Expr:
     if x.op is subtract and x.args[0].equals(1) and x.args[1].shape == x.shape:
         return _log_of_one_minus(x.args[1])
     if share := _share(x):
-        a, b = share
-        is_logistic = all(own.op is exp or _is_positive(own) for own in share)
-        return -softplus(log(b) - log(a)) if is_logistic else -log1p(b / a)
+        return -log1p(share[1] / share[0])
     if x.op is erfc:
         return math.log(2) + log_Phi(-math.sqrt(2) * x.args[0])
     if x.op is power and _may_underflow(x):
