@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from estcli.errors import NoAnswer
+from estcli.errors import NoAnswer, NotConverged
 from estcli.formula.expr import Array, Expr
 from estcli.inference.measures.choice import normalize
 from estcli.inference.measures.measure import Expectation, Measure
@@ -59,6 +59,10 @@ class Summary:
             return Estimate(probabilities=probabilities)
         expectation = self.posterior.expect(x.symbol)
         if not np.isfinite(expectation.mean).all():
+            if np.isnan(self._median_and_interval(x.symbol)[1]).any():
+                raise NotConverged(
+                    f"The posterior of `{x.name}` reaches beyond the largest double, and may be improper."
+                )
             advice = " More data, or a prior with lighter tails, may give it one."
             raise NoAnswer("no_mean", self._without_mean(x.name, x.symbol, expectation) + advice)
         hpd = self.posterior.hpd(self.level) if self.options.wants("hpd") else None

@@ -24,6 +24,7 @@ SAMPLING_POINTS = 3e4
 
 def normalize_several(target: Target, options: Options, quantities: Sequence[Expr]) -> Measure:
     search = Search(target)
+    search.check_recession()
     if search.discrete.size > 1:
         from estcli.inference.measures.separable import sum_out
 

@@ -46,6 +46,24 @@ class Search:
         self.target, self.objective = target, Objective(target)
         self.discrete = Layout([x.symbol for x in self.objective.space.discrete])
 
+    def check_recession(self) -> None:
+        """A concave log density with no maximum never falls along some direction, so its total is infinite.
+
+        Such a direction, as with partly separated outcomes, may be one that no ray of `tails` takes.
+        """
+        laws = [factor.distribution for factor in self.target.factors if factor.log_value.names]
+        is_normal = all(law is not None and (law.gaussian() or not law.is_proper) for law in laws)
+        is_proper = all(x.distribution.is_proper for x in self.target.unknowns)
+        if is_proper or is_normal or self.discrete.size or not self.objective.is_concave:
+            return
+        try:
+            maximize(self.target)
+        except NotConverged:
+            return
+        except NoAnswer as failure:
+            if failure.reason in ("not_attained", "unbounded"):
+                raise NoAnswer("improper_posterior", f"The posterior has no finite total. {failure.message}") from None
+
     @cached_property
     def lattice(self) -> Lattice:
         return Lattice(self.objective)
