@@ -55,11 +55,14 @@ def bind(
     """Each argument under its name."""
     form = f"It is written `{family}({', '.join(map(str, parameters))})`."
     names = [name for own in parameters for name in own.spellings]
+    slips = []
     for word in named:
         if word not in names:
             meant = _meant(word, [name for name in names if name not in named])
             advice = f" Did you mean `{meant}`?" if meant else ""
-            raise Invalid(f"`{family}` has no argument called `{word[:60]}`.{advice} {form}")
+            slips.append(f"`{family}` has no argument called `{word[:60]}`.{advice}")
+    if slips:
+        raise Invalid(" ".join([*slips[: len(parameters) + 1], form]))
     if len(positional) > len(parameters):
         raise Invalid(f"`{family}` is given {len(positional)} arguments, which is too many. {form}")
     arguments = {}
