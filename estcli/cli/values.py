@@ -31,12 +31,6 @@ def probability(text: str) -> float:
     return value
 
 
-def not_negative(text: str) -> float:
-    if (value := number(text)) < 0:
-        raise ValueError(f"{text} is below 0.")
-    return value
-
-
 def positive(text: str) -> float:
     if not 0 < (value := number(text)) < math.inf:
         raise ValueError(f"{text} is not a finite number above 0.")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from graphlib import TopologicalSorter
@@ -68,6 +68,11 @@ class Target:
     @cached_property
     def log_value(self) -> Expr:
         return sum((factor.log_value for factor in self.factors), constant(0))
+
+
+def is_single(variables: Sequence[Variable]) -> bool:
+    """Whether they are just one number."""
+    return len(variables) == 1 and not variables[0].shape
 
 
 def ancestors_first(variables: Iterable[Variable], of: Collection[str] | None = None) -> list[Variable]:

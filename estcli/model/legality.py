@@ -10,7 +10,7 @@ from estcli.formula.arithmetic import strict_guard
 from estcli.formula.arrays import concatenate, order_statistic
 from estcli.formula.expr import Array, Expr, walk
 from estcli.formula.program import Program
-from estcli.inference.target import Variable, ancestors_first, support_box
+from estcli.inference.target import Variable, ancestors_first, is_single, support_box
 
 if TYPE_CHECKING:
     from estcli.model.model import Model
@@ -27,8 +27,7 @@ def illegal_variable(model: Model) -> Variable | None:
         margins = [margin for margin in x.distribution.margins() if margin.names]
         if margins:
             parents = ancestors_first(variables, of=x.distribution.names)
-            is_single = len(parents) == 1 and not parents[0].shape
-            holds_in_probability = _holds_by_integral if is_single else _holds_on_draws
+            holds_in_probability = _holds_by_integral if is_single(parents) else _holds_on_draws
             if not _holds_on_supports(margins, parents) and not holds_in_probability(margins, parents):
                 return x
     return None

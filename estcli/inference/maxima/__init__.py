@@ -22,19 +22,14 @@ import numpy as np
 from estcli.formula.expr import Array, Expr
 from estcli.inference.maxima.found import EachMaximum, Maxima, Point
 from estcli.inference.space import Layout
-from estcli.inference.target import Target
+from estcli.inference.target import Target, is_single
 
 __all__ = ["EachMaximum", "Maxima", "Point", "extent", "maximize", "maximize_each"]
 
 
-def _is_single(target: Target) -> bool:
-    """Whether there is just one unknown number."""
-    return len(target.unknowns) == 1 and not target.unknowns[0].shape
-
-
 def maximize(target: Target) -> Maxima:
     """The global maximisers. Raises NoAnswer where there is none, and NotConverged where they weren't reached."""
-    if _is_single(target):
+    if is_single(target.unknowns):
         from estcli.inference.maxima.single import maximize_single
 
         return maximize_single(target)
@@ -52,7 +47,7 @@ def maximize_each(target: Target, values: Mapping[str, Array], start: Point | No
     from estcli.inference.maxima.objective import Objective
 
     objective = Objective(target)
-    if not _is_single(target):
+    if not is_single(target.unknowns):
         return maximize_batch(objective, values, start or {})
     from estcli.inference.maxima.single import maximize_single_each
 

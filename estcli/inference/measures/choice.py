@@ -8,12 +8,8 @@ import numpy as np
 
 from estcli.formula.expr import Expr
 from estcli.inference.measures.measure import Each, Measure
-from estcli.inference.target import Target
+from estcli.inference.target import Target, is_single
 from estcli.options import Options
-
-
-def _is_single(target: Target) -> bool:
-    return len(target.unknowns) == 1 and not target.unknowns[0].shape
 
 
 def normalize(target: Target, options: Options, quantities: Sequence[Expr] = ()) -> Measure:
@@ -21,7 +17,7 @@ def normalize(target: Target, options: Options, quantities: Sequence[Expr] = ())
 
     Raises NoAnswer where the total is 0 or infinite, and NotConverged where no method reaches a known accuracy.
     """
-    if _is_single(target):
+    if is_single(target.unknowns):
         from estcli.inference.measures.single import normalize_single
 
         return normalize_single(target)
@@ -34,7 +30,7 @@ def normalize_each(
     target: Target, data: Mapping[str, np.ndarray], quantities: Sequence[Expr], options: Options
 ) -> Each:
     """Log totals and means for many data sets at once. Each array of `data` has one axis over them in front."""
-    if _is_single(target):
+    if is_single(target.unknowns):
         from estcli.inference.measures.single import normalize_each_single
 
         return normalize_each_single(target, data, quantities)
