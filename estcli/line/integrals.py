@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.formula.arithmetic import absolute, chain, divide, exp, multiply, negative, power, square
-from estcli.formula.expr import Array, Expr, Operation, constant, walk
-from estcli.formula.intervals import valley
+from estcli.formula.expr import Expr
+from estcli.formula.sizes import sign_and_log_size
 from estcli.line.forms.curve import Curve, make_density
 from estcli.line.quadrature.panels import Totals
 from estcli.line.quadrature.refinement import refine
@@ -37,46 +36,12 @@ class Integrals(NamedTuple):
     is_converged: np.ndarray
 
 
-def _log_size(x: Array) -> Array:
-    return np.log(np.fmin(np.abs(x), np.inf))
-
-
-# It has no breaks: the signed integrand is smooth where a factor crosses 0. An undefined factor counts as infinite.
-_log_of_size = Operation("log_size", _log_size, lambda _, x: (1 / x,), valley(_log_size))
-# The same with its slope left out, for a factor with no bounds: that slope proves nothing, and may be an integral.
-_log_of_blind_size = Operation("log_size", _log_size, lambda *_: (None,))
-
-
-def log_size(x: Expr) -> Expr:
-    """log |x|, taken through products and exponentials so that these can't overflow."""
-    if x.op is exp:
-        return x.args[0]
-    if x.op in (absolute, negative, square):
-        return (2 if x.op is square else 1) * log_size(x.args[0])
-    if x.op is power and x.args[1].is_constant and x.args[1].value % 1 == 0:
-        return x.args[1] * log_size(x.args[0])
-    if x.op in (multiply, chain, divide):
-        a, b = map(log_size, x.args)
-        return a - b if x.op is divide else a + b
-    return _log_of_size(x) if all(node.op.bounds for node in walk([x]) if node.op) else _log_of_blind_size(x)
-
-
-def _signed(x: Expr) -> Expr:
-    """Something with the sign of x, which doesn't underflow to 0 where `log_size` is finite."""
-    if x.op in (exp, absolute, square):
-        return constant(1)
-    if x.op in (multiply, chain, divide):
-        return _signed(x.args[0]) * _signed(x.args[1])
-    if x.op is power and x.args[1].is_constant and x.args[1].value % 1 == 0:
-        return _signed(x.args[0]) if x.args[1].value % 2 else constant(1)
-    return -_signed(x.args[0]) if x.op is negative else _sign_of(x)
-
-
-_sign_of = Operation("sign_of", np.sign, lambda *_: (None,), lambda x: (np.sign(x[0]), np.sign(x[1])))
-
-
 def integrand(log_f: Expr, factor: Expr | None = None) -> list[Expr]:
-    return [log_f] if factor is None else [log_f + log_size(factor), _signed(factor)]
+    """The logarithm of the size of factor * exp(log_f), and with a factor, its sign."""
+    if factor is None:
+        return [log_f]
+    sign, log_size = sign_and_log_size(factor)
+    return [log_f + log_size, sign]
 
 
 def integrate(

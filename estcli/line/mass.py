@@ -16,8 +16,8 @@ from estcli.line.integrals import TOLERANCE, Integrals, integrate, sum_listing, 
 from estcli.line.quadrature.cumulative import SAME, Cumulative
 from estcli.line.quadrature.levels import highest_density, level_holding
 from estcli.line.quadrature.means import Moments, on_nodes, on_panels
+from estcli.line.quadrature.panels import RULE
 from estcli.line.quadrature.refinement import refine
-from estcli.line.quadrature.rule import ORDER
 from estcli.line.quadrature.survey import survey
 from estcli.line.sampling.ends import UNDERFLOWS
 from estcli.line.sampling.listed import is_short, listing
@@ -116,7 +116,7 @@ class Mass:
         """Whether these values at the nodes are NaN on any mass. A panel's end may be a lone point of that kind."""
         is_nan = np.isnan(values)
         if not self.curve.is_discrete:
-            is_nan[::ORDER] = is_nan[ORDER - 1 :: ORDER] = False
+            is_nan[:: RULE.order] = is_nan[RULE.order - 1 :: RULE.order] = False
         return bool(self.weights[is_nan].sum() > SAME)
 
     def _mean_of(self, g: Expr) -> tuple[float, float]:

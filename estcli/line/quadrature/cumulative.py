@@ -6,14 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from estcli.line.quadrature.panels import Panels, add_up, is_narrow_panel, measure
-from estcli.line.quadrature.rule import COEFFICIENTS, CUMULATIVE, NODES, ORDER, WEIGHTS, chebyshev
+from estcli.line.quadrature.panels import RULE, Panels, add_up, is_narrow_panel, measure
 from estcli.line.quadrature.stretches import parted
 from estcli.line.quadrature.survey import Survey
 from estcli.line.sampling.cells import between, is_wide, join, order_of, take
+from estcli.numerics.lobatto import chebyshev
 
 SAME = 1e-12  # a cumulative probability this close to p has reached it
-_AT_NODES = chebyshev(NODES, ORDER + 1) @ CUMULATIVE
+_AT_NODES = chebyshev(RULE.nodes, RULE.order + 1) @ RULE.cumulative
 
 
 class Cumulative:
@@ -35,29 +35,29 @@ class Cumulative:
         if self.rays.curve.is_discrete:
             inside = np.cumsum(self.weights, 0)
         else:
-            inside = _AT_NODES @ (self.weights / WEIGHTS[:, None])
-        return np.maximum.accumulate((self.start + inside).T.ravel()).reshape(-1, ORDER)
+            inside = _AT_NODES @ (self.weights / RULE.weights[:, None])
+        return np.maximum.accumulate((self.start + inside).T.ravel()).reshape(-1, RULE.order)
 
     @cached_property
     def _polynomials(self) -> np.ndarray:
         """For each panel, the Chebyshev coefficients of its mass up to s, and of that mass's slope."""
-        density = (self.weights / WEIGHTS[:, None]).T
-        polynomials = np.zeros((len(density), 2, ORDER + 1))
-        polynomials[:, 0], polynomials[:, 1, :-1] = density @ CUMULATIVE.T, density @ COEFFICIENTS.T / 2
+        density = (self.weights / RULE.weights[:, None]).T
+        polynomials = np.zeros((len(density), 2, RULE.order + 1))
+        polynomials[:, 0], polynomials[:, 1, :-1] = density @ RULE.cumulative.T, density @ RULE.coefficients.T / 2
         return polynomials
 
     def within(self, panel: np.ndarray, s: np.ndarray) -> np.ndarray:
         """The mass of a panel up to its own coordinate s in [-1, 1], and the slope of that."""
-        return (self._polynomials[panel] @ chebyshev(s, ORDER + 1)[:, :, None]).T[0]
+        return (self._polynomials[panel] @ chebyshev(s, RULE.order + 1)[:, :, None]).T[0]
 
     def offset(self, panel: np.ndarray, s: np.ndarray) -> np.ndarray:
         return between(self.panels.edges[:, panel], (s + 1) / 2, self.panels.is_logarithmic[panel])
 
     def _locate(self, owner: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The first node by which each mass has been reached: its panel, and its number."""
-        first, stop = ORDER * np.searchsorted(self.owner, [owner, owner + 1])
+        first, stop = RULE.order * np.searchsorted(self.owner, [owner, owner + 1])
         return np.divmod(
-            np.minimum(np.maximum(np.searchsorted(self.at_nodes.ravel(), owner + p), first), stop - 1), ORDER
+            np.minimum(np.maximum(np.searchsorted(self.at_nodes.ravel(), owner + p), first), stop - 1), RULE.order
         )
 
     def invert(self, owner: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -66,7 +66,7 @@ class Cumulative:
             return self._invert_on_lattice(owner, p - SAME)
         panel, node = self._locate(owner, p)
         node = np.maximum(node, 1)
-        low, high, target = NODES[node - 1], NODES[node], owner - self.start[panel] + p
+        low, high, target = RULE.nodes[node - 1], RULE.nodes[node], owner - self.start[panel] + p
         before, after = self.at_nodes[panel, node - 1], self.at_nodes[panel, node]
         s = low + (high - low) * np.fmin(np.fmax((owner + p - before) / (after - before), 0), 1)
         for _ in range(60):
@@ -103,7 +103,7 @@ class Cumulative:
         """Many quantiles of the one continuous problem, by linear interpolation in a fine table."""
         s = np.linspace(-1, 1, int(np.clip(2e5 // len(self.start), 16, 16_000)))
         mass = np.maximum.accumulate(
-            (self.start[:, None] + self._polynomials[:, 0] @ chebyshev(s, ORDER + 1).T).ravel()
+            (self.start[:, None] + self._polynomials[:, 0] @ chebyshev(s, RULE.order + 1).T).ravel()
         )
         offset = between(self.panels.edges, (s[:, None] + 1) / 2, self.panels.is_logarithmic)
         return np.interp(p, mass, (self.rays.origin[self.panels.ray] + offset).T.ravel())

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.line.quadrature.cumulative import SAME, Cumulative
-from estcli.line.quadrature.rule import NODES, ORDER
+from estcli.line.quadrature.panels import RULE
 from estcli.line.sampling.cells import join, take
 
 _CLOSER = 2.0 ** -np.array([1, 3, 5, 7, 9, 11, 13, 15, 18, 21])
@@ -42,9 +42,9 @@ def level_holding(cumulative: Cumulative, at_nodes: np.ndarray, height: Height, 
     """The highest level at or above which the function has this share of the mass."""
     count = len(cumulative.start)
     # The first and last samples are repeated, to carry the mass beyond them.
-    order = np.concatenate([[0], np.arange(count * ORDER), [count * ORDER - 1]])
+    order = np.concatenate([[0], np.arange(count * RULE.order), [count * RULE.order - 1]])
     mass = np.concatenate([[0], cumulative.at_nodes.ravel(), [1]])
-    samples = Samples(order // ORDER, NODES[order % ORDER], mass, _finite(at_nodes.T.ravel()[order]))
+    samples = Samples(order // RULE.order, RULE.nodes[order % RULE.order], mass, _finite(at_nodes.T.ravel()[order]))
     level = previous = np.nan
     for round_ in range(_MOST_ROUNDS):
         previous, level = level, _solve(samples, share)

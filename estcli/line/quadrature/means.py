@@ -10,7 +10,7 @@ from estcli.formula.expr import Array
 from estcli.line.forms.curve import Curve
 from estcli.line.forms.form import is_bounded
 from estcli.line.quadrature.cumulative import Cumulative
-from estcli.line.quadrature.rule import TAIL, WEIGHTS
+from estcli.line.quadrature.panels import RULE
 from estcli.numerics.precision import EPSILON
 
 _TOLERANCE, _NOISE = 2e-10, 1e-12  # relative to the sd, and to the mean
@@ -51,9 +51,9 @@ def on_panels(cumulative: Cumulative, g: Curve, log_total: float) -> Moments:
     else:
         outside = g.at(program, 0, rays.origin[left_out.ray], left_out.edges)[0]
     log_furthest = np.log(np.fmax(*np.abs(outside.reshape(2, -1, size) - mean)))
-    density = (weights / WEIGHTS[:, None])[:, :, None]
+    density = (weights / RULE.weights[:, None])[:, :, None]
     for power in (2, 1):
-        tails = np.abs(np.tensordot(TAIL, density * (values - mean) ** power, 1)).max(0).sum(0)
+        tails = np.abs(np.tensordot(RULE.tail, density * (values - mean) ** power, 1)).max(0).sum(0)
         missed = np.nansum(np.exp(left_out.log_mass[0, :, None] - log_total + power * log_furthest), 0)
         is_sound &= tails + missed <= _TOLERANCE * np.sqrt(variance) ** power + (_NOISE * np.abs(mean)) ** power
     return Moments(np.where(is_sound, mean, np.nan), error + tails + missed, variance)
@@ -69,6 +69,6 @@ def _without_stray_nans(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
         values,
     )
     for end in (0, -1):  # from the polynomial through the other nodes
-        others = np.tensordot(np.delete(TAIL[-1], end), np.delete(values, end, 0), 1)
-        values[end] = np.where(np.isnan(values[end]), -others / TAIL[-1, end], values[end])
+        others = np.tensordot(np.delete(RULE.tail[-1], end), np.delete(values, end, 0), 1)
+        values[end] = np.where(np.isnan(values[end]), -others / RULE.tail[-1, end], values[end])
     return values

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.line.quadrature.rule import ORDER, SHARES, SHORTEST_SMOOTH, TAIL, WEIGHTS, lattice_rules
 from estcli.line.quadrature.stretches import Stretches, parted
 from estcli.line.quadrature.survey import Survey
 from estcli.line.sampling.cells import Rays, between, is_narrow
 from estcli.numerics.grouped import group_max
+from estcli.numerics.lobatto import Lobatto
 from estcli.numerics.precision import EPSILON
 
+RULE = Lobatto(24)
 _DENSE = 2.0**45  # beyond this distance a lattice is as good as the line
 
 
@@ -48,15 +49,15 @@ class Totals(NamedTuple):
 def _lattice_stretches(rays: Rays, stretches: Stretches) -> Stretches:
     """Each made either short enough to list, or long enough to be smooth."""
     steps = stretches.edges[1] - stretches.edges[0]
-    counts = np.where(steps < SHORTEST_SMOOTH, np.ceil(steps / (ORDER - 2)), 1).astype(int)
-    is_linear = (steps < SHORTEST_SMOOTH) | (np.abs(stretches.edges).min(0) < _DENSE)
+    counts = np.where(steps < RULE.shortest_smooth, np.ceil(steps / (RULE.order - 2)), 1).astype(int)
+    is_linear = (steps < RULE.shortest_smooth) | (np.abs(stretches.edges).min(0) < _DENSE)
     return parted(rays, stretches._replace(is_logarithmic=stretches.is_logarithmic & ~is_linear), counts)
 
 
 def _lattice_nodes(rays: Rays, stretches: Stretches, offset: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Whole offsets in place of these, and the rows of each panel's own rule."""
     ray, (a, b), is_logarithmic = stretches
-    nodes, rows = lattice_rules(np.where(is_logarithmic, 2.0**60, b - a))
+    nodes, rows = RULE.on_lattices(np.where(is_logarithmic, 2.0**60, b - a))
     # Neighbouring panels share a point, at half weight each. An end of the range has no neighbour.
     rows[0, 0] += (rays.origin[ray] + a == rays.curve.low[rays.owner[ray]]) / 2 / (b - a)
     rows[0, -1] += (rays.origin[ray] + b == rays.curve.high[rays.owner[ray]]) / 2 / (b - a)
@@ -66,7 +67,7 @@ def _lattice_nodes(rays: Rays, stretches: Stretches, offset: np.ndarray) -> tupl
 def measure(found: Survey, stretches: Stretches) -> Panels:
     rays, curve = found.rays, found.rays.curve
     stretches = _lattice_stretches(rays, stretches) if curve.is_discrete else stretches
-    offset = between(stretches.edges, SHARES, stretches.is_logarithmic)
+    offset = between(stretches.edges, RULE.shares[:, None], stretches.is_logarithmic)
     offset[-1] = stretches.edges[1]
     if curve.is_discrete:
         offset, rows = _lattice_nodes(rays, stretches, offset)
@@ -79,7 +80,12 @@ def measure(found: Survey, stretches: Stretches) -> Panels:
         weights, tail = rows[0], np.einsum("jnp,knp->kjp", rows[1:], terms)
         total, size = (weights * terms).sum(1), (weights * np.abs(terms)).sum(1)
     else:
-        weights, tail, total, size = WEIGHTS[:, None], TAIL @ terms, WEIGHTS @ terms, WEIGHTS @ np.abs(terms)
+        weights, tail, total, size = (
+            RULE.weights[:, None],
+            RULE.tail @ terms,
+            RULE.weights @ terms,
+            RULE.weights @ np.abs(terms),
+        )
     error, noise = np.abs(tail).max(1), np.full(len(stretches.ray), np.nan)
     return Panels(*stretches, offset, value, weights * terms[0], log_scale, total, size, error, noise)
 
@@ -115,9 +121,9 @@ def remainder_panels(found: Survey) -> Panels:
         ray,
         np.tile(offset, (2, 1)),
         np.zeros(len(ray), bool),
-        np.tile(offset, (ORDER, 1)),
-        np.tile(value, (ORDER, 1)),
-        WEIGHTS[:, None] * sign,
+        np.tile(offset, (RULE.order, 1)),
+        np.tile(value, (RULE.order, 1)),
+        RULE.weights[:, None] * sign,
         np.where(log_size < np.inf, log_size, -np.inf),
         sign * side**found.powers,
         np.ones(error.shape),
@@ -143,4 +149,4 @@ def add_up(found: Survey, panels: Panels) -> tuple[Totals, np.ndarray]:
 
 
 def is_narrow_panel(rays: Rays, edges: np.ndarray) -> np.ndarray:
-    return is_narrow(rays, edges) | ((edges[1] - edges[0] < ORDER) & rays.curve.is_discrete)
+    return is_narrow(rays, edges) | ((edges[1] - edges[0] < RULE.order) & rays.curve.is_discrete)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from estcli.line.quadrature.panels import Panels, Totals, add_up, is_narrow_panel, measure, remainder_panels
-from estcli.line.quadrature.rule import ORDER
+from estcli.line.quadrature.panels import RULE, Panels, Totals, add_up, is_narrow_panel, measure, remainder_panels
 from estcli.line.quadrature.stretches import Stretches, cut_at_corners, split
 from estcli.line.quadrature.survey import Survey
 from estcli.line.sampling.cells import Rays, join, take
@@ -18,7 +17,11 @@ _MOST_ROUNDS = 60
 def refine(found: Survey, tolerance: float) -> tuple[Panels, Totals]:
     """Split each panel whose error is more than its share, unless rounding accounts for it."""
     rays, curve = found.rays, found.rays.curve
-    most = np.clip(_WORK / ORDER / curve.form.cost, _LEAST_PANELS, _MOST_PANELS) if curve.is_thorough else _BATCH_PANELS
+    most = (
+        np.clip(_WORK / RULE.order / curve.form.cost, _LEAST_PANELS, _MOST_PANELS)
+        if curve.is_thorough
+        else _BATCH_PANELS
+    )
     panels = measure(found, _first_stretches(found, most))
     if len(found.tips.ray):
         panels = join([panels, remainder_panels(found)])
@@ -60,7 +63,7 @@ def _learn_noise(rays: Rays, panels: Panels, is_open: np.ndarray) -> None:
     """The rounding of f, and of the nodes themselves, in panels that look smooth but for a little noise."""
     rows = (is_open & np.isnan(panels.noise) & (panels.error[0] < 1e-2 * panels.size[0])).nonzero()[0]
     if len(rows):
-        node = np.clip(np.abs(panels.mass[:, rows]).argmax(0), 1, ORDER - 2)
+        node = np.clip(np.abs(panels.mass[:, rows]).argmax(0), 1, RULE.order - 2)
         offset = panels.offset[node, rows]
         steepness = np.abs(panels.value[node + 1, rows] - panels.value[node - 1, rows])
         steepness /= panels.offset[node + 1, rows] - panels.offset[node - 1, rows]
