@@ -10,6 +10,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from estcli.method import Method
+
 Values: TypeAlias = Any  # a number or a label, or an array or nested list of them
 Label: TypeAlias = Any  # a hypothesis's name, or a value of a discrete variable
 
@@ -42,7 +44,7 @@ class MapResult(NamedTuple):
     """The argmax of f(y | x) f(x). A derived quantity that has no estimate maps to `None`."""
 
     estimates: Mapping[str, Estimate | None]
-    method: str
+    method: Method
     notes: Sequence[str] = ()
     unique: bool = True
     ties: Sequence[Mapping[str, Values]] | None = None
@@ -55,7 +57,7 @@ class MlResult(NamedTuple):
     """The argmax of f(y | x). `level` and `side` are those of the intervals, where there are any."""
 
     estimates: Mapping[str, Estimate | None]
-    method: str
+    method: Method
     notes: Sequence[str] = ()
     unique: bool = True
     ties: Sequence[Mapping[str, Values]] | None = None
@@ -74,7 +76,7 @@ class MmseResult(NamedTuple):
     """E[X | Y = y], and the posterior around it. `level` and `side` are those of the intervals."""
 
     estimates: Mapping[str, Estimate | None]
-    method: str
+    method: Method
     notes: Sequence[str] = ()
     mse: float | None = None
     log_evidence: float | None = None

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from estcli.formula.program import evaluate
 from estcli.formula.structure import degree
-from estcli.inference.maxima.squares import Jacobian, Squares
+from estcli.inference.affine import affine_form
+from estcli.inference.maxima.squares import Squares
 from estcli.inference.space import Layout
 
 BEAM = 4096
@@ -19,9 +19,8 @@ def beam_search(squares: Squares, count: int) -> np.ndarray:
     symbols = Layout([*squares.projection.linear.symbols, *(x.symbol for x in objective.space.discrete)])
     if squares.space.size or len(lattice.axes) < 2 or degree(squares.residuals, symbols.slices) > 1:
         return point[:0]
-    point[:, objective.places(symbols.symbols)] = 0
-    values = objective.layout.split(point)
-    columns, offset = Jacobian(squares.residuals, symbols)(values, 1)[0].T, evaluate(squares.residuals, values)[0]
+    offset, slopes = affine_form(squares.residuals, symbols)
+    columns = slopes.T
     ridge = np.diag(1e-6 * np.linalg.norm(columns, axis=0) + 1e-150)
     system = np.block([[columns, offset[:, None]], [ridge, np.zeros((symbols.size, 1))]])
     # The continuous columns come first, so the rows below them are what is left once those are solved for.

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 import numpy as np
 
 from estcli.formula.expr import Array
+from estcli.method import Method
 
 if TYPE_CHECKING:
     from estcli.inference.maxima.search import Search
@@ -21,7 +22,7 @@ class Maxima(NamedTuple):
     points: Sequence[Point]  # the ties, in lexicographic order; a plateau gives its middle
     error: Point  # absolute and numerical, of the first point
     log_value: float
-    method: str
+    method: Method
     notes: Sequence[str] = ()
     plateau: tuple[float, float] | None = None
     on_boundary: bool = False

@@ -16,6 +16,26 @@ from estcli.inference.maxima.refine import Peak, distinct
 from estcli.inference.maxima.search import MOST_REFINED, Search
 from estcli.inference.maxima.spikes import hidden_spike
 from estcli.inference.target import Target
+from estcli.method import Method, joined
+
+_TOO_MANY = "The discrete unknowns have too many combinations to try them all."
+LISTED = Method("every discrete value", "The discrete unknowns have few enough combinations to try them all.")
+BEAM = Method("beam search of the discrete values", _TOO_MANY)
+LOCAL = Method("local search of the discrete values", _TOO_MANY)
+LINEAR_SQUARES = Method(
+    "least squares by QR", "The noise is normal and its mean is linear in the unknowns, so one solve is exact."
+)
+NONLINEAR_SQUARES = Method(
+    "least squares from many starts", "The noise is normal, but its mean isn't linear and may have several optima."
+)
+CONCAVE = Method(
+    "Newton on a concave objective",
+    "The formula is concave, so the one peak that Newton's method reaches is the highest.",
+)
+MANY_STARTS = Method("Newton from many starts", "The formula doesn't show that there is only one peak.")
+HELD = Method(
+    "finished on a boundary or a kink", "There the slope need not be 0, so a barrier method finds the maximum."
+)
 
 
 def maximize_several(target: Target) -> Maxima:
@@ -88,17 +108,15 @@ def _check_coverage(search: Search, best: Peak) -> None:
         )
 
 
-def _method(search: Search, peak: Peak) -> str:
+def _method(search: Search, peak: Peak) -> Method:
     objective, multistart = search.objective, search.multistart
     parts = []
-    if objective.space.discrete and multistart.is_listed:
-        parts.append("every discrete value")
-    elif objective.space.discrete:
-        parts.append(f"{'beam' if search.is_beam_searched else 'local'} search of the discrete values")
+    if objective.space.discrete:
+        parts.append(LISTED if multistart.is_listed else BEAM if search.is_beam_searched else LOCAL)
     if search.is_least_squares:
-        parts.append("least squares from many starts" if multistart.climber.space.size else "least squares by QR")
+        parts.append(NONLINEAR_SQUARES if multistart.climber.space.size else LINEAR_SQUARES)
     elif objective.space.size:
-        parts.append("Newton on a concave objective" if objective.is_concave else "Newton from many starts")
+        parts.append(CONCAVE if objective.is_concave else MANY_STARTS)
     if peak.has_no_se[search.climber.places].any():
-        parts.append("finished on a boundary or a kink")
-    return ", ".join(parts)
+        parts.append(HELD)
+    return joined(", ", parts)

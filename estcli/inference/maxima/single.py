@@ -14,6 +14,16 @@ from estcli.inference.unknown import impossible, span_of
 from estcli.line.maximum import Maximum, find_maximum
 from estcli.line.peaks import Outcome, find_peaks
 from estcli.line.sampling.ends import UNDERFLOWS
+from estcli.method import Method, joined
+
+GLOBAL = Method("global search", "With one unknown, its whole range can be searched.")
+COMPLETE = Method("complete by interval bounds", "Bounds on the formula show that no higher peak lies elsewhere.")
+INCOMPLETE = Method(
+    "not proved complete", "The formula couldn't be bounded tightly enough to rule out a very narrow peak."
+)
+POLE = Method(
+    "pole of the density", "The posterior is proper and its density grows without bound there, so that is its mode."
+)
 
 
 def maximize_single(target: Target) -> Maxima:
@@ -54,12 +64,12 @@ def _objective(target: Target) -> str:
     return "The posterior density" if _is_posterior(target) else "The likelihood"
 
 
-def _method(best: Maximum) -> str:
+def _method(best: Maximum) -> Method:
     if best.is_listed:
-        return "every value compared (complete)"
+        return Method("every value compared (complete)", "The unknown has few enough values to compare them all.")
     if best.outcome is Outcome.POLE:
-        return "pole of the density"
-    return "global search, complete by interval bounds" if best.is_complete else "global search, not proved complete"
+        return POLE
+    return joined(", ", [GLOBAL, COMPLETE if best.is_complete else INCOMPLETE])
 
 
 def _despite_poles(target: Target, best: Maximum) -> tuple[Maximum, str]:

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from estcli.formula.arrays import broadcast, concatenate, flatten
-from estcli.formula.derivatives import directional
-from estcli.formula.expr import MAX_ELEMENTS, Array, Expr, constant, fresh_variable
-from estcli.formula.program import CHUNK, Program, evaluate
-from estcli.formula.structure import degree, split_guards, substitute
+from estcli.formula.expr import MAX_ELEMENTS, Array, Expr
+from estcli.formula.program import Program, evaluate
+from estcli.formula.structure import split_guards, substitute
+from estcli.inference.affine import Jacobian, jointly_affine
 from estcli.inference.maxima.climber import Climber, Ends
 from estcli.inference.maxima.objective import Objective
 from estcli.inference.maxima.rows import sample_rows
@@ -78,20 +78,6 @@ class Projection:
         residuals = offset + (coefficients[:, None] @ columns)[:, 0]
         total = np.einsum("bi,bi->b", residuals, residuals) + np.einsum("bi,bi->b", offset, offset) * EPSILON**2
         return coefficients, np.where(is_sound, total, np.nan), residuals, span
-
-
-class Jacobian:
-    """A list's derivative in each component of some variables, as rows."""
-
-    def __init__(self, f: Expr, symbols: Layout) -> None:
-        directions = Layout([fresh_variable(x.shape) for x in symbols.symbols])
-        change = directional(f, symbols.symbols, directions.symbols) if symbols.size else constant(np.zeros(f.shape))
-        self._program = Program(change, chunk=max(CHUNK, f.size * symbols.size))
-        self._units, self._shape = directions.split(np.eye(symbols.size)), (symbols.size, f.size)
-
-    def __call__(self, values: dict[str, Array], count: int) -> np.ndarray:
-        (change,) = self._program({name: value[:, None] for name, value in values.items()} | self._units)
-        return np.broadcast_to(change, (count, *self._shape))
 
 
 class Squares(Climber):
@@ -178,9 +164,7 @@ def _linear_unknowns(objective: Objective, residuals: Expr) -> list[Expr]:
     tied = {
         own for name, support in supports.items() for end in support[:2] for used in end.names for own in (name, used)
     }
-    linear: list[Expr] = []
-    for x in sorted(objective.continuous, key=lambda x: -x.size):
-        is_plain = x.name in residuals.names and x.name not in tied and not supports[x.name].is_simplex
-        if is_plain and degree(residuals, {x.name, *(own.name for own in linear)}) <= 1:
-            linear.append(x)
-    return linear
+    plain = [
+        x for x in objective.space.continuous if x.name in residuals.names - tied and not supports[x.name].is_simplex
+    ]
+    return [x.symbol for x in jointly_affine([residuals], plain)]
