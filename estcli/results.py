@@ -114,7 +114,7 @@ class Roc(NamedTuple):
 class LrtResult(NamedTuple):
     """A test and its error probabilities. A finite number that no double holds is `None` beside its `log_` twin."""
 
-    method: str
+    method: Method
     notes: Sequence[str] = ()
     hypotheses: Sequence[Label] = ()  # their names, the null first
     rule: str | None = None

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from estcli.method import Method
 from estcli.numerics.precision import EPSILON
 
 ROUNDING = 4 * EPSILON
@@ -156,7 +157,7 @@ class Region(NamedTuple):
 class Detector(NamedTuple):
     """A statistic's laws under H0 and H1. A generalised test has only the first."""
 
-    method: str
+    method: Method
     laws: Sequence[Law]
     area: Callable[[], Chance] | None = None  # P(S1 > S0) + P(S1 = S0)/2
     region: Callable[[float, float], Region] | None = None  # where S > t, given t and the rule's share at it

@@ -9,10 +9,13 @@ from functools import partial
 import numpy as np
 
 from estcli.formula.expr import Array
+from estcli.method import Method
 from estcli.solvers.lrt.law import Chance, Detector, Law, Split, log_of, nearest_between
 
 STANDARD_ERRORS = 3
 UNSEEN = 6  # a mass of this many draws' weight goes unseen about as rarely as three standard errors are passed
+NO_EXACT_METHOD = "No exact method fits, so the data are drawn again, and each probability has its sampling error."
+IMPORTANCE_SAMPLING = Method("importance sampling", NO_EXACT_METHOD)
 
 
 class Table(Law):
@@ -128,7 +131,7 @@ def _accumulated(log_terms: np.ndarray) -> np.ndarray:
     return sums
 
 
-def tables_detector(method: str, laws: Sequence[Table]) -> Detector:
+def tables_detector(method: Method, laws: Sequence[Table]) -> Detector:
     return Detector(method, laws, partial(area_between, *laws) if len(laws) == 2 else None)
 
 

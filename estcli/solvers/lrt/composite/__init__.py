@@ -12,6 +12,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from estcli.errors import Inapplicable, NotConverged
+from estcli.method import Method, joined
 from estcli.model.model import Model
 from estcli.options import Options
 from estcli.results import LrtResult
@@ -28,6 +29,12 @@ from estcli.solvers.lrt.several.assembly import assemble_several
 if TYPE_CHECKING:
     from estcli.model.build import Problem
 
+GENERALISED = Method("generalised ratio", "The hypotheses leave unknowns free, and each is taken at its best fit.")
+BAYES_FACTOR = Method("Bayes factor", "The hypotheses leave unknowns free, and their priors are averaged over.")
+BY_WILKS = Method(
+    "calibrated by Wilks's chi-squared approximation",
+    "The data can't be drawn again at a fair cost, so the large-sample chi-squared law stands in.",
+)
 WILKS = "Wilks's threshold assumes many observations, and a null that is an inner point of the alternative."
 IMPROPER = "The error rates are left out: data can't be drawn from an improper prior."
 NOT_SINGLE = "The error rates are left out: they depend on the values of the free unknowns."
@@ -43,8 +50,7 @@ def solve(problem: Problem, options: Options) -> LrtResult:
         result = _among_several(names, scores, fits, rule)
     else:
         result = _between_two(problem, scores, fits, rule, options)
-    kind = "generalised ratio" if is_generalised else "Bayes factor"
-    result = result._replace(method=f"{kind}; {result.method}")
+    result = result._replace(method=joined("; ", [GENERALISED if is_generalised else BAYES_FACTOR, result.method]))
     if fits is None or not is_generalised:
         return result
     return result._replace(
@@ -73,7 +79,7 @@ def _between_two(
     notes = [obstacle or TOO_COSTLY]
     if stand_in is None:
         return assemble(names, rule, None, options, log_ratio, own_value)._replace(notes=notes, **wilks)
-    detector = Detector("calibrated by Wilks's chi-squared approximation", [stand_in])
+    detector = Detector(BY_WILKS, [stand_in])
     result = assemble(names, rule, detector, Options(fields=frozenset({"threshold"})), log_ratio)
     return result._replace(notes=[*notes, WILKS], **wilks)
 

@@ -20,6 +20,7 @@ from estcli.formula.program import Program, evaluate
 from estcli.formula.structure import degree
 from estcli.inference.space import Layout
 from estcli.inference.target import Variable
+from estcli.method import Method
 from estcli.model.model import Model
 from estcli.solvers.lrt.composite.wilks import Wilks
 from estcli.solvers.lrt.law import ROUNDING, Chance, Detector, Law, Split
@@ -30,6 +31,7 @@ MOST_ENTRIES = 3e7  # of a design matrix
 STEP = 2.0**80  # a change in an unknown that dwarfs the mean's offset, so that its slope keeps every digit
 DEPENDENT, INDEPENDENT = 1e-13, 1e-9  # singular values between these leave the rank in doubt
 ACCURACY = 1e-11  # of the incomplete beta function
+REASON = "Both hypotheses are normal linear models, so the ratio has a known law at any size."
 _SIZES = np.geomspace(1e-12, 1e12, 49)
 _PROBES = np.concatenate([[-np.inf], -_SIZES[::-1], [0], _SIZES, [np.inf]])
 
@@ -52,8 +54,10 @@ class Nested(NamedTuple):
 
     def detector(self) -> Detector:
         if self.residual is None:
-            return Detector("exact chi-squared law of nested linear models", [Wilks(self.between)])
-        return Detector("exact F law of nested linear models", [_FLaw(self.size, self.between, self.residual)])
+            return Detector(Method("exact chi-squared law of nested linear models", REASON), [Wilks(self.between)])
+        return Detector(
+            Method("exact F law of nested linear models", REASON), [_FLaw(self.size, self.between, self.residual)]
+        )
 
 
 def nested_linear(models: Sequence[Model]) -> Nested | None:

@@ -11,6 +11,7 @@ from estcli.errors import NotConverged
 from estcli.formula.expr import Expr
 from estcli.formula.program import Program
 from estcli.inference.target import support_box
+from estcli.method import Method
 from estcli.model.model import Model
 from estcli.solvers.lrt.axes.base import Axis, Pieces
 from estcli.solvers.lrt.axes.choice import build_axis
@@ -19,7 +20,7 @@ from estcli.solvers.lrt.composite.scores import Score, log_ratios
 from estcli.solvers.lrt.decision.rules import Rule
 from estcli.solvers.lrt.exact.one_number import one_number_detector
 from estcli.solvers.lrt.law import Detector
-from estcli.solvers.lrt.several.decision import Confusion, decide
+from estcli.solvers.lrt.several.decision import OVER_REGIONS, Confusion, decide
 
 ACCURACY = 1e-10  # of a score
 DEPTHS = (800.0, 120.0, 45.0)
@@ -60,7 +61,8 @@ def scored_number_confusion(scores: Sequence[Score], rule: Rule) -> Confusion | 
     pieces = _by_decision(axis, rule)
     matrix = np.exp([axis.log_masses(pieces, true, len(scores)) for true in range(len(scores))])
     error = (axis.accuracy + 100 * TIE) * matrix + np.exp(-axis.depth)
-    return Confusion(matrix, error, f"exact {'sums' if domain.is_discrete else 'integrals'} over the decision regions")
+    name = f"exact {'sums' if domain.is_discrete else 'integrals'} over the decision regions"
+    return Confusion(matrix, error, Method(name, *OVER_REGIONS.reasons))
 
 
 def _by_decision(axis: Axis, rule: Rule) -> Pieces:

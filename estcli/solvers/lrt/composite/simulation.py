@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from estcli.formula.expr import Expr
+from estcli.method import Method, joined
 from estcli.model.model import Model
 from estcli.solvers.lrt.composite.proposals import Aimed, Drawn, Pooled
 from estcli.solvers.lrt.composite.scorer import RESOLUTION, Scorer
@@ -17,7 +18,7 @@ from estcli.solvers.lrt.methods import detectors
 from estcli.solvers.lrt.sampling.detector import affordable, drawable, sampled_area, simulated
 from estcli.solvers.lrt.several.counting import pooled_confusion
 from estcli.solvers.lrt.several.decision import Confusion
-from estcli.solvers.lrt.tables import STANDARD_ERRORS, Samples, UpperSamples, tables_detector
+from estcli.solvers.lrt.tables import NO_EXACT_METHOD, STANDARD_ERRORS, Samples, UpperSamples, tables_detector
 
 FIRST_DRAWS, MODEST_DRAWS, PLAIN_DRAWS, MOST_DRAWS = 8000, 60_000, 200_000, 400_000
 LARGE, LARGE_ERROR, SMALL_ERROR = 0.045, 0.0095, 0.03  # relative standard errors, above and below a probability
@@ -48,7 +49,7 @@ def _detector(drawn: Drawn) -> Detector:
         UpperSamples(drawn.log_ratios, null, RESOLUTION),
         *(Samples(drawn.log_ratios, own, RESOLUTION) for own in others),
     ]
-    return tables_detector(f"importance sampling, {len(drawn.log_ratios):,} draws", laws)
+    return tables_detector(Method(f"importance sampling, {len(drawn.log_ratios):,} draws", NO_EXACT_METHOD), laws)
 
 
 def _tails(detector: Detector, threshold: float, *seen: float) -> list[Chance]:
@@ -74,14 +75,14 @@ def own_detector(sources: Sequence[Model], statistic: Expr, seed: int) -> Detect
     for model in sources:
         if model.unknowns and (expanded := drawable([model])) and affordable(expanded[0]) >= MODEST_DRAWS:
             laws.append(Samples(simulated(expanded[0], [statistic], PLAIN_DRAWS, rng)[0]))
-            methods.append("sampling over the prior")
+            methods.append(Method("sampling over the prior", NO_EXACT_METHOD))
         elif not model.unknowns and (simple := next(detectors([model, model], statistic, seed), None)):
             laws.append(simple.null)
             methods.append(simple.method)
         else:
             return None
     area = partial(sampled_area, sources, statistic, seed) if len(sources) == 2 else None
-    return Detector("; ".join(dict.fromkeys(methods)), laws, area)
+    return Detector(joined("; ", methods), laws, area)
 
 
 def sampled_confusion(scorer: Scorer, rule: Rule, seed: int) -> Confusion:

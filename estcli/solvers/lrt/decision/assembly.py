@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from estcli.errors import NotConverged
+from estcli.method import Method
 from estcli.options import Options
 from estcli.results import LrtResult, Randomized
 from estcli.solvers.lrt.decision.crossing import Cut
@@ -20,6 +21,7 @@ TINY = float(np.finfo(float).tiny)
 RATES = ("type_i", "type_ii", "power", "log_type_i", "log_type_ii", "p_error", "bayes_risk", "randomized")
 CENSORED = "The error rates are left out: censored data can't be drawn again without knowing how they were censored."
 TOO_COSTLY = "The error rates are left out: no exact method fits, and drawing the data again costs too much."
+ONLY_LIKELIHOODS = "The decision needs only the likelihoods at the observation."
 NO_METHOD = "No exact method fits this test, and drawing its data costs too much."
 
 
@@ -104,7 +106,7 @@ def assemble(
             fields.put("region", region.values, region.error)
             condition = region.words
     return LrtResult(
-        method=detector.method if detector else "the ratio of the likelihoods",
+        method=detector.method if detector else Method("the ratio of the likelihoods", ONLY_LIKELIHOODS),
         notes=fields.notes,
         hypotheses=tuple(names),
         rule=rule.name,

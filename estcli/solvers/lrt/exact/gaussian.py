@@ -15,6 +15,7 @@ from estcli.formula.program import Program, evaluate
 from estcli.formula.special.normal import log_Phi
 from estcli.formula.structure import degree
 from estcli.inference.space import Layout
+from estcli.method import Method
 from estcli.model.model import Model
 from estcli.solvers.lrt.law import ROUNDING, Chance, Detector, Law, Split
 from estcli.solvers.lrt.structure.normal_form import Block, normal_blocks
@@ -25,6 +26,11 @@ from estcli.solvers.lrt.sums.thinned import thinned_laws
 from estcli.solvers.lrt.tables import Table, tables_detector
 
 MOST_TERMS = 3000  # more distinct terms than this are thinned
+CONSTANT = Method("closed form: the statistic is constant", "The statistic doesn't depend on the data.")
+LINEAR = Method("closed form: the statistic is normal", "The data are normal and the statistic is linear in them.")
+QUADRATIC = Method(
+    "exact law of a quadratic form in normal values", "The data are normal and the statistic is quadratic in them."
+)
 
 
 class Form(NamedTuple):
@@ -68,7 +74,7 @@ def gaussian_detector(models: Sequence[Model], statistic: Expr | None) -> Detect
     forms = [_gathered(form) for form in forms]
     is_thinned = any(len(form.a) > MOST_TERMS for form in forms)
     detector = sum_detector(lambda cells: [[_terms(form, cells)] for form in forms], is_thinned)
-    return detector._replace(method="exact law of a quadratic form in normal values")
+    return detector._replace(method=QUADRATIC)
 
 
 def _log_ratio(own: Sequence[Block], other: Sequence[Block]) -> Form:
@@ -133,9 +139,8 @@ def _terms(form: Form, cells: int) -> Terms:
 
 def _linear_detector(forms: Sequence[Form]) -> Detector | None:
     means, sds = [form.offset for form in forms], [math.sqrt(form.counts @ form.b**2) for form in forms]
-    method = "closed form: the statistic is normal"
     if not min(sds):
         tables = [Table(np.array([mean]), np.zeros(1), ROUNDING) for mean in means]
-        return tables_detector("closed form: the statistic is constant", tables)
+        return tables_detector(CONSTANT, tables)
     area = NormalLaw(means[1] - means[0], math.hypot(*sds)).split(0).above
-    return Detector(method, list(map(NormalLaw, means, sds)), lambda: area)
+    return Detector(LINEAR, list(map(NormalLaw, means, sds)), lambda: area)

@@ -9,6 +9,7 @@ from functools import cache
 import numpy as np
 
 from estcli.formula.expr import Expr
+from estcli.method import Method
 from estcli.model.model import Model
 from estcli.solvers.lrt.axes.base import ABOVE, AT, Axis, Pieces
 from estcli.solvers.lrt.axes.choice import build_axis
@@ -17,6 +18,8 @@ from estcli.solvers.lrt.exact.independent import MOST_LAWS
 from estcli.solvers.lrt.exact.one_number import AxisLaw
 from estcli.solvers.lrt.law import Chance, Detector, Split, log_of
 from estcli.solvers.lrt.structure.draws import entries_of
+
+METHOD = Method("exact law of the greatest term", "The terms are independent, so their chances multiply.")
 
 
 def greatest_detector(models: Sequence[Model], terms: Expr) -> Detector | None:
@@ -27,7 +30,7 @@ def greatest_detector(models: Sequence[Model], terms: Expr) -> Detector | None:
     def build(depths: Sequence[float]) -> Detector:
         axis = build_axis(draws.curves(), draws.domain, len(draws.counts), depths, is_ratio=False)
         cut = cache(lambda t: axis.cut(axis.pieces, np.full(axis.count, t)))
-        return Detector("exact law of the greatest term", [_GreatestLaw(axis, h, cut, draws.counts) for h in range(2)])
+        return Detector(METHOD, [_GreatestLaw(axis, h, cut, draws.counts) for h in range(2)])
 
     return with_depth(build, FALLBACKS)
 

@@ -8,6 +8,7 @@ from functools import cache
 
 import numpy as np
 
+from estcli.method import Method
 from estcli.solvers.lrt.axes.base import AT, Axis, Pieces
 from estcli.solvers.lrt.axes.choice import build_axis
 from estcli.solvers.lrt.axes.domain import Domain
@@ -19,6 +20,7 @@ from estcli.solvers.lrt.sums.terms import AxisTerms
 from estcli.solvers.lrt.tables import Table, area_between
 
 MOST_RUNS = 10_000
+REASON = "One number is observed, so the region is found from roots and its probability is exact."
 
 
 class AxisLaw(Law):
@@ -82,7 +84,7 @@ def _detector(name: str, domain: Domain, axis: Axis) -> Detector:
         return listed or area_of(*([AxisTerms(axis, h, np.ones(1))] for h in range(2)))
 
     return Detector(
-        "exact sums over the region" if domain.is_discrete else "exact integrals over the region",
+        Method(f"exact {'sums' if domain.is_discrete else 'integrals'} over the region", REASON),
         laws,
         area=area if len(laws) == 2 else None,
         region=lambda t, share: region_of(name, domain, axis, cut(t), share),

@@ -13,6 +13,7 @@ from estcli.formula.expr import Expr
 from estcli.formula.program import Program
 from estcli.inference.space import Layout
 from estcli.inference.target import Variable
+from estcli.method import Method
 from estcli.model.model import Model
 from estcli.solvers.lrt.law import ROUNDING, Detector
 from estcli.solvers.lrt.observed import has_counts, log_density_of
@@ -23,7 +24,7 @@ MOST_OUTCOMES = 1_100_000
 MOST_ENTRIES = 20  # each has two values at least
 PILOT = 2000
 STRETCHES = (8, 4, 2, 1, 0.5)  # how far an unbounded range goes past the pilot's draws, in units of their span
-METHOD = "exact sums over every outcome"
+METHOD = Method("exact sums over every outcome", "The data have few enough outcomes to add them all.")
 
 
 class Outcomes(NamedTuple):

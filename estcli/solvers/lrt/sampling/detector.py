@@ -11,12 +11,13 @@ import numpy as np
 from estcli.errors import NotConverged
 from estcli.formula.expr import Expr, variable
 from estcli.formula.program import Program
+from estcli.method import Method
 from estcli.model.model import Model
 from estcli.solvers.lrt.law import ROUNDING, Chance, Detector, Law, Split
 from estcli.solvers.lrt.observed import log_density_of
 from estcli.solvers.lrt.sampling.splitting import Splitting
 from estcli.solvers.lrt.sampling.tilting import Tilting, can_tilt
-from estcli.solvers.lrt.tables import Samples, area_between
+from estcli.solvers.lrt.tables import IMPORTANCE_SAMPLING, NO_EXACT_METHOD, Samples, area_between
 
 TailMethod = Callable[[int, float], tuple[Chance, Chance]]  # the side and t -> P(S = t), and the tail beyond
 
@@ -100,7 +101,9 @@ def sampled_detector(models: Sequence[Model], statistic: Expr | None, seed: int)
         SampledLaw(samples[h], partial(tilting.chances, h) if tilting else None, model, prepared[1], seed)
         for h, model in enumerate(prepared[0])
     ]
-    method = "importance sampling" if statistic is None else "sampling, with splitting in the tails"
+    method = (
+        IMPORTANCE_SAMPLING if statistic is None else Method("sampling, with splitting in the tails", NO_EXACT_METHOD)
+    )
     return Detector(method, laws, area=lambda: area_between(*samples))
 
 

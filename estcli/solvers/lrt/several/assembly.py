@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from estcli.errors import NoAnswer
+from estcli.method import Method
 from estcli.results import LrtResult
-from estcli.solvers.lrt.decision.assembly import Fields
+from estcli.solvers.lrt.decision.assembly import ONLY_LIKELIHOODS, Fields
 from estcli.solvers.lrt.decision.rules import Rule, cost_matrix
 from estcli.solvers.lrt.law import ROUNDING, Seen
 from estcli.solvers.lrt.several.decision import Confusion, best, log_scores
@@ -38,7 +39,7 @@ def assemble_several(
             for name, costs in (("p_error", 1 - np.eye(len(names))), ("bayes_risk", cost_matrix(rule, len(names)))):
                 fields.put(name, rule.priors @ (costs.T * matrix).sum(1), rule.priors @ (abs(costs.T) * error).sum(1))
     return LrtResult(
-        method=confusion.method if confusion else "the likelihoods at the observation",
+        method=confusion.method if confusion else Method("the likelihoods at the observation", ONLY_LIKELIHOODS),
         hypotheses=tuple(names),
         rule=rule.name,
         rule_in_words=WORDS[rule.name],

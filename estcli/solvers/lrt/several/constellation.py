@@ -12,8 +12,9 @@ from estcli.formula.special.normal import Phi
 from estcli.model.model import Model
 from estcli.numerics.grouped import repeats
 from estcli.solvers.lrt.decision.rules import Rule
-from estcli.solvers.lrt.several.decision import Confusion, decide, log_weights_of
+from estcli.solvers.lrt.several.decision import OVER_REGIONS, Confusion, decide, log_weights_of
 from estcli.solvers.lrt.structure.normal_form import Block, normal_blocks
+from estcli.solvers.lrt.tables import IMPORTANCE_SAMPLING
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(20)
 DRAWS_WORK = 60_000_000
@@ -56,7 +57,7 @@ def polygon_confusion(points: np.ndarray, rule: Rule) -> Confusion:
         in_view = np.where(is_near, angles + _open_angle(normals, spans), is_inside)
         matrix[:, said] = in_view - (np.sign(depths) * hidden).sum(1)
         error[:, said] = (1e-11 * (1 + np.abs(points).max()) * hidden).sum(1)
-    return Confusion(np.maximum(matrix, 0), error, "exact integrals over the decision regions")
+    return Confusion(np.maximum(matrix, 0), error, OVER_REGIONS)
 
 
 def _open_angle(normals: np.ndarray, spans: np.ndarray) -> float:
@@ -141,4 +142,4 @@ def shifted_confusion(points: np.ndarray, rule: Rule, seed: int) -> Confusion:
             chances[true], errors[true] = 1 - chances[others].sum(), np.linalg.norm(errors[others])
         rows.append((chances, errors))
     matrix, error = np.array(rows).swapaxes(0, 1)
-    return Confusion(matrix, error, "importance sampling")
+    return Confusion(matrix, error, IMPORTANCE_SAMPLING)

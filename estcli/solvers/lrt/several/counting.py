@@ -12,7 +12,7 @@ from estcli.solvers.lrt.exact.outcomes import METHOD, Outcomes
 from estcli.solvers.lrt.observed import log_density_of
 from estcli.solvers.lrt.sampling.detector import FEWEST_DRAWS, WORK, affordable, drawable, simulated
 from estcli.solvers.lrt.several.decision import Confusion, decide
-from estcli.solvers.lrt.tables import STANDARD_ERRORS, UNSEEN
+from estcli.solvers.lrt.tables import IMPORTANCE_SAMPLING, STANDARD_ERRORS, UNSEEN
 
 
 def listed_confusion(outcomes: Outcomes, rule: Rule, slack: float = 0.0) -> Confusion:
@@ -44,4 +44,4 @@ def pooled_confusion(rule: Rule, batches: Iterable[np.ndarray]) -> Confusion:
     totals, all_squares = np.sum(sums, 1, keepdims=True), np.sum(squares, 1, keepdims=True)
     matrix = sums / totals
     deviations = np.sqrt(squares * (1 - matrix) ** 2 + (all_squares - squares) * matrix**2) / totals
-    return Confusion(matrix, np.maximum(STANDARD_ERRORS * deviations, UNSEEN / count), "importance sampling")
+    return Confusion(matrix, np.maximum(STANDARD_ERRORS * deviations, UNSEEN / count), IMPORTANCE_SAMPLING)

@@ -6,14 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from estcli.method import Method
 from estcli.solvers.lrt.decision.rules import Rule
 from estcli.solvers.lrt.law import ROUNDING
+
+OVER_REGIONS = Method(
+    "exact integrals over the decision regions",
+    "The decision rests on at most two numbers, so each hypothesis's region can be integrated.",
+)
 
 
 class Confusion(NamedTuple):
     matrix: np.ndarray  # [true][said]
     error: np.ndarray
-    method: str
+    method: Method
 
 
 def log_weights_of(rule: Rule, count: int) -> np.ndarray:

@@ -14,12 +14,11 @@ from estcli.errors import NotConverged
 from estcli.formula.program import Program
 from estcli.model.model import Model
 from estcli.solvers.lrt.decision.rules import Rule
-from estcli.solvers.lrt.several.decision import Confusion, best, decide, log_scores, log_weights_of
+from estcli.solvers.lrt.several.decision import OVER_REGIONS, Confusion, best, decide, log_scores, log_weights_of
 from estcli.solvers.lrt.several.numbers import Number, numbers_of, numbers_of_points
 
 MOST_WORK = 2.5e8  # evaluations of a density
 TOLERANCE = 3e-8
-METHOD = "exact integrals over the decision regions"
 _NODES = -np.cos(np.linspace(0, np.pi, 13))
 
 
@@ -33,7 +32,7 @@ def plane_confusion(models: Sequence[Model], rule: Rule, points: np.ndarray | No
     lines = _Lines(numbers, rule)
     if len(numbers) == 1:
         matrix = lines.confusions(np.zeros(1))[0]
-        return Confusion(matrix, 1e-9 * matrix, METHOD)
+        return Confusion(matrix, 1e-9 * matrix, OVER_REGIONS)
     if numbers[0].is_discrete:
         if not numbers[0].is_whole:
             return None
@@ -44,7 +43,7 @@ def plane_confusion(models: Sequence[Model], rule: Rule, points: np.ndarray | No
     missing = np.abs(matrix.sum(1, keepdims=True) - 1)
     if missing.max() > 2e-6:
         raise NotConverged("Part of a density's mass could not be found.")
-    return Confusion(matrix, error + missing * matrix, METHOD)
+    return Confusion(matrix, error + missing * matrix, OVER_REGIONS)
 
 
 def _axis_by_axis(numbers: Sequence[Number], rule: Rule) -> Confusion | None:
@@ -69,7 +68,7 @@ def _axis_by_axis(numbers: Sequence[Number], rule: Rule) -> Confusion | None:
             log_densities=[number.log_densities[i] for i in firsts], log_masses=[number.log_masses[i] for i in firsts]
         )
         matrix *= _Lines([own], rule._replace(priors=priors)).confusions(np.zeros(1))[0][np.ix_(kind, kind)]
-    return Confusion(matrix, 2e-9 * matrix, METHOD)
+    return Confusion(matrix, 2e-9 * matrix, OVER_REGIONS)
 
 
 class _Lines:

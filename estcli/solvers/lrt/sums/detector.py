@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from estcli.method import Method
 from estcli.solvers.lrt.law import Detector
 from estcli.solvers.lrt.sums.law import SumLaw, area_of
 from estcli.solvers.lrt.sums.terms import Terms
 from estcli.solvers.lrt.sums.thinned import COARSE, FINE, Checked, checked
 
-METHOD = "exact law of the sum, through its saddle point"
+METHOD = Method(
+    "exact law of the sum, through its saddle point",
+    "The statistic is a sum of independent terms, whose law follows from that of each.",
+)
 
 
 def sum_detector(terms: Callable[[int], Sequence[Sequence[Terms]]], is_thinned: bool) -> Detector:
