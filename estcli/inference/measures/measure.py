@@ -10,6 +10,7 @@ import numpy as np
 
 from estcli.formula.expr import Array, Expr
 from estcli.inference.target import Variable
+from estcli.method import Method
 
 
 class Approximation(NamedTuple):
@@ -33,7 +34,7 @@ class Expectation(NamedTuple):
 class Measure(ABC):
     """exp(log_value) divided by its total. A quantity is an expression of the unknowns, of any shape."""
 
-    method: str
+    method: Method
     notes: Sequence[str] = ()
 
     @abstractmethod

@@ -20,9 +20,14 @@ from estcli.inference.measures.mass.search import Search
 from estcli.inference.measures.measure import Approximation, Expectation, Measure
 from estcli.inference.measures.weighted import Weighted
 from estcli.inference.target import Factor, Target, Variable
+from estcli.method import Method, joined
 
 MOST_VALUES = 32  # of one entry
 FEWEST_COMBINATIONS = 300  # with fewer, they may as well be listed
+
+BY_ENTRY = Method(
+    "exact sum entry by entry", "Given the other unknowns, the entries of a discrete list are independent."
+)
 
 
 def sum_out(search: Search, quantities: Sequence[Expr], normalize: Callable[[Target], Weighted]) -> Measure | None:
@@ -67,7 +72,7 @@ def _by_entry(factor: Factor, x: Variable) -> Expr | None:
 class Separated(Measure):
     def __init__(self, target: Target, x: Variable, values: np.ndarray, chances: Expr, rest: Weighted) -> None:
         self.target, self.x, self.values, self.chances, self.rest = target, x, values, chances, rest
-        self.method = ", ".join(filter(None, ["exact sum entry by entry", rest.method]))
+        self.method = joined(", ", filter(None, [BY_ENTRY, rest.method]))
         self.notes = rest.notes  # one list, which grows as questions are asked
         self._table, self._errors = (np.moveaxis(own, 0, -1) for own in rest.probability(chances))
 

@@ -15,9 +15,20 @@ from estcli.inference.target import Target, Variable
 from estcli.inference.unknown import impossible, span_of
 from estcli.line.integrals import integrate
 from estcli.line.mass import Mass
+from estcli.method import Method, joined
 
 _MOST_LISTED = 10_000  # values whose probabilities are given one by one
 _BATCH_TOLERANCE = 1e-6
+
+LISTED = Method("exact sum over every value (complete)", "The unknown has few enough values to add them all.")
+SUMMATION = Method(
+    "adaptive summation", "One whole number with many values is summed in panels, refined where the mass is."
+)
+QUADRATURE = Method("adaptive quadrature", "One continuous value is integrated in panels, refined where the mass is.")
+COMPLETE = Method("complete by interval bounds", "Bounds on the formula show that no mass that matters lies elsewhere.")
+UNPROVED = Method(
+    "not proved complete", "The formula couldn't be bounded tightly enough to rule out a very narrow peak."
+)
 
 
 def _entries(quantity: Expr) -> list[Expr]:
@@ -27,11 +38,8 @@ def _entries(quantity: Expr) -> list[Expr]:
 class SingleMeasure(Measure):
     def __init__(self, mass: Mass) -> None:
         self.mass = mass
-        if mass.is_listed:
-            self.method = "exact sum over every value (complete)"
-        else:
-            rule = "adaptive summation" if mass.span.is_discrete else "adaptive quadrature"
-            self.method = f"{rule}, {'complete by interval bounds' if mass.is_complete else 'not proved complete'}"
+        rule = SUMMATION if mass.span.is_discrete else QUADRATURE
+        self.method = LISTED if mass.is_listed else joined(", ", [rule, COMPLETE if mass.is_complete else UNPROVED])
 
     def log_total(self) -> Approximation:
         return Approximation(self.mass.log_total, self.mass.error)

@@ -22,6 +22,7 @@ from estcli.inference.measures.measure import Approximation, Expectation
 from estcli.inference.measures.points import Points
 from estcli.inference.measures.scales import Scales
 from estcli.inference.measures.weighted import Weighted
+from estcli.method import Method, joined
 from estcli.options import Options
 
 # Differences in sd between the last two rules. The finer one is usually far closer to the truth.
@@ -32,6 +33,15 @@ CHEAP_WORK = 3e7  # elementwise operations in a rule, past which less is asked o
 WORST = 0.03  # an error past which sampling would do better
 QUANTILE_ALLOWANCE = 300  # level sets converge half as fast in the exponent, and have no reported error to keep small
 FAINTEST = 1e-25  # a weight that only a slow tail makes a rule reach
+
+SUM = Method("exact sum", "Discrete unknowns with few enough values that matter are summed over.")
+TRAPEZOID = Method(
+    "trapezoid cubature", "At most three continuous unknowns need integrating, and their density is smooth."
+)
+NESTED = Method(
+    "nested adaptive quadrature", "At most three unknowns need integrating, and one lattice doesn't resolve them."
+)
+WHY_CLOSED = "Unknowns that enter linearly, with normal noise and normal or flat priors, integrate exactly."
 
 Question = Callable[[Points, "np.ndarray | None"], tuple[np.ndarray, np.ndarray]]  # last answer -> answer, scale
 
@@ -170,15 +180,16 @@ class Cubature(Weighted):
         unknowns = self.located.integrand.target.unknowns
         return np.array([x.distribution.support.is_discrete for x in unknowns for _ in range(x.symbol.size)])
 
-    def _describe(self) -> str:
+    def _describe(self) -> Method:
         integrand, parts = self.located.integrand, []
         if integrand.space.discrete:
-            parts.append("exact sum")
+            parts.append(SUM)
         if self.size:
-            parts.append("nested adaptive quadrature" if self._prefers_nested else "trapezoid cubature")
+            parts.append(NESTED if self._prefers_nested else TRAPEZOID)
         if integrand.block:
-            parts.append("closed form for the linear Gaussian part" if parts else "closed form (linear and Gaussian)")
-        return ", ".join(parts)
+            name = "closed form for the linear Gaussian part" if parts else "closed form (linear and Gaussian)"
+            parts.append(Method(name, WHY_CLOSED))
+        return joined(", ", parts)
 
     def log_total(self) -> Approximation:
         return Approximation(self.points.log_total, self.accuracy)

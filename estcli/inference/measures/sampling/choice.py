@@ -28,6 +28,7 @@ from estcli.inference.measures.sampling.draws import (
 )
 from estcli.inference.measures.sampling.importance import MOST_PARTS, adapt, sample_by_importance
 from estcli.inference.measures.scales import Scales
+from estcli.method import Method
 from estcli.numerics.diagnostics import r_hat
 from estcli.options import Options
 
@@ -37,6 +38,11 @@ MOST_DIVERGENT = 0.005
 WORST_R_HAT = 1.02
 HOPELESS = 100.0  # how many times its allowance the excess of R-hat over 1 can be, and still be worth a longer run
 LEAST_ITERATIONS = 120
+
+HAMILTONIAN = Method(
+    "Hamiltonian Monte Carlo", "Quadrature is out of reach, and no fitted proposal matched the density well enough."
+)
+METROPOLIS = Method("Metropolis sampling", "The discrete unknowns have too many combinations to sum.")
 
 
 def sample(search: Search, block: Block | None, quantities: Sequence[Expr], options: Options) -> Sample:
@@ -82,7 +88,7 @@ def _sample_by_chains(chains: Chains, located: Located, quantities: Sequence[Exp
         excess = (r_hat(np.concatenate([trace.u, trace.discrete], 2)).max() - 1) / (WORST_R_HAT - 1)
         factor = max(shortfall(points, scales, options), excess)
         if factor <= 1:
-            method = "Hamiltonian Monte Carlo" if integrand.size else "Metropolis sampling"
+            method = HAMILTONIAN if integrand.size else METROPOLIS
             return Sample(
                 points, scales, options, method, partial(bridge.log_total, integrand, chains.layout, trace, chains.rng)
             )

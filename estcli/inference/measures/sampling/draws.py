@@ -15,6 +15,7 @@ from estcli.inference.measures.measure import Approximation, Expectation
 from estcli.inference.measures.points import Points
 from estcli.inference.measures.scales import Scales
 from estcli.inference.measures.weighted import Weighted
+from estcli.method import Method
 from estcli.numerics.diagnostics import pareto_k, with_pareto_tail
 from estcli.options import Options
 
@@ -51,7 +52,7 @@ def shortfall(points: Points, scales: Scales, options: Options) -> float:
 
 class Sample(Weighted):
     def __init__(
-        self, points: Points, scales: Scales, options: Options, method: str, evidence: Callable[[], Approximation]
+        self, points: Points, scales: Scales, options: Options, method: Method, evidence: Callable[[], Approximation]
     ) -> None:
         self.points, self.scales, self.options, self.method, self._evidence = points, scales, options, method, evidence
         self.notes = []
@@ -116,7 +117,7 @@ def rough_sample(points: Points, scales: Scales, options: Options) -> Sample:
     def no_evidence() -> Approximation:
         raise NotConverged("The posterior's tails are too heavy for its total to be sampled.")
 
-    return Sample(points, scales, replace(options, tolerance=0.02), "a rough sample", no_evidence)
+    return Sample(points, scales, replace(options, tolerance=0.02), Method("a rough sample"), no_evidence)
 
 
 def drawn_from(points: Points, scales: Scales, options: Options) -> Sample:
@@ -129,4 +130,4 @@ def drawn_from(points: Points, scales: Scales, options: Options) -> Sample:
     draws = Points(
         Integrand(target, None, {}), points.resampled(np.random.default_rng(options.seed), count), np.zeros(count)
     )
-    return Sample(draws, scales, options, "independent draws", lambda: Approximation(points.log_total, 0.0))
+    return Sample(draws, scales, options, Method("independent draws"), lambda: Approximation(points.log_total, 0.0))

@@ -17,6 +17,7 @@ from estcli.inference.measures.measure import Approximation
 from estcli.inference.measures.points import Points
 from estcli.inference.measures.sampling.draws import GROUPS, MOST_NUMBERS, Sample, rough_sample, shortfall, tolerance
 from estcli.inference.measures.scales import Scales
+from estcli.method import Method
 from estcli.numerics.diagnostics import pareto_k
 from estcli.options import Options
 
@@ -27,6 +28,10 @@ WORST_K = 0.6
 MOST_EFFORT = 30  # draws for each effective one, past which chains are the quicker way
 WIDE_SHARE, WIDE_DF, WIDENING = 0.1, 3.0, 1.5  # a defensive part, which keeps the weights bounded in a long tail
 LEAST_WORK = 2e8  # elementwise operations: where draws are this cheap, more are taken than the tolerance needs
+
+IMPORTANCE = Method(
+    "importance sampling", "Quadrature is out of reach, and a fitted proposal passed the check on its weights."
+)
 
 
 class Batch(NamedTuple):
@@ -151,7 +156,7 @@ def sample_by_importance(
         is_trusted = points.weights.max() < 10 / count or pareto_k(points.weights) < WORST_K
         factor = shortfall(points, scales, options) if is_trusted else np.inf
         if factor <= 1:
-            return Sample(points, scales, options, "importance sampling", partial(_evidence, points))
+            return Sample(points, scales, options, IMPORTANCE, partial(_evidence, points))
         wanted, doublings = count * (1.15 * factor if is_trusted else 2), doublings + (factor > 4)
     return None
 
