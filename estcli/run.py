@@ -42,11 +42,12 @@ def as_failure(fault: Exception) -> Failure:
 
 
 class Runner:
-    """Runs any number of commands on one spec, whose Problem it builds once."""
+    """Runs any number of commands on one spec, whose Problem it builds once. `earlier` ran it with other settings."""
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, earlier: Runner | None = None) -> None:
         self.spec = spec
-        self.problem: Problem | Failure = attempt(lambda: build_problem(spec))
+        before = earlier.problem if earlier and isinstance(earlier.problem, Problem) else None
+        self.problem: Problem | Failure = attempt(lambda: build_problem(spec, before))
 
     def run(self, command: str, options: Options) -> Outcome:
         file, problem = self.spec.file, self.problem
@@ -63,9 +64,7 @@ class Runner:
     def with_explanation(self, outcome: Outcome) -> Outcome:
         from estcli.solvers.explain import explain
 
-        return self._adding(
-            outcome, "explanation", lambda problem: explain(self.spec, problem, outcome["command"], outcome)
-        )
+        return self._adding(outcome, "explanation", lambda problem: explain(problem, outcome["command"], outcome))
 
     def with_pictures(self, outcome: Outcome, options: Options) -> Outcome:
         from estcli.solvers.pictures import pictures

@@ -19,11 +19,12 @@ QUICK = 0.1  # seconds, after which a worker starts no more of the tasks that it
 
 
 class Performer:
-    """Does the tasks of one call. It reads a spec once for all the points of a sweep."""
+    """Does the tasks of one call. It reads and compiles a spec once for all the points of a sweep or a search."""
 
     def __init__(self, call: Call) -> None:
         self.call = call
         self.spec = lru_cache(maxsize=1)(self._read)
+        self._last: Runner | None = None
 
     def __reduce__(self) -> tuple[type, tuple[Call]]:
         return Performer, (self.call,)  # a worker that isn't forked reads the spec for itself
@@ -43,8 +44,15 @@ class Performer:
         return [self.perform(task) if i == 0 or time.monotonic() < deadline else None for i, task in enumerate(tasks)]
 
     def _read(self, path: str) -> Spec:
+        self._last = None
         spec = load_spec(path)
         return with_data(spec, self.call.data) if self.call.data else spec
+
+    def _runner(self, spec: Spec, point: Mapping[str, Setting]) -> Runner:
+        """Every point sets the same names, so each can be made from the last."""
+        spec = self._last.spec if self._last else with_settings(spec, self.call.settings)
+        self._last = Runner(with_settings(spec, point), self._last)
+        return self._last
 
     def _perform(self, task: Task) -> Outcome:
         call = self.call
@@ -55,8 +63,7 @@ class Performer:
         spec = self.spec(task.path)
 
         def runner(point: Mapping[str, Setting]) -> Runner:
-            settings = {**call.settings, **task.point, **point}
-            return Runner(with_settings(spec, settings) if settings else spec)
+            return self._runner(spec, {**task.point, **point})
 
         def answer() -> Outcome:
             if not call.search:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -24,7 +24,9 @@ AS_WRITTEN = syntax.Hypothesis(None, {}, {})
 
 
 class Assembler:
-    def __init__(self, spec: syntax.Spec) -> None:
+    """`earlier` is that of the same spec with other settings, and what those don't touch is taken over from it."""
+
+    def __init__(self, spec: syntax.Spec, earlier: Assembler | None = None) -> None:
         self.spec, self.labels, self.observed_names = spec, Labels(), spec.observed_names
         changes = [entry.value for entry in spec.hypotheses.values()]
         self.given_names = {name for change in changes for name in change.given}
@@ -33,6 +35,13 @@ class Assembler:
             for name, entry in laws.items():
                 self._labels_by_name.setdefault(name, []).extend(labels_of(entry.value))
         self.data = spec.data.using(self._columns()) if spec.data.files else spec.data
+        self._scopes: dict[Hashable, Scope] = {}
+        self._earlier_scopes: dict[Hashable, Scope] = {}
+        self._changed: set[str] = set()
+        if earlier and earlier.data.used == self.data.used:  # other columns may leave other rows
+            self.data, self.labels, self._earlier_scopes = earlier.data, earlier.labels, earlier._scopes
+            before = {**earlier.spec.let, **earlier.spec.observation}
+            self._changed = {name for name, x in {**spec.let, **spec.observation}.items() if x is not before.get(name)}
 
     def _columns(self) -> set[str]:
         """The names that stand for columns of the data."""
@@ -84,6 +93,9 @@ class Assembler:
         for name, entry in change.given.items():
             if isinstance(form := entry.value.form, syntax.Formula) and not is_random(entry.value, scope):
                 definitions[name] = self._fixed_value(name, form)
+        if (key := (change, *(shapes or {}).items())) in self._earlier_scopes:
+            scope.inherit(self._earlier_scopes[key], self._changed)
+        self._scopes[key] = scope
         return scope
 
     def _fixed_value(self, name: str, form: syntax.Formula) -> syntax.Formula:
@@ -130,10 +142,11 @@ class Assembler:
         model = Model(
             unknowns,
             observed,
-            scope.observation or None,
+            {y.name: scope.observation[y.name] for y in observed if y.name in scope.observation} or None,
             {name: scope.numbers(syntax.Name(name, entry.location)) for name, entry in spec.derived.items()},
             self.values_of_unknowns(scope, spec.start, "start"),
             next((spec.keys[key].location for key in ("likelihood", "joint", "hypotheses") if key in spec.keys), None),
+            scope.memo,
         )
         check_totals(model, scope)
         if spec.joint:

@@ -22,9 +22,9 @@ RECURSION_LIMIT = 30_000  # a name is worked out inside the first one that uses 
 
 
 class Problem:
-    def __init__(self, spec: syntax.Spec) -> None:
+    def __init__(self, spec: syntax.Spec, earlier: Problem | None = None) -> None:
         self.spec, self.title, self.side = spec, spec.title, spec.side
-        self._assembler = Assembler(spec)
+        self._assembler: Assembler = Assembler(spec, earlier._assembler if earlier else None)
         self.notes = self._assembler.data.notes  # what happened in reading the data
         if spec.moments and spec.moments.samples:
             self.notes += spec.moments.samples.using(x.text for x in spec.moments.unknown + spec.moments.observed).notes
@@ -117,6 +117,7 @@ class Problem:
         return compile_risk(self._assembler, self._scope, self.model)
 
 
-def build_problem(spec: syntax.Spec) -> Problem:
+def build_problem(spec: syntax.Spec, earlier: Problem | None = None) -> Problem:
+    """`earlier` is the same spec with other settings. Only what uses those is compiled again."""
     sys.setrecursionlimit(max(sys.getrecursionlimit(), RECURSION_LIMIT))
-    return Problem(spec)
+    return Problem(spec, earlier)

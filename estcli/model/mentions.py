@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import is_dataclass
 
 from estcli.spec import syntax
@@ -31,3 +31,16 @@ def names_behind(part: object, definitions: Mapping[str, object]) -> list[str]:
             found[name] = None
             pending += mentions(definitions.get(name))
     return list(found)
+
+
+def names_using(names: Iterable[str], definitions: Mapping[str, object]) -> set[str]:
+    """These names, those whose definitions use them, and so on."""
+    users: dict[str, list[str]] = {}
+    for user, definition in definitions.items():
+        for name in mentions(definition):
+            users.setdefault(name, []).append(user)
+    pending, found = list(names), set()
+    while pending:
+        found.add(name := pending.pop())
+        pending += users.pop(name, ())
+    return found

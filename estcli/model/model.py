@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from estcli.formula.structure import pick, substitute
 from estcli.formula.sums import total
 from estcli.inference.target import Factor, Target, Variable, ancestors_first
 from estcli.model.legality import illegal_variable
+from estcli.model.memo import Memo
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +44,7 @@ class Model:
     derived: Mapping[str, Expr] = field(default_factory=dict)
     start: Mapping[str, np.ndarray] = field(default_factory=dict)
     location: Location | None = None
+    memo: Memo = field(default_factory=Memo)
 
     @property
     def reported(self) -> dict[str, Expr]:
@@ -70,7 +72,7 @@ class Model:
 
     @cached_property
     def prior_factors(self) -> tuple[Factor, ...]:
-        return tuple(replace(_factor(x, x.symbol), prior_of=x.name) for x in self.unknowns)
+        return tuple(self.memo.get(("prior", x.name), (x,), partial(_prior_factor, x)) for x in self.unknowns)
 
     @cached_property
     def _observed_factors(self) -> tuple[Factor, ...]:
@@ -79,18 +81,13 @@ class Model:
             raise Inapplicable(
                 f"There is no observation: add what was seen of {names} under `observation`.", self.location
             )
-        return tuple(self._seen_factor(y, self.observation[y.name]) for y in self.observed)
-
-    def _seen_factor(self, y: Variable, seen: Observed) -> Factor:
-        parents = {name: own for name, own in (self.observation or {}).items() if name in y.distribution.names}
-        if censored := [name for name, own in parents.items() if own.is_censored]:
-            raise Invalid(f"`{y.name}` depends on `{censored[0]}`, whose exact values were not seen.", y.location)
-        distribution = (
-            y.distribution.given({name: own.values for name, own in parents.items()}) if parents else y.distribution
-        )
-        if seen.at_least is None or seen.at_most is None:
-            return _factor(replace(y, distribution=distribution), constant(seen.values), seen.counts)
-        return _censored_factor(distribution, seen.at_least, seen.at_most, seen.counts)
+        factors = []
+        for y in self.observed:
+            seen = self.observation[y.name]
+            parents = {name: own for name, own in self.observation.items() if name in y.distribution.names}
+            inputs = (y, seen, *parents.values())
+            factors.append(self.memo.get(("likelihood", y.name), inputs, partial(_seen_factor, y, seen, parents)))
+        return tuple(factors)
 
     def given(self, values: Mapping[str, Operand]) -> Model:
         """The model with these unknowns fixed."""
@@ -112,7 +109,9 @@ class Model:
 
     def prior_is_whole(self) -> bool:
         """Whether a proper prior has no real mass where a parameter is illegal."""
-        return self.has_proper_prior and illegal_variable(self) is None
+        return self.has_proper_prior and self.memo.get(
+            "whole", self.unknowns + self.observed, lambda: illegal_variable(self) is None
+        )
 
     def likelihood_factors(self, *, of_new_data: bool = False) -> tuple[Factor, ...]:
         self._require_density()
@@ -159,6 +158,20 @@ def _factor(x: Variable, value: Expr, counts: np.ndarray | None = None) -> Facto
     terms = broadcast(x.distribution.log_density(value), draws)
     log_value = total(terms) if counts is None else _total_where(terms, counts > 0, counts)
     return Factor(log_value, x.distribution, value, counts)
+
+
+def _prior_factor(x: Variable) -> Factor:
+    return replace(_factor(x, x.symbol), prior_of=x.name)
+
+
+def _seen_factor(y: Variable, seen: Observed, parents: Mapping[str, Observed]) -> Factor:
+    if censored := [name for name, own in parents.items() if own.is_censored]:
+        raise Invalid(f"`{y.name}` depends on `{censored[0]}`, whose exact values were not seen.", y.location)
+    if parents:
+        y = replace(y, distribution=y.distribution.given({name: own.values for name, own in parents.items()}))
+    if seen.at_least is None or seen.at_most is None:
+        return _factor(y, constant(seen.values), seen.counts)
+    return _censored_factor(y.distribution, seen.at_least, seen.at_most, seen.counts)
 
 
 def _total_where(terms: Expr, rows: np.ndarray, counts: np.ndarray | None) -> Expr:

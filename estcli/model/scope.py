@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from estcli.model.formulas import Formulas, located
 from estcli.model.functions import whole_number
 from estcli.model.labels import Labels
 from estcli.model.laws import compile_law
+from estcli.model.memo import Memo
+from estcli.model.mentions import names_behind, names_using
 from estcli.model.model import Observed
 from estcli.model.observations import ObservationReader, fits
 from estcli.spec import syntax
@@ -26,6 +29,7 @@ from estcli.spec.suggestions import listed, quote
 CONSTANTS = {"pi": np.pi, "e": np.e, "inf": np.inf}
 MAX_CASES = 10_000
 
+T = TypeVar("T")
 Joint = syntax.JointDensity | syntax.JointTable
 
 
@@ -59,11 +63,32 @@ class Scope(Formulas):
         self.definitions, self._failed = definitions, failed or {}
         self.variables: dict[str, Variable] = {}
         self.observation: dict[str, Observed] = {}
+        self.memo = Memo()
         self._known: dict[str, Expr | Invalid] = {}
+        self._laws: dict[tuple[syntax.Law | Joint, frozenset[str]], Any] = {}
         self._columns: dict[str, Expr] = {}
         self._bound: dict[str, Expr] = {}
         self._open: list[str] = []  # the names being worked out, outermost first
         self._reads_data = False
+
+    def inherit(self, earlier: Scope, changed: Set[str]) -> None:
+        """Take over all that was compiled at an earlier point of a sweep, unless it uses a name that has changed."""
+        stale = names_using(changed, self.definitions)
+        self._known = {name: x for name, x in earlier._known.items() if name not in stale and isinstance(x, Expr)}
+        self.variables = {name: x for name, x in earlier.variables.items() if name in self._known}
+        self.observation = {name: x for name, x in earlier.observation.items() if name in self._known}
+        self.memo, self._columns = earlier.memo, earlier._columns
+        for (law, own), compiled in earlier._laws.items():
+            others = {name: definition for name, definition in self.definitions.items() if name not in own}
+            if (changed - own).isdisjoint(names_behind(law, others)):
+                self._laws[law, own] = compiled
+
+    def once(self, law: syntax.Law | Joint, own: Set[str], compile_it: Callable[[], T]) -> T:
+        """The law of these variables, compiled. It is the same whatever is observed of them."""
+        if (key := (law, frozenset(own))) not in self._laws:
+            self._laws[key] = compile_it()
+        compiled: T = self._laws[key]
+        return compiled
 
     def defines(self, name: str) -> bool:
         return name in self.definitions or names_column(self.data, name)
@@ -168,7 +193,7 @@ class Scope(Formulas):
     def _variable(self, name: str, declared: Declared) -> Expr:
         law, size = declared.law, None
         if isinstance(law, syntax.Law):
-            distribution, size = compile_law(self, name, law), law.size
+            distribution, size = self.once(law, {name}, lambda: compile_law(self, name, law)), law.size
         else:
             from estcli.model.joint import joint_law
 
@@ -184,9 +209,13 @@ class Scope(Formulas):
             shape = seen.values.shape
         elif fits(shape, declared.shape):
             shape = declared.shape
-        symbol = self.labels.mark(variable(name, shape), labels)
-        self.variables[name] = Variable(symbol, distribution, declared.location, self.labels.decoding(labels))
-        return symbol
+
+        def declare() -> Variable:
+            symbol = self.labels.mark(variable(name, shape), labels)
+            return Variable(symbol, distribution, declared.location, self.labels.decoding(labels))
+
+        self.variables[name] = self.memo.get(("variable", name), (distribution, shape), declare)
+        return self.variables[name].symbol
 
     def _shape(self, distribution: Distribution, size: syntax.Formula | None) -> Shape:
         if size is None:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from estcli.formula.expr import Array
 from estcli.formula.program import Program
 from estcli.inference.target import Variable, ancestors_first
 from estcli.model.formulas import located
-from estcli.model.mentions import names_behind
 from estcli.model.scope import Declared, Scope
 from estcli.spec import syntax
 from estcli.spec.suggestions import Mistakes
@@ -27,10 +26,6 @@ if TYPE_CHECKING:
 TRIALS = 8  # values of the unknowns at which a total is checked
 
 
-# The points of a sweep share their syntax, so a law that passed needn't be integrated again until its inputs change.
-_passed: WeakKeyDictionary[syntax.Law, list[object]] = WeakKeyDictionary()
-
-
 def check_totals(model: Model, scope: Scope) -> None:
     variables, mistakes = model.unknowns + model.observed, Mistakes()
     for x in variables:
@@ -39,19 +34,15 @@ def check_totals(model: Model, scope: Scope) -> None:
             continue
         with mistakes, located(law.location):
             _check_whole(x.distribution, variables)
-            if _states_probabilities(law) and _passed.get(law) != (inputs := _inputs(x.name, law, scope)):
-                check_total(x.distribution, _typical(model, variables, x.distribution.names))
-                if x.distribution.is_proper:  # otherwise it may be the check that finds it improper
-                    _passed[law] = inputs
+            if _states_probabilities(law):
+                model.memo.get(("total", x.name), (x.distribution,), partial(_check_total, x.distribution, model))
             if x in model.observed and not x.distribution.is_proper:
                 raise Invalid(f"The likelihood of `{x.name}` has no finite total. Only a prior may be improper.")
     mistakes.raise_any()
 
 
-def _inputs(name: str, law: syntax.Law, scope: Scope) -> list[object]:
-    """All the syntax and data, apart from the law itself, on which its total depends."""
-    others = {other: definition for other, definition in scope.definitions.items() if other != name}
-    return [scope.data.files, *(others.get(other) for other in names_behind(law, others))]
+def _check_total(law: Distribution, model: Model) -> None:
+    check_total(law, _typical(model, law.names))
 
 
 def _states_probabilities(law: syntax.Law) -> bool:
@@ -63,13 +54,13 @@ def _states_probabilities(law: syntax.Law) -> bool:
     )
 
 
-def _typical(model: Model, variables: Sequence[Variable], names: Collection[str]) -> dict[str, Array]:
+def _typical(model: Model, names: Collection[str]) -> dict[str, Array]:
     """A few values of these variables and their ancestors: draws, or points inside the support of an improper prior."""
     if not names:
         return {}
     rng = np.random.default_rng(0)
     values: dict[str, Array] = {}
-    for x in ancestors_first(variables, of=names):
+    for x in ancestors_first(model.unknowns + model.observed, of=names):
         if model.observation and x.name in model.observation:
             values[x.name] = np.broadcast_to(model.observation[x.name].values, (TRIALS, *x.shape))
         elif x.distribution.is_proper:

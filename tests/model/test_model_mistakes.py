@@ -167,9 +167,11 @@ def test_examples_with_a_word_changed_compile_or_give_a_located_error(problem):
 
 def test_a_total_is_checked_again_when_a_setting_reaches_it(problem):
     first = problem(with_prior("{pdf: c*x, support: [0, 1]}").replace("t: [1, 2]", "c: 2*w"))
-    assert first.model.has_proper_prior and build_problem(with_settings(first.spec, {"y": 3.0})).model.observation
+    assert (
+        first.model.has_proper_prior and build_problem(with_settings(first.spec, {"y": 3.0}), first).model.observation
+    )
     with pytest.raises(Invalid, match="total"):
-        _ = build_problem(with_settings(first.spec, {"w": 3.0})).model
+        _ = build_problem(with_settings(first.spec, {"w": 3.0}), first).model
 
 
 @pytest.mark.parametrize(
