@@ -4,6 +4,7 @@ import math
 
 import pytest
 from pytest import approx
+from scipy import optimize, special
 
 EXPONENTIAL = "joint: {unknown: {x: [0, inf]}, observed: {y: [x, inf]}, pdf: exp(-y)}\nobservation: {y: 3}"
 SIMPLEX = """
@@ -118,3 +119,19 @@ def test_ml_from_two_observations_that_are_independent_given_the_unknown(run):
     """
     x = run("ml", text)["estimates"]["x"]
     assert abs(x["value"] - 2 / 3) <= x["error"] < 1e-7  # two exponential draws of rate x
+
+
+def test_ml_from_two_observations_that_are_coupled(run):
+    # Over y and z, exp(-x (1 + y)(1 + z)) totals E1(x) / x, so the score is 1/x - 6 + exp(-x) / (x E1(x)).
+    text = """
+        joint:
+          unknown: {x: [0, inf]}
+          observed: {y: [0, inf], z: [0, inf]}
+          pdf: x^4*exp(-x*(1 + y)*(1 + z))
+          normalize: true
+        observation: {y: 1, z: 2}
+    """
+    exact = optimize.brentq(lambda x: 1 / x - 6 + math.exp(-x) / (x * special.exp1(x)), 0.01, 1, xtol=1e-15)
+    result = run("ml", text)
+    assert abs(result["estimates"]["x"]["value"] - exact) <= result["estimates"]["x"]["error"] < 1e-8
+    assert result["log_likelihood"] == approx(math.log(exact / special.exp1(exact)) - 6 * exact, rel=1e-9)

@@ -1,6 +1,6 @@
 """A `joint` section as an ordinary model: by the chain rule, each variable has a law given those before it.
 
-`density` and `table` give those laws for the two forms, and `total` checks both.
+`density` and `table` give those laws for the two forms, and `total` checks both. `marginal` serves the likelihood.
 """
 
 from __future__ import annotations
@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary
 
 from estcli.distributions.base import Distribution
 from estcli.formula.expr import Expr, Operand
@@ -22,8 +21,6 @@ from estcli.spec import syntax
 
 if TYPE_CHECKING:
     from estcli.model.scope import Scope
-
-_densities: WeakKeyDictionary[Scope, JointDensity] = WeakKeyDictionary()
 
 
 def joint_law(scope: Scope, joint: syntax.JointDensity | syntax.JointTable, name: str) -> Distribution:
@@ -69,6 +66,12 @@ class JointModel(Model):
         log_value = self.log_density if of_new_data else self.at_observation(self.log_density)
         return Target(self.unknowns, (Factor(log_value),), self.start)
 
+    def log_likelihood(self, *, of_new_data: bool = False) -> Target:
+        if of_new_data or self.observation is None:
+            return super().log_likelihood(of_new_data=of_new_data)
+        log_value = self.density.log_likelihood([x.symbol for x in (*self.unknowns, *self.observed)])
+        return Target(self.unknowns, (Factor(self.at_observation(log_value)),), self.start)
+
     def given(self, values: Mapping[str, Operand]) -> Model:
         return Model(**_fields(self)).given(values)
 
@@ -98,6 +101,4 @@ def _fields(model: Model) -> dict:
 
 def _density(scope: Scope, joint: syntax.JointDensity) -> JointDensity:
     """One for all the variables of a scope, so that it is checked and totalled once."""
-    if scope not in _densities:
-        _densities[scope] = JointDensity(scope, joint)
-    return _densities[scope]
+    return scope.once(joint, set(_names(joint)), lambda: JointDensity(scope, joint))

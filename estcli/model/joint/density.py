@@ -77,9 +77,9 @@ class JointDensity:
         if formula.shape:
             raise Invalid(f"A joint density is a single number, not {describe_shape(formula.shape)}.", self._place)
         self.marginals = [exp(formula) if joint.density.is_log else formula]
-        points, self._is_in_order = self._probes()
-        self._check_sign(points)
-        self._integral_count = 0  # of those that have no closed form
+        self._points, self._is_in_order = self._probes()
+        self._check_sign(self._points)
+        self._integrals: dict[Expr, Expr] = {}  # the log of each that has no closed form -> its log integrand
         for axis in reversed(self.axes[1:]):
             self.marginals.insert(0, self._integral(self.marginals[0], axis))
         total, error = self._total()
@@ -88,27 +88,30 @@ class JointDensity:
 
     def _total(self) -> tuple[float, float]:
         """With its error. An integral of integrals is slow, but surer than cubature across a jump."""
-        if self._integral_count > 1 or (self._integral_count and not self.is_discrete and not self._has_jumps()):
+        if len(self._integrals) > 1 or (self._integrals and not self.is_discrete and not self._uses(kinks=False)):
             try:
                 return self._cubature()
             except NotConverged:
-                if self._integral_count > 1:
+                if len(self._integrals) > 1:
                     raise
         return float(evaluate(self._integral(self.marginals[0], self.axes[0]))), 0.0
 
-    def _has_jumps(self) -> bool:
-        from estcli.line.forms.features import STEPS
+    def _uses(self, *, kinks: bool) -> bool:
+        """Whether the formula has a step, or with `kinks`, a step or a kink."""
+        from estcli.line.forms.features import KINKS, STEPS
 
-        return any(x.op and x.op.name in STEPS for x in walk(self.marginals[-1:]))
+        return any(x.op and x.op.name in (STEPS | KINKS if kinks else STEPS) for x in walk(self.marginals[-1:]))
+
+    def _variables(self, axes: Sequence[_Axis]) -> tuple[Variable, ...]:
+        flat = "flat_integer" if self.is_discrete else "flat"
+        return tuple(Variable(x, make_family(flat, ends, {})) for x, *ends in axes)
 
     def _cubature(self) -> tuple[float, float]:
         """The total and its error, over all the variables at once."""
         from estcli.inference.measures.choice import normalize
 
-        flat = "flat_integer" if self.is_discrete else "flat"
-        unknowns = tuple(Variable(x, make_family(flat, ends, {})) for x, *ends in self.axes)
         try:
-            measure = normalize(Target(unknowns, (Factor(self._log_kernel),), {}), Options())
+            measure = normalize(Target(self._variables(self.axes), (Factor(self._log_kernel),), {}), Options())
         except NoAnswer as failure:
             return 0.0 if failure.reason == "impossible_observation" else math.inf, 0.0
         log_total, error = measure.log_total()
@@ -164,9 +167,14 @@ class JointDensity:
             return exact
         from estcli.line.nodes import log_integral
 
-        self._integral_count += 1
         outside, inside = _separated(_log(f), axis.symbol.name)
-        return exp(outside + log_integral(inside, *axis, self.is_discrete))
+        self._integrals[node := log_integral(inside, *axis, self.is_discrete)] = inside
+        return exp(outside + node)
+
+    def _is_nested(self, count: int) -> bool:
+        """Whether the marginal of the first variables holds an integral of integrals."""
+        integrands = [self._integrals[node] for node in walk([self.marginals[count]]) if node in self._integrals]
+        return any(node in self._integrals for node in walk(integrands))
 
     def _gauss_sum(self, f: Expr, axis: _Axis) -> Expr | None:
         """A polynomial's integral is a short Gauss sum, which is exact and is a polynomial of the ends in its turn."""
@@ -200,3 +208,18 @@ class JointDensity:
 
     def log_density(self, symbols: Sequence[Expr]) -> Expr:
         return self._in(self._log_kernel - math.log(self.total), symbols)
+
+    def log_likelihood(self, symbols: Sequence[Expr]) -> Expr:
+        """The log density of the observed variables, given the unknowns."""
+        return self._in(self._log_kernel - self._log_marginal(len(self.joint.unknown)), symbols)
+
+    def _log_marginal(self, count: int) -> Expr:
+        """Of the first variables. An integral of integrals is too slow to search over, so a lattice is tried first."""
+        if self._is_nested(count) and not self.is_discrete and not self._uses(kinks=True):
+            from estcli.model.joint.marginal import Marginal
+
+            kept = [axis.symbol for axis in self.axes[:count]]
+            log_total = Marginal(_log(self.marginals[-1]), self._variables(self.axes[count:]), kept).log_total
+            if np.isfinite(evaluate(log_total, {name: x[:8] for name, x in self._points.items()})).mean() > 0.5:
+                return log_total
+        return _log(self.marginals[count])
