@@ -89,7 +89,7 @@ class LmmseResult(NamedTuple):
     """The best estimator of the form gain @ y + offset."""
 
     estimates: Mapping[str, Estimate | None]
-    method: str
+    method: Method
     notes: Sequence[str] = ()
     covariance: Covariance | None = None
     observed: Mapping[str, int] | None = None  # variable -> how many entries of a gain are its own, in order
@@ -162,7 +162,7 @@ class RiskResult(NamedTuple):
     """Estimator -> unknown -> its risk. An estimator that has none maps to `None`, with a note."""
 
     estimators: Mapping[str, Mapping[str, Risk] | None]
-    method: str
+    method: Method
     notes: Sequence[str] = ()
     at: Mapping[str, Values] | None = None  # the true values; None for the average over the prior
     crlb: Mapping[str, Values] | None = None

@@ -1,15 +1,12 @@
 """`--explain`, and the notation that it prints."""
 
-import ast
 import json
-from pathlib import Path
 
 import pytest
 import yaml
 
-import estcli
 from estcli.cli.examples import examples
-from estcli.solvers.explain.methods import REASONS, reasons
+from estcli.outcome import RESULT_FIELDS
 
 
 def explained(run, command, prior, likelihood, more=""):
@@ -45,16 +42,6 @@ def test_a_spec_with_no_answer_is_explained_too(run):
 
 @pytest.mark.parametrize("path", examples(), ids=lambda path: path.stem)
 def test_each_method_in_the_gallery_has_its_reason(cli, path):
-    for command in REASONS.keys() & yaml.safe_load(path.read_text("utf-8"))["expect"]:
-        result = json.loads(cli(command, path, "--format", "json", "--tolerance", 0.1).stdout)
-        assert result["status"] != "ok" or reasons(command, result)[1:], result["method"]
-
-
-def test_each_reason_belongs_to_words_that_a_solver_still_uses():
-    package = Path(estcli.__file__).parent
-    files = [path for layer in ("solvers", "inference") for path in (package / layer).rglob("*.py")]
-    trees = [ast.parse(path.read_text("utf-8")) for path in files if path.parent.name != "explain"]
-    nodes = [node for tree in trees for node in ast.walk(tree)]
-    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
-    text = "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant) and node not in docstrings)
-    assert [words for table in REASONS.values() for words in table if words not in text] == []
+    for command in RESULT_FIELDS.keys() & yaml.safe_load(path.read_text("utf-8"))["expect"]:
+        result = json.loads(cli(command, path, "--format", "json", "--explain", "--tolerance", 0.1).stdout)
+        assert result["status"] != "ok" or result["explanation"]["Method"][1:], result["method"]

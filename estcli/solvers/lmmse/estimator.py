@@ -12,6 +12,7 @@ from estcli.errors import Inapplicable, NoAnswer, NotConverged
 from estcli.formula.derivatives import EPSILON
 from estcli.formula.expr import Expr
 from estcli.inference.space import Layout
+from estcli.method import Method, joined
 from estcli.model.joint import JointModel
 from estcli.model.legality import illegal_variable
 from estcli.model.model import Model, Observed
@@ -32,6 +33,9 @@ from estcli.solvers.lmmse.regression import Fit, Rows, regress
 
 MAX_DRAWN = 500  # values in one draw of the whole model
 MAX_GAINS = 10_000_000  # past this many, the repeats that `counts` stands for share one listed gain
+EXACT = Method("exact moments", "The model is affine or polynomial, so its moments follow from those of its parts.")
+GIVEN = Method("given moments", "The spec gives the means and covariances.")
+INTEGRATED = Method("moments by", "Some mean or variance is no low polynomial, so it is averaged over the prior.")
 
 
 class Estimator(NamedTuple):
@@ -43,7 +47,7 @@ class Estimator(NamedTuple):
     offset: np.ndarray
     error_root: np.ndarray  # R, with R R' the covariance of its error
     observed: Mapping[str, int]  # how many columns of the gain each observed variable has
-    method: str
+    method: Method
     notes: Sequence[str]
     is_sampled: bool  # whether any of its moments are
 
@@ -51,7 +55,7 @@ class Estimator(NamedTuple):
 def from_model(model: Model, quantities: Sequence[Expr], options: Options) -> Estimator:
     _check_applies(model)
     if isinstance(model, JointModel) and not any(map(features, quantities)) and (exact := model.exact_moments()):
-        return from_moments(exact, quantities)._replace(method="exact moments")
+        return from_moments(exact, quantities)._replace(method=EXACT)
     try:
         moments, parts = _propagated(model, quantities, options)
     except NoVariance as lack:
@@ -63,7 +67,7 @@ def from_model(model: Model, quantities: Sequence[Expr], options: Options) -> Es
         ) from None
     seen = model.observation or {}
     readings = {name: Reading(*own, moments.errors.noise, seen.get(name)) for name, own in parts.items()}
-    method = "moments by " + " and ".join(dict.fromkeys(moments.methods)) if moments.methods else "exact moments"
+    method = joined(" ", [INTEGRATED, joined(" and ", moments.methods)]) if moments.methods else EXACT
     return _estimator([moments.expand(x) for x in quantities], readings, method, moments.errors)
 
 
@@ -91,7 +95,7 @@ def from_moments(moments: Moments, quantities: Sequence[Expr]) -> Estimator:
     seen = {name: Observed(values) for name, values in (moments.observation or {}).items()}
     readings = {y.name: Reading(known[y.name], np.zeros((1, 1)), 0.0, seen.get(y.name)) for y in moments.observed}
     targets = [expand(x, lambda leaf: known[leaf.name]) for x in quantities]
-    return _estimator(targets, readings, "given moments", RelativeErrors(16 * EPSILON * len(moments.cov)))
+    return _estimator(targets, readings, GIVEN, RelativeErrors(16 * EPSILON * len(moments.cov)))
 
 
 def _check_applies(model: Model) -> None:
@@ -115,7 +119,7 @@ def _check_applies(model: Model) -> None:
 
 
 def _estimator(
-    targets: list[Expansion], readings: dict[str, Reading], method: str, relative: RelativeErrors
+    targets: list[Expansion], readings: dict[str, Reading], method: Method, relative: RelativeErrors
 ) -> Estimator:
     ys = list(readings.values())
     terms, loadings = aligned([*targets, *(y.signal for y in ys)])

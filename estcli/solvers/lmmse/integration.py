@@ -18,6 +18,7 @@ from estcli.formula.structure import substitute
 from estcli.inference.measures.choice import normalize
 from estcli.inference.space import Layout
 from estcli.inference.target import Variable
+from estcli.method import Method
 from estcli.model.model import Model
 from estcli.options import Options
 from estcli.solvers.lmmse.covariances import measured_moments
@@ -26,13 +27,14 @@ from estcli.solvers.lmmse.polynomials import Terms
 from estcli.solvers.lmmse.sampling import SAMPLING, sampled_mean, sampled_moments
 
 MAX_WIDE, MAX_ENTRIES = 3, 16  # for quadrature and sums: values that are continuous or endless, and all values
-ENTRYWISE, ENTRY_ERROR = "quadrature over each entry", 1e-11
+ENTRYWISE = Method("quadrature over each entry", "It acts on each entry of a list of independent values by itself.")
+ENTRY_ERROR = 1e-11
 
 
 class Integrated(NamedTuple):
     expansions: list[Expansion]
     relative_error: float  # of the covariances
-    method: str
+    method: Method
 
 
 def _without_formulas(prior: Model, quantity: Expr) -> tuple[Model, Expr]:
@@ -45,7 +47,7 @@ def _without_formulas(prior: Model, quantity: Expr) -> tuple[Model, Expr]:
     return prior.given(formulas) if formulas else prior, substitute(quantity, formulas)
 
 
-def integrate_mean(variables: Sequence[Variable], quantity: Expr, options: Options) -> tuple[Array, Array, str]:
+def integrate_mean(variables: Sequence[Variable], quantity: Expr, options: Options) -> tuple[Array, Array, Method]:
     """The mean, its error, and the method."""
     if _is_entrywise(variables, [quantity]):
         mean, size = (_expect_entries(variables[0], x) for x in (quantity, absolute(quantity)))

@@ -18,6 +18,7 @@ from estcli.distributions.base import Distribution
 from estcli.formula.arrays import broadcast
 from estcli.formula.expr import Array, Expr, walk
 from estcli.inference.target import Variable, ancestors_first
+from estcli.method import Method
 from estcli.model.joint import JointModel
 from estcli.model.model import Model
 from estcli.options import Options
@@ -50,7 +51,7 @@ class Propagation:
     def __init__(self, model: Model, quantities: Sequence[Expr], options: Options, *, draws_data: bool = False) -> None:
         """With `draws_data`, the moments are those of draws from the whole model, and need no conditional means."""
         self.variables, self.options, self.terms = model.unknowns + model.observed, options, Terms()
-        self.methods: list[str] = []  # of the integrals that were needed
+        self.methods: list[Method] = []  # of the integrals that were needed
         self.errors = RelativeErrors()
         self._known: dict[str | Expr, Expansion] = {}
         self._products = Products(self.variables)

@@ -11,12 +11,13 @@ from estcli.errors import NotConverged
 from estcli.formula.derivatives import EPSILON
 from estcli.formula.expr import Array, Expr, walk
 from estcli.formula.program import Program
+from estcli.method import Method
 from estcli.model.model import Model
 from estcli.numerics.diagnostics import pareto_k
 from estcli.options import Options
 from estcli.solvers.lmmse.expansion import covariance_root
 
-SAMPLING = "sampling the prior"
+SAMPLING = Method("sampling the prior", "Quadrature is out of reach, so the model is drawn from directly.")
 DRAWS, MIN_DRAWS, MAX_DRAWS = 400_000, 10_000, 40_000_000
 TOLERANCE = 0.01  # the `--tolerance` at which there are DRAWS draws
 BATCH_NUMBERS, MAX_NUMBERS, MAX_PRODUCTS = 2_000_000, 200_000_000, 5e10
@@ -28,7 +29,7 @@ class ListMoments(NamedTuple):
     error: np.ndarray
     loadings: np.ndarray
     relative_error: float  # of the covariances
-    method: str
+    method: Method
 
 
 def has_integral(x: Expr) -> bool:

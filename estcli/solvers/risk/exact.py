@@ -12,6 +12,7 @@ import numpy as np
 from estcli.errors import NotConverged
 from estcli.formula.expr import Array
 from estcli.inference.target import Variable, ancestors_first, support_box
+from estcli.method import Method
 from estcli.numerics.adaptive import Integrator
 from estcli.solvers.risk.estimators import Data
 from estcli.solvers.risk.experiment import Averages, Experiment
@@ -23,6 +24,8 @@ CLEARANCE = 1e-4  # of the draws' central spread, left between the first panels 
 MAX_OUTCOMES, MAX_NUMBERS = 70_000, 10_000_000
 MAX_INTEGRATED = 2  # continuous unknowns: beyond these, a posterior for each data set costs more than simulating
 SHARES = (0, 1e-4, 1e-3, 0.01, 0.1, 0.3)  # of the pilot draws, below the first edges
+FEW_OUTCOMES = "The data are discrete, with few enough outcomes that matter to add them all."
+ONE_NUMBER = "One number is observed, so the errors are averaged over it directly."
 
 
 class Outcomes(NamedTuple):
@@ -49,10 +52,10 @@ def _exact_averages(experiment: Experiment) -> Averages | None:
     if (outcomes := sample_space(experiment)) is None:
         return None
     totals = experiment.weighted_losses(*outcomes).sum(axis=0)
-    return _averages(totals, np.zeros(len(totals)), "exact sum over the sample space")
+    return _averages(totals, np.zeros(len(totals)), Method("exact sum over the sample space", FEW_OUTCOMES))
 
 
-def _averages(totals: np.ndarray, errors: np.ndarray, method: str) -> Averages | None:
+def _averages(totals: np.ndarray, errors: np.ndarray, method: Method) -> Averages | None:
     missing = abs(totals[0] - 1)
     if not (missing <= MAX_MISSING + errors[0] and errors[0] <= MAX_DOUBT):
         return None
@@ -93,7 +96,7 @@ def _over_one_number(experiment: Experiment, y: Variable) -> Averages | None:
     spacing = 16 * np.spacing(abs(np.median(draws)))
     allowed = partial(_allowed, spacing, np.ptp(np.quantile(draws, [0.25, 0.75])) or step)
     totals = Integrator(losses, allowed, is_discrete).total(edges, low, high)
-    return _averages(*totals, f"exact {'sum' if is_discrete else 'integral'} over {y.name}")
+    return _averages(*totals, Method(f"exact {'sum' if is_discrete else 'integral'} over {y.name}", ONE_NUMBER))
 
 
 def _lattice(experiment: Experiment, y: Variable) -> tuple[Array, Array, Array, Array] | None:

@@ -15,6 +15,7 @@ from estcli.formula.expr import Array, Expr, constant, fresh_variable, variable
 from estcli.formula.program import Program
 from estcli.inference.measures.choice import normalize_each
 from estcli.inference.space import Layout
+from estcli.method import Method
 from estcli.model.model import Model
 from estcli.options import Options
 from estcli.solvers.risk.estimators import Data, Estimator
@@ -31,7 +32,7 @@ class Averages(NamedTuple):
     mse: np.ndarray
     error: np.ndarray  # of mse
     failing: np.ndarray  # the probability that there is no estimate
-    method: str
+    method: Method
     notes: tuple[str, ...] = ()
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from estcli.errors import NotConverged
 from estcli.formula.budget import budget
+from estcli.method import Method
 from estcli.solvers.risk.estimators import Solved
 from estcli.solvers.risk.experiment import Averages, Experiment
 from estcli.solvers.risk.subsampling import Errors, Subsampler
@@ -18,6 +19,7 @@ USUAL_DRAWS, USUAL_ALLOWANCE = 130_000, 2  # light-tailed errors need no more, a
 DRAWING_WORK, AVERAGING_WORK = 20, 300  # of one drawn number, and of one error
 FEW = 30  # the largest draws, which show whether a tail goes on or is a cluster of outliers
 HEAVY = 0.85  # a tail exponent from which a sample can't tell a finite mean from an infinite one
+REASON = "The sample space is too large to integrate or sum over, so all estimators get the same draws."
 
 
 def simulated_averages(experiment: Experiment) -> Averages:
@@ -98,7 +100,7 @@ def _averages(experiment: Experiment, errors: Errors, tolerance: float) -> tuple
         )
         mse[lags], bias[lags], error[lags], reached[lags] = known[lags], 0, 1e-6 * known[lags], 0
     failing = (errors.weights * ~np.isfinite(errors.best)).mean(axis=0)
-    return Averages(bias, mse, error, failing, f"simulation of {count:,} draws"), reached.max()
+    return Averages(bias, mse, error, failing, Method(f"simulation of {count:,} draws", REASON)), reached.max()
 
 
 def _tail_exponent(rising: np.ndarray, count: int) -> np.ndarray:

@@ -1,0 +1,64 @@
+"""The expression that a command maximises or integrates, and why by its method."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from estcli.inference.target import Variable
+from estcli.model.model import Model
+from estcli.outcome import Outcome
+from estcli.solvers.explain.description import draw_count
+from estcli.solvers.explain.notation import written
+
+if TYPE_CHECKING:
+    from estcli.model.build import Problem
+
+
+def method_lines(command: str, result: Outcome) -> list[str]:
+    if result["status"] != "ok":
+        return [f"{command}: no method gave an answer"]
+    return [f"{command}: {result['method']}", *(f"  {reason}" for reason in result["method"].reasons)]
+
+
+def _log_terms(model: Model, variables: tuple[Variable, ...]) -> str:
+    terms = []
+    for x in variables:
+        count, parents = draw_count(x, (model.observation or {}).get(x.name)), ", ".join(sorted(x.distribution.names))
+        term = f"log f({x.name}{'[i]' * (count > 1)}{f' | {parents}' if parents else ''})"
+        terms.append(f"sum of {count:,} terms {term}" if count > 1 else term)
+    return " + ".join(terms)
+
+
+def computed_lines(command: str, problem: Problem, model: Model | None, result: Outcome) -> list[str]:
+    if command == "lmmse" or model is None:
+        return ["lmmse: E[X] + Cov(X, Y) Cov(Y)^-1 (y - E[Y]), for the unknowns X and all the observed values Y"]
+    unknowns, data = (", ".join(x.name for x in own) for own in (model.unknowns, model.observed))
+    log_joint = _log_terms(model, model.unknowns + model.observed)
+    if command == "map":
+        return [f"map: the maximum over {unknowns} of {log_joint}"]
+    if command == "ml":
+        return [f"ml: the maximum over {unknowns}, within the prior's support, of {_log_terms(model, model.observed)}"]
+    if command == "mmse":
+        return [
+            f"mmse: for each unknown x, (integral of x g) / (integral of g), over {unknowns}",
+            f"  log g = {log_joint}",
+        ]
+    if command == "risk":
+        over = f"{data}, at the true value" if problem.risk.at else f"{unknowns} and {data}"
+        return [f"risk: the mean of estimate - truth, and of its square, over {over}"]
+    return list(_test_lines(problem, data, result))
+
+
+def _test_lines(problem: Problem, data: str, result: Outcome) -> Iterator[str]:
+    names, test = [own.name for own in problem.hypotheses], problem.spec.test
+    if len(names) > 2:
+        yield f"lrt: f({data} | h) for each hypothesis h, weighted by the rule's probabilities and costs"
+    elif test and test.statistic:
+        yield f"lrt: says {names[1]} where {written(test.statistic)} is above the threshold"
+    else:
+        yield f"lrt: says {names[1]} where f({data} | {names[1]}) / f({data} | {names[0]}) is above the threshold"
+    for own in problem.hypotheses:
+        if free := ", ".join(x.name for x in own.model.without_idle_unknowns().unknowns):
+            is_maximised = "fits" in result or "df" in result or not own.model.has_proper_prior
+            yield f"  under {own.name}, f is {'maximised' if is_maximised else 'averaged'} over {free}"
