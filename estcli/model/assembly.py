@@ -206,7 +206,7 @@ def _joint_labels(values: object) -> tuple[str, ...]:
 
 
 def _before_data(scope: Scope, name: str) -> Variable:
-    """An unknown whose prior, if it is set from the data as in `normal(mean(y), sd=10)`, holds their values."""
+    """An unknown whose prior, if it uses an observed variable, holds the values that were seen."""
     x = scope.variables[name]
     observed = [y for y in x.distribution.names if getattr(scope.definitions.get(y), "is_observed", False)]
     if not observed:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -73,15 +74,18 @@ class Scope(Formulas):
 
     def inherit(self, earlier: Scope, changed: Set[str]) -> None:
         """Take over all that was compiled at an earlier point of a sweep, unless it uses a name that has changed."""
-        stale = names_using(changed, self.definitions)
+        self.memo, self._columns = earlier.memo, earlier._columns
+        stale = self.memo.get("stale", (changed,), lambda: names_using(changed, self.definitions))
         self._known = {name: x for name, x in earlier._known.items() if name not in stale and isinstance(x, Expr)}
         self.variables = {name: x for name, x in earlier.variables.items() if name in self._known}
         self.observation = {name: x for name, x in earlier.observation.items() if name in self._known}
-        self.memo, self._columns = earlier.memo, earlier._columns
-        for (law, own), compiled in earlier._laws.items():
-            others = {name: definition for name, definition in self.definitions.items() if name not in own}
-            if (changed - own).isdisjoint(names_behind(law, others)):
-                self._laws[law, own] = compiled
+        for key, compiled in earlier._laws.items():
+            if self.memo.get(key, (changed,), partial(self._is_untouched, *key, changed)):
+                self._laws[key] = compiled
+
+    def _is_untouched(self, law: syntax.Law | Joint, own: Set[str], changed: Set[str]) -> bool:
+        others = {name: definition for name, definition in self.definitions.items() if name not in own}
+        return (changed - own).isdisjoint(names_behind(law, others))
 
     def once(self, law: syntax.Law | Joint, own: Set[str], compile_it: Callable[[], T]) -> T:
         """The law of these variables, compiled. It is the same whatever is observed of them."""
@@ -123,14 +127,21 @@ class Scope(Formulas):
         if definition is None:
             return self._constant(name, location)
         if name in self._open:
-            cycle = " → ".join(f"`{link}`" for link in [*self._open[self._open.index(name) :], name])
-            raise Invalid(f"These are defined in a circle: {cycle}. Break the cycle.", location)
+            raise self._circle([*self._open[self._open.index(name) :], name], location)
         if name not in self._known:
             self._define(name, definition)
         known = self._known[name]
         if isinstance(known, Invalid):
             raise known
         return known
+
+    def _circle(self, names: list[str], location: Location) -> Invalid:
+        seen = [name for name in names if getattr(self.definitions[name], "is_observed", False)]
+        fix = "Break the cycle."
+        if len(set(names)) > len(set(seen)) > 0:
+            values = f'`column("{seen[0]}")`' if self.data.has(seen[0]) else "a name of their own under `let`"
+            fix += f" To use the observed values of `{seen[0]}` here, call them by {values}."
+        return Invalid(f"These are defined in a circle: {' → '.join(map(quote, names))}. {fix}", location)
 
     @contextmanager
     def binding(self, symbols: Mapping[str, Expr]) -> Iterator[None]:

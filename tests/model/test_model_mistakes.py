@@ -183,3 +183,10 @@ def test_a_total_is_checked_again_when_a_setting_reaches_it(problem):
 )
 def test_the_advice_fits_the_place(run, text, advice):
     assert advice in run("map", text)["message"]
+
+
+def test_a_prior_set_from_its_own_data_is_told_how(problem, mistakes):
+    text = "data: d.csv\nprior: {m: 'normal(mean(y), sd=1)'}\nlikelihood: {y: 'normal(m, sd=1)'}"
+    assert '`column("y")`' in mistakes(text, "y\n1\n5\n")[0].message
+    prior = problem(text.replace("mean(y)", 'mean(column("y"))'), "y\n1\n5\n").model.unknowns[0].distribution
+    assert prior.mean().value == 3

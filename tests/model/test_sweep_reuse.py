@@ -40,9 +40,13 @@ def test_a_mistake_at_one_point_stays_there(run):
 
 
 def test_a_prior_set_from_the_data_follows_them(run):
-    text = NORMAL.replace("normal(m,", "normal(2*y,")
-    points = run("mmse", text, "--sweep", "y=1,5", "--jobs", 1)
-    assert [point["estimates"]["x"]["value"] for point in points] == pytest.approx([1.2, 6])
+    text = """
+        prior: {x: "normal(2*w, sd=1)"}
+        likelihood: {w: "normal(0, sd=1)", y: "normal(x, sd=1)"}
+        observation: {w: 0, y: 3}
+    """
+    points = run("mmse", text, "--sweep", "w=1,5", "--jobs", 1)
+    assert [point["estimates"]["x"]["value"] for point in points] == pytest.approx([2.5, 6.5])
 
 
 def test_each_hypothesis_follows_the_sample_size(run):
