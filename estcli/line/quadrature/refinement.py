@@ -12,6 +12,7 @@ from estcli.numerics.precision import EPSILON
 
 _WORK, _MOST_PANELS, _LEAST_PANELS, _BATCH_PANELS = 6e8, 120_000, 150, 2_000
 _MOST_ROUNDS = 60
+_SLIGHT = 1e-2  # a relative error that rounding may explain
 
 
 def refine(found: Survey, tolerance: float) -> tuple[Panels, Totals]:
@@ -60,15 +61,18 @@ def _first_stretches(found: Survey, most: float) -> Stretches:
 
 
 def _learn_noise(rays: Rays, panels: Panels, is_open: np.ndarray) -> None:
-    """The rounding of f, and of the nodes themselves, in panels that look smooth but for a little noise."""
-    rows = (is_open & np.isnan(panels.noise) & (panels.error[0] < 1e-2 * panels.size[0])).nonzero()[0]
+    """The rounding of f and of the nodes, where it explains a panel that looks smooth, or swamps one that doesn't."""
+    rows = (is_open & np.isnan(panels.noise)).nonzero()[0]
     if len(rows):
         node = np.clip(np.abs(panels.mass[:, rows]).argmax(0), 1, RULE.order - 2)
         offset = panels.offset[node, rows]
         steepness = np.abs(panels.value[node + 1, rows] - panels.value[node - 1, rows])
         steepness /= panels.offset[node + 1, rows] - panels.offset[node - 1, rows]
-        noise = rays.noise(panels.ray[rows], offset) + EPSILON * np.abs(offset) * steepness
-        panels.noise[rows] = np.where(noise < 1e-2, noise, 0)
+        of_f = rays.noise(panels.ray[rows], offset)
+        noise = of_f + EPSILON * np.abs(offset) * steepness
+        is_slight = (noise < _SLIGHT) & (panels.error[0, rows] < _SLIGHT * panels.size[0, rows])
+        is_swamped = of_f > 1 + _SLIGHT * np.abs(panels.value[node, rows])
+        panels.noise[rows] = np.where(is_slight, noise, np.where(is_swamped, np.inf, 0))
 
 
 def _split(found: Survey, panels: Panels) -> Stretches:
