@@ -13,7 +13,8 @@ from estcli.errors import Invalid
 from estcli.report.layout import Block, Line, Verbatim
 from estcli.report.text import printable
 from estcli.report.verdicts import Complaint
-from estcli.spec.text import read_text
+from estcli.spec import limits
+from estcli.spec.text import decode_data, read_bytes
 
 
 def mistake_blocks(complaints: list[Complaint], width: int) -> Iterator[Block]:
@@ -29,7 +30,8 @@ def mistake_blocks(complaints: list[Complaint], width: int) -> Iterator[Block]:
 
 def _text_of(file: str) -> str:
     try:
-        return read_text(file) if os.path.isfile(file) else ""  # a pipe can't be read again
+        is_pipe = not os.path.isfile(file)  # which can't be read again
+        return "" if is_pipe else decode_data(read_bytes(file, limits.DATA_BYTES, None), file)
     except Invalid:
         return ""
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from os.path import basename
 from typing import TYPE_CHECKING
 
@@ -13,38 +15,32 @@ from estcli.errors import Invalid, Location
 from estcli.spec import limits
 from estcli.spec.suggestions import listed, quote, suggest
 from estcli.spec.syntax import Array
-from estcli.spec.text import read_bytes
+from estcli.spec.text import read_bytes, too_large
 
 if TYPE_CHECKING:
-    from estcli.spec.files.columns import Column, Selection, Source
+    from estcli.spec.files.columns import Column, Selection
+    from estcli.spec.files.formats import Source
 
 
+@dataclass(eq=False, repr=False)
 class DataFile:
     """One file, with what has been read from it so far. `location` is where the spec names it."""
 
-    def __init__(
-        self,
-        path: str,
-        location: Location | None,
-        drops_missing: bool = False,
-        decimal: str | None = None,
-        contents: bytes | None = None,
-    ) -> None:
-        self.path, self.location, self.contents = path, location, contents
-        self.drops_missing, self.decimal = drops_missing, decimal
-        self._source: Source | None = None
-        self._selections: dict[tuple[tuple[str, ...], bool], Selection] = {}
+    path: str
+    location: Location | None
+    drops_missing: bool = False
+    decimal: str | None = None
+    contents: bytes | None = None
+    _selections: dict[tuple[tuple[str, ...], bool], Selection] = field(default_factory=dict, init=False)
 
     def _bytes(self) -> bytes:
         return read_bytes(self.path, limits.DATA_BYTES, self.location) if self.contents is None else self.contents
 
-    @property
+    @cached_property
     def source(self) -> Source:
-        if self._source is None:
-            from estcli.spec.files.formats import open_source
+        from estcli.spec.files.formats import open_source
 
-            self._source = open_source(self._bytes(), self.path, self.decimal)
-        return self._source
+        return open_source(self._bytes(), self.path, self.decimal)
 
     def select(self, names: tuple[str, ...], as_text: bool = False) -> Selection:
         if (names, as_text) not in self._selections:
@@ -74,14 +70,16 @@ class Data:
             return Data((DataFile(path, None),))
         contents = sys.stdin.buffer.read(limits.DATA_BYTES + 1)
         if len(contents) > limits.DATA_BYTES:
-            raise Invalid(f"Standard input is larger than the limit of {limits.DATA_BYTES // 2**20:,} MB.")
+            raise too_large("Standard input", limits.DATA_BYTES)
         return Data((DataFile("<stdin>", None, contents=contents),))
 
     def read_like(self, model: DataFile) -> Data:
-        options = model.drops_missing, model.decimal
-        if all((file.drops_missing, file.decimal) == options for file in self.files):
+        """With its `missing` and `decimal`. Where they are the same, what has been read is kept."""
+        if all((file.drops_missing, file.decimal) == (model.drops_missing, model.decimal) for file in self.files):
             return self
-        return Data(tuple(DataFile(file.path, file.location, *options, file.contents) for file in self.files))
+        return Data(
+            tuple(replace(file, drops_missing=model.drops_missing, decimal=model.decimal) for file in self.files)
+        )
 
     @property
     def names(self) -> list[str]:

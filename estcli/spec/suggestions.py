@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from types import TracebackType
 from typing import TypeVar
+from unicodedata import normalize
 
 from estcli.errors import Invalid
 
@@ -19,7 +20,7 @@ def closest(word: str, choices: Iterable[str], synonyms: Mapping[str, str] | Non
     from difflib import get_close_matches
 
     folded = {choice.casefold(): choice for choice in choices}
-    word = word.casefold()[:100]
+    word = normalize("NFKC", word[:100]).casefold()
     meant = (synonyms or {}).get(word, word).casefold()
     near = [meant] if meant in folded else get_close_matches(word, folded, n=1, cutoff=0.65)
     return folded[near[0]] if near else None

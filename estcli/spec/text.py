@@ -21,8 +21,12 @@ def read_bytes(path: str, limit: int, location: Location | None) -> bytes:
     except (OSError, ValueError) as error:
         raise Invalid(f"`{path}` can't be read: {getattr(error, 'strerror', error)}.", location) from None
     if max(size, len(raw)) > limit:
-        raise Invalid(f"`{path}` is larger than the limit of {limit // 2**20:,} MB.", location)
+        raise too_large(f"`{path}`", limit, location)
     return raw
+
+
+def too_large(subject: str, limit: int, location: Location | None = None) -> Invalid:
+    return Invalid(f"{subject} is larger than the limit of {limit // 2**20:,} MB.", location)
 
 
 def _similar_file(path: str) -> str:
@@ -55,16 +59,14 @@ def decode_data(raw: bytes, file: str) -> str:
     """A data file's text, from UTF-8, UTF-16 or Windows-1252."""
     from charset_normalizer import from_bytes
 
-    readings = from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10, preemptive_behaviour=False)
-    best = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)  # nearly any bytes are cp1252
-    if best is None:
-        raise Invalid(f"`{file}` is not UTF-8, UTF-16 or Windows-1252 text. Save it as CSV in UTF-8.", Location(file))
-    return str(best)
-
-
-def read_text(path: str) -> str:
-    """The text of a spec or a data file, for showing a line of it."""
-    return decode_data(read_bytes(path, limits.DATA_BYTES, None), path)
+    # The first that fits is wanted. Judged as prose, by more than its first byte, a table in UTF-8 may pass for cp1252.
+    best = from_bytes(
+        raw, steps=1, chunk_size=1, threshold=10, cp_isolation=["utf_8", "utf_16", "cp1252"], preemptive_behaviour=False
+    ).best()
+    if best is None or "\0\n\0" in (text := str(best))[: 2**16]:
+        message = f"`{file}` is not text in UTF-8, Windows-1252, or UTF-16 with a byte-order mark. Save it as UTF-8."
+        raise Invalid(message, Location(file))
+    return text
 
 
 def location_at(file: str, text: str, offset: int) -> Location:

@@ -73,6 +73,8 @@ def test_a_saved_table_gives_the_clean_values(contents):
         ("Life test, March\n" + ONE_COLUMN.replace(".", ","), "1 row above the header"),
         ("Operator,Ann\nYear,2026\n" + CLEAN, "2 rows above the header"),
         (CLEAN.replace("A,", ",(h)\nA,"), "1 row of units in life.csv (line 2)"),
+        (CLEAN.replace("A,", ",-\nA,"), "1 row of units"),
+        (CLEAN + "Subtotal,1\n\nTotal:,2\n,\n", "2 rows of totals in life.csv (lines 5, 7)"),
         (CLEAN.replace("B,", "\n,\nB,"), "2 empty rows in life.csv (lines 3, 4)"),
         (ONE_COLUMN.replace("-", "\n-"), "1 empty row"),
         (CLEAN.replace("B,", "#X,5\nB,"), "1 comment row"),
@@ -216,16 +218,39 @@ def test_other_data_keeps_the_specs_options():
 
 
 @pytest.mark.parametrize("separator", [",", ";", "\t", " "])
-def test_odd_rows_in_a_long_table_keep_it_on_the_fast_path_with_its_lines_right(tmp_path, monkeypatch, separator):
-    monkeypatch.setattr("estcli.spec.files.body.Body.rows", None)
-    lines = ["n,y", "(s),(mV)", *(f"{i},{i}.5" for i in range(3, 30_001))]
+def test_odd_rows_in_a_long_table_leave_it_read_as_numbers_with_its_lines_right(tmp_path, separator):
+    lines = ["n,y", "(s),(mV)", *(f"{i},{i}.5" for i in range(3, 30_001)), "Total,9"]
     lines[9], lines[19_999], lines[24_999] = "", "# restarted", ","
     (path := tmp_path / "long.csv").write_text("\n".join(lines).replace(",", separator))
     data = Data.from_path(str(path)).using(["y"])
     values = data.numbers("y")
-    assert len(values) == 29_995
+    assert len(values) == 29_995 and data.files[0].select(("y",)).columns["y"].cells.dtype == float
     assert all(data.locate("y", row).line == values[row] - 0.5 for row in (0, 7, 19_996, 29_994))
-    assert [note.partition("(")[2] for note in data.notes] == ["line 20000).", "line 2).", "lines 10, 25000)."]
+    assert [note.partition("(")[2] for note in data.notes] == [
+        "line 20000).",
+        "line 2).",
+        "lines 10, 25000).",
+        "line 30001).",
+    ]
+
+
+def test_a_spelling_late_in_a_long_table_holds_for_its_start():
+    assert data("y\n" + "1.234\n" * 20_000 + "0,5\n").column("y")[[0, -1]].tolist() == [1234, 0.5]
+
+
+def test_a_quoted_line_break_may_stand_anywhere_in_a_long_table():
+    assert data("y,note\n" + '1,"a\nb\nc"\n' * 9000).column("y").tolist() == [1] * 9000
+
+
+def test_a_name_that_recurs_is_a_label_and_no_total():
+    assert data("kind,y\ntotal,1\nfree,2\ntotal,3\n").column("y").tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("text", [CLEAN, CLEAN.replace("A", "Café").replace("\n", "\r\n")])
+@pytest.mark.parametrize("codec", ["utf-16-le", "utf-16-be"])
+def test_utf_16_with_no_byte_order_mark_is_named(text, codec):
+    with pytest.raises(Invalid, match="UTF-16 with a byte-order mark"):
+        data(text.encode(codec)).column("hours")
 
 
 @pytest.mark.parametrize("row", ['"a,b",oops', "a;oops", "a\toops", "  a    oops"])

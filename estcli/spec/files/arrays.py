@@ -5,7 +5,8 @@ from __future__ import annotations
 import io
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import PurePath
 from typing import IO, Any
@@ -14,30 +15,25 @@ import numpy as np
 
 from estcli.errors import Invalid, Location
 from estcli.spec import limits
-from estcli.spec.files.columns import TEXT, Column, Decimal, Headers, Selection
+from estcli.spec.files.cells import TEXT
+from estcli.spec.files.columns import Column, Decimal, Headers, Selection
 from estcli.spec.suggestions import quote
+from estcli.spec.text import too_large
 
 Loaders = list[tuple[str, Callable[[], np.ndarray]]]
 
 
-class NamedArrays:
+class NamedArrays(Headers):
     def __init__(self, loaders: Loaders, file: str, decimal: str | None) -> None:
+        super().__init__([name for name, _ in loaders])
         self.loaders, self.file, self.decimal = loaders, file, Decimal(decimal)
-        self.headers = Headers([name for name, _ in loaders])
-
-    @property
-    def names(self) -> list[str]:
-        return self.headers.names
-
-    def has(self, name: str) -> bool:
-        return bool(self.headers.matches(name))
 
     def select(self, names: tuple[str, ...], as_text: bool) -> Selection:
         return Selection({name: Column(name, self._cells(name), self.file, decimal=self.decimal) for name in names})
 
     def _cells(self, name: str) -> np.ndarray:
         location = Location(self.file)
-        values = self.loaders[self.headers.position(name, location)][1]()
+        values = self.loaders[self.position(name, location)][1]()
         return as_cells(values, f"{quote(name)} in {PurePath(self.file).name}", location)
 
 
@@ -96,22 +92,16 @@ def json_array(value: Any, name: str, file: str) -> np.ndarray:
 def npy_array(stream: IO[bytes], file: str) -> np.ndarray:
     """The header is checked first, since it may ask for any amount of memory."""
     name, location = PurePath(file).name, Location(file)
-    try:
+    with _unless_damaged(file):
         is_first_version = np.lib.format.read_magic(stream) == (1, 0)
         read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
         shape, _, dtype = read_header(stream)
         if dtype.hasobject:
             raise Invalid(f"{name} holds pickled objects, which are never loaded. Save a numeric array.", location)
         if math.prod(shape) * max(dtype.itemsize, 8) > limits.DATA_BYTES:
-            raise Invalid(
-                f"An array in {name} is larger than the limit of {limits.DATA_BYTES // 2**20:,} MB.", location
-            )
+            raise too_large(f"An array in {name}", limits.DATA_BYTES, location)
         stream.seek(0)
         return np.lib.format.read_array(stream, allow_pickle=False)
-    except Invalid:
-        raise
-    except Exception:  # NumPy's header parser and each decompressor have errors of their own
-        raise _damaged(file) from None
 
 
 def npy_arrays(raw: bytes, file: str) -> Loaders:
@@ -123,23 +113,23 @@ def npy_arrays(raw: bytes, file: str) -> Loaders:
 
 
 def npz_arrays(raw: bytes, file: str) -> Loaders:
-    from zipfile import BadZipFile, ZipFile
-
-    errors = (BadZipFile, ValueError, RuntimeError, OSError)
+    from zipfile import ZipFile
 
     def load(member: str) -> np.ndarray:
-        try:
-            with archive.open(member) as stream:
-                return npy_array(stream, file)
-        except errors:
-            raise _damaged(file) from None
+        with _unless_damaged(file), archive.open(member) as stream:
+            return npy_array(stream, file)
 
-    try:
+    with _unless_damaged(file):
         archive = ZipFile(io.BytesIO(raw))
-    except errors:
-        raise _damaged(file) from None
     return [(member.removesuffix(".npy"), partial(load, member)) for member in archive.namelist()]
 
 
-def _damaged(file: str) -> Invalid:
-    return Invalid(f"{PurePath(file).name} is damaged, or was not saved by numpy.save or numpy.savez.", Location(file))
+@contextmanager
+def _unless_damaged(file: str) -> Iterator[None]:
+    try:
+        yield
+    except Invalid:
+        raise
+    except Exception:  # NumPy's header parser, the archive and each decompressor have errors of their own
+        message = f"{PurePath(file).name} is damaged, or was not saved by numpy.save or numpy.savez."
+        raise Invalid(message, Location(file)) from None

@@ -1,90 +1,107 @@
-"""Telling the rows of data below a header from everything else that people leave there."""
+"""The one reader of a text table's rows."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import islice
-from pathlib import PurePath
+from os.path import basename
+
+import numpy as np
 
 from estcli.errors import Invalid, Location
-from estcli.spec.files.cells import marks
+from estcli.spec.files.cells import PADDING, TEXT, gaps_in, marks, plain_numbers
 from estcli.spec.files.layout import Layout
-from estcli.spec.files.records import SPACE, WIDE_SPACE, Record, is_comment, lines, records
-from estcli.spec.suggestions import quote
+from estcli.spec.files.records import NONE, SPACES, Record, blocks, is_comment, records
 
-PADDING = " \t\u00a0\u202f\u200b\0\x1a"  # NUL and Ctrl-Z end the records of old exports
-COMMENTS, UNITS, EMPTY, TOTALS = "comment {}", "{} of units", "empty {}", "{} of totals"  # as `rows_note` takes them
-_UNIT = re.compile(r"[(\[].*[)\]]|[%°].?|[kMGmµμnpcd]?([smghlLAVWKJNΩ]|Hz|Pa|dBm?|mol)(/\w+)?|min|hours|days|units?")
-_TOTAL = r"(?:grand |sub)?totals?|sum|summe|gesamt"
-_SUMMARY = re.compile(rf"\b(?:{_TOTAL}|mean|average)\b", re.IGNORECASE)
+Piece = tuple[np.ndarray, np.ndarray]  # cells (rows, columns), and the line of each row
+_SWAP_MARKS = str.maketrans(",.", ".,")
 
 
-def may_end_in_summary(text: str) -> bool:
-    return bool(_SUMMARY.search(text[-10_000:].rstrip(' \t\n,;"').rpartition("\n")[2]))
-
-
+@dataclass
 class Body:
-    """The lines of what is no row of data go to `skipped`, by kind, for the notes."""
+    """The rows of `width` cells in text[start:stop]. Lines that hold none go to `comments` and `empty`."""
 
-    def __init__(self, text: str, file: str, layout: Layout, header: Record) -> None:
-        self.text, self.file, self.layout = text, file, layout
-        self.skipped: dict[str, list[int]] = {COMMENTS: [], UNITS: [], EMPTY: [], TOTALS: []}
-        self.width, self.first_line = len(header.cells), header.last_line + 1
-        below = next(records(self._uncommented([]), layout.separator, file, self.first_line), None)
-        if below and self._is_units(below):
-            self.skipped[UNITS].append(below.line)
-            self.first_line = below.last_line + 1
+    text: str
+    file: str
+    layout: Layout
+    width: int
+    start: int = 0
+    stop: int | None = None
+    comments: set[int] = field(default_factory=set)
+    empty: set[int] = field(default_factory=set)
 
-    def rows(self) -> Iterator[Record]:
-        """The rows of data, each at least as wide as the header."""
-        comments = self.skipped[COMMENTS]
-        summaries: list[Record] = []  # held back until a row of data follows, or the table ends
-        seen: set[str] = set()
-        watch = may_end_in_summary(self.text)
-        for row in records(self._uncommented(comments), self.layout.separator, self.file, self.first_line):
-            if not "".join(row.cells).strip(PADDING):
-                if comments[-1:] != [row.line]:
-                    self.skipped[EMPTY].append(row.line)
-                continue
-            if len(row.cells) != self.width or row.last_line > row.line:
-                self._fit(row)
-            if watch and (word := _summary_word(row)) and word not in seen:
-                summaries.append(row)
-                continue
-            if summaries:
-                seen.update(map(_summary_word, summaries))
-                yield from summaries
-                summaries.clear()
-            yield row
-        self._skip_totals(summaries)
+    def read(self, positions: list[int], as_text: bool = False) -> Piece:
+        """The cells at these positions: floats with NaN in the gaps if all are plain numbers, or else stripped text."""
+        pieces = list(self._pieces(positions, as_text))
+        if not pieces:
+            return np.empty((0, len(positions))), np.empty(0)
+        cells, numbers = zip(*pieces, strict=True)
+        if any(own.dtype == float for own in cells):
+            try:
+                cells = tuple(own if own.dtype == float else self._as_numbers(own) for own in cells)
+            except ValueError:
+                return self.read(positions, as_text=True)
+        return np.concatenate(cells), np.concatenate(numbers)
 
-    def _uncommented(self, comments: list[int]) -> Iterator[str]:
-        for number, line in enumerate(islice(lines(self.text), self.first_line - 1, None), self.first_line):
+    def _as_numbers(self, cells: np.ndarray) -> np.ndarray:
+        return plain_numbers(np.where(gaps_in(cells), "nan", cells), self.layout.mark)
+
+    def _pieces(self, positions: list[int], as_text: bool) -> Iterator[Piece]:
+        """NumPy takes a block that holds nothing but rows of plain numbers, ten times faster than `csv` would."""
+        # With a field for every column NumPy checks each row's width. Two characters of text are as wide as a float.
+        used = set(positions)
+        row = np.dtype([("", float if position in used else "U2") for position in range(self.width)])
+        first = 1 + self.text.count("\n", 0, self.start)
+        for block in blocks(self.text, self.start, self.stop):
+            count = block.count("\n") + 1
+            if not as_text and len(table := self._loaded(block, row)) == count:
+                yield table.view(float).reshape(count, -1)[:, positions], np.arange(first, first + count, dtype="i4")
+            else:
+                rows = self._rows(block, first)
+                while batch := list(islice(rows, 500)):  # more live rows would keep the garbage collector busy
+                    cells = [own.cells[position].strip(PADDING) for own in batch for position in positions]
+                    yield np.array(cells, TEXT).reshape(len(batch), -1), np.array([own.line for own in batch])
+            first += count
+
+    def _loaded(self, block: str, row: np.dtype) -> np.ndarray:
+        """The block's rows, or none if it needs a closer look."""
+        separator, mark = self.layout.separator, self.layout.mark
+        may_have_comments = "#" in block or "//" in block
+        if mark != separator and block.strip() and not may_have_comments and block.count('"') % 2 == 0:
+            for spelling in _spellings(block.translate(_SWAP_MARKS) if mark == "," else block, separator):
+                with suppress(ValueError):
+                    return _load(spelling, separator, row)
+        return np.empty(0)
+
+    def _rows(self, block: str, first: int) -> Iterator[Record]:
+        for row in records(self._uncommented(block, first), self.layout.separator, self.file, first):
+            if "".join(row.cells).strip(PADDING):
+                yield row if len(row.cells) == self.width and row.last_line == row.line else self._fitted(row)
+            elif row.line not in self.comments:
+                self.empty.add(row.line)
+
+    def _uncommented(self, block: str, first: int) -> Iterator[str]:
+        for number, line in enumerate(block.split("\n"), first):
             if self.layout.has_comments and is_comment(line):
-                comments.append(number)
+                self.comments.add(number)
                 line = ""
             yield line
 
-    def _is_units(self, row: Record) -> bool:
-        """Units, or a rule of dashes, directly below the header."""
-        if not "".join(row.cells).strip(" -=:+") and "--" in "".join(cell.strip()[:2] + " " for cell in row.cells):
-            return True
-        above_numbers = (row.cells[k].strip() for k in self.layout.numeric if k < len(row.cells))
-        return not any(map(marks, row.cells)) and any(map(_UNIT.fullmatch, above_numbers))
-
-    def _fit(self, row: Record) -> None:
-        """Pad a short row, and refuse one whose cells can't be matched to the header."""
-        where, location = f"Line {row.line} of {PurePath(self.file).name}", Location(self.file, row.line)
+    def _fitted(self, row: Record) -> Record:
+        """Pad a short row, and refuse one whose cells can't be matched to the columns."""
+        where, location = f"Line {row.line} of {basename(self.file)}", Location(self.file, row.line)
         if row.last_line > row.line and self._swallows_rows(row):
             raise Invalid(f"{where} opens a quote that takes in the rows below it. Close it, or remove it.", location)
-        counts = f"{where} has {len(row.cells)} cells, but the header has {self.width}."
-        if len(row.cells) < self.width and self.layout.separator in (SPACE, WIDE_SPACE):
+        counts = f"{where} has {len(row.cells)} cells, but the table has {self.width} columns."
+        if len(row.cells) < self.width and self.layout.separator in SPACES:
             raise Invalid(f"{counts} Where spaces separate the columns, write NA in an empty cell.", location)
         if "".join(row.cells[self.width :]).strip(PADDING):
             advice = 'Name every column, and put quotes around a cell that holds the separator, as in "1,5".'
             raise Invalid(f"{counts} {advice}", location)
-        row.cells.extend([""] * (self.width - len(row.cells)))
+        return row._replace(cells=row.cells + [""] * (self.width - len(row.cells)))
 
     def _swallows_rows(self, row: Record) -> bool:
         """Whether a record of several lines would be several whole rows, but for its quotes."""
@@ -94,18 +111,17 @@ class Body:
         whole = (part for part in unquoted if len(part.cells) >= self.width)
         return sum(not self.layout.numeric or any(map(marks, part.cells)) for part in whole) > 1
 
-    def _skip_totals(self, last_rows: list[Record]) -> None:
-        """A last row named Total is no observation. One named Average may be, so the user has to say."""
-        for row in last_rows:
-            if not re.fullmatch(_TOTAL, word := _summary_word(row)):
-                raise Invalid(
-                    f"Line {row.line} of {PurePath(self.file).name} is named {quote(word)}, like a summary of the rows "
-                    "above it. Delete it, or if it is data, move it up or rename it.",
-                    Location(self.file, row.line),
-                )
-            self.skipped[TOTALS].append(row.line)
+
+def _spellings(block: str, separator: str) -> Iterator[str]:
+    """The block, and then the same with `nan` in its gaps, unless it has a wholly empty row."""
+    yield block
+    edge = re.escape(separator)
+    if separator not in SPACES and not re.search(rf'(?m)^[ "{edge}]*$', block):
+        yield re.sub(rf"([\n{edge}])(?:NA)?(?![^\n{edge}])", r"\1nan", "\n" + block)[1:]
 
 
-def _summary_word(row: Record) -> str:
-    word = next(cell for cell in row.cells if cell.strip(PADDING)).strip(PADDING + ":").lower()
-    return word if _SUMMARY.fullmatch(word) and any(map(marks, row.cells)) else ""
+def _load(block: str, separator: str, row: np.dtype) -> np.ndarray:
+    if separator == NONE:  # one long row is read faster than many short ones
+        return np.loadtxt([block.replace("\n", NONE)], delimiter=NONE, comments=None, ndmin=1)
+    delimiter = None if separator in SPACES else separator
+    return np.loadtxt(block.split("\n"), row, delimiter=delimiter, comments=None, quotechar='"', ndmin=1)

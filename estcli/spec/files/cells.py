@@ -5,8 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+import numpy as np
+
 from estcli.spec.tokens import TYPOGRAPHY
 
+TEXT = np.dtypes.StringDType()
+PADDING = " \t\u00a0\u202f\u200b\0\x1a"  # NUL and Ctrl-Z end the records of old exports
 GAPS = ("", "na", "n/a", "#n/a", "nan", "null", "<na>")  # in lower case
 
 
@@ -16,10 +20,7 @@ def _number(point: str, group: str) -> re.Pattern[str]:
 
 
 _NUMBER = {".": _number(".", ","), ",": _number(",", ".")}
-_PLAIN = {
-    ".": str.maketrans("dD", "ee", ",'"),
-    ",": str.maketrans(",dD", ".ee", ".'"),
-}
+_PLAIN = {".": str.maketrans("dD", "ee", ",'"), ",": str.maketrans(",dD", ".ee", ".'")}
 
 
 def tidy(cell: str) -> str:
@@ -35,6 +36,18 @@ def marks(cell: str) -> str:
 def number(cell: str, mark: str) -> float:
     """The value of a cell for which `marks` holds this mark."""
     return float("".join(tidy(cell).translate(_PLAIN[mark]).split()))
+
+
+def plain_numbers(cells: np.ndarray, mark: str | None) -> np.ndarray:
+    """Many cells at once. It raises ValueError unless each is written as Python would, but for its decimal mark."""
+    if any((np.strings.find(cells, sign) >= 0).any() for sign in ("_." if mark == "," else "_")):
+        raise ValueError("a separator of thousands")
+    return (np.strings.replace(cells, ",", ".") if mark == "," else cells).astype(float)
+
+
+def gaps_in(cells: np.ndarray) -> np.ndarray:
+    lowered = np.strings.lower(cells)
+    return np.logical_or.reduce([lowered == gap for gap in GAPS])
 
 
 def is_text(cell: str) -> bool:

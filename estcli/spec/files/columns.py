@@ -7,17 +7,17 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import PurePath
-from typing import NamedTuple, Protocol
+from os.path import basename
+from typing import NamedTuple
 from unicodedata import normalize
 
 import numpy as np
 
 from estcli.errors import Invalid, Location
-from estcli.spec.files.cells import GAPS, marks, number
+from estcli.spec.files.cells import gaps_in, marks, number, plain_numbers
 from estcli.spec.suggestions import quote
 
-TEXT = np.dtypes.StringDType()
+_READINGS = {"": 0, ".": 1, ",": 2, ".,": 3}  # the marks under which a cell is a number, as bits
 
 
 class Decimal(NamedTuple):
@@ -33,16 +33,13 @@ class Column:
     name: str
     cells: np.ndarray  # floats with NaN in the gaps, or stripped text
     file: str
-    lines: Sequence[int] | np.ndarray | None = None  # of each row, in a table
+    lines: np.ndarray | None = None  # of each row, in a table
     decimal: Decimal = Decimal()
     column_on: Callable[[int], int] | None = None  # a line of a table -> where this column's cell starts on it
 
     @cached_property
     def gaps(self) -> np.ndarray:
-        if self.cells.dtype == float:
-            return np.isnan(self.cells)
-        lowered = np.strings.lower(self.cells)
-        return np.logical_or.reduce([lowered == gap for gap in GAPS])
+        return np.isnan(self.cells) if self.cells.dtype == float else gaps_in(self.cells)
 
     @cached_property
     def holds_labels(self) -> bool:
@@ -72,7 +69,7 @@ class Column:
     def _check_gaps(self) -> None:
         if count := np.count_nonzero(self.gaps):
             more = f" The column has {count:,} such gaps." if count > 1 else ""
-            fix = f"`data: {{file: {PurePath(self.file).name}, missing: drop}}`"
+            fix = f"`data: {{file: {basename(self.file)}, missing: drop}}`"
             raise self._mistake(
                 int(np.argmax(self.gaps)), f"is missing (empty, NA or NaN).{more} Fill it in, or drop such rows: {fix}."
             )
@@ -84,11 +81,9 @@ class Column:
             if (others := (lowered != "true") & (lowered != "false")).any():
                 raise self._mistake(int(np.argmax(others)), "is neither TRUE nor FALSE.")
             return np.asarray(lowered == "true", dtype=float)
-        # Python would read 1_000 as a number.
-        if (self.decimal.stated or self.decimal.shown) != "," and np.strings.find(self.cells, "_").max(initial=-1) < 0:
-            with suppress(ValueError):
-                if not np.isnan(values := self.cells.astype(float)).any():
-                    return values
+        with suppress(ValueError):
+            if not np.isnan(values := plain_numbers(self.cells, self.decimal.stated or self.decimal.shown)).any():
+                return values
         readings = np.fromiter((_READINGS[marks(cell)] for cell in self.cells.flat), np.uint8, self.cells.size)
         if not readings.all():
             advice = "Correct it, or empty the cell and set `missing: drop`."
@@ -113,7 +108,7 @@ class Column:
         raise self._mistake(
             int(np.argmax(has_comma)),
             "is ambiguous: its comma may be a decimal comma or a thousands separator. Say which, with "
-            f'`{{file: {PurePath(self.file).name}, decimal: ","}}` for decimals or `decimal: "."` for thousands.',
+            f'`{{file: {basename(self.file)}, decimal: ","}}` for decimals or `decimal: "."` for thousands.',
         )
 
     def _mistake(self, index: int, complaint: str) -> Invalid:
@@ -121,10 +116,7 @@ class Column:
         where = f"on line {location.line}" if location.line else f"in entry {index + 1}"
         shown = f" ({quote(cell)})" if isinstance(cell, str) and cell else ""
         subject = f"The value of {quote(self.name)}" if self.name else "The value"
-        return Invalid(f"{subject} {where} of {PurePath(self.file).name}{shown} {complaint}", location)
-
-
-_READINGS = {"": 0, ".": 1, ",": 2, ".,": 3}
+        return Invalid(f"{subject} {where} of {basename(self.file)}{shown} {complaint}", location)
 
 
 class Selection(NamedTuple):
@@ -144,7 +136,7 @@ class Selection(NamedTuple):
                 continue
             if drop.all():
                 raise Invalid("Every row has a missing value, so `missing: drop` leaves none.", first.locate(0))
-            lines = None if first.lines is None else np.asarray(first.lines)
+            lines = first.lines
             places, unit = (np.flatnonzero(drop) + 1, "row") if lines is None else (lines[drop], "line")
             notes.append(rows_note("Dropped", "{} with missing values", first.file, places.tolist(), unit))
             kept = None if lines is None else lines[~drop]
@@ -156,19 +148,7 @@ def rows_note(verb: str, kind: str, file: str, lines: Sequence[int], unit: str =
     """Such as "Skipped 2 empty rows in life.csv (lines 4, 5)." `kind` holds a place for "row" or "rows"."""
     plural = "s" if len(lines) > 1 else ""
     shown = ", ".join(map(str, lines[:5])) + (", ..." if len(lines) > 5 else "")
-    return f"{verb} {len(lines):,} {kind.format('row' + plural)} in {PurePath(file).name} ({unit}{plural} {shown})."
-
-
-class Source(Protocol):
-    """A file's columns, before any is converted."""
-
-    @property
-    def names(self) -> list[str]: ...
-
-    def has(self, name: str) -> bool: ...
-
-    def select(self, names: tuple[str, ...], as_text: bool) -> Selection:
-        """With `as_text`, numbers keep any spelling that they have, so that the label 01 is not 1."""
+    return f"{verb} {len(lines):,} {kind.format('row' + plural)} in {basename(file)} ({unit}{plural} {shown})."
 
 
 class Headers:
@@ -183,14 +163,17 @@ class Headers:
                 self._exact.setdefault(name, []).append(position)
                 self._folded.setdefault(_fold(name), []).append(position)
 
-    def matches(self, name: str) -> list[int]:
+    def _matches(self, name: str) -> list[int]:
         return self._exact.get(name) or self._folded.get(_fold(name), [])
 
+    def has(self, name: str) -> bool:
+        return bool(self._matches(name))
+
     def position(self, name: str, location: Location) -> int:
-        first, *others = self.matches(name)
+        first, *others = self._matches(name)
         if others:
             raise Invalid(
-                f"{PurePath(location.file).name} has two columns named {quote(name)}: columns {first + 1} and "
+                f"{basename(location.file)} has two columns named {quote(name)}: columns {first + 1} and "
                 f"{others[0] + 1}. Rename or remove the duplicate.",
                 location,
             )

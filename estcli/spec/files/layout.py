@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from itertools import islice
+from os.path import basename
 from typing import NamedTuple
 
+from estcli.errors import Invalid, Location
 from estcli.spec.files.cells import is_text, marks, shown_mark
-from estcli.spec.files.records import NONE, SPACE, WIDE_SPACE, Record, is_comment, lines, records
+from estcli.spec.files.records import NONE, SPACE, SPACES, WIDE_SPACE, Record, is_comment, lines, records
 
 _SEPARATORS = ("\t", ";", "|", ",", WIDE_SPACE, SPACE, NONE)  # where two read equally well, the earlier wins
 _SAMPLE_ROWS = 200
@@ -24,34 +27,36 @@ class Merit(NamedTuple):
     separated_rows: int  # by a sign; spaces count only where they part numbers
     is_one_column: bool
 
+    @property
+    def is_a_table(self) -> bool:
+        return self.has_header_over_numbers and self.separated_rows > 0
+
 
 class Layout(NamedTuple):
     separator: str
-    headers: list[Record]  # the rows that may be the header, likeliest first; the names asked for choose
-    numeric: list[int]  # the positions of the columns that hold numbers
-    has_comments: bool
-    mark: str | None  # the decimal mark that the numbers show
-    merit: Merit
+    mark: str | None  # the decimal mark, if it is known
+    has_comments: bool = True
+    headers: Sequence[Record] = ()  # the rows that may be the header, likeliest first; the names asked for choose
+    numeric: Sequence[int] = ()  # the positions of the columns that hold numbers
 
 
-def find_layout(text: str, file: str) -> Layout | None:
-    """The reading under which the most numbers stand below a header of their own width. None if there are no rows."""
+def find_layout(text: str, file: str) -> Layout:
+    """The reading under which the most numbers stand below a header of their own width."""
     has_comments = not _rows_start_with_hash(text)
     sample, comments = _sample(text, has_comments)
-    if not any(sample):
-        return None
-    stated = re.match(r'"?sep=(.)"?\n', text)  # Excel's way to say it
-    joined = "\n".join(sample)
-    separators = (
-        [stated[1]] if stated and stated[1] in _SEPARATORS else [s for s in _SEPARATORS if s in joined or s == NONE]
-    )
-    if stated:
-        sample[0] = ""
-    readings = {s: found for s in separators if (found := _read(sample, comments, s, file, has_comments))}
-    if "\t" in readings and readings["\t"].merit.has_header_over_numbers and readings["\t"].merit.separated_rows:
+    separators = [s for s in _SEPARATORS if s == NONE or any(s in line for line in sample)]
+    if stated := re.match(r'"?sep=(.)"?\n', text):  # Excel's way to say it
+        separators, sample[0] = [stated[1]] if stated[1] in _SEPARATORS else separators, ""
+    readings: list[tuple[Merit, Layout]] = []
+    for separator in separators:
         # Tabs are spaces too, but spaces would lose the empty cells and split the texts.
-        readings = {s: found for s, found in readings.items() if s not in (SPACE, WIDE_SPACE)}
-    return max(readings.values(), key=lambda layout: layout.merit, default=None)
+        if separator in SPACES and any(own.separator == "\t" and merit.is_a_table for merit, own in readings):
+            continue
+        if rows := [row for row in records(sample, separator, file) if any(map(str.strip, row.cells))]:
+            readings.append(_reading(rows, comments, separator, file))
+    if not readings:
+        raise Invalid(f"{basename(file)} is empty.", Location(file, 1))
+    return max(readings, key=lambda reading: reading[0])[1]._replace(has_comments=has_comments)
 
 
 def _rows_start_with_hash(text: str) -> bool:
@@ -77,12 +82,7 @@ def _sample(text: str, has_comments: bool) -> tuple[list[str], list[tuple[int, s
     return sample, comments
 
 
-def _read(
-    sample: list[str], comments: list[tuple[int, str]], separator: str, file: str, has_comments: bool
-) -> Layout | None:
-    rows = [row for row in records(sample, separator, file) if any(map(str.strip, row.cells))]
-    if not rows:
-        return None
+def _reading(rows: list[Record], comments: list[tuple[int, str]], separator: str, file: str) -> tuple[Merit, Layout]:
     body = rows[len(rows) // 2 :]  # clear of any title rows
     width = Counter(len(row.cells) for row in reversed(body)).most_common(1)[0][0]
     fitting = [row for row in rows if len(row.cells) == width]
@@ -96,9 +96,10 @@ def _read(
     fits = fits and not (words and words[-1].line > headers[0].line and len(words[-1].cells) == 1 < width)
     mark = shown_mark(cell for k in numeric for cell in columns[k])
     numbers = sum(counts[k] for k in numeric)
-    separated = len(fitting) if width > 1 and separator not in (SPACE, WIDE_SPACE) else 0
+    separated = len(fitting) if width > 1 and separator not in SPACES else 0
     merit = Merit(fits and numbers > 0, numbers, fits, separated, width == 1)
-    return Layout(separator, headers, numeric, has_comments, mark, merit)
+    # Between commas, a lone "1,5" is more likely a list than a sign of decimal commas.
+    return merit, Layout(separator, None if mark == separator else mark, headers=headers, numeric=numeric)
 
 
 def _headers(rows: list[Record], numeric: list[int]) -> list[Record]:
@@ -129,6 +130,4 @@ def _commented_headers(comments: list[tuple[int, str]], separator: str, file: st
 def _is_as_wide(header: Record, width: int, separator: str, numeric: list[int]) -> bool:
     """Either the header or the rows may end in a separator."""
     named = len(header.cells)
-    return named == width or (
-        named > 1 and separator not in (SPACE, WIDE_SPACE) and named > max(numeric, default=width)
-    )
+    return named == width or (named > 1 and separator not in SPACES and named > max(numeric, default=width))

@@ -11,9 +11,11 @@ from estcli.errors import Invalid, Location
 
 WIDE_SPACE = "  "  # two or more spaces, between cells that may hold single ones
 SPACE = " "
+SPACES = (SPACE, WIDE_SPACE)
 NONE = "\x1f"  # one column: ASCII's unit separator is in no one's table
 
 _COMMENT = re.compile(r"\s*(#(?!N/A|[A-Z/0]+[!?])|//|```)")  # #N/A and #DIV/0! are a spreadsheet's errors
+_QUOTES_CLOSE = re.compile(r'[^"]*+(?:"[^"\n]*+"[^"]*+)*+')
 
 
 class Record(NamedTuple):
@@ -22,20 +24,28 @@ class Record(NamedTuple):
     cells: list[str]
 
 
-def blocks(text: str, start: int = 0) -> Iterator[str]:
-    """The text in pieces of whole lines, small enough to stay in the cache. Line ends at the end are left out."""
-    stop = len(text)
+def blocks(text: str, start: int = 0, stop: int | None = None) -> Iterator[str]:
+    """The text in pieces of whole rows, small enough to stay in the cache. Line ends at the end are left out."""
+    stop = len(text) if stop is None else stop
     while stop > start and text[stop - 1] == "\n":
         stop -= 1
     while start < stop:
         end = text.find("\n", start + 2**16, stop)
-        end = stop if end < 0 else end
+        # A quote that doesn't close on its own line may take in the lines below it.
+        if end < 0 or (text.find('"', start, end) >= 0 and not _QUOTES_CLOSE.fullmatch(text, start, end)):
+            end = stop
         yield text[start:end]
         start = end + 1
 
 
 def lines(text: str) -> Iterator[str]:
-    return (line for block in blocks(text) for line in block.split("\n"))
+    """One at a time, since most callers want only the first few."""
+    return (line[0] for line in re.finditer(r"(?m)^.*", text))
+
+
+def is_blank(line: str) -> bool:
+    """Whether it is a comment, or holds nothing but separators."""
+    return not line.strip(" \t,;") or is_comment(line)
 
 
 def is_comment(line: str) -> bool:
@@ -45,7 +55,7 @@ def is_comment(line: str) -> bool:
 def cell_column(line: str, position: int, separator: str) -> int:
     """Where the cell at this position starts in its line, counting from 1."""
     parting = {SPACE: r"\s+", WIDE_SPACE: r"\s{2,}|\t"}.get(separator, re.escape(separator))
-    margin = len(line) - len(line.lstrip()) if separator in (SPACE, WIDE_SPACE) else 0
+    margin = len(line) - len(line.lstrip()) if separator in SPACES else 0
     partings = (found for found in re.compile(rf'"[^"]*"|({parting})').finditer(line, margin) if found[1])
     starts = [margin, *(found.end() for found in partings)]
     return 1 + (starts[position] if position < len(starts) else len(line))

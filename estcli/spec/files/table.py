@@ -1,94 +1,128 @@
-"""The columns of a text table."""
+"""The columns of a text table that has a header."""
 
 from __future__ import annotations
 
-from array import array
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator
 from functools import partial
 from itertools import islice
-from pathlib import PurePath
+from os.path import basename
+from typing import NamedTuple
 
 import numpy as np
 
 from estcli.errors import Invalid, Location
-from estcli.spec.files.body import COMMENTS, EMPTY, PADDING, Body, may_end_in_summary
-from estcli.spec.files.columns import TEXT, Column, Decimal, Headers, Selection, rows_note
+from estcli.spec.files.body import Body
+from estcli.spec.files.cells import PADDING, marks
+from estcli.spec.files.columns import Column, Decimal, Headers, Selection, rows_note
 from estcli.spec.files.layout import find_layout
-from estcli.spec.files.plain import read_plain
-from estcli.spec.files.records import cell_column, is_comment, lines
+from estcli.spec.files.records import Record, cell_column, is_blank, is_comment, lines, records
 from estcli.spec.suggestions import quote
+
+_UNIT = re.compile(r"[(\[].*[)\]]|-|[%°].?|[kMGmµμnpcd]?([smghlLAVWKJNΩ]|Hz|Pa|dBm?|mol)(/\w+)?|min|hours|days|units?")
+_SUMMARY = re.compile(r"(grand |sub)?totals?|sum|summe|gesamt|mean|average")
+_TAIL = 10_000  # characters at the end, in which rows of totals are looked for
+
+
+class Summary(NamedTuple):
+    offset: int
+    word: str
+    opening: str  # its line, up to the separator after its name
 
 
 class TextTable:
     def __init__(self, text: str, file: str, decimal: str | None) -> None:
-        self.text, self.file, self.name = text, file, PurePath(file).name
+        self.text, self.file, self.name = text, file, basename(file)
         layout = find_layout(text, file)
-        if layout is None:
-            raise Invalid(f"{self.name} is empty.", Location(file, 1))
         if not layout.headers:
             raise Invalid(
                 f"{self.name} has no header. Add a first line that names its columns, or read it as a bare array "
                 f"under `let`: `y: {{file: {self.name}}}`.",
                 Location(file, 1),
             )
-        self.layout = layout
         self.headers = [(row, Headers(row.cells)) for row in layout.headers]
-        # Between commas, a lone "1,5" is more likely a list than a sign of decimal commas.
-        shown = None if layout.mark == layout.separator else layout.mark
-        self.decimal = Decimal(decimal, shown, "," if layout.separator == ";" else None)
-
-    @property
-    def names(self) -> list[str]:
-        return [name for name in self.headers[0][1].names if name]
+        self.names = [name for name in self.headers[0][1].names if name]
+        self.decimal = Decimal(decimal, layout.mark, "," if layout.separator == ";" else None)
+        self.layout = layout._replace(mark=decimal or layout.mark)
 
     def has(self, name: str) -> bool:
-        return any(headers.matches(name) for _, headers in self.headers)
+        return any(headers.has(name) for _, headers in self.headers)
 
     def select(self, names: tuple[str, ...], as_text: bool) -> Selection:
-        header, headers = max(self.headers, key=lambda pair: sum(bool(pair[1].matches(name)) for name in names))
+        """With `as_text`, numbers keep any spelling that they have, so that the label 01 is not 1."""
+        header, headers = max(self.headers, key=lambda pair: sum(map(pair[1].has, names)))
         location = Location(self.file, header.line)
-        if lacking := [name for name in names if not headers.matches(name)]:
+        if lacking := [name for name in names if not headers.has(name)]:
             raise Invalid(f"The header on line {header.line} of {self.name} has no {quote(lacking[0])}.", location)
         positions = [headers.position(name, location) for name in names]
-        above = islice(lines(self.text), header.line - 1)
-        titles = [number for number, line in enumerate(above, 1) if line.strip(" \t,;") and not is_comment(line)]
-        body = Body(self.text, self.file, self.layout, header)
-        plain = None if as_text else self._plain_body(body, positions)
-        cells, rows = plain or self._any_body(body, positions)
-        skipped = {"{} above the header": titles, **body.skipped}
+        above = enumerate(islice(lines(self.text), header.line - 1), 1)
+        titles = [number for number, line in above if not is_blank(line)]
+        units = self._units_below(header)
+        start = self._offset((units[0] if units else header.last_line) + 1)
+        totals = sorted(self._totals_after(start))
+        body = Body(self.text, self.file, self.layout, len(header.cells), start, min(totals, default=None))
+        cells, rows = body.read(positions, as_text)
         if not len(rows):
             raise Invalid(f"{self.name} has a header and no rows of data.", location)
         columns = {
             name: Column(name, own, self.file, rows, self.decimal, partial(self._column_on, position))
-            for name, own, position in zip(names, cells, positions, strict=True)
+            for name, own, position in zip(names, np.ascontiguousarray(cells.T), positions, strict=True)
+        }
+        skipped = {
+            "{} above the header": titles,
+            "comment {}": sorted(body.comments),
+            "{} of units": units,
+            "empty {}": sorted(body.empty),
+            "{} of totals": [self._line(offset) for offset in totals],
         }
         notes = (rows_note("Skipped", kind, self.file, where) for kind, where in skipped.items() if where)
         return Selection(columns, tuple(notes))
 
+    def _offset(self, line: int) -> int:
+        return sum(len(own) + 1 for own in islice(lines(self.text), line - 1))
+
+    def _line(self, offset: int) -> int:
+        return 1 + self.text.count("\n", 0, offset)
+
+    def _line_text(self, line: int) -> str:
+        return next(islice(lines(self.text), line - 1, None), "")
+
+    def _cells(self, line: str) -> list[str]:
+        is_skipped = self.layout.has_comments and is_comment(line)
+        cells = [] if is_skipped else next(records([line], self.layout.separator, self.file)).cells
+        return [cell.strip(PADDING) for cell in cells]
+
     def _column_on(self, position: int, line: int) -> int:
-        return cell_column(next(islice(lines(self.text), line - 1, None)), position, self.layout.separator)
+        return cell_column(self._line_text(line), position, self.layout.separator)
 
-    def _plain_body(
-        self, body: Body, positions: list[int]
-    ) -> tuple[list[np.ndarray], Sequence[int] | np.ndarray] | None:
-        if may_end_in_summary(self.text):
-            return None
-        start = 0
-        for _ in range(body.first_line - 1):
-            start = self.text.find("\n", start) + 1 or len(self.text)
-        layout, mark = self.layout, self.decimal.stated or self.decimal.shown
-        rows = read_plain(self.text, start, layout.separator, body.width, positions, mark, layout.has_comments)
-        if rows is None:
-            return None
-        body.skipped[COMMENTS] += [body.first_line + line for line in rows.comments]
-        body.skipped[EMPTY] += [body.first_line + line for line in rows.empty]
-        return rows.columns, rows.lines(body.first_line)
+    def _units_below(self, header: Record) -> list[int]:
+        """The line below the header, if it holds units or a rule of dashes."""
+        cells = self._cells(self._line_text(header.last_line + 1))
+        is_rule = not "".join(cells).strip(" -=:+") and any(cell.startswith("--") for cell in cells)
+        has_unit = any(_UNIT.fullmatch(cells[k]) for k in self.layout.numeric if k < len(cells))
+        return [header.last_line + 1] if is_rule or (has_unit and not any(map(marks, cells))) else []
 
-    def _any_body(self, body: Body, positions: list[int]) -> tuple[list[np.ndarray], np.ndarray]:
-        rows, numbers = body.rows(), array("q")
-        pieces = [[np.array([], dtype=TEXT)] for _ in positions]
-        while batch := list(islice(rows, 500)):  # more live rows than this would keep the garbage collector busy
-            numbers.extend(row.line for row in batch)
-            for piece, position in zip(pieces, positions, strict=True):
-                piece.append(np.array([row.cells[position].strip(PADDING) for row in batch], dtype=TEXT))
-        return [np.concatenate(piece) for piece in pieces], np.array(numbers)
+    def _summaries_after(self, start: int) -> Iterator[Summary]:
+        """The rows at the end that are named like a summary, from the last upward."""
+        offset = len(self.text) + 1
+        for line in reversed(self.text[max(start - 1, len(self.text) - _TAIL) :].split("\n")[1:]):
+            offset -= len(line) + 1
+            if cells := list(filter(None, self._cells(line))):
+                word = cells[0].rstrip(":").lower()
+                if not (_SUMMARY.fullmatch(word) and any(map(marks, cells))):
+                    return
+                yield Summary(offset, word, opening=line[: line.find(cells[0]) + len(cells[0]) + 1])
+
+    def _totals_after(self, start: int) -> Iterator[int]:
+        """The offsets of the last rows that are named Total. One named Average may be data, so the user has to say."""
+        summaries = list(self._summaries_after(start))
+        for offset, word, opening in summaries:
+            if self.text.find("\n" + opening, start - 1, summaries[-1].offset) >= 0:
+                return  # a name that the data use too is a label
+            if word in ("mean", "average"):
+                raise Invalid(
+                    f"Line {self._line(offset)} of {self.name} is named {quote(word)}, like a summary of the rows "
+                    "above it. Delete it, or if it is data, move it up or rename it.",
+                    Location(self.file, self._line(offset)),
+                )
+            yield offset
