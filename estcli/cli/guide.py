@@ -50,7 +50,7 @@ def schema() -> None:
     """
     import json
 
-    from estcli.spec.schema import json_schema
+    from estcli.spec.reader import json_schema
 
     click.echo(json.dumps(json_schema(), indent=2))
 

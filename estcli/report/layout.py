@@ -5,20 +5,17 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import zip_longest
 from typing import NamedTuple, TextIO
 
-from rich import box
-from rich.cells import cell_len
-from rich.console import Console, RenderableType
-from rich.padding import Padding
-from rich.segment import Segments
-from rich.table import Table
+from rich.cells import cell_len, set_cell_size
+from rich.console import Console
 from rich.text import Text
 
 from estcli.report.text import printable
 
 MARGIN = "  "
-GAP = "   "  # between columns: rich's padding on both sides, and its divider
+GAP = "   "  # between columns
 NARROWEST = 40
 LEAST_TEXT_WIDTH = 24  # beside a label; any number fits in this
 BREAKS = re.compile(r"(?<=,)(?= )| (?=[≈(])")  # inside an interval, or before a fraction or a remark
@@ -70,53 +67,56 @@ class Screen:
         self.has_colour = self.console.color_system is not None
 
     def print(self, blocks: Iterable[Block]) -> None:
-        # Captured, so that lines lose their padding, and so that a closed pipe reaches the caller.
-        with self.console.capture() as page:
-            for block in blocks:
-                self._print(block)
-        self.stream.write("\n".join(line.rstrip(" ") for line in page.get().split("\n")))
+        page = Text("\n").join(line for block in blocks for line in self._lines(block))
+        with self.console.capture() as styled:  # so that a closed pipe reaches the caller
+            self.console.print(page, soft_wrap=True)
+        self.stream.write(styled.get())
         self.stream.flush()
 
-    def _print(self, block: Block) -> None:
+    def _lines(self, block: Block) -> Iterator[Text]:
         if isinstance(block, Verbatim):
-            self.console.print(Text(printable(block.text), block.style), soft_wrap=True)
+            yield Text(printable(block.text).rstrip(" "), block.style)
         elif isinstance(block, Line):
-            self.console.print(_paragraph(block, self.width))
+            yield from self._paragraph(block)
         else:
-            for table in _tables(block, self.width - len(MARGIN)):
-                # A table whose keys and one column are wider than the screen runs over its edge.
-                options = self.console.options.update_width(len(MARGIN) + (table.width or 0))
-                indented = Padding(table, (1, 0, 0, len(MARGIN)))
-                self.console.print(Segments(self.console.render(indented, options)), crop=False)
+            for number, columns in enumerate(_tables(block, self.width - len(MARGIN))):
+                yield from _table(columns, block.keys, is_answered=block.has_answer and number == 0)
+
+    def _paragraph(self, line: Line) -> Iterator[Text]:
+        label, text = Text(printable(line.label), line.label_style), Text(printable(line.text), line.style)
+        if label.cell_len > self.width - LEAST_TEXT_WIDTH:
+            label, text = Text(), Text.assemble(label, text)
+        for number, part in enumerate(text.wrap(self.console, self.width - label.cell_len)):
+            whole = Text.assemble(" " * label.cell_len if number else label, part)
+            whole.rstrip()
+            yield whole
 
 
-def _paragraph(line: Line, width: int) -> RenderableType:
-    label, text = Text(printable(line.label), line.label_style), Text(printable(line.text), line.style)
-    if not label or label.cell_len > width - LEAST_TEXT_WIDTH:
-        return Text.assemble(label, text)
-    table = Table.grid()
-    table.add_column(width=label.cell_len, no_wrap=True)
-    table.add_column(width=width - label.cell_len, overflow="fold")
-    table.add_row(label, text)
-    return table
-
-
-def _tables(grid: Grid, room: int) -> Iterator[Table]:
-    """rich would cut a number that doesn't fit. Here cells take two lines, or columns go on in a table below."""
+def _tables(grid: Grid, room: int) -> list[list[Column]]:
+    """No number is ever cut: cells take two lines, or columns go on in a table below."""
     every = enumerate(zip(grid.headers, *grid.rows, strict=True))
     whole: list[Column] = [column for i, column in every if i < grid.keys or any(column[1:])]
     broken = whole[: grid.keys] + [[BREAKS.sub("\n", cell) for cell in column] for column in whole[grid.keys :]]
-    groups = min((_groups(columns, grid.keys, room) for columns in (whole, broken)), key=len)
-    for number, columns in enumerate(groups):
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, header_style="dim", border_style="dim")
-        table.width = _total_width(columns)
-        for i, column in enumerate(columns):
-            is_answer = grid.has_answer and (number, i) == (0, grid.keys)
-            table.add_column(Text(column[0]), style="bold" if is_answer else "", no_wrap=True)
-        for row in zip(*(column[1:] for column in columns), strict=True):
-            if any(row[grid.keys :]):
-                table.add_row(*map(Text, row))
-        yield table
+    return min((_groups(columns, grid.keys, room) for columns in (whole, broken)), key=len)
+
+
+def _table(columns: list[Column], keys: int, is_answered: bool) -> Iterator[Text]:
+    """The widths are known by now, so padding does in a tenth of the time what rich's Table would."""
+    widths = list(map(_width, columns))
+
+    def padded(row: Sequence[str]) -> Iterator[list[str]]:
+        for cells in zip_longest(*(cell.split("\n") for cell in row), fillvalue=""):
+            yield [set_cell_size(cell, width) + GAP for cell, width in zip(cells, widths, strict=True)]
+
+    header, *rows = zip(*columns, strict=True)
+    yield Text()
+    yield from (Text((MARGIN + "".join(cells)).rstrip(), "dim") for cells in padded(header))
+    yield Text(MARGIN + "─" * _total_width(columns), "dim")
+    for cells in (cells for row in rows if any(row[keys:]) for cells in padded(row)):
+        line, start = Text((MARGIN + "".join(cells)).rstrip()), len(MARGIN + "".join(cells[:keys]))
+        if is_answered:
+            line.stylize("bold", start, start + len(cells[keys]))
+        yield line
 
 
 def _groups(columns: list[Column], keys: int, room: int) -> list[list[Column]]:
@@ -129,6 +129,9 @@ def _groups(columns: list[Column], keys: int, room: int) -> list[list[Column]]:
     return groups
 
 
+def _width(column: Column) -> int:
+    return max(map(cell_len, "\n".join(column).split("\n")))
+
+
 def _total_width(columns: Sequence[Column]) -> int:
-    widths = (max(map(cell_len, "\n".join(column).split("\n"))) for column in columns)
-    return sum(widths) + len(GAP) * (len(columns) - 1)
+    return sum(map(_width, columns)) + len(GAP) * (len(columns) - 1)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from estcli.errors import Invalid
+from estcli.spec import syntax
 from estcli.spec.kinds import (
     FLAG,
     Context,
@@ -23,21 +24,7 @@ from estcli.spec.kinds import (
 )
 from estcli.spec.parser import parse_formula
 from estcli.spec.suggestions import quote
-from estcli.spec.syntax import (
-    Cases,
-    Density,
-    Entry,
-    Formula,
-    Label,
-    Law,
-    Mixture,
-    Name,
-    Node,
-    Number,
-    Row,
-    Table,
-    walk,
-)
+from estcli.spec.syntax import Entry, Formula, Label, Law, Name, Node, Row
 from estcli.spec.values import FORMULA, NAME, RANGE
 
 T = TypeVar("T")
@@ -52,7 +39,7 @@ def rows(entries: Sequence[Entry[T]], context: Context) -> tuple[Row[T], ...]:
         keys = [Label(entry.name, entry.location) for entry in entries]
     seen: dict[object, str] = {}
     for entry, key in zip(entries, keys, strict=True):
-        if (identity := key.value if isinstance(key, Number) else entry.name) in seen:
+        if (identity := key.value if isinstance(key, syntax.Number) else entry.name) in seen:
             raise Invalid(f"{quote(entry.name)} is given twice, once as {quote(seen[identity])}.", entry.location)
         seen[identity] = entry.name
     return tuple(Row(entry.name, key, entry.value) for entry, key in zip(entries, keys, strict=True))
@@ -65,7 +52,7 @@ def _numeric_key(entry: Entry[Any], context: Context) -> Formula | None:
         key = parse_formula(entry.name, entry.location)
     except Invalid:
         return None
-    words = [part for part in walk(key) if isinstance(part, Name | Label)]
+    words = [part for part in syntax.walk(key) if isinstance(part, Name | Label)]
     return key if all(isinstance(word, Name) and word.text in context.constants for word in words) else None
 
 
@@ -80,16 +67,16 @@ def _table(kind: Kind[T]) -> Kind[tuple[Row[T], ...]]:
     return Kind(read, entries.schema)
 
 
-def _density(formula: Formula, key: Entry[Node]) -> Density:
+def _density(formula: Formula, key: Entry[Node]) -> syntax.Density:
     if not isinstance(key.value.value, str):
         advice = "or a table that gives each value: {0: 0.4, 1: 0.6}" if "pmf" in key.name else "of the variable's name"
         raise Invalid(f"`{key.name}` is not a list but a formula, {advice}.", key.value.location)
-    return Density(formula, "pmf" in key.name, "log" in key.name, key.value.location)
+    return syntax.Density(formula, "pmf" in key.name, "log" in key.name, key.value.location)
 
 
 DENSITY = converted(FORMULA, _density)
-_MASS: Kind[Density | Table] = either(
-    DENSITY, converted(_table(FORMULA), lambda found, key: Table(found, "log" in key.name, key.value.location))
+_MASS: Kind[syntax.Density | syntax.Table] = either(
+    DENSITY, converted(_table(FORMULA), lambda found, key: syntax.Table(found, "log" in key.name, key.value.location))
 )
 _HINT = "A family's arguments go in its call, as in `normal(mean=0, sd=1)`, and a table goes under `pmf`."
 _FORMS = ("dist", "pdf", "logpdf", "pmf", "logpmf", "mixture", "cases")
@@ -100,12 +87,12 @@ def _law(fields: Fields, entry: Entry[Node]) -> Law:
         raise Invalid("`by` names a discrete variable and `cases` lists its values. Give both.", entry.location)
     form = fields[exactly_one(entry, _FORMS)]
     if "cases" in fields:
-        form = Cases(fields["by"], form, mapping(entry)["cases"].location)
+        form = syntax.Cases(fields["by"], form, mapping(entry)["cases"].location)
     return Law(form, entry.value.location, fields.get("support"), fields.get("size"), fields.get("normalize", False))
 
 
-def _mixture(parts: tuple[tuple[Formula, Law], ...], entry: Entry[Node]) -> Mixture:
-    return Mixture(tuple(weight for weight, _ in parts), tuple(law for _, law in parts), entry.location)
+def _mixture(parts: tuple[tuple[Formula, Law], ...], entry: Entry[Node]) -> syntax.Mixture:
+    return syntax.Mixture(tuple(weight for weight, _ in parts), tuple(law for _, law in parts), entry.location)
 
 
 # A law may hold laws, so these two are defined by reference.

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
+from typing import Any
 from unicodedata import normalize
 
 import yaml
@@ -56,96 +58,90 @@ def _explained(error: yaml.MarkedYAMLError, text: str, file: str) -> Invalid:
     return Invalid(f"This is not valid YAML ({error.problem}). {advice}", Location(file, line + 1, column + 1))
 
 
-def _end(event: yaml.Event) -> int:
-    assert event.end_mark
-    return event.end_mark.index
-
-
 class _Composer:
     """Builds from the parser's events, so that a limit stops the work as soon as it is passed."""
 
     def __init__(self, text: str, file: str, lists: dict[int, LongList]) -> None:
-        self.next_event = _Loader(text).get_event
+        self.next_event: Callable[[], Any] = _Loader(text).get_event
         self.text, self.file, self.lists = text, file, lists
         self.claimed: dict[int, LongList] = {}
         self.slips: list[Invalid] = []
-        self.anchors: dict[str, tuple[Node, int, int]] = {}  # with the node's size and height
-        self.count = self.size = self.aliased = self.deepest = 0
+        self.anchors: dict[str, Node] = {}
+        self.extents: dict[Node, tuple[int, int]] = {}
+        self.count = self.aliased = 0
         self.section = ""
 
     def document(self) -> Node | None:
-        self.next_event()
-        if isinstance(self.next_event(), yaml.StreamEndEvent):
-            return None
-        root = self.node(self.next_event(), 0)
-        self.next_event()
-        while not isinstance(self.next_event(), yaml.StreamEndEvent):
-            extra = self.node(self.next_event(), 0)
-            if extra.value:
-                raise Invalid("A second YAML document starts here. A file holds one spec.", extra.location)
-            self.next_event()
-        return root
+        roots: list[Node] = []
+        while not isinstance(event := self.next_event(), yaml.StreamEndEvent):
+            if isinstance(event, yaml.NodeEvent):
+                roots.append(self.node(event, 0))
+                if len(roots) > 1 and roots[-1].value:
+                    raise Invalid("A second YAML document starts here. A file holds one spec.", roots[-1].location)
+        return roots[0] if roots else None
 
-    def node(self, event: yaml.Event, depth: int) -> Node:
-        assert isinstance(event, yaml.NodeEvent) and event.start_mark
+    def node(self, event: Any, depth: int) -> Node:
         start = event.start_mark
         location = Location(self.file, start.line + 1, start.column + 1)
         if isinstance(event, yaml.AliasEvent):
             return self.alias(event.anchor or "", location, depth)
-        if tag := getattr(event, "tag", None):
-            shown = tag.replace("tag:yaml.org,2002:", "!!")
+        if event.tag:
+            shown = event.tag.replace("tag:yaml.org,2002:", "!!")
             raise Invalid(f"A spec takes no YAML tags, such as {quote(shown)}. Write a value or a formula.", location)
         self.count += 1
         if self.count > limits.VALUES:
             message = f"The spec has more than the limit of {limits.VALUES:,} values outside lists of plain numbers."
             raise Invalid(f"{message} Put long lists in a data file.", location)
-        size, deepest, self.deepest = self.size, self.deepest, 0
-        self.reach(depth, location)
-        if isinstance(event, yaml.ScalarEvent):
-            self.size += 1 + len(event.value) // 8
-            node = Node(event.value, location, start.index, _end(event), bool(event.style))
-        elif isinstance(event, yaml.CollectionStartEvent):
-            self.size += 1
-            node = self.collection(event, location, start.index, depth + 1)
-        if event.anchor:
-            self.anchors[event.anchor] = node, self.size - size, self.deepest - depth
-        self.deepest = max(self.deepest, deepest)
-        return node
-
-    def reach(self, depth: int, location: Location) -> None:
-        self.deepest = max(self.deepest, depth)
         if depth > limits.NESTING:
             raise Invalid(_TOO_DEEP, location)
+        if not isinstance(event, yaml.CollectionStartEvent):
+            node = Node(event.value, location, start.index, event.end_mark.index, bool(event.style))
+        else:
+            node = self.collection(event, location, depth + 1)
+        if event.anchor:
+            self.anchors[event.anchor] = node
+        return node
 
     def alias(self, anchor: str, location: Location, depth: int) -> Node:
         if anchor not in self.anchors:
             raise Invalid(f"The YAML alias `*{anchor}` has no complete anchor `&{anchor}` before it.", location)
-        node, size, height = self.anchors[anchor]
-        self.reach(depth + height, location)
-        self.size += size
+        size, height = self.extent(self.anchors[anchor])
+        if depth + height > limits.NESTING:
+            raise Invalid(_TOO_DEEP, location)
         self.aliased += size
         if self.aliased > limits.ALIASED_VALUES:
             message = f"Aliases expand to more than the limit of {limits.ALIASED_VALUES:,} values. Use `let` names."
             raise Invalid(message, location)
-        return node
+        return self.anchors[anchor]
 
-    def collection(self, opening: yaml.CollectionStartEvent, location: Location, start: int, depth: int) -> Node:
-        is_mapping, is_flow = isinstance(opening, yaml.MappingStartEvent), bool(opening.flow_style)
+    def extent(self, node: Node) -> tuple[int, int]:
+        """How many values a node stands for, and how deeply they are nested in it."""
+        if isinstance(node.value, str):
+            return 1 + len(node.value) // 8, 0
+        if node not in self.extents:
+            items = node.value if isinstance(node.value, tuple) else [entry.value for entry in node.value.values()]
+            keys = node.value if isinstance(node.value, dict) else ()
+            sizes, heights = zip((1, 0), *map(self.extent, items), strict=True)
+            own = sum(1 + len(key) // 8 for key in keys) + (0 if node.numbers is None else node.numbers.size)
+            self.extents[node] = own + sum(sizes), 1 + max(heights)
+        return self.extents[node]
+
+    def collection(self, opening: Any, location: Location, depth: int) -> Node:
+        start, is_flow = opening.start_mark.index, bool(opening.flow_style)
         items: list[Node] = []
-        while not isinstance(event := self.next_event(), yaml.CollectionEndEvent):
+        while type(event := self.next_event()) not in (yaml.SequenceEndEvent, yaml.MappingEndEvent):
             if depth == 1 and items:
                 self.section = str(items[-1].value) if len(items) % 2 else ""
             items.append(self.node(event, depth))
-        end = _end(event) if is_flow or not items else max(start, items[-1].end)
+        end = event.end_mark.index if is_flow or not items else max(start, items[-1].end)
         if is_flow:
             self.check_commas(items)
-        if is_mapping:
+        if isinstance(opening, yaml.MappingStartEvent):
             return Node(self.entries(items), location, start, end, is_flow=is_flow)
-        opener = self.text.find("[" if is_flow else "-", _end(opening) - 1)  # past any anchor
+        opener = self.text.find("[" if is_flow else "-", opening.end_mark.index - 1)  # past any anchor
         long = self.lists.get(opener) if self.section not in ("expect", "joint") else None
         if long and len(items) == (0 if is_flow else 1):
             self.claimed[opener] = long
-            self.size += long.numbers.size
             return Node((), location, opener, long.end, is_flow=is_flow, numbers=long.numbers)
         return Node(tuple(items), location, start, end, is_flow=is_flow)
 

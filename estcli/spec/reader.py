@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 from os import PathLike
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from estcli.errors import Invalid, Location
 from estcli.spec.data import Data
 from estcli.spec.kinds import Context, Fields, at_most_one, record
+from estcli.spec.laws import DEFINITIONS
 from estcli.spec.nodes import compose
 from estcli.spec.sections import SPEC_KEYS
 from estcli.spec.slips import mapping_slip
@@ -18,7 +19,7 @@ from estcli.spec.syntax import Entry, Node, Section, Spec
 from estcli.spec.text import read_spec_text
 from estcli.spec.tokens import NAME
 
-_DEFINITIONS = ("prior", "likelihood", "let", "derived")
+_DEFINING = ("prior", "likelihood", "let", "derived")
 
 
 def _one_model(fields: Fields, entry: Entry[Node]) -> Fields:
@@ -29,7 +30,7 @@ def _one_model(fields: Fields, entry: Entry[Node]) -> Fields:
 
 
 def _check_unique(fields: Fields) -> None:
-    sections = {key: list(fields.get(key, {}).values()) for key in _DEFINITIONS}
+    sections = {key: list(fields.get(key, {}).values()) for key in _DEFINING}
     if joint := fields.get("joint"):
         sections |= {"unknown": list(joint.unknown.values()), "observed": list(joint.observed.values())}
     if moments := fields.get("moments"):
@@ -46,6 +47,13 @@ def _check_unique(fields: Fields) -> None:
 
 
 SPEC = record(SPEC_KEYS, _one_model, hint="A section's own entries are indented below it.")
+
+
+def json_schema() -> dict[str, Any]:
+    """For editors."""
+    definitions = {name: kind.schema for name, kind in DEFINITIONS.items()}
+    dialect = "https://json-schema.org/draft/2020-12/schema"
+    return {"$schema": dialect, "title": "estcli spec", **SPEC.schema, "$defs": definitions}
 
 
 class Document(NamedTuple):
@@ -100,11 +108,11 @@ def readable_part(document: Document) -> tuple[Spec, set[str]]:
     kept = {key: entry for key, entry in document.keys.items() if key == "data"}
     unread: set[str] = set()
     for key, entry in document.keys.items():
-        if key in _DEFINITIONS and isinstance(definitions := entry.value.value, dict):
+        if key in _DEFINING and isinstance(definitions := entry.value.value, dict):
             sound = {name: own for name, own in definitions.items() if _is_sound(_holding(entry, {name: own}), context)}
             kept[key] = _holding(entry, sound)
             unread.update(word for name in definitions.keys() - sound.keys() for word in re.findall(NAME, name))
-        elif key in (*_DEFINITIONS, "hypotheses", "joint", "moments") or key not in SPEC_KEYS:
+        elif key in (*_DEFINING, "hypotheses", "joint", "moments") or key not in SPEC_KEYS:
             unread.update(re.findall(NAME, document.text[entry.value.start : entry.value.end]))
     if suggest("data", document.keys.keys() - SPEC_KEYS.keys()):
         raise Invalid("The data's columns are not known.")

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from estcli.errors import Invalid
+from estcli.spec import syntax
 from estcli.spec.data import Data, DataFile
 from estcli.spec.kinds import (
     FLAG,
@@ -26,20 +29,7 @@ from estcli.spec.kinds import (
 )
 from estcli.spec.laws import DENSITY, LAW, rows
 from estcli.spec.suggestions import listed, quote, suggest
-from estcli.spec.syntax import (
-    Costs,
-    Entry,
-    Hypothesis,
-    JointDensity,
-    JointTable,
-    Moments,
-    Node,
-    Observation,
-    Risk,
-    Row,
-    Section,
-    Test,
-)
+from estcli.spec.syntax import Entry, Node, Section
 from estcli.spec.values import FORMULA, NAME, RANGE
 
 _FORMULAS = section(FORMULA)
@@ -53,6 +43,11 @@ def _read_file(entry: Entry[Node], context: Context) -> DataFile:
     return DataFile(os.path.join(os.path.dirname(context.file), path), entry.value.location)
 
 
+def _files(fields: Fields, _: Entry[Node]) -> list[DataFile]:
+    options = {"drops_missing": fields.get("missing") == "drop", "decimal": fields.get("decimal")}
+    return [replace(file, **options) for file in fields["file"]]
+
+
 _FILE = Kind(_read_file, {"type": "string"})
 _DECIMAL = (choice(".", ","), "The decimal mark, where the numbers themselves don't show it.")
 _LONG_DATA = record(
@@ -61,18 +56,12 @@ _LONG_DATA = record(
         "missing": (choice("drop", "error"), "drop: leave out the rows with a gap in a column that is used."),
         "decimal": _DECIMAL,
     },
-    lambda fields, _: Data(
-        tuple(
-            DataFile(file.path, file.location, fields.get("missing") == "drop", fields.get("decimal"))
-            for file in fields["file"]
-        )
-    ),
+    _files,
     required=["file"],
     hint="Values written in the spec go under `observation` or `let`.",
 )
 _DATA = converted(
-    sequence(either(converted(_FILE, lambda file, _: Data((file,))), _LONG_DATA)),
-    lambda parts, _: Data(tuple(file for part in parts for file in part.files)),
+    sequence(either(converted(_FILE, lambda file, _: [file]), _LONG_DATA)), lambda parts, _: Data(tuple(chain(*parts)))
 )
 _ARRAY_FILE = record(
     {"file": (_FILE, "A bare array of numbers: text or .npy."), "decimal": _DECIMAL},
@@ -81,17 +70,17 @@ _ARRAY_FILE = record(
 )
 
 
-def _observation(fields: Fields, entry: Entry[Node]) -> Observation:
+def _observation(fields: Fields, entry: Entry[Node]) -> syntax.Observation:
     for end in ("at_least", "at_most"):
         for exact in ("values", "right_censored", "left_censored"):
             at_most_one(entry, [end, exact])
     if not fields.keys() & {"values", "at_least", "at_most"}:
         raise Invalid(f"{quote(entry.name)} needs `values`, or `at_least` and `at_most`.", entry.location)
-    return Observation(entry.value.location, **fields)
+    return syntax.Observation(entry.value.location, **fields)
 
 
 _OBSERVATION = either(
-    converted(FORMULA, lambda values, entry: Observation(entry.value.location, values)),
+    converted(FORMULA, lambda values, entry: syntax.Observation(entry.value.location, values)),
     record(
         {
             "values": (FORMULA, "What was seen."),
@@ -107,12 +96,12 @@ _OBSERVATION = either(
 )
 
 
-def _read_axis(entry: Entry[Node], context: Context) -> tuple[Row[None], ...]:
+def _read_axis(entry: Entry[Node], context: Context) -> tuple[syntax.Row[None], ...]:
     value = Kind(lambda item, context: Entry(TEXT.read(item, context), None, item.location), {})
     return rows(sequence(value).read(entry, context), context)
 
 
-def _joint(variable: Kind[Any]) -> Kind[JointDensity | JointTable]:
+def _joint(variable: Kind[Any]) -> Kind[syntax.JointDensity | syntax.JointTable]:
     keys: Keys = {
         "unknown": (section(variable), "Each unknown's range, or with a table its values."),
         "observed": (section(variable), "Each observed variable's range, or with a table its values."),
@@ -123,12 +112,12 @@ def _joint(variable: Kind[Any]) -> Kind[JointDensity | JointTable]:
     return record(keys, _build_joint, required=["unknown", "observed"])
 
 
-def _build_joint(fields: Fields, entry: Entry[Node]) -> JointDensity | JointTable:
+def _build_joint(fields: Fields, entry: Entry[Node]) -> syntax.JointDensity | syntax.JointTable:
     form = exactly_one(entry, ["pdf", "logpdf", "pmf", "logpmf", "table"])
     for side in ("unknown", "observed"):
         if not fields[side]:
             raise Invalid(f"`{side}` needs at least one variable.", mapping(entry)[side].location)
-    build = JointTable if form == "table" else JointDensity
+    build = syntax.JointTable if form == "table" else syntax.JointDensity
     return build(fields["unknown"], fields["observed"], fields[form], fields.get("normalize", False), entry.location)
 
 
@@ -139,7 +128,7 @@ _JOINT = Kind(
 )
 
 
-def _moments(fields: Fields, entry: Entry[Node]) -> Moments:
+def _moments(fields: Fields, entry: Entry[Node]) -> syntax.Moments:
     exactly_one(entry, ["cov", "samples"])
     exactly_one(entry, ["mean", "samples"])
     variables = (*fields["unknown"], *fields["observed"])
@@ -152,7 +141,7 @@ def _moments(fields: Fields, entry: Entry[Node]) -> Moments:
             raise Invalid(f"{quote(name)} is neither unknown nor observed.{suggest(name, names)}", mean[name].location)
     if "mean" in fields and (lacking := [name for name in names if name not in mean]):
         raise Invalid(f"`mean` lacks {listed(lacking)}.", mapping(entry)["mean"].location)
-    return Moments(
+    return syntax.Moments(
         fields["unknown"], fields["observed"], mean, fields.get("cov"), fields.get("samples"), entry.location
     )
 
@@ -174,7 +163,9 @@ _HYPOTHESIS = record(
         "given": (_LAWS, "Unknown: a number, a formula of other unknowns, or a distribution."),
         "likelihood": (_LAWS, "Entries that replace those of the spec's likelihood."),
     },
-    lambda fields, _: Hypothesis(fields.get("probability"), fields.get("given", {}), fields.get("likelihood", {})),
+    lambda fields, _: syntax.Hypothesis(
+        fields.get("probability"), fields.get("given", {}), fields.get("likelihood", {})
+    ),
     hint="Unknowns are set under `given`, as in {given: {a: 0}}.",
 )
 _COSTS = record(
@@ -182,17 +173,17 @@ _COSTS = record(
         "false_alarm": (FORMULA, "The cost of saying the second hypothesis when the first is true."),
         "miss": (FORMULA, "The cost of saying the first hypothesis when the second is true."),
     },
-    lambda fields, entry: Costs(**fields, location=entry.value.location),
+    lambda fields, entry: syntax.Costs(**fields, location=entry.value.location),
     required=["false_alarm", "miss"],
 )
 
 
-def _test(fields: Fields, entry: Entry[Node]) -> Test:
+def _test(fields: Fields, entry: Entry[Node]) -> syntax.Test:
     at_most_one(entry, ["rule", "threshold", "alpha"])
     at_most_one(entry, ["costs", "threshold", "alpha", *([] if fields.get("rule") == "minimax" else ["rule"])])
     if "statistic" in fields and fields.keys() & {"rule", "costs"}:
         raise Invalid("`statistic` goes with `alpha` or `threshold`.", mapping(entry)["statistic"].location)
-    return Test(entry.location, **fields)
+    return syntax.Test(entry.location, **fields)
 
 
 _TEST = record(
@@ -229,7 +220,7 @@ _RISK = record(
         "at": (_FORMULAS, "The true value of each unknown. Without it, risk is averaged over the prior."),
         "estimators": (_ESTIMATORS, "map, ml, mmse, lmmse, or one's own: a formula for each unknown."),
     },
-    lambda fields, entry: Risk(fields.get("at", {}), fields.get("estimators", {}), entry.location),
+    lambda fields, entry: syntax.Risk(fields.get("at", {}), fields.get("estimators", {}), entry.location),
 )
 _EXPECT = Kind(lambda entry, _: entry.value if mapping(entry) else None, {"type": ["object", "null"]})
 

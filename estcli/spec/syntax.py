@@ -17,13 +17,15 @@ T = TypeVar("T", covariant=True)
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
-def _syntax(kind: type[T]) -> type[T]:
+class Syntax:
     """A dataclass compared by identity, and frozen for the type checker: each generated method costs start-up time."""
-    return dataclass(eq=False, repr=False)(kind)
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        dataclass(eq=False, repr=False)(cls)
 
 
-@_syntax
-class Entry(Generic[T]):
+class Entry(Syntax, Generic[T]):
     """`name: value` in a mapping, or `name=value` in a call. The location is the name's."""
 
     name: str
@@ -37,8 +39,7 @@ Section = Mapping[str, Entry[T]]  # in the order written
 # Formulas
 
 
-@_syntax
-class Number:
+class Number(Syntax):
     """A literal, with its sign. Never NaN. A bare `inf` is a Name, since a spec may define it."""
 
     value: float
@@ -46,8 +47,7 @@ class Number:
     location: Location
 
 
-@_syntax
-class Array:
+class Array(Syntax):
     """A YAML list or matrix of plain numbers, or the contents of `{file: PATH}`. Floats, never NaN."""
 
     values: np.ndarray
@@ -55,22 +55,19 @@ class Array:
     locate: Callable[[int], Location]  # flat index -> where that entry is written
 
 
-@_syntax
-class Label:
+class Label(Syntax):
     text: str
     location: Location
 
 
-@_syntax
-class Name:
+class Name(Syntax):
     """A bare word. Where a label may stand (an observation, `given`, `at`), the model decides which it is."""
 
     text: str
     location: Location
 
 
-@_syntax
-class Call:
+class Call(Syntax):
     """A function, a distribution (`normal`, `scipy.gamma`) or an operator, located at its name or symbol.
 
     The operators are `+ - * / ^ % @ < <= > >= == != and or` (two arguments), `neg` and `not` (one), and
@@ -83,23 +80,20 @@ class Call:
     location: Location
 
 
-@_syntax
-class Listing:
+class Listing(Syntax):
     """`[a, b]`, in a formula or in YAML."""
 
     items: tuple[Formula, ...]
     location: Location
 
 
-@_syntax
-class Slice:
+class Slice(Syntax):
     start: Formula | None
     stop: Formula | None
     step: Formula | None
 
 
-@_syntax
-class Index:
+class Index(Syntax):
     """`v[i]`, `v[1:]` or `m[i, :]`: one index for each axis."""
 
     target: Formula
@@ -134,8 +128,7 @@ def walk(formula: Formula) -> Iterator[Formula]:
 # Distributions. The short form `x: normal(0, 1)` is a Law whose form is the Formula.
 
 
-@_syntax
-class Range:
+class Range(Syntax):
     """`[low, high]`, ends included."""
 
     low: Formula
@@ -143,8 +136,7 @@ class Range:
     location: Location
 
 
-@_syntax
-class Density:
+class Density(Syntax):
     """`pdf`, `logpdf`, `pmf` or `logpmf`, as a formula of the variable's own name."""
 
     formula: Formula
@@ -153,8 +145,7 @@ class Density:
     location: Location
 
 
-@_syntax
-class Row(Generic[T]):
+class Row(Syntax, Generic[T]):
     """One line of a `pmf` table or of `cases`. The keys of one table are all Labels or all numeric formulas."""
 
     text: str  # the key as written, which names a hypothesis
@@ -162,29 +153,25 @@ class Row(Generic[T]):
     value: T
 
 
-@_syntax
-class Table:
+class Table(Syntax):
     rows: tuple[Row[Formula], ...]
     is_log: bool
     location: Location
 
 
-@_syntax
-class Mixture:
+class Mixture(Syntax):
     weights: tuple[Formula, ...]
     parts: tuple[Law, ...]
     location: Location
 
 
-@_syntax
-class Cases:
+class Cases(Syntax):
     by: Name
     rows: tuple[Row[Law], ...]
     location: Location
 
 
-@_syntax
-class Law:
+class Law(Syntax):
     """A variable's distribution. A Formula holds one family call, perhaps shifted and scaled, or none."""
 
     form: Formula | Density | Table | Mixture | Cases
@@ -197,8 +184,7 @@ class Law:
 # The other sections
 
 
-@_syntax
-class Observation:
+class Observation(Syntax):
     """Either `values` (perhaps censored), or one or both of `at_least` and `at_most`. `y: 3` sets `values`."""
 
     location: Location
@@ -210,8 +196,7 @@ class Observation:
     at_most: Formula | None = None
 
 
-@_syntax
-class JointDensity:
+class JointDensity(Syntax):
     """`joint` with `pdf` or `pmf`."""
 
     unknown: Section[Range]
@@ -221,8 +206,7 @@ class JointDensity:
     location: Location
 
 
-@_syntax
-class JointTable:
+class JointTable(Syntax):
     """`joint` with `table`: an axis for each variable, unknown first. Each variable lists its values."""
 
     unknown: Section[tuple[Row[None], ...]]
@@ -232,8 +216,7 @@ class JointTable:
     location: Location
 
 
-@_syntax
-class Moments:
+class Moments(Syntax):
     """Either `mean` (an entry for every variable) and `cov`, or `samples`."""
 
     unknown: tuple[Name, ...]
@@ -244,8 +227,7 @@ class Moments:
     location: Location
 
 
-@_syntax
-class Hypothesis:
+class Hypothesis(Syntax):
     """A number or formula under `given` is a Law whose form is a Formula with no family in it."""
 
     probability: Formula | None
@@ -253,15 +235,13 @@ class Hypothesis:
     likelihood: Section[Law]
 
 
-@_syntax
-class Costs:
+class Costs(Syntax):
     false_alarm: Formula
     miss: Formula
     location: Location
 
 
-@_syntax
-class Test:
+class Test(Syntax):
     """At most one of `rule`, `threshold`, `alpha` and `costs` is set, but that minimax may have costs."""
 
     location: Location
@@ -273,8 +253,7 @@ class Test:
     statistic: Formula | None = None
 
 
-@_syntax
-class Risk:
+class Risk(Syntax):
     """An estimator is None for map, ml, mmse and lmmse, and otherwise unknown -> formula. Empty: not given."""
 
     at: Section[Formula]
@@ -282,8 +261,7 @@ class Risk:
     location: Location
 
 
-@_syntax
-class Node:
+class Node(Syntax):
     """A YAML value with aliases and merge keys resolved. Scalars are text; an empty value is "".
 
     `start` and `end` are character offsets into `Spec.text`, quotes and brackets included.
@@ -298,8 +276,7 @@ class Node:
     numbers: np.ndarray | None = None  # a long list of numbers, read whole in place of its items; never in `expect`
 
 
-@_syntax
-class Spec:
+class Spec(Syntax):
     file: str
     text: str  # the decoded file, without its byte-order mark, line ends untouched
     keys: Section[Node]  # the top level as YAML: keys["prior"].location says where a section starts

@@ -7,8 +7,7 @@ import yaml
 
 from estcli.errors import Invalid
 from estcli.spec.overrides import with_settings
-from estcli.spec.reader import parse_spec, read_spec
-from estcli.spec.schema import json_schema
+from estcli.spec.reader import json_schema, parse_spec, read_spec
 from estcli.spec.syntax import Array, Label, Name, Number, walk
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "specs").rglob("*.yaml"))
