@@ -151,7 +151,7 @@ def _error(rays: Rays, maximizer: Maximizers, place: float) -> float:
         return error
     steps = error * 2.0 ** -np.arange(1, 24)
     (slope,) = rays.at(rays.curve.form.slopes, maximizer.ray, maximizer.offset + _SIDES * steps)
-    return error / 2 ** np.logical_and.accumulate((-_SIDES * slope > maximizer.noise).all(0)).sum()
+    return float(steps[(-_SIDES * slope > maximizer.noise).all(0)].min(initial=error))
 
 
 def _is_at_edge(rays: Rays, cells: Cells, place: float, error: float) -> bool:

@@ -14,6 +14,7 @@ from estcli.formula.arithmetic import (
     remainder,
     sin,
     sqrt,
+    tan,
     tanh,
 )
 from estcli.formula.expr import variable
@@ -79,6 +80,11 @@ def test_a_plateau_has_its_ends_and_its_middle(log_f, span, plateau):
         (-log(x * x - 2.6 * x + 1.69) / 4 - x**2, LINE, Outcome.POLE),
         (-log(1 + cos(x)) / 4, Span(x, 0, 5), Outcome.POLE),
         (tanh(x), LINE, Outcome.NOT_ATTAINED),
+        (-((1.1 - x / sqrt(1 + x**2)) ** 2), LINE, Outcome.NOT_ATTAINED),
+        (-((1.1 - exp(x) / sqrt(1 + exp(2 * x))) ** 2), LINE, Outcome.NOT_ATTAINED),
+        (-1 / log(3 + x), POSITIVE, Outcome.NOT_ATTAINED),
+        (log(log(3 + x)), POSITIVE, Outcome.UNBOUNDED),
+        (log(3 + x) / 1000 - 1 / log(3 + x), POSITIVE, Outcome.UNBOUNDED),
         (-4800 / x, POSITIVE, Outcome.NOT_ATTAINED),
         (log(exp(x) / (1 + exp(x))), LINE, Outcome.NOT_ATTAINED),
         (minimum(x, 1), LINE, Outcome.NOT_IDENTIFIED),
@@ -90,6 +96,23 @@ def test_a_plateau_has_its_ends_and_its_middle(log_f, span, plateau):
 )
 def test_no_maximum_is_told_from_its_near_misses(log_f, span, outcome):
     assert find_maximum(log_f, span).outcome is outcome
+
+
+@pytest.mark.parametrize(
+    ("link", "exact"), [(tanh(x), np.arctanh(1 - 2.0**-30)), (1 - exp(-x), 30 * np.log(2)), (x / (1 + x), 2**30 - 1)]
+)
+def test_a_peak_that_rounds_to_the_limit_beyond_it_is_told_by_its_slope(link, exact):
+    best = find_maximum(-1 - (1 - 2.0**-30 - link) ** 2, POSITIVE)
+    assert abs(best.positions[0] - exact) <= best.error < 1e-4 * exact
+
+
+def test_peaks_narrower_than_the_spacing_of_doubles_tie():
+    best = find_maximum(-((tan(x) - 1e8) ** 2), Span(x, 0, 10))
+    assert best.positions == pytest.approx(np.arctan(1e8) + np.pi * np.arange(3), rel=1e-14)
+
+
+def test_a_crossing_that_only_rounding_makes_is_no_tie():
+    assert find_maximum(-(((1 + 1 / x) ** x - 2.25) ** 2), POSITIVE).positions == pytest.approx([2])
 
 
 def test_curvature_is_given_only_where_the_top_is_round():

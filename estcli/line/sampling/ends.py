@@ -12,6 +12,7 @@ import numpy as np
 
 from estcli.line.sampling.cells import Cells, Rays, take
 from estcli.line.sampling.reach import TRUSTED, Tips, part_sizes
+from estcli.numerics.precision import EPSILON
 
 _POINTS = 12
 _INSIDE = 1e-6  # a step from an edge, relative to its place
@@ -59,8 +60,16 @@ def rises_for_ever(rays: Rays, tips: Tips) -> np.ndarray:
         trend = _trend(rays, take(tips, is_rising))
         slowing = np.maximum(trend.growth[1] - trend.growth[0], 0) + trend.blur[0]
         is_steady = (trend.growth[:6] > 0).all(0)
-        is_rising[is_rising] = is_steady & (trend.growth[0] > 3 * slowing + _LEVEL)
+        is_rising[is_rising] = is_steady & (trend.growth[0] > 3 * slowing + _LEVEL) & ~_peters_out(trend)
     return is_rising
+
+
+def _peters_out(trend: Trend) -> np.ndarray:
+    """Whether the growth falls as a power of u that has a finite total, as that of -1 / log(x) does."""
+    rates = np.log(trend.growth[1:4] / trend.growth[:3]) / trend.stride[:3]
+    blur = (trend.blur[0] + EPSILON * np.abs(trend.value[0])) / trend.growth[0]
+    spans = 1 / rates
+    return (rates > 1e3 * blur).all(0) & ((spans[0] - spans[1]) / trend.stride[0] < 0.9)
 
 
 def mass_growth(growth: np.ndarray, is_outer: np.ndarray, powers: np.ndarray) -> np.ndarray:

@@ -5,11 +5,14 @@ Beyond that reach a formula overflows, underflows or cancels, and `ends` infers 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from estcli.formula.expr import Array
 from estcli.line.sampling.cells import Rays
+from estcli.numerics.precision import EPSILON
 
 TRUSTED = 1e-3  # the rounding that a value may have, relative to itself or to 1
 _DEEP, _FAR = 2.0**-60, 2.0**100  # in units: only overflow or underflow makes a formula stop beyond these
@@ -49,6 +52,7 @@ def find_reach(rays: Rays, samples: Samples) -> tuple[np.ndarray, Tips]:
     """Which samples to keep, and the tips beyond which the rest must be inferred. Pairs are inner, then outer."""
     offset, value, _ = samples
     every, columns = np.arange(len(offset)), np.arange(offset.shape[1])
+    value[_past_a_silent_overflow(rays, samples)] = np.nan
     is_finite = np.isfinite(value)
     is_finite[:, 0] &= rays.curve.is_discrete
     is_live = _trusted(rays, offset, value, is_finite)
@@ -102,9 +106,38 @@ def _trusted(rays: Rays, offset: np.ndarray, value: np.ndarray, is_finite: np.nd
     return is_trusted
 
 
+def _past_a_silent_overflow(rays: Rays, samples: Samples) -> np.ndarray:
+    """A part may overflow and leave f finite, as x^2 does in x / sqrt(1 + x^2). Then f jumps, and loses its slope."""
+    offset, value, slope = samples
+    jumps = np.zeros(offset.shape, bool)
+    change = np.abs(value[:, 1:] - value[:, :-1])
+    jumps[:, 1:] = (change > 16 * EPSILON * np.abs(value[:, 1:])) & (change < np.inf) & ~(np.abs(slope[:, 1:]) > 0)
+    ray, column = (jumps & np.isinf(rays.length)[:, None] & (np.abs(offset) > rays.unit[:, None])).nonzero()
+    jumps[:] = False
+    if len(ray):
+        before, after = (_overflows(rays, ray, offset[ray, own]) for own in (column - 1, column))
+        jumps[ray, column] = after > before
+    return np.logical_or.accumulate(jumps, 1)
+
+
+def _overflows(rays: Rays, ray: np.ndarray, offset: np.ndarray) -> np.ndarray:
+    """How many parts of the formula are infinite at each offset."""
+    return (part_sizes(rays, ray, offset) == np.inf).sum(1)
+
+
 def part_sizes(rays: Rays, ray: np.ndarray, offset: np.ndarray) -> np.ndarray:
     """The size of every intermediate value of the formula: a row for each offset."""
     return np.abs(np.concatenate([x.reshape(len(ray), -1) for x in rays.at(rays.curve.form.parts, ray, offset)], 1))
+
+
+def _last_sound(live: np.ndarray, dead: np.ndarray, parts: int, is_sound: Callable[[Array], Array]) -> np.ndarray:
+    """The offset, to 2^-16 of the way between these in the logarithm, up to which something holds."""
+    every = np.arange(len(live))
+    for _ in range(int(16 // np.log2(parts))):
+        steps = live * (dead / live) ** np.linspace(0, 1, parts + 1)[:, None]
+        last = np.logical_and.accumulate(np.atleast_2d(is_sound(steps[1:-1]))).sum(0)
+        live, dead = steps[last, every], steps[last + 1, every]
+    return live
 
 
 def _move_to_overflow(
@@ -112,13 +145,11 @@ def _move_to_overflow(
 ) -> np.ndarray:
     """Whether f stops between two columns by overflow. If so, the second sample moves back to where it is finite."""
     offset, value, slope = samples
-    form, every = rays.curve.form, np.arange(len(ray))
-    start, dead = offset[ray, columns]
-    live = start
-    for _ in range(4):
-        steps = live * (dead / live) ** np.linspace(0, 1, 17)[:, None]
-        stop = np.maximum(np.isfinite(rays.at(form.values, ray, steps)[0]).argmin(0), 1)
-        live, dead = steps[stop - 1, every], steps[stop, every]
+    form, (start, dead) = rays.curve.form, offset[ray, columns]
+    live = _last_sound(start, dead, 16, lambda steps: np.isfinite(rays.at(form.values, ray, steps)[0]))
+    before = _overflows(rays, ray, start)
+    if (_overflows(rays, ray, live) > before).any():
+        live = _last_sound(start, live, 2, lambda middle: _overflows(rays, ray, middle[0]) <= before)
     live = np.trunc(live) if rays.curve.is_discrete else live
     sizes = part_sizes(rays, ray, live)
     is_moved = (is_extreme | ((sizes > 1e280) & (sizes < np.inf)).any(1)) & (live != start)

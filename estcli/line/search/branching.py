@@ -41,13 +41,25 @@ def branch_and_bound(rays: Rays, cells: Cells) -> Searched:
 
     first = best.copy()
     subdivision = subdivide(rays, cells, is_open)
-    if len(subdivision.upper) == len(cells.ray):
-        return Searched(cells, best, tolerance, subdivision.is_proved, subdivision.is_finished)
-    cells, _ = _polished(rays, subdivision.cells, peaks)
-    best = _top(rays, cells)
-    if (best > first + tolerance).any():
-        tolerance = _tolerance(rays, cells, best)
+    if len(subdivision.upper) > len(cells.ray):
+        cells, _ = _polished(rays, subdivision.cells, peaks)
+        best = _top(rays, cells)
+        if (best > first + tolerance).any():
+            tolerance = _tolerance(rays, cells, best)
+    cells = _with_peaks_between_doubles(rays, cells, best, tolerance)
     return Searched(cells, best, tolerance, subdivision.is_proved, subdivision.is_finished)
+
+
+def _with_peaks_between_doubles(rays: Rays, cells: Cells, top: np.ndarray, tolerance: np.ndarray) -> Cells:
+    """A peak too narrow to sample, whose sides point as high as the top, ties with it up to rounding."""
+    owner, spacing = rays.owner[cells.ray], np.spacing(np.abs(rays.origin[cells.ray] + cells.offset[0]))
+    is_peak = (cells.slope[0] > 0) & (cells.slope[1] < 0) & (cells.offset[1] - cells.offset[0] <= 16 * spacing)
+    reach = (cells.value + 16 * spacing * np.abs(cells.slope)).min(0)
+    is_peak &= (highest_edge(cells) < (top - tolerance)[owner]) & (reach >= top[owner]) & (reach < np.inf)
+    rows = (is_peak & (not rays.curve.is_discrete)).nonzero()[0]
+    value = cells.value.copy()
+    value[value[:, rows].argmax(0), rows] = top[owner[rows]]
+    return cells._replace(value=value)
 
 
 def _without_noisy_tails(rays: Rays, cells: Cells) -> Cells:

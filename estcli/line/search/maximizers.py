@@ -32,7 +32,10 @@ class Maximizers(NamedTuple):
 def find_maximizers(rays: Rays, searched: Searched) -> Maximizers:
     points = Points(searched.cells.ray.repeat(2), *(field.T.ravel() for field in searched.cells[1:]))
     owners = rays.owner[points.ray]
-    near, is_first = _at_the_top(points, owners, searched)
+    is_near = (points.value >= (searched.top - searched.tolerance)[owners]) & np.isfinite(points.value)
+    decline = _last_decline(rays, points, is_near)
+    near = (is_near & (np.abs(points.offset) <= decline[points.ray])).nonzero()[0]
+    is_first = _starts_run(points, owners, near, searched)
     run = np.array([near[is_first], near[np.roll(is_first, -1)]])
     owner = owners[run[0]]
     flanks, noise = _flanks(rays, points, near, is_first, run)
@@ -43,6 +46,7 @@ def find_maximizers(rays: Rays, searched: Searched) -> Maximizers:
         return np.append(owners, -1)[index] != owner
 
     is_endless = is_past_end(run + _OUTWARD) & (rays.length[points.ray[run]] == _OUTWARD * np.inf)
+    is_endless &= decline[points.ray[run]] == np.inf
     level, is_open = flanks - _OUTWARD, is_past_end(flanks)
     flanks = np.where(is_open, level, flanks)
     plateau = np.full(run.shape, np.nan)
@@ -56,14 +60,29 @@ def find_maximizers(rays: Rays, searched: Searched) -> Maximizers:
     return Maximizers(owner, points.ray[best], points.offset[best], run, flanks, noise, plateau, is_endless.any(0))
 
 
-def _at_the_top(points: Points, owner: np.ndarray, searched: Searched) -> tuple[np.ndarray, np.ndarray]:
-    """Those samples, and whether each starts a run. Rounding makes them flicker, so only a real dip parts two runs."""
-    top, tolerance = searched.top[owner], searched.tolerance[owner]
-    near = ((points.value >= top - tolerance) & np.isfinite(points.value)).nonzero()[0]
-    dips = np.cumsum(~(points.value >= top - _DIP * tolerance))[near]
+def _last_decline(rays: Rays, points: Points, is_near: np.ndarray) -> np.ndarray:
+    """For each ray, the distance from which f is seen only to fall, toward a limit that rounds to the top, or else inf.
+
+    The limit is then below the peak, though only the slope has the digits to show it.
+    """
+    distance, length, count = np.abs(points.offset), rays.length[points.ray], len(rays.owner)
+    rows = (is_near & np.isinf(length) & (distance > rays.unit[points.ray])).nonzero()[0]
+    if not len(rows):
+        return np.full(count, np.inf)
+    ray, outward = points.ray[rows], points.slope[rows] * np.sign(length[rows])
+    (noise,) = rays.at(rays.curve.form.slope_noise, ray, points.offset[rows])
+    is_certain = np.abs(outward) > 2 * noise + 1e-300
+    last_rise = group_max(np.where(is_certain & (outward > 0), distance[rows], 0), ray, count)
+    is_after = is_certain & (distance[rows] > last_rise[ray])
+    return -group_max(np.where(is_after, -distance[rows], -np.inf), ray, count)
+
+
+def _starts_run(points: Points, owner: np.ndarray, near: np.ndarray, searched: Searched) -> np.ndarray:
+    """Rounding makes the samples at the top flicker, so only a real dip parts two runs of them."""
+    dips = np.cumsum(~(points.value >= (searched.top - _DIP * searched.tolerance)[owner]))[near]
     is_first = np.ones(len(near), bool)
     is_first[1:] = (dips[1:] > dips[:-1]) | (owner[near[1:]] != owner[near[:-1]])
-    return near, is_first
+    return is_first
 
 
 def _ranges(first: np.ndarray, last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
