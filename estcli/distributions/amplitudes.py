@@ -26,6 +26,8 @@ class Rayleigh(LocationScale):
     name, support_text = "rayleigh", "y >= 0"
     density_text = "y*exp(-(y/sigma)^2/2) / sigma^2"
     scale: Expr = parameter(sigma=POSITIVE)
+    standard_moments = math.sqrt(math.pi / 2), 2 - math.pi / 2
+    numpy_sampler = "rayleigh"
 
     def standard_log_density(self, z: Expr) -> Expr:
         return log(z) - 0.5 * square(z)
@@ -35,12 +37,6 @@ class Rayleigh(LocationScale):
 
     def standard_log_above(self, z: Expr) -> Expr:
         return -0.5 * square(z)
-
-    def standard_moments(self) -> tuple[Operand, Operand]:
-        return math.sqrt(math.pi / 2), 2 - math.pi / 2
-
-    def standard_sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
-        return rng.rayleigh(size=size)
 
 
 class Nakagami(LocationScale):
@@ -61,6 +57,7 @@ class Nakagami(LocationScale):
     def standard_log_above(self, z: Expr) -> Expr:
         return log_gamma_above(self.m, self.m * square(z))
 
+    @property
     def standard_moments(self) -> tuple[Operand, Operand]:
         m = self.m
         log_mean = where(m > 1e3, (1 / (192 * square(m)) - 1 / 8) / m, log(math.pi / m) / 2 - log_beta(m, 0.5))
@@ -88,16 +85,14 @@ class Rice(WithTails):
     def log_above(self, y: Expr) -> Expr:
         return log_noncentral_above(2, square(self.nu / self.sigma), square(y / self.sigma))
 
-    def mean(self) -> Expr:
+    def moments(self) -> tuple[Expr, Expr]:
         x = square(self.nu / self.sigma) / 4
         laguerre = exp(log_bessel_reduced(0, x)) * (1 + 2 * x * (2 + bessel_slope(0, x)))
-        return self.sigma * math.sqrt(math.pi / 2) * laguerre
-
-    def variance(self) -> Expr:
+        mean = self.sigma * math.sqrt(math.pi / 2) * laguerre
         # For a strong signal the two moments cancel, and the series in (sigma / nu)^2 takes over.
         noise = square(self.sigma / self.nu)
         series = square(self.sigma) * (1 - noise / 2 * (1 + noise * (1 + 11 / 4 * noise)))
-        return where(noise < 5e-4, series, 2 * square(self.sigma) + square(self.nu) - square(self.mean()))
+        return mean, where(noise < 5e-4, series, 2 * square(self.sigma) + square(self.nu) - square(mean))
 
     def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
         return np.hypot(rng.normal(own.nu, own.sigma, size), rng.normal(0, own.sigma, size))
@@ -110,6 +105,7 @@ class NoncentralChiSquared(WithTails):
     density_text = "exp(-(y + nc)/2)*(y/nc)^(df/4 - 1/2)*bessel_i(df/2 - 1, sqrt(nc*y)) / 2"
     df: Expr = parameter(df=POSITIVE)
     nc: Expr = parameter(nc=NONNEGATIVE)
+    numpy_sampler = "noncentral_chisquare"
 
     def log_inside(self, y: Expr) -> Expr:
         return log_noncentral_density(self.df, self.nc, y)
@@ -120,11 +116,5 @@ class NoncentralChiSquared(WithTails):
     def log_above(self, y: Expr) -> Expr:
         return log_noncentral_above(self.df, self.nc, y)
 
-    def mean(self) -> Expr:
-        return self.df + self.nc
-
-    def variance(self) -> Expr:
-        return 2 * self.df + 4 * self.nc
-
-    def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
-        return rng.noncentral_chisquare(own.df, own.nc, size)
+    def moments(self) -> tuple[Expr, Expr]:
+        return self.df + self.nc, 2 * self.df + 4 * self.nc

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from estcli.distributions.parameters import Parameter, shown
 from estcli.errors import Invalid
 from estcli.formula.expr import Expr
+from estcli.spec.suggestions import listed, quote, suggest
 
 # Other tools' names for arguments, each with the names of ours that it may mean, the likeliest first.
 OTHER_NAMES = {
@@ -32,35 +33,15 @@ OTHER_NAMES = {
 }
 
 
-def nearest_word(word: str, choices: Iterable[str], cutoff: float = 0.7) -> str | None:
-    from difflib import get_close_matches
-
-    return next(iter(get_close_matches(word.casefold()[:100], list(choices), n=1, cutoff=cutoff)), None)
-
-
-def _meant(word: str, names: Sequence[str]) -> str | None:
-    word = word.casefold()
-    usual = [ours for others, meanings in OTHER_NAMES.items() if word in others.split() for ours in meanings.split()]
-    return next((name for name in (word, *usual) if name in names), None) or nearest_word(word, names, 0.6)
-
-
-def _either(options: Sequence[str]) -> str:
-    quoted = [f"`{option}`" for option in options]
-    return " or ".join(filter(None, (", ".join(quoted[:-1]), quoted[-1])))
-
-
 def bind(
     family: str, parameters: Sequence[Parameter], positional: Sequence[Expr], named: Mapping[str, Expr]
 ) -> dict[str, Expr]:
     """Each argument under its name."""
     form = f"It is written `{family}({', '.join(map(str, parameters))})`."
     names = [name for own in parameters for name in own.spellings]
-    slips = []
-    for word in named:
-        if word not in names:
-            meant = _meant(word, [name for name in names if name not in named])
-            advice = f" Did you mean `{meant}`?" if meant else ""
-            slips.append(f"`{family}` has no argument called `{word[:60]}`.{advice}")
+    free = [name for name in names if name not in named]
+    unknown = [word for word in named if word not in names]
+    slips = [f"`{family}` has no argument called {quote(word)}.{suggest(word, free, OTHER_NAMES)}" for word in unknown]
     if slips:
         raise Invalid(" ".join([*slips[: len(parameters) + 1], form]))
     if len(positional) > len(parameters):
@@ -77,7 +58,7 @@ def bind(
         elif given:
             arguments[given[0]] = named[given[0]]
         elif own.default is None:
-            raise Invalid(f"`{family}` needs {_either(list(own.spellings))}. {form}")
+            raise Invalid(f"`{family}` needs {listed(own.spellings, 'or')}. {form}")
     return arguments
 
 
@@ -85,6 +66,6 @@ def _name_by_position(family: str, parameter: Parameter, argument: Expr) -> str:
     """Books disagree on what some positions mean, and all their readings agree only on the number 1."""
     readings = [name for name, own in parameter.spellings.items() if not own.needs_name]
     if len(readings) > 1 and not argument.equals(1):
-        options = _either([f"{name}={shown(argument)}" for name in readings])
+        options = listed((f"{name}={shown(argument)}" for name in readings), "or")
         raise Invalid(f"Books disagree on what this argument of `{family}` means, so name it: {options}.")
     return readings[0]

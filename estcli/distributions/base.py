@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from estcli.distributions.support import INFINITY, MINUS_INFINITY, ONE, ZERO, Span, Support, on_lattice
-from estcli.formula.arithmetic import guard, strict_guard, within
+from estcli.formula.arithmetic import guard, square, strict_guard, within
 from estcli.formula.arrays import broadcast, sum_to
 from estcli.formula.expr import Array, Expr, Operand, Shape, common_shape, reshape
 from estcli.formula.program import Program
 from estcli.formula.structure import substitute
-
-__all__ = ["Condition", "Distribution", "Gaussian", "Support"]
 
 
 class Gaussian(NamedTuple):
@@ -42,7 +40,6 @@ class Distribution(ABC):
     """
 
     event_shape: Shape = ()  # of one draw: (k,) for a vector family
-    is_proper: bool = True
 
     @property
     @abstractmethod
@@ -58,6 +55,13 @@ class Distribution(ABC):
     def ingredients(self) -> Iterator[Expr | Distribution]:
         for held in vars(self).values():
             yield from (x for x in (held if isinstance(held, tuple) else (held,)) if isinstance(x, Expr | Distribution))
+
+    def inner_laws(self) -> Iterator[Distribution]:
+        return (x for x in self.ingredients() if isinstance(x, Distribution))
+
+    @property
+    def is_proper(self) -> bool:
+        return all(law.is_proper for law in self.inner_laws())
 
     @property
     def shape(self) -> Shape:
@@ -86,12 +90,11 @@ class Distribution(ABC):
         return law
 
     def conditions(self) -> list[Condition]:
-        return [own for x in self.ingredients() if isinstance(x, Distribution) for own in x.conditions()]
+        return [own for law in self.inner_laws() for own in law.conditions()]
 
     def whole_arguments(self) -> dict[str, str]:
         """The variables that must take whole values, each with words for the argument that needs it."""
-        inner = (x.whole_arguments() for x in self.ingredients() if isinstance(x, Distribution))
-        return {name: words for own in inner for name, words in own.items()}
+        return {name: words for law in self.inner_laws() for name, words in law.whole_arguments().items()}
 
     def margins(self) -> list[Expr]:
         """Expressions that are all at least 0 where the parameters are legal."""
@@ -102,9 +105,8 @@ class Distribution(ABC):
 
     def check(self, values: Mapping[str, Array]) -> None:
         """Raise Invalid where what the user wrote goes negative or doesn't total 1, in a batch of the variables."""
-        for x in self.ingredients():
-            if isinstance(x, Distribution):
-                x.check(values)
+        for law in self.inner_laws():
+            law.check(values)
 
     def log_mass(self, y: Expr) -> Expr:
         """The log density at any real y: -inf between the points of a lattice."""
@@ -134,17 +136,20 @@ class Distribution(ABC):
         """log P(low <= Y <= high)."""
         return self.log_probability(Span(low, high))
 
+    def expectation(self, quantity: Callable[[Expr], Expr]) -> Expr:
+        """E[quantity(Y)] for each entry, by integrating or summing the density."""
+        from estcli.distributions.integrals import expectation_of
+
+        return filled(expectation_of(self, quantity), self.shape)
+
     def mean(self) -> Expr:
         """Not finite where it doesn't exist."""
-        from estcli.distributions.integrals import mean
-
-        return mean(self)
+        return self.expectation(lambda y: y)
 
     def variance(self) -> Expr:
         """Elementwise, or a vector family's covariance. Not finite where it doesn't exist."""
-        from estcli.distributions.integrals import variance
-
-        return variance(self)
+        centre = self.mean()
+        return self.expectation(lambda y: square(y - centre))
 
     def moments_from(self, low: Expr) -> tuple[Expr, Expr] | None:
         """The mean and variance given Y >= low, a point of the support, if they have a closed form."""
@@ -152,7 +157,7 @@ class Distribution(ABC):
 
     def quantile(self, p: Array, values: Mapping[str, Array], shape: Shape = ()) -> Array:
         """The least y with P(Y <= y) >= p. `p` is (count, *shape), and the other variables are as in `draw`."""
-        from estcli.distributions.inversion import quantile
+        from estcli.distributions.integrals import quantile
 
         return quantile(self, np.asarray(p, dtype=float), values, shape)
 
@@ -176,6 +181,21 @@ class Distribution(ABC):
         return None
 
 
+def filled(x: Expr, shape: Shape) -> Expr:
+    """x, broadcast against that shape."""
+    return x if x.shape == shape else broadcast(x, common_shape(x.shape, shape))
+
+
+def column(x: Expr) -> Expr:
+    """x with a last axis of length 1."""
+    return reshape(x, (*x.shape, 1)) if x.shape else x
+
+
+def row(x: Expr) -> Expr:
+    """x with an axis of length 1 before its last."""
+    return reshape(x, (*x.shape[:-1], 1, x.shape[-1])) if x.shape else x
+
+
 def per_draw(x: Expr, rank: int) -> Expr:
     """Sum over the last `rank` axes."""
     kept = x.shape[: len(x.shape) - rank]
@@ -184,8 +204,8 @@ def per_draw(x: Expr, rank: int) -> Expr:
 
 def guarded(log_value: Expr, conditions: Sequence[Condition]) -> Expr:
     for margin, is_strict, rank in conditions:
-        row = strict_guard if is_strict else guard
-        log_value = log_value + per_draw(row(0, margin), rank) if rank else row(log_value, margin)
+        barrier = strict_guard if is_strict else guard
+        log_value = log_value + per_draw(barrier(0, margin), rank) if rank else barrier(log_value, margin)
     return log_value
 
 

@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from estcli.distributions.arguments import bind, nearest_word
-from estcli.distributions.base import Condition, Distribution, guarded
-from estcli.distributions.family import WithTails, filled
+from estcli.distributions.arguments import bind
+from estcli.distributions.base import Condition, Distribution, filled, guarded
+from estcli.distributions.family import WithTails
 from estcli.distributions.parameters import END, POSITIVE, REAL, parameter
 from estcli.distributions.shifts import Shifted
 from estcli.distributions.support import ONE, ZERO, Span, Support, integers
 from estcli.errors import Invalid
 from estcli.formula.expr import Array, Expr, Operation, Shape, constant
 from estcli.formula.special.differences import differenced
+from estcli.spec.suggestions import suggest
 
 LAWS = {name: x for name, x in vars(stats).items() if isinstance(x, stats.rv_continuous | stats.rv_discrete)}
 LAWS.pop("poisson_binom", None)  # its one parameter is a whole list, where ours are elementwise
@@ -99,11 +100,8 @@ def borrow(key: str, positional: Sequence[Expr], named: Mapping[str, Expr]) -> D
     """`scipy.KEY(...)`, with SciPy's own arguments."""
     name = f"scipy.{key}"
     if key not in LAWS:
-        meant = nearest_word(key, LAWS)
-        raise Invalid(
-            f"`{name}` is not a univariate distribution of scipy.stats."
-            + (f" Did you mean `scipy.{meant}`?" if meant else "")
-        )
+        advice = suggest(key, LAWS).replace("`", "`scipy.", 1)
+        raise Invalid(f"`{name}` is not a univariate distribution of scipy.stats.{advice}")
     shapes = {shape: parameter(None, **{shape: END}) for shape in (LAWS[key].shapes or "").replace(",", " ").split()}
     placing = {"loc": parameter(0, loc=REAL)}
     if isinstance(LAWS[key], stats.rv_continuous):
@@ -112,9 +110,8 @@ def borrow(key: str, positional: Sequence[Expr], named: Mapping[str, Expr]) -> D
     for own in placing.values():
         own.check(name, arguments)
     loc, scale = arguments.pop("loc", ZERO), arguments.pop("scale", ONE)
-    family = type(key, (Borrowed,), {"key": key, "name": name})
-    family.parameters = {f"_{shape}": own for shape, own in shapes.items()}  # type: ignore[attr-defined]
-    law = family(**arguments)
+    declared = {f"_{shape}": own for shape, own in shapes.items()}
+    law = type(key, (Borrowed,), {"key": key, "name": name, **declared})(**arguments)
     law.check_arguments()
     return Scaled(law, loc, scale)
 

@@ -1,4 +1,4 @@
-"""Continuous families between two ends."""
+"""Families between two ends."""
 
 from __future__ import annotations
 
@@ -9,12 +9,11 @@ import numpy as np
 
 from estcli.distributions.base import Condition, Distribution
 from estcli.distributions.family import Family, WithTails
-from estcli.distributions.parameters import NONNEGATIVE, POSITIVE, REAL, Domain, parameter
-from estcli.distributions.support import ONE, ZERO, Span, Support, greater_end, lesser_end
+from estcli.distributions.parameters import END, INTEGER, NONNEGATIVE, POSITIVE, REAL, WHOLE_END, Domain, parameter
+from estcli.distributions.support import ONE, ZERO, Span, Support, integers
 from estcli.distributions.trials import log_beta_density
-from estcli.errors import Invalid
 from estcli.formula.arithmetic import log, log1p, logit, maximum, sin, square, where
-from estcli.formula.expr import Array, Expr, Operand, Shape, constant
+from estcli.formula.expr import Array, Expr, Shape, constant
 from estcli.formula.special.bessel import log_bessel_reduced
 from estcli.formula.special.tails import log_beta_below
 
@@ -25,16 +24,15 @@ class Between(Family):
     support_text = "low <= y <= high"
     low: Expr
     high: Expr
+    is_discrete = False
 
     @property
     def support(self) -> Support:
-        return Support(self.low, self.high)
+        return (integers if self.is_discrete else Support)(self.low, self.high)
 
     def relations(self) -> dict[str, Condition]:
-        return {"`low` must be below `high`": Condition(self.high - self.low, is_strict=True)}
-
-    def clipped(self, span: Span) -> tuple[Expr, Expr]:
-        return greater_end(span.low, self.low), lesser_end(span.high, self.high)
+        words = "`low` must be at most `high`" if self.is_discrete else "`low` must be below `high`"
+        return {words: Condition(self.high - self.low, is_strict=not self.is_discrete)}
 
 
 class Uniform(Between):
@@ -43,25 +41,42 @@ class Uniform(Between):
     name, density_text = "uniform", "1 / (high - low)"
     low: Expr = parameter(low=REAL)
     high: Expr = parameter(high=REAL)
+    numpy_sampler = "uniform"
 
     def log_inside(self, y: Expr) -> Expr:
         return -log(self.high - self.low)
 
     def log_probability(self, span: Span) -> Expr:
-        low, high = self.clipped(span)
+        low, high = span.within(self.support)
         return self.if_legal(log(maximum(high - low, 0) / (self.high - self.low)))
 
-    def mean(self) -> Expr:
-        return (self.low + self.high) / 2
-
-    def variance(self) -> Expr:
-        return square(self.high - self.low) / 12
-
-    def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
-        return rng.uniform(own.low, own.high, size)
+    def moments(self) -> tuple[Expr, Expr]:
+        return (self.low + self.high) / 2, square(self.high - self.low) / 12
 
     def location_scale(self) -> tuple[Expr, Expr, Distribution]:
         return self.low, self.high - self.low, Uniform(low=0, high=1)
+
+
+class DiscreteUniform(Between):
+    """Each integer from low to high is equally likely."""
+
+    name, support_text, is_discrete = "discrete_uniform", "y = low, ..., high", True
+    density_text = "1 / (high - low + 1)"
+    low: Expr = parameter(low=INTEGER)
+    high: Expr = parameter(high=INTEGER)
+
+    def log_inside(self, y: Expr) -> Expr:
+        return -log(self.high - self.low + 1)
+
+    def log_probability(self, span: Span) -> Expr:
+        first, last = span.within(self.support)
+        return self.if_legal(log(maximum(last - first + 1, 0) / (self.high - self.low + 1)))
+
+    def moments(self) -> tuple[Expr, Expr]:
+        return (self.low + self.high) / 2, (self.high - self.low) * (self.high - self.low + 2) / 12
+
+    def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
+        return own.low + np.floor((own.high - own.low + 1) * rng.random(size))
 
 
 class LogUniform(Between):
@@ -71,9 +86,9 @@ class LogUniform(Between):
     low: Expr = parameter(low=NONNEGATIVE)
     high: Expr = parameter(high=Domain("above 0", 0, is_strict=True, may_be_infinite=True))
 
-    def __init__(self, **arguments: Operand) -> None:
-        super().__init__(**arguments)
-        self.is_proper = not any(x.is_constant and np.isin(x.value, (0, np.inf)).any() for x in (self.low, self.high))
+    @property
+    def is_proper(self) -> bool:
+        return not any(x.is_constant and np.isin(x.value, (0, np.inf)).any() for x in (self.low, self.high))
 
     def _log_ratio(self, low: Expr, high: Expr) -> Expr:
         return where(high < 2 * low, log1p(maximum(high - low, 0) / low), log(high) - log(low))
@@ -82,19 +97,15 @@ class LogUniform(Between):
         return -log(y) - (log(self._log_ratio(self.low, self.high)) if self.is_proper else 0)
 
     def log_probability(self, span: Span) -> Expr:
-        return self.if_legal(log(self._log_ratio(*self.clipped(span)) / self._log_ratio(self.low, self.high)))
+        return self.if_legal(log(self._log_ratio(*span.within(self.support)) / self._log_ratio(self.low, self.high)))
 
-    def mean(self) -> Expr:
-        return (self.high - self.low) / self._log_ratio(self.low, self.high) if self.is_proper else constant(np.nan)
-
-    def variance(self) -> Expr:
-        mean, width = self.mean(), self._log_ratio(self.low, self.high)
+    def moments(self) -> tuple[Expr, Expr]:
+        width = self._log_ratio(self.low, self.high)
+        mean = (self.high - self.low) / width
         narrow = square(mean * width) / 12 * (1 - square(width) / 60 * (1 - square(width) / 42))
-        return where(width < 0.03, narrow, mean * ((self.low + self.high) / 2 - mean))
+        return mean, where(width < 0.03, narrow, mean * ((self.low + self.high) / 2 - mean))
 
     def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
-        if not self.is_proper:
-            raise Invalid("An improper prior can't be drawn from: give `log_uniform` finite ends above 0.")
         return np.exp(rng.uniform(np.log(own.low), np.log(own.high), size))
 
 
@@ -106,6 +117,7 @@ class Triangular(Between, WithTails):
     low: Expr = parameter(low=REAL)
     mode: Expr = parameter(mode=REAL)
     high: Expr = parameter(high=REAL)
+    numpy_sampler = "triangular"
 
     def relations(self) -> dict[str, Condition]:
         return super().relations() | {
@@ -130,14 +142,9 @@ class Triangular(Between, WithTails):
     def log_above(self, y: Expr) -> Expr:
         return self._log_from(y, self.high, self.low, y >= self.mode)
 
-    def mean(self) -> Expr:
-        return (self.low + self.mode + self.high) / 3
-
-    def variance(self) -> Expr:
-        return (square(self.high - self.low) + square(self.mode - self.low) + square(self.high - self.mode)) / 36
-
-    def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
-        return rng.triangular(own.low, own.mode, own.high, size)
+    def moments(self) -> tuple[Expr, Expr]:
+        mean = (self.low + self.mode + self.high) / 3
+        return mean, (square(self.high - self.low) + square(self.mode - self.low) + square(self.high - self.mode)) / 36
 
 
 class Beta(WithTails):
@@ -147,6 +154,7 @@ class Beta(WithTails):
     density_text = "y^(a - 1)*(1 - y)^(b - 1) / B(a, b)"
     a: Expr = parameter(a=POSITIVE)
     b: Expr = parameter(b=POSITIVE)
+    numpy_sampler = "beta"
 
     def log_inside(self, y: Expr) -> Expr:
         return log_beta_density(y, self.a, self.b)
@@ -157,14 +165,8 @@ class Beta(WithTails):
     def log_above(self, y: Expr) -> Expr:
         return log_beta_below(self.b, self.a, -logit(y))
 
-    def mean(self) -> Expr:
-        return self.a / (self.a + self.b)
-
-    def variance(self) -> Expr:
-        return self.a * self.b / (square(self.a + self.b) * (self.a + self.b + 1))
-
-    def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
-        return rng.beta(own.a, own.b, size)
+    def moments(self) -> tuple[Expr, Expr]:
+        return self.a / (self.a + self.b), self.a * self.b / (square(self.a + self.b) * (self.a + self.b + 1))
 
 
 class VonMises(Family):
@@ -181,3 +183,26 @@ class VonMises(Family):
 
     def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
         return (rng.vonmises(own.direction, own.kappa, size) + math.pi) % math.tau - math.pi
+
+
+class Flat(Between):
+    """No prior: the density is 1."""
+
+    name, density_text, is_proper = "flat", "1", False
+    low: Expr = parameter(-np.inf, low=END)
+    high: Expr = parameter(np.inf, high=END)
+
+    def relations(self) -> dict[str, Condition]:
+        is_endless = self.low.equals(-np.inf) or self.high.equals(np.inf)
+        return {} if is_endless and not (self.low.is_constant and self.high.is_constant) else super().relations()
+
+    def log_inside(self, y: Expr) -> Expr:
+        return ZERO
+
+
+class FlatInteger(Flat):
+    """No prior, on the integers: each has weight 1."""
+
+    name, support_text, is_discrete = "flat_integer", "y = low, ..., high", True
+    low: Expr = parameter(-np.inf, low=WHOLE_END)
+    high: Expr = parameter(np.inf, high=WHOLE_END)

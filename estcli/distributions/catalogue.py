@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from estcli.distributions import amplitudes, bounded, counts, flat, positive, real, tables, vectors, waits
-from estcli.distributions.arguments import bind, nearest_word
+from estcli.distributions import amplitudes, bounded, counts, positive, real, tables, vectors, waits
+from estcli.distributions.arguments import bind
 from estcli.distributions.base import Distribution
 from estcli.distributions.family import Family
 from estcli.formula.expr import Expr
+from estcli.spec.suggestions import closest
 
 # Each class has `name`, `signature()`, `support_text`, `density_text` and a docstring, all meant for users.
 FAMILIES: dict[str, type[Family]] = {
     family.name: family
-    for module in (real, positive, amplitudes, bounded, counts, waits, tables, vectors, flat)
+    for module in (real, positive, amplitudes, bounded, counts, waits, tables, vectors)
     for family in vars(module).values()
     if isinstance(family, type) and issubclass(family, Family) and "name" in vars(family)
 }
@@ -59,7 +60,7 @@ def suggest_family(name: str) -> str | None:
     known |= {other: family for family, others in OTHER_NAMES.items() for other in others.split()}
     word = name.rpartition(".")[2].casefold().replace("_", "")
     from_r = known.get(word[1:]) if len(word) > 3 and word[0] in "dr" else None  # dnorm, rpois
-    return known.get(word) or from_r or known.get(nearest_word(word, (x for x in known if len(x) > 3), 0.75) or "")
+    return known.get(word) or from_r or known.get(closest(word, (x for x in known if len(x) > 3), cutoff=0.75) or "")
 
 
 def make_family(name: str, positional: Sequence[Expr], named: Mapping[str, Expr]) -> Distribution:

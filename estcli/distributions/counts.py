@@ -7,17 +7,11 @@ from typing import Any
 import numpy as np
 
 from estcli.distributions.base import Condition, aligned
-from estcli.distributions.family import Family, WithTails, first_integer, last_integer
-from estcli.distributions.parameters import COUNT, INTEGER, LOGIT, NONNEGATIVE, POSITIVE, PROBABILITY, parameter
-from estcli.distributions.support import INFINITY, ONE, ZERO, Span, Support, greater_end, integers, lesser_end
-from estcli.distributions.trials import (
-    is_modest,
-    log_binomial,
-    log_multisets,
-    log_negative_binomial,
-    log_sequence,
-)
-from estcli.formula.arithmetic import guard, log, maximum, minimum, sigmoid, square, where
+from estcli.distributions.family import Family, WithTails
+from estcli.distributions.parameters import COUNT, LOGIT, NONNEGATIVE, POSITIVE, PROBABILITY, parameter
+from estcli.distributions.support import INFINITY, ONE, ZERO, Support, integers
+from estcli.distributions.trials import is_modest, log_binomial, log_multisets, log_negative_binomial, log_sequence
+from estcli.formula.arithmetic import guard, maximum, minimum, sigmoid, square, where
 from estcli.formula.expr import Array, Expr, Shape
 from estcli.formula.special.deviance import log_poisson
 from estcli.formula.special.gamma import log_choose
@@ -68,11 +62,8 @@ class Binomial(WithTails):
     def log_above(self, y: Expr) -> Expr:
         return log_beta_below(y + 1, self.n - y, log_odds(self.p))
 
-    def mean(self) -> Expr:
-        return self.n * self.p
-
-    def variance(self) -> Expr:
-        return self.n * self.p * complement(self.p)
+    def moments(self) -> tuple[Expr, Expr]:
+        return self.n * self.p, self.n * self.p * complement(self.p)
 
     def stein_kernel(self, y: Expr) -> Expr:
         return y * complement(self.p)
@@ -120,10 +111,8 @@ class Poisson(WithTails):
     def log_above(self, y: Expr) -> Expr:
         return log_gamma_below(y + 1, self.rate)
 
-    def mean(self) -> Expr:
-        return self.rate
-
-    variance = mean
+    def moments(self) -> tuple[Expr, Expr]:
+        return self.rate, self.rate
 
     def stein_kernel(self, y: Expr) -> Expr:
         return y
@@ -161,12 +150,10 @@ class Hypergeometric(Family):
         parts = log_binomial(y, marked - y, marked, p) + log_binomial(n - y, rest - (n - y), rest, p)
         return parts - log_binomial(n, whole - n, whole, p)
 
-    def mean(self) -> Expr:
-        return self.draws * self.successes / maximum(self.population, 1)
-
-    def variance(self) -> Expr:
+    def moments(self) -> tuple[Expr, Expr]:
         whole = self.population
-        return self.mean() * (whole - self.successes) * (whole - self.draws) / maximum(whole * (whole - 1), 1)
+        mean = self.draws * self.successes / maximum(whole, 1)
+        return mean, mean * (whole - self.successes) * (whole - self.draws) / maximum(whole * (whole - 1), 1)
 
     def draw(self, rng: np.random.Generator, values: Any, count: int, shape: Shape) -> Array:
         if np.nanmax(aligned([self.population], values, shape)[0]) >= 1e9:  # NumPy's limit
@@ -194,50 +181,16 @@ class BetaBinomial(Family):
     def log_inside(self, y: Expr) -> Expr:
         n, a, b = self.n, self.a, self.b
         weight = a + b
-        direct = log_multisets(a, y) + log_multisets(b, n - y) - log_multisets(weight, n)
         if is_modest(n, weight):
-            return direct
+            return log_multisets(a, y) + log_multisets(b, n - y) - log_multisets(weight, n)
         # One of two negative binomials, given their sum. Any p gives the same; this one is near the three modes.
         p = weight / (weight + n)
         return log_negative_binomial(y, a, p) + log_negative_binomial(n - y, b, p) - log_negative_binomial(n, weight, p)
 
-    def mean(self) -> Expr:
-        return self.n * self.a / (self.a + self.b)
-
-    def variance(self) -> Expr:
+    def moments(self) -> tuple[Expr, Expr]:
         weight = self.a + self.b
-        return self.n * self.a * self.b * (weight + self.n) / (square(weight) * (weight + 1))
+        mean = self.n * self.a / (self.a + self.b)
+        return mean, self.n * self.a * self.b * (weight + self.n) / (square(weight) * (weight + 1))
 
     def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
         return rng.binomial(as_count(own.n), rng.beta(own.a, own.b, size))
-
-
-class DiscreteUniform(Family):
-    """Each integer from low to high is equally likely."""
-
-    name, support_text, density_text = "discrete_uniform", "y = low, ..., high", "1 / (high - low + 1)"
-    low: Expr = parameter(low=INTEGER)
-    high: Expr = parameter(high=INTEGER)
-
-    @property
-    def support(self) -> Support:
-        return integers(self.low, self.high)
-
-    def relations(self) -> dict[str, Condition]:
-        return {"`low` must be at most `high`": Condition(self.high - self.low)}
-
-    def log_inside(self, y: Expr) -> Expr:
-        return -log(self.high - self.low + 1)
-
-    def log_probability(self, span: Span) -> Expr:
-        first, last = greater_end(first_integer(span), self.low), lesser_end(last_integer(span), self.high)
-        return self.if_legal(log(maximum(last - first + 1, 0) / (self.high - self.low + 1)))
-
-    def mean(self) -> Expr:
-        return (self.low + self.high) / 2
-
-    def variance(self) -> Expr:
-        return (self.high - self.low) * (self.high - self.low + 2) / 12
-
-    def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
-        return own.low + np.floor((own.high - own.low + 1) * rng.random(size))

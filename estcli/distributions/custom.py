@@ -7,7 +7,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from estcli.distributions.base import Condition, Distribution
-from estcli.distributions.factored import at_each, factored, with_logs_inside
+from estcli.distributions.entries import at_each
+from estcli.distributions.factored import factored, with_logs_inside
 from estcli.distributions.polynomials import gauss_sum, is_polynomial
 from estcli.distributions.support import (
     ONE,
@@ -26,7 +27,7 @@ from estcli.formula.arithmetic import absolute, ceil, exp, floor, guard, log, ma
 from estcli.formula.expr import Array, Expr, Operand, fresh_variable, walk
 from estcli.formula.program import evaluate
 from estcli.formula.special.logs import is_nonnegative, log_of
-from estcli.formula.structure import substitute
+from estcli.formula.structure import degree, substitute
 
 _PIECEWISE = frozenset(("where", "less", "less_equal", "equal", "max", "min", "abs", "sign", "floor", "ceil", "round"))
 
@@ -37,7 +38,11 @@ class Custom(Distribution):
     def __init__(self, symbol: Expr, factor: Expr, exponent: Expr, bounds: Support) -> None:
         self.symbol, self.factor, self.exponent = symbol, factor, exponent
         self.low, self.high, self.is_discrete = bounds.low, bounds.high, bounds.is_discrete
-        self.log_total, self.is_normalized = ZERO, False
+        self.log_total, self.is_normalized, self.has_total = ZERO, False, True
+
+    @property
+    def is_proper(self) -> bool:
+        return self.has_total
 
     @property
     def names(self) -> frozenset[str]:
@@ -89,7 +94,7 @@ class Custom(Distribution):
             self._leave_improper()
 
     def _leave_improper(self) -> None:
-        self.log_total, self.is_proper = ZERO, False
+        self.log_total, self.has_total = ZERO, False
 
     def _is_known_to_total_one(self, values: Mapping[str, Array]) -> bool:
         return False
@@ -128,11 +133,16 @@ class Polynomial(Custom):
         low, high = (lesser_end(greater_end(end, self.low), self.high) for end in span[:2])
         return self.if_legal(log(maximum(self._integral(1, low, greater_end(low, high)), 0)))
 
+    def _up_to(self, most: Expr, moment: Expr) -> Expr:
+        """As the support of 2*y/x^2 on [0, x] shrinks to nothing its factor overflows, though its moments vanish."""
+        return moment if degree(self.factor, self.names) < np.inf else where(moment <= most, moment, most)
+
     def mean(self) -> Expr:
-        return self.low + self._integral(self.symbol - self.low, self.low, self.high)
+        return self.low + self._up_to(self.high - self.low, self._integral(self.symbol - self.low, self.low, self.high))
 
     def variance(self) -> Expr:
-        return self._integral(square(self.symbol - self.mean()), self.low, self.high)
+        spread = self._integral(square(self.symbol - self.mean()), self.low, self.high)
+        return self._up_to(square(self.high - self.low), spread)
 
 
 def custom(
@@ -142,8 +152,7 @@ def custom(
     own = fresh_variable()
     formula = substitute(formula, {symbol.name: own})
     bounds = integers(ceil(low), floor(high)) if is_discrete else Support(low, high)
-    gap = bounds.high - bounds.low
-    if gap.is_constant and not (gap.value >= 0 if is_discrete else gap.value > 0).all():
+    if bounds.is_empty:
         raise Invalid("This `support` is empty. It is written [low, high], with low below high.")
     if not (is_log or is_discrete) and is_polynomial(formula, own, low, high):
         law: Custom = Polynomial(own, formula, ZERO, bounds)

@@ -1,4 +1,4 @@
-"""A law's entries, and the rows of a batch, as so many problems in one number."""
+"""Between formulas of one number and lists: a formula at each entry, and each entry as a problem of its own."""
 
 from __future__ import annotations
 
@@ -6,12 +6,52 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from estcli.distributions.base import Distribution, aligned
-from estcli.distributions.factored import is_elementwise, rebuilt
+from estcli.distributions.base import Distribution, aligned, filled
 from estcli.formula.arithmetic import equal, where
-from estcli.formula.arrays import sum_to
-from estcli.formula.expr import Array, Expr, Shape, constant, fresh_variable, walk
-from estcli.formula.structure import variables
+from estcli.formula.arrays import part, stack, sum_to
+from estcli.formula.expr import Array, Expr, Shape, common_shape, constant, fresh_variable, reshape, walk
+from estcli.formula.structure import substitute, variables
+
+
+def only_pads(node: Expr) -> bool:
+    """Whether the node only does what broadcasting would."""
+    if node.op is None or node.op.name not in ("reshape", "broadcast"):
+        return False
+    own = node.args[0].shape
+    return node.op.name == "broadcast" or node.shape == (1,) * (len(node.shape) - len(own)) + own
+
+
+def is_elementwise(f: Expr, symbol: Expr) -> bool:
+    """Whether each entry of f is a formula of the symbol and of the same entry of each list."""
+    nodes = (node for node in walk([f]) if symbol.name in node.names)
+    return all(node.op is None or node.op.partials is not None or only_pads(node) for node in nodes)
+
+
+def rebuilt(f: Expr, symbol: Expr, y: Expr, others: Mapping[Expr, Expr]) -> Expr:
+    """An elementwise f with y for its symbol and some other nodes replaced, whatever their shapes."""
+    new = dict(others)
+    for node in walk([f]):
+        if symbol.name in node.names:
+            args = [new.get(arg, arg) for arg in node.args]
+            new[node] = y if node.op is None else args[0] if only_pads(node) else node.op(*args)
+    return new.get(f, f)
+
+
+def at_each(f: Expr, symbol: Expr, y: Expr) -> Expr:
+    """f, a formula of one number, at each entry of y. The lists in f broadcast against y."""
+    if not y.shape:
+        return substitute(f, {symbol.name: y})
+    if not is_elementwise(f, symbol):
+        return _one_by_one(f, symbol, y)
+    return filled(rebuilt(f, symbol, y, {}), common_shape(f.shape, y.shape))
+
+
+def _one_by_one(f: Expr, symbol: Expr, y: Expr) -> Expr:
+    """For a formula that passes its number through a list, as sum(w*exp(-rate*y)) does."""
+    shape = common_shape(f.shape, y.shape)
+    numbers, entries = (reshape(filled(x, shape), (int(np.prod(shape)),)) for x in (y, f))
+    own = [(part(entries, i, ()) if f.shape else f, part(numbers, i, ())) for i in range(numbers.size)]
+    return reshape(stack([substitute(entry, {symbol.name: number}) for entry, number in own]), shape)
 
 
 def _expressions(law: Distribution) -> list[Expr]:

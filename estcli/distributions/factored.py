@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from functools import reduce
 
 import numpy as np
 
-from estcli.distributions.family import filled
+from estcli.distributions.base import filled
+from estcli.distributions.entries import only_pads
 from estcli.distributions.support import ONE, ZERO
 from estcli.formula.arithmetic import (
     absolute,
@@ -34,13 +34,12 @@ from estcli.formula.arithmetic import (
     tanh,
     where,
 )
-from estcli.formula.arrays import part, stack
-from estcli.formula.expr import Expr, common_shape, reshape, walk
+from estcli.formula.expr import Expr, walk
 from estcli.formula.special.bessel import bessel_i, log_bessel_reduced
 from estcli.formula.special.gamma import choose, factorial, lgamma, log_choose
 from estcli.formula.special.logs import is_nonnegative, log_mix, log_of
 from estcli.formula.special.normal import Phi, erf, erfc
-from estcli.formula.structure import entry, rewrite, substitute
+from estcli.formula.structure import entry, rewrite
 
 Factored = tuple[Expr, Expr]
 PLAIN_POWER = 4  # inside a sum, a whole power up to this is left as it is
@@ -106,7 +105,7 @@ def _factor(node: Expr, args: list[Factored]) -> Factored | None:
         return ONE, node.op(log_of(c) + t, log_of(other_c) + other_t)
     if node.op is where:
         return where(node.args[0], args[1][0], other_c), where(node.args[0], args[1][1], other_t)
-    if _only_pads(node):
+    if only_pads(node):
         return c, t
     return (node.op(c), _POWERS[node.op] * t) if node.op in _POWERS else None
 
@@ -148,44 +147,3 @@ def _of_power(c: Expr, t: Expr, k: Expr) -> Factored:
     if c.is_constant and (c.value < 0).any():
         return sign(c) ** k, chain(k, log(absolute(c)) + t)
     return ONE, chain(k, log_of(c) + t)
-
-
-def _only_pads(node: Expr) -> bool:
-    """Whether the node only does what broadcasting would."""
-    if node.op is None or node.op.name not in ("reshape", "broadcast"):
-        return False
-    own = node.args[0].shape
-    return node.op.name == "broadcast" or node.shape == (1,) * (len(node.shape) - len(own)) + own
-
-
-def is_elementwise(f: Expr, symbol: Expr) -> bool:
-    """Whether each entry of f is a formula of the symbol and of the same entry of each list."""
-    nodes = (node for node in walk([f]) if symbol.name in node.names)
-    return all(node.op is None or node.op.partials is not None or _only_pads(node) for node in nodes)
-
-
-def rebuilt(f: Expr, symbol: Expr, y: Expr, others: Mapping[Expr, Expr]) -> Expr:
-    """An elementwise f with y for its symbol and some other nodes replaced, whatever their shapes."""
-    new = dict(others)
-    for node in walk([f]):
-        if symbol.name in node.names:
-            args = [new.get(arg, arg) for arg in node.args]
-            new[node] = y if node.op is None else args[0] if _only_pads(node) else node.op(*args)
-    return new.get(f, f)
-
-
-def at_each(f: Expr, symbol: Expr, y: Expr) -> Expr:
-    """f, a formula of one number, at each entry of y. The lists in f broadcast against y."""
-    if not y.shape:
-        return substitute(f, {symbol.name: y})
-    if not is_elementwise(f, symbol):
-        return _one_by_one(f, symbol, y)
-    return filled(rebuilt(f, symbol, y, {}), common_shape(f.shape, y.shape))
-
-
-def _one_by_one(f: Expr, symbol: Expr, y: Expr) -> Expr:
-    """For a formula that passes its number through a list, as sum(w*exp(-rate*y)) does."""
-    shape = common_shape(f.shape, y.shape)
-    numbers, entries = (reshape(filled(x, shape), (int(np.prod(shape)),)) for x in (y, f))
-    own = [(part(entries, i, ()) if f.shape else f, part(numbers, i, ())) for i in range(numbers.size)]
-    return reshape(stack([substitute(entry, {symbol.name: number}) for entry, number in own]), shape)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from estcli.distributions.base import Condition, Distribution, aligned
+from estcli.distributions.base import Condition, Distribution, aligned, filled
 from estcli.distributions.parameters import Parameter, shown, whole_inputs
 from estcli.distributions.support import (
     INFINITY,
@@ -23,10 +23,9 @@ from estcli.distributions.support import (
     is_infinite,
     on_lattice,
 )
-from estcli.errors import Invalid
-from estcli.formula.arithmetic import absolute, ceil, exp, floor, log, logaddexp, maximum, strict_guard, where, within
-from estcli.formula.arrays import broadcast
-from estcli.formula.expr import Array, Expr, Operand, Shape, as_expr, common_shape
+from estcli.errors import Inapplicable, Invalid
+from estcli.formula.arithmetic import absolute, exp, log, logaddexp, maximum, strict_guard, where, within
+from estcli.formula.expr import Array, Expr, Operand, Shape, as_expr
 from estcli.formula.special.logs import is_reciprocal, log1mexp, log_of, squared
 from estcli.formula.structure import substitute
 
@@ -38,6 +37,7 @@ class Family(Distribution):
     support_text: ClassVar[str]
     density_text: ClassVar[str]
     parameters: ClassVar[dict[str, Parameter]] = {}
+    numpy_sampler: ClassVar[str]  # the method of NumPy's Generator that draws it, unless it has its own `sample`
 
     def __init_subclass__(cls) -> None:
         cls.parameters = {name: x for name, x in vars(cls).items() if isinstance(x, Parameter)} or cls.parameters
@@ -91,13 +91,23 @@ class Family(Distribution):
         inside = within(self.log_inside(y), y, support.low, support.high)
         return filled(self.if_legal(on_lattice(inside, y, support) if y.is_constant else inside), y.shape)
 
+    def moments(self) -> tuple[Expr, Expr] | None:
+        """The mean and the variance, if they have a closed form."""
+        return None
+
+    def mean(self) -> Expr:
+        return own[0] if self.is_proper and (own := self.moments()) else super().mean()
+
+    def variance(self) -> Expr:
+        return own[1] if self.is_proper and (own := self.moments()) else super().variance()
+
     def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
         """Draws of that size. `own` has each parameter's legal values as an attribute."""
-        raise NotImplementedError
+        return getattr(rng, self.numpy_sampler)(*vars(own).values(), size=size)
 
     def draw(self, rng: np.random.Generator, values: Mapping[str, Array], count: int, shape: Shape) -> Array:
-        if type(self).sample is Family.sample:
-            return super().draw(rng, values, count, shape)
+        if not self.is_proper:
+            raise Inapplicable(f"This `{self.name}` is improper, so nothing can be drawn from it: give a proper prior.")
         size = (count, *shape)
         *arrays, log_legal = aligned([*(getattr(self, x) for x in self.parameters), self.if_legal(ZERO)], values, shape)
         is_legal = log_legal == 0
@@ -125,7 +135,8 @@ class WithTails(Family):
     def log_probability(self, span: Span) -> Expr:
         low, high = span.low, span.high
         if self.support.is_discrete:
-            low, high = first_integer(span) - 1, last_integer(span)
+            first, high = span.integers()
+            low = first - 1
         if span.low.equals(-np.inf):
             return self.if_legal(self._tail(high, is_above=False))
         if span.high.equals(np.inf):
@@ -192,12 +203,14 @@ class LocationScale(WithTails):
     def standard_log_above(self, z: Expr) -> Expr:
         return self.standard_log_below(-z)
 
+    @property
     @abstractmethod
     def standard_moments(self) -> tuple[Operand, Operand]:
         """The mean and the variance."""
 
-    @abstractmethod
-    def standard_sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array: ...
+    def standard_sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
+        shapes = (x for name, x in vars(own).items() if name not in ("loc", "scale"))
+        return getattr(rng, self.numpy_sampler)(*shapes, size=size)
 
     def standardized(self, y: Expr) -> Expr:
         gap = y if self.loc is ZERO else y - self.loc
@@ -212,11 +225,9 @@ class LocationScale(WithTails):
     def log_above(self, y: Expr) -> Expr:
         return self.standard_log_above(self.standardized(y))
 
-    def mean(self) -> Expr:
-        return filled(self.loc + self.scale * self.standard_moments()[0], self.shape)
-
-    def variance(self) -> Expr:
-        return filled(squared(self.scale) * self.standard_moments()[1], self.shape)
+    def moments(self) -> tuple[Expr, Expr]:
+        mean, variance = self.standard_moments
+        return filled(self.loc + self.scale * mean, self.shape), filled(squared(self.scale) * variance, self.shape)
 
     def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
         return getattr(own, "loc", 0.0) + getattr(own, "scale", self.scale.value) * self.standard_sample(rng, own, size)
@@ -228,16 +239,3 @@ class LocationScale(WithTails):
                 arguments = {name: x for name, x in arguments.items() if name not in own.spellings}
                 arguments[next(iter(own.spellings))] = standard
         return self.loc, self.scale if "scale" in self.parameters else ONE, type(self)(**arguments)
-
-
-def first_integer(span: Span) -> Expr:
-    return where(span.without_low, floor(span.low) + 1, ceil(span.low))
-
-
-def last_integer(span: Span) -> Expr:
-    return where(span.without_high, ceil(span.high) - 1, floor(span.high))
-
-
-def filled(x: Expr, shape: Shape) -> Expr:
-    """x, broadcast against that shape."""
-    return x if x.shape == shape else broadcast(x, common_shape(x.shape, shape))

@@ -1,16 +1,17 @@
-"""Probabilities and moments of any scalar law, by integrating or summing its density."""
+"""Probabilities, expectations and quantiles of any scalar law, by integrating or summing its density."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from estcli.distributions.base import Distribution
-from estcli.distributions.family import filled, first_integer, last_integer
-from estcli.distributions.support import ZERO, Span, Support, greater_end, is_infinite, lesser_end
-from estcli.formula.arithmetic import chain, exp, nearest, square, where
-from estcli.formula.expr import Expr, Operation, constant, fresh_variable
+from estcli.distributions.entries import one_each
+from estcli.distributions.support import ZERO, Span, Support, is_infinite
+from estcli.formula.arithmetic import chain, exp, nearest, where
+from estcli.formula.expr import Array, Expr, Operation, Shape, constant, fresh_variable
+from estcli.line import span as line_span
 from estcli.line.nodes import expectation, log_integral
 
 FEW = 24  # a sum over up to this many points is written out
@@ -22,8 +23,7 @@ _if_probability = Operation("if_probability", lambda log_p: np.where(log_p < 1e-
 def log_probability(law: Distribution, span: Span) -> Expr:
     """For a law that is continuous, or on the integers."""
     y, support = fresh_variable(), law.support
-    low, high = (first_integer(span), last_integer(span)) if support.is_discrete else span[:2]
-    low, high = greater_end(low, support.low), lesser_end(high, support.high)
+    low, high = span.within(support)
     inside = log_integral(law.log_density(y), y, low, high, support.is_discrete)
     if law.is_proper:
         inside = _if_probability(inside)
@@ -52,10 +52,18 @@ def expectation_of(law: Distribution, quantity: Callable[[Expr], Expr]) -> Expr:
     return expectation(quantity(y), law.log_density(y), k, low, high, True)
 
 
-def mean(law: Distribution) -> Expr:
-    return filled(expectation_of(law, lambda y: y), law.shape)
+def quantile(law: Distribution, p: Array, values: Mapping[str, Array], shape: Shape) -> Array:
+    from estcli.line.cumulative import quantiles
 
-
-def variance(law: Distribution) -> Expr:
-    centre = law.mean()
-    return filled(expectation_of(law, lambda y: square(y - centre)), law.shape)
+    y, support = fresh_variable(), law.support
+    lattice = [x for x in (support.step, support.origin) if x is not None]
+    roots = [law.log_density(y), support.low, support.high, *(support.values or lattice)]
+    (log_f, low, high, *rest), given, rows = one_each(roots, y, values, law.shape)
+    step, origin = rest if lattice else (None, None)
+    span = line_span.Span(y, low, high, step, origin, rest if support.values else None)
+    # The axes along which the law varies go first, so that each problem has one row of probabilities.
+    own = (rows, *(1,) * (len(shape) - len(law.shape)), *law.shape)
+    order = np.argsort([size == 1 for size in own], kind="stable")
+    moved = p.transpose(order)
+    found = quantiles(log_f, span, given, moved.reshape(np.prod(own), -1))
+    return found.reshape(moved.shape).transpose(order.argsort())

@@ -8,12 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from estcli.distributions.base import Condition, Distribution, Gaussian, aligned
+from estcli.distributions.base import Condition, Distribution, Gaussian, aligned, column, filled, row
 from estcli.distributions.entries import of_rows
-from estcli.distributions.family import filled
 from estcli.distributions.parameters import NONNEGATIVE
 from estcli.distributions.support import MINUS_INFINITY, ROUNDING, Span, Support, union
-from estcli.distributions.tables import check_shares, column, pick, side_by_side
+from estcli.distributions.tables import NORMALIZE, check_shares, pick, side_by_side
 from estcli.errors import Invalid
 from estcli.formula.arithmetic import absolute, chain, maximum, square, strict_guard, where
 from estcli.formula.expr import Array, Expr, Shape, common_shape, constant, reshape
@@ -29,10 +28,6 @@ class Choice(Distribution):
             raise Invalid("The parts must be all continuous or all discrete, and give values of one shape.")
         self.weights, self.parts = tuple(weights), tuple(parts)
         self.event_shape = parts[0].event_shape
-
-    @property
-    def is_proper(self) -> bool:  # type: ignore[override]
-        return all(part.is_proper for part in self.parts)
 
     @property
     def shape(self) -> Shape:
@@ -88,7 +83,7 @@ class Mixture(Choice):
         return super().conditions() + [own for w in self.weights for own in NONNEGATIVE.conditions(w)]
 
     def check(self, values: Mapping[str, Array]) -> None:
-        check_shares(side_by_side(self.weights), values, "The weights", " Correct them, or add `normalize: true`.")
+        check_shares(side_by_side(self.weights), values, "The weights", NORMALIZE)
         super().check(values)
 
     def blend(self, logs: Sequence[Expr]) -> Expr:
@@ -104,10 +99,7 @@ class Mixture(Choice):
 
         def about_centre(part: Distribution) -> Expr:
             gap = part.mean() - centre
-            spread = (
-                column(gap) * reshape(gap, (*gap.shape[:-1], 1, gap.shape[-1])) if self.event_shape else square(gap)
-            )
-            return part.variance() + spread
+            return part.variance() + (column(gap) * row(gap) if self.event_shape else square(gap))
 
         return self._average(about_centre, 2 * len(self.event_shape))
 
@@ -163,10 +155,6 @@ class Cases(Choice):
         if len(sds) < len(forms):
             return None
         return Gaussian(self._among([own.mean for own in forms if own is not None]), sd=self._among(sds))
-
-
-def mixture(weights: Sequence[Expr], parts: Sequence[Distribution]) -> Distribution:
-    return Mixture(weights, parts)
 
 
 def cases(selector: Expr, keys: Sequence[Expr], parts: Sequence[Distribution]) -> Distribution:

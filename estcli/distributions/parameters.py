@@ -64,6 +64,7 @@ NONNEGATIVE = Domain("a finite number of at least 0", 0)
 PROBABILITY = Domain("from 0 to 1", 0, 1)
 CHANCE = Domain("above 0 and at most 1", 0, 1, is_strict=True)
 INTEGER = Domain("a whole number", is_whole=True)
+WHOLE_END = Domain("a whole number, or infinite", is_whole=True, may_be_infinite=True)
 COUNT = Domain("a whole number of at least 0", 0, is_whole=True)
 
 

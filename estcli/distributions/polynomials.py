@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from estcli.distributions.factored import at_each
+from estcli.distributions.entries import at_each
 from estcli.distributions.support import ZERO
 from estcli.formula.expr import Expr, walk
 from estcli.formula.structure import degree
@@ -16,7 +16,10 @@ MAX_DEGREE = 15
 
 @cache
 def _gauss_rule(count: int) -> list[tuple[float, float]]:
-    """Nodes and weights on 0..1, from the Jacobi matrix of the Legendre polynomials (Golub and Welsch)."""
+    """Nodes and weights on 0..1, from the Jacobi matrix of the Legendre polynomials (Golub and Welsch).
+
+    NumPy's `leggauss` gives the same, but importing it would add 3% to a textbook problem.
+    """
     k = np.arange(1, count)
     nodes, vectors = np.linalg.eigh(np.diag(k / np.sqrt(4.0 * k * k - 1), -1))
     return list(zip((nodes + 1) / 2, vectors[0] ** 2 / (vectors[0] ** 2).sum(), strict=True))

@@ -25,18 +25,14 @@ class Exponential(LocationScale):
     name, support_text = "exponential", "y >= 0"
     density_text = "rate*exp(-rate*y), with mean = scale = 1/rate"
     scale: Expr = parameter(rate=RECIPROCAL, mean=POSITIVE, scale=POSITIVE)
+    standard_moments = 1, 1
+    numpy_sampler = "standard_exponential"
 
     def standard_log_density(self, z: Expr) -> Expr:
         return -z
 
     def standard_log_above(self, z: Expr) -> Expr:
         return -z
-
-    def standard_moments(self) -> tuple[Operand, Operand]:
-        return 1, 1
-
-    def standard_sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
-        return rng.standard_exponential(size)
 
     def moments_from(self, low: Expr) -> tuple[Expr, Expr]:
         return low + self.scale, self.variance()
@@ -49,6 +45,7 @@ class Gamma(LocationScale):
     density_text = "rate^shape*y^(shape - 1)*exp(-rate*y) / Gamma(shape), with scale = 1/rate"
     order: Expr = parameter(shape=POSITIVE)
     scale: Expr = parameter(rate=RECIPROCAL, scale=POSITIVE)
+    numpy_sampler = "standard_gamma"
 
     def standard_log_density(self, z: Expr) -> Expr:
         return log_gamma_density(self.order, z)
@@ -59,11 +56,9 @@ class Gamma(LocationScale):
     def standard_log_above(self, z: Expr) -> Expr:
         return log_gamma_above(self.order, z)
 
+    @property
     def standard_moments(self) -> tuple[Operand, Operand]:
         return self.order, self.order
-
-    def standard_sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
-        return rng.standard_gamma(own.order, size)
 
 
 class ChiSquared(Gamma):
@@ -92,6 +87,7 @@ class InverseGamma(LocationScale):
     def standard_log_above(self, z: Expr) -> Expr:
         return log_gamma_below(self.order, 1 / z)
 
+    @property
     def standard_moments(self) -> tuple[Operand, Operand]:
         a = self.order
         return where(a > 1, 1 / (a - 1), np.inf), where(a > 2, 1 / (square(a - 1) * (a - 2)), np.inf)
@@ -107,6 +103,7 @@ class Lognormal(WithTails):
     density_text = "exp(-((log(y) - mu)/sigma)^2/2) / (y*sigma*sqrt(2*pi)), with var = sigma^2"
     mu: Expr = parameter(mu=REAL)
     sigma: Expr = parameter(sigma=POSITIVE, var=Spelling(POSITIVE, sqrt))
+    numpy_sampler = "lognormal"
 
     def log_inside(self, y: Expr) -> Expr:
         if y.is_constant:
@@ -121,14 +118,9 @@ class Lognormal(WithTails):
     def log_above(self, y: Expr) -> Expr:
         return log_Phi((self.mu - log(y)) / self.sigma)
 
-    def mean(self) -> Expr:
-        return exp(self.mu + squared(self.sigma) / 2)
-
-    def variance(self) -> Expr:
-        return expm1(squared(self.sigma)) * exp(2 * self.mu + squared(self.sigma))
-
-    def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
-        return rng.lognormal(own.mu, own.sigma, size)
+    def moments(self) -> tuple[Expr, Expr]:
+        mean = exp(self.mu + squared(self.sigma) / 2)
+        return mean, expm1(squared(self.sigma)) * exp(2 * self.mu + squared(self.sigma))
 
 
 class HalfNormal(LocationScale):
@@ -137,6 +129,7 @@ class HalfNormal(LocationScale):
     name, support_text = "half_normal", "y >= 0"
     density_text = "sqrt(2/pi)*exp(-(y/scale)^2/2) / scale"
     scale: Expr = parameter(scale=POSITIVE)
+    standard_moments = math.sqrt(2 / math.pi), 1 - 2 / math.pi
 
     def standard_log_density(self, z: Expr) -> Expr:
         return log_phi(z) + math.log(2)
@@ -146,9 +139,6 @@ class HalfNormal(LocationScale):
 
     def standard_log_above(self, z: Expr) -> Expr:
         return where(z < 1, log1p(-erf(z / math.sqrt(2))), log_Phi(-z) + math.log(2))
-
-    def standard_moments(self) -> tuple[Operand, Operand]:
-        return math.sqrt(2 / math.pi), 1 - 2 / math.pi
 
     def standard_sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
         return np.abs(rng.standard_normal(size))
@@ -160,6 +150,7 @@ class HalfCauchy(LocationScale):
     name, support_text = "half_cauchy", "y >= 0"
     density_text = "2 / (pi*scale*(1 + (y/scale)^2))"
     scale: Expr = parameter(scale=POSITIVE)
+    standard_moments = np.inf, np.inf
 
     def standard_log_density(self, z: Expr) -> Expr:
         return math.log(2 / math.pi) - log1p(square(z))
@@ -169,9 +160,6 @@ class HalfCauchy(LocationScale):
 
     def standard_log_above(self, z: Expr) -> Expr:
         return self.standard_log_below(1 / z)
-
-    def standard_moments(self) -> tuple[Operand, Operand]:
-        return np.inf, np.inf
 
     def standard_sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
         return np.abs(rng.standard_cauchy(size))
@@ -184,6 +172,7 @@ class Weibull(LocationScale):
     density_text = "(shape/scale)*(y/scale)^(shape - 1)*exp(-(y/scale)^shape)"
     order: Expr = parameter(shape=POSITIVE)
     scale: Expr = parameter(scale=POSITIVE)
+    numpy_sampler = "weibull"
 
     def standard_log_density(self, z: Expr) -> Expr:
         return chain(self.order - 1, log(z)) - z**self.order + log(self.order)
@@ -194,12 +183,10 @@ class Weibull(LocationScale):
     def standard_log_above(self, z: Expr) -> Expr:
         return -(z**self.order)
 
+    @property
     def standard_moments(self) -> tuple[Operand, Operand]:
         first, second = lgamma(1 + 1 / self.order), lgamma(1 + 2 / self.order)
         return exp(first), exp(2 * first) * expm1(second - 2 * first)
-
-    def standard_sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
-        return rng.weibull(own.order, size)
 
 
 class Pareto(LocationScale):
@@ -220,6 +207,7 @@ class Pareto(LocationScale):
     def standard_log_above(self, z: Expr) -> Expr:
         return -self.order * log(z)
 
+    @property
     def standard_moments(self) -> tuple[Operand, Operand]:
         a = self.order
         return where(a > 1, a / (a - 1), np.inf), where(a > 2, a / (square(a - 1) * (a - 2)), np.inf)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from estcli.distributions.base import Gaussian
 from estcli.distributions.family import LocationScale
 from estcli.distributions.parameters import POSITIVE, REAL, Spelling, parameter
 from estcli.formula.arithmetic import absolute, atan2, exp, log, log1p, softplus, sqrt, square, where
-from estcli.formula.expr import Array, Expr, Operand, Shape
+from estcli.formula.expr import Expr, Operand
 from estcli.formula.special.deviance import deviance_of_log
 from estcli.formula.special.logs import log_inverse_cloglog, squared
 from estcli.formula.special.normal import hazard, hazard_excess, log_Phi, log_phi
@@ -27,18 +26,14 @@ class Normal(LocationScale):
     scale: Expr = parameter(
         sd=POSITIVE, var=Spelling(POSITIVE, sqrt), precision=Spelling(POSITIVE, lambda x: 1 / sqrt(x))
     )
+    standard_moments = 0, 1
+    numpy_sampler = "standard_normal"
 
     def standard_log_density(self, z: Expr) -> Expr:
         return log_phi(z)
 
     def standard_log_below(self, z: Expr) -> Expr:
         return log_Phi(z)
-
-    def standard_moments(self) -> tuple[Operand, Operand]:
-        return 0, 1
-
-    def standard_sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
-        return rng.standard_normal(size)
 
     def moments_from(self, low: Expr) -> tuple[Expr, Expr]:
         z = self.standardized(low)
@@ -56,6 +51,7 @@ class StudentT(LocationScale):
     df: Expr = parameter(df=POSITIVE)
     loc: Expr = parameter(0, loc=REAL)
     scale: Expr = parameter(1, scale=POSITIVE)
+    numpy_sampler = "standard_t"
 
     def standard_log_density(self, z: Expr) -> Expr:
         return log_student_density(self.df, z)
@@ -63,11 +59,9 @@ class StudentT(LocationScale):
     def standard_log_below(self, z: Expr) -> Expr:
         return log_student_below(self.df, z)
 
+    @property
     def standard_moments(self) -> tuple[Operand, Operand]:
         return where(self.df > 1, 0, np.nan), where(self.df > 2, 1 + 2 / (self.df - 2), np.inf)
-
-    def standard_sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
-        return rng.standard_t(own.df, size)
 
 
 class Cauchy(LocationScale):
@@ -77,18 +71,14 @@ class Cauchy(LocationScale):
     density_text = "1 / (pi*scale*(1 + ((y - loc)/scale)^2))"
     loc: Expr = parameter(loc=REAL)
     scale: Expr = parameter(scale=POSITIVE)
+    standard_moments = np.nan, np.inf
+    numpy_sampler = "standard_cauchy"
 
     def standard_log_density(self, z: Expr) -> Expr:
         return -log1p(square(z)) - math.log(math.pi)
 
     def standard_log_below(self, z: Expr) -> Expr:
         return where(z < 0, log(atan2(1, -z) / math.pi), log1p(atan2(1, z) / -math.pi))
-
-    def standard_moments(self) -> tuple[Operand, Operand]:
-        return np.nan, np.inf
-
-    def standard_sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
-        return rng.standard_cauchy(size)
 
 
 class Laplace(LocationScale):
@@ -98,18 +88,14 @@ class Laplace(LocationScale):
     density_text = "exp(-abs(y - loc)/scale) / (2*scale)"
     loc: Expr = parameter(loc=REAL)
     scale: Expr = parameter(scale=POSITIVE)
+    standard_moments = 0, 2
+    numpy_sampler = "laplace"
 
     def standard_log_density(self, z: Expr) -> Expr:
         return -absolute(z) - math.log(2)
 
     def standard_log_below(self, z: Expr) -> Expr:
         return where(z < 0, z - math.log(2), log1p(-0.5 * exp(-z)))
-
-    def standard_moments(self) -> tuple[Operand, Operand]:
-        return 0, 2
-
-    def standard_sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
-        return rng.laplace(size=size)
 
 
 class Logistic(LocationScale):
@@ -119,18 +105,14 @@ class Logistic(LocationScale):
     density_text = "exp(-z) / (scale*(1 + exp(-z))^2), with z = (y - loc)/scale"
     loc: Expr = parameter(loc=REAL)
     scale: Expr = parameter(scale=POSITIVE)
+    standard_moments = 0, math.pi**2 / 3
+    numpy_sampler = "logistic"
 
     def standard_log_density(self, z: Expr) -> Expr:
         return -softplus(z) - softplus(-z)
 
     def standard_log_below(self, z: Expr) -> Expr:
         return -softplus(-z)
-
-    def standard_moments(self) -> tuple[Operand, Operand]:
-        return 0, math.pi**2 / 3
-
-    def standard_sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
-        return rng.logistic(size=size)
 
 
 class Gumbel(LocationScale):
@@ -140,6 +122,8 @@ class Gumbel(LocationScale):
     density_text = "exp(-z - exp(-z)) / scale, with z = (y - loc)/scale"
     loc: Expr = parameter(loc=REAL)
     scale: Expr = parameter(scale=POSITIVE)
+    standard_moments = np.euler_gamma, math.pi**2 / 6
+    numpy_sampler = "gumbel"
 
     def standard_log_density(self, z: Expr) -> Expr:
         return -deviance_of_log(1, -z) - 1
@@ -149,9 +133,3 @@ class Gumbel(LocationScale):
 
     def standard_log_above(self, z: Expr) -> Expr:
         return log_inverse_cloglog(-z)
-
-    def standard_moments(self) -> tuple[Operand, Operand]:
-        return np.euler_gamma, math.pi**2 / 6
-
-    def standard_sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
-        return rng.gumbel(size=size)

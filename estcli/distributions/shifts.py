@@ -6,15 +6,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from estcli.distributions.base import Distribution, aligned, per_draw
-from estcli.distributions.family import filled
+from estcli.distributions.base import Distribution, aligned, column, filled, per_draw, row
 from estcli.distributions.real import Normal
 from estcli.distributions.support import LINE, ROUNDING, Span, Support, is_infinite, magnitude, snapped
-from estcli.distributions.tables import Exact, Table, column
+from estcli.distributions.tables import Exact, Table
 from estcli.distributions.vectors import MultivariateNormal
 from estcli.errors import Invalid
 from estcli.formula.arithmetic import absolute, equal, strict_guard, where
-from estcli.formula.expr import Array, Expr, Shape, reshape
+from estcli.formula.expr import Array, Expr, Shape
 from estcli.formula.special.logs import is_nonnegative, log_of, squared
 
 
@@ -25,10 +24,6 @@ class Shifted(Distribution):
         self.base, self.offset, self.scale = base, offset, scale
         self.slack = magnitude(offset)
         self.event_shape = base.event_shape
-
-    @property
-    def is_proper(self) -> bool:  # type: ignore[override]
-        return self.base.is_proper
 
     def _by_sign(self, rising: Expr, falling: Expr) -> Expr:
         return rising if is_nonnegative(self.scale) else where(self.scale >= 0, rising, falling)
@@ -115,7 +110,7 @@ def _size(scale: Expr) -> Expr:
 
 def _outer(scale: Expr) -> Expr:
     """What a covariance is multiplied by."""
-    return column(scale) * reshape(scale, (*scale.shape[:-1], 1, scale.shape[-1])) if scale.shape else squared(scale)
+    return column(scale) * row(scale) if scale.shape else squared(scale)
 
 
 def shifted(law: Distribution, offset: Expr, scale: Expr) -> Distribution:

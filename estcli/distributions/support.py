@@ -8,7 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.formula.arithmetic import absolute, add, guard, maximum, minimum, nearest, negative, subtract, where
+from estcli.formula.arithmetic import (
+    absolute,
+    add,
+    ceil,
+    floor,
+    guard,
+    maximum,
+    minimum,
+    nearest,
+    negative,
+    subtract,
+    where,
+)
 from estcli.formula.expr import Array, Expr, Operation, constant
 from estcli.numerics.precision import EPSILON
 
@@ -42,6 +54,12 @@ class Support(NamedTuple):
         return list(np.arange(low, high + step / 2, step).tolist()) if (high - low) / step < most else None
 
     @property
+    def is_empty(self) -> bool:
+        """Whether some entry has no room, whatever the variables are."""
+        gap = self.high - self.low
+        return gap.is_constant and not (gap.value >= 0 if self.is_discrete else gap.value > 0).all()
+
+    @property
     def placing(self) -> list[Expr]:
         """What says where a discrete variable's values lie."""
         return [x for x in (self.step, self.origin, *(self.values or ())) if x is not None]
@@ -54,6 +72,16 @@ class Span(NamedTuple):
     high: Expr
     without_low: Expr = ZERO
     without_high: Expr = ZERO
+
+    def integers(self) -> tuple[Expr, Expr]:
+        """The first and the last in it."""
+        first = where(self.without_low, floor(self.low) + 1, ceil(self.low))
+        return first, where(self.without_high, ceil(self.high) - 1, floor(self.high))
+
+    def within(self, support: Support) -> tuple[Expr, Expr]:
+        """The ends of its part of a support that is continuous, or on the integers."""
+        low, high = self.integers() if support.is_discrete else (self.low, self.high)
+        return greater_end(low, support.low), lesser_end(high, support.high)
 
 
 LINE = Support(MINUS_INFINITY, INFINITY)

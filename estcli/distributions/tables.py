@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from estcli.distributions.base import Condition, Distribution, Gaussian, aligned
-from estcli.distributions.family import Family, filled
+from estcli.distributions.base import Condition, Distribution, Gaussian, aligned, column, filled
+from estcli.distributions.family import Family
 from estcli.distributions.parameters import NONNEGATIVE, PROBABILITY, parameter
 from estcli.distributions.support import ROUNDING, ZERO, Span, Support, integers, magnitude
 from estcli.errors import Invalid
 from estcli.formula.arithmetic import absolute, chain, guard, log, maximum, minimum, square, where
 from estcli.formula.arrays import rearrange, stack, sum_last
-from estcli.formula.expr import Array, Expr, Shape, common_shape, constant, reshape
+from estcli.formula.expr import Array, Expr, Shape, common_shape, constant
 from estcli.formula.program import evaluate
 from estcli.formula.special.logs import log_of
 
@@ -22,19 +22,10 @@ TOLERANCE = 1e-6  # how far a total may be from 1
 NORMALIZE = " Correct them, or add `normalize: true`."
 
 
-def column(x: Expr) -> Expr:
-    """x with a last axis of length 1."""
-    return reshape(x, (*x.shape, 1)) if x.shape else x
-
-
 def side_by_side(entries: Sequence[Expr]) -> Expr:
     """The entries along a new last axis."""
     rows = stack(entries)
     return rearrange(rows, lambda x: np.moveaxis(x, 0, -1)) if len(rows.shape) > 1 else rows
-
-
-def totals_one(shares: Expr) -> Condition:
-    return Condition(TOLERANCE - absolute(sum_last(shares) - 1))
 
 
 def at_values(values: Mapping[str, Array], names: frozenset[str], row: int) -> str:
@@ -53,9 +44,8 @@ def check_shares(shares: Expr, values: Mapping[str, Array], subject: str, advice
     if len(faults := np.argwhere(found < -ROUNDING)):
         place = at_values(values, shares.names, faults[0][0])
         raise Invalid(f"{subject} can't be negative, but one is {found[tuple(faults[0])]:.7g}{place}.")
-    if len(
-        faults := np.argwhere(np.abs(totals - 1) > TOLERANCE if shares.names else ~(np.abs(totals - 1) <= TOLERANCE))
-    ):
+    is_wrong = (np.abs(totals - 1) > TOLERANCE) | (np.isnan(totals) & shares.is_constant)
+    if len(faults := np.argwhere(is_wrong)):
         place = at_values(values, shares.names, faults[0][0])
         raise Invalid(f"{subject} total {totals[tuple(faults[0])]:.7g}{place}, not 1.{advice}")
 
@@ -80,7 +70,9 @@ class Table(Distribution):
 
     @property
     def support(self) -> Support:
-        entries = tuple(rearrange(self.values, lambda x, i=i: x[..., i]) for i in range(self.values.shape[-1]))  # type: ignore[misc]
+        entries = tuple(
+            rearrange(self.values, functools.partial(np.take, indices=i, axis=-1)) for i in range(self.values.shape[-1])
+        )
         return Support(functools.reduce(minimum, entries), functools.reduce(maximum, entries), values=entries)
 
     def conditions(self) -> list[Condition]:
@@ -152,7 +144,19 @@ class Exact(Distribution):
         return Gaussian(self.value, sd=ZERO)
 
 
-class Categorical(Family):
+class OfClasses(Family):
+    """A family with a list `p` of probabilities that total 1."""
+
+    p: Expr
+
+    def relations(self) -> dict[str, Condition]:
+        return {"`p` must total 1": Condition(TOLERANCE - absolute(sum_last(self.p) - 1))}
+
+    def check(self, values: Mapping[str, Array]) -> None:
+        check_shares(self.p, values, "The entries of `p`", "")
+
+
+class Categorical(OfClasses):
     """One of the classes 0, 1, ..., with probabilities p."""
 
     name, support_text, density_text = "categorical", "y = 0, ..., len(p) - 1", "p[y]"
@@ -170,12 +174,6 @@ class Categorical(Family):
     def support(self) -> Support:
         return integers(ZERO, constant(self.p.shape[-1] - 1))
 
-    def relations(self) -> dict[str, Condition]:
-        return {"`p` must total 1": totals_one(self.p)}
-
-    def check(self, values: Mapping[str, Array]) -> None:
-        check_shares(self.p, values, "The entries of `p`", "")
-
     def log_inside(self, y: Expr) -> Expr:
         return self._table.log_density(y)
 
@@ -185,11 +183,8 @@ class Categorical(Family):
     def log_probability(self, span: Span) -> Expr:
         return self._table.log_probability(span)
 
-    def mean(self) -> Expr:
-        return self._table.mean()
-
-    def variance(self) -> Expr:
-        return self._table.variance()
+    def moments(self) -> tuple[Expr, Expr]:
+        return self._table.mean(), self._table.variance()
 
     def draw(self, rng: np.random.Generator, values: Mapping[str, Array], count: int, shape: Shape) -> Array:
         return self._table.draw(rng, values, count, shape)
@@ -201,7 +196,3 @@ def table(values: Sequence[Expr], probabilities: Sequence[Expr], normalize: bool
         check_shares(shares, {}, "The probabilities", "")
     slack = ROUNDING * (absolute(entries) if entries.is_constant else side_by_side(list(map(magnitude, values))))
     return Table(entries, shares / column(sum_last(shares)) if normalize else shares, slack)
-
-
-def exact(value: Expr) -> Distribution:
-    return Exact(value)

@@ -6,11 +6,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from estcli.distributions.base import Condition, Distribution, aligned
-from estcli.distributions.bounded import LogUniform, Uniform
+from estcli.distributions.base import Condition, Distribution, aligned, filled
+from estcli.distributions.bounded import Flat, LogUniform, Uniform
 from estcli.distributions.entries import of_rows
-from estcli.distributions.family import filled
-from estcli.distributions.flat import Flat
 from estcli.distributions.support import ZERO, Span, Support, greater_end, is_infinite, lesser_end, snapped
 from estcli.errors import Invalid
 from estcli.formula.arithmetic import absolute, ceil, floor, strict_guard, where, within
@@ -23,10 +21,6 @@ class Truncated(Distribution):
     def __init__(self, base: Distribution, low: Expr, high: Expr) -> None:
         self.base, self.low, self.high = base, low, high
         self.log_kept = base.log_between(low, high) if base.is_proper else ZERO
-
-    @property
-    def is_proper(self) -> bool:  # type: ignore[override]
-        return self.base.is_proper
 
     @property
     def support(self) -> Support:
@@ -101,8 +95,6 @@ def truncated(law: Distribution, low: Expr, high: Expr) -> Distribution:
         return law
     cut = Truncated(law, low, high)
     ends = cut.support
-    gap = ends.high - ends.low
-    is_empty = gap.is_constant and not (gap.value >= 0 if ends.is_discrete else gap.value > 0).all()
-    if is_empty or (cut.log_kept.is_constant and not (cut.log_kept.value > -np.inf).all()):
+    if ends.is_empty or (cut.log_kept.is_constant and not (cut.log_kept.value > -np.inf).all()):
         raise Invalid("The distribution has no probability within this `support`. Check its ends: [low, high].")
     return type(law)(low=ends.low, high=ends.high) if isinstance(law, Flat | Uniform | LogUniform) else cut

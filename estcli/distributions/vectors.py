@@ -7,12 +7,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from estcli.distributions.base import Condition, Distribution, Gaussian, aligned, per_draw
+from estcli.distributions.base import Condition, Distribution, Gaussian, aligned, column, filled, per_draw, row
 from estcli.distributions.counts import as_count
-from estcli.distributions.family import Family, filled
+from estcli.distributions.family import Family
 from estcli.distributions.parameters import COUNT, POSITIVE, PROBABILITY, REAL, parameter
 from estcli.distributions.support import LINE, ONE, ZERO, Span, Support, integers, on_lattice
-from estcli.distributions.tables import TOLERANCE, check_shares, column, totals_one
+from estcli.distributions.tables import TOLERANCE, OfClasses
 from estcli.distributions.trials import is_modest
 from estcli.errors import Inapplicable, Invalid
 from estcli.formula.arithmetic import absolute, chain, guard, log, multiply, sqrt, square, within
@@ -29,11 +29,16 @@ from estcli.numerics.precision import EPSILON
 
 
 def _share_covariance(p: Expr) -> Expr:
-    rows = reshape(p, (*p.shape[:-1], 1, p.shape[-1]))
-    return column(p) * (np.eye(p.shape[-1]) - rows)
+    return column(p) * (np.eye(p.shape[-1]) - row(p))
 
 
 class VectorFamily(Family):
+    """The last parameter has an entry, or a column, for each entry of a draw."""
+
+    def __init__(self, **arguments: Operand) -> None:
+        super().__init__(**arguments)
+        self.event_shape = getattr(self, list(self.parameters)[-1]).shape[-1:]
+
     def log_density(self, y: Expr) -> Expr:
         support = self.support
         edges = within(ZERO, y, support.low, support.high)
@@ -51,10 +56,6 @@ class MultivariateNormal(VectorFamily):
     density_text = "exp(-(y - mean) @ inv(cov) @ (y - mean)/2) / sqrt(det(2*pi*cov))"
     loc: Expr = parameter(mean=REAL)
     cov: Expr = parameter(cov=REAL._replace(rank=2))
-
-    def __init__(self, **arguments: Operand) -> None:
-        super().__init__(**arguments)
-        self.event_shape = self.cov.shape[:1]
 
     @property
     def shape(self) -> Shape:
@@ -90,11 +91,8 @@ class MultivariateNormal(VectorFamily):
         log_volume = sum_last(log(diagonal(root))) + size * (log_of(factor) / 2 + LOG_ROOT_TAU)
         return -0.5 * sum_last(square(white)) / factor - log_volume
 
-    def mean(self) -> Expr:
-        return filled(self.loc, self.event_shape)
-
-    def variance(self) -> Expr:
-        return self.cov
+    def moments(self) -> tuple[Expr, Expr]:
+        return filled(self.loc, self.event_shape), self.cov
 
     def _root(self) -> Expr:
         factor, matrix = self._factored()
@@ -150,10 +148,6 @@ class Dirichlet(VectorFamily):
     density_text = "Gamma(sum(alpha))*prod(y^(alpha - 1) / Gamma(alpha))"
     alpha: Expr = parameter(alpha=POSITIVE._replace(rank=1))
 
-    def __init__(self, **arguments: Operand) -> None:
-        super().__init__(**arguments)
-        self.event_shape = self.alpha.shape[-1:]
-
     def log_inside(self, y: Expr) -> Expr:
         alpha, n = self.alpha, sum_last(self.alpha)
         if is_modest(alpha):
@@ -164,11 +158,9 @@ class Dirichlet(VectorFamily):
             inside = parts + (self.event_shape[0] - 1) * log(n) + (n * (sum_last(y) - 1) if y.is_constant else 0)
         return guard(inside, TOLERANCE - absolute(sum_last(y) - 1)) if y.is_constant else inside
 
-    def mean(self) -> Expr:
-        return self.alpha / column(sum_last(self.alpha))
-
-    def variance(self) -> Expr:
-        return _share_covariance(self.mean()) / column(column(sum_last(self.alpha) + 1))
+    def moments(self) -> tuple[Expr, Expr]:
+        weight = column(sum_last(self.alpha))
+        return self.alpha / weight, _share_covariance(self.alpha / weight) / column(weight + 1)
 
     def draw(self, rng: np.random.Generator, values: Mapping[str, Array], count: int, shape: Shape) -> Array:
         (alpha,), size = aligned([self.alpha], values, shape), (count, *shape)
@@ -179,17 +171,13 @@ class Dirichlet(VectorFamily):
         return parts / parts.sum(-1, keepdims=True)
 
 
-class Multinomial(VectorFamily):
+class Multinomial(VectorFamily, OfClasses):
     """How many of n independent draws fall in each class."""
 
     name, support_text = "multinomial", "whole numbers y >= 0 with sum(y) = n"
     density_text = "factorial(n)*prod(p^y / factorial(y))"
     n: Expr = parameter(n=COUNT)
     p: Expr = parameter(p=PROBABILITY._replace(rank=1))
-
-    def __init__(self, **arguments: Operand) -> None:
-        super().__init__(**arguments)
-        self.event_shape = self.p.shape[-1:]
 
     @property
     def shape(self) -> Shape:
@@ -198,12 +186,6 @@ class Multinomial(VectorFamily):
     @property
     def support(self) -> Support:
         return integers(ZERO, column(self.n))
-
-    def relations(self) -> dict[str, Condition]:
-        return {"`p` must total 1": totals_one(self.p)}
-
-    def check(self, values: Mapping[str, Array]) -> None:
-        check_shares(self.p, values, "The entries of `p`", "")
 
     def log_inside(self, y: Expr) -> Expr:
         n = self.n
@@ -219,11 +201,8 @@ class Multinomial(VectorFamily):
     def log_allowed(self, y: Expr) -> Expr:
         return within(super().log_allowed(y), sum_last(y), self.n, self.n)
 
-    def mean(self) -> Expr:
-        return column(self.n) * self.p
-
-    def variance(self) -> Expr:
-        return column(column(self.n)) * _share_covariance(self.p)
+    def moments(self) -> tuple[Expr, Expr]:
+        return column(self.n) * self.p, column(column(self.n)) * _share_covariance(self.p)
 
     def draw(self, rng: np.random.Generator, values: Mapping[str, Array], count: int, shape: Shape) -> Array:
         n, p, log_legal = aligned([column(self.n), self.p, column(self.if_legal(ZERO))], values, shape)

@@ -49,11 +49,9 @@ class NegativeBinomial(WithTails):
             return (y - self.least + 1) * log_complement(self.p)
         return log_beta_below(y - self.least + 1, self.successes, -log_odds(self.p))
 
-    def mean(self) -> Expr:
-        return self.successes * (ONE if self.counts_successes else complement(self.p)) / self.p
-
-    def variance(self) -> Expr:
-        return self.successes * complement(self.p) / square(self.p)
+    def moments(self) -> tuple[Expr, Expr]:
+        mean = self.successes * (ONE if self.counts_successes else complement(self.p)) / self.p
+        return mean, self.successes * complement(self.p) / square(self.p)
 
     def stein_kernel(self, y: Expr) -> Expr:
         return (y - self.least) / self.p

@@ -8,9 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from estcli.distributions import compose
 from estcli.distributions.base import Distribution
 from estcli.distributions.catalogue import make_family
+from estcli.distributions.custom import custom
+from estcli.distributions.mixtures import Mixture, cases
+from estcli.distributions.shifts import shifted
+from estcli.distributions.tables import Exact, table
+from estcli.distributions.truncation import truncated
 from estcli.errors import Invalid
 from estcli.formula.arithmetic import exp
 from estcli.formula.expr import Expr, constant, fresh_variable
@@ -67,9 +71,9 @@ def compile_law(scope: Scope, name: str, law: syntax.Law) -> Distribution:
             symbol = fresh_variable()
             with scope.binding({name: symbol}):
                 formula = scope.numbers(form.formula)
-            return compose.custom(symbol, formula, form.is_log, form.is_discrete, low, high, law.normalize)
+            return custom(symbol, formula, form.is_log, form.is_discrete, low, high, law.normalize)
         distribution = _whole(scope, name, form, law.normalize)
-        return compose.truncated(distribution, low, high) if law.support else distribution
+        return truncated(distribution, low, high) if law.support else distribution
 
 
 def _whole(
@@ -79,13 +83,11 @@ def _whole(
         case syntax.Table():
             chances = [scope.numbers(row.value) for row in form.rows]
             values = [scope.compile(row.key) for row in form.rows]
-            return compose.table(values, [exp(p) for p in chances] if form.is_log else chances, normalize)
+            return table(values, [exp(p) for p in chances] if form.is_log else chances, normalize)
         case syntax.Mixture():
             weights = [scope.numbers(weight) for weight in form.weights]
             whole = sum(weights) if normalize else 1
-            return compose.mixture(
-                [w / whole for w in weights], each(lambda part: compile_law(scope, name, part), form.parts)
-            )
+            return Mixture([w / whole for w in weights], each(lambda part: compile_law(scope, name, part), form.parts))
         case syntax.Cases():
             return _cases(scope, name, form)
     families = families_in(form, scope)
@@ -96,9 +98,9 @@ def _whole(
             families[1].location,
         )
     if not families:
-        return compose.exact(scope.compile(form))
+        return Exact(scope.compile(form))
     distribution = _family(scope, families[0])
-    return distribution if form is families[0] else compose.shifted(distribution, *_placement(scope, form, families[0]))
+    return distribution if form is families[0] else shifted(distribution, *_placement(scope, form, families[0]))
 
 
 def _family(scope: Scope, call: syntax.Formula) -> Distribution:
@@ -157,4 +159,4 @@ def _cases(scope: Scope, name: str, form: syntax.Cases) -> Distribution:
     decoding = scope.labels.decoding(known) or {}
     if missing := [decoding.get(x, f"{x:g}") for x in scope.values_of(selector, form.by) if x not in given]:
         raise Invalid(f"There is no case for `{form.by.text}` = {listed(missing, 'or', 8)}.", form.location)
-    return compose.cases(selector, keys, each(lambda row: compile_law(scope, name, row.value), form.rows))
+    return cases(selector, keys, each(lambda row: compile_law(scope, name, row.value), form.rows))

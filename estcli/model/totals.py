@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from estcli.distributions.base import Distribution
-from estcli.distributions.compose import check_total
 from estcli.errors import Invalid
 from estcli.formula.arrays import broadcast
 from estcli.formula.expr import Array
@@ -42,7 +41,7 @@ def check_totals(model: Model, scope: Scope) -> None:
 
 
 def _check_total(law: Distribution, model: Model) -> None:
-    check_total(law, _typical(model, law.names))
+    law.check(_typical(model, law.names))
 
 
 def _states_probabilities(law: syntax.Law) -> bool:

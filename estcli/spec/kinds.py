@@ -35,18 +35,23 @@ Keys = Mapping[str, tuple[Kind[Any], str]]  # key -> its kind and description
 
 # Other tools' and books' words for our keys.
 _SYNONYMS = {
-    **dict.fromkeys(["obs", "observed", "evidence", "measurements"], "observation"),
-    **dict.fromkeys(["parameters", "params", "unknowns"], "prior"),
-    **dict.fromkeys(["constants", "const", "vars", "variables", "define"], "let"),
-    **dict.fromkeys(["range", "bounds", "domain", "limits", "truncate", "lower", "upper"], "support"),
-    **dict.fromkeys(["distribution", "family", "type"], "dist"),
-    **dict.fromkeys(["n", "shape", "length"], "size"),
-    **dict.fromkeys(["init", "initial", "guess", "p0", "x0"], "start"),
-    **dict.fromkeys(["name", "description"], "title"),
-    **dict.fromkeys(["p", "prob", "prior"], "probability"),
-    **dict.fromkeys(["pfa", "size_of_test", "significance"], "alpha"),
-    **{"model": "likelihood", "density": "pdf", "confidence": "level", "path": "file", "covariance": "cov"},
-    **{"censored": "right_censored", "weights": "counts", "frequencies": "counts", "w": "weight"},
+    "obs observed evidence measurements": "observation",
+    "parameters params unknowns": "prior",
+    "constants const vars variables define": "let",
+    "range bounds domain limits truncate lower upper": "support",
+    "distribution family type": "dist",
+    "n shape length": "size",
+    "init initial guess p0 x0": "start",
+    "name description": "title",
+    "p prob prior": "probability",
+    "pfa size_of_test significance": "alpha",
+    "model": "likelihood",
+    "density": "pdf",
+    "confidence": "level",
+    "path": "file",
+    "covariance": "cov",
+    "censored": "right_censored",
+    "w weights frequencies": "weight counts",
 }
 
 
@@ -82,7 +87,7 @@ def choice(*words: str, synonyms: Mapping[str, str] | None = None) -> Kind[str]:
     return Kind(read, {"enum": list(words)})
 
 
-_TRUTH = choice("true", "false", synonyms={"yes": "true", "on": "true", "1": "true", "no": "false", "off": "false"})
+_TRUTH = choice("true", "false", synonyms={"yes on 1": "true", "no off 0": "false"})
 FLAG = Kind(lambda entry, context: _TRUTH.read(entry, context) == "true", {"type": "boolean"})
 
 

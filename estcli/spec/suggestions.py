@@ -3,30 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from types import TracebackType
 from typing import TypeVar
 from unicodedata import normalize
 
 from estcli.errors import Invalid
 
 MAX_MISTAKES = 20
+Synonyms = Mapping[str, str]  # other tools' words -> those of ours that they may mean, the likeliest first
 
 A = TypeVar("A")
 B = TypeVar("B")
 
 
-def closest(word: str, choices: Iterable[str], synonyms: Mapping[str, str] | None = None) -> str | None:
-    """The choice that was probably meant, if one is near. `synonyms` maps other tools' words to ours."""
+def closest(word: str, choices: Iterable[str], synonyms: Synonyms | None = None, cutoff: float = 0.65) -> str | None:
+    """The choice that was probably meant, if one is near."""
     from difflib import get_close_matches
 
     folded = {choice.casefold(): choice for choice in choices}
     word = normalize("NFKC", word[:100]).casefold()
-    meant = (synonyms or {}).get(word, word).casefold()
-    near = [meant] if meant in folded else get_close_matches(word, folded, n=1, cutoff=0.65)
+    usual = [ours for theirs, own in (synonyms or {}).items() if word in theirs.split() for ours in own.split()]
+    near = [meant for meant in (word, *usual) if meant in folded] or get_close_matches(word, folded, 1, cutoff)
     return folded[near[0]] if near else None
 
 
-def suggest(word: str, choices: Iterable[str], synonyms: Mapping[str, str] | None = None) -> str:
+def suggest(word: str, choices: Iterable[str], synonyms: Synonyms | None = None) -> str:
     """The sentence " Did you mean `x`?", or "" if no choice is near."""
     near = closest(word, choices, synonyms)
     return "" if near is None else f" Did you mean `{near}`?"
@@ -66,7 +66,7 @@ class Mistakes:
     def __enter__(self) -> None:
         pass
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> bool:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         if isinstance(error, Invalid):
             self.add(error)
         return isinstance(error, Invalid)

@@ -7,7 +7,11 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import ive
 
-from estcli.distributions.compose import cases, check_total, custom, exact, mixture, shifted, table, truncated
+from estcli.distributions.custom import custom
+from estcli.distributions.mixtures import Mixture, cases
+from estcli.distributions.shifts import shifted
+from estcli.distributions.tables import Exact, table
+from estcli.distributions.truncation import truncated
 from estcli.errors import Invalid
 from estcli.formula.arithmetic import cosh, exp, expm1, sinh, where
 from estcli.formula.arrays import sum_last
@@ -50,7 +54,7 @@ class Affine:
 def halves(t):
     """Two triangles that add up to a uniform."""
     parts = [family("triangular", low=0, mode=mode, high=t) for mode in (0, t)]
-    return mixture(numbers(0.5, 0.5), parts)
+    return Mixture(numbers(0.5, 0.5), parts)
 
 
 CONTINUOUS = {  # each at t = 2
@@ -108,11 +112,11 @@ DISCRETE = {  # each at t = 2, with its values and their probabilities
         [0.4, 0.6],
     ),
     "mixture": (
-        lambda t: mixture([t / 10, 1 - t / 10], [exact(constant(0.5)), family("bernoulli", p=0.25)]),
+        lambda t: Mixture([t / 10, 1 - t / 10], [Exact(constant(0.5)), family("bernoulli", p=0.25)]),
         [0, 0.5, 1],
         [0.6, 0.2, 0.2],
     ),
-    "exact": (lambda t: exact(t / 20 + 0.2 - 0.3), [0], [1]),
+    "exact": (lambda t: Exact(t / 20 + 0.2 - 0.3), [0], [1]),
     "categorical": (lambda t: family("categorical", p=t * np.array([0.1, 0.15, 0.25])), [0, 1, 2], [0.2, 0.3, 0.5]),
     "formula": (lambda t: pdf(t**-Y, 1, 3, is_discrete=True, normalize=True), [1, 2, 3], [4 / 7, 2 / 7, 1 / 7]),
 }
@@ -206,7 +210,7 @@ def test_a_formula_neither_underflows_nor_overflows(formula, y, wanted):
 
 
 def test_a_mixture_has_its_slope_at_a_weight_of_zero():
-    law = mixture([T, 1 - T], [family("normal", mean=mean, sd=1) for mean in (1, 0)])
+    law = Mixture([T, 1 - T], [family("normal", mean=mean, sd=1) for mean in (1, 0)])
     assert evaluate(derivative(law.log_density(constant(2)), T), {"t": 0}) == pytest.approx(np.exp(1.5) - 1)
 
 
@@ -225,24 +229,39 @@ def test_ml_may_search_the_closure_of_where_a_formula_is_positive():
         (lambda: pdf(Y - 1, 0, 3, normalize=True), "negative"),
         (lambda: pdf(2**-Y, 0, is_discrete=True), "totals 2"),
         (lambda: table(numbers(0, 1), numbers(T, 1 - T), False), "negative, but one is -1 at t = 2"),
-        (lambda: mixture(numbers(0.7, 0.5), [pdf(1, 0, 1)] * 2), "total 1.2"),
-        (lambda: mixture(numbers(0.5, 0.5), [pdf(1, 0, 1), pdf(1, 0, 2)]), "totals 2"),
+        (lambda: Mixture(numbers(0.7, 0.5), [pdf(1, 0, 1)] * 2), "total 1.2"),
+        (lambda: Mixture(numbers(0.5, 0.5), [pdf(1, 0, 1), pdf(1, 0, 2)]), "totals 2"),
     ],
 )
 def test_a_wrong_total_is_refused(law, words):
     with pytest.raises(Invalid, match=words):
-        check_total(law(), {"t": np.array([1.0, 2.0])})
+        law().check({"t": np.array([1.0, 2.0])})
 
 
 def test_rounding_beside_a_root_is_not_a_negative_density():
     law = pdf(T * 5 / (5 - T) * (exp(-T * Y) - exp(-5 * Y)), 0)
-    check_total(law, {"t": np.array([0.7, 1.983, 9])})
+    law.check({"t": np.array([0.7, 1.983, 9])})
     assert evaluate(law.mean(), {"t": 10}) == pytest.approx(1 / 5 + 1 / 10)
 
 
 @pytest.mark.parametrize("formula", [1 / Y, 1 / (T + Y)])
 def test_normalising_an_infinite_total_gives_an_improper_prior(formula):
     law = pdf(formula, 0, normalize=True)
-    check_total(law, {"t": np.array([1.0, 2.0])})
+    law.check({"t": np.array([1.0, 2.0])})
     assert not law.is_proper
     assert evaluate(law.log_density(Y), {"y": 1, "t": 0}) == 0
+
+
+def test_a_polynomial_on_a_vanishing_support_has_a_variance(run):
+    spec = "prior:\n  x: uniform(0, 1)\nlikelihood:\n  y: {pdf: 2*y/x^2, support: [0, x]}"
+    x = run("lmmse", spec)["estimates"]["x"]  # Var Y = Cov(X, Y) = 1/18
+    assert [*x["gain"], x["offset"], x["mse"]] == pytest.approx([1, 1 / 6, 1 / 36], rel=1e-11)
+
+
+def test_a_formula_may_pass_its_number_through_a_long_list():
+    rates = np.arange(1.0, 21)
+    law = pdf(sum_last(T * rates * exp(-T * rates * Y)) * constant([1, 2]) / 20, 0)
+    wanted = [np.mean(2 * rates * np.exp(-2 * rates * y)) * scale for y, scale in ((0.1, 1), (0.4, 2))]
+    assert_allclose(np.exp(evaluate(law.log_density(constant([0.1, 0.4])), {"t": 2})), wanted)
+    with pytest.raises(Invalid, match="totals 2 at t = 3"):
+        law.check({"t": np.array([3.0])})

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from estcli.distributions import compose
 from estcli.distributions.base import Distribution
 from estcli.distributions.catalogue import make_family
+from estcli.distributions.custom import custom
 from estcli.distributions.factored import factored
 from estcli.distributions.polynomials import gauss_sum, is_polynomial
 from estcli.distributions.support import ZERO
@@ -204,7 +204,7 @@ class JointDensity:
         symbol, *ends = self.axes[k]
         log_value = _log(self.marginals[k + 1]) - _log(self.marginals[k])
         log_value, low, high = (self._in(x, earlier) for x in (log_value, *ends))
-        return compose.custom(symbol, log_value, True, self.is_discrete, low, high, False)
+        return custom(symbol, log_value, True, self.is_discrete, low, high, False)
 
     def log_density(self, symbols: Sequence[Expr]) -> Expr:
         return self._in(self._log_kernel - math.log(self.total), symbols)

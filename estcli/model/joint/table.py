@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from estcli.distributions import compose
+from estcli.distributions import tables
 from estcli.distributions.base import Distribution
 from estcli.errors import Invalid
 from estcli.formula.arithmetic import equal, where
@@ -40,4 +40,4 @@ def conditional_of_table(scope: Scope, joint: syntax.JointTable, earlier: Sequen
     for x, values in zip(earlier, axes, strict=False):
         row = row * len(values) + sum(where(equal(x, value), i, 0) for i, value in enumerate(values))
     chances = [indexed(constant(column), [row]) for column in (rows / rows.sum(axis=1, keepdims=True)).T]
-    return compose.table(axes[k], chances, False)
+    return tables.table(axes[k], chances, False)
