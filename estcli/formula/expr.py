@@ -24,6 +24,8 @@ Operand: TypeAlias = "Expr | float | np.ndarray"
 
 MAX_ELEMENTS = 50_000_000
 
+_NO_NAMES: frozenset[str] = frozenset()
+_NUMBERS = (float, int)
 _serials = itertools.count()
 _operators: dict[str, Operation] = {}
 
@@ -51,12 +53,13 @@ class Operation:
     accuracy: float = 0  # the relative error of a value, beyond one rounding
 
     def __call__(self, *operands: Operand) -> Expr:
-        args = [as_expr(operand) for operand in operands]
+        args = tuple(map(as_expr, operands))
         shape = args[0].shape
-        if any(arg.shape != shape for arg in args):
-            shape = common_shape(*(arg.shape for arg in args))
-            args = [_with_rank(arg, len(shape)) for arg in args]
-        return apply(self, tuple(args), shape)
+        for other in args:
+            if other.shape != shape:
+                shape = common_shape(*[arg.shape for arg in args])
+                return apply(self, tuple([_with_rank(arg, len(shape)) for arg in args]), shape)
+        return apply(self, args, shape)
 
 
 def operator(row: Operation) -> Operation:
@@ -89,7 +92,7 @@ class Expr:
     ) -> None:
         self.shape, self.op, self.args, self.value, self.name = shape, op, args, value, name
         self.serial = next(_serials)
-        names = frozenset([name] if name else ())
+        names = frozenset([name]) if name else _NO_NAMES
         for arg in args:
             if not arg.names <= names:
                 names = names | arg.names if names else arg.names
@@ -130,8 +133,8 @@ class Expr:
 
 
 def constant(value: Any) -> Expr:
-    if isinstance(value, float | int):
-        return Expr((), value=np.float64(value))
+    if isinstance(value, _NUMBERS):
+        return Expr((), None, (), np.float64(value))
     array = np.asarray(value, dtype=float)
     return Expr(array.shape, value=array[()])
 
@@ -155,8 +158,11 @@ def apply(op: Operation, args: tuple[Expr, ...], shape: Shape) -> Expr:
     """The node `op(*args)`, folded to a constant where no variable is involved."""
     if shape:
         check_size(shape)
-    if all(arg.value is not None for arg in args):
-        return constant(op.value(*(arg.value for arg in args)))
+    for arg in args:
+        if arg.value is None:
+            break
+    else:
+        return constant(op.value(*[arg.value for arg in args]))
     if op.simplify is not None:
         simpler = op.simplify(*args)
         if simpler is not None and (simpler.shape == shape or simpler.is_constant):
@@ -176,7 +182,7 @@ def describe_shape(shape: Shape) -> str:
 
 
 def common_shape(*shapes: Shape) -> Shape:
-    distinct = [shape for shape in dict.fromkeys(shapes) if shape]
+    distinct = [*dict.fromkeys(filter(None, shapes))]
     if len(distinct) < 2:
         return distinct[0] if distinct else ()
     try:

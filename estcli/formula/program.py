@@ -80,13 +80,15 @@ class Program:
         slots: list[Any] = [(value, value) for value in self._constants]
         for name, low in lows.items():
             slots[self._variables[name][0]] = low, highs.get(name, low)
+        varying = {self._variables[name][0] for name, high in highs.items() if high is not lows[name]}
         for op, args, slot, spent in self._steps:
             boxes = [slots[arg] for arg in args]
-            if all(low is high for low, high in boxes):
+            if varying.isdisjoint(args):
                 slots[slot] = (op.value(*[box[0] for box in boxes]),) * 2
             else:
                 low, high = op.bounds(*boxes) if op.bounds else (np.nan * op.value(*[box[0] for box in boxes]),) * 2
                 slots[slot] = np.fmax(low, -np.inf), np.fmin(high, np.inf)
+                varying.add(slot)
             for arg in spent:
                 slots[arg] = None
         return [end for slot in self._results for end in slots[slot]]
