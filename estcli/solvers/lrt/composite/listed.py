@@ -23,7 +23,7 @@ def evidence_outcomes(scorer: Scorer) -> Outcomes | None:
     scores = [replace(own, options=replace(own.options, tolerance=ACCURACY)) for own in scorer.scores]
 
     def log_masses(data: Data) -> np.ndarray:
-        return Scorer(scores).in_full(data)[0]
+        return Scorer(scores).in_full(data)
 
     found = list_outcomes([own.model for own in scores], MOST_INTEGRALS, log_masses)
     return found and found._replace(accuracy=ACCURACY)
@@ -40,4 +40,4 @@ def listed_detector(scorer: Scorer, null: Model | None, levels: Sequence[float])
     outcomes = outcomes.without_rarest(log_allowed)
     if outcomes.log_masses.size > MOST_FITS or outcomes.log_missing > log_allowed + MARGIN / 2:
         return None
-    return outcomes_detector(outcomes, log_ratios(*scorer.in_full(outcomes.values)[0]), RESOLUTION)
+    return outcomes_detector(outcomes, log_ratios(*scorer.in_full(outcomes.values)), RESOLUTION)

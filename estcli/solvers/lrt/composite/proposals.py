@@ -5,7 +5,7 @@ A draw counts by that law's density over the mixture's, so no weight is large.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,13 +15,15 @@ from estcli.formula.program import Program
 from estcli.inference.maxima import Point
 from estcli.model.model import Model
 from estcli.solvers.lrt.composite.scorer import Scorer
-from estcli.solvers.lrt.composite.scores import Data, log_ratios
+from estcli.solvers.lrt.composite.scores import log_ratios
 from estcli.solvers.lrt.observed import log_density_of
 
-PLAIN_SHARE = 1 / 6
-CENTRES = 24  # fits kept for each level of interest
+PLAIN_SHARE = 1 / 6  # of the draws, that come from H0 at the least
+LEAST_SHARE = 0.004  # a centre that earns less is dropped
+CENTRES = 48  # fits kept for each level of interest
 OUTLIERS = 2  # and those kept for lying far from them
-CLIMB_DRAWS, CLIMB_SHARE, MOST_CLIMBS = 3000, 0.05, 40
+CLIMB_SHARE, MOST_CLIMBS = 0.05, 40
+REACHED = 20  # draws past a level are enough, once the climb has stalled
 
 
 class Drawn(NamedTuple):
@@ -36,33 +38,45 @@ class Drawn(NamedTuple):
         return Drawn(*(np.concatenate(pair, -1) for pair in zip(self, other, strict=True)))
 
 
-class Pooled:
+def draw_from_both(scorer: Scorer, rng: np.random.Generator, count: int) -> Drawn:
     """Half from each hypothesis with its prior. The Bayes factor is the ratio of their densities."""
-
-    def __init__(self, scorer: Scorer, rng: np.random.Generator) -> None:
-        self.scorer, self.rng = scorer, rng
-
-    def draw(self, count: int) -> Drawn:
-        halves = [self.scorer.of_draws(own.model.simulate(self.rng, count // 2))[0] for own in self.scorer.scores]
-        ratios = log_ratios(*np.concatenate(halves, 1))
-        log_weights = np.log(2) - np.logaddexp(0, [ratios, -ratios])
-        # The weights lie in [0, 2], and average 1 only if the ratio is that of the laws that were drawn from.
-        if abs(np.exp(log_weights[0]).mean() - 1) > 6 / np.sqrt(count):
-            raise NotConverged("The Bayes factors of simulated data don't agree with how they were drawn.")
-        return Drawn(ratios, log_weights)
+    halves = [scorer.of_draws(own.model.simulate(rng, count // 2))[0] for own in scorer.scores]
+    ratios = log_ratios(*np.concatenate(halves, 1))
+    log_weights = np.log(2) - np.logaddexp(0, [ratios, -ratios])
+    # The weights lie in [0, 2], and average 1 only if the ratio is that of the laws that were drawn from.
+    if abs(np.exp(log_weights[0]).mean() - 1) > 6 / np.sqrt(count):
+        raise NotConverged("The Bayes factors of simulated data don't agree with how they were drawn.")
+    return Drawn(ratios, log_weights)
 
 
-class Aimed:
-    """A share from H0 at its fit, and the rest from H1 at each of some `centres`, which `aim` chooses."""
+class Mixture:
+    """H0 at its fit, and H1 at each of some centres. `aim` chooses the centres, and `tune` their shares."""
 
     def __init__(self, scorer: Scorer, null: Model, rng: np.random.Generator) -> None:
         self.scorer, self.null, self.alternative, self.rng = scorer, null, scorer.scores[1].model, rng
         self._null_density = Program(log_density_of(null))
         self._density = Program(self.alternative.log_likelihood(of_new_data=True).log_value)
         self._centres: Point = {}
+        self._shares = np.empty(0)  # of the centres. H0 has the rest
 
     def draw(self, count: int) -> Drawn:
-        return self._draw_with_fits(count)[0]
+        copies = (count * self._shares).astype(int)
+        plain = count - int(copies.sum())
+        data = self.null.simulate(self.rng, plain)
+        log_weights, keys = np.zeros(count), None
+        if self._centres:
+            repeated = {name: np.repeat(own, copies, 0) for name, own in self._centres.items()}
+            more = self.alternative.simulate(self.rng, count - plain, repeated)
+            data = {name: np.concatenate([own, more[name]]) for name, own in data.items()}
+            rows = {name: own[:, None] for name, own in data.items()}
+            logs = np.column_stack([self._null_density(data)[0], self._density(rows | self._centres)[0]])
+            logs = np.fmax(logs, -np.inf) - np.nanmax(logs, 1, keepdims=True)
+            log_mixture = np.log(np.exp(logs) @ np.append(plain, copies) / count)
+            self._log_parts = logs - log_mixture[:, None]  # each part's density over the mixture's
+            log_weights, keys = np.fmax(self._log_parts[:, 0], -np.inf), logs[:, 1:].max(1) - logs[:, 0]
+        scores, self._fits = self.scorer.of_draws(data, keys)
+        self._last = Drawn(log_ratios(*scores), log_weights[None])
+        return self._last
 
     def aim(self, levels: Callable[[Drawn], Sequence[float]]) -> None:
         """Centre on the fits of data whose log ratio reached each level, by the cross-entropy method.
@@ -70,53 +84,64 @@ class Aimed:
         While a level is out of reach, each round draws from the fits of the last one's upper tail.
         """
         found: dict[int, Point] = {}
+        reach = -np.inf
         for _ in range(MOST_CLIMBS if self.alternative.unknowns else 0):
-            drawn, fits = self._draw_with_fits(CLIMB_DRAWS)
-            if not drawn.is_usable.any():
+            drawn = self.draw(self.scorer.pilot_size)
+            if not (ratios := np.sort(drawn.log_ratios[drawn.is_usable])).size:
                 break
-            reach, wanted = np.quantile(drawn.log_ratios[drawn.is_usable], 1 - CLIMB_SHARE), levels(drawn)
+            before, reach, wanted = reach, np.quantile(ratios, 1 - CLIMB_SHARE), levels(drawn)
             for i, level in enumerate(wanted):
-                if i not in found and level <= reach:
-                    found[i] = self._resampled(drawn, fits, level, level)
-            self._centres = self._resampled(drawn, fits, reach, max(wanted))
+                if i not in found and level <= (reach if reach > before else ratios[-REACHED:][0]):
+                    found[i] = self._resampled(level, level)
+            self._centre_on([self._resampled(reach, max(wanted))])
             if all(i in found or np.isinf(level) for i, level in enumerate(wanted)):
                 break
-        parts = [*found.values(), self._centres][:2]
-        self._centres = {name: np.concatenate([part[name] for part in parts]) for name in self._centres}
+        if self._centres:
+            self._centre_on([*found.values(), self._centres][:2])
 
-    def _resampled(self, drawn: Drawn, fits: Point, level: float, goal: float) -> Point:
-        """Fits of draws that reached the level, in proportion to their weight under H0.
+    def tune(self, goals: Mapping[float, float]) -> None:
+        """Share the draws out so that few reach the goals, which map each level to its tail's relative error.
+
+        A tail's variance is convex in the shares, and is estimated from the last draws. Scaling each share by the root
+        of its marginal gain leads to the least.
+        """
+        if not self._centres:
+            return
+        drawn, shares = self._last, np.append(1 - self._shares.sum(), self._shares)
+        tails = []
+        for level, goal in goals.items():
+            if (is_in := drawn.is_usable & (drawn.log_ratios >= level)).sum() >= REACHED:
+                log_weights = drawn.log_weights[0, is_in]
+                weights = np.exp(log_weights - np.logaddexp.reduce(log_weights))
+                tails.append(((weights / goal) ** 2, np.exp(self._log_parts[is_in])))
+        for _ in range(40 if tails else 0):
+            gains = np.zeros(len(shares))
+            for squares, parts in tails:
+                densities = parts @ shares
+                gains += np.sum(squares / densities) * ((squares / densities**2) @ parts)
+            shares *= np.sqrt(gains / (shares @ gains))
+            shares[0] = max(shares[0], PLAIN_SHARE)
+            shares /= shares.sum()
+        is_kept = shares[1:] >= min(LEAST_SHARE, shares[1:].max())
+        self._centres, self._shares = {name: own[is_kept] for name, own in self._centres.items()}, shares[1:][is_kept]
+
+    def _centre_on(self, parts: Sequence[Point]) -> None:
+        self._centres = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        count = len(parts) * (CENTRES + OUTLIERS)
+        self._shares = np.full(count, (1 - PLAIN_SHARE) / count)
+
+    def _resampled(self, level: float, goal: float) -> Point:
+        """Fits of the last draws that reached the level, in proportion to their weight under H0.
 
         The tail may have a lesser mode, as in a two-sided test. Outlying fits climb it on their own, up to the goal.
         """
-        ratios, is_usable = drawn.log_ratios, drawn.is_usable
-        log_weights = np.where(is_usable & (ratios >= level), drawn.log_weights[0], -np.inf)
+        ratios, is_usable = self._last.log_ratios, self._last.is_usable
+        log_weights = np.where(is_usable & (ratios >= level), self._last.log_weights[0], -np.inf)
         weights = np.exp(log_weights - log_weights.max())
         rows = self.rng.choice(len(weights), CENTRES, p=weights / weights.sum())
-        points = np.hstack([own.reshape(len(weights), -1) for own in fits.values()])
+        points = np.hstack([own.reshape(len(weights), -1) for own in self._fits.values()])
         rows = _with_outliers(points, rows, is_usable & (level / 4 <= ratios) & (ratios <= goal + 1))
-        return {name: own[rows] for name, own in fits.items()}
-
-    def _draw_with_fits(self, count: int) -> tuple[Drawn, Point]:
-        centres = len(next(iter(self._centres.values()), ()))
-        copies = int((1 - PLAIN_SHARE) * count) // centres if centres else 0
-        plain = count - centres * copies
-        data: Data = self.null.simulate(self.rng, plain)
-        log_weights = np.zeros(count)
-        if copies:
-            repeated = {name: np.repeat(own, copies, 0) for name, own in self._centres.items()}
-            more = self.alternative.simulate(self.rng, centres * copies, repeated)
-            data = {name: np.concatenate([own, more[name]]) for name, own in data.items()}
-            log_weights = -np.logaddexp(np.log(plain / count), np.log(copies / count) + self._log_odds(data))
-        logs, fits = self.scorer.of_draws(data)
-        return Drawn(log_ratios(*logs), np.fmax(log_weights, -np.inf)[None]), fits
-
-    def _log_odds(self, data: Data) -> np.ndarray:
-        """The log of the centres' summed densities over H0's."""
-        rows = {name: own[:, None] for name, own in data.items()}
-        each = np.fmax(self._density({**rows, **self._centres})[0], -np.inf)
-        top = np.fmax(each.max(1), -1e300)
-        return np.asarray(top + np.log(np.exp(each - top[:, None]).sum(1)) - self._null_density(data)[0])
+        return {name: own[rows] for name, own in self._fits.items()}
 
 
 def _with_outliers(points: np.ndarray, rows: np.ndarray, is_candidate: np.ndarray) -> np.ndarray:

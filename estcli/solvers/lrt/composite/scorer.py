@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -10,13 +11,14 @@ from estcli.errors import NotConverged
 from estcli.formula.budget import budget
 from estcli.inference.maxima import Point
 from estcli.inference.space import Layout
-from estcli.solvers.lrt.composite.scores import Data, Score
-from estcli.solvers.lrt.structure.draws import versions
+from estcli.solvers.lrt.composite.scores import Data, Score, log_ratios
+from estcli.solvers.lrt.structure.lifting import distinct_rows
 
 RESOLUTION = 1e-8  # log ratios this close are equal, up to the accuracy of the scores
-WORK_TO_START, WORK_PER_DRAW = 3e8, 6e4
-WORK_FOR_ALL = 3e9  # to score every outcome
-MOST_NUMBERS = 1000  # in one data set; more can't be scored within the work allowed
+WORK_TO_START = 3e8
+CHEAP, COSTLY = 6e4, 3e5  # the work on each data set with which a simulation reaches its accuracy, and gets some way
+WORK_IF_COSTLY, WORK_FOR_ALL = 1e9, 3e9  # on such a simulation, and to score every outcome
+SMALL, MOST_NUMBERS = 100, 1000  # in one data set. Large samples aren't worth a costly simulation
 BATCH_NUMBERS = 4_000_000
 
 
@@ -24,39 +26,51 @@ class Scorer:
     """It gives log scores [hypothesis, data set], and the last hypothesis's maximisers."""
 
     def __init__(self, scores: Sequence[Score]) -> None:
-        self.scores, models = scores, [own.model for own in scores]
-        self.layout = Layout([y.symbol for y in models[0].observed])
-        self.is_discrete = all(y.distribution.support.is_discrete for y in models[0].observed)
+        observed = scores[0].model.observed
+        self.scores, self.layout = scores, Layout([y.symbol for y in observed])
+        self.is_discrete = all(y.distribution.support.is_discrete for y in observed)
         self.largest_batch = BATCH_NUMBERS // self.layout.size
+        self.pilot_size = 1500
+        self.most_draws = math.inf  # that the last ones' cost allows
         if self.layout.size > MOST_NUMBERS:
             raise NotConverged("There are too many observations to draw and score them again.")
-        parents = {name for model in models for y in model.observed for name in y.distribution.names}
-        self._exchangeable = {
-            ys[0].name
-            for ys in versions(models)
-            if len(ys[0].shape) == 1 and ys[0].name not in parents and not any(y.distribution.shape for y in ys)
-        }
 
-    def in_full(self, outcomes: Data) -> tuple[np.ndarray, Point]:
-        return self._scored(Score.each, outcomes, WORK_FOR_ALL)
+    def in_full(self, outcomes: Data) -> np.ndarray:
+        with budget(WORK_FOR_ALL):
+            return self._scored(Score.each, outcomes)[0]
 
-    def of_draws(self, data: Data) -> tuple[np.ndarray, Point]:
-        """Each distinct discrete data set is scored once, and in full, since ties need every digit."""
-        table = self.layout.pack(
-            {name: np.sort(own) if name in self._exchangeable else own for name, own in data.items()}
-        )
-        work = WORK_TO_START + WORK_PER_DRAW * len(table)
-        if not self.is_discrete:
-            return self._scored(Score.roughly_each, self.layout.split(table), work)
+    def of_draws(self, data: Data, keys: np.ndarray | None = None) -> tuple[np.ndarray, Point]:
+        """Up to a constant for each data set. `keys` are the values of any ratio of the hypotheses' likelihoods."""
+        table = self.layout.pack(data)
+        with budget(WORK_TO_START + len(table) * (COSTLY if self.layout.size <= SMALL else CHEAP)) as work:
+            if self.is_discrete:
+                found = self._once_for_each(table, keys)
+            else:
+                found = self._scored(Score.roughly_each, self.layout.split(table))
+        is_cheap = work.spent <= WORK_TO_START / 3 + CHEAP * len(table)
+        self.most_draws = math.inf if is_cheap else WORK_IF_COSTLY / work.spent * len(table)
+        return found
+
+    def _once_for_each(self, table: np.ndarray, keys: np.ndarray | None) -> tuple[np.ndarray, Point]:
+        """Discrete data are scored in full, since ties need every digit, and so only once for each kind.
+
+        Data with the same sufficient statistics have the same ratios and fits, and the same key. Two of each key are
+        scored, which shows whether the converse holds.
+        """
+        if keys is not None:
+            firsts, kinds = distinct_rows({"key": np.round(keys, 10)}, len(keys))
+            lasts = np.zeros_like(firsts)
+            lasts[kinds] = np.arange(len(kinds))
+            rows, places = np.unique(np.append(firsts, lasts), return_inverse=True)
+            logs, points = self._scored(Score.each, self.layout.split(table[rows]))
+            if np.allclose(*log_ratios(*logs)[places].reshape(2, -1), rtol=0, atol=RESOLUTION):
+                return logs[:, places[kinds]], {name: own[places[kinds]] for name, own in points.items()}
         table, places = np.unique(table, axis=0, return_inverse=True)
-        logs, points = self._scored(Score.each, self.layout.split(table), work)
+        logs, points = self._scored(Score.each, self.layout.split(table))
         return logs[:, places], {name: own[places] for name, own in points.items()}
 
-    def _scored(
-        self, score: Callable[[Score, Data], tuple[np.ndarray, Point]], data: Data, work: float
-    ) -> tuple[np.ndarray, Point]:
-        with budget(work):
-            logs, points = zip(*(score(own, data) for own in self.scores), strict=True)
+    def _scored(self, score: Callable[[Score, Data], tuple[np.ndarray, Point]], data: Data) -> tuple[np.ndarray, Point]:
+        logs, points = zip(*(score(own, data) for own in self.scores), strict=True)
         if np.isnan(logs).any():
             raise NotConverged("The ratio of some possible data couldn't be found to a known accuracy.")
         return np.array(logs), points[-1]

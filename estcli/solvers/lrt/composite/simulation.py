@@ -10,7 +10,7 @@ import numpy as np
 from estcli.formula.expr import Expr
 from estcli.method import Method, joined
 from estcli.model.model import Model
-from estcli.solvers.lrt.composite.proposals import Aimed, Drawn, Pooled
+from estcli.solvers.lrt.composite.proposals import Drawn, Mixture, draw_from_both
 from estcli.solvers.lrt.composite.scorer import RESOLUTION, Scorer
 from estcli.solvers.lrt.decision.rules import Rule, find_cut
 from estcli.solvers.lrt.law import Chance, Detector, Law, Seen
@@ -31,16 +31,27 @@ def ratio_detector(scorer: Scorer, null: Model | None, rule: Rule, seen: Seen | 
         return [find_cut(rule, detector).t, *([seen.value] if seen else [])]
 
     rng = np.random.default_rng(seed)
-    proposal = Aimed(scorer, null, rng) if null else Pooled(scorer, rng)
-    if isinstance(proposal, Aimed):
-        proposal.aim(lambda drawn: levels(_detector(drawn)))
-    drawn = proposal.draw(min(FIRST_DRAWS, scorer.largest_batch))
+    mixture = null and Mixture(scorer, null, rng)
+    draw = mixture.draw if mixture else partial(draw_from_both, scorer, rng)
+    if mixture:
+        mixture.aim(lambda drawn: levels(_detector(drawn)))
+    drawn = draw(int(min(FIRST_DRAWS, scorer.largest_batch, scorer.most_draws)))
     while True:
         detector, count = _detector(drawn), len(drawn.log_ratios)
-        missing = max(_draws_needed(tail, count) for tail in _tails(detector, *levels(detector))) - count
-        if missing <= 0:
+        wanted = levels(detector)
+        tails = _tails(detector, *wanted)
+        needed = min(max(_draws_needed(tail, count) for tail in tails), scorer.most_draws)
+        if needed <= count:
             return detector
-        drawn = drawn.joined(proposal.draw(int(min(1.1 * missing + FIRST_DRAWS / 4, scorer.largest_batch))))
+        more = 1.05 * needed - count + FIRST_DRAWS / 4
+        if mixture and count <= FIRST_DRAWS:
+            mixture.tune({level: _goal(tail) for level, tail in zip(wanted, tails, strict=True)})
+            more = min(more, 2.5 * FIRST_DRAWS)
+        drawn = drawn.joined(draw(int(min(more, scorer.largest_batch))))
+
+
+def _goal(tail: Chance) -> float:
+    return LARGE_ERROR if tail.value > LARGE else SMALL_ERROR
 
 
 def _detector(drawn: Drawn) -> Detector:
