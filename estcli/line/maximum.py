@@ -80,7 +80,8 @@ def _of_cells(rays: Rays, cells: Cells) -> Maximum:
     searched = branch_and_bound(rays, cells)
     top, is_complete = float(searched.top[0]), bool(searched.is_proved[0])
     if not searched.is_finished[0]:
-        repeats = np.isinf(rays.length).any() and len(find_maximizers(rays, searched).ray) >= _ENDLESS_TIES
+        is_endless = rays.curve.form.is_periodic and np.isinf(rays.length).any()
+        repeats = is_endless and len(find_maximizers(rays, searched).ray) >= _ENDLESS_TIES
         return Maximum(Outcome.NOT_IDENTIFIED if repeats else Outcome.NOT_CONVERGED)
     if top == -np.inf:
         return Maximum(Outcome.IMPOSSIBLE, is_complete=is_complete)
@@ -134,7 +135,8 @@ def _on_line(rays: Rays, maximizers: Maximizers, cells: Cells) -> Maximum:
         return Maximum(Outcome.FOUND, positions, error=8 * EPSILON * max(abs(low), abs(high)), plateau=(low, high))
     ray, offset = maximizers.ray[0], maximizers.offset[0]
     error = _error(rays, take(maximizers, np.zeros(1, int)), places[0]) + EPSILON * abs(places[0])
-    if abs(offset) == np.abs(cells.offset[:, cells.ray == ray]).min() and not is_at_origin[0]:
+    nearest = np.abs(cells.offset[:, cells.ray == ray]).min()
+    if nearest and abs(offset) <= nearest + error and not is_at_origin[0]:
         # Rounding keeps the samples from this origin, and the nearest stands for it.
         positions, error = (float(origin[0]), *positions[1:]), error + abs(offset)
     if _is_at_edge(rays, cells, positions[0], error):

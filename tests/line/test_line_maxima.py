@@ -99,11 +99,33 @@ def test_no_maximum_is_told_from_its_near_misses(log_f, span, outcome):
 
 
 @pytest.mark.parametrize(
-    ("link", "exact"), [(tanh(x), np.arctanh(1 - 2.0**-30)), (1 - exp(-x), 30 * np.log(2)), (x / (1 + x), 2**30 - 1)]
+    ("link", "exact"),
+    [
+        (tanh(x), np.arctanh(1 - 2.0**-30)),
+        (1 - exp(-x), 30 * np.log(2)),
+        (x / (1 + x), 2**30 - 1),
+        (x / sqrt(1 + x**2), 2**14.5),
+    ],
 )
 def test_a_peak_that_rounds_to_the_limit_beyond_it_is_told_by_its_slope(link, exact):
     best = find_maximum(-1 - (1 - 2.0**-30 - link) ** 2, POSITIVE)
     assert abs(best.positions[0] - exact) <= best.error < 1e-4 * exact
+
+
+@pytest.mark.parametrize(
+    ("log_f", "most_error"),
+    [
+        (-((1.2 - (1 - exp(-x)) / x) ** 2), 1e-14),
+        (-((1.2 - log(1 + x) / x) ** 2), 1e-14),
+        (-((0.6 - (1 - cos(x)) / x**2) ** 2), 1e-6),
+        (-((0.1 + 1 / tanh(x) - 1 / x) ** 2), 1e-2),
+        (-((0.4 - (exp(x) - 1 - x) / x**2) ** 2), 1e-2),
+        (-((0.1 + 2 * x / (1 + x**2)) ** 2), 0),
+    ],
+)
+def test_a_supremum_at_an_end_where_the_formula_cancels_is_that_end(log_f, most_error):
+    best = find_maximum(log_f, POSITIVE)
+    assert (best.positions, best.on_boundary) == ((0,), True) and best.error <= most_error
 
 
 def test_peaks_narrower_than_the_spacing_of_doubles_tie():

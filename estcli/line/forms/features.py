@@ -13,6 +13,7 @@ from estcli.formula.arithmetic import (
     chain,
     divide,
     exp,
+    expm1,
     multiply,
     negative,
     sqrt,
@@ -31,6 +32,7 @@ KINKS = frozenset(("abs", "min", "max", "order_statistic", "total_distance"))
 STEPS = frozenset(("sign", "floor", "ceil", "round", "less", "less_equal", "equal"))
 PERIODIC = frozenset(("sin", "cos", "tan", "remainder", "floor", "ceil", "round"))
 _MIXING, _MOST_PARTS = frozenset(("logaddexp", "log_mix")), 16
+_ZERO_AT_ZERO = (divide, negative, square, sqrt, absolute, expm1)  # of their first argument, and nowhere else
 _EDGES = KINKS | STEPS | {"guard", "remainder"}
 
 
@@ -87,7 +89,7 @@ def _factors(zero: Expr) -> list[Expr]:
         return []
     if zero.op in (multiply, chain):
         return [factor for arg in zero.args for factor in _factors(arg)]
-    if zero.op in (divide, negative, square, sqrt, absolute) or (zero.op and zero.op.name in ("reshape", "broadcast")):
+    if zero.op in _ZERO_AT_ZERO or (zero.op and zero.op.name in ("reshape", "broadcast")):
         return _factors(zero.args[0])
     return [zero]
 

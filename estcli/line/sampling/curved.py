@@ -43,8 +43,8 @@ def curved_marks(rays: Rays, marks: np.ndarray) -> list[tuple[Kind, np.ndarray]]
     offset = crossings(edges[:, cell], values[:, cell, entry], own_entry, rays)
     # Where 1 + 1/x rounds to 1, a smooth feature may jump across 0. That is no turn.
     is_jump = np.abs(own_entry(offset, np.arange(len(cell)))) > np.abs(values[:, cell, entry]).max(0) / 100
-    is_rounding = is_jump & (kind_of[entry] == Kind.TURN) & (np.abs(offset) > _FAR * rays.unit[ray[cell]])
-    roots = np.where(is_rounding & (not curve.is_discrete), np.nan, rays.origin[ray[cell]] + offset)
+    is_rounding = is_jump & (kind_of[entry] == Kind.TURN) & (not curve.is_discrete)
+    roots = np.where(is_rounding, np.nan, rays.origin[ray[cell]] + offset)
     found = np.full((len(Kind), curve.count, column.max() + 1), np.nan)
     found[kind_of[entry], rays.owner[ray[cell]], column] = roots
     return list(zip(Kind, found, strict=True))

@@ -91,15 +91,21 @@ def _has_tips(rays: Rays, samples: Samples, ends: np.ndarray, is_noisy: np.ndarr
 
 
 def _trusted(rays: Rays, offset: np.ndarray, value: np.ndarray, is_finite: np.ndarray) -> np.ndarray:
-    """The finite samples that rounding hasn't swamped. A ray whose two extremes are sound is taken to be sound."""
-    every, ends = np.arange(len(offset)), _extremes(is_finite)
-    is_swamped = rays.noise(every, offset[every, ends]) > TRUSTED * np.fmax(np.abs(value[every, ends]), 1)
+    """The finite samples that rounding hasn't swamped. A ray whose extremes are sound is taken to be sound.
+
+    At the innermost samples the bound on rounding may itself overflow, so one a little further out speaks for them.
+    """
+    every, (first, last) = np.arange(len(offset)), _extremes(is_finite)
+    tried = np.array([first, np.minimum(first + 2, last), last])
+    is_swamped = rays.noise(every, offset[every, tried]) > TRUSTED * np.fmax(np.abs(value[every, tried]), 1)
     doubted = (is_swamped.any(0) & is_finite.any(1)).nonzero()[0]
     if not len(doubted):
         return is_finite
     own = is_finite[doubted]
     noise = np.full(own.shape, np.inf)
     noise[own] = rays.noise(doubted[own.nonzero()[0]], offset[doubted][own])
+    is_unknown = np.logical_and.accumulate(~own | (noise == 0), 1) & is_swamped[1, doubted, None]
+    noise[is_unknown] = np.inf
     allowed = np.maximum(TRUSTED * np.fmax(np.abs(value[doubted]), 1), 100 * noise.min(1, keepdims=True))
     is_trusted = is_finite.copy()
     is_trusted[doubted] = own & (noise <= allowed)

@@ -13,7 +13,7 @@ from estcli.line.sampling.enclosure import Enclosure, enclose, highest_edge
 _PROOF_WORK, _MOST_PROVED = 4e7, 150_000  # plain operations, and cells
 _SEARCH_WORK, _MOST_SEARCHED, _LEAST_SEARCHED = 2e8, 400_000, 2_000
 _BATCH_CELLS = 3_000  # for each problem of a batch
-_FAR, _MOST_FAR = 8, 1_500  # cells this many units out are given up when so many stay open
+_NEAR, _FAR, _MOST_FAR = 1e-4, 8, 1_500  # cells beyond these distances, in units, are given up when so many stay open
 _BLIND_WORK, _BLIND_CELLS = 4e6, 2_000  # of the first look at a formula with no bounds
 
 
@@ -47,7 +47,7 @@ def subdivide(rays: Rays, cells: Cells, is_open: Judge) -> Subdivision:
         proof -= np.bincount(owner, minlength=curve.count)
         is_bounded = (proof >= 0)[owner]
         if len(owner) > _MOST_FAR and settled:
-            is_bounded &= ~_is_far_and_straight(rays, cells)
+            is_bounded &= ~_is_remote_and_straight(rays, cells)
         known = enclose(rays, cells, is_bounded)
         has_inside = ~is_narrow(rays, cells.offset)
         upper = np.where(has_inside, known.upper(cells), highest_edge(cells))
@@ -88,12 +88,13 @@ def _proof_budget(rays: Rays, cells: Cells) -> np.ndarray:
     return min(most, _BATCH_CELLS) * ((peaks > 1) | ((peaks > 1).mean() > 0.2)) + 0.0
 
 
-def _is_far_and_straight(rays: Rays, cells: Cells) -> np.ndarray:
-    """Where large terms cancel far out, bounds would need more cells than there are to spend."""
+def _is_remote_and_straight(rays: Rays, cells: Cells) -> np.ndarray:
+    """Where terms cancel far out, or near an origin as in sin(x) / x, bounds would need too many cells."""
     chord = cells.value[1] - cells.value[0]
     bend = np.abs(cells.slope * (cells.offset[1] - cells.offset[0]) - chord).max(0)
     is_straight = bend <= np.abs(chord) / 2 + 1e-9 * (1 + np.abs(cells.value[0]))
-    return is_straight & (np.abs(cells.offset[0]) > _FAR * rays.unit[cells.ray])
+    units = np.abs(cells.offset[0]) / rays.unit[cells.ray]
+    return is_straight & ((units > _FAR) | (units < _NEAR))
 
 
 def _densely(rays: Rays, cells: Cells, count: int) -> Cells:

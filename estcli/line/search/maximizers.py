@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.line.sampling.cells import Rays
+from estcli.line.sampling.reach import part_sizes
 from estcli.line.search.branching import Searched
 from estcli.line.search.plateaus import Points, plateau_edge
 from estcli.numerics.grouped import group_max, repeats
@@ -72,6 +73,10 @@ def _last_decline(rays: Rays, points: Points, is_near: np.ndarray) -> np.ndarray
     ray, outward = points.ray[rows], points.slope[rows] * np.sign(length[rows])
     (noise,) = rays.at(rays.curve.form.slope_noise, ray, points.offset[rows])
     is_certain = np.abs(outward) > 2 * noise + 1e-300
+    if (is_certain & (outward < 0)).any():
+        # Beside a part of extreme size, a term of the slope may underflow and leave it with the wrong sign.
+        sizes = part_sizes(rays, ray[is_certain], points.offset[rows[is_certain]])
+        is_certain[is_certain] = ((np.abs(np.log10(sizes)) < 100) | (sizes == 0)).all(1)
     last_rise = group_max(np.where(is_certain & (outward > 0), distance[rows], 0), ray, count)
     is_after = is_certain & (distance[rows] > last_rise[ray])
     return -group_max(np.where(is_after, -distance[rows], -np.inf), ray, count)
