@@ -63,8 +63,9 @@ class Nakagami(LocationScale):
         log_mean = where(m > 1e3, (1 / (192 * square(m)) - 1 / 8) / m, log(math.pi / m) / 2 - log_beta(m, 0.5))
         return exp(log_mean), -expm1(2 * log_mean)
 
-    def standard_sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
-        return np.sqrt(rng.standard_gamma(own.m, size) / own.m)
+    def standard_sample(self, rng: np.random.Generator, size: Shape, *shapes: Array) -> Array:
+        (m,) = shapes
+        return np.sqrt(rng.standard_gamma(m, size) / m)
 
 
 class Rice(WithTails):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from estcli.distributions.support import INFINITY, MINUS_INFINITY, ONE, ZERO, Span, Support, on_lattice
+from estcli.distributions.support import INFINITY, MINUS_INFINITY, ONE, ZERO, Event, Support, on_lattice
 from estcli.formula.arithmetic import guard, square, strict_guard, within
 from estcli.formula.arrays import broadcast, sum_to
 from estcli.formula.expr import Array, Expr, Operand, Shape, common_shape, reshape
@@ -118,23 +118,23 @@ class Distribution(ABC):
         inside = within(broadcast(ZERO, common_shape(y.shape, self.shape)), y, support.low, support.high)
         return self.if_legal(per_draw(inside, len(self.event_shape)))
 
-    def log_probability(self, span: Span) -> Expr:
-        """log P(Y is in the span), accurate in either tail. The ends may be infinite."""
+    def log_probability(self, event: Event) -> Expr:
+        """log P(event), accurate in either tail. The ends may be infinite."""
         from estcli.distributions.integrals import log_probability
 
-        return log_probability(self, span)
+        return log_probability(self, event)
 
     def log_cdf(self, y: Expr) -> Expr:
         """log P(Y <= y), for any real y."""
-        return self.log_probability(Span(MINUS_INFINITY, y))
+        return self.log_probability(Event(MINUS_INFINITY, y))
 
     def log_survival(self, y: Expr) -> Expr:
         """log P(Y > y), for any real y."""
-        return self.log_probability(Span(y, INFINITY, without_low=ONE))
+        return self.log_probability(Event(y, INFINITY, without_low=ONE))
 
     def log_between(self, low: Expr, high: Expr) -> Expr:
         """log P(low <= Y <= high)."""
-        return self.log_probability(Span(low, high))
+        return self.log_probability(Event(low, high))
 
     def expectation(self, quantity: Callable[[Expr], Expr]) -> Expr:
         """E[quantity(Y)] for each entry, by integrating or summing the density."""

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import Any
 
 import numpy as np
 from scipy import stats
 
 from estcli.distributions.arguments import bind
-from estcli.distributions.base import Condition, Distribution, filled, guarded
-from estcli.distributions.family import WithTails
+from estcli.distributions.base import Condition, Distribution
+from estcli.distributions.family import LocationScale
 from estcli.distributions.parameters import END, POSITIVE, REAL, parameter
-from estcli.distributions.shifts import Shifted
-from estcli.distributions.support import ONE, ZERO, Span, Support, integers
+from estcli.distributions.shifts import shifted
+from estcli.distributions.support import ONE, ZERO, Support, integers, is_infinite
 from estcli.errors import Invalid
 from estcli.formula.expr import Array, Expr, Operation, Shape, constant
 from estcli.formula.special.differences import differenced
@@ -30,7 +29,7 @@ def _steps(*args: Array) -> list[Array]:
 
 
 @cache
-def _row(name: str, method: str, pick: int | None = None) -> Callable[..., Expr]:
+def _function(name: str, method: str, pick: int | None = None) -> Callable[..., Expr]:
     """One of a law's methods, or one entry of what it returns, as a function of expressions."""
     law = LAWS[name]
 
@@ -38,8 +37,8 @@ def _row(name: str, method: str, pick: int | None = None) -> Callable[..., Expr]
         found = getattr(law, method)(*args)
         return np.asarray(found if pick is None else found[pick], dtype=float)[()]
 
-    rows = differenced(f"scipy.{name}.{method}", value, _steps)
-    return lambda *args: rows((0,) * len(args))(*args) if args else constant(value())
+    slopes = differenced(f"scipy.{name}.{method}", value, _steps)
+    return lambda *args: slopes((0,) * len(args))(*args) if args else constant(value())
 
 
 @cache
@@ -51,14 +50,15 @@ def _legality(name: str) -> Operation:
     )
 
 
-class Borrowed(WithTails):
-    """A SciPy law at loc 0 and scale 1. Its derivatives come from differences, and it has no interval bounds."""
+class Borrowed(LocationScale):
+    """A SciPy law. Its derivatives come from differences, and it has no interval bounds."""
 
     key: str
+    scale = ONE  # a discrete law has none
 
     @property
     def shapes(self) -> list[Expr]:
-        return [getattr(self, name) for name in self.parameters]
+        return [getattr(self, name) for name in self.parameters if name not in ("loc", "scale")]
 
     @property
     def is_discrete(self) -> bool:
@@ -68,32 +68,34 @@ class Borrowed(WithTails):
     def support(self) -> Support:
         law = LAWS[self.key]
         if type(law)._get_support is stats.rv_continuous._get_support:  # the shapes don't move its ends
-            low, high = constant(law.a), constant(law.b)
+            ends = constant(law.a), constant(law.b)
         else:
-            low, high = (_row(self.key, "support", end)(*self.shapes) for end in (0, 1))
+            ends = self._call("support", pick=0), self._call("support", pick=1)
+        low, high = (end if is_infinite(end) else self.loc + self.scale * end for end in ends)
         return integers(low, high) if self.is_discrete else Support(low, high)
+
+    def _call(self, method: str, *z: Expr, pick: int | None = None) -> Expr:
+        return _function(self.key, method, pick)(*z, *self.shapes)
 
     def relations(self) -> dict[str, Condition]:
         return {"SciPy doesn't allow these values": Condition(_legality(self.key)(*self.shapes))} if self.shapes else {}
 
-    def log_inside(self, y: Expr) -> Expr:
-        return _row(self.key, "logpmf" if self.is_discrete else "logpdf")(y, *self.shapes)
+    def standard_log_density(self, z: Expr) -> Expr:
+        return self._call("logpmf" if self.is_discrete else "logpdf", z)
 
-    def log_below(self, y: Expr) -> Expr:
-        return _row(self.key, "logcdf")(y, *self.shapes)
+    def standard_log_below(self, z: Expr) -> Expr:
+        return self._call("logcdf", z)
 
-    def log_above(self, y: Expr) -> Expr:
-        return _row(self.key, "logsf")(y, *self.shapes)
+    def standard_log_above(self, z: Expr) -> Expr:
+        return self._call("logsf", z)
 
-    def mean(self) -> Expr:
-        return filled(_row(self.key, "mean")(*self.shapes), self.shape)
+    @property
+    def standard_moments(self) -> tuple[Expr, Expr]:
+        return self._call("mean"), self._call("var")
 
-    def variance(self) -> Expr:
-        return filled(_row(self.key, "var")(*self.shapes), self.shape)
-
-    def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
-        shapes = [x.astype(int) if self.is_discrete and not (x % 1).any() else x for x in vars(own).values()]
-        return LAWS[self.key].rvs(*shapes, size=size, random_state=rng)
+    def standard_sample(self, rng: np.random.Generator, size: Shape, *shapes: Array) -> Array:
+        whole = (x.astype(int) if self.is_discrete and not (x % 1).any() else x for x in shapes)
+        return LAWS[self.key].rvs(*whole, size=size, random_state=rng)
 
 
 def borrow(key: str, positional: Sequence[Expr], named: Mapping[str, Expr]) -> Distribution:
@@ -102,31 +104,13 @@ def borrow(key: str, positional: Sequence[Expr], named: Mapping[str, Expr]) -> D
     if key not in LAWS:
         advice = suggest(key, LAWS).replace("`", "`scipy.", 1)
         raise Invalid(f"`{name}` is not a univariate distribution of scipy.stats.{advice}")
-    shapes = {shape: parameter(None, **{shape: END}) for shape in (LAWS[key].shapes or "").replace(",", " ").split()}
-    placing = {"loc": parameter(0, loc=REAL)}
+    shapes = (LAWS[key].shapes or "").replace(",", " ").split()
+    declared = {f"_{shape}": parameter(None, **{shape: END}) for shape in shapes} | {"loc": parameter(0, loc=REAL)}
     if isinstance(LAWS[key], stats.rv_continuous):
-        placing["scale"] = parameter(1, scale=POSITIVE)
-    arguments = bind(name, [*shapes.values(), *placing.values()], positional, named)
-    for own in placing.values():
-        own.check(name, arguments)
-    loc, scale = arguments.pop("loc", ZERO), arguments.pop("scale", ONE)
-    declared = {f"_{shape}": own for shape, own in shapes.items()}
-    law = type(key, (Borrowed,), {"key": key, "name": name, **declared})(**arguments)
+        declared["scale"] = parameter(1, scale=POSITIVE)
+    family = type(key, (Borrowed,), {"key": key, "name": name, **declared})
+    arguments = bind(name, list(declared.values()), positional, named)
+    loc = arguments.pop("loc", ZERO) if "scale" not in declared else ZERO  # any real number may move a lattice
+    law = family(**arguments)
     law.check_arguments()
-    return Scaled(law, loc, scale)
-
-
-class Scaled(Shifted):
-    """As in SciPy, a scale below 0 is illegal."""
-
-    def _by_sign(self, rising: Expr, falling: Expr) -> Expr:
-        return rising
-
-    def conditions(self) -> list[Condition]:
-        return super().conditions() + POSITIVE.conditions(self.scale)
-
-    def log_density(self, y: Expr) -> Expr:
-        return guarded(super().log_density(y), POSITIVE.conditions(self.scale))
-
-    def log_probability(self, span: Span) -> Expr:
-        return guarded(super().log_probability(span), POSITIVE.conditions(self.scale))
+    return shifted(law, loc, ONE)

@@ -10,7 +10,7 @@ import numpy as np
 from estcli.distributions.base import Condition, Distribution
 from estcli.distributions.family import Family, WithTails
 from estcli.distributions.parameters import END, INTEGER, NONNEGATIVE, POSITIVE, REAL, WHOLE_END, Domain, parameter
-from estcli.distributions.support import ONE, ZERO, Span, Support, integers
+from estcli.distributions.support import ONE, ZERO, Event, Support, integers
 from estcli.distributions.trials import log_beta_density
 from estcli.formula.arithmetic import log, log1p, logit, maximum, sin, square, where
 from estcli.formula.expr import Array, Expr, Shape, constant
@@ -46,8 +46,8 @@ class Uniform(Between):
     def log_inside(self, y: Expr) -> Expr:
         return -log(self.high - self.low)
 
-    def log_probability(self, span: Span) -> Expr:
-        low, high = span.within(self.support)
+    def log_probability(self, event: Event) -> Expr:
+        low, high = event.within(self.support)
         return self.if_legal(log(maximum(high - low, 0) / (self.high - self.low)))
 
     def moments(self) -> tuple[Expr, Expr]:
@@ -68,8 +68,8 @@ class DiscreteUniform(Between):
     def log_inside(self, y: Expr) -> Expr:
         return -log(self.high - self.low + 1)
 
-    def log_probability(self, span: Span) -> Expr:
-        first, last = span.within(self.support)
+    def log_probability(self, event: Event) -> Expr:
+        first, last = event.within(self.support)
         return self.if_legal(log(maximum(last - first + 1, 0) / (self.high - self.low + 1)))
 
     def moments(self) -> tuple[Expr, Expr]:
@@ -96,8 +96,8 @@ class LogUniform(Between):
     def log_inside(self, y: Expr) -> Expr:
         return -log(y) - (log(self._log_ratio(self.low, self.high)) if self.is_proper else 0)
 
-    def log_probability(self, span: Span) -> Expr:
-        return self.if_legal(log(self._log_ratio(*span.within(self.support)) / self._log_ratio(self.low, self.high)))
+    def log_probability(self, event: Event) -> Expr:
+        return self.if_legal(log(self._log_ratio(*event.within(self.support)) / self._log_ratio(self.low, self.high)))
 
     def moments(self) -> tuple[Expr, Expr]:
         width = self._log_ratio(self.low, self.high)

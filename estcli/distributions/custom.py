@@ -13,7 +13,7 @@ from estcli.distributions.polynomials import gauss_sum, is_polynomial
 from estcli.distributions.support import (
     ONE,
     ZERO,
-    Span,
+    Event,
     Support,
     greater_end,
     integers,
@@ -129,8 +129,8 @@ class Polynomial(Custom):
     def _is_known_to_total_one(self, values: Mapping[str, Array]) -> bool:
         return bool((np.abs(evaluate(self.log_integral(), values)) <= TOLERANCE).all())
 
-    def log_probability(self, span: Span) -> Expr:
-        low, high = (lesser_end(greater_end(end, self.low), self.high) for end in span[:2])
+    def log_probability(self, event: Event) -> Expr:
+        low, high = (lesser_end(greater_end(end, self.low), self.high) for end in event[:2])
         return self.if_legal(log(maximum(self._integral(1, low, greater_end(low, high)), 0)))
 
     def _up_to(self, most: Expr, moment: Expr) -> Expr:

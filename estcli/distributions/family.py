@@ -18,7 +18,7 @@ from estcli.distributions.support import (
     ONE,
     POSITIVE_LINE,
     ZERO,
-    Span,
+    Event,
     Support,
     is_infinite,
     on_lattice,
@@ -76,7 +76,7 @@ class Family(Distribution):
         """Raise Invalid for arguments that are illegal whatever the variables are."""
         for parameter in self.parameters.values():
             parameter.check(self.name, self.arguments)
-        self.shape  # noqa: B018  (it raises if the sizes don't match)
+        _ = self.shape  # it raises if the sizes don't match
         for words, (margin, is_strict, _) in self.relations().items():
             if margin.is_constant and not (margin.value > 0 if is_strict else margin.value >= 0).all():
                 given = ", ".join(f"{name}={shown(x)}" for name, x in self.arguments.items())
@@ -132,19 +132,19 @@ class WithTails(Family):
     def log_above(self, y: Expr) -> Expr:
         """log P(Y > y), inside the support."""
 
-    def log_probability(self, span: Span) -> Expr:
-        low, high = span.low, span.high
+    def log_probability(self, event: Event) -> Expr:
+        low, high = event.low, event.high
         if self.support.is_discrete:
-            first, high = span.integers()
+            first, high = event.integers()
             low = first - 1
-        if span.low.equals(-np.inf):
+        if event.low.equals(-np.inf):
             return self.if_legal(self._tail(high, is_above=False))
-        if span.high.equals(np.inf):
+        if event.high.equals(np.inf):
             return self.if_legal(self._tail(low, is_above=True))
         return self.if_legal(strict_guard(self.log_across(low, high), where(low < high, 1, 0)))
 
     def stein_kernel(self, y: Expr) -> Expr | None:
-        """The affine k, if there is one, such that the total of (Y - mean) f(Y) from y upward is k(y) f(y)."""
+        """For a count, the affine k, if any, such that the total of (Y - mean) f(Y) from y upward is k(y) f(y)."""
         return None
 
     def moments_from(self, low: Expr) -> tuple[Expr, Expr] | None:
@@ -152,10 +152,9 @@ class WithTails(Family):
             return None
         gain = where(kernel > 0, kernel * exp(self.log_inside(low) - self.log_between(low, INFINITY)), 0)
         mean = self.mean() + gain
-        step = 1 if self.support.is_discrete else 0
         spread = self.stein_kernel(mean)
         assert spread is not None
-        return mean, maximum(spread + gain * (low - step - mean), 0)
+        return mean, maximum(spread + gain * (low - 1 - mean), 0)
 
     def log_across(self, low: Expr, high: Expr) -> Expr:
         """log P(low < Y <= high), from whichever tail is the smaller."""
@@ -208,8 +207,8 @@ class LocationScale(WithTails):
     def standard_moments(self) -> tuple[Operand, Operand]:
         """The mean and the variance."""
 
-    def standard_sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
-        shapes = (x for name, x in vars(own).items() if name not in ("loc", "scale"))
+    def standard_sample(self, rng: np.random.Generator, size: Shape, *shapes: Array) -> Array:
+        """Given the values of its parameters other than `loc` and `scale`."""
         return getattr(rng, self.numpy_sampler)(*shapes, size=size)
 
     def standardized(self, y: Expr) -> Expr:
@@ -230,7 +229,9 @@ class LocationScale(WithTails):
         return filled(self.loc + self.scale * mean, self.shape), filled(squared(self.scale) * variance, self.shape)
 
     def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
-        return getattr(own, "loc", 0.0) + getattr(own, "scale", self.scale.value) * self.standard_sample(rng, own, size)
+        shapes = dict(vars(own))
+        loc, scale = shapes.pop("loc", self.loc.value), shapes.pop("scale", self.scale.value)
+        return loc + scale * self.standard_sample(rng, size, *shapes.values())
 
     def location_scale(self) -> tuple[Expr, Expr, Distribution]:
         arguments = dict(self.arguments)

@@ -8,11 +8,11 @@ import numpy as np
 
 from estcli.distributions.base import Distribution
 from estcli.distributions.entries import one_each
-from estcli.distributions.support import ZERO, Span, Support, is_infinite
+from estcli.distributions.support import ZERO, Event, Support, is_infinite
 from estcli.formula.arithmetic import chain, exp, nearest, where
 from estcli.formula.expr import Array, Expr, Operation, Shape, constant, fresh_variable
-from estcli.line import span as line_span
 from estcli.line.nodes import expectation, log_integral
+from estcli.line.span import Span
 
 FEW = 24  # a sum over up to this many points is written out
 
@@ -20,10 +20,10 @@ FEW = 24  # a sum over up to this many points is written out
 _if_probability = Operation("if_probability", lambda log_p: np.where(log_p < 1e-3, log_p, np.nan), lambda *_: (1,))
 
 
-def log_probability(law: Distribution, span: Span) -> Expr:
+def log_probability(law: Distribution, event: Event) -> Expr:
     """For a law that is continuous, or on the integers."""
     y, support = fresh_variable(), law.support
-    low, high = span.within(support)
+    low, high = event.within(support)
     inside = log_integral(law.log_density(y), y, low, high, support.is_discrete)
     if law.is_proper:
         inside = _if_probability(inside)
@@ -60,7 +60,7 @@ def quantile(law: Distribution, p: Array, values: Mapping[str, Array], shape: Sh
     roots = [law.log_density(y), support.low, support.high, *(support.values or lattice)]
     (log_f, low, high, *rest), given, rows = one_each(roots, y, values, law.shape)
     step, origin = rest if lattice else (None, None)
-    span = line_span.Span(y, low, high, step, origin, rest if support.values else None)
+    span = Span(y, low, high, step, origin, rest if support.values else None)
     # The axes along which the law varies go first, so that each problem has one row of probabilities.
     own = (rows, *(1,) * (len(shape) - len(law.shape)), *law.shape)
     order = np.argsort([size == 1 for size in own], kind="stable")

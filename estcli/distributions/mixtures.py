@@ -11,7 +11,7 @@ import numpy as np
 from estcli.distributions.base import Condition, Distribution, Gaussian, aligned, column, filled, row
 from estcli.distributions.entries import of_rows
 from estcli.distributions.parameters import NONNEGATIVE
-from estcli.distributions.support import MINUS_INFINITY, ROUNDING, Span, Support, union
+from estcli.distributions.support import MINUS_INFINITY, ROUNDING, Event, Support, union
 from estcli.distributions.tables import NORMALIZE, check_shares, pick, side_by_side
 from estcli.errors import Invalid
 from estcli.formula.arithmetic import absolute, chain, maximum, square, strict_guard, where
@@ -46,8 +46,8 @@ class Choice(Distribution):
             return self.blend([part.log_density(y) for part in self.parts])
         return self.blend([part.log_mass(y) for part in self.parts])
 
-    def log_probability(self, span: Span) -> Expr:
-        return self.blend([part.log_probability(span) for part in self.parts])
+    def log_probability(self, event: Event) -> Expr:
+        return self.blend([part.log_probability(event) for part in self.parts])
 
     def _average(self, of_part: Callable[[Distribution], Expr], rank: int) -> Expr:
         terms = [

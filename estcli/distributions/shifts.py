@@ -8,7 +8,7 @@ import numpy as np
 
 from estcli.distributions.base import Distribution, aligned, column, filled, per_draw, row
 from estcli.distributions.real import Normal
-from estcli.distributions.support import LINE, ROUNDING, Span, Support, is_infinite, magnitude, snapped
+from estcli.distributions.support import LINE, ROUNDING, Event, Support, is_infinite, magnitude, snapped
 from estcli.distributions.tables import Exact, Table
 from estcli.distributions.vectors import MultivariateNormal
 from estcli.errors import Invalid
@@ -71,17 +71,17 @@ class Shifted(Distribution):
         allowed = self.base.log_allowed(self._standardized(y))
         return allowed if self.event_shape else self._unless_flattened(allowed, Exact(self.offset).log_density(y))
 
-    def log_probability(self, span: Span) -> Expr:
+    def log_probability(self, event: Event) -> Expr:
         def probability(is_rising: bool) -> Expr:
-            low, high = ((x if is_rising else -x) if is_infinite(x) else self._standardized(x) for x in span[:2])
-            own = Span(low, high, *span[2:]) if is_rising else Span(high, low, span.without_high, span.without_low)
+            low, high = ((x if is_rising else -x) if is_infinite(x) else self._standardized(x) for x in event[:2])
+            own = Event(low, high, *event[2:]) if is_rising else Event(high, low, event.without_high, event.without_low)
             return self.base.log_probability(own)
 
         if is_nonnegative(self.scale) or is_nonnegative(-self.scale):
             either = probability(is_nonnegative(self.scale))
         else:
             either = self._by_sign(probability(True), probability(False))
-        return self._unless_flattened(either, Exact(self.offset).log_probability(span))
+        return self._unless_flattened(either, Exact(self.offset).log_probability(event))
 
     def mean(self) -> Expr:
         return self.offset + self.scale * self.base.mean()

@@ -1,4 +1,4 @@
-"""Sets of values: where a law lives, and the ranges whose probability is asked."""
+"""Sets of values: where a law lives, and the events whose probability is asked."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ from estcli.numerics.precision import EPSILON
 
 ZERO, ONE, INFINITY, MINUS_INFINITY = constant(0), constant(1), constant(np.inf), constant(-np.inf)
 ROUNDING = 8 * EPSILON  # two numbers this close, relative to their terms, are the same value
+MOST_TERMS = 64  # of a sum that is taken apart; shared terms could double their count at each level
 
 
 class Support(NamedTuple):
@@ -65,8 +66,8 @@ class Support(NamedTuple):
         return [x for x in (self.step, self.origin, *(self.values or ())) if x is not None]
 
 
-class Span(NamedTuple):
-    """From low to high. An end is left out where its flag is 1."""
+class Event(NamedTuple):
+    """That a value lies from low to high. An end is left out where its flag is 1."""
 
     low: Expr
     high: Expr
@@ -108,7 +109,7 @@ def lesser_end(a: Expr, b: Expr) -> Expr:
 def magnitude(x: Expr) -> Expr:
     """The size of the terms that were added to make x, which sets its rounding error."""
     size, terms = ZERO, [x]
-    for _ in range(64):
+    for _ in range(MOST_TERMS):
         if not terms:
             break
         term = terms.pop()

@@ -10,7 +10,7 @@ import numpy as np
 from estcli.distributions.base import Condition, Distribution, Gaussian, aligned, column, filled
 from estcli.distributions.family import Family
 from estcli.distributions.parameters import NONNEGATIVE, PROBABILITY, parameter
-from estcli.distributions.support import ROUNDING, ZERO, Span, Support, integers, magnitude
+from estcli.distributions.support import ROUNDING, ZERO, Event, Support, integers, magnitude
 from estcli.errors import Invalid
 from estcli.formula.arithmetic import absolute, chain, guard, log, maximum, minimum, square, where
 from estcli.formula.arrays import rearrange, stack, sum_last
@@ -93,8 +93,8 @@ class Table(Distribution):
     def log_allowed(self, y: Expr) -> Expr:
         return self.if_legal(guard(0, sum_last(self._matches(y) * (self.probabilities > 0)) - 0.5))
 
-    def log_probability(self, span: Span) -> Expr:
-        low, high, without_low, without_high = map(column, span)
+    def log_probability(self, event: Event) -> Expr:
+        low, high, without_low, without_high = map(column, event)
         is_after = where(without_low, low < self.values - self.slack, low <= self.values + self.slack)
         is_before = where(without_high, self.values + self.slack < high, self.values - self.slack <= high)
         return self.if_legal(log(sum_last(is_after * is_before * self.probabilities)))
@@ -128,8 +128,8 @@ class Exact(Distribution):
 
     log_allowed = log_density
 
-    def log_probability(self, span: Span) -> Expr:
-        return Table(side_by_side([self.value]), constant([1]), column(self.slack)).log_probability(span)
+    def log_probability(self, event: Event) -> Expr:
+        return Table(side_by_side([self.value]), constant([1]), column(self.slack)).log_probability(event)
 
     def mean(self) -> Expr:
         return self.value
@@ -180,8 +180,8 @@ class Categorical(OfClasses):
     def log_allowed(self, y: Expr) -> Expr:
         return self._table.log_allowed(y)
 
-    def log_probability(self, span: Span) -> Expr:
-        return self._table.log_probability(span)
+    def log_probability(self, event: Event) -> Expr:
+        return self._table.log_probability(event)
 
     def moments(self) -> tuple[Expr, Expr]:
         return self._table.mean(), self._table.variance()

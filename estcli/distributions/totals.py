@@ -20,10 +20,11 @@ if TYPE_CHECKING:
     from estcli.distributions.custom import Custom
     from estcli.line.integrals import Integrals
 
+NEGLIGIBLE = 1e-12  # a share of the mass that rounding may make negative
 MOST_TRIED = 64  # of the entries of a list, over all the rows
 
 
-class Trials:
+class Problems:
     """Some formulas of a law, as a batch of problems on its support."""
 
     def __init__(self, law: Custom, values: Mapping[str, Array], *formulas: Expr) -> None:
@@ -48,32 +49,30 @@ class Trials:
 def check_sign(law: Custom, values: Mapping[str, Array]) -> None:
     if is_nonnegative(law.factor):
         return
-    trials, name = Trials(law, values, law.factor, law.exponent), law.symbol.name
-    (factor, exponent), (low, high) = trials.formulas, trials.ends
-    ((least, _),) = Program(factor).bounds({**trials.given, name: low}, {name: high})
+    problems, name = Problems(law, values, law.factor, law.exponent), law.symbol.name
+    (factor, exponent), (low, high) = problems.formulas, problems.ends
+    ((least, _),) = Program(factor).bounds({**problems.given, name: low}, {name: high})
     if (least >= 0).all():
         return
     from estcli.line.signs import find_signs
 
-    signs = find_signs(factor, trials.span, trials.given)
+    signs = find_signs(factor, problems.span, problems.given)
     if not (signs.sign < 0).any():
         return
     # Rounding makes a formula negative beside its roots, so only a negative part with some mass counts.
     log_size = exponent + log(absolute(factor))
-    log_whole, log_negative = (trials.totals(x).log_total for x in (log_size, strict_guard(log_size, -factor)))
-    is_real = log_negative > np.minimum(log_whole, 0) + np.log(1e-12)
+    log_whole, log_negative = (problems.totals(x).log_total for x in (log_size, strict_guard(log_size, -factor)))
+    is_real = log_negative > np.minimum(log_whole, 0) + np.log(NEGLIGIBLE)
     if (faults := (signs.sign < 0) & is_real[signs.owner]).any():
         i = np.where(faults, signs.high - signs.low, -1).argmax()
-        raise Invalid(
-            f"The {law.word} is negative from {signs.low[i]:.6g} to {signs.high[i]:.6g}{trials.place(signs.owner[i])}."
-            " Correct the formula, or its `support`."
-        )
+        stretch = f"from {signs.low[i]:.6g} to {signs.high[i]:.6g}{problems.place(signs.owner[i])}"
+        raise Invalid(f"The {law.word} is negative {stretch}. Correct the formula, or its `support`.")
 
 
 def check_unit_total(law: Custom, values: Mapping[str, Array]) -> None:
     """Where the support is empty the parameters are illegal, and there is no total to check."""
-    trials = Trials(law, values, law.log_formula)
-    found, (low, high) = trials.totals(*trials.formulas), trials.ends
+    problems = Problems(law, values, law.log_formula)
+    found, (low, high) = problems.totals(*problems.formulas), problems.ends
     totals, errors = np.exp(found.log_total), np.where(np.isfinite(found.log_total), found.error, 0)
     is_right = found.is_converged & (np.abs(totals - 1) <= TOLERANCE + errors)
     is_tried = (low <= high) if law.is_discrete else (low < high)
@@ -81,7 +80,7 @@ def check_unit_total(law: Custom, values: Mapping[str, Array]) -> None:
         i = int(faults.argmax())
         total = "has an infinite total" if totals[i] == np.inf else f"totals {totals[i]:.7g}"
         raise Invalid(
-            f"The {law.word} {total}{trials.place(i)}, not 1. Correct it or its `support`, or add `normalize: true`."
+            f"The {law.word} {total}{problems.place(i)}, not 1. Correct it or its `support`, or add `normalize: true`."
         )
     if is_tried.any() and not is_right.any():
         raise NotConverged(f"The total of the {law.word} couldn't be found, so it can't be checked.")

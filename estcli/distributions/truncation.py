@@ -9,7 +9,7 @@ import numpy as np
 from estcli.distributions.base import Condition, Distribution, aligned, filled
 from estcli.distributions.bounded import Flat, LogUniform, Uniform
 from estcli.distributions.entries import of_rows
-from estcli.distributions.support import ZERO, Span, Support, greater_end, is_infinite, lesser_end, snapped
+from estcli.distributions.support import ZERO, Event, Support, greater_end, is_infinite, lesser_end, snapped
 from estcli.errors import Invalid
 from estcli.formula.arithmetic import absolute, ceil, floor, strict_guard, where, within
 from estcli.formula.expr import Array, Expr, Operation, Shape
@@ -45,12 +45,12 @@ class Truncated(Distribution):
     def log_allowed(self, y: Expr) -> Expr:
         return within(self.base.log_allowed(y), y, self.low, self.high)
 
-    def log_probability(self, span: Span) -> Expr:
-        own = Span(
-            greater_end(span.low, self.low),
-            lesser_end(span.high, self.high),
-            span.without_low * (span.low >= self.low),
-            span.without_high * (span.high <= self.high),
+    def log_probability(self, event: Event) -> Expr:
+        own = Event(
+            greater_end(event.low, self.low),
+            lesser_end(event.high, self.high),
+            event.without_low * (event.low >= self.low),
+            event.without_high * (event.high <= self.high),
         )
         return self._renormalized(self.base.log_probability(own))
 

@@ -11,7 +11,7 @@ from estcli.distributions.base import Condition, Distribution, Gaussian, aligned
 from estcli.distributions.counts import as_count
 from estcli.distributions.family import Family
 from estcli.distributions.parameters import COUNT, POSITIVE, PROBABILITY, REAL, parameter
-from estcli.distributions.support import LINE, ONE, ZERO, Span, Support, integers, on_lattice
+from estcli.distributions.support import LINE, ONE, ZERO, Event, Support, integers, on_lattice
 from estcli.distributions.tables import TOLERANCE, OfClasses
 from estcli.distributions.trials import is_modest
 from estcli.errors import Inapplicable, Invalid
@@ -45,7 +45,7 @@ class VectorFamily(Family):
         edges = on_lattice(edges, y, support) if y.is_constant else edges
         return self.if_legal(self.log_inside(y) + per_draw(filled(edges, y.shape), 1))
 
-    def log_probability(self, span: Span) -> Expr:
+    def log_probability(self, event: Event) -> Expr:
         raise Invalid(f"`{self.name}` is a vector family, so it can't be truncated or censored")
 
 

@@ -1,4 +1,4 @@
-"""The special functions of the spec language. The modules here also hold the rows that densities are made of."""
+"""The special functions of the spec language. The modules here also hold those that densities are made of."""
 
 from estcli.formula.special.bessel import bessel_i
 from estcli.formula.special.gamma import choose, factorial, lgamma

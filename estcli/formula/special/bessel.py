@@ -7,7 +7,7 @@ import numpy as np
 from estcli.formula.arithmetic import exp, square, where
 from estcli.formula.expr import Array, Expr, Interval, Operation
 from estcli.formula.special.differences import differenced
-from estcli.formula.special.gamma import lgamma_value, stirling_error
+from estcli.formula.special.gamma import clipped, lgamma_value, stirling_error
 from estcli.formula.special.normal import LOG_ROOT_TAU
 
 FAR = 25.0  # where the expansion in 1 / x starts to give every digit
@@ -77,7 +77,7 @@ def _log_reduced(order: Array, x: Array) -> Array:
 
 def _reduced_bounds(order: Interval, x: Interval) -> Interval:
     """It falls with the order, and from order -1/2 on with x too. With x added it always rises with x."""
-    near, far = np.maximum(x[0], 0.0), np.maximum(x[1], 0.0)
+    near, far = clipped(x)
     lowest = np.maximum(order[0], -1 + 1e-16)
     least, most = _log_reduced(order[1], far), _log_reduced(lowest, near)
     if (falls := lowest >= -0.5).all():
@@ -108,7 +108,7 @@ def _slope_partials(out: Expr, order: Expr, x: Expr) -> tuple[Expr | None, Expr]
 def _slope_bounds(order: Interval, x: Interval) -> Interval:
     """From order -1/2 on, the ratio rises with x and falls with the order."""
     blind = np.where(order[0] >= -0.5, 0, np.nan)
-    near, far = (np.maximum(end, 0.0) for end in x)
+    near, far = clipped(x)
     return _reduced_slope(order[1], near) + blind, _reduced_slope(order[0], far) + blind
 
 

@@ -13,7 +13,15 @@ import numpy as np
 from estcli.formula.arithmetic import chain, exp, log
 from estcli.formula.expr import Array, Expr, Interval, Operation
 from estcli.formula.intervals import corners
-from estcli.formula.special.gamma import LARGE, digamma_shortfall, lgamma, lgamma_value, polygamma_value, stirling_error
+from estcli.formula.special.gamma import (
+    LARGE,
+    clipped,
+    digamma_shortfall,
+    lgamma,
+    lgamma_value,
+    polygamma_value,
+    stirling_error,
+)
 from estcli.formula.special.normal import LOG_ROOT_TAU
 
 
@@ -40,16 +48,11 @@ def _valley_bounds(f: Callable[[Array, Array], Array], level: Callable[[Array], 
     """For f(k, m), convex in each, and 0 where m = level(k)."""
 
     def bounds(k: Interval, m: Interval) -> Interval:
-        k, m = _at_least(k, 0.0), _at_least(m, level(0.0))
+        k, m = clipped(k), clipped(m, level(0.0))
         least = np.where(m[0] > level(k[1]), f(k[1], m[0]), np.where(m[1] < level(k[0]), f(k[0], m[1]), 0.0))
         return least, corners(f, k, m)[1]
 
     return bounds
-
-
-def _at_least(x: Interval, floor: Array) -> Interval:
-    low = np.maximum(x[0], floor)
-    return low, low if x[0] is x[1] else np.maximum(x[1], floor)
 
 
 # deviance(k, m) = k log(k / m) + m - k, and deviance_of_log(k, log m) is the same.
@@ -96,7 +99,7 @@ def _best_shape(x: Array) -> Array:
 
 def _density_bounds(shape: Interval, x: Interval) -> Interval:
     """It has one peak along each argument, and its ridge falls, so the box's highest point is on a lower edge."""
-    shape, x = _at_least(shape, 0.0), _at_least(x, 0.0)
+    shape, x = clipped(shape), clipped(x)
     most = _log_gamma_density(shape[0], np.clip(shape[0] - 1, *x))
     if shape[0] is not shape[1]:
         best = np.clip(_best_shape(x[0]), np.maximum(shape[0], 1e-300), shape[1])
@@ -117,14 +120,14 @@ _log_ratio = Operation(
     "log_ratio",
     _log_ratio_value,
     lambda _, a, b: (1 / a, -1 / b),
-    lambda a, b: corners(_log_ratio_value, _at_least(a, 0.0), _at_least(b, 0.0)),
+    lambda a, b: corners(_log_ratio_value, clipped(a), clipped(b)),
     cost=10,
 )
 _excess_ratio = Operation(
     "excess_ratio",
     _excess_ratio_value,
     lambda _, k, x: (1 / x, -chain(chain(k, 1 / x), 1 / x)),
-    lambda k, x: corners(_excess_ratio_value, k, _at_least(x, 0.0)),
+    lambda k, x: corners(_excess_ratio_value, k, clipped(x)),
     cost=6,
 )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -18,14 +19,20 @@ _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 /
 _LEAST_AT = 1.4616321449683623  # where the gamma function is least
 
 
-def _lgamma_of_number(x: float) -> float:
-    try:
-        return math.lgamma(x)
-    except (ValueError, OverflowError):
-        return math.inf
+def _infinite_on_error(f: Callable[[float], float]) -> Callable[[float], float]:
+    """`math` raises at a pole or an overflow."""
+
+    def value(x: float) -> float:
+        try:
+            return f(x)
+        except (ValueError, OverflowError):
+            return math.inf
+
+    return value
 
 
-lgamma_value = over_arrays(_lgamma_of_number, "gammaln")
+lgamma_value = over_arrays(_infinite_on_error(math.lgamma), "gammaln")
+_factorial = over_arrays(_infinite_on_error(lambda x: math.gamma(x + 1)), "factorial")
 
 
 @cache
@@ -80,16 +87,14 @@ def log_beta_value(a: Array, b: Array) -> Array:
     return np.where(large < LARGE, near, np.where(large == np.inf, -np.inf, far))
 
 
-def _positive(x: Interval) -> Interval:
-    return np.maximum(x[0], 0.0), np.maximum(x[1], 0.0)
+def clipped(x: Interval, low: float = 0.0, high: float = np.inf) -> Interval:
+    """The part of an interval that is in a function's domain. A point stays one object, which `corners` relies on."""
+    first = np.minimum(np.maximum(x[0], low), high)
+    return first, first if x[0] is x[1] else np.minimum(np.maximum(x[1], low), high)
 
 
 def _unknown_below_zero(x: Interval, ends: Interval) -> Interval:
     return np.where(x[0] < 0, np.nan, ends[0]), np.where(x[0] < 0, np.nan, ends[1])
-
-
-def _poles(x: Expr) -> tuple[Expr, ...]:
-    return (x,)
 
 
 @cache
@@ -98,10 +103,10 @@ def polygamma(order: int) -> Operation:
         return polygamma_value(x, order)
 
     def bounds(x: Interval) -> Interval:
-        ends = [value(end) for end in _positive(x)]
+        ends = [value(end) for end in clipped(x)]
         return _unknown_below_zero(x, (np.minimum(*ends), np.maximum(*ends)))
 
-    return Operation("polygamma", value, lambda _, x: (polygamma(order + 1)(x),), bounds, _poles, cost=100)
+    return Operation("polygamma", value, lambda _, x: (polygamma(order + 1)(x),), bounds, lambda x: (x,), cost=100)
 
 
 @cache
@@ -123,7 +128,7 @@ def _polygamma_gap(order: int) -> Operation:
         return _gap(a, b, order)
 
     def bounds(a: Interval, b: Interval) -> Interval:
-        return corners(value, *((np.clip(x[0], 1e-60, 1e300), np.clip(x[1], 1e-60, 1e300)) for x in (a, b)))
+        return corners(value, clipped(a, 1e-60, 1e300), clipped(b, 1e-60, 1e300))
 
     return Operation(
         "polygamma_gap",
@@ -139,7 +144,7 @@ lgamma = Operation(
     lgamma_value,
     lambda _, x: (polygamma(0)(x),),
     lambda x: _unknown_below_zero(x, valley(lgamma_value, _LEAST_AT)(x)),
-    _poles,
+    breaks=lambda x: (x,),
     turns=lambda x: (x - _LEAST_AT,),
     cost=50,
 )
@@ -147,7 +152,7 @@ log_beta = Operation(
     "log_beta",
     log_beta_value,
     lambda _, a, b: (-_polygamma_gap(0)(a, b), -_polygamma_gap(0)(b, a)),
-    lambda a, b: decreasing(log_beta_value)(_positive(a), _positive(b)),
+    lambda a, b: decreasing(log_beta_value)(clipped(a), clipped(b)),
     cost=200,
 )
 
@@ -155,13 +160,6 @@ log_beta = Operation(
 def log_choose(n: Expr, k: Expr) -> Expr:
     """For -1 < k < n + 1."""
     return -log_beta(k + 1, n - k + 1) - log(n + 1)
-
-
-def _factorial_of_number(x: float) -> float:
-    try:
-        return math.gamma(x + 1)
-    except (ValueError, OverflowError):
-        return math.inf
 
 
 def _choose(n: Array, k: Array) -> Array:
@@ -182,7 +180,6 @@ def _choose_bounds(n: Interval, k: Interval) -> Interval:
     return np.where(is_plain, least, -1.0), np.where(n[0] >= 0, np.maximum(peak, 1), np.nan)
 
 
-_factorial = over_arrays(_factorial_of_number, "factorial")
 factorial = Operation(
     "factorial",
     _factorial,

@@ -69,7 +69,7 @@ Phi = rising("Phi", _cdf, lambda _, z: exp(log_phi(z)))
 Phi_inv = rising("Phi_inv", over_arrays(_quantile, "ndtri"), lambda out, _: exp(-log_phi(out)), 0, 1)
 log_Phi = rising("log_Phi", _log_cdf, lambda _, z: hazard(-z))
 
-# The hazard is phi(z) / Q(z). Its excess over z is a row of its own, because far out the two cancel.
+# The hazard is phi(z) / Q(z). Its excess over z is an operation of its own, because far out the two cancel.
 hazard: Operation = rising("hazard", _hazard, lambda out, z: out * hazard_excess(z))
 hazard_excess: Operation = Operation(
     "hazard_excess", _excess, lambda out, z: (hazard(z) * out - 1,), decreasing(_excess)

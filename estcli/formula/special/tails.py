@@ -16,7 +16,7 @@ from estcli.formula.expr import Array, Expr, Interval, Operation
 from estcli.formula.intervals import corners
 from estcli.formula.special.deviance import log_gamma_density
 from estcli.formula.special.differences import differenced, shape_step
-from estcli.formula.special.gamma import log_beta, log_beta_value
+from estcli.formula.special.gamma import clipped, log_beta, log_beta_value
 
 _UNDERFLOW = 1e-250
 
@@ -99,7 +99,7 @@ def _log_student_below(df: Array, t: Array) -> Array:
 
 
 def _as_shapes(x: Interval) -> Interval:
-    return np.clip(x[0], 1e-300, 1e300), np.clip(x[1], 1e-300, 1e300)
+    return clipped(x, 1e-300, 1e300)
 
 
 def _gamma_tail(name: str, side: int) -> Operation:
