@@ -8,17 +8,14 @@ hypotheses with free unknowns to `composite`.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from estcli.errors import NotConverged
-from estcli.model.model import Model
 from estcli.options import Options
 from estcli.results import LrtResult
-from estcli.solvers.lrt.decision.assembly import CENSORED, NO_METHOD, TOO_COSTLY, assemble, assemble_first
-from estcli.solvers.lrt.decision.rules import Rule, choose_rule
-from estcli.solvers.lrt.methods import detectors
-from estcli.solvers.lrt.observed import is_censored, log_likelihoods, log_ratio_of, statistic_of
+from estcli.solvers.lrt.decision.assembly import CENSORED, between_two
+from estcli.solvers.lrt.decision.rules import choose_rule
+from estcli.solvers.lrt.methods import confusion_methods, detector_methods
+from estcli.solvers.lrt.observed import is_censored, log_likelihoods
 
 if TYPE_CHECKING:
     from estcli.model.build import Problem
@@ -26,37 +23,17 @@ if TYPE_CHECKING:
 
 def solve(problem: Problem, options: Options) -> LrtResult:
     """The decision at the observation, and how often the test errs."""
-    hypotheses, test = problem.hypotheses, problem.test
-    if any(hypothesis.model.unknowns for hypothesis in hypotheses):
+    models = [own.model for own in problem.hypotheses]
+    if any(model.unknowns for model in models):
         from estcli.solvers.lrt import composite
 
         return composite.solve(problem, options)
-    rule = choose_rule(test, hypotheses, options)
-    names, models = [own.name for own in hypotheses], [own.model for own in hypotheses]
-    if len(hypotheses) > 2:
-        return _among_several(names, models, rule, options)
+    rule = choose_rule(problem.test, problem.hypotheses, options)
+    seen, obstacle = log_likelihoods(models), CENSORED if is_censored(models[0]) else None
+    if len(models) == 2:
+        methods = detector_methods(models, problem.test.statistic, options.seed)
+        return between_two(problem, rule, options, seen, obstacle, methods)
 
-    seen = log_likelihoods(models)
-    observed = log_ratio_of(seen), statistic_of(test, models[0])
-    if is_censored(models[0]):
-        return assemble(names, rule, None, options, *observed)._replace(notes=[CENSORED])
-    try:
-        return assemble_first(names, rule, detectors(models, test.statistic, options.seed), options, *observed)
-    except NotConverged:
-        if rule.needs_laws or seen is None:
-            raise
-    return assemble(names, rule, None, options, *observed)._replace(notes=[TOO_COSTLY])
+    from estcli.solvers.lrt.several.decision import among_several
 
-
-def _among_several(names: Sequence[str], models: Sequence[Model], rule: Rule, options: Options) -> LrtResult:
-    from estcli.solvers.lrt.several.assembly import assemble_several
-    from estcli.solvers.lrt.several.methods import find_confusion
-
-    seen = log_likelihoods(models)
-    if not options.wants("confusion", "p_error", "bayes_risk"):
-        return assemble_several(names, rule, seen, None)
-    confusion = None if is_censored(models[0]) else find_confusion(models, rule, options.seed)
-    if confusion is None and seen is None:
-        raise NotConverged(NO_METHOD)
-    result = assemble_several(names, rule, seen, confusion)
-    return result if confusion else result._replace(notes=[CENSORED if is_censored(models[0]) else TOO_COSTLY])
+    return among_several(rule, options, seen, obstacle, confusion_methods(models, rule, options.seed))

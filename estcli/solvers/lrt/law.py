@@ -7,15 +7,31 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from estcli.errors import NotConverged
 from estcli.method import Method
 from estcli.numerics.precision import EPSILON
 
 ROUNDING = 4 * EPSILON
+
+T = TypeVar("T")
+Attempts = Iterable[Callable[[], T | None]]  # methods, best first. One that doesn't fit gives None
+
+
+def first_answer(attempts: Attempts[T]) -> T:
+    """That of the first method that fits and reaches a known accuracy."""
+    failure = NotConverged("No exact method fits this test, and drawing its data costs too much.")
+    for attempt in attempts:
+        try:
+            if (answer := attempt()) is not None:
+                return answer
+        except NotConverged as reason:
+            failure = reason
+    raise failure
 
 
 def log_of(x: float) -> float:

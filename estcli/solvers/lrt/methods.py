@@ -1,45 +1,44 @@
-"""The one place that chooses how the law of the statistic is found."""
+"""The one place that chooses how the error rates of simple hypotheses are found."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
 
-from estcli.errors import NotConverged
 from estcli.formula.expr import Expr
 from estcli.formula.structure import degree
 from estcli.model.model import Model
+from estcli.solvers.lrt.decision.rules import Rule
 from estcli.solvers.lrt.exact.gaussian import gaussian_detector
 from estcli.solvers.lrt.exact.independent import independent_detector
-from estcli.solvers.lrt.law import Chance, Detector
+from estcli.solvers.lrt.law import Attempts, Chance, Detector, first_answer
 from estcli.solvers.lrt.structure.draws import independent_draws
 
+if TYPE_CHECKING:
+    from estcli.solvers.lrt.several.decision import Confusion
 
-def detectors(models: Sequence[Model], statistic: Expr | None, seed: int) -> Iterator[Detector]:
-    """The methods that fit, best first, for log L or the statistic given."""
 
-    def with_area(detector: Detector) -> Detector:
-        def area() -> Chance:
-            with suppress(NotConverged):
-                if detector.area is not None:
-                    return detector.area()
-            from estcli.solvers.lrt.sampling.detector import sampled_area
+def detector_methods(models: Sequence[Model], statistic: Expr | None, seed: int) -> Attempts[Detector]:
+    """For log L, or the statistic given."""
 
-            return sampled_area(models, statistic, seed)
+    def area_methods(detector: Detector) -> Attempts[Chance]:
+        if detector.area:
+            yield detector.area
+        from estcli.solvers.lrt.sampling.detector import sampled_area
 
-        return detector._replace(area=area)
+        yield partial(sampled_area, models, statistic, seed)
 
-    with suppress(NotConverged):
-        if detector := exact_detector(models, statistic):
-            yield with_area(detector)
+    def exact() -> Detector | None:
+        found = exact_detector(models, statistic)
+        return found and found._replace(area=lambda: first_answer(area_methods(found)))
 
+    yield exact
     from estcli.solvers.lrt.exact.outcomes import listed_detector
     from estcli.solvers.lrt.sampling.detector import sampled_detector
 
-    if detector := listed_detector(models, statistic):
-        yield detector
-    if detector := sampled_detector(models, statistic, seed):
-        yield detector
+    yield partial(listed_detector, models, statistic)
+    yield partial(sampled_detector, models, statistic, seed)
 
 
 def exact_detector(models: Sequence[Model], statistic: Expr | None) -> Detector | None:
@@ -56,3 +55,18 @@ def exact_detector(models: Sequence[Model], statistic: Expr | None) -> Detector 
 
     detector = compound_detector(models, statistic, lambda part: exact_detector(models, part))
     return detector or gaussian_detector(models, statistic)
+
+
+def confusion_methods(models: Sequence[Model], rule: Rule, seed: int) -> Attempts[Confusion]:
+    """For three or more hypotheses."""
+    from estcli.solvers.lrt.exact.outcomes import list_outcomes
+    from estcli.solvers.lrt.several import constellation, counting, plane
+
+    points = constellation.constellation_of(models)
+    if points is not None and points.shape[1] <= 2 and rule.name != "costs":
+        yield partial(constellation.polygon_confusion, points, rule)
+    yield partial(plane.plane_confusion, models, rule, points)
+    if points is not None:
+        yield partial(constellation.shifted_confusion, points, rule, seed)
+    yield lambda: counting.listed_confusion(list_outcomes(models), rule)
+    yield partial(counting.sampled_confusion, models, rule, seed)

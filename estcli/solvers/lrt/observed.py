@@ -34,14 +34,23 @@ def log_likelihoods(models: Sequence[Model]) -> list[Seen] | None:
     """Each hypothesis's, or None with no observation."""
     if models[0].observation is None:
         return None
-    values = [float(evaluate(model.log_joint().log_value)) for model in models]
-    values = [-math.inf if math.isnan(value) else value for value in values]
-    if max(values) == -math.inf:
-        raise NoAnswer("impossible_observation", "The observation is impossible under every hypothesis.")
-    if values.count(math.inf) > 1:
+    found = [log_score_of(model, float(evaluate(model.log_joint().log_value))) for model in models]
+    check_possible(found)
+    if [own.value for own in found].count(math.inf) > 1:
         raise NotConverged("The observation is at a pole of several hypotheses' densities, so their ratio is unknown.")
-    terms = 2 * models[0].draw_count
-    return [Seen(value, 4 * ROUNDING * (abs(value) + terms) if math.isfinite(value) else 0.0) for value in values]
+    return found
+
+
+def log_score_of(model: Model, value: float, error: float = 0.0) -> Seen:
+    """With the rounding of a sum over the model's draws added to its error. NaN stands for density 0."""
+    if not math.isfinite(value):
+        return Seen(-math.inf if math.isnan(value) else value)
+    return Seen(value, error + 4 * ROUNDING * (abs(value) + 2 * model.draw_count))
+
+
+def check_possible(log_scores: Sequence[Seen]) -> None:
+    if all(own.value == -math.inf for own in log_scores):
+        raise NoAnswer("impossible_observation", "The observation is impossible under every hypothesis.")
 
 
 def log_ratio_of(seen: Sequence[Seen] | None) -> Seen | None:

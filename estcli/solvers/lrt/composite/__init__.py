@@ -1,8 +1,8 @@
 """Tests whose hypotheses leave unknowns free: Bayes factors, and generalised ratios.
 
-`scores` removes each hypothesis's unknowns. `methods` chooses how the ratio's law is found: exactly, by `linear`,
-`one_number` or `listed`, or else by `simulation`, which draws from `proposals`. The last two score many data sets
-through a `scorer`, in the form of `tallies` where that is shorter. `wilks` stands in where all that costs too much.
+`scores` removes each hypothesis's unknowns. `methods` chooses how the ratio's law is found: by `linear` models or
+another `exact` method, or else by `simulation`, which draws from `proposals`. Many data sets are scored at once by a
+`scorer`, with a `prior_rule` or as `tallies` where that is cheaper. Wilks's law stands in where all cost too much.
 """
 
 from __future__ import annotations
@@ -11,20 +11,19 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from estcli.errors import Inapplicable, NotConverged
+from estcli.errors import Inapplicable
 from estcli.method import Method, joined
 from estcli.model.model import Model
 from estcli.options import Options
 from estcli.results import LrtResult
-from estcli.solvers.lrt.composite.linear import nested_linear
-from estcli.solvers.lrt.composite.methods import detectors, find_confusion
+from estcli.solvers.lrt.composite.linear import NestedLaw, nested_linear
+from estcli.solvers.lrt.composite.methods import confusion_methods, detector_methods
 from estcli.solvers.lrt.composite.scores import Fit, Score, fits_at_observation, scores_of
-from estcli.solvers.lrt.composite.wilks import Wilks, degrees_of_freedom
-from estcli.solvers.lrt.decision.assembly import CENSORED, TOO_COSTLY, assemble, assemble_first
+from estcli.solvers.lrt.decision.assembly import CENSORED, between_two
 from estcli.solvers.lrt.decision.rules import Rule, choose_rule
 from estcli.solvers.lrt.law import Detector, Seen
-from estcli.solvers.lrt.observed import is_censored, log_ratio_of, statistic_of
-from estcli.solvers.lrt.several.assembly import assemble_several
+from estcli.solvers.lrt.observed import is_censored, log_ratio_of
+from estcli.solvers.lrt.several.decision import among_several
 
 if TYPE_CHECKING:
     from estcli.model.build import Problem
@@ -42,20 +41,21 @@ NOT_SINGLE = "The error rates are left out: they depend on the values of the fre
 
 def solve(problem: Problem, options: Options) -> LrtResult:
     hypotheses, test = problem.hypotheses, problem.test
-    names, scores = [own.name for own in hypotheses], scores_of(hypotheses, test, options)
+    scores = scores_of(hypotheses, test, options)
     is_generalised = scores[0].is_maximised
-    rule = choose_rule(test, hypotheses, options, generalised=is_generalised and len(names) == 2)
-    fits = fits_at_observation(names, scores)
-    if len(names) > 2:
-        result = _among_several(names, scores, fits, rule)
-    else:
+    rule = choose_rule(test, hypotheses, options, generalised=is_generalised and len(hypotheses) == 2)
+    fits = fits_at_observation(rule.hypotheses, scores)
+    if len(hypotheses) == 2:
         result = _between_two(problem, scores, fits, rule, options)
+    else:
+        obstacle = NOT_SINGLE if is_generalised else _obstacle(scores)
+        result = among_several(rule, options, _log_scores(fits), obstacle, confusion_methods(scores, rule))
     result = result._replace(method=joined("; ", [GENERALISED if is_generalised else BAYES_FACTOR, result.method]))
     if fits is None or not is_generalised:
         return result
     return result._replace(
-        fits={name: fit.shown for name, fit in zip(names, fits, strict=True)},
-        error={**(result.error or {}), "fits": {name: fit.errors for name, fit in zip(names, fits, strict=True)}},
+        fits=rule.by_name(fit.shown for fit in fits),
+        error={**(result.error or {}), "fits": rule.by_name(fit.errors for fit in fits)},
         notes=[*result.notes, *(note for fit in fits for note in fit.notes)],
     )
 
@@ -63,34 +63,27 @@ def solve(problem: Problem, options: Options) -> LrtResult:
 def _between_two(
     problem: Problem, scores: Sequence[Score], fits: Sequence[Fit] | None, rule: Rule, options: Options
 ) -> LrtResult:
-    names, statistic = [own.name for own in problem.hypotheses], problem.test.statistic
-    log_ratio, own_value = log_ratio_of(_log_scores(fits)), statistic_of(problem.test, scores[0].model)
+    statistic, log_ratio = problem.test.statistic, log_ratio_of(_log_scores(fits))
     nested = nested_linear([own.model for own in scores]) if scores[0].is_maximised else None
-    df = nested.between if nested else degrees_of_freedom(scores)
-    wilks = {} if df is None else Wilks(df).fields(log_ratio)
-    stand_in = Wilks(df) if df is not None and statistic is None and rule.needs_laws else None
-    if (obstacle := _obstacle(scores)) is None:
-        found = detectors(scores, nested, partial(_fitted_null, problem, fits), statistic, rule, own_value or log_ratio)
-        try:
-            return assemble_first(names, rule, found, options, log_ratio, own_value)._replace(**wilks)
-        except NotConverged:
-            if stand_in is None and (rule.needs_laws or fits is None):
-                raise
-    notes = [obstacle or TOO_COSTLY]
-    if stand_in is None:
-        return assemble(names, rule, None, options, log_ratio, own_value)._replace(notes=notes, **wilks)
-    detector = Detector(BY_WILKS, [stand_in])
-    result = assemble(names, rule, detector, Options(fields=frozenset({"threshold"})), log_ratio)
-    return result._replace(notes=[*notes, WILKS], **wilks)
+    df = nested.between if nested else _degrees_of_freedom(scores)
+    methods = detector_methods(scores, nested, partial(_fitted_null, problem, fits), statistic, rule, log_ratio)
+    stand_in = Detector(BY_WILKS, [NestedLaw(df)]) if df and statistic is None and rule.needs_laws else None
+    result = between_two(problem, rule, options, _log_scores(fits), _obstacle(scores), methods, stand_in)
+    return result._replace(
+        df=df,
+        p_value_wilks=NestedLaw(df).split(log_ratio.value).above.value if df and log_ratio else None,
+        notes=[*result.notes, WILKS] if result.method is BY_WILKS else result.notes,
+    )
 
 
-def _among_several(names: Sequence[str], scores: Sequence[Score], fits: Sequence[Fit] | None, rule: Rule) -> LrtResult:
-    obstacle = NOT_SINGLE if scores[0].is_maximised else _obstacle(scores)
-    confusion = None if obstacle else find_confusion(scores, rule)
-    if confusion is None and fits is None:
-        raise Inapplicable(f"With no `observation` there is nothing to give. {obstacle or TOO_COSTLY}")
-    result = assemble_several(names, rule, _log_scores(fits), confusion)
-    return result if confusion else result._replace(notes=[obstacle or TOO_COSTLY])
+def _degrees_of_freedom(scores: Sequence[Score]) -> int | None:
+    """Of the chi-squared law to which 2 log L tends, by Wilks's theorem.
+
+    None where that has nothing to say: the alternative is no larger, or frees a discrete unknown.
+    """
+    discrete = [{x.name for x in own.model.unknowns if x.distribution.support.is_discrete} for own in scores]
+    df = scores[1].dimension - scores[0].dimension
+    return df if scores[0].is_maximised and df > 0 and discrete[0] == discrete[1] else None
 
 
 def _log_scores(fits: Sequence[Fit] | None) -> list[Seen] | None:

@@ -16,21 +16,20 @@ from estcli.distributions.catalogue import make_family
 from estcli.formula.arithmetic import square
 from estcli.formula.arrays import broadcast, concatenate
 from estcli.formula.expr import Expr, constant
-from estcli.formula.program import Program, evaluate
+from estcli.formula.program import Program
 from estcli.formula.structure import degree
+from estcli.inference.affine import affine_form
 from estcli.inference.space import Layout
 from estcli.inference.target import Variable
 from estcli.method import Method
 from estcli.model.model import Model
-from estcli.solvers.lrt.composite.wilks import Wilks
 from estcli.solvers.lrt.law import ROUNDING, Chance, Detector, Law, Split
 from estcli.solvers.lrt.observed import has_counts
 from estcli.solvers.lrt.structure.draws import versions
 
 MOST_ENTRIES = 3e7  # of a design matrix
-STEP = 2.0**80  # a change in an unknown that dwarfs the mean's offset, so that its slope keeps every digit
 DEPENDENT, INDEPENDENT = 1e-13, 1e-9  # singular values between these leave the rank in doubt
-ACCURACY = 1e-11  # of the incomplete beta function
+BETA_ACCURACY, GAMMA_ACCURACY = 1e-11, 1e-13  # of the incomplete functions
 REASON = "Both hypotheses are normal linear models, so the ratio has a known law at any size."
 _SIZES = np.geomspace(1e-12, 1e12, 49)
 _PROBES = np.concatenate([[-np.inf], -_SIZES[::-1], [0], _SIZES, [np.inf]])
@@ -45,30 +44,50 @@ class _LinearModel(NamedTuple):
     has_free_scale: bool
 
 
-class Nested(NamedTuple):
-    """Degrees of freedom: between the two models, and in the larger one's residuals if they set the noise's scale."""
+class NestedLaw(Law):
+    """That of log L under the null, from the degrees of freedom between the models.
 
-    size: int
-    between: int
-    residual: int | None
+    Where the noise's scale is free, it also needs those of the larger model's residuals, and the count of numbers.
+    """
+
+    def __init__(self, between: int, residual: int | None = None, size: int = 0) -> None:
+        self.between, self.residual, self.size = between, residual, size
+        scale = size / residual if residual else 1
+        self.centre, self.spread = scale * between / 2, scale * (between / 2) ** 0.5
 
     def detector(self) -> Detector:
-        if self.residual is None:
-            return Detector(Method("exact chi-squared law of nested linear models", REASON), [Wilks(self.between)])
-        return Detector(
-            Method("exact F law of nested linear models", REASON), [_FLaw(self.size, self.between, self.residual)]
-        )
+        name = f"exact {'F' if self.residual else 'chi-squared'} law of nested linear models"
+        return Detector(Method(name, REASON), [self])
+
+    def split(self, t: float) -> Split:
+        accuracy = BETA_ACCURACY + ROUNDING * self.size if self.residual else GAMMA_ACCURACY
+        below, above = (Chance.of_log(log, accuracy) for log in self._log_tails(max(t, 0)))
+        return Split(below, Chance(), above, is_atom=False)
+
+    def _log_tails(self, t: float) -> list[float]:
+        if not self.residual:
+            return _log_tails("chi_squared", [self.between], 2 * t)
+        # Whichever share of the null's squared residuals is the smaller keeps its digits.
+        halves = [self.between / 2, self.residual / 2]
+        if (explained := -np.expm1(-2 * t / self.size)) < 0.5:
+            return _log_tails("beta", halves, explained)
+        return _log_tails("beta", halves[::-1], np.exp(-2 * t / self.size))[::-1]
 
 
-def nested_linear(models: Sequence[Model]) -> Nested | None:
+def _log_tails(family: str, parameters: Sequence[float], x: float) -> list[float]:
+    law = make_family(family, [constant(own) for own in parameters], {})
+    return [float(tail(constant(x)).value) for tail in (law.log_cdf, law.log_survival)]
+
+
+def nested_linear(models: Sequence[Model]) -> NestedLaw | None:
     if has_counts(models[0]):
         return None
     null, alternative = map(_linear_model, models, zip(*versions(models), strict=True))
     if null is None or alternative is None or not _is_nested(null, alternative):
         return None
     size, rank = alternative.basis.shape
-    found = Nested(size, rank - null.basis.shape[1], size - rank if null.has_free_scale else None)
-    return None if 0 in (found.between, found.residual) else found
+    between, residual = rank - null.basis.shape[1], size - rank if null.has_free_scale else None
+    return None if 0 in (between, residual) else NestedLaw(between, residual, size)
 
 
 def _linear_model(model: Model, observed: Sequence[Variable]) -> _LinearModel | None:
@@ -125,13 +144,12 @@ def _design(mean: Expr, slopes: Sequence[Variable]) -> tuple[np.ndarray, np.ndar
     layout = Layout([x.symbol for x in slopes])
     if mean.size * layout.size > MOST_ENTRIES:
         return None
-    means = evaluate(mean, layout.split(STEP * np.eye(layout.size + 1, layout.size, -1)))
-    columns = means[1:] - means[0]
+    offset, columns = affine_form(mean, layout)
     columns = np.nan_to_num(columns / np.linalg.norm(columns, axis=1, keepdims=True))
     basis, sizes, _ = np.linalg.svd(columns.T, full_matrices=False)
     if ((sizes > DEPENDENT) & (sizes < INDEPENDENT)).any():
         return None
-    return means[0], basis[:, sizes >= INDEPENDENT]
+    return offset, basis[:, sizes >= INDEPENDENT]
 
 
 def _is_nested(null: _LinearModel, alternative: _LinearModel) -> bool:
@@ -141,25 +159,3 @@ def _is_nested(null: _LinearModel, alternative: _LinearModel) -> bool:
     outside = directions - alternative.basis @ (alternative.basis.T @ directions)
     is_within = np.linalg.norm(outside, axis=0) <= 1e-11 * np.linalg.norm(directions, axis=0)
     return bool(is_within.all() and np.allclose(null.variances, alternative.variances, 1e-13, 0))
-
-
-class _FLaw(Law):
-    """log L for `size` numbers, with these degrees of freedom between the models and in the residuals."""
-
-    def __init__(self, size: int, between: int, residual: int) -> None:
-        self.size, self.centre, self.spread = size, size * between / residual / 2, size * between**0.5 / residual
-        halves = [constant(between / 2), constant(residual / 2)]
-        self.explained, self.unexplained = make_family("beta", halves, {}), make_family("beta", halves[::-1], {})
-
-    def split(self, t: float) -> Split:
-        if t <= 0:
-            return Split(Chance(), Chance(), Chance.of(1), is_atom=False)
-        # Whichever share of the null's squared residuals is the smaller keeps its digits.
-        if (share := -np.expm1(-2 * t / self.size)) < 0.5:
-            tails = self.explained.log_cdf, self.explained.log_survival
-        else:
-            share, tails = np.exp(-2 * t / self.size), (self.unexplained.log_survival, self.unexplained.log_cdf)
-        below, above = (
-            Chance.of_log(float(tail(constant(share)).value), ACCURACY + ROUNDING * self.size) for tail in tails
-        )
-        return Split(below, Chance(), above, is_atom=False)

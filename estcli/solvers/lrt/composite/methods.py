@@ -3,77 +3,46 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from functools import partial
 
-from estcli.errors import NotConverged
 from estcli.formula.expr import Expr
 from estcli.model.model import Model
-from estcli.solvers.lrt.composite.linear import Nested
-from estcli.solvers.lrt.composite.listed import evidence_outcomes, listed_detector
-from estcli.solvers.lrt.composite.one_number import scored_number_confusion, scored_number_detector
-from estcli.solvers.lrt.composite.scorer import RESOLUTION, Scorer
+from estcli.solvers.lrt.composite import exact, simulation
+from estcli.solvers.lrt.composite.linear import NestedLaw
+from estcli.solvers.lrt.composite.scorer import RESOLUTION, scorer_of
 from estcli.solvers.lrt.composite.scores import Score
-from estcli.solvers.lrt.composite.simulation import own_detector, ratio_detector, sampled_confusion
-from estcli.solvers.lrt.composite.tallies import tallied
 from estcli.solvers.lrt.decision.rules import Rule, find_cut
-from estcli.solvers.lrt.law import Detector, Seen
-from estcli.solvers.lrt.sampling.detector import drawable
+from estcli.solvers.lrt.law import Attempts, Detector, Seen
 from estcli.solvers.lrt.several.counting import listed_confusion
 from estcli.solvers.lrt.several.decision import Confusion
 
 
-def detectors(
+def detector_methods(
     scores: Sequence[Score],
-    nested: Nested | None,
+    nested: NestedLaw | None,
     fitted_null: Callable[[], Model],
     statistic: Expr | None,
     rule: Rule,
-    seen: Seen | None,
-) -> Iterator[Detector]:
-    """The methods that fit, best first. `fitted_null` is asked for only where a generalised test's law needs it."""
-    models, seed = [own.model for own in scores], scores[0].options.seed
+    log_ratio: Seen | None,
+) -> Attempts[Detector]:
+    """`fitted_null` is asked for only where a generalised test's law needs it."""
     if nested and statistic is None and nested.size > 1:  # one number has a region too
-        yield nested.detector()
+        yield nested.detector
     null = fitted_null() if scores[0].is_maximised else None
-    sources = [null] if null else models
-    with suppress(NotConverged):
-        if found := scored_number_detector(scores, sources, statistic):
-            yield found
+    sources = [null] if null else [own.model for own in scores]
+    yield partial(exact.scored_number_detector, scores, sources, statistic)
     if statistic is not None:
-        if found := own_detector(sources, statistic, seed):
-            yield found
-    elif redrawn := _redrawn(scores, null):
+        yield partial(simulation.own_detector, sources, statistic, scores[0].options.seed)
+    elif scorer := scorer_of(scores, null):
         log_threshold = -math.log(rule.alpha) if rule.alpha else 0.0 if rule.needs_laws else find_cut(rule, None).t
-        with suppress(NotConverged):
-            if found := listed_detector(*redrawn, [0, log_threshold, seen.value if seen else 0]):
-                yield found
-        yield ratio_detector(*redrawn, rule, seen, seed)
+        yield partial(exact.listed_detector, scorer, max(0, log_threshold, log_ratio.value if log_ratio else 0))
+        yield partial(simulation.ratio_detector, scorer, rule, log_ratio)
 
 
-def find_confusion(scores: Sequence[Score], rule: Rule) -> Confusion | None:
-    """Under Bayes factors. None if the data cost too much to draw and score."""
-
-    def listed() -> Confusion | None:
-        redrawn = _redrawn(scores, None)
-        outcomes = redrawn and evidence_outcomes(redrawn[0])
-        return listed_confusion(outcomes, rule, RESOLUTION) if outcomes else None
-
-    def sampled() -> Confusion | None:
-        redrawn = _redrawn(scores, None)
-        return redrawn and sampled_confusion(redrawn[0], rule, scores[0].options.seed)
-
-    for method in (listed, lambda: scored_number_confusion(scores, rule), sampled):
-        with suppress(NotConverged):
-            if found := method():
-                return found
-    return None
-
-
-def _redrawn(scores: Sequence[Score], null: Model | None) -> tuple[Scorer, Model | None] | None:
-    """The scores and the null, for new data in the shortest form that can be drawn."""
-    models = drawable(tallied([own.model for own in scores] + ([null] if null else []), null))
-    if models is None:
-        return None
-    return Scorer([replace(own, model=model) for own, model in zip(scores, models, strict=False)]), null and models[-1]
+def confusion_methods(scores: Sequence[Score], rule: Rule) -> Attempts[Confusion]:
+    """Under Bayes factors."""
+    if scorer := scorer_of(scores, None):
+        yield lambda: listed_confusion(exact.evidence_outcomes(scorer), rule, RESOLUTION)
+        yield partial(exact.scored_number_confusion, scores, rule)
+        yield partial(simulation.sampled_confusion, scorer, rule)

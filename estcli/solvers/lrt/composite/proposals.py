@@ -22,7 +22,7 @@ PLAIN_SHARE = 1 / 6  # of the draws, that come from H0 at the least
 LEAST_SHARE = 0.004  # a centre that earns less is dropped
 CENTRES = 48  # fits kept for each level of interest
 OUTLIERS = 2  # and those kept for lying far from them
-CLIMB_SHARE, MOST_CLIMBS = 0.05, 40
+CLIMB_DRAWS, CLIMB_SHARE, MOST_CLIMBS = 1500, 0.05, 40
 REACHED = 20  # draws past a level are enough, once the climb has stalled
 
 
@@ -38,9 +38,9 @@ class Drawn(NamedTuple):
         return Drawn(*(np.concatenate(pair, -1) for pair in zip(self, other, strict=True)))
 
 
-def draw_from_both(scorer: Scorer, rng: np.random.Generator, count: int) -> Drawn:
+def draw_from_both(scorer: Scorer, count: int) -> Drawn:
     """Half from each hypothesis with its prior. The Bayes factor is the ratio of their densities."""
-    halves = [scorer.of_draws(own.model.simulate(rng, count // 2))[0] for own in scorer.scores]
+    halves = [scorer.of_draws(own.model.simulate(scorer.rng, count // 2))[0] for own in scorer.scores]
     ratios = log_ratios(*np.concatenate(halves, 1))
     log_weights = np.log(2) - np.logaddexp(0, [ratios, -ratios])
     # The weights lie in [0, 2], and average 1 only if the ratio is that of the laws that were drawn from.
@@ -52,8 +52,8 @@ def draw_from_both(scorer: Scorer, rng: np.random.Generator, count: int) -> Draw
 class Mixture:
     """H0 at its fit, and H1 at each of some centres. `aim` chooses the centres, and `tune` their shares."""
 
-    def __init__(self, scorer: Scorer, null: Model, rng: np.random.Generator) -> None:
-        self.scorer, self.null, self.alternative, self.rng = scorer, null, scorer.scores[1].model, rng
+    def __init__(self, scorer: Scorer, null: Model) -> None:
+        self.scorer, self.null, self.alternative, self.rng = scorer, null, scorer.scores[1].model, scorer.rng
         self._null_density = Program(log_density_of(null))
         self._density = Program(self.alternative.log_likelihood(of_new_data=True).log_value)
         self._centres: Point = {}
@@ -69,7 +69,7 @@ class Mixture:
             more = self.alternative.simulate(self.rng, count - plain, repeated)
             data = {name: np.concatenate([own, more[name]]) for name, own in data.items()}
             rows = {name: own[:, None] for name, own in data.items()}
-            logs = np.column_stack([self._null_density(data)[0], self._density(rows | self._centres)[0]])
+            logs = np.column_stack([self._null_density(data)[0], self._density({**rows, **self._centres})[0]])
             logs = np.fmax(logs, -np.inf) - np.nanmax(logs, 1, keepdims=True)
             log_mixture = np.log(np.exp(logs) @ np.append(plain, copies) / count)
             self._log_parts = logs - log_mixture[:, None]  # each part's density over the mixture's
@@ -86,7 +86,7 @@ class Mixture:
         found: dict[int, Point] = {}
         reach = -np.inf
         for _ in range(MOST_CLIMBS if self.alternative.unknowns else 0):
-            drawn = self.draw(self.scorer.pilot_size)
+            drawn = self.draw(CLIMB_DRAWS)
             if not (ratios := np.sort(drawn.log_ratios[drawn.is_usable])).size:
                 break
             before, reach, wanted = reach, np.quantile(ratios, 1 - CLIMB_SHARE), levels(drawn)

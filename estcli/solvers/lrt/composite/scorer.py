@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +12,10 @@ from estcli.errors import NotConverged
 from estcli.formula.budget import budget
 from estcli.inference.maxima import Point
 from estcli.inference.space import Layout
+from estcli.model.model import Model
 from estcli.solvers.lrt.composite.scores import Data, Score, log_ratios
+from estcli.solvers.lrt.composite.tallies import tallied
+from estcli.solvers.lrt.sampling.detector import drawable
 from estcli.solvers.lrt.structure.lifting import distinct_rows
 
 RESOLUTION = 1e-8  # log ratios this close are equal, up to the accuracy of the scores
@@ -23,17 +27,18 @@ BATCH_NUMBERS = 4_000_000
 
 
 class Scorer:
-    """It gives log scores [hypothesis, data set], and the last hypothesis's maximisers."""
+    """It gives log scores [hypothesis, data set], and the last hypothesis's maximisers.
 
-    def __init__(self, scores: Sequence[Score]) -> None:
+    A generalised test has a `null` at its fit.
+    """
+
+    def __init__(self, scores: Sequence[Score], null: Model | None = None) -> None:
         observed = scores[0].model.observed
-        self.scores, self.layout = scores, Layout([y.symbol for y in observed])
+        self.scores, self.null, self.layout = scores, null, Layout([y.symbol for y in observed])
         self.is_discrete = all(y.distribution.support.is_discrete for y in observed)
         self.largest_batch = BATCH_NUMBERS // self.layout.size
-        self.pilot_size = 1500
         self.most_draws = math.inf  # that the last ones' cost allows
-        if self.layout.size > MOST_NUMBERS:
-            raise NotConverged("There are too many observations to draw and score them again.")
+        self.rng = np.random.default_rng(scores[0].options.seed)
 
     def in_full(self, outcomes: Data) -> np.ndarray:
         with budget(WORK_FOR_ALL):
@@ -63,7 +68,8 @@ class Scorer:
             lasts[kinds] = np.arange(len(kinds))
             rows, places = np.unique(np.append(firsts, lasts), return_inverse=True)
             logs, points = self._scored(Score.each, self.layout.split(table[rows]))
-            if np.allclose(*log_ratios(*logs)[places].reshape(2, -1), rtol=0, atol=RESOLUTION):
+            of_firsts, of_lasts = log_ratios(*logs)[places].reshape(2, -1)
+            if np.allclose(of_firsts, of_lasts, rtol=0, atol=RESOLUTION):
                 return logs[:, places[kinds]], {name: own[places[kinds]] for name, own in points.items()}
         table, places = np.unique(table, axis=0, return_inverse=True)
         logs, points = self._scored(Score.each, self.layout.split(table))
@@ -74,3 +80,11 @@ class Scorer:
         if np.isnan(logs).any():
             raise NotConverged("The ratio of some possible data couldn't be found to a known accuracy.")
         return np.array(logs), points[-1]
+
+
+def scorer_of(scores: Sequence[Score], null: Model | None) -> Scorer | None:
+    """For new data, in the shortest form that can be drawn. None if there is none that is short enough."""
+    models = drawable(tallied([own.model for own in scores] + ([null] if null else []), null))
+    if models is None or sum(y.symbol.size for y in models[0].observed) > MOST_NUMBERS:
+        return None
+    return Scorer([replace(own, model=model) for own, model in zip(scores, models, strict=False)], null and models[-1])

@@ -20,7 +20,8 @@ from estcli.model.model import Model
 from estcli.model.problem import Hypothesis, Test
 from estcli.options import Options
 from estcli.solvers.lrt.composite.prior_rule import log_evidences
-from estcli.solvers.lrt.law import ROUNDING, Seen
+from estcli.solvers.lrt.law import Seen
+from estcli.solvers.lrt.observed import check_possible, log_score_of
 
 Data = Mapping[str, np.ndarray]  # each observed variable, with an axis over data sets in front
 
@@ -79,9 +80,9 @@ class Score:
     def at_observation(self) -> Fit:
         try:
             if not self.model.unknowns:
-                return Fit(self._seen(float(np.fmax(evaluate(self.target().log_value), -np.inf))))
+                return Fit(log_score_of(self.model, float(evaluate(self.target().log_value))))
             if not self.is_maximised:
-                return Fit(self._seen(*map(float, normalize(self.target(), self.options).log_total())))
+                return Fit(log_score_of(self.model, *map(float, normalize(self.target(), self.options).log_total())))
             best = maximize(self.target())
         except NoAnswer as failure:
             if failure.reason == "impossible_observation":
@@ -91,18 +92,16 @@ class Score:
             return self._supremum(failure)
         point = best.points[0]
         shown = {x.name: x.labelled(point[x.name]) for x in self.model.unknowns}
-        return Fit(self._seen(best.log_value), point, shown, best.error, best.notes if best.unbounded else ())
+        return Fit(
+            log_score_of(self.model, best.log_value), point, shown, best.error, best.notes if best.unbounded else ()
+        )
 
     def _supremum(self, failure: NoAnswer) -> Fit:
         """The ratio needs only the likelihood's supremum, which exists even where no single fit does."""
         found = maximize_each(self.target(), {})
-        log_score = self._seen(float(found.log_value[0]), SUPREMUM_ERROR)
+        log_score = log_score_of(self.model, float(found.log_value[0]), SUPREMUM_ERROR)
         point = {name: own[0] for name, own in found.point.items()}
         return Fit(log_score, point, notes=[f"One fit is left out. {failure.message}"])
-
-    def _seen(self, log_score: float, error: float = 0.0) -> Seen:
-        rounding = 4 * ROUNDING * (abs(log_score) + 2 * self.model.draw_count)
-        return Seen(log_score, error + rounding if math.isfinite(log_score) else 0.0)
 
 
 def scores_of(hypotheses: Sequence[Hypothesis], test: Test, options: Options) -> list[Score]:
@@ -151,8 +150,7 @@ def fits_at_observation(names: Sequence[str], scores: Sequence[Score]) -> list[F
         except Failure as failure:
             failure.message = f"Under `{name}`: {failure.message}"
             raise
-    if all(fit.log_score.value == -math.inf for fit in fits):
-        raise NoAnswer("impossible_observation", "The observation is impossible under every hypothesis.")
+    check_possible([fit.log_score for fit in fits])
     return fits
 
 

@@ -13,8 +13,8 @@ from estcli.model.model import Model
 from estcli.solvers.lrt.composite.proposals import Drawn, Mixture, draw_from_both
 from estcli.solvers.lrt.composite.scorer import RESOLUTION, Scorer
 from estcli.solvers.lrt.decision.rules import Rule, find_cut
-from estcli.solvers.lrt.law import Chance, Detector, Law, Seen
-from estcli.solvers.lrt.methods import detectors
+from estcli.solvers.lrt.law import Chance, Detector, Law, Seen, first_answer
+from estcli.solvers.lrt.methods import detector_methods
 from estcli.solvers.lrt.sampling.detector import affordable, drawable, sampled_area, simulated
 from estcli.solvers.lrt.several.counting import pooled_confusion
 from estcli.solvers.lrt.several.decision import Confusion
@@ -24,15 +24,12 @@ FIRST_DRAWS, MODEST_DRAWS, PLAIN_DRAWS, MOST_DRAWS = 8000, 60_000, 200_000, 400_
 LARGE, LARGE_ERROR, SMALL_ERROR = 0.045, 0.0095, 0.03  # relative standard errors, above and below a probability
 
 
-def ratio_detector(scorer: Scorer, null: Model | None, rule: Rule, seen: Seen | None, seed: int) -> Detector:
-    """A generalised test has a `null` at its fit."""
-
+def ratio_detector(scorer: Scorer, rule: Rule, seen: Seen | None) -> Detector:
     def levels(detector: Detector) -> list[float]:
         return [find_cut(rule, detector).t, *([seen.value] if seen else [])]
 
-    rng = np.random.default_rng(seed)
-    mixture = null and Mixture(scorer, null, rng)
-    draw = mixture.draw if mixture else partial(draw_from_both, scorer, rng)
+    mixture = scorer.null and Mixture(scorer, scorer.null)
+    draw = mixture.draw if mixture else partial(draw_from_both, scorer)
     if mixture:
         mixture.aim(lambda drawn: levels(_detector(drawn)))
     drawn = draw(int(min(FIRST_DRAWS, scorer.largest_batch, scorer.most_draws)))
@@ -87,7 +84,8 @@ def own_detector(sources: Sequence[Model], statistic: Expr, seed: int) -> Detect
         if model.unknowns and (expanded := drawable([model])) and affordable(expanded[0]) >= MODEST_DRAWS:
             laws.append(Samples(simulated(expanded[0], [statistic], PLAIN_DRAWS, rng)[0]))
             methods.append(Method("sampling over the prior", NO_EXACT_METHOD))
-        elif not model.unknowns and (simple := next(detectors([model, model], statistic, seed), None)):
+        elif not model.unknowns:
+            simple = first_answer(detector_methods([model, model], statistic, seed))
             laws.append(simple.null)
             methods.append(simple.method)
         else:
@@ -96,12 +94,12 @@ def own_detector(sources: Sequence[Model], statistic: Expr, seed: int) -> Detect
     return Detector(joined("; ", methods), laws, area)
 
 
-def sampled_confusion(scorer: Scorer, rule: Rule, seed: int) -> Confusion:
-    rng, step = np.random.default_rng(seed), min(scorer.largest_batch, MODEST_DRAWS)
+def sampled_confusion(scorer: Scorer, rule: Rule) -> Confusion:
+    step = min(scorer.largest_batch, MODEST_DRAWS)
     # A small batch goes first, to learn cheaply whether scoring costs too much.
     counts = [FIRST_DRAWS // 4, *[step] * (PLAIN_DRAWS // step)]
 
     def scored(model: Model) -> np.ndarray:
-        return np.concatenate([scorer.of_draws(model.simulate(rng, count))[0] for count in counts], 1)
+        return np.concatenate([scorer.of_draws(model.simulate(scorer.rng, count))[0] for count in counts], 1)
 
     return pooled_confusion(rule, (scored(own.model) for own in scorer.scores))

@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from estcli.errors import NotConverged
 from estcli.method import Method
+from estcli.numerics.precision import EPSILON
 from estcli.options import Options
 from estcli.results import LrtResult, Randomized
 from estcli.solvers.lrt.decision.crossing import Cut
 from estcli.solvers.lrt.decision.roc import roc_curve
 from estcli.solvers.lrt.decision.rules import Rule, cost_matrix, find_cut, least_favourable
-from estcli.solvers.lrt.law import ROUNDING, Chance, Detector, Law, Seen, Split
+from estcli.solvers.lrt.law import ROUNDING, Attempts, Chance, Detector, Law, Seen, Split, first_answer
+from estcli.solvers.lrt.observed import log_ratio_of, statistic_of
+
+if TYPE_CHECKING:
+    from estcli.model.build import Problem
 
 TINY = float(np.finfo(float).tiny)
 RATES = ("type_i", "type_ii", "power", "log_type_i", "log_type_ii", "p_error", "bayes_risk", "randomized")
 CENSORED = "The error rates are left out: censored data can't be drawn again without knowing how they were censored."
 TOO_COSTLY = "The error rates are left out: no exact method fits, and drawing the data again costs too much."
 ONLY_LIKELIHOODS = "The decision needs only the likelihoods at the observation."
-NO_METHOD = "No exact method fits this test, and drawing its data costs too much."
 
 
 class Fields:
@@ -40,62 +45,73 @@ class Fields:
 
     def put_exp(self, name: str, log: Seen) -> None:
         """A positive number and its `log_` twin."""
-        value = held(log.value)
+        value = _held(log.value)
         self.put(name, value, value * math.expm1(min(log.error + ROUNDING, 700)) if value and value < math.inf else 0.0)
         self.put(f"log_{name}", log.value, log.error if math.isfinite(log.value) else 0.0)
 
     def put_chance(self, name: str, chance: Chance, *, twin: bool = False) -> None:
         log = min(chance.log, 0.0)
-        self.put(name, held(log), chance.error)
+        self.put(name, _held(log), max(chance.error, math.ulp(0) * (chance.log_error > log)))
         if twin and chance.log_error > log:
             self.notes.append(f"`log_{name}` is left out: it is known only to be below {chance.log_bound:.3g}.")
         elif twin:
-            self.put(f"log_{name}", log, chance.relative_error if log > -math.inf else 0.0)
+            self.put(f"log_{name}", log, max(chance.relative_error, -EPSILON * log) if log > -math.inf else 0.0)
+
+    def result(self, method: Method, rule: Rule, words: str) -> LrtResult:
+        return LrtResult(method, self.notes, rule.hypotheses, rule.name, words, error=self.errors, **self.values)
 
 
-def held(log: float) -> float | None:
+def _held(log: float) -> float | None:
     """exp(log), or None where that is a finite number that no double holds."""
     value = float(np.exp(log))
     return value if math.isinf(log) or TINY <= value < math.inf else None
 
 
-def assemble_first(
-    names: Sequence[str], rule: Rule, detectors: Iterable[Detector], options: Options, *observed: Seen | None
-) -> LrtResult:
-    """The result from the first detector whose laws reach a known accuracy."""
-    failure = NotConverged(NO_METHOD)
-    for detector in detectors:
-        try:
-            return assemble(names, rule, detector, options, *observed)
-        except NotConverged as reason:
-            failure = reason
-    raise failure
-
-
-def assemble(
-    names: Sequence[str],
+def between_two(
+    problem: Problem,
     rule: Rule,
-    detector: Detector | None,
     options: Options,
-    log_ratio: Seen | None = None,
-    statistic: Seen | None = None,
+    log_scores: Sequence[Seen] | None,
+    obstacle: str | None,
+    methods: Attempts[Detector],
+    stand_in: Detector | None = None,
 ) -> LrtResult:
-    """Every field that applies. With no detector the error rates are left out, and with no observation the decision.
+    """The result from the first method whose laws reach a known accuracy, or else one with no error rates.
 
-    `statistic` is the observed value of the user's own. A caller adds its own fields with `_replace`.
+    `obstacle` says why the data can't be drawn again, if so. A `stand_in` then gives the threshold alone.
     """
+    observed = log_ratio_of(log_scores), statistic_of(problem.test, problem.hypotheses[0].model)
+
+    def result_by(method: Callable[[], Detector | None]) -> LrtResult | None:
+        detector = method()
+        return detector and _assemble(rule, detector, options, *observed)
+
+    try:
+        if obstacle is None:
+            return first_answer(partial(result_by, method) for method in methods)
+    except NotConverged:
+        if stand_in is None and (rule.needs_laws or log_scores is None):
+            raise
+    result = _assemble(rule, stand_in, Options(fields=frozenset({"threshold"})), *observed)
+    return result._replace(notes=[obstacle or TOO_COSTLY])
+
+
+def _assemble(
+    rule: Rule, detector: Detector | None, options: Options, log_ratio: Seen | None, statistic: Seen | None
+) -> LrtResult:
+    """Every field that applies. With no detector the error rates are left out, and with no observation the decision."""
     fields, cut = Fields(), find_cut(rule, detector)
     seen = statistic if rule.has_own_statistic else log_ratio
-    _put_threshold(fields, names, rule, cut)
+    _put_threshold(fields, rule, cut)
     if log_ratio is not None:
-        _put_ratio(fields, names, rule, log_ratio)
+        _put_ratio(fields, rule, log_ratio)
     if statistic is not None:
         fields.put("statistic", *statistic)
     if seen is not None:
         slack = seen.error + (detector.null.resolution if detector else 0.0) + (0 if rule.needs_laws else cut.error)
         is_tie = bool(seen.value == cut.t or abs(seen.value - cut.t) <= slack)
         fields.put("tie", is_tie)
-        fields.put("decision", names[int(seen.value > cut.t and not is_tie)])
+        fields.put("decision", rule.hypotheses[int(seen.value > cut.t and not is_tie)])
     condition = _condition(rule, cut)
     if detector is not None:
         if options.wants(*RATES):
@@ -105,18 +121,13 @@ def assemble(
             region = detector.region(cut.t, cut.share)
             fields.put("region", region.values, region.error)
             condition = region.words
-    return LrtResult(
-        method=detector.method if detector else Method("the ratio of the likelihoods", ONLY_LIKELIHOODS),
-        notes=fields.notes,
-        hypotheses=tuple(names),
-        rule=rule.name,
-        rule_in_words=_in_words(condition, names[1]),
-        error=fields.errors,
-        **fields.values,
-    )
+    second = rule.hypotheses[1]
+    words = f"{condition} say {second}" if condition in ("always", "never") else f"say {second} when {condition}"
+    method = detector.method if detector else Method("the ratio of the likelihoods", ONLY_LIKELIHOODS)
+    return fields.result(method, rule, words)
 
 
-def _put_threshold(fields: Fields, names: Sequence[str], rule: Rule, cut: Cut) -> None:
+def _put_threshold(fields: Fields, rule: Rule, cut: Cut) -> None:
     if rule.has_own_statistic:
         fields.put("threshold", cut.t, cut.error)
     else:
@@ -125,17 +136,17 @@ def _put_threshold(fields: Fields, names: Sequence[str], rule: Rule, cut: Cut) -
         fields.put("threshold", rule.threshold, 0.0)
     if rule.name == "minimax":
         prior = least_favourable(rule, cut.t)
-        fields.put("least_favourable", dict(zip(names, prior, strict=True)), prior.prod() * cut.error + ROUNDING)
+        fields.put("least_favourable", rule.by_name(prior), prior.prod() * cut.error + ROUNDING)
 
 
-def _put_ratio(fields: Fields, names: Sequence[str], rule: Rule, log_ratio: Seen) -> None:
+def _put_ratio(fields: Fields, rule: Rule, log_ratio: Seen) -> None:
     fields.put_exp("ratio", log_ratio)
     if rule.priors is not None:
         log_odds = log_ratio.value + np.log(rule.priors[1]) - np.log(rule.priors[0])
         if not math.isnan(log_odds):
             posterior = np.exp(-np.logaddexp(0, [log_odds, -log_odds]))
             errors = posterior * (posterior[::-1] * (log_ratio.error + ROUNDING * min(abs(log_odds), 800)) + ROUNDING)
-            fields.put("posterior", dict(zip(names, posterior, strict=True)), dict(zip(names, errors, strict=True)))
+            fields.put("posterior", rule.by_name(posterior), rule.by_name(errors))
 
 
 def _put_rates(fields: Fields, rule: Rule, detector: Detector, cut: Cut) -> None:
@@ -214,10 +225,6 @@ def _put_extras(fields: Fields, detector: Detector, options: Options, seen: Seen
             put()
         except NotConverged as failure:
             fields.notes.append(f"{name} is left out. {failure.message}")
-
-
-def _in_words(condition: str, name: str) -> str:
-    return f"{condition} say {name}" if condition in ("always", "never") else f"say {name} when {condition}"
 
 
 def _condition(rule: Rule, cut: Cut) -> str:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,7 @@ class Rule(NamedTuple):
     """A test with its defaults filled in."""
 
     name: str  # ml, map, threshold, costs, neyman_pearson or minimax
+    hypotheses: tuple[str, ...]  # their names
     priors: np.ndarray | None
     costs: np.ndarray | None  # [said][true]
     threshold: float | None = None
@@ -32,6 +33,9 @@ class Rule(NamedTuple):
     def needs_laws(self) -> bool:
         return self.name in ("neyman_pearson", "minimax")
 
+    def by_name(self, values: Iterable[Any]) -> dict[str, Any]:
+        return dict(zip(self.hypotheses, values, strict=True))
+
 
 def choose_rule(test: Test, hypotheses: Sequence[Hypothesis], options: Options, *, generalised: bool = False) -> Rule:
     """The rule that the call asks for, or else the spec, or else the default."""
@@ -41,7 +45,8 @@ def choose_rule(test: Test, hypotheses: Sequence[Hypothesis], options: Options, 
     priors = None if None in probabilities else np.array(probabilities, dtype=float)
     name = _rule_name(test, has_priors=priors is not None, generalised=generalised)
     alpha = GENERALISED_ALPHA if name == "neyman_pearson" and test.alpha is None else test.alpha
-    rule = Rule(name, priors, test.costs, test.threshold, alpha, test.statistic is not None)
+    names = tuple(hypothesis.name for hypothesis in hypotheses)
+    rule = Rule(name, names, priors, test.costs, test.threshold, alpha, test.statistic is not None)
     if problem := _misfit(rule, len(hypotheses), generalised):
         raise Invalid(problem, test.location)
     return rule
@@ -78,8 +83,8 @@ def _misfit(rule: Rule, count: int, generalised: bool) -> str | None:
     return None
 
 
-def cost_matrix(rule: Rule, count: int = 2) -> np.ndarray:
-    return 1 - np.eye(count) if rule.costs is None else rule.costs
+def cost_matrix(rule: Rule) -> np.ndarray:
+    return 1 - np.eye(len(rule.hypotheses)) if rule.costs is None else rule.costs
 
 
 def _regrets(rule: Rule) -> tuple[float, float]:

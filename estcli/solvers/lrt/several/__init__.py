@@ -1,5 +1,5 @@
 """Tests among three or more hypotheses, and their confusion matrix.
 
-`decision` is the rule. `methods` chooses how the matrix is found: `constellation` takes known signals in normal
-noise, `plane` any one or two `numbers`, and `counting` the rest. `assembly` writes the result.
+`decision` has the rule and the result. The matrix comes from `constellation` for known signals in normal noise, from
+`plane` for any one or two `numbers`, and from `counting` for the rest.
 """

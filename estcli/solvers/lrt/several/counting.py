@@ -15,7 +15,9 @@ from estcli.solvers.lrt.several.decision import Confusion, decide
 from estcli.solvers.lrt.tables import IMPORTANCE_SAMPLING, STANDARD_ERRORS, UNSEEN
 
 
-def listed_confusion(outcomes: Outcomes, rule: Rule, slack: float = 0.0) -> Confusion:
+def listed_confusion(outcomes: Outcomes | None, rule: Rule, slack: float = 0.0) -> Confusion | None:
+    if outcomes is None:
+        return None
     said, masses = decide(rule, outcomes.log_masses, slack), np.exp(outcomes.log_masses)
     matrix = np.array([np.bincount(said, own, len(masses)) / own.sum() for own in masses])
     return Confusion(matrix, outcomes.accuracy * matrix + np.exp(outcomes.log_missing), METHOD)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.formula.arrays import broadcast, concatenate
-from estcli.formula.program import evaluate
 from estcli.formula.structure import degree
+from estcli.inference.affine import affine_form
 from estcli.inference.space import Layout
 from estcli.inference.target import Variable
 from estcli.model.model import Model
@@ -80,7 +80,6 @@ def _joint(ys: Sequence[Variable]) -> Block:
     means = concatenate([broadcast(form.mean, y.shape) for y in ys if (form := y.distribution.gaussian())])
     if not means.names:
         return Block(means.value[None], root[None], np.ones(1))
-    reach = 2.0 ** np.ceil(np.log2(np.abs(evaluate(means, layout.split(np.zeros(size)))).max() + np.abs(root).max()))
-    found = evaluate(means, layout.split(reach * np.eye(size + 1, size, -1)))
-    solved = np.linalg.solve(np.eye(size) - (found[1:] - found[0]).T / reach, np.column_stack([found[0], root]))
+    offset, slopes = affine_form(means, layout)
+    solved = np.linalg.solve(np.eye(size) - slopes.T, np.column_stack([offset, root]))
     return Block(solved[None, :, 0], solved[None, :, 1:], np.ones(1))

@@ -1,8 +1,12 @@
-"""With one observed number, a composite test is as exact as a simple one: its ratio is a function of that number."""
+"""Composite tests that are as exact as simple ones.
+
+With one observed number the ratio is a function of that number. With few enough outcomes every one is scored.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,17 +20,20 @@ from estcli.model.model import Model
 from estcli.solvers.lrt.axes.base import Axis, Pieces
 from estcli.solvers.lrt.axes.choice import build_axis
 from estcli.solvers.lrt.axes.domain import Domain
+from estcli.solvers.lrt.composite.scorer import RESOLUTION, Scorer
 from estcli.solvers.lrt.composite.scores import Score, log_ratios
 from estcli.solvers.lrt.decision.rules import Rule
 from estcli.solvers.lrt.exact.one_number import one_number_detector
+from estcli.solvers.lrt.exact.outcomes import Outcomes, list_outcomes, outcomes_detector
 from estcli.solvers.lrt.law import Detector
 from estcli.solvers.lrt.several.decision import OVER_REGIONS, Confusion, decide
 
-ACCURACY = 1e-10  # of a score
+ACCURACY, LISTED_ACCURACY = 1e-10, 1e-8  # of a score
 DEPTHS = (800.0, 120.0, 45.0)
 TIE = 1e-9  # scores this close are equal
 PILOT = 400
-MOST_PIECES = 20_000
+MOST_PIECES, MOST_FITS, MOST_INTEGRALS = 20_000, 40_000, 12_000
+MARGIN = 16  # the outcomes left out are this much less likely than the tails, in log probability
 
 
 def scored_number_detector(
@@ -101,3 +108,24 @@ def _domain(scores: Sequence[Score], sources: Sequence[Model]) -> Domain | None:
     step, origin = (None if x is None else float(np.ravel(x.value)[0]) for x in (support.step, support.origin))
     values = None if support.values is None else support.listed(len(support.values))
     return Domain(min(ends), max(ends), step, values, y.labels, np.unique(anchors + ends), origin or 0.0)
+
+
+def evidence_outcomes(scorer: Scorer) -> Outcomes | None:
+    """With their masses averaged over each hypothesis's prior."""
+    scores = [replace(own, options=replace(own.options, tolerance=LISTED_ACCURACY)) for own in scorer.scores]
+    found = list_outcomes([own.model for own in scores], MOST_INTEGRALS, Scorer(scores).in_full)
+    return found and found._replace(accuracy=LISTED_ACCURACY)
+
+
+def listed_detector(scorer: Scorer, level: float) -> Detector | None:
+    """No tail of interest is much below exp(-level)."""
+    if scorer.null is None:
+        outcomes = evidence_outcomes(scorer)
+        return outcomes and outcomes_detector(outcomes, log_ratios(*outcomes.log_masses), RESOLUTION)
+    if (outcomes := list_outcomes([scorer.null])) is None:
+        return None
+    log_allowed = -level - MARGIN
+    outcomes = outcomes.without_rarest(log_allowed)
+    if outcomes.log_masses.size > MOST_FITS or outcomes.log_missing > log_allowed + MARGIN / 2:
+        return None
+    return outcomes_detector(outcomes, log_ratios(*scorer.in_full(outcomes.values)), RESOLUTION)
