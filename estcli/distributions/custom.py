@@ -133,16 +133,18 @@ class Polynomial(Custom):
         low, high = (lesser_end(greater_end(end, self.low), self.high) for end in event[:2])
         return self.if_legal(log(maximum(self._integral(1, low, greater_end(low, high)), 0)))
 
-    def _up_to(self, most: Expr, moment: Expr) -> Expr:
-        """As the support of 2*y/x^2 on [0, x] shrinks to nothing its factor overflows, though its moments vanish."""
-        return moment if degree(self.factor, self.names) < np.inf else where(moment <= most, moment, most)
+    def _unless_vanishing(self, moment: Expr) -> Expr:
+        """A factor such as 2*y/x^2 on [0, x] overflows as its support shrinks. The moments are nothing by then."""
+        if degree(self.factor, self.names) < np.inf:
+            return moment
+        least_width = 1e-290 ** (1 / (degree(self.factor, self.symbol.names) + 1))
+        return where(self.high - self.low > least_width, moment, 0)
 
     def mean(self) -> Expr:
-        return self.low + self._up_to(self.high - self.low, self._integral(self.symbol - self.low, self.low, self.high))
+        return self.low + self._unless_vanishing(self._integral(self.symbol - self.low, self.low, self.high))
 
     def variance(self) -> Expr:
-        spread = self._integral(square(self.symbol - self.mean()), self.low, self.high)
-        return self._up_to(square(self.high - self.low), spread)
+        return self._unless_vanishing(self._integral(square(self.symbol - self.mean()), self.low, self.high))
 
 
 def custom(

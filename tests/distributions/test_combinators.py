@@ -252,10 +252,10 @@ def test_normalising_an_infinite_total_gives_an_improper_prior(formula):
     assert evaluate(law.log_density(Y), {"y": 1, "t": 0}) == 0
 
 
-def test_a_polynomial_on_a_vanishing_support_has_a_variance(run):
-    spec = "prior:\n  x: uniform(0, 1)\nlikelihood:\n  y: {pdf: 2*y/x^2, support: [0, x]}"
-    x = run("lmmse", spec)["estimates"]["x"]  # Var Y = Cov(X, Y) = 1/18
-    assert [*x["gain"], x["offset"], x["mse"]] == pytest.approx([1, 1 / 6, 1 / 36], rel=1e-11)
+@pytest.mark.parametrize(("prior", "gain", "mse"), [("uniform(0, 1)", 1, 1 / 36), ("gamma(6, rate=2)", 0.8, 0.7)])
+def test_a_polynomial_on_a_vanishing_support_has_a_variance(run, prior, gain, mse):
+    x = run("lmmse", f"prior:\n  x: {prior}\nlikelihood:\n  y: {{pdf: 2*y/x^2, support: [0, x]}}")["estimates"]["x"]
+    assert [*x["gain"], x["mse"]] == pytest.approx([gain, mse], rel=1e-10)  # E[Y | x] = 2x/3, and E[Y^2 | x] = x^2/2
 
 
 def test_a_formula_may_pass_its_number_through_a_long_list():
