@@ -8,7 +8,7 @@ import numpy as np
 
 from estcli.distributions.base import filled
 from estcli.distributions.entries import only_pads
-from estcli.distributions.support import ONE, ZERO
+from estcli.distributions.support import INFINITY, ONE, ZERO
 from estcli.formula.arithmetic import (
     absolute,
     add,
@@ -24,10 +24,10 @@ from estcli.formula.arithmetic import (
     multiply,
     negative,
     power,
+    rising,
     sigmoid,
     sign,
     sinh,
-    softplus,
     sqrt,
     square,
     subtract,
@@ -38,12 +38,14 @@ from estcli.formula.expr import Expr, walk
 from estcli.formula.special.bessel import bessel_i, log_bessel_reduced
 from estcli.formula.special.gamma import choose, factorial, lgamma, log_choose
 from estcli.formula.special.logs import is_nonnegative, log_mix, log_of
-from estcli.formula.special.normal import Phi, erf, erfc
+from estcli.formula.special.normal import Phi, erf, erfc, log_Phi
 from estcli.formula.structure import entry, rewrite
 
 Factored = tuple[Expr, Expr]
 PLAIN_POWER = 4  # inside a sum, a whole power up to this is left as it is
 MOST_TERMS = 16  # of a `sum` that is written out
+# An exponent that can be taken from -inf. Unlike `max`, it shows no kink that a search would go and look at.
+_finite = rising("finite", lambda t: np.maximum(t, -1e300), lambda *_: ONE)
 _POWERS = {negative: 1, absolute: 1, square: 2, sqrt: 0.5}
 
 
@@ -94,6 +96,8 @@ def _factor(node: Expr, args: list[Factored]) -> Factored | None:
     (c, t), (other_c, other_t) = args[0], args[-1]
     if node.op in (multiply, divide):
         return node.op(c, other_c), t + other_t if node.op is multiply else t - other_t
+    if node.op is subtract and c.equals(1) and other_c.equals(1):
+        return _of_difference(t, other_t)
     if node.op in (add, subtract):
         return _of_sum([(c, t), (other_c if node.op is add else -other_c, other_t)])
     if node.op.name == "sum" and node.size == 1 and (terms := node.args[0]).size <= MOST_TERMS:
@@ -114,21 +118,48 @@ def _of_sum(terms: list[Factored]) -> Factored:
     factors, exponents = zip(*terms, strict=True)
     if all(map(is_nonnegative, factors)):
         return ONE, log_mix(factors, exponents)
-    most = maximum(reduce(maximum, exponents), -1e300)
+    most = _finite(reduce(maximum, exponents))
     return reduce(add, (c * exp(t - most) for c, t in terms)), most
+
+
+def _of_difference(s: Expr, t: Expr) -> Factored:
+    """exp(s) - exp(t) = tanh((s - t) / 2) (exp(s) + exp(t)), in which nothing cancels."""
+    return tanh((s - _finite(t)) / 2), logaddexp(s, t)
+
+
+def _of_normal_span(high: Expr, low: Expr) -> Factored:
+    """Phi(high) - Phi(low), from whichever tail is the smaller."""
+    is_right = high + low > 0
+    return _of_difference(log_Phi(where(is_right, -low, high)), log_Phi(where(is_right, -high, low)))
+
+
+def _of_error_functions(a: Expr, b: Expr, side: int) -> Factored | None:
+    """a + side * b, where each is an `erf` or is 1, which is erf(inf)."""
+    ends = [x.args[0] if x.op is erf else INFINITY for x in (a, b) if x.op is erf or x.equals(1)]
+    if len(ends) < 2:
+        return None
+    high, low = 2**0.5 * ends[0], -side * 2**0.5 * ends[1]
+    if a.op is not erf or b.op is not erf:
+        return (2 * ONE, log_Phi(-low)) if b.op is erf else (2 * side * ONE, log_Phi(side * high))
+    c, t = _of_normal_span(high, low)
+    return 2 * c, t
 
 
 def _of_function(node: Expr, args: list[Factored]) -> Factored | None:
     x = node.args[0]
     if node.op is exp:
         return ONE, x
-    is_complement = node.op is subtract and x.equals(1) and node.args[1].op in (sigmoid, Phi, erf)
+    if node.op is subtract and x.op is Phi and node.args[1].op is Phi:
+        return _of_normal_span(x.args[0], node.args[1].args[0])
+    if node.op in (add, subtract) and (own := _of_error_functions(x, node.args[1], 1 if node.op is add else -1)):
+        return own
+    is_complement = node.op is subtract and x.equals(1) and node.args[1].op in (sigmoid, Phi)
     if node.op in (sigmoid, Phi, erfc) or is_complement:
         return ONE, log_of(node)
     if node.op in (cosh, sinh):
         return (ONE if node.op is cosh else tanh(x)) / 2, logaddexp(x, -x)
     if node.op is expm1:
-        return tanh(x / 2), softplus(x)
+        return _of_difference(x, ZERO)
     if node.op is bessel_i and x.is_constant and (x.value >= 0).all():
         z = node.args[1]
         return (z / 2) ** x / factorial(x), log_bessel_reduced(x, absolute(z)) + absolute(z)

@@ -111,6 +111,8 @@ def against_zero(node: Expr) -> Expr:
 
 def _beside_one(x: Expr) -> Expr | None:
     """u, where x is 1 + u."""
+    if x.op is subtract and x.args[0].equals(1) and x.args[1].shape == x.shape:
+        return -x.args[1]
     if x.op is not add:
         return None
     return next((u for one, u in (x.args, x.args[::-1]) if one.equals(1) and u.shape == x.shape), None)

@@ -50,6 +50,7 @@ class MassBounds:
         rays, owner = self.rays, self.rays.owner[cells.ray]
         self.centre = np.zeros(rays.curve.count)
         log_mass = np.fmax(_log_least(cells), np.fmax(*cells.value) - 1e3) + log_width(cells)
+        log_mass[log_mass == np.inf] = -np.inf
         heaviest = (log_mass == group_max(log_mass, owner, rays.curve.count)[owner]).nonzero()[0]
         higher = (cells.value[1, heaviest] > cells.value[0, heaviest]).astype(int)
         self.centre[owner[heaviest]] = rays.origin[cells.ray[heaviest]] + cells.offset[higher, heaviest]

@@ -57,6 +57,10 @@ def _is_crossed(rays: Rays, ray: np.ndarray, edges: np.ndarray, values: np.ndarr
     # A crossing within rounding of an origin is that anchor's own, and one very far out is an underflow.
     is_apart = far > 1e-14 * np.fmax(np.abs(rays.origin[ray]), 1e-100)
     is_crossed &= (is_apart & (near < _UNDERFLOWED * rays.unit[ray]))[:, None]
+    # A stretch of exact zeros is cancellation, as in 1 - (1 - x)^6, or else it ends at a corner with its own mark.
+    is_zero = (before == 0) & (after == 0)
+    is_crossed[1:] &= ~is_zero[:-1]
+    is_crossed[:-1] &= ~is_zero[1:]
     # An oscillating feature has zeros at every distance, and the far ones would only spoil the scale.
     is_far = far > _FAR * rays.unit[ray]
     return is_crossed & ~(is_far[:, None] & (is_crossed[is_far].sum(0) > 2 * rays.curve.count))

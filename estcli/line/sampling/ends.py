@@ -129,7 +129,10 @@ def _length(
         is_logarithmic, 30 * np.abs(bend - earlier) / (1 - bend) + 100 * blur / rate, np.abs(bend) + drift / rate
     )
     diverges = (rate <= np.minimum(3 * drift, 10 * _STRAIGHT) + _LEVEL) | ((bend > 0.999) & (rate < 0.1))
-    return np.where(diverges, np.inf, length), np.abs(error)
+    # Where rounding stops the samples early, a tail that is bending down ever faster has a total, of unknown size.
+    gains = rates[:-1] - rates[1:]
+    is_unknown = diverges & (gains[0] > gains[1] + 2 * blur) & (gains[1] > _STRAIGHT + 2 * blur)
+    return np.select([is_unknown, diverges], [1, np.inf], length), np.where(is_unknown, 1, np.abs(error))
 
 
 def is_pole(rays: Rays, ray: int, offset: float) -> bool:
@@ -145,7 +148,7 @@ def false_edges(rays: Rays, cells: Cells) -> tuple[np.ndarray, np.ndarray, np.nd
 
     A little inside a real edge of a support, f still has its digits.
     """
-    is_live = cells.value > -np.inf
+    is_live = np.isfinite(cells.value)
     edge, cell = (is_live & ~is_live[::-1]).nonzero()
     ray, offset, value = cells.ray[cell], cells.offset[edge, cell], cells.value[edge, cell]
     place = rays.origin[ray] + offset

@@ -52,7 +52,7 @@ def find_reach(rays: Rays, samples: Samples) -> tuple[np.ndarray, Tips]:
     """Which samples to keep, and the tips beyond which the rest must be inferred. Pairs are inner, then outer."""
     offset, value, _ = samples
     every, columns = np.arange(len(offset)), np.arange(offset.shape[1])
-    value[_past_a_silent_overflow(rays, samples)] = np.nan
+    value[_past_a_silent_overflow(rays, samples) | _is_falsely_infinite(rays, samples)] = np.nan
     is_finite = np.isfinite(value)
     is_finite[:, 0] &= rays.curve.is_discrete
     is_live = _trusted(rays, offset, value, is_finite)
@@ -124,6 +124,20 @@ def _past_a_silent_overflow(rays: Rays, samples: Samples) -> np.ndarray:
         before, after = (_overflows(rays, ray, offset[ray, own]) for own in (column - 1, column))
         jumps[ray, column] = after > before
     return np.logical_or.accumulate(jumps, 1)
+
+
+def _is_falsely_infinite(rays: Rays, samples: Samples) -> np.ndarray:
+    """The stretches of inf that f falls toward, at either end of a ray: a denominator has cancelled to 0 there."""
+    offset, value, slope = samples
+    is_infinite, is_finite = value == np.inf, np.isfinite(value)
+    form = rays.curve.form  # a factor or an inner integral may really be infinite
+    if not is_infinite[:, 1:].any() or len(form.outputs) > 1 or not form.has_bounds:
+        return np.zeros(value.shape, bool)
+    every, columns, (first, last) = np.arange(len(value)), np.arange(value.shape[1]), _extremes(is_finite[:, 1:]) + 1
+    inward, outward = slope[every, [first, last]] * offset[every, [first, last]]
+    is_inner, is_outer = (inward > 0) & (first > 1), outward < 0
+    is_past = (is_inner[:, None] & (columns < first[:, None])) | (is_outer[:, None] & (columns > last[:, None]))
+    return is_infinite & is_past & is_finite[:, 1:].any(1, keepdims=True)
 
 
 def _overflows(rays: Rays, ray: np.ndarray, offset: np.ndarray) -> np.ndarray:

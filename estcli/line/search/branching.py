@@ -17,6 +17,7 @@ from estcli.numerics.precision import EPSILON
 _AROUND = 2.0 ** -np.concatenate([np.arange(1, 25), np.arange(26, 56, 2)])
 _FEW_AROUND = 2.0 ** -np.array([2, 5, 10, 20, 30, 40, 48])
 _MOST_SURROUNDED = 16
+_SQUARABLE = 1e150  # beyond this, terms of a slope underflow and leave the rest uncancelled
 _BLIND_NOISE = 1e-10  # a part with no bounds comes from a numerical method of its own
 
 
@@ -74,9 +75,8 @@ def _without_noisy_tails(rays: Rays, cells: Cells) -> Cells:
         return cells
     noise = rays.noise(cells.ray[rows], far[rows])
     is_noise = np.zeros(len(far), bool)
-    is_noise[rows] = (np.abs(cells.value[1, rows] - cells.value[0, rows]) <= 4 * noise) & (
-        noise > 16 * EPSILON * size[rows]
-    )
+    is_level = np.abs(cells.value[1, rows] - cells.value[0, rows]) <= 4 * noise
+    is_noise[rows] = is_level & ((noise > 16 * EPSILON * size[rows]) | (np.abs(far[rows]) > _SQUARABLE))
     reach = group_max(np.where(is_noise, 0, np.abs(far)), cells.ray, len(rays.owner))
     return take(cells, np.abs(far) <= reach[cells.ray])
 

@@ -1,0 +1,55 @@
+"""Densities whose constant is a difference that cancels in the tails, as a book writes them."""
+
+import mpmath as mp
+import pytest
+
+NAMES = {name: getattr(mp, name) for name in ("exp", "log", "sqrt", "pi", "erf", "cosh", "tanh")}
+NAMES |= {"Phi": mp.ncdf, "choose": mp.binomial}
+BELL = "2*exp(-(y - x)^2)/sqrt(pi)"
+# The kind, the formula, the support, the data, and points from one end of the prior's range to the other.
+DENSITIES = {
+    "decays in a window": ("pdf", "exp(-y/x)/x/(exp(-1/x) - exp(-20/x))", [1, 20], [2, 3, 12], [0, 3, 10, 40, mp.inf]),
+    "Planck": ("pdf", "15/pi^4*y^3/x^4/(exp(y/x) - 1)", [0, "inf"], [3, 90, 5], [0, 3, 10, 40, mp.inf]),
+    "cut power law": ("pdf", "x*y^(-x - 1)/(2^-x - 7^-x)", [2, 7], [6, 5], [0, 3, 10, mp.inf]),
+    "no zeros": ("pmf", "choose(6, y)*x^y*(1 - x)^(6 - y)/(1 - (1 - x)^6)", [1, 6], [1, 2, 1, 3], [0, 1]),
+    "no zeros of three": ("pmf", "choose(3, y)*x^y*(1 - x)^(3 - y)/(1 - (1 - x)^3)", [1, 3], [1, 1], [0, 1]),
+    "Phi - Phi": ("pdf", "exp(-(y - x)^2/2)/sqrt(2*pi)/(Phi(2 - x) - Phi(-x))", [0, 2], [0.1], [-60, -20, -5, 0, 9]),
+    "erf + erf": ("pdf", BELL + "/(erf(2 - x) + erf(x))", [0, 2], [0.1], [-10, -3, 0, 9]),
+    "erf - erf": ("pdf", BELL + "/(erf(2 - x) - erf(-x))", [0, 2], [0.1], [-10, -3, 0, 9]),
+    "1 + erf": ("pdf", BELL + "/(1 + erf(x))", [0, "inf"], [0.1], [-10, -3, 0, 9]),
+    "erf + 1": ("pdf", BELL + "/(erf(x) + 1)", [0, "inf"], [0.1], [-10, -3, 0, 9]),
+    "1 - erf": ("pdf", BELL + "/(1 - erf(-x))", [0, "inf"], [0.1], [-10, -3, 0, 9]),
+}
+
+
+def spec(kind, formula, support, data, low, high):
+    return f"""
+        prior: {{x: {{dist: "normal(0, sd=10)", support: [{low}, {high}]}}}}
+        likelihood: {{y: {{{kind}: "{formula}", support: {support}}}}}
+        observation: {{y: {data}}}
+    """
+
+
+@pytest.mark.parametrize(("kind", "formula", "support", "data", "points"), DENSITIES.values(), ids=DENSITIES)
+def test_posterior_mean(run, kind, formula, support, data, points):
+    mirrored = formula.replace("Phi(2 - x) - Phi(-x)", "Phi(x) - Phi(x - 2)")  # which doesn't cancel below 0
+    code = compile(mirrored.replace("^", "**"), "formula", "eval")
+
+    def posterior(x):
+        with mp.workdps(70):  # enough digits for erf(-10) to differ from -1
+            return mp.exp(-x * x / 200) * mp.fprod(eval(code, NAMES, {"x": x, "y": mp.mpf(y)}) for y in data)
+
+    scale = posterior(mp.mpf(points[-2]) + 0.25)
+    both = mp.quad(lambda x: mp.mpc(1, x) * posterior(x) / scale, points, method="gauss-legendre", maxdegree=4)
+    found = run("mmse", spec(kind, formula, support, data, float(points[0]), float(points[-1])))
+    assert found["estimates"]["x"]["value"] == pytest.approx(float(both.imag / both.real), rel=1e-8)
+
+
+def test_a_window_that_looks_uniform_has_no_best_lifetime(run):
+    kind, formula, support, *_ = DENSITIES["decays in a window"]
+    assert run("ml", spec(kind, formula, support, [15, 12, 9, 19], 0, "inf"))["reason"] == "not_attained"
+
+
+def test_a_constant_that_rounds_to_zero_where_it_matters_gives_no_number(run):
+    text = spec("pdf", "1/cosh(y - x)^2/(tanh(2 - x) - tanh(-x))", [0, 2], [0.1, 0.02, 0.3], "-inf", "inf")
+    assert run("mmse", text)["status"] == "not_converged"
