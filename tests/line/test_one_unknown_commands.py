@@ -1,4 +1,5 @@
 import pytest
+from scipy import integrate, stats
 
 
 def spec(prior, likelihood, y):
@@ -40,3 +41,16 @@ def test_a_narrow_peak_is_found_in_a_density_with_no_bounds(run):
     result = run("mmse", spec("scipy.norm(0, 1000)", "scipy.norm(x, 1e-6)", 517.3))
     x = result["estimates"]["x"]
     assert abs(x["value"] - 517.3) <= x["error"] and x["sd"] == pytest.approx(1e-6, rel=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("law", "high"),
+    [("{pdf: exp(-y/x), support: [0, 1], normalize: true}", 1), ("{dist: exponential(mean=x), support: [0, 2]}", 2)],
+)
+def test_moments_of_inner_integrals_hold_where_their_scale_reaches_zero(run, law, high):
+    def moment(i, j):
+        return integrate.quad(lambda x: x**i * stats.truncexpon.moment(j, high / x, scale=x), 1e-12, 1)[0]
+
+    gain = (moment(1, 1) - moment(0, 1) / 2) / (moment(0, 2) - moment(0, 1) ** 2)
+    found = run("lmmse", f"prior: {{x: 'uniform(0, 1)'}}\nlikelihood: {{y: {law}}}")
+    assert found["estimates"]["x"]["gain"] == pytest.approx([gain], rel=1e-7)

@@ -92,7 +92,9 @@ class MassBounds:
         curve = self.rays.curve
         dip = np.minimum(np.minimum(known.rise, known.fall), contrast)
         shortfall = self.shortfall(cells.ray, log_mass[:2])
-        least = rounding + (_SMALL_DIP if curve.seeks_ripples else _DIP)
+        # A factor with no bounds adds nothing to the slope, so each of its changes looks like a small dip.
+        has_whole_slope = curve.form.has_bounds or len(curve.form.outputs) == 1
+        least = rounding + (_SMALL_DIP if curve.seeks_ripples and has_whole_slope else _DIP)
         may_dip = (dip > least) & (shortfall < self.depth - SPARE_DEPTH)
         if len(may_dip) > _CROWDED * curve.count:
             may_dip &= (shortfall < SPARE_DEPTH) | (contrast > _DIP)

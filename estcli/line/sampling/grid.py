@@ -17,6 +17,7 @@ _OUTWARD = {
 }
 _EVEN = {True: 8, False: 4}
 _NEAREST, _FURTHEST = 1e-305, 1e300
+_BLIND_REACH = 1e100  # a part with no bounds has a numerical method of its own, which needs room beyond its parameters
 
 
 @cache
@@ -33,6 +34,8 @@ def grid_distances(rays: Rays, marks: np.ndarray, corners: np.ndarray) -> np.nda
     curve = rays.curve
     size, side = np.abs(rays.length)[:, None], np.sign(rays.length)[:, None]
     grid = _grids(curve.is_thorough)[np.isinf(rays.length).astype(int)]
+    if not curve.form.has_bounds:
+        grid = np.clip(grid, 1 / _BLIND_REACH, _BLIND_REACH)
     distances = np.minimum(np.maximum(grid * rays.unit[:, None], _NEAREST), np.maximum(_FURTHEST, rays.unit[:, None]))
     distances[:, 0] = 0
     columns = [distances]
