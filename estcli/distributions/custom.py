@@ -26,7 +26,7 @@ from estcli.errors import Invalid, NotConverged
 from estcli.formula.arithmetic import absolute, ceil, exp, floor, guard, log, maximum, square, where, within
 from estcli.formula.expr import Array, Expr, Operand, fresh_variable, walk
 from estcli.formula.program import evaluate
-from estcli.formula.special.logs import is_nonnegative, log_of
+from estcli.formula.special.logs import is_nonnegative, log_mix, log_of
 from estcli.formula.structure import degree, substitute
 
 _PIECEWISE = frozenset(("where", "less", "less_equal", "equal", "max", "min", "abs", "sign", "floor", "ceil", "round"))
@@ -83,6 +83,8 @@ class Custom(Distribution):
         return guard(super().log_allowed(y), is_positive - 0.5)
 
     def log_integral(self) -> Expr:
+        if points := self.support.few_points():
+            return log_mix([ONE] * len(points), [at_each(self.log_formula, self.symbol, y) for y in points])
         from estcli.line.nodes import log_integral
 
         return log_integral(self.log_formula, self.symbol, self.low, self.high, self.is_discrete)

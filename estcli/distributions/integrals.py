@@ -8,13 +8,11 @@ import numpy as np
 
 from estcli.distributions.base import Distribution
 from estcli.distributions.entries import one_each
-from estcli.distributions.support import ZERO, Event, Support, is_infinite
+from estcli.distributions.support import ZERO, Event, is_infinite
 from estcli.formula.arithmetic import chain, exp, nearest, where
 from estcli.formula.expr import Array, Expr, Operation, Shape, constant, fresh_variable
 from estcli.line.nodes import expectation, log_integral
 from estcli.line.span import Span
-
-FEW = 24  # a sum over up to this many points is written out
 
 # At extreme parameters a density may seem to hold more than all its mass, or to have no total. That is no value.
 _if_probability = Operation("if_probability", lambda log_p: np.where(log_p < 1e-3, log_p, np.nan), lambda *_: (1,))
@@ -30,19 +28,11 @@ def log_probability(law: Distribution, event: Event) -> Expr:
     return where(low <= high if support.is_discrete else low < high, inside, -np.inf)
 
 
-def _few_points(support: Support) -> tuple[Expr, ...] | None:
-    low, high, step = support[:3]
-    if step is None or any(x.shape or not x.is_constant for x in (low, high, step)):
-        return None
-    steps = np.round((high.value - low.value) / step.value)
-    return tuple(low + k * step for k in range(int(steps) + 1)) if steps < FEW else None
-
-
 def expectation_of(law: Distribution, quantity: Callable[[Expr], Expr]) -> Expr:
     support = law.support
     if not law.is_proper:
         return constant(np.full(law.shape, np.nan))
-    if (values := support.values or _few_points(support)) is not None:
+    if (values := support.values or support.few_points()) is not None:
         return sum((chain(quantity(y), exp(law.log_density(y))) for y in values), ZERO)
     k = fresh_variable()
     if support.step is None or support.origin is None:

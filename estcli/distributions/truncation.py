@@ -9,10 +9,11 @@ import numpy as np
 from estcli.distributions.base import Condition, Distribution, aligned, filled
 from estcli.distributions.bounded import Flat, LogUniform, Uniform
 from estcli.distributions.entries import of_rows
-from estcli.distributions.support import ZERO, Event, Support, greater_end, is_infinite, lesser_end, snapped
+from estcli.distributions.support import ONE, ZERO, Event, Support, greater_end, is_infinite, lesser_end, snapped
 from estcli.errors import Invalid
 from estcli.formula.arithmetic import absolute, ceil, floor, strict_guard, where, within
 from estcli.formula.expr import Array, Expr, Operation, Shape
+from estcli.formula.special.logs import log_mix
 
 REJECTION_ROUNDS = 40
 
@@ -20,7 +21,12 @@ REJECTION_ROUNDS = 40
 class Truncated(Distribution):
     def __init__(self, base: Distribution, low: Expr, high: Expr) -> None:
         self.base, self.low, self.high = base, low, high
-        self.log_kept = base.log_between(low, high) if base.is_proper else ZERO
+        self.log_kept = self._log_kept() if base.is_proper else ZERO
+
+    def _log_kept(self) -> Expr:
+        if points := self.support.few_points():
+            return log_mix([ONE] * len(points), [self.base.log_density(y) for y in points])
+        return self.base.log_between(self.low, self.high)
 
     @property
     def support(self) -> Support:

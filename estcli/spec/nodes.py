@@ -27,6 +27,8 @@ def compose(text: str, file: str) -> tuple[Node | None, list[Invalid]]:
     """The file's one document, and the slips that left the rest of it readable."""
     if not text.isascii():  # one character for one, so that offsets hold
         text = re.sub(_CURLY_VALUE, r'"\1"', re.sub(_ODD_SPACES, " ", text), flags=re.MULTILINE)
+    if "```" in text:  # the fence of a spec copied from a page becomes a comment
+        text = re.sub(r"(?m)^```", "###", text)
     lists = find_long_lists(text)
     try:
         while True:

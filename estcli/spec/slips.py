@@ -62,7 +62,6 @@ _ENTRY_SLIPS = (
 )
 _YAML_SLIPS = (
     (r"^ *\t", "This line is indented with a tab. YAML indents with spaces only."),
-    (r"^\s*```", "Remove the ``` lines around the spec."),
     *_ENTRY_SLIPS,
     (r"\[[^(\]]*\)", "A range has square brackets at both ends, even infinite ones: [0, inf]."),
     (r"[,\[]\s*,", "A value is missing before this comma."),

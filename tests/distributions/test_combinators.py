@@ -265,3 +265,10 @@ def test_a_formula_may_pass_its_number_through_a_long_list():
     assert_allclose(np.exp(evaluate(law.log_density(constant([0.1, 0.4])), {"t": 2})), wanted)
     with pytest.raises(Invalid, match="totals 2 at t = 3"):
         law.check({"t": np.array([3.0])})
+
+
+def test_a_short_range_is_normalised_by_its_own_terms():
+    law = truncated(family("binomial", n=9, p=T), *numbers(1, 4))
+    wanted = stats.binom.pmf(2, 9, 0.3) / stats.binom.pmf([1, 2, 3, 4], 9, 0.3).sum()
+    found = Program(law.log_density(constant(2)))({"t": [0.3, 0, 1e-200]})[0]
+    assert_allclose(np.exp(found), [wanted, 0, 4e-200], rtol=1e-12)

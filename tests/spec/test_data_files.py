@@ -155,12 +155,13 @@ def test_a_table_of_many_blocks_keeps_every_digit(ending):
     [
         ("a.json", '{"hours": [1204.5, -987.25, 1103], "junk": {"a": [[1], 2]}}'),
         ("a.JSON", '[{"hours": 1204.5}, {"hours": "-987.25"}, {"hours": 1103}]'),
+        ("a.json", '```json\n// in hours\n{"hours": [1204.5, -987.25, 1103]}\n```'),
         ("<stdin>", '{"Hours": [1204.5, -987.25, 1103]}'),
         ("a.npz", saved(np.savez_compressed, hours=HOURS, junk=np.array([None]))),
         ("hours.npy", saved(np.save, HOURS)),
         ("a.npy", saved(np.save, np.array([(value,) for value in HOURS], dtype=[("hours", ">f8")]))),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_named_arrays(name, contents):
     assert data(contents, name).column("hours").tolist() == HOURS
@@ -182,7 +183,7 @@ class Trap:
         ("a.json", '{"y": [1, null]}', "entry 2"),
         ("a.json", '{"y": [[1, 2], [3]]}', "equally long"),
         ("a.json", '{"y": [1], "y": [2]}', "two columns"),
-        ("a.json", '{"y": [1,]}', "not valid JSON"),
+        ("a.json", '{"y": [1,]}', "not valid JSON: .*comma"),
     ],
     ids=range(9),
 )

@@ -36,6 +36,7 @@ def mistake(text):
         CLEAN.replace("-", "−").replace("*", "×").encode(),
         CLEAN.replace('"n', "“n").replace(')"', ")”").encode(),
         (CLEAN + "---\n").encode(),
+        (CLEAN + "```\n").encode(),
     ],
 )
 def test_a_saved_spec_reads_as_the_clean_one(tmp_path, raw):

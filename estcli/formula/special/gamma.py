@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -19,20 +18,8 @@ _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 /
 _LEAST_AT = 1.4616321449683623  # where the gamma function is least
 
 
-def _infinite_on_error(f: Callable[[float], float]) -> Callable[[float], float]:
-    """`math` raises at a pole or an overflow."""
-
-    def value(x: float) -> float:
-        try:
-            return f(x)
-        except (ValueError, OverflowError):
-            return math.inf
-
-    return value
-
-
-lgamma_value = over_arrays(_infinite_on_error(math.lgamma), "gammaln")
-_factorial = over_arrays(_infinite_on_error(lambda x: math.gamma(x + 1)), "factorial")
+lgamma_value = over_arrays(math.lgamma, "gammaln")
+_factorial = over_arrays(lambda x: math.gamma(x + 1), "factorial")
 
 
 @cache

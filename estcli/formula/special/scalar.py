@@ -12,6 +12,12 @@ SMALL = 8192  # up to this many entries, a loop costs far less than importing sc
 
 
 def over_arrays(of_number: Callable[[float], float], scipy_name: str) -> Callable[[Array], Array]:
+    def or_infinite(x: float) -> float:
+        try:
+            return of_number(x)
+        except (ValueError, OverflowError):  # as `math` reports a pole or an overflow
+            return np.inf
+
     def value(x: Array) -> Array:
         x = np.asarray(x, dtype=float)
         if x.size > SMALL:
@@ -20,6 +26,10 @@ def over_arrays(of_number: Callable[[float], float], scipy_name: str) -> Callabl
             import scipy.special
 
             return getattr(scipy.special, scipy_name)(x)
-        return np.fromiter(map(of_number, x.ravel().tolist()), float, x.size).reshape(x.shape)[()]
+        numbers = x.ravel().tolist()
+        try:
+            return np.fromiter(map(of_number, numbers), float, x.size).reshape(x.shape)[()]
+        except (ValueError, OverflowError):
+            return np.fromiter(map(or_infinite, numbers), float, x.size).reshape(x.shape)[()]
 
     return value

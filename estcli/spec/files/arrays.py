@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import json
 import math
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -21,6 +22,7 @@ from estcli.spec.suggestions import quote
 from estcli.spec.text import too_large
 
 Loaders = list[tuple[str, Callable[[], np.ndarray]]]
+_LAST_COMMA = re.compile(r",\s*[]}]\Z")
 
 
 class NamedArrays(Headers):
@@ -48,11 +50,14 @@ def as_cells(values: np.ndarray, subject: str, location: Location) -> np.ndarray
 
 
 def parse_json(text: str, file: str) -> Any:
-    """JSON with each object as a tuple of its pairs, so that a repeated key shows."""
+    """JSON with each object as a tuple of its pairs, so that a repeated key shows. Comment lines are passed over."""
     try:
-        return json.loads(text, object_pairs_hook=tuple, parse_int=float)
+        return json.loads(re.sub(r"\n *(```|//|#).*", "\n", "\n" + text)[1:], object_pairs_hook=tuple, parse_int=float)
     except json.JSONDecodeError as error:
-        message = f"{PurePath(file).name} is not valid JSON: {error.msg.lower()}, on line {error.lineno}."
+        cause = (
+            "a comma follows the last entry" if _LAST_COMMA.search(error.doc[: error.pos + 1]) else error.msg.lower()
+        )
+        message = f"{PurePath(file).name} is not valid JSON: {cause}, on line {error.lineno}."
         raise Invalid(message, Location(file, error.lineno, error.colno)) from None
     except RecursionError:
         raise Invalid(f"{PurePath(file).name} is nested too deeply.", Location(file)) from None
