@@ -46,6 +46,8 @@ class Chance(NamedTuple):
 
     @staticmethod
     def of(value: float, error: float = 0.0) -> Chance:
+        if math.isnan(value + error):
+            raise NotConverged("A probability could not be worked out.")
         return Chance(log_of(value), log_of(error + ROUNDING * value))
 
     @staticmethod
@@ -110,6 +112,10 @@ class Split(NamedTuple):
     def says_second(self, share: float = 0.0) -> Chance:
         return self.above.plus(self.at.times(share))
 
+    def widened(self, log_below: float, log_above: float) -> Split:
+        """With these added to the errors of its two sides."""
+        return self._replace(below=self.below.widened(log_below), above=self.above.widened(log_above))
+
     @staticmethod
     def of_tail(at: Chance, beyond: Chance, side: int, is_atom: bool = True) -> Split:
         """From the chances at t and above it (side 1) or below it (-1)."""
@@ -144,6 +150,26 @@ class Law(ABC):
     def log_left_out(self, t: float, side: int) -> float:
         """A bound on the mass above (1) or below (-1) t that lies deeper in a tail than the law was followed."""
         return -math.inf
+
+
+class Refined(Law):
+    """A law that a search may ask roughly, and whose final splits are found with more care."""
+
+    def __init__(self, rough: Law, split: Callable[[float], Split]) -> None:
+        self.rough, self._split = rough, split
+        self.centre, self.spread, self.resolution = rough.centre, rough.spread, rough.resolution
+
+    def split(self, t: float) -> Split:
+        return self._split(t)
+
+    def rough_split(self, t: float, tolerance: float) -> Split:
+        return self.rough.rough_split(t, tolerance) if tolerance else self.split(t)
+
+    def atom_near(self, t: float, low: float, high: float) -> float | None:
+        return self.rough.atom_near(t, low, high)
+
+    def log_left_out(self, t: float, side: int) -> float:
+        return self.rough.log_left_out(t, side)
 
 
 def atom_between(laws: Sequence[Law], t: float, low: float, high: float) -> float | None:

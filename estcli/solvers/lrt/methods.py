@@ -10,7 +10,7 @@ from estcli.formula.expr import Expr
 from estcli.formula.structure import degree
 from estcli.model.model import Model
 from estcli.solvers.lrt.decision.rules import Rule
-from estcli.solvers.lrt.exact.gaussian import gaussian_detector
+from estcli.solvers.lrt.exact.gaussian import gaussian_detector, linear_log_ratio
 from estcli.solvers.lrt.exact.independent import independent_detector
 from estcli.solvers.lrt.law import Attempts, Chance, Detector, first_answer
 from estcli.solvers.lrt.structure.draws import independent_draws
@@ -43,6 +43,8 @@ def detector_methods(models: Sequence[Model], statistic: Expr | None, seed: int)
 
 def exact_detector(models: Sequence[Model], statistic: Expr | None) -> Detector | None:
     is_alone = models[0].draw_count == 1 and not models[0].observed[0].distribution.event_shape
+    if is_alone and statistic is None:
+        statistic = linear_log_ratio(models)
     is_linear = statistic is None or degree(statistic, statistic.names) <= 1
     if is_linear and not is_alone and (detector := gaussian_detector(models, statistic)):
         return detector

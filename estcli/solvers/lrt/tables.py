@@ -50,7 +50,7 @@ class Table(Law):
         start, stop = self.places(t)
         at = np.logaddexp.reduce(self.log_masses[start:stop], initial=-np.inf)
         below, at, above = (Chance.of_log(log, self.accuracy) for log in (self._below[start], at, self._above[stop]))
-        return Split(below.widened(self.log_missing), at, above.widened(self.log_missing))
+        return Split(below, at, above).widened(self.log_missing, self.log_missing)
 
     def atom_near(self, t: float, low: float, high: float) -> float | None:
         return nearest_between(self.values, t, low, high)

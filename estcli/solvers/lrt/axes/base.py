@@ -15,6 +15,7 @@ POINTS = 20
 GAUSS_NODES, GAUSS_WEIGHTS = np.polynomial.legendre.leggauss(POINTS)
 NEGLIGIBLE = 45.0  # a piece this far below its group's peak, in log weight, is dropped
 MAX_PIECES = 400_000
+BETWEEN_POINTS = 3.0  # the log of what may lie between the points left out, over the largest of them
 BELOW, AT, ABOVE = 0, 1, 2
 
 
@@ -54,25 +55,45 @@ class Nodes(NamedTuple):
         return Nodes(self.statistic[which], self.log_density[which], self.weights[which], self.probes[which, :0])
 
 
-class LeftOut(NamedTuple):
-    """Points that lie too deep in a tail to be kept."""
+class Survey(NamedTuple):
+    """Points all over the range, and beyond the depth at which the axis stops."""
 
     law: np.ndarray
+    is_left_out: np.ndarray
+    is_last: np.ndarray  # whether doubles end just past it
     statistic: np.ndarray
     rounding: np.ndarray  # of the statistic, which far out may be all that is left of it
     log_densities: np.ndarray  # [hypothesis, point]
 
     @staticmethod
-    def of(values: np.ndarray, law: np.ndarray, is_ratio: bool) -> LeftOut:
-        """From values[curve, piece, node], and each piece's law."""
+    def of(values: np.ndarray, is_ratio: bool, *of_pieces: np.ndarray) -> Survey:
+        """From values[curve, piece, node], and the first three fields for each piece."""
         is_finite = np.isfinite(values[0])
-        law, values = np.broadcast_to(law[:, None], is_finite.shape)[is_finite], values[:, is_finite]
+        pieces, values = np.nonzero(is_finite)[0], values[:, is_finite]
         sizes = np.where(np.isfinite(values), np.abs(values), 0)
-        return LeftOut(law, values[0], 1e-13 * (sizes.max(0) if is_ratio else sizes[0]), values[1:])
+        law, is_left_out, is_last = (field[pieces] for field in of_pieces)
+        return Survey(
+            law, is_left_out, is_last, values[0], 1e-13 * (sizes.max(0) if is_ratio else sizes[0]), values[1:]
+        )
 
-    def signed(self, hypothesis: int, side: int) -> np.ndarray:
+    def signed(self, hypothesis: int, side: int, margin: float = 1.0) -> np.ndarray:
         """The least that side * statistic may be at each point, or -inf where the hypothesis rules it out."""
-        return np.where(self.log_densities[hypothesis] > -np.inf, side * self.statistic - self.rounding, -np.inf)
+        return np.where(
+            self.log_densities[hypothesis] > -np.inf, side * self.statistic - margin * self.rounding, -np.inf
+        )
+
+    def is_unbounded(self, hypothesis: int, side: int) -> bool:
+        """Whether side * statistic still rises where rounding swamps it, or where doubles end.
+
+        With a smaller margin for rounding it is seen farther out. What that adds shrinks if it tends to a limit.
+        """
+        count = int(self.law.max(initial=-1)) + 1
+
+        def greatest(margin: float, where: np.ndarray) -> np.ndarray:
+            return group_max(self.signed(hypothesis, side, margin)[where], self.law[where], count)
+
+        most, far, near, nearer = (greatest(margin, ~self.is_last) for margin in (-1, 1, 30, 900))
+        return bool(((far - near > (near - nearer) / 2) | (greatest(1, self.is_last) > most)).any())
 
 
 class Axis(ABC):
@@ -85,7 +106,7 @@ class Axis(ABC):
     depth: float  # what lies below exp(-depth) under every hypothesis is left out
     accuracy: float  # of a probability, in relative terms
     resolution: float  # the statistic's rounding, where the mass is
-    left_out: LeftOut
+    survey: Survey
 
     @abstractmethod
     def nodes(self, pieces: Pieces, hypothesis: int) -> Nodes: ...
@@ -151,13 +172,22 @@ class Axis(ABC):
         pieces, nodes = self.resolve(pieces, hypothesis)
         return group_log_sum(nodes.log_masses.ravel(), np.repeat(pieces.group, POINTS), groups)
 
+    def log_left_out(self, hypothesis: int, side: int, levels: np.ndarray) -> float:
+        """A bound on the mass that was left out, and at which side * statistic may exceed its law's level."""
+        survey = self.survey
+        is_beyond = survey.is_left_out & (survey.signed(hypothesis, side) > levels[survey.law])
+        if not is_beyond.any():
+            if not survey.is_unbounded(hypothesis, side):
+                return -np.inf
+            is_beyond = survey.is_last
+        return float((survey.log_densities[hypothesis, is_beyond] + BETWEEN_POINTS).max(initial=-self.depth))
+
     def check_totals(self) -> None:
         """Every density must total 1, or some of its mass has been missed."""
-        totals = [self.log_masses(self.pieces, h, self.count) for h in range(self.hypothesis_count)]
-        self.log_totals = np.array(totals)
-        if not np.abs(self.log_totals).max() < 2e-6:
+        miss = np.abs([self.log_masses(self.pieces, h, self.count) for h in range(self.hypothesis_count)]).max()
+        if not miss < 2e-6:
             raise NotConverged("Part of a density's mass could not be found, so the error rates can't be trusted.")
-        self.accuracy += float(np.abs(self.log_totals).max())
+        self.accuracy += float(miss)
 
 
 def overshoot_of(log_f: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ class ContinuousAxis(Axis):
 
     def __init__(self, curves: Curves, domain: Domain, count: int, depth: float, accuracy: float, is_ratio: bool):
         self.count, self.depth, self.rays = count, depth, rays_of(domain, count)
-        self.panels, self.left_out = fit_panels(curves, self.rays, count, depth, accuracy, is_ratio)
+        self.panels, self.survey = fit_panels(curves, self.rays, count, depth, accuracy, is_ratio)
         self.owner, self.hypothesis_count = self.rays.owner[self.panels.ray], self.panels.rows.shape[1] - 1
         self.statistic, self.noise = self.panels.rows[:, 0], self.panels.noise[:, 0]
         cells = np.arange(len(self.owner))

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import numpy as np
-from numpy.polynomial import legendre
 
 from estcli.errors import NotConverged
 from estcli.numerics.grouped import group_max, repeats
-from estcli.solvers.lrt.axes.base import AT, GAUSS_NODES, MAX_PIECES, POINTS, Axis, LeftOut, Nodes, Pieces
+from estcli.numerics.lobatto import Lobatto
+from estcli.solvers.lrt.axes.base import AT, MAX_PIECES, POINTS, Axis, Nodes, Pieces, Survey
 from estcli.solvers.lrt.axes.domain import Curves, Domain, read_curves
 
-LONG = 400  # from this length on, the Gauss nodes round to distinct values and the rule's weights are positive
+LONG = 400  # from this length on, the nodes round to distinct values and the rule's weights are positive
 LAST_INTEGER = 2.0**52
 NOISE = 2e-14  # of the statistic, in relative terms
-PROBE_GAIN = 100  # the rule is exact to half the degree that a Gauss rule is, so it asks for a smoother integrand
+PROBE_GAIN = 400  # the rule is exact to half the degree that a Gauss rule is, so it asks for a smoother integrand
 _OFFSETS = 2.0 ** np.arange(4, 53)
-# Twice the first, third and fifth derivatives of each Legendre polynomial at 1, for the Euler-Maclaurin formula.
-_SLOPES = [legendre.legder(np.eye(POINTS), order).sum(0) * (1 + (-1) ** np.arange(POINTS)) for order in (1, 3, 5)]
+_RULE = Lobatto(POINTS, checked=2)
 
 
 class DiscreteAxis(Axis):
@@ -30,7 +29,7 @@ class DiscreteAxis(Axis):
             self.table = np.sort(np.broadcast_to(self.table, (count, self.table.shape[1])))
             cell, place = np.nonzero(np.diff(self.table, prepend=-np.inf) > 0)
             pieces = Pieces(cell, 1.0 * place, 1.0 * place, cell)
-            self.left_out = LeftOut.of(np.empty((3, 0, 1)), cell[:0], is_ratio)
+            self.survey = Survey.of(np.empty((3, 0, 1)), is_ratio, cell, cell < 0, cell < 0)
         else:
             pieces = self._first_blocks(domain)
         self.floor = self._measured_noise(pieces)
@@ -48,11 +47,11 @@ class DiscreteAxis(Axis):
         knots = np.sort(np.clip(np.concatenate([knots, first, stop], 1), first, stop))
         cell, place = np.nonzero(np.diff(knots) > 0)
         blocks = Pieces(cell, knots[cell, place], knots[cell, place + 1] - 1, cell)
-        values = self._read(blocks.cell, self._places_and_ends(blocks))
+        values = self._read(blocks.cell, _places(blocks))
         weight = values[1:].max(0)
         top = weight.max(1)
         is_kept = (top > -self.depth) | (top > weight[:, [0, -1]].max(1))
-        self.left_out = LeftOut.of(values[:, ~is_kept], blocks.cell[~is_kept], self.is_ratio)
+        self.survey = Survey.of(values, self.is_ratio, blocks.cell, ~is_kept, np.zeros_like(is_kept))
         blocks = blocks.take(is_kept)
         return self.divide(blocks, np.ones(len(blocks.cell), int))
 
@@ -62,7 +61,7 @@ class DiscreteAxis(Axis):
         if not runs.cell.size:
             return 0.0
         nodes = self.nodes(runs, 0)
-        tails = np.abs(nodes.probes @ nodes.statistic[..., None]).sum((1, 2)) / PROBE_GAIN
+        tails = np.abs(nodes.probes @ nodes.statistic[..., None]).sum((1, 2)) * 4 / PROBE_GAIN
         top = nodes.log_density.max(1)
         is_rounding = (tails < 1e-8) & (tails < 1e-9 * np.ptp(nodes.statistic, 1))
         return 4 * float(tails[is_rounding & (top > top.max() - 2000)].max(initial=0))
@@ -72,7 +71,7 @@ class DiscreteAxis(Axis):
         while pieces.cell.size:
             if pieces.cell.size > MAX_PIECES:
                 raise NotConverged("The statistic is too irregular to follow over so many values.")
-            values = self._read(pieces.cell, self._places_and_ends(pieces))
+            values = self._read(pieces.cell, _places(pieces))
             self.hypothesis_count, noise = len(values) - 1, self._noise(values)
             steps, is_possible = np.diff(values[0]), values[1:].max(0) > -np.inf
             turns = (steps > 2 * noise[:, 1:]).any(1) & (steps < -2 * noise[:, 1:]).any(1)
@@ -100,21 +99,13 @@ class DiscreteAxis(Axis):
         sizes = np.where(np.isfinite(values), np.abs(values), 0)
         return self.floor + self.noise * (sizes.max(0) + 10 if self.is_ratio else sizes[0])
 
-    def _places(self, pieces: Pieces) -> tuple[np.ndarray, np.ndarray]:
-        length = (pieces.high - pieces.low + 1)[:, None]
-        offsets = np.where(length > POINTS, _gauss_offsets(length), np.arange(POINTS))
-        return pieces.low[:, None] + np.minimum(offsets, length - 1), length
-
-    def _places_and_ends(self, pieces: Pieces) -> np.ndarray:
-        return np.concatenate([pieces.low[:, None], self._places(pieces)[0], pieces.high[:, None]], 1)
-
     def nodes(self, pieces: Pieces, hypothesis: int) -> Nodes:
-        places, length = self._places(pieces)
-        values = self._read(pieces.cell, places)
-        weights, probes = 1.0 * (np.arange(POINTS) < length), np.zeros((len(places), 2, POINTS))
-        if (is_long := length[:, 0] > POINTS).any():
-            lengths, kinds = np.unique(length[is_long, 0], return_inverse=True)
-            weights[is_long], probes[is_long] = (own[kinds] for own in _long_rules(lengths[:, None]))
+        values, steps = self._read(pieces.cell, _places(pieces)), pieces.high - pieces.low
+        weights, probes = 1.0 * (np.arange(POINTS) <= steps[:, None]), np.zeros((len(steps), 2, POINTS))
+        if (is_long := steps >= POINTS).any():
+            rows = _RULE.on_lattices(steps[is_long])[1].transpose(2, 0, 1)
+            weights[is_long], probes[is_long] = steps[is_long, None] * rows[:, 0], PROBE_GAIN * rows[:, 1:]
+            weights[np.ix_(is_long, [0, -1])] += 0.5  # the trapezoid sum halves its ends
         return Nodes(values[0], values[1 + hypothesis], weights, probes)
 
     def divide(self, pieces: Pieces, parts: np.ndarray) -> Pieces:
@@ -154,14 +145,9 @@ class DiscreteAxis(Axis):
         return pieces.high - pieces.low < POINTS
 
 
-def _gauss_offsets(length: np.ndarray) -> np.ndarray:
-    return np.floor(length * (1 + GAUSS_NODES) / 2)
-
-
-def _long_rules(length: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For runs of these lengths: the weights that sum the polynomial through their nodes, and its probes."""
-    spacing = 2 / length
-    to_legendre = np.linalg.inv(legendre.legvander((_gauss_offsets(length) + 0.5) * spacing - 1, POINTS - 1))
-    higher = 7 / 5760 * _SLOPES[1] - spacing**2 * 31 / 967680 * _SLOPES[2]
-    sums = 2 / spacing * np.eye(POINTS)[0] + spacing * (-_SLOPES[0] / 24 + spacing**2 * higher)
-    return (sums[:, None] @ to_legendre)[:, 0], PROBE_GAIN * to_legendre[:, -2:]
+def _places(pieces: Pieces) -> np.ndarray:
+    """The nodes of each run, which include its ends."""
+    steps = (pieces.high - pieces.low)[:, None]
+    return pieces.low[:, None] + np.where(
+        steps < POINTS, np.minimum(np.arange(POINTS), steps), np.rint(_RULE.shares * steps)
+    )

@@ -14,14 +14,14 @@ from estcli.errors import NotConverged
 from estcli.numerics import chebyshev
 from estcli.numerics.grouped import group_max, repeats
 from estcli.numerics.precision import EPSILON
-from estcli.solvers.lrt.axes.base import LeftOut
+from estcli.solvers.lrt.axes.base import Survey
 from estcli.solvers.lrt.axes.domain import Curves, Domain, read_curves
 
 FARTHEST = 1e150  # its square is still a double
 VAST = 1e40  # a logarithm this large is as good as infinite, and soon overflows
 COARSE = 1 / 64  # a panel on which doubles lie this far apart is divided no further
 MAX_PANELS = 50_000
-_EDGES = np.array([-np.inf, -40, -18, -8, -4, -2, 0, 2, 4, 6, 8, 11, 16, 32, 64, 128, np.inf])
+_EDGES = np.array([-np.inf, -40, -18, -8, -4, -2, 0, 2, 4, 6, 8, 11, 16, 32, 64, 128, 340, np.inf])
 _INNER_EDGES = np.array([-1e5, -800, -40])
 
 
@@ -81,9 +81,9 @@ class _Trials(NamedTuple):
 
 def fit_panels(
     curves: Curves, rays: Rays, count: int, depth: float, accuracy: float, is_ratio: bool
-) -> tuple[Panels, LeftOut]:
+) -> tuple[Panels, Survey]:
     """Divide panels until each curve's last coefficients are down to its rounding, or the densities below `depth`."""
-    trials, done, left_out, spent, unit = _first_trials(rays), [], [], 0, None
+    trials, done, surveyed, spent, unit = _first_trials(rays), [], [], 0, None
     while (ray := trials.ray).size:
         if (spent := spent + ray.size) > MAX_PANELS + 400 * count:
             raise NotConverged("The densities or the statistic are too irregular to follow.")
@@ -94,7 +94,8 @@ def fit_panels(
         sizes = _sizes(values, x, unit[rays.owner[ray]], is_ratio)
         fit = _fit(trials, values, sizes, _grain(trials, rays), unit[rays.owner[ray]], accuracy)
         weight = values[:, 1:].max(1)
-        is_too_deep = (weight.max(1) < -depth) & (weight[:, [0, -1]].max(1) >= weight.max(1))
+        is_last = (trials.low >= _EDGES[-2]) & (rays.farthest[ray] == FARTHEST)
+        is_too_deep = is_last | (weight.max(1) < -depth) & (weight[:, [0, -1]].max(1) >= weight.max(1))
         # Rounding is relative to a panel's largest value, which must not dwarf those where the mass is.
         is_steep = (sizes[:, 1:] > 30 * (np.abs(values[:, 1:].max(2)) + np.abs(x[:, :1]) + 10)).any(1)
         is_fitted = fit.is_close & ~is_steep
@@ -105,12 +106,12 @@ def fit_panels(
         noise = 4 * fit.misfit + (8 * EPSILON + accuracy) * sizes
         is_final = (is_fitted | is_level) & ~is_too_deep
         done.append([field[is_final] for field in (ray, trials.middle, trials.half * rays.side[ray], fit.rows, noise)])
-        left_out.append((rays.owner[ray[is_too_deep]], values[is_too_deep]))
+        surveyed.append([field[is_final | is_too_deep] for field in (values, rays.owner[ray], is_too_deep, is_last)])
         trials = trials.divided(np.where(is_final | is_too_deep, 0, np.where(fit.is_slow, 8, 2)), fit.misfit)
     panels = Panels(*map(np.concatenate, zip(*done, strict=True)))
     order = np.lexsort((panels.middle * rays.side[panels.ray], panels.ray))
-    law, values = map(np.concatenate, zip(*left_out, strict=True))
-    return Panels(*(field[order] for field in panels)), LeftOut.of(values.swapaxes(0, 1), law, is_ratio)
+    values, *of_panels = map(np.concatenate, zip(*surveyed, strict=True))
+    return Panels(*(field[order] for field in panels)), Survey.of(values.swapaxes(0, 1), is_ratio, *of_panels)
 
 
 class _Fit(NamedTuple):

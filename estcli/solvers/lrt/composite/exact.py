@@ -18,7 +18,7 @@ from estcli.inference.target import support_box
 from estcli.method import Method
 from estcli.model.model import Model
 from estcli.solvers.lrt.axes.base import Axis, Pieces
-from estcli.solvers.lrt.axes.choice import build_axis
+from estcli.solvers.lrt.axes.depth import build_axis
 from estcli.solvers.lrt.axes.domain import Domain
 from estcli.solvers.lrt.composite.scorer import RESOLUTION, Scorer
 from estcli.solvers.lrt.composite.scores import Score, log_ratios

@@ -14,12 +14,11 @@ from estcli.errors import NotConverged
 from estcli.formula.program import Program
 from estcli.inference.maxima import Point
 from estcli.model.model import Model
-from estcli.solvers.lrt.composite.scorer import Scorer
+from estcli.solvers.lrt.composite.scorer import RESOLUTION, Scorer
 from estcli.solvers.lrt.composite.scores import log_ratios
 from estcli.solvers.lrt.observed import log_density_of
 
 PLAIN_SHARE = 1 / 6  # of the draws, that come from H0 at the least
-LEAST_SHARE = 0.004  # a centre that earns less is dropped
 CENTRES = 48  # fits kept for each level of interest
 OUTLIERS = 2  # and those kept for lying far from them
 CLIMB_DRAWS, CLIMB_SHARE, MOST_CLIMBS = 1500, 0.05, 40
@@ -30,9 +29,9 @@ class Drawn(NamedTuple):
     log_ratios: np.ndarray
     log_weights: np.ndarray  # [law, draw], each with a true mean of 1
 
-    @property
-    def is_usable(self) -> np.ndarray:
-        return np.asarray(np.isfinite(self.log_ratios) & np.isfinite(self.log_weights[0]))
+    def reaches(self, level: float) -> np.ndarray:
+        """Which draws have a finite log ratio of at least this, and are possible under H0."""
+        return np.asarray(np.isfinite(self.log_ratios + self.log_weights[0]) & (self.log_ratios >= level - RESOLUTION))
 
     def joined(self, other: Drawn) -> Drawn:
         return Drawn(*(np.concatenate(pair, -1) for pair in zip(self, other, strict=True)))
@@ -60,7 +59,7 @@ class Mixture:
         self._shares = np.empty(0)  # of the centres. H0 has the rest
 
     def draw(self, count: int) -> Drawn:
-        copies = (count * self._shares).astype(int)
+        copies = np.ceil(count * self._shares).astype(int)
         plain = count - int(copies.sum())
         data = self.null.simulate(self.rng, plain)
         log_weights, keys = np.zeros(count), None
@@ -87,11 +86,11 @@ class Mixture:
         reach = -np.inf
         for _ in range(MOST_CLIMBS if self.alternative.unknowns else 0):
             drawn = self.draw(CLIMB_DRAWS)
-            if not (ratios := np.sort(drawn.log_ratios[drawn.is_usable])).size:
+            if not (ratios := np.sort(drawn.log_ratios[drawn.reaches(-np.inf)])).size:
                 break
             before, reach, wanted = reach, np.quantile(ratios, 1 - CLIMB_SHARE), levels(drawn)
             for i, level in enumerate(wanted):
-                if i not in found and level <= (reach if reach > before else ratios[-REACHED:][0]):
+                if i not in found and level - RESOLUTION <= (reach if reach > before else ratios[-REACHED:][0]):
                     found[i] = self._resampled(level, level)
             self._centre_on([self._resampled(reach, max(wanted))])
             if all(i in found or np.isinf(level) for i, level in enumerate(wanted)):
@@ -102,28 +101,20 @@ class Mixture:
     def tune(self, goals: Mapping[float, float]) -> None:
         """Share the draws out so that few reach the goals, which map each level to its tail's relative error.
 
-        A tail's variance is convex in the shares, and is estimated from the last draws. Scaling each share by the root
-        of its marginal gain leads to the least.
+        Only the centres that are the likeliest source of some draw in a tail are kept.
         """
-        if not self._centres:
-            return
-        drawn, shares = self._last, np.append(1 - self._shares.sum(), self._shares)
-        tails = []
+        drawn, tails = self._last, []
         for level, goal in goals.items():
-            if (is_in := drawn.is_usable & (drawn.log_ratios >= level)).sum() >= REACHED:
-                log_weights = drawn.log_weights[0, is_in]
-                weights = np.exp(log_weights - np.logaddexp.reduce(log_weights))
-                tails.append(((weights / goal) ** 2, np.exp(self._log_parts[is_in])))
-        for _ in range(40 if tails else 0):
-            gains = np.zeros(len(shares))
-            for squares, parts in tails:
-                densities = parts @ shares
-                gains += np.sum(squares / densities) * ((squares / densities**2) @ parts)
-            shares *= np.sqrt(gains / (shares @ gains))
-            shares[0] = max(shares[0], PLAIN_SHARE)
-            shares /= shares.sum()
-        is_kept = shares[1:] >= min(LEAST_SHARE, shares[1:].max())
-        self._centres, self._shares = {name: own[is_kept] for name, own in self._centres.items()}, shares[1:][is_kept]
+            if not self._centres or (is_in := drawn.reaches(level)).sum() < REACHED:
+                return
+            log_weights = drawn.log_weights[0, is_in]
+            weights = np.exp(log_weights - np.logaddexp.reduce(log_weights))
+            tails.append(((weights / goal) ** 2, np.exp(self._log_parts[is_in])))
+        shares = _best_shares(np.append(PLAIN_SHARE, self._shares), tails)
+        kept = np.unique(np.concatenate([(parts * shares)[:, 1:].argmax(1) for _, parts in tails]))
+        columns = np.append(0, kept + 1)
+        self._shares = _best_shares(shares[columns], [(squares, parts[:, columns]) for squares, parts in tails])[1:]
+        self._centres = {name: own[kept] for name, own in self._centres.items()}
 
     def _centre_on(self, parts: Sequence[Point]) -> None:
         self._centres = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
@@ -135,13 +126,29 @@ class Mixture:
 
         The tail may have a lesser mode, as in a two-sided test. Outlying fits climb it on their own, up to the goal.
         """
-        ratios, is_usable = self._last.log_ratios, self._last.is_usable
-        log_weights = np.where(is_usable & (ratios >= level), self._last.log_weights[0], -np.inf)
+        drawn = self._last
+        log_weights = np.where(drawn.reaches(level), drawn.log_weights[0], -np.inf)
         weights = np.exp(log_weights - log_weights.max())
         rows = self.rng.choice(len(weights), CENTRES, p=weights / weights.sum())
         points = np.hstack([own.reshape(len(weights), -1) for own in self._fits.values()])
-        rows = _with_outliers(points, rows, is_usable & (level / 4 <= ratios) & (ratios <= goal + 1))
+        rows = _with_outliers(points, rows, drawn.reaches(level / 4) & ~drawn.reaches(goal + 1))
         return {name: own[rows] for name, own in self._fits.items()}
+
+
+def _best_shares(shares: np.ndarray, tails: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """A tail's second moment is the sum of squares / (parts @ shares) over its draws, which is convex in the shares.
+
+    Scaling each share by the root of its marginal gain lessens the sum of the moments' squares.
+    """
+    for _ in range(20):
+        gains = np.zeros(len(shares))
+        for squares, parts in tails:
+            densities = parts @ shares
+            gains += np.sum(squares / densities) * ((squares / densities**2) @ parts)
+        shares = shares * np.sqrt(gains / (shares @ gains))
+        shares[0] = max(shares[0], PLAIN_SHARE)
+        shares /= shares.sum()
+    return shares
 
 
 def _with_outliers(points: np.ndarray, rows: np.ndarray, is_candidate: np.ndarray) -> np.ndarray:

@@ -23,6 +23,7 @@ WORK_TO_START = 3e8
 CHEAP, COSTLY = 6e4, 3e5  # the work on each data set with which a simulation reaches its accuracy, and gets some way
 WORK_IF_COSTLY, WORK_FOR_ALL = 1e9, 3e9  # on such a simulation, and to score every outcome
 SMALL, MOST_NUMBERS = 100, 1000  # in one data set. Large samples aren't worth a costly simulation
+CHECKED = 1000  # a mistake that they miss is in too few draws to show beside the sampling error
 BATCH_NUMBERS = 4_000_000
 
 
@@ -59,18 +60,16 @@ class Scorer:
     def _once_for_each(self, table: np.ndarray, keys: np.ndarray | None) -> tuple[np.ndarray, Point]:
         """Discrete data are scored in full, since ties need every digit, and so only once for each kind.
 
-        Data with the same sufficient statistics have the same ratios and fits, and the same key. Two of each key are
-        scored, which shows whether the converse holds.
+        Data with the same sufficient statistics have the same ratios, fits and key. The converse nearly always holds
+        too, unless a support moves with the unknowns. So one of each key is scored, and a sample checks the others.
         """
         if keys is not None:
             firsts, kinds = distinct_rows({"key": np.round(keys, 10)}, len(keys))
-            lasts = np.zeros_like(firsts)
-            lasts[kinds] = np.arange(len(kinds))
-            rows, places = np.unique(np.append(firsts, lasts), return_inverse=True)
-            logs, points = self._scored(Score.each, self.layout.split(table[rows]))
-            of_firsts, of_lasts = log_ratios(*logs)[places].reshape(2, -1)
-            if np.allclose(of_firsts, of_lasts, rtol=0, atol=RESOLUTION):
-                return logs[:, places[kinds]], {name: own[places[kinds]] for name, own in points.items()}
+            checked = np.linspace(0, len(keys) - 1, CHECKED, dtype=int)
+            logs, points = self._scored(Score.each, self.layout.split(table[np.append(firsts, checked)]))
+            ratios = log_ratios(*logs)
+            if np.allclose(ratios[kinds[checked]], ratios[len(firsts) :], rtol=0, atol=RESOLUTION):
+                return logs[:, kinds], {name: own[kinds] for name, own in points.items()}
         table, places = np.unique(table, axis=0, return_inverse=True)
         logs, points = self._scored(Score.each, self.layout.split(table))
         return logs[:, places], {name: own[places] for name, own in points.items()}

@@ -181,7 +181,7 @@ def _split_at(law: Law, cut: Cut) -> Split:
         moved = law.split(cut.t + cut.error)
         here, there = (above, moved.above) if above.log < below.log else (moved.below, below.plus(at))
         log_doubt = float(np.logaddexp(log_doubt, here.minus(there).log))
-    return Split(below.widened(log_doubt), at, above.widened(log_doubt), is_atom)
+    return Split(below, at, above, is_atom).widened(log_doubt, log_doubt)
 
 
 def _put_randomised(fields: Fields, null: Split, alternative: Split | None, share: float) -> None:

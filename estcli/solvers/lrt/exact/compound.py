@@ -9,19 +9,20 @@ from functools import cache
 import numpy as np
 
 from estcli.errors import NotConverged
-from estcli.formula.arithmetic import divide, log1p, square
+from estcli.formula.arithmetic import divide
 from estcli.formula.arrays import order_statistic
+from estcli.formula.derivatives import derivative
 from estcli.formula.expr import Expr, fresh_variable
 from estcli.formula.program import Program
 from estcli.formula.structure import rewrite
+from estcli.line.signs import find_signs
+from estcli.line.span import Span
 from estcli.model.model import Model
 from estcli.solvers.lrt.axes.base import ABOVE, AT, BELOW
-from estcli.solvers.lrt.axes.choice import build_axis
-from estcli.solvers.lrt.axes.domain import Domain
-from estcli.solvers.lrt.exact.greatest import greatest_detector
+from estcli.solvers.lrt.exact.independent import greatest_detector
 from estcli.solvers.lrt.law import ROUNDING, Chance, Detector, Law, Split, nearest_between
 from estcli.solvers.lrt.sampling.detector import pilot_law
-from estcli.solvers.lrt.structure.draws import affine_zeros
+from estcli.solvers.lrt.structure.draws import entries_of
 
 
 def compound_detector(
@@ -32,12 +33,14 @@ def compound_detector(
         found, v = detector_of(core), fresh_variable()
         if found is None:
             return None
-        outer = _Outer(_with(statistic, core, v), v, found.null)
+        (g,) = rewrite([statistic], lambda node: v if node is core else node)
+        is_positive = all(law.split(0.0).says_first().log == -math.inf for law in found.laws)
+        outer = _Function(g, Span(v, 0.0 if is_positive else -math.inf, math.inf))
         laws = [_FunctionLaw(outer, law) for law in found.laws]
-        return Detector(found.method, laws, area=found.area if outer.rises else None)
+        return Detector(found.method, laws, area=found.area if outer.rises() else None)
     if core.args and (terms := core.args[0]).size > 1:
         if core.op is order_statistic(terms, -1).op:
-            return greatest_detector(models, _unflattened(terms))
+            return greatest_detector(entries_of(models, _unflattened(terms)))
         if core.op is order_statistic(terms, 0).op:
             return detector_of(-order_statistic(-_unflattened(terms), -1))
     if core.op is not divide or not _is_never_negative(models, core.args[1]):
@@ -56,10 +59,6 @@ def _core_of(x: Expr) -> Expr:
 
 def _unflattened(x: Expr) -> Expr:
     return x.args[0] if x.op is not None and x.op.name == "reshape" else x
-
-
-def _with(x: Expr, old: Expr, new: Expr) -> Expr:
-    return rewrite([x], lambda node: new if node is old else node)[0]
 
 
 def _is_never_negative(models: Sequence[Model], x: Expr) -> bool:
@@ -90,30 +89,28 @@ class _QuotientLaw(Law):
         return detector.laws[self.hypothesis].rough_split(0.0, tolerance)
 
 
-class _Outer:
-    """A function g, laid on an axis so that the stretches where it passes a level can be read off."""
+class _Function:
+    """g, of the variable that has this span. Where it is undefined, it passes no level."""
 
-    def __init__(self, g: Expr, v: Expr, inner: Law) -> None:
-        # Any density that reaches far will do to weigh the axis: this is Cauchy's.
-        program = Program(g, -log1p(square((v - inner.centre) / inner.spread)) - math.log(math.pi * inner.spread))
-        self.value = lambda x: np.nan_to_num(program({v.name: x})[0], nan=-np.inf, posinf=np.inf, neginf=-np.inf)
-        domain = Domain(anchors=[inner.centre, *affine_zeros([g], v, {})])
-        self.axis = build_axis(lambda x, _: program({v.name: x}), domain, 1, [60.0], is_ratio=False)
-        lowest = inner.split(0.0).says_first().log == -math.inf  # the inner statistic is always positive
-        pieces = self.axis.pieces.take(~(lowest & (self.axis.positions(self.axis.pieces)[:, 0] < 0)))
-        self.rises = not (np.diff(self.axis.ends(pieces)) < -self.axis.resolution).any()
-        self.rises &= not self.axis.is_atom(pieces).any()
+    def __init__(self, g: Expr, span: Span) -> None:
+        self.g, self.span, self.program = g, span, Program(g)
+        self.low, self.high = self.program.bounds({span.x.name: span.low}, {span.x.name: span.high})[0][:2]
+        self.stretches = cache(self._stretches)
 
-    def stretches(self, t: float) -> tuple[np.ndarray, np.ndarray]:
+    def value(self, x: np.ndarray) -> np.ndarray:
+        return np.fmax(self.program({self.span.x.name: x})[0], -np.inf)
+
+    def rises(self) -> bool:
+        return bool((find_signs(derivative(self.g, self.span.x), self.span, {}).sign == 1).all())
+
+    def _stretches(self, t: float) -> tuple[np.ndarray, np.ndarray]:
         """The points at which g changes sides of t, and its side between them."""
-        pieces = self.axis.cut(self.axis.pieces, np.array([t]))
-        pieces = pieces.take((pieces.group != AT) | self.axis.is_atom(pieces))
-        ends, changes = self.axis.positions(pieces), np.flatnonzero(np.diff(pieces.group))
-        return (ends[changes, 1] + ends[changes + 1, 0]) / 2, pieces.group[np.append(changes, -1)]
+        signs = find_signs(self.g - float(np.clip(t, -1e308, 1e308)), self.span, {})
+        return signs.low[1:], AT + np.nan_to_num(signs.sign, nan=-1).astype(int)
 
 
 class _FunctionLaw(Law):
-    def __init__(self, outer: _Outer, inner: Law) -> None:
+    def __init__(self, outer: _Function, inner: Law) -> None:
         self.outer, self.inner = outer, inner
         values = outer.value(inner.centre + inner.spread * np.array([0, -0.5, 0.5, 1]))
         values = np.append(values[np.isfinite(values)], [] if np.isfinite(values).any() else [0.0])
@@ -132,7 +129,10 @@ class _FunctionLaw(Law):
         for value, split in zip(self.outer.value(points), splits[1:], strict=False):
             side = AT if not split.is_atom or abs(value - t) <= self.resolution else ABOVE if value > t else BELOW
             parts[side] = parts[side].plus(split.at)
-        return Split(parts[BELOW], parts[AT], parts[ABOVE], AT in sides or any(split.is_atom for split in splits[1:-1]))
+        is_atom = AT in sides or any(split.is_atom for split in splits[1:-1])
+        # A stretch that is narrower than rounding is not found, though g's range shows that there may be one.
+        is_missed = self.outer.low < t and BELOW not in sides, t < self.outer.high and ABOVE not in sides
+        return Split(parts[BELOW], parts[AT], parts[ABOVE], is_atom).widened(*np.log(ROUNDING * np.array(is_missed)))
 
     def _snapped(self, point: float) -> float:
         slack = 1e-11 * (abs(point) + self.inner.spread)

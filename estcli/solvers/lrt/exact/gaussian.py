@@ -10,21 +10,22 @@ import numpy as np
 
 from estcli.formula.arrays import concatenate
 from estcli.formula.derivatives import gradient
-from estcli.formula.expr import Expr, constant
+from estcli.formula.expr import Expr, constant, reshape
 from estcli.formula.program import Program, evaluate
 from estcli.formula.special.normal import log_Phi
 from estcli.formula.structure import degree
 from estcli.inference.space import Layout
 from estcli.method import Method
 from estcli.model.model import Model
+from estcli.numerics.thinning import thinned
 from estcli.solvers.lrt.law import ROUNDING, Chance, Detector, Law, Split
 from estcli.solvers.lrt.structure.normal_form import Block, normal_blocks
 from estcli.solvers.lrt.sums.detector import sum_detector
 from estcli.solvers.lrt.sums.quadratic import Quadratic
 from estcli.solvers.lrt.sums.terms import Terms
-from estcli.solvers.lrt.sums.thinned import thinned_laws
 from estcli.solvers.lrt.tables import Table, tables_detector
 
+CLOSE = 0.01  # in sd
 MOST_TERMS = 3000  # more distinct terms than this are thinned
 CONSTANT = Method("closed form: the statistic is constant", "The statistic doesn't depend on the data.")
 LINEAR = Method("closed form: the statistic is normal", "The data are normal and the statistic is linear in them.")
@@ -77,6 +78,14 @@ def gaussian_detector(models: Sequence[Model], statistic: Expr | None) -> Detect
     return detector._replace(method=QUADRATIC)
 
 
+def linear_log_ratio(models: Sequence[Model]) -> Expr | None:
+    """For one number in the same normal noise, with means so close that a difference of squares would lose it."""
+    if not (blocks := normal_blocks(models)) or (form := _log_ratio(*blocks)).a.any() or not 0 < abs(form.b) < CLOSE:
+        return None
+    y, null = reshape(models[0].observed[0].symbol, ()), blocks[0][0]
+    return (y - null.mean.item()) * (form.b.item() / null.root.item()) + form.offset
+
+
 def _log_ratio(own: Sequence[Block], other: Sequence[Block]) -> Form:
     """log(other / own), under own. In the right axes own is standard normal, and the other is normal(d, sd=s)."""
     parts = []
@@ -125,9 +134,9 @@ def _terms(form: Form, cells: int) -> Terms:
     if len(a) <= MOST_TERMS:
         return Quadratic(a, b2, counts, form.offset)
     # The transform is linear in b^2, so the terms' two parts are thinned apart, each along a alone.
-    rows, shares = thinned_laws([a], counts, 4 * cells)
+    rows, shares = thinned(a[:, None], counts, 4 * cells)
     loud = np.flatnonzero(b2 > 0)
-    extra, masses = thinned_laws([a[loud]], (counts * b2)[loud], 4 * cells) if loud.size else (loud, np.zeros(0))
+    extra, masses = thinned(a[loud, None], (counts * b2)[loud], 4 * cells) if loud.size else (loud, np.zeros(0))
     slight = np.full(len(extra), 1e-30)  # a count too small to add a square of its own
     return Quadratic(
         np.append(a[rows], a[loud[extra]]),

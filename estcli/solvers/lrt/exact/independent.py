@@ -1,4 +1,4 @@
-"""Detectors for independent draws: one number on its own axis, or several as a sum."""
+"""Detectors for independent draws: one number on its own axis, or the sum or the greatest of several."""
 
 from __future__ import annotations
 
@@ -7,19 +7,20 @@ from functools import partial
 
 import numpy as np
 
-from estcli.solvers.lrt.axes.choice import build_axis
+from estcli.method import Method
+from estcli.numerics.thinning import thinned
+from estcli.solvers.lrt.axes.depth import build_axis, with_depth
 from estcli.solvers.lrt.axes.domain import read_curves
-from estcli.solvers.lrt.exact.depth import FALLBACKS, with_depth
-from estcli.solvers.lrt.exact.one_number import one_number_detector
+from estcli.solvers.lrt.exact.one_number import axis_laws, one_number_detector
 from estcli.solvers.lrt.law import Detector
 from estcli.solvers.lrt.structure.draws import Draws
 from estcli.solvers.lrt.sums.detector import sum_detector
 from estcli.solvers.lrt.sums.terms import AxisTerms, Terms
-from estcli.solvers.lrt.sums.thinned import thinned_laws
 
-DEPTHS = (2000.0, *FALLBACKS)
+DEPTHS = (2000.0, 700.0, 60.0)  # the last two serve where a density underflows or a statistic has endless jumps
 ONE_NUMBER_DEPTH = 1e12  # so that the region holds far-off stretches too
 MOST_LAWS = 160  # more distinct laws than this are thinned
+GREATEST = Method("exact law of the greatest term", "The terms are independent, so their chances multiply.")
 
 
 def independent_detector(found: Sequence[Draws], is_ratio: bool, is_alone: bool) -> Detector:
@@ -28,6 +29,18 @@ def independent_detector(found: Sequence[Draws], is_ratio: bool, is_alone: bool)
         return _one_number(found[0], is_ratio, is_alone)
     is_thinned = any(len(draws.counts) > MOST_LAWS for draws in found)
     return with_depth(lambda depths: sum_detector(partial(_terms, found, is_ratio, depths), is_thinned), DEPTHS)
+
+
+def greatest_detector(draws: Draws | None) -> Detector | None:
+    """For the greatest of the terms, as in a search over range cells."""
+    if draws is None or len(draws.counts) > 4 * MOST_LAWS:
+        return None
+
+    def build(depths: Sequence[float]) -> Detector:
+        axis = build_axis(draws.curves(), draws.domain, len(draws.counts), depths, is_ratio=False)
+        return Detector(GREATEST, axis_laws(axis, draws.counts))
+
+    return with_depth(build, DEPTHS[1:])
 
 
 def _one_number(draws: Draws, is_ratio: bool, is_alone: bool) -> Detector:
@@ -49,7 +62,8 @@ def _terms(found: Sequence[Draws], is_ratio: bool, depths: Sequence[float], cell
         origin = None
         if len(draws.counts) > MOST_LAWS:
             origin = _possible_sum(draws)
-            draws = draws.take(*thinned_laws(list(draws.columns.values()), draws.counts, cells))
+            parameters = np.hstack([column.reshape(len(draws.counts), -1) for column in draws.columns.values()])
+            draws = draws.take(*thinned(parameters, draws.counts, cells))
         axis = build_axis(draws.curves(), draws.domain, len(draws.counts), depths, is_ratio=is_ratio)
         for hypothesis, own in enumerate(each):
             own.append(AxisTerms(axis, hypothesis, draws.counts, origin))

@@ -9,12 +9,11 @@ from functools import cache
 import numpy as np
 
 from estcli.method import Method
-from estcli.solvers.lrt.axes.base import AT, Axis, Pieces
-from estcli.solvers.lrt.axes.choice import build_axis
+from estcli.solvers.lrt.axes.base import ABOVE, AT, BELOW, Axis, Pieces
+from estcli.solvers.lrt.axes.depth import build_axis, with_depth
 from estcli.solvers.lrt.axes.domain import Domain
-from estcli.solvers.lrt.exact.depth import with_depth
 from estcli.solvers.lrt.exact.regions import region_of
-from estcli.solvers.lrt.law import Chance, Detector, Law, Split, log_of, nearest_between
+from estcli.solvers.lrt.law import Chance, Detector, Law, Region, Split, log_of, nearest_between
 from estcli.solvers.lrt.sums.law import area_of
 from estcli.solvers.lrt.sums.terms import AxisTerms
 from estcli.solvers.lrt.tables import Table, area_between
@@ -24,34 +23,49 @@ REASON = "One number is observed, so the region is found from roots and its prob
 
 
 class AxisLaw(Law):
-    def __init__(self, axis: Axis, hypothesis: int, cut: Callable[[float], Pieces]) -> None:
-        self.axis, self.hypothesis, self.cut, self.resolution = axis, hypothesis, cut, axis.resolution
+    """The greatest of `counts[i]` draws of each of the axis's statistics. It is below t where every one of them is."""
+
+    def __init__(self, axis: Axis, hypothesis: int, counts: np.ndarray, cut: Callable[[float], Pieces]) -> None:
+        self.axis, self.hypothesis, self.counts, self.cut = axis, hypothesis, counts, cut
         nodes = axis.resolve(axis.pieces, hypothesis)[1]
-        pilot_law = Table(nodes.statistic.ravel(), nodes.log_masses.ravel() - math.log(axis.count), 0.0)
-        self.centre, self.spread = pilot_law.centre, max(pilot_law.spread, 1e3 * self.resolution)
-        self._splits: dict[float, Split] = {}
+        pilot = Table(nodes.statistic.ravel(), nodes.log_masses.ravel() - math.log(axis.count), 0.0)
+        self.centre, self.spread = pilot.centre, max(pilot.spread, 1e3 * axis.resolution)
+        self.resolution = axis.resolution
 
     def split(self, t: float) -> Split:
-        if t not in self._splits:
-            pieces = self.cut(t)
-            logs = self.axis.log_masses(pieces, self.hypothesis, 3) - self.axis.log_totals[self.hypothesis, 0]
-            below, at, above = (Chance.of_log(log, self.axis.accuracy + 2e-14 * abs(log)) for log in logs)
-            self._splits[t] = Split(below, at, above, self.has_atom_in(pieces))
-        return self._splits[t]
+        axis, pieces = self.axis, self.cut(t)
+        groups = 3 * axis.owner[pieces.cell] + pieces.group
+        logs = axis.log_masses(pieces._replace(group=groups), self.hypothesis, 3 * axis.count).reshape(-1, 3)
+        log_none, log_some = self._none_and_some(logs[:, ABOVE], np.logaddexp(logs[:, BELOW], logs[:, AT]))
+        log_none_at, log_some_at = self._none_and_some(logs[:, AT], logs[:, BELOW])
+        accuracy = axis.accuracy * (1 + min(self.counts.sum() - 1, -log_none))
+        logs = np.array([log_none + log_none_at, log_none + log_some_at, log_some])
+        below, at, above = (Chance.of_log(log, accuracy + 2e-14 * abs(log)) for log in logs)
+        return Split(below, at, above, bool(axis.is_atom(pieces.take(pieces.group == AT)).any()))
+
+    def _none_and_some(self, log_part: np.ndarray, log_rest: np.ndarray) -> tuple[float, float]:
+        """The log chances that none of the terms is in a part, and that some are, given the part or the rest."""
+        log_odds = np.where(log_part > -np.inf, log_part - log_rest, -np.inf)
+        log_none = -float(self.counts @ np.logaddexp(0, log_odds))
+        log_expected = float(np.logaddexp.reduce(np.log(self.counts) + log_odds))
+        return log_none, log_expected if log_expected < -40 else log_of(-math.expm1(log_none))
 
     def log_left_out(self, t: float, side: int) -> float:
-        is_beyond = (self.axis.left_out.signed(self.hypothesis, side) > side * t).any()
-        return -self.axis.depth if is_beyond else -math.inf
-
-    def has_atom_in(self, cut: Pieces) -> bool:
-        return bool(self.axis.is_atom(cut.take(cut.group == AT)).any())
+        if math.isinf(t):
+            return -math.inf
+        levels = np.full(self.axis.count, side * t)
+        return self.axis.log_left_out(self.hypothesis, side, levels) + math.log(self.counts.sum())
 
     def atom_near(self, t: float, low: float, high: float) -> float | None:
-        pieces = self.axis.pieces
-        if not self.axis.is_atom(pieces).any():
+        if not self.axis.is_atom(self.axis.pieces).any():
             return None
         pieces = self.cut(t)
         return nearest_between(np.unique(self.axis.ends(pieces.take(self.axis.is_atom(pieces)))), t, low, high)
+
+
+def axis_laws(axis: Axis, counts: np.ndarray) -> list[AxisLaw]:
+    cut = cache(lambda t: axis.cut(axis.pieces, np.full(axis.count, t)))
+    return [AxisLaw(axis, h, counts, cut) for h in range(axis.hypothesis_count)]
 
 
 def one_number_detector(
@@ -68,27 +82,22 @@ def one_number_detector(
     Curves that are less than exact are taken to be costly.
     """
     read = _remembered(curves) if accuracy and domain.is_discrete else curves
+    method = Method(f"exact {'sums' if domain.is_discrete else 'integrals'} over the region", REASON)
 
     def build(depths: Sequence[float]) -> Detector:
-        return _detector(name, domain, build_axis(lambda y, _: read(y), domain, 1, depths, accuracy, is_ratio))
+        axis = build_axis(lambda y, _: read(y), domain, 1, depths, accuracy, is_ratio)
+        laws = axis_laws(axis, np.ones(1))
+
+        def area() -> Chance:
+            listed = _listed_area(axis) if domain.is_discrete else None
+            return listed or area_of(*([AxisTerms(axis, h, np.ones(1))] for h in range(2)))
+
+        def region(t: float, share: float) -> Region:
+            return region_of(name, domain, axis, laws[0].cut(t), share)
+
+        return Detector(method, laws, area if len(laws) == 2 else None, region)
 
     return with_depth(build, depths)
-
-
-def _detector(name: str, domain: Domain, axis: Axis) -> Detector:
-    cut = cache(lambda t: axis.cut(axis.pieces, np.array([t])))
-    laws = [AxisLaw(axis, h, cut) for h in range(axis.hypothesis_count)]
-
-    def area() -> Chance:
-        listed = _listed_area(axis) if domain.is_discrete else None
-        return listed or area_of(*([AxisTerms(axis, h, np.ones(1))] for h in range(2)))
-
-    return Detector(
-        Method(f"exact {'sums' if domain.is_discrete else 'integrals'} over the region", REASON),
-        laws,
-        area=area if len(laws) == 2 else None,
-        region=lambda t, share: region_of(name, domain, axis, cut(t), share),
-    )
 
 
 def _remembered(curves: Callable[[np.ndarray], Sequence[np.ndarray]]) -> Callable[[np.ndarray], Sequence[np.ndarray]]:

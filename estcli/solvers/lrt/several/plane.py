@@ -13,13 +13,13 @@ import numpy as np
 from estcli.errors import NotConverged
 from estcli.formula.program import Program
 from estcli.model.model import Model
+from estcli.numerics.adaptive import Integrator
 from estcli.solvers.lrt.decision.rules import Rule
 from estcli.solvers.lrt.several.decision import OVER_REGIONS, Confusion, best, decide, log_scores, log_weights_of
 from estcli.solvers.lrt.several.numbers import Number, numbers_of, numbers_of_points
 
 MOST_WORK = 2.5e8  # evaluations of a density
 TOLERANCE = 3e-8
-_NODES = -np.cos(np.linspace(0, np.pi, 13))
 
 
 def plane_confusion(models: Sequence[Model], rule: Rule, points: np.ndarray | None) -> Confusion | None:
@@ -39,7 +39,7 @@ def plane_confusion(models: Sequence[Model], rule: Rule, points: np.ndarray | No
         matrix = lines.confusions(numbers[0].grid).sum(0)
         error = 1e-9 * matrix
     else:
-        matrix, error = _integral(lines, numbers[0].grid)
+        matrix, error = lines.integral(numbers[0].grid)
     missing = np.abs(matrix.sum(1, keepdims=True) - 1)
     if missing.max() > 2e-6:
         raise NotConverged("Part of a density's mass could not be found.")
@@ -97,6 +97,19 @@ class _Lines:
         """[line, true, said]: the density of the first number at each u, times the chance of each decision there."""
         step = max(1, 1_000_000 // (len(self.last.grid) * self.count))
         return np.concatenate([self._confusions(u[start : start + step]) for start in range(0, len(u), step)])
+
+    def integral(self, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of the confusions across the first number's grid, with every entry accurate in relative terms."""
+
+        def entries(u: np.ndarray) -> np.ndarray:
+            return self.confusions(u).reshape(len(u), -1)
+
+        integrator = Integrator(entries, lambda total: TOLERANCE * total + 1e-290, is_discrete=False)
+        found = integrator.total(np.append(grid[:-1:8], grid[-1]), grid[0], grid[-1])
+        matrix, error = np.reshape(found, (2, self.count, self.count))
+        if (error > 30 * TOLERANCE * matrix + 1e-280).any():
+            raise NotConverged("The decision regions take too much work to trace.")
+        return matrix, error + 1e-9 * matrix
 
     def _confusions(self, u: np.ndarray) -> np.ndarray:
         grid, said = self._scanned(u)
@@ -158,32 +171,3 @@ class _Lines:
                 (line, low, middle, first, said, finest), (line, middle, high, said, last, finest), strict=True
             )
             line, low, high, first, last, finest = (np.append(a[said != first], b[said != last]) for a, b in halves)
-
-
-def _integral(lines: _Lines, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Clenshaw-Curtis panels, halved until every entry is accurate in relative terms.
-
-    Their ends are nodes, so no jump hides in a gap.
-    """
-    fine, coarse = _weights(_NODES), np.zeros(len(_NODES))
-    coarse[::2] = _weights(_NODES[::2])
-    edges = np.append(grid[:-1:8], grid[-1])
-    low, high = edges[:-1], edges[1:]
-    total = error = np.zeros((lines.count, lines.count))
-    for level in range(50):
-        half = (high - low)[:, None] / 2
-        nodes = low[:, None] + half * (1 + _NODES * (1 - 1e-11))
-        values = lines.confusions(nodes.ravel()).reshape(*nodes.shape, -1)
-        parts = (half * (fine @ values)).reshape(len(low), *total.shape)
-        doubts = np.abs(half * ((fine - coarse) @ values)).reshape(parts.shape)
-        is_final = (doubts <= TOLERANCE * (total + parts.sum(0)) + 1e-290).all((1, 2)) | (level == 49)
-        total, error = total + parts[is_final].sum(0), error + doubts[is_final].sum(0)
-        if is_final.all():
-            break
-        middle = (low + high)[~is_final] / 2
-        low, high = np.append(low[~is_final], middle), np.append(middle, high[~is_final])
-    return total, 4 * error + 1e-9 * total
-
-
-def _weights(nodes: np.ndarray) -> np.ndarray:
-    return np.linalg.solve(np.polynomial.legendre.legvander(nodes, len(nodes) - 1).T, 2 * np.eye(len(nodes))[0])

@@ -100,7 +100,7 @@ def _scalars(ys: Sequence[Variable], parts: Mapping[Expr, np.ndarray], counts: n
     columns = {name: column[used] for own in lifted for name, column in own.columns.items()}
     firsts, kinds = distinct_rows(columns, len(used))
     columns = {name: column[firsts] for name, column in columns.items()}
-    domain = _domain(ys, support, used[firsts], affine_zeros(outputs, draw, columns))
+    domain = _domain(ys, support, used[firsts], _affine_zeros(outputs, draw, columns))
     return Draws(ys[0].name, outputs, draw, columns, domain, np.bincount(kinds, counts[used]))
 
 
@@ -144,7 +144,7 @@ def _domain(ys: Sequence[Variable], support: Support, rows: np.ndarray, zeros: S
     )
 
 
-def affine_zeros(outputs: Sequence[Expr], draw: Expr, columns: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+def _affine_zeros(outputs: Sequence[Expr], draw: Expr, columns: Mapping[str, np.ndarray]) -> list[np.ndarray]:
     """Where an expression that is affine in the draw, and at whose zero a curve may kink, jump or peak, is 0."""
     marks = [
         mark

@@ -16,6 +16,7 @@ from estcli.solvers.lrt.sums.terms import Terms, spread_of
 ENOUGH = 5e-7  # a relative error past which another way is tried
 WORST = 1e-3  # and one past which there is no result
 SLIGHT = 1e-6  # unless the absolute error is below this, which sampling would not better
+NONE_CLIPPED = 1e-30  # a chance of a clipped term so small that the same tail would only be found again
 REACHES = (16, 400)  # at which heavy tails are clipped, in units of the threshold's distance
 
 
@@ -105,9 +106,11 @@ class SumLaw(Law):
     def _with_clipping(self, t: float, side: int, reach: float, tolerance: float) -> Split | None:
         """A term that is far enough out settles the matter alone, unless another is about as far the other way."""
         law, nearer = self._clipped_at(reach), self._clipped_at(reach / 2)
+        if not any(self._is_heavy.values()) and self.log_finite - law.log_finite < NONE_CLIPPED:
+            return None
         found = law._from_side(t, side, tolerance)
         log_doubt = float(np.logaddexp(law.log_plus + nearer.log_minus, law.log_minus + nearer.log_plus))
-        return found and found._replace(below=found.below.widened(log_doubt), above=found.above.widened(log_doubt))
+        return found and found.widened(log_doubt, log_doubt)
 
     def _with_infinities(self, t: float, finite: Split) -> Split:
         below, at, above = (chance.times_exp(self.log_finite) for chance in finite[:3])

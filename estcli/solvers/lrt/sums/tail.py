@@ -15,6 +15,7 @@ from estcli.solvers.lrt.sums.saddle import eased, saddle_point
 from estcli.solvers.lrt.sums.terms import Terms, spread_of
 from estcli.solvers.lrt.sums.tilted import Points, Tilted, TiltedPoints, TiltedSum
 
+CLEAR = 16  # times the rounding: a distance that it leaves clear
 MOST_LISTED = 1_200_000
 MOST_FREQUENCIES = 1 << 18
 
@@ -34,18 +35,26 @@ class Tail:
     def _log_at_high(self) -> float:
         return sum(own.log_at_highest() for own in self.terms)
 
+    @cached_property
+    def _log_left_out(self) -> float:
+        return float(np.logaddexp.reduce([own.log_left_out() for own in self.terms]))
+
     def log_left_out(self, t: float) -> float:
-        overreach = sum(own.overreach() for own in self.terms)
-        if not (overreach > 0 and t < self.high + overreach):
-            return -math.inf
-        # All that was left out is one bound, and Chernoff's on it at any tilt in use is another.
-        bounds = [own.tilted.log_bound(own.window.tilt, t) + own.tilted.log_left_out() for own in self._saddles[-2:]]
-        return min([float(np.logaddexp.reduce([own.log_left_out for own in self.terms])), *bounds])
+        """All that was left out is one bound, and Chernoff's on it at any tilt in use is another."""
+        saddles = self._saddles[-2:] if t < self.high else []
+        bounds = [own.tilted.log_bound(own.window.tilt, t) + own.tilted.log_left_out() for own in saddles]
+        return min([self._log_left_out, *bounds])
 
     def chances(self, t: float, tolerance: float = 0.0) -> tuple[Chance, Chance]:
+        if t > self.high + self.resolution:
+            return Chance(), Chance()
         if t >= self.high - self.resolution:
-            log_at = self._log_at_high if t <= self.high + self.resolution else -math.inf
-            return Chance.of_log(log_at, self.accuracy), Chance()
+            if self._log_at_high > -math.inf:
+                return Chance.of_log(self._log_at_high, self.accuracy), Chance()
+            # Rounding hides how much lies between t and the greatest value, but it is less than a little before.
+            t = self.high - CLEAR * self.resolution
+            saddle = self._saddle(t)
+            return Chance(), Chance(log_error=saddle.tilted.log_bound(saddle.window.tilt, t))
         saddle = self._saddle(t)
         log_bound = saddle.tilted.log_bound(saddle.window.tilt, t)
         if log_bound < log_of(self.slack) - 15:
@@ -60,7 +69,7 @@ class Tail:
 
     def atoms_near(self, t: float) -> np.ndarray:
         if t >= self.high - self.resolution:
-            return np.array([self.high] if self.chances(self.high)[0].log > -math.inf else [])
+            return np.array([self.high] if self._log_at_high > -math.inf else [])
         atoms = self._saddle(t).methods[0][0].atoms_near(t)
         return atoms[atoms <= self.high + self.resolution]
 
@@ -76,7 +85,8 @@ class Tail:
         tilt, tilted = saddle_point(self.terms, t, math.copysign(distance, t - self.centre) / spread, spread)
         width = min(math.sqrt(tilted.variance + tilt**-2), max(spread, distance))
         count, most = sum(own.count for own in self.terms), MOST_FREQUENCIES // (8 if self.slack else 1)
-        window = Window(tilt, t - 0.7 * width, t + 0.7 * width, width, self.resolution + ROUNDING * abs(t), count, most)
+        reach = max(0.7 * width, min(2 * width, (self.high - t) / 2))  # of the thresholds that this tilt will serve
+        window = Window(tilt, t - reach, t + reach, width, self.resolution + ROUNDING * abs(t), count, most)
         return eased(self.terms, tilted, window)
 
 

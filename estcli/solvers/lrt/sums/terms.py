@@ -11,20 +11,18 @@ import numpy as np
 
 from estcli.errors import NotConverged
 from estcli.numerics.grouped import group_log_sum, group_max
-from estcli.solvers.lrt.axes.base import ABOVE, AT, BELOW, MAX_PIECES, POINTS, Axis, Nodes, Pieces
+from estcli.solvers.lrt.axes.base import ABOVE, AT, BELOW, BETWEEN_POINTS, MAX_PIECES, POINTS, Axis, Nodes, Pieces
 from estcli.solvers.lrt.sums.tilted import Points, Tilted, TiltedPoints
 
 MOST_PHASE = 24.0  # that a 20-point Gauss rule integrates to full precision
-BETWEEN_POINTS = 3.0  # the log of what may lie between the points left out, over the largest of them
 
 
 class Terms(ABC):
-    """Some terms of a sum. All but the first four fields are of their total, given that it is finite."""
+    """Some terms of a sum. All but the first three fields are of their total, given that it is finite."""
 
     log_finite: float = 0.0  # the chance that every term is finite
     log_plus: float = -math.inf  # the expected numbers of terms that are +inf and -inf
     log_minus: float = -math.inf
-    log_left_out: float = -math.inf  # a bound on the expected number that lie too deep in a tail to be kept
     has_atoms: bool = False
     centre: float
     spread: float
@@ -39,9 +37,9 @@ class Terms(ABC):
     def log_at_highest(self) -> float:
         return -math.inf
 
-    def overreach(self) -> float:
-        """How far past `highest` the values that were left out would take the total."""
-        return 0.0
+    def log_left_out(self) -> float:
+        """A bound on the expected number of terms that lie too deep in the upper tail to be kept."""
+        return -math.inf
 
     @abstractmethod
     def tilted(self, tilt: float) -> Tilted | None:
@@ -80,7 +78,6 @@ class AxisTerms(Terms):
         self.axis, self.hypothesis, self.counts, self.sign, self.limits = axis, hypothesis, counts, sign, limits
         self.count, self.origin = float(counts.sum()), origin
         self.resolution, self.accuracy = self.count * axis.resolution, 8 * math.sqrt(self.count) * axis.accuracy
-        self.log_left_out = math.log(self.count) - axis.depth
         pieces, sides = self._within_limits()
         logs = axis.log_masses(pieces._replace(group=3 * pieces.group + sides), hypothesis, 3 * axis.count)
         logs = logs.reshape(-1, 3)
@@ -130,10 +127,9 @@ class AxisTerms(Terms):
     def highest(self) -> float:
         return float(self.counts @ self._highest)
 
-    def overreach(self) -> float:
-        left_out = self.axis.left_out
-        excess = group_max(left_out.signed(self.hypothesis, self.sign), left_out.law, self.axis.count) - self._highest
-        return float(self.counts @ np.where(excess > self.axis.resolution, excess, 0))
+    def log_left_out(self) -> float:
+        levels = self._highest + self.axis.resolution
+        return math.log(self.count) + self.axis.log_left_out(self.hypothesis, self.sign, levels)
 
     def log_at_highest(self) -> float:
         axis = self.axis
@@ -188,10 +184,10 @@ class _TiltedAxis(TiltedPoints):
         raise NotConverged("The statistic's terms spread too widely to be summed exactly.")
 
     def log_left_out(self) -> float:
-        terms, left_out = self.terms, self.axis.left_out
-        offsets = left_out.signed(terms.hypothesis, terms.sign) - self.means[left_out.law]
-        logs = left_out.log_densities[terms.hypothesis] + self.tilt * offsets - self.log_scales[left_out.law]
-        return math.log(terms.count) + float(logs.max(initial=-np.inf)) + BETWEEN_POINTS
+        terms, survey = self.terms, self.axis.survey
+        offsets = survey.signed(terms.hypothesis, terms.sign) - self.means[survey.law]
+        logs = survey.log_densities[terms.hypothesis] + self.tilt * offsets - self.log_scales[survey.law]
+        return math.log(terms.count) + float(logs[survey.is_left_out].max(initial=-np.inf)) + BETWEEN_POINTS
 
     def origin(self, bases: np.ndarray) -> float:
         return super().origin(bases) if self.terms.origin is None else self.terms.sign * self.terms.origin
