@@ -86,6 +86,15 @@ def test_a_fault_in_a_table_costs_that_one_page(cli, write_spec, first, monkeypa
         ["--find", "y=1:2"],
         ["--shard", "3/2"],
         ["--set", "q=1"],
+        ["--set", "y"],
+        ["--set", "y=3 +"],
+        ["--set", "y=1", "--sweep", "y=1,2"],
+        ["--sweep", "y=1:2:0.5"],
+        ["--sweep", "y=1,,2"],
+        ["--find", "y=2:1", "--until", "x=0.5"],
+        ["--find", "y=1:inf", "--until", "x=0.5"],
+        ["--tolerance", "0"],
+        ["--timeout", "-1"],
     ],
 )
 def test_a_wrong_call_is_json_too(cli, write_spec, first, arguments):

@@ -42,6 +42,8 @@ def saved(save, *arrays, **named):
         CLEAN.replace("hours", " HOURS "),
         CLEAN.replace("A,", "#1,").replace("B,", "#2,").replace("C,", "#3,"),
         CLEAN.replace("A,", "#N/A,"),
+        CLEAN.replace("C,", "Max,"),
+        CLEAN.replace("C,", "SD,") + "Total,1320.25",
         CLEAN.replace("A,", '"one, two\nthree",'),
         CLEAN.replace("A,", '5" disk,'),
         CLEAN.replace("A,", "a;b,").replace("B,", "c;d,").replace("C,", "e;f,"),
@@ -107,6 +109,8 @@ def test_no_row_is_skipped_silently(contents, note):
         (CLEAN.replace("A", '"A').replace("B", 'B"'), 2, "quote"),
         (CLEAN.replace("B", '"B'), 3, "quote"),
         (CLEAN + "Mean,440\n", 5, "summary"),
+        (CLEAN + "\nMean,440\nSD,12\nn,3\n", 6, "summary"),
+        (CLEAN.replace("C,", "Lab Total,217.25\nC,") + "Grand Total,1320.25\n", 4, "`Lab Total`"),
         ("a hours b\n1 2 3\n4 5\n6 7 8\n", 3, "write NA"),
     ],
 )

@@ -85,21 +85,25 @@ def _sample(text: str, has_comments: bool) -> tuple[list[str], list[tuple[int, s
 def _reading(rows: list[Record], comments: list[tuple[int, str]], separator: str, file: str) -> tuple[Merit, Layout]:
     body = rows[len(rows) // 2 :]  # clear of any title rows
     width = Counter(len(row.cells) for row in reversed(body)).most_common(1)[0][0]
-    fitting = [row for row in rows if len(row.cells) == width]
     columns = [[row.cells[k] for row in body if len(row.cells) == width] for k in range(width)]
     counts = [sum(bool(marks(cell)) for cell in column) for column in columns]
     numeric = [k for k, column in enumerate(columns) if counts[k] and counts[k] >= sum(map(is_text, column))]
     headers = _headers(rows, numeric) or _commented_headers(comments, separator, file, width)
-    # Under the wrong separator, one column with decimal commas has a lone word above two columns of digits.
-    words = [row for row in rows[: len(rows) // 2 + 1] if not any(map(marks, row.cells))] if numeric else []
     fits = bool(headers) and _is_as_wide(headers[0], width, separator, numeric)
-    fits = fits and not (words and words[-1].line > headers[0].line and len(words[-1].cells) == 1 < width)
+    if fits and numeric and width > 1:
+        fits = not _has_lone_word(rows[: len(rows) // 2 + 1], below=headers[0].line)
     mark = shown_mark(cell for k in numeric for cell in columns[k])
     numbers = sum(counts[k] for k in numeric)
-    separated = len(fitting) if width > 1 and separator not in SPACES else 0
+    separated = sum(len(row.cells) == width for row in rows) if width > 1 and separator not in SPACES else 0
     merit = Merit(fits and numbers > 0, numbers, fits, separated, width == 1)
     # Between commas, a lone "1,5" is more likely a list than a sign of decimal commas.
     return merit, Layout(separator, None if mark == separator else mark, headers=headers, numeric=numeric)
+
+
+def _has_lone_word(rows: list[Record], below: int) -> bool:
+    """Under the wrong separator, one column with decimal commas has a lone word above two columns of digits."""
+    words = [row for row in rows if row.line > below and not any(map(marks, row.cells))]
+    return bool(words) and len(words[-1].cells) == 1
 
 
 def _headers(rows: list[Record], numeric: list[int]) -> list[Record]:

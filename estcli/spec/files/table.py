@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 from os.path import basename
-from typing import NamedTuple
 
 import numpy as np
 
 from estcli.errors import Invalid, Location
+from estcli.spec.files import summaries
 from estcli.spec.files.body import Body
 from estcli.spec.files.cells import PADDING, marks
 from estcli.spec.files.columns import Column, Decimal, Headers, Selection, rows_note
@@ -20,14 +19,6 @@ from estcli.spec.files.records import Record, cell_column, is_blank, is_comment,
 from estcli.spec.suggestions import quote
 
 _UNIT = re.compile(r"[(\[].*[)\]]|-|[%°].?|[kMGmµμnpcd]?([smghlLAVWKJNΩ]|Hz|Pa|dBm?|mol)(/\w+)?|min|hours|days|units?")
-_SUMMARY = re.compile(r"(grand |sub)?totals?|sum|summe|gesamt|mean|average")
-_TAIL = 10_000  # characters at the end, in which rows of totals are looked for
-
-
-class Summary(NamedTuple):
-    offset: int
-    word: str
-    opening: str  # its line, up to the separator after its name
 
 
 class TextTable:
@@ -59,7 +50,7 @@ class TextTable:
         titles = [number for number, line in above if not is_blank(line)]
         units = self._units_below(header)
         start = self._offset((units[0] if units else header.last_line) + 1)
-        totals = sorted(self._totals_after(start))
+        totals = summaries.totals(self.text, start, self._cells, self.file)
         body = Body(self.text, self.file, self.layout, len(header.cells), start, min(totals, default=None))
         cells, rows = body.read(positions, as_text)
         if not len(rows):
@@ -73,16 +64,13 @@ class TextTable:
             "comment {}": sorted(body.comments),
             "{} of units": units,
             "empty {}": sorted(body.empty),
-            "{} of totals": [self._line(offset) for offset in totals],
+            "{} of totals": [1 + self.text.count("\n", 0, offset) for offset in totals],
         }
         notes = (rows_note("Skipped", kind, self.file, where) for kind, where in skipped.items() if where)
         return Selection(columns, tuple(notes))
 
     def _offset(self, line: int) -> int:
         return sum(len(own) + 1 for own in islice(lines(self.text), line - 1))
-
-    def _line(self, offset: int) -> int:
-        return 1 + self.text.count("\n", 0, offset)
 
     def _line_text(self, line: int) -> str:
         return next(islice(lines(self.text), line - 1, None), "")
@@ -101,28 +89,3 @@ class TextTable:
         is_rule = not "".join(cells).strip(" -=:+") and any(cell.startswith("--") for cell in cells)
         has_unit = any(_UNIT.fullmatch(cells[k]) for k in self.layout.numeric if k < len(cells))
         return [header.last_line + 1] if is_rule or (has_unit and not any(map(marks, cells))) else []
-
-    def _summaries_after(self, start: int) -> Iterator[Summary]:
-        """The rows at the end that are named like a summary, from the last upward."""
-        offset = len(self.text) + 1
-        for line in reversed(self.text[max(start - 1, len(self.text) - _TAIL) :].split("\n")[1:]):
-            offset -= len(line) + 1
-            if cells := list(filter(None, self._cells(line))):
-                word = cells[0].rstrip(":").lower()
-                if not (_SUMMARY.fullmatch(word) and any(map(marks, cells))):
-                    return
-                yield Summary(offset, word, opening=line[: line.find(cells[0]) + len(cells[0]) + 1])
-
-    def _totals_after(self, start: int) -> Iterator[int]:
-        """The offsets of the last rows that are named Total. One named Average may be data, so the user has to say."""
-        summaries = list(self._summaries_after(start))
-        for offset, word, opening in summaries:
-            if self.text.find("\n" + opening, start - 1, summaries[-1].offset) >= 0:
-                return  # a name that the data use too is a label
-            if word in ("mean", "average"):
-                raise Invalid(
-                    f"Line {self._line(offset)} of {self.name} is named {quote(word)}, like a summary of the rows "
-                    "above it. Delete it, or if it is data, move it up or rename it.",
-                    Location(self.file, self._line(offset)),
-                )
-            yield offset
