@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -68,8 +68,8 @@ class Binomial(WithTails):
     def stein_kernel(self, y: Expr) -> Expr:
         return y * complement(self.p)
 
-    def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
-        return rng.binomial(as_count(own.n), own.p, size)
+    def sample(self, rng: np.random.Generator, size: Shape, **own: Array) -> Array:
+        return rng.binomial(as_count(own["n"]), own["p"], size)
 
 
 class Bernoulli(Binomial):
@@ -91,8 +91,8 @@ class Bernoulli(Binomial):
     def log_above(self, y: Expr) -> Expr:
         return log_of(self.p)
 
-    def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
-        return rng.random(size) < own.p
+    def sample(self, rng: np.random.Generator, size: Shape, **own: Array) -> Array:
+        return rng.random(size) < own["p"]
 
 
 class Poisson(WithTails):
@@ -117,8 +117,8 @@ class Poisson(WithTails):
     def stein_kernel(self, y: Expr) -> Expr:
         return y
 
-    def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
-        return draw_poisson(rng, own.rate, size)
+    def sample(self, rng: np.random.Generator, size: Shape, **own: Array) -> Array:
+        return draw_poisson(rng, own["rate"], size)
 
 
 class Hypergeometric(Family):
@@ -155,14 +155,14 @@ class Hypergeometric(Family):
         mean = self.draws * self.successes / maximum(whole, 1)
         return mean, mean * (whole - self.successes) * (whole - self.draws) / maximum(whole * (whole - 1), 1)
 
-    def draw(self, rng: np.random.Generator, values: Any, count: int, shape: Shape) -> Array:
+    def draw(self, rng: np.random.Generator, values: Mapping[str, Array], count: int, shape: Shape) -> Array:
         if np.nanmax(aligned([self.population], values, shape)[0]) >= 1e9:  # NumPy's limit
             return self.quantile(rng.random((count, *shape)), values, shape)
         return super().draw(rng, values, count, shape)
 
-    def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
-        failures = own.population - own.successes
-        return rng.hypergeometric(as_count(own.successes), as_count(failures), as_count(own.draws), size)
+    def sample(self, rng: np.random.Generator, size: Shape, **own: Array) -> Array:
+        failures = own["population"] - own["successes"]
+        return rng.hypergeometric(as_count(own["successes"]), as_count(failures), as_count(own["draws"]), size)
 
 
 class BetaBinomial(Family):
@@ -192,5 +192,5 @@ class BetaBinomial(Family):
         mean = self.n * self.a / (self.a + self.b)
         return mean, self.n * self.a * self.b * (weight + self.n) / (square(weight) * (weight + 1))
 
-    def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
-        return rng.binomial(as_count(own.n), rng.beta(own.a, own.b, size))
+    def sample(self, rng: np.random.Generator, size: Shape, **own: Array) -> Array:
+        return rng.binomial(as_count(own["n"]), rng.beta(own["a"], own["b"], size))

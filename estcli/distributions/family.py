@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from types import SimpleNamespace
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -101,9 +100,9 @@ class Family(Distribution):
     def variance(self) -> Expr:
         return own[1] if self.is_proper and (own := self.moments()) else super().variance()
 
-    def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
-        """Draws of that size. `own` has each parameter's legal values as an attribute."""
-        return getattr(rng, self.numpy_sampler)(*vars(own).values(), size=size)
+    def sample(self, rng: np.random.Generator, size: Shape, **own: Array) -> Array:
+        """Draws of that size. `own` holds legal values of each parameter, in order."""
+        return getattr(rng, self.numpy_sampler)(*own.values(), size=size)
 
     def draw(self, rng: np.random.Generator, values: Mapping[str, Array], count: int, shape: Shape) -> Array:
         if not self.is_proper:
@@ -117,8 +116,7 @@ class Family(Distribution):
             # NumPy refuses a whole call for one illegal entry, so a legal one stands in for those.
             is_legal = np.broadcast_to(is_legal, size)
             arrays = [np.where(is_legal, x, np.broadcast_to(x, size).flat[is_legal.argmax()]) for x in arrays]
-        own = SimpleNamespace(**dict(zip(self.parameters, arrays, strict=True)))
-        return np.where(is_legal, self.sample(rng, own, size), np.nan)
+        return np.where(is_legal, self.sample(rng, size, **dict(zip(self.parameters, arrays, strict=True))), np.nan)
 
 
 class WithTails(Family):
@@ -207,9 +205,9 @@ class LocationScale(WithTails):
     def standard_moments(self) -> tuple[Operand, Operand]:
         """The mean and the variance."""
 
-    def standard_sample(self, rng: np.random.Generator, size: Shape, *shapes: Array) -> Array:
+    def standard_sample(self, rng: np.random.Generator, size: Shape, **own: Array) -> Array:
         """Given the values of its parameters other than `loc` and `scale`."""
-        return getattr(rng, self.numpy_sampler)(*shapes, size=size)
+        return getattr(rng, self.numpy_sampler)(*own.values(), size=size)
 
     def standardized(self, y: Expr) -> Expr:
         gap = y if self.loc is ZERO else y - self.loc
@@ -228,10 +226,9 @@ class LocationScale(WithTails):
         mean, variance = self.standard_moments
         return filled(self.loc + self.scale * mean, self.shape), filled(squared(self.scale) * variance, self.shape)
 
-    def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
-        shapes = dict(vars(own))
-        loc, scale = shapes.pop("loc", self.loc.value), shapes.pop("scale", self.scale.value)
-        return loc + scale * self.standard_sample(rng, size, *shapes.values())
+    def sample(self, rng: np.random.Generator, size: Shape, **own: Array) -> Array:
+        loc, scale = own.pop("loc", self.loc.value), own.pop("scale", self.scale.value)
+        return loc + scale * self.standard_sample(rng, size, **own)
 
     def location_scale(self) -> tuple[Expr, Expr, Distribution]:
         arguments = dict(self.arguments)

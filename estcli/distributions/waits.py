@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from estcli.distributions.counts import draw_poisson, log_odds
@@ -56,9 +54,9 @@ class NegativeBinomial(WithTails):
     def stein_kernel(self, y: Expr) -> Expr:
         return (y - self.least) / self.p
 
-    def sample(self, rng: np.random.Generator, own: Any, size: Shape) -> Array:
-        successes = getattr(own, "successes", 1.0)
-        failures = draw_poisson(rng, rng.standard_gamma(successes, size) * (1 - own.p) / own.p, size)
+    def sample(self, rng: np.random.Generator, size: Shape, **own: Array) -> Array:
+        successes = own.get("successes", 1.0)
+        failures = draw_poisson(rng, rng.standard_gamma(successes, size) * (1 - own["p"]) / own["p"], size)
         return failures + successes * self.counts_successes
 
 
