@@ -77,13 +77,16 @@ def estcli() -> None:
     """
 
 
-def _add(name: str, summary: str, example: str, options: list[click.Parameter]) -> None:
+def _add(name: str, summary: str, options: list[click.Parameter], example: str, arguments: str = "") -> None:
+    """`example` is one of the bundled ones, so that the help's lines work as they stand."""
+
     def callback(**given: Any) -> None:
         from estcli.cli.execute import execute
 
         click.get_current_context().exit(execute(name, given))
 
-    text = f"{summary}\n\nEach SPEC is a file, or a folder of them.\n\n\b\nExample:\n  estcli {name} {example}"
+    calls = f"  estcli new {example}\n  estcli {name} {example}.yaml {arguments}".rstrip()
+    text = f"{summary}\n\nEach SPEC is a file, or a folder of them.\n\n\b\nExample:\n{calls}"
     parameters = [*flags.SPECS, *options, *flags.SAMPLING, *flags.BATCHES]
     estcli.add_command(click.Command(name, callback=callback, params=parameters, help=text, short_help=summary))
 
@@ -91,19 +94,15 @@ def _add(name: str, summary: str, example: str, options: list[click.Parameter]) 
 _ESTIMATING = [*flags.CHANGES, *flags.INTERVALS, *flags.PICTURES]
 _TESTING = [*flags.CHANGES, *flags.INTERVALS, *flags.TESTS, *flags.PICTURES]
 
-_add("map", "The most probable value of the unknowns.", "first-success.yaml --set y=5", _ESTIMATING)
-_add("ml", "The maximum-likelihood fit, with standard errors.", "life.yaml --data today.csv --level 0.9", _ESTIMATING)
-_add("mmse", "The posterior mean, and the posterior around it.", "first-success.yaml --sweep y=1:10:10", _ESTIMATING)
-_add("lmmse", "The best linear estimator.", "two-sensors.yaml --format json", _ESTIMATING)
-_add(
-    "lrt",
-    "The likelihood-ratio test, with its error rates.",
-    "radar.yaml --alpha 1e-6 --find n=1:500 --integer --until power=0.9",
-    _TESTING,
-)
-_add("risk", "Each estimator's mean square error, bias and variance.", "uniform.yaml --sweep n=2,5,20", _ESTIMATING)
-_add("solve", "Every estimator and test that applies, side by side.", "first-success.yaml", _TESTING)
-_add("check", "Compare each spec's results with its expect block.", "specs --junit report.xml", flags.CHECKS)
+_add("map", "The most probable value of the unknowns.", _ESTIMATING, "first-success", "--set y=5")
+_add("ml", "The maximum-likelihood fit, with standard errors.", _ESTIMATING, "bearing-lives", "--level 0.9")
+_add("mmse", "The posterior mean, and the posterior around it.", _ESTIMATING, "first-success", "--sweep y=1:10:10")
+_add("lmmse", "The best linear estimator.", _ESTIMATING, "two-sensors-from-moments", "--format json")
+_FINDING = "--find n=1:500 --integer --until power=0.9"
+_add("lrt", "The likelihood-ratio test, with its error rates.", _TESTING, "pulses-needed", _FINDING)
+_add("risk", "Each estimator's mean square error, bias and variance.", _ESTIMATING, "risk-over-the-prior")
+_add("solve", "Every estimator and test that applies, side by side.", _TESTING, "first-success")
+_add("check", "Compare each spec's results with its expect block.", flags.CHECKS, "first-success", "--junit report.xml")
 
 for _command in (guide.new, guide.distributions, guide.schema, guide.completion):
     estcli.add_command(_command)

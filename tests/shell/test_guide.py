@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -8,8 +9,12 @@ from estcli.spec.reader import read_spec
 
 
 @pytest.mark.parametrize("command", ["", *estcli.commands])
-def test_each_help_has_an_example(cli, command):
-    assert f"estcli {command}" in cli(*command.split(), "--help").stdout.partition("Example:")[2]
+def test_each_help_has_an_example_that_works(cli, command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    example = cli(*command.split(), "--help").stdout.partition("Example:")[2].partition("\n\n")[0]
+    assert f"estcli {command}" in example
+    for call in re.findall(r"estcli ([^>)\n]+)", example):
+        assert cli(*call.split()).exit_code == 0, call
 
 
 def test_version_schema_and_completion(cli):
