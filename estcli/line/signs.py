@@ -11,7 +11,7 @@ from estcli.line.forms.curve import Curve, make_curve
 from estcli.line.sampling.cells import Cells, Rays, crossings, is_narrow, take
 from estcli.line.sampling.enclosure import Enclosure
 from estcli.line.sampling.listed import groups_by_length, listing
-from estcli.line.sampling.reach import TRUSTED
+from estcli.line.sampling.rounding import TRUSTED
 from estcli.line.sampling.scan import scan
 from estcli.line.sampling.subdivision import subdivide
 from estcli.line.span import Given, Span

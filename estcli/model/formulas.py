@@ -244,7 +244,9 @@ def _check_defined(name: str, args: Sequence[Expr], result: Expr) -> None:
         place = f" at entry {np.flatnonzero(np.isnan(result.value))[0]} (counting from 0)" if result.shape else ""
         causes = {"cholesky": ": the matrix isn't positive definite", "inv": ": the matrix is singular"}
         raise Invalid(f"`{name}` has no value here{causes.get(name, place)}.")
-    if name in ("^", "*", "/", "exp", "factorial") and all(not arg.shape and np.isfinite(arg.value) for arg in args):
+    if name in ("^", "*", "/", "exp", "factorial", "choose") and all(
+        not arg.shape and np.isfinite(arg.value) for arg in args
+    ):
         raise Invalid(
             "This divides by zero." if args[-1].equals(0) else "This number is too large: the limit is 1.8e308."
         )

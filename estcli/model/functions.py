@@ -8,6 +8,7 @@ from functools import reduce
 
 import numpy as np
 
+from estcli.distributions.factored import beyond_overflow
 from estcli.errors import Invalid
 from estcli.formula import arithmetic, arrays, matrices, special
 from estcli.formula.arithmetic import equal, where
@@ -127,8 +128,8 @@ FUNCTIONS: dict[str, Function] = {
 OPERATORS: dict[str, Callable[..., Expr]] = {
     "+": arithmetic.add,
     "-": arithmetic.subtract,
-    "*": arithmetic.multiply,
-    "/": written_quotient,
+    "*": lambda a, b: beyond_overflow(a * b),
+    "/": lambda a, b: beyond_overflow(written_quotient(a, b)),
     "^": arithmetic.power,
     "%": arithmetic.remainder,
     "@": matrices.matmul,

@@ -1,7 +1,9 @@
-"""Densities whose constant is a difference that cancels in the tails, as a book writes them."""
+"""Formulas that cancel or overflow in the tails, as a book writes them."""
 
 import mpmath as mp
+import numpy as np
 import pytest
+from scipy import stats
 
 NAMES = {name: getattr(mp, name) for name in ("exp", "log", "sqrt", "pi", "erf", "cosh", "tanh")}
 NAMES |= {"Phi": mp.ncdf, "choose": mp.binomial}
@@ -53,3 +55,36 @@ def test_a_window_that_looks_uniform_has_no_best_lifetime(run):
 def test_a_constant_that_rounds_to_zero_where_it_matters_gives_no_number(run):
     text = spec("pdf", "1/cosh(y - x)^2/(tanh(2 - x) - tanh(-x))", [0, 2], [0.1, 0.02, 0.3], "-inf", "inf")
     assert run("mmse", text)["status"] == "not_converged"
+
+
+@pytest.mark.parametrize(
+    "distinct", ["factorial(x)/factorial(x - 23)/x^23", "exp(lgamma(x + 1) - lgamma(x - 22) - 23*log(x))"]
+)
+def test_the_days_in_a_year_from_shared_birthdays(run, distinct):
+    days = np.arange(23, 500_000)
+    likelihood = stats.binom.pmf(5, 10, -np.expm1(sum(np.log1p(-i / days) for i in range(23))))
+    text = f"""
+        prior: {{x: "flat_integer(23, inf)"}}
+        likelihood: {{y: "binomial(n=10, p=1 - {distinct})"}}
+        observation: {{y: 5}}
+    """
+    assert run("ml", text)["estimates"]["x"]["value"] == days[likelihood.argmax()]
+    assert run("mmse", text)["estimates"]["x"]["value"] == pytest.approx(likelihood @ days / likelihood.sum(), rel=1e-8)
+
+
+def test_a_ratio_of_huge_binomial_coefficients_is_a_probability(run):
+    text = """
+        prior: {x: "flat_integer(1400, inf)"}
+        likelihood: {y: "bernoulli(choose(1000, 30)*choose(x - 1000, 370)/choose(x, 400))"}
+        observation: {y: 1}
+        derived: {pairs: "choose(x, 2)*2"}
+    """
+    found = run("ml", text)["estimates"]
+    assert (found["x"]["value"], found["pairs"]["value"]) == (1000 * 400 // 30, 13333 * 13332)
+
+
+def test_an_algebraic_link_that_overflows_far_out_has_a_proper_posterior(run):
+    text = "prior: {x: flat}\nlikelihood: {y: 'binomial(n=8, p=(1 + x/sqrt(1 + x^2))/2)'}\nobservation: {y: 2}"
+    # In p, the posterior is Beta(3/2, 11/2), and x = (2p - 1) / sqrt(4p (1 - p)).
+    exact = (mp.beta(2, 5) - mp.beta(1, 6)) / 2 / mp.beta(1.5, 5.5)
+    assert run("mmse", text)["estimates"]["x"]["value"] == pytest.approx(float(exact), rel=1e-8)

@@ -8,9 +8,10 @@ from estcli.line.forms.features import Kind
 from estcli.line.forms.form import MOST_ANCHORED
 from estcli.line.sampling.cells import Rays, crossings, pairs
 from estcli.line.sampling.grid import grid_distances
+from estcli.line.sampling.rounding import REMOTE, horizons
 from estcli.numerics.grouped import repeats
 
-_FAR, _UNDERFLOWED = 300, 1e30  # in units
+_UNDERFLOWED = 1e30  # in units
 
 
 def curved_marks(rays: Rays, marks: np.ndarray) -> list[tuple[Kind, np.ndarray]]:
@@ -25,11 +26,14 @@ def curved_marks(rays: Rays, marks: np.ndarray) -> list[tuple[Kind, np.ndarray]]
     def entries(ray: np.ndarray, offset: np.ndarray) -> np.ndarray:
         return -np.concatenate([x.reshape(len(ray), -1) for x in rays.at(program, ray, offset)], 1)
 
-    offsets = np.sort(grid_distances(rays, marks, marks[:, :0]) * np.sign(rays.length)[:, None], 1)
+    distances = grid_distances(rays, marks, marks[:, :0])
+    offsets = np.sort(distances * np.sign(rays.length)[:, None], 1)
     ray, offset = (offsets == offsets).nonzero()[0], offsets[offsets == offsets]
     places = pairs(ray, offset)
     values, ray, edges = entries(ray, offset)[places], ray[places[0]], offset[places]
     cell, entry = (_is_crossed(rays, ray, edges, values) & is_wanted).nonzero()
+    is_real = ~_is_past_noise(rays, distances, ray[cell], edges[:, cell])
+    cell, entry = cell[is_real], entry[is_real]
     if not len(cell):
         return []
     nearest = np.lexsort((np.abs(edges[0, cell]), kind_of[entry], rays.owner[ray[cell]]))
@@ -50,6 +54,17 @@ def curved_marks(rays: Rays, marks: np.ndarray) -> list[tuple[Kind, np.ndarray]]
     return list(zip(Kind, found, strict=True))
 
 
+def _is_past_noise(rays: Rays, distances: np.ndarray, ray: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Whether each cell lies where f is only rounding, so that its features change sign at random."""
+    near, far = np.sort(np.abs(edges), 0)
+    if not ((near > REMOTE * rays.unit[ray]) | (far < rays.unit[ray] / REMOTE)).any():
+        return np.zeros(len(ray), bool)
+    every, offsets = np.arange(len(distances))[:, None], distances * np.sign(rays.length)[:, None]
+    value = rays.at(rays.curve.form.values, every, offsets)[0]
+    inner, outer = horizons(rays, distances, value, rays.noise(every, offsets))
+    return (near <= inner[ray]) | (far >= outer[ray])
+
+
 def _is_crossed(rays: Rays, ray: np.ndarray, edges: np.ndarray, values: np.ndarray) -> np.ndarray:
     """For each cell and entry, whether there is a change of sign that is worth a mark."""
     (before, after), (near, far) = values, np.sort(np.abs(edges), 0)
@@ -62,5 +77,5 @@ def _is_crossed(rays: Rays, ray: np.ndarray, edges: np.ndarray, values: np.ndarr
     is_crossed[1:] &= ~is_zero[:-1]
     is_crossed[:-1] &= ~is_zero[1:]
     # An oscillating feature has zeros at every distance, and the far ones would only spoil the scale.
-    is_far = far > _FAR * rays.unit[ray]
+    is_far = far > REMOTE * rays.unit[ray]
     return is_crossed & ~(is_far[:, None] & (is_crossed[is_far].sum(0) > 2 * rays.curve.count))

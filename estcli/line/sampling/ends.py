@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.line.sampling.cells import Cells, Rays, take
-from estcli.line.sampling.reach import TRUSTED, Tips, part_sizes
+from estcli.line.sampling.reach import Tips
+from estcli.line.sampling.rounding import TRUSTED, part_sizes
 from estcli.numerics.precision import EPSILON
 
 _POINTS = 12

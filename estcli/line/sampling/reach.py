@@ -12,9 +12,15 @@ import numpy as np
 
 from estcli.formula.expr import Array
 from estcli.line.sampling.cells import Rays
-from estcli.numerics.precision import EPSILON
+from estcli.line.sampling.rounding import (
+    extremes,
+    falsely_infinite,
+    overflows,
+    part_sizes,
+    past_a_silent_overflow,
+    trusted,
+)
 
-TRUSTED = 1e-3  # the rounding that a value may have, relative to itself or to 1
 _DEEP, _FAR = 2.0**-60, 2.0**100  # in units: only overflow or underflow makes a formula stop beyond these
 _SUMMABLE = -1.5  # a far tail that falls by this power is taken to go on so
 _STEEP = -8.0  # a tail that falls by this power has no need of what follows it
@@ -44,23 +50,20 @@ class Samples(NamedTuple):
         return rise / np.abs(np.log(self.offset[every, ends] / self.offset[every, inner]))
 
 
-def _extremes(is_live: np.ndarray) -> np.ndarray:
-    return np.array([is_live.argmax(1), is_live.shape[1] - 1 - is_live[:, ::-1].argmax(1)])
-
-
 def find_reach(rays: Rays, samples: Samples) -> tuple[np.ndarray, Tips]:
     """Which samples to keep, and the tips beyond which the rest must be inferred. Pairs are inner, then outer."""
     offset, value, _ = samples
     every, columns = np.arange(len(offset)), np.arange(offset.shape[1])
-    value[_past_a_silent_overflow(rays, samples) | _is_falsely_infinite(rays, samples)] = np.nan
+    has_overflowed = past_a_silent_overflow(rays, *samples)
+    value[has_overflowed | falsely_infinite(rays, *samples)] = np.nan
     is_finite = np.isfinite(value)
     is_finite[:, 0] &= rays.curve.is_discrete
-    is_live = _trusted(rays, offset, value, is_finite)
-    first, last = ends = _extremes(is_live)
-    is_noisy = ends != _extremes(is_finite)
+    is_live, is_noisy = trusted(rays, offset, value, is_finite)
+    first, last = ends = extremes(is_live)
     has_tip = _has_tips(rays, samples, ends, is_noisy, is_live.any(1) & (last > first))
 
     is_kept = (columns >= (first * has_tip[0])[:, None]) & ((columns <= last[:, None]) | ~has_tip[1, :, None])
+    is_kept &= ~has_overflowed | (columns <= last[:, None] + 1)
     is_kept[:, 0] |= np.isfinite(value[:, 0]) & ~is_noisy[0]
     side, ray = has_tip.nonzero()
     return is_kept, Tips(
@@ -90,66 +93,6 @@ def _has_tips(rays: Rays, samples: Samples, ends: np.ndarray, is_noisy: np.ndarr
     return np.array([has_inner, has_outer])
 
 
-def _trusted(rays: Rays, offset: np.ndarray, value: np.ndarray, is_finite: np.ndarray) -> np.ndarray:
-    """The finite samples that rounding hasn't swamped. A ray whose extremes are sound is taken to be sound.
-
-    At the innermost samples the bound on rounding may itself overflow, so one a little further out speaks for them.
-    """
-    every, (first, last) = np.arange(len(offset)), _extremes(is_finite)
-    tried = np.array([first, np.minimum(first + 2, last), last])
-    is_swamped = rays.noise(every, offset[every, tried]) > TRUSTED * np.fmax(np.abs(value[every, tried]), 1)
-    doubted = (is_swamped.any(0) & is_finite.any(1)).nonzero()[0]
-    if not len(doubted):
-        return is_finite
-    own = is_finite[doubted]
-    noise = np.full(own.shape, np.inf)
-    noise[own] = rays.noise(doubted[own.nonzero()[0]], offset[doubted][own])
-    is_unknown = np.logical_and.accumulate(~own | (noise == 0), 1) & is_swamped[1, doubted, None]
-    noise[is_unknown] = np.inf
-    allowed = np.maximum(TRUSTED * np.fmax(np.abs(value[doubted]), 1), 100 * noise.min(1, keepdims=True))
-    is_trusted = is_finite.copy()
-    is_trusted[doubted] = own & (noise <= allowed)
-    return is_trusted
-
-
-def _past_a_silent_overflow(rays: Rays, samples: Samples) -> np.ndarray:
-    """A part may overflow and leave f finite, as x^2 does in x / sqrt(1 + x^2). Then f jumps, and loses its slope."""
-    offset, value, slope = samples
-    jumps = np.zeros(offset.shape, bool)
-    change = np.abs(value[:, 1:] - value[:, :-1])
-    jumps[:, 1:] = (change > 16 * EPSILON * np.abs(value[:, 1:])) & (change < np.inf) & ~(np.abs(slope[:, 1:]) > 0)
-    ray, column = (jumps & np.isinf(rays.length)[:, None] & (np.abs(offset) > rays.unit[:, None])).nonzero()
-    jumps[:] = False
-    if len(ray):
-        before, after = (_overflows(rays, ray, offset[ray, own]) for own in (column - 1, column))
-        jumps[ray, column] = after > before
-    return np.logical_or.accumulate(jumps, 1)
-
-
-def _is_falsely_infinite(rays: Rays, samples: Samples) -> np.ndarray:
-    """The stretches of inf that f falls toward, at either end of a ray: a denominator has cancelled to 0 there."""
-    offset, value, slope = samples
-    is_infinite, is_finite = value == np.inf, np.isfinite(value)
-    form = rays.curve.form  # a factor or an inner integral may really be infinite
-    if not is_infinite[:, 1:].any() or len(form.outputs) > 1 or not form.has_bounds:
-        return np.zeros(value.shape, bool)
-    every, columns, (first, last) = np.arange(len(value)), np.arange(value.shape[1]), _extremes(is_finite[:, 1:]) + 1
-    inward, outward = slope[every, [first, last]] * offset[every, [first, last]]
-    is_inner, is_outer = (inward > 0) & (first > 1), outward < 0
-    is_past = (is_inner[:, None] & (columns < first[:, None])) | (is_outer[:, None] & (columns > last[:, None]))
-    return is_infinite & is_past & is_finite[:, 1:].any(1, keepdims=True)
-
-
-def _overflows(rays: Rays, ray: np.ndarray, offset: np.ndarray) -> np.ndarray:
-    """How many parts of the formula are infinite at each offset."""
-    return (part_sizes(rays, ray, offset) == np.inf).sum(1)
-
-
-def part_sizes(rays: Rays, ray: np.ndarray, offset: np.ndarray) -> np.ndarray:
-    """The size of every intermediate value of the formula: a row for each offset."""
-    return np.abs(np.concatenate([x.reshape(len(ray), -1) for x in rays.at(rays.curve.form.parts, ray, offset)], 1))
-
-
 def _last_sound(live: np.ndarray, dead: np.ndarray, parts: int, is_sound: Callable[[Array], Array]) -> np.ndarray:
     """The offset, to 2^-16 of the way between these in the logarithm, up to which something holds."""
     every = np.arange(len(live))
@@ -167,9 +110,9 @@ def _move_to_overflow(
     offset, value, slope = samples
     form, (start, dead) = rays.curve.form, offset[ray, columns]
     live = _last_sound(start, dead, 16, lambda steps: np.isfinite(rays.at(form.values, ray, steps)[0]))
-    before = _overflows(rays, ray, start)
-    if (_overflows(rays, ray, live) > before).any():
-        live = _last_sound(start, live, 2, lambda middle: _overflows(rays, ray, middle[0]) <= before)
+    before = overflows(rays, ray, start)
+    if (overflows(rays, ray, live) > before).any():
+        live = _last_sound(start, live, 2, lambda middle: overflows(rays, ray, middle[0]) <= before)
     live = np.trunc(live) if rays.curve.is_discrete else live
     sizes = part_sizes(rays, ray, live)
     is_moved = (is_extreme | ((sizes > 1e280) & (sizes < np.inf)).any(1)) & (live != start)

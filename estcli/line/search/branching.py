@@ -8,7 +8,7 @@ import numpy as np
 
 from estcli.line.sampling.cells import Cells, Rays, crossings, cut, is_narrow, take
 from estcli.line.sampling.enclosure import Enclosure, estimated, highest_edge
-from estcli.line.sampling.reach import TRUSTED
+from estcli.line.sampling.rounding import TRUSTED
 from estcli.line.sampling.subdivision import subdivide
 from estcli.numerics.grouped import group_max
 from estcli.numerics.precision import EPSILON

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.line.sampling.cells import Rays
-from estcli.line.sampling.reach import part_sizes
+from estcli.line.sampling.rounding import part_sizes
 from estcli.line.search.branching import Searched
 from estcli.line.search.plateaus import Points, plateau_edge
 from estcli.numerics.grouped import group_max, repeats
