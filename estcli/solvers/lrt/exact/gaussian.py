@@ -17,16 +17,14 @@ from estcli.formula.structure import degree
 from estcli.inference.space import Layout
 from estcli.method import Method
 from estcli.model.model import Model
-from estcli.numerics.thinning import thinned
 from estcli.solvers.lrt.law import ROUNDING, Chance, Detector, Law, Split
 from estcli.solvers.lrt.structure.normal_form import Block, normal_blocks
-from estcli.solvers.lrt.sums.detector import sum_detector
+from estcli.solvers.lrt.sums.law import sum_detector
 from estcli.solvers.lrt.sums.quadratic import Quadratic
-from estcli.solvers.lrt.sums.terms import Terms
 from estcli.solvers.lrt.tables import Table, tables_detector
 
 CLOSE = 0.01  # in sd
-MOST_TERMS = 3000  # more distinct terms than this are thinned
+MOST_TERMS = 3000  # more distinct terms than this are independent draws, which can be thinned
 CONSTANT = Method("closed form: the statistic is constant", "The statistic doesn't depend on the data.")
 LINEAR = Method("closed form: the statistic is normal", "The data are normal and the statistic is linear in them.")
 QUADRATIC = Method(
@@ -73,9 +71,11 @@ def gaussian_detector(models: Sequence[Model], statistic: Expr | None) -> Detect
     if not any(form.a.any() for form in forms):
         return _linear_detector(forms)
     forms = [_gathered(form) for form in forms]
-    is_thinned = any(len(form.a) > MOST_TERMS for form in forms)
-    detector = sum_detector(lambda cells: [[_terms(form, cells)] for form in forms], is_thinned)
-    return detector._replace(method=QUADRATIC)
+    if any(len(form.a) > MOST_TERMS for form in forms):
+        return None
+    return sum_detector([[Quadratic(form.a, form.b**2, form.counts, form.offset)] for form in forms])._replace(
+        method=QUADRATIC
+    )
 
 
 def linear_log_ratio(models: Sequence[Model]) -> Expr | None:
@@ -129,24 +129,7 @@ def _gathered(form: Form) -> Form:
     return Form(a, np.sqrt(b2 / counts), counts, form.offset)
 
 
-def _terms(form: Form, cells: int) -> Terms:
-    a, b2, counts = form.a, form.b**2, form.counts
-    if len(a) <= MOST_TERMS:
-        return Quadratic(a, b2, counts, form.offset)
-    # The transform is linear in b^2, so the terms' two parts are thinned apart, each along a alone.
-    rows, shares = thinned(a[:, None], counts, 4 * cells)
-    loud = np.flatnonzero(b2 > 0)
-    extra, masses = thinned(a[loud, None], (counts * b2)[loud], 4 * cells) if loud.size else (loud, np.zeros(0))
-    slight = np.full(len(extra), 1e-30)  # a count too small to add a square of its own
-    return Quadratic(
-        np.append(a[rows], a[loud[extra]]),
-        np.append(0 * shares, masses / slight),
-        np.append(shares, slight),
-        form.offset,
-    )
-
-
-def _linear_detector(forms: Sequence[Form]) -> Detector | None:
+def _linear_detector(forms: Sequence[Form]) -> Detector:
     means, sds = [form.offset for form in forms], [math.sqrt(form.counts @ form.b**2) for form in forms]
     if not min(sds):
         tables = [Table(np.array([mean]), np.zeros(1), ROUNDING) for mean in means]

@@ -12,14 +12,15 @@ from estcli.numerics.thinning import thinned
 from estcli.solvers.lrt.axes.depth import build_axis, with_depth
 from estcli.solvers.lrt.axes.domain import read_curves
 from estcli.solvers.lrt.exact.one_number import axis_laws, one_number_detector
-from estcli.solvers.lrt.law import Detector
+from estcli.solvers.lrt.law import Chance, Detector, Law, Refined, Split
 from estcli.solvers.lrt.structure.draws import Draws
-from estcli.solvers.lrt.sums.detector import sum_detector
+from estcli.solvers.lrt.sums.law import area_of, sum_detector
 from estcli.solvers.lrt.sums.terms import AxisTerms, Terms
 
 DEPTHS = (2000.0, 700.0, 60.0)  # the last two serve where a density underflows or a statistic has endless jumps
 ONE_NUMBER_DEPTH = 1e12  # so that the region holds far-off stretches too
 MOST_LAWS = 160  # more distinct laws than this are thinned
+FINE, COARSE = 12, 7  # to so many cells
 GREATEST = Method("exact law of the greatest term", "The terms are independent, so their chances multiply.")
 
 
@@ -27,8 +28,7 @@ def independent_detector(found: Sequence[Draws], is_ratio: bool, is_alone: bool)
     """`is_alone` says that just one number is observed."""
     if len(found) == 1 and found[0].counts.sum() == 1:
         return _one_number(found[0], is_ratio, is_alone)
-    is_thinned = any(len(draws.counts) > MOST_LAWS for draws in found)
-    return with_depth(lambda depths: sum_detector(partial(_terms, found, is_ratio, depths), is_thinned), DEPTHS)
+    return with_depth(partial(_sum, found, is_ratio), DEPTHS)
 
 
 def greatest_detector(draws: Draws | None) -> Detector | None:
@@ -54,6 +54,30 @@ def _one_number(draws: Draws, is_ratio: bool, is_alone: bool) -> Detector:
         is_ratio=is_ratio,
     )
     return detector if is_alone and draws.name else detector._replace(region=None)
+
+
+def _sum(found: Sequence[Draws], is_ratio: bool, depths: Sequence[float]) -> Detector:
+    """Of very many laws a few, weighted, stand for all. Fewer still measure the error of that."""
+    terms = _terms(found, is_ratio, depths, FINE)
+    fine = sum_detector(terms)
+    if all(len(draws.counts) <= MOST_LAWS for draws in found):
+        return fine
+    fewer = _terms(found, is_ratio, depths, COARSE)
+    laws = list(map(_checked_law, fine.laws, sum_detector(fewer).laws))
+    return Detector(fine.method, laws, lambda: _checked(area_of(*terms), area_of(*fewer)))
+
+
+def _checked_law(fine: Law, coarse: Law) -> Law:
+    def split(t: float) -> Split:
+        found, other = fine.split(t), coarse.split(t)
+        return found._replace(below=_checked(found.below, other.below), above=_checked(found.above, other.above))
+
+    return Refined(fine, split)
+
+
+def _checked(fine: Chance, coarse: Chance) -> Chance:
+    """The finer value, with its distance from the coarser one added to its error."""
+    return fine.widened(max(fine.minus(coarse).log, coarse.minus(fine).log))
 
 
 def _terms(found: Sequence[Draws], is_ratio: bool, depths: Sequence[float], cells: int) -> list[list[Terms]]:

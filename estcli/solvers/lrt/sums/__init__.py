@@ -2,5 +2,5 @@
 
 A sum is made of `terms`, on an axis or `quadratic`. Its `law` counts infinite terms apart
 and asks for a `tail` on either side. That finds the `saddle` point, has the terms `tilted` to it, and
-sums them by Fourier `inversion`, or lists their `atoms`. `detector` pairs the laws under the two hypotheses.
+sums them by Fourier `inversion`, or lists their `atoms`.
 """

@@ -20,6 +20,9 @@ def merged(points: Points, resolution: float) -> Points:
     """In order of law and value, with values that are equal up to rounding as one."""
     points = points.take(np.lexsort((points.values, points.law)))
     is_new = np.append(True, (np.diff(points.law) != 0) | (np.diff(points.values) > resolution))
+    # Values that lie closer than rounding in a long row are not all one.
+    from_first = points.values - points.values[is_new][np.cumsum(is_new) - 1]
+    is_new[1:] |= np.diff(from_first // (4 * resolution)) > 0
     log_masses = group_log_sum(points.log_masses, np.cumsum(is_new) - 1, int(is_new.sum()))
     return points.take(is_new)._replace(log_masses=log_masses)
 

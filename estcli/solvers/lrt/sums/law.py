@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cache, partial
 
 import numpy as np
 
 from estcli.errors import NotConverged
-from estcli.solvers.lrt.law import Chance, Law, Split, log_of, nearest_between
+from estcli.method import Method
+from estcli.solvers.lrt.law import Chance, Detector, Law, Split, log_of, nearest_between
 from estcli.solvers.lrt.sums.tail import Tail
 from estcli.solvers.lrt.sums.terms import Terms, spread_of
 
+METHOD = Method(
+    "exact law of the sum, through its saddle point",
+    "The statistic is a sum of independent terms, whose law follows from that of each.",
+)
 ENOUGH = 5e-7  # a relative error past which another way is tried
 WORST = 1e-3  # and one past which there is no result
 SLIGHT = 1e-6  # unless the absolute error is below this, which sampling would not better
@@ -31,29 +36,16 @@ class SumLaw(Law):
         self.log_finite = sum(own.log_finite for own in terms)
         self.log_minus = float(np.logaddexp.reduce([own.log_minus for own in terms]))
         self.log_plus = float(np.logaddexp.reduce([own.log_plus for own in terms]))
-        self._splits: dict[float, Split] = {}
-        self._clipped: dict[float, SumLaw] = {}
         self._is_heavy = {1: False, -1: False}
-
-    @cached_property
-    def _upper(self) -> Tail:
-        return Tail(self.terms, self.slack)
-
-    @cached_property
-    def _lower(self) -> Tail:
-        return Tail([own.negated() for own in self.terms], self.slack)
-
-    def _tail(self, side: int) -> Tail:
-        return self._upper if side > 0 else self._lower
+        self._tail = cache(lambda side: Tail(terms if side > 0 else [own.negated() for own in terms], slack))
+        self._clipped = cache(lambda reach: SumLaw([own.clipped(reach) for own in terms], slack))
 
     def log_left_out(self, t: float, side: int) -> float:
         is_beyond_bulk = math.isfinite(t) and side * (t - self.centre) > 0 and self.log_finite > -math.inf
         return self._tail(side).log_left_out(side * t) if is_beyond_bulk else -math.inf
 
     def split(self, t: float) -> Split:
-        if t not in self._splits:
-            self._splits[t] = self.rough_split(t, 0.0)
-        return self._splits[t]
+        return self.rough_split(t, 0.0)
 
     def rough_split(self, t: float, tolerance: float) -> Split:
         """A tail is accurate from its own side. Its complement mostly is too, and if not, the other side is tried."""
@@ -98,14 +90,9 @@ class SumLaw(Law):
             return None
         return self._with_infinities(t, Split.of_tail(at, beyond, side))
 
-    def _clipped_at(self, reach: float) -> SumLaw:
-        if reach not in self._clipped:
-            self._clipped[reach] = SumLaw([own.clipped(reach) for own in self.terms], self.slack)
-        return self._clipped[reach]
-
     def _with_clipping(self, t: float, side: int, reach: float, tolerance: float) -> Split | None:
         """A term that is far enough out settles the matter alone, unless another is about as far the other way."""
-        law, nearer = self._clipped_at(reach), self._clipped_at(reach / 2)
+        law, nearer = self._clipped(reach), self._clipped(reach / 2)
         if not any(self._is_heavy.values()) and self.log_finite - law.log_finite < NONE_CLIPPED:
             return None
         found = law._from_side(t, side, tolerance)
@@ -148,3 +135,8 @@ def area_of(null: Sequence[Terms], alternative: Sequence[Terms]) -> Chance:
     """P(S1 > S0) + P(S1 = S0)/2, from the law of S0 - S1, which is one more sum."""
     split = SumLaw([*null, *(own.negated() for own in alternative)], slack=2e-9).split(0.0)
     return split.says_first(0.5)
+
+
+def sum_detector(terms: Sequence[Sequence[Terms]]) -> Detector:
+    """From the terms under each hypothesis."""
+    return Detector(METHOD, [SumLaw(own) for own in terms], partial(area_of, *terms))
