@@ -14,7 +14,9 @@ from estcli.formula.arithmetic import guard, square, strict_guard, within
 from estcli.formula.arrays import broadcast, sum_to
 from estcli.formula.expr import Array, Expr, Operand, Shape, common_shape, reshape
 from estcli.formula.program import Program
-from estcli.formula.structure import substitute
+from estcli.formula.structure import substitute, variables
+
+FEW = 24  # points
 
 
 class Gaussian(NamedTuple):
@@ -72,6 +74,12 @@ class Distribution(ABC):
     def names(self) -> frozenset[str]:
         """The variables that its parameters use."""
         return frozenset().union(*(x.names for x in self.ingredients()))
+
+    def symbols(self) -> dict[str, Expr]:
+        """Those variables, by name."""
+        inner = (x.symbols() if isinstance(x, Distribution) else variables(x) for x in self.ingredients())
+        names = self.names
+        return {name: x for own in inner for name, x in own.items() if name in names}
 
     def given(self, values: Mapping[str, Operand]) -> Self:
         """The same law, with numbers or expressions in the place of some of those variables."""
@@ -135,6 +143,18 @@ class Distribution(ABC):
     def log_between(self, low: Expr, high: Expr) -> Expr:
         """log P(low <= Y <= high)."""
         return self.log_probability(Event(low, high))
+
+    def few_points(self) -> tuple[Expr, ...] | None:
+        """Those of a short, fixed lattice, over which a sum is written out.
+
+        With one variable a sum node is quicker. With more, it would have to be evaluated all over a cubature's grid.
+        """
+        low, high, step = self.support[:3]
+        has_one_variable = sum(x.size for x in self.symbols().values()) == 1
+        if step is None or has_one_variable or any(x.shape or x.names for x in (low, high, step)):
+            return None
+        steps = np.round((high.value - low.value) / step.value)
+        return tuple(low + k * step for k in range(int(steps) + 1)) if 0 <= steps < FEW else None
 
     def expectation(self, quantity: Callable[[Expr], Expr]) -> Expr:
         """E[quantity(Y)] for each entry, by integrating or summing the density."""

@@ -83,7 +83,7 @@ class Custom(Distribution):
         return guard(super().log_allowed(y), is_positive - 0.5)
 
     def log_integral(self) -> Expr:
-        if points := self.support.few_points():
+        if points := self.few_points():
             return log_mix([ONE] * len(points), [at_each(self.log_formula, self.symbol, y) for y in points])
         from estcli.line.nodes import log_integral
 

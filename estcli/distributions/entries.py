@@ -54,14 +54,10 @@ def _one_by_one(f: Expr, symbol: Expr, y: Expr) -> Expr:
     return reshape(stack([substitute(entry, {symbol.name: number}) for entry, number in own]), shape)
 
 
-def _expressions(law: Distribution) -> list[Expr]:
-    return [own for x in law.ingredients() for own in (_expressions(x) if isinstance(x, Distribution) else [x])]
-
-
 def of_rows(law: Distribution, values: Mapping[str, Array], rows: Array) -> dict[str, Array]:
     """The law's variables, in those rows of the batch."""
-    symbols = variables(*_expressions(law))
-    arrays = {name: np.asarray(values[name]) for name in law.names}
+    symbols = law.symbols()
+    arrays = {name: np.asarray(values[name]) for name in symbols}
     return {name: x[rows] if x.ndim > len(symbols[name].shape) and len(x) > 1 else x for name, x in arrays.items()}
 
 

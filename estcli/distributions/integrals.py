@@ -32,7 +32,7 @@ def expectation_of(law: Distribution, quantity: Callable[[Expr], Expr]) -> Expr:
     support = law.support
     if not law.is_proper:
         return constant(np.full(law.shape, np.nan))
-    if (values := support.values or support.few_points()) is not None:
+    if (values := support.values or law.few_points()) is not None:
         return sum((chain(quantity(y), exp(law.log_density(y))) for y in values), ZERO)
     k = fresh_variable()
     if support.step is None or support.origin is None:

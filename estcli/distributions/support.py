@@ -26,7 +26,6 @@ from estcli.numerics.precision import EPSILON
 
 ZERO, ONE, INFINITY, MINUS_INFINITY = constant(0), constant(1), constant(np.inf), constant(-np.inf)
 ROUNDING = 8 * EPSILON  # two numbers this close, relative to their terms, are the same value
-FEW = 24
 MOST_TERMS = 64  # of a sum that is taken apart; shared terms could double their count at each level
 
 
@@ -54,14 +53,6 @@ class Support(NamedTuple):
             return None
         low, high, step = np.min(self.low.value), np.max(self.high.value), np.min(self.step.value)
         return list(np.arange(low, high + step / 2, step).tolist()) if (high - low) / step < most else None
-
-    def few_points(self) -> tuple[Expr, ...] | None:
-        """Those of a short, fixed lattice. A sum over them is written out, which spares integrals inside integrals."""
-        low, high, step = self[:3]
-        if step is None or any(x.shape or not x.is_constant for x in (low, high, step)):
-            return None
-        steps = np.round((high.value - low.value) / step.value)
-        return tuple(low + k * step for k in range(int(steps) + 1)) if 0 <= steps < FEW else None
 
     @property
     def is_empty(self) -> bool:

@@ -24,7 +24,7 @@ class Truncated(Distribution):
         self.log_kept = self._log_kept() if base.is_proper else ZERO
 
     def _log_kept(self) -> Expr:
-        if points := self.support.few_points():
+        if points := self.few_points():
             return log_mix([ONE] * len(points), [self.base.log_density(y) for y in points])
         return self.base.log_between(self.low, self.high)
 

@@ -268,7 +268,17 @@ def test_a_formula_may_pass_its_number_through_a_long_list():
 
 
 def test_a_short_range_is_normalised_by_its_own_terms():
-    law = truncated(family("binomial", n=9, p=T), *numbers(1, 4))
+    law = truncated(family("binomial", n=9, p=T * variable("u")), *numbers(1, 4))
     wanted = stats.binom.pmf(2, 9, 0.3) / stats.binom.pmf([1, 2, 3, 4], 9, 0.3).sum()
-    found = Program(law.log_density(constant(2)))({"t": [0.3, 0, 1e-200]})[0]
+    found = Program(law.log_density(constant(2)))({"t": [0.3, 0, 1e-200], "u": 1})[0]
     assert_allclose(np.exp(found), [wanted, 0, 4e-200], rtol=1e-12)
+
+
+def test_a_short_pmf_with_one_unknown_has_exact_moments(run):
+    spec = "prior:\n  r: uniform(0, 3)\nlikelihood:\n  y: {pmf: exp(-r*y), support: [0, 15], normalize: true}"
+    nodes, weights = np.polynomial.legendre.leggauss(100)
+    r, y = 1.5 * (nodes[:, None] + 1), np.arange(16)
+    joint = weights[:, None] / 2 * np.exp(-r * y) / np.exp(-r * y).sum(1, keepdims=True)
+    gap = y - (joint * y).sum()
+    gain = (joint * r * gap).sum() / (joint * gap**2).sum()
+    assert run("lmmse", spec)["estimates"]["r"]["gain"] == pytest.approx([gain], rel=1e-9)
