@@ -31,6 +31,10 @@ EXACT = {
     "over a prior": (spec("beta(2, 3)", "bernoulli(x)", 12, estimators="{mmse: }"), "mmse", 0.04 * 5 / 17),
     "a sharp measurement": (spec("normal(0, sd=1e3)", "normal(x, sd=1e-2)", estimators="{mmse: }"), "mmse", 1e-4),
     "a discrete unknown": (spec("{pmf: {-1: 0.5, 1: 0.5}}", "normal(x, sd=1)"), "ml", 2 * math.erfc(0.5**0.5)),
+    "counts with a fixed total": (
+        spec("beta(1, 1)", "multinomial(10, [x, 1 - x])", estimators="{mmse: }"),
+        *("mmse", 1 / 72),
+    ),
     "a moving support": (spec("uniform(0, 1)", "uniform(0, x)"), "ml", 1 / 9),
 }
 
@@ -98,6 +102,19 @@ def test_a_pole_inside_the_range_is_integrated_or_found_to_diverge(run):
     assert_mse(result, "b", math.gamma(0.25) / 2**0.25 / math.pi**0.5, 1e-6)  # E|Z|^(-1/2)
 
 
+def test_many_jumps_are_still_integrated(run):
+    result = run("risk", spec("discrete_uniform(0, 60)", "normal(x, sd=0.5)"))
+    # ML rounds y, and errs by k or more with probability Q(2k - 1) to each side that has room.
+    exact = sum((2 * k - 1) * math.erfc((2 * k - 1) / 2**0.5) * (61 - k) / 61 for k in range(1, 6))
+    assert result["method"].startswith("exact")
+    assert_mse(result, "ml", exact, 1e-3)
+
+
+@pytest.mark.parametrize("law", ["normal(x, sd=10)", "cauchy(x, 1)"])
+def test_one_of_many_poles_is_reached(run, law):
+    assert run("risk", spec("flat", law, None, 1, "{own: {x: tan(y)}}"))["estimators"]["own"]["x"]["mse"] == "inf"
+
+
 @pytest.mark.parametrize(
     ("text", "estimator", "exact"),
     [
@@ -110,6 +127,30 @@ def test_a_pole_inside_the_range_is_integrated_or_found_to_diverge(run):
 )
 def test_solving_a_subsample_keeps_the_error_honest(run, text, estimator, exact):
     assert_mse(run("risk", text, "--tolerance", 0.01), estimator, exact, 0.035)
+
+
+# Plain draws would need millions to reach half a percent on each of these.
+RARE = {
+    "a heavy tail": (spec("flat(0, inf)", "exponential(rate=x)", 3, 1), "ml", 2.5),
+    "a rare rival": (spec("{pmf: {-1: 0.5, 1: 0.5}}", "normal(x, sd=0.5)", 4, 1), "ml", 2 * math.erfc(8**0.5)),
+    "a heavy prior": (spec("inverse_gamma(4, 3)", "normal(0, var=x)", 10, estimators="{mmse: }"), "mmse", 1.5 / 8),
+    "draws that underflow": (spec("flat(0, inf)", "beta(x, 1)", 10, 2), "ml", 2 / 3),
+}
+
+
+@pytest.mark.parametrize("name", RARE)
+def test_rare_large_errors_are_drawn_more_often(run, name):
+    text, estimator, exact = RARE[name]
+    result = run("risk", text)
+    assert_mse(result, estimator, exact, 0.03)
+    assert not any("limit" in note for note in result["notes"])
+
+
+def test_a_simulated_mmse_is_unbiased_and_best(run):
+    text = spec("normal(0, sd=3)", "student_t(5, x)", 6, estimators="{mmse: , map: , ml: }")
+    risks = {name: own["x"] for name, own in run("risk", text, "--tolerance", 0.05)["estimators"].items()}
+    assert risks["mmse"]["mean"] == 0
+    assert min(risks, key=lambda name: risks[name]["mse"]) == "mmse"
 
 
 def test_rare_outliers_are_no_infinite_risk(run):

@@ -83,6 +83,7 @@ class Solved(Estimator):
         super().__init__(quantities)
         self.model, self.target, self.options = model, target, replace(options, tolerance=None)
         self.family = target(model, of_new_data=True)
+        self.uses_prior = target is type(model).log_joint
         self._tries = SECOND_TRIES
         ranges = Program(*quantities.values()).bounds(*support_box(model.unknowns))
         self.is_bounded = np.isfinite(self.layout.join([high - low for low, high in ranges]))

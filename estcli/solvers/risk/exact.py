@@ -36,7 +36,9 @@ class Outcomes(NamedTuple):
 def exact_averages(experiment: Experiment) -> Averages | None:
     """None where neither method applies, or where what it covered doesn't have a total probability of 1."""
     model = experiment.model
-    continuous = sum(x.symbol.size for x in model.unknowns if not x.distribution.support.is_discrete)
+    continuous = sum(
+        x.symbol.size - own.is_simplex for x in model.unknowns if not (own := x.distribution.support).is_discrete
+    )
     if experiment.at is None and continuous > MAX_INTEGRATED:
         return None
     try:
@@ -118,7 +120,11 @@ def sample_space(experiment: Experiment) -> Outcomes | None:
         part = None if values is None else _outcomes(values, y.symbol.size, y.name in experiment.exchangeable)
         if part is None or (count := count * len(part[0])) > min(MAX_OUTCOMES, MAX_NUMBERS / experiment.observed.size):
             return None
-        parts.append(part)
+        totals = experiment.pilot[y.name].reshape(-1, y.symbol.size).sum(axis=1)
+        is_possible = (
+            (part[0].sum(axis=1) == totals[0]) | (not y.distribution.event_shape) | np.ptp(totals).astype(bool)
+        )
+        parts.append((part[0][is_possible], part[1][is_possible]))  # a vector of counts keeps its total
     rows = np.indices([len(log_counts) for _, log_counts in parts]).reshape(len(parts), -1)
     flat = np.hstack([values[own] for (values, _), own in zip(parts, rows, strict=True)])
     log_counts = np.sum([log_counts[own] for (_, log_counts), own in zip(parts, rows, strict=True)], axis=0)

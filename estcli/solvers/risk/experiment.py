@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -17,11 +17,13 @@ from estcli.inference.measures.choice import normalize_each
 from estcli.inference.space import Layout
 from estcli.method import Method
 from estcli.model.model import Model
+from estcli.numerics.adaptive import finite
 from estcli.options import Options
-from estcli.solvers.risk.estimators import Data, Estimator
+from estcli.solvers.risk.estimators import Data, Estimator, PosteriorMean
 
 PILOT_NUMBERS = 100_000
 PILOT_STEP, MAX_PILOT_WORK = 200, 2e9  # where draws are costly, a pilot this many times smaller must do
+NEGLIGIBLE = 1e-9  # a probability of failing that changes no digit
 EXACT_TOLERANCE = 1e-10  # of the posteriors behind an exact risk
 
 
@@ -63,25 +65,52 @@ class Experiment:
         self.observed = Layout([y.symbol for y in model.observed])
         places = self.layout.split(np.arange(self.layout.size))
         self.columns = np.concatenate([places[name].ravel() for own in estimators.values() for name in own.quantities])
-        self._truth = Program(*self.quantities)
+        self._truth = Program(*self.quantities, over=[x.symbol for x in model.unknowns])
 
-    def draw(self, rng: np.random.Generator, count: int) -> tuple[Data, np.ndarray]:
-        """Data sets, and the true value of each quantity behind them."""
-        data, values = draw_data(self.model, self.at, rng, count, self.location)
-        return data, self.layout.join(self._truth(values))
+    def draw(self, rng: np.random.Generator, count: int) -> Data:
+        return draw_data(self.model, self.at, rng, count, self.location)[0]
+
+    def quantities_at(self, values: Data) -> np.ndarray:
+        return self.layout.join(self._truth(values))
+
+    def per_column(self, values: Sequence[Array]) -> np.ndarray:
+        """From a value, or one for each entry, for each estimator."""
+        sizes = (own.layout.size for own in self.estimators.values())
+        return np.concatenate([np.broadcast_to(x, size) for x, size in zip(values, sizes, strict=True)])
+
+    def estimates(self, data: Data, tolerance: float | None = None, without: Sequence[Estimator] = ()) -> np.ndarray:
+        """A row for each data set. It is 0 in the columns of the estimators that are left out."""
+        count = len(next(iter(data.values())))
+        found = {
+            own: own(data, tolerance) if count and own not in without else np.zeros((count, own.layout.size))
+            for own in dict.fromkeys(self.estimators.values())
+        }
+        return np.hstack([found[own] for own in self.estimators.values()])
+
+    def losses(self, errors: np.ndarray) -> np.ndarray:
+        """Columns with the means of these errors, and then of their squares. One that is missing counts as 0.
+
+        Over the prior, the posterior mean's error e is uncorrelated with any function of the data. So another
+        estimator's is e + d, with the bias E[d] and the mean square E[e^2] + E[d^2], which vary less.
+        """
+        errors = finite(errors)
+        if self.at is not None or not isinstance(mmse := self.estimators.get("mmse"), PosteriorMean):
+            return np.hstack([errors, errors**2])
+        least = errors[:, self.per_column([own is mmse for own in self.estimators.values()])][:, self.columns]
+        return np.hstack([errors - least, least**2 + (errors - least) ** 2])
 
     @property
     def truth(self) -> np.ndarray:
         """The quantities at the true value."""
-        return self.layout.join(self._truth(self.at or {}))
+        return self.quantities_at(self.at or {})
 
     @cached_property
     def pilot(self) -> Data:
         """Draws that show an exact method where the data lie."""
         rng, count = np.random.default_rng(0), max(16, PILOT_NUMBERS // self.observed.size)
         with budget(np.inf) as work:
-            few = self.draw(rng, max(16, count // PILOT_STEP))[0]
-        return few if PILOT_STEP * work.spent > MAX_PILOT_WORK else self.draw(rng, count)[0]
+            few = self.draw(rng, max(16, count // PILOT_STEP))
+        return few if PILOT_STEP * work.spent > MAX_PILOT_WORK else self.draw(rng, count)
 
     @cached_property
     def exchangeable(self) -> set[str]:
@@ -90,19 +119,13 @@ class Experiment:
         alike = {y.name for y in self.model.observed if len(y.shape) == 1 and not y.distribution.shape} - used
         return {y for y in alike if all(own.is_symmetric_in(y, self.pilot) for own in self.estimators.values())}
 
-    def in_standard_order(self, data: Data) -> Data:
-        """Discrete entries are sorted where order doesn't matter, so that data sets repeat, and are solved once."""
-        discrete = [y.name for y in self.model.observed if y.distribution.support.is_discrete]
-        return {**data, **{y: np.sort(data[y]) for y in discrete if y in self.exchangeable}}
-
     @cached_property
-    def _log_likelihood(self) -> Program:
-        terms = (factor.log_value for factor in self.model.likelihood_factors(of_new_data=True))
-        return Program(sum(terms, constant(0)), over=self.observed.symbols)
+    def log_likelihood(self) -> Expr:
+        return sum((factor.log_value for factor in self.model.likelihood_factors(of_new_data=True)), constant(0))
 
     def log_density(self, data: Data) -> np.ndarray:
         """At the true value."""
-        return self._log_likelihood({**(self.at or {}), **data})[0]
+        return Program(self.log_likelihood, over=self.observed.symbols)({**(self.at or {}), **data})[0]
 
     def weighted_losses(self, data: Data, log_weights: Array = 0.0) -> np.ndarray:
         """For each data set, its density times: 1, then each mean error, mean square error and failure, given it.
@@ -118,9 +141,7 @@ class Experiment:
         if (rows := weights > 0).any():
             truth, spread = (np.broadcast_to(x, (len(rows), self.layout.size))[rows] for x in (truth, spread))
             possible = {name: values[rows] for name, values in data.items()}
-            found = {own: own(possible, EXACT_TOLERANCE) for own in dict.fromkeys(self.estimators.values())}
-            estimates = np.hstack([found[own] for own in self.estimators.values()])
-            errors = estimates - np.nan_to_num(truth)[:, self.columns]
+            errors = self.estimates(possible, EXACT_TOLERANCE) - np.nan_to_num(truth)[:, self.columns]
             fails = ~np.isfinite(errors)
             errors[fails] = 0
             squares = errors**2 + np.where(np.isnan(spread), np.inf, spread)[:, self.columns]

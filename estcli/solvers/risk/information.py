@@ -8,12 +8,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from estcli.distributions.base import Gaussian
-from estcli.distributions.integrals import expectation_of
 from estcli.formula.arrays import broadcast, sum_to
 from estcli.formula.derivatives import directional
 from estcli.formula.expr import Array, Expr, constant, fresh_variable, walk
-from estcli.formula.program import Program, evaluate
+from estcli.formula.program import evaluate
 from estcli.formula.structure import substitute
+from estcli.inference.affine import Jacobian
 from estcli.inference.space import Layout
 from estcli.inference.target import Variable
 from estcli.solvers.risk.exact import sample_space
@@ -23,11 +23,24 @@ DRAWN_NUMBERS = 4_000_000
 SINGULAR = 1e-12  # the least eigenvalue of an information matrix scaled to a unit diagonal
 
 
-class Irregular(Exception):
+class _Irregular(Exception):
     """Why the bound doesn't hold."""
 
 
-class Information:
+def cramer_rao_bounds(
+    experiment: Experiment, at: Mapping[str, np.ndarray], notes: list[str]
+) -> dict[str, Array] | None:
+    information = _Information(experiment, at)
+    try:
+        bounds = information.bounds()
+    except _Irregular as why:
+        notes.append(f"There is no Cramér-Rao bound: {why}.")
+        return None
+    notes += dict.fromkeys(information.notes)
+    return bounds
+
+
+class _Information:
     """Information adds over the observed variables, and over the independent draws of each."""
 
     def __init__(self, experiment: Experiment, at: Mapping[str, np.ndarray]) -> None:
@@ -39,15 +52,15 @@ class Information:
         """For each quantity g, the diagonal of g' I^-1 g'."""
         model = self.experiment.model
         if discrete := [x.name for x in model.unknowns if x.distribution.support.is_discrete]:
-            raise Irregular(f"`{discrete[0]}` is discrete")
+            raise _Irregular(f"`{discrete[0]}` is discrete")
         information = np.sum([self._of(y) for y in model.observed], axis=0)
         free = self._free_directions()
         information = free @ information @ free.T
         scale = np.sqrt(np.diag(information))
         if not np.isfinite(information).all():
-            raise Irregular("the information is infinite, or undefined, at the true value")
+            raise _Irregular("the information is infinite, or undefined, at the true value")
         if not scale.all() or np.linalg.eigvalsh(scaled := information / scale / scale[:, None])[0] < SINGULAR:
-            raise Irregular("the information is singular: to first order, the data say nothing of some unknown")
+            raise _Irregular("the information is singular: to first order, the data say nothing of some unknown")
         slopes = self.experiment.layout.join([self._jacobian(x) for x in self.experiment.quantities])
         slopes = free @ slopes / scale[:, None]
         return self.experiment.layout.split((slopes * np.linalg.solve(scaled, slopes)).sum(axis=0))
@@ -60,13 +73,8 @@ class Information:
                 directions[entries, entries[-1]] -= 1
         return directions[directions.any(axis=1)]
 
-    def _jacobian(self, x: Expr, data: Mapping[str, Array] | None = None) -> np.ndarray:
-        """An axis over the unknowns' entries, then the data's batch axis if there are data, then x's shape."""
-        directions = [fresh_variable(symbol.shape) for symbol in self.unknowns.symbols]
-        units = np.eye(self.unknowns.size)
-        values = Layout(directions).split(units[:, None] if data else units)
-        slope = directional(x, self.unknowns.symbols, directions)
-        return Program(slope, over=directions)({**self.at, **(data or {}), **values})[0]
+    def _jacobian(self, x: Expr) -> np.ndarray:
+        return Jacobian(x, self.unknowns).at(self.at)
 
     def _of(self, y: Variable) -> np.ndarray:
         law, value = y.distribution, fresh_variable(y.distribution.event_shape)
@@ -74,7 +82,7 @@ class Information:
         for node in walk([log_density]):
             margin = node.args[1].names if node.op and node.op.name == "guard" else frozenset()
             if value.name in margin and not margin.isdisjoint(self.at):
-                raise Irregular(f"the support of `{y.name}` moves with the unknowns")
+                raise _Irregular(f"the support of `{y.name}` moves with the unknowns")
         is_alone = law.names <= self.at.keys()
         repeats = y.symbol.size / math.prod(law.shape)
         if is_alone and (normal := law.gaussian()):
@@ -104,7 +112,7 @@ class Information:
         scores = [substitute(directional(log_density, symbols, unit), self.at) for unit in units]
 
         def total(x: Expr) -> float:
-            means = expectation_of(law, lambda draw: substitute(x, {value.name: draw}))
+            means = law.expectation(lambda draw: substitute(x, {value.name: draw}))
             return float(evaluate(broadcast(means, law.shape)).sum())
 
         information = np.zeros((len(scores), len(scores)))
@@ -112,13 +120,13 @@ class Information:
             information[i, j] = information[j, i] = total(scores[i] * scores[j])
         for score, own in zip(scores, np.diag(information), strict=True):
             if abs(total(score)) > 1e-6 * math.sqrt(own * score.size):
-                raise Irregular(f"the score of `{y.name}` doesn't average 0, as at a jump or on a boundary")
+                raise _Irregular(f"the score of `{y.name}` doesn't average 0, as at a jump or on a boundary")
         return information
 
     def _over_data_sets(self, y: Variable) -> np.ndarray:
         experiment = self.experiment
         outcomes = sample_space(experiment)
-        data: Mapping[str, Array]
+        data: Mapping[str, np.ndarray]
         weights: Array
         weights = np.nan_to_num(np.exp(experiment.log_density(outcomes.data) + outcomes.log_counts)) if outcomes else 0
         if outcomes and abs(np.sum(weights) - 1) < 1e-10:
@@ -126,7 +134,8 @@ class Information:
             weights = weights[weights > 0]
         else:
             count = max(10_000, DRAWN_NUMBERS // experiment.observed.size)
-            data, weights = experiment.draw(np.random.default_rng(experiment.options.seed), count)[0], 1 / count
+            data, weights = experiment.draw(np.random.default_rng(experiment.options.seed), count), 1 / count
             self.notes.append(f"The Cramér-Rao bound is simulated, to about {3 * math.sqrt(2 / count):.1%}.")
-        scores = self._jacobian(sum_to(y.distribution.log_density(y.symbol), ()), data)
-        return scores * weights @ scores.T
+        score = Jacobian(sum_to(y.distribution.log_density(y.symbol), ()), self.unknowns)
+        scores = score({name: x[None] for name, x in self.at.items()} | {**data}, len(data[y.name]))
+        return scores.T * weights @ scores

@@ -2,111 +2,117 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from estcli.errors import NotConverged
 from estcli.formula.budget import budget
-from estcli.method import Method
+from estcli.formula.expr import Expr, constant
+from estcli.formula.program import Program
+from estcli.inference.space import Layout
+from estcli.numerics.adaptive import finite
 from estcli.solvers.risk.estimators import Solved
-from estcli.solvers.risk.experiment import Averages, Experiment
-from estcli.solvers.risk.subsampling import Errors, Subsampler
+from estcli.solvers.risk.experiment import Averages, Experiment, draw_data
+from estcli.solvers.risk.nodes import Nodes
+from estcli.solvers.risk.proposal import NODE_WORK, Proposal
+from estcli.solvers.risk.subsampling import Subsampler
+from estcli.solvers.risk.summary import Summary
+from estcli.solvers.risk.tally import Tally, averages, joined
 
 TOLERANCE = 0.005  # the standard error of a mean square error, relative to it
-PILOT_DRAWS, LEAST_DRAWS, MAX_DRAWS = 1_000, 20_000, 4_000_000
-BATCH_NUMBERS, MAX_KEPT = 4_000_000, 20_000_000
-MAX_WORK = 7e9  # at the default tolerance
-USUAL_DRAWS, USUAL_ALLOWANCE = 130_000, 2  # light-tailed errors need no more, and may take this many times the work
+PILOT_DRAWS, TUNING_DRAWS, LEAST_DRAWS, MAX_DRAWS = 100, 3_000, 10_000, 4_000_000
+GROWTH = 3  # of the number of draws, at most, from one round to the next
+BATCH_NUMBERS, MAX_KEPT = 2_000_000, 20_000_000
+MAX_WORK = 12e9  # at the default tolerance
+NODES_WORK = 30_000  # of the density at all the nodes of one draw
 DRAWING_WORK, AVERAGING_WORK = 20, 300  # of one drawn number, and of one error
-FEW = 30  # the largest draws, which show whether a tail goes on or is a cluster of outliers
-HEAVY = 0.85  # a tail exponent from which a sample can't tell a finite mean from an infinite one
-REASON = "The sample space is too large to integrate or sum over, so all estimators get the same draws."
+USUAL_VARIANCES = 0.3, 4  # of one draw's term, relative to the squared risk; a batch's own is taken within these
+BIAS_SHARE = 0.2  # of the risk, added to each squared error in adapting: small errors too make up the bias
+RAREST_RIVAL = 1e-7  # the probability that a far node beats all the near ones, below which the far ones are dropped
 
 
 def simulated_averages(experiment: Experiment) -> Averages:
     """Draws are added until each mean square error that exists is known to the tolerance, or a limit is met."""
     tolerance = experiment.options.tolerance or TOLERANCE
-    size = experiment.observed.size + experiment.layout.size
     allowed_work = MAX_WORK * max(1, TOLERANCE / tolerance) ** 2
-    own_work = DRAWING_WORK * size + AVERAGING_WORK * len(experiment.columns)
-    if PILOT_DRAWS * own_work > allowed_work:
-        raise NotConverged(f"Each draw takes {size:,} numbers, which is too many to simulate the risk.")
-    simulation = _Simulation(experiment, max(1, BATCH_NUMBERS // size))
-    wanted = LEAST_DRAWS
+    simulation = _Simulation(experiment, allowed_work)
+    simulation.round(0, TUNING_DRAWS)
+    count, wanted, tallies = 0, LEAST_DRAWS, []
     while True:
-        affordable = allowed_work / (own_work + simulation.work_per_draw)
-        affordable = np.clip(USUAL_DRAWS, affordable, USUAL_ALLOWANCE * affordable)
-        most = int(min(MAX_DRAWS, MAX_KEPT / len(experiment.columns), affordable))
-        is_last = wanted >= most
-        simulation.extend_to(min(wanted, most))
-        averages, reached = _averages(experiment, simulation.errors, tolerance)
-        if reached <= tolerance:
-            return averages
-        if is_last:
-            note = f"The simulation stopped at its limit, with a standard error of up to {reached:.1%}."
-            return averages._replace(notes=(note,))
-        wanted = int(simulation.count * min(1.1 * (reached / tolerance) ** 2, 8))
+        simulation.tune()
+        most = int(min(MAX_DRAWS, MAX_KEPT / len(experiment.columns), allowed_work / simulation.work_per_draw))
+        done, count = count, max(min(wanted, most), count + TUNING_DRAWS)
+        tallies.append(simulation.round(done, count))
+        found, reached = averages(experiment, joined(tallies), tolerance)
+        if reached <= 1.01 * tolerance:
+            return found
+        if wanted >= most:
+            note = f"The simulation stopped at its limit, with a standard error of up to {100 * reached:.3g}%."
+            return found._replace(notes=(note,))
+        wanted = int(count * min(1.1 * (reached / tolerance) ** 2, GROWTH))
 
 
 class _Simulation:
-    def __init__(self, experiment: Experiment, batch: int) -> None:
-        self.experiment, self.batch = experiment, batch
-        self.rng = np.random.default_rng(experiment.options.seed)
-        formulas = [own for own in experiment.estimators.values() if not isinstance(own, Solved)]
-        self.subsamplers = {own: Subsampler(own, formulas) for own in experiment.estimators.values()}
-        self.count, self.work_per_draw = 0, 0.0
-        self._parts: list[Errors] = []
-        self.extend_to(PILOT_DRAWS)
-        self.extend_to(2 * PILOT_DRAWS)  # the first at the cost of all the later ones
+    """Each round of draws tunes the proposal and the subsampling for the next. The first serves only for that."""
 
-    @property
-    def errors(self) -> Errors:
-        return Errors(*map(np.vstack, zip(*self._parts, strict=True)))
+    def __init__(self, experiment: Experiment, allowed_work: float) -> None:
+        self.experiment, self.rng = experiment, np.random.default_rng(experiment.options.seed)
+        size = experiment.observed.size + experiment.layout.size
+        self._own_work = DRAWING_WORK * size + AVERAGING_WORK * len(experiment.columns)
+        if 2 * TUNING_DRAWS * self._own_work > allowed_work:
+            raise NotConverged(f"Each draw takes {size:,} numbers, which is too many to simulate the risk.")
+        self.proposal = self._first_proposal()
+        self.subsampler = Subsampler(experiment, self.proposal.nodes)
+        self._batch = max(BATCH_NUMBERS // (size + self.proposal.nodes.count), 1)
 
-    def extend_to(self, count: int) -> None:
-        while self.count < count:
-            step = min(self.batch, count - self.count)
-            with budget(np.inf) as work:
-                self._parts.append(self._draw(step))
-            self.count, self.work_per_draw = self.count + step, work.spent / step
+    def _first_proposal(self) -> Proposal:
+        experiment = self.experiment
+        # Where the data's possible values move with the unknowns, no density compares one true value with another.
+        is_fixed = not any(x.names for y in experiment.model.observed for x in y.distribution.support.placing)
+        log_likelihood = experiment.log_likelihood if is_fixed else constant(0)
+        nodes = self._nodes(log_likelihood)
+        proposal = Proposal(experiment, nodes, log_likelihood)
+        if 1 < nodes.near.stop < nodes.count:
+            draws = proposal.draw(self.rng, TUNING_DRAWS // 2)
+            heights = draws.log_likelihoods + draws.places.log_prior
+            near, far = (heights[:, own].max(axis=1) for own in (nodes.near, nodes.far))
+            if np.mean(proposal.weights(draws) * (far > near + 1)) < RAREST_RIVAL:
+                nodes.drop_far()
+                return Proposal(experiment, nodes, log_likelihood)
+        return proposal
 
-    def _draw(self, count: int) -> Errors:
-        data, truth = self.experiment.draw(self.rng, count)
-        truths, chances = self.experiment.layout.split(truth), self.rng.random(count)
-        data = self.experiment.in_standard_order(data)
-        found = {estimator: own.errors(data, truths, chances) for estimator, own in self.subsamplers.items()}
-        parts = [found[estimator] for estimator in self.experiment.estimators.values()]
-        return Errors(*map(np.hstack, zip(*parts, strict=True)))
+    def _nodes(self, log_likelihood: Expr) -> Nodes:
+        """They are scaled to the errors of the estimator that follows the data most closely."""
+        experiment, estimators = self.experiment, self.experiment.estimators
+        guide = estimators.get("ml") or max(estimators.values(), key=lambda x: (isinstance(x, Solved), x.layout.size))
+        data, values = draw_data(experiment.model, experiment.at, self.rng, PILOT_DRAWS, experiment.location)
+        layout = Layout([x.symbol for x in experiment.model.unknowns])
+        truth = np.broadcast_to(layout.pack(values), (PILOT_DRAWS, layout.size))
+        errors = layout.pack({**values, **guide.layout.split(guide(data))}) - truth
+        work = Program(Summary(log_likelihood, experiment.observed).log_value).work + NODE_WORK
+        return Nodes(experiment.model, self.rng, truth, errors, int(NODES_WORK / work) if log_likelihood.names else 0)
 
+    def round(self, done: int, goal: int) -> Tally:
+        counts = np.diff(np.linspace(done, goal, 1 + math.ceil((goal - done) / self._batch)).astype(int))
+        with budget(np.inf) as work:
+            tally = joined([self._draw(count, goal) for count in counts])
+            self._rough_work = self._own_work + work.spent / (goal - done)
+            self.subsampler.solve(tally)
+        self.work_per_draw = self._own_work + work.spent / (goal - done)
+        return tally
 
-def _averages(experiment: Experiment, errors: Errors, tolerance: float) -> tuple[Averages, float]:
-    """With the largest relative standard error of a mean square error."""
-    estimators, count = experiment.estimators.values(), len(errors.best)
-    squares, rising = errors.unbiased(np.square), np.sort(errors.best**2, axis=0)
-    mse, standard_error = squares.mean(axis=0), squares.std(axis=0) / count**0.5
-    outer, exponent, inner = (_tail_exponent(rising, depth) for depth in (FEW, int(count**0.5), count // 30))
-    exponent = np.where(outer < exponent / 2, outer, exponent)
-    exponent[np.concatenate([own.is_bounded for own in estimators])] = 0
-    is_infinite = np.abs(inner / exponent - 1) < 0.2  # where it is heavy: the same law holds at both depths
-    mse = np.select([exponent < HEAVY, is_infinite], [mse, np.inf], np.nan)
-    bias = np.where(exponent < 2 * HEAVY, errors.unbiased(np.positive).mean(axis=0), np.nan)
-    # A power tail has a share of its mean beyond the largest draw, which the spread of the draws doesn't show.
-    error = 3 * (standard_error + rising[-1] / count * exponent / (1 - exponent))
-    reached = np.nan_to_num(standard_error / mse, posinf=0)
+    def _draw(self, count: int, goal: int) -> Tally:
+        self._last_draws = draws = self.proposal.draw(self.rng, count)
+        weights = self.proposal.weights(draws)
+        errors, repeats = self.subsampler.choose(self.rng, draws, weights, goal)
+        return Tally(self.proposal.weighted(draws, self.experiment.losses(errors)), errors, weights, repeats)
 
-    if experiment.at is None:  # Theory stands in only for what lags, since shared draws make fairer comparisons.
-        known = np.concatenate([own.bayes_mse for own in estimators])
-        lags = np.isfinite(known) & (
-            ~np.isfinite(mse) | (reached > 1.5 * reached[np.isnan(known)].max(initial=tolerance))
-        )
-        mse[lags], bias[lags], error[lags], reached[lags] = known[lags], 0, 1e-6 * known[lags], 0
-    failing = (errors.weights * ~np.isfinite(errors.best)).mean(axis=0)
-    return Averages(bias, mse, error, failing, Method(f"simulation of {count:,} draws", REASON)), reached.max()
-
-
-def _tail_exponent(rising: np.ndarray, count: int) -> np.ndarray:
-    """Hill's estimate of k in P(Z > z) ~ z^(-1/k), from the largest values. Z has a mean where k < 1.
-
-    It is 0 where those values are rare events above a floor of zeros, or reach a ceiling many times.
-    """
-    is_open = (rising[-count - 1] > 0) & (rising[-1] > rising[-3])
-    return np.where(is_open, np.log(rising[-count:] / rising[-count - 1]).mean(axis=0), 0)
+    def tune(self) -> None:
+        """On the last batch."""
+        draws, subsampler, squares = self._last_draws, self.subsampler, slice(len(self.experiment.columns), None)
+        terms = self.proposal.weighted(draws, self.experiment.losses(subsampler.rough(*subsampler.last)))[:, squares]
+        variance = finite(terms.var(axis=0) / terms.mean(axis=0) ** 2).max()
+        subsampler.refit(self._rough_work, np.clip(variance, *USUAL_VARIANCES))
+        losses = self.experiment.losses(subsampler.rough(*subsampler.last))
+        self.proposal.adapt(draws, losses, losses[:, squares] + BIAS_SHARE * np.abs(terms.mean(axis=0)))

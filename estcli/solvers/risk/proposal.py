@@ -1,0 +1,183 @@
+"""Importance sampling: more draws of the data on which estimators err most, each with a weight that makes up for it.
+
+Data that lead to a large error look like those of another true value. So they are drawn from a mixture q of the model
+at the `nodes`, and weighted by p / q. Each part's q_j / q has the mean 1, which makes it a control variate too (Owen
+and Zhou, "Safe and effective importance sampling", 2000). Over the prior, each stratum of it has its own share.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from estcli.formula.arrays import broadcast
+from estcli.formula.budget import spend
+from estcli.formula.expr import Expr, fresh_variable
+from estcli.formula.program import Program
+from estcli.formula.structure import substitute
+from estcli.model.model import Model
+from estcli.solvers.risk.estimators import Data
+from estcli.solvers.risk.experiment import Experiment
+from estcli.solvers.risk.nodes import Nodes, Places
+from estcli.solvers.risk.summary import Summary
+
+PLAIN = 0.25  # the least share of draws at the truth itself, which bounds the weights
+KEPT = 0.2  # of the first, wide shares in the adapted ones
+MAX_HALFWAY, MAX_STRATIFIED = 48, 4
+EDGES = np.array([0, *1 / (1 + np.exp(-np.arange(-15, 16))), 1])  # of a prior's strata, in probability
+WIDE = np.diff(EDGES) ** 0.5 / np.sum(np.diff(EDGES) ** 0.5)  # their first shares
+RIDGE = 0.03  # on the controls' slopes, in draws: a part that was hardly drawn gets none
+NODE_WORK = 60  # of weighing one node, beyond the density there
+
+
+class Draws(NamedTuple):
+    """A row for each data set."""
+
+    data: Data
+    places: Places
+    log_likelihoods: np.ndarray  # at each node
+    densities: np.ndarray  # under each part, up to a factor
+    strata: np.ndarray  # [stratified unknown, draw]
+
+
+class Proposal:
+    """Its parts are the model at each node and then, where noise is added to a signal, some more for far nodes.
+
+    Their signal is halfway from the truth's, since a rival peak wins where the noise goes that far toward it.
+    """
+
+    def __init__(self, experiment: Experiment, nodes: Nodes, log_likelihood: Expr) -> None:
+        self.experiment, self.nodes, model = experiment, nodes, experiment.model
+        self._summary = Summary(log_likelihood, experiment.observed)
+        self._at_nodes = Program(self._summary.log_value, over=[*nodes.layout.symbols, *self._summary.layout.symbols])
+
+        signals, every = _signals(model), np.arange(nodes.count)
+        self._halfway = every[nodes.far][:: math.ceil(nodes.count / MAX_HALFWAY)] if signals else every[:0]
+        self._signals = Program(*signals.values(), over=nodes.layout.symbols)
+        self._true_signals = {y: fresh_variable(y.shape) for y in signals}
+        shifted = {y.name: y + (signals[y] - true) / 2 for y, true in self._true_signals.items()}
+        self._at_halfway = Program(substitute(log_likelihood, shifted))
+
+        self._sources = np.append(every, self._halfway)  # the node of each part
+        self._shares = _with_plain(np.ones(len(self._sources)))
+        roots = [x for x in model.unknowns if not (x.shape or x.distribution.names or x.distribution.support.values)]
+        self._stratified = roots[:MAX_STRATIFIED] if experiment.at is None else []
+        self._strata_shares = np.tile(WIDE, (len(self._stratified), 1))
+        self._slopes: np.ndarray | None = None
+
+    def draw(self, rng: np.random.Generator, count: int) -> Draws:
+        truth, strata = self._truths(rng, count)
+        places = self.nodes.around(truth)
+        # A node outside the prior may have no law of the data, and the truth stands in for it.
+        sources = np.where(places.volumes[:, self._sources] > 0, self._sources, 0)
+        sizes = rng.multinomial(count, self._shares)
+        data = self._data(rng, places.values, sources, sizes)
+        log_likelihoods, log_halfway = self._log_densities(data, places.values)
+        log_parts = np.where(sources > 0, np.hstack([log_likelihoods, log_halfway]), log_likelihoods[:, :1])
+        # A draw that rounding has put on a pole, or off the support, is credited to the part that made it.
+        odd = np.flatnonzero(~np.isfinite(log_parts.max(axis=1)))
+        log_parts[odd] = np.log(np.searchsorted(sizes.cumsum(), odd, "right")[:, None] == np.arange(len(sizes)))
+        spend(NODE_WORK * log_parts.size)
+        return Draws(data, places, log_likelihoods, relative(log_parts), strata)
+
+    def _truths(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """True values, and their strata."""
+        strata, fixed = np.zeros((len(self._stratified), count), int), {}
+        if self.experiment.at is not None:
+            return self.nodes.layout.pack(self.experiment.at)[None], strata
+        for x, shares, own in zip(self._stratified, self._strata_shares, strata, strict=True):
+            own[:] = rng.choice(len(shares), count, p=shares)
+            fixed[x.name] = x.distribution.quantile(rng.uniform(EDGES[own], EDGES[own + 1]), {})
+        return self.nodes.layout.pack(self.experiment.model.simulate(rng, count, fixed, data=False)), strata
+
+    def _data(self, rng: np.random.Generator, values: np.ndarray, sources: np.ndarray, sizes: np.ndarray) -> Data:
+        """So many data sets from each part."""
+        model, layout, parts = self.experiment.model, self.nodes.layout, np.arange(len(sizes)).repeat(sizes)
+        rows = np.arange(len(parts)) % len(values)
+        chosen = values[rows, sources[rows, parts]]
+        groups = [(len(chosen), chosen)]
+        if len(values) == 1:  # a law that is inverted numerically then takes one table for each part
+            groups = [(size, values[0, source]) for size, source in zip(sizes, sources[0], strict=True) if size]
+        drawn = [model.simulate(rng, size, layout.split(own)) for size, own in groups]
+        data = {y.name: np.concatenate([own[y.name] for own in drawn]) for y in model.observed}
+        if (halfway := np.flatnonzero(parts >= self.nodes.count)).size:
+            rivals, truths = (self._signals(layout.split(x[halfway])) for x in (chosen, values[rows, 0]))
+            for y, rival, true in zip(self._true_signals, rivals, truths, strict=True):
+                data[y.name][halfway] -= (rival - true) / 2
+        return data
+
+    def _log_densities(self, data: Data, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of each data set at each node, and under each halfway part."""
+
+        def at(program: Program, given: Data, nodes: slice | np.ndarray) -> np.ndarray:
+            own = values[:, nodes]
+            if not own.size:
+                return np.zeros((len(next(iter(data.values()))), 0))
+            unknowns = self.nodes.layout.split(own[:1] if (own == own[0]).all() else own)  # shared ones cost less
+            return np.fmax(program({name: x[:, None] for name, x in given.items()} | unknowns)[0], -np.inf)
+
+        statistics = self._summary.of(data)
+        true_signals = self._signals(self.nodes.layout.split(values[:, 0]))
+        signals = {x.name: own for x, own in zip(self._true_signals.values(), true_signals, strict=True)}
+        log_likelihoods = np.hstack([at(self._at_nodes, statistics, own) for own in (self.nodes.near, self.nodes.far)])
+        return log_likelihoods, at(self._at_halfway, {**data, **signals}, self._halfway)
+
+    def weights(self, draws: Draws) -> np.ndarray:
+        return self._prior_weights(draws) * draws.densities[:, 0] / (draws.densities @ self._shares)
+
+    def _prior_weights(self, draws: Draws) -> np.ndarray:
+        return np.take_along_axis(np.diff(EDGES) / self._strata_shares, draws.strata, 1).prod(axis=0)
+
+    def weighted(self, draws: Draws, losses: np.ndarray) -> np.ndarray:
+        """Terms whose means are those of these columns under the model."""
+        terms = self.weights(draws)[:, None] * losses
+        return terms if self._slopes is None else terms - self._controls(draws) @ self._slopes
+
+    def _controls(self, draws: Draws) -> np.ndarray:
+        """Columns with the mean 0: the chance that each part made the draw, and each stratum, less their shares."""
+        parts = (draws.densities / (draws.densities @ self._shares)[:, None] - 1) * self._shares
+        strata = [np.eye(len(own))[x] - own for own, x in zip(self._strata_shares, draws.strata, strict=True)]
+        return np.hstack([parts * np.sqrt(self._prior_weights(draws))[:, None], *strata])
+
+    def adapt(self, draws: Draws, losses: np.ndarray, sizes: np.ndarray) -> None:
+        """Take shares that minimise the product of E[(weight * size)^2] over the columns, and slopes for the losses."""
+        weights, shares = self.weights(draws), self._shares
+        squares, ratios = (weights[:, None] * sizes) ** 2, draws.densities / (draws.densities @ shares)[:, None]
+        for _ in range(10):
+            change = ratios @ shares  # the new q over that of the draws
+            terms = squares / change[:, None]
+            importance = np.nan_to_num(terms / terms.sum(axis=0), nan=1 / len(terms)).sum(axis=1)
+            shares = _with_plain(shares * (importance / change @ ratios) ** 0.5)
+        self._shares = (1 - KEPT) * shares + KEPT * _with_plain(np.ones(len(shares)))
+        for own, strata in zip(self._strata_shares, draws.strata, strict=True):
+            own[:] = (1 - KEPT) * _normalized(np.sqrt(own * np.bincount(strata, importance, len(own)))) + KEPT * WIDE
+
+        change = weights / self.weights(draws)
+        terms, controls = self.weights(draws)[:, None] * losses, self._controls(draws)
+        gram = controls.T * change @ controls + RIDGE * np.eye(controls.shape[1])
+        self._slopes = np.linalg.solve(gram, controls.T * change @ (terms - np.average(terms, 0, change)))
+
+
+def relative(log_values: np.ndarray) -> np.ndarray:
+    """The values over each row's greatest. The least stay well above 0, where arithmetic is slow."""
+    return np.exp(np.fmax(log_values - log_values.max(axis=1, keepdims=True), -150))
+
+
+def _signals(model: Model) -> dict[Expr, Expr]:
+    """The location of each observed variable that has one, where it moves with the unknowns alone."""
+    forms = {
+        y.symbol: y.distribution.location_scale() for y in model.observed if not y.distribution.support.is_discrete
+    }
+    names = {x.name for x in model.unknowns}
+    return {y: broadcast(own[0], y.shape) for y, own in forms.items() if own and set() < own[0].names <= names}
+
+
+def _normalized(weights: np.ndarray) -> np.ndarray:
+    return weights / weights.sum()
+
+
+def _with_plain(weights: np.ndarray) -> np.ndarray:
+    """Shares in these proportions, but with enough for the first part."""
+    return _normalized(np.append(max(weights[0], weights[1:].sum() * PLAIN / (1 - PLAIN)), weights[1:]))
