@@ -69,6 +69,16 @@ class Target:
     def log_value(self) -> Expr:
         return sum((factor.log_value for factor in self.factors), constant(0))
 
+    @property
+    def is_posterior(self) -> bool:
+        """Whether the prior's shape counts, and not just its support."""
+        return any(factor.prior_of and factor.distribution is not None for factor in self.factors)
+
+    @property
+    def subject(self) -> str:
+        """For the start of a message."""
+        return "The posterior density" if self.is_posterior else "The likelihood"
+
 
 def is_single(variables: Sequence[Variable]) -> bool:
     """Whether they are just one number."""

@@ -56,9 +56,10 @@ def climb(
 
     `reach` caps one step in each coordinate, and `noise` is the rounding of the values, if it is known to be large.
     With a `basis` for each row, each Hessian is formed in the basis that whitened the one before. As in a QR solve,
-    the rounding error then grows with the square root of its condition number only.
+    the rounding error then grows with the square root of its condition number only. A basis with fewer
+    columns than x keeps the row within their span.
     """
-    x, (count, size) = x.copy(), x.shape
+    x, count, size = x.copy(), len(x), (x if basis is None else basis).shape[-1]
     given = np.empty((count, 0)) if given is None else given
     root = np.tile(np.eye(size), (count, 1, 1)) if basis is None else basis.copy()
     end = Climb(x, f.value(x, given).copy(), np.full(count, np.inf if size else 0.0), root, np.full(count, not size))
@@ -124,7 +125,7 @@ class _Step:
         root = inverse_root(self.curvature)
         largest = np.einsum("bij,bij->b", root, root)
         self.is_concave = self.is_finite & (largest < 1e15)
-        self.needs_whitening = ~(largest < 1e3 * x.shape[1]) & (basis is not None)
+        self.needs_whitening = ~(largest < 1e3 * scale.shape[1]) & (basis is not None)
         if (bent := ~self.is_concave).any():
             sizes, axes = _absolute_eigensystem(self.curvature[bent])
             root[bent] = axes / np.sqrt(sizes)[:, None, :]

@@ -9,6 +9,7 @@ import numpy as np
 from estcli.formula.arrays import concatenate
 from estcli.formula.expr import Expr
 from estcli.formula.program import Program
+from estcli.inference.affine import Jacobian
 from estcli.inference.maxima import Maxima, extent, maximize
 from estcli.inference.space import Layout
 from estcli.inference.target import Target, support_box
@@ -16,7 +17,7 @@ from estcli.model.build import Problem
 from estcli.model.model import Model
 from estcli.options import Options
 from estcli.results import Covariance, MlResult, Values
-from estcli.solvers.mode import changes, fields_at
+from estcli.solvers.mode import fields_at
 
 
 def solve(problem: Problem, options: Options) -> MlResult:
@@ -55,7 +56,9 @@ def _with_standard_errors(result: MlResult, model: Model, maxima: Maxima) -> MlR
         notes.append("The standard errors take the unknowns that have none as known.")
     errors = layout.split(np.linalg.norm(root, axis=1))
     for name in model.derived:
-        errors[name] = np.linalg.norm(changes(model.reported[name], model, maxima.points[0], root.T), axis=0)
+        slopes = Jacobian(model.reported[name], layout).at(maxima.points[0])
+        changes = np.tensordot(root[has_se].T, slopes[has_se], 1)
+        errors[name] = np.where((slopes[~has_se] != 0).any(0), np.nan, np.linalg.norm(changes, axis=0))
     estimates = {name: own and own._replace(se=_known(errors[name])) for name, own in result.estimates.items()}
     covariance = Covariance(list(np.array(layout.labels)[has_se]), root[has_se] @ root[has_se].T)
     return result._replace(estimates=estimates, notes=notes, covariance=covariance)

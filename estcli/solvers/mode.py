@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from estcli.formula.derivatives import directional
-from estcli.formula.expr import Array, Expr, fresh_variable
+from estcli.formula.expr import Array, Expr
 from estcli.formula.program import evaluate
-from estcli.inference.maxima import Maxima, Point
-from estcli.inference.space import Layout
+from estcli.inference.maxima import Maxima
 from estcli.inference.target import Variable
 from estcli.model.model import Model
 from estcli.numerics.precision import EPSILON
@@ -38,14 +36,6 @@ def fields_at(maxima: Maxima, model: Model) -> dict[str, Any]:
         "on_boundary": maxima.on_boundary,
         "unbounded": maxima.unbounded,
     }
-
-
-def changes(quantity: Expr, model: Model, point: Point, steps: np.ndarray) -> np.ndarray:
-    """The quantity's first-order change for each row of steps, whose columns are the unknowns' components."""
-    symbols = [x.symbol for x in model.unknowns]
-    directions = Layout([fresh_variable(x.shape) for x in symbols])
-    change = evaluate(directional(quantity, symbols, directions.symbols), {**point, **directions.split(steps)})
-    return np.broadcast_to(change, (len(steps), *quantity.shape))
 
 
 def _derived(quantity: Expr, maxima: Maxima, model: Model) -> Estimate | None:

@@ -251,3 +251,16 @@ def test_two_integers_on_a_slanting_ridge(run):
 def test_simplex_at_a_vertex_has_no_standard_errors(run):
     result = run("ml", spec({"p": "dirichlet([1, 1])"}, "categorical(p)", [0, 0, 0]))
     assert values(result, "p").tolist() == [1, 0] and result["estimates"]["p"].get("se") is None
+
+
+def test_two_tones_tie_with_all_their_unknowns_exchanged(run):
+    text = """
+        let: {t: range(24)}
+        prior:
+          w: {dist: "flat(0, pi)", size: 2}
+          a: {dist: "flat(0, inf)", size: 2}
+          p: {dist: "flat(-pi, pi)", size: 2}
+        likelihood: {y: "a[0]*cos(w[0]*t + p[0]) + a[1]*cos(w[1]*t + p[1]) + normal(0, 1)"}
+        observation: {y: "3*cos(0.7*t + 1) + 2*cos(2.1*t - 2)"}
+    """
+    assert [tie["w"] for tie in run("ml", text)["ties"]] == [pytest.approx([0.7, 2.1]), pytest.approx([2.1, 0.7])]

@@ -67,3 +67,14 @@ def test_coordinates_invert_and_carry_the_jacobian(model):
     jacobian = [(free(point + step) - free(point - step)) / 2e-6 for step in 1e-6 * np.eye(5)]
     assert space.to_coordinates(space.to_values(point)) == pytest.approx(point)
     assert evaluate(space.log_jacobian, space.coordinates.split(point)) == pytest.approx(np.linalg.slogdet(jacobian)[1])
+
+
+def test_phase_is_found_on_both_sides_of_its_wrap(model):
+    text = """
+        prior: {a: "flat(0, inf)", p: "flat(-pi, pi)"}
+        likelihood: {y: "normal(a*cos(2*pi*range(5)/5 + p), 1)"}
+    """
+    target, exact = model(text).log_likelihood(of_new_data=True), np.fft.fft(Y)[:, 1] * 2 / 5
+    for rows in (slice(200), slice(200, None)):  # the second round builds on the first
+        point = maximize_each(target, {"y": Y[rows]}).point
+        assert point["a"] * np.exp(1j * point["p"]) == pytest.approx(exact[rows], abs=1e-7)

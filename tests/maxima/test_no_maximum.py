@@ -65,3 +65,16 @@ def test_maximum_that_is_flat_on_top_has_no_standard_error(run):
     estimates = run("ml", spec(PAIR, "normal([a^2, b], 1)", [0, 2]))["estimates"]
     assert abs(estimates["a"]["value"]) <= estimates["a"]["error"] and estimates["a"].get("se") is None
     assert estimates["b"]["se"] == pytest.approx(1)
+
+
+def test_three_parameter_gamma_on_its_way_to_a_normal(run):
+    # The data are skewed to the left, and a gamma only to the right.
+    prior = '{k: "flat(1, inf)", s: "flat(0, inf)", g: flat}'
+    result = run("ml", spec(prior, "g + gamma(k, scale=s)", [82.5, 88, 91.8, 94.4, 96.3, 97.1, 98.4, 99.2, 99.9]))
+    assert result["reason"] == "not_attained" and "`k` and `g` go off to infinity" in result["message"]
+
+
+@pytest.mark.parametrize(("low", "high"), [([0, 1], [2, 3]), ([-1, 0], [1, 5])])
+def test_overlapping_intervals_leave_the_mean_anywhere_in_the_overlap(run, low, high):
+    result = run("ml", spec(SCALED, "normal(a, sd=b)", f"{{at_least: {low}, at_most: {high}}}"))
+    assert result["reason"] == "not_identified" and "`a`" in result["message"]

@@ -97,3 +97,18 @@ def test_interval_is_endless_where_the_limiting_model_fits_well_enough(run):
     result = run("ml", text, "--level", 0.9)
     assert stats.expon.logpdf(y, scale=y.mean()).sum() > result["log_likelihood"] - CHI / 2
     assert result["estimates"]["m"]["interval"][0] == "-inf" and result["estimates"]["s"]["interval"][1] == "inf"
+
+
+def test_continuous_unknown_ranges_over_every_value_of_an_endless_integer(run):
+    text = """
+        prior: {n: "flat_integer(1, inf)", p: "flat(0, 1)"}
+        likelihood: {a: "binomial(n, p)", b: "binomial(n - a, p)", c: "binomial(n - a - b, p)"}
+        observation: {a: 2600, b: 1500, c: 830}
+    """
+    result = run("ml", text, "--level", 0.9)
+    left = np.arange(5000, 7000)[:, None] - [0, 2600, 4100]
+
+    def excess(p):
+        return stats.binom.logpmf([2600, 1500, 830], left, p).sum(1).max() - result["log_likelihood"] + CHI / 2
+
+    assert [excess(end) for end in result["estimates"]["p"]["interval"]] == pytest.approx([0, 0], abs=1e-7)

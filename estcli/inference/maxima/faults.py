@@ -8,18 +8,12 @@ import numpy as np
 
 from estcli.errors import Failure, NoAnswer, NotConverged
 from estcli.formula.program import Program
-from estcli.inference.maxima.lattice import FARTHEST
-from estcli.inference.maxima.objective import Objective
-from estcli.inference.maxima.path import Outcome
-from estcli.inference.maxima.refine import Peak
-from estcli.inference.maxima.ridges import FAR
+from estcli.inference.maxima.finish.peak import Outcome, Peak
+from estcli.inference.maxima.finish.ridges import FAR
+from estcli.inference.maxima.problem.lattice import FARTHEST
+from estcli.inference.maxima.problem.objective import Objective
 from estcli.inference.maxima.search import Search
 from estcli.inference.maxima.spikes import hidden_spike
-
-
-def objective_name(objective: Objective) -> str:
-    priors = [factor for factor in objective.target.factors if factor.prior_of and factor.distribution]
-    return "The posterior density" if priors else "The likelihood"
 
 
 def nothing_found(search: Search) -> Failure:
@@ -42,7 +36,7 @@ def nothing_found(search: Search) -> Failure:
 
 def unbounded(search: Search, spike: np.ndarray, other: Peak | None = None) -> NoAnswer:
     """`other` is the best that was found away from the spike."""
-    subject, where = objective_name(search.objective), describe_spike(search, spike)
+    subject, where = search.objective.target.subject, describe_spike(search, spike)
     message = f"{subject} grows without bound {where}, and has no regular maximum"
     if other is not None and other.outcome == Outcome.RUNAWAY:
         message += f": away from there, it keeps rising as {_leaving(search.objective, other)}"
@@ -55,7 +49,7 @@ def _leaving(objective: Objective, peak: Peak) -> str:
 
 
 def fault_of(search: Search, peak: Peak) -> Failure:
-    objective, subject = search.objective, objective_name(search.objective)
+    objective, subject = search.objective, search.objective.target.subject
     if peak.outcome == Outcome.RUNAWAY:
         them = "them" if peak.is_loose.sum() > 1 else "it"
         return NoAnswer(
@@ -66,9 +60,6 @@ def fault_of(search: Search, peak: Peak) -> Failure:
         )
     if peak.outcome == Outcome.FLAT:
         return _unidentified(objective, peak.is_loose)
-    ends = search.ends.take(search.ends.is_converged & search.ends.is_wide & (search.ends.values > peak.value - 1e-7))
-    if len(ends.points) >= 3:
-        return _unidentified(objective, np.ptp(ends.points, axis=0) > 1e-3 * np.abs(ends.points).max(0))
     return NotConverged(
         f"The search reached a log value of {peak.value:.8g}, but could not confirm a maximum there."
         " Give values near the answer under `start`, or narrow the ranges of the unknowns."
@@ -76,7 +67,7 @@ def fault_of(search: Search, peak: Peak) -> Failure:
 
 
 def _unidentified(objective: Objective, is_loose: np.ndarray) -> NoAnswer:
-    names, subject = objective.name_all(is_loose), objective_name(objective)
+    names, subject = objective.name_all(is_loose), objective.target.subject
     if is_loose.sum() == 1:
         message = f"{subject} is at its maximum over a whole range of {names}, so the data don't determine it. Fix it"
     else:
@@ -109,7 +100,7 @@ def check_repeats(search: Search, ties: list[Peak]) -> None:
         is_moved = np.abs(step) > 100 * (first.error + second.error)
         if np.isfinite(np.where(step > 0, high, low)[is_moved]).any():
             continue
-        if (search.refiner.values(first.point + np.array([[7], [100]]) * step) > first.value - 1e-4).all():
+        if (search.refiner.natural.values(first.point + np.array([[7], [100]]) * step) > first.value - 1e-4).all():
             names = search.objective.name_all(is_moved)
             raise NoAnswer("not_identified", f"The maximum repeats without end along {names}. Keep to one period.")
 

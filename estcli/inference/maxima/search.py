@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from estcli.inference.maxima.beam import beam_search
-from estcli.inference.maxima.climber import Ends, full_climber
-from estcli.inference.maxima.feasible import feasible_points
-from estcli.inference.maxima.features import refit_to_features
-from estcli.inference.maxima.multistart import TIE, MultiStart
-from estcli.inference.maxima.objective import Objective
-from estcli.inference.maxima.path import Outcome
-from estcli.inference.maxima.refine import Peak, Refiner
-from estcli.inference.maxima.squares import Squares, least_squares
-from estcli.inference.maxima.starts import Starts
+from estcli.inference.maxima.climbs.beam import beam_search
+from estcli.inference.maxima.climbs.climber import Ends, full_climber
+from estcli.inference.maxima.climbs.feasible import feasible_points
+from estcli.inference.maxima.climbs.features import refit_to_features
+from estcli.inference.maxima.climbs.multistart import TIE, MultiStart
+from estcli.inference.maxima.climbs.squares import Squares, least_squares
+from estcli.inference.maxima.finish.peak import Outcome, Peak
+from estcli.inference.maxima.finish.refine import Refiner
+from estcli.inference.maxima.problem.objective import Objective
+from estcli.inference.maxima.starts.points import Starts
 from estcli.inference.target import Target
 
 NOISE_DECADES = np.arange(-24, 9.0), np.linspace(-1, 1, 15), np.linspace(-0.15, 0.15, 15)  # to about 1%
@@ -28,8 +28,8 @@ class Search:
     def __init__(self, target: Target) -> None:
         self.objective = objective = Objective(target)
         self.starts = Starts(objective)
-        self.refiner = Refiner(self.starts)
         self.climber = full_climber(self.starts)
+        self.refiner = Refiner(self.climber)
         self.multistart = MultiStart(self.climber, is_concave=objective.is_concave)
         self.is_least_squares = self.is_beam_searched = False
         self.ends = self._climb()
@@ -62,9 +62,9 @@ class Search:
         """Any start will do where the objective is concave, and the maximum for a sample of the rows is a near one."""
         if self.objective.is_sketched and not self.objective.margins:
             points = np.concatenate([points, self.climber.ascend(points[:1], 12).points])
-        if not np.isfinite(values := self.refiner.values(points)).any():
+        if not np.isfinite(values := self.refiner.natural.values(points)).any():
             points = np.concatenate([self.starts.draw(64), feasible_points(self.starts)])
-            values = self.refiner.values(points)
+            values = self.refiner.natural.values(points)
         return Ends.unclimbed(points, values).distinct(1)
 
     def _fits(self, squares: Squares) -> tuple[Ends, bool]:
@@ -92,9 +92,7 @@ class Search:
         """Refine the ends that may lie within `depth` of the highest peak."""
         for row, point in enumerate(self.ends.points):
             if row not in self._refined and len(self._refined) < MOST_REFINED and self._is_worth_refining(row, depth):
-                peak = self.refiner.refine(point)
-                may_be_highest = peak.value > self._attained_value - 1e-3
-                self._refined[row] = self.refiner.reconsidered(peak, point) if may_be_highest else peak
+                self._refined[row] = self.refiner.refine(point, floor=self._attained_value - 1e-3)
 
     @property
     def _attained_value(self) -> float:
@@ -138,5 +136,5 @@ class Search:
         if shortfall > 2 * share * objective.sample_rows**0.5:
             return False
         # Over every row, a fit to the sample falls short of its peak by about `share` times half a chi-squared.
-        own, best = self.refiner.values(self.ends.points[[row, top]])
+        own, best = self.refiner.natural.values(self.ends.points[[row, top]])
         return bool(own == -np.inf or own > best - depth - share * (objective.space.size + 10))

@@ -8,11 +8,10 @@ import numpy as np
 
 from estcli.errors import NotConverged
 from estcli.inference.maxima import faults
+from estcli.inference.maxima.climbs.multistart import TIE
+from estcli.inference.maxima.finish.peak import Outcome, Peak, distinct
 from estcli.inference.maxima.found import Maxima
-from estcli.inference.maxima.lattice import FEW_AXES
-from estcli.inference.maxima.multistart import TIE
-from estcli.inference.maxima.path import Outcome
-from estcli.inference.maxima.refine import Peak, distinct
+from estcli.inference.maxima.problem.lattice import FEW_AXES
 from estcli.inference.maxima.search import MOST_REFINED, Search
 from estcli.inference.maxima.spikes import hidden_spike
 from estcli.inference.target import Target
@@ -49,9 +48,7 @@ def maximize_several(target: Target) -> Maxima:
     first, objective, notes = ties[0], search.objective, []
     if spike is not None:
         where = faults.describe_spike(search, spike)
-        notes.append(
-            f"{faults.objective_name(objective)} also grows without bound {where}. This is its best regular maximum."
-        )
+        notes.append(f"{objective.target.subject} also grows without bound {where}. This is its best regular maximum.")
     if len(ties) >= MOST_REFINED or (len(ties) > 1 and not search.multistart.is_listed):
         notes.append("There may be more ties than those listed.")
     return Maxima(
@@ -82,7 +79,7 @@ def _best_peak(search: Search) -> tuple[Peak, np.ndarray | None]:
     is_spike = peaks[0].outcome == Outcome.SPIKE and (
         best.outcome == Outcome.ATTAINED or peaks[0].value > best.value + 3
     )
-    spike = peaks[0].point if is_spike else hidden_spike(search, best.point)
+    spike = peaks[0].point if is_spike else hidden_spike(search, best)
     if best.outcome != Outcome.ATTAINED:
         raise faults.fault_of(search, best) if spike is None else faults.unbounded(search, spike, best)
     return best, spike

@@ -35,7 +35,7 @@ def maximize_single(target: Target) -> Maxima:
         notes.append(note)
     elif best.outcome is not Outcome.FOUND:
         raise _failure(target, best)
-    curvature = best.curvature() if best.curvature and not _is_posterior(target) else np.nan
+    curvature = best.curvature() if best.curvature and not target.is_posterior else np.nan
     return Maxima(
         points=[{x.name: np.float64(position)} for position in best.positions],
         error={x.name: np.float64(best.error)},
@@ -51,17 +51,8 @@ def maximize_single(target: Target) -> Maxima:
 
 def maximize_single_each(target: Target, values: Mapping[str, Array]) -> EachMaximum:
     peaks = find_peaks(target.log_value, span_of(target), values)
-    is_found = (peaks.outcome == Outcome.FOUND) | ((peaks.outcome == Outcome.POLE) & _is_posterior(target))
+    is_found = (peaks.outcome == Outcome.FOUND) | ((peaks.outcome == Outcome.POLE) & target.is_posterior)
     return EachMaximum({target.unknowns[0].name: peaks.position}, peaks.log_value, ~is_found)
-
-
-def _is_posterior(target: Target) -> bool:
-    """Whether the prior's shape counts, and not just its support."""
-    return any(factor.prior_of and factor.distribution is not None for factor in target.factors)
-
-
-def _objective(target: Target) -> str:
-    return "The posterior density" if _is_posterior(target) else "The likelihood"
 
 
 def _method(best: Maximum) -> Method:
@@ -78,7 +69,7 @@ def _despite_poles(target: Target, best: Maximum) -> tuple[Maximum, str]:
 
     name = f"`{target.unknowns[0].name}`"
     where = f"{name} = " + " and ".join(f"{position:.6g}" for position in best.positions[:3])
-    if _is_posterior(target) and (
+    if target.is_posterior and (
         best.is_listed or np.isfinite(integrate(target.log_value, span_of(target), {}).log_total[0])
     ):
         return best, f"The posterior density is infinite at {where}; `mmse` gives a steadier estimate."
@@ -86,14 +77,14 @@ def _despite_poles(target: Target, best: Maximum) -> tuple[Maximum, str]:
     if regular is None:
         raise NoAnswer(
             "unbounded",
-            f"{_objective(target)} grows without bound at {where}, and has no other maximum. "
+            f"{target.subject} grows without bound at {where}, and has no other maximum. "
             f"Keep the prior of {name} away from there, or add observations.",
         )
-    return regular, f"{_objective(target)} grows without bound at {where}; this is its best regular maximum."
+    return regular, f"{target.subject} grows without bound at {where}; this is its best regular maximum."
 
 
 def _failure(target: Target, best: Maximum) -> Failure:
-    name, objective = f"`{target.unknowns[0].name}`", _objective(target)
+    name, objective = f"`{target.unknowns[0].name}`", target.subject
     advice = f"Give {name} a prior with finite ends, or add observations that limit it."
     if best.outcome is Outcome.IMPOSSIBLE:
         return impossible(target)

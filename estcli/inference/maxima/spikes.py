@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import itertools
 from contextlib import suppress
 
 import numpy as np
 
 from estcli.formula.arithmetic import add
 from estcli.formula.program import Program
+from estcli.inference.maxima.finish.peak import Outcome, Peak
 from estcli.inference.maxima.search import Search
-from estcli.inference.maxima.starts import MOST_CENTRED
+from estcli.inference.maxima.starts.points import MOST_CENTRED
 
 PROBES = 96
 NEAR_ZERO = np.array([1e-30, 1e-60, 1e-90])  # any farther off, a peak at a tiny scale would look like a pole
 
 
-def hidden_spike(search: Search, best: np.ndarray | None) -> np.ndarray | None:
+def hidden_spike(search: Search, best: Peak | None) -> np.ndarray | None:
     """A point near a pole, if one is found."""
     objective = search.objective
     if objective.is_concave or search.is_least_squares or not 0 < objective.space.size <= MOST_CENTRED:
@@ -38,18 +38,22 @@ def hidden_spike(search: Search, best: np.ndarray | None) -> np.ndarray | None:
     return None
 
 
-def _to_ends(search: Search, best: np.ndarray) -> list[np.ndarray]:
+def _to_ends(search: Search, best: Peak) -> list[np.ndarray]:
     """One component goes to 0, perhaps with another on a data point, as a part of a mixture shrinks onto one draw."""
-    objective, starts, bases = search.objective, search.starts, [best[None]]
+    objective, starts, bases = search.objective, search.starts, [best.point[None]]
     for x in objective.continuous:
         for place in objective.places([x]):
-            bases.append(np.tile(best, (2, 1)))
+            bases.append(np.tile(best.point, (2, 1)))
             bases[-1][:, place] = starts.centres(bases[-1], x, place)
     centred, approaches = np.concatenate(bases), []
-    for place, (side, ends) in itertools.product(search.climber.places, zip((1, -1), objective.box, strict=True)):
-        if ends[place] == 0:
-            approaches.append(np.repeat(centred[np.isfinite(centred).all(1), None], 3, 1))
-            approaches[-1][:, :, place] = side * starts.scale[place] * NEAR_ZERO
+    centred = centred[np.isfinite(centred).all(1)]
+    low, high = objective.box
+    sides = np.isin(np.arange(low.size), search.climber.places) * (1.0 * (low == 0) - (high == 0)) * starts.scale
+    if best.outcome != Outcome.ATTAINED:  # a shape that has run off to infinity may have a pole at its other end
+        centred = np.concatenate([centred, np.where(sides, 1e-6 * sides, centred)])
+    for place in np.flatnonzero(sides):
+        approaches.append(np.repeat(centred[:, None], 3, 1))
+        approaches[-1][:, :, place] = sides[place] * NEAR_ZERO
     return approaches
 
 
@@ -61,7 +65,7 @@ def _to_edges(search: Search, points: np.ndarray) -> np.ndarray:
         return points
     units = np.eye(natural.places.size)[rng.integers(natural.places.size, size=len(points))]
     steps = natural.lifted(
-        units * rng.choice([-4, 4], (len(points), 1)) * (search.refiner.scale + np.abs(points[:, natural.places]))
+        units * rng.choice([-4, 4], (len(points), 1)) * (natural.scale + np.abs(points[:, natural.places]))
     )
     inside, outside = np.zeros((len(points), 1)), np.ones((len(points), 1))
     for _ in range(54):

@@ -15,7 +15,7 @@ import numpy as np
 from estcli.formula.derivatives import derivative
 from estcli.formula.expr import Array, Expr, Operation
 from estcli.formula.program import Program
-from estcli.inference.maxima.surface import Surface
+from estcli.inference.maxima.problem.surface import Surface
 from estcli.inference.space import Space
 from estcli.inference.target import Variable
 from estcli.numerics.newton import climb

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.inference.maxima.lattice import FARTHEST, Axis
+from estcli.inference.maxima.problem.lattice import FARTHEST, Axis
 from estcli.inference.measures.integrand.density import LOG_WEIGHT, Values, take
 from estcli.inference.measures.mass.frames import Frames, case_count
 from estcli.inference.space import Layout

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from estcli.formula.structure import variables
-from estcli.inference.maxima.surface import Surface
+from estcli.inference.maxima.problem.surface import Surface
 from estcli.inference.measures.integrand.density import Integrand, Values, take
 from estcli.inference.measures.mass.frames import FARTHEST, Frames, case_count, pairs, reaches
 from estcli.numerics.newton import climb

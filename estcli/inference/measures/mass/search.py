@@ -13,9 +13,9 @@ from estcli.errors import NoAnswer, NotConverged
 from estcli.formula.expr import Expr
 from estcli.formula.program import Program
 from estcli.inference.maxima import maximize
-from estcli.inference.maxima.lattice import Axis, Lattice
-from estcli.inference.maxima.objective import Objective
-from estcli.inference.maxima.starts import Starts
+from estcli.inference.maxima.problem.lattice import Axis, Lattice
+from estcli.inference.maxima.problem.objective import Objective
+from estcli.inference.maxima.starts.points import Starts
 from estcli.inference.measures.events import smooth_form
 from estcli.inference.measures.integrand.density import Integrand, Values, operation_count, take
 from estcli.inference.measures.integrand.linear import Block

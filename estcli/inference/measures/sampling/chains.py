@@ -9,7 +9,7 @@ import numpy as np
 from estcli.errors import NotConverged
 from estcli.formula.derivatives import gradient
 from estcli.formula.program import Program
-from estcli.inference.maxima.lattice import Axis
+from estcli.inference.maxima.problem.lattice import Axis
 from estcli.inference.measures.integrand.density import take
 from estcli.inference.measures.mass.search import Search
 from estcli.inference.measures.sampling.draws import GROUPS

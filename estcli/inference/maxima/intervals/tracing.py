@@ -14,9 +14,8 @@ import numpy as np
 from estcli.formula.arithmetic import chain, log, square, where
 from estcli.formula.arrays import sum_to
 from estcli.formula.expr import Expr, constant, fresh_variable
-from estcli.inference.maxima.climber import Coordinates
-from estcli.inference.maxima.objective import Objective
-from estcli.inference.maxima.surface import Surface
+from estcli.inference.maxima.climbs.climber import Climber
+from estcli.inference.maxima.problem.surface import Surface
 from estcli.numerics.newton import climb
 
 MOST_STEPS = 40
@@ -40,9 +39,9 @@ class _Place(NamedTuple):
 class Tracer:
     """For a list of quantities, which lie between `least` and `most`."""
 
-    def __init__(self, objective: Objective, quantities: Expr, level: float, least: np.ndarray, most: np.ndarray):
-        self.objective, self.level, self.least, self.most = objective, level, least, most
-        self.coordinates = Coordinates(objective, objective.space)
+    def __init__(self, climber: Climber, quantities: Expr, level: float, least: np.ndarray, most: np.ndarray):
+        self.climber, self.objective = climber, (objective := climber.objective)
+        self.level, self.least, self.most = level, least, most
         has_low, has_high = constant(np.isfinite(least)), constant(np.isfinite(most))
         logit = log(where(has_low, quantities - least, 1)) - log(where(has_high, most - quantities, 1))
         weights, target, stiffness = fresh_variable(quantities.shape), fresh_variable(), fresh_variable()
@@ -60,7 +59,7 @@ class Tracer:
         given = np.column_stack(
             [points[:, self.objective.places(self.objective.fixed)], goals, np.zeros((len(goals), 2))]
         )
-        x, (entries, signs) = self.coordinates.enter(points), (np.abs(goals).argmax(1), goals.sum(1))
+        x, (entries, signs) = self.climber.enter(points), (np.abs(goals).argmax(1), goals.sum(1))
         near_end, far_end = np.sort(signs * np.array([self.least[entries], self.most[entries]]), 0)
         is_log, here = np.isfinite(near_end) | np.isfinite(far_end), self._goal.value(x, given)
         units = np.where(is_log, np.minimum(1, units / (here - near_end) + units / (far_end - here)), units)
@@ -75,7 +74,7 @@ class Tracer:
             given[:, -2:] = np.column_stack(
                 [wanted + np.where(last.excess < 0, last.rate, inner.rate) / stiffness, stiffness]
             )
-            new = self._climbed(self._guess(inner, last, wanted, points, given), given, is_going)
+            new = self._climbed(self._guess(inner, last, wanted, points, given), x, given, is_going)
             is_inside, is_outside = new.excess > -TOLERANCE, new.excess <= -TOLERANCE
             is_crossing = (np.abs(new.excess) < TOLERANCE) & (new.rate > 0)
             heights[is_crossing] = self._goal.value(new.x, given)[is_crossing]
@@ -88,28 +87,29 @@ class Tracer:
             last, inner = last.updated(is_inside, inner).updated(is_outside, new), inner.updated(is_inside, new)
             outer = np.where(is_outside, new.h, outer)
             is_going &= np.isnan(heights) & (is_inside | is_outside | (longest > 1e-2 * units))
-        return heights, self.coordinates.leave(inner.x, points)
-
-    def has_neared_a_bound(self, start: np.ndarray, points: np.ndarray) -> np.ndarray:
-        """Whether each point is ten thousand times nearer than the start to an end of some unknown's range."""
-        ends = np.array(self.objective.box)[:, None]
-        return (np.abs(points - ends) < 1e-4 * np.abs(start - ends)).any((0, 2))
+        return heights, self.climber.leave(inner.x, points)
 
     def _guess(self, inner: _Place, last: _Place, h: np.ndarray, points: np.ndarray, given: np.ndarray) -> np.ndarray:
         """The best start: the inner point, or the line through two, in the coordinates or in the unknowns."""
         share = ((h - inner.h) / (last.h - inner.h))[:, None]
-        first, second = (self.coordinates.leave(own.x, points) for own in (inner, last))
-        lines = inner.x + share * (last.x - inner.x), self.coordinates.enter(first + share * (second - first))
+        first, second = (self.climber.leave(own.x, points) for own in (inner, last))
+        lines = inner.x + share * (last.x - inner.x), self.climber.enter(first + share * (second - first))
         guesses = np.stack([inner.x, *lines], 1)
         return guesses[np.arange(len(h)), self._tethered.value(guesses, given[:, None]).argmax(1)]
 
-    def _climbed(self, x: np.ndarray, given: np.ndarray, is_going: np.ndarray) -> _Place:
+    def _climbed(self, guess: np.ndarray, start: np.ndarray, given: np.ndarray, is_going: np.ndarray) -> _Place:
         """The excess is NaN where the climb failed."""
-        x, values, (target, stiffness) = x.copy(), np.full(len(x), np.nan), given[:, -2:].T
-        end = climb(
-            self._tethered, x[is_going], given[is_going], tolerance=1e-11, limit=30, reach=self.coordinates.reach
-        )
-        x[is_going], values[is_going] = end.x, np.where(end.gain < 1e-7, end.value, np.nan)
+        x, values, (target, stiffness) = guess.copy(), np.full(len(guess), np.nan), given[:, -2:].T
+        rows, reach = np.flatnonzero(is_going), self.climber.reach
+        for _ in range(2):
+            end = climb(self._tethered, guess[rows], given[rows], tolerance=1e-11, limit=30, reach=reach)
+            is_better = (end.gain < 1e-7) & ~(end.value <= values[rows])
+            x[rows[is_better]], values[rows[is_better]] = end.x[is_better], end.value[is_better]
+            # A log coordinate that has gone far towards a bound can't come back by itself, so it starts afresh too.
+            is_level = end.spread > 10 * reach
+            guess[rows] = np.where(is_level, start[rows], end.x)
+            if not (rows := rows[is_level.any(1)]).size:
+                break
         h = self._h.value(x, given)
         return _Place(x, h, values + stiffness * np.square(h - target) / 2 - self.level, stiffness * (target - h))
 

@@ -7,27 +7,21 @@ boundary or a kink, and grow as 1/sqrt(m) where only the pull holds it.
 
 from __future__ import annotations
 
-from enum import IntEnum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from estcli.inference.maxima.natural import rounding_in_se, sharpness
+from estcli.inference.maxima.finish.barrier import Barrier
+from estcli.inference.maxima.finish.natural import rounding_in_se, sharpness
+from estcli.inference.maxima.finish.peak import Outcome
 from estcli.numerics.newton import Climb, climb
 from estcli.numerics.precision import EPSILON
-
-if TYPE_CHECKING:
-    from estcli.inference.maxima.barrier import Barrier
 
 WEIGHTS = 10.0 ** -np.arange(1, 15)
 DECISIVE_WEIGHT = 1.1e-9  # a direction that a pull this weak still rules is flat
 NUDGES = np.array([0, 1e-12, 1e-9, 1e-6, 1e-3, 0.03])
 EXTREME = 1e40
 MOST_WHITENED = 200  # coordinates. Past this, forming the Hessian in a basis is most of the cost
-
-
-class Outcome(IntEnum):
-    ATTAINED, FLAT, RUNAWAY, SPIKE, UNCONVERGED = range(5)
 
 
 class Limit(NamedTuple):
@@ -55,27 +49,39 @@ class _Stage(NamedTuple):
     is_leaving: np.ndarray  # whether it moved away from the anchor, and nearly as far as the time before
 
 
-class Path:
+def follow(
+    barrier: Barrier, x: np.ndarray, given: np.ndarray, inward: np.ndarray, anchor: np.ndarray | None = None
+) -> Limit:
+    """From each row of x, which may lie on a boundary: `inward` is a point on the inner side."""
+    path = _Path(barrier, x, given, inward, x if anchor is None else anchor)
+    for weight in WEIGHTS:
+        if path.rows.size:
+            path.advance(weight)
+    limit = path.limit
+    for end in (0.0, *barrier.natural.box):  # a limit within its error of 0 or of an end is that number
+        is_there = (np.abs(limit.x - end) <= limit.error) & (limit.outcome == Outcome.ATTAINED)[:, None]
+        limit.x[is_there] = np.broadcast_to(end, limit.x.shape)[is_there]
+        limit.is_held[is_there] |= np.ndim(end) > 0
+    exact = barrier.exact.value(limit.x, given)
+    return limit._replace(value=np.where(np.abs(exact - limit.value) < 1e-7, exact, limit.value))
+
+
+class _Path:
     """The rows still being followed, and the best account so far of every row."""
 
     def __init__(
         self, barrier: Barrier, x: np.ndarray, given: np.ndarray, inward: np.ndarray, anchor: np.ndarray
     ) -> None:
         self.barrier, self.given, self.anchor, self.rows = barrier, given, anchor, np.arange(len(x))
-        self.reach, self.noise = barrier.scale + np.abs(anchor), 64 * EPSILON * barrier.draw_count
-        self.narrowing = np.full(len(x), min(0.1, 100 / barrier.draw_count))  # a kink's width, over the weight
+        self.natural, self.draw_count = barrier.natural, barrier.natural.objective.draw_count
+        self.reach, self.noise = self.natural.scale + np.abs(anchor), 64 * EPSILON * self.draw_count
+        self.narrowing = np.full(len(x), min(0.1, 100 / self.draw_count))  # a kink's width, over the weight
         self.error_scale = self.reach  # what errors are compared with: the spread at the first stage
         x = self._inside(x, inward)
         value, unknown, no = barrier.exact.value(x, given), np.full(x.shape, np.nan), np.zeros(x.shape, bool)
         self.last = _Stage(x, unknown, value, unknown, unknown, barrier.margins(x, given), no, no)
         outcome, root = np.full(len(x), Outcome.UNCONVERGED), np.tile(np.eye(x.shape[1]), (len(x), 1, 1))
         self.limit = Limit(*map(np.copy, (outcome, x, unknown, value, root, no[:, 0], no, no, x)))
-
-    def followed(self) -> Limit:
-        for weight in WEIGHTS:
-            if self.rows.size:
-                self._advance(weight)
-        return self.limit
 
     def _inside(self, x: np.ndarray, inward: np.ndarray) -> np.ndarray:
         """The best start a little inward. Rounding the kinks of a margin narrows the region, and may be cut back."""
@@ -91,7 +97,7 @@ class Path:
         own = np.column_stack([np.full(self.rows.size, weight), weight * self.narrowing[self.rows]])
         return np.concatenate([self.given[self.rows], self.anchor[self.rows], self.reach[self.rows], own], 1)
 
-    def _advance(self, weight: float) -> None:
+    def advance(self, weight: float) -> None:
         rows, limit, end = self.rows, self.limit, self._climb(weight)
         now = self._stage(end)
         if weight == WEIGHTS[0]:
@@ -113,8 +119,16 @@ class Path:
         x = guesses[np.arange(len(guesses)), surface.value(guesses, parameters[:, None]).argmax(1)]
         basis = self.limit.root[self.rows] if x.shape[1] <= MOST_WHITENED else None
         # Off a curved ridge the Hessian gains a curvature as large as the slope, which must stay below the pull's.
-        tolerance = 1e-6 * weight if self.barrier.is_concave else 1e-5 * weight**2
-        return climb(surface, x, parameters, tolerance=tolerance, limit=100, noise=self.noise, basis=basis)
+        tolerance = 1e-6 * weight if self.natural.objective.is_concave else 1e-5 * weight**2
+        return climb(
+            surface,
+            x,
+            parameters,
+            tolerance=tolerance,
+            limit=100,
+            noise=self.noise,
+            basis=basis,
+        )
 
     def _stage(self, end: Climb) -> _Stage:
         given, step, spread = self.given[self.rows], end.x - self.last.x, end.spread
@@ -124,7 +138,7 @@ class Path:
             step=step,
             value=self.barrier.exact.value(end.x, given),
             spread=spread,
-            sharp=sharpness(end),
+            sharp=sharpness(end.root),
             margins=self.barrier.margins(end.x, given),
             is_loose=spread > 2.6 * self.last.spread,
             is_leaving=is_outward & (step / self.last.step > 0.6),
@@ -132,8 +146,8 @@ class Path:
 
     def _is_spike(self, now: _Stage, gain: np.ndarray, grain: np.ndarray) -> np.ndarray:
         """Whether it was still rising where doubles run out, or fits every draw to within rounding."""
-        draws = self.barrier.draw_count
-        is_extreme = (np.abs(now.x) > EXTREME * self.barrier.scale).any(1)
+        draws = self.draw_count
+        is_extreme = (np.abs(now.x) > EXTREME * self.natural.scale).any(1)
         is_extreme |= ((now.margins > 0) & (now.margins < 1 / EXTREME)).any(1)
         is_extreme |= (gain == np.inf) & (now.value > np.log(EXTREME) * draws / 2)
         is_extreme |= (grain > 0.01) & (gain > 0.1 * grain**2)
@@ -152,8 +166,11 @@ class Path:
         (x, rounding), growth = self._extrapolated(now), now.spread / last.spread
         error = 3 * np.abs(x - limit.x[rows]) + rounding
         is_leaving, is_loose = now.is_leaving & last.is_leaving, now.is_loose & last.is_loose
-        is_runaway = is_leaving.any(1) & now.is_loose.any(1)
-        is_attained = ~is_runaway & ~is_loose.any(1)
+        is_drifting = is_leaving.any(1) & now.is_loose.any(1)
+        is_attained = ~is_drifting & ~is_loose.any(1)
+        # Towards a finite end, as a scale goes to 0, all becomes level, and what drifts along with it stays finite.
+        is_bounded = np.isfinite(np.where(now.step > 0, self.natural.box[1], self.natural.box[0]))
+        is_runaway = is_drifting & ~(is_leaving & is_bounded).any(1)
         is_unconverged = (weight > 2e-3) | (is_attained & ~(error <= 1e-4 * error_scale + 20 * rounding).all(1))
         # Under the weakest pulls, rounding may hide that a spread is still changing.
         was_held = limit.is_held[rows] & (weight < 1e-10)
@@ -169,7 +186,7 @@ class Path:
             root=root,
             on_boundary=(now.margins < 0.6 * last.margins).any(1),
             is_held=was_held | (now.sharp > 1.5 * last.sharp) | (growth < 0.7) | (growth > 1.5),
-            is_loose=np.where(is_runaway[:, None], is_leaving, is_loose),
+            is_loose=np.where(is_runaway[:, None], is_leaving, is_loose | is_leaving),
             inside=now.x if weight == WEIGHTS[0] else limit.inside[rows],
         )
         for part, new in zip(limit, account, strict=True):

@@ -1,4 +1,4 @@
-"""Profile-likelihood intervals of several unknowns: the range of each quantity where the target is above a level.
+"""The ends of profile intervals around one peak, whose region is where the target is above a level.
 
 Each end is a goal: to maximise one quantity, or its negative, over that region. Three methods share the work:
 chords where the region is nearly an ellipsoid, tracing the profile where it is long or curved, and the barrier path
@@ -16,35 +16,17 @@ from estcli.formula.arithmetic import chain, divide
 from estcli.formula.arrays import concatenate, sum_to
 from estcli.formula.expr import Expr, constant, fresh_variable, walk
 from estcli.formula.program import Program
-from estcli.inference.maxima.barrier import Barrier
-from estcli.inference.maxima.lattice import FARTHEST, FEW_AXES, Axis
-from estcli.inference.maxima.path import Outcome
-from estcli.inference.maxima.refine import Peak, distinct
+from estcli.inference.maxima.finish.barrier import Barrier
+from estcli.inference.maxima.finish.path import follow
+from estcli.inference.maxima.finish.peak import Outcome, Peak
+from estcli.inference.maxima.intervals.tracing import Tracer
+from estcli.inference.maxima.problem.surface import Surface
 from estcli.inference.maxima.search import Search
-from estcli.inference.maxima.surface import Surface
-from estcli.inference.maxima.tracing import Tracer
+from estcli.numerics.roots import find_roots
 
 POLE = 1e10  # standard errors. A path that rose this far and never converged is climbing a pole
 SLOW_WORK = 3e7  # goals times the cost of a Hessian, past which only chords are tried
 MOST_DIVISORS = 64
-
-
-def profile_extent(search: Search, quantities: Expr, top: float, depth: float) -> np.ndarray:
-    """(low, high) for each entry of a list, over the points within `depth` of `top`, or NaN if not reached."""
-    objective, lattice, level = search.objective, search.starts.lattice, top - depth
-    search.refine_down_to(depth)
-    peaks = distinct([peak for peak in search.peaks if peak.outcome < Outcome.SPIKE and peak.value > level])
-    peaks += _lattice_edges(search, peaks, level)
-    ((least, most),) = Program(quantities).bounds(*map(objective.layout.split, objective.box))
-    goals = _Goals(search, quantities, level, least, most)
-    # The highest peak's ends must be known. A lesser one only ever widens the interval.
-    heights = goals.heights(peaks[0])
-    for peak in peaks[1:]:
-        heights = np.where(np.isnan(heights), np.nan, np.fmax(heights, goals.heights(peak)))
-    ends = np.column_stack([-heights[: quantities.size], heights[quantities.size :]])
-    for place, axis in zip(lattice.places, lattice.axes, strict=True):
-        ends[place] *= np.where(np.abs(axis.index(ends[place])) >= FARTHEST, np.inf, 1)
-    return np.clip(ends, least[:, None], most[:, None])
 
 
 class _Found(NamedTuple):
@@ -55,11 +37,11 @@ class _Found(NamedTuple):
     points: np.ndarray  # any that it reached inside the region
 
 
-class _Goals:
+class Goals:
     """A goal is a row of weights for the quantities, with one entry of -1 or 1. The negatives come first."""
 
     def __init__(self, search: Search, quantities: Expr, level: float, least: np.ndarray, most: np.ndarray) -> None:
-        self.refiner, self.objective, self.natural = search.refiner, search.objective, search.refiner.natural
+        self.climber, self.objective, self.natural = search.climber, search.objective, search.refiner.natural
         self.quantities, self.level, self.range = quantities, level, (least, most)
         self.rows = np.concatenate([-np.eye(quantities.size), np.eye(quantities.size)])
         self.weights = fresh_variable(quantities.shape)
@@ -75,7 +57,7 @@ class _Goals:
         if not self.natural.places.size:
             return heights
         x = np.tile(peak.point[self.natural.places], (len(self.rows), 1))
-        slopes, nearby = (self.surface.gradient(own, self._given(peak)) for own in (x, x + 1e-3 * self.refiner.scale))
+        slopes, nearby = (self.surface.gradient(own, self._given(peak)) for own in (x, x + 1e-3 * self.natural.scale))
         is_open = ((slopes != 0) | (nearby != 0)).any(1) & np.isfinite(heights)
         heights, visited = np.where(is_open, np.nan, heights), [peak.point[None]]
         methods = (
@@ -105,11 +87,11 @@ class _Goals:
         return peak.outcome == Outcome.ATTAINED and not peak.has_no_se[self.natural.places].any()
 
     def _is_too_slow(self, rows: np.ndarray) -> bool:
-        return bool(rows.size * self.refiner.surface.width * self.natural.places.size > SLOW_WORK)
+        return bool(rows.size * self.natural.surface.width * self.natural.places.size > SLOW_WORK)
 
     def _by_chords(self, peak: Peak, rows: np.ndarray, slopes: np.ndarray) -> _Found:
         """Venzon and Moolgavkar (1988), with the peak's Hessian throughout: step to the end of each quadratic model."""
-        places, f, fixed = self.natural.places, self.refiner.surface, peak.point[self.natural.fixed]
+        places, f, fixed = self.natural.places, self.natural.surface, peak.point[self.natural.fixed]
         root, given, x = peak.root[places], self._given(peak)[rows], np.tile(peak.point[places], (rows.size, 1))
         tolerance = 1e-10 + 10 * peak.noise + 4 * (peak.error[places] / np.linalg.norm(root, axis=1)).max()
         moving, lengths = np.arange(rows.size), np.full(rows.size, np.inf)
@@ -133,7 +115,7 @@ class _Goals:
         x, given = np.tile(peak.point[self.natural.places], (rows.size, 1)), self._given(peak)[rows]
         units = self._units(peak, slopes)
         given[:, -self.weights.size :] /= units[:, None]
-        limit = self._barrier.follow(x, given, peak.inside[None])
+        limit = follow(self._barrier, x, given, peak.inside[None])
         is_unconverged = limit.outcome == Outcome.UNCONVERGED
         is_pole = (limit.outcome == Outcome.SPIKE) | (
             is_unconverged & (limit.value - self.surface.value(x, given) > POLE)
@@ -147,13 +129,11 @@ class _Goals:
             return _failed(peak, rows)
         start = self.natural.lifted(peak.inside, peak.point)
         heights, points = self._tracer.trace(start, self.rows[rows], self._units(peak, slopes))
-        # A log coordinate that has gone far towards a bound may be stuck there, so the path checks such an end.
-        is_checked = self._is_regular(peak) & np.isfinite(heights) & self._tracer.has_neared_a_bound(start, points)
-        return _Found(heights, ~np.isnan(heights) & ~is_checked, points)
+        return _Found(heights, ~np.isnan(heights), points)
 
     def _units(self, peak: Peak, slopes: np.ndarray) -> np.ndarray:
         """Roughly the standard error of each goal, as if the unknowns were uncorrelated."""
-        places, scale = self.natural.places, self.refiner.scale
+        places, scale = self.natural.places, self.natural.scale
         spread = np.linalg.norm(peak.root[places], axis=1)
         spread = np.where(peak.has_no_se[places], scale / self.objective.draw_count**0.5, spread)
         units = np.linalg.norm(slopes * np.minimum(spread, scale + np.abs(peak.point[places])), axis=1)
@@ -162,11 +142,11 @@ class _Goals:
     @cached_property
     def _barrier(self) -> Barrier:
         margins = [*self.objective.margins, self.objective.bare - self.level]
-        return Barrier(self.refiner.starts, self.natural, self.goal, margins, [self.weights])
+        return Barrier(self.natural, self.goal, margins, [self.weights])
 
     @cached_property
     def _tracer(self) -> Tracer:
-        return Tracer(self.objective, self.quantities, self.level, *self.range)
+        return Tracer(self.climber, self.quantities, self.level, *self.range)
 
     def _has_pole(self, points: np.ndarray) -> np.ndarray:
         """The goals with no bound, because a divisor changes sign among these points, as in Fieller's ratio.
@@ -183,48 +163,16 @@ class _Goals:
             0.999 * points[pick(divisors[:, crossed], 0)] + 0.001 * aside for pick in (np.argmin, np.argmax)
         )
         way = above - below
-        for _ in range(50):
-            middle = (below + above) / 2
-            is_below = (
-                self._divisors(self.objective.layout.split(middle))[0][np.arange(crossed.size), crossed, None] < 0
-            )
-            below, above = np.where(is_below, middle, below), np.where(is_below, above, middle)
-        far, near = (self._at(below + np.array([-gap, gap])[:, None, None] * way) for gap in (1e-7, 1e-11))
+
+        def divisor(shares: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            (values,) = self._divisors(self.objective.layout.split(below[rows] + shares[:, None] * way[rows]))
+            return values[np.arange(rows.size), crossed[rows]]
+
+        every, ends = np.arange(crossed.size), (np.zeros(crossed.size), np.ones(crossed.size))
+        zeros = below + find_roots(divisor, ends, (divisor(ends[0], every), divisor(ends[1], every)))[:, None] * way
+        far, near = (self._at(zeros + np.array([-gap, gap])[:, None, None] * way) for gap in (1e-7, 1e-11))
         return (near > 1e3 * np.abs(far).max(0)).any((0, 1))
 
 
 def _failed(peak: Peak, rows: np.ndarray) -> _Found:
     return _Found(np.full(rows.size, np.nan), np.zeros(rows.size, bool), np.empty((0, peak.point.size)))
-
-
-def _lattice_edges(search: Search, peaks: list[Peak], level: float) -> list[Peak]:
-    """The farthest discrete values above the level, and some between, where they were too many to try."""
-    lattice, found = search.starts.lattice, []
-    for place, axis in zip(lattice.places, lattice.axes, strict=True) if len(lattice.axes) <= FEW_AXES else ():
-        for side in (-1, 1):
-            first = max(peaks, key=lambda peak: side * peak.point[place]).point
-            steps = _steps_outward(search, first, place, axis, side, level)
-            found += steps
-            if steps and search.objective.space.size:
-                between = np.linspace(first, steps[-1], 10)[1:-1]
-                found += list(search.climber.ascend(search.starts.admitted(between)).points)
-    refined = [search.refiner.refine(point) for point in found]
-    return [peak for peak in refined if peak.outcome < Outcome.SPIKE and peak.value > level]
-
-
-def _steps_outward(
-    search: Search, point: np.ndarray, place: int, axis: Axis, side: int, level: float
-) -> list[np.ndarray]:
-    """Points above the level, each the longest jump along one axis from the one before."""
-    steps: list[np.ndarray] = []
-    while True:
-        values = axis.around(point[None, place])[0]
-        values = values[side * values > side * point[place]]
-        if not values.size:
-            return steps
-        trials = np.tile(point, (values.size, 1))
-        trials[:, place] = values
-        ends = search.climber.ascend(search.starts.admitted(trials))
-        if not len(inside := ends.points[ends.values > level]):
-            return steps
-        steps.append(point := inside[(side * inside[:, place]).argmax()])

@@ -12,10 +12,10 @@ from estcli.formula.arrays import concatenate, order_statistic, sum_to
 from estcli.formula.expr import MAX_ELEMENTS, Array, Expr, constant, walk
 from estcli.formula.program import Program, evaluate
 from estcli.formula.structure import split_guards, variables
-from estcli.inference.maxima.concavity import is_concave
-from estcli.inference.maxima.kinks import is_kink, is_switch, kinked_variable, with_guards_as_switches
-from estcli.inference.maxima.rows import sampled
-from estcli.inference.maxima.surface import width
+from estcli.inference.maxima.problem.concavity import is_concave
+from estcli.inference.maxima.problem.kinks import is_kink, is_switch, kinked_variable, with_guards_as_switches
+from estcli.inference.maxima.problem.rows import sampled
+from estcli.inference.maxima.problem.surface import width
 from estcli.inference.space import Layout, Space
 from estcli.inference.target import Target, support_box
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from estcli.formula.structure import degree
 from estcli.inference.affine import affine_form
-from estcli.inference.maxima.squares import Squares
+from estcli.inference.maxima.climbs.squares import Squares
 from estcli.inference.space import Layout
 
 BEAM = 4096

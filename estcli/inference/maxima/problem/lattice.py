@@ -11,12 +11,13 @@ from estcli.errors import NotConverged
 from estcli.formula.arrays import broadcast
 from estcli.formula.expr import Expr
 from estcli.formula.program import Program
-from estcli.inference.maxima.objective import Objective
+from estcli.inference.maxima.problem.objective import Objective
 from estcli.inference.target import ancestors_first
 
 FARTHEST = 2.0**50  # an endless range is searched this many steps out
 MOST_PARENT_VALUES = 100_000
 FEW_AXES = 8  # components, for searching along each by itself
+MOST_BOXED = 3  # components, for moving all at once
 MOST_PAIRED = 40  # components, for moving two at once
 
 
@@ -104,18 +105,6 @@ class Lattice:
     def every(self) -> np.ndarray:
         return _product([axis.spaced(int(axis.count)) for axis in self.axes])
 
-    def window(self, point: np.ndarray, count: float) -> np.ndarray:
-        """The point, with each of about `count` combinations in a box around its own."""
-        half = int(count ** (1 / len(self.axes))) // 2
-        steps = [
-            axis.index(point[place]) + np.arange(-half, half + 1)
-            for place, axis in zip(self.places, self.axes, strict=True)
-        ]
-        combinations = _product([np.unique(axis.value(own)) for axis, own in zip(self.axes, steps, strict=True)])
-        points = np.tile(point, (len(combinations), 1))
-        points[:, self.places] = combinations
-        return points
-
     def nearest(self, values: np.ndarray) -> np.ndarray:
         return self._stacked(
             [axis.value(axis.index(own)) for axis, own in zip(self.axes, values.T, strict=True)], values
@@ -133,26 +122,33 @@ class Lattice:
             columns.append(axis.value(np.where(is_even, even, near)))
         return self._stacked(columns, sizes)
 
-    def neighbours(self, points: np.ndarray, *, in_pairs: bool) -> np.ndarray:
-        """(points, moves, components): each point with one discrete component changed, or two by a step each."""
-        changes = [
-            {place: column}
-            for place, axis in zip(self.places, self.axes, strict=True)
-            for column in axis.around(points[:, place]).T
-        ]
-        if in_pairs:
-            steps = [
-                (place, axis.value(axis.index(points[:, place]) + step))
-                for place, axis in zip(self.places, self.axes, strict=True)
-                for step in (-1, 1)
-            ]
-            reach = len(steps) if len(self.axes) <= MOST_PAIRED else 4
-            changes += [dict([a, b]) for i, a in enumerate(steps) for b in steps[i + 1 : i + reach] if a[0] != b[0]]
-        moved = np.repeat(points[:, None], max(1, len(changes)), 1)
-        for i, change in enumerate(changes):
-            for place, column in change.items():
-                moved[:, i, place] = column
-        return moved
+    def neighbours(self, points: np.ndarray, breadth: float = 0) -> np.ndarray:
+        """(points, moves, components): each point with one discrete component changed.
+
+        With a `breadth`, also with two changed by a step each or, if there are few, with about that many changes: to
+        every value in a box around the point, and along the whole range of each.
+        """
+        is_boxed = breadth > 0 and len(self.axes) <= MOST_BOXED
+        steps = self._box(breadth) if is_boxed else self._pairs() if breadth else np.empty((0, len(self.axes)))
+        moved = np.repeat(points[:, None], len(steps), 1)
+        changes = [(place, axis.around(points[:, place])) for place, axis in zip(self.places, self.axes, strict=True)]
+        for place, axis, own in zip(self.places, self.axes, steps.T, strict=True) if breadth else ():
+            moved[..., place] = axis.value(axis.index(points[:, place, None]) + own)
+            changes += [(place, np.tile(axis.spaced(int(breadth)), (len(points), 1)))] * is_boxed
+        places = np.concatenate([np.full(values.shape[1], place) for place, values in changes])
+        single = np.repeat(points[:, None], max(1, places.size), 1)
+        single[:, np.arange(places.size), places] = np.hstack([values for _, values in changes])
+        return np.concatenate([single, moved], 1)
+
+    def _box(self, count: float) -> np.ndarray:
+        halves = (min(axis.count - 1, max(1, count ** (1 / len(self.axes)) // 2)) for axis in self.axes)
+        return _product([np.arange(-half, half + 1) for half in halves])
+
+    def _pairs(self) -> np.ndarray:
+        """Among very many components, only of those next to each other."""
+        units = np.eye(len(self.axes))
+        first, second = np.nonzero(np.tri(len(units), k=-1) if len(units) <= MOST_PAIRED else np.eye(len(units), k=1))
+        return np.concatenate([a * units[first] + b * units[second] for a in (-1, 1) for b in (-1, 1)])
 
     @staticmethod
     def _stacked(columns: list[np.ndarray], like: np.ndarray) -> np.ndarray:

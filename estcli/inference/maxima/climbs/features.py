@@ -6,9 +6,9 @@ import numpy as np
 
 from estcli.formula.derivatives import derivative
 from estcli.formula.program import Program, evaluate
-from estcli.inference.maxima.centres import affine_arguments
-from estcli.inference.maxima.climber import Ends
-from estcli.inference.maxima.squares import Squares
+from estcli.inference.maxima.climbs.climber import Ends
+from estcli.inference.maxima.climbs.squares import Squares
+from estcli.inference.maxima.starts.centres import affine_arguments
 
 MOST_MOVES = 4
 MOST_FULL_WIDTH = 5e6  # numbers in the linear columns of every row

@@ -7,10 +7,9 @@ import numpy as np
 from estcli.formula.arithmetic import minimum, square
 from estcli.formula.arrays import sum_to
 from estcli.formula.expr import constant, fresh_variable
-from estcli.inference.maxima.climber import Climber
-from estcli.inference.maxima.multistart import walk_lattice
-from estcli.inference.maxima.starts import Starts
-from estcli.inference.maxima.surface import Surface
+from estcli.inference.maxima.climbs.climber import Climber
+from estcli.inference.maxima.problem.surface import Surface
+from estcli.inference.maxima.starts.points import Starts
 
 CLEARANCES = (1e-1, 1e-2, 1e-4, 1e-6, 1e-9)  # relative to the size of a margin
 
@@ -26,7 +25,7 @@ def feasible_points(starts: Starts, points: np.ndarray | None = None) -> np.ndar
     rows = np.arange(len(points))
     for own in CLEARANCES:
         climber.stages = [(own,)]
-        ends = walk_lattice(climber, climber.ascend(points[rows]), in_pairs=False)
+        ends = climber.walk(climber.ascend(points[rows]))
         points[rows] = ends.points
         if not (rows := rows[ends.values < -0.5]).size:  # a shortfall below 1 leaves some of the room
             break

@@ -11,9 +11,9 @@ from estcli.errors import NotConverged
 from estcli.formula.arrays import concatenate
 from estcli.formula.expr import Expr
 from estcli.formula.program import Program
-from estcli.inference.maxima.climber import Climber
-from estcli.inference.maxima.objective import Objective
-from estcli.inference.maxima.rows import sample_rows
+from estcli.inference.maxima.climbs.climber import Climber
+from estcli.inference.maxima.problem.objective import Objective
+from estcli.inference.maxima.problem.rows import sample_rows
 
 SCAN_WORK = 3e6  # grid points times the cost of a value. Past it, a periodogram picks the points
 PAIR_WORK = 5e9  # cells of two frequencies' table times the rows

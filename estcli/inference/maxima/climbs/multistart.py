@@ -6,16 +6,15 @@ import itertools
 
 import numpy as np
 
-from estcli.inference.maxima.climber import Climber, Ends
-from estcli.inference.maxima.frequencies import frequency_grids, joint_peaks
-from estcli.inference.maxima.lattice import FEW_AXES
+from estcli.inference.maxima.climbs.climber import CLIMB_WORK, Climber, Ends
+from estcli.inference.maxima.climbs.frequencies import frequency_grids, joint_peaks
+from estcli.inference.maxima.problem.lattice import FEW_AXES
 
-CLIMB_WORK = 1.5e5  # starts times the cost of a Hessian, in one round
 SCREEN_WORK = 1e6  # points times the cost of a value, in one round
 LISTING_WORK = 4e6  # combinations of the discrete unknowns times the cost of a Hessian, to try them all
 MOST_ROUNDS = 12
+MOST_SWAPPED = 16  # components
 MOST_KEPT = 256
-MOST_WINDOWED = 3  # discrete components
 TIE = 1e-6  # climbs that end this close in value may be ties
 
 
@@ -48,28 +47,37 @@ class MultiStart:
         first = np.concatenate([seeds, middle, drawn])
         if is_simple and self.is_listed:
             self.add(self._best_of(first, 1))
-            self.search_lattice(self.ends.points if len(self.ends.points) else first[:1], first[-4:])
+            self._search_lattice(self.ends.points if len(self.ends.points) else first[:1], first[-4:])
             return
         self._grids = frequency_grids(self.climber, first[0])
         picked = np.concatenate([seeds, self._mixed(first[len(seeds) :]), self._scanned(drawn[:3])])
         if len(paired := joint_peaks(self.climber, drawn[:6], self._grids)):
             picked = np.concatenate([picked, self._best_of(paired, self.count // 2)])
         climbed = self.add(picked)
-        self.search_lattice(climbed.points, drawn[:4])
-        self.is_finished = self._is_unanimous(climbed) or self._improve()
+        self._search_lattice(climbed.points, drawn[:4])
+        # Where seeds from another search are still the best, that search has done most of the exploring.
+        is_confirmed = len(seeds) > 1 and climbed.values[: len(seeds)].max() > self.best_value - TIE
+        is_large = self.climber.space.size + len(self.lattice.axes) > 3
+        self.count = self.count // 2 if is_confirmed and self.count >= 12 else self.count
+        self.is_finished = self._is_unanimous(climbed) or self._improve(2 if is_large and not is_confirmed else 1)
 
-    def _improve(self) -> bool:
-        """Whether the rounds stopped finding anything new before they ran out."""
-        quiet, patience = 0, 2 if self.climber.space.size + len(self.lattice.axes) > 3 else 1
+    def _improve(self, patience: int) -> bool:
+        """Whether `patience` rounds in a row found nothing new before the rounds ran out."""
+        quiet = 0
         for _ in range(MOST_ROUNDS):
             before = self.leaders
             proposals = [self._mixed(self._draw(self.pool), self.count // 2)]
             if len(before.points):
-                proposals += [self._changed(before.points), self._scanned(before.points[:1])]
+                proposals += [
+                    self._redrawn(before.points),
+                    self._mirrored(before.points),
+                    self._scanned(before.points[:1]),
+                ]
             climbed = self.add(np.concatenate(proposals))
-            self.search_lattice(climbed.points)
+            self._search_lattice(climbed.points)
             after = self.leaders
-            has_risen = after.values.max(initial=-np.inf) > before.values.max(initial=-np.inf) + 1e-4
+            rise = after.values.max(initial=-np.inf) - before.values.max(initial=-np.inf)
+            has_risen = rise > (1e-4 if after.is_converged.any() else 0.1)  # creeping up a ridge finds nothing new
             has_spread = len(before.values) < len(after.values) <= 24 and not after.is_wide.any()
             quiet = 0 if has_risen or has_spread else quiet + 1
             if quiet >= patience:
@@ -107,10 +115,7 @@ class MultiStart:
         self.ends = ends.take(np.argsort(-ends.values, kind="stable"))
 
     def _draw(self, count: int) -> np.ndarray:
-        points = self.starts.draw(count, names=self.climber.names)
-        for place, grid in self._grids.items():
-            points[:, place] = self.rng.choice(grid, count)
-        return points
+        return self.starts.draw(count, names=self.climber.names, grids=self._grids)
 
     def _best_of(self, points: np.ndarray, count: int) -> np.ndarray:
         values = self.climber.screen(points)
@@ -126,22 +131,26 @@ class MultiStart:
             return False
         return bool(climbed.like(int(climbed.values.argmax())).mean() > 0.95)
 
-    def _changed(self, leaders: np.ndarray) -> np.ndarray:
-        """The leaders with a few components drawn again, or swapped, or negated, which is how ties are related."""
+    def _redrawn(self, leaders: np.ndarray) -> np.ndarray:
+        """The leaders with one, two or half of their components drawn again."""
         places = np.concatenate([self.climber.places, self.lattice.places])
         fresh, kept = self._draw(self.pool), leaders[self.rng.integers(len(leaders), size=self.pool)]
         share = self.rng.choice([1, 2, len(places) / 2], (self.pool, 1)) / len(places)
         is_fresh = self.rng.random(fresh.shape) < share
         is_fresh[np.arange(self.pool), self.rng.choice(places, self.pool)] = True
-        redrawn = self._mixed(self.starts.admitted(np.where(is_fresh, fresh, kept)))
-        pairs = list(itertools.combinations_with_replacement(self.climber.places[:16], 2))
-        if not pairs:
-            return redrawn
-        images = np.repeat(leaders[self.rng.permutation(len(leaders))[:6]][None], len(pairs), 0)
-        for image, (i, j) in zip(images, pairs, strict=True):
+        return self._mixed(self.starts.admitted(np.where(is_fresh, fresh, kept)))
+
+    def _mirrored(self, leaders: np.ndarray) -> np.ndarray:
+        """As ties are related: one component negated, two swapped, or all those with like ranges passed round."""
+        places = self.climber.places[:MOST_SWAPPED]
+        pairs = list(itertools.combinations_with_replacement(places, 2))
+        images = np.repeat(self.rng.permutation(leaders)[None, :6], len(pairs) + 1, 0)
+        for image, (i, j) in zip(images[1:], pairs, strict=True):
             image[:, [i, j]] = -image[:, [i]] if i == j else image[:, [j, i]]
-        images = images.reshape(-1, leaders.shape[1])
-        return np.concatenate([redrawn, self._best_of(self.starts.admitted(images), self.count // 2)])
+        ranges = np.transpose(self.climber.objective.box)[places]
+        for alike in (places[(ranges == own).all(1)] for own in np.unique(ranges, axis=0)):
+            images[0][:, alike] = images[0][:, np.roll(alike, 1)]
+        return self._best_of(self.starts.admitted(images.reshape(-1, leaders.shape[1])), self.count // 2)
 
     def _scanned(self, bases: np.ndarray) -> np.ndarray:
         """The highest peaks along each frequency's grid, from each base."""
@@ -154,18 +163,15 @@ class MultiStart:
             found.append(points[peaks[np.argsort(-values[peaks])[: max(3, self.count // (2 * len(bases)))]]])
         return np.concatenate(found)
 
-    def search_lattice(self, points: np.ndarray, spares: np.ndarray | None = None) -> None:
+    def _search_lattice(self, points: np.ndarray, spares: np.ndarray | None = None) -> None:
         """Try every combination of the discrete unknowns if that is affordable, or else walk from these points."""
         if self.lattice.count == 1 or not len(points):
             return
         if not self.is_listed:
             self._walk(points)
-        if (best := self.best_value) > self._searched_from + TIE or best == -np.inf:
-            if self.is_listed:
-                self._list(points, spares)
-            else:
-                self._scan_lattice()
-            self._searched_from = best if self.is_listed else self.best_value
+        elif (best := self.best_value) > self._searched_from + TIE or best == -np.inf:
+            self._list(points, spares)
+            self._searched_from = best
 
     def _list(self, points: np.ndarray, spares: np.ndarray | None) -> None:
         bases = self.leaders.points[:1] if len(self.leaders.points) else points[:1]
@@ -174,62 +180,22 @@ class MultiStart:
         for some in np.array_split(every, 1 + every.size // 1_000_000):
             trials = np.repeat(bases[None], len(some), 0)
             trials[:, :, self.lattice.places] = some[:, None]
-            if len(bases) > 1:
-                values = self.climber.screen(trials.reshape(-1, trials.shape[2])).reshape(len(some), -1)
-                trials = trials[np.arange(len(some)), values.argmax(1), None]
-            self.add(trials[:, 0])
+            self.add(self.climber.best_of_each(trials, 1)[:, 0])
 
     def _walk(self, points: np.ndarray) -> None:
-        walkers = self.climber.ascend(points)
-        if self.climber.objective.space.size and len(self.lattice.axes) <= FEW_AXES:
+        """By single moves, and from a new best point by wider ones: a slanting ridge stops any single move."""
+        climber, walkers = self.climber, self.climber.ascend(points)
+        if climber.objective.space.size and len(self.lattice.axes) <= FEW_AXES:
             walkers = walkers.distinct(max(2, self.count // 6))
-        walkers = walk_lattice(self.climber, walkers, in_pairs=False)
-        if not (self.arrivals.size or self.climber.space.size) and 1 < len(self.lattice.axes) <= MOST_WINDOWED:
-            for rows in np.argsort(-walkers.values)[:2, None]:
-                walkers.put(rows, self._through_windows(walkers.take(rows)))
+        walkers = climber.walk(walkers)
+        if walkers.values.max(initial=-np.inf) > self._searched_from + TIE:
+            rows, breadth = (
+                np.argsort(-walkers.values)[: 1 if climber.objective.space.size else 2],
+                max(300, SCREEN_WORK / max(climber.width, 25)),
+            )
+            walkers.put(rows, climber.walk(walkers.take(rows), breadth))
+            self._searched_from = walkers.values.max()
+            nearest = self.lattice.neighbours(walkers.points[rows]).reshape(-1, points.shape[1])
+            self.add(self._best_of(nearest, self.count))  # they may be ties
         self._keep(walkers)
         self.arrivals = self.arrivals if self.arrivals.size else walkers.values
-
-    def _through_windows(self, walker: Ends) -> Ends:
-        """Move to the best in a box around the walker, until it stays. A slanting ridge stops any single step."""
-        for _ in range(MOST_ROUNDS):
-            window = self.lattice.window(walker.points[0], SCREEN_WORK / max(self.climber.width, 25))
-            best = self.climber.ascend(self._best_of(window, 1)) if walker.values[0] > -np.inf else walker
-            if best.values[0] <= walker.values[0]:
-                break
-            walker = best
-        return walker
-
-    def _scan_lattice(self) -> None:
-        """Wider moves from the best: pairs of steps, and each long range both end to end and step by step nearby."""
-        self._keep(walk_lattice(self.climber, self.ends.take(slice(4 if self.count > 12 else 1)), in_pairs=True))
-        for place, axis in zip(self.lattice.places, self.lattice.axes, strict=True):
-            if axis.count > 16 and len(self.lattice.axes) <= FEW_AXES and len(self.ends.points):
-                count = max(100, int(15 * SCREEN_WORK / max(self.climber.width, 1000)))
-                nearby = axis.value(axis.index(self.ends.points[0, place]) + np.arange(-count, count) // 2)
-                values = np.union1d(axis.spaced(count), nearby)
-                line = np.tile(self.ends.points[0], (len(values), 1))
-                line[:, place] = values
-                best = self.add(self._best_of(line, self.count // 2)).distinct(1)
-                self._keep(walk_lattice(self.climber, best, in_pairs=True))
-        if len(self.ends.points):  # the nearest neighbours may be ties
-            nearest = self.lattice.neighbours(self.leaders.points[:8], in_pairs=False)
-            self.add(self._best_of(nearest.reshape(-1, nearest.shape[2]), self.count))
-
-
-def walk_lattice(climber: Climber, walkers: Ends, *, in_pairs: bool) -> Ends:
-    """Each row moves to its best discrete neighbour, the continuous unknowns fitted again, while that is higher."""
-    lattice, rows = climber.starts.lattice, np.arange(len(walkers.points))
-    walkers = walkers.take(rows)
-    for _ in range(50 + 3 * len(lattice.axes) if lattice.axes else 0):
-        if not rows.size:
-            break
-        moves, own = lattice.neighbours(walkers.points[rows], in_pairs=in_pairs), np.arange(rows.size)
-        values = climber.screen(moves.reshape(-1, moves.shape[2])).reshape(rows.size, -1)
-        tried = max(3, int(CLIMB_WORK / climber.work / min(rows.size, 8))) if climber.space.size else 1
-        moves = moves[own[:, None], np.argsort(-values, axis=1, kind="stable")[:, :tried]]
-        ends = climber.ascend(moves.reshape(-1, moves.shape[2]), 20)
-        best = ends.take(own * moves.shape[1] + ends.values.reshape(rows.size, -1).argmax(1))
-        rises = best.values - 1e-14 * np.abs(best.values) > walkers.values[rows]
-        walkers.put(rows := rows[rises], best.take(rises))
-    return walkers

@@ -10,7 +10,7 @@ from estcli.formula.arrays import concatenate
 from estcli.formula.derivatives import directional
 from estcli.formula.expr import Expr, fresh_variable, walk
 from estcli.formula.program import Program
-from estcli.inference.maxima.rows import sample_rows
+from estcli.inference.maxima.problem.rows import sample_rows
 from estcli.inference.space import Layout
 
 

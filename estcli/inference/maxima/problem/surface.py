@@ -12,12 +12,13 @@ from estcli.formula.arrays import sum_to
 from estcli.formula.derivatives import gradient
 from estcli.formula.expr import Array, Expr, constant, fresh_variable, walk
 from estcli.formula.program import CHUNK, Program
-from estcli.inference.maxima.rows import in_blocks
+from estcli.inference.maxima.problem.rows import in_blocks
 from estcli.inference.space import Layout
 
 BLOCK = 1 << 17  # numbers in the largest array of a block's Hessian
 LEAST_BLOCK_ROWS = 4096
 LARGEST_CHUNK = 1 << 21
+PLAIN_COST = 100  # of a row of a usual formula and its derivatives, in plain operations
 
 
 class Surface:
@@ -30,6 +31,12 @@ class Surface:
         # With many unknowns, a product with a matrix of data is only fast for many points at a time.
         self._chunk = min(max(CHUNK, width(self._f) * (moving.size // 4)), LARGEST_CHUNK)
         self._directions = Layout([fresh_variable(x.shape) for x in moving.symbols])
+
+    @property
+    def cost(self) -> float:
+        """The width, or more if the derivatives have costly operations such as integrals or differences."""
+        nodes = walk([self._f, *self._slopes])
+        return max([self.width, *(node.size * node.op.cost / PLAIN_COST for node in nodes if node.op)])
 
     def value(self, x: np.ndarray, given: np.ndarray) -> np.ndarray:
         (value,) = self._mean(self._value, self._values(x, given))

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from estcli.inference.maxima.natural import Natural, rounding_in_se
-from estcli.inference.maxima.surface import Surface
+from estcli.inference.maxima.finish.natural import Natural, rounding_in_se
+from estcli.inference.maxima.finish.peak import Peak
+from estcli.inference.maxima.finish.regular import regular_peak
 
 MOST_STEPS = 12
 MOST_PIVOTS = 12
@@ -20,33 +21,49 @@ FRACTIONS = 3.0 ** -np.arange(6)
 class ActiveSet:
     """`count` is the number of coordinates that could be held, which is 0 where there are kinks of other kinds."""
 
-    def __init__(self, natural: Natural, surface: Surface) -> None:
-        objective, self.surface, self.scale = natural.objective, surface, natural.scale
+    def __init__(self, natural: Natural) -> None:
+        self.natural, objective, self.surface, self.scale = natural, natural.objective, natural.surface, natural.scale
         self.low, self.high = natural.box
         self.is_kinked = np.isin(natural.places, objective.places(objective.kinked_at_zero or []))
         self.is_kinked &= (self.low < 0) & (self.high > 0)
         can_hold = self.is_kinked | np.isfinite(self.low) | np.isfinite(self.high)
         self.count = 0 if objective.kinked_at_zero is None else int(can_hold.sum())
 
-    def active_set(self, x: np.ndarray, given: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-        """A point near the maximum and the coordinates held there, or None if the steps stall."""
+    def peak(self, point: np.ndarray) -> Peak | None:
+        """The peak, if it is regular but for the coordinates that are held."""
+        natural, given = self.natural, point[self.natural.fixed]
+        if (x := self._approached(point[natural.places], given)) is None:
+            return None
+        is_held = (x == self.low) | (x == self.high) | (self.is_kinked & (x == 0))
+        peak = regular_peak(natural, natural.lifted(x, point), ~is_held)
+        if peak is None or not self._holds(x := peak.point[natural.places], given, is_held):
+            return None
+        inward = 1.0 * (x == self.low) - (x == self.high)
+        is_at_end = (peak.point == natural.objective.box).any(0)  # as the last entry of a simplex may be
+        return peak._replace(
+            has_no_se=peak.has_no_se | (natural.lifted(1.0 * is_held) > 0) | is_at_end,
+            inside=x + inward * 1e-4 * np.minimum(self.scale, self.high - self.low) / self.surface.width,
+            on_boundary=bool(inward.any()),
+        )
+
+    def _approached(self, x: np.ndarray, given: np.ndarray) -> np.ndarray | None:
+        """A point near the maximum, with the held coordinates in place, or None if the steps stall."""
         value = self.surface.value(x, given)
         for _ in range(MOST_STEPS if self.count and value > -np.inf else 0):
             slope, low, high = self._orthant(x, given)
             curvature = -self.surface.derivatives(x[None], given[None], None)[1][0]
             if (target := _box_maximum(x, slope, curvature, low, high)) is None:
                 return None
-            is_held = self._is_at_stop(target)
             trials = np.vstack([target, x + FRACTIONS[1:, None] * (target - x)])
             values = self.surface.value(trials, given)
             if slope @ (target - x) < 1e-6 and values[0] > value - 1e-6:
-                return target, is_held
+                return target
             if not values.max() > value:
                 return None
             x, value = trials[values.argmax()], values.max()
         return None
 
-    def holds(self, x: np.ndarray, given: np.ndarray, is_held: np.ndarray) -> bool:
+    def _holds(self, x: np.ndarray, given: np.ndarray, is_held: np.ndarray) -> bool:
         """Whether the value clearly falls as any held coordinate moves off. If it is level there, it may be a ridge."""
         if not is_held.any():
             return True
@@ -56,17 +73,6 @@ class ActiveSet:
         steep = 1 / (self.scale + np.abs(x))  # a slope that changes the value by 1 over a typical distance
         doubt = (1e-10 + 100 * rounding_in_se(x, sharp)) * sharp + 1e-8 * np.minimum(sharp, steep) + 1e-14 * steep
         return bool((rise < -doubt)[is_held].all())
-
-    def is_on_boundary(self, x: np.ndarray) -> bool:
-        return bool(((x == self.low) | (x == self.high)).any())
-
-    def inside(self, x: np.ndarray) -> np.ndarray:
-        """A point just clear of the bounds."""
-        step = 1e-4 * np.minimum(self.scale, self.high - self.low) / self.surface.width
-        return x + step * (1.0 * (x == self.low) - (x == self.high))
-
-    def _is_at_stop(self, x: np.ndarray) -> np.ndarray:
-        return (x == self.low) | (x == self.high) | (self.is_kinked & (x == 0))
 
     def _slopes(self, x: np.ndarray, given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The gradient just below, and just above, each kink at 0."""

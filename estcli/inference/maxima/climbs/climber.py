@@ -8,10 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.formula.expr import fresh_variable
-from estcli.inference.maxima.kinks import rounded
-from estcli.inference.maxima.objective import Objective
-from estcli.inference.maxima.starts import Starts
-from estcli.inference.maxima.surface import Surface
+from estcli.inference.maxima.problem.kinks import rounded
+from estcli.inference.maxima.problem.surface import Surface
+from estcli.inference.maxima.starts.points import Starts
 from estcli.inference.space import Space
 from estcli.numerics.newton import Smooth, climb
 from estcli.numerics.precision import EPSILON
@@ -19,6 +18,7 @@ from estcli.numerics.precision import EPSILON
 REACH = 3.0  # the longest step in a log or a logit. Longer ones land where the function is flat to rounding
 KINK_WIDTHS = (1e-1, 1e-2, 1e-3, 1e-4)
 TOLERANCE = 1e-9
+CLIMB_WORK = 1.5e5  # starts times the cost of a Hessian, in one round
 
 
 class Ends(NamedTuple):
@@ -28,11 +28,11 @@ class Ends(NamedTuple):
     values: np.ndarray
     spread: np.ndarray  # roughly each component's standard error
     is_converged: np.ndarray  # whether it converged, on a peak wider than the spacing of doubles
-    is_wide: np.ndarray  # whether some coordinate is hardly determined, as near a boundary or along a ridge
+    is_wide: np.ndarray  # whether each component is hardly determined, as near a boundary or along a ridge
 
     @staticmethod
     def unclimbed(points: np.ndarray, values: np.ndarray) -> Ends:
-        return Ends(points, values, np.zeros(points.shape), np.ones(len(points), bool), np.zeros(len(points), bool))
+        return Ends(points, values, np.zeros(points.shape), np.ones(len(points), bool), np.zeros(points.shape, bool))
 
     def take(self, rows: np.ndarray | slice) -> Ends:
         return Ends(*(part[rows] for part in self))
@@ -63,13 +63,19 @@ class Ends(NamedTuple):
         return ends.take(np.array(kept, int))
 
 
-class Coordinates:
-    """Passing between points and the unconstrained coordinates of some of their unknowns."""
+class Climber:
+    """Climbs a surface over the coordinates of a space. Discrete unknowns and any data are its parameters."""
 
-    def __init__(self, objective: Objective, space: Space) -> None:
-        self.objective, self.space = objective, space
+    def __init__(self, starts: Starts, space: Space, surface: Smooth, width: float) -> None:
+        self.starts, self.objective, self.space, self.surface = starts, starts.objective, space, surface
+        self.names = {x.name for x in space.continuous}
+        self.places = self.objective.places([x.symbol for x in space.continuous])
+        self._fixed = self.objective.places(self.objective.fixed)
+        self._others = np.setdiff1d(self.objective.places(self.objective.continuous), self.places)
         is_free = [space.values[x.name].name != "" for x in space.continuous]
         self.reach = np.repeat(np.where(is_free, np.inf, REACH), [x.size for x in space.coordinates.symbols])
+        self.width, self.work = width, width * (space.size + 1) + space.size**3 / 20  # of a value, and of a Hessian
+        self.stages: Sequence[Sequence[float]] = [()]  # further parameters, for each climb in turn
 
     def enter(self, points: np.ndarray) -> np.ndarray:
         if not self.space.size:
@@ -80,34 +86,26 @@ class Coordinates:
     def leave(self, coordinates: np.ndarray, points: np.ndarray) -> np.ndarray:
         return self.objective.replaced(points, self.space.to_values(coordinates, self.objective.layout.split(points)))
 
-
-class Climber(Coordinates):
-    """Climbs a surface over the coordinates. The discrete unknowns and any data are passed to it as parameters."""
-
-    def __init__(self, starts: Starts, space: Space, surface: Smooth, width: int) -> None:
-        super().__init__(starts.objective, space)
-        self.starts, self.surface = starts, surface
-        self.names = {x.name for x in space.continuous}
-        self.places = self.objective.places([x.symbol for x in space.continuous])
-        self._fixed = self.objective.places(self.objective.fixed)
-        self._others = np.setdiff1d(self.objective.places(self.objective.continuous), self.places)
-        self.width, self.work = width, width * (space.size + 1) + space.size**3 / 20  # of a value, and of a Hessian
-        self.stages: Sequence[Sequence[float]] = [()]  # further parameters, for each climb in turn
-
     def given(self, points: np.ndarray, stage: int = -1) -> np.ndarray:
         return np.concatenate([points[:, self._fixed], np.tile(self.stages[stage], (len(points), 1))], 1)
 
     def screen(self, points: np.ndarray) -> np.ndarray:
         return self.surface.value(self.enter(points), self.given(points))
 
+    def best_of_each(self, trials: np.ndarray, count: int) -> np.ndarray:
+        """The highest `count` of each row's trials (rows, trials, components). The first wins a tie."""
+        if trials.shape[1] <= count:
+            return trials
+        values = self.screen(trials.reshape(-1, trials.shape[2])).reshape(trials.shape[:2])
+        return np.take_along_axis(trials, np.argsort(-values, kind="stable")[:, :count, None], 1)
+
     def resized(self, points: np.ndarray, place: int, *rounds: np.ndarray) -> np.ndarray:
         """Each point with the best size for one component. Each round lists the powers of ten to try it times."""
-        low, rows = np.nan_to_num(self.objective.box[0][place], neginf=0), np.arange(len(points))
+        low = np.nan_to_num(self.objective.box[0][place], neginf=0)
         for decades in rounds:
-            trials = np.repeat(points[:, None], len(decades), 1)
-            trials[:, :, place] = low + (points[:, place, None] - low) * 10**decades
-            values = self.screen(trials.reshape(-1, points.shape[1])).reshape(len(points), -1)
-            points = np.where(np.isfinite(values).any(1, keepdims=True), trials[rows, values.argmax(1)], points)
+            trials = np.repeat(points[:, None], len(decades) + 1, 1)
+            trials[:, 1:, place] = low + (points[:, place, None] - low) * 10**decades
+            points = self.best_of_each(trials, 1)[:, 0]
         return points
 
     def ascend(self, points: np.ndarray, limit: int = 40) -> Ends:
@@ -117,17 +115,36 @@ class Climber(Coordinates):
         for stage in range(len(self.stages)):
             given = self.given(points, stage)
             end = climb(self.surface, coordinates, given, tolerance=TOLERANCE, limit=limit, reach=self.reach)
-            coordinates = end.x
+            coordinates, limit = end.x, min(limit, 20)  # a narrower rounding moves the peak only a little
         points, spread = self.leave(coordinates, points), end.spread
         nudge = np.minimum(spread, self.reach)
         widths = np.abs(self.leave(coordinates + nudge, points) - points)
         own, scale = np.abs(points[:, self.places]), self.starts.scale[self.places]
-        is_wide = (spread > 10 * self.reach).any(1) | (widths[:, self.places] > 100 * (scale + own)).any(1)
+        is_wide = np.zeros(points.shape, bool) | ~end.is_concave[:, None]
+        is_level = spread > 10 * self.reach
+        is_level = is_level if is_level.shape == own.shape else is_level.any(1, keepdims=True)  # as on a simplex
+        is_level = is_level | (widths[:, self.places] > 100 * (scale + own))
+        is_wide[:, self.places] |= is_level
         # Near an end of its support, a component's spread in the coordinate says nothing of its own.
-        widths[:, self.places] += is_wide[:, None] * 1e-5 * (scale + own)
+        widths[:, self.places] += is_level.any(1, keepdims=True) * 1e-5 * (scale + own)
         is_converged = (end.gain < 1e-6) & (widths[:, self.places] > 2 * EPSILON * own).all(1)
         widths[:, self._others] = np.inf
-        return Ends(points, end.value, widths, is_converged, is_wide | ~end.is_concave)
+        return Ends(points, end.value, widths, is_converged, is_wide)
+
+    def walk(self, walkers: Ends, breadth: float = 0) -> Ends:
+        """Each row moves to its best discrete neighbour, the continuous unknowns fitted again, while that is higher."""
+        lattice, rows = self.starts.lattice, np.arange(len(walkers.points))
+        walkers = walkers.take(rows)
+        for _ in range(50 + 3 * len(lattice.axes) if lattice.axes else 0):
+            if not rows.size:
+                break
+            tried = max(3, int(CLIMB_WORK / self.work / min(rows.size, 8))) if self.space.size else 1
+            moves = self.best_of_each(lattice.neighbours(walkers.points[rows], breadth), tried)
+            ends = self.ascend(moves.reshape(-1, moves.shape[2]), 20)
+            best = ends.take(np.arange(rows.size) * moves.shape[1] + ends.values.reshape(rows.size, -1).argmax(1))
+            rises = best.values - 1e-14 * np.abs(best.values) > walkers.values[rows]
+            walkers.put(rows := rows[rises], best.take(rises))
+        return walkers
 
 
 def full_climber(starts: Starts) -> Climber:
@@ -136,6 +153,6 @@ def full_climber(starts: Starts) -> Climber:
     bare, walls = objective.sketch
     smooth = rounded(bare, objective.names, width, starts.size_of) + walls
     surface = Surface(objective.space.pull(smooth), objective.space.coordinates, [*objective.fixed, width])
-    climber = Climber(starts, objective.space, surface, surface.width)
+    climber = Climber(starts, objective.space, surface, surface.cost)
     climber.stages = [(own,) for own in (KINK_WIDTHS if width.name in smooth.names else (0.0,))]
     return climber

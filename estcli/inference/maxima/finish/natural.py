@@ -8,17 +8,22 @@ from estcli.formula.expr import Expr, constant, fresh_variable, reshape
 from estcli.formula.matrices import inv, matmul
 from estcli.formula.program import evaluate
 from estcli.formula.structure import substitute
-from estcli.inference.maxima.objective import Objective
+from estcli.inference.maxima.finish.peak import Outcome, Peak
+from estcli.inference.maxima.problem.surface import Surface
+from estcli.inference.maxima.starts.points import Starts
 from estcli.inference.space import Layout
-from estcli.numerics.newton import Climb
 from estcli.numerics.precision import EPSILON
 
 
 class Natural:
-    """Coordinates that are the continuous components themselves, less the last entry of each simplex."""
+    """Coordinates that are the continuous components themselves, less the last entry of each simplex.
 
-    def __init__(self, objective: Objective, scale: np.ndarray) -> None:
-        self.objective, self.fixed = objective, objective.places(objective.fixed)
+    `surface` is the objective itself, with every row of data and no kink rounded.
+    """
+
+    def __init__(self, starts: Starts) -> None:
+        self.starts, self.objective = starts, (objective := starts.objective)
+        self.fixed = objective.places(objective.fixed)
         self._whole: dict[str, Expr] = {}
         self._simplexes: list[np.ndarray] = []  # the places of each, a row for each draw
         symbols, places = [], []
@@ -27,7 +32,8 @@ class Natural:
             symbols.append(self._head(x.symbol, own) if x.distribution.support.is_simplex else x.symbol)
             places += list((own[..., :-1] if x.name in self._whole else own).flat)
         self.layout, self.places = Layout(symbols), np.array(places, int)
-        self.scale, self.box = scale[self.places], np.array(objective.box)[:, self.places]
+        self.scale, self.box = starts.scale[self.places], np.array(objective.box)[:, self.places]
+        self.surface = Surface(self.pull(objective.constrained), self.layout, objective.fixed)
 
     def _head(self, x: Expr, places: np.ndarray) -> Expr:
         count = x.shape[-1]
@@ -49,16 +55,22 @@ class Natural:
             whole[..., places[:, -1]] = (points is not None) - whole[..., places[:, :-1]].sum(-1)
         return whole
 
-    def lifted_sizes(self, sizes: np.ndarray) -> np.ndarray:
-        """Errors or flags of the coordinates, as those of the components."""
-        return np.abs(self.lifted(sizes))
+    def values(self, points: np.ndarray) -> np.ndarray:
+        return self.surface.value(points[..., self.places], points[..., self.fixed])
+
+    def peak(self, outcome: Outcome, point: np.ndarray, value: float, noise: float = 0.0) -> Peak:
+        """One with no errors as yet."""
+        noise += 16 * EPSILON * (abs(value) + self.objective.draw_count)
+        is_discrete, zeros = np.isin(np.arange(point.size), self.fixed), np.zeros(point.size)
+        root = np.zeros((point.size, self.scale.size))
+        return Peak(outcome, point, float(value), noise, zeros, root, is_discrete, zeros > 0, point[self.places])
 
 
-def sharpness(end: Climb) -> np.ndarray:
-    """The square root of each diagonal entry of minus the Hessian."""
-    root = fresh_variable(end.root.shape[1:])
-    inverse = evaluate(inv(root), {root.name: end.root / end.spread[:, :, None]})
-    return np.nan_to_num(np.sqrt(np.square(inverse).sum(1)), nan=1 / EPSILON) / end.spread
+def sharpness(root: np.ndarray) -> np.ndarray:
+    """The square root of each diagonal entry of minus the Hessian, for each root of its inverse."""
+    unit, spread = fresh_variable(root.shape[-2:]), np.linalg.norm(root, axis=-1)
+    inverse = evaluate(inv(unit), {unit.name: root / spread[..., None]})
+    return np.nan_to_num(np.linalg.norm(inverse, axis=-2), nan=1 / EPSILON) / spread
 
 
 def rounding_in_se(x: np.ndarray, sharp: np.ndarray) -> np.ndarray:

@@ -14,10 +14,10 @@ from estcli.formula.expr import MAX_ELEMENTS, Array, Expr
 from estcli.formula.program import Program, evaluate
 from estcli.formula.structure import split_guards, substitute
 from estcli.inference.affine import Jacobian, jointly_affine
-from estcli.inference.maxima.climber import Climber, Ends
-from estcli.inference.maxima.objective import Objective
-from estcli.inference.maxima.rows import sample_rows
-from estcli.inference.maxima.starts import Starts
+from estcli.inference.maxima.climbs.climber import Climber, Ends
+from estcli.inference.maxima.problem.objective import Objective
+from estcli.inference.maxima.problem.rows import sample_rows
+from estcli.inference.maxima.starts.points import Starts
 from estcli.inference.space import Layout, Space
 from estcli.inference.target import Factor, ancestors_first
 from estcli.numerics.precision import EPSILON

@@ -11,10 +11,10 @@ from estcli.formula.arrays import broadcast
 from estcli.formula.expr import Array, Expr
 from estcli.formula.program import Program
 from estcli.formula.structure import substitute
-from estcli.inference.maxima.centres import Centres
-from estcli.inference.maxima.lattice import Lattice
-from estcli.inference.maxima.magnitudes import Magnitudes, level, variation
-from estcli.inference.maxima.objective import Objective
+from estcli.inference.maxima.problem.lattice import Lattice
+from estcli.inference.maxima.problem.objective import Objective
+from estcli.inference.maxima.starts.centres import Centres
+from estcli.inference.maxima.starts.magnitudes import Magnitudes, level, variation
 from estcli.inference.target import Variable, ancestors_first
 
 MOST_CENTRED = 40  # components; past this, one at a time says little about where they all belong
@@ -55,8 +55,17 @@ class Starts:
         points[:, self.lattice.places] = self.lattice.middle
         return self._admitted(points, np.broadcast_to(self.scale, (len(points), self.scale.size)), 0.5)
 
-    def draw(self, count: int, data: np.ndarray | None = None, names: Collection[str] | None = None) -> np.ndarray:
-        """Random points, `count` for each row of data. Only the unknowns in `names` get more than a rough value."""
+    def draw(
+        self,
+        count: int,
+        data: np.ndarray | None = None,
+        names: Collection[str] | None = None,
+        grids: Mapping[int, np.ndarray] | None = None,
+    ) -> np.ndarray:
+        """Random points, `count` for each row of data, with any component that has a grid on it.
+
+        Only the unknowns in `names` get more than a rough value.
+        """
         points, rng = self._blank(count, data), self.rng
         shape = (len(points), self.scale.size)
         decades = rng.choice([0.3, 0.7, 1.5], (len(points), 1)) * rng.standard_normal(shape)
@@ -72,6 +81,8 @@ class Starts:
                 centre = self.centres(points, x, place) + jitter * rng.choice([-1, 0, 1], len(points))
                 is_used = (low[place] < centre) & (centre < high[place]) & (rng.random(len(points)) < 0.7)
                 points[is_used, place] = centre[is_used]
+        for place, grid in (grids or {}).items():
+            points[:, place] = rng.choice(grid, len(points))
         return self._admitted(points, sizes, rng.random(shape))
 
     def hinted(self, points: np.ndarray, hint: Mapping[str, Array]) -> np.ndarray:

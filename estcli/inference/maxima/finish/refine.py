@@ -1,0 +1,144 @@
+"""Finishing one candidate: its last digits and their error, or what is wrong with it."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from estcli.inference.maxima.climbs.climber import Climber
+from estcli.inference.maxima.climbs.feasible import feasible_points
+from estcli.inference.maxima.finish.active_set import ActiveSet
+from estcli.inference.maxima.finish.barrier import Barrier
+from estcli.inference.maxima.finish.branches import Branches
+from estcli.inference.maxima.finish.natural import Natural
+from estcli.inference.maxima.finish.path import Limit, follow
+from estcli.inference.maxima.finish.peak import Outcome, Peak
+from estcli.inference.maxima.finish.regular import approached, regular_peak
+from estcli.inference.maxima.finish.ridges import FAR, find_ridge
+
+MANY_BOUNDS = 10
+
+
+class Refiner:
+    def __init__(self, climber: Climber) -> None:
+        self.climber, self.starts, self.objective = climber, climber.starts, climber.objective
+        self.natural = Natural(self.starts)
+        self._bounds, self._all = ActiveSet(self.natural), np.ones(self.natural.places.size, bool)
+
+    @cached_property
+    def barrier(self) -> Barrier:
+        return Barrier(self.natural, self.objective.bare, self.objective.margins)
+
+    @cached_property
+    def _branches(self) -> Branches:
+        return Branches(self.natural)
+
+    def refine(self, point: np.ndarray, floor: float = np.inf) -> Peak:
+        """By the cheapest method that applies. Above the `floor`, a verdict of no maximum is checked again."""
+        objective, natural = self.objective, self.natural
+        # Newton's method alone would only jam against a kink, or one of many bounds.
+        is_crowded = objective.is_concave and self._bounds.count > MANY_BOUNDS
+        is_smooth = not (objective.has_kinks or is_crowded)
+        peak = regular_peak(natural, approached(natural, point), self._all) if is_smooth else None
+        peak = peak or self._bounds.peak(point)
+        if peak is None and is_smooth and not objective.is_concave:
+            peak = find_ridge(natural, self.climber, point)
+        if peak is not None:
+            return peak
+        peak = self._irregular(point)
+        return self._pulled_inward(peak, point) if peak.outcome != Outcome.ATTAINED and peak.value > floor else peak
+
+    def inward(self, points: np.ndarray) -> np.ndarray:
+        """For each point, coordinates on the inner side of any margin that it is on."""
+        natural, places = self.natural, self.natural.places
+        middle = natural.lifted(self.starts.middle(points[:, self.objective.unknowns.size :])[:, places], points)
+        is_touching = (self.barrier.margins(points[:, places], points[:, natural.fixed]) < 1e-13).any(1)
+        if (rows := is_touching & (natural.values(middle) == -np.inf)).any():
+            middle[rows] = feasible_points(self.starts, self.starts.admitted(points[rows]))
+        return middle[:, places]
+
+    def _irregular(self, point: np.ndarray) -> Peak:
+        """By the barrier path, whose end Newton's method finishes if it can."""
+        peak = self._along_path(point)
+        if peak.outcome == Outcome.SPIKE:
+            return peak
+        is_plain = peak.outcome in (Outcome.ATTAINED, Outcome.UNCONVERGED) and not peak.on_boundary
+        is_plain = is_plain and not peak.has_no_se[self.natural.places].any()
+        if is_plain and (regular := regular_peak(self.natural, peak.point, self._all)):
+            return regular
+        if peak.outcome != Outcome.ATTAINED:
+            held = self._bounds.peak(peak.point)
+            return held if held is not None and held.value > peak.value - 1e-7 else peak
+        return peak if self.objective.is_concave else self._revisited(peak)
+
+    def _along_path(self, point: np.ndarray) -> Peak:
+        start = point[None, self.natural.places], point[None, self.natural.fixed], self.inward(point[None])
+        limit = self._branches.follow(*start) if self.objective.switches else follow(self.barrier, *start)
+        return self._from_limit(limit, 0, point)
+
+    def _pulled_inward(self, peak: Peak, point: np.ndarray) -> Peak:
+        """Far out, a rising ridge looks level. Pulled towards the middle of the ranges, it still leads away."""
+        natural, climber, is_far = self.natural, self.climber, np.abs(peak.point) > FAR * self.starts.scale
+        if peak.outcome == Outcome.SPIKE and not is_far.any():
+            return peak
+        middle = self.starts.admitted(natural.lifted(self.starts.middle()[:, natural.places], point))
+        aside = np.where(climber.reach < np.inf, 1, natural.scale) * np.random.default_rng(0).normal(
+            0, 0.3, self._all.size
+        )
+        anchors = climber.leave(climber.enter(middle) + aside, middle)[[0, 0]]
+        x, towards = np.array([point, anchors[0]])[:, natural.places], anchors[:, natural.places]
+        limit = follow(self.barrier, x, anchors[:, natural.fixed], towards, towards)
+        values = np.where(limit.outcome < Outcome.SPIKE, limit.value + 1e-7 * (limit.outcome == Outcome.FLAT), -np.inf)
+        pulled = self._from_limit(limit, int(values.argmax()), point)
+        if pulled.outcome == Outcome.ATTAINED:
+            pulled = self.refine(natural.lifted(pulled.inside, point))
+        if peak.outcome >= Outcome.SPIKE and is_far.any():  # there rounding makes false heights
+            return (
+                pulled if pulled.outcome in (Outcome.FLAT, Outcome.RUNAWAY) and pulled.is_loose[is_far].all() else peak
+            )
+        return pulled if pulled.outcome < Outcome.SPIKE and pulled.value > peak.value - 1e-6 else peak
+
+    def _revisited(self, peak: Peak) -> Peak:
+        """A true maximum is reached again from one side. A ridge that rounding made look curved is not."""
+        natural, places, root = self.natural, self.natural.places, peak.root[self.natural.places]
+        spread, reach = np.linalg.norm(root, axis=1), natural.scale + np.abs(peak.point[places])
+        weakest = int(np.argmax(spread / reach))
+        way = root @ root[weakest] / spread[weakest] ** 2 * min(spread[weakest], 0.1 * reach[weakest])
+        steps = np.outer(np.outer(3.0 ** -np.arange(20), [1, -1]), way)
+        trials = natural.lifted(peak.point[places] + steps, peak.point)
+        if not (is_near := natural.values(trials) > peak.value - 1).any():
+            return peak
+        again, step = self._along_path(trials[is_near.argmax()]), steps[is_near.argmax(), weakest]
+        gaps = np.abs(again.point - peak.point)
+        is_apart = gaps > 3 * (peak.error + again.error)
+        has_stayed = is_apart[places[weakest]] and 0.02 < gaps[places[weakest]] / abs(step) < 3
+        if (again.outcome == Outcome.FLAT or has_stayed) and abs(again.value - peak.value) <= 10 * peak.noise + 1e-8:
+            return peak._replace(outcome=Outcome.FLAT, is_loose=again.is_loose | is_apart)
+        return peak
+
+    def _from_limit(self, limits: Limit, row: int, point: np.ndarray) -> Peak:
+        natural, limit = self.natural, Limit(*(part[row] for part in limits))
+        moved, error = natural.lifted(limit.x, point), np.abs(natural.lifted(np.nan_to_num(limit.error)))
+        is_held = natural.lifted(1.0 * limit.is_held) > 0
+        is_held |= (np.abs(moved - self.objective.box) <= error).any(0) & (error > 0)
+        if limit.outcome == Outcome.ATTAINED:
+            moved[is_held] = [_shortest(*own) for own in zip(moved[is_held].tolist(), error[is_held], strict=True)]
+        peak = natural.peak(Outcome(int(limit.outcome)), moved, float(limit.value), 1e-10)
+        return peak._replace(
+            error=error,
+            root=natural.lifted(limit.root.T).T,
+            has_no_se=peak.has_no_se | is_held,
+            is_loose=natural.lifted(1.0 * limit.is_loose) != 0,
+            inside=limit.inside,
+            on_boundary=bool(limit.on_boundary),
+        )
+
+
+def _shortest(value: float, error: float) -> float:
+    """A corner is usually at a number that was written down: a decimal too short to lie this near by chance."""
+    if abs(value) <= error:
+        return 0.0
+    short = round(value, -math.ceil(math.log10(100 * error))) if 0 < error < np.inf else value
+    return short if abs(short - value) <= error / 2 else value

@@ -1,0 +1,1 @@
+"""Profile-likelihood intervals, of a `single` unknown or of `several`, whose ends are `goals` for `tracing`."""
