@@ -21,7 +21,7 @@ METHOD = Method(
 ENOUGH = 5e-7  # a relative error past which another way is tried
 WORST = 1e-3  # and one past which there is no result
 SLIGHT = 1e-6  # unless the absolute error is below this, which sampling would not better
-NONE_CLIPPED = 1e-30  # a chance of a clipped term so small that the same tail would only be found again
+NONE_CLIPPED = 1e-15  # a chance of a clipped term so small that the same tail would only be found again
 REACHES = (16, 400)  # at which heavy tails are clipped, in units of the threshold's distance
 
 

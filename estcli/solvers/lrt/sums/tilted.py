@@ -13,6 +13,7 @@ from estcli.numerics.fourier import fourier_sums
 from estcli.numerics.grouped import group_log_sum
 
 _SCAN_SIZE, _SCAN_STEP = 512, 0.125  # the step is in units of one over the widest term's sd
+_FADED = -22.0  # the log of a transform too small to show in a tail
 
 
 class Points(NamedTuple):
@@ -131,7 +132,9 @@ class TiltedPoints(Tilted):
         # Between two frequencies of the scan, a term's transform may be larger by its curvature.
         moduli = np.abs(self._each_transform(2 * np.pi / step, _SCAN_SIZE, 1e-4)) + 1e-3
         bounds = self.counts @ np.log(np.minimum(moduli + self.variances[:, None] * step**2 / 8, 1))
-        return step * float(np.flatnonzero((bounds > -22) & (step * np.arange(_SCAN_SIZE) <= highest))[-1] + 1)
+        matters = (bounds > _FADED) & (step * np.arange(_SCAN_SIZE) <= highest)
+        rises = np.diff(self.counts @ np.log(moduli))[matters[1:]] > 0
+        return step * float(np.flatnonzero(matters)[-1] + 1) if rises.any() else 0.0
 
     def atoms(self) -> Sequence[TiltedPoints] | None:
         return [self]
