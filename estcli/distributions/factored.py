@@ -34,7 +34,8 @@ from estcli.formula.arithmetic import (
     tanh,
     where,
 )
-from estcli.formula.expr import Expr, Operation, walk
+from estcli.formula.expr import Expr, constant, walk
+from estcli.formula.sizes import either, is_vast
 from estcli.formula.special.bessel import bessel_i, log_bessel_reduced
 from estcli.formula.special.gamma import choose, factorial, lgamma, log_choose
 from estcli.formula.special.logs import is_nonnegative, log_mix, log_of
@@ -56,23 +57,6 @@ def factored(f: Expr) -> Factored:
         found[node] = _factor(node, [found[arg] for arg in node.args]) or (node, ZERO)
     c, t = _powers_out(found[f][0], depth=32)
     return c, t + found[f][1]
-
-
-# Two ways to the same value. The first is exact for small whole numbers, and the second holds where it overflows.
-_either = Operation(
-    "either",
-    lambda plain, safe: np.where((np.abs(plain) > 1e-290) & (np.abs(plain) < np.inf), plain, safe),
-    lambda *_: (None, 1),
-    lambda _, safe: safe,
-)
-
-
-def beyond_overflow(product: Expr) -> Expr:
-    """A product or quotient that holds even where a `factorial` or a `choose` in it is too large for a double."""
-    if not any(arg.op in (factorial, choose, _either) for arg in product.args):
-        return product
-    c, t = factored(product)
-    return _either(product, c * exp(t))
 
 
 def with_logs_inside(f: Expr) -> Expr:
@@ -105,8 +89,8 @@ def _of_whole_power(c: Expr, t: Expr, k: Expr) -> Factored:
 
 def _factor(node: Expr, args: list[Factored]) -> Factored | None:
     if node.op is None:
-        return None
-    if node.op is _either:
+        return (constant(np.sign(node.value)), log(absolute(node))) if is_vast(node) else None
+    if node.op is either:
         return args[0]
     if own := _of_function(node, args):
         return own

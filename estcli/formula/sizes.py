@@ -18,6 +18,18 @@ _log_of_size = Operation("log_size", _log_size, lambda _, x: (1 / x,), valley(_l
 # The same with its slope left out, for a value with no bounds: that slope proves nothing, and may be an integral.
 _log_of_blind_size = Operation("log_size", _log_size, lambda *_: (None,))
 _sign_of = Operation("sign_of", np.sign, lambda *_: (None,), lambda x: (np.sign(x[0]), np.sign(x[1])))
+# Two ways to the same value. The first is exact for small whole numbers, and the second holds where it overflows.
+either = Operation(
+    "either",
+    lambda plain, safe: np.where((np.abs(plain) > 1e-290) & (np.abs(plain) < np.inf), plain, safe),
+    lambda *_: (None, 1),
+    lambda _, safe: safe,
+)
+
+
+def is_vast(x: Expr) -> bool:
+    """Whether it is a constant, such as 100!, whose partners in a product may well overflow."""
+    return x.is_constant and 1e100 < np.abs(x.value).max(initial=0) < np.inf
 
 
 def log_size(x: Expr) -> Expr:
@@ -26,6 +38,8 @@ def log_size(x: Expr) -> Expr:
 
 
 def sign_and_log_size(x: Expr) -> tuple[Expr, Expr]:
+    if x.op is either:
+        return sign_and_log_size(x.args[1])
     if x.op is exp:
         return constant(1), x.args[0]
     if x.op in (absolute, negative, square):

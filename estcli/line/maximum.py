@@ -22,6 +22,7 @@ from estcli.numerics.precision import EPSILON
 
 _SIDES = np.array([[-1], [1]])
 _ENDLESS_TIES = 8  # so many, on an unbounded range with more peaks than can be searched, go on for ever
+_STILL_RISING = 0.1  # growth at the last sample before an overflow, which is no approach to a limit
 MOST_TIES = 1000  # a longer run of equal values on a lattice is a plateau
 
 
@@ -50,7 +51,9 @@ def find_maximum(log_f: Expr, span: Span, given: Given | None = None) -> Maximum
     if rising.is_outer.any():
         return Maximum(Outcome.UNBOUNDED, tuple(rays.length[rising.ray[rising.is_outer]]), np.inf)
     if not len(rising.ray):
-        return _of_cells(rays, found.cells)
+        best = _of_cells(rays, found.cells)
+        is_cut_short = (found.tips.is_outer & (found.tips.growth > _STILL_RISING)).any()
+        return Maximum(Outcome.UNDERFLOWS) if best.outcome is Outcome.NOT_ATTAINED and is_cut_short else best
     poles = np.unique(rays.origin[rising.ray])
     return Maximum(
         Outcome.POLE,

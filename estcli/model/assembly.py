@@ -15,6 +15,7 @@ from estcli.model.laws import is_random, labels_of
 from estcli.model.mentions import mentions, names_behind
 from estcli.model.model import Model
 from estcli.model.observations import fits, read_values
+from estcli.model.overflow import past_overflow
 from estcli.model.scope import Declared, Scope, names_column
 from estcli.model.totals import check_totals
 from estcli.spec import syntax
@@ -143,7 +144,7 @@ class Assembler:
             unknowns,
             observed,
             {y.name: scope.observation[y.name] for y in observed if y.name in scope.observation} or None,
-            {name: scope.numbers(syntax.Name(name, entry.location)) for name, entry in spec.derived.items()},
+            {name: past_overflow(scope.numbers(syntax.Name(name, x.location))) for name, x in spec.derived.items()},
             self.values_of_unknowns(scope, spec.start, "start"),
             next((spec.keys[key].location for key in ("likelihood", "joint", "hypotheses") if key in spec.keys), None),
             scope.memo,

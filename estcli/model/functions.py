@@ -8,12 +8,12 @@ from functools import reduce
 
 import numpy as np
 
-from estcli.distributions.factored import beyond_overflow
 from estcli.errors import Invalid
 from estcli.formula import arithmetic, arrays, matrices, special
 from estcli.formula.arithmetic import equal, where
 from estcli.formula.expr import Expr, check_size, constant, describe_shape, reshape
 from estcli.formula.special.logs import written_log, written_quotient
+from estcli.model.overflow import past_factorials
 
 
 @dataclass(frozen=True)
@@ -128,8 +128,8 @@ FUNCTIONS: dict[str, Function] = {
 OPERATORS: dict[str, Callable[..., Expr]] = {
     "+": arithmetic.add,
     "-": arithmetic.subtract,
-    "*": lambda a, b: beyond_overflow(a * b),
-    "/": lambda a, b: beyond_overflow(written_quotient(a, b)),
+    "*": lambda a, b: past_factorials(a * b),
+    "/": lambda a, b: past_factorials(written_quotient(a, b)),
     "^": arithmetic.power,
     "%": arithmetic.remainder,
     "@": matrices.matmul,

@@ -8,6 +8,7 @@ import numpy as np
 
 from estcli.formula.arithmetic import strict_guard
 from estcli.formula.arrays import concatenate, order_statistic
+from estcli.formula.budget import Exhausted, budget
 from estcli.formula.expr import Array, Expr, walk
 from estcli.formula.program import Program
 from estcli.inference.target import Variable, ancestors_first, is_single, support_box
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from estcli.model.model import Model
 
 REAL_MASS = 1e-9
+INTEGRAL_WORK = 5e7
 DRAWN_NUMBERS = 400_000
 ROUNDING = 1e-12  # a margin such as 1 - sum(p) is 0 only up to this
 
@@ -44,7 +46,12 @@ def _holds_by_integral(margins: list[Expr], parents: list[Variable]) -> bool:
     (x,) = parents
     shortfall = -order_statistic(concatenate(margins), 0) - ROUNDING
     illegal = strict_guard(x.distribution.log_density(x.symbol), shortfall)
-    return not integrate(illegal, Span.of(x.symbol, x.distribution.support), {}).log_total[0] > np.log(REAL_MASS)
+    try:
+        with budget(INTEGRAL_WORK):
+            found = integrate(illegal, Span.of(x.symbol, x.distribution.support), {})
+    except Exhausted:  # a margin that rounding makes flicker about 0
+        return _holds_on_draws(margins, parents)
+    return not found.log_total[0] > np.log(REAL_MASS)
 
 
 def _holds_on_draws(margins: list[Expr], parents: list[Variable]) -> bool:

@@ -45,9 +45,10 @@ def curved_marks(rays: Rays, marks: np.ndarray) -> list[tuple[Kind, np.ndarray]]
         return entries(ray[cell[rows]], offset)[np.arange(len(rows)), entry[rows]]
 
     offset = crossings(edges[:, cell], values[:, cell, entry], own_entry, rays)
-    # Where 1 + 1/x rounds to 1, a smooth feature may jump across 0. That is no turn.
-    is_jump = np.abs(own_entry(offset, np.arange(len(cell)))) > np.abs(values[:, cell, entry]).max(0) / 100
-    is_rounding = is_jump & (kind_of[entry] == Kind.TURN) & (not curve.is_discrete)
+    # Where 1 + 1/x rounds to 1, or a part overflows, a smooth feature may jump across 0. That is no mark.
+    sizes = np.abs(values[:, cell, entry])
+    is_jump = np.abs(own_entry(offset, np.arange(len(cell)))) > np.where(sizes < np.inf, sizes, 0).max(0) / 100
+    is_rounding = is_jump & ((kind_of[entry] == Kind.TURN) | np.isinf(sizes).any(0)) & (not curve.is_discrete)
     roots = np.where(is_rounding, np.nan, rays.origin[ray[cell]] + offset)
     found = np.full((len(Kind), curve.count, column.max() + 1), np.nan)
     found[kind_of[entry], rays.owner[ray[cell]], column] = roots

@@ -21,7 +21,7 @@ _STRAIGHT = 1e-3  # a change of slope within which a tail counts as a power law
 _LEVEL = 1e-9  # a slope within this of the critical one is the critical one
 
 UNDERFLOWS = (
-    "Where the answer seems to lie, a formula rounds to 0 although it isn't 0. "
+    "Where the answer seems to lie, a formula overflows, or rounds to 0 although it isn't 0. "
     "Write it in logarithms (`logpdf`, `logit=`), or without the difference that cancels."
 )
 
@@ -59,7 +59,7 @@ def rises_for_ever(rays: Rays, tips: Tips) -> np.ndarray:
     is_rising = tips.growth > _LEVEL
     if is_rising.any():
         trend = _trend(rays, take(tips, is_rising))
-        slowing = np.maximum(trend.growth[1] - trend.growth[0], 0) + trend.blur[0]
+        slowing = np.maximum(trend.growth[1] - trend.growth[0], 0) / trend.stride[0].clip(max=1) + trend.blur[0]
         is_steady = (trend.growth[:6] > 0).all(0)
         is_rising[is_rising] = is_steady & (trend.growth[0] > 3 * slowing + _LEVEL) & ~_peters_out(trend)
     return is_rising

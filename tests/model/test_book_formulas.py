@@ -88,3 +88,32 @@ def test_an_algebraic_link_that_overflows_far_out_has_a_proper_posterior(run):
     # In p, the posterior is Beta(3/2, 11/2), and x = (2p - 1) / sqrt(4p (1 - p)).
     exact = (mp.beta(2, 5) - mp.beta(1, 6)) / 2 / mp.beta(1.5, 5.5)
     assert run("mmse", text)["estimates"]["x"]["value"] == pytest.approx(float(exact), rel=1e-8)
+
+
+def test_the_offered_load_from_erlangs_formula_for_many_lines(run):
+    blocked = "x^150/factorial(150)/sum(x^range(151)/factorial(range(151)))"
+    text = f"prior: {{x: 'flat(0, 600)'}}\nlikelihood: {{y: 'binomial(n=100, p={blocked})'}}\nobservation: {{y: 7}}"
+    load = run("ml", text)["estimates"]["x"]["value"]
+    assert stats.poisson.pmf(150, load) / stats.poisson.cdf(150, load) == pytest.approx(0.07, rel=1e-9)
+
+
+def test_a_rise_that_an_overflow_cuts_short_is_no_limit(run):
+    text = "prior: {x: 'flat(0, inf)'}\nlikelihood: {y: 'normal((x^150)^(1/150), sd=9)'}\nobservation: {y: 120}"
+    assert run("ml", text)["status"] == "not_converged"
+
+
+@pytest.mark.parametrize(
+    ("formula", "exact"),
+    [
+        ("exp(-x)*x^150/factorial(150)", stats.poisson.pmf(150, 800)),
+        ("bessel_i(1, x)/bessel_i(0, x)", mp.besseli(1, 800) / mp.besseli(0, 800)),
+        ("x^x/exp(lgamma(x + 1))/exp(x)", stats.poisson.pmf(800, 800)),
+        ("sinh(x)/cosh(x + 1)", mp.exp(-1)),
+        ("(exp(x) - 1)/(2*exp(x) + 1)", 0.5),
+    ],
+)
+def test_a_derived_quantity_whose_parts_overflow(run, formula, exact):
+    text = "prior: {x: flat}\nlikelihood: {y: 'normal(x, sd=1e-7)'}\nobservation: {y: 800}\n"
+    text += f"derived: {{g: '{formula}'}}"
+    for command in ("ml", "mmse"):
+        assert run(command, text)["estimates"]["g"]["value"] == pytest.approx(float(exact), rel=1e-9, abs=0)
