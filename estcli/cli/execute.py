@@ -67,7 +67,8 @@ def _write(writer: Writer, outcome: Outcome) -> int:
 
 
 def _varied(given: Given) -> list[str]:
-    return [name for name, *_ in (*given.get("sweeps", ()), *filter(None, [given.get("find")]))]
+    swept = [name for name, _ in given.get("sweeps", ())]
+    return [*swept, given["find"][0]] if given.get("find") else swept
 
 
 def _refuse_clashes(given: Given) -> None:

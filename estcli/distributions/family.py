@@ -28,6 +28,9 @@ from estcli.formula.expr import Array, Expr, Operand, Shape, as_expr
 from estcli.formula.special.logs import is_reciprocal, log1mexp, log_of, squared
 from estcli.formula.structure import substitute
 
+CANCELLING = 1e-5  # two log tails this close leave their difference fewer than eleven digits
+LEVEL = 1e-3  # a log density that changes by less than this has a fourth-order Gauss error below rounding
+
 
 class Family(Distribution):
     """`arguments` are as the spec names them. Each declared parameter becomes an attribute, in its standard form."""
@@ -167,7 +170,7 @@ class WithTails(Family):
         width = high - low
         first, second = (self.log_inside(low + width * (0.5 + side / 12**0.5)) for side in (-1, 1))
         is_inside = (low >= self.support.low) * (high <= self.support.high) * (width < np.inf)
-        is_narrow = is_inside * (whole - part < 1e-5) * (absolute(first - second) < 1e-3)
+        is_narrow = is_inside * (whole - part < CANCELLING) * (absolute(first - second) < LEVEL)
         return where(is_narrow, logaddexp(first, second) + log(width / 2), difference)
 
     def _tail(self, y: Expr, *, is_above: bool) -> Expr:

@@ -39,9 +39,12 @@ def _text_of(file: str) -> str:
 def _marked(source: str, line: int, column: int | None, width: int) -> Iterator[Block]:
     """As much of the line as fits around the place."""
     gutter = f"    {line} | "
-    room, place = width - len(gutter) - 6, (column or 1) - 1
-    start = max(0, min(place - room // 2, len(source) - room)) if len(source) > room + 6 else 0
-    end = start + room if len(source) > room + 6 else len(source)
+    room, place = width - len(gutter), (column or 1) - 1
+    start, end = 0, len(source)
+    if len(source) > room:
+        room -= 2 * len("...")
+        start = max(0, min(place - room // 2, len(source) - room))
+        end = start + room
     before, after = (printable(part.replace("\t", " ")) for part in (source[start:place], source[place:end]))
     before = "..." * (start > 0) + before
     yield Verbatim(gutter + before + after + "..." * (end < len(source)))

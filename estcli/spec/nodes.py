@@ -71,7 +71,7 @@ class _Composer:
         self.anchors: dict[str, Node] = {}
         self.extents: dict[Node, tuple[int, int]] = {}
         self.count = self.aliased = 0
-        self.section = ""
+        self.section = ""  # the top-level key being read; some need each entry of a list as a Node
 
     def document(self) -> Node | None:
         roots: list[Node] = []
