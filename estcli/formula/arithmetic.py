@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons, choices and the elementary functions: one row each."""
+"""Arithmetic, comparisons, choices and the elementary functions."""
 
 from __future__ import annotations
 

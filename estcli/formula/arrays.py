@@ -68,8 +68,8 @@ def rearrange(x: Expr, move: Callable[[np.ndarray], Any]) -> Expr:
 
 
 def _gather(x: Expr, places: np.ndarray) -> Expr:
-    row = _linear("gather", lambda v: v.take(places, -1), lambda _, cotangent, __: _scatter(cotangent, places, x.size))
-    return apply(row, (x,), places.shape)
+    op = _linear("gather", lambda v: v.take(places, -1), lambda _, cotangent, __: _scatter(cotangent, places, x.size))
+    return apply(op, (x,), places.shape)
 
 
 def _scatter(x: Expr, places: np.ndarray, size: int) -> Expr:
@@ -83,8 +83,8 @@ def _scatter(x: Expr, places: np.ndarray, size: int) -> Expr:
             result[..., targets] = np.add.reduceat(v.take(order, -1), starts, -1)
         return result
 
-    row = _linear("scatter", value, lambda _, cotangent, __: _gather(cotangent, places.ravel()))
-    return apply(row, (flatten(x),), (size,))
+    op = _linear("scatter", value, lambda _, cotangent, __: _gather(cotangent, places.ravel()))
+    return apply(op, (flatten(x),), (size,))
 
 
 def part(x: Expr, start: int, shape: Shape) -> Expr:

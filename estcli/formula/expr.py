@@ -1,4 +1,4 @@
-"""The expression graph: a node, and the table row that says what its operation does.
+"""The expression graph: nodes, and the operations that they apply.
 
 A node has a fixed `shape`. Its value may carry any number of batch axes in front of that shape, and these
 broadcast between variables as in NumPy, so operations only ever touch trailing axes.
@@ -32,7 +32,7 @@ _operators: dict[str, Operation] = {}
 
 @dataclass(frozen=True, eq=False)
 class Operation:
-    """One row of the table. Calling an elementwise operation makes a node.
+    """All that is known of one operation. Calling an elementwise one makes a node.
 
     `partials(out, *args)` gives an elementwise operation's derivative in each argument, None for 0. Any other
     has `pullback(node, cotangent, i)`, the cotangent of argument i. `bounds` maps the arguments' intervals to one
@@ -62,10 +62,10 @@ class Operation:
         return apply(self, args, shape)
 
 
-def operator(row: Operation) -> Operation:
-    """Let a Python operator on `Expr` stand for this row."""
-    _operators[row.name] = row
-    return row
+def operator(op: Operation) -> Operation:
+    """Let a Python operator on `Expr` stand for this operation."""
+    _operators[op.name] = op
+    return op
 
 
 def _forward(name: str) -> Callable[[Expr, Operand], Expr]:

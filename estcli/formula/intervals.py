@@ -12,11 +12,18 @@ Function = Callable[..., Array]
 Rule = Callable[..., Interval]
 
 
+def clipped(x: Interval, low: float = 0.0, high: float = np.inf) -> Interval:
+    """The part of an interval that is in a function's domain. A point stays one object, which `corners` relies on."""
+    first = np.minimum(np.maximum(x[0], low), high)
+    return first, first if x[0] is x[1] else np.minimum(np.maximum(x[1], low), high)
+
+
 def increasing(f: Function, low: float = -np.inf, high: float = np.inf) -> Rule:
     """For a function that rises with every argument, and is defined on [low, high]."""
     if (low, high) == (-np.inf, np.inf):
         return lambda *args: (f(*(arg[0] for arg in args)), f(*(arg[1] for arg in args)))
-    return lambda x: (f(np.minimum(np.maximum(x[0], low), high)), f(np.minimum(np.maximum(x[1], low), high)))
+    unlimited = increasing(f)
+    return lambda x: unlimited(clipped(x, low, high))
 
 
 def decreasing(f: Function, low: float = -np.inf, high: float = np.inf) -> Rule:

@@ -91,10 +91,10 @@ _inv = Operation(
 _cholesky = Operation("cholesky", _factor, pullback=_factor_pullback)
 
 
-def _of_square(row: Operation, m: Expr) -> Expr:
+def _of_square(op: Operation, m: Expr) -> Expr:
     if len(m.shape) != 2 or m.shape[0] != m.shape[1]:
-        raise Invalid(f"`{row.name}` needs a square matrix, and this is {describe_shape(m.shape)}.")
-    return apply(row, (m,), m.shape)
+        raise Invalid(f"`{op.name}` needs a square matrix, and this is {describe_shape(m.shape)}.")
+    return apply(op, (m,), m.shape)
 
 
 def inv(m: Expr) -> Expr:

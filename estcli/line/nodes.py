@@ -77,10 +77,10 @@ def _node(integrand: Sequence[Expr], x: Expr, low: Expr, high: Expr, is_discrete
     scalar = _as_scalars(steps, places)
     if scalar is not None:
         return broadcast(
-            _Integral.of(*scalar, is_discrete).row(*(_bare(arg) for arg in (low, high, *parameters.values()))), shape
+            _Integral.of(*scalar, is_discrete).op(*(_bare(arg) for arg in (low, high, *parameters.values()))), shape
         )
     if not shape:
-        return apply(_Integral.of(steps, places, is_discrete).row, (low, high, *parameters.values()), ())
+        return apply(_Integral.of(steps, places, is_discrete).op, (low, high, *parameters.values()), ())
     entries = []
     for index in range(math.prod(shape)):
         *own, first, last = (entry(broadcast(whole, shape), index) for whole in (*integrand, low, high))
@@ -129,7 +129,7 @@ class _Integral:
         self.integrand = [substitute(own, {X.name: self.x}) for own in self.in_x]
         self.factor = [_above_noise(g, rounding(g)) if g.op in (add, subtract) else g for g in self.integrand[1:]]
         is_elementwise = not any(symbol.shape for symbol in self.symbols)
-        self.row = Operation(
+        self.op = Operation(
             _ELEMENTWISE if is_elementwise else "integral of lists",
             self._value,
             pullback=self._pullback,
@@ -139,10 +139,10 @@ class _Integral:
 
         if is_elementwise and not is_discrete and self._has_curved_jump():
             # Leibniz's rule would need the place of that jump, which no formula gives.
-            rows = differenced(
+            of_orders = differenced(
                 _ELEMENTWISE, self._value, lambda *args: [0.02 * np.where(x, np.abs(x), 1) for x in args]
             )
-            self.row = replace(rows((0,) * len(self.symbols)), cost=_COST, accuracy=_ACCURACY)
+            self.op = replace(of_orders((0,) * len(self.symbols)), cost=_COST, accuracy=_ACCURACY)
 
     def _has_curved_jump(self) -> bool:
         return any(

@@ -6,8 +6,9 @@ import numpy as np
 
 from estcli.formula.arithmetic import exp, square, where
 from estcli.formula.expr import Array, Expr, Interval, Operation
+from estcli.formula.intervals import clipped
 from estcli.formula.special.differences import differenced
-from estcli.formula.special.gamma import clipped, lgamma_value, stirling_error
+from estcli.formula.special.gamma import lgamma_value, stirling_error
 from estcli.formula.special.normal import LOG_ROOT_TAU
 
 FAR = 25.0  # where the expansion in 1 / x starts to give every digit

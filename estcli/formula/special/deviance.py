@@ -12,10 +12,9 @@ import numpy as np
 
 from estcli.formula.arithmetic import chain, exp, log
 from estcli.formula.expr import Array, Expr, Interval, Operation
-from estcli.formula.intervals import corners
+from estcli.formula.intervals import clipped, corners
 from estcli.formula.special.gamma import (
     LARGE,
-    clipped,
     digamma_shortfall,
     lgamma,
     lgamma_value,

@@ -9,7 +9,7 @@ import numpy as np
 
 from estcli.formula.arithmetic import log
 from estcli.formula.expr import Array, Expr, Interval, Operation
-from estcli.formula.intervals import corners, decreasing, increasing, valley
+from estcli.formula.intervals import clipped, corners, decreasing, increasing, valley
 from estcli.formula.special.normal import LOG_ROOT_TAU
 from estcli.formula.special.scalar import SMALL, over_arrays
 
@@ -72,12 +72,6 @@ def log_beta_value(a: Array, b: Array) -> Array:
     both = LOG_ROOT_TAU + stirling_error(small) - small * np.log1p(large / small) - np.log(small) / 2
     far = shared + np.where(small < LARGE, log_small + small * (1 - np.log(a + b)), both)
     return np.where(large < LARGE, near, np.where(large == np.inf, -np.inf, far))
-
-
-def clipped(x: Interval, low: float = 0.0, high: float = np.inf) -> Interval:
-    """The part of an interval that is in a function's domain. A point stays one object, which `corners` relies on."""
-    first = np.minimum(np.maximum(x[0], low), high)
-    return first, first if x[0] is x[1] else np.minimum(np.maximum(x[1], low), high)
 
 
 def _unknown_below_zero(x: Interval, ends: Interval) -> Interval:

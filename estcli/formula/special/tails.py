@@ -13,10 +13,10 @@ import numpy as np
 
 from estcli.formula.arithmetic import exp, log, log1p, softplus, square
 from estcli.formula.expr import Array, Expr, Interval, Operation
-from estcli.formula.intervals import corners
+from estcli.formula.intervals import clipped, corners
 from estcli.formula.special.deviance import log_gamma_density
 from estcli.formula.special.differences import differenced, shape_step
-from estcli.formula.special.gamma import clipped, log_beta, log_beta_value
+from estcli.formula.special.gamma import log_beta, log_beta_value
 
 _UNDERFLOW = 1e-250
 

@@ -53,18 +53,6 @@ class Curve:
         """Whether to look for low peaks too: the formula may have some that no mark shows, and time can be spent."""
         return self.is_thorough and (self.form.is_periodic or any(x.slope is None for x in self.form.features))
 
-    def _numbers(self) -> list[bytes]:
-        arrays = (self.low, self.high, self.lattice, self.table, *self.shared.values(), *self.own.values())
-        return [x.tobytes() for x in arrays if x is not None]
-
-    def __hash__(self) -> int:
-        return hash(self.form)
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Curve) or (self.form, self.is_thorough) != (other.form, other.is_thorough):
-            return False
-        return self._numbers() == other._numbers()
-
     def position(self, owner: Array, k: Array) -> Array:
         """The span's own variable, from the form's."""
         return k if self.lattice is None else self.lattice[owner, 0] + self.lattice[owner, 1] * k

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -22,16 +21,6 @@ class Scan(NamedTuple):
 
 
 def scan(curve: Curve) -> Scan:
-    """The last small problem is remembered, since its maximum and its mass are often wanted one after the other."""
-    return _remembered(curve) if curve.count == 1 and curve.form.cost < 1e4 else _scan(curve)
-
-
-@lru_cache(maxsize=1)
-def _remembered(curve: Curve) -> Scan:
-    return _scan(curve)
-
-
-def _scan(curve: Curve) -> Scan:
     rays, marks = anchor(curve)
     few = marks.thinned(curve)
     distance = grid_distances(rays, few.turns, np.concatenate([few.breaks, few.kinks], 1))
