@@ -32,14 +32,19 @@ def variables(*roots: Expr) -> dict[str, Expr]:
 
 def degree(x: Expr, names: Collection[str]) -> float:
     """The degree of x as a polynomial in these variables, as far as its form shows: 1 if affine, inf if it is none."""
-    degrees: dict[Expr, float] = {}
-    for node in walk([x]):
-        own = [degrees[arg] for arg in node.args]
+    return degrees([x], names)[x]
+
+
+def degrees(roots: Sequence[Expr], names: Collection[str]) -> dict[Expr, float]:
+    """That of every node under the roots."""
+    found: dict[Expr, float] = {}
+    for node in walk(roots):
+        own = [found[arg] for arg in node.args]
         if node.op is None or not any(own):
-            degrees[node] = node.name in names
+            found[node] = float(node.name in names)
         else:
-            degrees[node] = _degree_from(node, node.op.name, own) if not node.op.is_linear else max(own)
-    return float(degrees[x])
+            found[node] = max(own) if node.op.is_linear else _degree_from(node, node.op.name, own)
+    return found
 
 
 def _degree_from(node: Expr, name: str, own: list[float]) -> float:
