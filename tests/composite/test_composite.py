@@ -245,3 +245,43 @@ def test_both_modes_of_a_deep_tail_are_sampled_within_their_error_over_seeds(run
     results = [run("lrt", spec, "--seed", seed) for seed in range(6)]
     z = np.array([3 * (own["p_value"] - exact) / own["error"]["p_value"] for own in results])
     assert stats.chi2.ppf(1e-4, 6) < z @ z < stats.chi2.isf(1e-4, 6)
+
+
+def test_counts_whose_support_moves_are_not_taken_for_one_another(run):
+    result = run(
+        "lrt",
+        """
+        likelihood: {y: "discrete_uniform(1, n)"}
+        hypotheses: {rated: {given: {n: 10}}, other: {given: {n: "flat_integer(1, inf)"}}}
+        observation: {y: [1, 2, 3, 4, 5, 6, 7, 7, 3, 2, 1, 4, 5]}
+        """,
+    )
+    assert_covered(result, "p_value", 0.7**13, 0.1)
+
+
+def test_a_tail_that_is_mostly_one_outcome_keeps_its_share_of_the_draws(run):
+    result = run(
+        "lrt",
+        """
+        likelihood: {y: poisson(r)}
+        hypotheses: {rated: {given: {r: 0.5}}, other: {given: {r: "flat(0, inf)"}}}
+        observation: {y: {values: [0], counts: [60]}}
+        """,
+    )
+    total = np.arange(400)
+    logs = special.xlogy(total, total / 30) - total
+    assert_covered(result, "p_value", stats.poisson.pmf(total, 30)[logs >= 0].sum(), 0.1)
+
+
+def test_a_bayes_factor_of_many_counts_reaches_its_accuracy(run):
+    result = run(
+        "lrt",
+        """
+        likelihood: {y: {dist: poisson(r), size: 8}}
+        hypotheses: {rated: {given: {r: 1}}, other: {given: {r: "gamma(2, rate=1)"}}}
+        """,
+    )
+    total = np.arange(400)
+    null, alternative = stats.poisson.pmf(total, 8), stats.nbinom.pmf(total, 2, 1 / 9)
+    assert_covered(result, "type_i", null[alternative > null].sum(), 0.03)
+    assert_covered(result, "type_ii", alternative[alternative <= null].sum(), 0.03)

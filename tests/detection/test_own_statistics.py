@@ -32,6 +32,19 @@ def test_a_two_sided_mean(run):
     assert_exact(result, threshold=z / 4, type_ii=stats.norm.cdf(z - 6) - stats.norm.cdf(-z - 6))
 
 
+def test_a_function_that_only_touches_its_threshold_at_an_atom(run):
+    result = run("lrt", between("poisson(1)", "poisson(2)", "{statistic: abs(sum(y) - 5), threshold: 0}", 5))
+    assert_exact(result, type_i=1 - stats.poisson.pmf(5, 5), type_ii=stats.poisson.pmf(5, 10))
+
+
+def test_a_rising_function_keeps_the_area_under_the_curve(run):
+    assert_exact(run("lrt", shifted("exp(sum(y))", 0.01, 4)), auc=stats.norm.cdf(3 / 2**0.5))
+
+
+def test_a_function_with_endless_crossings_is_sampled(run):
+    assert_exact(run("lrt", shifted("sum(y) % 1", 0.25, 2)), 2, threshold=0.75)
+
+
 def test_a_quotient_of_quadratic_forms(run):
     edge = stats.f.isf(1e-4, 1, 7)
     result = run("lrt", shifted("56*mean(y)^2/sum((y - mean(y))^2)", 1e-4, 8))

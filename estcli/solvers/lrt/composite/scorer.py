@@ -10,6 +10,7 @@ import numpy as np
 
 from estcli.errors import NotConverged
 from estcli.formula.budget import budget
+from estcli.formula.program import evaluate
 from estcli.inference.maxima import Point
 from estcli.inference.space import Layout
 from estcli.model.model import Model
@@ -48,6 +49,8 @@ class Scorer:
     def of_draws(self, data: Data, keys: np.ndarray | None = None) -> tuple[np.ndarray, Point]:
         """Up to a constant for each data set. `keys` are the values of any ratio of the hypotheses' likelihoods."""
         table = self.layout.pack(data)
+        if self.is_discrete and not self.scores[0].is_maximised:
+            keys = self._keys_at_prior_draws(self.layout.split(table))
         with budget(WORK_TO_START + len(table) * (COSTLY if self.layout.size <= SMALL else CHEAP)) as work:
             if self.is_discrete:
                 found = self._once_for_each(table, keys)
@@ -56,6 +59,13 @@ class Scorer:
         is_cheap = work.spent <= WORK_TO_START / 3 + CHEAP * len(table)
         self.most_draws = math.inf if is_cheap else WORK_IF_COSTLY / work.spent * len(table)
         return found
+
+    def _keys_at_prior_draws(self, data: Data) -> np.ndarray:
+        first, *others = (
+            evaluate(own.target(of_new_data=True).log_value, {**own.model.simulate(self.rng, 1, data=False), **data})
+            for own in self.scores
+        )
+        return np.sum(others - first, 0)
 
     def _once_for_each(self, table: np.ndarray, keys: np.ndarray | None) -> tuple[np.ndarray, Point]:
         """Discrete data are scored in full, since ties need every digit, and so only once for each kind.

@@ -24,6 +24,8 @@ from estcli.solvers.lrt.law import ROUNDING, Chance, Detector, Law, Split, neare
 from estcli.solvers.lrt.sampling.detector import pilot_law
 from estcli.solvers.lrt.structure.draws import entries_of
 
+MOST_STRETCHES = 100
+
 
 def compound_detector(
     models: Sequence[Model], statistic: Expr, detector_of: Callable[[Expr], Detector | None]
@@ -31,13 +33,8 @@ def compound_detector(
     core = _core_of(statistic)
     if core is not statistic:
         found, v = detector_of(core), fresh_variable()
-        if found is None:
-            return None
         (g,) = rewrite([statistic], lambda node: v if node is core else node)
-        is_positive = all(law.split(0.0).says_first().log == -math.inf for law in found.laws)
-        outer = _Function(g, Span(v, 0.0 if is_positive else -math.inf, math.inf))
-        laws = [_FunctionLaw(outer, law) for law in found.laws]
-        return Detector(found.method, laws, area=found.area if outer.rises() else None)
+        return found and _function_detector(g, v, found)
     if core.args and (terms := core.args[0]).size > 1:
         if core.op is order_statistic(terms, -1).op:
             return greatest_detector(entries_of(models, _unflattened(terms)))
@@ -89,37 +86,58 @@ class _QuotientLaw(Law):
         return detector.laws[self.hypothesis].rough_split(0.0, tolerance)
 
 
-class _Function:
-    """g, of the variable that has this span. Where it is undefined, it passes no level."""
+def _function_detector(g: Expr, v: Expr, inner: Detector) -> Detector:
+    """For g(v), where v is the inner statistic."""
+    outer, slope = _Function(g, v), _Function(derivative(g, v), v)
+    turns = slope.stretches(0.0)[0]
 
-    def __init__(self, g: Expr, span: Span) -> None:
-        self.g, self.span, self.program = g, span, Program(g)
-        self.low, self.high = self.program.bounds({span.x.name: span.low}, {span.x.name: span.high})[0][:2]
+    def area() -> Chance:
+        """The inner statistic's, if g rises wherever there is mass."""
+        bulk = inner.null.centre + inner.null.spread * np.linspace(-40, 40, 2001)
+        jumps_down = (np.diff(outer.value(bulk)) < 0).any()
+        falls = (_FunctionLaw(slope, law, turns[:0]).split(0.0).says_first().value > 1e-14 for law in inner.laws)
+        if inner.area is None or jumps_down or any(falls):
+            raise NotConverged("The area has no exact form.")
+        return inner.area()
+
+    return Detector(inner.method, [_FunctionLaw(outer, law, turns) for law in inner.laws], area)
+
+
+class _Function:
+    """g(v) on the whole line. Where it is undefined, it passes no level."""
+
+    def __init__(self, g: Expr, v: Expr) -> None:
+        self.g, self.v, self.program = g, v, Program(g, over=[v])
+        self.low, self.high = self.program.bounds({v.name: -np.inf}, {v.name: np.inf})[0][:2]
         self.stretches = cache(self._stretches)
 
     def value(self, x: np.ndarray) -> np.ndarray:
-        return np.fmax(self.program({self.span.x.name: x})[0], -np.inf)
-
-    def rises(self) -> bool:
-        return bool((find_signs(derivative(self.g, self.span.x), self.span, {}).sign == 1).all())
+        return np.fmax(self.program({self.v.name: x})[0], -np.inf)
 
     def _stretches(self, t: float) -> tuple[np.ndarray, np.ndarray]:
         """The points at which g changes sides of t, and its side between them."""
-        signs = find_signs(self.g - float(np.clip(t, -1e308, 1e308)), self.span, {})
+        signs = find_signs(self.g - float(np.clip(t, -1e308, 1e308)), Span(self.v, -np.inf, np.inf), {})
+        if len(signs.low) > MOST_STRETCHES:
+            raise NotConverged("The statistic crosses its threshold too often to follow.")
         return signs.low[1:], AT + np.nan_to_num(signs.sign, nan=-1).astype(int)
 
 
 class _FunctionLaw(Law):
-    def __init__(self, outer: _Function, inner: Law) -> None:
+    """At its `turns`, g may touch a level without crossing it, which matters where the inner law has an atom."""
+
+    def __init__(self, outer: _Function, inner: Law, turns: np.ndarray) -> None:
         self.outer, self.inner = outer, inner
+        self.touches = [atom for turn in turns if (atom := self._atom_at(turn)) is not None]
         values = outer.value(inner.centre + inner.spread * np.array([0, -0.5, 0.5, 1]))
         values = np.append(values[np.isfinite(values)], [] if np.isfinite(values).any() else [0.0])
         self.centre, self.spread = float(values[0]), float(np.ptp(values)) or 1.0
         self.resolution = 4 * self.spread * inner.resolution / inner.spread + ROUNDING * abs(self.centre)
 
     def split(self, t: float) -> Split:
-        points, sides = self.outer.stretches(t)
-        points = np.array([self._snapped(point) for point in points])
+        roots, sides = self.outer.stretches(t)
+        roots = np.array([root if (atom := self._atom_at(root)) is None else atom for root in roots])
+        points = np.union1d(roots, self.touches)
+        sides = sides[np.searchsorted(roots, [-np.inf, *points], "right")]
         splits = [self.inner.split(point) for point in (-math.inf, *points, math.inf)]
         parts = [Chance()] * 3
         for side, first, last in zip(sides, splits, splits[1:], strict=False):
@@ -134,10 +152,9 @@ class _FunctionLaw(Law):
         is_missed = self.outer.low < t and BELOW not in sides, t < self.outer.high and ABOVE not in sides
         return Split(parts[BELOW], parts[AT], parts[ABOVE], is_atom).widened(*np.log(ROUNDING * np.array(is_missed)))
 
-    def _snapped(self, point: float) -> float:
+    def _atom_at(self, point: float) -> float | None:
         slack = 1e-11 * (abs(point) + self.inner.spread)
-        atom = self.inner.atom_near(point, point - slack, point + slack)
-        return float(point) if atom is None else atom
+        return self.inner.atom_near(point, point - slack, point + slack)
 
     def atom_near(self, t: float, low: float, high: float) -> float | None:
         points = [*self.outer.stretches(t)[0]] or [self.inner.centre]

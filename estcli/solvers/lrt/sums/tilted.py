@@ -136,9 +136,6 @@ class TiltedPoints(Tilted):
         rises = np.diff(self.counts @ np.log(moduli))[matters[1:]] > 0
         return step * float(np.flatnonzero(matters)[-1] + 1) if rises.any() else 0.0
 
-    def atoms(self) -> Sequence[TiltedPoints] | None:
-        return [self]
-
 
 class TiltedSum(Tilted):
     """The sum of independent parts under one tilt."""
