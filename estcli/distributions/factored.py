@@ -63,7 +63,7 @@ def with_logs_inside(f: Expr) -> Expr:
     """f, with the logarithm of anything that could underflow taken factor by factor."""
 
     def change(node: Expr) -> Expr:
-        if node.op is not log or not any(own.op is exp for own in walk(node.args)):
+        if node.op is not log or not any(own.op in (exp, expm1) for own in walk(node.args)):
             return node
         c, t = factored(node.args[0])
         return filled(log(c) + t, node.shape)

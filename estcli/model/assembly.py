@@ -15,9 +15,9 @@ from estcli.model.laws import is_random, labels_of
 from estcli.model.mentions import mentions, names_behind
 from estcli.model.model import Model
 from estcli.model.observations import fits, read_values
-from estcli.model.overflow import past_overflow
 from estcli.model.scope import Declared, Scope, names_column
 from estcli.model.totals import check_totals
+from estcli.model.written import past_overflow
 from estcli.spec import syntax
 from estcli.spec.suggestions import Mistakes, each, listed, quote, suggest
 

@@ -12,8 +12,7 @@ from estcli.errors import Invalid
 from estcli.formula import arithmetic, arrays, matrices, special
 from estcli.formula.arithmetic import equal, where
 from estcli.formula.expr import Expr, check_size, constant, describe_shape, reshape
-from estcli.formula.special.logs import written_log, written_quotient
-from estcli.model.overflow import past_factorials
+from estcli.model import written
 
 
 @dataclass(frozen=True)
@@ -97,8 +96,8 @@ _SPECIAL = "erf erfc Phi Phi_inv Q Q_inv lgamma factorial"
 FUNCTIONS: dict[str, Function] = {
     **{name: Function(getattr(arithmetic, name)) for name in _ELEMENTARY.split()},
     **{name: Function(getattr(special, name)) for name in _SPECIAL.split()},
-    "log": Function(written_log),
-    "ln": Function(written_log),
+    "log": Function(written.logarithm),
+    "ln": Function(written.logarithm),
     "abs": Function(arithmetic.absolute),
     "round": Function(arithmetic.nearest),
     "atan2": Function(arithmetic.atan2, 2),
@@ -127,9 +126,9 @@ FUNCTIONS: dict[str, Function] = {
 
 OPERATORS: dict[str, Callable[..., Expr]] = {
     "+": arithmetic.add,
-    "-": arithmetic.subtract,
-    "*": lambda a, b: past_factorials(a * b),
-    "/": lambda a, b: past_factorials(written_quotient(a, b)),
+    "-": written.difference,
+    "*": written.product,
+    "/": written.quotient,
     "^": arithmetic.power,
     "%": arithmetic.remainder,
     "@": matrices.matmul,

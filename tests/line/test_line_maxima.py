@@ -5,6 +5,7 @@ from estcli.formula.arithmetic import (
     absolute,
     cos,
     exp,
+    expm1,
     floor,
     guard,
     log,
@@ -115,9 +116,9 @@ def test_a_peak_that_rounds_to_the_limit_beyond_it_is_told_by_its_slope(link, ex
 @pytest.mark.parametrize(
     ("log_f", "most_error"),
     [
-        (-((1.2 - (1 - exp(-x)) / x) ** 2), 1e-14),
-        (-((1.2 - log(1 + x) / x) ** 2), 1e-14),
-        (-((0.6 - (1 - cos(x)) / x**2) ** 2), 1e-6),
+        (-((1.2 + expm1(-x) / x) ** 2), 1e-14),
+        (-((1.2 - log1p(x) / x) ** 2), 1e-14),
+        (-((0.6 - (1 - cos(x)) / x**2) ** 2), 1e-2),
         (-((0.1 + 1 / tanh(x) - 1 / x) ** 2), 1e-2),
         (-((0.4 - (exp(x) - 1 - x) / x**2) ** 2), 1e-2),
         (-((0.1 + 2 * x / (1 + x**2)) ** 2), 0),

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from estcli.formula.program import evaluate
+
 NAMES = {name: getattr(mp, name) for name in ("exp", "log", "sqrt", "pi", "erf", "cosh", "tanh")}
 NAMES |= {"Phi": mp.ncdf, "choose": mp.binomial}
 BELL = "2*exp(-(y - x)^2)/sqrt(pi)"
@@ -117,3 +119,38 @@ def test_a_derived_quantity_whose_parts_overflow(run, formula, exact):
     text += f"derived: {{g: '{formula}'}}"
     for command in ("ml", "mmse"):
         assert run(command, text)["estimates"]["g"]["value"] == pytest.approx(float(exact), rel=1e-9, abs=0)
+
+
+@pytest.mark.parametrize(
+    ("formula", "exact"),
+    [
+        ("(1 - exp(-x))/x", 1),
+        ("(exp(x) - 1)/x", 1),
+        ("(1 - cos(x))/x^2", 0.5),
+        ("log(1 + x)/x", 1),
+        ("log(1 - x)/x", -1),
+        ("3*2^(1/x)/(2^(1/x) + 1.5^(1/x))", 3),
+        ("(2 + x)^(1/x)/(1 + (2 + x)^(1/x))", 1),
+        ("(x - 2)^ceil(3 - x)/(1 + (x - 2)^ceil(3 - x))", 8 / 7),
+    ],
+)
+def test_values_near_a_removable_singularity(problem, formula, exact):
+    model = problem(f"prior: {{x: flat}}\nlikelihood: {{y: 'normal({formula}, sd=1)'}}").model
+    assert evaluate(model.observed[0].distribution.mean(), {"x": 1e-30}) == pytest.approx(exact, rel=1e-13)
+
+
+def test_a_saturation_curve_fitted_to_a_straight_line_has_a_rate_of_zero(run):
+    t, y = np.array([1, 2, 4, 8]), np.array([1, 2.1, 4.2, 8.9])
+    text = f"""
+        let: {{t: {t.tolist()}}}
+        prior: {{a: flat, b: "flat(0, inf)"}}
+        likelihood: {{y: "normal(a*(1 - exp(-b*t))/b, sd=0.1)"}}
+        observation: {{y: {y.tolist()}}}
+    """
+    assert [x["value"] for x in run("ml", text)["estimates"].values()] == pytest.approx([t @ y / (t @ t), 0])
+
+
+def test_a_hill_curve_over_doses_holds_at_a_steep_slope(problem):
+    text = "let: {t: [1, 4]}\nprior: {k: flat, h: flat}\nlikelihood: {y: 'normal(5*t^h/(k^h + t^h), sd=1)'}"
+    mean = problem(text).model.observed[0].distribution.mean()
+    assert evaluate(mean, {"k": 3.0, "h": 2000.0}) == pytest.approx([0, 5])

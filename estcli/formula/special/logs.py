@@ -17,8 +17,8 @@ from estcli.formula.arithmetic import (
     expm1,
     log,
     log1p,
-    logaddexp,
     multiply,
+    negative,
     power,
     rising,
     sigmoid,
@@ -78,7 +78,7 @@ def is_nonnegative(x: Expr) -> bool:
     if x.op in (add, multiply, divide):
         return all(arg.op not in (add, multiply, divide) and is_nonnegative(arg) for arg in x.args)
     if x.op is power:
-        return _is_positive(x.args[0])
+        return is_positive_constant(x.args[0])
     return x.op in (exp, sigmoid, Phi, erfc, square, absolute, softplus, sqrt)
 
 
@@ -104,7 +104,7 @@ def _is_same(a: Expr, b: Expr, depth: int = 40) -> bool:
     return is_alike and depth > 0 and all(_is_same(x, y, depth - 1) for x, y in zip(a.args, b.args, strict=False))
 
 
-def _share(p: Expr) -> tuple[Expr, Expr] | None:
+def as_share(p: Expr) -> tuple[Expr, Expr] | None:
     """(a, b), if p is a / (a + b)."""
     if p.op is divide and p.args[1].op is add:
         a, (first, second) = p.args[0], p.args[1].args
@@ -114,48 +114,23 @@ def _share(p: Expr) -> tuple[Expr, Expr] | None:
     return None
 
 
-def _log_of_exponentials(x: Expr) -> Expr | None:
-    """log x with no overflow, if x is a sum of exponentials and positive numbers."""
-    if x.op is exp or _is_positive(x):
-        return log(x)
-    if x.op is power and _is_positive(x.args[0]):
-        return x.args[1] * log(x.args[0])
-    if x.op is not add:
-        return None
-    a, b = map(_log_of_exponentials, x.args)
-    if a is None or b is None:
-        return None
-    return softplus(b) if a.equals(0) and b.shape == x.shape else logaddexp(a, b)
-
-
-def written_log(x: Expr) -> Expr:
-    """log x, as a spec writes it: `log(1 + exp(z))` holds beyond z = 709 too."""
-    log_x = _log_of_exponentials(x)
-    return log(x) if log_x is None else log_x
-
-
-def written_quotient(a: Expr, b: Expr) -> Expr:
-    """a / b, as a spec writes it: `exp(z)/(1 + exp(z))` and a softmax are no inf/inf for large exponents."""
-    quotient = a / b
-    if b.op is not add or (log_b := _log_of_exponentials(b)) is None:
-        return quotient
-    if share := _share(quotient):
-        return sigmoid(written_log(share[0]) - written_log(share[1]))
-    if a.op is multiply and a.args[1].op is exp:
-        return a.args[0] * written_quotient(a.args[1], b)
-    return exp(a.args[0] - log_b) if a.op is exp else quotient
-
-
 def _may_underflow(x: Expr, depth: int = 4) -> bool:
     """Whether it has a factor that falls exponentially, and whose logarithm is known."""
     if x.op in (multiply, divide) and depth:
         pairs = zip(x.args, x.args[::-1], strict=True)
-        return any(_may_underflow(a, depth - 1) and is_nonnegative(a) and _is_positive(b) for a, b in pairs)
-    return x.op in (exp, sigmoid, Phi, erfc) or (x.op is power and _is_positive(x.args[0]))
+        return any(_may_underflow(a, depth - 1) and is_nonnegative(a) and is_positive_constant(b) for a, b in pairs)
+    return x.op in (exp, sigmoid, Phi, erfc) or (x.op is power and is_positive_constant(x.args[0]))
 
 
-def _is_positive(x: Expr) -> bool:
+def is_positive_constant(x: Expr) -> bool:
     return x.is_constant and bool((x.value > 0).all())
+
+
+def taken_from_one(x: Expr) -> Expr | None:
+    """p, if x is 1 - p."""
+    if x.op is negative and x.args[0].op is expm1:
+        return exp(x.args[0].args[0])
+    return x.args[1] if x.op is subtract and x.args[0].equals(1) and x.args[1].shape == x.shape else None
 
 
 def complement(p: Expr) -> Expr:
@@ -166,9 +141,9 @@ def complement(p: Expr) -> Expr:
         return erfc(p.args[0])
     if p.op is exp:
         return -expm1(p.args[0])
-    if p.op is subtract and p.args[0].equals(1) and p.args[1].shape == p.shape:
-        return p.args[1]
-    return share[1] / p.args[1] if (share := _share(p)) else 1 - p
+    if (other := taken_from_one(p)) is not None:
+        return other
+    return share[1] / p.args[1] if (share := as_share(p)) else 1 - p
 
 
 def log_of(x: Expr) -> Expr:
@@ -181,9 +156,9 @@ def log_of(x: Expr) -> Expr:
         return 0.5 * log_of(x.args[0])
     if x.op is where and x.args[0].is_constant:
         return where(x.args[0], log_of(x.args[1]), log_of(x.args[2]))
-    if x.op is subtract and x.args[0].equals(1) and x.args[1].shape == x.shape:
-        return _log_of_one_minus(x.args[1])
-    if share := _share(x):
+    if (other := taken_from_one(x)) is not None:
+        return _log_of_one_minus(other)
+    if share := as_share(x):
         return -log1p(share[1] / share[0])
     if x.op is erfc:
         return math.log(2) + log_Phi(-math.sqrt(2) * x.args[0])

@@ -9,19 +9,14 @@ import numpy as np
 from estcli.formula.arithmetic import (
     add,
     chain,
-    cos,
     divide,
     equal,
-    exp,
-    expm1,
     less,
     less_equal,
     log,
     log1p,
     multiply,
     negative,
-    sin,
-    square,
     subtract,
     where,
 )
@@ -89,16 +84,9 @@ def at_point(nodes: Sequence[Expr], point: Expr) -> list[Expr]:
 
 
 def against_zero(node: Expr) -> Expr:
-    """Comparisons and logarithms, written on the differences that decide them, so that those keep their digits."""
+    """Comparisons and logarithms, written on the differences that decide them."""
     if X.name not in node.names:
         return node
-    if node.op is subtract:
-        a, b = node.args
-        difference = _less_one(a) if b.equals(1) else _less_one(b) if a.equals(1) else None
-        if difference is not None and difference.shape == node.shape:
-            return difference if b.equals(1) else -difference
-    if node.op is log and (u := _beside_one(node.args[0])) is not None:
-        node = log1p(u)
     if node.op is log1p and node.args[0] in affine_slopes(node.args):
         return _log_pair(node.args[0], 1 + node.args[0])
     if node.op is log and node.size == 1 and node.args[0] in affine_slopes(node.args):
@@ -107,22 +95,6 @@ def against_zero(node: Expr) -> Expr:
         difference = node.args[0] - node.args[1]
         return node.op(difference, 0) if difference in affine_slopes([difference]) else node
     return node
-
-
-def _beside_one(x: Expr) -> Expr | None:
-    """u, where x is 1 + u."""
-    if x.op is subtract and x.args[0].equals(1) and x.args[1].shape == x.shape:
-        return -x.args[1]
-    if x.op is not add:
-        return None
-    return next((u for one, u in (x.args, x.args[::-1]) if one.equals(1) and u.shape == x.shape), None)
-
-
-def _less_one(x: Expr) -> Expr | None:
-    """x - 1, where it has a form that doesn't cancel."""
-    if x.op is exp:
-        return expm1(x.args[0])
-    return -2 * square(sin(x.args[0] / 2)) if x.op is cos else None
 
 
 def shifted(roots: Sequence[Expr]) -> list[Expr]:
