@@ -285,3 +285,19 @@ def test_a_bayes_factor_of_many_counts_reaches_its_accuracy(run):
     null, alternative = stats.poisson.pmf(total, 8), stats.nbinom.pmf(total, 2, 1 / 9)
     assert_covered(result, "type_i", null[alternative > null].sum(), 0.03)
     assert_covered(result, "type_ii", alternative[alternative <= null].sum(), 0.03)
+
+
+def test_a_search_over_frequency_is_simulated_since_wilks_does_not_hold(run):
+    result = run(
+        "lrt",
+        """
+        let: {t: range(8)}
+        likelihood: {y: "a*cos(w*t) + normal(0, sd=1)"}
+        hypotheses: {noise: {given: {a: 0, w: 1}}, tone: {given: {a: flat, w: "flat(0.5, 2.5)"}}}
+        test: {alpha: 0.01}
+        """,
+    )
+    tones = np.cos(np.outer(np.arange(8), np.linspace(0.5, 2.5, 100)))
+    fits = np.random.default_rng(0).standard_normal((100_000, 8)) @ (tones / np.linalg.norm(tones, axis=0))
+    size = np.mean((fits**2).max(1) / 2 > result["log_threshold"])
+    assert size == pytest.approx(0.01, rel=0.15)  # Wilks's threshold has 0.02

@@ -21,7 +21,7 @@ from estcli.solvers.lrt.observed import log_density_of
 PLAIN_SHARE = 1 / 6  # of the draws, that come from H0 at the least
 CENTRES = 48  # fits kept for each level of interest
 OUTLIERS = 2  # and those kept for lying far from them
-CLIMB_DRAWS, CLIMB_SHARE, MOST_CLIMBS = 1500, 0.05, 40
+CLIMB_DRAWS, CLIMB_SHARE, MOST_CLIMBS = 1000, 0.05, 40
 REACHED = 20  # draws past a level are enough, once the climb has stalled
 
 

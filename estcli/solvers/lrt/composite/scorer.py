@@ -21,7 +21,7 @@ from estcli.solvers.lrt.structure.lifting import distinct_rows
 
 RESOLUTION = 1e-8  # log ratios this close are equal, up to the accuracy of the scores
 WORK_TO_START = 3e8
-CHEAP, COSTLY = 6e4, 3e5  # the work on each data set with which a simulation reaches its accuracy, and gets some way
+CHEAP, COSTLY = 6e4, 1.2e6  # the work on each data set with which a simulation reaches its accuracy, and gets some way
 WORK_IF_COSTLY, WORK_FOR_ALL = 1e9, 3e9  # on such a simulation, and to score every outcome
 SMALL, MOST_NUMBERS = 100, 1000  # in one data set. Large samples aren't worth a costly simulation
 CHECKED = 1000  # a mistake that they miss is in too few draws to show beside the sampling error
@@ -40,6 +40,7 @@ class Scorer:
         self.is_discrete = all(y.distribution.support.is_discrete for y in observed)
         self.largest_batch = BATCH_NUMBERS // self.layout.size
         self.most_draws = math.inf  # that the last ones' cost allows
+        self._most_work = COSTLY if self.layout.size <= SMALL else CHEAP  # on each data set
         self.rng = np.random.default_rng(scores[0].options.seed)
 
     def in_full(self, outcomes: Data) -> np.ndarray:
@@ -51,11 +52,12 @@ class Scorer:
         table = self.layout.pack(data)
         if self.is_discrete and not self.scores[0].is_maximised:
             keys = self._keys_at_prior_draws(self.layout.split(table))
-        with budget(WORK_TO_START + len(table) * (COSTLY if self.layout.size <= SMALL else CHEAP)) as work:
+        with budget(WORK_TO_START + len(table) * self._most_work) as work:
             if self.is_discrete:
                 found = self._once_for_each(table, keys)
             else:
                 found = self._scored(Score.roughly_each, self.layout.split(table))
+        self._most_work = max(self._most_work, 4 * work.spent / len(table))  # once begun, it goes on
         is_cheap = work.spent <= WORK_TO_START / 3 + CHEAP * len(table)
         self.most_draws = math.inf if is_cheap else WORK_IF_COSTLY / work.spent * len(table)
         return found

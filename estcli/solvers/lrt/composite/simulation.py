@@ -32,15 +32,15 @@ def ratio_detector(scorer: Scorer, rule: Rule, seen: Seen | None) -> Detector:
     draw = mixture.draw if mixture else partial(draw_from_both, scorer)
     if mixture:
         mixture.aim(lambda drawn: levels(_detector(drawn)))
-    drawn = draw(int(min(FIRST_DRAWS, scorer.largest_batch, scorer.most_draws)))
+    drawn = draw(int(min(FIRST_DRAWS, scorer.largest_batch, max(scorer.most_draws, FIRST_DRAWS / 4))))
     while True:
         detector, count = _detector(drawn), len(drawn.log_ratios)
         wanted = levels(detector)
         tails = _tails(detector, *wanted)
-        needed = min(max(_draws_needed(tail, count) for tail in tails), scorer.most_draws)
-        if needed <= count:
+        needed = max(_draws_needed(tail, count) for tail in tails)
+        if count >= min(needed, scorer.most_draws / 2):
             return detector
-        more = 1.05 * needed - count + FIRST_DRAWS / 4
+        more = min(1.05 * needed + FIRST_DRAWS / 4, scorer.most_draws) - count
         if mixture and count <= FIRST_DRAWS:
             mixture.tune({level: _goal(tail) for level, tail in zip(wanted, tails, strict=True)})
             more = min(more, 2.5 * FIRST_DRAWS)
