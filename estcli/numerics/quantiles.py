@@ -1,4 +1,4 @@
-"""Inverting a distribution function that is costly, and known only to some accuracy."""
+"""Quantiles of weighted values, and of distribution functions that are costly and known only to some accuracy."""
 
 from __future__ import annotations
 
@@ -8,25 +8,33 @@ import numpy as np
 
 from estcli.numerics.roots import find_roots
 
-Cdf = Callable[[np.ndarray], np.ndarray]
+Batched = Callable[[np.ndarray, np.ndarray], np.ndarray]  # points, and the problem that each belongs to -> values
 MET = 2e-8  # an excess of the log odds that counts as none, where the cdf is too flat for Newton's method
 
 
-def invert(cdf: Cdf, levels: np.ndarray, guess: np.ndarray, least_scale: float = 0.0) -> np.ndarray:
+def counted_quantiles(values: np.ndarray, weights: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """Along the last axis, the least values at which the weights, which total 1, reach the levels up to rounding."""
+    order, is_undefined = np.argsort(values), np.isnan(values) @ weights > 1e-13
+    is_short = np.cumsum(weights[order], -1)[..., None, :-1] < levels[:, None] - 1e-13
+    found = np.take_along_axis(values, np.take_along_axis(order, np.count_nonzero(is_short, -1), -1), -1)
+    return np.where(is_undefined[..., None], np.nan, found)
+
+
+def invert(cdf: Batched, levels: np.ndarray, guesses: np.ndarray, least_scales: np.ndarray) -> np.ndarray:
     """Solve cdf = levels on the logit scale, where it is nearly straight: by Newton's method, or else in a bracket.
 
-    The distances between the guesses give the scale. A guess in an empty stretch between two modes stays there.
+    Each problem has a row of guesses, whose distances give the scale. One in a gap between modes stays there.
     """
 
     def excess(t: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        below = np.clip(cdf(t), 1e-300, 1 - 1e-16)
-        return np.log(below / (1 - below) * (1 / levels[rows] - 1)) + 1e-12
+        below = np.clip(cdf(t, rows // len(levels)), 1e-300, 1 - 1e-16)
+        return np.log(below / (1 - below) * (1 / levels[rows % len(levels)] - 1)) + 1e-12
 
-    scale = np.maximum(_gaps(guess), least_scale)
-    if not scale.all():
-        return guess
-    found, rows, stalled = guess.copy(), np.arange(len(levels)), np.zeros(len(levels), bool)
+    guess, scale = guesses.ravel(), np.maximum(_gaps(guesses), least_scales[:, None]).ravel()
+    found, rows, stalled = guess.copy(), np.flatnonzero(scale), np.zeros(len(guess), bool)
     for _ in range(5):
+        if not rows.size:
+            break
         t, nudge = found[rows], 1e-5 * scale[rows]
         before, after = excess(np.concatenate([t - nudge, t + nudge]), np.tile(rows, 2)).reshape(2, -1)
         is_met = np.maximum(np.abs(before), np.abs(after)) < MET
@@ -34,17 +42,13 @@ def invert(cdf: Cdf, levels: np.ndarray, guess: np.ndarray, least_scale: float =
         stalled[rows] = ~(np.abs(step) < scale[rows])
         found[rows] -= step
         rows = rows[~stalled[rows] & (np.abs(step) > 2e-4 * scale[rows])]
-        if not rows.size:
-            break
     stalled[rows] = True
     if (rows := np.flatnonzero(stalled)).size:
         found[rows] = _bracketed(lambda t, own: excess(t, rows[own]), guess[rows], scale[rows])
-    return found
+    return found.reshape(guesses.shape)
 
 
-def _bracketed(
-    excess: Callable[[np.ndarray, np.ndarray], np.ndarray], guess: np.ndarray, scale: np.ndarray
-) -> np.ndarray:
+def _bracketed(excess: Batched, guess: np.ndarray, scale: np.ndarray) -> np.ndarray:
     """Step away from each guess, ever farther, until the excess changes sign."""
     rows = np.arange(len(guess))
     near, at_near = guess.copy(), excess(guess, rows)
@@ -59,6 +63,6 @@ def _bracketed(
 
 
 def _gaps(quantiles: np.ndarray) -> np.ndarray:
-    """The distance from each to the nearest other that differs, or 0."""
-    distances = np.abs(quantiles[:, None] - quantiles)
-    return np.where(distances.any(1), np.where(distances > 0, distances, np.inf).min(1), 0)
+    """The distance from each to the nearest other of its row that differs, or 0."""
+    distances = np.abs(quantiles[:, None] - quantiles[..., None])
+    return np.where(distances.any(2), np.where(distances > 0, distances, np.inf).min(2), 0)

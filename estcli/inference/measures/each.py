@@ -13,11 +13,10 @@ from estcli.formula.expr import Expr
 from estcli.formula.structure import substitute
 from estcli.inference.measures.cubature.lattice import Grid, flood_apart
 from estcli.inference.measures.events import is_normal_given_rest
-from estcli.inference.measures.integrand.density import Integrand, Values, take
+from estcli.inference.measures.integrand.density import Integrand, Values, case_count, take
 from estcli.inference.measures.integrand.linear import find_block
 from estcli.inference.measures.integrand.pieces import between_data
 from estcli.inference.measures.mass.cases import crossed
-from estcli.inference.measures.mass.frames import case_count
 from estcli.inference.measures.mass.modes import find_frames
 from estcli.inference.measures.mass.search import Search
 from estcli.inference.measures.measure import Each
@@ -98,13 +97,13 @@ class _Batch:
 
     def solve(self, data: Values) -> np.ndarray:
         """NaN for a data set on which no two lattices agreed."""
-        count, integrand = case_count(data), self.integrand
-        discrete = self.search.discrete.split(self.search.lattice.every())
-        cases, owners = crossed([data, discrete]), np.repeat(np.arange(count), case_count(discrete))
+        count, discrete = case_count(data), self.search.discrete.split(self.search.lattice.every())
+        integrand = self.integrand.with_cases(crossed([data, discrete]))
+        owners = np.repeat(np.arange(count), case_count(discrete))  # each case's data set
         starts = self.search.objective.unknowns.split(self.search.scatter)
-        frames = find_frames(integrand, cases, starts, 1 if self.search.is_plain(integrand) else 3)
+        frames = find_frames(integrand, starts, 1 if self.search.is_plain(integrand) else 3)
         if not integrand.size:
-            found = self._summary(take(cases, frames.owner), owners[frames.owner], frames.log_peak, count)[0]
+            found = self._summary(Points(integrand, frames.centre, frames.owner), owners, frames.log_peak)[0]
             return np.where(found[:, :1] > -np.inf, found, [-np.inf] + [np.nan] * (found.shape[1] - 1))
         peaks = group_max(frames.log_peak + frames.log_volume, owners[frames.owner], count)
         found = last = np.full((count, 1 + sum(x.size for x in self.quantities)), np.nan)
@@ -115,32 +114,31 @@ class _Batch:
             if not rows.size:
                 break
             flooded = flood_apart(
-                integrand, cases, grid, [(rows, frames.centre)], peaks[owners] - self.depth, None, 20 * POINTS
+                integrand, grid, [(rows, frames.centre)], peaks[owners] - self.depth, None, 20 * POINTS
             )
             if flooded is None:
                 break
             frames = flooded.grid.frames
             coarsest = np.minimum(coarsest, -group_max(-flooded.coarsest, owners[frames.owner], count))
-            values = integrand.values(flooded.u, take(cases, frames.owner[flooded.rows]))
-            answer, scale = self._summary(values, owners[frames.owner[flooded.rows]], flooded.log_weights, count)
+            points = Points(integrand, flooded.u, frames.owner[flooded.rows])
+            answer, scale = self._summary(points, owners, flooded.log_weights)
             is_settled = (np.abs(answer - last) <= self.tolerance * scale + 1e-12 * np.abs(answer)).all(1)
             is_settled &= np.isfinite(answer[:, 0])  # those that settled earlier have no points now
             found = np.where(is_settled[:, None], answer, found)
             last = np.where(step <= coarsest[:, None], answer, np.nan)
         return found
 
-    def _summary(
-        self, values: Values, owner: np.ndarray, log_weights: np.ndarray, count: int
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _summary(self, points: Points, owners: np.ndarray, log_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each data set's log total and means, and the scales by which to judge them."""
+        owner, count = owners[points.owner], owners[-1] + 1
         log_totals = group_log_sum(log_weights, owner, count)
-        weights, points = np.exp(log_weights - log_totals[owner]), Points(self.integrand, values, log_weights)
+        weights = np.exp(log_weights - log_totals[owner])
         answers, scales = [log_totals], [np.ones(count)]
         for quantity in self.quantities:
             means, sds = points.laws(_base(quantity))
             if quantity.op is square:
                 means, sds = means**2 + sds**2, sds * np.sqrt(4 * means**2 + 2 * sds**2)
-            for mean, sd in zip(means.T, np.broadcast_to(sds, means.shape).T, strict=True):
+            for mean, sd in zip(means.T, sds.T, strict=True):
                 answers.append(np.bincount(owner, weights * mean, count))
                 scales.append(np.sqrt(np.bincount(owner, weights * ((mean - answers[-1][owner]) ** 2 + sd**2), count)))
         return np.stack(answers, 1), np.stack(scales, 1)

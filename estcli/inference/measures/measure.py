@@ -12,6 +12,8 @@ from estcli.formula.expr import Array, Expr
 from estcli.inference.target import Variable
 from estcli.method import Method
 
+MOST_LISTED = 10_000  # values whose probabilities are given one by one
+
 
 class Approximation(NamedTuple):
     """A value and the absolute error that it stays within: for a sampled one, 3 standard errors."""

@@ -13,9 +13,10 @@ import numpy as np
 
 from estcli.formula.arithmetic import exp, logaddexp
 from estcli.formula.arrays import broadcast, stack
-from estcli.formula.expr import Expr, constant, walk
+from estcli.formula.expr import Expr, constant
 from estcli.formula.structure import substitute
 from estcli.formula.sums import total
+from estcli.inference.measures.integrand.entrywise import entries_used
 from estcli.inference.measures.mass.search import Search
 from estcli.inference.measures.measure import Approximation, Expectation, Measure
 from estcli.inference.measures.weighted import Weighted
@@ -56,17 +57,11 @@ def _by_entry(factor: Factor, x: Variable) -> Expr | None:
     """The factor's term for each entry of x, if no step of it mixes entries."""
     if factor.distribution is None or factor.value is None or factor.counts is not None:
         return None
-    if factor.prior_of != x.name and factor.prior_of is not None:
+    if factor.prior_of not in (x.name, None):
         return None
     term = factor.distribution.log_mass(factor.value)
-    if term.shape != x.shape:
-        return None
-    for node in walk([term]):
-        if node.op and x.name in node.names:
-            is_by_entry = node.op.partials or node.op.name in ("reshape", "broadcast", "sum")
-            if not is_by_entry or node.shape[: len(x.shape)] != x.shape:
-                return None
-    return term
+    entries = entries_used(term, x.symbol) if term.shape == x.shape else None
+    return term if entries is not None and (entries.ravel() == np.arange(term.size)).all() else None
 
 
 class Separated(Measure):
@@ -101,9 +96,7 @@ class Separated(Measure):
     def covariance(self) -> np.ndarray:
         """Given the rest the entries are independent, so off the diagonal only their conditional means covary."""
         points, x = self.rest.points, self.x
-        means = np.einsum(
-            "nki,k->ni", points.evaluate(self.chances).reshape(points.count, len(self.values), -1), self.values
-        )
+        means = self.values @ points.evaluate(self.chances).reshape(points.count, len(self.values), -1)
         matrix = points.covariance(self.target.unknowns, {x.name: means.reshape(-1, *x.shape)})
         start = sum(own.symbol.size for own in self.target.unknowns[: self.target.unknowns.index(x)])
         own = np.arange(start, start + x.symbol.size)

@@ -10,7 +10,8 @@ from estcli.inference.measures.cubature.adaptive import Cubature, Unsettled
 from estcli.inference.measures.events import is_normal_given_rest
 from estcli.inference.measures.integrand.density import Integrand
 from estcli.inference.measures.integrand.linear import Block, find_block
-from estcli.inference.measures.mass.search import Search, locate
+from estcli.inference.measures.mass.locate import locate
+from estcli.inference.measures.mass.search import Search
 from estcli.inference.measures.measure import Measure
 from estcli.inference.measures.weighted import Weighted
 from estcli.inference.target import Target
@@ -42,18 +43,18 @@ def _integrate(search: Search, options: Options, quantities: Sequence[Expr]) -> 
             return Cubature(located, quantities, options)
     from estcli.inference.measures.sampling.choice import sample
 
-    is_cheap = exact and Integrand(target, exact, {}).work * SAMPLING_POINTS < CUBATURE_WORK
+    is_cheap = exact and Integrand(target, exact).work * SAMPLING_POINTS < CUBATURE_WORK
     return sample(search, exact if is_cheap else None, quantities, options)
 
 
 def _block_for_cubature(target: Target, exact: Block | None, quantities: Sequence[Expr]) -> tuple[Block | None, bool]:
     """What to integrate out, and whether that leaves few enough coordinates. At worst, some quantities are sampled."""
-    if exact and _is_in_reach(Integrand(target, exact, {})):
+    if exact and _is_in_reach(Integrand(target, exact)):
         return exact, True
-    if Integrand(target, None, {}).size <= MOST_COORDINATES:
+    if Integrand(target).size <= MOST_COORDINATES:
         return None, True
     block = find_block(target, lambda _: True) if quantities else None
-    return block, block is not None and _is_in_reach(Integrand(target, block, {}))
+    return block, block is not None and _is_in_reach(Integrand(target, block))
 
 
 def _is_in_reach(integrand: Integrand) -> bool:

@@ -8,19 +8,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from estcli.formula.expr import Expr
+from estcli.inference.maxima.problem.lattice import Axis
 from estcli.inference.measures.events import event_margin
-from estcli.inference.measures.mass.search import Search
-from estcli.inference.measures.measure import Approximation, Measure
+from estcli.inference.measures.mass.located import Located
+from estcli.inference.measures.mass.scales import Scales
+from estcli.inference.measures.measure import MOST_LISTED, Approximation, Measure
 from estcli.inference.measures.points import Points
-from estcli.inference.measures.scales import Scales
 from estcli.inference.target import Variable
-
-MOST_LISTED = 10_000  # values in one table of probabilities
 
 
 class Weighted(Measure):
-    points: Points
+    located: Located
     scales: Scales
+    points: Points
     notes: list[str]
 
     @abstractmethod
@@ -39,13 +39,17 @@ class Weighted(Measure):
         return Approximation(value.reshape(shape), np.broadcast_to(error, value.shape).reshape(shape))
 
     def covariance(self) -> np.ndarray:
-        return self.points.covariance(self.scales.integrand.target.unknowns, {})
+        return self.points.covariance(self.located.integrand.target.unknowns, {})
 
     def probabilities(self, unknown: Variable) -> list[dict[float, float]] | None:
         if not unknown.distribution.support.is_discrete:
             return None
-        axes = Search(self.scales.integrand.target).axes_of(unknown)
+        axes = self.located.search.axes_of(unknown)
         if max(axis.count for axis in axes) > MOST_LISTED:
             return None
-        tables = zip(axes, self.points.frequencies(unknown.symbol), strict=True)
-        return [dict.fromkeys(axis.spaced(MOST_LISTED).tolist(), 0.0) | table for axis, table in tables]
+        return list(map(self._table, axes, self.points.evaluate(unknown.symbol).T))
+
+    def _table(self, axis: Axis, column: np.ndarray) -> dict[float, float]:
+        values, place = np.unique(column, return_inverse=True)
+        seen = zip(values.tolist(), np.bincount(place, self.points.weights).tolist(), strict=True)
+        return dict.fromkeys(axis.spaced(MOST_LISTED).tolist(), 0.0) | dict(seen)

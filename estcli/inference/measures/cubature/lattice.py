@@ -1,4 +1,4 @@
-"""The trapezoid rule about each mode, which converges geometrically where the density is smooth.
+"""The points that matter of a lattice about each mode.
 
 Each frame's axes are stretched by z = c sinh(t / c), so that even steps in t reach far into a heavy tail. Only the
 points that matter are evaluated: the lattice is flooded outwards from its seeds until the integrand has died away.
@@ -6,21 +6,14 @@ points that matter are evaluated: the lattice is flooded outwards from its seeds
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from estcli.formula.expr import Expr
-from estcli.formula.structure import entry
-from estcli.inference.measures.cubature.level_sets import LevelSets
-from estcli.inference.measures.events import event_margin
-from estcli.inference.measures.integrand.density import Integrand, Values, take
+from estcli.inference.measures.integrand.density import Integrand
 from estcli.inference.measures.mass.frames import Frames, pairs
+from estcli.inference.measures.mass.scales import Scales
 from estcli.inference.measures.points import Points
-from estcli.numerics.quantiles import Cdf
-
-LogSize = Callable[[Values], np.ndarray]  # the log of how much more than its mass a point adds to the moments
 
 BITS = {1: 20, 2: 20, 3: 15}  # of a key for each axis, by their number; the frame's number takes the rest
 FARTHEST = 1e140  # in sd: a square of it, and the density that goes with it, are still doubles
@@ -82,11 +75,10 @@ class Flood(NamedTuple):
 
 def flood_apart(
     integrand: Integrand,
-    cases: Values,
     grid: Grid,
     seeds: list[tuple[np.ndarray, np.ndarray]],
     floors: np.ndarray,
-    log_size: LogSize | None,
+    scales: Scales | None,
     budget: float,
     *,
     are_apart: bool = False,
@@ -103,7 +95,7 @@ def flood_apart(
     is_used = is_first[rows] | (are_apart or np.bincount(grid.frames.owner).max() <= MOST_AT_ONCE)
     while True:
         frames, keys = grid.frames, grid.nearest(rows[is_used], u[is_used])
-        found = _flood(integrand, cases, grid, keys, floors[frames.owner], log_size, budget)
+        found = _flood(integrand, grid, keys, floors[frames.owner], scales, budget)
         if found is None:
             return None
         absorbers = _absorbers(found)
@@ -121,31 +113,28 @@ def flood_apart(
 
 def _flood(
     integrand: Integrand,
-    cases: Values,
     grid: Grid,
     seeds: np.ndarray,
     floors: np.ndarray,
-    log_size: LogSize | None,
+    scales: Scales | None,
     budget: float,
 ) -> Flood | None:
     strides, frames = 1 << grid.shifts, grid.frames
     log_volume, floors = frames.log_volume, floors + len(strides) * np.log(grid.step)
     found, frontier, recent = [], _sorted_once(seeds), seeds[:0]
     while frontier.size:
-        budget -= frontier.size
+        if (budget := budget - frontier.size) < 0:
+            return None
         rows, steps = grid.unpack(frontier)
         z = grid.z(steps)
-        u, own = frames.place(rows, z), take(cases, frames.owner[rows])
-        if budget < 0:
-            return None
-        log_weights = integrand.log_density(u, own) + grid.log_cell(z) + log_volume[rows]
+        u, owner = frames.place(rows, z), frames.owner[rows]
+        log_weights = integrand.log_density(u, owner) + grid.log_cell(z) + log_volume[rows]
         margins = log_weights - floors[rows]
-        reach = np.abs(z).max(1)
-        if (reach[margins >= 0] > FARTHEST_MASS).any():
+        if np.abs(z[margins >= 0]).max(initial=0) > FARTHEST_MASS:
             return None
-        if log_size and (doubtful := np.flatnonzero((margins < 0) & (margins > -700))).size:
-            margins[doubtful] += log_size(integrand.values(u[doubtful], take(own, doubtful)))
-        is_live = (margins >= 0) & (reach < FARTHEST)
+        if scales and (doubtful := np.flatnonzero((margins < 0) & (margins > -700))).size:
+            margins[doubtful] += scales.log_size(Points(integrand, u[doubtful], owner[doubtful]))
+        is_live = (margins >= 0) & (np.abs(z).max(1) < FARTHEST)
         if np.abs(steps[is_live]).max(initial=0) >= grid.middle - 2:
             return None
         live = frontier[is_live]
@@ -159,6 +148,7 @@ def _flood(
 
 
 def _sorted_once(keys: np.ndarray) -> np.ndarray:
+    """Many times faster than np.unique, which hashes integers."""
     keys = np.sort(keys)
     return keys[np.diff(keys, prepend=-1) != 0]
 
@@ -185,21 +175,3 @@ def _absorbers(found: Flood) -> np.ndarray:
     while (absorbers != absorbers[absorbers]).any():
         absorbers = absorbers[absorbers]
     return absorbers
-
-
-class Lattice(Points):
-    def __init__(self, integrand: Integrand, cases: Values, found: Flood) -> None:
-        self.cases, self.found, self.coordinates = cases, found, found.u
-        values = integrand.values(found.u, take(cases, found.grid.frames.owner[found.rows]))
-        super().__init__(integrand, values, found.log_weights)
-
-    def smooth_cdf(self, scalar: Expr) -> Cdf | None:
-        return LevelSets(self, scalar).below if self.integrand.varies(scalar) else None
-
-    def moments(self, quantity: Expr) -> tuple[np.ndarray, np.ndarray]:
-        margin = event_margin(quantity)
-        if margin is None or self.uses_block(quantity) or not self.integrand.varies(quantity):
-            return super().moments(quantity)
-        chances = np.array([LevelSets(self, entry(margin, i)).below(np.zeros(1))[0] for i in range(margin.size)])
-        chances = chances.clip(0, 1)
-        return chances, np.sqrt(chances * (1 - chances))

@@ -1,34 +1,77 @@
-"""P(g < t) on a lattice, to the lattice's own order of accuracy.
+"""P(g < t) on a grid, to the grid's own order of accuracy.
 
-Along each line of the lattice the density is its trigonometric interpolant, which is integrated exactly up to the
+Along each line of the grid the density is its trigonometric interpolant, which is integrated exactly up to the
 roots of g - t. The lines run in the direction in which g changes most, so what they sum to is smooth across them.
 """
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from estcli.formula.expr import Expr
+from estcli.formula.expr import Array, Expr
 from estcli.formula.program import Program
-from estcli.inference.measures.integrand.density import take
+from estcli.formula.structure import entry
+from estcli.inference.measures.events import event_margin
+from estcli.inference.measures.points import Cdf, Points
 from estcli.numerics.roots import find_roots
-
-if TYPE_CHECKING:
-    from estcli.inference.measures.cubature.lattice import Lattice
 
 LEFT_OUT = {1: 1e-14, 2: 1e-12, 3: 1e-9}  # the mass of the lightest lines, by the number of coordinates
 
+Function = Callable[[np.ndarray, Array], np.ndarray]  # of coordinates and their cases
 
-class LevelSets:
-    def __init__(self, lattice: Lattice, quantity: Expr) -> None:
-        self.grid, integrand = lattice.found.grid, lattice.integrand
-        self._layout, self._program = integrand.layout, Program(integrand.pull(quantity))
-        self._cases = take(lattice.cases, self.grid.frames.owner)
-        self._lay_lines(lattice, self._steepest_axes())
-        self._places = np.tile(np.arange(self._width, dtype=float), (len(self._rows), 1))
-        self._heights = self._along(np.arange(len(self._rows))[:, None], self._places).copy()
+
+class Lines(NamedTuple):
+    """A place on a line is a number of steps from its start."""
+
+    samples: np.ndarray  # (lines, period): of the density, whose interpolant has this period
+    end: int  # the last place
+    position: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, Array]]  # lines, places -> coordinates, cases
+
+
+class GridPoints(Points, ABC):
+    """Points that lie in lines along each axis."""
+
+    @abstractmethod
+    def lines(self, g: Function, is_used: np.ndarray) -> Lines:
+        """Along the axis on which g changes most. It uses only these coordinates."""
+
+    def smooth_cdf(self, scalar: Expr) -> Cdf:
+        pulled = self.integrand.pull(scalar)
+        program, symbols = Program(pulled), self.integrand.layout.symbols
+
+        def g(u: np.ndarray, owner: Array) -> np.ndarray:
+            return np.broadcast_to(program(self.integrand.variables(u, owner))[0], u.shape[:-1])
+
+        lines = self.lines(g, np.array([u.name in pulled.names for u in symbols for _ in range(u.size)]))
+        return _LevelSets(lines, lambda *where: g(*lines.position(*where)), LEFT_OUT[self.integrand.size]).below
+
+    def moments(self, quantity: Expr) -> tuple[np.ndarray, np.ndarray]:
+        margin = event_margin(quantity)
+        if margin is None or self.uses_block(quantity) or not self.integrand.varies(quantity):
+            return super().moments(quantity)
+        chances = np.clip([self.smooth_cdf(entry(margin, i))(np.zeros(1))[0] for i in range(margin.size)], 0, 1)
+        return chances, np.sqrt(chances * (1 - chances))
+
+
+class _LevelSets:
+    def __init__(self, lines: Lines, g: Callable[[np.ndarray, np.ndarray], np.ndarray], left_out: float) -> None:
+        masses = lines.samples[:, : lines.end].sum(1)
+        ordered = np.sort(masses)
+        (kept,) = np.nonzero(masses >= ordered[np.searchsorted(np.cumsum(ordered), left_out)])
+        self._g, self._period = lambda rows, places: g(kept[rows], places), lines.samples.shape[1]
+        spectrum = np.fft.rfft(lines.samples[kept])
+        self._means = spectrum[:, 0].real / self._period
+        self._waves = (
+            spectrum[:, 1:] / (1j * np.pi * np.arange(1, spectrum.shape[1]))
+        ).T.copy()  # of the antiderivative
+        self._at_start, rows = self._waves.real.sum(0), np.arange(len(kept))
+        self._totals = self._up_to(rows, np.full(len(kept), lines.end))
+        self._places = np.tile(np.arange(lines.end + 1.0), (len(kept), 1))
+        self._heights = self._g(rows[:, None], self._places).copy()
         self._move_to_turning_points()
 
     def _move_to_turning_points(self) -> None:
@@ -37,69 +80,31 @@ class LevelSets:
         lines, nodes = np.nonzero(slopes[:, :-1] * slopes[:, 1:] < 0)
         if not lines.size:
             return
-        signs, places, step = slopes[lines, nodes, None], nodes + 1.0, 1.0
-        for _ in range(13):
-            step /= 4
+        signs, places = slopes[lines, nodes, None], nodes + 1.0
+        for step in 0.25 ** np.arange(1, 14):
             trials = places[:, None] + step * np.arange(-3, 4)
-            heights = np.fmax(signs * self._along(lines[:, None], trials), -np.inf)
+            heights = np.fmax(signs * self._g(lines[:, None], trials), -np.inf)
             places = trials[np.arange(len(lines)), heights.argmax(1)]
-        self._places[lines, nodes + 1], self._heights[lines, nodes + 1] = places, self._along(lines, places)
+        self._places[lines, nodes + 1], self._heights[lines, nodes + 1] = places, self._g(lines, places)
 
-    def _at(self, rows: np.ndarray, u: np.ndarray) -> np.ndarray:
-        values = self._program({**take(self._cases, rows), **self._layout.split(u)})[0]
-        return np.broadcast_to(values, u.shape[:-1])
-
-    def _steepest_axes(self) -> np.ndarray:
-        frames, size = self.grid.frames, len(self.grid.stretch)
-        rows = np.arange(len(frames.owner))[:, None, None]
-        u = frames.place(rows, np.eye(size)[:, None] * np.array([-1.5, 0, 1.5])[:, None])
-        values = self._at(rows, np.broadcast_to(u, (len(rows), size, 3, size)))
-        return np.nan_to_num(np.abs(np.diff(values)).sum(2)).argmax(1)
-
-    def _lay_lines(self, lattice: Lattice, axes: np.ndarray) -> None:
-        """Each line's weights become a row of a matrix, with a zero at either end."""
-        grid, (rows, steps) = self.grid, self.grid.unpack(lattice.found.keys)
-        axis = axes[rows]
-        place = steps[np.arange(len(rows)), axis]
-        line_keys = lattice.found.keys - (place << grid.shifts[axis])
-        _, first, line = np.unique(line_keys, return_index=True, return_inverse=True)
-        column = place - place[first][line] + 1
-        self._width = int(column.max() + 2) | 1
-        weights = np.zeros((len(first), self._width))
-        weights[line, column] = lattice.weights
-        totals = np.sort(weights.sum(1))
-        matters = weights.sum(1) >= totals[np.searchsorted(np.cumsum(totals), LEFT_OUT[steps.shape[1]])]
-        first, weights = first[matters], weights[matters]
-
-        self._rows, self._first, axis = rows[first], place[first] - 1, axis[first]
-        self._stretch = grid.stretch[axis]
-        self._origin = grid.frames.place(
-            self._rows, grid.z(steps[first]) * (np.arange(steps.shape[1]) != axis[:, None])
-        )
-        self._direction = grid.frames.root[self._rows, :, axis]
-        spectrum = np.fft.rfft(weights)
-        self._totals = spectrum[:, 0].real
-        self._integrals = (spectrum[:, 1:] / (1j * np.pi * np.arange(1, spectrum.shape[1]))).T.copy()
-        self._at_start = self._integrals.real.sum(0)
-
-    def _along(self, lines: np.ndarray, places: np.ndarray) -> np.ndarray:
-        z = self.grid._replace(stretch=self._stretch[lines]).z(self._first[lines] + places)
-        return self._at(self._rows[lines], self._origin[lines] + z[..., None] * self._direction[lines])
+    def _up_to(self, lines: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """The integral of the interpolant from the start of each line."""
+        turn, waves = np.exp(2j * np.pi / self._period * places), np.zeros(len(places), complex)
+        for coefficients in self._waves[::-1]:  # Horner's rule
+            waves += coefficients[lines]
+            waves *= turn
+        return self._means[lines] * places + waves.real - self._at_start[lines]
 
     def below(self, levels: np.ndarray) -> np.ndarray:
         is_below = self._heights < levels[:, None, None]
-        which, lines, cells = np.nonzero(is_below[..., 1:] != is_below[..., :-1])
+        crossings = is_below[..., 1:] != is_below[..., :-1]
+        which, lines, cells = np.unravel_index(np.flatnonzero(crossings), crossings.shape)
         level = levels[which]
         roots = find_roots(
-            lambda places, rows: level[rows] - self._along(lines[rows], places),
+            lambda places, rows: level[rows] - self._g(lines[rows], places),
             (self._places[lines, cells], self._places[lines, cells + 1]),
             (level - self._heights[lines, cells], level - self._heights[lines, cells + 1]),
             1e-9,
         )
-        turn, waves = np.exp(2j * np.pi / self._width * roots), np.zeros(len(roots), complex)
-        for coefficients in self._integrals[::-1]:  # Horner's rule
-            waves += coefficients[lines]
-            waves *= turn
-        up_to = self._totals[lines] * roots / self._width + waves.real - self._at_start[lines]
-        signed = np.where(is_below[which, lines, cells], up_to, -up_to)
+        signed = np.where(is_below[which, lines, cells], 1, -1) * self._up_to(lines, roots)
         return is_below[..., -1] @ self._totals + np.bincount(which, signed, len(levels))

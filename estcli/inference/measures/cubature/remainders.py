@@ -4,42 +4,40 @@ from __future__ import annotations
 
 import numpy as np
 
-from estcli.formula.derivatives import EPSILON
 from estcli.formula.expr import Expr
-from estcli.inference.measures.cubature.refinement import DEPTHS
-from estcli.inference.measures.integrand.density import take
-from estcli.inference.measures.mass.cases import SHELL, thinning_error
-from estcli.inference.measures.mass.located import Located
+from estcli.inference.measures.cubature.trapezoid import DEPTHS
+from estcli.inference.measures.mass.cases import RULE_ERROR, SHELL
+from estcli.inference.measures.mass.frames import Frames
+from estcli.inference.measures.mass.scales import Scales
 from estcli.inference.measures.points import Points
-from estcli.inference.measures.scales import Scales
+from estcli.numerics.precision import EPSILON
 
 REACH = 1e200
 SHELL_WIDTH = 15.0  # in the log of a deviation
 
 
-def rounding_noise(located: Located, pilot: Points) -> float:
+def rounding_noise(top: Frames, pilot: Points) -> float:
     """The noise in the log density, from its fourth differences, and that of the block's means."""
-    integrand, top = located.integrand, located.frames.heaviest
-    noise = 16 * EPSILON * (1 + abs(top.log_peak[0]))
+    integrand, noise = pilot.integrand, 16 * EPSILON * (1 + abs(top.log_peak[0]))
     if integrand.size:
-        u = top.place(np.zeros(1, int), (0.7 + 1e-4 * np.arange(24))[:, None] * np.ones(integrand.size))
-        jitter = np.abs(np.diff(integrand.log_density(u, take(located.cases, top.owner)), 4))
+        u = top.place(0, (0.7 + 1e-4 * np.arange(24))[:, None] * np.ones(integrand.size))
+        jitter = np.abs(np.diff(integrand.log_density(u, top.owner), 4))
         noise += np.nan_to_num(np.sort(jitter)[len(jitter) // 2], posinf=0)
         # Against an end of a support, doubles blur the density.
-        noise += pilot.weights @ np.minimum(integrand.rounding(pilot.coordinates, pilot.values, REACH), 1)
+        noise += pilot.weights @ np.minimum(integrand.rounding(pilot.u, pilot.owner, REACH), 1)
     return float(noise + (pilot.weights @ pilot.conditional.rounding if pilot.block else 0))
 
 
-def truncation(located: Located, points: Points, scales: Scales, noise: float) -> float:
+def truncation(points: Points, scales: Scales, noise: float) -> float:
     """The mass below the rules' floor, beyond the reach of doubles, or lost by thinning a long range."""
-    integrand, lost = located.integrand, 0.0
-    if integrand.size:
-        lost += 100 * np.exp(-DEPTHS[integrand.size])
+    integrand = points.integrand
+    lost = 100 * np.exp(-DEPTHS.get(integrand.size, np.inf))
     if integrand.size and noise > 1e-10:
         # What lies just within the reach of doubles shows about how much lies beyond it.
-        lost += 15 * points.weights @ (integrand.rounding(points.coordinates, points.values, REACH) > 0.1)
-    if SHELL in located.cases:
-        lost += thinning_error(points.values, points.weights * np.exp(scales.log_size(points.values)))
+        lost += 15 * points.weights @ (integrand.rounding(points.u, points.owner, REACH) > 0.1)
+    if SHELL in points.values:
+        terms = points.weights * np.exp(scales.log_size(points))
+        lost += abs(terms @ points.values[RULE_ERROR]) + 10 * terms @ (points.values[SHELL] == 2)
     return float(lost)
 
 

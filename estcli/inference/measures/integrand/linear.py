@@ -2,6 +2,7 @@
 
 Given the other unknowns, their log density is c - |A x + b|^2 / 2. With [A b] = QR, they are normal with mean
 -R11^-1 R12 and covariance (R11' R11)^-1, and the integral is exp(c - R22^2 / 2) (2 pi)^(p/2) / |det R11|.
+A long list of group effects is integrated out first, entry by entry, which leaves A only a few columns.
 """
 
 from __future__ import annotations
@@ -16,24 +17,22 @@ from estcli.distributions.base import Gaussian
 from estcli.errors import NoAnswer
 from estcli.formula.arithmetic import absolute, guard, log, square
 from estcli.formula.arrays import broadcast, concatenate, flatten, part
-from estcli.formula.derivatives import EPSILON, directional, gradient
-from estcli.formula.expr import MAX_ELEMENTS, Array, Expr, common_shape, constant, fresh_variable, reshape, variable
-from estcli.formula.matrices import cholesky, diagonal, inv, matmul, transpose
+from estcli.formula.derivatives import directional
+from estcli.formula.expr import MAX_ELEMENTS, Array, Expr, common_shape, constant, fresh_variable, reshape
+from estcli.formula.matrices import cholesky, diagonal, inv, transpose
 from estcli.formula.program import Program
 from estcli.formula.special.normal import LOG_ROOT_TAU
 from estcli.formula.structure import degree, substitute
 from estcli.formula.sums import total
-from estcli.inference.measures.integrand.stacking import for_each_row, triangle
+from estcli.inference.affine import Jacobian, jointly_affine, whitened
+from estcli.inference.measures.integrand.conditional import Conditional
+from estcli.inference.measures.integrand.entrywise import GroupEffects, entries_used, group_effects
+from estcli.inference.measures.integrand.stacking import for_each_row, operation_count, triangle
 from estcli.inference.space import Layout
 from estcli.inference.target import Factor, Target, Variable, ancestors_first
+from estcli.numerics.precision import EPSILON
 
-
-class Conditional(NamedTuple):
-    """The block is mean + root @ z for standard normal z, at each of many values of the other unknowns."""
-
-    mean: np.ndarray
-    root: np.ndarray
-    rounding: np.ndarray  # a bound on the rounding error of the mean, in sd
+GROUPED_ROW_WORK = 100  # for a row of data among group effects, where a QR takes about the cube of their number
 
 
 class _Noise(NamedTuple):
@@ -52,28 +51,25 @@ def find_block(target: Target, allows: Callable[[set[str]], bool]) -> Block | No
         if law is None or factor.value is None:
             barred |= factor.log_value.names
         else:
-            noises.append(_Noise(factor, law, factor.value - law.mean))
+            residual = factor.value - law.mean
+            shape = residual.shape if law.sd is None else common_shape(residual.shape, law.sd.shape)
+            noises.append(_Noise(factor, law, broadcast(residual, shape)))
             barred.update(*(spread.names for spread in (law.sd, law.cov) if spread is not None))
 
-    def fits(unknowns: list[Variable]) -> bool:
-        names = {x.name for x in unknowns}
-        return all(degree(noise.residual, names) <= 1 for noise in noises) and allows(names)
-
-    chosen = [x for x in target.unknowns if x.name not in barred and _is_on_the_line(x)]
-    if chosen and not fits(chosen):
-        candidates, chosen = chosen, []
-        for x in sorted(candidates, key=lambda x: -x.symbol.size):
-            if fits([*chosen, x]):
-                chosen.append(x)
+    candidates = [x for x in target.unknowns if x.name not in barred and _is_on_the_line(x)]
+    chosen = jointly_affine([noise.residual for noise in noises], candidates, allows)
     # A parent stays with its children, whose prior would otherwise lose the form that recentring needs.
     priors = {noise.factor.prior_of: noise.residual.names for noise in noises if noise.factor.prior_of}
     for x in ancestors_first(target.unknowns)[::-1]:
         if x not in chosen:
             chosen = [own for own in chosen if own.name not in priors.get(x.name, ())]
-    size = sum(x.symbol.size for x in chosen)
     noises = [noise for noise in noises if any(x.name in noise.residual.names for x in chosen)]
-    fits_memory = (size + 1) * sum(noise.residual.size for noise in noises) <= MAX_ELEMENTS
-    return Block(target, chosen, noises) if chosen and fits_memory else None
+    if not chosen:
+        return None
+    grouped = _as_groups(max(chosen, key=lambda x: x.symbol.size), noises)
+    solved = [x for x in chosen if x is not grouped]
+    fits_memory = (1 + sum(x.symbol.size for x in solved)) * sum(own.residual.size for own in noises) <= MAX_ELEMENTS
+    return Block(target, solved, grouped, noises) if fits_memory else None
 
 
 def _is_on_the_line(x: Variable) -> bool:
@@ -81,105 +77,126 @@ def _is_on_the_line(x: Variable) -> bool:
     return not support.is_discrete and support.low.equals(-np.inf) and support.high.equals(np.inf)
 
 
+def _as_groups(x: Variable, noises: Sequence[_Noise]) -> Variable | None:
+    """The unknown, if its prior and the data take it entry by entry, and it is long enough to gain by that."""
+    own = [noise for noise in noises if x.name in noise.residual.names]
+    if x.symbol.size**3 < GROUPED_ROW_WORK * sum(noise.residual.size for noise in own) or len(own) < 2:
+        return None
+    is_entrywise = all(noise.law.sd is not None and entries_used(noise.residual, x.symbol) is not None for noise in own)
+    return x if is_entrywise and any(noise.factor.prior_of == x.name for noise in own) else None
+
+
+def _without_groups(x: Variable, noises: Sequence[_Noise]) -> tuple[GroupEffects, list[_Noise]]:
+    """The effects, and the noises that are left once they are integrated out."""
+    (prior,) = (noise for noise in noises if noise.factor.prior_of == x.name)
+    data = [noise for noise in noises if x.name in noise.residual.names and noise is not prior]
+    residuals = concatenate([whitened(noise.residual, noise.law, noise.factor.counts) for noise in data])
+    effects = group_effects(x.symbol, prior.law, residuals)
+    standard = _Noise(Factor(constant(0)), Gaussian(constant(0), constant(1)), effects.residuals)
+    return effects, [*(noise for noise in noises if x.name not in noise.residual.names), standard]
+
+
 class Block:
-    """`outer` is the target over the other unknowns, with these integrated out."""
+    """`outer` is the target over the other unknowns, with `grouped` and `solved` integrated out."""
 
-    def __init__(self, target: Target, unknowns: Sequence[Variable], noises: Sequence[_Noise]) -> None:
+    def __init__(
+        self, target: Target, solved: Sequence[Variable], grouped: Variable | None, noises: Sequence[_Noise]
+    ) -> None:
         # With children before parents the priors' rows are triangular, so QR stays accurate when an sd is tiny.
-        self.unknowns = ancestors_first(unknowns)[::-1]
-        self.layout = Layout([x.symbol for x in self.unknowns])
-        self.names = frozenset(self.layout.slices)
-        self._point, size = fresh_variable((self.layout.size,)), self.layout.size
-        self._parts = {x.name: part(self._point, self.layout.slices[x.name].start, x.shape) for x in self.unknowns}
-        self.slopes: list[Expr] = []  # of the residuals whose design moves with the other unknowns
-        self._inverse, self._units = Program(inv(variable("root", (size, size)))), constant(np.eye(size))
+        self._solved = Layout([x.symbol for x in ancestors_first(solved)[::-1]])
+        self.layout = Layout([*([grouped.symbol] if grouped else []), *self._solved.symbols])
+        self.names, size = frozenset(self.layout.slices), self._solved.size
+        self.numbers = (1 + self.layout.size) * (1 + size)  # in its law at one point
+        continuous = [x.name for x in target.unknowns if not x.distribution.support.is_discrete]
+        self.is_linear = all(degree(noise.residual, continuous) <= 1 for noise in noises)  # in the other unknowns too
+        self._is_proper = all(x.distribution.is_proper for x in solved)
 
-        rows = {noise.factor.prior_of or noise.factor: self._rows(noise) for noise in noises}
-        priors = [rows.pop(x.name, constant(np.zeros((x.symbol.size, size + 1)))) for x in self.unknowns]
+        self._effects: GroupEffects | None = None
+        left = noises
+        if grouped:
+            self._effects, left = _without_groups(grouped, noises)
+        self._point, self._slopes = fresh_variable((size,)), list[Expr]()
+        self._parts = {
+            x.name: part(self._point, self._solved.slices[x.name].start, x.shape) for x in self._solved.symbols
+        }
+        rows = {noise.factor.prior_of or noise.factor: self._rows(noise) for noise in left}
+        priors = [rows.pop(x.name, constant(np.zeros((x.size, size + 1)))) for x in self._solved.symbols]
         # The last row adds 1 to R22^2, which keeps R invertible when the fit is perfect.
         stacked = concatenate([*priors, *rows.values(), constant(np.eye(1, size + 1, size))])
         self._factor = triangle(reshape(stacked, (stacked.size // (size + 1), size + 1)))
+        self.work = stacked.size * size // 16 + size * operation_count(*self._slopes)  # of the design and its QR
+
         pivots = diagonal(self._factor)
         misfit = square(part(pivots, size, ())) - 1
-        log_mass = -misfit / 2 - total(log(absolute(part(pivots, 0, (size,)))))
-        log_mass = sum(map(_log_height, noises), log_mass + size * LOG_ROOT_TAU)
-
+        log_mass = -misfit / 2 - total(log(absolute(part(pivots, 0, (size,))))) + self.layout.size * LOG_ROOT_TAU
+        log_mass = sum(map(_log_height, noises), log_mass + (total(log(self._effects.sd)) if self._effects else 0))
         absorbed = {noise.factor for noise in noises}
         factors = (*(factor for factor in target.factors if factor not in absorbed), Factor(log_mass))
         self.outer = Target(tuple(x for x in target.unknowns if x.name not in self.names), factors, target.start)
-        self.work = stacked.size * size // 16  # of one QR, in elementwise operations
 
     def _rows(self, noise: _Noise) -> Expr:
-        """[A b] for one factor, in units of its noise."""
-        size, law = self.layout.size, noise.law
-        shape = noise.residual.shape if law.sd is None else common_shape(noise.residual.shape, law.sd.shape)
-        residual = broadcast(substitute(noise.residual, self._parts), shape)
-        if law.cov is not None:
-            residual = matmul(residual, transpose(inv(cholesky(law.cov))))
-        if noise.factor.counts is not None:
-            counts = noise.factor.counts
-            residual = residual * np.sqrt(counts if law.cov is None else counts[..., None])
+        """[A b] for one factor, in units of its noise. The sd divides last, so that a constant design is made once."""
+        size, sd = self._solved.size, noise.law.sd
+        residual = whitened(substitute(noise.residual, self._parts), noise.law._replace(sd=None), noise.factor.counts)
         direction, origin = fresh_variable((size,)), {self._point.name: np.zeros(size)}
         slope = substitute(directional(flatten(residual), [self._point], [direction]), origin)
-        design = for_each_row(slope, direction, self._units)
-        self.slopes += [slope] * (not design.is_constant)
+        design = for_each_row(slope, direction, constant(np.eye(size)))
+        self._slopes += [] if design.is_constant else [slope]
         rows = transpose(reshape(concatenate([design, substitute(residual, origin)]), (size + 1, residual.size)))
-        if law.sd is None:
-            return rows
-        if law.sd.size > 1:
-            return rows / reshape(broadcast(law.sd, shape), (residual.size, 1))
-        if rows.is_constant and residual.size > size:
+        if sd is not None and sd.size > 1:
+            return rows / reshape(broadcast(sd, residual.shape), (residual.size, 1))
+        if rows.is_constant and residual.size > size and sd is not None:
             rows = triangle(rows)  # as few rows as have the same sums of squares
-        return rows / reshape(law.sd, ())
+        return rows if sd is None else rows / reshape(sd, ())
 
     def check_identified(self, values: Mapping[str, Array]) -> None:
         """Refuse a direction that neither data nor priors restrain, given some values of the other unknowns."""
-        if self.slopes or all(x.distribution.is_proper for x in self.unknowns):
+        if self._is_proper or not self.is_linear:
             return
-        factor = self._program(values)[0][..., :-1, :-1]
+        factor = self._factors(values)[0][..., :-1, :-1]
         is_free = np.abs(np.diagonal(factor, 0, -2, -1)) <= 1e-13 * np.linalg.norm(factor, axis=-2)
-        is_free = is_free.reshape(-1, self.layout.size).all(0)
+        is_free = is_free.reshape(-1, self._solved.size).all(0)
         if is_free.any():
             raise NoAnswer(
                 "improper_posterior",
-                f"The posterior has no finite total: the data can't tell {self.layout.labels[is_free.argmax()]} apart"
+                f"The posterior has no finite total: the data can't tell {self._solved.labels[is_free.argmax()]} apart"
                 " from the other unknowns, or say nothing of it, and its prior is flat. Give it a proper prior.",
             )
 
     @cached_property
-    def _program(self) -> Program:
-        return Program(self._factor)
+    def _factors(self) -> Program:
+        """R, and its inverse."""
+        return Program(self._factor, inv(self._factor))
+
+    @cached_property
+    def _effect_laws(self) -> tuple[Program, Jacobian]:
+        assert self._effects is not None
+        mean, sd = flatten(self._effects.mean), flatten(self._effects.sd)
+        return Program(mean, sd), Jacobian(mean, self._solved)
 
     def given(self, values: Mapping[str, Array], count: int) -> Conditional:
         """At `count` values of the other unknowns."""
-        factor = np.broadcast_to(self._program(values)[0], (count, *self._factor.shape))
-        root = self._inverse({"root": factor[:, :-1, :-1]})[0]
+        factor, inverse = (np.broadcast_to(own, (count, *self._factor.shape)) for own in self._factors(values))
+        root, own_sd = inverse[:, :-1, :-1], np.empty((count, 0))
         mean = -(root @ factor[:, :-1, -1:])[..., 0]
         lengths = np.sqrt(np.einsum("nij,nij->nj", factor, factor))
         reach = np.abs(mean) + np.sqrt(np.einsum("nij,nij->ni", root, root)) * np.abs(factor[:, -1, -1:])
-        return Conditional(mean, root, 8 * EPSILON * ((lengths[:, :-1] * reach).sum(1) + lengths[:, -1]))
-
-    def places(self, some: Layout) -> np.ndarray:
-        return np.concatenate([np.arange(self.layout.size)[self.layout.slices[name]] for name in some.slices])
-
-    def loadings(self, quantity: Expr, values: Mapping[str, Array], root: np.ndarray) -> np.ndarray:
-        """B such that an affine quantity, flattened, is its mean + B @ z."""
-        used = Layout([x for x in self.layout.symbols if x.name in quantity.names])
-        seed = fresh_variable((quantity.size,))
-        by_entry = {name: np.expand_dims(value, 1) for name, value in values.items()}
-        slopes = Program(*gradient(flatten(quantity), used.symbols, seed), over=[seed])
-
-        return used.join(slopes(by_entry | {seed.name: np.eye(quantity.size)})) @ root[:, self.places(used)]
+        rounding = (lengths[:, :-1] * reach).sum(1) + lengths[:, -1]
+        if self._effects:
+            (laws, slopes), point = self._effect_laws, {**values, **self._solved.split(mean)}
+            own_mean, own_sd = (np.broadcast_to(own, (count, self._effects.sd.size)) for own in laws(point))
+            mean, root = np.hstack([own_mean, mean]), np.hstack([slopes(point, count).mT @ root, root])
+        return Conditional(self.layout, values, mean, root, own_sd, 8 * EPSILON * rounding)
 
 
 def _log_height(noise: _Noise) -> Expr:
     """The log density of a factor where its residual is 0."""
     law, shape = noise.law, noise.residual.shape
-    if law.cov is not None:
-        each, shape = -total(log(diagonal(cholesky(law.cov)))) - shape[-1] * LOG_ROOT_TAU, shape[:-1]
+    if law.sd is not None:
+        each = -log(law.sd) - LOG_ROOT_TAU
     else:
-        assert law.sd is not None
-        each, shape = -log(law.sd) - LOG_ROOT_TAU, common_shape(shape, law.sd.shape)
+        assert law.cov is not None
+        each, shape = -total(log(diagonal(cholesky(law.cov)))) - shape[-1] * LOG_ROOT_TAU, shape[:-1]
     height = total(broadcast(each, shape), noise.factor.counts)
     assert noise.factor.distribution is not None
     return sum((total(guard(0, margin)) for margin in noise.factor.distribution.margins()), height)

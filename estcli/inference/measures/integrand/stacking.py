@@ -8,11 +8,15 @@ import numpy as np
 
 from estcli.formula.arrays import sum_to
 from estcli.formula.derivatives import gradient
-from estcli.formula.expr import Array, Expr, Operation, apply, fresh_variable
+from estcli.formula.expr import Array, Expr, Operation, apply, fresh_variable, walk
 from estcli.formula.matrices import inv, matmul, transpose
 from estcli.formula.program import Program
 from estcli.formula.structure import variables
 from estcli.numerics.householder import triangular_factor
+
+
+def operation_count(*roots: Expr) -> int:
+    return sum(node.size for node in walk(roots) if node.op and node.op.name != "reshape")
 
 
 def for_each_row(f: Expr, symbol: Expr, rows: Expr) -> Expr:

@@ -1,25 +1,27 @@
 """The values of the discrete unknowns, as cases. A range too long to list is listed about its mass, and thinned beyond.
 
-Out there each stretch of twice the last one's length is summed by a Gauss rule on integer nodes.
+Out there each panel, of up to twice the last one's length, is summed by a Lobatto rule on integer nodes.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from estcli.inference.maxima.problem.lattice import FARTHEST, Axis
-from estcli.inference.measures.integrand.density import LOG_WEIGHT, Values, take
-from estcli.inference.measures.mass.frames import Frames, case_count
+from estcli.inference.measures.integrand.density import LOG_WEIGHT, Integrand, Values, case_count, take
+from estcli.inference.measures.mass.frames import Frames
 from estcli.inference.space import Layout
 from estcli.numerics.grouped import group_log_sum
+from estcli.numerics.lobatto import Lobatto
 
 RULE_ERROR = "#rule_error"  # by what share a case's weight would change under a cruder rule
 SHELL = "#shell"  # 2 in the last stretch of an endless range, 1 in one much nearer, and 0 elsewhere
-NODES = 12
+RULE = Lobatto(13, checked=1)
 FINENESS = 16
 DOUBLINGS = 44
 SHORT = 64  # a range of no more values is always listed whole
@@ -36,8 +38,8 @@ def list_cases(
     layout: Layout,
     centre: np.ndarray,
     most: float,
-    find: Callable[[Values], tuple[Values, Frames]],
-) -> tuple[Values, Frames] | None:
+    find: Callable[[Values], tuple[Integrand, Frames]],
+) -> tuple[Integrand, Frames] | None:
     """Cases that hold all the mass, and their frames, as `find` gives them. None if there would be more than `most`."""
     long = [i for i, axis in enumerate(axes) if axis.count > SHORT]
     if math.prod(float(axis.count) for axis in axes) <= (most / 8 if long else most):
@@ -48,14 +50,14 @@ def list_cases(
     middles = np.array([np.clip(axes[i].index(centre[i]), axes[i].first, axes[i].last) for i in long])
     window = _Window(middles, np.full(len(long), max(4, min(SHORT, (most / 16) ** (1 / len(long)) // 2))))
     for _ in range(12):
-        cases, frames = find(_cases_in(window, axes, long, layout, most))
-        if not frames.owner.size or diverges_in_sum(cases, frames.owner, frames.log_mass):
-            return cases, frames
-        values = layout.pack(take(cases, frames.owner))
+        integrand, frames = find(_cases_in(window, axes, long, layout, most))
+        if not frames.owner.size or diverges_in_sum(integrand.cases, frames.owner, frames.log_mass):
+            return integrand, frames
+        values = layout.pack(take(integrand.cases, frames.owner))
         indices = np.stack([axes[i].index(values[:, i]) for i in long], 1)
         better = window.fitted(indices, frames.log_mass, most)
         if better is None:
-            return cases, frames
+            return integrand, frames
         window = better
         if len(long) > 1 and np.prod(2 * window.radii) > most:
             return None
@@ -89,10 +91,11 @@ def _cases_in(window: _Window, axes: Sequence[Axis], long: list[int], layout: La
     lists = [axis.spaced(SHORT) for axis in axes]
     extras: Values = {}
     for i, middle, radius in zip(long, window.middles, window.radii, strict=True):
-        listed = min(radius, most // 32) if window.fineness > 1 else radius
-        index = np.arange(max(axes[i].first, middle - listed), min(axes[i].last, middle + listed) + 1)
         if len(long) == 1:
-            index, extras = _thinned(axes[i], index, radius, window.fineness)
+            listed = min(radius, most // 32) if window.fineness > 1 else radius
+            index, extras = _thinned(axes[i], middle, listed, radius, window.fineness)
+        else:
+            index = np.arange(max(axes[i].first, middle - radius), min(axes[i].last, middle + radius) + 1)
         lists[i] = axes[i].value(index)
     return _cases(layout, lists, long[0], extras)
 
@@ -114,34 +117,22 @@ def _extent(indices: np.ndarray, log_mass: np.ndarray, tail: float) -> tuple[np.
     return ends[0], ends[1]
 
 
-def _thinned(axis: Axis, core: np.ndarray, radius: float, fineness: int) -> tuple[np.ndarray, Values]:
-    """The core, and nodes that stand for the rest, in `fineness` stretches to each of the first doublings."""
-    parts = [np.stack([core, np.ones(len(core)), np.zeros(len(core)), np.zeros(len(core))])]
-    for edge, sign, end in ((core[0], -1, axis.first), (core[-1], 1, axis.last)):
-        room = abs(end - edge)
-        near = np.round(radius * (2 ** np.arange(0, 6, 1 / fineness) - 1))
-        far = 2.0 ** np.arange(DOUBLINGS + 1)
-        bounds = np.unique(np.minimum([*near, *far[far > 1.2 * near[-1]]], room))
-        for i, (start, stop) in enumerate(zip(bounds, bounds[1:], strict=False)):
-            nodes, weights, errors = _summation_rule(stop - start)
-            shell = {len(bounds) - 2: 2, len(bounds) - 10: 1}.get(i, 0) * (room > FARTHEST / 4)
-            parts.append(np.stack([edge + sign * (start + 1 + nodes), weights, errors, np.full(len(nodes), shell)]))
-    index, weights, errors, shells = np.concatenate(parts, 1)
-    return index, {LOG_WEIGHT: np.log(weights), RULE_ERROR: errors, SHELL: shells}
-
-
-def _summation_rule(count: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Nodes among 0, ..., count - 1, and weights that sum polynomials exactly. The errors pick out the top degree."""
-    if count <= 2 * SHORT:
-        return np.arange(count), np.ones(int(count)), np.zeros(int(count))
-    k = np.arange(1, NODES)
-    couplings = k / 2 * np.sqrt((count**2 - k**2) / (4 * k**2 - 1))  # of Gram's orthonormal polynomials
-    nodes = np.round(np.linalg.eigvalsh(np.diag(couplings, -1)) + (count - 1) / 2)
-    rows = [np.zeros(NODES), np.ones(NODES)]
-    for before, after in zip([0, *couplings], couplings, strict=False):
-        rows.append(((nodes - (count - 1) / 2) * rows[-1] - before * rows[-2]) / after)
-    weights, top = np.linalg.solve(np.array(rows[1:]), count * np.eye(NODES)[:, [0, -1]]).T
-    return nodes, weights, top / weights
+def _thinned(axis: Axis, middle: float, listed: float, radius: float, fineness: int) -> tuple[np.ndarray, Values]:
+    """The indices within `listed` of the middle, and nodes for the rest: `fineness` panels to each early doubling."""
+    near, far = radius * (2 ** np.arange(0, 6, 1 / fineness) - 1), 2.0 ** np.arange(DOUBLINGS + 1)
+    offsets = listed + np.concatenate([near, far[far > 1.2 * near[-1]]]).round()
+    edges = np.unique(np.clip([middle - offsets, middle + offsets], axis.first, axis.last))
+    whole = [
+        np.arange(a, b, RULE.order - 1) for a, b in pairwise(edges) if b - a < RULE.shortest_smooth or a <= middle <= b
+    ]
+    edges = np.union1d(edges, np.concatenate(whole))
+    nodes, rows = RULE.on_lattices(np.diff(edges))
+    index, place = np.unique(edges[:-1] + nodes, return_inverse=True)
+    weights, errors = (np.bincount(place.ravel(), (row * np.diff(edges)).ravel()) for row in rows)
+    weights = weights + np.isin(index, edges[[0, -1]]) / 2  # the rule gives the trapezoid sum
+    doublings = np.ceil(np.log2(np.abs(index - middle) - listed)) * (axis.count > FARTHEST / 4)
+    shells = 2.0 * (doublings == DOUBLINGS) + (doublings == DOUBLINGS - 8)
+    return index, {LOG_WEIGHT: np.log(weights), RULE_ERROR: errors / weights, SHELL: shells}
 
 
 def diverges_in_sum(cases: Values, owner: np.ndarray, log_terms: np.ndarray) -> bool:
@@ -150,10 +141,3 @@ def diverges_in_sum(cases: Values, owner: np.ndarray, log_terms: np.ndarray) -> 
         return False
     _, nearer, last = group_log_sum(log_terms, cases[SHELL][owner].astype(int), 3)
     return bool(last > nearer - 0.1)
-
-
-def thinning_error(values: Values, terms: np.ndarray) -> float:
-    """What thinning may have cost a sum of these terms, one for each point."""
-    if SHELL not in values:
-        return 0.0
-    return float(abs(terms @ values[RULE_ERROR]) + 10 * terms @ (values[SHELL] == 2))

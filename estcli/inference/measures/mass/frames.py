@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.formula.expr import Array
-from estcli.inference.measures.integrand.density import Values
+from estcli.inference.measures.integrand.density import Integrand
 
 FARTHEST = 1e70
 
@@ -39,35 +39,41 @@ class Frames(NamedTuple):
     def heaviest(self) -> Frames:
         return self.only([self.log_mass.argmax()])
 
+    @property
+    def rivals(self) -> np.ndarray:
+        """The rows of the heaviest frame's case."""
+        return np.flatnonzero(self.owner == self.heaviest.owner)
+
+    @property
+    def widths(self) -> np.ndarray:
+        """The sd of each coordinate, given the others."""
+        return 1 / np.linalg.norm(np.linalg.inv(self.root), axis=1)
+
     def only(self, rows: Array) -> Frames:
         return Frames(*(field[rows] for field in self))
 
     def joined(self, other: Frames) -> Frames:
         return Frames(*map(np.concatenate, zip(self, other, strict=True)))
 
-    def place(self, rows: np.ndarray, z: np.ndarray) -> np.ndarray:
+    def place(self, rows: Array, z: np.ndarray) -> np.ndarray:
         """The coordinates of each z in its own frame."""
         if len(self.owner) == 1:
             return self.centre[0] + z @ self.root[0].T
         return self.centre[rows] + np.einsum("...ij,...j->...i", self.root[rows], z)
 
-    def locate(self, rows: np.ndarray, u: np.ndarray) -> np.ndarray:
+    def locate(self, rows: Array, u: np.ndarray) -> np.ndarray:
         """The inverse of `place`."""
         inverse = np.linalg.inv(self.root)
         return self._replace(centre=np.zeros(self.centre.shape), root=inverse).place(rows, u - self.centre[rows])
 
 
-def case_count(cases: Values) -> int:
-    return max(map(len, cases.values()), default=1)
-
-
 def reaches(
-    log_density: Callable[[np.ndarray], np.ndarray], origin: np.ndarray, steps: np.ndarray, fall: float, halvings: int
+    integrand: Integrand, origin: np.ndarray, owner: Array, steps: np.ndarray, fall: float, halvings: int
 ) -> np.ndarray:
     """The multiple of each step at which the log density has fallen by this much."""
-    floor = log_density(origin) - fall
+    floor = integrand.log_density(origin, owner) - fall
     return farthest(
-        lambda multiple: log_density(origin + multiple[..., None] * steps) > floor, steps.shape[:-1], halvings
+        lambda k: integrand.log_density(origin + k[..., None] * steps, owner) > floor, steps.shape[:-1], halvings
     )
 
 

@@ -21,16 +21,25 @@ GAPS = (1e-7, 1e-10)  # from a pole, in shares of the segment that holds it
 BLOCK_REACHES = (3, 1e6)  # in sd: first within the mass, and then far out
 
 
-def orders_at_poles(quantity: Expr, groups: Sequence[Points]) -> np.ndarray:
-    """How many of the mean and the variance exist, for each entry, given the poles between the points of any group."""
-    orders, target = np.full(quantity.size, 2), groups[0].integrand.target
+def orders_at_poles(quantity: Expr, near: Points, far: Points) -> np.ndarray:
+    """How many of the mean and the variance exist, for each entry, given the poles between the points of either set."""
+    orders, target = np.full(quantity.size, 2), near.integrand.target
     continuous = [x.name for x in target.unknowns if not x.distribution.support.is_discrete]
     if not (zeros := _zeros(quantity)) or quantity.names.isdisjoint(continuous):
         return orders
-    for points, reach in zip(groups, BLOCK_REACHES, strict=False):
-        powers = _Segments(target, continuous, concatenate(zeros), points.extreme_values(reach)).powers(quantity)
+    for points, reach in zip((near, far), BLOCK_REACHES, strict=True):
+        powers = _Segments(target, continuous, concatenate(zeros), _extreme_values(points, reach)).powers(quantity)
         orders = np.minimum(orders, 2 - (powers > 0.49) - (powers > 0.99))
     return orders
+
+
+def _extreme_values(points: Points, reach: float) -> Values:
+    """All the unknowns at the points, with the block out to about `reach` sd."""
+    if not points.block:
+        return points.values
+    rng, count = np.random.default_rng(0), 2000
+    z = rng.standard_normal((count, points.block.layout.size)) * reach ** rng.random((count, 1))
+    return points.completed(rng.integers(points.count, size=count), z)
 
 
 def _zeros(quantity: Expr) -> list[Expr]:

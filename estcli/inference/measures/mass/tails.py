@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.errors import NoAnswer
-from estcli.formula.arithmetic import absolute, log
 from estcli.formula.expr import Expr
-from estcli.inference.measures.integrand.density import Integrand, Values, take
+from estcli.formula.sizes import log_size
+from estcli.inference.measures.integrand.density import Integrand
 from estcli.inference.measures.mass.frames import Frames, farthest, reaches
 from estcli.inference.measures.points import Points, scattered
 
@@ -37,25 +37,28 @@ class _RayPoints(NamedTuple):
 
 
 class Tails:
-    """The rays leave the heaviest frame along the coordinates, their diagonals, its own axes and `outliers`."""
+    """The rays leave the heaviest frame along the coordinates, their diagonals, its own axes and `outliers`.
+
+    Making one raises NoAnswer if the total is seen to be infinite.
+    """
 
     def __init__(
-        self, integrand: Integrand, cases: Values, frames: Frames, outliers: np.ndarray | None, reach: float = REACH
+        self, integrand: Integrand, frames: Frames, outliers: np.ndarray | None = None, reach: float = REACH
     ) -> None:
         top = frames.heaviest
-        self.integrand, self.case, self.centre = integrand, take(cases, top.owner), top.centre[0]
+        self.integrand, self.owner, self.centre = integrand, top.owner[0], top.centre[0]
         self.is_log, self.size, self.reach = integrand.is_log, integrand.size, reach
         self.spread = np.minimum(np.linalg.norm(top.root[0], axis=1), np.where(self.is_log, 1, np.inf))
-        sizes = [x.size for x in integrand.layout.symbols for _ in range(x.size)]
-        self._order = np.argsort(sizes, kind="stable")  # scalars first, since they govern the rest
         away = np.empty((0, self.size)) if outliers is None else outliers - self.centre
         self.rays = self._pure(np.concatenate([self._fixed_rays(top.root[0]), away]))
         self._along_rays = self._place_on_rays(None)
+        if (diverges := self._diverges(self._along_rays, lambda u: np.zeros(1))).any():
+            raise improper(integrand, self.owner, self.centre, self._along_rays.u[diverges.argmax(), -1])
 
     def _fixed_rays(self, root: np.ndarray) -> np.ndarray:
-        axes = np.eye(self.size)[self._order[:MOST_AXES]]
-        few = axes[:MOST_WIDENING]
-        diagonals = [a + sign * b for a, b in combinations(few, 2) for sign in (1, -1)]
+        sizes = [x.size for x in self.integrand.layout.symbols for _ in range(x.size)]
+        axes = np.eye(self.size)[np.argsort(sizes, kind="stable")[:MOST_AXES]]  # scalars first: they govern the rest
+        diagonals = [a + sign * b for a, b in combinations(axes[:MOST_WIDENING], 2) for sign in (1, -1)]
         principal = np.linalg.svd(root / self.spread[:, None])[0].T[:3] * self.spread
         rays = np.array([*axes, *diagonals, *principal, self.centre])
         return np.concatenate([rays, -rays])
@@ -65,7 +68,7 @@ class Tails:
         logs = np.abs(rays) * self.is_log
         rays = np.concatenate([rays * (logs > 0.45 * logs.max(1, keepdims=True)), rays * ~self.is_log])
         rays = rays / np.linalg.norm(rays / self.spread, axis=1, keepdims=True)
-        return np.array(list({ray.tobytes(): ray for ray in rays + 0.0 if np.isfinite(ray).all()}.values()))
+        return np.unique(rays[np.isfinite(rays).all(1)], axis=0)
 
     def far_points(self) -> np.ndarray:
         """Points at all distances along the rays, at which a rule may find mass that no mode showed."""
@@ -74,33 +77,31 @@ class Tails:
     def _place_on_rays(self, quantity: Expr | None) -> _RayPoints:
         def is_in_reach(distance: np.ndarray) -> np.ndarray:
             u = self.centre + distance[:, None] * self.rays
-            holds = self.integrand.rounding(u, self.case, self.reach) < 1e-4
+            holds = self.integrand.rounding(u, self.owner, self.reach) < 1e-4
             return holds if quantity is None else holds & ~(self._log_sizes(quantity, u) == np.inf).any(1)
 
         last = farthest(is_in_reach, self.rays.shape[:1], 12)[:, None]
         is_plain = (last > 1e25) & ~self.rays[:, self.is_log].any(1, keepdims=True)
         distances = last * np.where(is_plain, PLAIN_SHARES, LOG_SHARES)
         u = self.centre + distances[..., None] * self.rays[:, None]
-        log_mass = self.integrand.log_density(u, self.case) + is_plain * np.log(distances)
+        log_mass = self.integrand.log_density(u, self.owner) + is_plain * np.log(distances)
         return _RayPoints(u, np.where(last > 8, log_mass, -np.inf), {})
 
     def _log_sizes(self, quantity: Expr, u: np.ndarray) -> np.ndarray:
-        values = self.integrand.values(u, self.case)
-        values = {name: np.broadcast_to(value, (len(u), *value.shape[1:])) for name, value in values.items()}
-        return Points(self.integrand, values, np.zeros(len(u))).probes(_log_size(quantity)).max(0)
+        return Points(self.integrand, u, self.owner).probes(log_size(quantity)).max(0)
 
     def _diverges(self, placed: _RayPoints, log_factors: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """For each ray, and each of the factors by which the density is multiplied.
 
         Widths are costly, so they are measured only where the most that they could add would matter.
         """
-        signs = np.array([0, 1, -1])[:, None, None, None] * scattered(self.size) * ~self.is_log
+        may_widen = ~(self.is_log | self.integrand.is_changed) & (self.size > 1)
+        sides = np.array([0, 1, -1])[:, None, None, None] * scattered(self.size) * ~self.is_log
         distances = np.abs(placed.u - self.centre) / np.where(self.is_log, 1, self.spread)
-        log_growth = np.where(self.is_log, distances, np.log1p(distances)).max(2)
-        widens = self._widens(placed.u[:, -1], log_growth[:, -1], placed.log_mass[:, -1] > -np.inf)
-        log_most = (placed.log_mass + widens.sum(1, keepdims=True) * log_growth)[..., None]
-        widest = self.spread * np.exp(log_growth)[..., None] * widens[:, None]
-        logs = np.array([log_most + log_factors(u) for u in placed.u + (signs if widens.any() else signs[:1]) * widest])
+        log_growth = np.where(self.is_log, distances, np.log1p(distances)).max(2, keepdims=True)
+        log_most = placed.log_mass[..., None] + min(may_widen.sum(), 2 * MOST_WIDENING) * log_growth
+        widest = sides * may_widen * self.spread * np.exp(log_growth) if may_widen.any() else sides[:1]
+        logs = np.array([log_most + log_factors(u) for u in placed.u + widest])
         suspects = np.flatnonzero((logs[:, :, -1] - logs[:, :, -2] > -1).any((0, 2))).tolist()
         verdicts = np.zeros(logs[0, :, 0].shape, bool)
         if not suspects:
@@ -109,23 +110,11 @@ class Tails:
             placed.widths.update(zip(new, self._widths(placed.u[new], self.rays[new]), strict=True))
         widths = np.array([placed.widths[ray] for ray in suspects])
         log_mass = placed.log_mass[suspects] + np.log(np.where(widths == 0, 1, widths)).sum(2)
-        for u in placed.u[suspects] + signs * widths:
+        for u in placed.u[suspects] + sides * widths:
             rises = np.diff(log_mass[..., None] + log_factors(u), axis=1)
             is_straight = np.diff(rises, axis=1) > -LEVEL - 0.01 * np.abs(rises[:, 1:])
             verdicts[suspects] |= (rises > -LEVEL).all(1) & is_straight.all(1)
         return verdicts
-
-    def _widens(self, u: np.ndarray, log_growth: np.ndarray, is_possible: np.ndarray) -> np.ndarray:
-        """Whether, at the end of each ray, the density has spread far along each coordinate."""
-        widens, (rays,) = np.zeros(u.shape, bool), np.nonzero(is_possible)
-        tried = self._order[~(self.is_log | self.integrand.is_changed)[self._order]][: 2 * MOST_WIDENING]
-        if self.size > 1 and tried.size and rays.size:
-            steps = np.diag(self.spread)[tried] * np.exp(log_growth[rays] / 4)[:, None, None]
-            here = self.integrand.log_density(u[rays], self.case)[:, None]
-            there = self.integrand.log_density(u[rays, None] + np.stack([steps, -steps]), self.case).max(0)
-            is_across = (self.rays[rays][:, tried] == 0) | (np.count_nonzero(self.rays[rays], axis=1) > 1)[:, None]
-            widens[np.ix_(rays, tried)] = (there > here - 3) & is_across
-        return widens
 
     def _widths(self, u: np.ndarray, rays: np.ndarray) -> np.ndarray:
         """Along every coordinate but the ray's chief one, which has 0. Their product may understate the volume."""
@@ -133,14 +122,9 @@ class Tails:
         if self.size > 1:
             steps = np.diag(self.spread)[across][:, None] * np.array([1, -1])[:, None, None]
             steps = np.broadcast_to(steps, (*u.shape[:2], *steps.shape[2:]))
-            reached = reaches(lambda u: self.integrand.log_density(u, self.case), u[:, :, None, None], steps, 1, 21)
+            reached = reaches(self.integrand, u[:, :, None, None], self.owner, steps, 1, 21)
             np.put_along_axis(widths, across, reached.sum(2) * self.spread[across], 2)
         return np.where((widths == 0) | (widths > 1e-12 * np.abs(u)), widths, np.nan)
-
-    def check_total(self) -> None:
-        diverges = self._diverges(self._along_rays, lambda u: np.zeros(1))[:, 0]
-        if diverges.any():
-            raise improper(self.integrand, self.case, self.centre, self._along_rays.u[diverges.argmax(), -1])
 
     def orders(self, quantity: Expr) -> np.ndarray:
         """How many of the mean and the variance exist, for each entry."""
@@ -170,26 +154,15 @@ class Tails:
         return self._diverges(placed, log_powers).any(0).reshape(len(powers), -1)
 
 
-def _log_size(x: Expr) -> Expr:
-    """log |x|, written so that it doesn't overflow where x does."""
-    name = x.op.name if x.op else ""
-    if name == "exp":
-        return x.args[0]
-    if name == "power":
-        return x.args[1] * _log_size(x.args[0])
-    if name in ("multiply", "divide"):
-        return _log_size(x.args[0]) + (1 if name == "multiply" else -1) * _log_size(x.args[1])
-    return log(absolute(x))
-
-
-def improper(integrand: Integrand, case: Values, near: np.ndarray, far: np.ndarray) -> NoAnswer:
+def improper(integrand: Integrand, owner: int, near: np.ndarray, far: np.ndarray) -> NoAnswer:
     """The failure, naming the unknowns that run off between two points."""
-    ways, values = [], integrand.values(np.stack([near, far]), case)
+    ways, values = [], integrand.values(np.stack([near, far]), owner)
     shifts = integrand.layout.split(np.abs(far - near) / np.abs(far - near).max())
     for x, shift in zip(integrand.space.continuous, shifts.values(), strict=True):
         if shift.max() > 1e-3:
             start, end = values[x.name].reshape(2, -1)[:, shift.argmax() if x.symbol.size == shift.size else 0]
-            limit = np.sign(end) * np.inf if abs(end) > 1e6 * (1 + abs(start)) else round(end, 6) + 0.0
+            is_endless = abs(end) > 1e6 * (1 + abs(start)) or integrand.space.values[x.name].op is None
+            limit = np.sign(end - start) * np.inf if is_endless else round(end, 6) + 0.0
             ways.append(f"{x.name} goes to {limit:g}")
     return NoAnswer(
         "improper_posterior",

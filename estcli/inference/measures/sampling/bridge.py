@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
-from estcli.inference.measures.integrand.density import Integrand
 from estcli.inference.measures.measure import Approximation
-from estcli.inference.measures.sampling.chains import Trace
-from estcli.inference.space import Layout
 
 
-def log_total(integrand: Integrand, layout: Layout, trace: Trace, rng: np.random.Generator) -> Approximation:
-    """The law is normal in the coordinates, and has the draws' own frequencies in each discrete entry."""
-    half, chains = len(trace.u) // 2, trace.u.shape[1]
+def log_total(
+    log_density: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    u: np.ndarray,
+    discrete: np.ndarray,
+    heights: np.ndarray,
+    rng: np.random.Generator,
+) -> Approximation:
+    """From draws (iterations, chains, entries) of the coordinates and the discrete unknowns, and their log density.
+
+    The law is normal in the coordinates, and has the draws' own frequencies in each discrete entry.
+    """
+    half, chains = len(u) // 2, u.shape[1]
     fit_u, own_u, fit_discrete, own_discrete = (
-        part.reshape(half * chains, field.shape[2]) for field in trace[:2] for part in (field[:half], field[-half:])
+        part.reshape(half * chains, own.shape[2]) for own in (u, discrete) for part in (own[:half], own[-half:])
     )
     mean = fit_u.mean(0)
     root = np.linalg.cholesky((fit_u - mean).T @ (fit_u - mean) / len(fit_u))
@@ -27,8 +35,8 @@ def log_total(integrand: Integrand, layout: Layout, trace: Trace, rng: np.random
         return value
 
     u, discrete = mean + rng.standard_normal(fit_u.shape) @ root.T, rng.permuted(fit_discrete, axis=0)
-    at_new = integrand.log_density(u, layout.split(discrete)) - log_fitted(u, discrete)
-    at_own = trace.log_density[-half:].ravel() - log_fitted(own_u, own_discrete)
+    at_new = log_density(u, discrete) - log_fitted(u, discrete)
+    at_own = heights[-half:].ravel() - log_fitted(own_u, own_discrete)
     estimate = np.median(at_own[at_own < np.inf])
     for _ in range(100):
         above, below = 1 / (1 + np.exp(estimate - at_new)), 1 / (1 + np.exp(at_own - estimate))

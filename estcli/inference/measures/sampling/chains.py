@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -11,15 +12,30 @@ from estcli.formula.derivatives import gradient
 from estcli.formula.program import Program
 from estcli.inference.maxima.problem.lattice import Axis
 from estcli.inference.measures.integrand.density import take
-from estcli.inference.measures.mass.search import Search
-from estcli.inference.measures.sampling.draws import GROUPS
-from estcli.inference.measures.sampling.importance import Batch, Proposal
+from estcli.inference.measures.mass.located import Located
+from estcli.inference.measures.measure import Approximation
+from estcli.inference.measures.points import Points
+from estcli.inference.measures.sampling import bridge
+from estcli.inference.measures.sampling.draws import DEFAULT_TOLERANCE, GROUPS, MOST_NUMBERS
+from estcli.inference.measures.sampling.proposal import Batch, Proposal
+from estcli.method import Method
+from estcli.numerics.diagnostics import r_hat
 from estcli.numerics.hamiltonian import Tuning, fitted_root, transition
 
 WINDOWS = (20, 25, 40, 20)  # of warm-up; the last tunes the step alone
+WORK = 3.5e10  # elementwise operations, at the default tolerance
 CALL_WORK = 1e5  # what one evaluation costs beside its arithmetic
 FEW_VALUES = 12
 SHORTEST_STEP = 1e-4
+LEAST_ITERATIONS = 120
+MOST_DIVERGENT = 0.005
+WORST_R_HAT = 1.02
+HOPELESS = 100.0  # how many times its allowance the excess of R-hat over 1 can be, and still be worth a longer run
+
+HAMILTONIAN = Method(
+    "Hamiltonian Monte Carlo", "Quadrature is out of reach, and no fitted proposal matched the density well enough."
+)
+METROPOLIS = Method("Metropolis sampling", "The discrete unknowns have too many combinations to sum.")
 
 
 class Trace(NamedTuple):
@@ -34,20 +50,27 @@ class Trace(NamedTuple):
 
 
 class Chains:
+    """GROUPS chains, advanced together. Each run of draws starts with `warm_up`."""
+
+    doubt: float
+    _traces: list[Trace]
+
     def __init__(
-        self, search: Search, proposal: Proposal, pilot: Batch, rng: np.random.Generator, budget: float
+        self, located: Located, proposal: Proposal, pilot: Batch, tolerance: float, rng: np.random.Generator
     ) -> None:
-        self.integrand, self.layout, self.axes = proposal.located.integrand, search.discrete, search.lattice.axes
-        self.proposal, self.rng, self.budget = proposal, rng, budget
-        self._program = Program(
-            self.integrand.log_value, *gradient(self.integrand.log_value, self.integrand.layout.symbols)
-        )
+        integrand, search = located.integrand, located.search
+        self.integrand, self.layout, self.axes = integrand, search.discrete, search.lattice.axes
+        self.proposal, self.rng, self._has_modes = proposal, rng, len(located.frames.owner) > 1
+        self.method = HAMILTONIAN if integrand.size else METROPOLIS
+        self.first_count = max(LEAST_ITERATIONS * GROUPS, 0.7 / tolerance**2)
+        self.budget = WORK * max(1, DEFAULT_TOLERANCE / tolerance) ** 2
+        self._program = Program(integrand.log_value, *gradient(integrand.log_value, integrand.layout.symbols))
         # Flattened weights spread the starts over every mode, so that R-hat can tell if they never mix.
         flattened = np.exp((pilot.log_weights - pilot.log_weights.max()) / (2 + self.integrand.size / 4))
         rows = rng.choice(len(flattened), GROUPS, p=flattened / flattened.sum())
         self.u, self.discrete = pilot.u[rows], np.empty((GROUPS, 0))
         if self.axes:
-            self.discrete = self.layout.pack(take(proposal.located.cases, proposal.frames.owner[pilot.part[rows]]))
+            self.discrete = self.layout.pack(take(integrand.cases, pilot.owner[rows]))
             spread = search.lattice.draw(rng, 1 + np.abs(self.discrete))
             is_used = (self._log_density(self.u, spread) > -np.inf) & (np.arange(GROUPS) % 2 == 1)
             self.discrete = np.where(is_used[:, None], spread, self.discrete)
@@ -65,8 +88,7 @@ class Chains:
             )
 
     def _log_density(self, u: np.ndarray, discrete: np.ndarray) -> np.ndarray:
-        self._spend(1)
-        return self.integrand.log_density(u, self.layout.split(discrete))
+        return self.integrand.with_cases(self.layout.split(discrete)).log_density(u, slice(None))
 
     def _slope(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         value, *slopes = self._program(self.integrand.layout.split(u) | self.layout.split(self.discrete))
@@ -74,11 +96,12 @@ class Chains:
         return np.where(value < np.inf, value, -np.inf), np.where(np.isfinite(joined), joined, 0)
 
     def _advance(self) -> Trace:
+        self._spend(1 + len(self.axes))
         if self.axes:
             height = self._sweep(self._log_density(self.u, self.discrete))
             if not self.integrand.size:
                 return Trace(self.u, self.discrete, height, self.u, np.ones(GROUPS), np.zeros(GROUPS, bool))
-        elif len(self.proposal.shares) > 1:
+        else:
             self._jump(self._log_density(self.u, self.discrete))
         moved = transition(self._slope, self.u, self.tuning, self.rng)
         self._spend(2.5 * moved.steps)
@@ -124,7 +147,25 @@ class Chains:
                 self.tuning = self.tuning._replace(step=float(np.clip(step, SHORTEST_STEP, 1.2)))
         return Trace(*map(np.stack, zip(*states, strict=True)))
 
+    def grow(self, count: float) -> Points:
+        """The doubt is how far R-hat exceeds its allowance. It is inf if paths diverge, or that excess doesn't fall."""
+        if count * (self.integrand.size + self.layout.size) > MOST_NUMBERS:
+            raise NotConverged("The tolerance needs more draws than fit in memory.")
+        self._traces.append(self.run(math.ceil(count / GROUPS) - sum(len(own.u) for own in self._traces)))
+        trace = Trace(*map(np.concatenate, zip(*self._traces, strict=True)))
+        if self.axes and not np.ptp(trace.discrete, axis=(0, 1)).any() and not self.could_move:
+            raise NotConverged("The discrete unknowns have too many values to list, and the Markov chains can't move.")
+        excess = (r_hat(np.concatenate([trace.u, trace.discrete], 2)).max() - 1) / (WORST_R_HAT - 1)
+        is_hopeless = trace.is_divergent.mean() > MOST_DIVERGENT or excess >= max(3, 0.8 * self.doubt)
+        self._traces, self.doubt, total = [trace], np.inf if is_hopeless else excess, trace.log_density.size
+        u, discrete = (field.reshape(total, field.shape[2]) for field in trace[:2])
+        return Points(self.integrand.with_cases(self.layout.split(discrete)), u, np.arange(total))
+
+    def log_total(self) -> Approximation:
+        return bridge.log_total(self._log_density, *self._traces[0][:3], self.rng)
+
     def warm_up(self, acceptance: float, patience: int) -> None:
+        self._traces, self.doubt = [], HOPELESS
         for number, length in enumerate(WINDOWS, 1):
             trace = self.run(length * patience, acceptance)
             if self.tuning.step <= SHORTEST_STEP:
@@ -151,7 +192,7 @@ class Chains:
         """A new metric; longer paths where successive draws are alike, and shorter where most end beyond a wall."""
         size, duration = self.integrand.size, self.tuning.duration
         # With several modes, the spread between them is no guide to the moves within one.
-        centred = u - (u.mean((0, 1)) if len(self.proposal.shares) == 1 else (u[1:].mean(0) + u[:-1].mean(0)) / 2)
+        centred = u - (u.mean((0, 1)) if not self._has_modes else u.mean(0))
         likeness = ((centred[1:] * centred[:-1]).mean((0, 1)) / np.square(centred).mean((0, 1))).max()
         if np.isnan(acceptance).mean() > 0.5:
             duration /= 2

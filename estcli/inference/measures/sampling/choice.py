@@ -2,63 +2,49 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from typing import Protocol
 
 import numpy as np
 
 from estcli.errors import NotConverged
 from estcli.formula.expr import Expr
-from estcli.inference.measures.integrand.density import Integrand
+from estcli.inference.measures.events import is_normal_given_rest
 from estcli.inference.measures.integrand.linear import Block
+from estcli.inference.measures.mass.locate import locate, locate_one_case
 from estcli.inference.measures.mass.located import Located
-from estcli.inference.measures.mass.search import Search, locate, locate_one_case
+from estcli.inference.measures.mass.scales import Scales
+from estcli.inference.measures.mass.search import Search
+from estcli.inference.measures.measure import Approximation
 from estcli.inference.measures.points import Points
-from estcli.inference.measures.sampling import bridge
-from estcli.inference.measures.sampling.chains import Chains, Trace
-from estcli.inference.measures.sampling.draws import (
-    DEFAULT_TOLERANCE,
-    GROUPS,
-    MOST_NUMBERS,
-    Sample,
-    rough_sample,
-    shortfall,
-    tolerance,
-)
-from estcli.inference.measures.sampling.importance import MOST_PARTS, adapt, sample_by_importance
-from estcli.inference.measures.scales import Scales
+from estcli.inference.measures.sampling.chains import Chains
+from estcli.inference.measures.sampling.draws import DEFAULT_TOLERANCE, Sample, standard_errors
+from estcli.inference.measures.sampling.importance import Importance
+from estcli.inference.measures.sampling.proposal import MOST_PARTS, adapt
 from estcli.method import Method
-from estcli.numerics.diagnostics import r_hat
 from estcli.options import Options
 
-CHAIN_WORK = 3.5e10  # elementwise operations, at the default tolerance
 ACCEPTANCES = (0.85, 0.95, 0.99)  # each is tried when the one before gave divergences, or chains that disagree
-MOST_DIVERGENT = 0.005
-WORST_R_HAT = 1.02
-HOPELESS = 100.0  # how many times its allowance the excess of R-hat over 1 can be, and still be worth a longer run
-LEAST_ITERATIONS = 120
+ROUGH = 0.02  # the standard error of draws that serve only for a median and an interval
 
-HAMILTONIAN = Method(
-    "Hamiltonian Monte Carlo", "Quadrature is out of reach, and no fitted proposal matched the density well enough."
-)
-METROPOLIS = Method("Metropolis sampling", "The discrete unknowns have too many combinations to sum.")
+
+class Sampler(Protocol):
+    method: Method
+    first_count: float
+    doubt: float  # by what factor the draws must grow before they can be trusted: inf if that seems hopeless
+
+    def grow(self, count: float) -> Points | None:
+        """All the draws, once there are so many. None if that is past its budget."""
+
+    def log_total(self) -> Approximation: ...
 
 
 def sample(search: Search, block: Block | None, quantities: Sequence[Expr], options: Options) -> Sample:
-    rng = np.random.default_rng(options.seed)
     listed = locate(search, block, quantities, in_pieces=False) if search.lattice.count <= MOST_PARTS else None
-    located = listed or locate_one_case(search, block)
+    located, tolerance = listed or locate_one_case(search, block), options.tolerance or DEFAULT_TOLERANCE
     located.compress_tails()
-    proposal, pilot = adapt(located, rng)
-    if listed and (found := sample_by_importance(proposal, pilot, quantities, options, rng)):
-        return found
-    if not np.isfinite(pilot.log_weights).any():
-        search.refuse()
-    chains = Chains(search, proposal, pilot, rng, CHAIN_WORK * max(1, DEFAULT_TOLERANCE / tolerance(options)) ** 2)
-    for patience, acceptance in enumerate(ACCEPTANCES if located.integrand.size else ACCEPTANCES[:1], 1):
-        chains.warm_up(acceptance, patience)
-        if found := _sample_by_chains(chains, located, quantities, options):
+    for sampler in _samplers(located, tolerance, np.random.default_rng(options.seed), is_listed=bool(listed)):
+        if found := _run(sampler, located, quantities, tolerance):
             return found
     raise NotConverged(
         "The Markov chains kept diverging or disagreeing. The posterior may have modes far apart, or a narrow funnel:"
@@ -66,40 +52,46 @@ def sample(search: Search, block: Block | None, quantities: Sequence[Expr], opti
     )
 
 
-def _sample_by_chains(chains: Chains, located: Located, quantities: Sequence[Expr], options: Options) -> Sample | None:
-    """Run until the means are accurate and the chains agree. None if they diverge, or come no nearer to agreeing."""
-    integrand, traces, scales = chains.integrand, [], None
-    count, wanted, last_excess = 0, max(LEAST_ITERATIONS, 0.7 / tolerance(options) ** 2 / GROUPS), HOPELESS
-    while wanted * GROUPS * (integrand.size + chains.layout.size) < MOST_NUMBERS:
-        traces.append(chains.run(math.ceil(wanted - count)))
-        trace = Trace(*map(np.concatenate, zip(*traces, strict=True)))
-        traces, count, points = [trace], len(trace.u), _as_points(integrand, chains, trace)
+def _samplers(located: Located, tolerance: float, rng: np.random.Generator, *, is_listed: bool) -> Iterator[Sampler]:
+    proposal, pilot = adapt(located, rng)
+    if not np.isfinite(pilot.log_weights).any():
+        located.search.refuse()
+    if is_listed:
+        yield Importance(proposal, pilot, tolerance, rng)
+    chains = Chains(located, proposal, pilot, tolerance, rng)
+    for patience, acceptance in enumerate(ACCEPTANCES if located.integrand.size else ACCEPTANCES[:1], 1):
+        chains.warm_up(acceptance, patience)
+        yield chains
 
-        if chains.axes and not np.ptp(trace.discrete, axis=(0, 1)).any() and not chains.could_move:
-            raise NotConverged("The discrete unknowns have too many values to list, and the Markov chains can't move.")
-        if scales is None:
-            if integrand.size:
-                located.check_rays(trace.u.reshape(-1, integrand.size)[np.argsort(trace.log_density, axis=None)[:6]])
-            scales = Scales(points, quantities, located)
+
+def _run(sampler: Sampler, located: Located, quantities: Sequence[Expr], tolerance: float) -> Sample | None:
+    """Draw until the means are accurate and the sampler has no doubt."""
+    wanted = sampler.first_count
+    while points := sampler.grow(wanted):
+        scales = located.scales or located.survey(points, quantities)
         if scales.lacks_a_mean:
-            return rough_sample(points, scales, options)
-        if trace.is_divergent.mean() > MOST_DIVERGENT:
-            return None
-        excess = (r_hat(np.concatenate([trace.u, trace.discrete], 2)).max() - 1) / (WORST_R_HAT - 1)
-        factor = max(shortfall(points, scales, options), excess)
+            evidence = sampler.log_total if sampler.doubt <= 1 else _no_total
+            return Sample(located, points, ROUGH, sampler.method, evidence)
+        if sampler.doubt == np.inf:
+            break
+        factor = max(sampler.doubt, (_worst_error(points, scales) / tolerance) ** 2)
         if factor <= 1:
-            method = HAMILTONIAN if integrand.size else METROPOLIS
-            return Sample(
-                points, scales, options, method, partial(bridge.log_total, integrand, chains.layout, trace, chains.rng)
-            )
-        wanted = count * min(4, max(1.25, 1.1 * factor))
-        if excess >= max(3, 0.8 * last_excess):
-            return None
-        last_excess = excess
-    raise NotConverged(f"A standard error of {tolerance(options):g} sd needs more draws than fit in memory.")
+            return Sample(located, points, tolerance, sampler.method, sampler.log_total)
+        wanted = points.count * min(4, max(1.25, 1.1 * factor))
+    return None
 
 
-def _as_points(integrand: Integrand, chains: Chains, trace: Trace) -> Points:
-    count = trace.log_density.size
-    u, discrete = (field.reshape(count, field.shape[2]) for field in trace[:2])
-    return Points(integrand, integrand.values(u, chains.layout.split(discrete)), np.zeros(count))
+def _no_total() -> Approximation:
+    raise NotConverged("The posterior's tails are too heavy for its total to be sampled.")
+
+
+def _worst_error(points: Points, scales: Scales) -> float:
+    """The greatest standard error of a mean, in sd."""
+    worst = 0.0
+    for quantity in scales.listed:
+        if not points.block or is_normal_given_rest(quantity, points.block.names):
+            _, deviations, squares = points.spread(quantity)
+            sd = np.sqrt(points.weights @ squares)
+            is_judged = (sd > 0) & (scales.orders[scales.places[quantity]] > 0)
+            worst = np.max(standard_errors(points, deviations) / sd, initial=worst, where=is_judged)
+    return float(worst)

@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from estcli.formula.arrays import concatenate
 from estcli.formula.expr import Expr, constant
-from estcli.inference.measures.integrand.density import Values
-from estcli.inference.measures.mass.frames import case_count
-from estcli.inference.measures.mass.located import Located
 from estcli.inference.measures.points import Points
 
 
 class Scales:
-    """Made from a first set of points. It serves the unknowns and the listed quantities."""
+    """Made from a first set of points. It serves the unknowns and the listed quantities.
 
-    def __init__(self, points: Points, quantities: Sequence[Expr], located: Located) -> None:
-        self.integrand, self.tail_indices = points.integrand, located.tail_indices
-        symbols = [x.symbol for x in self.integrand.target.unknowns]
+    `orders` says how many of the mean and the variance exist, for each entry of a quantity.
+    """
+
+    def __init__(self, points: Points, quantities: Sequence[Expr], orders: Callable[[Expr], np.ndarray]) -> None:
+        symbols = [x.symbol for x in points.integrand.target.unknowns]
         self.unknowns = concatenate(symbols) if symbols else constant(np.empty(0))
         groups = [self.unknowns, *(quantity for quantity in quantities if quantity.names and quantity not in symbols)]
         self.joined = concatenate(groups)
-        self.orders = np.concatenate([located.orders(group, points) for group in groups])
+        self.orders = np.concatenate(list(map(orders, groups)))
         self.listed = listed = [*symbols, *groups[1:]]
         ends = np.cumsum([quantity.size for quantity in listed])
         self.places = {x: slice(end - x.size, end) for x, end in zip(listed, ends, strict=True)}
@@ -42,9 +41,8 @@ class Scales:
     def lacks_a_mean(self) -> bool:
         return not self.orders[: self.unknowns.size].all()
 
-    def log_size(self, values: Values) -> np.ndarray:
+    def log_size(self, points: Points) -> np.ndarray:
         """The log of how much more than its mass a point adds to the moments that exist. It is smooth."""
-        points = Points(self.integrand, values, np.zeros(case_count(values)))
         offsets = np.abs(points.probes(self.joined) - self.centre) / self.scale
         sizes = np.square(offsets).mean(0) + 1
         sizes[:, self.orders == 1] = np.hypot.reduce(offsets[..., self.orders == 1], initial=1)
