@@ -287,3 +287,18 @@ def test_the_data_are_drawn_too_where_their_conditional_mean_is_too_costly(run):
     x = run("lmmse", text, "--tolerance", 0.04)["estimates"]["x"]
     exact = 1.5 + (1 / 12) / (36 + 2 / 3) * 6  # Var(Y) = E[S^2] + Var(S), for the sum S
     assert abs(x["value"][0] - exact) <= x["error"][0] < 0.04
+
+
+def test_a_phase_that_wraps_many_times_is_integrated(run):
+    # E[y | x] and E[y^2 | x] are Fourier series in the phase, with the ratios of Bessel functions as their weights.
+    k = np.arange(1, 40)
+    ratios = np.array([float(mpmath.besseli(n, 4) / mpmath.besseli(0, 4)) for n in k.tolist()]) * (-1.0) ** k
+    cross, variance_y = (ratios / k**2).sum() / math.pi, math.pi**2 / 3
+    text = spec("x: uniform(0, 30)", "y: von_mises((2*pi*x + pi) % (2*pi) - pi, 4)", "y: 1")
+    assert_scalar(run("lmmse", text)["estimates"]["x"], 15, 75, cross, 0, variance_y, 1)
+
+
+def test_a_variance_of_many_unknowns_is_sampled(run):
+    text = spec('x: normal(0, 1); v: {dist: "normal(0, sd=0.2)", size: 4}', "y: normal(x, var=exp(sum(v)))", "y: 2")
+    x = run("lmmse", text, "--tolerance", 0.04)["estimates"]["x"]
+    assert abs(x["value"] - 2 / (1 + math.exp(0.08))) <= x["error"] < 0.05

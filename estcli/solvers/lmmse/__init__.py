@@ -2,7 +2,8 @@
 
 `propagation` passes moments down the model, each as an `expansion`: a mean, with loadings on uncorrelated terms.
 `products` finds the parts that `polynomials` can multiply exactly, and `integration` takes the rest to `covariances`
-(quadrature) or to `sampling`. `estimator` whitens the observed variables (`readings`) and solves one `regression`.
+(quadrature) or to `sampling`, after `tabulation` of a moment that is itself an integral. `estimator` whitens the
+observed variables (`readings`) and solves one `regression`.
 """
 
 from __future__ import annotations

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from estcli.distributions.entries import rebuilt
 from estcli.errors import NotConverged
 from estcli.formula.arithmetic import absolute
 from estcli.formula.arrays import broadcast, concatenate
@@ -110,15 +111,8 @@ def _is_entrywise(variables: Sequence[Variable], quantities: Sequence[Expr]) -> 
 
 
 def _expect_entries(x: Variable, quantity: Expr) -> np.ndarray:
-    from estcli.distributions.integrals import expectation_of
-
-    def at(value: Expr) -> Expr:
-        new: dict[Expr, Expr] = {}
-        for node in walk([quantity]):
-            new[node] = node.op(*map(new.__getitem__, node.args)) if node.op else value if node.name else node
-        return new[quantity]
-
-    return np.broadcast_to(evaluate(expectation_of(x.distribution, at)), x.shape)
+    mean = x.distribution.expectation(lambda value: rebuilt(quantity, x.symbol, value, {}))
+    return np.broadcast_to(evaluate(mean), x.shape)
 
 
 def _entry_by_entry(x: Variable, quantities: Sequence[Expr], terms: Terms) -> Integrated:

@@ -57,10 +57,8 @@ class Source:
     def _moment(self, order: int) -> Array:
         if self.law is None:
             return 0.0 if order % 2 else float(math.prod(range(1, order, 2)))
-        from estcli.distributions.integrals import expectation_of
-
         mean, sd = self.law.mean(), self.law.variance() ** 0.5
-        return evaluate(expectation_of(self.law, lambda y: ((y - mean) / sd) ** order))
+        return evaluate(self.law.expectation(lambda y: ((y - mean) / sd) ** order))
 
 
 class Terms:

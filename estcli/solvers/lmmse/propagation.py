@@ -37,6 +37,7 @@ from estcli.solvers.lmmse.integration import integrate_mean, integrate_moments
 from estcli.solvers.lmmse.polynomials import NotPolynomial, Source, Terms, mean_of_product
 from estcli.solvers.lmmse.products import Products, as_product
 from estcli.solvers.lmmse.sampling import SAMPLING
+from estcli.solvers.lmmse.tabulation import tabulated
 
 
 class RelativeErrors(NamedTuple):
@@ -66,7 +67,7 @@ class Propagation:
 
     def _pass_down(self, variables: Sequence[Variable], quantities: Sequence[Expr]) -> None:
         used = ancestors_first(variables, of={name for x in quantities for name in x.names} | _parents(variables))
-        self._means = {x.name: self._products.rewritten(broadcast(x.distribution.mean(), x.shape)) for x in variables}
+        self._means = {x.name: self._moment(broadcast(x.distribution.mean(), x.shape)) for x in variables}
         nonlinear = [feature for x in (*quantities, *self._means.values()) for feature in features(x)]
         for x in variables:  # before any integral is spent
             _require_finite(x, variance.value if (variance := x.distribution.variance()).is_constant else 0)
@@ -80,6 +81,9 @@ class Propagation:
             if x.name not in self._known:
                 self._known[x.name] = self._with_innovation(x)
         self._note_error("integrated", self.terms.error)
+
+    def _moment(self, moment: Expr) -> Expr:
+        return self._products.rewritten(tabulated(moment, self.variables))
 
     def _note_error(self, kind: str, error: float) -> None:
         self.errors = self.errors._replace(**{kind: max(getattr(self.errors, kind), float(error))})
@@ -136,7 +140,11 @@ class Propagation:
 
     def _mean_and_variance(self, x: Variable) -> tuple[Expansion, np.ndarray]:
         mean = expand(self._means[x.name], self._leaf)
-        variance = expand(self._products.rewritten(x.distribution.variance()), self._mean_of)
+        formula = self._moment(x.distribution.variance())
+        parts = [own for own in features(formula) if own.names == formula.names and own not in self._known]
+        # Parts that would each be integrated over all its variables are cheaper together.
+        is_whole = sum(self._products.atoms(own) == [own] for own in parts) > 1
+        variance = self._integrated_mean(formula) if is_whole else expand(formula, self._mean_of)
         _require_finite(x, mean.mean, variance.mean)
         if not x.distribution.event_shape:
             relative = np.where(variance.mean > 0, variance.error / variance.mean, 0)
@@ -177,7 +185,10 @@ class Propagation:
             leaf = self._mean_of if self._products.are_independent(a, b) else self._leaf
             with contextlib.suppress(NotPolynomial):
                 return fixed(*mean_of_product(multiply, expand(a, leaf), expand(b, leaf)))
-        mean, error, method = integrate_mean(self._products.ancestors(node), node, self.options)
+        return self._integrated_mean(node)
+
+    def _integrated_mean(self, x: Expr) -> Expansion:
+        mean, error, method = integrate_mean(self._products.ancestors(x), x, self.options)
         self.methods.append(method)
         return fixed(mean, error)
 

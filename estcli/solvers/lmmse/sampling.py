@@ -9,13 +9,14 @@ import numpy as np
 
 from estcli.errors import NotConverged
 from estcli.formula.derivatives import EPSILON
-from estcli.formula.expr import Array, Expr, walk
+from estcli.formula.expr import Array, Expr
 from estcli.formula.program import Program
 from estcli.method import Method
 from estcli.model.model import Model
 from estcli.numerics.diagnostics import pareto_k
 from estcli.options import Options
 from estcli.solvers.lmmse.expansion import covariance_root
+from estcli.solvers.lmmse.tabulation import has_integral
 
 SAMPLING = Method("sampling the prior", "Quadrature is out of reach, so the model is drawn from directly.")
 DRAWS, MIN_DRAWS, MAX_DRAWS = 400_000, 10_000, 40_000_000
@@ -30,10 +31,6 @@ class ListMoments(NamedTuple):
     loadings: np.ndarray
     relative_error: float  # of the covariances
     method: Method
-
-
-def has_integral(x: Expr) -> bool:
-    return any(node.op and node.op.name.startswith("integral") for node in walk([x]))
 
 
 def _batches(prior: Model, values: Expr, options: Options, most: float) -> Iterator[np.ndarray]:

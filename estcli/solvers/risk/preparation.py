@@ -15,7 +15,7 @@ from estcli.model import problem as asked
 from estcli.model.legality import illegal_variable
 from estcli.model.model import Model
 from estcli.options import Options
-from estcli.solvers.lmmse.sampling import has_integral
+from estcli.solvers.lmmse.tabulation import has_integral
 from estcli.solvers.risk.estimators import Data, Estimator, Formulas, Maximizer, Solved, built_in
 from estcli.solvers.risk.experiment import Experiment, draw_data
 
