@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
+
+Kind: TypeAlias = Literal["line", "points", "bars", "area"]
 
 
 class Series(NamedTuple):
@@ -14,7 +16,7 @@ class Series(NamedTuple):
     label: str
     x: Any
     y: Any
-    kind: Literal["line", "points", "bars", "area"] = "line"
+    kind: Kind = "line"
     like: str | None = None  # the label of an earlier series whose colour it shares
 
 

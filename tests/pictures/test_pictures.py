@@ -72,6 +72,47 @@ def test_the_shaded_areas_are_the_errors(drawn):
     assert curves(roc)["this test"].x == approx([0.05])
 
 
+def test_a_generalised_test_of_two_counts_shows_each_at_both_fits(drawn):
+    text = """
+        prior: {p: "flat(0, 1)", q: "flat(0, 1)"}
+        likelihood: {a: "binomial(10, p)", b: "binomial(10, q)"}
+        hypotheses: {same: {given: {q: p}}, different: {}}
+        observation: {a: 2, b: 6}
+    """
+    _, second = drawn("lrt", text)
+    for label, p in (("same", 0.4), ("different", 0.6)):
+        assert curves(second)[label].y == approx(stats.binom(10, p).pmf(curves(second)[label].x), abs=1e-7)
+    assert second.marks == [("observed", 6)]
+
+
+def test_a_generalised_test_with_no_observation_shows_its_null(drawn):
+    (picture,) = drawn("lrt", TEST.replace("signal: {given: {a: 2}}", "signal: {given: {a: flat}}"))
+    assert list(curves(picture)) == ["noise", "type I error"]
+    assert [x for _, x in picture.marks] == approx(stats.norm.interval(0.95))
+
+
+def test_many_draws_show_the_law_of_the_log_ratio(drawn):
+    (picture,) = drawn("lrt", TEST.replace("normal(a, sd=1)", '{dist: "normal(a, sd=2)", size: 4}'))
+    signal = curves(picture)["signal"]
+    assert signal.y == approx(stats.norm(2, 2).pdf(signal.x), abs=0.025)  # its mean is d^2/2, with d = 2
+
+
+def test_a_sample_shows_its_fitted_density_or_cdf(drawn):
+    text = 'prior: {m: "flat(0, inf)"}\nlikelihood: {y: exponential(mean=m)}\nobservation:\n  y: '
+    fit = curves(drawn("ml", text + "range(9) + 1")[0])["ML fit"]
+    assert fit.y == approx(stats.expon(scale=5).pdf(fit.x))
+    fit = curves(drawn("ml", text + "{values: range(9) + 1, right_censored: range(9) > 2}")[0])["ML fit"]
+    assert fit.y == approx(stats.expon(scale=15).cdf(fit.x))
+
+
+def test_linear_estimators_and_risks_show_their_own_numbers(drawn):
+    text = 'prior: {x: "normal(0, 1)"}\nlikelihood:\n  y: normal(x, sd=%s)'
+    line = curves(drawn("lmmse", text % 1)[0])["LMMSE"]
+    assert line.y == approx(line.x / 2)
+    assert drawn("lmmse", text % [1, 1])[0].series[0].y == approx([1 / 3, 1 / 3])
+    assert curves(drawn("risk", text % 1)[0])["MSE"].y == approx([0.5, 1, 0.5, 0.5])
+
+
 def test_a_sweep_draws_the_estimator_against_the_observation(run):
     (picture,) = sweep_pictures(run("ml", FIRST, "--sweep", "y=2,4,5"))
     assert (picture.x_label, picture.y_label) == ("y", "x")

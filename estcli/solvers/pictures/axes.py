@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from estcli.distributions.base import Support
 from estcli.formula.expr import Array
 from estcli.inference.target import Variable
+from estcli.picture import Kind
 
 POINTS = 400
 MAX_BARS = 60
@@ -26,7 +27,7 @@ class Axis(NamedTuple):
         return np.arange(len(self.values)) if self.categories else self.values
 
     @property
-    def kind(self) -> Literal["line", "bars"]:
+    def kind(self) -> Kind:
         return "bars" if self.is_discrete and len(self.values) <= MAX_BARS else "line"
 
     @property

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,9 +14,9 @@ from estcli.inference.measures.choice import normalize_each
 from estcli.model.model import Model
 from estcli.options import Options
 from estcli.outcome import Outcome
-from estcli.picture import Picture, Series
+from estcli.picture import Kind, Picture, Series
 from estcli.solvers.pictures.axes import Axis, axis_over, heights
-from estcli.solvers.pictures.fits import fit_pictures
+from estcli.solvers.pictures.fits import MAX_PICTURES, fit_pictures
 
 if TYPE_CHECKING:
     from estcli.model.build import Problem
@@ -26,16 +27,16 @@ SMALL_ERROR = 1e-3  # a type I error below this is lost on a linear axis
 
 def decision_pictures(problem: Problem, result: Outcome, options: Options) -> list[Picture]:
     models = {own.name: _fitted(own.model, result.get("fits", {}).get(own.name, {})) for own in problem.hypotheses}
-    found = []
-    if all(model.has_proper_prior for model in models.values()):
-        observed = problem.hypotheses[0].model.observed
-        if sum(y.symbol.size for y in observed) == 1:
-            found.append(_densities(models, result, options))
-        elif len(models) == 2 and (detector := _detector(problem, models, result)):
-            found.append(_simulated_densities(models, *detector, options))
-    if "fits" in result and not found:
-        for own in problem.hypotheses:
-            found += fit_pictures(problem, models[own.name], own.name, {})
+    drawable = {name: model for name, model in models.items() if model.has_proper_prior}
+    observed, found = problem.hypotheses[0].model.observed, []
+    if drawable and sum(y.symbol.size for y in observed) == 1:
+        found.append(_densities(drawable, result, options))
+    elif len(drawable) == len(models) == 2 and (detector := _detector(problem, models, result)):
+        found.append(_simulated_densities(models, *detector, options))
+    elif "fits" in result:
+        found += [x for name, model in models.items() for x in fit_pictures(problem, model, name, {})]
+        for y in [y for y in observed if y.symbol.size == 1][:MAX_PICTURES] if drawable == models else ():
+            found.append(_densities({name: _alone(model, y.name) for name, model in models.items()}, result, options))
     if "confusion" in result:
         found.append(_confusion(result["confusion"]))
     if "roc" in result:
@@ -46,6 +47,12 @@ def decision_pictures(problem: Problem, result: Outcome, options: Options) -> li
 def _fitted(model: Model, fit: Mapping[str, Any]) -> Model:
     values = {x.name: np.array(fit[x.name], float) for x in model.unknowns if x.name in fit and not x.labels}
     return model.given(values).without_idle_unknowns()
+
+
+def _alone(model: Model, name: str) -> Model:
+    """The model of one observed variable, given what was seen of the others."""
+    model = model.given({other: seen.values for other, seen in (model.observation or {}).items() if other != name})
+    return replace(model, observed=tuple(y for y in model.observed if y.name == name))
 
 
 def _densities(models: Mapping[str, Model], result: Outcome, options: Options) -> Picture:
@@ -65,12 +72,17 @@ def _densities(models: Mapping[str, Model], result: Outcome, options: Options) -
     marks = [("observed", axis.place_of(y.labels[value] if y.labels else value)) for value in observed]
     if "region" not in result:
         return Picture("Density under each hypothesis", y.name, axis.measure, curves, marks, axis.categories)
-    says_second = _is_in(axis, result["region"])
+    says_second, null = _is_in(axis, result["region"]), str(result["hypotheses"][0])
     inner = cuts[(axis.values[0] < cuts) & (cuts < axis.values[-1])]
     marks += [("boundary", cut) for cut in inner[:8].tolist()]
     title = result.get("rule_in_words") or "Decision region and errors"
     return Picture(
-        title[0].upper() + title[1:], y.name, axis.measure, _with_errors(curves, says_second), marks, axis.categories
+        title[0].upper() + title[1:],
+        y.name,
+        axis.measure,
+        _with_errors(curves, null, says_second),
+        marks,
+        axis.categories,
     )
 
 
@@ -94,14 +106,13 @@ def _is_in(axis: Axis, region: Sequence[Any]) -> np.ndarray:
     return ((low <= axis.values[:, None]) & (axis.values[:, None] <= high)).any(axis=1)
 
 
-def _with_errors(curves: Sequence[Series], says_second: np.ndarray) -> list[Series]:
-    errors = [
-        Series(label, own.x, np.where(is_wrong, own.y, np.nan), "area" if own.kind == "line" else "points", own.label)
-        for label, own, is_wrong in zip(
-            ("type I error", "type II error"), curves, (says_second, ~says_second), strict=True
-        )
-    ]
-    return [*curves, *errors]
+def _with_errors(curves: Sequence[Series], null: str, says_second: np.ndarray) -> list[Series]:
+    series = list(curves)
+    for own in curves:
+        label, is_wrong = ("type I error", says_second) if own.label == null else ("type II error", ~says_second)
+        kind: Kind = "area" if own.kind == "line" else "points"
+        series.append(Series(label, own.x, np.where(is_wrong, own.y, np.nan), kind, own.label))
+    return series
 
 
 def _detector(problem: Problem, models: Mapping[str, Model], result: Outcome) -> tuple[str, Expr, Any, Any] | None:
@@ -131,7 +142,7 @@ def _simulated_densities(
         Series(label, edges.repeat(2)[1:-1], (own / count / width).repeat(2))
         for label, own in zip(models, counts, strict=True)
     ]
-    series = _with_errors(curves, (edges[:-1] >= cut).repeat(2))
+    series = _with_errors(curves, curves[0].label, (edges[:-1] >= cut).repeat(2))
     return Picture(f"The {name} under each hypothesis (simulated)", name, "density", series, marks)
 
 
