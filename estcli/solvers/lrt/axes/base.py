@@ -10,10 +10,12 @@ import numpy as np
 
 from estcli.errors import NotConverged
 from estcli.numerics.grouped import group_log_sum, group_max
+from estcli.numerics.lobatto import Lobatto
 
 POINTS = 20
-GAUSS_NODES, GAUSS_WEIGHTS = np.polynomial.legendre.leggauss(POINTS)
+RULE = Lobatto(POINTS, checked=2)
 NEGLIGIBLE = 45.0  # a piece this far below its group's peak, in log weight, is dropped
+SMOOTH = 2.5e-9  # an integrand's last coefficients. The rule is exact to twice their degree, so errs by their square
 MAX_PIECES = 400_000
 BETWEEN_POINTS = 3.0  # the log of what may lie between the points left out, over the largest of them
 BELOW, AT, ABOVE = 0, 1, 2
@@ -39,7 +41,7 @@ class Pieces(NamedTuple):
 
 
 class Nodes(NamedTuple):
-    """A quadrature rule with a row for each piece. `probes` gives an integrand's highest Legendre coefficients."""
+    """A quadrature rule with a row for each piece. `probes` gives an integrand's highest Chebyshev coefficients."""
 
     statistic: np.ndarray
     log_density: np.ndarray
@@ -149,8 +151,8 @@ class Axis(ABC):
             importance = log_size - peak[pieces.group]
             matters = importance + overshoot > -NEGLIGIBLE
             tail = np.abs(nodes.probes @ np.exp(log_f - top[:, None])[:, :, None]).sum((1, 2))
-            noise = 1e-14 * np.maximum(np.abs(top), np.abs(nodes.log_density[:, 0]))
-            is_rough = (overshoot > 1) | (tail > 1e-8 * np.exp(-importance / 2) + noise)
+            noise = 2.5e-15 * np.maximum(np.abs(top), np.abs(nodes.log_density[:, 0]))
+            is_rough = (overshoot > 1) | (tail > SMOOTH * np.exp(-importance / 2) + noise)
             is_final = matters & ~is_rough
             done.append((pieces.take(is_final), nodes.take(is_final), log_size[is_final]))
             pieces = pieces.take(matters & is_rough)
@@ -191,6 +193,6 @@ class Axis(ABC):
 
 
 def overshoot_of(log_f: np.ndarray) -> np.ndarray:
-    """How far each row's function may rise above its largest value at the nodes, between them or past the last."""
+    """How far each row's function may rise above its largest value at the nodes, between them."""
     around = np.clip(log_f.argmax(1)[:, None] + [-1, 1], 0, log_f.shape[1] - 1)
     return np.nan_to_num(log_f.max(1) - np.take_along_axis(log_f, around, 1).min(1)) / 3

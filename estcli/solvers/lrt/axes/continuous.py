@@ -6,11 +6,10 @@ import numpy as np
 
 from estcli.numerics import chebyshev
 from estcli.numerics.grouped import group_max, repeats
-from estcli.solvers.lrt.axes.base import ABOVE, AT, BELOW, GAUSS_NODES, GAUSS_WEIGHTS, POINTS, Axis, Nodes, Pieces
+from estcli.solvers.lrt.axes.base import ABOVE, AT, BELOW, RULE, Axis, Nodes, Pieces
 from estcli.solvers.lrt.axes.domain import Curves, Domain
 from estcli.solvers.lrt.axes.panels import fit_panels, rays_of
 
-_PROBES = np.polynomial.legendre.legvander(GAUSS_NODES, POINTS - 1).T[-2:] * GAUSS_WEIGHTS * POINTS
 _SCAN = -np.cos(np.linspace(0, np.pi, 48))
 ATOM_MASS = 1e-5  # a smooth statistic is level to rounding on less than this, even at a peak
 
@@ -74,12 +73,12 @@ class ContinuousAxis(Axis):
         return Pieces(cell, low, high, self.owner[cell])
 
     def nodes(self, pieces: Pieces, hypothesis: int) -> Nodes:
-        half = (pieces.high - pieces.low)[:, None] / 2
-        u = pieces.low[:, None] + half * (1 + GAUSS_NODES)
+        width = (pieces.high - pieces.low)[:, None]
+        u = pieces.low[:, None] + width * RULE.shares
         rows = np.concatenate([self.statistic[pieces.cell], self.panels.rows[pieces.cell, 1 + hypothesis]])
         statistic, log_density = np.split(chebyshev.evaluate(rows, np.concatenate([u, u])), 2)
-        weights = half * np.abs(self.panels.half[pieces.cell, None]) * GAUSS_WEIGHTS
-        return Nodes(statistic, log_density, weights, np.broadcast_to(_PROBES, (len(u), *_PROBES.shape)))
+        weights = width * np.abs(self.panels.half[pieces.cell, None]) * RULE.weights
+        return Nodes(statistic, log_density, weights, np.broadcast_to(RULE.tail, (len(u), *RULE.tail.shape)))
 
     def divide(self, pieces: Pieces, parts: np.ndarray) -> Pieces:
         source, place = repeats(parts)

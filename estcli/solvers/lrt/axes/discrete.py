@@ -6,16 +6,14 @@ import numpy as np
 
 from estcli.errors import NotConverged
 from estcli.numerics.grouped import group_max, repeats
-from estcli.numerics.lobatto import Lobatto
-from estcli.solvers.lrt.axes.base import AT, MAX_PIECES, POINTS, Axis, Nodes, Pieces, Survey
+from estcli.solvers.lrt.axes.base import AT, MAX_PIECES, POINTS, RULE, Axis, Nodes, Pieces, Survey
 from estcli.solvers.lrt.axes.domain import Curves, Domain, read_curves
 
 LONG = 400  # from this length on, the nodes round to distinct values and the rule's weights are positive
 LAST_INTEGER = 2.0**52
 NOISE = 2e-14  # of the statistic, in relative terms
-PROBE_GAIN = 400  # the rule is exact to half the degree that a Gauss rule is, so it asks for a smoother integrand
+PROBE_GAIN = 100  # the rule is exact to half the degree that it is on the line, so it asks for a smoother integrand
 _OFFSETS = 2.0 ** np.arange(4, 53)
-_RULE = Lobatto(POINTS, checked=2)
 
 
 class DiscreteAxis(Axis):
@@ -103,7 +101,7 @@ class DiscreteAxis(Axis):
         values, steps = self._read(pieces.cell, _places(pieces)), pieces.high - pieces.low
         weights, probes = 1.0 * (np.arange(POINTS) <= steps[:, None]), np.zeros((len(steps), 2, POINTS))
         if (is_long := steps >= POINTS).any():
-            rows = _RULE.on_lattices(steps[is_long])[1].transpose(2, 0, 1)
+            rows = RULE.on_lattices(steps[is_long])[1].transpose(2, 0, 1)
             weights[is_long], probes[is_long] = steps[is_long, None] * rows[:, 0], PROBE_GAIN * rows[:, 1:]
             weights[np.ix_(is_long, [0, -1])] += 0.5  # the trapezoid sum halves its ends
         return Nodes(values[0], values[1 + hypothesis], weights, probes)
@@ -149,5 +147,5 @@ def _places(pieces: Pieces) -> np.ndarray:
     """The nodes of each run, which include its ends."""
     steps = (pieces.high - pieces.low)[:, None]
     return pieces.low[:, None] + np.where(
-        steps < POINTS, np.minimum(np.arange(POINTS), steps), np.rint(_RULE.shares * steps)
+        steps < POINTS, np.minimum(np.arange(POINTS), steps), np.rint(RULE.shares * steps)
     )

@@ -14,7 +14,7 @@ from estcli.solvers.lrt.law import ROUNDING, Chance, Law, Split, atom_between
 Sides = Callable[[Sequence[Split], float], tuple[Chance, Chance]]
 
 MAX_STEPS = 400
-ROUGH = 1e-3
+ROUGH, NARROW = 1e-3, 1e-6
 CLOSE = 1e-11  # two chances whose logarithms differ by less than this are equal
 
 
@@ -62,8 +62,9 @@ def balance(laws: Sequence[Law], sides: Sides, log_odds: float = 0.0, most: floa
     if highest.before > CLOSE:
         return Cut(math.inf, share=highest.share)
     found, slope = _search(laws, sides, log_odds, most)
-    doubt = found.error + max(found.after, -found.before, 0)
-    is_at_atom = found.is_atom and found.before - found.after > 4 * doubt + CLOSE
+    step = found.before - found.after  # with no atom, a narrow one is the statistic's rounding at t
+    doubt = found.error + max(found.after, -found.before, 0) + (step if step < NARROW and not found.is_atom else 0)
+    is_at_atom = found.is_atom and step > 4 * doubt + CLOSE
     rounding = ROUNDING * abs(found.t) + laws[0].resolution
     return Cut(found.t, rounding + (0 if is_at_atom else min(doubt, 1) / slope), found.share)
 

@@ -100,15 +100,11 @@ def in_words(name: str, intervals: Sequence[Sequence[float]], span: tuple[float,
     """Such as "y < -2.414 or y > 0.4142". `span` is the whole range."""
     if len(intervals) > MOST_IN_WORDS:
         return f"{name} is in one of the {len(intervals)} intervals of the region"
-    marks = np.concatenate([np.ravel(intervals), np.ravel(domain.anchors)])
     less, greater = ("<=", ">=") if domain.is_discrete else ("<", ">")
+    digits = 15 if domain.is_discrete else _digits(np.ravel(intervals), np.ravel(domain.anchors))
 
     def shown(end: float) -> str:
-        """With the digits that it takes to tell it from the landmarks near it."""
-        distances = np.abs(marks - end)
-        nearest = min(distances[distances > 1e-13 * abs(end)].min(initial=abs(end)), abs(end))
-        extra = math.log10(abs(end) / nearest) - 1 if 0 < nearest < math.inf else 0
-        return f"{end:.15g}" if domain.is_discrete else f"{float(f'{end:.{4 + max(0, int(extra))}g}'):.15g}"
+        return f"{float(f'{end:.{digits}g}'):.15g}"
 
     def one(low: float, high: float) -> str:
         if low <= span[0] and high >= span[1]:
@@ -120,3 +116,9 @@ def in_words(name: str, intervals: Sequence[Sequence[float]], span: tuple[float,
         return f"{shown(low)} {less} {name} {less} {shown(high)}"
 
     return " or ".join(one(*interval) for interval in intervals) or "never"
+
+
+def _digits(ends: np.ndarray, anchors: np.ndarray) -> int:
+    """As many as it takes to tell every end from the landmarks near it, and at least four."""
+    closeness = np.abs(ends[:, None] / (np.append(ends, anchors) - ends[:, None]))
+    return 3 + int(math.log10(closeness[closeness < 1e13].max(initial=10)))

@@ -11,12 +11,12 @@ from estcli.formula.program import evaluate
 from estcli.formula.special.normal import Phi
 from estcli.model.model import Model
 from estcli.numerics.grouped import repeats
+from estcli.solvers.lrt.axes.base import RULE
 from estcli.solvers.lrt.decision.rules import Rule
 from estcli.solvers.lrt.several.decision import OVER_REGIONS, Confusion, decide, log_weights_of
 from estcli.solvers.lrt.structure.normal_form import Block, normal_blocks
 from estcli.solvers.lrt.tables import IMPORTANCE_SAMPLING
 
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(20)
 DRAWS_WORK = 60_000_000
 
 
@@ -109,9 +109,9 @@ def _wedge(depth: np.ndarray, start: np.ndarray) -> np.ndarray:
     # Close to the line, the integrand falls as 1 / cosh(x) over a long way.
     pieces = np.ceil(np.diff(edges) / 2).astype(int).clip(1).ravel()
     source, place = repeats(pieces)
-    half = (np.diff(edges).ravel() / pieces / 2)[source]
-    cosh = np.cosh(edges[:, :2].ravel()[source, None] + half[:, None] * (2 * place[:, None] + 1 + _NODES))
-    parts = half * (np.exp(-((depth[source // 2, None] * cosh) ** 2) / 2) / cosh @ _WEIGHTS)
+    width = (np.diff(edges).ravel() / pieces)[source]
+    cosh = np.cosh(edges[:, :2].ravel()[source, None] + width[:, None] * (place[:, None] + RULE.shares))
+    parts = width * (np.exp(-((depth[source // 2, None] * cosh) ** 2) / 2) / cosh @ RULE.weights)
     masses[is_seen] = np.bincount(source // 2, parts, len(depth)) / (2 * np.pi)
     return masses
 

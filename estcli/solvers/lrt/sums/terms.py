@@ -11,10 +11,11 @@ import numpy as np
 
 from estcli.errors import NotConverged
 from estcli.numerics.grouped import group_log_sum, group_max
-from estcli.solvers.lrt.axes.base import ABOVE, AT, BELOW, BETWEEN_POINTS, MAX_PIECES, POINTS, Axis, Nodes, Pieces
+from estcli.solvers.lrt.axes.base import ABOVE, AT, BELOW, BETWEEN_POINTS, MAX_PIECES, POINTS, RULE, Axis, Nodes, Pieces
 from estcli.solvers.lrt.sums.tilted import Points, Tilted, TiltedPoints
 
-MOST_PHASE = 24.0  # that a 20-point Gauss rule integrates to full precision
+MOST_PHASE = 22.5  # that the rule integrates to full precision
+WIDEST_GAP = np.diff(RULE.shares).max()  # between its nodes
 
 
 class Terms(ABC):
@@ -167,8 +168,8 @@ class _TiltedAxis(TiltedPoints):
             law = pieces.group[:, None]
             offsets = self.terms.sign * nodes.statistic - self.means[law]
             log_masses = nodes.log_masses - self.terms.log_totals[law] + self.tilt * offsets - self.log_scales[law]
-            # The widest gap between nodes is 0.077 of a piece, and gives the statistic's steepest slope.
-            phase = frequency * np.abs(np.diff(offsets)).max(1) / 0.077
+            # The widest gap between nodes gives the statistic's steepest slope.
+            phase = frequency * np.abs(np.diff(offsets)).max(1) / WIDEST_GAP
             is_final = ~(phase > MOST_PHASE) | self.axis.is_exact(pieces)
             matters = log_masses.max(1) > math.log(tolerance) - 6
             done.append(self.centred(self.terms.points(pieces.take(is_final), nodes.take(is_final))))
