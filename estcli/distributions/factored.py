@@ -34,8 +34,8 @@ from estcli.formula.arithmetic import (
     tanh,
     where,
 )
-from estcli.formula.expr import Expr, constant, walk
-from estcli.formula.sizes import either, is_vast
+from estcli.formula.expr import Expr, walk
+from estcli.formula.sizes import either, is_vast, sign_and_log_size
 from estcli.formula.special.bessel import bessel_i, log_bessel_reduced
 from estcli.formula.special.gamma import choose, factorial, lgamma, log_choose
 from estcli.formula.special.logs import is_nonnegative, log_mix, log_of
@@ -47,6 +47,7 @@ PLAIN_POWER = 4  # inside a sum, a whole power up to this is left as it is
 MOST_TERMS = 16  # of a `sum` that is written out
 # An exponent that can be taken from -inf. Unlike `max`, it shows no kink that a search would go and look at.
 _finite = rising("finite", lambda t: np.maximum(t, -1e300), lambda *_: ONE)
+_BEYOND_DOUBLES = (exp, expm1, cosh, sinh, sigmoid, Phi, erf, erfc, bessel_i, factorial, choose)
 _POWERS = {negative: 1, absolute: 1, square: 2, sqrt: 0.5}
 
 
@@ -60,10 +61,10 @@ def factored(f: Expr) -> Factored:
 
 
 def with_logs_inside(f: Expr) -> Expr:
-    """f, with the logarithm of anything that could underflow taken factor by factor."""
+    """f, with the logarithm of anything that could underflow or overflow taken factor by factor."""
 
     def change(node: Expr) -> Expr:
-        if node.op is not log or not any(own.op in (exp, expm1) for own in walk(node.args)):
+        if node.op is not log or not any(own.op in _BEYOND_DOUBLES for own in walk(node.args)):
             return node
         c, t = factored(node.args[0])
         return filled(log(c) + t, node.shape)
@@ -89,7 +90,7 @@ def _of_whole_power(c: Expr, t: Expr, k: Expr) -> Factored:
 
 def _factor(node: Expr, args: list[Factored]) -> Factored | None:
     if node.op is None:
-        return (constant(np.sign(node.value)), log(absolute(node))) if is_vast(node) else None
+        return sign_and_log_size(node) if is_vast(node) else None
     if node.op is either:
         return args[0]
     if own := _of_function(node, args):

@@ -27,9 +27,19 @@ either = Operation(
 )
 
 
+class Overflowed(Expr):
+    """A constant, such as 200!, that is inf where no double holds it, and still knows the log of its size."""
+
+    __slots__ = ("log_size",)
+
+    def __init__(self, x: Expr, log_size: Expr) -> None:
+        super().__init__(x.shape, value=x.value)
+        self.log_size = log_size
+
+
 def is_vast(x: Expr) -> bool:
-    """Whether it is a constant, such as 100!, whose partners in a product may well overflow."""
-    return x.is_constant and 1e100 < np.abs(x.value).max(initial=0) < np.inf
+    """Whether it is a constant, such as 100! or its reciprocal, whose partners in a product may well overflow."""
+    return isinstance(x, Overflowed) or (x.is_constant and 100 < abs(np.log10(np.abs(x.value).max(initial=0))) < np.inf)
 
 
 def log_size(x: Expr) -> Expr:
@@ -38,6 +48,8 @@ def log_size(x: Expr) -> Expr:
 
 
 def sign_and_log_size(x: Expr) -> tuple[Expr, Expr]:
+    if isinstance(x, Overflowed):
+        return _sign_of(x), x.log_size
     if x.op is either:
         return sign_and_log_size(x.args[1])
     if x.op is exp:

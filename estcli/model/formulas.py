@@ -12,6 +12,7 @@ from estcli.distributions.catalogue import FAMILIES
 from estcli.errors import Invalid, Location
 from estcli.formula.arrays import stack
 from estcli.formula.expr import Expr, constant, describe_shape
+from estcli.formula.sizes import Overflowed
 from estcli.model import advice
 from estcli.model.functions import FUNCTIONS, OPERATORS, Function, whole_number
 from estcli.model.indexing import indexed
@@ -22,6 +23,7 @@ from estcli.spec.suggestions import each, listed, quote, suggest
 
 MAX_DEPTH = 2000  # of a formula with its names written out
 OVER_A_LIST = ("sum", "prod", "mean", "median", "cumsum", "len")
+TOO_LARGE = "This number is too large: the limit is 1.8e308."
 TAKE_LABELS = ("==", "!=", "if")
 
 
@@ -166,6 +168,8 @@ class Formulas(ABC):
             raise Invalid(f"A density is written for one value of its variable, so `{name}` has no list to work on.")
         if name == "if":
             args[0] = self._numeric(args[0], call.arguments[0])
+        if name not in ("*", "/", "log", "ln") and any(isinstance(x, Overflowed) and not x.shape for x in args):
+            raise Invalid(TOO_LARGE)
         result = build(*args)
         if name == "if":
             self.labels.mark(result, self._shared_labels(args[1:]))
@@ -238,15 +242,11 @@ def _checked(call: syntax.Call) -> Function:
 
 
 def _check_defined(name: str, args: Sequence[Expr], result: Expr) -> None:
-    if np.isfinite(result.value).all() or not all(arg.is_constant for arg in args):
+    if np.isfinite(result.value).all() or isinstance(result, Overflowed) or not all(arg.is_constant for arg in args):
         return
     if np.isnan(result.value).any():
         place = f" at entry {np.flatnonzero(np.isnan(result.value))[0]} (counting from 0)" if result.shape else ""
         causes = {"cholesky": ": the matrix isn't positive definite", "inv": ": the matrix is singular"}
         raise Invalid(f"`{name}` has no value here{causes.get(name, place)}.")
-    if name in ("^", "*", "/", "exp", "factorial", "choose") and all(
-        not arg.shape and np.isfinite(arg.value) for arg in args
-    ):
-        raise Invalid(
-            "This divides by zero." if args[-1].equals(0) else "This number is too large: the limit is 1.8e308."
-        )
+    if name in ("^", "*", "/", "exp", "factorial") and all(not arg.shape and np.isfinite(arg.value) for arg in args):
+        raise Invalid("This divides by zero." if args[-1].equals(0) else TOO_LARGE)

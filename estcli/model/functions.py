@@ -91,7 +91,7 @@ def _len(x: Expr) -> Expr:
 
 
 _ELEMENTARY = "exp expm1 log1p log2 log10 sqrt sign floor ceil sin cos tan asin acos atan sinh cosh tanh sigmoid logit"
-_SPECIAL = "erf erfc Phi Phi_inv Q Q_inv lgamma factorial"
+_SPECIAL = "erf erfc Phi Phi_inv Q Q_inv lgamma"
 
 FUNCTIONS: dict[str, Function] = {
     **{name: Function(getattr(arithmetic, name)) for name in _ELEMENTARY.split()},
@@ -101,7 +101,8 @@ FUNCTIONS: dict[str, Function] = {
     "abs": Function(arithmetic.absolute),
     "round": Function(arithmetic.nearest),
     "atan2": Function(arithmetic.atan2, 2),
-    "choose": Function(special.choose, 2),
+    "factorial": Function(written.factorial),
+    "choose": Function(written.choose, 2),
     "bessel_i": Function(special.bessel_i, 2),
     "min": _extreme(arithmetic.minimum, 0),
     "max": _extreme(arithmetic.maximum, -1),

@@ -154,3 +154,65 @@ def test_a_hill_curve_over_doses_holds_at_a_steep_slope(problem):
     text = "let: {t: [1, 4]}\nprior: {k: flat, h: flat}\nlikelihood: {y: 'normal(5*t^h/(k^h + t^h), sd=1)'}"
     mean = problem(text).model.observed[0].distribution.mean()
     assert evaluate(mean, {"k": 3.0, "h": 2000.0}) == pytest.approx([0, 5])
+
+
+@pytest.mark.parametrize(
+    ("law", "support", "reference", "y", "x"),
+    [
+        ("logpmf: 'y*log(x) - x - log(factorial(y))'", [0, "inf"], stats.poisson.logpmf, 190, 200),
+        (
+            "logpmf: 'log(choose(3000, y)) + y*log(x) + (3000 - y)*log(1 - x)'",
+            [0, 3000],
+            (stats.binom, 3000),
+            1500,
+            0.4,
+        ),
+        (
+            "pmf: 'factorial(500)/factorial(y)/factorial(500 - y)*x^y*(1 - x)^(500 - y)'",
+            [0, 500],
+            (stats.binom, 500),
+            70,
+            0.1,
+        ),
+        ("logpdf: 'log(y) - (y^2 + x^2)/2 + log(bessel_i(0, x*y))'", [0, "inf"], stats.rice.logpdf, 90, 91),
+        ("logpdf: 'log(2/pi)/2 - (y^2 + x^2)/2 + log(cosh(x*y))'", [0, "inf"], stats.foldnorm.logpdf, 90, 91),
+        (
+            "logpdf: '-(y - x)^2/2 - log(2*pi)/2 - log(Phi(x))'",
+            [0, "inf"],
+            lambda y, x: stats.truncnorm.logpdf(y, -x, np.inf, x),
+            0.1,
+            -50,
+        ),
+    ],
+)
+def test_logarithms_of_what_no_double_holds(run, law, support, reference, y, x):
+    exact = reference[0].logpmf(y, reference[1], x) if isinstance(reference, tuple) else reference(y, x)
+    text = (
+        f"prior: {{x: {{pmf: {{{x}: 1}}}}}}\nlikelihood: {{y: {{{law}, support: {support}}}}}\nobservation: {{y: {y}}}"
+    )
+    assert run("ml", text)["log_likelihood"] == pytest.approx(exact, rel=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("formula", "exact"),
+    [
+        ("factorial(365)/factorial(342)/365^23", mp.ff(365, 23) / 365**23),
+        ("log(3*choose(2000, 1000)/7)", mp.log(3 * mp.binomial(2000, 1000) / 7)),
+        ("choose(1500, 700)*choose(1500, 800)/choose(3000, 1500)", stats.hypergeom.pmf(700, 3000, 1500, 1500)),
+        ("sum(log(factorial([3, 400])))", mp.log(6 * mp.factorial(400))),
+        ("sum(x^range(400)/factorial(range(400)))*exp(-x)", stats.poisson.cdf(399, 390)),
+    ],
+)
+def test_constants_past_the_largest_double(problem, formula, exact):
+    model = problem(f"prior: {{x: flat}}\nlikelihood: {{y: 'normal({formula}, sd=1)'}}").model
+    assert evaluate(model.observed[0].distribution.mean(), {"x": 390.0}) == pytest.approx(float(exact), rel=1e-11)
+
+
+@pytest.mark.parametrize("formula", ["factorial(200) + 1", "sqrt(choose(2000, 1000))"])
+def test_a_constant_that_stays_too_large_is_refused(mistakes, formula):
+    assert "too large" in mistakes(f"prior: {{x: flat}}\nlikelihood: {{y: 'normal({formula}, sd=1)'}}")[0].message
+
+
+def test_a_borrowed_family_is_searched_far_from_its_only_mark(run):
+    text = "prior: {x: 'flat(0, inf)'}\nlikelihood: {y: 'scipy.pareto(x)'}\nobservation: {y: 1.0001}"
+    assert run("ml", text)["estimates"]["x"]["value"] == pytest.approx(1 / np.log(1.0001), rel=1e-8)

@@ -71,7 +71,7 @@ def _is_crossed(rays: Rays, ray: np.ndarray, edges: np.ndarray, values: np.ndarr
     (before, after), (near, far) = values, np.sort(np.abs(edges), 0)
     is_crossed = ((before > 0) & (after <= 0)) | ((before <= 0) & (after > 0))
     # A crossing within rounding of an origin is that anchor's own, and one very far out is an underflow.
-    is_apart = far > 1e-14 * np.fmax(np.abs(rays.origin[ray]), 1e-100)
+    is_apart = (far > 1e-14 * np.fmax(np.abs(rays.origin[ray]), 1e-100)) & ((near > 0) | rays.curve.is_discrete)
     is_crossed &= (is_apart & (near < _UNDERFLOWED * rays.unit[ray]))[:, None]
     # A stretch of exact zeros is cancellation, as in 1 - (1 - x)^6, or else it ends at a corner with its own mark.
     is_zero = (before == 0) & (after == 0)

@@ -35,7 +35,8 @@ def grid_distances(rays: Rays, marks: np.ndarray, corners: np.ndarray) -> np.nda
     size, side = np.abs(rays.length)[:, None], np.sign(rays.length)[:, None]
     grid = _grids(curve.is_thorough)[np.isinf(rays.length).astype(int)]
     if not curve.form.has_bounds:
-        grid = np.clip(grid, 1 / _BLIND_REACH, _BLIND_REACH)
+        one = 1 / rays.unit[:, None]
+        grid = np.clip(grid, np.minimum(one, 1) / _BLIND_REACH, np.maximum(one, 1) * _BLIND_REACH)
     distances = np.minimum(np.maximum(grid * rays.unit[:, None], _NEAREST), np.maximum(_FURTHEST, rays.unit[:, None]))
     distances[:, 0] = 0
     columns = [distances]
