@@ -36,6 +36,13 @@ class Layout:
         """A name for each place: `x`, `slopes[0]` or `m[1, 2]`."""
         return [f"{x.name}{list(index) or ''}" for x in self.symbols for index in np.ndindex(x.shape)]
 
+    def named(self, is_chosen: np.ndarray) -> str:
+        """The places that a mask picks, for a message."""
+        names = [f"`{label}`" for label, chosen in zip(self.labels, is_chosen, strict=False) if chosen]
+        if len(names) > 8:
+            names[7:] = [f"{len(names) - 7} others"]
+        return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]])) or "the unknowns"
+
     def split(self, flat: Array) -> dict[str, Array]:
         return {x.name: flat[..., self.slices[x.name]].reshape(flat.shape[:-1] + x.shape) for x in self.symbols}
 

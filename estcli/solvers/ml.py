@@ -7,7 +7,6 @@ import math
 import numpy as np
 
 from estcli.formula.arrays import concatenate
-from estcli.formula.expr import Expr
 from estcli.formula.program import Program
 from estcli.inference.affine import Jacobian
 from estcli.inference.maxima import Maxima, extent, maximize
@@ -44,12 +43,11 @@ def _with_standard_errors(result: MlResult, model: Model, maxima: Maxima) -> MlR
     """From the observed information, and for a derived quantity by the delta method."""
     root, layout = maxima.covariance_root, Layout([x.symbol for x in model.unknowns])
     has_se = np.zeros(layout.size, bool) if root is None else ~np.isnan(root).any(1)
-    continuous = [x.symbol for x in model.unknowns if not x.distribution.support.is_discrete]
-    lacking = [name for x in continuous for name in _named(x, ~has_se[layout.slices[x.name]])]
+    is_continuous = layout.join([np.full(x.shape, not x.distribution.support.is_discrete) for x in model.unknowns]) > 0
     notes = list(result.notes)
-    if lacking:
+    if (is_lacking := is_continuous & ~has_se).any():
         place = "on a boundary" if maxima.on_boundary else "at a kink, or flat on top"
-        notes.append(f"The maximum is {place}, so there is no standard error for {', '.join(lacking)}.")
+        notes.append(f"The maximum is {place}, so there is no standard error for {layout.named(is_lacking)}.")
     if root is None or not has_se.any():
         return result._replace(notes=notes)
     if not has_se.all():
@@ -62,15 +60,6 @@ def _with_standard_errors(result: MlResult, model: Model, maxima: Maxima) -> MlR
     estimates = {name: own and own._replace(se=_known(errors[name])) for name, own in result.estimates.items()}
     covariance = Covariance(list(np.array(layout.labels)[has_se]), root[has_se] @ root[has_se].T)
     return result._replace(estimates=estimates, notes=notes, covariance=covariance)
-
-
-def _named(x: Expr, is_chosen: np.ndarray) -> list[str]:
-    """Some entries of an unknown, for a note."""
-    if is_chosen.all():
-        return [f"`{x.name}`"]
-    if is_chosen.sum() > 4:
-        return [f"{is_chosen.sum()} entries of `{x.name}`"]
-    return [f"`{label}`" for label, chosen in zip(Layout([x]).labels, is_chosen, strict=True) if chosen]
 
 
 def _intervals(model: Model, target: Target, maxima: Maxima, level: float, side: str | None) -> np.ndarray:

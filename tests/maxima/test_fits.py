@@ -264,3 +264,16 @@ def test_two_tones_tie_with_all_their_unknowns_exchanged(run):
         observation: {y: "3*cos(0.7*t + 1) + 2*cos(2.1*t - 2)"}
     """
     assert [tie["w"] for tie in run("ml", text)["ties"]] == [pytest.approx([0.7, 2.1]), pytest.approx([2.1, 0.7])]
+
+
+def test_weak_rice_signal_is_zero_though_slope_and_curvature_vanish_there(run):
+    # With mean(y^4) above 2 mean(y^2)^2 the best fit is the Rayleigh one.
+    y = np.array([0.4, 0.7, 0.9, 1.1, 1.3, 1.6, 2.0, 4.1])
+    text = f"""
+        prior: {{nu: "flat(0, inf)", s: "flat(0, inf)"}}
+        likelihood: {{y: "rice(nu, s)"}}
+        observation: {{y: {y.tolist()}}}
+    """
+    result = run("ml", text)
+    assert result["estimates"]["nu"]["value"] == 0 and result["on_boundary"]
+    assert result["estimates"]["s"]["value"] == pytest.approx(np.sqrt(np.mean(y**2) / 2), rel=1e-10)

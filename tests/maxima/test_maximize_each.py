@@ -78,3 +78,10 @@ def test_phase_is_found_on_both_sides_of_its_wrap(model):
     for rows in (slice(200), slice(200, None)):  # the second round builds on the first
         point = maximize_each(target, {"y": Y[rows]}).point
         assert point["a"] * np.exp(1j * point["p"]) == pytest.approx(exact[rows], abs=1e-7)
+
+
+def test_maximum_just_inside_a_bound_is_not_put_on_it(model):
+    target = model('{prior: {m: "flat(0, inf)"}, likelihood: {y: "normal(m, 1)"}}').log_likelihood(of_new_data=True)
+    y = np.outer([-1, 1], np.geomspace(1e-6, 1, 40)).ravel()
+    exact = -np.square(np.minimum(y, 0)) / 2 - np.log(2 * np.pi) / 2
+    assert maximize_each(target, {"y": y}).log_value == pytest.approx(exact, abs=1e-11)

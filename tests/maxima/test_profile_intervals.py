@@ -112,3 +112,16 @@ def test_continuous_unknown_ranges_over_every_value_of_an_endless_integer(run):
         return stats.binom.logpmf([2600, 1500, 830], left, p).sum(1).max() - result["log_likelihood"] + CHI / 2
 
     assert [excess(end) for end in result["estimates"]["p"]["interval"]] == pytest.approx([0, 0], abs=1e-7)
+
+
+def test_threshold_model_has_endless_intervals_towards_its_normal_limit(run):
+    y = np.array([8.9, 9.4, 9.7, 9.9, 10.1, 10.4, 10.6, 11.1, 11.5, 12.4])
+    text = f"""
+        prior: {{m: flat, s: "flat(0, 1)", g: flat}}
+        likelihood: {{y: "g + lognormal(m, sigma=s)"}}
+        observation: {{y: {y.tolist()}}}
+    """
+    result = run("ml", text, "--level", 0.9)
+    assert stats.norm.logpdf(y, y.mean(), y.std()).sum() > result["log_likelihood"] - CHI / 2
+    ends = {name: own["interval"] for name, own in result["estimates"].items()}
+    assert (ends["m"][1], ends["s"][0], ends["g"][0]) == ("inf", 0, "-inf")

@@ -189,13 +189,16 @@ class Batch:
         return failed
 
     def _is_put_on_bounds(self, ends: Ends, rows: np.ndarray) -> np.ndarray:
-        """Move each row that is level only where it nears an end of a range to that end, if it is no lower there."""
-        own, (low, high) = ends.take(rows), self.objective.box
+        """Move each row that is level only where it nears an end of a range to that end, if it rises all the way."""
+        own, natural, (low, high) = ends.take(rows), self._refiner.natural, self.objective.box
         nearest = np.where(own.points - low < high - own.points, low, high)
         is_there = own.is_wide & (np.abs(own.points - nearest) < own.spread * 100)
         points = np.where(is_there, nearest, own.points)
-        values = self._refiner.natural.values(points)
-        is_put = own.is_converged & (is_there == own.is_wide).all(1) & (np.abs(values - own.values) < 1e-7)
+        values, inward = natural.values(points), (own.points - points)[:, natural.places]
+        # Just inside the end, since at a scale of 0 the slope itself may be 0.
+        slopes = natural.surface.gradient(points[:, natural.places] + 1e-4 * inward, points[:, natural.fixed])
+        is_put = own.is_converged & (is_there == own.is_wide).all(1) & (slopes * inward <= 0).all(1)
+        is_put &= (values > own.values - 1e-12) & (values < own.values + TIE)
         ends.points[rows[is_put]], ends.values[rows[is_put]] = points[is_put], values[is_put]
         return is_put
 

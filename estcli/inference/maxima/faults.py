@@ -45,7 +45,7 @@ def unbounded(search: Search, spike: np.ndarray, other: Peak | None = None) -> N
 
 
 def _leaving(objective: Objective, peak: Peak) -> str:
-    return f"{objective.name_all(peak.is_loose)} {'go' if peak.is_loose.sum() > 1 else 'goes'} off to infinity"
+    return f"{objective.unknowns.named(peak.is_loose)} {'go' if peak.is_loose.sum() > 1 else 'goes'} off to infinity"
 
 
 def fault_of(search: Search, peak: Peak) -> Failure:
@@ -67,7 +67,7 @@ def fault_of(search: Search, peak: Peak) -> Failure:
 
 
 def _unidentified(objective: Objective, is_loose: np.ndarray) -> NoAnswer:
-    names, subject = objective.name_all(is_loose), objective.target.subject
+    names, subject = objective.unknowns.named(is_loose), objective.target.subject
     if is_loose.sum() == 1:
         message = f"{subject} is at its maximum over a whole range of {names}, so the data don't determine it. Fix it"
     else:
@@ -101,7 +101,7 @@ def check_repeats(search: Search, ties: list[Peak]) -> None:
         if np.isfinite(np.where(step > 0, high, low)[is_moved]).any():
             continue
         if (search.refiner.natural.values(first.point + np.array([[7], [100]]) * step) > first.value - 1e-4).all():
-            names = search.objective.name_all(is_moved)
+            names = search.objective.unknowns.named(is_moved)
             raise NoAnswer("not_identified", f"The maximum repeats without end along {names}. Keep to one period.")
 
 

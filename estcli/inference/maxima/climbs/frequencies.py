@@ -131,5 +131,5 @@ class _Sweep:
         return grid[np.unique(np.clip(peaks[:, None] + np.arange(-3, 4), 0, len(grid) - 1))]
 
     def too_many(self, radians: float) -> NotConverged:
-        name = self.objective.name_all(np.arange(len(self.point)) == self.place)
+        name = self.objective.unknowns.named(np.arange(len(self.point)) == self.place)
         return NotConverged(f"The range of {name} holds about {radians / 6:.2g} peaks, too many to search. Narrow it.")

@@ -77,7 +77,7 @@ class MultiStart:
             self._search_lattice(climbed.points)
             after = self.leaders
             rise = after.values.max(initial=-np.inf) - before.values.max(initial=-np.inf)
-            has_risen = rise > (1e-4 if after.is_converged.any() else 0.1)  # creeping up a ridge finds nothing new
+            has_risen = after.is_converged.any() and rise > 1e-4  # creeping up a ridge finds nothing new
             has_spread = len(before.values) < len(after.values) <= 24 and not after.is_wide.any()
             quiet = 0 if has_risen or has_spread else quiet + 1
             if quiet >= patience:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from estcli.inference.maxima.finish.natural import Natural, rounding_in_se
-from estcli.inference.maxima.finish.peak import Peak
+from estcli.inference.maxima.finish.peak import Outcome, Peak
 from estcli.inference.maxima.finish.regular import regular_peak
 
 MOST_STEPS = 12
@@ -36,8 +36,24 @@ class ActiveSet:
             return None
         is_held = (x == self.low) | (x == self.high) | (self.is_kinked & (x == 0))
         peak = regular_peak(natural, natural.lifted(x, point), ~is_held)
-        if peak is None or not self._holds(x := peak.point[natural.places], given, is_held):
+        if peak is None or not self._holds(peak.point[natural.places], given, is_held):
             return None
+        return self._marked(peak, is_held)
+
+    def level_peak(self, limit: Peak) -> Peak | None:
+        """Where a barrier path neared a bound too slowly, as the slope and the curvature are both 0 there."""
+        natural, x = self.natural, limit.point[self.natural.places]
+        ends = np.where(x - self.low < self.high - x, self.low, self.high)
+        is_held = limit.has_no_se[natural.places] & (np.abs(x - ends) < 0.05 * self.scale)
+        if not (limit.outcome == Outcome.UNCONVERGED and limit.on_boundary and is_held.any()):
+            return None
+        peak = regular_peak(natural, natural.lifted(np.where(is_held, ends, x), limit.point), ~is_held)
+        if peak is None or peak.value < limit.value - limit.noise:
+            return None
+        return self._marked(peak._replace(error=peak.error + np.abs(peak.point - limit.point)), is_held)
+
+    def _marked(self, peak: Peak, is_held: np.ndarray) -> Peak:
+        natural, x = self.natural, peak.point[self.natural.places]
         inward = 1.0 * (x == self.low) - (x == self.high)
         is_at_end = (peak.point == natural.objective.box).any(0)  # as the last entry of a simplex may be
         return peak._replace(

@@ -50,13 +50,18 @@ class _Stage(NamedTuple):
 
 
 def follow(
-    barrier: Barrier, x: np.ndarray, given: np.ndarray, inward: np.ndarray, anchor: np.ndarray | None = None
+    barrier: Barrier,
+    x: np.ndarray,
+    given: np.ndarray,
+    inward: np.ndarray,
+    anchor: np.ndarray | None = None,
+    weights: np.ndarray = WEIGHTS,
 ) -> Limit:
     """From each row of x, which may lie on a boundary: `inward` is a point on the inner side."""
-    path = _Path(barrier, x, given, inward, x if anchor is None else anchor)
-    for weight in WEIGHTS:
+    path = _Path(barrier, x, given, inward, x if anchor is None else anchor, weights[0])
+    for stage, weight in enumerate(weights):
         if path.rows.size:
-            path.advance(weight)
+            path.advance(stage, weight)
     limit = path.limit
     for end in (0.0, *barrier.natural.box):  # a limit within its error of 0 or of an end is that number
         is_there = (np.abs(limit.x - end) <= limit.error) & (limit.outcome == Outcome.ATTAINED)[:, None]
@@ -70,24 +75,24 @@ class _Path:
     """The rows still being followed, and the best account so far of every row."""
 
     def __init__(
-        self, barrier: Barrier, x: np.ndarray, given: np.ndarray, inward: np.ndarray, anchor: np.ndarray
+        self, barrier: Barrier, x: np.ndarray, given: np.ndarray, inward: np.ndarray, anchor: np.ndarray, weight: float
     ) -> None:
         self.barrier, self.given, self.anchor, self.rows = barrier, given, anchor, np.arange(len(x))
         self.natural, self.draw_count = barrier.natural, barrier.natural.objective.draw_count
         self.reach, self.noise = self.natural.scale + np.abs(anchor), 64 * EPSILON * self.draw_count
         self.narrowing = np.full(len(x), min(0.1, 100 / self.draw_count))  # a kink's width, over the weight
         self.error_scale = self.reach  # what errors are compared with: the spread at the first stage
-        x = self._inside(x, inward)
+        x = self._inside(x, inward, weight)
         value, unknown, no = barrier.exact.value(x, given), np.full(x.shape, np.nan), np.zeros(x.shape, bool)
         self.last = _Stage(x, unknown, value, unknown, unknown, barrier.margins(x, given), no, no)
         outcome, root = np.full(len(x), Outcome.UNCONVERGED), np.tile(np.eye(x.shape[1]), (len(x), 1, 1))
         self.limit = Limit(*map(np.copy, (outcome, x, unknown, value, root, no[:, 0], no, no, x)))
 
-    def _inside(self, x: np.ndarray, inward: np.ndarray) -> np.ndarray:
+    def _inside(self, x: np.ndarray, inward: np.ndarray, weight: float) -> np.ndarray:
         """The best start a little inward. Rounding the kinks of a margin narrows the region, and may be cut back."""
         trials = x[:, None] + NUDGES[:, None] * (inward - x)[:, None]
         for _ in range(12):
-            values = self.barrier.surface.value(trials, self._parameters(WEIGHTS[0])[:, None])
+            values = self.barrier.surface.value(trials, self._parameters(weight)[:, None])
             if not (is_outside := values.max(1) == -np.inf).any():
                 break
             self.narrowing[is_outside] /= 10
@@ -97,16 +102,16 @@ class _Path:
         own = np.column_stack([np.full(self.rows.size, weight), weight * self.narrowing[self.rows]])
         return np.concatenate([self.given[self.rows], self.anchor[self.rows], self.reach[self.rows], own], 1)
 
-    def advance(self, weight: float) -> None:
+    def advance(self, stage: int, weight: float) -> None:
         rows, limit, end = self.rows, self.limit, self._climb(weight)
         now = self._stage(end)
-        if weight == WEIGHTS[0]:
+        if not stage:
             self.error_scale, now = np.minimum(now.spread, self.reach), now._replace(step=np.nan * now.step)
         grain = rounding_in_se(now.x, now.sharp)
         is_spike = self._is_spike(now, end.gain, grain)
         is_converged = ~is_spike & (end.gain <= np.maximum(1e-2 * weight, 4 * grain**2))
-        is_done = is_spike | self._record(now, end.root, is_converged, weight)
-        is_done |= (weight < 2e-3) & (~is_converged | (grain**2 > 1e-4 * weight))  # stalled, or at the limit of doubles
+        is_done = is_spike | self._record(now, end.root, is_converged, stage, weight)
+        is_done |= (stage >= 2) & (~is_converged | (grain**2 > 1e-4 * weight))  # stalled, or at the limit of doubles
         is_stuck = is_spike | (~is_converged & (limit.outcome[rows] == Outcome.UNCONVERGED))
         limit.x[rows[is_stuck]] = now.x[is_stuck]
         limit.value[rows[is_stuck]] = np.fmax(now.value, self.last.value)[is_stuck]
@@ -160,7 +165,7 @@ class _Path:
         grain = rounding_in_se(x, np.minimum(now.sharp, 1 / self.error_scale[self.rows]))[:, None]
         return x, 8 * EPSILON * (np.abs(x) + np.abs(np.nan_to_num(self.last.step))) + 2 * grain * now.spread
 
-    def _record(self, now: _Stage, root: np.ndarray, is_converged: np.ndarray, weight: float) -> np.ndarray:
+    def _record(self, now: _Stage, root: np.ndarray, is_converged: np.ndarray, stage: int, weight: float) -> np.ndarray:
         """Judge each row that converged at this stage, and say which are finished."""
         last, limit, rows, error_scale = self.last, self.limit, self.rows, self.error_scale[self.rows]
         (x, rounding), growth = self._extrapolated(now), now.spread / last.spread
@@ -171,7 +176,7 @@ class _Path:
         # Towards a finite end, as a scale goes to 0, all becomes level, and what drifts along with it stays finite.
         is_bounded = np.isfinite(np.where(now.step > 0, self.natural.box[1], self.natural.box[0]))
         is_runaway = is_drifting & ~(is_leaving & is_bounded).any(1)
-        is_unconverged = (weight > 2e-3) | (is_attained & ~(error <= 1e-4 * error_scale + 20 * rounding).all(1))
+        is_unconverged = (stage < 2) | (is_attained & ~(error <= 1e-4 * error_scale + 20 * rounding).all(1))
         # Under the weakest pulls, rounding may hide that a spread is still changing.
         was_held = limit.is_held[rows] & (weight < 1e-10)
         account = Limit(
@@ -182,15 +187,15 @@ class _Path:
             ),
             x=x,
             error=error,
-            value=now.value + (now.value - last.value) / 9 * (weight < WEIGHTS[0]),
+            value=now.value + (now.value - last.value) / 9 * (stage > 0),
             root=root,
             on_boundary=(now.margins < 0.6 * last.margins).any(1),
             is_held=was_held | (now.sharp > 1.5 * last.sharp) | (growth < 0.7) | (growth > 1.5),
             is_loose=np.where(is_runaway[:, None], is_leaving, is_loose | is_leaving),
-            inside=now.x if weight == WEIGHTS[0] else limit.inside[rows],
+            inside=limit.inside[rows] if stage else now.x,
         )
         for part, new in zip(limit, account, strict=True):
             part[rows[is_converged]] = new[is_converged]
         is_still = (error <= 1e-10 * error_scale + 64 * EPSILON * np.abs(x)) & (growth < 1.1)
-        is_steady = is_still.all(1) & (weight < 2e-5)
+        is_steady = is_still.all(1) & (stage >= 4)
         return is_converged & np.where(is_attained, is_steady, weight < max(DECISIVE_WEIGHT, 100 * self.noise))

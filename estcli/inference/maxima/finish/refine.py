@@ -13,7 +13,7 @@ from estcli.inference.maxima.finish.active_set import ActiveSet
 from estcli.inference.maxima.finish.barrier import Barrier
 from estcli.inference.maxima.finish.branches import Branches
 from estcli.inference.maxima.finish.natural import Natural
-from estcli.inference.maxima.finish.path import Limit, follow
+from estcli.inference.maxima.finish.path import WEIGHTS, Limit, follow
 from estcli.inference.maxima.finish.peak import Outcome, Peak
 from estcli.inference.maxima.finish.regular import approached, regular_peak
 from estcli.inference.maxima.finish.ridges import FAR, find_ridge
@@ -43,8 +43,10 @@ class Refiner:
         is_smooth = not (objective.has_kinks or is_crowded)
         peak = regular_peak(natural, approached(natural, point), self._all) if is_smooth else None
         peak = peak or self._bounds.peak(point)
-        if peak is None and is_smooth and not objective.is_concave:
-            peak = find_ridge(natural, self.climber, point)
+        is_remote = (np.abs(point) > FAR**2 * self.starts.scale).any()  # where rounding can pass for a regular peak
+        if is_smooth and not objective.is_concave and (peak is None or is_remote):
+            ridge = find_ridge(natural, self.climber, point)
+            peak = ridge if peak is None or (ridge and ridge.outcome == Outcome.SPIKE) else peak
         if peak is not None:
             return peak
         peak = self._irregular(point)
@@ -69,13 +71,17 @@ class Refiner:
         if is_plain and (regular := regular_peak(self.natural, peak.point, self._all)):
             return regular
         if peak.outcome != Outcome.ATTAINED:
-            held = self._bounds.peak(peak.point)
+            held = self._bounds.peak(peak.point) or self._bounds.level_peak(peak)
             return held if held is not None and held.value > peak.value - 1e-7 else peak
         return peak if self.objective.is_concave else self._revisited(peak)
 
     def _along_path(self, point: np.ndarray) -> Peak:
         start = point[None, self.natural.places], point[None, self.natural.fixed], self.inward(point[None])
-        limit = self._branches.follow(*start) if self.objective.switches else follow(self.barrier, *start)
+        if self.objective.switches:
+            return self._from_limit(self._branches.follow(*start), 0, point)
+        limit = follow(self.barrier, *start)
+        if limit.outcome[0] < Outcome.SPIKE and 1e-6 < self.natural.values(point) - limit.value[0] < 1:
+            limit = follow(self.barrier, *start, weights=WEIGHTS[3:])  # the first barriers pushed it off a shallow peak
         return self._from_limit(limit, 0, point)
 
     def _pulled_inward(self, peak: Peak, point: np.ndarray) -> Peak:

@@ -2,7 +2,7 @@
 
 With one unknown held, the maximum over the rest is regular again, so a ridge is judged by that unknown's profile.
 It is level on a level ridge. Where it nears a limit as a power of the distance, as a gamma's does on its way to a
-normal, its rises over distances that grow threefold shrink by a steady ratio.
+normal, its rises over distances that grow threefold shrink by a steady ratio. At a pole they don't shrink.
 """
 
 from __future__ import annotations
@@ -27,10 +27,13 @@ def find_ridge(natural: Natural, climber: Climber, point: np.ndarray) -> Peak | 
     if not 1 < climber.space.size == climber.places.size:  # a simplex has no coordinate for each entry
         return None
     distances = _distances(climber, point)[climber.places]
-    least = -np.inf if distances.max() > FAR else climber.screen(point[None])[0] - 1e-6
+    height = climber.screen(point[None])[0]
     for column in np.argsort(-distances)[:MOST_HELD]:
-        ridge = _judged(natural, climber, *_profile(climber, point, column, distances[column]))
-        if ridge is not None and ridge.value > least:
+        points, values = _profile(climber, point, column, distances[column])
+        if distances[column] > FAR**2 and _is_pole(values, distances[column], height):
+            return natural.peak(Outcome.SPIKE, point, height)
+        ridge = _judged(natural, climber, points, values)
+        if ridge is not None and (ridge.value > height - 1e-6 or distances.max() > FAR):
             return ridge
     return None
 
@@ -60,6 +63,13 @@ def _profile(climber: Climber, point: np.ndarray, column: int, distance: float) 
     values = np.where(is_regular, end.value, -np.inf).reshape(2, -1)
     points = climber.leave(end.x, held).reshape(2, multiples.size, -1)
     return points[values.argmax(0), np.arange(multiples.size)], np.where(values.max(0) > -np.inf, values.max(0), np.nan)
+
+
+def _is_pole(values: np.ndarray, distance: float, height: float) -> bool:
+    """Whether the rises are even, and stay so out to this height. A peak would lie below that line by its slope."""
+    slopes = np.diff(values[-4:]) / np.log(GROWTH)
+    line = values[-1] + slopes[-1] * np.log(distance / GROWTH ** (len(values) - 1))
+    return bool(np.ptp(slopes) < 1e-3 * slopes[-1] and height > line - slopes[-1] / 3)
 
 
 def _judged(natural: Natural, climber: Climber, points: np.ndarray, values: np.ndarray) -> Peak | None:

@@ -87,7 +87,10 @@ class Tracer:
             last, inner = last.updated(is_inside, inner).updated(is_outside, new), inner.updated(is_inside, new)
             outer = np.where(is_outside, new.h, outer)
             is_going &= np.isnan(heights) & (is_inside | is_outside | (longest > 1e-2 * units))
-        return heights, self.climber.leave(inner.x, points)
+        # A ridge may grow too thin to follow before it is far, but after it has levelled off.
+        distance = inner.h - origin
+        is_level = (outer == np.inf) & (distance > 3 * units) & (np.abs(inner.rate) * distance < 0.02 * inner.excess)
+        return np.where(np.isnan(heights) & is_level, far_end, heights), self.climber.leave(inner.x, points)
 
     def _guess(self, inner: _Place, last: _Place, h: np.ndarray, points: np.ndarray, given: np.ndarray) -> np.ndarray:
         """The best start: the inner point, or the line through two, in the coordinates or in the unknowns."""
@@ -122,6 +125,7 @@ def _next_h(inner: _Place, last: _Place, outer: np.ndarray, longest: np.ndarray)
 
 
 def _has_levelled_off(before: _Place, now: _Place, origin: np.ndarray) -> np.ndarray:
-    """Whether the fall for each doubling of the distance is shrinking, and too small ever to reach the level."""
-    earlier, later = (np.abs(own.rate) * (own.h - origin) for own in (before, now))
-    return (later < np.maximum(0.7 * earlier, 1e-7)) & (later < 0.03 * now.excess)
+    """Whether the rate of fall dies away as a power of the distance, so fast that the level is never reached."""
+    power = np.log(np.abs(before.rate / now.rate)) / np.log((now.h - origin) / (before.h - origin))
+    fall = np.abs(now.rate) * (now.h - origin)  # what remains is this over power - 1
+    return ((power > 1.5) & (fall < 0.06 * (power - 1) * now.excess)) | (fall < np.minimum(1e-7, 0.03 * now.excess))

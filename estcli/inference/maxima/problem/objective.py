@@ -120,13 +120,6 @@ class Objective:
         low, high = support_box(self.target.unknowns, self.data)
         return self.layout.pack(low), self.layout.pack(high)
 
-    def name_all(self, is_chosen: np.ndarray) -> str:
-        """The components that a mask over a point picks, for a message."""
-        names = [f"`{label}`" for label, chosen in zip(self.unknowns.labels, is_chosen, strict=False) if chosen]
-        if len(names) > 8:
-            names[7:] = [f"{len(names) - 7} others"]
-        return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]])) or "the unknowns"
-
 
 def indicator(margins: Sequence[Expr]) -> Expr:
     """0 where every margin is at least 0, and -inf elsewhere."""

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from estcli.formula.arithmetic import add, divide, power, subtract
 from estcli.formula.arrays import concatenate
 from estcli.formula.derivatives import directional
-from estcli.formula.expr import Expr, fresh_variable, walk
+from estcli.formula.expr import Expr, fresh_variable
 from estcli.formula.program import Program
+from estcli.formula.structure import degrees
 from estcli.inference.maxima.problem.rows import sample_rows
 from estcli.inference.space import Layout
 
@@ -43,25 +45,13 @@ class Centres:
 
 def affine_arguments(roots: Sequence[Expr], name: str) -> list[Expr]:
     """The nodes that are affine in a variable, hold a sum, and are the argument of something that is not affine."""
-    has_sum: dict[Expr, bool] = {}  # for each affine node
+    orders, sums = degrees(roots, {name}), set[Expr]()
     found: dict[Expr, None] = {}
-    for node in walk(roots):
-        users = [arg for arg in node.args if name in arg.names]
-        if node.op is None:
-            has_sum[node] = False
-        elif users and all(arg in has_sum for arg in users) and _keeps_affine(node, users):
-            has_sum[node] = node.op.name in ("add", "subtract") or any(has_sum[arg] for arg in users)
-        elif users and node.op.breaks is not None and len(node.args) == 2 and node.op.name not in ("divide", "power"):
+    for node, order in orders.items():
+        if order == 1 and (node.op in (add, subtract) or not sums.isdisjoint(node.args)):
+            sums.add(node)
+        elif order > 1 and node.op and node.op.breaks and len(node.args) == 2 and node.op not in (divide, power):
             found.update(dict.fromkeys(node.op.breaks(*node.args)))
-        else:
-            found.update(dict.fromkeys(arg for arg in users if has_sum.get(arg)))
+        elif order > 1:
+            found.update(dict.fromkeys(arg for arg in node.args if arg in sums))
     return list(found)
-
-
-def _keeps_affine(node: Expr, users: list[Expr]) -> bool:
-    assert node.op is not None
-    if node.op.name in ("multiply", "chain", "matmul"):
-        return len(users) == 1
-    if node.op.name in ("divide", "where"):
-        return node.args[node.op.name == "divide"] not in users
-    return node.op.is_linear
