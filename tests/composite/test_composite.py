@@ -301,3 +301,20 @@ def test_a_search_over_frequency_is_simulated_since_wilks_does_not_hold(run):
     fits = np.random.default_rng(0).standard_normal((100_000, 8)) @ (tones / np.linalg.norm(tones, axis=0))
     size = np.mean((fits**2).max(1) / 2 > result["log_threshold"])
     assert size == pytest.approx(0.01, rel=0.15)  # Wilks's threshold has 0.02
+
+
+def test_three_bayes_hypotheses_about_many_counts_are_sampled(run):
+    result = run(
+        "lrt",
+        """
+        likelihood: {y: {dist: poisson(r), size: 4}}
+        hypotheses:
+          rated: {given: {r: 1}}
+          vague: {given: {r: "gamma(2, rate=1)"}}
+          high: {given: {r: "gamma(9, rate=2)"}}
+        """,
+    )
+    total = np.arange(600)
+    masses = np.array([stats.poisson.pmf(total, 4), stats.nbinom.pmf(total, 2, 0.2), stats.nbinom.pmf(total, 9, 1 / 3)])
+    found, error = (own["confusion"]["vague"]["vague"] for own in (result, result["error"]))
+    assert abs(found - masses[1, masses.argmax(0) == 1].sum()) <= 1.5 * error <= 0.02 * found

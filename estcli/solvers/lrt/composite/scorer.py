@@ -20,11 +20,12 @@ from estcli.solvers.lrt.sampling.detector import drawable
 from estcli.solvers.lrt.structure.lifting import distinct_rows
 
 RESOLUTION = 1e-8  # log ratios this close are equal, up to the accuracy of the scores
-WORK_TO_START = 3e8
-CHEAP, COSTLY = 6e4, 1.2e6  # the work on each data set with which a simulation reaches its accuracy, and gets some way
-WORK_IF_COSTLY, WORK_FOR_ALL = 1e9, 3e9  # on such a simulation, and to score every outcome
-SMALL, MOST_NUMBERS = 100, 1000  # in one data set. Large samples aren't worth a costly simulation
-CHECKED = 1000  # a mistake that they miss is in too few draws to show beside the sampling error
+WORK_TO_START = 3e8  # on a batch, whatever its size
+WORK_FOR_ALL = 3e9  # to score every outcome
+CHEAP = 6e4  # work on each data set, at which a simulation may draw as many as its accuracy needs
+COSTLY, WORK_IF_COSTLY = 1.2e6, 1e9  # the most on each data set of a small sample, and on all of them then
+SMALL, MOST_NUMBERS = 100, 1000  # in one data set
+CHECKED = 1000  # draws. A mistake that they miss is in too few draws to show beside the sampling error
 BATCH_NUMBERS = 4_000_000
 
 
@@ -77,9 +78,9 @@ class Scorer:
         """
         if keys is not None:
             firsts, kinds = distinct_rows({"key": np.round(keys, 10)}, len(keys))
-            checked = np.linspace(0, len(keys) - 1, CHECKED, dtype=int)
+            checked = np.linspace(0, len(keys) - 1, min(CHECKED, len(keys) // 8), dtype=int)
             logs, points = self._scored(Score.each, self.layout.split(table[np.append(firsts, checked)]))
-            ratios = log_ratios(*logs)
+            ratios = log_ratios(logs[0], logs[1:]).T
             if np.allclose(ratios[kinds[checked]], ratios[len(firsts) :], rtol=0, atol=RESOLUTION):
                 return logs[:, kinds], {name: own[kinds] for name, own in points.items()}
         table, places = np.unique(table, axis=0, return_inverse=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -20,7 +20,10 @@ from estcli.solvers.lrt.several.counting import pooled_confusion
 from estcli.solvers.lrt.several.decision import Confusion
 from estcli.solvers.lrt.tables import NO_EXACT_METHOD, STANDARD_ERRORS, Samples, UpperSamples, tables_detector
 
-FIRST_DRAWS, MODEST_DRAWS, PLAIN_DRAWS, MOST_DRAWS = 8000, 60_000, 200_000, 400_000
+PILOT_DRAWS = 500  # enough to learn what scoring costs
+FIRST_DRAWS, TUNED_DRAWS = 8000, 20_000  # from which the mixture is tuned, and its gain is learnt
+MODEST_DRAWS, MOST_DRAWS = 60_000, 400_000  # for a small probability, and for a large one
+PLAIN_DRAWS = 200_000  # under each hypothesis, with no weights
 LARGE, LARGE_ERROR, SMALL_ERROR = 0.045, 0.0095, 0.03  # relative standard errors, above and below a probability
 
 
@@ -32,7 +35,9 @@ def ratio_detector(scorer: Scorer, rule: Rule, seen: Seen | None) -> Detector:
     draw = mixture.draw if mixture else partial(draw_from_both, scorer)
     if mixture:
         mixture.aim(lambda drawn: levels(_detector(drawn)))
-    drawn = draw(int(min(FIRST_DRAWS, scorer.largest_batch, max(scorer.most_draws, FIRST_DRAWS / 4))))
+    else:
+        draw(PILOT_DRAWS)
+    drawn = draw(int(min(FIRST_DRAWS, scorer.largest_batch, scorer.most_draws)))
     while True:
         detector, count = _detector(drawn), len(drawn.log_ratios)
         wanted = levels(detector)
@@ -43,7 +48,7 @@ def ratio_detector(scorer: Scorer, rule: Rule, seen: Seen | None) -> Detector:
         more = min(1.05 * needed + FIRST_DRAWS / 4, scorer.most_draws) - count
         if mixture and count <= FIRST_DRAWS:
             mixture.tune({level: _goal(tail) for level, tail in zip(wanted, tails, strict=True)})
-            more = min(more, 2.5 * FIRST_DRAWS)
+            more = min(more, TUNED_DRAWS)
         drawn = drawn.joined(draw(int(min(more, scorer.largest_batch))))
 
 
@@ -95,11 +100,11 @@ def own_detector(sources: Sequence[Model], statistic: Expr, seed: int) -> Detect
 
 
 def sampled_confusion(scorer: Scorer, rule: Rule) -> Confusion:
-    step = min(scorer.largest_batch, MODEST_DRAWS)
-    # A small batch goes first, to learn cheaply whether scoring costs too much.
-    counts = [FIRST_DRAWS // 4, *[step] * (PLAIN_DRAWS // step)]
+    def batches() -> Iterator[np.ndarray]:
+        count, step = 0, PILOT_DRAWS
+        while step > 0 and count * len(scorer.scores) < scorer.most_draws:
+            yield from (scorer.of_draws(own.model.simulate(scorer.rng, step))[0] for own in scorer.scores)
+            count += step
+            step = min(3 * count, scorer.largest_batch, PLAIN_DRAWS - count)
 
-    def scored(model: Model) -> np.ndarray:
-        return np.concatenate([scorer.of_draws(model.simulate(scorer.rng, count))[0] for count in counts], 1)
-
-    return pooled_confusion(rule, (scored(own.model) for own in scorer.scores))
+    return pooled_confusion(rule, batches())

@@ -32,13 +32,13 @@ def sampled_confusion(models: Sequence[Model], rule: Rule, seed: int) -> Confusi
 
 
 def pooled_confusion(rule: Rule, batches: Iterable[np.ndarray]) -> Confusion:
-    """From log_likelihoods[hypothesis, draw], for equally many draws under each hypothesis in turn.
+    """From log_likelihoods[hypothesis, draw], for equally many draws under each hypothesis.
 
     Every draw serves every hypothesis, weighted by its density over the sum of them all.
     """
-    sums, squares, count = np.zeros(()), np.zeros(()), 1
+    sums, squares, count = np.zeros(()), np.zeros(()), 0.0
     for logs in batches:
-        hypotheses, count = logs.shape
+        hypotheses, count = len(logs), count + logs.shape[1] / len(logs)
         said, weights = decide(rule, logs), np.exp(logs - logs.max(0))
         weights = np.nan_to_num(weights / weights.sum(0))
         first, second = (np.array([np.bincount(said, row, hypotheses) for row in own]) for own in (weights, weights**2))
