@@ -21,7 +21,7 @@ from estcli.line.span import Given, Span
 from estcli.numerics.precision import EPSILON
 
 _SIDES = np.array([[-1], [1]])
-_ENDLESS_TIES = 8  # so many, on an unbounded range with more peaks than can be searched, go on for ever
+_ENDLESS_TIES = 3  # two may be no more than mirror images
 _STILL_RISING = 0.1  # growth at the last sample before an overflow, which is no approach to a limit
 MOST_TIES = 1000  # a longer run of equal values on a lattice is a plateau
 
@@ -83,14 +83,15 @@ def _of_cells(rays: Rays, cells: Cells) -> Maximum:
     searched = branch_and_bound(rays, cells)
     top, is_complete = float(searched.top[0]), bool(searched.is_proved[0])
     if not searched.is_finished[0]:
-        is_endless = rays.curve.form.is_periodic and np.isinf(rays.length).any()
-        repeats = is_endless and len(find_maximizers(rays, searched).ray) >= _ENDLESS_TIES
+        repeats = _recurs_for_ever(rays, searched, find_maximizers(rays, searched))
         return Maximum(Outcome.NOT_IDENTIFIED if repeats else Outcome.NOT_CONVERGED)
     if top == -np.inf:
         return Maximum(Outcome.IMPOSSIBLE, is_complete=is_complete)
     if (false_edges(rays, searched.cells)[2] > top - 1).any():
         return Maximum(Outcome.UNDERFLOWS)
     maximizers = find_maximizers(rays, searched)
+    if _recurs_for_ever(rays, searched, maximizers):
+        return Maximum(Outcome.NOT_IDENTIFIED)
     kinds = outcomes(maximizers)
     if (kinds == Outcome.NOT_IDENTIFIED).any():
         low, high = rays.curve.position(0, maximizers.plateau[:, kinds == Outcome.NOT_IDENTIFIED][:, 0]).tolist()
@@ -103,6 +104,16 @@ def _of_cells(rays: Rays, cells: Cells) -> Maximum:
         return pole
     best = _on_lattice(rays, maximizers) if rays.curve.is_discrete else _on_line(rays, maximizers, searched.cells)
     return best._replace(log_value=round(top, 100), is_complete=is_complete)
+
+
+def _recurs_for_ever(rays: Rays, searched: Searched, maximizers: Maximizers) -> bool:
+    """Whether a formula that repeats has several ties, and may still be as high far beyond all of them."""
+    (endless,) = np.isinf(rays.length).nonzero()
+    if not (rays.curve.form.is_periodic and len(endless) and len(maximizers.ray) >= _ENDLESS_TIES):
+        return False
+    far = np.sign(rays.length[endless]) * rays.unit[endless] * np.array([[1e30], [2e30]])
+    ((_, high), *_) = rays.curve.over(rays.curve.form.values, 0, rays.origin[endless], np.sort(far, 0))
+    return bool((high >= searched.top[0] - searched.tolerance[0]).any())
 
 
 def _unanchored_pole(rays: Rays, searched: Searched, maximizers: Maximizers) -> Maximum | None:

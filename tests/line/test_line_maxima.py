@@ -90,6 +90,7 @@ def test_a_plateau_has_its_ends_and_its_middle(log_f, span, plateau):
         (log(exp(x) / (1 + exp(x))), LINE, Outcome.NOT_ATTAINED),
         (minimum(x, 1), LINE, Outcome.NOT_IDENTIFIED),
         (sin(x), LINE, Outcome.NOT_IDENTIFIED),
+        (sin(x) - maximum(absolute(x) - 50, 0), LINE, Outcome.FOUND),
         (guard(-x, -1 - x**2), LINE, Outcome.IMPOSSIBLE),
         (log(x) - 1e-30 * x, POSITIVE, Outcome.FOUND),
         (x**0.001 - x, POSITIVE, Outcome.FOUND),

@@ -54,3 +54,11 @@ def test_moments_of_inner_integrals_hold_where_their_scale_reaches_zero(run, law
     gain = (moment(1, 1) - moment(0, 1) / 2) / (moment(0, 2) - moment(0, 1) ** 2)
     found = run("lmmse", f"prior: {{x: 'uniform(0, 1)'}}\nlikelihood: {{y: {law}}}")
     assert found["estimates"]["x"]["gain"] == pytest.approx([gain], rel=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "y"),
+    [("poisson(tan(x))", "[0, 0]"), ("bernoulli(tan(x))", "[1, 1, 0]"), ("normal(cos(x) - 1, sd=0.3)", "0.5")],
+)
+def test_a_maximum_that_recurs_without_end_is_not_identified(run, likelihood, y):
+    assert run("ml", spec("flat", likelihood, y))["reason"] == "not_identified"

@@ -56,6 +56,7 @@ def horizons(rays: Rays, distance: np.ndarray, value: np.ndarray, noise: np.ndar
     inward, outward = _is_swamped(value, noise), _is_swamped(value, noise)
     inward[:, :-2] |= is_gone[:, :-2] & is_blurred[:, 1:-1] & (value[:, 1:-1] < value[:, 2:])
     outward[:, 2:] |= is_gone[:, 2:] & is_blurred[:, 1:-1] & (value[:, 1:-1] < value[:, :-2])
+    outward &= not rays.curve.form.is_periodic  # a far sample of that may fall beside a zero, and the next one not
     units = distance / rays.unit[:, None]
     inner = np.where(inward & (units < 1 / REMOTE), distance, -1).max(1)
     return inner, np.where(outward & (units > REMOTE), distance, np.inf).min(1)
