@@ -37,6 +37,8 @@ def _simpler_power(base: Expr, exponent: Expr) -> Expr | None:
 
 def _power(base: Array, exponent: Array) -> Array:
     """A small whole power is a product, which is many times faster than `pow`."""
+    if exponent.size > 1 and (base < 0).any() and not (exponent % 1).any():  # `pow` is slow for a negative base
+        return np.power(np.abs(base), exponent) * np.where((base < 0) & (exponent % 2 == 1), -1, 1)
     if exponent.ndim or exponent not in (3, 4, -1, -2, -3):
         return np.power(base, exponent)
     product = math.prod([base] * abs(int(exponent)))

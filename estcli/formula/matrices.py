@@ -6,6 +6,7 @@ import numpy as np
 
 from estcli.errors import Invalid
 from estcli.formula.arrays import rearrange
+from estcli.formula.convolution import as_convolution
 from estcli.formula.expr import Array, Expr, Interval, Operation, apply, describe_shape, reshape
 from estcli.formula.intervals import increasing
 
@@ -53,6 +54,8 @@ def matmul(a: Expr, b: Expr) -> Expr:
             f"`@` can't multiply {describe_shape(a.shape)} by {describe_shape(b.shape)}:"
             " the first needs as many columns as the second has rows."
         )
+    if (product := as_convolution(a, b)) is not None:
+        return product
     left = a if len(a.shape) == 2 else reshape(a, (1, a.size))
     right = b if len(b.shape) == 2 else reshape(b, (b.size, 1))
     return reshape(apply(_matmul, (left, right), (left.shape[0], right.shape[1])), a.shape[:-1] + b.shape[1:])

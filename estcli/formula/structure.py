@@ -48,7 +48,7 @@ def degrees(roots: Sequence[Expr], names: Collection[str]) -> dict[Expr, float]:
 
 
 def _degree_from(node: Expr, name: str, own: list[float]) -> float:
-    if name in ("multiply", "chain", "matmul"):
+    if name in ("multiply", "chain", "matmul", "convolve"):
         return sum(own)
     if name == "square":
         return 2 * own[0]
