@@ -149,6 +149,8 @@ def _on_line(rays: Rays, maximizers: Maximizers, cells: Cells) -> Maximum:
         return Maximum(Outcome.FOUND, positions, error=8 * EPSILON * max(abs(low), abs(high)), plateau=(low, high))
     ray, offset = maximizers.ray[0], maximizers.offset[0]
     error = _error(rays, take(maximizers, np.zeros(1, int)), places[0]) + EPSILON * abs(places[0])
+    if not rays.curve.form.has_bounds:
+        error = max(error, _reach_of_higher_values(rays, ray, offset, places[0]))
     nearest = np.abs(cells.offset[:, cells.ray == ray]).min()
     if nearest and abs(offset) <= nearest + error and not is_at_origin[0]:
         # Rounding keeps the samples from this origin, and the nearest stands for it.
@@ -168,6 +170,14 @@ def _error(rays: Rays, maximizer: Maximizers, place: float) -> float:
     steps = error * 2.0 ** -np.arange(1, 24)
     (slope,) = rays.at(rays.curve.form.slopes, maximizer.ray, maximizer.offset + _SIDES * steps)
     return float(steps[(-_SIDES * slope > maximizer.noise).all(0)].min(initial=error))
+
+
+def _reach_of_higher_values(rays: Rays, ray: int, offset: float, place: float) -> float:
+    """A slope by differences rounds off a kink that no mark shows, and has its zero a little to one side of it."""
+    steps = abs(place) * 4.0 ** -np.arange(8, 24)
+    (values,) = rays.at(rays.curve.form.values, ray, offset + _SIDES * np.append(0, steps))
+    rounding = 64 * EPSILON * (1 + abs(values[0, 0]))
+    return 4 * float(steps[(values[:, 1:] > values[0, 0] + rounding).any(0)].max(initial=0))
 
 
 def _is_at_edge(rays: Rays, cells: Cells, place: float, error: float) -> bool:

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from scipy import integrate, stats
 
@@ -62,3 +63,18 @@ def test_moments_of_inner_integrals_hold_where_their_scale_reaches_zero(run, law
 )
 def test_a_maximum_that_recurs_without_end_is_not_identified(run, likelihood, y):
     assert run("ml", spec("flat", likelihood, y))["reason"] == "not_identified"
+
+
+def test_a_borrowed_density_that_cancels_at_a_tiny_shape_has_a_mean(run):
+    y = [2.2444, 0.5912, -1.4245, 0.2274, 2.9195]
+    both = integrate.quad_vec(lambda k: k ** np.arange(1, 3) * np.exp(-k) * stats.exponnorm.pdf(y, k).prod(), 1e-5, 50)[
+        0
+    ]
+    x = run("mmse", spec("gamma(2, rate=1)", "scipy.exponnorm(x)", y))["estimates"]["x"]
+    assert x["value"] == pytest.approx(both[1] / both[0], rel=1e-7)
+
+
+def test_the_error_covers_a_kink_inside_a_borrowed_density(run):
+    y = [0.4938, 0.4701, 1.0192, 0.9857, 1.4016]
+    x = run("ml", spec("flat(0, inf)", "scipy.loglaplace(3.25, scale=x)", y))["estimates"]["x"]
+    assert abs(x["value"] - np.median(y)) <= x["error"] < 1e-7

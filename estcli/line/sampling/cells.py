@@ -15,6 +15,7 @@ from estcli.numerics.precision import EPSILON
 from estcli.numerics.roots import find_roots
 
 WIDE = 3.0  # the ratio of a cell's two distances past which it is measured in their logarithm
+_NUDGES = 1 + 1e-9 * np.array([-1, 0, 1])
 Rows = TypeVar("Rows", bound=tuple)
 
 
@@ -33,7 +34,12 @@ class Rays(NamedTuple):
     def noise(self, ray: Array, offset: Array) -> Array:
         """A bound on the rounding of f. Where that overflows nothing is known against the value, and it is 0."""
         (noise,) = self.at(self.curve.form.noise, ray, offset)
-        return np.where(noise < np.inf, noise, 0)
+        noise = np.where(noise < np.inf, noise, 0)
+        if self.curve.form.has_bounds or self.curve.is_discrete:
+            return noise
+        # A part with no bounds may cancel inside. That shows in the second difference over so short a step.
+        below, at, above = self.at(self.curve.form.values, ray, np.multiply.outer(_NUDGES, offset))[0]
+        return np.maximum(noise, np.nan_to_num(np.abs(below - at + above - at), posinf=0))
 
 
 class Cells(NamedTuple):
