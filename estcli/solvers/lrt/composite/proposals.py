@@ -14,7 +14,7 @@ from estcli.errors import NotConverged
 from estcli.formula.program import Program
 from estcli.inference.maxima import Point
 from estcli.model.model import Model
-from estcli.solvers.lrt.composite.scorer import RESOLUTION, Scorer
+from estcli.solvers.lrt.composite.scorer import RESOLUTION, Scorer, keys_of
 from estcli.solvers.lrt.composite.scores import log_ratios
 from estcli.solvers.lrt.observed import log_density_of
 
@@ -72,7 +72,7 @@ class Mixture:
             logs = np.fmax(logs, -np.inf) - np.nanmax(logs, 1, keepdims=True)
             log_mixture = np.log(np.exp(logs) @ np.append(plain, copies) / count)
             self._log_parts = logs - log_mixture[:, None]  # each part's density over the mixture's
-            log_weights, keys = np.fmax(self._log_parts[:, 0], -np.inf), logs[:, 1:].max(1) - logs[:, 0]
+            log_weights, keys = np.fmax(self._log_parts[:, 0], -np.inf), keys_of(logs)
         scores, self._fits = self.scorer.of_draws(data, keys)
         self._last = Drawn(log_ratios(*scores), log_weights[None])
         return self._last

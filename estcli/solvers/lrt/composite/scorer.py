@@ -49,7 +49,7 @@ class Scorer:
             return self._scored(Score.each, outcomes)[0]
 
     def of_draws(self, data: Data, keys: np.ndarray | None = None) -> tuple[np.ndarray, Point]:
-        """Up to a constant for each data set. `keys` are the values of any ratio of the hypotheses' likelihoods."""
+        """Up to a constant for each data set. `keys` are from `keys_of`."""
         table = self.layout.pack(data)
         if self.is_discrete and not self.scores[0].is_maximised:
             keys = self._keys_at_prior_draws(self.layout.split(table))
@@ -64,11 +64,9 @@ class Scorer:
         return found
 
     def _keys_at_prior_draws(self, data: Data) -> np.ndarray:
-        first, *others = (
-            evaluate(own.target(of_new_data=True).log_value, {**own.model.simulate(self.rng, 1, data=False), **data})
-            for own in self.scores
-        )
-        return np.sum(others - first, 0)
+        points = [own.model.simulate(self.rng, 1, data=False) for own in self.scores]
+        targets = [own.target(of_new_data=True).log_value for own in self.scores]
+        return keys_of(np.column_stack([evaluate(x, {**at, **data}) for x, at in zip(targets, points, strict=True)]))
 
     def _once_for_each(self, table: np.ndarray, keys: np.ndarray | None) -> tuple[np.ndarray, Point]:
         """Discrete data are scored in full, since ties need every digit, and so only once for each kind.
@@ -77,7 +75,7 @@ class Scorer:
         too, unless a support moves with the unknowns. So one of each key is scored, and a sample checks the others.
         """
         if keys is not None:
-            firsts, kinds = distinct_rows({"key": np.round(keys, 10)}, len(keys))
+            firsts, kinds = distinct_rows({"key": keys}, len(keys))
             checked = np.linspace(0, len(keys) - 1, min(CHECKED, len(keys) // 8), dtype=int)
             logs, points = self._scored(Score.each, self.layout.split(table[np.append(firsts, checked)]))
             ratios = log_ratios(logs[0], logs[1:]).T
@@ -92,6 +90,12 @@ class Scorer:
         if np.isnan(logs).any():
             raise NotConverged("The ratio of some possible data couldn't be found to a known accuracy.")
         return np.array(logs), points[-1]
+
+
+def keys_of(log_likelihoods: np.ndarray) -> np.ndarray:
+    """For each data set, a mix of its likelihood ratios between any points of the hypotheses, [data set, point]."""
+    ratios = np.nan_to_num(log_likelihoods[:, 1:] - log_likelihoods[:, :1], posinf=100, neginf=-100)
+    return np.round(np.average(ratios, 1, np.sqrt(2 + np.arange(ratios.shape[1]))), 10)
 
 
 def scorer_of(scores: Sequence[Score], null: Model | None) -> Scorer | None:
