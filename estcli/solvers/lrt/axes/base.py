@@ -16,6 +16,7 @@ POINTS = 20
 RULE = Lobatto(POINTS, checked=2)
 NEGLIGIBLE = 45.0  # a piece this far below its group's peak, in log weight, is dropped
 SMOOTH = 2.5e-9  # an integrand's last coefficients. The rule is exact to twice their degree, so errs by their square
+TOTAL_ERROR = 2e-6  # by which a density may miss a total of 1
 MAX_PIECES = 400_000
 BETWEEN_POINTS = 3.0  # the log of what may lie between the points left out, over the largest of them
 BELOW, AT, ABOVE = 0, 1, 2
@@ -187,7 +188,7 @@ class Axis(ABC):
     def check_totals(self) -> None:
         """Every density must total 1, or some of its mass has been missed."""
         miss = np.abs([self.log_masses(self.pieces, h, self.count) for h in range(self.hypothesis_count)]).max()
-        if not miss < 2e-6:
+        if not miss < TOTAL_ERROR:
             raise NotConverged("Part of a density's mass could not be found, so the error rates can't be trusted.")
         self.accuracy += float(miss)
 

@@ -1,12 +1,13 @@
 """Tests whose hypotheses leave unknowns free: Bayes factors, and generalised ratios.
 
-`scores` removes each hypothesis's unknowns. `methods` chooses how the ratio's law is found: by `linear` models or
-another `exact` method, or else by `simulation`, which draws from `proposals`. Many data sets are scored at once by a
-`scorer`, with a `prior_rule` or as `tallies` where that is cheaper. Wilks's law stands in where all cost too much.
+`scores` removes each hypothesis's unknowns. This is the one place that chooses how the ratio's law is found: by
+`linear` models or another `exact` method, or else by `simulation`, which draws from `proposals`. Many data sets are
+scored at once by a `scorer`, with a `prior_rule` or as `tallies` where that is cheaper. Wilks's law is the last resort.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -16,14 +17,16 @@ from estcli.method import Method, joined
 from estcli.model.model import Model
 from estcli.options import Options
 from estcli.results import LrtResult
+from estcli.solvers.lrt.composite import exact, simulation
 from estcli.solvers.lrt.composite.linear import NestedLaw, nested_linear
-from estcli.solvers.lrt.composite.methods import confusion_methods, detector_methods
+from estcli.solvers.lrt.composite.scorer import RESOLUTION, scorer_of
 from estcli.solvers.lrt.composite.scores import Fit, Score, fits_at_observation, scores_of
 from estcli.solvers.lrt.decision.assembly import CENSORED, between_two
-from estcli.solvers.lrt.decision.rules import Rule, choose_rule
-from estcli.solvers.lrt.law import Detector, Seen
+from estcli.solvers.lrt.decision.rules import Rule, choose_rule, find_cut
+from estcli.solvers.lrt.law import Attempts, Detector, Seen
 from estcli.solvers.lrt.observed import is_censored, log_ratio_of
-from estcli.solvers.lrt.several.decision import among_several
+from estcli.solvers.lrt.several.counting import listed_confusion
+from estcli.solvers.lrt.several.decision import Confusion, among_several
 
 if TYPE_CHECKING:
     from estcli.model.build import Problem
@@ -49,7 +52,7 @@ def solve(problem: Problem, options: Options) -> LrtResult:
         result = _between_two(problem, scores, fits, rule, options)
     else:
         obstacle = NOT_SINGLE if is_generalised else _obstacle(scores)
-        result = among_several(rule, options, _log_scores(fits), obstacle, confusion_methods(scores, rule))
+        result = among_several(rule, options, _log_scores(fits), obstacle, _confusion_methods(scores, rule))
     result = result._replace(method=joined("; ", [GENERALISED if is_generalised else BAYES_FACTOR, result.method]))
     if fits is None or not is_generalised:
         return result
@@ -66,7 +69,7 @@ def _between_two(
     statistic, log_ratio = problem.test.statistic, log_ratio_of(_log_scores(fits))
     nested = nested_linear([own.model for own in scores]) if scores[0].is_maximised else None
     df = nested.between if nested else _degrees_of_freedom(scores)
-    methods = detector_methods(scores, nested, partial(_fitted_null, problem, fits), statistic, rule, log_ratio)
+    methods = _detector_methods(problem, scores, fits, rule, nested)
     stand_in = Detector(BY_WILKS, [NestedLaw(df)]) if df and statistic is None and rule.needs_laws else None
     result = between_two(problem, rule, options, _log_scores(fits), _obstacle(scores), methods, stand_in)
     return result._replace(
@@ -74,6 +77,31 @@ def _between_two(
         p_value_wilks=NestedLaw(df).split(log_ratio.value).above.value if df and log_ratio else None,
         notes=[*result.notes, WILKS] if result.method is BY_WILKS else result.notes,
     )
+
+
+def _detector_methods(
+    problem: Problem, scores: Sequence[Score], fits: Sequence[Fit] | None, rule: Rule, nested: NestedLaw | None
+) -> Attempts[Detector]:
+    statistic, log_ratio = problem.test.statistic, log_ratio_of(_log_scores(fits))
+    if nested and statistic is None and nested.size > 1:  # one number has a region too
+        yield nested.detector
+    null = _fitted_null(problem, fits) if scores[0].is_maximised else None
+    sources = [null] if null else [own.model for own in scores]
+    yield partial(exact.scored_number_detector, scores, sources, statistic)
+    if statistic is not None:
+        yield partial(simulation.own_detector, sources, statistic, scores[0].options.seed)
+    elif scorer := scorer_of(scores, null):
+        log_threshold = -math.log(rule.alpha) if rule.alpha else 0.0 if rule.needs_laws else find_cut(rule, None).t
+        yield partial(exact.listed_detector, scorer, max(0, log_threshold, log_ratio.value if log_ratio else 0))
+        yield partial(simulation.ratio_detector, scorer, rule, log_ratio)
+
+
+def _confusion_methods(scores: Sequence[Score], rule: Rule) -> Attempts[Confusion]:
+    """Under Bayes factors."""
+    if scorer := scorer_of(scores, None):
+        yield lambda: listed_confusion(exact.evidence_outcomes(scorer), rule, RESOLUTION)
+        yield partial(exact.scored_number_confusion, scores, rule)
+        yield partial(simulation.sampled_confusion, scorer, rule)
 
 
 def _degrees_of_freedom(scores: Sequence[Score]) -> int | None:

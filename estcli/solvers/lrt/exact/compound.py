@@ -15,6 +15,7 @@ from estcli.formula.derivatives import derivative
 from estcli.formula.expr import Expr, fresh_variable
 from estcli.formula.program import Program
 from estcli.formula.structure import rewrite
+from estcli.inference.target import support_box
 from estcli.line.signs import find_signs
 from estcli.line.span import Span
 from estcli.model.model import Model
@@ -59,11 +60,7 @@ def _unflattened(x: Expr) -> Expr:
 
 
 def _is_never_negative(models: Sequence[Model], x: Expr) -> bool:
-    def ends(model: Model, side: int) -> dict[str, np.ndarray]:
-        found = {y: (y.distribution.support.low, y.distribution.support.high)[side].value for y in model.observed}
-        return {y.name: np.full(y.shape, (side - 0.5) * np.inf if end is None else end) for y, end in found.items()}
-
-    return all(Program(x).bounds(ends(model, 0), ends(model, 1))[0][0] >= 0 for model in models)
+    return all(Program(x).bounds(*support_box(model.observed))[0][0] >= 0 for model in models)
 
 
 class _QuotientLaw(Law):

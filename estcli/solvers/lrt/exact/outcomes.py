@@ -15,6 +15,7 @@ from estcli.inference.space import Layout
 from estcli.inference.target import Variable
 from estcli.method import Method
 from estcli.model.model import Model
+from estcli.solvers.lrt.axes.base import TOTAL_ERROR
 from estcli.solvers.lrt.law import ROUNDING, Detector
 from estcli.solvers.lrt.observed import has_counts, log_density_of
 from estcli.solvers.lrt.structure.draws import versions
@@ -80,7 +81,7 @@ def list_outcomes(
     values = {name: own[is_possible] for name, own in values.items()}
     log_masses = np.array((log_masses_of or Program(*map(log_density_of, models)))(values))
     log_missing = float(np.logaddexp.reduce(log_masses[:, is_cut[is_possible]], 1, initial=-np.inf).max()) + 5
-    if log_missing > -20 or np.abs(np.exp(log_masses).sum(1) - 1).max() > 2e-6:
+    if log_missing > -20 or np.abs(np.exp(log_masses).sum(1) - 1).max() > TOTAL_ERROR:
         return None
     return Outcomes(values, log_masses, log_missing).take(log_masses.max(0) > -np.inf)
 

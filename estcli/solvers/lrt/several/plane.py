@@ -14,6 +14,7 @@ from estcli.errors import NotConverged
 from estcli.formula.program import Program
 from estcli.model.model import Model
 from estcli.numerics.adaptive import Integrator
+from estcli.solvers.lrt.axes.base import TOTAL_ERROR
 from estcli.solvers.lrt.decision.rules import Rule
 from estcli.solvers.lrt.several.decision import OVER_REGIONS, Confusion, best, decide, log_scores, log_weights_of
 from estcli.solvers.lrt.several.numbers import Number, numbers_of, numbers_of_points
@@ -41,7 +42,7 @@ def plane_confusion(models: Sequence[Model], rule: Rule, points: np.ndarray | No
     else:
         matrix, error = lines.integral(numbers[0].grid)
     missing = np.abs(matrix.sum(1, keepdims=True) - 1)
-    if missing.max() > 2e-6:
+    if missing.max() > TOTAL_ERROR:
         raise NotConverged("Part of a density's mass could not be found.")
     return Confusion(matrix, error + missing * matrix, OVER_REGIONS)
 
@@ -133,25 +134,24 @@ class _Lines:
         grid = np.tile(self.last.grid, (len(u), 1))
         found = log_scores(self.rule, self._logs(u[:, None], self.last.grid))
         said = best(found).argmax(0)
-        if self.last.is_discrete:
-            return grid, said
-        # A narrow region may lie between two points, at the vertex of the parabola through a rival's deficits.
-        gaps = found - found.max(0)
-        is_peak = (gaps[..., 1:-1] > gaps[..., :-2]) & (gaps[..., 1:-1] >= gaps[..., 2:]) & (gaps[..., 1:-1] < 0)
-        rival, line, place = np.nonzero(is_peak & (said[:, 2:] == said[:, :-2]) & (said[:, 2:] == said[:, 1:-1]))
-        a, c = self.last.grid[place], self.last.grid[place + 2]
-        before, peak, after = (gaps[rival, line, place + i] for i in range(3))
-        is_close = -peak < peak - np.minimum(before, after)
-        rival, line, place, a, c = (own[is_close] for own in (rival, line, place, a, c))
-        for _ in range(5 if line.size else 0):
-            v = np.linspace(a, c, 13, axis=1)
-            near = log_scores(self.rule, self._logs(u[line, None], v))
-            rows = np.arange(len(line))
-            top = (near[rival, rows] - near[said[line, place], rows]).argmax(1)
-            a, b, c = (v[rows, np.clip(top + i, 0, 12)] for i in (-1, 0, 1))
-        if line.size:
-            grid[line, place + 1], said[line, place + 1] = b, best(near[:, rows, top]).argmax(0)
+        if not self.last.is_discrete:
+            rival, line, place = _close_rivals(found, said)
+            if line.size:
+                ends = self.last.grid[place - 1], self.last.grid[place + 1]
+                grid[line, place], said[line, place] = self._closest(u[line], rival, said[line, place], *ends)
         return grid, said
+
+    def _closest(
+        self, u: np.ndarray, rival: np.ndarray, leader: np.ndarray, *ends: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
+        """Where between the ends each rival does best against the leader, and the decision there."""
+        (low, high), rows = ends, np.arange(len(u))
+        for _ in range(5):
+            v = np.linspace(low, high, 13, axis=1)
+            scores = log_scores(self.rule, self._logs(u[:, None], v))
+            top = (scores[rival, rows] - scores[leader, rows]).argmax(1)
+            low, high = (v[rows, np.clip(top + i, 0, 12)] for i in (-1, 1))
+        return v[rows, top], best(scores[:, rows, top]).argmax(0)
 
     def _boundaries(self, u: np.ndarray, line: np.ndarray, *state: np.ndarray) -> list[np.ndarray]:
         """For each change of decision: its line, the values just before and after it, and the decision after it."""
@@ -171,3 +171,13 @@ class _Lines:
                 (line, low, middle, first, said, finest), (line, middle, high, said, last, finest), strict=True
             )
             line, low, high, first, last, finest = (np.append(a[said != first], b[said != last]) for a, b in halves)
+
+
+def _close_rivals(scores: np.ndarray, said: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The rivals, lines and places at which a losing score peaks so near the top that it may win between two points."""
+    gaps = scores - scores.max(0)
+    before, here, after = gaps[..., :-2], gaps[..., 1:-1], gaps[..., 2:]
+    is_inside = (said[:, 2:] == said[:, :-2]) & (said[:, 2:] == said[:, 1:-1])
+    is_peak = is_inside & (here > before) & (here >= after) & (here < 0)
+    rival, line, place = np.nonzero(is_peak & (2 * here > np.minimum(before, after)))
+    return rival, line, place + 1

@@ -17,6 +17,8 @@ from estcli.solvers.lrt.sums.tilted import Points, Tilted, TiltedPoints, TiltedS
 
 CLEAR = 16  # times the rounding: a distance that it leaves clear
 MOST_LISTED = 1_200_000
+FEW_STEPS = 2000  # of a lattice across the window, which are then cheap to resolve
+NO_ATOMS, SLIGHT_ATOM = 1e-14, 1e-10  # the tilted mass of all the atoms, and of the largest, that may be smoothed over
 MOST_FREQUENCIES = 1 << 18
 
 
@@ -102,7 +104,7 @@ class _Saddle:
         if parts := self.tilted.atoms():
             atoms = TiltedSum(parts)
             share = math.exp(min(log_share(atoms, self.tilted, self.window.tilt), 0))
-            if share > 1e-14 and (method := self._for_atoms(parts, share)):
+            if share > NO_ATOMS and (method := self._for_atoms(parts, share)):
                 rest = [] if self.tilted.is_discrete else [(Inversion(self.tilted, self.window, atoms), self.tilted)]
                 return [(method, atoms), *rest]
         return [(Inversion(self.tilted, self.window), self.tilted)]
@@ -118,10 +120,10 @@ class _Saddle:
         # Any few values lie on some fine lattice, but their sums leave most of it empty.
         if lattice is not None and lattice.step < 20 * window.resolution:
             largest, lattice = max(largest, lattice.step / sd), None  # the sum's rounding blurs its points
-        if lattice is not None and (window.width < 2000 * lattice.step or largest * sd < 2 * lattice.step):
+        if lattice is not None and (window.width < FEW_STEPS * lattice.step or largest * sd < 2 * lattice.step):
             return LatticeInversion(atoms, window, lattice)
         largest *= share
-        if largest > 1e-10 and self.tail.most_listed and (not gaps.size or largest > 1e-4):
+        if largest > SLIGHT_ATOM and self.tail.most_listed and (not gaps.size or largest > 1e-4):
             points = merged(Points.joined([part.every_point() for part in parts]), each)
             if listing := listing_of(points, atoms.mean, window, self.tail.most_listed, largest / share):
                 return listing
