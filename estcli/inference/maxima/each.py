@@ -40,7 +40,7 @@ PLAIN, WIDEST = Effort(0, 0, 1), Effort(0, 256, 12)
 SECOND = Effort(256, 32, 4)  # for the few rows whose first end is doubtful
 EFFORTS = [Effort(8, 0, 1), Effort(64, 0, 1), Effort(8, 8, 1), Effort(256, 0, 3), SECOND, Effort(1024, 16, 8), WIDEST]
 PILOT_WORK = 2e4  # data sets times the cost of a Hessian
-RARE = 0.1
+RARE = 0.1  # a share of the rows
 MOST_LISTED = 512  # combinations of the discrete unknowns
 SLICE = 1 << 19  # numbers in the points of one slice of the batch
 
@@ -138,6 +138,7 @@ class Batch:
 
     @property
     def _spread(self) -> int:
+        """How many times as many random points it takes to cover the frequencies."""
         return 1 + sum(map(len, self._grids.values())) // 32
 
     def _search(self, table: np.ndarray, effort: Effort, owners: np.ndarray | None = None) -> Ends:
@@ -154,10 +155,9 @@ class Batch:
         points = np.repeat(np.concatenate(trials, 1)[:, None], self._copies, 1)
         if is_listed:
             points[..., starts.lattice.places] = starts.lattice.every()[:, None]
-        ends = climber.ascend(
-            climber.best_of_each(points.reshape(-1, *points.shape[2:]), effort.climbs).reshape(-1, size)
-        )
-        return ends if is_listed else climber.walk(ends, breadth=9)
+        points = climber.best_of_each(points.reshape(-1, *points.shape[2:]), effort.climbs)
+        ends = climber.ascend(points.reshape(-1, size))
+        return ends if is_listed else climber.walk(ends, breadth=3**2)  # at least a step each way in two components
 
     def _likeliest(self, table: np.ndarray, effort: Effort, owners: np.ndarray | None) -> np.ndarray:
         """For each row, the best known start in each of some bands, which keep different frequencies apart."""

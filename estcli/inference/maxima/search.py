@@ -8,7 +8,7 @@ from estcli.inference.maxima.climbs.beam import beam_search
 from estcli.inference.maxima.climbs.climber import Ends, full_climber
 from estcli.inference.maxima.climbs.feasible import feasible_points
 from estcli.inference.maxima.climbs.features import refit_to_features
-from estcli.inference.maxima.climbs.multistart import TIE, MultiStart
+from estcli.inference.maxima.climbs.multistart import STILL_TO_RISE, TIE, MultiStart
 from estcli.inference.maxima.climbs.squares import Squares, least_squares
 from estcli.inference.maxima.finish.peak import Outcome, Peak
 from estcli.inference.maxima.finish.refine import Refiner
@@ -101,11 +101,7 @@ class Search:
     def _is_worth_refining(self, row: int, depth: float) -> bool:
         ends, value = self.ends, self.ends.values[row]
         sound = {own: peak for own, peak in self._refined.items() if peak.outcome < Outcome.SPIKE}
-        failures = sum(peak.outcome == Outcome.UNCONVERGED and peak.value > self._attained_value for peak in self.peaks)
-        if value == -np.inf or failures >= MOST_FAILURES:
-            return False
-        spikes = [ends.values[own] for own, peak in self._refined.items() if peak.outcome == Outcome.SPIKE]
-        if len(spikes) >= MOST_FAILURES and value > spikes[-1] - 1:  # one more climb that rounding stopped on a spike
+        if value == -np.inf or self._is_one_more_failure(value):
             return False
         if not ends.is_converged[row] and not self._may_follow(row, has_failed=len(sound) < len(self._refined)):
             return False
@@ -116,8 +112,15 @@ class Search:
             return bool(value > max(sound[top].value, ends.values[top]) + TIE)
         if self.objective.is_sketched or self.objective.has_kinks:  # the ends' values are then only estimates
             return self._may_match(row, top, depth) if len(sound) <= 3 else bool(value > ends.values[top] - depth - TIE)
+        # A least-squares fit has its noise only to 1%, which costs the value 1e-4 for each draw.
         doubt = 1e-3 + 10 * sound[top].noise + self.is_least_squares * (0.01 + 1e-4 * self.objective.draw_count)
-        return bool(value > sound[top].value - depth - (doubt if ends.is_converged[row] else 3))
+        return bool(value > sound[top].value - depth - (doubt if ends.is_converged[row] else STILL_TO_RISE))
+
+    def _is_one_more_failure(self, value: float) -> bool:
+        """Whether refinements keep stalling, or keep ending on spikes this high, where rounding stopped climbs."""
+        stalls = sum(peak.outcome == Outcome.UNCONVERGED and peak.value > self._attained_value for peak in self.peaks)
+        spikes = [self.ends.values[row] for row, peak in self._refined.items() if peak.outcome == Outcome.SPIKE]
+        return stalls >= MOST_FAILURES or (len(spikes) >= MOST_FAILURES and value > spikes[-1] - 1)
 
     def _may_follow(self, row: int, *, has_failed: bool) -> bool:
         """Only the highest few unfinished climbs are followed, and only one within each branch of the switches."""

@@ -15,6 +15,7 @@ LISTING_WORK = 4e6  # combinations of the discrete unknowns times the cost of a 
 MOST_ROUNDS = 12
 MOST_SWAPPED = 16  # components
 MOST_KEPT = 256
+STILL_TO_RISE = 3.0  # the most that an unfinished climb is expected to gain
 TIE = 1e-6  # climbs that end this close in value may be ties
 
 
@@ -100,7 +101,7 @@ class MultiStart:
             return self.ends.take(slice(0))
         climbed = self.climber.ascend(points, limit)
         best = max(self.best_value, climbed.values[climbed.is_converged].max(initial=-np.inf))
-        rising = np.flatnonzero(~climbed.is_converged & (climbed.values > best - 3))
+        rising = np.flatnonzero(~climbed.is_converged & (climbed.values > best - STILL_TO_RISE))
         if (rising := rising[np.argsort(-climbed.values[rising])[:3]]).size:
             further = self.climber.ascend(climbed.points[rising], 3 * limit)
             rises = further.values >= climbed.values[rising]

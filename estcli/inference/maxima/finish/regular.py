@@ -33,7 +33,7 @@ def regular_peak(natural: Natural, point: np.ndarray, is_free: np.ndarray) -> Pe
         if not (end.is_concave[0] and is_resolved and gain < 1):
             return None
         scatter, drift = _scatter(f, end, given, is_free)
-        if gain <= max(tolerance, noise) or not gain < 100 * scatter < np.inf:
+        if gain <= tolerance or max(gain, 4 * scatter) <= noise or not gain < 100 * scatter < np.inf:
             break
         x, basis, noise = end.x, end.root, 4 * scatter
     if not (gain <= max(tolerance, noise, scatter) < 4 and _is_quadratic(natural, end, given, scatter)):

@@ -128,4 +128,5 @@ def _has_levelled_off(before: _Place, now: _Place, origin: np.ndarray) -> np.nda
     """Whether the rate of fall dies away as a power of the distance, so fast that the level is never reached."""
     power = np.log(np.abs(before.rate / now.rate)) / np.log((now.h - origin) / (before.h - origin))
     fall = np.abs(now.rate) * (now.h - origin)  # what remains is this over power - 1
-    return ((power > 1.5) & (fall < 0.06 * (power - 1) * now.excess)) | (fall < np.minimum(1e-7, 0.03 * now.excess))
+    is_nil = (fall < np.minimum(1e-7, 0.03 * now.excess)) & ~(power < -0.5)  # unless it has only begun to fall
+    return is_nil | ((power > 1.5) & (fall < 0.06 * (power - 1) * now.excess))
