@@ -149,8 +149,9 @@ def _on_line(rays: Rays, maximizers: Maximizers, cells: Cells) -> Maximum:
         return Maximum(Outcome.FOUND, positions, error=8 * EPSILON * max(abs(low), abs(high)), plateau=(low, high))
     ray, offset = maximizers.ray[0], maximizers.offset[0]
     error = _error(rays, take(maximizers, np.zeros(1, int)), places[0]) + EPSILON * abs(places[0])
-    if not rays.curve.form.has_bounds:
-        error = max(error, _reach_of_higher_values(rays, ray, offset, places[0]))
+    if not rays.curve.form.has_bounds and (higher := _higher_by_values(rays, ray, offset, places[0])):
+        offset, error = higher
+        positions = (float(origin[0] + offset), *positions[1:])
     nearest = np.abs(cells.offset[:, cells.ray == ray]).min()
     if nearest and abs(offset) <= nearest + error and not is_at_origin[0]:
         # Rounding keeps the samples from this origin, and the nearest stands for it.
@@ -172,12 +173,20 @@ def _error(rays: Rays, maximizer: Maximizers, place: float) -> float:
     return float(steps[(-_SIDES * slope > maximizer.noise).all(0)].min(initial=error))
 
 
-def _reach_of_higher_values(rays: Rays, ray: int, offset: float, place: float) -> float:
-    """A slope by differences rounds off a kink that no mark shows, and has its zero a little to one side of it."""
-    steps = abs(place) * 4.0 ** -np.arange(8, 24)
-    (values,) = rays.at(rays.curve.form.values, ray, offset + _SIDES * np.append(0, steps))
-    rounding = 64 * EPSILON * (1 + abs(values[0, 0]))
-    return 4 * float(steps[(values[:, 1:] > values[0, 0] + rounding).any(0)].max(initial=0))
+def _higher_by_values(rays: Rays, ray: int, offset: float, place: float) -> tuple[float, float] | None:
+    """A slope by differences rounds off a kink that no mark shows. This is the top by values, and its error."""
+    program, steps = rays.curve.form.values, abs(place) * 4.0 ** -np.arange(6, 24)
+    (values,) = rays.at(program, ray, offset + _SIDES * np.append(0, steps))
+    rounding = 64 * EPSILON * (1 + abs(values[0, 0])) + 8 * rays.noise(ray, offset + steps[:3]).min()
+    reach, before = 4 * steps[(values[:, 1:] > values[0, 0] + rounding).any(0)].max(initial=0), np.inf
+    if not reach:
+        return None
+    while EPSILON * abs(place) < reach < before / 2:
+        offsets = offset + reach * np.linspace(-1, 1, 33)
+        values = np.fmax(rays.at(program, ray, offsets)[0], -np.inf)
+        offset, tied = offsets[values.argmax()], offsets[values >= values.max() - rounding]
+        reach, before = np.abs(tied - offset).max() + reach / 16, reach
+    return offset, reach + EPSILON * abs(place)
 
 
 def _is_at_edge(rays: Rays, cells: Cells, place: float, error: float) -> bool:

@@ -36,6 +36,7 @@ MAXIMA = {
     "jump": ((x >= 0.7) - x**2, LINE, [0.7]),
     "curved jump": (guard(-x, x**3 + x - 10), LINE, [2]),
     "tie": (-((x**2 - 2) ** 2), LINE, [-(2**0.5), 2**0.5]),
+    "ties on neighbouring samples": (-((x**3 - 6 * x**2 + 11 * x - 6) ** 2), LINE, [1, 2, 3]),
     "spike through a curved mean": (log(exp(-(x**2)) + 2 * exp(-1e12 * (x**3 - 8e3) ** 2)), LINE, [20]),
     "thousands of peaks": (cos(2000 * np.pi * x) - 1e-3 * (x - 3) ** 2, Span(x, 0, 7.3), [3]),
     "lattice tie": (-((x - 1e9 - 0.5) ** 2), INTEGERS, [1e9, 1e9 + 1]),

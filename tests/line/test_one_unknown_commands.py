@@ -77,4 +77,12 @@ def test_a_borrowed_density_that_cancels_at_a_tiny_shape_has_a_mean(run):
 def test_the_error_covers_a_kink_inside_a_borrowed_density(run):
     y = [0.4938, 0.4701, 1.0192, 0.9857, 1.4016]
     x = run("ml", spec("flat(0, inf)", "scipy.loglaplace(3.25, scale=x)", y))["estimates"]["x"]
-    assert abs(x["value"] - np.median(y)) <= x["error"] < 1e-7
+    assert abs(x["value"] - np.median(y)) <= x["error"] < 1e-11
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "y"),
+    [("negative_binomial(x, x/(x + 3000))", "[3000, 3010, 2990]"), ("beta_binomial(5000, 0.3*x, 0.7*x)", 1510)],
+)
+def test_counts_with_no_overdispersion_have_no_best_concentration(run, likelihood, y):
+    assert run("ml", spec("flat(0, inf)", likelihood, y))["reason"] == "not_attained"

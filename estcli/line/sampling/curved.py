@@ -31,7 +31,13 @@ def curved_marks(rays: Rays, marks: np.ndarray) -> list[tuple[Kind, np.ndarray]]
     ray, offset = (offsets == offsets).nonzero()[0], offsets[offsets == offsets]
     places = pairs(ray, offset)
     values, ray, edges = entries(ray, offset)[places], ray[places[0]], offset[places]
-    cell, entry = (_is_crossed(rays, ray, edges, values) & is_wanted).nonzero()
+    is_crossed = _is_crossed(rays, ray, edges, values) & is_wanted
+    if (is_zero := (values == 0).all(0)).any():
+        # A stretch of exact zeros is cancellation, as in 1 - (1 - x)^6, or else it ends at a corner with its own mark.
+        is_zero &= entries(ray, edges[0] + (edges[1] - edges[0]) / np.e) == 0
+        is_crossed[1:] &= ~is_zero[:-1]
+        is_crossed[:-1] &= ~is_zero[1:]
+    cell, entry = is_crossed.nonzero()
     is_real = ~_is_past_noise(rays, distances, ray[cell], edges[:, cell])
     cell, entry = cell[is_real], entry[is_real]
     if not len(cell):
@@ -73,10 +79,6 @@ def _is_crossed(rays: Rays, ray: np.ndarray, edges: np.ndarray, values: np.ndarr
     # A crossing within rounding of an origin is that anchor's own, and one very far out is an underflow.
     is_apart = (far > 1e-14 * np.fmax(np.abs(rays.origin[ray]), 1e-100)) & ((near > 0) | rays.curve.is_discrete)
     is_crossed &= (is_apart & (near < _UNDERFLOWED * rays.unit[ray]))[:, None]
-    # A stretch of exact zeros is cancellation, as in 1 - (1 - x)^6, or else it ends at a corner with its own mark.
-    is_zero = (before == 0) & (after == 0)
-    is_crossed[1:] &= ~is_zero[:-1]
-    is_crossed[:-1] &= ~is_zero[1:]
     # An oscillating feature has zeros at every distance, and the far ones would only spoil the scale.
     is_far = far > REMOTE * rays.unit[ray]
     return is_crossed & ~(is_far[:, None] & (is_crossed[is_far].sum(0) > 2 * rays.curve.count))

@@ -12,6 +12,7 @@ from estcli.line.sampling.enclosure import Enclosure, enclose, highest_edge
 
 _PROOF_WORK, _MOST_PROVED = 4e7, 150_000  # plain operations, and cells
 _SEARCH_WORK, _MOST_SEARCHED, _LEAST_SEARCHED = 2e8, 400_000, 2_000
+_LEVEL = 1e-9  # a relative change across a cell that may be only rounding
 _BATCH_CELLS = 3_000  # for each problem of a batch
 _NEAR, _FAR, _MOST_FAR = 1e-4, 8, 1_500  # cells beyond these distances, in units, are given up when so many stay open
 _BLIND_WORK, _BLIND_CELLS = 4e6, 2_000  # of the first look at a formula with no bounds
@@ -47,6 +48,7 @@ def subdivide(rays: Rays, cells: Cells, is_open: Judge) -> Subdivision:
         proof -= np.bincount(owner, minlength=curve.count)
         is_bounded = (proof >= 0)[owner]
         if len(owner) > _MOST_FAR and settled:
+            _drop_noisy_slopes(rays, cells)
             is_bounded &= ~_is_remote_and_straight(rays, cells)
         known = enclose(rays, cells, is_bounded)
         has_inside = ~is_narrow(rays, cells.offset)
@@ -88,11 +90,20 @@ def _proof_budget(rays: Rays, cells: Cells) -> np.ndarray:
     return min(most, _BATCH_CELLS) * ((peaks > 1) | ((peaks > 1).mean() > 0.2)) + 0.0
 
 
+def _drop_noisy_slopes(rays: Rays, cells: Cells) -> None:
+    """Along a level tail, a slope that is only rounding would promise a peak in every wide cell."""
+    is_level = np.abs(cells.value[1] - cells.value[0]) < _LEVEL * (1 + np.abs(cells.value[0]))
+    (rows,) = is_level.nonzero()
+    if len(rows):
+        (noise,) = rays.at(rays.curve.form.slope_noise, cells.ray[rows], cells.offset[:, rows])
+        cells.slope[:, rows] *= ~(np.abs(cells.slope[:, rows]) <= 2 * noise)
+
+
 def _is_remote_and_straight(rays: Rays, cells: Cells) -> np.ndarray:
     """Where terms cancel far out, or near an origin as in sin(x) / x, bounds would need too many cells."""
     chord = cells.value[1] - cells.value[0]
     bend = np.abs(cells.slope * (cells.offset[1] - cells.offset[0]) - chord).max(0)
-    is_straight = bend <= np.abs(chord) / 2 + 1e-9 * (1 + np.abs(cells.value[0]))
+    is_straight = bend <= np.abs(chord) / 2 + _LEVEL * (1 + np.abs(cells.value[0]))
     units = np.abs(cells.offset[0]) / rays.unit[cells.ray]
     return is_straight & ((units > _FAR) | (units < _NEAR))
 

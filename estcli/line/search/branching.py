@@ -16,6 +16,7 @@ from estcli.numerics.precision import EPSILON
 # Samples around a peak, in shares of its cell. They let the slope's bounds clear its sides, and they measure its error.
 _AROUND = 2.0 ** -np.concatenate([np.arange(1, 25), np.arange(26, 56, 2)])
 _FEW_AROUND = 2.0 ** -np.array([2, 5, 10, 20, 30, 40, 48])
+_DIP = 1e-3
 _MOST_SURROUNDED = 16
 _SQUARABLE = 1e150  # beyond this, terms of a slope underflow and leave the rest uncancelled
 _BLIND_NOISE = 1e-10  # a part with no bounds comes from a numerical method of its own
@@ -34,11 +35,14 @@ def branch_and_bound(rays: Rays, cells: Cells) -> Searched:
     best = _top(rays, cells)
     tolerance = _tolerance(rays, cells, best)
 
-    def is_open(own: Cells, _: Enclosure, upper: np.ndarray) -> np.ndarray:
+    def is_open(own: Cells, known: Enclosure, upper: np.ndarray) -> np.ndarray:
         np.maximum(best, _top(rays, own), out=best)
         owner = rays.owner[own.ray]
         margin = tolerance[owner]
-        return (upper >= best[owner] - margin) & (upper > highest_edge(own) + margin)
+        may_rise = upper > highest_edge(own) + margin
+        if rays.curve.is_thorough:  # past a dip from an edge that is at the top, there may be a tie
+            may_rise |= np.minimum(np.minimum(known.rise, known.fall), upper - known.lower(own)) > _DIP + margin
+        return (upper >= best[owner] - margin) & may_rise
 
     first = best.copy()
     subdivision = subdivide(rays, cells, is_open)
