@@ -146,6 +146,12 @@ def test_rare_large_errors_are_drawn_more_often(run, name):
     assert not any("limit" in note for note in result["notes"])
 
 
+def test_a_few_wild_rough_errors_do_not_take_all_the_solving(run):
+    # About 0.3% of these samples hold a value that underflows to 0. Even an estimate of 1 on those leaves a small risk.
+    result = run("risk", spec("flat(0, inf)", "gamma(x, rate=1)", 5, 0.01), "--tolerance", 0.2)
+    assert result["estimators"]["ml"]["x"]["mse"] < 0.01
+
+
 def test_a_simulated_mmse_is_unbiased_and_best(run):
     text = spec("normal(0, sd=3)", "student_t(5, x)", 6, estimators="{mmse: , map: , ml: }")
     risks = {name: own["x"] for name, own in run("risk", text, "--tolerance", 0.05)["estimators"].items()}

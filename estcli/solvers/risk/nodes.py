@@ -19,7 +19,7 @@ from estcli.numerics.adaptive import finite
 # Distances are in typical errors.
 NEAR = {1: (41, 60.0), 2: (89, 8.0)}  # by the number of unknown values: how many near nodes, and how far they reach
 NEAR_PER_UNKNOWN, RADIUS, MAX_UNKNOWNS = 12, 3.0, 12  # where there are more
-MAX_FAR, FAR_SPACING, NARROW = 96, 0.4, 5  # the near nodes are enough for a range that is narrow
+MAX_FAR, FAR_SPACING, NARROW = 192, 0.4, 5  # the near nodes are enough for a range that is narrow
 LOG_FACTORS = -5, 15  # the least and greatest by which a scale moves
 IRRATIONALS = 0.5 + np.sqrt([1.25, 2, 3, 7, 11, 13, 17, 19, 23, 29, 31])  # the golden ratio first
 
@@ -54,12 +54,13 @@ class Nodes:
         self._offsets, self._stretch = _near(axes, widths.max(), most)
         self._offsets[:, self._is_discrete] = np.round(self._offsets[:, self._is_discrete])
         self._offsets[:, self._is_scale] = np.clip(self._offsets[:, self._is_scale], *LOG_FACTORS)
-        most = min(most, MAX_FAR)
+        most = min(3 * most, MAX_FAR)
         lines = {i: line for i, width in enumerate(widths) if (line := self._line(i, width, most)) is not None}
         if self.layout.size == 1 and model.has_proper_prior and np.isinf(widths[0]) and not lines:
             draws = self.layout.pack(model.simulate(rng, 1000, data=False))  # a prior may have narrow peaks of its own
-            lines[0] = np.quantile(draws, _evenly(most // 4, 1)[:, 0], method="nearest")
+            lines[0] = np.quantile(draws, _evenly(most // 8, 1)[:, 0], method="nearest")
         self._far, self._far_volumes = self._spread(lines, most)
+        self.spread = {name for name, own in self.layout.split(self._far).items() if not np.isnan(own).all()}
         self.near, self.far = slice(len(self._offsets)), slice(len(self._offsets), None)
 
         names = {x.name for x in model.unknowns}
@@ -72,7 +73,7 @@ class Nodes:
         return len(self._offsets) + len(self._far)
 
     def drop_far(self) -> None:
-        self._far, self._far_volumes = self._far[:0], self._far_volumes[:0]
+        self._far, self._far_volumes, self.spread = self._far[:0], self._far_volumes[:0], set()
 
     def _axes(self, truth: np.ndarray, errors: np.ndarray) -> np.ndarray:
         """A square root of the errors' mean square, with the outliers pulled in. A table's values have no near ones."""

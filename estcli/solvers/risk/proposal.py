@@ -7,16 +7,14 @@ and Zhou, "Safe and effective importance sampling", 2000). Over the prior, each 
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from estcli.formula.arrays import broadcast
 from estcli.formula.budget import spend
-from estcli.formula.expr import Expr, fresh_variable
+from estcli.formula.expr import Expr
 from estcli.formula.program import Program
-from estcli.formula.structure import substitute
 from estcli.model.model import Model
 from estcli.solvers.risk.estimators import Data
 from estcli.solvers.risk.experiment import Experiment
@@ -25,7 +23,7 @@ from estcli.solvers.risk.summary import Summary
 
 PLAIN = 0.25  # the least share of draws at the truth itself, which bounds the weights
 KEPT = 0.2  # of the first, wide shares in the adapted ones
-MAX_HALFWAY, MAX_STRATIFIED = 48, 4
+MAX_STRATIFIED = 4
 EDGES = np.array([0, *1 / (1 + np.exp(-np.arange(-15, 16))), 1])  # of a prior's strata, in probability
 WIDE = np.diff(EDGES) ** 0.5 / np.sum(np.diff(EDGES) ** 0.5)  # their first shares
 RIDGE = 0.03  # on the controls' slopes, in draws: a part that was hardly drawn gets none
@@ -43,9 +41,9 @@ class Draws(NamedTuple):
 
 
 class Proposal:
-    """Its parts are the model at each node and then, where noise is added to a signal, some more for far nodes.
+    """Its parts are the model at each node and then, for a signal in normal noise, one more for each far node.
 
-    Their signal is halfway from the truth's, since a rival peak wins where the noise goes that far toward it.
+    Its signal is halfway from the truth's, since a rival peak wins where the noise goes that far toward it.
     """
 
     def __init__(self, experiment: Experiment, nodes: Nodes, log_likelihood: Expr) -> None:
@@ -53,14 +51,8 @@ class Proposal:
         self._summary = Summary(log_likelihood, experiment.observed)
         self._at_nodes = Program(self._summary.log_value, over=[*nodes.layout.symbols, *self._summary.layout.symbols])
 
-        signals, every = _signals(model), np.arange(nodes.count)
-        self._halfway = every[nodes.far][:: math.ceil(nodes.count / MAX_HALFWAY)] if signals else every[:0]
-        self._signals = Program(*signals.values(), over=nodes.layout.symbols)
-        self._true_signals = {y: fresh_variable(y.shape) for y in signals}
-        shifted = {y.name: y + (signals[y] - true) / 2 for y, true in self._true_signals.items()}
-        self._at_halfway = Program(substitute(log_likelihood, shifted))
-
-        self._sources = np.append(every, self._halfway)  # the node of each part
+        self._signals, every = _signals(model, nodes.spread), np.arange(nodes.count)
+        self._sources = np.append(every, every[nodes.far] if self._signals else every[:0])  # the node of each part
         self._shares = _with_plain(np.ones(len(self._sources)))
         roots = [x for x in model.unknowns if not (x.shape or x.distribution.names or x.distribution.support.values)]
         self._stratified = roots[:MAX_STRATIFIED] if experiment.at is None else []
@@ -74,7 +66,9 @@ class Proposal:
         sources = np.where(places.volumes[:, self._sources] > 0, self._sources, 0)
         sizes = rng.multinomial(count, self._shares)
         data = self._data(rng, places.values, sources, sizes)
-        log_likelihoods, log_halfway = self._log_densities(data, places.values)
+        groups = [places.values[:, own] for own in (self.nodes.near, self.nodes.far)]
+        log_likelihoods = np.hstack([self._log_likelihoods(data, own) for own in groups if own.size])
+        log_halfway = self._log_halfway(log_likelihoods, places.values)
         log_parts = np.where(sources > 0, np.hstack([log_likelihoods, log_halfway]), log_likelihoods[:, :1])
         # A draw that rounding has put on a pole, or off the support, is credited to the part that made it.
         odd = np.flatnonzero(~np.isfinite(log_parts.max(axis=1)))
@@ -98,31 +92,33 @@ class Proposal:
         rows = np.arange(len(parts)) % len(values)
         chosen = values[rows, sources[rows, parts]]
         groups = [(len(chosen), chosen)]
-        if len(values) == 1:  # a law that is inverted numerically then takes one table for each part
+        if len(values) == 1 and not self._signals:  # a law that is inverted numerically takes one table for each part
             groups = [(size, values[0, source]) for size, source in zip(sizes, sources[0], strict=True) if size]
         drawn = [model.simulate(rng, size, layout.split(own)) for size, own in groups]
         data = {y.name: np.concatenate([own[y.name] for own in drawn]) for y in model.observed}
         if (halfway := np.flatnonzero(parts >= self.nodes.count)).size:
-            rivals, truths = (self._signals(layout.split(x[halfway])) for x in (chosen, values[rows, 0]))
-            for y, rival, true in zip(self._true_signals, rivals, truths, strict=True):
-                data[y.name][halfway] -= (rival - true) / 2
+            rival, true = self._noiseless(chosen[halfway]), self._noiseless(values[rows[halfway], 0])
+            for name, own in data.items():
+                own[halfway] -= (rival[name] - true[name]) / 2
         return data
 
-    def _log_densities(self, data: Data, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Of each data set at each node, and under each halfway part."""
+    def _noiseless(self, values: np.ndarray) -> Data:
+        program = Program(*self._signals.values(), over=self.nodes.layout.symbols)
+        return dict(zip(self._signals, program(self.nodes.layout.split(values)), strict=True))
 
-        def at(program: Program, given: Data, nodes: slice | np.ndarray) -> np.ndarray:
-            own = values[:, nodes]
-            if not own.size:
-                return np.zeros((len(next(iter(data.values()))), 0))
-            unknowns = self.nodes.layout.split(own[:1] if (own == own[0]).all() else own)  # shared ones cost less
-            return np.fmax(program({name: x[:, None] for name, x in given.items()} | unknowns)[0], -np.inf)
+    def _log_likelihoods(self, data: Data, values: np.ndarray) -> np.ndarray:
+        """Of each data set at each of these nodes."""
+        statistics = {name: x[:, None] for name, x in self._summary.of(data).items()}
+        values = values[:1] if (values == values[0]).all() else values  # those that are shared cost less
+        return np.fmax(self._at_nodes(statistics | self.nodes.layout.split(values))[0], -np.inf)
 
-        statistics = self._summary.of(data)
-        true_signals = self._signals(self.nodes.layout.split(values[:, 0]))
-        signals = {x.name: own for x, own in zip(self._true_signals.values(), true_signals, strict=True)}
-        log_likelihoods = np.hstack([at(self._at_nodes, statistics, own) for own in (self.nodes.near, self.nodes.far)])
-        return log_likelihoods, at(self._at_halfway, {**data, **signals}, self._halfway)
+    def _log_halfway(self, log_likelihoods: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """It is the mean of those at the two ends, plus d^2/8 for their distance d in units of the noise."""
+        if len(self._sources) == self.nodes.count:
+            return log_likelihoods[:, :0]
+        noiseless = self._noiseless(values[:, 0])
+        at_truth, at_far = (self._log_likelihoods(noiseless, values[:, own]) for own in (slice(1), self.nodes.far))
+        return (log_likelihoods[:, :1] + log_likelihoods[:, self.nodes.far]) / 2 + (at_truth - at_far) / 4
 
     def weights(self, draws: Draws) -> np.ndarray:
         return self._prior_weights(draws) * draws.densities[:, 0] / (draws.densities @ self._shares)
@@ -165,13 +161,15 @@ def relative(log_values: np.ndarray) -> np.ndarray:
     return np.exp(np.fmax(log_values - log_values.max(axis=1, keepdims=True), -150))
 
 
-def _signals(model: Model) -> dict[Expr, Expr]:
-    """The location of each observed variable that has one, where it moves with the unknowns alone."""
-    forms = {
-        y.symbol: y.distribution.location_scale() for y in model.observed if not y.distribution.support.is_discrete
-    }
-    names = {x.name for x in model.unknowns}
-    return {y: broadcast(own[0], y.shape) for y, own in forms.items() if own and set() < own[0].names <= names}
+def _signals(model: Model, spread: set[str]) -> dict[str, Expr]:
+    """The mean of each observed variable, if all are normal, given the unknowns, with noise that these don't change."""
+    unknowns, signals = {x.name for x in model.unknowns}, {}
+    for y in model.observed:
+        law = y.distribution.gaussian() if y.distribution.names <= unknowns else None
+        if law is None or any(x is not None and x.names & spread for x in (law.sd, law.cov)):
+            return {}
+        signals[y.name] = broadcast(law.mean, y.shape)
+    return signals
 
 
 def _normalized(weights: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from estcli.errors import NotConverged
-from estcli.formula.budget import budget
+from estcli.formula.budget import budget, spend
 from estcli.formula.expr import Expr, constant
 from estcli.formula.program import Program
 from estcli.inference.space import Layout
@@ -16,6 +16,7 @@ from estcli.solvers.risk.estimators import Solved
 from estcli.solvers.risk.experiment import Averages, Experiment, draw_data
 from estcli.solvers.risk.nodes import Nodes
 from estcli.solvers.risk.proposal import NODE_WORK, Proposal
+from estcli.solvers.risk.rough import Rough
 from estcli.solvers.risk.subsampling import Subsampler
 from estcli.solvers.risk.summary import Summary
 from estcli.solvers.risk.tally import Tally, averages, joined
@@ -35,13 +36,11 @@ RAREST_RIVAL = 1e-7  # the probability that a far node beats all the near ones, 
 def simulated_averages(experiment: Experiment) -> Averages:
     """Draws are added until each mean square error that exists is known to the tolerance, or a limit is met."""
     tolerance = experiment.options.tolerance or TOLERANCE
-    allowed_work = MAX_WORK * max(1, TOLERANCE / tolerance) ** 2
-    simulation = _Simulation(experiment, allowed_work)
+    simulation = _Simulation(experiment, MAX_WORK * max(1, TOLERANCE / tolerance) ** 2)
     simulation.round(0, TUNING_DRAWS)
     count, wanted, tallies = 0, LEAST_DRAWS, []
     while True:
-        simulation.tune()
-        most = int(min(MAX_DRAWS, MAX_KEPT / len(experiment.columns), allowed_work / simulation.work_per_draw))
+        most = min(MAX_DRAWS, MAX_KEPT // len(experiment.columns), count + simulation.tune())
         done, count = count, max(min(wanted, most), count + TUNING_DRAWS)
         tallies.append(simulation.round(done, count))
         found, reached = averages(experiment, joined(tallies), tolerance)
@@ -63,7 +62,8 @@ class _Simulation:
         if 2 * TUNING_DRAWS * self._own_work > allowed_work:
             raise NotConverged(f"Each draw takes {size:,} numbers, which is too many to simulate the risk.")
         self.proposal = self._first_proposal()
-        self.subsampler = Subsampler(experiment, self.proposal.nodes)
+        self.rough = Rough(experiment, self.proposal.nodes)
+        self.subsampler, self._work_left = Subsampler(self.rough), allowed_work
         self._batch = max(BATCH_NUMBERS // (size + self.proposal.nodes.count), 1)
 
     def _first_proposal(self) -> Proposal:
@@ -73,7 +73,7 @@ class _Simulation:
         log_likelihood = experiment.log_likelihood if is_fixed else constant(0)
         nodes = self._nodes(log_likelihood)
         proposal = Proposal(experiment, nodes, log_likelihood)
-        if 1 < nodes.near.stop < nodes.count:
+        if nodes.spread and nodes.near.stop > 1:
             draws = proposal.draw(self.rng, TUNING_DRAWS // 2)
             heights = draws.log_likelihoods + draws.places.log_prior
             near, far = (heights[:, own].max(axis=1) for own in (nodes.near, nodes.far))
@@ -97,22 +97,26 @@ class _Simulation:
         counts = np.diff(np.linspace(done, goal, 1 + math.ceil((goal - done) / self._batch)).astype(int))
         with budget(np.inf) as work:
             tally = joined([self._draw(count, goal) for count in counts])
-            self._rough_work = self._own_work + work.spent / (goal - done)
-            self.subsampler.solve(tally)
-        self.work_per_draw = self._own_work + work.spent / (goal - done)
+            spend(self._own_work * (goal - done))
+            self._rough_work = work.spent / (goal - done)
+            self.subsampler.solve(self.rng, tally)
+        self._work_left -= work.spent
         return tally
 
     def _draw(self, count: int, goal: int) -> Tally:
-        self._last_draws = draws = self.proposal.draw(self.rng, count)
-        weights = self.proposal.weights(draws)
-        errors, repeats = self.subsampler.choose(self.rng, draws, weights, goal)
+        draws = self.proposal.draw(self.rng, count)
+        reading, weights = self.rough.read(draws), self.proposal.weights(draws)
+        errors, self._last = self.rough.errors(reading.errors, reading.features), (draws, reading)
+        repeats = self.subsampler.choose(self.rng, draws.data, reading, weights, goal)
         return Tally(self.proposal.weighted(draws, self.experiment.losses(errors)), errors, weights, repeats)
 
-    def tune(self) -> None:
-        """On the last batch."""
-        draws, subsampler, squares = self._last_draws, self.subsampler, slice(len(self.experiment.columns), None)
-        terms = self.proposal.weighted(draws, self.experiment.losses(subsampler.rough(*subsampler.last)))[:, squares]
+    def tune(self) -> int:
+        """Learn from the last batch, and say how many more draws the work that is left would pay for."""
+        (draws, reading), squares = self._last, slice(len(self.experiment.columns), None)
+        losses = self.experiment.losses(self.rough.errors(reading.errors, reading.features))
+        terms = self.proposal.weighted(draws, losses)[:, squares]
         variance = finite(terms.var(axis=0) / terms.mean(axis=0) ** 2).max()
-        subsampler.refit(self._rough_work, np.clip(variance, *USUAL_VARIANCES))
-        losses = self.experiment.losses(subsampler.rough(*subsampler.last))
-        self.proposal.adapt(draws, losses, losses[:, squares] + BIAS_SHARE * np.abs(terms.mean(axis=0)))
+        self.subsampler.refit(self._rough_work, np.clip(variance, *USUAL_VARIANCES))
+        losses = self.experiment.losses(self.rough.errors(reading.errors, reading.features))
+        self.proposal.adapt(draws, losses, losses[:, squares] + reading.doubts + BIAS_SHARE * abs(terms.mean(axis=0)))
+        return int(self._work_left / (self._rough_work + min(self.subsampler.share, 1) * self.subsampler.work))
