@@ -20,7 +20,7 @@ from estcli.solvers.lrt.sampling.detector import drawable
 from estcli.solvers.lrt.structure.lifting import distinct_rows
 
 RESOLUTION = 1e-8  # log ratios this close are equal, up to the accuracy of the scores
-WORK_TO_START = 3e8  # on a batch, whatever its size
+WORK_TO_START = 3e8  # on a batch, beyond that on each data set
 WORK_FOR_ALL = 3e9  # to score every outcome
 CHEAP = 6e4  # work on each data set, at which a simulation may draw as many as its accuracy needs
 COSTLY, WORK_IF_COSTLY = 1.2e6, 1e9  # the most on each data set of a small sample, and on all of them then
@@ -53,14 +53,14 @@ class Scorer:
         table = self.layout.pack(data)
         if self.is_discrete and not self.scores[0].is_maximised:
             keys = self._keys_at_prior_draws(self.layout.split(table))
-        with budget(WORK_TO_START + len(table) * self._most_work) as work:
+        with budget(min(WORK_TO_START, len(table) * COSTLY) + len(table) * self._most_work) as work:
             if self.is_discrete:
                 found = self._once_for_each(table, keys)
             else:
                 found = self._scored(Score.roughly_each, self.layout.split(table))
-        self._most_work = max(self._most_work, 4 * work.spent / len(table))  # once begun, it goes on
-        is_cheap = work.spent <= WORK_TO_START / 3 + CHEAP * len(table)
-        self.most_draws = math.inf if is_cheap else WORK_IF_COSTLY / work.spent * len(table)
+        each = work.spent / len(table)
+        self._most_work = max(self._most_work, 4 * each)  # once begun, it goes on
+        self.most_draws = math.inf if each <= CHEAP else WORK_IF_COSTLY / each
         return found
 
     def _keys_at_prior_draws(self, data: Data) -> np.ndarray:

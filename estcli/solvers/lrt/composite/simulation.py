@@ -20,7 +20,7 @@ from estcli.solvers.lrt.several.counting import pooled_confusion
 from estcli.solvers.lrt.several.decision import Confusion
 from estcli.solvers.lrt.tables import NO_EXACT_METHOD, STANDARD_ERRORS, Samples, UpperSamples, tables_detector
 
-PILOT_DRAWS = 500  # enough to learn what scoring costs
+PILOT_DRAWS = 160  # enough to learn what scoring costs
 FIRST_DRAWS, TUNED_DRAWS = 8000, 20_000  # from which the mixture is tuned, and its gain is learnt
 MODEST_DRAWS, MOST_DRAWS = 60_000, 400_000  # for a small probability, and for a large one
 PLAIN_DRAWS = 200_000  # under each hypothesis, with no weights
