@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-TAIL_SHARE = 0.02  # of the mass
+TAIL_SHARE = 0.04  # of the mass
 
 
 def pareto_k(values: np.ndarray) -> float:
@@ -26,21 +26,24 @@ def pareto_k(values: np.ndarray) -> float:
     return float(np.log1p(-theta * excess).mean())
 
 
-def with_pareto_tail(sizes: np.ndarray, weights: np.ndarray, index: float) -> tuple[np.ndarray, float]:
-    """The sizes, with each of the greatest replaced by their mean under a Pareto law, and the doubt in its total.
+def with_pareto_tail(sizes: np.ndarray, weights: np.ndarray, index: float, power: int) -> tuple[np.ndarray, float]:
+    """sizes^power, for 1 or 2, with the greatest replaced by their mean under a Pareto law; and the doubt in its total.
 
-    Draws seldom reach the values that make up a mean which only just exists. Past a threshold t that mean is
-    t index / (index - 1). Nothing is replaced unless Hill's estimate shows that the draws have reached such a tail.
+    Draws seldom reach the values that make up a moment which only just exists. Past a threshold t a size is taken to
+    be t + s (P - 1), where P is Pareto with this index and s is fitted. Nothing is replaced unless s is near t, as it
+    is once the draws have reached such a tail.
     """
-    order = np.argsort(-sizes)
+    order, powers = np.argsort(-sizes), sizes**power
     tail = order[: np.searchsorted(np.cumsum(weights[order]), TAIL_SHARE) + 1]
-    threshold, mass = sizes[tail[-1]], weights[tail].sum()
-    misfit = abs(index * (weights[tail] @ np.log(sizes[tail] / threshold)) / mass - 1)
-    if not (index > 1 and misfit < 0.3):
-        return sizes, 0.0
-    sizes = sizes.copy()
-    sizes[tail] = threshold * index / (index - 1)
-    return sizes, (misfit + 3 * np.linalg.norm(weights[tail]) / mass) * mass * sizes[tail[0]]
+    threshold = scale = sizes[tail[-1]]
+    mass = weights[tail].sum()
+    for _ in range(20):  # the mean of log P is 1 / index
+        scale *= index * (weights[tail] @ np.log1p((sizes[tail] - threshold) / scale)) / mass
+    if not (index > power and 0.6 < scale / threshold < 2):
+        return powers, 0.0
+    excess = scale / (index - 1)
+    powers[tail] = threshold + excess if power == 1 else threshold**2 + 2 * excess * (threshold + scale / (index - 2))
+    return powers, 5 * np.linalg.norm(weights[tail]) * powers[tail[0]]
 
 
 def r_hat(draws: np.ndarray) -> np.ndarray:

@@ -98,3 +98,44 @@ def test_nonlinear_quantity_of_many_normal_unknowns_is_sampled_within_its_error(
     assert abs(energy["value"] - 8) <= energy["error"] <= 0.03 * energy["sd"]
     assert result["estimates"]["ratio"]["value"] is None
     assert result["estimates"]["x"]["value"] == pytest.approx([1, 0, 0, 0, 0, 2], abs=1e-13)
+
+
+@pytest.mark.parametrize("is_centred", [True, False])
+def test_many_group_effects_with_repeated_and_missing_groups(run, is_centred):
+    rng, size = np.random.default_rng(3), 40
+    group, x = rng.integers(size, size=70), rng.normal(size=70)
+    y = 1 + 0.5 * x + rng.normal(size=size)[group] + 0.7 * rng.normal(size=70)
+    prior, effect = ("normal(m, sd=t)", "u") if is_centred else ("normal(0, 1)", "m + t*u")
+    result = run("mmse", f"""
+        let: {{g: {listed(group)}, x: {listed(x)}}}
+        prior: {{m: "normal(0, sd=3)", b: "normal(0, sd=2)", t: half_normal(2), u: {{dist: "{prior}", size: 40}}}}
+        likelihood: {{y: "normal(effect[g] + b*x, sd=0.7)"}}
+        observation: {{y: {listed(y)}}}
+        derived: {{effect: {effect}}}
+    """)  # fmt: skip
+    design = np.eye(size)[group]
+
+    def moments(t):
+        effects = 9 + t**2 * np.eye(size)
+        marginal = design @ effects @ design.T + 4 * np.outer(x, x) + 0.49 * np.eye(70)
+        gain = effects @ design.T @ np.linalg.inv(marginal)
+        squares = effects - gain @ design @ effects + np.outer(gain @ y, gain @ y)
+        weight = stats.halfnorm.pdf(t, scale=2) * stats.multivariate_normal.pdf(y, cov=marginal)
+        return weight * np.array([1, *gain @ y, *squares.ravel()])
+
+    nodes, weights = np.polynomial.legendre.leggauss(70)
+    total, *sums = 1.5 * weights @ np.array([moments(t) for t in 1.5 * (nodes + 1)])
+    mean = np.array(sums[:size]) / total
+    cov, found = np.reshape(sums[size:], (size, size)) / total - np.outer(mean, mean), result["estimates"]["effect"]
+    assert found["value"] + found["sd"] == pytest.approx([*mean, *np.sqrt(cov.diagonal())], abs=1e-8)
+    assert result["log_evidence"] == pytest.approx(np.log(total), abs=1e-8)
+    assert not is_centred or np.array(result["covariance"]["matrix"])[3:, 3:] == pytest.approx(cov, abs=1e-8)
+
+
+def test_group_effects_seen_once_leave_a_vanishing_noise_improper(run):
+    result = run("mmse", f"""
+        prior: {{s: "log_uniform(0, inf)", u: {{dist: "normal(0.3, sd=2)", size: 30}}}}
+        likelihood: {{y: "normal(1.7*u, sd=s)"}}
+        observation: {{y: {listed(np.random.default_rng(0).normal(0, 9, 30))}}}
+    """)  # fmt: skip
+    assert result["reason"] == "improper_posterior"

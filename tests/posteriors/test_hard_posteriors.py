@@ -38,7 +38,7 @@ def test_state_space_model_whose_noise_may_vanish(run):
     assert run("mmse", RANDOM_WALK % "log_uniform(0, inf)")["reason"] == "improper_posterior"
 
 
-@pytest.mark.parametrize(("df", "others", "tolerance"), [(2.03, 1, 1e-4), (2.5, 4, 0.06)])
+@pytest.mark.parametrize(("df", "others", "tolerance"), [(2.03, 1, 1e-4), (2.5, 4, 0.06), (2.1, 4, 0.06)])
 def test_variance_that_only_just_exists(run, df, others, tolerance):
     x = run("mmse", BESIDE_COUNTS % (f"student_t({df})", others), "--tolerance", 0.015)["estimates"]["x"]
     assert x["sd"] == pytest.approx(np.sqrt(df / (df - 2)), rel=tolerance)
@@ -99,3 +99,35 @@ def test_quantile_at_a_moving_bound_reports_its_own_error(run):
     """)["estimates"]["c"]  # fmt: skip
     exact = 1 - np.exp(-stats.gamma(3).ppf([0.025, 0.975]))  # 1 - c is a product of three uniform values
     assert np.abs(result["interval"] - exact).max() <= result["quantile_error"] < 3e-3
+
+
+def test_events_with_corners_among_three_unknowns(run):
+    found = run("mmse", """
+        prior: {a: "beta(1, 1)", b: "beta(1, 1)", c: "beta(1, 1)"}
+        likelihood: {y: "binomial(100, [a, b, c])"}
+        observation: {y: [30, 25, 36]}
+        derived: {ordered: a < b < c, thin: abs(b - a) < 0.001 and abs(c - b) < 0.001}
+    """)["estimates"]  # fmt: skip
+    a, b, c = (stats.beta(1 + k, 101 - k) for k in (30, 25, 36))
+
+    def weighted(t):
+        thin = (a.cdf(t + 0.001) - a.cdf(t - 0.001)) * (c.cdf(t + 0.001) - c.cdf(t - 0.001))
+        return b.pdf(t) * np.array([a.cdf(t) * c.sf(t), thin])
+
+    for name, exact in zip(("ordered", "thin"), integrate.fixed_quad(weighted, 0, 1, n=200)[0], strict=True):
+        assert abs(found[name]["value"] - exact) <= found[name]["error"] < 1e-3
+
+
+def test_hundreds_of_aliases_all_count(run):
+    t = np.array([10.592, 26.249, 38.042, 42.119, 43.123, 63.316, 65.387, 72.529])
+    y = np.array([1.07, -0.871, 0.408, 0.947, -0.418, -0.628, -0.814, 0.356])
+    found = run("mmse", f"""
+        prior: {{w: "uniform(0, 10)", phase: "uniform(-pi, pi)"}}
+        likelihood: {{y: "normal(cos(w*{t.tolist()} + phase), sd=0.4)"}}
+        observation: {{y: {y.tolist()}}}
+    """)["estimates"]["w"]  # fmt: skip
+    w = np.linspace(0, 10, 20_001)
+    density = sum(np.exp(-np.square(y - np.cos(w[:, None] * t + p)).sum(1) / 0.32) for p in np.arange(40) * np.pi / 20)
+    below = integrate.cumulative_simpson(density, x=w, initial=0)
+    assert found["value"] == pytest.approx(integrate.simpson(w * density, x=w) / below[-1], rel=1e-7)
+    assert np.interp(found["interval"], w, below / below[-1]) == pytest.approx([0.025, 0.975], abs=1e-5)

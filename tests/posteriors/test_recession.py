@@ -20,6 +20,6 @@ def test_partly_separated_data_leave_a_flat_prior_improper(run, law, y):
     assert run("mmse", spec(law, y))["reason"] == "improper_posterior"
 
 
-def test_mass_beyond_the_largest_double_is_not_called_proper(run):
+def test_amplitude_that_grows_as_its_shape_dies_away_is_improper(run):
     result = run("mmse", spec("a*exp(-b*x) + normal(0, sd=0.1)", [2, 1.1, 0.5, 0.3, 0.1, 0.1]))
-    assert result["status"] == "not_converged" or result["reason"] == "improper_posterior"
+    assert result["reason"] == "improper_posterior" and "b goes to inf" in result["message"]

@@ -13,7 +13,7 @@ from estcli.inference.measures.cubature.nested import NestedRules
 from estcli.inference.measures.cubature.product import ProductRules
 from estcli.inference.measures.cubature.quantiles import quantiles
 from estcli.inference.measures.cubature.refinement import Answer, Question, Refinement
-from estcli.inference.measures.cubature.remainders import beyond_last_points, rounding_noise, truncation
+from estcli.inference.measures.cubature.remainders import between_points, beyond_last_points, rounding_noise, truncation
 from estcli.inference.measures.cubature.trapezoid import TrapezoidRules
 from estcli.inference.measures.events import event_margin, is_normal_given_rest, smooth_form
 from estcli.inference.measures.integrand.pieces import kinks
@@ -149,12 +149,16 @@ class Cubature(Weighted):
         return Expectation(*(own.reshape(quantity.shape) for own in (mean, error + 16 * EPSILON * np.abs(mean), sd)))
 
     def probability(self, chance: Expr) -> Approximation:
-        def ask(points: Points, _: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-            return points.moments(chance)[0], np.ones(chance.size)
+        margin = event_margin(chance)
+        is_kinked = margin is not None and self._is_kinked(chance)
 
-        is_event = event_margin(chance) is not None
-        answer = self._settle(ask, 10, is_kinked=is_event and self._is_kinked(chance))
-        return Approximation(answer.value.reshape(chance.shape), self._error(answer).reshape(chance.shape))
+        def ask(points: Points, _: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+            # What may hide between the points falls from rule to rule, and so counts in their difference.
+            hidden = between_points(points, margin) if margin is not None and self.size > MOST_NESTED else 0.0
+            return np.append(points.moments(chance)[0], hidden * is_kinked), np.ones(1)
+
+        answer = self._settle(ask, 10, is_kinked=is_kinked)
+        return Approximation(answer.value[:-1].reshape(chance.shape), np.full(chance.shape, self._error(answer)[0]))
 
     def _error(self, answer: Answer) -> np.ndarray:
         if not answer.change < WORST:

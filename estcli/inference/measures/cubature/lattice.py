@@ -85,7 +85,7 @@ def flood_apart(
 ) -> Flood | None:
     """All that connects to the seeds, which are frames and coordinates, above each case's floor of log density.
 
-    Where the floods of two frames meet, the higher serves for both, with even steps out to the lower.
+    Where the floods of two frames meet, the higher serves for both, with steps that stay short enough for the lower.
     `are_apart` says that a coarser lattice has done so already. None if the flood doesn't end within the budget.
     """
     rows, u = (np.concatenate(own) for own in zip(*seeds, strict=True))
@@ -103,9 +103,9 @@ def flood_apart(
         if not lost.size and is_used.all():
             return found._replace(coarsest=coarsest)
         lost = lost[frames.log_mass[lost] > floors[frames.owner[lost]] + 8]
-        extent = np.abs(frames.locate(absorbers[lost], frames.centre[lost])).max(0, initial=0)
-        cells = np.linalg.solve(frames.root[lost], frames.root[absorbers[lost]])
-        np.minimum.at(coarsest, absorbers[lost], 2.5 / np.linalg.norm(cells, axis=1).max(1))
+        cells = np.linalg.norm(np.linalg.solve(frames.root[lost], frames.root[absorbers[lost]]), axis=1)  # in lost sd
+        extent = (np.abs(frames.locate(absorbers[lost], frames.centre[lost])) * cells.clip(max=1)).max(0, initial=0)
+        np.minimum.at(coarsest, absorbers[lost], 2.5 / cells.max(1))
         kept, renumbered = np.unique(absorbers, return_inverse=True)
         grid = grid._replace(frames=frames.only(kept), stretch=np.maximum(grid.stretch, extent))
         rows, coarsest, is_used = renumbered[rows], coarsest[kept], np.ones(len(rows), bool)

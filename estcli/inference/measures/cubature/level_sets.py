@@ -12,16 +12,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.formula.expr import Array, Expr
-from estcli.formula.program import Program
+from estcli.formula.arithmetic import maximum, minimum
+from estcli.formula.arrays import concatenate
+from estcli.formula.expr import Array, Expr, walk
+from estcli.formula.program import Program, evaluate
 from estcli.formula.structure import entry
 from estcli.inference.measures.events import event_margin
 from estcli.inference.measures.points import Cdf, Points
 from estcli.numerics.roots import find_roots
 
 LEFT_OUT = {1: 1e-14, 2: 1e-12, 3: 1e-9}  # the mass of the lightest lines, by the number of coordinates
-
-Function = Callable[[np.ndarray, Array], np.ndarray]  # of coordinates and their cases
 
 
 class Lines(NamedTuple):
@@ -36,18 +36,31 @@ class GridPoints(Points, ABC):
     """Points that lie in lines along each axis."""
 
     @abstractmethod
-    def lines(self, g: Function, is_used: np.ndarray) -> Lines:
-        """Along the axis on which g changes most. It uses only these coordinates."""
+    def lines(self, scalar: Expr) -> Lines:
+        """Along the axis that `steepest_axis` chooses for this expression of the coordinates."""
+
+    def steepest_axis(self, scalar: Expr, centres: np.ndarray, steps: np.ndarray, owner: Array) -> np.ndarray:
+        """Of the steps (frames, axes, size), the one that best changes every side of any min or max in the scalar.
+
+        A side that is constant along the lines would make their integrals jump from one to the next.
+        """
+        joins = [node for node in walk([scalar]) if node.op in (minimum, maximum)]
+        sides = [arg for node in joins for arg in node.args if arg not in joins] or [scalar]
+        probes = centres[:, None, None] + steps[:, :, None] * np.array([-1, 0, 1])[:, None]
+        values = evaluate(concatenate(sides), self.integrand.variables(probes, np.reshape(owner, (-1, 1, 1))))
+        changes = np.nan_to_num(np.abs(np.diff(np.broadcast_to(values, (*probes.shape[:3], values.shape[-1])), axis=2)))
+        shares = np.nan_to_num(changes.sum(2) / changes.sum((1, 2))[:, None])
+        return np.log(shares + 1e-3).sum(2).argmax(1)
 
     def smooth_cdf(self, scalar: Expr) -> Cdf:
         pulled = self.integrand.pull(scalar)
-        program, symbols = Program(pulled), self.integrand.layout.symbols
+        program, lines = Program(pulled), self.lines(pulled)
 
-        def g(u: np.ndarray, owner: Array) -> np.ndarray:
+        def g(rows: np.ndarray, places: np.ndarray) -> np.ndarray:
+            u, owner = lines.position(rows, places)
             return np.broadcast_to(program(self.integrand.variables(u, owner))[0], u.shape[:-1])
 
-        lines = self.lines(g, np.array([u.name in pulled.names for u in symbols for _ in range(u.size)]))
-        return _LevelSets(lines, lambda *where: g(*lines.position(*where)), LEFT_OUT[self.integrand.size]).below
+        return _LevelSets(lines, g, LEFT_OUT[self.integrand.size]).below
 
     def moments(self, quantity: Expr) -> tuple[np.ndarray, np.ndarray]:
         margin = event_margin(quantity)

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from estcli.inference.measures.cubature.level_sets import Function, GridPoints, Lines
+from estcli.formula.expr import Expr
+from estcli.inference.measures.cubature.level_sets import GridPoints, Lines
 from estcli.inference.measures.cubature.refinement import Refinement
 from estcli.inference.measures.integrand.density import Integrand, case_count
 from estcli.inference.measures.mass.located import Located
@@ -82,10 +83,11 @@ class _Product(GridPoints):
         spectra = [np.abs(np.fft.rfft(self._samples(i, own)[0])) for i, own in enumerate(np.eye(len(self.nodes)) > 0)]
         return np.array([own[-3 - len(own) // 10 :].max() / own.max() for own in spectra])
 
-    def lines(self, g: Function, is_used: np.ndarray) -> Lines:
-        probes = self.u[self.weights.argmax()] + np.diag(self.scale)[:, None] * np.array([-1, 0, 1])[:, None]
-        axis = int((np.nan_to_num(np.abs(np.diff(g(probes, 0))).sum(1)) - ~is_used).argmax())
-        is_along = np.arange(len(self.nodes)) == axis
+    def lines(self, scalar: Expr) -> Lines:
+        """The axes that it doesn't use are summed over first."""
+        (axis,) = self.steepest_axis(scalar, self.u[[self.weights.argmax()]], np.diag(self.scale)[None], 0)
+        is_along, symbols = np.arange(len(self.nodes)) == axis, self.integrand.layout.symbols
+        is_used = is_along | [u.name in scalar.names for u in symbols for _ in range(u.size)]
         across = [own if is_kept else own[:1] for own, is_kept in zip(self.nodes, is_used & ~is_along, strict=True)]
         origin = np.stack(np.meshgrid(*across, indexing="ij"), -1).reshape(-1, len(across))
 

@@ -82,10 +82,10 @@ class Refinement(ABC):
                 value, scale = ask(points, guess)
                 if count and guess is not None:
                     change = _change(value, guess, scale)
-                    doubt = max(change, before / 2) if is_erratic else change
+                    doubt = max(change, before) if is_erratic else change
                     if doubt <= min(enough, tolerance * max(1, points.cost / CHEAP_WORK) ** 2):
                         return Answer(value, scale, doubt, points)
-                    earlier = before / 2 if is_erratic and before < np.inf else min(before / 2, 10 * change)
+                    earlier = before if is_erratic and before < np.inf else min(before / 2, 10 * change)
                     answer, before = Answer(value, scale, max(2 * change, earlier), points), change
                 guess = value
         return answer

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from estcli.formula.arithmetic import maximum, minimum
 from estcli.formula.expr import Expr
 from estcli.inference.measures.cubature.trapezoid import DEPTHS
 from estcli.inference.measures.mass.cases import RULE_ERROR, SHELL
@@ -13,6 +14,7 @@ from estcli.inference.measures.points import Points
 from estcli.numerics.precision import EPSILON
 
 REACH = 1e200
+FEW_POINTS = 20
 SHELL_WIDTH = 15.0  # in the log of a deviation
 
 
@@ -39,6 +41,15 @@ def truncation(points: Points, scales: Scales, noise: float) -> float:
         terms = points.weights * np.exp(scales.log_size(points))
         lost += abs(terms @ points.values[RULE_ERROR]) + 10 * terms @ (points.values[SHELL] == 2)
     return float(lost)
+
+
+def between_points(points: Points, margin: Expr) -> float:
+    """About what an event with corners may weigh where it holds few points, since it may run between the lines."""
+    if margin.op not in (minimum, maximum) or points.count <= FEW_POINTS:
+        return 0.0
+    margins = points.evaluate(margin)
+    nearest = np.argpartition(margins, FEW_POINTS, axis=0)[:FEW_POINTS]
+    return float(points.weights[nearest].max(initial=0, where=np.count_nonzero(margins < 0, axis=0) < FEW_POINTS))
 
 
 def beyond_last_points(points: Points, quantity: Expr) -> np.ndarray:

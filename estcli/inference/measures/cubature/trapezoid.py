@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from estcli.formula.expr import Expr
 from estcli.inference.measures.cubature.lattice import Flood, Grid, flood_apart
-from estcli.inference.measures.cubature.level_sets import Function, GridPoints, Lines
+from estcli.inference.measures.cubature.level_sets import GridPoints, Lines
 from estcli.inference.measures.cubature.refinement import Refinement
 from estcli.inference.measures.integrand.density import Integrand, case_count
 from estcli.inference.measures.mass.located import Located
@@ -82,11 +83,10 @@ class Lattice(GridPoints):
         super().__init__(integrand, found.u, found.grid.frames.owner[found.rows], found.log_weights)
         self.grid, self.keys = found.grid, found.keys
 
-    def lines(self, g: Function, is_used: np.ndarray) -> Lines:
+    def lines(self, scalar: Expr) -> Lines:
         """Each frame has its own axis. Each line has a zero at either end."""
         grid, frames, (rows, steps) = self.grid, self.grid.frames, self.grid.unpack(self.keys)
-        probes = frames.centre[:, None, None] + frames.root.mT[:, :, None] * np.array([-1.5, 0, 1.5])[:, None]
-        axis = np.nan_to_num(np.abs(np.diff(g(probes, frames.owner[:, None, None]))).sum(2)).argmax(1)[rows]
+        axis = self.steepest_axis(scalar, frames.centre, 1.5 * frames.root.mT, frames.owner)[rows]
         place = steps[np.arange(len(rows)), axis]
         _, first, line = np.unique(self.keys - (place << grid.shifts[axis]), return_index=True, return_inverse=True)
         column = place - place[first][line] + 1

@@ -1,5 +1,5 @@
 """What is left to integrate numerically: `density.Integrand`, a log density over free coordinates.
 
-`linear` integrates out the linear Gaussian unknowns, with the graph operations in `stacking`. `pieces` cuts supports
-at walls and kinks, and `centring` changes coordinates to remove funnels and heavy tails.
+`linear` integrates out the linear Gaussian unknowns, `entrywise` or by the QR in `stacking`, and gives their
+`conditional` law. `pieces` cuts supports at walls and kinks, and `centring` removes funnels and heavy tails.
 """

@@ -16,7 +16,9 @@ from estcli.numerics.householder import triangular_factor
 
 
 def operation_count(*roots: Expr) -> int:
-    return sum(node.size for node in walk(roots) if node.op and node.op.name != "reshape")
+    """About how many operations on single numbers one evaluation takes, with any elementwise function as one."""
+    steps = [(node.size, node.op) for node in walk(roots) if node.op and node.op.name != "reshape"]
+    return sum(size * (1 if op.partials else int(op.cost)) for size, op in steps)
 
 
 def for_each_row(f: Expr, symbol: Expr, rows: Expr) -> Expr:

@@ -128,8 +128,8 @@ def _thinned(axis: Axis, middle: float, listed: float, radius: float, fineness: 
     edges = np.union1d(edges, np.concatenate(whole))
     nodes, rows = RULE.on_lattices(np.diff(edges))
     index, place = np.unique(edges[:-1] + nodes, return_inverse=True)
-    weights, errors = (np.bincount(place.ravel(), (row * np.diff(edges)).ravel()) for row in rows)
-    weights = weights + np.isin(index, edges[[0, -1]]) / 2  # the rule gives the trapezoid sum
+    sums, errors = (np.bincount(place.ravel(), (row * np.diff(edges)).ravel()) for row in rows)
+    weights = sums + np.isin(index, edges[[0, -1]]) / 2  # the rule gives the trapezoid sum
     doublings = np.ceil(np.log2(np.abs(index - middle) - listed)) * (axis.count > FARTHEST / 4)
     shells = 2.0 * (doublings == DOUBLINGS) + (doublings == DOUBLINGS - 8)
     return index, {LOG_WEIGHT: np.log(weights), RULE_ERROR: errors / weights, SHELL: shells}

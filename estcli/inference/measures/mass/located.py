@@ -89,14 +89,14 @@ class Located:
         return self.scales
 
     def compress_tails(self) -> None:
-        """Change to coordinates that a sampler can cover, if an unknown on the line, or its prior, has no variance."""
+        """Change to coordinates that a sampler can cover, if an unknown on the line has a heavy tail or prior."""
         old, tails, frames = self.integrand, self.tails, self.frames
         plain = [x for x in old.space.continuous if x.name not in old.changes and old.space.values[x.name].op is None]
         if not (tails and plain):
             return
         joined = Layout([x.symbol for x in plain])
-        orders = joined.split(tails.orders(concatenate(joined.symbols)))
-        if heavy := [x.name for x in plain if orders[x.name].min() < 2 or _has_no_variance(x.distribution)]:
+        indices = joined.split(tails.indices(concatenate(joined.symbols)))
+        if heavy := [x.name for x in plain if indices[x.name].min() < np.inf or _has_no_variance(x.distribution)]:
             new = self.integrand = old.with_compressed_tails(heavy, tails.centre, 3 * tails.spread)
             self.frames = climbed(new, frames.owner, new.coordinates(old.values(frames.centre, frames.owner)))
 

@@ -49,6 +49,8 @@ class Tails:
         self.integrand, self.owner, self.centre = integrand, top.owner[0], top.centre[0]
         self.is_log, self.size, self.reach = integrand.is_log, integrand.size, reach
         self.spread = np.minimum(np.linalg.norm(top.root[0], axis=1), np.where(self.is_log, 1, np.inf))
+        sizes = [x.size for x in integrand.layout.symbols for _ in range(x.size)]
+        self._order = np.argsort(sizes, kind="stable")  # scalars first, since they govern the rest
         away = np.empty((0, self.size)) if outliers is None else outliers - self.centre
         self.rays = self._pure(np.concatenate([self._fixed_rays(top.root[0]), away]))
         self._along_rays = self._place_on_rays(None)
@@ -56,8 +58,7 @@ class Tails:
             raise improper(integrand, self.owner, self.centre, self._along_rays.u[diverges.argmax(), -1])
 
     def _fixed_rays(self, root: np.ndarray) -> np.ndarray:
-        sizes = [x.size for x in self.integrand.layout.symbols for _ in range(x.size)]
-        axes = np.eye(self.size)[np.argsort(sizes, kind="stable")[:MOST_AXES]]  # scalars first: they govern the rest
+        axes = np.eye(self.size)[self._order[:MOST_AXES]]
         diagonals = [a + sign * b for a, b in combinations(axes[:MOST_WIDENING], 2) for sign in (1, -1)]
         principal = np.linalg.svd(root / self.spread[:, None])[0].T[:3] * self.spread
         rays = np.array([*axes, *diagonals, *principal, self.centre])
@@ -95,12 +96,12 @@ class Tails:
 
         Widths are costly, so they are measured only where the most that they could add would matter.
         """
-        may_widen = ~(self.is_log | self.integrand.is_changed) & (self.size > 1)
         sides = np.array([0, 1, -1])[:, None, None, None] * scattered(self.size) * ~self.is_log
         distances = np.abs(placed.u - self.centre) / np.where(self.is_log, 1, self.spread)
         log_growth = np.where(self.is_log, distances, np.log1p(distances)).max(2, keepdims=True)
-        log_most = placed.log_mass[..., None] + min(may_widen.sum(), 2 * MOST_WIDENING) * log_growth
-        widest = sides * may_widen * self.spread * np.exp(log_growth) if may_widen.any() else sides[:1]
+        widens = self._widens(placed.u[:, -1:], log_growth[:, -1:])[:, None]
+        log_most = placed.log_mass[..., None] + widens.sum(2, keepdims=True) * log_growth
+        widest = (sides if widens.any() else sides[:1]) * widens * self.spread * np.exp(log_growth)
         logs = np.array([log_most + log_factors(u) for u in placed.u + widest])
         suspects = np.flatnonzero((logs[:, :, -1] - logs[:, :, -2] > -1).any((0, 2))).tolist()
         verdicts = np.zeros(logs[0, :, 0].shape, bool)
@@ -115,6 +116,15 @@ class Tails:
             is_straight = np.diff(rises, axis=1) > -LEVEL - 0.01 * np.abs(rises[:, 1:])
             verdicts[suspects] |= (rises > -LEVEL).all(1) & is_straight.all(1)
         return verdicts
+
+    def _widens(self, ends: np.ndarray, log_growth: np.ndarray) -> np.ndarray:
+        """Whether, at the end of each ray, the density has spread far along each coordinate."""
+        widens, is_plain = np.zeros(self.rays.shape, bool), ~(self.is_log | self.integrand.is_changed)
+        if self.size > 1 and (tried := self._order[is_plain[self._order]][: 2 * MOST_WIDENING]).size:
+            steps = np.diag(self.spread)[tried] * np.exp(log_growth / 4)
+            beside = self.integrand.log_density(ends + np.stack([steps, -steps]), self.owner).max(0)
+            widens[:, tried] = beside > self.integrand.log_density(ends, self.owner) - 3
+        return widens
 
     def _widths(self, u: np.ndarray, rays: np.ndarray) -> np.ndarray:
         """Along every coordinate but the ray's chief one, which has 0. Their product may understate the volume."""

@@ -1,4 +1,4 @@
-"""Monte Carlo integration. `choice.sample` tries `importance` sampling, then Markov `chains`.
+"""Monte Carlo integration. `choice.sample` tries `importance` sampling from a fitted `proposal`, then Markov `chains`.
 
 Either gives a `draws.Sample`, with standard errors. `bridge` estimates the total from the chains' draws.
 """

@@ -16,7 +16,7 @@ from estcli.inference.measures.mass.located import Located
 from estcli.inference.measures.measure import Approximation
 from estcli.inference.measures.points import Points
 from estcli.inference.measures.sampling import bridge
-from estcli.inference.measures.sampling.draws import DEFAULT_TOLERANCE, GROUPS, MOST_NUMBERS
+from estcli.inference.measures.sampling.draws import DEFAULT_TOLERANCE, GROUPS, MOST_GROWTH, MOST_NUMBERS
 from estcli.inference.measures.sampling.proposal import Batch, Proposal
 from estcli.method import Method
 from estcli.numerics.diagnostics import r_hat
@@ -101,7 +101,7 @@ class Chains:
             height = self._sweep(self._log_density(self.u, self.discrete))
             if not self.integrand.size:
                 return Trace(self.u, self.discrete, height, self.u, np.ones(GROUPS), np.zeros(GROUPS, bool))
-        else:
+        elif self._has_modes:
             self._jump(self._log_density(self.u, self.discrete))
         moved = transition(self._slope, self.u, self.tuning, self.rng)
         self._spend(2.5 * moved.steps)
@@ -149,9 +149,11 @@ class Chains:
 
     def grow(self, count: float) -> Points:
         """The doubt is how far R-hat exceeds its allowance. It is inf if paths diverge, or that excess doesn't fall."""
+        done = sum(len(own.u) for own in self._traces)
+        count = min(count, MOST_GROWTH * done * GROUPS or count)
         if count * (self.integrand.size + self.layout.size) > MOST_NUMBERS:
             raise NotConverged("The tolerance needs more draws than fit in memory.")
-        self._traces.append(self.run(math.ceil(count / GROUPS) - sum(len(own.u) for own in self._traces)))
+        self._traces.append(self.run(math.ceil(count / GROUPS) - done))
         trace = Trace(*map(np.concatenate, zip(*self._traces, strict=True)))
         if self.axes and not np.ptp(trace.discrete, axis=(0, 1)).any() and not self.could_move:
             raise NotConverged("The discrete unknowns have too many values to list, and the Markov chains can't move.")

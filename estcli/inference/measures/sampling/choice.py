@@ -25,6 +25,8 @@ from estcli.method import Method
 from estcli.options import Options
 
 ACCEPTANCES = (0.85, 0.95, 0.99)  # each is tried when the one before gave divergences, or chains that disagree
+REFITS = 3  # of a proposal whose weights were too uneven, each to the draws that showed it
+WORTH_REFITTING = 0.15  # its efficiency
 ROUGH = 0.02  # the standard error of draws that serve only for a median and an interval
 
 
@@ -34,7 +36,7 @@ class Sampler(Protocol):
     doubt: float  # by what factor the draws must grow before they can be trusted: inf if that seems hopeless
 
     def grow(self, count: float) -> Points | None:
-        """All the draws, once there are so many. None if that is past its budget."""
+        """All the draws, after growing towards so many. None if that is past its budget."""
 
     def log_total(self) -> Approximation: ...
 
@@ -56,8 +58,11 @@ def _samplers(located: Located, tolerance: float, rng: np.random.Generator, *, i
     proposal, pilot = adapt(located, rng)
     if not np.isfinite(pilot.log_weights).any():
         located.search.refuse()
-    if is_listed:
-        yield Importance(proposal, pilot, tolerance, rng)
+    for _ in range(REFITS if is_listed else 0):
+        yield (importance := Importance(proposal, pilot, tolerance, rng))
+        if importance.batch.efficiency < WORTH_REFITTING:
+            break
+        proposal = proposal.fitted(importance.batch)
     chains = Chains(located, proposal, pilot, tolerance, rng)
     for patience, acceptance in enumerate(ACCEPTANCES if located.integrand.size else ACCEPTANCES[:1], 1):
         chains.warm_up(acceptance, patience)
@@ -77,7 +82,7 @@ def _run(sampler: Sampler, located: Located, quantities: Sequence[Expr], toleran
         factor = max(sampler.doubt, (_worst_error(points, scales) / tolerance) ** 2)
         if factor <= 1:
             return Sample(located, points, tolerance, sampler.method, sampler.log_total)
-        wanted = points.count * min(4, max(1.25, 1.1 * factor))
+        wanted = points.count * max(1.25, 1.1 * factor)
     return None
 
 

@@ -22,9 +22,10 @@ from estcli.options import Options
 DEFAULT_TOLERANCE = 0.01  # a standard error, in sd
 GROUPS = 64  # draw i is in group i mod this: a chain, or a share of independent draws
 MOST_NUMBERS = 6e7  # in all the draws that are kept
+MOST_GROWTH = 4  # of their number in one step, since the errors that call for it are themselves rough
 HEAVIEST_TAIL = 0.85  # a Pareto k past which a mean may not exist, and the spread of its estimate means nothing
 SLOW_MEAN, SLOW_VARIANCE = 1.8, 3.5  # tail indices below which the draws' own mean, or variance, is mostly too small
-UNEVEN = 5e-4  # one draw's share of a variance, past which the tail index is looked up
+HEAVY_KURTOSIS = 9.0  # of the draws, past which the tail index is looked up
 
 
 def standard_errors(points: Points, deviations: np.ndarray) -> np.ndarray:
@@ -58,11 +59,11 @@ class Sample(Weighted):
         # Three draws in an outcome that none has shown would move a count or an event this far.
         error += 3 * is_whole * np.square(weights).sum()
 
-        is_uneven = (orders > 0) & ((weights[:, None] * squares).max(0) > UNEVEN * variance) | (orders == 1)
-        indices = tails.indices(quantity) if tails and is_uneven.any() else np.full(quantity.size, np.inf)
+        is_heavy = (orders > 0) & (weights @ np.square(squares) > HEAVY_KURTOSIS * variance**2) | (orders == 1)
+        indices = tails.indices(quantity) if tails and is_heavy.any() else np.full(quantity.size, np.inf)
         for i in np.flatnonzero(np.isfinite(mean) & (orders > 0)):
             if orders[i] == 2 and indices[i] < SLOW_VARIANCE:
-                variance[i] = weights @ with_pareto_tail(squares[:, i], weights, indices[i] / 2)[0]
+                variance[i] = weights @ with_pareto_tail(np.sqrt(squares[:, i]), weights, indices[i], 2)[0]
             elif indices[i] < SLOW_MEAN and (found := self._heavy_mean(mean[i] + deviations[:, i], indices[i])):
                 mean[i], error[i] = found
             elif not (is_whole[i] or self.scales.lacks_a_mean):
@@ -74,7 +75,7 @@ class Sample(Weighted):
         """With the tails' part taken from their known index, if the draws have reached them."""
         weights = self.points.weights
         (median,) = counted_quantiles(values, weights, np.array([0.5]))
-        sizes, doubt = with_pareto_tail(np.abs(values - median), weights, index)
+        sizes, doubt = with_pareto_tail(np.abs(values - median), weights, index, 1)
         offsets = np.sign(values - median) * sizes
         shift = weights @ offsets
         error = 3 * standard_errors(self.points, (offsets - shift)[:, None])[0] + doubt

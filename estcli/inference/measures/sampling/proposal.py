@@ -35,7 +35,7 @@ class Batch(NamedTuple):
 
     @property
     def efficiency(self) -> float:
-        return float(np.nan_to_num(1 / np.square(self.weights).sum() / len(self.u)))
+        return float(np.nan_to_num(1 / np.square(self.weights).sum() / len(self.u))) if len(self.u) else 0.0
 
 
 class Proposal:
@@ -76,7 +76,7 @@ class Proposal:
         height = math.lgamma((df + self.size) / 2) - math.lgamma(df / 2) - self.size / 2 * math.log(df * math.pi)
         return height - (df + self.size) / 2 * np.log1p(squares / df)
 
-    def fitted(self, batch: Batch, new_parts: int) -> Proposal:
+    def fitted(self, batch: Batch, *, may_grow: bool = True) -> Proposal:
         """Each part moves to the moments of the draws that it accounts for, as far as their number supports."""
         weights, total = np.minimum(batch.weights, len(batch.u) ** -0.5), self.log_density(batch.owner, batch.u)
         frames, shares = self.frames.only(np.arange(len(self.shares))), 0.05 * self.shares
@@ -89,7 +89,7 @@ class Proposal:
                 spread = trust * ((z - mean).T * own @ (z - mean)) + (1 - trust) * np.eye(self.size)
                 frames.centre[i] += frames.root[i] @ mean / (1 + self.size * own @ own)
                 frames.root[i] = frames.root[i] @ np.linalg.cholesky(spread)
-        for row in np.argsort(-batch.log_weights)[:new_parts]:
+        for row in np.argsort(-batch.log_weights)[: NEW_PARTS * (may_grow and self.size <= MOST_SPLIT)]:
             distances = np.linalg.norm(frames.locate(np.arange(len(shares)), batch.u[row]), axis=1)
             nearest = frames.only([np.where(frames.owner == batch.owner[row], distances, np.inf).argmin()])
             frames = frames.joined(nearest._replace(centre=(nearest.centre + 3 * batch.u[row]) / 4))
@@ -104,7 +104,7 @@ def adapt(located: Located, rng: np.random.Generator) -> tuple[Proposal, Batch]:
     count = GROUPS * (32 if integrand.work > 2e4 else 64)
     best = _, batch = proposal, proposal.draw(rng, count)
     for number in range(ROUNDS if batch.efficiency > 0.002 else 0):
-        proposal = proposal.fitted(batch, NEW_PARTS if number and integrand.size <= MOST_SPLIT else 0)
+        proposal = proposal.fitted(batch, may_grow=number > 0)
         batch, before = proposal.draw(rng, count), best[1].efficiency
         if batch.efficiency > 0.7 * before:
             best = proposal, batch
