@@ -123,8 +123,8 @@ def test_many_group_effects_with_repeated_and_missing_groups(run, is_centred):
         weight = stats.halfnorm.pdf(t, scale=2) * stats.multivariate_normal.pdf(y, cov=marginal)
         return weight * np.array([1, *gain @ y, *squares.ravel()])
 
-    nodes, weights = np.polynomial.legendre.leggauss(70)
-    total, *sums = 1.5 * weights @ np.array([moments(t) for t in 1.5 * (nodes + 1)])
+    nodes, weights = np.polynomial.legendre.leggauss(90)
+    total, *sums = 2 * weights @ np.array([moments(t) for t in 2 * (nodes + 1)])
     mean = np.array(sums[:size]) / total
     cov, found = np.reshape(sums[size:], (size, size)) / total - np.outer(mean, mean), result["estimates"]["effect"]
     assert found["value"] + found["sd"] == pytest.approx([*mean, *np.sqrt(cov.diagonal())], abs=1e-8)
