@@ -47,10 +47,11 @@ def subdivide(rays: Rays, cells: Cells, is_open: Judge) -> Subdivision:
         owner = rays.owner[cells.ray]
         proof -= np.bincount(owner, minlength=curve.count)
         is_bounded = (proof >= 0)[owner]
+        judged = cells
         if len(owner) > _MOST_FAR and settled:
-            _drop_noisy_slopes(rays, cells)
-            is_bounded &= ~_is_remote_and_straight(rays, cells)
-        known = enclose(rays, cells, is_bounded)
+            judged = _without_noisy_slopes(rays, cells)
+            is_bounded &= ~_is_remote_and_straight(rays, judged)
+        known = enclose(rays, judged, is_bounded)
         has_inside = ~is_narrow(rays, cells.offset)
         upper = np.where(has_inside, known.upper(cells), highest_edge(cells))
         has_overflowed = (upper == np.inf) & ~(np.fmin(*cells.value) < np.inf)
@@ -90,13 +91,14 @@ def _proof_budget(rays: Rays, cells: Cells) -> np.ndarray:
     return min(most, _BATCH_CELLS) * ((peaks > 1) | ((peaks > 1).mean() > 0.2)) + 0.0
 
 
-def _drop_noisy_slopes(rays: Rays, cells: Cells) -> None:
+def _without_noisy_slopes(rays: Rays, cells: Cells) -> Cells:
     """Along a level tail, a slope that is only rounding would promise a peak in every wide cell."""
     is_level = np.abs(cells.value[1] - cells.value[0]) < _LEVEL * (1 + np.abs(cells.value[0]))
     (rows,) = is_level.nonzero()
-    if len(rows):
-        (noise,) = rays.at(rays.curve.form.slope_noise, cells.ray[rows], cells.offset[:, rows])
-        cells.slope[:, rows] *= ~(np.abs(cells.slope[:, rows]) <= 2 * noise)
+    (noise,) = rays.at(rays.curve.form.slope_noise, cells.ray[rows], cells.offset[:, rows])
+    slope = cells.slope.copy()
+    slope[:, rows] *= ~(np.abs(slope[:, rows]) <= 2 * noise)
+    return cells._replace(slope=slope)
 
 
 def _is_remote_and_straight(rays: Rays, cells: Cells) -> np.ndarray:
