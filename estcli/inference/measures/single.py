@@ -10,14 +10,13 @@ from estcli.errors import NoAnswer
 from estcli.formula.expr import Array, Expr
 from estcli.formula.program import evaluate
 from estcli.formula.structure import entry
-from estcli.inference.measures.measure import Approximation, Each, Expectation, Measure
+from estcli.inference.measures.measure import MOST_LISTED, Approximation, Each, Expectation, Measure
 from estcli.inference.target import Target, Variable
 from estcli.inference.unknown import impossible, span_of
 from estcli.line.integrals import integrate
 from estcli.line.mass import Mass
 from estcli.method import Method, joined
 
-_MOST_LISTED = 10_000  # values whose probabilities are given one by one
 _BATCH_TOLERANCE = 1e-6
 
 LISTED = Method("exact sum over every value (complete)", "The unknown has few enough values to add them all.")
@@ -59,7 +58,7 @@ class SingleMeasure(Measure):
         curve = self.mass.curve
         if curve.table is not None:
             values = np.array(list(dict.fromkeys(curve.table[0].tolist())))
-        elif curve.is_discrete and curve.high[0] - curve.low[0] < _MOST_LISTED:
+        elif curve.is_discrete and curve.high[0] - curve.low[0] < MOST_LISTED:
             values = curve.position(0, np.arange(curve.low[0], curve.high[0] + 1))
         else:
             return None
@@ -84,17 +83,15 @@ def normalize_single(target: Target) -> Measure:
     return SingleMeasure(mass)
 
 
-def normalize_each_single(
-    target: Target, data: Mapping[str, Array], quantities: Sequence[Expr], tolerance: float | None = None
-) -> Each:
-    span, tolerance = span_of(target), min(tolerance or 1, _BATCH_TOLERANCE)
-    found = integrate(target.log_value, span, data, moments=int(span.x in quantities), tolerance=tolerance)
+def normalize_each_single(target: Target, data: Mapping[str, Array], quantities: Sequence[Expr]) -> Each:
+    span = span_of(target)
+    found = integrate(target.log_value, span, data, moments=int(span.x in quantities), tolerance=_BATCH_TOLERANCE)
     log_total = np.where(found.is_converged & (found.log_total < np.inf), found.log_total, np.nan)
 
     def mean(g: Expr) -> np.ndarray:
         if g is span.x:
             return np.where(np.isfinite(log_total), found.mean, np.nan)
-        own = integrate(target.log_value, span, data, factor=g, tolerance=tolerance)
+        own = integrate(target.log_value, span, data, factor=g, tolerance=_BATCH_TOLERANCE)
         return np.where(own.is_converged, own.sign * np.exp(own.log_total - log_total), np.nan)
 
     means = [np.stack([mean(g) for g in _entries(x)], -1).reshape(-1, *x.shape) for x in quantities]

@@ -16,7 +16,7 @@ from estcli.formula.arithmetic import maximum, minimum
 from estcli.formula.arrays import concatenate
 from estcli.formula.expr import Array, Expr, walk
 from estcli.formula.program import Program, evaluate
-from estcli.formula.structure import entry
+from estcli.formula.structure import entry, rewrite
 from estcli.inference.measures.events import event_margin
 from estcli.inference.measures.points import Cdf, Points
 from estcli.numerics.roots import find_roots
@@ -40,14 +40,14 @@ class GridPoints(Points, ABC):
         """Along the axis that `steepest_axis` chooses for this expression of the coordinates."""
 
     def steepest_axis(self, scalar: Expr, centres: np.ndarray, steps: np.ndarray, owner: Array) -> np.ndarray:
-        """Of the steps (frames, axes, size), the one that best changes every side of any min or max in the scalar.
+        """Of the steps (frames, axes, size), the one that best changes every branch of any min or max in the scalar.
 
-        A side that is constant along the lines would make their integrals jump from one to the next.
+        A branch that is constant along the lines would make their integrals jump from one to the next.
         """
-        joins = [node for node in walk([scalar]) if node.op in (minimum, maximum)]
-        sides = [arg for node in joins for arg in node.args if arg not in joins] or [scalar]
         probes = centres[:, None, None] + steps[:, :, None] * np.array([-1, 0, 1])[:, None]
-        values = evaluate(concatenate(sides), self.integrand.variables(probes, np.reshape(owner, (-1, 1, 1))))
+        values = evaluate(
+            concatenate(_branches(scalar)), self.integrand.variables(probes, np.reshape(owner, (-1, 1, 1)))
+        )
         changes = np.nan_to_num(np.abs(np.diff(np.broadcast_to(values, (*probes.shape[:3], values.shape[-1])), axis=2)))
         shares = np.nan_to_num(changes.sum(2) / changes.sum((1, 2))[:, None])
         return np.log(shares + 1e-3).sum(2).argmax(1)
@@ -68,6 +68,18 @@ class GridPoints(Points, ABC):
             return super().moments(quantity)
         chances = np.clip([self.smooth_cdf(entry(margin, i))(np.zeros(1))[0] for i in range(margin.size)], 0, 1)
         return chances, np.sqrt(chances * (1 - chances))
+
+
+def _branches(scalar: Expr, depth: int = 4) -> list[Expr]:
+    """What the scalar may be, as each of its outermost few mins and maxes takes one argument or the other."""
+    joins = [node for node in walk([scalar]) if node.op in (minimum, maximum) and not node.shape]
+    if not (joins and depth):
+        return [scalar]
+
+    def taking(arg: Expr) -> list[Expr]:
+        return _branches(rewrite([scalar], lambda node: arg if node is joins[-1] else node)[0], depth - 1)
+
+    return [branch for arg in joins[-1].args for branch in taking(arg)]
 
 
 class _LevelSets:

@@ -17,7 +17,7 @@ from estcli.inference.measures.points import Points
 from estcli.method import Method
 
 FEW_MODES = 3  # are better served by a lattice about each
-CHEAP = 1e5  # points in a first rule, past which only the modes that matter are counted
+CHEAP = 1e5  # points in a first rule, up to which it is used for any periodic density
 MODE_DEPTH = 20.0  # how far below the heaviest mode's the log mass of one that matters can be
 DEPTH = 45.0  # and the log weight of a point
 ROUGH = 0.1  # of an axis, beside the roughest
@@ -41,9 +41,10 @@ class ProductRules(Refinement):
         self._counts = np.maximum(np.pi / 1.5 / widths.min(0), 16)
         wanted = np.clip(self._counts.prod() * GROWTH ** (2 * self.size), POINTS, MOST_POINTS)
         self._budget = min(wanted, self._most_points(0))
-        is_few = len(frames.owner if self._counts.prod() < CHEAP else modes.owner) <= FEW_MODES
+        # A periodic density may have more modes than the search found.
+        has_many = len(modes.owner) > FEW_MODES or (located.search.objective.phases and self._counts.prod() < CHEAP)
         is_suited = integrand.is_bounded.any() and case_count(integrand.cases) == 1 and not integrand.is_rough
-        self._is_exhausted = is_few or not is_suited
+        self._is_exhausted = not (has_many and is_suited)
 
     def pilot(self) -> Points | None:
         return next(self._from_coarse_to_fine(1), None)

@@ -14,7 +14,7 @@ from estcli.inference.measures.points import Points
 from estcli.numerics.precision import EPSILON
 
 REACH = 1e200
-FEW_POINTS = 20
+FEW_POINTS = 200
 SHELL_WIDTH = 15.0  # in the log of a deviation
 
 
@@ -49,7 +49,7 @@ def between_points(points: Points, margin: Expr) -> float:
         return 0.0
     margins = points.evaluate(margin)
     nearest = np.argpartition(margins, FEW_POINTS, axis=0)[:FEW_POINTS]
-    return float(points.weights[nearest].max(initial=0, where=np.count_nonzero(margins < 0, axis=0) < FEW_POINTS))
+    return 2 * float(points.weights[nearest].max(initial=0, where=np.count_nonzero(margins < 0, axis=0) < FEW_POINTS))
 
 
 def beyond_last_points(points: Points, quantity: Expr) -> np.ndarray:

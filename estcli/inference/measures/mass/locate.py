@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from estcli.errors import NoAnswer
 from estcli.formula.expr import Expr
 from estcli.inference.measures.events import smooth_form
 from estcli.inference.measures.integrand.density import Integrand, Values, case_count
@@ -48,10 +47,6 @@ def locate(search: Search, block: Block | None, quantities: Sequence[Expr], *, i
     if listed is None:
         return None
     if not listed[1].owner.size:
-        if is_short and not integrand.size:
-            raise NoAnswer(
-                "impossible_observation", "The observation has probability 0 for every value of the unknowns."
-            )
         search.refuse()
     integrand, frames = _recentred(*listed)
     return Located(search, integrand, with_side_modes(integrand, frames))
