@@ -10,7 +10,7 @@ import numpy as np
 from estcli.errors import NotConverged
 from estcli.formula.expr import Expr
 from estcli.inference.measures.cubature.nested import NestedRules
-from estcli.inference.measures.cubature.product import ProductRules
+from estcli.inference.measures.cubature.product import Product, ProductRules
 from estcli.inference.measures.cubature.quantiles import quantiles
 from estcli.inference.measures.cubature.refinement import Answer, Question, Refinement
 from estcli.inference.measures.cubature.remainders import between_points, beyond_last_points, rounding_noise, truncation
@@ -42,9 +42,12 @@ class Unsettled(NotConverged):
 
 
 def _methods(located: Located) -> list[Refinement]:
+    """In the order of trial. A lattice over many modes would be slower than the product, and miss some."""
     product = ProductRules(located)
-    grids = product if product.pilot() else TrapezoidRules(located)
-    return [grids, NestedRules(located)] if located.integrand.size <= MOST_NESTED else [grids]
+    methods: list[Refinement] = [product] if product.pilot() else []
+    if not (methods and product.has_many_modes):
+        methods.append(TrapezoidRules(located))
+    return [*methods, NestedRules(located)] if located.integrand.size <= MOST_NESTED else methods
 
 
 class Cubature(Weighted):
@@ -74,6 +77,8 @@ class Cubature(Weighted):
         for method in sorted(self._methods, key=lambda own: is_kinked and not own.follows_kinks):
             guess = answers[0].value if answers else None
             if answer := method.refine(ask, guess, tolerance, min(enough, WORST), is_kinked=is_kinked):
+                if answers and isinstance(answers[0].points, Product) and not answers[0].admits(answer):
+                    continue  # it has missed a mode, since the product covers the whole space
                 answers.append(answer)
                 if answer.change <= enough:
                     break
@@ -106,7 +111,7 @@ class Cubature(Weighted):
         return joined(", ", parts)
 
     def log_total(self) -> Approximation:
-        return Approximation(self.points.log_total, self.accuracy)
+        return Approximation(self.points.log_total, self.accuracy + 48 * EPSILON * abs(self.points.log_total))
 
     def _needs_draws(self, quantity: Expr) -> bool:
         return bool(self.points.block and not is_normal_given_rest(quantity, self.points.block.names))

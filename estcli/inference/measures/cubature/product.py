@@ -39,12 +39,13 @@ class ProductRules(Refinement):
         self._scale = np.where(integrand.is_bounded, 1, np.minimum(reach, np.where(integrand.is_log, 1, np.inf)))
         widths = modes.widths / (2 * self._scale * np.cosh((modes.centre - self._centre) / (2 * self._scale)))
         self._counts = np.maximum(np.pi / 1.5 / widths.min(0), 16)
-        wanted = np.clip(self._counts.prod() * GROWTH ** (2 * self.size), POINTS, MOST_POINTS)
+        self.has_many_modes = len(modes.owner) > FEW_MODES
+        least = POINTS if self.has_many_modes else 2 * CHEAP
+        wanted = np.clip(self._counts.prod() * GROWTH ** (2 * self.size), least, MOST_POINTS)
         self._budget = min(wanted, self._most_points(0))
-        # A periodic density may have more modes than the search found.
-        has_many = len(modes.owner) > FEW_MODES or (located.search.objective.phases and self._counts.prod() < CHEAP)
+        may_have_more = bool(located.search.objective.phases) and self._counts.prod() < CHEAP  # than the search found
         is_suited = integrand.is_bounded.any() and case_count(integrand.cases) == 1 and not integrand.is_rough
-        self._is_exhausted = not (has_many and is_suited)
+        self._is_exhausted = not (is_suited and (self.has_many_modes or may_have_more))
 
     def pilot(self) -> Points | None:
         return next(self._from_coarse_to_fine(1), None)
@@ -52,13 +53,13 @@ class ProductRules(Refinement):
     def _next(self) -> Points | None:
         if self._counts.prod() * (1 if self.rules else GROWTH**self.size) > self._budget:
             return None
-        grid = _Product(self.integrand, self._centre, self._scale, self._counts.astype(int))
+        grid = Product(self.integrand, self._centre, self._scale, self._counts.astype(int))
         roughness = grid.roughness()
-        self._counts *= np.where(roughness > ROUGH * roughness.max(), GROWTH, 1.03)
+        self._counts *= np.where(roughness > ROUGH * roughness.max(), GROWTH, 1.1)
         return grid
 
 
-class _Product(GridPoints):
+class Product(GridPoints):
     def __init__(self, integrand: Integrand, centre: np.ndarray, scale: np.ndarray, counts: np.ndarray) -> None:
         self.centre, self.scale, self.counts = centre, scale, counts
         self.nodes = [self._coordinate(i, np.arange(1, count)) for i, count in enumerate(counts)]

@@ -32,6 +32,9 @@ class Answer(NamedTuple):
     change: float  # in units of the scale
     points: Points
 
+    def admits(self, other: Answer) -> bool:
+        return _change(other.value, self.value, self.scale) <= 10 * (self.change + other.change)
+
 
 class Refinement(ABC):
     method: Method

@@ -20,7 +20,8 @@ SHELL_WIDTH = 15.0  # in the log of a deviation
 
 def rounding_noise(top: Frames, pilot: Points) -> float:
     """The noise in the log density, from its fourth differences, and that of the block's means."""
-    integrand, noise = pilot.integrand, 16 * EPSILON * (1 + abs(top.log_peak[0]))
+    integrand, is_weighed = pilot.integrand, pilot.count > 1  # a lone point has weight 1 whatever its density
+    noise = 16 * EPSILON * (1 + is_weighed * abs(top.log_peak[0]))
     if integrand.size:
         u = top.place(0, (0.7 + 1e-4 * np.arange(24))[:, None] * np.ones(integrand.size))
         jitter = np.abs(np.diff(integrand.log_density(u, top.owner), 4))

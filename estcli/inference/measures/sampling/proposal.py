@@ -108,7 +108,7 @@ def adapt(located: Located, rng: np.random.Generator) -> tuple[Proposal, Batch]:
         batch, before = proposal.draw(rng, count), best[1].efficiency
         if batch.efficiency > 0.7 * before:
             best = proposal, batch
-        is_even = batch.weights.max() < 10 / count or (integrand.size > MOST_SPLIT and batch.efficiency > 0.3)
-        if (is_even and (batch.efficiency > 0.6 or batch.efficiency < 1.15 * before)) or not batch.efficiency:
+        needs_parts = batch.weights.max() > 10 / count and integrand.size <= MOST_SPLIT
+        if not (needs_parts or 1.15 * before < batch.efficiency < 0.6):
             break
     return best
