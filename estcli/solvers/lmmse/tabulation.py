@@ -1,15 +1,17 @@
-"""A conditional moment that is itself an integral, read from a table where it moves with one bounded formula."""
+"""A conditional moment that is itself an integral, read from a table of its values."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from estcli.distributions.entries import only_pads
 from estcli.formula.arrays import broadcast
-from estcli.formula.expr import Array, Expr, Operation, fresh_variable, reshape, walk
+from estcli.formula.expr import Array, Expr, Operation, apply, fresh_variable, reshape, walk
 from estcli.formula.program import Program
+from estcli.formula.structure import rewrite
 from estcli.inference.target import Variable, support_box
 from estcli.numerics import chebyshev
 
@@ -22,7 +24,7 @@ def has_integral(x: Expr) -> bool:
 
 
 def tabulated(moment: Expr, variables: Sequence[Variable]) -> Expr:
-    """The moment as a piecewise polynomial of that formula, or as it is."""
+    """The moment as a piecewise polynomial of the one bounded formula that it moves with, or else remembered."""
     if not (moment.names and has_integral(moment)):
         return moment
     t = fresh_variable()
@@ -30,8 +32,27 @@ def tabulated(moment: Expr, variables: Sequence[Variable]) -> Expr:
         if argument.names and not has_integral(argument) and (f := _as_scalar(moment, argument, t)) is not None:
             ((low, high),) = Program(argument).bounds(*support_box(variables))
             table = _table(Program(f), t.name, np.min(low), np.max(high))
-            return broadcast(table(argument), moment.shape) if table else moment
-    return moment
+            if table:
+                return broadcast(table(argument), moment.shape)
+            break
+    return rewrite([moment], _remembering)[0]
+
+
+def _remembering(node: Expr) -> Expr:
+    """An integral that keeps its values, since each mean and covariance asks for it on much the same lattice."""
+    if (op := node.op) is None or op.name != "integral":
+        return node
+    known: dict[bytes, float] = {}
+
+    def value(*args: Array) -> Array:
+        points = np.stack(np.broadcast_arrays(*args), -1)
+        rows = points.reshape(-1, len(args))
+        keys = [row.tobytes() for row in rows]
+        if new := list({key: i for i, key in enumerate(keys) if key not in known}.values()):
+            known.update(zip((keys[i] for i in new), op.value(*rows[new].T).tolist(), strict=True))
+        return np.reshape([known[key] for key in keys], points.shape[:-1])[()]
+
+    return apply(replace(op, value=value), node.args, node.shape)
 
 
 def _as_scalar(x: Expr, argument: Expr, t: Expr) -> Expr | None:
