@@ -78,3 +78,16 @@ def test_three_parameter_gamma_on_its_way_to_a_normal(run):
 def test_overlapping_intervals_leave_the_mean_anywhere_in_the_overlap(run, low, high):
     result = run("ml", spec(SCALED, "normal(a, sd=b)", f"{{at_least: {low}, at_most: {high}}}"))
     assert result["reason"] == "not_identified" and "`a`" in result["message"]
+
+
+def test_pole_at_an_edge_far_from_the_estimate(run):
+    # For a shape below -1 the density is infinite at its upper end, which needs a scale above the greatest draw.
+    y = [0.9, 7.1, 4.8, 2.6, 3.7, 0.5, 3.3, 0.2, 1.9, 5.6, 0.1, 1.4, 0.6, 152.5, 0.4]
+    assert run("ml", spec(SCALED, "scipy.genpareto(a, 0, b)", y))["unbounded"]
+
+
+def test_pole_where_a_part_of_a_mixture_sharpens_by_its_shape(run):
+    parts = '[{weight: 0.5, dist: "weibull(a, b)"}, {weight: 0.5, dist: "weibull(5, 500)"}]'
+    y = [22.8, 19, 3.9, 54.7, 10.9, 1.9, 342, 400, 588, 495, 326, 569]
+    result = run("ml", f"prior: {POSITIVE}\nlikelihood: {{y: {{mixture: {parts}}}}}\nobservation: {{y: {y}}}")
+    assert result["unbounded"] and "`a` goes to infinity" in result["notes"][0]

@@ -125,3 +125,39 @@ def test_threshold_model_has_endless_intervals_towards_its_normal_limit(run):
     assert stats.norm.logpdf(y, y.mean(), y.std()).sum() > result["log_likelihood"] - CHI / 2
     ends = {name: own["interval"] for name, own in result["estimates"].items()}
     assert (ends["m"][1], ends["s"][0], ends["g"][0]) == ("inf", 0, "-inf")
+
+
+def test_period_on_julian_dates(run):
+    rng = np.random.default_rng(3)
+    days = np.sort(rng.uniform(0, 300, 30)).round(2)
+    y = 5 * np.sin(2 * np.pi * days / 4.23) + rng.normal(0, 2, 30)
+
+    def deviance(period):
+        columns = np.column_stack([np.sin(2 * np.pi * days / period), np.cos(2 * np.pi * days / period)])
+        return np.linalg.lstsq(columns, y)[1][0] / 4
+
+    text = f"""
+        prior: {{a: flat, b: flat, T: "flat(4, 5)"}}
+        let: {{t: {(days + 2450000).tolist()}}}
+        likelihood: {{y: "a*sin(2*pi*t/T) + b*cos(2*pi*t/T) + normal(0, sd=2)"}}
+        observation: {{y: {y.tolist()}}}
+    """
+    period = run("ml", text, "--level", 0.9)["estimates"]["T"]
+    best = optimize.brentq(lambda x: deviance(x + 1e-6) - deviance(x - 1e-6), 4.22, 4.24)
+    curvature = (deviance(best + 1e-5) + deviance(best - 1e-5) - 2 * deviance(best)) / 2e-10
+    ends = [optimize.brentq(lambda x: deviance(x) - deviance(best) - CHI, best, end) for end in (4.2, 4.26)]
+    assert abs(period["value"] - best) <= period["error"] + 1e-10 < 1e-8
+    assert period["se"] == pytest.approx(curvature**-0.5, rel=1e-3)
+    assert period["interval"] == pytest.approx(ends, abs=1e-8)
+
+
+def test_slope_of_a_dose_response_that_may_be_a_step(run):
+    # A step through the fifth dose fits within the cut, so the slope has no upper end.
+    y = [13.1, 0.3, 2.4, 9.3, 10.7, 5.2, -5.6, 4.6, -3.3, 5, 10.4, 10.2, 26.1, 26.6, 28.1, 74.4, 74.5, 80.8]
+    text = f"""
+        prior: {{lo: flat, hi: flat, e: "flat(0, inf)", h: "flat(0, inf)", s: "flat(0, inf)"}}
+        let: {{x: {np.repeat(10.0 ** np.arange(-9, -3), 3).tolist()}}}
+        likelihood: {{y: "lo + (hi - lo)/(1 + (e/x)^h) + normal(0, sd=s)"}}
+        observation: {{y: {y}}}
+    """
+    assert run("ml", text, "--level", 0.95)["estimates"]["h"]["interval"][1] == "inf"

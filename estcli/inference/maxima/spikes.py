@@ -13,6 +13,7 @@ from estcli.inference.maxima.search import Search
 from estcli.inference.maxima.starts.points import MOST_CENTRED
 
 PROBES = 96
+LINES_EACH = 6
 NEAR_ZERO = np.array([1e-30, 1e-60, 1e-90])  # any farther off, a peak at a tiny scale would look like a pole
 
 
@@ -30,7 +31,7 @@ def hidden_spike(search: Search, best: Peak | None) -> np.ndarray | None:
         with suppress(FloatingPointError), np.errstate(over="raise", under="raise"):  # an overflow is no pole
             program(objective.layout.split(point))
             return point
-    approaches = [_to_edges(search, drawn[np.isfinite(values)]), *([] if best is None else _to_ends(search, best))]
+    approaches = [_to_edges(search, drawn), *([] if best is None else _to_ends(search, best))]
     for trials in filter(len, approaches):
         rises = np.diff(program(objective.layout.split(trials))[0])
         if (is_pole := (rises[:, 0] > 0.05) & (np.abs(rises[:, 1] / rises[:, 0] - 1) < 0.05)).any():
@@ -39,12 +40,18 @@ def hidden_spike(search: Search, best: Peak | None) -> np.ndarray | None:
 
 
 def _to_ends(search: Search, best: Peak) -> list[np.ndarray]:
-    """One component goes to 0, perhaps with another on a data point, as a part of a mixture shrinks onto one draw."""
+    """One component goes to 0 or to infinity, perhaps with another on a data point.
+
+    That is how a part of a mixture shrinks onto one draw, by its scale or by its shape.
+    """
     objective, starts, bases = search.objective, search.starts, [best.point[None]]
+    seen = [factor.value for factor in objective.target.factors if factor.value is not None]
+    draws = np.concatenate([[np.nan], *(own.value.ravel()[:2] for own in seen if own.is_constant)])[-2:]
     for x in objective.continuous:
         for place in objective.places([x]):
             bases.append(np.tile(best.point, (2, 1)))
-            bases[-1][:, place] = starts.centres(bases[-1], x, place)
+            centres = starts.centres(bases[-1], x, place)
+            bases[-1][:, place] = np.where(np.isfinite(centres), centres, draws)
     centred, approaches = np.concatenate(bases), []
     centred = centred[np.isfinite(centred).all(1)]
     low, high = objective.box
@@ -52,27 +59,35 @@ def _to_ends(search: Search, best: Peak) -> list[np.ndarray]:
     if best.outcome != Outcome.ATTAINED:  # a shape that has run off to infinity may have a pole at its other end
         centred = np.concatenate([centred, np.where(sides, 1e-6 * sides, centred)])
     for place in np.flatnonzero(sides):
-        approaches.append(np.repeat(centred[:, None], 3, 1))
-        approaches[-1][:, :, place] = sides[place] * NEAR_ZERO
+        for sizes in (NEAR_ZERO, 1 / NEAR_ZERO)[: 1 + np.isinf(high - low)[place]]:
+            approaches.append(np.repeat(centred[:, None], 3, 1))
+            approaches[-1][:, :, place] = sides[place] * sizes
     return approaches
 
 
 def _to_edges(search: Search, points: np.ndarray) -> np.ndarray:
-    """Each point moves along one coordinate to the edge of the allowed region, which bisection finds."""
+    """Points move along one coordinate to the edge of the allowed region, from either side. Bisection finds it."""
     objective, natural, rng = search.objective, search.refiner.natural, search.starts.rng
-    allowed = Program(objective.sketch[1], over=objective.layout.symbols)
-    if not len(points):
-        return points
+    indicator = Program(objective.sketch[1], over=objective.layout.symbols)
+
+    def is_allowed(points: np.ndarray) -> np.ndarray:
+        return indicator(objective.layout.split(points))[0][:, None] == 0
+
+    points = np.tile(points, (LINES_EACH, 1))
     units = np.eye(natural.places.size)[rng.integers(natural.places.size, size=len(points))]
-    steps = natural.lifted(
-        units * rng.choice([-4, 4], (len(points), 1)) * (natural.scale + np.abs(points[:, natural.places]))
-    )
-    inside, outside = np.zeros((len(points), 1)), np.ones((len(points), 1))
+    lengths = rng.choice([-100, -4, 4, 100], (len(points), 1)) * (natural.scale + np.abs(points[:, natural.places]))
+    ends = points + natural.lifted(units * lengths)
+    starts_inside = is_allowed(points)
+    rows = np.flatnonzero(starts_inside != is_allowed(ends))[: 2 * PROBES]
+    points, steps = np.where(starts_inside, [points, ends - points], [ends, points - ends])[:, rows]
+    if not rows.size:
+        return points
+    inside, outside = np.zeros((rows.size, 1)), np.ones((rows.size, 1))
     for _ in range(54):
         middle = (inside + outside) / 2
-        is_inside = allowed(objective.layout.split(points + middle * steps))[0][:, None] == 0
+        is_inside = is_allowed(points + middle * steps)
         inside, outside = np.where(is_inside, middle, inside), np.where(is_inside, outside, middle)
-    fractions = (inside - np.array([1e-8, 1e-10, 1e-12]))[:, :, None]
+    fractions = (inside - np.array([1e-9, 1e-11, 1e-13]))[:, :, None]
     trials = points[:, None] + fractions * steps[:, None]
     is_zero = np.abs(points + inside * steps) < 1e-14 * np.abs(steps)
-    return np.where(is_zero[:, None], points[:, None] * NEAR_ZERO[:, None], trials)[outside[:, 0] < 1]
+    return np.where(is_zero[:, None], points[:, None] * NEAR_ZERO[:, None], trials)

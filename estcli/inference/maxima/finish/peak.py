@@ -25,6 +25,7 @@ class Peak(NamedTuple):
     is_loose: np.ndarray  # the components that are flat, or run away
     inside: np.ndarray  # natural coordinates nearby, clear of every margin
     on_boundary: bool = False
+    crest: int | None = None  # the natural coordinate by which a thin, curved crest through it can be followed
 
 
 def distinct(peaks: list[Peak]) -> list[Peak]:

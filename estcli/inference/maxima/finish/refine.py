@@ -15,7 +15,7 @@ from estcli.inference.maxima.finish.branches import Branches
 from estcli.inference.maxima.finish.natural import Natural
 from estcli.inference.maxima.finish.path import WEIGHTS, Limit, follow
 from estcli.inference.maxima.finish.peak import Outcome, Peak
-from estcli.inference.maxima.finish.regular import approached, regular_peak
+from estcli.inference.maxima.finish.regular import approached, regular_peak, valley_peak
 from estcli.inference.maxima.finish.ridges import FAR, find_ridge
 
 MANY_BOUNDS = 10
@@ -47,6 +47,7 @@ class Refiner:
         if is_smooth and not objective.is_concave and (peak is None or is_remote):
             ridge = find_ridge(natural, self.climber, point)
             peak = ridge if peak is None or (ridge and ridge.outcome == Outcome.SPIKE) else peak
+            peak = peak or valley_peak(natural, point)
         if peak is not None:
             return peak
         peak = self._irregular(point)

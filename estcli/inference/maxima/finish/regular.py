@@ -16,6 +16,8 @@ from estcli.numerics.precision import EPSILON
 MOST_COLLINEAR = 1e13  # a standard error, over what it would be with the other unknowns known
 MOST_PROBED = 6
 MANY_UNKNOWNS = 6
+THIN = 100  # as MOST_COLLINEAR. Below it, straight steps can follow a crest
+VALLEY_STEPS = 5
 
 
 def regular_peak(natural: Natural, point: np.ndarray, is_free: np.ndarray) -> Peak | None:
@@ -38,6 +40,54 @@ def regular_peak(natural: Natural, point: np.ndarray, is_free: np.ndarray) -> Pe
         x, basis, noise = end.x, end.root, 4 * scatter
     if not (gain <= max(tolerance, noise, scatter) < 4 and _is_quadratic(natural, end, given, scatter)):
         return None
+    return _measured(natural, point, end, is_free, scatter, drift)
+
+
+def valley_peak(natural: Natural, point: np.ndarray) -> Peak | None:
+    """A regular peak on a crest so thin and curved that every straight step falls off it.
+
+    So it is when a period and a phase are fitted to dates far from 0. Here one coordinate takes Newton's steps, and the
+    rest are fitted again after each. The value must then fall as predicted along that coordinate's profile.
+    """
+    f, given, every = natural.surface, point[None, natural.fixed], np.ones(natural.places.size, bool)
+
+    def model(point: np.ndarray) -> Climb:
+        """Newton's quadratic about the point, formed twice so that the second is whitened."""
+        x, root = point[None, natural.places], np.eye(every.size)[None]
+        for _ in range(2):
+            root = (end := climb(f, x, given, limit=1, basis=root)).root
+        return end._replace(x=x, value=f.value(x, given))
+
+    def refitted(point: np.ndarray, step: float) -> Peak | None:
+        return regular_peak(natural, point + natural.lifted(step * is_held), ~is_held)
+
+    end = model(point)
+    is_along = sharpness(end.root[0]) * end.spread[0] > THIN
+    is_held = np.arange(every.size) == np.where(is_along, end.spread[0] / natural.scale, np.inf).argmin()
+    if not is_along.any():
+        return None
+    step = 0.0
+    for _ in range(VALLEY_STEPS):
+        if (peak := refitted(point, step)) is None or not (end := model(point := peak.point)).is_concave[0]:
+            return None
+        step = (f.gradient(end.x, given) @ end.root[0] @ end.root[0].T)[0, is_held].item()
+        if end.gain[0] < 1e-6 * peak.noise:
+            break
+    else:
+        return None
+    fall = max(300 * peak.noise, 1e-6)
+    for side in (-1, 1):
+        aside = refitted(point, side * np.sqrt(2 * fall) * end.spread[0, is_held].item())
+        if aside is None or not fall / 2 < peak.value - aside.value < 2 * fall:
+            return None
+    return _measured(natural, point, end, every, *_scatter(f, end, given, every))._replace(crest=int(is_held.argmax()))
+
+
+def _measured(
+    natural: Natural, point: np.ndarray, end: Climb, is_free: np.ndarray, scatter: float, drift: np.ndarray
+) -> Peak:
+    """The peak at the end of a climb, with its error."""
+    (spread,), grain = end.spread, rounding_in_se(end.x[0, is_free], sharpness(end.root[0, is_free]))
     bias = max(node.op.accuracy if node.op else 0 for node in walk([natural.objective.bare]))  # no scatter shows it
     error, root = 4 * drift + (2 * grain + bias) * spread + 2 * EPSILON * np.abs(end.x[0]) * is_free, end.root[0]
     peak = natural.peak(Outcome.ATTAINED, natural.lifted(end.x[0], point), end.value[0], 2 * scatter)

@@ -2,7 +2,7 @@
 
 Each end is a goal: to maximise one quantity, or its negative, over that region. Three methods share the work:
 chords where the region is nearly an ellipsoid, tracing the profile where it is long or curved, and the barrier path
-where it has corners.
+where it has corners. A crest too thin for any of them is followed by holding one coordinate.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from estcli.formula.program import Program
 from estcli.inference.maxima.finish.barrier import Barrier
 from estcli.inference.maxima.finish.path import follow
 from estcli.inference.maxima.finish.peak import Outcome, Peak
+from estcli.inference.maxima.finish.regular import regular_peak
 from estcli.inference.maxima.intervals.tracing import Tracer
 from estcli.inference.maxima.problem.surface import Surface
 from estcli.inference.maxima.search import Search
@@ -65,7 +66,7 @@ class Goals:
             if self._is_regular(peak)
             else (self._by_path, self._by_tracing)
         )
-        for method in methods:
+        for method in methods if peak.crest is None else (self._by_chords, self._by_holding, self._by_tracing):
             if (rows := np.flatnonzero(is_open)).size:
                 found = method(peak, rows, slopes[rows])
                 heights[rows] = np.where(found.is_sure | np.isnan(heights[rows]), found.heights, heights[rows])
@@ -107,6 +108,24 @@ class Goals:
         is_reached = lengths < tolerance
         heights = np.where(is_reached, self.surface.value(x, given), np.nan)
         return _Found(heights, is_reached, self.natural.lifted(x[is_reached], peak.point))
+
+    def _by_holding(self, peak: Peak, rows: np.ndarray, slopes: np.ndarray) -> _Found:
+        """Along a thin crest, the ends of the coordinate that follows it, by fitting the rest at each value."""
+        natural, found = self.natural, _failed(peak, rows)
+        place, is_free = natural.places[peak.crest], np.arange(natural.places.size) != peak.crest
+        own = np.flatnonzero(signs := self.rows[rows, place])
+
+        def excess(values: np.ndarray, _: np.ndarray) -> np.ndarray:
+            points = np.where(np.arange(peak.point.size) == place, values[:, None], peak.point)
+            fits = [regular_peak(natural, point, is_free) for point in points]
+            return np.array([np.nan if fit is None else fit.value - self.level for fit in fits])
+
+        reach = np.linalg.norm(peak.root[place]) * np.sqrt(2 * (peak.value - self.level))
+        ends = peak.point[place] + signs[own] * reach * np.array([[0.7], [1.5]])
+        inner, outer = excess(ends[0], own), excess(ends[1], own)
+        roots = find_roots(excess, (ends[0], ends[1]), (inner, outer), peak.noise * reach)
+        found.heights[own] = np.where(np.abs(excess(roots, own)) < 100 * peak.noise, signs[own] * roots, np.nan)
+        return found._replace(is_sure=~np.isnan(found.heights))
 
     def _by_path(self, peak: Peak, rows: np.ndarray, slopes: np.ndarray) -> _Found:
         """The level is one more margin, and the barrier path finds the goal's maximum inside them all."""

@@ -75,7 +75,10 @@ class Tracer:
                 [wanted + np.where(last.excess < 0, last.rate, inner.rate) / stiffness, stiffness]
             )
             new = self._climbed(self._guess(inner, last, wanted, points, given), x, given, is_going)
-            is_inside, is_outside = new.excess > -TOLERANCE, new.excess <= -TOLERANCE
+            # A smooth profile doesn't drop from one level stretch to another unseen: such a climb has lost the crest.
+            is_lost = (np.abs([inner.rate, new.rate]) < 1e-7 / units).all(0) & (inner.h > origin)
+            is_inside = new.excess > -TOLERANCE
+            is_outside = (new.excess <= -TOLERANCE) & (~is_lost | bool(self.objective.switches))
             is_crossing = (np.abs(new.excess) < TOLERANCE) & (new.rate > 0)
             heights[is_crossing] = self._goal.value(new.x, given)[is_crossing]
             is_far = new.h - origin > np.where(is_log, 5, 100 * units)
