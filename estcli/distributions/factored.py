@@ -35,7 +35,7 @@ from estcli.formula.arithmetic import (
     where,
 )
 from estcli.formula.expr import Expr, walk
-from estcli.formula.sizes import either, is_vast, sign_and_log_size
+from estcli.formula.sizes import either, sign_and_log_size
 from estcli.formula.special.bessel import bessel_i, log_bessel_reduced
 from estcli.formula.special.gamma import choose, factorial, lgamma, log_choose
 from estcli.formula.special.logs import is_nonnegative, log_mix, log_of
@@ -47,8 +47,25 @@ PLAIN_POWER = 4  # inside a sum, a whole power up to this is left as it is
 MOST_TERMS = 16  # of a `sum` that is written out
 # An exponent that can be taken from -inf. Unlike `max`, it shows no kink that a search would go and look at.
 _finite = rising("finite", lambda t: np.maximum(t, -1e300), lambda *_: ONE)
-_BEYOND_DOUBLES = (exp, expm1, cosh, sinh, sigmoid, Phi, erf, erfc, bessel_i, factorial, choose)
+BEYOND_DOUBLES = (exp, expm1, cosh, sinh, sigmoid, Phi, erf, erfc, bessel_i, factorial, choose)
 _POWERS = {negative: 1, absolute: 1, square: 2, sqrt: 0.5}
+
+
+class Folded(Expr):
+    """A constant, with the formula that gave it. Where no double holds it, as with 200!, its `factors` still do."""
+
+    __slots__ = ("factors", "formula")
+
+    def __init__(self, x: Expr, formula: Expr, factors: Factored | None = None) -> None:
+        super().__init__(x.shape, value=x.value)
+        self.formula, self.factors = formula, factors
+
+
+def is_vast(x: Expr) -> bool:
+    """Whether it is a constant, such as 100! or its reciprocal, whose partners in a product may well overflow."""
+    if isinstance(x, Folded) and x.factors:
+        return True
+    return x.is_constant and 100 < abs(np.log10(np.abs(x.value).max(initial=0))) < np.inf
 
 
 def factored(f: Expr) -> Factored:
@@ -64,7 +81,7 @@ def with_logs_inside(f: Expr) -> Expr:
     """f, with the logarithm of anything that could underflow or overflow taken factor by factor."""
 
     def change(node: Expr) -> Expr:
-        if node.op is not log or not any(own.op in _BEYOND_DOUBLES for own in walk(node.args)):
+        if node.op is not log or not any(own.op in BEYOND_DOUBLES for own in walk(node.args)):
             return node
         c, t = factored(node.args[0])
         return filled(log(c) + t, node.shape)
@@ -89,10 +106,12 @@ def _of_whole_power(c: Expr, t: Expr, k: Expr) -> Factored:
 
 
 def _factor(node: Expr, args: list[Factored]) -> Factored | None:
+    if isinstance(node, Folded) and node.factors:
+        return node.factors
     if node.op is None:
         return sign_and_log_size(node) if is_vast(node) else None
     if node.op is either:
-        return args[0]
+        return args[1] if node.args[0].is_constant else args[0]
     if own := _of_function(node, args):
         return own
     if all(t.equals(0) for _, t in args):

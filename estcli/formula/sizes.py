@@ -8,6 +8,8 @@ from estcli.formula.arithmetic import absolute, chain, divide, exp, multiply, ne
 from estcli.formula.expr import Array, Expr, Operation, constant, walk
 from estcli.formula.intervals import valley
 
+SMALLEST = 1e-290  # a smaller value may have lost digits to underflow
+
 
 def _log_size(x: Array) -> Array:
     return np.log(np.fmin(np.abs(x), np.inf))
@@ -21,25 +23,10 @@ _sign_of = Operation("sign_of", np.sign, lambda *_: (None,), lambda x: (np.sign(
 # Two ways to the same value. The first is exact for small whole numbers, and the second holds where it overflows.
 either = Operation(
     "either",
-    lambda plain, safe: np.where((np.abs(plain) > 1e-290) & (np.abs(plain) < np.inf), plain, safe),
+    lambda plain, safe: np.where((np.abs(plain) > SMALLEST) & (np.abs(plain) < np.inf), plain, safe),
     lambda *_: (None, 1),
     lambda _, safe: safe,
 )
-
-
-class Overflowed(Expr):
-    """A constant, such as 200!, that is inf where no double holds it, and still knows the log of its size."""
-
-    __slots__ = ("log_size",)
-
-    def __init__(self, x: Expr, log_size: Expr) -> None:
-        super().__init__(x.shape, value=x.value)
-        self.log_size = log_size
-
-
-def is_vast(x: Expr) -> bool:
-    """Whether it is a constant, such as 100! or its reciprocal, whose partners in a product may well overflow."""
-    return isinstance(x, Overflowed) or (x.is_constant and 100 < abs(np.log10(np.abs(x.value).max(initial=0))) < np.inf)
 
 
 def log_size(x: Expr) -> Expr:
@@ -48,8 +35,6 @@ def log_size(x: Expr) -> Expr:
 
 
 def sign_and_log_size(x: Expr) -> tuple[Expr, Expr]:
-    if isinstance(x, Overflowed):
-        return _sign_of(x), x.log_size
     if x.op is either:
         return sign_and_log_size(x.args[1])
     if x.op is exp:

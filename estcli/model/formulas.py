@@ -12,11 +12,11 @@ from estcli.distributions.catalogue import FAMILIES
 from estcli.errors import Invalid, Location
 from estcli.formula.arrays import stack
 from estcli.formula.expr import Expr, constant, describe_shape
-from estcli.formula.sizes import Overflowed
 from estcli.model import advice
 from estcli.model.functions import FUNCTIONS, OPERATORS, Function, whole_number
 from estcli.model.indexing import indexed
 from estcli.model.labels import Labels
+from estcli.model.written import has_overflowed
 from estcli.spec import syntax
 from estcli.spec.data import Data
 from estcli.spec.suggestions import each, listed, quote, suggest
@@ -168,7 +168,7 @@ class Formulas(ABC):
             raise Invalid(f"A density is written for one value of its variable, so `{name}` has no list to work on.")
         if name == "if":
             args[0] = self._numeric(args[0], call.arguments[0])
-        if name not in ("*", "/", "log", "ln") and any(isinstance(x, Overflowed) and not x.shape for x in args):
+        if name not in ("*", "/", "log", "ln") and any(map(has_overflowed, args)):
             raise Invalid(TOO_LARGE)
         result = build(*args)
         if name == "if":
@@ -242,7 +242,7 @@ def _checked(call: syntax.Call) -> Function:
 
 
 def _check_defined(name: str, args: Sequence[Expr], result: Expr) -> None:
-    if np.isfinite(result.value).all() or isinstance(result, Overflowed) or not all(arg.is_constant for arg in args):
+    if np.isfinite(result.value).all() or has_overflowed(result) or not all(arg.is_constant for arg in args):
         return
     if np.isnan(result.value).any():
         place = f" at entry {np.flatnonzero(np.isnan(result.value))[0]} (counting from 0)" if result.shape else ""

@@ -90,20 +90,31 @@ def _len(x: Expr) -> Expr:
     return constant(x.shape[0] if x.shape else 1)
 
 
-_ELEMENTARY = "exp expm1 log1p log2 log10 sqrt sign floor ceil sin cos tan asin acos atan sinh cosh tanh sigmoid logit"
-_SPECIAL = "erf erfc Phi Phi_inv Q Q_inv lgamma"
+_ELEMENTARY = "expm1 log1p log2 log10 sqrt sign floor ceil sin cos tan asin acos atan tanh logit"
+_SPECIAL = "Phi_inv Q_inv lgamma"
+_EXPONENTIAL = (
+    arithmetic.exp,
+    arithmetic.sinh,
+    arithmetic.cosh,
+    arithmetic.sigmoid,
+    special.erf,
+    special.erfc,
+    special.Phi,
+)
 
 FUNCTIONS: dict[str, Function] = {
     **{name: Function(getattr(arithmetic, name)) for name in _ELEMENTARY.split()},
     **{name: Function(getattr(special, name)) for name in _SPECIAL.split()},
+    **{op.name: Function(written.folding(op)) for op in _EXPONENTIAL},
+    "Q": Function(lambda z: written.folding(special.Phi)(-z)),
     "log": Function(written.logarithm),
     "ln": Function(written.logarithm),
     "abs": Function(arithmetic.absolute),
     "round": Function(arithmetic.nearest),
     "atan2": Function(arithmetic.atan2, 2),
-    "factorial": Function(written.factorial),
-    "choose": Function(written.choose, 2),
-    "bessel_i": Function(special.bessel_i, 2),
+    "factorial": Function(written.folding(special.factorial)),
+    "choose": Function(written.folding(special.choose), 2),
+    "bessel_i": Function(written.folding(special.bessel_i), 2),
     "min": _extreme(arithmetic.minimum, 0),
     "max": _extreme(arithmetic.maximum, -1),
     "sum": Function(lambda x: arrays.sum_to(x, ())),
@@ -130,7 +141,7 @@ OPERATORS: dict[str, Callable[..., Expr]] = {
     "-": written.difference,
     "*": written.product,
     "/": written.quotient,
-    "^": arithmetic.power,
+    "^": written.folding(arithmetic.power),
     "%": arithmetic.remainder,
     "@": matrices.matmul,
     "neg": arithmetic.negative,

@@ -15,6 +15,7 @@ from estcli.model.mentions import mentions
 from estcli.model.model import Model
 from estcli.model.problem import Hypothesis, Test
 from estcli.model.scope import Scope
+from estcli.model.written import past_overflow
 from estcli.spec import syntax
 from estcli.spec.suggestions import Mistakes, listed, quote, suggest
 
@@ -125,7 +126,7 @@ def compile_test(test: syntax.Test, scope: Scope, hypotheses: tuple[Hypothesis, 
     if test.costs is not None:
         result = replace(result, costs=_costs(test.costs, scope, len(hypotheses)))
     if test.statistic is not None:
-        statistic = scope.numbers(test.statistic)
+        statistic = past_overflow(scope.numbers(test.statistic))
         observed = {y.name for y in hypotheses[0].model.observed}
         if statistic.shape:
             message = f"The statistic must be one number, but this is {describe_shape(statistic.shape)}. Sum it."

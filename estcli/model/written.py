@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
-from estcli.distributions.factored import factored, with_logs_inside
+from estcli.distributions.base import filled
+from estcli.distributions.factored import BEYOND_DOUBLES, Folded, factored, is_vast, with_logs_inside
 from estcli.formula import special
 from estcli.formula.arithmetic import (
-    absolute,
     add,
     cos,
     cosh,
@@ -20,23 +22,62 @@ from estcli.formula.arithmetic import (
     multiply,
     power,
     sigmoid,
-    sign,
     sin,
     sinh,
     softplus,
     square,
+    subtract,
     where,
 )
-from estcli.formula.expr import Expr, Operation, reshape, walk
-from estcli.formula.sizes import Overflowed, either, is_vast, log_size
-from estcli.formula.special.gamma import log_choose
+from estcli.formula.expr import Expr, Operation, constant, reshape, walk
+from estcli.formula.program import evaluate
+from estcli.formula.sizes import SMALLEST, either
 from estcli.formula.special.logs import as_share, is_positive_constant, log_of, taken_from_one
 from estcli.formula.structure import rewrite
 
+CANCELLED = 1e-2  # a difference this small beside its terms has lost digits
+MOST_EXPONENT = 1e6  # beyond this, the rounding of a logarithm takes too many digits
+_SATURATING = (exp, sigmoid, special.Phi, special.erf)
+
+
+def folding(op: Operation) -> Callable[..., Expr]:
+    """The operation, whose constant results keep what is needed to go on beyond the range of a double."""
+
+    def build(*args: Expr) -> Expr:
+        plain = op(*args)
+        if not all(arg.is_constant for arg in args) or np.isnan(plain.value).any():
+            return plain
+        formula = Expr(plain.shape, op, args)
+        return Folded(plain, formula) if _is_held(plain).all() else _refolded(plain, formula)
+
+    return build
+
+
+def _is_held(x: Expr) -> np.ndarray:
+    return (np.abs(x.value) > SMALLEST) & (np.abs(x.value) < np.inf)
+
+
+def _refolded(plain: Expr, formula: Expr) -> Expr:
+    """A constant worked out again through logarithms, where it has come out as 0, inf or NaN."""
+    c, t = (constant(evaluate(x)) for x in factored(formula))
+    x = either(plain, c * exp(t))
+    is_lost = ~_is_held(x) & _is_held(c) & (np.abs(t.value) < MOST_EXPONENT)
+    return Folded(x, formula, (c, t) if is_lost.any() else None)
+
+
+def has_overflowed(x: Expr) -> bool:
+    """Whether it is one number, too large for anything but a product or a logarithm."""
+    return isinstance(x, Folded) and bool(x.factors) and not x.shape and bool(np.isinf(x.value))
+
 
 def difference(a: Expr, b: Expr) -> Expr:
-    """`1 - exp(-x)` and `1 - cos(x)` keep their digits near 0."""
+    """`1 - exp(-x)`, `1 - cos(x)` and the constant `Phi(9) - Phi(6)` keep their digits."""
     plain = a - b
+    a, b = (x.formula if isinstance(x, Folded) and x.formula.op in _SATURATING else x for x in (a, b))
+    if plain.is_constant:
+        if not (a.op or b.op) or np.all(np.abs(plain.value) > CANCELLED * np.abs(evaluate(a))):
+            return plain
+        return _refolded(constant(np.zeros(plain.shape)), Expr(plain.shape, subtract, (a, b)))
     x = a if b.equals(1) else b
     if not (a.equals(1) or b.equals(1)) or x.op not in (exp, cos) or x.shape != plain.shape:
         return plain
@@ -45,13 +86,14 @@ def difference(a: Expr, b: Expr) -> Expr:
 
 
 def logarithm(x: Expr) -> Expr:
-    """`log(1 + exp(z))` holds beyond z = 709, and `log(1 + x)` keeps its digits near 0."""
-    if isinstance(x, Overflowed):
-        return log(sign(x)) + x.log_size
+    """`log(1 + exp(z))` and `log(cosh(z))` hold beyond z = 709, and `log(1 + x)` keeps its digits near 0."""
     if (log_x := _log_of_exponentials(x)) is not None:
         return log_x
-    if taken_from_one(x) is not None:
+    if taken_from_one(x) is not None or x.op in (special.Phi, special.erfc, sigmoid):
         return log_of(x)
+    if x.op in BEYOND_DOUBLES or is_vast(x):
+        c, t = factored(x)
+        return filled(log(c) + t, x.shape)
     for one, u in (x.args, x.args[::-1]) if x.op is add else ():
         if one.equals(1) and u.shape == x.shape and not _grows_fast(u):
             return log1p(u)
@@ -85,7 +127,7 @@ def _log_of_exponentials(x: Expr, bases: list[Expr] | None = None) -> Expr | Non
 
     With `bases`, a power to an unknown exponent counts too, and its base, which must be positive, is added to them.
     """
-    if x.op is exp or is_positive_constant(x):
+    if x.op is exp or (is_positive_constant(x) and not is_vast(x)):
         return log(x)
     if x.op is power and (is_positive_constant(x.args[0]) or (bases is not None and not x.args[1].is_constant)):
         if bases is not None:
@@ -102,35 +144,18 @@ def _log_of_exponentials(x: Expr, bases: list[Expr] | None = None) -> Expr | Non
     return softplus(b) if a.equals(0) and b.shape == x.shape else logaddexp(a, b)
 
 
-def factorial(n: Expr) -> Expr:
-    plain = special.factorial(n)
-    return Overflowed(plain, special.lgamma(n + 1)) if _has_overflowed(plain, n) else plain
-
-
-def choose(n: Expr, k: Expr) -> Expr:
-    plain = special.choose(n, k)
-    if not _has_overflowed(plain, n, k):
-        return plain
-    return Overflowed(plain, where(absolute(plain) < np.inf, log_size(plain), log_choose(n, k)))
-
-
-def _has_overflowed(x: Expr, *args: Expr) -> bool:
-    return x.is_constant and bool(np.isinf(x.value).any()) and all((arg.value >= 0).all() for arg in args)
-
-
 def _past_factorials(op: Operation, a: Expr, b: Expr) -> Expr:
     """Any product with a factorial in it, since those overflow at everyday sizes. `1e200*x` stays affine."""
     is_prone = any(
         x.op in (special.factorial, special.choose, either)
-        or isinstance(x, Overflowed)
-        or (is_vast(x) and _grows_fast(other))
+        or (is_vast(x) and (other.is_constant or _grows_fast(other) or np.isinf(x.value).any()))
         for x, other in ((a, b), (b, a))
     )
     return _through_logarithms(op, a, b) if is_prone else op(a, b)
 
 
 def past_overflow(quantity: Expr) -> Expr:
-    """Each product of two fast-growing parts. It doubles the work, so it is for quantities that are only reported."""
+    """Each product of two fast-growing parts. It doubles the work, so it is kept out of the model's own laws."""
 
     def change(node: Expr) -> Expr:
         is_prone = node.op in (multiply, divide) and all(map(_grows_fast, node.args))
@@ -151,7 +176,8 @@ def _is_low_power(x: Expr) -> bool:
 
 
 def _through_logarithms(op: Operation, a: Expr, b: Expr) -> Expr:
+    plain = op(a, b)
+    if a.is_constant and b.is_constant:
+        return _refolded(plain, Expr(plain.shape, op, (a, b)))
     (c, s), (other_c, t) = factored(a), factored(b)
-    factor, exponent = op(c, other_c), s + t if op is multiply else s - t
-    x = either(op(a, b), factor * exp(exponent))
-    return Overflowed(x, log_size(factor) + exponent) if _has_overflowed(x) and other_c.value.all() else x
+    return either(plain, op(c, other_c) * exp(s + t if op is multiply else s - t))

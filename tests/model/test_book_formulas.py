@@ -199,16 +199,26 @@ def test_logarithms_of_what_no_double_holds(run, law, support, reference, y, x):
         ("factorial(365)/factorial(342)/365^23", mp.ff(365, 23) / 365**23),
         ("log(3*choose(2000, 1000)/7)", mp.log(3 * mp.binomial(2000, 1000) / 7)),
         ("choose(1500, 700)*choose(1500, 800)/choose(3000, 1500)", stats.hypergeom.pmf(700, 3000, 1500, 1500)),
+        ("900^900*exp(-900)/factorial(900)", stats.poisson.pmf(900, 900)),
+        ("exp(800)/(2*pi*bessel_i(0, 800))", stats.vonmises.pdf(0, 800)),
+        ("1 - Phi(9)", stats.norm.sf(9)),
+        ("log(Q(50) - Q(51))", mp.log(mp.ncdf(-50) - mp.ncdf(-51))),
+        ("Phi(9) - Phi(6)", stats.norm.sf(6) - stats.norm.sf(9)),
+        ("1 - exp(-2e-9)", -np.expm1(-2e-9)),
+        ("log(cosh(9*x)) + log(Phi(-x))", 3510 - np.log(2) + stats.norm.logcdf(-390)),
+        ("2^10 - 1023 + 0^2*exp(x)", 1),
         ("sum(log(factorial([3, 400])))", mp.log(6 * mp.factorial(400))),
         ("sum(x^range(400)/factorial(range(400)))*exp(-x)", stats.poisson.cdf(399, 390)),
     ],
 )
 def test_constants_past_the_largest_double(problem, formula, exact):
     model = problem(f"prior: {{x: flat}}\nlikelihood: {{y: 'normal({formula}, sd=1)'}}").model
-    assert evaluate(model.observed[0].distribution.mean(), {"x": 390.0}) == pytest.approx(float(exact), rel=1e-11)
+    assert evaluate(model.observed[0].distribution.mean(), {"x": 390.0}) == pytest.approx(
+        float(exact), rel=1e-11, abs=0
+    )
 
 
-@pytest.mark.parametrize("formula", ["factorial(200) + 1", "sqrt(choose(2000, 1000))"])
+@pytest.mark.parametrize("formula", ["factorial(200) + 1", "sqrt(choose(2000, 1000))", "exp(1000) - 1"])
 def test_a_constant_that_stays_too_large_is_refused(mistakes, formula):
     assert "too large" in mistakes(f"prior: {{x: flat}}\nlikelihood: {{y: 'normal({formula}, sd=1)'}}")[0].message
 
@@ -216,3 +226,11 @@ def test_a_constant_that_stays_too_large_is_refused(mistakes, formula):
 def test_a_borrowed_family_is_searched_far_from_its_only_mark(run):
     text = "prior: {x: 'flat(0, inf)'}\nlikelihood: {y: 'scipy.pareto(x)'}\nobservation: {y: 1.0001}"
     assert run("ml", text)["estimates"]["x"]["value"] == pytest.approx(1 / np.log(1.0001), rel=1e-8)
+
+
+def test_a_written_pmf_holds_at_a_fixed_rate_whose_exponential_underflows(run):
+    text = """
+        likelihood: {y: {pmf: "a^y*exp(-a)/factorial(y)", support: [0, inf]}}
+        hypotheses: {low: {given: {a: 900}}, high: {given: {a: 1000}}}
+    """
+    assert run("lrt", text)["type_i"] == pytest.approx(stats.poisson.sf(100 // np.log(10 / 9), 900), rel=1e-9)
