@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from estcli.numerics.roots import EPSILON
+from estcli.numerics.precision import EPSILON
 
 CANCELLATION = 1e8  # how much greater than its pivot the rest of a column may be before rows must be exchanged
 

@@ -139,3 +139,13 @@ def test_group_effects_seen_once_leave_a_vanishing_noise_improper(run):
         observation: {{y: {listed(np.random.default_rng(0).normal(0, 9, 30))}}}
     """)  # fmt: skip
     assert result["reason"] == "improper_posterior"
+
+
+def test_data_far_from_the_prior_stay_exact(run):
+    result = run("mmse", """
+        prior: {a: "normal(0, 1)", b: "normal(0, 1)"}
+        likelihood: {y: "normal([a, a + b], sd=1)"}
+        observation: {y: [3e7, 1e7]}
+    """)  # fmt: skip
+    assert result["method"].startswith("closed form")
+    assert abs(result["estimates"]["a"]["value"] - 1.4e7) <= result["estimates"]["a"]["error"] < 1e-5

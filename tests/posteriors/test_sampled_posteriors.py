@@ -115,3 +115,15 @@ def test_hierarchy_whose_entries_the_data_couple(run):
     weights, found = stats.halfnorm.pdf(tau) * marginals, result["estimates"]["tau"]
     assert abs(found["value"] - np.average(tau, weights=weights)) <= 1.3 * found["error"] <= 0.04 * found["sd"]
     assert result["log_evidence"] == pytest.approx(np.log(weights.sum() / 60), abs=0.03)
+
+
+def test_chains_step_along_many_endless_counts(run):
+    y = np.array([25.0, 31, 38, 22, 30, 41, 28, 35])
+    found = run("mmse", f"""
+        prior: {{n: {{dist: poisson(30), size: 8}}}}
+        likelihood: {{y: "normal(n, sd=4)"}}
+        observation: {{y: {y.tolist()}}}
+    """, "--tolerance", 0.02)["estimates"]["n"]  # fmt: skip
+    n = np.arange(100)
+    exact = special.softmax(stats.poisson.logpmf(n, 30) + stats.norm.logpdf(y[:, None], n, 4), axis=1) @ n
+    assert np.all(np.abs(found["value"] - exact) <= 1.3 * np.array(found["error"]))

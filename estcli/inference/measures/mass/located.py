@@ -23,6 +23,7 @@ from estcli.inference.measures.points import Points, scattered
 from estcli.inference.space import Layout
 
 SHORT_REACH = 1e9  # for a spike, whose width must stay well above the spacing of doubles
+BLURRED, LOST = 1e-9, 0.01  # shifts of a mode by rounding, past which it is checked, and dropped
 LONGEST_RIDGE = 1e12
 FAR_OUT = 15.0  # in sd of the heaviest mode: mass beyond it may lie along a direction that no ray took
 
@@ -53,18 +54,15 @@ class Located:
         """
         integrand, frames = self.integrand, self.frames
         rounding = np.where(frames.is_resolved, integrand.rounding(frames.centre, frames.owner, REACH / 1e10), np.inf)
-        if (rounding < 1e-9).all():
+        is_sound = rounding < BLURRED
+        if is_sound.all():
             return
-        far, regular = (
-            frames.only([np.where(rounding < 1e-9, -np.inf, frames.log_peak).argmax()]),
-            frames.only(rounding < 0.01),
-        )
-        is_sound = regular.owner.size and (rounding < 1e-9).any()
-        moderate = frames.only(rounding < 1e-9).heaviest.centre if is_sound else far.centre.clip(-2, 2)
-        near = unclimbed(integrand, far.owner, np.where(integrand.is_log | is_sound, moderate, far.centre))
+        far = frames.only([np.where(is_sound, -np.inf, frames.log_peak).argmax()])
+        moderate = np.where(integrand.is_log, far.centre.clip(-2, 2), far.centre)
+        near = unclimbed(integrand, far.owner, frames.only(is_sound).heaviest.centre if is_sound.any() else moderate)
         if near.owner.size:
             Tails(integrand, near, far.centre, REACH if far.is_resolved else SHORT_REACH)
-        self.frames = regular if regular.owner.size else near
+        self.frames = frames.only(rounding < LOST) if (rounding < LOST).any() else near
         if not self.frames.owner.size:
             raise NotConverged("The posterior is narrower than doubles can resolve, or has no finite total.")
 
