@@ -31,6 +31,7 @@ from estcli.solvers.lrt.several.decision import Confusion, among_several
 if TYPE_CHECKING:
     from estcli.model.build import Problem
 
+SAMPLED = 1e-4  # an error in a log ratio that only sampling leaves
 GENERALISED = Method("generalised ratio", "The hypotheses leave unknowns free, and each is taken at its best fit.")
 BAYES_FACTOR = Method("Bayes factor", "The hypotheses leave unknowns free, and their priors are averaged over.")
 BY_WILKS = Method(
@@ -91,6 +92,8 @@ def _detector_methods(
     if statistic is not None:
         yield partial(simulation.own_detector, sources, statistic, scores[0].options.seed)
     elif scorer := scorer_of(scores, null):
+        if scorer.is_discrete and log_ratio and log_ratio.error > SAMPLED:
+            return  # ties among discrete data need exact scores, and even one of these had to be sampled
         log_threshold = -math.log(rule.alpha) if rule.alpha else 0.0 if rule.needs_laws else find_cut(rule, None).t
         yield partial(exact.listed_detector, scorer, max(0, log_threshold, log_ratio.value if log_ratio else 0))
         yield partial(simulation.ratio_detector, scorer, rule, log_ratio)

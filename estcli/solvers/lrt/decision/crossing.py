@@ -14,6 +14,7 @@ from estcli.solvers.lrt.law import ROUNDING, Chance, Law, Split, atom_between
 Sides = Callable[[Sequence[Split], float], tuple[Chance, Chance]]
 
 MAX_STEPS = 400
+FARTHEST = 1e4  # times what the slope suggests, that a threshold may be off
 ROUGH, NARROW = 1e-3, 1e-6
 CLOSE = 1e-11  # two chances whose logarithms differ by less than this are equal
 
@@ -66,7 +67,22 @@ def balance(laws: Sequence[Law], sides: Sides, log_odds: float = 0.0, most: floa
     doubt = found.error + max(found.after, -found.before, 0) + (step if step < NARROW and not found.is_atom else 0)
     is_at_atom = found.is_atom and step > 4 * doubt + CLOSE
     rounding = ROUNDING * abs(found.t) + laws[0].resolution
-    return Cut(found.t, rounding + (0 if is_at_atom else min(doubt, 1) / slope), found.share)
+    error = min(doubt, 1) / slope
+    if found.is_atom and NARROW < found.error < 0.5:
+        return Cut(found.t, rounding + _reach_over_atoms(laws, sides, found, error / 2), found.share)
+    return Cut(found.t, rounding + (0 if is_at_atom else error), found.share)
+
+
+def _reach_over_atoms(laws: Sequence[Law], sides: Sides, found: _Probe, least: float) -> float:
+    """How far off the crossing may be, given the chances' errors. Between uneven atoms, no slope tells that."""
+    reach = 0.0
+    for side in (1, -1):
+        probe, distance = found, 0.0
+        while (-probe.after if side > 0 else probe.before) < found.error and distance < FARTHEST * least:
+            distance = max(least, 1.25 * distance)
+            probe = _probe(laws, sides, found.t + side * distance)
+        reach = max(reach, distance)
+    return reach
 
 
 def _probe(laws: Sequence[Law], sides: Sides, t: float) -> _Probe:
