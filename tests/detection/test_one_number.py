@@ -96,3 +96,19 @@ def test_labels_that_one_hypothesis_lacks(run):
     assert result["roc"]["type_i"] == pytest.approx([0, 0, 0.2, 0.5, 1])
     assert result["roc"]["power"] == pytest.approx([0, 0.1, 0.6, 1, 1])
     assert_exact(result, auc=0.81)
+
+
+def test_the_area_is_accurate_for_counts_with_a_pole_and_a_long_tail(run):
+    y = np.arange(3_000_000)
+    null, alternative = (stats.nbinom(0.1, p) for p in (1e-5, 2e-6))
+    area = null.pmf(y) @ (1 - np.cumsum(masses := alternative.pmf(y)) + masses / 2)
+    assert_exact(run("lrt", between("negative_binomial(0.1, 1e-5)", "negative_binomial(0.1, 2e-6)")), 5, auc=area)
+
+
+@pytest.mark.parametrize("size", [None, 4])
+def test_errors_cover_a_density_whose_constant_is_rounded(run, size):
+    shift = (size or 1) ** 0.5
+    rounded = "{pdf: 0.398942*exp(-y^2/2)}"
+    assert_exact(run("lrt", between(rounded, "normal(1, 1)", size=size)), 4, type_i=stats.norm.sf(shift / 2))
+    result = run("lrt", between(rounded, "normal(1, 1)", "{alpha: 0.01}", size))
+    assert_exact(result, 4, log_threshold=shift * stats.norm.isf(0.01) - shift**2 / 2)

@@ -88,19 +88,44 @@ def test_the_greatest_and_the_least_of_many_cells(run):
 
 
 def test_a_statistic_of_no_exact_form_is_sampled_into_its_tail(run):
-    result = run("lrt", between("normal(0, 1)", "normal(2, sd=1)", "{statistic: median(y), threshold: 1.8}", 5))
+    result = run("lrt", between("normal(0, 1)", "normal(2, sd=1)", "{statistic: median(y + 1), threshold: 2.8}", 5))
     assert "sampling" in result["method"]
     assert_exact(result, 0.5, type_i=stats.binom.sf(2, 5, stats.norm.sf(1.8)))
     assert_exact(result, 2, type_ii=stats.binom.cdf(2, 5, stats.norm.sf(-0.2)))
 
 
-def test_an_order_statistic_detector_is_sampled_into_its_tail(run):
-    spec = """
-        likelihood: {cell: exponential(mean=level), near: {dist: exponential(1), size: 7}}
-        hypotheses: {noise: {given: {level: 1}}, target: {given: {level: 200}}}
-        test: {statistic: cell/median(near), threshold: 100}
+def test_a_median_has_an_exact_law(run):
+    result = run("lrt", between("cauchy(0, 1)", "cauchy(2, 1)", "{statistic: abs(median(y)), threshold: 30}", 9))
+    assert_exact(result, type_i=2 * stats.binom.sf(4, 9, stats.cauchy.sf(30)))
+    result = run("lrt", between("laplace(0, 1)", "laplace(3, 1)", "{statistic: median(y), threshold: 3}", 2))
+    assert_exact(result, type_i=2 * math.exp(-6), type_ii=0.5)
+
+
+@pytest.mark.parametrize(
+    ("level", "size", "means"),
+    [
+        ("median", 7, [1 / 7, 1 / 6, 1 / 5, 1 / 4]),
+        ("median", 6, [1 / 6, 1 / 5, 1 / 4, 1 / 6]),
+        ("max", 3, [1 / 3, 1 / 2, 1]),
+        ("min", 3, [1 / 3]),
+    ],
+)
+def test_an_order_statistic_detector_is_exact(run, level, size, means):
+    """By Renyi's representation, the level is a sum of independent exponentials with these means."""
+    spec = f"""
+        likelihood: {{cell: exponential(mean=m), near: {{dist: exponential(1), size: {size}}}}}
+        hypotheses: {{noise: {{given: {{m: 1}}}}, target: {{given: {{m: 200}}}}}}
+        test: {{statistic: cell/{level}(near), threshold: 100}}
     """
-    assert_exact(run("lrt", spec), 0.5, type_i=math.prod(k / (k + 100) for k in range(4, 8)))
+    type_i, power = (math.prod(1 / (1 + t * mean) for mean in means) for t in (100, 0.5))
+    assert_exact(run("lrt", spec), type_i=type_i, power=power)
+
+
+def test_a_median_beside_another_use_of_its_draws_is_not_independent_of_it(run):
+    result = run(
+        "lrt", between("exponential(1)", "exponential(mean=2)", "{statistic: median(y) - min(y), threshold: 1}", 3)
+    )
+    assert_exact(result, 1, type_i=math.exp(-2), power=math.exp(-1))
 
 
 def test_few_discrete_outcomes_are_listed_for_any_statistic(run):

@@ -203,6 +203,7 @@ class Detector(NamedTuple):
     laws: Sequence[Law]
     area: Callable[[], Chance] | None = None  # P(S1 > S0) + P(S1 = S0)/2
     region: Callable[[float, float], Region] | None = None  # where S > t, given t and the rule's share at it
+    bias: float = 0.0  # by which all the statistic's values may be off together
 
     @property
     def null(self) -> Law:

@@ -109,6 +109,7 @@ class Axis(ABC):
     depth: float  # what lies below exp(-depth) under every hypothesis is left out
     accuracy: float  # of a probability, in relative terms
     resolution: float  # the statistic's rounding, where the mass is
+    log_miss: float  # by which log L may be off, where a written constant leaves a density's total not quite 1
     survey: Survey
 
     @abstractmethod
@@ -190,6 +191,7 @@ class Axis(ABC):
         miss = np.abs([self.log_masses(self.pieces, h, self.count) for h in range(self.hypothesis_count)]).max()
         if not miss < TOTAL_ERROR:
             raise NotConverged("Part of a density's mass could not be found, so the error rates can't be trusted.")
+        self.log_miss = 2 * float(miss) if miss > self.accuracy else 0.0
         self.accuracy += float(miss)
 
 

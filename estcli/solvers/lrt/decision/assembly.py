@@ -102,7 +102,8 @@ def _assemble(
     """Every field that applies. With no detector the error rates are left out, and with no observation the decision."""
     fields, cut = Fields(), find_cut(rule, detector)
     seen = statistic if rule.has_own_statistic else log_ratio
-    _put_threshold(fields, rule, cut)
+    biased = cut._replace(error=cut.error + (detector.bias if detector else 0.0))
+    _put_threshold(fields, rule, biased if rule.needs_laws else cut)
     if log_ratio is not None:
         _put_ratio(fields, rule, log_ratio)
     if statistic is not None:
@@ -115,7 +116,7 @@ def _assemble(
     condition = _condition(rule, cut)
     if detector is not None:
         if options.wants(*RATES):
-            _put_rates(fields, rule, detector, cut)
+            _put_rates(fields, rule, detector, cut if rule.needs_laws else biased)
         _put_extras(fields, detector, options, seen)
         if detector.region is not None and options.wants("region", "rule_in_words"):
             region = detector.region(cut.t, cut.share)

@@ -1,4 +1,4 @@
-"""Statistics built on ones whose law is known: a function of one, the quotient of two, or the greatest of many."""
+"""Statistics built on ones whose law is known: a function of one, a quotient of two, or an order statistic."""
 
 from __future__ import annotations
 
@@ -20,10 +20,11 @@ from estcli.line.signs import find_signs
 from estcli.line.span import Span
 from estcli.model.model import Model
 from estcli.solvers.lrt.axes.base import ABOVE, AT, BELOW
-from estcli.solvers.lrt.exact.independent import greatest_detector
+from estcli.solvers.lrt.exact.independent import greatest_detector, ranked_detector
 from estcli.solvers.lrt.law import ROUNDING, Chance, Detector, Law, Split, nearest_between
 from estcli.solvers.lrt.sampling.detector import pilot_law
-from estcli.solvers.lrt.structure.draws import entries_of
+from estcli.solvers.lrt.structure.draws import entries_of, independent_draws
+from estcli.solvers.lrt.structure.ranks import unflattened, with_ranks
 
 MOST_STRETCHES = 100
 
@@ -38,9 +39,11 @@ def compound_detector(
         return found and _function_detector(g, v, found)
     if core.args and (terms := core.args[0]).size > 1:
         if core.op is order_statistic(terms, -1).op:
-            return greatest_detector(entries_of(models, _unflattened(terms)))
+            return greatest_detector(entries_of(models, unflattened(terms)))
         if core.op is order_statistic(terms, 0).op:
-            return detector_of(-order_statistic(-_unflattened(terms), -1))
+            return detector_of(-order_statistic(-unflattened(terms), -1))
+    if (ranked := with_ranks(models, core)) and (draws := independent_draws(*ranked)):
+        return ranked_detector(draws)
     if core.op is not divide or not _is_never_negative(models, core.args[1]):
         return None
     at = cache(lambda t: detector_of(core.args[0] - t * core.args[1]))
@@ -53,10 +56,6 @@ def _core_of(x: Expr) -> Expr:
     """The innermost single number of which x is a function."""
     inner = list({arg for arg in x.args if arg.names})
     return _core_of(inner[0]) if len(inner) == 1 and x.op and x.op.partials and not inner[0].shape else x
-
-
-def _unflattened(x: Expr) -> Expr:
-    return x.args[0] if x.op is not None and x.op.name == "reshape" else x
 
 
 def _is_never_negative(models: Sequence[Model], x: Expr) -> bool:

@@ -17,6 +17,8 @@ from estcli.formula.structure import degree
 from estcli.inference.space import Layout
 from estcli.method import Method
 from estcli.model.model import Model
+from estcli.numerics.thinning import thinned
+from estcli.solvers.lrt.exact.independent import COARSE, FINE, thinned_detector
 from estcli.solvers.lrt.law import ROUNDING, Chance, Detector, Law, Split
 from estcli.solvers.lrt.structure.normal_form import Block, normal_blocks
 from estcli.solvers.lrt.sums.law import sum_detector
@@ -24,7 +26,7 @@ from estcli.solvers.lrt.sums.quadratic import Quadratic
 from estcli.solvers.lrt.tables import Table, tables_detector
 
 CLOSE = 0.01  # in sd
-MOST_TERMS = 3000  # more distinct terms than this are independent draws, which can be thinned
+MOST_TERMS = 3000  # more distinct terms than this are thinned
 CONSTANT = Method("closed form: the statistic is constant", "The statistic doesn't depend on the data.")
 LINEAR = Method("closed form: the statistic is normal", "The data are normal and the statistic is linear in them.")
 QUADRATIC = Method(
@@ -72,10 +74,10 @@ def gaussian_detector(models: Sequence[Model], statistic: Expr | None) -> Detect
         return _linear_detector(forms)
     forms = [_gathered(form) for form in forms]
     if any(len(form.a) > MOST_TERMS for form in forms):
-        return None
-    return sum_detector([[Quadratic(form.a, form.b**2, form.counts, form.offset)] for form in forms])._replace(
-        method=QUADRATIC
-    )
+        detector = thinned_detector(*([[_thinned(form, 4 * cells)] for form in forms] for cells in (FINE, COARSE)))
+    else:
+        detector = sum_detector([[Quadratic(form.a, form.b**2, form.counts, form.offset)] for form in forms])
+    return detector._replace(method=QUADRATIC)
 
 
 def linear_log_ratio(models: Sequence[Model]) -> Expr | None:
@@ -127,6 +129,16 @@ def _gathered(form: Form) -> Form:
     a, kinds = np.unique(form.a[form.counts > 0], return_inverse=True)
     counts, b2 = (np.bincount(kinds, own[form.counts > 0]) for own in (form.counts, form.counts * form.b**2))
     return Form(a, np.sqrt(b2 / counts), counts, form.offset)
+
+
+def _thinned(form: Form, cells: int) -> Quadratic:
+    """The transform is linear in b^2, so the terms' two parts are thinned apart, each along a alone."""
+    a, loud = form.a, np.flatnonzero(form.b)
+    rows, counts = thinned(a[:, None], form.counts, cells)
+    extra, masses = thinned(a[loud, None], (form.counts * form.b**2)[loud], cells) if loud.size else (loud, a[:0])
+    slight = np.full(len(extra), 1e-30)  # a count too small to add a square of its own
+    kept = np.append(rows, loud[extra])
+    return Quadratic(a[kept], np.append(0 * counts, masses / slight), np.append(counts, slight), form.offset)
 
 
 def _linear_detector(forms: Sequence[Form]) -> Detector:

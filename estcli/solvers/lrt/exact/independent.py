@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from estcli.formula.budget import budget
 from estcli.method import Method
 from estcli.numerics.thinning import thinned
 from estcli.solvers.lrt.axes.depth import build_axis, with_depth
@@ -21,13 +22,15 @@ DEPTHS = (2000.0, 700.0, 60.0)  # the last two serve where a density underflows 
 ONE_NUMBER_DEPTH = 1e12  # so that the region holds far-off stretches too
 MOST_LAWS = 160  # more distinct laws than this are thinned
 FINE, COARSE = 12, 7  # to so many cells
+RANKED_WORK = 5e8  # past which sampling is quicker
+RANKED = Method("exact law of the order statistic", "The draws are independent, so its density follows from theirs.")
 GREATEST = Method("exact law of the greatest term", "The terms are independent, so their chances multiply.")
 
 
 def independent_detector(found: Sequence[Draws], is_ratio: bool, is_alone: bool) -> Detector:
     """`is_alone` says that just one number is observed."""
     if len(found) == 1 and found[0].counts.sum() == 1:
-        return _one_number(found[0], is_ratio, is_alone)
+        return _one_number(found[0], is_ratio, is_alone, (ONE_NUMBER_DEPTH, *DEPTHS))
     return with_depth(partial(_sum, found, is_ratio), DEPTHS)
 
 
@@ -43,28 +46,39 @@ def greatest_detector(draws: Draws | None) -> Detector | None:
     return with_depth(build, DEPTHS[1:])
 
 
-def _one_number(draws: Draws, is_ratio: bool, is_alone: bool) -> Detector:
+def ranked_detector(found: Sequence[Draws]) -> Detector:
+    """For draws of which one is an order statistic. Its density may be an integral, so it starts shallow."""
+    with budget(RANKED_WORK):
+        if len(found) == 1:
+            return _one_number(found[0], False, False, DEPTHS[-1:])._replace(method=RANKED)
+        return with_depth(partial(_sum, found, False), DEPTHS[-1:])
+
+
+def _one_number(draws: Draws, is_ratio: bool, is_alone: bool, depths: Sequence[float]) -> Detector:
     curves = draws.curves()
     arrays = {name: own[0] for name, own in draws.domain._asdict().items() if isinstance(own, np.ndarray)}
     detector = one_number_detector(
         draws.name,
         draws.domain._replace(**arrays),
         lambda y: curves(y, np.zeros(1, int)),
-        depths=(ONE_NUMBER_DEPTH, *DEPTHS),
+        depths=depths,
         is_ratio=is_ratio,
     )
     return detector if is_alone and draws.name else detector._replace(region=None)
 
 
 def _sum(found: Sequence[Draws], is_ratio: bool, depths: Sequence[float]) -> Detector:
-    """Of very many laws a few, weighted, stand for all. Fewer still measure the error of that."""
     terms = _terms(found, is_ratio, depths, FINE)
+    is_thinned = any(len(draws.counts) > MOST_LAWS for draws in found)
+    detector = thinned_detector(terms, _terms(found, is_ratio, depths, COARSE)) if is_thinned else sum_detector(terms)
+    return detector._replace(bias=is_ratio * sum(own.count * own.axis.log_miss for own in terms[0]))
+
+
+def thinned_detector(terms: Sequence[Sequence[Terms]], fewer: Sequence[Sequence[Terms]]) -> Detector:
+    """Of very many laws a few, weighted, stand for all. Fewer still measure the error of that."""
     fine = sum_detector(terms)
-    if all(len(draws.counts) <= MOST_LAWS for draws in found):
-        return fine
-    fewer = _terms(found, is_ratio, depths, COARSE)
     laws = list(map(_checked_law, fine.laws, sum_detector(fewer).laws))
-    return Detector(fine.method, laws, lambda: _checked(area_of(*terms), area_of(*fewer)))
+    return fine._replace(laws=laws, area=lambda: _checked(area_of(*terms), area_of(*fewer)))
 
 
 def _checked_law(fine: Law, coarse: Law) -> Law:
@@ -80,8 +94,8 @@ def _checked(fine: Chance, coarse: Chance) -> Chance:
     return fine.widened(max(fine.minus(coarse).log, coarse.minus(fine).log))
 
 
-def _terms(found: Sequence[Draws], is_ratio: bool, depths: Sequence[float], cells: int) -> list[list[Terms]]:
-    each: list[list[Terms]] = [[], []]
+def _terms(found: Sequence[Draws], is_ratio: bool, depths: Sequence[float], cells: int) -> list[list[AxisTerms]]:
+    each: list[list[AxisTerms]] = [[], []]
     for draws in found:
         origin = None
         if len(draws.counts) > MOST_LAWS:

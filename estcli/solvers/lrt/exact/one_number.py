@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 
 import numpy as np
 
+from estcli.errors import NotConverged
 from estcli.method import Method
 from estcli.solvers.lrt.axes.base import ABOVE, AT, BELOW, Axis, Pieces
 from estcli.solvers.lrt.axes.depth import build_axis, with_depth
@@ -18,7 +20,7 @@ from estcli.solvers.lrt.sums.law import area_of
 from estcli.solvers.lrt.sums.terms import AxisTerms
 from estcli.solvers.lrt.tables import Table, area_between
 
-MOST_RUNS = 10_000
+MOST_RUNS = 20_000
 REASON = "One number is observed, so the region is found from roots and its probability is exact."
 
 
@@ -88,14 +90,11 @@ def one_number_detector(
         axis = build_axis(lambda y, _: read(y), domain, 1, depths, accuracy, is_ratio)
         laws = axis_laws(axis, np.ones(1))
 
-        def area() -> Chance:
-            listed = _listed_area(axis) if domain.is_discrete else None
-            return listed or area_of(*([AxisTerms(axis, h, np.ones(1))] for h in range(2)))
-
         def region(t: float, share: float) -> Region:
             return region_of(name, domain, axis, laws[0].cut(t), share)
 
-        return Detector(method, laws, area if len(laws) == 2 else None, region)
+        area = partial(_area, axis, domain.is_discrete) if len(laws) == 2 else None
+        return Detector(method, laws, area, region, is_ratio * axis.log_miss)
 
     return with_depth(build, depths)
 
@@ -112,17 +111,38 @@ def _remembered(curves: Callable[[np.ndarray], Sequence[np.ndarray]]) -> Callabl
     return read
 
 
-def _listed_area(axis: Axis) -> Chance | None:
-    """The area under a count's ROC, from its values: all of them wherever the statistic's two laws overlap."""
+def _area(axis: Axis, is_discrete: bool) -> Chance:
+    """The area under the ROC. Inversion smooths dense counts over, so it stands only where a listing bears it out."""
+
+    def by_inversion() -> Chance:
+        return area_of(*([AxisTerms(axis, h, np.ones(1))] for h in range(2)))
+
+    if not is_discrete:
+        return by_inversion()
+    listed = _listed_area(axis)
+    if listed.error > 1e-8:
+        with suppress(NotConverged):
+            inverted = by_inversion()
+            if inverted.error < listed.error and abs(inverted.value - listed.value) < listed.error + inverted.error:
+                return inverted
+    return listed
+
+
+def _listed_area(axis: Axis) -> Chance:
+    """From the nodes of pieces that are divided wherever the statistic's two laws overlap, down to single counts.
+
+    A node is ranked wrongly by no more than the other law's mass between its neighbours.
+    """
     each = [axis.resolve(axis.pieces, h)[0] for h in range(2)]
-    while sum(len(pieces.cell) for pieces in each) < MOST_RUNS:
+    while True:
         nodes = [axis.nodes(pieces, h) for h, pieces in enumerate(each)]
         tables = [Table(own.statistic.ravel(), own.log_masses.ravel(), axis.resolution, axis.accuracy) for own in nodes]
         doubts = []
         for pieces, own, other in zip(each, nodes, tables[::-1], strict=True):
             overlap = np.abs(np.diff(other.mid_rank(axis.ends(pieces))))[:, 0]
-            doubts.append(overlap * np.exp(own.log_masses).sum(1) * ~axis.is_exact(pieces))
-        if (doubt := sum(own.sum() for own in doubts)) < 1e-9:
+            doubts.append(overlap * np.exp(own.log_masses).max(1) * ~axis.is_exact(pieces))
+        doubt = sum(own.sum() for own in doubts)
+        least = doubt / MOST_RUNS
+        each = [axis.divide(pieces, np.where(own > least, 4, 1)) for pieces, own in zip(each, doubts, strict=True)]
+        if not doubt > 1e-10 or sum(len(pieces.cell) for pieces in each) > MOST_RUNS:
             return area_between(*tables).widened(log_of(doubt))
-        each = [axis.divide(pieces, np.where(own > 1e-13, 8, 1)) for pieces, own in zip(each, doubts, strict=True)]
-    return None
