@@ -131,3 +131,8 @@ def test_hundreds_of_aliases_all_count(run):
     below = integrate.cumulative_simpson(density, x=w, initial=0)
     assert found["value"] == pytest.approx(integrate.simpson(w * density, x=w) / below[-1], rel=1e-7)
     assert np.interp(found["interval"], w, below / below[-1]) == pytest.approx([0.025, 0.975], abs=1e-5)
+
+
+def test_barely_finite_variance_does_not_overflow(run):
+    x = run("mmse", BESIDE_COUNTS % ("pareto(2.03, 100)", 1))["estimates"]["x"]
+    assert [x["value"], x["sd"]] == pytest.approx([203 / 1.03, stats.pareto(2.03, scale=100).std()], rel=1e-4)

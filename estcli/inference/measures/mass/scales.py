@@ -10,6 +10,8 @@ from estcli.formula.arrays import concatenate
 from estcli.formula.expr import Expr, constant
 from estcli.inference.measures.points import Points
 
+GREATEST_SQUARE = 1e270  # in units of the scale: a rule stops here, short of where a variance would overflow
+
 
 class Scales:
     """Made from a first set of points. It serves the unknowns and the listed quantities.
@@ -46,7 +48,8 @@ class Scales:
         offsets = np.abs(points.probes(self.joined) - self.centre) / self.scale
         sizes = np.square(offsets).mean(0) + 1
         sizes[:, self.orders == 1] = np.hypot.reduce(offsets[..., self.orders == 1], initial=1)
-        return np.log(np.nan_to_num(sizes, nan=1, posinf=1e300) @ (self.orders > 0) + 1) - np.log1p(len(self.orders))
+        logs = np.log(np.nan_to_num(sizes, nan=1, posinf=1e300) @ (self.orders > 0) + 1) - np.log1p(len(self.orders))
+        return np.where((sizes[:, self.orders == 2] > GREATEST_SQUARE).any(1), -np.inf, logs)
 
     def existing(self, quantity: Expr, mean: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The mean, or NaN; the sd, or inf; and a finite scale by which to judge their errors."""
