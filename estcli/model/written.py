@@ -75,7 +75,9 @@ def difference(a: Expr, b: Expr) -> Expr:
     plain = a - b
     a, b = (x.formula if isinstance(x, Folded) and x.formula.op in _SATURATING else x for x in (a, b))
     if plain.is_constant:
-        if not (a.op or b.op) or np.all(np.abs(plain.value) > CANCELLED * np.abs(evaluate(a))):
+        if not all(x.op or x.equals(1) for x in (a, b)) or np.all(
+            np.abs(plain.value) > CANCELLED * np.abs(evaluate(a))
+        ):
             return plain
         return _refolded(constant(np.zeros(plain.shape)), Expr(plain.shape, subtract, (a, b)))
     x = a if b.equals(1) else b
