@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from estcli.distributions.catalogue import make_family
 from estcli.formula.arithmetic import (
     absolute,
     cos,
@@ -186,3 +187,9 @@ def test_each_problem_of_a_batch_has_its_own_outcome():
     peaks = find_peaks(a * log(x) - x, Span(x, 0, high), given)
     assert peaks.outcome[:4].tolist() == [Outcome.FOUND, Outcome.POLE, Outcome.FOUND, Outcome.IMPOSSIBLE]
     assert peaks.position[:3] == pytest.approx([2, 0, 1])
+
+
+def test_a_batch_finds_peaks_that_rounding_has_made_ragged():
+    y, counts = variable("y"), 2.0 ** np.arange(4, 53)
+    peaks = find_peaks(make_family("scipy.poisson", [x], {}).log_density(y), POSITIVE, {"y": counts})
+    assert peaks.position[:20] == pytest.approx(counts[:20], rel=1e-6)

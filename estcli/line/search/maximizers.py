@@ -110,7 +110,8 @@ def _flanks(
     noise = 2 * np.where(noise < np.inf, noise, 0)
     rises = np.minimum(-group_max(np.where(slope > noise[maximizer], -np.inf, 1 - near), maximizer, len(noise)), run[1])
     falls = np.maximum(group_max(np.where(slope < -noise[maximizer], -np.inf, near + 1), maximizer, len(noise)), run[0])
-    return np.array([rises, falls], int), noise
+    # They cross where samples just below the top lie between the last that rises and the first that falls.
+    return np.where(rises > falls, [falls - 1, rises + 1], [rises, falls]).astype(int), noise
 
 
 def _wide(rays: Rays, points: Points, level: np.ndarray) -> np.ndarray:
