@@ -63,6 +63,7 @@ class Batch:
         table = np.atleast_2d(self.data.pack(values))
         self._example = table[0]
         size = int(np.clip(PILOT_WORK / self.climber.work / self._copies, 16, 128)) // (4 if len(self._known) else 1)
+        size = 128 if self._grids else size  # rival frequencies win too seldom to show in fewer rows
         ends = self._piloted(table[:size], len(table) > size)
         if len(table) > size:
             ends = ends.joined(self._checked(table[size:], self._efforts[0]))
