@@ -91,3 +91,26 @@ def test_pole_where_a_part_of_a_mixture_sharpens_by_its_shape(run):
     y = [22.8, 19, 3.9, 54.7, 10.9, 1.9, 342, 400, 588, 495, 326, 569]
     result = run("ml", f"prior: {POSITIVE}\nlikelihood: {{y: {{mixture: {parts}}}}}\nobservation: {{y: {y}}}")
     assert result["unbounded"] and "`a` goes to infinity" in result["notes"][0]
+
+
+@pytest.mark.parametrize("angle", ["t + a", "t + a*pi/180", "t - a/1000"])
+def test_phase_with_no_bounds_repeats(run, angle):
+    text = spec(SCALED, f"normal(b*cos({angle}), sd=0.3)", [0.9, -1.2, -2.1, -0.3, 1.9, 0.6])
+    result = run("ml", text + "\nlet: {t: [0.1, 1.2, 2.3, 3.6, 5.1, 6.4]}")
+    assert result["reason"] == "not_identified" and "along `a`" in result["message"]
+
+
+def test_two_rates_that_meet_where_the_formula_is_zero_over_zero(run):
+    # With a = b this is a gamma density of shape 2, whose best rate is 2 over the mean.
+    law = '{pdf: "a*b/(a - b)*(exp(-b*y) - exp(-a*y))", support: [0, inf]}'
+    result = run("ml", f"prior: {POSITIVE}\nlikelihood: {{y: {law}}}\nobservation: {{y: [1, 1.2, 0.8, 2]}}")
+    assert all(abs(own["value"] - 1.6) <= own["error"] < 1e-7 for own in result["estimates"].values())
+
+
+def test_written_dispersion_of_zero_is_not_lost_in_rounding(run):
+    # The counts vary less than a Poisson's, which is the limit as a goes to 0.
+    pmf = "exp(lgamma(y + 1/a) - lgamma(1/a) - lgamma(y + 1))*(1/(1 + a*b))^(1/a)*(a*b/(1 + a*b))^y"
+    law = f'{{pmf: "{pmf}", support: [0, inf]}}'
+    result = run("ml", f"prior: {POSITIVE}\nlikelihood: {{y: {law}}}\nobservation: {{y: [3, 4, 5, 4, 3, 4]}}")
+    a, b = result["estimates"].values()
+    assert a["value"] == 0 and abs(b["value"] - 23 / 6) <= b["error"] < 1e-6

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -93,16 +94,29 @@ def describe_spike(search: Search, point: np.ndarray) -> str:
 
 
 def check_repeats(search: Search, ties: list[Peak]) -> None:
-    """Two ties may be two of an endless row, as when a phase has no bounds."""
+    """A maximum may be one of an endless row, as when a phase has no bounds. Its step is a turn, or leads to a tie."""
     low, high = search.objective.box
+    steps = [(ties[0], turn, turn != 0, [[7], [10_000]]) for turn in _turns(search, ties[0].point)]
     for first, second in itertools.permutations(ties[:24], 2):
         step = second.point - first.point
-        is_moved = np.abs(step) > 100 * (first.error + second.error)
-        if np.isfinite(np.where(step > 0, high, low)[is_moved]).any():
+        steps.append((first, step, np.abs(step) > 100 * (first.error + second.error), [[7], [100]]))
+    for first, step, is_moved, counts in steps:
+        if not is_moved.any() or np.isfinite(np.where(step > 0, high, low)[is_moved]).any():
             continue
-        if (search.refiner.natural.values(first.point + np.array([[7], [100]]) * step) > first.value - 1e-4).all():
+        if (search.refiner.natural.values(first.point + step * counts) > first.value - 1e-4).all():
             names = search.objective.unknowns.named(is_moved)
             raise NoAnswer("not_identified", f"The maximum repeats without end along {names}. Keep to one period.")
+
+
+def _turns(search: Search, point: np.ndarray) -> Iterator[np.ndarray]:
+    """Steps of one component, either way, that turn alike all the angles in a list that they move, and by 2 pi."""
+    objective, places = search.objective, search.climber.places
+    for angle in objective.angles:
+        moves = np.eye(point.size)[places] * (search.starts.scale + np.abs(point))
+        (values,) = Program(angle)(objective.layout.split(np.vstack([point, point + moves])))
+        for move, changes in zip(moves, np.abs(values[1:] - values[0]), strict=True):
+            if 0 < (most := changes.max()) < np.inf and np.allclose(changes[changes > 0], most):
+                yield from (side * 2 * np.pi / most * move for side in (-1, 1))
 
 
 def check_endless_lattice(search: Search, best: Peak) -> None:

@@ -101,7 +101,11 @@ class Search:
     def _is_worth_refining(self, row: int, depth: float) -> bool:
         ends, value = self.ends, self.ends.values[row]
         sound = {own: peak for own, peak in self._refined.items() if peak.outcome < Outcome.SPIKE}
-        if value == -np.inf or self._is_one_more_failure(value):
+        if (
+            value == -np.inf
+            or self._is_one_more_failure(value)
+            or self.refiner.is_mere_rounding(ends.points[row], value)
+        ):
             return False
         if not ends.is_converged[row] and not self._may_follow(row, has_failed=len(sound) < len(self._refined)):
             return False

@@ -98,7 +98,9 @@ def _check_coverage(search: Search, best: Peak) -> None:
     multistart = search.multistart
     is_searched = multistart.is_listed or search.is_beam_searched
     is_vast = not is_searched and len(multistart.lattice.axes) > (FEW_AXES if search.objective.space.size else 1)
-    if not multistart.is_finished or (is_vast and (multistart.arrivals > best.value - TIE).sum() < 2):
+    leaders = multistart.leaders  # beside a 0/0, rounding has ever higher peaks to find
+    is_finished = multistart.is_finished or search.refiner.is_mere_rounding(leaders.points[0], leaders.values[0])
+    if not is_finished or (is_vast and (multistart.arrivals > best.value - TIE).sum() < 2):
         raise NotConverged(
             "The search kept finding different maxima, so the highest that it found may not be the highest there is."
             " Narrow the ranges of the unknowns, or split the problem."

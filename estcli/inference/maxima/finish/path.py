@@ -63,6 +63,8 @@ def follow(
         if path.rows.size:
             path.advance(stage, weight)
     limit = path.limit
+    past = np.abs(limit.x - limit.x.clip(*barrier.natural.box))  # rounding has led the extrapolation astray
+    np.maximum(limit.error, 2 * past, out=limit.error)
     for end in (0.0, *barrier.natural.box):  # a limit within its error of 0 or of an end is that number
         is_there = (np.abs(limit.x - end) <= limit.error) & (limit.outcome == Outcome.ATTAINED)[:, None]
         limit.x[is_there] = np.broadcast_to(end, limit.x.shape)[is_there]

@@ -12,6 +12,7 @@ from estcli.inference.maxima.climbs.feasible import feasible_points
 from estcli.inference.maxima.finish.active_set import ActiveSet
 from estcli.inference.maxima.finish.barrier import Barrier
 from estcli.inference.maxima.finish.branches import Branches
+from estcli.inference.maxima.finish.cancellation import Cancellation
 from estcli.inference.maxima.finish.natural import Natural
 from estcli.inference.maxima.finish.path import WEIGHTS, Limit, follow
 from estcli.inference.maxima.finish.peak import Outcome, Peak
@@ -19,6 +20,7 @@ from estcli.inference.maxima.finish.regular import approached, regular_peak, val
 from estcli.inference.maxima.finish.ridges import FAR, find_ridge
 
 MANY_BOUNDS = 10
+SHORT_PATH = WEIGHTS[:5]  # weaker barriers let a point into the rounding beside a 0/0 at a bound
 
 
 class Refiner:
@@ -26,6 +28,7 @@ class Refiner:
         self.climber, self.starts, self.objective = climber, climber.starts, climber.objective
         self.natural = Natural(self.starts)
         self._bounds, self._all = ActiveSet(self.natural), np.ones(self.natural.places.size, bool)
+        self._cleared = -np.inf  # the highest maximum that was found beside a 0/0
 
     @cached_property
     def barrier(self) -> Barrier:
@@ -34,6 +37,10 @@ class Refiner:
     @cached_property
     def _branches(self) -> Branches:
         return Branches(self.natural)
+
+    @cached_property
+    def _cancellation(self) -> Cancellation:
+        return Cancellation(self.natural, self.climber)
 
     def refine(self, point: np.ndarray, floor: float = np.inf) -> Peak:
         """By the cheapest method that applies. Above the `floor`, a verdict of no maximum is checked again."""
@@ -49,8 +56,11 @@ class Refiner:
             peak = ridge if peak is None or (ridge and ridge.outcome == Outcome.SPIKE) else peak
             peak = peak or valley_peak(natural, point)
         if peak is not None:
-            return peak
+            return (self._clear_of_rounding(peak, point) or peak) if is_smooth and self._is_swamped(peak) else peak
         peak = self._irregular(point)
+        may_be_rounding = is_smooth and not objective.is_concave and peak.outcome != Outcome.RUNAWAY
+        if may_be_rounding and (clear := self._clear_of_rounding(peak, point)) is not None:
+            return clear
         return self._pulled_inward(peak, point) if peak.outcome != Outcome.ATTAINED and peak.value > floor else peak
 
     def inward(self, points: np.ndarray) -> np.ndarray:
@@ -76,25 +86,57 @@ class Refiner:
             return held if held is not None and held.value > peak.value - 1e-7 else peak
         return peak if self.objective.is_concave else self._revisited(peak)
 
-    def _along_path(self, point: np.ndarray) -> Peak:
+    def _is_swamped(self, peak: Peak) -> bool:
+        """Rounding can pass for a regular peak, but only for an extremely sharp one."""
+        spread = np.linalg.norm(peak.root, axis=1)
+        is_sharp = ((spread > 0) & (spread < 1e-10 * self.starts.scale)).any()
+        return bool(is_sharp and not self.objective.is_concave and self._cancellation.rounding(peak.point) > 1)
+
+    def _clear_of_rounding(self, peak: Peak, origin: np.ndarray) -> Peak | None:
+        """What takes the place of a peak that was reached from `origin`, if its height is a cancelling formula's."""
+        cancellation = self._cancellation
+        point = origin if np.isnan(cancellation.rounding(peak.point)) else peak.point  # it may be on the 0/0 itself
+        if (start := cancellation.retreat(point, self._ordinary(point)[0])) is None:
+            return None
+        rounding = cancellation.rounding(point)
+        clear = cancellation.bridged_peak(point) or regular_peak(self.natural, start, self._all)
+        clear = clear or cancellation.at_bound(self._along_path(start, SHORT_PATH))
+        if not clear.value > peak.value - 10 * rounding:
+            return None
+        if clear.outcome == Outcome.ATTAINED:
+            self._cleared = max(self._cleared, clear.value)
+            return clear
+        is_false = peak.outcome == Outcome.ATTAINED and rounding > 1
+        return clear._replace(outcome=Outcome.UNCONVERGED) if is_false else None
+
+    def is_mere_rounding(self, point: np.ndarray, value: float) -> bool:
+        """Whether a climb's end stands above a maximum that was found beside a 0/0 only by the rounding there."""
+        if self._cleared == -np.inf or self._cancellation.retreat(point, self._ordinary(point)[0]) is None:
+            return False
+        return bool(value - 10 * self._cancellation.rounding(point) < self._cleared)
+
+    def _ordinary(self, point: np.ndarray) -> np.ndarray:
+        """One row, beside the middle of the ranges."""
+        natural, climber = self.natural, self.climber
+        middle = self.starts.admitted(natural.lifted(self.starts.middle()[:, natural.places], point))
+        aside = np.random.default_rng(0).normal(0, 0.3, self._all.size)
+        return climber.leave(climber.enter(middle) + np.where(climber.reach < np.inf, 1, natural.scale) * aside, middle)
+
+    def _along_path(self, point: np.ndarray, weights: np.ndarray = WEIGHTS) -> Peak:
         start = point[None, self.natural.places], point[None, self.natural.fixed], self.inward(point[None])
         if self.objective.switches:
             return self._from_limit(self._branches.follow(*start), 0, point)
-        limit = follow(self.barrier, *start)
+        limit = follow(self.barrier, *start, weights=weights)
         if limit.outcome[0] < Outcome.SPIKE and 1e-6 < self.natural.values(point) - limit.value[0] < 1:
-            limit = follow(self.barrier, *start, weights=WEIGHTS[3:])  # the first barriers pushed it off a shallow peak
+            limit = follow(self.barrier, *start, weights=weights[3:])  # the first barriers pushed it off a shallow peak
         return self._from_limit(limit, 0, point)
 
     def _pulled_inward(self, peak: Peak, point: np.ndarray) -> Peak:
         """Far out, a rising ridge looks level. Pulled towards the middle of the ranges, it still leads away."""
-        natural, climber, is_far = self.natural, self.climber, np.abs(peak.point) > FAR * self.starts.scale
+        natural, is_far = self.natural, np.abs(peak.point) > FAR * self.starts.scale
         if peak.outcome == Outcome.SPIKE and not is_far.any():
             return peak
-        middle = self.starts.admitted(natural.lifted(self.starts.middle()[:, natural.places], point))
-        aside = np.where(climber.reach < np.inf, 1, natural.scale) * np.random.default_rng(0).normal(
-            0, 0.3, self._all.size
-        )
-        anchors = climber.leave(climber.enter(middle) + aside, middle)[[0, 0]]
+        anchors = self._ordinary(point)[[0, 0]]
         x, towards = np.array([point, anchors[0]])[:, natural.places], anchors[:, natural.places]
         limit = follow(self.barrier, x, anchors[:, natural.fixed], towards, towards)
         values = np.where(limit.outcome < Outcome.SPIKE, limit.value + 1e-7 * (limit.outcome == Outcome.FLAT), -np.inf)

@@ -93,7 +93,7 @@ class Goals:
     def _by_chords(self, peak: Peak, rows: np.ndarray, slopes: np.ndarray) -> _Found:
         """Venzon and Moolgavkar (1988), with the peak's Hessian throughout: step to the end of each quadratic model."""
         places, f, fixed = self.natural.places, self.natural.surface, peak.point[self.natural.fixed]
-        root, given, x = peak.root[places], self._given(peak)[rows], np.tile(peak.point[places], (rows.size, 1))
+        root, given, x = peak.root[places], self._given(peak)[rows], np.tile(peak.inside, (rows.size, 1))
         tolerance = 1e-10 + 10 * peak.noise + 4 * (peak.error[places] / np.linalg.norm(root, axis=1)).max()
         moving, lengths = np.arange(rows.size), np.full(rows.size, np.inf)
         for _ in range(30):

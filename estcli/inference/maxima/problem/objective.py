@@ -88,10 +88,15 @@ class Objective:
         return evaluate(concatenate([*self.fixed, *self.switches]), self.layout.split(points))
 
     @cached_property
-    def phases(self) -> list[Expr]:
-        """The lists of angles that the continuous unknowns move."""
+    def angles(self) -> list[Expr]:
+        """The arguments of sines and cosines that the continuous unknowns move."""
         nodes = [node.args[0] for node in walk([self.bare]) if node.op in (sin, cos)]
-        return [node for node in dict.fromkeys(nodes) if node.size > 1 and not self.names.isdisjoint(node.names)]
+        return [node for node in dict.fromkeys(nodes) if not self.names.isdisjoint(node.names)]
+
+    @cached_property
+    def phases(self) -> list[Expr]:
+        """The angles that are lists."""
+        return [angle for angle in self.angles if angle.size > 1]
 
     @cached_property
     def sample_rows(self) -> int:
