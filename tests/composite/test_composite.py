@@ -318,3 +318,17 @@ def test_three_bayes_hypotheses_about_many_counts_are_sampled(run):
     masses = np.array([stats.poisson.pmf(total, 4), stats.nbinom.pmf(total, 2, 0.2), stats.nbinom.pmf(total, 9, 1 / 3)])
     found, error = (own["confusion"]["vague"]["vague"] for own in (result, result["error"]))
     assert abs(found - masses[1, masses.argmax(0) == 1].sum()) <= 1.5 * error <= 0.02 * found
+
+
+@pytest.mark.parametrize("law", ['"scipy.poisson(a)"', "{pmf: a^y*exp(-a)/factorial(y), support: [0, inf]}"])
+def test_one_count_is_scored_no_farther_out_than_its_mass_reaches(run, law):
+    spec = f"""
+        likelihood: {{y: {law}}}
+        hypotheses: {{known: {{given: {{a: 2}}}}, free: {{given: {{a: "exponential(mean=3)"}}}}}}
+        test: {{threshold: 2}}
+    """
+    y = np.arange(200)
+    null, alternative = stats.poisson.pmf(y, 2), stats.geom.pmf(y + 1, 0.25)
+    result = run("lrt", spec)
+    assert_covered(result, "type_i", null[alternative > 2 * null].sum(), 1e-6)
+    assert_covered(result, "power", alternative[alternative > 2 * null].sum(), 1e-6)

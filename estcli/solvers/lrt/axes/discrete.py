@@ -13,6 +13,7 @@ LONG = 400  # from this length on, the nodes round to distinct values and the ru
 LAST_INTEGER = 2.0**52
 NOISE = 2e-14  # of the statistic, in relative terms
 PROBE_GAIN = 100  # the rule is exact to half the degree that it is on the line, so it asks for a smoother integrand
+COSTLY_OCTAVES = 4  # by which costly curves are followed at a time: far out they are slow, and lost in rounding
 _OFFSETS = 2.0 ** np.arange(4, 53)
 
 
@@ -29,27 +30,32 @@ class DiscreteAxis(Axis):
             pieces = Pieces(cell, 1.0 * place, 1.0 * place, cell)
             self.survey = Survey.of(np.empty((3, 0, 1)), is_ratio, cell, cell < 0, cell < 0)
         else:
-            pieces = self._first_blocks(domain)
+            pieces = self._first_blocks(domain, COSTLY_OCTAVES if accuracy else len(_OFFSETS))
         self.floor = self._measured_noise(pieces)
         self.pieces, self.accuracy = self._monotone(pieces), self.accuracy + self.floor
         self.check_totals()
 
-    def _first_blocks(self, domain: Domain) -> Pieces:
-        """Runs that double in length away from each anchor."""
+    def _first_blocks(self, domain: Domain, octaves: int) -> Pieces:
+        """Runs that double in length away from each anchor: so many times, and more until the last are too deep."""
         points = domain.sorted_anchors(self.count)
         self.step = np.broadcast_to(np.asarray(domain.step, float), (self.count,))
         self.origin = np.broadcast_to(domain.first_value(), (self.count,))
         marks = np.clip(np.rint((points - self.origin[:, None]) / self.step[:, None]), -LAST_INTEGER, LAST_INTEGER)
-        knots = (marks[:, 1:-1, None] + np.concatenate([-_OFFSETS, [0], _OFFSETS])).reshape(self.count, -1)
-        first, stop = marks[:, :1], marks[:, -1:] + 1
-        knots = np.sort(np.clip(np.concatenate([knots, first, stop], 1), first, stop))
+        offsets, first, stop = _OFFSETS[:octaves], marks[:, :1], marks[:, -1:] + 1
+        knots = (marks[:, 1:-1, None] + np.concatenate([-offsets, [0], offsets])).reshape(self.count, -1)
+        ends = [first, stop] if octaves >= len(_OFFSETS) else []
+        knots = np.sort(np.clip(np.concatenate([knots, *ends], 1), first, stop))
         cell, place = np.nonzero(np.diff(knots) > 0)
         blocks = Pieces(cell, knots[cell, place], knots[cell, place + 1] - 1, cell)
         values = self._read(blocks.cell, _places(blocks))
         weight = values[1:].max(0)
         top = weight.max(1)
         is_kept = (top > -self.depth) | (top > weight[:, [0, -1]].max(1))
-        self.survey = Survey.of(values, self.is_ratio, blocks.cell, ~is_kept, np.zeros_like(is_kept))
+        is_last = (blocks.low == knots[cell, 0]) & (blocks.low > first[cell, 0])
+        is_last |= (blocks.high + 1 == knots[cell, -1]) & (blocks.high + 1 < stop[cell, 0])
+        if (is_kept & is_last).any():
+            return self._first_blocks(domain, octaves + COSTLY_OCTAVES)
+        self.survey = Survey.of(values, self.is_ratio, blocks.cell, ~is_kept, is_last)
         blocks = blocks.take(is_kept)
         return self.divide(blocks, np.ones(len(blocks.cell), int))
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from estcli.distributions.support import union
 from estcli.errors import NotConverged
+from estcli.formula.budget import budget
 from estcli.formula.expr import Expr
 from estcli.formula.program import Program
 from estcli.inference.target import support_box
@@ -20,7 +21,7 @@ from estcli.model.model import Model
 from estcli.solvers.lrt.axes.base import Axis, Pieces
 from estcli.solvers.lrt.axes.depth import build_axis
 from estcli.solvers.lrt.axes.domain import Domain
-from estcli.solvers.lrt.composite.scorer import RESOLUTION, Scorer
+from estcli.solvers.lrt.composite.scorer import RESOLUTION, WORK_FOR_ALL, Scorer
 from estcli.solvers.lrt.composite.scores import Score, log_ratios
 from estcli.solvers.lrt.decision.rules import Rule
 from estcli.solvers.lrt.exact.one_number import one_number_detector
@@ -31,6 +32,7 @@ from estcli.solvers.lrt.several.decision import OVER_REGIONS, Confusion, decide
 ACCURACY, LISTED_ACCURACY = 1e-10, 1e-8  # of a score
 DEPTHS = (800.0, 120.0, 45.0)
 TIE = 1e-9  # scores this close are equal
+WORK_TO_FOLLOW = 6e8  # a ratio that takes more is lost in rounding somewhere, as where a fit runs off to infinity
 PILOT = 400
 MOST_PIECES, MOST_FITS, MOST_INTEGRALS = 20_000, 40_000, 12_000
 MARGIN = 16  # the outcomes left out are this much less likely than the tails, in log probability
@@ -51,7 +53,8 @@ def scored_number_detector(
         first = log_ratios(*logs) if statistic is None else Program(statistic)(data)[0]
         return [first, *(null.each(data)[:1] if scores[0].is_maximised else logs)]
 
-    return one_number_detector(y.name, domain, curves, DEPTHS, statistic is None, ACCURACY)
+    with budget(WORK_FOR_ALL if domain.is_discrete else WORK_TO_FOLLOW):
+        return one_number_detector(y.name, domain, curves, DEPTHS, statistic is None, ACCURACY)
 
 
 def scored_number_confusion(scores: Sequence[Score], rule: Rule) -> Confusion | None:

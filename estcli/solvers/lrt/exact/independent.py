@@ -49,7 +49,7 @@ def greatest_detector(draws: Draws | None) -> Detector | None:
 def ranked_detector(found: Sequence[Draws]) -> Detector:
     """For draws of which one is an order statistic. Its density may be an integral, so it starts shallow."""
     with budget(RANKED_WORK):
-        if len(found) == 1:
+        if sum(draws.counts.sum() for draws in found) == 1:
             return _one_number(found[0], False, False, DEPTHS[-1:])._replace(method=RANKED)
         return with_depth(partial(_sum, found, False), DEPTHS[-1:])
 

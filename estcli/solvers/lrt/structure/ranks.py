@@ -42,7 +42,7 @@ class Ranked(Distribution):
 
 
 def with_ranks(models: Sequence[Model], statistic: Expr) -> tuple[list[Model], Expr] | None:
-    """The same problem with one number in place of a variable, if the statistic uses only that number."""
+    """The same problem with one number in place of each variable of which the statistic uses only that number."""
     if any(y.distribution.names for model in models for y in model.observed):
         return None
     if any(seen.counts is not None for seen in (models[0].observation or {}).values()):
@@ -55,7 +55,8 @@ def with_ranks(models: Sequence[Model], statistic: Expr) -> tuple[list[Model], E
             ranks = range(below, last - above + 1)
             new = _with_number(statistic, name, ranks, number)
             if name not in new.names and all(_can_rank(y.distribution, len(ranks) == 2) for y in ys):
-                return [_ranked(model, name, number, below, above) for model in models], new
+                ranked = [_ranked(model, name, number, below, above) for model in models]
+                return with_ranks(ranked, new) or (ranked, new)
     return None
 
 
