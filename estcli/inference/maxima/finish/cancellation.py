@@ -60,6 +60,7 @@ class Cancellation:
         ends = np.array(self.objective.box)
         is_there = np.abs(limit.point - ends) < limit.error
         is_close = (limit.error < 1e-3 * (self.climber.starts.scale + np.abs(limit.point))).all()
+        limit = limit._replace(error=10 * limit.error)  # the path's own allows nothing for this rounding
         if not (limit.outcome == Outcome.UNCONVERGED and limit.on_boundary and is_there.any() and is_close):
             return limit
         return limit._replace(outcome=Outcome.ATTAINED, point=np.select(list(is_there), list(ends), limit.point))

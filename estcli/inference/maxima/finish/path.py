@@ -63,8 +63,11 @@ def follow(
         if path.rows.size:
             path.advance(stage, weight)
     limit = path.limit
-    past = np.abs(limit.x - limit.x.clip(*barrier.natural.box))  # rounding has led the extrapolation astray
-    np.maximum(limit.error, 2 * past, out=limit.error)
+    # Near an end, the formula's own rounding can lead the extrapolation a little astray, or past it.
+    (low, high), near = barrier.natural.box, 10 * limit.error + 1e-12 * barrier.natural.scale
+    room = np.minimum(limit.x - low, high - limit.x)
+    is_astray = (room < near * limit.is_held * limit.on_boundary[:, None]) & (np.abs(room) > limit.error)
+    limit.error[is_astray] = 2 * np.abs(room[is_astray])
     for end in (0.0, *barrier.natural.box):  # a limit within its error of 0 or of an end is that number
         is_there = (np.abs(limit.x - end) <= limit.error) & (limit.outcome == Outcome.ATTAINED)[:, None]
         limit.x[is_there] = np.broadcast_to(end, limit.x.shape)[is_there]
