@@ -134,6 +134,12 @@ RARE = {
     "a heavy tail": (spec("flat(0, inf)", "exponential(rate=x)", 3, 1), "ml", 2.5),
     "a rare rival": (spec("{pmf: {-1: 0.5, 1: 0.5}}", "normal(x, sd=0.5)", 4, 1), "ml", 2 * math.erfc(8**0.5)),
     "a heavy prior": (spec("inverse_gamma(4, 3)", "normal(0, var=x)", 10, estimators="{mmse: }"), "mmse", 1.5 / 8),
+    "heavy-tailed data": (spec("flat", "student_t(3, x)", 4, 0, "{own: {x: mean(y)}}"), "own", 0.75),
+    "one heavy side": (
+        spec("flat", "lognormal(x, 1)", 3, 0, "{own: {x: mean(y)}}"),
+        "own",
+        (math.e**2 + 2 * math.e) / 3,
+    ),
     "draws that underflow": (spec("flat(0, inf)", "beta(x, 1)", 10, 2), "ml", 2 / 3),
 }
 
@@ -144,6 +150,29 @@ def test_rare_large_errors_are_drawn_more_often(run, name):
     result = run("risk", text)
     assert_mse(result, estimator, exact, 0.03)
     assert not any("limit" in note for note in result["notes"])
+
+
+def test_a_cauchy_mean_spoils_no_other_risk(run):
+    text = spec("flat", "cauchy(x, 1)", 9, 0, "{ml: , median: {x: median(y)}, mean: {x: mean(y)}}")
+    result = run("risk", text, "--tolerance", 0.02)
+    assert_mse(result, "median", 0.40866, 0.07)  # the integral of 630 u^4 (1 - u)^4 cot(pi u)^2 from 0 to 1
+    assert 2 / 9 < result["estimators"]["ml"]["x"]["mse"] < 0.40866
+    assert result["estimators"]["mean"]["x"]["mse"] == "inf"
+
+
+def test_the_known_linear_risk_sharpens_the_others(run):
+    result = run("risk", spec("gamma(8, rate=4)", "poisson(x)", 20, estimators="{mmse: , lmmse: }"))
+    assert_mse(result, "mmse", 2 / 24, 1e-3)
+
+
+def test_a_simplex_is_simulated_to_half_a_percent(run):
+    result = run("risk", spec("dirichlet([1, 1, 1, 1])", "multinomial(100, x)", at=[0.1, 0.2, 0.3, 0.4]))
+    assert result["estimators"]["ml"]["x"]["mse"] == approx([0.0009, 0.0016, 0.0021, 0.0024], rel=0.016)
+    assert not any("limit" in note for note in result["notes"])
+
+
+def test_plain_draws_take_over_where_they_cost_less(run):
+    assert_mse(run("risk", spec("flat(0, inf)", "uniform(0, x)", 12, 3, "{own: {x: 13*min(y)}}")), "own", 54 / 7, 0.016)
 
 
 def test_a_few_wild_rough_errors_do_not_take_all_the_solving(run):

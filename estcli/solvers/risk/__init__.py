@@ -3,7 +3,7 @@
 `preparation` makes the `estimators`, each a function of a batch of data sets, and an `experiment` that holds them with
 the law of the data. `exact` integrates or sums their errors where it can. Otherwise a `simulation` draws from a
 `proposal`, corrects `rough` errors by solving some draws (`subsampling`), and keeps a `tally`. The proposal and the
-rough errors rest on `nodes` around the true value, and on a `summary` of the density.
+rough errors rest on `nodes` around the true value, and on a `summary` of the density. Heavy tails add `outliers`.
 `figures` makes the result, and `information` the Cramér-Rao bound.
 """
 

@@ -19,7 +19,7 @@ from estcli.inference.space import Layout
 from estcli.inference.target import Target, support_box
 from estcli.model.model import Model, Observed
 from estcli.options import Options
-from estcli.solvers.risk.summary import Summary
+from estcli.solvers.risk.summary import statistics
 
 Data: TypeAlias = Mapping[str, np.ndarray]  # observed variable -> its values, one data set after another
 
@@ -87,7 +87,7 @@ class Solved(Estimator):
         self._tries = SECOND_TRIES
         ranges = Program(*quantities.values()).bounds(*support_box(model.unknowns))
         self.is_bounded = np.isfinite(self.layout.join([high - low for low, high in ranges]))
-        self.summary = Summary(self.family.log_value, Layout([y.symbol for y in model.observed]))
+        self.summary = statistics(self.family.log_value, Layout([y.symbol for y in model.observed]))
         self._may_repeat = all(y.distribution.support.is_discrete for y in model.observed)
 
     def __call__(self, data: Data, tolerance: float | None = None) -> np.ndarray:

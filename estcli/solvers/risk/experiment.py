@@ -65,6 +65,7 @@ class Experiment:
         self.observed = Layout([y.symbol for y in model.observed])
         places = self.layout.split(np.arange(self.layout.size))
         self.columns = np.concatenate([places[name].ravel() for own in estimators.values() for name in own.quantities])
+        self.known_mse = self.per_column([own.bayes_mse if at is None else np.nan for own in estimators.values()])
         self._truth = Program(*self.quantities, over=[x.symbol for x in model.unknowns])
 
     def draw(self, rng: np.random.Generator, count: int) -> Data:

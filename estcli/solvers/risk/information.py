@@ -18,6 +18,7 @@ from estcli.inference.space import Layout
 from estcli.inference.target import Variable
 from estcli.solvers.risk.exact import sample_space
 from estcli.solvers.risk.experiment import Experiment
+from estcli.solvers.risk.nodes import simplexes
 
 DRAWN_NUMBERS = 4_000_000
 SINGULAR = 1e-12  # the least eigenvalue of an information matrix scaled to a unit diagonal
@@ -67,10 +68,9 @@ class _Information:
 
     def _free_directions(self) -> np.ndarray:
         """A row for each way in which the unknowns can move. On a simplex, the last entry makes up for any other."""
-        directions, places = np.eye(self.unknowns.size), self.unknowns.split(np.arange(self.unknowns.size))
-        for x in self.experiment.model.unknowns:
-            for entries in places[x.name].reshape(-1, x.shape[-1]) if x.distribution.support.is_simplex else ():
-                directions[entries, entries[-1]] -= 1
+        directions = np.eye(self.unknowns.size)
+        for entries in simplexes(self.experiment.model):
+            directions[entries, entries[-1]] -= 1
         return directions[directions.any(axis=1)]
 
     def _jacobian(self, x: Expr) -> np.ndarray:

@@ -45,6 +45,7 @@ class Nodes:
         self.layout = Layout([x.symbol for x in model.unknowns])
         self._low, self._high = map(self.layout.pack, support_box(model.unknowns))
         self._supports = [x.distribution.support for x in model.unknowns for _ in range(x.symbol.size)]
+        self._simplexes = simplexes(model)
         self._is_discrete = np.array([own.is_discrete for own in self._supports])
         self._is_scale = (self._low >= 0) & np.isinf(self._high) & ~self._is_discrete & (truth > 0).all(axis=0)
 
@@ -84,10 +85,13 @@ class Nodes:
 
     def _spread(self, lines: dict[int, np.ndarray], most: int) -> tuple[np.ndarray, np.ndarray]:
         """The far nodes, with these values for some entries and NaN for those that stay at the truth, and volumes."""
-        count = min(math.prod(map(len, lines.values())), most) if lines else 0
+        sizes = [len(line) for line in lines.values()]
+        count = min(math.prod(sizes), most) if lines else 0
         far, volumes = np.full((count, self.layout.size), np.nan), np.ones(count)
-        for (entry, line), shares in zip(lines.items(), _evenly(count, len(lines)).T, strict=True):
-            places = (shares * len(line)).astype(int)
+        grid = (_evenly(count, len(lines)) * sizes).T.astype(int)
+        if count == math.prod(sizes):
+            grid = np.indices(sizes).reshape(len(lines), count)
+        for (entry, line), places in zip(lines.items(), grid, strict=True):
             far[:, entry] = line[places]
             volumes *= 1 if self._supports[entry].values or len(line) < 2 else np.abs(np.gradient(line)[places])
         return far, volumes
@@ -112,9 +116,19 @@ class Nodes:
             is_inside &= (low <= own) & (own <= high)
             np.clip(own[:, 1:], low, high, out=own[:, 1:])
         values = np.moveaxis(values, 0, 2)
+        for entries in self._simplexes:
+            values[:, 1:, entries] /= values[:, 1:, entries].sum(axis=2, keepdims=True)
         log_prior = np.fmax(self._log_prior(self.layout.split(values))[0], -np.inf)
         volumes = np.append(self._stretch * np.exp(self._offsets @ self._is_scale), self._far_volumes)
         return Places(values, log_prior, volumes * (is_inside & np.isfinite(log_prior)))
+
+
+def simplexes(model: Model) -> list[np.ndarray]:
+    """The places, among all the unknown numbers, of each group that adds up to 1."""
+    layout = Layout([x.symbol for x in model.unknowns])
+    places = layout.split(np.arange(layout.size))
+    groups = [places[x.name].reshape(-1, x.shape[-1]) for x in model.unknowns if x.distribution.support.is_simplex]
+    return [entries for own in groups for entries in own]
 
 
 def _near(axes: np.ndarray, width: float, most: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,6 @@
 """Rough errors of the estimators that need solving, at a small share of a solver's cost.
 
-They are linear in the formulas' errors and in means over the nodes, as fitted to solved draws.
+They are linear in the truth, in the formulas' errors and in means over the nodes, as fitted to solved draws.
 """
 
 from __future__ import annotations
@@ -15,8 +15,9 @@ from estcli.solvers.risk.experiment import Experiment
 from estcli.solvers.risk.nodes import Nodes
 from estcli.solvers.risk.proposal import Draws, relative
 
+WILD = 100  # times its median: past this a formula's error, as of a Cauchy mean, says nothing of the others
 SHARP = 30  # a power of the target that leaves only its highest peaks
-BLUNT = 0.5  # the same where far nodes are spread over several unknowns, too thinly to show a peak's height
+BLUNT = 1.0  # the same for far nodes, which are too sparse to show a peak's height, and more so in several unknowns
 
 
 class Reading(NamedTuple):
@@ -40,13 +41,18 @@ class Rough:
         at_nodes = experiment.quantities_at(self.nodes.layout.split(draws.places.values))
         truth = np.broadcast_to(at_nodes[:, 0, columns], (len(draws.densities), len(columns)))
         errors, doubts = experiment.estimates(draws.data, without=self.solvers) - truth, np.zeros(truth.shape)
-        features = [errors[:, ~self.is_rough], np.ones((len(errors), 1))]
+        limit = WILD * np.median(abs(finite(errors)), axis=0)
+        features = [np.clip(errors, -limit, limit)[:, ~self.is_rough], np.ones((len(errors), 1))]
+        if experiment.at is None:
+            features.append(at_nodes[:, 0])
         node_errors, log_prior = finite(at_nodes - at_nodes[:, :1]), draws.places.log_prior
+        powers = np.full(self.nodes.count, BLUNT / max(len(self.nodes.spread), 1))
+        powers[self.nodes.near] = SHARP
         for uses_prior in sorted({own.uses_prior for own in self.solvers}) if self.nodes.count > 1 else ():
             heights = draws.log_likelihoods + np.where(uses_prior | np.isneginf(log_prior), log_prior, 0)
             modes = node_errors[np.arange(len(heights)) % len(node_errors), heights.argmax(axis=1)]
             features += [modes, *self._means(heights, draws.places.volumes, node_errors)]
-            rivals = relative(heights * (BLUNT if len(self.nodes.spread) > 1 else SHARP))
+            rivals = relative((heights - heights.max(axis=1, keepdims=True)) * powers)
             variance = _mean(rivals, node_errors**2) - _mean(rivals, node_errors) ** 2
             errors = np.where(self.is_rough, modes[:, columns], errors)
             doubts = np.fmax(doubts, self.is_rough * variance[:, columns])

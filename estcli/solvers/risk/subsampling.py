@@ -36,9 +36,15 @@ class _Chosen(NamedTuple):
 class Subsampler:
     def __init__(self, rough: Rough) -> None:
         self.rough, self.experiment = rough, rough.experiment
-        self.share, self.work = 0.0, 0.0  # of the draws that are solved, and of solving one
+        self.share, self.added_variance = 0.0, 0.0  # of the draws that are solved, and to a draw's relative variance
+        self._works: list[float] = []  # of solving one, in each round
         self._chosen: list[_Chosen] = []
         self._solved: list[tuple[np.ndarray, ...]] = []  # errors, and the last three fields of the chosen
+
+    @property
+    def planned_work(self) -> float:
+        """For each draw. A batch's cost varies with its hardest rows, so this takes the worst so far."""
+        return min(self.share, 1) * max(self._works, default=0)
 
     def choose(
         self, rng: np.random.Generator, data: Data, reading: Reading, weights: np.ndarray, goal: int
@@ -52,7 +58,7 @@ class Subsampler:
         sizes = ORDINARY * weights + (1 - ORDINARY) * np.nan_to_num(sizes / sizes.mean(), nan=1)
         least = max(LEAST_SOLVED, SOLVED_PER_FEATURE * reading.features.shape[1]) / goal
         probabilities = np.minimum(max(self.share, least) * sizes, 1)
-        repeats = (rng.random(len(weights)) < probabilities) / probabilities
+        repeats = np.where(rng.random(len(weights)) < probabilities, 1 / probabilities, 0)
         fields = (
             self.experiment.observed.pack(data),
             reading.truth,
@@ -75,7 +81,7 @@ class Subsampler:
         gaps = self.experiment.losses(errors) - self.experiment.losses(tally.errors[rows])
         tally.terms[rows] += chosen.masses[:, None] * gaps
         tally.errors[rows] = errors
-        self.work, self._chosen = work.spent / len(errors), []
+        self._works, self._chosen = [*self._works, work.spent / len(errors)], []
         self._solved.append((errors, *chosen[2:]))
 
     def refit(self, rough_work: float, rough_variance: float) -> None:
@@ -92,4 +98,5 @@ class Subsampler:
         rough = self.rough.errors(errors, features)
         gaps = finite((self.experiment.losses(errors) - self.experiment.losses(rough)) / np.append(mse**0.5, mse))
         variance = np.average(levers[:, None] * gaps**2, 0, masses).max()
-        self.share = np.clip(np.sqrt(finite(variance / rough_variance * rough_work / self.work)), *SHARES)
+        self.share = np.clip(np.sqrt(finite(variance / rough_variance * rough_work / self._works[-1])), *SHARES)
+        self.added_variance = variance * max(1 / self.share - 1, 0)

@@ -1,4 +1,4 @@
-"""A log density of new data, as a few statistics of the data and a short formula of those and the unknowns."""
+"""A log density taken apart, so that what uses only the data, or only the unknowns, is computed once for each."""
 
 from __future__ import annotations
 
@@ -17,27 +17,28 @@ from estcli.formula.sums import total
 from estcli.inference.space import Layout
 
 
-class Summary:
-    """The statistics are the formula's largest parts that use the data alone.
+class Parts:
+    """A formula's largest parts that use only some variables. `rest` has a new variable in the place of each."""
 
-    Data sets that agree in them pose the same problem. `log_value` has a variable in the place of each, and trades
-    some digits for speed.
-    """
-
-    def __init__(self, log_value: Expr, observed: Layout) -> None:
-        names = {y.name for y in observed.symbols}
-        (log_value,) = rewrite([log_value], lambda node: _separated(node, names))
-        arguments = [log_value, *(arg for node in walk([log_value]) if node.names - names for arg in node.args)]
-        parts = [x for x in dict.fromkeys(arguments) if x.names and x.names <= names] or list(observed.symbols)
+    def __init__(self, formula: Expr, variables: Layout) -> None:
+        names = {y.name for y in variables.symbols}
+        arguments = [formula, *(arg for node in walk([formula]) if node.names - names for arg in node.args)]
+        parts = [x for x in dict.fromkeys(arguments) if x.names and x.names <= names] or list(variables.symbols)
         new = {x: fresh_variable(x.shape) for x in parts}
-        self.layout, self._program = Layout(list(new.values())), Program(*parts, over=observed.symbols)
-        for node in walk([log_value]):
+        self.layout, self.program = Layout(list(new.values())), Program(*parts, over=variables.symbols)
+        for node in walk([formula]):
             if node not in new:
                 new[node] = apply(node.op, tuple(new[arg] for arg in node.args), node.shape) if node.op else node
-        self.log_value = new[log_value]
+        self.rest = new[formula]
 
-    def of(self, data: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return {x.name: values for x, values in zip(self.layout.symbols, self._program(data), strict=True)}
+    def of(self, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return {x.name: own for x, own in zip(self.layout.symbols, self.program(values), strict=True)}
+
+
+def statistics(log_value: Expr, observed: Layout) -> Parts:
+    """Data sets that agree in these pose the same problem. The rest of the formula trades some digits for speed."""
+    names = {y.name for y in observed.symbols}
+    return Parts(rewrite([log_value], lambda node: _separated(node, names))[0], observed)
 
 
 def _separated(node: Expr, observed: set[str]) -> Expr:

@@ -13,7 +13,8 @@ from estcli.solvers.risk.experiment import NEGLIGIBLE, Averages, Experiment
 
 FEW = 30  # the largest draws, which show whether a tail goes on or is a cluster of outliers
 HEAVY = 0.85  # a tail exponent from which a sample can't tell a finite mean from an infinite one
-VERDICT_DRAWS = 30_000  # before a tail is called too heavy
+VERDICT_DRAWS, TAIL_DRAWS = 30_000, 100_000  # the least on which a tail is called too heavy, and the most
+KNOWN_ACCURACY = 1e-6  # of a risk from theory, and so of any that it controls
 REASON = "The sample space is too large to integrate or sum over, so all estimators get the same draws."
 
 
@@ -35,7 +36,8 @@ def averages(experiment: Experiment, tally: Tally, tolerance: float) -> tuple[Av
     estimators, count = experiment.estimators.values(), len(tally.terms)
     bias, mse = tally.terms.mean(axis=0).reshape(2, -1)
     bias_error, standard_error = tally.terms.std(axis=0).reshape(2, -1) / count**0.5
-    outer, middle, inner = np.array([_tail_exponents(own**2, tally.weights / count) for own in tally.errors.T]).T
+    squares, weights = tally.errors[:TAIL_DRAWS].T ** 2, tally.weights[:TAIL_DRAWS] / min(count, TAIL_DRAWS)
+    outer, middle, inner = np.array([_tail_exponents(own, weights) for own in squares]).T
     is_bounded = experiment.per_column([own.is_bounded for own in estimators])
     exponent = np.select([is_bounded, outer < middle / 2], [0.0, outer], middle)
     is_infinite = np.abs(inner / exponent - 1) < 0.3  # where it is heavy: the same law holds at both depths
@@ -47,11 +49,10 @@ def averages(experiment: Experiment, tally: Tally, tolerance: float) -> tuple[Av
     # The two would be equal for plain draws of a normal error.
     reached = finite(np.maximum(standard_error / mse, bias_error / np.sqrt(mse / 2))) * (failing <= NEGLIGIBLE)
 
-    if experiment.at is None:  # Theory stands in only for what lags, since shared draws make fairer comparisons.
-        known = experiment.per_column([own.bayes_mse for own in estimators])
-        pace = reached[np.isnan(known)].max(initial=tolerance)
-        lags = np.isfinite(known) & (~np.isfinite(mse) | (reached > 1.5 * pace))
-        mse[lags], bias[lags], error[lags], reached[lags] = known[lags], 0, 1e-6 * known[lags], 0
+    known = experiment.known_mse  # Theory stands in only for what lags, since shared draws make fairer comparisons.
+    lags = np.isfinite(known) & (~np.isfinite(mse) | (reached > 1.5 * reached[np.isnan(known)].max(initial=tolerance)))
+    mse[lags], bias[lags], error[lags], reached[lags] = known[lags], 0, 0, 0
+    error += KNOWN_ACCURACY * mse
     reached[~np.isfinite(mse)] = np.inf if count < VERDICT_DRAWS else 0
     return Averages(bias, mse, error, failing, Method(f"simulation of {count:,} draws", REASON)), reached.max()
 
@@ -62,7 +63,7 @@ def _tail_exponents(values: np.ndarray, weights: np.ndarray) -> list[float]:
     Each takes a least probability, and as many values as are worth a least number of plain draws. It is 0 where they
     are rare events above a floor of zeros, or reach a ceiling many times.
     """
-    rows = np.flatnonzero(np.isfinite(values))
+    rows = np.flatnonzero(np.isfinite(values) & (weights > 0))
     rows = rows[np.argsort(-values[rows])]
     values, weights = values[rows], weights[rows]
     probabilities = weights.cumsum()
