@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
+from estcli.solvers.lrt.decision.rules import size_cut
+from estcli.solvers.lrt.tables import Samples
+
 T_TEST = """
     prior: {{mu: "flat(-inf, {most})", sigma: "flat(0, inf)"}}
     likelihood: {{y: "normal(mu, sd=sigma)"}}
@@ -332,3 +335,12 @@ def test_one_count_is_scored_no_farther_out_than_its_mass_reaches(run, law):
     result = run("lrt", spec)
     assert_covered(result, "type_i", null[alternative > 2 * null].sum(), 1e-6)
     assert_covered(result, "power", alternative[alternative > 2 * null].sum(), 1e-6)
+
+
+def test_a_sampled_threshold_has_an_error_that_reaches_the_atoms_in_doubt():
+    """P(S > 0) is just over alpha, so the threshold is 1, but about half of all samples put it at 0."""
+    for seed in range(8):
+        values = np.random.default_rng(seed).choice([0.0, 1.0, 2.0], 20_000, p=[0.9499, 0.04, 0.0101])
+        with np.errstate(all="ignore"):
+            cut = size_cut(Samples(values, resolution=1e-8), 0.05)
+        assert abs(cut.t - 1) <= cut.error < 2

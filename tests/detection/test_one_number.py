@@ -98,11 +98,13 @@ def test_labels_that_one_hypothesis_lacks(run):
     assert_exact(result, auc=0.81)
 
 
-def test_the_area_is_accurate_for_counts_with_a_pole_and_a_long_tail(run):
-    y = np.arange(3_000_000)
-    null, alternative = (stats.nbinom(0.1, p) for p in (1e-5, 2e-6))
+@pytest.mark.parametrize(("size", "digits"), [(None, 5), (2, 2)])
+def test_the_area_of_counts_with_a_pole_and_a_long_tail_is_within_its_error(run, size, digits):
+    y = np.arange(2_000_000)
+    null, alternative = (stats.nbinom(0.1 * (size or 1), p) for p in (1e-5, 5e-7))
     area = null.pmf(y) @ (1 - np.cumsum(masses := alternative.pmf(y)) + masses / 2)
-    assert_exact(run("lrt", between("negative_binomial(0.1, 1e-5)", "negative_binomial(0.1, 2e-6)")), 5, auc=area)
+    spec = between("negative_binomial(0.1, 1e-5)", "negative_binomial(0.1, 5e-7)", size=size)
+    assert_exact(run("lrt", spec), digits, auc=area)
 
 
 @pytest.mark.parametrize("size", [None, 4])

@@ -134,7 +134,10 @@ class LatticeInversion(Inversion):
         found = self._integral(step / -np.expm1(-(tilt + 1j * self.frequencies) * step), last + step)
         above, error, change = np.array(found) * math.exp(-tilt * (last + step - t))
         at, at_error, _ = self._integral(step, last) if last >= t - self.window.resolution else (0, 0, 0)
-        return Shares(above, error, *((at, at_error) if at > at_error else (0, 0))), change
+        if at > at_error:
+            return Shares(above, error, at, at_error), change
+        # A mass that the filter hasn't resolved, as at a pole, is smeared over both sides of t.
+        return Shares(above, error + (at + at_error) * (self.filters is not None)), change
 
     def atoms_near(self, t: float) -> np.ndarray:
         return self.origin + self.step * (round((t - self.origin) / self.step) + np.arange(-1, 2))
