@@ -7,6 +7,7 @@ where it has corners. A crest too thin for any of them is followed by holding on
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -61,12 +62,7 @@ class Goals:
         slopes, nearby = (self.surface.gradient(own, self._given(peak)) for own in (x, x + 1e-3 * self.natural.scale))
         is_open = ((slopes != 0) | (nearby != 0)).any(1) & np.isfinite(heights)
         heights, visited = np.where(is_open, np.nan, heights), [peak.point[None]]
-        methods = (
-            (self._by_chords, self._by_tracing, self._by_path)
-            if self._is_regular(peak)
-            else (self._by_path, self._by_tracing)
-        )
-        for method in methods if peak.crest is None else (self._by_chords, self._by_holding, self._by_tracing):
+        for method in self._methods(peak):
             if (rows := np.flatnonzero(is_open)).size:
                 found = method(peak, rows, slopes[rows])
                 heights[rows] = np.where(found.is_sure | np.isnan(heights[rows]), found.heights, heights[rows])
@@ -84,8 +80,15 @@ class Goals:
     def _given(self, peak: Peak) -> np.ndarray:
         return np.concatenate([np.tile(peak.point[self.natural.fixed], (len(self.rows), 1)), self.rows], 1)
 
-    def _is_regular(self, peak: Peak) -> bool:
-        return peak.outcome == Outcome.ATTAINED and not peak.has_no_se[self.natural.places].any()
+    def _methods(self, peak: Peak) -> list[Callable[[Peak, np.ndarray, np.ndarray], _Found]]:
+        """The likeliest to succeed goes first."""
+        if peak.crest is not None:
+            return [self._by_chords, self._by_holding, self._by_tracing]
+        if peak.outcome != Outcome.ATTAINED and not self.objective.has_kinks:
+            return [self._by_tracing, self._by_path]
+        if peak.outcome != Outcome.ATTAINED or peak.has_no_se[self.natural.places].any():
+            return [self._by_path, self._by_tracing]
+        return [self._by_chords, self._by_tracing, self._by_path]
 
     def _is_too_slow(self, rows: np.ndarray) -> bool:
         return bool(rows.size * self.natural.surface.width * self.natural.places.size > SLOW_WORK)
