@@ -175,10 +175,10 @@ def test_plain_draws_take_over_where_they_cost_less(run):
     assert_mse(run("risk", spec("flat(0, inf)", "uniform(0, x)", 12, 3, "{own: {x: 13*min(y)}}")), "own", 54 / 7, 0.016)
 
 
-def test_a_few_wild_rough_errors_do_not_take_all_the_solving(run):
-    # About 0.3% of these samples hold a value that underflows to 0. Even an estimate of 1 on those leaves a small risk.
-    result = run("risk", spec("flat(0, inf)", "gamma(x, rate=1)", 5, 0.01), "--tolerance", 0.2)
-    assert result["estimators"]["ml"]["x"]["mse"] < 0.01
+def test_draws_that_underflow_to_a_pole_do_not_spoil_the_risk(run):
+    # About 0.3% of these samples hold a 0. As the shape tends to 0, -log(y) becomes exponential with that rate.
+    result = run("risk", spec("flat(0, inf)", "gamma(x, rate=1)", 5, 0.01))
+    assert result["estimators"]["ml"]["x"]["mse"] == approx(0.01**2 * 7 / 12, rel=0.08)
 
 
 def test_a_simulated_mmse_is_unbiased_and_best(run):

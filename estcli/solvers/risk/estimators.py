@@ -88,9 +88,13 @@ class Solved(Estimator):
         ranges = Program(*quantities.values()).bounds(*support_box(model.unknowns))
         self.is_bounded = np.isfinite(self.layout.join([high - low for low, high in ranges]))
         self.summary = statistics(self.family.log_value, Layout([y.symbol for y in model.observed]))
-        self._may_repeat = all(y.distribution.support.is_discrete for y in model.observed)
+        continuous = [y for y in model.observed if not y.distribution.support.is_discrete]
+        self._may_repeat = not continuous
+        self._positive = [y.name for y in continuous if np.all(y.distribution.support.low.value == 0)]
 
     def __call__(self, data: Data, tolerance: float | None = None) -> np.ndarray:
+        # A draw that has underflowed to 0 may lie on a pole of the density, which says nothing of the unknowns.
+        data = {**data, **{name: np.maximum(data[name], np.finfo(float).tiny) for name in self._positive}}
         if not self._may_repeat:
             return self._solve_all(data, tolerance)
         table = np.ascontiguousarray(self.summary.layout.pack(self.summary.of(data)))
