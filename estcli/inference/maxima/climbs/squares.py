@@ -52,7 +52,8 @@ class Projection:
 
     def derivatives(self, x: np.ndarray, given: np.ndarray, basis: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """Gauss-Newton, with Kaufman's (1975) Jacobian: what the linear columns leave of the plain one."""
-        coefficients, total, residuals, span = self._solve(x, given)
+        coefficients, total, residuals, columns = self._solve(x, given)
+        span = np.linalg.qr(columns)[0][:, : self.rows]
         slopes = self._slopes(self._values(x, given) | self.linear.split(coefficients), len(x))
         slopes = slopes - slopes @ span @ span.swapaxes(1, 2)
         slopes = slopes if basis is None else basis.swapaxes(1, 2) @ slopes
@@ -68,16 +69,17 @@ class Projection:
         columns = self._columns(values | self.linear.split(np.zeros((1, size))), count)
         lengths = np.sqrt(np.einsum("bij,bij->bi", columns, columns))
         lengths[lengths == 0] = 1
-        ridge = np.broadcast_to(RIDGE * np.eye(size), (count, size, size))
-        span, triangle = np.linalg.qr(np.concatenate([columns / lengths[:, :, None], ridge], 2).swapaxes(1, 2))
-        span = span[:, : self.rows]
+        matrix = np.zeros((count, size + 1, self.rows + size))  # with the offset as a last column, R holds Q' offset
+        matrix[:, :size, : self.rows], matrix[:, size, : self.rows] = columns / lengths[:, :, None], offset
+        matrix[:, :size, self.rows :] = RIDGE * np.eye(size)
+        triangle = np.asarray(np.linalg.qr(matrix.swapaxes(1, 2), mode="r"))[:, :size]
         is_sound = np.isfinite(triangle).all((1, 2)) & np.isfinite(lengths).all(1)
-        triangle[~is_sound] = np.eye(size)
-        solution = np.linalg.solve(triangle, -(offset[:, None] @ span).swapaxes(1, 2))[:, :, 0] / lengths
+        triangle[~is_sound] = np.eye(size, size + 1)
+        solution = -np.linalg.solve(triangle[:, :, :size], triangle[:, :, size:])[:, :, 0] / lengths
         coefficients = np.clip(solution, *self.box)
         residuals = offset + (coefficients[:, None] @ columns)[:, 0]
         total = np.einsum("bi,bi->b", residuals, residuals) + np.einsum("bi,bi->b", offset, offset) * EPSILON**2
-        return coefficients, np.where(is_sound, total, np.nan), residuals, span
+        return coefficients, np.where(is_sound, total, np.nan), residuals, matrix[:, :size].swapaxes(1, 2)
 
 
 class Squares(Climber):
