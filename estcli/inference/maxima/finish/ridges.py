@@ -32,7 +32,9 @@ def find_ridge(natural: Natural, climber: Climber, point: np.ndarray) -> Peak | 
         points, values = _profile(climber, point, column, distances[column])
         if distances[column] > FAR**2 and _is_pole(values, distances[column], height):
             return natural.peak(Outcome.SPIKE, point, height)
-        ridge = _judged(natural, climber, points, values)
+        # One climb may fail by chance. From very far out, the rungs before it are enough.
+        count = max(5, np.isnan([*values, np.nan]).argmax()) if distances[column] > FAR**2 else len(values)
+        ridge = _judged(natural, climber, points[:count], values[:count])
         if ridge is not None and (ridge.value > height - 1e-6 or distances.max() > FAR):
             return ridge
     return None
