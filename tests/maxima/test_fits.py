@@ -277,3 +277,17 @@ def test_weak_rice_signal_is_zero_though_slope_and_curvature_vanish_there(run):
     result = run("ml", text)
     assert result["estimates"]["nu"]["value"] == 0 and result["on_boundary"]
     assert result["estimates"]["s"]["value"] == pytest.approx(np.sqrt(np.mean(y**2) / 2), rel=1e-10)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_two_decays_tie_with_their_swap_whatever_the_noise(run, seed):
+    x = np.linspace(0.01, 5, 400)
+    y = 4 * np.exp(-x) + 3 * np.exp(-8 * x) + np.random.default_rng(seed).normal(0, 0.05, x.size)
+    text = f"""
+        prior: {{a: flat, k: "flat(0, inf)", b: flat, l: "flat(0, inf)", s: "flat(0, inf)"}}
+        let: {{x: {x.tolist()}}}
+        likelihood: {{y: "a*exp(-k*x) + b*exp(-l*x) + normal(0, sd=s)"}}
+        observation: {{y: {y.tolist()}}}
+    """
+    first, second = run("ml", text)["ties"]
+    assert (first["a"], first["k"]) == pytest.approx((second["b"], second["l"]))

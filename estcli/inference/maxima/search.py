@@ -16,7 +16,7 @@ from estcli.inference.maxima.problem.objective import Objective
 from estcli.inference.maxima.starts.points import Starts
 from estcli.inference.target import Target
 
-NOISE_DECADES = np.arange(-24, 9.0), np.linspace(-1, 1, 15), np.linspace(-0.15, 0.15, 15)  # to about 1%
+NOISE_DECADES = np.arange(-24, 9.0), *(np.linspace(-most, most, 15) for most in (1, 0.15, 0.015))  # to within 1%
 MOST_REFINED = 64
 MOST_FAILURES = 2  # refinements that didn't converge, after which lower ends can't change the verdict
 MOST_UNFINISHED = 3  # climbs that were still rising, to be followed further
