@@ -23,7 +23,9 @@ def quantiles(points: Points, quantity: Expr, levels: np.ndarray, guess: np.ndar
     guess = found if guess is None else guess
     is_defined, is_normal = np.isnan(means) @ points.weights < NEGLIGIBLE, sds.any(1)
     normal, rows = np.flatnonzero(is_defined & is_normal), points.weights > NEGLIGIBLE / points.count
-    for own in np.array_split(normal, min(normal.size, 1 + normal.size * rows.sum() // BATCH)) if normal.size else ():
+    # Less than one batch goes entry by entry, so that `Phi` is asked for too few values to import SciPy.
+    batches = min(normal.size * rows.sum() // BATCH or normal.size, normal.size)
+    for own in np.array_split(normal, batches) if batches else ():
         found[own] = _of_mixtures(means[own][:, rows], sds[own][:, rows], points.weights[rows], levels, guess[own])
     for i in np.flatnonzero(is_defined & ~is_normal).tolist():
         found[i] = _of_scalar(points, entry(quantity, i), means[i], levels, guess[i])
