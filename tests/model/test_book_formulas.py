@@ -234,3 +234,8 @@ def test_a_written_pmf_holds_at_a_fixed_rate_whose_exponential_underflows(run):
         hypotheses: {low: {given: {a: 900}}, high: {given: {a: 1000}}}
     """
     assert run("lrt", text)["type_i"] == pytest.approx(stats.poisson.sf(100 // np.log(10 / 9), 900), rel=1e-9)
+
+
+def test_a_cut_normal_that_looks_uniform_has_no_best_spread(run):
+    formula = "exp(-(y/x)^2/2)/sqrt(2*pi)/x/(Phi(2/x) - Phi(1/x))"
+    assert run("ml", spec("pdf", formula, [1, 2], [1.9, 1.5, 1.7], 0, "inf"))["reason"] == "not_attained"

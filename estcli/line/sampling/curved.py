@@ -11,7 +11,7 @@ from estcli.line.sampling.grid import grid_distances
 from estcli.line.sampling.rounding import REMOTE, horizons
 from estcli.numerics.grouped import repeats
 
-_UNDERFLOWED = 1e30  # in units
+_OVERFLOWED, _UNDERFLOWED = 1e-100, 1e30  # in units
 
 
 def curved_marks(rays: Rays, marks: np.ndarray) -> list[tuple[Kind, np.ndarray]]:
@@ -55,6 +55,7 @@ def curved_marks(rays: Rays, marks: np.ndarray) -> list[tuple[Kind, np.ndarray]]
     sizes = np.abs(values[:, cell, entry])
     is_jump = np.abs(own_entry(offset, np.arange(len(cell)))) > np.where(sizes < np.inf, sizes, 0).max(0) / 100
     is_rounding = is_jump & ((kind_of[entry] == Kind.TURN) | np.isinf(sizes).any(0)) & (not curve.is_discrete)
+    is_rounding |= (np.abs(offset) < _OVERFLOWED * rays.unit[ray[cell]]) & (not curve.is_discrete)  # as 1 / x^2 does
     roots = np.where(is_rounding, np.nan, rays.origin[ray[cell]] + offset)
     found = np.full((len(Kind), curve.count, column.max() + 1), np.nan)
     found[kind_of[entry], rays.owner[ray[cell]], column] = roots

@@ -83,7 +83,6 @@ class Listing:
         self.left, right = halves
         self.mean, self.dropped, self.window = mean, dropped, window
         self.keys = right.law + 1j * right.values  # complex numbers sort by one part, then the other
-        self.right_masses = np.exp(right.log_masses)
         starts = np.flatnonzero(np.diff(right.law))
         weighted = np.split(right.log_masses - window.tilt * right.values, starts + 1)
         self.log_tails = np.concatenate([np.logaddexp.accumulate(run[::-1])[::-1] for run in weighted])
