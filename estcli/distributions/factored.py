@@ -77,14 +77,18 @@ def factored(f: Expr) -> Factored:
     return c, t + found[f][1]
 
 
+def log_by_factors(x: Expr) -> Expr:
+    c, t = factored(x)
+    return filled(log(c) + t, x.shape)
+
+
 def with_logs_inside(f: Expr) -> Expr:
     """f, with the logarithm of anything that could underflow or overflow taken factor by factor."""
 
     def change(node: Expr) -> Expr:
         if node.op is not log or not any(own.op in BEYOND_DOUBLES for own in walk(node.args)):
             return node
-        c, t = factored(node.args[0])
-        return filled(log(c) + t, node.shape)
+        return log_by_factors(node.args[0])
 
     return rewrite([f], change)[0]
 

@@ -6,8 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from estcli.distributions.base import filled
-from estcli.distributions.factored import BEYOND_DOUBLES, Folded, factored, is_vast, with_logs_inside
+from estcli.distributions.factored import BEYOND_DOUBLES, Folded, factored, is_vast, log_by_factors, with_logs_inside
 from estcli.formula import special
 from estcli.formula.arithmetic import (
     add,
@@ -94,8 +93,7 @@ def logarithm(x: Expr) -> Expr:
     if taken_from_one(x) is not None or x.op in (special.Phi, special.erfc, sigmoid):
         return log_of(x)
     if x.op in BEYOND_DOUBLES or is_vast(x):
-        c, t = factored(x)
-        return filled(log(c) + t, x.shape)
+        return log_by_factors(x)
     for one, u in (x.args, x.args[::-1]) if x.op is add else ():
         if one.equals(1) and u.shape == x.shape and not _grows_fast(u):
             return log1p(u)

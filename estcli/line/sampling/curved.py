@@ -51,15 +51,19 @@ def curved_marks(rays: Rays, marks: np.ndarray) -> list[tuple[Kind, np.ndarray]]
         return entries(ray[cell[rows]], offset)[np.arange(len(rows)), entry[rows]]
 
     offset = crossings(edges[:, cell], values[:, cell, entry], own_entry, rays)
-    # Where 1 + 1/x rounds to 1, or a part overflows, a smooth feature may jump across 0. That is no mark.
-    sizes = np.abs(values[:, cell, entry])
-    is_jump = np.abs(own_entry(offset, np.arange(len(cell)))) > np.where(sizes < np.inf, sizes, 0).max(0) / 100
-    is_rounding = is_jump & ((kind_of[entry] == Kind.TURN) | np.isinf(sizes).any(0)) & (not curve.is_discrete)
-    is_rounding |= (np.abs(offset) < _OVERFLOWED * rays.unit[ray[cell]]) & (not curve.is_discrete)  # as 1 / x^2 does
-    roots = np.where(is_rounding, np.nan, rays.origin[ray[cell]] + offset)
+    at_root = own_entry(offset, np.arange(len(cell)))
+    is_false = _is_false_root(offset / rays.unit[ray[cell]], at_root, values[:, cell, entry], kind_of[entry])
+    roots = np.where(is_false & (not curve.is_discrete), np.nan, rays.origin[ray[cell]] + offset)
     found = np.full((len(Kind), curve.count, column.max() + 1), np.nan)
     found[kind_of[entry], rays.owner[ray[cell]], column] = roots
     return list(zip(Kind, found, strict=True))
+
+
+def _is_false_root(units: np.ndarray, at_root: np.ndarray, at_edges: np.ndarray, kind: np.ndarray) -> np.ndarray:
+    """A smooth feature may jump across 0 where 1 + 1/x rounds to 1, or where a part overflows, as 1 / x^2 does."""
+    sizes = np.abs(at_edges)
+    is_jump = np.abs(at_root) > np.where(sizes < np.inf, sizes, 0).max(0) / 100
+    return (is_jump & ((kind == Kind.TURN) | np.isinf(sizes).any(0))) | (np.abs(units) < _OVERFLOWED)
 
 
 def _is_past_noise(rays: Rays, distances: np.ndarray, ray: np.ndarray, edges: np.ndarray) -> np.ndarray:

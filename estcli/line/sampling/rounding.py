@@ -28,17 +28,20 @@ def trusted(rays: Rays, offset: np.ndarray, value: np.ndarray, is_finite: np.nda
     """
     every, (first, last) = np.arange(len(offset)), extremes(is_finite)
     tried = np.array([first, np.minimum(first + 2, last), last])
-    is_blurred = rays.noise(every, offset[every, tried]) > _BLURRED * np.abs(value[every, tried]).clip(1)
-    is_doubted = is_finite & is_blurred.any(0)[:, None]
+    is_blurred = _is_blurred(value[every, tried], rays.noise(every, offset[every, tried]))
+    is_doubted = is_finite & np.any(is_blurred, axis=0)[:, None]
     if not is_doubted.any():
         return is_finite, np.zeros((2, len(every)), bool)
     noise = np.zeros(offset.shape)
     noise[is_doubted] = rays.noise(is_doubted.nonzero()[0], offset[is_doubted])
-    inner, outer = horizons(rays, np.abs(offset), value, noise)
-    is_live = (
-        is_finite & ~_is_swamped(value, noise) & (np.abs(offset) > inner[:, None]) & (np.abs(offset) < outer[:, None])
-    )
+    distance = np.abs(offset)
+    inner, outer = horizons(rays, distance, value, noise)
+    is_live = is_finite & ~_is_swamped(value, noise) & (distance > inner[:, None]) & (distance < outer[:, None])
     return is_live, (extremes(is_live) != [first, last]) | [inner >= 0, outer < np.inf]
+
+
+def _is_blurred(value: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    return noise > _BLURRED * np.abs(value).clip(1)
 
 
 def _is_swamped(value: np.ndarray, noise: np.ndarray) -> np.ndarray:
@@ -52,8 +55,9 @@ def horizons(rays: Rays, distance: np.ndarray, value: np.ndarray, noise: np.ndar
 
     That is at a remote sample that is swamped, or that has no value where f was falling and losing its digits.
     """
-    is_blurred, is_gone = noise > _BLURRED * np.abs(value).clip(1), ~np.isfinite(value)
-    inward, outward = _is_swamped(value, noise), _is_swamped(value, noise)
+    is_blurred, is_gone = _is_blurred(value, noise), ~np.isfinite(value)
+    inward = _is_swamped(value, noise)
+    outward = inward.copy()
     inward[:, :-2] |= is_gone[:, :-2] & is_blurred[:, 1:-1] & (value[:, 1:-1] < value[:, 2:])
     outward[:, 2:] |= is_gone[:, 2:] & is_blurred[:, 1:-1] & (value[:, 1:-1] < value[:, :-2])
     outward &= not rays.curve.form.is_periodic  # a far sample of that may fall beside a zero, and the next one not
@@ -64,16 +68,15 @@ def horizons(rays: Rays, distance: np.ndarray, value: np.ndarray, noise: np.ndar
 
 def past_a_silent_overflow(rays: Rays, offset: np.ndarray, value: np.ndarray, slope: np.ndarray) -> np.ndarray:
     """A part may overflow and leave f finite, as x^2 does in x / sqrt(1 + x^2). Then f jumps, and loses its slope."""
-    jumps = np.zeros(offset.shape, bool)
+    jumps, overflows_here = np.zeros((2, *offset.shape), bool)
     is_level = np.abs(value[:, 1:] - value[:, :-1]) <= 16 * EPSILON * np.abs(value[:, 1:])
     jumps[:, 1:] = ~is_level & np.isfinite(value[:, 1:]) & ~(np.abs(slope[:, 1:]) > 0)
     ray, column = (jumps & np.isinf(rays.length)[:, None] & (np.abs(offset) > rays.unit[:, None])).nonzero()
-    jumps[:] = False
     if len(ray):
         last_finite = np.maximum.accumulate(np.isfinite(value) * np.arange(value.shape[1]), 1)[ray, column - 1]
         before, after = (overflows(rays, ray, offset[ray, own]) for own in (last_finite, column))
-        jumps[ray, column] = after > before
-    return np.logical_or.accumulate(jumps, 1)
+        overflows_here[ray, column] = after > before
+    return np.logical_or.accumulate(overflows_here, 1)
 
 
 def falsely_infinite(rays: Rays, offset: np.ndarray, value: np.ndarray, slope: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from estcli.numerics.precision import EPSILON
 # Samples around a peak, in shares of its cell. They let the slope's bounds clear its sides, and they measure its error.
 _AROUND = 2.0 ** -np.concatenate([np.arange(1, 25), np.arange(26, 56, 2)])
 _FEW_AROUND = 2.0 ** -np.array([2, 5, 10, 20, 30, 40, 48])
-_DIP = 1e-3
+_CLEAR_DIP = 1e-3  # a fall and rise of f that no rounding explains
 _MOST_SURROUNDED = 16
 _SQUARABLE = 1e150  # beyond this, terms of a slope underflow and leave the rest uncancelled
 _BLIND_NOISE = 1e-10  # a part with no bounds comes from a numerical method of its own
@@ -41,7 +41,7 @@ def branch_and_bound(rays: Rays, cells: Cells) -> Searched:
         margin = tolerance[owner]
         may_rise = upper > highest_edge(own) + margin
         if rays.curve.is_thorough:  # past a dip from an edge that is at the top, there may be a tie
-            may_rise |= np.minimum(np.minimum(known.rise, known.fall), upper - known.lower(own)) > _DIP + margin
+            may_rise |= np.minimum(np.minimum(known.rise, known.fall), upper - known.lower(own)) > _CLEAR_DIP + margin
         return (upper >= best[owner] - margin) & may_rise
 
     first = best.copy()
