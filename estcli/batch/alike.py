@@ -14,7 +14,6 @@ from typing import NamedTuple
 from estcli.batch.check import Subject, compare, verdict_of
 from estcli.batch.expect import keys_in
 from estcli.errors import Failure
-from estcli.line.forms.curve import Curve
 from estcli.model.build import Problem, build_problem
 from estcli.options import Options
 from estcli.outcome import Outcome, blank
@@ -22,6 +21,7 @@ from estcli.results import Estimate
 from estcli.run import attempt
 from estcli.solvers.alike import METHODS, curves_of, estimates_of
 from estcli.spec.reader import read_spec
+from estcli.univariate.forms.curve import Curve
 
 LARGEST_SPEC = 10_000  # bytes
 

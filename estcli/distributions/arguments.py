@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from estcli.distributions.parameters import Parameter, shown
 from estcli.errors import Invalid
-from estcli.formula.expr import Expr
+from estcli.graph.expr import Expr
 from estcli.spec.suggestions import listed, quote, suggest
 
 # Other tools' names for arguments, each with the names of ours that it may mean, the likeliest first.

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from estcli.distributions.support import INFINITY, MINUS_INFINITY, ONE, ZERO, Event, Support, on_lattice
-from estcli.formula.arithmetic import guard, square, strict_guard, within
-from estcli.formula.arrays import broadcast, sum_to
-from estcli.formula.expr import Array, Expr, Operand, Shape, common_shape, reshape
-from estcli.formula.program import Program
-from estcli.formula.structure import substitute, variables
+from estcli.graph.arithmetic import guard, square, strict_guard, within
+from estcli.graph.arrays import broadcast, sum_to
+from estcli.graph.expr import Array, Expr, Operand, Shape, common_shape, reshape
+from estcli.graph.program import Program
+from estcli.graph.structure import substitute, variables
 
 FEW = 24  # points
 

@@ -15,8 +15,8 @@ from estcli.distributions.parameters import END, POSITIVE, REAL, parameter
 from estcli.distributions.shifts import shifted
 from estcli.distributions.support import ONE, ZERO, Support, integers, is_infinite
 from estcli.errors import Invalid
-from estcli.formula.expr import Array, Expr, Operation, Shape, constant
-from estcli.formula.special.differences import differenced
+from estcli.graph.expr import Array, Expr, Operation, Shape, constant
+from estcli.graph.special.differences import differenced
 from estcli.spec.suggestions import suggest
 
 LAWS = {name: x for name, x in vars(stats).items() if isinstance(x, stats.rv_continuous | stats.rv_discrete)}

@@ -11,10 +11,10 @@ from estcli.distributions.family import Family, WithTails
 from estcli.distributions.parameters import END, INTEGER, NONNEGATIVE, POSITIVE, REAL, WHOLE_END, Domain, parameter
 from estcli.distributions.support import ONE, ZERO, Event, Support, integers
 from estcli.distributions.trials import log_beta_density
-from estcli.formula.arithmetic import log, log1p, logit, maximum, sin, square, where
-from estcli.formula.expr import Array, Expr, Shape, constant
-from estcli.formula.special.bessel import log_bessel_reduced
-from estcli.formula.special.tails import log_beta_below
+from estcli.graph.arithmetic import log, log1p, logit, maximum, sin, square, where
+from estcli.graph.expr import Array, Expr, Shape, constant
+from estcli.graph.special.bessel import log_bessel_reduced
+from estcli.graph.special.tails import log_beta_below
 
 
 class Between(Family):

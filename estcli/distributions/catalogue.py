@@ -8,7 +8,7 @@ from estcli.distributions import amplitudes, bounded, counts, positive, real, ta
 from estcli.distributions.arguments import bind
 from estcli.distributions.base import Distribution
 from estcli.distributions.family import Family
-from estcli.formula.expr import Expr
+from estcli.graph.expr import Expr
 from estcli.spec.suggestions import closest
 
 # Each class has `name`, `signature()`, `support_text`, `density_text` and a docstring, all meant for users.

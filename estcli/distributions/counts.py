@@ -11,13 +11,13 @@ from estcli.distributions.family import Family, WithTails
 from estcli.distributions.parameters import COUNT, LOGIT, NONNEGATIVE, POSITIVE, PROBABILITY, parameter
 from estcli.distributions.support import INFINITY, ONE, ZERO, Support, integers
 from estcli.distributions.trials import is_modest, log_binomial, log_multisets, log_negative_binomial, log_sequence
-from estcli.formula.arithmetic import guard, maximum, minimum, sigmoid, square, where
-from estcli.formula.expr import Array, Expr, Shape
-from estcli.formula.special.deviance import log_poisson
-from estcli.formula.special.gamma import log_choose
-from estcli.formula.special.logs import complement, log_complement, log_of
-from estcli.formula.special.normal import Phi
-from estcli.formula.special.tails import log_beta_below, log_gamma_above, log_gamma_below
+from estcli.graph.arithmetic import guard, maximum, minimum, sigmoid, square, where
+from estcli.graph.expr import Array, Expr, Shape
+from estcli.graph.special.deviance import log_poisson
+from estcli.graph.special.gamma import log_choose
+from estcli.graph.special.logs import complement, log_complement, log_of
+from estcli.graph.special.normal import Phi
+from estcli.graph.special.tails import log_beta_below, log_gamma_above, log_gamma_below
 
 LARGEST_COUNT = 1e18  # NumPy draws counts as 64-bit integers
 

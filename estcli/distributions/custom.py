@@ -23,11 +23,11 @@ from estcli.distributions.support import (
 )
 from estcli.distributions.tables import TOLERANCE
 from estcli.errors import Invalid, NotConverged
-from estcli.formula.arithmetic import absolute, ceil, exp, floor, guard, log, maximum, square, where, within
-from estcli.formula.expr import Array, Expr, Operand, fresh_variable, walk
-from estcli.formula.program import evaluate
-from estcli.formula.special.logs import is_nonnegative, log_mix, log_of
-from estcli.formula.structure import degree, substitute
+from estcli.graph.arithmetic import absolute, ceil, exp, floor, guard, log, maximum, square, where, within
+from estcli.graph.expr import Array, Expr, Operand, fresh_variable, walk
+from estcli.graph.program import evaluate
+from estcli.graph.special.logs import is_nonnegative, log_mix, log_of
+from estcli.graph.structure import degree, substitute
 
 _PIECEWISE = frozenset(("where", "less", "less_equal", "equal", "max", "min", "abs", "sign", "floor", "ceil", "round"))
 
@@ -85,7 +85,7 @@ class Custom(Distribution):
     def log_integral(self) -> Expr:
         if points := self.few_points():
             return log_mix([ONE] * len(points), [at_each(self.log_formula, self.symbol, y) for y in points])
-        from estcli.line.nodes import log_integral
+        from estcli.univariate.nodes import log_integral
 
         return log_integral(self.log_formula, self.symbol, self.low, self.high, self.is_discrete)
 

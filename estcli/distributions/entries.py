@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from estcli.distributions.base import Distribution, aligned, filled
-from estcli.formula.arithmetic import equal, where
-from estcli.formula.arrays import part, stack, sum_to
-from estcli.formula.expr import Array, Expr, Shape, common_shape, constant, fresh_variable, reshape, walk
-from estcli.formula.structure import substitute, variables
+from estcli.graph.arithmetic import equal, where
+from estcli.graph.arrays import part, stack, sum_to
+from estcli.graph.expr import Array, Expr, Shape, common_shape, constant, fresh_variable, reshape, walk
+from estcli.graph.structure import substitute, variables
 
 
 def only_pads(node: Expr) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from estcli.distributions.base import filled
 from estcli.distributions.entries import only_pads
 from estcli.distributions.support import INFINITY, ONE, ZERO
-from estcli.formula.arithmetic import (
+from estcli.graph.arithmetic import (
     absolute,
     add,
     chain,
@@ -34,13 +34,13 @@ from estcli.formula.arithmetic import (
     tanh,
     where,
 )
-from estcli.formula.expr import Expr, walk
-from estcli.formula.sizes import either, sign_and_log_size
-from estcli.formula.special.bessel import bessel_i, log_bessel_reduced
-from estcli.formula.special.gamma import choose, factorial, lgamma, log_choose
-from estcli.formula.special.logs import is_nonnegative, log_mix, log_of
-from estcli.formula.special.normal import Phi, erf, erfc, log_Phi
-from estcli.formula.structure import entry, rewrite
+from estcli.graph.expr import Expr, walk
+from estcli.graph.sizes import either, sign_and_log_size
+from estcli.graph.special.bessel import bessel_i, log_bessel_reduced
+from estcli.graph.special.gamma import choose, factorial, lgamma, log_choose
+from estcli.graph.special.logs import is_nonnegative, log_mix, log_of
+from estcli.graph.special.normal import Phi, erf, erfc, log_Phi
+from estcli.graph.structure import entry, rewrite
 
 Factored = tuple[Expr, Expr]
 PLAIN_POWER = 4  # inside a sum, a whole power up to this is left as it is

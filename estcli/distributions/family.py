@@ -23,10 +23,10 @@ from estcli.distributions.support import (
     on_lattice,
 )
 from estcli.errors import Inapplicable, Invalid
-from estcli.formula.arithmetic import absolute, exp, log, logaddexp, maximum, strict_guard, where, within
-from estcli.formula.expr import Array, Expr, Operand, Shape, as_expr
-from estcli.formula.special.logs import is_reciprocal, log1mexp, log_of, squared
-from estcli.formula.structure import substitute
+from estcli.graph.arithmetic import absolute, exp, log, logaddexp, maximum, strict_guard, where, within
+from estcli.graph.expr import Array, Expr, Operand, Shape, as_expr
+from estcli.graph.special.logs import is_reciprocal, log1mexp, log_of, squared
+from estcli.graph.structure import substitute
 
 CANCELLING = 1e-5  # two log tails this close leave their difference fewer than eleven digits
 LEVEL = 1e-3  # a log density that changes by less than this has a fourth-order Gauss error below rounding

@@ -9,10 +9,10 @@ import numpy as np
 from estcli.distributions.base import Distribution
 from estcli.distributions.entries import one_each
 from estcli.distributions.support import ZERO, Event, is_infinite
-from estcli.formula.arithmetic import chain, exp, nearest, where
-from estcli.formula.expr import Array, Expr, Operation, Shape, constant, fresh_variable
-from estcli.line.nodes import expectation, log_integral
-from estcli.line.span import Span
+from estcli.graph.arithmetic import chain, exp, nearest, where
+from estcli.graph.expr import Array, Expr, Operation, Shape, constant, fresh_variable
+from estcli.univariate.nodes import expectation, log_integral
+from estcli.univariate.span import Span
 
 # At extreme parameters a density may seem to hold more than all its mass, or to have no total. That is no value.
 _if_probability = Operation("if_probability", lambda log_p: np.where(log_p < 1e-3, log_p, np.nan), lambda *_: (1,))
@@ -43,7 +43,7 @@ def expectation_of(law: Distribution, quantity: Callable[[Expr], Expr]) -> Expr:
 
 
 def quantile(law: Distribution, p: Array, values: Mapping[str, Array], shape: Shape) -> Array:
-    from estcli.line.cumulative import quantiles
+    from estcli.univariate.cumulative import quantiles
 
     y, support = fresh_variable(), law.support
     lattice = [x for x in (support.step, support.origin) if x is not None]

@@ -14,10 +14,10 @@ from estcli.distributions.parameters import NONNEGATIVE
 from estcli.distributions.support import MINUS_INFINITY, ROUNDING, Event, Support, union
 from estcli.distributions.tables import NORMALIZE, check_shares, pick, side_by_side
 from estcli.errors import Invalid
-from estcli.formula.arithmetic import absolute, chain, maximum, square, strict_guard, where
-from estcli.formula.expr import Array, Expr, Shape, common_shape, constant, reshape
-from estcli.formula.program import evaluate
-from estcli.formula.special.logs import log_mix
+from estcli.graph.arithmetic import absolute, chain, maximum, square, strict_guard, where
+from estcli.graph.expr import Array, Expr, Shape, common_shape, constant, reshape
+from estcli.graph.program import evaluate
+from estcli.graph.special.logs import log_mix
 
 
 class Choice(Distribution):

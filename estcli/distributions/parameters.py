@@ -10,9 +10,9 @@ import numpy as np
 from estcli.distributions.base import Condition
 from estcli.distributions.support import ROUNDING
 from estcli.errors import Invalid
-from estcli.formula.arithmetic import absolute, exp, nearest, sigmoid, softplus, square
-from estcli.formula.expr import Array, Expr, constant, describe_shape, walk
-from estcli.formula.special.normal import Phi
+from estcli.graph.arithmetic import absolute, exp, nearest, sigmoid, softplus, square
+from estcli.graph.expr import Array, Expr, constant, describe_shape, walk
+from estcli.graph.special.normal import Phi
 
 
 class Domain(NamedTuple):

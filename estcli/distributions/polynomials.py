@@ -8,8 +8,8 @@ import numpy as np
 
 from estcli.distributions.entries import at_each
 from estcli.distributions.support import ZERO
-from estcli.formula.expr import Expr, walk
-from estcli.formula.structure import degree
+from estcli.graph.expr import Expr, walk
+from estcli.graph.structure import degree
 
 MAX_DEGREE = 15
 

@@ -12,9 +12,9 @@ from estcli.distributions.support import LINE, ROUNDING, Event, Support, is_infi
 from estcli.distributions.tables import Exact, Table
 from estcli.distributions.vectors import MultivariateNormal
 from estcli.errors import Invalid
-from estcli.formula.arithmetic import absolute, equal, strict_guard, where
-from estcli.formula.expr import Array, Expr, Shape
-from estcli.formula.special.logs import is_nonnegative, log_of, squared
+from estcli.graph.arithmetic import absolute, equal, strict_guard, where
+from estcli.graph.expr import Array, Expr, Shape
+from estcli.graph.special.logs import is_nonnegative, log_of, squared
 
 
 class Shifted(Distribution):

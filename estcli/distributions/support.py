@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.formula.arithmetic import (
+from estcli.graph.arithmetic import (
     absolute,
     add,
     ceil,
@@ -21,7 +21,7 @@ from estcli.formula.arithmetic import (
     subtract,
     where,
 )
-from estcli.formula.expr import Array, Expr, Operation, constant
+from estcli.graph.expr import Array, Expr, Operation, constant
 from estcli.numerics.precision import EPSILON
 
 ZERO, ONE, INFINITY, MINUS_INFINITY = constant(0), constant(1), constant(np.inf), constant(-np.inf)

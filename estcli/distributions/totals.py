@@ -10,15 +10,15 @@ import numpy as np
 from estcli.distributions.entries import one_each
 from estcli.distributions.tables import TOLERANCE, at_values
 from estcli.errors import Invalid, NotConverged
-from estcli.formula.arithmetic import absolute, log, strict_guard
-from estcli.formula.expr import Array, Expr
-from estcli.formula.program import Program
-from estcli.formula.special.logs import is_nonnegative
-from estcli.line.span import Span
+from estcli.graph.arithmetic import absolute, log, strict_guard
+from estcli.graph.expr import Array, Expr
+from estcli.graph.program import Program
+from estcli.graph.special.logs import is_nonnegative
+from estcli.univariate.span import Span
 
 if TYPE_CHECKING:
     from estcli.distributions.custom import Custom
-    from estcli.line.integrals import Integrals
+    from estcli.univariate.integrals import Integrals
 
 NEGLIGIBLE = 1e-12  # a share of the mass that rounding may make negative
 MOST_TRIED = 64  # of the entries of a list, over all the rows
@@ -38,7 +38,7 @@ class Problems:
         self._names, self._values, self._rows = law.names, values, chosen * rows // count
 
     def totals(self, log_f: Expr) -> Integrals:
-        from estcli.line.integrals import integrate
+        from estcli.univariate.integrals import integrate
 
         return integrate(log_f, self.span, self.given, tolerance=TOLERANCE / 100)
 
@@ -54,7 +54,7 @@ def check_sign(law: Custom, values: Mapping[str, Array]) -> None:
     ((least, _),) = Program(factor).bounds({**problems.given, name: low}, {name: high})
     if (least >= 0).all():
         return
-    from estcli.line.signs import find_signs
+    from estcli.univariate.signs import find_signs
 
     signs = find_signs(factor, problems.span, problems.given)
     if not (signs.sign < 0).any():

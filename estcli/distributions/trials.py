@@ -6,12 +6,12 @@ or gamma densities near their modes, where nothing cancels.
 
 from __future__ import annotations
 
-from estcli.formula.arithmetic import chain, exp, log, log1p, sigmoid
-from estcli.formula.expr import Expr
-from estcli.formula.special.deviance import log_gamma_density, log_poisson
-from estcli.formula.special.gamma import log_beta, log_choose
-from estcli.formula.special.logs import complement, log_complement, log_of
-from estcli.formula.special.normal import Phi
+from estcli.graph.arithmetic import chain, exp, log, log1p, sigmoid
+from estcli.graph.expr import Expr
+from estcli.graph.special.deviance import log_gamma_density, log_poisson
+from estcli.graph.special.gamma import log_beta, log_choose
+from estcli.graph.special.logs import complement, log_complement, log_of
+from estcli.graph.special.normal import Phi
 
 MODEST = 1000
 

@@ -11,9 +11,9 @@ from estcli.distributions.bounded import Flat, LogUniform, Uniform
 from estcli.distributions.entries import of_rows
 from estcli.distributions.support import ONE, ZERO, Event, Support, greater_end, is_infinite, lesser_end, snapped
 from estcli.errors import Invalid
-from estcli.formula.arithmetic import absolute, ceil, floor, strict_guard, where, within
-from estcli.formula.expr import Array, Expr, Operation, Shape
-from estcli.formula.special.logs import log_mix
+from estcli.graph.arithmetic import absolute, ceil, floor, strict_guard, where, within
+from estcli.graph.expr import Array, Expr, Operation, Shape
+from estcli.graph.special.logs import log_mix
 
 REJECTION_ROUNDS = 40
 

@@ -15,16 +15,16 @@ from estcli.distributions.support import LINE, ONE, ZERO, Event, Support, intege
 from estcli.distributions.tables import TOLERANCE, OfClasses
 from estcli.distributions.trials import is_modest
 from estcli.errors import Inapplicable, Invalid
-from estcli.formula.arithmetic import absolute, chain, guard, log, multiply, sqrt, square, within
-from estcli.formula.arrays import sum_last
-from estcli.formula.expr import Array, Expr, Operand, Shape, common_shape, constant, describe_shape, reshape
-from estcli.formula.matrices import cholesky, diagonal, inv, matmul, transpose
-from estcli.formula.program import evaluate
-from estcli.formula.special.deviance import log_gamma_density, log_poisson
-from estcli.formula.special.gamma import lgamma
-from estcli.formula.special.logs import log_of
-from estcli.formula.special.normal import LOG_ROOT_TAU
-from estcli.formula.structure import variables
+from estcli.graph.arithmetic import absolute, chain, guard, log, multiply, sqrt, square, within
+from estcli.graph.arrays import sum_last
+from estcli.graph.expr import Array, Expr, Operand, Shape, common_shape, constant, describe_shape, reshape
+from estcli.graph.matrices import cholesky, diagonal, inv, matmul, transpose
+from estcli.graph.program import evaluate
+from estcli.graph.special.deviance import log_gamma_density, log_poisson
+from estcli.graph.special.gamma import lgamma
+from estcli.graph.special.logs import log_of
+from estcli.graph.special.normal import LOG_ROOT_TAU
+from estcli.graph.structure import variables
 from estcli.numerics.precision import EPSILON
 
 

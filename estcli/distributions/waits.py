@@ -9,10 +9,10 @@ from estcli.distributions.family import WithTails
 from estcli.distributions.parameters import CHANCE, POSITIVE, Domain, parameter
 from estcli.distributions.support import INFINITY, ONE, ZERO, Support, integers
 from estcli.distributions.trials import log_negative_binomial, log_sequence
-from estcli.formula.arithmetic import square
-from estcli.formula.expr import Array, Expr, Shape
-from estcli.formula.special.logs import complement, log1mexp, log_complement
-from estcli.formula.special.tails import log_beta_below
+from estcli.graph.arithmetic import square
+from estcli.graph.expr import Array, Expr, Shape
+from estcli.graph.special.logs import complement, log1mexp, log_complement
+from estcli.graph.special.tails import log_beta_below
 
 
 class NegativeBinomial(WithTails):

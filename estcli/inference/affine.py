@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 
 from estcli.distributions.base import Gaussian
-from estcli.formula.derivatives import directional
-from estcli.formula.expr import Array, Expr, constant, fresh_variable
-from estcli.formula.matrices import cholesky, inv, matmul, transpose
-from estcli.formula.program import CHUNK, Program, evaluate
-from estcli.formula.structure import degree
+from estcli.graph.derivatives import directional
+from estcli.graph.expr import Array, Expr, constant, fresh_variable
+from estcli.graph.matrices import cholesky, inv, matmul, transpose
+from estcli.graph.program import CHUNK, Program, evaluate
+from estcli.graph.structure import degree
 from estcli.inference.space import Layout
 from estcli.inference.target import Variable
 

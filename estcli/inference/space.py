@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.distributions.base import Support
-from estcli.formula.arithmetic import exp, log, sigmoid, softplus, where
-from estcli.formula.arrays import broadcast, rearrange, sum_to
-from estcli.formula.expr import Array, Expr, constant, fresh_variable, reshape
-from estcli.formula.matrices import matmul
-from estcli.formula.program import Program
-from estcli.formula.structure import substitute
+from estcli.graph.arithmetic import exp, log, sigmoid, softplus, where
+from estcli.graph.arrays import broadcast, rearrange, sum_to
+from estcli.graph.expr import Array, Expr, constant, fresh_variable, reshape
+from estcli.graph.matrices import matmul
+from estcli.graph.program import Program
+from estcli.graph.structure import substitute
 from estcli.inference.target import Variable
 
 

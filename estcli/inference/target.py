@@ -12,9 +12,9 @@ import numpy as np
 
 from estcli.distributions.base import Distribution
 from estcli.errors import Location
-from estcli.formula.arrays import broadcast
-from estcli.formula.expr import Array, Expr, Shape, constant
-from estcli.formula.program import Program
+from estcli.graph.arrays import broadcast
+from estcli.graph.expr import Array, Expr, Shape, constant
+from estcli.graph.program import Program
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from estcli.errors import NoAnswer
 from estcli.inference.target import Target
-from estcli.line.span import Span
+from estcli.univariate.span import Span
 
 
 def span_of(target: Target) -> Span:

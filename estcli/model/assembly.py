@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from estcli.errors import Invalid, Location
-from estcli.formula.expr import Expr, Shape, describe_shape
+from estcli.graph.expr import Expr, Shape, describe_shape
 from estcli.inference.target import Variable
 from estcli.model.labels import Labels
 from estcli.model.laws import is_random, labels_of

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from estcli.errors import Inapplicable, Invalid, Location
-from estcli.formula.expr import Expr
+from estcli.graph.expr import Expr
 from estcli.model.assembly import Assembler
 from estcli.model.mentions import mentions
 from estcli.model.model import Model

@@ -10,8 +10,8 @@ import numpy as np
 
 from estcli.distributions.catalogue import FAMILIES
 from estcli.errors import Invalid, Location
-from estcli.formula.arrays import stack
-from estcli.formula.expr import Expr, constant, describe_shape
+from estcli.graph.arrays import stack
+from estcli.graph.expr import Expr, constant, describe_shape
 from estcli.model import advice
 from estcli.model.functions import FUNCTIONS, OPERATORS, Function, whole_number
 from estcli.model.indexing import indexed

@@ -9,9 +9,9 @@ from functools import reduce
 import numpy as np
 
 from estcli.errors import Invalid
-from estcli.formula import arithmetic, arrays, matrices, special
-from estcli.formula.arithmetic import equal, where
-from estcli.formula.expr import Expr, check_size, constant, describe_shape, reshape
+from estcli.graph import arithmetic, arrays, matrices, special
+from estcli.graph.arithmetic import equal, where
+from estcli.graph.expr import Expr, check_size, constant, describe_shape, reshape
 from estcli.model import written
 
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from estcli.errors import Inapplicable, Invalid
-from estcli.formula.expr import Shape, common_shape, constant, describe_shape
-from estcli.formula.program import evaluate
+from estcli.graph.expr import Shape, common_shape, constant, describe_shape
+from estcli.graph.program import evaluate
 from estcli.model.assembly import Assembler
 from estcli.model.formulas import located
 from estcli.model.mentions import mentions

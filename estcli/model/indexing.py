@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from estcli.errors import Invalid
-from estcli.formula.arithmetic import chain, equal, where
-from estcli.formula.arrays import rearrange, sum_last
-from estcli.formula.expr import Expr, check_size, common_shape, describe_shape, reshape
+from estcli.graph.arithmetic import chain, equal, where
+from estcli.graph.arrays import rearrange, sum_last
+from estcli.graph.expr import Expr, check_size, common_shape, describe_shape, reshape
 
 
 def indexed(target: Expr, indices: Sequence[Expr | slice]) -> Expr:

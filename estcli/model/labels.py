@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from estcli.formula.expr import Expr, constant
+from estcli.graph.expr import Expr, constant
 
 
 class Labels:

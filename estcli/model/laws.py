@@ -16,8 +16,8 @@ from estcli.distributions.shifts import shifted
 from estcli.distributions.tables import Exact, table
 from estcli.distributions.truncation import truncated
 from estcli.errors import Invalid
-from estcli.formula.arithmetic import exp
-from estcli.formula.expr import Expr, constant, fresh_variable
+from estcli.graph.arithmetic import exp
+from estcli.graph.expr import Expr, constant, fresh_variable
 from estcli.model.formulas import is_family, located
 from estcli.spec import syntax
 from estcli.spec.suggestions import each, listed, quote, suggest

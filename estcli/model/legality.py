@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from estcli.formula.arithmetic import strict_guard
-from estcli.formula.arrays import concatenate, order_statistic
-from estcli.formula.budget import Exhausted, budget
-from estcli.formula.expr import Array, Expr, walk
-from estcli.formula.program import Program
+from estcli.graph.arithmetic import strict_guard
+from estcli.graph.arrays import concatenate, order_statistic
+from estcli.graph.budget import Exhausted, budget
+from estcli.graph.expr import Array, Expr, walk
+from estcli.graph.program import Program
 from estcli.inference.target import Variable, ancestors_first, is_single, support_box
 
 if TYPE_CHECKING:
@@ -40,8 +40,8 @@ def _holds_on_supports(margins: list[Expr], parents: list[Variable]) -> bool:
 
 
 def _holds_by_integral(margins: list[Expr], parents: list[Variable]) -> bool:
-    from estcli.line.integrals import integrate
-    from estcli.line.span import Span
+    from estcli.univariate.integrals import integrate
+    from estcli.univariate.span import Span
 
     (x,) = parents
     shortfall = -order_statistic(concatenate(margins), 0) - ROUNDING

@@ -10,11 +10,11 @@ import numpy as np
 
 from estcli.distributions.base import Distribution
 from estcli.errors import Inapplicable, Invalid, Location
-from estcli.formula.arrays import broadcast
-from estcli.formula.derivatives import gradient
-from estcli.formula.expr import Array, Expr, Operand, constant
-from estcli.formula.structure import pick, substitute
-from estcli.formula.sums import total
+from estcli.graph.arrays import broadcast
+from estcli.graph.derivatives import gradient
+from estcli.graph.expr import Array, Expr, Operand, constant
+from estcli.graph.structure import pick, substitute
+from estcli.graph.sums import total
 from estcli.inference.target import Factor, Target, Variable, ancestors_first
 from estcli.model.legality import illegal_variable
 from estcli.model.memo import Memo

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from estcli.errors import Invalid
-from estcli.formula.expr import Expr, describe_shape, variable
+from estcli.graph.expr import Expr, describe_shape, variable
 from estcli.model.assembly import Assembler
 from estcli.model.problem import Moments
 from estcli.model.scope import Scope

@@ -10,7 +10,7 @@ import numpy as np
 
 from estcli.distributions.base import Distribution
 from estcli.errors import Invalid, Location
-from estcli.formula.expr import Expr, Shape, check_size, describe_shape
+from estcli.graph.expr import Expr, Shape, check_size, describe_shape
 from estcli.model.formulas import located
 from estcli.model.model import Observed
 from estcli.spec import syntax

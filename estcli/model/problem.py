@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from estcli.errors import Location
-from estcli.formula.expr import Expr
+from estcli.graph.expr import Expr
 from estcli.model.model import Model
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from estcli.errors import Invalid
-from estcli.formula.arrays import broadcast
-from estcli.formula.expr import Expr, describe_shape
+from estcli.graph.arrays import broadcast
+from estcli.graph.expr import Expr, describe_shape
 from estcli.model.assembly import Assembler
 from estcli.model.model import Model
 from estcli.model.observations import fits

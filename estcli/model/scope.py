@@ -12,7 +12,7 @@ import numpy as np
 
 from estcli.distributions.base import Distribution
 from estcli.errors import Invalid, Location
-from estcli.formula.expr import Expr, Shape, constant, describe_shape, variable
+from estcli.graph.expr import Expr, Shape, constant, describe_shape, variable
 from estcli.inference.target import Variable
 from estcli.model.advice import DEFINE_IT, unknown_name
 from estcli.model.formulas import Formulas, located

@@ -10,9 +10,9 @@ import numpy as np
 
 from estcli.distributions.base import Distribution
 from estcli.errors import Invalid
-from estcli.formula.arrays import broadcast
-from estcli.formula.expr import Array
-from estcli.formula.program import Program
+from estcli.graph.arrays import broadcast
+from estcli.graph.expr import Array
+from estcli.graph.program import Program
 from estcli.inference.target import Variable, ancestors_first
 from estcli.model.formulas import located
 from estcli.model.scope import Declared, Scope

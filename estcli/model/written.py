@@ -7,8 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from estcli.distributions.factored import BEYOND_DOUBLES, Folded, factored, is_vast, log_by_factors, with_logs_inside
-from estcli.formula import special
-from estcli.formula.arithmetic import (
+from estcli.graph import special
+from estcli.graph.arithmetic import (
     add,
     cos,
     cosh,
@@ -28,11 +28,11 @@ from estcli.formula.arithmetic import (
     subtract,
     where,
 )
-from estcli.formula.expr import Expr, Operation, constant, reshape, walk
-from estcli.formula.program import evaluate
-from estcli.formula.sizes import SMALLEST, either
-from estcli.formula.special.logs import as_share, is_positive_constant, log_of, taken_from_one
-from estcli.formula.structure import rewrite
+from estcli.graph.expr import Expr, Operation, constant, reshape, walk
+from estcli.graph.program import evaluate
+from estcli.graph.sizes import SMALLEST, either
+from estcli.graph.special.logs import as_share, is_positive_constant, log_of, taken_from_one
+from estcli.graph.structure import rewrite
 
 CANCELLED = 1e-2  # a difference this small beside its terms has lost digits
 MOST_EXPONENT = 1e6  # beyond this, the rounding of a logarithm takes too many digits

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from estcli.inference.unknown import span_of
-from estcli.line.alike import plain_means, plain_modes, solve_alike
-from estcli.line.forms.curve import Curve, make_density
 from estcli.model.model import Model
 from estcli.results import Estimate
+from estcli.univariate.alike import plain_means, plain_modes, solve_alike
+from estcli.univariate.forms.curve import Curve, make_density
 
 METHODS = {"map": plain_modes, "ml": plain_modes, "mmse": plain_means}
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from estcli.inference.maxima import maximize
+from estcli.inference.optimize import maximize
 from estcli.model.build import Problem
 from estcli.options import Options
 from estcli.results import MapResult

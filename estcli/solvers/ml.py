@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from estcli.formula.arrays import concatenate
-from estcli.formula.program import Program
+from estcli.graph.arrays import concatenate
+from estcli.graph.program import Program
 from estcli.inference.affine import Jacobian
-from estcli.inference.maxima import Maxima, extent, maximize
+from estcli.inference.optimize import Maxima, extent, maximize
 from estcli.inference.space import Layout
 from estcli.inference.target import Target, support_box
 from estcli.model.build import Problem

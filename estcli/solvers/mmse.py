@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from estcli.errors import NoAnswer, NotConverged
-from estcli.formula.expr import Array, Expr
-from estcli.inference.measures.choice import normalize
-from estcli.inference.measures.measure import Expectation, Measure
+from estcli.graph.expr import Array, Expr
+from estcli.inference.integrate.choice import normalize
+from estcli.inference.integrate.measure import Expectation, Measure
 from estcli.inference.target import Variable
 from estcli.options import Options
 from estcli.results import Covariance, Estimate, MmseResult

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from estcli.formula.expr import Array, Expr
-from estcli.formula.program import evaluate
-from estcli.inference.maxima import Maxima
+from estcli.graph.expr import Array, Expr
+from estcli.graph.program import evaluate
+from estcli.inference.optimize import Maxima
 from estcli.inference.target import Variable
 from estcli.model.model import Model
 from estcli.numerics.precision import EPSILON

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import stats
 
 from estcli.distributions.catalogue import make_family
-from estcli.formula.expr import as_expr
+from estcli.graph.expr import as_expr
 
 
 def family(name, /, **arguments):

@@ -9,7 +9,7 @@ from family_table import FAMILY_CASES
 
 from estcli.distributions.catalogue import FAMILIES, make_family, suggest_family
 from estcli.errors import Invalid
-from estcli.formula.expr import as_expr
+from estcli.graph.expr import as_expr
 
 
 def call(name, *positional, **named):

@@ -13,12 +13,12 @@ from estcli.distributions.shifts import shifted
 from estcli.distributions.tables import Exact, table
 from estcli.distributions.truncation import truncated
 from estcli.errors import Invalid
-from estcli.formula.arithmetic import cosh, exp, expm1, sinh, where
-from estcli.formula.arrays import sum_last
-from estcli.formula.derivatives import derivative
-from estcli.formula.expr import as_expr, constant, variable
-from estcli.formula.program import Program, evaluate
-from estcli.formula.special import bessel_i, factorial
+from estcli.graph.arithmetic import cosh, exp, expm1, sinh, where
+from estcli.graph.arrays import sum_last
+from estcli.graph.derivatives import derivative
+from estcli.graph.expr import as_expr, constant, variable
+from estcli.graph.program import Program, evaluate
+from estcli.graph.special import bessel_i, factorial
 
 Y, T = variable("y"), variable("t")
 INF = np.inf

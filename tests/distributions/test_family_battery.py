@@ -6,10 +6,10 @@ from family_table import FAMILY_CASES, FAMILY_IDS, family
 from numpy.testing import assert_allclose
 
 from estcli.distributions.catalogue import FAMILIES
-from estcli.formula.derivatives import derivative
-from estcli.formula.expr import constant, variable
-from estcli.formula.program import Program, evaluate
-from estcli.formula.sums import total
+from estcli.graph.derivatives import derivative
+from estcli.graph.expr import constant, variable
+from estcli.graph.program import Program, evaluate
+from estcli.graph.sums import total
 
 pytestmark = pytest.mark.parametrize(("name", "arguments", "peer"), FAMILY_CASES, ids=FAMILY_IDS)
 Y = variable("y")

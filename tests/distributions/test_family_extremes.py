@@ -9,12 +9,12 @@ import pytest
 from family_table import family
 from mpmath import inf, log, loggamma, mpf
 
-from estcli.formula.arithmetic import exp, sigmoid
-from estcli.formula.derivatives import derivative
-from estcli.formula.expr import constant, variable, walk
-from estcli.formula.program import evaluate
-from estcli.formula.special import Phi
-from estcli.formula.sums import total, with_sorted_distances
+from estcli.graph.arithmetic import exp, sigmoid
+from estcli.graph.derivatives import derivative
+from estcli.graph.expr import constant, variable, walk
+from estcli.graph.program import evaluate
+from estcli.graph.special import Phi
+from estcli.graph.sums import total, with_sorted_distances
 
 Y, Z = variable("y"), variable("z")
 
@@ -296,9 +296,9 @@ def test_common_densities_and_their_derivatives_import_no_scipy():
     script = """
 import sys
 from estcli.distributions.catalogue import FAMILIES, make_family
-from estcli.formula.derivatives import derivative
-from estcli.formula.expr import constant, variable
-from estcli.formula.program import evaluate
+from estcli.graph.derivatives import derivative
+from estcli.graph.expr import constant, variable
+from estcli.graph.program import evaluate
 z = variable("z")
 for name in "normal gamma beta student_t poisson binomial rayleigh rice negative_binomial weibull".split():
     named = {next(iter(own.spellings)): z for own in FAMILIES[name].parameters.values()}

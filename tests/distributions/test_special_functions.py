@@ -4,13 +4,13 @@ import mpmath as mp
 import numpy as np
 import pytest
 
-from estcli.formula import special
-from estcli.formula.derivatives import derivative
-from estcli.formula.expr import variable
-from estcli.formula.program import Program
-from estcli.formula.special.gamma import log_beta
-from estcli.formula.special.normal import log_Phi
-from estcli.formula.special.tails import log_beta_below, log_gamma_above
+from estcli.graph import special
+from estcli.graph.derivatives import derivative
+from estcli.graph.expr import variable
+from estcli.graph.program import Program
+from estcli.graph.special.gamma import log_beta
+from estcli.graph.special.normal import log_Phi
+from estcli.graph.special.tails import log_beta_below, log_gamma_above
 
 X = variable("x")
 CASES = {  # the function, mpmath's, the points, and the tolerance of the derivatives

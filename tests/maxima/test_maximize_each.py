@@ -5,8 +5,8 @@ import textwrap
 import numpy as np
 import pytest
 
-from estcli.formula.program import evaluate
-from estcli.inference.maxima import maximize_each
+from estcli.graph.program import evaluate
+from estcli.inference.optimize import maximize_each
 from estcli.inference.space import Space
 from estcli.model.build import build_problem
 from estcli.spec.reader import read_spec

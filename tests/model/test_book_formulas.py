@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from estcli.formula.program import evaluate
+from estcli.graph.program import evaluate
 
 NAMES = {name: getattr(mp, name) for name in ("exp", "log", "sqrt", "pi", "erf", "cosh", "tanh")}
 NAMES |= {"Phi": mp.ncdf, "choose": mp.binomial}

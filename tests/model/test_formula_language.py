@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from estcli.formula.program import evaluate
+from estcli.graph.program import evaluate
 from estcli.model.functions import FUNCTIONS
 
 x, v, m, k = 0.3, np.array([3.0, -1.5, 2.0, 0.5]), np.array([[4.0, 1.0], [1.0, 3.0]]), 2

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from estcli.formula.program import evaluate
+from estcli.graph.program import evaluate
 
 POISSON = "prior:\n  r: flat(0, inf)\nlikelihood:\n  y: poisson(r)\n"
 NORMAL = "prior:\n  r: flat\nlikelihood:\n  y: normal(r, sd=2)\n"

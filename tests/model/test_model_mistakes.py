@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from estcli.errors import Failure, Invalid
-from estcli.formula.expr import MAX_ELEMENTS
+from estcli.graph.expr import MAX_ELEMENTS
 from estcli.model.build import build_problem
 from estcli.model.formulas import MAX_DEPTH
 from estcli.spec.overrides import with_settings

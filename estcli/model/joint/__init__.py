@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from estcli.distributions.base import Distribution
-from estcli.formula.expr import Expr, Operand
+from estcli.graph.expr import Expr, Operand
 from estcli.inference.target import Factor, Target
 from estcli.model.joint.density import JointDensity
 from estcli.model.joint.table import conditional_of_table

@@ -16,11 +16,11 @@ from estcli.distributions.factored import factored
 from estcli.distributions.polynomials import gauss_sum, is_polynomial
 from estcli.distributions.support import ZERO
 from estcli.errors import Invalid, NoAnswer, NotConverged
-from estcli.formula.arithmetic import add, divide, exp, log, multiply, negative, subtract, within
-from estcli.formula.arrays import concatenate
-from estcli.formula.expr import Array, Expr, constant, describe_shape, fresh_variable, reshape, walk
-from estcli.formula.program import Program, evaluate
-from estcli.formula.structure import substitute
+from estcli.graph.arithmetic import add, divide, exp, log, multiply, negative, subtract, within
+from estcli.graph.arrays import concatenate
+from estcli.graph.expr import Array, Expr, constant, describe_shape, fresh_variable, reshape, walk
+from estcli.graph.program import Program, evaluate
+from estcli.graph.structure import substitute
 from estcli.inference.target import Factor, Target, Variable
 from estcli.model.joint.total import checked_total
 from estcli.options import Options
@@ -98,7 +98,7 @@ class JointDensity:
 
     def _uses(self, *, kinks: bool) -> bool:
         """Whether the formula has a step, or with `kinks`, a step or a kink."""
-        from estcli.line.forms.features import KINKS, STEPS
+        from estcli.univariate.forms.features import KINKS, STEPS
 
         return any(x.op and x.op.name in (STEPS | KINKS if kinks else STEPS) for x in walk(self.marginals[-1:]))
 
@@ -108,7 +108,7 @@ class JointDensity:
 
     def _cubature(self) -> tuple[float, float]:
         """The total and its error, over all the variables at once."""
-        from estcli.inference.measures.choice import normalize
+        from estcli.inference.integrate.choice import normalize
 
         try:
             measure = normalize(Target(self._variables(self.axes), (Factor(self._log_kernel),), {}), Options())
@@ -165,7 +165,7 @@ class JointDensity:
     def _integral(self, f: Expr, axis: _Axis) -> Expr:
         if (exact := self._gauss_sum(f, axis)) is not None:
             return exact
-        from estcli.line.nodes import log_integral
+        from estcli.univariate.nodes import log_integral
 
         outside, inside = _separated(_log(f), axis.symbol.name)
         self._integrals[node := log_integral(inside, *axis, self.is_discrete)] = inside

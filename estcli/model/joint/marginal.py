@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.formula.derivatives import derivative
-from estcli.formula.expr import Array, Expr, Operation
-from estcli.formula.program import Program
-from estcli.inference.maxima.problem.surface import Surface
+from estcli.graph.derivatives import derivative
+from estcli.graph.expr import Array, Expr, Operation
+from estcli.graph.program import Program
+from estcli.inference.optimize.problem.surface import Surface
 from estcli.inference.space import Space
 from estcli.inference.target import Variable
 from estcli.numerics.newton import climb

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from estcli.distributions import tables
 from estcli.distributions.base import Distribution
 from estcli.errors import Invalid
-from estcli.formula.arithmetic import equal, where
-from estcli.formula.expr import Expr, constant, describe_shape
+from estcli.graph.arithmetic import equal, where
+from estcli.graph.expr import Expr, constant, describe_shape
 from estcli.model.indexing import indexed
 from estcli.model.joint.total import checked_total
 from estcli.spec import syntax

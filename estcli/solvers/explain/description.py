@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from estcli.errors import Failure
-from estcli.formula.expr import Expr, describe_shape
+from estcli.graph.expr import Expr, describe_shape
 from estcli.inference.target import Variable
 from estcli.model.model import Model, Observed
 from estcli.solvers.explain.notation import MAX_SHOWN, density_line, law_lines, numbers, written

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from estcli.errors import Failure, Inapplicable
-from estcli.formula.expr import Expr, variable
-from estcli.formula.structure import substitute
+from estcli.graph.expr import Expr, variable
+from estcli.graph.structure import substitute
 from estcli.inference.space import Layout
 from estcli.options import Options
 from estcli.results import Covariance, Estimate, LmmseResult

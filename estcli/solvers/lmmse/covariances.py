@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from estcli.errors import NotConverged
-from estcli.formula.arrays import rearrange
-from estcli.formula.derivatives import EPSILON
-from estcli.formula.expr import Array, Expr
-from estcli.formula.program import Program
-from estcli.inference.measures.choice import normalize
+from estcli.graph.arrays import rearrange
+from estcli.graph.derivatives import EPSILON
+from estcli.graph.expr import Array, Expr
+from estcli.graph.program import Program
+from estcli.inference.integrate.choice import normalize
 from estcli.inference.space import Layout, Space
 from estcli.model.model import Model
 from estcli.options import Options

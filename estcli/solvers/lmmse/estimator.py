@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.errors import Inapplicable, NoAnswer, NotConverged
-from estcli.formula.derivatives import EPSILON
-from estcli.formula.expr import Expr
+from estcli.graph.derivatives import EPSILON
+from estcli.graph.expr import Expr
 from estcli.inference.space import Layout
 from estcli.method import Method, joined
 from estcli.model.joint import JointModel

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.errors import NotConverged
-from estcli.formula.arithmetic import add, subtract
-from estcli.formula.derivatives import EPSILON
-from estcli.formula.expr import Array, Expr, Shape, walk
+from estcli.graph.arithmetic import add, subtract
+from estcli.graph.derivatives import EPSILON
+from estcli.graph.expr import Array, Expr, Shape, walk
 
 MAX_LOADINGS = 100_000_000
 BILINEAR = ("multiply", "chain", "matmul")

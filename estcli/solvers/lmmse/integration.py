@@ -11,12 +11,12 @@ import numpy as np
 
 from estcli.distributions.entries import rebuilt
 from estcli.errors import NotConverged
-from estcli.formula.arithmetic import absolute
-from estcli.formula.arrays import broadcast, concatenate
-from estcli.formula.expr import Array, Expr, variable, walk
-from estcli.formula.program import evaluate
-from estcli.formula.structure import substitute
-from estcli.inference.measures.choice import normalize
+from estcli.graph.arithmetic import absolute
+from estcli.graph.arrays import broadcast, concatenate
+from estcli.graph.expr import Array, Expr, variable, walk
+from estcli.graph.program import evaluate
+from estcli.graph.structure import substitute
+from estcli.inference.integrate.choice import normalize
 from estcli.inference.space import Layout
 from estcli.inference.target import Variable
 from estcli.method import Method

@@ -11,9 +11,9 @@ from typing import TypeAlias
 import numpy as np
 
 from estcli.distributions.base import Distribution
-from estcli.formula.derivatives import EPSILON
-from estcli.formula.expr import Array, Expr, Shape
-from estcli.formula.program import evaluate
+from estcli.graph.derivatives import EPSILON
+from estcli.graph.expr import Array, Expr, Shape
+from estcli.graph.program import evaluate
 from estcli.solvers.lmmse.expansion import MAX_LOADINGS, Expansion, aligned
 
 MAX_DEGREE = 4  # in one value: its moments up to twice this are needed

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.formula.arithmetic import chain, divide, power, square, where
-from estcli.formula.arrays import broadcast
-from estcli.formula.expr import Array, Expr, apply, constant, walk
+from estcli.graph.arithmetic import chain, divide, power, square, where
+from estcli.graph.arrays import broadcast
+from estcli.graph.expr import Array, Expr, apply, constant, walk
 from estcli.inference.target import Variable, ancestors_first
 from estcli.solvers.lmmse.expansion import BILINEAR, features
 from estcli.solvers.lmmse.polynomials import MAX_DEGREE

@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.distributions.base import Distribution
-from estcli.formula.arrays import broadcast
-from estcli.formula.expr import Array, Expr, walk
+from estcli.graph.arrays import broadcast
+from estcli.graph.expr import Array, Expr, walk
 from estcli.inference.target import Variable, ancestors_first
 from estcli.method import Method
 from estcli.model.joint import JointModel

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from estcli.formula.derivatives import EPSILON
+from estcli.graph.derivatives import EPSILON
 from estcli.model.model import Observed
 from estcli.solvers.lmmse.expansion import Expansion, correlation_axes
 from estcli.solvers.lmmse.regression import Rows

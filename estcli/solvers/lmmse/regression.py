@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.errors import NoAnswer
-from estcli.formula.derivatives import EPSILON
+from estcli.graph.derivatives import EPSILON
 
 RANK_TOLERANCE = 1e-12  # of a singular value, relative to the largest, among rows of length 1
 RANGE_TOLERANCE = 1e-9  # how far an observation may lie from the range of a singular covariance, in its own sd

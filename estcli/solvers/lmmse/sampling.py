@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.errors import NotConverged
-from estcli.formula.derivatives import EPSILON
-from estcli.formula.expr import Array, Expr
-from estcli.formula.program import Program
+from estcli.graph.derivatives import EPSILON
+from estcli.graph.expr import Array, Expr
+from estcli.graph.program import Program
 from estcli.method import Method
 from estcli.model.model import Model
 from estcli.numerics.diagnostics import pareto_k

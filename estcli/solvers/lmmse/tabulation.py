@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from estcli.distributions.entries import only_pads
-from estcli.formula.arrays import broadcast
-from estcli.formula.expr import Array, Expr, Operation, apply, fresh_variable, reshape, walk
-from estcli.formula.program import Program
-from estcli.formula.structure import rewrite
+from estcli.graph.arrays import broadcast
+from estcli.graph.expr import Array, Expr, Operation, apply, fresh_variable, reshape, walk
+from estcli.graph.program import Program
+from estcli.graph.structure import rewrite
 from estcli.inference.target import Variable, support_box
 from estcli.numerics import chebyshev
 

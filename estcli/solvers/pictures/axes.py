@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.distributions.base import Support
-from estcli.formula.expr import Array
+from estcli.graph.expr import Array
 from estcli.inference.target import Variable
 from estcli.picture import Kind
 

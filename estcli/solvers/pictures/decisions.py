@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from estcli.formula.expr import Expr
-from estcli.formula.program import Program, evaluate
-from estcli.inference.measures.choice import normalize_each
+from estcli.graph.expr import Expr
+from estcli.graph.program import Program, evaluate
+from estcli.inference.integrate.choice import normalize_each
 from estcli.model.model import Model
 from estcli.options import Options
 from estcli.outcome import Outcome

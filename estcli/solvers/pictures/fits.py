@@ -9,9 +9,9 @@ import numpy as np
 
 from estcli.distributions.base import Distribution
 from estcli.errors import Location
-from estcli.formula.arrays import broadcast
-from estcli.formula.expr import fresh_variable, walk
-from estcli.formula.program import evaluate
+from estcli.graph.arrays import broadcast
+from estcli.graph.expr import fresh_variable, walk
+from estcli.graph.program import evaluate
 from estcli.inference.target import Variable
 from estcli.model.mentions import mentions, names_behind
 from estcli.model.model import Model, Observed

@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from estcli.errors import Failure
-from estcli.formula.arrays import flatten, rearrange
-from estcli.formula.expr import Expr
-from estcli.formula.program import Program
-from estcli.inference.measures.choice import normalize
-from estcli.inference.measures.measure import Measure
+from estcli.graph.arrays import flatten, rearrange
+from estcli.graph.expr import Expr
+from estcli.graph.program import Program
+from estcli.inference.integrate.choice import normalize
+from estcli.inference.integrate.measure import Measure
 from estcli.inference.space import Layout
 from estcli.inference.target import Target, Variable
 from estcli.model.model import Model

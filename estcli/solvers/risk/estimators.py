@@ -10,11 +10,11 @@ from typing import TypeAlias
 import numpy as np
 
 from estcli.errors import Failure
-from estcli.formula.budget import budget, spend
-from estcli.formula.expr import Expr, variable
-from estcli.formula.program import Program
-from estcli.inference.maxima import maximize, maximize_each
-from estcli.inference.measures.choice import normalize, normalize_each
+from estcli.graph.budget import budget, spend
+from estcli.graph.expr import Expr, variable
+from estcli.graph.program import Program
+from estcli.inference.integrate.choice import normalize, normalize_each
+from estcli.inference.optimize import maximize, maximize_each
 from estcli.inference.space import Layout
 from estcli.inference.target import Target, support_box
 from estcli.model.model import Model, Observed

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.errors import NotConverged
-from estcli.formula.expr import Array
+from estcli.graph.expr import Array
 from estcli.inference.target import Variable, ancestors_first, support_box
 from estcli.method import Method
 from estcli.numerics.adaptive import Integrator

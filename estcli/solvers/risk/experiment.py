@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.errors import Invalid, Location
-from estcli.formula.budget import budget
-from estcli.formula.expr import Array, Expr, constant, fresh_variable, variable
-from estcli.formula.program import Program
-from estcli.inference.measures.choice import normalize_each
+from estcli.graph.budget import budget
+from estcli.graph.expr import Array, Expr, constant, fresh_variable, variable
+from estcli.graph.program import Program
+from estcli.inference.integrate.choice import normalize_each
 from estcli.inference.space import Layout
 from estcli.method import Method
 from estcli.model.model import Model

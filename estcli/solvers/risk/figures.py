@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from estcli.formula.arrays import broadcast
-from estcli.formula.expr import Array
-from estcli.formula.structure import degree, substitute
+from estcli.graph.arrays import broadcast
+from estcli.graph.expr import Array
+from estcli.graph.structure import degree, substitute
 from estcli.inference.target import ancestors_first
 from estcli.results import Risk
 from estcli.solvers.lmmse.integration import integrate_mean

@@ -8,11 +8,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from estcli.distributions.base import Gaussian
-from estcli.formula.arrays import broadcast, sum_to
-from estcli.formula.derivatives import directional
-from estcli.formula.expr import Array, Expr, constant, fresh_variable, walk
-from estcli.formula.program import evaluate
-from estcli.formula.structure import substitute
+from estcli.graph.arrays import broadcast, sum_to
+from estcli.graph.derivatives import directional
+from estcli.graph.expr import Array, Expr, constant, fresh_variable, walk
+from estcli.graph.program import evaluate
+from estcli.graph.structure import substitute
 from estcli.inference.affine import Jacobian
 from estcli.inference.space import Layout
 from estcli.inference.target import Variable

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.distributions.base import guarded
-from estcli.formula.arrays import sum_to
-from estcli.formula.expr import constant
-from estcli.formula.program import Program
+from estcli.graph.arrays import sum_to
+from estcli.graph.expr import constant
+from estcli.graph.program import Program
 from estcli.inference.space import Layout
 from estcli.inference.target import support_box
 from estcli.model.model import Model

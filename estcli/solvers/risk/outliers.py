@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from estcli.formula.expr import Expr
-from estcli.formula.program import Program
+from estcli.graph.expr import Expr
+from estcli.graph.program import Program
 from estcli.solvers.risk.estimators import Data
 from estcli.solvers.risk.experiment import Experiment
 

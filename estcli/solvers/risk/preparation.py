@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from estcli.errors import Failure, Inapplicable, NoAnswer, NotConverged
-from estcli.formula.budget import Exhausted, budget
-from estcli.formula.expr import Expr, variable
-from estcli.formula.structure import degree, split_guards
+from estcli.graph.budget import Exhausted, budget
+from estcli.graph.expr import Expr, variable
+from estcli.graph.structure import degree, split_guards
 from estcli.model import problem as asked
 from estcli.model.legality import illegal_variable
 from estcli.model.model import Model

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.formula.arrays import broadcast
-from estcli.formula.budget import spend
-from estcli.formula.expr import Expr
-from estcli.formula.program import Program
+from estcli.graph.arrays import broadcast
+from estcli.graph.budget import spend
+from estcli.graph.expr import Expr
+from estcli.graph.program import Program
 from estcli.model.model import Model
 from estcli.numerics.adaptive import finite
 from estcli.solvers.risk.estimators import Data

@@ -7,10 +7,10 @@ import math
 import numpy as np
 
 from estcli.errors import NotConverged
-from estcli.formula.budget import budget, spend
-from estcli.formula.expr import Expr, constant
-from estcli.formula.program import Program
-from estcli.formula.structure import substitute
+from estcli.graph.budget import budget, spend
+from estcli.graph.expr import Expr, constant
+from estcli.graph.program import Program
+from estcli.graph.structure import substitute
 from estcli.inference.space import Layout
 from estcli.numerics.adaptive import finite
 from estcli.solvers.risk.estimators import Solved

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.formula.budget import budget
+from estcli.graph.budget import budget
 from estcli.numerics.adaptive import finite
 from estcli.solvers.risk.estimators import Data
 from estcli.solvers.risk.rough import Reading, Rough

@@ -6,14 +6,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from estcli.formula.arithmetic import chain, log, square, subtract
-from estcli.formula.arrays import sum_to
-from estcli.formula.expr import Expr, apply, fresh_variable, reshape, walk
-from estcli.formula.program import Program
-from estcli.formula.special.deviance import log_gamma_density
-from estcli.formula.special.gamma import lgamma
-from estcli.formula.structure import rewrite
-from estcli.formula.sums import total
+from estcli.graph.arithmetic import chain, log, square, subtract
+from estcli.graph.arrays import sum_to
+from estcli.graph.expr import Expr, apply, fresh_variable, reshape, walk
+from estcli.graph.program import Program
+from estcli.graph.special.deviance import log_gamma_density
+from estcli.graph.special.gamma import lgamma
+from estcli.graph.structure import rewrite
+from estcli.graph.sums import total
 from estcli.inference.space import Layout
 
 

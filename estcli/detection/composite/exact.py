@@ -1,0 +1,134 @@
+"""Composite tests that are as exact as simple ones.
+
+With one observed number the ratio is a function of that number. With few enough outcomes every one is scored.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from estcli.detection.axes.base import Axis, Pieces
+from estcli.detection.axes.depth import build_axis
+from estcli.detection.axes.domain import Domain
+from estcli.detection.composite.scorer import RESOLUTION, WORK_FOR_ALL, Scorer
+from estcli.detection.composite.scores import Score, log_ratios
+from estcli.detection.decision.rules import Rule
+from estcli.detection.exact.one_number import one_number_detector
+from estcli.detection.exact.outcomes import Outcomes, list_outcomes, outcomes_detector
+from estcli.detection.law import Detector
+from estcli.detection.several.decision import OVER_REGIONS, Confusion, decide
+from estcli.distributions.support import union
+from estcli.errors import NotConverged
+from estcli.graph.budget import budget
+from estcli.graph.expr import Expr
+from estcli.graph.program import Program
+from estcli.inference.target import support_box
+from estcli.method import Method
+from estcli.model.model import Model
+
+ACCURACY, LISTED_ACCURACY = 1e-10, 1e-8  # of a score
+DEPTHS = (800.0, 120.0, 45.0)
+TIE = 1e-9  # scores this close are equal
+WORK_TO_FOLLOW = 6e8  # a ratio that takes more is lost in rounding somewhere, as where a fit runs off to infinity
+PILOT = 400
+MOST_PIECES, MOST_FITS, MOST_INTEGRALS = 20_000, 40_000, 12_000
+MARGIN = 16  # the outcomes left out are this much less likely than the tails, in log probability
+
+
+def scored_number_detector(
+    scores: Sequence[Score], sources: Sequence[Model], statistic: Expr | None
+) -> Detector | None:
+    """Error rates refer to the `sources`: each hypothesis with its prior, or H0 alone at its fit."""
+    if (domain := _domain(scores, sources)) is None:
+        return None
+    y = sources[0].observed[0]
+    null = Score(sources[0], False, scores[0].options)
+
+    def curves(values: np.ndarray) -> list[np.ndarray]:
+        data = {y.name: values.reshape(-1, *y.shape)}
+        logs = [own.each(data)[0] for own in scores]
+        first = log_ratios(*logs) if statistic is None else Program(statistic)(data)[0]
+        return [first, *(null.each(data)[:1] if scores[0].is_maximised else logs)]
+
+    with budget(WORK_FOR_ALL if domain.is_discrete else WORK_TO_FOLLOW):
+        return one_number_detector(y.name, domain, curves, DEPTHS, statistic is None, ACCURACY)
+
+
+def scored_number_confusion(scores: Sequence[Score], rule: Rule) -> Confusion | None:
+    """Under Bayes factors, from an axis that holds every hypothesis's density."""
+    if (domain := _domain(scores, [own.model for own in scores])) is None:
+        return None
+    y = scores[0].model.observed[0]
+
+    def curves(values: np.ndarray, _: np.ndarray) -> list[np.ndarray]:
+        logs = [own.each({y.name: values.reshape(-1, *y.shape)})[0] for own in scores]
+        return [np.zeros(len(values)), *logs]
+
+    axis = build_axis(curves, domain, 1, DEPTHS, ACCURACY)
+    pieces = _by_decision(axis, rule)
+    matrix = np.exp([axis.log_masses(pieces, true, len(scores)) for true in range(len(scores))])
+    error = (axis.accuracy + 100 * TIE) * matrix + np.exp(-axis.depth)
+    name = f"exact {'sums' if domain.is_discrete else 'integrals'} over the decision regions"
+    return Confusion(matrix, error, Method(name, *OVER_REGIONS.reasons))
+
+
+def _by_decision(axis: Axis, rule: Rule) -> Pieces:
+    """The axis, divided until the decision is the same all over each piece, which is then its group."""
+    pieces, done = axis.pieces, []
+    while pieces.cell.size:
+        if pieces.cell.size > MOST_PIECES:
+            raise NotConverged("The decision regions take too much work to trace.")
+        parts = pieces._replace(high=pieces.low), pieces, pieces._replace(low=pieces.high)
+        logs = [np.hstack([axis.nodes(part, h).log_density for part in parts]) for h in range(axis.hypothesis_count)]
+        said = decide(rule, np.array(logs), TIE)
+        is_final = (said == said[:, :1]).all(1) | (pieces.high - pieces.low < 1e-13)
+        done.append(pieces._replace(group=said[:, 0]).take(is_final))
+        pieces = axis.divide(pieces.take(~is_final), np.full((~is_final).sum(), 16))
+    return Pieces.joined(done)
+
+
+def _domain(scores: Sequence[Score], sources: Sequence[Model]) -> Domain | None:
+    """Where the number may lie for any value of the unknowns.
+
+    None if more is observed, if its scores cost too much, or if its lattice or table moves with the unknowns.
+    """
+    models, most_free = [own.model for own in scores], 2 if scores[0].is_maximised else 1
+    y = models[0].observed[0]
+    if models[0].draw_count != 1 or y.symbol.size != 1 or max(own.dimension for own in scores) > most_free:
+        return None
+    support = union([model.observed[0].distribution.support for model in models])
+    if any(x.names for x in support.placing):
+        return None
+    boxes = [support_box(model.unknowns + model.observed) for model in (*models, *sources)]
+    ends = [float(np.ravel(end[y.name])[0]) for box in boxes for end in box]
+    rng = np.random.default_rng(0)
+    drawn = [model.simulate(rng, PILOT)[y.name] for model in sources]
+    anchors = [x for own in drawn for x in np.nanquantile(own, [0.02, 0.5, 0.98], method="nearest")]
+    anchors += [float(seen.values.flat[0]) for seen in (models[0].observation or {}).values()]
+    step, origin = (None if x is None else float(np.ravel(x.value)[0]) for x in (support.step, support.origin))
+    values = None if support.values is None else support.listed(len(support.values))
+    return Domain(min(ends), max(ends), step, values, y.labels, np.unique(anchors + ends), origin or 0.0)
+
+
+def evidence_outcomes(scorer: Scorer) -> Outcomes | None:
+    """With their masses averaged over each hypothesis's prior."""
+    scores = [replace(own, options=replace(own.options, tolerance=LISTED_ACCURACY)) for own in scorer.scores]
+    found = list_outcomes([own.model for own in scores], MOST_INTEGRALS, Scorer(scores).in_full)
+    return found and found._replace(accuracy=LISTED_ACCURACY)
+
+
+def listed_detector(scorer: Scorer, level: float) -> Detector | None:
+    """No tail of interest is much below exp(-level)."""
+    if scorer.null is None:
+        outcomes = evidence_outcomes(scorer)
+        return outcomes and outcomes_detector(outcomes, log_ratios(*outcomes.log_masses), RESOLUTION)
+    if (outcomes := list_outcomes([scorer.null])) is None:
+        return None
+    log_allowed = -level - MARGIN
+    outcomes = outcomes.without_rarest(log_allowed)
+    if outcomes.log_masses.size > MOST_FITS or outcomes.log_missing > log_allowed + MARGIN / 2:
+        return None
+    return outcomes_detector(outcomes, log_ratios(*scorer.in_full(outcomes.values)), RESOLUTION)

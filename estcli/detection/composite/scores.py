@@ -1,0 +1,159 @@
+"""How well a hypothesis explains data: its log likelihood, with the free unknowns integrated or maximised out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from estcli.detection.composite.prior_rule import log_evidences
+from estcli.detection.law import Seen
+from estcli.detection.observed import check_possible, log_score_of
+from estcli.errors import Failure, Invalid, NoAnswer
+from estcli.graph.program import Program, evaluate
+from estcli.inference.integrate.choice import normalize, normalize_each
+from estcli.inference.optimize import Point, maximize, maximize_each
+from estcli.inference.target import Target
+from estcli.model.legality import illegal_variable
+from estcli.model.model import Model
+from estcli.model.problem import Hypothesis, Test
+from estcli.options import Options
+
+Data = Mapping[str, np.ndarray]  # each observed variable, with an axis over data sets in front
+
+SUPREMUM_ERROR = 1e-6  # of a log likelihood whose maximiser is not a single point
+
+
+class Fit(NamedTuple):
+    """A hypothesis at the observation. A maximised one has a `point`, which `shown` gives in the user's terms."""
+
+    log_score: Seen
+    point: Point = {}
+    shown: Mapping[str, Any] = {}
+    errors: Point = {}
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Score:
+    model: Model
+    is_maximised: bool
+    options: Options
+
+    def target(self, *, of_new_data: bool = False) -> Target:
+        return (self.model.log_likelihood if self.is_maximised else self.model.log_joint)(of_new_data=of_new_data)
+
+    @cached_property
+    def _of_new_data(self) -> Target:
+        return self.target(of_new_data=True)
+
+    @property
+    def dimension(self) -> int:
+        """The number of free continuous values."""
+        free = [x for x in self.model.unknowns if not x.distribution.support.is_discrete]
+        return sum(x.symbol.size - x.distribution.support.is_simplex * math.prod(x.shape[:-1]) for x in free)
+
+    def each(self, data: Data) -> tuple[np.ndarray, Point]:
+        """The log score of every data set and, if it is maximised, the maximisers. NaN where it wasn't reached."""
+        if not self.model.unknowns:
+            symbols = [y.symbol for y in self.model.observed]
+            logs = Program(self._of_new_data.log_value, over=symbols)(data)[0]
+            return np.where(np.isnan(logs), -np.inf, logs), {}
+        if self.is_maximised:
+            found = maximize_each(self._of_new_data, data)
+            return found.log_value, found.point
+        return normalize_each(self._of_new_data, data, (), self.options).log_total, {}
+
+    def roughly_each(self, data: Data) -> tuple[np.ndarray, Point]:
+        """As `each`, to the few digits that a simulation of continuous data needs."""
+        if self.is_maximised or not self.model.unknowns:
+            return self.each(data)
+        logs = log_evidences(self.model, data)
+        if (rest := np.isnan(logs)).any():
+            logs[rest] = self.each({name: own[rest] for name, own in data.items()})[0]
+        return logs, {}
+
+    def at_observation(self) -> Fit:
+        try:
+            if not self.model.unknowns:
+                return Fit(log_score_of(self.model, float(evaluate(self.target().log_value))))
+            if not self.is_maximised:
+                return Fit(log_score_of(self.model, *map(float, normalize(self.target(), self.options).log_total())))
+            best = maximize(self.target())
+        except NoAnswer as failure:
+            if failure.reason == "impossible_observation":
+                return Fit(Seen(-math.inf))
+            if failure.reason not in ("not_attained", "not_identified"):
+                raise
+            return self._supremum(failure)
+        point = best.points[0]
+        shown = {x.name: x.labelled(point[x.name]) for x in self.model.unknowns}
+        return Fit(
+            log_score_of(self.model, best.log_value), point, shown, best.error, best.notes if best.unbounded else ()
+        )
+
+    def _supremum(self, failure: NoAnswer) -> Fit:
+        """The ratio needs only the likelihood's supremum, which exists even where no single fit does."""
+        found = maximize_each(self.target(), {})
+        log_score = log_score_of(self.model, float(found.log_value[0]), SUPREMUM_ERROR)
+        point = {name: own[0] for name, own in found.point.items()}
+        return Fit(log_score, point, notes=[f"One fit is left out. {failure.message}"])
+
+
+def scores_of(hypotheses: Sequence[Hypothesis], test: Test, options: Options) -> list[Score]:
+    """Integrated where every prior is proper, and otherwise maximised, unless the test chooses."""
+    models = [own.model for own in hypotheses]
+    default = "integrate" if all(model.has_proper_prior for model in models) else "maximize"
+    is_maximised = (test.composite or default) == "maximize"
+    if not is_maximised:
+        _check_priors(hypotheses)
+    return [Score(model, is_maximised, options) for model in models]
+
+
+def _check_priors(hypotheses: Sequence[Hypothesis]) -> None:
+    """An improper prior's arbitrary constant cancels only if every hypothesis has that same prior."""
+    improper = [
+        {
+            repr(x.distribution.log_density(x.symbol)) + x.name: x
+            for x in own.model.unknowns
+            if not x.distribution.is_proper
+        }
+        for own in hypotheses
+    ]
+    for hypothesis, own in zip(hypotheses, improper, strict=True):
+        for form, x in own.items():
+            if not all(form in other for other in improper):
+                raise Invalid(
+                    f"The prior of `{x.name}` under `{hypothesis.name}` is improper, and the hypotheses don't share it,"
+                    " so the Bayes factor is arbitrary. Give it a proper prior, or use `composite: maximize`.",
+                    x.location,
+                )
+        if not own and (illegal := illegal_variable(hypothesis.model)):
+            raise Invalid(
+                f"Under `{hypothesis.name}` the prior has mass where a parameter of `{illegal.name}` is illegal,"
+                " so there is no Bayes factor. Give the prior a `support` that keeps it legal.",
+                illegal.location,
+            )
+
+
+def fits_at_observation(names: Sequence[str], scores: Sequence[Score]) -> list[Fit] | None:
+    if scores[0].model.observation is None:
+        return None
+    fits = []
+    for name, score in zip(names, scores, strict=True):
+        try:
+            fits.append(score.at_observation())
+        except Failure as failure:
+            failure.message = f"Under `{name}`: {failure.message}"
+            raise
+    check_possible([fit.log_score for fit in fits])
+    return fits
+
+
+def log_ratios(null: np.ndarray, alternative: np.ndarray) -> np.ndarray:
+    """Data that both hypotheses fit infinitely well, or not at all, favour neither."""
+    return np.where(null == alternative, 0.0, alternative - null)

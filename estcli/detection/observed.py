@@ -1,0 +1,72 @@
+"""The likelihoods and the statistic, at the observation and as expressions of new data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from estcli.detection.law import ROUNDING, Seen
+from estcli.errors import Inapplicable, Invalid, NoAnswer, NotConverged
+from estcli.graph.arithmetic import where
+from estcli.graph.derivatives import rounding
+from estcli.graph.expr import Expr
+from estcli.graph.program import Program, evaluate
+from estcli.model.model import Model
+from estcli.model.problem import Test
+
+
+def is_censored(model: Model) -> bool:
+    return any(seen.is_censored for seen in (model.observation or {}).values())
+
+
+def has_counts(model: Model) -> bool:
+    """Whether some entries of the data stand for several draws."""
+    return any(seen.counts is not None for seen in (model.observation or {}).values())
+
+
+def log_density_of(model: Model) -> Expr:
+    """log f(y), with the observed variables left free."""
+    log_value = model.log_joint(of_new_data=True).log_value
+    return where(log_value > -math.inf, log_value, -math.inf)  # NaN stands for density 0
+
+
+def log_likelihoods(models: Sequence[Model]) -> list[Seen] | None:
+    """Each hypothesis's, or None with no observation."""
+    if models[0].observation is None:
+        return None
+    found = [log_score_of(model, float(evaluate(model.log_joint().log_value))) for model in models]
+    check_possible(found)
+    if [own.value for own in found].count(math.inf) > 1:
+        raise NotConverged("The observation is at a pole of several hypotheses' densities, so their ratio is unknown.")
+    return found
+
+
+def log_score_of(model: Model, value: float, error: float = 0.0) -> Seen:
+    """With the rounding of a sum over the model's draws added to its error. NaN stands for density 0."""
+    if not math.isfinite(value):
+        return Seen(-math.inf if math.isnan(value) else value)
+    return Seen(value, error + 4 * ROUNDING * (abs(value) + 2 * model.draw_count))
+
+
+def check_possible(log_scores: Sequence[Seen]) -> None:
+    if all(own.value == -math.inf for own in log_scores):
+        raise NoAnswer("impossible_observation", "The observation is impossible under every hypothesis.")
+
+
+def log_ratio_of(seen: Sequence[Seen] | None) -> Seen | None:
+    if seen is None:
+        return None
+    return Seen(seen[1].value - seen[0].value, seen[0].error + seen[1].error)
+
+
+def statistic_of(test: Test, model: Model) -> Seen | None:
+    """The user's own, at the observation."""
+    if test.statistic is None or model.observation is None:
+        return None
+    if any(model.observation[name].is_censored for name in test.statistic.names):
+        raise Inapplicable("The `statistic` needs exact values, but some are censored.", test.location)
+    values = {name: seen.values for name, seen in model.observation.items()}
+    value, error = map(float, Program(test.statistic, rounding(test.statistic))(values))
+    if math.isnan(value):
+        raise Invalid("The `statistic` has no value at the observation.", test.location)
+    return Seen(value, 4 * error + ROUNDING * abs(value) if math.isfinite(error + value) else 0.0)

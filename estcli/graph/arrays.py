@@ -1,0 +1,178 @@
+"""Operations that move or combine the entries of lists and matrices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from estcli.graph.arithmetic import equal, where
+from estcli.graph.expr import Array, Expr, Operation, Shape, apply, check_size, common_shape, constant, reshape
+from estcli.graph.intervals import increasing
+
+
+def _linear(name: str, value: Callable[..., Array], pullback: Callable[[Expr, Expr, int], Expr]) -> Operation:
+    """A linear map with no negative coefficient."""
+    return Operation(name, value, bounds=increasing(value), pullback=pullback, is_linear=True)
+
+
+def flatten(x: Expr) -> Expr:
+    return reshape(x, (x.size,))
+
+
+def broadcast(x: Expr, shape: Shape) -> Expr:
+    padded = reshape(x, (1,) * (len(shape) - len(x.shape)) + x.shape)
+    return padded if padded.shape == shape else apply(_broadcasting(shape), (padded,), shape)
+
+
+@cache
+def _broadcasting(shape: Shape) -> Operation:
+    return _linear(
+        "broadcast",
+        lambda x: np.broadcast_to(x, x.shape[: x.ndim - len(shape)] + shape),
+        lambda node, cotangent, _: sum_to(cotangent, node.args[0].shape),
+    )
+
+
+def sum_to(x: Expr, shape: Shape) -> Expr:
+    """Sum over the axes along which `shape` would be broadcast to x's."""
+    padded = (1,) * (len(x.shape) - len(shape)) + shape
+    axes = tuple(i - len(padded) for i, size in enumerate(padded) if size != x.shape[i])
+    return reshape(apply(_summing(axes), (x,), padded) if axes else x, shape)
+
+
+def sum_last(x: Expr) -> Expr:
+    """Sum over the last axis."""
+    return reshape(sum_to(x, (*x.shape[:-1], 1)), x.shape[:-1])
+
+
+@cache
+def _summing(axes: tuple[int, ...]) -> Operation:
+    def value(x: Array) -> Array:
+        # NumPy reduces a short last axis many times slower than BLAS does; long ones need its pairwise sum.
+        if axes == (-1,) and x.shape[-1] <= 64 and x.size > 256:
+            return (x.reshape(-1, x.shape[-1]) @ np.ones(x.shape[-1])).reshape(*x.shape[:-1], 1)
+        return np.add.reduce(x, axes, keepdims=True)
+
+    return _linear("sum", value, lambda node, cotangent, _: broadcast(cotangent, node.args[0].shape))
+
+
+def rearrange(x: Expr, move: Callable[[np.ndarray], Any]) -> Expr:
+    """What `move` does to an array, where it only picks entries: an index, a slice, a diagonal."""
+    if x.is_constant:
+        return constant(move(np.asarray(x.value)))
+    return _gather(flatten(x), np.asarray(move(np.arange(x.size).reshape(x.shape))))
+
+
+def _gather(x: Expr, places: np.ndarray) -> Expr:
+    op = _linear("gather", lambda v: v.take(places, -1), lambda _, cotangent, __: _scatter(cotangent, places, x.size))
+    return apply(op, (x,), places.shape)
+
+
+def _scatter(x: Expr, places: np.ndarray, size: int) -> Expr:
+    """Add each entry of x into its place in a list of zeros."""
+    order = np.argsort(places, axis=None, kind="stable")
+    targets, starts = np.unique(places.ravel()[order], return_index=True)
+
+    def value(v: Array) -> Array:
+        result = np.zeros((*v.shape[:-1], size))
+        if order.size:
+            result[..., targets] = np.add.reduceat(v.take(order, -1), starts, -1)
+        return result
+
+    op = _linear("scatter", value, lambda _, cotangent, __: _gather(cotangent, places.ravel()))
+    return apply(op, (flatten(x),), (size,))
+
+
+def part(x: Expr, start: int, shape: Shape) -> Expr:
+    """The entries of a list from `start` on, as many as fill `shape`."""
+    return _gather(x, np.arange(start, start + math.prod(shape)).reshape(shape))
+
+
+def _join(*lists: Array) -> Array:
+    batch = np.broadcast_shapes(*{v.shape[:-1] for v in lists})
+    return np.concatenate([v if v.shape[:-1] == batch else np.broadcast_to(v, batch + v.shape[-1:]) for v in lists], -1)
+
+
+_concatenate = _linear(
+    "concatenate",
+    _join,
+    lambda node, cotangent, i: part(cotangent, sum(arg.size for arg in node.args[:i]), node.args[i].shape),
+)
+
+
+def concatenate(parts: Sequence[Expr]) -> Expr:
+    """All the entries of the parts, as one list."""
+    if len(parts) == 1:
+        return flatten(parts[0])
+    return apply(_concatenate, tuple(map(flatten, parts)), (sum(x.size for x in parts),))
+
+
+def stack(rows: Sequence[Expr]) -> Expr:
+    """The rows, broadcast to one shape, along a new first axis."""
+    shape = common_shape(*(row.shape for row in rows))
+    check_size((len(rows), *shape))
+    return reshape(concatenate([broadcast(row, shape) for row in rows]), (len(rows), *shape))
+
+
+def _reverse(x: Expr) -> Expr:
+    return rearrange(x, np.flip)
+
+
+_cumsum: Operation = _linear(
+    "cumsum", lambda x: np.cumsum(x, -1), lambda _, cotangent, __: _reverse(cumsum(_reverse(cotangent)))
+)
+
+
+def cumsum(x: Expr) -> Expr:
+    return apply(_cumsum, (flatten(x),), (x.size,))
+
+
+def _product_pullback(node: Expr, cotangent: Expr, _: int) -> Expr:
+    (x,) = node.args
+    is_zero = equal(x, 0)
+    nonzero = where(is_zero, 1, x)
+    return cotangent * where(sum_last(is_zero) - is_zero, 0, prod(nonzero) / nonzero)
+
+
+def _product_bounds(x: tuple[Array, Array]) -> tuple[Array, Array]:
+    most = np.prod(np.maximum(-x[0], x[1]), -1)
+    return np.where((x[0] >= 0).all(-1), np.prod(x[0], -1), -most), most
+
+
+_prod = Operation("prod", lambda x: np.prod(x, -1), bounds=_product_bounds, pullback=_product_pullback)
+
+
+def prod(x: Expr) -> Expr:
+    return apply(_prod, (flatten(x),), ())
+
+
+def order_statistic(x: Expr, rank: int) -> Expr:
+    """The entry that sorting would put at `rank`: 0 for the least, -1 for the greatest."""
+    return reshape(x, ()) if x.size == 1 else apply(_ranking(rank), (flatten(x),), ())
+
+
+@cache
+def _ranking(rank: int) -> Operation:
+    def value(x: Array) -> Array:
+        return x.min(-1) if rank == 0 else x.max(-1) if rank == -1 else np.partition(x, rank, -1)[..., rank]
+
+    def pullback(node: Expr, cotangent: Expr, _: int) -> Expr:
+        is_chosen = equal(node.args[0], node)
+        return is_chosen * (cotangent / sum_last(is_chosen))
+
+    def breaks(x: Expr) -> tuple[Expr, ...]:
+        """It kinks where the chosen entry meets a neighbour in the order."""
+        place = rank % x.size
+        neighbours = [other for other in (place - 1, place + 1) if 0 <= other < x.size]
+        return tuple(order_statistic(x, other) - order_statistic(x, rank) for other in neighbours)
+
+    return Operation("order_statistic", value, bounds=increasing(value), pullback=pullback, breaks=breaks)
+
+
+def median(x: Expr) -> Expr:
+    upper = order_statistic(x, x.size // 2)
+    return upper if x.size % 2 else (order_statistic(x, x.size // 2 - 1) + upper) / 2

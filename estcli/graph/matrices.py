@@ -1,0 +1,113 @@
+"""Linear algebra. A matrix with no inverse, or no Cholesky factor, gives NaN and spares the rest of its batch."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from estcli.errors import Invalid
+from estcli.graph.arrays import rearrange
+from estcli.graph.convolution import as_convolution
+from estcli.graph.expr import Array, Expr, Interval, Operation, apply, describe_shape, reshape
+from estcli.graph.intervals import increasing
+
+
+def _swap(x: Array) -> Array:
+    return x.swapaxes(-1, -2)
+
+
+_transpose = Operation(
+    "transpose", _swap, bounds=increasing(_swap), pullback=lambda _, cotangent, __: transpose(cotangent), is_linear=True
+)
+
+
+def transpose(x: Expr) -> Expr:
+    return x if len(x.shape) < 2 else apply(_transpose, (x,), (*x.shape[:-2], x.shape[-1], x.shape[-2]))
+
+
+def _multiply(a: Array, b: Array) -> Array:
+    """Where one side has no batch axes, the whole batch is one BLAS call."""
+    if b.ndim == 2 and a.ndim > 2:
+        return (a.reshape(-1, a.shape[-1]) @ b).reshape(*a.shape[:-1], b.shape[-1])
+    if a.ndim == 2 and b.ndim > 2:
+        return _swap(_multiply(_swap(b), a.T))
+    return a * b if a.shape[-1] == 1 else a @ b
+
+
+def _product_bounds(a: Interval, b: Interval) -> Interval:
+    (a_middle, a_radius), (b_middle, b_radius) = (((x[0] + x[1]) / 2, (x[1] - x[0]) / 2) for x in (a, b))
+    middle = _multiply(a_middle, b_middle)
+    radius = _multiply(np.abs(a_middle), b_radius) + _multiply(a_radius, np.abs(b_middle) + b_radius)
+    return middle - radius, middle + radius
+
+
+def _product_pullback(node: Expr, cotangent: Expr, i: int) -> Expr:
+    a, b = node.args
+    return matmul(transpose(a), cotangent) if i else matmul(cotangent, transpose(b))
+
+
+_matmul = Operation("matmul", _multiply, bounds=_product_bounds, pullback=_product_pullback)
+
+
+def matmul(a: Expr, b: Expr) -> Expr:
+    if not (0 < len(a.shape) <= 2 and 0 < len(b.shape) <= 2) or a.shape[-1] != b.shape[0]:
+        raise Invalid(
+            f"`@` can't multiply {describe_shape(a.shape)} by {describe_shape(b.shape)}:"
+            " the first needs as many columns as the second has rows."
+        )
+    if (product := as_convolution(a, b)) is not None:
+        return product
+    left = a if len(a.shape) == 2 else reshape(a, (1, a.size))
+    right = b if len(b.shape) == 2 else reshape(b, (b.size, 1))
+    return reshape(apply(_matmul, (left, right), (left.shape[0], right.shape[1])), a.shape[:-1] + b.shape[1:])
+
+
+def _invert(m: Array) -> Array:
+    try:
+        return np.linalg.inv(m)
+    except np.linalg.LinAlgError:
+        is_regular = np.isfinite(np.linalg.slogdet(m)[1])[..., None, None]
+        return np.where(is_regular, np.linalg.inv(np.where(is_regular, m, np.eye(m.shape[-1]))), np.nan)
+
+
+def _factor(m: Array) -> Array:
+    try:
+        return np.linalg.cholesky(m)
+    except np.linalg.LinAlgError:
+        factor = np.zeros(m.shape)
+        for j in range(m.shape[-1]):
+            column = m[..., j:, j] - (factor[..., j:, :j] @ factor[..., j, :j, None])[..., 0]
+            factor[..., j:, j] = column / np.sqrt(column[..., :1])
+        return factor
+
+
+def _factor_pullback(factor: Expr, cotangent: Expr, _: int) -> Expr:
+    """Murray, "Differentiation of the Cholesky decomposition" (2016)."""
+    size, inverse = factor.shape[0], inv(factor)
+    lower = matmul(transpose(factor), cotangent) * (np.tri(size) - np.eye(size) / 2)
+    result = matmul(transpose(inverse), matmul(lower, inverse))
+    return (result + transpose(result)) / 2
+
+
+_inv = Operation(
+    "inv", _invert, pullback=lambda node, cotangent, _: -matmul(transpose(node), matmul(cotangent, transpose(node)))
+)
+_cholesky = Operation("cholesky", _factor, pullback=_factor_pullback)
+
+
+def _of_square(op: Operation, m: Expr) -> Expr:
+    if len(m.shape) != 2 or m.shape[0] != m.shape[1]:
+        raise Invalid(f"`{op.name}` needs a square matrix, and this is {describe_shape(m.shape)}.")
+    return apply(op, (m,), m.shape)
+
+
+def inv(m: Expr) -> Expr:
+    return _of_square(_inv, m)
+
+
+def cholesky(m: Expr) -> Expr:
+    """The lower factor."""
+    return _of_square(_cholesky, m)
+
+
+def diagonal(m: Expr) -> Expr:
+    return rearrange(m, np.diagonal)

@@ -1,0 +1,131 @@
+"""Evaluating expressions, at points or over intervals, for a whole batch at once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from estcli.graph.budget import CALL, spend
+from estcli.graph.expr import Array, Expr, Interval, Operation, Shape, walk
+
+CHUNK = 1 << 15  # numbers in one intermediate array: small enough to stay in the cache
+
+
+class Program:
+    """Expressions compiled together: what they share is computed once, and a large batch goes through in chunks.
+
+    Each variable's value is its shape with any batch axes in front. Every output has the broadcast batch axes of
+    all the variables that any output uses, and of those in `over`, used or not. It may be a read-only view.
+    """
+
+    def __init__(self, *outputs: Expr, over: Sequence[Expr] = (), chunk: int = CHUNK) -> None:
+        self.outputs, self._chunk = outputs, chunk
+        self._constants: list[Array] = []
+        self._variables: dict[str, tuple[int, int]] = {}  # name -> slot, rank
+        steps: list[tuple[Operation, tuple[int, ...], int]] = []
+        slot_of: dict[int, int] = {}
+        known: dict[Hashable, int] = {}
+        self.width = 1  # the size of the largest intermediate value
+        self.work = 0.0  # of one evaluation, in plain operations on one number
+        for node in walk((*outputs, *over)):
+            args = tuple([slot_of[arg.serial] for arg in node.args])
+            key = (node.op, args) if node.op else node.name or (node.serial if node.shape else node.value.tobytes())
+            slot_of[node.serial] = slot = known.setdefault(key, len(known))
+            if slot == len(self._constants):
+                self._constants.append(node.value)
+                if node.op:
+                    steps.append((node.op, args, slot))
+                    size = node.size if node.shape else 1
+                    self.width, self.work = max(self.width, size), self.work + size * node.op.cost
+                elif node.name:
+                    self._variables[node.name] = slot, len(node.shape)
+        self._results = [slot_of[output.serial] for output in outputs]
+        needed = set(self._results)
+        self._steps = []  # with the slots that each step is the last to read
+        for op, args, slot in reversed(steps):
+            self._steps.append((op, args, slot, [arg for arg in args if arg not in needed]))
+            needed.update(args)
+        self._steps.reverse()
+
+    def __call__(self, values: Mapping[str, Any]) -> list[Array]:
+        """The outputs' values. Names that no output uses are ignored."""
+        arrays = {name: np.asarray(values[name], dtype=float) for name in self._variables}
+        return self._in_chunks(lambda own: self._evaluate(own[0]), [arrays], self.outputs)
+
+    def bounds(self, low: Mapping[str, Any], high: Mapping[str, Any]) -> list[Interval]:
+        """Intervals that hold the outputs over a box. A variable that `high` leaves out is the point in `low`."""
+        lows = {name: np.asarray(low[name], dtype=float) for name in self._variables}
+        highs = {name: np.asarray(high[name], dtype=float) for name in self._variables if name in high}
+        doubled = tuple(output for output in self.outputs for _ in range(2))
+        ends = self._in_chunks(lambda own: self._enclose(*own), [lows, highs], doubled)
+        return list(zip(ends[::2], ends[1::2], strict=True))
+
+    def _evaluate(self, arrays: dict[str, Array]) -> list[Array]:
+        slots = self._constants.copy()
+        for name, array in arrays.items():
+            slots[self._variables[name][0]] = array
+        for op, args, slot, spent in self._steps:
+            if len(args) == 2:
+                slots[slot] = op.value(slots[args[0]], slots[args[1]])
+            else:
+                slots[slot] = op.value(*[slots[arg] for arg in args])
+            for arg in spent:
+                slots[arg] = None
+        return [slots[slot] for slot in self._results]
+
+    def _enclose(self, lows: dict[str, Array], highs: dict[str, Array]) -> list[Array]:
+        slots: list[Any] = [(value, value) for value in self._constants]
+        for name, low in lows.items():
+            slots[self._variables[name][0]] = low, highs.get(name, low)
+        varying = {self._variables[name][0] for name, high in highs.items() if high is not lows[name]}
+        for op, args, slot, spent in self._steps:
+            boxes = [slots[arg] for arg in args]
+            if varying.isdisjoint(args):
+                slots[slot] = (op.value(*[box[0] for box in boxes]),) * 2
+            else:
+                low, high = op.bounds(*boxes) if op.bounds else (np.nan * op.value(*[box[0] for box in boxes]),) * 2
+                slots[slot] = np.fmax(low, -np.inf), np.fmin(high, np.inf)
+                varying.add(slot)
+            for arg in spent:
+                slots[arg] = None
+        return [end for slot in self._results for end in slots[slot]]
+
+    def _batch_shape(self, name: str, array: Array) -> Shape:
+        return tuple(array.shape[: array.ndim - self._variables[name][1]])
+
+    def _in_chunks(
+        self,
+        run: Callable[[list[dict[str, Array]]], list[Array]],
+        inputs: list[dict[str, Array]],
+        outputs: tuple[Expr, ...],
+    ) -> list[Array]:
+        shapes = {self._batch_shape(name, array) for arrays in inputs for name, array in arrays.items()}
+        batch = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+        wanted = [batch + output.shape for output in outputs]
+        load = math.prod(batch) * self.width
+        if load <= 2 * self._chunk or max(batch, default=1) == 1:
+            spend(math.prod(batch) * self.work + CALL * len(self._steps))
+            return [x if x.shape == s else np.broadcast_to(x, s) for x, s in zip(run(inputs), wanted, strict=True)]
+
+        axis = next(i for i, size in enumerate(batch) if size > 1)
+        step = max(1, batch[axis] * self._chunk // load)
+        results = [np.empty(shape) for shape in wanted]
+
+        def cut(name: str, array: Array, rows: slice) -> Array:
+            own_axis = axis - len(batch) + len(self._batch_shape(name, array))
+            return array if own_axis < 0 or array.shape[own_axis] == 1 else array[(slice(None),) * own_axis + (rows,)]
+
+        for start in range(0, batch[axis], step):
+            rows = slice(start, start + step)
+            own = [{name: cut(name, array, rows) for name, array in arrays.items()} for arrays in inputs]
+            for result, x in zip(results, self._in_chunks(run, own, outputs), strict=True):
+                result[(slice(None),) * axis + (rows,)] = x
+        return results
+
+
+def evaluate(x: Expr, values: Mapping[str, Any] | None = None) -> Array:
+    """One expression, once. To evaluate again and again, keep a `Program`."""
+    return x.value if x.is_constant else Program(x)(values or {})[0]

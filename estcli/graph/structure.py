@@ -1,0 +1,128 @@
+"""Reading and rewriting the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+import numpy as np
+
+from estcli.graph.arrays import broadcast, rearrange
+from estcli.graph.expr import Expr, Operand, apply, as_expr, reshape, walk
+
+
+def rewrite(roots: Sequence[Expr], change: Callable[[Expr], Expr]) -> list[Expr]:
+    """Rebuild from the leaves up. `change` sees each node with its new arguments, and must keep its shape."""
+    new: dict[Expr, Expr] = {}
+    for node in walk(roots):
+        args = tuple([new[arg] for arg in node.args])
+        new[node] = change(node if node.op is None or args == node.args else apply(node.op, args, node.shape))
+    return [new[root] for root in roots]
+
+
+def substitute(x: Expr, values: Mapping[str, Operand]) -> Expr:
+    """Put numbers or expressions, of the same shapes, in the place of variables."""
+    if x.names.isdisjoint(values):
+        return x
+    return rewrite([x], lambda node: as_expr(values[node.name]) if node.name in values else node)[0]
+
+
+def variables(*roots: Expr) -> dict[str, Expr]:
+    return {node.name: node for node in walk(roots) if node.name}
+
+
+def degree(x: Expr, names: Collection[str]) -> float:
+    """The degree of x as a polynomial in these variables, as far as its form shows: 1 if affine, inf if it is none."""
+    return degrees([x], names)[x]
+
+
+def degrees(roots: Sequence[Expr], names: Collection[str]) -> dict[Expr, float]:
+    """That of every node under the roots."""
+    found: dict[Expr, float] = {}
+    for node in walk(roots):
+        own = [found[arg] for arg in node.args]
+        if node.op is None or not any(own):
+            found[node] = float(node.name in names)
+        else:
+            found[node] = max(own) if node.op.is_linear else _degree_from(node, node.op.name, own)
+    return found
+
+
+def _degree_from(node: Expr, name: str, own: list[float]) -> float:
+    if name in ("multiply", "chain", "matmul", "convolve"):
+        return sum(own)
+    if name == "square":
+        return 2 * own[0]
+    if (name == "divide" and not own[1]) or (name == "where" and not own[0]):
+        return max(own)
+    if (
+        name == "power"
+        and (exponent := node.args[1].value) is not None
+        and np.all((exponent % 1 == 0) & (exponent >= 0))
+    ):
+        return own[0] * float(np.max(exponent))
+    return np.inf
+
+
+def split_guards(log_value: Expr) -> tuple[Expr, list[Expr]]:
+    """A sum of guarded terms, as the bare sum and the margins that must all be at least 0."""
+    bare: dict[Expr, Expr] = {}
+    spine = {log_value}
+    margins: list[Expr] = []
+    nodes = walk([log_value])
+    for node in reversed(nodes):
+        name = node.op.name if node.op else ""
+        if node in spine and name in ("add", "sum", "reshape", "broadcast", "guard", "subtract"):
+            spine.update(node.args if name == "add" else node.args[:1])
+            margins += node.args[1:] if name == "guard" else []
+    for node in nodes:
+        if node in spine and node.op is not None:
+            args = tuple([bare.get(arg, arg) for arg in node.args])
+            if node.op.name == "guard":
+                args = args[0], as_expr(np.ones(node.shape))
+            bare[node] = node if args == node.args else apply(node.op, args, node.shape)
+    return bare.get(log_value, log_value), margins
+
+
+def pick(x: Expr, rows: np.ndarray) -> Expr:
+    """x[rows] for a mask of x's shape, with the choice pushed below elementwise operations, so that only those run."""
+    picked: dict[Expr, Expr] = {}
+
+    def below(node: Expr) -> Expr:
+        if node not in picked:
+            if node.size == 1:
+                picked[node] = reshape(node, ())
+            elif node.op is not None and node.op.partials is not None:
+                picked[node] = node.op(*map(below, node.args))
+            else:
+                picked[node] = rearrange(node, lambda whole: np.broadcast_to(whole, rows.shape)[rows])
+        return picked[node]
+
+    return broadcast(below(x), (int(rows.sum()),))
+
+
+def entry(x: Expr, index: int) -> Expr:
+    """One of x's flattened entries, made of only what that one needs."""
+    found: dict[tuple[Expr, int], Expr] = {}
+
+    def below(node: Expr, place: int) -> Expr:
+        if (node, place) not in found:
+            found[node, place] = _entry_from(node, place, below)
+        return found[node, place]
+
+    return below(x, index)
+
+
+def _entry_from(node: Expr, place: int, below: Callable[[Expr, int], Expr]) -> Expr:
+    if not node.shape:
+        return node
+    if node.op is not None and node.op.partials is not None:
+        places = (np.broadcast_to(np.arange(arg.size).reshape(arg.shape), node.shape).flat[place] for arg in node.args)
+        return node.op(*map(below, node.args, map(int, places)))
+    if node.op is None or node.op.name not in ("reshape", "broadcast", "gather", "concatenate"):
+        return rearrange(node, lambda whole: whole.flat[place])
+    # These only move entries, so moving the entries' numbers shows where this one came from.
+    starts = np.cumsum([0, *(arg.size for arg in node.args)])
+    numbers = (start + np.arange(arg.size).reshape(arg.shape) for start, arg in zip(starts, node.args, strict=False))
+    number = node.op.value(*numbers).flat[place]
+    source = np.searchsorted(starts, number, "right") - 1
+    return below(node.args[source], number - starts[source])

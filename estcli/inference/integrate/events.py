@@ -1,0 +1,51 @@
+"""Derived quantities that are true or false, as the sets on which a continuous margin is negative."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from estcli.graph.arithmetic import equal, less, less_equal, maximum, minimum, multiply, subtract, where
+from estcli.graph.expr import Expr, Operation
+from estcli.graph.structure import degree
+
+LEAST = 5e-324  # the least positive double, which moves a margin that is 0 on a whole region to the side that holds
+
+
+def event_margin(quantity: Expr) -> Expr | None:
+    """For comparisons, joined by `and`, `or` and `not`, the expression that is below 0 where they hold."""
+    op, args = quantity.op, quantity.args
+    if op is less:
+        return args[0] - args[1]
+    if op is less_equal:
+        return args[0] - args[1] - LEAST
+    if op is subtract and args[0].equals(1) and args[1].shape == quantity.shape:
+        return _negated(args[1])
+    if op is equal and args[1].equals(0) and args[0].shape == quantity.shape:
+        return _negated(args[0])
+    if op is multiply:
+        return _joined(maximum, *args)
+    if op is where and args[1].equals(1) and args[1].size == 1:
+        return _joined(minimum, args[0], args[2])
+    return None
+
+
+def _joined(join: Operation, first: Expr, second: Expr) -> Expr | None:
+    if (a := event_margin(first)) is None or (b := event_margin(second)) is None:
+        return None
+    return join(a, b)
+
+
+def _negated(event: Expr) -> Expr | None:
+    margin = event_margin(event)
+    return None if margin is None else -margin - LEAST
+
+
+def smooth_form(quantity: Expr) -> Expr:
+    """An event's margin, and any other quantity itself."""
+    margin = event_margin(quantity)
+    return quantity if margin is None else margin
+
+
+def is_normal_given_rest(quantity: Expr, names: Collection[str]) -> bool:
+    """Whether a quantity's law follows in closed form from that of a normal block of these unknowns."""
+    return degree(smooth_form(quantity), names) <= 1

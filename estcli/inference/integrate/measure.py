@@ -1,0 +1,70 @@
+"""A normalised Target: what can be asked of a posterior, whichever method found it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from estcli.graph.expr import Array, Expr
+from estcli.inference.target import Variable
+from estcli.method import Method
+
+MOST_LISTED = 10_000  # values whose probabilities are given one by one
+
+
+class Approximation(NamedTuple):
+    """A value and the absolute error that it stays within: for a sampled one, 3 standard errors."""
+
+    value: Array
+    error: Array
+
+
+class Expectation(NamedTuple):
+    """A quantity's mean, the error of that mean, and its sd, each in the quantity's shape.
+
+    The mean is not finite where it doesn't exist or the quantity is undefined, and the sd is inf with no variance.
+    """
+
+    mean: Array
+    error: Array
+    sd: Array
+
+
+class Measure(ABC):
+    """exp(log_value) divided by its total. A quantity is an expression of the unknowns, of any shape."""
+
+    method: Method
+    notes: Sequence[str] = ()
+
+    @abstractmethod
+    def log_total(self) -> Approximation:
+        """The log of the total that was divided out."""
+
+    @abstractmethod
+    def expect(self, quantity: Expr) -> Expectation: ...
+
+    @abstractmethod
+    def quantiles(self, quantity: Expr, probabilities: Sequence[float]) -> Approximation:
+        """The least values with F >= p, for 0 < p < 1: the quantity's shape, then an axis over the probabilities."""
+
+    @abstractmethod
+    def covariance(self) -> np.ndarray:
+        """Of the unknowns' components, flattened in order. Entries of a component with no variance mean nothing."""
+
+    def probabilities(self, unknown: Variable) -> list[dict[float, float]] | None:
+        """Value -> probability for each component of an unknown, or None unless its support is finite."""
+        return None
+
+    def hpd(self, level: float) -> list[tuple[float, float]] | None:
+        """The intervals of highest density that hold this probability, if there is just one continuous unknown."""
+        return None
+
+
+class Each(NamedTuple):
+    """The log total, and the mean of each quantity, for every data set of a batch. NaN where one has none."""
+
+    log_total: np.ndarray
+    means: list[np.ndarray]

@@ -1,0 +1,45 @@
+"""The total of a density from draws of it, by Meng and Wong's bridge (1996) to a law fitted to other draws."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from estcli.inference.integrate.measure import Approximation
+
+
+def log_total(
+    log_density: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    u: np.ndarray,
+    discrete: np.ndarray,
+    heights: np.ndarray,
+    rng: np.random.Generator,
+) -> Approximation:
+    """From draws (iterations, chains, entries) of the coordinates and the discrete unknowns, and their log density.
+
+    The law is normal in the coordinates, and has the draws' own frequencies in each discrete entry.
+    """
+    half, chains = len(u) // 2, u.shape[1]
+    fit_u, own_u, fit_discrete, own_discrete = (
+        part.reshape(half * chains, own.shape[2]) for own in (u, discrete) for part in (own[:half], own[-half:])
+    )
+    mean = fit_u.mean(0)
+    root = np.linalg.cholesky((fit_u - mean).T @ (fit_u - mean) / len(fit_u))
+
+    def log_fitted(u: np.ndarray, discrete: np.ndarray) -> np.ndarray:
+        z = (u - mean) @ np.linalg.inv(root).T
+        value = -(np.square(z).sum(1) + len(mean) * np.log(2 * np.pi)) / 2 - np.log(root.diagonal()).sum()
+        for seen, column in zip(np.sort(fit_discrete.T), discrete.T, strict=True):
+            value += np.log((np.searchsorted(seen, column, "right") - np.searchsorted(seen, column)) / len(seen))
+        return value
+
+    u, discrete = mean + rng.standard_normal(fit_u.shape) @ root.T, rng.permuted(fit_discrete, axis=0)
+    at_new = log_density(u, discrete) - log_fitted(u, discrete)
+    at_own = heights[-half:].ravel() - log_fitted(own_u, own_discrete)
+    estimate = np.median(at_own[at_own < np.inf])
+    for _ in range(100):
+        above, below = 1 / (1 + np.exp(estimate - at_new)), 1 / (1 + np.exp(at_own - estimate))
+        estimate += np.log(above.mean() / below.mean()) / 2
+    variance = sum((terms / terms.mean()).reshape(half, chains).mean(0).var(ddof=1) for terms in (above, below))
+    return Approximation(float(estimate), 3 * float(np.sqrt(variance / chains)))

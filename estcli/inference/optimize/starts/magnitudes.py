@@ -1,0 +1,112 @@
+"""How large each unknown is likely to be, by dimensional analysis of the graph.
+
+Terms that are added or compared should be of one size, and the argument of a function such as exp should be near 1.
+In logarithms these are linear equations in the unknowns' sizes, which least squares reconciles. The sizes follow
+the data through any change of units.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from estcli.graph.expr import Expr, walk
+
+WEAK = 0.05  # the weight of an equation that is only a hint
+
+Form = np.ndarray  # a log size: a coefficient for each variable's log size, then a constant
+ALIKE = ("add", "subtract", "min", "max", "less", "less_equal", "equal", "logaddexp", "concatenate", "remainder")
+POWERS = {"square": 2.0, "sqrt": 0.5}
+
+
+def level(values: np.ndarray) -> float:
+    """The size of numbers, measured from 0."""
+    return float(np.abs(values).mean())
+
+
+def variation(values: np.ndarray) -> float:
+    """The size of numbers, measured from their middle if they differ."""
+    return level(values - values.mean()) if np.ptp(values) else level(values)
+
+
+class Magnitudes:
+    """The size of each node under the roots, with constants sized by `measure`. The `hints` count for little."""
+
+    def __init__(
+        self,
+        roots: Sequence[Expr],
+        hints: Sequence[Expr],
+        symbols: Sequence[Expr],
+        measure: Callable[[np.ndarray], float],
+    ) -> None:
+        self._measure, self._places = measure, {x.name: i for i, x in enumerate(symbols)}
+        self._forms: dict[Expr, Form | None] = {}
+        self._equations = [self._known(0.0)]
+        for weight, own in ((1.0, roots), (WEAK, hints), (0.0, symbols)):
+            self._weight = weight
+            self._visit(own)
+        equations = np.array(self._equations)
+        self._solution = np.append(np.linalg.lstsq(equations[:, :-1], -equations[:, -1], rcond=1e-8)[0], 1)
+
+    def of(self, node: Expr) -> float:
+        """The size of any expression of the same variables."""
+        if node not in self._forms:
+            self._visit([node])
+        form = self._forms[node]
+        return 1.0 if form is None else float(np.exp(np.clip(form @ self._solution, -300, 300)))
+
+    def _visit(self, roots: Sequence[Expr]) -> None:
+        for node in walk(roots):
+            if node not in self._forms:
+                self._forms[node] = self._form(node)
+
+    def _known(self, log_size: float) -> Form:
+        return np.append(np.zeros(len(self._places)), log_size)
+
+    def _form(self, node: Expr) -> Form | None:
+        """None where nothing is known."""
+        if node.is_constant:
+            values = np.ravel(node.value)[:: 1 + node.size // 4099]
+            size = self._measure(values[np.isfinite(values)]) if np.isfinite(values).any() else 0
+            return self._known(np.log(size)) if 0 < size < np.inf else None
+        if node.op is None:
+            return np.eye(1, len(self._places) + 1, self._places[node.name])[0] if node.name in self._places else None
+        name, args = node.op.name, [self._forms[arg] for arg in node.args]
+        if name in ALIKE or name == "where":
+            shared = self._equate(args[1:] if name == "where" else args)
+            return self._known(0) if name in ("less", "less_equal", "equal") else shared
+        if name.startswith("log") and len(args) == 1 and name != "log1p":
+            return self._known(0)
+        if name == "power" and not node.args[1].is_constant:
+            self._equate([args[0], self._known(0)], WEAK)
+            self._equate([args[1], self._known(0)])
+            return self._known(0)
+        return self._of_function(node, name, args)
+
+    def _of_function(self, node: Expr, name: str, args: list[Form | None]) -> Form | None:
+        assert node.op is not None
+        first, last = args[0], args[-1]
+        if name in ("multiply", "chain", "matmul", "divide"):
+            return None if first is None or last is None else first - last if name == "divide" else first + last
+        if name in (*POWERS, "power"):
+            return None if first is None else first * (POWERS.get(name) or float(np.mean(node.args[1].value)))
+        if name == "sum":
+            return None if first is None else first + self._known(np.log(max(1, node.args[0].size) / node.size))
+        if name == "inv":
+            return None if first is None else -first
+        if name == "cholesky":
+            return None if first is None else first / 2
+        if node.op.partials is None or name in ("negative", "abs", "guard", "floor", "ceil", "round"):
+            return first
+        if len(args) == 1:
+            self._equate([first, self._known(0)])
+        else:
+            self._equate([*args, self._known(0)], WEAK)
+        return self._known(0)
+
+    def _equate(self, forms: Sequence[Form | None], weight: float = 1.0) -> Form | None:
+        """Ask that these be of one size, and give the one that rests least on the unknowns, or else the largest."""
+        known = sorted((form for form in forms if form is not None), key=lambda f: (np.count_nonzero(f[:-1]), -f[-1]))
+        self._equations += [weight * self._weight * (form - known[0]) for form in known[1:]]
+        return known[0] if known else None

@@ -1,0 +1,33 @@
+"""The likelihood-ratio test: a rule, applied to the law of the statistic under each hypothesis."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from estcli.detection.decision.assembly import CENSORED, between_two
+from estcli.detection.decision.rules import choose_rule
+from estcli.detection.methods import confusion_methods, detector_methods
+from estcli.detection.observed import is_censored, log_likelihoods
+from estcli.options import Options
+from estcli.results import LrtResult
+
+if TYPE_CHECKING:
+    from estcli.model.build import Problem
+
+
+def solve(problem: Problem, options: Options) -> LrtResult:
+    """The decision at the observation, and how often the test errs."""
+    models = [own.model for own in problem.hypotheses]
+    if any(model.unknowns for model in models):
+        from estcli.detection import composite
+
+        return composite.solve(problem, options)
+    rule = choose_rule(problem.test, problem.hypotheses, options)
+    seen, obstacle = log_likelihoods(models), CENSORED if is_censored(models[0]) else None
+    if len(models) == 2:
+        methods = detector_methods(models, problem.test.statistic, options.seed)
+        return between_two(problem, rule, options, seen, obstacle, methods)
+
+    from estcli.detection.several.decision import among_several
+
+    return among_several(rule, options, seen, obstacle, confusion_methods(models, rule, options.seed))

@@ -1,0 +1,126 @@
+"""Where an expression is positive, negative and zero."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from estcli.graph.expr import Expr
+from estcli.univariate.forms.curve import Curve, make_curve
+from estcli.univariate.sampling.cells import Cells, Rays, crossings, is_narrow, take
+from estcli.univariate.sampling.enclosure import Enclosure
+from estcli.univariate.sampling.listed import groups_by_length, listing
+from estcli.univariate.sampling.rounding import TRUSTED
+from estcli.univariate.sampling.scan import scan
+from estcli.univariate.sampling.subdivision import subdivide
+from estcli.univariate.span import Given, Span
+
+_UNDEFINED = 2.0  # stands for a sign of NaN, which wouldn't equal itself
+
+
+class Signs(NamedTuple):
+    """The longest stretches of one sign, problem by problem and in order. Roots are the ends that they share.
+
+    A sign of 0 is zero up to rounding on the whole stretch. On a lattice the ends are its first and last values.
+    """
+
+    owner: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    sign: np.ndarray
+    is_complete: np.ndarray  # for each problem: interval bounds show that no change of sign was missed
+
+
+def find_signs(f: Expr, span: Span, given: Given) -> Signs:
+    curve = make_curve([f], span, given)
+    parts, numbers = [], []
+    for rows, own, is_short in groups_by_length(curve):
+        found = _of_listing(own) if is_short else _of_search(own)
+        parts.append(found._replace(owner=rows[found.owner]))
+        numbers.append(rows)
+    owner, low, high, sign, is_complete = map(np.concatenate, zip(*parts, strict=True))
+    order = np.argsort(owner, kind="stable")
+    low, high = curve.position(owner, np.array([low, high]))[:, order]
+    sign = np.where(sign == _UNDEFINED, np.nan, sign)[order]
+    return Signs(owner[order], low, high, sign, is_complete[np.argsort(np.concatenate(numbers))])
+
+
+def _runs(owner: np.ndarray, low: np.ndarray, high: np.ndarray, sign: np.ndarray, is_complete: np.ndarray) -> Signs:
+    is_first = np.ones(len(owner), bool)
+    is_first[1:] = (owner[1:] != owner[:-1]) | (sign[1:] != sign[:-1])
+    return Signs(owner[is_first], low[is_first], high[np.roll(is_first, -1)], sign[is_first], is_complete)
+
+
+def _signs_of(curve: Curve, owner: np.ndarray, origin: np.ndarray, offset: np.ndarray, value: np.ndarray) -> np.ndarray:
+    """On the line, a point is 0 only if its slope is too: otherwise it is a root, and may count for either side."""
+    sign = np.where(value == value, np.sign(value), _UNDEFINED)
+    small = np.abs(value) < TRUSTED
+    if small.any():
+        place = np.broadcast_to(owner, value.shape)[small], np.broadcast_to(origin, value.shape)[small], offset[small]
+        (noise,) = curve.at(curve.form.noise, *place)
+        is_zero = np.abs(value[small]) <= 4 * np.where(noise < np.inf, noise, 0)
+        if is_zero.any() and not curve.is_discrete:
+            (slope,), (noise,) = curve.at(curve.form.slopes, *place), curve.at(curve.form.slope_noise, *place)
+            is_zero &= ~(np.abs(slope) > 4 * noise)
+        sign[small] = np.where(is_zero, 0, np.where(value[small] > 0, 1, -1))
+    return sign
+
+
+def _of_listing(curve: Curve) -> Signs:
+    points = listing(curve)
+    is_point = points.points == points.points
+    owner, place = is_point.nonzero()[0], points.points[is_point]
+    sign = _signs_of(curve, owner, place, np.zeros(len(place)), points.at(curve.form.values)[0][is_point])
+    return _runs(owner, place, place, sign, np.ones(curve.count, bool))
+
+
+def _edge_signs(rays: Rays, cells: Cells) -> np.ndarray:
+    return _signs_of(rays.curve, rays.owner[cells.ray], rays.origin[cells.ray], cells.offset, cells.value)
+
+
+def _of_search(curve: Curve) -> Signs:
+    rays, _, cells, _ = scan(curve)
+
+    def is_open(own: Cells, known: Enclosure, upper: np.ndarray) -> np.ndarray:
+        a, b = _edge_signs(rays, own)
+        is_simple = known.is_monotone & (a * b == -1) & (not curve.is_discrete)
+        may_cross = (upper >= 0) & (known.lower(own) <= 0) & ~known.is_monotone & (np.abs(a) == 1)
+        return np.where(a == b, may_cross, ~is_simple)
+
+    subdivision = subdivide(rays, cells, is_open)
+    cells, sign = subdivision.cells, _edge_signs(rays, subdivision.cells)
+    owner, place = rays.owner[cells.ray], rays.origin[cells.ray] + cells.offset
+    if curve.is_discrete:
+        low = high = place.T.ravel()
+    else:
+        middle = rays.origin[cells.ray] + _changes(rays, cells, sign)
+        low, high = np.array([place[0], middle]).T.ravel(), np.array([middle, place[1]]).T.ravel()
+    found = _runs(owner.repeat(2), low, high, sign.T.ravel(), subdivision.is_proved)
+    return _to_the_ends(curve, found if curve.is_discrete else _without_points(found))
+
+
+def _changes(rays: Rays, cells: Cells, sign: np.ndarray) -> np.ndarray:
+    """Where in each cell its left edge's sign gives way to its right edge's."""
+    offset = np.where(np.abs(cells.offset[0]) < np.abs(cells.offset[1]), *cells.offset)
+    rows = ((sign[0] * sign[1] == -1) & ~is_narrow(rays, cells.offset)).nonzero()[0]
+    own, program = take(cells, rows), rays.curve.form.values
+    offset[rows] = crossings(own.offset, own.value, lambda at, rows: rays.at(program, own.ray[rows], at)[0], rays)
+    return np.where(np.abs(offset) < 1e-100 * rays.unit[cells.ray], 0.0, offset)
+
+
+def _without_points(found: Signs) -> Signs:
+    """A stretch no wider than rounding is only the point between its neighbours."""
+    is_wide = found.high - found.low > 1e-15 * np.abs(found.low)
+    found = _runs(found.owner[is_wide], found.low[is_wide], found.high[is_wide], found.sign[is_wide], found.is_complete)
+    is_next = found.owner[1:] == found.owner[:-1]
+    found.low[1:][is_next] = found.high[:-1][is_next]
+    return found
+
+
+def _to_the_ends(curve: Curve, found: Signs) -> Signs:
+    """Beyond the reach of the samples, the sign is taken to stay as it was."""
+    is_first = np.append(True, found.owner[1:] != found.owner[:-1])[: len(found.owner)]
+    is_last = np.roll(is_first, -1)
+    found.low[is_first], found.high[is_last] = curve.low[found.owner[is_first]], curve.high[found.owner[is_last]]
+    return found

@@ -1,0 +1,83 @@
+"""Mass that lies between the samples, or beyond where a formula rounds to 0."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from estcli.graph.arithmetic import guard, log, where
+from estcli.graph.expr import variable
+from estcli.univariate.integrals import integrate
+from estcli.univariate.span import Span
+
+
+def spec(prior, likelihood, y):
+    prior = prior if prior.startswith("{") else f'"{prior}"'
+    return f'prior:\n  x: {prior}\nlikelihood:\n  y: "{likelihood}"\nobservation:\n  y: {y}\n'
+
+
+NOTCH, BUMP = 2 * math.sqrt(0.03), 0.5 * special.i0e(5e5)
+NEAR_LINE = "normal(mean=x, sd=1)"
+
+
+@pytest.mark.parametrize(
+    ("model", "mean"),
+    [
+        (("normal(1, sd=200)", "normal(sin(x), sd=0.01)", 0), 1),
+        (("uniform(0, 1000)", "bernoulli(floor(x) % 10 == 0)", 1), 495.5),
+        (("uniform(0, 100)", "bernoulli(0.4 + 0.5*exp(-1e6*sin(pi*(x - 0.3))^2))", 1), 50 - 0.2 * BUMP / (0.4 + BUMP)),
+        (("uniform(0, 20)", "bernoulli(abs(x^2 - 13.2*x + 43.55) > 0.02)", 1), (200 - 6.6 * NOTCH) / (20 - NOTCH)),
+        (("beta(1e-6, 1e-6)", "binomial(5, x)", 0), 1e-6 / (5 + 2e-6)),
+        (("normal(1000, sd=1)", "bernoulli(0.5*exp(-x))", 1), 999),
+        (("normal(1000, sd=1)", "bernoulli(1/(1 + exp(x)))", 1), 999),
+        (("poisson(5000)", "bernoulli(0.5^x)", 1), 2500),
+        (('{pdf: "mean(exp(-(x - [0, 1, 5])^2/2))/sqrt(2*pi)"}', NEAR_LINE, 205), 105),
+        (('{logpdf: "log(x^2*exp(-x)/2)", support: [0, inf]}', "poisson(x)", 5000), 2501.5),
+    ],
+)
+def test_all_the_mass_is_found(run, model, mean):
+    assert run("mmse", spec(*model))["estimates"]["x"]["value"] == pytest.approx(mean, rel=1e-9)
+
+
+@pytest.mark.parametrize("command", ["map", "mmse"])
+def test_a_formula_that_rounds_to_zero_is_no_boundary(run, command):
+    result = run(command, spec('{pdf: "(1 - tanh(x)^2)/2"}', NEAR_LINE, 50))
+    assert result["status"] == "not_converged"
+    assert "rounds to 0" in result["message"]
+
+
+@pytest.mark.parametrize(
+    "model", [("flat(0, inf)", "normal(cos(x), sd=0.1)", 2), ("flat(0, inf)", "beta_binomial(5000, x, x)", 2400)]
+)
+def test_a_tail_that_wavers_or_levels_off_is_improper(run, model):
+    assert run("mmse", spec(*model))["reason"] == "improper_posterior"
+
+
+def test_a_far_break_does_not_hide_the_scale_of_a_batch():
+    x, far = variable("x"), variable("far")
+    log_f = guard(where(x < far, 0, 1) + log(x) - x, x)
+    found = integrate(log_f, Span(x, 0, np.inf), {"far": np.geomspace(1e20, 1e200, 30)})
+    assert found.log_total == pytest.approx(0, abs=1e-9)
+
+
+def test_the_spread_of_a_strong_rice_signal_has_a_standard_error(run):
+    result = run("ml", spec("flat(0, inf)", "rice(1e6, x)", "[1000001, 999999]"))
+    assert result["estimates"]["x"]["se"] == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(("df", "nc"), [(0.05, 10), (2, 1), (40, 3000)])
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_a_censored_noncentral_chi_squared_has_its_far_tails(run, df, nc, side):
+    law = stats.ncx2(df, nc)
+    y = (law.ppf if side == "left" else law.isf)(1e-6)
+    seen = f"{{values: [{y}], {side}_censored: [1]}}"
+    result = run("mmse", spec(f"{{pmf: {{{nc}: 1}}}}", f"noncentral_chi_squared({df}, x)", seen))
+    assert result["log_evidence"] == pytest.approx(math.log(1e-6), rel=1e-10)
+
+
+def test_a_periodic_likelihood_leaves_a_light_tail_proper(run):
+    x = np.linspace(-5, 40, 20_001)
+    weights = stats.gumbel_r.pdf(x) * stats.cauchy.pdf(2, np.sin(3 * x))
+    result = run("mmse", spec("gumbel(0, 1)", "cauchy(sin(3*x), 1)", 2))
+    assert result["estimates"]["x"]["value"] == pytest.approx(weights @ x / weights.sum(), rel=1e-9)
