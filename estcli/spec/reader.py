@@ -26,6 +26,11 @@ def _one_model(fields: Fields, entry: Entry[Node]) -> Fields:
     for key in ("prior", "likelihood"):
         at_most_one(entry, [key, "joint", "moments"])
     _check_unique(fields)
+    let = fields.get("let", {})
+    for symbol in fields.get("symbols", ()):
+        if symbol.text not in let:
+            message = f"`symbols` lists names that `let` defines, and {quote(symbol.text)} is not one."
+            raise Invalid(message + suggest(symbol.text, let), symbol.location)
     return fields
 
 

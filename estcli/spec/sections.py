@@ -236,6 +236,7 @@ SPEC_KEYS: Keys = {
     "hypotheses": (section(_HYPOTHESIS, are_names=False), "The hypotheses of a test, the null first."),
     "observation": (section(_OBSERVATION), "What was seen of each observed variable."),
     "let": (section(either(FORMULA, _ARRAY_FILE)), "Names for numbers, lists, matrices and formulas."),
+    "symbols": (sequence(NAME), "The `let` constants that derive keeps as letters."),
     "derived": (_FORMULAS, "Formulas of the unknowns that are estimated and reported too."),
     "start": (_FORMULAS, "Starting values for the unknowns. A hint only."),
     "level": (FORMULA, "The level of intervals, such as 0.9."),

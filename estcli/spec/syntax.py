@@ -287,6 +287,7 @@ class Spec(Syntax):
     likelihood: Section[Law] = field(default_factory=dict)
     observation: Section[Observation] = field(default_factory=dict)
     let: Section[Formula] = field(default_factory=dict)
+    symbols: tuple[Name, ...] = ()  # each is a key of `let`
     derived: Section[Formula] = field(default_factory=dict)
     start: Section[Formula] = field(default_factory=dict)
     level: Formula | None = None
