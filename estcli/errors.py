@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from estcli.results import Result
 
 Reason = Literal[
     "impossible_observation",
@@ -46,11 +49,11 @@ class Inapplicable(Invalid):
 
 
 class NoAnswer(Failure):
-    """The mathematics has no answer."""
+    """The mathematics has no answer. `partial` holds what does exist, as when only one unknown lacks a mean."""
 
-    def __init__(self, reason: Reason, message: str) -> None:
+    def __init__(self, reason: Reason, message: str, partial: Result | None = None) -> None:
         super().__init__(message)
-        self.reason = reason
+        self.reason, self.partial = reason, partial
 
 
 class NotConverged(Failure):

@@ -38,16 +38,29 @@ def blank(file: str | None, command: str | None) -> Outcome:
     return {"spec": file, "command": command, "status": "ok", "method": "none", "notes": []}
 
 
-def solved(file: str, command: str, result: Result) -> Outcome:
+def solved(file: str | None, command: str | None, result: Result) -> Outcome:
     outcome = blank(file, command) | plain(result)
     if "estimates" in outcome:
-        outcome["estimates"] = {name: fields or {"value": None} for name, fields in outcome["estimates"].items()}
+        outcome["estimates"] = {name: _with_value(fields or {}) for name, fields in outcome["estimates"].items()}
     return outcome
+
+
+def _with_value(estimate: dict[str, Any]) -> dict[str, Any]:
+    """A value that doesn't exist is null. A label has none to lack, nor has a linear estimator with no observation."""
+    needs_none = "probabilities" in estimate or "offset" in estimate or "mse" in estimate
+    return estimate if needs_none else {"value": None} | estimate
+
+
+def has_results(outcome: Outcome) -> bool:
+    """Whether there are numbers to show, as there are beside `no_mean`."""
+    return outcome["status"] == "ok" or "estimates" in outcome
 
 
 def failed(file: str | None, command: str | None, failure: Failure) -> Outcome:
     outcome = blank(file, command)
     if isinstance(failure, NoAnswer):
+        if failure.partial:
+            outcome = solved(file, command, failure.partial)
         return outcome | {"status": "no_answer", "reason": failure.reason, "message": failure.message}
     if not isinstance(failure, Invalid):
         return outcome | {"status": "not_converged", "message": failure.message}

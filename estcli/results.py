@@ -17,7 +17,10 @@ Label: TypeAlias = Any  # a hypothesis's name, or a value of a discrete variable
 
 
 class Estimate(NamedTuple):
-    """One unknown or derived quantity. Each command fills its own fields."""
+    """One unknown or derived quantity. Each command fills its own fields.
+
+    One with no mean has no `value`, but may have a `median` and an `interval`. In a vector, such an entry is NaN.
+    """
 
     value: Values = None
     error: Values = None  # absolute and numerical; for a sampled value, 3 standard errors
@@ -103,6 +106,15 @@ class Randomized(NamedTuple):
     type_ii: float
 
 
+class PlainRule(NamedTuple):
+    """The same test on a plain statistic in which L is monotone: say H1 where `statistic relation threshold`."""
+
+    statistic: str  # a formula of the observed variables, such as "mean(y)"
+    relation: str  # ">", ">=", "<" or "<="
+    threshold: float
+    observed: float | None = None
+
+
 class Roc(NamedTuple):
     """Points of the curve of power against type I error, in rising order."""
 
@@ -119,6 +131,7 @@ class LrtResult(NamedTuple):
     hypotheses: Sequence[Label] = ()  # their names, the null first
     rule: str | None = None
     rule_in_words: str | None = None  # such as "say signal when y > 1.645"
+    plain_rule: PlainRule | None = None
     threshold: float | None = None
     log_threshold: float | None = None
     statistic: float | None = None  # the user's own, at the observation
@@ -126,6 +139,7 @@ class LrtResult(NamedTuple):
     log_ratio: float | None = None
     decision: Label = None
     tie: bool | None = None
+    borderline: bool | None = None  # the observed statistic lies within the threshold's numerical error
     type_i: float | None = None
     type_ii: float | None = None
     power: float | None = None

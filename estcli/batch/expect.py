@@ -21,13 +21,18 @@ from estcli.outcome import (
     blank,
     value_at,
 )
-from estcli.results import Covariance, Randomized, Risk, Roc
+from estcli.results import Covariance, PlainRule, Randomized, Risk, Roc
 from estcli.spec.suggestions import Mistakes, listed, quote, suggest
 from estcli.spec.syntax import Entry, Node, Section
 
 NULLS = ("", "~", "null", "Null", "NULL")
 COMMON_FIELDS = (*blank("", ""), *FAILURE_FIELDS)
-RECORDS = {"covariance": Covariance._fields, "randomized": Randomized._fields, "roc": Roc._fields}
+RECORDS = {
+    "covariance": Covariance._fields,
+    "plain_rule": PlainRule._fields,
+    "randomized": Randomized._fields,
+    "roc": Roc._fields,
+}
 
 
 class Tolerance(NamedTuple):

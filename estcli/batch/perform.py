@@ -10,7 +10,7 @@ from functools import lru_cache
 from estcli.batch.call import Call, Setting, Task
 from estcli.errors import Failure, NotConverged
 from estcli.model.loading import load_spec
-from estcli.outcome import Outcome, failed, plain
+from estcli.outcome import Outcome, failed, has_results, plain
 from estcli.run import Runner, attempt
 from estcli.spec.overrides import with_data, with_settings
 from estcli.spec.syntax import Spec
@@ -84,7 +84,7 @@ class Performer:
         outcome = runner.run(call.command, replace(call.options, roc=True) if call.plot else call.options)
         if call.explain:
             outcome = runner.with_explanation(outcome)
-        if call.plot and outcome["status"] == "ok":
+        if call.plot and has_results(outcome):
             outcome = runner.with_pictures(outcome, call.options)
         for part in (outcome, *outcome.get("results", {}).values()) if not call.options.roc else ():
             part.pop("roc", None)  # it was only for the picture

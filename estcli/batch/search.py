@@ -15,7 +15,7 @@ from estcli.digits import Accuracy
 from estcli.errors import Invalid, NoAnswer
 from estcli.numerics.roots import find_roots
 from estcli.options import Options
-from estcli.outcome import Outcome, Place, as_number, place_name, value_at
+from estcli.outcome import Outcome, Place, as_number, has_results, place_name, value_at
 from estcli.spec.suggestions import listed, suggest
 
 Point = Mapping[str, float]
@@ -47,7 +47,7 @@ class Response:
             outcome = self.solve({self.search.name: x}, self.options)
             if outcome["status"] == "invalid" and self.values and not float(x).is_integer():
                 outcome["message"] += f" If {self.search.name} is a count, add --integer."
-            if outcome["status"] != "ok":
+            if outcome["status"] != "ok" and self.search.field not in _named_places(outcome):
                 raise Unsolved(outcome | {"set": {self.search.name: x}})
             self.place = field_place(outcome, self.search.field)
             self.values[x] = float(value_at(outcome, self.place))
@@ -76,7 +76,7 @@ def find(search: Search, solve: Solve, answer: Callable[[Point], Outcome], optio
     except Unsolved as stop:
         return stop.args[0]
     outcome = answer({search.name: x}) | {"set": {search.name: x}}
-    if outcome["status"] != "ok":
+    if not has_results(outcome):
         return outcome
     field_error = Accuracy(outcome).error(response.place)
     error = 0.0 if search.is_integer else _error_of_crossing(response, x, field_error)
@@ -88,12 +88,17 @@ def find(search: Search, solve: Solve, answer: Callable[[Point], Outcome], optio
 
 def field_place(outcome: Outcome, field: str) -> Place:
     """Where `power`, `x`, `x.sd`, `x.interval[0]` or `ml.x.mse` is. The field must hold one number."""
-    places = {name: place for place in _number_places(outcome, ()) for name in _spellings(place)}
+    places = _named_places(outcome)
     if field not in places:
         choices = [name for name in places if not name.startswith(("estimates.", "estimators.", "results."))]
         advice = suggest(field, choices) or f" It has {listed(choices, most=12)}."
         raise Invalid(f"--until: the result has no number called `{field}`.{advice}")
     return places[field]
+
+
+def _named_places(outcome: Outcome) -> dict[str, Place]:
+    places = _number_places(outcome, ()) if has_results(outcome) else ()
+    return {name: place for place in places for name in _spellings(place)}
 
 
 def _number_places(value: object, place: Place) -> Iterator[Place]:

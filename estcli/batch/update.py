@@ -18,7 +18,7 @@ from estcli.batch.check import Comparison, Subject, compare, every_result, judge
 from estcli.batch.expect import NULLS, Pair, Tolerance
 from estcli.digits import Accuracy, last_place, rounded
 from estcli.errors import Invalid, Location
-from estcli.outcome import Outcome, Place, as_number, value_at
+from estcli.outcome import Outcome, Place, as_number, has_results, value_at
 from estcli.run import is_fault
 from estcli.spec.reader import parse_spec
 from estcli.spec.syntax import Node, Spec
@@ -52,7 +52,7 @@ def updated(spec: Spec, subject: Subject) -> Outcome:
 
 def _corrections(spec: Spec, comparison: Comparison) -> Iterator[Edit]:
     outcome = comparison.outcome
-    if outcome["status"] != "ok":
+    if outcome["status"] != "ok" and not (comparison.has_status and has_results(outcome)):
         return
     accuracy = Accuracy(outcome)
     if not comparison.has_status:
@@ -86,7 +86,7 @@ def _end(node: Node) -> int:
 
 
 def _first_expectations(spec: Spec, results: dict[str, Outcome]) -> Iterator[Edit]:
-    answered = {command: outcome for command, outcome in results.items() if outcome["status"] == "ok"}
+    answered = {command: outcome for command, outcome in results.items() if has_results(outcome)}
     if not answered or any(map(is_fault, results.values())):
         return
     written = [f"{command}: {_entry_text(Accuracy(outcome))}" for command, outcome in answered.items()]
@@ -112,9 +112,10 @@ def _first_expectations(spec: Spec, results: dict[str, Outcome]) -> Iterator[Edi
 def _entry_text(accuracy: Accuracy) -> str:
     """A command's answer, as a mapping on one line."""
     outcome = accuracy.outcome
-    places: dict[str, Place] = {field: (field,) for field in HEADLINES if field in outcome}
+    headlines = HEADLINES if outcome["status"] == "ok" else ("status", "reason")
+    places: dict[str, Place] = {field: (field,) for field in headlines if field in outcome}
     for name, fields in outcome.get("estimates", {}).items():
-        field = next((f for f in ("value", "probabilities", "gain") if fields.get(f) is not None), "value")
+        field = next((f for f in ("value", "probabilities", "gain", "median") if fields.get(f) is not None), "value")
         places[name] = ("estimates", name, field)
     parts = [
         f"{_label(name)}: {_wrapped(place, _text(accuracy, place, Tolerance()))}" for name, place in places.items()

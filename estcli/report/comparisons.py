@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from estcli.outcome import Outcome, value_at
+from estcli.outcome import Outcome, has_results, value_at
 from estcli.report.decisions import decision_blocks
 from estcli.report.estimates import cell, columns, linear_formula, linear_formulas, remarks
 from estcli.report.figures import Figures
@@ -45,11 +45,14 @@ def side_by_side_blocks(outcome: Outcome) -> Iterator[Block]:
 
 
 def _account(result: Outcome) -> str:
+    sentences = []
     if result["status"] != "ok":
-        return f"{heading_of(result)}. {result['message']}"
-    figures = Figures(result)
-    clauses = [*linear_formulas(figures), result["method"], *remarks(figures)]
-    return " ".join([f"{'; '.join(clauses)}.", *result["notes"]])
+        sentences.append(f"{heading_of(result)}. {result['message']}")
+    if has_results(result):
+        figures = Figures(result)
+        clauses = [*linear_formulas(figures), result["method"], *remarks(figures)]
+        sentences += [f"{'Method: ' * bool(sentences)}{'; '.join(clauses)}.", *result["notes"]]
+    return " ".join(sentences)
 
 
 def _chance_cells(figures: Figures, row: Row) -> dict[str, str]:
@@ -89,24 +92,24 @@ def _sentences(outcome: Outcome) -> Iterator[tuple[str, str]]:
     """Labels and texts. Under `solve`, the commands that say the same thing share a sentence."""
     speakers: dict[tuple[str, str], list[str]] = {}
     for command, part in outcome.get("results", {"": outcome}).items():
-        if part["status"] == "ok":
+        sentences = []
+        if part["status"] != "ok":
+            sentences.append((heading_of(part).capitalize(), part["message"]))
+        if has_results(part):
             notes = (*remarks(Figures(part)), *part["notes"])
-            own = [("Method", part["method"]), *(("Note", note) for note in notes)]
-        else:
-            own = [(heading_of(part).capitalize(), part["message"])]
-        for sentence in own:
+            sentences += [("Method", part["method"]), *(("Note", note) for note in notes)]
+        for sentence in sentences:
             speakers.setdefault(sentence, []).append(command)
     for (label, text), commands in speakers.items():
         yield label, f"{', '.join(commands)}: {text}" if "results" in outcome else text
 
 
 def _sweep_cells(outcome: Outcome) -> dict[str, str]:
-    if outcome["status"] != "ok":
-        return {"status": heading_of(outcome)}
+    status = {} if outcome["status"] == "ok" else {"status": heading_of(outcome)}
     if "results" not in outcome:
-        return _cells(outcome, is_brief=False)
-    answered = {command: result for command, result in outcome["results"].items() if result["status"] == "ok"}
-    return {
+        return (_cells(outcome, is_brief=False) if has_results(outcome) else {}) | status
+    answered = {command: result for command, result in outcome["results"].items() if has_results(result)}
+    return status | {
         f"{command} {header}": text
         for command, result in answered.items()
         for header, text in _cells(result, is_brief=True).items()
@@ -124,7 +127,10 @@ def _cells(outcome: Outcome, is_brief: bool) -> dict[str, str]:
             cells[f"{one_line(str(row.owner[1]))}: MSE of {name}"] = figures.show(*row.place("mse"))
             cells[f"bound on {name}"] = figures.show("crlb", row.owner[2], *row.component)
             continue
-        cells[name] = figures.show(*row.place("value")) or linear_formula(figures, row)
+        value = figures.show(*row.place("value"))
+        median = "" if value else figures.show(*row.place("median"))
+        cells[name] = value or linear_formula(figures, row) or "none" * bool(median)
+        cells[f"{name} median"] = median
         cells |= _chance_cells(figures, row)
         for field, header in columns(outcome).items() if not is_brief else ():
             if field not in ("value", "median"):

@@ -19,12 +19,20 @@ def decision_blocks(outcome: Outcome) -> Iterator[Block]:
     yield Line()
     if words := outcome.get("rule_in_words"):
         yield Line(words, "bold", f"{MARGIN}Rule:     ")
+    if plain := outcome.get("plain_rule"):
+        condition = f"{one_line(plain['statistic'])} {plain['relation']} {figures.show('plain_rule', 'threshold')}"
+        yield Line(f"that is, when {condition}", "bold", f"{MARGIN}          ")
     if "decision" in outcome:
-        tie = " (a tie, which goes to the earlier hypothesis)" if outcome.get("tie") else ""
-        yield Line(figures.show("decision") + tie, "bold", f"{MARGIN}Decision: ")
+        yield Line(figures.show("decision") + _caution(outcome), "bold", f"{MARGIN}Decision: ")
     yield from _errors(figures)
     yield from facts(_details(figures))
     yield from _roc(figures)
+
+
+def _caution(outcome: Outcome) -> str:
+    if outcome.get("tie"):
+        return " (a tie, which goes to the earlier hypothesis)"
+    return " (borderline: the observation lies within the threshold's error)" if outcome.get("borderline") else ""
 
 
 def _errors(figures: Figures) -> Iterator[Block]:
@@ -48,6 +56,8 @@ def _errors(figures: Figures) -> Iterator[Block]:
 def _details(figures: Figures) -> Iterator[tuple[str, str]]:
     outcome = figures.outcome
     yield "statistic", figures.show("statistic")
+    if "plain_rule" in outcome:
+        yield one_line(outcome["plain_rule"]["statistic"]), figures.show("plain_rule", "observed")
     yield "likelihood ratio", _with_log(figures, "ratio")
     yield "threshold", _with_log(figures, "threshold")
     yield "rule", RULES.get(figures.show("rule"), figures.show("rule"))

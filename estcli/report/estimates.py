@@ -47,7 +47,7 @@ def estimate_blocks(outcome: Outcome) -> Iterator[Block]:
     table = [[one_line(row.name), *(cell(figures, row, field) for field in headers)] for row in rows]
     numeric = [line for line, row in zip(table, rows, strict=True) if any(line[1:]) or not _chances(outcome, row)]
     if numeric:
-        is_observed = any(line[1] for line in numeric)
+        is_observed = outcome["command"] != "lmmse" or any(line[1] for line in numeric)
         lines = [[name, value or "none" * is_observed, *rest] for name, value, *rest in numeric]
         yield Grid(["", *headers.values()], lines)
     for row in rows:

@@ -6,7 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 
-from estcli.outcome import Outcome
+from estcli.outcome import Outcome, has_results
 from estcli.report.comparisons import heading_of, side_by_side_blocks, sweep_blocks
 from estcli.report.decisions import decision_blocks
 from estcli.report.estimates import estimate_blocks, risk_blocks
@@ -98,7 +98,8 @@ def _body(outcome: Outcome) -> Iterator[Block]:
     if outcome["status"] != "ok" and "results" not in outcome:
         yield Line()
         yield Line(_point(outcome) + outcome["message"], label=f"{MARGIN}No answer: ", label_style="bold yellow")
-        return
+        if not has_results(outcome):
+            return
     yield from BODIES.get(outcome["command"], estimate_blocks)(outcome)
     if "results" not in outcome:
         yield Line()

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 from estcli.outcome import Outcome, Place, value_at
 
+SHAPED = ("value", "mse", "offset", "median", "probabilities")  # fields with one entry for each component
+
 
 class Row(NamedTuple):
     name: str  # `x`, or `slopes[2]`
@@ -27,7 +29,7 @@ def rows_of(outcome: Outcome) -> Iterator[Row]:
 
 def _components(outcome: Outcome, owner: Place) -> Iterator[Row]:
     fields = value_at(outcome, owner)
-    shaped = next((fields[f] for f in ("value", "mse", "offset", "probabilities") if fields.get(f) is not None), None)
+    shaped = next((fields[field] for field in SHAPED if fields.get(field) is not None), None)
     for index in _indices(shaped):
         yield Row(f"{owner[-1]}{list(index) if index else ''}", owner, index)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from estcli.inference.target import Variable
 from estcli.model.model import Model
-from estcli.outcome import Outcome
+from estcli.outcome import Outcome, has_results
 from estcli.solvers.explain.description import draw_count
 from estcli.solvers.explain.notation import written
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def method_lines(command: str, result: Outcome) -> list[str]:
-    if result["status"] != "ok":
+    if not has_results(result):
         return [f"{command}: no method gave an answer"]
     return [f"{command}: {result['method']}", *(f"  {reason}" for reason in result["method"].reasons)]
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from estcli.errors import Inapplicable
 from estcli.options import Options
-from estcli.outcome import Outcome
+from estcli.outcome import Outcome, has_results
 from estcli.picture import Picture
 from estcli.solvers.pictures.decisions import decision_pictures
 from estcli.solvers.pictures.fits import MIN_HISTOGRAM, fit_pictures
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 def pictures(problem: Problem, command: str, outcome: Outcome, options: Options) -> list[Picture]:
     results = outcome["results"] if command == "solve" else {command: outcome}
-    results = {name: result for name, result in results.items() if result["status"] == "ok"}
+    results = {name: result for name, result in results.items() if has_results(result)}
     estimates = {name: result["estimates"] for name, result in results.items() if "estimates" in result}
     found = []
     if fitted := [name for name in estimates if name != "lmmse"]:

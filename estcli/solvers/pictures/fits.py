@@ -30,6 +30,8 @@ def fit_pictures(problem: Problem, model: Model, name: str, point: Mapping[str, 
     if not model.observation or any(x.labels or point.get(x.name) is None for x in model.unknowns):
         return []
     values = {x.name: np.array(point[x.name], float) for x in model.unknowns}
+    if any(np.isnan(value).any() for value in values.values()):
+        return []
     values |= {y: seen.values for y, seen in model.observation.items()}
     found = []
     for y in model.observed:

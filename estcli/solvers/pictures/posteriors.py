@@ -48,10 +48,15 @@ def _measure(target: Target, options: Options) -> Measure | None:
 
 
 def _marks(x: Variable, entry: int, estimates: Estimates) -> list[tuple[str, Any]]:
-    values = {command: own.get(x.name, {}).get("value") for command, own in estimates.items()}
-    return [
-        (command.upper(), np.ravel(value).tolist()[entry]) for command, value in values.items() if value is not None
-    ]
+    """Each command's estimate, or the median where there is no mean."""
+    marks = []
+    for command, by_name in estimates.items():
+        for label, field in ((command.upper(), "value"), ("median", "median")):
+            values = np.broadcast_to(np.array(by_name.get(x.name, {}).get(field), object), x.shape)
+            if values.flat[entry] is not None:
+                marks.append((label, values.flat[entry]))
+                break
+    return marks
 
 
 def _one_unknown(model: Model, estimates: Estimates, options: Options) -> Picture:
