@@ -97,6 +97,10 @@ class Distribution(ABC):
         vars(law).update({name: put(held) for name, held in vars(self).items()})
         return law
 
+    def of_entry(self, shape: Shape, index: int) -> Self | None:
+        """The law of one flattened entry of a list of that shape, if the entries are independent and it can be had."""
+        return None if self.shape else self
+
     def conditions(self) -> list[Condition]:
         return [own for law in self.inner_laws() for own in law.conditions()]
 

@@ -23,10 +23,11 @@ from estcli.distributions.support import (
 )
 from estcli.distributions.tables import TOLERANCE
 from estcli.errors import Invalid, NotConverged
+from estcli.graph.analysis.signs import is_nonnegative
 from estcli.graph.arithmetic import absolute, ceil, exp, floor, guard, log, maximum, square, where, within
 from estcli.graph.expr import Array, Expr, Operand, fresh_variable, walk
 from estcli.graph.program import evaluate
-from estcli.graph.special.logs import is_nonnegative, log_mix, log_of
+from estcli.graph.special.logs import log_mix, log_of
 from estcli.graph.structure import degree, substitute
 
 _PIECEWISE = frozenset(("where", "less", "less_equal", "equal", "max", "min", "abs", "sign", "floor", "ceil", "round"))

@@ -9,6 +9,7 @@ import numpy as np
 from estcli.distributions.base import filled
 from estcli.distributions.entries import only_pads
 from estcli.distributions.support import INFINITY, ONE, ZERO
+from estcli.graph.analysis.signs import is_nonnegative
 from estcli.graph.arithmetic import (
     absolute,
     add,
@@ -38,7 +39,7 @@ from estcli.graph.expr import Expr, walk
 from estcli.graph.sizes import either, sign_and_log_size
 from estcli.graph.special.bessel import bessel_i, log_bessel_reduced
 from estcli.graph.special.gamma import choose, factorial, lgamma, log_choose
-from estcli.graph.special.logs import is_nonnegative, log_mix, log_of
+from estcli.graph.special.logs import log_mix, log_of
 from estcli.graph.special.normal import Phi, erf, erfc, log_Phi
 from estcli.graph.structure import entry, rewrite
 

@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from estcli.distributions.base import Condition, Distribution, aligned, filled
-from estcli.distributions.parameters import Parameter, shown, whole_inputs
+from estcli.distributions.parameters import Parameter, shown
 from estcli.distributions.support import (
     INFINITY,
     LINE,
@@ -23,10 +23,12 @@ from estcli.distributions.support import (
     on_lattice,
 )
 from estcli.errors import Inapplicable, Invalid
+from estcli.graph.analysis.signs import whole_inputs
 from estcli.graph.arithmetic import absolute, exp, log, logaddexp, maximum, strict_guard, where, within
+from estcli.graph.arrays import broadcast
 from estcli.graph.expr import Array, Expr, Operand, Shape, as_expr
 from estcli.graph.special.logs import is_reciprocal, log1mexp, log_of, squared
-from estcli.graph.structure import substitute
+from estcli.graph.structure import entry, substitute
 
 CANCELLING = 1e-5  # two log tails this close leave their difference fewer than eleven digits
 LEVEL = 1e-3  # a log density that changes by less than this has a fourth-order Gauss error below rounding
@@ -60,6 +62,11 @@ class Family(Distribution):
         if self.names.isdisjoint(values):
             return self
         return type(self)(**{name: substitute(argument, values) for name, argument in self.arguments.items()})
+
+    def of_entry(self, shape: Shape, index: int) -> Self | None:
+        if self.event_shape or any(x.domain.rank for p in self.parameters.values() for x in p.spellings.values()):
+            return super().of_entry(shape, index)
+        return type(self)(**{name: entry(broadcast(x, shape), index) for name, x in self.arguments.items()})
 
     def relations(self) -> dict[str, Condition]:
         """What the parameters must satisfy together, under the words that say so."""

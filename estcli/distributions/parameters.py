@@ -10,8 +10,9 @@ import numpy as np
 from estcli.distributions.base import Condition
 from estcli.distributions.support import ROUNDING
 from estcli.errors import Invalid
-from estcli.graph.arithmetic import absolute, exp, nearest, sigmoid, softplus, square
-from estcli.graph.expr import Array, Expr, constant, describe_shape, walk
+from estcli.graph.analysis.signs import whole_inputs
+from estcli.graph.arithmetic import absolute, nearest, sigmoid
+from estcli.graph.expr import Array, Expr, Sign, constant, describe_shape
 from estcli.graph.special.normal import Phi
 
 
@@ -31,7 +32,7 @@ class Domain(NamedTuple):
 
     def conditions(self, x: Expr) -> list[Condition]:
         """Those that the form of x doesn't already meet."""
-        is_positive = x.op in (exp, sigmoid, Phi, softplus) or (x.op in (square, absolute) and not self.is_strict)
+        is_positive = x.op is not None and x.op.sign in (Sign.POSITIVE if self.is_strict else Sign.NONNEGATIVE)
         found = []
         if self.low > -np.inf and not (is_positive and self.low <= 0):
             found.append(Condition(x - self.low, self.is_strict, self.rank))
@@ -40,21 +41,6 @@ class Domain(NamedTuple):
         if self.is_whole and x.names and whole_inputs(x) is None:
             found.append(Condition(ROUNDING * absolute(x) - absolute(x - nearest(x))))
         return found
-
-
-def whole_inputs(x: Expr) -> frozenset[str] | None:
-    """The variables such that x is whole where they are, if its form shows that. It can then stay smooth in them."""
-    found: dict[Expr, frozenset[str] | None] = {}
-    for node in walk([x]):
-        own = [names for arg in node.args if (names := found[arg]) is not None]
-        if node.op is None:
-            found[node] = None if node.is_constant and (node.value % 1 > 0).any() else node.names
-        elif node.op.name in ("floor", "ceil", "round", "sign", "less", "less_equal", "equal"):
-            found[node] = frozenset()
-        else:
-            keeps_whole = node.op.is_linear or node.op.name in ("multiply", "square", "abs", "min", "max", "where")
-            found[node] = frozenset().union(*own) if keeps_whole and len(own) == len(node.args) else None
-    return found[x]
 
 
 REAL = Domain("a finite number")

@@ -12,9 +12,10 @@ from estcli.distributions.support import LINE, ROUNDING, Event, Support, is_infi
 from estcli.distributions.tables import Exact, Table
 from estcli.distributions.vectors import MultivariateNormal
 from estcli.errors import Invalid
+from estcli.graph.analysis.signs import is_nonnegative
 from estcli.graph.arithmetic import absolute, equal, strict_guard, where
 from estcli.graph.expr import Array, Expr, Shape
-from estcli.graph.special.logs import is_nonnegative, log_of, squared
+from estcli.graph.special.logs import log_of, squared
 
 
 class Shifted(Distribution):

@@ -10,10 +10,10 @@ import numpy as np
 from estcli.distributions.entries import one_each
 from estcli.distributions.tables import TOLERANCE, at_values
 from estcli.errors import Invalid, NotConverged
+from estcli.graph.analysis.signs import is_nonnegative
 from estcli.graph.arithmetic import absolute, log, strict_guard
 from estcli.graph.expr import Array, Expr
 from estcli.graph.program import Program
-from estcli.graph.special.logs import is_nonnegative
 from estcli.univariate.span import Span
 
 if TYPE_CHECKING:

@@ -4,12 +4,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from estcli.graph import intervals
-from estcli.graph.expr import Array, Expr, Operand, Operation, constant, operator
+from estcli.graph.expr import (
+    BILINEAR,
+    Array,
+    Curvature,
+    Expr,
+    Operand,
+    Operation,
+    Sign,
+    Singularity,
+    constant,
+    operator,
+)
 from estcli.graph.intervals import decreasing, increasing, valley
+
+CONVEX, CONCAVE = Curvature.CONVEX, Curvature.CONCAVE
 
 
 def _simpler_sum(a: Expr, b: Expr) -> Expr | None:
@@ -62,7 +76,9 @@ def _level(*args: Expr) -> tuple[None, ...]:
     return (None,) * (len(args) - 1)
 
 
-def rising(name: str, f: Callable[[Array], Array], slope: Callable[[Expr, Expr], Expr], *domain: float) -> Operation:
+def rising(
+    name: str, f: Callable[[Array], Array], slope: Callable[[Expr, Expr], Expr], *domain: float, **facts: Any
+) -> Operation:
     """An increasing function, with `slope(out, x)`. It breaks at the ends of its `domain`: low, then high."""
     return Operation(
         name,
@@ -70,6 +86,8 @@ def rising(name: str, f: Callable[[Array], Array], slope: Callable[[Expr, Expr],
         lambda out, x: (slope(out, x),),
         increasing(f, *domain),
         breaks=(lambda x: tuple(x - end for end in domain)) if domain else None,
+        is_increasing=True,
+        **facts,
     )
 
 
@@ -92,14 +110,30 @@ negative: Operation = operator(
         decreasing(np.negative),
         simplify=lambda x: x.args[0] if x.op is negative else None,
         is_linear=True,
+        zero_with=(0,),
     )
 )
 multiply: Operation = operator(
-    Operation("multiply", np.multiply, lambda _, a, b: (b, a), intervals.product, simplify=_simpler_product)
+    Operation(
+        "multiply",
+        np.multiply,
+        lambda _, a, b: (b, a),
+        intervals.product,
+        simplify=_simpler_product,
+        linear_in=BILINEAR,
+        zero_with=(0, 1),
+        keeps_whole=True,
+    )
 )
 # A product in which 0 times anything is 0, as the chain rule needs across a branch not taken, and 0 log 0.
 chain = Operation(
-    "chain", _chain, lambda _, a, b: (b, a), lambda a, b: intervals.corners(_chain, a, b), simplify=_simpler_chain
+    "chain",
+    _chain,
+    lambda _, a, b: (b, a),
+    lambda a, b: intervals.corners(_chain, a, b),
+    simplify=_simpler_chain,
+    linear_in=BILINEAR,
+    zero_with=(0, 1),
 )
 divide = operator(
     Operation(
@@ -109,9 +143,21 @@ divide = operator(
         intervals.quotient,
         breaks=lambda _, b: (b,),
         simplify=lambda a, b: a if b.equals(1) else None,
+        linear_in=((0,),),
+        zero_with=(0,),
     )
 )
-square = Operation("square", np.square, lambda _, x: (2 * x,), valley(np.square), turns=_itself)
+square = Operation(
+    "square",
+    np.square,
+    lambda _, x: (2 * x,),
+    valley(np.square),
+    turns=_itself,
+    zero_with=(0,),
+    sign=Sign.NONNEGATIVE,
+    keeps_whole=True,
+    curvature=CONVEX,
+)
 power = operator(
     Operation(
         "power",
@@ -124,10 +170,10 @@ power = operator(
     )
 )
 
-sqrt = rising("sqrt", np.sqrt, lambda out, _: 0.5 / out, 0)
-exp = rising("exp", np.exp, lambda out, _: out)
-expm1 = rising("expm1", np.expm1, lambda _, x: exp(x))
-log1p = rising("log1p", np.log1p, lambda _, x: 1 / (1 + x), -1)
+sqrt = rising("sqrt", np.sqrt, lambda out, _: 0.5 / out, 0, zero_with=(0,), sign=Sign.NONNEGATIVE, curvature=CONCAVE)
+exp = rising("exp", np.exp, lambda out, _: out, sign=Sign.POSITIVE, curvature=CONVEX)
+expm1 = rising("expm1", np.expm1, lambda _, x: exp(x), zero_with=(0,), curvature=CONVEX)
+log1p = rising("log1p", np.log1p, lambda _, x: 1 / (1 + x), -1, curvature=CONCAVE)
 log: Operation = Operation(
     "log",
     np.log,
@@ -135,40 +181,104 @@ log: Operation = Operation(
     increasing(np.log, 0),
     breaks=_itself,
     simplify=lambda x: x.args[0] if x.op is exp else None,
+    curvature=CONCAVE,
+    is_increasing=True,
 )
-log2 = rising("log2", np.log2, lambda _, x: 1 / math.log(2) / x, 0)
-log10 = rising("log10", np.log10, lambda _, x: 1 / math.log(10) / x, 0)
-sigmoid: Operation = rising("sigmoid", lambda x: 1 / (1 + np.exp(-x)), lambda out, x: out * sigmoid(-x))
-softplus = rising("softplus", lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))), lambda _, x: sigmoid(x))
+log2 = rising("log2", np.log2, lambda _, x: 1 / math.log(2) / x, 0, curvature=CONCAVE)
+log10 = rising("log10", np.log10, lambda _, x: 1 / math.log(10) / x, 0, curvature=CONCAVE)
+sigmoid: Operation = rising(
+    "sigmoid", lambda x: 1 / (1 + np.exp(-x)), lambda out, x: out * sigmoid(-x), sign=Sign.POSITIVE
+)
+softplus = rising(
+    "softplus",
+    lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
+    lambda _, x: sigmoid(x),
+    sign=Sign.POSITIVE,
+    curvature=CONVEX,
+)
 logaddexp = Operation(
-    "logaddexp", np.logaddexp, lambda _, a, b: (sigmoid(a - b), sigmoid(b - a)), increasing(np.logaddexp)
+    "logaddexp",
+    np.logaddexp,
+    lambda _, a, b: (sigmoid(a - b), sigmoid(b - a)),
+    increasing(np.logaddexp),
+    curvature=CONVEX,
+    is_increasing=True,
 )
 
-sin: Operation = Operation("sin", np.sin, lambda _, x: (cos(x),), intervals.wave(np.sin, np.pi / 2))
-cos: Operation = Operation("cos", np.cos, lambda _, x: (-sin(x),), intervals.wave(np.cos, 0))
-tan = Operation("tan", np.tan, lambda out, _: (1 + out**2,), intervals.tangent, breaks=lambda x: (cos(x),))
+sin: Operation = Operation("sin", np.sin, lambda _, x: (cos(x),), intervals.wave(np.sin, np.pi / 2), is_periodic=True)
+cos: Operation = Operation("cos", np.cos, lambda _, x: (-sin(x),), intervals.wave(np.cos, 0), is_periodic=True)
+tan = Operation(
+    "tan", np.tan, lambda out, _: (1 + out**2,), intervals.tangent, breaks=lambda x: (cos(x),), is_periodic=True
+)
 asin = rising("asin", np.arcsin, lambda _, x: 1 / sqrt((1 - x) * (1 + x)), -1, 1)
 acos = Operation(
     "acos", np.arccos, lambda _, x: (-1 / sqrt((1 - x) * (1 + x)),), decreasing(np.arccos, -1, 1), asin.breaks
 )
 atan = rising("atan", np.arctan, lambda _, x: 1 / (1 + x**2))
 atan2 = Operation(
-    "atan2", np.arctan2, lambda _, y, x: (x / (x**2 + y**2), -y / (x**2 + y**2)), intervals.angle, _itself
+    "atan2",
+    np.arctan2,
+    lambda _, y, x: (x / (x**2 + y**2), -y / (x**2 + y**2)),
+    intervals.angle,
+    _itself,
+    singularity=Singularity.JUMP,
 )
 sinh: Operation = rising("sinh", np.sinh, lambda _, x: cosh(x))
-cosh: Operation = Operation("cosh", np.cosh, lambda _, x: (sinh(x),), valley(np.cosh), turns=_itself)
+cosh: Operation = Operation(
+    "cosh", np.cosh, lambda _, x: (sinh(x),), valley(np.cosh), turns=_itself, sign=Sign.POSITIVE, curvature=CONVEX
+)
 tanh = rising("tanh", np.tanh, lambda _, x: 1 / cosh(x) ** 2)
 
-sign = Operation("sign", np.sign, _level, increasing(np.sign), _itself)
-absolute = Operation("abs", np.abs, lambda _, x: (sign(x),), valley(np.abs), _itself)
-floor = Operation("floor", np.floor, _level, increasing(np.floor), lambda x: (sin(np.pi * x),))
-ceil = Operation("ceil", np.ceil, _level, increasing(np.ceil), floor.breaks)
-nearest = Operation("round", np.round, _level, increasing(np.round), lambda x: (cos(np.pi * x),))
-remainder = Operation(
-    "remainder", np.mod, lambda _, a, b: (1, -floor(a / b)), intervals.remainder, lambda a, b: (sin(np.pi * a / b),)
+sign = Operation("sign", np.sign, _level, increasing(np.sign), _itself, singularity=Singularity.STEP)
+absolute = Operation(
+    "abs",
+    np.abs,
+    lambda _, x: (sign(x),),
+    valley(np.abs),
+    _itself,
+    singularity=Singularity.KINK,
+    zero_with=(0,),
+    sign=Sign.NONNEGATIVE,
+    keeps_whole=True,
+    curvature=CONVEX,
 )
-minimum = Operation("min", np.minimum, lambda _, a, b: (a <= b, b < a), increasing(np.minimum), _difference)
-maximum = Operation("max", np.maximum, lambda _, a, b: (a >= b, b > a), increasing(np.maximum), _difference)
+
+
+def _rounding(name: str, f: Callable[[Array], Array], wave: Operation) -> Operation:
+    """A staircase, whose steps lie at the zeros of wave(pi x)."""
+    return Operation(
+        name, f, _level, increasing(f), lambda x: (wave(np.pi * x),), singularity=Singularity.STEP, is_periodic=True
+    )
+
+
+def _extreme(name: str, f: np.ufunc, partials: Callable[..., tuple[Expr, Expr]], curvature: Curvature) -> Operation:
+    return Operation(
+        name,
+        f,
+        partials,
+        increasing(f),
+        _difference,
+        singularity=Singularity.KINK,
+        keeps_whole=True,
+        curvature=curvature,
+        is_increasing=True,
+    )
+
+
+floor = _rounding("floor", np.floor, sin)
+ceil = _rounding("ceil", np.ceil, sin)
+nearest = _rounding("round", np.round, cos)
+remainder = Operation(
+    "remainder",
+    np.mod,
+    lambda _, a, b: (1, -floor(a / b)),
+    intervals.remainder,
+    lambda a, b: (sin(np.pi * a / b),),
+    singularity=Singularity.JUMP,
+    is_periodic=True,
+)
+minimum = _extreme("min", np.minimum, lambda _, a, b: (a <= b, b < a), CONCAVE)
+maximum = _extreme("max", np.maximum, lambda _, a, b: (a >= b, b > a), CONVEX)
 
 
 def _ordering(name: str, compare: np.ufunc) -> Operation:
@@ -178,6 +288,8 @@ def _ordering(name: str, compare: np.ufunc) -> Operation:
         _level,
         lambda a, b: (1.0 * compare(a[1], b[0]), 1.0 * compare(a[0], b[1])),
         _difference,
+        singularity=Singularity.STEP,
+        sign=Sign.NONNEGATIVE,
     )
 
 
@@ -189,6 +301,8 @@ equal = Operation(
     _level,
     lambda a, b: (1.0 * ((a[0] == b[1]) & (a[1] == b[0])), 1.0 * ((a[0] <= b[1]) & (b[0] <= a[1]))),
     _difference,
+    singularity=Singularity.STEP,
+    sign=Sign.NONNEGATIVE,
 )
 where: Operation = Operation(
     "where",
@@ -196,6 +310,8 @@ where: Operation = Operation(
     lambda _, condition, *__: (None, where(condition, 1, 0), where(condition, 0, 1)),
     intervals.choice,
     simplify=lambda condition, yes, no: yes if condition.equals(1) else no if condition.equals(0) else None,
+    linear_in=((1, 2),),
+    keeps_whole=True,
 )
 
 
@@ -207,7 +323,13 @@ def _guarding(compare: np.ufunc) -> Operation:
         return log_value if margin.is_constant and compare(margin.value, 0).all() else None
 
     return Operation(
-        "guard", value, lambda *_: (1, None), increasing(value), lambda _, margin: (margin,), simplify=simplify
+        "guard",
+        value,
+        lambda *_: (1, None),
+        increasing(value),
+        lambda _, margin: (margin,),
+        simplify=simplify,
+        singularity=Singularity.JUMP,
     )
 
 

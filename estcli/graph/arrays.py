@@ -10,13 +10,30 @@ from typing import Any
 import numpy as np
 
 from estcli.graph.arithmetic import equal, where
-from estcli.graph.expr import Array, Expr, Operation, Shape, apply, check_size, common_shape, constant, reshape
+from estcli.graph.expr import (
+    Array,
+    Expr,
+    Operation,
+    Shape,
+    Singularity,
+    apply,
+    check_size,
+    common_shape,
+    constant,
+    reshape,
+)
 from estcli.graph.intervals import increasing
 
+Pullback = Callable[[Expr, Expr, int], Expr]
 
-def _linear(name: str, value: Callable[..., Array], pullback: Callable[[Expr, Expr, int], Expr]) -> Operation:
+
+def _linear(name: str, value: Callable[..., Array], pullback: Pullback, **facts: Any) -> Operation:
     """A linear map with no negative coefficient."""
-    return Operation(name, value, bounds=increasing(value), pullback=pullback, is_linear=True)
+    return Operation(name, value, bounds=increasing(value), pullback=pullback, is_linear=True, **facts)
+
+
+def _moving(name: str, value: Callable[..., Array], pullback: Pullback, **facts: Any) -> Operation:
+    return _linear(name, value, pullback, moves_entries=True, **facts)
 
 
 def flatten(x: Expr) -> Expr:
@@ -30,10 +47,11 @@ def broadcast(x: Expr, shape: Shape) -> Expr:
 
 @cache
 def _broadcasting(shape: Shape) -> Operation:
-    return _linear(
+    return _moving(
         "broadcast",
         lambda x: np.broadcast_to(x, x.shape[: x.ndim - len(shape)] + shape),
         lambda node, cotangent, _: sum_to(cotangent, node.args[0].shape),
+        zero_with=(0,),
     )
 
 
@@ -68,7 +86,7 @@ def rearrange(x: Expr, move: Callable[[np.ndarray], Any]) -> Expr:
 
 
 def _gather(x: Expr, places: np.ndarray) -> Expr:
-    op = _linear("gather", lambda v: v.take(places, -1), lambda _, cotangent, __: _scatter(cotangent, places, x.size))
+    op = _moving("gather", lambda v: v.take(places, -1), lambda _, cotangent, __: _scatter(cotangent, places, x.size))
     return apply(op, (x,), places.shape)
 
 
@@ -87,6 +105,11 @@ def _scatter(x: Expr, places: np.ndarray, size: int) -> Expr:
     return apply(op, (flatten(x),), (size,))
 
 
+def add_by_group(x: Expr, groups: np.ndarray, count: int) -> Expr:
+    """The total of x's entries in each of `count` groups. `groups` numbers each entry's, in x's shape."""
+    return _scatter(x, groups, count)
+
+
 def part(x: Expr, start: int, shape: Shape) -> Expr:
     """The entries of a list from `start` on, as many as fill `shape`."""
     return _gather(x, np.arange(start, start + math.prod(shape)).reshape(shape))
@@ -97,7 +120,7 @@ def _join(*lists: Array) -> Array:
     return np.concatenate([v if v.shape[:-1] == batch else np.broadcast_to(v, batch + v.shape[-1:]) for v in lists], -1)
 
 
-_concatenate = _linear(
+_concatenate = _moving(
     "concatenate",
     _join,
     lambda node, cotangent, i: part(cotangent, sum(arg.size for arg in node.args[:i]), node.args[i].shape),
@@ -155,6 +178,13 @@ def order_statistic(x: Expr, rank: int) -> Expr:
     return reshape(x, ()) if x.size == 1 else apply(_ranking(rank), (flatten(x),), ())
 
 
+def rank_of(node: Expr) -> int | None:
+    """If the node is an order statistic, of the list `node.args[0]`: its rank, from 0 for the least."""
+    if node.op is None or node.op.name != "order_statistic":
+        return None
+    return int(node.op.value(np.arange(node.args[0].size)))
+
+
 @cache
 def _ranking(rank: int) -> Operation:
     def value(x: Array) -> Array:
@@ -170,7 +200,14 @@ def _ranking(rank: int) -> Operation:
         neighbours = [other for other in (place - 1, place + 1) if 0 <= other < x.size]
         return tuple(order_statistic(x, other) - order_statistic(x, rank) for other in neighbours)
 
-    return Operation("order_statistic", value, bounds=increasing(value), pullback=pullback, breaks=breaks)
+    return Operation(
+        "order_statistic",
+        value,
+        bounds=increasing(value),
+        pullback=pullback,
+        breaks=breaks,
+        singularity=Singularity.KINK,
+    )
 
 
 def median(x: Expr) -> Expr:

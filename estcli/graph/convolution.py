@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from estcli.graph.arrays import concatenate, rearrange
-from estcli.graph.expr import Array, Expr, Operation, apply, constant, reshape
+from estcli.graph.expr import BILINEAR, Array, Expr, Operation, apply, constant, reshape
 from estcli.graph.structure import degree
 
 LEAST_COLUMNS = 32  # a smaller matrix is as quick to form
@@ -71,4 +71,4 @@ def _pullback(node: Expr, cotangent: Expr, i: int) -> Expr:
 
 @cache
 def _convolving(terms: int) -> Operation:
-    return Operation("convolve", _value, pullback=_pullback, cost=terms / 4)
+    return Operation("convolve", _value, pullback=_pullback, cost=terms / 4, linear_in=BILINEAR)

@@ -10,6 +10,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from enum import Enum, Flag
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -23,11 +24,35 @@ Interval: TypeAlias = tuple[Array, Array]
 Operand: TypeAlias = "Expr | float | np.ndarray"
 
 MAX_ELEMENTS = 50_000_000
+BILINEAR = ((0,), (1,))  # the `linear_in` of a product
 
 _NO_NAMES: frozenset[str] = frozenset()
 _NUMBERS = (float, int)
 _serials = itertools.count()
 _operators: dict[str, Operation] = {}
+
+
+class Singularity(Enum):
+    """What an operation does at a breakpoint."""
+
+    POLE = "has a pole, or meets the edge of its domain"
+    KINK = "is continuous, with a jump in its slope"
+    STEP = "jumps, and is constant in between"
+    JUMP = "jumps"
+    TURN = "is smooth, but may have a narrow peak or a steep step"
+
+
+class Sign(Flag):
+    """A set of the signs that a value may have."""
+
+    NEGATIVE, ZERO, POSITIVE = 1, 2, 4
+    NONPOSITIVE, NONZERO, NONNEGATIVE, ANY = 3, 5, 6, 7
+
+
+class Curvature(Flag):
+    """What is known of a function's curvature. An affine one is both convex and concave."""
+
+    UNKNOWN, CONVEX, CONCAVE, AFFINE = 0, 1, 2, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +63,8 @@ class Operation:
     has `pullback(node, cotangent, i)`, the cotangent of argument i. `bounds` maps the arguments' intervals to one
     that holds the value; NaN stands for "unknown". `breaks(*args)` are expressions that are 0 where the value jumps,
     kinks or has a pole, and `turns(*args)` where it is smooth but may peak. `simplify(*args)` may offer an equal node.
+
+    The fields from `is_linear` on are what `analysis` reads. Each default claims nothing.
     """
 
     name: str
@@ -48,9 +75,18 @@ class Operation:
     turns: Callable[..., tuple[Expr, ...]] | None = None
     simplify: Callable[..., Expr | None] | None = None
     pullback: Callable[[Expr, Expr, int], Expr] | None = None
-    is_linear: bool = False  # in all its arguments together
     cost: float = 1  # of one value, in plain NumPy operations
     accuracy: float = 0  # the relative error of a value, beyond one rounding
+    is_linear: bool = False  # in all its arguments together
+    linear_in: tuple[tuple[int, ...], ...] = ()  # sets of arguments in which it is linear while the others are fixed
+    moves_entries: bool = False  # each entry of the value is a copy of one entry of an argument
+    singularity: Singularity = Singularity.POLE  # at its `breaks`
+    is_periodic: bool = False  # it repeats without end, or its breaks do
+    zero_with: tuple[int, ...] = ()  # it is 0 only where one of these arguments is
+    sign: Sign = Sign.ANY  # of the exact value, whatever the arguments are
+    keeps_whole: bool = False  # whole arguments give a whole value
+    curvature: Curvature = Curvature.UNKNOWN  # in its last argument, or in all of them if it `is_increasing`
+    is_increasing: bool = False  # in each argument, though perhaps not strictly
 
     def __call__(self, *operands: Operand) -> Expr:
         args = tuple(map(as_expr, operands))
@@ -208,6 +244,8 @@ def _reshaping(rank: int, shape: Shape) -> Operation:
         bounds=lambda x: (value(x[0]), value(x[1])),
         pullback=lambda node, cotangent, _: reshape(cotangent, node.args[0].shape),
         is_linear=True,
+        moves_entries=True,
+        zero_with=(0,),
     )
 
 

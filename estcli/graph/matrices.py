@@ -7,8 +7,9 @@ import numpy as np
 from estcli.errors import Invalid
 from estcli.graph.arrays import rearrange
 from estcli.graph.convolution import as_convolution
-from estcli.graph.expr import Array, Expr, Interval, Operation, apply, describe_shape, reshape
+from estcli.graph.expr import BILINEAR, Array, Expr, Interval, Operation, apply, describe_shape, reshape
 from estcli.graph.intervals import increasing
+from estcli.numerics.householder import triangular_factor
 
 
 def _swap(x: Array) -> Array:
@@ -16,7 +17,12 @@ def _swap(x: Array) -> Array:
 
 
 _transpose = Operation(
-    "transpose", _swap, bounds=increasing(_swap), pullback=lambda _, cotangent, __: transpose(cotangent), is_linear=True
+    "transpose",
+    _swap,
+    bounds=increasing(_swap),
+    pullback=lambda _, cotangent, __: transpose(cotangent),
+    is_linear=True,
+    moves_entries=True,
 )
 
 
@@ -45,7 +51,7 @@ def _product_pullback(node: Expr, cotangent: Expr, i: int) -> Expr:
     return matmul(transpose(a), cotangent) if i else matmul(cotangent, transpose(b))
 
 
-_matmul = Operation("matmul", _multiply, bounds=_product_bounds, pullback=_product_pullback)
+_matmul = Operation("matmul", _multiply, bounds=_product_bounds, pullback=_product_pullback, linear_in=BILINEAR)
 
 
 def matmul(a: Expr, b: Expr) -> Expr:
@@ -111,3 +117,18 @@ def cholesky(m: Expr) -> Expr:
 
 def diagonal(m: Expr) -> Expr:
     return rearrange(m, np.diagonal)
+
+
+def _triangle_pullback(factor: Expr, cotangent: Expr, _: int) -> Expr:
+    """Seeger and others, "Auto-differentiating linear algebra" (2017), with no cotangent for Q."""
+    size, inverse = factor.shape[0], inv(factor)
+    lower = matmul(factor, transpose(cotangent)) * (np.tri(size) - np.eye(size) / 2)
+    return matmul(matmul(factor.args[0], inverse), matmul(lower + transpose(lower), transpose(inverse)))
+
+
+_triangle = Operation("triangle", triangular_factor, pullback=_triangle_pullback)
+
+
+def triangle(m: Expr) -> Expr:
+    """R of M = QR, for a matrix with at least as many rows as columns. Its diagonal may have either sign."""
+    return apply(_triangle, (m,), (m.shape[1], m.shape[1]))

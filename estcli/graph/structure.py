@@ -6,8 +6,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
+from estcli.graph.arithmetic import power, square
 from estcli.graph.arrays import broadcast, rearrange
-from estcli.graph.expr import Expr, Operand, apply, as_expr, reshape, walk
+from estcli.graph.expr import Expr, Operand, Operation, apply, as_expr, reshape, walk
 
 
 def rewrite(roots: Sequence[Expr], change: Callable[[Expr], Expr]) -> list[Expr]:
@@ -39,28 +40,24 @@ def degrees(roots: Sequence[Expr], names: Collection[str]) -> dict[Expr, float]:
     """That of every node under the roots."""
     found: dict[Expr, float] = {}
     for node in walk(roots):
-        own = [found[arg] for arg in node.args]
-        if node.op is None or not any(own):
+        of_args = [found[arg] for arg in node.args]
+        if node.op is None or not any(of_args):
             found[node] = float(node.name in names)
         else:
-            found[node] = max(own) if node.op.is_linear else _degree_from(node, node.op.name, own)
+            found[node] = max(of_args) if node.op.is_linear else _degree_from(node, node.op, of_args)
     return found
 
 
-def _degree_from(node: Expr, name: str, own: list[float]) -> float:
-    if name in ("multiply", "chain", "matmul", "convolve"):
-        return sum(own)
-    if name == "square":
-        return 2 * own[0]
-    if (name == "divide" and not own[1]) or (name == "where" and not own[0]):
-        return max(own)
-    if (
-        name == "power"
-        and (exponent := node.args[1].value) is not None
-        and np.all((exponent % 1 == 0) & (exponent >= 0))
-    ):
-        return own[0] * float(np.max(exponent))
-    return np.inf
+def _degree_from(node: Expr, op: Operation, of_args: list[float]) -> float:
+    if op is square:
+        return 2 * of_args[0]
+    if op is power and node.args[1].is_constant:
+        exponent = node.args[1].value
+        return of_args[0] * float(np.max(exponent)) if np.all((exponent % 1 == 0) & (exponent >= 0)) else np.inf
+    linear = {i for places in op.linear_in for i in places}
+    if any(of_arg and i not in linear for i, of_arg in enumerate(of_args)):
+        return np.inf
+    return sum(max(of_args[i] for i in places) for places in op.linear_in)
 
 
 def split_guards(log_value: Expr) -> tuple[Expr, list[Expr]]:
@@ -118,7 +115,7 @@ def _entry_from(node: Expr, place: int, below: Callable[[Expr, int], Expr]) -> E
     if node.op is not None and node.op.partials is not None:
         places = (np.broadcast_to(np.arange(arg.size).reshape(arg.shape), node.shape).flat[place] for arg in node.args)
         return node.op(*map(below, node.args, map(int, places)))
-    if node.op is None or node.op.name not in ("reshape", "broadcast", "gather", "concatenate"):
+    if node.op is None or not node.op.moves_entries:
         return rearrange(node, lambda whole: whole.flat[place])
     # These only move entries, so moving the entries' numbers shows where this one came from.
     starts = np.cumsum([0, *(arg.size for arg in node.args)])

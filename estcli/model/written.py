@@ -8,6 +8,7 @@ import numpy as np
 
 from estcli.distributions.factored import BEYOND_DOUBLES, Folded, factored, is_vast, log_by_factors, with_logs_inside
 from estcli.graph import special
+from estcli.graph.analysis.signs import is_positive_constant
 from estcli.graph.arithmetic import (
     add,
     cos,
@@ -31,7 +32,7 @@ from estcli.graph.arithmetic import (
 from estcli.graph.expr import Expr, Operation, constant, reshape, walk
 from estcli.graph.program import evaluate
 from estcli.graph.sizes import SMALLEST, either
-from estcli.graph.special.logs import as_share, is_positive_constant, log_of, taken_from_one
+from estcli.graph.special.logs import as_share, log_of, taken_from_one
 from estcli.graph.structure import rewrite
 
 CANCELLED = 1e-2  # a difference this small beside its terms has lost digits

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from estcli.graph.arithmetic import chain, exp, log
-from estcli.graph.expr import Array, Expr, Interval, Operation
+from estcli.graph.expr import Array, Curvature, Expr, Interval, Operation
 from estcli.graph.intervals import clipped, corners
 from estcli.graph.special.gamma import (
     LARGE,
@@ -62,6 +62,7 @@ deviance_of_log = Operation(
     _valley_bounds(_deviance_of_log, np.log),
     turns=lambda k, log_m: (log_m - log(k),),
     cost=8,
+    curvature=Curvature.CONVEX,
 )
 deviance = Operation(
     "deviance",
@@ -70,6 +71,7 @@ deviance = Operation(
     _valley_bounds(_deviance, lambda k: k),
     breaks=lambda _, m: (m,),
     turns=lambda k, m: (m - k,),
+    curvature=Curvature.CONVEX,
     simplify=lambda k, m: m if k.equals(0) else deviance_of_log(k, m.args[0]) if m.op is exp else None,
     cost=8,
 )

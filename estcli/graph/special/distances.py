@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from estcli.graph.expr import Array, Expr, Operation, constant
+from estcli.graph.expr import Array, Expr, Operation, Singularity, constant
 from estcli.graph.intervals import increasing, valley
 
 
@@ -30,5 +30,14 @@ def total_distance(data: np.ndarray, weights: np.ndarray, x: Expr) -> Expr:
     def breaks(at: Expr) -> tuple[Expr, ...]:
         return (constant(knots) - at,)
 
-    slope = Operation("total_sign", slope_value, lambda *_: (None,), increasing(slope_value), breaks)
-    return Operation("total_distance", value, lambda _, at: (slope(at),), valley(value, knots[middle]), breaks)(x)
+    slope = Operation(
+        "total_sign", slope_value, lambda *_: (None,), increasing(slope_value), breaks, singularity=Singularity.STEP
+    )
+    return Operation(
+        "total_distance",
+        value,
+        lambda _, at: (slope(at),),
+        valley(value, knots[middle]),
+        breaks,
+        singularity=Singularity.KINK,
+    )(x)

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from estcli.graph.analysis.signs import is_nonnegative, is_positive_constant
 from estcli.graph.arithmetic import (
-    absolute,
     add,
     chain,
     divide,
@@ -71,17 +71,6 @@ def log_mix(weights: Sequence[Expr], logs: Sequence[Expr]) -> Expr:
     return _mix(*(x for pair in zip(weights, logs, strict=True) for x in pair))
 
 
-def is_nonnegative(x: Expr) -> bool:
-    """Whether its form shows that x is nowhere negative."""
-    if x.is_constant:
-        return bool((x.value >= 0).all())
-    if x.op in (add, multiply, divide):
-        return all(arg.op not in (add, multiply, divide) and is_nonnegative(arg) for arg in x.args)
-    if x.op is power:
-        return is_positive_constant(x.args[0])
-    return x.op in (exp, sigmoid, Phi, erfc, square, absolute, softplus, sqrt)
-
-
 def is_reciprocal(x: Expr) -> bool:
     return x.op is divide and x.args[0].equals(1)
 
@@ -120,10 +109,6 @@ def _may_underflow(x: Expr, depth: int = 4) -> bool:
         pairs = zip(x.args, x.args[::-1], strict=True)
         return any(_may_underflow(a, depth - 1) and is_nonnegative(a) and is_positive_constant(b) for a, b in pairs)
     return x.op in (exp, sigmoid, Phi, erfc) or (x.op is power and is_positive_constant(x.args[0]))
-
-
-def is_positive_constant(x: Expr) -> bool:
-    return x.is_constant and bool((x.value > 0).all())
 
 
 def taken_from_one(x: Expr) -> Expr | None:

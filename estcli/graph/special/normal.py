@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from estcli.graph.arithmetic import exp, negative, rising, square
-from estcli.graph.expr import Array, Expr, Operand, Operation
+from estcli.graph.expr import Array, Curvature, Expr, Operand, Operation, Sign
 from estcli.graph.intervals import decreasing
 from estcli.graph.special.scalar import over_arrays
 
@@ -64,10 +64,10 @@ def _erf_slope(x: Expr) -> Expr:
 
 
 erf = rising("erf", over_arrays(math.erf, "erf"), lambda _, x: _erf_slope(x))
-erfc = Operation("erfc", _erfc, lambda _, x: (-_erf_slope(x),), decreasing(_erfc))
-Phi = rising("Phi", _cdf, lambda _, z: exp(log_phi(z)))
+erfc = Operation("erfc", _erfc, lambda _, x: (-_erf_slope(x),), decreasing(_erfc), sign=Sign.POSITIVE)
+Phi = rising("Phi", _cdf, lambda _, z: exp(log_phi(z)), sign=Sign.POSITIVE)
 Phi_inv = rising("Phi_inv", over_arrays(_quantile, "ndtri"), lambda out, _: exp(-log_phi(out)), 0, 1)
-log_Phi = rising("log_Phi", _log_cdf, lambda _, z: hazard(-z))
+log_Phi = rising("log_Phi", _log_cdf, lambda _, z: hazard(-z), curvature=Curvature.CONCAVE)
 
 # The hazard is phi(z) / Q(z). Its excess over z is an operation of its own, because far out the two cancel.
 hazard: Operation = rising("hazard", _hazard, lambda out, z: out * hazard_excess(z))

@@ -1,0 +1,6 @@
+"""Linear algebra of normal models, for every command.
+
+`recognize` finds the factors whose residuals are normal, and the unknowns that enter them linearly. `linear_model`
+integrates those out of a target, long lists of `group_effects` first. `law` is the joint law of normal variables, with
+its Fisher information, and `regression` the best linear estimate where only means and covariances are known.
+"""

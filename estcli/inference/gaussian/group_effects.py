@@ -1,0 +1,55 @@
+"""Normal group effects, integrated out entry by entry, in time linear in the rows."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from estcli.distributions.base import Gaussian
+from estcli.graph.analysis.entrywise import entries_used
+from estcli.graph.arithmetic import sqrt, square
+from estcli.graph.arrays import broadcast, concatenate, rearrange
+from estcli.graph.derivatives import directional, gradient
+from estcli.graph.expr import Expr, constant
+from estcli.graph.structure import substitute
+
+UNSEEN = 1e-200  # the precision with which data give an entry that they never use
+
+
+class GroupEffects(NamedTuple):
+    """A normal list x, integrated out. Given the other unknowns its entries are independent normal(mean, sd)."""
+
+    mean: Expr
+    sd: Expr
+    residuals: Expr  # standard normal, of the other unknowns: they stand for the data's residuals and the prior's
+
+
+def group_effects(x: Expr, prior: Gaussian, residuals: Expr) -> GroupEffects:
+    """For standard normal residuals that are affine in x, and each use one entry of it at most.
+
+    Each group's least-squares fit lies at `shift` from the prior's mean, with variance 1 / precision + prior.sd^2.
+    That, and the residuals about the fits, are all that the other unknowns see.
+    """
+
+    def along(direction: Expr) -> Expr:
+        return directional(residuals, [x], [direction])
+
+    def by_group(weights: Expr) -> Expr:
+        return gradient(residuals, [x], weights)[0]
+
+    prior_mean, groups = broadcast(prior.mean, x.shape), entries_used(residuals, x)
+    assert prior.sd is not None and groups is not None
+    at_mean = substitute(residuals, {x.name: prior_mean})
+    precision = by_group(along(constant(np.ones(x.shape)))) + UNSEEN
+    shift = -by_group(at_mean) / precision
+    ratio = 1 + square(prior.sd) * precision
+    # A residual that is alone in its group is fitted exactly. Its rounding would count once the noise is tiny.
+    is_left = (np.bincount(groups + 1)[groups + 1] > 1) | (groups < 0)
+    within = [rearrange(at_mean + along(shift), lambda rows: rows[is_left])] if is_left.any() else []
+    sd = prior.sd / sqrt(ratio)
+    return GroupEffects(
+        mean=prior_mean + shift * square(sd) * precision,
+        sd=sd,
+        residuals=concatenate([shift * sqrt(precision / ratio), *within]),
+    )

@@ -1,0 +1,197 @@
+"""Integrating out, in closed form, the unknowns that enter linearly with normal or flat priors and normal noise.
+
+Given the other unknowns, their log density is c - |A x + b|^2 / 2. With [A b] = QR, they are normal with mean
+-R11^-1 R12 and covariance (R11' R11)^-1, and the integral is exp(c - R22^2 / 2) (2 pi)^(p/2) / |det R11|.
+A long list of group effects is integrated out first, entry by entry, which leaves A only a few columns.
+This is the collapsed, or Rao-Blackwellised, form of the model (Casella and Robert, 1996).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from estcli.distributions.base import Gaussian
+from estcli.errors import NoAnswer
+from estcli.graph.analysis.entrywise import entries_used
+from estcli.graph.arithmetic import absolute, guard, log, square
+from estcli.graph.arrays import broadcast, concatenate, flatten, part
+from estcli.graph.derivatives import directional
+from estcli.graph.expr import MAX_ELEMENTS, Array, Expr, constant, fresh_variable, reshape
+from estcli.graph.matrices import cholesky, diagonal, inv, transpose, triangle
+from estcli.graph.program import Program
+from estcli.graph.special.normal import LOG_ROOT_TAU
+from estcli.graph.stacking import for_each_row, operation_count
+from estcli.graph.structure import degree, substitute
+from estcli.graph.sums import total
+from estcli.inference.gaussian.conditional import Conditional
+from estcli.inference.gaussian.group_effects import GroupEffects, group_effects
+from estcli.inference.gaussian.recognize import Jacobian, NormalFactor, jointly_affine, normal_factor, whitened
+from estcli.inference.space import Layout
+from estcli.inference.target import Factor, Target, Variable, ancestors_first
+from estcli.numerics.precision import EPSILON
+
+GROUPED_ROW_WORK = 100  # for a row of data among group effects, where a QR takes about the cube of their number
+
+
+def linear_part(target: Target, allows: Callable[[set[str]], bool] = lambda _: True) -> LinearGaussian | None:
+    """A large set of unknowns that can be integrated out together, among the sets of names that `allows` passes."""
+    noises, barred = [], set[str]()
+    for factor in target.factors:
+        noise = normal_factor(factor)
+        if noise is None:
+            barred |= factor.log_value.names
+        else:
+            noises.append(noise)
+            barred.update(*(spread.names for spread in (noise.law.sd, noise.law.cov) if spread is not None))
+
+    candidates = [x for x in target.unknowns if x.name not in barred and _is_on_the_line(x)]
+    chosen = jointly_affine([noise.residual for noise in noises], candidates, allows)
+    # A parent stays with its children, whose prior would otherwise lose the form that recentring needs.
+    priors = {noise.factor.prior_of: noise.residual.names for noise in noises if noise.factor.prior_of}
+    for x in ancestors_first(target.unknowns)[::-1]:
+        if x not in chosen:
+            chosen = [parent for parent in chosen if parent.name not in priors.get(x.name, ())]
+    noises = [noise for noise in noises if any(x.name in noise.residual.names for x in chosen)]
+    if not chosen:
+        return None
+    grouped = _as_groups(max(chosen, key=lambda x: x.symbol.size), noises)
+    solved = [x for x in chosen if x is not grouped]
+    fits_memory = (1 + sum(x.symbol.size for x in solved)) * sum(
+        noise.residual.size for noise in noises
+    ) <= MAX_ELEMENTS
+    return LinearGaussian(target, solved, grouped, noises) if fits_memory else None
+
+
+def _is_on_the_line(x: Variable) -> bool:
+    support = x.distribution.support
+    return not support.is_discrete and support.low.equals(-np.inf) and support.high.equals(np.inf)
+
+
+def _as_groups(x: Variable, noises: Sequence[NormalFactor]) -> Variable | None:
+    """The unknown, if its prior and the data take it entry by entry, and it is long enough to gain by that."""
+    users = [noise for noise in noises if x.name in noise.residual.names]
+    if x.symbol.size**3 < GROUPED_ROW_WORK * sum(noise.residual.size for noise in users) or len(users) < 2:
+        return None
+    is_entrywise = all(
+        noise.law.sd is not None and entries_used(noise.residual, x.symbol) is not None for noise in users
+    )
+    return x if is_entrywise and any(noise.factor.prior_of == x.name for noise in users) else None
+
+
+def _without_groups(x: Variable, noises: Sequence[NormalFactor]) -> tuple[GroupEffects, list[NormalFactor]]:
+    """The effects, and the noises that are left once they are integrated out."""
+    (prior,) = (noise for noise in noises if noise.factor.prior_of == x.name)
+    data = [noise for noise in noises if x.name in noise.residual.names and noise is not prior]
+    residuals = concatenate([noise.whitened for noise in data])
+    effects = group_effects(x.symbol, prior.law, residuals)
+    standard = NormalFactor(Factor(constant(0)), Gaussian(constant(0), constant(1)), effects.residuals)
+    return effects, [*(noise for noise in noises if x.name not in noise.residual.names), standard]
+
+
+class LinearGaussian:
+    """Unknowns that are normal given the others. `marginal` is the target with them integrated out."""
+
+    def __init__(
+        self, target: Target, solved: Sequence[Variable], grouped: Variable | None, noises: Sequence[NormalFactor]
+    ) -> None:
+        # With children before parents the priors' rows are triangular, so QR stays accurate when an sd is tiny.
+        self._solved = Layout([x.symbol for x in ancestors_first(solved)[::-1]])
+        self.layout = Layout([*([grouped.symbol] if grouped else []), *self._solved.symbols])
+        self.names, size = frozenset(self.layout.slices), self._solved.size
+        self.numbers = (1 + self.layout.size) * (1 + size)  # in its law at one point
+        continuous = [x.name for x in target.unknowns if not x.distribution.support.is_discrete]
+        self.is_linear = all(degree(noise.residual, continuous) <= 1 for noise in noises)  # in the other unknowns too
+        self._is_proper = all(x.distribution.is_proper for x in solved)
+
+        self._effects: GroupEffects | None = None
+        left = noises
+        if grouped:
+            self._effects, left = _without_groups(grouped, noises)
+        self._point, self._slopes = fresh_variable((size,)), list[Expr]()
+        self._parts = {
+            x.name: part(self._point, self._solved.slices[x.name].start, x.shape) for x in self._solved.symbols
+        }
+        rows = {noise.factor.prior_of or noise.factor: self._rows(noise) for noise in left}
+        priors = [rows.pop(x.name, constant(np.zeros((x.size, size + 1)))) for x in self._solved.symbols]
+        # The last row adds 1 to R22^2, which keeps R invertible when the fit is perfect.
+        stacked = concatenate([*priors, *rows.values(), constant(np.eye(1, size + 1, size))])
+        self._factor = triangle(reshape(stacked, (stacked.size // (size + 1), size + 1)))
+        self.work = stacked.size * size // 16 + size * operation_count(*self._slopes)  # of the design and its QR
+
+        pivots = diagonal(self._factor)
+        misfit = square(part(pivots, size, ())) - 1
+        log_mass = -misfit / 2 - total(log(absolute(part(pivots, 0, (size,))))) + self.layout.size * LOG_ROOT_TAU
+        log_mass = sum(map(_log_height, noises), log_mass + (total(log(self._effects.sd)) if self._effects else 0))
+        absorbed = {noise.factor for noise in noises}
+        factors = (*(factor for factor in target.factors if factor not in absorbed), Factor(log_mass))
+        self.marginal = Target(tuple(x for x in target.unknowns if x.name not in self.names), factors, target.start)
+
+    def _rows(self, noise: NormalFactor) -> Expr:
+        """[A b] for one factor, in units of its noise. The sd divides last, so that a constant design is made once."""
+        size, sd = self._solved.size, noise.law.sd
+        residual = whitened(substitute(noise.residual, self._parts), noise.law._replace(sd=None), noise.factor.counts)
+        direction, origin = fresh_variable((size,)), {self._point.name: np.zeros(size)}
+        slope = substitute(directional(flatten(residual), [self._point], [direction]), origin)
+        design = for_each_row(slope, direction, constant(np.eye(size)))
+        self._slopes += [] if design.is_constant else [slope]
+        rows = transpose(reshape(concatenate([design, substitute(residual, origin)]), (size + 1, residual.size)))
+        if sd is not None and sd.size > 1:
+            return rows / reshape(broadcast(sd, residual.shape), (residual.size, 1))
+        if rows.is_constant and residual.size > size and sd is not None:
+            rows = triangle(rows)  # as few rows as have the same sums of squares
+        return rows if sd is None else rows / reshape(sd, ())
+
+    def check_identified(self, values: Mapping[str, Array]) -> None:
+        """Refuse a direction that neither data nor priors restrain, given some values of the other unknowns."""
+        if self._is_proper or not self.is_linear:
+            return
+        factor = self._factors(values)[0][..., :-1, :-1]
+        is_free = np.abs(np.diagonal(factor, 0, -2, -1)) <= 1e-13 * np.linalg.norm(factor, axis=-2)
+        is_free = is_free.reshape(-1, self._solved.size).all(0)
+        if is_free.any():
+            raise NoAnswer(
+                "improper_posterior",
+                f"The posterior has no finite total: the data can't tell {self._solved.labels[is_free.argmax()]} apart"
+                " from the other unknowns, or say nothing of it, and its prior is flat. Give it a proper prior.",
+            )
+
+    @cached_property
+    def _factors(self) -> Program:
+        """R, and its inverse."""
+        return Program(self._factor, inv(self._factor))
+
+    @cached_property
+    def _effect_laws(self) -> tuple[Program, Jacobian]:
+        assert self._effects is not None
+        mean, sd = flatten(self._effects.mean), flatten(self._effects.sd)
+        return Program(mean, sd), Jacobian(mean, self._solved)
+
+    def given(self, values: Mapping[str, Array], count: int) -> Conditional:
+        """At `count` values of the other unknowns."""
+        factor, inverse = (np.broadcast_to(x, (count, *self._factor.shape)) for x in self._factors(values))
+        root, effect_sd = inverse[:, :-1, :-1], np.empty((count, 0))
+        mean = -(root @ factor[:, :-1, -1:])[..., 0]
+        lengths = np.sqrt(np.einsum("nij,nij->nj", factor, factor))
+        sizes = np.abs(mean) + np.sqrt(np.einsum("nij,nij->ni", root, root)) * np.abs(factor[:, -1, -1:])
+        rounding = (lengths[:, :-1] * sizes).sum(1) + lengths[:, -1]
+        if self._effects:
+            (laws, slopes), point = self._effect_laws, {**values, **self._solved.split(mean)}
+            effect_mean, effect_sd = (np.broadcast_to(x, (count, self._effects.sd.size)) for x in laws(point))
+            mean, root = np.hstack([effect_mean, mean]), np.hstack([slopes(point, count).mT @ root, root])
+        return Conditional(self.layout, values, mean, root, effect_sd, 8 * EPSILON * rounding)
+
+
+def _log_height(noise: NormalFactor) -> Expr:
+    """The log density of a factor where its residual is 0."""
+    law, shape = noise.law, noise.residual.shape
+    if law.sd is not None:
+        each = -log(law.sd) - LOG_ROOT_TAU
+    else:
+        assert law.cov is not None
+        each, shape = -total(log(diagonal(cholesky(law.cov)))) - shape[-1] * LOG_ROOT_TAU, shape[:-1]
+    height = total(broadcast(each, shape), noise.factor.counts)
+    assert noise.factor.distribution is not None
+    return sum((total(guard(0, margin)) for margin in noise.factor.distribution.margins()), height)
