@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from estcli.detection.law import ROUNDING, Seen
+from estcli.detection.laws.base import ROUNDING, Seen
 from estcli.errors import Inapplicable, Invalid, NoAnswer, NotConverged
 from estcli.graph.arithmetic import where
 from estcli.graph.derivatives import rounding

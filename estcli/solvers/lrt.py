@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from estcli.detection.decision.assembly import CENSORED, between_two
-from estcli.detection.decision.rules import choose_rule
-from estcli.detection.methods import confusion_methods, detector_methods
+from estcli.detection.binary import CENSORED, between_two
+from estcli.detection.laws.choice import confusion_methods, detector_methods
 from estcli.detection.observed import is_censored, log_likelihoods
+from estcli.detection.rules import choose_rule
 from estcli.options import Options
 from estcli.results import LrtResult
 
@@ -28,6 +28,6 @@ def solve(problem: Problem, options: Options) -> LrtResult:
         methods = detector_methods(models, problem.test.statistic, options.seed)
         return between_two(problem, rule, options, seen, obstacle, methods)
 
-    from estcli.detection.several.decision import among_several
+    from estcli.detection.m_ary.decision import among_several
 
     return among_several(rule, options, seen, obstacle, confusion_methods(models, rule, options.seed))

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from estcli.detection.decision.rules import size_cut
-from estcli.detection.tables import Samples
+from estcli.detection.laws.tables import Samples
+from estcli.detection.rules import size_cut
 
 T_TEST = """
     prior: {{mu: "flat(-inf, {most})", sigma: "flat(0, inf)"}}

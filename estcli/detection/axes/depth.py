@@ -12,7 +12,7 @@ from estcli.detection.axes.base import Axis
 from estcli.detection.axes.continuous import ContinuousAxis
 from estcli.detection.axes.discrete import DiscreteAxis
 from estcli.detection.axes.domain import Curves, Domain, read_curves
-from estcli.detection.law import Detector, Law, Refined, Region, Split, first_answer
+from estcli.detection.laws.base import Detector, Law, Refined, Region, Split, first_answer
 from estcli.errors import NotConverged
 
 GROWTH, DEEPEST = 1e3, 1e18

@@ -12,16 +12,16 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+from estcli.detection.binary import CENSORED, between_two
 from estcli.detection.composite import exact, simulation
 from estcli.detection.composite.linear import NestedLaw, nested_linear
 from estcli.detection.composite.scorer import RESOLUTION, scorer_of
 from estcli.detection.composite.scores import Fit, Score, fits_at_observation, scores_of
-from estcli.detection.decision.assembly import CENSORED, between_two
-from estcli.detection.decision.rules import Rule, choose_rule, find_cut
-from estcli.detection.law import Attempts, Detector, Seen
+from estcli.detection.laws.base import Attempts, Detector, Seen
+from estcli.detection.m_ary.counting import listed_confusion
+from estcli.detection.m_ary.decision import Confusion, among_several
 from estcli.detection.observed import is_censored, log_ratio_of
-from estcli.detection.several.counting import listed_confusion
-from estcli.detection.several.decision import Confusion, among_several
+from estcli.detection.rules import Rule, choose_rule, find_cut
 from estcli.errors import Inapplicable
 from estcli.method import Method, joined
 from estcli.model.model import Model

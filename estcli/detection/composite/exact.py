@@ -15,11 +15,11 @@ from estcli.detection.axes.depth import build_axis
 from estcli.detection.axes.domain import Domain
 from estcli.detection.composite.scorer import RESOLUTION, WORK_FOR_ALL, Scorer
 from estcli.detection.composite.scores import Score, log_ratios
-from estcli.detection.decision.rules import Rule
-from estcli.detection.exact.one_number import one_number_detector
-from estcli.detection.exact.outcomes import Outcomes, list_outcomes, outcomes_detector
-from estcli.detection.law import Detector
-from estcli.detection.several.decision import OVER_REGIONS, Confusion, decide
+from estcli.detection.laws.base import Detector
+from estcli.detection.laws.listed import Outcomes, list_outcomes, outcomes_detector
+from estcli.detection.laws.scalar import one_number_detector
+from estcli.detection.m_ary.decision import OVER_REGIONS, Confusion, decide
+from estcli.detection.rules import Rule
 from estcli.distributions.support import union
 from estcli.errors import NotConverged
 from estcli.graph.budget import budget

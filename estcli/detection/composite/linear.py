@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.detection.law import ROUNDING, Chance, Detector, Law, Split
+from estcli.detection.laws.base import ROUNDING, Chance, Detector, Law, Split
+from estcli.detection.laws.draws import versions
 from estcli.detection.observed import has_counts
-from estcli.detection.structure.draws import versions
 from estcli.distributions.base import Gaussian
 from estcli.distributions.catalogue import make_family
 from estcli.graph.arithmetic import square

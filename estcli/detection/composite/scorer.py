@@ -10,8 +10,8 @@ import numpy as np
 
 from estcli.detection.composite.scores import Data, Score, log_ratios
 from estcli.detection.composite.tallies import tallied
-from estcli.detection.sampling.detector import drawable
-from estcli.detection.structure.lifting import distinct_rows
+from estcli.detection.laws.lifting import distinct_rows
+from estcli.detection.laws.sampled import drawable
 from estcli.errors import NotConverged
 from estcli.graph.budget import budget
 from estcli.graph.program import evaluate

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from estcli.detection.composite.prior_rule import log_evidences
-from estcli.detection.law import Seen
+from estcli.detection.laws.base import Seen
 from estcli.detection.observed import check_possible, log_score_of
 from estcli.errors import Failure, Invalid, NoAnswer
 from estcli.graph.program import Program, evaluate

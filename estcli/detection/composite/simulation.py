@@ -9,13 +9,13 @@ import numpy as np
 
 from estcli.detection.composite.proposals import Drawn, Mixture, draw_from_both
 from estcli.detection.composite.scorer import RESOLUTION, Scorer
-from estcli.detection.decision.rules import Rule, find_cut
-from estcli.detection.law import Chance, Detector, Law, Seen, first_answer
-from estcli.detection.methods import detector_methods
-from estcli.detection.sampling.detector import affordable, drawable, sampled_area, simulated
-from estcli.detection.several.counting import pooled_confusion
-from estcli.detection.several.decision import Confusion
-from estcli.detection.tables import NO_EXACT_METHOD, STANDARD_ERRORS, Samples, UpperSamples, tables_detector
+from estcli.detection.laws.base import Chance, Detector, Law, Seen, first_answer
+from estcli.detection.laws.choice import detector_methods
+from estcli.detection.laws.sampled import affordable, drawable, sampled_area, simulated
+from estcli.detection.laws.tables import NO_EXACT_METHOD, STANDARD_ERRORS, Samples, UpperSamples, tables_detector
+from estcli.detection.m_ary.counting import pooled_confusion
+from estcli.detection.m_ary.decision import Confusion
+from estcli.detection.rules import Rule, find_cut
 from estcli.graph.expr import Expr
 from estcli.method import Method, joined
 from estcli.model.model import Model

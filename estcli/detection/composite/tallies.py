@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from estcli.detection.structure.draws import versions
+from estcli.detection.laws.draws import versions
 from estcli.distributions.base import Distribution, aligned
 from estcli.distributions.support import ZERO, Support, integers, union
 from estcli.graph.arithmetic import chain, exp

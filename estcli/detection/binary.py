@@ -1,0 +1,234 @@
+"""The result of a test between two hypotheses, from its rule, the statistic's laws and the observation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from estcli.detection.laws.base import ROUNDING, Attempts, Chance, Detector, Law, Seen, Split, first_answer
+from estcli.detection.observed import log_ratio_of, statistic_of
+from estcli.detection.roc import roc_curve
+from estcli.detection.rules import Rule, cost_matrix, find_cut, least_favourable
+from estcli.detection.thresholds import Cut
+from estcli.errors import NotConverged
+from estcli.method import Method
+from estcli.numerics.precision import EPSILON
+from estcli.options import Options
+from estcli.results import LrtResult, Randomized
+
+if TYPE_CHECKING:
+    from estcli.model.build import Problem
+
+TINY = float(np.finfo(float).tiny)
+RATES = ("type_i", "type_ii", "power", "log_type_i", "log_type_ii", "p_error", "bayes_risk", "randomized")
+CENSORED = "The error rates are left out: censored data can't be drawn again without knowing how they were censored."
+TOO_COSTLY = "The error rates are left out: no exact method fits, and drawing the data again costs too much."
+ONLY_LIKELIHOODS = "The decision needs only the likelihoods at the observation."
+
+
+class Fields:
+    """A result's fields as they are found, each with its error."""
+
+    def __init__(self) -> None:
+        self.values: dict[str, Any] = {}
+        self.errors: dict[str, Any] = {}
+        self.notes: list[str] = []
+
+    def put(self, name: str, value: Any, error: Any = None) -> None:
+        self.values[name] = value
+        if error is not None and value is not None:
+            self.errors[name] = error
+
+    def put_exp(self, name: str, log: Seen) -> None:
+        """A positive number and its `log_` twin."""
+        value = _held(log.value)
+        self.put(name, value, value * math.expm1(min(log.error + ROUNDING, 700)) if value and value < math.inf else 0.0)
+        self.put(f"log_{name}", log.value, log.error if math.isfinite(log.value) else 0.0)
+
+    def put_chance(self, name: str, chance: Chance, *, twin: bool = False) -> None:
+        log = min(chance.log, 0.0)
+        self.put(name, _held(log), max(chance.error, math.ulp(0) * (chance.log_error > log)))
+        if twin and chance.log_error > log:
+            self.notes.append(f"`log_{name}` is left out: it is known only to be below {chance.log_bound:.3g}.")
+        elif twin:
+            self.put(f"log_{name}", log, max(chance.relative_error, -EPSILON * log) if log > -math.inf else 0.0)
+
+    def result(self, method: Method, rule: Rule, words: str) -> LrtResult:
+        return LrtResult(method, self.notes, rule.hypotheses, rule.name, words, error=self.errors, **self.values)
+
+
+def _held(log: float) -> float | None:
+    """exp(log), or None where that is a finite number that no double holds."""
+    value = float(np.exp(log))
+    return value if math.isinf(log) or TINY <= value < math.inf else None
+
+
+def between_two(
+    problem: Problem,
+    rule: Rule,
+    options: Options,
+    log_scores: Sequence[Seen] | None,
+    obstacle: str | None,
+    methods: Attempts[Detector],
+    stand_in: Detector | None = None,
+) -> LrtResult:
+    """The result from the first method whose laws reach a known accuracy, or else one with no error rates.
+
+    `obstacle` says why the data can't be drawn again, if so. A `stand_in` then gives the threshold alone.
+    """
+    observed = log_ratio_of(log_scores), statistic_of(problem.test, problem.hypotheses[0].model)
+
+    def result_by(method: Callable[[], Detector | None]) -> LrtResult | None:
+        detector = method()
+        return detector and _assemble(rule, detector, options, *observed)
+
+    try:
+        if obstacle is None:
+            return first_answer(partial(result_by, method) for method in methods)
+    except NotConverged:
+        if stand_in is None and (rule.needs_laws or log_scores is None):
+            raise
+    result = _assemble(rule, stand_in, Options(fields=frozenset({"threshold"})), *observed)
+    return result._replace(notes=[obstacle or TOO_COSTLY])
+
+
+def _assemble(
+    rule: Rule, detector: Detector | None, options: Options, log_ratio: Seen | None, statistic: Seen | None
+) -> LrtResult:
+    """Every field that applies. With no detector the error rates are left out, and with no observation the decision."""
+    fields, cut = Fields(), find_cut(rule, detector)
+    seen = statistic if rule.has_own_statistic else log_ratio
+    biased = cut._replace(error=cut.error + (detector.bias if detector else 0.0))
+    _put_threshold(fields, rule, biased if rule.needs_laws else cut)
+    if log_ratio is not None:
+        _put_ratio(fields, rule, log_ratio)
+    if statistic is not None:
+        fields.put("statistic", *statistic)
+    if seen is not None:
+        slack = seen.error + (detector.null.resolution if detector else 0.0) + (0 if rule.needs_laws else cut.error)
+        is_tie = bool(seen.value == cut.t or abs(seen.value - cut.t) <= slack)
+        fields.put("tie", is_tie)
+        fields.put("decision", rule.hypotheses[int(seen.value > cut.t and not is_tie)])
+    condition = _condition(rule, cut)
+    if detector is not None:
+        if options.wants(*RATES):
+            _put_rates(fields, rule, detector, cut if rule.needs_laws else biased)
+        _put_extras(fields, detector, options, seen)
+        if detector.region is not None and options.wants("region", "rule_in_words"):
+            region = detector.region(cut.t, cut.share)
+            fields.put("region", region.values, region.error)
+            condition = region.words
+    second = rule.hypotheses[1]
+    words = f"{condition} say {second}" if condition in ("always", "never") else f"say {second} when {condition}"
+    method = detector.method if detector else Method("the ratio of the likelihoods", ONLY_LIKELIHOODS)
+    return fields.result(method, rule, words)
+
+
+def _put_threshold(fields: Fields, rule: Rule, cut: Cut) -> None:
+    if rule.has_own_statistic:
+        fields.put("threshold", cut.t, cut.error)
+    else:
+        fields.put_exp("threshold", Seen(cut.t, cut.error))
+    if rule.threshold is not None:
+        fields.put("threshold", rule.threshold, 0.0)
+    if rule.name == "minimax":
+        prior = least_favourable(rule, cut.t)
+        fields.put("least_favourable", rule.by_name(prior), prior.prod() * cut.error + ROUNDING)
+
+
+def _put_ratio(fields: Fields, rule: Rule, log_ratio: Seen) -> None:
+    fields.put_exp("ratio", log_ratio)
+    if rule.priors is not None:
+        log_odds = log_ratio.value + np.log(rule.priors[1]) - np.log(rule.priors[0])
+        if not math.isnan(log_odds):
+            posterior = np.exp(-np.logaddexp(0, [log_odds, -log_odds]))
+            errors = posterior * (posterior[::-1] * (log_ratio.error + ROUNDING * min(abs(log_odds), 800)) + ROUNDING)
+            fields.put("posterior", rule.by_name(posterior), rule.by_name(errors))
+
+
+def _put_rates(fields: Fields, rule: Rule, detector: Detector, cut: Cut) -> None:
+    null = _split_at(detector.null, cut)
+    alternative = _split_at(detector.laws[1], cut) if len(detector.laws) == 2 else None
+    is_randomised = null.is_atom and cut.share > 0 and max(null.at.log, (alternative or null).at.log) > -math.inf
+    share = 0.0 if is_randomised else cut.share
+    type_i = null.says_second(share)
+    fields.put_chance("type_i", type_i, twin=True)
+    if rule.alpha is not None and not is_randomised and abs(type_i.value - rule.alpha) <= type_i.error:
+        fields.put("type_i", rule.alpha, type_i.error)
+    if is_randomised:
+        _put_randomised(fields, null, alternative, cut.share)
+    if alternative is None:
+        return
+    type_ii = alternative.says_first(share)
+    fields.put_chance("type_ii", type_ii, twin=True)
+    fields.put_chance("power", alternative.says_second(share))
+    if rule.priors is not None:
+        fields.put_chance("p_error", type_i.times(rule.priors[0]).plus(type_ii.times(rule.priors[1])))
+    if rule.name == "minimax":
+        fields.put("bayes_risk", *max(_expected_costs(rule, null, alternative, cut.share)))
+    elif rule.priors is not None:
+        fields.put("bayes_risk", *(rule.priors @ np.array(_expected_costs(rule, null, alternative, share))))
+
+
+def _split_at(law: Law, cut: Cut) -> Split:
+    """The split, with errors that cover the threshold's own."""
+    below, at, above, is_atom = law.split(cut.t)
+    log_doubt = -math.inf if is_atom or cut.share else at.log
+    if cut.error > 4 * (law.resolution + ROUNDING * (1 + abs(cut.t))):
+        moved = law.split(cut.t + cut.error)
+        here, there = (above, moved.above) if above.log < below.log else (moved.below, below.plus(at))
+        log_doubt = float(np.logaddexp(log_doubt, here.minus(there).log))
+    return Split(below, at, above, is_atom).widened(log_doubt, log_doubt)
+
+
+def _put_randomised(fields: Fields, null: Split, alternative: Split | None, share: float) -> None:
+    type_i = null.says_second(share)
+    share_error = min(1.0, float(np.exp(type_i.log_error - null.at.log))) if null.at.log > -math.inf else ROUNDING
+    type_ii: Any = None
+    errors = {"probability": share_error, "type_i": type_i.error}
+    if alternative is not None:
+        missed = alternative.says_first(share)
+        type_ii, errors["type_ii"] = missed.value, missed.error + share_error * alternative.at.value
+    fields.put("randomized", Randomized(share, type_i.value, type_ii), errors)
+
+
+def _expected_costs(rule: Rule, null: Split, alternative: Split, share: float) -> list[tuple[float, float]]:
+    """The expected cost under each hypothesis, with its error."""
+    found = []
+    for costs, split in zip(cost_matrix(rule).T, (null, alternative), strict=True):
+        said = split.says_first(share), split.says_second(share)
+        found.append((costs @ [chance.value for chance in said], abs(costs) @ [chance.error for chance in said]))
+    return found
+
+
+def _put_extras(fields: Fields, detector: Detector, options: Options, seen: Seen | None) -> None:
+    """What the test doesn't rest on. One of these that can't be had is left out, and the rest stand."""
+
+    def p_value() -> None:
+        if seen is not None and options.wants("p_value", "log_p_value"):
+            split = _split_at(detector.null, Cut(*seen))
+            fields.put_chance("p_value", split.says_second(float(split.is_atom)), twin=True)
+
+    def area() -> None:
+        if detector.area is not None and options.wants("auc"):
+            fields.put_chance("auc", detector.area())
+
+    def curve() -> None:
+        if options.roc and len(detector.laws) == 2:
+            fields.put("roc", roc_curve(detector.laws, "log_threshold" in fields.values))
+
+    for name, put in (("The p-value", p_value), ("The area under the ROC", area), ("The ROC", curve)):
+        try:
+            put()
+        except NotConverged as failure:
+            fields.notes.append(f"{name} is left out. {failure.message}")
+
+
+def _condition(rule: Rule, cut: Cut) -> str:
+    if rule.has_own_statistic:
+        return f"the statistic > {cut.t:.6g}"
+    return f"L > {math.exp(cut.t):.6g}" if abs(cut.t) < 14 or math.isinf(cut.t) else f"log L > {cut.t:.6g}"

@@ -1,0 +1,145 @@
+"""Known signals in the same normal noise. Once that is whitened they are points, and the regions are polygons."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from estcli.detection.axes.base import RULE
+from estcli.detection.laws.normal_form import Block, normal_blocks
+from estcli.detection.laws.tables import IMPORTANCE_SAMPLING
+from estcli.detection.m_ary.decision import OVER_REGIONS, Confusion, decide, log_weights_of
+from estcli.detection.rules import Rule
+from estcli.graph.expr import constant
+from estcli.graph.program import evaluate
+from estcli.graph.special.normal import Phi
+from estcli.model.model import Model
+from estcli.numerics.grouped import repeats
+
+DRAWS_WORK = 60_000_000
+
+
+def constellation_of(models: Sequence[Model]) -> np.ndarray | None:
+    """The means in unit white noise, in the fewest dimensions that hold them."""
+    blocks = normal_blocks(models)
+    if blocks is None:
+        return None
+    pairs = [list(zip(own, blocks[0], strict=True)) for own in blocks]
+    if not all(np.array_equal(a.root, b.root) for own in pairs for a, b in own):
+        return None
+    rows = [np.concatenate([_offsets(a, b) for a, b in own]) for own in pairs]
+    axes, sizes, _ = np.linalg.svd(np.array(rows), full_matrices=False)
+    return (axes * sizes)[:, : max(1, int((sizes > 1e-12 * sizes[0]).sum()))]
+
+
+def _offsets(block: Block, origin: Block) -> np.ndarray:
+    return np.ravel(block.whitened(block.mean - origin.mean) * np.sqrt(block.counts)[:, None])
+
+
+def polygon_confusion(points: np.ndarray, rule: Rule) -> Confusion:
+    """A polygon's probability is a signed sum, over its edges, of the mass that each hides from the true point."""
+    points = np.pad(points, ((0, 0), (0, 2 - points.shape[1])))
+    count, log_weights = len(points), log_weights_of(rule, len(points))
+    matrix, error = np.zeros((count, count)), np.zeros((count, count))
+    for said in range(count):
+        if (edges := _edges(points, log_weights, said)) is None:
+            continue
+        normals, limits, spans = edges
+        # Seen from each true point: how far inside each edge it is, and where along it the edge starts and ends.
+        depths = limits - (points - points[said]) @ normals.T
+        along = spans - ((points - points[said]) @ (normals[:, ::-1] * [-1, 1]).T)[..., None]
+        depths = np.where(np.abs(depths) < 1e-12, 1e-12 * np.where(normals @ [0.8, 0.6123] > 0, 1, -1), depths)
+        hidden = _hidden(np.abs(depths), along[..., 0], along[..., 1])
+        angles = (np.sign(depths) * np.diff(np.arctan2(along, np.abs(depths)[..., None]))[..., 0]).sum(1) / (2 * np.pi)
+        is_inside = (depths > 0).all(1)
+        is_near = (np.abs(depths) < 1e-9).any(1) & (np.abs(along) < 1e-6).any((1, 2))  # at a corner
+        in_view = np.where(is_near, angles + _open_angle(normals, spans), is_inside)
+        matrix[:, said] = in_view - (np.sign(depths) * hidden).sum(1)
+        error[:, said] = (1e-11 * (1 + np.abs(points).max()) * hidden).sum(1)
+    return Confusion(np.maximum(matrix, 0), error, OVER_REGIONS)
+
+
+def _open_angle(normals: np.ndarray, spans: np.ndarray) -> float:
+    """The share of all directions in which a polygon goes on for ever."""
+    tangents = normals[:, ::-1] * [-1, 1]
+    leaving, arriving = tangents[np.isinf(spans[:, 1])], -tangents[np.isinf(spans[:, 0])]
+    return float(np.arccos(np.clip(leaving[0] @ arriving[0], -1, 1)) / (2 * np.pi)) if len(leaving) == 1 else 0.0
+
+
+def _edges(points: np.ndarray, log_weights: np.ndarray, said: int) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    """The region as normals . (y - its point) <= limits, with each edge's ends along it. None if it is empty."""
+    offsets, leads = points - points[said], log_weights[said] - log_weights
+    distances = np.hypot(*offsets.T)
+    is_twin = distances <= 1e-12 * np.abs(points).max()
+    is_earlier = np.arange(len(points)) < said
+    if log_weights[said] == -np.inf or (is_twin & ((leads < -1e-13) | (is_earlier & (leads < 1e-13)))).any():
+        return None
+    rivals = ~is_twin & (leads < np.inf)
+    normals = offsets[rivals] / distances[rivals, None]
+    limits = distances[rivals] / 2 + leads[rivals] / distances[rivals]
+    # On line i, at limits[i] normals[i] + s tangent, rival j needs s sines[i, j] <= rooms[i, j].
+    cosines, sines = normals @ normals.T, (normals[:, ::-1] * [-1, 1]) @ normals.T
+    rooms, slack = limits - limits[:, None] * cosines, 1e-11 * (np.abs(limits) + np.abs(limits)[:, None])
+    is_parallel = np.abs(sines) < 1e-11
+    is_repeat = (cosines < 0) | np.tri(len(limits), k=-1, dtype=bool)
+    is_shut = (is_parallel & ((rooms < -slack) | ((rooms <= slack) & is_repeat))).any(1)
+    starts = np.where(~is_parallel & (sines < 0), rooms / sines, -np.inf).max(1, initial=-np.inf)
+    stops = np.where(~is_parallel & (sines > 0), rooms / sines, np.inf).min(1, initial=np.inf)
+    is_edge = ~is_shut & (stops - starts > 1e-10 * np.abs(limits))  # where many regions meet, rounding makes stubs
+    if rivals.any() and not is_edge.any():
+        return None
+    return normals[is_edge], limits[is_edge], np.stack([starts, stops], 1)[is_edge]
+
+
+def _hidden(depth: np.ndarray, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+    """The standard normal mass behind a segment that runs from `start` to `stop` on a line `depth` away."""
+    first, last = _wedge(depth, np.abs(start)), _wedge(depth, np.abs(stop))
+    return np.where((start < 0) & (stop > 0), evaluate(Phi(constant(-depth))) - first - last, np.abs(first - last))
+
+
+def _wedge(depth: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """The mass behind the line from `start` on: the integral of exp(-r^2/2) d / (2 pi r^2), with r^2 = d^2 + s^2.
+
+    In x, where s = d sinh(x), the integrand exp(-r^2/2) / cosh(x) is smooth at every depth d.
+    """
+    masses, is_seen = np.zeros(depth.shape), depth**2 + start**2 < 1500
+    depth, start = depth[is_seen], start[is_seen]
+    edges = np.arcsinh(np.hypot(start[:, None], [0, 1.5, 8.5]) / depth[:, None])
+    # Close to the line, the integrand falls as 1 / cosh(x) over a long way.
+    pieces = np.ceil(np.diff(edges) / 2).astype(int).clip(1).ravel()
+    source, place = repeats(pieces)
+    width = (np.diff(edges).ravel() / pieces)[source]
+    cosh = np.cosh(edges[:, :2].ravel()[source, None] + width[:, None] * (place[:, None] + RULE.shares))
+    parts = width * (np.exp(-((depth[source // 2, None] * cosh) ** 2) / 2) / cosh @ RULE.weights)
+    masses[is_seen] = np.bincount(source // 2, parts, len(depth)) / (2 * np.pi)
+    return masses
+
+
+def shifted_confusion(points: np.ndarray, rule: Rule, seed: int) -> Confusion:
+    """By importance sampling, with noise centred on the true point and on its boundary with each of the others."""
+    rng, count = np.random.default_rng(seed), len(points)
+    each = int(np.clip(DRAWS_WORK / count**3, 20, 400_000 / count))
+    log_weights, rows = np.maximum(log_weights_of(rule, count), -700), []
+    for true, point in enumerate(points):
+        offsets = points - point
+        squares = (offsets**2).sum(1)
+        centres = offsets * np.nan_to_num(np.clip(0.5 + (log_weights[true] - log_weights) / squares, 0, 1))[:, None]
+        # Half of the draws go where the errors are, and the rest are shared out evenly.
+        nearness = np.exp(-np.abs((centres**2).sum(1) - np.delete((centres**2).sum(1), true).min()) / 2)
+        sizes = np.ceil(each * (1 + count * nearness / nearness.sum()) / 2).astype(int)
+        y = np.repeat(centres, sizes, 0) + rng.standard_normal((sizes.sum(), points.shape[1]))
+        logs = centres @ y.T + (np.log(sizes) - (centres**2).sum(1) / 2)[:, None]
+        weights = np.exp(-logs.max(0)) / np.exp(logs - logs.max(0)).sum(0)
+        said = decide(rule, offsets @ y.T - squares[:, None] / 2)
+        chances, hits = np.bincount(said, weights, count), np.bincount(said, minlength=count)
+        errors = 3 * np.sqrt(np.bincount(said, weights**2, count))
+        # An outcome seldom drawn is known only to be no likelier than beating the true hypothesis alone.
+        bounds = evaluate(Phi(constant(-np.sqrt((centres**2).sum(1))))) if rule.name != "costs" else 1.0
+        errors = np.where(hits < 30, np.maximum(errors, np.minimum(bounds, 30 / sizes[true])), errors)
+        others = np.arange(count) != true
+        if chances[others].sum() < 0.5:
+            chances[true], errors[true] = 1 - chances[others].sum(), np.linalg.norm(errors[others])
+        rows.append((chances, errors))
+    matrix, error = np.array(rows).swapaxes(0, 1)
+    return Confusion(matrix, error, IMPORTANCE_SAMPLING)

@@ -1,0 +1,100 @@
+"""Deciding among three or more hypotheses, and the result of such a test."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from estcli.detection.binary import ONLY_LIKELIHOODS, TOO_COSTLY, Fields
+from estcli.detection.laws.base import ROUNDING, Attempts, Seen, first_answer
+from estcli.detection.rules import Rule, cost_matrix
+from estcli.errors import Inapplicable, NoAnswer, NotConverged
+from estcli.method import Method
+from estcli.options import Options
+from estcli.results import LrtResult
+
+WORDS = {
+    "ml": "say the hypothesis under which the observation is likeliest",
+    "map": "say the hypothesis of greatest posterior probability",
+    "costs": "say the hypothesis of least expected cost",
+}
+OVER_REGIONS = Method(
+    "exact integrals over the decision regions",
+    "The decision rests on at most two numbers, so each hypothesis's region can be integrated.",
+)
+
+
+class Confusion(NamedTuple):
+    matrix: np.ndarray  # [true][said]
+    error: np.ndarray
+    method: Method
+
+
+def log_weights_of(rule: Rule, count: int) -> np.ndarray:
+    return np.zeros(count) if rule.name == "ml" or rule.priors is None else np.log(rule.priors)
+
+
+def log_scores(rule: Rule, log_likelihoods: np.ndarray) -> np.ndarray:
+    """What the rule maximises, on a log scale, for log_likelihoods[hypothesis, ...]."""
+    scores = np.where(np.isnan(log_likelihoods), -np.inf, np.minimum(log_likelihoods, 1e300))
+    scores = (scores.T + log_weights_of(rule, len(scores))).T
+    if rule.name != "costs" or rule.costs is None:
+        return scores
+    # Only the cost beyond the best decision for each truth counts, and without the rest small risks keep their digits.
+    top = np.maximum(scores.max(0), -1e300)
+    return -top - np.log(np.tensordot(rule.costs - rule.costs.min(0), np.exp(scores - top), 1) + 1e-300)
+
+
+def best(found: np.ndarray, slack: float = 0.0) -> np.ndarray:
+    """Which log_scores are the greatest, up to rounding."""
+    top = found.max(0)
+    return found >= top - slack - 16 * ROUNDING * (np.abs(top) + 4)
+
+
+def decide(rule: Rule, log_likelihoods: np.ndarray, slack: float = 0.0) -> np.ndarray:
+    """The hypothesis said, ties going to the earlier."""
+    return best(log_scores(rule, log_likelihoods), slack).argmax(0)
+
+
+def among_several(
+    rule: Rule, options: Options, seen: Sequence[Seen] | None, obstacle: str | None, methods: Attempts[Confusion]
+) -> LrtResult:
+    """`seen` are the log likelihoods at the observation. `obstacle` says why there are no error rates, if so."""
+    fields, method = Fields(), Method("the likelihoods at the observation", ONLY_LIKELIHOODS)
+    if seen is not None:
+        _put_decision(fields, rule, *np.array(seen).T)
+    elif obstacle:
+        raise Inapplicable(f"With no `observation` there is nothing to give. {obstacle}")
+    if obstacle:
+        fields.notes.append(obstacle)
+    elif options.wants("confusion", "p_error", "bayes_risk"):
+        try:
+            matrix, error, method = first_answer(methods)
+            _put_confusion(fields, rule, np.minimum(matrix, 1), error + ROUNDING * matrix)
+        except NotConverged:
+            if seen is None:
+                raise
+            fields.notes.append(TOO_COSTLY)
+    return fields.result(method, rule, WORDS[rule.name])
+
+
+def _put_confusion(fields: Fields, rule: Rule, matrix: np.ndarray, error: np.ndarray) -> None:
+    fields.put("confusion", *(rule.by_name(map(rule.by_name, own.tolist())) for own in (matrix, error)))
+    if rule.priors is not None:
+        for name, costs in (("p_error", 1 - np.eye(len(matrix))), ("bayes_risk", cost_matrix(rule))):
+            fields.put(name, rule.priors @ (costs.T * matrix).sum(1), rule.priors @ (abs(costs.T) * error).sum(1))
+
+
+def _put_decision(fields: Fields, rule: Rule, logs: np.ndarray, errors: np.ndarray) -> None:
+    error = 2 * float(errors[logs > logs.max() - 800].max(initial=0))
+    is_best = best(log_scores(rule, logs), error)
+    fields.put("decision", rule.hypotheses[int(is_best.argmax())])
+    fields.put("tie", bool(is_best.sum() > 1))
+    if rule.priors is not None:
+        joint = np.minimum(logs, 1e300) + np.log(rule.priors)
+        if joint.max() == -np.inf:
+            raise NoAnswer("impossible_observation", "Only hypotheses of probability 0 allow the observation.")
+        posterior = np.exp(joint - np.logaddexp.reduce(joint))
+        fields.put("posterior", rule.by_name(posterior), rule.by_name(posterior * (error + ROUNDING)))

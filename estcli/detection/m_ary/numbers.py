@@ -1,0 +1,130 @@
+"""One or two observed numbers, each with its law given the one before, and a grid that covers it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from estcli.detection.laws.draws import versions
+from estcli.detection.laws.normal_form import normal_blocks
+from estcli.detection.observed import has_counts
+from estcli.distributions.base import Distribution
+from estcli.distributions.real import Normal
+from estcli.distributions.support import union
+from estcli.graph.arrays import broadcast, flatten, part
+from estcli.graph.expr import Expr, fresh_variable, reshape
+from estcli.model.model import Model, ancestors_first
+
+PILOT = 400
+MOST_VALUES = 3000
+
+
+class Number(NamedTuple):
+    symbol: Expr
+    ends: tuple[Expr, Expr]
+    log_densities: list[Expr]  # under each hypothesis
+    log_masses: list[Expr]  # between the ends
+    grid: np.ndarray
+    step: float = 0.0  # of a lattice; infinite for a table
+    is_whole: bool = False  # whether the grid holds every value that matters
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.step > 0
+
+    def between(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """A value near the middle, or an end if there is no other."""
+        if self.is_discrete:
+            return low + np.nan_to_num(self.step * np.floor((high - low) / self.step / 2 + 0.1))
+        return (low + high) / 2
+
+
+def numbers_of(models: Sequence[Model]) -> list[Number] | None:
+    """None unless just one or two numbers are observed, in the same order of dependence under every hypothesis."""
+    observed = ancestors_first(models[0].observed)
+    size = sum(y.symbol.size for y in observed)
+    if size > 2 or has_counts(models[0]):
+        return None
+    if size == 2 and (blocks := normal_blocks(models, as_one=True)):
+        means, roots = [own.mean[0] for (own,) in blocks], [own.root[0] for (own,) in blocks]
+        return _normal_numbers(np.array(means), np.array(roots))
+    columns = {ys[0].name: ys for ys in versions(models)}
+    if any(
+        y.distribution.event_shape or observed[-1].name in y.distribution.names for ys in columns.values() for y in ys
+    ):
+        return None
+    pilots = [model.simulate(np.random.default_rng(0), PILOT) for model in models]
+    numbers: list[Number] = []
+    earlier: dict[str, Expr] = {}
+    for y in observed:
+        laws = [own.distribution.given(earlier) for own in columns[y.name]]
+        drawn = np.array([own[y.name].reshape(PILOT, -1) for own in pilots])
+        numbers += [_number(laws, y.shape, entry, drawn[..., entry], size) for entry in range(y.symbol.size)]
+        earlier = {y.name: reshape(numbers[0].symbol, (1,) * len(y.shape))}
+    return numbers
+
+
+def numbers_of_points(points: np.ndarray) -> list[Number] | None:
+    """For these means in unit white noise."""
+    size = points.shape[1]
+    return _normal_numbers(points, np.broadcast_to(np.eye(size), (len(points), size, size))) if size <= 2 else None
+
+
+def _normal_numbers(means: np.ndarray, roots: np.ndarray) -> list[Number]:
+    size, roots = means.shape[1], np.linalg.cholesky(roots @ roots.swapaxes(1, 2))
+    drawn = means[:, None] + np.random.default_rng(0).standard_normal((PILOT, size)) @ roots.swapaxes(1, 2)
+    numbers: list[Number] = []
+    for entry in range(size):
+        laws = [
+            Normal(
+                mean=mean[entry] + (root[1, 0] / root[0, 0] * (numbers[0].symbol - mean[0]) if entry else 0),
+                sd=root[entry, entry],
+            )
+            for mean, root in zip(means, roots, strict=True)
+        ]
+        numbers.append(_number(laws, (), 0, drawn[..., entry], size))
+    return numbers
+
+
+def _number(laws: Sequence[Distribution], shape: tuple[int, ...], entry: int, drawn: np.ndarray, size: int) -> Number:
+    def own(x: Expr) -> Expr:
+        return part(flatten(broadcast(x, shape)), entry, ()) if x.shape else x
+
+    def known(x: Expr | None, otherwise: float) -> float:
+        return otherwise if x is None or x.names else float(own(x).value)
+
+    y, ends = fresh_variable(), (fresh_variable(), fresh_variable())
+    number = Number(
+        y, ends, [own(law.log_mass(y)) for law in laws], [own(law.log_between(*ends)) for law in laws], drawn
+    )
+    support = union([law.support for law in laws])
+    if support.values is not None:
+        values = [known(value, drawn.flat[0]) for value in support.values]
+        return number._replace(grid=np.unique([*values, *drawn.flat]), step=np.inf, is_whole=True)
+    limits = np.array([known(end, np.nan) for law in laws for end in law.support[:2]])
+    grid = _grid(drawn, limits[np.isfinite(limits)], 120 if size == 2 else 4000)
+    grid = np.unique(np.clip(grid, known(support.low, -np.inf), known(support.high, np.inf)))
+    if not support.is_discrete:
+        return number._replace(grid=grid)
+    step, origin = known(support.step, 1.0), float(drawn.flat[0])
+    places = np.unique(np.rint((grid - origin) / step))
+    reach = 8 * np.ptp(drawn) / step + 200
+    first, last = np.clip(places[[0, -1]], -round(reach), round(reach))
+    is_whole = bool(size == 2 and last - first < MOST_VALUES)
+    return number._replace(
+        grid=origin + step * (np.arange(first, last + 1) if is_whole else places), step=step, is_whole=is_whole
+    )
+
+
+def _grid(drawn: np.ndarray, limits: np.ndarray, count: int) -> np.ndarray:
+    """Quantiles of the draws, even steps across them, and ever longer or shorter ones out to the support's ends."""
+    low, high = drawn.min(), drawn.max()
+    width = (high - low) or 1.0
+    outward = np.quantile(np.abs(drawn - np.median(drawn)), 0.5) or width
+    outward = outward * np.geomspace(0.03, 1e10, count // 2)
+    inward = width * np.geomspace(1e-13, 0.01, count // 15)
+    inner = [np.quantile(drawn, np.linspace(0, 1, count)), np.linspace(low, high, count // 3)]
+    limits = np.unique(limits)[:, None]
+    return np.concatenate([*inner, low - outward, high + outward, *limits, *(limits + inward), *(limits - inward)])

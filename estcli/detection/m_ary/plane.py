@@ -1,0 +1,183 @@
+"""The confusion matrix for one or two observed numbers of any distribution.
+
+Along the last number the boundaries are found by bisection, and the probabilities between them are those of its
+distribution. A first number is then summed or integrated over.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from estcli.detection.axes.base import TOTAL_ERROR
+from estcli.detection.m_ary.decision import OVER_REGIONS, Confusion, best, decide, log_scores, log_weights_of
+from estcli.detection.m_ary.numbers import Number, numbers_of, numbers_of_points
+from estcli.detection.rules import Rule
+from estcli.errors import NotConverged
+from estcli.graph.program import Program
+from estcli.model.model import Model
+from estcli.numerics.adaptive import Integrator
+
+MOST_WORK = 2.5e8  # evaluations of a density
+TOLERANCE = 3e-8
+
+
+def plane_confusion(models: Sequence[Model], rule: Rule, points: np.ndarray | None) -> Confusion | None:
+    """`points` are the signals, where the models are known signals in normal noise."""
+    numbers = numbers_of(models) if points is None else numbers_of_points(points)
+    if numbers is None:
+        return None
+    if len(numbers) == 2 and (found := _axis_by_axis(numbers, rule)):
+        return found
+    lines = _Lines(numbers, rule)
+    if len(numbers) == 1:
+        matrix = lines.confusions(np.zeros(1))[0]
+        return Confusion(matrix, 1e-9 * matrix, OVER_REGIONS)
+    if numbers[0].is_discrete:
+        if not numbers[0].is_whole:
+            return None
+        matrix = lines.confusions(numbers[0].grid).sum(0)
+        error = 1e-9 * matrix
+    else:
+        matrix, error = lines.integral(numbers[0].grid)
+    missing = np.abs(matrix.sum(1, keepdims=True) - 1)
+    if missing.max() > TOTAL_ERROR:
+        raise NotConverged("Part of a density's mass could not be found.")
+    return Confusion(matrix, error + missing * matrix, OVER_REGIONS)
+
+
+def _axis_by_axis(numbers: Sequence[Number], rule: Rule) -> Confusion | None:
+    """Where the hypotheses pair each law of one number with each of the other, as in QAM, they are decided apart."""
+    count = len(numbers[0].log_densities)
+    if rule.name == "costs" or any(numbers[0].symbol.name in x.names for x in numbers[1].log_densities):
+        return None
+    kinds = []
+    for number in numbers:
+        logs = np.array(Program(*number.log_densities)({number.symbol.name: number.grid[::3]}))
+        twins = [np.isclose(logs, row, rtol=1e-12, atol=1e-12, equal_nan=True).all(1).argmax() for row in logs]
+        kinds.append(np.unique(twins, return_inverse=True))
+    weights = np.exp(log_weights_of(rule, count))
+    shares = [np.bincount(kind, weights) / weights.sum() for _, kind in kinds]
+    if not np.allclose(shares[0][kinds[0][1]] * shares[1][kinds[1][1]], weights / weights.sum(), rtol=1e-12, atol=0):
+        return None
+    if len({*zip(kinds[0][1], kinds[1][1], strict=True)}) < count:
+        return None
+    matrix = np.ones((count, count))
+    for number, (firsts, kind), priors in zip(numbers, kinds, shares, strict=True):
+        own = number._replace(
+            log_densities=[number.log_densities[i] for i in firsts], log_masses=[number.log_masses[i] for i in firsts]
+        )
+        matrix *= _Lines([own], rule._replace(priors=priors)).confusions(np.zeros(1))[0][np.ix_(kind, kind)]
+    return Confusion(matrix, 2e-9 * matrix, OVER_REGIONS)
+
+
+class _Lines:
+    def __init__(self, numbers: Sequence[Number], rule: Rule) -> None:
+        self.rule, self.last, self.count, self.work = rule, numbers[-1], len(numbers[0].log_densities), 0.0
+        self.first = numbers[0] if len(numbers) == 2 else None
+        symbols = [number.symbol for number in numbers]
+        joints = [sum(own[1:], own[0]) for own in zip(*(number.log_densities for number in numbers), strict=True)]
+        self.joint = Program(*joints, over=symbols)
+        masses = self.last.log_masses
+        if self.first is not None:
+            masses = [mass + density for mass, density in zip(masses, self.first.log_densities, strict=True)]
+        self.masses = Program(*masses, over=self.last.ends)
+
+    def _values(self, u: np.ndarray, **others: np.ndarray) -> dict[str, np.ndarray]:
+        return others | ({self.first.symbol.name: u} if self.first else {})
+
+    def _logs(self, u: np.ndarray, v: np.ndarray) -> np.ndarray:
+        self.work += np.broadcast(u, v).size * self.count
+        if self.work > MOST_WORK:
+            raise NotConverged("The decision regions take too much work to trace.")
+        found = np.array(self.joint(self._values(u, **{self.last.symbol.name: v})))
+        return found.reshape(self.count, *np.broadcast(u, v).shape)
+
+    def confusions(self, u: np.ndarray) -> np.ndarray:
+        """[line, true, said]: the density of the first number at each u, times the chance of each decision there."""
+        step = max(1, 1_000_000 // (len(self.last.grid) * self.count))
+        return np.concatenate([self._confusions(u[start : start + step]) for start in range(0, len(u), step)])
+
+    def integral(self, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of the confusions across the first number's grid, with every entry accurate in relative terms."""
+
+        def entries(u: np.ndarray) -> np.ndarray:
+            return self.confusions(u).reshape(len(u), -1)
+
+        integrator = Integrator(entries, lambda total: TOLERANCE * total + 1e-290, is_discrete=False)
+        found = integrator.total(np.append(grid[:-1:8], grid[-1]), grid[0], grid[-1])
+        matrix, error = np.reshape(found, (2, self.count, self.count))
+        if (error > 30 * TOLERANCE * matrix + 1e-280).any():
+            raise NotConverged("The decision regions take too much work to trace.")
+        return matrix, error + 1e-9 * matrix
+
+    def _confusions(self, u: np.ndarray) -> np.ndarray:
+        grid, said = self._scanned(u)
+        line, place = np.nonzero(np.diff(said))
+        sides = grid[line, place], grid[line, place + 1], said[line, place], said[line, place + 1]
+        line, before, after, says = self._boundaries(u, line, *sides)
+        every = np.arange(len(u))
+        line, says = np.append(every, line), np.append(said[:, 0], says)
+        before, low = (np.append(np.full(len(u), -np.inf), own) for own in (before, after))
+        order = np.lexsort((low, line))
+        line, says, before, low = line[order], says[order], before[order], low[order]
+        high = np.append(np.where(np.diff(line) == 0, (before if self.last.is_discrete else low)[1:], np.inf), np.inf)
+        ends = {end.name: own for end, own in zip(self.last.ends, (low, high), strict=True)}
+        self.work += 20 * len(line) * self.count
+        found = np.zeros((len(u), self.count, self.count))
+        np.add.at(found, (line, says), np.nan_to_num(np.exp(self.masses(self._values(u[line], **ends))).T, posinf=0))
+        return found.swapaxes(1, 2)
+
+    def _scanned(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A grid along each line, and the decisions on it. Points are moved to where a rival comes closest."""
+        grid = np.tile(self.last.grid, (len(u), 1))
+        found = log_scores(self.rule, self._logs(u[:, None], self.last.grid))
+        said = best(found).argmax(0)
+        if not self.last.is_discrete:
+            rival, line, place = _close_rivals(found, said)
+            if line.size:
+                ends = self.last.grid[place - 1], self.last.grid[place + 1]
+                grid[line, place], said[line, place] = self._closest(u[line], rival, said[line, place], *ends)
+        return grid, said
+
+    def _closest(
+        self, u: np.ndarray, rival: np.ndarray, leader: np.ndarray, *ends: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
+        """Where between the ends each rival does best against the leader, and the decision there."""
+        (low, high), rows = ends, np.arange(len(u))
+        for _ in range(5):
+            v = np.linspace(low, high, 13, axis=1)
+            scores = log_scores(self.rule, self._logs(u[:, None], v))
+            top = (scores[rival, rows] - scores[leader, rows]).argmax(1)
+            low, high = (v[rows, np.clip(top + i, 0, 12)] for i in (-1, 1))
+        return v[rows, top], best(scores[:, rows, top]).argmax(0)
+
+    def _boundaries(self, u: np.ndarray, line: np.ndarray, *state: np.ndarray) -> list[np.ndarray]:
+        """For each change of decision: its line, the values just before and after it, and the decision after it."""
+        low, high, first, last = state
+        done, finest = [], 1e-12 * (high - low)
+        while True:
+            middle = self.last.between(low, high)
+            is_open = (low < middle) & (middle < high) & (high - low > finest)
+            done.append([own[~is_open] for own in (line, low, high, last)])
+            if not is_open.any():
+                return [np.concatenate(own) for own in zip(*done, strict=True)]
+            line, low, middle, high, first, last, finest = (
+                own[is_open] for own in (line, low, middle, high, first, last, finest)
+            )
+            said = decide(self.rule, self._logs(u[line], middle))
+            halves = zip(
+                (line, low, middle, first, said, finest), (line, middle, high, said, last, finest), strict=True
+            )
+            line, low, high, first, last, finest = (np.append(a[said != first], b[said != last]) for a, b in halves)
+
+
+def _close_rivals(scores: np.ndarray, said: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The rivals, lines and places at which a losing score peaks so near the top that it may win between two points."""
+    gaps = scores - scores.max(0)
+    before, here, after = gaps[..., :-2], gaps[..., 1:-1], gaps[..., 2:]
+    is_inside = (said[:, 2:] == said[:, :-2]) & (said[:, 2:] == said[:, 1:-1])
+    is_peak = is_inside & (here > before) & (here >= after) & (here < 0)
+    rival, line, place = np.nonzero(is_peak & (2 * here > np.minimum(before, after)))
+    return rival, line, place + 1
