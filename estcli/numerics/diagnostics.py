@@ -26,6 +26,26 @@ def pareto_k(values: np.ndarray) -> float:
     return float(np.log1p(-theta * excess).mean())
 
 
+def hill_estimates(sizes: np.ndarray, probabilities: np.ndarray) -> list[float]:
+    """Hill's (1975) estimates of k in P(Z > z) ~ z^(-1/k) from weighted draws, at three depths, the outermost first.
+
+    Each takes a least probability, and as many values as are worth a least number of plain draws. It is 0 where they
+    are rare events above a floor of zeros, or reach a ceiling many times.
+    """
+    rows = np.flatnonzero(np.isfinite(sizes) & (probabilities > 0))
+    rows = rows[np.argsort(-sizes[rows])]
+    sizes, probabilities = sizes[rows], probabilities[rows]
+    beyond = probabilities.cumsum()
+    worth = np.fmax.accumulate(beyond**2 / np.square(probabilities).cumsum())
+    found = []
+    for draws, probability in ((30, 1e-6), (len(rows) ** 0.5, 1e-4), (len(rows) / 30, 2e-3)):
+        depth = min(max((worth < draws).sum(), (beyond < probability).sum()) + 1, len(rows) - 1)
+        is_open = depth > 2 and sizes[depth] > 0 and sizes[0] > sizes[2]
+        excesses = np.log(sizes[:depth] / sizes[depth]) if is_open else None
+        found.append(0.0 if excesses is None else float(np.average(excesses, weights=probabilities[:depth])))
+    return found
+
+
 def with_pareto_tail(sizes: np.ndarray, weights: np.ndarray, index: float, power: int) -> tuple[np.ndarray, float]:
     """sizes^power, for 1 or 2, with the greatest replaced by their mean under a Pareto law; and the doubt in its total.
 

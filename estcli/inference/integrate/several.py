@@ -41,7 +41,7 @@ def _integrate(search: Search, options: Options, quantities: Sequence[Expr]) -> 
     if is_possible and (located := locate(search, block, quantities, in_pieces=True)):
         with contextlib.suppress(Unsettled):
             return Cubature(located, quantities, options)
-    from estcli.inference.montecarlo.choice import sample
+    from estcli.inference.integrate.sampled import sample
 
     is_cheap = exact and Integrand(target, exact).work * SAMPLING_POINTS < CUBATURE_WORK
     return sample(search, exact if is_cheap else None, quantities, options)

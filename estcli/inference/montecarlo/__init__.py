@@ -1,4 +1,5 @@
-"""Monte Carlo integration. `choice.sample` tries `importance` sampling from a fitted `proposal`, then Markov `chains`.
+"""Monte Carlo: weighted `draws` with their errors, the loop that adds them, and the mixture of `importance` sampling.
 
-Either gives a `draws.Sample`, with standard errors. `bridge` estimates the total from the chains' draws.
+A `density` that can't be drawn from directly is sampled in `posterior`: by a mixture that `population` Monte Carlo
+fits to it, or else by `hmc`, whose total the `bridge` estimates.
 """

@@ -1,4 +1,7 @@
-"""The total of a density from draws of it, by Meng and Wong's bridge (1996) to a law fitted to other draws."""
+"""The total of a density from draws of it, by bridge sampling to a law fitted to other draws.
+
+Meng and Wong, "Simulating ratios of normalizing constants via a simple identity" (1996).
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from estcli.inference.integrate.measure import Approximation
+from estcli.inference.montecarlo.draws import STANDARD_ERRORS
 
 
 def log_total(
@@ -15,14 +18,14 @@ def log_total(
     discrete: np.ndarray,
     heights: np.ndarray,
     rng: np.random.Generator,
-) -> Approximation:
+) -> tuple[float, float]:
     """From draws (iterations, chains, entries) of the coordinates and the discrete unknowns, and their log density.
 
     The law is normal in the coordinates, and has the draws' own frequencies in each discrete entry.
     """
     half, chains = len(u) // 2, u.shape[1]
-    fit_u, own_u, fit_discrete, own_discrete = (
-        part.reshape(half * chains, own.shape[2]) for own in (u, discrete) for part in (own[:half], own[-half:])
+    fit_u, held_u, fit_discrete, held_discrete = (
+        part.reshape(half * chains, x.shape[2]) for x in (u, discrete) for part in (x[:half], x[-half:])
     )
     mean = fit_u.mean(0)
     root = np.linalg.cholesky((fit_u - mean).T @ (fit_u - mean) / len(fit_u))
@@ -36,10 +39,10 @@ def log_total(
 
     u, discrete = mean + rng.standard_normal(fit_u.shape) @ root.T, rng.permuted(fit_discrete, axis=0)
     at_new = log_density(u, discrete) - log_fitted(u, discrete)
-    at_own = heights[-half:].ravel() - log_fitted(own_u, own_discrete)
-    estimate = np.median(at_own[at_own < np.inf])
+    at_held = heights[-half:].ravel() - log_fitted(held_u, held_discrete)
+    estimate = np.median(at_held[at_held < np.inf])
     for _ in range(100):
-        above, below = 1 / (1 + np.exp(estimate - at_new)), 1 / (1 + np.exp(at_own - estimate))
+        above, below = 1 / (1 + np.exp(estimate - at_new)), 1 / (1 + np.exp(at_held - estimate))
         estimate += np.log(above.mean() / below.mean()) / 2
     variance = sum((terms / terms.mean()).reshape(half, chains).mean(0).var(ddof=1) for terms in (above, below))
-    return Approximation(float(estimate), 3 * float(np.sqrt(variance / chains)))
+    return float(estimate), STANDARD_ERRORS * float(np.sqrt(variance / chains))

@@ -1,119 +1,209 @@
-"""A measure from random draws. Its errors are 3 standard errors, from the spread between independent groups."""
+"""Weighted draws, their averages with errors, and the one loop that draws until those errors are small enough."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from estcli.errors import NotConverged
-from estcli.graph.expr import Expr
-from estcli.inference.integrate.integrand.density import Integrand
-from estcli.inference.integrate.mass.located import Located
-from estcli.inference.integrate.measure import Approximation, Expectation
-from estcli.inference.integrate.points import Points
-from estcli.inference.integrate.weighted import Weighted
-from estcli.inference.target import Target
-from estcli.method import Method
-from estcli.numerics.diagnostics import pareto_k, with_pareto_tail
-from estcli.numerics.quantiles import counted_quantiles
-from estcli.options import Options
+from estcli.graph.budget import budget
+from estcli.graph.expr import Array
+from estcli.inference.target import Variable, ancestors_first
+from estcli.numerics.diagnostics import hill_estimates
 
-DEFAULT_TOLERANCE = 0.01  # a standard error, in sd
-GROUPS = 64  # draw i is in group i mod this: a chain, or a share of independent draws
-MOST_NUMBERS = 6e7  # in all the draws that are kept
-MOST_GROWTH = 4  # of their number in one step, since the errors that call for it are themselves rough
-HEAVIEST_TAIL = 0.85  # a Pareto k past which a mean may not exist, and the spread of its estimate means nothing
-SLOW_MEAN, SLOW_VARIANCE = 1.8, 3.5  # tail indices below which the draws' own mean, or variance, is mostly too small
-HEAVY_KURTOSIS = 9.0  # of the draws, past which the tail index is looked up
+Values: TypeAlias = Mapping[str, np.ndarray]  # name -> an array with one axis over draws in front
+
+STANDARD_ERRORS = 3  # in a sampled result's `error`
+UNSEEN = 6.0  # an event that n plain draws never show has a probability under this / n, but for a chance of e^-6
+MOST_NUMBERS = 6e7  # in all the draws that are kept: half a gigabyte
+MOST_GROWTH = 4  # of the number of draws in one round, since the errors that call for it are themselves rough
+FOLDS = 8  # the controls' slopes for each of these shares of the draws are fitted to the others
+RIDGE = 1e-6  # on those slopes, relative to each control's own variance: the controls may be collinear
+HEAVY_KURTOSIS = 30.0  # twice a squared normal value's. Below it, a tail adds nothing that the variance misses
+HEAVIEST_TAIL = 0.85  # a Pareto k from which a sample can't tell a finite mean (k < 1) from an infinite one
+TAIL_DRAWS = 100_000  # the most from which a tail's k is estimated
 
 
-def standard_errors(points: Points, deviations: np.ndarray) -> np.ndarray:
-    """Of the weighted mean of each column."""
-    terms = (points.weights[:, None] * deviations).reshape(-1, GROUPS, deviations.shape[1]).sum(0)
-    # With its variance estimated from 63 degrees of freedom, 3 of these still cover 99.7%.
-    return 1.04 * np.sqrt(np.square(terms).sum(0) * GROUPS / (GROUPS - 1))
+def draw_variables(
+    variables: Iterable[Variable], rng: np.random.Generator, count: int, fixed: Mapping[str, Array] | None = None
+) -> dict[str, Array]:
+    """Ancestral sampling: each variable that isn't fixed, given those before it. NaN where a parameter is illegal."""
+    values = dict(fixed or {})
+    for x in ancestors_first(variables):
+        if x.name not in values:
+            values[x.name] = x.distribution.draw(rng, values, count, x.shape)
+    return values
 
 
-class Sample(Weighted):
-    """`tolerance` is the standard error, in sd, that its means have reached."""
+class Average(NamedTuple):
+    """For each column. Where the tail is too heavy, the value is infinite if that is plain, and otherwise NaN."""
 
-    def __init__(
-        self, located: Located, points: Points, tolerance: float, method: Method, evidence: Callable[[], Approximation]
-    ) -> None:
-        assert located.scales is not None
-        self.located, self.scales, self.points, self.tolerance = located, located.scales, points, tolerance
-        self.method, self._evidence, self.notes = method, evidence, []
-
-    def log_total(self) -> Approximation:
-        evidence = self._evidence()
-        self.notes.append(f"log_evidence was sampled, and is within {evidence.error:.2g}.")
-        return evidence
-
-    def expect(self, quantity: Expr) -> Expectation:
-        points, weights, tails = self.points, self.points.weights, self.located.tails
-        mean, deviations, squares = points.spread(quantity)
-        error, variance = 3 * standard_errors(points, deviations), weights @ squares
-        orders = self.scales.orders[self.scales.places[quantity]]
-        is_whole = (np.abs((mean + deviations).round() - mean - deviations) < 1e-12).all(0)
-        # Three draws in an outcome that none has shown would move a count or an event this far.
-        error += 3 * is_whole * np.square(weights).sum()
-
-        is_heavy = (orders > 0) & (weights @ np.square(squares) > HEAVY_KURTOSIS * variance**2) | (orders == 1)
-        indices = tails.indices(quantity) if tails and is_heavy.any() else np.full(quantity.size, np.inf)
-        for i in np.flatnonzero(np.isfinite(mean) & (orders > 0)):
-            if orders[i] == 2 and indices[i] < SLOW_VARIANCE:
-                variance[i] = weights @ with_pareto_tail(np.sqrt(squares[:, i]), weights, indices[i], 2)[0]
-            elif indices[i] < SLOW_MEAN and (found := self._heavy_mean(mean[i] + deviations[:, i], indices[i])):
-                mean[i], error[i] = found
-            elif not (is_whole[i] or self.scales.lacks_a_mean):
-                _check_tail(weights * np.abs(deviations[:, i]), HEAVIEST_TAIL + 0.3 * (orders < 2).any())
-        mean, sd, _ = self.scales.existing(quantity, mean, np.sqrt(variance))
-        return Expectation(*(own.reshape(quantity.shape) for own in (mean, error, sd)))
-
-    def _heavy_mean(self, values: np.ndarray, index: float) -> Approximation | None:
-        """With the tails' part taken from their known index, if the draws have reached them."""
-        weights = self.points.weights
-        (median,) = counted_quantiles(values, weights, np.array([0.5]))
-        sizes, doubt = with_pareto_tail(np.abs(values - median), weights, index, 1)
-        offsets = np.sign(values - median) * sizes
-        shift = weights @ offsets
-        error = 3 * standard_errors(self.points, (offsets - shift)[:, None])[0] + doubt
-        return Approximation(median + shift, error) if doubt else None
-
-    def probability(self, chance: Expr) -> Approximation:
-        mean, deviations, _ = self.points.spread(chance)
-        error = 3 * standard_errors(self.points, deviations)
-        return Approximation(mean.reshape(chance.shape), error.reshape(chance.shape))
-
-    def entry_quantiles(self, quantity: Expr, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The error is how far a quantile moves when its level moves inwards by 3 standard errors."""
-        shifts = 3 * self.tolerance * np.sqrt(levels * (1 - levels))
-        moved = levels + np.where(levels < 0.5, 1, -1) * np.minimum(shifts, 0.4)
-        points, block = self.points, self.points.block
-        z = np.random.default_rng(0).standard_normal((points.count, block.layout.size)) if block else None
-        both = np.concatenate([levels, moved])
-        found = np.array(
-            [counted_quantiles(own, points.weights, both) for own in points.evaluate(quantity, z).T.copy()]
-        )
-        found, beside = np.split(found, 2, axis=1)
-        return found, 1.3 * np.abs(beside - found)
+    value: np.ndarray
+    error: np.ndarray  # 3 standard errors, and an allowance for the tail beyond the largest draw
+    standard_error: np.ndarray
 
 
-def _check_tail(terms: np.ndarray, heaviest: float) -> None:
-    if terms.max() > 0.01 * terms.sum() and pareto_k(terms) > heaviest:
-        raise NotConverged("A sampled mean rests on a few extreme draws, and may not exist.")
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """A weight is the density of interest over the one that was drawn from, so weights average 1.
+
+    Where that ratio is known only up to a factor, they are `self_normalized`. `controls` have the mean 0 under the
+    law that was drawn from. With `chains`, draw i is a state of Markov chain i mod chains; else draws are independent.
+    """
+
+    values: np.ndarray  # [draw, column]
+    log_weights: np.ndarray | None = None  # [draw]; None for plain draws
+    controls: np.ndarray | None = None  # [draw, control]
+    self_normalized: bool = False
+    chains: int = 0
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def width(self) -> int:
+        """The numbers kept for each draw."""
+        return 1 + self.values.shape[1] + (0 if self.controls is None else self.controls.shape[1])
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        if self.log_weights is None:
+            return np.ones(len(self))
+        if not self.self_normalized:
+            return np.exp(self.log_weights)
+        weights = np.exp(self.log_weights - self.log_weights.max())
+        return weights / weights.mean()
+
+    @property
+    def efficiency(self) -> float:
+        """Kish's effective number of draws, as a share of their number. 0 if none has any weight."""
+        return float(np.nan_to_num(self.weights.mean() ** 2 / np.square(self.weights).mean()))
+
+    def log_mean_weight(self) -> tuple[float, float]:
+        """The log of the factor that self-normalising took out, and its error."""
+        assert self.log_weights is not None
+        error = STANDARD_ERRORS * float(self.weights.std()) / math.sqrt(len(self))
+        return float(np.logaddexp.reduce(self.log_weights)) - math.log(len(self)), error
+
+    def log_probability(self, is_in: np.ndarray) -> tuple[float, float]:
+        """Of an event however rare, and its relative standard error. -inf and inf if no draw is in it."""
+        logs = np.zeros(len(self)) if self.log_weights is None else self.log_weights
+        top = logs[is_in].max(initial=-np.inf)
+        if top == -np.inf:
+            return -np.inf, np.inf
+        terms = np.exp(np.where(is_in, logs - top, -np.inf))
+        mean, log_scale = terms.mean(), self.log_mean_weight()[0] if self.self_normalized and logs.any() else 0.0
+        deviations = terms / mean - (self.weights if self.self_normalized else 1)
+        return float(top + math.log(mean) - log_scale), float(self.standard_error(deviations[:, None])[0])
+
+    def mean(self, values: np.ndarray | None = None, is_bounded: Array = False) -> Average:
+        """Of each column of `values` [draw, column], or of the draws' own. A bounded column's tail isn't examined."""
+        values = self.values if values is None else values
+        if self.log_weights is not None:
+            values = np.where(self.weights[:, None] > 0, values, 0)
+        terms = self.weights[:, None] * values
+        if self.controls is not None and self.controls.size:
+            terms = terms - _explained(self.controls, np.where(np.isfinite(terms), terms, 0))
+        value = terms.mean(0)
+        deviations = terms - (self.weights[:, None] * value if self.self_normalized else value)
+        standard_error = self.standard_error(deviations)
+        error = STANDARD_ERRORS * standard_error
+
+        squares = np.square(values - value)
+        is_light = self.weights @ np.square(squares) * len(self) <= HEAVY_KURTOSIS * (self.weights @ squares) ** 2
+        for i in np.flatnonzero(~(is_light | is_bounded) & np.isfinite(value)):
+            k, limit = _tail(values[:TAIL_DRAWS, i], self.weights[:TAIL_DRAWS])
+            if k < HEAVIEST_TAIL:
+                # Past its largest draw z, a Pareto tail adds z k / (1 - k) / n, which no spread of the draws shows.
+                error[i] += STANDARD_ERRORS * np.abs(deviations[:, i]).max() / len(self) * k / (1 - k)
+            else:
+                value[i], error[i] = limit, np.nan
+        return Average(value, error, standard_error)
+
+    def standard_error(self, deviations: np.ndarray) -> np.ndarray:
+        """Of the mean of each column of terms that average 0. Chains are independent of each other."""
+        if not self.chains:
+            return np.sqrt(np.einsum("ij,ij->j", deviations, deviations)) / len(self)
+        means = deviations.reshape(-1, self.chains, deviations.shape[1]).mean(0)
+        # Student's t has the normal's quantile z at about z (1 + (z^2 + 1) / 4 df).
+        widening = 1 + (STANDARD_ERRORS**2 + 1) / (4 * (self.chains - 1))
+        return widening * means.std(0, ddof=1) / math.sqrt(self.chains)
 
 
-def drawn_from(rule: Weighted, options: Options) -> Sample:
-    """Independent draws from a rule and its normal block, for a quantity with no closed form."""
-    points, tolerance, size = rule.points, options.tolerance or DEFAULT_TOLERANCE, rule.scales.joined.size
-    assert points.block is not None
-    count = GROUPS * int(max(1.3 / tolerance**2, min(2e5, 4e6 / size)) / GROUPS + 1)
-    if count * size > MOST_NUMBERS:
-        raise NotConverged(f"A tolerance of {tolerance:g} sd needs more draws than fit in memory.")
-    rng = np.random.default_rng(options.seed)
-    rows = rng.choice(points.count, count, p=points.weights)
-    draws = points.completed(rows, rng.standard_normal((count, points.block.layout.size)))
-    as_cases = Points(Integrand(Target((), (), {})).with_cases(draws), np.empty((count, 0)), np.arange(count))
-    return Sample(rule.located, as_cases, tolerance, rule.method, rule.log_total)
+def joined(batches: Sequence[Draws]) -> Draws:
+    def field(arrays: list[Array]) -> Array:
+        return None if arrays[0] is None else np.concatenate(arrays)
+
+    if len(batches) == 1:
+        return batches[0]
+    return Draws(
+        field([batch.values for batch in batches]),
+        field([batch.log_weights for batch in batches]),
+        field([batch.controls for batch in batches]),
+        batches[0].self_normalized,
+        batches[0].chains,
+    )
+
+
+def draw_until(
+    draw: Callable[[int], Draws],
+    shortfall: Callable[[Draws], float],
+    first: float,
+    *,
+    most: float = np.inf,
+    work: float = np.inf,
+    batch: float = np.inf,
+) -> tuple[Draws, float]:
+    """Add draws, at most `batch` in one call, until their shortfall is at most 1. Returns them all, and that shortfall.
+
+    The shortfall is the worst ratio of a standard error to its goal, so its square is the factor by which the draws
+    must grow. It is inf where that is unknown, and NaN where more draws wouldn't help. It is called once a round, and
+    may tune the sampler for the next. Drawing also stops at `most` draws, and at the limits of counted work and memory.
+    """
+    kept: list[Draws] = []
+    count, goal = 0, math.ceil(min(first, most))
+    with budget(np.inf) as used:
+        while True:
+            size = math.ceil((goal - count) / max(1, math.ceil((goal - count) / batch)))
+            while count < goal:
+                kept.append(draw(min(size, goal - count)))
+                count += len(kept[-1])
+            draws = joined(kept)
+            kept, ratio = [draws], shortfall(draws)
+            limit = min(most, MOST_NUMBERS / draws.width, count * work / max(used.spent, 1))
+            if not ratio > 1 or limit < 1.1 * count:
+                return draws, ratio
+            goal = int(min(count * np.clip(1.1 * ratio**2, 1.2, MOST_GROWTH), limit))
+
+
+def _explained(controls: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    """The control variates' share of each term, by least squares.
+
+    The slopes are cross-fitted: no draw has a part in its own, so averages stay unbiased and a misfit shows.
+    """
+    folds = [slice(start, None, FOLDS) for start in range(FOLDS)]
+    centred, targets = controls - controls.mean(0), terms - terms.mean(0)
+    grams = np.array([centred[rows].T @ centred[rows] for rows in folds])
+    products = np.array([centred[rows].T @ targets[rows] for rows in folds])
+    scale = np.sqrt(grams.sum(0).diagonal())
+    scale = np.where(scale > 0, scale, np.inf)[:, None]
+    others = (grams.sum(0) - grams) / scale / scale.T + RIDGE * np.eye(len(scale))
+    slopes = np.linalg.solve(others, (products.sum(0) - products) / scale) / scale
+    explained = np.empty(terms.shape)
+    for rows, slope in zip(folds, slopes, strict=True):
+        explained[rows] = controls[rows] @ slope
+    return explained
+
+
+def _tail(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """The Pareto k of the values' tail, and what their mean is if that tail goes on: infinite, or NaN if unclear."""
+    offsets = values - np.median(values)
+    outer, middle, inner = hill_estimates(np.abs(offsets), weights / len(weights))
+    k = outer if outer < middle / 2 else middle  # a cluster of outliers seems heavy only from below it
+    extremes = offsets[np.argsort(-np.abs(offsets))[: math.isqrt(len(offsets))]]
+    is_one_power_law = abs(inner - k) < 0.3 * k and np.ptp(np.sign(extremes)) == 0
+    return k, math.copysign(np.inf, extremes[0]) if is_one_power_law else np.nan

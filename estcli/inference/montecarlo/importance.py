@@ -1,56 +1,134 @@
-"""Importance sampling, for as long as the weights are even enough for its errors to be trusted."""
+"""Importance sampling from a defensive mixture q = sum of a_j p_j.
+
+Where the law of interest is a part with a share of at least a, no weight p / q exceeds 1 / a (Hesterberg, "Weighted
+average importance sampling and defensive mixture distributions", 1995). Each p_j / q - 1 has the mean 0, and with these
+as control variates the mixture does about as well as the best of its parts would with its share of the draws (Owen and
+Zhou, "Safe and effective importance sampling", 2000).
+"""
 
 from __future__ import annotations
 
-import math
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from estcli.inference.integrate.measure import Approximation
-from estcli.inference.integrate.points import Points
-from estcli.inference.montecarlo.draws import GROUPS, MOST_GROWTH, MOST_NUMBERS
-from estcli.inference.montecarlo.proposal import Batch, Proposal
-from estcli.method import Method
-from estcli.numerics.diagnostics import pareto_k
+from estcli.graph.arrays import broadcast
+from estcli.graph.budget import spend
+from estcli.graph.expr import Array, Expr, constant
+from estcli.graph.program import Program
+from estcli.graph.sums import total
+from estcli.inference.montecarlo.draws import Values, draw_variables
+from estcli.inference.target import Variable
 
-LEAST_EFFICIENCY = 0.05
-WORST_K = 0.6
-MOST_EFFORT = 30  # draws for each effective one, past which chains are the quicker way
-LEAST_WORK = 2e8  # elementwise operations: where draws are this cheap, more are taken than the tolerance needs
+DEFENSIVE_SHARE = 0.25
+UNTUNED = 0.2  # of the draws stay evenly spread over the parts, since tuning can't see what its draws missed
+TUNING_STEPS = 10
+PART_WORK = 30  # of weighing one draw under one part, beside its density
 
 
-class Importance:
-    method = Method(
-        "importance sampling", "Quadrature is out of reach, and a fitted proposal passed the check on its weights."
-    )
+class Parts(Protocol):
+    """Some laws of the same variables."""
 
-    def __init__(self, proposal: Proposal, pilot: Batch, tolerance: float, rng: np.random.Generator) -> None:
-        self.proposal, self.rng, integrand = proposal, rng, proposal.integrand
-        width = 1 + integrand.size + (integrand.block.numbers if integrand.block else 0)  # of one draw
-        cheap = min(LEAST_WORK / integrand.work, 6e5 / width)
-        self.first_count = max(0.8 / tolerance**2 / max(pilot.efficiency, 0.3), cheap, 4096)
-        most = min(MOST_NUMBERS / width, max(self.first_count, MOST_EFFORT / tolerance**2))
-        self._most = most if pilot.efficiency > LEAST_EFFICIENCY else 0
-        self.batch, self.doubt = Batch(*(field[:0] for field in pilot)), np.inf
+    count: int
 
-    def grow(self, count: float) -> Points | None:
-        if count > self._most:
-            return None
-        count = min(count, MOST_GROWTH * len(self.batch.u) or count)
-        new = self.proposal.draw(self.rng, GROUPS * math.ceil((count - len(self.batch.u)) / GROUPS))
-        batch = self.batch = Batch(*map(np.concatenate, zip(self.batch, new, strict=True)))
-        weights = batch.weights
-        # Weights that are all slight can't do harm, whatever the shape of their tail.
-        is_trusted = weights.max() < 10 / len(weights) or pareto_k(weights) < WORST_K
-        self.doubt = 0 if is_trusted else np.inf
-        if batch.efficiency < LEAST_EFFICIENCY / 2:
-            return None
-        # A draw of no weight keeps its place in its group, but moves to where nothing overflows.
-        rows = np.where(weights > 1e-30, np.arange(len(weights)), weights.argmax())
-        return Points(self.proposal.integrand, batch.u[rows], batch.owner[rows], batch.log_weights)
+    def draw(self, rng: np.random.Generator, copies: np.ndarray) -> Values:
+        """So many draws from each, in order."""
 
-    def log_total(self) -> Approximation:
-        """The mean weight."""
-        log_weights, count = self.batch.log_weights, len(self.batch.u)
-        error = 3 * float(np.linalg.norm(self.batch.weights - 1 / count))
-        return Approximation(np.logaddexp.reduce(log_weights) - math.log(count), error)
+    def log_densities(self, values: Values) -> np.ndarray:
+        """[draw, part]"""
+
+
+def log_joint(variables: Sequence[Variable]) -> Expr:
+    """The log density of the variables, each given the others."""
+    terms = []
+    for x in variables:
+        draws = x.shape[: len(x.shape) - len(x.distribution.event_shape)]
+        terms.append(total(broadcast(x.distribution.log_density(x.symbol), draws)))
+    return sum(terms, constant(0))
+
+
+class Laws:
+    """The law of some variables, at each row of the `parameters` that they use. With no parameters it is one part."""
+
+    def __init__(self, variables: Sequence[Variable], parameters: Values | None = None) -> None:
+        self.variables, self.parameters = variables, parameters or {}
+        self.count = max(map(len, self.parameters.values()), default=1)
+        self._log_density = Program(log_joint(variables))
+
+    def draw(self, rng: np.random.Generator, copies: np.ndarray) -> Values:
+        fixed = {name: np.repeat(rows, copies, 0) for name, rows in self.parameters.items()}
+        values = draw_variables(self.variables, rng, int(copies.sum()), fixed)
+        return {x.name: values[x.name] for x in self.variables}
+
+    def log_densities(self, values: Values) -> np.ndarray:
+        (logs,) = self._log_density({x.name: values[x.name][:, None] for x in self.variables} | dict(self.parameters))
+        return np.broadcast_to(logs, (len(values[self.variables[0].name]), self.count))
+
+
+class Mixed(NamedTuple):
+    """Draws from a mixture. Weights for part j as the law of interest are `log_ratios[:, j]`."""
+
+    values: dict[str, np.ndarray]
+    log_density: np.ndarray  # [draw]: log q
+    log_ratios: np.ndarray  # [draw, part]: log(p_j / q)
+    shares: np.ndarray
+
+    @property
+    def ratios(self) -> np.ndarray:
+        return np.exp(np.maximum(self.log_ratios, -150))  # arithmetic is slow on numbers that nearly underflow
+
+    @property
+    def controls(self) -> np.ndarray:
+        return self.ratios - 1
+
+
+class Mixture:
+    """The first part keeps at least the `defensive` share. By default the others' shares are equal."""
+
+    def __init__(self, parts: Sequence[Parts], shares: Array = 1.0, defensive: float = DEFENSIVE_SHARE) -> None:
+        self.parts, self.defensive = parts, defensive
+        self.count = sum(group.count for group in parts)
+        self.shares = self._defended(np.broadcast_to(shares, self.count))
+
+    def _defended(self, shares: np.ndarray) -> np.ndarray:
+        first = max(shares[0], shares[1:].sum() * self.defensive / (1 - self.defensive))
+        return np.append(first, shares[1:]) / (first + shares[1:].sum())
+
+    def draw(self, rng: np.random.Generator, count: int) -> Mixed:
+        """Independent draws, in random order."""
+        copies = rng.multinomial(count, self.shares)
+        by_group = np.split(copies, np.cumsum([group.count for group in self.parts])[:-1])
+        drawn = [group.draw(rng, sizes) for group, sizes in zip(self.parts, by_group, strict=True) if sizes.any()]
+        order = rng.permutation(count)
+        values = {name: np.concatenate([batch[name] for batch in drawn])[order] for name in drawn[0]}
+        return self.weigh(values, np.repeat(np.arange(self.count), copies)[order])
+
+    def weigh(self, values: Values, sources: np.ndarray | None = None) -> Mixed:
+        """A draw that rounding has put on a pole, or off the support, is credited to its source alone."""
+        logs = np.fmax(np.hstack([group.log_densities(values) for group in self.parts]), -np.inf)
+        spend(PART_WORK * logs.size)
+        top = logs.max(1)
+        if sources is not None:
+            odd = np.flatnonzero(~np.isfinite(top))
+            logs[odd], top[odd] = np.where(sources[odd, None] == np.arange(self.count), 0, -np.inf), 0
+        log_density = top + np.log(np.exp(np.maximum(logs - top[:, None], -150)) @ self.shares)
+        return Mixed(dict(values), log_density, logs - log_density[:, None], self.shares)
+
+    def tune(self, mixed: Mixed, terms: np.ndarray, importances: Array = 1.0) -> None:
+        """Take the shares that minimise the sum of log E[term^2] over the columns of `terms` [draw, column].
+
+        A term is an integrand times its draw's weight. Its second moment is convex in the shares (He and Owen, "Optimal
+        mixture weights in multiple importance sampling", 2014), and falls when each is scaled by the root of its gain.
+        """
+        shares, ratios = mixed.shares, mixed.ratios
+        sizes = np.nan_to_num(np.abs(terms), posinf=0)
+        squares = np.square(sizes / np.maximum(sizes.max(0), np.finfo(float).tiny))
+        if not squares.any():
+            return
+        for _ in range(TUNING_STEPS):
+            change = ratios @ shares  # the new q over that of the draws
+            moments = squares / change[:, None]
+            influence = np.nan_to_num(moments / moments.sum(0) * importances).sum(1)
+            shares = self._defended(shares * np.sqrt(influence / change @ ratios) + np.finfo(float).tiny)
+        self.shares = (1 - UNTUNED) * shares + UNTUNED * self._defended(np.ones(self.count))

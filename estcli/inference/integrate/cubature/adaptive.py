@@ -123,7 +123,7 @@ class Cubature(Weighted):
 
     @cached_property
     def _draws(self) -> Weighted:
-        from estcli.inference.montecarlo.draws import drawn_from
+        from estcli.inference.integrate.sampled import drawn_from
 
         self.notes.append("Derived quantities that aren't linear in the normal unknowns were sampled.")
         return drawn_from(self, self.options)

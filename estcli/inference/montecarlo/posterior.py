@@ -1,0 +1,109 @@
+"""Sampling a density: by importance where the weights allow it, and otherwise by Markov chains."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from estcli.errors import NotConverged
+from estcli.inference.montecarlo.density import Density, Modes
+from estcli.inference.montecarlo.draws import MOST_NUMBERS, Draws, draw_until
+from estcli.inference.montecarlo.hmc import CHAINS, Chains
+from estcli.inference.montecarlo.population import Proposal, adapt
+from estcli.method import Method
+from estcli.numerics.diagnostics import pareto_k
+
+DEFAULT_TOLERANCE = 0.01  # a standard error, in sd
+LEAST_EFFICIENCY = 0.05  # of importance sampling, below which chains are the quicker way
+WORST_K = 0.6  # of the weights' tail. Their variance is finite below 0.5, and errors stop falling near 0.7
+LEAST_WORK = 2e8  # elementwise operations: where draws are this cheap, more are taken than the tolerance needs
+BATCH_NUMBERS = 4e6  # in the table of each draw under each part
+REFITS = 3  # of a proposal whose weights were too uneven, each to the draws that showed it
+WORTH_REFITTING = 0.15  # its efficiency
+ACCEPTANCES = (0.85, 0.95, 0.99)  # each is tried when the one before gave divergences, or chains that disagree
+LEAST_ITERATIONS = 120  # of each chain
+CHAIN_WORK = 3.5e10  # elementwise operations, at the default tolerance
+
+IMPORTANCE = Method(
+    "importance sampling", "Quadrature is out of reach, and a fitted proposal passed the check on its weights."
+)
+HAMILTONIAN = Method(
+    "Hamiltonian Monte Carlo", "Quadrature is out of reach, and no fitted proposal matched the density well enough."
+)
+METROPOLIS = Method("Metropolis sampling", "The discrete unknowns have too many combinations to sum.")
+
+Shortfall = Callable[[Draws], float]
+
+
+class Sampled(NamedTuple):
+    draws: Draws  # their values are the coordinates, and then the discrete entries
+    method: Method
+    log_total: Callable[[], tuple[float, float]]  # with its error
+
+
+def sample_density(
+    density: Density, modes: Modes, shortfall: Shortfall, tolerance: float, rng: np.random.Generator
+) -> Sampled | None:
+    """Draws that pass their sampler's checks, and whose `shortfall` is at most 1. None if no draw has any density.
+
+    The shortfall is the worst standard error over the tolerance. Its last call is on the draws that are returned.
+    """
+    proposal, pilot = adapt(density, modes, rng)
+    if not pilot.efficiency:
+        return None
+    for _ in range(REFITS if modes.is_listed and pilot.efficiency > LEAST_EFFICIENCY else 0):
+        draws, ratio = _by_importance(proposal, pilot, shortfall, tolerance, rng)
+        if ratio <= 1:
+            return Sampled(draws, IMPORTANCE, draws.log_mean_weight)
+        if draws.efficiency < WORTH_REFITTING:
+            break
+        proposal = proposal.fitted(draws)
+    return _by_chains(
+        Chains(proposal, pilot, CHAIN_WORK * max(1, DEFAULT_TOLERANCE / tolerance) ** 2, rng, len(modes.centre) > 1),
+        shortfall,
+        tolerance,
+    )
+
+
+def _by_importance(
+    proposal: Proposal, pilot: Draws, shortfall: Shortfall, tolerance: float, rng: np.random.Generator
+) -> tuple[Draws, float]:
+    def checked(draws: Draws) -> float:
+        # Weights that are all slight can't do harm, whatever the shape of their tail.
+        is_trusted = draws.weights.max() < 10 or pareto_k(draws.weights) < WORST_K
+        ratio = shortfall(draws) if is_trusted and draws.efficiency > LEAST_EFFICIENCY / 2 else np.nan
+        return ratio if len(draws) * ratio**2 <= most else np.nan
+
+    density = proposal.density
+    cheap = min(LEAST_WORK / density.work, 6e5 / density.width)
+    first = max(0.8 / tolerance**2 / max(pilot.efficiency, 0.3), cheap, len(pilot))
+    most = min(MOST_NUMBERS / density.width, max(first, 1.5 / LEAST_EFFICIENCY / tolerance**2))
+    batch = BATCH_NUMBERS / proposal.parts.count
+    return draw_until(lambda count: proposal.draw(rng, count), checked, first, most=most, batch=batch)
+
+
+def _by_chains(chains: Chains, shortfall: Shortfall, tolerance: float) -> Sampled:
+    def checked(draws: Draws) -> float:
+        disagreement = chains.disagreement(draws)
+        return np.nan if math.isnan(disagreement) else max(math.sqrt(max(disagreement, 0)), shortfall(draws))
+
+    density = chains.density
+    first, most = max(LEAST_ITERATIONS * CHAINS, 0.7 / tolerance**2), MOST_NUMBERS / density.width
+    for patience, acceptance in enumerate(ACCEPTANCES if density.size else ACCEPTANCES[:1], 1):
+        if first > most:
+            break
+        chains.warm_up(acceptance, patience)
+        draws, ratio = draw_until(chains.draw, checked, first, most=most)
+        if ratio <= 1:
+            return Sampled(draws, HAMILTONIAN if density.size else METROPOLIS, partial(chains.log_total, draws))
+        first = np.inf if ratio > 1 else first
+    if first > most:
+        raise NotConverged("The tolerance needs more draws than fit in memory.")
+    raise NotConverged(
+        "The Markov chains kept diverging or disagreeing. The posterior may have modes far apart, or a narrow funnel:"
+        " try tighter priors, or an ordering of like components."
+    )
