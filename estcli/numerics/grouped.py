@@ -1,8 +1,13 @@
-"""Reductions over entries that each belong to one of several groups."""
+"""Tables of entries that each belong to one of several groups, and reductions over those groups."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import TypeVar
+
 import numpy as np
+
+Table = TypeVar("Table", bound=tuple)
 
 
 def group_max(values: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
@@ -22,3 +27,16 @@ def repeats(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For `counts[i]` copies of each i: which i each copy is of, and its number among them."""
     source = np.repeat(np.arange(len(counts)), counts)
     return source, np.arange(len(source)) - (np.cumsum(counts) - counts)[source]
+
+
+def take(table: Table, rows: np.ndarray) -> Table:
+    """Some entries of a named tuple of arrays, along their last axis."""
+    rows = rows.nonzero()[0] if rows.dtype == bool else rows
+    return type(table)(*[field.take(rows, -1) for field in table])
+
+
+def join(tables: Sequence[Table]) -> Table:
+    """Named tuples of arrays, one after another along their last axis."""
+    if len(tables) == 1:
+        return tables[0]
+    return type(tables[0])(*[np.concatenate(fields, -1) for fields in zip(*tables, strict=True)])

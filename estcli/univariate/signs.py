@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from estcli.graph.expr import Expr
+from estcli.graph.structure import entry
+from estcli.numerics.grouped import repeats
+from estcli.numerics.precision import EPSILON
 from estcli.univariate.forms.curve import Curve, make_curve
+from estcli.univariate.forms.features import Kind
+from estcli.univariate.forms.form import MOST_ANCHORED, Form
+from estcli.univariate.sampling.anchors import anchor
 from estcli.univariate.sampling.cells import Cells, Rays, crossings, is_narrow, take
 from estcli.univariate.sampling.enclosure import Enclosure
 from estcli.univariate.sampling.listed import groups_by_length, listing
@@ -32,8 +40,45 @@ class Signs(NamedTuple):
     is_complete: np.ndarray  # for each problem: interval bounds show that no change of sign was missed
 
 
+class Breakpoints(NamedTuple):
+    """Places strictly inside the range: a rising row for each problem, padded with NaN."""
+
+    singular: np.ndarray  # jumps, kinks and poles
+    turns: np.ndarray  # where it is smooth, but may have a narrow peak or a steep step
+    is_complete: np.ndarray  # for each problem: no singular place is missing
+
+
+def find_breakpoints(outputs: Sequence[Expr], span: Span, given: Given) -> Breakpoints:
+    """Of scalar expressions. Those that aren't affine in the variable are changes of sign, found by interval bounds."""
+    curve = make_curve(outputs, span, given)
+    if curve.table is not None:
+        return Breakpoints(np.empty((curve.count, 0)), np.empty((curve.count, 0)), np.ones(curve.count, bool))
+    marks = anchor(replace(curve, is_thorough=True))[1]
+    zeros = dict.fromkeys(x.zero for x in curve.form.features if x.slope is None and x.kind is not Kind.TURN)
+    is_endless = curve.form.is_periodic and not np.isfinite(curve.high - curve.low).all()
+    is_searched = sum(zero.size for zero in zeros) <= MOST_ANCHORED and not is_endless
+    columns, is_complete = [marks.breaks, marks.kinks], np.full(curve.count, is_searched or not zeros)
+    for zero in zeros if is_searched else ():
+        for index in range(zero.size):
+            form = Form([entry(zero, index)])
+            found = _of_curve(replace(curve, form=form, is_thorough=form.has_bounds or curve.is_thorough))
+            _, column = repeats(np.bincount(found.owner, minlength=curve.count))
+            changes = np.full((curve.count, column.max(initial=0) + 1), np.nan)
+            changes[found.owner, column] = found.low
+            columns.append(changes[:, 1:])
+            is_complete &= found.is_complete
+    every = np.arange(curve.count)[:, None]
+    places = np.sort(np.concatenate([curve.position(every, np.hstack(columns[:2])), *columns[2:]], 1), 1)
+    places[:, 1:][places[:, 1:] - places[:, :-1] <= 16 * EPSILON * np.abs(places[:, 1:])] = np.nan
+    places.sort(1)
+    return Breakpoints(places[:, ~np.isnan(places).all(0)], curve.position(every, marks.turns), is_complete)
+
+
 def find_signs(f: Expr, span: Span, given: Given) -> Signs:
-    curve = make_curve([f], span, given)
+    return _of_curve(make_curve([f], span, given))
+
+
+def _of_curve(curve: Curve) -> Signs:
     parts, numbers = [], []
     for rows, own, is_short in groups_by_length(curve):
         found = _of_listing(own) if is_short else _of_search(own)

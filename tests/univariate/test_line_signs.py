@@ -3,7 +3,7 @@ import pytest
 
 from estcli.graph.arithmetic import absolute, floor, guard, log, sin, tan
 from estcli.graph.expr import variable
-from estcli.univariate.signs import find_signs
+from estcli.univariate.signs import find_breakpoints, find_signs
 from estcli.univariate.span import Span
 
 x, inf, nan, pi = variable("x"), np.inf, np.nan, np.pi
@@ -43,3 +43,12 @@ def test_a_batch_keeps_its_problems_in_order():
     found = find_signs(x**2 - variable("c"), LINE, {"c": c})
     assert found.owner[found.sign < 0].tolist() == (c > 0).nonzero()[0].tolist()
     assert found.high[found.sign < 0] == pytest.approx(np.sqrt(c[c > 0]), rel=1e-13)
+
+
+def test_breakpoints_include_a_thin_curved_window():
+    y, a = variable("y"), variable("a")
+    window = (absolute(y * y - a) < 1e-6) + absolute(y - 5)
+    found = find_breakpoints([window], Span(y, 0, np.inf), {"a": np.linspace(2, 3, 20)})
+    expected = np.sqrt(np.linspace(2, 3, 20)[:, None] + [-1e-6, 0, 1e-6])
+    assert found.singular == pytest.approx(np.column_stack([expected, np.full(20, 5)]), rel=1e-14)
+    assert found.is_complete.all()

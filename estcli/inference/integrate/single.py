@@ -51,6 +51,9 @@ class SingleMeasure(Measure):
         found = np.array([self.mass.quantiles_with_errors(probabilities, g) for g in _entries(quantity)])
         return Approximation(*(found[:, i].reshape(*quantity.shape, -1) for i in (0, 1)))
 
+    def nodes(self) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        return {self.mass.span.x.name: self.mass.nodes}, self.mass.weights
+
     def covariance(self) -> np.ndarray:
         return np.array([[self.mass.variance]])
 
