@@ -5,9 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from estcli.outcome import Outcome, Place, as_number, value_at
+
+DIGITS = 6  # of any number but an estimate itself
+NEGLIGIBLE = 10.0**-DIGITS
+SMALLEST = 1e-300  # leaves room for 17 digits above the least double
+LARGEST_WHOLE = 1e15  # below this a double holds every digit before the point
+SLACK = 1e-9  # in units of the last digit, so that an error of 0.03 isn't rounded up for its binary form
 
 
 class Accuracy:
@@ -81,23 +87,79 @@ def _numbers(values: Any) -> Iterator[float]:
         yield number
 
 
+class Reading(NamedTuple):
+    """A number as it is printed."""
+
+    text: str
+    error: str  # where the error limits the digits, it covers their rounding too
+    is_uncertain: bool = False  # whether the last digits are in error, so that the error belongs beside them
+
+    @property
+    def with_error(self) -> str:
+        return f"{self.text} ± {self.error}" if self.is_uncertain else self.text
+
+
+def reading(
+    value: float,
+    error: float,
+    digits: int = DIGITS,
+    *,
+    resolution: float = math.inf,
+    scale: float = 0.0,
+    is_positive: bool = False,
+) -> Reading:
+    """The value to `digits` digits, or on down to `resolution`, if its error leaves them all right.
+
+    Otherwise it is rounded to the second digit of its error, as the GUM advises (JCGM 100:2008, 7.2.6). An error
+    below a millionth of the value, or of `scale`, doesn't stop a round number from being printed as one. A quantity
+    that `is_positive`, and that its error doesn't tell from 0, is given as a bound.
+    """
+    if not math.isfinite(value) or not math.isfinite(error):
+        return Reading(f"{value:g}", "inf" if error else "0")
+    place = last_place(value, 0.0, digits, min(resolution, 1) if abs(value) < LARGEST_WHOLE else math.inf)
+    if is_positive and error > 0 and value <= error:
+        return Reading(f"< {rounded_up(max(value + error, SMALLEST), 2)}", rounded_up(error, 2))
+    if error < 10.0**place or not error:
+        return Reading(rounded(value, place), rounded_up(error, 1))
+    if error < NEGLIGIBLE * max(abs(value), scale):
+        short = "0" if abs(value) <= error else rounded(value, last_place(value, error, DIGITS, 1))
+        if abs(float(short) - value) <= error:
+            return Reading(short, rounded_up(error + abs(float(short) - value), 1))
+    place = max(_exponent(max(error, SMALLEST)) - 1, last_place(value, 0.0, 17))
+    text = rounded(value, place, keeps_zeros=True)
+    covering = math.ceil((error + abs(float(text) - value)) / 10.0**place - SLACK) * 10.0**place
+    return Reading(text, rounded(covering, place, keeps_zeros=True), is_uncertain=True)
+
+
 def last_place(value: float, error: float, digits: int, resolution: float = math.inf) -> int:
-    """The power of ten of the last digit to show: `digits` of them, or down to `resolution`, but none below `error`."""
-    size = max(abs(value), 1e-300)
-    wanted = math.floor(math.log10(min(size / 10 ** (digits - 1), resolution)))
+    """The power of ten of the last of `digits` digits, or of `resolution` if that is finer, but none below `error`."""
+    size = max(abs(value), SMALLEST)
+    wanted = _exponent(min(size / 10 ** (digits - 1), resolution))
     supported = math.ceil(math.log10(max(error, math.ulp(size))))
     return max(wanted, supported)
 
 
 def rounded(value: float, place: int, keeps_zeros: bool = False) -> str:
     """The value to the nearest multiple of 10^place, by default with no zeros at the end of its decimals."""
-    if not (near := round(value, -place)):
+    near = round(value, -place) + 0.0
+    if not near and not keeps_zeros:
         return "0"
-    exponent = int(f"{near:.14e}".partition("e")[2])
-    is_plain = place <= 0 and -5 < exponent < 16
-    written = f"{near:.{-place}f}" if is_plain else f"{near:.{max(exponent - place, 0)}e}"
+    exponent = int(f"{near:.14e}".partition("e")[2]) if near else place + 1
+    is_plain = -5 < exponent < (16 if place <= 0 else 9)
+    written = f"{near:.{max(-place, 0)}f}" if is_plain else f"{near:.{max(exponent - place, 0)}e}"
     mantissa, _, power = written.partition("e")
-    return (mantissa if keeps_zeros else _trimmed(mantissa)) + (f"e{int(power)}" if power else "")
+    return (mantissa if keeps_zeros else _trimmed(mantissa)) + (f"e{exponent}" if power else "")
+
+
+def rounded_up(error: float, digits: int) -> str:
+    if not error:
+        return "0"
+    place = _exponent(max(error, SMALLEST)) - digits + 1
+    return rounded(max(math.ceil(error / 10.0**place - SLACK), 1) * 10.0**place, place)
+
+
+def _exponent(size: float) -> int:
+    return math.floor(math.log10(size))
 
 
 def _trimmed(digits: str) -> str:

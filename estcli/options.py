@@ -15,8 +15,11 @@ class Options:
     threshold: float | None = None
     alpha: float | None = None
     roc: bool = False
-    tolerance: float | None = None  # the standard error asked of a sampled result, in posterior sd
+    tolerance: float | None = (
+        None  # the standard error asked of a sampled result, in posterior sd or as a share of a risk or rate
+    )
     seed: int = 0
+    symbols: tuple[str, ...] | None = None  # the `let` names that `derive` keeps as letters
     fields: frozenset[str] | None = None  # the only result fields that will be read; None is all
 
     def wants(self, *fields: str) -> bool:

@@ -9,13 +9,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from estcli.errors import Failure, Inapplicable, Invalid, NoAnswer
-from estcli.results import LmmseResult, LrtResult, MapResult, MlResult, MmseResult, Result, RiskResult
+from estcli.results import DeriveResult, LmmseResult, LrtResult, MapResult, MlResult, MmseResult, Result, RiskResult
 
 Outcome: TypeAlias = dict[str, Any]
 Place: TypeAlias = tuple[str | int, ...]  # the keys and indices that lead to a field
 
 EXIT_CODES = {"ok": 0, "failed": 1, "invalid": 2, "no_answer": 3, "not_converged": 4}
-UNPRINTED = ("pictures", "seconds")  # they travel with an outcome, for plots and JUnit, but are no part of the result
+UNPRINTED = ("pictures", "seconds", "sheet")  # they travel with an outcome for its writers, but are no part of the JSON
 FAILURE_FIELDS = ("reason", "message", "file", "line", "column")
 RESULT_FIELDS: dict[str, tuple[str, ...]] = {
     "map": MapResult._fields,
@@ -24,6 +24,7 @@ RESULT_FIELDS: dict[str, tuple[str, ...]] = {
     "lmmse": LmmseResult._fields,
     "lrt": LrtResult._fields,
     "risk": RiskResult._fields,
+    "derive": DeriveResult._fields,
 }
 ESTIMATE_FIELDS = {
     "map": ("value", "error"),

@@ -83,6 +83,7 @@ class MmseResult(NamedTuple):
     notes: Sequence[str] = ()
     mse: float | None = None
     log_evidence: float | None = None
+    log_evidence_error: float | None = None
     covariance: Covariance | None = None
     level: float | None = None
     side: str | None = None
@@ -107,12 +108,13 @@ class Randomized(NamedTuple):
 
 
 class PlainRule(NamedTuple):
-    """The same test on a plain statistic in which L is monotone: say H1 where `statistic relation threshold`."""
+    """The same test in the units of a plain statistic, of which L is a function."""
 
-    statistic: str  # a formula of the observed variables, such as "mean(y)"
-    relation: str  # ">", ">=", "<" or "<="
-    threshold: float
+    statistic: str  # such as "mean(y)", "sum(y^2)" or "sum(weights*y)"
+    region: Values  # the intervals of that statistic in which the test says H1
+    in_words: str  # such as "mean(y) > 0.520148"
     observed: float | None = None
+    weights: Values = None  # of "sum(weights*y)"
 
 
 class Roc(NamedTuple):
@@ -170,6 +172,7 @@ class Risk(NamedTuple):
     variance: Values = None
     error: Values = None  # of mse
     mean: Values = None  # of the estimate itself
+    bias_error: Values = None  # of bias and mean
 
 
 class RiskResult(NamedTuple):
@@ -183,4 +186,17 @@ class RiskResult(NamedTuple):
     prior_mean: Mapping[str, Values] | None = None  # E[X], to stand beside each estimator's mean
 
 
-Result: TypeAlias = MapResult | MlResult | MmseResult | LmmseResult | LrtResult | RiskResult
+class DeriveResult(NamedTuple):
+    """Formulas, as text in the spec's language. One that wasn't found, or doesn't exist, is `None`."""
+
+    formulas: Mapping[str, Values]  # posterior, evidence, log_ratio, rule; and estimator -> unknown -> formula
+    mse: Mapping[str, Values]  # estimator -> unknown -> formula
+    method: Method
+    notes: Sequence[str] = ()
+    symbols: Mapping[str, Values] | None = None  # the letters, with the values near which the formulas hold
+    missing: Mapping[str, str] | None = None  # why each entry that is `None` has no formula
+    values: Mapping[str, Values] | None = None  # `at` some observations, the estimators that have no formula
+    sheet: Mapping[str, Values] | None = None  # the results and the working, in text and LaTeX; not in the JSON
+
+
+Result: TypeAlias = MapResult | MlResult | MmseResult | LmmseResult | LrtResult | RiskResult | DeriveResult

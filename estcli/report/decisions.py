@@ -20,8 +20,7 @@ def decision_blocks(outcome: Outcome) -> Iterator[Block]:
     if words := outcome.get("rule_in_words"):
         yield Line(words, "bold", f"{MARGIN}Rule:     ")
     if plain := outcome.get("plain_rule"):
-        condition = f"{one_line(plain['statistic'])} {plain['relation']} {figures.show('plain_rule', 'threshold')}"
-        yield Line(f"that is, when {condition}", "bold", f"{MARGIN}          ")
+        yield Line(f"that is, when {plain['in_words']}", "bold", f"{MARGIN}          ")
     if "decision" in outcome:
         yield Line(figures.show("decision") + _caution(outcome), "bold", f"{MARGIN}Decision: ")
     yield from _errors(figures)

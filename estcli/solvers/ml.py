@@ -10,8 +10,8 @@ from estcli.graph.arrays import concatenate
 from estcli.graph.program import Program
 from estcli.inference.affine import Jacobian
 from estcli.inference.optimize import Maxima, extent, maximize
-from estcli.inference.space import Layout
 from estcli.inference.target import Target, support_box
+from estcli.inference.transforms import Layout
 from estcli.model.build import Problem
 from estcli.model.model import Model
 from estcli.options import Options

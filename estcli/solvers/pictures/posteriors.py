@@ -13,8 +13,8 @@ from estcli.graph.expr import Expr
 from estcli.graph.program import Program
 from estcli.inference.integrate.choice import normalize
 from estcli.inference.integrate.measure import Measure
-from estcli.inference.space import Layout
 from estcli.inference.target import Target, Variable
+from estcli.inference.transforms import Layout
 from estcli.model.model import Model
 from estcli.options import Options
 from estcli.picture import Picture, Series
