@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from estcli.outcome import Outcome, Place, as_number, value_at
 
 DIGITS = 6  # of any number but an estimate itself
 NEGLIGIBLE = 10.0**-DIGITS
+ROUNDING = 1e-12  # what inverting a well-conditioned matrix leaves of a correlation of 0
+MOST_DECIMALS = 6  # of an uncertain number that is small enough for a power of ten
 SMALLEST = 1e-300  # leaves room for 17 digits above the least double
 LARGEST_WHOLE = 1e15  # below this a double holds every digit before the point
 SLACK = 1e-9  # in units of the last digit, so that an error of 0.03 isn't rounded up for its binary form
@@ -21,6 +22,7 @@ class Accuracy:
 
     def __init__(self, outcome: Outcome) -> None:
         self.outcome = outcome
+        self._relative_errors: dict[str | int, float] = {}
 
     def error(self, place: Place) -> float:
         outcome = self.outcome
@@ -30,33 +32,54 @@ class Accuracy:
                 return max(_entry(fields.get(field), index) for field in ("error", "quantile_error"))
             case ("estimates", name, "value" | "sd" | "se" | "hpd" | "offset", *index):
                 return _entry(outcome["estimates"][name].get("error"), index)
+            case ("estimates", name, "probabilities", *_):
+                # A probability is the mean of an indicator, whose sd is sqrt(p (1 - p)).
+                chance = _entry(value_at(outcome, place), ())
+                return self._relative(name) * math.sqrt(max(chance * (1 - chance), 0))
+            case ("estimates", name, *_):
+                return 2 * self._relative(name) * _entry(value_at(outcome, place), ())
             case ("ties", _, name, *index):
                 return self.error(("estimates", name, "value", *index)) if name in outcome["estimates"] else 0.0
+            case ("covariance", "matrix", int(i), int(j)):
+                names, matrix = outcome["covariance"]["names"], outcome["covariance"]["matrix"]
+                relative = sum(self._relative(names[k].partition("[")[0]) for k in (i, j))
+                return max(relative, ROUNDING) * math.sqrt(_entry(matrix, (i, i))) * math.sqrt(_entry(matrix, (j, j)))
             case ("estimators", estimator, name, field, *index):
                 risk = outcome["estimators"][estimator][name]
                 error, mse = _entry(risk.get("error"), index), _entry(risk.get("mse"), index)
-                return error / math.sqrt(mse) if field in ("bias", "mean") and mse else error
-            case ("set", _):
-                return _entry(value_at(outcome, ("found", "error")), ())
+                if field not in ("bias", "mean"):
+                    return error
+                if "bias_error" in risk:
+                    return _entry(risk["bias_error"], index)
+                return error / math.sqrt(mse) if mse else error
+            case ("set", name) if name == value_at(outcome, ("found", "name")):
+                return _entry(outcome["found"]["error"], ())
             case ("log_evidence",):
-                return self._relative
-            case ("log_likelihood" | "aic" | "bic" | "level", *_):
+                return _entry(outcome.get("log_evidence_error"), ()) or self._worst_relative
+            case ("log_likelihood" | "aic" | "bic" | "level" | "set", *_):
                 return 0.0  # a maximum moves only to second order with its argument
             case (str(field), *index) if outcome["command"] == "lrt":
                 return self._test_error(field, index)
-        return 2 * self._relative * abs(_entry(value_at(outcome, place), ()))
+        return 2 * self._worst_relative * _entry(value_at(outcome, place), ())
 
     def spread(self, name: str | int, index: Sequence[str | int] = ()) -> float:
         """An estimate's statistical uncertainty, or 0 where it has none that is finite."""
-        fields = self.outcome["estimates"][name]
+        fields = self.outcome["estimates"].get(name, {})
         return _entry(fields.get("sd", fields.get("se")), index) or math.sqrt(_entry(fields.get("mse"), index))
 
-    @cached_property
-    def _relative(self) -> float:
-        """The worst error of an estimate, in units of its spread."""
+    def _relative(self, name: str | int) -> float:
+        """An estimate's error, in units of its spread. A label has neither, and takes the worst of the others'."""
+        if name not in self._relative_errors:
+            error, spread = value_at(self.outcome, ("estimates", name, "error")), self.spread(name)
+            self._relative_errors[name] = _entry(error, ()) / spread if spread else 0.0
+            if error is None and "probabilities" in self.outcome["estimates"].get(name, {}):
+                self._relative_errors[name] = self._worst_relative
+        return self._relative_errors[name]
+
+    @property
+    def _worst_relative(self) -> float:
         estimates = self.outcome.get("estimates", {})
-        spreads = {name: self.spread(name) for name in estimates}
-        return max((_entry(estimates[name].get("error"), ()) / s for name, s in spreads.items() if s), default=0.0)
+        return max((self._relative(name) for name in estimates if "error" in estimates[name]), default=0.0)
 
     def _test_error(self, field: str, index: Sequence[str | int]) -> float:
         errors = self.outcome.get("error", {})
@@ -105,28 +128,30 @@ def reading(
     digits: int = DIGITS,
     *,
     resolution: float = math.inf,
-    scale: float = 0.0,
+    scale: float = 1.0,
     is_positive: bool = False,
 ) -> Reading:
     """The value to `digits` digits, or on down to `resolution`, if its error leaves them all right.
 
-    Otherwise it is rounded to the second digit of its error, as the GUM advises (JCGM 100:2008, 7.2.6). An error
-    below a millionth of the value, or of `scale`, doesn't stop a round number from being printed as one. A quantity
-    that `is_positive`, and that its error doesn't tell from 0, is given as a bound.
+    A value known to fewer than six digits is rounded to the second digit of its error, as the GUM advises
+    (JCGM 100:2008, 7.2.6). A quantity that `is_positive`, and that its error doesn't tell from 0, is given as a bound.
+    Any other is then plain 0, if its error is negligible beside `scale`.
     """
     if not math.isfinite(value) or not math.isfinite(error):
         return Reading(f"{value:g}", "inf" if error else "0")
-    place = last_place(value, 0.0, digits, min(resolution, 1) if abs(value) < LARGEST_WHOLE else math.inf)
+    resolution = min(resolution, 1) if abs(value) < LARGEST_WHOLE else math.inf
+    wanted = last_place(value, 0.0, digits, resolution)
     if is_positive and error > 0 and value <= error:
         return Reading(f"< {rounded_up(max(value + error, SMALLEST), 2)}", rounded_up(error, 2))
-    if error < 10.0**place or not error:
-        return Reading(rounded(value, place), rounded_up(error, 1))
-    if error < NEGLIGIBLE * max(abs(value), scale):
-        short = "0" if abs(value) <= error else rounded(value, last_place(value, error, DIGITS, 1))
-        if abs(float(short) - value) <= error:
-            return Reading(short, rounded_up(error + abs(float(short) - value), 1))
+    if error < 10.0**wanted or not error:
+        return Reading(rounded(value, wanted), rounded_up(error, 1))
+    if abs(value) <= error < NEGLIGIBLE * scale:
+        return Reading("0", rounded_up(error + abs(value), 1))
+    if error < min(NEGLIGIBLE * abs(value), resolution):
+        text = rounded(value, last_place(value, error, digits, resolution))
+        return Reading(text, rounded_up(error + abs(float(text) - value), 1))
     place = max(_exponent(max(error, SMALLEST)) - 1, last_place(value, 0.0, 17))
-    text = rounded(value, place, keeps_zeros=True)
+    text = rounded(value, place, keeps_zeros=True) if value else "0"
     covering = math.ceil((error + abs(float(text) - value)) / 10.0**place - SLACK) * 10.0**place
     return Reading(text, rounded(covering, place, keeps_zeros=True), is_uncertain=True)
 
@@ -142,10 +167,11 @@ def last_place(value: float, error: float, digits: int, resolution: float = math
 def rounded(value: float, place: int, keeps_zeros: bool = False) -> str:
     """The value to the nearest multiple of 10^place, by default with no zeros at the end of its decimals."""
     near = round(value, -place) + 0.0
-    if not near and not keeps_zeros:
+    is_aligned = keeps_zeros and -MOST_DECIMALS <= place <= 0  # a value and its error then end in the same column
+    if not near and not is_aligned:
         return "0"
-    exponent = int(f"{near:.14e}".partition("e")[2]) if near else place + 1
-    is_plain = -5 < exponent < (16 if place <= 0 else 9)
+    exponent = int(f"{near:.14e}".partition("e")[2])
+    is_plain = (is_aligned or exponent > -5) and exponent < (16 if place <= 0 else 9)
     written = f"{near:.{max(-place, 0)}f}" if is_plain else f"{near:.{max(exponent - place, 0)}e}"
     mantissa, _, power = written.partition("e")
     return (mantissa if keeps_zeros else _trimmed(mantissa)) + (f"e{exponent}" if power else "")

@@ -49,16 +49,21 @@ class Runner:
         before = earlier.problem if earlier and isinstance(earlier.problem, Problem) else None
         self.problem: Problem | Failure = attempt(lambda: build_problem(spec, before))
 
+    @property
+    def notes(self) -> list[str]:
+        """What happened in reading the data."""
+        return [] if isinstance(self.problem, Failure) else list(self.problem.notes)
+
     def run(self, command: str, options: Options) -> Outcome:
         file, problem = self.spec.file, self.problem
         if isinstance(problem, Failure):
             return failed(file, command, problem)
         if command == "solve":
-            return combined(file, {name: self.run(name, options) for name in SIDE_BY_SIDE})
+            return combined(file, {name: self.run(name, options) for name in SIDE_BY_SIDE}) | {"notes": self.notes}
         result = attempt(lambda: importlib.import_module(f"estcli.solvers.{command}").solve(problem, options))
         outcome = failed(file, command, result) if isinstance(result, Failure) else solved(file, command, result)
         if outcome["status"] != "invalid":
-            outcome["notes"] = [*problem.notes, *outcome["notes"]]
+            outcome["notes"] = [*self.notes, *outcome["notes"]]
         return outcome
 
     def with_explanation(self, outcome: Outcome) -> Outcome:

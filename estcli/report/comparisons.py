@@ -6,7 +6,18 @@ from collections.abc import Iterator, Sequence
 
 from estcli.outcome import Outcome, has_results, value_at
 from estcli.report.decisions import decision_blocks
-from estcli.report.estimates import cell, columns, linear_formula, linear_formulas, remarks
+from estcli.report.estimates import (
+    MOST_ROWS,
+    cell,
+    columns,
+    error_legend,
+    left_out,
+    likeliest,
+    linear_formula,
+    linear_formulas,
+    remarks,
+    with_gaps,
+)
 from estcli.report.figures import Figures
 from estcli.report.layout import Block, Grid, Line, facts
 from estcli.report.rows import Row, rows_of
@@ -22,44 +33,87 @@ TEST_COLUMNS = {
     "threshold": "threshold",
     "p_value": "p-value",
 }
-SWEPT_FIELDS = frozenset(["value", "error", "se", "sd", "mse", "interval", "probabilities", "crlb", *TEST_COLUMNS])
+SPREADS = ("se", "sd", "interval", "mse")
+SWEPT_FIELDS = frozenset(["value", "error", *SPREADS, "probabilities", "crlb", "borderline", *TEST_COLUMNS])
+MOST_TABLES = 2  # under `solve`, more names than this share one
 
 
 def side_by_side_blocks(outcome: Outcome) -> Iterator[Block]:
-    """A table for each estimated name, then the test, then each command's method or reason."""
+    """The estimates, then the test, then each command's method or reason."""
     results = outcome["results"]
-    tables: dict[str, dict[str, dict[str, str]]] = {}
-    headers = columns(next((result for result in results.values() if "level" in result), outcome))
-    for command, result in results.items():
-        figures = Figures(result)
-        for row in rows_of(result):
-            cells = {header: cell(figures, row, field) for field, header in headers.items()}
-            tables.setdefault(row.name, {})[command] = cells | _chance_cells(figures, row)
-    for name, table in tables.items():
-        fields = dict.fromkeys(field for cells in table.values() for field in cells)
-        lines = [[field, *(cells.get(field, "") for cells in table.values())] for field in fields]
-        yield Grid([one_line(name), *table], lines, has_answer=False)
+    rows = {row.name: row for result in results.values() for row in rows_of(result, is_brief=True)}
+    figures = {command: Figures(result) for command, result in results.items() if "estimates" in result}
+    if len(rows) <= MOST_TABLES:
+        yield from (_commands_in_columns(figures, row) for row in rows.values())
+        if "mmse" in figures:
+            yield from error_legend(figures["mmse"], rows.values())
+    else:
+        yield from _names_in_rows(figures, list(rows.values()))
     if results["lrt"]["status"] == "ok":
         yield from decision_blocks(results["lrt"])
-    yield from facts((command, _account(result)) for command, result in results.items())
+    yield from facts((command, _account(result, outcome["notes"])) for command, result in results.items())
 
 
-def _account(result: Outcome) -> str:
+def _commands_in_columns(figures: dict[str, Figures], row: Row) -> Grid:
+    """Every field of one name."""
+    outcomes = [shown.outcome for shown in figures.values()]
+    headers = columns(next((outcome for outcome in outcomes if "level" in outcome), {}))
+    table = {
+        command: {header: cell(shown, row, field) for field, header in headers.items()} | _chance_cells(shown, row)
+        for command, shown in figures.items()
+        if value_at(shown.outcome, row.owner) is not None
+    }
+    fields = dict.fromkeys(field for cells in table.values() for field in cells)
+    lines = [[field, *(cells.get(field, "") for cells in table.values())] for field in fields]
+    return Grid([one_line(row.name), *table], lines, has_answer=False)
+
+
+def _names_in_rows(figures: dict[str, Figures], rows: list[Row]) -> Iterator[Block]:
+    """A table of the estimates, and one of their spreads."""
+    estimates = [[one_line(row.name), *(_estimate_cell(shown, row) for shown in figures.values())] for row in rows]
+    yield Grid(["estimate", *figures], with_gaps(rows, estimates), has_answer=False)
+    spreads = {
+        f"{command} {header}": [shown.show(*row.place(field)) for row in rows]
+        for command, shown in figures.items()
+        for field, header in columns(shown.outcome).items()
+        if field in SPREADS
+    }
+    if any(map(any, spreads.values())):
+        lines = [[one_line(row.name), *cells] for row, *cells in zip(rows, *spreads.values(), strict=True)]
+        yield Grid(["spread", *spreads], with_gaps(rows, lines), has_answer=False)
+    yield from left_out(rows)
+
+
+def _estimate_cell(figures: Figures, row: Row) -> str:
+    """The value or, where there is none, what stands in for it."""
+    if value := figures.measured(*row.place("value")):
+        return value
+    if median := figures.measured(*row.place("median")):
+        return f"none (median {median})"
+    chances = value_at(figures.outcome, row.place("probabilities")) or {}
+    labels = likeliest(chances, 1)
+    return "".join(f"P({one_line(x)}) = {figures.measured(*row.place('probabilities'), x)}" for x in labels)
+
+
+def _account(result: Outcome, shared_notes: list[str]) -> str:
     sentences = []
     if result["status"] != "ok":
         sentences.append(f"{heading_of(result)}. {result['message']}")
     if has_results(result):
         figures = Figures(result)
-        clauses = [*linear_formulas(figures), result["method"], *remarks(figures)]
-        sentences += [f"{'Method: ' * bool(sentences)}{'; '.join(clauses)}.", *result["notes"]]
+        formulas = list(linear_formulas(figures))
+        clauses = [*(formulas if len(formulas) <= MOST_TABLES else ()), result["method"], *remarks(figures)]
+        sentences.append(f"{'Method: ' * bool(sentences)}{'; '.join(clauses)}.")
+        sentences += [note for note in result["notes"] if note not in shared_notes]
     return " ".join(sentences)
 
 
 def _chance_cells(figures: Figures, row: Row) -> dict[str, str]:
     """The probabilities of a label, which has no other summary."""
     place = row.place("probabilities")
-    labels = () if figures.show(*row.place("value")) else value_at(figures.outcome, place) or ()
-    return {f"P({one_line(row.name)} = {one_line(label)})": figures.show(*place, label) for label in labels}
+    chances = {} if figures.show(*row.place("value")) else value_at(figures.outcome, place) or {}
+    labels = likeliest(chances, MOST_ROWS)
+    return {f"P({one_line(row.name)} = {one_line(label)})": figures.measured(*place, label) for label in labels}
 
 
 def heading_of(outcome: Outcome) -> str:
@@ -74,10 +128,13 @@ def sweep_blocks(outcomes: Sequence[Outcome]) -> Iterator[Block]:
     headers = list(dict.fromkeys(header for record in records for header in record))
     headers.sort(key=lambda header: header == "status")
     lines = [
-        [*(Figures(outcome).show("set", name) for name in varied), *(record.get(header, "") for header in headers)]
+        [*(Figures(outcome).measured("set", name) for name in varied), *(record.get(header, "") for header in headers)]
         for outcome, record in zip(outcomes, records, strict=True)
     ]
     yield Grid([*map(one_line, varied), *headers], lines, keys=len(varied))
+    yield from left_out(
+        row for outcome in outcomes for part in _parts(outcome).values() for row in rows_of(part, is_brief=True)
+    )
     yield Line()
     said: dict[tuple[str, str], list[Outcome]] = {}
     for outcome in outcomes:
@@ -88,10 +145,14 @@ def sweep_blocks(outcomes: Sequence[Outcome]) -> Iterator[Block]:
         yield Line(text if len(points) == len(outcomes) else f"({where}) {text}", label=f"{label}: ")
 
 
+def _parts(outcome: Outcome) -> dict[str, Outcome]:
+    return outcome.get("results", {"": outcome})
+
+
 def _sentences(outcome: Outcome) -> Iterator[tuple[str, str]]:
     """Labels and texts. Under `solve`, the commands that say the same thing share a sentence."""
     speakers: dict[tuple[str, str], list[str]] = {}
-    for command, part in outcome.get("results", {"": outcome}).items():
+    for command, part in _parts(outcome).items():
         sentences = []
         if part["status"] != "ok":
             sentences.append((heading_of(part).capitalize(), part["message"]))
@@ -117,22 +178,22 @@ def _sweep_cells(outcome: Outcome) -> dict[str, str]:
 
 
 def _cells(outcome: Outcome, is_brief: bool) -> dict[str, str]:
-    figures, rows = Figures(outcome), list(rows_of(outcome))
+    figures, rows = Figures(outcome), list(rows_of(outcome, is_brief=True))
     if outcome["command"] == "lrt":
-        return {header: figures.positive(field, with_fraction=False) for field, header in TEST_COLUMNS.items()}
+        cells = {header: figures.measured(field) for field, header in TEST_COLUMNS.items()}
+        cells["decision"] += " (borderline)" * bool(outcome.get("borderline"))
+        return cells
     cells = {}
     for row in rows:
         name = one_line(row.name)
         if outcome["command"] == "risk":
-            cells[f"{one_line(str(row.owner[1]))}: MSE of {name}"] = figures.show(*row.place("mse"))
+            cells[f"{one_line(str(row.owner[1]))}: MSE of {name}"] = figures.measured(*row.place("mse"))
             cells[f"bound on {name}"] = figures.show("crlb", row.owner[2], *row.component)
             continue
-        value = figures.show(*row.place("value"))
-        median = "" if value else figures.show(*row.place("median"))
-        cells[name] = value or linear_formula(figures, row) or "none" * bool(median)
-        cells[f"{name} median"] = median
+        is_label = value_at(outcome, row.place("probabilities")) and not figures.show(*row.place("value"))
+        cells[name] = "" if is_label else _estimate_cell(figures, row) or linear_formula(figures, row)
         cells |= _chance_cells(figures, row)
         for field, header in columns(outcome).items() if not is_brief else ():
-            if field not in ("value", "median"):
+            if field in SPREADS:
                 cells[f"{name} {header}" if len(rows) > 1 else header] = cell(figures, row, field)
     return dict(sorted(cells.items(), key=lambda item: item[0].startswith("bound on ")))

@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import heapq
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby
 
-from estcli.outcome import Outcome, value_at
+from estcli.digits import ROUNDING, rounded_up
+from estcli.outcome import Outcome, as_number, value_at
 from estcli.report.figures import LONGEST_LIST, Figures
 from estcli.report.layout import MARGIN, Block, Grid, Line, facts
 from estcli.report.rows import Row, rows_of
 from estcli.report.text import one_line
 
-MOST_ROWS = 30  # of a list of ties or probabilities
+MOST_ROWS = 16  # of a list of ties or probabilities
+FEW_ROWS = 3
+EQUAL_GAINS = 1e-9  # their relative difference
 LARGEST_MATRIX = 8
 ELSEWHERE = "--format json or csv gives them all"
 HEADERS = {"value": "estimate", "se": "std. error", "mse": "MSE", "error": "num. error"}
+RISKS = {"mse": "MSE", "error": "num. error", "bias": "bias", "variance": "variance", "mean": "mean"}
 BESIDE = {
     "log_likelihood": "log likelihood",
     "aic": "AIC",
     "bic": "BIC",
-    "mse": "mean square error",
     "log_evidence": "log evidence",
 }
 
@@ -35,40 +41,115 @@ def columns(outcome: Outcome) -> dict[str, str]:
 
 
 def cell(figures: Figures, row: Row, field: str) -> str:
-    show = {"value": figures.answer, "mse": figures.answer, "error": figures.error}.get(field, figures.show)
-    return show(*row.place(field))
+    """The errors have cells of their own, and are those of the digits as printed."""
+    if field == "error":
+        shown = figures.read(*row.place("mse" if row.owner[0] == "estimators" else "value"))
+        error = as_number(value_at(figures.outcome, row.place("error")))
+        text = "" if error is None else shown.error or rounded_up(error, 1)
+        of_quantiles = _quantile_error(figures, row)
+        return f"{text} ({of_quantiles})".strip() if of_quantiles else text
+    if field == "bias":
+        return figures.measured(*row.place(field))
+    if field in ("value", "mse") and not row.component:
+        return figures.answer(*row.place(field), with_error=False)
+    return figures.show(*row.place(field))
+
+
+def _quantile_error(figures: Figures, row: Row) -> str:
+    """Where it differs from the value's, and reaches the digits shown."""
+    if value_at(figures.outcome, (*row.owner, "quantile_error")) is None:
+        return ""
+    quantiles = [figures.read(*row.place(field)) for field in ("median", "interval")]
+    return max((quantile.error for quantile in quantiles if quantile.is_uncertain), key=float, default="")
+
+
+def error_legend(figures: Figures, rows: Iterable[Row]) -> Iterator[Block]:
+    if any(_quantile_error(figures, row) for row in rows):
+        yield Line("An error in brackets is that of the median and the interval.", "dim", MARGIN)
+
+
+def with_gaps(rows: Iterable[Row], lines: Iterable[list[str]]) -> list[list[str]]:
+    """The rows' lines, with a line of dots wherever rows are left out."""
+    table = []
+    for row, line in zip(rows, lines, strict=True):
+        if row.skipped:
+            table.append(["..." * bool(text) for text in line])
+        table.append(line)
+    return table
+
+
+def left_out(rows: Iterable[Row]) -> Iterator[Block]:
+    counts = {str(row.owner[-1]): row.skipped for row in rows if row.skipped}
+    if counts:
+        listed = ", ".join(f"{count:,} of {one_line(name)}" for name, count in counts.items())
+        yield Line(f"Entries left out: {listed}; {ELSEWHERE}.", "dim", MARGIN)
 
 
 def estimate_blocks(outcome: Outcome) -> Iterator[Block]:
-    figures, rows, headers = Figures(outcome), list(rows_of(outcome)), columns(outcome)
-    if outcome["command"] == "lmmse":
-        yield Line()
-        yield from (Line(formula, label=MARGIN) for formula in linear_formulas(figures))
-    table = [[one_line(row.name), *(cell(figures, row, field) for field in headers)] for row in rows]
-    numeric = [line for line, row in zip(table, rows, strict=True) if any(line[1:]) or not _chances(outcome, row)]
-    if numeric:
-        is_observed = outcome["command"] != "lmmse" or any(line[1] for line in numeric)
-        lines = [[name, value or "none" * is_observed, *rest] for name, value, *rest in numeric]
-        yield Grid(["", *headers.values()], lines)
-    for row in rows:
-        yield from _probabilities(figures, row)
+    figures, rows = Figures(outcome), list(rows_of(outcome, is_brief=True))
+    formulas = [Line(formula, label=MARGIN) for formula in linear_formulas(figures)]
+    is_formula_first = len(rows) <= FEW_ROWS
+    if formulas and is_formula_first:
+        yield from (Line(), *formulas)
+    yield from _estimates(figures, rows)
+    yield from _probabilities(figures, rows)
+    yield from left_out(rows)
+    if formulas and not is_formula_first:
+        yield from (Line(), *formulas)
     yield from _ties(figures)
     yield from facts(_beside(figures, rows))
     yield from _covariance(figures)
+
+
+def _estimates(figures: Figures, rows: list[Row]) -> Iterator[Block]:
+    outcome, headers = figures.outcome, columns(figures.outcome)
+    rows = [row for row in rows if cell(figures, row, "value") or not _chances(outcome, row)]
+    if len(rows) > FEW_ROWS and not any(figures.read(*row.place(f)).is_uncertain for row in rows for f in headers):
+        del headers["error"]  # every digit is right, and the other columns need the room
+    table = [[one_line(row.name), *(cell(figures, row, field) for field in headers)] for row in rows]
+    is_observed = outcome["command"] != "lmmse" or any(line[1] for line in table)
+    lines = [[name, value or "none" * is_observed, *rest] for name, value, *rest in table]
+    if lines:
+        yield Grid(["", *headers.values()], with_gaps(rows, lines))
+    if "error" not in headers and is_observed:
+        yield Line("The numerical error is below the last digit shown.", "dim", MARGIN)
+    yield from error_legend(figures, rows)
 
 
 def _chances(outcome: Outcome, row: Row) -> dict[str, float]:
     return value_at(outcome, row.place("probabilities")) or {}
 
 
-def _probabilities(figures: Figures, row: Row) -> Iterator[Block]:
-    chances = _chances(figures.outcome, row)
-    likeliest = set(sorted(chances, key=lambda value: -(chances[value] or 0))[:MOST_ROWS])
-    lines = [[one_line(v), figures.answer(*row.place("probabilities"), v)] for v in chances if v in likeliest]
-    if lines:
-        yield Grid([one_line(row.name), "probability"], lines)
-    if len(chances) > MOST_ROWS:
-        yield Line(f"The likeliest {MOST_ROWS} of {len(chances):,} values; {ELSEWHERE}.", "dim", MARGIN)
+def likeliest(chances: Mapping[str, float | None], count: int) -> list[str]:
+    """The values of greatest probability, in their own order."""
+    chosen = set(heapq.nlargest(count, chances, key=lambda value: chances[value] or 0))
+    return [value for value in chances if value in chosen]
+
+
+def _probabilities(figures: Figures, rows: list[Row]) -> Iterator[Block]:
+    """A table for each name: a row for each value of one unknown, or for each component of a vector."""
+    for owner, group in groupby(rows, key=lambda row: row.owner):
+        components = list(group)
+        tables = [_chances(figures.outcome, row) for row in components]
+        totals = {value: sum(table.get(value) or 0 for table in tables) for table in tables for value in table}
+        values = likeliest(totals, MOST_ROWS if len(components) == 1 else LARGEST_MATRIX)
+        if not values:
+            continue
+        if len(components) == 1:
+            (row,) = components
+            lines = [[one_line(value), figures.answer(*row.place("probabilities"), value)] for value in values]
+            yield Grid([one_line(row.name), "probability"], lines)
+        else:
+            lines = [
+                [one_line(row.name), *(figures.measured(*row.place("probabilities"), value) for value in values)]
+                for row in components
+            ]
+            yield Grid(
+                ["", *(f"P({one_line(value)})" for value in values)], with_gaps(components, lines), has_answer=False
+            )
+        if len(totals) > len(values):
+            name = one_line(str(owner[-1]))
+            yield Line(f"The likeliest {len(values)} of {len(totals):,} values of {name}; {ELSEWHERE}.", "dim", MARGIN)
 
 
 def _ties(figures: Figures) -> Iterator[Block]:
@@ -93,13 +174,21 @@ def remarks(figures: Figures) -> Iterator[str]:
 
 
 def _beside(figures: Figures, rows: list[Row]) -> Iterator[tuple[str, str]]:
+    outcome = figures.outcome
     yield "maximum", "; ".join(remarks(figures))
     for row in rows:
-        pieces = range(len(value_at(figures.outcome, row.place("hpd")) or ()))
-        name = f"{percent(figures.outcome)} HPD{f' of {one_line(row.name)}' * (len(rows) > 1)}"
-        yield name, " and ".join(figures.show(*row.place("hpd"), i) for i in pieces)
+        name = f"{percent(outcome)} HPD{f' of {one_line(row.name)}' * (len(rows) > 1)}"
+        yield name, intervals(figures, *row.place("hpd"))
+    if len(value_at(outcome, ("covariance", "names")) or ()) == 1:  # several unknowns' variances have unlike units
+        yield "mean square error", figures.answer("mse")
     for field, name in BESIDE.items():
-        yield name, figures.answer(field) if field == "mse" else figures.show(field)
+        yield name, figures.measured(field)
+
+
+def intervals(figures: Figures, *place: str | int) -> str:
+    count = len(value_at(figures.outcome, place) or ())
+    shown = [figures.show(*place, i) for i in range(min(count, LONGEST_LIST))]
+    return " and ".join(shown + [f"{count - len(shown):,} more"] * (count > len(shown)))
 
 
 def _covariance(figures: Figures) -> Iterator[Block]:
@@ -113,46 +202,82 @@ def _covariance(figures: Figures) -> Iterator[Block]:
 
 
 def linear_formulas(figures: Figures) -> Iterator[str]:
-    for row in rows_of(figures.outcome):
+    for row in rows_of(figures.outcome, is_brief=True):
         if formula := linear_formula(figures, row):
+            yield from ["..."] * bool(row.skipped)
             yield f"{one_line(row.name)} = {formula}"
 
 
 def linear_formula(figures: Figures, row: Row) -> str:
     """The estimator, such as `0.4 y + 1.2`. Draws that share a gain are summed."""
-    gains, start, terms = value_at(figures.outcome, row.place("gain")), 0, []
-    if gains is None:
+    all_gains, start, terms = value_at(figures.outcome, row.place("gain")), 0, []
+    if all_gains is None:
         return ""
-    for variable, count in figures.outcome.get("observed", {"y": len(gains)}).items():
-        own, name = gains[start : start + count], one_line(variable)
-        first = figures.show(*row.place("gain"), start)
-        if max(own) - min(own) <= 1e-9 * abs(own[0]):
-            terms.append((first, name if count == 1 else f"sum({name})"))
-        elif count <= LONGEST_LIST:
-            terms += [(figures.show(*row.place("gain"), start + i), f"{name}[{i}]") for i in range(count)]
+
+    def gain(position: int) -> str:
+        return figures.show(*row.place("gain"), position)
+
+    for variable, count in figures.outcome.get("observed", {"y": len(all_gains)}).items():
+        gains, name = all_gains[start : start + count], one_line(variable)
+        largest = max(map(abs, gains))
+        used = [i for i, size in enumerate(gains) if abs(size) > ROUNDING * largest]
+        if max(gains) - min(gains) <= EQUAL_GAINS * largest:
+            terms.append((gain(start), name if count == 1 else f"sum({name})"))
+        elif len(used) <= LONGEST_LIST:
+            terms += [(gain(start + i), f"{name}[{i}]") for i in used]
         else:
-            terms.append((f"[{first}, ..., {figures.show(*row.place('gain'), start + count - 1)}]", f"@ {name}"))
+            terms.append((f"[{gain(start)}, ..., {gain(start + count - 1)}]", f"@ {name}"))
         start += count
     terms.append((figures.show(*row.place("offset")), ""))
-    written = [f"{gain} {name}".strip() for gain, name in terms if gain not in ("0", "")]
+    written = [f"{factor} {name}".strip() for factor, name in terms if factor not in ("0", "")]
     return " + ".join(written).replace("+ -", "- ") or "0"
 
 
 def risk_blocks(outcome: Outcome) -> Iterator[Block]:
-    figures, rows = Figures(outcome), list(rows_of(outcome))
+    """A table for each unknown, in which a vector's components follow one another."""
+    figures, rows = Figures(outcome), list(rows_of(outcome, is_brief=True))
     yield Line(f"at {figures.show('at')}" if "at" in outcome else "averaged over the prior", "dim")
-    fields = {"mse": "MSE", "bias": "bias", "variance": "variance", "mean": "mean", "error": "num. error"}
-    for name in dict.fromkeys(row.name for row in rows):
-        own = [row for row in rows if row.name == name]
-        lines = [[one_line(str(row.owner[1])), *(cell(figures, row, field) for field in fields)] for row in own]
-        least = min(own, key=lambda row: float(value_at(outcome, row.place("mse")) or "inf"))
-        yield Grid([f"estimator of {one_line(name)}", *fields.values()], lines)
-        place = (own[0].owner[2], *own[0].component)
-        yield from facts(
-            [
-                ("least MSE", ", ".join(line[0] for line in lines if line[1] == cell(figures, least, "mse"))),
-                ("Cramer-Rao bound", figures.answer("crlb", *place)),
-                ("prior mean", figures.show("prior_mean", *place)),
-            ]
-        )
+    for name in dict.fromkeys(str(row.owner[2]) for row in rows):
+        risks = sorted((row for row in rows if row.owner[2] == name), key=lambda row: row.component)
+        yield from _vector_risks(figures, risks) if risks[0].component else _scalar_risks(figures, name, risks)
+    yield from left_out(rows)
     yield from facts((one_line(name), "has no risk") for name, risk in outcome["estimators"].items() if not risk)
+
+
+def _scalar_risks(figures: Figures, name: str, rows: list[Row]) -> Iterator[Block]:
+    lines = [[one_line(str(row.owner[1])), *(cell(figures, row, field) for field in RISKS)] for row in rows]
+    yield Grid([f"estimator of {one_line(name)}", *RISKS.values()], lines)
+    yield from facts(
+        [
+            ("least MSE", _least(figures, rows) if len(rows) > 1 else ""),
+            ("Cramer-Rao bound", figures.answer("crlb", name)),
+            ("prior mean", figures.measured("prior_mean", name)),
+        ]
+    )
+
+
+def _vector_risks(figures: Figures, rows: list[Row]) -> Iterator[Block]:
+    lines = [
+        [
+            one_line(row.name),
+            one_line(str(row.owner[1])),
+            *(cell(figures, row, field) for field in RISKS),
+            *(figures.show(field, row.owner[2], *row.component) for field in ("crlb", "prior_mean")),
+        ]
+        for row in rows
+    ]
+    rows = [row if row.owner == rows[0].owner else row._replace(skipped=0) for row in rows]
+    yield Grid(["", "estimator", *RISKS.values(), "Cramer-Rao bound", "prior mean"], with_gaps(rows, lines), keys=2)
+
+
+def _least(figures: Figures, rows: list[Row]) -> str:
+    """The estimators whose MSE may be the least, given the errors."""
+    risks = {}
+    for row in rows:
+        mse = as_number(value_at(figures.outcome, row.place("mse")))
+        if mse is not None and mse < math.inf:
+            risks[one_line(str(row.owner[1]))] = mse, figures.accuracy.error(row.place("mse")) + ROUNDING * mse
+    ceiling = min((mse + error for mse, error in risks.values()), default=0)
+    best = [name for name, (mse, error) in risks.items() if mse - error <= ceiling]
+    is_uncertain = len(best) > 1 and any(figures.read(*row.place("mse")).is_uncertain for row in rows)
+    return ", ".join(best) + " (equal within their errors)" * is_uncertain

@@ -1,17 +1,18 @@
-"""The fields of an outcome as a table shows them: with no digit that their error doesn't support."""
+"""The fields of an outcome as a table shows them: each to the digits that its error supports."""
 
 from __future__ import annotations
 
 import math
 
-from estcli.digits import Accuracy, last_place, rounded
+from estcli.digits import DIGITS, NEGLIGIBLE, Accuracy, Reading, reading
 from estcli.outcome import Outcome, Place, as_number, value_at
 from estcli.report.text import one_line
 
 ANSWER_DIGITS = 10
-OTHER_DIGITS = 6
 SMALL = 100  # a small fraction's terms are below this
 LONGEST_LIST = 12
+LOG_OF_LARGEST = 700  # about that of the largest double
+PROBABILITIES = ("type_i", "type_ii", "power", "p_value", "p_error", "auc", "posterior", "confusion", "randomized")
 
 
 class Figures:
@@ -20,66 +21,106 @@ class Figures:
 
     def show(self, *place: str | int) -> str:
         """Whatever is at this place: a number, a label, a list or a mapping. Nothing gives ""."""
+        return self.read(*place).text
+
+    def measured(self, *place: str | int) -> str:
+        """The same, with its error beside a number whose last digits are uncertain."""
+        return self.read(*place).with_error
+
+    def answer(self, *place: str | int, with_error: bool = True) -> str:
+        """The same, with "≈ 1/2" beside a value that is within its error of a small fraction."""
+        shown = self.read(*place)
+        if shown.is_uncertain:
+            return shown.with_error if with_error else shown.text
+        fraction = self._fraction(place)
+        return f"{shown.text} ≈ {fraction}" if fraction else shown.text
+
+    def read(self, *place: str | int) -> Reading:
         value = value_at(self.outcome, place)
         if isinstance(value, list):
-            items = [self.show(*place, i) for i in range(min(len(value), LONGEST_LIST))]
-            return f"[{', '.join(items)}{f', ... {len(value):,} in all' * (len(value) > LONGEST_LIST)}]"
+            return self._list(place, len(value))
         if isinstance(value, dict):
-            return ", ".join(f"{one_line(name)} = {self.show(*place, name)}" for name in value)
+            return Reading(", ".join(f"{one_line(name)} = {self.measured(*place, name)}" for name in value), "")
         if isinstance(value, bool):
-            return "yes" if value else "no"
+            return Reading("yes" if value else "no", "")
+        log = self.outcome.get(f"log_{place[0]}")
+        if not value and len(place) == 1 and isinstance(log, float) and abs(log) > LOG_OF_LARGEST:
+            return _exponential(log, self.accuracy.error((f"log_{place[0]}",)))
         if isinstance(value, int | float):
-            return self._digits(value, place)
-        return "" if value is None else one_line(value)
+            return self._number(value, place)
+        return Reading("" if value is None else one_line(value), "")
 
-    def answer(self, *place: str | int) -> str:
-        """The same, with "≈ 1/2" beside a value that is within its error of a small fraction."""
-        text, value = self.show(*place), as_number(value_at(self.outcome, place))
+    def complement(self, field: str) -> str:
+        """1 less a probability."""
+        error = max(self.accuracy.error((field,)), math.ulp(1))
+        return reading(1 - self.outcome.get(field, 0.0), error, is_positive=True).text
+
+    def _list(self, place: Place, length: int) -> Reading:
+        """Its error is that of the least certain entry shown."""
+        is_long = length > LONGEST_LIST
+        entries = [self.read(*place, i) for i in ((0, 1, 2, length - 1) if is_long else range(length))]
+        texts = [entry.text or "none" for entry in entries]
+        if is_long:
+            texts.insert(-1, f"... {length - len(entries):,} more ...")
+        errors = [entry.error for entry in entries if entry.is_uncertain]
+        return Reading(f"[{', '.join(texts)}]", max(errors, key=float, default=""), bool(errors))
+
+    def _fraction(self, place: Place) -> str:
+        value = as_number(value_at(self.outcome, place))
         if value is None or not 1 / SMALL < abs(value) < SMALL:
-            return text
+            return ""
         error = self.accuracy.error(place) + 4 * math.ulp(value)
         below = next((n for n in range(1, SMALL) if abs(value - round(value * n) / n) <= error), 1)
         above = round(value * below)
         # Small fractions lie about 1 / denominator^2 apart, so with a wide error one would be near by chance.
-        return f"{text} ≈ {above}/{below}" if below > 1 and abs(above) < SMALL and error * below**2 < 1e-4 else text
+        return f"{above}/{below}" if below > 1 and abs(above) < SMALL and error * below**2 < 1e-4 else ""
 
-    def error(self, *place: str | int) -> str:
-        """The reported error, rounded up to one digit."""
-        error = as_number(value_at(self.outcome, place))
-        if error is None or not 0 < error < math.inf:
-            return "" if error is None else f"{error:g}"
-        power = math.floor(math.log10(max(error, 1e-300)))
-        return rounded(math.ceil(error / 10.0**power - 1e-9) * 10.0**power, min(power, 0) if power < 4 else power)
-
-    def complement(self, field: str) -> str:
-        """1 less a probability."""
-        rest = 1 - self.outcome.get(field, 0.0)
-        return rounded(rest, last_place(rest, max(self.accuracy.error((field,)), math.ulp(1)), OTHER_DIGITS))
-
-    def positive(self, field: str, with_fraction: bool = True) -> str:
-        """A positive number, from its `log_` twin where no double can hold it."""
-        log = self.outcome.get(f"log_{field}")
-        if self.outcome.get(field) or not isinstance(log, float) or abs(log) < 700:
-            return self.answer(field) if with_fraction else self.show(field)
-        error = max(self.accuracy.error((f"log_{field}",)), 4 * math.ulp(log))
-        if error > 0.1:
-            return f"exp({self.show(f'log_{field}')})"
-        power, rest = divmod(log / math.log(10), 1)
-        return f"{rounded(10**rest, last_place(10**rest, 10**rest * error, OTHER_DIGITS))}e{int(power)}"
-
-    def _digits(self, value: float, place: Place) -> str:
-        digits, resolution = OTHER_DIGITS, math.inf
+    def _number(self, value: float, place: Place) -> Reading:
+        digits, resolution, scale = DIGITS, math.inf, 1.0
         match place:
-            case ("estimates", name, "value" | "median" | "interval" | "hpd" as field, *index):
+            case ("estimates", name, "value" | "median" | "interval" | "hpd" | "offset" as field, *index):
                 # Far from the origin, the digits that matter are those of the spread.
-                resolution = self.accuracy.spread(name, index) / 1e3 or 1e-4
+                spread = self.accuracy.spread(name, index)
+                resolution, scale = spread / 1e3 or 1e-4, spread or 1.0
                 digits = ANSWER_DIGITS if field == "value" else digits
-            case ("ties" | "plateau" | "set" | "at", *_):
+            case ("ties", _, name, *index) if name in self.outcome["estimates"]:
+                return self._number(value, ("estimates", name, "value", *index))
+            case ("plateau" | "set" | "at", *_):
                 digits, resolution = ANSWER_DIGITS, 1e-4
             case ("log_likelihood" | "aic" | "bic" | "log_evidence" | "region" | "fits", *_):
                 resolution = 1e-3
-        resolution = min(resolution, 1) if abs(value) < 1e15 else math.inf
+            case ("covariance", "matrix", int(i), int(j)):
+                variances = (as_number(self.outcome["covariance"]["matrix"][k][k]) or 0 for k in (i, j))
+                scale = math.prod(map(math.sqrt, variances))
+            case ("estimators", estimator, name, "bias" | "mean", *index):
+                scale = math.sqrt(
+                    as_number(value_at(self.outcome, ("estimators", estimator, name, "mse", *index))) or 0
+                )
         error = self.accuracy.error(place)
-        # Where the error leaves few digits, the zero of 0.40 is one of them.
-        is_rough = error > abs(value) / 10**OTHER_DIGITS
-        return rounded(value, last_place(value, error, digits, resolution), keeps_zeros=is_rough)
+        return reading(value, error, digits, resolution=resolution, scale=scale, is_positive=self._is_positive(place))
+
+    def _is_positive(self, place: Place) -> bool:
+        """Whether this is a probability or a spread, which must not be rounded to 0."""
+        match place:
+            case ("estimates", name, "value") if self.outcome["command"] == "mmse":
+                fields = self.outcome["estimates"][name]
+                lowest = as_number(value_at(fields, ("interval", 0)))
+                is_possible = fields["value"] > 0 or (fields["value"] == 0 and self.accuracy.error(place) > NEGLIGIBLE)
+                return is_possible and (lowest is None or lowest >= 0)
+            case ("estimates", _, "sd" | "se" | "mse" | "probabilities", *_):
+                return bool(value_at(self.outcome, place))
+            case ("estimators", _, _, "mse" | "variance", *_):
+                return bool(value_at(self.outcome, place))
+        return place[0] in PROBABILITIES or place[:2] in (("roc", "type_i"), ("roc", "power"))
+
+
+def _exponential(log: float, error: float) -> Reading:
+    """exp(log), which no double can hold."""
+    error = max(error, 4 * math.ulp(log))
+    if error > 0.1:
+        return Reading(f"exp({reading(log, error).with_error})", "")
+    power, rest = divmod(log / math.log(10), 1)
+    mantissa = reading(10**rest, 10**rest * math.expm1(error))
+    return Reading(
+        f"({mantissa.with_error})e{power:.0f}" if mantissa.is_uncertain else f"{mantissa.text}e{power:.0f}", ""
+    )

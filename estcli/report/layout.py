@@ -19,6 +19,8 @@ GAP = "   "  # between columns
 NARROWEST = 40
 LEAST_TEXT_WIDTH = 24  # beside a label; any number fits in this
 BREAKS = re.compile(r"(?<=,)(?= )| (?=[≈(])")  # inside an interval, or before a fraction or a remark
+JOINS = re.compile(r" (?=[=±≈] )|(?<= [=±≈]) ")  # spaces at which a paragraph is not wrapped
+UNBROKEN = "\ue000"  # stands for such a space meanwhile, since rich wraps at a no-break space too
 
 Column = Sequence[str]  # its header, then its cells
 
@@ -83,11 +85,13 @@ class Screen:
                 yield from _table(columns, block.keys, is_answered=block.has_answer and number == 0)
 
     def _paragraph(self, line: Line) -> Iterator[Text]:
-        label, text = Text(printable(line.label), line.label_style), Text(printable(line.text), line.style)
+        label = Text(printable(line.label), line.label_style)
+        text = Text(JOINS.sub(UNBROKEN, printable(line.text)), line.style)
         if label.cell_len > self.width - LEAST_TEXT_WIDTH:
             label, text = Text(), Text.assemble(label, text)
         for number, part in enumerate(text.wrap(self.console, self.width - label.cell_len)):
             whole = Text.assemble(" " * label.cell_len if number else label, part)
+            whole.plain = whole.plain.replace(UNBROKEN, " ")
             whole.rstrip()
             yield whole
 

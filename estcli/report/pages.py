@@ -92,7 +92,7 @@ def _point(outcome: Outcome) -> str:
 
 def _body(outcome: Outcome) -> Iterator[Block]:
     if found := outcome.get("found"):
-        point = f"{one_line(found['name'])} = {Figures(outcome).show('set', found['name'])}"
+        point = f"{one_line(found['name'])} = {Figures(outcome).measured('set', found['name'])}"
         yield Line()
         yield Line(f"{one_line(found['field'])} reaches {found['target']:g} at {point}", "bold", MARGIN)
     if outcome["status"] != "ok" and "results" not in outcome:

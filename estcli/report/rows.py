@@ -2,41 +2,47 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 from estcli.outcome import Outcome, Place, value_at
 
 SHAPED = ("value", "mse", "offset", "median", "probabilities")  # fields with one entry for each component
+MOST_COMPONENTS = 20  # that a table shows of one name
+FIRST, LAST = 5, 2  # those that it shows of a longer list
 
 
 class Row(NamedTuple):
     name: str  # `x`, or `slopes[2]`
     owner: Place  # the mapping that holds its fields
     component: Place = ()
+    skipped: int = 0  # how many components are left out just before this one
 
     def place(self, field: str) -> Place:
         return (*self.owner, field, *self.component)
 
 
-def rows_of(outcome: Outcome) -> Iterator[Row]:
+def rows_of(outcome: Outcome, *, is_brief: bool = False) -> Iterator[Row]:
+    """Every row or, in brief, only the first and last of a long list."""
     for name in outcome.get("estimates", {}):
-        yield from _components(outcome, ("estimates", name))
+        yield from _components(outcome, ("estimates", name), is_brief)
     for estimator, risks in outcome.get("estimators", {}).items():
         for name in risks or {}:
-            yield from _components(outcome, ("estimators", estimator, name))
+            yield from _components(outcome, ("estimators", estimator, name), is_brief)
 
 
-def _components(outcome: Outcome, owner: Place) -> Iterator[Row]:
+def _components(outcome: Outcome, owner: Place, is_brief: bool) -> Iterator[Row]:
     fields = value_at(outcome, owner)
-    shaped = next((fields[field] for field in SHAPED if fields.get(field) is not None), None)
-    for index in _indices(shaped):
-        yield Row(f"{owner[-1]}{list(index) if index else ''}", owner, index)
+    shape = _shape(next((fields[field] for field in SHAPED if fields.get(field) is not None), None))
+    size = math.prod(shape)
+    skipped = size - FIRST - LAST if is_brief and size > MOST_COMPONENTS else 0
+    for position in chain(range(FIRST), range(size - LAST, size)) if skipped else range(size):
+        index = tuple(position // math.prod(shape[axis + 1 :]) % shape[axis] for axis in range(len(shape)))
+        name = f"{owner[-1]}{list(index) if index else ''}"
+        yield Row(name, owner, index, skipped if position == size - LAST else 0)
 
 
-def _indices(values: Any) -> Iterator[Place]:
-    if not isinstance(values, list):
-        yield ()
-        return
-    for i, part in enumerate(values):
-        yield from ((i, *rest) for rest in _indices(part))
+def _shape(values: Any) -> tuple[int, ...]:
+    return (len(values), *_shape(values[0] if values else None)) if isinstance(values, list) else ()
