@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 
 import numpy as np
 
-from estcli.distributions.base import Condition, Distribution
+from estcli.distributions.base import Condition, Distribution, Gaussian, filled
 from estcli.distributions.entries import at_each
 from estcli.distributions.factored import factored, with_logs_inside
 from estcli.distributions.polynomials import gauss_sum, is_polynomial
+from estcli.distributions.real import Normal
 from estcli.distributions.support import (
     ONE,
     ZERO,
@@ -23,14 +25,28 @@ from estcli.distributions.support import (
 )
 from estcli.distributions.tables import TOLERANCE
 from estcli.errors import Invalid, NotConverged
+from estcli.graph.analysis.breakpoints import PIECEWISE, singular_nodes
+from estcli.graph.analysis.entrywise import is_elementwise, only_pads, rebuilt
 from estcli.graph.analysis.signs import is_nonnegative
-from estcli.graph.arithmetic import absolute, ceil, exp, floor, guard, log, maximum, square, where, within
-from estcli.graph.expr import Array, Expr, Operand, fresh_variable, walk
+from estcli.graph.arithmetic import (
+    absolute,
+    ceil,
+    divide,
+    exp,
+    floor,
+    guard,
+    log,
+    maximum,
+    square,
+    subtract,
+    where,
+    within,
+)
+from estcli.graph.derivatives import derivative
+from estcli.graph.expr import Array, Expr, Operand, Operation, Shape, fresh_variable, walk
 from estcli.graph.program import evaluate
 from estcli.graph.special.logs import log_mix, log_of
-from estcli.graph.structure import degree, substitute
-
-_PIECEWISE = frozenset(("where", "less", "less_equal", "equal", "max", "min", "abs", "sign", "floor", "ceil", "round"))
+from estcli.graph.structure import degree, is_same, substitute
 
 
 class Custom(Distribution):
@@ -73,8 +89,7 @@ class Custom(Distribution):
 
     def log_allowed(self, y: Expr) -> Expr:
         """A smooth formula is 0 only at single points. Any other is tried to either side as well, for the closure."""
-        nodes = walk([self.factor, self.exponent])
-        is_piecewise = any(x.op and x.op.name in _PIECEWISE and self.symbol.name in x.names for x in nodes)
+        is_piecewise = singular_nodes([self.factor, self.exponent], self.symbol.names, PIECEWISE)
         if not (is_piecewise or self.is_discrete):
             return super().log_allowed(y)
         nudge = 1e-15 * absolute(y) + 1e-60
@@ -82,6 +97,24 @@ class Custom(Distribution):
         for place in (y,) if self.is_discrete else (y - nudge, y, y + nudge):
             is_positive = maximum(is_positive, at_each(self.log_formula, self.symbol, place) > -np.inf)
         return guard(super().log_allowed(y), is_positive - 0.5)
+
+    def location_scale(self) -> tuple[Expr, Expr, Distribution] | None:
+        """Where the formula, on the whole line, uses its variable only as (y - a) / b, or as y - a."""
+        if self.is_discrete or not (is_infinite(self.low) and is_infinite(self.high)):
+            return None
+        centred, standard = fresh_variable(), fresh_variable()
+        location, parts = _through(subtract, self.symbol, centred, [self.factor, self.exponent])
+        if location is None:
+            return None
+        scale, scaled = _through(divide, centred, standard, parts)
+        symbol, scale, (factor, exponent) = (centred, ONE, parts) if scale is None else (standard, scale, scaled)
+        law = copy.copy(self)
+        law.symbol, law.factor, law.exponent = (
+            symbol,
+            factor * (scale if is_nonnegative(scale) else absolute(scale)),
+            exponent,
+        )
+        return location, scale, law
 
     def log_integral(self) -> Expr:
         if points := self.few_points():
@@ -150,19 +183,95 @@ class Polynomial(Custom):
         return self._unless_vanishing(self._integral(square(self.symbol - self.mean()), self.low, self.high))
 
 
+class WrittenNormal(Custom):
+    """The exponent is quadratic, on the whole line, and the factor is constant: a normal law, however it is written."""
+
+    def __init__(self, symbol: Expr, factor: Expr, exponent: Expr, bounds: Support) -> None:
+        super().__init__(symbol, factor, exponent, bounds)
+        # About the written location the slope is most often 0 by its form, and the mean is then that very formula.
+        offset = fresh_variable()
+        location, (quadratic,) = _through(subtract, symbol, offset, [exponent])
+        location, offset = (ZERO, symbol) if location is None else (location, offset)
+        slope = derivative(quadratic, offset)
+        pull, precision = (substitute(x, {offset.name: 0}) for x in (slope, -derivative(slope, offset)))
+        mean = location if pull.equals(0) else location + pull / precision
+        self.normal = Normal(mean=filled(mean, self.shape), precision=precision)
+
+    def conditions(self) -> list[Condition]:
+        logs = [node.args[0] for node in walk([self.exponent]) if node.op is log]
+        return self.normal.conditions() + [Condition(x, is_strict=True) for x in (self.factor, *logs) if x.names]
+
+    def log_integral(self) -> Expr:
+        at_mean = self.normal.mean()
+        return rebuilt(self.log_formula, self.symbol, at_mean, {}) - self.normal.log_density(at_mean)
+
+    def log_density(self, y: Expr) -> Expr:
+        return filled(self.if_legal(self.normal.log_inside(y)), y.shape)
+
+    def log_probability(self, event: Event) -> Expr:
+        return self.if_legal(self.normal.log_probability(event))
+
+    def mean(self) -> Expr:
+        return self.normal.mean()
+
+    def variance(self) -> Expr:
+        return self.normal.variance()
+
+    def draw(self, rng: np.random.Generator, values: Mapping[str, Array], count: int, shape: Shape) -> Array:
+        return self.normal.draw(rng, values, count, shape)
+
+    def gaussian(self) -> Gaussian:
+        return self.normal.gaussian()
+
+    def location_scale(self) -> tuple[Expr, Expr, Distribution]:
+        return self.normal.location_scale()
+
+
+def _through(op: Operation, y: Expr, z: Expr, formulas: list[Expr]) -> tuple[Expr | None, list[Expr]]:
+    """a, and the formulas in terms of z = op(y, a), if they use y in no other way."""
+    steps = [node for node in walk(formulas) if node.op is op and _is_symbol(node.args[0], y)]
+    others = [node.args[1] for node in steps]
+    if not others or y.name in others[0].names or not all(is_same(a, others[0]) for a in others):
+        return None, formulas
+    if not all(is_elementwise(f, y) for f in formulas):
+        return None, formulas
+    changed = [rebuilt(f, y, y, dict.fromkeys(steps, z)) for f in formulas]
+    return (None, formulas) if any(y.name in f.names for f in changed) else (others[0], changed)
+
+
+def _is_symbol(node: Expr, y: Expr) -> bool:
+    return (node.args[0] if only_pads(node) else node).name == y.name
+
+
+def _is_quadratic(law: Custom) -> bool:
+    y = law.symbol
+    if law.is_discrete or not (is_infinite(law.low) and is_infinite(law.high)) or y.name in law.factor.names:
+        return False
+    return degree(law.exponent, y.names) == 2 and is_elementwise(law.exponent, y)
+
+
+def _may_be_legal(law: Distribution) -> bool:
+    """Whether no parameter is illegal whatever the variables are, as the precision of exp(y^2) is."""
+    return not law.if_legal(ZERO).is_constant or bool((law.if_legal(ZERO).value == 0).all())
+
+
 def custom(
     symbol: Expr, formula: Expr, is_log: bool, is_discrete: bool, low: Expr, high: Expr, normalize: bool = False
 ) -> Distribution:
     """`symbol` is a scalar variable that stands for the value. The formula's lists give independent entries."""
-    own = fresh_variable()
-    formula = substitute(formula, {symbol.name: own})
+    y = fresh_variable()
+    formula = substitute(formula, {symbol.name: y})
     bounds = integers(ceil(low), floor(high)) if is_discrete else Support(low, high)
     if bounds.is_empty:
         raise Invalid("This `support` is empty. It is written [low, high], with low below high.")
-    if not (is_log or is_discrete) and is_polynomial(formula, own, low, high):
-        law: Custom = Polynomial(own, formula, ZERO, bounds)
+    if not (is_log or is_discrete) and is_polynomial(formula, y, low, high):
+        law: Custom = Polynomial(y, formula, ZERO, bounds)
     else:
-        law = Custom(own, *((ONE, with_logs_inside(formula)) if is_log else factored(formula)), bounds)
+        factor, exponent = (ONE, with_logs_inside(formula)) if is_log else factored(formula)
+        law = Custom(y, factor, exponent, bounds)
+        if _is_quadratic(law):
+            normal = WrittenNormal(y, factor, exponent, bounds)
+            law = normal if _may_be_legal(normal) else law
     if normalize:
         law.normalize()
     return law

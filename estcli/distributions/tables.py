@@ -37,14 +37,16 @@ def at_values(values: Mapping[str, Array], names: frozenset[str], row: int) -> s
 
 
 def check_shares(shares: Expr, values: Mapping[str, Array], subject: str, advice: str) -> None:
-    """That they are nowhere negative, and total 1 along the last axis."""
+    """That they total 1 along the last axis, and that none is negative whatever the variables are.
+
+    Values of the variables that make one negative, such as cutpoints out of order, are illegal, with density 0.
+    """
     found = evaluate(shares, values)
     found = found if shares.names else found[None]
     totals = found.sum(-1)
-    if len(faults := np.argwhere(found < -ROUNDING)):
-        place = at_values(values, shares.names, faults[0][0])
-        raise Invalid(f"{subject} can't be negative, but one is {found[tuple(faults[0])]:.7g}{place}.")
-    is_wrong = (np.abs(totals - 1) > TOLERANCE) | (np.isnan(totals) & shares.is_constant)
+    if len(faults := found[0][(found[0] < -ROUNDING) & (found == found[0]).all(0)]):
+        raise Invalid(f"{subject} can't be negative, but one is {faults[0]:.7g}.")
+    is_wrong = (np.abs(totals - 1) > TOLERANCE * np.abs(found).sum(-1)) | (np.isnan(totals) & shares.is_constant)
     if len(faults := np.argwhere(is_wrong)):
         place = at_values(values, shares.names, faults[0][0])
         raise Invalid(f"{subject} total {totals[tuple(faults[0])]:.7g}{place}, not 1.{advice}")

@@ -31,6 +31,20 @@ def variables(*roots: Expr) -> dict[str, Expr]:
     return {node.name: node for node in walk(roots) if node.name}
 
 
+def is_same(a: Expr, b: Expr, depth: int = 40) -> bool:
+    """Whether two formulas are written alike."""
+    if a is b or a.shape != b.shape:
+        return a is b
+    if a.op is None or b.op is None:
+        return a.op is b.op and a.name == b.name and np.array_equal(a.value, b.value)
+    if a.op.name == b.op.name == "gather":  # each index has an operation of its x
+        places = (x.op.value(np.arange(x.args[0].size)) for x in (a, b) if x.op)
+        is_alike = np.array_equal(*places)
+    else:
+        is_alike = a.op is b.op
+    return is_alike and depth > 0 and all(is_same(x, y, depth - 1) for x, y in zip(a.args, b.args, strict=False))
+
+
 def degree(x: Expr, names: Collection[str]) -> float:
     """The degree of x as a polynomial in these variables, as far as its form shows: 1 if affine, inf if it is none."""
     return degrees([x], names)[x]

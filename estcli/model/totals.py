@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from estcli.distributions.base import Distribution
-from estcli.errors import Invalid
+from estcli.errors import Invalid, NotConverged
 from estcli.graph.arrays import broadcast
 from estcli.graph.expr import Array
 from estcli.graph.program import Program
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from estcli.model.model import Model
 
 TRIALS = 8  # values of the unknowns at which a total is checked
+SCALES = (1, 1e-3, 1e-6, 1e3)  # of those values, where no prior gives one
 
 
 def check_totals(model: Model, scope: Scope) -> None:
@@ -41,7 +43,11 @@ def check_totals(model: Model, scope: Scope) -> None:
 
 
 def _check_total(law: Distribution, model: Model) -> None:
-    law.check(_typical(model, law.names))
+    """A formula may overflow at values of order 1, as exp(b*days) does. It is then tried on other scales."""
+    for scale in SCALES[:-1] if law.names else ():
+        with suppress(NotConverged):
+            return law.check(_typical(model, law.names, scale))
+    return law.check(_typical(model, law.names, SCALES[-1]))
 
 
 def _states_probabilities(law: syntax.Law) -> bool:
@@ -53,7 +59,7 @@ def _states_probabilities(law: syntax.Law) -> bool:
     )
 
 
-def _typical(model: Model, names: Collection[str]) -> dict[str, Array]:
+def _typical(model: Model, names: Collection[str], scale: float) -> dict[str, Array]:
     """A few values of these variables and their ancestors: draws, or points inside the support of an improper prior."""
     if not names:
         return {}
@@ -63,19 +69,19 @@ def _typical(model: Model, names: Collection[str]) -> dict[str, Array]:
         if model.observation and x.name in model.observation:
             values[x.name] = np.broadcast_to(model.observation[x.name].values, (TRIALS, *x.shape))
         elif x.distribution.is_proper:
-            values[x.name] = _tamed(x, x.distribution.draw(rng, values, TRIALS, x.shape), rng, values)
+            values[x.name] = _tamed(x, x.distribution.draw(rng, values, TRIALS, x.shape), rng, values, scale)
         else:
-            values[x.name] = _inside(x, rng, values)
+            values[x.name] = _inside(x, rng, values, scale)
     return values
 
 
-def _tamed(x: Variable, drawn: Array, rng: np.random.Generator, values: Mapping[str, Array]) -> Array:
+def _tamed(x: Variable, drawn: Array, rng: np.random.Generator, values: Mapping[str, Array], scale: float) -> Array:
     """A vague prior's draws, such as 0 or 1e200, lie where no formula can be integrated. Others replace them."""
     if x.distribution.support.is_discrete or x.distribution.event_shape:
         return drawn
     size = np.abs(drawn)
     is_tame = (size.min(0) > 0) & (size.max(0) / size.min(0) < 1e6)
-    return drawn if is_tame.all() else np.where(is_tame, drawn, _inside(x, rng, values))
+    return drawn if is_tame.all() else np.where(is_tame, drawn, _inside(x, rng, values, scale))
 
 
 def _check_whole(law: Distribution, variables: Sequence[Variable]) -> None:
@@ -88,11 +94,11 @@ def _check_whole(law: Distribution, variables: Sequence[Variable]) -> None:
             )
 
 
-def _inside(x: Variable, rng: np.random.Generator, values: Mapping[str, Array]) -> Array:
+def _inside(x: Variable, rng: np.random.Generator, values: Mapping[str, Array], scale: float) -> Array:
     support = x.distribution.support
     low, high = Program(broadcast(support.low, x.shape), broadcast(support.high, x.shape))(values)
     share = rng.uniform(0.1, 0.9, (TRIALS, *x.shape))
-    reach = share / (1 - share)
-    one_sided = np.where(np.isfinite(low), low + reach, np.where(np.isfinite(high), high - reach, reach))
+    distance = scale * share / (1 - share)
+    one_sided = np.where(np.isfinite(low), low + distance, np.where(np.isfinite(high), high - distance, distance))
     points = np.where(high - low < 1e3, low + share * (high - low), one_sided)
     return np.clip(np.round(points), low, high) if support.is_discrete else points

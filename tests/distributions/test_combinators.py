@@ -228,7 +228,7 @@ def test_ml_may_search_the_closure_of_where_a_formula_is_positive():
         (lambda: pdf(4 * Y - 1, 0, 1), "negative"),
         (lambda: pdf(Y - 1, 0, 3, normalize=True), "negative"),
         (lambda: pdf(2**-Y, 0, is_discrete=True), "totals 2"),
-        (lambda: table(numbers(0, 1), numbers(T, 1 - T), False), "negative, but one is -1 at t = 2"),
+        (lambda: table(numbers(0, 1), numbers(-0.5, 1.5 + 0 * T), False), "negative, but one is -0.5"),
         (lambda: Mixture(numbers(0.7, 0.5), [pdf(1, 0, 1)] * 2), "total 1.2"),
         (lambda: Mixture(numbers(0.5, 0.5), [pdf(1, 0, 1), pdf(1, 0, 2)]), "totals 2"),
     ],

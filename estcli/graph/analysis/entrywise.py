@@ -58,7 +58,7 @@ def rebuilt(f: Expr, symbol: Expr, y: Expr, others: Mapping[Expr, Expr]) -> Expr
     """An elementwise f with y for its symbol and some other nodes replaced, whatever their shapes."""
     new = dict(others)
     for node in walk([f]):
-        if symbol.name in node.names:
+        if symbol.name in node.names and node not in others:
             args = [new.get(arg, arg) for arg in node.args]
             new[node] = y if node.op is None else args[0] if only_pads(node) else node.op(*args)
     return new.get(f, f)

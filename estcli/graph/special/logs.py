@@ -30,6 +30,7 @@ from estcli.graph.arithmetic import (
 )
 from estcli.graph.expr import Array, Expr, Interval, Operation
 from estcli.graph.special.normal import Phi, erf, erfc, log_Phi
+from estcli.graph.structure import is_same
 
 
 def _log1mexp(x: Array) -> Array:
@@ -79,26 +80,12 @@ def squared(x: Expr) -> Expr:
     return x.args[0] if x.op is sqrt else 1 / squared(x.args[1]) if is_reciprocal(x) else square(x)
 
 
-def _is_same(a: Expr, b: Expr, depth: int = 40) -> bool:
-    """Whether two formulas are written alike."""
-    if a is b or a.shape != b.shape:
-        return a is b
-    if a.op is None or b.op is None:
-        return a.op is b.op and a.name == b.name and np.array_equal(a.value, b.value)
-    if a.op.name == b.op.name == "gather":  # each index has an operation of its own
-        places = (own.op.value(np.arange(own.args[0].size)) for own in (a, b) if own.op)
-        is_alike = np.array_equal(*places)
-    else:
-        is_alike = a.op is b.op
-    return is_alike and depth > 0 and all(_is_same(x, y, depth - 1) for x, y in zip(a.args, b.args, strict=False))
-
-
 def as_share(p: Expr) -> tuple[Expr, Expr] | None:
     """(a, b), if p is a / (a + b)."""
     if p.op is divide and p.args[1].op is add:
         a, (first, second) = p.args[0], p.args[1].args
         for same, other in ((first, second), (second, first)):
-            if _is_same(a, same):
+            if is_same(a, same):
                 return a, other
     return None
 
