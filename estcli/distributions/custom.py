@@ -45,7 +45,7 @@ from estcli.graph.arithmetic import (
 from estcli.graph.derivatives import derivative
 from estcli.graph.expr import Array, Expr, Operand, Operation, Shape, fresh_variable, walk
 from estcli.graph.program import evaluate
-from estcli.graph.special.logs import log_mix, log_of
+from estcli.graph.special.logs import log1mexp, log_mix, log_of
 from estcli.graph.structure import degree, is_same, substitute
 
 
@@ -56,6 +56,7 @@ class Custom(Distribution):
         self.symbol, self.factor, self.exponent = symbol, factor, exponent
         self.low, self.high, self.is_discrete = bounds.low, bounds.high, bounds.is_discrete
         self.log_total, self.is_normalized, self.has_total = ZERO, False, True
+        self.is_analytic = False  # whether the formula, as written, has no kink or jump
 
     @property
     def is_proper(self) -> bool:
@@ -97,6 +98,27 @@ class Custom(Distribution):
         for place in (y,) if self.is_discrete else (y - nudge, y, y + nudge):
             is_positive = maximum(is_positive, at_each(self.log_formula, self.symbol, place) > -np.inf)
         return guard(super().log_allowed(y), is_positive - 0.5)
+
+    def log_probability(self, event: Event) -> Expr:
+        """Of one tail in closed form, if the formula shows one. Otherwise it is an integral."""
+        from estcli.distributions.antiderivative import closed_tail
+
+        is_upper, is_lower = event.high.equals(np.inf), event.low.equals(-np.inf)
+        is_plain = self.is_analytic and not self.is_normalized and is_elementwise(self.log_formula, self.symbol)
+        tail = closed_tail(self.log_formula, self.exponent, self.symbol, self.low, self.high) if is_plain else None
+        if tail is None:
+            return super().log_probability(event)
+        low, high = (lesser_end(greater_end(end, self.low), self.high) for end in event[:2])
+        near, far = (at_each(tail.log_value, self.symbol, x) for x in ((low, high) if tail.is_upper else (high, low)))
+        if is_upper if tail.is_upper else is_lower:
+            inside = near
+        elif is_lower if tail.is_upper else is_upper:
+            inside = log1mexp(far)
+        else:
+            inside = near + log1mexp(far - near)
+        if self.symbol.name not in self.factor.names and not is_nonnegative(self.factor):
+            inside = guard(inside, self.factor)
+        return self.if_legal(where(low < high, inside, -np.inf))
 
     def location_scale(self) -> tuple[Expr, Expr, Distribution] | None:
         """Where the formula, on the whole line, uses its variable only as (y - a) / b, or as y - a."""
@@ -269,6 +291,7 @@ def custom(
     else:
         factor, exponent = (ONE, with_logs_inside(formula)) if is_log else factored(formula)
         law = Custom(y, factor, exponent, bounds)
+        law.is_analytic = not is_discrete and not singular_nodes([formula], formula.names, PIECEWISE)
         if _is_quadratic(law):
             normal = WrittenNormal(y, factor, exponent, bounds)
             law = normal if _may_be_legal(normal) else law

@@ -84,3 +84,28 @@ def test_cutpoints_out_of_order_are_illegal_values_and_no_mistake(run):
     """
     estimates = run("ml", spec)["estimates"]
     assert [estimates[name]["value"] for name in "abc"] == pytest.approx(stats.norm.ppf([0.1, 0.4, 0.8]))
+
+
+TAILS = {
+    "weibull": ("k/s*(y/s)^(k - 1)*exp(-(y/s)^k)", "[0, inf]", stats.weibull_min(1.7, scale=3)),
+    "log-logistic": ("(k/s)*(y/s)^(k - 1)/(1 + (y/s)^k)^2", "[0, inf]", stats.fisk(1.7, scale=3)),
+    "lomax": ("k/s*(1 + y/s)^(-k - 1)", "[0, inf]", stats.lomax(1.7, scale=3)),
+    "pareto": ("k*s^k/y^(k + 1)", "[s, inf]", stats.pareto(1.7, scale=3)),
+    "gumbel": ("exp(-(y - k)/s - exp(-(y - k)/s))/s", "[-inf, inf]", stats.gumbel_r(1.7, 3)),
+    "kumaraswamy": ("k*s*(y/9)^(k - 1)*(1 - (y/9)^k)^(s - 1)/9", "[0, 9]", None),
+    "no closed form": ("y^(k - 1)*exp(-y/s)/s^k/exp(lgamma(k))", "[0, inf]", stats.gamma(1.7, scale=3)),
+}
+
+
+@pytest.mark.parametrize(("pdf", "support", "law"), TAILS.values(), ids=TAILS)
+def test_tails_of_written_lifetimes(run, pdf, support, law):
+    low, high = np.array([4, -np.inf, 3.5, 8.5, -1, 1]), np.array([np.inf, 5, 6, np.inf, np.inf, 1e3])
+    spec = f"""
+        prior: {{k: {{pmf: {{1.7: 1}}}}, s: {{pmf: {{3: 1}}}}}}
+        likelihood:
+          y: {{pdf: '{pdf}', support: {support}}}
+        observation:
+          y: {{at_least: {low.tolist()}, at_most: {high.tolist()}}}
+    """
+    survival = law.sf if law else lambda y: (1 - np.clip(y / 9, 0, 1) ** 1.7) ** 3
+    assert run("ml", spec)["log_likelihood"] == pytest.approx(np.log(survival(low) - survival(high)).sum(), rel=1e-10)
