@@ -83,16 +83,18 @@ class Distribution(ABC):
 
     def given(self, values: Mapping[str, Operand]) -> Self:
         """The same law, with numbers or expressions in the place of some of those variables."""
+        return self if self.names.isdisjoint(values) else self.rebuilt(lambda x: substitute(x, values))
+
+    def rebuilt(self, change: Callable[[Expr], Expr]) -> Self:
+        """The same kind of law, with change(x) for each expression x that it or an inner law holds."""
 
         def put(held: Any) -> Any:
             if isinstance(held, tuple):
                 return tuple(map(put, held))
             if isinstance(held, Distribution):
-                return held.given(values)
-            return substitute(held, values) if isinstance(held, Expr) else held
+                return held.rebuilt(change)
+            return change(held) if isinstance(held, Expr) else held
 
-        if self.names.isdisjoint(values):
-            return self
         law = copy.copy(self)
         vars(law).update({name: put(held) for name, held in vars(self).items()})
         return law

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import ClassVar, Self
 
 import numpy as np
@@ -28,7 +28,7 @@ from estcli.graph.arithmetic import absolute, exp, log, logaddexp, maximum, stri
 from estcli.graph.arrays import broadcast
 from estcli.graph.expr import Array, Expr, Operand, Shape, as_expr
 from estcli.graph.special.logs import is_reciprocal, log1mexp, log_of, squared
-from estcli.graph.structure import entry, substitute
+from estcli.graph.structure import entry
 
 CANCELLING = 1e-5  # two log tails this close leave their difference fewer than eleven digits
 LEVEL = 1e-3  # a log density that changes by less than this has a fourth-order Gauss error below rounding
@@ -58,10 +58,8 @@ class Family(Distribution):
     def ingredients(self) -> Iterator[Expr]:
         return iter(self.arguments.values())
 
-    def given(self, values: Mapping[str, Operand]) -> Self:
-        if self.names.isdisjoint(values):
-            return self
-        return type(self)(**{name: substitute(argument, values) for name, argument in self.arguments.items()})
+    def rebuilt(self, change: Callable[[Expr], Expr]) -> Self:
+        return type(self)(**{name: change(argument) for name, argument in self.arguments.items()})
 
     def of_entry(self, shape: Shape, index: int) -> Self | None:
         if self.event_shape or any(x.domain.rank for p in self.parameters.values() for x in p.spellings.values()):
