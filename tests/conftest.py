@@ -13,7 +13,7 @@ from estcli.cli.commands import estcli
 def cli(monkeypatch):
     """`cli("map", path, "--level", 0.9)` gives click's result: `stdout`, `stderr` and `exit_code`."""
     monkeypatch.setenv("ESTCLI_DEBUG", "1")  # a fault in estcli fails the test with its traceback
-    for name in ("GITHUB_ACTIONS", "GITHUB_WORKSPACE", "FORCE_COLOR"):
+    for name in ("GITHUB_ACTIONS", "GITHUB_WORKSPACE", "GITHUB_STEP_SUMMARY", "FORCE_COLOR"):
         monkeypatch.delenv(name, raising=False)
 
     def cli(*arguments, stdin=None, columns=80):

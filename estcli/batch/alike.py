@@ -69,8 +69,12 @@ def _pass(problem: Problem, estimates: dict[str, Estimate]) -> Outcome | None:
 
     comparisons = compare(spec.expect, Subject(run, Options(), problem.number))
     for comparison in comparisons:
-        doubt = 4 * estimates[comparison.entry.name].error  # this batch's error, and that of the spec on its own
+        error = 4 * estimates[comparison.entry.name].error  # this batch's error, and that of the spec on its own
         for pair in comparison.pairs:
-            if pair.allowance is None or not abs(pair.result - pair.expected) + doubt <= pair.allowance:
+            if pair.allowance is None or not abs(pair.result - pair.expected) + error <= pair.allowance:
                 return None
-    return verdict_of(spec.file, comparisons) | ({"title": spec.title} if spec.title else {})
+    return (
+        verdict_of(spec.file, comparisons)
+        | {"notes": list(problem.notes)}
+        | ({"title": spec.title} if spec.title else {})
+    )

@@ -53,7 +53,7 @@ def check(path: str, options: Options, update: bool = False) -> Outcome:
         verdict = updated(spec, subject)
     else:
         verdict = judge(spec, subject)
-    return verdict | {"title": spec.title} if spec.title else verdict
+    return verdict | {"notes": runner.notes} | ({"title": spec.title} if spec.title else {})
 
 
 def judge(spec: Spec, subject: Subject) -> Outcome:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from estcli.batch.check import Comparison, Subject, compare, every_result, judge
 from estcli.batch.expect import NULLS, Pair, Tolerance
-from estcli.digits import Accuracy, last_place, rounded
+from estcli.digits import Accuracy, last_place, reading, rounded, rounded_up
 from estcli.errors import Invalid, Location
 from estcli.outcome import Outcome, Place, as_number, has_results, value_at
 from estcli.run import is_fault
@@ -142,10 +142,11 @@ def _text(accuracy: Accuracy, place: Place, tolerance: Tolerance, value: Any = N
         return _label(value) if isinstance(value, str) else json.dumps(value)
     error = accuracy.error(place)
     text = rounded(number, last_place(number, error, MOST_DIGITS, 1 if number.is_integer() else math.inf))
-    off = abs(float(text) - number)
-    if off <= tolerance.around(float(text)):
+    if max(abs(float(text) - number), error) <= tolerance.around(float(text)):
         return text
-    return f"{{value: {text}, tolerance: {{abs: {1.1 * (off + error):.2g}}}}}"
+    shown = reading(number, error, MOST_DIGITS, scale=0)
+    covering = max(float(shown.error), abs(float(shown.text) - number) + error)
+    return f"{{value: {shown.text}, tolerance: {{abs: {rounded_up(covering, 2)}}}}}"
 
 
 def _label(text: str) -> str:
@@ -186,7 +187,10 @@ def _not_updatable(spec: Spec) -> Invalid:
 
 
 def _replace_file(spec: Spec, text: str) -> None:
-    """Write beside the file and rename over it, so that a reader sees the old file or the new one."""
+    """Write beside the file and rename over it, so that a reader sees the old file or the new one.
+
+    Only root can give a file away, so another user's is written in place.
+    """
     path = Path(spec.file).resolve()
     try:
         before, codec = decode(raw := path.read_bytes())
@@ -195,11 +199,31 @@ def _replace_file(spec: Spec, text: str) -> None:
         if before != spec.text:
             raise Invalid("The file changed while it was being solved, so --update left it alone.", Location(spec.file))
         with tempfile.TemporaryDirectory(prefix=".estcli-", dir=path.parent) as folder:
-            with open(draft := Path(folder, path.name), "wb") as file:
-                file.write(text.encode(codec))
-                file.flush()
-                os.fsync(file.fileno())
-            shutil.copymode(path, draft)
-            draft.replace(path)
+            draft = Path(folder, path.name)
+            _write(draft, "wb", text.encode(codec))
+            if _takes_owner(draft, path):
+                shutil.copymode(path, draft)
+                draft.replace(path)
+            else:
+                _write(path, "r+b", text.encode(codec))
     except OSError as error:
         raise Invalid(f"--update can't write this file: {error.strerror}.", Location(spec.file)) from None
+
+
+def _write(path: Path, mode: str, contents: bytes) -> None:
+    with open(path, mode) as file:
+        file.write(contents)
+        file.truncate()
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _takes_owner(draft: Path, original: Path) -> bool:
+    """Whether the draft has, or could be given, the original's user and group."""
+    wanted, given = original.stat(), draft.stat()
+    if (wanted.st_uid, wanted.st_gid) != (given.st_uid, given.st_gid):
+        try:
+            os.chown(draft, wanted.st_uid, wanted.st_gid)
+        except OSError:
+            return False
+    return True

@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import math
 import multiprocessing
+import os
 import signal
 import sys
+import threading
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -61,10 +63,19 @@ class Worker:
 def _serve(performer: Performer, pipe: Connection, parents_end: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and stops every worker
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    parents_end.close()  # so that the pipe ends if the parent dies
+    parents_end.close()
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     with suppress(EOFError, OSError):
         while True:
             pipe.send(performer.perform_together(pipe.recv()))
+
+
+def _end_with_parent() -> None:
+    """A parent that is killed can't stop its workers, and a busy one wouldn't notice."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
 
 
 class Pool:

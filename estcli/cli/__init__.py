@@ -11,6 +11,8 @@ import os
 import signal
 import sys
 
+from estcli.cli.signals import exit_code_of, terminate
+
 BLAS_THREADS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "OMP_NUM_THREADS")
 
 
@@ -19,14 +21,14 @@ def main() -> None:
     # With one thread, sums round alike in this process and in every worker, and NumPy starts sooner.
     os.environ.update(dict.fromkeys(BLAS_THREADS, "1"))
     gc.disable()  # imports leave no garbage; `execute` turns collection on again
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it stops the workers, as Ctrl-C does
+    signal.signal(signal.SIGTERM, terminate)
     try:
         from estcli.cli.commands import estcli
         from estcli.report.text import spell_what_streams_lack
 
         spell_what_streams_lack()
         estcli(prog_name="estcli")
-    except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
+    except KeyboardInterrupt as interruption:
+        sys.exit(exit_code_of(interruption))
     finally:
         gc.freeze()  # spares the interpreter a last collection of every module

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import os
-import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import click
 
 from estcli.cli import flags, guide
+from estcli.cli.signals import exit_code_of
 from estcli.errors import Invalid
 from estcli.report.text import printable
 
@@ -39,7 +39,19 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         with _tidy_ending(ctx):
-            return super().invoke(ctx)
+            try:
+                return super().invoke(ctx)
+            except click.NoSuchOption as mistake:
+                flag = mistake.option_name
+                owners = [
+                    name for name, command in self.commands.items() if any(flag in p.opts for p in command.params)
+                ]
+                if not owners:
+                    raise
+                message = (
+                    f"{flag} would have no effect on `{ctx.invoked_subcommand}`. It goes with: {', '.join(owners)}."
+                )
+                raise click.UsageError(message, mistake.ctx) from None
 
 
 @contextmanager
@@ -47,9 +59,9 @@ def _tidy_ending(ctx: click.Context) -> Iterator[None]:
     """Ctrl-C and a closed pipe exit as the shell's own tools do. Under `--format json`, a wrong call is JSON too."""
     try:
         yield
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interruption:
         click.echo("Interrupted.", err=True)
-        ctx.exit(128 + signal.SIGINT)
+        ctx.exit(exit_code_of(interruption))
     except OSError as fault:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the last flush would fail again
         if isinstance(fault, BrokenPipeError):
@@ -87,22 +99,28 @@ def _add(name: str, summary: str, options: list[click.Parameter], example: str, 
 
     calls = f"  estcli new {example}\n  estcli {name} {example}.yaml {arguments}".rstrip()
     text = f"{summary}\n\nEach SPEC is a file, or a folder of them.\n\n\b\nExample:\n{calls}"
-    parameters = [*flags.SPECS, *options, *flags.SAMPLING, *flags.BATCHES]
+    parameters = [*flags.SPECS, *options, *flags.BATCHES]
     estcli.add_command(click.Command(name, callback=callback, params=parameters, help=text, short_help=summary))
 
 
-_ESTIMATING = [*flags.CHANGES, *flags.INTERVALS, *flags.PICTURES]
-_TESTING = [*flags.CHANGES, *flags.INTERVALS, *flags.TESTS, *flags.PICTURES]
+def _solving(*groups: list[click.Parameter]) -> list[click.Parameter]:
+    """A command takes only the options that act on it."""
+    return [*flags.CHANGES, *chain(*groups), *flags.PICTURES]
 
-_add("map", "The most probable value of the unknowns.", _ESTIMATING, "first-success", "--set y=5")
-_add("ml", "The maximum-likelihood fit, with standard errors.", _ESTIMATING, "bearing-lives", "--level 0.9")
-_add("mmse", "The posterior mean, and the posterior around it.", _ESTIMATING, "first-success", "--sweep y=1:10:10")
-_add("lmmse", "The best linear estimator.", _ESTIMATING, "two-sensors-from-moments", "--format json")
+
+_MAP, _ML, _MMSE = _solving(), _solving(flags.INTERVALS), _solving(flags.INTERVALS, flags.SAMPLING)
+_SAMPLED, _LRT = _solving(flags.SAMPLING), _solving(flags.TESTS, flags.SAMPLING)
+_SOLVE, _CHECK = _solving(flags.INTERVALS, flags.TESTS, flags.SAMPLING), [*flags.CHECKS, *flags.SAMPLING]
+
+_add("map", "The most probable value of the unknowns.", _MAP, "first-success", "--set y=5")
+_add("ml", "The maximum-likelihood fit, with standard errors.", _ML, "bearing-lives", "--level 0.9")
+_add("mmse", "The posterior mean, and the posterior around it.", _MMSE, "first-success", "--sweep y=1:10:10")
+_add("lmmse", "The best linear estimator.", _SAMPLED, "two-sensors-from-moments", "--format json")
 _FINDING = "--find n=1:500 --integer --until power=0.9"
-_add("lrt", "The likelihood-ratio test, with its error rates.", _TESTING, "pulses-needed", _FINDING)
-_add("risk", "Each estimator's mean square error, bias and variance.", _ESTIMATING, "risk-over-the-prior")
-_add("solve", "Every estimator and test that applies, side by side.", _TESTING, "first-success")
-_add("check", "Compare each spec's results with its expect block.", flags.CHECKS, "first-success", "--junit report.xml")
+_add("lrt", "The likelihood-ratio test, with its error rates.", _LRT, "pulses-needed", _FINDING)
+_add("risk", "Each estimator's mean square error, bias and variance.", _SAMPLED, "risk-over-the-prior")
+_add("solve", "Every estimator and test that applies, side by side.", _SOLVE, "first-success")
+_add("check", "Compare each spec's results with its expect block.", _CHECK, "first-success", "--junit report.xml")
 
 for _command in (guide.new, guide.distributions, guide.schema, guide.completion):
     estcli.add_command(_command)

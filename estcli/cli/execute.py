@@ -37,10 +37,15 @@ def execute(command: str, given: Given) -> int:
     tasks = tasks_of(find_specs(paths, shard), sweeps)
     outcomes = outcomes_of(call, tasks, specs, points, given["jobs"], given["timeout"] or None)
     _start_collecting()
-    with Progress(command, specs * points) as progress, closing(outcomes):
-        for outcome in outcomes:
-            with progress.step():
-                worst = max(worst, *(_write(writer, outcome) for writer in writers))
+    try:
+        with Progress(command, specs * points) as progress, closing(outcomes):
+            for outcome in outcomes:
+                with progress.step():
+                    worst = max(worst, *(_write(writer, outcome) for writer in writers))
+    except BaseException:
+        for writer in writers:
+            writer.abandon()
+        raise
     for writer in writers:
         writer.close()
     return worst
@@ -76,6 +81,8 @@ def _refuse_clashes(given: Given) -> None:
         raise Invalid("--find and --until go together, and --integer goes with them.")
     if sum(given.get(name) is not None for name in ("rule", "threshold", "alpha")) > 1:
         raise Invalid("Give only one of --rule, --threshold and --alpha.")
+    if given.get("roc") and given["sweeps"] and given["form"] == "table":
+        raise Invalid("A sweep's table has no room for --roc. Add --format json or csv, or leave it out.")
     names = [*(name for name, _ in given.get("settings", ())), *_varied(given)]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise Invalid(f"`{one_line(twice)}` is given twice among --set, --sweep and --find.")
@@ -137,17 +144,19 @@ def _plots(given: Given, specs: int, points: int) -> Writer:
 
 
 def _check_reports(given: Given) -> list[Writer]:
-    from estcli.report.verdicts import Annotations, Junit
+    from estcli.report.verdicts import Annotations, Junit, StepSummary
 
     reports: list[Writer] = []
     if os.environ.get("GITHUB_ACTIONS") == "true":  # the runner reads both streams
         reports.append(Annotations(sys.stdout if given["form"] == "table" else sys.stderr))
+    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        reports.append(StepSummary(summary))
     if path := given["junit"]:
         if path.lower().endswith((".yaml", ".yml")):
             raise Invalid(f"--junit names the report to write, and would overwrite {one_line(path)}.")
         try:
             os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-            reports.append(Junit(open(path, "w", encoding="utf-8")))  # noqa: SIM115
+            reports.append(Junit(path))
         except OSError as error:
             raise Invalid(f"--junit can't write {one_line(path)}: {error.strerror}.") from None
     return reports

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from click import Argument, Choice, IntRange, Option, Parameter, Path
+from click import Argument, Choice, Context, IntRange, Option, Parameter, Path, UsageError
 
 from estcli.cli import values
 
@@ -14,6 +14,15 @@ DEFAULT_TIMEOUT = 120
 
 def _value(flag: str, metavar: str, parser: Callable[[str], Any], text: str, **more: Any) -> Option:
     return Option(flag.split(), metavar=metavar, type=parser, help=text, **more)
+
+
+def _only_one(_: Context, option: Parameter, given: tuple[Any, ...]) -> Any:
+    if len(given) > 1:
+        raise UsageError(f"Give {option.opts[0]} once.")
+    return given[0] if given else None
+
+
+ONCE: dict[str, Any] = {"multiple": True, "callback": _only_one}  # where a second would seem to add to the first
 
 
 def _switch(flag: str, text: str) -> Option:
@@ -26,7 +35,9 @@ SPECS: list[Parameter] = [
 ]
 CHANGES: list[Parameter] = [
     _value("--set settings", "NAME=FORMULA", values.setting, "Replace a let name or an observed value.", multiple=True),
-    Option(["--data"], metavar="FILE", type=Path(readable=False), help="Replace the data; - is standard input."),
+    Option(
+        ["--data"], metavar="FILE", type=Path(readable=False), help="Replace the data; - is standard input.", **ONCE
+    ),
     _value(
         "--sweep sweeps",
         "NAME=FIRST:LAST:COUNT",
@@ -34,8 +45,8 @@ CHANGES: list[Parameter] = [
         "Solve at each value of a name. NAME=1,2,5 lists them.",
         multiple=True,
     ),
-    _value("--find", "NAME=LOW:HIGH", values.search_range, "Find the value of a name that meets --until."),
-    _value("--until", "FIELD=VALUE", values.target, "The target of --find, such as power=0.9 or x.sd=0.1."),
+    _value("--find", "NAME=LOW:HIGH", values.search_range, "Find the value of a name that meets --until.", **ONCE),
+    _value("--until", "FIELD=VALUE", values.target, "The target of --find, such as power=0.9 or x.sd=0.1.", **ONCE),
     _switch("--integer", "Find the smallest integer that reaches the target."),
 ]
 INTERVALS: list[Parameter] = [
@@ -49,13 +60,15 @@ TESTS: list[Parameter] = [
     _switch("--roc", "Give the ROC curve."),
 ]
 SAMPLING: list[Parameter] = [
-    _value("--tolerance", "SD", values.positive, "A sampled mean's standard error, in posterior sd.  [default: 0.01]"),
+    _value("--tolerance", "SHARE", values.positive, "A sampled result's relative standard error.  [default: 0.01]"),
     Option(["--seed"], metavar="N", type=IntRange(min=0), default=0, help="Another draw of a sampled result."),
 ]
 PICTURES: list[Parameter] = [
     _switch("--explain", "Show the model as it was understood, and why the method was chosen."),
     _switch("--plot", "Draw the result in the terminal."),
-    Option(["--save-plot"], metavar="FILE", type=Path(dir_okay=False), help="Draw it in a PNG, SVG or PDF file."),
+    Option(
+        ["--save-plot"], metavar="FILE", type=Path(dir_okay=False), help="Draw it in a PNG, SVG or PDF file.", **ONCE
+    ),
 ]
 CHECKS: list[Parameter] = [
     Option(["--junit"], metavar="FILE", type=Path(dir_okay=False), help="Also write a JUnit XML report."),

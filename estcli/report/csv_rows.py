@@ -11,7 +11,7 @@ from typing import Any
 
 from estcli.outcome import ESTIMATE_FIELDS, FAILURE_FIELDS, RESULT_FIELDS, Outcome, value_at
 from estcli.report.rows import Row, rows_of
-from estcli.report.text import printable
+from estcli.report.text import inert, one_line, printable
 from estcli.report.writers import Writer
 from estcli.results import Risk
 from estcli.run import SIDE_BY_SIDE
@@ -31,7 +31,7 @@ class Csv(Writer):
 
     def write(self, outcome: Outcome) -> None:
         shared = {f"set.{name}": value for name, value in outcome.get("set", {}).items()}
-        shared |= {field: outcome.get(field) for field in ("title", "explanation")}
+        shared |= {"title": one_line(outcome.get("title", "")), "explanation": outcome.get("explanation")}
         for part in outcome.get("results", {"": outcome}).values():
             for record in _records(part):
                 record = part | {"notes": " ".join(part["notes"])} | shared | record
@@ -76,5 +76,5 @@ def _cell(value: Any) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe. Lists and mappings are JSON."""
     if not isinstance(value, str):
         return "" if value is None else json.dumps(value)
-    text = printable(value)
+    text = inert(printable(value))
     return f"'{text}" if STARTS_A_FORMULA.match(text) and not NUMBER.fullmatch(text) else text

@@ -12,7 +12,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
-from estcli.report.text import printable
+from estcli.report.text import inert, printable
 
 MARGIN = "  "
 GAP = "   "  # between columns
@@ -72,7 +72,7 @@ class Screen:
         page = Text("\n").join(line for block in blocks for line in self._lines(block))
         with self.console.capture() as styled:  # so that a closed pipe reaches the caller
             self.console.print(page, soft_wrap=True)
-        self.stream.write(styled.get())
+        self.stream.write(inert(styled.get()))
         self.stream.flush()
 
     def _lines(self, block: Block) -> Iterator[Text]:

@@ -7,8 +7,10 @@ import io
 import re
 import sys
 
-# Control characters but the line break, marks that reorder text, and code points that UTF-8 or XML can't carry.
-UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+# Control characters, marks that reorder text, and code points that UTF-8 or XML can't carry.
+UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+# The first character of GitHub's `::name::`, after any indent and colour, and of its `##[name]` and Azure's `##vso[`.
+LOG_COMMAND = re.compile(r"^(?:\s|\x1b\[[\d;]*m)*:(?=:)|#(?=#(?:vso)?\[)", re.MULTILINE)
 IN_ASCII = {"≈": "~", "─": "-", "−": "-", "×": "x", "≤": "<=", "≥": ">=", "±": "+/-", "…": "...", "·": "*", "→": "->"}
 
 
@@ -18,7 +20,12 @@ def printable(text: str) -> str:
 
 
 def one_line(text: str) -> str:
-    return printable(text).replace("\n", " ").strip()
+    return printable(text.replace("\n", " ")).strip()
+
+
+def inert(lines: str) -> str:
+    """The lines with a backslash in whatever a CI runner would take for a command in its log."""
+    return LOG_COMMAND.sub(r"\g<0>\\", lines)
 
 
 def counted(count: int, noun: str) -> str:

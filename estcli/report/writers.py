@@ -15,9 +15,12 @@ class Writer:
     def close(self) -> None:
         """Write whatever had to wait for the last outcome."""
 
+    def abandon(self) -> None:
+        """Leave a sound report of a call that was cut short."""
+
 
 class JsonLines(Writer):
     def write(self, outcome: Outcome) -> None:
         fields = {name: value for name, value in outcome.items() if name not in UNPRINTED}
-        sys.stdout.write(json.dumps(fields, allow_nan=False) + "\n")
+        sys.stdout.write(json.dumps(fields, allow_nan=False).replace("##", "#\\u0023") + "\n")  # see `inert`
         sys.stdout.flush()

@@ -28,7 +28,7 @@ def start(tmp_path):
     def start(*arguments, env=None, **streams):
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
         call = [sys.executable, "-m", "estcli", *map(str, arguments)]
-        environment = os.environ | {"GITHUB_ACTIONS": ""} | (env or {})
+        environment = os.environ | {"GITHUB_ACTIONS": "", "GITHUB_STEP_SUMMARY": ""} | (env or {})
         started.append(subprocess.Popen(call, cwd=tmp_path, env=environment, start_new_session=True, **streams))
         return started[-1]
 

@@ -84,7 +84,7 @@ def test_ctrl_c_leaves_no_process_behind(start, folder, hung, stop):
     process = start("map", folder, "--format", "json", "--jobs", 2)
     assert json.loads(process.stdout.readline())["status"] == "ok"
     os.killpg(process.pid, stop)
-    assert (process.communicate()[1], process.returncode) == (b"Interrupted.\n", 130)
+    assert (process.communicate()[1], process.returncode) == (b"Interrupted.\n", 128 + stop)
     with pytest.raises(ProcessLookupError):
         os.killpg(process.pid, 0)
 
