@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+DEFAULT_LEVEL = 0.95
+
 
 @dataclass(frozen=True)
 class Options:

@@ -13,7 +13,7 @@ import numpy as np
 from estcli.batch.call import Search
 from estcli.digits import Accuracy
 from estcli.errors import Invalid, NoAnswer
-from estcli.numerics.roots import find_roots
+from estcli.numerics.roots import Function, find_boundaries, find_brackets, find_root
 from estcli.options import Options
 from estcli.outcome import Outcome, Place, as_number, has_results, place_name, value_at
 from estcli.spec.suggestions import listed, suggest
@@ -23,6 +23,7 @@ Solve = Callable[[Point, Options], Outcome]
 
 SCAN = 17  # points tried where the ends of the range lie on one side of the target
 RELATIVE_ERROR = 1e-11
+PLATEAU = 1e-6  # a share of the range: a field that equals the target so far before a root is level there
 TEETH = 6  # of a saw-tooth: this many in a row that fall short show that the earlier ones do too
 MORE_IS_BETTER = ("power", "auc")
 LESS_IS_BETTER = ("sd", "se", "mse", "variance", "type_i", "type_ii", "p_error", "bayes_risk", "p_value")
@@ -43,6 +44,7 @@ class Response:
         self.has_atoms = False
 
     def __call__(self, x: float) -> float:
+        x = int(x) if self.search.is_integer else x
         if x not in self.values:
             outcome = self.solve({self.search.name: x}, self.options)
             if outcome["status"] == "invalid" and self.values and not float(x).is_integer():
@@ -56,6 +58,10 @@ class Response:
 
     def side(self, x: float) -> int:
         return (self(x) > self.search.target) - (self(x) < self.search.target)
+
+    def is_on(self, side: int) -> Function:
+        """Whether the field is on this side of the target, in the form that the root finders call."""
+        return lambda points, _: np.array([self.side(x) == side for x in points.tolist()])
 
     @property
     def better_side(self) -> int:
@@ -146,19 +152,20 @@ def _crossing(response: Response) -> float:
     def gap(x: float) -> float:  # compressed, since a field may be infinite or span many decades
         return math.asinh(min(max((response(x) - target) / (abs(target) or 1), -1e300), 1e300))
 
-    x = _root(gap, low, high, tolerance) if response.side(high) else high
-    if response.side(x) == response.side(x - 1e-6 * (x - low)) == 0:  # it stays at the target, as a count may
-        x = _root(lambda x: 1 if response.side(x) == short else -1, low, x, tolerance)
+    x = find_root(gap, low, high, tolerance)
+    if response.side(x) == response.side(x - PLATEAU * (x - low)) == 0:  # it stays at the target, as a count may
+        x = _first_not_on(short, response, low, x, tolerance)
     wanted = response.better_side or -short
-    step = max(tolerance, math.ulp(x)) * (-1 if wanted == short else 1)
-    while response.side(x) == -wanted:
-        x, step = min(max(x + step, low), high), 2 * step
-    return x
+    if response.side(x) != -wanted:
+        return x
+    end = low if wanted == short else high
+    step = math.copysign(max(tolerance, math.ulp(x)), end - x)
+    return find_brackets(response.is_on(-wanted), np.array([x]), step, end).ends[1].item()
 
 
-def _root(f: Callable[[float], float], low: float, high: float, tolerance: float) -> float:
-    a, b, fa, fb = np.array([[low], [high], [f(low)], [f(high)]], dtype=float)
-    return find_roots(lambda x, _: np.array([f(x.item())]), (a, b), (fa, fb), tolerance).item()
+def _first_not_on(side: int, response: Response, low: float, high: float, tolerance: float = 0.0) -> float:
+    ends = np.array([low]), np.array([high])
+    return find_boundaries(response.is_on(side), *ends, tolerance, is_integer=response.search.is_integer)[1].item()
 
 
 def _error_of_crossing(response: Response, x: float, field_error: float) -> float:
@@ -177,14 +184,9 @@ def _smallest_integer(response: Response) -> int:
         return first
     short = response.side(first)
     # Doubling from the low end keeps to small problems, where the name is a sample size.
-    ladder = [*(first + 2**k - 1 for k in range((last - first).bit_length())), last]
-    low, high = next(((a, b) for a, b in pairwise(ladder) if response.side(b) != short), None) or _bracket(
-        response, first, last
-    )
-    while high - low > 1:
-        middle = int(low + high) // 2
-        low, high = (middle, high) if response.side(middle) == short else (low, middle)
-    return _earliest_tooth(response, first, int(high), short)
+    (before, after), _, is_found = find_brackets(response.is_on(short), np.array([first]), 1, last)
+    low, high = (before.item(), after.item()) if is_found.item() else _bracket(response, first, last)
+    return _earliest_tooth(response, first, int(_first_not_on(short, response, low, high)), short)
 
 
 def _earliest_tooth(response: Response, first: int, reached: int, short: int) -> int:

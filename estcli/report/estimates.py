@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 
 from estcli.digits import ROUNDING, rounded_up
+from estcli.options import DEFAULT_LEVEL
 from estcli.outcome import Outcome, as_number, value_at
 from estcli.report.figures import LONGEST_LIST, Figures
 from estcli.report.layout import MARGIN, Block, Grid, Line, facts
@@ -30,7 +31,7 @@ BESIDE = {
 
 
 def percent(outcome: Outcome) -> str:
-    return f"{100 * outcome.get('level', 0.95):.10g}%"
+    return f"{100 * outcome.get('level', DEFAULT_LEVEL):.10g}%"
 
 
 def columns(outcome: Outcome) -> dict[str, str]:

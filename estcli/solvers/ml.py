@@ -3,99 +3,151 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from estcli.graph.arrays import concatenate
-from estcli.graph.program import Program
-from estcli.inference.affine import Jacobian
+from estcli.graph.expr import Expr
+from estcli.inference.gaussian.recognize import Jacobian
 from estcli.inference.optimize import Maxima, extent, maximize
-from estcli.inference.target import Target, support_box
+from estcli.inference.target import Target
 from estcli.inference.transforms import Layout
 from estcli.model.build import Problem
 from estcli.model.model import Model
-from estcli.options import Options
-from estcli.results import Covariance, MlResult, Values
+from estcli.options import DEFAULT_LEVEL, Options
+from estcli.results import Covariance, Estimate, MlResult, Values
 from estcli.solvers.mode import fields_at
+from estcli.solvers.quantities import is_event, range_of
+
+LEAST_DEPTH = 1e-12  # a one-sided level of 1/2 asks for no fall at all, which rounding would blur
 
 
 def solve(problem: Problem, options: Options) -> MlResult:
     """The argmax of f(y | x) over the prior's support."""
     model = problem.model
-    target = model.log_likelihood()
-    maxima = maximize(target)
-    free = sum(x.symbol.size - x.distribution.support.is_simplex * math.prod(x.shape[:-1]) for x in model.unknowns)
-    result = MlResult(
-        **fields_at(maxima, model),
+    log_likelihood = model.log_likelihood()
+    maxima = maximize(log_likelihood)
+    result = MlResult(**fields_at(maxima, model))
+
+    side = options.side or problem.side
+    level = options.level or problem.level or (DEFAULT_LEVEL if side else None)
+    if not options.wants("estimates", "interval"):
+        level = side = None
+    information = ObservedInformation(model, maxima)
+    intervals = _profile_intervals(model, log_likelihood, maxima, level, side) if level else {}
+
+    estimates: dict[str, Estimate | None] = dict(result.estimates)
+    notes = [*result.notes, *information.notes()]
+    if intervals and result.ties:
+        notes.append("Each interval spans all the tied maxima.")
+    for name, estimate in result.estimates.items():
+        if estimate is None:
+            continue
+        interval = intervals.get(name)
+        if interval is not None and np.isnan(interval).any():
+            notes.append(f"The interval of `{name}` could not be found to a known accuracy, and is left out.")
+            interval = None
+        estimates[name] = estimate._replace(se=information.standard_error(name), interval=interval)
+
+    free = _free_count(model)
+    return result._replace(
+        estimates=estimates,
+        notes=notes,
         log_likelihood=maxima.log_value,
         aic=2 * free - 2 * maxima.log_value,
-        bic=free * math.log(max(1, model.draw_count)) - 2 * maxima.log_value,
+        bic=free * math.log(_sample_size(model)) - 2 * maxima.log_value,
+        covariance=information.covariance(),
+        level=level,
+        side=side,
     )
-    result = _with_standard_errors(result, model, maxima)
-    level, side = options.level or problem.level, options.side or problem.side
-    if level is None or not options.wants("estimates", "interval"):
-        return result
-    ends = _intervals(model, target, maxima, level, side)
-    return _with_intervals(result._replace(level=level, side=side), model, ends)
 
 
-def _with_standard_errors(result: MlResult, model: Model, maxima: Maxima) -> MlResult:
-    """From the observed information, and for a derived quantity by the delta method."""
-    root, layout = maxima.covariance_root, Layout([x.symbol for x in model.unknowns])
-    has_se = np.zeros(layout.size, bool) if root is None else ~np.isnan(root).any(1)
-    is_continuous = layout.join([np.full(x.shape, not x.distribution.support.is_discrete) for x in model.unknowns]) > 0
-    notes = list(result.notes)
-    if (is_lacking := is_continuous & ~has_se).any():
-        place = "on a boundary" if maxima.on_boundary else "at a kink, or flat on top"
-        notes.append(f"The maximum is {place}, so there is no standard error for {layout.named(is_lacking)}.")
-    if root is None or not has_se.any():
-        return result._replace(notes=notes)
-    if not has_se.all():
-        notes.append("The standard errors take the unknowns that have none as known.")
-    errors = layout.split(np.linalg.norm(root, axis=1))
-    for name in model.derived:
-        slopes = Jacobian(model.reported[name], layout).at(maxima.points[0])
-        changes = np.tensordot(root[has_se].T, slopes[has_se], 1)
-        errors[name] = np.where((slopes[~has_se] != 0).any(0), np.nan, np.linalg.norm(changes, axis=0))
-    estimates = {name: own and own._replace(se=_known(errors[name])) for name, own in result.estimates.items()}
-    covariance = Covariance(list(np.array(layout.labels)[has_se]), root[has_se] @ root[has_se].T)
-    return result._replace(estimates=estimates, notes=notes, covariance=covariance)
+def _free_count(model: Model) -> int:
+    """The last share of each simplex follows from the others."""
+    return sum(x.symbol.size - x.distribution.support.is_simplex * math.prod(x.shape[:-1]) for x in model.unknowns)
 
 
-def _intervals(model: Model, target: Target, maxima: Maxima, level: float, side: str | None) -> np.ndarray:
-    """Where the signed root of twice the fall in the profile is within the normal quantiles of the level."""
+def _sample_size(model: Model) -> float:
+    """BIC's n: the independent draws, except that a vector seen once counts its entries, as a series does."""
+    entries = 0
+    for y in model.observed:
+        counts = (model.observation or {})[y.name].counts
+        if y.symbol.size == math.prod(y.distribution.event_shape) and (counts is None or counts.sum() == 1):
+            entries += y.symbol.size - 1
+    return max(1, model.draw_count + entries)
+
+
+class ObservedInformation:
+    """The inverse of minus the log likelihood's Hessian, as R R', over the components at which that is regular."""
+
+    def __init__(self, model: Model, maxima: Maxima) -> None:
+        self.model, self.maxima = model, maxima
+        self.layout = Layout([x.symbol for x in model.unknowns])
+        self.quantities = model.reported
+        root = maxima.covariance_root
+        self.root = np.full((self.layout.size, 1), np.nan) if root is None else root
+        self.is_regular = ~np.isnan(self.root).any(1)
+        self.of_unknowns = self.layout.split(np.linalg.norm(self.root, axis=1))
+
+    def covariance(self) -> Covariance | None:
+        if not self.is_regular.any():
+            return None
+        root = self.root[self.is_regular]
+        return Covariance(list(np.array(self.layout.labels)[self.is_regular]), root @ root.T)
+
+    def standard_error(self, name: str) -> Values:
+        """None in the place of one that doesn't exist."""
+        if not self.is_regular.any():
+            return None
+        errors = self.of_unknowns[name] if name in self.of_unknowns else self._delta_method(self.quantities[name])
+        is_known = np.isfinite(errors)
+        if is_known.all():
+            return errors
+        return np.where(is_known, errors, np.array(None)).tolist() if is_known.any() else None
+
+    def _delta_method(self, quantity: Expr) -> np.ndarray:
+        """|R' grad g|. It says nothing where g moves with an irregular component, or is level at the estimate."""
+        if quantity.is_constant:
+            return np.zeros(quantity.shape)
+        slopes = Jacobian(quantity, self.layout).at(self.maxima.points[0])
+        errors = np.linalg.norm(np.tensordot(self.root[self.is_regular].T, slopes[self.is_regular], 1), axis=0)
+        least, most = range_of(quantity, self.model.unknowns) if not errors.all() else (-np.inf, np.inf)
+        is_silent = (slopes[~self.is_regular] != 0).any(0) | ((errors == 0) & (least != most))
+        return np.where(is_silent, np.nan, errors)
+
+    def notes(self) -> Iterator[str]:
+        kinds = [np.full(x.shape, not x.distribution.support.is_discrete) for x in self.model.unknowns]
+        is_lacking = (self.layout.join(kinds) > 0) & ~self.is_regular
+        if is_lacking.any():
+            place = "on a boundary" if self.maxima.on_boundary else "at a kink, or flat on top"
+            yield f"The maximum is {place}, so there is no standard error for {self.layout.named(is_lacking)}."
+        if self.is_regular.any() and not self.is_regular.all():
+            yield "The standard errors take the unknowns that have none as known."
+
+
+def _profile_intervals(
+    model: Model, log_likelihood: Target, maxima: Maxima, level: float, side: str | None
+) -> dict[str, np.ndarray]:
+    """Where the signed root of twice the fall in the profile is within the normal quantiles of the level.
+
+    A one-sided bound runs to the end of the quantity's range. A label has no interval, and nor has an event.
+    """
     from statistics import NormalDist
 
-    quantities = concatenate(list(model.reported.values()))
+    labelled = {x.name for x in model.unknowns if x.labels}
+    quantities = {name: x for name, x in model.reported.items() if not is_event(x, model.unknowns)}
+    joined = concatenate(list(quantities.values()))
     is_one_sided = side in ("lower", "upper")
     quantile = NormalDist().inv_cdf(level if is_one_sided else (1 + level) / 2)
-    ends = extent(target, maxima, quantities, max(quantile**2 / 2, 1e-12))
-    if not is_one_sided:
-        return ends
-    ((least, most),) = Program(quantities).bounds(*support_box(model.unknowns))
-    ends = ends if quantile >= 0 else ends[:, ::-1]
-    return np.column_stack([ends[:, 0], most] if side == "lower" else [least, ends[:, 1]])
-
-
-def _with_intervals(result: MlResult, model: Model, ends: np.ndarray) -> MlResult:
-    estimates, notes, start = dict(result.estimates), list(result.notes), 0
-    if result.ties:
-        notes.append("Each interval spans all the tied maxima.")
-    labelled = {x.name for x in model.unknowns if x.labels}
-    for name, quantity in model.reported.items():
-        own, start = ends[start : start + quantity.size].reshape(*quantity.shape, 2), start + quantity.size
-        if (estimate := estimates[name]) is None or name in labelled:
-            continue
-        if np.isnan(own).any():
-            notes.append(f"The interval of `{name}` could not be found to a known accuracy, and is left out.")
-        else:
-            estimates[name] = estimate._replace(interval=own + 0.0)
-    return result._replace(estimates=estimates, notes=notes)
-
-
-def _known(values: np.ndarray) -> Values:
-    """None in the place of a number that doesn't exist."""
-    is_known = np.isfinite(values)
-    if is_known.all():
-        return values
-    return np.where(is_known, values, np.array(None)).tolist() if is_known.any() else None
+    ends = extent(log_likelihood, maxima, joined, max(quantile**2 / 2, LEAST_DEPTH))
+    if is_one_sided:
+        least, most = range_of(joined, model.unknowns)
+        low, high = ends.T if quantile >= 0 else ends.T[::-1]
+        ends = np.column_stack([low, most] if side == "lower" else [least, high])
+    parts = np.split(ends, np.cumsum([x.size for x in quantities.values()])[:-1])
+    return {
+        name: part.reshape(*x.shape, 2)
+        for (name, x), part in zip(quantities.items(), parts, strict=True)
+        if name not in labelled
+    }

@@ -43,5 +43,6 @@ def test_a_spec_with_no_answer_is_explained_too(run):
 @pytest.mark.parametrize("path", examples(), ids=lambda path: path.stem)
 def test_each_method_in_the_gallery_has_its_reason(cli, path):
     for command in RESULT_FIELDS.keys() & yaml.safe_load(path.read_text("utf-8"))["expect"]:
-        result = json.loads(cli(command, path, "--format", "json", "--explain", "--tolerance", 0.1).stdout)
+        rough = () if command in ("map", "ml") else ("--tolerance", 0.1)
+        result = json.loads(cli(command, path, "--format", "json", "--explain", *rough).stdout)
         assert result["status"] != "ok" or result["explanation"]["Method"][1:], result["method"]
