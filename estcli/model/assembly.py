@@ -12,13 +12,15 @@ from estcli.graph.expr import Expr, Shape, describe_shape
 from estcli.inference.target import Variable
 from estcli.model.labels import Labels
 from estcli.model.laws import is_random, labels_of
-from estcli.model.mentions import mentions, names_behind
+from estcli.model.mentions import named_labels, names_behind
 from estcli.model.model import Model
 from estcli.model.observations import fits, read_values
-from estcli.model.scope import Declared, Scope, names_column
+from estcli.model.rows import check_replacement, chosen_data, conditions, usage_of
+from estcli.model.scope import Declared, Scope
 from estcli.model.totals import check_totals
 from estcli.model.written import past_overflow
 from estcli.spec import syntax
+from estcli.spec.data import Data
 from estcli.spec.suggestions import Mistakes, each, listed, quote, suggest
 
 AS_WRITTEN = syntax.Hypothesis(None, {}, {})
@@ -27,35 +29,40 @@ AS_WRITTEN = syntax.Hypothesis(None, {}, {})
 class Assembler:
     """`earlier` is that of the same spec with other settings, and what those don't touch is taken over from it."""
 
+    data: Data
+    labels: Labels
+
     def __init__(self, spec: syntax.Spec, earlier: Assembler | None = None) -> None:
-        self.spec, self.labels, self.observed_names = spec, Labels(), spec.observed_names
+        self.spec, self.observed_names = spec, spec.observed_names
         changes = [entry.value for entry in spec.hypotheses.values()]
         self.given_names = {name for change in changes for name in change.given}
         self._labels_by_name: dict[str, list[str]] = {}
         for laws in (spec.prior, *(c.given for c in changes), spec.likelihood, *(c.likelihood for c in changes)):
             for name, entry in laws.items():
                 self._labels_by_name.setdefault(name, []).extend(labels_of(entry.value))
-        self.data = spec.data.using(self._columns()) if spec.data.files else spec.data
         self._scopes: dict[Hashable, Scope] = {}
         self._earlier_scopes: dict[Hashable, Scope] = {}
-        self._changed: set[str] = set()
-        if earlier and earlier.data.used == self.data.used:  # other columns may leave other rows
+        before = {**earlier.spec.let, **earlier.spec.observation} if earlier else {}
+        self._changed = {name for name, x in {**spec.let, **spec.observation}.items() if x is not before.get(name)}
+        usage = usage_of(spec)
+        if (
+            earlier
+            and earlier.data.usage == usage
+            and self._changed.isdisjoint(names_behind(conditions(spec), spec.let))
+        ):
             self.data, self.labels, self._earlier_scopes = earlier.data, earlier.labels, earlier._scopes
-            before = {**earlier.spec.let, **earlier.spec.observation}
-            self._changed = {name for name, x in {**spec.let, **spec.observation}.items() if x is not before.get(name)}
+        else:  # other columns or another condition may leave other rows
+            formulas = (spec.prior, spec.likelihood, spec.hypotheses, spec.let, spec.derived, spec.observation)
+            self.labels = Labels(lambda: named_labels((formulas, spec.joint, spec.test, spec.risk, conditions(spec))))
+            self.data = chosen_data(spec, usage, self.labels)
+            check_replacement(spec, self.data)
 
-    def _columns(self) -> set[str]:
-        """The names that stand for columns of the data."""
-        spec = self.spec
-        formulas = (spec.prior, spec.likelihood, spec.joint, spec.hypotheses, spec.let, spec.derived)
-        requests = (spec.start, spec.test, spec.risk)
-        defined = {*spec.prior, *spec.let, *spec.derived, *self.observed_names, *self.given_names}
-        used = set(mentions((formulas, requests))) - defined
-        used |= set(mentions((formulas, requests), headers_only=True))
-        used |= set(mentions(spec.observation)) - set(spec.let)
-        used |= {name for name, entry in spec.let.items() if name in mentions(entry)}
-        used |= set(self.observed_names) - set(spec.observation)
-        return {name for name in used if names_column(spec.data, name)}
+    def samples(self, moments: syntax.Moments) -> Data:
+        """The joint draws that stand for `mean` and `cov`."""
+        assert moments.samples is not None
+        spec = replace(self.spec, data=moments.samples)
+        names = {x.text for x in moments.unknown + moments.observed} | set(names_behind(conditions(spec), spec.let))
+        return chosen_data(spec, spec.data.using(names - set(spec.let)).usage, self.labels)
 
     def place(self, key: str) -> Location:
         """Where a section starts, or else the top of the spec."""
@@ -148,6 +155,7 @@ class Assembler:
             self.values_of_unknowns(scope, spec.start, "start"),
             next((spec.keys[key].location for key in ("likelihood", "joint", "hypotheses") if key in spec.keys), None),
             scope.memo,
+            frozenset(name for name, entry in spec.derived.items() if scope.is_condition(entry.value)),
         )
         check_totals(model, scope)
         if spec.joint:

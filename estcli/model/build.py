@@ -25,9 +25,15 @@ class Problem:
     def __init__(self, spec: syntax.Spec, earlier: Problem | None = None) -> None:
         self.spec, self.title, self.side = spec, spec.title, spec.side
         self._assembler: Assembler = Assembler(spec, earlier._assembler if earlier else None)
-        self.notes = self._assembler.data.notes  # what happened in reading the data
+        self.data = self._assembler.data
+        self._notes = list(self.data.notes)
         if spec.moments and spec.moments.samples:
-            self.notes += spec.moments.samples.using(x.text for x in spec.moments.unknown + spec.moments.observed).notes
+            self._notes += self._assembler.samples(spec.moments).notes
+
+    @property
+    def notes(self) -> list[str]:
+        """What happened in reading the data, and in compiling the parts asked for so far."""
+        return [*self._notes, *self._assembler.labels.notes]
 
     @cached_property
     def _scope(self) -> Scope:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
+from os.path import basename
 from types import TracebackType
 
 import numpy as np
@@ -14,8 +16,8 @@ from estcli.graph.arrays import stack
 from estcli.graph.expr import Expr, constant, describe_shape
 from estcli.model import advice
 from estcli.model.functions import FUNCTIONS, OPERATORS, Function, whole_number
-from estcli.model.indexing import indexed
-from estcli.model.labels import Labels
+from estcli.model.indexing import Condition, indexed
+from estcli.model.labels import Labels, instants
 from estcli.model.written import has_overflowed
 from estcli.spec import syntax
 from estcli.spec.data import Data
@@ -25,6 +27,9 @@ MAX_DEPTH = 2000  # of a formula with its names written out
 OVER_A_LIST = ("sum", "prod", "mean", "median", "cumsum", "len")
 TOO_LARGE = "This number is too large: the limit is 1.8e308."
 TAKE_LABELS = ("==", "!=", "if")
+COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+TAKE_DATES = (*COMPARISONS, "-", "min", "max")
+MICROSECONDS_IN_A_DAY = 86_400_000_000
 
 
 class located:
@@ -62,6 +67,10 @@ class Formulas(ABC):
     @abstractmethod
     def header(self, formula: syntax.Formula) -> str | None:
         """The data column that a formula is, if it is no more than that."""
+
+    @abstractmethod
+    def meaning(self, formula: syntax.Formula) -> syntax.Formula:
+        """The formula that a `let` name stands for. Anything else stands for itself."""
 
     @abstractmethod
     def is_one_entry(self, x: Expr) -> bool:
@@ -114,6 +123,20 @@ class Formulas(ABC):
             raise Invalid(f"{what} must be a single number, not {describe_shape(value.shape)}.", formula.location)
         return float(value)
 
+    def is_condition(self, formula: syntax.Formula) -> bool:
+        """By how it is written, since `1*(x > 0)` has the same value and is a number. It must have compiled."""
+        formula = self.meaning(formula)
+        if header := self.header(formula):
+            return self.data.cells(header).kind == "flags"
+        match formula:
+            case syntax.Call(function="if", arguments=(_, *items)) | syntax.Listing(items=(*items,)):
+                return all(map(self.is_condition, items))
+            case syntax.Call():
+                return formula.function in (*COMPARISONS, "and", "or", "not")
+            case syntax.Index():
+                return self.is_condition(formula.target)
+        return isinstance(formula, syntax.Array) and formula.is_condition
+
     def column(self, name: str, location: Location) -> Expr:
         cells = self.data.column(name, location)
         return constant(cells) if cells.dtype.kind == "f" else self.labels.encode(cells)
@@ -134,7 +157,15 @@ class Formulas(ABC):
 
     def _numeric(self, x: Expr, formula: syntax.Formula) -> Expr:
         if texts := self.labels.of(x):
-            if header := self.header(formula):  # TRUE and FALSE are numbers; for other text the line is given
+            if self.labels.are_dates(x):
+                raise Invalid(
+                    "A date is not a number. Subtract another to get days, as in"
+                    f' `... - date("{max(texts)[:10]}")`, or compare it with another.',
+                    formula.location,
+                )
+            if header := self.header(
+                self.meaning(formula)
+            ):  # TRUE and FALSE are numbers; for other text the line is given
                 return constant(self.data.numbers(header, formula.location))
             raise Invalid(
                 f"A number is needed here, but this holds labels such as {quote(texts[0])}."
@@ -143,9 +174,10 @@ class Formulas(ABC):
             )
         return x
 
-    def _index(self, index: syntax.Formula | syntax.Slice) -> Expr | slice:
+    def _index(self, index: syntax.Formula | syntax.Slice) -> Expr | Condition | slice:
         if not isinstance(index, syntax.Slice):
-            return self.numbers(index)
+            x = self.numbers(index)
+            return Condition(x) if self.is_condition(index) else x
         ends = (index.start, index.stop, index.step)
         start, stop, step = (end and whole_number(self.numbers(end), "Each part of a slice") for end in ends)
         if step == 0:
@@ -156,14 +188,22 @@ class Formulas(ABC):
         name = call.function
         if name == "column":
             return self._named_column(call)
+        if name == "date":
+            return self._date(call)
         build = OPERATORS.get(name) or self._function(call).build
         self._branches += name == "if"
         try:
             args = each(self._argument_reader(call), call.arguments)
         finally:
             self._branches -= name == "if"
+        if name in TAKE_DATES and all(map(self.labels.are_dates, args)):
+            return self._of_dates(call, args, build)
+        if name in TAKE_DATES and name not in TAKE_LABELS:
+            args = each(lambda pair: self._numeric(*pair), zip(args, call.arguments, strict=True))
         if name in ("==", "!="):
-            self._check_comparable(*args)
+            self._check_comparable(args, call.arguments)
+        if name == "index" and self.header(self.meaning(call.arguments[0])):
+            self._check_spellings(self.labels.of(args[0]), args[0], call.arguments[0])
         if name in OVER_A_LIST and not args[0].shape and self.is_one_entry(args[0]):
             raise Invalid(f"A density is written for one value of its variable, so `{name}` has no list to work on.")
         if name == "if":
@@ -193,7 +233,11 @@ class Formulas(ABC):
             return self._as_labels
         if call.function in ("index", "len"):
             return self._as_groups
-        return self.compile if call.function in TAKE_LABELS and syntax.Number not in kinds else self.numbers
+        return (
+            self.compile
+            if call.function in (*TAKE_LABELS, *TAKE_DATES) and syntax.Number not in kinds
+            else self.numbers
+        )
 
     def _as_labels(self, formula: syntax.Formula) -> Expr:
         header = self.header(formula)
@@ -214,16 +258,67 @@ class Formulas(ABC):
                 return self.column(header, call.location)
         raise Invalid('`column` takes one header in quotes, as in `column("Weight (kg)")`.')
 
-    def _check_comparable(self, a: Expr, b: Expr) -> None:
+    def _date(self, call: syntax.Call) -> Expr:
+        if len(call.arguments) == 1 and not call.named:
+            x = self._as_labels(call.arguments[0])
+            if x.is_constant and self.labels.of(x):
+                self._instants(x, call.arguments[0])
+                return x
+        raise Invalid('`date` takes one date in quotes, as in `date("2024-03-01")`.')
+
+    def _instants(self, x: Expr, formula: syntax.Formula) -> np.ndarray:
+        return instants(self.labels.entries(x), partial(self._entry_mistake, x, formula)).reshape(x.shape)
+
+    def _of_dates(self, call: syntax.Call, args: Sequence[Expr], build: Callable[..., Expr]) -> Expr:
+        """Counted from the first of them, so that floats hold every microsecond over 285 years."""
+        times = [self._instants(x, formula) for x, formula in zip(args, call.arguments, strict=True)]
+        origin = times[0].flat[0]
+        result = build(*(constant(time - origin) for time in times))
+        if call.function in COMPARISONS:
+            return result
+        if call.function == "-":
+            return constant(result.value / MICROSECONDS_IN_A_DAY)
+        return self.labels.encode(np.datetime_as_string((np.int64(result.value) + origin).view("datetime64[us]")))
+
+    def _entry_mistake(self, x: Expr, formula: syntax.Formula, entry: int, complaint: str) -> Invalid:
+        """About one entry of fixed labels, at its line if it is in a file."""
+        if header := self.header(self.meaning(formula)):
+            return self.data.cells(header).mistake(entry, complaint)
+        return Invalid(f"{quote(self.labels.entries(x)[entry])} {complaint}", formula.location)
+
+    def _check_comparable(self, args: Sequence[Expr], formulas: Sequence[syntax.Formula]) -> None:
         """A comparison that can never hold is a slip, unless it is with data that merely lack that label."""
-        self._shared_labels([a, b])
-        few, many = sorted((a, b), key=lambda x: (not x.is_constant, len(self.labels.of(x))))
+        self._shared_labels(args)
+        sides = sorted(
+            zip(args, formulas, strict=True), key=lambda x: (not x[0].is_constant, len(self.labels.of(x[0])))
+        )
+        (few, _), (many, written) = sides
         texts, known = self.labels.of(few), self.labels.of(many)
         if len(texts) == 1 and texts[0] not in known:
-            is_near = texts[0].casefold() in map(str.casefold, known)
-            if is_near or not many.is_constant:
-                fix = suggest(texts[0], known) or f" The labels are {listed(known)}."
+            fix = suggest(texts[0], known) or f" The labels are {listed(known)}."
+            if self.labels.lookalikes(texts, known) or not many.is_constant:
                 raise Invalid(f"There is no label {quote(texts[0])} here.{fix}")
+            if many.shape and texts[0]:
+                self.labels.notes[f"No entry has the label {quote(texts[0])}.{fix}"] = None
+        if many.is_constant and many.shape:
+            self._check_spellings(texts, many, written)
+
+    def _check_spellings(self, wanted: Sequence[str], x: Expr, formula: syntax.Formula) -> None:
+        """`Control` among `control` is a slip or another label, and only the user knows which."""
+        header = self.header(self.meaning(formula))
+        if self.labels.are_dates(x) or (header and self.data.holder(header).has_exact_labels):
+            return
+        if pair := self.labels.lookalikes(wanted, self.labels.of(x)):
+            entries = self.labels.entries(x)
+            usual, odd = pair if len(wanted) == 1 else sorted(pair, key=entries.count, reverse=True)
+            if odd in entries:
+                fix = (
+                    f"write `data: {{file: {basename(self.data.holder(header).path)}, labels: exact}}`"
+                    if header
+                    else ""
+                )
+                complaint = f"is nearly {quote(usual)}. Spell them alike, or if they differ, {fix or 'rename one'}."
+                raise self._entry_mistake(x, formula, entries.index(odd), complaint)
 
 
 def _checked(call: syntax.Call) -> Function:

@@ -1,8 +1,9 @@
-"""`v[i]`, `v[1:]` and `m[i, j]`, where an index may be a list or an unknown."""
+"""`v[i]`, `v[1:]` and `m[i, j]`, where an index may be a list, a condition or an unknown."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,11 +11,44 @@ from estcli.errors import Invalid
 from estcli.graph.arithmetic import chain, equal, where
 from estcli.graph.arrays import rearrange, sum_last
 from estcli.graph.expr import Expr, check_size, common_shape, describe_shape, reshape
+from estcli.spec.suggestions import listed
+
+_AS_NUMBERS = "To choose between two entries, write `v[1] if condition else v[0]`."
 
 
-def indexed(target: Expr, indices: Sequence[Expr | slice]) -> Expr:
+class Condition(NamedTuple):
+    """An index that picks the entries where it holds."""
+
+    holds: Expr
+
+
+def indexed(target: Expr, indices: Sequence[Expr | Condition | slice]) -> Expr:
+    """Each condition picks along its own axis, so `m[rows, columns]` with two of them is a matrix."""
     if len(indices) > len(target.shape):
         raise Invalid(f"This is {describe_shape(target.shape)}, which can't take {len(indices)} index(es).")
+    for axis, index in enumerate(indices):
+        if isinstance(index, Condition):
+            target = _where_it_holds(target, axis, index.holds, is_alone=len(indices) == 1)
+    return _at(target, [slice(None) if isinstance(index, Condition) else index for index in indices])
+
+
+def _where_it_holds(target: Expr, axis: int, condition: Expr, is_alone: bool) -> Expr:
+    if not condition.is_constant:
+        raise Invalid(
+            "A condition as an index picks the entries where it holds, so it must be fixed, and may not use"
+            f" {listed(sorted(condition.names))}. To add up some entries, write `sum(v*(condition))`. {_AS_NUMBERS}"
+        )
+    if condition.shape != target.shape[axis : axis + 1] and not (is_alone and condition.shape == target.shape):
+        raise Invalid(
+            f"A condition as an index picks the entries where it holds. There are {target.shape[axis]:,} here, but the"
+            f" condition is {describe_shape(condition.shape)}. {_AS_NUMBERS}"
+        )
+    if not condition.value.any():
+        raise Invalid("This condition holds for no entry.")
+    return rearrange(target, lambda x: x[(slice(None),) * axis + (condition.value != 0,)])
+
+
+def _at(target: Expr, indices: Sequence[Expr | slice]) -> Expr:
     if all(isinstance(index, slice) or index.is_constant for index in indices):
         fixed = tuple(_fixed(index, size) for index, size in zip(indices, target.shape, strict=False))
         lists = [index for index in fixed if not isinstance(index, slice)]
@@ -30,7 +64,7 @@ def indexed(target: Expr, indices: Sequence[Expr | slice]) -> Expr:
         return picked
     for axis, index in reversed(list(enumerate(indices))):
         if isinstance(index, slice) or index.is_constant:
-            target = indexed(target, [slice(None)] * axis + [index])
+            target = _at(target, [slice(None)] * axis + [index])
         else:
             target = _at_unknown(target, axis, index)
     return target

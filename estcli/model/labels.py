@@ -1,18 +1,23 @@
-"""Labels, which travel through the graph as numbers."""
+"""Labels, which travel through the graph as numbers. A date is a label too, until it is subtracted or compared."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from unicodedata import normalize
 
 import numpy as np
 
+from estcli.errors import Invalid
 from estcli.graph.expr import Expr, constant
+from estcli.spec.tokens import is_date
 
 
 class Labels:
     """The number of each label in one spec, and which expressions stand for labels."""
 
-    def __init__(self) -> None:
+    def __init__(self, named: Callable[[], Iterable[str]] = tuple) -> None:
+        self._named = named  # lists those that the spec writes out, other than in a list of values
+        self.notes: dict[str, None] = {}
         self._codes: dict[str, float] = {}
         self._possible: dict[Expr, tuple[str, ...]] = {}
 
@@ -20,9 +25,10 @@ class Labels:
         return self._codes.setdefault(text, float(len(self._codes)))
 
     def encode(self, texts: np.ndarray | str) -> Expr:
-        distinct, inverse = np.unique(texts, return_inverse=True)
-        codes = np.array([self.code(text) for text in distinct.tolist()])
-        return self.mark(constant(codes[inverse].reshape(np.shape(texts))), distinct.tolist())
+        entries = np.ravel(texts).tolist()
+        codes = {text: self.code(text) for text in sorted(set(entries))}
+        values = np.fromiter(map(codes.__getitem__, entries), float, len(entries))
+        return self.mark(constant(values.reshape(np.shape(texts))), codes)
 
     def mark(self, x: Expr, texts: Iterable[str]) -> Expr:
         """Record that x is one of these labels. With none, it stays a number."""
@@ -36,3 +42,46 @@ class Labels:
 
     def decoding(self, texts: Iterable[str]) -> dict[float, str] | None:
         return {self.code(text): text for text in texts} or None
+
+    def entries(self, x: Expr) -> list[str]:
+        """Those of a constant, in order."""
+        texts = list(self._codes)
+        return [texts[code] for code in np.ravel(x.value).astype(int).tolist()]
+
+    def lookalikes(self, wanted: Iterable[str], among: Iterable[str]) -> tuple[str, str] | None:
+        """One of `wanted`, and another label that may be a slip for it. The spec may tell two apart by naming both."""
+        spellings: dict[str, list[str]] = {}
+        for text in among:
+            spellings.setdefault(folded(text), []).append(text)
+        pairs = ((text, other) for text in wanted for other in spellings.get(folded(text), ()) if other != text)
+        return next((pair for pair in pairs if not set(pair).issubset(self._named())), None)
+
+    def are_dates(self, x: Expr) -> bool:
+        """Whether most of its first labels are."""
+        sample = self.of(x)[:100]
+        return x.is_constant and 2 * sum(map(is_date, sample)) > len(sample)
+
+
+def folded(text: str) -> str:
+    """Without what typing varies: case, spacing, and a mark at the end."""
+    return " ".join(normalize("NFKC", text).casefold().rstrip(".,; ").split())
+
+
+def instants(texts: list[str], mistake: Callable[[int, str], Invalid]) -> np.ndarray:
+    """Dates as whole microseconds since 1970. A time with a zone is taken to UTC, and one without stands as it is."""
+    from datetime import UTC, datetime, timedelta
+
+    microsecond = timedelta(microseconds=1)
+    epochs = {False: datetime(1970, 1, 1), True: datetime(1970, 1, 1, tzinfo=UTC)}
+    found: dict[str, int] = {}
+    had_zone = None
+    for text in dict.fromkeys(texts):
+        try:
+            moment = datetime.fromisoformat(text.replace("/", "-").replace("UTC", "Z") if is_date(text) else "")
+        except ValueError:
+            raise mistake(texts.index(text), "is not a date. Write 2024-03-01 or 2024-03-01 14:30.") from None
+        has_zone = moment.tzinfo is not None
+        if had_zone not in (None, has_zone):
+            raise mistake(texts.index(text), f"has {'a' if has_zone else 'no'} time zone, unlike the dates before it.")
+        found[text], had_zone = (moment - epochs[has_zone]) // microsecond, has_zone
+    return np.fromiter(map(found.__getitem__, texts), np.int64, len(texts))

@@ -23,6 +23,17 @@ def mentions(part: object, headers_only: bool = False) -> Iterator[str]:
                 yield from mentions(value, headers_only)
 
 
+def named_labels(part: object) -> Iterator[str]:
+    """The labels that it writes out, other than in lists of values."""
+    if isinstance(part, syntax.Label):
+        yield part.text
+    elif isinstance(part, tuple | dict):
+        for item in part.values() if isinstance(part, dict) else part:
+            yield from named_labels(item)
+    elif isinstance(part, syntax.Syntax) and not isinstance(part, syntax.Listing):
+        yield from named_labels(tuple(vars(part).values()))
+
+
 def names_behind(part: object, definitions: Mapping[str, object]) -> list[str]:
     """Its names, the names in their definitions, and so on."""
     pending, found = list(mentions(part)), dict[str, None]()

@@ -45,6 +45,7 @@ class Model:
     start: Mapping[str, np.ndarray] = field(default_factory=dict)
     location: Location | None = None
     memo: Memo = field(default_factory=Memo)
+    events: frozenset[str] = frozenset()  # the derived quantities that are written as conditions
 
     @property
     def reported(self) -> dict[str, Expr]:

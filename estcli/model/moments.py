@@ -10,12 +10,16 @@ from estcli.model.assembly import Assembler
 from estcli.model.problem import Moments
 from estcli.model.scope import Scope
 from estcli.spec import syntax
+from estcli.spec.data import Data
 
 
 def compile_moments(assembler: Assembler, moments: syntax.Moments) -> Moments:
     known = assembler.scope()
     names = [*moments.unknown, *moments.observed]
-    means, cov = _given(known, moments, names) if moments.samples is None else _sampled(moments, names)
+    if moments.samples is None:
+        means, cov = _given(known, moments, names)
+    else:
+        means, cov = _sampled(assembler.samples(moments), moments, names)
     symbols: dict[str, Expr] = {name: variable(name, mean.shape) for name, mean in means.items()}
     assembler.check_observed({y.text: y.location for y in moments.observed})
     observation = {}
@@ -64,9 +68,7 @@ def _given(scope: Scope, moments: syntax.Moments, names: list[syntax.Name]) -> t
     return means, (cov + cov.T) / 2
 
 
-def _sampled(moments: syntax.Moments, names: list[syntax.Name]) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    assert moments.samples is not None
-    data = moments.samples.using(name.text for name in names)
+def _sampled(data: Data, moments: syntax.Moments, names: list[syntax.Name]) -> tuple[dict[str, np.ndarray], np.ndarray]:
     columns = {name.text: np.atleast_1d(data.numbers(name.text, name.location)) for name in names}
     counts = {len(column) for column in columns.values()}
     if len(counts) > 1 or min(counts) < 2:

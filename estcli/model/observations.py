@@ -80,8 +80,8 @@ class ObservationReader:
                 low, high = self._intervals(seen)
                 values = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high, 0.0))
             else:
-                values = self._fitted(self._exact(seen.values))
-                low, high = self._censoring(seen, values)
+                values, signs = self._readings(seen.values)
+                low, high = self._censoring(seen, values, signs)
             counts = None if seen.counts is None else self._counts(seen.counts, values.shape)
             if low is not high and (low == high).all():
                 low = high
@@ -106,8 +106,15 @@ class ObservationReader:
     def _values(self, formula: syntax.Formula) -> np.ndarray:
         return read_values(self.scope, formula, self.name, self.labels, "An observation")
 
-    def _exact(self, formula: syntax.Formula) -> np.ndarray:
-        values = self._values(formula)
+    def _readings(self, formula: syntax.Formula) -> tuple[np.ndarray, np.ndarray]:
+        """The values, and the sign that a censored cell such as <0.25 has before its own."""
+        header = None if self.labels else self.scope.header(formula)
+        censored = self.scope.data.cells(header, formula.location).censored() if header else None
+        values, signs = censored or (self._values(formula), np.array(""))
+        values = self._fitted(self._checked(formula, values))
+        return values, signs.reshape(values.shape) if censored else signs
+
+    def _checked(self, formula: syntax.Formula, values: np.ndarray) -> np.ndarray:
         _require(self.scope, formula, values, np.isfinite(values), f"An observed `{self.name}` must be finite")
         support = self.distribution.support
         step, origin = support.step, support.origin
@@ -151,23 +158,40 @@ class ObservationReader:
         _require(self.scope, formula, flags, (flags == 0) | (flags == 1), f"`{key}` is a condition, 0 or 1")
         return flags == 1
 
-    def _censoring(self, seen: syntax.Observation, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if seen.right_censored is None and seen.left_censored is None:
+    def _censoring(
+        self, seen: syntax.Observation, values: np.ndarray, signs: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if seen.right_censored is None and seen.left_censored is None and not signs.any():
             return values, values
-        right = self._flags(seen.right_censored, "right_censored", values.shape)
-        left = self._flags(seen.left_censored, "left_censored", values.shape)
+        above = self._flags(seen.right_censored, "right_censored", values.shape) & (signs != ">=") | (signs == ">")
+        at_most = self._flags(seen.left_censored, "left_censored", values.shape) & (signs != "<") | (signs == "<=")
+        right, left = above | (signs == ">="), at_most | (signs == "<")
         if (right & left).any():
             raise Invalid(f"Entry {np.argmax(right & left)} (counting from 0) is censored on both sides.")
+        low = np.where(above, self._next_value(values, 1), values)
+        high = np.where(signs == "<", self._next_value(values, -1), values)
+        return np.where(left, -np.inf, low), np.where(right, np.inf, high)
+
+    def _next_value(self, values: np.ndarray, direction: int) -> np.ndarray:
+        """Where a strict bound starts, which differs from the bound only for a discrete variable."""
         support = self.distribution.support
-        beyond = values  # Right-censored is strictly above, which matters only for a discrete variable.
-        if support.is_discrete:
-            step = None if support.step is None else support.step.value
-            beyond = np.nextafter(values, np.inf) if step is None else values + step
-        return np.where(left, -np.inf, np.where(right, beyond, values)), np.where(right, np.inf, values)
+        if not support.is_discrete:
+            return values
+        if support.step is None or not support.step.is_constant:
+            return np.nextafter(values, direction * np.inf)
+        return values + direction * support.step.value
+
+    def _end(self, formula: syntax.Formula | None, open_end: float) -> np.ndarray:
+        if formula is None:
+            return np.array(open_end)
+        if header := self.scope.header(formula):
+            column = self.scope.data.cells(header, formula.location)
+            if column.empty.any():
+                raise column.mistake(int(np.argmax(column.empty)), f"is missing. For an open end, write {open_end}.")
+        return self._values(formula)
 
     def _intervals(self, seen: syntax.Observation) -> tuple[np.ndarray, np.ndarray]:
-        low = np.array(-np.inf) if seen.at_least is None else self._values(seen.at_least)
-        high = np.array(np.inf) if seen.at_most is None else self._values(seen.at_most)
+        low, high = self._end(seen.at_least, -np.inf), self._end(seen.at_most, np.inf)
         if low.shape and high.shape and low.shape != high.shape:
             raise Invalid(f"`at_least` is {describe_shape(low.shape)}, but `at_most` is {describe_shape(high.shape)}.")
         low, high = map(self._fitted, np.broadcast_arrays(low, high))

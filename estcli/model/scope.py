@@ -105,6 +105,14 @@ class Scope(Formulas):
                 return header
         return None
 
+    def meaning(self, formula: syntax.Formula) -> syntax.Formula:
+        seen = set(self._bound)
+        while isinstance(formula, syntax.Name) and formula.text not in seen and not self.header(formula):
+            seen.add(formula.text)
+            definition = self.definitions.get(formula.text)
+            formula = definition if isinstance(definition, syntax.Formula) else formula
+        return formula
+
     def is_one_entry(self, x: Expr) -> bool:
         return any(symbol.name in x.names for symbol in self._bound.values())
 

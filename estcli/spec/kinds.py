@@ -49,6 +49,7 @@ _SYNONYMS = {
     "density": "pdf",
     "confidence": "level",
     "path": "file",
+    "filter subset query select": "where",
     "covariance": "cov",
     "censored": "right_censored",
     "w weights frequencies": "weight counts",

@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from estcli.spec.slips import split_number
+
 _SIGNS = r"-+−0-9.eE,\[\] "
 COMMENT = r"(?<=\s)#[^\r\n]*"
 _LINE = rf"- +[{_SIGNS}]++(?:{COMMENT})?(?:\r?\n|\Z)"
@@ -45,21 +47,23 @@ def find_long_lists(text: str) -> dict[int, LongList]:
 
 
 def _bracketed(match: re.Match[str]) -> LongList | None:
-    written = _uncommented(match[0])
+    written = uncommented(match[0])
     length = written.rfind("]") + 1
+    if re.search(r",\d", written) and any(map(split_number, re.findall(r"\[([^\[\]]*)\]", written))):
+        return None
     numbers, end = _numbers(written[:length]), match.start() + length
     return None if numbers is None else LongList(numbers, end, (match.start() + 1, end - 1))
 
 
 def _dashed(match: re.Match[str]) -> LongList | None:
-    written = _uncommented(match[0]).rstrip()
+    written = uncommented(match[0]).rstrip()
     numbers = _numbers("[" + written.lstrip()[2:].replace(f"\n{match['indent']}- ", ",") + "]")
     if numbers is None or len(numbers) != written.count("\n") + 1:  # as with a line `- 1,5`
         return None
     return LongList(numbers, match.start() + len(written), (match.end("first"), match.end()))
 
 
-def _uncommented(text: str) -> str:
+def uncommented(text: str) -> str:
     return re.sub(COMMENT, lambda comment: " " * len(comment[0]), text) if "#" in text else text
 
 
@@ -77,6 +81,6 @@ def _numbers(written: str) -> np.ndarray | None:
 def blank_out(text: str, lists: dict[int, LongList]) -> str:
     pieces, done = [], 0
     for start, end in (long.blanked for long in lists.values()):
-        pieces += [text[done:start], _uncommented(text[start:end]).translate(_BLANKS)]
+        pieces += [text[done:start], uncommented(text[start:end]).translate(_BLANKS)]
         done = end
     return "".join([*pieces, text[done:]])

@@ -40,7 +40,7 @@ def _formula(name: str, value: str | float, location: Location) -> Formula:
 
 
 def with_data(spec: Spec, data: Data) -> Spec:
-    """Replace the data files. The spec's `missing` and `decimal` still hold."""
+    """Replace the data files. The spec's options for them still hold."""
     if spec.data.files:
         data = data.read_like(spec.data.files[0])
     return replace(spec, data=data)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator
 from itertools import count
 
 from estcli.errors import Invalid, Location
 from estcli.spec import limits
-from estcli.spec.slips import MISSING_COMMA, formula_slip
+from estcli.spec.slips import MISSING_COMMA, formula_slip, split_number
 from estcli.spec.suggestions import quote
 from estcli.spec.syntax import Call, Entry, Formula, Index, Label, Listing, Name, Number, Slice, children
 from estcli.spec.tokens import Locate, Token, tokenize
@@ -42,6 +43,9 @@ def parse_located(text: str, locate: Locate) -> Formula:
             "Name its long lists under `let`.",
             locate(0),
         )
+    for items in re.finditer(r"(?<![\w\])])\[([^\[\]()]*)\]", text):
+        if slip := split_number(items[1]):
+            raise Invalid(slip[1], locate(items.start(1) + slip[0]))
     parser = _Parser(tokenize(text, locate), locate)
     formula = parser.expression()
     if parser.token.kind != "end":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -44,8 +45,21 @@ def _read_file(entry: Entry[Node], context: Context) -> DataFile:
 
 
 def _files(fields: Fields, _: Entry[Node]) -> list[DataFile]:
-    options = {"drops_missing": fields.get("missing") == "drop", "decimal": fields.get("decimal")}
+    options = {
+        "drops_missing": fields.get("missing") == "drop",
+        "decimal": fields.get("decimal"),
+        "where": fields.get("where"),
+        "may_have_totals": fields.get("totals") != "none",
+        "has_exact_labels": fields.get("labels") == "exact",
+    }
     return [replace(file, **options) for file in fields["file"]]
+
+
+def _read_width(entry: Entry[Node], context: Context) -> int:
+    text = TEXT.read(entry, context)
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", text):
+        raise Invalid("`columns` is a whole number, such as 1.", entry.value.location)
+    return int(text)
 
 
 _FILE = Kind(_read_file, {"type": "string"})
@@ -55,6 +69,9 @@ _LONG_DATA = record(
         "file": (sequence(_FILE), "A path, relative to the spec, or a list of them."),
         "missing": (choice("drop", "error"), "drop: leave out the rows with a gap in a column that is used."),
         "decimal": _DECIMAL,
+        "where": (FORMULA, 'Only the rows where this holds, such as lot == "A" and t > 0.'),
+        "totals": (choice("none"), "none: a last row that looks like a total is data."),
+        "labels": (choice("exact"), "exact: labels that differ only in case or punctuation are different."),
     },
     _files,
     required=["file"],
@@ -64,8 +81,12 @@ _DATA = converted(
     sequence(either(converted(_FILE, lambda file, _: [file]), _LONG_DATA)), lambda parts, _: Data(tuple(chain(*parts)))
 )
 _ARRAY_FILE = record(
-    {"file": (_FILE, "A bare array of numbers: text or .npy."), "decimal": _DECIMAL},
-    lambda fields, _: fields["file"].bare_array(fields.get("decimal")),
+    {
+        "file": (_FILE, "A bare array of numbers: text or .npy."),
+        "decimal": _DECIMAL,
+        "columns": (Kind(_read_width, {"type": "integer"}), "How many numbers a line holds, if 1,204.5 leaves doubt."),
+    },
+    lambda fields, _: fields["file"].bare_array(fields.get("decimal"), fields.get("columns")),
     required=["file"],
 )
 

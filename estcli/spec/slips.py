@@ -55,6 +55,29 @@ def formula_slip(previous: Token | None, token: Token) -> str:
     return f"{here} can't follow {before}. {_SYMBOLS.get(token.kind, '')}".strip()
 
 
+_SPLIT_NUMBER = re.compile(r"[-+−]?(?:\d+,\d+|\d{1,3}(?:,\d{3})+(?:\.\d*)?|\d{1,3}(?:\.\d{3})+,\d+)(?:[eE][-+]?\d+)?")
+
+
+def split_number(items: str) -> tuple[int, str] | None:
+    """The offset and the message, if what stands between a list's brackets reads in two ways, as `1,200, 1,350` does.
+
+    It does where spaces follow some commas, and each run of digits and commas between those could be one number.
+    """
+    if not re.search(r",\s+\S", items) or "[" in items:
+        return None
+    first = None
+    for run in re.finditer(r"(?<![^\s])[-+−0-9.eE]++(?:,[-+−0-9.eE]++)+", items):
+        if not _SPLIT_NUMBER.fullmatch(run[0]):
+            return None
+        first = first or run
+    if first is None:
+        return None
+    return first.start(), (
+        f"{quote(first[0])} may be one number or several. Decimals take a point (1.5), thousands take no separator "
+        "(1200), and where one comma of a list has a space after it, all have."
+    )
+
+
 _ENTRY_SLIPS = (
     (r"^[^:]*~", TILDE),
     (r"^\s*\w+\s*=", "Write a colon in place of `=`, as in `n: 10`."),

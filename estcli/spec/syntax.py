@@ -53,6 +53,7 @@ class Array(Syntax):
     values: np.ndarray
     location: Location
     locate: Callable[[int], Location]  # flat index -> where that entry is written
+    is_condition: bool = False  # saved as true and false
 
 
 class Label(Syntax):

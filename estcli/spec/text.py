@@ -52,7 +52,8 @@ def read_spec_text(path: str) -> str:
         return decode(raw)[0]
     except UnicodeDecodeError as error:
         location = Location(path, raw.count(b"\n", 0, error.start) + 1)
-        raise Invalid("This is not UTF-8 or UTF-16 text. Save the spec as UTF-8.", location) from None
+        what = "a binary file, not" if b"\0" in raw else "not UTF-8 or UTF-16"
+        raise Invalid(f"This is {what} text. Save the spec as UTF-8.", location) from None
 
 
 def decode_data(raw: bytes, file: str) -> str:
@@ -63,10 +64,17 @@ def decode_data(raw: bytes, file: str) -> str:
     best = from_bytes(
         raw, steps=1, chunk_size=1, threshold=10, cp_isolation=["utf_8", "utf_16", "cp1252"], preemptive_behaviour=False
     ).best()
-    if best is None or "\0\n\0" in (text := str(best))[: 2**16]:
-        message = f"`{file}` is not text in UTF-8, Windows-1252, or UTF-16 with a byte-order mark. Save it as UTF-8."
-        raise Invalid(message, Location(file))
-    return text
+    if best is None:
+        raise not_text(file)
+    return str(best)
+
+
+def not_text(file: str) -> Invalid:
+    return Invalid(
+        f"{os.path.basename(file)} is a binary file, or text in none of UTF-8, Windows-1252 and UTF-16 with a"
+        " byte-order mark. Save it as CSV in UTF-8.",
+        Location(file),
+    )
 
 
 def location_at(file: str, text: str, offset: int) -> Location:

@@ -13,16 +13,18 @@ import numpy as np
 
 from estcli.errors import Invalid, Location
 from estcli.spec.kinds import TEXT, Context, Kind, check_name
-from estcli.spec.long_lists import COMMENT
+from estcli.spec.long_lists import COMMENT, uncommented
 from estcli.spec.parser import parse_located
-from estcli.spec.slips import MISSING_COMMA
+from estcli.spec.slips import MISSING_COMMA, split_number
 from estcli.spec.suggestions import each, quote
 from estcli.spec.syntax import Array, Entry, Formula, Label, Listing, Name, Node, Number, Range
 from estcli.spec.text import location_at
-from estcli.spec.tokens import TYPOGRAPHY, UNSIGNED, Locate, is_name
+from estcli.spec.tokens import TYPOGRAPHY, UNSIGNED, Locate, is_date, is_name
 
 PLAIN_NUMBER = re.compile(rf"[-+]?(?!0[0-9]){UNSIGNED}")
 _UNSEPARATED = re.compile(rf"\s*[-+]?(?>{UNSIGNED})\s+[-+][0-9.][-+0-9.eE\s]*")
+_DASH = re.compile(r"\n\s*(-)")
+_DASHED = re.compile(rf"[-+]?{UNSIGNED}(?:[ \t\r]*\n\s*- +[-+]?{UNSIGNED})+")
 
 
 def read_formula(entry: Entry[Node], context: Context) -> Formula:
@@ -39,17 +41,22 @@ def read_formula(entry: Entry[Node], context: Context) -> Formula:
         return Number(value, text, node.location)
     if context.labels and (label := normalize("NFC", text)) in context.labels and not is_name(label):
         return Label(label, node.location)
+    if is_date(text):  # and no subtraction
+        return Label(text, node.location)
     if text.strip() in ("", "~"):
         advice = " Put a space after the colon." if ":" in entry.name else ""
         raise Invalid(f"{quote(entry.name)} has no value.{advice}", entry.location)
     if _UNSEPARATED.fullmatch(text.translate(TYPOGRAPHY)):
         raise Invalid(MISSING_COMMA, node.location)
+    if "\n" in context.text[node.start : node.end] and _DASHED.fullmatch(context.text, node.start, node.end):
+        raise _stray_dash(node, context)
     return parse_located(text, _locator(node, text, context))
 
 
 def _read_list(entry: Entry[Node], nodes: tuple[Node, ...], context: Context) -> Formula:
     """A list of numbers, or of equally long lists of them, is one Array."""
     location = entry.value.location
+    _check_list(entry.value, nodes, context)
     items = each(lambda node: read_formula(Entry(entry.name, node, node.location), context), nodes)
     numbers = [item.value for item in items if isinstance(item, Number)]
     if numbers and len(numbers) == len(items):
@@ -59,6 +66,27 @@ def _read_list(entry: Entry[Node], nodes: tuple[Node, ...], context: Context) ->
         width = rows[0].values.size
         return Array(np.array([row.values for row in rows]), location, lambda i: rows[i // width].locate(i % width))
     return Listing(tuple(items), location)
+
+
+def _check_list(whole: Node, nodes: tuple[Node, ...], context: Context) -> None:
+    """Refuse what YAML reads without complaint, but not as it was meant."""
+    if not whole.is_flow:
+        for node in nodes:
+            if isinstance(node.value, str) and not node.is_quoted and _DASH.search(context.text, node.start, node.end):
+                raise _stray_dash(node, context)
+    elif all(isinstance(node.value, str) and not node.is_quoted for node in nodes):
+        start = context.text.find("[", whole.start) + 1
+        if slip := split_number(uncommented(context.text[start : whole.end - 1])):
+            raise Invalid(slip[1], location_at(context.file, context.text, start + slip[0]))
+
+
+def _stray_dash(node: Node, context: Context) -> Invalid:
+    dash = _DASH.search(context.text, node.start, node.end)
+    return Invalid(
+        "YAML joins this line to the one above, so its dash would subtract. Start each entry of a list with a dash, "
+        "all in one column. To subtract, end the line above with the `-`.",
+        location_at(context.file, context.text, dash.start(1) if dash else node.start),
+    )
 
 
 def _locate_number(node: Node, context: Context, index: int) -> Location:

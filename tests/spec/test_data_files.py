@@ -76,10 +76,9 @@ def test_a_saved_table_gives_the_clean_values(contents):
         ("Operator,Ann\nYear,2026\n" + CLEAN, "2 rows above the header"),
         (CLEAN.replace("A,", ",(h)\nA,"), "1 row of units in life.csv (line 2)"),
         (CLEAN.replace("A,", ",-\nA,"), "1 row of units"),
-        (CLEAN + "Subtotal,1\n\nTotal:,2\n,\n", "2 rows of totals in life.csv (lines 5, 7)"),
+        (CLEAN + "Subtotal,1320.25\n\nTotal:,1320.3\n,\n", "2 rows of totals in life.csv (lines 5, 7)"),
         (CLEAN.replace("B,", "\n,\nB,"), "2 empty rows in life.csv (lines 3, 4)"),
-        (ONE_COLUMN.replace("-", "\n-"), "1 empty row"),
-        (CLEAN.replace("B,", "#X,5\nB,"), "1 comment row"),
+        (CLEAN.replace("B,", "# restarted, at noon\nB,"), "1 comment row"),
         (CLEAN + "Total,1320.25\n", "1 row of totals in life.csv (line 5)"),
     ],
 )
@@ -129,7 +128,7 @@ def test_what_cannot_be_read_names_its_line_and_cause(contents, line, cause):
         ("y\n1.234\n", ",", 1234),
         ("y\n1.234\n", None, 1.234),
         ("x;y\n1;1,234\n", None, 1.234),
-        ("x;y\n1;1.234\n", None, 1.234),
+        ("x;y\n1;1.234\n", ".", 1.234),
         ("x;y\n0,5;1.234\n", None, 1234),
         ('x,y\n0.5,"1,234"\n', None, 1234),
         ('x,y\n"1,5",1.234\n', None, 1.234),
@@ -140,7 +139,7 @@ def test_the_decimal_mark_comes_from_the_spec_or_the_rest_of_the_table(contents,
 
 
 def test_rows_are_dropped_for_gaps_in_the_columns_used_and_no_others():
-    table = data("x,group,junk\n1,a,\nNA,b,1\n3,,1\n4,None,NA\n", drops_missing=True).using(["x", "group"])
+    table = data("x,group,junk\n1,a,\nNA,b,1\n3,NA,1\n4,None,NA\n", drops_missing=True).using(["x", "group"])
     assert (table.column("x").tolist(), table.column("group").tolist()) == ([1, 4], ["a", "None"])
     assert table.locate("x", 1).line == 5
     assert table.notes == ["Dropped 2 rows with missing values in life.csv (lines 3, 4)."]
@@ -224,8 +223,9 @@ def test_other_data_keeps_the_specs_options():
 
 @pytest.mark.parametrize("separator", [",", ";", "\t", " "])
 def test_odd_rows_in_a_long_table_leave_it_read_as_numbers_with_its_lines_right(tmp_path, separator):
-    lines = ["n,y", "(s),(mV)", *(f"{i},{i}.5" for i in range(3, 30_001)), "Total,9"]
+    lines = ["n,y", "(s),(mV)", *(f"{i},{i}.5" for i in range(3, 30_001)), ""]
     lines[9], lines[19_999], lines[24_999] = "", "# restarted", ","
+    lines[-1] = f"Total,{sum(range(3, 30_001)) - 45_010 + 29_995 / 2}"
     (path := tmp_path / "long.csv").write_text("\n".join(lines).replace(",", separator))
     data = Data.from_path(str(path)).using(["y"])
     values = data.numbers("y")

@@ -135,7 +135,8 @@ def test_every_way_of_saving_a_table_gives_its_numbers():
         junk = ["", "NA", "a b", "x;y", "1, 2", 'say "no"', "01/03/2026", "é", "7", "two\nlines"]
         before, after = rng.randrange(3), rng.randrange(3)
         rows = [[*rng.choices(junk, k=before), cell, *rng.choices(junk, k=after)] for cell in cells]
-        rows.insert(rng.randrange(len(rows) + 1), rng.choice([[], [""] * len(rows[0])]))
+        if before or after:  # in one column, an empty row is a gap
+            rows.insert(rng.randrange(len(rows) + 1), rng.choice([[], [""] * len(rows[0])]))
         header = [*["id", "Unit no."][:before], rng.choice(["hours", " Hours"]), *["note", "day"][:after]]
         titles = rng.choice([[], [["Life test"], []], [["# logger 7"]], [["Run", "12"]]])
         stream = io.StringIO()

@@ -6,7 +6,7 @@ import io
 import json
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import PurePath
@@ -43,16 +43,23 @@ def as_cells(values: np.ndarray, subject: str, location: Location) -> np.ndarray
     if not values.size:
         raise Invalid(f"{subject} is empty.", location)
     if values.dtype.kind in "biuf":
-        return values.astype(float, copy=False)
+        return values if values.dtype == bool else values.astype(float, copy=False)
+    if values.dtype.kind == "M":
+        return np.where(np.isnat(values), "", np.datetime_as_string(values.astype("datetime64[us]"), "auto")).astype(
+            TEXT
+        )
     if values.dtype.kind in "UT":
         return np.asarray(np.strings.strip(values.astype(TEXT)), dtype=TEXT)
     raise Invalid(f"{subject} holds {values.dtype.name} values. Save real numbers or text.", location)
 
 
 def parse_json(text: str, file: str) -> Any:
-    """JSON with each object as a tuple of its pairs, so that a repeated key shows. Comment lines are passed over."""
+    """JSON with each object as a tuple of its pairs, so that a repeated key shows. JSON Lines give a list."""
+    text = re.sub(r"\n *(```|//|#).*", "\n", "\n" + text)[1:]  # comments
+    text, joints = re.subn(r"\}(?=[ \t]*\n\s*\{)", "},", text)  # which no single document holds
     try:
-        return json.loads(re.sub(r"\n *(```|//|#).*", "\n", "\n" + text)[1:], object_pairs_hook=tuple, parse_int=float)
+        is_lines = joints and text.lstrip().startswith("{")
+        return json.loads(f"[{text}]" if is_lines else text, object_pairs_hook=tuple, parse_int=float)
     except json.JSONDecodeError as error:
         cause = (
             "a comma follows the last entry" if _LAST_COMMA.search(error.doc[: error.pos + 1]) else error.msg.lower()
@@ -64,18 +71,54 @@ def parse_json(text: str, file: str) -> Any:
 
 
 def json_arrays(text: str, file: str) -> Loaders:
-    """An object's arrays, or the fields of a list of records."""
+    """An object's arrays, the fields of a list of records, or a table in one of pandas' other forms."""
     document = parse_json(text, file)
-    if isinstance(document, list) and document and all(isinstance(record, tuple) for record in document):
-        records = [dict(record) for record in document]
-        names = dict.fromkeys(name for record in records for name in record)
-        return [(name, partial(_field, records, name, file)) for name in names]
-    pairs = document if isinstance(document, tuple) else [(PurePath(file).stem, document)]
+    if _are_records(document):
+        return _fields(document, file)
+    if not isinstance(document, tuple):
+        return _arrays([(PurePath(file).stem, document)], file)
+    parts = dict(document)
+    if _is_split(parts):
+        names = [f"{name:g}" if isinstance(name, float) else str(name) for name in parts["columns"]]
+        return _arrays([(name, [row[k] for row in parts["data"]]) for k, name in enumerate(names)], file)
+    if document and all(isinstance(part, tuple) for part in parts.values()):
+        return _by_two_keys(document, file)
+    tables = [part for part in parts.values() if _are_records(part)]
+    return _arrays(document, file) + [loader for table in tables for loader in _fields(table, file)]
+
+
+def _arrays(pairs: Iterable[tuple[str, Any]], file: str) -> Loaders:
     return [(name, partial(json_array, value, name, file)) for name, value in pairs]
 
 
-def _field(records: list[dict[str, Any]], name: str, file: str) -> np.ndarray:
-    return json_array([record.get(name) for record in records], name, file)
+def _are_records(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(record, tuple) for record in value)
+
+
+def _fields(pairs: Iterable[tuple[tuple[str, Any], ...]], file: str) -> Loaders:
+    def load(name: str) -> np.ndarray:
+        return json_array([record.get(name) for record in records], name, file)
+
+    records = [dict(record) for record in pairs]
+    return [(name, partial(load, name)) for name in dict.fromkeys(name for record in records for name in record)]
+
+
+def _is_split(parts: dict[str, Any]) -> bool:
+    names, rows = parts.get("columns"), parts.get("data")
+    if not (isinstance(names, list) and isinstance(rows, list)):
+        return False
+    return all(isinstance(row, list) and len(row) == len(names) for row in rows)
+
+
+def _by_two_keys(document: tuple[tuple[str, Any], ...], file: str) -> Loaders:
+    """{column: {row: value}} or {row: {column: value}}. Keys that are all numbers name rows; else either may."""
+    outer = [(name, dict(part)) for name, part in document]
+    inner = dict.fromkeys(key for _, part in outer for key in part)
+    by_outer = _arrays([(name, [part.get(key) for key in inner]) for name, part in outer], file)
+    if all(map(str.isdigit, inner)):
+        return by_outer
+    by_inner = _fields([part for _, part in document], file)
+    return by_inner if all(name.isdigit() for name, _ in outer) else by_outer + by_inner
 
 
 def json_array(value: Any, name: str, file: str) -> np.ndarray:
@@ -88,8 +131,8 @@ def json_array(value: Any, name: str, file: str) -> np.ndarray:
     if kinds & {list, tuple}:
         message = f"{quote(name)} in {PurePath(file).name} is not a number, a list, or a list of equally long lists."
         raise Invalid(message, Location(file))
-    if str not in kinds:
-        return np.array(level, dtype=float).reshape(shape)
+    if kinds != {bool, type(None)} and str not in kinds:
+        return np.array(level, dtype=bool if kinds == {bool} else float).reshape(shape)
     texts = ["" if item is None else str(item).encode(errors="replace").decode() for item in level]
     return np.array(texts, dtype=TEXT).reshape(shape)
 

@@ -1,4 +1,4 @@
-"""How a cell spells a number or a gap."""
+"""How a cell spells a number, a bound, a unit or a gap."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from estcli.spec.tokens import TYPOGRAPHY
+from estcli.spec.tokens import TYPOGRAPHY, is_date
 
 TEXT = np.dtypes.StringDType()
 PADDING = " \t\u00a0\u202f\u200b\0\x1a"  # NUL and Ctrl-Z end the records of old exports
 GAPS = ("", "na", "n/a", "#n/a", "nan", "null", "<na>")  # in lower case
+BOUND = re.compile(r"[<>]=?|[≤≥]")  # before the limit of a censored reading
 
 
 def _number(point: str, group: str) -> re.Pattern[str]:
@@ -21,6 +22,14 @@ def _number(point: str, group: str) -> re.Pattern[str]:
 
 _NUMBER = {".": _number(".", ","), ",": _number(",", ".")}
 _PLAIN = {".": str.maketrans("dD", "ee", ",'"), ",": str.maketrans(",dD", ".ee", ".'")}
+
+_SYMBOL = r"[kMGmµμunpcdh]?(?:[smghlLAVWKJNSFΩ]|Hz|Pa|dB[mV]?|mol|Wh|Ah|eV|bar|[Oo]hms?)|[%‰$€£]|°.?|pp[mb]|rpm|psi"
+_WORD = (
+    r"(?:kilo|centi|milli|micro|nano)?(?:sec|second|volt|amp|ampere|watt|meter|metre|gram|liter|litre)s?|hertz|kelvin"
+    r"|(?:min|minute|hr|hour|day|week|month|year|deg|degree|rad|radian|count|cycle|unit|lb)s?|percent|celsius|deg ?[cf]"
+)
+_FACTOR = rf"(?:{_SYMBOL}|(?i:{_WORD}))(?:\^?-?[1-4]|[²³])?"
+_UNIT = re.compile(rf"[(\[]?(?:1/)?{_FACTOR}(?:[/*· ]{_FACTOR})*[)\]]?")
 
 
 def tidy(cell: str) -> str:
@@ -50,11 +59,28 @@ def gaps_in(cells: np.ndarray) -> np.ndarray:
     return np.logical_or.reduce([lowered == gap for gap in GAPS])
 
 
+def is_gap(cell: str) -> bool:
+    return cell.strip(PADDING).lower() in GAPS
+
+
+def is_value(cell: str) -> bool:
+    """Whether it is a number, a censored reading such as <0.25, or a date."""
+    return bool(marks(unbounded(cell))) or is_date(cell.strip())
+
+
 def is_text(cell: str) -> bool:
-    return cell.strip().lower() not in GAPS and not marks(cell)
+    return not is_gap(cell) and not is_value(cell)
+
+
+def is_unit(cell: str) -> bool:
+    return bool(_UNIT.fullmatch(cell))
+
+
+def unbounded(cell: str) -> str:
+    return cell.lstrip("<>=≤≥ ") if BOUND.match(cell.lstrip()) else cell
 
 
 def shown_mark(cells: Iterable[str]) -> str | None:
     """The decimal mark, if some of these cells can be read with it alone, and none with the other alone."""
-    shown = {found for cell in set(cells) if len(found := marks(cell)) == 1}
+    shown = {found for cell in set(cells) if len(found := marks(unbounded(cell))) == 1}
     return shown.pop() if len(shown) == 1 else None

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os.path import basename
 from typing import NamedTuple
@@ -14,10 +14,14 @@ from unicodedata import normalize
 import numpy as np
 
 from estcli.errors import Invalid, Location
-from estcli.spec.files.cells import gaps_in, marks, number, plain_numbers
+from estcli.spec.files.cells import BOUND, TEXT, gaps_in, marks, number, plain_numbers, unbounded
 from estcli.spec.suggestions import quote
+from estcli.spec.tokens import is_date
 
 _READINGS = {"": 0, ".": 1, ",": 2, ".,": 3}  # the marks under which a cell is a number, as bits
+_MARK_NAMES = {".": "point", ",": "comma"}
+_LONGEST_LABEL = 200
+_CENSORED = "A reading beyond a limit is written `<0.25` or `>1000`."
 
 
 class Decimal(NamedTuple):
@@ -25,28 +29,46 @@ class Decimal(NamedTuple):
 
     stated: str | None = None  # in the spec
     shown: str | None = None  # by the table's other numbers
-    likely: str | None = None  # by its separator, which settles 1,234 but not 1.234
+    likely: str = "."  # by its separator: spreadsheets write semicolons where the mark is a comma
 
 
 @dataclass(frozen=True, eq=False)
 class Column:
     name: str
-    cells: np.ndarray  # floats with NaN in the gaps, or stripped text
+    cells: np.ndarray  # floats with NaN in the gaps, booleans, or stripped text
     file: str
     lines: np.ndarray | None = None  # of each row, in a table
     decimal: Decimal = Decimal()
     column_on: Callable[[int], int] | None = None  # a line of a table -> where this column's cell starts on it
+    entries: np.ndarray | None = None  # each row's place in the file, once some have been left out
+
+    def take(self, rows: np.ndarray) -> Column:
+        """Only the rows where this mask holds."""
+        lines = None if self.lines is None else self.lines[rows]
+        return replace(self, cells=self.cells[rows], lines=lines, entries=np.flatnonzero(rows))
 
     @cached_property
+    def empty(self) -> np.ndarray:
+        """The cells that are blank, NA or the like."""
+        return gaps_in(self.cells) if self.cells.dtype == TEXT else np.isnan(self.cells)
+
+    @cached_property
+    def kind(self) -> str:
+        """numbers, flags, dates or labels: whichever most of its first cells are."""
+        if self.cells.dtype != TEXT:
+            return "flags" if self.cells.dtype == bool else "numbers"
+        sample = self.cells[~self.empty][:1000].tolist()
+        counts = {
+            "numbers": sum(bool(marks(unbounded(cell))) for cell in sample),
+            "flags": sum(cell.lower() in ("true", "false") for cell in sample),
+            "dates": sum(map(is_date, sample)),
+        }
+        return next((kind for kind, count in counts.items() if 2 * count >= len(sample)), "labels")
+
+    @property
     def gaps(self) -> np.ndarray:
-        return np.isnan(self.cells) if self.cells.dtype == float else gaps_in(self.cells)
-
-    @cached_property
-    def holds_labels(self) -> bool:
-        if self.cells.dtype == float:
-            return False
-        sample = self.cells[~self.gaps][:1000].tolist()
-        return 2 * sum(bool(marks(cell)) for cell in sample) < len(sample)
+        """Among labels, a blank cell is the label ""."""
+        return self.empty & (self.cells != "") if self.kind == "labels" else self.empty
 
     def locate(self, index: int) -> Location:
         if self.lines is None:
@@ -54,94 +76,137 @@ class Column:
         line = int(self.lines[index])
         return Location(self.file, line, self.column_on(line) if self.column_on else None)
 
-    def labels(self) -> np.ndarray:
-        self._check_gaps()
-        distinct, codes = np.unique(self.cells, return_inverse=True)
-        texts = [normalize("NFC", cell) if isinstance(cell, str) else f"{cell:.15g}" for cell in distinct.tolist()]
-        if too_long := [position for position, text in enumerate(texts) if len(text) > 200]:
-            raise self._mistake(int(np.argmax(codes == too_long[0])), "is too long for a label (200 characters).")
-        return np.array(texts, dtype=str)[codes.ravel()].reshape(self.cells.shape)
-
-    def numbers(self) -> np.ndarray:
-        self._check_gaps()
-        return self.cells if self.cells.dtype == float else self._parsed
-
-    def _check_gaps(self) -> None:
-        if count := np.count_nonzero(self.gaps):
-            more = f" The column has {count:,} such gaps." if count > 1 else ""
-            fix = f"`data: {{file: {basename(self.file)}, missing: drop}}`"
-            raise self._mistake(
-                int(np.argmax(self.gaps)), f"is missing (empty, NA or NaN).{more} Fill it in, or drop such rows: {fix}."
-            )
-
-    @cached_property
-    def _parsed(self) -> np.ndarray:
-        if self.cells.flat[0].lower() in ("true", "false"):
-            lowered = np.strings.lower(self.cells)
-            if (others := (lowered != "true") & (lowered != "false")).any():
-                raise self._mistake(int(np.argmax(others)), "is neither TRUE nor FALSE.")
-            return np.asarray(lowered == "true", dtype=float)
-        with suppress(ValueError):
-            if not np.isnan(values := plain_numbers(self.cells, self.decimal.stated or self.decimal.shown)).any():
-                return values
-        readings = np.fromiter((_READINGS[marks(cell)] for cell in self.cells.flat), np.uint8, self.cells.size)
-        if not readings.all():
-            advice = "Correct it, or empty the cell and set `missing: drop`."
-            if not readings.any():
-                advice = 'Write bare numbers, with no units. If these are labels, use `== "label"` or `index(...)`.'
-            raise self._mistake(int(np.argmin(readings)), f"is not a number. {advice}")
-        mark = self._mark(readings)
-        if (misfits := readings & _READINGS[mark] == 0).any():
-            name = "point" if mark == "." else "comma"
-            raise self._mistake(int(np.argmax(misfits)), f"doesn't fit the decimal {name} of the other numbers.")
-        values = np.fromiter((number(cell, mark) for cell in self.cells.flat), float, self.cells.size)
-        return values.reshape(self.cells.shape)
-
-    def _mark(self, readings: np.ndarray) -> str:
-        points, commas = (np.count_nonzero(readings == _READINGS[mark]) for mark in ".,")
-        own = None if points == commas == 0 else "." if points >= commas else ","
-        if mark := self.decimal.stated or own or self.decimal.shown:
-            return mark
-        has_comma = np.strings.find(self.cells, ",") >= 0
-        if not has_comma.any() or self.decimal.likely:
-            return "," if has_comma.any() else "."
-        raise self._mistake(
-            int(np.argmax(has_comma)),
-            "is ambiguous: its comma may be a decimal comma or a thousands separator. Say which, with "
-            f'`{{file: {basename(self.file)}, decimal: ","}}` for decimals or `decimal: "."` for thousands.',
-        )
-
-    def _mistake(self, index: int, complaint: str) -> Invalid:
+    def mistake(self, index: int, complaint: str) -> Invalid:
         location, cell = self.locate(index), self.cells.flat[index]
-        where = f"on line {location.line}" if location.line else f"in entry {index + 1}"
+        entry = self.entries[index] if self.entries is not None and self.cells.ndim == 1 else index
+        where = f"on line {location.line}" if location.line else f"in entry {entry + 1}"
         shown = f" ({quote(cell)})" if isinstance(cell, str) and cell else ""
         subject = f"The value of {quote(self.name)}" if self.name else "The value"
         return Invalid(f"{subject} {where} of {basename(self.file)}{shown} {complaint}", location)
 
+    def _require(self, is_right: np.ndarray, complaint: str) -> None:
+        if not is_right.all():
+            raise self.mistake(int(np.argmin(is_right)), complaint)
 
-class Selection(NamedTuple):
-    """Some columns of one file, and notes on the rows that were left out."""
+    def labels(self) -> np.ndarray:
+        cells = self.cells
+        if cells.dtype != TEXT:
+            return np.where(self.empty, "", np.char.mod("%.15g", cells)).astype(TEXT)
+        advice = 'Write its label, or leave the cell blank for the label "".'
+        self._require(~self.empty | (cells == ""), f"stands for a missing value. {advice}")
+        self._require(
+            np.strings.str_len(cells) <= _LONGEST_LABEL, f"is too long for a label ({_LONGEST_LABEL} characters)."
+        )
+        for text in set(cells.ravel().tolist()):
+            if normalize("NFC", text) != text:
+                cells = np.where(cells == text, normalize("NFC", text), cells)
+        return cells
+
+    def numbers(self) -> np.ndarray:
+        if count := np.count_nonzero(self.empty if self.kind != "labels" else 0):
+            more = f" The column has {count:,} such gaps." if count > 1 else ""
+            option = f"`data: {{file: {basename(self.file)}, missing: drop}}`"
+            fix = f", or if no reading was made, leave out such rows: {option}. {_CENSORED}" if self.name else "."
+            raise self.mistake(int(np.argmax(self.empty)), f"is missing (empty, NA or NaN).{more} Fill it in{fix}")
+        return self._parsed if self.cells.dtype == TEXT else self.cells.astype(float, copy=False)
+
+    def numbers_or_nan(self) -> np.ndarray:
+        """NaN in every cell that is no number."""
+        if self.cells.dtype != TEXT:
+            return self.cells
+        values, is_number = np.full(self.cells.shape, np.nan), self._readings > 0
+        with suppress(Invalid):
+            values[is_number] = self.take(is_number)._parsed
+        return values
+
+    def censored(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """If cells such as <0.25 are among them: the numbers, and the sign before each (<, <=, >, >= or none)."""
+        if self.cells.dtype != TEXT or self.kind != "numbers":
+            return None
+        cells = self.cells.ravel().tolist()
+        found = [None if cell.lower() == "<na>" else BOUND.match(cell) for cell in cells]
+        if not any(found):
+            return None
+        signs = [sign[0].replace("≤", "<=").replace("≥", ">=") if sign else "" for sign in found]
+        limits = [unbounded(cell) if marks(unbounded(cell)) else cell for cell in cells]
+        values = replace(self, cells=np.array(limits, TEXT).reshape(self.cells.shape)).numbers()
+        return values, np.reshape(signs, self.cells.shape)
+
+    @cached_property
+    def _readings(self) -> np.ndarray:
+        return np.fromiter((_READINGS[marks(cell)] for cell in self.cells.flat), np.uint8, self.cells.size)
+
+    @cached_property
+    def _parsed(self) -> np.ndarray:
+        if self.kind == "flags":
+            lowered = np.strings.lower(self.cells)
+            self._require((lowered == "true") | (lowered == "false"), "is neither TRUE nor FALSE.")
+            return np.asarray(lowered == "true", dtype=float)
+        with suppress(ValueError):
+            if known := self.decimal.stated or self.decimal.shown:
+                values = plain_numbers(self.cells, known)
+                if not np.isnan(values).any():
+                    return values
+        if not self._readings.all():
+            raise self._not_a_number()
+        mark = self._mark()
+        fits = self._readings & _READINGS[mark] > 0
+        self._require(fits, f"doesn't fit the decimal {_MARK_NAMES[mark]} of the other numbers.")
+        values = np.fromiter((number(cell, mark) for cell in self.cells.flat), float, self.cells.size)
+        return values.reshape(self.cells.shape)
+
+    def _not_a_number(self) -> Invalid:
+        index = int(np.argmin(self._readings + self.empty.ravel()))
+        cell = self.cells.flat[index]
+        if marks(unbounded(cell)):
+            complaint = "is censored, so its column can only be observed whole, as it stands, and is in no formula."
+        elif re.match(r"\d+([-./])\w+\1\d+|\d+:\d\d|\d+ \w+ \d{4}", cell):
+            complaint = "is not a number. Write dates as 2024-03-01 or 2024-03-01 14:30, and subtract them to get days."
+        elif self._readings.any():
+            complaint = f"is not a number. Correct it. {_CENSORED}"
+        else:
+            advice = 'Write bare numbers, with no units. If these are labels, use `== "label"` or `index(...)`.'
+            complaint = f"is not a number. {advice}"
+        return self.mistake(index, complaint)
+
+    def _mark(self) -> str:
+        points, commas = (np.count_nonzero(self._readings == _READINGS[mark]) for mark in ".,")
+        shown_here = None if points == commas == 0 else "." if points >= commas else ","
+        if mark := self.decimal.stated or shown_here or self.decimal.shown:
+            return mark
+        for mark, other in (".,", ",."):  # every cell is now a whole number, or like 1.234 or 1,234
+            is_marked = np.strings.find(self.cells, mark) >= 0
+            if is_marked.any() and (mark != self.decimal.likely or self._looks_grouped(is_marked, mark)):
+                raise self.mistake(
+                    int(np.argmax(is_marked)),
+                    f"is ambiguous: its {_MARK_NAMES[mark]} may be a decimal {_MARK_NAMES[mark]} or a thousands "
+                    f'separator. Say which, with `{{file: {basename(self.file)}, decimal: "{mark}"}}` for decimals or '
+                    f'`decimal: "{other}"` for thousands.',
+                )
+        return self.decimal.likely
+
+    def _looks_grouped(self, is_marked: np.ndarray, mark: str) -> bool:
+        """Whether cells such as 1.020 stand among whole numbers such as 950.
+
+        A program that wrote 950 with no decimals would not have written the last 0 of 1.020. Failing that, the sizes
+        tell: on a log scale, the whole numbers are nearer to a thousand times the others than to the others.
+        """
+        sizes = np.abs([number(cell, mark) for cell in self.cells.flat]).reshape(self.cells.shape)
+        whole = sizes[~is_marked & (sizes > 0)]
+        if not whole.size or whole.max() >= 1000:  # which would have been grouped too
+            return False
+        has_last_zero = np.strings.endswith(self.cells[is_marked], "0").any()
+        return bool(has_last_zero or np.median(whole) > np.sqrt(1000) * np.median(sizes[is_marked]))
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """Some columns of one file, and what is known of the rows."""
 
     columns: dict[str, Column]
     notes: tuple[str, ...] = ()
-
-    def without_gaps(self) -> Selection:
-        """Drop each row that has a gap from all the columns of its length."""
-        columns, notes = dict(self.columns), list(self.notes)
-        for length in sorted({len(column.cells) for column in columns.values() if column.cells.ndim}):
-            group = {name: column for name, column in columns.items() if column.cells.shape[:1] == (length,)}
-            drop = np.logical_or.reduce([c.gaps.any(axis=tuple(range(1, c.gaps.ndim))) for c in group.values()])
-            first = next(iter(group.values()))
-            if not drop.any():
-                continue
-            if drop.all():
-                raise Invalid("Every row has a missing value, so `missing: drop` leaves none.", first.locate(0))
-            lines = first.lines
-            places, unit = (np.flatnonzero(drop) + 1, "row") if lines is None else (lines[drop], "line")
-            notes.append(rows_note("Dropped", "{} with missing values", first.file, places.tolist(), unit))
-            kept = None if lines is None else lines[~drop]
-            columns |= {name: replace(column, cells=column.cells[~drop], lines=kept) for name, column in group.items()}
-        return Selection(columns, tuple(notes))
+    empty_rows: Mapping[int, int] = field(default_factory=dict)  # skipped inside a table: line -> rows above it
+    summaries: Mapping[int, Invalid] = field(default_factory=dict)  # row -> why it may be no data
 
 
 def rows_note(verb: str, kind: str, file: str, lines: Sequence[int], unit: str = "line") -> str:

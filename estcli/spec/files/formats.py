@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import re
+from itertools import islice
 from pathlib import PurePath
 
 import numpy as np
@@ -11,78 +12,104 @@ import numpy as np
 from estcli.errors import Invalid, Location
 from estcli.spec.files import arrays
 from estcli.spec.files.body import Body
-from estcli.spec.files.cells import PADDING, is_text
+from estcli.spec.files.cells import is_text, marks, shown_mark
 from estcli.spec.files.columns import Column, Decimal
 from estcli.spec.files.layout import Layout
-from estcli.spec.files.records import SPACE, is_blank, lines, records
+from estcli.spec.files.records import NONE, SPACE, is_blank, lines, split
 from estcli.spec.files.table import TextTable
-from estcli.spec.text import decode_data
+from estcli.spec.text import decode_data, not_text
 
 Source = TextTable | arrays.NamedArrays  # a file's columns, before any is converted
 _UNREAD = {".xlsx", ".xls", ".ods", ".pkl", ".pickle", ".mat", ".parquet", ".h5", ".rds", ".rdata", ".gz", ".zip"}
+_JSON = {".json", ".jsonl", ".ndjson"}
+# What no table holds. Instruments do write NUL after a value, STX and ETX around a record, and Ctrl-Z at the end.
+_CONTROL = re.compile(r"[\x01\x04-\x08\x0e-\x19\x1c-\x1e]|\0\n\0|\0[^\0\n]\0")
 
 
-def open_source(raw: bytes, file: str, decimal: str | None) -> Source:
+def open_source(raw: bytes, file: str, decimal: str | None, may_have_totals: bool) -> Source:
     """By the file's extension. Standard input has none, so there an opening brace means JSON."""
     suffix = PurePath(file).suffix.lower()
     if read := {".npz": arrays.npz_arrays, ".npy": arrays.npy_arrays}.get(suffix):
         return arrays.NamedArrays(read(raw, file), file, decimal)
     text = _text(raw, file)
     del raw  # a large file's bytes need not outlive its text
-    if suffix == ".json" or (not suffix and re.match(r"\s*(\[\s*)?\{", text)):
+    if suffix in _JSON or re.match(r"\s*(\[\s*)?\{" + (r'\s*"' if suffix else ""), text):
         return arrays.NamedArrays(arrays.json_arrays(text, file), file, decimal)
-    return TextTable(text, file, decimal)
+    return TextTable(text, file, decimal, may_have_totals)
 
 
 def _text(raw: bytes, file: str) -> str:
     path = PurePath(file)
     if path.suffix.lower() in _UNREAD or raw.startswith(b"PK\3\4"):
-        raise Invalid(
-            f"{path.name} is not in a format that is read here. Save it as .csv, .json or .npy.", Location(file)
-        )
+        message = f"{path.name} is a binary file, in a format that is not read here. Save it as .csv, .json or .npy."
+        raise Invalid(message, Location(file))
     text = decode_data(raw, file)
+    if _CONTROL.search(text, 0, 2**16):
+        raise not_text(file)
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
-def read_bare_array(raw: bytes, file: str, decimal: str | None) -> np.ndarray:
-    """Numbers with no header. In text, one row or one column is a list."""
+def read_bare_array(raw: bytes, file: str, decimal: str | None, width: int | None = None) -> np.ndarray:
+    """Numbers or booleans with no header. In text, one row or one column is a list."""
     path = PurePath(file)
     if path.suffix.lower() == ".npy":
         values = arrays.npy_array(io.BytesIO(raw), file)
-    elif path.suffix.lower() == ".json":
+    elif path.suffix.lower() in _JSON:
         values = arrays.json_array(arrays.parse_json(_text(raw, file), file), path.stem, file)
     else:
-        values = _text_matrix(_text(raw, file), file, decimal)
+        values = _text_matrix(_text(raw, file), file, decimal, width)
         return values.ravel() if 1 in values.shape else values
-    return Column("", arrays.as_cells(values, path.name, Location(file)), file, decimal=Decimal(decimal)).numbers()
+    return _values(Column("", arrays.as_cells(values, path.name, Location(file)), file, decimal=Decimal(decimal)))
 
 
-def _may_be_decimal_commas(text: str) -> bool:
-    """Whether every line reads as one such number. Pairs of single digits are taken for a matrix."""
-    rows = (line.strip() for line in lines(text) if not is_blank(line))
-    return (
-        "," in text
-        and all(re.fullmatch(r"[-+]?\d+(,\d+)?", row) for row in rows)
-        and bool(re.search(r"\d\d,|,\d\d", text))
-    )
+def _values(column: Column) -> np.ndarray:
+    return column.numbers() == 1 if column.kind == "flags" else column.numbers()
 
 
-def _text_matrix(text: str, file: str, decimal: str | None) -> np.ndarray:
+def _text_matrix(text: str, file: str, decimal: str | None, width: int | None) -> np.ndarray:
     name = PurePath(file).name
     number, first = next(((n, line.strip()) for n, line in enumerate(lines(text), 1) if not is_blank(line)), (1, ""))
-    if decimal is None and _may_be_decimal_commas(text):
-        raise Invalid(
-            f'{name} may hold two columns, or one with decimal commas, as in `{first}`. Add `decimal: "."` for'
-            ' two columns, or `decimal: ","` for one.',
-            Location(file, number),
-        )
+    location = Location(file, number)
     separator = next((s for s in ";\t," if s in first and s != decimal), SPACE)
-    row = next(records([first.rstrip(separator + " ")], separator, file)).cells
-    if not "".join(row).strip(PADDING):
+    if width == 1 or (width is None and _is_one_column(text, decimal, location)):
+        separator = NONE
+    row = split(first.rstrip(separator + " "), separator, file)
+    if not any(row):
         raise Invalid(f"{name} is empty.", Location(file, 1))
-    if all(map(is_text, row)):
-        message = f"{name} starts with text, not numbers. Read a table that has a header with `data: {name}`."
-        raise Invalid(message, Location(file, number))
-    cells, rows = Body(text, file, Layout(separator, decimal), len(row)).read(list(range(len(row))))
-    known = Decimal(decimal, likely="," if separator == ";" else None)
-    return Column("", cells, file, np.repeat(rows, len(row)), known).numbers()
+    if all(is_text(cell) and cell.lower() not in ("true", "false") for cell in row):
+        raise Invalid(
+            f"{name} starts with text, not numbers. Read a table that has a header with `data: {name}`.", location
+        )
+    if width not in (None, len(row)):
+        raise Invalid(f"Line {number} of {name} has {len(row)} cells, but `columns` is {width}.", location)
+    positions = list(range(len(row)))
+    start = sum(len(line) + 1 for line in islice(lines(text), number - 1))
+    sample = [line for line in islice(lines(text[start : start + 2**16]), 200) if not is_blank(line)]
+    mark = decimal or shown_mark(cell for line in sample[:-1] or sample for cell in split(line, separator, file))
+    body = Body(
+        text, file, Layout(separator, None if mark == separator else mark, numeric=positions), [""] * len(row), start
+    )
+    columns, rows = body.read(positions, as_text=body.may_group_by_points())
+    if len({column.dtype for column in columns}) > 1:
+        columns, rows = body.read(positions, as_text=True)
+    known = Decimal(decimal, likely="," if separator == ";" else ".")
+    return _values(Column("", np.column_stack(columns), file, np.repeat(rows, len(row)), known))
+
+
+def _is_one_column(text: str, decimal: str | None, location: Location) -> bool:
+    """Whether the commas are inside numbers, as in 12,5 or 1,204.5. Where they may as well part them, it is refused."""
+    rows = [line.strip() for line in islice(lines(text), 200) if not is_blank(line)]
+    with_commas = [row for row in rows if "," in row]
+    if not with_commas or not all(set(marks(row)) & set(decimal or ".,") for row in rows):
+        return False
+    if decimal == "," or len({row.count(",") for row in rows}) > 1:
+        return True
+    are_bits = all(re.fullmatch("[01],[01]", row) for row in rows)
+    is_one_row = len(rows) == 1 and rows[0].count(",") > 1
+    if are_bits or is_one_row or (decimal == "." and not any("." in row for row in rows)):
+        return False
+    raise Invalid(
+        f"The commas in {PurePath(location.file).name} may part its columns, or be decimal commas or thousands "
+        f"separators, as in `{with_commas[0]}`. Add `columns: {rows[0].count(',') + 1}` or `columns: 1` to say which.",
+        location,
+    )

@@ -8,13 +8,14 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from estcli.errors import Invalid, Location
+from estcli.spec.files.cells import PADDING
 
 WIDE_SPACE = "  "  # two or more spaces, between cells that may hold single ones
 SPACE = " "
 SPACES = (SPACE, WIDE_SPACE)
 NONE = "\x1f"  # one column: ASCII's unit separator is in no one's table
 
-_COMMENT = re.compile(r"\s*(#(?!N/A|[A-Z/0]+[!?])|//|```)")  # #N/A and #DIV/0! are a spreadsheet's errors
+_COMMENT = re.compile(r"(?m)^[ \t]*(#(?!N/A|[A-Z/0]+[!?])|%|//|```)")  # #N/A and #DIV/0! are a spreadsheet's errors
 _QUOTES_CLOSE = re.compile(r'[^"]*+(?:"[^"\n]*+"[^"]*+)*+')
 
 
@@ -22,12 +23,13 @@ class Record(NamedTuple):
     line: int
     last_line: int  # later than `line` if a quoted cell holds a line break
     cells: list[str]
+    comment: str = ""  # the whole line, if it is a comment. There are then no cells
 
 
 def blocks(text: str, start: int = 0, stop: int | None = None) -> Iterator[str]:
-    """The text in pieces of whole rows, small enough to stay in the cache. Line ends at the end are left out."""
+    """The text in pieces of whole rows, small enough to stay in the cache. Blank lines at the end are left out."""
     stop = len(text) if stop is None else stop
-    while stop > start and text[stop - 1] == "\n":
+    while stop > start and text[stop - 1] in "\n \x1a":
         stop -= 1
     while start < stop:
         end = text.find("\n", start + 2**16, stop)
@@ -52,6 +54,10 @@ def is_comment(line: str) -> bool:
     return bool(_COMMENT.match(line))
 
 
+def has_comment(text: str) -> bool:
+    return any(sign in text for sign in "#%/`") and bool(_COMMENT.search(text))
+
+
 def cell_column(line: str, position: int, separator: str) -> int:
     """Where the cell at this position starts in its line, counting from 1."""
     parting = {SPACE: r"\s+", WIDE_SPACE: r"\s{2,}|\t"}.get(separator, re.escape(separator))
@@ -61,18 +67,33 @@ def cell_column(line: str, position: int, separator: str) -> int:
     return 1 + (starts[position] if position < len(starts) else len(line))
 
 
-def records(source: Iterable[str], separator: str, file: str, first_line: int = 1) -> Iterator[Record]:
-    if separator == WIDE_SPACE:
-        source, separator = (re.sub(r"\s{2,}|\t", "\t", line.strip()) for line in source), "\t"
-    elif separator == SPACE:
-        source = (line.strip().replace("\t", " ") for line in source)
-    reader = csv.reader((line + "\n" for line in source), delimiter=separator, skipinitialspace=True)
-    line = first_line
+def split(line: str, separator: str, file: str) -> list[str]:
+    """The stripped cells of one line."""
+    return [cell.strip(PADDING) for cell in next(records([line], separator, file)).cells]
+
+
+def records(
+    source: Iterable[str], separator: str, file: str, first_line: int = 1, has_comments: bool = False
+) -> Iterator[Record]:
+    line, comment = first_line, ""
+
+    def prepared() -> Iterator[str]:
+        nonlocal comment
+        for number, text in enumerate(source, first_line):
+            if has_comments and number == line and is_comment(text):  # later lines of a record are inside a quote
+                comment, text = text, ""
+            elif separator == WIDE_SPACE:
+                text = re.sub(r"\s{2,}|\t", "\t", text.strip())
+            elif separator == SPACE:
+                text = text.strip().replace("\t", " ")
+            yield text + "\n"
+
+    reader = csv.reader(prepared(), delimiter="\t" if separator == WIDE_SPACE else separator, skipinitialspace=True)
     try:
         for cells in reader:
             last_line = first_line + reader.line_num - 1
-            yield Record(line, last_line, cells)
-            line = last_line + 1
+            yield Record(line, last_line, cells, comment)
+            line, comment = last_line + 1, ""
     except csv.Error:
         message = f"A cell on line {line} is longer than {csv.field_size_limit():,} characters. Is a quote left open?"
         raise Invalid(message, Location(file, line)) from None

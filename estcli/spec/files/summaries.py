@@ -1,63 +1,65 @@
-"""The rows at the end of a table that sum up the others."""
+"""The rows of a table that sum up the others. A name suggests one, and the arithmetic decides."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
-from itertools import dropwhile
-from os.path import basename
-from typing import NamedTuple
+from collections.abc import Sequence
 
-from estcli.errors import Invalid
-from estcli.spec.files.cells import marks
-from estcli.spec.suggestions import quote
-from estcli.spec.text import location_at
+import numpy as np
+
+from estcli.spec.files.cells import is_text, is_value
 
 _TOTAL = re.compile(r"(grand |sub)?totals?|sum|summe|gesamt")
-_STATISTIC = re.compile(r"mean|average|avg|median|variance|std?\.? ?dev\.?|standard deviation")
+_STATISTIC = re.compile(r"mean|average|avg|median|variance|std?\.? ?dev\.?|standard deviation|mittelwert|moyenne")
 _SHORT = re.compile(r"n|count|min|max|minimum|maximum|sd|std|var|se|sem")  # only below one of the others
-_SUBTOTAL = re.compile(r'\n[,;\t"]*((?:[^\n,;\t]* |[Ss]ub)[Tt]otal)"?[,;\t]')
-_TAIL = 10_000  # characters at the end, in which they are looked for
+_ROUNDING = 1e-3  # relative: a spreadsheet sums more digits than it saves, and saves about four
+_FEWEST_TERMS = 3  # with two, as in 1, 2, 3, a sum is too often chance
 
 
-class _Row(NamedTuple):
-    offset: int
-    name: str  # in lower case
-    opening: str  # its line, up to the separator after its name
+def name_of(cells: Sequence[str]) -> str:
+    """A row's first cell that isn't blank, if that is text and the row has a value too."""
+    first = next(filter(None, cells), "")
+    return first if is_text(first) and any(map(is_value, cells)) else ""
 
 
-def totals(text: str, start: int, cells_of: Callable[[str], list[str]], file: str) -> list[int]:
-    """The offsets of the last rows that are named Total. One named Average may be data, so the user has to say."""
-    rows = list(dropwhile(lambda row: _SHORT.fullmatch(row.name), reversed(list(_last_rows(text, start, cells_of)))))
-    if not rows:
-        return []
-    data = start - 1, rows[0].offset
-    if text.find("otal", *data) >= 0 and (inner := _SUBTOTAL.search(text, *data)):
-        raise _doubtful(text, inner.start(1), inner[1], file)
-    if text.find("\n" + rows[-1].opening, *data) >= 0:
-        return []  # a name that the data use too is a label
-    for row in rows:
-        if not _TOTAL.fullmatch(row.name):
-            raise _doubtful(text, row.offset, row.name, file)
-    return [row.offset for row in rows]
+def is_total(name: str) -> bool:
+    return bool(_TOTAL.fullmatch(_folded(name)))
 
 
-def _last_rows(text: str, start: int, cells_of: Callable[[str], list[str]]) -> Iterator[_Row]:
-    """From the bottom upward, as long as each holds a number and is named like a summary."""
-    offset = len(text) + 1
-    for line in reversed(text[max(start - 1, len(text) - _TAIL) :].split("\n")[1:]):
-        offset -= len(line) + 1
-        if cells := list(filter(None, cells_of(line))):
-            name = cells[0].rstrip(":").lower()
-            if not (any(kind.fullmatch(name) for kind in (_TOTAL, _STATISTIC, _SHORT)) and any(map(marks, cells))):
-                return
-            yield _Row(offset, name, line[: line.find(cells[0]) + len(cells[0]) + 1])
+def is_subtotal(name: str) -> bool:
+    return _folded(name).endswith("total")
 
 
-def _doubtful(text: str, offset: int, name: str, file: str) -> Invalid:
-    location = location_at(file, text, offset)
-    return Invalid(
-        f"Line {location.line} of {basename(file)} is named {quote(name)}, like a summary of the rows above it. "
-        "Delete it, or if it is data, rename it.",
-        location,
-    )
+def count_named(names: Sequence[str]) -> int:
+    """How many of the last rows are named like summaries, given the rows' names from the bottom upward."""
+    count = 0
+    for position, name in enumerate(map(_folded, names), 1):
+        if _TOTAL.fullmatch(name) or _STATISTIC.fullmatch(name):
+            count = position
+        elif not _SHORT.fullmatch(name):
+            break
+    return count
+
+
+def _folded(name: str) -> str:
+    return name.rstrip(": ").lower()
+
+
+def is_sum(value: float, terms: np.ndarray) -> bool:
+    """NaN among the terms is passed over, as a spreadsheet passes over text."""
+    terms = terms[np.isfinite(terms)]
+    with np.errstate(all="ignore"):
+        total = float(terms.sum())
+    if not terms.size or not abs(float(value) - total) <= _ROUNDING * abs(value) < np.inf:
+        return False
+    return bool(value == total or value % 1 or (terms % 1).any())  # whole numbers are saved exactly
+
+
+def stands_out_as_sum(value: float, terms: np.ndarray) -> bool:
+    """Whether it is their sum, and hardly by chance. Sums of 0s and 1s, or of mixed signs, often equal a value."""
+    is_largest = not (np.abs(terms) >= abs(value)).any()
+    return bool(is_largest and np.count_nonzero(np.abs(terms) > 0) >= _FEWEST_TERMS and is_sum(value, terms))
+
+
+def is_sum_or_mean(value: float, terms: np.ndarray) -> bool:
+    return bool(value) and (is_sum(value, terms) or is_sum(float(value) * int(np.isfinite(terms).sum()), terms))

@@ -1,10 +1,12 @@
-"""The columns of a text table that has a header."""
+"""The columns of a text table that has a header, and which of its lines are no data."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import count, islice, takewhile
 from os.path import basename
 
 import numpy as np
@@ -12,18 +14,20 @@ import numpy as np
 from estcli.errors import Invalid, Location
 from estcli.spec.files import summaries
 from estcli.spec.files.body import Body
-from estcli.spec.files.cells import PADDING, marks
+from estcli.spec.files.cells import TEXT, is_gap, is_text, is_unit
 from estcli.spec.files.columns import Column, Decimal, Headers, Selection, rows_note
 from estcli.spec.files.layout import find_layout
-from estcli.spec.files.records import Record, cell_column, is_blank, is_comment, lines, records
+from estcli.spec.files.records import Record, cell_column, is_blank, is_comment, lines, split
 from estcli.spec.suggestions import quote
 
-_UNIT = re.compile(r"[(\[].*[)\]]|-|[%°].?|[kMGmµμnpcd]?([smghlLAVWKJNΩ]|Hz|Pa|dBm?|mol)(/\w+)?|min|hours|days|units?")
+_TAIL = 10_000  # characters at the end, in which rows are looked for that are named like summaries
+_NO_NAME = re.compile(r"[(\[].*[)\]]|-")  # what a row of units holds where it has no usual unit
+_NEARLY_A_NUMBER = re.compile(r"\W*\d")  # (5), $5 or 5 V
 
 
 class TextTable:
-    def __init__(self, text: str, file: str, decimal: str | None) -> None:
-        self.text, self.file, self.name = text, file, basename(file)
+    def __init__(self, text: str, file: str, decimal: str | None, may_have_totals: bool = True) -> None:
+        self.text, self.file, self.name, self.may_have_totals = text, file, basename(file), may_have_totals
         layout = find_layout(text, file)
         if not layout.headers:
             raise Invalid(
@@ -33,7 +37,7 @@ class TextTable:
             )
         self.headers = [(row, Headers(row.cells)) for row in layout.headers]
         self.names = [name for name in self.headers[0][1].names if name]
-        self.decimal = Decimal(decimal, layout.mark, "," if layout.separator == ";" else None)
+        self.decimal = Decimal(decimal, layout.mark, "," if layout.separator == ";" else ".")
         self.layout = layout._replace(mark=decimal or layout.mark)
 
     def has(self, name: str) -> bool:
@@ -45,47 +49,160 @@ class TextTable:
         location = Location(self.file, header.line)
         if lacking := [name for name in names if not headers.has(name)]:
             raise Invalid(f"The header on line {header.line} of {self.name} has no {quote(lacking[0])}.", location)
-        positions = [headers.position(name, location) for name in names]
-        above = enumerate(islice(lines(self.text), header.line - 1), 1)
-        titles = [number for number, line in above if not is_blank(line)]
-        units = self._units_below(header)
-        start = self._offset((units[0] if units else header.last_line) + 1)
-        totals = summaries.totals(self.text, start, self._cells, self.file)
-        body = Body(self.text, self.file, self.layout, len(header.cells), start, min(totals, default=None))
-        cells, rows = body.read(positions, as_text)
-        if not len(rows):
+        positions = {name: headers.position(name, location) for name in names}
+        titles = self._titles(header, names)
+        units = list(takewhile(self._holds_units, count(header.last_line + 1)))
+        start = sum(len(line) + 1 for line in islice(lines(self.text), header.last_line + len(units)))
+        body = Body(self.text, self.file, self.layout, header.cells, start)
+        named = self._named_summaries(body) if self.may_have_totals else []
+        totals = named if self._are_totals(body, named) else []
+        body.stop = min(totals, default=None)
+        columns = self._columns(body, positions, as_text)
+        rows = columns[names[0]].lines
+        if rows is None or not len(rows):
             raise Invalid(f"{self.name} has a header and no rows of data.", location)
-        columns = {
-            name: Column(name, own, self.file, rows, self.decimal, partial(self._column_on, position))
-            for name, own, position in zip(names, np.ascontiguousarray(cells.T), positions, strict=True)
-        }
         skipped = {
             "{} above the header": titles,
             "comment {}": sorted(body.comments),
             "{} of units": units,
             "empty {}": sorted(body.empty),
-            "{} of totals": [1 + self.text.count("\n", 0, offset) for offset in totals],
+            "{} of totals": [self._line_at(offset) for offset in totals],
         }
-        notes = (rows_note("Skipped", kind, self.file, where) for kind, where in skipped.items() if where)
-        return Selection(columns, tuple(notes))
+        notes = tuple(rows_note("Skipped", kind, self.file, where) for kind, where in skipped.items() if where)
+        inner = sorted(line for line in body.empty if line < rows[-1])
+        empty_rows = dict(zip(inner, np.searchsorted(rows, inner).tolist(), strict=True))
+        if totals or not self.may_have_totals:
+            return Selection(columns, notes, empty_rows)
+        doubts = self._named_doubts(body, named, rows) if named else self._unnamed_sum(body, columns, rows)
+        return Selection(columns, notes, empty_rows, doubts)
 
-    def _offset(self, line: int) -> int:
-        return sum(len(own) + 1 for own in islice(lines(self.text), line - 1))
+    def _columns(self, body: Body, positions: dict[str, int], as_text: bool = False) -> dict[str, Column]:
+        cells, rows = body.read(list(positions.values()), as_text or body.may_group_by_points())
+        return {
+            name: Column(name, values, self.file, rows, self.decimal, partial(self._column_on, position))
+            for (name, position), values in zip(positions.items(), cells, strict=True)
+        }
+
+    def _line_at(self, offset: int) -> int:
+        return 1 + self.text.count("\n", 0, offset)
 
     def _line_text(self, line: int) -> str:
         return next(islice(lines(self.text), line - 1, None), "")
 
     def _cells(self, line: str) -> list[str]:
-        is_skipped = self.layout.has_comments and is_comment(line)
-        cells = [] if is_skipped else next(records([line], self.layout.separator, self.file)).cells
-        return [cell.strip(PADDING) for cell in cells]
+        return [] if self.layout.has_comments and is_comment(line) else split(line, self.layout.separator, self.file)
 
     def _column_on(self, position: int, line: int) -> int:
         return cell_column(self._line_text(line), position, self.layout.separator)
 
-    def _units_below(self, header: Record) -> list[int]:
-        """The line below the header, if it holds units or a rule of dashes."""
-        cells = self._cells(self._line_text(header.last_line + 1))
-        is_rule = not "".join(cells).strip(" -=:+") and any(cell.startswith("--") for cell in cells)
-        has_unit = any(_UNIT.fullmatch(cells[k]) for k in self.layout.numeric if k < len(cells))
-        return [header.last_line + 1] if is_rule or (has_unit and not any(map(marks, cells))) else []
+    def _mistake(self, line: int, complaint: str) -> Invalid:
+        return Invalid(f"Line {line} of {self.name} {complaint}", Location(self.file, line))
+
+    # Above the data
+
+    def _titles(self, header: Record, names: tuple[str, ...]) -> list[int]:
+        """The lines above the header. None may be a row of data, under an earlier header or under none."""
+        above = [(n, line) for n, line in enumerate(islice(lines(self.text), header.line - 1), 1) if not is_blank(line)]
+        earlier = [row.line for row, headers in self.headers if any(map(headers.has, names))]
+        for position, (number, line) in enumerate(above):
+            cells = self._cells(line)
+            is_bare = position == 0 and len(cells) == len(header.cells) and not any(map(is_text, cells))
+            if (is_bare or number > min(earlier)) and self.layout.could_be_data(cells):
+                complaint = f"is a header, but line {number} above it looks like data. Keep one table in the file."
+                raise self._mistake(header.line, complaint)
+        return [number for number, _ in above]
+
+    def _holds_units(self, line: int) -> bool:
+        """Whether a line below the header describes the columns. A row of failed readings, as `north,ND`, doesn't."""
+        cells = dict(enumerate(self._cells(self._line_text(line))))
+        if not "".join(cells.values()).strip(" -=:+") and any(cell.startswith("--") for cell in cells.values()):
+            return True
+        words = {cells[k] for k in self.layout.numeric if not is_gap(cells.get(k, ""))}
+        others = {word for word in words if not is_unit(word)}
+        if any(_NEARLY_A_NUMBER.match(word) or not is_text(word) for word in others):
+            return False
+        if others != words:
+            return True
+        labels = [cells[k] for k in self.layout.labelled if cells.get(k)]
+        is_anonymous = len(cells) > 1 and all(_NO_NAME.fullmatch(label) or is_unit(label) for label in labels)
+        return is_anonymous and (len(words) > 1 or any(map(_NO_NAME.fullmatch, words)))
+
+    # Below the data
+
+    def _last_rows(self, body: Body) -> Iterator[tuple[int, list[str]]]:
+        """The offset and the cells of each, from the bottom upward."""
+        offset = len(self.text) + 1
+        for line in reversed(self.text[max(body.start - 1, len(self.text) - _TAIL) :].split("\n")[1:]):
+            offset -= len(line) + 1
+            if any(cells := self._cells(line)):
+                yield offset, cells
+
+    def _named_summaries(self, body: Body) -> list[int]:
+        """The offsets of the last rows, if they are named Total, Mean or the like."""
+        rows = list(islice(self._last_rows(body), 20))
+        rows = rows[: summaries.count_named([summaries.name_of(cells) for _, cells in rows])]
+        if not rows:
+            return []
+        offset, cells = rows[0]
+        name_end = self.text.find(summaries.name_of(cells), offset) + len(summaries.name_of(cells))
+        is_label = self.text.find("\n" + self.text[offset : name_end + 1], body.start - 1, rows[-1][0]) >= 0
+        return [] if is_label else [offset for offset, _ in reversed(rows)]
+
+    def _numbers(self, body: Body) -> np.ndarray:
+        """All the numeric columns, as (columns, rows), with NaN for whatever is no number."""
+        positions = {str(k): k for k in self.layout.numeric if k < body.width}
+        columns = self._columns(replace(body, comments=set(), empty=set()), positions) if positions else {}
+        return np.array([column.numbers_or_nan() for column in columns.values()])
+
+    def _are_totals(self, body: Body, named: list[int]) -> bool:
+        """Whether these last rows are all named Total, and each has a sum of the rows above them."""
+        rows = islice(self._last_rows(body), len(named))
+        if not named or not all(summaries.is_total(summaries.name_of(cells)) for _, cells in rows):
+            return False
+        table = self._numbers(body)
+        last = range(-len(named), 0)
+        return all(any(c[k] and summaries.is_sum(c[k], c[: -len(named)]) for c in table if len(c) >= -k) for k in last)
+
+    def _named_doubts(self, body: Body, named: list[int], rows: np.ndarray) -> dict[int, Invalid]:
+        """The rows with these offsets, and any subtotals above them."""
+        first = self._line_at(body.start)
+        doubtful = {self._line_at(offset) for offset in named}
+        doubts = {}
+        for number, line in enumerate(self.text[body.start :].split("\n"), first):
+            if number in doubtful or "otal" in line:
+                name = summaries.name_of(self._cells(line))
+                if number in doubtful or summaries.is_subtotal(name):
+                    complaint = f"is named {quote(name)}, like a summary of the rows above it."
+                    doubts[int(np.searchsorted(rows, number))] = self._doubt(number, complaint)
+        return doubts
+
+    def _unnamed_sum(self, body: Body, columns: dict[str, Column], rows: np.ndarray) -> dict[int, Invalid]:
+        """The last row with a value, if that is the sum of a column, and its first cell is unlike the others'."""
+        for name, column in columns.items():
+            is_numeric = column.cells.dtype != TEXT or column.kind == "numbers"
+            values = column.numbers_or_nan() if is_numeric else np.empty(0)
+            if np.isnan(values).all():
+                continue
+            last = len(values) - 1 - int(np.argmin(np.isnan(values)[::-1]))
+            if summaries.is_sum_or_mean(values[last], values[:last]) and self._is_set_apart(body, values, last):
+                what = "sum" if summaries.is_sum(values[last], values[:last]) else "mean"
+                return {last: self._doubt(int(rows[last]), f"holds the {what} of {quote(name)} in the rows above it.")}
+        return {}
+
+    def _is_set_apart(self, body: Body, values: np.ndarray, row: int) -> bool:
+        """A row of data starts with a time or a number of its own, or with a label that others have too."""
+        (key,) = self._columns(body, {"": 0}, as_text=True).values()
+        if key.cells[row] == "":
+            return row > 1 and not (key.cells[:row] == "").any()
+        if not summaries.stands_out_as_sum(values[row], values[:row]):
+            return False
+        if is_text(key.cells[row]):
+            return not (key.cells[:row] == key.cells[row]).any()
+        numbers = key.numbers_or_nan()
+        return summaries.is_sum(numbers[row], numbers[:row])
+
+    def _doubt(self, line: int, complaint: str) -> Invalid:
+        option = f"`data: {{file: {self.name}, totals: none}}`"
+        return self._mistake(
+            line, f"{complaint} Delete it, or leave it out with `where`. If it is data, write {option}."
+        )
