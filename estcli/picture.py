@@ -25,26 +25,26 @@ class Picture(NamedTuple):
     x_label: str
     y_label: str
     series: Sequence[Series]
-    marks: Sequence[tuple[str, float]] = ()  # named places on the x axis
+    markers: Sequence[tuple[str, float]] = ()  # named places on the x axis
     categories: Sequence[str] = ()  # what x = 0, 1, ... stand for, where x is no number
     is_log_x: bool = False
     is_log_y: bool = False
 
     def beside(self, series: Series) -> tuple[np.ndarray, float]:
         """Where a series stands, and how wide: bars at the same values stand side by side."""
-        bars = [own for own in self.series if own.kind == "bars"]
-        labels, label = [own.label for own in bars], series.like or series.label
+        bars = [other for other in self.series if other.kind == "bars"]
+        labels, label = [other.label for other in bars], series.like or series.label
         if label not in labels:
             return np.asarray(series.x, float), 0.0
-        gaps = np.diff(np.unique(np.concatenate([own.x for own in bars])))
+        gaps = np.diff(np.unique(np.concatenate([other.x for other in bars])))
         width = 0.8 * (gaps.min() if len(gaps) else 1) / len(bars)
         return np.asarray(series.x) + width * (labels.index(label) - (len(bars) - 1) / 2), width
 
-    def mark_label(self, label: str) -> str:
-        """A mark's name with its values, to the digits that the axis can tell apart."""
-        places = [x for own, x in self.marks if own == label]
+    def marker_label(self, label: str) -> str:
+        """A marker's name with its values, to the digits that the axis can tell apart."""
+        places = [x for name, x in self.markers if name == label]
         if self.categories:
             return f"{label} = {', '.join(self.categories[int(x)] for x in places)}"
-        span = np.ptp(np.concatenate([own.x for own in self.series])) or 1
+        span = np.ptp(np.concatenate([series.x for series in self.series])) or 1
         digits = int(np.clip(4 + np.log10(max(map(abs, places)) / span + 1), 4, 15))
         return f"{label} = {', '.join(f'{x:.{digits}g}' for x in places)}"

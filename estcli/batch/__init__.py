@@ -2,5 +2,5 @@
 
 `folders` finds the specs, and `call` divides the work into tasks. `schedule` runs them here or on `workers`, and
 `perform` does one: a command, a `search` over it, or a `check`. That compares through `expect` and rewrites through
-`update`, and `alike` passes many similar specs in one batch.
+`update`, and `answer_key` passes many similar specs in one batch.
 """

@@ -38,7 +38,7 @@ class Performer:
     def perform_together(self, tasks: Sequence[Task]) -> Sequence[Outcome | None]:
         """The outcomes that come quickly, and None for each task that must be given again on its own."""
         if self.call.command == "check" and len(tasks) > 1:
-            from estcli.batch.alike import passes_among
+            from estcli.batch.answer_key import passes_among
 
             return passes_among([task.path for task in tasks])
         deadline = time.monotonic() + QUICK

@@ -53,7 +53,7 @@ def test_one_unknown_shows_its_densities_and_estimates(drawn):
     prior, posterior = curves(picture)["prior"], curves(picture)["posterior"]
     assert prior.y == approx(2 * prior.x)
     assert posterior.y == approx(stats.beta(3, 3).pdf(posterior.x), abs=1e-9)
-    assert dict(picture.marks) == approx({"MAP": 1 / 2, "ML": 1 / 3, "MMSE": 1 / 2})
+    assert dict(picture.markers) == approx({"MAP": 1 / 2, "ML": 1 / 3, "MMSE": 1 / 2})
 
 
 def test_a_regression_shows_its_fit_and_marginals(drawn):
@@ -82,13 +82,13 @@ def test_a_generalised_test_of_two_counts_shows_each_at_both_fits(drawn):
     _, second = drawn("lrt", text)
     for label, p in (("same", 0.4), ("different", 0.6)):
         assert curves(second)[label].y == approx(stats.binom(10, p).pmf(curves(second)[label].x), abs=1e-7)
-    assert second.marks == [("observed", 6)]
+    assert second.markers == [("observed", 6)]
 
 
 def test_a_generalised_test_with_no_observation_shows_its_null(drawn):
     (picture,) = drawn("lrt", TEST.replace("signal: {given: {a: 2}}", "signal: {given: {a: flat}}"))
     assert list(curves(picture)) == ["noise", "type I error"]
-    assert [x for _, x in picture.marks] == approx(stats.norm.interval(0.95))
+    assert [x for _, x in picture.markers] == approx(stats.norm.interval(0.95))
 
 
 def test_many_draws_show_the_law_of_the_log_ratio(drawn):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from estcli.batch.alike import passes_among
+from estcli.batch.answer_key import passes_among
 from estcli.batch.folders import find_specs
 from estcli.batch.perform import Performer
 
@@ -115,7 +115,7 @@ def answer_key(write_spec, first, count):
     return paths
 
 
-def test_alike_specs_pass_together_only_when_they_are_right(write_spec, first, monkeypatch):
+def test_similar_specs_pass_together_only_when_they_are_right(write_spec, first, monkeypatch):
     monkeypatch.setenv("ESTCLI_DEBUG", "1")
     passed = [verdict is not None for verdict in passes_among(answer_key(write_spec, first, 13))]
     assert passed == [y % 5 != 0 and y not in (4, 7) for y in range(3, 16)]
@@ -126,8 +126,8 @@ def test_verdicts_are_the_same_together_and_alone(cli, write_spec, first, tmp_pa
     assert cli("check", tmp_path / "key", "--format", "json").stdout == alone
 
 
-def test_a_worker_that_dies_among_alike_specs_costs_no_result(cli, write_spec, first, tmp_path, monkeypatch):
+def test_a_worker_that_dies_among_similar_specs_costs_no_result(cli, write_spec, first, tmp_path, monkeypatch):
     for i in range(34):
         write_spec(first + "expect: {map: {x: 1/2}}", f"key/{i}.yaml")
-    monkeypatch.setattr("estcli.batch.alike.passes_among", lambda _: os.kill(os.getpid(), signal.SIGKILL))
+    monkeypatch.setattr("estcli.batch.answer_key.passes_among", lambda _: os.kill(os.getpid(), signal.SIGKILL))
     assert "34 passed" in cli("check", tmp_path / "key").stdout

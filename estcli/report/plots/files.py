@@ -58,15 +58,15 @@ def save(pictures: Sequence[Picture], path: str, title: str) -> None:
 
 
 def _panel(axes: Any, picture: Picture) -> None:
-    own = [series.label for series in picture.series if series.like is None]
-    colours = {label: COLOURS[i % len(COLOURS)] for i, label in enumerate(own)}
+    leading = [series.label for series in picture.series if series.like is None]
+    colours = {label: COLOURS[i % len(COLOURS)] for i, label in enumerate(leading)}
     legend = {
         series.label: _draw(axes, picture, series, colours[series.like or series.label]) for series in picture.series
     }
-    labels = list(dict.fromkeys(label for label, _ in picture.marks))
-    for label, x in picture.marks:
+    labels = list(dict.fromkeys(label for label, _ in picture.markers))
+    for label, x in picture.markers:
         line = axes.axvline(x, color="0.2", linewidth=1, linestyle=DASHES[labels.index(label) % len(DASHES)])
-        legend[picture.mark_label(label)] = line
+        legend[picture.marker_label(label)] = line
     axes.set(title=textwrap.fill(one_line(picture.title), 60), xlabel=picture.x_label, ylabel=picture.y_label)
     for is_log, scale, axis in (
         (picture.is_log_x, axes.set_xscale, axes.xaxis),

@@ -19,27 +19,27 @@ def sweep_pictures(outcomes: Sequence[Outcome]) -> list[Picture]:
     """The name with the most values is the x axis, and each value of any other gets its own curves."""
     outcomes = [outcome for outcome in outcomes if "set" in outcome]
     settings = [outcome["set"] for outcome in outcomes]
-    names = [name for name in settings[0] if all(name in own for own in settings)] if settings else []
+    names = [name for name in settings[0] if all(name in setting for setting in settings)] if settings else []
     found = {outcome["found"].get("name") for outcome in outcomes if "found" in outcome}
     if not (names := [name for name in names if name not in found]):
         return []
-    name = max(reversed(names), key=lambda name: len({str(own[name]) for own in settings}))
-    is_text = any(as_number(own[name]) is None for own in settings)
-    categories = list(dict.fromkeys(str(own[name]) for own in settings)) if is_text else []
+    name = max(reversed(names), key=lambda name: len({str(setting[name]) for setting in settings}))
+    is_text = any(as_number(setting[name]) is None for setting in settings)
+    categories = list(dict.fromkeys(str(setting[name]) for setting in settings)) if is_text else []
 
     curves: dict[str, dict[str, list[tuple[float, float]]]] = defaultdict(lambda: defaultdict(list))
-    for outcome, own in zip(outcomes, settings, strict=True):
-        x = categories.index(str(own[name])) if is_text else float(own[name])
-        suffix = "".join(f", {other} = {own[other]}" for other in names if other != name)
-        for quantity, label, value in [*((other, other, own.get(other)) for other in found), *_numbers(outcome)]:
+    for outcome, setting in zip(outcomes, settings, strict=True):
+        x = categories.index(str(setting[name])) if is_text else float(setting[name])
+        suffix = "".join(f", {other} = {setting[other]}" for other in names if other != name)
+        for quantity, label, value in [*((other, other, setting.get(other)) for other in found), *_numbers(outcome)]:
             curves[quantity][label + suffix].append((x, np.nan if as_number(value) is None else float(value)))
-    pictures = [_picture(name, quantity, own, categories) for quantity, own in curves.items()]
+    pictures = [_picture(name, quantity, points, categories) for quantity, points in curves.items()]
     return ([picture for picture in pictures if _varies(picture)] or pictures)[:MAX_PICTURES]
 
 
 def _varies(picture: Picture) -> bool:
     """Whether any curve moves by more than a solver's error, as one that `--find` holds to its target doesn't."""
-    return not all(np.allclose(own.y, own.y[0], rtol=1e-9, atol=0, equal_nan=True) for own in picture.series)
+    return not all(np.allclose(series.y, series.y[0], rtol=1e-9, atol=0, equal_nan=True) for series in picture.series)
 
 
 def _picture(name: str, quantity: str, curves: dict[str, list[tuple[float, float]]], categories: list[str]) -> Picture:
@@ -48,7 +48,7 @@ def _picture(name: str, quantity: str, curves: dict[str, list[tuple[float, float
         for label, points in list(curves.items())[:MAX_SERIES]
         for x, y in [np.transpose(sorted(points))]
     ]
-    x, y = np.unique(np.concatenate([own.x for own in series])), np.concatenate([own.y for own in series])
+    x, y = np.unique(np.concatenate([curve.x for curve in series])), np.concatenate([curve.y for curve in series])
     is_log_x = len(x) > 2 and _is_wide(x) and np.diff(x).max() > 5 * np.diff(x).min()
     is_log_y = quantity != "power" and _is_wide(y[np.isfinite(y)])
     return Picture(f"{quantity} against {name}", name, quantity, series, (), categories, is_log_x, is_log_y)

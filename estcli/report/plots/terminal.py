@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import textwrap
 from collections.abc import Sequence
+from itertools import cycle
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from estcli.report.text import one_line
 HEIGHT, MAX_WIDTH, LABEL_WIDTH = 14, 72, 14
 COLOURS = {"blue": 34, "red": 31, "green": 32, "magenta": 35, "yellow": 33, "cyan": 36}
 CHARACTERS = "*o+x#@%&"
-SHADES, MARKS = ".:", "|!I$"
+SHADES, MARKERS = ".:", "|!I$"
 
 Layer = tuple[str, str, np.ndarray, np.ndarray, str]
 
@@ -30,15 +31,15 @@ def _drawn(picture: Picture, width: int, in_blocks: bool, has_colour: bool) -> s
     from uniplot import plot_to_string
 
     columns = max(20, min(MAX_WIDTH, width - LABEL_WIDTH))
-    shifts = [0.0 if picture.is_log_x else _origin([own.x for own in picture.series])]
-    shifts.append(0.0 if picture.is_log_y else _origin([own.y for own in picture.series]))
+    shifts = [0.0 if picture.is_log_x else _origin([series.x for series in picture.series])]
+    shifts.append(0.0 if picture.is_log_y else _origin([series.y for series in picture.series]))
     layers = _layers(picture, columns)
-    characters, shades, marks = (iter(own * 8) for own in (CHARACTERS, SHADES, MARKS))
-    symbols = [next({"area": shades, "mark": marks}.get(kind, characters)) for _, kind, *_ in layers]
+    characters, shades, markers = (cycle(choices) for choices in (CHARACTERS, SHADES, MARKERS))
+    symbols = [next({"area": shades, "marker": markers}.get(kind, characters)) for _, kind, *_ in layers]
     names = list(dict.fromkeys(like for *_, like in layers))
     colours = [list(COLOURS)[names.index(like) % len(COLOURS)] for *_, like in layers]
     # Shading is drawn first, so that curves stay on top of it.
-    order = sorted(range(len(layers)), key=lambda i: {"area": 0, "mark": 1, "points": 3}.get(layers[i][1], 2))
+    order = sorted(range(len(layers)), key=lambda i: {"area": 0, "marker": 1, "points": 3}.get(layers[i][1], 2))
     plot = plot_to_string(
         [layers[i][3] - shifts[1] for i in order],
         [layers[i][2] - shifts[0] for i in order],
@@ -74,7 +75,7 @@ def _drawn(picture: Picture, width: int, in_blocks: bool, has_colour: bool) -> s
 
 def _origin(arrays: Sequence[np.ndarray]) -> float:
     """A round number to measure from, where the values share so many digits that labels couldn't hold them."""
-    values = np.concatenate([np.asarray(own, float) for own in arrays])
+    values = np.concatenate([np.asarray(array, float) for array in arrays])
     values = values[np.isfinite(values)]
     if not len(values) or not 0 < 1e4 * np.ptp(values) < np.abs(values).min():
         return 0.0
@@ -82,16 +83,17 @@ def _origin(arrays: Sequence[np.ndarray]) -> float:
 
 
 def _layers(picture: Picture, columns: int) -> list[Layer]:
-    """Each series and mark as a path: its label, kind, x and y, and the label whose colour it has."""
+    """Each series and marker as a path: its label, kind, x and y, and the label whose colour it has."""
     layers: list[Layer] = [
-        (own.label, own.kind, *_path(picture, own, columns), own.like or own.label) for own in picture.series
+        (series.label, series.kind, *_path(picture, series, columns), series.like or series.label)
+        for series in picture.series
     ]
     layers = [layer for layer in layers if np.isfinite(layer[3]).any()]
     heights = np.concatenate([layer[3] for layer in layers])
-    for label in dict.fromkeys(label for label, _ in picture.marks):
-        places = np.array([x for own, x in picture.marks if own == label])
+    for label in dict.fromkeys(label for label, _ in picture.markers):
+        places = np.array([x for name, x in picture.markers if name == label])
         x, y = _strokes(places, np.full(len(places), np.nanmax(heights)), np.nanmin(heights))
-        layers.append((picture.mark_label(label), "mark", x, y, label))
+        layers.append((picture.marker_label(label), "marker", x, y, label))
     return layers
 
 

@@ -33,7 +33,7 @@ def _log_terms(model: Model, variables: tuple[Variable, ...]) -> str:
 def computed_lines(command: str, problem: Problem, model: Model | None, result: Outcome) -> list[str]:
     if command == "lmmse" or model is None:
         return ["lmmse: E[X] + Cov(X, Y) Cov(Y)^-1 (y - E[Y]), for the unknowns X and all the observed values Y"]
-    unknowns, data = (", ".join(x.name for x in own) for own in (model.unknowns, model.observed))
+    unknowns, data = (", ".join(x.name for x in variables) for variables in (model.unknowns, model.observed))
     log_joint = _log_terms(model, model.unknowns + model.observed)
     if command == "map":
         return [f"map: the maximum over {unknowns} of {log_joint}"]
@@ -51,14 +51,14 @@ def computed_lines(command: str, problem: Problem, model: Model | None, result: 
 
 
 def _test_lines(problem: Problem, data: str, result: Outcome) -> Iterator[str]:
-    names, test = [own.name for own in problem.hypotheses], problem.spec.test
+    names, test = [hypothesis.name for hypothesis in problem.hypotheses], problem.spec.test
     if len(names) > 2:
         yield f"lrt: f({data} | h) for each hypothesis h, weighted by the rule's probabilities and costs"
     elif test and test.statistic:
         yield f"lrt: says {names[1]} where {written(test.statistic)} is above the threshold"
     else:
         yield f"lrt: says {names[1]} where f({data} | {names[1]}) / f({data} | {names[0]}) is above the threshold"
-    for own in problem.hypotheses:
-        if free := ", ".join(x.name for x in own.model.without_idle_unknowns().unknowns):
-            is_maximised = "fits" in result or "df" in result or not own.model.has_proper_prior
-            yield f"  under {own.name}, f is {'maximised' if is_maximised else 'averaged'} over {free}"
+    for hypothesis in problem.hypotheses:
+        if free := ", ".join(x.name for x in hypothesis.model.without_idle_unknowns().unknowns):
+            is_maximised = "fits" in result or "df" in result or not hypothesis.model.has_proper_prior
+            yield f"  under {hypothesis.name}, f is {'maximised' if is_maximised else 'averaged'} over {free}"

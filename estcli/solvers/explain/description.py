@@ -71,12 +71,12 @@ def _end(end: Expr) -> str:
 
 def hypothesis_lines(spec: syntax.Spec) -> Iterator[str]:
     for name, entry in spec.hypotheses.items():
-        own = entry.value
-        yield name + (f", with probability {written(own.probability)}" if own.probability else "")
-        for changed, law in {**own.given, **own.likelihood}.items():
+        hypothesis = entry.value
+        yield name + (f", with probability {written(hypothesis.probability)}" if hypothesis.probability else "")
+        for changed, law in {**hypothesis.given, **hypothesis.likelihood}.items():
             first, *rest = law_lines(changed, law.value)
             yield from (f"  {changed}: {first}", *(f"  {line}" for line in rest))
-        if not (own.given or own.likelihood):
+        if not (hypothesis.given or hypothesis.likelihood):
             yield "  the model as written"
 
 

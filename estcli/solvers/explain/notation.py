@@ -60,13 +60,13 @@ def _index(index: syntax.Formula | syntax.Slice) -> str:
 
 
 def _operation(name: str, arguments: tuple[syntax.Formula, ...]) -> str:
-    own = BINDING[name]
+    binding = BINDING[name]
     if name == "if":
         return f"{written(arguments[1], 1)} if {written(arguments[0], 1)} else {written(arguments[2])}"
     if len(arguments) == 1:
-        return {"neg": "-", "not": "not "}[name] + written(arguments[0], own)
-    left = written(arguments[0], own + (name == "^" or own == BINDING["<"]))
-    right = written(arguments[1], BINDING["neg"] if name == "^" else own + 1)
+        return {"neg": "-", "not": "not "}[name] + written(arguments[0], binding)
+    left = written(arguments[0], binding + (name == "^" or binding == BINDING["<"]))
+    right = written(arguments[1], BINDING["neg"] if name == "^" else binding + 1)
     return f"{left}{name}{right}" if name in "*/^" else f"{left} {name} {right}"
 
 
@@ -134,5 +134,5 @@ def _family_density(call: syntax.Call, value: str) -> str:
         sides = [side for side in clause.split(" = ") if set(WORD.findall(side)) <= {*given, *free, "y"}]
         kept += [" = ".join(sorted(sides, key=given.__contains__))] * (len(sides) > 1)
     text = ", where ".join([formula, *kept])
-    own = given | {"y": value}
-    return f"f({value}) = {WORD.sub(lambda word: own.get(word[0], word[0]), text)}"
+    replacements = given | {"y": value}
+    return f"f({value}) = {WORD.sub(lambda word: replacements.get(word[0], word[0]), text)}"

@@ -46,11 +46,11 @@ def axis_over(x: Variable, shown: Array, supports: Sequence[Support] = ()) -> Ax
     shown = np.asarray(shown, float).ravel()
     shown = shown[np.isfinite(shown)]
     if all(support.values for support in supports):
-        listed = [np.ravel(value.value) for own in supports for value in own.values or () if value.is_constant]
+        listed = [np.ravel(value.value) for support in supports for value in support.values or () if value.is_constant]
         return Axis(np.unique(np.concatenate(listed) if listed else shown), (), True)
     margin = MARGIN * np.ptp(shown) or abs(shown[0]) / 2 or 1.0
-    low = min(np.min(own.low.value) if own.low.is_constant else -np.inf for own in supports)
-    high = max(np.max(own.high.value) if own.high.is_constant else np.inf for own in supports)
+    low = min(np.min(support.low.value) if support.low.is_constant else -np.inf for support in supports)
+    high = max(np.max(support.high.value) if support.high.is_constant else np.inf for support in supports)
     step, offset = supports[0].step, supports[0].origin
     if step is not None and step.is_constant:
         size = float(np.min(step.value))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from estcli.digits import Accuracy, reading
 from estcli.graph.expr import Expr
 from estcli.graph.program import Program, evaluate
 from estcli.inference.integrate.choice import normalize_each
@@ -26,7 +27,7 @@ SMALL_ERROR = 1e-3  # a type I error below this is lost on a linear axis
 
 
 def decision_pictures(problem: Problem, result: Outcome, options: Options) -> list[Picture]:
-    models = {own.name: _fitted(own.model, result.get("fits", {}).get(own.name, {})) for own in problem.hypotheses}
+    models = {h.name: _fitted(h.model, result.get("fits", {}).get(h.name, {})) for h in problem.hypotheses}
     drawable = {name: model for name, model in models.items() if model.has_proper_prior}
     observed, found = problem.hypotheses[0].model.observed, []
     if drawable and sum(y.symbol.size for y in observed) == 1:
@@ -61,27 +62,28 @@ def _densities(models: Mapping[str, Model], result: Outcome, options: Options) -
     seen = first.observation[y.name] if first.observation else None
     observed = [] if seen is None or seen.is_censored else seen.values.ravel().tolist()
     draws = [model.simulate(rng, 4000)[y.name] for model in models.values()]
-    shown = np.append(np.concatenate([_bulk(own) for own in draws]), observed)
+    shown = np.append(np.concatenate([_bulk(sample) for sample in draws]), observed)
     cuts = np.array([] if y.labels else result.get("region", []), float).ravel()
     cuts = cuts[np.abs(cuts - shown.mean()) < 2 * np.ptp(shown)]
     axis = axis_over(y, np.append(shown, cuts), [model.observed[0].distribution.support for model in models.values()])
     data = {y.name: axis.values.reshape(-1, *y.shape)}
     curves = [
-        Series(name, axis.places, heights(_log_density(own, data, options)), axis.kind) for name, own in models.items()
+        Series(name, axis.places, heights(_log_density(model, data, options)), axis.kind)
+        for name, model in models.items()
     ]
-    marks = [("observed", axis.place_of(y.labels[value] if y.labels else value)) for value in observed]
+    markers = [("observed", axis.place_of(y.labels[value] if y.labels else value)) for value in observed]
     if "region" not in result:
-        return Picture("Density under each hypothesis", y.name, axis.measure, curves, marks, axis.categories)
+        return Picture("Density under each hypothesis", y.name, axis.measure, curves, markers, axis.categories)
     says_second, null = _is_in(axis, result["region"]), str(result["hypotheses"][0])
     inner = cuts[(axis.values[0] < cuts) & (cuts < axis.values[-1])]
-    marks += [("boundary", cut) for cut in inner[:8].tolist()]
+    markers += [("boundary", cut) for cut in inner[:8].tolist()]
     title = result.get("rule_in_words") or "Decision region and errors"
     return Picture(
         title[0].upper() + title[1:],
         y.name,
         axis.measure,
         _with_errors(curves, null, says_second),
-        marks,
+        markers,
         axis.categories,
     )
 
@@ -108,10 +110,10 @@ def _is_in(axis: Axis, region: Sequence[Any]) -> np.ndarray:
 
 def _with_errors(curves: Sequence[Series], null: str, says_second: np.ndarray) -> list[Series]:
     series = list(curves)
-    for own in curves:
-        label, is_wrong = ("type I error", says_second) if own.label == null else ("type II error", ~says_second)
-        kind: Kind = "area" if own.kind == "line" else "points"
-        series.append(Series(label, own.x, np.where(is_wrong, own.y, np.nan), kind, own.label))
+    for curve in curves:
+        label, is_wrong = ("type I error", says_second) if curve.label == null else ("type II error", ~says_second)
+        kind: Kind = "area" if curve.kind == "line" else "points"
+        series.append(Series(label, curve.x, np.where(is_wrong, curve.y, np.nan), kind, curve.label))
     return series
 
 
@@ -119,7 +121,7 @@ def _detector(problem: Problem, models: Mapping[str, Model], result: Outcome) ->
     """The name and formula of what the test compares with a threshold, the threshold, and the observed value."""
     if problem.test.statistic is not None:
         return "statistic", problem.test.statistic, result.get("threshold"), result.get("statistic")
-    if any(own.model.without_idle_unknowns().unknowns for own in problem.hypotheses):
+    if any(h.model.without_idle_unknowns().unknowns for h in problem.hypotheses):
         return None
     first, second = (model.log_joint(of_new_data=True).log_value for model in models.values())
     return "log likelihood ratio", second - first, result.get("log_threshold"), result.get("log_ratio")
@@ -131,19 +133,19 @@ def _simulated_densities(
     rng, size = np.random.default_rng(options.seed), sum(y.symbol.size for y in next(iter(models.values())).observed)
     count = min(DRAWS, max(DRAWN_NUMBERS // size, 200))
     draws = [np.broadcast_to(evaluate(detector, model.simulate(rng, count)), count) for model in models.values()]
-    marks = [(label, x) for label, x in (("observed", observed), ("threshold", threshold)) if isinstance(x, float)]
-    shown = np.concatenate([_bulk(own) for own in draws] + [[x for _, x in marks]])
+    markers = [(label, x) for label, x in (("observed", observed), ("threshold", threshold)) if isinstance(x, float)]
+    shown = np.concatenate([_bulk(sample) for sample in draws] + [[x for _, x in markers]])
     shown = np.append(shown[np.isfinite(shown)], [] if np.isfinite(shown).any() else 0)
     cut, width = threshold if isinstance(threshold, float) else shown.max(), (np.ptp(shown) or 1) / BINS
     edges = cut + width * np.arange((shown.min() - cut) // width - 2, (shown.max() - cut) // width + 4)
     # A value at the threshold goes to the first hypothesis, so bins hold their right edge.
-    counts = [np.histogram(-own, -edges[::-1])[0][::-1] for own in draws]
+    counts = [np.histogram(-sample, -edges[::-1])[0][::-1] for sample in draws]
     curves = [
-        Series(label, edges.repeat(2)[1:-1], (own / count / width).repeat(2))
-        for label, own in zip(models, counts, strict=True)
+        Series(label, edges.repeat(2)[1:-1], (tally / count / width).repeat(2))
+        for label, tally in zip(models, counts, strict=True)
     ]
     series = _with_errors(curves, curves[0].label, (edges[:-1] >= cut).repeat(2))
-    return Picture(f"The {name} under each hypothesis (simulated)", name, "density", series, marks)
+    return Picture(f"The {name} under each hypothesis (simulated)", name, "density", series, markers)
 
 
 def _confusion(confusion: Mapping[str, Mapping[str, float]]) -> Picture:
@@ -154,12 +156,14 @@ def _confusion(confusion: Mapping[str, Mapping[str, float]]) -> Picture:
 
 def _roc(result: Outcome) -> Picture:
     type_i, power = (np.array(result["roc"][field], float) for field in ("type_i", "power"))
-    series, own = [Series("ROC", type_i, power)], result.get("randomized", result)
-    is_log = 0 < own.get("type_i", 1) < SMALL_ERROR
+    series, test = [Series("ROC", type_i, power)], result.get("randomized", result)
+    is_log = 0 < test.get("type_i", 1) < SMALL_ERROR
     if is_log:
-        is_shown = type_i >= own["type_i"] / 1000
+        is_shown = type_i >= test["type_i"] / 1000
         series = [Series("ROC", type_i[is_shown], power[is_shown])]
-    if "type_i" in own and "type_ii" in own:
-        series.append(Series("this test", [own["type_i"]], [1 - own["type_ii"]], "points"))
-    title = f"ROC, with area {result['auc']:.6g}" if "auc" in result else "ROC"
+    if "type_i" in test and "type_ii" in test:
+        series.append(Series("this test", [test["type_i"]], [1 - test["type_ii"]], "points"))
+    title = "ROC"
+    if "auc" in result:
+        title += f", with area {reading(result['auc'], Accuracy(result).error(('auc',))).with_error}"
     return Picture(title, "type I error", "power", series, is_log_x=is_log)

@@ -58,7 +58,7 @@ def _mean_over_points(problem: Problem, y: Variable, law: Distribution, seen: Ob
     rows = np.argsort(x, kind="stable")[:: -(-len(x) // MAX_POINTS)]
     is_censored = np.broadcast_to(seen.at_least != seen.at_most, y.shape)[rows]
     kinds = ("observed", rows[~is_censored]), ("censored", rows[is_censored])
-    series = [Series(kind, x[own], seen.values[own], "points") for kind, own in kinds if len(own)]
+    series = [Series(kind, x[chosen], seen.values[chosen], "points") for kind, chosen in kinds if len(chosen)]
     return Picture(f"Fit to {y.name}", label, y.name, [*series, Series(f"{name} fit", x[rows], mean[rows])])
 
 
@@ -97,9 +97,9 @@ def _cdf_over_bounds(y: Variable, law: Distribution, seen: Observed, name: str) 
     ends = ends[np.isfinite(ends)]
     axis, value = axis_over(y, [ends.min(), ends.max()], [law.support]), fresh_variable()
     series = []
-    for label, own in (("share surely below", seen.at_most), ("share possibly below", seen.at_least)):
-        order = np.argsort(own)
+    for label, bounds in (("share surely below", seen.at_most), ("share possibly below", seen.at_least)):
+        order = np.argsort(bounds)
         shares = np.append(0, weights[order].cumsum() / weights.sum())
-        series.append(Series(label, axis.values, shares[np.searchsorted(own[order], axis.values, "right")]))
+        series.append(Series(label, axis.values, shares[np.searchsorted(bounds[order], axis.values, "right")]))
     series.append(Series(f"{name} fit", axis.values, heights(evaluate(law.log_cdf(value), {value.name: axis.values}))))
     return Picture(f"Fit to {y.name}", y.name, "cumulative probability", series)

@@ -47,23 +47,25 @@ def _measure(target: Target, options: Options) -> Measure | None:
         return None
 
 
-def _marks(x: Variable, entry: int, estimates: Estimates) -> list[tuple[str, Any]]:
+def _markers(x: Variable, entry: int, estimates: Estimates) -> list[tuple[str, Any]]:
     """Each command's estimate, or the median where there is no mean."""
-    marks = []
+    markers = []
     for command, by_name in estimates.items():
         for label, field in ((command.upper(), "value"), ("median", "median")):
             values = np.broadcast_to(np.array(by_name.get(x.name, {}).get(field), object), x.shape)
             if values.flat[entry] is not None:
-                marks.append((label, values.flat[entry]))
+                markers.append((label, values.flat[entry]))
                 break
-    return marks
+    return markers
 
 
 def _one_unknown(model: Model, estimates: Estimates, options: Options) -> Picture:
     (x,), joint = model.unknowns, model.log_joint()
-    posterior, marks = _measure(joint, options), _marks(x, 0, estimates)
-    axis = axis_over(x, [] if x.labels else _bulk(model, posterior, [value for _, value in marks], estimates, options))
-    log_values = (own.log_value for own in (model.log_prior(), model.log_likelihood(), joint))
+    posterior, markers = _measure(joint, options), _markers(x, 0, estimates)
+    axis = axis_over(
+        x, [] if x.labels else _bulk(model, posterior, [value for _, value in markers], estimates, options)
+    )
+    log_values = (target.log_value for target in (model.log_prior(), model.log_likelihood(), joint))
     log_prior, log_likelihood, log_joint = Program(*log_values, over=[x.symbol])({x.name: axis.values})
 
     densities = {"prior": heights(log_prior)}
@@ -75,7 +77,7 @@ def _one_unknown(model: Model, estimates: Estimates, options: Options) -> Pictur
     densities["likelihood (scaled)"] = _scaled(log_likelihood, 0.8 * top)
     title = "Prior, likelihood and posterior" if posterior else "Prior and likelihood"
     series = [Series(label, axis.places, density, axis.kind) for label, density in densities.items()]
-    return Picture(title, x.name, axis.measure, series, [(n, axis.place_of(v)) for n, v in marks], axis.categories)
+    return Picture(title, x.name, axis.measure, series, [(n, axis.place_of(v)) for n, v in markers], axis.categories)
 
 
 def _bulk(
@@ -87,8 +89,8 @@ def _bulk(
         se = float(estimates.get("ml", {}).get(x.name, {}).get("se") or 0)
         return np.add.outer(np.array(values, float), [-3 * se, 3 * se])
     quantiles = posterior.quantiles(x.symbol, SHARES).value
-    reach = 3 * (quantiles[-3] - quantiles[2])  # heavy tails would leave the peak no room
-    shown = np.append(np.clip(quantiles, quantiles[2] - reach, quantiles[-3] + reach), np.array(values, float))
+    margin = 3 * (quantiles[-3] - quantiles[2])  # heavy tails would leave the peak no room
+    shown = np.append(np.clip(quantiles, quantiles[2] - margin, quantiles[-3] + margin), np.array(values, float))
     prior = _measure(model.log_prior(), options) if model.has_proper_prior else None
     wider = np.append(shown, prior.quantiles(x.symbol, [0.02, 0.98]).value if prior else [])
     return wider if np.ptp(wider) <= WIDEST_PRIOR * np.ptp(shown) else shown
@@ -104,22 +106,22 @@ def _entry(x: Variable, entry: int) -> tuple[str, Expr]:
 
 def _marginal(posterior: Measure, x: Variable, entry: int, estimates: Estimates) -> Picture:
     """From quantiles, which every method gives: the density between two is their share over their distance."""
-    (name, quantity), marks = _entry(x, entry), _marks(x, entry, estimates)
+    (name, quantity), markers = _entry(x, entry), _markers(x, entry, estimates)
     title = f"Posterior of {name}"
     if x.labels:
         axis, table = axis_over(x, []), (posterior.probabilities(x) or [{}] * x.symbol.size)[entry]
         bars = Series("posterior", axis.places, [table.get(value, 0.0) for value in axis.values.tolist()], "bars")
-        return Picture(title, name, "probability", [bars], [(n, axis.place_of(v)) for n, v in marks], axis.categories)
+        return Picture(title, name, "probability", [bars], [(n, axis.place_of(v)) for n, v in markers], axis.categories)
     if x.distribution.support.is_discrete:
         shares = (np.arange(400) + 0.5) / 400
         values, counts = np.unique(posterior.quantiles(quantity, shares.tolist()).value, return_counts=True)
         if len(values) < len(shares) / 4:
             return Picture(
-                title, name, "probability", [Series("posterior", values, counts / len(shares), "bars")], marks
+                title, name, "probability", [Series("posterior", values, counts / len(shares), "bars")], markers
             )
     edges = posterior.quantiles(quantity, SHARES).value
     curve = Series("posterior", (edges[1:] + edges[:-1]) / 2, heights(np.log(np.diff(SHARES) / np.diff(edges))))
-    return Picture(title, name, "density", [curve], marks)
+    return Picture(title, name, "density", [curve], markers)
 
 
 def _normal_approximation(x: Variable, entry: int, estimates: Estimates) -> Picture | None:
@@ -127,6 +129,6 @@ def _normal_approximation(x: Variable, entry: int, estimates: Estimates) -> Pict
     se = np.ravel(np.array(fields.get("se") or np.full(x.shape, np.nan), float))[entry]
     if not 0 < se < np.inf:
         return None
-    name, z, marks = _entry(x, entry)[0], np.linspace(-3.5, 3.5, 101), _marks(x, entry, estimates)
-    curve = Series("normal approximation", marks[0][1] + se * z, np.exp(-(z**2) / 2))
-    return Picture(f"Likelihood of {name}, from its standard error", name, "relative likelihood", [curve], marks)
+    name, z, markers = _entry(x, entry)[0], np.linspace(-3.5, 3.5, 101), _markers(x, entry, estimates)
+    curve = Series("normal approximation", markers[0][1] + se * z, np.exp(-(z**2) / 2))
+    return Picture(f"Likelihood of {name}, from its standard error", name, "relative likelihood", [curve], markers)

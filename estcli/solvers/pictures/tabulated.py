@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from estcli.outcome import Outcome
+from estcli.outcome import Outcome, value_at
 from estcli.picture import Picture, Series
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ def _line(problem: Problem, y: str, name: str, gain: np.ndarray, offset: float, 
         ends = moments.mean[-1] + 3 * np.sqrt(moments.cov[-1, -1]) * np.array([-1, 1])
         points = []
     else:
-        seen = [float(own.values.flat[0]) for own in (problem.model.observation or {}).values()]
+        seen = [float(observed.values.flat[0]) for observed in (problem.model.observation or {}).values()]
         draws = problem.model.simulate(np.random.default_rng(0), 300)
         ends = np.array([np.min(draws[y]), np.max(draws[y])])
         points = [Series("draws from the model", draws[y].ravel(), draws[name], "points")] if name in draws else []
@@ -52,19 +53,27 @@ def _line(problem: Problem, y: str, name: str, gain: np.ndarray, offset: float, 
 
 
 def risk_pictures(result: Outcome) -> list[Picture]:
-    """For each unknown, summed over its entries."""
-    risks = {name: own for name, own in result["estimators"].items() if own}
-    found = []
-    for x in dict.fromkeys(x for own in risks.values() for x in own):
-        fields = {name: own[x] for name, own in risks.items() if x in own}
-        sums = {
-            name: [np.sum(np.array(own.get(key), float)) for key in ("mse", "variance")] for name, own in fields.items()
-        }
-        if not (sums := {name: own for name, own in sums.items() if np.isfinite(own).all()}):
-            continue
-        places, (mse, variance) = np.arange(len(sums)), np.transpose(list(sums.values()))
-        series = [Series("MSE", places, mse, "bars"), Series("variance", places, variance, "bars")]
-        if x in result.get("crlb", {}):
-            series.append(Series("Cramer-Rao bound", [-0.5, len(sums) - 0.5], [np.sum(result["crlb"][x])] * 2))
-        found.append(Picture(f"Risk for {x}", "estimator", "mean square error", series, categories=list(sums)))
-    return found[: 2 * MAX_SERIES]
+    """One for each component of each unknown, since their units may differ."""
+    estimators = {name: risks for name, risks in result["estimators"].items() if risks}
+    shapes = {x: np.shape(risk.get("mse")) for risks in estimators.values() for x, risk in risks.items()}
+    components = ((x, index) for x, shape in shapes.items() for index in np.ndindex(shape))
+    found = (_risks(result, x, index) for x, index in components)
+    return list(islice(filter(None, found), 2 * MAX_SERIES))
+
+
+def _risks(result: Outcome, x: str, index: tuple[int, ...]) -> Picture | None:
+    bars = {}
+    for name in result["estimators"]:
+        heights = np.array(
+            [value_at(result, ("estimators", name, x, field, *index)) for field in ("mse", "variance")], float
+        )
+        if np.isfinite(heights).all():
+            bars[name] = heights
+    if not bars:
+        return None
+    places, (mse, variance) = np.arange(len(bars)), np.transpose(list(bars.values()))
+    series = [Series("MSE", places, mse, "bars"), Series("variance", places, variance, "bars")]
+    bound = value_at(result, ("crlb", x, *index))
+    if isinstance(bound, float):
+        series.append(Series("Cramer-Rao bound", [-0.5, len(bars) - 0.5], [bound] * 2))
+    return Picture(f"Risk for {x}{list(index) or ''}", "estimator", "mean square error", series, categories=list(bars))
