@@ -1,6 +1,6 @@
 """Many outcomes from one call: folders, sweeps, searches, workers and comparisons with `expect`.
 
 `folders` finds the specs, and `call` divides the work into tasks. `schedule` runs them here or on `workers`, and
-`perform` does one: a command, a `search` over it, or a `check`. That compares through `expect` and rewrites through
-`update`, and `answer_key` passes many similar specs in one batch.
+`perform` does one: a command, a `search` over it, or a `check`. `idle_options` refuses what would have no effect.
+A check compares through `expect` and rewrites through `update`, and `answer_key` passes many similar specs at once.
 """

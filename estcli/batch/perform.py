@@ -8,9 +8,9 @@ from dataclasses import replace
 from functools import lru_cache
 
 from estcli.batch.call import Call, Setting, Task
-from estcli.errors import Failure, Inapplicable, NotConverged
+from estcli.batch.idle_options import refuse_idle_data, refuse_idle_names, refuse_idle_options
+from estcli.errors import Failure, NotConverged
 from estcli.model.loading import load_spec
-from estcli.options import Options
 from estcli.outcome import Outcome, failed, has_results, plain
 from estcli.run import Runner, attempt
 from estcli.spec.overrides import with_data, with_settings
@@ -51,8 +51,10 @@ class Performer:
 
     def _runner(self, spec: Spec, point: Mapping[str, Setting]) -> Runner:
         """Every point sets the same names, so each can be made from the last."""
-        spec = self._last.spec if self._last else with_settings(spec, self.call.settings)
-        self._last = Runner(with_settings(spec, point), self._last)
+        spec = with_settings(self._last.spec if self._last else with_settings(spec, self.call.settings), point)
+        if self._last is None:
+            refuse_idle_names(spec, [*self.call.settings, *point])
+        self._last = Runner(spec, self._last)
         return self._last
 
     def _perform(self, task: Task) -> Outcome:
@@ -83,7 +85,10 @@ class Performer:
     def _answer(self, runner: Runner) -> Outcome:
         call = self.call
         outcome = runner.run(call.command, replace(call.options, roc=True) if call.plot else call.options)
-        _require_effect(call.options, outcome)
+        if outcome["status"] != "invalid" and not isinstance(runner.problem, Failure):
+            refuse_idle_options(call.options, outcome)
+            if call.data:
+                refuse_idle_data(runner.spec, runner.problem.data)
         if call.explain:
             outcome = runner.with_explanation(outcome)
         if call.plot and has_results(outcome):
@@ -91,27 +96,6 @@ class Performer:
         for part in (outcome, *outcome.get("results", {}).values()) if not call.options.roc else ():
             part.pop("roc", None)  # it was only for the picture
         return outcome
-
-
-def _require_effect(options: Options, outcome: Outcome) -> None:
-    """An option that has nothing to act on in this spec is a mistake, as one that the command lacks is."""
-    results = outcome.get("results", {outcome["command"]: outcome})
-    applying = {command: result for command, result in results.items() if result.get("applies", True)}
-    if not applying or any(result["status"] == "invalid" for result in applying.values()):
-        return
-
-    def refuse(names: Sequence[str], reason: str) -> None:
-        for name in names:
-            if getattr(options, name) is not getattr(Options, name):
-                raise Inapplicable(f"--{name} would have no effect: {reason}.")
-
-    test = applying.get("lrt")
-    if test is None:
-        refuse(("rule", "threshold", "alpha", "roc"), "this spec has no test")
-    elif test["status"] == "ok" and "roc" not in test and (not test.keys() & {"type_ii", "log_type_ii"}):
-        refuse(("roc",), "an ROC needs two hypotheses, and a power that doesn't depend on a fitted unknown")
-    if not applying.keys() & {"ml", "mmse"}:
-        refuse(("level", "side"), "only `ml` and `mmse` give intervals, and neither applies to this spec")
 
 
 def lost(call: Call, task: Task, timeout: float | None) -> Outcome:

@@ -19,7 +19,7 @@ from estcli.report.estimates import (
     with_gaps,
 )
 from estcli.report.figures import Figures
-from estcli.report.layout import Block, Grid, Line, facts
+from estcli.report.layout import MARGIN, Block, Grid, Line, facts
 from estcli.report.rows import Row, rows_of
 from estcli.report.text import one_line
 
@@ -51,7 +51,11 @@ def side_by_side_blocks(outcome: Outcome) -> Iterator[Block]:
         yield from _names_in_rows(figures, list(rows.values()))
     if results["lrt"]["status"] == "ok":
         yield from decision_blocks(results["lrt"])
-    yield from facts((command, _account(result, outcome["notes"])) for command, result in results.items())
+    accounts: dict[tuple[str, str], list[str]] = {}
+    for command, result in results.items():  # commands that don't apply for one reason share a line
+        key = command if result.get("applies", True) else ""
+        accounts.setdefault((key, _account(result, outcome["notes"])), []).append(command)
+    yield from facts((", ".join(commands), account) for (_, account), commands in accounts.items())
 
 
 def _commands_in_columns(figures: dict[str, Figures], row: Row) -> Grid:
@@ -71,7 +75,11 @@ def _commands_in_columns(figures: dict[str, Figures], row: Row) -> Grid:
 def _names_in_rows(figures: dict[str, Figures], rows: list[Row]) -> Iterator[Block]:
     """A table of the estimates, and one of their spreads."""
     estimates = [[one_line(row.name), *(_estimate_cell(shown, row) for shown in figures.values())] for row in rows]
-    yield Grid(["estimate", *figures], with_gaps(rows, estimates), has_answer=False)
+    if any(any(line[1:]) for line in estimates):
+        yield Grid(["estimate", *figures], with_gaps(rows, estimates), has_answer=False)
+    elif "lmmse" in figures:  # with no observation, the estimator is the answer
+        yield Line()
+        yield from (Line(formula, label=MARGIN) for formula in linear_formulas(figures["lmmse"]))
     spreads = {
         f"{command} {header}": [shown.show(*row.place(field)) for row in rows]
         for command, shown in figures.items()
@@ -91,8 +99,10 @@ def _estimate_cell(figures: Figures, row: Row) -> str:
     if median := figures.measured(*row.place("median")):
         return f"none (median {median})"
     chances = value_at(figures.outcome, row.place("probabilities")) or {}
-    labels = likeliest(chances, 1)
-    return "".join(f"P({one_line(x)}) = {figures.measured(*row.place('probabilities'), x)}" for x in labels)
+    if chances:
+        (label,) = likeliest(chances, 1)
+        return f"P({one_line(label)}) = {figures.measured(*row.place('probabilities'), label)}"
+    return "none" if "value" in (value_at(figures.outcome, row.owner) or ()) else ""
 
 
 def _account(result: Outcome, shared_notes: list[str]) -> str:

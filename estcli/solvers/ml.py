@@ -18,7 +18,7 @@ from estcli.model.model import Model
 from estcli.options import DEFAULT_LEVEL, Options
 from estcli.results import Covariance, Estimate, MlResult, Values
 from estcli.solvers.mode import fields_at
-from estcli.solvers.quantities import is_event, range_of
+from estcli.solvers.quantities import range_of
 
 LEAST_DEPTH = 1e-12  # a one-sided level of 1/2 asks for no fall at all, which rounding would blur
 
@@ -136,7 +136,7 @@ def _profile_intervals(
     from statistics import NormalDist
 
     labelled = {x.name for x in model.unknowns if x.labels}
-    quantities = {name: x for name, x in model.reported.items() if not is_event(x, model.unknowns)}
+    quantities = {name: x for name, x in model.reported.items() if name not in model.events}
     joined = concatenate(list(quantities.values()))
     is_one_sided = side in ("lower", "upper")
     quantile = NormalDist().inv_cdf(level if is_one_sided else (1 + level) / 2)

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from estcli.graph.analysis.signs import whole_inputs
 from estcli.graph.expr import Expr
 from estcli.graph.program import Program
 from estcli.inference.target import Variable, support_box
@@ -16,11 +15,3 @@ def range_of(quantity: Expr, unknowns: Iterable[Variable]) -> tuple[np.ndarray, 
     """Bounds on each entry over the unknowns' supports. A one-sided interval runs to one of them."""
     ((least, most),) = Program(quantity).bounds(*support_box(unknowns))
     return np.where(np.isnan(least), -np.inf, least), np.where(np.isnan(most), np.inf, most)
-
-
-def is_event(quantity: Expr, unknowns: Iterable[Variable]) -> bool:
-    """Whether it is a condition on the unknowns, 0 or 1. It then has a probability, but no median or interval."""
-    if quantity.is_constant or whole_inputs(quantity) != frozenset():
-        return False
-    least, most = range_of(quantity, unknowns)
-    return bool(np.all(least >= 0) and np.all(most <= 1))

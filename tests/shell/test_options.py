@@ -63,3 +63,11 @@ def test_a_plot_that_is_not_saved_is_an_error(cli, write_spec, first, tmp_path, 
     monkeypatch.setattr("estcli.solvers.pictures.posterior_pictures", lambda *_: [])
     result = cli("map", write_spec(first), "--save-plot", tmp_path / "x.png")
     assert result.exit_code == 2 and "nothing to draw" in result.stderr and "0.5 ≈ 1/2" in result.stdout
+
+
+@pytest.mark.parametrize("arguments", [["--set", "spare=2"], ["--find", "spare=1:2", "--until", "x=0.4"]])
+def test_a_name_that_nothing_uses_cannot_be_varied(run, first, arguments):
+    spec = first + "let: {spare: 1, twice: 2*spare}"
+    outcome = run("map", spec, *arguments)
+    assert (outcome["status"], outcome["line"]) == ("invalid", 7)
+    assert run("map", spec, "--set", "spare=2", "--set", "y=twice")["estimates"]["x"]["value"] == pytest.approx(2 / 5)

@@ -177,9 +177,12 @@ def test_no_color_leaves_no_escape(cli, write_spec, first, monkeypatch, no_colou
 def test_data_that_has_no_effect_is_not_passed_over_in_silence(run, first, tmp_path):
     assert run("map", first, "--data", tmp_path / "today.csv")["status"] == "invalid"
     (tmp_path / "today.csv").write_text("y\n5\n")
-    assert run("map", first, "--data", tmp_path / "today.csv")["notes"] == [
-        "The spec uses no column of today.csv, which has `y`."
-    ]
+    assert run("map", first, "--data", tmp_path / "today.csv")["status"] == "invalid"
+    unobserved = DETECTOR.replace("observation: {y: 1.9}", "")
+    assert run("lrt", unobserved, "--data", tmp_path / "today.csv")["decision"] == "signal"
+    (tmp_path / "today.csv").write_text("volts,amps\n5,1\n")
+    assert run("lrt", unobserved, "--data", tmp_path / "today.csv")["status"] == "invalid"
+    assert "would have no effect" in run("map", first, "--data", tmp_path / "today.csv", "--set", "y=2")["message"]
 
 
 def test_a_spec_with_no_command_gets_a_pointer(cli):

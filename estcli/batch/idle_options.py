@@ -1,0 +1,52 @@
+"""Options that a command takes, but that have nothing to act on in this spec. Each is refused, not passed over."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from estcli.errors import Inapplicable, Invalid, Location
+from estcli.model.mentions import names_behind
+from estcli.model.rows import conditions
+from estcli.options import Options
+from estcli.outcome import Outcome
+from estcli.spec.data import Data
+from estcli.spec.suggestions import listed, quote
+from estcli.spec.syntax import Spec
+
+
+def refuse_idle_names(spec: Spec, names: Iterable[str]) -> None:
+    """`names` are those of `--set`, `--sweep` and `--find`."""
+    defined = [name for name in names if name in spec.let and name not in spec.observed_names]
+    if not defined:
+        return
+    used = names_behind((replace(spec, let={}, keys={}, symbols=(), expect=None), conditions(spec)), spec.let)
+    for name in defined:
+        if name not in used:
+            message = f"Setting {quote(name)} would have no effect: nothing in the model uses it."
+            raise Invalid(message, spec.let[name].location)
+
+
+def refuse_idle_data(spec: Spec, data: Data) -> None:
+    """`data` is that of `--data`, once the model has taken its columns."""
+    if not data.used:
+        message = f"--data would have no effect: the spec uses none of its columns, {listed(data.names, most=8)}."
+        raise Invalid(message, Location(spec.file))
+
+
+def refuse_idle_options(options: Options, outcome: Outcome) -> None:
+    results = outcome.get("results", {outcome["command"]: outcome})
+    applying = {command: result for command, result in results.items() if result.get("applies", True)}
+
+    def refuse(names: Sequence[str], reason: str) -> None:
+        for name in names:
+            if getattr(options, name) is not getattr(Options, name):
+                raise Inapplicable(f"--{name} would have no effect: {reason}.")
+
+    test = applying.get("lrt")
+    if test is None:
+        refuse(("rule", "threshold", "alpha", "roc"), "this spec has no test")
+    elif test["status"] == "ok" and not test.keys() & {"roc", "type_ii", "log_type_ii"}:
+        refuse(("roc",), "an ROC needs two hypotheses, and a power that doesn't depend on a fitted unknown")
+    if not applying.keys() & {"ml", "mmse"}:
+        refuse(("level", "side"), "only `ml` and `mmse` give intervals, and neither applies to this spec")
