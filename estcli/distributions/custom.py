@@ -7,12 +7,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from estcli.distributions.base import Condition, Distribution, Gaussian, filled
+from estcli.distributions.base import Condition, Distribution, Gaussian, aligned, filled
 from estcli.distributions.entries import at_each
 from estcli.distributions.factored import factored, with_logs_inside
+from estcli.distributions.location_scale import varying_terms, written_as
 from estcli.distributions.polynomials import gauss_sum, is_polynomial
 from estcli.distributions.real import Normal
 from estcli.distributions.support import (
+    LINE,
     ONE,
     ZERO,
     Event,
@@ -26,7 +28,7 @@ from estcli.distributions.support import (
 from estcli.distributions.tables import TOLERANCE
 from estcli.errors import Invalid, NotConverged
 from estcli.graph.analysis.breakpoints import PIECEWISE, singular_nodes
-from estcli.graph.analysis.entrywise import is_elementwise, only_pads, rebuilt
+from estcli.graph.analysis.entrywise import is_elementwise, rebuilt
 from estcli.graph.analysis.signs import is_nonnegative
 from estcli.graph.arithmetic import (
     absolute,
@@ -43,10 +45,10 @@ from estcli.graph.arithmetic import (
     within,
 )
 from estcli.graph.derivatives import derivative
-from estcli.graph.expr import Array, Expr, Operand, Operation, Shape, fresh_variable, walk
+from estcli.graph.expr import Array, Expr, Operand, Shape, fresh_variable, walk
 from estcli.graph.program import evaluate
 from estcli.graph.special.logs import log1mexp, log_mix, log_of
-from estcli.graph.structure import degree, is_same, substitute
+from estcli.graph.structure import degree, substitute
 
 
 class Custom(Distribution):
@@ -125,18 +127,40 @@ class Custom(Distribution):
         if self.is_discrete or not (is_infinite(self.low) and is_infinite(self.high)):
             return None
         centred, standard = fresh_variable(), fresh_variable()
-        location, parts = _through(subtract, self.symbol, centred, [self.factor, self.exponent])
+        location, parts = written_as(subtract, self.symbol, centred, [self.factor, self.exponent])
         if location is None:
             return None
-        scale, scaled = _through(divide, centred, standard, parts)
+        scale, scaled = written_as(divide, centred, standard, parts)
         symbol, scale, (factor, exponent) = (centred, ONE, parts) if scale is None else (standard, scale, scaled)
+        shape = Custom(symbol, factor if symbol.name in factor.names else ONE, varying_terms(exponent, symbol), LINE)
+        if self.has_total and not shape.names and not shape.shape:  # the parameters only made the constant
+            shape.normalize()
+            return location, scale, shape
         law = copy.copy(self)
-        law.symbol, law.factor, law.exponent = (
-            symbol,
-            factor * (scale if is_nonnegative(scale) else absolute(scale)),
-            exponent,
-        )
+        law.symbol, law.exponent = symbol, exponent
+        law.factor = factor * (scale if is_nonnegative(scale) else absolute(scale))
         return location, scale, law
+
+    def _shifted_shape(self) -> tuple[Expr, Expr, Distribution] | None:
+        """That form, where it leaves one integral or one quantile function for all values of the parameters."""
+        form = self.location_scale() if self.names else None
+        return form if form and not form[2].names else None
+
+    def mean(self) -> Expr:
+        form = self._shifted_shape()
+        return filled(form[0] + form[1] * form[2].mean(), self.shape) if form else super().mean()
+
+    def variance(self) -> Expr:
+        form = self._shifted_shape()
+        return filled(square(form[1]) * form[2].variance(), self.shape) if form else super().variance()
+
+    def draw(self, rng: np.random.Generator, values: Mapping[str, Array], count: int, shape: Shape) -> Array:
+        if (form := self._shifted_shape()) is None:
+            return super().draw(rng, values, count, shape)
+        (median,) = form[2].quantile([0.5], {})  # the density there shows whether the parameters are legal
+        log_height = at_each(self.log_formula, self.symbol, form[0] + form[1] * median)
+        location, scale, log_height = aligned([*form[:2], log_height], values, shape)
+        return np.where(log_height > -np.inf, location + scale * form[2].draw(rng, {}, count, shape), np.nan)
 
     def log_integral(self) -> Expr:
         if points := self.few_points():
@@ -212,7 +236,7 @@ class WrittenNormal(Custom):
         super().__init__(symbol, factor, exponent, bounds)
         # About the written location the slope is most often 0 by its form, and the mean is then that very formula.
         offset = fresh_variable()
-        location, (quadratic,) = _through(subtract, symbol, offset, [exponent])
+        location, (quadratic,) = written_as(subtract, symbol, offset, [exponent])
         location, offset = (ZERO, symbol) if location is None else (location, offset)
         slope = derivative(quadratic, offset)
         pull, precision = (substitute(x, {offset.name: 0}) for x in (slope, -derivative(slope, offset)))
@@ -247,22 +271,6 @@ class WrittenNormal(Custom):
 
     def location_scale(self) -> tuple[Expr, Expr, Distribution]:
         return self.normal.location_scale()
-
-
-def _through(op: Operation, y: Expr, z: Expr, formulas: list[Expr]) -> tuple[Expr | None, list[Expr]]:
-    """a, and the formulas in terms of z = op(y, a), if they use y in no other way."""
-    steps = [node for node in walk(formulas) if node.op is op and _is_symbol(node.args[0], y)]
-    others = [node.args[1] for node in steps]
-    if not others or y.name in others[0].names or not all(is_same(a, others[0]) for a in others):
-        return None, formulas
-    if not all(is_elementwise(f, y) for f in formulas):
-        return None, formulas
-    changed = [rebuilt(f, y, y, dict.fromkeys(steps, z)) for f in formulas]
-    return (None, formulas) if any(y.name in f.names for f in changed) else (others[0], changed)
-
-
-def _is_symbol(node: Expr, y: Expr) -> bool:
-    return (node.args[0] if only_pads(node) else node).name == y.name
 
 
 def _is_quadratic(law: Custom) -> bool:

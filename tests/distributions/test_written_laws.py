@@ -109,3 +109,17 @@ def test_tails_of_written_lifetimes(run, pdf, support, law):
     """
     survival = law.sf if law else lambda y: (1 - np.clip(y / 9, 0, 1) ** 1.7) ** 3
     assert run("ml", spec)["log_likelihood"] == pytest.approx(np.log(survival(low) - survival(high)).sum(), rel=1e-10)
+
+
+def test_moments_of_a_written_law_that_shifts_and_scales(run):
+    spec = """
+        prior: {x: 'normal(1, sd=2)', s: 'uniform(1, 2)'}
+        likelihood:
+          y: {pdf: 'exp(-(y - x)/s - exp(-(y - x)/s))/s'}
+        observation: {y: 3}
+    """
+    mean, variance = stats.gumbel_r.stats()
+    result = run("lmmse", spec)
+    gain = 4 / (4 + mean**2 / 12 + variance * 7 / 3)
+    assert result["estimates"]["x"]["value"] == pytest.approx(1 + gain * (2 - 1.5 * mean), rel=1e-9)
+    assert result["method"] == "exact moments"
