@@ -10,6 +10,7 @@ from estcli.outcome import Outcome, Place, as_number, value_at
 
 DIGITS = 6  # of any number but an estimate itself
 NEGLIGIBLE = 10.0**-DIGITS
+FINE = 1e-3  # the share of its spread to which a value is printed, however far from 0 it is
 ROUNDING = 1e-12  # what inverting a well-conditioned matrix leaves of a correlation of 0
 MOST_DECIMALS = 6  # of an uncertain number that is small enough for a power of ten
 SMALLEST = 1e-300  # leaves room for 17 digits above the least double
@@ -128,26 +129,29 @@ def reading(
     digits: int = DIGITS,
     *,
     resolution: float = math.inf,
-    scale: float = 1.0,
+    scale: float = 0.0,
     is_positive: bool = False,
 ) -> Reading:
     """The value to `digits` digits, or on down to `resolution`, if its error leaves them all right.
 
     A value known to fewer than six digits is rounded to the second digit of its error, as the GUM advises
     (JCGM 100:2008, 7.2.6). A quantity that `is_positive`, and that its error doesn't tell from 0, is given as a bound.
-    Any other is then plain 0, if its error is negligible beside `scale`.
+    Any other is then plain 0, if its error is negligible. `scale` is the quantity's statistical spread, if known.
     """
     if not math.isfinite(value) or not math.isfinite(error):
         return Reading(f"{value:g}", "inf" if error else "0")
-    resolution = min(resolution, 1) if abs(value) < LARGEST_WHOLE else math.inf
+    if abs(value) >= LARGEST_WHOLE:
+        resolution = math.inf
+    elif error < 1:
+        resolution = min(resolution, 1)
     wanted = last_place(value, 0.0, digits, resolution)
     if is_positive and error > 0 and value <= error:
         return Reading(f"< {rounded_up(max(value + error, SMALLEST), 2)}", rounded_up(error, 2))
     if error < 10.0**wanted or not error:
         return Reading(rounded(value, wanted), rounded_up(error, 1))
-    if abs(value) <= error < NEGLIGIBLE * scale:
+    if abs(value) <= error < NEGLIGIBLE * (scale or 1):
         return Reading("0", rounded_up(error + abs(value), 1))
-    if error < min(NEGLIGIBLE * abs(value), resolution):
+    if error < min(NEGLIGIBLE * abs(value), FINE * scale or math.inf):
         text = rounded(value, last_place(value, error, digits, resolution))
         return Reading(text, rounded_up(error + abs(float(text) - value), 1))
     place = max(_exponent(max(error, SMALLEST)) - 1, last_place(value, 0.0, 17))

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple
-
-if TYPE_CHECKING:
-    from estcli.results import Result
+from typing import Any, Literal, NamedTuple
 
 Reason = Literal[
     "impossible_observation",
@@ -49,9 +46,9 @@ class Inapplicable(Invalid):
 
 
 class NoAnswer(Failure):
-    """The mathematics has no answer. `partial` holds what does exist, as when only one unknown lacks a mean."""
+    """The mathematics has no answer. `partial` is a result with what does exist, as when one unknown lacks a mean."""
 
-    def __init__(self, reason: Reason, message: str, partial: Result | None = None) -> None:
+    def __init__(self, reason: Reason, message: str, partial: Any = None) -> None:
         super().__init__(message)
         self.reason, self.partial = reason, partial
 

@@ -144,7 +144,7 @@ def _text(accuracy: Accuracy, place: Place, tolerance: Tolerance, value: Any = N
     text = rounded(number, last_place(number, error, MOST_DIGITS, 1 if number.is_integer() else math.inf))
     if max(abs(float(text) - number), error) <= tolerance.around(float(text)):
         return text
-    shown = reading(number, error, MOST_DIGITS, scale=0)
+    shown = reading(number, error, MOST_DIGITS)
     covering = max(float(shown.error), abs(float(shown.text) - number) + error)
     return f"{{value: {shown.text}, tolerance: {{abs: {rounded_up(covering, 2)}}}}}"
 

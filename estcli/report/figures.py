@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from estcli.digits import DIGITS, NEGLIGIBLE, Accuracy, Reading, reading
+from estcli.digits import DIGITS, FINE, NEGLIGIBLE, Accuracy, Reading, reading
 from estcli.outcome import Outcome, Place, as_number, value_at
 from estcli.report.text import one_line
 
@@ -76,12 +76,12 @@ class Figures:
         return f"{above}/{below}" if below > 1 and abs(above) < SMALL and error * below**2 < 1e-4 else ""
 
     def _number(self, value: float, place: Place) -> Reading:
-        digits, resolution, scale = DIGITS, math.inf, 1.0
+        digits, resolution, scale = DIGITS, math.inf, 0.0
         match place:
             case ("estimates", name, "value" | "median" | "interval" | "hpd" | "offset" as field, *index):
                 # Far from the origin, the digits that matter are those of the spread.
                 spread = self.accuracy.spread(name, index)
-                resolution, scale = spread / 1e3 or 1e-4, spread or 1.0
+                resolution, scale = FINE * spread or 1e-4, spread
                 digits = ANSWER_DIGITS if field == "value" else digits
             case ("ties", _, name, *index) if name in self.outcome["estimates"]:
                 return self._number(value, ("estimates", name, "value", *index))
