@@ -2,5 +2,6 @@
 
 `folders` finds the specs, and `call` divides the work into tasks. `schedule` runs them here or on `workers`, and
 `perform` does one: a command, a `search` over it, or a `check`. `idle_options` refuses what would have no effect.
-A check compares through `expect` and rewrites through `update`, and `answer_key` passes many similar specs at once.
+A check asks `judge`, which compares through `expect`, and rewrites through `update`. `answer_key` passes many similar
+specs at once.
 """

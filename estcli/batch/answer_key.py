@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from estcli.batch.check import Subject, compare, verdict_of
 from estcli.batch.expect import keys_in
+from estcli.batch.judge import Subject, compare, verdict_of
 from estcli.errors import Failure
 from estcli.model.build import Problem, build_problem
 from estcli.options import Options

@@ -14,8 +14,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from estcli.batch.check import Comparison, Subject, compare, every_result, judge
 from estcli.batch.expect import NULLS, Pair, Tolerance
+from estcli.batch.judge import Comparison, Subject, compare, every_result, judge
 from estcli.digits import Accuracy, last_place, reading, rounded, rounded_up
 from estcli.errors import Invalid, Location
 from estcli.outcome import Outcome, Place, as_number, has_results, value_at

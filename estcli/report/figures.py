@@ -102,10 +102,10 @@ class Figures:
     def _is_positive(self, place: Place) -> bool:
         """Whether this is a probability or a spread, which must not be rounded to 0."""
         match place:
-            case ("estimates", name, "value") if self.outcome["command"] == "mmse":
-                fields = self.outcome["estimates"][name]
-                lowest = as_number(value_at(fields, ("interval", 0)))
-                is_possible = fields["value"] > 0 or (fields["value"] == 0 and self.accuracy.error(place) > NEGLIGIBLE)
+            case ("estimates", name, "value", *index) if self.outcome["command"] == "mmse":
+                mean = value_at(self.outcome, place)
+                lowest = as_number(value_at(self.outcome, ("estimates", name, "interval", *index, 0)))
+                is_possible = mean > 0 or (mean == 0 and self.accuracy.error(place) > NEGLIGIBLE)
                 return is_possible and (lowest is None or lowest >= 0)
             case ("estimates", _, "sd" | "se" | "mse" | "probabilities", *_):
                 return bool(value_at(self.outcome, place))
