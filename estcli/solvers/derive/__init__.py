@@ -1,0 +1,44 @@
+"""Each estimator as a formula of the observation.
+
+A `search` asks `symbolic` for each formula, and keeps it only if it passes the `checks` against the numerical
+solvers. Those run at several `settings` of the letters, and at `observations` spread over the range. `sheet` lays out
+the result, with a table of values where there is no formula.
+"""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from estcli.errors import Invalid
+from estcli.options import Options
+from estcli.results import DeriveResult
+
+if TYPE_CHECKING:
+    from estcli.model.build import Problem
+
+
+def solve(problem: Problem, options: Options) -> DeriveResult:
+    """What a book would work out. The cheapest come first, since they all share one limit on the work."""
+    if find_spec("sympy") is None:
+        raise Invalid("`derive` needs SymPy. Install it with: pip install 'estcli[derive]'")
+    from estcli.solvers.derive.search import Search
+    from estcli.solvers.derive.sheet import result_of
+
+    search = Search(problem, options)
+    if search.has_test:
+        search.log_ratio()
+        search.rule()
+    if search.has_model:
+        search.estimator("lmmse")
+        search.estimator("map")
+        search.estimator("ml")
+        search.evidence()
+        search.posterior()
+        search.estimator("mmse")
+        for estimator in ("lmmse", "ml", "map", "mmse") if options.wants("mse") else ():
+            search.mse(estimator)
+    elif problem.moments is not None:
+        search.estimator("lmmse")
+        search.mse("lmmse")
+    return result_of(search)

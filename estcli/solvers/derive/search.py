@@ -1,0 +1,382 @@
+"""Looking for each formula within a limit, and keeping only those that pass their check."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import sympy as sp
+
+from estcli.errors import Failure, Inapplicable, Invalid, Location, NoAnswer
+from estcli.graph.expr import Shape
+from estcli.model.assembly import AS_WRITTEN, Assembler
+from estcli.model.build import Problem
+from estcli.model.letters import Lettered
+from estcli.options import Options
+from estcli.solvers.derive.checks import SPREAD, Checks, Numbers, Unchecked
+from estcli.solvers.derive.settings import Setting, letters_of, nearby_settings
+from estcli.spec import syntax
+from estcli.spec.suggestions import listed
+from estcli.symbolic.budget import Exhausted, Meter, limited
+from estcli.symbolic.decisions import Test
+from estcli.symbolic.draws import MOST_LISTED, NotSummable
+from estcli.symbolic.estimators import Estimators, Linear
+from estcli.symbolic.functions import ONE, ZERO, Decimal, Formula, NoFormula
+from estcli.symbolic.model import MOST_WRITTEN_OUT, Model, Vocabulary
+from estcli.symbolic.translation import exact
+from estcli.symbolic.working import Answer
+
+# In Python's function calls, of which about a million are made in a second.
+CALLS_FOR_ONE, CALLS_FOR_ALL = 2_000_000, 5_000_000
+MOST_DRAWS_AS_NUMBER = 60  # beyond this, a formula with their number in it has factorials too long to read
+
+
+class Missing(NamedTuple):
+    reason: str
+    exists: bool = True  # whether there is such a thing, though it has no formula
+
+
+class Algebra:
+    """One way to write the problem in symbols, with the checks at the settings for which that way must hold."""
+
+    def __init__(self, settings: Sequence[Numbers], counts_draws: bool, writes_out: bool = False) -> None:
+        own = settings[0].setting
+        self.checks, self.own, self.spec = Checks(settings), own, own.problem.spec
+        letters = {name: np.array([other.setting.letters[name] for other in settings]) for name in own.letters}
+        counts = {}
+        for y in own.observed:
+            sizes = np.array([other.setting.shapes[y.name][:1] for other in settings], dtype=float).ravel()
+            has_list_letter = len(y.shape) == 1 and any(value.shape == y.shape for value in own.letters.values())
+            if own.count_letter(y.name) or has_list_letter or (counts_draws and y.name in own.free_counts):
+                counts[y.name] = (own.count_letter(y.name) or f"len({y.name})", sizes)
+        self.vocabulary = Vocabulary(len(settings), letters, counts, settings[0].lists, writes_out)
+        self.assembler = Assembler(self.spec)
+
+    def lettered(self, change: syntax.Hypothesis = AS_WRITTEN) -> Lettered:
+        return Lettered(self.assembler, self.own.shapes, change)
+
+    def read(self, formula: syntax.Formula, change: syntax.Hypothesis = AS_WRITTEN) -> Formula:
+        return self.vocabulary.translator().array(self.lettered(change).numbers(formula))[()]
+
+    @cached_property
+    def model(self) -> Model:
+        assert self.own.model is not None
+        return Model(self.vocabulary, self.lettered(), [x.name for x in self.own.model.unknowns], self.own.shapes)
+
+    @cached_property
+    def estimators(self) -> Estimators:
+        return Estimators(self.model)
+
+    @cached_property
+    def linear(self) -> Linear:
+        given, written = self.own.problem.moments, self.spec.moments
+        if given is None or written is None:
+            return self.estimators.linear
+        names = [x.name for x in given.unknowns + given.observed]
+        variables = [x for name in names for x in self.vocabulary.declare(name, self.own.shapes[name]).flat]
+        for x in variables:
+            self.vocabulary.symbols.add_variable(x)
+        if written.cov is None:
+            mean, covariance = (np.frompyfunc(exact, 1, 1)(own) for own in (given.mean, given.cov))
+        else:
+            mean = [own for name in names for own in np.ravel(self.read(written.mean[name].value))]
+            covariance = self.read(written.cov)
+        return Linear(self.vocabulary.symbols, variables, sum(x.size for x in given.unknowns), mean, covariance)
+
+    @cached_property
+    def test(self) -> Test:
+        changes = [entry.value for entry in self.spec.hypotheses.values()]
+        if changes and self.spec.joint:
+            raise NoFormula("hypotheses about a `joint` density aren't worked in symbols")
+        if changes:
+            return Test([Model(self.vocabulary, self.lettered(own), [], self.own.shapes) for own in changes], [{}, {}])
+        (x,) = self.model.unknowns
+        return Test([self.model] * 2, [{x: value} for value in self.model.symbols.values[x]])
+
+    def setting_of_test(self, name: str, options: Options) -> Formula:
+        """From the command line, or else from the spec."""
+        given = getattr(options, name)
+        return self.read(getattr(self.spec.test, name)) if given is None else exact(given)
+
+    def log_threshold(self, rule: str, options: Options) -> Formula:
+        """Of any rule that doesn't depend on the test's error rates."""
+        written = self.spec.test
+        if rule == "ml":
+            return ZERO
+        if rule == "threshold":
+            return sp.log(self.setting_of_test("threshold", options))
+        if self.spec.hypotheses:
+            changes = [entry.value for entry in self.spec.hypotheses.values()]
+            first, second = (self.read(own.probability, changes[0]) for own in changes if own.probability)
+        else:
+            (x,) = self.model.unknowns
+            first, second = (self.model.prior.given({x: value}).everywhere for value in self.model.symbols.values[x])
+        false_alarm = miss = ONE
+        if rule == "costs" and written and isinstance(written.costs, syntax.Costs):
+            false_alarm, miss = self.read(written.costs.false_alarm), self.read(written.costs.miss)
+        elif rule == "costs" and written and written.costs is not None:
+            costs = self.read(written.costs)  # type: ignore[arg-type]
+            false_alarm, miss = costs[1, 0] - costs[0, 0], costs[0, 1] - costs[1, 1]
+        return sp.log(first * false_alarm / (second * miss))
+
+
+class Search:
+    """Each method leaves its answer in `found`, or the reason for none in `missing`, under the name of its field."""
+
+    def __init__(self, problem: Problem, options: Options) -> None:
+        self.problem, self.options, self.meter = problem, options, Meter(CALLS_FOR_ALL)
+        self.own = Setting(problem, letters_of(problem, options))
+        self.has_model = self.own.model is not None
+        self.has_test = self._has_two_simple_hypotheses()
+        if not (self.has_model or self.has_test or problem.moments):
+            raise Inapplicable(
+                "`derive` needs a prior and a likelihood, or else two hypotheses with no free unknown.",
+                problem.spec.keys["hypotheses"].location,
+            )
+        self._lists = self._long_lists()
+        self.settings = [Numbers(own, options, self._lists) for own in nearby_settings(self.own)]
+        self.numbers = self.settings[0]
+        self.found: dict[str, Answer] = {}
+        self.missing: dict[str, Missing] = {}
+        self._algebras: dict[str, Algebra] = {}
+        self._sources: dict[str, Algebra] = {}
+        self._check_letters()
+
+    def _has_two_simple_hypotheses(self) -> bool:
+        try:
+            hypotheses = self.problem.hypotheses
+        except Inapplicable:
+            return False
+        return len(hypotheses) == 2 and not any(own.model.unknowns for own in hypotheses)
+
+    def _long_lists(self) -> dict[str, np.ndarray]:
+        """Those that a formula may name, since they are too long to write out."""
+        spec, lists = self.problem.spec, {}
+        shapes = {y.shape for y in self.own.observed if y.distribution.shape and math.prod(y.shape) > MOST_LISTED}
+        for name in (*spec.let, *spec.data.names) if shapes else ():
+            with suppress(Failure):
+                x = self.problem.value_of(name, Location(spec.file))
+                if x.is_constant and x.shape in shapes and name.isidentifier():
+                    lists[name] = x.value
+        return lists
+
+    def _check_letters(self) -> None:
+        """A letter can't stand where a fixed number is needed, as in `range(n)`."""
+        if not self.own.letters or not self.own.models:
+            return
+        algebra, spec = Algebra(self.settings[:1], counts_draws=False), self.problem.spec
+        changes = [entry.value for entry in spec.hypotheses.values()] + [AS_WRITTEN] * self.has_model
+        try:
+            for lettered in map(algebra.lettered, changes if not isinstance(spec.joint, syntax.JointDensity) else ()):
+                for name in spec.observed_names:
+                    lettered.variable(name)
+        except Invalid as mistake:
+            message = f"With {listed(self.own.letters)} as `symbols`, this can't be worked out. {mistake.message}"
+            raise Invalid(message, mistake.location) from None
+
+    def with_same_count(self) -> list[Numbers]:
+        """The settings, each with the spec's own number of draws."""
+        if not self.own.free_counts:
+            return self.settings
+        others = [Setting(own.setting.problem, own.setting.letters) for own in self.settings[1:] if self.own.letters]
+        return [self.numbers, *(Numbers(own, self.options, self._lists) for own in others)]
+
+    def _algebra(self, way: str) -> Algebra:
+        if way not in self._algebras:
+            settings = self.settings if way == "any count" else self.with_same_count()
+            self._algebras[way] = Algebra(settings, way == "any count", way == "written out")
+        return self._algebras[way]
+
+    def _next_way(self, way: str, fault: Exception) -> str | None:
+        """Draws are summed with their count as a letter, or else as a number, or else each has a symbol of its own."""
+        sizes = [math.prod(self.own.shapes[y.name]) for y in self.own.observed]
+        if isinstance(fault, Exhausted) or any(self.own.count_letter(y.name) for y in self.own.observed):
+            return None
+        if isinstance(fault, NotSummable):
+            return "written out" if way != "written out" and sum(sizes) <= MOST_WRITTEN_OUT else None
+        is_worth_it = way == "any count" and self.own.free_counts and 1 < max(sizes) <= MOST_DRAWS_AS_NUMBER
+        return "this count" if is_worth_it else None
+
+    def _find(
+        self,
+        field: str,
+        work: Callable[[Algebra], Answer],
+        check: Callable[[Checks, Sequence[str]], None],
+        algebra: Algebra | None = None,
+    ) -> None:
+        way: str | None = "any count"
+        while way is not None:
+            own = algebra or self._algebra(way)
+            try:
+                if self.meter.calls > self.meter.limit:
+                    raise Exhausted
+                with limited(CALLS_FOR_ONE, self.meter):
+                    answer = work(own)
+                check(own.checks, [written.text for written in answer.written])
+            except (NoFormula, Unchecked) as fault:
+                self.missing[field] = Missing(str(fault))
+                way = None if algebra else self._next_way(way, fault)
+            else:
+                self.found[field], self._sources[field] = answer, own
+                self.missing.pop(field, None)
+                return
+
+    @cached_property
+    def unknowns(self) -> dict[str, Shape]:
+        moments = self.problem.moments
+        return {x.name: x.shape for x in (moments.unknowns if moments else self.numbers.unknowns)}
+
+    def by_unknown(self, entries: Sequence[str]) -> dict[str, Sequence[str]]:
+        ends = np.cumsum([0, *map(math.prod, self.unknowns.values())])
+        return {name: entries[start:stop] for name, start, stop in zip(self.unknowns, ends, ends[1:], strict=False)}
+
+    def _obstacle(self, estimator: str) -> str | None:
+        """Why the solvers say that there is no such estimator, if they say so for all data."""
+        numbers = self.numbers
+        labelled = [x.name for x in numbers.unknowns if x.labels]
+        if labelled and estimator in ("mmse", "lmmse"):
+            return f"`{labelled[0]}` is a label, which has no mean."
+        if estimator == "lmmse":
+            found = numbers.linear()
+            return found.message if isinstance(found, NoAnswer | Invalid) else None
+        failures = []
+        for data in numbers.observations.spread(SPREAD[0]):
+            if estimator == "mmse":
+                results = [numbers.mean(x, data) for x in numbers.unknowns]
+            else:
+                results = [numbers.solution("mmse" if estimator == "posterior" else estimator, data)]
+            own = [result.message for result in results if isinstance(result, NoAnswer | Invalid)]
+            if not own:
+                return None
+            failures.append(own[0])
+        return failures[len(failures) // 2]
+
+    def _exists(self, field: str, obstacle: str | None) -> bool:
+        if obstacle is not None:
+            self.missing[field] = Missing(obstacle, exists=False)
+        return obstacle is None
+
+    def _improper(self) -> str | None:
+        improper = [x.name for x in self.numbers.unknowns if not x.distribution.is_proper]
+        return f"The prior of `{improper[0]}` is improper." if improper else None
+
+    def posterior(self) -> None:
+        if not self._exists("posterior", self._obstacle("posterior")):
+            return
+        self._find("posterior", lambda own: own.estimators.posterior(), lambda checks, texts: checks.posterior(*texts))
+        answer = self.found.get("posterior")
+        if answer and answer.where and not self._sources["posterior"].checks.is_support(answer.where.text):
+            self.found["posterior"] = answer._replace(where=None)
+
+    def evidence(self) -> None:
+        if self._exists("evidence", self._improper() or self._obstacle("posterior")):
+            self._find("evidence", lambda own: own.estimators.evidence(), lambda checks, texts: checks.evidence(*texts))
+
+    def estimator(self, name: str) -> None:
+        def work(algebra: Algebra) -> Answer:
+            return algebra.linear.estimates() if name == "lmmse" else getattr(algebra.estimators, name)()
+
+        def check(checks: Checks, texts: Sequence[str]) -> None:
+            formulas = self.by_unknown(texts)
+            if name in ("map", "ml"):
+                checks.maximum(name, formulas)
+            for x in self.numbers.unknowns if name == "mmse" else ():
+                checks.mean(x, formulas[x.name])
+            for unknown, own in formulas.items() if name == "lmmse" else ():
+                checks.linear(unknown, own)
+
+        if self._exists(name, self._obstacle(name)):
+            self._find(name, work, check)
+
+    def mse(self, estimator: str) -> None:
+        field = f"mse.{estimator}"
+        labelled = [x.name for x in self.numbers.unknowns if x.labels]
+        if not self._exists(field, self._improper() or (f"`{labelled[0]}` is a label." if labelled else None)):
+            return
+        if estimator not in self.found:
+            is_absent = not self.missing[estimator].exists
+            self.missing[field] = Missing(
+                "There is no such estimator." if is_absent else "the estimator has none", not is_absent
+            )
+            return
+        answer, algebra = self.found[estimator], self._sources[estimator]
+        for other in ("lmmse", "ml", "map"):
+            if other != estimator and f"mse.{other}" in self.found and self._are_same(estimator, other):
+                self.found[field] = self.found[f"mse.{other}"]._replace(steps=())
+                return
+        estimates = self.by_unknown([own.text for own in answer.written])
+        pasted = {name: nested_text(own, self.unknowns[name]) for name, own in estimates.items()}
+
+        def check(checks: Checks, texts: Sequence[str]) -> None:
+            for name, own in self.by_unknown(texts).items():
+                if estimator == "lmmse":
+                    checks.linear(name, estimates[name], own)
+                else:
+                    checks.mse(pasted, name, own)
+
+        self._find(
+            field,
+            lambda own: own.linear.mse() if estimator == "lmmse" else own.estimators.mse(answer.formulas),
+            check,
+            algebra,
+        )
+
+    def _are_same(self, first: str, second: str) -> bool:
+        """Whether two estimators are one formula, and so have one mean square error."""
+        if self._sources[first] is not self._sources[second]:
+            return False
+        a, b = self.found[first], self.found[second]
+        with suppress(NoFormula), limited(CALLS_FOR_ONE, self.meter):
+            return a.written == b.written or Estimators.are_equal(a.formulas, b.formulas)
+        return False
+
+    def log_ratio(self) -> None:
+        self._find("log_ratio", lambda own: own.test.log_ratio(), lambda checks, texts: checks.log_ratio(*texts))
+
+    def rule(self) -> None:
+        result, written = self.numbers.test(), self.problem.spec.test
+        if isinstance(result, Invalid):
+            raise result
+        if isinstance(result, Failure) or (written and written.statistic) or "log_ratio" not in self.found:
+            reason = (
+                "the test has a `statistic` of its own" if written and written.statistic else "the log ratio has none"
+            )
+            self.missing["rule"] = Missing(result.message if isinstance(result, Failure) else reason)
+            return
+
+        def work(algebra: Algebra) -> Answer:
+            if result.rule == "neyman_pearson":
+                return algebra.test.rule_of_size(algebra.setting_of_test("alpha", self.options))
+            if result.rule == "minimax":
+                raise NoFormula("the threshold has no closed form")
+            return algebra.test.rule(algebra.log_threshold(result.rule, self.options))
+
+        def check(checks: Checks, texts: Sequence[str]) -> None:
+            checks.rule(*texts)
+
+        self._find("rule", work, check, self._sources["log_ratio"])
+        t = result.log_threshold
+        if "rule" not in self.found and result.rule in ("neyman_pearson", "minimax") and t is not None:
+            threshold = exact(0.0 if abs(t) < 1e-12 else float(t))
+            if math.isfinite(t) and threshold != 0:
+                threshold = int(np.sign(t)) * Decimal(repr(abs(float(t))))
+            missing = self.missing["rule"]
+            self._find("rule", lambda own: own.test.rule(threshold), check, self._algebra("this count"))
+            if "rule" in self.missing:
+                self.missing["rule"] = missing
+
+
+def nested(entries: Sequence[str], shape: Shape) -> object:
+    """A formula, or lists of them in an unknown's shape."""
+    return np.array(entries, dtype=object).reshape(shape).tolist()
+
+
+def nested_text(entries: Sequence[str], shape: Shape) -> str:
+    if not shape:
+        return entries[0]
+    size = len(entries) // shape[0]
+    return "[" + ", ".join(nested_text(entries[i : i + size], shape[1:]) for i in range(0, len(entries), size)) + "]"

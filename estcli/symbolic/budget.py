@@ -1,0 +1,66 @@
+"""A limit on the search for a formula, counted in Python's function calls.
+
+SymPy has no limit of its own, and one call of it may run for hours. It is pure Python, so the interpreter's trace hook
+sees all of its work. A count needs no signal or second process, and doesn't depend on the machine's speed or load.
+"""
+
+from __future__ import annotations
+
+import inspect
+import math
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import FrameType
+
+from estcli.symbolic.functions import NoFormula
+
+
+class Exhausted(NoFormula):
+    def __init__(self) -> None:
+        super().__init__("the search reached its limit")
+
+
+class _Interrupt(BaseException):
+    """Not an Exception, since SymPy catches those and tries another method."""
+
+
+class Meter:
+    """Counts calls, over any number of limited stretches of work."""
+
+    __slots__ = ("calls", "limit")
+
+    def __init__(self, limit: float = math.inf) -> None:
+        self.calls, self.limit = 0, limit
+
+    def count(self, frame: FrameType, _event: str, _argument: object) -> None:
+        self.calls += 1
+        if self.calls > self.limit and _may_interrupt(frame):
+            raise _Interrupt
+
+
+def _may_interrupt(frame: FrameType) -> bool:
+    """Only in a plain function of SymPy's. Python ignores an exception in a finaliser or a generator being closed."""
+    is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR
+    return not is_generator and frame.f_globals.get("__name__", "").startswith("sympy.")
+
+
+_running: ContextVar[Meter | None] = ContextVar("meter", default=None)
+
+
+@contextmanager
+def limited(calls: float, meter: Meter | None = None) -> Iterator[None]:
+    """Raise Exhausted after this many calls, or sooner if the meter, or a limit around this one, runs out."""
+    meter = meter or _running.get() or Meter()
+    outer_limit, outer_trace, token = meter.limit, sys.gettrace(), _running.set(meter)
+    meter.limit = min(outer_limit, meter.calls + calls)
+    sys.settrace(meter.count)
+    try:
+        yield
+    except _Interrupt:
+        raise Exhausted from None
+    finally:
+        meter.limit = outer_limit
+        _running.reset(token)
+        sys.settrace(outer_trace)

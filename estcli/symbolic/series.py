@@ -1,0 +1,77 @@
+"""The sum of a smooth formula over whole numbers.
+
+The ratio of a term to the one before tells which series it is: geometric, exponential or binomial (Petkovšek, Wilf and
+Zeilberger, "A = B", 1996, chapter 3). A rational function is summed by partial fractions. SymPy takes the rest.
+"""
+
+from __future__ import annotations
+
+import math
+
+import sympy as sp
+
+from estcli.symbolic.closed_forms import Divergent, Term, by_sympy, falls_fast, partial_fractions, terms_of
+from estcli.symbolic.functions import ONE, ZERO, Decimal, Formula, uses
+from estcli.symbolic.polynomials import cancelled, coefficients
+from estcli.symbolic.products import merged
+from estcli.symbolic.regions import Region
+
+MOST_TERMS = 64  # that are added one by one
+
+
+def summed(f: Formula, k: sp.Symbol, low: Formula, high: Formula, region: Region) -> Formula:
+    """The sum of f over k from low to high."""
+    count = high - low + 1
+    if count.is_Integer and count <= MOST_TERMS:
+        return sp.Add(*(f.xreplace({k: low + i}) for i in range(count)))
+    total = ZERO
+    for term in terms_of(f, k, region):
+        found = None if low.is_infinite else _rational(term, k, low, high)
+        if found is None and not low.is_infinite:
+            found = _hypergeometric(term, k, low, high, region)
+        total += term.factor * (by_sympy(sp.summation, term.moving, k, low, high, region) if found is None else found)
+    return total
+
+
+def step_ratio(f: Formula, k: sp.Symbol, region: Region) -> Formula:
+    """f(k + 1)/f(k)."""
+    return cancelled(merged(f.xreplace({k: k + 1}) / f, region, factors_sums=False))
+
+
+def _rational(term: Term, k: sp.Symbol, low: Formula, high: Formula) -> Formula | None:
+    """The sum of 1/(k + a)^s from k = 0 on is Hurwitz's zeta(s, a), and for s = 1 counts as -digamma(a)."""
+    found = partial_fractions(term, k) if high == sp.oo else None
+    if found is None:
+        return None
+    quotient, fractions = found
+    if not falls_fast(quotient, fractions):
+        raise Divergent
+    total = ZERO
+    for weight, pole, s in fractions:
+        total += weight * (-1) ** s * sp.expand_func(sp.polygamma(s - 1, low - pole)) / math.factorial(s - 1)
+    return cancelled(total.replace(sp.zeta, lambda s: Decimal(repr(float(sp.zeta(s))))))
+
+
+def _hypergeometric(term: Term, k: sp.Symbol, low: Formula, high: Formula, region: Region) -> Formula | None:
+    """With j = k - low, the series F(z) = sum of c_j z^j is known, and a factor j is the operator z d/dz."""
+    kernel = term._replace(polynomial=ONE).moving
+    ratio = step_ratio(kernel, k, region).xreplace({k: k + low})
+    z = sp.Dummy()
+    line = coefficients(cancelled(ratio * (k + 1)), k)
+    if not uses(ratio, [k]):
+        if ratio == 1:
+            return None
+        rate, series = ratio, (1 - (ZERO if high == sp.oo else z ** (high - low + 1))) / (1 - z)
+    elif line is None or len(line) > 2 or high != sp.oo and cancelled(ratio.xreplace({k: high - low})) != 0:
+        return None
+    elif len(line) == 1:
+        rate, series = line[0], sp.exp(z)
+    else:
+        rate, series = line[1], (1 - z) ** cancelled(-line[0] / line[1])
+    if high == sp.oo and series.func is not sp.exp and not region.is_mostly_positive(1 - rate**2):
+        raise Divergent
+    total = ZERO
+    for weight in coefficients(term.polynomial.xreplace({k: k + low}), k) or ():
+        total += weight * series.xreplace({z: rate})
+        series = z * series.diff(z)
+    return kernel.xreplace({k: low}) * total

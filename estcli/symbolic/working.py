@@ -1,0 +1,68 @@
+"""A result with the steps that led to it, each in both notations."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import sympy as sp
+
+from estcli.symbolic.functions import Formula, NoFormula
+from estcli.symbolic.notation import Latex, Text
+from estcli.symbolic.piecewise import Piece, cells
+from estcli.symbolic.regions import Region, Symbols
+
+
+class Both(NamedTuple):
+    text: str
+    latex: str
+
+    def __add__(self, other: tuple) -> Both:  # type: ignore[override]
+        return Both(self.text + other[0], self.latex + other[1])
+
+
+class Answer(NamedTuple):
+    """A formula, or one for each entry of each unknown. `where` is the condition under which they hold, if any."""
+
+    formulas: Sequence[Formula]
+    written: Sequence[Both]
+    steps: Sequence[Both] = ()
+    where: Both | None = None
+    note: str | None = None
+
+
+class Writer:
+    def __init__(self, symbols: Symbols) -> None:
+        self.symbols, self.text, self.latex = symbols, Text(symbols), Latex(symbols)
+
+    def __call__(self, f: Formula) -> Both:
+        return Both(self.text(f), self.latex(f))
+
+    def filled(self, text: str, latex: str, **parts: Formula | Both) -> Both:
+        """The two templates, with <name> replaced by each part."""
+        for name, part in parts.items():
+            own = part if isinstance(part, Both) else self(part)
+            text, latex = text.replace(f"<{name}>", own.text), latex.replace(f"<{name}>", own.latex)
+        return Both(text, latex)
+
+    def listed(self, parts: Sequence[Formula | Both], text: str = ", ", latex: str = ", ") -> Both:
+        own = [part if isinstance(part, Both) else self(part) for part in parts]
+        return Both(text.join(part.text for part in own), latex.join(part.latex for part in own))
+
+    def condition(self, f: Formula) -> Both:
+        return Both(self.text.condition(f).text, self.latex.condition(f).text)
+
+    def ends(self, margins: Sequence[Formula], x: sp.Symbol, region: Region) -> tuple[Formula, Formula] | None:
+        """Those of x, if the margins leave it one stretch."""
+        try:
+            found = list(cells(Piece(sp.S.One, tuple(margins)), x, Region(region.symbols)))
+        except NoFormula:
+            return None
+        return found[0].ends() if len(found) == 1 else None
+
+    def range(self, x: sp.Symbol, low: Formula, high: Formula) -> Both | None:
+        if low.is_infinite and high.is_infinite:
+            return None
+        if high.is_infinite:
+            return self.filled("<x> >= <low>", r"<x> \ge <low>", x=x, low=low)
+        return self.listed([own for own in (low, x, high) if not own.is_infinite], " <= ", r" \le ")
