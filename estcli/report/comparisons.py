@@ -43,6 +43,9 @@ def side_by_side_blocks(outcome: Outcome) -> Iterator[Block]:
     results = outcome["results"]
     rows = {row.name: row for result in results.values() for row in rows_of(result, is_brief=True)}
     figures = {command: Figures(result) for command, result in results.items() if "estimates" in result}
+    if _is_unobserved(results["lmmse"]):  # the estimator itself is then the answer
+        yield Line()
+        yield from (Line(formula, label=MARGIN) for formula in linear_formulas(figures["lmmse"]))
     if len(rows) <= MOST_TABLES:
         yield from (_commands_in_columns(figures, row) for row in rows.values())
         if "mmse" in figures:
@@ -56,6 +59,10 @@ def side_by_side_blocks(outcome: Outcome) -> Iterator[Block]:
         key = command if result.get("applies", True) else ""
         accounts.setdefault((key, _account(result, outcome["notes"])), []).append(command)
     yield from facts((", ".join(commands), account) for (_, account), commands in accounts.items())
+
+
+def _is_unobserved(result: Outcome) -> bool:
+    return any("gain" in fields and "value" not in fields for fields in result.get("estimates", {}).values())
 
 
 def _commands_in_columns(figures: dict[str, Figures], row: Row) -> Grid:
@@ -77,9 +84,6 @@ def _names_in_rows(figures: dict[str, Figures], rows: list[Row]) -> Iterator[Blo
     estimates = [[one_line(row.name), *(_estimate_cell(shown, row) for shown in figures.values())] for row in rows]
     if any(any(line[1:]) for line in estimates):
         yield Grid(["estimate", *figures], with_gaps(rows, estimates), has_answer=False)
-    elif "lmmse" in figures:  # with no observation, the estimator is the answer
-        yield Line()
-        yield from (Line(formula, label=MARGIN) for formula in linear_formulas(figures["lmmse"]))
     spreads = {
         f"{command} {header}": [shown.show(*row.place(field)) for row in rows]
         for command, shown in figures.items()
@@ -111,7 +115,7 @@ def _account(result: Outcome, shared_notes: list[str]) -> str:
         sentences.append(f"{heading_of(result)}. {result['message']}")
     if has_results(result):
         figures = Figures(result)
-        formulas = list(linear_formulas(figures))
+        formulas = [] if _is_unobserved(result) else list(linear_formulas(figures))
         clauses = [*(formulas if len(formulas) <= MOST_TABLES else ()), result["method"], *remarks(figures)]
         sentences.append(f"{'Method: ' * bool(sentences)}{'; '.join(clauses)}.")
         sentences += [note for note in result["notes"] if note not in shared_notes]

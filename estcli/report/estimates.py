@@ -240,35 +240,27 @@ def risk_blocks(outcome: Outcome) -> Iterator[Block]:
     yield Line(f"at {figures.show('at')}" if "at" in outcome else "averaged over the prior", "dim")
     for name in dict.fromkeys(str(row.owner[2]) for row in rows):
         risks = sorted((row for row in rows if row.owner[2] == name), key=lambda row: row.component)
-        yield from _vector_risks(figures, risks) if risks[0].component else _scalar_risks(figures, name, risks)
+        yield from _risks(figures, name, risks)
     yield from left_out(rows)
     yield from facts((one_line(name), "has no risk") for name, risk in outcome["estimators"].items() if not risk)
 
 
-def _scalar_risks(figures: Figures, name: str, rows: list[Row]) -> Iterator[Block]:
+def _risks(figures: Figures, name: str, rows: list[Row]) -> Iterator[Block]:
     lines = [[one_line(str(row.owner[1])), *(cell(figures, row, field) for field in RISKS)] for row in rows]
-    yield Grid([f"estimator of {one_line(name)}", *RISKS.values()], lines)
-    yield from facts(
-        [
-            ("least MSE", _least(figures, rows) if len(rows) > 1 else ""),
-            ("Cramer-Rao bound", figures.answer("crlb", name)),
-            ("prior mean", figures.measured("prior_mean", name)),
-        ]
-    )
-
-
-def _vector_risks(figures: Figures, rows: list[Row]) -> Iterator[Block]:
-    lines = [
-        [
-            one_line(row.name),
-            one_line(str(row.owner[1])),
-            *(cell(figures, row, field) for field in RISKS),
-            *(figures.show(field, row.owner[2], *row.component) for field in ("crlb", "prior_mean")),
-        ]
-        for row in rows
+    if rows[0].component:
+        lines = [[one_line(row.name), *line] for row, line in zip(rows, lines, strict=True)]
+        gaps = [row if row.owner == rows[0].owner else row._replace(skipped=0) for row in rows]
+        yield Grid(["", "estimator", *RISKS.values()], with_gaps(gaps, lines), keys=2)
+    else:
+        yield Grid([f"estimator of {one_line(name)}", *RISKS.values()], lines)
+    rivals = {component: list(group) for component, group in groupby(rows, key=lambda row: row.name)}
+    least = [
+        ("least MSE" + f" of {one_line(component)}" * (component != name), _least(figures, group))
+        for component, group in rivals.items()
+        if len(group) > 1
     ]
-    rows = [row if row.owner == rows[0].owner else row._replace(skipped=0) for row in rows]
-    yield Grid(["", "estimator", *RISKS.values(), "Cramer-Rao bound", "prior mean"], with_gaps(rows, lines), keys=2)
+    bound, prior_mean = figures.answer("crlb", name), figures.measured("prior_mean", name)
+    yield from facts([*least, ("Cramer-Rao bound", bound), ("prior mean", prior_mean)])
 
 
 def _least(figures: Figures, rows: list[Row]) -> str:

@@ -145,3 +145,16 @@ def test_a_side_alone_asks_for_a_bound_which_starts_where_the_range_does(run):
 def test_bic_counts_draws_or_a_single_vectors_entries(run, law, seen, n):
     result = run("ml", f'prior: {{m: flat}}\nlikelihood: {{y: "{law}"}}\nobservation: {{y: {seen}}}')
     assert result["bic"] == pytest.approx(np.log(n) - 2 * stats.norm.logpdf([1, 2, 4, 2], 2.25).sum())
+
+
+def test_a_vectors_risks_share_one_table(page):
+    risks = {"a": {"x": Risk([1.0, 4.0], error=[0, 0])}, "b": {"x": Risk([2.0, 3.0], error=[0, 0])}}
+    shown = page("risk", RiskResult(risks, "by hand", crlb={"x": [0.5, 1.5]}))
+    assert shown.count("num. error") == 1 and "x[0] b 2 0 x[1] a 4 0" in shown
+    assert "least MSE of x[0] a least MSE of x[1] b Cramer-Rao bound [0.5, 1.5]" in shown
+
+
+def test_with_no_observation_solve_leads_with_the_linear_estimator(cli, write_spec):
+    spec = "moments: {unknown: [x], observed: [y], mean: {x: 2, y: 2}, cov: [[2, 2], [2, 5]]}"
+    shown = cli("solve", write_spec(spec)).stdout
+    assert shown.index("x = 0.4 y + 1.2") < shown.index("MSE") and shown.count("doesn't apply") == 1
