@@ -11,10 +11,11 @@ from estcli.distributions.parameters import NONNEGATIVE, POSITIVE, Spelling, par
 from estcli.distributions.support import POSITIVE_LINE
 from estcli.graph.arithmetic import exp, expm1, log, sqrt, square, where
 from estcli.graph.expr import Array, Expr, Operand, Shape
+from estcli.graph.rewrite.factored import log_of
 from estcli.graph.special.bessel import bessel_slope, log_bessel_reduced
 from estcli.graph.special.deviance import log_gamma_density
 from estcli.graph.special.gamma import log_beta
-from estcli.graph.special.logs import log_inverse_cloglog, log_of
+from estcli.graph.special.logs import log_inverse_cloglog
 from estcli.graph.special.marcum import log_noncentral_above, log_noncentral_below, log_noncentral_density
 from estcli.graph.special.tails import log_gamma_above, log_gamma_below
 

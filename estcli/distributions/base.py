@@ -11,7 +11,7 @@ import numpy as np
 
 from estcli.distributions.support import INFINITY, MINUS_INFINITY, ONE, ZERO, Event, Support, on_lattice
 from estcli.graph.arithmetic import guard, square, strict_guard, within
-from estcli.graph.arrays import broadcast, sum_to
+from estcli.graph.arrays import broadcast, filled, sum_to
 from estcli.graph.expr import Array, Expr, Operand, Shape, common_shape, reshape
 from estcli.graph.program import Program
 from estcli.graph.structure import substitute, variables
@@ -205,11 +205,6 @@ class Distribution(ABC):
     def location_scale(self) -> tuple[Expr, Expr, Distribution] | None:
         """(a, b, Z) such that Y = a + b Z, or a + b @ Z for a vector family, with Z as free of parameters as can be."""
         return None
-
-
-def filled(x: Expr, shape: Shape) -> Expr:
-    """x, broadcast against that shape."""
-    return x if x.shape == shape else broadcast(x, common_shape(x.shape, shape))
 
 
 def column(x: Expr) -> Expr:

@@ -13,9 +13,10 @@ from estcli.distributions.support import INFINITY, ONE, ZERO, Support, integers
 from estcli.distributions.trials import is_modest, log_binomial, log_multisets, log_negative_binomial, log_sequence
 from estcli.graph.arithmetic import guard, maximum, minimum, sigmoid, square, where
 from estcli.graph.expr import Array, Expr, Shape
+from estcli.graph.rewrite.factored import log_complement, log_of
+from estcli.graph.rewrite.identities import complement
 from estcli.graph.special.deviance import log_poisson
 from estcli.graph.special.gamma import log_choose
-from estcli.graph.special.logs import complement, log_complement, log_of
 from estcli.graph.special.normal import Phi
 from estcli.graph.special.tails import log_beta_below, log_gamma_above, log_gamma_below
 

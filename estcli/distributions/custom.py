@@ -7,9 +7,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from estcli.distributions.base import Condition, Distribution, Gaussian, aligned, filled
+from estcli.distributions.base import Condition, Distribution, Gaussian, aligned
 from estcli.distributions.entries import at_each
-from estcli.distributions.factored import factored, with_logs_inside
 from estcli.distributions.location_scale import varying_terms, written_as
 from estcli.distributions.polynomials import gauss_sum, is_polynomial
 from estcli.distributions.real import Normal
@@ -44,10 +43,12 @@ from estcli.graph.arithmetic import (
     where,
     within,
 )
+from estcli.graph.arrays import filled
 from estcli.graph.derivatives import derivative
 from estcli.graph.expr import Array, Expr, Operand, Shape, fresh_variable, walk
 from estcli.graph.program import evaluate
-from estcli.graph.special.logs import log1mexp, log_mix, log_of
+from estcli.graph.rewrite.factored import factored, log_of, with_logs_inside
+from estcli.graph.special.logs import log1mexp, log_mix
 from estcli.graph.structure import degree, substitute
 
 

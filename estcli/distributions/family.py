@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from estcli.distributions.base import Condition, Distribution, aligned, filled
+from estcli.distributions.base import Condition, Distribution, aligned
 from estcli.distributions.parameters import Parameter, shown
 from estcli.distributions.support import (
     INFINITY,
@@ -25,9 +25,11 @@ from estcli.distributions.support import (
 from estcli.errors import Inapplicable, Invalid
 from estcli.graph.analysis.signs import whole_inputs
 from estcli.graph.arithmetic import absolute, exp, log, logaddexp, maximum, strict_guard, where, within
-from estcli.graph.arrays import broadcast
+from estcli.graph.arrays import broadcast, filled
 from estcli.graph.expr import Array, Expr, Operand, Shape, as_expr
-from estcli.graph.special.logs import is_reciprocal, log1mexp, log_of, squared
+from estcli.graph.rewrite.factored import log_of
+from estcli.graph.rewrite.identities import is_reciprocal, squared
+from estcli.graph.special.logs import log1mexp
 from estcli.graph.structure import entry
 
 CANCELLING = 1e-5  # two log tails this close leave their difference fewer than eleven digits

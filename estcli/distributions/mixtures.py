@@ -8,13 +8,14 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from estcli.distributions.base import Condition, Distribution, Gaussian, aligned, column, filled, row
+from estcli.distributions.base import Condition, Distribution, Gaussian, aligned, column, row
 from estcli.distributions.entries import of_rows
 from estcli.distributions.parameters import NONNEGATIVE
 from estcli.distributions.support import MINUS_INFINITY, ROUNDING, Event, Support, union
 from estcli.distributions.tables import NORMALIZE, check_shares, pick, side_by_side
 from estcli.errors import Invalid
 from estcli.graph.arithmetic import absolute, chain, maximum, square, strict_guard, where
+from estcli.graph.arrays import filled
 from estcli.graph.expr import Array, Expr, Shape, common_shape, constant, reshape
 from estcli.graph.program import evaluate
 from estcli.graph.special.logs import log_mix

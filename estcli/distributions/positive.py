@@ -11,9 +11,11 @@ from estcli.distributions.parameters import POSITIVE, REAL, RECIPROCAL, Spelling
 from estcli.distributions.support import INFINITY, POSITIVE_LINE, Support
 from estcli.graph.arithmetic import atan, atan2, chain, exp, expm1, log, log1p, sqrt, square, strict_guard, where
 from estcli.graph.expr import Array, Expr, Operand, Shape, constant
+from estcli.graph.rewrite.factored import log_of
+from estcli.graph.rewrite.identities import squared
 from estcli.graph.special.deviance import log_gamma_density
 from estcli.graph.special.gamma import lgamma
-from estcli.graph.special.logs import log_inverse_cloglog, log_of, squared
+from estcli.graph.special.logs import log_inverse_cloglog
 from estcli.graph.special.normal import erf, erfc, log_Phi, log_phi
 from estcli.graph.special.tails import log_gamma_above, log_gamma_below
 

@@ -11,8 +11,9 @@ from estcli.distributions.family import LocationScale
 from estcli.distributions.parameters import POSITIVE, REAL, Spelling, parameter
 from estcli.graph.arithmetic import absolute, atan2, exp, log, log1p, softplus, sqrt, square, where
 from estcli.graph.expr import Expr, Operand
+from estcli.graph.rewrite.identities import squared
 from estcli.graph.special.deviance import deviance_of_log
-from estcli.graph.special.logs import log_inverse_cloglog, squared
+from estcli.graph.special.logs import log_inverse_cloglog
 from estcli.graph.special.normal import hazard, hazard_excess, log_Phi, log_phi
 from estcli.graph.special.tails import log_student_below, log_student_density
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from estcli.distributions.base import Distribution, aligned, column, filled, per_draw, row
+from estcli.distributions.base import Distribution, aligned, column, per_draw, row
 from estcli.distributions.real import Normal
 from estcli.distributions.support import LINE, ROUNDING, Event, Support, is_infinite, magnitude, snapped
 from estcli.distributions.tables import Exact, Table
@@ -14,8 +14,10 @@ from estcli.distributions.vectors import MultivariateNormal
 from estcli.errors import Invalid
 from estcli.graph.analysis.signs import is_nonnegative
 from estcli.graph.arithmetic import absolute, equal, strict_guard, where
+from estcli.graph.arrays import filled
 from estcli.graph.expr import Array, Expr, Shape
-from estcli.graph.special.logs import log_of, squared
+from estcli.graph.rewrite.factored import log_of
+from estcli.graph.rewrite.identities import squared
 
 
 class Shifted(Distribution):

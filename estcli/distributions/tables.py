@@ -7,16 +7,16 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from estcli.distributions.base import Condition, Distribution, Gaussian, aligned, column, filled
+from estcli.distributions.base import Condition, Distribution, Gaussian, aligned, column
 from estcli.distributions.family import Family
 from estcli.distributions.parameters import NONNEGATIVE, PROBABILITY, parameter
 from estcli.distributions.support import ROUNDING, ZERO, Event, Support, integers, magnitude
 from estcli.errors import Invalid
 from estcli.graph.arithmetic import absolute, chain, guard, log, maximum, minimum, square, where
-from estcli.graph.arrays import rearrange, stack, sum_last
+from estcli.graph.arrays import filled, rearrange, stack, sum_last
 from estcli.graph.expr import Array, Expr, Shape, common_shape, constant
 from estcli.graph.program import evaluate
-from estcli.graph.special.logs import log_of
+from estcli.graph.rewrite.factored import log_of
 
 TOLERANCE = 1e-6  # how far a total may be from 1
 NORMALIZE = " Correct them, or add `normalize: true`."

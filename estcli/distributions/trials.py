@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from estcli.graph.arithmetic import chain, exp, log, log1p, sigmoid
 from estcli.graph.expr import Expr
+from estcli.graph.rewrite.factored import log_complement, log_of
+from estcli.graph.rewrite.identities import complement
 from estcli.graph.special.deviance import log_gamma_density, log_poisson
 from estcli.graph.special.gamma import log_beta, log_choose
-from estcli.graph.special.logs import complement, log_complement, log_of
 from estcli.graph.special.normal import Phi
 
 MODEST = 1000

@@ -6,12 +6,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from estcli.distributions.base import Condition, Distribution, aligned, filled
+from estcli.distributions.base import Condition, Distribution, aligned
 from estcli.distributions.bounded import Flat, LogUniform, Uniform
 from estcli.distributions.entries import of_rows
 from estcli.distributions.support import ONE, ZERO, Event, Support, greater_end, is_infinite, lesser_end, snapped
 from estcli.errors import Invalid
 from estcli.graph.arithmetic import absolute, ceil, floor, strict_guard, where, within
+from estcli.graph.arrays import filled
 from estcli.graph.expr import Array, Expr, Operation, Shape
 from estcli.graph.special.logs import log_mix
 

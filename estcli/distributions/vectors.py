@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from estcli.distributions.base import Condition, Distribution, Gaussian, aligned, column, filled, per_draw, row
+from estcli.distributions.base import Condition, Distribution, Gaussian, aligned, column, per_draw, row
 from estcli.distributions.counts import as_count
 from estcli.distributions.family import Family
 from estcli.distributions.parameters import COUNT, POSITIVE, PROBABILITY, REAL, parameter
@@ -16,13 +16,13 @@ from estcli.distributions.tables import TOLERANCE, OfClasses
 from estcli.distributions.trials import is_modest
 from estcli.errors import Inapplicable, Invalid
 from estcli.graph.arithmetic import absolute, chain, guard, log, multiply, sqrt, square, within
-from estcli.graph.arrays import sum_last
+from estcli.graph.arrays import filled, sum_last
 from estcli.graph.expr import Array, Expr, Operand, Shape, common_shape, constant, describe_shape, reshape
 from estcli.graph.matrices import cholesky, diagonal, inv, matmul, transpose
 from estcli.graph.program import evaluate
+from estcli.graph.rewrite.factored import log_of
 from estcli.graph.special.deviance import log_gamma_density, log_poisson
 from estcli.graph.special.gamma import lgamma
-from estcli.graph.special.logs import log_of
 from estcli.graph.special.normal import LOG_ROOT_TAU
 from estcli.graph.structure import variables
 from estcli.numerics.precision import EPSILON

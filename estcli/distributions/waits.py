@@ -11,7 +11,9 @@ from estcli.distributions.support import INFINITY, ONE, ZERO, Support, integers
 from estcli.distributions.trials import log_negative_binomial, log_sequence
 from estcli.graph.arithmetic import square
 from estcli.graph.expr import Array, Expr, Shape
-from estcli.graph.special.logs import complement, log1mexp, log_complement
+from estcli.graph.rewrite.factored import log_complement
+from estcli.graph.rewrite.identities import complement
+from estcli.graph.special.logs import log1mexp
 from estcli.graph.special.tails import log_beta_below
 
 

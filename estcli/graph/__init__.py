@@ -1,8 +1,8 @@
 """Expressions over arrays, with their values, derivatives and interval bounds.
 
-`expr` is the graph. Its operations are in `arithmetic`, `arrays`, `matrices`, `convolution` and `special`, with their
-rules for bounds in `intervals`. `derivatives`, `sizes`, `structure` and `sums` make new graphs from old. A `program`
-evaluates one, and counts its work against any `budget`.
+`expr` is the graph. Its operations are in `arithmetic`, `arrays`, `matrices`, `convolution`, `stacking` and `special`,
+with their rules for bounds in `intervals`. `analysis` reads a formula's form, and `derivatives`, `structure`, `sums`
+and `rewrite` make new graphs from old. A `program` evaluates one, and counts its work against any `budget`.
 """
 
 from estcli.graph import arithmetic  # noqa: F401  (it gives Expr its operators)

@@ -45,6 +45,11 @@ def broadcast(x: Expr, shape: Shape) -> Expr:
     return padded if padded.shape == shape else apply(_broadcasting(shape), (padded,), shape)
 
 
+def filled(x: Expr, shape: Shape) -> Expr:
+    """x, broadcast against that shape."""
+    return x if x.shape == shape else broadcast(x, common_shape(x.shape, shape))
+
+
 @cache
 def _broadcasting(shape: Shape) -> Operation:
     return _moving(

@@ -9,6 +9,7 @@ import numpy as np
 
 from estcli.errors import Invalid, Location
 from estcli.graph.expr import Expr, Shape, describe_shape
+from estcli.graph.rewrite.stable import past_overflow
 from estcli.inference.target import Variable
 from estcli.model.labels import Labels
 from estcli.model.laws import is_random, labels_of
@@ -18,7 +19,6 @@ from estcli.model.observations import fits, read_values
 from estcli.model.rows import check_replacement, chosen_data, conditions, usage_of
 from estcli.model.scope import Declared, Scope
 from estcli.model.totals import check_totals
-from estcli.model.written import past_overflow
 from estcli.spec import syntax
 from estcli.spec.data import Data
 from estcli.spec.suggestions import Mistakes, each, listed, quote, suggest

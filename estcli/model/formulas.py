@@ -14,11 +14,11 @@ from estcli.distributions.catalogue import FAMILIES
 from estcli.errors import Invalid, Location
 from estcli.graph.arrays import stack
 from estcli.graph.expr import Expr, constant, describe_shape
+from estcli.graph.rewrite.stable import has_overflowed
 from estcli.model import advice
 from estcli.model.functions import FUNCTIONS, OPERATORS, Function, whole_number
 from estcli.model.indexing import Condition, indexed
 from estcli.model.labels import Labels, instants
-from estcli.model.written import has_overflowed
 from estcli.spec import syntax
 from estcli.spec.data import Data
 from estcli.spec.suggestions import each, listed, quote, suggest

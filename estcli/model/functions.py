@@ -12,7 +12,7 @@ from estcli.errors import Invalid
 from estcli.graph import arithmetic, arrays, matrices, special
 from estcli.graph.arithmetic import equal, where
 from estcli.graph.expr import Expr, check_size, constant, describe_shape, reshape
-from estcli.model import written
+from estcli.graph.rewrite import stable
 
 
 @dataclass(frozen=True)
@@ -105,16 +105,16 @@ _EXPONENTIAL = (
 FUNCTIONS: dict[str, Function] = {
     **{name: Function(getattr(arithmetic, name)) for name in _ELEMENTARY.split()},
     **{name: Function(getattr(special, name)) for name in _SPECIAL.split()},
-    **{op.name: Function(written.folding(op)) for op in _EXPONENTIAL},
-    "Q": Function(lambda z: written.folding(special.Phi)(-z)),
-    "log": Function(written.logarithm),
-    "ln": Function(written.logarithm),
+    **{op.name: Function(stable.folding(op)) for op in _EXPONENTIAL},
+    "Q": Function(lambda z: stable.folding(special.Phi)(-z)),
+    "log": Function(stable.logarithm),
+    "ln": Function(stable.logarithm),
     "abs": Function(arithmetic.absolute),
     "round": Function(arithmetic.nearest),
     "atan2": Function(arithmetic.atan2, 2),
-    "factorial": Function(written.folding(special.factorial)),
-    "choose": Function(written.folding(special.choose), 2),
-    "bessel_i": Function(written.folding(special.bessel_i), 2),
+    "factorial": Function(stable.folding(special.factorial)),
+    "choose": Function(stable.folding(special.choose), 2),
+    "bessel_i": Function(stable.folding(special.bessel_i), 2),
     "min": _extreme(arithmetic.minimum, 0),
     "max": _extreme(arithmetic.maximum, -1),
     "sum": Function(lambda x: arrays.sum_to(x, ())),
@@ -138,10 +138,10 @@ FUNCTIONS: dict[str, Function] = {
 
 OPERATORS: dict[str, Callable[..., Expr]] = {
     "+": arithmetic.add,
-    "-": written.difference,
-    "*": written.product,
-    "/": written.quotient,
-    "^": written.folding(arithmetic.power),
+    "-": stable.difference,
+    "*": stable.product,
+    "/": stable.quotient,
+    "^": stable.folding(arithmetic.power),
     "%": arithmetic.remainder,
     "@": matrices.matmul,
     "neg": arithmetic.negative,

@@ -9,13 +9,13 @@ import numpy as np
 from estcli.errors import Inapplicable, Invalid
 from estcli.graph.expr import Shape, common_shape, constant, describe_shape
 from estcli.graph.program import evaluate
+from estcli.graph.rewrite.stable import past_overflow
 from estcli.model.assembly import Assembler
 from estcli.model.formulas import located
 from estcli.model.mentions import mentions
 from estcli.model.model import Model
 from estcli.model.problem import Hypothesis, Test
 from estcli.model.scope import Scope
-from estcli.model.written import past_overflow
 from estcli.spec import syntax
 from estcli.spec.suggestions import Mistakes, listed, quote, suggest
 

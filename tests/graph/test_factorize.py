@@ -12,6 +12,7 @@ from estcli.inference.factorize import as_scalars, by_entry, independent_blocks
 from estcli.inference.target import Variable
 from estcli.model.model import Model, Observed
 
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 RATES, Z = variable("rates", (3,)), variable("z")
 GROUP, COUNTS, AT = [2, 0, 0, 2], np.array([4.0, 1, 0, 2]), {"rates": np.array([0.5, 2, 3]), "z": 0.7}
 

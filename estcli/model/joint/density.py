@@ -12,7 +12,6 @@ import numpy as np
 from estcli.distributions.base import Distribution
 from estcli.distributions.catalogue import make_family
 from estcli.distributions.custom import custom
-from estcli.distributions.factored import factored
 from estcli.distributions.polynomials import gauss_sum, is_polynomial
 from estcli.distributions.support import ZERO
 from estcli.errors import Invalid, NoAnswer, NotConverged
@@ -20,6 +19,7 @@ from estcli.graph.arithmetic import add, divide, exp, log, multiply, negative, s
 from estcli.graph.arrays import concatenate
 from estcli.graph.expr import Array, Expr, constant, describe_shape, fresh_variable, reshape, walk
 from estcli.graph.program import Program, evaluate
+from estcli.graph.rewrite.factored import factored
 from estcli.graph.structure import substitute
 from estcli.inference.target import Factor, Target, Variable
 from estcli.model.joint.total import checked_total

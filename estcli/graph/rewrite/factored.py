@@ -1,4 +1,4 @@
-"""Reading a user's formula of one number as a density."""
+"""A formula as c exp(t), where t holds whatever could overflow or underflow, and the logarithms that this gives."""
 
 from __future__ import annotations
 
@@ -6,49 +6,52 @@ from functools import reduce
 
 import numpy as np
 
-from estcli.distributions.base import filled
-from estcli.distributions.entries import only_pads
-from estcli.distributions.support import INFINITY, ONE, ZERO
-from estcli.graph.analysis.signs import is_nonnegative
+from estcli.graph.analysis.entrywise import only_pads
+from estcli.graph.analysis.signs import is_nonnegative, is_positive_constant
 from estcli.graph.arithmetic import (
     absolute,
     add,
     chain,
-    cosh,
     divide,
     exp,
-    expm1,
     log,
+    log1p,
     logaddexp,
     maximum,
     minimum,
     multiply,
     negative,
     power,
-    rising,
-    sigmoid,
     sign,
-    sinh,
+    softplus,
     sqrt,
     square,
     subtract,
-    tanh,
     where,
 )
+from estcli.graph.arrays import filled
 from estcli.graph.expr import Expr, walk
+from estcli.graph.rewrite.identities import (
+    ONE,
+    ZERO,
+    Factored,
+    as_share,
+    complement,
+    difference_of_exponentials,
+    finite,
+    identity_of,
+    is_reciprocal,
+    leaves_doubles,
+    sum_of_cdfs,
+    taken_from_one,
+)
 from estcli.graph.sizes import either, sign_and_log_size
-from estcli.graph.special.bessel import bessel_i, log_bessel_reduced
-from estcli.graph.special.gamma import choose, factorial, lgamma, log_choose
-from estcli.graph.special.logs import log_mix, log_of
-from estcli.graph.special.normal import Phi, erf, erfc, log_Phi
+from estcli.graph.special.logs import log1mexp, log_mix
+from estcli.graph.special.normal import erf
 from estcli.graph.structure import entry, rewrite
 
-Factored = tuple[Expr, Expr]
 PLAIN_POWER = 4  # inside a sum, a whole power up to this is left as it is
 MOST_TERMS = 16  # of a `sum` that is written out
-# An exponent that can be taken from -inf. Unlike `max`, it shows no kink that a search would go and look at.
-_finite = rising("finite", lambda t: np.maximum(t, -1e300), lambda *_: ONE)
-BEYOND_DOUBLES = (exp, expm1, cosh, sinh, sigmoid, Phi, erf, erfc, bessel_i, factorial, choose)
 _POWERS = {negative: 1, absolute: 1, square: 2, sqrt: 0.5}
 
 
@@ -71,11 +74,16 @@ def is_vast(x: Expr) -> bool:
 
 def factored(f: Expr) -> Factored:
     """(c, t) with f = c exp(t), where t holds whatever could underflow or overflow, and c holds the sign."""
+    c, t = _factors(f)
+    c, powers = _powers_out(c, depth=32)
+    return c, powers + t
+
+
+def _factors(f: Expr) -> Factored:
     found: dict[Expr, Factored] = {}
     for node in walk([f]):
         found[node] = _factor(node, [found[arg] for arg in node.args]) or (node, ZERO)
-    c, t = _powers_out(found[f][0], depth=32)
-    return c, t + found[f][1]
+    return found[f]
 
 
 def log_by_factors(x: Expr) -> Expr:
@@ -83,11 +91,47 @@ def log_by_factors(x: Expr) -> Expr:
     return filled(log(c) + t, x.shape)
 
 
+def log_of(x: Expr) -> Expr:
+    """log x, for x of at least 0. It is left as it is unless some factor may underflow, or x is near 1 by its form."""
+    if rule := identity_of(x).log:
+        return rule(*x.args)
+    if x.op is sqrt:
+        return 0.5 * log_of(x.args[0])
+    if x.op is where and x.args[0].is_constant:
+        return where(x.args[0], log_of(x.args[1]), log_of(x.args[2]))
+    if (p := taken_from_one(x)) is not None:
+        return _log_of_one_minus(p)
+    if share := as_share(x):
+        return -log1p(share[1] / share[0])
+    if _has_exponential_factor(x):
+        return log_by_factors(x)
+    return -log_of(x.args[1]) if is_reciprocal(x) and x.args[1].shape == x.shape else log(x)
+
+
+def _has_exponential_factor(x: Expr, depth: int = 4) -> bool:
+    """Whether it is a positive constant times a function whose logarithm is known."""
+    if x.op in (multiply, divide) and depth:
+        pairs = zip(x.args, x.args[::-1], strict=True)
+        return any(_has_exponential_factor(a, depth - 1) and is_positive_constant(b) for a, b in pairs)
+    return bool(identity_of(x).log) or (x.op is power and is_positive_constant(x.args[0]))
+
+
+def _log_of_one_minus(p: Expr) -> Expr:
+    if p.op is exp:
+        return log1mexp(p.args[0])
+    return log_of(complement(p)) if identity_of(p).complement else log1p(-p)
+
+
+def log_complement(p: Expr) -> Expr:
+    """log(1 - p)."""
+    return _log_of_one_minus(p) if p.is_constant or p.op is exp else log_of(complement(p))
+
+
 def with_logs_inside(f: Expr) -> Expr:
     """f, with the logarithm of anything that could underflow or overflow taken factor by factor."""
 
     def change(node: Expr) -> Expr:
-        if node.op is not log or not any(own.op in BEYOND_DOUBLES for own in walk(node.args)):
+        if node.op is not log or not any(leaves_doubles(x) or x.op is erf for x in walk(node.args)):
             return node
         return log_by_factors(node.args[0])
 
@@ -117,15 +161,17 @@ def _factor(node: Expr, args: list[Factored]) -> Factored | None:
         return sign_and_log_size(node) if is_vast(node) else None
     if node.op is either:
         return args[1] if node.args[0].is_constant else args[0]
-    if own := _of_function(node, args):
-        return own
+    if known := _by_identity(node):
+        return known
+    if node.op is power:
+        return _of_power(*args[0], node.args[1])
     if all(t.equals(0) for _, t in args):
         return None
     (c, t), (other_c, other_t) = args[0], args[-1]
     if node.op in (multiply, divide):
         return node.op(c, other_c), t + other_t if node.op is multiply else t - other_t
     if node.op is subtract and c.equals(1) and other_c.equals(1):
-        return _of_difference(t, other_t)
+        return difference_of_exponentials(t, other_t)
     if node.op in (add, subtract):
         return _of_sum([(c, t), (other_c if node.op is add else -other_c, other_t)])
     if node.op.name == "sum" and node.size == 1 and (terms := node.args[0]).size <= MOST_TERMS:
@@ -142,62 +188,27 @@ def _factor(node: Expr, args: list[Factored]) -> Factored | None:
     return (node.op(c), _POWERS[node.op] * t) if node.op in _POWERS else None
 
 
+def _by_identity(node: Expr) -> Factored | None:
+    rules = identity_of(node)
+    if rules.log:
+        return ONE, rules.log(*node.args)
+    if rules.factors:
+        return rules.factors(*node.args)
+    p = taken_from_one(node)
+    if p is not None and identity_of(other := complement(p)).log:
+        return _by_identity(other)
+    return sum_of_cdfs(node) if node.op in (add, subtract) else None
+
+
 def _of_sum(terms: list[Factored]) -> Factored:
     factors, exponents = zip(*terms, strict=True)
+    if len(terms) == 2 and all(map(is_positive_constant, factors)):
+        a, b = sorted((log(c) + t for c, t in terms), key=lambda x: not x.equals(0))
+        return ONE, softplus(b) if a.equals(0) and not a.shape else logaddexp(a, b)
     if all(map(is_nonnegative, factors)):
         return ONE, log_mix(factors, exponents)
-    most = _finite(reduce(maximum, exponents))
+    most = finite(reduce(maximum, exponents))
     return reduce(add, (c * exp(t - most) for c, t in terms)), most
-
-
-def _of_difference(s: Expr, t: Expr) -> Factored:
-    """exp(s) - exp(t) = tanh((s - t) / 2) (exp(s) + exp(t)), in which nothing cancels."""
-    return tanh((s - _finite(t)) / 2), logaddexp(s, t)
-
-
-def _of_normal_span(high: Expr, low: Expr) -> Factored:
-    """Phi(high) - Phi(low), from whichever tail is the smaller."""
-    is_right = high + low > 0
-    return _of_difference(log_Phi(where(is_right, -low, high)), log_Phi(where(is_right, -high, low)))
-
-
-def _of_error_functions(a: Expr, b: Expr, side: int) -> Factored | None:
-    """a + side * b, where each is an `erf` or is 1, which is erf(inf)."""
-    ends = [x.args[0] if x.op is erf else INFINITY for x in (a, b) if x.op is erf or x.equals(1)]
-    if len(ends) < 2:
-        return None
-    high, low = 2**0.5 * ends[0], -side * 2**0.5 * ends[1]
-    if a.op is not erf or b.op is not erf:
-        return (2 * ONE, log_Phi(-low)) if b.op is erf else (2 * side * ONE, log_Phi(side * high))
-    c, t = _of_normal_span(high, low)
-    return 2 * c, t
-
-
-def _of_function(node: Expr, args: list[Factored]) -> Factored | None:
-    x = node.args[0]
-    if node.op is exp:
-        return ONE, x
-    if node.op is subtract and x.op is Phi and node.args[1].op is Phi:
-        return _of_normal_span(x.args[0], node.args[1].args[0])
-    if node.op in (add, subtract) and (own := _of_error_functions(x, node.args[1], 1 if node.op is add else -1)):
-        return own
-    is_complement = node.op is subtract and x.equals(1) and node.args[1].op in (sigmoid, Phi)
-    if node.op in (sigmoid, Phi, erfc) or is_complement:
-        return ONE, log_of(node)
-    if node.op in (cosh, sinh):
-        return (ONE if node.op is cosh else tanh(x)) / 2, logaddexp(x, -x)
-    if node.op is expm1:
-        return _of_difference(x, ZERO)
-    if node.op is bessel_i and x.is_constant and (x.value >= 0).all():
-        z = node.args[1]
-        return (z / 2) ** x / factorial(x), log_bessel_reduced(x, absolute(z)) + absolute(z)
-    if node.op is factorial:
-        return ONE, lgamma(x + 1)
-    if node.op is choose:
-        k = node.args[1]
-        is_plain = (k >= 0) * (k <= x)
-        return where(is_plain, 1, node), where(is_plain, log_choose(x, k), 0)
-    return _of_power(*args[0], node.args[1]) if node.op is power else None
 
 
 def _of_power(c: Expr, t: Expr, k: Expr) -> Factored:

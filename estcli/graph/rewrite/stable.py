@@ -6,38 +6,37 @@ from collections.abc import Callable
 
 import numpy as np
 
-from estcli.distributions.factored import BEYOND_DOUBLES, Folded, factored, is_vast, log_by_factors, with_logs_inside
 from estcli.graph import special
+from estcli.graph.analysis.entrywise import only_pads
 from estcli.graph.analysis.signs import is_positive_constant
 from estcli.graph.arithmetic import (
     add,
-    cos,
-    cosh,
     divide,
     exp,
-    expm1,
     log,
     log1p,
-    logaddexp,
     multiply,
     power,
     sigmoid,
-    sin,
-    sinh,
-    softplus,
-    square,
     subtract,
     where,
 )
-from estcli.graph.expr import Expr, Operation, constant, reshape, walk
+from estcli.graph.expr import Expr, Operation, constant, walk
 from estcli.graph.program import evaluate
+from estcli.graph.rewrite.factored import Folded, factored, is_vast, log_by_factors, log_of, with_logs_inside
+from estcli.graph.rewrite.identities import (
+    as_share,
+    complement,
+    has_complement,
+    identity_of,
+    leaves_doubles,
+    taken_from_one,
+)
 from estcli.graph.sizes import SMALLEST, either
-from estcli.graph.special.logs import as_share, log_of, taken_from_one
 from estcli.graph.structure import rewrite
 
 CANCELLED = 1e-2  # a difference this small beside its terms has lost digits
 MOST_EXPONENT = 1e6  # beyond this, the rounding of a logarithm takes too many digits
-_SATURATING = (exp, sigmoid, special.Phi, special.erf)
 
 
 def folding(op: Operation) -> Callable[..., Expr]:
@@ -73,27 +72,24 @@ def has_overflowed(x: Expr) -> bool:
 def difference(a: Expr, b: Expr) -> Expr:
     """`1 - exp(-x)`, `1 - cos(x)` and the constant `Phi(9) - Phi(6)` keep their digits."""
     plain = a - b
-    a, b = (x.formula if isinstance(x, Folded) and x.formula.op in _SATURATING else x for x in (a, b))
+    a, b = (x.formula if isinstance(x, Folded) and identity_of(x.formula).complement else x for x in (a, b))
     if plain.is_constant:
         if not all(x.op or x.equals(1) for x in (a, b)) or np.all(
             np.abs(plain.value) > CANCELLED * np.abs(evaluate(a))
         ):
             return plain
         return _refolded(constant(np.zeros(plain.shape)), Expr(plain.shape, subtract, (a, b)))
-    x = a if b.equals(1) else b
-    if not (a.equals(1) or b.equals(1)) or x.op not in (exp, cos) or x.shape != plain.shape:
+    p = a if b.equals(1) else b
+    if not (a.equals(1) or b.equals(1)) or p.shape != plain.shape or not has_complement(p):
         return plain
-    less_one = expm1(x.args[0]) if x.op is exp else -2 * square(sin(x.args[0] / 2))
-    return less_one if x is a else -less_one
+    return -complement(p) if p is a else complement(p)
 
 
 def logarithm(x: Expr) -> Expr:
     """`log(1 + exp(z))` and `log(cosh(z))` hold beyond z = 709, and `log(1 + x)` keeps its digits near 0."""
-    if (log_x := _log_of_exponentials(x)) is not None:
-        return log_x
-    if taken_from_one(x) is not None or x.op in (special.Phi, special.erfc, sigmoid):
+    if taken_from_one(x) is not None:
         return log_of(x)
-    if x.op in BEYOND_DOUBLES or is_vast(x):
+    if leaves_doubles(x) or is_vast(x) or (x.op is add and _bases(x) == []):
         return log_by_factors(x)
     for one, u in (x.args, x.args[::-1]) if x.op is add else ():
         if one.equals(1) and u.shape == x.shape and not _grows_fast(u):
@@ -112,37 +108,29 @@ def quotient(a: Expr, b: Expr) -> Expr:
     share = as_share(plain := a / b)
     if a.op is multiply and not share and a.args[1].op in (exp, power):
         return product(a.args[0], quotient(a.args[1], b))
-    bases: list[Expr] = []
-    log_a, log_b = _log_of_exponentials(a, bases), _log_of_exponentials(b, bases)
-    if log_a is None or log_b is None or (a.is_constant and not share):
+    bases = _bases(a, b)
+    if bases is None or (a.is_constant and not share):
         return plain
-    log_other = _log_of_exponentials(share[1], []) if share else None
-    safe = exp(log_a - log_b) if log_other is None else sigmoid(log_a - log_other)
+    safe = (
+        sigmoid(log_by_factors(a) - log_by_factors(share[1])) if share else exp(log_by_factors(a) - log_by_factors(b))
+    )
     for base in dict.fromkeys(bases):
         safe = where(base > 0, safe, plain)
     return safe
 
 
-def _log_of_exponentials(x: Expr, bases: list[Expr] | None = None) -> Expr | None:
-    """log x with no overflow, if x is a sum of exponentials and positive numbers.
-
-    With `bases`, a power to an unknown exponent counts too, and its base, which must be positive, is added to them.
-    """
-    if x.op is exp or (is_positive_constant(x) and not is_vast(x)):
-        return log(x)
-    if x.op is power and (is_positive_constant(x.args[0]) or (bases is not None and not x.args[1].is_constant)):
-        if bases is not None:
+def _bases(*sums: Expr) -> list[Expr] | None:
+    """If these are sums of exponentials, positive numbers and powers to unknown exponents: the bases that may be 0."""
+    bases, terms = [], list(sums)
+    while terms:
+        x = terms.pop()
+        if x.op is add or only_pads(x):
+            terms += x.args
+        elif x.op is power and not is_positive_constant(x.args[0]) and not x.args[1].is_constant:
             bases.append(x.args[0])
-        return x.args[1] * log(x.args[0])
-    if x.op is not None and x.op.name == "reshape":
-        inner = _log_of_exponentials(x.args[0], bases)
-        return None if inner is None else reshape(inner, x.shape)
-    if x.op is not add:
-        return None
-    a, b = (_log_of_exponentials(arg, bases) for arg in x.args)
-    if a is None or b is None:
-        return None
-    return softplus(b) if a.equals(0) and b.shape == x.shape else logaddexp(a, b)
+        elif not (x.op is exp or (is_positive_constant(x.args[0] if x.op is power else x) and not is_vast(x))):
+            return None
+    return bases
 
 
 def _past_factorials(op: Operation, a: Expr, b: Expr) -> Expr:
@@ -166,10 +154,7 @@ def past_overflow(quantity: Expr) -> Expr:
 
 
 def _grows_fast(x: Expr) -> bool:
-    return any(
-        node.op in (exp, expm1, sinh, cosh, special.bessel_i) or (node.op is power and not _is_low_power(node))
-        for node in walk([x])
-    )
+    return any(identity_of(node).overflows or (node.op is power and not _is_low_power(node)) for node in walk([x]))
 
 
 def _is_low_power(x: Expr) -> bool:
