@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from estcli.batch.formulas import expected_formula, is_formula
 from estcli.batch.numbers import ValueOf, evaluate
 from estcli.errors import Invalid
 from estcli.model.scope import plain_number
@@ -123,7 +124,10 @@ def pairs(outcome: Outcome, node: Node, tolerance: Tolerance, value_of: ValueOf)
         result, wanted = value_at(outcome, place), node.value
         fields = {} if isinstance(wanted, str | tuple) else wanted
         tolerance = tolerance.within(fields)
-        if fields is wanted and isinstance(result, dict):
+        if is_formula(outcome, place, result):
+            expected = expected_formula(outcome, place, node, result, tolerance.around, value_of)
+            yield Pair(place, node, expected, result, tolerance)
+        elif fields is wanted and isinstance(result, dict):
             for entry in fields.values():
                 if entry.name != "tolerance":
                     with mistakes:

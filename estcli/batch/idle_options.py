@@ -43,10 +43,10 @@ def refuse_idle_options(options: Options, outcome: Outcome) -> None:
             if getattr(options, name) is not getattr(Options, name):
                 raise Inapplicable(f"--{name} would have no effect: {reason}.")
 
-    test = applying.get("lrt")
-    if test is None:
+    test = outcome if "log_ratio" in outcome.get("formulas", ()) else applying.get("lrt")
+    if test is None and (outcome["status"] == "ok" or outcome["command"] == "solve"):
         refuse(("rule", "threshold", "alpha", "roc"), "this spec has no test")
-    elif test["status"] == "ok" and not test.keys() & {"roc", "type_ii", "log_type_ii"}:
+    elif test and test["status"] == "ok" and not test.keys() & {"roc", "type_ii", "log_type_ii"}:
         refuse(("roc",), "an ROC needs two hypotheses, and a power that doesn't depend on a fitted unknown")
     if not applying.keys() & {"ml", "mmse"}:
         refuse(("level", "side"), "only `ml` and `mmse` give intervals, and neither applies to this spec")

@@ -17,6 +17,7 @@ from estcli.errors import Invalid
 from estcli.report.text import printable
 
 ARGUMENTS = "estcli.arguments"
+MORE_FORMATS = {"derive": ["latex"]}
 
 
 class Commands(click.Group):
@@ -99,18 +100,19 @@ def _add(name: str, summary: str, options: list[click.Parameter], example: str, 
 
     calls = f"  estcli new {example}\n  estcli {name} {example}.yaml {arguments}".rstrip()
     text = f"{summary}\n\nEach SPEC is a file, or a folder of them.\n\n\b\nExample:\n{calls}"
-    parameters = [*flags.SPECS, *options, *flags.BATCHES]
+    parameters = [*flags.specs(*MORE_FORMATS.get(name, ())), *options, *flags.BATCHES]
     estcli.add_command(click.Command(name, callback=callback, params=parameters, help=text, short_help=summary))
 
 
 def _solving(*groups: list[click.Parameter]) -> list[click.Parameter]:
     """A command takes only the options that act on it."""
-    return [*flags.CHANGES, *chain(*groups), *flags.PICTURES]
+    return [*flags.CHANGES, *flags.SEARCHES, *chain(*groups), *flags.PICTURES]
 
 
 _MAP, _ML, _MMSE = _solving(), _solving(flags.INTERVALS), _solving(flags.INTERVALS, flags.SAMPLING)
 _SAMPLED, _LRT = _solving(flags.SAMPLING), _solving(flags.TESTS, flags.SAMPLING)
 _SOLVE, _CHECK = _solving(flags.INTERVALS, flags.TESTS, flags.SAMPLING), [*flags.CHECKS, *flags.SAMPLING]
+_DERIVE = [*flags.CHANGES, *flags.FORMULAS, *flags.RULES, *flags.PICTURES]
 
 _add("map", "The most probable value of the unknowns.", _MAP, "first-success", "--set y=5")
 _add("ml", "The maximum-likelihood fit, with standard errors.", _ML, "bearing-lives", "--level 0.9")
@@ -119,6 +121,7 @@ _add("lmmse", "The best linear estimator.", _SAMPLED, "two-sensors-from-moments"
 _FINDING = "--find n=1:500 --integer --until power=0.9"
 _add("lrt", "The likelihood-ratio test, with its error rates.", _LRT, "pulses-needed", _FINDING)
 _add("risk", "Each estimator's mean square error, bias and variance.", _SAMPLED, "risk-over-the-prior")
+_add("derive", "Each estimator as a formula of the observation.", _DERIVE, "first-success", "--explain")
 _add("solve", "Every estimator and test that applies, side by side.", _SOLVE, "first-success")
 _add("check", "Compare each spec's results with its expect block.", _CHECK, "first-success", "--junit report.xml")
 

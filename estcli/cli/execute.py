@@ -27,7 +27,7 @@ Given = dict[str, Any]  # the options, by name
 
 def execute(command: str, given: Given) -> int:
     sweeps, paths, shard = dict(given.get("sweeps", ())), given["paths"], given["shard"]
-    _refuse_clashes(given)
+    _refuse_clashes(command, given)
     if next(find_specs(paths), None) is None:
         raise Invalid(f"Found no specs (.yaml or .yml files) in {one_line(', '.join(paths))}.")
     call = _call(command, given)
@@ -76,13 +76,17 @@ def _varied(given: Given) -> list[str]:
     return [*swept, given["find"][0]] if given.get("find") else swept
 
 
-def _refuse_clashes(given: Given) -> None:
+def _refuse_clashes(command: str, given: Given) -> None:
     if bool(given.get("find")) != bool(given.get("until")) or (given.get("integer") and not given["find"]):
         raise Invalid("--find and --until go together, and --integer goes with them.")
     if sum(given.get(name) is not None for name in ("rule", "threshold", "alpha")) > 1:
         raise Invalid("Give only one of --rule, --threshold and --alpha.")
     if given.get("roc") and given["sweeps"] and given["form"] == "table":
         raise Invalid("A sweep's table has no room for --roc. Add --format json or csv, or leave it out.")
+    if command == "derive" and given["sweeps"] and (given["plot"] or given["save_plot"]):
+        raise Invalid("A sweep of formulas has no picture. Leave out --sweep, or the plot.")
+    if given["form"] == "latex" and given["explain"]:
+        raise Invalid("--format latex has the working already, so --explain would add nothing.")
     names = [*(name for name, _ in given.get("settings", ())), *_varied(given)]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise Invalid(f"`{one_line(twice)}` is given twice among --set, --sweep and --find.")
@@ -91,7 +95,7 @@ def _refuse_clashes(given: Given) -> None:
 def _call(command: str, given: Given) -> Call:
     return Call(
         command,
-        _options(given),
+        _options(command, given),
         dict(given.get("settings", ())),
         Data.from_path(given["data"]) if given.get("data") else None,
         Search._make([*given["find"], *given["until"], given["integer"]]) if given.get("find") else None,
@@ -101,10 +105,10 @@ def _call(command: str, given: Given) -> Call:
     )
 
 
-def _options(given: Given) -> Options:
+def _options(command: str, given: Given) -> Options:
     options = Options(**{field.name: given[field.name] for field in fields(Options) if field.name in given})
     is_only_a_table = given["form"] == "table" and not any(map(given.get, ("find", "explain", "plot", "save_plot")))
-    if given.get("sweeps") and is_only_a_table:
+    if given.get("sweeps") and is_only_a_table and command != "derive":
         from estcli.report.comparisons import SWEPT_FIELDS
 
         return replace(options, fields=SWEPT_FIELDS)
@@ -129,8 +133,10 @@ def _printer(call: Call, given: Given, specs: int, points: int) -> Writer:
         from estcli.report.check_log import CheckLog
 
         return CheckLog()
-    from estcli.report.pages import Pages, SweepPages
+    from estcli.report.pages import LatexPages, Pages, SweepPages
 
+    if call.command == "derive":
+        return (LatexPages if given["form"] == "latex" else Pages)(specs > 1)
     return SweepPages(specs > 1, points) if given["sweeps"] else Pages(specs > 1)
 
 

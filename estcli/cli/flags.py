@@ -29,10 +29,14 @@ def _switch(flag: str, text: str) -> Option:
     return Option([flag], is_flag=True, help=text)
 
 
-SPECS: list[Parameter] = [
-    Argument(["paths"], nargs=-1, required=True, metavar="SPEC...", type=Path(readable=False)),
-    Option(["--format", "form"], type=Choice(["table", "json", "csv"]), default="table", help="How to print results."),
-]
+def specs(*more_formats: str) -> list[Parameter]:
+    formats = Choice(["table", "json", "csv", *more_formats])
+    return [
+        Argument(["paths"], nargs=-1, required=True, metavar="SPEC...", type=Path(readable=False)),
+        Option(["--format", "form"], type=formats, default="table", help="How to print results."),
+    ]
+
+
 CHANGES: list[Parameter] = [
     _value("--set settings", "NAME=FORMULA", values.setting, "Replace a let name or an observed value.", multiple=True),
     Option(
@@ -45,6 +49,8 @@ CHANGES: list[Parameter] = [
         "Solve at each value of a name. NAME=1,2,5 lists them.",
         multiple=True,
     ),
+]
+SEARCHES: list[Parameter] = [
     _value("--find", "NAME=LOW:HIGH", values.search_range, "Find the value of a name that meets --until.", **ONCE),
     _value("--until", "FIELD=VALUE", values.target, "The target of --find, such as power=0.9 or x.sd=0.1.", **ONCE),
     _switch("--integer", "Find the smallest integer that reaches the target."),
@@ -53,11 +59,14 @@ INTERVALS: list[Parameter] = [
     _value("--level", "P", values.probability, "The level of intervals, such as 0.9."),
     Option(["--side"], type=Choice(["lower", "upper"]), help="Give a one-sided bound."),
 ]
-TESTS: list[Parameter] = [
+RULES: list[Parameter] = [
     Option(["--rule"], type=Choice(["ml", "map", "minimax"]), help="Choose the threshold by this rule."),
     _value("--threshold", "T", values.number, "Say the second hypothesis where the ratio exceeds T."),
     _value("--alpha", "P", values.probability, "The largest type I error to allow (Neyman-Pearson)."),
-    _switch("--roc", "Give the ROC curve."),
+]
+TESTS: list[Parameter] = [*RULES, _switch("--roc", "Give the ROC curve.")]
+FORMULAS: list[Parameter] = [
+    _value("--symbols", "A,B", values.names, "Keep these let names as letters, in the place of the spec's.", **ONCE),
 ]
 SAMPLING: list[Parameter] = [
     _value("--tolerance", "SHARE", values.positive, "A sampled result's relative standard error.  [default: 0.01]"),

@@ -50,6 +50,10 @@ def setting(text: str) -> tuple[str, str]:
     return name, value
 
 
+def names(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(text.replace(",", " ").split()))
+
+
 def target(text: str) -> tuple[str, float]:
     field, value = setting(text)
     return field, _finite(value)

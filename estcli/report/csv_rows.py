@@ -44,10 +44,10 @@ def _result_columns(command: str) -> list[str]:
         return list(CHECK_COLUMNS)
     if command == "solve":
         return [column for part in SIDE_BY_SIDE for column in _result_columns(part)]
-    per_row = {"risk": ("estimator", "name", *Risk._fields), "lrt": ()}.get(command)
+    per_row = {"risk": ("estimator", "name", *Risk._fields), "lrt": (), "derive": ()}.get(command)
     fields = [*(("name", *ESTIMATE_FIELDS[command]) if per_row is None else per_row), *RESULT_FIELDS[command]]
     columns = [name for f in fields for name in (("interval_low", "interval_high") if f == "interval" else (f,))]
-    return [column for column in columns if column not in ("estimates", "estimators", "method", "notes")]
+    return [column for column in columns if column not in ("estimates", "estimators", "method", "notes", "sheet")]
 
 
 def _records(outcome: Outcome) -> Iterator[dict[str, Any]]:

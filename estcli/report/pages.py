@@ -11,6 +11,7 @@ from estcli.report.comparisons import heading_of, side_by_side_blocks, sweep_blo
 from estcli.report.decisions import decision_blocks
 from estcli.report.estimates import estimate_blocks, risk_blocks
 from estcli.report.figures import Figures
+from estcli.report.formulas import formula_blocks, write_latex
 from estcli.report.layout import MARGIN, Block, Line, Screen, Verbatim
 from estcli.report.text import counted, one_line
 from estcli.report.writers import Writer
@@ -22,9 +23,10 @@ HEADINGS = {
     "lmmse": "Linear MMSE estimate",
     "lrt": "Likelihood-ratio test",
     "risk": "Risk of each estimator",
+    "derive": "Formulas",
     "solve": "Every estimator that applies",
 }
-BODIES = {"lrt": decision_blocks, "risk": risk_blocks, "solve": side_by_side_blocks}
+BODIES = {"lrt": decision_blocks, "risk": risk_blocks, "derive": formula_blocks, "solve": side_by_side_blocks}
 
 
 class Pages(Writer):
@@ -64,6 +66,19 @@ class Pages(Writer):
         prefix = _point(outcome) + "Not converged. " * (outcome["status"] == "not_converged")
         complaints = [mistake._replace(message=prefix + mistake.message) for mistake in mistakes_in(outcome)]
         screen.print([*[Line()] * bool(self.statuses), *mistake_blocks(complaints, screen.width)])
+
+
+class LatexPages(Pages):
+    """Standard output has only the LaTeX."""
+
+    def write(self, outcome: Outcome) -> None:
+        if outcome["status"] == "ok":
+            write_latex(outcome)
+        else:
+            self._complain(outcome)
+
+    def close(self) -> None:
+        pass
 
 
 class SweepPages(Pages):

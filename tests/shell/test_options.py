@@ -71,3 +71,14 @@ def test_a_name_that_nothing_uses_cannot_be_varied(run, first, arguments):
     outcome = run("map", spec, *arguments)
     assert (outcome["status"], outcome["line"]) == ("invalid", 7)
     assert run("map", spec, "--set", "spare=2", "--set", "y=twice")["estimates"]["x"]["value"] == pytest.approx(2 / 5)
+
+
+def test_derive_takes_a_rule_only_where_there_is_a_test(run, first):
+    pytest.importorskip("sympy")
+    assert "19/20" in run("derive", SIMPLE, "--alpha", 0.05)["formulas"]["rule"]
+    assert "this spec has no test" in run("derive", first, "--alpha", 0.05)["message"]
+
+
+@pytest.mark.parametrize("arguments", [["--format", "latex", "--explain"], ["--sweep", "y=1,2", "--plot"], ["--roc"]])
+def test_derive_refuses_what_it_would_not_show(cli, write_spec, first, arguments):
+    assert cli("derive", write_spec(first), *arguments).exit_code == 2

@@ -17,15 +17,21 @@ def explain(problem: Problem, command: str, outcome: Outcome) -> dict[str, list[
     results = outcome["results"] if command == "solve" else {command: outcome}
     results = {name: result for name, result in results.items() if result.get("applies", True)}
     spec, model = problem.spec, None
-    if spec.hypotheses and "lrt" in results:
+    has_test = "lrt" in results or command == "derive"
+    if spec.hypotheses and has_test:
         model = problem.hypotheses[-1].model
     elif not spec.moments:
         model = problem.model
     sections = {
         "Model": list(model_lines(problem, model)),
-        "Hypotheses": list(hypothesis_lines(spec)) if "lrt" in results else [],
-        "Observation": [observation_line(y, model) for y in model.observed] if model else [],
-        "Computed": [line for name in results for line in computed_lines(name, problem, model, results[name])],
-        "Method": [line for name, result in results.items() for line in method_lines(name, result)],
+        "Hypotheses": list(hypothesis_lines(spec)) if has_test else [],
     }
+    if command == "derive":
+        sections |= outcome.get("sheet", {}).get("explained", {})
+    else:
+        sections["Observation"] = [observation_line(y, model) for y in model.observed] if model else []
+        sections["Computed"] = [
+            line for name in results for line in computed_lines(name, problem, model, results[name])
+        ]
+    sections["Method"] = [line for name, result in results.items() for line in method_lines(name, result)]
     return {heading: lines for heading, lines in sections.items() if lines}

@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 
 
 def pictures(problem: Problem, command: str, outcome: Outcome, options: Options) -> list[Picture]:
+    if command == "derive":
+        from estcli.solvers.derive.pictures import estimator_pictures
+
+        return estimator_pictures(problem, outcome, options)
     results = outcome["results"] if command == "solve" else {command: outcome}
     results = {name: result for name, result in results.items() if has_results(result)}
     estimates = {name: result["estimates"] for name, result in results.items() if "estimates" in result}
