@@ -2,8 +2,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+FOUND := import numpy; print(*numpy.show_config("dicts")["SIMD Extensions"].get("found", []))
 
-.PHONY: example test lint bench install
+.PHONY: example test test-plain lint bench install
 
 example: install  ## solve the first example
 	$(BIN)/estcli solve specs/basics/first-success.yaml
@@ -11,6 +12,10 @@ example: install  ## solve the first example
 test: install $(VENV)/.with-test  ## run the tests, and check every example spec
 	$(BIN)/pytest -q
 	$(BIN)/estcli check specs
+
+# NumPy picks its loops by processor, and they round differently. No verdict may hang on that.
+test-plain: install $(VENV)/.with-test  ## run the tests with NumPy's wider vector instructions switched off
+	NPY_DISABLE_CPU_FEATURES="$$($(BIN)/python -c '$(FOUND)')" $(BIN)/pytest -q
 
 lint: $(VENV)/.with-dev  ## check style, types and layers
 	$(BIN)/ruff format --check .
