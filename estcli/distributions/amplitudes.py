@@ -63,8 +63,8 @@ class Nakagami(LocationScale):
         log_mean = where(m > 1e3, (1 / (192 * square(m)) - 1 / 8) / m, log(math.pi / m) / 2 - log_beta(m, 0.5))
         return exp(log_mean), -expm1(2 * log_mean)
 
-    def standard_sample(self, rng: np.random.Generator, size: Shape, **own: Array) -> Array:
-        return np.sqrt(rng.standard_gamma(own["m"], size) / own["m"])
+    def standard_sample(self, rng: np.random.Generator, size: Shape, **values: Array) -> Array:
+        return np.sqrt(rng.standard_gamma(values["m"], size) / values["m"])
 
 
 class Rice(WithTails):
@@ -94,8 +94,8 @@ class Rice(WithTails):
         series = square(self.sigma) * (1 - noise / 2 * (1 + noise * (1 + 11 / 4 * noise)))
         return mean, where(noise < 5e-4, series, 2 * square(self.sigma) + square(self.nu) - square(mean))
 
-    def sample(self, rng: np.random.Generator, size: Shape, **own: Array) -> Array:
-        return np.hypot(rng.normal(own["nu"], own["sigma"], size), rng.normal(0, own["sigma"], size))
+    def sample(self, rng: np.random.Generator, size: Shape, **values: Array) -> Array:
+        return np.hypot(rng.normal(values["nu"], values["sigma"], size), rng.normal(0, values["sigma"], size))
 
 
 class NoncentralChiSquared(WithTails):

@@ -38,7 +38,7 @@ def bind(
 ) -> dict[str, Expr]:
     """Each argument under its name."""
     form = f"It is written `{family}({', '.join(map(str, parameters))})`."
-    names = [name for own in parameters for name in own.spellings]
+    names = [name for parameter in parameters for name in parameter.spellings]
     free = [name for name in names if name not in named]
     unknown = [word for word in named if word not in names]
     slips = [f"`{family}` has no argument called {quote(word)}.{suggest(word, free, OTHER_NAMES)}" for word in unknown]
@@ -47,24 +47,24 @@ def bind(
     if len(positional) > len(parameters):
         raise Invalid(f"`{family}` is given {len(positional)} arguments, which is too many. {form}")
     arguments = {}
-    for place, own in enumerate(parameters):
-        given = [name for name in own.spellings if name in named]
+    for place, parameter in enumerate(parameters):
+        given = [name for name in parameter.spellings if name in named]
         if len(given) > 1:
             raise Invalid(f"`{family}` is given both `{given[0]}` and `{given[1]}`. Give only one of them.")
         if place < len(positional):
             if given:
                 raise Invalid(f"`{family}` is given `{given[0]}` twice: by position and by name. {form}")
-            arguments[_name_by_position(family, own, positional[place])] = positional[place]
+            arguments[_name_by_position(family, parameter, positional[place])] = positional[place]
         elif given:
             arguments[given[0]] = named[given[0]]
-        elif own.default is None:
-            raise Invalid(f"`{family}` needs {listed(own.spellings, 'or')}. {form}")
+        elif parameter.default is None:
+            raise Invalid(f"`{family}` needs {listed(parameter.spellings, 'or')}. {form}")
     return arguments
 
 
 def _name_by_position(family: str, parameter: Parameter, argument: Expr) -> str:
     """Books disagree on what some positions mean, and all their readings agree only on the number 1."""
-    readings = [name for name, own in parameter.spellings.items() if not own.needs_name]
+    readings = [name for name, spelling in parameter.spellings.items() if not spelling.needs_name]
     if len(readings) > 1 and not argument.equals(1):
         options = listed((f"{name}={shown(argument)}" for name in readings), "or")
         raise Invalid(f"Books disagree on what this argument of `{family}` means, so name it: {options}.")

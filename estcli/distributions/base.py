@@ -13,7 +13,6 @@ from estcli.distributions.support import INFINITY, MINUS_INFINITY, ONE, ZERO, Ev
 from estcli.graph.arithmetic import guard, square, strict_guard, within
 from estcli.graph.arrays import broadcast, filled, sum_to
 from estcli.graph.expr import Array, Expr, Operand, Shape, common_shape, reshape
-from estcli.graph.program import Program
 from estcli.graph.structure import substitute, variables
 
 FEW = 24  # points
@@ -79,7 +78,7 @@ class Distribution(ABC):
         """Those variables, by name."""
         inner = (x.symbols() if isinstance(x, Distribution) else variables(x) for x in self.ingredients())
         names = self.names
-        return {name: x for own in inner for name, x in own.items() if name in names}
+        return {name: x for symbols in inner for name, x in symbols.items() if name in names}
 
     def given(self, values: Mapping[str, Operand]) -> Self:
         """The same law, with numbers or expressions in the place of some of those variables."""
@@ -104,7 +103,7 @@ class Distribution(ABC):
         return None if self.shape else self
 
     def conditions(self) -> list[Condition]:
-        return [own for law in self.inner_laws() for own in law.conditions()]
+        return [condition for law in self.inner_laws() for condition in law.conditions()]
 
     def whole_arguments(self) -> dict[str, str]:
         """The variables that must take whole values, each with words for the argument that needs it."""
@@ -230,7 +229,8 @@ def guarded(log_value: Expr, conditions: Sequence[Condition]) -> Expr:
     return log_value
 
 
-def aligned(parameters: Sequence[Expr], values: Mapping[str, Array], shape: Shape) -> list[Array]:
-    """The parameters' values, each of which broadcasts against (count, *shape)."""
-    padded = [reshape(x, (1,) * (len(shape) - len(x.shape)) + x.shape) for x in parameters]
-    return [x.value if x.is_constant else Program(x)(values)[0] for x in padded]
+def of_rows(law: Distribution, values: Mapping[str, Array], rows: Array) -> dict[str, Array]:
+    """The law's variables, in those rows of the batch."""
+    symbols = law.symbols()
+    arrays = {name: np.asarray(values[name]) for name in symbols}
+    return {name: x[rows] if x.ndim > len(symbols[name].shape) and len(x) > 1 else x for name, x in arrays.items()}

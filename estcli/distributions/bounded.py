@@ -74,8 +74,8 @@ class DiscreteUniform(Between):
     def moments(self) -> tuple[Expr, Expr]:
         return (self.low + self.high) / 2, (self.high - self.low) * (self.high - self.low + 2) / 12
 
-    def sample(self, rng: np.random.Generator, size: Shape, **own: Array) -> Array:
-        return own["low"] + np.floor((own["high"] - own["low"] + 1) * rng.random(size))
+    def sample(self, rng: np.random.Generator, size: Shape, **values: Array) -> Array:
+        return values["low"] + np.floor((values["high"] - values["low"] + 1) * rng.random(size))
 
 
 class LogUniform(Between):
@@ -104,8 +104,8 @@ class LogUniform(Between):
         narrow = square(mean * width) / 12 * (1 - square(width) / 60 * (1 - square(width) / 42))
         return mean, where(width < 0.03, narrow, mean * ((self.low + self.high) / 2 - mean))
 
-    def sample(self, rng: np.random.Generator, size: Shape, **own: Array) -> Array:
-        return np.exp(rng.uniform(np.log(own["low"]), np.log(own["high"]), size))
+    def sample(self, rng: np.random.Generator, size: Shape, **values: Array) -> Array:
+        return np.exp(rng.uniform(np.log(values["low"]), np.log(values["high"]), size))
 
 
 class Triangular(Between, WithTails):
@@ -180,8 +180,8 @@ class VonMises(Family):
         constant_part = log_bessel_reduced(0, self.kappa) + math.log(math.tau)
         return -2 * self.kappa * square(sin((y - self.direction) / 2)) - constant_part
 
-    def sample(self, rng: np.random.Generator, size: Shape, **own: Array) -> Array:
-        return (rng.vonmises(own["direction"], own["kappa"], size) + math.pi) % math.tau - math.pi
+    def sample(self, rng: np.random.Generator, size: Shape, **values: Array) -> Array:
+        return (rng.vonmises(values["direction"], values["kappa"], size) + math.pi) % math.tau - math.pi
 
 
 class Flat(Between):

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from estcli.distributions.base import Condition, aligned
+from estcli.distributions.base import Condition
+from estcli.distributions.entries import aligned
 from estcli.distributions.family import Family, WithTails
 from estcli.distributions.parameters import COUNT, LOGIT, NONNEGATIVE, POSITIVE, PROBABILITY, parameter
 from estcli.distributions.support import INFINITY, ONE, ZERO, Support, integers
@@ -69,8 +70,8 @@ class Binomial(WithTails):
     def stein_kernel(self, y: Expr) -> Expr:
         return y * complement(self.p)
 
-    def sample(self, rng: np.random.Generator, size: Shape, **own: Array) -> Array:
-        return rng.binomial(as_count(own["n"]), own["p"], size)
+    def sample(self, rng: np.random.Generator, size: Shape, **values: Array) -> Array:
+        return rng.binomial(as_count(values["n"]), values["p"], size)
 
 
 class Bernoulli(Binomial):
@@ -92,8 +93,8 @@ class Bernoulli(Binomial):
     def log_above(self, y: Expr) -> Expr:
         return log_of(self.p)
 
-    def sample(self, rng: np.random.Generator, size: Shape, **own: Array) -> Array:
-        return rng.random(size) < own["p"]
+    def sample(self, rng: np.random.Generator, size: Shape, **values: Array) -> Array:
+        return rng.random(size) < values["p"]
 
 
 class Poisson(WithTails):
@@ -118,8 +119,8 @@ class Poisson(WithTails):
     def stein_kernel(self, y: Expr) -> Expr:
         return y
 
-    def sample(self, rng: np.random.Generator, size: Shape, **own: Array) -> Array:
-        return draw_poisson(rng, own["rate"], size)
+    def sample(self, rng: np.random.Generator, size: Shape, **values: Array) -> Array:
+        return draw_poisson(rng, values["rate"], size)
 
 
 class Hypergeometric(Family):
@@ -161,9 +162,9 @@ class Hypergeometric(Family):
             return self.quantile(rng.random((count, *shape)), values, shape)
         return super().draw(rng, values, count, shape)
 
-    def sample(self, rng: np.random.Generator, size: Shape, **own: Array) -> Array:
-        failures = own["population"] - own["successes"]
-        return rng.hypergeometric(as_count(own["successes"]), as_count(failures), as_count(own["draws"]), size)
+    def sample(self, rng: np.random.Generator, size: Shape, **values: Array) -> Array:
+        failures = values["population"] - values["successes"]
+        return rng.hypergeometric(as_count(values["successes"]), as_count(failures), as_count(values["draws"]), size)
 
 
 class BetaBinomial(Family):
@@ -193,5 +194,5 @@ class BetaBinomial(Family):
         mean = self.n * self.a / (self.a + self.b)
         return mean, self.n * self.a * self.b * (weight + self.n) / (square(weight) * (weight + 1))
 
-    def sample(self, rng: np.random.Generator, size: Shape, **own: Array) -> Array:
-        return rng.binomial(as_count(own["n"]), rng.beta(own["a"], own["b"], size))
+    def sample(self, rng: np.random.Generator, size: Shape, **values: Array) -> Array:
+        return rng.binomial(as_count(values["n"]), rng.beta(values["a"], values["b"], size))

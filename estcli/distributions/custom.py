@@ -7,8 +7,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from estcli.distributions.base import Condition, Distribution, Gaussian, aligned
-from estcli.distributions.entries import at_each
+from estcli.distributions.base import Condition, Distribution, Gaussian
+from estcli.distributions.entries import aligned, at_each
 from estcli.distributions.location_scale import varying_terms, written_as
 from estcli.distributions.polynomials import gauss_sum, is_polynomial
 from estcli.distributions.real import Normal
@@ -184,12 +184,13 @@ class Custom(Distribution):
 
     def check(self, values: Mapping[str, Array]) -> None:
         """A normalised formula whose total is infinite at all these values is taken for an improper prior."""
-        from estcli.distributions.totals import check_sign, check_unit_total
+        from estcli.distributions.totals import Written, check_sign, check_unit_total
 
-        check_sign(self, values)
+        written = Written(*(getattr(self, field) for field in Written._fields))
+        check_sign(written, values)
         if not self.is_normalized:
             if not self._is_known_to_total_one(values):
-                check_unit_total(self, values)
+                check_unit_total(written, values)
             return
         log_totals = evaluate(self.log_total, values)
         if (log_totals == np.inf).all():

@@ -6,35 +6,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from estcli.distributions.base import Distribution, aligned, filled
+from estcli.graph.analysis.entrywise import is_elementwise, rebuilt
 from estcli.graph.arithmetic import equal, where
-from estcli.graph.arrays import part, stack, sum_to
+from estcli.graph.arrays import filled, part, stack, sum_to
 from estcli.graph.expr import Array, Expr, Shape, common_shape, constant, fresh_variable, reshape, walk
+from estcli.graph.program import Program
 from estcli.graph.structure import substitute, variables
-
-
-def only_pads(node: Expr) -> bool:
-    """Whether the node only does what broadcasting would."""
-    if node.op is None or node.op.name not in ("reshape", "broadcast"):
-        return False
-    own = node.args[0].shape
-    return node.op.name == "broadcast" or node.shape == (1,) * (len(node.shape) - len(own)) + own
-
-
-def is_elementwise(f: Expr, symbol: Expr) -> bool:
-    """Whether each entry of f is a formula of the symbol and of the same entry of each list."""
-    nodes = (node for node in walk([f]) if symbol.name in node.names)
-    return all(node.op is None or node.op.partials is not None or only_pads(node) for node in nodes)
-
-
-def rebuilt(f: Expr, symbol: Expr, y: Expr, others: Mapping[Expr, Expr]) -> Expr:
-    """An elementwise f with y for its symbol and some other nodes replaced, whatever their shapes."""
-    new = dict(others)
-    for node in walk([f]):
-        if symbol.name in node.names:
-            args = [new.get(arg, arg) for arg in node.args]
-            new[node] = y if node.op is None else args[0] if only_pads(node) else node.op(*args)
-    return new.get(f, f)
 
 
 def at_each(f: Expr, symbol: Expr, y: Expr) -> Expr:
@@ -50,15 +27,14 @@ def _one_by_one(f: Expr, symbol: Expr, y: Expr) -> Expr:
     """For a formula that passes its number through a list, as sum(w*exp(-rate*y)) does."""
     shape = common_shape(f.shape, y.shape)
     numbers, entries = (reshape(filled(x, shape), (int(np.prod(shape)),)) for x in (y, f))
-    own = [(part(entries, i, ()) if f.shape else f, part(numbers, i, ())) for i in range(numbers.size)]
-    return reshape(stack([substitute(entry, {symbol.name: number}) for entry, number in own]), shape)
+    pairs = [(part(entries, i, ()) if f.shape else f, part(numbers, i, ())) for i in range(numbers.size)]
+    return reshape(stack([substitute(entry, {symbol.name: number}) for entry, number in pairs]), shape)
 
 
-def of_rows(law: Distribution, values: Mapping[str, Array], rows: Array) -> dict[str, Array]:
-    """The law's variables, in those rows of the batch."""
-    symbols = law.symbols()
-    arrays = {name: np.asarray(values[name]) for name in symbols}
-    return {name: x[rows] if x.ndim > len(symbols[name].shape) and len(x) > 1 else x for name, x in arrays.items()}
+def aligned(parameters: Sequence[Expr], values: Mapping[str, Array], shape: Shape) -> list[Array]:
+    """The parameters' values, each of which broadcasts against (count, *shape)."""
+    padded = [reshape(x, (1,) * (len(shape) - len(x.shape)) + x.shape) for x in parameters]
+    return [x.value if x.is_constant else Program(x)(values)[0] for x in padded]
 
 
 def one_each(
@@ -82,7 +58,7 @@ def one_each(
         given = {scalars[x].name: np.broadcast_to(array, (rows, *shape)).ravel() for x, array in arrays}
         return [rebuilt(root, y, y, scalars) for root in roots], given, rows
     place = fresh_variable()
-    is_own = equal(place, constant(np.arange(size).reshape(shape)))
+    is_chosen = equal(place, constant(np.arange(size).reshape(shape)))
     given |= {name: np.repeat(x, size * rows // len(x), 0) for name, x in batched.items()}
     given[place.name] = np.tile(np.arange(size, dtype=float), rows)
-    return [sum_to(where(is_own, root, 0), ()) if root.shape else root for root in roots], given, rows
+    return [sum_to(where(is_chosen, root, 0), ()) if root.shape else root for root in roots], given, rows

@@ -8,7 +8,8 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from estcli.distributions.base import Condition, Distribution, aligned
+from estcli.distributions.base import Condition, Distribution
+from estcli.distributions.entries import aligned
 from estcli.distributions.parameters import Parameter, shown
 from estcli.distributions.support import (
     INFINITY,
@@ -73,11 +74,11 @@ class Family(Distribution):
         return {}
 
     def conditions(self) -> list[Condition]:
-        own = [each for parameter in self.parameters.values() for each in parameter.conditions(self.arguments)]
-        return own + list(self.relations().values())
+        of_each = [each for parameter in self.parameters.values() for each in parameter.conditions(self.arguments)]
+        return of_each + list(self.relations().values())
 
     def whole_arguments(self) -> dict[str, str]:
-        spellings = {name: own for x in self.parameters.values() for name, own in x.spellings.items()}
+        spellings = {name: spelling for x in self.parameters.values() for name, spelling in x.spellings.items()}
         whole = {name: x for name, x in self.arguments.items() if x.names and spellings[name].domain.is_whole}
         return {used: f"`{name}` of `{self.name}`" for name, x in whole.items() for used in whole_inputs(x) or ()}
 
@@ -105,14 +106,14 @@ class Family(Distribution):
         return None
 
     def mean(self) -> Expr:
-        return own[0] if self.is_proper and (own := self.moments()) else super().mean()
+        return closed[0] if self.is_proper and (closed := self.moments()) else super().mean()
 
     def variance(self) -> Expr:
-        return own[1] if self.is_proper and (own := self.moments()) else super().variance()
+        return closed[1] if self.is_proper and (closed := self.moments()) else super().variance()
 
-    def sample(self, rng: np.random.Generator, size: Shape, **own: Array) -> Array:
-        """Draws of that size. `own` holds legal values of each parameter, in order."""
-        return getattr(rng, self.numpy_sampler)(*own.values(), size=size)
+    def sample(self, rng: np.random.Generator, size: Shape, **values: Array) -> Array:
+        """Draws of that size. `values` holds legal values of each parameter, in order."""
+        return getattr(rng, self.numpy_sampler)(*values.values(), size=size)
 
     def draw(self, rng: np.random.Generator, values: Mapping[str, Array], count: int, shape: Shape) -> Array:
         if not self.is_proper:
@@ -215,9 +216,9 @@ class LocationScale(WithTails):
     def standard_moments(self) -> tuple[Operand, Operand]:
         """The mean and the variance."""
 
-    def standard_sample(self, rng: np.random.Generator, size: Shape, **own: Array) -> Array:
+    def standard_sample(self, rng: np.random.Generator, size: Shape, **values: Array) -> Array:
         """Given the values of its parameters other than `loc` and `scale`."""
-        return getattr(rng, self.numpy_sampler)(*own.values(), size=size)
+        return getattr(rng, self.numpy_sampler)(*values.values(), size=size)
 
     def standardized(self, y: Expr) -> Expr:
         gap = y if self.loc is ZERO else y - self.loc
@@ -236,14 +237,14 @@ class LocationScale(WithTails):
         mean, variance = self.standard_moments
         return filled(self.loc + self.scale * mean, self.shape), filled(squared(self.scale) * variance, self.shape)
 
-    def sample(self, rng: np.random.Generator, size: Shape, **own: Array) -> Array:
-        loc, scale = own.pop("loc", self.loc.value), own.pop("scale", self.scale.value)
-        return loc + scale * self.standard_sample(rng, size, **own)
+    def sample(self, rng: np.random.Generator, size: Shape, **values: Array) -> Array:
+        loc, scale = values.pop("loc", self.loc.value), values.pop("scale", self.scale.value)
+        return loc + scale * self.standard_sample(rng, size, **values)
 
     def location_scale(self) -> tuple[Expr, Expr, Distribution]:
         arguments = dict(self.arguments)
         for attribute, standard in (("loc", ZERO), ("scale", ONE)):
-            if (own := self.parameters.get(attribute)) is not None:
-                arguments = {name: x for name, x in arguments.items() if name not in own.spellings}
-                arguments[next(iter(own.spellings))] = standard
+            if (parameter := self.parameters.get(attribute)) is not None:
+                arguments = {name: x for name, x in arguments.items() if name not in parameter.spellings}
+                arguments[next(iter(parameter.spellings))] = standard
         return self.loc, self.scale if "scale" in self.parameters else ONE, type(self)(**arguments)

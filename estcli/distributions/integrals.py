@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from typing import Protocol
 
 import numpy as np
 
-from estcli.distributions.base import Distribution
 from estcli.distributions.entries import one_each
-from estcli.distributions.support import ZERO, Event, is_infinite
+from estcli.distributions.support import ZERO, Event, Support, is_infinite
 from estcli.graph.arithmetic import chain, exp, nearest, where
 from estcli.graph.expr import Array, Expr, Operation, Shape, constant, fresh_variable
 from estcli.univariate.nodes import expectation, log_integral
@@ -18,7 +18,24 @@ from estcli.univariate.span import Span
 _if_probability = Operation("if_probability", lambda log_p: np.where(log_p < 1e-3, log_p, np.nan), lambda *_: (1,))
 
 
-def log_probability(law: Distribution, event: Event) -> Expr:
+class ScalarLaw(Protocol):
+    """What these methods need of a Distribution."""
+
+    @property
+    def support(self) -> Support: ...
+
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def is_proper(self) -> bool: ...
+
+    def log_density(self, y: Expr) -> Expr: ...
+
+    def few_points(self) -> tuple[Expr, ...] | None: ...
+
+
+def log_probability(law: ScalarLaw, event: Event) -> Expr:
     """For a law that is continuous, or on the integers."""
     y, support = fresh_variable(), law.support
     low, high = event.within(support)
@@ -28,7 +45,7 @@ def log_probability(law: Distribution, event: Event) -> Expr:
     return where(low <= high if support.is_discrete else low < high, inside, -np.inf)
 
 
-def expectation_of(law: Distribution, quantity: Callable[[Expr], Expr]) -> Expr:
+def expectation_of(law: ScalarLaw, quantity: Callable[[Expr], Expr]) -> Expr:
     support = law.support
     if not law.is_proper:
         return constant(np.full(law.shape, np.nan))
@@ -42,7 +59,7 @@ def expectation_of(law: Distribution, quantity: Callable[[Expr], Expr]) -> Expr:
     return expectation(quantity(y), law.log_density(y), k, low, high, True)
 
 
-def quantile(law: Distribution, p: Array, values: Mapping[str, Array], shape: Shape) -> Array:
+def quantile(law: ScalarLaw, p: Array, values: Mapping[str, Array], shape: Shape) -> Array:
     from estcli.univariate.cumulative import quantiles
 
     y, support = fresh_variable(), law.support
@@ -52,8 +69,8 @@ def quantile(law: Distribution, p: Array, values: Mapping[str, Array], shape: Sh
     step, origin = rest if lattice else (None, None)
     span = Span(y, low, high, step, origin, rest if support.values else None)
     # The axes along which the law varies go first, so that each problem has one row of probabilities.
-    own = (rows, *(1,) * (len(shape) - len(law.shape)), *law.shape)
-    order = np.argsort([size == 1 for size in own], kind="stable")
+    varying = (rows, *(1,) * (len(shape) - len(law.shape)), *law.shape)
+    order = np.argsort([size == 1 for size in varying], kind="stable")
     moved = p.transpose(order)
-    found = quantiles(log_f, span, given, moved.reshape(np.prod(own), -1))
+    found = quantiles(log_f, span, given, moved.reshape(np.prod(varying), -1))
     return found.reshape(moved.shape).transpose(order.argsort())

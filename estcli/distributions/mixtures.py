@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from estcli.distributions.base import Condition, Distribution, Gaussian, aligned, column, row
-from estcli.distributions.entries import of_rows
+from estcli.distributions.base import Condition, Distribution, Gaussian, column, of_rows, row
+from estcli.distributions.entries import aligned
 from estcli.distributions.parameters import NONNEGATIVE
 from estcli.distributions.support import MINUS_INFINITY, ROUNDING, Event, Support, union
 from estcli.distributions.tables import NORMALIZE, check_shares, pick, side_by_side
@@ -68,8 +68,8 @@ class Choice(Distribution):
         drawn = np.full((count, *shape), np.nan)
         for i, part in enumerate(self.parts):
             if len(rows := np.flatnonzero((chosen == i).reshape(count, -1).any(1))):
-                own = part.draw(rng, of_rows(part, values, rows), len(rows), shape)
-                drawn[rows] = np.where(chosen[rows] == i, own, drawn[rows])
+                of_part = part.draw(rng, of_rows(part, values, rows), len(rows), shape)
+                drawn[rows] = np.where(chosen[rows] == i, of_part, drawn[rows])
         return drawn
 
 
@@ -81,7 +81,7 @@ def _is_on_integers(support: Support) -> bool:
 
 class Mixture(Choice):
     def conditions(self) -> list[Condition]:
-        return super().conditions() + [own for w in self.weights for own in NONNEGATIVE.conditions(w)]
+        return super().conditions() + [condition for w in self.weights for condition in NONNEGATIVE.conditions(w)]
 
     def check(self, values: Mapping[str, Array]) -> None:
         check_shares(side_by_side(self.weights), values, "The weights", NORMALIZE)
@@ -121,17 +121,17 @@ class Cases(Choice):
 
     @property
     def support(self) -> Support:
-        own = [part.support for part in self.parts]
-        hull = union(own)
+        supports = [part.support for part in self.parts]
+        hull = union(supports)
         if hull.is_discrete:
             return hull
-        return hull._replace(low=self._among([x.low for x in own]), high=self._among([x.high for x in own]))
+        return hull._replace(low=self._among([x.low for x in supports]), high=self._among([x.high for x in supports]))
 
     def conditions(self) -> list[Condition]:
         return [
-            Condition(where(reshape(w, w.shape + (1,) * own.rank), own.margin, 1), *own[1:])
+            Condition(where(reshape(w, w.shape + (1,) * condition.rank), condition.margin, 1), *condition[1:])
             for w, part in zip(self.weights, self.parts, strict=True)
-            for own in part.conditions()
+            for condition in part.conditions()
         ]
 
     def check(self, values: Mapping[str, Array]) -> None:
@@ -152,10 +152,10 @@ class Cases(Choice):
 
     def gaussian(self) -> Gaussian | None:
         forms = [part.gaussian() for part in self.parts]
-        sds = [own.sd for own in forms if own is not None and own.sd is not None]
+        sds = [form.sd for form in forms if form is not None and form.sd is not None]
         if len(sds) < len(forms):
             return None
-        return Gaussian(self._among([own.mean for own in forms if own is not None]), sd=self._among(sds))
+        return Gaussian(self._among([form.mean for form in forms if form is not None]), sd=self._among(sds))
 
 
 def cases(selector: Expr, keys: Sequence[Expr], parts: Sequence[Distribution]) -> Distribution:

@@ -79,7 +79,7 @@ class Parameter:
         return constant(self.default)
 
     def conditions(self, arguments: Mapping[str, Expr]) -> list[Condition]:
-        given = [(own.domain, arguments[name]) for name, own in self.spellings.items() if name in arguments]
+        given = [(spelling.domain, arguments[name]) for name, spelling in self.spellings.items() if name in arguments]
         return [condition for domain, x in given for condition in domain.conditions(x)]
 
     def check(self, family: str, arguments: Mapping[str, Expr]) -> None:

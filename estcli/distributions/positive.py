@@ -93,8 +93,8 @@ class InverseGamma(LocationScale):
         a = self.order
         return where(a > 1, 1 / (a - 1), np.inf), where(a > 2, 1 / (square(a - 1) * (a - 2)), np.inf)
 
-    def standard_sample(self, rng: np.random.Generator, size: Shape, **own: Array) -> Array:
-        return 1 / rng.standard_gamma(own["order"], size)
+    def standard_sample(self, rng: np.random.Generator, size: Shape, **values: Array) -> Array:
+        return 1 / rng.standard_gamma(values["order"], size)
 
 
 class Lognormal(WithTails):
@@ -141,7 +141,7 @@ class HalfNormal(LocationScale):
     def standard_log_above(self, z: Expr) -> Expr:
         return where(z < 1, log1p(-erf(z / math.sqrt(2))), log_Phi(-z) + math.log(2))
 
-    def standard_sample(self, rng: np.random.Generator, size: Shape, **own: Array) -> Array:
+    def standard_sample(self, rng: np.random.Generator, size: Shape, **values: Array) -> Array:
         return np.abs(rng.standard_normal(size))
 
 
@@ -162,7 +162,7 @@ class HalfCauchy(LocationScale):
     def standard_log_above(self, z: Expr) -> Expr:
         return self.standard_log_below(1 / z)
 
-    def standard_sample(self, rng: np.random.Generator, size: Shape, **own: Array) -> Array:
+    def standard_sample(self, rng: np.random.Generator, size: Shape, **values: Array) -> Array:
         return np.abs(rng.standard_cauchy(size))
 
 
@@ -213,5 +213,5 @@ class Pareto(LocationScale):
         a = self.order
         return where(a > 1, a / (a - 1), np.inf), where(a > 2, a / (square(a - 1) * (a - 2)), np.inf)
 
-    def standard_sample(self, rng: np.random.Generator, size: Shape, **own: Array) -> Array:
-        return 1 + rng.pareto(own["order"], size)
+    def standard_sample(self, rng: np.random.Generator, size: Shape, **values: Array) -> Array:
+        return 1 + rng.pareto(values["order"], size)

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from estcli.distributions.base import Distribution, aligned, column, per_draw, row
+from estcli.distributions.base import Distribution, column, per_draw, row
+from estcli.distributions.entries import aligned
 from estcli.distributions.real import Normal
 from estcli.distributions.support import LINE, ROUNDING, Event, Support, is_infinite, magnitude, snapped
 from estcli.distributions.tables import Exact, Table
@@ -36,25 +37,27 @@ class Shifted(Distribution):
 
     @property
     def support(self) -> Support:
-        own = self.base.support
-        if own.low.equals(-np.inf) and own.high.equals(np.inf):
+        base = self.base.support
+        if base.low.equals(-np.inf) and base.high.equals(np.inf):
             low, high = LINE[:2]
         else:
-            ends = self._moved(own.low), self._moved(own.high)
+            ends = self._moved(base.low), self._moved(base.high)
             low, high = self._by_sign(*ends), self._by_sign(*ends[::-1])
-        if own.step is None or own.origin is None:
-            return Support(low, high, values=own.values and tuple(map(self._moved, own.values)))
-        return Support(low, high, own.step * where(equal(self.scale, 0), 1, _size(self.scale)), self._moved(own.origin))
+        if base.step is None or base.origin is None:
+            return Support(low, high, values=base.values and tuple(map(self._moved, base.values)))
+        return Support(
+            low, high, base.step * where(equal(self.scale, 0), 1, _size(self.scale)), self._moved(base.origin)
+        )
 
     def _standardized(self, y: Expr) -> Expr:
         """On a lattice, a value that rounding has moved off its point is put back."""
         if is_infinite(y):
             return self._by_sign(y, -y)
-        z, own = (y - self.offset) / self.scale, self.base.support
-        if own.step is None or own.origin is None:
+        z, base = (y - self.offset) / self.scale, self.base.support
+        if base.step is None or base.origin is None:
             return z
-        size = (absolute(y) + self.slack) / (_size(self.scale) * own.step)
-        return own.origin + own.step * snapped((z - own.origin) / own.step, size)
+        size = (absolute(y) + self.slack) / (_size(self.scale) * base.step)
+        return base.origin + base.step * snapped((z - base.origin) / base.step, size)
 
     def _unless_flattened(self, log_value: Expr, of_offset: Expr) -> Expr:
         return where(equal(self.scale, 0), per_draw(of_offset, len(self.event_shape)), log_value)
@@ -77,8 +80,10 @@ class Shifted(Distribution):
     def log_probability(self, event: Event) -> Expr:
         def probability(is_rising: bool) -> Expr:
             low, high = ((x if is_rising else -x) if is_infinite(x) else self._standardized(x) for x in event[:2])
-            own = Event(low, high, *event[2:]) if is_rising else Event(high, low, event.without_high, event.without_low)
-            return self.base.log_probability(own)
+            standard = (
+                Event(low, high, *event[2:]) if is_rising else Event(high, low, event.without_high, event.without_low)
+            )
+            return self.base.log_probability(standard)
 
         if is_nonnegative(self.scale) or is_nonnegative(-self.scale):
             either = probability(is_nonnegative(self.scale))
@@ -101,10 +106,10 @@ class Shifted(Distribution):
     def location_scale(self) -> tuple[Expr, Expr, Distribution] | None:
         if self.event_shape:
             return None
-        own = self.base.location_scale()
-        if own is None:
+        form = self.base.location_scale()
+        if form is None:
             return self.offset, self.scale, self.base
-        return self.offset + self.scale * own[0], self.scale * own[1], own[2]
+        return self.offset + self.scale * form[0], self.scale * form[1], form[2]
 
 
 def _size(scale: Expr) -> Expr:

@@ -149,14 +149,20 @@ common_step = Operation("common_step", _common_step, lambda *_: (None, None))
 
 def union(supports: Sequence[Support]) -> Support:
     """The least support that holds them all. They are all continuous or all discrete."""
-    low = functools.reduce(lesser_end, (own.low for own in supports))
-    high = functools.reduce(greater_end, (own.high for own in supports))
-    points = [value for own in supports for value in own.values or ()]
-    lattices = [(own.step, own.origin) for own in supports if own.step is not None and own.origin is not None]
+    low = functools.reduce(lesser_end, (support.low for support in supports))
+    high = functools.reduce(greater_end, (support.high for support in supports))
+    points = [value for support in supports for value in support.values or ()]
+    lattices = [
+        (support.step, support.origin)
+        for support in supports
+        if support.step is not None and support.origin is not None
+    ]
     if not lattices:
         distinct = {value.value.tobytes() if value.is_constant else value: value for value in points}
         return Support(low, high, values=tuple(distinct.values()) or None, is_simplex=supports[0].is_simplex)
     step, origin = lattices[0]
-    for gap in [own for own, _ in lattices[1:]] + [x - origin for x in points + [own for _, own in lattices[1:]]]:
+    for gap in [other for other, _ in lattices[1:]] + [
+        x - origin for x in points + [other for _, other in lattices[1:]]
+    ]:
         step = common_step(step, gap)
     return Support(low, high, step, origin)

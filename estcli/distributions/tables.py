@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from estcli.distributions.base import Condition, Distribution, Gaussian, aligned, column
+from estcli.distributions.base import Condition, Distribution, Gaussian, column
+from estcli.distributions.entries import aligned
 from estcli.distributions.family import Family
 from estcli.distributions.parameters import NONNEGATIVE, PROBABILITY, parameter
 from estcli.distributions.support import ROUNDING, ZERO, Event, Support, integers, magnitude

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -14,22 +14,36 @@ from estcli.errors import Invalid, NotConverged
 from estcli.graph.analysis.signs import is_nonnegative
 from estcli.graph.arithmetic import absolute, log, strict_guard
 from estcli.graph.derivatives import rounding
-from estcli.graph.expr import Array, Expr
+from estcli.graph.expr import Array, Expr, Shape
 from estcli.graph.program import Program
 from estcli.univariate.span import Span
 
 if TYPE_CHECKING:
-    from estcli.distributions.custom import Custom
     from estcli.univariate.integrals import Integrals
 
 NEGLIGIBLE = 1e-12  # a share of the mass that rounding may make negative
 MOST_TRIED = 64  # of the entries of a list, over all the rows
 
 
+class Written(NamedTuple):
+    """The density factor * exp(exponent) of `symbol`, from `low` to `high`, with its other variables' `names`."""
+
+    symbol: Expr
+    factor: Expr
+    exponent: Expr
+    log_formula: Expr
+    low: Expr
+    high: Expr
+    is_discrete: bool
+    shape: Shape
+    names: frozenset[str]
+    word: str  # "pdf" or "pmf"
+
+
 class Problems:
     """Some formulas of a law, as a batch of problems on its support."""
 
-    def __init__(self, law: Custom, values: Mapping[str, Array], *formulas: Expr) -> None:
+    def __init__(self, law: Written, values: Mapping[str, Array], *formulas: Expr) -> None:
         roots, given, rows = one_each([law.low, law.high, *formulas], law.symbol, values, law.shape)
         low, high, *self.formulas = roots
         self.span = Span(law.symbol, low, high, step=1 if law.is_discrete else None)
@@ -57,7 +71,7 @@ class Problems:
         return at_values(self._values, self._names, self._rows[problem])
 
 
-def check_sign(law: Custom, values: Mapping[str, Array]) -> None:
+def check_sign(law: Written, values: Mapping[str, Array]) -> None:
     if is_nonnegative(law.factor):
         return
     problems, name = Problems(law, values, law.factor, law.exponent), law.symbol.name
@@ -83,7 +97,7 @@ def check_sign(law: Custom, values: Mapping[str, Array]) -> None:
         raise Invalid(f"The {law.word} is negative {stretch}. {advice}.")
 
 
-def check_unit_total(law: Custom, values: Mapping[str, Array]) -> None:
+def check_unit_total(law: Written, values: Mapping[str, Array]) -> None:
     """Where the support is empty or the density nowhere positive, the parameters are illegal, with no total."""
     problems = Problems(law, values, law.log_formula)
     found, (low, high) = problems.totals(*problems.formulas), problems.ends

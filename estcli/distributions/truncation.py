@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from estcli.distributions.base import Condition, Distribution, aligned
+from estcli.distributions.base import Condition, Distribution, of_rows
 from estcli.distributions.bounded import Flat, LogUniform, Uniform
-from estcli.distributions.entries import of_rows
+from estcli.distributions.entries import aligned
 from estcli.distributions.support import ONE, ZERO, Event, Support, greater_end, is_infinite, lesser_end, snapped
 from estcli.errors import Invalid
 from estcli.graph.arithmetic import absolute, ceil, floor, strict_guard, where, within
@@ -31,12 +31,12 @@ class Truncated(Distribution):
 
     @property
     def support(self) -> Support:
-        own = self.base.support
-        low, high = greater_end(own.low, self.low), lesser_end(own.high, self.high)
-        if own.step is not None and own.origin is not None:
-            low, high = _inward(low, own.step, own.origin, ceil), _inward(high, own.step, own.origin, floor)
-        values = own.values and tuple(x for x in own.values if not ((x < low) + (x > high)).equals(1))
-        return own._replace(low=low, high=high, values=values)
+        whole = self.base.support
+        low, high = greater_end(whole.low, self.low), lesser_end(whole.high, self.high)
+        if whole.step is not None and whole.origin is not None:
+            low, high = _inward(low, whole.step, whole.origin, ceil), _inward(high, whole.step, whole.origin, floor)
+        values = whole.values and tuple(x for x in whole.values if not ((x < low) + (x > high)).equals(1))
+        return whole._replace(low=low, high=high, values=values)
 
     def conditions(self) -> list[Condition]:
         if is_infinite(self.low) or is_infinite(self.high):
@@ -53,13 +53,13 @@ class Truncated(Distribution):
         return within(self.base.log_allowed(y), y, self.low, self.high)
 
     def log_probability(self, event: Event) -> Expr:
-        own = Event(
+        inside = Event(
             greater_end(event.low, self.low),
             lesser_end(event.high, self.high),
             event.without_low * (event.low >= self.low),
             event.without_high * (event.high <= self.high),
         )
-        return self._renormalized(self.base.log_probability(own))
+        return self._renormalized(self.base.log_probability(inside))
 
     def _closed_moments(self) -> tuple[Expr, Expr] | None:
         """These lose some digits far in a tail, so they serve only where integrals would be nested."""
@@ -67,18 +67,18 @@ class Truncated(Distribution):
         return self.base.moments_from(self.support.low) if self.names and is_open_above else None
 
     def mean(self) -> Expr:
-        return filled(own[0], self.shape) if (own := self._closed_moments()) else super().mean()
+        return filled(closed[0], self.shape) if (closed := self._closed_moments()) else super().mean()
 
     def variance(self) -> Expr:
-        return filled(own[1], self.shape) if (own := self._closed_moments()) else super().variance()
+        return filled(closed[1], self.shape) if (closed := self._closed_moments()) else super().variance()
 
     def draw(self, rng: np.random.Generator, values: Mapping[str, Array], count: int, shape: Shape) -> Array:
         """By rejection while that pays, and by inverting the cdf for the rest."""
         drawn, rows = np.full((count, *shape), np.nan), np.arange(count)
         for _ in range(REJECTION_ROUNDS):
-            own, missing = of_rows(self, values, rows), np.isnan(drawn[rows])
-            low, high = aligned([self.low, self.high], own, shape)
-            tried = self.base.draw(rng, own, len(rows), shape)
+            given, missing = of_rows(self, values, rows), np.isnan(drawn[rows])
+            low, high = aligned([self.low, self.high], given, shape)
+            tried = self.base.draw(rng, given, len(rows), shape)
             is_kept = missing & (low <= tried) & (tried <= high)
             drawn[rows] = np.where(is_kept, tried, drawn[rows])
             rows = rows[(missing & ~is_kept).reshape(len(rows), -1).any(1)]

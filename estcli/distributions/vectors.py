@@ -7,8 +7,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from estcli.distributions.base import Condition, Distribution, Gaussian, aligned, column, per_draw, row
+from estcli.distributions.base import Condition, Distribution, Gaussian, column, per_draw, row
 from estcli.distributions.counts import as_count
+from estcli.distributions.entries import aligned
 from estcli.distributions.family import Family
 from estcli.distributions.parameters import COUNT, POSITIVE, PROBABILITY, REAL, parameter
 from estcli.distributions.support import LINE, ONE, ZERO, Event, Support, integers, on_lattice

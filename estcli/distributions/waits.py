@@ -56,9 +56,9 @@ class NegativeBinomial(WithTails):
     def stein_kernel(self, y: Expr) -> Expr:
         return (y - self.least) / self.p
 
-    def sample(self, rng: np.random.Generator, size: Shape, **own: Array) -> Array:
-        successes = own.get("successes", 1.0)
-        failures = draw_poisson(rng, rng.standard_gamma(successes, size) * (1 - own["p"]) / own["p"], size)
+    def sample(self, rng: np.random.Generator, size: Shape, **values: Array) -> Array:
+        successes = values.get("successes", 1.0)
+        failures = draw_poisson(rng, rng.standard_gamma(successes, size) * (1 - values["p"]) / values["p"], size)
         return failures + successes * self.counts_successes
 
 

@@ -30,16 +30,16 @@ _open: ContextVar[tuple[Budget, ...]] = ContextVar("budgets", default=())
 @contextmanager
 def budget(limit: float) -> Iterator[Budget]:
     """Every evaluation inside counts against the limit, and the first one past it raises `Exhausted`."""
-    own = Budget(limit)
-    token = _open.set((*_open.get(), own))
+    opened = Budget(limit)
+    token = _open.set((*_open.get(), opened))
     try:
-        yield own
+        yield opened
     finally:
         _open.reset(token)
 
 
 def spend(work: float) -> None:
-    for own in _open.get():
-        own.spent += work
-        if own.spent > own.limit:
+    for account in _open.get():
+        account.spent += work
+        if account.spent > account.limit:
             raise Exhausted("This needs more work than is allowed for it.")

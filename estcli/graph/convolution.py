@@ -31,7 +31,9 @@ def _diagonals(m: Expr) -> Expr | None:
     if m.size == 1:
         return reshape(m, ())
     if m.op is not None and m.op.partials is not None:
-        parts = [own for arg in m.args if arg.shape == m.shape or arg.size == 1 if (own := _diagonals(arg)) is not None]
+        parts = [
+            part for arg in m.args if arg.shape == m.shape or arg.size == 1 if (part := _diagonals(arg)) is not None
+        ]
         return m.op(*parts) if len(parts) == len(m.args) else None
     is_gathered = m.op is not None and m.op.name == "gather"
     pattern = m.op.value(np.arange(m.args[0].size)) if m.op and is_gathered else m.value

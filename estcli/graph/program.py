@@ -53,14 +53,14 @@ class Program:
     def __call__(self, values: Mapping[str, Any]) -> list[Array]:
         """The outputs' values. Names that no output uses are ignored."""
         arrays = {name: np.asarray(values[name], dtype=float) for name in self._variables}
-        return self._in_chunks(lambda own: self._evaluate(own[0]), [arrays], self.outputs)
+        return self._in_chunks(lambda chunk: self._evaluate(chunk[0]), [arrays], self.outputs)
 
     def bounds(self, low: Mapping[str, Any], high: Mapping[str, Any]) -> list[Interval]:
         """Intervals that hold the outputs over a box. A variable that `high` leaves out is the point in `low`."""
         lows = {name: np.asarray(low[name], dtype=float) for name in self._variables}
         highs = {name: np.asarray(high[name], dtype=float) for name in self._variables if name in high}
         doubled = tuple(output for output in self.outputs for _ in range(2))
-        ends = self._in_chunks(lambda own: self._enclose(*own), [lows, highs], doubled)
+        ends = self._in_chunks(lambda chunk: self._enclose(*chunk), [lows, highs], doubled)
         return list(zip(ends[::2], ends[1::2], strict=True))
 
     def _evaluate(self, arrays: dict[str, Array]) -> list[Array]:
@@ -120,8 +120,8 @@ class Program:
 
         for start in range(0, batch[axis], step):
             rows = slice(start, start + step)
-            own = [{name: cut(name, array, rows) for name, array in arrays.items()} for arrays in inputs]
-            for result, x in zip(results, self._in_chunks(run, own, outputs), strict=True):
+            piece = [{name: cut(name, array, rows) for name, array in arrays.items()} for arrays in inputs]
+            for result, x in zip(results, self._in_chunks(run, piece, outputs), strict=True):
                 result[(slice(None),) * axis + (rows,)] = x
         return results
 

@@ -91,7 +91,7 @@ def _scaled(x: Expr, depth: int = 6) -> tuple[Array, Expr] | None:
         return np.float64(1), scalar(x)
     if x.op not in (multiply, divide, square) or not depth:
         return None
-    parts = [own for arg in x.args if (own := _scaled(arg, depth - 1))]
+    parts = [part for arg in x.args if (part := _scaled(arg, depth - 1))]
     if len(parts) < len(x.args):
         return None
     data = parts[0][0] if x.args[-1].size == 1 and not x.args[-1].is_constant else x.op.value(*(d for d, _ in parts))
@@ -101,11 +101,11 @@ def _scaled(x: Expr, depth: int = 6) -> tuple[Array, Expr] | None:
 def _affine(x: Expr) -> tuple[Array, Array, Expr] | None:
     """(offset, slope, s) with x = offset + slope * s."""
     if x.op not in (add, subtract) or x.size == 1 or not any(arg.is_constant for arg in x.args):
-        return (np.float64(0), *own) if (own := _scaled(x)) else None
+        return (np.float64(0), *product) if (product := _scaled(x)) else None
     (a, b), sign = x.args, 1 if x.op is add else -1
-    if not (own := _scaled(b if a.is_constant else a)):
+    if not (product := _scaled(b if a.is_constant else a)):
         return None
-    return (a.value, sign * own[0], own[1]) if a.is_constant else (sign * b.value, *own)
+    return (a.value, sign * product[0], product[1]) if a.is_constant else (sign * b.value, *product)
 
 
 def _of_linear(x: Expr, draws: Draws) -> Expr:
@@ -127,17 +127,17 @@ def _of_product(x: Expr, draws: Draws) -> Expr | None:
 
 
 def _of_log(x: Expr, draws: Draws) -> Expr | None:
-    own = _scaled(x.args[0])
-    return draws.count * log(own[1]) + draws.sum(np.log(own[0])) if own and (own[0] > 0).all() else None
+    product = _scaled(x.args[0])
+    return draws.count * log(product[1]) + draws.sum(np.log(product[0])) if product and (product[0] > 0).all() else None
 
 
 def _of_square(x: Expr, draws: Draws) -> Expr | None:
     """A sum of squares, about its least."""
     (base,), weights, factor = x.args, np.float64(1), constant(1)
-    if base.op in (divide, multiply) and (own := _scaled(base.args[1])):
-        if np.ndim(own[0]) == 0 and base.args[1].size == 1:
+    if base.op in (divide, multiply) and (product := _scaled(base.args[1])):
+        if np.ndim(product[0]) == 0 and base.args[1].size == 1:
             return base.op(draws.total(square(base.args[0])), square(scalar(base.args[1])))
-        weights, factor, base = base.op.value(1, own[0]), base.op(1, own[1]), base.args[0]
+        weights, factor, base = base.op.value(1, product[0]), base.op(1, product[1]), base.args[0]
     if not (line := _affine(base)):
         return None
     offset, slope, s = line
@@ -153,11 +153,13 @@ def _of_square(x: Expr, draws: Draws) -> Expr | None:
 
 def _of_deviance(x: Expr, draws: Draws) -> Expr | None:
     """The deviance of the totals, plus that of the draws about their best common scale."""
-    k, own = x.args[0], _scaled(x.args[1])
-    if not (k.is_constant and own and (own[0] >= 0).all() and (exposure := draws.sum(own[0])) > 0):
+    k, product = x.args[0], _scaled(x.args[1])
+    if not (k.is_constant and product and (product[0] >= 0).all() and (exposure := draws.sum(product[0])) > 0):
         return None
     events = draws.sum(k.value)
-    return deviance(events, exposure * own[1]) + draws.sum(deviance.value(k.value, own[0] * (events / exposure)))
+    return deviance(events, exposure * product[1]) + draws.sum(
+        deviance.value(k.value, product[0] * (events / exposure))
+    )
 
 
 def _of_deviance_of_log(x: Expr, draws: Draws) -> Expr | None:
@@ -171,11 +173,13 @@ def _of_deviance_of_log(x: Expr, draws: Draws) -> Expr | None:
 
 def _of_gamma_density(x: Expr, draws: Draws) -> Expr | None:
     """The density at the mean, less the shape's share of the gap between the arithmetic and geometric means."""
-    shape, own = x.args[0], _scaled(x.args[1])
-    if not (shape.size == 1 and own and (own[0] >= 0).all() and (mean := draws.sum(own[0]) / draws.count) > 0):
+    shape, product = x.args[0], _scaled(x.args[1])
+    if not (
+        shape.size == 1 and product and (product[0] >= 0).all() and (mean := draws.sum(product[0]) / draws.count) > 0
+    ):
         return None
-    gap = draws.sum(deviance.value(mean, own[0])) / mean
-    return draws.count * log_gamma_density(scalar(shape), mean * own[1]) - chain(scalar(shape) - 1, gap)
+    gap = draws.sum(deviance.value(mean, product[0])) / mean
+    return draws.count * log_gamma_density(scalar(shape), mean * product[1]) - chain(scalar(shape) - 1, gap)
 
 
 def _of_rows(x: Expr, draws: Draws) -> Expr | None:

@@ -8,7 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from estcli.detection.laws.draws import versions
-from estcli.distributions.base import Distribution, aligned
+from estcli.distributions.base import Distribution
+from estcli.distributions.entries import aligned
 from estcli.distributions.support import ZERO, Support, integers, union
 from estcli.graph.arithmetic import chain, exp
 from estcli.graph.arrays import sum_last

@@ -92,7 +92,7 @@ def _reduced_bounds(order: Interval, x: Interval) -> Interval:
 def _reduced_slope(order: Array, x: Array) -> Array:
     slope = np.asarray(x / (2 * order + 2) * np.exp(_log_reduced(order + 1, x) - _log_reduced(order, x)) - 1)
     if (is_far := x > FAR * (1 + order**2)).any():
-        order, x = (np.broadcast_to(own, is_far.shape)[is_far] for own in (order, x))
+        order, x = (np.broadcast_to(arg, is_far.shape)[is_far] for arg in (order, x))
         slope[is_far] = np.expm1(_log_hankel_series(order + 1, x) - _log_hankel_series(order, x))
     return slope[()]
 

@@ -78,7 +78,9 @@ def differenced(name: str, f: Callable[..., Array], steps: Steps) -> Callable[[t
         higher = [(*orders[:i], order + 1, *orders[i + 1 :]) for i, order in enumerate(orders)]
 
         def partials(_: Expr, *args: Expr) -> tuple[Expr | None, ...]:
-            return tuple(None if x.is_constant else partial(own)(*args) for x, own in zip(args, higher, strict=True))
+            return tuple(
+                None if x.is_constant else partial(raised)(*args) for x, raised in zip(args, higher, strict=True)
+            )
 
         points = len(_stencil(orders)[0])
         return Operation(name, value, partials, cost=500 * points, accuracy=_ACCURACY[min(sum(orders), 3)])

@@ -73,7 +73,7 @@ def _tail(name: str, is_above: bool) -> Operation:
         return (far, near) if is_above else (near, far)
 
     def partials(out: Expr, df: Expr, nc: Expr, y: Expr) -> tuple[Expr | None, ...]:
-        by_nc, by_y = (exp(log_noncentral_density(own, nc, y) - out) for own in (df + 2, df))
+        by_nc, by_y = (exp(log_noncentral_density(order, nc, y) - out) for order in (df + 2, df))
         by_df = None if df.is_constant else slopes((1, 0, 0))(df, nc, y)
         return (by_df, by_nc, -by_y) if is_above else (by_df, -by_nc, by_y)
 

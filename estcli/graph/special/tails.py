@@ -51,9 +51,12 @@ def _log_gamma_tails(a: Array, x: Array) -> tuple[Array, Array]:
     logs = np.asarray(np.log(below)), np.asarray(np.log(above))
     # At large shapes SciPy cuts its series short once it is 4.5 sd out.
     least = np.where(a > 1e4, 1e-4, _UNDERFLOW)
-    for tail, own, far, side in ((below, logs[0], _log_far_below, x < a), (above, logs[1], _log_far_above, x > a + 1)):
+    for tail, log_tail, far, side in (
+        (below, logs[0], _log_far_below, x < a),
+        (above, logs[1], _log_far_above, x > a + 1),
+    ):
         if (is_far := (tail < least) & side & (x > 0) & (x + a < np.inf)).any():
-            own[is_far] = far(a[is_far], x[is_far])
+            log_tail[is_far] = far(a[is_far], x[is_far])
     rest = np.log1p(-np.exp(np.minimum(*logs)))
     return np.where(below > above, rest, logs[0]), np.where(below > above, logs[1], rest)
 
@@ -133,8 +136,8 @@ def _beta_slope(moving: int) -> Operation:
     slope = _beta_slopes((1 - moving, moving, 0))
 
     def bounds(a: Interval, b: Interval, odds: Interval) -> Interval:
-        own, held = (a, b) if moving == 0 else (b, a)
-        found = [slope.value(*((x, held[0]) if moving == 0 else (held[0], x)), end) for x in own for end in odds]
+        ends, held = (a, b) if moving == 0 else (b, a)
+        found = [slope.value(*((x, held[0]) if moving == 0 else (held[0], x)), end) for x in ends for end in odds]
         blind = np.where(held[0] == held[1], 0, np.nan)
         return np.min(np.broadcast_arrays(*found), 0) + blind, np.max(np.broadcast_arrays(*found), 0) + blind
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.distributions.entries import rebuilt
 from estcli.errors import NotConverged
+from estcli.graph.analysis.entrywise import rebuilt
 from estcli.graph.arithmetic import absolute
 from estcli.graph.arrays import broadcast, concatenate
 from estcli.graph.expr import Array, Expr, variable, walk

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from estcli.distributions.entries import only_pads
+from estcli.graph.analysis.entrywise import only_pads
 from estcli.graph.arrays import broadcast
 from estcli.graph.expr import Array, Expr, Operation, apply, fresh_variable, reshape, walk
 from estcli.graph.program import Program
