@@ -122,7 +122,7 @@ def _has_row_names(rows: list[Record], sample: list[str], separator: str, file: 
     if not body or not all(map(is_text, header.cells)) or any(len(row.cells) != len(header.cells) + 1 for row in body):
         return False
     names, last = [row.cells[0] for row in body], [row.cells[-1] for row in body]
-    has_values = [any(map(is_value, row.cells[1:])) for row in body]
+    has_values = [any(map(is_value, row.cells)) for row in body]
     is_under_a_title = any(has_values) and not has_values[0]
     if len(set(names)) < len(names) or not any(last) or is_under_a_title:
         return False
