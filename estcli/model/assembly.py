@@ -92,7 +92,7 @@ class Assembler:
             if isinstance(declared := definitions.get(name), Declared):
                 shape = (shapes or {}).get(name, ())
                 seen = self.observation(name)
-                is_summarized = bool(seen and seen.counts) and name in self._summarized()
+                is_summarized = bool(seen and (seen.counts or self.data.files)) and name in self._summarized()
                 definitions[name] = replace(
                     declared, is_observed=True, observation=seen, is_summarized=is_summarized, shape=shape
                 )

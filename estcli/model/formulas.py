@@ -22,6 +22,7 @@ from estcli.model.labels import Labels, instants
 from estcli.spec import syntax
 from estcli.spec.data import Data
 from estcli.spec.suggestions import each, listed, quote, suggest
+from estcli.spec.tokens import is_date
 
 MAX_DEPTH = 2000  # of a formula with its names written out
 OVER_A_LIST = ("sum", "prod", "mean", "median", "cumsum", "len")
@@ -159,8 +160,8 @@ class Formulas(ABC):
         if texts := self.labels.of(x):
             if self.labels.are_dates(x):
                 raise Invalid(
-                    "A date is not a number. Subtract another to get days, as in"
-                    f' `... - date("{max(texts)[:10]}")`, or compare it with another.',
+                    "A date is not a number, and doesn't go with one. Two dates can be compared, or subtracted to get"
+                    f' days, as in `day - date("{next(filter(is_date, texts))[:10]}")`.',
                     formula.location,
                 )
             if header := self.header(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable
 from unicodedata import normalize
 
@@ -10,6 +11,8 @@ import numpy as np
 from estcli.errors import Invalid
 from estcli.graph.expr import Expr, constant
 from estcli.spec.tokens import is_date
+
+_INCIDENTAL = re.compile(r"\s|[.,;\s]+$|\x1b\[[\d;]*m|</?\w+>|&nbsp;|^\*\*|\*\*$")
 
 
 class Labels:
@@ -63,8 +66,8 @@ class Labels:
 
 
 def folded(text: str) -> str:
-    """Without what typing varies: case, spacing, and a mark at the end."""
-    return " ".join(normalize("NFKC", text).casefold().rstrip(".,; ").split())
+    """Without what typing varies: case, spacing, a mark at the end, and markup pasted along."""
+    return _INCIDENTAL.sub("", normalize("NFKC", text).casefold())
 
 
 def instants(texts: list[str], mistake: Callable[[int, str], Invalid]) -> np.ndarray:

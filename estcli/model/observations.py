@@ -74,13 +74,13 @@ class ObservationReader:
     def __init__(self, scope: Scope, name: str, distribution: Distribution, labels: Sequence[str]) -> None:
         self.scope, self.name, self.distribution, self.labels = scope, name, distribution, labels
 
-    def read(self, seen: syntax.Observation, repeats: bool) -> Observed:
+    def read(self, seen: syntax.Observation, is_summarized: bool) -> Observed:
         with located(seen.location):
             if seen.values is None:
                 low, high = self._intervals(seen)
                 values = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high, 0.0))
             else:
-                values, signs = self._readings(seen.values)
+                values, signs = self._readings(seen.values, is_summarized)
                 low, high = self._censoring(seen, values, signs)
             counts = None if seen.counts is None else self._counts(seen.counts, values.shape)
             if low is not high and (low == high).all():
@@ -88,7 +88,7 @@ class ObservationReader:
             elif low is not high and (self.labels or self.distribution.event_shape):
                 raise Invalid(f"`{self.name}` has no order, so it can't be censored or seen in an interval.")
             arrays: tuple[np.ndarray, ...] = (values,) if low is high else (values, low, high)
-            if counts is not None and repeats:
+            if counts is not None and is_summarized:
                 arrays, counts = self._repeated(arrays, counts), None
             elif counts is not None and not counts.all() and self.distribution.shape == self.distribution.event_shape:
                 arrays, counts = tuple(array[counts > 0] for array in arrays), counts[counts > 0]
@@ -106,9 +106,9 @@ class ObservationReader:
     def _values(self, formula: syntax.Formula) -> np.ndarray:
         return read_values(self.scope, formula, self.name, self.labels, "An observation")
 
-    def _readings(self, formula: syntax.Formula) -> tuple[np.ndarray, np.ndarray]:
+    def _readings(self, formula: syntax.Formula, is_summarized: bool) -> tuple[np.ndarray, np.ndarray]:
         """The values, and the sign that a censored cell such as <0.25 has before its own."""
-        header = None if self.labels else self.scope.header(formula)
+        header = None if self.labels or is_summarized else self.scope.header(formula)
         censored = self.scope.data.cells(header, formula.location).censored() if header else None
         values, signs = censored or (self._values(formula), np.array(""))
         values = self._fitted(self._checked(formula, values))

@@ -48,7 +48,7 @@ class Declared:
     labels: tuple[str, ...] = ()
     is_observed: bool = False
     observation: syntax.Observation | None = None
-    is_summarized: bool = False  # by a formula such as mean(y), which must see `counts` as repeated entries
+    is_summarized: bool = False  # by a formula such as mean(y), which needs every entry, and each exact
     shape: Shape = ()  # a shape that it must have at least
 
 

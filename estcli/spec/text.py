@@ -49,11 +49,14 @@ def decode(raw: bytes) -> tuple[str, str]:
 def read_spec_text(path: str) -> str:
     raw = read_bytes(path, limits.SPEC_BYTES, Location(path))
     try:
-        return decode(raw)[0]
+        text = decode(raw)[0]
     except UnicodeDecodeError as error:
         location = Location(path, raw.count(b"\n", 0, error.start) + 1)
-        what = "a binary file, not" if b"\0" in raw else "not UTF-8 or UTF-16"
-        raise Invalid(f"This is {what} text. Save the spec as UTF-8.", location) from None
+        cause = "a binary file, not a spec" if b"\0" in raw else "not UTF-8 or UTF-16 text. Save the spec as UTF-8"
+        raise Invalid(f"This is {cause}.", location) from None
+    if "\0\0" in text:
+        raise Invalid("This is a binary file, not a spec.", Location(path, 1))
+    return text
 
 
 def decode_data(raw: bytes, file: str) -> str:

@@ -78,13 +78,20 @@ def json_arrays(text: str, file: str) -> Loaders:
     if not isinstance(document, tuple):
         return _arrays([(PurePath(file).stem, document)], file)
     parts = dict(document)
+    if parts and all(map(str.isdigit, parts)) and not any(isinstance(part, list | tuple) for part in parts.values()):
+        return _arrays([(PurePath(file).stem, list(parts.values()))], file)  # a pandas Series
+    if parts.keys() == {"name", "index", "data"} and not isinstance(parts["name"], list):
+        return _arrays([(str(parts["name"] or PurePath(file).stem), parts["data"])], file)
     if _is_split(parts):
         names = [f"{name:g}" if isinstance(name, float) else str(name) for name in parts["columns"]]
         return _arrays([(name, [row[k] for row in parts["data"]]) for k, name in enumerate(names)], file)
-    if document and all(isinstance(part, tuple) for part in parts.values()):
+    objects = [part for part in parts.values() if isinstance(part, tuple)]
+    nested = [(name, value) for part in objects for name, value in part if isinstance(value, list)]
+    if parts and len(objects) == len(parts) and not nested:
         return _by_two_keys(document, file)
-    tables = [part for part in parts.values() if _are_records(part)]
-    return _arrays(document, file) + [loader for table in tables for loader in _fields(table, file)]
+    inner = _arrays(nested, file)
+    inner += [loader for part in parts.values() if _are_records(part) for loader in _fields(part, file)]
+    return _arrays(document, file) + [(name, load) for name, load in inner if name not in parts]
 
 
 def _arrays(pairs: Iterable[tuple[str, Any]], file: str) -> Loaders:

@@ -109,7 +109,8 @@ class Body:
 
     def _loaded_text(self, block: str, positions: list[int]) -> np.ndarray | None:
         separator = self.layout.separator
-        if separator in (NONE, WIDE_SPACE) or (separator != SPACE and ' "' in block):  # NumPy would keep that quote
+        is_misread = "\0" in block or (separator != SPACE and ' "' in block)  # NumPy would keep the NUL, or the quote
+        if separator in (NONE, WIDE_SPACE) or is_misread:
             return None
         try:
             table = _load(block, separator, self._row_type(positions, object))

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
-from itertools import count, islice, takewhile
+from functools import cached_property, partial
+from itertools import islice
 from os.path import basename
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from estcli.errors import Invalid, Location
 from estcli.spec.files import summaries
 from estcli.spec.files.body import Body
-from estcli.spec.files.cells import TEXT, is_gap, is_text, is_unit
+from estcli.spec.files.cells import TEXT, is_gap, is_text, is_unit, is_value, marks
 from estcli.spec.files.columns import Column, Decimal, Headers, Selection, rows_note
 from estcli.spec.files.layout import find_layout
 from estcli.spec.files.records import Record, cell_column, is_blank, is_comment, lines, split
@@ -45,13 +45,11 @@ class TextTable:
 
     def select(self, names: tuple[str, ...], as_text: bool) -> Selection:
         """With `as_text`, numbers keep any spelling that they have, so that the label 01 is not 1."""
-        header, headers = max(self.headers, key=lambda pair: sum(map(pair[1].has, names)))
-        location = Location(self.file, header.line)
-        if lacking := [name for name in names if not headers.has(name)]:
-            raise Invalid(f"The header on line {header.line} of {self.name} has no {quote(lacking[0])}.", location)
-        positions = {name: headers.position(name, location) for name in names}
+        header, positions = self._header(names)
         titles = self._titles(header, names)
-        units = list(takewhile(self._holds_units, count(header.last_line + 1)))
+        units: list[int] = []
+        while self._holds_units(header.last_line + 1 + len(units), follows_units=bool(units)):
+            units.append(header.last_line + 1 + len(units))
         start = sum(len(line) + 1 for line in islice(lines(self.text), header.last_line + len(units)))
         body = Body(self.text, self.file, self.layout, header.cells, start)
         named = self._named_summaries(body) if self.may_have_totals else []
@@ -60,7 +58,7 @@ class TextTable:
         columns = self._columns(body, positions, as_text)
         rows = columns[names[0]].lines
         if rows is None or not len(rows):
-            raise Invalid(f"{self.name} has a header and no rows of data.", location)
+            raise Invalid(f"{self.name} has a header and no rows of data.", Location(self.file, header.line))
         skipped = {
             "{} above the header": titles,
             "comment {}": sorted(body.comments),
@@ -73,7 +71,7 @@ class TextTable:
         empty_rows = dict(zip(inner, np.searchsorted(rows, inner).tolist(), strict=True))
         if totals or not self.may_have_totals:
             return Selection(columns, notes, empty_rows)
-        doubts = self._named_doubts(body, named, rows) if named else self._unnamed_sum(body, columns, rows)
+        doubts = self._named_doubts(body, named, rows) if named else self._unnamed_doubts(body, columns, rows)
         return Selection(columns, notes, empty_rows, doubts)
 
     def _columns(self, body: Body, positions: dict[str, int], as_text: bool = False) -> dict[str, Column]:
@@ -96,23 +94,36 @@ class TextTable:
         return cell_column(self._line_text(line), position, self.layout.separator)
 
     def _mistake(self, line: int, complaint: str) -> Invalid:
-        return Invalid(f"Line {line} of {self.name} {complaint}", Location(self.file, line))
+        return Invalid(f"Line {line} of {self.name} {complaint}", Location(self.file, int(line)))
 
     # Above the data
+
+    def _header(self, names: tuple[str, ...]) -> tuple[Record, dict[str, int]]:
+        """The likeliest row with these names, or a later one that has them in the same places, as after settings."""
+        header, headers = max(self.headers, key=lambda pair: sum(map(pair[1].has, names)))
+        location = Location(self.file, header.line)
+        if lacking := [name for name in names if not headers.has(name)]:
+            raise Invalid(f"The header on line {header.line} of {self.name} has no {quote(lacking[0])}.", location)
+        positions = {name: headers.position(name, location) for name in names}
+        wanted = [(k, header.cells[k]) for k in positions.values()]
+        alike = [row for row, _ in self.headers if all(row.cells[k : k + 1] == [cell] for k, cell in wanted)]
+        return max(alike, key=lambda row: row.line), positions
 
     def _titles(self, header: Record, names: tuple[str, ...]) -> list[int]:
         """The lines above the header. None may be a row of data, under an earlier header or under none."""
         above = [(n, line) for n, line in enumerate(islice(lines(self.text), header.line - 1), 1) if not is_blank(line)]
         earlier = [row.line for row, headers in self.headers if any(map(headers.has, names))]
         for position, (number, line) in enumerate(above):
-            cells = self._cells(line)
+            cells = self._cells(line) or [""]
             is_bare = position == 0 and len(cells) == len(header.cells) and not any(map(is_text, cells))
-            if (is_bare or number > min(earlier)) and self.layout.could_be_data(cells):
+            is_setting = 0 in self.layout.numeric and is_text(cells[0])
+            has_value = any(is_value(cells[k]) for k in self.layout.numeric if k < len(cells))
+            if (is_bare or number > min(earlier)) and has_value and not is_setting:
                 complaint = f"is a header, but line {number} above it looks like data. Keep one table in the file."
                 raise self._mistake(header.line, complaint)
         return [number for number, _ in above]
 
-    def _holds_units(self, line: int) -> bool:
+    def _holds_units(self, line: int, follows_units: bool) -> bool:
         """Whether a line below the header describes the columns. A row of failed readings, as `north,ND`, doesn't."""
         cells = dict(enumerate(self._cells(self._line_text(line))))
         if not "".join(cells.values()).strip(" -=:+") and any(cell.startswith("--") for cell in cells.values()):
@@ -124,8 +135,9 @@ class TextTable:
         if others != words:
             return True
         labels = [cells[k] for k in self.layout.labelled if cells.get(k)]
-        is_anonymous = len(cells) > 1 and all(_NO_NAME.fullmatch(label) or is_unit(label) for label in labels)
-        return is_anonymous and (len(words) > 1 or any(map(_NO_NAME.fullmatch, words)))
+        is_anonymous = len(cells) > 1 and all(map(_NO_NAME.fullmatch, labels))
+        fewest = 1 if follows_units and len(self.layout.numeric) > 1 else 2  # different words
+        return is_anonymous and (len(words) >= fewest or any(map(_NO_NAME.fullmatch, words)))
 
     # Below the data
 
@@ -176,30 +188,40 @@ class TextTable:
                     doubts[int(np.searchsorted(rows, number))] = self._doubt(number, complaint)
         return doubts
 
-    def _unnamed_sum(self, body: Body, columns: dict[str, Column], rows: np.ndarray) -> dict[int, Invalid]:
-        """The last row with a value, if that is the sum of a column, and its first cell is unlike the others'."""
+    def _unnamed_doubts(self, body: Body, columns: dict[str, Column], rows: np.ndarray) -> dict[int, Invalid]:
+        """A row that sums up a column and whose first cell is unlike the others', and the last rows after it."""
         for name, column in columns.items():
-            is_numeric = column.cells.dtype != TEXT or column.kind == "numbers"
-            values = column.numbers_or_nan() if is_numeric else np.empty(0)
-            if np.isnan(values).all():
-                continue
-            last = len(values) - 1 - int(np.argmin(np.isnan(values)[::-1]))
-            if summaries.is_sum_or_mean(values[last], values[:last]) and self._is_set_apart(body, values, last):
-                what = "sum" if summaries.is_sum(values[last], values[:last]) else "mean"
-                return {last: self._doubt(int(rows[last]), f"holds the {what} of {quote(name)} in the rows above it.")}
+            for found in summaries.candidates(column.numbers_or_nan()) if column.kind == "numbers" else ():
+                if self._is_set_apart(body, found, rows[found.row]):
+                    doubts = {found.row: self._doubt(rows[found.row], f"holds the {found.what} of {quote(name)}.")}
+                    for row in range(found.row + 1, min(len(rows), found.row + 20)) if found.row else ():
+                        doubts[row] = self._doubt(rows[row], f"follows the {found.what} on line {rows[found.row]}.")
+                    return doubts
         return {}
 
-    def _is_set_apart(self, body: Body, values: np.ndarray, row: int) -> bool:
+    def _is_set_apart(self, body: Body, found: summaries.Candidate, line: int) -> bool:
         """A row of data starts with a time or a number of its own, or with a label that others have too."""
-        (key,) = self._columns(body, {"": 0}, as_text=True).values()
-        if key.cells[row] == "":
-            return row > 1 and not (key.cells[:row] == "").any()
-        if not summaries.stands_out_as_sum(values[row], values[:row]):
+        first = self._first_cell(line)
+        if not (found.stands_out or first == "" or summaries.is_total(first)):
             return False
-        if is_text(key.cells[row]):
-            return not (key.cells[:row] == key.cells[row]).any()
-        numbers = key.numbers_or_nan()
-        return summaries.is_sum(numbers[row], numbers[:row])
+        needs_the_rest = is_value(first) or (found.is_in_series and first != "")
+        if needs_the_rest and not all(summaries.may_summarize(column, found.row) for column in self._numbers(body)):
+            return False
+        if is_value(first):
+            return bool(marks(first)) and found.what != "mean"
+        (key,) = self._columns(body, {"": 0}, as_text=True).values()
+        return not ((key.cells[: found.row] if found.row else key.cells[1:]) == first).any()
+
+    def _first_cell(self, line: int) -> str:
+        """Of a line near the top or the bottom."""
+        below = self._line_count - line
+        text = self.text[-_TAIL:].split("\n")
+        cells = self._cells(text[-1 - below] if below < len(text) - 1 else self._line_text(line))
+        return cells[0] if cells else ""
+
+    @cached_property
+    def _line_count(self) -> int:
+        return self._line_at(len(self.text))
 
     def _doubt(self, line: int, complaint: str) -> Invalid:
         option = f"`data: {{file: {self.name}, totals: none}}`"
