@@ -80,7 +80,9 @@ class Model:
         if self.observation is None:
             names = ", ".join(y.name for y in self.observed)
             raise Inapplicable(
-                f"There is no observation: add what was seen of {names} under `observation`.", self.location
+                f"There is no observation: add what was seen of {names} under `observation`."
+                " For the estimators as formulas of any observation, use `estcli derive`.",
+                self.location,
             )
         factors = []
         for y in self.observed:
