@@ -5,10 +5,15 @@ from __future__ import annotations
 import re
 
 from estcli.spec.suggestions import quote
-from estcli.spec.tokens import Token
+from estcli.spec.tokens import TYPOGRAPHY, UNSIGNED, Token
 
 MISSING_COMMA = "A comma seems to be missing between these numbers. Write [1.2, -0.5], or 1.2 - 0.5 to subtract."
 TILDE = "A spec has no `~`: a colon stands for it, as in `x: normal(mean=0, sd=1)`."
+PLUS_MINUS = "Give the value alone, and its uncertainty as the `sd` of its distribution."
+STRAY_DASH = (
+    "YAML joins this line to the one above, so its dash would subtract. Start each entry of a list with a plain `-`, "
+    "all in one column. To subtract, end the line above with the `-`."
+)
 _VALUES = ("number", "name", "label", "(", "[")
 _SYMBOLS = {
     "~": TILDE,
@@ -27,6 +32,9 @@ _SYMBOLS = {
     "{": "Group with round brackets.",
     "\\": "Formulas are plain text, not LaTeX: write `sqrt(x)` and `a/b`.",
     "$": "A data column is written by its name alone.",
+    "<": "Censored readings are written {values: [1.5, 0.2], left_censored: [0, 1]}, or as `<0.2` in a data file.",
+    ">": "Censored readings are written {values: [15, 90], right_censored: [0, 1]}, or as `>90` in a data file.",
+    "±": PLUS_MINUS,
     "√": "Write `sqrt(x)`.",
     '"': "This quote is never closed.",
     "'": "This quote is never closed. For a transpose, write `transpose(m)`.",
@@ -53,6 +61,26 @@ def formula_slip(previous: Token | None, token: Token) -> str:
     if previous.kind == token.kind == "/":
         return "There is no `//`. Write `floor(a/b)`, or start a comment with `#`."
     return f"{here} can't follow {before}. {_SYMBOLS.get(token.kind, '')}".strip()
+
+
+# Whole values that would work out as arithmetic, but were hardly meant as such.
+_VALUE_SLIPS = (
+    (rf"[-+]?(?>{UNSIGNED})\s+[-+][0-9.][-+0-9.eE\s]*", MISSING_COMMA),
+    (rf"(?:- )?[-+]?{UNSIGNED}(?:\s*\n\s*- +[-+]?{UNSIGNED})+", STRAY_DASH),
+    (rf"[-+]?{UNSIGNED} ?\+- ?{UNSIGNED}", f"This would subtract. {PLUS_MINUS}"),
+    (
+        r"\d\d?([-/])\d\d?\1(?:19|20)\d\d|(?:19|20)\d\d([-/])\d\d?\2\d\d?",
+        "This looks like a date. Write it as 2024-03-01, or for arithmetic, put spaces around the signs.",
+    ),
+)
+
+
+def value_slip(written: str) -> str | None:
+    """What is wrong with a scalar, as it stands in the file."""
+    if re.search(r"[a-df-zA-DF-Z(]", written):  # as in most formulas, which then need no pattern compiled
+        return None
+    written = written.translate(TYPOGRAPHY).strip("|>'\" \t\r\n")
+    return next((message for pattern, message in _VALUE_SLIPS if re.fullmatch(pattern, written)), None)
 
 
 _SPLIT_NUMBER = re.compile(r"[-+−]?(?:\d+,\d+|\d{1,3}(?:,\d{3})+(?:\.\d*)?|\d{1,3}(?:\.\d{3})+,\d+)(?:[eE][-+]?\d+)?")

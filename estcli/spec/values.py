@@ -15,16 +15,14 @@ from estcli.errors import Invalid, Location
 from estcli.spec.kinds import TEXT, Context, Kind, check_name
 from estcli.spec.long_lists import COMMENT, uncommented
 from estcli.spec.parser import parse_located
-from estcli.spec.slips import MISSING_COMMA, split_number
+from estcli.spec.slips import STRAY_DASH, split_number, value_slip
 from estcli.spec.suggestions import each, quote
 from estcli.spec.syntax import Array, Entry, Formula, Label, Listing, Name, Node, Number, Range
 from estcli.spec.text import location_at
-from estcli.spec.tokens import TYPOGRAPHY, UNSIGNED, Locate, is_date, is_name
+from estcli.spec.tokens import UNSIGNED, Locate, is_date, is_name
 
 PLAIN_NUMBER = re.compile(rf"[-+]?(?!0[0-9]){UNSIGNED}")
-_UNSEPARATED = re.compile(rf"\s*[-+]?(?>{UNSIGNED})\s+[-+][0-9.][-+0-9.eE\s]*")
-_DASH = re.compile(r"\n\s*(-)")
-_DASHED = re.compile(rf"[-+]?{UNSIGNED}(?:[ \t\r]*\n\s*- +[-+]?{UNSIGNED})+")
+_DASH = re.compile(r"\n\s*([-–—])")
 
 
 def read_formula(entry: Entry[Node], context: Context) -> Formula:
@@ -46,10 +44,8 @@ def read_formula(entry: Entry[Node], context: Context) -> Formula:
     if text.strip() in ("", "~"):
         advice = " Put a space after the colon." if ":" in entry.name else ""
         raise Invalid(f"{quote(entry.name)} has no value.{advice}", entry.location)
-    if _UNSEPARATED.fullmatch(text.translate(TYPOGRAPHY)):
-        raise Invalid(MISSING_COMMA, node.location)
-    if "\n" in context.text[node.start : node.end] and _DASHED.fullmatch(context.text, node.start, node.end):
-        raise _stray_dash(node, context)
+    if slip := value_slip(context.text[node.start : node.end]) or value_slip(text):
+        raise _stray_dash(node, context) if slip == STRAY_DASH else Invalid(slip, node.location)
     return parse_located(text, _locator(node, text, context))
 
 
@@ -70,6 +66,10 @@ def _read_list(entry: Entry[Node], nodes: tuple[Node, ...], context: Context) ->
 
 def _check_list(whole: Node, nodes: tuple[Node, ...], context: Context) -> None:
     """Refuse what YAML reads without complaint, but not as it was meant."""
+    spans = [isinstance(node.value, str) and re.fullmatch(r"[\d.]+[-–][\d.]+", node.value) for node in nodes]
+    if len(nodes) > 1 and all(spans) and str(nodes[0].value) not in context.labels:
+        message = "These would subtract. For classes, observe {at_least: [...], at_most: [...]} with their two ends."
+        raise Invalid(message, nodes[0].location)
     if not whole.is_flow:
         for node in nodes:
             if isinstance(node.value, str) and not node.is_quoted and _DASH.search(context.text, node.start, node.end):
@@ -82,11 +82,7 @@ def _check_list(whole: Node, nodes: tuple[Node, ...], context: Context) -> None:
 
 def _stray_dash(node: Node, context: Context) -> Invalid:
     dash = _DASH.search(context.text, node.start, node.end)
-    return Invalid(
-        "YAML joins this line to the one above, so its dash would subtract. Start each entry of a list with a dash, "
-        "all in one column. To subtract, end the line above with the `-`.",
-        location_at(context.file, context.text, dash.start(1) if dash else node.start),
-    )
+    return Invalid(STRAY_DASH, location_at(context.file, context.text, dash.start(1) if dash else node.start))
 
 
 def _locate_number(node: Node, context: Context, index: int) -> Location:

@@ -179,8 +179,13 @@ def test_a_bare_column_is_held_to_the_same_rule(text):
         ("\n    - 1.5\n     - 2.5\n    - 3.5", 4),
         ("\n    - pi\n      - e", 4),
         (" 1.5\n    - 2.5", 3),
+        ("\n    – 1.5\n    – 2.5", 4),
+        (" |\n    - 1.5\n    - 2.5", 3),
+        (" [1.5+-0.1, 2]", 2),
+        (" [10-12, 13-15]", 2),
+        (" 3/4/2024", 2),
     ],
-    ids=range(9),
+    ids=range(14),
 )
 def test_a_list_that_yaml_would_misread(value, line):
     with pytest.raises(Invalid) as caught:
