@@ -85,7 +85,7 @@ def test_a_saved_table_gives_the_clean_values(contents):
 def test_no_row_is_skipped_silently(contents, note):
     table = data(contents).using(["hours"])
     assert table.column("hours").tolist() == HOURS
-    assert note in table.notes[0]
+    assert any(note in found for found in table.notes)
 
 
 @pytest.mark.parametrize(

@@ -23,14 +23,13 @@ _SWAP_MARKS = str.maketrans(",.", ".,")
 
 @dataclass
 class Body:
-    """The rows below `header` in text[start:stop]. Lines that hold none go to `comments` and `empty`."""
+    """The rows below `header` in text[start:]. Lines that hold none go to `comments` and `empty`."""
 
     text: str
     file: str
     layout: Layout
     header: list[str]  # blank cells, if there is none
     start: int = 0
-    stop: int | None = None
     comments: set[int] = field(default_factory=set)
     empty: set[int] = field(default_factory=set)
 
@@ -77,7 +76,7 @@ class Body:
     def _pieces(self, positions: list[int], as_text: bool) -> Iterator[Piece]:
         """NumPy takes a block that holds nothing but whole rows, up to ten times faster than `csv` would."""
         first = 1 + self.text.count("\n", 0, self.start)
-        for block in blocks(self.text, self.start, self.stop):
+        for block in blocks(self.text, self.start):
             count = block.count("\n") + 1
             table = None
             if block.strip() and not has_comment(block) and block.count('"') % 2 == 0:

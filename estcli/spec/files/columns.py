@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import filterfalse, islice
 from os.path import basename
 from typing import NamedTuple
 from unicodedata import normalize
@@ -14,7 +15,7 @@ from unicodedata import normalize
 import numpy as np
 
 from estcli.errors import Invalid, Location
-from estcli.spec.files.cells import BOUND, TEXT, gaps_in, marks, number, plain_numbers, unbounded
+from estcli.spec.files.cells import BOUND, TEXT, gaps_in, is_gap, marks, number, plain_numbers, unbounded
 from estcli.spec.suggestions import quote
 from estcli.spec.tokens import is_date
 
@@ -57,7 +58,7 @@ class Column:
         """numbers, flags, dates or labels: whichever most of its first cells are."""
         if self.cells.dtype != TEXT:
             return "flags" if self.cells.dtype == bool else "numbers"
-        sample = self.cells[~self.empty][:1000].tolist()
+        sample = list(islice(filterfalse(is_gap, self.cells.flat), 1000))
         counts = {
             "numbers": sum(bool(marks(unbounded(cell))) for cell in sample),
             "flags": sum(cell.lower() in ("true", "false") for cell in sample),

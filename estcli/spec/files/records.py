@@ -26,9 +26,9 @@ class Record(NamedTuple):
     comment: str = ""  # the whole line, if it is a comment. There are then no cells
 
 
-def blocks(text: str, start: int = 0, stop: int | None = None) -> Iterator[str]:
+def blocks(text: str, start: int = 0) -> Iterator[str]:
     """The text in pieces of whole rows, small enough to stay in the cache. Blank lines at the end are left out."""
-    stop = len(text) if stop is None else stop
+    stop = len(text)
     while stop > start and text[stop - 1] in "\n \x1a":
         stop -= 1
     while start < stop:

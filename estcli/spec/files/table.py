@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import islice
 from os.path import basename
 
 import numpy as np
 
 from estcli.errors import Invalid, Location
-from estcli.spec.files import summaries
 from estcli.spec.files.body import Body
-from estcli.spec.files.cells import TEXT, is_gap, is_text, is_unit, is_value, marks
+from estcli.spec.files.cells import is_gap, is_text, is_unit, is_value
 from estcli.spec.files.columns import Column, Decimal, Headers, Selection, rows_note
 from estcli.spec.files.layout import find_layout
 from estcli.spec.files.records import Record, cell_column, is_blank, is_comment, lines, split
+from estcli.spec.files.summaries import Rows, Summaries, find_summaries
 from estcli.spec.suggestions import quote
 
-_TAIL = 10_000  # characters at the end, in which rows are looked for that are named like summaries
+_TAIL = 2**16  # characters at the end, whose lines are found without counting from the top
 _NO_NAME = re.compile(r"[(\[].*[)\]]|-")  # what a row of units holds where it has no usual unit
 _NEARLY_A_NUMBER = re.compile(r"\W*\d")  # (5), $5 or 5 V
 
@@ -52,40 +51,59 @@ class TextTable:
             units.append(header.last_line + 1 + len(units))
         start = sum(len(line) + 1 for line in islice(lines(self.text), header.last_line + len(units)))
         body = Body(self.text, self.file, self.layout, header.cells, start)
-        named = self._named_summaries(body) if self.may_have_totals else []
-        totals = named if self._are_totals(body, named) else []
-        body.stop = min(totals, default=None)
-        columns = self._columns(body, positions, as_text)
-        rows = columns[names[0]].lines
-        if rows is None or not len(rows):
+        cells, rows = self._read(body, list(positions.values()), as_text)
+        if not len(rows):
             raise Invalid(f"{self.name} has a header and no rows of data.", Location(self.file, header.line))
+        columns = {name: replace(column, name=name) for name, column in zip(names, cells, strict=True)}
+        totals, doubts = self._summaries(body, columns, rows) if self.may_have_totals else (0, {})
+        count = len(rows) - totals
         skipped = {
             "{} above the header": titles,
             "comment {}": sorted(body.comments),
             "{} of units": units,
             "empty {}": sorted(body.empty),
-            "{} of totals": [self._line_at(offset) for offset in totals],
+            "{} of totals": rows[count:].tolist(),
         }
-        notes = tuple(rows_note("Skipped", kind, self.file, where) for kind, where in skipped.items() if where)
-        inner = sorted(line for line in body.empty if line < rows[-1])
-        empty_rows = dict(zip(inner, np.searchsorted(rows, inner).tolist(), strict=True))
-        if totals or not self.may_have_totals:
-            return Selection(columns, notes, empty_rows)
-        doubts = self._named_doubts(body, named, rows) if named else self._unnamed_doubts(body, columns, rows)
-        return Selection(columns, notes, empty_rows, doubts)
+        inner = sorted(line for line in body.empty if line < rows[count - 1])
+        advice = (
+            "Delete it, or leave it out with `where`. If it is data, write "
+            f"`data: {{file: {self.name}, totals: none}}`."
+        )
+        return Selection(
+            {name: x.take(np.arange(len(rows)) < count) for name, x in columns.items()} if totals else columns,
+            tuple(rows_note("Skipped", kind, self.file, where) for kind, where in skipped.items() if where),
+            dict(zip(inner, np.searchsorted(rows, inner).tolist(), strict=True)),
+            {row: self._mistake(int(rows[row]), f"{doubt} {advice}") for row, doubt in sorted(doubts.items())},
+        )
 
-    def _columns(self, body: Body, positions: dict[str, int], as_text: bool = False) -> dict[str, Column]:
-        cells, rows = body.read(list(positions.values()), as_text or body.may_group_by_points())
-        return {
-            name: Column(name, values, self.file, rows, self.decimal, partial(self._column_on, position))
-            for (name, position), values in zip(positions.items(), cells, strict=True)
-        }
+    def _read(self, body: Body, positions: list[int], as_text: bool = False) -> tuple[list[Column], np.ndarray]:
+        cells, rows = body.read(positions, as_text or body.may_group_by_points())
+        places = (partial(self._column_on, position) for position in positions)
+        return [
+            Column("", x, self.file, rows, self.decimal, place) for x, place in zip(cells, places, strict=True)
+        ], rows
 
-    def _line_at(self, offset: int) -> int:
-        return 1 + self.text.count("\n", 0, offset)
+    def _summaries(self, body: Body, columns: dict[str, Column], rows: np.ndarray) -> Summaries:
+        def cells(row: int) -> list[str]:
+            return self._cells(self._line_text(rows[row]))[: body.width] or [""]
+
+        def text(position: int) -> np.ndarray:
+            return body.read([position], as_text=True)[0][0]
+
+        @cache
+        def numbers() -> list[np.ndarray]:
+            positions = [k for k in self.layout.numeric if k < body.width]
+            return [column.numbers_or_nan() for column in self._read(body, positions)[0]] if positions else []
+
+        return find_summaries(Rows(len(rows), cells, text, numbers), columns)
+
+    @cached_property
+    def _last_lines(self) -> dict[int, str]:
+        tail = self.text[-_TAIL:].split("\n")[1:]
+        return dict(enumerate(tail, self.text.count("\n") + 2 - len(tail)))
 
     def _line_text(self, line: int) -> str:
-        return next(islice(lines(self.text), line - 1, None), "")
+        return self._last_lines.get(line) or next(islice(lines(self.text), line - 1, None), "")
 
     def _cells(self, line: str) -> list[str]:
         return [] if self.layout.has_comments and is_comment(line) else split(line, self.layout.separator, self.file)
@@ -94,9 +112,7 @@ class TextTable:
         return cell_column(self._line_text(line), position, self.layout.separator)
 
     def _mistake(self, line: int, complaint: str) -> Invalid:
-        return Invalid(f"Line {line} of {self.name} {complaint}", Location(self.file, int(line)))
-
-    # Above the data
+        return Invalid(f"Line {line} of {self.name} {complaint}", Location(self.file, line))
 
     def _header(self, names: tuple[str, ...]) -> tuple[Record, dict[str, int]]:
         """The likeliest row with these names, or a later one that has them in the same places, as after settings."""
@@ -138,93 +154,3 @@ class TextTable:
         is_anonymous = len(cells) > 1 and all(map(_NO_NAME.fullmatch, labels))
         fewest = 1 if follows_units and len(self.layout.numeric) > 1 else 2  # different words
         return is_anonymous and (len(words) >= fewest or any(map(_NO_NAME.fullmatch, words)))
-
-    # Below the data
-
-    def _last_rows(self, body: Body) -> Iterator[tuple[int, list[str]]]:
-        """The offset and the cells of each, from the bottom upward."""
-        offset = len(self.text) + 1
-        for line in reversed(self.text[max(body.start - 1, len(self.text) - _TAIL) :].split("\n")[1:]):
-            offset -= len(line) + 1
-            if any(cells := self._cells(line)):
-                yield offset, cells
-
-    def _named_summaries(self, body: Body) -> list[int]:
-        """The offsets of the last rows, if they are named Total, Mean or the like."""
-        rows = list(islice(self._last_rows(body), 20))
-        rows = rows[: summaries.count_named([summaries.name_of(cells) for _, cells in rows])]
-        if not rows:
-            return []
-        offset, cells = rows[0]
-        name_end = self.text.find(summaries.name_of(cells), offset) + len(summaries.name_of(cells))
-        is_label = self.text.find("\n" + self.text[offset : name_end + 1], body.start - 1, rows[-1][0]) >= 0
-        return [] if is_label else [offset for offset, _ in reversed(rows)]
-
-    def _numbers(self, body: Body) -> np.ndarray:
-        """All the numeric columns, as (columns, rows), with NaN for whatever is no number."""
-        positions = {str(k): k for k in self.layout.numeric if k < body.width}
-        columns = self._columns(replace(body, comments=set(), empty=set()), positions) if positions else {}
-        return np.array([column.numbers_or_nan() for column in columns.values()])
-
-    def _are_totals(self, body: Body, named: list[int]) -> bool:
-        """Whether these last rows are all named Total, and each has a sum of the rows above them."""
-        rows = islice(self._last_rows(body), len(named))
-        if not named or not all(summaries.is_total(summaries.name_of(cells)) for _, cells in rows):
-            return False
-        table = self._numbers(body)
-        last = range(-len(named), 0)
-        return all(any(c[k] and summaries.is_sum(c[k], c[: -len(named)]) for c in table if len(c) >= -k) for k in last)
-
-    def _named_doubts(self, body: Body, named: list[int], rows: np.ndarray) -> dict[int, Invalid]:
-        """The rows with these offsets, and any subtotals above them."""
-        first = self._line_at(body.start)
-        doubtful = {self._line_at(offset) for offset in named}
-        doubts = {}
-        for number, line in enumerate(self.text[body.start :].split("\n"), first):
-            if number in doubtful or "otal" in line:
-                name = summaries.name_of(self._cells(line))
-                if number in doubtful or summaries.is_subtotal(name):
-                    complaint = f"is named {quote(name)}, like a summary of the rows above it."
-                    doubts[int(np.searchsorted(rows, number))] = self._doubt(number, complaint)
-        return doubts
-
-    def _unnamed_doubts(self, body: Body, columns: dict[str, Column], rows: np.ndarray) -> dict[int, Invalid]:
-        """A row that sums up a column and whose first cell is unlike the others', and the last rows after it."""
-        for name, column in columns.items():
-            for found in summaries.candidates(column.numbers_or_nan()) if column.kind == "numbers" else ():
-                if self._is_set_apart(body, found, rows[found.row]):
-                    doubts = {found.row: self._doubt(rows[found.row], f"holds the {found.what} of {quote(name)}.")}
-                    for row in range(found.row + 1, min(len(rows), found.row + 20)) if found.row else ():
-                        doubts[row] = self._doubt(rows[row], f"follows the {found.what} on line {rows[found.row]}.")
-                    return doubts
-        return {}
-
-    def _is_set_apart(self, body: Body, found: summaries.Candidate, line: int) -> bool:
-        """A row of data starts with a time or a number of its own, or with a label that others have too."""
-        first = self._first_cell(line)
-        if not (found.stands_out or first == "" or summaries.is_total(first)):
-            return False
-        needs_the_rest = is_value(first) or (found.is_in_series and first != "")
-        if needs_the_rest and not all(summaries.may_summarize(column, found.row) for column in self._numbers(body)):
-            return False
-        if is_value(first):
-            return bool(marks(first)) and found.what != "mean"
-        (key,) = self._columns(body, {"": 0}, as_text=True).values()
-        return not ((key.cells[: found.row] if found.row else key.cells[1:]) == first).any()
-
-    def _first_cell(self, line: int) -> str:
-        """Of a line near the top or the bottom."""
-        below = self._line_count - line
-        text = self.text[-_TAIL:].split("\n")
-        cells = self._cells(text[-1 - below] if below < len(text) - 1 else self._line_text(line))
-        return cells[0] if cells else ""
-
-    @cached_property
-    def _line_count(self) -> int:
-        return self._line_at(len(self.text))
-
-    def _doubt(self, line: int, complaint: str) -> Invalid:
-        option = f"`data: {{file: {self.name}, totals: none}}`"
-        return self._mistake(
-            line, f"{complaint} Delete it, or leave it out with `where`. If it is data, write {option}."
-        )
