@@ -12,8 +12,8 @@ import numpy as np
 from estcli.detection.laws.base import ROUNDING, Attempts, Chance, Detector, Law, Seen, Split, first_answer
 from estcli.detection.observed import log_ratio_of, statistic_of
 from estcli.detection.roc import roc_curve
-from estcli.detection.rules import Rule, cost_matrix, find_cut, least_favourable
-from estcli.detection.thresholds import Cut
+from estcli.detection.rules import Rule, cost_matrix
+from estcli.detection.thresholds import Threshold, find_threshold, least_favourable
 from estcli.errors import NotConverged
 from estcli.method import Method
 from estcli.numerics.precision import EPSILON
@@ -100,7 +100,7 @@ def _assemble(
     rule: Rule, detector: Detector | None, options: Options, log_ratio: Seen | None, statistic: Seen | None
 ) -> LrtResult:
     """Every field that applies. With no detector the error rates are left out, and with no observation the decision."""
-    fields, cut = Fields(), find_cut(rule, detector)
+    fields, cut = Fields(), find_threshold(rule, detector)
     seen = statistic if rule.has_own_statistic else log_ratio
     biased = cut._replace(error=cut.error + (detector.bias if detector else 0.0))
     _put_threshold(fields, rule, biased if rule.needs_laws else cut)
@@ -128,7 +128,7 @@ def _assemble(
     return fields.result(method, rule, words)
 
 
-def _put_threshold(fields: Fields, rule: Rule, cut: Cut) -> None:
+def _put_threshold(fields: Fields, rule: Rule, cut: Threshold) -> None:
     if rule.has_own_statistic:
         fields.put("threshold", cut.t, cut.error)
     else:
@@ -150,7 +150,7 @@ def _put_ratio(fields: Fields, rule: Rule, log_ratio: Seen) -> None:
             fields.put("posterior", rule.by_name(posterior), rule.by_name(errors))
 
 
-def _put_rates(fields: Fields, rule: Rule, detector: Detector, cut: Cut) -> None:
+def _put_rates(fields: Fields, rule: Rule, detector: Detector, cut: Threshold) -> None:
     null = _split_at(detector.null, cut)
     alternative = _split_at(detector.laws[1], cut) if len(detector.laws) == 2 else None
     is_randomised = null.is_atom and cut.share > 0 and max(null.at.log, (alternative or null).at.log) > -math.inf
@@ -174,7 +174,7 @@ def _put_rates(fields: Fields, rule: Rule, detector: Detector, cut: Cut) -> None
         fields.put("bayes_risk", *(rule.priors @ np.array(_expected_costs(rule, null, alternative, share))))
 
 
-def _split_at(law: Law, cut: Cut) -> Split:
+def _split_at(law: Law, cut: Threshold) -> Split:
     """The split, with errors that cover the threshold's own."""
     below, at, above, is_atom = law.split(cut.t)
     log_doubt = -math.inf if is_atom or cut.share else at.log
@@ -210,7 +210,7 @@ def _put_extras(fields: Fields, detector: Detector, options: Options, seen: Seen
 
     def p_value() -> None:
         if seen is not None and options.wants("p_value", "log_p_value"):
-            split = _split_at(detector.null, Cut(*seen))
+            split = _split_at(detector.null, Threshold(*seen))
             fields.put_chance("p_value", split.says_second(float(split.is_atom)), twin=True)
 
     def area() -> None:
@@ -228,7 +228,7 @@ def _put_extras(fields: Fields, detector: Detector, options: Options, seen: Seen
             fields.notes.append(f"{name} is left out. {failure.message}")
 
 
-def _condition(rule: Rule, cut: Cut) -> str:
+def _condition(rule: Rule, cut: Threshold) -> str:
     if rule.has_own_statistic:
         return f"the statistic > {cut.t:.6g}"
     return f"L > {math.exp(cut.t):.6g}" if abs(cut.t) < 14 or math.isinf(cut.t) else f"log L > {cut.t:.6g}"

@@ -1,17 +1,15 @@
-"""The decision rules, each written once on the laws of the statistic."""
+"""The decision rules: which one a call asks for, and what it says given the likelihoods."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from estcli.detection.laws.base import ROUNDING, Chance, Detector, Law, Split, log_of
-from estcli.detection.thresholds import Cut, balance
-from estcli.errors import Inapplicable, Invalid
+from estcli.detection.laws.base import ROUNDING
+from estcli.errors import Invalid
 from estcli.model.problem import Hypothesis, Test
 from estcli.options import Options
 
@@ -78,7 +76,7 @@ def _misfit(rule: Rule, count: int, generalised: bool) -> str | None:
         return "A likelihood ratio is never negative, so its `threshold` must be at least 0."
     if rule.costs is not None and rule.costs.shape != (count, count):
         return f"With {count} hypotheses, `costs` must be a {count} × {count} matrix: costs[said][true]."
-    if rule.costs is not None and count == 2 and (min(_regrets(rule)) < 0 or max(_regrets(rule)) == 0):
+    if rule.costs is not None and count == 2 and (min(regrets(rule)) < 0 or max(regrets(rule)) == 0):
         return "A wrong decision must cost more than the right one: the matrix is costs[said][true]."
     return None
 
@@ -87,63 +85,33 @@ def cost_matrix(rule: Rule) -> np.ndarray:
     return 1 - np.eye(len(rule.hypotheses)) if rule.costs is None else rule.costs
 
 
-def _regrets(rule: Rule) -> tuple[float, float]:
+def regrets(rule: Rule) -> tuple[float, float]:
     """What a false alarm and a miss cost beyond the right decision."""
     costs = cost_matrix(rule)
     return float(costs[1, 0] - costs[0, 0]), float(costs[0, 1] - costs[1, 1])
 
 
-def find_cut(rule: Rule, detector: Detector | None) -> Cut:
-    """The rule's threshold, on the statistic's scale."""
-    if not rule.needs_laws:
-        t = _fixed_threshold(rule)
-        return Cut(t, ROUNDING * (abs(t) + (not rule.has_own_statistic)) if math.isfinite(t) else 0.0)
-    if detector is None:
-        raise Inapplicable(
-            "`alpha` and `minimax` need the test's error rates, and these data can't be drawn again: "
-            "use `threshold`, `rule: ml` or `rule: map`."
-        )
-    if rule.alpha is not None:
-        return size_cut(detector.null, rule.alpha, is_ratio=not rule.has_own_statistic)
-    return _minimax_cut(rule, detector.laws)
+def log_weights_of(rule: Rule, count: int) -> np.ndarray:
+    return np.zeros(count) if rule.name == "ml" or rule.priors is None else np.log(rule.priors)
 
 
-def _fixed_threshold(rule: Rule) -> float:
-    if rule.threshold is not None:
-        return rule.threshold if rule.has_own_statistic else log_of(rule.threshold)
-    if rule.name == "ml" or rule.priors is None:
-        return 0.0
-    false_alarm, miss = _regrets(rule) if rule.name == "costs" else (1, 1)
-    against, in_favour = rule.priors[0] * false_alarm, rule.priors[1] * miss
-    return log_of(against) - log_of(in_favour) if in_favour > 0 else math.inf
+def log_scores(rule: Rule, log_likelihoods: np.ndarray) -> np.ndarray:
+    """What the rule maximises, on a log scale, for log_likelihoods[hypothesis, ...]."""
+    scores = np.where(np.isnan(log_likelihoods), -np.inf, np.minimum(log_likelihoods, 1e300))
+    scores = (scores.T + log_weights_of(rule, len(scores))).T
+    if rule.name != "costs" or rule.costs is None:
+        return scores
+    # Only the cost beyond the best decision for each truth counts, and without the rest small risks keep their digits.
+    top = np.maximum(scores.max(0), -1e300)
+    return -top - np.log(np.tensordot(rule.costs - rule.costs.min(0), np.exp(scores - top), 1) + 1e-300)
 
 
-def size_cut(null: Law, alpha: float, *, is_ratio: bool = True) -> Cut:
-    """Neyman-Pearson: the smallest t with P(S > t | H0) <= alpha."""
-
-    def sides(splits: Sequence[Split], share: float) -> tuple[Chance, Chance]:
-        return splits[0].says_second(share).times(1 - alpha), splits[0].says_first(share).times(alpha)
-
-    most = -math.log(alpha) - 1 if is_ratio else math.inf  # by Markov's inequality, T <= 1/alpha
-    return balance([null], sides, math.log(alpha) - math.log1p(-alpha), most)
+def best(found: np.ndarray, slack: float = 0.0) -> np.ndarray:
+    """Which log_scores are the greatest, up to rounding."""
+    top = found.max(0)
+    return found >= top - slack - 16 * ROUNDING * (np.abs(top) + 4)
 
 
-def _minimax_cut(rule: Rule, laws: Sequence[Law]) -> Cut:
-    """The t at which the expected cost is the same under both hypotheses."""
-    (false_alarm, miss), costs = _regrets(rule), cost_matrix(rule)
-    lead = float(costs[0, 0] - costs[1, 1])
-
-    def sides(splits: Sequence[Split], share: float) -> tuple[Chance, Chance]:
-        return (
-            splits[0].says_second(share).times(false_alarm).plus(Chance.of(max(lead, 0))),
-            splits[1].says_first(share).times(miss).plus(Chance.of(max(-lead, 0))),
-        )
-
-    return balance(laws, sides, most=0.0)
-
-
-def least_favourable(rule: Rule, log_threshold: float) -> np.ndarray:
-    """The prior under which the rule of least expected cost has this threshold."""
-    false_alarm, miss = _regrets(rule)
-    odds = np.nan_to_num(log_threshold + log_of(miss) - log_of(false_alarm))
-    return np.exp(-np.logaddexp(0, [-odds, odds]))
+def decide(rule: Rule, log_likelihoods: np.ndarray, slack: float = 0.0) -> np.ndarray:
+    """The hypothesis said, ties going to the earlier."""
+    return best(log_scores(rule, log_likelihoods), slack).argmax(0)

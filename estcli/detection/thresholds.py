@@ -1,4 +1,10 @@
-"""Finding the threshold at which a chance that falls with it meets one that rises, across any atoms on the way."""
+"""The threshold of a test between two hypotheses, written once on the laws of its statistic.
+
+The ML, MAP and least-cost thresholds are constants. Neyman and Pearson's (1933) and the minimax threshold each lie
+where a probability that falls with t meets one that rises. If the statistic has an atom there, they meet in a jump,
+and a randomised test takes the share of it that closes the gap (Lehmann and Romano, Testing Statistical Hypotheses,
+section 3.2).
+"""
 
 from __future__ import annotations
 
@@ -8,23 +14,82 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.detection.laws.base import ROUNDING, Chance, Law, Split, atom_between
-from estcli.errors import NotConverged
+from estcli.detection.laws.base import ROUNDING, Chance, Detector, Law, Split, atom_between, log_of
+from estcli.detection.rules import Rule, cost_matrix, regrets
+from estcli.errors import Inapplicable, NotConverged
+from estcli.numerics.roots import find_brackets, find_roots
 
+# sides(splits, share) gives the falling and the rising probability of the test that says H1 with that chance at t.
 Sides = Callable[[Sequence[Split], float], tuple[Chance, Chance]]
 
-MAX_STEPS = 400
-FARTHEST = 1e4  # times what the slope suggests, that a threshold may be off
-ROUGH, NARROW = 1e-3, 1e-6
-CLOSE = 1e-11  # two chances whose logarithms differ by less than this are equal
+ROUGH = 1e-3  # the relative error that will do for a probe far from the crossing
+LINEAR = 1e-6  # a relative error so small that the slope of the gap turns it into the threshold's
+CLOSE = 1e-11  # two probabilities whose logarithms differ by less than this are equal
+UNLOCATED = "The error rates are known too roughly to locate the test's threshold."
 
 
-class Cut(NamedTuple):
-    """A threshold. The test says H1 above it, and at it with probability `share` if it is randomised."""
+class Threshold(NamedTuple):
+    """The test says H1 above t, and at t with probability `share` if it is randomised."""
 
     t: float
     error: float = 0.0
     share: float = 0.0
+
+
+def find_threshold(rule: Rule, detector: Detector | None) -> Threshold:
+    """The rule's threshold, on the statistic's scale."""
+    if not rule.needs_laws:
+        t = _fixed_threshold(rule)
+        return Threshold(t, ROUNDING * (abs(t) + (not rule.has_own_statistic)) if math.isfinite(t) else 0.0)
+    if detector is None:
+        raise Inapplicable(
+            "`alpha` and `minimax` need the test's error rates, and these data can't be drawn again: "
+            "use `threshold`, `rule: ml` or `rule: map`."
+        )
+    if rule.alpha is not None:
+        return neyman_pearson(detector.null, rule.alpha, is_ratio=not rule.has_own_statistic)
+    return _minimax(rule, detector.laws)
+
+
+def _fixed_threshold(rule: Rule) -> float:
+    if rule.threshold is not None:
+        return rule.threshold if rule.has_own_statistic else log_of(rule.threshold)
+    if rule.name == "ml" or rule.priors is None:
+        return 0.0
+    false_alarm, miss = regrets(rule) if rule.name == "costs" else (1, 1)
+    against, in_favour = rule.priors[0] * false_alarm, rule.priors[1] * miss
+    return log_of(against) - log_of(in_favour) if in_favour > 0 else math.inf
+
+
+def neyman_pearson(null: Law, alpha: float, *, is_ratio: bool = True) -> Threshold:
+    """Neyman-Pearson: the smallest t with P(S > t | H0) <= alpha."""
+
+    def sides(splits: Sequence[Split], share: float) -> tuple[Chance, Chance]:
+        return splits[0].says_second(share).times(1 - alpha), splits[0].says_first(share).times(alpha)
+
+    most = -math.log(alpha) - 1 if is_ratio else math.inf  # by Markov's inequality, T <= 1/alpha
+    return _balance([null], sides, math.log(alpha) - math.log1p(-alpha), most)
+
+
+def _minimax(rule: Rule, laws: Sequence[Law]) -> Threshold:
+    """The t at which the expected cost is the same under both hypotheses."""
+    (false_alarm, miss), costs = regrets(rule), cost_matrix(rule)
+    lead = float(costs[0, 0] - costs[1, 1])
+
+    def sides(splits: Sequence[Split], share: float) -> tuple[Chance, Chance]:
+        return (
+            splits[0].says_second(share).times(false_alarm).plus(Chance.of(max(lead, 0))),
+            splits[1].says_first(share).times(miss).plus(Chance.of(max(-lead, 0))),
+        )
+
+    return _balance(laws, sides, most=0.0)
+
+
+def least_favourable(rule: Rule, log_threshold: float) -> np.ndarray:
+    """The prior under which the rule of least expected cost has this threshold."""
+    false_alarm, miss = regrets(rule)
+    odds = np.nan_to_num(log_threshold + log_of(miss) - log_of(false_alarm))
+    return np.exp(-np.logaddexp(0, [-odds, odds]))
 
 
 class _Probe(NamedTuple):
@@ -36,70 +101,36 @@ class _Probe(NamedTuple):
     error: float
     share: float
     is_atom: bool
+    is_surely_past: bool  # whether the gap at t is negative, whatever the probabilities' errors
+    is_surely_short: bool  # and whether that just below t is positive
 
     @property
     def is_low(self) -> bool:
         return self.after > CLOSE
 
     @property
-    def gap(self) -> float:
-        """On the side that faces the crossing."""
-        return self.after if self.is_low else self.before
-
-    @property
     def is_high(self) -> bool:
         return self.before < -CLOSE or (self.is_atom and self.after + CLOSE < self.before <= CLOSE)
 
+    @property
+    def miss(self) -> float:
+        """How far the gap is from closing."""
+        return max(self.after, -self.before, 0.0)
 
-def balance(laws: Sequence[Law], sides: Sides, log_odds: float = 0.0, most: float = math.inf) -> Cut:
+
+def _balance(laws: Sequence[Law], sides: Sides, log_odds: float = 0.0, most: float = math.inf) -> Threshold:
     """The smallest t at which the first of `sides` is at most the second.
 
-    `sides(splits, share)` gives the two for the test that says H1 with probability `share` at t. The search is
-    quickest where the log of their ratio, plus `log_odds`, is the log odds of a tail. It starts no higher than `most`.
+    The search is quickest where the gap plus `log_odds` is the log odds of a tail. It starts no higher than `most`.
     """
-    lowest, highest = (_probe(laws, sides, t) for t in (-math.inf, math.inf))
+    search = _Search(laws, sides, log_odds)
+    lowest, highest = search.probe(-math.inf), search.probe(math.inf)
     if not lowest.is_low:
-        return Cut(-math.inf, share=lowest.share)
+        return Threshold(-math.inf, share=lowest.share)
     if highest.before > CLOSE:
-        return Cut(math.inf, share=highest.share)
-    found, slope = _search(laws, sides, log_odds, most)
-    step = found.before - found.after  # with no atom, a narrow one is the statistic's rounding at t
-    doubt = found.error + max(found.after, -found.before, 0) + (step if step < NARROW and not found.is_atom else 0)
-    is_at_atom = found.is_atom and step > 4 * doubt + CLOSE
-    rounding = ROUNDING * abs(found.t) + laws[0].resolution
-    error = min(doubt, 1) / slope
-    if found.is_atom and NARROW < found.error < 0.5:
-        return Cut(found.t, rounding + _reach_over_atoms(laws, sides, found, error / 2), found.share)
-    return Cut(found.t, rounding + (0 if is_at_atom else error), found.share)
-
-
-def _reach_over_atoms(laws: Sequence[Law], sides: Sides, found: _Probe, least: float) -> float:
-    """How far off the crossing may be, given the chances' errors. Between uneven atoms, no slope tells that."""
-    reach = 0.0
-    for side in (1, -1):
-        probe, distance = found, 0.0
-        while (-probe.after if side > 0 else probe.before) < found.error and distance < FARTHEST * least:
-            distance = max(least, 1.25 * distance)
-            probe = _probe(laws, sides, found.t + side * distance)
-        reach = max(reach, distance)
-    return reach
-
-
-def _probe(laws: Sequence[Law], sides: Sides, t: float) -> _Probe:
-    """A rough split will do, unless the gap is within a few times its error."""
-    probe = _measured([law.rough_split(t, ROUGH) for law in laws], sides, t)
-    is_clear = max(probe.after, -probe.before) > 10 * probe.error + CLOSE
-    return probe if is_clear else _measured([law.split(t) for law in laws], sides, t)
-
-
-def _measured(splits: Sequence[Split], sides: Sides, t: float) -> _Probe:
-    before, after = sides(splits, 1.0), sides(splits, 0.0)
-    gaps = [0.0 if falling.log == rising.log else falling.log - rising.log for falling, rising in (before, after)]
-    top = max(chance.log for chance in (*before, *after))
-    excess, deficit = (float(np.exp(a.log - top) - np.exp(b.log - top)) for a, b in (before, after[::-1]))
-    share = deficit / (excess + deficit) if gaps[1] < -CLOSE and excess > 0 else float(gaps[1] < -CLOSE < gaps[0])
-    error = sum(min(chance.relative_error, 1.0) for chance in after)
-    return _Probe(t, gaps[0], gaps[1], error, share, any(split.is_atom for split in splits))
+        return Threshold(math.inf, share=highest.share)
+    found = search.crossing(most)
+    return Threshold(found.t, ROUNDING * abs(found.t) + laws[0].resolution + search.error_of(found), found.share)
 
 
 def _deviations(log_odds: float) -> float:
@@ -107,50 +138,107 @@ def _deviations(log_odds: float) -> float:
     return 1.5 * log_odds / (math.sqrt(1 + abs(log_odds)) + 1) if math.isfinite(log_odds) else log_odds
 
 
-class _Bracket:
-    """What the probes so far say of the crossing: the range that holds it, and how fast the excess falls there."""
+class _Search:
+    """The gap as a function for the root finder. It lands on atoms, so that a crossing in a jump is an exact root."""
 
-    def __init__(self, reach: float) -> None:
-        self.low, self.high = -math.inf, math.inf
-        self.reach, self.slope = reach, 1 / reach
-        self._last: tuple[float, float] | None = None
+    def __init__(self, laws: Sequence[Law], sides: Sides, log_odds: float) -> None:
+        self.laws, self.sides, self.log_odds = laws, sides, log_odds
+        self.low, self.high = -math.inf, math.inf  # the crossing lies between them
+        self.visited: list[_Probe] = []
+        self.found: _Probe | None = None
 
-    def next_after(self, probe: _Probe, excess: float) -> float:
-        """A secant step. Where those stall, it doubles while the range is open, and halves it once it is closed."""
-        t, last, self._last = probe.t, self._last, (probe.t, excess)
-        self.low, self.high = (t, self.high) if probe.is_low else (self.low, t)
-        if last is not None and abs(excess - last[1]) > probe.error:
-            fall = (last[1] - excess) / (t - last[0])
-            self.slope = fall if 0 < fall < math.inf else self.slope
-        is_stalled = math.isinf(excess) or (last is not None and abs(excess) > 0.6 * abs(last[1]))
-        step = excess / self.slope
-        if math.isfinite(self.high - self.low):
-            return t + step if self.holds(t + step) and not is_stalled else (self.low + self.high) / 2
-        length = self.reach if math.isinf(step) else min(max(abs(step), self.reach * is_stalled), 8 * self.reach)
-        self.reach = max(self.reach, 2 * length)
-        return t + math.copysign(length, probe.gap)
+    def probe(self, t: float) -> _Probe:
+        """A rough split will do, unless the gap is within a few times its error."""
+        probe = self._measure([law.rough_split(t, ROUGH) for law in self.laws], t)
+        if probe.miss > 10 * probe.error + CLOSE:
+            return probe
+        return self._measure([law.split(t) for law in self.laws], t)
 
-    def holds(self, t: float) -> bool:
-        return self.low < t < self.high
+    def _measure(self, splits: Sequence[Split], t: float) -> _Probe:
+        before, after = self.sides(splits, 1.0), self.sides(splits, 0.0)
+        gaps = [0.0 if falling.log == rising.log else falling.log - rising.log for falling, rising in (before, after)]
+        top = max(chance.log for chance in (*before, *after))
+        excess, deficit = (float(np.exp(a.log - top) - np.exp(b.log - top)) for a, b in (before, after[::-1]))
+        share = deficit / (excess + deficit) if gaps[1] < -CLOSE and excess > 0 else float(gaps[1] < -CLOSE < gaps[0])
+        error = sum(min(chance.relative_error, 1.0) for chance in after)
+        is_atom = any(split.is_atom for split in splits)
+        return _Probe(
+            t, gaps[0], gaps[1], error, share, is_atom, after[1].exceeds(after[0]), before[0].exceeds(before[1])
+        )
 
+    def crossing(self, most: float) -> _Probe:
+        centre, spread = self.laws[0].centre, self.laws[0].spread
+        first = min(centre - _deviations(self.log_odds) * spread, most) if len(self.laws) == 1 else most
+        start = np.array([first])
+        excess = self._excess(start)
+        if self.found is None:
+            # A normal law's crossing is `excess` spreads away. The step goes a little farther, so as to bracket it.
+            step = 1.2 * np.clip(excess, -4, 4) * min(spread, max(1 + abs(most), 2 * abs(centre) ** 0.5))
+            ends, values, is_found = find_brackets(self._until_found, start, step, value=excess, growth=4, most=520)
+            if self.found is None and not is_found[0]:
+                raise NotConverged("The search for the test's threshold did not settle.")
+            if self.found is None:
+                find_roots(self._excess, ends, values, noise=0.0)
+        return self.found or min(self.visited, key=lambda probe: (probe.is_low, probe.t))
 
-def _search(laws: Sequence[Law], sides: Sides, log_odds: float, most: float) -> tuple[_Probe, float]:
-    """The probe at the crossing, and how fast the gap falls there. Steps land on atoms while any is left in reach."""
-    centre, spread, target = laws[0].centre, laws[0].spread, _deviations(log_odds)
-    bracket = _Bracket(min(spread, max(1 + abs(most), 2 * abs(centre) ** 0.5)))
-    t = min(centre - target * spread, most) if len(laws) == 1 else most
-    atom = atom_between(laws, t, -math.inf, math.inf)
-    last_high: _Probe | None = None
-    for _ in range(MAX_STEPS):
-        probe = _probe(laws, sides, t if atom is None else atom)
-        t = bracket.next_after(probe, _deviations(probe.gap + log_odds) - target)
-        slope = bracket.slope * math.sqrt(1 + abs(log_odds)) / 0.75
-        if not (probe.is_low or probe.is_high):
-            return probe, slope
-        atom = atom_between(laws, t, bracket.low, bracket.high)
-        if atom is None and abs(probe.gap) < min(probe.error / 8, 1e-8):
-            return probe, slope
-        last_high = last_high if probe.is_low else probe
-        if not bracket.holds(t if atom is None else atom):
-            return last_high or probe, slope
-    raise NotConverged("The search for the test's threshold did not settle.")
+    def _excess(self, points: np.ndarray, _: np.ndarray | None = None) -> np.ndarray:
+        """The gap in normal deviates, at the point or at an atom beside it. It is 0 once the crossing is found."""
+        t = float(points[0])
+        while self.found is None and self.low < t < self.high:
+            atom = atom_between(self.laws, t, self.low, self.high)
+            self._visit(t if atom is None else atom, may_stop=atom is None)
+        if self.found is not None:
+            return np.zeros(1)
+        nearest = next(probe for probe in self.visited if probe.t == (self.low if t <= self.low else self.high))
+        return np.array([self._in_deviations(nearest)])
+
+    def _until_found(self, points: np.ndarray, _: np.ndarray) -> np.ndarray:
+        """The same, with the NaN that stops a search for a bracket."""
+        excess = self._excess(points)
+        return excess if self.found is None else excess + np.nan
+
+    def _visit(self, t: float, may_stop: bool) -> None:
+        probe = self.probe(t)
+        self.visited.append(probe)
+        if not (probe.is_low or probe.is_high) or (may_stop and probe.miss < min(probe.error / 8, 1e-8)):
+            self.found = probe
+        elif probe.is_low:
+            self.low = t
+        else:
+            self.high = t
+
+    def _in_deviations(self, probe: _Probe) -> float:
+        """Of the gap on the side that faces the crossing."""
+        gap = probe.after if probe.is_low else min(probe.before, -CLOSE)
+        return _deviations(gap + self.log_odds) - _deviations(self.log_odds)
+
+    def error_of(self, found: _Probe) -> float:
+        """How far off the crossing may be, given the errors of the probabilities."""
+        jump = found.before - found.after  # with no atom, a narrow one is the statistic's rounding at t
+        doubt = found.error + found.miss + (jump if jump < LINEAR and not found.is_atom else 0)
+        if found.error > LINEAR:
+            return max(self._distance_to_certainty(found, side, min(doubt, 1) / self._slope(found)) for side in (1, -1))
+        return 0.0 if found.is_atom and jump > 4 * doubt + CLOSE else min(doubt, 1) / self._slope(found)
+
+    def _slope(self, found: _Probe) -> float:
+        """Of the gap, from the nearest probe that is clear of the crossing."""
+        clear = [probe for probe in self.visited if 2 * probe.error + found.miss + CLOSE < probe.miss < math.inf]
+        nearest = min(clear, key=lambda probe: abs(probe.t - found.t), default=None)
+        slope = abs(self._in_deviations(nearest) / (nearest.t - found.t)) if nearest else 1 / self.laws[0].spread
+        return slope * math.sqrt(1 + abs(self.log_odds)) / 0.75  # the derivative of `_deviations`, inverted
+
+    def _distance_to_certainty(self, found: _Probe, side: int, guess: float) -> float:
+        """Going up (1) or down (-1), until the gap's sign is beyond doubt: the inverse of the tail's error band."""
+
+        def is_certain(points: np.ndarray, _: np.ndarray) -> np.ndarray:
+            probe = self.probe(float(points[0]))
+            return np.array([probe.is_surely_past if side > 0 else probe.is_surely_short], float)
+
+        if found.is_surely_past if side > 0 else found.is_surely_short:
+            return 0.0
+        bracket = find_brackets(
+            is_certain, np.array([found.t]), side * guess / 2, value=np.zeros(1), growth=1.3, most=40
+        )
+        if not bracket.is_found[0]:
+            raise NotConverged(UNLOCATED)
+        return abs(float(bracket.ends[1][0]) - found.t)

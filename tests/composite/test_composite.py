@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 from estcli.detection.laws.tables import Samples
-from estcli.detection.rules import size_cut
+from estcli.detection.thresholds import neyman_pearson
 
 T_TEST = """
     prior: {{mu: "flat(-inf, {most})", sigma: "flat(0, inf)"}}
@@ -342,5 +342,5 @@ def test_a_sampled_threshold_has_an_error_that_reaches_the_atoms_in_doubt():
     for seed in range(8):
         values = np.random.default_rng(seed).choice([0.0, 1.0, 2.0], 20_000, p=[0.9499, 0.04, 0.0101])
         with np.errstate(all="ignore"):
-            cut = size_cut(Samples(values, resolution=1e-8), 0.05)
+            cut = neyman_pearson(Samples(values, resolution=1e-8), 0.05)
         assert abs(cut.t - 1) <= cut.error < 2

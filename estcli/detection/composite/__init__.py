@@ -21,7 +21,8 @@ from estcli.detection.laws.base import Attempts, Detector, Seen
 from estcli.detection.m_ary.counting import listed_confusion
 from estcli.detection.m_ary.decision import Confusion, among_several
 from estcli.detection.observed import is_censored, log_ratio_of
-from estcli.detection.rules import Rule, choose_rule, find_cut
+from estcli.detection.rules import Rule, choose_rule
+from estcli.detection.thresholds import find_threshold
 from estcli.errors import Inapplicable
 from estcli.method import Method, joined
 from estcli.model.model import Model
@@ -94,7 +95,9 @@ def _detector_methods(
     elif scorer := scorer_of(scores, null):
         if scorer.is_discrete and log_ratio and log_ratio.error > SAMPLED:
             return  # ties among discrete data need exact scores, and even one of these had to be sampled
-        log_threshold = -math.log(rule.alpha) if rule.alpha else 0.0 if rule.needs_laws else find_cut(rule, None).t
+        log_threshold = (
+            -math.log(rule.alpha) if rule.alpha else 0.0 if rule.needs_laws else find_threshold(rule, None).t
+        )
         yield partial(exact.listed_detector, scorer, max(0, log_threshold, log_ratio.value if log_ratio else 0))
         yield partial(simulation.ratio_detector, scorer, rule, log_ratio)
 

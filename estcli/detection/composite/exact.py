@@ -18,8 +18,8 @@ from estcli.detection.composite.scores import Score, log_ratios
 from estcli.detection.laws.base import Detector
 from estcli.detection.laws.listed import Outcomes, list_outcomes, outcomes_detector
 from estcli.detection.laws.scalar import one_number_detector
-from estcli.detection.m_ary.decision import OVER_REGIONS, Confusion, decide
-from estcli.detection.rules import Rule
+from estcli.detection.m_ary.decision import OVER_REGIONS, Confusion
+from estcli.detection.rules import Rule, decide
 from estcli.distributions.support import union
 from estcli.errors import NotConverged
 from estcli.graph.budget import budget

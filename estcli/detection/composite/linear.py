@@ -22,8 +22,8 @@ from estcli.graph.expr import Expr, constant
 from estcli.graph.program import Program
 from estcli.graph.structure import degree
 from estcli.inference.affine import affine_form
-from estcli.inference.space import Layout
 from estcli.inference.target import Variable
+from estcli.inference.transforms import Layout
 from estcli.method import Method
 from estcli.model.model import Model
 

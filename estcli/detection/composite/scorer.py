@@ -16,7 +16,7 @@ from estcli.errors import NotConverged
 from estcli.graph.budget import budget
 from estcli.graph.program import evaluate
 from estcli.inference.optimize import Point
-from estcli.inference.space import Layout
+from estcli.inference.transforms import Layout
 from estcli.model.model import Model
 
 RESOLUTION = 1e-8  # log ratios this close are equal, up to the accuracy of the scores

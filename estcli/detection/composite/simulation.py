@@ -15,7 +15,8 @@ from estcli.detection.laws.sampled import affordable, drawable, sampled_area, si
 from estcli.detection.laws.tables import NO_EXACT_METHOD, STANDARD_ERRORS, Samples, UpperSamples, tables_detector
 from estcli.detection.m_ary.counting import pooled_confusion
 from estcli.detection.m_ary.decision import Confusion
-from estcli.detection.rules import Rule, find_cut
+from estcli.detection.rules import Rule
+from estcli.detection.thresholds import find_threshold
 from estcli.graph.expr import Expr
 from estcli.method import Method, joined
 from estcli.model.model import Model
@@ -29,7 +30,7 @@ LARGE, LARGE_ERROR, SMALL_ERROR = 0.045, 0.0095, 0.03  # relative standard error
 
 def ratio_detector(scorer: Scorer, rule: Rule, seen: Seen | None) -> Detector:
     def levels(detector: Detector) -> list[float]:
-        return [find_cut(rule, detector).t, *([seen.value] if seen else [])]
+        return [find_threshold(rule, detector).t, *([seen.value] if seen else [])]
 
     mixture = scorer.null and Mixture(scorer, scorer.null)
     draw = mixture.draw if mixture else partial(draw_from_both, scorer)

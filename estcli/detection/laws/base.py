@@ -73,6 +73,10 @@ class Chance(NamedTuple):
         """The log of the most that it can be."""
         return min(0.0, float(np.logaddexp(self.log, self.log_error)))
 
+    def exceeds(self, other: Chance) -> bool:
+        """Whether it is the greater, whatever their errors."""
+        return bool(self.log > np.logaddexp(other.log, self.plus(other).log_error))
+
     def plus(self, other: Chance) -> Chance:
         return Chance(float(np.logaddexp(self.log, other.log)), float(np.logaddexp(self.log_error, other.log_error)))
 

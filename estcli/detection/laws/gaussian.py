@@ -20,7 +20,7 @@ from estcli.graph.expr import Expr, constant, reshape
 from estcli.graph.program import Program, evaluate
 from estcli.graph.special.normal import log_Phi
 from estcli.graph.structure import degree
-from estcli.inference.space import Layout
+from estcli.inference.transforms import Layout
 from estcli.method import Method
 from estcli.model.model import Model
 from estcli.numerics.thinning import thinned

@@ -16,8 +16,8 @@ from estcli.detection.observed import has_counts, log_density_of
 from estcli.distributions.support import union
 from estcli.graph.expr import Expr
 from estcli.graph.program import Program
-from estcli.inference.space import Layout
 from estcli.inference.target import Variable
+from estcli.inference.transforms import Layout
 from estcli.method import Method
 from estcli.model.model import Model
 

@@ -11,8 +11,8 @@ from estcli.detection.laws.draws import versions
 from estcli.graph.arrays import broadcast, concatenate
 from estcli.graph.structure import degree
 from estcli.inference.affine import affine_form
-from estcli.inference.space import Layout
 from estcli.inference.target import Variable
+from estcli.inference.transforms import Layout
 from estcli.model.model import Model
 
 MOST_CORRELATED = 3000

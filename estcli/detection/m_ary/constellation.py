@@ -9,8 +9,8 @@ import numpy as np
 from estcli.detection.axes.base import RULE
 from estcli.detection.laws.normal_form import Block, normal_blocks
 from estcli.detection.laws.tables import IMPORTANCE_SAMPLING
-from estcli.detection.m_ary.decision import OVER_REGIONS, Confusion, decide, log_weights_of
-from estcli.detection.rules import Rule
+from estcli.detection.m_ary.decision import OVER_REGIONS, Confusion
+from estcli.detection.rules import Rule, decide, log_weights_of
 from estcli.graph.expr import constant
 from estcli.graph.program import evaluate
 from estcli.graph.special.normal import Phi

@@ -9,9 +9,9 @@ import numpy as np
 from estcli.detection.laws.listed import METHOD, Outcomes
 from estcli.detection.laws.sampled import FEWEST_DRAWS, WORK, affordable, drawable, simulated
 from estcli.detection.laws.tables import IMPORTANCE_SAMPLING, STANDARD_ERRORS, UNSEEN
-from estcli.detection.m_ary.decision import Confusion, decide
+from estcli.detection.m_ary.decision import Confusion
 from estcli.detection.observed import log_density_of
-from estcli.detection.rules import Rule
+from estcli.detection.rules import Rule, decide
 from estcli.model.model import Model
 
 

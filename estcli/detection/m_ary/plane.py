@@ -11,9 +11,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from estcli.detection.axes.base import TOTAL_ERROR
-from estcli.detection.m_ary.decision import OVER_REGIONS, Confusion, best, decide, log_scores, log_weights_of
+from estcli.detection.m_ary.decision import OVER_REGIONS, Confusion
 from estcli.detection.m_ary.numbers import Number, numbers_of, numbers_of_points
-from estcli.detection.rules import Rule
+from estcli.detection.rules import Rule, best, decide, log_scores, log_weights_of
 from estcli.errors import NotConverged
 from estcli.graph.program import Program
 from estcli.model.model import Model
