@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from estcli.detection.laws.base import ROUNDING, Attempts, Chance, Detector, Law, Seen, Split, first_answer
+from estcli.detection.laws.base import ROUNDING, Attempts, Chance, Detector, Law, Sampling, Seen, Split, first_answer
 from estcli.detection.observed import log_ratio_of, statistic_of
 from estcli.detection.roc import roc_curve
 from estcli.detection.rules import Rule, cost_matrix
-from estcli.detection.thresholds import Threshold, find_threshold, least_favourable
+from estcli.detection.thresholds import Threshold, find_threshold, least_favourable, rough_threshold
 from estcli.errors import NotConverged
 from estcli.method import Method
 from estcli.numerics.precision import EPSILON
@@ -67,6 +67,16 @@ def _held(log: float) -> float | None:
     return value if math.isinf(log) or TINY <= value < math.inf else None
 
 
+def sampling_for(problem: Problem, rule: Rule, options: Options, log_scores: Sequence[Seen] | None) -> Sampling:
+    """Aimed at the rule's threshold and at the observed statistic."""
+
+    def levels(laws: Sequence[Law]) -> list[float]:
+        seen = statistic_of(problem.test, problem.hypotheses[0].model) or log_ratio_of(log_scores)
+        return [rough_threshold(rule, laws), *([seen.value] if seen else [])]
+
+    return Sampling(options.seed, options.tolerance, levels)
+
+
 def between_two(
     problem: Problem,
     rule: Rule,
@@ -74,7 +84,7 @@ def between_two(
     log_scores: Sequence[Seen] | None,
     obstacle: str | None,
     methods: Attempts[Detector],
-    stand_in: Detector | None = None,
+    stand_in: Callable[[], Detector | None] = lambda: None,
 ) -> LrtResult:
     """The result from the first method whose laws reach a known accuracy, or else one with no error rates.
 
@@ -86,13 +96,16 @@ def between_two(
         detector = method()
         return detector and _assemble(rule, detector, options, *observed)
 
+    failure = None
     try:
         if obstacle is None:
             return first_answer(partial(result_by, method) for method in methods)
-    except NotConverged:
-        if stand_in is None and (rule.needs_laws or log_scores is None):
-            raise
-    result = _assemble(rule, stand_in, Options(fields=frozenset({"threshold"})), *observed)
+    except NotConverged as reason:
+        failure = reason
+    detector = stand_in() if rule.needs_laws else None
+    if failure and detector is None and (rule.needs_laws or log_scores is None):
+        raise failure
+    result = _assemble(rule, detector, Options(fields=frozenset({"threshold"})), *observed)
     return result._replace(notes=[obstacle or TOO_COSTLY])
 
 
@@ -100,7 +113,7 @@ def _assemble(
     rule: Rule, detector: Detector | None, options: Options, log_ratio: Seen | None, statistic: Seen | None
 ) -> LrtResult:
     """Every field that applies. With no detector the error rates are left out, and with no observation the decision."""
-    fields, cut = Fields(), find_threshold(rule, detector)
+    fields, cut = Fields(), find_threshold(rule, detector.laws if detector else ())
     seen = statistic if rule.has_own_statistic else log_ratio
     biased = cut._replace(error=cut.error + (detector.bias if detector else 0.0))
     _put_threshold(fields, rule, biased if rule.needs_laws else cut)
@@ -112,12 +125,15 @@ def _assemble(
         slack = seen.error + (detector.null.resolution if detector else 0.0) + (0 if rule.needs_laws else cut.error)
         is_tie = bool(seen.value == cut.t or abs(seen.value - cut.t) <= slack)
         fields.put("tie", is_tie)
+        if not is_tie and abs(seen.value - cut.t) <= slack + (biased.error if rule.needs_laws else 0):
+            fields.put("borderline", True)
         fields.put("decision", rule.hypotheses[int(seen.value > cut.t and not is_tie)])
     condition = _condition(rule, cut)
     if detector is not None:
         if options.wants(*RATES):
             _put_rates(fields, rule, detector, cut if rule.needs_laws else biased)
         _put_extras(fields, detector, options, seen)
+        _note_missed_tolerance(fields, options.tolerance)
         if detector.region is not None and options.wants("region", "rule_in_words"):
             region = detector.region(cut.t, cut.share)
             fields.put("region", region.values, region.error)
@@ -226,6 +242,13 @@ def _put_extras(fields: Fields, detector: Detector, options: Options, seen: Seen
             put()
         except NotConverged as failure:
             fields.notes.append(f"{name} is left out. {failure.message}")
+
+
+def _note_missed_tolerance(fields: Fields, tolerance: float | None) -> None:
+    for name in ("type_i", "type_ii", "p_value"):
+        # An error is three standard errors, and the draws stop within a tenth of their goal.
+        if tolerance and fields.values.get(name) and fields.errors[name] > 3.3 * tolerance * fields.values[name]:
+            fields.notes.append(f"`{name}` misses the tolerance: it would take more draws than are allowed.")
 
 
 def _condition(rule: Rule, cut: Threshold) -> str:

@@ -3,16 +3,29 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from estcli.detection.laws.base import ROUNDING, Seen
 from estcli.errors import Inapplicable, Invalid, NoAnswer, NotConverged
 from estcli.graph.arithmetic import where
 from estcli.graph.derivatives import rounding
-from estcli.graph.expr import Expr
+from estcli.graph.expr import Expr, Shape
 from estcli.graph.program import Program, evaluate
+from estcli.inference.target import Variable
 from estcli.model.model import Model
 from estcli.model.problem import Test
+
+
+def draw_shape(y: Variable) -> Shape:
+    return y.shape[: len(y.shape) - len(y.distribution.event_shape)]
+
+
+def versions(models: Sequence[Model]) -> Iterator[list[Variable]]:
+    """Each observed variable, as every hypothesis has it."""
+    for y in models[0].observed:
+        yield [own for model in models for own in model.observed if own.name == y.name]
 
 
 def is_censored(model: Model) -> bool:
@@ -24,10 +37,16 @@ def has_counts(model: Model) -> bool:
     return any(seen.counts is not None for seen in (model.observation or {}).values())
 
 
-def log_density_of(model: Model) -> Expr:
-    """log f(y), with the observed variables left free."""
-    log_value = model.log_joint(of_new_data=True).log_value
-    return where(log_value > -math.inf, log_value, -math.inf)  # NaN stands for density 0
+def log_ratios(null: np.ndarray, alternative: np.ndarray) -> np.ndarray:
+    """Data that both hypotheses fit infinitely well, or not at all, favour neither."""
+    return np.where(null == alternative, 0.0, alternative - null)
+
+
+def log_ratio_expression(models: Sequence[Model]) -> Expr:
+    """log L, with the observed variables left free."""
+    logs = [model.log_joint(of_new_data=True).log_value for model in models]
+    null, alternative = (where(log > -math.inf, log, -math.inf) for log in logs)  # NaN stands for density 0
+    return alternative - null
 
 
 def log_likelihoods(models: Sequence[Model]) -> list[Seen] | None:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.detection.laws.base import ROUNDING, Chance, Detector, Law, Split, atom_between, log_of
+from estcli.detection.laws.base import ROUNDING, Chance, Law, Split, atom_between, log_of
 from estcli.detection.rules import Rule, cost_matrix, regrets
 from estcli.errors import Inapplicable, NotConverged
 from estcli.numerics.roots import find_brackets, find_roots
@@ -36,19 +36,38 @@ class Threshold(NamedTuple):
     share: float = 0.0
 
 
-def find_threshold(rule: Rule, detector: Detector | None) -> Threshold:
-    """The rule's threshold, on the statistic's scale."""
+def find_threshold(rule: Rule, laws: Sequence[Law]) -> Threshold:
+    """The rule's threshold, on the statistic's scale. There are no `laws` if the data can't be drawn again."""
     if not rule.needs_laws:
         t = _fixed_threshold(rule)
         return Threshold(t, ROUNDING * (abs(t) + (not rule.has_own_statistic)) if math.isfinite(t) else 0.0)
-    if detector is None:
+    if not laws:
         raise Inapplicable(
             "`alpha` and `minimax` need the test's error rates, and these data can't be drawn again: "
             "use `threshold`, `rule: ml` or `rule: map`."
         )
     if rule.alpha is not None:
-        return neyman_pearson(detector.null, rule.alpha, is_ratio=not rule.has_own_statistic)
-    return _minimax(rule, detector.laws)
+        return neyman_pearson(laws[0], rule.alpha, is_ratio=not rule.has_own_statistic)
+    return _minimax(rule, laws)
+
+
+def rough_threshold(rule: Rule, laws: Sequence[Law]) -> float:
+    """Where laws that are still being sampled put it."""
+    return find_threshold(rule, [_Exact(law) for law in laws]).t
+
+
+class _Exact(Law):
+    """A law with its errors ignored."""
+
+    def __init__(self, law: Law) -> None:
+        self.law, self.centre, self.spread, self.resolution = law, law.centre, law.spread, law.resolution
+
+    def split(self, t: float) -> Split:
+        below, at, above, is_atom = self.law.split(t)
+        return Split(Chance(below.log), Chance(at.log), Chance(above.log), is_atom)
+
+    def atom_near(self, t: float, low: float, high: float) -> float | None:
+        return self.law.atom_near(t, low, high)
 
 
 def _fixed_threshold(rule: Rule) -> float:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from estcli.detection.binary import CENSORED, between_two
-from estcli.detection.laws.choice import confusion_methods, detector_methods
+from estcli.detection.binary import CENSORED, between_two, sampling_for
+from estcli.detection.laws.base import Sampling
+from estcli.detection.laws.choice import detector_methods
 from estcli.detection.observed import is_censored, log_likelihoods
 from estcli.detection.rules import choose_rule
 from estcli.options import Options
@@ -25,9 +26,11 @@ def solve(problem: Problem, options: Options) -> LrtResult:
     rule = choose_rule(problem.test, problem.hypotheses, options)
     seen, obstacle = log_likelihoods(models), CENSORED if is_censored(models[0]) else None
     if len(models) == 2:
-        methods = detector_methods(models, problem.test.statistic, options.seed)
+        methods = detector_methods(models, problem.test.statistic, sampling_for(problem, rule, options, seen))
         return between_two(problem, rule, options, seen, obstacle, methods)
 
+    from estcli.detection.m_ary import confusion_methods
     from estcli.detection.m_ary.decision import among_several
 
-    return among_several(rule, options, seen, obstacle, confusion_methods(models, rule, options.seed))
+    sampling = Sampling(options.seed, options.tolerance)
+    return among_several(rule, options, seen, obstacle, confusion_methods(models, rule, sampling))

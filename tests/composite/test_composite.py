@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from estcli.detection.laws.tables import Samples
+from estcli.detection.laws.sampled import Samples
 from estcli.detection.thresholds import neyman_pearson
 
 T_TEST = """

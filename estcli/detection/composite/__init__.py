@@ -1,29 +1,32 @@
 """Tests whose hypotheses leave unknowns free: Bayes factors, and generalised ratios.
 
 `scores` removes each hypothesis's unknowns. This is the one place that chooses how the ratio's law is found: by
-`linear` models or another `exact` method, or else by `simulation`, which draws from `proposals`. Many data sets are
-scored at once by a `scorer`, with a `prior_rule` or as `tallies` where that is cheaper. Wilks's law is the last resort.
+`linear` models or another `exact` method, or else by `simulation`. Many data sets are scored at once by a `scorer`, as
+`tallies` where that is cheaper. Where that costs too much, the large-sample law of `wilks` stands in, if it holds.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from estcli.detection.binary import CENSORED, between_two
-from estcli.detection.composite import exact, simulation
+from estcli.detection.binary import CENSORED, between_two, sampling_for
+from estcli.detection.composite import exact, simulation, wilks
 from estcli.detection.composite.linear import NestedLaw, nested_linear
-from estcli.detection.composite.scorer import RESOLUTION, scorer_of
+from estcli.detection.composite.scorer import RESOLUTION, Scorer, scorer_of
 from estcli.detection.composite.scores import Fit, Score, fits_at_observation, scores_of
-from estcli.detection.laws.base import Attempts, Detector, Seen
-from estcli.detection.m_ary.counting import listed_confusion
+from estcli.detection.laws.base import Attempts, Detector, Law, Sampling, Seen, first_answer
+from estcli.detection.laws.choice import detector_methods
+from estcli.detection.laws.sampled import SAMPLING, drawable, sampled_area, sampled_law
 from estcli.detection.m_ary.decision import Confusion, among_several
+from estcli.detection.m_ary.sampled import listed_confusion
 from estcli.detection.observed import is_censored, log_ratio_of
 from estcli.detection.rules import Rule, choose_rule
 from estcli.detection.thresholds import find_threshold
-from estcli.errors import Inapplicable
+from estcli.errors import Inapplicable, NotConverged
+from estcli.graph.expr import Expr
 from estcli.method import Method, joined
 from estcli.model.model import Model
 from estcli.options import Options
@@ -39,7 +42,11 @@ BY_WILKS = Method(
     "calibrated by Wilks's chi-squared approximation",
     "The data can't be drawn again at a fair cost, so the large-sample chi-squared law stands in.",
 )
-WILKS = "Wilks's threshold assumes many observations, and a null that is an inner point of the alternative."
+WILKS = "Wilks's threshold assumes many observations."
+NOT_BY_WILKS = (
+    "The test has no threshold: its data can't be drawn again at a fair cost, and Wilks's approximation doesn't hold,"
+    " since the null is no single inner point of the alternative. Give a `threshold`."
+)
 IMPROPER = "The error rates are left out: data can't be drawn from an improper prior."
 NOT_SINGLE = "The error rates are left out: they depend on the values of the free unknowns."
 
@@ -54,7 +61,7 @@ def solve(problem: Problem, options: Options) -> LrtResult:
         result = _between_two(problem, scores, fits, rule, options)
     else:
         obstacle = NOT_SINGLE if is_generalised else _obstacle(scores)
-        result = among_several(rule, options, _log_scores(fits), obstacle, _confusion_methods(scores, rule))
+        result = among_several(rule, options, _log_scores(fits), obstacle, _confusion_methods(scores, rule, options))
     result = result._replace(method=joined("; ", [GENERALISED if is_generalised else BAYES_FACTOR, result.method]))
     if fits is None or not is_generalised:
         return result
@@ -69,11 +76,36 @@ def _between_two(
     problem: Problem, scores: Sequence[Score], fits: Sequence[Fit] | None, rule: Rule, options: Options
 ) -> LrtResult:
     statistic, log_ratio = problem.test.statistic, log_ratio_of(_log_scores(fits))
-    nested = nested_linear([own.model for own in scores]) if scores[0].is_maximised else None
-    df = nested.between if nested else _degrees_of_freedom(scores)
-    methods = _detector_methods(problem, scores, fits, rule, nested)
-    stand_in = Detector(BY_WILKS, [NestedLaw(df)]) if df and statistic is None and rule.needs_laws else None
-    result = between_two(problem, rule, options, _log_scores(fits), _obstacle(scores), methods, stand_in)
+    nested = nested_linear([score.model for score in scores]) if scores[0].is_maximised else None
+    df = nested.between if nested else wilks.degrees_of_freedom(scores)
+    sampling = sampling_for(problem, rule, options, _log_scores(fits))
+
+    @cache
+    def limiting_law() -> Law | None:
+        return wilks.limiting_law(_fitted_null(problem, fits), scores[1].model, df) if df else None
+
+    def stand_in() -> Detector | None:
+        if statistic is not None or not scores[0].is_maximised:
+            return None
+        law = limiting_law()
+        if law is None:
+            raise NotConverged(NOT_BY_WILKS)
+        return Detector(BY_WILKS, [law])
+
+    def methods() -> Attempts[Detector]:
+        if nested and statistic is None and nested.size > 1:  # one number has a region too
+            yield nested.detector
+        null = _fitted_null(problem, fits) if scores[0].is_maximised else None
+        sources = [null] if null else [score.model for score in scores]
+        yield partial(exact.scored_number_detector, scores, sources, statistic)
+        if statistic is not None:
+            yield partial(_own_detector, sources, statistic, sampling)
+            return
+        yield from _scored_methods(scorer_of(scores, null), rule, log_ratio, sampling)
+        if null and rule.needs_laws and limiting_law() is None and (scorer := scorer_of(scores, null, is_needed=True)):
+            yield partial(simulation.simulated_detector, scorer, sampling)
+
+    result = between_two(problem, rule, options, _log_scores(fits), _obstacle(scores), methods(), stand_in)
     return result._replace(
         df=df,
         p_value_wilks=NestedLaw(df).split(log_ratio.value).above.value if df and log_ratio else None,
@@ -81,43 +113,41 @@ def _between_two(
     )
 
 
-def _detector_methods(
-    problem: Problem, scores: Sequence[Score], fits: Sequence[Fit] | None, rule: Rule, nested: NestedLaw | None
+def _scored_methods(
+    scorer: Scorer | None, rule: Rule, log_ratio: Seen | None, sampling: Sampling
 ) -> Attempts[Detector]:
-    statistic, log_ratio = problem.test.statistic, log_ratio_of(_log_scores(fits))
-    if nested and statistic is None and nested.size > 1:  # one number has a region too
-        yield nested.detector
-    null = _fitted_null(problem, fits) if scores[0].is_maximised else None
-    sources = [null] if null else [own.model for own in scores]
-    yield partial(exact.scored_number_detector, scores, sources, statistic)
-    if statistic is not None:
-        yield partial(simulation.own_detector, sources, statistic, scores[0].options.seed)
-    elif scorer := scorer_of(scores, null):
-        if scorer.is_discrete and log_ratio and log_ratio.error > SAMPLED:
-            return  # ties among discrete data need exact scores, and even one of these had to be sampled
-        log_threshold = (
-            -math.log(rule.alpha) if rule.alpha else 0.0 if rule.needs_laws else find_threshold(rule, None).t
-        )
-        yield partial(exact.listed_detector, scorer, max(0, log_threshold, log_ratio.value if log_ratio else 0))
-        yield partial(simulation.ratio_detector, scorer, rule, log_ratio)
+    # Ties among discrete data need exact scores, which can't be had if even the observed one was sampled.
+    if scorer is None or (scorer.is_discrete and log_ratio and log_ratio.error > SAMPLED):
+        return
+    log_threshold = -math.log(rule.alpha) if rule.alpha else 0.0 if rule.needs_laws else find_threshold(rule, ()).t
+    yield partial(exact.listed_detector, scorer, max(0, log_threshold, log_ratio.value if log_ratio else 0))
+    yield partial(simulation.simulated_detector, scorer, sampling)
 
 
-def _confusion_methods(scores: Sequence[Score], rule: Rule) -> Attempts[Confusion]:
+def _own_detector(sources: Sequence[Model], statistic: Expr, sampling: Sampling) -> Detector | None:
+    """The user's statistic needs no scores. A hypothesis with nothing free has the methods of a simple test."""
+    laws: list[Law] = []
+    methods = []
+    for model in sources:
+        if not model.unknowns:
+            simple = first_answer(detector_methods([model, model], statistic, sampling))
+            laws.append(simple.null)
+            methods.append(simple.method)
+        elif expanded := drawable([model]):
+            laws.append(sampled_law(expanded[0], statistic, sampling, *laws))
+            methods.append(SAMPLING)
+        else:
+            return None
+    area = partial(sampled_area, sources, statistic, sampling) if len(sources) == 2 else None
+    return Detector(joined("; ", methods), laws, area)
+
+
+def _confusion_methods(scores: Sequence[Score], rule: Rule, options: Options) -> Attempts[Confusion]:
     """Under Bayes factors."""
     if scorer := scorer_of(scores, None):
         yield lambda: listed_confusion(exact.evidence_outcomes(scorer), rule, RESOLUTION)
         yield partial(exact.scored_number_confusion, scores, rule)
-        yield partial(simulation.sampled_confusion, scorer, rule)
-
-
-def _degrees_of_freedom(scores: Sequence[Score]) -> int | None:
-    """Of the chi-squared law to which 2 log L tends, by Wilks's theorem.
-
-    None where that has nothing to say: the alternative is no larger, or frees a discrete unknown.
-    """
-    discrete = [{x.name for x in own.model.unknowns if x.distribution.support.is_discrete} for own in scores]
-    df = scores[1].dimension - scores[0].dimension
-    return df if scores[0].is_maximised and df > 0 and discrete[0] == discrete[1] else None
+        yield partial(simulation.sampled_confusion, scorer, rule, Sampling(options.seed, options.tolerance))
 
 
 def _log_scores(fits: Sequence[Fit] | None) -> list[Seen] | None:

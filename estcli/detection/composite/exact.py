@@ -14,17 +14,19 @@ from estcli.detection.axes.base import Axis, Pieces
 from estcli.detection.axes.depth import build_axis
 from estcli.detection.axes.domain import Domain
 from estcli.detection.composite.scorer import RESOLUTION, WORK_FOR_ALL, Scorer
-from estcli.detection.composite.scores import Score, log_ratios
+from estcli.detection.composite.scores import Score
 from estcli.detection.laws.base import Detector
-from estcli.detection.laws.listed import Outcomes, list_outcomes, outcomes_detector
+from estcli.detection.laws.listed import outcomes_detector, outcomes_of
 from estcli.detection.laws.scalar import one_number_detector
 from estcli.detection.m_ary.decision import OVER_REGIONS, Confusion
+from estcli.detection.observed import log_ratios
 from estcli.detection.rules import Rule, decide
 from estcli.distributions.support import union
 from estcli.errors import NotConverged
 from estcli.graph.budget import budget
 from estcli.graph.expr import Expr
 from estcli.graph.program import Program
+from estcli.inference.listing import Outcomes
 from estcli.inference.target import support_box
 from estcli.method import Method
 from estcli.model.model import Model
@@ -116,7 +118,7 @@ def _domain(scores: Sequence[Score], sources: Sequence[Model]) -> Domain | None:
 def evidence_outcomes(scorer: Scorer) -> Outcomes | None:
     """With their masses averaged over each hypothesis's prior."""
     scores = [replace(own, options=replace(own.options, tolerance=LISTED_ACCURACY)) for own in scorer.scores]
-    found = list_outcomes([own.model for own in scores], MOST_INTEGRALS, Scorer(scores).in_full)
+    found = outcomes_of([score.model for score in scores], most=MOST_INTEGRALS, log_masses_of=Scorer(scores).in_full)
     return found and found._replace(accuracy=LISTED_ACCURACY)
 
 
@@ -125,7 +127,7 @@ def listed_detector(scorer: Scorer, level: float) -> Detector | None:
     if scorer.null is None:
         outcomes = evidence_outcomes(scorer)
         return outcomes and outcomes_detector(outcomes, log_ratios(*outcomes.log_masses), RESOLUTION)
-    if (outcomes := list_outcomes([scorer.null])) is None:
+    if (outcomes := outcomes_of([scorer.null])) is None:
         return None
     log_allowed = -level - MARGIN
     outcomes = outcomes.without_rarest(log_allowed)

@@ -12,16 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.detection.laws.base import ROUNDING, Chance, Detector, Law, Split
-from estcli.detection.laws.draws import versions
-from estcli.detection.observed import has_counts
-from estcli.distributions.base import Gaussian
+from estcli.detection.observed import has_counts, versions
 from estcli.distributions.catalogue import make_family
-from estcli.graph.arithmetic import square
 from estcli.graph.arrays import broadcast, concatenate
 from estcli.graph.expr import Expr, constant
 from estcli.graph.program import Program
 from estcli.graph.structure import degree
-from estcli.inference.affine import affine_form
+from estcli.inference.gaussian.law import covariance_of
+from estcli.inference.gaussian.recognize import affine_form
 from estcli.inference.target import Variable
 from estcli.inference.transforms import Layout
 from estcli.method import Method
@@ -95,7 +93,7 @@ def _linear_model(model: Model, observed: Sequence[Variable]) -> _LinearModel | 
     if len(forms) < len(observed):
         return None
     mean = concatenate([broadcast(form.mean, y.shape) for form, y in zip(forms, observed, strict=True)])
-    variances = concatenate([_variances(form) for form in forms])
+    variances = concatenate([covariance_of(form) for form in forms])
     slopes = [x for x in model.unknowns if x.name in mean.names]
     scales = [x for x in model.unknowns if x.name in variances.names]
     if sorted([*mean.names, *variances.names]) != sorted(x.name for x in model.unknowns):
@@ -104,13 +102,6 @@ def _linear_model(model: Model, observed: Sequence[Variable]) -> _LinearModel | 
         return None
     noise, design = _up_to_scale(variances, scales), _design(mean, slopes)
     return None if noise is None or design is None else _LinearModel(*design, noise, bool(scales))
-
-
-def _variances(form: Gaussian) -> Expr:
-    if form.cov is not None:
-        return form.cov
-    assert form.sd is not None
-    return square(form.sd)
 
 
 def _allowed(x: Variable) -> np.ndarray:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from estcli.detection.composite.scores import Data, Score, log_ratios
+from estcli.detection.composite.scores import Data, Score
 from estcli.detection.composite.tallies import tallied
 from estcli.detection.laws.lifting import distinct_rows
-from estcli.detection.laws.sampled import drawable
+from estcli.detection.laws.sampled import drawable, size_of
+from estcli.detection.observed import log_ratios
 from estcli.errors import NotConverged
 from estcli.graph.budget import budget
 from estcli.graph.program import evaluate
@@ -21,10 +21,12 @@ from estcli.model.model import Model
 
 RESOLUTION = 1e-8  # log ratios this close are equal, up to the accuracy of the scores
 WORK_TO_START = 3e8  # on a batch, beyond that on each data set
-WORK_FOR_ALL = 3e9  # to score every outcome
+WORK_FOR_ALL = 3e9  # to score every outcome, or all the draws of a simulation that is cheap
 CHEAP = 6e4  # work on each data set, at which a simulation may draw as many as its accuracy needs
 COSTLY, WORK_IF_COSTLY = 1.2e6, 1e9  # the most on each data set of a small sample, and on all of them then
 SMALL, MOST_NUMBERS = 100, 1000  # in one data set
+WORK_IF_NEEDED = 6e9  # on all the draws, where the test has no threshold without them
+FEWEST_DRAWS = 200  # of which ten are past a threshold at 5%, so that it can be located
 CHECKED = 1000  # draws. A mistake that they miss is in too few draws to show beside the sampling error
 BATCH_NUMBERS = 4_000_000
 
@@ -32,17 +34,23 @@ BATCH_NUMBERS = 4_000_000
 class Scorer:
     """It gives log scores [hypothesis, data set], and the last hypothesis's maximisers.
 
-    A generalised test has a `null` at its fit.
+    A generalised test has a `null` at its fit. It `is_needed` if no large-sample law can stand in for the simulation.
     """
 
-    def __init__(self, scores: Sequence[Score], null: Model | None = None) -> None:
+    def __init__(self, scores: Sequence[Score], null: Model | None = None, is_needed: bool = False) -> None:
         observed = scores[0].model.observed
         self.scores, self.null, self.layout = scores, null, Layout([y.symbol for y in observed])
         self.is_discrete = all(y.distribution.support.is_discrete for y in observed)
         self.largest_batch = BATCH_NUMBERS // self.layout.size
-        self.most_draws = math.inf  # that the last ones' cost allows
-        self._most_work = COSTLY if self.layout.size <= SMALL else CHEAP  # on each data set
         self.rng = np.random.default_rng(scores[0].options.seed)
+        self.is_needed, self.pilot_draws = is_needed, 16 if is_needed else 160  # enough to learn what scoring costs
+        self.work_each = 0.0  # on the last data sets
+        self._most_work = WORK_IF_NEEDED / FEWEST_DRAWS if is_needed else COSTLY if self.layout.size <= SMALL else CHEAP
+
+    @property
+    def affordable_draws(self) -> float:
+        work = WORK_IF_NEEDED if self.is_needed else WORK_FOR_ALL if self.work_each <= CHEAP else WORK_IF_COSTLY
+        return max(work / max(self.work_each, 1), FEWEST_DRAWS)
 
     def in_full(self, outcomes: Data) -> np.ndarray:
         with budget(WORK_FOR_ALL):
@@ -58,9 +66,8 @@ class Scorer:
                 found = self._once_for_each(table, keys)
             else:
                 found = self._scored(Score.roughly_each, self.layout.split(table))
-        each = work.spent / len(table)
-        self._most_work = max(self._most_work, 4 * each)  # once begun, it goes on
-        self.most_draws = math.inf if each <= CHEAP else WORK_IF_COSTLY / each
+        self.work_each = work.spent / len(table)
+        self._most_work = max(self._most_work, 4 * self.work_each)  # once begun, it goes on
         return found
 
     def _keys_at_prior_draws(self, data: Data) -> np.ndarray:
@@ -98,9 +105,10 @@ def keys_of(log_likelihoods: np.ndarray) -> np.ndarray:
     return np.round(np.average(ratios, 1, np.sqrt(2 + np.arange(ratios.shape[1]))), 10)
 
 
-def scorer_of(scores: Sequence[Score], null: Model | None) -> Scorer | None:
+def scorer_of(scores: Sequence[Score], null: Model | None, is_needed: bool = False) -> Scorer | None:
     """For new data, in the shortest form that can be drawn. None if there is none that is short enough."""
-    models = drawable(tallied([own.model for own in scores] + ([null] if null else []), null))
-    if models is None or sum(y.symbol.size for y in models[0].observed) > MOST_NUMBERS:
+    models = drawable(tallied([score.model for score in scores] + ([null] if null else []), null))
+    if models is None or (size_of(models[0]) > MOST_NUMBERS and not is_needed):
         return None
-    return Scorer([replace(own, model=model) for own, model in zip(scores, models, strict=False)], null and models[-1])
+    scores = [replace(score, model=model) for score, model in zip(scores, models, strict=False)]
+    return Scorer(scores, null and models[-1], is_needed)

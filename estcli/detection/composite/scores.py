@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from estcli.detection.composite.prior_rule import log_evidences
 from estcli.detection.laws.base import Seen
 from estcli.detection.observed import check_possible, log_score_of
 from estcli.errors import Failure, Invalid, NoAnswer
@@ -25,6 +24,7 @@ from estcli.options import Options
 
 Data = Mapping[str, np.ndarray]  # each observed variable, with an axis over data sets in front
 
+ROUGH = 1e-3  # the error of a log score that no sampled rate would show
 SUPREMUM_ERROR = 1e-6  # of a log likelihood whose maximiser is not a single point
 
 
@@ -70,12 +70,7 @@ class Score:
 
     def roughly_each(self, data: Data) -> tuple[np.ndarray, Point]:
         """As `each`, to the few digits that a simulation of continuous data needs."""
-        if self.is_maximised or not self.model.unknowns:
-            return self.each(data)
-        logs = log_evidences(self.model, data)
-        if (rest := np.isnan(logs)).any():
-            logs[rest] = self.each({name: own[rest] for name, own in data.items()})[0]
-        return logs, {}
+        return replace(self, options=replace(self.options, tolerance=ROUGH)).each(data)
 
     def at_observation(self) -> Fit:
         try:
@@ -152,8 +147,3 @@ def fits_at_observation(names: Sequence[str], scores: Sequence[Score]) -> list[F
             raise
     check_possible([fit.log_score for fit in fits])
     return fits
-
-
-def log_ratios(null: np.ndarray, alternative: np.ndarray) -> np.ndarray:
-    """Data that both hypotheses fit infinitely well, or not at all, favour neither."""
-    return np.where(null == alternative, 0.0, alternative - null)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from estcli.detection.laws.draws import versions
+from estcli.detection.observed import versions
 from estcli.distributions.base import Distribution
 from estcli.distributions.entries import aligned
 from estcli.distributions.support import ZERO, Support, integers, union

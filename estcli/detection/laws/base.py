@@ -17,6 +17,8 @@ from estcli.method import Method
 from estcli.numerics.precision import EPSILON
 
 ROUNDING = 4 * EPSILON
+DEFAULT_TOLERANCE = 0.01
+MOST_EFFORT = 100  # so that a tolerance below 0.001 costs no more than that one
 
 T = TypeVar("T")
 Attempts = Iterable[Callable[[], T | None]]  # methods, best first. One that doesn't fit gives None
@@ -212,6 +214,27 @@ class Detector(NamedTuple):
     @property
     def null(self) -> Law:
         return self.laws[0]
+
+
+class Sampling(NamedTuple):
+    """What a call asks of any simulation."""
+
+    seed: int = 0
+    tolerance: float | None = None  # the relative standard error of each rate
+    # The values at which rates will be read from these laws: the threshold, then any observed statistic.
+    levels: Callable[[Sequence[Law]], Sequence[float]] = lambda _: [math.inf]
+
+    @property
+    def standard_error(self) -> float:
+        return self.tolerance or DEFAULT_TOLERANCE
+
+    @property
+    def effort(self) -> float:
+        """The factor on every limit of draws and work."""
+        return min((DEFAULT_TOLERANCE / self.standard_error) ** 2, MOST_EFFORT)
+
+    def generator(self, stream: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, stream])
 
 
 class Seen(NamedTuple):

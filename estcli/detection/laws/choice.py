@@ -4,22 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
-from estcli.detection.laws.base import Attempts, Chance, Detector, first_answer
+from estcli.detection.laws.base import Attempts, Chance, Detector, Sampling, first_answer
 from estcli.detection.laws.draws import independent_draws
 from estcli.detection.laws.gaussian import gaussian_detector, linear_log_ratio
 from estcli.detection.laws.independent import independent_detector
-from estcli.detection.rules import Rule
 from estcli.graph.expr import Expr
 from estcli.graph.structure import degree
 from estcli.model.model import Model
 
-if TYPE_CHECKING:
-    from estcli.detection.m_ary.decision import Confusion
 
-
-def detector_methods(models: Sequence[Model], statistic: Expr | None, seed: int) -> Attempts[Detector]:
+def detector_methods(models: Sequence[Model], statistic: Expr | None, sampling: Sampling) -> Attempts[Detector]:
     """For log L, or the statistic given."""
 
     def area_methods(detector: Detector) -> Attempts[Chance]:
@@ -27,7 +22,7 @@ def detector_methods(models: Sequence[Model], statistic: Expr | None, seed: int)
             yield detector.area
         from estcli.detection.laws.sampled import sampled_area
 
-        yield partial(sampled_area, models, statistic, seed)
+        yield partial(sampled_area, models, statistic, sampling)
 
     def exact() -> Detector | None:
         found = exact_detector(models, statistic)
@@ -38,7 +33,7 @@ def detector_methods(models: Sequence[Model], statistic: Expr | None, seed: int)
     from estcli.detection.laws.sampled import sampled_detector
 
     yield partial(listed_detector, models, statistic)
-    yield partial(sampled_detector, models, statistic, seed)
+    yield partial(sampled_detector, models, statistic, sampling)
 
 
 def exact_detector(models: Sequence[Model], statistic: Expr | None) -> Detector | None:
@@ -57,18 +52,3 @@ def exact_detector(models: Sequence[Model], statistic: Expr | None) -> Detector 
 
     detector = compound_detector(models, statistic, lambda part: exact_detector(models, part))
     return detector or gaussian_detector(models, statistic)
-
-
-def confusion_methods(models: Sequence[Model], rule: Rule, seed: int) -> Attempts[Confusion]:
-    """For three or more hypotheses."""
-    from estcli.detection.laws.listed import list_outcomes
-    from estcli.detection.m_ary import constellation, counting, plane
-
-    points = constellation.constellation_of(models)
-    if points is not None and points.shape[1] <= 2 and rule.name != "costs":
-        yield partial(constellation.polygon_confusion, points, rule)
-    yield partial(plane.plane_confusion, models, rule, points)
-    if points is not None:
-        yield partial(constellation.shifted_confusion, points, rule, seed)
-    yield lambda: counting.listed_confusion(list_outcomes(models), rule)
-    yield partial(counting.sampled_confusion, models, rule, seed)

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from estcli.detection.axes.domain import Curves, Domain
 from estcli.detection.laws.lifting import Lifted, distinct_rows, lift, weighted_parts
+from estcli.detection.observed import draw_shape, versions
 from estcli.distributions.support import Support, union
 from estcli.graph.arithmetic import chain, equal
 from estcli.graph.arrays import broadcast, sum_last
 from estcli.graph.derivatives import derivative
-from estcli.graph.expr import Expr, Shape, constant, fresh_variable, walk
+from estcli.graph.expr import Expr, constant, fresh_variable, walk
 from estcli.graph.program import Program
 from estcli.graph.structure import degree
 from estcli.inference.target import Variable
@@ -74,16 +75,6 @@ def entries_of(models: Sequence[Model], terms: Expr) -> Draws | None:
     if any(y.distribution.names or y.distribution.event_shape for y in ys):
         return None
     return _scalars(ys, {terms: np.ones(terms.size)}, np.ones(ys[0].symbol.size))
-
-
-def draw_shape(y: Variable) -> Shape:
-    return y.shape[: len(y.shape) - len(y.distribution.event_shape)]
-
-
-def versions(models: Sequence[Model]) -> Iterator[list[Variable]]:
-    """Each observed variable, as every hypothesis has it."""
-    for y in models[0].observed:
-        yield [own for model in models for own in model.observed if own.name == y.name]
 
 
 def _scalars(ys: Sequence[Variable], parts: Mapping[Expr, np.ndarray], counts: np.ndarray) -> Draws | None:

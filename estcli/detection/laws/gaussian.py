@@ -10,16 +10,17 @@ import numpy as np
 
 from estcli.detection.laws.base import ROUNDING, Chance, Detector, Law, Split
 from estcli.detection.laws.independent import COARSE, FINE, thinned_detector
-from estcli.detection.laws.normal_form import Block, normal_blocks
 from estcli.detection.laws.sums.law import sum_detector
 from estcli.detection.laws.sums.quadratic import Quadratic
 from estcli.detection.laws.tables import Table, tables_detector
+from estcli.detection.observed import has_counts, versions
 from estcli.graph.arrays import concatenate
 from estcli.graph.derivatives import gradient
 from estcli.graph.expr import Expr, constant, reshape
 from estcli.graph.program import Program, evaluate
 from estcli.graph.special.normal import log_Phi
 from estcli.graph.structure import degree
+from estcli.inference.gaussian import law as normal
 from estcli.inference.transforms import Layout
 from estcli.method import Method
 from estcli.model.model import Model
@@ -34,6 +35,32 @@ QUADRATIC = Method(
 )
 
 
+class Block(NamedTuple):
+    """Independent rows of observed values, each drawn `counts` times."""
+
+    law: normal.NormalLaw
+    counts: np.ndarray
+
+
+def normal_blocks(models: Sequence[Model], *, as_one: bool = False) -> list[list[Block]] | None:
+    """For each hypothesis, the same independent blocks of the observed values. None if they aren't jointly normal."""
+    columns = list(versions(models))
+    if any(normal.normal_form(y) is None for ys in columns for y in ys):
+        return None
+    if as_one or any(y.distribution.names for ys in columns for y in ys):
+        laws = [] if has_counts(models[0]) else [normal.joint_law(ys) for ys in zip(*columns, strict=True)]
+        joints = [[Block(law, np.ones(1))] for law in laws if law is not None]
+        return joints if len(joints) == len(models) else None
+    blocks: list[list[Block]] = [[] for _ in models]
+    for ys in columns:
+        seen = (models[0].observation or {}).get(ys[0].name)
+        width = max(math.prod(y.distribution.event_shape) for y in ys)
+        counts = np.ones(ys[0].symbol.size // width) if seen is None or seen.counts is None else seen.counts.ravel()
+        for of_model, y in zip(blocks, ys, strict=True):
+            of_model.append(Block(normal.law_of_rows(y, width), counts))
+    return blocks
+
+
 class Form(NamedTuple):
     """offset + the sum of `counts` copies of each a Z^2 + b Z."""
 
@@ -43,7 +70,7 @@ class Form(NamedTuple):
     offset: float
 
 
-class NormalLaw(Law):
+class Normal(Law):
     def __init__(self, mean: float, sd: float) -> None:
         self.centre, self.spread, self.resolution = mean, sd, 8 * ROUNDING * (abs(mean) + sd)
 
@@ -84,14 +111,14 @@ def linear_log_ratio(models: Sequence[Model]) -> Expr | None:
     """For one number in the same normal noise, with means so close that a difference of squares would lose it."""
     if not (blocks := normal_blocks(models)) or (form := _log_ratio(*blocks)).a.any() or not 0 < abs(form.b) < CLOSE:
         return None
-    y, null = reshape(models[0].observed[0].symbol, ()), blocks[0][0]
+    y, null = reshape(models[0].observed[0].symbol, ()), blocks[0][0].law
     return (y - null.mean.item()) * (form.b.item() / null.root.item()) + form.offset
 
 
 def _log_ratio(own: Sequence[Block], other: Sequence[Block]) -> Form:
     """log(other / own), under own. In the right axes own is standard normal, and the other is normal(d, sd=s)."""
     parts = []
-    for first, second in zip(own, other, strict=True):
+    for (first, counts), (second, _) in zip(own, other, strict=True):
         d = first.whitened(second.mean - first.mean)
         if np.array_equal(first.root, second.root):
             s = np.ones(1)
@@ -100,7 +127,7 @@ def _log_ratio(own: Sequence[Block], other: Sequence[Block]) -> Form:
         else:
             axes, s, _ = np.linalg.svd(np.linalg.solve(first.root, second.root))
             d, s = (d[:, None] @ axes)[:, 0], np.where(np.abs(s - 1) < 1e-13, 1, s)
-        fields = (s - 1) * (s + 1) / (2 * s**2), d / s**2, first.counts[:, None], -((d / s) ** 2) / 2 - np.log(s)
+        fields = (s - 1) * (s + 1) / (2 * s**2), d / s**2, counts[:, None], -((d / s) ** 2) / 2 - np.log(s)
         parts.append([field.ravel() for field in np.broadcast_arrays(*fields)])
     a, b, counts, offsets = map(np.concatenate, zip(*parts, strict=True))
     return Form(a, b, counts, float(np.sum(counts * offsets)))
@@ -109,15 +136,14 @@ def _log_ratio(own: Sequence[Block], other: Sequence[Block]) -> Form:
 def _polynomial(statistic: Expr, model: Model, blocks: Sequence[Block], order: float) -> Form:
     layout = Layout([y.symbol for y in model.observed])
     program = Program(statistic, concatenate(gradient(statistic, layout.symbols)))
-    mean = np.concatenate([block.mean.ravel() for block in blocks])
+    laws = [block.law for block in blocks]
+    mean = np.concatenate([law.mean.ravel() for law in laws])
     offset, slopes = program(layout.split(mean))
-    parts = np.split(slopes, np.cumsum([block.mean.size for block in blocks])[:-1])
-    b = np.concatenate(
-        [(part.reshape(len(own.mean), 1, -1) @ own.root).ravel() for part, own in zip(parts, blocks, strict=True)]
-    )
+    parts = np.split(slopes, np.cumsum([law.mean.size for law in laws])[:-1])
+    b = np.concatenate([law.loadings(part) for part, law in zip(parts, laws, strict=True)])
     a = np.zeros(len(b))
     if order == 2:
-        root = blocks[0].root[0]
+        root = laws[0].root[0]
         changes = program(layout.split(root.T))[1] - program(layout.split(0 * mean))[1]
         a, axes = np.linalg.eigh(changes @ root / 2)
         a, b = np.where(np.abs(a) < 1e-13 * np.abs(a).max(), 0, a), b @ axes
@@ -146,5 +172,5 @@ def _linear_detector(forms: Sequence[Form]) -> Detector:
     if not min(sds):
         tables = [Table(np.array([mean]), np.zeros(1), ROUNDING) for mean in means]
         return tables_detector(CONSTANT, tables)
-    area = NormalLaw(means[1] - means[0], math.hypot(*sds)).split(0).above
-    return Detector(LINEAR, list(map(NormalLaw, means, sds)), lambda: area)
+    area = Normal(means[1] - means[0], math.hypot(*sds)).split(0).above
+    return Detector(LINEAR, list(map(Normal, means, sds)), lambda: area)

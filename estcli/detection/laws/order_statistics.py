@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from estcli.detection.laws.draws import versions
+from estcli.detection.observed import versions
 from estcli.distributions.base import Distribution
 from estcli.distributions.support import Support
 from estcli.graph.arithmetic import add

@@ -1,40 +1,104 @@
-"""The law of any statistic of any data, by sampling."""
+"""The law of any statistic of any data, by Monte Carlo.
+
+For log L, the data come from the mixture of the hypotheses, and each draw serves them all with its importance weight.
+Any other statistic is drawn under each hypothesis. A tail that too few draws reach is left to subset simulation.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from estcli.detection.laws.base import ROUNDING, Chance, Detector, Law, Split
-from estcli.detection.laws.splitting import Splitting
-from estcli.detection.laws.tables import IMPORTANCE_SAMPLING, NO_EXACT_METHOD, Samples, area_between
-from estcli.detection.laws.tilting import Tilting, can_tilt
-from estcli.detection.observed import log_density_of
+from estcli.detection.laws.base import ROUNDING, Chance, Detector, Law, Sampling, Split, log_of, nearest_between
+from estcli.detection.laws.tables import Table, area_between, running_log_sums
+from estcli.detection.observed import log_ratio_expression, log_ratios
 from estcli.errors import NotConverged
 from estcli.graph.expr import Expr, variable
 from estcli.graph.program import Program
+from estcli.inference.montecarlo.draws import STANDARD_ERRORS, UNSEEN, Draws, Values, draw_until, draw_variables
+from estcli.inference.montecarlo.importance import Laws, Mixture
+from estcli.inference.montecarlo.subset_simulation import SubsetSimulation
 from estcli.method import Method
 from estcli.model.model import Model
 
-TailMethod = Callable[[int, float], tuple[Chance, Chance]]  # the side and t -> P(S = t), and the tail beyond
+NUMBERS = 16_000_000  # drawn under each hypothesis, at the default tolerance
+FEWEST_DRAWS, FIRST_DRAWS, MOST_DRAWS = 1000, 125_000, 500_000
+BATCH_NUMBERS = 1 << 20
+RARE = 0.045  # a probability below this, which is just under the usual alpha, has RARE_SLACK times the tolerance
+RARE_SLACK = 3
+SMALL_TAIL = 0.3  # below which a tail gains nothing by being divided by the total of the weights
+NO_EXACT_METHOD = "No exact method fits, so the data are drawn again, and each probability has its sampling error."
+IMPORTANCE_SAMPLING = Method("importance sampling", NO_EXACT_METHOD)
+SAMPLING = Method("sampling, with splitting in the tails", NO_EXACT_METHOD)
 
-WORK = 16_000_000  # numbers drawn under each hypothesis
-MOST_DRAWS, FEWEST_DRAWS = 500_000, 1000
-BATCH = 1 << 20
-ENOUGH = 0.06  # a relative error, of three standard errors, past which a tail is sampled on its own
+
+class Samples(Table):
+    """The law estimated from independent draws of the statistic. NaN draws count as -inf.
+
+    With `log_weights`, the log of the law's density over that of the draws, it is an importance sample. A small tail is
+    then the plain mean of its weights: dividing by their total would add the noise of the heavy ones elsewhere.
+    """
+
+    def __init__(self, values: np.ndarray, log_weights: np.ndarray | None = None, resolution: float = 0.0) -> None:
+        self.count = len(values)
+        log_weights = np.zeros(self.count) if log_weights is None else log_weights
+        log_total = log_weights.max() + math.log(np.exp(log_weights - log_weights.max()).sum())
+        self.log_mean_weight = float(log_total) - math.log(self.count)
+        super().__init__(np.fmax(values, -np.inf), log_weights - log_total, resolution)
+        self._squares_below, self._squares_above = running_log_sums(2 * self.log_masses)
+
+    def split(self, t: float) -> Split:
+        start, stop = self.places(t)
+        below, at, above, _ = super().split(t)
+        is_atom = bool(stop - start > 1)
+        at_squares = np.logaddexp.reduce(2 * self.log_masses[start:stop], initial=-np.inf)
+        at = Chance(at.log, math.log(STANDARD_ERRORS) + at_squares / 2 if is_atom else -math.inf)
+        sides = (
+            (above, self._squares_above[stop], self._squares_below[stop], stop, 1),
+            (below, self._squares_below[start], self._squares_above[start], start, -1),
+        )
+        for tail, squares, _, edge, side in sides:
+            if tail.plus(at).value < SMALL_TAIL:
+                variance = Chance(squares).minus(Chance(2 * tail.log).times(1 / self.count))
+                tail, scale = self._with_error(tail, variance.log, edge), self.log_mean_weight
+                return Split.of_tail(at.times_exp(scale), tail.times_exp(scale), side, is_atom)
+        # The variance of a self-normalised share p is the sum of w^2 (1 - p)^2 inside it, and of w^2 p^2 outside.
+        above, below = (
+            self._with_error(tail, np.logaddexp(inside + 2 * tail.complement().log, outside + 2 * tail.log), edge)
+            for tail, inside, outside, edge, _ in sides
+        )
+        return Split(below, at, above, is_atom)
+
+    def error_of_mean(self, deviations: np.ndarray) -> float:
+        return max(STANDARD_ERRORS * float(np.linalg.norm(np.exp(self.log_masses) * deviations)), 1 / self.count)
+
+    def _with_error(self, tail: Chance, log_variance: float, edge: int) -> Chance:
+        """The error is no less than what may lie unseen beside the draws at the tail's edge."""
+        log_unseen = log_of(UNSEEN) + self.log_masses[max(edge - 1, 0) : edge + 1].max()
+        return Chance(tail.log, float(max(math.log(STANDARD_ERRORS) + log_variance / 2, log_unseen)))
+
+
+class Limits(NamedTuple):
+    """On a simulation at the default tolerance: its first draws, and the most for a common and for a rare event."""
+
+    first: float
+    most: float
+    most_if_rare: float
+    batch: float
+    work: float = math.inf
 
 
 def drawable(models: Sequence[Model]) -> list[Model] | None:
     """The models with every repeat that `counts` stands for as an entry of its own. None if they have no such form."""
     seen = models[0].observation or {}
-    counted = {name: own.counts for name, own in seen.items() if own.counts is not None}
+    counted = {name: data.counts for name, data in seen.items() if data.counts is not None}
     laws = [(y.name, y.distribution) for model in models for y in model.observed]
     if any(law.names & counted.keys() or (name in counted and law.shape != law.event_shape) for name, law in laws):
-        return None
-    if sum(counts.sum() for counts in counted.values()) > WORK / FEWEST_DRAWS:
         return None
 
     def expanded(model: Model) -> Model:
@@ -46,102 +110,168 @@ def drawable(models: Sequence[Model]) -> list[Model] | None:
         )
         return replace(model, observed=observed, observation=None)
 
+    most = NUMBERS / FEWEST_DRAWS
+    if sum(counts.sum() for counts in counted.values()) > most or size_of(expanded(models[0])) > most:
+        return None
     return [expanded(model) for model in models]
 
 
-def affordable(model: Model, work: float = WORK) -> int:
-    return min(MOST_DRAWS, int(work) // sum(y.symbol.size for y in model.observed))
+def size_of(model: Model) -> int:
+    """The numbers in one data set."""
+    return sum(y.symbol.size for y in model.observed)
 
 
-def simulated(model: Model, outputs: Sequence[Expr], count: int, rng: np.random.Generator) -> np.ndarray:
-    """[output, draw], with NaN as -inf."""
-    program = Program(*outputs, over=[y.symbol for y in model.observed])
-    step = max(1, affordable(model, BATCH))
-    found = np.concatenate(
-        [program(model.simulate(rng, min(step, count - start))) for start in range(0, count, step)], 1
-    )
-    return np.where(np.isnan(found), -np.inf, found)
+def _limits(model: Model, laws: int = 1) -> Limits:
+    most = laws * min(MOST_DRAWS, NUMBERS // size_of(model))
+    return Limits(min(laws * FIRST_DRAWS, most), most, most, BATCH_NUMBERS // size_of(model))
+
+
+def draw_until_precise(
+    draw: Callable[[int], Draws], rates_of: Callable[[Draws], Sequence[Chance]], sampling: Sampling, limits: Limits
+) -> Draws:
+    """Until each of the rates that will be reported is within the tolerance, or has had its share of the draws."""
+
+    def shortfall(draws: Draws) -> float:
+        worst = 0.0
+        for rate in rates_of(draws):
+            most = sampling.effort * (limits.most if rate.value > RARE else limits.most_if_rare)
+            if rate.log > -math.inf:
+                worst = max(worst, min(rate.relative_error / goal_of(rate, sampling), math.sqrt(most / len(draws))))
+        return worst
+
+    first, most, work = (sampling.effort * limit for limit in (limits.first, limits.most, limits.work))
+    return draw_until(
+        draw,
+        shortfall,
+        max(first, min(limits.first, FEWEST_DRAWS)),
+        most=max(most, FEWEST_DRAWS),
+        work=work,
+        batch=limits.batch,
+    )[0]
+
+
+def goal_of(rate: Chance, sampling: Sampling) -> float:
+    """The relative `error` that is asked of it."""
+    is_eased = rate.value <= RARE and sampling.tolerance is None
+    return STANDARD_ERRORS * sampling.standard_error * (RARE_SLACK if is_eased else 1)
+
+
+def rates_at(laws: Sequence[Law], threshold: float, *observed: float) -> list[Chance]:
+    """The type I error and any p-value, then the type II error and the power if there is a second law."""
+    rates = [laws[0].split(level).says_second(1) for level in (threshold, *observed)]
+    for split in (law.split(threshold) for law in laws[1:]):
+        rates += [split.says_first(), split.says_second(1)]
+    return rates
+
+
+def ratio_draws(mixture: Mixture, rng: np.random.Generator, count: int) -> Draws:
+    """From a mixture of two hypotheses. The one column is log L, from which each hypothesis's weights follow."""
+    return Draws(log_ratios(*mixture.draw(rng, count).log_ratios.T)[:, None])
+
+
+def ratio_laws(draws: Draws, resolution: float) -> list[Samples]:
+    """Under H0 a draw has the weight f0 / ((f0 + f1) / 2) = 2 / (1 + L), and under H1 it has 2 L / (1 + L)."""
+    values = np.sort(draws.values[:, 0])
+    return [Samples(values, math.log(2) - np.logaddexp(0, sign * values), resolution) for sign in (1, -1)]
+
+
+def sampled_detector(models: Sequence[Model], statistic: Expr | None, sampling: Sampling) -> Detector | None:
+    """For log L, or for the statistic given."""
+    expanded = drawable(models)
+    if expanded is None:
+        return None
+    if statistic is not None:
+        null = sampled_law(expanded[0], statistic, sampling)
+        laws = [null, sampled_law(expanded[1], statistic, sampling, null)]
+        return Detector(SAMPLING, laws, lambda: area_between(*(law.samples for law in laws)))
+
+    def laws_of(draws: Draws) -> list[Samples]:
+        return ratio_laws(draws, _resolution(draws, 4 * expanded[0].draw_count))
+
+    def rates_of(draws: Draws) -> list[Chance]:
+        laws = laws_of(draws)
+        return rates_at(laws, *sampling.levels(laws))
+
+    mixture = Mixture([Laws(model.observed) for model in expanded])
+    draw = partial(ratio_draws, mixture, sampling.generator(0))
+    samples = laws_of(draw_until_precise(draw, rates_of, sampling, _limits(expanded[0], 2)))
+    log_ratio = log_ratio_expression(expanded)
+    laws = [SampledLaw(law, model, log_ratio, sampling) for law, model in zip(samples, expanded, strict=True)]
+    return Detector(IMPORTANCE_SAMPLING, laws, lambda: area_between(*samples))
+
+
+def sampled_law(model: Model, statistic: Expr, sampling: Sampling, null: Law | None = None) -> SampledLaw:
+    """Under H0, or under H1 if the `null` law is given. Unknowns are drawn from their priors."""
+
+    def law_of(draws: Draws) -> Samples:
+        return Samples(draws.values[:, 0], None, _resolution(draws))
+
+    def rates_of(draws: Draws) -> list[Chance]:
+        law = law_of(draws)
+        if null is None:
+            return rates_at([law], *sampling.levels([law]))
+        return rates_at([null, law], sampling.levels([null])[0])[1:]
+
+    draw = _statistic_drawer(model, statistic, sampling.generator(1 if null is None else 2))
+    return SampledLaw(law_of(draw_until_precise(draw, rates_of, sampling, _limits(model))), model, statistic, sampling)
+
+
+def _statistic_drawer(model: Model, statistic: Expr, rng: np.random.Generator) -> Callable[[int], Draws]:
+    program = Program(statistic, over=[y.symbol for y in model.observed])
+
+    def draw(count: int) -> Draws:
+        values: Values = draw_variables(model.unknowns + model.observed, rng, count)
+        return Draws(np.fmax(program(values)[0], -np.inf)[:, None])
+
+    return draw
+
+
+def _resolution(draws: Draws, terms: float = 0.0) -> float:
+    """The rounding of a statistic of this size, which sums so many terms of size 1."""
+    sizes = np.abs(np.nan_to_num(draws.values[:FEWEST_DRAWS], posinf=0, neginf=0))
+    return 64 * ROUNDING * (float(np.median(sizes)) + terms)
 
 
 def pilot_law(model: Model, statistic: Expr) -> Samples:
     """The law, roughly."""
-    return Samples(simulated(model, [statistic], max(50, min(1000, affordable(model))), np.random.default_rng(0))[0])
+    count = int(np.clip(BATCH_NUMBERS // size_of(model), 50, FEWEST_DRAWS))
+    return Samples(_statistic_drawer(model, statistic, np.random.default_rng(0))(count).values[:, 0])
 
 
-def _samples(models: Sequence[Model], statistic: Expr, is_ratio: bool, count: int, seed: int) -> list[Samples]:
-    """For log L, the draws under both hypotheses serve each, weighted by its density over their mixture's."""
-    rng = np.random.default_rng(seed)
-    drawn = [simulated(model, [statistic], count, rng)[0] for model in models]
-    pooled = np.concatenate(drawn)
-    size = float(np.median(np.abs(np.nan_to_num(pooled[:: count // 100], posinf=0, neginf=0))))
-    resolution = 64 * ROUNDING * (size + 4 * is_ratio * models[0].draw_count)
-    if not is_ratio:
-        return [Samples(own, None, resolution) for own in drawn]
-    pooled.sort()
-    return [Samples(pooled, -np.logaddexp(0, sign * pooled), resolution) for sign in (1, -1)]
-
-
-def _prepared(models: Sequence[Model], statistic: Expr | None) -> tuple[list[Model], Expr] | None:
-    expanded = drawable(models)
-    if expanded is None or affordable(expanded[0]) < FEWEST_DRAWS:
-        return None
-    return expanded, log_density_of(expanded[1]) - log_density_of(expanded[0]) if statistic is None else statistic
-
-
-def sampled_detector(models: Sequence[Model], statistic: Expr | None, seed: int) -> Detector | None:
-    if (prepared := _prepared(models, statistic)) is None:
-        return None
-    samples = _samples(*prepared, statistic is None, affordable(prepared[0][0]), seed)
-    # A tilted law has no mass where log L is infinite.
-    can_be_tilted = (
-        statistic is None and can_tilt(prepared[0]) and all(np.isfinite(own.values).all() for own in samples)
-    )
-    tilting = Tilting(prepared[0], samples[0].resolution, seed) if can_be_tilted else None
-    laws = [
-        SampledLaw(samples[h], partial(tilting.chances, h) if tilting else None, model, prepared[1], seed)
-        for h, model in enumerate(prepared[0])
-    ]
-    method = (
-        IMPORTANCE_SAMPLING if statistic is None else Method("sampling, with splitting in the tails", NO_EXACT_METHOD)
-    )
-    return Detector(method, laws, area=lambda: area_between(*samples))
-
-
-def sampled_area(models: Sequence[Model], statistic: Expr | None, seed: int) -> Chance:
-    if (prepared := _prepared(models, statistic)) is None:
+def sampled_area(models: Sequence[Model], statistic: Expr | None, sampling: Sampling) -> Chance:
+    """Where the laws are exact, and the area under the ROC has no exact form."""
+    detector = sampled_detector(models, statistic, Sampling(sampling.seed, sampling.tolerance))
+    if detector is None or detector.area is None:
         raise NotConverged("No exact method fits, and drawing the data costs too much.")
-    count = max(FEWEST_DRAWS, affordable(prepared[0][0]) // 4)
-    return area_between(*_samples(*prepared, statistic is None, count, seed))
+    return detector.area()
 
 
 class SampledLaw(Law):
-    """The samples, and where too few of them reach a tail, tilted ones or else splitting."""
+    """The samples, and subset simulation where too few of them reach a tail."""
 
-    def __init__(self, samples: Samples, tilted: TailMethod | None, model: Model, statistic: Expr, seed: int) -> None:
-        self.samples, self.tilted = samples, tilted
+    def __init__(self, samples: Samples, model: Model, statistic: Expr, sampling: Sampling) -> None:
+        self.samples, self.sampling = samples, sampling
         self.centre, self.spread, self.resolution = samples.centre, samples.spread, samples.resolution
         self.has_atoms = bool((np.diff(samples.values) <= self.resolution).mean() > 1e-3)
-        rng = np.random.default_rng([seed, 1])
-        self.splittings = {side: Splitting(model, side * statistic, self.resolution, rng) for side in (1, -1)}
+        variables, rng = model.unknowns + model.observed, sampling.generator(3)
+        self.tails = {
+            side: SubsetSimulation(variables, side * statistic, self.resolution, rng, sampling.effort)
+            for side in (1, -1)
+        }
 
     def split(self, t: float) -> Split:
         split, side = self.samples.split(t), 1 if t >= self.centre else -1
-        # Splitting costs more than tilted samples and is seldom much better, so it is asked for less.
-        for method, enough in ((self.tilted, ENOUGH), (self._climbed, ENOUGH * (4 if self.tilted else 1))):
-            tail = split.above if side > 0 else split.below
-            if method is None or tail.relative_error <= enough or np.isinf(t):
-                continue
-            at, beyond = method(side, t)
-            if (beyond.relative_error, beyond.log_error) < (tail.relative_error, tail.log_error):
-                split = Split.of_tail(at, beyond, side, self.has_atoms)
+        tail = split.above if side > 0 else split.below
+        if math.isinf(t) or tail.value > RARE or tail.relative_error <= goal_of(tail, self.sampling):
+            return split
+        found = self.tails[side].tail(side * t)
+        at, beyond = (Chance.of(*estimate).times_exp(found.log_scale) for estimate in (found.at, found.above))
+        if (beyond.relative_error, beyond.log_error) < (tail.relative_error, tail.log_error):
+            return Split.of_tail(at, beyond, side, self.has_atoms)
         return split
-
-    def _climbed(self, side: int, t: float) -> tuple[Chance, Chance]:
-        return self.splittings[side].chances(side * t)
 
     def atom_near(self, t: float, low: float, high: float) -> float | None:
         side = 1 if t >= self.centre else -1
-        atoms = [self.samples.atom_near(t, low, high)]
-        if (atom := self.splittings[side].atom_near(side * t, *sorted([side * low, side * high]))) is not None:
-            atoms.append(side * atom)
+        particles = np.sort(side * self.tails[side].values_near(side * t))
+        atoms = [self.samples.atom_near(t, low, high), nearest_between(particles, t, low, high)]
         return min((atom for atom in atoms if atom is not None), key=lambda atom: abs(atom - t), default=None)

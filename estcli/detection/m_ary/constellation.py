@@ -7,17 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from estcli.detection.axes.base import RULE
-from estcli.detection.laws.normal_form import Block, normal_blocks
-from estcli.detection.laws.tables import IMPORTANCE_SAMPLING
+from estcli.detection.laws.gaussian import Block, normal_blocks
 from estcli.detection.m_ary.decision import OVER_REGIONS, Confusion
-from estcli.detection.rules import Rule, decide, log_weights_of
+from estcli.detection.rules import Rule, log_weights_of
 from estcli.graph.expr import constant
 from estcli.graph.program import evaluate
 from estcli.graph.special.normal import Phi
 from estcli.model.model import Model
 from estcli.numerics.grouped import repeats
-
-DRAWS_WORK = 60_000_000
 
 
 def constellation_of(models: Sequence[Model]) -> np.ndarray | None:
@@ -26,7 +23,7 @@ def constellation_of(models: Sequence[Model]) -> np.ndarray | None:
     if blocks is None:
         return None
     pairs = [list(zip(own, blocks[0], strict=True)) for own in blocks]
-    if not all(np.array_equal(a.root, b.root) for own in pairs for a, b in own):
+    if not all(np.array_equal(a.law.root, b.law.root) for own in pairs for a, b in own):
         return None
     rows = [np.concatenate([_offsets(a, b) for a, b in own]) for own in pairs]
     axes, sizes, _ = np.linalg.svd(np.array(rows), full_matrices=False)
@@ -34,7 +31,7 @@ def constellation_of(models: Sequence[Model]) -> np.ndarray | None:
 
 
 def _offsets(block: Block, origin: Block) -> np.ndarray:
-    return np.ravel(block.whitened(block.mean - origin.mean) * np.sqrt(block.counts)[:, None])
+    return np.ravel(block.law.whitened(block.law.mean - origin.law.mean) * np.sqrt(block.counts)[:, None])
 
 
 def polygon_confusion(points: np.ndarray, rule: Rule) -> Confusion:
@@ -114,32 +111,3 @@ def _wedge(depth: np.ndarray, start: np.ndarray) -> np.ndarray:
     parts = width * (np.exp(-((depth[source // 2, None] * cosh) ** 2) / 2) / cosh @ RULE.weights)
     masses[is_seen] = np.bincount(source // 2, parts, len(depth)) / (2 * np.pi)
     return masses
-
-
-def shifted_confusion(points: np.ndarray, rule: Rule, seed: int) -> Confusion:
-    """By importance sampling, with noise centred on the true point and on its boundary with each of the others."""
-    rng, count = np.random.default_rng(seed), len(points)
-    each = int(np.clip(DRAWS_WORK / count**3, 20, 400_000 / count))
-    log_weights, rows = np.maximum(log_weights_of(rule, count), -700), []
-    for true, point in enumerate(points):
-        offsets = points - point
-        squares = (offsets**2).sum(1)
-        centres = offsets * np.nan_to_num(np.clip(0.5 + (log_weights[true] - log_weights) / squares, 0, 1))[:, None]
-        # Half of the draws go where the errors are, and the rest are shared out evenly.
-        nearness = np.exp(-np.abs((centres**2).sum(1) - np.delete((centres**2).sum(1), true).min()) / 2)
-        sizes = np.ceil(each * (1 + count * nearness / nearness.sum()) / 2).astype(int)
-        y = np.repeat(centres, sizes, 0) + rng.standard_normal((sizes.sum(), points.shape[1]))
-        logs = centres @ y.T + (np.log(sizes) - (centres**2).sum(1) / 2)[:, None]
-        weights = np.exp(-logs.max(0)) / np.exp(logs - logs.max(0)).sum(0)
-        said = decide(rule, offsets @ y.T - squares[:, None] / 2)
-        chances, hits = np.bincount(said, weights, count), np.bincount(said, minlength=count)
-        errors = 3 * np.sqrt(np.bincount(said, weights**2, count))
-        # An outcome seldom drawn is known only to be no likelier than beating the true hypothesis alone.
-        bounds = evaluate(Phi(constant(-np.sqrt((centres**2).sum(1))))) if rule.name != "costs" else 1.0
-        errors = np.where(hits < 30, np.maximum(errors, np.minimum(bounds, 30 / sizes[true])), errors)
-        others = np.arange(count) != true
-        if chances[others].sum() < 0.5:
-            chances[true], errors[true] = 1 - chances[others].sum(), np.linalg.norm(errors[others])
-        rows.append((chances, errors))
-    matrix, error = np.array(rows).swapaxes(0, 1)
-    return Confusion(matrix, error, IMPORTANCE_SAMPLING)

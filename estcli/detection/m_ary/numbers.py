@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.detection.laws.draws import versions
-from estcli.detection.laws.normal_form import normal_blocks
-from estcli.detection.observed import has_counts
+from estcli.detection.laws.gaussian import normal_blocks
+from estcli.detection.observed import has_counts, versions
 from estcli.distributions.base import Distribution
 from estcli.distributions.real import Normal
 from estcli.distributions.support import union
@@ -48,7 +47,7 @@ def numbers_of(models: Sequence[Model]) -> list[Number] | None:
     if size > 2 or has_counts(models[0]):
         return None
     if size == 2 and (blocks := normal_blocks(models, as_one=True)):
-        means, roots = [own.mean[0] for (own,) in blocks], [own.root[0] for (own,) in blocks]
+        means, roots = [block.law.mean[0] for (block,) in blocks], [block.law.root[0] for (block,) in blocks]
         return _normal_numbers(np.array(means), np.array(roots))
     columns = {ys[0].name: ys for ys in versions(models)}
     if any(

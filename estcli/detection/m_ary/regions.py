@@ -23,7 +23,7 @@ MOST_WORK = 2.5e8  # evaluations of a density
 TOLERANCE = 3e-8
 
 
-def plane_confusion(models: Sequence[Model], rule: Rule, points: np.ndarray | None) -> Confusion | None:
+def regions_confusion(models: Sequence[Model], rule: Rule, points: np.ndarray | None) -> Confusion | None:
     """`points` are the signals, where the models are known signals in normal noise."""
     numbers = numbers_of(models) if points is None else numbers_of_points(points)
     if numbers is None:

@@ -1,0 +1,87 @@
+"""The large-sample law of a generalised ratio, and whether it holds.
+
+By Wilks's theorem (1938), 2 log L tends to chi-squared on as many degrees of freedom as H1 adds. That needs H0's law to
+be H1's at a single, inner point, and supports that don't move. With one unknown on its boundary there, the limit is the
+even mixture of that law and the one with a degree less (Self and Liang, 1987). It is neither where an unknown of H1
+means nothing under H0, as with the frequency of an absent tone or the mean of an absent component (Davies, 1977).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from estcli.detection.composite.linear import NestedLaw
+from estcli.detection.composite.scores import Score
+from estcli.detection.laws.base import Chance, Law, Split
+from estcli.detection.observed import draw_shape, versions
+from estcli.errors import NoAnswer, NotConverged
+from estcli.graph.arithmetic import square
+from estcli.graph.arrays import broadcast
+from estcli.graph.expr import constant
+from estcli.graph.structure import substitute
+from estcli.graph.sums import total
+from estcli.inference.montecarlo.draws import draw_variables
+from estcli.inference.optimize import maximize
+from estcli.inference.target import Factor
+from estcli.model.model import Model
+
+SAME_LAW = 1e-8  # a sum of squared differences of log densities that could move log L by no more than about 1e-4
+
+
+def degrees_of_freedom(scores: Sequence[Score]) -> int | None:
+    """None where Wilks's theorem has nothing to say: the alternative is no larger, or frees a discrete unknown."""
+    discrete = [{x.name for x in score.model.unknowns if x.distribution.support.is_discrete} for score in scores]
+    df = scores[1].dimension - scores[0].dimension
+    return df if scores[0].is_maximised and df > 0 and discrete[0] == discrete[1] else None
+
+
+class _BoundaryLaw(Law):
+    """Half of the time the fit stays on the boundary, and gains a degree of freedom less."""
+
+    def __init__(self, df: int) -> None:
+        self.inside, self.outside = NestedLaw(df), NestedLaw(df - 1) if df > 1 else None
+        self.centre, self.spread = self.inside.centre, self.inside.spread
+
+    def split(self, t: float) -> Split:
+        inside = self.inside.split(t)
+        outside = (
+            self.outside.split(t) if self.outside else Split(Chance.of(t > 0), Chance.of(t == 0), Chance.of(t < 0))
+        )
+        below, at, above = (a.plus(b).times(0.5) for a, b in zip(inside[:3], outside[:3], strict=True))
+        return Split(below, at, above, at.value > 0)
+
+    def atom_near(self, t: float, low: float, high: float) -> float | None:
+        return 0.0 if self.outside is None and low < 0 < high else None
+
+
+def limiting_law(null: Model, alternative: Model, df: int) -> Law | None:
+    """That of log L under the `null`, which has nothing free. None if it is of neither kind.
+
+    H0's place in H1 is sought by least squares on the log densities of the draws.
+    """
+    free = {x.name for x in alternative.unknowns}
+    if any(end.names & free for y in alternative.observed for end in y.distribution.support[:2]):
+        return None
+    if null.observation is None:
+        data = {name: rows[0] for name, rows in draw_variables(null.observed, np.random.default_rng(0), 1).items()}
+    else:
+        data = {name: seen.values for name, seen in null.observation.items()}
+    misfit = constant(0)
+    for ys in versions([null, alternative]):
+        first, second = (substitute(broadcast(y.distribution.log_density(y.symbol), draw_shape(y)), data) for y in ys)
+        misfit = misfit + total(square(second - first))
+    target = alternative.log_likelihood(of_new_data=True)
+    allowed = [factor for factor in target.factors if factor.prior_of]
+    try:
+        found = maximize(replace(target, factors=(*allowed, Factor(-misfit))))
+    except (NoAnswer, NotConverged):
+        return None
+    if len(found.points) > 1 or found.plateau or not found.log_value > -SAME_LAW:
+        return None
+    if not found.on_boundary:
+        return NestedLaw(df)
+    held = 1 if found.covariance_root is None else np.isnan(found.covariance_root).any(1).sum()
+    return _BoundaryLaw(df) if held == 1 else None
