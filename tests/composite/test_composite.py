@@ -316,6 +316,8 @@ def test_three_bayes_hypotheses_about_many_counts_are_sampled(run):
           vague: {given: {r: "gamma(2, rate=1)"}}
           high: {given: {r: "gamma(9, rate=2)"}}
         """,
+        "--tolerance",
+        0.004,
     )
     total = np.arange(600)
     masses = np.array([stats.poisson.pmf(total, 4), stats.nbinom.pmf(total, 2, 0.2), stats.nbinom.pmf(total, 9, 1 / 3)])

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from estcli.detection.composite.prior_rule import log_evidences
 from estcli.detection.laws.base import Seen
 from estcli.detection.observed import check_possible, log_score_of
 from estcli.errors import Failure, Invalid, NoAnswer
@@ -70,7 +71,12 @@ class Score:
 
     def roughly_each(self, data: Data) -> tuple[np.ndarray, Point]:
         """As `each`, to the few digits that a simulation of continuous data needs."""
-        return replace(self, options=replace(self.options, tolerance=ROUGH)).each(data)
+        if self.is_maximised or not self.model.unknowns:
+            return self.each(data)
+        logs = log_evidences(self.model, data)
+        if (rest := np.isnan(logs)).any():
+            logs[rest] = self.each({name: own[rest] for name, own in data.items()})[0]
+        return logs, {}
 
     def at_observation(self) -> Fit:
         try:

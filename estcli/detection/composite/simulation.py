@@ -2,20 +2,26 @@
 
 A Bayes factor is the ratio of two densities, so it is sampled as a simple test's is. A generalised ratio is calibrated
 by the parametric bootstrap at H0's fit, with importance sampling: the draws come from a defensive mixture of H0, and of
-H1 at the fits of earlier draws that reached the tail. Those are found by the cross-entropy method (Rubinstein and
-Kroese, "The Cross-Entropy Method", 2004).
+H1 at the fits of earlier data that reached the tail.
+
+Those fits are found as in the cross-entropy method (Rubinstein and Kroese, "The Cross-Entropy Method", 2004), by
+drawing from H1 at the fits of the data with the highest ratios so far. But a tail has many modes, such as the two sides
+of a two-sided test or the cells of a search, and selection loses those that climb slowly. So each of some lineages
+climbs alone. They also show what share of the tail the mixture may still miss, as in Good's (1953) estimate of unseen
+species: that of the lineages which no other lineage's centre would have drawn.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from estcli.detection.composite.scorer import RESOLUTION, Scorer, keys_of
-from estcli.detection.laws.base import Chance, Detector, Sampling
+from estcli.detection.laws.base import Chance, Detector, Sampling, Split, log_of
 from estcli.detection.laws.sampled import (
     NO_EXACT_METHOD,
     Limits,
@@ -32,18 +38,20 @@ from estcli.detection.m_ary.sampled import pooled_confusion
 from estcli.detection.observed import log_ratios
 from estcli.detection.rules import Rule
 from estcli.errors import NotConverged
-from estcli.inference.montecarlo.draws import UNSEEN, Draws, Values, draw_variables
-from estcli.inference.montecarlo.importance import PART_WORK, Laws, Mixture
+from estcli.inference.montecarlo.draws import UNSEEN, Draws, Values, draw_variables, joined
+from estcli.inference.montecarlo.importance import Laws, Mixed, Mixture
 from estcli.inference.optimize import Point
 from estcli.method import Method
 from estcli.model.model import Model
 
 FIRST_DRAWS, MOST_DRAWS, MOST_IF_RARE = 8000, 400_000, 60_000
 NULL_SHARE = 1 / 6  # of the draws, that come from H0 at the least
-CLIMB_DRAWS, ELITE_SHARE, MOST_CLIMBS = 1000, 0.05, 40  # a round of the cross-entropy method, and its upper tail
-FEWEST_CENTRES, MOST_CENTRES = 48, 600  # fits kept for each level of interest
-OUTLIERS = 2  # and those kept for lying far from them
-REACHED = 20  # draws past a level are enough to aim at it
+CLIMB_DRAWS, LINEAGES, MOST_CLIMBS = 1000, 250, 40
+COVERS = 0.5  # a centre stands for a fit if it loses no more log likelihood: it is within a standard error
+MOST_COPIES = 40  # of one lineage in a round
+NEAR = 1.0  # a fit whose log ratio is this close to a level draws data past it often enough
+STALL = 4  # rounds without a gain, after which a lineage is taken to be at the bound of the ratio
+REACHED = 20  # draws past a level are enough to tune the mixture to it
 
 
 class _Marginals:
@@ -100,6 +108,26 @@ def _bayes_factor_laws(scorer: Scorer, sampling: Sampling) -> list[Samples]:
     return laws
 
 
+class _Scored(NamedTuple):
+    """Data sets, with their fits under H1."""
+
+    data: Values
+    fits: Point
+    log_ratios: np.ndarray  # -inf where it is infinite, or the data are impossible under H0: no fit leads on from there
+
+    def take(self, rows: np.ndarray) -> _Scored:
+        data, fits = ({name: column[rows] for name, column in table.items()} for table in (self.data, self.fits))
+        return _Scored(data, fits, self.log_ratios[rows])
+
+    @staticmethod
+    def joined(parts: Sequence[_Scored]) -> _Scored:
+        def stacked(tables: Sequence[Values]) -> Values:
+            return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+
+        data, fits, ratios = zip(*parts, strict=True)
+        return _Scored(stacked(data), stacked(fits), np.concatenate(ratios))
+
+
 class _Bootstrap:
     """Draws from a mixture of H0 at its fit, and of H1 at each of some centres."""
 
@@ -107,88 +135,112 @@ class _Bootstrap:
         self.scorer, self.sampling, self.alternative = scorer, sampling, scorer.scores[1].model
         self.null = Laws(null.observed)
         self.mixture = Mixture([self.null])
+        self.held_out: dict[float, np.ndarray] = {}  # level -> the log weights of its lineages, each without its own
 
     def law(self) -> Samples:
         self._draw(self.scorer.pilot_draws)
         if self.alternative.unknowns and self.scorer.affordable_draws >= CLIMB_DRAWS / 2:
-            self._aim()
-        return _law_of(draw_until_precise(self._draw, self._rates, self.sampling, _limits(self.scorer)))
+            self._centre_on(self._climb())
+        draws = draw_until_precise(self._draw, self._rates, self.sampling, _limits(self.scorer))
+        return _BootstrapLaw(draws, self.held_out)
+
+    def _score(self, mixed: Mixed) -> tuple[Draws, _Scored]:
+        keys = keys_of(mixed.log_ratios) if self.scorer.is_discrete and len(mixed.shares) > 1 else None
+        scores, fits = self.scorer.of_draws(mixed.values, keys)
+        ratios, log_weights = log_ratios(*scores), mixed.log_ratios[:, 0]
+        usable = np.where(np.isfinite(ratios + log_weights), ratios, -np.inf)
+        return Draws(ratios[:, None], log_weights), _Scored(mixed.values, fits, usable)
 
     def _draw(self, count: int) -> Draws:
         self.mixed = self.mixture.draw(self.scorer.rng, count)
-        keys = keys_of(self.mixed.log_ratios) if self.scorer.is_discrete and self.mixture.count > 1 else None
-        scores, self.fits = self.scorer.of_draws(self.mixed.values, keys)
-        self.last = Draws(log_ratios(*scores)[:, None], self.mixed.log_ratios[:, 0])
-        return self.last
-
-    def _reaches(self, level: float) -> np.ndarray:
-        """Which of the last draws have a finite log ratio of at least this, and are possible under H0."""
-        values = self.last.values[:, 0]
-        return np.asarray(np.isfinite(values + self.mixed.log_ratios[:, 0]) & (values >= level - RESOLUTION))
+        draws, self.last = self._score(self.mixed)
+        return draws
 
     def _rates(self, draws: Draws) -> list[Chance]:
         """The mixture's shares are tuned to them on the way, for the draws to come."""
-        law = _law_of(draws)
+        law = _BootstrapLaw(draws)
         levels = self.sampling.levels([law])
-        rates, is_in = rates_at([law], *levels), np.stack([self._reaches(level) for level in levels], 1)
+        rates, is_in = rates_at([law], *levels), self.last.log_ratios[:, None] >= np.array(levels) - RESOLUTION
         if self.mixture.count > 1 and is_in.sum(0).min() >= REACHED:
             log_terms = np.where(is_in, self.mixed.log_ratios[:, :1], -np.inf)
             shortfalls = np.array([rate.relative_error / goal_of(rate, self.sampling) for rate in rates])
             self.mixture.tune(self.mixed, np.exp(log_terms - log_terms.max(0)), np.minimum(shortfalls, 10) ** 2)
         return rates
 
-    def _aim(self) -> None:
-        """While a level is out of reach, each round draws from the fits of the last one's upper tail."""
-        found: dict[int, Point] = {}
-        reach, elite = -np.inf, None
-        for _ in range(MOST_CLIMBS):
-            draws = self._draw(CLIMB_DRAWS)
-            ratios = np.sort(draws.values[self._reaches(-np.inf), 0])
-            if not ratios.size:
+    def _climb(self) -> dict[float, _Scored]:
+        """For each level of interest, the data nearest to it in each lineage that reached it."""
+        batches = [self._draw(CLIMB_DRAWS)]
+        tops = np.argsort(-self.last.log_ratios)[: min(LINEAGES, np.isfinite(self.last.log_ratios).sum())]
+        history, lineage, rounds = self.last.take(tops), np.arange(len(tops)), np.zeros(len(tops))
+        for climb in range(MOST_CLIMBS + 1):
+            levels = [t for t in self.sampling.levels([_BootstrapLaw(joined(batches))]) if math.isfinite(t)]
+            best = _least_in_each(lineage, -history.log_ratios)
+            rising = np.flatnonzero(history.log_ratios[best] < max(levels, default=-np.inf) - NEAR)
+            rising = rising[rounds[best[rising]] > climb - STALL]
+            if climb == MOST_CLIMBS or not rising.size:
                 break
-            before, reach = reach, np.quantile(ratios, 1 - ELITE_SHARE)
-            highest = reach if reach > before else ratios[-REACHED:][0]  # that can be aimed at, even after a stall
-            levels = self.sampling.levels([_law_of(draws)])
-            for i, level in enumerate(levels):
-                if i not in found and level - RESOLUTION <= highest:
-                    found[i] = self._centres(level, level)
-            elite = self._centres(reach, max(levels))
-            self._centre_on([elite])
-            if all(i in found or np.isinf(level) for i, level in enumerate(levels)):
-                break
-        if elite is not None:
-            self._centre_on([*found.values(), elite][:2])
+            centres = Laws(self.alternative.observed, history.take(best[rising]).fits)
+            copies = np.full(len(rising), min(CLIMB_DRAWS // len(rising), MOST_COPIES))
+            mixed = Mixture([self.null, centres], np.append(0, copies), 0).weigh(centres.draw(self.scorer.rng, copies))
+            draws, scored = self._score(mixed)
+            batches.append(draws)
+            history, lineage = _Scored.joined([history, scored]), np.append(lineage, np.repeat(rising, copies))
+            rounds = np.append(rounds, np.full(len(draws), climb + 1))
+        found = {}
+        for level in levels:
+            nearest = _least_in_each(lineage, np.abs(history.log_ratios - level))
+            goal = min(level, history.log_ratios.max(initial=-np.inf))
+            found[level] = history.take(nearest[history.log_ratios[best] >= goal - NEAR])
+        return found
 
-    def _centre_on(self, groups: Sequence[Point]) -> None:
-        centres = {name: np.concatenate([group[name] for group in groups]) for name in groups[0]}
-        sizes = [len(next(iter(group.values()))) for group in groups]
-        shares = np.append(0, np.repeat(np.reciprocal(sizes, dtype=float), sizes))
-        self.mixture = Mixture([self.null, Laws(self.alternative.observed, centres)], shares, NULL_SHARE)
-
-    def _centres(self, level: float, goal: float) -> Point:
-        """Fits of the last draws that reached the level, chosen in proportion to their weight under H0.
-
-        There are as many as cost half as much to weigh as a draw does to score: a costly search has many peaks to
-        cover. The tail may have a lesser mode, as in a two-sided test. Outlying fits climb it, up to the goal.
-        """
-        work_of_one = PART_WORK + 5 * self.scorer.layout.size
-        count = int(np.clip(self.scorer.work_each / 2 / work_of_one, FEWEST_CENTRES, MOST_CENTRES))
-        log_weights = np.where(self._reaches(level), self.mixed.log_ratios[:, 0], -np.inf)
-        weights = np.exp(log_weights - log_weights.max())
-        rows = np.unique(self.scorer.rng.choice(len(weights), count, p=weights / weights.sum()))
-        points = np.hstack([fits.reshape(len(weights), -1) for fits in self.fits.values()])
-        rows = _with_outliers(points, rows, self._reaches(level / 4) & ~self._reaches(goal + 1))
-        return {name: fits[rows] for name, fits in self.fits.items()}
+    def _centre_on(self, found: dict[float, _Scored]) -> None:
+        """Take as few of the fits as stand for them all, each with a share that grows with how many that is."""
+        kept, shares = [], [np.zeros(1)]
+        for level, scored in found.items():
+            if not scored.log_ratios.size:
+                continue
+            logs = np.fmax(Laws(self.alternative.observed, scored.fits).log_densities(scored.data), -np.inf)
+            logs = logs - self.null.log_densities(scored.data)  # [data set, centre]
+            centres, counts = _cover(logs >= logs.diagonal()[:, None] - COVERS)
+            kept.append(scored.take(centres))
+            shares.append(np.sqrt(counts) / np.sqrt(counts).sum())
+            others = np.where((np.arange(len(logs))[:, None] == centres) & (counts == 1), -np.inf, logs[:, centres])
+            log_mixture = np.logaddexp.reduce(others + np.log(shares[-1] * (1 - NULL_SHARE) / len(found)), 1)
+            self.held_out[level] = -np.logaddexp(log_mixture, math.log(NULL_SHARE))
+        if kept:
+            parts = [self.null, Laws(self.alternative.observed, _Scored.joined(kept).fits)]
+            self.mixture = Mixture(parts, np.concatenate(shares), NULL_SHARE)
 
 
-def _law_of(draws: Draws) -> Samples:
-    return Samples(draws.values[:, 0], draws.log_weights, RESOLUTION)
+def _least_in_each(group: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """The row of each group's least key, and of equals the first."""
+    order = np.lexsort((keys, group))
+    return order[np.diff(group[order], prepend=-1) > 0]
 
 
-def _with_outliers(points: np.ndarray, rows: np.ndarray, is_candidate: np.ndarray) -> np.ndarray:
-    """The rows, and again and again that of the candidate farthest from all of them. Ranks make that free of units."""
-    ranks = np.stack([np.searchsorted(np.sort(column), column) for column in points.T], 1)
-    for _ in range(OUTLIERS):
-        distances = np.abs(ranks[:, None] - ranks[rows]).sum(2).min(1)
-        rows = np.append(rows, np.where(is_candidate, distances, -1).argmax())
-    return rows
+def _cover(covers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Greedy set cover of the rows by the columns: those chosen, and how many rows each adds."""
+    chosen, counts = [], []
+    while covers.any():
+        chosen.append(int(covers.sum(0).argmax()))
+        counts.append(covers[:, chosen[-1]].sum())
+        covers = covers[~covers[:, chosen[-1]]]
+    return np.array(chosen), np.array(counts)
+
+
+class _BootstrapLaw(Samples):
+    """Data whose weight is so great that a few of them would make up the whole estimate may never have been drawn."""
+
+    def __init__(self, draws: Draws, held_out: Mapping[float, np.ndarray] | None = None) -> None:
+        super().__init__(draws.values[:, 0], draws.log_weights, RESOLUTION)
+        self.held_out = held_out or {}
+
+    def split(self, t: float) -> Split:
+        split = super().split(t)
+        if not self.held_out or math.isinf(t):
+            return split
+        log_tail = split.says_second(1).log
+        log_weights = self.held_out[min(self.held_out, key=lambda level: abs(level - t))]
+        missed = np.count_nonzero(log_weights > log_tail + math.log(self.count / UNSEEN))
+        log_missed = log_tail + log_of(missed + 2 * math.sqrt(missed)) - math.log(max(len(log_weights) - missed, 1))
+        return split.widened(log_missed, log_missed)

@@ -27,10 +27,11 @@ from estcli.method import Method
 from estcli.model.model import Model
 
 NUMBERS = 16_000_000  # drawn under each hypothesis, at the default tolerance
-FEWEST_DRAWS, FIRST_DRAWS, MOST_DRAWS = 1000, 125_000, 500_000
+FEWEST_DRAWS, FIRST_DRAWS, MOST_DRAWS = 1000, 250_000, 500_000
 BATCH_NUMBERS = 1 << 20
 RARE = 0.045  # a probability below this, which is just under the usual alpha, has RARE_SLACK times the tolerance
 RARE_SLACK = 3
+AREA_SLACK = 1.4  # an area uses all pairs of draws, and needs only half as many
 SMALL_TAIL = 0.3  # below which a tail gains nothing by being divided by the total of the weights
 NO_EXACT_METHOD = "No exact method fits, so the data are drawn again, and each probability has its sampling error."
 IMPORTANCE_SAMPLING = Method("importance sampling", NO_EXACT_METHOD)
@@ -123,7 +124,7 @@ def size_of(model: Model) -> int:
 
 def _limits(model: Model, laws: int = 1) -> Limits:
     most = laws * min(MOST_DRAWS, NUMBERS // size_of(model))
-    return Limits(min(laws * FIRST_DRAWS, most), most, most, BATCH_NUMBERS // size_of(model))
+    return Limits(min(FIRST_DRAWS, most), most, most, BATCH_NUMBERS // size_of(model))
 
 
 def draw_until_precise(
@@ -240,7 +241,7 @@ def pilot_law(model: Model, statistic: Expr) -> Samples:
 
 def sampled_area(models: Sequence[Model], statistic: Expr | None, sampling: Sampling) -> Chance:
     """Where the laws are exact, and the area under the ROC has no exact form."""
-    detector = sampled_detector(models, statistic, Sampling(sampling.seed, sampling.tolerance))
+    detector = sampled_detector(models, statistic, Sampling(sampling.seed, AREA_SLACK * sampling.standard_error))
     if detector is None or detector.area is None:
         raise NotConverged("No exact method fits, and drawing the data costs too much.")
     return detector.area()
