@@ -11,9 +11,11 @@ import numpy as np
 
 from estcli.detection.laws.base import ROUNDING, Attempts, Chance, Detector, Law, Sampling, Seen, Split, first_answer
 from estcli.detection.observed import log_ratio_of, statistic_of
+from estcli.detection.plain import Equivalent
 from estcli.detection.roc import roc_curve
 from estcli.detection.rules import Rule, cost_matrix
 from estcli.detection.thresholds import Threshold, find_threshold, least_favourable, rough_threshold
+from estcli.digits import reading
 from estcli.errors import NotConverged
 from estcli.method import Method
 from estcli.numerics.precision import EPSILON
@@ -84,6 +86,7 @@ def between_two(
     log_scores: Sequence[Seen] | None,
     obstacle: str | None,
     methods: Attempts[Detector],
+    plain_rule: Callable[[Detector, Threshold], Equivalent | None],
     stand_in: Callable[[], Detector | None] = lambda: None,
 ) -> LrtResult:
     """The result from the first method whose laws reach a known accuracy, or else one with no error rates.
@@ -94,7 +97,7 @@ def between_two(
 
     def result_by(method: Callable[[], Detector | None]) -> LrtResult | None:
         detector = method()
-        return detector and _assemble(rule, detector, options, *observed)
+        return detector and _assemble(rule, detector, options, plain_rule, *observed)
 
     failure = None
     try:
@@ -105,12 +108,17 @@ def between_two(
     detector = stand_in() if rule.needs_laws else None
     if failure and detector is None and (rule.needs_laws or log_scores is None):
         raise failure
-    result = _assemble(rule, detector, Options(fields=frozenset({"threshold"})), *observed)
+    result = _assemble(rule, detector, Options(fields=frozenset({"threshold"})), plain_rule, *observed)
     return result._replace(notes=[obstacle or TOO_COSTLY])
 
 
 def _assemble(
-    rule: Rule, detector: Detector | None, options: Options, log_ratio: Seen | None, statistic: Seen | None
+    rule: Rule,
+    detector: Detector | None,
+    options: Options,
+    plain_rule: Callable[[Detector, Threshold], Equivalent | None],
+    log_ratio: Seen | None,
+    statistic: Seen | None,
 ) -> LrtResult:
     """Every field that applies. With no detector the error rates are left out, and with no observation the decision."""
     fields, cut = Fields(), find_threshold(rule, detector.laws if detector else ())
@@ -128,7 +136,7 @@ def _assemble(
         if not is_tie and abs(seen.value - cut.t) <= slack + (biased.error if rule.needs_laws else 0):
             fields.put("borderline", True)
         fields.put("decision", rule.hypotheses[int(seen.value > cut.t and not is_tie)])
-    condition = _condition(rule, cut)
+    condition = _condition(rule, biased if rule.needs_laws else cut)
     if detector is not None:
         if options.wants(*RATES):
             _put_rates(fields, rule, detector, cut if rule.needs_laws else biased)
@@ -138,6 +146,10 @@ def _assemble(
             region = detector.region(cut.t, cut.share)
             fields.put("region", region.values, region.error)
             condition = region.words
+        elif not rule.has_own_statistic and options.wants("plain_rule"):
+            found = plain_rule(detector, cut._replace(error=biased.error))
+            if found is not None:
+                fields.put("plain_rule", found.rule, {"region": found.errors})
     second = rule.hypotheses[1]
     words = f"{condition} say {second}" if condition in ("always", "never") else f"say {second} when {condition}"
     method = detector.method if detector else Method("the ratio of the likelihoods", ONLY_LIKELIHOODS)
@@ -253,5 +265,8 @@ def _note_missed_tolerance(fields: Fields, tolerance: float | None) -> None:
 
 def _condition(rule: Rule, cut: Threshold) -> str:
     if rule.has_own_statistic:
-        return f"the statistic > {cut.t:.6g}"
-    return f"L > {math.exp(cut.t):.6g}" if abs(cut.t) < 14 or math.isinf(cut.t) else f"log L > {cut.t:.6g}"
+        return f"the statistic > {reading(cut.t, cut.error).text}"
+    if abs(cut.t) >= 14 and math.isfinite(cut.t) or cut.error > 0.3:  # an error this large is lopsided in L
+        return f"log L > {reading(cut.t, cut.error).text}"
+    threshold = math.exp(cut.t)
+    return f"L > {reading(threshold, threshold * math.expm1(cut.error) if math.isfinite(cut.t) else 0.0).text}"

@@ -8,6 +8,7 @@ from estcli.detection.binary import CENSORED, between_two, sampling_for
 from estcli.detection.laws.base import Sampling
 from estcli.detection.laws.choice import detector_methods
 from estcli.detection.observed import is_censored, log_likelihoods
+from estcli.detection.plain import simple_rule
 from estcli.detection.rules import choose_rule
 from estcli.options import Options
 from estcli.results import LrtResult
@@ -27,7 +28,7 @@ def solve(problem: Problem, options: Options) -> LrtResult:
     seen, obstacle = log_likelihoods(models), CENSORED if is_censored(models[0]) else None
     if len(models) == 2:
         methods = detector_methods(models, problem.test.statistic, sampling_for(problem, rule, options, seen))
-        return between_two(problem, rule, options, seen, obstacle, methods)
+        return between_two(problem, rule, options, seen, obstacle, methods, lambda _, at: simple_rule(problem, at))
 
     from estcli.detection.m_ary import confusion_methods
     from estcli.detection.m_ary.decision import among_several

@@ -134,10 +134,10 @@ def test_few_discrete_outcomes_are_listed_for_any_statistic(run):
     assert_exact(result, type_i=stats.binom.sf(1, 3, high[0]), type_ii=stats.binom.cdf(1, 3, high[1]))
 
 
-def test_dependent_draws_are_sampled_between_the_hypotheses(run):
+def test_dependent_draws_are_sampled_into_both_tails(run):
     spec = """
         likelihood: {u: {dist: exponential(rate=a), size: 4}, v: exponential(rate=a*u)}
         hypotheses: {fast: {given: {a: 1}}, slow: {given: {a: 0.02}}}
     """
     edge = 8 * math.log(50) / 0.98
-    assert_exact(run("lrt", spec), 0.6, type_i=stats.gamma.sf(edge, 8), type_ii=stats.gamma.cdf(edge / 50, 8))
+    assert_exact(run("lrt", spec), 0.4, type_i=stats.gamma.sf(edge, 8), type_ii=stats.gamma.cdf(edge / 50, 8))

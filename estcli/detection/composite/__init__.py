@@ -23,8 +23,9 @@ from estcli.detection.laws.sampled import SAMPLING, drawable, sampled_area, samp
 from estcli.detection.m_ary.decision import Confusion, among_several
 from estcli.detection.m_ary.sampled import listed_confusion
 from estcli.detection.observed import is_censored, log_ratio_of
+from estcli.detection.plain import Equivalent, traced_rule
 from estcli.detection.rules import Rule, choose_rule
-from estcli.detection.thresholds import find_threshold
+from estcli.detection.thresholds import Threshold, find_threshold
 from estcli.errors import Inapplicable, NotConverged
 from estcli.graph.expr import Expr
 from estcli.method import Method, joined
@@ -92,6 +93,11 @@ def _between_two(
             raise NotConverged(NOT_BY_WILKS)
         return Detector(BY_WILKS, [law])
 
+    def plain_rule(detector: Detector, threshold: Threshold) -> Equivalent | None:
+        if nested:
+            return nested.plain_rule(threshold, log_ratio.value if log_ratio else None)
+        return detector.examples and traced_rule(problem, detector.examples, threshold)
+
     def methods() -> Attempts[Detector]:
         if nested and statistic is None and nested.size > 1:  # one number has a region too
             yield nested.detector
@@ -101,11 +107,10 @@ def _between_two(
         if statistic is not None:
             yield partial(_own_detector, sources, statistic, sampling)
             return
-        yield from _scored_methods(scorer_of(scores, null), rule, log_ratio, sampling)
-        if null and rule.needs_laws and limiting_law() is None and (scorer := scorer_of(scores, null, is_needed=True)):
-            yield partial(simulation.simulated_detector, scorer, sampling)
+        scorer = scorer_of(scores, null, lambda: null is not None and rule.needs_laws and limiting_law() is None)
+        yield from _scored_methods(scorer, rule, log_ratio, sampling)
 
-    result = between_two(problem, rule, options, _log_scores(fits), _obstacle(scores), methods(), stand_in)
+    result = between_two(problem, rule, options, _log_scores(fits), _obstacle(scores), methods(), plain_rule, stand_in)
     return result._replace(
         df=df,
         p_value_wilks=NestedLaw(df).split(log_ratio.value).above.value if df and log_ratio else None,

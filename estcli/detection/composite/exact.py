@@ -126,11 +126,13 @@ def listed_detector(scorer: Scorer, level: float) -> Detector | None:
     """No tail of interest is much below exp(-level)."""
     if scorer.null is None:
         outcomes = evidence_outcomes(scorer)
-        return outcomes and outcomes_detector(outcomes, log_ratios(*outcomes.log_masses), RESOLUTION)
-    if (outcomes := outcomes_of([scorer.null])) is None:
-        return None
-    log_allowed = -level - MARGIN
-    outcomes = outcomes.without_rarest(log_allowed)
-    if outcomes.log_masses.size > MOST_FITS or outcomes.log_missing > log_allowed + MARGIN / 2:
-        return None
-    return outcomes_detector(outcomes, log_ratios(*scorer.in_full(outcomes.values)), RESOLUTION)
+        if outcomes is None:
+            return None
+        ratios = log_ratios(*outcomes.log_masses)
+    else:
+        outcomes, log_allowed = outcomes_of([scorer.null]), -level - MARGIN
+        outcomes = outcomes and outcomes.without_rarest(log_allowed)
+        if outcomes is None or outcomes.log_masses.size > MOST_FITS or outcomes.log_missing > log_allowed + MARGIN / 2:
+            return None
+        ratios = log_ratios(*scorer.in_full(outcomes.values))
+    return outcomes_detector(outcomes, ratios, RESOLUTION)._replace(examples=scorer.examples(outcomes.values, ratios))

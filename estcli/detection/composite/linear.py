@@ -13,6 +13,8 @@ import numpy as np
 
 from estcli.detection.laws.base import ROUNDING, Chance, Detector, Law, Split
 from estcli.detection.observed import has_counts, versions
+from estcli.detection.plain import Equivalent, equivalent
+from estcli.detection.thresholds import Threshold
 from estcli.distributions.catalogue import make_family
 from estcli.graph.arrays import broadcast, concatenate
 from estcli.graph.expr import Expr, constant
@@ -56,6 +58,24 @@ class NestedLaw(Law):
     def detector(self) -> Detector:
         name = f"exact {'F' if self.residual else 'chi-squared'} law of nested linear models"
         return Detector(Method(name, REASON), [self])
+
+    def plain_rule(self, threshold: Threshold, observed: float | None) -> Equivalent | None:
+        """On F or chi-squared, or for one degree of freedom on their roots, Student's t and the normal z."""
+
+        def statistic(log_ratio: float) -> float:
+            log_ratio = max(log_ratio, 0)
+            square = (
+                self.residual * np.expm1(2 * log_ratio / self.size) / self.between if self.residual else 2 * log_ratio
+            )
+            return float(np.sqrt(square) if self.between == 1 else square)
+
+        if not 0 < threshold.t < np.inf:
+            return None
+        names = ("abs(t)", "F") if self.residual else ("abs(z)", "chi-squared")
+        edge = statistic(threshold.t)
+        error = statistic(threshold.t + threshold.error) - edge + ROUNDING * edge
+        seen = None if observed is None else statistic(observed)
+        return equivalent(names[self.between > 1], [[edge, np.inf]], [[error, 0.0]], seen)
 
     def split(self, t: float) -> Split:
         accuracy = BETA_ACCURACY + ROUNDING * self.size if self.residual else GAMMA_ACCURACY

@@ -78,7 +78,7 @@ def _limits(scorer: Scorer) -> Limits:
 
 def _marginals(scorer: Scorer) -> Mixture:
     mixture = Mixture([_Marginals(scorer)], defensive=0)
-    mixture.draw(scorer.rng, scorer.pilot_draws)
+    scorer.measure(partial(mixture.draw, scorer.rng))
     return mixture
 
 
@@ -92,7 +92,8 @@ def simulated_detector(scorer: Scorer, sampling: Sampling) -> Detector:
         laws = _bayes_factor_laws(scorer, sampling)
     else:
         laws = [_Bootstrap(scorer, scorer.null, sampling).law()]
-    return tables_detector(Method(f"importance sampling, {laws[0].count:,} draws", NO_EXACT_METHOD), laws)
+    method = Method(f"importance sampling, {laws[0].count:,} draws", NO_EXACT_METHOD)
+    return tables_detector(method, laws)._replace(examples=scorer.last_examples)
 
 
 def _bayes_factor_laws(scorer: Scorer, sampling: Sampling) -> list[Samples]:
@@ -138,7 +139,7 @@ class _Bootstrap:
         self.held_out: dict[float, np.ndarray] = {}  # level -> the log weights of its lineages, each without its own
 
     def law(self) -> Samples:
-        self._draw(self.scorer.pilot_draws)
+        self.scorer.measure(self._draw)
         if self.alternative.unknowns and self.scorer.affordable_draws >= CLIMB_DRAWS / 2:
             self._centre_on(self._climb())
         draws = draw_until_precise(self._draw, self._rates, self.sampling, _limits(self.scorer))
@@ -241,6 +242,6 @@ class _BootstrapLaw(Samples):
             return split
         log_tail = split.says_second(1).log
         log_weights = self.held_out[min(self.held_out, key=lambda level: abs(level - t))]
-        missed = np.count_nonzero(log_weights > log_tail + math.log(self.count / UNSEEN))
+        missed = int((log_weights > log_tail + math.log(self.count / UNSEEN)).sum())
         log_missed = log_tail + log_of(missed + 2 * math.sqrt(missed)) - math.log(max(len(log_weights) - missed, 1))
         return split.widened(log_missed, log_missed)

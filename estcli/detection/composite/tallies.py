@@ -27,6 +27,7 @@ class Tally(Distribution):
 
     def __init__(self, law: Distribution, values: np.ndarray, n: float) -> None:
         self.log_masses, self.n, self.event_shape = law.log_density(constant(values)), constant(n), values.shape
+        self.values = values
 
     @property
     def support(self) -> Support:

@@ -202,6 +202,15 @@ class Region(NamedTuple):
     error: Any = None  # in the shape of `values`
 
 
+class Examples(NamedTuple):
+    """Data sets of one variable that were scored, as values[..., draw] and how often each was drawn."""
+
+    values: np.ndarray
+    counts: np.ndarray
+    log_ratios: np.ndarray
+    accuracy: float  # of a log ratio
+
+
 class Detector(NamedTuple):
     """A statistic's laws under H0 and H1. A generalised test has only the first."""
 
@@ -210,6 +219,7 @@ class Detector(NamedTuple):
     area: Callable[[], Chance] | None = None  # P(S1 > S0) + P(S1 = S0)/2
     region: Callable[[float, float], Region] | None = None  # where S > t, given t and the rule's share at it
     bias: float = 0.0  # by which all the statistic's values may be off together
+    examples: Examples | None = None
 
     @property
     def null(self) -> Law:

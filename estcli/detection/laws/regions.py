@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from estcli.detection.axes.base import ABOVE, AT, BELOW, Axis, Pieces
 from estcli.detection.axes.domain import Domain
 from estcli.detection.laws.base import ROUNDING, Region
+from estcli.digits import reading
 
 MOST_IN_WORDS = 6
 
@@ -36,7 +38,9 @@ def region_of(name: str, domain: Domain, axis: Axis, pieces: Pieces, share: floa
         if share and len(runs) > 1 and math.isinf(runs[end, end]) and (verdicts[end], verdicts[beside]) == (AT, BELOW):
             runs[end, ~end], verdicts[end] = _edge_of_tail(axis, pieces.take(members[end]), end, share), ABOVE
     intervals, errors = _settled(runs, verdicts, share)
-    return Region(intervals, in_words(name, intervals, (domain.low, domain.high), domain), errors)
+    return Region(
+        intervals, in_words(name, intervals, errors, (domain.low, domain.high), False, domain.anchors), errors
+    )
 
 
 def _discrete_region(name: str, domain: Domain, runs: np.ndarray, verdicts: np.ndarray) -> Region:
@@ -45,7 +49,7 @@ def _discrete_region(name: str, domain: Domain, runs: np.ndarray, verdicts: np.n
     if domain.values is None and math.isinf(domain.high):
         runs[-1, 1] = domain.high
     intervals = [[int(end) if end % 1 == 0 else float(end) for end in run] for run in runs[verdicts == ABOVE]]
-    return Region(intervals, in_words(name, intervals, (runs[0, 0], runs[-1, 1]), domain))
+    return Region(intervals, in_words(name, intervals, None, (runs[0, 0], runs[-1, 1]), True))
 
 
 def _edge_of_tail(axis: Axis, run: Pieces, end: int, share: float) -> float:
@@ -96,29 +100,37 @@ def _taken(low: float, high: float, before: int | None, after: int | None, share
     return (low + lead * rest, high - (1 - lead) * rest) if share else None
 
 
-def in_words(name: str, intervals: Sequence[Sequence[float]], span: tuple[float, float], domain: Domain) -> str:
-    """Such as "y < -2.414 or y > 0.4142". `span` is the whole range."""
+def in_words(
+    name: str,
+    intervals: Sequence[Sequence[float]],
+    errors: Sequence[Sequence[float]] | None,
+    span: tuple[float, float],
+    is_discrete: bool,
+    landmarks: Any = (),
+    *,
+    with_errors: bool = False,
+) -> str:
+    """Such as "y < -2.41421 or y > 0.414214", in the whole range `span`. The digits tell each end from any landmark."""
     if len(intervals) > MOST_IN_WORDS:
         return f"{name} is in one of the {len(intervals)} intervals of the region"
-    less, greater = ("<=", ">=") if domain.is_discrete else ("<", ">")
-    digits = 15 if domain.is_discrete else _digits(np.ravel(intervals), np.ravel(domain.anchors))
+    less, greater = ("<=", ">=") if is_discrete else ("<", ">")
+    places = np.append(intervals, landmarks)
 
-    def shown(end: float) -> str:
-        return f"{float(f'{end:.{digits}g}'):.15g}"
+    def shown(end: float, error: float) -> str:
+        if is_discrete and not error:
+            return f"{end:.15g}"
+        gaps = np.abs(places - end)
+        found = reading(end, error, resolution=gaps[gaps > 1e-13 * abs(end)].min(initial=math.inf) / 100)
+        return found.with_error if with_errors else found.text
 
-    def one(low: float, high: float) -> str:
+    def one(interval: Sequence[float], slack: Sequence[float]) -> str:
+        (low, high), (first, last) = interval, map(shown, interval, slack)
         if low <= span[0] and high >= span[1]:
             return "always"
         if low == high:
-            return f"{name} = {shown(low)}"
+            return f"{name} = {first}"
         if low <= span[0] or high >= span[1]:
-            return f"{name} {less} {shown(high)}" if low <= span[0] else f"{name} {greater} {shown(low)}"
-        return f"{shown(low)} {less} {name} {less} {shown(high)}"
+            return f"{name} {less} {last}" if low <= span[0] else f"{name} {greater} {first}"
+        return f"{first} {less} {name} {less} {last}"
 
-    return " or ".join(one(*interval) for interval in intervals) or "never"
-
-
-def _digits(ends: np.ndarray, anchors: np.ndarray) -> int:
-    """As many as it takes to tell every end from the landmarks near it, and at least four."""
-    closeness = np.abs(ends[:, None] / (np.append(ends, anchors) - ends[:, None]))
-    return 3 + int(math.log10(closeness[closeness < 1e13].max(initial=10)))
+    return " or ".join(map(one, intervals, errors or [(0.0, 0.0)] * len(intervals))) or "never"
