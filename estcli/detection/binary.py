@@ -9,7 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from estcli.detection.laws.base import ROUNDING, Attempts, Chance, Detector, Law, Sampling, Seen, Split, first_answer
+from estcli.detection.laws.base import (
+    ROUNDING,
+    Attempts,
+    Chance,
+    Detector,
+    Law,
+    Sampling,
+    Seen,
+    Split,
+    first_answer,
+    rates_at,
+)
 from estcli.detection.observed import log_ratio_of, statistic_of
 from estcli.detection.plain import Equivalent
 from estcli.detection.roc import roc_curve
@@ -141,7 +152,8 @@ def _assemble(
         if options.wants(*RATES):
             _put_rates(fields, rule, detector, cut if rule.needs_laws else biased)
         _put_extras(fields, detector, options, seen)
-        _note_missed_tolerance(fields, options.tolerance)
+        if options.tolerance and _misses_tolerance(detector, options.tolerance, cut, seen):
+            fields.notes.append("Some error rates miss the tolerance: that would take more draws than are allowed.")
         if detector.region is not None and options.wants("region", "rule_in_words"):
             region = detector.region(cut.t, cut.share)
             fields.put("region", region.values, region.error)
@@ -179,7 +191,8 @@ def _put_ratio(fields: Fields, rule: Rule, log_ratio: Seen) -> None:
 
 
 def _put_rates(fields: Fields, rule: Rule, detector: Detector, cut: Threshold) -> None:
-    null = _split_at(detector.null, cut)
+    # A threshold that was found from H0's law has that law's error already.
+    null = _split_at(detector.null, cut._replace(error=0.0) if rule.alpha is not None else cut)
     alternative = _split_at(detector.laws[1], cut) if len(detector.laws) == 2 else None
     is_randomised = null.is_atom and cut.share > 0 and max(null.at.log, (alternative or null).at.log) > -math.inf
     share = 0.0 if is_randomised else cut.share
@@ -256,11 +269,10 @@ def _put_extras(fields: Fields, detector: Detector, options: Options, seen: Seen
             fields.notes.append(f"{name} is left out. {failure.message}")
 
 
-def _note_missed_tolerance(fields: Fields, tolerance: float | None) -> None:
-    for name in ("type_i", "type_ii", "p_value"):
-        # An error is three standard errors, and the draws stop within a tenth of their goal.
-        if tolerance and fields.values.get(name) and fields.errors[name] > 3.3 * tolerance * fields.values[name]:
-            fields.notes.append(f"`{name}` misses the tolerance: it would take more draws than are allowed.")
+def _misses_tolerance(detector: Detector, tolerance: float, cut: Threshold, seen: Seen | None) -> bool:
+    """An error is three standard errors, and the draws stop within a tenth of their goal."""
+    rates = rates_at(detector.laws, cut.t, *([seen.value] if seen else []))
+    return any(rate.relative_error > 3.3 * tolerance for rate in rates)
 
 
 def _condition(rule: Rule, cut: Threshold) -> str:

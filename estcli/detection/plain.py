@@ -187,8 +187,8 @@ def _informative(models: Sequence[Model]) -> list[Model] | None:
 
 
 def _differs(ys: Sequence[Variable]) -> bool:
-    logs = Program(*(y.distribution.log_density(y.symbol) for y in ys))({ys[0].name: _probes(ys)})
-    return not np.array_equal(*logs, equal_nan=True)
+    first, second = Program(*(y.distribution.log_density(y.symbol) for y in ys))({ys[0].name: _probes(ys)})
+    return not np.array_equal(first, second, equal_nan=True)
 
 
 def _shortened(models: Sequence[Model]) -> tuple[Sequence[Model], float]:

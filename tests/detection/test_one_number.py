@@ -27,7 +27,7 @@ def test_a_far_second_root_is_in_the_region(run):
     low, high = sorted(np.roots([(1 - sd**-2) / 2, sd**-2, -(sd**-2) / 2 - math.log(sd)]))
     result = run("lrt", between("normal(0, 1)", f"normal(1, sd={sd})"))
     assert result["region"] == [["-inf", pytest.approx(low)], [pytest.approx(high), "inf"]]
-    assert result["rule_in_words"] == "say h1 when y < -1000 or y > 0.5008"
+    assert result["rule_in_words"] == "say h1 when y < -1000 or y > 0.500751"
 
 
 def test_a_pole_within_one_double_of_its_end_keeps_its_mass(run):

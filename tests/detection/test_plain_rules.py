@@ -117,5 +117,5 @@ def test_a_decision_within_the_thresholds_error_is_borderline(run):
 def test_the_tolerance_tightens_what_is_sampled(run, spec, field, exact):
     loose, tight = (run("lrt", spec, "--tolerance", tolerance) for tolerance in (0.03, 0.007))
     assert tight["error"][field] < loose["error"][field] / 2
-    assert tight["error"]["type_i"] <= 3.5 * 0.007 * tight["type_i"] * (2 if field != "type_i" else 1)
+    assert tight["error"]["type_i"] <= 3.5 * 0.007 * tight["type_i"]
     assert all(abs(result[field] - exact) <= 1.5 * result["error"][field] for result in (loose, tight))

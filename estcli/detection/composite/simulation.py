@@ -21,14 +21,13 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.detection.composite.scorer import RESOLUTION, Scorer, keys_of
-from estcli.detection.laws.base import Chance, Detector, Sampling, Split, log_of
+from estcli.detection.laws.base import Chance, Detector, Sampling, Split, log_of, rates_at
 from estcli.detection.laws.sampled import (
     NO_EXACT_METHOD,
     Limits,
     Samples,
     draw_until_precise,
     goal_of,
-    rates_at,
     ratio_draws,
     ratio_laws,
 )

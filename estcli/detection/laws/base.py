@@ -178,6 +178,14 @@ class Refined(Law):
         return self.rough.log_left_out(t, side)
 
 
+def rates_at(laws: Sequence[Law], threshold: float, *observed: float) -> list[Chance]:
+    """The type I error and any p-value, then the type II error and the power if there is a second law."""
+    rates = [laws[0].split(level).says_second(1) for level in (threshold, *observed)]
+    for split in (law.split(threshold) for law in laws[1:]):
+        rates += [split.says_first(), split.says_second(1)]
+    return rates
+
+
 def atom_between(laws: Sequence[Law], t: float, low: float, high: float) -> float | None:
     """Of the atoms of any of the laws that are clearly between low and high, the nearest to t."""
     resolution = max(law.resolution for law in laws)

@@ -14,7 +14,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.detection.laws.base import ROUNDING, Chance, Detector, Law, Sampling, Split, log_of, nearest_between
+from estcli.detection.laws.base import (
+    ROUNDING,
+    Chance,
+    Detector,
+    Law,
+    Sampling,
+    Split,
+    log_of,
+    nearest_between,
+    rates_at,
+)
 from estcli.detection.laws.tables import Table, area_between, running_log_sums
 from estcli.detection.observed import log_ratio_expression, log_ratios
 from estcli.errors import NotConverged
@@ -155,14 +165,6 @@ def goal_of(rate: Chance, sampling: Sampling) -> float:
     """The relative `error` that is asked of it."""
     is_eased = rate.value <= RARE and sampling.tolerance is None
     return STANDARD_ERRORS * sampling.standard_error * (RARE_SLACK if is_eased else 1)
-
-
-def rates_at(laws: Sequence[Law], threshold: float, *observed: float) -> list[Chance]:
-    """The type I error and any p-value, then the type II error and the power if there is a second law."""
-    rates = [laws[0].split(level).says_second(1) for level in (threshold, *observed)]
-    for split in (law.split(threshold) for law in laws[1:]):
-        rates += [split.says_first(), split.says_second(1)]
-    return rates
 
 
 def ratio_draws(mixture: Mixture, rng: np.random.Generator, count: int) -> Draws:
