@@ -22,8 +22,8 @@ from estcli.inference.target import Variable, support_box
 
 MOST_OUTCOMES, MOST_NUMBERS = 1_100_000, 25_000_000
 PILOT_DRAWS, PILOT_NUMBERS = 2000, 200_000
-STRETCHES = (8, 4, 2, 1, 0.5)  # how far a range goes past the pilot's draws, in units of their span: the most that fits
-LEAST_SPAN = 8  # steps, added to that span, since a rare count may be 0 in every pilot draw
+STRETCHES = (8, 4, 2, 1, 0.5, 0.25)  # how far a range goes past the pilot's draws, in their span: the most that fits
+LEAST_SPAN = 16  # steps, added to that span, since a rare count may be 0 in every pilot draw
 TAIL_FACTOR = 150  # the mass beyond a cut is taken to be at most this many times the mass at it
 MOST_MISSING = 1e-8  # of the total probability
 

@@ -29,7 +29,11 @@ EXACT = {
     "an order that matters": (spec("flat(0, 1)", "bernoulli(x)", 6, 0.2, '{own: {x: "y[0]"}}'), "own", 0.16),
     "endless counts": (spec("flat(0, inf)", "poisson(x)", 3, at=2), "ml", 2 / 3),
     "over a prior": (spec("beta(2, 3)", "bernoulli(x)", 12, estimators="{mmse: }"), "mmse", 0.04 * 5 / 17),
-    "a sharp measurement": (spec("normal(0, sd=1e3)", "normal(x, sd=1e-2)", estimators="{mmse: }"), "mmse", 1e-4),
+    "a sharp measurement": (
+        spec("normal(0, sd=1e3)", "normal(x, sd=1e-2)", estimators="{mmse: }"),
+        "mmse",
+        1 / (1e4 + 1e-6),
+    ),
     "a discrete unknown": (spec("{pmf: {-1: 0.5, 1: 0.5}}", "normal(x, sd=1)"), "ml", 2 * math.erfc(0.5**0.5)),
     "counts with a fixed total": (
         spec("beta(1, 1)", "multinomial(10, [x, 1 - x])", estimators="{mmse: }"),
@@ -58,8 +62,8 @@ def test_over_the_prior_mmse_is_unbiased_and_best(run):
 def test_simulation_shares_its_draws_and_repeats(run):
     text = spec("flat(0, inf)", "exponential(mean=x)", 4, 3, "{ml: , own: {x: mean(y)}}")
     result = run("risk", text, "--tolerance", 0.02)
-    assert_mse(result, "ml", 9 / 4, 0.07)
-    assert result["estimators"]["own"]["x"]["mse"] == approx(result["estimators"]["ml"]["x"]["mse"], rel=1e-7)
+    assert_mse(result, "own", 9 / 4, 1e-9)
+    assert_mse(result, "ml", 9 / 4, 1e-5)  # the formula's exact risk is a control variate
     assert result == run("risk", text, "--tolerance", 0.02)
 
 

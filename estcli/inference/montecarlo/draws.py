@@ -22,9 +22,10 @@ UNSEEN = 6.0  # an event that n plain draws never show has a probability under t
 MOST_NUMBERS = 6e7  # in all the draws that are kept: half a gigabyte
 MOST_GROWTH = 4  # of the number of draws in one round, since the errors that call for it are themselves rough
 FOLDS = 8  # the controls' slopes for each of these shares of the draws are fitted to the others
-RIDGE = 1e-6  # on those slopes, relative to each control's own variance: the controls may be collinear
+RIDGE = 1e-8  # on those slopes, relative to each control's own variance: the controls may be collinear
 HEAVY_KURTOSIS = 30.0  # twice a squared normal value's. Below it, a tail adds nothing that the variance misses
 HEAVIEST_TAIL = 0.85  # a Pareto k from which a sample can't tell a finite mean (k < 1) from an infinite one
+FEW = 3  # of the largest values, whose weights may differ
 TAIL_DRAWS = 100_000  # the most from which a tail's k is estimated
 
 
@@ -45,6 +46,7 @@ class Average(NamedTuple):
     value: np.ndarray
     error: np.ndarray  # 3 standard errors, and an allowance for the tail beyond the largest draw
     standard_error: np.ndarray
+    tail: np.ndarray  # the Pareto k of the values: moments exist below order 1 / k. 0 where the tail is light
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,18 +113,23 @@ class Draws:
         value = terms.mean(0)
         deviations = terms - (self.weights[:, None] * value if self.self_normalized else value)
         standard_error = self.standard_error(deviations)
-        error = STANDARD_ERRORS * standard_error
+        error, tail = STANDARD_ERRORS * standard_error, np.zeros(len(value))
 
         squares = np.square(values - value)
         is_light = self.weights @ np.square(squares) * len(self) <= HEAVY_KURTOSIS * (self.weights @ squares) ** 2
         for i in np.flatnonzero(~(is_light | is_bounded) & np.isfinite(value)):
+            # A few large terms are as uncertain as a small Poisson count, whose upper limit exceeds 3 sd by about 3.
+            error[i] += STANDARD_ERRORS * np.abs(deviations[:, i]).max() / len(self)
             k, limit = _tail(values[:TAIL_DRAWS, i], self.weights[:TAIL_DRAWS])
+            tail[i] = k
             if k < HEAVIEST_TAIL:
                 # Past its largest draw z, a Pareto tail adds z k / (1 - k) / n, which no spread of the draws shows.
-                error[i] += STANDARD_ERRORS * np.abs(deviations[:, i]).max() / len(self) * k / (1 - k)
+                sizes = np.sqrt(squares[:, i])
+                largest = np.argsort(sizes)[-FEW:]
+                error[i] += STANDARD_ERRORS * (self.weights * sizes)[largest].max() / len(self) * k / (1 - k)
             else:
                 value[i], error[i] = limit, np.nan
-        return Average(value, error, standard_error)
+        return Average(value, error, standard_error, tail)
 
     def standard_error(self, deviations: np.ndarray) -> np.ndarray:
         """Of the mean of each column of terms that average 0. Chains are independent of each other."""

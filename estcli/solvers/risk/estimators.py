@@ -1,155 +1,252 @@
-"""Each estimator as a function of a batch of data sets."""
+"""Each estimator as expressions of the data: a formula where there is one, and otherwise a costly node that solves."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import replace
-from typing import TypeAlias
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from estcli.errors import Failure
-from estcli.graph.budget import budget, spend
-from estcli.graph.expr import Expr, variable
+from estcli.errors import Failure, NoAnswer, NotConverged
+from estcli.graph.arithmetic import square
+from estcli.graph.arrays import concatenate, part
+from estcli.graph.budget import Exhausted, budget, spend
+from estcli.graph.expr import Expr, constant, fresh_variable, variable
+from estcli.graph.matrices import matmul
 from estcli.graph.program import Program
+from estcli.graph.rewrite.statistics import with_statistics
+from estcli.graph.structure import degree, split_guards, substitute
+from estcli.inference.expect import costly, evaluate_rows
+from estcli.inference.gaussian.estimator import least_squares_estimator
 from estcli.inference.integrate.choice import normalize, normalize_each
+from estcli.inference.montecarlo.draws import Values
 from estcli.inference.optimize import maximize, maximize_each
-from estcli.inference.space import Layout
 from estcli.inference.target import Target, support_box
+from estcli.inference.transforms import Layout
 from estcli.model.model import Model, Observed
 from estcli.options import Options
-from estcli.solvers.risk.summary import statistics
+from estcli.solvers.lmmse.tabulation import has_integral
+from estcli.solvers.risk.experiment import Experiment
 
-Data: TypeAlias = Mapping[str, np.ndarray]  # observed variable -> its values, one data set after another
-
+BUILT_IN = ("map", "ml", "mmse", "lmmse")
 SECOND_TRIES = 200  # data sets on which the batch failed that are solved again alone, with the full method
-# A search costs more than the values that it computes: this many times as much, and this much for each range searched.
+# A search costs more than the values that it computes: this many times as much, and this much for each unknown.
 SEARCH_FACTOR, SEARCH_WORK = 3, 6000
+PROBES, MOST_PROBE_WORK = 6, 1e8  # data sets on which a density that is an integral must be solved within this work
+MOST_INTEGRATED = 2  # continuous unknowns: beyond these, an exact posterior for each data set costs too much
 
 
-class Estimator(ABC):
-    """Maps data sets to a row of estimates each, for the entries of its quantities. NaN where it has none."""
+class _Solver(ABC):
+    """Solves a problem for each data set: all at once, and then its few failures one by one."""
 
-    def __init__(self, quantities: Mapping[str, Expr]) -> None:
-        self.quantities = quantities
-        self.layout = Layout([variable(name, x.shape) for name, x in quantities.items()])
-        self.failure: Failure | None = None  # why it has no value on some data set
-        self.is_bounded = np.zeros(self.layout.size, bool)  # whether each entry is known to stay in a finite range
-        self.bayes_mse = np.full(self.layout.size, np.nan)  # over the prior, where theory gives it, with no bias
-
-    @abstractmethod
-    def __call__(self, data: Data, tolerance: float | None = None) -> np.ndarray:
-        """`tolerance` is in posterior sd. None is enough for a simulation."""
-
-    def is_symmetric_in(self, name: str, draws: Data) -> bool:
-        """Whether the order of this variable's identically distributed entries makes no difference."""
-        return True
-
-
-class Formulas(Estimator):
-    def __init__(self, quantities: Mapping[str, Expr], formulas: Mapping[str, Expr], model: Model) -> None:
-        super().__init__({name: quantities[name] for name in formulas})
-        self._program = Program(*formulas.values(), over=[y.symbol for y in model.observed])
-
-    def __call__(self, data: Data, tolerance: float | None = None) -> np.ndarray:
-        return self.layout.join(self._program(data))
-
-    def is_symmetric_in(self, name: str, draws: Data) -> bool:
-        shuffled = np.random.default_rng(0).permuted(draws[name], axis=-1)
-        return np.allclose(self(draws), self({**draws, name: shuffled}), rtol=1e-12, atol=0, equal_nan=True)
-
-
-class Linear(Estimator):
-    def __init__(self, quantities: Mapping[str, Expr], model: Model, options: Options) -> None:
-        from estcli.solvers.lmmse.estimator import from_model
-
-        super().__init__(quantities)
-        self._observed = Layout([y.symbol for y in model.observed])
-        self._linear = from_model(model, list(quantities.values()), options)
-        if not self._linear.is_sampled:
-            self.bayes_mse = np.square(self._linear.error_root).sum(axis=1)
-
-    def __call__(self, data: Data, tolerance: float | None = None) -> np.ndarray:
-        return self._observed.pack(data) @ self._linear.gain.T + self._linear.offset
-
-
-class Solved(Estimator):
-    """An estimator that solves a problem for each data set: all at once, and then its few failures one by one."""
-
-    def __init__(
-        self, quantities: Mapping[str, Expr], model: Model, target: Callable[..., Target], options: Options
-    ) -> None:
-        super().__init__(quantities)
-        self.model, self.target, self.options = model, target, replace(options, tolerance=None)
-        self.family = target(model, of_new_data=True)
-        self.uses_prior = target is type(model).log_joint
+    def __init__(self, model: Model, target: Callable[..., Target], outputs: list[Expr], options: Options) -> None:
+        self.model, self.target, self.outputs, self.options = model, target, outputs, replace(options, tolerance=None)
+        self.family, self.layout = _family(model, target), Layout([fresh_variable(x.shape) for x in outputs])
+        self.failure: Failure | None = None
         self._tries = SECOND_TRIES
-        ranges = Program(*quantities.values()).bounds(*support_box(model.unknowns))
-        self.is_bounded = np.isfinite(self.layout.join([high - low for low, high in ranges]))
-        self.summary = statistics(self.family.log_value, Layout([y.symbol for y in model.observed]))
-        continuous = [y for y in model.observed if not y.distribution.support.is_discrete]
-        self._may_repeat = not continuous
-        self._positive = [y.name for y in continuous if np.all(y.distribution.support.low.value == 0)]
+        supports = {y.name: y.distribution.support for y in model.observed}
+        self._positive = [name for name, x in supports.items() if x.low.equals(0) and not x.is_discrete]
 
-    def __call__(self, data: Data, tolerance: float | None = None) -> np.ndarray:
+    def estimates(self) -> list[Expr]:
+        """Of each output, which lie in its range over the prior."""
+        low, high = zip(*Program(*self.outputs).bounds(*support_box(self.model.unknowns)), strict=True)
+        symbols = [y.symbol for y in self.model.observed]
+        return _split(
+            costly(self, symbols, self.layout.size, self.layout.join(low), self.layout.join(high)), self.layout
+        )
+
+    def __call__(self, data: Values, tolerance: float | None) -> np.ndarray:
         # A draw that has underflowed to 0 may lie on a pole of the density, which says nothing of the unknowns.
         data = {**data, **{name: np.maximum(data[name], np.finfo(float).tiny) for name in self._positive}}
-        if not self._may_repeat:
-            return self._solve_all(data, tolerance)
-        table = np.ascontiguousarray(self.summary.layout.pack(self.summary.of(data)))
-        _, first, places = np.unique(table.view(f"V{table[0].nbytes}").ravel(), return_index=True, return_inverse=True)
-        return self._solve_all({name: values[first] for name, values in data.items()}, tolerance)[places]
-
-    def _solve_all(self, data: Data, tolerance: float | None) -> np.ndarray:
-        with budget(np.inf) as work:
+        with _searching(self.model, data):
             estimates = self.solve_each(data, replace(self.options, tolerance=tolerance))
-        ranges = sum(not x.distribution.support.values for x in self.model.unknowns)
-        spend((SEARCH_FACTOR - 1) * work.spent + SEARCH_WORK * ranges * len(estimates))
         for row in np.flatnonzero(np.isnan(estimates).any(axis=1))[: self._tries]:
-            self._tries -= 1
             seen = replace(self.model, observation={name: Observed(values[row]) for name, values in data.items()})
             try:
                 estimates[row] = self.solve(self.target(seen))
             except Failure as failure:
-                self.failure, self._tries = failure, 0
-            if np.isnan(estimates[row]).any():
-                self._tries = 0
+                self.failure = failure
+            self._tries = 0 if np.isnan(estimates[row]).any() else self._tries - 1
+            if not self._tries:
                 break
-        return estimates
+        return np.where(np.isfinite(estimates), estimates, np.nan)
 
     @abstractmethod
-    def solve_each(self, data: Data, options: Options) -> np.ndarray: ...
+    def solve_each(self, data: Values, options: Options) -> np.ndarray: ...
 
     @abstractmethod
     def solve(self, target: Target) -> np.ndarray: ...
 
 
-class Maximizer(Solved):
-    def solve_each(self, data: Data, options: Options) -> np.ndarray:
+class _Maximizer(_Solver):
+    """Its outputs are the unknowns."""
+
+    def solve_each(self, data: Values, options: Options) -> np.ndarray:
         found = maximize_each(self.family, data)
-        return np.where(found.failed[:, None], np.nan, self._at(found.point))
+        return np.where(found.failed[:, None], np.nan, Layout(self.outputs).pack(found.point))
 
     def solve(self, target: Target) -> np.ndarray:
-        return self._at(maximize(target).points[0])
-
-    def _at(self, point: Data) -> np.ndarray:
-        return self.layout.join(Program(*self.quantities.values())(point))
+        return Layout(self.outputs).pack(maximize(target).points[0])
 
 
-class PosteriorMean(Solved):
-    def solve_each(self, data: Data, options: Options) -> np.ndarray:
-        means = self.layout.join(normalize_each(self.family, data, list(self.quantities.values()), options).means)
-        return np.where(np.isfinite(means), means, np.nan)
+class _PosteriorMean(_Solver):
+    def solve_each(self, data: Values, options: Options) -> np.ndarray:
+        return self.layout.join(normalize_each(self.family, data, self.outputs, options).means)
 
     def solve(self, target: Target) -> np.ndarray:
-        posterior = normalize(target, self.options, list(self.quantities.values()))
-        means = self.layout.join([posterior.expect(x).mean for x in self.quantities.values()])
-        return np.where(np.isfinite(means), means, np.nan)
+        posterior = normalize(target, self.options, self.outputs)
+        return self.layout.join([posterior.expect(x).mean for x in self.outputs])
 
 
-def built_in(name: str, quantities: Mapping[str, Expr], model: Model, options: Options) -> Estimator:
+@contextmanager
+def _searching(model: Model, data: Values) -> Iterator[None]:
+    with budget(np.inf) as work:
+        yield
+    spend((SEARCH_FACTOR - 1) * work.spent + SEARCH_WORK * len(model.unknowns) * len(data[model.observed[0].name]))
+
+
+def _family(model: Model, target: Callable[..., Target]) -> Target:
+    """The target of any data set."""
+    family, data = target(model, of_new_data=True), {y.name for y in model.observed}
+    return replace(
+        family, factors=tuple(replace(f, log_value=with_statistics(f.log_value, data)) for f in family.factors)
+    )
+
+
+def _split(values: Expr, layout: Layout, start: int = 0) -> list[Expr]:
+    return [part(values, start + layout.slices[x.name].start, x.shape) for x in layout.symbols]
+
+
+@dataclass(eq=False)
+class Estimator:
+    estimates: dict[str, Expr]  # of each quantity that it covers
+    solver: _Solver | None = None
+    pilot_errors: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def failure(self) -> Failure | None:
+        """Why it has no value on some data set."""
+        return self.solver.failure if self.solver else None
+
+    @property
+    def typical_errors(self) -> dict[str, np.ndarray]:
+        """The median size of the pilot's errors, scaled to be the mean size of normal ones."""
+        sizes = {name: np.nan_to_num(np.abs(errors), posinf=0) for name, errors in self.pilot_errors.items()}
+        return {name: 1.18 * np.median(x, 0) for name, x in sizes.items()}
+
+
+def estimators_of(experiment: Experiment, options: Options, notes: list[str]) -> dict[str, Estimator]:
+    """Those that exist for the model. A note is added for each that is left out."""
+    estimators: dict[str, Estimator] = {}
+    failures: list[Failure] = []
+    for name, formulas in (experiment.formulas or dict.fromkeys(BUILT_IN)).items():
+        try:
+            estimator = Estimator(dict(formulas)) if formulas else _built_in(name, experiment, options)
+            _try_out(estimator, experiment)
+            estimators[name] = estimator
+        except Failure as failure:
+            failures.append(failure)
+            notes.append(f"`{name}` is left out. {failure.message}")
+    if not estimators:
+        raise failures[0]
+    if {"map", "ml"} <= estimators.keys() and _are_one(estimators["map"], estimators["ml"], experiment.model):
+        estimators["map"] = estimators["ml"]
+    return estimators
+
+
+def _built_in(name: str, experiment: Experiment, options: Options) -> Estimator:
+    model, quantities = experiment.model, experiment.quantities
     if name == "lmmse":
-        return Linear(quantities, model, options)
+        from estcli.solvers.lmmse.estimator import from_model
+
+        linear = from_model(model, list(quantities.values()), options)
+        values = matmul(constant(linear.gain), concatenate([y.symbol for y in model.observed])) + linear.offset
+        layout = Layout([variable(name, x.shape) for name, x in quantities.items()])
+        return Estimator(dict(zip(quantities, _split(values, layout), strict=True)))
     target = type(model).log_likelihood if name == "ml" else type(model).log_joint
-    return (PosteriorMean if name == "mmse" else Maximizer)(quantities, model, target, options)
+    point, solver = least_squares_estimator(target(model, of_new_data=True)), None
+    if name == "mmse" and not (point and all(degree(x, x.names) <= 1 for x in quantities.values())):
+        averager = _PosteriorMean(model, target, list(quantities.values()), options)
+        return Estimator(dict(zip(quantities, averager.estimates(), strict=True)), averager)
+    if point is None:
+        solver = _Maximizer(model, target, [x.symbol for x in model.unknowns], options)
+        point = dict(zip((x.name for x in model.unknowns), solver.estimates(), strict=True))
+    return Estimator({name: substitute(x, point) for name, x in quantities.items()}, solver)
+
+
+def _try_out(estimator: Estimator, experiment: Experiment) -> None:
+    """Find its errors on the pilot, or raise the reason why a built-in one is left out."""
+    solver = estimator.solver
+    if solver and experiment.formulas is None and has_integral(solver.family.log_value):
+        try:
+            with budget(MOST_PROBE_WORK):
+                solver({y.name: experiment.pilot[y.name][:PROBES] for y in experiment.model.observed}, None)
+        except Exhausted:
+            raise NotConverged(
+                "Its density is an integral, so its risk would take minutes. To wait, name it under `estimators`."
+            ) from None
+    errors = evaluate_rows([x - experiment.truth[name] for name, x in estimator.estimates.items()], experiment.pilot)
+    if solver and all(np.isnan(x).all() for x in errors):
+        raise solver.failure or NoAnswer("no_mean", "It has no value on any of the samples tried.")
+    estimator.pilot_errors = dict(zip(estimator.estimates, errors, strict=True))
+
+
+def _are_one(mode: Estimator, ml: Estimator, model: Model) -> bool:
+    """Under a level prior they have one objective. The pilot tells if it has poles, which only `map` accepts."""
+    if not (mode.solver and ml.solver):
+        return False
+    is_level = degree(split_guards(model.log_prior().log_value)[0], [x.name for x in model.unknowns]) == 0
+    pairs = zip(mode.pilot_errors.values(), ml.pilot_errors.values(), strict=True)
+    return is_level and all(np.allclose(a, b, rtol=0, atol=1e-5 * np.abs(b).mean()) for a, b in pairs)
+
+
+class Posterior(NamedTuple):
+    """Of each quantity, as expressions of the data."""
+
+    means: dict[str, Expr]
+    variances: dict[str, Expr]
+    log_marginal: Expr | None  # the density of the data, where it can be had exactly
+
+    @staticmethod
+    def helps(estimate: Expr) -> bool:
+        """A linear estimator's risk needs only moments."""
+        return degree(estimate, estimate.names) > 1
+
+
+def posterior_for(experiment: Experiment, estimators: Mapping[str, Estimator], options: Options) -> Posterior | None:
+    """Where it may make a risk exact, or `mmse` needs it anyway. `mmse` then takes its means from it."""
+    model, quantities = experiment.model, experiment.quantities
+    supports = [(x, x.distribution.support) for x in model.unknowns]
+    is_exact = sum(x.symbol.size - s.is_simplex for x, s in supports if not s.is_discrete) <= MOST_INTEGRATED
+    is_listed = all(y.distribution.support.is_discrete for y in model.observed)
+    is_small = is_listed or sum(y.symbol.size for y in model.observed) == 1
+    mmse = next((x for x in estimators.values() if isinstance(x.solver, _PosteriorMean)), None)
+    is_needed = any(Posterior.helps(x) for estimator in estimators.values() for x in estimator.estimates.values())
+    if not (is_needed and (mmse or (is_exact and is_small))):
+        return None
+    target, outputs = _family(model, type(model).log_joint), list(quantities.values())
+    layout = Layout([fresh_variable(x.shape) for x in outputs])
+    squares = [square(x - centre) for x, centre in zip(outputs, layout.symbols, strict=True)]
+
+    def moments(data: Values, tolerance: float | None) -> np.ndarray:
+        """Two passes avoid cancellation."""
+        asked = replace(options, tolerance=tolerance)
+        with _searching(model, data):
+            log_total, means = normalize_each(target, data, outputs, asked)
+            centres = layout.join(means)
+            variances = normalize_each(target, {**data, **layout.split(np.nan_to_num(centres))}, squares, asked).means
+        return np.hstack([log_total[:, None], centres, layout.join(variances)])
+
+    values = costly(moments, [y.symbol for y in model.observed], 1 + 2 * layout.size)
+    try:
+        if not np.isfinite(evaluate_rows([values], experiment.pilot)[0]).all():
+            return None
+    except NotConverged:
+        return None
+    means, variances = (dict(zip(quantities, _split(values, layout, i), strict=True)) for i in (1, 1 + layout.size))
+    if mmse:
+        mmse.estimates = means
+    return Posterior(means, variances, part(values, 0, ()) if is_exact else None)

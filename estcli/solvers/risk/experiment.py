@@ -1,160 +1,92 @@
-"""What is averaged: each estimator's error and its square, over data drawn at a true value or from the prior."""
+"""The experiment that a spec asks for: the law of a fresh sample, and the true values that are estimated from it."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
-from estcli.errors import Invalid, Location
-from estcli.graph.budget import budget
-from estcli.graph.expr import Array, Expr, constant, fresh_variable, variable
-from estcli.graph.program import Program
-from estcli.inference.integrate.choice import normalize_each
-from estcli.inference.space import Layout
-from estcli.method import Method
+from estcli.errors import Inapplicable, Invalid
+from estcli.graph.expr import Expr, variable
+from estcli.graph.structure import substitute
+from estcli.inference.montecarlo.draws import Values, draw_variables
+from estcli.inference.montecarlo.importance import Parts
+from estcli.model import problem as asked
+from estcli.model.legality import illegal_variable
 from estcli.model.model import Model
-from estcli.numerics.adaptive import finite
-from estcli.options import Options
-from estcli.solvers.risk.estimators import Data, Estimator, PosteriorMean
 
-PILOT_NUMBERS = 100_000
-PILOT_STEP, MAX_PILOT_WORK = 200, 2e9  # where draws are costly, a pilot this many times smaller must do
-NEGLIGIBLE = 1e-9  # a probability of failing that changes no digit
-EXACT_TOLERANCE = 1e-10  # of the posteriors behind an exact risk
-
-
-class Averages(NamedTuple):
-    """An entry for each entry of each quantity of each estimator. `mse` is NaN where it wasn't reached."""
-
-    bias: np.ndarray
-    mse: np.ndarray
-    error: np.ndarray  # of mse
-    failing: np.ndarray  # the probability that there is no estimate
-    method: Method
-    notes: tuple[str, ...] = ()
-
-
-def draw_data(
-    model: Model, at: Mapping[str, np.ndarray] | None, rng: np.random.Generator, count: int, location: Location | None
-) -> tuple[Data, Data]:
-    """Data sets, and all the variables behind them."""
-    values = model.simulate(rng, count, at)
-    data = {y.name: values[y.name] for y in model.observed}
-    if illegal := [name for name, own in data.items() if np.isnan(own).any()]:
-        raise Invalid(f"At these true values a parameter of `{illegal[0]}` is illegal.", location)
-    return data, values
+PILOT_DRAWS = 48  # data sets, on which each estimator is tried before the work starts
 
 
 class Experiment:
-    def __init__(
-        self,
-        model: Model,
-        at: Mapping[str, np.ndarray] | None,
-        quantities: Mapping[str, Expr],
-        estimators: Mapping[str, Estimator],
-        options: Options,
-        location: Location | None,
-    ) -> None:
-        self.model, self.at, self.estimators, self.options, self.location = model, at, estimators, options, location
-        self.quantities = list(quantities.values())
-        self.layout = Layout([variable(name, x.shape) for name, x in quantities.items()])
-        self.observed = Layout([y.symbol for y in model.observed])
-        places = self.layout.split(np.arange(self.layout.size))
-        self.columns = np.concatenate([places[name].ravel() for own in estimators.values() for name in own.quantities])
-        self.known_mse = self.per_column([own.bayes_mse if at is None else np.nan for own in estimators.values()])
-        self._truth = Program(*self.quantities, over=[x.symbol for x in model.unknowns])
+    """`variables` are all that is drawn, and `truth` has each quantity in terms of them."""
 
-    def draw(self, rng: np.random.Generator, count: int) -> Data:
-        return draw_data(self.model, self.at, rng, count, self.location)[0]
+    def __init__(self, model: Model, risk: asked.Risk) -> None:
+        self.model, self.at, self.formulas = _of_new_data(model, risk), risk.at, risk.estimators
+        self.quantities = _quantities(self.model, risk.estimators or {})
+        self.truth = {name: substitute(x, risk.at or {}) for name, x in self.quantities.items()}
+        drawn = self.model.given(risk.at) if risk.at else self.model
+        self.variables = drawn.unknowns + drawn.observed
+        self.pilot = draw_variables(self.variables, np.random.default_rng(0), PILOT_DRAWS)
+        if illegal := [y.name for y in drawn.observed if np.isnan(self.pilot[y.name]).any()]:
+            raise Invalid(f"At these true values a parameter of `{illegal[0]}` is illegal.", risk.location)
 
-    def quantities_at(self, values: Data) -> np.ndarray:
-        return self.layout.join(self._truth(values))
-
-    def per_column(self, values: Sequence[Array]) -> np.ndarray:
-        """From a value, or one for each entry, for each estimator."""
-        sizes = (own.layout.size for own in self.estimators.values())
-        return np.concatenate([np.broadcast_to(x, size) for x, size in zip(values, sizes, strict=True)])
-
-    def estimates(self, data: Data, tolerance: float | None = None, without: Sequence[Estimator] = ()) -> np.ndarray:
-        """A row for each data set. It is 0 in the columns of the estimators that are left out."""
-        count = len(next(iter(data.values())))
-        found = {
-            own: own(data, tolerance) if count and own not in without else np.zeros((count, own.layout.size))
-            for own in dict.fromkeys(self.estimators.values())
-        }
-        return np.hstack([found[own] for own in self.estimators.values()])
-
-    def losses(self, errors: np.ndarray) -> np.ndarray:
-        """Columns with the means of these errors, and then of their squares. One that is missing counts as 0.
-
-        Over the prior, the posterior mean's error e is uncorrelated with any function of the data. So another
-        estimator's is e + d, with the bias E[d] and the mean square E[e^2] + E[d^2], which vary less.
-        """
-        errors = finite(errors)
-        if self.at is not None or not isinstance(mmse := self.estimators.get("mmse"), PosteriorMean):
-            return np.hstack([errors, errors**2])
-        least = errors[:, self.per_column([own is mmse for own in self.estimators.values()])][:, self.columns]
-        return np.hstack([errors - least, least**2 + (errors - least) ** 2])
-
-    @property
-    def truth(self) -> np.ndarray:
-        """The quantities at the true value."""
-        return self.quantities_at(self.at or {})
-
-    @cached_property
-    def pilot(self) -> Data:
-        """Draws that show an exact method where the data lie."""
-        rng, count = np.random.default_rng(0), max(16, PILOT_NUMBERS // self.observed.size)
-        with budget(np.inf) as work:
-            few = self.draw(rng, max(16, count // PILOT_STEP))
-        return few if PILOT_STEP * work.spent > MAX_PILOT_WORK else self.draw(rng, count)
-
-    @cached_property
-    def exchangeable(self) -> set[str]:
-        """The observed lists whose order matters neither to the model nor to any estimator."""
-        used = {name for y in self.model.observed for name in y.distribution.names}
-        alike = {y.name for y in self.model.observed if len(y.shape) == 1 and not y.distribution.shape} - used
-        return {y for y in alike if all(own.is_symmetric_in(y, self.pilot) for own in self.estimators.values())}
-
-    @cached_property
-    def log_likelihood(self) -> Expr:
-        return sum((factor.log_value for factor in self.model.likelihood_factors(of_new_data=True)), constant(0))
-
-    def log_density(self, data: Data) -> np.ndarray:
-        """At the true value."""
-        return Program(self.log_likelihood, over=self.observed.symbols)({**(self.at or {}), **data})[0]
-
-    def weighted_losses(self, data: Data, log_weights: Array = 0.0) -> np.ndarray:
-        """For each data set, its density times: 1, then each mean error, mean square error and failure, given it.
-
-        Over the prior, the mean square error given y is (estimate - E[X | y])^2 + Var(X | y).
-        """
+    def proposals(self, errors: Sequence[Values]) -> list[Parts]:
+        """Data on which estimators err most look like those of another true value. From each one's pilot errors."""
         if self.at is None:
-            log_density, truth, spread = self._posteriors(data)
-        else:
-            log_density, truth, spread = self.log_density(data), self.truth, np.zeros(self.layout.size)
-        weights = np.nan_to_num(np.exp(log_density + log_weights))
-        losses = np.zeros((len(weights), 1 + 3 * len(self.columns)))
-        if (rows := weights > 0).any():
-            truth, spread = (np.broadcast_to(x, (len(rows), self.layout.size))[rows] for x in (truth, spread))
-            possible = {name: values[rows] for name, values in data.items()}
-            errors = self.estimates(possible, EXACT_TOLERANCE) - np.nan_to_num(truth)[:, self.columns]
-            fails = ~np.isfinite(errors)
-            errors[fails] = 0
-            squares = errors**2 + np.where(np.isnan(spread), np.inf, spread)[:, self.columns]
-            losses[rows] = weights[rows, None] * np.hstack([np.ones((len(errors), 1)), errors, squares, fails])
-        return losses
+            return []
+        from estcli.inference.montecarlo.neighbours import neighbouring_laws
 
-    def _posteriors(self, data: Data) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The log density of each data set, and the posterior's mean and variance. Two passes avoid cancellation."""
-        target, options = self.model.log_joint(of_new_data=True), replace(self.options, tolerance=EXACT_TOLERANCE)
-        log_density, means = normalize_each(target, data, self.quantities, options)
-        centres = [fresh_variable(x.shape) for x in self.quantities]
-        given = {**data, **{centre.name: np.nan_to_num(mean) for centre, mean in zip(centres, means, strict=True)}}
-        squares = [(x - centre) ** 2 for x, centre in zip(self.quantities, centres, strict=True)]
-        variances = normalize_each(target, given, squares, options).means
-        return log_density, self.layout.join(means), self.layout.join(variances)
+        unknowns = [x for x in self.model.unknowns if not x.labels]
+        guides = [each for each in errors if all(x.name in each for x in unknowns)]
+        guide = min(guides, key=lambda each: np.abs(each[unknowns[0].name]).mean(), default={}) if unknowns else {}
+        return neighbouring_laws(self.model.unknowns, self.model.observed, self.at, guide)
+
+
+def _of_new_data(model: Model, risk: asked.Risk) -> Model:
+    """The model of a fresh sample. Of the observation, only its size matters."""
+    if risk.at is None:
+        _require_proper_prior(model)
+    users = [z.distribution.names for z in model.observed]
+    users += [x.names for own in (risk.estimators or {}).values() for x in (own or {}).values()]
+    observed = list(model.observed)
+    for i, y in enumerate(observed):
+        seen = (model.observation or {}).get(y.name)
+        if seen and seen.is_censored:
+            raise Inapplicable(
+                f"`{y.name}` is censored, and the spec doesn't say how a new sample would be.", y.location
+            )
+        if seen and seen.counts is not None:
+            if y.distribution.shape != y.distribution.event_shape or any(y.name in names for names in users):
+                raise Inapplicable(f"For `risk`, give the `size` of `{y.name}` in place of `counts`.", y.location)
+            observed[i] = replace(y, symbol=variable(y.name, (int(seen.counts.sum()), *y.distribution.event_shape)))
+    return replace(model, observed=tuple(observed), observation=None)
+
+
+def _require_proper_prior(model: Model) -> None:
+    advice = f"or give a true value, as in `risk: {{at: {{{model.unknowns[0].name}: 1}}}}`."
+    for x in model.unknowns:
+        if not x.distribution.is_proper:
+            raise Inapplicable(
+                f"An improper prior can't be averaged over. Give `{x.name}` a proper one, {advice}", x.location
+            )
+    if not model.prior_is_whole() and (illegal := illegal_variable(model)):
+        message = f"The prior has real mass where a parameter of `{illegal.name}` is illegal. Narrow it, {advice}"
+        raise Inapplicable(message, illegal.location)
+
+
+def _quantities(model: Model, formulas: Mapping[str, Mapping[str, Expr] | None]) -> dict[str, Expr]:
+    """The unknowns that are numbers, and the derived quantities that some formula estimates."""
+    named = {name for own in formulas.values() for name in own or ()}
+    quantities = {x.name: x.symbol for x in model.unknowns if not x.labels}
+    quantities |= {name: x for name, x in model.derived.items() if name in named}
+    if not quantities or named - quantities.keys():
+        x = next(x for x in model.unknowns if x.labels)
+        raise Inapplicable(
+            f"`{x.name}` is a label, which has no squared error. `lrt` gives its error rates.", x.location
+        )
+    for name, quantity in quantities.items():
+        if not quantity.names.isdisjoint(y.name for y in model.observed):
+            raise Inapplicable(f"`{name}` uses the data, so it has no true value to estimate.", model.location)
+    return quantities

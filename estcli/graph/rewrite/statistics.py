@@ -1,0 +1,52 @@
+"""Sufficient statistics of data that are left as variables: sums over draws, with the data taken apart from the rest.
+
+A batch of data sets then costs one pass over each, however many values of the unknowns are tried. Each identity
+measures from the data's own mean, so that no large terms cancel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from estcli.graph.arithmetic import chain, divide, log, multiply, square, subtract
+from estcli.graph.arrays import sum_to
+from estcli.graph.expr import Expr, reshape
+from estcli.graph.special.deviance import log_gamma_density
+from estcli.graph.structure import rewrite
+
+
+def with_statistics(log_value: Expr, data: Collection[str]) -> Expr:
+    """An equal formula, in which sums over these variables' draws use the other variables only once."""
+
+    def separated(node: Expr) -> Expr:
+        is_total = node.op is not None and node.op.name == "sum" and node.size == 1 and not node.names.issubset(data)
+        total = _separated(node.args[0], data) if is_total else None
+        return node if total is None else reshape(total, node.shape)
+
+    return rewrite([log_value], separated)[0]
+
+
+def _separated(terms: Expr, data: Collection[str]) -> Expr | None:
+    def parted(node: Expr) -> tuple[Expr, Expr] | None:
+        """Its arguments, if they are a list of data and a single number."""
+        draws, other = node.args
+        return (draws, reshape(other, ())) if draws.names.issubset(data) and other.size == 1 else None
+
+    count = terms.size
+    if terms.op is square and terms.args[0].op is subtract and (found := parted(terms.args[0])):
+        y, centre = found
+        mean = sum_to(y, ()) / count
+        return count * square(mean - centre) + sum_to(square(y - mean), ())
+    if terms.op is not log_gamma_density:
+        return None
+    if found := parted(terms):  # counts: their total has a law of the same kind, which leaves the data's share fixed
+        shapes, x = found
+        pooled = sum_to(shapes - 1, ()) + 1
+        rest = sum_to(log_gamma_density(shapes, pooled / count), ()) - log_gamma_density(pooled, pooled)
+        return log_gamma_density(pooled, count * x) + rest
+    shape, scaled = terms.args
+    if shape.size == 1 and scaled.op is not None and scaled.op in (multiply, divide) and (found := parted(scaled)):
+        y, scale = found
+        mean, shape = sum_to(y, ()) / count, reshape(shape, ())
+        return count * log_gamma_density(shape, scaled.op(mean, scale)) + chain(shape - 1, sum_to(log(y / mean), ()))
+    return None

@@ -1,0 +1,220 @@
+"""Removing variables from an expectation in closed form.
+
+Variables that a quantity doesn't depend on drop out. By iterated expectation, one that no other uses drops out of a
+sum of independent terms, or of that sum's square, given the terms' means and variances. And normal variables that
+enter only through a few linear forms are replaced by as many standard normal ones as those forms have rank.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from functools import cache
+from itertools import combinations_with_replacement
+from typing import NamedTuple
+
+import numpy as np
+
+from estcli.graph.analysis.affine import linear_arguments
+from estcli.graph.analysis.entrywise import is_elementwise, rebuilt
+from estcli.graph.arithmetic import square
+from estcli.graph.arrays import broadcast, concatenate, flatten, part
+from estcli.graph.derivatives import gradient
+from estcli.graph.expr import Expr, constant, fresh_variable, reshape, walk
+from estcli.graph.matrices import matmul
+from estcli.graph.program import Program
+from estcli.graph.structure import degree, substitute
+from estcli.inference.expect.integrand import is_costly, replaced
+from estcli.inference.target import Variable, ancestors_first
+from estcli.method import Method
+
+MOST_SLOPES = 20_000_000  # in one matrix
+MOST_TERMS = 4  # nonlinear functions of one list under a square: each pair takes an integral for each entry
+MOST_FORMS = 200  # linear forms of normal values whose rank is sought
+MOST_RANK = 3  # past this they would be sampled anyway
+ROUNDING = 1e-13  # a slope this small beside the terms that made it is one that cancelled
+
+MOMENTS = Method("exact moments", "A sum of independent terms, or its square, needs only their means and variances.")
+
+
+class Problem(NamedTuple):
+    variables: tuple[Variable, ...]  # each after its ancestors
+    quantity: Expr
+
+
+def simplified(variables: Sequence[Variable], quantities: Sequence[Expr]) -> list[Problem]:
+    """For each quantity, one with the same mean over as few variables as closed forms leave."""
+    problems = []
+    for g in quantities:
+        if not is_costly(g):
+            g = _by_moments(variables, g)
+        problem = Problem(tuple(ancestors_first(variables, of=g.names)), g)
+        problems.append(problem if is_costly(g) else _by_normal_forms(problem) or problem)
+    return problems
+
+
+def _linear_nodes(g: Expr, names: Collection[str], atoms: Collection[Expr] = ()) -> set[Expr]:
+    """The nodes that are affine, with constant slopes, in the named variables and in these functions of them."""
+    found = set(atoms)
+    for node in walk([g]):
+        if node.name in names:
+            found.add(node)
+        elif node.op is not None and not node.names.isdisjoint(names) and linear_arguments(node, names) is not None:
+            fixed = [arg for arg in node.args if arg not in found]
+            if all(arg.names.isdisjoint(names) if node.op.is_linear else arg.is_constant for arg in fixed):
+                found.add(node)
+    return found
+
+
+def _slopes(g: Expr, symbols: Sequence[Expr]) -> list[np.ndarray]:
+    """[entry of g, entry of the symbol] for each symbol, of a g whose slopes are constant."""
+    seed = fresh_variable(g.shape)
+    slopes = Program(*gradient(g, symbols, seed), over=[seed])({seed.name: np.eye(g.size).reshape(-1, *g.shape)})
+    return [slope.reshape(g.size, -1) for slope in slopes]
+
+
+def _by_moments(variables: Sequence[Variable], g: Expr) -> Expr:
+    """E[a^2 + rest | parents] = E[a | parents]^2 + Var(a | parents) + E[rest | parents], for one leaf after another."""
+    is_square = g.op is square
+    a, rest, scale = g.args[0] if is_square else g, constant(np.zeros(g.shape)), 0.0
+    kept: set[str] = set()  # the parents of variables that stay
+    for y in reversed(ancestors_first(variables, of=g.names)):
+        law = y.distribution
+        step = None if y.name in kept or degree(rest, [y.name]) > 1 else _without(y, a, is_square, scale)
+        if step is None:
+            kept |= law.names
+            continue
+        a, variance, scale = step
+        rest = variance + (substitute(rest, {y.name: broadcast(law.mean(), y.shape)}) if y.name in rest.names else rest)
+    if not is_square:
+        return a
+    if rest.is_constant and np.isinf(rest.value).any():  # the mean may not exist either, and no longer matters
+        return constant(np.where(np.isinf(rest.value), np.inf, rest.value + a.value**2)) if a.is_constant else g
+    return square(a) + rest
+
+
+def _without(y: Variable, a: Expr, needs_variance: bool, scale: float) -> tuple[Expr, Expr, float] | None:
+    """E[a | parents], Var(a | parents), and the size of the slopes so far. None unless a sums terms of y's draws."""
+    law, variance = y.distribution, constant(np.zeros(a.shape))
+    if y.name not in a.names:
+        return a, variance, scale
+    terms = _terms(y, a)
+    if terms is None or a.size * max(a.size, y.symbol.size * math.prod(law.event_shape)) > MOST_SLOPES:
+        return None
+    if needs_variance and len(terms) > MOST_TERMS:
+        return None
+    means = [broadcast(law.mean(), y.shape) if term.name else _mean_of(y, term) for term in terms]
+    if any(
+        mean.is_constant and not (term.name or np.isfinite(mean.value).all())
+        for term, mean in zip(terms, means, strict=True)
+    ):
+        return None
+    symbols = [fresh_variable(y.shape) for _ in terms]
+    (linear,) = replaced([a], {node: symbols[i] for i, term in enumerate(terms) for node in _copies(a, term)})
+    slopes = _slopes(linear, symbols)
+    slopes = [np.where(np.abs(slope) > ROUNDING * scale, slope, 0) for slope in slopes]
+    for i, j in combinations_with_replacement(range(len(terms)), 2) if needs_variance else ():
+        if terms[i].name and i == j:
+            covariance = law.variance()
+        else:
+            covariance = _mean_of(y, (terms[i] - means[i]) * (terms[j] - means[j]))
+            if not np.isfinite(covariance.value).all():
+                return None
+        variance += (1 if i == j else 2) * reshape(_quadratic(y, slopes[i], slopes[j], covariance), a.shape)
+    mean = substitute(linear, {symbol.name: _finite(mean) for symbol, mean in zip(symbols, means, strict=True)})
+    for slope, each in zip(slopes, means, strict=True):
+        if each.is_constant and not np.isfinite(each.value).all():
+            mean += np.where((slope != 0) @ ~np.isfinite(each.value).ravel(), np.nan, 0).reshape(a.shape)
+    return mean, variance, max(scale, *(np.abs(slope).sum(1).max() for slope in slopes))
+
+
+def _finite(x: Expr) -> Expr:
+    return constant(np.nan_to_num(x.value, posinf=0, neginf=0)) if x.is_constant else x
+
+
+def _copies(a: Expr, term: Expr) -> list[Expr]:
+    """Two variables of one name are the same."""
+    return [node for node in walk([a]) if node.name == term.name] if term.name else [term]
+
+
+def _terms(y: Variable, a: Expr) -> list[Expr] | None:
+    """y itself, and functions of each of its independent entries, in all of which a is affine."""
+    law, reached, functions = y.distribution, {a}, []
+    is_list = y.symbol.size > 1 and not (law.names or law.event_shape)
+    for node in reversed(walk([a])):
+        if node in reached and y.name in node.names and not node.name:
+            if linear_arguments(node, [y.name]) is not None:
+                reached.update(node.args)
+            elif is_list and node.names == {y.name} and node.shape == y.shape and is_elementwise(node, y.symbol):
+                functions.append(node)
+            else:
+                return None
+    if a not in _linear_nodes(a, [y.name], functions):
+        return None
+    return [y.symbol] * any(node.name == y.name for node in reached) + functions
+
+
+def _mean_of(y: Variable, f: Expr) -> Expr:
+    return broadcast(y.distribution.expectation(lambda value: rebuilt(f, y.symbol, value, {})), y.shape)
+
+
+def _quadratic(y: Variable, left: np.ndarray, right: np.ndarray, covariance: Expr) -> Expr:
+    """left C right' for each row, where C has a block for each of y's draws. It is inf where a block isn't finite."""
+    event = y.distribution.event_shape
+    width = math.prod(event)
+    weights = (left.reshape(len(left), -1, width, 1) * right.reshape(len(left), -1, 1, width)).reshape(len(left), -1)
+    blocks = flatten(broadcast(covariance, y.shape + event))
+    if not blocks.is_constant:
+        return matmul(constant(weights), blocks)
+    is_lacking = ~np.isfinite(blocks.value)
+    return constant(np.where((weights != 0) @ is_lacking, np.inf, weights @ np.where(is_lacking, 0, blocks.value)))
+
+
+def _by_normal_forms(problem: Problem) -> Problem | None:
+    """With y = mean + root z for each normal y, linear forms L z have the law of U S w, where L = U S V'."""
+    g, noises, kept = problem.quantity, [], list[Variable]()
+    for y in reversed(problem.variables):
+        law = y.distribution.gaussian()
+        spread = law and (law.sd if law.cov is None else law.cov)
+        is_parent = any(y.name in x.distribution.names for x in kept)
+        if law is None or spread is None or spread.names or is_parent or y.distribution.support.is_discrete:
+            kept.append(y)
+            continue
+        noises.append(fresh_variable(y.shape))
+        noise = (
+            noises[-1] * spread if law.cov is None else matmul(noises[-1], constant(np.linalg.cholesky(spread.value).T))
+        )
+        g = substitute(g, {y.name: broadcast(law.mean + noise, y.shape)})
+    names, count = {z.name for z in noises}, sum(z.size for z in noises)
+    if count < 2 or names.isdisjoint(g.names):
+        return None
+    linear = _linear_nodes(g, names)
+    under = (arg for node in walk([g]) if node not in linear for arg in node.args)
+    forms = [node for node in dict.fromkeys([g, *under]) if node in linear]
+    size = sum(form.size for form in forms)
+    if size > MOST_FORMS or size * count > MOST_SLOPES:
+        return None
+    loadings = np.hstack(_slopes(concatenate(forms), noises))
+    lengths = np.linalg.norm(loadings, axis=1, keepdims=True)
+    left, singular, _ = np.linalg.svd(loadings / np.where(lengths > 0, lengths, 1), full_matrices=False)
+    rank = int((singular > ROUNDING * count).sum())
+    if not 0 < rank <= min(MOST_RANK, count - 1):
+        return None
+    standard = _standard_normal(rank)
+    changes = matmul(constant(lengths * left[:, :rank] * singular[:rank]), flatten(standard.symbol))
+    zeros, starts = {z.name: np.zeros(z.shape) for z in noises}, np.cumsum([0, *(form.size for form in forms)])
+    new = {
+        x: substitute(x, zeros) + part(changes, int(start), x.shape) for x, start in zip(forms, starts, strict=False)
+    }
+    (g,) = replaced([g], new)
+    return Problem(tuple(ancestors_first([*kept, standard], of=g.names)), g)
+
+
+@cache
+def _standard_normal(size: int) -> Variable:
+    """One variable for all quantities, so that they can share a rule's points."""
+    from estcli.distributions.catalogue import make_family
+
+    return Variable(
+        fresh_variable((size,) if size > 1 else ()), make_family("normal", [], {"mean": constant(0), "sd": constant(1)})
+    )
