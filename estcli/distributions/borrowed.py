@@ -219,8 +219,8 @@ class Borrowed(LocationScale):
     def standard_moments(self) -> tuple[Expr, Expr]:
         return self._call("mean"), self._call("var")
 
-    def standard_sample(self, rng: np.random.Generator, size: Shape, **own: Array) -> Array:
-        whole = (x.astype(int) if self.is_discrete and not (x % 1).any() else x for x in own.values())
+    def standard_sample(self, rng: np.random.Generator, size: Shape, **shapes: Array) -> Array:
+        whole = (x.astype(int) if self.is_discrete and not (x % 1).any() else x for x in shapes.values())
         return LAWS[self.key].rvs(*whole, size=size, random_state=rng)
 
 

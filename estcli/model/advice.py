@@ -51,8 +51,8 @@ def unknown_function(written: str, is_defined: bool, headers: Iterable[str]) -> 
     return suggest(name, FUNCTIONS) or " `estcli distributions` lists the distributions."
 
 
-def unknown_name(name: str, defined: Collection[str], own: Collection[str]) -> str:
-    """`own` holds the variables of the density in which the name stands, if it stands in one."""
+def unknown_name(name: str, defined: Collection[str], bound: Collection[str]) -> str:
+    """`bound` holds the variables of the density in which the name stands, if it stands in one."""
     if name in FAMILIES:
         return f" Define it under `prior` or `let`, or if it is the distribution, give its arguments. {_form(name)}"
     if name.casefold() in _NO_VALUE:
@@ -64,7 +64,7 @@ def unknown_name(name: str, defined: Collection[str], own: Collection[str]) -> s
         or suggest(name, defined)
         or suggest(name, ["flat"])
         or _as_family(name)
-        or (f" A density is a formula of {listed(own)}. Define other names under `prior` or `let`." if own else "")
+        or (f" A density is a formula of {listed(bound)}. Define other names under `prior` or `let`." if bound else "")
         or DEFINE_IT
     )
 

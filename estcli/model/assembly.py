@@ -16,7 +16,7 @@ from estcli.model.laws import is_random, labels_of
 from estcli.model.mentions import named_labels, names_behind
 from estcli.model.model import Model
 from estcli.model.observations import fits, read_values
-from estcli.model.rows import check_replacement, chosen_data, conditions, usage_of
+from estcli.model.rows import check_replacement, chosen_data, usage_of
 from estcli.model.scope import Declared, Scope
 from estcli.model.totals import check_totals
 from estcli.spec import syntax
@@ -45,23 +45,19 @@ class Assembler:
         before = {**earlier.spec.let, **earlier.spec.observation} if earlier else {}
         self._changed = {name for name, x in {**spec.let, **spec.observation}.items() if x is not before.get(name)}
         usage = usage_of(spec)
-        if (
-            earlier
-            and earlier.data.usage == usage
-            and self._changed.isdisjoint(names_behind(conditions(spec), spec.let))
-        ):
+        if earlier and earlier.data.usage == usage and self._changed.isdisjoint(names_behind(spec.where, spec.let)):
             self.data, self.labels, self._earlier_scopes = earlier.data, earlier.labels, earlier._scopes
         else:  # other columns or another condition may leave other rows
             formulas = (spec.prior, spec.likelihood, spec.hypotheses, spec.let, spec.derived, spec.observation)
-            self.labels = Labels(lambda: named_labels((formulas, spec.joint, spec.test, spec.risk, conditions(spec))))
+            self.labels = Labels(lambda: named_labels((formulas, spec.joint, spec.test, spec.risk, spec.where)))
             self.data = chosen_data(spec, usage, self.labels)
             check_replacement(spec, self.data)
 
     def samples(self, moments: syntax.Moments) -> Data:
         """The joint draws that stand for `mean` and `cov`."""
         assert moments.samples is not None
-        spec = replace(self.spec, data=moments.samples)
-        names = {x.text for x in moments.unknown + moments.observed} | set(names_behind(conditions(spec), spec.let))
+        spec = replace(self.spec, data=moments.samples, where=moments.where)
+        names = {x.text for x in moments.unknown + moments.observed} | set(names_behind(spec.where, spec.let))
         return chosen_data(spec, spec.data.using(names - set(spec.let)).usage, self.labels)
 
     def place(self, key: str) -> Location:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
+from contextlib import AbstractContextManager
 from functools import partial
 from os.path import basename
 from types import TracebackType
+from typing import TypeVar
 
 import numpy as np
 
@@ -32,6 +34,9 @@ COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 TAKE_DATES = (*COMPARISONS, "-", "min", "max")
 MICROSECONDS_IN_A_DAY = 86_400_000_000
 
+T = TypeVar("T")
+Joint = syntax.JointDensity | syntax.JointTable
+
 
 class located:
     """Gives this place to any mistake inside it that has none yet."""
@@ -52,7 +57,7 @@ def is_family(call: syntax.Formula) -> bool:
 
 
 class Formulas(ABC):
-    """Compiles formulas. A subclass says what names mean."""
+    """Compiles formulas. A subclass says what names mean, and laws and observations ask no more of it than this."""
 
     def __init__(self, data: Data, labels: Labels) -> None:
         self.data, self.labels = data, labels
@@ -76,6 +81,22 @@ class Formulas(ABC):
     @abstractmethod
     def is_one_entry(self, x: Expr) -> bool:
         """Whether x uses the variable of the density that is being compiled."""
+
+    @abstractmethod
+    def binding(self, symbols: Mapping[str, Expr]) -> AbstractContextManager[None]:
+        """Let names stand for other expressions, as a density's own variable does, in `let` formulas too."""
+
+    @abstractmethod
+    def values_of(self, selector: Expr, name: syntax.Name) -> list[float]:
+        """The values that `by` must have cases for, as far as they are known."""
+
+    @abstractmethod
+    def law_of(self, name: str) -> syntax.Law | Joint | None:
+        """How the spec gives a variable. None for any other name."""
+
+    @abstractmethod
+    def once(self, law: syntax.Law | Joint, names: Set[str], compile_it: Callable[[], T]) -> T:
+        """The law of these variables, compiled. It is the same whatever is observed of them."""
 
     def compile(self, formula: syntax.Formula) -> Expr:
         """Numbers or labels."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,12 +17,9 @@ from estcli.distributions.truncation import truncated
 from estcli.errors import Invalid
 from estcli.graph.arithmetic import exp
 from estcli.graph.expr import Expr, constant, fresh_variable
-from estcli.model.formulas import is_family, located
+from estcli.model.formulas import Formulas, is_family, located
 from estcli.spec import syntax
 from estcli.spec.suggestions import each, listed, quote, suggest
-
-if TYPE_CHECKING:
-    from estcli.model.scope import Scope
 
 
 def parts_of(law: syntax.Law) -> Iterator[syntax.Law]:
@@ -43,7 +39,7 @@ def labels_of(law: syntax.Law) -> list[str]:
     return [row.key.text for table in tables for row in table.rows if isinstance(row.key, syntax.Label)]
 
 
-def families_in(formula: syntax.Formula, scope: Scope) -> list[syntax.Formula]:
+def families_in(formula: syntax.Formula, scope: Formulas) -> list[syntax.Formula]:
     """Its calls of a family, and the bare `flat`s that the spec hasn't made names."""
     return [
         part
@@ -53,11 +49,11 @@ def families_in(formula: syntax.Formula, scope: Scope) -> list[syntax.Formula]:
     ]
 
 
-def is_random(law: syntax.Law, scope: Scope) -> bool:
+def is_random(law: syntax.Law, scope: Formulas) -> bool:
     return not isinstance(law.form, syntax.Formula) or bool(families_in(law.form, scope))
 
 
-def compile_law(scope: Scope, name: str, law: syntax.Law) -> Distribution:
+def compile_law(scope: Formulas, name: str, law: syntax.Law) -> Distribution:
     with located(law.location):
         low, high = (
             (scope.numbers(law.support.low), scope.numbers(law.support.high))
@@ -77,7 +73,7 @@ def compile_law(scope: Scope, name: str, law: syntax.Law) -> Distribution:
 
 
 def _whole(
-    scope: Scope, name: str, form: syntax.Formula | syntax.Table | syntax.Mixture | syntax.Cases, normalize: bool
+    scope: Formulas, name: str, form: syntax.Formula | syntax.Table | syntax.Mixture | syntax.Cases, normalize: bool
 ) -> Distribution:
     match form:
         case syntax.Table():
@@ -103,7 +99,7 @@ def _whole(
     return distribution if form is families[0] else shifted(distribution, *_placement(scope, form, families[0]))
 
 
-def _family(scope: Scope, call: syntax.Formula) -> Distribution:
+def _family(scope: Formulas, call: syntax.Formula) -> Distribution:
     with located(call.location):
         if isinstance(call, syntax.Name):
             return make_family(call.text, [], {})
@@ -118,7 +114,7 @@ def _family(scope: Scope, call: syntax.Formula) -> Distribution:
             raise
 
 
-def _placement(scope: Scope, formula: syntax.Formula, family: syntax.Formula) -> tuple[Expr, Expr]:
+def _placement(scope: Formulas, formula: syntax.Formula, family: syntax.Formula) -> tuple[Expr, Expr]:
     """(a, b) such that the formula is a + b * family."""
     if formula is family:
         return constant(0), constant(1)
@@ -145,7 +141,7 @@ def _placement(scope: Scope, formula: syntax.Formula, family: syntax.Formula) ->
     )
 
 
-def _cases(scope: Scope, name: str, form: syntax.Cases) -> Distribution:
+def _cases(scope: Formulas, name: str, form: syntax.Cases) -> Distribution:
     selector = scope.compile(form.by)
     keys = [scope.compile(row.key) for row in form.rows]
     known = scope.labels.of(selector)

@@ -63,8 +63,8 @@ class Model:
         counts = {name: seen.counts for name, seen in (self.observation or {}).items()}
         return sum(
             y.symbol.size // int(np.prod(y.distribution.event_shape))
-            if (own := counts.get(y.name)) is None
-            else own.sum()
+            if (repeats := counts.get(y.name)) is None
+            else repeats.sum()
             for y in self.observed
         )
 
@@ -87,7 +87,7 @@ class Model:
         factors = []
         for y in self.observed:
             seen = self.observation[y.name]
-            parents = {name: own for name, own in self.observation.items() if name in y.distribution.names}
+            parents = {name: seen for name, seen in self.observation.items() if name in y.distribution.names}
             inputs = (y, seen, *parents.values())
             factors.append(self.memo.get(("likelihood", y.name), inputs, partial(_seen_factor, y, seen, parents)))
         return tuple(factors)
@@ -123,9 +123,9 @@ class Model:
     def _require_density(self) -> None:
         """Values that slide with a continuous unknown are seen with probability 0, so they have no likelihood."""
         for y in self.observed:
-            placing = [own for own in y.distribution.support.placing if own.names]
+            placing = [end for end in y.distribution.support.placing if end.names]
             for x in self.unknowns if placing else ():
-                slides = not all(gradient(own, [x.symbol])[0].equals(0) for own in placing if x.name in own.names)
+                slides = not all(gradient(end, [x.symbol])[0].equals(0) for end in placing if x.name in end.names)
                 if slides and not x.distribution.support.is_discrete:
                     raise Inapplicable(
                         f"`{y.name}` follows the continuous `{x.name}` without noise, so it has no density."
@@ -168,10 +168,10 @@ def _prior_factor(x: Variable) -> Factor:
 
 
 def _seen_factor(y: Variable, seen: Observed, parents: Mapping[str, Observed]) -> Factor:
-    if censored := [name for name, own in parents.items() if own.is_censored]:
+    if censored := [name for name, seen in parents.items() if seen.is_censored]:
         raise Invalid(f"`{y.name}` depends on `{censored[0]}`, whose exact values were not seen.", y.location)
     if parents:
-        y = replace(y, distribution=y.distribution.given({name: own.values for name, own in parents.items()}))
+        y = replace(y, distribution=y.distribution.given({name: seen.values for name, seen in parents.items()}))
     if seen.at_least is None or seen.at_most is None:
         return _factor(y, constant(seen.values), seen.counts)
     return _censored_factor(y.distribution, seen.at_least, seen.at_most, seen.counts)

@@ -4,23 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from os.path import basename
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from estcli.distributions.base import Distribution
 from estcli.errors import Invalid, Location
 from estcli.graph.expr import Expr, Shape, check_size, describe_shape
-from estcli.model.formulas import located
+from estcli.model.formulas import Formulas, located
 from estcli.model.model import Observed
 from estcli.spec import syntax
 from estcli.spec.suggestions import each, listed, quote, suggest
 
-if TYPE_CHECKING:
-    from estcli.model.scope import Scope
 
-
-def read_values(scope: Scope, formula: syntax.Formula, name: str, labels: Sequence[str], what: str) -> np.ndarray:
+def read_values(scope: Formulas, formula: syntax.Formula, name: str, labels: Sequence[str], what: str) -> np.ndarray:
     """Fixed values of a variable, in which a bare word may be one of its labels."""
     if not labels:
         return scope.fixed(formula, what)
@@ -31,7 +27,7 @@ def read_values(scope: Scope, formula: syntax.Formula, name: str, labels: Sequen
     return np.asarray(x.value)
 
 
-def _labels(scope: Scope, formula: syntax.Formula, name: str, labels: Sequence[str]) -> Expr:
+def _labels(scope: Formulas, formula: syntax.Formula, name: str, labels: Sequence[str]) -> Expr:
     match formula:
         case syntax.Listing():
             return scope.listing(each(lambda item: _labels(scope, item, name, labels), formula.items))
@@ -53,7 +49,7 @@ def _labels(scope: Scope, formula: syntax.Formula, name: str, labels: Sequence[s
     return x
 
 
-def _place(scope: Scope, formula: syntax.Formula, entry: int) -> Location:
+def _place(scope: Formulas, formula: syntax.Formula, entry: int) -> Location:
     """Where one entry of a formula's value is written."""
     if isinstance(formula, syntax.Array):
         return formula.locate(entry)
@@ -62,7 +58,7 @@ def _place(scope: Scope, formula: syntax.Formula, entry: int) -> Location:
     return formula.location
 
 
-def _require(scope: Scope, formula: syntax.Formula, values: np.ndarray, is_right: np.ndarray, rule: str) -> None:
+def _require(scope: Formulas, formula: syntax.Formula, values: np.ndarray, is_right: np.ndarray, rule: str) -> None:
     if not is_right.all():
         entry = int(np.argmin(is_right))
         place = _place(scope, formula, entry)
@@ -71,7 +67,7 @@ def _require(scope: Scope, formula: syntax.Formula, values: np.ndarray, is_right
 
 
 class ObservationReader:
-    def __init__(self, scope: Scope, name: str, distribution: Distribution, labels: Sequence[str]) -> None:
+    def __init__(self, scope: Formulas, name: str, distribution: Distribution, labels: Sequence[str]) -> None:
         self.scope, self.name, self.distribution, self.labels = scope, name, distribution, labels
 
     def read(self, seen: syntax.Observation, is_summarized: bool) -> Observed:
@@ -137,12 +133,13 @@ class ObservationReader:
         )
 
     def _alongside(self, formula: syntax.Formula, key: str, shape: Shape) -> np.ndarray:
-        own = self.scope.fixed(formula, f"`{key}`")
-        if own.shape not in ((), shape):
+        values = self.scope.fixed(formula, f"`{key}`")
+        if values.shape not in ((), shape):
             raise Invalid(
-                f"`{key}` is {describe_shape(own.shape)}, but the values are {describe_shape(shape)}.", formula.location
+                f"`{key}` is {describe_shape(values.shape)}, but the values are {describe_shape(shape)}.",
+                formula.location,
             )
-        return np.broadcast_to(own, shape)
+        return np.broadcast_to(values, shape)
 
     def _counts(self, formula: syntax.Formula, shape: Shape) -> np.ndarray:
         counts = self._alongside(formula, "counts", shape[: len(shape) - len(self.distribution.event_shape)])

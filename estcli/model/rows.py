@@ -20,8 +20,8 @@ def usage_of(spec: syntax.Spec) -> Usage:
     formulas = (spec.prior, spec.likelihood, spec.joint, spec.hypotheses, spec.let, spec.derived)
     requests = (spec.start, spec.test, spec.risk)
     names = set(mentions((formulas, requests))) - {*spec.prior, *spec.let, *spec.derived, *observed, *given}
-    names |= set(mentions((formulas, requests, spec.observation, conditions(spec)), headers_only=True))
-    names |= set(mentions((spec.observation, conditions(spec)))) - set(spec.let)
+    names |= set(mentions((formulas, requests, spec.observation, spec.where), headers_only=True))
+    names |= set(mentions((spec.observation, spec.where))) - set(spec.let)
     names |= {name for name, entry in spec.let.items() if name in mentions(entry)}
     unstated = set(observed) - set(spec.observation)
     seen = [entry.value for entry in spec.observation.values()]
@@ -31,10 +31,6 @@ def usage_of(spec: syntax.Spec) -> Usage:
         frozenset(_whole_columns([end for observation in seen for end in (observation.at_least, observation.at_most)])),
         tuple(_used_together(spec)),
     )
-
-
-def conditions(spec: syntax.Spec) -> tuple[syntax.Formula, ...]:
-    return tuple(file.where for file in spec.data.files if file.where)
 
 
 def _whole_columns(formulas: list[syntax.Formula | None]) -> set[str]:
@@ -49,7 +45,7 @@ def _used_together(spec: syntax.Spec) -> Iterator[frozenset[str]]:
     parts += [(syntax.Name(name, law.location), law) for name, law in spec.prior.items()]
     parts += [
         *spec.derived.values(),
-        *conditions(spec),
+        *spec.where,
         spec.test,
         (spec.joint, spec.observation if spec.joint else ()),
     ]
@@ -64,7 +60,7 @@ def chosen_data(spec: syntax.Spec, usage: Usage, labels: Labels) -> Data:
     """The data, with only the rows for which each `where` holds."""
     data = Data(spec.data.files, usage)
     let = {name: entry.value for name, entry in spec.let.items()}
-    for condition in dict.fromkeys(conditions(spec)):
+    for condition in spec.where:
         names = [name for name in names_behind(condition, let) if name in usage.names]
         view = data.judged_by(names)
         scope = Scope(view, labels, let)
@@ -91,3 +87,7 @@ def check_replacement(spec: syntax.Spec, data: Data) -> None:
                 f" to observe the column `{name}`, or name another column here.",
                 entry.location,
             )
+
+
+def conditions(spec: syntax.Spec) -> tuple[syntax.Formula, ...]:
+    return spec.where

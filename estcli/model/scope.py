@@ -15,7 +15,7 @@ from estcli.errors import Invalid, Location
 from estcli.graph.expr import Expr, Shape, constant, describe_shape, variable
 from estcli.inference.target import Variable
 from estcli.model.advice import DEFINE_IT, unknown_name
-from estcli.model.formulas import Formulas, located
+from estcli.model.formulas import Formulas, Joint, located
 from estcli.model.functions import whole_number
 from estcli.model.labels import Labels
 from estcli.model.laws import compile_law
@@ -31,7 +31,6 @@ CONSTANTS = {"pi": np.pi, "e": np.e, "inf": np.inf}
 MAX_CASES = 10_000
 
 T = TypeVar("T")
-Joint = syntax.JointDensity | syntax.JointTable
 
 
 def names_column(data: Data, name: str) -> bool:
@@ -83,16 +82,19 @@ class Scope(Formulas):
             if self.memo.get(key, (changed,), partial(self._is_untouched, *key, changed)):
                 self._laws[key] = compiled
 
-    def _is_untouched(self, law: syntax.Law | Joint, own: Set[str], changed: Set[str]) -> bool:
-        others = {name: definition for name, definition in self.definitions.items() if name not in own}
-        return (changed - own).isdisjoint(names_behind(law, others))
+    def _is_untouched(self, law: syntax.Law | Joint, names: Set[str], changed: Set[str]) -> bool:
+        others = {name: definition for name, definition in self.definitions.items() if name not in names}
+        return (changed - names).isdisjoint(names_behind(law, others))
 
-    def once(self, law: syntax.Law | Joint, own: Set[str], compile_it: Callable[[], T]) -> T:
-        """The law of these variables, compiled. It is the same whatever is observed of them."""
-        if (key := (law, frozenset(own))) not in self._laws:
+    def once(self, law: syntax.Law | Joint, names: Set[str], compile_it: Callable[[], T]) -> T:
+        if (key := (law, frozenset(names))) not in self._laws:
             self._laws[key] = compile_it()
         compiled: T = self._laws[key]
         return compiled
+
+    def law_of(self, name: str) -> syntax.Law | Joint | None:
+        definition = self.definitions.get(name)
+        return definition.law if isinstance(definition, Declared) else None
 
     def defines(self, name: str) -> bool:
         return name in self.definitions or names_column(self.data, name)
@@ -153,7 +155,6 @@ class Scope(Formulas):
 
     @contextmanager
     def binding(self, symbols: Mapping[str, Expr]) -> Iterator[None]:
-        """Let names stand for other expressions, as a density's own variable does, in `let` formulas too."""
         bound, opened, known = self._bound, self._open, self._known
         self._bound = bound | dict(symbols)
         self._open = [name for name in opened if isinstance(self.definitions[name], Declared)]
@@ -168,7 +169,6 @@ class Scope(Formulas):
         return name not in self.variables and isinstance(x, Expr) and not x.names.isdisjoint(names)
 
     def values_of(self, selector: Expr, name: syntax.Name) -> list[float]:
-        """The values that `by` must have cases for, as far as they are known."""
         if selector.is_constant:
             return list(np.unique(selector.value).tolist())
         if selector.name not in self.variables:

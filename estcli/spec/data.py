@@ -15,7 +15,6 @@ import numpy as np
 from estcli.errors import Invalid, Location
 from estcli.spec import limits
 from estcli.spec.suggestions import listed, quote, suggest
-from estcli.spec.syntax import Array, Formula
 from estcli.spec.text import read_bytes, too_large
 
 if TYPE_CHECKING:
@@ -32,7 +31,6 @@ class DataFile:
     drops_missing: bool = False
     decimal: str | None = None
     contents: bytes | None = None
-    where: Formula | None = None
     may_have_totals: bool = True
     has_exact_labels: bool = False
     _selections: dict[tuple[tuple[str, ...], bool], Selection] = field(default_factory=dict, init=False)
@@ -51,13 +49,11 @@ class DataFile:
             self._selections[names, as_text] = self.source.select(names, as_text)
         return self._selections[names, as_text]
 
-    def bare_array(self, decimal: str | None, width: int | None = None) -> Array:
+    def bare_array(self, decimal: str | None, width: int | None = None) -> np.ndarray:
         """The file as one array of numbers, for `{file: PATH}`."""
         from estcli.spec.files.formats import read_bare_array
 
-        values = read_bare_array(self._bytes(), self.path, decimal, width)
-        location = self.location or Location(self.path)
-        return Array(values.astype(float, copy=False), location, lambda _: location, values.dtype == bool)
+        return read_bare_array(self._bytes(), self.path, decimal, width)
 
 
 class Usage(NamedTuple):
@@ -105,10 +101,7 @@ class Data:
 
     def read_like(self, model: DataFile) -> Data:
         """With all its options. Where they are the usual ones, what has been read is kept."""
-        if (
-            not (model.drops_missing or model.decimal or model.where or model.has_exact_labels)
-            and model.may_have_totals
-        ):
+        if not (model.drops_missing or model.decimal or model.has_exact_labels) and model.may_have_totals:
             return self
         return Data(tuple(replace(model, path=x.path, location=x.location, contents=x.contents) for x in self.files))
 

@@ -124,8 +124,8 @@ class _Composer:
             items = node.value if isinstance(node.value, tuple) else [entry.value for entry in node.value.values()]
             keys = node.value if isinstance(node.value, dict) else ()
             sizes, heights = zip((1, 0), *map(self.extent, items), strict=True)
-            own = sum(1 + len(key) // 8 for key in keys) + (0 if node.numbers is None else node.numbers.size)
-            self.extents[node] = own + sum(sizes), 1 + max(heights)
+            size = sum(1 + len(key) // 8 for key in keys) + (0 if node.numbers is None else node.numbers.size)
+            self.extents[node] = size + sum(sizes), 1 + max(heights)
         return self.extents[node]
 
     def collection(self, opening: Any, location: Location, depth: int) -> Node:
@@ -161,7 +161,7 @@ class _Composer:
 
     def entries(self, items: list[Node]) -> dict[str, Entry[Node]]:
         entries: dict[str, Entry[Node]] = {}
-        own: dict[str, Location] = {}
+        written: dict[str, Location] = {}
         for key, value in zip(items[::2], items[1::2], strict=True):
             if not isinstance(key.value, str):
                 raise Invalid("A key is a name or a label, not a list or a mapping.", key.location)
@@ -171,10 +171,10 @@ class _Composer:
                     if not isinstance(merged.value, dict):
                         raise Invalid("`<<` merges a mapping, or a list of them: `<<: *anchor`.", key.location)
                     entries |= {other: entry for other, entry in merged.value.items() if other not in entries}
-            elif name in own:
-                message = f"{quote(name)} is given twice, here and on line {own[name].line}. Keep one."
+            elif name in written:
+                message = f"{quote(name)} is given twice, here and on line {written[name].line}. Keep one."
                 self.slips.append(Invalid(message, key.location))
             else:
-                own[name] = key.location
+                written[name] = key.location
                 entries[name] = Entry(name, value, key.location)
         return entries

@@ -104,7 +104,8 @@ def spec_from(document: Document) -> Spec:
     with mistakes:
         fields = SPEC.read(Entry("", root, root.location), context)
     mistakes.raise_any()
-    return Spec(file, text, keys, **{"data": Data(), **fields})
+    data, where = fields.pop("data", (Data(), ()))
+    return Spec(file, text, keys, data, where, **fields)
 
 
 def readable_part(document: Document) -> tuple[Spec, set[str]]:
@@ -114,7 +115,7 @@ def readable_part(document: Document) -> tuple[Spec, set[str]]:
     unread: set[str] = set()
     for key, entry in document.keys.items():
         if key in _DEFINING and isinstance(definitions := entry.value.value, dict):
-            sound = {name: own for name, own in definitions.items() if _is_sound(_holding(entry, {name: own}), context)}
+            sound = {name: x for name, x in definitions.items() if _is_sound(_holding(entry, {name: x}), context)}
             kept[key] = _holding(entry, sound)
             unread.update(word for name in definitions.keys() - sound.keys() for word in re.findall(NAME, name))
         elif key in (*_DEFINING, "hypotheses", "joint", "moments") or key not in SPEC_KEYS:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import replace
-from itertools import chain
 from typing import Any
 
 from estcli.errors import Invalid
@@ -44,15 +43,27 @@ def _read_file(entry: Entry[Node], context: Context) -> DataFile:
     return DataFile(os.path.join(os.path.dirname(context.file), path), entry.value.location)
 
 
-def _files(fields: Fields, _: Entry[Node]) -> list[DataFile]:
+def _files(fields: Fields, _: Entry[Node]) -> tuple[list[DataFile], syntax.Formula | None]:
     options = {
         "drops_missing": fields.get("missing") == "drop",
         "decimal": fields.get("decimal"),
-        "where": fields.get("where"),
         "may_have_totals": fields.get("totals") != "none",
         "has_exact_labels": fields.get("labels") == "exact",
     }
-    return [replace(file, **options) for file in fields["file"]]
+    return [replace(file, **options) for file in fields["file"]], fields.get("where")
+
+
+def _data(
+    parts: tuple[tuple[list[DataFile], syntax.Formula | None], ...], _: Entry[Node]
+) -> tuple[Data, tuple[syntax.Formula, ...]]:
+    """The files, and the conditions on their rows."""
+    return Data(tuple(file for files, _ in parts for file in files)), tuple(where for _, where in parts if where)
+
+
+def _array(fields: Fields, entry: Entry[Node]) -> syntax.Array:
+    file: DataFile = fields["file"]
+    values, location = file.bare_array(fields.get("decimal"), fields.get("columns")), file.location or entry.location
+    return syntax.Array(values.astype(float, copy=False), location, lambda _: location, values.dtype == bool)
 
 
 def _read_width(entry: Entry[Node], context: Context) -> int:
@@ -77,16 +88,14 @@ _LONG_DATA = record(
     required=["file"],
     hint="Values written in the spec go under `observation` or `let`.",
 )
-_DATA = converted(
-    sequence(either(converted(_FILE, lambda file, _: [file]), _LONG_DATA)), lambda parts, _: Data(tuple(chain(*parts)))
-)
+_DATA = converted(sequence(either(converted(_FILE, lambda file, _: ([file], None)), _LONG_DATA)), _data)
 _ARRAY_FILE = record(
     {
         "file": (_FILE, "A bare array of numbers: text or .npy."),
         "decimal": _DECIMAL,
         "columns": (Kind(_read_width, {"type": "integer"}), "How many numbers a line holds, if 1,204.5 leaves doubt."),
     },
-    lambda fields, _: fields["file"].bare_array(fields.get("decimal"), fields.get("columns")),
+    _array,
     required=["file"],
 )
 
@@ -162,8 +171,9 @@ def _moments(fields: Fields, entry: Entry[Node]) -> syntax.Moments:
             raise Invalid(f"{quote(name)} is neither unknown nor observed.{suggest(name, names)}", mean[name].location)
     if "mean" in fields and (lacking := [name for name in names if name not in mean]):
         raise Invalid(f"`mean` lacks {listed(lacking)}.", mapping(entry)["mean"].location)
+    samples, where = fields.get("samples", (None, ()))
     return syntax.Moments(
-        fields["unknown"], fields["observed"], mean, fields.get("cov"), fields.get("samples"), entry.location
+        fields["unknown"], fields["observed"], mean, fields.get("cov"), samples, entry.location, where
     )
 
 

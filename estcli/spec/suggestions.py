@@ -21,7 +21,9 @@ def closest(word: str, choices: Iterable[str], synonyms: Synonyms | None = None,
 
     folded = {choice.casefold(): choice for choice in choices}
     word = normalize("NFKC", word[:100]).casefold()
-    usual = [ours for theirs, own in (synonyms or {}).items() if word in theirs.split() for ours in own.split()]
+    usual = [
+        ours for theirs, meanings in (synonyms or {}).items() if word in theirs.split() for ours in meanings.split()
+    ]
     near = [meant for meant in (word, *usual) if meant in folded] or get_close_matches(word, folded, 1, cutoff)
     return folded[near[0]] if near else None
 

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Generic, TypeVar, dataclass_transform
+from typing import Generic, TypeVar, dataclass_transform
 
 import numpy as np
 
 from estcli.errors import Location
-
-if TYPE_CHECKING:
-    from estcli.spec.data import Data
+from estcli.spec.data import Data
 
 T = TypeVar("T", covariant=True)
 
@@ -226,6 +224,7 @@ class Moments(Syntax):
     cov: Formula | None
     samples: Data | None
     location: Location
+    where: tuple[Formula, ...] = ()  # conditions on the rows of `samples`
 
 
 class Hypothesis(Syntax):
@@ -282,6 +281,7 @@ class Spec(Syntax):
     text: str  # the decoded file, without its byte-order mark, line ends untouched
     keys: Section[Node]  # the top level as YAML: keys["prior"].location says where a section starts
     data: Data  # holds no columns when the spec names no file
+    where: tuple[Formula, ...] = ()  # the conditions on the data's rows
     title: str | None = None
     source: str | None = None
     prior: Section[Law] = field(default_factory=dict)

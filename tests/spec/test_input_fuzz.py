@@ -113,7 +113,7 @@ def test_damaged_data():
         file = DataFile(name, Location(name), rng.random() < 0.5, rng.choice([None, None, ",", "."]), raw)
         try:
             if rng.random() < 0.2:
-                columns = [file.bare_array(file.decimal).values]
+                columns = [file.bare_array(file.decimal)]
             else:
                 data = Data((file,)).using(["x", "y"])
                 columns = [data.column(column, Location(name)) for column in ["y", *data.names[:2]]]

@@ -8,22 +8,19 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from estcli.distributions.base import Distribution
 from estcli.graph.expr import Expr, Operand
 from estcli.inference.target import Factor, Target
+from estcli.model.formulas import Formulas
 from estcli.model.joint.density import JointDensity
 from estcli.model.joint.table import conditional_of_table
 from estcli.model.model import Model
 from estcli.model.problem import Moments
 from estcli.spec import syntax
 
-if TYPE_CHECKING:
-    from estcli.model.scope import Scope
 
-
-def joint_law(scope: Scope, joint: syntax.JointDensity | syntax.JointTable, name: str) -> Distribution:
+def joint_law(scope: Formulas, joint: syntax.JointDensity | syntax.JointTable, name: str) -> Distribution:
     names = _names(joint)
     place = names.index(name)
     earlier = [scope.resolve(other, joint.location) for other in names[:place]]
@@ -79,11 +76,11 @@ class JointModel(Model):
         return replace(self, derived={})
 
 
-def with_joint_density(model: Model, scope: Scope, joint: syntax.JointDensity | syntax.JointTable) -> Model:
+def with_joint_density(model: Model, scope: Formulas, joint: syntax.JointDensity | syntax.JointTable) -> Model:
     """The model with its density, where that is of the whole observation: one exact value of each variable."""
     variables = model.unknowns + model.observed
     is_plain = all(seen.counts is None and not seen.is_censored for seen in (model.observation or {}).values())
-    is_as_written = all(getattr(own, "law", None) is joint for own in map(scope.definitions.get, _names(joint)))
+    is_as_written = all(scope.law_of(name) is joint for name in _names(joint))
     if isinstance(joint, syntax.JointTable) or not (is_plain and is_as_written) or any(x.shape for x in variables):
         return model
     if [x.name for x in variables] != _names(joint):
@@ -99,6 +96,6 @@ def _fields(model: Model) -> dict:
     return {own.name: getattr(model, own.name) for own in fields(Model)}
 
 
-def _density(scope: Scope, joint: syntax.JointDensity) -> JointDensity:
+def _density(scope: Formulas, joint: syntax.JointDensity) -> JointDensity:
     """One for all the variables of a scope, so that it is checked and totalled once."""
     return scope.once(joint, set(_names(joint)), lambda: JointDensity(scope, joint))

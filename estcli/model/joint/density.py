@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,12 +22,10 @@ from estcli.graph.program import Program, evaluate
 from estcli.graph.rewrite.factored import factored
 from estcli.graph.structure import substitute
 from estcli.inference.target import Factor, Target, Variable
+from estcli.model.formulas import Formulas
 from estcli.model.joint.total import checked_total
 from estcli.options import Options
 from estcli.spec import syntax
-
-if TYPE_CHECKING:
-    from estcli.model.scope import Scope
 
 MAX_GRAPH = 20_000  # nodes of a formula that a Gauss sum may repeat
 PROBES = 4096  # points at which the density and the ranges are checked
@@ -67,7 +65,7 @@ class _Axis(NamedTuple):
 class JointDensity:
     """`marginals[k]` is the density of the first k variables, before it is divided by its total, `marginals[0]`."""
 
-    def __init__(self, scope: Scope, joint: syntax.JointDensity) -> None:
+    def __init__(self, scope: Formulas, joint: syntax.JointDensity) -> None:
         self.joint, self.is_discrete, self._place = joint, joint.density.is_discrete, joint.density.location
         self.names = [*joint.unknown, *joint.observed]
         symbols = {name: fresh_variable() for name in self.names}
@@ -124,7 +122,7 @@ class JointDensity:
             log_value = within(log_value, *axis)
         return log_value
 
-    def _axis(self, scope: Scope, symbols: Mapping[str, Expr], name: str) -> _Axis:
+    def _axis(self, scope: Formulas, symbols: Mapping[str, Expr], name: str) -> _Axis:
         ends = {**self.joint.unknown, **self.joint.observed}[name].value
         low, high = scope.numbers(ends.low), scope.numbers(ends.high)
         for later in itertools.dropwhile(name.__ne__, symbols):

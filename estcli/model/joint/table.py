@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from estcli.distributions import tables
 from estcli.distributions.base import Distribution
 from estcli.errors import Invalid
 from estcli.graph.arithmetic import equal, where
 from estcli.graph.expr import Expr, constant, describe_shape
+from estcli.model.formulas import Formulas
 from estcli.model.indexing import indexed
 from estcli.model.joint.total import checked_total
 from estcli.spec import syntax
 
-if TYPE_CHECKING:
-    from estcli.model.scope import Scope
 
-
-def conditional_of_table(scope: Scope, joint: syntax.JointTable, earlier: Sequence[Expr]) -> Distribution:
+def conditional_of_table(scope: Formulas, joint: syntax.JointTable, earlier: Sequence[Expr]) -> Distribution:
     axes = [[scope.compile(row.key) for row in entry.value] for entry in {**joint.unknown, **joint.observed}.values()]
     table, shape, place = scope.fixed(joint.table, "`table`"), tuple(map(len, axes)), joint.table.location
     if table.shape != shape:
