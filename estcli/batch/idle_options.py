@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from estcli.errors import Inapplicable, Invalid, Location
 from estcli.model.mentions import names_behind
-from estcli.model.rows import conditions
 from estcli.options import Options
 from estcli.outcome import Outcome
 from estcli.spec.data import Data
@@ -20,7 +19,7 @@ def refuse_idle_names(spec: Spec, names: Iterable[str]) -> None:
     defined = [name for name in names if name in spec.let and name not in spec.observed_names]
     if not defined:
         return
-    used = names_behind((replace(spec, let={}, keys={}, symbols=(), expect=None), conditions(spec)), spec.let)
+    used = names_behind((replace(spec, let={}, keys={}, symbols=(), expect=None), spec.where), spec.let)
     for name in defined:
         if name not in used:
             message = f"Setting {quote(name)} would have no effect: nothing in the model uses it."

@@ -82,3 +82,9 @@ def test_derive_takes_a_rule_only_where_there_is_a_test(run, first):
 @pytest.mark.parametrize("arguments", [["--format", "latex", "--explain"], ["--sweep", "y=1,2", "--plot"], ["--roc"]])
 def test_derive_refuses_what_it_would_not_show(cli, write_spec, first, arguments):
     assert cli("derive", write_spec(first), *arguments).exit_code == 2
+
+
+def test_a_name_that_only_picks_rows_can_be_varied(run, tmp_path):
+    (tmp_path / "d.csv").write_text("y\n1\n2\n6\n")
+    spec = 'let: {most: 9}\ndata: {file: d.csv, where: y < most}\nprior: {x: flat}\nlikelihood: {y: "normal(x, sd=1)"}'
+    assert run("ml", spec, "--set", "most=3")["estimates"]["x"]["value"] == pytest.approx(1.5)
