@@ -1,7 +1,7 @@
 """Changes of variables, which compose: x = T(u), with the inverse and log |det dx/du|, all as expressions.
 
-`unconstrain` frees the unknowns of their supports, `standardize` centres and scales coordinates, and
-`drop_last_entries` removes the one constraint of each simplex.
+`unconstrain` frees the unknowns of their supports, `standardize` centres and scales coordinates,
+`compress_tails` draws in their far reaches, and `drop_last_entries` removes the one constraint of each simplex.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from graphlib import TopologicalSorter
 import numpy as np
 
 from estcli.distributions.base import Support
-from estcli.graph.arithmetic import exp, log, sigmoid, softplus, where
+from estcli.graph.arithmetic import absolute, cosh, exp, log, sigmoid, sign, sinh, softplus, sqrt, square, where
 from estcli.graph.arrays import broadcast, concatenate, part, rearrange, sum_to
 from estcli.graph.expr import Array, Expr, Operand, constant, fresh_variable, reshape
 from estcli.graph.matrices import matmul
@@ -151,6 +151,18 @@ def standardize(variables: Layout, centre: Operand, root: np.ndarray) -> Transfo
     flat = moved + centre
     values = {x.name: part(flat, variables.slices[x.name].start, x.shape) for x in variables.symbols}
     return Transform([z], values, [inverse], constant(log_volume))
+
+
+def compress_tails(coordinates: Layout, width: np.ndarray) -> Transform:
+    """u = width * sinh(v): linear near 0, and a logarithm far out. A place whose width is inf stays as it is."""
+    symbols, values, inverses, log_jacobian = [], {}, [], constant(0)
+    for u, size in zip(coordinates.symbols, coordinates.split(width).values(), strict=True):
+        v, is_moved, size = fresh_variable(u.shape), constant(np.isfinite(size)), np.where(np.isfinite(size), size, 1)
+        symbols.append(v)
+        values[u.name] = where(is_moved, size * sinh(v), v)
+        inverses.append(where(is_moved, sign(u) * log(absolute(u / size) + sqrt(square(u / size) + 1)), u))
+        log_jacobian += sum_to(broadcast(where(is_moved, log(size * cosh(v)), 0), u.shape), ())
+    return Transform(symbols, values, inverses, log_jacobian, np.ones(coordinates.size, bool))
 
 
 def drop_last_entries(unknowns: Sequence[Variable]) -> Transform:

@@ -14,6 +14,9 @@ SHRINKS = 4.0 ** -np.arange(2, 6)
 DAMPINGS = np.array([1e-10, 1e-8, 1e-6, 1e-4, 1e-3, 1e-2, 0.1, 1, 10, 100])
 CREEPS = 30.0 ** -np.arange(2, 12)
 MOST_APPROACHES = 30
+MOST_PIVOTS = 12
+FREE_STEPS = 10  # before any row is given up: it takes a few to leave a plateau
+HOPELESS = 5.0  # below the best, after rising at the present pace for all the steps that are left
 
 
 class Smooth(Protocol):
@@ -51,20 +54,22 @@ def climb(
     reach: np.ndarray | float = np.inf,
     noise: float = 0.0,
     basis: np.ndarray | None = None,
+    to_beat: float | None = None,
 ) -> Climb:
     """Ascend from each row of x, until Newton's step promises less than `tolerance` or nothing rises any more.
 
     `reach` caps one step in each coordinate, and `noise` is the rounding of the values, if it is known to be large.
     With a `basis` for each row, each Hessian is formed in the basis that whitened the one before. As in a QR solve,
     the rounding error then grows with the square root of its condition number only. A basis with fewer
-    columns than x keeps the row within their span.
+    columns than x keeps the row within their span. With `to_beat` the rows are starts of one problem, and one that
+    creeps far below that value, or below a row that has converged, is given up.
     """
     x, count, size = x.copy(), len(x), (x if basis is None else basis).shape[-1]
     given = np.empty((count, 0)) if given is None else given
     root = np.tile(np.eye(size), (count, 1, 1)) if basis is None else basis.copy()
     end = Climb(x, f.value(x, given).copy(), np.full(count, np.inf if size else 0.0), root, np.full(count, not size))
     rows = np.flatnonzero(np.isfinite(end.value) & (size > 0))
-    for _ in range(limit):
+    for done in range(limit):
         if not rows.size:
             break
         step = _Step(f, x[rows], given[rows], end.value[rows], None if basis is None else root[rows], reach)
@@ -74,7 +79,12 @@ def climb(
         x[rows], end.value[rows], end.gain[rows] = step.best, step.best_value, step.gain
         end.is_concave[rows] = step.is_concave
         root[rows[step.is_finite]] = step.root[step.is_finite]
-        rows = rows[step.is_finite & (has_moved | step.needs_whitening)]
+        goes_on = step.is_finite & (has_moved | step.needs_whitening)
+        if to_beat is not None and done >= FREE_STEPS:
+            best = end.value[end.gain <= tolerance].max(initial=to_beat)
+            hope = step.best_value + (limit - done) * (step.best_value - step.value)
+            goes_on &= (hope > best - HOPELESS) | (step.is_concave & (step.gain < 0.01))
+        rows = rows[goes_on]
     return end
 
 
@@ -98,6 +108,29 @@ def approach(
         keep = np.eye(x.size) - np.outer(step, change) / curvature
         inverse = keep @ inverse @ keep.T + np.outer(step, step) / curvature
     return x if value(x) > value(start) else start
+
+
+def box_maximum(
+    x: np.ndarray, slope: np.ndarray, curvature: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> np.ndarray:
+    """The maximum within a box of the quadratic with this slope, and minus this Hessian, at x. Batch axes go first.
+
+    Block principal pivoting (Júdice and Pires, 1994): coordinates that pass a bound are held on it, and those that pull
+    away from one are freed.
+    """
+    sizes, identity = np.sqrt(np.abs(np.einsum("...ii->...i", curvature))) + 1e-100, np.eye(x.shape[-1])
+    # The ridge keeps a singular model solvable.
+    matrix = curvature / sizes[..., None] / sizes[..., None, :] + 1e-14 * identity
+    slope, least, most = slope / sizes, (low - x) * sizes, (high - x) * sizes
+    trial = slope
+    for _ in range(MOST_PIVOTS):
+        at_low, at_high = trial <= least, trial >= most
+        system = np.where((at_low | at_high)[..., None], identity, matrix)
+        step = np.linalg.solve(system, np.select([at_low, at_high], [least, most], slope)[..., None])
+        trial = step[..., 0] + np.where(at_low | at_high, slope - (matrix @ step)[..., 0], 0)
+        if np.array_equal(trial <= least, at_low) and np.array_equal(trial >= most, at_high):
+            break
+    return np.where(at_low, low, np.where(at_high, high, np.clip(x + step[..., 0] / sizes, low, high)))
 
 
 class _Step:

@@ -7,7 +7,7 @@ import pytest
 
 from estcli.graph.program import evaluate
 from estcli.inference.optimize import maximize_each
-from estcli.inference.space import Space
+from estcli.inference.transforms import unconstrain
 from estcli.model.build import build_problem
 from estcli.spec.reader import read_spec
 
@@ -53,7 +53,7 @@ def test_separated_data_sets_fail_and_give_their_supremum(model):
 
 
 def test_coordinates_invert_and_carry_the_jacobian(model):
-    space = Space(
+    space = unconstrain(
         model("""
             prior: {b: "flat(a, a + c)", a: "flat(-inf, 2)", c: "flat(0, inf)", p: "dirichlet([1, 1, 1])"}
             likelihood: {y: "normal(b + p[0], 1)"}

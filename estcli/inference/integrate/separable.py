@@ -34,7 +34,7 @@ BY_ENTRY = Method(
 def sum_out(search: Search, quantities: Sequence[Expr], normalize: Callable[[Target], Weighted]) -> Measure | None:
     """None unless some discrete vector is separable, and no derived quantity uses it."""
     target = search.target
-    for x in sorted(search.objective.space.discrete, key=lambda x: -x.symbol.size):
+    for x in sorted(search.objective.discrete, key=lambda x: -x.symbol.size):
         axes = search.axes_of(x)
         if not x.shape or max(axis.count for axis in axes) > MOST_VALUES or any(x.name in q.names for q in quantities):
             continue

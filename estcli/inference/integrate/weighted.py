@@ -13,7 +13,7 @@ from estcli.inference.integrate.mass.located import Located
 from estcli.inference.integrate.mass.scales import Scales
 from estcli.inference.integrate.measure import MOST_LISTED, Approximation, Measure
 from estcli.inference.integrate.points import Points
-from estcli.inference.optimize.problem.lattice import Axis
+from estcli.inference.optimize.discrete import Axis
 from estcli.inference.target import Variable
 
 

@@ -1,21 +1,32 @@
 """Maximising a target. This is the one place that chooses a method, and it imports only the one that it needs.
 
-`single` hands one scalar unknown to `univariate`. For more, a `search` lays out the `problem`, draws `starts`, makes
-`climbs` from them, and has the best ones `finish`. `several` judges what it found, with `spikes` and `faults` to say
-why there is no maximum. `intervals` go on from there, and `each` climbs for many data sets at once.
+A target is split into independent `blocks`. One scalar unknown goes to `single`, which has a proof. Several are
+`centred` and laid out as an `objective`, and a `search` goes through these steps:
+
+- climb: `multistart` sends an `ascent` up from `starts`, first on the `variable_projection` of a least-squares fit. The
+  `periodogram` gives starts for frequencies, and `discrete` the moves of discrete unknowns.
+- `finish`: Newton's method with an `active_set`, or else an `interior_point`.
+- judge: `existence` says why there is no maximum, and `profile` gives intervals.
+
+`batch` takes the same steps for many data sets at once, with less effort for each.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from estcli.graph.expr import Array, Expr
-from estcli.inference.optimize.found import EachMaximum, Maxima, Point
+from estcli.inference.optimize.maxima import EachMaximum, Maxima, Point
 from estcli.inference.target import Target, is_single
 
-__all__ = ["EachMaximum", "Maxima", "Point", "extent", "maximize", "maximize_each"]
+if TYPE_CHECKING:
+    from estcli.inference.optimize.batch import Batch
+
+__all__ = ["EachMaximum", "Maxima", "Modes", "Point", "extent", "find_modes", "maximize", "maximize_each", "scatter"]
 
 
 def maximize(target: Target) -> Maxima:
@@ -23,10 +34,21 @@ def maximize(target: Target) -> Maxima:
     if is_single(target.unknowns):
         from estcli.inference.optimize.single import maximize_single
 
-        return maximize_single(target)
-    from estcli.inference.optimize.several import maximize_several
+        maxima = maximize_single(target)
+        return maxima._replace(extent=partial(_single_extent, target, maxima.log_value))
+    from estcli.inference.optimize.blocks import Blocks
+    from estcli.inference.optimize.centred import maximize_centred
+    from estcli.inference.optimize.objective import Objective
 
-    return maximize_several(target)
+    objective = Objective(target)
+    blocks = Blocks.of(objective)
+    return maximize_centred(objective) if blocks is None else blocks.maximize(maximize)
+
+
+def _single_extent(target: Target, top: float, quantities: Expr, depth: float) -> np.ndarray:
+    from estcli.inference.optimize.single_profile import single_extent
+
+    return single_extent(target, quantities, top - depth)
 
 
 def maximize_each(target: Target, values: Mapping[str, Array]) -> EachMaximum:
@@ -34,17 +56,17 @@ def maximize_each(target: Target, values: Mapping[str, Array]) -> EachMaximum:
 
     Each of `values` has one batch axis in front, or none.
     """
-    from estcli.inference.optimize.each import batch_for
-
-    batch = batch_for(target)
+    batch = _batch_for(target)
     if not is_single(target.unknowns):
         return batch.maximize(values)
     from estcli.inference.optimize.single import maximize_single_each
 
-    if batch.objective.space.discrete or batch.objective.has_kinks or not batch.objective.is_concave:
+    objective = batch.written
+    if objective.discrete or objective.kinks or not objective.is_concave:
         return maximize_single_each(target, values)
     each = batch.maximize(values)
-    if (rows := np.flatnonzero(each.failed)).size:
+    rows = np.flatnonzero(each.failed)
+    if rows.size:
         again = maximize_single_each(target, batch.data.split(np.atleast_2d(batch.data.pack(values))[rows]))
         name = target.unknowns[0].name
         each.point[name][rows], each.log_value[rows] = again.point[name], again.log_value
@@ -52,15 +74,53 @@ def maximize_each(target: Target, values: Mapping[str, Array]) -> EachMaximum:
     return each
 
 
+@lru_cache(maxsize=8)
+def _batch_for(target: Target) -> Batch:
+    """A simulation comes in many rounds, which share what is compiled and what the pilots have shown."""
+    from estcli.inference.optimize.batch import Batch
+
+    return Batch(target)
+
+
 def extent(target: Target, maxima: Maxima, quantities: Expr, depth: float) -> np.ndarray:
     """The least and greatest value of each entry of a list, where the target is within `depth` of its maximum.
 
     The list starts with the unknowns' components. An end that wasn't reached is NaN.
     """
-    if maxima.search is None:
-        from estcli.inference.optimize.intervals.single import single_extent
+    assert maxima.extent is not None
+    return maxima.extent(quantities, depth)
 
-        return single_extent(target, quantities, maxima.log_value - depth)
-    from estcli.inference.optimize.intervals.several import profile_extent
 
-    return profile_extent(maxima.search, quantities, maxima.log_value, depth)
+class Modes(NamedTuple):
+    """Local maxima along the first axis, the highest first."""
+
+    points: Point
+    log_values: np.ndarray  # estimates, where the search was of a sample of the rows
+
+
+def find_modes(target: Target, depth: float, most: int) -> Modes:
+    """Where the search for the maximum stopped climbing, down to `depth` below the highest.
+
+    Nothing is finished or judged, so a point may be on a pole or a ridge. A concave target gives only a good start.
+    """
+    from estcli.inference.optimize.centred import CentredProblem
+    from estcli.inference.optimize.objective import Objective
+    from estcli.inference.optimize.search import Search
+
+    problem = CentredProblem(Objective(target), 1)
+    search = Search(problem.objective)
+    found = search.candidates
+    found = found.take(found.values > found.values.max(initial=-np.inf) - depth)
+    points = found.points[:, search.orders].reshape(-1, found.points.shape[1])
+    values = np.repeat(found.values, len(search.orders))
+    return Modes(problem.objective.unknowns.split(problem.written(points[:most])), values[:most])
+
+
+def scatter(target: Target, count: int) -> Point:
+    """Cheap starting values along the first axis: the spec's `start` or the middle of the ranges, then random ones."""
+    from estcli.inference.optimize.objective import Objective
+    from estcli.inference.optimize.starts import Starts
+
+    starts = Starts(Objective(target))
+    first = np.concatenate([starts.given(), starts.middle()])[:1]
+    return starts.objective.unknowns.split(np.concatenate([first, starts.draw(count)]))

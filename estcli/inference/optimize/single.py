@@ -8,7 +8,7 @@ import numpy as np
 
 from estcli.errors import Failure, NoAnswer, NotConverged
 from estcli.graph.expr import Array
-from estcli.inference.optimize.found import EachMaximum, Maxima
+from estcli.inference.optimize.maxima import EachMaximum, Maxima
 from estcli.inference.target import Target
 from estcli.inference.unknown import impossible, span_of
 from estcli.method import Method, joined

@@ -15,7 +15,7 @@ import numpy as np
 from estcli.graph.derivatives import derivative
 from estcli.graph.expr import Array, Expr, Operation
 from estcli.graph.program import Program
-from estcli.inference.optimize.problem.surface import Surface
+from estcli.inference.optimize.surface import Surface
 from estcli.inference.space import Space
 from estcli.inference.target import Variable
 from estcli.numerics.newton import climb

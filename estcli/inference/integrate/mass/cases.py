@@ -14,7 +14,7 @@ import numpy as np
 
 from estcli.inference.integrate.integrand.density import LOG_WEIGHT, Integrand, Values, case_count, take
 from estcli.inference.integrate.mass.frames import Frames
-from estcli.inference.optimize.problem.lattice import FARTHEST, Axis
+from estcli.inference.optimize.discrete import FARTHEST, Axis
 from estcli.inference.space import Layout
 from estcli.numerics.grouped import group_log_sum
 from estcli.numerics.lobatto import Lobatto

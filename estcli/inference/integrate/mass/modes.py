@@ -7,7 +7,7 @@ import numpy as np
 from estcli.graph.structure import variables
 from estcli.inference.integrate.integrand.density import Integrand, Values, case_count, take
 from estcli.inference.integrate.mass.frames import FARTHEST, Frames, pairs, reaches
-from estcli.inference.optimize.problem.surface import Surface
+from estcli.inference.optimize.surface import Surface
 from estcli.numerics.newton import climb
 
 SCAN_WORK = 3e7  # elementwise operations spent on one look at many points

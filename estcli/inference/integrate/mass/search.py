@@ -14,10 +14,9 @@ from estcli.inference.integrate.integrand.density import Integrand, Values
 from estcli.inference.integrate.integrand.pieces import walled
 from estcli.inference.integrate.integrand.stacking import operation_count
 from estcli.inference.integrate.mass.cases import SHORT
-from estcli.inference.optimize import maximize
-from estcli.inference.optimize.problem.lattice import Axis, Lattice
-from estcli.inference.optimize.problem.objective import Objective
-from estcli.inference.optimize.starts.points import Starts
+from estcli.inference.optimize import find_modes, maximize, scatter
+from estcli.inference.optimize.discrete import Axis, Lattice
+from estcli.inference.optimize.objective import Objective
 from estcli.inference.space import Layout
 from estcli.inference.target import Target, Variable
 
@@ -32,7 +31,7 @@ class Search:
 
     def __init__(self, target: Target) -> None:
         self.target, self.objective = target, Objective(target)
-        self.discrete = Layout([x.symbol for x in self.objective.space.discrete])
+        self.discrete = Layout([x.symbol for x in self.objective.discrete])
 
     def check_recession(self) -> None:
         """A concave log density with no maximum never falls along some direction, so its total is infinite.
@@ -60,7 +59,7 @@ class Search:
     def axes(self) -> list[Axis]:
         """The lattice's axes, less what walls shut out of the long ones: thinning can't follow a jump."""
         axes = []
-        for x in self.objective.space.discrete:
+        for x in self.objective.discrete:
             own = self.axes_of(x)
             if max(axis.count for axis in own) > SHORT and own[0].table is None:
                 for i, (axis, low, high) in enumerate(zip(own, *walled(self.target, x), strict=True)):
@@ -75,15 +74,11 @@ class Search:
 
     @cached_property
     def scatter(self) -> np.ndarray:
-        starts = Starts(self.objective)
-        return np.concatenate([starts.hinted(starts.middle(), self.target.start), starts.draw(SCATTER)])
+        return self.objective.unknowns.pack(scatter(self.target, SCATTER))
 
     @cached_property
     def modes(self) -> np.ndarray:
-        from estcli.inference.optimize.search import Search as MaximumSearch
-
-        ends = MaximumSearch(self.target).ends
-        return ends.points[ends.values > ends.values.max(initial=-np.inf) - MODE_DEPTH][:MOST_MODES]
+        return self.objective.unknowns.pack(find_modes(self.target, MODE_DEPTH, MOST_MODES).points)
 
     @cached_property
     def _is_open(self) -> bool:

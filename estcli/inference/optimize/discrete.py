@@ -1,8 +1,9 @@
-"""The values that the discrete unknowns can take, and the moves between them."""
+"""The values that the discrete unknowns can take, the moves between them, and integer least squares."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ from estcli.errors import NotConverged
 from estcli.graph.arrays import broadcast
 from estcli.graph.expr import Expr
 from estcli.graph.program import Program
-from estcli.inference.optimize.problem.objective import Objective
+from estcli.inference.optimize.objective import Objective
 from estcli.inference.target import ancestors_first
 
 FARTHEST = 2.0**50  # an endless range is searched this many steps out
@@ -19,6 +20,8 @@ MOST_PARENT_VALUES = 100_000
 FEW_AXES = 8  # components, for searching along each by itself
 MOST_BOXED = 3  # components, for moving all at once
 MOST_PAIRED = 40  # components, for moving two at once
+BEAM_WIDTH = 4096
+BEAM_OFFSETS = np.arange(-8, 9)  # the steps that are tried about each component's best real value
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,8 +56,8 @@ class Axis:
                 self.first + (self.index(value)[:, None] - self.first + np.arange(1, self.count)) % self.count
             )
         index = self.index(value)[:, None]
-        reach = min(self.count, 64 * max(16, np.abs(index).max()))
-        jumps = 2.0 ** np.arange(math.ceil(math.log2(reach)))
+        longest = min(self.count, 64 * max(16, np.abs(index).max()))
+        jumps = 2.0 ** np.arange(math.ceil(math.log2(longest)))
         return self.value(index + np.concatenate([jumps, -jumps]))
 
 
@@ -63,16 +66,16 @@ class Lattice:
 
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
-        self.places = objective.places([x.symbol for x in objective.space.discrete])
+        self.places = objective.layout.places([x.symbol for x in objective.discrete])
         self._axes: dict[int, Axis] = {}
-        for x in ancestors_first(objective.space.discrete):
-            support, places = x.distribution.support, objective.places([x.symbol])
+        for x in ancestors_first(objective.discrete):
+            support, places = x.distribution.support, objective.layout.places([x.symbol])
             if support.values is not None:
                 tables = np.concatenate([self._possible(value, x.symbol) for value in support.values]).T
                 axes = [Axis(0, len(table) - 1, table=table) for table in map(np.unique, tables)]
             elif support.origin is not None and support.step is not None:
                 origins, steps = (self._possible(part, x.symbol).T for part in (support.origin, support.step))
-                axes = [self._steps(*own, x.name) for own in zip(places, origins, steps, strict=True)]
+                axes = [self._steps(*entry, x.name) for entry in zip(places, origins, steps, strict=True)]
             self._axes.update(zip(places, axes, strict=True))
         self.axes = [self._axes[place] for place in self.places]
         self.count = math.prod(float(axis.count) for axis in self.axes)
@@ -83,7 +86,7 @@ class Lattice:
     def _possible(self, part: Expr, x: Expr) -> np.ndarray:
         """Rows of the values that a part of x's support takes, as the discrete unknowns in it vary."""
         layout = self._objective.layout
-        places = self._objective.places([symbol for symbol in layout.symbols if symbol.name in part.names])
+        places = layout.places([symbol for symbol in layout.symbols if symbol.name in part.names])
         if not self._axes.keys() >= set(places):
             raise NotConverged(
                 f"The values that `{x.name}` can take move with a continuous unknown, so can't be listed."
@@ -107,7 +110,7 @@ class Lattice:
 
     def nearest(self, values: np.ndarray) -> np.ndarray:
         return self._stacked(
-            [axis.value(axis.index(own)) for axis, own in zip(self.axes, values.T, strict=True)], values
+            [axis.value(axis.index(column)) for axis, column in zip(self.axes, values.T, strict=True)], values
         )
 
     def draw(self, rng: np.random.Generator, sizes: np.ndarray) -> np.ndarray:
@@ -132,9 +135,10 @@ class Lattice:
         steps = self._box(breadth) if is_boxed else self._pairs() if breadth else np.empty((0, len(self.axes)))
         moved = np.repeat(points[:, None], len(steps), 1)
         changes = [(place, axis.around(points[:, place])) for place, axis in zip(self.places, self.axes, strict=True)]
-        for place, axis, own in zip(self.places, self.axes, steps.T, strict=True) if breadth else ():
-            moved[..., place] = axis.value(axis.index(points[:, place, None]) + own)
-            changes += [(place, np.tile(axis.spaced(int(breadth)), (len(points), 1)))] * is_boxed
+        for place, axis, step in zip(self.places, self.axes, steps.T, strict=True):
+            moved[..., place] = axis.value(axis.index(points[:, place, None]) + step)
+            if is_boxed:
+                changes.append((place, np.tile(axis.spaced(int(breadth)), (len(points), 1))))
         places = np.concatenate([np.full(values.shape[1], place) for place, values in changes])
         single = np.repeat(points[:, None], max(1, places.size), 1)
         single[:, np.arange(places.size), places] = np.hstack([values for _, values in changes])
@@ -153,6 +157,30 @@ class Lattice:
     @staticmethod
     def _stacked(columns: list[np.ndarray], like: np.ndarray) -> np.ndarray:
         return np.stack(columns, 1) if columns else like
+
+
+def k_best(columns: np.ndarray, offset: np.ndarray, axes: Sequence[Axis]) -> np.ndarray:
+    """[solution, axis]: values of the last components of x that make |offset + columns @ x| small, the best first.
+
+    The K-best sphere decoder (Guo and Nilsson, 2006): a beam search down the triangular factor of the columns. It
+    solves what single moves can't, such as symbols through a channel. The components before those are real.
+    """
+    size, count = columns.shape[1], len(axes)
+    ridge = np.diag(1e-6 * np.linalg.norm(columns, axis=0) + 1e-150)
+    system = np.block([[columns, offset[:, None]], [ridge, np.zeros((size, 1))]])
+    triangle = np.asarray(np.linalg.qr(system, mode="r"))[-count - 1 : -1, -count - 1 :]
+    chosen, costs = np.ones((1, 1)), np.zeros(1)
+    for i, axis in reversed(list(enumerate(axes))):
+        left = chosen @ triangle[i, i + 1 :]
+        if axis.count <= BEAM_OFFSETS.size:
+            options = np.tile(axis.spaced(BEAM_OFFSETS.size), (len(left), 1))
+        else:
+            middle = axis.index(-left / triangle[i, i]).clip(axis.first - BEAM_OFFSETS[0], axis.last - BEAM_OFFSETS[-1])
+            options = axis.value(middle[:, None] + BEAM_OFFSETS)
+        totals = costs[:, None] + np.square(left[:, None] + triangle[i, i] * options)
+        kept = np.unravel_index(np.argsort(totals, axis=None)[:BEAM_WIDTH], totals.shape)
+        chosen, costs = np.column_stack([options[kept], chosen[kept[0]]]), totals[kept]
+    return chosen[:, :-1]
 
 
 def _product(lists: list[np.ndarray]) -> np.ndarray:

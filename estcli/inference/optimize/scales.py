@@ -7,11 +7,13 @@ the data through any change of units.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from estcli.graph.expr import Expr, walk
+from estcli.graph.expr import Array, Expr, walk
+from estcli.graph.structure import substitute
+from estcli.inference.transforms import Layout
 
 WEAK = 0.05  # the weight of an equation that is only a hint
 
@@ -20,18 +22,35 @@ ALIKE = ("add", "subtract", "min", "max", "less", "less_equal", "equal", "logadd
 POWERS = {"square": 2.0, "sqrt": 0.5}
 
 
-def level(values: np.ndarray) -> float:
+class Scales:
+    """Of the unknowns in the `roots`. The `hints` count for little, and `example` has values for any data variables."""
+
+    def __init__(
+        self, unknowns: Layout, roots: Sequence[Expr], hints: Sequence[Expr], example: Mapping[str, Array]
+    ) -> None:
+        roots, hints = ([substitute(x, example) for x in group] for group in (roots, hints))
+        analyses = [_Analysis(roots, hints, unknowns.symbols, measure) for measure in (_level, _variation)]
+        # [2, component]: with the data measured from 0, and from their middle
+        self.sizes = np.array([unknowns.join([np.full(x.shape, a.of(x)) for x in unknowns.symbols]) for a in analyses])
+        self.typical = self.sizes.max(0)
+        self._analysis, self._example = analyses[1], example
+
+    def size_of(self, node: Expr) -> float:
+        return self._analysis.of(substitute(node, self._example))
+
+
+def _level(values: np.ndarray) -> float:
     """The size of numbers, measured from 0."""
     return float(np.abs(values).mean())
 
 
-def variation(values: np.ndarray) -> float:
+def _variation(values: np.ndarray) -> float:
     """The size of numbers, measured from their middle if they differ."""
-    return level(values - values.mean()) if np.ptp(values) else level(values)
+    return _level(values - values.mean() if np.ptp(values) else values)
 
 
-class Magnitudes:
-    """The size of each node under the roots, with constants sized by `measure`. The `hints` count for little."""
+class _Analysis:
+    """The size of each node under the roots, with constants sized by `measure`."""
 
     def __init__(
         self,
@@ -43,9 +62,9 @@ class Magnitudes:
         self._measure, self._places = measure, {x.name: i for i, x in enumerate(symbols)}
         self._forms: dict[Expr, Form | None] = {}
         self._equations = [self._known(0.0)]
-        for weight, own in ((1.0, roots), (WEAK, hints), (0.0, symbols)):
+        for weight, group in ((1.0, roots), (WEAK, hints), (0.0, symbols)):
             self._weight = weight
-            self._visit(own)
+            self._visit(group)
         equations = np.array(self._equations)
         self._solution = np.append(np.linalg.lstsq(equations[:, :-1], -equations[:, -1], rcond=1e-8)[0], 1)
 

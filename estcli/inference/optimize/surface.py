@@ -12,13 +12,13 @@ from estcli.graph.arrays import sum_to
 from estcli.graph.derivatives import gradient
 from estcli.graph.expr import Array, Expr, constant, fresh_variable, walk
 from estcli.graph.program import CHUNK, Program
-from estcli.inference.optimize.problem.rows import in_blocks
-from estcli.inference.space import Layout
+from estcli.inference.optimize.rows import in_blocks
+from estcli.inference.transforms import Layout
 
 BLOCK = 1 << 17  # numbers in the largest array of a block's Hessian
 LEAST_BLOCK_ROWS = 4096
 LARGEST_CHUNK = 1 << 21
-PLAIN_COST = 100  # of a row of a usual formula and its derivatives, in plain operations
+PLAIN_COST = 50  # of a row of a usual formula and its derivatives, in plain operations
 
 
 class Surface:
@@ -34,9 +34,9 @@ class Surface:
 
     @property
     def cost(self) -> float:
-        """The width, or more if the derivatives have costly operations such as integrals or differences."""
+        """In rows of a usual formula: the width, or more for a long formula or costly operations such as integrals."""
         nodes = walk([self._f, *self._slopes])
-        return max([self.width, *(node.size * node.op.cost / PLAIN_COST for node in nodes if node.op)])
+        return max(self.width, sum(node.size * node.op.cost for node in nodes if node.op) / PLAIN_COST)
 
     def value(self, x: np.ndarray, given: np.ndarray) -> np.ndarray:
         (value,) = self._mean(self._value, self._values(x, given))
@@ -86,8 +86,8 @@ class Surface:
         outputs = *self._slopes, *gradient(along, self.moving.symbols)
         # One chunk should hold all the directions of a row, since they share most of the work. A transposed block
         # of data is wider than anything else, but is not repeated for each direction.
-        own = width(self._f)
-        chunk = min(max(CHUNK, own * self.moving.size), LARGEST_CHUNK) * max(1, width(*outputs) // own)
+        widest = width(self._f)
+        chunk = min(max(CHUNK, widest * self.moving.size), LARGEST_CHUNK) * max(1, width(*outputs) // widest)
         return Program(*outputs, over=(*self.moving.symbols, *self._directions.symbols), chunk=chunk)
 
 

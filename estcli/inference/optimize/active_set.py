@@ -1,0 +1,186 @@
+"""Newton's method with an active set: the last digits of a maximum that is regular but for some held coordinates.
+
+A coordinate may be held at a bound, or at a kink at 0 as the lasso's are. Each step of the approach maximises the
+quadratic model within the bounds and on one side of each kink. The free coordinates are then finished by Newton's
+method, and the peak is accepted only if it looks as its Hessian says and falls as each held coordinate moves off.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from estcli.graph.expr import fresh_variable, walk
+from estcli.graph.matrices import inv
+from estcli.graph.program import evaluate
+from estcli.inference.optimize.maxima import Outcome, Peak
+from estcli.inference.optimize.objective import Objective
+from estcli.inference.optimize.surface import Surface
+from estcli.numerics.newton import Climb, approach, box_maximum, climb
+from estcli.numerics.precision import EPSILON
+
+MOST_COLLINEAR = 1e13  # a standard error, over what it would be with the other unknowns known: 3 digits are left
+MOST_PROBED = 6  # directions
+MANY_UNKNOWNS = 6  # from here on a Hessian costs more than the several gradients that replace it
+MANY_BOUNDS = 10  # of which some surely hold, so that plain Newton steps would only jam
+MOST_BOX_STEPS = 12
+ONE_SIDE = 1e-30  # times the scale: a point beside a kink at 0
+STEP_SHARES = 3.0 ** -np.arange(6)
+
+
+class ActiveSet:
+    """Of an objective, or of another `surface` that stands for it."""
+
+    def __init__(self, objective: Objective, surface: Surface | None = None) -> None:
+        self.objective, self.f, self.scale = objective, surface or objective.surface, objective.scale
+        self.low, self.high = objective.box[:, objective.places]
+        kinked = objective.layout.places(objective.kinked_at_zero or [] if objective.kinks else [])
+        self.is_kinked = np.isin(objective.places, kinked) & (self.low < 0) & (self.high > 0)
+        self._holdable = int((self.is_kinked | np.isfinite(self.low) | np.isfinite(self.high)).sum())
+
+    def peak(self, point: np.ndarray) -> Peak | None:
+        """With nothing held if that works, and otherwise with the set that the approach finds."""
+        objective, given = self.objective, point[self.objective.fixed_places]
+        if not (objective.kinks or (objective.is_concave and self._holdable > MANY_BOUNDS)):
+            peak = self.regular_peak(self._approached_by_bfgs(point))
+            if peak is not None:
+                return peak
+        x = self._approached_in_box(point[objective.places], given)
+        if x is None:
+            return None
+        is_held = (x == self.low) | (x == self.high) | (self.is_kinked & (x == 0))
+        peak = self.regular_peak(objective.lifted(x, point), is_held)
+        return peak if peak is not None and self._holds(peak.point[objective.places], given, is_held) else None
+
+    def regular_peak(self, point: np.ndarray, is_held: np.ndarray | None = None) -> Peak | None:
+        """Of the free coordinates. None if Newton's method stalls, or ends on a ridge or a peak below rounding."""
+        objective, draws = self.objective, self.objective.draw_count
+        is_free = np.ones(objective.size, bool) if is_held is None else ~is_held
+        if not is_free.any():
+            return self._marked(objective.peak(Outcome.ATTAINED, point, float(objective.values(point))), ~is_free)
+        x, given = point[None, objective.places], point[None, objective.fixed_places]
+        basis, tolerance, noise = np.eye(is_free.size)[None, :, is_free], _final_gain(draws), 16 * EPSILON * draws
+        for _ in range(2):  # the second time knowing the rounding, if it hid the last steps
+            end = climb(self.f, x, given, tolerance=tolerance, limit=20, noise=noise, basis=basis)
+            sharp, gain, (spread,) = sharpness(end.root[0, is_free]), end.gain[0], end.spread
+            resolution = rounding_in_se(end.x[0, is_free], sharp)
+            is_resolved = (sharp * spread[is_free]).max() < MOST_COLLINEAR and resolution < 0.25 * draws**0.5
+            if not (end.is_concave[0] and is_resolved and gain < 1):
+                return None
+            scatter, drift = self._scatter(end, given, is_free)
+            if gain <= tolerance or max(gain, 4 * scatter) <= noise or not gain < 100 * scatter < np.inf:
+                break
+            x, basis, noise = end.x, end.root, 4 * scatter
+        if not (gain <= max(tolerance, noise, scatter) < 4 and self._is_quadratic(end, given, scatter)):
+            return None
+        bias = max(node.op.accuracy if node.op else 0 for node in walk([objective.bare]))  # no scatter shows it
+        error = 4 * drift + (2 * resolution + bias) * spread + 2 * EPSILON * np.abs(end.x[0]) * is_free
+        peak = objective.peak(Outcome.ATTAINED, objective.lifted(end.x[0], point), end.value[0], 2 * scatter)
+        peak = peak._replace(error=np.abs(objective.lifted(error)), root=objective.lifted(end.root[0].T).T)
+        return self._marked(peak, ~is_free)
+
+    def _marked(self, peak: Peak, is_held: np.ndarray) -> Peak:
+        if not is_held.any():
+            return peak
+        objective, x = self.objective, peak.point[self.objective.places]
+        inward = 1.0 * (x == self.low) - (x == self.high)
+        is_at_end = (peak.point == objective.box).any(0)  # as the last entry of a simplex may be
+        inside = x + inward * 1e-4 * np.minimum(self.scale, self.high - self.low) / self.f.width
+        return peak._replace(
+            has_no_se=peak.has_no_se | (objective.lifted(1.0 * is_held) > 0) | is_at_end,
+            inside=objective.lifted(inside, peak.point),
+            on_boundary=bool(inward.any()),
+        )
+
+    def _scatter(self, end: Climb, given: np.ndarray, is_free: np.ndarray) -> tuple[float, np.ndarray]:
+        """Rounding, measured: how the value, and the end of a Newton step, vary among points very near the maximum."""
+        (x,), (root,), rng, count = end.x, end.root, np.random.default_rng(0), 8 if self.f.width < 10_000 else 3
+        near = x + 1e-8 * rng.standard_normal((count, root.shape[1])) @ root.T
+        near += EPSILON * x * is_free * rng.integers(-1, 2, near.shape)
+        steps = np.where(is_free, self.f.gradient(near, given), 0) @ root @ root.T
+        return float(np.ptp(np.append(self.f.value(near, given), end.value))), np.abs(near - x + steps).max(0)
+
+    def _is_quadratic(self, end: Climb, given: np.ndarray, scatter: float) -> bool:
+        """Whether the value falls as predicted along the least determined profiles. On a ridge it doesn't."""
+        (root,), (spread,) = end.root, end.spread
+        weakest = np.argsort(-spread / self.scale)[: min(MOST_PROBED, root.shape[1])]
+        fall = min(300 * (scatter + EPSILON * (abs(end.value[0]) + 30)), max(0.5, 2 * scatter))
+        steps = np.sqrt(2 * fall) * (root[weakest] @ root.T) / spread[weakest, None]
+        falls = end.value - self.f.value(end.x + np.concatenate([steps, -steps]), given)
+        return bool(((falls > fall / 2 - scatter) & (falls < 2 * fall + scatter)).all())
+
+    def _approached_by_bfgs(self, point: np.ndarray) -> np.ndarray:
+        """With many rows and unknowns, the Hessian of a sample and the full gradient do all but the last step."""
+        objective, x, given = self.objective, point[self.objective.places], point[self.objective.fixed_places]
+        if not objective.is_sketched or x.size < MANY_UNKNOWNS:
+            return point
+        rough = climb(objective.compiled(objective.sketch[0]), x[None], given[None], limit=1)
+        if not rough.is_concave[0]:
+            return point
+        value, gradient = partial(self.f.value, given=given), partial(self.f.gradient, given=given)
+        x = approach(value, gradient, x, rough.root[0], _final_gain(objective.draw_count) / 10)
+        return objective.lifted(x, point)
+
+    def _approached_in_box(self, x: np.ndarray, given: np.ndarray) -> np.ndarray | None:
+        """A point near the maximum, with the held coordinates in place, or None if the steps stall."""
+        value = self.f.value(x, given)
+        if not self._holdable or self.objective.kinked_at_zero is None or value == -np.inf:
+            return None
+        for _ in range(MOST_BOX_STEPS):
+            slope, low, high = self._orthant(x, given)
+            curvature = self._curvature(x, given)
+            if not np.isfinite(curvature.sum() + slope.sum()):
+                return None
+            target = box_maximum(x, slope, curvature, low, high)
+            trials = np.vstack([target, x + STEP_SHARES[1:, None] * (target - x)])
+            values = self.f.value(trials, given)
+            if slope @ (target - x) < 1e-6 and values[0] > value - 1e-6:
+                return target
+            if not values.max() > value:
+                return None
+            x, value = trials[values.argmax()], values.max()
+        return None
+
+    def _holds(self, x: np.ndarray, given: np.ndarray, is_held: np.ndarray) -> bool:
+        """Whether the value clearly falls as any held coordinate moves off. If it is level there, it may be a ridge."""
+        if not is_held.any():
+            return True
+        down, up = self._slopes(x, given)
+        rise = np.maximum(np.where(x > self.low, -down, -np.inf), np.where(x < self.high, up, -np.inf))
+        sharp = np.sqrt(np.abs(np.diag(self._curvature(x, given))))
+        steep = 1 / (self.scale + np.abs(x))  # a slope that changes the value by 1 over a typical distance
+        rounding = (1e-10 + 100 * rounding_in_se(x, sharp)) * sharp + 1e-8 * np.minimum(sharp, steep) + 1e-14 * steep
+        return bool((rise < -rounding)[is_held].all())
+
+    def _curvature(self, x: np.ndarray, given: np.ndarray) -> np.ndarray:
+        return -self.f.derivatives(x[None], given[None], None)[1][0]
+
+    def _slopes(self, x: np.ndarray, given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient just below, and just above, each kink at 0."""
+        nudge = ONE_SIDE * self.scale * (x == 0) * np.array([self.low < 0, self.high > 0])
+        return self.f.gradient(x - nudge[0], given), self.f.gradient(x + nudge[1], given)
+
+    def _orthant(self, x: np.ndarray, given: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The gradient and the bounds on one side of each kink: the present side, or from 0 the one that is higher."""
+        down, up = self._slopes(x, given)
+        is_above = np.where(self.is_kinked, np.where(x == 0, up > -down, x > 0), x < self.high)
+        low, high = np.where(self.is_kinked & is_above, 0, self.low), np.where(self.is_kinked & ~is_above, 0, self.high)
+        return np.where(is_above, up, down), low, high
+
+
+def _final_gain(draw_count: int) -> float:
+    """The standard errors are those of the last step's start, and change less with more data."""
+    return float(min(1e-19 * draw_count**1.5, 1e-10))
+
+
+def sharpness(root: np.ndarray) -> np.ndarray:
+    """The square root of each diagonal entry of minus the Hessian, for each root of its inverse."""
+    unit, spread = fresh_variable(root.shape[-2:]), np.linalg.norm(root, axis=-1)
+    inverse = evaluate(inv(unit), {unit.name: root / spread[..., None]})
+    return np.nan_to_num(np.linalg.norm(inverse, axis=-2), nan=1 / EPSILON) / spread
+
+
+def rounding_in_se(x: np.ndarray, sharp: np.ndarray) -> np.ndarray:
+    """How many standard errors rounding the point to doubles can move it."""
+    return EPSILON * (sharp * np.abs(x)).sum(-1)

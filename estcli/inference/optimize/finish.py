@@ -1,0 +1,181 @@
+"""Finishing a candidate: by Newton's method with an active set, or else by the interior-point method."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from estcli.inference.optimize.active_set import ActiveSet
+from estcli.inference.optimize.ascent import Ascent, ascent_of, feasible_points
+from estcli.inference.optimize.cancellation import Bridged, is_cancelling, step_aside
+from estcli.inference.optimize.existence import FAR, find_ridge
+from estcli.inference.optimize.interior_point import InteriorPoint, Limit
+from estcli.inference.optimize.maxima import Outcome, Peak
+from estcli.inference.optimize.starts import Starts
+
+
+class Finisher:
+    def __init__(self, starts: Starts) -> None:
+        self.starts, self.objective, self.newton = starts, starts.objective, ActiveSet(starts.objective)
+
+    @cached_property
+    def ascent(self) -> Ascent:
+        return ascent_of(self.starts)
+
+    @cached_property
+    def interior_point(self) -> InteriorPoint:
+        return InteriorPoint(self.objective, holds_steps=False)
+
+    @cached_property
+    def within_cell(self) -> InteriorPoint:
+        return InteriorPoint(self.objective, holds_steps=True)
+
+    def finish(self, point: np.ndarray) -> Peak:
+        """Its last digits and their error, or why it is no maximum."""
+        objective, peak = self.objective, self.newton.peak(point)
+        if objective.is_concave or objective.kinks:
+            return peak or self._by_interior_point(point)
+        is_remote = (np.abs(point) > FAR**2 * self.starts.scale).any()  # where rounding can pass for a regular peak
+        if peak is None or is_remote:
+            ridge = find_ridge(self.ascent, point)
+            if ridge is not None and (peak is None or ridge.outcome == Outcome.UNBOUNDED):
+                return ridge
+        is_sharp = peak is None or ((peak.se > 0) & (peak.se < 1e-6 * self.starts.scale)).any()
+        peak = peak or self._by_interior_point(point)
+        if is_sharp and peak.outcome != Outcome.NOT_ATTAINED and is_cancelling(objective, peak.point):
+            return self._bridged(peak.point)
+        return peak
+
+    def inward(self, points: np.ndarray) -> np.ndarray:
+        """For each point, one on the inner side of any margin that it is on."""
+        objective, places, method = self.objective, self.objective.places, self.interior_point
+        middle = objective.lifted(self.starts.middle(points[:, objective.unknowns.size :])[:, places], points)
+        is_touching = (method.margins(points[:, places], method.given(points)) < 1e-13).any(1)
+        rows = is_touching & (objective.values(middle) == -np.inf)
+        if rows.any():
+            middle[rows] = objective.lifted(
+                feasible_points(self.starts, self.starts.admitted(points[rows]))[:, places], points[rows]
+            )
+        return middle
+
+    def _by_interior_point(self, point: np.ndarray) -> Peak:
+        """Newton's method finishes the path's end if it can."""
+        objective, limit = self.objective, self._limit_from(point)
+        if limit.outcome == Outcome.ATTAINED and (limit.on_boundary or limit.has_no_se[objective.places].any()):
+            return limit if objective.is_concave else self._revisited(limit)
+        if limit.outcome != Outcome.UNBOUNDED:
+            is_inside = limit.outcome in (Outcome.ATTAINED, Outcome.NOT_CONVERGED) and not limit.on_boundary
+            peak = self.newton.regular_peak(limit.point) if is_inside and objective.kinks else None
+            peak = peak or self.newton.peak(limit.point) or self._on_level_bound(limit)
+            if peak is not None and peak.value > limit.value - 1e-7:
+                return peak
+        if limit.outcome == Outcome.ATTAINED:
+            return limit if objective.is_concave else self._revisited(limit)
+        return self._from_the_middle(limit, point)
+
+    def _limit_from(self, point: np.ndarray) -> Peak:
+        method, inward = self.interior_point, self.inward(point[None])
+        if self.objective.cell.steps:
+            return self._as_peak(self.within_cell.follow_across_cells(point, inward[0]), 0, point)
+        limit = method.follow(point[None], inward)
+        if limit.outcome[0] < Outcome.UNBOUNDED and 1e-6 < self.objective.values(point) - limit.value[0] < 1:
+            limit = method.follow(point[None], inward, first_stage=3)  # the first barriers pushed it off a shallow peak
+        return self._as_peak(limit, 0, point)
+
+    def _on_level_bound(self, limit: Peak) -> Peak | None:
+        """Where the path neared a bound too slowly, as the slope and the curvature are both 0 there."""
+        objective, x, (low, high) = (
+            self.objective,
+            limit.point[self.objective.places],
+            (self.newton.low, self.newton.high),
+        )
+        ends = np.where(x - low < high - x, low, high)
+        is_held = limit.has_no_se[objective.places] & (np.abs(x - ends) < 0.05 * objective.scale)
+        if not (limit.outcome == Outcome.NOT_CONVERGED and limit.on_boundary and is_held.any()):
+            return None
+        peak = self.newton.regular_peak(objective.lifted(np.where(is_held, ends, x), limit.point), is_held)
+        if peak is None or peak.value < limit.value - limit.noise:
+            return None
+        return peak._replace(error=peak.error + np.abs(peak.point - limit.point))
+
+    def _from_the_middle(self, peak: Peak, point: np.ndarray) -> Peak:
+        """Far out, a rising ridge looks level. Anchored in the middle of the ranges, the path still leads away."""
+        objective, ascent, is_far = self.objective, self.ascent, np.abs(peak.point) > FAR * self.starts.scale
+        if peak.outcome == Outcome.UNBOUNDED and not is_far.any():
+            return peak
+        middle = self.starts.admitted(objective.lifted(self.starts.middle()[:, objective.places], point))
+        aside = np.random.default_rng(0).normal(0, 0.3, objective.size) * np.where(
+            ascent.transform.is_log, 1, objective.scale
+        )
+        anchors = ascent.leave(ascent.enter(middle) + aside, middle)[[0, 0]]
+        limit = self.interior_point.follow(np.array([point, anchors[0]]), anchors, anchors)
+        values = limit.value + 1e-7 * (limit.outcome == Outcome.NOT_IDENTIFIED)
+        other = self._as_peak(limit, int(np.where(limit.outcome < Outcome.UNBOUNDED, values, -np.inf).argmax()), point)
+        if other.outcome == Outcome.ATTAINED:
+            other = self.newton.peak(other.point) or self._revisited(other)
+        if peak.outcome >= Outcome.UNBOUNDED and is_far.any():  # there rounding makes false heights
+            is_ridge = other.outcome in (Outcome.NOT_IDENTIFIED, Outcome.NOT_ATTAINED)
+            return other if is_ridge and other.is_undetermined[is_far].all() else peak
+        return other if other.outcome < Outcome.UNBOUNDED and other.value > peak.value - 1e-6 else peak
+
+    def _revisited(self, peak: Peak) -> Peak:
+        """A true maximum is reached again from one side. A ridge that rounding made look curved is not."""
+        objective, places, root = self.objective, self.objective.places, peak.root[self.objective.places]
+        spread, size = peak.se[places], objective.scale + np.abs(peak.point[places])
+        weakest = int(np.argmax(spread / size))
+        direction = root @ root[weakest] / spread[weakest] ** 2 * min(spread[weakest], 0.1 * size[weakest])
+        steps = np.outer(np.outer(3.0 ** -np.arange(20), [1, -1]), direction)
+        trials = objective.lifted(peak.point[places] + steps, peak.point)
+        is_near = objective.values(trials) > peak.value - 1
+        if not is_near.any():
+            return peak
+        again, step = self._limit_from(trials[is_near.argmax()]), steps[is_near.argmax(), weakest]
+        gaps = np.abs(again.point - peak.point)
+        is_apart = gaps > 3 * (peak.error + again.error)
+        has_stayed = is_apart[places[weakest]] and 0.02 < gaps[places[weakest]] / abs(step) < 3
+        is_level = abs(again.value - peak.value) <= 10 * peak.noise + 1e-8
+        if is_level and (again.outcome == Outcome.NOT_IDENTIFIED or has_stayed):
+            return peak._replace(outcome=Outcome.NOT_IDENTIFIED, is_undetermined=again.is_undetermined | is_apart)
+        return peak
+
+    def _bridged(self, point: np.ndarray) -> Peak:
+        """The regular peak of the objective as interpolated across a 0/0. Two gaps show the bias of doing so."""
+        objective, step = self.objective, step_aside(self.objective, point)
+        wide, narrow = (
+            ActiveSet(objective, Bridged(objective.surface, gap)).regular_peak(point) for gap in (step, step / 2)
+        )
+        aside = point + objective.lifted(step)
+        if wide is None or narrow is None:
+            return objective.peak(Outcome.NOT_CONVERGED, aside, float(objective.values(aside)))
+        return wide._replace(
+            error=wide.error + 4 * np.abs(wide.point - narrow.point),
+            inside=wide.point + objective.lifted(step),
+            noise=wide.noise + 2 * abs(wide.value - narrow.value),
+        )
+
+    def _as_peak(self, limits: Limit, row: int, point: np.ndarray) -> Peak:
+        objective, limit = self.objective, Limit(*(field[row] for field in limits))
+        moved, error = objective.lifted(limit.x, point), np.abs(objective.lifted(np.nan_to_num(limit.error)))
+        is_held = objective.lifted(1.0 * limit.is_held) > 0
+        is_held |= (np.abs(moved - objective.box) <= error).any(0) & (error > 0)
+        if limit.outcome == Outcome.ATTAINED:
+            moved[is_held] = [_shortest(*pair) for pair in zip(moved[is_held].tolist(), error[is_held], strict=True)]
+        peak = objective.peak(Outcome(int(limit.outcome)), moved, float(limit.value), 1e-10)
+        return peak._replace(
+            error=error,
+            root=objective.lifted(limit.root.T).T,
+            has_no_se=peak.has_no_se | is_held,
+            is_undetermined=objective.lifted(1.0 * limit.is_undetermined) != 0,
+            inside=objective.lifted(limit.inside, point),
+            on_boundary=bool(limit.on_boundary),
+        )
+
+
+def _shortest(value: float, error: float) -> float:
+    """A corner is usually at a number that was written down: a decimal too short to lie this near by chance."""
+    if abs(value) <= error:
+        return 0.0
+    short = round(value, -math.ceil(math.log10(100 * error))) if 0 < error < np.inf else value
+    return short if abs(short - value) <= error / 2 else value

@@ -1,1 +1,0 @@
-"""Random starting `points`, sized by dimensional analysis (`magnitudes`) and placed at the data (`centres`)."""
