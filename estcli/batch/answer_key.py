@@ -21,14 +21,14 @@ from estcli.results import Estimate
 from estcli.run import attempt
 from estcli.solvers.alike import METHODS, curves_of, estimates_of
 from estcli.spec.reader import read_spec
-from estcli.univariate.forms.curve import Curve
+from estcli.univariate.batch import Batch
 
 LARGEST_SPEC = 10_000  # bytes
 
 
 class Candidate(NamedTuple):
     problem: Problem
-    curves: dict[str, Curve]
+    curves: dict[str, Batch]
 
 
 def passes_among(paths: Sequence[str]) -> list[Outcome | None]:

@@ -60,7 +60,7 @@ def expectation_of(law: ScalarLaw, quantity: Callable[[Expr], Expr]) -> Expr:
 
 
 def quantile(law: ScalarLaw, p: Array, values: Mapping[str, Array], shape: Shape) -> Array:
-    from estcli.univariate.cumulative import quantiles
+    from estcli.univariate.integrals import quantiles
 
     y, support = fresh_variable(), law.support
     lattice = [x for x in (support.step, support.origin) if x is not None]

@@ -86,7 +86,7 @@ def integral_growth(log_mass: np.ndarray, u: np.ndarray, error: np.ndarray | flo
     with np.errstate(all="ignore"):
         rates, rounding, strides = _slopes(-log_mass, u, error)
         end = _last_known(log_mass)
-        last = _clearest(rates, rounding, end)
+        last = _clearest(rates, rounding, end, np.isinf(log_mass))
         window = np.maximum(last - np.arange(1, _WINDOW)[:, None], 0)
         trend = _Trend(
             np.where(last >= _WINDOW - 1, rates[paths, window], np.nan), rounding[paths, window], strides[paths, window]
@@ -139,11 +139,11 @@ def _last_known(values: np.ndarray) -> np.ndarray:
     return values.shape[1] - 1 - np.isnan(values)[:, ::-1].argmin(1)
 
 
-def _clearest(rates: np.ndarray, rounding: np.ndarray, end: np.ndarray) -> np.ndarray:
+def _clearest(rates: np.ndarray, rounding: np.ndarray, end: np.ndarray, is_infinite: np.ndarray) -> np.ndarray:
     """The point at which the rate is best known. Points beyond it may be left out only if they show nothing new."""
     drift, blur = np.abs(rates[:, 2:] - rates[:, 1:-1]), rounding[:, 2:] + rounding[:, 1:-1]
     points = np.arange(_WINDOW - 1, rates.shape[1] + 1)
-    is_news = (drift > blur) & (points <= end[:, None])
+    is_news = ((drift > blur) | is_infinite[:, _WINDOW - 1 :]) & (points <= end[:, None])
     is_allowed = (points >= np.where(is_news, points, 0).max(1, keepdims=True)) & (points <= end[:, None])
     uncertainty = np.where(is_allowed, np.fmin(drift + blur, np.inf), np.inf)
     # Rounding differs a little from point to point even where it is slight, so the furthest of the near-best wins.

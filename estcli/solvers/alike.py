@@ -10,12 +10,12 @@ from estcli.inference.unknown import span_of
 from estcli.model.model import Model
 from estcli.results import Estimate
 from estcli.univariate.alike import plain_means, plain_modes, solve_alike
-from estcli.univariate.forms.curve import Curve, make_density
+from estcli.univariate.batch import Batch, make_density
 
 METHODS = {"map": plain_modes, "ml": plain_modes, "mmse": plain_means}
 
 
-def curves_of(model: Model, commands: Sequence[str]) -> dict[str, Curve]:
+def curves_of(model: Model, commands: Sequence[str]) -> dict[str, Batch]:
     """What each command maximises or integrates. There are none unless the one unknown is a single number."""
     if len(model.unknowns) != 1 or model.unknowns[0].shape:
         return {}
@@ -25,7 +25,7 @@ def curves_of(model: Model, commands: Sequence[str]) -> dict[str, Curve]:
     return {command: curves[objective] for command, objective in objectives.items()}
 
 
-def estimates_of(problems: Sequence[dict[str, Curve]]) -> list[dict[str, Estimate]]:
+def estimates_of(problems: Sequence[dict[str, Batch]]) -> list[dict[str, Estimate]]:
     """Each problem's value and error by command, less those that aren't plain."""
     estimates: list[dict[str, Estimate]] = [{} for _ in problems]
     for command, method in METHODS.items():

@@ -1,8 +1,10 @@
-"""Maxima, integrals, sums and signs of an expression along one scalar variable, over a `span`.
+"""Maxima, integrals, sums, quantiles and signs along one scalar variable, for a batch of problems or for one.
 
-For one problem in full, use `maximum` and `mass`. For a batch, use `peaks`, `integrals`, `cumulative` and `signs`.
-`alike` gives a batch the full proof, and `nodes` makes an integral part of a formula.
+Ask `maximum`, `integrals`, `mass` and `signs` about an expression over a `span`, and `functions` or `panels` about a
+plain callable. `nodes` makes an integral part of a formula.
 
-Under them, `forms` prepares the expression, `sampling` cuts its range into cells and bounds it on each, and `search`
-and `quadrature` turn those cells into maxima and into integrals.
+Under them, in the order of their use: `formula` and `shifting` prepare the expression, and `batch` holds its numbers.
+`partition` cuts the range into `cells`, graded away from the `breakpoints` and up to the `cutoffs` that `rounding`
+sets, until an `enclosure` settles each. `tails` judges what lies beyond. From the cells, `branch_and_bound` and
+`maximizers` find maxima; `mass_bounds` and `quadrature` lay the panels, on which `cdf` and `level_sets` work.
 """

@@ -22,10 +22,9 @@ from estcli.univariate.panels import (
     Totals,
     Values,
     divide,
-    is_wide,
-    neighbours,
     refine,
 )
+from estcli.univariate.spacing import is_wide, neighbours
 
 Function = Callable[[np.ndarray], np.ndarray]
 

@@ -1,7 +1,8 @@
-"""The total, mean and variance of exp(f), for each problem of a batch."""
+"""The total, mean, variance and quantiles of exp(f), for each problem of a batch."""
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,14 +10,15 @@ import numpy as np
 from estcli.graph.expr import Expr
 from estcli.graph.sizes import sign_and_log_size
 from estcli.numerics.precision import EPSILON
-from estcli.univariate.forms.curve import Curve, make_density
-from estcli.univariate.quadrature.panels import Totals
-from estcli.univariate.quadrature.refinement import refine
-from estcli.univariate.quadrature.survey import Survey, survey
-from estcli.univariate.sampling.listed import Listing, by_length
+from estcli.univariate.batch import Batch, Listing, by_length, groups_by_length, listing, make_density
+from estcli.univariate.cdf import ListedCdf, PanelCdf
+from estcli.univariate.panels import Totals
+from estcli.univariate.quadrature import Moments
 from estcli.univariate.span import Given, Span
 
 TOLERANCE = 2e-11  # on the polynomial through a panel's nodes; its integral is far better
+_QUANTILE_TOLERANCE = 1e-9
+_MOST_SOLVED = 20_000  # quantiles of one problem; more are read from a fine table
 _ACCEPTED = 1e-5  # the relative error of a result that is still reported, with that error
 
 
@@ -34,9 +36,11 @@ class Integrals(NamedTuple):
     mean_error: np.ndarray
     variance: np.ndarray
     is_converged: np.ndarray
+    is_complete: np.ndarray  # every value was added, or interval bounds show that no mass that matters was missed
+    underflows: np.ndarray  # it didn't converge because the formula is lost where there is mass
 
 
-def integrand(log_f: Expr, factor: Expr | None = None) -> list[Expr]:
+def log_terms(log_f: Expr, factor: Expr | None = None) -> list[Expr]:
     """The logarithm of the size of factor * exp(log_f), and with a factor, its sign."""
     if factor is None:
         return [log_f]
@@ -53,20 +57,57 @@ def integrate(
     tolerance: float = TOLERANCE,
 ) -> Integrals:
     """The integral or sum of factor * exp(log_f), and the first `moments` of x under it."""
-    return integrate_curve(make_density(integrand(log_f, factor), span, given), moments, tolerance)
+    return integrate_batch(make_density(log_terms(log_f, factor), span, given), moments, tolerance)
 
 
-def integrate_curve(curve: Curve, moments: int, tolerance: float) -> Integrals:
-    def of_panels(own: Curve) -> Integrals:
-        found = survey(own, moments, tolerance)
-        return summarize(found, refine(found, tolerance)[1])
+def integrate_batch(batch: Batch, moments: int, tolerance: float) -> Integrals:
+    def solve(problems: Batch) -> Integrals:
+        return by_length(problems, _sum_listing, lambda long: Integration(long, False, moments, tolerance).integrals)
 
-    return curve.solve_each(lambda chunk: by_length(chunk, sum_listing, of_panels))
+    return batch.solve_each(solve)
 
 
-def sum_listing(listing: Listing) -> Integrals:
+def quantiles(log_f: Expr, span: Span, given: Given, p: np.ndarray) -> np.ndarray:
+    """The least x with F(x) >= p, for a row of probabilities for each problem. NaN where there is no finite total."""
+    batch = make_density([log_f], span, given)
+    shares = p.reshape(batch.count, -1)
+    found = np.full(shares.shape, np.nan)
+    for numbers, group, is_listed in groups_by_length(batch):
+        integration = Integration(group, is_listed, 0, _QUANTILE_TOLERANCE)
+        (rows,) = np.isfinite(integration.integrals.log_total).nonzero()
+        if not len(rows):
+            continue
+        cdf, wanted, owner = integration.cdf, shares[numbers[rows]], rows.repeat(shares.shape[1])
+        if isinstance(cdf, PanelCdf) and group.count == 1 and wanted.size > _MOST_SOLVED and not group.is_discrete:
+            found[numbers] = cdf.read_off(wanted)
+        else:
+            origin, offset = cdf.invert(owner, wanted.ravel())
+            found[numbers[rows]] = group.position(owner, origin + offset).reshape(wanted.shape)
+    return found.reshape(p.shape)
+
+
+class Integration:
+    """Of problems whose ranges are all short enough to list, or all not."""
+
+    def __init__(self, batch: Batch, is_listed: bool, moments: int, tolerance: float) -> None:
+        self.batch, self.is_listed = batch, is_listed
+        if is_listed:
+            self.integrals = _sum_listing(listing(batch))
+        else:
+            self._integrand = Moments(batch, moments, tolerance)
+            self._quadrature = self._integrand.integrate()
+            self.integrals = _summarize(self._integrand, self._quadrature.totals)
+
+    @cached_property
+    def cdf(self) -> ListedCdf | PanelCdf:
+        if self.is_listed:
+            return ListedCdf(listing(self.batch))
+        return PanelCdf(self._integrand, self._quadrature.sums, self._quadrature.nodes)
+
+
+def _sum_listing(listing: Listing) -> Integrals:
     value, *factor = listing.values()
-    if not listing.curve.is_discrete:
+    if not listing.batch.is_discrete:
         value = np.full(value.shape, -np.inf)
     top = value.max(1)
     shift = np.where(np.isfinite(top), top, 0)
@@ -81,38 +122,40 @@ def sum_listing(listing: Listing) -> Integrals:
     error = 16 * EPSILON * (1 + np.abs(shift))
     mean_error = error * np.sqrt(np.abs(variance)) + EPSILON * np.abs(centre + lead)
     log_total = np.where(top == np.inf, top, shift + np.log(np.abs(total)))
+    yes = np.ones(len(top), bool)
     return Integrals(
-        log_total, np.sign(total), error, shift + np.log(size), centre + lead, mean_error, variance, top == top
+        log_total, np.sign(total), error, shift + np.log(size), centre + lead, mean_error, variance, yes, yes, ~yes
     )
 
 
-def _left_out(found: Survey, log_scale: np.ndarray) -> np.ndarray:
+def _left_out(integrand: Moments, log_scale: np.ndarray) -> np.ndarray:
     """A bound on what no panel covers. A sliver at a jump counts, but one at an origin belongs to the remainders."""
-    ray, edges, log_mass, is_point = found.left_out
-    curve, owner = found.rays.curve, found.rays.owner[ray]
-    is_empty = is_point & (curve.is_discrete | (edges == 0).any(0) | ~(log_mass < np.inf))
+    segment, edges, log_mass, is_point = integrand.left_out
+    batch, owner = integrand.segments.batch, integrand.segments.owner[segment]
+    is_empty = is_point & (batch.is_discrete | (edges == 0).any(0) | ~(log_mass < np.inf))
     mass = np.where(is_empty, 0, np.exp(log_mass - log_scale[:, owner]))
-    return np.array([np.bincount(owner, row, curve.count) for row in mass])
+    return np.array([np.bincount(owner, row, batch.count) for row in mass])
 
 
-def summarize(found: Survey, totals: Totals) -> Integrals:
-    curve, every = found.rays.curve, np.arange(found.rays.curve.count)
+def _summarize(integrand: Moments, totals: Totals) -> Integrals:
+    batch, every = integrand.segments.batch, np.arange(integrand.segments.batch.count)
     log_scale, total, size, error = totals
-    error = error + _left_out(found, log_scale) + 8 * EPSILON * (1 + np.abs(log_scale[0])) * size
+    error = error + _left_out(integrand, log_scale) + 8 * EPSILON * (1 + np.abs(log_scale[0])) * size
     accepted = _ACCEPTED + 1e-12 * np.abs(log_scale[0])  # a huge logarithm is known only in relative terms
-    is_converged = found.is_finished & ~found.underflows
-    is_converged &= ((error <= accepted * size) | found.diverges | (size == 0)).all(0)
-    mean, mean_error, variance = np.full((3, curve.count), np.nan)
+    is_converged = integrand.is_finished & ~integrand.underflows
+    is_converged &= ((error <= accepted * size) | integrand.diverges | (size == 0)).all(0)
+    mean, mean_error, variance = np.full((3, batch.count), np.nan)
     if len(total) > 1:
-        step = 1.0 if curve.lattice is None else curve.lattice[:, 1]
+        step = 1.0 if batch.lattice is None else batch.lattice[:, 1]
         unit = np.exp(log_scale - log_scale[0]) / total[0]
-        lead = np.where(found.diverges[1], np.nan, total[1] * unit[1])
-        mean = curve.position(every, found.centre + lead)
+        lead = np.where(integrand.diverges[1], np.nan, total[1] * unit[1])
+        mean = batch.position(every, integrand.centre + lead)
         spread = (error[1] + error[0] * size[1] / size[0]) * np.abs(unit[1])
         mean_error = step * spread + EPSILON * np.abs(mean)
         if len(total) > 2:
-            variance = np.where(found.diverges[2], np.inf, step**2 * np.maximum(total[2] * unit[2] - lead**2, 0))
-    log_total, log_size = np.where(found.diverges[0], np.inf, log_scale[0] + np.log(np.abs([total[0], size[0]])))
+            variance = np.where(integrand.diverges[2], np.inf, step**2 * np.maximum(total[2] * unit[2] - lead**2, 0))
+    log_total, log_size = np.where(integrand.diverges[0], np.inf, log_scale[0] + np.log(np.abs([total[0], size[0]])))
     relative = np.where(size[0] > 0, error[0] / size[0], 0)
-    sign = np.where(found.diverges[0], np.nan if len(curve.form.outputs) > 1 else 1, np.sign(total[0]))
-    return Integrals(log_total, sign, relative, log_size, mean, mean_error, variance, is_converged | found.diverges[0])
+    sign = np.where(integrand.diverges[0], np.nan if len(batch.formula.outputs) > 1 else 1, np.sign(total[0]))
+    flags = is_converged | integrand.diverges[0], integrand.is_proved, integrand.underflows & ~integrand.diverges[0]
+    return Integrals(log_total, sign, relative, log_size, mean, mean_error, variance, *flags)

@@ -1,9 +1,10 @@
-"""exp(f) of one problem, as a probability measure."""
+"""exp(f) of one problem, as a probability measure: the means and quantiles of any quantity under it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,21 +13,29 @@ from estcli.graph.arithmetic import square, strict_guard
 from estcli.graph.expr import Array, Expr
 from estcli.graph.structure import entry, pick
 from estcli.numerics.precision import EPSILON
-from estcli.univariate.forms.curve import make_curve, make_density
-from estcli.univariate.integrals import TOLERANCE, Integrals, integrate, sum_listing, summarize
-from estcli.univariate.quadrature.cumulative import SAME, Cumulative
-from estcli.univariate.quadrature.levels import highest_density, level_holding
-from estcli.univariate.quadrature.means import Moments, on_nodes, on_panels
-from estcli.univariate.quadrature.panels import RULE
-from estcli.univariate.quadrature.refinement import refine
-from estcli.univariate.quadrature.survey import survey
-from estcli.univariate.sampling.ends import UNDERFLOWS
-from estcli.univariate.sampling.listed import is_short, listing
+from estcli.univariate.batch import Batch, is_short, make_batch, make_density
+from estcli.univariate.cdf import SAME, PanelCdf
+from estcli.univariate.formula import is_bounded
+from estcli.univariate.integrals import TOLERANCE, Integrals, Integration, integrate
+from estcli.univariate.level_sets import highest_density, level_holding
+from estcli.univariate.quadrature import RULE
 from estcli.univariate.span import Given, Span
+from estcli.univariate.tails import UNDERFLOWS
 
 Evaluator = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of origins and offsets
 _ROUGHEST = 1e-2  # relative error; the rounding of a huge log density may be more
 _MOST_VALUES = 5e6  # of a list's entries at all the nodes, at one time
+_MOST_PANELS = 50_000  # for the quantiles of a quantity on a lattice
+_TOLERANCE, _NOISE = 2e-10, 1e-12  # of a quantity's mean on the total's panels: relative to its sd, and to itself
+_LOOSE = 8  # how much wider than its samples a quantity's bounds on a panel may be
+
+
+class Moments(NamedTuple):
+    """A mean that doesn't exist is NaN, and a variance that doesn't is inf."""
+
+    mean: Array
+    error: Array
+    variance: Array
 
 
 class Mass:
@@ -34,71 +43,60 @@ class Mass:
 
     def __init__(self, log_f: Expr, span: Span, given: Given | None = None) -> None:
         self.log_f, self.span, self.given = log_f, span, given or {}
-        self.curve = make_density([log_f], span, self.given)
-        self.is_listed = self.is_complete = bool(is_short(self.curve)[0])
-        if self.is_listed:
-            found = sum_listing(listing(self.curve))
-        else:
-            self._survey = survey(self.curve, 2, TOLERANCE)
-            if self._survey.underflows[0]:
-                raise NotConverged(UNDERFLOWS)
-            self._panels, totals = refine(self._survey, TOLERANCE)
-            self.is_complete = bool(self._survey.is_proved[0])
-            found = summarize(self._survey, totals)
+        self.batch = make_density([log_f], span, self.given)
+        self.is_listed = bool(is_short(self.batch)[0])
+        self._integration = Integration(self.batch, self.is_listed, 2, TOLERANCE)
+        found = self._integration.integrals
         _require(found, "The total")
         self.log_total, self.error = float(found.log_total[0]), float(found.error[0])
-        self.mean, self.mean_error, self.variance = (
-            float(x[0]) for x in (found.mean, found.mean_error, found.variance)
-        )
+        self.mean, self.mean_error = float(found.mean[0]), float(found.mean_error[0])
+        self.variance, self.is_complete = float(found.variance[0]), bool(found.is_complete[0])
 
-    @cached_property
-    def _cumulative(self) -> Cumulative:
-        return Cumulative(self._survey, self._panels)
+    @property
+    def _panels(self) -> PanelCdf:
+        cdf = self._integration.cdf
+        assert isinstance(cdf, PanelCdf)
+        return cdf
 
     @cached_property
     def _places(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The nodes in order, as origins and offsets, and their weights."""
-        if not self.is_listed:
-            return _nodes_of(self._cumulative)
-        points = listing(self.curve)
-        is_point = points.points[0] == points.points[0]
-        origins = points.points[0, is_point]
-        return origins, np.zeros(len(origins)), np.exp(points.values()[0][0, is_point] - self.log_total)
+        return self._integration.cdf.places()
 
     @property
     def nodes(self) -> np.ndarray:
-        return self.curve.position(0, self._places[0] + self._places[1])
+        return self.batch.position(0, self._places[0] + self._places[1])
 
     @property
     def weights(self) -> np.ndarray:
         return self._places[2]
 
     def _values_of(self, g: Expr) -> Evaluator:
-        curve = make_curve([g], self.span, self.given)
-        return lambda origin, offset: curve.at(curve.form.values, 0, origin, offset)[0]
+        batch = make_batch([g], self.span, self.given)
+        return lambda origin, offset: batch.at(batch.formula.values, 0, origin, offset)[0]
 
     def expect(self, g: Expr) -> Moments:
-        """In g's shape. An entry for which the total's panels won't do is integrated on its own."""
+        """In g's shape. An entry for which the total's panels won't do is integrated apart."""
         if g is self.span.x:
             return Moments(self.mean, self.mean_error, self.variance)
         found = np.full((3, g.size), np.nan)
         block = max(int(_MOST_VALUES // len(self.weights)), 1)
-        for start in range(0, g.size, block) if self.is_listed or not self.curve.is_discrete else ():
+        for start in range(0, g.size, block) if self.is_listed or not self.batch.is_discrete else ():
             is_chosen = (np.arange(g.size) // block == start // block).reshape(g.shape)
-            found[:, start : start + block] = self._on_own_nodes(g if g.size <= block else pick(g, is_chosen))
+            found[:, start : start + block] = self._on_same_nodes(g if g.size <= block else pick(g, is_chosen))
         for i in (~np.isfinite(found).all(0)).nonzero()[0]:
-            found[:, i] = self._on_its_own(entry(g, i))
+            found[:, i] = self._on_new_nodes(entry(g, i))
         return Moments(*(row.reshape(g.shape)[()] for row in found))
 
-    def _on_own_nodes(self, g: Expr) -> Moments:
+    def _on_same_nodes(self, g: Expr) -> Moments:
         if not self.is_listed:
-            return on_panels(self._cumulative, make_curve([g], self.span, self.given), self.log_total)
+            return _on_panels(self._panels, make_batch([g], self.span, self.given), self.log_total)
         origins, offsets, weights = (field[self.weights > 0] for field in self._places)
-        found = on_nodes(self._values_of(g)(origins, offsets).reshape(len(weights), -1), weights)
+        found = _on_nodes(self._values_of(g)(origins, offsets).reshape(len(weights), -1), weights)
         return found._replace(error=found.error + self.error * np.sqrt(found.variance))
 
-    def _on_its_own(self, g: Expr) -> Moments:
-        """Each moment is an integral with its own survey, which finds any mass that only g makes important."""
+    def _on_new_nodes(self, g: Expr) -> Moments:
+        """Each moment is an integral with a new partition, which finds any mass that only g makes important."""
         values = self._values_of(g)(*self._places[:2])
         if self._is_undefined(values):
             return Moments(np.nan, np.nan, np.nan)
@@ -115,7 +113,7 @@ class Mass:
     def _is_undefined(self, values: np.ndarray) -> bool:
         """Whether these values at the nodes are NaN on any mass. A panel's end may be a lone point of that kind."""
         is_nan = np.isnan(values)
-        if not self.curve.is_discrete:
+        if not self.batch.is_discrete:
             is_nan[:: RULE.order] = is_nan[RULE.order - 1 :: RULE.order] = False
         return bool(self.weights[is_nan].sum() > SAME)
 
@@ -143,7 +141,7 @@ class Mass:
     def quantiles_with_errors(self, probabilities: Sequence[float], g: Expr | None = None) -> tuple[Array, Array]:
         p = np.asarray(probabilities, float)
         if (g is None or g is self.span.x) and not self.is_listed:
-            return self._monotone_quantiles(p, lambda origin, offset: self.curve.position(0, origin + offset), 1)
+            return self._monotone_quantiles(p, lambda origin, offset: self.batch.position(0, origin + offset), 1)
         at = self._values_of(self.span.x if g is None else g)
         origins, offsets, weights = self._places
         values = at(origins, offsets)
@@ -151,55 +149,48 @@ class Mass:
             return np.full(len(p), np.nan), np.full(len(p), np.nan)
         if self.is_listed:
             return _weighted_quantiles(values, weights, p), np.zeros(len(p))
-        steps = np.diff(values[values == values])
-        slack = 8 * EPSILON * np.abs(values[values == values][1:])
+        defined = values[~np.isnan(values)]
+        steps, slack = np.diff(defined), 8 * EPSILON * np.abs(defined[1:])
         for direction in (1, -1):
             if not (direction * steps < -slack).any():
                 return self._monotone_quantiles(p, at, direction)
-        if self.curve.is_discrete:
+        if self.batch.is_discrete:
             return self._lattice_quantiles(p, at), np.zeros(len(p))
-        own = self._cumulative
-        heights = -values.reshape(len(own.start), -1).T
-        levels = [level_holding(own, heights, lambda ray, offset, _: -at(own.rays.origin[ray], offset), x) for x in p]
+        cdf = self._panels
+        heights = -values.reshape(len(cdf.start), -1).T
+        levels = [level_holding(cdf, heights, lambda panel, offset, _: -at(cdf.origin[panel], offset), x) for x in p]
         return 0.0 - np.array([level.value for level in levels]), np.array([level.error for level in levels])
 
     def _monotone_quantiles(self, p: np.ndarray, at: Evaluator, direction: int) -> tuple[Array, Array]:
-        """The quantiles a little below and above each p, as far as the mass is uncertain, enclose its own."""
-        own = self._cumulative
-        if self.curve.is_discrete:
+        """The quantiles a little below and above each p, as far as the mass is uncertain, enclose it."""
+        cdf = self._panels
+        if self.batch.is_discrete:
             shares = np.tile(p if direction > 0 else 1 - p + 2 * SAME, 2)
         else:
             middle, blur = p if direction > 0 else 1 - p, max(self.error, 1e-13)
             shares = np.concatenate([middle - blur, middle + blur])
-        ray, offset = own.invert(np.zeros(len(shares), int), shares)
-        below, above = at(own.rays.origin[ray], offset).reshape(2, -1)
+        below, above = at(*cdf.invert(np.zeros(len(shares), int), shares)).reshape(2, -1)
         value = below / 2 + above / 2
-        rounding = 0 if self.curve.is_discrete else EPSILON * np.abs(value)
+        rounding = 0 if self.batch.is_discrete else EPSILON * np.abs(value)
         return value, np.where(below == above, 0, np.abs(above - below) / 2) + rounding
 
     def _lattice_quantiles(self, p: np.ndarray, at: Evaluator) -> np.ndarray:
         """Panels in which g passes a quantile are split until they list their values."""
-        own: Cumulative | None = self._cumulative
-        while own is not None:
-            if len(own.start) > 50_000:
+        cdf: PanelCdf | None = self._panels
+        while cdf is not None:
+            if len(cdf.start) > _MOST_PANELS:
                 raise NotConverged("A derived quantity rises and falls too often for its quantiles to be found.")
-            origins, offsets, weights = _nodes_of(own)
+            origins, offsets, weights = cdf.places()
             values = at(origins, offsets)
             found = _weighted_quantiles(values, weights, p)
-            rows = values.reshape(len(own.start), -1)
+            rows = values.reshape(len(cdf.start), -1)
             low, high = rows.min(1)[:, None], rows.max(1)[:, None]
-            own = own.finer(((low <= found) & (found <= high) & (low < high)).any(1))
+            cdf = cdf.finer(((low <= found) & (found <= high) & (low < high)).any(1))
         return found
 
     def hpd(self, level: float) -> list[tuple[float, float]]:
         """The intervals of highest density that hold this probability, for a continuous x."""
-        return highest_density(self._cumulative, level, self.error)
-
-
-def _nodes_of(cumulative: Cumulative) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    panels = cumulative.panels
-    origins = cumulative.rays.origin[panels.ray].repeat(len(panels.offset))
-    return origins, panels.offset.T.ravel(), cumulative.weights.T.ravel()
+        return highest_density(self._panels, level, self.error)
 
 
 def _weighted_quantiles(values: np.ndarray, weights: np.ndarray, p: np.ndarray) -> np.ndarray:
@@ -208,5 +199,56 @@ def _weighted_quantiles(values: np.ndarray, weights: np.ndarray, p: np.ndarray) 
 
 
 def _require(found: Integrals, what: str) -> None:
+    if found.underflows[0]:
+        raise NotConverged(UNDERFLOWS)
     if not found.is_converged[0] or (found.error[0] > _ROUGHEST and found.log_size[0] < np.inf):
         raise NotConverged(f"{what} couldn't be integrated to a known accuracy: the density is too rough or noisy.")
+
+
+def _on_nodes(values: np.ndarray, weights: np.ndarray) -> Moments:
+    """Of each column."""
+    centre = values[weights.argmax()]
+    lead = weights @ (values - centre)
+    mean, variance = centre + lead, weights @ (values - centre - lead) ** 2
+    return Moments(mean, 4 * EPSILON * (weights @ np.abs(values)), variance)
+
+
+def _on_panels(cdf: PanelCdf, g: Batch, log_total: float) -> Moments:
+    """Of each entry of g. The mean is NaN unless the panels resolve it, and miss none of it.
+
+    Bounds on g show that. Where it has none, its values at the edges of what the panels leave out must do.
+    """
+    segments, panels, left_out = cdf.integrand.segments, cdf.sums, cdf.integrand.left_out
+    size, weights, program = g.formula.f.size, cdf.weights, g.formula.values
+    values = g.at(program, 0, cdf.origin, cdf.nodes.x)[0].reshape(*weights.shape, size)
+    values = _without_stray_nans(values, weights)
+    mean, error, variance = _on_nodes(values.reshape(-1, size), weights.ravel())
+    is_sound = np.isfinite(variance) & (panels.edges[0] < panels.edges[1]).all()
+    if is_bounded(g.formula.f):
+        low, high = (end.reshape(-1, size) for end in g.over(program, 0, cdf.origin, panels.edges)[0])
+        is_sound &= (high - low <= _LOOSE * np.ptp(values, axis=0) + 8 * EPSILON * np.abs(high)).all(0)
+        outside = np.array(g.over(program, 0, segments.origin[left_out.segment], left_out.edges)[0])
+    else:
+        outside = g.at(program, 0, segments.origin[left_out.segment], left_out.edges)[0]
+    log_furthest = np.log(np.fmax(*np.abs(outside.reshape(2, -1, size) - mean)))
+    density = (weights / RULE.weights[:, None])[:, :, None]
+    for power in (2, 1):
+        tails = np.abs(np.tensordot(RULE.tail, density * (values - mean) ** power, 1)).max(0).sum(0)
+        missed = np.nansum(np.exp(left_out.log_mass[0, :, None] - log_total + power * log_furthest), 0)
+        is_sound &= tails + missed <= _TOLERANCE * np.sqrt(variance) ** power + (_NOISE * np.abs(mean)) ** power
+    return Moments(np.where(is_sound, mean, np.nan), error + tails + missed, variance)
+
+
+def _without_stray_nans(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """A quantity may be undefined at an origin, which is an end node, or where there is no mass to speak of."""
+    if not np.isnan(values).any():
+        return values
+    values = np.where(
+        np.isnan(values) & (weights < 1e-30)[:, :, None],
+        values[np.unravel_index(weights.argmax(), weights.shape)],
+        values,
+    )
+    for end in (0, -1):  # from the polynomial through the other nodes
+        others = np.tensordot(np.delete(RULE.tail[-1], end), np.delete(values, end, 0), 1)
+        values[end] = np.where(np.isnan(values[end]), -others / RULE.tail[-1, end], values[end])
+    return values

@@ -1,229 +1,401 @@
-"""The global maximum of one problem, in full."""
+"""The global maximum of each problem of a batch: where it is and how well that is known, or why there is none."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from enum import IntEnum
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from estcli.graph.expr import Expr
+from estcli.numerics.grouped import repeats, take
+from estcli.numerics.growth import Verdict
 from estcli.numerics.precision import EPSILON
-from estcli.univariate.forms.curve import Curve, make_density
-from estcli.univariate.peaks import Outcome, listed_ties, outcomes
-from estcli.univariate.sampling.cells import Cells, Rays, take
-from estcli.univariate.sampling.ends import false_edges, is_pole, rises_for_ever
-from estcli.univariate.sampling.listed import is_short, listing
-from estcli.univariate.sampling.scan import Scan, scan
-from estcli.univariate.sampling.subdivision import subdivide
-from estcli.univariate.search.branching import Searched, branch_and_bound
-from estcli.univariate.search.maximizers import Maximizers, find_maximizers, lattice_ties
+from estcli.univariate.batch import Batch, Listing, by_length, make_density
+from estcli.univariate.branch_and_bound import Searched, branch_and_bound
+from estcli.univariate.cells import Cells, Segments
+from estcli.univariate.cutoffs import Cutoffs
+from estcli.univariate.maximizers import Maximizers, find_maximizers, lattice_ties
+from estcli.univariate.partition import scan, subdivide
+from estcli.univariate.rounding import TRUSTED
 from estcli.univariate.span import Given, Span
+from estcli.univariate.tails import false_edges, height_beyond, pole_verdicts
 
-_SIDES = np.array([[-1], [1]])
-_ENDLESS_TIES = 3  # two may be no more than mirror images
-_STILL_RISING = 0.1  # growth at the last sample before an overflow, which is no approach to a limit
 MOST_TIES = 1000  # a longer run of equal values on a lattice is a plateau
+_ENDLESS_TIES = 3  # two may be no more than mirror images
+_AT_ORIGIN = 1e-60  # in units: only the grid's last two samples are nearer, and they stand for the origin
+_COSTLY = 1e5  # plain operations for a value, past which an error bound isn't worth tightening
+_SIDES = np.array([[-1], [1]])
+
+
+class Outcome(IntEnum):
+    FOUND = 0
+    POLE = 1  # f grows without bound at a finite place
+    IMPOSSIBLE = 2  # f is -inf or undefined everywhere
+    UNBOUNDED = 3  # f grows without bound toward infinity
+    NOT_ATTAINED = 4  # f approaches its supremum only at infinity
+    NOT_IDENTIFIED = 5  # f is at its maximum on an unbounded interval
+    NOT_CONVERGED = 6
+    UNDERFLOWS = 7  # f is highest where its formula rounds to 0
+
+
+class Maxima(NamedTuple):
+    """The last axis is over the problems."""
+
+    outcome: np.ndarray
+    position: np.ndarray  # the first of any ties, or a plateau's middle. For a limit, the furthest sample toward it
+    log_value: np.ndarray  # the supremum, whatever the outcome
+    error: np.ndarray
+    plateau: np.ndarray  # [2, problem], or NaN
+    ties: np.ndarray  # None, or in a thorough search a tuple of several positions
+    direction: np.ndarray  # -1 or 1, toward the infinity at which the supremum is approached; else 0
+    on_boundary: np.ndarray
+    is_complete: np.ndarray  # every value was looked at, or interval bounds show that none is higher
+    is_listed: np.ndarray
+    origin: np.ndarray  # and the offset from it, which together give a smooth maximum more digits than one double
+    offset: np.ndarray
 
 
 class Maximum(NamedTuple):
-    """Where the outcome is no maximum, `positions` is where the supremum is approached."""
+    """One problem's row of `Maxima`. Where there is no maximum, `positions` is where the supremum is approached."""
 
     outcome: Outcome
-    positions: tuple[float, ...] = ()  # the ties in order, or a plateau's middle
-    log_value: float = -np.inf
-    error: float = 0.0
-    plateau: tuple[float, float] | None = None
-    on_boundary: bool = False
-    is_complete: bool = True  # every value was looked at, or interval bounds show that none is higher
-    is_listed: bool = False
-    curvature: Callable[[], float] | None = None  # of f at a smooth maximum, and NaN at a kink
-    regular: Callable[[], Maximum | None] | None = None  # beside poles: the best of the other local maxima
+    positions: tuple[float, ...]  # the ties in order, or a plateau's middle
+    log_value: float
+    error: float
+    plateau: tuple[float, float] | None
+    on_boundary: bool
+    is_complete: bool
+    is_listed: bool
+    curvature: Callable[[], float]  # of f at a smooth maximum, and otherwise NaN
+    regular: Callable[[], Maximum | None]  # beside poles: the best of the other local maxima
+
+
+def find_peaks(log_f: Expr, span: Span, given: Given) -> Maxima:
+    return maximize_batch(make_density([log_f], span, given))
 
 
 def find_maximum(log_f: Expr, span: Span, given: Given | None = None) -> Maximum:
-    curve = make_density([log_f], span, given or {})
-    if is_short(curve)[0]:
-        return _of_listing(curve)
-    found = scan(curve)
-    rays = found.rays
-    rising = take(found.tips, rises_for_ever(rays, found.tips))
-    if rising.is_outer.any():
-        return Maximum(Outcome.UNBOUNDED, tuple(rays.length[rising.ray[rising.is_outer]]), np.inf)
-    if not len(rising.ray):
-        best = _of_cells(rays, found.cells)
-        is_cut_short = (found.tips.is_outer & (found.tips.growth > _STILL_RISING)).any()
-        return Maximum(Outcome.UNDERFLOWS) if best.outcome is Outcome.NOT_ATTAINED and is_cut_short else best
-    poles = np.unique(rays.origin[rising.ray])
+    batch = make_density([log_f], span, given or {})
+    return _row(batch, maximize_batch(batch))
+
+
+def maximize_batch(batch: Batch, skips_poles: bool = False) -> Maxima:
+    return batch.solve_each(partial(by_length, of_short=_of_listing, of_long=partial(_search, skips_poles=skips_poles)))
+
+
+def _row(batch: Batch, found: Maxima) -> Maximum:
+    def regular() -> Maximum | None:
+        best = _row(batch, maximize_batch(batch, skips_poles=True))
+        return best if best.outcome is Outcome.FOUND else None
+
+    position = found.direction[0] * np.inf if found.direction[0] else found.position[0]
+    low, high = found.plateau[:, 0].tolist()
     return Maximum(
-        Outcome.POLE,
-        tuple(poles.tolist()),
-        np.inf,
-        EPSILON * abs(poles[0]),
-        on_boundary=poles[0] in (curve.low[0], curve.high[0]),
-        regular=lambda: _beside_poles(found, rising.ray),
+        Outcome(found.outcome[0]),
+        found.ties[0] or (float(position),),
+        float(found.log_value[0]),
+        float(found.error[0]),
+        None if np.isnan(low) else (low, high),
+        bool(found.on_boundary[0]),
+        bool(found.is_complete[0]),
+        bool(found.is_listed[0]),
+        partial(_curvature, batch, found),
+        regular,
     )
 
 
-def _of_listing(curve: Curve) -> Maximum:
-    points = listing(curve)
-    (top,), (is_tied,) = listed_ties(points)
-    if top == -np.inf:
-        return Maximum(Outcome.IMPOSSIBLE)
-    tied, positions = is_tied.nonzero()[0], points.positions[0, is_tied].tolist()
-    best = Maximum(Outcome.POLE if top == np.inf else Outcome.FOUND, tuple(positions), top, is_listed=True)
-    if curve.table is not None:
-        return best
-    if len(tied) > MOST_TIES and tied[-1] - tied[0] == len(tied) - 1:
-        return best._replace(positions=(positions[(len(tied) - 1) // 2],), plateau=(positions[0], positions[-1]))
-    return best._replace(on_boundary=points.points[0, tied[0]] in (curve.low[0], curve.high[0]))
+def _impossible(count: int) -> Maxima:
+    """A table to fill in."""
+    position, origin, offset = np.full((3, count), np.nan)
+    error, direction = np.zeros((2, count))
+    on_boundary, is_listed = np.zeros((2, count), bool)
+    outcome, log_value = np.full(count, Outcome.IMPOSSIBLE), np.full(count, -np.inf)
+    plateau, ties, is_complete = np.full((2, count), np.nan), np.full(count, None), np.ones(count, bool)
+    return Maxima(
+        outcome,
+        position,
+        log_value,
+        error,
+        plateau,
+        ties,
+        direction,
+        on_boundary,
+        is_complete,
+        is_listed,
+        origin,
+        offset,
+    )
 
 
-def _of_cells(rays: Rays, cells: Cells) -> Maximum:
-    searched = branch_and_bound(rays, cells)
-    top, is_complete = float(searched.top[0]), bool(searched.is_proved[0])
-    if not searched.is_finished[0]:
-        repeats = _recurs_for_ever(rays, searched, find_maximizers(rays, searched))
-        return Maximum(Outcome.NOT_IDENTIFIED if repeats else Outcome.NOT_CONVERGED)
-    if top == -np.inf:
-        return Maximum(Outcome.IMPOSSIBLE, is_complete=is_complete)
-    if (false_edges(rays, searched.cells)[2] > top - 1).any():
-        return Maximum(Outcome.UNDERFLOWS)
-    maximizers = find_maximizers(rays, searched)
-    if _recurs_for_ever(rays, searched, maximizers):
-        return Maximum(Outcome.NOT_IDENTIFIED)
-    kinds = outcomes(maximizers)
-    if (kinds == Outcome.NOT_IDENTIFIED).any():
-        low, high = rays.curve.position(0, maximizers.plateau[:, kinds == Outcome.NOT_IDENTIFIED][:, 0]).tolist()
-        return Maximum(Outcome.NOT_IDENTIFIED, log_value=top, plateau=(low, high))
-    if (kinds == Outcome.NOT_ATTAINED).all():
-        is_upward = maximizers.run[1, -1] == rays.origin[searched.cells.ray[-1]] + searched.cells.offset[1, -1]
-        return Maximum(Outcome.NOT_ATTAINED, (np.inf if is_upward and rays.length[-1] == np.inf else -np.inf,), top)
-    maximizers = take(maximizers, kinds == Outcome.FOUND)
-    if (pole := _unanchored_pole(rays, searched, maximizers)) is not None:
-        return pole
-    best = _on_lattice(rays, maximizers) if rays.curve.is_discrete else _on_line(rays, maximizers, searched.cells)
-    return best._replace(log_value=round(top, 100), is_complete=is_complete)
+def _of_listing(listing: Listing) -> Maxima:
+    batch, found = listing.batch, _impossible(listing.batch.count)
+    every, (top, is_tied), positions = np.arange(batch.count), _listed_ties(listing), listing.positions
+    first, counts = is_tied.argmax(1), is_tied.sum(1) * (top > -np.inf)
+    found.outcome[:] = np.select([top == -np.inf, top == np.inf], [Outcome.IMPOSSIBLE, Outcome.POLE], Outcome.FOUND)
+    found.position[:], found.log_value[:], found.is_listed[:] = positions[every, first], top, True
+    if batch.table is None:
+        found.on_boundary[:] = (listing.points[every, first] == [batch.low, batch.high]).any(0)
+    for row in (counts > 1).nonzero()[0] if batch.is_thorough else ():
+        tied = positions[row, is_tied[row]].tolist()
+        if batch.table is None and len(tied) > MOST_TIES and is_tied[row, first[row] :][: len(tied)].all():
+            found.position[row], found.plateau[:, row] = tied[(len(tied) - 1) // 2], (tied[0], tied[-1])
+            found.on_boundary[row] = False
+        else:
+            found.ties[row] = tuple(tied)
+    return found
 
 
-def _recurs_for_ever(rays: Rays, searched: Searched, maximizers: Maximizers) -> bool:
+def _listed_ties(listing: Listing) -> tuple[np.ndarray, np.ndarray]:
+    """Each problem's highest value, and which of its points have it, up to rounding."""
+    batch, values = listing.batch, listing.values()[0]
+    every, best = np.arange(batch.count), values.argmax(1)
+    top = values[every, best]
+    size = np.where(np.isfinite(top), np.maximum(np.abs(top), 1), 0)
+    is_tied = values >= (top - 1e-6 * size)[:, None]
+    close = ((is_tied.sum(1) > 1) & (size > 0)).nonzero()[0]
+    if len(close):
+        (noise,) = batch.at(batch.formula.rounding, close, listing.points[close, best[close]], np.zeros(len(close)))
+        tolerance = 4 * EPSILON * size[close] + np.where(noise < np.inf, 4 * noise, 1e-12 * size[close])
+        is_tied[close] &= values[close] >= (top[close] - tolerance)[:, None]
+    return top, is_tied
+
+
+def _search(batch: Batch, skips_poles: bool) -> Maxima:
+    segments, _, cells, cutoffs = scan(batch)
+    verdict, height = height_beyond(segments, cutoffs)
+    is_rising, found = verdict == Verdict.INFINITE, _impossible(batch.count)
+    valleys = np.zeros(0, complex)
+    if skips_poles:
+        cells, valleys = _without_poles(segments, cells, cutoffs.segment[is_rising & ~cutoffs.is_outer])
+        is_rising &= cutoffs.is_outer
+    is_bounded = np.bincount(segments.owner[cutoffs.segment], is_rising, batch.count) == 0
+    if is_bounded.any():
+        cells = cells if is_bounded.all() else take(cells, is_bounded[segments.owner[cells.segment]])
+        searched = branch_and_bound(segments, cells)
+        _read_maxima(segments, searched, found)
+        is_unknown = _is_cut_short(segments, searched, cutoffs, verdict, height)
+        is_unknown |= false_edges(segments, searched.cells, searched.top - 1)
+        found.outcome[is_unknown & searched.is_finished] = Outcome.UNDERFLOWS
+    if skips_poles:
+        found.outcome[np.isin(np.arange(batch.count) + 1j * found.position, valleys)] = Outcome.POLE
+    _read_rising(segments, take(cutoffs, is_rising), found)
+    return found
+
+
+def _is_cut_short(
+    segments: Segments, searched: Searched, cutoffs: Cutoffs, verdict: np.ndarray, height: np.ndarray
+) -> np.ndarray:
+    """For each problem, whether f may pass its top beyond a cutoff, other than by levelling off from that top."""
+    owner = segments.owner[cutoffs.segment]
+    top = searched.top[owner]
+    is_top = cutoffs.value >= top - np.maximum(searched.tolerance[owner], TRUSTED * (verdict == Verdict.UNDECIDED))
+    is_unknown = np.where(verdict == Verdict.FINITE, ~is_top & (height > top + TRUSTED), is_top)
+    return np.bincount(owner, is_unknown & (verdict != Verdict.INFINITE), len(searched.top)) > 0
+
+
+def _read_rising(segments: Segments, rising: Cutoffs, found: Maxima) -> None:
+    """Poles at origins, and growth toward infinity, which outranks them."""
+    batch = segments.batch
+    for is_outer, outcome in ((False, Outcome.POLE), (True, Outcome.UNBOUNDED)):
+        segment = rising.segment[rising.is_outer == is_outer]
+        if not len(segment):
+            continue
+        places = (segments.length if is_outer else segments.origin)[segment]
+        rows, first = np.unique(segments.owner[segment], return_index=True)
+        found.outcome[rows], found.position[rows], found.log_value[rows] = outcome, places[first], np.inf
+        found.error[rows] = 0 if is_outer else EPSILON * np.abs(places[first])
+        found.on_boundary[rows] = (places[first] == [batch.low[rows], batch.high[rows]]).any(0) & (not is_outer)
+        found.is_complete[rows] = True
+        _list_ties(batch, segments.owner[segment], places, found)
+
+
+def _list_ties(batch: Batch, owner: np.ndarray, positions: np.ndarray, found: Maxima) -> None:
+    for row in np.unique(owner) if batch.is_thorough else ():
+        tied = np.unique(positions[owner == row]).tolist()
+        found.ties[row] = tuple(tied) if len(tied) > 1 else None
+
+
+def _read_maxima(segments: Segments, searched: Searched, found: Maxima) -> None:
+    batch, maximizers = segments.batch, find_maximizers(segments, searched)
+    found.log_value[:], found.is_complete[:] = searched.top, searched.is_proved
+    found.log_value[np.abs(searched.top) < _AT_ORIGIN] = 0
+    is_endless, is_plateau = maximizers.is_endless.any(0), ~np.isnan(maximizers.plateau[0])
+
+    # An endless plateau outranks an attained maximum, which outranks a limit. Among equals the first is taken.
+    rank = np.where(is_endless, np.where(is_plateau, 0, 2), 1)
+    order = np.lexsort((rank, maximizers.owner))
+    rows, first = np.unique(maximizers.owner[order], return_index=True)
+    chosen = order[first]
+    found.outcome[rows] = np.array([Outcome.NOT_IDENTIFIED, Outcome.FOUND, Outcome.NOT_ATTAINED])[rank[chosen]]
+    place = _place_on_lattice if batch.is_discrete else _place_on_line
+    place(segments, searched, maximizers, chosen, found)
+    is_limit = (rank == 2) & (found.outcome[maximizers.owner] == Outcome.NOT_ATTAINED)
+    found.direction[maximizers.owner[is_limit]] = np.where(maximizers.is_endless[1, is_limit], 1, -1)
+    if not batch.is_discrete:
+        _find_poles(segments, searched, take(maximizers, chosen[rank[chosen] == 1]), found)
+    found.outcome[~searched.is_finished] = Outcome.NOT_CONVERGED
+    recurs = _recurs_for_ever(segments, searched, maximizers)
+    found.outcome[recurs], found.plateau[:, recurs] = Outcome.NOT_IDENTIFIED, np.nan
+
+
+def _recurs_for_ever(segments: Segments, searched: Searched, maximizers: Maximizers) -> np.ndarray:
     """Whether a formula that repeats has several ties, and may still be as high far beyond all of them."""
-    (endless,) = np.isinf(rays.length).nonzero()
-    if not (rays.curve.form.is_periodic and len(endless) and len(maximizers.ray) >= _ENDLESS_TIES):
-        return False
-    far = np.sign(rays.length[endless]) * rays.unit[endless] * np.array([[1e30], [2e30]])
-    ((_, high), *_) = rays.curve.over(rays.curve.form.values, 0, rays.origin[endless], np.sort(far, 0))
-    return bool((high >= searched.top[0] - searched.tolerance[0]).any())
+    batch = segments.batch
+    has_ties = np.bincount(maximizers.owner, minlength=batch.count) >= _ENDLESS_TIES
+    (endless,) = (np.isinf(segments.length) & has_ties[segments.owner]).nonzero()
+    if not (len(endless) and batch.formula.is_periodic):
+        return np.zeros(batch.count, bool)
+    owner = segments.owner[endless]
+    far = np.sign(segments.length[endless]) * segments.unit[endless] * np.array([[1e30], [2e30]])
+    _, high = batch.over(batch.formula.values, owner, segments.origin[endless], np.sort(far, 0))[0]
+    return np.bincount(owner, high >= (searched.top - searched.tolerance)[owner], batch.count) > 0
 
 
-def _unanchored_pole(rays: Rays, searched: Searched, maximizers: Maximizers) -> Maximum | None:
-    """A pole that only the search came upon, such as a zero that a denominator touches without crossing."""
-    cells, ray, offset = searched.cells, maximizers.ray[0], maximizers.offset[0]
-    place = float(rays.origin[ray] + offset)
-    distance = np.abs(rays.origin[cells.ray] + cells.offset - place)[(cells.value == np.inf) & (cells.offset != 0)]
-    is_infinite = (distance <= 1e-6 * abs(place)).any()
-    if not is_infinite and not (searched.tolerance[0] > 1e-4 and offset and is_pole(rays, ray, offset)):
-        return None
-    return Maximum(Outcome.POLE, (place,), np.inf, float(distance.max(initial=1e-13 * abs(place))))
+def _find_poles(segments: Segments, searched: Searched, best: Maximizers, found: Maxima) -> None:
+    """Poles that only the search came upon, such as a zero that a denominator touches without crossing."""
+    cells = searched.cells
+    edge, cell = ((cells.value == np.inf) & (cells.offset != 0)).nonzero()
+    owner, places = segments.owner[cells.segment[cell]], segments.origin[cells.segment[cell]] + cells.offset[edge, cell]
+    distance = np.abs(places - found.position[owner])
+    is_beside = (distance <= 1e-6 * np.abs(places)) & np.isin(owner, best.owner)
+    verdict = np.full(len(found.outcome), Verdict.FINITE)
+    noisy = take(best, (searched.tolerance[best.owner] > TRUSTED / 10) & (best.offset != 0))
+    if len(noisy.owner):
+        verdict[noisy.owner] = pole_verdicts(segments, noisy.segment, noisy.offset)
+    verdict[owner[is_beside]] = Verdict.INFINITE
+    is_pole = verdict == Verdict.INFINITE
+    found.outcome[is_pole], found.log_value[is_pole], found.ties[is_pole] = Outcome.POLE, np.inf, None
+    found.error[is_pole], found.plateau[:, is_pole] = (
+        np.fmax(found.error, 1e-13 * np.abs(found.position))[is_pole],
+        np.nan,
+    )
+    np.maximum.at(found.error, owner[is_beside], distance[is_beside])
 
 
-def _on_lattice(rays: Rays, maximizers: Maximizers) -> Maximum:
-    curve, (first, last) = rays.curve, lattice_ties(rays, maximizers)
-    if last[0] - first[0] >= MOST_TIES:
-        low, middle, high = curve.position(0, np.array([first[0], (first[0] + last[0]) // 2, last[0]])).tolist()
-        if np.isnan(maximizers.plateau[0, 0]):
-            return Maximum(Outcome.FOUND, (middle,), error=high - middle)
-        return Maximum(Outcome.FOUND, (middle,), plateau=(low, high))
-    ties = np.unique([a + i for a, b in zip(first, last, strict=True) for i in range(int(min(b - a + 1, MOST_TIES)))])
-    positions = tuple(curve.position(0, ties).tolist())
-    return Maximum(Outcome.FOUND, positions, on_boundary=ties[0] in (curve.low[0], curve.high[0]))
+def _place_on_lattice(
+    segments: Segments, searched: Searched, maximizers: Maximizers, chosen: np.ndarray, found: Maxima
+) -> None:
+    batch, (first, last), rows = segments.batch, lattice_ties(segments, maximizers), maximizers.owner[chosen]
+    is_endless = maximizers.is_endless[0] | maximizers.is_endless[1]
+    is_long = (last - first >= MOST_TIES)[chosen] & ~is_endless[chosen]
+    low, middle, high = batch.position(rows, np.array([first, (first + last) // 2, last])[:, chosen])
+    is_plateau = ~np.isnan(maximizers.plateau[0, chosen])
+    found.position[rows] = np.where(is_long, middle, low)
+    found.error[rows] = np.where(is_long & ~is_plateau, high - middle, 0)
+    ends = np.where(is_endless[chosen], batch.position(rows, maximizers.plateau[:, chosen]), [low, high])
+    found.plateau[:, rows] = np.where(is_plateau & (is_long | is_endless[chosen]), ends, np.nan)
+    found.on_boundary[rows] = ~is_long & (first[chosen] == [batch.low[rows], batch.high[rows]]).any(0)
+    if batch.is_thorough:
+        is_tie = ~is_endless & np.isin(maximizers.owner, rows[~is_long])
+        source, number = repeats(np.minimum(last - first + 1, MOST_TIES)[is_tie].astype(int))
+        owner = maximizers.owner[is_tie][source]
+        _list_ties(batch, owner, batch.position(owner, first[is_tie][source] + number), found)
 
 
-def _on_line(rays: Rays, maximizers: Maximizers, cells: Cells) -> Maximum:
-    origin, is_level = rays.origin[maximizers.ray], maximizers.plateau[0] == maximizers.plateau[0]
-    is_at_origin = np.abs(maximizers.offset) <= 1e-60 * rays.unit[maximizers.ray]
-    places = np.where(is_level, maximizers.plateau.mean(0), np.where(is_at_origin, origin, origin + maximizers.offset))
-    positions = tuple(places.tolist())
-    if is_level[0]:
-        low, high = maximizers.plateau[:, 0].tolist()
-        return Maximum(Outcome.FOUND, positions, error=8 * EPSILON * max(abs(low), abs(high)), plateau=(low, high))
-    ray, offset = maximizers.ray[0], maximizers.offset[0]
-    error = _error(rays, take(maximizers, np.zeros(1, int)), places[0]) + EPSILON * abs(places[0])
-    if not rays.curve.form.has_bounds and (higher := _higher_by_values(rays, ray, offset, places[0])):
-        offset, error = higher
-        positions = (float(origin[0] + offset), *positions[1:])
-    nearest = np.abs(cells.offset[:, cells.ray == ray]).min()
-    if nearest and abs(offset) <= nearest + error and not is_at_origin[0]:
-        # Rounding keeps the samples from this origin, and the nearest stands for it.
-        positions, error = (float(origin[0]), *positions[1:]), error + abs(offset)
-    if _is_at_edge(rays, cells, positions[0], error):
-        return Maximum(Outcome.FOUND, positions, error=error, on_boundary=True)
-    return Maximum(Outcome.FOUND, positions, error=error, curvature=lambda: _curvature(rays, ray, offset, error))
+def _place_on_line(
+    segments: Segments, searched: Searched, maximizers: Maximizers, chosen: np.ndarray, found: Maxima
+) -> None:
+    batch, cells = segments.batch, searched.cells
+    origin, is_plateau = segments.origin[maximizers.segment], ~np.isnan(maximizers.plateau[0])
+    is_at_origin = np.abs(maximizers.offset) <= _AT_ORIGIN * segments.unit[maximizers.segment]
+    places = np.where(is_plateau, maximizers.plateau.mean(0), origin + np.where(is_at_origin, 0, maximizers.offset))
+    rows = maximizers.owner[chosen]
+    found.position[rows], found.plateau[:, rows] = places[chosen], maximizers.plateau[:, chosen]
+    found.error[rows] = np.nan_to_num(8 * EPSILON * np.abs(maximizers.plateau[:, chosen]).max(0), posinf=0)
+
+    is_attained = ~maximizers.is_endless.any(0)
+    chosen = chosen[(is_attained & ~is_plateau)[chosen]]
+    best, origin, place = take(maximizers, chosen), origin[chosen], places[chosen]
+    rows, offset, error = best.owner, best.offset, _error(segments, best, place) + EPSILON * np.abs(place)
+    for i in range(len(rows)) if batch.is_thorough and not batch.formula.has_bounds else ():
+        higher = _higher_by_values(segments, best.segment[i], offset[i], place[i])
+        if higher is not None:
+            offset[i], error[i], place[i] = *higher, origin[i] + higher[0]
+    # Where rounding keeps the samples from an origin, the nearest one stands for it.
+    is_down = segments.length[best.segment] < 0
+    cell = np.searchsorted(cells.segment, best.segment + is_down) - is_down
+    nearest = np.abs(cells.offset[is_down.astype(int), cell])
+    is_stand_in = (nearest > 0) & (np.abs(offset) <= nearest + error * batch.is_thorough) & ~is_at_origin[chosen]
+    places[chosen] = np.where(is_stand_in, origin, place)
+    found.position[rows], found.error[rows] = places[chosen], error + np.abs(offset) * is_stand_in
+    found.on_boundary[rows] = _is_at_edge(segments, cells, found, best)
+    found.origin[rows], found.offset[rows] = origin, offset
+    _list_ties(batch, maximizers.owner[is_attained], places[is_attained], found)
 
 
-def _error(rays: Rays, maximizer: Maximizers, place: float) -> float:
+def _error(segments: Segments, best: Maximizers, place: np.ndarray) -> np.ndarray:
     """The distance within which f certainly rises on one side and falls on the other."""
-    error = float(np.abs(maximizer.flanks - place).max())
-    if error < 1e-60 * rays.unit[maximizer.ray[0]]:
-        return 0.0
-    if error < 64 * EPSILON * abs(place) or rays.curve.form.cost > 1e5:
-        return error
-    steps = error * 2.0 ** -np.arange(1, 24)
-    (slope,) = rays.at(rays.curve.form.slopes, maximizer.ray, maximizer.offset + _SIDES * steps)
-    return float(steps[(-_SIDES * slope > maximizer.noise).all(0)].min(initial=error))
+    batch, error = segments.batch, np.abs(best.flanks - place).max(0)
+    error[error < _AT_ORIGIN * segments.unit[best.segment]] = 0
+    (rows,) = (error > 64 * EPSILON * np.abs(place)).nonzero()
+    if len(rows) and batch.is_thorough and batch.formula.cost <= _COSTLY:
+        steps = error[rows] * 2.0 ** -np.arange(1, 50)[:, None]
+        offsets = best.offset[rows] + _SIDES[:, :, None] * steps
+        (slope,) = segments.at(batch.formula.slopes, best.segment[rows], offsets)
+        is_certain = (-_SIDES[:, :, None] * slope > best.noise[rows]).all(0) & (offsets != best.offset[rows]).all(0)
+        error[rows] = np.where(is_certain, steps, error[rows]).min(0)
+    return error
 
 
-def _higher_by_values(rays: Rays, ray: int, offset: float, place: float) -> tuple[float, float] | None:
-    """A slope by differences rounds off a kink that no mark shows. This is the top by values, and its error."""
-    program, steps = rays.curve.form.values, abs(place) * 4.0 ** -np.arange(6, 24)
-    (values,) = rays.at(program, ray, offset + _SIDES * np.append(0, steps))
-    rounding = 64 * EPSILON * (1 + abs(values[0, 0])) + 8 * rays.noise(ray, offset + steps[:3]).min()
-    reach, before = 4 * steps[(values[:, 1:] > values[0, 0] + rounding).any(0)].max(initial=0), np.inf
-    if not reach:
+def _higher_by_values(segments: Segments, segment: int, offset: float, place: float) -> tuple[float, float] | None:
+    """A slope by differences rounds off a kink that no breakpoint shows. This is the top by values, and its error."""
+    program, steps = segments.batch.formula.values, abs(place) * 4.0 ** -np.arange(6, 24)
+    (values,) = segments.at(program, segment, offset + _SIDES * np.append(0, steps))
+    rounding = 64 * EPSILON * (1 + abs(values[0, 0])) + 8 * segments.rounding(segment, offset + steps[:3]).min()
+    radius, before = 4 * steps[(values[:, 1:] > values[0, 0] + rounding).any(0)].max(initial=0), np.inf
+    if not radius:
         return None
-    while EPSILON * abs(place) < reach < before / 2:
-        offsets = offset + reach * np.linspace(-1, 1, 33)
-        values = np.fmax(rays.at(program, ray, offsets)[0], -np.inf)
+    while EPSILON * abs(place) < radius < before / 2:
+        offsets = offset + radius * np.linspace(-1, 1, 33)
+        values = np.fmax(segments.at(program, segment, offsets)[0], -np.inf)
         offset, tied = offsets[values.argmax()], offsets[values >= values.max() - rounding]
-        reach, before = np.abs(tied - offset).max() + reach / 16, reach
-    return offset, reach + EPSILON * abs(place)
+        radius, before = np.abs(tied - offset).max() + radius / 16, radius
+    return offset, radius + EPSILON * abs(place)
 
 
-def _is_at_edge(rays: Rays, cells: Cells, place: float, error: float) -> bool:
-    """Whether the range ends at this place, or f is -inf right beside it."""
-    reach = 4 * error + 1e-60 * rays.unit.min()
-    if min(place - rays.curve.low[0], rays.curve.high[0] - place) <= reach:
-        return True
-    is_beside = np.abs(rays.origin[cells.ray] - place + cells.offset) <= reach + 1e-13 * abs(place)
-    return bool((is_beside & ~(cells.value > -np.inf)).any())
+def _is_at_edge(segments: Segments, cells: Cells, found: Maxima, best: Maximizers) -> np.ndarray:
+    """Whether the range ends at each maximum, or f is -inf right beside it."""
+    batch, radius = segments.batch, 4 * found.error
+    radius[best.owner] += _AT_ORIGIN * segments.unit[best.segment]
+    is_at_edge = np.minimum(found.position - batch.low, batch.high - found.position) <= radius
+    edge, cell = (~(cells.value > -np.inf)).nonzero()
+    owner = segments.owner[cells.segment[cell]]
+    distance = np.abs(segments.origin[cells.segment[cell]] - found.position[owner] + cells.offset[edge, cell])
+    is_at_edge[owner[distance <= radius[owner] + 1e-13 * np.abs(found.position[owner])]] = True
+    return is_at_edge[best.owner]
 
 
-def _curvature(rays: Rays, ray: int, offset: float, error: float) -> float:
-    """f'', if the slope just to each side is what that predicts."""
-    form, own = rays.curve.form, np.full(3, ray)
-    steps = np.array([-1, 0, 1]) * (16 * error + 1e-100 * rays.unit[ray])
-    bends = rays.at(form.curvature, own, offset + steps)[0]
-    value, slope = rays.at(form.value_and_slope, own, offset + steps)
-    is_smooth = np.abs(slope).max() <= 1e-3 * np.sqrt(-bends[1]) + 4 * np.abs(bends * steps).max()
-    is_smooth &= np.ptp(bends) < -1e-3 * bends[1] and np.ptp(value) < 1e-3 + np.abs(bends * steps**2).max()
+def _curvature(batch: Batch, found: Maxima) -> float:
+    """f'' at the first problem's maximum, if the slope just to each side is what that predicts."""
+    if np.isnan(found.offset[0]) or found.on_boundary[0] or found.outcome[0] != Outcome.FOUND:
+        return np.nan
+    steps = np.array([-1, 0, 1]) * (16 * found.error[0] + np.finfo(float).tiny ** 0.5)
+    place = 0, found.origin[0], found.offset[0] + steps
+    (bends,), (value, slope) = (
+        batch.at(batch.formula.curvature, *place),
+        batch.at(batch.formula.value_and_slope, *place),
+    )
+    is_smooth = np.abs(slope).max() <= TRUSTED * np.sqrt(-bends[1]) + 4 * np.abs(bends * steps).max()
+    is_smooth &= np.ptp(bends) < -TRUSTED * bends[1] and np.ptp(value) < TRUSTED + np.abs(bends * steps**2).max()
     return float(bends[1]) if is_smooth else np.nan
 
 
-def _beside_poles(found: Scan, pole_rays: np.ndarray) -> Maximum | None:
-    """The search again, without the slopes that lead up to the poles."""
-    rays = found.rays
+def _without_poles(segments: Segments, cells: Cells, poles: np.ndarray) -> tuple[Cells, np.ndarray]:
+    """The cells without the slopes that lead up to these segments' origins, and their feet, as problem + i place."""
     cells = subdivide(
-        rays, found.cells, lambda own, known, upper: ~known.is_monotone & (upper > known.lower(own) + 1e-3)
+        segments, cells, lambda part, known, upper: ~known.is_monotone & (upper > known.lower(part) + TRUSTED)
     ).cells
-    is_kept = np.ones(len(cells.ray), bool)
-    valleys = []
-    for ray in pole_rays:
-        step = int(np.sign(rays.length[ray]))
-        order = np.arange(len(is_kept))[::step]
-        order = order[(cells.ray[order] == ray).argmax() :]
+    owner, is_kept, valleys = segments.owner[cells.segment], np.ones(len(cells.segment), bool), []
+    for segment in poles:
+        step = int(np.sign(segments.length[segment]))
+        order = (owner == segments.owner[segment]).nonzero()[0][::step]
+        order = order[(cells.segment[order] == segment).argmax() :]
         is_rising = (cells.slope[(1 + step) // 2, order] * step > 0) & (cells.offset[:, order] != 0).all(0)
         stop = is_rising.argmax() + 1 if is_rising.any() else len(order)
         is_kept[order[:stop]] = False
-        valleys.append(rays.origin[cells.ray[order[stop - 1]]] + cells.offset[(1 + step) // 2, order[stop - 1]])
-    best = _of_cells(rays, take(cells, is_kept))
-    return best if best.outcome is Outcome.FOUND and best.positions[0] not in valleys else None
+        foot = order[stop - 1]
+        valleys.append(owner[foot] + 1j * (segments.origin[cells.segment[foot]] + cells.offset[(1 + step) // 2, foot]))
+    return take(cells, is_kept), np.array(valleys, complex)

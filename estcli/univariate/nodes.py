@@ -34,11 +34,10 @@ from estcli.graph.expr import (
 from estcli.graph.special.differences import differenced
 from estcli.graph.structure import entry, substitute, variables
 from estcli.numerics.precision import EPSILON
-from estcli.univariate.forms.curve import make_density
-from estcli.univariate.forms.features import STEPS, Kind, find_features, with_exact_breaks
-from estcli.univariate.forms.form import MOST_ANCHORED, Step, assemble, part
-from estcli.univariate.forms.shifting import OFFSET, ORIGIN, X, shifted, zeros_of
-from estcli.univariate.integrals import TOLERANCE, integrand, integrate_curve
+from estcli.univariate.batch import make_density
+from estcli.univariate.formula import MOST_ORIGINS, Kind, Step, assemble, find_features, part, with_exact_breaks
+from estcli.univariate.integrals import TOLERANCE, integrate_batch, log_terms
+from estcli.univariate.shifting import OFFSET, ORIGIN, X, shifted, zeros_of
 from estcli.univariate.span import Span
 
 _TOLERANCE = 1e-9
@@ -47,7 +46,7 @@ _ACCURACY = 1e-12
 _HAIR = 1e-300  # an offset at which a formula has its one-sided limit
 _ELEMENTWISE = "integral"
 
-# A derivative's terms may cancel everywhere. What rounding leaves of them is 0, and not a rough curve to resolve.
+# A derivative's terms may cancel everywhere. What rounding leaves of them is 0, and not a rough batch to resolve.
 _above_noise = Operation(
     "above_noise",
     lambda g, noise: np.where((np.abs(g) < 4 * noise + 1e-305) & (noise < np.inf), 0, g),
@@ -72,7 +71,7 @@ def expectation(
 
 def _node(integrand: Sequence[Expr], x: Expr, low: Expr, high: Expr, is_discrete: bool) -> Expr:
     """log W(h, 1) for [h], and W(h, g) for [h, g]. Lists are integrated entry by entry."""
-    shape = common_shape(*(own.shape for own in (*integrand, low, high)))
+    shape = common_shape(*(f.shape for f in (*integrand, low, high)))
     steps, places, parameters = part(integrand, x)
     scalar = _as_scalars(steps, places)
     if scalar is not None:
@@ -83,8 +82,8 @@ def _node(integrand: Sequence[Expr], x: Expr, low: Expr, high: Expr, is_discrete
         return apply(_Integral.of(steps, places, is_discrete).op, (low, high, *parameters.values()), ())
     entries = []
     for index in range(math.prod(shape)):
-        *own, first, last = (entry(broadcast(whole, shape), index) for whole in (*integrand, low, high))
-        entries.append(_node(own, x, first, last, is_discrete))
+        *terms, first, last = (entry(broadcast(whole, shape), index) for whole in (*integrand, low, high))
+        entries.append(_node(terms, x, first, last, is_discrete))
     return reshape(concatenate(entries), shape)
 
 
@@ -115,7 +114,7 @@ def _bare_shape(shape: Shape) -> Shape:
 
 
 class _Integral:
-    """The operation for one form of integrand. Its arguments are the two ends, then the parameters."""
+    """The operation for one formula of integrand. Its arguments are the two ends, then the parameters."""
 
     def __init__(self, steps: tuple[Step, ...], places: tuple[int, ...], is_discrete: bool) -> None:
         self.is_discrete = is_discrete
@@ -126,7 +125,7 @@ class _Integral:
         self.in_x = assemble(
             [(op, names[what].name if what in names else what, shape) for op, what, shape in steps], places
         )
-        self.integrand = [substitute(own, {X.name: self.x}) for own in self.in_x]
+        self.integrand = [substitute(f, {X.name: self.x}) for f in self.in_x]
         self.factor = [_above_noise(g, rounding(g)) if g.op in (add, subtract) else g for g in self.integrand[1:]]
         is_elementwise = not any(symbol.shape for symbol in self.symbols)
         self.op = Operation(
@@ -145,10 +144,7 @@ class _Integral:
             self.op = replace(of_orders((0,) * len(self.symbols)), cost=_COST, accuracy=_ACCURACY)
 
     def _has_curved_jump(self) -> bool:
-        return any(
-            x.slope is None and x.zero.names != {X.name} and x.source.op is not None and x.source.op.name in STEPS
-            for x in find_features(self.in_x)
-        )
+        return any(x.slope is None and x.zero.names != {X.name} and x.is_step for x in find_features(self.in_x))
 
     @staticmethod
     @lru_cache(maxsize=256)
@@ -156,23 +152,23 @@ class _Integral:
         return _Integral(steps, places, is_discrete)
 
     def _value(self, *args: Array) -> Array:
-        batches = [np.shape(arg)[: np.ndim(arg) - len(x.shape)] for arg, x in zip(args, self.symbols, strict=True)]
-        batch = np.broadcast_shapes(*batches)
-        if not math.prod(batch):
-            return np.zeros(batch)
+        leading = [np.shape(arg)[: np.ndim(arg) - len(x.shape)] for arg, x in zip(args, self.symbols, strict=True)]
+        axes = np.broadcast_shapes(*leading)
+        if not math.prod(axes):
+            return np.zeros(axes)
         given = {
-            x.name: np.broadcast_to(arg, batch + x.shape).reshape(-1, *x.shape) if own else arg
-            for arg, x, own in zip(args, self.symbols, batches, strict=True)
+            x.name: np.broadcast_to(arg, axes + x.shape).reshape(-1, *x.shape) if has_axes else arg
+            for arg, x, has_axes in zip(args, self.symbols, leading, strict=True)
         }
         log_f, factor = self.integrand[0], self.factor
         span = Span(self.x, *self.ends, step=1 if self.is_discrete else None)
         with np.errstate(all="ignore"):
-            curve = make_density(integrand(log_f, *factor), span, given)
-            found = integrate_curve(replace(curve, is_thorough=not batch), 0, _TOLERANCE if batch else TOLERANCE)
+            batch = make_density(log_terms(log_f, *factor), span, given)
+            found = integrate_batch(replace(batch, is_thorough=not axes), 0, _TOLERANCE if axes else TOLERANCE)
             value = found.log_total
             if factor:  # what has cancelled to within its error is 0, and not noise for an outer method to chase
                 value = np.where(value < found.log_size + np.log(64 * EPSILON), 0, found.sign * np.exp(value))
-        return np.where(found.is_converged, value, np.nan).reshape(batch)[()]
+        return np.where(found.is_converged, value, np.nan).reshape(axes)[()]
 
     def _pullback(self, node: Expr, cotangent: Expr, i: int) -> Expr:
         values = {symbol.name: arg for symbol, arg in zip(self.symbols, node.args, strict=True)}
@@ -183,7 +179,7 @@ class _Integral:
         return sum_to(broadcast(chain(cotangent, partial), node.shape), node.args[i].shape)
 
     def _partial(self, i: int, out: Expr) -> Expr:
-        """In one argument, as an expression of the symbols and of the node's own value."""
+        """In one argument, as an expression of the symbols and of the node's value."""
         symbol, (h, *factor) = self.symbols[i], self.integrand
         total = constant(np.zeros(symbol.shape))
         if i >= len(self.ends):
@@ -220,9 +216,9 @@ class _Integral:
         places = [
             broadcast(zeros_of(x.zero, x.slope), x.zero.shape)
             for x in find_features(self.in_x)
-            if x.is_edge and x.kind is Kind.BREAK and x.slope is not None and x.zero.size <= MOST_ANCHORED
+            if x.is_edge and x.kind is Kind.BREAK and x.slope is not None and x.zero.size <= MOST_ORIGINS
         ]
-        return [entry(own, index) for own in places if own.names for index in range(own.size)]
+        return [entry(zeros, index) for zeros in places if zeros.names for index in range(zeros.size)]
 
 
 def _defined(log_value: Expr) -> Expr:

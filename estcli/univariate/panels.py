@@ -18,12 +18,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.numerics.grouped import group_max, join, repeats, take
+from estcli.numerics.grouped import group_max, join, take
 from estcli.numerics.lobatto import Lobatto
 from estcli.numerics.precision import EPSILON
+from estcli.univariate.spacing import between, dividing_points, is_wide, neighbours
 
 ORDER = 24
-WIDE = 3.0  # the ratio of an interval's two distances from its origin, past which it is measured in their logarithm
 _DENSE = 2.0**45  # beyond this distance, rounding a node to an integer moves it by less than the rule's error
 _MOST_ROUNDS = 60  # halving so often goes from a segment to a double
 _SLIGHT = 1e-2  # a relative error that rounding may explain; a jump or a missed peak gives more
@@ -95,7 +95,7 @@ class Integrand(ABC):
     most_panels: float  # of one problem
     order = ORDER
     most_split = np.inf  # in one round. The worst go first
-    is_cheap = False  # whether a few hundred values cost less than a round of the loop
+    free_panels = 0.0  # so many cost less than a round of the loop, and are split in twice as many parts
     has_origins = False  # whether coordinates are offsets from points that may be singular
     may_hide_peaks = False  # whether nothing but the nodes shows how high log f is between them
 
@@ -200,7 +200,7 @@ def _split(integrand: Integrand, sums: Sums, hides_peak: np.ndarray) -> Panels:
     segment, edges, is_logarithmic = sums.panels
     roughness = np.fmax.reduce(sums.error / sums.size, 0)
     counts = np.where(hides_peak, 12, np.where(roughness < 1e-7, 2, np.where(roughness < 1e-3, 3, 4)))
-    if integrand.is_cheap and len(counts) < 16:
+    if len(counts) < integrand.free_panels:
         counts *= 2
     if integrand.is_lattice:
         return divide(Panels(segment, edges, is_wide(edges)), counts, is_lattice=True)
@@ -300,34 +300,6 @@ def add_up(integrand: Integrand, sums: Sums) -> tuple[Totals, np.ndarray]:
     )
     rounding = EPSILON / 8 * len(sums.segment) / count * size  # of a long sum of like terms
     return Totals(log_scale.reshape(shape), total, size, error + rounding), factor
-
-
-def is_wide(edges: np.ndarray) -> np.ndarray:
-    a, b = edges
-    return ((a > 0) & (b > WIDE * a)) | ((b < 0) & (a < WIDE * b))
-
-
-def between(edges: np.ndarray, share: np.ndarray, is_logarithmic: np.ndarray) -> np.ndarray:
-    """The point at this share of the way across, in the coordinate or in its logarithm."""
-    a, b = edges
-    linear = a * (1 - share) + b * share
-    return np.where(is_logarithmic, a * (b / a) ** share, linear) if is_logarithmic.any() else linear
-
-
-def dividing_points(
-    edges: np.ndarray, counts: np.ndarray, is_logarithmic: np.ndarray, is_lattice: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Points that cut each interval into equal parts, its edges included: whose each is, and where."""
-    source, number = repeats(counts + 1)
-    ends, share = edges.take(source, 1), number / counts[source]
-    x = np.where(share == 1, ends[1], between(ends, share, is_logarithmic[source]))
-    return source, np.rint(x) if is_lattice else x
-
-
-def neighbours(group: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """[2, pair]: the places of successive points that are in one group, and apart."""
-    first = ((group[1:] == group[:-1]) & (x[1:] > x[:-1])).nonzero()[0]
-    return first + np.array([[0], [1]])
 
 
 def divide(panels: Panels, counts: np.ndarray, is_lattice: bool = False) -> Panels:

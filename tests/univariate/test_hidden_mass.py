@@ -42,7 +42,7 @@ def test_all_the_mass_is_found(run, model, mean):
 
 @pytest.mark.parametrize("command", ["map", "mmse"])
 def test_a_formula_that_rounds_to_zero_is_no_boundary(run, command):
-    result = run(command, spec('{pdf: "(1 - tanh(x)^2)/2"}', NEAR_LINE, 50))
+    result = run(command, spec('{pdf: "(1 - sinh(x)^2/cosh(x)^2)/2"}', NEAR_LINE, 50))
     assert result["status"] == "not_converged"
     assert "rounds to 0" in result["message"]
 

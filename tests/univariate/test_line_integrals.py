@@ -9,8 +9,7 @@ from estcli.graph.arithmetic import absolute, chain, cos, exp, floor, guard, log
 from estcli.graph.arrays import stack
 from estcli.graph.expr import constant, variable
 from estcli.graph.sums import total
-from estcli.univariate.cumulative import quantiles
-from estcli.univariate.integrals import integrate
+from estcli.univariate.integrals import integrate, quantiles
 from estcli.univariate.mass import Mass
 from estcli.univariate.span import Span
 

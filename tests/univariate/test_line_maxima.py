@@ -21,8 +21,7 @@ from estcli.graph.arithmetic import (
 )
 from estcli.graph.expr import variable
 from estcli.graph.sums import total
-from estcli.univariate.maximum import find_maximum
-from estcli.univariate.peaks import Outcome, find_peaks
+from estcli.univariate.maximum import Outcome, find_maximum, find_peaks
 from estcli.univariate.span import Span
 
 x, inf = variable("x"), np.inf

@@ -58,11 +58,11 @@ class SingleMeasure(Measure):
         return np.array([[self.mass.variance]])
 
     def probabilities(self, unknown: Variable) -> list[dict[float, float]] | None:
-        curve = self.mass.curve
-        if curve.table is not None:
-            values = np.array(list(dict.fromkeys(curve.table[0].tolist())))
-        elif curve.is_discrete and curve.high[0] - curve.low[0] < MOST_LISTED:
-            values = curve.position(0, np.arange(curve.low[0], curve.high[0] + 1))
+        batch = self.mass.batch
+        if batch.table is not None:
+            values = np.array(list(dict.fromkeys(batch.table[0].tolist())))
+        elif batch.is_discrete and batch.high[0] - batch.low[0] < MOST_LISTED:
+            values = batch.position(0, np.arange(batch.low[0], batch.high[0] + 1))
         else:
             return None
         log_f = np.broadcast_to(evaluate(self.mass.log_f, {unknown.name: values}), values.shape)

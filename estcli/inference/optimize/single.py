@@ -12,9 +12,8 @@ from estcli.inference.optimize.maxima import EachMaximum, Maxima
 from estcli.inference.target import Target
 from estcli.inference.unknown import impossible, span_of
 from estcli.method import Method, joined
-from estcli.univariate.maximum import Maximum, find_maximum
-from estcli.univariate.peaks import Outcome, find_peaks
-from estcli.univariate.sampling.ends import UNDERFLOWS
+from estcli.univariate.maximum import Maximum, Outcome, find_maximum, find_peaks
+from estcli.univariate.tails import UNDERFLOWS
 
 GLOBAL = Method("global search", "With one unknown, its whole range can be searched.")
 COMPLETE = Method("complete by interval bounds", "Bounds on the formula show that no higher peak lies elsewhere.")
@@ -35,7 +34,7 @@ def maximize_single(target: Target) -> Maxima:
         notes.append(note)
     elif best.outcome is not Outcome.FOUND:
         raise _failure(target, best)
-    curvature = best.curvature() if best.curvature and not target.is_posterior else np.nan
+    curvature = np.nan if target.is_posterior else best.curvature()
     return Maxima(
         points=[{x.name: np.float64(position)} for position in best.positions],
         error={x.name: np.float64(best.error)},
@@ -73,7 +72,7 @@ def _despite_poles(target: Target, best: Maximum) -> tuple[Maximum, str]:
         best.is_listed or np.isfinite(integrate(target.log_value, span_of(target), {}).log_total[0])
     ):
         return best, f"The posterior density is infinite at {where}; `mmse` gives a steadier estimate."
-    regular = best.regular() if best.regular else None
+    regular = best.regular()
     if regular is None:
         raise NoAnswer(
             "unbounded",

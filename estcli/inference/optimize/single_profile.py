@@ -8,7 +8,7 @@ from estcli.graph.arithmetic import chain, guard
 from estcli.graph.arrays import sum_to
 from estcli.graph.expr import Expr, fresh_variable
 from estcli.inference.target import Target
-from estcli.univariate.peaks import Outcome, find_peaks
+from estcli.univariate.maximum import Outcome, find_peaks
 from estcli.univariate.signs import find_signs
 from estcli.univariate.span import Span
 

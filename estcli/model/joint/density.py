@@ -96,9 +96,11 @@ class JointDensity:
 
     def _uses(self, *, kinks: bool) -> bool:
         """Whether the formula has a step, or with `kinks`, a step or a kink."""
-        from estcli.univariate.forms.features import KINKS, STEPS
+        from estcli.graph.analysis.breakpoints import singularity
+        from estcli.graph.expr import Singularity
 
-        return any(x.op and x.op.name in (STEPS | KINKS if kinks else STEPS) for x in walk(self.marginals[-1:]))
+        kinds = (Singularity.STEP, Singularity.KINK) if kinks else (Singularity.STEP,)
+        return any(singularity(x) in kinds for x in walk(self.marginals[-1:]))
 
     def _variables(self, axes: Sequence[_Axis]) -> tuple[Variable, ...]:
         flat = "flat_integer" if self.is_discrete else "flat"

@@ -6,27 +6,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from estcli.graph.analysis.affine import affine_slopes
 from estcli.graph.arithmetic import (
-    add,
     chain,
-    divide,
     equal,
     less,
     less_equal,
     log,
     log1p,
-    multiply,
-    negative,
-    subtract,
     where,
 )
-from estcli.graph.arrays import broadcast
 from estcli.graph.expr import Array, Expr, Operation, apply, constant, variable, walk
 from estcli.graph.intervals import increasing
 from estcli.graph.structure import rewrite
 
 X, ORIGIN, OFFSET = variable("x"), variable("origin"), variable("offset")
-_ZERO, _ONE = constant(0), constant(1)
 _COMPARISONS = (less, less_equal, equal)
 
 
@@ -44,39 +38,15 @@ _log_pair = Operation(
 )
 
 
-_pin = Operation("pin", lambda u, x, zero: np.where(x == zero, 0.0, u), lambda *_: (1, None, None), lambda u, *_: u)
-
-
-def affine_slopes(roots: Sequence[Expr]) -> dict[Expr, Expr]:
-    """The slope of each node that is affine in X. It broadcasts against the node."""
-    slopes: dict[Expr, Expr] = {}
-    for node in walk(roots):
-        if X.name in node.names and all(arg in slopes or X.name not in arg.names for arg in node.args):
-            slope = _ONE if node.op is None else _slope(node, [slopes.get(arg) for arg in node.args])
-            if slope is not None:
-                slopes[node] = slope
-    return slopes
-
-
-def _slope(node: Expr, own: list[Expr | None]) -> Expr | None:
-    assert node.op is not None
-    if node.op is _pin:
-        return own[0]
-    if node.op in (add, subtract, negative):
-        return node.op(*(_ZERO if slope is None else slope for slope in own))
-    if node.op in (multiply, chain, divide):
-        (a, b), (of_a, of_b) = node.args, own
-        if of_a is not None and of_b is None:
-            return node.op(of_a, b)
-        return node.op(a, of_b) if of_a is None and of_b is not None and node.op is not divide else None
-    if node.op.name in ("reshape", "broadcast") and own[0] is not None and not own[0].shape:
-        return own[0]
-    if not node.op.is_linear:
-        return None
-    filled = [
-        broadcast(_ZERO if slope is None else slope, arg.shape) for slope, arg in zip(own, node.args, strict=True)
-    ]
-    return apply(node.op, tuple(filled), node.shape)
+# An affine u, made exactly 0 where an affine distance is.
+_pin = Operation(
+    "pin",
+    lambda u, distance: np.where(distance == 0, 0.0, u),
+    lambda *_: (1, None),
+    lambda u, _: u,
+    simplify=lambda u, distance: u if distance.equals(1) and not distance.shape else None,
+    linear_in=((0, 1),),
+)
 
 
 def at_point(nodes: Sequence[Expr], point: Expr) -> list[Expr]:
@@ -87,20 +57,20 @@ def against_zero(node: Expr) -> Expr:
     """Comparisons and logarithms, written on the differences that decide them."""
     if X.name not in node.names:
         return node
-    if node.op is log1p and node.args[0] in affine_slopes(node.args):
+    if node.op is log1p and node.args[0] in affine_slopes(node.args, X.name):
         return _log_pair(node.args[0], 1 + node.args[0])
-    if node.op is log and node.size == 1 and node.args[0] in affine_slopes(node.args):
+    if node.op is log and node.size == 1 and node.args[0] in affine_slopes(node.args, X.name):
         return _log_pair(node.args[0] - 1, node.args[0])
     if node.op in _COMPARISONS and not any(arg.equals(0) for arg in node.args):
         difference = node.args[0] - node.args[1]
-        return node.op(difference, 0) if difference in affine_slopes([difference]) else node
+        return node.op(difference, 0) if difference in affine_slopes([difference], X.name) else node
     return node
 
 
 def shifted(roots: Sequence[Expr]) -> list[Expr]:
     """The roots at X = ORIGIN + OFFSET. Each affine part is its value at the origin, plus a slope times the offset."""
     roots = rewrite(roots, against_zero)
-    slopes = affine_slopes(roots)
+    slopes = affine_slopes(roots, X.name)
     new = {
         node: _moved(base, slope)
         for (node, slope), base in zip(slopes.items(), at_point(list(slopes), ORIGIN), strict=True)
@@ -117,9 +87,9 @@ def _moved(base: Expr, slope: Expr) -> Expr:
 
 def zeros_of(affine: Expr, slope: Expr) -> Expr:
     """Where each entry of an affine expression is 0: not finite if it has no slope."""
-    return -at_point([affine], _ZERO)[0] / slope
+    return -at_point([affine], constant(0))[0] / slope
 
 
 def pinned(affine: Expr, slope: Expr) -> Expr:
     """The same expression, which rounding can't keep from being 0 at its computed zero."""
-    return _pin(affine, X, zeros_of(affine, slope))
+    return _pin(affine, X - zeros_of(affine, slope))

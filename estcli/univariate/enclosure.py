@@ -1,4 +1,4 @@
-"""What f can do inside a cell.
+"""What f can do inside a cell: the natural interval extension, tightened by the mean-value form (Moore, 1966).
 
 Interval bounds on f and on its slope prove it. Without them, the values and slopes at the cell's edges stand in, and
 are believed only as far as they fit a curve that bends one way.
@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.univariate.sampling.cells import Cells, Rays, take
+from estcli.numerics.grouped import take
+from estcli.univariate.cells import Cells, Segments
 
 
 class Enclosure(NamedTuple):
@@ -40,9 +41,11 @@ def _apex(high: np.ndarray, value: np.ndarray, rise: np.ndarray, fall: np.ndarra
     return np.fmax(np.fmin(high, tent), np.fmax(np.fmax(a, b), -np.inf))
 
 
-def _bounded(rays: Rays, cells: Cells) -> Enclosure:
-    are_steps, program = rays.curve.form.enclosure
-    (low, high), slope, *signs = rays.curve.over(program, rays.owner[cells.ray], rays.origin[cells.ray], cells.offset)
+def _bounded(segments: Segments, cells: Cells) -> Enclosure:
+    are_steps, program = segments.batch.formula.enclosure
+    (low, high), slope, *signs = segments.batch.over(
+        program, segments.owner[cells.segment], segments.origin[cells.segment], cells.offset
+    )
     is_smooth = np.isfinite(cells.value).all(0)
     for is_step, (least, most) in zip(are_steps, signs, strict=True):
         breaks = least != most if is_step else (least < 0) & (most >= 0)
@@ -66,23 +69,23 @@ def estimated(cells: Cells) -> Enclosure:
     return Enclosure(-unknown, unknown, np.fmax(most + spread, 0), np.fmax(spread - least, 0))
 
 
-def _estimated_beside_cliffs(cells: Cells) -> Enclosure:
+def _estimated_beside_edges(cells: Cells) -> Enclosure:
     """A cell with one finite edge is bounded by its tangent there."""
     known = estimated(cells)
-    is_dead = ~(cells.value > -np.inf)
-    if not is_dead.any():
+    is_outside = ~(cells.value > -np.inf)
+    if not is_outside.any():
         return known
-    high = np.where(is_dead[0], cells.value[1] + known.fall, cells.value[0] + known.rise)
-    rise, fall = np.where(is_dead.any(0), np.inf, (known.rise, known.fall))
-    return Enclosure(known.low, np.where(is_dead.any(0), np.fmax(high, -np.inf), np.inf), rise, fall)
+    high = np.where(is_outside[0], cells.value[1] + known.fall, cells.value[0] + known.rise)
+    rise, fall = np.where(is_outside.any(0), np.inf, (known.rise, known.fall))
+    return Enclosure(known.low, np.where(is_outside.any(0), np.fmax(high, -np.inf), np.inf), rise, fall)
 
 
-def enclose(rays: Rays, cells: Cells, is_bounded: np.ndarray) -> Enclosure:
+def enclose(segments: Segments, cells: Cells, is_bounded: np.ndarray) -> Enclosure:
     if len(is_bounded) and is_bounded.all():
-        return _bounded(rays, cells)
-    known = _estimated_beside_cliffs(cells)
+        return _bounded(segments, cells)
+    known = _estimated_beside_edges(cells)
     if is_bounded.any():
-        for field, proved in zip(known, _bounded(rays, take(cells, is_bounded)), strict=True):
+        for field, proved in zip(known, _bounded(segments, take(cells, is_bounded)), strict=True):
             field[is_bounded] = proved
     return known
 

@@ -1,6 +1,6 @@
 """The level above which a function holds a given share of one problem's mass: for HPD regions and derived quantiles.
 
-The function is tabulated against the cumulative mass and taken as linear in between. Samples are then added around
+The function is tabulated against the cdf mass and taken as linear in between. Samples are then added around
 each crossing of the level, so that the error is squared in every round.
 """
 
@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.univariate.quadrature.cumulative import SAME, Cumulative
-from estcli.univariate.quadrature.panels import RULE
-from estcli.univariate.sampling.cells import join, take
+from estcli.numerics.grouped import join, take
+from estcli.univariate.cdf import SAME, PanelCdf
+from estcli.univariate.quadrature import RULE
 
 _CLOSER = 2.0 ** -np.array([1, 3, 5, 7, 9, 11, 13, 15, 18, 21])
 _AROUND = np.concatenate([-_CLOSER, _CLOSER[::-1]])
@@ -22,7 +22,7 @@ _SETTLED = 3e-7  # the mass of the intervals that the level crosses
 _MOST_ROUNDS = 12
 _TILT = 1e-10  # by which the middle of a level density counts as higher, so that its HPD region is the central one
 
-Height = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]  # of a ray, an offset and the mass up to there
+Height = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]  # of a panel, an offset and the mass up to there
 
 
 class Samples(NamedTuple):
@@ -38,12 +38,12 @@ class Level(NamedTuple):
     samples: Samples
 
 
-def level_holding(cumulative: Cumulative, at_nodes: np.ndarray, height: Height, share: float) -> Level:
+def level_holding(cdf: PanelCdf, at_nodes: np.ndarray, height: Height, share: float) -> Level:
     """The highest level at or above which the function has this share of the mass."""
-    count = len(cumulative.start)
+    count = len(cdf.start)
     # The first and last samples are repeated, to carry the mass beyond them.
     order = np.concatenate([[0], np.arange(count * RULE.order), [count * RULE.order - 1]])
-    mass = np.concatenate([[0], cumulative.at_nodes.ravel(), [1]])
+    mass = np.concatenate([[0], cdf.at_nodes.ravel(), [1]])
     samples = Samples(order // RULE.order, RULE.nodes[order % RULE.order], mass, _finite(at_nodes.T.ravel()[order]))
     level = previous = np.nan
     for round_ in range(_MOST_ROUNDS):
@@ -56,12 +56,12 @@ def level_holding(cumulative: Cumulative, at_nodes: np.ndarray, height: Height, 
         s = (samples.s[cell, None] * (1 - shares) + samples.s[cell + 1, None] * shares).ravel()
         panel = samples.panel[cell].repeat(len(_AROUND))
         s = np.minimum(np.maximum(s, -1), 1)
-        mass = cumulative.start[panel] + cumulative.within(panel, s)[0]
-        heights = _finite(height(cumulative.panels.ray[panel], cumulative.offset(panel, s), mass))
+        mass = cdf.start[panel] + cdf.within(panel, s)[0]
+        heights = _finite(height(panel, cdf.offset(panel, s), mass))
         places = np.concatenate([np.arange(len(samples.s)), cell.repeat(len(_AROUND)) + 0.5])
         samples = take(join([samples, Samples(panel, s, mass, heights)]), np.argsort(places, kind="stable"))
     step = np.abs(samples.height[cell + 1] - samples.height[cell]).max(initial=0)
-    return Level(level, min(step, abs(level - previous)) if previous == previous else step, samples)
+    return Level(level, min(step, abs(level - previous)) if not np.isnan(previous) else step, samples)
 
 
 def _finite(height: np.ndarray) -> np.ndarray:
@@ -92,18 +92,18 @@ def _crossed(samples: Samples, level: float) -> tuple[np.ndarray, np.ndarray]:
     return cell, (level - samples.height[cell]) / (samples.height[cell + 1] - samples.height[cell])
 
 
-def highest_density(cumulative: Cumulative, share: float, error: float) -> list[tuple[float, float]]:
+def highest_density(cdf: PanelCdf, share: float, error: float) -> list[tuple[float, float]]:
     """The intervals in which the density is above the level that leaves them this share of the mass."""
-    rays, panels = cumulative.rays, cumulative.panels
-    top = panels.value.take(cumulative.weights.argmax())
+    segments, log_f = cdf.integrand.segments, cdf.nodes.log_f
+    top = log_f.take(cdf.weights.argmax())
 
     def tilted(value: np.ndarray, mass: np.ndarray) -> np.ndarray:
         return value - top - _TILT * np.abs(mass - 0.5)
 
-    def height(ray: np.ndarray, offset: np.ndarray, mass: np.ndarray) -> np.ndarray:
-        return tilted(rays.at(rays.curve.form.values, ray, offset)[0], mass)
+    def height(panel: np.ndarray, offset: np.ndarray, mass: np.ndarray) -> np.ndarray:
+        return tilted(segments.at(segments.batch.formula.values, cdf.sums.segment[panel], offset)[0], mass)
 
-    level, _, samples = level_holding(cumulative, tilted(panels.value, cumulative.at_nodes.T), height, share)
+    level, _, samples = level_holding(cdf, tilted(log_f, cdf.at_nodes.T), height, share)
     cell, part = _crossed(samples, level)
     is_above = samples.height >= level
     is_joined = is_above[1:] & is_above[:-1] & (samples.panel[1:] == samples.panel[:-1])
@@ -111,14 +111,14 @@ def highest_density(cumulative: Cumulative, share: float, error: float) -> list[
     s, s_stop = samples.s.copy(), samples.s.copy()
     s[cell + 1] = s_stop[cell] = samples.s[cell] * (1 - part) + samples.s[cell + 1] * part
     panel = samples.panel[starts]
-    offsets = np.array([cumulative.offset(panel, s[starts]), cumulative.offset(panel, s_stop[stops])])
-    return _merged(rays.origin[panels.ray[panel]], offsets, np.array([s[starts] == -1, s_stop[stops] == 1]), error)
+    offsets = np.array([cdf.offset(panel, s[starts]), cdf.offset(panel, s_stop[stops])])
+    return _merged(cdf.origin[panel], offsets, np.array([s[starts] == -1, s_stop[stops] == 1]), error)
 
 
 def _merged(
     origin: np.ndarray, offsets: np.ndarray, is_panel_end: np.ndarray, error: float
 ) -> list[tuple[float, float]]:
-    """Pieces joined across panels, across rounding, and across the slivers beside anchors that no panel covers."""
+    """Pieces joined across panels, across rounding, and across the slivers beside origins that no panel covers."""
     width = (offsets[1] - offsets[0]).sum()
     gaps = origin[1:] - origin[:-1] + offsets[0, 1:] - offsets[1, :-1]
     is_gap = gaps > width * (1e-10 + 10 * error) + 1e-14 * np.abs(offsets[0, 1:])

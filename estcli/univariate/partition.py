@@ -1,0 +1,172 @@
+"""Cutting each problem's range into cells on which the formula is known well enough.
+
+`scan` takes the first samples. `subdivide` then splits cells until a caller's test settles each one, by interval
+bounds while their budget lasts and by estimates after that. Maxima, integrals and signs differ only in that test.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from estcli.numerics.grouped import join, take
+from estcli.univariate.batch import Batch
+from estcli.univariate.breakpoints import Locations, grid_distances, locate
+from estcli.univariate.cells import Cells, Segments, is_narrow, order_of, sampled
+from estcli.univariate.cutoffs import Cutoffs, Samples, find_cutoffs
+from estcli.univariate.enclosure import Enclosure, enclose, highest_edge
+from estcli.univariate.spacing import dividing_points, is_wide, neighbours
+
+# Budgets for one problem, in plain operations and in cells: each is a few tenths of a second.
+_PROOF_WORK, _MOST_PROVED = 4e7, 150_000
+_SEARCH_WORK, _MOST_SEARCHED, _LEAST_SEARCHED = 2e8, 400_000, 2_000
+_BLIND_WORK, _BLIND_CELLS = 4e6, 2_000  # of the first look at a formula with no bounds
+_BATCH_CELLS = 3_000  # for each problem of a large batch
+_CROWDED = 1_500  # open cells. Bounds that leave so many are too loose to settle them, as where terms cancel
+_NEAR, _FAR = 1e-4, 8  # in units: outside these, such cells are left to estimates
+_LEVEL = 1e-9  # a relative change across a cell that may be only rounding
+
+Judge = Callable[[Cells, Enclosure, np.ndarray], np.ndarray]  # with upper bounds; True for a cell to split
+
+
+class Scan(NamedTuple):
+    segments: Segments
+    locations: Locations
+    cells: Cells
+    cutoffs: Cutoffs
+
+
+def scan(batch: Batch) -> Scan:
+    segments, locations = locate(batch)
+    few = locations.thinned(batch)
+    distance = grid_distances(segments, few.turns, np.concatenate([few.breaks, few.kinks], 1))
+    offset, is_sample = distance * np.sign(segments.length)[:, None], distance == distance
+    value, slope = np.full((2, *distance.shape), np.nan)
+    value[is_sample], slope[is_sample] = segments.at(
+        batch.formula.value_and_slope, is_sample.nonzero()[0], offset[is_sample]
+    )
+    if not distance.size:
+        none = np.zeros((2, 0))
+        cutoffs = Cutoffs(segments.owner, none[0], none[0], none[0], none[0] > 0)
+        return Scan(segments, locations, Cells(segments.owner, none, none, none), cutoffs)
+    is_kept, cutoffs = find_cutoffs(segments, Samples(offset, value, slope))
+
+    # Cells go in the order of the range, so a segment that runs down is read backwards.
+    places = np.arange(distance.size).reshape(distance.shape)
+    order = np.where(segments.length[:, None] < 0, places[:, ::-1], places).ravel()
+    kept = order[(is_kept & is_sample).take(order)]
+    places = kept[neighbours(kept // distance.shape[1], offset.take(kept))]
+    cells = Cells(places[0] // distance.shape[1], offset.take(places), value.take(places), slope.take(places))
+    return Scan(segments, locations, cells, cutoffs)
+
+
+class Subdivision(NamedTuple):
+    cells: Cells  # in the order of the range
+    upper: np.ndarray  # of f on each cell
+    is_proved: np.ndarray  # for each problem: interval bounds settled every cell
+    is_finished: np.ndarray  # for each problem: no cell was left open
+
+
+def _split(segments: Segments, cells: Cells, parts: int) -> Cells:
+    source, offset = dividing_points(
+        cells.offset, np.full(len(cells.segment), parts), is_wide(cells.offset), segments.batch.is_discrete
+    )
+    return sampled(segments, cells.segment[source], offset, source)
+
+
+def subdivide(segments: Segments, cells: Cells, is_open: Judge) -> Subdivision:
+    batch, cost = segments.batch, segments.batch.formula.cost
+    if batch.is_thorough and not batch.formula.has_bounds:
+        cells = _densely(segments, cells, min(_BLIND_CELLS, int(_BLIND_WORK / cost)))
+    proof = _proof_budget(segments, cells)
+    most = min(max(_SEARCH_WORK / cost, _LEAST_SEARCHED), _MOST_SEARCHED) if batch.is_thorough else _BATCH_CELLS
+    search = np.full(batch.count, float(most))
+    is_proved, is_finished = np.ones((2, batch.count), bool)
+    settled: list[Cells] = []
+    uppers = []
+    while True:
+        owner = segments.owner[cells.segment]
+        proof -= np.bincount(owner, minlength=batch.count)
+        is_bounded = (proof >= 0)[owner]
+        judged = cells
+        if len(owner) > _CROWDED and settled:
+            judged, is_flat = _without_rounding(segments, cells)
+            is_flat &= (np.bincount(owner, is_flat, batch.count) > _CROWDED / 3)[owner]
+            is_bounded &= ~is_flat & ~_is_remote_and_straight(segments, judged)
+        known = enclose(segments, judged, is_bounded)
+        has_inside = ~is_narrow(segments, cells.offset)
+        upper = np.where(has_inside, known.upper(cells), highest_edge(cells))
+        has_overflowed = (upper == np.inf) & ~(np.fmin(*cells.value) < np.inf)
+        goes_on = is_open(cells, known, upper) & has_inside & ~has_overflowed
+        if not is_bounded.all():
+            is_proved[owner[~is_bounded]] = False
+            search -= np.bincount(owner, ~is_bounded, batch.count)
+            is_finished[owner[goes_on & (search < 0)[owner]]] = False
+            goes_on &= is_finished[owner]
+        count = np.count_nonzero(goes_on)
+        settled.append(take(cells, ~goes_on) if count else cells)
+        uppers.append(upper[~goes_on])
+        if not count:
+            break
+        # A call costs as much as a few hundred cheap cells, so few cells are split many ways.
+        parts = min(max(min(400, 2e5 / cost) // count, 4), 16) if batch.is_thorough else 4
+        cells = _split(segments, take(cells, goes_on), int(parts))
+    cells, upper = join(settled), np.concatenate(uppers)
+    if len(settled) > 1:
+        order = order_of(cells.segment, cells.offset)
+        cells, upper = take(cells, order), upper[order]
+    return Subdivision(cells, upper, is_proved, is_finished)
+
+
+def _proof_budget(segments: Segments, cells: Cells) -> np.ndarray:
+    """The cells that each problem may bound. In a batch, only those whose samples may have missed a peak get any."""
+    batch, formula = segments.batch, segments.batch.formula
+    most = min(_PROOF_WORK / formula.cost, _MOST_PROVED) if formula.has_bounds else 0.0
+    if batch.is_thorough or not formula.may_hide_peaks:
+        return np.full(batch.count, most * batch.is_thorough)
+    width = cells.offset[1] - cells.offset[0]
+    steps = np.stack([cells.slope[0] * width, cells.value[1] - cells.value[0], cells.slope[1] * width], 1).ravel()
+    is_clear = np.abs(steps) > 1e-6
+    owner, is_rising = segments.owner[cells.segment].repeat(3)[is_clear], steps[is_clear] > 0
+    peaks = np.bincount(owner[1:], is_rising[:-1] & ~is_rising[1:] & (owner[1:] == owner[:-1]), batch.count)
+    # Where many problems show several peaks, one that doesn't may only have been lucky.
+    return min(most, _BATCH_CELLS) * ((peaks > 1) | ((peaks > 1).mean() > 0.2)) + 0.0
+
+
+def _without_rounding(segments: Segments, cells: Cells) -> tuple[Cells, np.ndarray]:
+    """The cells without the slopes and changes that are only rounding, and which of them are then flat.
+
+    Along a level tail those would promise a peak in every cell, however often it was split.
+    """
+    change = np.abs(cells.value[1] - cells.value[0])
+    (rows,) = (change < _LEVEL * (1 + np.abs(cells.value[0]))).nonzero()
+    segment, offset = cells.segment[rows], cells.offset[:, rows]
+    (of_slope,) = segments.at(segments.batch.formula.slope_rounding, segment, offset)
+    of_change = segments.rounding(segment, offset).sum(0)
+    value, slope, is_flat = cells.value.copy(), cells.slope.copy(), np.zeros(len(change), bool)
+    slope[:, rows] *= ~(np.abs(slope[:, rows]) <= np.fmax(2 * of_slope, of_change / (offset[1] - offset[0])))
+    is_flat[rows] = (change[rows] <= of_change) & ~slope[:, rows].any(0)
+    value[1, is_flat] = value[0, is_flat]
+    return cells._replace(value=value, slope=slope), is_flat
+
+
+def _is_remote_and_straight(segments: Segments, cells: Cells) -> np.ndarray:
+    """Where terms cancel far out, or near an origin as in sin(x) / x, bounds would need too many cells."""
+    chord = cells.value[1] - cells.value[0]
+    bend = np.abs(cells.slope * (cells.offset[1] - cells.offset[0]) - chord).max(0)
+    is_straight = bend <= np.abs(chord) / 2 + _LEVEL * (1 + np.abs(cells.value[0]))
+    units = np.abs(cells.offset[0]) / segments.unit[cells.segment]
+    return is_straight & ((units > _FAR) | (units < _NEAR))
+
+
+def _densely(segments: Segments, cells: Cells, count: int) -> Cells:
+    """About so many cells in place of those at middling distances."""
+    units = np.abs(cells.offset) / segments.unit[cells.segment]
+    is_middling = (units.min(0) > 1e-4) & (units.max(0) < 1e4) & ~is_narrow(segments, cells.offset)
+    parts = count // max(int(is_middling.sum()), 1)
+    if parts < 2 or not is_middling.any():
+        return cells
+    cells = join([take(cells, ~is_middling), _split(segments, take(cells, is_middling), parts)])
+    return take(cells, order_of(cells.segment, cells.offset))
