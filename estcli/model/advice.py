@@ -61,8 +61,7 @@ def unknown_name(name: str, defined: Collection[str], bound: Collection[str]) ->
         return f" Did you mean `{meant}`?"
     return (
         _product(name, defined)
-        or suggest(name, defined)
-        or suggest(name, ["flat"])
+        or suggest(name, [*defined, "flat"])
         or _as_family(name)
         or (f" A density is a formula of {listed(bound)}. Define other names under `prior` or `let`." if bound else "")
         or DEFINE_IT

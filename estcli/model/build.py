@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from estcli.errors import Inapplicable, Invalid, Location
 from estcli.graph.expr import Expr
 from estcli.model.assembly import Assembler
+from estcli.model.labels import MICROSECONDS_IN_A_DAY, instants
 from estcli.model.mentions import mentions
 from estcli.model.model import Model
 from estcli.model.scope import Scope
@@ -42,6 +46,20 @@ class Problem:
     def value_of(self, name: str, location: Location) -> Expr:
         """What a name in the spec stands for."""
         return self._scope.resolve(name, location)
+
+    def holds_labels(self, x: Expr) -> bool:
+        """Whether the numbers in x only stand for labels or dates."""
+        return bool(self._assembler.labels.of(x))
+
+    def days(self, x: Expr) -> np.ndarray | None:
+        """Since the earliest, if x holds dates."""
+        labels = self._assembler.labels
+        if not labels.are_dates(x):
+            return None
+        with suppress(Invalid):
+            times = instants(labels.entries(x), lambda _, complaint: Invalid(complaint))
+            return ((times - times.min()) / MICROSECONDS_IN_A_DAY).reshape(x.shape)
+        return None
 
     def number(self, formula: syntax.Formula) -> float:
         """The value of a fixed formula, which may use the spec's names."""

@@ -20,7 +20,7 @@ from estcli.graph.rewrite.stable import has_overflowed
 from estcli.model import advice
 from estcli.model.functions import FUNCTIONS, OPERATORS, Function, whole_number
 from estcli.model.indexing import Condition, indexed
-from estcli.model.labels import Labels, instants
+from estcli.model.labels import MICROSECONDS_IN_A_DAY, Labels, instants
 from estcli.spec import syntax
 from estcli.spec.data import Data
 from estcli.spec.suggestions import each, listed, quote, suggest
@@ -32,7 +32,6 @@ TOO_LARGE = "This number is too large: the limit is 1.8e308."
 TAKE_LABELS = ("==", "!=", "if")
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 TAKE_DATES = (*COMPARISONS, "-", "min", "max")
-MICROSECONDS_IN_A_DAY = 86_400_000_000
 
 T = TypeVar("T")
 Joint = syntax.JointDensity | syntax.JointTable
@@ -213,6 +212,8 @@ class Formulas(ABC):
         if name == "date":
             return self._date(call)
         build = OPERATORS.get(name) or self._function(call).build
+        if name in ("==", "!="):
+            self._check_quoted(*call.arguments)
         self._branches += name == "if"
         try:
             args = each(self._argument_reader(call), call.arguments)
@@ -307,6 +308,17 @@ class Formulas(ABC):
         if header := self.header(self.meaning(formula)):
             return self.data.cells(header).mistake(entry, complaint)
         return Invalid(f"{quote(self.labels.entries(x)[entry])} {complaint}", formula.location)
+
+    def _check_quoted(self, subject: syntax.Formula, word: syntax.Formula) -> None:
+        """In `site == North`, an undefined word beside a column of labels is one of them."""
+        header = self.header(subject)
+        if header and isinstance(word, syntax.Name) and not self.defines(word.text):
+            kind = self.data.cells(header).kind
+            if kind == "labels":
+                raise Invalid(f'`{word.text}` is not defined. A label is in quotes: `"{word.text}"`.', word.location)
+            if kind == "flags" and word.text.lower() in ("true", "false"):
+                fix = "`not` before it" if word.text.lower() == "false" else "it alone"
+                raise Invalid(f"{quote(header)} is a condition already, so write {fix}.", word.location)
 
     def _check_comparable(self, args: Sequence[Expr], formulas: Sequence[syntax.Formula]) -> None:
         """A comparison that can never hold is a slip, unless it is with data that merely lack that label."""

@@ -12,6 +12,7 @@ from estcli.errors import Invalid
 from estcli.graph.expr import Expr, constant
 from estcli.spec.tokens import is_date
 
+MICROSECONDS_IN_A_DAY = 86_400_000_000
 _INCIDENTAL = re.compile(r"\s|[.,;\s]+$|\x1b\[[\d;]*m|</?\w+>|&nbsp;|^\*\*|\*\*$")
 
 

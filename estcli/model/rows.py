@@ -87,7 +87,3 @@ def check_replacement(spec: syntax.Spec, data: Data) -> None:
                 f" to observe the column `{name}`, or name another column here.",
                 entry.location,
             )
-
-
-def conditions(spec: syntax.Spec) -> tuple[syntax.Formula, ...]:
-    return spec.where

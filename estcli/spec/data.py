@@ -269,6 +269,8 @@ class Data:
                     (np.flatnonzero(gaps) + 1, "row") if column.lines is None else (column.lines[gaps], "line")
                 )
                 yield rows_note("Dropped", "{} with missing values", file.path, places.tolist(), unit)
-        for name in used:
-            if file.drops_missing and self.cells(name).kind == "labels" and self.cells(name).empty.any():
-                yield f'A blank cell of {quote(name)} is the label "", so `missing: drop` keeps its row.'
+        for name in sorted(set(used) - self.usage.observed):
+            column = self.cells(name)
+            if column.kind == "labels" and (count := np.count_nonzero(column.cells == "")):
+                kept = ", which `missing: drop` keeps" if file.drops_missing else ""
+                yield f'{quote(name)} is blank in {count:,} of {column.cells.size:,} rows. That is the label ""{kept}.'

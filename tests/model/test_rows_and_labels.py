@@ -276,3 +276,13 @@ def test_the_schema_knows_the_options_of_data(cli):
     spec = {"data": data, "let": {"v": {"file": "v.txt", "columns": 1}}, "symbols": ["v"]}
     validator = jsonschema.Draft202012Validator(json.loads(cli("schema").stdout))
     assert validator.is_valid(spec) and not validator.is_valid({"data": data | {"totals": 3}})
+
+
+@pytest.mark.parametrize(("where", "cause"), [("lot == A", '`"A"`'), ("ok == FALSE", "`not`")])
+def test_a_bare_word_in_a_condition_gets_its_fix(fit, where, cause):
+    assert cause in message(fit(f"data: {{file: d.csv, where: {where}}}\n{MEAN}", d=LOTS))
+
+
+def test_a_blank_label_gets_a_note(fit):
+    result = fit(f'data: d.csv\n{MEAN}observation:\n  y: y[g != "a"]\n', d="g,y\na,1\n,2\nb,4\n")
+    assert result["notes"] == ['`g` is blank in 1 of 3 rows. That is the label "".']
