@@ -37,7 +37,9 @@ def passes_among(paths: Sequence[str]) -> list[Outcome | None]:
     candidates = {i: candidate for i, candidate in read.items() if isinstance(candidate, Candidate)}
     found = attempt(lambda: estimates_of([candidate.curves for candidate in candidates.values()]))
     verdicts: list[Outcome | None] = [None] * len(paths)
-    for (i, candidate), estimates in () if isinstance(found, Failure) else zip(candidates.items(), found, strict=True):
+    if isinstance(found, Failure):
+        return verdicts
+    for (i, candidate), estimates in zip(candidates.items(), found, strict=True):
         if estimates.keys() == candidate.curves.keys():
             verdict = attempt(partial(_pass, candidate.problem, estimates))
             verdicts[i] = None if isinstance(verdict, Failure) else verdict

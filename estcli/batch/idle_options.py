@@ -19,7 +19,7 @@ def refuse_idle_names(spec: Spec, names: Iterable[str]) -> None:
     defined = [name for name in names if name in spec.let and name not in spec.observed_names]
     if not defined:
         return
-    used = names_behind((replace(spec, let={}, keys={}, symbols=(), expect=None), spec.where), spec.let)
+    used = names_behind(replace(spec, let={}, keys={}, symbols=(), expect=None), spec.let)
     for name in defined:
         if name not in used:
             message = f"Setting {quote(name)} would have no effect: nothing in the model uses it."

@@ -93,8 +93,9 @@ class Performer:
             outcome = runner.with_explanation(outcome)
         if call.plot and has_results(outcome):
             outcome = runner.with_pictures(outcome, call.options)
-        for part in (outcome, *outcome.get("results", {}).values()) if not call.options.roc else ():
-            part.pop("roc", None)  # it was only for the picture
+        if not call.options.roc:
+            for part in (outcome, *outcome.get("results", {}).values()):
+                part.pop("roc", None)  # it was only for the picture
         return outcome
 
 

@@ -193,7 +193,8 @@ def _replace_file(spec: Spec, text: str) -> None:
     """
     path = Path(spec.file).resolve()
     try:
-        before, codec = decode(raw := path.read_bytes())
+        raw = path.read_bytes()
+        before, codec = decode(raw)
         if raw.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):  # their codecs would write little-endian
             text, codec = f"\ufeff{text}", f"{codec}-be"
         if before != spec.text:

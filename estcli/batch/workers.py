@@ -105,13 +105,20 @@ class Pool:
                 worker.stop()
 
     def _hand_out(self, loads: Iterator[Load]) -> None:
-        while (idle := next((w for w in self.workers if not w.load), None)) or len(self.workers) < self.jobs:
-            has_room = len(self.finished) < BACKLOG
-            if not (load := self.unsettled.popleft() if self.unsettled else next(loads, {}) if has_room else {}):
+        while sum(bool(worker.load) for worker in self.workers) < self.jobs:
+            load = self._next_load(loads)
+            if not load:
                 return
+            idle = next((worker for worker in self.workers if not worker.load), None)
             if idle is None:
-                self.workers.append(idle := Worker(self.performer))
+                idle = Worker(self.performer)
+                self.workers.append(idle)
             idle.give(load, min(self.timeout or math.inf, TRIAL if len(load) > 1 else math.inf))
+
+    def _next_load(self, loads: Iterator[Load]) -> Load:
+        if self.unsettled:
+            return self.unsettled.popleft()
+        return next(loads, {}) if len(self.finished) < BACKLOG else {}
 
     def _collect(self, busy: list[Worker]) -> None:
         """Wait until a worker answers, dies or runs out of time."""
@@ -120,7 +127,8 @@ class Pool:
         now = time.monotonic()
         for worker in (worker for worker in busy if worker.pipe in ready or worker.deadline <= now):
             load, worker.load = worker.load, {}
-            if (outcomes := worker.answer() if worker.pipe in ready else None) is None:
+            outcomes = worker.answer() if worker.pipe in ready else None
+            if outcomes is None:
                 worker.stop()
                 self.workers.remove(worker)
             for (number, task), outcome in zip_longest(load.items(), outcomes or ()):

@@ -207,7 +207,7 @@ def _cells(outcome: Outcome, is_brief: bool) -> dict[str, str]:
         is_label = value_at(outcome, row.place("probabilities")) and not figures.show(*row.place("value"))
         cells[name] = "" if is_label else _estimate_cell(figures, row) or linear_formula(figures, row)
         cells |= _chance_cells(figures, row)
-        for field, header in columns(outcome).items() if not is_brief else ():
-            if field in SPREADS:
+        for field, header in columns(outcome).items():
+            if field in SPREADS and not is_brief:
                 cells[f"{name} {header}" if len(rows) > 1 else header] = cell(figures, row, field)
     return dict(sorted(cells.items(), key=lambda item: item[0].startswith("bound on ")))

@@ -21,7 +21,8 @@ def sweep_pictures(outcomes: Sequence[Outcome]) -> list[Picture]:
     settings = [outcome["set"] for outcome in outcomes]
     names = [name for name in settings[0] if all(name in setting for setting in settings)] if settings else []
     found = {outcome["found"].get("name") for outcome in outcomes if "found" in outcome}
-    if not (names := [name for name in names if name not in found]):
+    names = [name for name in names if name not in found]
+    if not names:
         return []
     name = max(reversed(names), key=lambda name: len({str(setting[name]) for setting in settings}))
     is_text = any(as_number(setting[name]) is None for setting in settings)

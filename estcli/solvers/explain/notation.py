@@ -130,7 +130,8 @@ def _family_density(call: syntax.Call, value: str) -> str:
     formula, _, clauses = FAMILIES[call.function].density_text.partition(", with ")
     free = set(WORD.findall(formula)) - {*given, "y", "pi", "if", "else"}
     kept = []
-    for clause in clauses.split(" and ") if free else ():
+    definitions = clauses.split(" and ") if free else []
+    for clause in definitions:
         sides = [side for side in clause.split(" = ") if set(WORD.findall(side)) <= {*given, *free, "y"}]
         kept += [" = ".join(sorted(sides, key=given.__contains__))] * (len(sides) > 1)
     text = ", where ".join([formula, *kept])

@@ -36,7 +36,8 @@ def decision_pictures(problem: Problem, result: Outcome, options: Options) -> li
         found.append(_simulated_densities(models, *detector, options))
     elif "fits" in result:
         found += [x for name, model in models.items() for x in fit_pictures(problem, model, name, {})]
-        for y in [y for y in observed if y.symbol.size == 1][:MAX_PICTURES] if drawable == models else ():
+        single = [y for y in observed if y.symbol.size == 1 and drawable == models]
+        for y in single[:MAX_PICTURES]:
             found.append(_densities({name: _alone(model, y.name) for name, model in models.items()}, result, options))
     if "confusion" in result:
         found.append(_confusion(result["confusion"]))
