@@ -18,6 +18,7 @@ _FUNCTIONS = {
     **dict.fromkeys(["length", "size", "count"], "len"),
     **dict.fromkeys(["avg", "average"], "mean"),
     **dict.fromkeys(["ifelse", "where"], "a if condition else b"),
+    **dict.fromkeys(["date", "datetime", "to_datetime", "timestamp", "datenum"], 'date("2024-03-01")'),
     **dict.fromkeys(["pow", "power"], "x^y"),
     **dict.fromkeys(["dot", "matmul"], "a @ b"),
     **dict.fromkeys(["c", "array", "list"], "[1, 2, 3]"),

@@ -21,7 +21,6 @@ _STATISTIC = re.compile(r"mean|average|avg|median|variance|std?\.? ?dev\.?|stand
 _SHORT = re.compile(r"n|count|min|max|minimum|maximum|sd|std|var|se|sem")  # only below one of the others
 _ROUNDING = 1e-3  # relative: a spreadsheet sums more digits than it saves, and saves about four
 _FEWEST_TERMS = 3  # with two, as in 1, 2, 3, a sum is too often chance
-_SMALL_COUNT = 20  # below it, some one of several rows is too often the sum of those before
 _MOST_ROWS = 8  # of summaries below a table: sum, mean, median, deviation, variance, count, least and greatest
 
 
@@ -146,7 +145,9 @@ def _candidates_among(values: np.ndarray) -> Iterator[_Candidate]:
         value, above = values[k], values[:k]
         if value and _agrees(value, total, above):
             is_in_series = bool((np.diff(above) >= 0).all())
-            may_be_chance = k < len(values) - 1 and (is_in_series or value in range(_SMALL_COUNT))
+            # Some one of several rows is more often the sum of those before, unless their mean follows it.
+            has_mean = np.isclose(values[k + 1 :], value / k, rtol=10 * _ROUNDING, atol=0).any()
+            may_be_chance = k < len(values) - 1 and (is_in_series or not (has_mean or k >= 2 * _FEWEST_TERMS))
             yield _Candidate(k, "sum", _dwarfs(value, above, _FEWEST_TERMS) and not may_be_chance, is_in_series)
         elif value and _agrees(2 * value, total, above) and _has_subtotal(above):
             yield _Candidate(k, "sum of the subtotals", _dwarfs(value, above, 2 * _FEWEST_TERMS))
