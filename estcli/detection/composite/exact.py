@@ -10,33 +10,29 @@ from dataclasses import replace
 
 import numpy as np
 
-from estcli.detection.axes.base import Axis, Pieces
-from estcli.detection.axes.depth import build_axis
-from estcli.detection.axes.domain import Domain
 from estcli.detection.composite.scorer import RESOLUTION, WORK_FOR_ALL, Scorer
 from estcli.detection.composite.scores import Score
 from estcli.detection.laws.base import Detector
 from estcli.detection.laws.listed import outcomes_detector, outcomes_of
 from estcli.detection.laws.scalar import one_number_detector
-from estcli.detection.m_ary.decision import OVER_REGIONS, Confusion
+from estcli.detection.m_ary.decision import Confusion
+from estcli.detection.m_ary.regions import line_confusion
 from estcli.detection.observed import log_ratios
-from estcli.detection.rules import Rule, decide
+from estcli.detection.rules import Rule
 from estcli.distributions.support import union
-from estcli.errors import NotConverged
 from estcli.graph.budget import budget
 from estcli.graph.expr import Expr
 from estcli.graph.program import Program
 from estcli.inference.listing import Outcomes
 from estcli.inference.target import support_box
-from estcli.method import Method
 from estcli.model.model import Model
+from estcli.univariate.interpolant import Domain
 
 ACCURACY, LISTED_ACCURACY = 1e-10, 1e-8  # of a score
 DEPTHS = (800.0, 120.0, 45.0)
-TIE = 1e-9  # scores this close are equal
 WORK_TO_FOLLOW = 6e8  # a ratio that takes more is lost in rounding somewhere, as where a fit runs off to infinity
 PILOT = 400
-MOST_PIECES, MOST_FITS, MOST_INTEGRALS = 20_000, 40_000, 12_000
+MOST_FITS, MOST_INTEGRALS = 40_000, 12_000
 MARGIN = 16  # the outcomes left out are this much less likely than the tails, in log probability
 
 
@@ -60,36 +56,15 @@ def scored_number_detector(
 
 
 def scored_number_confusion(scores: Sequence[Score], rule: Rule) -> Confusion | None:
-    """Under Bayes factors, from an axis that holds every hypothesis's density."""
+    """Under Bayes factors."""
     if (domain := _domain(scores, [own.model for own in scores])) is None:
         return None
     y = scores[0].model.observed[0]
 
-    def curves(values: np.ndarray, _: np.ndarray) -> list[np.ndarray]:
-        logs = [own.each({y.name: values.reshape(-1, *y.shape)})[0] for own in scores]
-        return [np.zeros(len(values)), *logs]
+    def log_densities(values: np.ndarray, _: np.ndarray) -> list[np.ndarray]:
+        return [score.each({y.name: values.reshape(-1, *y.shape)})[0] for score in scores]
 
-    axis = build_axis(curves, domain, 1, DEPTHS, ACCURACY)
-    pieces = _by_decision(axis, rule)
-    matrix = np.exp([axis.log_masses(pieces, true, len(scores)) for true in range(len(scores))])
-    error = (axis.accuracy + 100 * TIE) * matrix + np.exp(-axis.depth)
-    name = f"exact {'sums' if domain.is_discrete else 'integrals'} over the decision regions"
-    return Confusion(matrix, error, Method(name, *OVER_REGIONS.reasons))
-
-
-def _by_decision(axis: Axis, rule: Rule) -> Pieces:
-    """The axis, divided until the decision is the same all over each piece, which is then its group."""
-    pieces, done = axis.pieces, []
-    while pieces.cell.size:
-        if pieces.cell.size > MOST_PIECES:
-            raise NotConverged("The decision regions take too much work to trace.")
-        parts = pieces._replace(high=pieces.low), pieces, pieces._replace(low=pieces.high)
-        logs = [np.hstack([axis.nodes(part, h).log_density for part in parts]) for h in range(axis.hypothesis_count)]
-        said = decide(rule, np.array(logs), TIE)
-        is_final = (said == said[:, :1]).all(1) | (pieces.high - pieces.low < 1e-13)
-        done.append(pieces._replace(group=said[:, 0]).take(is_final))
-        pieces = axis.divide(pieces.take(~is_final), np.full((~is_final).sum(), 16))
-    return Pieces.joined(done)
+    return line_confusion(log_densities, domain, rule, DEPTHS, ACCURACY)
 
 
 def _domain(scores: Sequence[Score], sources: Sequence[Model]) -> Domain | None:
@@ -108,11 +83,11 @@ def _domain(scores: Sequence[Score], sources: Sequence[Model]) -> Domain | None:
     ends = [float(np.ravel(end[y.name])[0]) for box in boxes for end in box]
     rng = np.random.default_rng(0)
     drawn = [model.simulate(rng, PILOT)[y.name] for model in sources]
-    anchors = [x for own in drawn for x in np.nanquantile(own, [0.02, 0.5, 0.98], method="nearest")]
-    anchors += [float(seen.values.flat[0]) for seen in (models[0].observation or {}).values()]
+    breakpoints = [x for own in drawn for x in np.nanquantile(own, [0.02, 0.5, 0.98], method="nearest")]
+    breakpoints += [float(seen.values.flat[0]) for seen in (models[0].observation or {}).values()]
     step, origin = (None if x is None else float(np.ravel(x.value)[0]) for x in (support.step, support.origin))
     values = None if support.values is None else support.listed(len(support.values))
-    return Domain(min(ends), max(ends), step, values, y.labels, np.unique(anchors + ends), origin or 0.0)
+    return Domain(min(ends), max(ends), step, values, y.labels, np.unique(breakpoints + ends), origin or 0.0)
 
 
 def evidence_outcomes(scorer: Scorer) -> Outcomes | None:

@@ -10,7 +10,7 @@ import numpy as np
 from estcli.detection.composite.scores import ROUGH, Data, Score
 from estcli.detection.composite.tallies import Tally, tallied
 from estcli.detection.laws.base import Examples
-from estcli.detection.laws.lifting import distinct_rows
+from estcli.detection.laws.draws import distinct_rows
 from estcli.detection.laws.sampled import drawable, size_of
 from estcli.detection.observed import log_ratios
 from estcli.errors import NotConverged

@@ -7,20 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.detection.axes.domain import Curves, Domain
-from estcli.detection.laws.lifting import Lifted, distinct_rows, lift, weighted_parts
 from estcli.detection.observed import draw_shape, versions
 from estcli.distributions.support import Support, union
+from estcli.graph.analysis.affine import linear_combination
+from estcli.graph.analysis.entrywise import Lifted, lift
 from estcli.graph.arithmetic import chain, equal
 from estcli.graph.arrays import broadcast, sum_last
-from estcli.graph.derivatives import derivative
-from estcli.graph.expr import Expr, constant, fresh_variable, walk
+from estcli.graph.derivatives import rounding
+from estcli.graph.expr import Expr, constant, fresh_variable
 from estcli.graph.program import Program
-from estcli.graph.structure import degree
 from estcli.inference.target import Variable
 from estcli.model.model import Model
+from estcli.univariate.interpolant import Curves, Domain
+from estcli.univariate.signs import find_breakpoints
+from estcli.univariate.span import Span
 
-MOST_ANCHORS = 60
+MOST_BREAKPOINTS = 200  # of one law. The interpolant finds any other jump or kink that its nodes show
 
 
 class Draws(NamedTuple):
@@ -34,20 +36,40 @@ class Draws(NamedTuple):
     counts: np.ndarray
 
     def curves(self) -> Curves:
-        program = Program(*self.outputs, over=[self.draw])
-        return lambda y, law: program({self.draw.name: y} | {name: own[law] for name, own in self.columns.items()})
+        return self._reader(self.outputs)
+
+    def rounding(self) -> Curves:
+        """A bound on the error of each log density."""
+        return self._reader([rounding(log_density) for log_density in self.outputs[1:]])
+
+    def _reader(self, outputs: Sequence[Expr]) -> Curves:
+        program = Program(*outputs, over=[self.draw])
+        return lambda y, law: program({self.draw.name: y} | {name: rows[law] for name, rows in self.columns.items()})
 
     def take(self, laws: np.ndarray, counts: np.ndarray) -> Draws:
-        arrays = {name: own[laws] for name, own in self.domain._asdict().items() if isinstance(own, np.ndarray)}
-        columns = {name: own[laws] for name, own in self.columns.items()}
-        return self._replace(columns=columns, domain=self.domain._replace(**arrays), counts=counts)
+        columns = {name: rows[laws] for name, rows in self.columns.items()}
+        return self._replace(columns=columns, domain=self.domain.take(laws), counts=counts)
+
+    def with_breakpoints(self) -> Draws:
+        """Those that the formulas show, beside the supports' ends."""
+        domain, count = self.domain, len(self.counts)
+        if domain.values is not None:
+            return self
+        low, high = fresh_variable(), fresh_variable()
+        given = {**self.columns, low.name: domain.low, high.name: domain.high}
+        singular, turns, _ = find_breakpoints(self.outputs, Span(self.draw, low, high), given)
+        found = np.sort(np.hstack([singular, turns]))
+        if found.shape[1] > MOST_BREAKPOINTS:
+            found = found[:, np.linspace(0, found.shape[1] - 1, MOST_BREAKPOINTS).astype(int)]
+        breakpoints = np.hstack([domain.breakpoints, np.broadcast_to(found, (count, found.shape[1]))])
+        return self._replace(domain=domain._replace(breakpoints=breakpoints))
 
 
 def independent_draws(models: Sequence[Model], statistic: Expr | None) -> list[Draws] | None:
     """The draws that the statistic uses, log L if none is given. None if they or it have no such form."""
     if any(y.distribution.names for model in models for y in model.observed):
         return None
-    offset, parts = weighted_parts(statistic) if statistic is not None else (0.0, {})
+    offset, parts = linear_combination(statistic) if statistic is not None else (0.0, {})
     if any(len(part.names) > 1 for part in parts) or not np.isfinite(offset):
         return None
     found = []
@@ -91,7 +113,7 @@ def _scalars(ys: Sequence[Variable], parts: Mapping[Expr, np.ndarray], counts: n
     columns = {name: column[used] for own in lifted for name, column in own.columns.items()}
     firsts, kinds = distinct_rows(columns, len(used))
     columns = {name: column[firsts] for name, column in columns.items()}
-    domain = _domain(ys, support, used[firsts], _affine_zeros(outputs, draw, columns))
+    domain = _domain(ys, support, used[firsts])
     return Draws(ys[0].name, outputs, draw, columns, domain, np.bincount(kinds, counts[used]))
 
 
@@ -118,42 +140,20 @@ def _term(part: Expr, weights: np.ndarray, draw: Expr, size: int) -> Lifted | No
     return Lifted(chain(weight, lifted.function), lifted.entries[weights != 0], columns)
 
 
-def _domain(ys: Sequence[Variable], support: Support, rows: np.ndarray, zeros: Sequence[np.ndarray]) -> Domain:
+def _domain(ys: Sequence[Variable], support: Support, rows: np.ndarray) -> Domain:
     def each(x: Expr) -> np.ndarray:
         return np.broadcast_to(x.value, ys[0].shape).ravel()[rows]
 
     ends = [each(end) for y in ys for end in (y.distribution.support.low, y.distribution.support.high)]
-    anchors = {own.tobytes(): own for own in np.broadcast_arrays(*ends, *zeros)}
     return Domain(
         low=each(support.low),
         high=each(support.high),
         step=None if support.step is None else each(support.step),
         values=None if support.values is None else np.stack([each(value) for value in support.values], 1),
         labels=ys[0].labels,
-        anchors=np.stack(list(anchors.values())[:MOST_ANCHORS], 1),
+        breakpoints=np.stack(ends, 1),
         origin=0.0 if support.origin is None else each(support.origin),
     )
-
-
-def _affine_zeros(outputs: Sequence[Expr], draw: Expr, columns: Mapping[str, np.ndarray]) -> list[np.ndarray]:
-    """Where an expression that is affine in the draw, and at whose zero a curve may kink, jump or peak, is 0."""
-    marks = [
-        mark
-        for node in walk(outputs)
-        if node.op is not None and not node.shape and draw.name in node.names
-        for find in (node.op.breaks, node.op.turns)
-        if find is not None
-        for mark in find(*node.args)
-        if not mark.shape and degree(mark, [draw.name]) == 1
-    ]
-    zeros = []
-    for mark in marks:
-        program, zero = Program(mark, derivative(mark, draw)), np.zeros(())
-        for _ in range(2):  # the second step mends the first one's rounding
-            value, slope = program({**columns, draw.name: zero})
-            zero = zero - value / slope
-        zeros.append(zero + 0.0)
-    return zeros
 
 
 def _trials(ys: Sequence[Variable], counts: np.ndarray) -> Draws | None:
@@ -171,3 +171,20 @@ def _trials(ys: Sequence[Variable], counts: np.ndarray) -> Draws | None:
     domain = Domain(0.0, classes[-1], values=tuple(classes))
     draws = Draws("", [alternative - null, null, alternative], draw, columns, domain, totals)
     return draws.take(rows[totals > 0], totals[totals > 0]) if totals.any() else None
+
+
+def distinct_rows(columns: Mapping[str, np.ndarray], size: int) -> tuple[np.ndarray, np.ndarray]:
+    """One row of each kind, and the kind of every row. Rows that differ only by rounding are of one kind."""
+    kinds = np.zeros(size, np.int64)
+    for column in columns.values():
+        for values in column.reshape(size, -1).T:
+            order = np.argsort(values)
+            finite = np.abs(values[np.isfinite(values)])
+            noise = 2e-15 * (np.abs(values[order][1:]) + (np.median(finite) if finite.size else 0))
+            gaps = np.diff(values[order])
+            ranks = np.empty(size, np.int64)
+            ranks[order] = np.cumsum(np.append(0, (gaps > noise) | np.isinf(gaps)))
+            kinds = np.unique(kinds * size + ranks, return_inverse=True)[1]
+    if not columns:
+        return np.zeros(1, int), kinds
+    return np.unique(kinds, return_index=True)[1], kinds

@@ -1,4 +1,4 @@
-"""Detectors for independent draws: one number on its own axis, or the sum or the greatest of several."""
+"""Detectors for independent draws: one number alone, or the sum or the greatest of several."""
 
 from __future__ import annotations
 
@@ -7,16 +7,16 @@ from functools import partial
 
 import numpy as np
 
-from estcli.detection.axes.depth import build_axis, with_depth
-from estcli.detection.axes.domain import read_curves
 from estcli.detection.laws.base import Chance, Detector, Law, Refined, Split
 from estcli.detection.laws.draws import Draws
-from estcli.detection.laws.scalar import axis_laws, one_number_detector
+from estcli.detection.laws.scalar import follow, one_number_detector, scalar_laws, with_depth
 from estcli.detection.laws.sums.law import area_of, sum_detector
-from estcli.detection.laws.sums.terms import AxisTerms, Terms
+from estcli.detection.laws.sums.terms import ScalarTerms, Terms
 from estcli.graph.budget import budget
 from estcli.method import Method
 from estcli.numerics.thinning import thinned
+from estcli.univariate.interpolant import read_curves
+from estcli.univariate.pushforward import Pushforward
 
 DEPTHS = (2000.0, 700.0, 60.0)  # the last two serve where a density underflows or a statistic has endless jumps
 ONE_NUMBER_DEPTH = 1e12  # so that the region holds far-off stretches too
@@ -40,8 +40,7 @@ def greatest_detector(draws: Draws | None) -> Detector | None:
         return None
 
     def build(depths: Sequence[float]) -> Detector:
-        axis = build_axis(draws.curves(), draws.domain, len(draws.counts), depths, is_ratio=False)
-        return Detector(GREATEST, axis_laws(axis, draws.counts))
+        return Detector(GREATEST, scalar_laws(_followed(draws, False, depths), draws.counts))
 
     return with_depth(build, DEPTHS[1:])
 
@@ -54,15 +53,15 @@ def ranked_detector(found: Sequence[Draws]) -> Detector:
         return with_depth(partial(_sum, found, False), DEPTHS[-1:])
 
 
+def _followed(draws: Draws, is_ratio: bool, depths: Sequence[float]) -> Pushforward:
+    domain = draws.with_breakpoints().domain
+    return follow(draws.curves(), domain, len(draws.counts), depths, 0.0, is_ratio, draws.rounding())
+
+
 def _one_number(draws: Draws, is_ratio: bool, is_alone: bool, depths: Sequence[float]) -> Detector:
-    curves = draws.curves()
-    arrays = {name: own[0] for name, own in draws.domain._asdict().items() if isinstance(own, np.ndarray)}
+    draws, curves = draws.with_breakpoints(), draws.curves()
     detector = one_number_detector(
-        draws.name,
-        draws.domain._replace(**arrays),
-        lambda y: curves(y, np.zeros(1, int)),
-        depths=depths,
-        is_ratio=is_ratio,
+        draws.name, draws.domain.take(0), lambda y: curves(y, np.zeros(1, int)), depths, is_ratio, 0.0, draws.rounding()
     )
     return detector if is_alone and draws.name else detector._replace(region=None)
 
@@ -71,7 +70,7 @@ def _sum(found: Sequence[Draws], is_ratio: bool, depths: Sequence[float]) -> Det
     terms = _terms(found, is_ratio, depths, FINE)
     is_thinned = any(len(draws.counts) > MOST_LAWS for draws in found)
     detector = thinned_detector(terms, _terms(found, is_ratio, depths, COARSE)) if is_thinned else sum_detector(terms)
-    return detector._replace(bias=is_ratio * sum(own.count * own.axis.log_miss for own in terms[0]))
+    return detector._replace(bias=is_ratio * sum(own.count * own.scalar.log_miss for own in terms[0]))
 
 
 def thinned_detector(terms: Sequence[Sequence[Terms]], fewer: Sequence[Sequence[Terms]]) -> Detector:
@@ -94,17 +93,17 @@ def _checked(fine: Chance, coarse: Chance) -> Chance:
     return fine.widened(max(fine.minus(coarse).log, coarse.minus(fine).log))
 
 
-def _terms(found: Sequence[Draws], is_ratio: bool, depths: Sequence[float], cells: int) -> list[list[AxisTerms]]:
-    each: list[list[AxisTerms]] = [[], []]
+def _terms(found: Sequence[Draws], is_ratio: bool, depths: Sequence[float], cells: int) -> list[list[ScalarTerms]]:
+    each: list[list[ScalarTerms]] = [[], []]
     for draws in found:
         origin = None
         if len(draws.counts) > MOST_LAWS:
             origin = _possible_sum(draws)
             parameters = np.hstack([column.reshape(len(draws.counts), -1) for column in draws.columns.values()])
             draws = draws.take(*thinned(parameters, draws.counts, cells))
-        axis = build_axis(draws.curves(), draws.domain, len(draws.counts), depths, is_ratio=is_ratio)
+        scalar = _followed(draws, is_ratio, depths)
         for hypothesis, own in enumerate(each):
-            own.append(AxisTerms(axis, hypothesis, draws.counts, origin))
+            own.append(ScalarTerms(scalar, hypothesis, draws.counts, origin))
     return each
 
 

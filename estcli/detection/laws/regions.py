@@ -8,18 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from estcli.detection.axes.base import ABOVE, AT, BELOW, Axis, Pieces
-from estcli.detection.axes.domain import Domain
 from estcli.detection.laws.base import ROUNDING, Region
 from estcli.digits import reading
+from estcli.numerics.roots import find_root
+from estcli.univariate.interpolant import Domain
+from estcli.univariate.pushforward import ABOVE, AT, BELOW, Pieces, Pushforward
 
 MOST_IN_WORDS = 6
 
 
-def region_of(name: str, domain: Domain, axis: Axis, pieces: Pieces, share: float) -> Region:
-    """From the axis cut at the threshold. The test takes `share` of what rounding leaves undecided."""
-    ends = axis.positions(pieces)
-    is_tie = axis.is_atom(pieces) & (pieces.group == AT)
+def region_of(name: str, domain: Domain, scalar: Pushforward, pieces: Pieces, share: float) -> Region:
+    """From the range cut at the threshold. The test takes `share` of what rounding leaves undecided."""
+    ends = scalar.positions(pieces)
+    is_tie = scalar.is_atom(pieces) & (pieces.group == AT)
     sides = np.where(is_tie, BELOW, pieces.group)
     if domain.labels is not None:
         said = [label for value, label in domain.labels.items() if value in ends[sides == ABOVE]]
@@ -36,10 +37,10 @@ def region_of(name: str, domain: Domain, axis: Axis, pieces: Pieces, share: floa
     share = 0.0 if is_tie.any() else share
     for end, beside in ((0, 1), (-1, -2)):
         if share and len(runs) > 1 and math.isinf(runs[end, end]) and (verdicts[end], verdicts[beside]) == (AT, BELOW):
-            runs[end, ~end], verdicts[end] = _edge_of_tail(axis, pieces.take(members[end]), end, share), ABOVE
+            runs[end, ~end], verdicts[end] = _edge_of_tail(scalar, pieces.take(members[end]), end, share), ABOVE
     intervals, errors = _settled(runs, verdicts, share)
     return Region(
-        intervals, in_words(name, intervals, errors, (domain.low, domain.high), False, domain.anchors), errors
+        intervals, in_words(name, intervals, errors, (domain.low, domain.high), False, domain.breakpoints), errors
     )
 
 
@@ -52,17 +53,22 @@ def _discrete_region(name: str, domain: Domain, runs: np.ndarray, verdicts: np.n
     return Region(intervals, in_words(name, intervals, None, (runs[0, 0], runs[-1, 1]), True))
 
 
-def _edge_of_tail(axis: Axis, run: Pieces, end: int, share: float) -> float:
+def _edge_of_tail(scalar: Pushforward, run: Pieces, end: int, share: float) -> float:
     """The point beyond which, toward the run's first (0) or last (-1) end, lies this share of its mass under H0."""
-    while True:
-        places = np.arange(len(run.cell))
-        logs = axis.log_masses(run._replace(group=places), 0, len(places))[:: 1 + 2 * end]
-        masses = np.exp(logs - np.logaddexp.reduce(logs))
-        place = min(int(np.searchsorted(np.cumsum(masses), share)), len(places) - 1)
-        share, run = (share - masses[:place].sum()) / masses[place], run.take(places[:: 1 + 2 * end][[place]])
-        if run.high[0] - run.low[0] < 1e-11:
-            return float(axis.positions(run)[0, 0])
-        run = axis.divide(run, np.array([32]))
+    run = run.take(np.arange(len(run.cell))[:: 1 + 2 * end])
+    logs = scalar.log_masses(run._replace(group=np.arange(len(run.cell))), 0, len(run.cell))[0]
+    log_total = np.logaddexp.reduce(logs)
+    masses = np.exp(logs - log_total)
+    place = min(int(np.searchsorted(np.cumsum(masses), share)), len(masses) - 1)
+    piece, rest = run._replace(group=0 * run.cell).take(np.array([place])), share - masses[:place].sum()
+
+    def outer_part(u: float) -> Pieces:
+        return piece._replace(**{"low" if end else "high": np.array([u])})
+
+    def excess(u: float) -> float:
+        return float(np.exp(scalar.log_masses(outer_part(u), 0, 1)[0][0] - log_total)) - rest
+
+    return float(scalar.positions(outer_part(find_root(excess, piece.low[0], piece.high[0], 1e-12)))[0, ~end])
 
 
 def _settled(runs: np.ndarray, sides: np.ndarray, share: float) -> tuple[list[list[float]], list[list[float]]]:

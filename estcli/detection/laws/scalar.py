@@ -1,4 +1,7 @@
-"""One observed number: the statistic's law is the probability of the stretches where it passes a level."""
+"""One observed number: the statistic's law is the probability of the stretches where it passes a level.
+
+The densities are followed only as far into their tails as a threshold needs.
+"""
 
 from __future__ import annotations
 
@@ -9,41 +12,113 @@ from functools import cache, partial
 
 import numpy as np
 
-from estcli.detection.axes.base import ABOVE, AT, BELOW, Axis, Pieces
-from estcli.detection.axes.depth import build_axis, with_depth
-from estcli.detection.axes.domain import Domain
-from estcli.detection.laws.base import Chance, Detector, Law, Region, Split, log_of, nearest_between
+from estcli.detection.laws.base import (
+    Chance,
+    Detector,
+    Law,
+    Refined,
+    Region,
+    Split,
+    first_answer,
+    log_of,
+    nearest_between,
+)
 from estcli.detection.laws.regions import region_of
 from estcli.detection.laws.sums.law import area_of
-from estcli.detection.laws.sums.terms import AxisTerms
+from estcli.detection.laws.sums.terms import ScalarTerms
 from estcli.detection.laws.tables import Table, area_between
 from estcli.errors import NotConverged
 from estcli.method import Method
+from estcli.univariate.interpolant import Curves, Domain, Precision, read_curves
+from estcli.univariate.pushforward import ABOVE, AT, BELOW, Pieces, Pushforward, push_forward
 
+GROWTH, DEEPEST = 1e3, 1e18  # of the depth, from one try to the next
+MARGIN = 25  # what is left out must be this far below a tail, in log probability
 MOST_RUNS = 20_000
 REASON = "One number is observed, so the region is found from roots and its probability is exact."
 
 
-class AxisLaw(Law):
-    """The greatest of `counts[i]` draws of each of the axis's statistics. It is below t where every one of them is."""
+def follow(
+    curves: Curves,
+    domain: Domain,
+    count: int,
+    depths: Sequence[float],
+    accuracy: float = 0.0,
+    is_ratio: bool = True,
+    rounding: Curves | None = None,
+) -> Pushforward:
+    """Down to the first of `depths` that can be reached, or before those, to well past every breakpoint."""
+    logs = read_curves(curves, domain.knots(count)[:, 1:-1], np.arange(count)[:, None])[1:]
+    past_breakpoints = min(-2 * logs[logs > -np.inf].min(initial=0), DEEPEST)
+    if past_breakpoints > depths[0] / 4:
+        depths = (depths[0] + past_breakpoints, *depths)
+    precisions = [Precision(depth, accuracy, is_ratio) for depth in depths]
+    return first_answer(partial(push_forward, curves, domain, count, precision, rounding) for precision in precisions)
 
-    def __init__(self, axis: Axis, hypothesis: int, counts: np.ndarray, cut: Callable[[float], Pieces]) -> None:
-        self.axis, self.hypothesis, self.counts, self.cut = axis, hypothesis, counts, cut
-        nodes = axis.resolve(axis.pieces, hypothesis)[1]
-        pilot = Table(nodes.statistic.ravel(), nodes.log_masses.ravel() - math.log(axis.count), 0.0)
-        self.centre, self.spread = pilot.centre, max(pilot.spread, 1e3 * axis.resolution)
-        self.resolution = axis.resolution
+
+def with_depth(build: Callable[[Sequence[float]], Detector], depths: Sequence[float]) -> Detector:
+    """`build(depths)` follows the densities down to exp(-depth), for the first of them at which it can.
+
+    It is called again, ever deeper, for a tail that what it left out could change.
+    """
+    first, deeper = build(depths), cache(lambda depth: build([depth]))
+
+    @cache
+    def deep_enough(hypothesis: int, t: float) -> tuple[Split, Detector]:
+        detector, depth = first, depths[0]
+        split, is_sure = _honest_split(first.laws[hypothesis], t)
+        with suppress(NotConverged):
+            while not is_sure and depth < DEEPEST:
+                depth = min(depth * GROWTH, DEEPEST)
+                split, is_sure = _honest_split(deeper(depth).laws[hypothesis], t)
+                detector = deeper(depth)
+        return split, detector
+
+    def split(hypothesis: int, t: float) -> Split:
+        return deep_enough(hypothesis, t)[0]
+
+    def region(t: float, share: float) -> Region:
+        region_at = deep_enough(0, t)[1].region
+        assert region_at is not None
+        return region_at(t, share)
+
+    laws = [Refined(law, partial(split, h)) for h, law in enumerate(first.laws)]
+    return first._replace(laws=laws, region=first.region and region)
+
+
+def _honest_split(law: Law, t: float) -> tuple[Split, bool]:
+    """The split with what the law left out in its errors, and whether that is negligible."""
+    split, below, above = law.split(t), law.log_left_out(t, -1), law.log_left_out(t, 1)
+    is_sure = below <= split.says_first().log - MARGIN and above <= split.says_second(1).log - MARGIN
+    return split.widened(below, above), is_sure
+
+
+class ScalarLaw(Law):
+    """The greatest of `counts[i]` draws of each of the scalar's statistics. It is below t where every one of them is."""
+
+    def __init__(
+        self, scalar: Pushforward, hypothesis: int, counts: np.ndarray, cut: Callable[[float], Pieces]
+    ) -> None:
+        self.scalar, self.hypothesis, self.counts, self.cut = scalar, hypothesis, counts, cut
+        rule = scalar.rule(scalar.pieces, hypothesis)
+        pilot = Table(rule.g.ravel(), rule.log_masses.ravel() - math.log(scalar.count), 0.0)
+        self.centre, self.spread = pilot.centre, max(pilot.spread, 1e3 * scalar.resolution)
+        self.resolution = scalar.resolution
 
     def split(self, t: float) -> Split:
-        axis, pieces = self.axis, self.cut(t)
-        groups = 3 * axis.owner[pieces.cell] + pieces.group
-        logs = axis.log_masses(pieces._replace(group=groups), self.hypothesis, 3 * axis.count).reshape(-1, 3)
+        scalar, pieces = self.scalar, self.cut(t)
+        groups = 3 * scalar.owner[pieces.cell] + pieces.group
+        logs, errors = np.reshape(
+            scalar.log_masses(pieces._replace(group=groups), self.hypothesis, 3 * scalar.count), (2, -1, 3)
+        )
         log_none, log_some = self._none_and_some(logs[:, ABOVE], np.logaddexp(logs[:, BELOW], logs[:, AT]))
         log_none_at, log_some_at = self._none_and_some(logs[:, AT], logs[:, BELOW])
-        accuracy = axis.accuracy * (1 + min(self.counts.sum() - 1, -log_none))
+        accuracies = errors.max(0) * (1 + min(self.counts.sum() - 1, -log_none))
         logs = np.array([log_none + log_none_at, log_none + log_some_at, log_some])
-        below, at, above = (Chance.of_log(log, accuracy + 2e-14 * abs(log)) for log in logs)
-        return Split(below, at, above, bool(axis.is_atom(pieces.take(pieces.group == AT)).any()))
+        below, at, above = (
+            Chance.of_log(log, error + 2e-14 * abs(log)) for log, error in zip(logs, accuracies, strict=True)
+        )
+        return Split(below, at, above, bool(scalar.is_atom(pieces.take(pieces.group == AT)).any()))
 
     def _none_and_some(self, log_part: np.ndarray, log_rest: np.ndarray) -> tuple[float, float]:
         """The log chances that none of the terms is in a part, and that some are, given the part or the rest."""
@@ -55,19 +130,19 @@ class AxisLaw(Law):
     def log_left_out(self, t: float, side: int) -> float:
         if math.isinf(t):
             return -math.inf
-        levels = np.full(self.axis.count, side * t)
-        return self.axis.log_left_out(self.hypothesis, side, levels) + math.log(self.counts.sum())
+        levels = np.full(self.scalar.count, side * t)
+        return self.scalar.log_left_out(self.hypothesis, side, levels) + math.log(self.counts.sum())
 
     def atom_near(self, t: float, low: float, high: float) -> float | None:
-        if not self.axis.is_atom(self.axis.pieces).any():
+        if not self.scalar.is_atom(self.scalar.pieces).any():
             return None
         pieces = self.cut(t)
-        return nearest_between(np.unique(self.axis.ends(pieces.take(self.axis.is_atom(pieces)))), t, low, high)
+        return nearest_between(np.unique(self.scalar.ends(pieces.take(self.scalar.is_atom(pieces)))), t, low, high)
 
 
-def axis_laws(axis: Axis, counts: np.ndarray) -> list[AxisLaw]:
-    cut = cache(lambda t: axis.cut(axis.pieces, np.full(axis.count, t)))
-    return [AxisLaw(axis, h, counts, cut) for h in range(axis.hypothesis_count)]
+def scalar_laws(scalar: Pushforward, counts: np.ndarray) -> list[ScalarLaw]:
+    cut = cache(lambda t: scalar.cut(scalar.pieces, np.full(scalar.count, t)))
+    return [ScalarLaw(scalar, h, counts, cut) for h in range(scalar.density_count)]
 
 
 def one_number_detector(
@@ -77,6 +152,7 @@ def one_number_detector(
     depths: Sequence[float],
     is_ratio: bool,
     accuracy: float = 0.0,
+    rounding: Curves | None = None,
 ) -> Detector:
     """`curves(y)` gives the statistic, then the log density under H0, then that under H1 if there is one.
 
@@ -87,14 +163,14 @@ def one_number_detector(
     method = Method(f"exact {'sums' if domain.is_discrete else 'integrals'} over the region", REASON)
 
     def build(depths: Sequence[float]) -> Detector:
-        axis = build_axis(lambda y, _: read(y), domain, 1, depths, accuracy, is_ratio)
-        laws = axis_laws(axis, np.ones(1))
+        scalar = follow(lambda y, _: read(y), domain, 1, depths, accuracy, is_ratio, rounding)
+        laws = scalar_laws(scalar, np.ones(1))
 
         def region(t: float, share: float) -> Region:
-            return region_of(name, domain, axis, laws[0].cut(t), share)
+            return region_of(name, domain, scalar, laws[0].cut(t), share)
 
-        area = partial(_area, axis, domain.is_discrete) if len(laws) == 2 else None
-        return Detector(method, laws, area, region, is_ratio * axis.log_miss)
+        area = partial(_area, scalar, domain.is_discrete) if len(laws) == 2 else None
+        return Detector(method, laws, area, region, is_ratio * scalar.log_miss)
 
     return with_depth(build, depths)
 
@@ -111,15 +187,15 @@ def _remembered(curves: Callable[[np.ndarray], Sequence[np.ndarray]]) -> Callabl
     return read
 
 
-def _area(axis: Axis, is_discrete: bool) -> Chance:
+def _area(scalar: Pushforward, is_discrete: bool) -> Chance:
     """The area under the ROC. Inversion smooths dense counts over, so it stands only where a listing bears it out."""
 
     def by_inversion() -> Chance:
-        return area_of(*([AxisTerms(axis, h, np.ones(1))] for h in range(2)))
+        return area_of(*([ScalarTerms(scalar, h, np.ones(1))] for h in range(2)))
 
     if not is_discrete:
         return by_inversion()
-    listed = _listed_area(axis)
+    listed = _listed_area(scalar)
     if listed.error > 1e-8:
         with suppress(NotConverged):
             inverted = by_inversion()
@@ -128,21 +204,20 @@ def _area(axis: Axis, is_discrete: bool) -> Chance:
     return listed
 
 
-def _listed_area(axis: Axis) -> Chance:
+def _listed_area(scalar: Pushforward) -> Chance:
     """From the nodes of pieces that are divided wherever the statistic's two laws overlap, down to single counts.
 
     A node is ranked wrongly by no more than the other law's mass between its neighbours.
     """
-    each = [axis.resolve(axis.pieces, h)[0] for h in range(2)]
+    rules = [scalar.rule(scalar.pieces, h) for h in range(2)]
     while True:
-        nodes = [axis.nodes(pieces, h) for h, pieces in enumerate(each)]
-        tables = [Table(own.statistic.ravel(), own.log_masses.ravel(), axis.resolution, axis.accuracy) for own in nodes]
-        doubts = []
-        for pieces, own, other in zip(each, nodes, tables[::-1], strict=True):
-            overlap = np.abs(np.diff(other.mid_rank(axis.ends(pieces))))[:, 0]
-            doubts.append(overlap * np.exp(own.log_masses).max(1) * ~axis.is_exact(pieces))
-        doubt = sum(own.sum() for own in doubts)
-        least = doubt / MOST_RUNS
-        each = [axis.divide(pieces, np.where(own > least, 4, 1)) for pieces, own in zip(each, doubts, strict=True)]
-        if not doubt > 1e-10 or sum(len(pieces.cell) for pieces in each) > MOST_RUNS:
-            return area_between(*tables).widened(log_of(doubt))
+        tables = [Table(rule.g.ravel(), rule.log_masses.ravel(), scalar.resolution, scalar.accuracy) for rule in rules]
+        errors = []
+        for rule, other in zip(rules, tables[::-1], strict=True):
+            overlap = np.abs(np.diff(other.mid_rank(rule.g[:, [0, -1]])))[:, 0]
+            errors.append(overlap * np.exp(rule.log_masses).max(1) * ~scalar.is_exact(rule))
+        error = sum(of_panels.sum() for of_panels in errors)
+        if error > 1e-10:
+            rules = [scalar.divided(rules[h], np.where(errors[h] > error / MOST_RUNS, 4, 1), h) for h in range(2)]
+        if not error > 1e-10 or sum(len(rule.g) for rule in rules) > MOST_RUNS:
+            return area_between(*tables).widened(log_of(error))

@@ -8,7 +8,6 @@ from functools import cache
 
 import numpy as np
 
-from estcli.detection.axes.base import ABOVE, AT, BELOW
 from estcli.detection.laws.base import ROUNDING, Chance, Detector, Law, Split, nearest_between
 from estcli.detection.laws.draws import entries_of, independent_draws
 from estcli.detection.laws.independent import greatest_detector, ranked_detector
@@ -23,6 +22,7 @@ from estcli.graph.program import Program
 from estcli.graph.structure import rewrite
 from estcli.inference.target import support_box
 from estcli.model.model import Model
+from estcli.univariate.pushforward import ABOVE, AT, BELOW
 from estcli.univariate.signs import find_signs
 from estcli.univariate.span import Span
 

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from estcli.detection.axes.base import RULE
 from estcli.detection.laws.gaussian import Block, normal_blocks
 from estcli.detection.m_ary.decision import OVER_REGIONS, Confusion
 from estcli.detection.rules import Rule, log_weights_of
@@ -14,7 +13,10 @@ from estcli.graph.expr import constant
 from estcli.graph.program import evaluate
 from estcli.graph.special.normal import Phi
 from estcli.model.model import Model
-from estcli.numerics.grouped import repeats
+from estcli.univariate.panels import integrate_panels
+
+UNDERFLOW = 1500  # a squared distance, beyond which a normal mass is below the least double
+FADED = 8.5  # exp(-s^2/2) is then below rounding
 
 
 def constellation_of(models: Sequence[Model]) -> np.ndarray | None:
@@ -100,14 +102,18 @@ def _wedge(depth: np.ndarray, start: np.ndarray) -> np.ndarray:
 
     In x, where s = d sinh(x), the integrand exp(-r^2/2) / cosh(x) is smooth at every depth d.
     """
-    masses, is_seen = np.zeros(depth.shape), depth**2 + start**2 < 1500
-    depth, start = depth[is_seen], start[is_seen]
-    edges = np.arcsinh(np.hypot(start[:, None], [0, 1.5, 8.5]) / depth[:, None])
-    # Close to the line, the integrand falls as 1 / cosh(x) over a long way.
-    pieces = np.ceil(np.diff(edges) / 2).astype(int).clip(1).ravel()
-    source, place = repeats(pieces)
-    width = (np.diff(edges).ravel() / pieces)[source]
-    cosh = np.cosh(edges[:, :2].ravel()[source, None] + width[:, None] * (place[:, None] + RULE.shares))
-    parts = width * (np.exp(-((depth[source // 2, None] * cosh) ** 2) / 2) / cosh @ RULE.weights)
-    masses[is_seen] = np.bincount(source // 2, parts, len(depth)) / (2 * np.pi)
+    is_seen = depth**2 + start**2 < UNDERFLOW
+    # A regular constellation has few distinct wedges. Rounding them moves a mass by less than its stated error.
+    mantissas, exponents = np.frexp([depth[is_seen], start[is_seen]])
+    rounded = np.ldexp(np.round(mantissas, 14), exponents)
+    wedges, copies = np.unique(rounded[0] + 1j * rounded[1], return_inverse=True)
+    low, high = np.arcsinh(np.hypot(wedges.imag, np.array([[0], [FADED]])) / wedges.real)
+
+    def log_integrand(wedge: np.ndarray, x: np.ndarray) -> np.ndarray:
+        return -((wedges.real[wedge, None] * np.cosh(x)) ** 2) / 2 - np.log(np.cosh(x))
+
+    masses, count = np.zeros(depth.shape), len(wedges)
+    if count:
+        log_totals = integrate_panels(log_integrand, low, high, np.arange(count), count, 1e-8).log_total
+        masses[is_seen] = np.exp(log_totals)[copies] / (2 * np.pi)
     return masses

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,9 +15,11 @@ from estcli.distributions.support import union
 from estcli.graph.arrays import broadcast, flatten, part
 from estcli.graph.expr import Expr, fresh_variable, reshape
 from estcli.model.model import Model, ancestors_first
+from estcli.univariate.signs import find_breakpoints
+from estcli.univariate.span import Span
 
 PILOT = 400
-MOST_VALUES = 3000
+MOST_VALUES, MOST_BREAKPOINTS = 3000, 200
 
 
 class Number(NamedTuple):
@@ -25,19 +27,11 @@ class Number(NamedTuple):
     ends: tuple[Expr, Expr]
     log_densities: list[Expr]  # under each hypothesis
     log_masses: list[Expr]  # between the ends
-    grid: np.ndarray
-    step: float = 0.0  # of a lattice; infinite for a table
+    grid: np.ndarray  # of values, or for a discrete number of their places
+    breakpoints: Sequence[float] = ()
+    value_at: Callable[[np.ndarray], np.ndarray] = np.asarray
+    is_discrete: bool = False
     is_whole: bool = False  # whether the grid holds every value that matters
-
-    @property
-    def is_discrete(self) -> bool:
-        return self.step > 0
-
-    def between(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        """A value near the middle, or an end if there is no other."""
-        if self.is_discrete:
-            return low + np.nan_to_num(self.step * np.floor((high - low) / self.step / 2 + 0.1))
-        return (low + high) / 2
 
 
 def numbers_of(models: Sequence[Model]) -> list[Number] | None:
@@ -58,8 +52,8 @@ def numbers_of(models: Sequence[Model]) -> list[Number] | None:
     numbers: list[Number] = []
     earlier: dict[str, Expr] = {}
     for y in observed:
-        laws = [own.distribution.given(earlier) for own in columns[y.name]]
-        drawn = np.array([own[y.name].reshape(PILOT, -1) for own in pilots])
+        laws = [version.distribution.given(earlier) for version in columns[y.name]]
+        drawn = np.array([pilot[y.name].reshape(PILOT, -1) for pilot in pilots])
         numbers += [_number(laws, y.shape, entry, drawn[..., entry], size) for entry in range(y.symbol.size)]
         earlier = {y.name: reshape(numbers[0].symbol, (1,) * len(y.shape))}
     return numbers
@@ -88,33 +82,38 @@ def _normal_numbers(means: np.ndarray, roots: np.ndarray) -> list[Number]:
 
 
 def _number(laws: Sequence[Distribution], shape: tuple[int, ...], entry: int, drawn: np.ndarray, size: int) -> Number:
-    def own(x: Expr) -> Expr:
+    def of_entry(x: Expr) -> Expr:
         return part(flatten(broadcast(x, shape)), entry, ()) if x.shape else x
 
     def known(x: Expr | None, otherwise: float) -> float:
-        return otherwise if x is None or x.names else float(own(x).value)
+        return otherwise if x is None or x.names else float(of_entry(x).value)
 
     y, ends = fresh_variable(), (fresh_variable(), fresh_variable())
     number = Number(
-        y, ends, [own(law.log_mass(y)) for law in laws], [own(law.log_between(*ends)) for law in laws], drawn
+        y, ends, [of_entry(law.log_mass(y)) for law in laws], [of_entry(law.log_between(*ends)) for law in laws], drawn
     )
     support = union([law.support for law in laws])
     if support.values is not None:
-        values = [known(value, drawn.flat[0]) for value in support.values]
-        return number._replace(grid=np.unique([*values, *drawn.flat]), step=np.inf, is_whole=True)
+        table = np.unique([*(known(value, drawn.flat[0]) for value in support.values), *drawn.flat])
+        places = np.arange(len(table), dtype=float)
+        return number._replace(grid=places, value_at=lambda x: table[x.astype(int)], is_discrete=True, is_whole=True)
     limits = np.array([known(end, np.nan) for law in laws for end in law.support[:2]])
+    low, high = known(support.low, -np.inf), known(support.high, np.inf)
+    alone = [log_density for log_density in number.log_densities if log_density.names == {y.name}]
+    singular, turns, _ = find_breakpoints(alone or [y], Span(y, low, high), {})
+    points = np.unique(np.append(singular, turns))[:MOST_BREAKPOINTS]
+    points = points[np.isfinite(points)]
     grid = _grid(drawn, limits[np.isfinite(limits)], 120 if size == 2 else 4000)
-    grid = np.unique(np.clip(grid, known(support.low, -np.inf), known(support.high, np.inf)))
+    grid = np.unique(np.clip([*grid, *points, *(points[1:] + points[:-1]) / 2], low, high))
     if not support.is_discrete:
-        return number._replace(grid=grid)
+        return number._replace(grid=grid, breakpoints=points.tolist())
     step, origin = known(support.step, 1.0), float(drawn.flat[0])
     places = np.unique(np.rint((grid - origin) / step))
     reach = 8 * np.ptp(drawn) / step + 200
     first, last = np.clip(places[[0, -1]], -round(reach), round(reach))
     is_whole = bool(size == 2 and last - first < MOST_VALUES)
-    return number._replace(
-        grid=origin + step * (np.arange(first, last + 1) if is_whole else places), step=step, is_whole=is_whole
-    )
+    grid = np.arange(first, last + 1) if is_whole else places
+    return number._replace(grid=grid, value_at=lambda x: origin + step * x, is_discrete=True, is_whole=is_whole)
 
 
 def _grid(drawn: np.ndarray, limits: np.ndarray, count: int) -> np.ndarray:

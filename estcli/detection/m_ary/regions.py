@@ -6,21 +6,28 @@ distribution. A first number is then summed or integrated over.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from estcli.detection.axes.base import TOTAL_ERROR
+from estcli.detection.laws.scalar import follow
 from estcli.detection.m_ary.decision import OVER_REGIONS, Confusion
 from estcli.detection.m_ary.numbers import Number, numbers_of, numbers_of_points
 from estcli.detection.rules import Rule, best, decide, log_scores, log_weights_of
 from estcli.errors import NotConverged
 from estcli.graph.program import Program
+from estcli.method import Method
 from estcli.model.model import Model
-from estcli.numerics.adaptive import Integrator
+from estcli.numerics.roots import find_boundaries
+from estcli.univariate.functions import integrate_function
+from estcli.univariate.interpolant import Curves, Domain
+from estcli.univariate.pushforward import TOTAL_ERROR, Pieces
 
 MOST_WORK = 2.5e8  # evaluations of a density
 TOLERANCE = 3e-8
+SCAN = 25  # points on each piece of one number's range
+MOST_CHANGES = 100  # of the decision, between two of them
+TOO_MUCH_WORK = "The decision regions take too much work to trace."
 
 
 def regions_confusion(models: Sequence[Model], rule: Rule, points: np.ndarray | None) -> Confusion | None:
@@ -37,14 +44,64 @@ def regions_confusion(models: Sequence[Model], rule: Rule, points: np.ndarray | 
     if numbers[0].is_discrete:
         if not numbers[0].is_whole:
             return None
-        matrix = lines.confusions(numbers[0].grid).sum(0)
+        matrix = lines.confusions(numbers[0].value_at(numbers[0].grid)).sum(0)
         error = 1e-9 * matrix
     else:
-        matrix, error = lines.integral(numbers[0].grid)
+        matrix, error = lines.integral(numbers[0])
     missing = np.abs(matrix.sum(1, keepdims=True) - 1)
     if missing.max() > TOTAL_ERROR:
         raise NotConverged("Part of a density's mass could not be found.")
     return Confusion(matrix, error + missing * matrix, OVER_REGIONS)
+
+
+def line_confusion(
+    log_densities: Curves, domain: Domain, rule: Rule, depths: Sequence[float], accuracy: float = 0.0
+) -> Confusion:
+    """For one number whose densities are known only by their values, to this accuracy."""
+    scalar = follow(lambda y, law: [np.zeros(len(y)), *log_densities(y, law)], domain, 1, depths, accuracy)
+    count, slack = scalar.density_count, 10 * accuracy
+
+    def said_at(cell: np.ndarray, x: np.ndarray) -> np.ndarray:
+        return decide(rule, scalar.read(cell, x, range(1, count + 1)), slack)
+
+    cell, low, high, _ = scalar.pieces
+    grid = np.linspace(low, high, SCAN, axis=1)
+    grid = np.rint(grid) if scalar.is_lattice else grid
+    row, first, last, said = _runs(
+        lambda rows, x: said_at(cell[rows], x[:, None])[:, 0], grid, said_at(cell, grid), scalar.is_lattice
+    )
+    pieces = Pieces(cell[row], first, last, said)
+    log_matrix, relative = np.array([scalar.log_masses(pieces, true, count) for true in range(count)]).swapaxes(0, 1)
+    matrix = np.exp(log_matrix)
+    name = f"exact {'sums' if domain.is_discrete else 'integrals'} over the decision regions"
+    error = (relative + 100 * slack) * matrix + np.exp(-scalar.precision.depth)
+    return Confusion(matrix, error, Method(name, *OVER_REGIONS.reasons))
+
+
+def _runs(
+    said_at: Callable[[np.ndarray, np.ndarray], np.ndarray], grid: np.ndarray, said: np.ndarray, is_lattice: bool
+) -> list[np.ndarray]:
+    """The stretches of one decision along each row of a grid, in order: the row, both ends, and the decision."""
+    row, place = np.nonzero(np.diff(said))
+    low, high, first, last = grid[row, place], grid[row, place + 1], said[row, place], said[row, place + 1]
+    starts = [(np.arange(len(grid)), grid[:, 0], grid[:, 0], said[:, 0])]
+    finest = 1e-13 * (high - low)
+    while row.size:  # a third decision may lie between two points of the grid
+
+        def is_first(x: np.ndarray, which: np.ndarray, row: np.ndarray = row, first: np.ndarray = first) -> np.ndarray:
+            return np.asarray(said_at(row[which], x) == first[which])
+
+        before, low = find_boundaries(is_first, low, high, finest, is_integer=is_lattice)
+        first = said_at(row, low)
+        starts.append((row, before if is_lattice else low, low, first))
+        goes_on = (first != last) & (low < high)
+        row, low, high, first, last, finest = (column[goes_on] for column in (row, low, high, first, last, finest))
+        if len(starts) > MOST_CHANGES:
+            raise NotConverged(TOO_MUCH_WORK)
+    row, before, low, said = map(np.concatenate, zip(*starts, strict=True))
+    order = np.lexsort((low, row))
+    row, before, low, said = row[order], before[order], low[order], said[order]
+    return [row, low, np.where(np.diff(row, append=-1) == 0, np.roll(before, -1), grid[row, -1]), said]
 
 
 def _axis_by_axis(numbers: Sequence[Number], rule: Rule) -> Confusion | None:
@@ -54,7 +111,7 @@ def _axis_by_axis(numbers: Sequence[Number], rule: Rule) -> Confusion | None:
         return None
     kinds = []
     for number in numbers:
-        logs = np.array(Program(*number.log_densities)({number.symbol.name: number.grid[::3]}))
+        logs = np.array(Program(*number.log_densities)({number.symbol.name: number.value_at(number.grid[::3])}))
         twins = [np.isclose(logs, row, rtol=1e-12, atol=1e-12, equal_nan=True).all(1).argmax() for row in logs]
         kinds.append(np.unique(twins, return_inverse=True))
     weights = np.exp(log_weights_of(rule, count))
@@ -90,7 +147,7 @@ class _Lines:
     def _logs(self, u: np.ndarray, v: np.ndarray) -> np.ndarray:
         self.work += np.broadcast(u, v).size * self.count
         if self.work > MOST_WORK:
-            raise NotConverged("The decision regions take too much work to trace.")
+            raise NotConverged(TOO_MUCH_WORK)
         found = np.array(self.joint(self._values(u, **{self.last.symbol.name: v})))
         return found.reshape(self.count, *np.broadcast(u, v).shape)
 
@@ -99,30 +156,31 @@ class _Lines:
         step = max(1, 1_000_000 // (len(self.last.grid) * self.count))
         return np.concatenate([self._confusions(u[start : start + step]) for start in range(0, len(u), step)])
 
-    def integral(self, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def integral(self, first: Number) -> tuple[np.ndarray, np.ndarray]:
         """Of the confusions across the first number's grid, with every entry accurate in relative terms."""
 
         def entries(u: np.ndarray) -> np.ndarray:
             return self.confusions(u).reshape(len(u), -1)
 
-        integrator = Integrator(entries, lambda total: TOLERANCE * total + 1e-290, is_discrete=False)
-        found = integrator.total(np.append(grid[:-1:8], grid[-1]), grid[0], grid[-1])
+        def allowed(totals: np.ndarray) -> np.ndarray:
+            return TOLERANCE * totals + 1e-290
+
+        edges = np.unique([*first.grid[:-1:8], *first.breakpoints, first.grid[-1]])
+        found = integrate_function(entries, edges[0], edges[-1], edges, allowed=allowed)
         matrix, error = np.reshape(found, (2, self.count, self.count))
         if (error > 30 * TOLERANCE * matrix + 1e-280).any():
-            raise NotConverged("The decision regions take too much work to trace.")
+            raise NotConverged(TOO_MUCH_WORK)
         return matrix, error + 1e-9 * matrix
 
     def _confusions(self, u: np.ndarray) -> np.ndarray:
         grid, said = self._scanned(u)
-        line, place = np.nonzero(np.diff(said))
-        sides = grid[line, place], grid[line, place + 1], said[line, place], said[line, place + 1]
-        line, before, after, says = self._boundaries(u, line, *sides)
-        every = np.arange(len(u))
-        line, says = np.append(every, line), np.append(said[:, 0], says)
-        before, low = (np.append(np.full(len(u), -np.inf), own) for own in (before, after))
-        order = np.lexsort((low, line))
-        line, says, before, low = line[order], says[order], before[order], low[order]
-        high = np.append(np.where(np.diff(line) == 0, (before if self.last.is_discrete else low)[1:], np.inf), np.inf)
+
+        def said_at(line: np.ndarray, x: np.ndarray) -> np.ndarray:
+            return decide(self.rule, self._logs(u[line], self.last.value_at(x)))
+
+        line, low, high, says = _runs(said_at, grid, said, self.last.is_discrete)
+        low = np.where(np.diff(line, prepend=-1) == 0, self.last.value_at(low), -np.inf)
+        high = np.where(np.diff(line, append=-1) == 0, self.last.value_at(high), np.inf)
         ends = {end.name: own for end, own in zip(self.last.ends, (low, high), strict=True)}
         self.work += 20 * len(line) * self.count
         found = np.zeros((len(u), self.count, self.count))
@@ -132,7 +190,7 @@ class _Lines:
     def _scanned(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A grid along each line, and the decisions on it. Points are moved to where a rival comes closest."""
         grid = np.tile(self.last.grid, (len(u), 1))
-        found = log_scores(self.rule, self._logs(u[:, None], self.last.grid))
+        found = log_scores(self.rule, self._logs(u[:, None], self.last.value_at(self.last.grid)))
         said = best(found).argmax(0)
         if not self.last.is_discrete:
             rival, line, place = _close_rivals(found, said)
@@ -152,25 +210,6 @@ class _Lines:
             top = (scores[rival, rows] - scores[leader, rows]).argmax(1)
             low, high = (v[rows, np.clip(top + i, 0, 12)] for i in (-1, 1))
         return v[rows, top], best(scores[:, rows, top]).argmax(0)
-
-    def _boundaries(self, u: np.ndarray, line: np.ndarray, *state: np.ndarray) -> list[np.ndarray]:
-        """For each change of decision: its line, the values just before and after it, and the decision after it."""
-        low, high, first, last = state
-        done, finest = [], 1e-12 * (high - low)
-        while True:
-            middle = self.last.between(low, high)
-            is_open = (low < middle) & (middle < high) & (high - low > finest)
-            done.append([own[~is_open] for own in (line, low, high, last)])
-            if not is_open.any():
-                return [np.concatenate(own) for own in zip(*done, strict=True)]
-            line, low, middle, high, first, last, finest = (
-                own[is_open] for own in (line, low, middle, high, first, last, finest)
-            )
-            said = decide(self.rule, self._logs(u[line], middle))
-            halves = zip(
-                (line, low, middle, first, said, finest), (line, middle, high, said, last, finest), strict=True
-            )
-            line, low, high, first, last, finest = (np.append(a[said != first], b[said != last]) for a, b in halves)
 
 
 def _close_rivals(scores: np.ndarray, said: np.ndarray) -> tuple[np.ndarray, ...]:

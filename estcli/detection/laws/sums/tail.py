@@ -63,7 +63,8 @@ class Tail:
             return Chance(), Chance(log_error=log_bound)
         window, found = saddle.window, saddle.shares(t, float(np.exp(log_of(self.slack) - log_bound)), tolerance)
         hazard = window.tilt + (0 if saddle.tilted.is_discrete and not saddle.unresolved else 1 / window.width)
-        relative = self.accuracy + hazard * self.resolution / 8 + ROUNDING * (abs(log_bound) + window.tilt * abs(t))
+        accuracy = max(self.accuracy, saddle.tilted.accuracy)
+        relative = accuracy + hazard * self.resolution / 8 + ROUNDING * (abs(log_bound) + window.tilt * abs(t))
         return (
             Chance.of(found.at, relative * found.at + found.at_error).times_exp(log_bound),
             Chance.of(found.above, relative * found.above + found.above_error).times_exp(log_bound),

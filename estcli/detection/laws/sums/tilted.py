@@ -42,6 +42,7 @@ class Tilted(ABC):
     variance: float
     distinct: int = 1  # how many transforms of a single term its own takes
     is_discrete: bool = False
+    accuracy: float = 0.0  # of the densities, where the tilt puts their mass
 
     @abstractmethod
     def cumulants(self, shifts: np.ndarray) -> np.ndarray:
@@ -143,6 +144,7 @@ class TiltedSum(Tilted):
     def __init__(self, parts: Sequence[Tilted]) -> None:
         self.parts, self.is_discrete = parts, all(part.is_discrete for part in parts)
         self.log_scale, self.distinct = sum(part.log_scale for part in parts), sum(part.distinct for part in parts)
+        self.accuracy = sum(part.accuracy for part in parts)
         self.mean, self.variance = sum(part.mean for part in parts), sum(part.variance for part in parts)
 
     def cumulants(self, shifts: np.ndarray) -> np.ndarray:
