@@ -19,6 +19,7 @@ from estcli.errors import NotConverged
 from estcli.numerics import chebyshev
 from estcli.numerics.grouped import group_max, repeats
 from estcli.numerics.growth import Verdict, supremum_growth
+from estcli.numerics.lobatto import chebyshev as chebyshev_basis
 from estcli.numerics.precision import EPSILON
 from estcli.numerics.roots import find_boundaries, find_roots
 from estcli.univariate.interpolant import FARTHEST, Curves, Domain, LeftOut, Precision, interpolate, read_curves
@@ -106,7 +107,7 @@ class Pushforward(ABC):
     is_lattice: bool
     density_count: int
     accuracy: float  # of a probability, in relative terms
-    noises: np.ndarray  # [cell, density]: the same, of the mass in one cell
+    noises: np.ndarray  # [cell, density]: the same in one cell, where a formula cancels more than its size shows
     resolution: float  # the rounding of g, where the mass is
     log_miss: float  # by which log densities may differ wrongly, where a written constant leaves a total not quite 1
     left_out: LeftOut
@@ -289,11 +290,14 @@ class OnLine(Pushforward):
         self.noise, self.noises = self.fit.noise[:, 0], self.fit.noise[:, 1:]
         cells = np.arange(len(self.owner))
         whole = Pieces(cells, np.full(cells.shape, -1.0), np.ones(cells.shape), self.owner)
-        nodes = np.broadcast_to(rule_of(ORDER).nodes, (len(cells), ORDER))
-        masses = np.exp(self.read(cells, nodes, range(1, 1 + self.density_count))) @ (2 * rule_of(ORDER).weights)
+        at_nodes = _at_nodes(self.rows[:, 1:])
+        masses = (np.exp(at_nodes) @ (2 * rule_of(ORDER).weights)).T
         if rounding is not None:
             bounds = read_curves(rounding, self.positions(whole), self.owner[:, None]).max(2).T
             self.noises = np.maximum(self.noises, np.where(np.isfinite(bounds), np.minimum(bounds, 1), 0))
+        # The rounding that a logarithm's size explains goes with the logarithm, which is the caller's to judge.
+        sizes = np.abs(at_nodes).max(2) + np.abs(self.fit.middle)[:, None]
+        self.noises = np.where(self.noises > 100 * EPSILON * sizes, self.noises, 0)
         self.accuracy = 1e-13 + float(np.where(masses > 0, masses * self.fit.noise[:, 1:].T, 0).sum()) / count
         # Levels of a log ratio matter where the densities overlap, and it may be far larger where only one has mass.
         weights = np.cumsum((masses.min(0) if precision.is_ratio else masses.sum(0))[np.argsort(self.noise)])
@@ -301,6 +305,7 @@ class OnLine(Pushforward):
         is_level = np.abs(self.rows[:, 0, 1:]).sum(1) <= 2 * self.noise
         self.is_flat = np.isinf(self.rows[:, 0, 0])
         self._flatten_atoms(is_level, masses.max(0))
+        self._whole = _at_nodes(self.rows).swapaxes(0, 1)
         self.pieces = self._monotone(whole, ~is_level)
         self._check_totals()
 
@@ -342,8 +347,17 @@ class OnLine(Pushforward):
         return Pieces(cell, low, np.append(np.where(np.diff(cell) == 0, low[1:], 1.0), 1.0), self.owner[cell])
 
     def read(self, cell: np.ndarray, x: np.ndarray, curves: Sequence[int]) -> np.ndarray:
-        rows = np.concatenate([self.rows[cell, curve] for curve in curves])
-        return chebyshev.evaluate(rows, np.concatenate([x] * len(curves))).reshape(len(curves), *x.shape)
+        """Most rows are the nodes or the ends of a whole panel, whose values are kept."""
+        is_whole = (x[:, 0] == -1) & (x[:, -1] == 1) & (x.shape[1] in (2, ORDER))
+        found = np.empty((len(curves), *x.shape))
+        if is_whole.any():
+            points = slice(None, None, 1 if x.shape[1] == ORDER else ORDER - 1)
+            found[:, is_whole] = [self._whole[curve, cell[is_whole], points] for curve in curves]
+        if not is_whole.all():
+            cell, x = cell[~is_whole], x[~is_whole]
+            rows = np.concatenate([self.rows[cell, curve] for curve in curves])
+            found[:, ~is_whole] = chebyshev.evaluate(rows, np.tile(x, (len(curves), 1))).reshape(len(curves), *x.shape)
+        return found
 
     def positions(self, pieces: Pieces) -> np.ndarray:
         segments, segment = self.fit.segments, self.fit.segment[pieces.cell, None]
@@ -361,6 +375,11 @@ class OnLine(Pushforward):
 
     def _far_distances(self) -> np.ndarray:
         return np.geomspace(1e-20, FARTHEST, 171)
+
+
+def _at_nodes(rows: np.ndarray) -> np.ndarray:
+    """Polynomials at the rule's nodes. Only a constant term may be infinite."""
+    return rows[..., :1] + rows[..., 1:] @ chebyshev_basis(rule_of(ORDER).nodes, rows.shape[-1]).T[1:]
 
 
 def _roots(rows: np.ndarray, level: np.ndarray, ends: np.ndarray) -> np.ndarray:

@@ -27,7 +27,9 @@ class Number(NamedTuple):
     ends: tuple[Expr, Expr]
     log_densities: list[Expr]  # under each hypothesis
     log_masses: list[Expr]  # between the ends
-    grid: np.ndarray  # of values, or for a discrete number of their places
+    drawn: np.ndarray  # a pilot sample under all of them
+    grid: np.ndarray = np.empty(0)  # of values, or for a discrete number of their places
+    limits: tuple[float, float] = (-np.inf, np.inf)
     breakpoints: Sequence[float] = ()
     value_at: Callable[[np.ndarray], np.ndarray] = np.asarray
     is_discrete: bool = False
@@ -106,7 +108,7 @@ def _number(laws: Sequence[Distribution], shape: tuple[int, ...], entry: int, dr
     grid = _grid(drawn, limits[np.isfinite(limits)], 120 if size == 2 else 4000)
     grid = np.unique(np.clip([*grid, *points, *(points[1:] + points[:-1]) / 2], low, high))
     if not support.is_discrete:
-        return number._replace(grid=grid, breakpoints=points.tolist())
+        return number._replace(grid=grid, limits=(low, high), breakpoints=points.tolist())
     step, origin = known(support.step, 1.0), float(drawn.flat[0])
     places = np.unique(np.rint((grid - origin) / step))
     reach = 8 * np.ptp(drawn) / step + 200

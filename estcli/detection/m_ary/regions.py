@@ -157,7 +157,7 @@ class _Lines:
         return np.concatenate([self._confusions(u[start : start + step]) for start in range(0, len(u), step)])
 
     def integral(self, first: Number) -> tuple[np.ndarray, np.ndarray]:
-        """Of the confusions across the first number's grid, with every entry accurate in relative terms."""
+        """Of the confusions over the first number, with every entry accurate in relative terms."""
 
         def entries(u: np.ndarray) -> np.ndarray:
             return self.confusions(u).reshape(len(u), -1)
@@ -165,10 +165,10 @@ class _Lines:
         def allowed(totals: np.ndarray) -> np.ndarray:
             return TOLERANCE * totals + 1e-290
 
-        edges = np.unique([*first.grid[:-1:8], *first.breakpoints, first.grid[-1]])
-        found = integrate_function(entries, edges[0], edges[-1], edges, allowed=allowed)
+        edges = np.quantile(first.drawn, np.linspace(0, 1, 17))
+        found = integrate_function(entries, *first.limits, np.append(edges, first.breakpoints), allowed=allowed)
         matrix, error = np.reshape(found, (2, self.count, self.count))
-        if (error > 30 * TOLERANCE * matrix + 1e-280).any():
+        if not (error <= 30 * TOLERANCE * matrix + 1e-280).all():
             raise NotConverged(TOO_MUCH_WORK)
         return matrix, error + 1e-9 * matrix
 
