@@ -223,16 +223,16 @@ def _probes(ys: Sequence[Variable]) -> np.ndarray:
 
 def _line_through(values: np.ndarray, ratios: np.ndarray, sizes: np.ndarray) -> tuple[float, float, float] | None:
     """The offset and slope that give the ratios to the rounding of numbers of these sizes, and the line's error."""
-    if not np.isfinite(values).all() or len(np.unique(values)) < 3:
+    if not np.isfinite(values).all() or len(set(values.tolist())) < 3:
         return None
-    centre = np.median(values)
+    centre = values[sizes.argmin()]
     design = np.column_stack([np.ones(len(values)), (values - centre) / np.ptp(values)]) / sizes[:, None]
     level, rise = np.linalg.lstsq(design, ratios / sizes, rcond=None)[0]
     misfit = np.abs(design @ [level, rise] - ratios / sizes).max()
     if misfit > AFFINE or abs(rise) < 1e4 * AFFINE * sizes.min():
         return None
     slope = rise / np.ptp(values)
-    return level - slope * centre, slope, 16 * (misfit + ROUNDING) * float(np.median(sizes))
+    return level - slope * centre, slope, 16 * (misfit + ROUNDING) * float(np.sort(sizes)[len(sizes) // 2])
 
 
 def _by_support(models: Sequence[Model], level: float, threshold: Threshold) -> Equivalent | None:

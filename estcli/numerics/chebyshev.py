@@ -11,7 +11,6 @@ NODES = np.cos(_ANGLES)
 _FROM_VALUES = np.cos(np.outer(_ANGLES, _DEGREES)) * np.where(_DEGREES, 2, 1) / ORDER
 # T_k' = 2k (T_{k-1} + T_{k-3} + ...), with T_0 counted half.
 _DERIVATIVE = np.tril(np.subtract.outer(_DEGREES, _DEGREES) % 2) * np.outer(_DEGREES, np.where(_DEGREES, 2, 1))
-_SECTIONS = np.linspace(0, 1, 49)
 
 
 def interpolate(values: np.ndarray) -> np.ndarray:
@@ -33,17 +32,3 @@ def evaluate(rows: np.ndarray, u: np.ndarray) -> np.ndarray:
         b2 -= twice * b1
         b1, b2 = np.subtract(column, b2, out=b2), b1
     return rows[:, :1] + (u * b1 - b2)
-
-
-def solve(rows: np.ndarray, level: np.ndarray, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
-    """Where each row, going from `start` to `stop`, first rises past its level: at an end, if it never crosses."""
-    every = np.arange(len(rows))
-    for _ in range(5):
-        u = start[:, None] + (stop - start)[:, None] * _SECTIONS
-        u[:, -1] = stop
-        excess = evaluate(rows, u) - level[:, None]
-        is_past = excess[:, 1:] > 0
-        place = np.where(is_past.any(1), is_past.argmax(1), len(_SECTIONS) - 2)
-        start, stop = u[every, place], u[every, place + 1]
-    before, after = excess[every, place], excess[every, place + 1]
-    return np.where(after <= 0, stop, np.where(before > 0, start, start + (stop - start) * before / (before - after)))

@@ -94,7 +94,7 @@ class LeftOut(NamedTuple):
 
 
 class Segments(NamedTuple):
-    """In the order of y within each problem. Nearer than `nearest` to its origin, a segment's curves are extrapolated."""
+    """In the order of y within each problem. Nearer than `nearest` to the origin, the curves are extrapolated."""
 
     owner: np.ndarray
     origin: np.ndarray

@@ -94,7 +94,7 @@ def _honest_split(law: Law, t: float) -> tuple[Split, bool]:
 
 
 class ScalarLaw(Law):
-    """The greatest of `counts[i]` draws of each of the scalar's statistics. It is below t where every one of them is."""
+    """The greatest of `counts[i]` draws of each problem's statistic. It is below t where every one of them is."""
 
     def __init__(
         self, scalar: Pushforward, hypothesis: int, counts: np.ndarray, cut: Callable[[float], Pieces]
