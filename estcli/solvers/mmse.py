@@ -8,101 +8,130 @@ import numpy as np
 
 from estcli.errors import NoAnswer, NotConverged
 from estcli.graph.expr import Array, Expr
-from estcli.inference.integrate.choice import normalize
-from estcli.inference.integrate.measure import Expectation, Measure
+from estcli.inference.integrate.measure import Approximation, Expectation, Measure
+from estcli.inference.normalize import normalize
 from estcli.inference.target import Variable
-from estcli.options import Options
+from estcli.options import DEFAULT_LEVEL, Options
 from estcli.results import Covariance, Estimate, MmseResult
+from estcli.solvers.quantities import range_of
 
 if TYPE_CHECKING:
     from estcli.model.build import Problem
     from estcli.model.model import Model
 
-DEFAULT_LEVEL = 0.95
 UNCORRELATED = 1e-12  # a correlation that is only rounding
 
 
 def solve(problem: Problem, options: Options) -> MmseResult:
-    """E[X | Y = y], which has the least mean square error of any estimator."""
+    """E[X | Y = y], which has the least mean square error of any estimator.
+
+    An unknown with no mean raises NoAnswer, which carries all the rest.
+    """
     model = problem.model
     level, side = options.level or problem.level or DEFAULT_LEVEL, options.side or problem.side
     derived = {name: quantity for name, quantity in model.reported.items() if name in model.derived}
     posterior = normalize(model.log_joint(), options, list(derived.values()))
-    summary = Summary(posterior, level, side, options)
+    summary = Summary(posterior, model, level, side, options)
 
-    estimates: dict[str, Estimate | None] = {x.name: summary.of_unknown(x) for x in model.unknowns}
-    spreads = [estimate.sd for estimate in estimates.values() if estimate and estimate.sd is not None]
+    estimates = {x.name: summary.of_unknown(x) for x in model.unknowns}
+    numbers = [x for x in model.unknowns if not x.labels]
+    has_spreads = bool(numbers) and not summary.missing
+    sd = np.concatenate([np.ravel(estimates[x.name].sd) for x in numbers]) if has_spreads else np.empty(0)
     estimates |= {name: summary.of_derived(name, quantity) for name, quantity in derived.items()}
-    log_evidence = summary.log_evidence(model) if options.wants("log_evidence") else None
-    return MmseResult(
+    evidence = summary.log_evidence() if options.wants("log_evidence") else None
+    result = MmseResult(
         estimates=estimates,
+        mse=float(sd @ sd) if has_spreads else None,
+        log_evidence=None if evidence is None else float(evidence.value),
+        log_evidence_error=None if evidence is None else float(evidence.error),
+        covariance=_covariance(posterior, numbers, sd) if has_spreads and options.wants("covariance") else None,
         method=posterior.method,
-        notes=(*posterior.notes, *summary.notes),
-        mse=sum(float(np.sum(np.square(sd))) for sd in spreads) if spreads else None,
-        log_evidence=log_evidence,
-        covariance=_covariance(posterior, model.unknowns, spreads) if spreads and options.wants("covariance") else None,
+        notes=(*posterior.notes, *summary.missing[1:], *summary.notes),
         level=level,
         side=side,
     )
+    if summary.missing:
+        advice = " More data, or a prior with lighter tails, may give it one."
+        raise NoAnswer("no_mean", summary.missing[0] + advice, partial=result)
+    return result
 
 
 class Summary:
     """Puts the questions of a result to one posterior, and notes why any goes unanswered."""
 
-    def __init__(self, posterior: Measure, level: float, side: str | None, options: Options) -> None:
-        self.posterior, self.level, self.side, self.options = posterior, level, side, options
+    def __init__(self, posterior: Measure, model: Model, level: float, side: str | None, options: Options) -> None:
+        self.posterior, self.model, self.level, self.side, self.options = posterior, model, level, side, options
         self.notes: list[str] = []
+        self.missing: list[str] = []  # a sentence on each unknown that has no mean
 
     def of_unknown(self, x: Variable) -> Estimate:
         probabilities = self._probabilities(x) if x.labels or self.options.wants("probabilities") else None
         if x.labels:
             return Estimate(probabilities=probabilities)
-        expectation = self.posterior.expect(x.symbol)
-        if not np.isfinite(expectation.mean).all():
-            if np.isnan(self._median_and_interval(x.symbol)[1]).any():
+        estimate = self._estimate(x.symbol, self.posterior.expect(x.symbol))
+        if estimate.value is None or np.isnan(estimate.value).any():
+            if np.isnan(estimate.interval).any():
                 raise NotConverged(
                     f"The posterior of `{x.name}` reaches beyond the largest double, and may be improper."
                 )
-            advice = " More data, or a prior with lighter tails, may give it one."
-            raise NoAnswer("no_mean", self._without_mean(x.name, x.symbol, expectation) + advice)
+            self.missing.append(self._without_mean(x.name, x.symbol, estimate))
+            return estimate
         hpd = self.posterior.hpd(self.level) if self.options.wants("hpd") else None
-        return self._estimate(x.symbol, expectation)._replace(hpd=hpd, probabilities=probabilities)
+        return estimate._replace(hpd=hpd, probabilities=probabilities)
 
-    def of_derived(self, name: str, quantity: Expr) -> Estimate | None:
+    def of_derived(self, name: str, quantity: Expr) -> Estimate:
+        """Whatever isn't reached of it is left out with a note, and the other estimates stand."""
+        is_event = name in self.model.events
         if quantity.is_constant:
             value, zero = quantity.value, np.zeros(quantity.shape)
-            return Estimate(value=value, error=zero, sd=zero, median=value, interval=np.stack([value, value], -1))
-        expectation = self.posterior.expect(quantity)
-        if np.isfinite(expectation.mean).all():
-            return self._estimate(quantity, expectation)
-        self.notes.append(self._without_mean(name, quantity, expectation))
-        return None
+            exact = Estimate(value=value, error=zero, sd=zero)
+            return exact if is_event else exact._replace(median=value, interval=np.stack([value, value], -1))
+        try:
+            expectation = self.posterior.expect(quantity)
+        except NotConverged as failure:
+            self.notes.append(f"The mean of {name} wasn't reached. {failure.message}")
+            expectation = None
+        estimate = _moments(expectation)
+        try:
+            estimate = estimate if is_event else self._estimate(quantity, expectation)
+        except NotConverged as failure:
+            self.notes.append(f"The median and interval of {name} weren't reached. {failure.message}")
+        if expectation is not None and not np.isfinite(expectation.mean).all():
+            self.notes.append(self._without_mean(name, quantity, estimate))
+        is_undefined = estimate.value is None and estimate.median is not None and np.isnan(estimate.median).all()
+        return Estimate() if is_undefined else estimate
 
-    def log_evidence(self, model: Model) -> float | None:
-        if not model.has_proper_prior:
+    def log_evidence(self) -> Approximation | None:
+        if not self.model.has_proper_prior:
             return None
-        if not model.prior_is_whole():
+        if not self.model.prior_is_whole():
             self.notes.append("There is no log_evidence: the prior has mass where a parameter is illegal.")
             return None
-        return float(self.posterior.log_total().value)
+        try:
+            return self.posterior.log_total()
+        except NotConverged as failure:
+            self.notes.append(f"There is no log_evidence. {failure.message}")
+            return None
 
-    def _estimate(self, quantity: Expr, expectation: Expectation) -> Estimate:
-        estimate = Estimate(value=expectation.mean, error=expectation.error, sd=expectation.sd)
-        if not self.options.wants("median", "interval"):
+    def _estimate(self, quantity: Expr, expectation: Expectation | None) -> Estimate:
+        estimate = _moments(expectation)
+        has_means = estimate.value is not None and not np.isnan(estimate.value).any()
+        if has_means and not self.options.wants("median", "interval"):
             return estimate
         median, interval, error = self._median_and_interval(quantity)
-        is_rougher = np.any(error > 10 * expectation.error)  # by a whole digit
+        is_rougher = not has_means or np.any(error > 10 * estimate.error)  # by a whole digit
         return estimate._replace(median=median, interval=interval, quantile_error=error if is_rougher else None)
 
     def _median_and_interval(self, quantity: Expr) -> tuple[Array, Array, Array]:
-        """The interval has equal tails, or is open on the side that isn't asked for. The last is their error."""
+        """The interval has equal tails, or runs to an end of the quantity's range. The last is their error."""
         tail = 1 - self.level
-        ends = {"lower": [tail], "upper": [self.level]}.get(self.side or "", [tail / 2, 1 - tail / 2])
-        values, errors = self.posterior.quantiles(quantity, [0.5, *ends])
-        median, *found = np.moveaxis(values, -1, 0)
-        endless = np.full(quantity.shape, np.inf)
-        low, high = -endless if self.side == "upper" else found[0], endless if self.side == "lower" else found[-1]
-        return median, np.stack([low, high], -1), np.max(np.broadcast_to(errors, np.shape(values)), -1)
+        levels = {"lower": [tail], "upper": [self.level]}.get(self.side or "", [tail / 2, 1 - tail / 2])
+        values, errors = self.posterior.quantiles(quantity, [0.5, *levels])
+        median, *ends = np.moveaxis(values, -1, 0)
+        if len(ends) == 1:
+            least, most = range_of(quantity, self.model.unknowns)
+            ends = [ends[0], most] if self.side == "lower" else [least, ends[0]]
+        return median, np.stack(ends, -1), np.max(np.broadcast_to(errors, np.shape(values)), -1)
 
     def _probabilities(self, x: Variable) -> dict | list[dict] | None:
         tables = self.posterior.probabilities(x)
@@ -111,18 +140,27 @@ class Summary:
         named = [{(x.labels or {}).get(value, value): p for value, p in table.items()} for table in tables]
         return named if x.shape else named[0]
 
-    def _without_mean(self, name: str, quantity: Expr, expectation: Expectation) -> str:
-        first = int(np.argmin(np.isfinite(expectation.mean)))
+    def _without_mean(self, name: str, quantity: Expr, estimate: Estimate) -> str:
+        first = 0 if estimate.value is None else int(np.argmax(np.isnan(estimate.value)))
         name = component_names(name, quantity)[first]
-        medians, intervals, errors = self._median_and_interval(quantity)
-        median, (low, high) = np.ravel(medians)[first], intervals.reshape(-1, 2)[first]
+        if estimate.median is None:
+            return f"{name} has no posterior mean."
+        median, (low, high) = np.ravel(estimate.median)[first], estimate.interval.reshape(-1, 2)[first]
         if np.isnan([median, low, high]).any():
             return f"{name} has no posterior mean: it is undefined on a part of the posterior."
-        median, low, high = (_supported(x, np.ravel(errors)[first]) for x in (median, low, high))
+        median, low, high = (_supported(x, np.ravel(estimate.quantile_error)[first]) for x in (median, low, high))
         return (
             f"{name} has no posterior mean: its tails are too heavy. Its median is {median}, and its"
             f" {100 * self.level:g}% interval is [{low}, {high}]."
         )
+
+
+def _moments(expectation: Expectation | None) -> Estimate:
+    """NaN for an entry with no mean, and nothing if none has one."""
+    if expectation is None or not np.isfinite(expectation.mean).any():
+        return Estimate()
+    value, error, sd = (np.where(np.isfinite(expectation.mean), x, np.nan)[()] for x in expectation)
+    return Estimate(value=value, error=error, sd=sd)
 
 
 def _supported(value: float, error: float) -> str:
@@ -135,14 +173,11 @@ def component_names(name: str, quantity: Expr) -> list[str]:
     return [name + "".join(f"[{i}]" for i in index) for index in np.ndindex(quantity.shape)]
 
 
-def _covariance(posterior: Measure, unknowns: tuple[Variable, ...], spreads: list[Array]) -> Covariance:
-    """Over the unknowns that are numbers. A component with no variance has no covariances."""
-    is_number = np.concatenate([np.full(x.symbol.size, not x.labels) for x in unknowns])
-    variances = np.concatenate([np.ravel(sd) for sd in spreads]) ** 2
-    matrix = posterior.covariance()[np.ix_(is_number, is_number)] if len(variances) > 1 else np.zeros((1, 1))
+def _covariance(posterior: Measure, unknowns: list[Variable], sd: np.ndarray) -> Covariance:
+    """A component with no variance has no covariances."""
+    matrix = posterior.covariance([x.symbol for x in unknowns]).value if len(sd) > 1 else np.zeros((1, 1))
     matrix = (matrix + matrix.T) / 2
-    matrix[np.abs(matrix) < UNCORRELATED * np.outer(np.sqrt(variances), np.sqrt(variances))] = 0
-    is_finite = np.isfinite(variances)
-    matrix = np.where(is_finite & is_finite[:, None], matrix, np.nan)
-    np.fill_diagonal(matrix, variances)
-    return Covariance([name for x in unknowns if not x.labels for name in component_names(x.name, x.symbol)], matrix)
+    matrix[np.abs(matrix) < UNCORRELATED * np.outer(sd, sd)] = 0
+    matrix = np.where(np.isfinite(sd) & np.isfinite(sd)[:, None], matrix, np.nan)
+    np.fill_diagonal(matrix, sd**2)
+    return Covariance([name for x in unknowns for name in component_names(x.name, x.symbol)], matrix)

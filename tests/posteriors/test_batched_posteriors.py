@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from estcli.inference.integrate.choice import normalize_each
+from estcli.inference.normalize import normalize_each
 from estcli.model.build import build_problem
 from estcli.options import Options
 from estcli.spec.reader import read_spec

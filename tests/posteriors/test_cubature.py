@@ -49,7 +49,7 @@ def test_events_and_kinked_quantities(run):
     better = integrate.quad(lambda x: a.pdf(x) * b.sf(x), 0, 1, epsabs=1e-13)[0]
     for name, exact in {"better": better, "both": a.sf(0.4) * b.sf(0.5), "lift": b.mean() * 21 / 8}.items():
         assert abs(result[name]["value"] - exact) <= result[name]["error"] < 1e-6
-    assert (result["better"]["median"], result["better"]["interval"]) == (1, [0, 1])
+    assert result["better"].keys() == {"value", "error", "sd"}
     below = integrate.quad(lambda x: a.pdf(x) * b.cdf(result["lift"]["median"] * x), 0, 1, epsabs=1e-11)[0]
     assert below == pytest.approx(0.5, abs=1e-8)
 

@@ -1,5 +1,7 @@
 """Posteriors with no total, no mean or no variance, and their near misses."""
 
+import math
+
 import pytest
 
 SCALE_FREE = '{m: flat, s: "log_uniform(0, inf)"}'
@@ -57,7 +59,9 @@ def test_three_values_give_means_and_no_variances(run, law):
 def test_derived_quantities_without_means_leave_the_rest(run):
     derived = "{level: exp(m), precision: 1/s^2, log_m: log(m)}"
     result = run("mmse", spec(SCALE_FREE, "normal(m, sd=s)", [1, 2, 3, 2, 1, 3], derived))
-    assert result["estimates"]["level"] == result["estimates"]["log_m"] == {"value": None}
+    assert result["estimates"]["log_m"] == {"value": None}
+    assert result["estimates"]["level"]["value"] is None
+    assert result["estimates"]["level"]["median"] == pytest.approx(math.exp(2), rel=1e-8)
     assert result["estimates"]["precision"]["value"] == pytest.approx(5 / 4, rel=1e-8)
     assert len(result["notes"]) == 2
 

@@ -8,9 +8,10 @@ from estcli.numerics.diagnostics import pareto_k, r_hat
 
 
 def rates(counts):
+    """The matrix hides that they are independent, so they are sampled."""
     return f"""
         prior: {{rate: {{dist: "gamma(0.7, rate=1)", size: {len(counts)}}}}}
-        likelihood: {{k: poisson(rate)}}
+        likelihood: {{k: poisson(eye({len(counts)}) @ rate)}}
         observation: {{k: {counts.tolist()}}}
     """
 
@@ -107,7 +108,7 @@ def test_hierarchy_whose_entries_the_data_couple(run):
     y = np.array([0.4, 1.9, 1.2, 2.8, 2.1, 0.3, 1.0, 2.6])
     result = run("mmse", f"""
         prior: {{tau: half_normal(1), step: {{dist: "normal(0.1, sd=tau)", size: 8}}}}
-        likelihood: {{y: {{logpdf: -2*(y - cumsum(step))^2 - log(pi/2)/2}}}}
+        likelihood: {{y: {{logpdf: "-2*abs(y - cumsum(step))^2 - log(pi/2)/2"}}}}
         observation: {{y: {y.tolist()}}}
     """)  # fmt: skip
     tau, t = (np.arange(300) + 0.5) / 60, np.arange(1, 9)

@@ -1,7 +1,10 @@
-"""Integrating a Target. `choice.normalize` picks the method, and every method gives a `measure.Measure`.
+"""The methods behind `inference.normalize`. Each gives a `measure.Measure`.
 
-`single` serves one scalar unknown. For more, `several` works in stages, each a package: `integrand` removes what has
-a closed form and chooses coordinates, `mass` finds the modes and what diverges, and `cubature` or `sampling` sums it.
-Both end in weighted `points`, of which `weighted` asks the questions. `separable` first
-sums out discrete vectors where it can, and `each` runs the stages for many data sets at once.
+Structure goes first: `independent` multiplies the measures of separate blocks, `collapsed` puts back the unknowns that
+were summed out in closed form, and `single` serves one scalar. What is left is an `integrand` over free coordinates
+(`noncentring`), for each case: the values that `enumerate` lists, and the `cells` between kinks and walls.
+
+`locate` finds its modes (`laplace`) and its infinite moments (`divergence`). Then `refinement` compares ever finer
+rules of `cubature` or `nested` quadrature, with `level_sets` for probabilities, or else the measure is `sampled`.
+Both are `weighted` `points`. `batch` runs the same cubature for many data sets at once.
 """

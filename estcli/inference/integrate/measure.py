@@ -34,10 +34,15 @@ class Expectation(NamedTuple):
 
 
 class Measure(ABC):
-    """exp(log_value) divided by its total. A quantity is an expression of the unknowns, of any shape."""
+    """exp(log_value) divided by its total. A quantity is an expression of the unknowns, of any shape.
+
+    `expect` and `covariance` take the unknowns, and the quantities for which the measure was made. A question that
+    isn't answered to a known accuracy raises NotConverged, and leaves the measure fit for others.
+    """
 
     method: Method
     notes: Sequence[str] = ()
+    is_sampled = False
 
     @abstractmethod
     def log_total(self) -> Approximation:
@@ -46,13 +51,20 @@ class Measure(ABC):
     @abstractmethod
     def expect(self, quantity: Expr) -> Expectation: ...
 
+    def probability(self, chance: Expr) -> Approximation:
+        """The mean of any expression that lies between 0 and 1."""
+        return Approximation(*self.expect(chance)[:2])
+
     @abstractmethod
     def quantiles(self, quantity: Expr, probabilities: Sequence[float]) -> Approximation:
         """The least values with F >= p, for 0 < p < 1: the quantity's shape, then an axis over the probabilities."""
 
     @abstractmethod
-    def covariance(self) -> np.ndarray:
-        """Of the unknowns' components, flattened in order. Entries of a component with no variance mean nothing."""
+    def covariance(self, quantities: Sequence[Expr]) -> Approximation:
+        """Of their entries, flattened in order. Its one error is relative to the product of the two sds.
+
+        The row of an entry with no variance means nothing.
+        """
 
     def probabilities(self, unknown: Variable) -> list[dict[float, float]] | None:
         """Value -> probability for each component of an unknown, or None unless its support is finite."""

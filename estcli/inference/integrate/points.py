@@ -1,4 +1,4 @@
-"""Weighted points, from a rule or a sampler. At each one the linear block is an exact normal law."""
+"""Weighted points, from a rule or a sampler. At each one the linear part is an exact normal law."""
 
 from __future__ import annotations
 
@@ -8,23 +8,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.graph.arrays import flatten
-from estcli.graph.expr import Array, Expr
+from estcli.graph.arrays import concatenate, flatten
+from estcli.graph.expr import Array, Expr, constant
 from estcli.graph.program import Program
 from estcli.graph.special.normal import Phi
+from estcli.inference.gaussian.conditional import Conditional
 from estcli.inference.integrate.events import event_margin
-from estcli.inference.integrate.integrand.conditional import Conditional
-from estcli.inference.integrate.integrand.density import Integrand, Values, take
-from estcli.inference.space import Layout
-from estcli.inference.target import Variable
+from estcli.inference.integrate.integrand import Integrand, take
 
 Cdf = Callable[[np.ndarray], np.ndarray]
 
 NEGLIGIBLE = 1e-13  # a probability that rounding alone could make
 ROUNDED_AWAY = 1e-7  # one at which an unknown may round to an end of its support, and overflow a formula
+GREATEST_SQUARE = 1e270  # in units of the scale: a rule stops here, short of where a variance would overflow
 
 
-def scattered(size: int) -> np.ndarray:
+def generic_direction(size: int) -> np.ndarray:
     """Fixed numbers between -1 and 1, in line with no direction that a model is likely to have."""
     return np.cos(np.arange(size) ** 1.5 + 0.5)
 
@@ -38,47 +37,52 @@ class Spread(NamedTuple):
 
 
 class Points:
-    """At coordinates u, each in the case `owner`. Means and sds have one axis over a quantity's entries."""
+    """At coordinates u, each in its `case`. Means and sds have one axis over a quantity's entries."""
 
-    def __init__(self, integrand: Integrand, u: np.ndarray, owner: Array, log_weights: Array = 0.0) -> None:
-        self.integrand, self.block, self.u, self.owner, self.count = integrand, integrand.block, u, owner, len(u)
-        self.values, top = integrand.values(u, owner), np.max(log_weights)
+    def __init__(self, integrand: Integrand, u: np.ndarray, case: Array, log_weights: Array = 0.0) -> None:
+        self.integrand, self.linear, self.u, self.case, self.count = integrand, integrand.linear, u, case, len(u)
+        self.log_weights, top = log_weights, np.max(log_weights)
         weights = np.broadcast_to(np.exp(log_weights - top), self.count)
         self.weights, self.log_total = weights / weights.sum(), float(top + np.log(weights.sum()))
         self.cost = self.count * integrand.work  # in elementwise operations
 
     @cached_property
-    def conditional(self) -> Conditional:
-        assert self.block is not None
-        return self.block.given(self.values, self.count)
+    def values(self) -> dict[str, np.ndarray]:
+        return self.integrand.values(self.u, self.case)
 
-    def uses_block(self, quantity: Expr) -> bool:
-        return self.block is not None and not self.block.names.isdisjoint(quantity.names)
+    @cached_property
+    def conditional(self) -> Conditional:
+        assert self.linear is not None
+        return self.linear.given(self.values, self.count)
+
+    def uses_linear(self, quantity: Expr) -> bool:
+        return self.linear is not None and not self.linear.names.isdisjoint(quantity.names)
 
     def evaluate(self, quantity: Expr, z: np.ndarray | None = None) -> np.ndarray:
-        """(points, entries), with the block at its mean, or at these standard normal values."""
+        """[point, entry], with the linear part at its mean, or at these standard normal values."""
         values = self.values
-        if self.uses_block(quantity):
+        if self.uses_linear(quantity):
             law = self.conditional
             values = values | law.layout.split(law.mean if z is None else law.at(z))
         return np.broadcast_to(Program(flatten(quantity))(values)[0], (self.count, quantity.size))
 
     def probes(self, quantity: Expr) -> np.ndarray:
-        """Values that show a quantity's size at each point: (1 or 2, points, entries)."""
-        if not self.uses_block(quantity):
+        """Values that show a quantity's size at each point: [1 or 2, point, entry]."""
+        if not self.uses_linear(quantity):
             return self.evaluate(quantity)[None]
-        z = np.sqrt(2) * scattered(self.conditional.layout.size)
+        z = np.sqrt(2) * generic_direction(self.conditional.layout.size)
         return np.stack([self.evaluate(quantity, z), self.evaluate(quantity, -z)])
 
-    def laws(self, quantity: Expr) -> tuple[np.ndarray, np.ndarray]:
+    def conditional_moments(self, quantity: Expr) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the sd at each point."""
-        if not self.uses_block(quantity):
+        if not self.uses_linear(quantity):
             return self.evaluate(quantity), np.broadcast_to(0.0, (self.count, quantity.size))
-        if (margin := event_margin(quantity)) is not None:
-            mean, sd = self.laws(margin)
-            chance = np.where(sd > 0, Phi.value(-mean / sd), self.evaluate(quantity))
-            return chance, np.sqrt(chance * np.where(sd > 0, Phi.value(mean / sd), 0))
-        return self.evaluate(quantity), np.sqrt(self.conditional.variances(quantity))
+        margin = event_margin(quantity)
+        if margin is None:
+            return self.evaluate(quantity), np.sqrt(self.conditional.variances(quantity))
+        mean, sd = self.conditional_moments(margin)
+        chance = np.where(sd > 0, Phi.value(-mean / sd), self.evaluate(quantity))
+        return chance, np.sqrt(chance * np.where(sd > 0, Phi.value(mean / sd), 0))
 
     def deviations(self, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The weighted mean of each column, and what is left. Values at points of negligible weight may be NaN."""
@@ -92,23 +96,32 @@ class Points:
         return origin + shift, offsets - shift
 
     def spread(self, quantity: Expr) -> Spread:
-        means, sds = self.laws(quantity)
+        means, sds = self.conditional_moments(quantity)
         mean, deviations = self.deviations(means)
         return Spread(mean, deviations, deviations**2 + sds**2)
 
     def moments(self, quantity: Expr) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the sd."""
         mean, _, squares = self.spread(quantity)
         return mean, np.sqrt(self.weights @ squares)
 
-    def covariance(self, unknowns: Sequence[Variable], others: Values) -> np.ndarray:
-        """`others` gives the values of any of these that aren't the target's."""
-        layout = Layout([x.symbol for x in unknowns])
-        inside = self.block.layout.split(self.conditional.mean) if self.block else {}
-        deviations = self.deviations(layout.pack({**self.values, **inside, **others}))[1]
+    def covariance(self, quantities: Sequence[Expr]) -> np.ndarray:
+        """That of the conditional means, plus the mean of the linear part's conditional covariance."""
+        joined = concatenate(quantities)
+        means = self.evaluate(joined)
+        deviations = self.deviations(means)[1]
         matrix = deviations.T * self.weights @ deviations
-        if inside:
-            places = np.concatenate([np.arange(layout.size)[layout.slices[name]] for name in inside])
-            matrix[np.ix_(places, places)] += self.conditional.mean_covariance(self.weights)
+        users = [x for x in quantities if self.uses_linear(x)]
+        if not users:
+            return matrix
+        law, (rows,) = self.conditional, np.nonzero([x in users for x in quantities for _ in range(x.size)])
+        if all(x.name for x in users):
+            places = law.layout.places(users)
+            matrix[np.ix_(rows, rows)] += law.mean_covariance(self.weights)[np.ix_(places, places)]
+            return matrix
+        for z in np.eye(law.layout.size):
+            loadings = self.evaluate(joined, z) - means
+            matrix += loadings.T * self.weights @ loadings
         return matrix
 
     def smooth_cdf(self, scalar: Expr) -> Cdf | None:
@@ -116,11 +129,56 @@ class Points:
         return None
 
     def completed(self, rows: np.ndarray, z: np.ndarray) -> dict[str, np.ndarray]:
-        """All the unknowns at some of the points, each with the block at its own row of standard normal values."""
-        if not self.block:
+        """All the unknowns at some of the points, each with the linear part at its own standard normal values."""
+        if not self.linear:
             return take(self.values, rows)
         order, inside = np.argsort(rows), np.empty(z.shape)
         distinct, starts = np.unique(rows[order], return_index=True)
-        for row, own in zip(distinct, np.split(order, starts[1:]), strict=True):
-            inside[own] = self.conditional.at(z[own], row)
-        return take(self.values, rows) | self.block.layout.split(inside)
+        for row, draws in zip(distinct, np.split(order, starts[1:]), strict=True):
+            inside[draws] = self.conditional.at(z[draws], row)
+        return take(self.values, rows) | self.linear.layout.split(inside)
+
+
+class Scales:
+    """Rough places and sizes of the unknowns and of some quantities, from a first set of points.
+
+    `judge` gives, for each entry of a quantity, its `orders`: how many of its mean and variance exist, or UNDECIDED.
+    It also says whether the entry has a pole. The rules don't follow one, so that it can't spoil the other answers.
+    """
+
+    UNDECIDED = -1
+
+    def __init__(
+        self, points: Points, quantities: Sequence[Expr], judge: Callable[[Expr], tuple[np.ndarray, np.ndarray]]
+    ) -> None:
+        symbols = [x.symbol for x in points.integrand.target.unknowns]
+        self.unknowns = concatenate(symbols) if symbols else constant(np.empty(0))
+        groups = [self.unknowns, *(quantity for quantity in quantities if quantity.names and quantity not in symbols)]
+        self.joined, self.listed = concatenate(groups), [*symbols, *groups[1:]]
+        self.orders, self.has_pole = map(np.concatenate, zip(*map(judge, groups), strict=True))
+        ends = np.cumsum([quantity.size for quantity in self.listed])
+        self.places = {x: slice(end - x.size, end) for x, end in zip(self.listed, ends, strict=True)}
+        self.places[self.unknowns] = slice(self.unknowns.size)
+
+        probes = points.probes(self.joined)
+        self.centre = np.nan_to_num(probes[:, points.weights.argmax()].mean(0))
+        # The mean of a square root is finite for all but the very heaviest tails.
+        roots = np.nan_to_num(np.sqrt(np.abs(probes - self.centre)), posinf=0).mean(0)
+        self.scale = 1.5 * np.square(points.weights @ roots)
+        sd = np.sqrt(points.weights @ np.nan_to_num(np.square(probes - self.centre), posinf=0).mean(0))
+        self.scale = np.where(self.orders == 2, np.fmax(self.scale, sd), self.scale)
+        self.scale[self.scale == 0] = np.inf
+
+    def log_size(self, points: Points) -> np.ndarray:
+        """The log of how much more than its mass a point adds to the moments that exist. It is smooth."""
+        orders = np.where(self.has_pole, 0, self.orders)
+        offsets = np.abs(points.probes(self.joined) - self.centre) / self.scale
+        sizes = np.square(offsets).mean(0) + 1
+        sizes[:, orders == 1] = np.hypot.reduce(offsets[..., orders == 1], initial=1)
+        logs = np.log(np.nan_to_num(sizes, nan=1, posinf=1e300) @ (orders > 0) + 1) - np.log1p(len(orders))
+        return np.where((sizes[:, orders == 2] > GREATEST_SQUARE).any(1), -np.inf, logs)
+
+    def existing(self, quantity: Expr, mean: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The mean, or NaN; the sd, or inf; and a finite scale by which to judge their errors."""
+        orders, scale = self.orders[self.places[quantity]], self.scale[self.places[quantity]]
+        return np.where(orders > 0, mean, np.nan), np.where(orders > 1, sd, np.inf), np.where(orders > 1, sd, scale)

@@ -10,15 +10,12 @@ from estcli.errors import NotConverged
 from estcli.graph.derivatives import gradient
 from estcli.graph.expr import Expr
 from estcli.graph.program import Program
+from estcli.inference.gaussian.linear_model import LinearGaussian
 from estcli.inference.integrate.events import is_normal_given_rest
-from estcli.inference.integrate.integrand.density import Integrand, take
-from estcli.inference.integrate.integrand.linear import Block
-from estcli.inference.integrate.mass.locate import locate, locate_one_case
-from estcli.inference.integrate.mass.located import Located
-from estcli.inference.integrate.mass.scales import Scales
-from estcli.inference.integrate.mass.search import Search
+from estcli.inference.integrate.integrand import Integrand, take
+from estcli.inference.integrate.locate import Located, Search, locate, locate_one_case
 from estcli.inference.integrate.measure import Approximation, Expectation
-from estcli.inference.integrate.points import Points
+from estcli.inference.integrate.points import Points, Scales
 from estcli.inference.integrate.weighted import Weighted
 from estcli.inference.montecarlo.density import Density, Modes
 from estcli.inference.montecarlo.draws import HEAVIEST_TAIL, MOST_NUMBERS, Draws
@@ -30,35 +27,30 @@ from estcli.numerics.diagnostics import pareto_k, with_pareto_tail
 from estcli.numerics.quantiles import counted_quantiles
 from estcli.options import Options
 
-ROUGH = 0.02  # the standard error of draws that serve only for a median and an interval
 SLOW_MEAN, SLOW_VARIANCE = 1.8, 3.5  # tail indices below which the draws' own mean, or variance, is mostly too small
 HEAVY_KURTOSIS = 9.0  # of the draws, past which the tail index is looked up
 
 
-def sample(search: Search, block: Block | None, quantities: Sequence[Expr], options: Options) -> Sample:
-    listed = locate(search, block, quantities, in_pieces=False) if search.lattice.count <= MOST_PARTS else None
-    located, tolerance = listed or locate_one_case(search, block), options.tolerance or DEFAULT_TOLERANCE
+def sample(search: Search, linear: LinearGaussian | None, quantities: Sequence[Expr], options: Options) -> Sample:
+    listed = locate(search, linear, in_cells=False) if search.lattice.count <= MOST_PARTS else None
+    located, tolerance = listed or locate_one_case(search, linear), options.tolerance or DEFAULT_TOLERANCE
     located.compress_tails()
-    integrand, frames = located.integrand, located.frames
-    discrete = (
-        search.discrete.pack(take(integrand.cases, frames.owner)) if search.discrete.size else frames.centre[:, :0]
-    )
-    modes = Modes(discrete, frames.centre, frames.root, frames.log_mass, listed is not None)
+    integrand, (case, centre, root, _) = located.integrand, located.modes
+    discrete = search.discrete.pack(take(integrand.cases, case)) if search.discrete.size else centre[:, :0]
+    modes = Modes(discrete, centre, root, located.modes.log_mass, listed is not None)
     latest: list[Points] = []
 
     def shortfall(draws: Draws) -> float:
         latest[:] = [_points(integrand, search, draws)]
         scales = located.scales or located.survey(latest[0], quantities)
-        return 0.0 if scales.lacks_a_mean else _worst_error(latest[0], draws, scales) / tolerance
+        return _worst_error(latest[0], draws, scales) / tolerance
 
     found = sample_density(
         _density(integrand, search), modes, shortfall, tolerance, np.random.default_rng(options.seed)
     )
     if found is None:
         search.refuse()
-    assert located.scales is not None
-    reached = ROUGH if located.scales.lacks_a_mean else tolerance
-    return Sample(located, latest[0], found.draws, reached, found.method, found.log_total)
+    return Sample(located, latest[0], found.draws, tolerance, found.method, found.log_total)
 
 
 def _density(integrand: Integrand, search: Search) -> Density:
@@ -72,7 +64,7 @@ def _density(integrand: Integrand, search: Search) -> Density:
         joined = integrand.layout.join(slopes)
         return np.where(value < np.inf, value, -np.inf), np.where(np.isfinite(joined), joined, 0)
 
-    width = 1 + integrand.size + search.discrete.size + (integrand.block.numbers if integrand.block else 0)
+    width = 1 + integrand.size + search.discrete.size + (integrand.linear.numbers if integrand.linear else 0)
     return Density(integrand.size, search.lattice.axes, log_density, slope, integrand.work, width)
 
 
@@ -93,16 +85,20 @@ def _worst_error(points: Points, draws: Draws, scales: Scales) -> float:
     """The greatest standard error of a mean, in sd."""
     worst = 0.0
     for quantity in scales.listed:
-        if not points.block or is_normal_given_rest(quantity, points.block.names):
+        if not points.linear or is_normal_given_rest(quantity, points.linear.names):
             _, deviations, squares = points.spread(quantity)
             sd = np.sqrt(points.weights @ squares)
-            is_judged = (sd > 0) & (scales.orders[scales.places[quantity]] > 0)
+            is_judged = (
+                (sd > 0) & (scales.orders[scales.places[quantity]] > 0) & ~scales.has_pole[scales.places[quantity]]
+            )
             worst = np.max(_standard_errors(draws, deviations) / sd, initial=worst, where=is_judged)
     return float(worst)
 
 
 class Sample(Weighted):
     """`tolerance` is the standard error, in sd, that its means have reached."""
+
+    is_sampled = True
 
     def __init__(
         self,
@@ -115,18 +111,20 @@ class Sample(Weighted):
     ) -> None:
         assert located.scales is not None
         self.located, self.scales, self.points, self.tolerance = located, located.scales, points, tolerance
-        self.draws, self.method, self._evidence, self.notes = draws, method, evidence, []
+        self.draws, self.method, self._evidence = draws, method, evidence
 
     def log_total(self) -> Approximation:
-        evidence = Approximation(*self._evidence())
-        self.notes.append(f"log_evidence was sampled, and is within {evidence.error:.2g}.")
-        return evidence
+        return Approximation(*self._evidence())
+
+    def covariance(self, quantities: Sequence[Expr]) -> Approximation:
+        """The product of two standardised normal values has an sd of at most the root of 2."""
+        return Approximation(self.points.covariance(quantities), 3 * np.sqrt(2) * self.tolerance)
 
     def expect(self, quantity: Expr) -> Expectation:
         points, weights, tails = self.points, self.points.weights, self.located.tails
         mean, deviations, squares = points.spread(quantity)
         error, variance = 3 * _standard_errors(self.draws, deviations), weights @ squares
-        orders = self.scales.orders[self.scales.places[quantity]]
+        orders = self.orders(quantity)
         is_whole = (np.abs((mean + deviations).round() - mean - deviations) < 1e-12).all(0)
         # Three draws in an outcome that none has shown would move a count or an event this far.
         error += 3 * is_whole * np.square(weights).sum()
@@ -138,20 +136,20 @@ class Sample(Weighted):
                 variance[i] = weights @ with_pareto_tail(np.sqrt(squares[:, i]), weights, indices[i], 2)[0]
             elif indices[i] < SLOW_MEAN and (found := self._heavy_mean(mean[i] + deviations[:, i], indices[i])):
                 mean[i], error[i] = found
-            elif not (is_whole[i] or self.scales.lacks_a_mean):
+            elif not is_whole[i]:
                 _check_tail(weights * np.abs(deviations[:, i]), HEAVIEST_TAIL + 0.3 * (orders < 2).any())
         mean, sd, _ = self.scales.existing(quantity, mean, np.sqrt(variance))
-        return Expectation(*(own.reshape(quantity.shape) for own in (mean, error, sd)))
+        return Expectation(*(x.reshape(quantity.shape) for x in (mean, error, sd)))
 
     def _heavy_mean(self, values: np.ndarray, index: float) -> Approximation | None:
         """With the tails' part taken from their known index, if the draws have reached them."""
         weights = self.points.weights
         (median,) = counted_quantiles(values, weights, np.array([0.5]))
-        sizes, doubt = with_pareto_tail(np.abs(values - median), weights, index, 1)
+        sizes, tail_error = with_pareto_tail(np.abs(values - median), weights, index, 1)
         offsets = np.sign(values - median) * sizes
         shift = weights @ offsets
-        error = 3 * _standard_errors(self.draws, (offsets - shift)[:, None])[0] + doubt
-        return Approximation(median + shift, error) if doubt else None
+        error = 3 * _standard_errors(self.draws, (offsets - shift)[:, None])[0] + tail_error
+        return Approximation(median + shift, error) if tail_error else None
 
     def probability(self, chance: Expr) -> Approximation:
         mean, deviations, _ = self.points.spread(chance)
@@ -162,12 +160,10 @@ class Sample(Weighted):
         """The error is how far a quantile moves when its level moves inwards by 3 standard errors."""
         shifts = 3 * self.tolerance * np.sqrt(levels * (1 - levels))
         moved = levels + np.where(levels < 0.5, 1, -1) * np.minimum(shifts, 0.4)
-        points, block = self.points, self.points.block
-        z = np.random.default_rng(0).standard_normal((points.count, block.layout.size)) if block else None
+        points, linear = self.points, self.points.linear
+        z = np.random.default_rng(0).standard_normal((points.count, linear.layout.size)) if linear else None
         both = np.concatenate([levels, moved])
-        found = np.array(
-            [counted_quantiles(own, points.weights, both) for own in points.evaluate(quantity, z).T.copy()]
-        )
+        found = np.array([counted_quantiles(x, points.weights, both) for x in points.evaluate(quantity, z).T.copy()])
         found, beside = np.split(found, 2, axis=1)
         return found, 1.3 * np.abs(beside - found)
 
@@ -178,14 +174,14 @@ def _check_tail(terms: np.ndarray, heaviest: float) -> None:
 
 
 def drawn_from(rule: Weighted, options: Options) -> Sample:
-    """Independent draws from a rule and its normal block, for a quantity with no closed form."""
+    """Independent draws from a rule and its linear part, for a quantity with no closed form."""
     points, tolerance, size = rule.points, options.tolerance or DEFAULT_TOLERANCE, rule.scales.joined.size
-    assert points.block is not None
+    assert points.linear is not None
     count = int(max(1.3 / tolerance**2, min(2e5, 4e6 / size)))
     if count * size > MOST_NUMBERS:
         raise NotConverged(f"A tolerance of {tolerance:g} sd needs more draws than fit in memory.")
     rng = np.random.default_rng(options.seed)
     rows = rng.choice(points.count, count, p=points.weights)
-    draws = points.completed(rows, rng.standard_normal((count, points.block.layout.size)))
+    draws = points.completed(rows, rng.standard_normal((count, points.linear.layout.size)))
     as_cases = Points(Integrand(Target((), (), {})).with_cases(draws), np.empty((count, 0)), np.arange(count))
     return Sample(rule.located, as_cases, Draws(as_cases.u), tolerance, rule.method, rule.log_total)

@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from estcli.errors import NoAnswer
+from estcli.graph.arrays import concatenate
 from estcli.graph.expr import Array, Expr
-from estcli.graph.program import evaluate
+from estcli.graph.program import Program, evaluate
 from estcli.graph.structure import entry
 from estcli.inference.integrate.measure import MOST_LISTED, Approximation, Each, Expectation, Measure
 from estcli.inference.target import Target, Variable
@@ -51,11 +52,18 @@ class SingleMeasure(Measure):
         found = np.array([self.mass.quantiles_with_errors(probabilities, g) for g in _entries(quantity)])
         return Approximation(*(found[:, i].reshape(*quantity.shape, -1) for i in (0, 1)))
 
-    def nodes(self) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        return {self.mass.span.x.name: self.mass.nodes}, self.mass.weights
-
-    def covariance(self) -> np.ndarray:
-        return np.array([[self.mass.variance]])
+    def covariance(self, quantities: Sequence[Expr]) -> Approximation:
+        """On the total's nodes. How far those miss each entry's own variance shows the error."""
+        sd = np.concatenate([np.ravel(self.expect(x).sd) if x.names else np.zeros(x.size) for x in quantities])
+        if len(sd) == 1:
+            return Approximation(np.square(sd)[None], self.mass.error)
+        nodes, weights = (x[self.mass.weights > 0] for x in (self.mass.nodes, self.mass.weights))
+        joined = Program(concatenate(quantities), over=[self.mass.span.x])
+        values = np.nan_to_num(joined({self.mass.span.x.name: nodes})[0], posinf=0, neginf=0)
+        deviations = values - weights @ values
+        matrix = deviations.T * weights @ deviations
+        misses = np.abs(matrix.diagonal() / np.square(sd) - 1)
+        return Approximation(matrix, misses.max(initial=0, where=(sd > 0) & (sd < np.inf)) + self.mass.error)
 
     def probabilities(self, unknown: Variable) -> list[dict[float, float]] | None:
         batch = self.mass.batch

@@ -7,13 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from estcli.errors import NotConverged
 from estcli.graph.expr import Expr
 from estcli.inference.integrate.events import event_margin
-from estcli.inference.integrate.mass.located import Located
-from estcli.inference.integrate.mass.scales import Scales
+from estcli.inference.integrate.locate import Located
 from estcli.inference.integrate.measure import MOST_LISTED, Approximation, Measure
-from estcli.inference.integrate.points import Points
-from estcli.inference.optimize.discrete import Axis
+from estcli.inference.integrate.points import Points, Scales
 from estcli.inference.target import Variable
 
 
@@ -21,15 +20,17 @@ class Weighted(Measure):
     located: Located
     scales: Scales
     points: Points
-    notes: list[str]
 
     @abstractmethod
     def entry_quantiles(self, quantity: Expr, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """(entries, levels), and the errors."""
+        """[entry, level], and the errors."""
 
-    @abstractmethod
-    def probability(self, chance: Expr) -> Approximation:
-        """The mean of any expression that lies between 0 and 1."""
+    def orders(self, quantity: Expr) -> np.ndarray:
+        """How many of each entry's mean and variance exist."""
+        orders = self.scales.orders[self.scales.places[quantity]]
+        if (orders == Scales.UNDECIDED).any():
+            raise NotConverged("A tail falls too slowly, or too unevenly, to tell whether a mean and an sd exist.")
+        return orders
 
     def quantiles(self, quantity: Expr, probabilities: Sequence[float]) -> Approximation:
         levels, shape = np.array(probabilities), (*quantity.shape, len(probabilities))
@@ -38,18 +39,15 @@ class Weighted(Measure):
         value, error = self.entry_quantiles(quantity, levels)
         return Approximation(value.reshape(shape), np.broadcast_to(error, value.shape).reshape(shape))
 
-    def covariance(self) -> np.ndarray:
-        return self.points.covariance(self.located.integrand.target.unknowns, {})
-
     def probabilities(self, unknown: Variable) -> list[dict[float, float]] | None:
         if not unknown.distribution.support.is_discrete:
             return None
         axes = self.located.search.axes_of(unknown)
         if max(axis.count for axis in axes) > MOST_LISTED:
             return None
-        return list(map(self._table, axes, self.points.evaluate(unknown.symbol).T))
-
-    def _table(self, axis: Axis, column: np.ndarray) -> dict[float, float]:
-        values, place = np.unique(column, return_inverse=True)
-        seen = zip(values.tolist(), np.bincount(place, self.points.weights).tolist(), strict=True)
-        return dict.fromkeys(axis.spaced(MOST_LISTED).tolist(), 0.0) | dict(seen)
+        tables = []
+        for axis, column in zip(axes, self.points.evaluate(unknown.symbol).T, strict=True):
+            values, place = np.unique(column, return_inverse=True)
+            seen = zip(values.tolist(), np.bincount(place, self.points.weights).tolist(), strict=True)
+            tables.append(dict.fromkeys(axis.spaced(MOST_LISTED).tolist(), 0.0) | dict(seen))
+        return tables

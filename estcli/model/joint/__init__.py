@@ -1,6 +1,6 @@
 """A `joint` section as an ordinary model: by the chain rule, each variable has a law given those before it.
 
-`density` and `table` give those laws for the two forms, and `total` checks both. `marginal` serves the likelihood.
+`density` and `table` give those laws for the two forms, and `total` checks both.
 """
 
 from __future__ import annotations

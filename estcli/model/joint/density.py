@@ -13,9 +13,9 @@ from estcli.distributions.base import Distribution
 from estcli.distributions.catalogue import make_family
 from estcli.distributions.custom import custom
 from estcli.distributions.polynomials import gauss_sum, is_polynomial
-from estcli.distributions.support import ZERO
 from estcli.errors import Invalid, NoAnswer, NotConverged
-from estcli.graph.arithmetic import add, divide, exp, log, multiply, negative, subtract, within
+from estcli.graph.analysis.breakpoints import JUMPS, singular_nodes
+from estcli.graph.arithmetic import exp, log, within
 from estcli.graph.arrays import concatenate
 from estcli.graph.expr import Array, Expr, constant, describe_shape, fresh_variable, reshape, walk
 from estcli.graph.program import Program, evaluate
@@ -37,25 +37,6 @@ def _log(density: Expr) -> Expr:
     return log(factor) + exponent
 
 
-def _separated(x: Expr, name: str) -> tuple[Expr, Expr]:
-    """x as the sum of a part that is free of this variable and the rest.
-
-    In a log density, the first part leaves the integral, so independent observations need no integral of integrals.
-    """
-    if name not in x.names:
-        return x, ZERO
-    if x.op in (add, subtract, negative):
-        outsides, insides = zip(*(_separated(arg, name) for arg in x.args), strict=True)
-        return x.op(*outsides), x.op(*insides)
-    if x.op in (multiply, divide) and name not in x.args[1].names:
-        outside, inside = _separated(x.args[0], name)
-        return ZERO if outside.equals(0) else x.op(outside, x.args[1]), x.op(inside, x.args[1])
-    if x.op is multiply and name not in x.args[0].names:
-        outside, inside = _separated(x.args[1], name)
-        return ZERO if outside.equals(0) else x.args[0] * outside, x.args[0] * inside
-    return ZERO, x
-
-
 class _Axis(NamedTuple):
     symbol: Expr
     low: Expr
@@ -75,9 +56,9 @@ class JointDensity:
         if formula.shape:
             raise Invalid(f"A joint density is a single number, not {describe_shape(formula.shape)}.", self._place)
         self.marginals = [exp(formula) if joint.density.is_log else formula]
-        self._points, self._is_in_order = self._probes()
-        self._check_sign(self._points)
-        self._integrals: dict[Expr, Expr] = {}  # the log of each that has no closed form -> its log integrand
+        points, self._is_in_order = self._probes()
+        self._check_sign(points)
+        self._integrals = 0  # that have no closed form
         for axis in reversed(self.axes[1:]):
             self.marginals.insert(0, self._integral(self.marginals[0], axis))
         total, error = self._total()
@@ -86,21 +67,14 @@ class JointDensity:
 
     def _total(self) -> tuple[float, float]:
         """With its error. An integral of integrals is slow, but surer than cubature across a jump."""
-        if len(self._integrals) > 1 or (self._integrals and not self.is_discrete and not self._uses(kinks=False)):
+        has_jump = self.is_discrete or singular_nodes(self.marginals[-1:], self.marginals[-1].names, JUMPS)
+        if self._integrals > 1 or (self._integrals and not has_jump):
             try:
                 return self._cubature()
             except NotConverged:
-                if len(self._integrals) > 1:
+                if self._integrals > 1:
                     raise
         return float(evaluate(self._integral(self.marginals[0], self.axes[0]))), 0.0
-
-    def _uses(self, *, kinks: bool) -> bool:
-        """Whether the formula has a step, or with `kinks`, a step or a kink."""
-        from estcli.graph.analysis.breakpoints import singularity
-        from estcli.graph.expr import Singularity
-
-        kinds = (Singularity.STEP, Singularity.KINK) if kinks else (Singularity.STEP,)
-        return any(singularity(x) in kinds for x in walk(self.marginals[-1:]))
 
     def _variables(self, axes: Sequence[_Axis]) -> tuple[Variable, ...]:
         flat = "flat_integer" if self.is_discrete else "flat"
@@ -108,7 +82,7 @@ class JointDensity:
 
     def _cubature(self) -> tuple[float, float]:
         """The total and its error, over all the variables at once."""
-        from estcli.inference.integrate.choice import normalize
+        from estcli.inference.normalize import normalize
 
         try:
             measure = normalize(Target(self._variables(self.axes), (Factor(self._log_kernel),), {}), Options())
@@ -165,16 +139,14 @@ class JointDensity:
     def _integral(self, f: Expr, axis: _Axis) -> Expr:
         if (exact := self._gauss_sum(f, axis)) is not None:
             return exact
-        from estcli.univariate.nodes import log_integral
+        self._integrals += 1
+        return exp(self._log_integral(_log(f), [axis]))
 
-        outside, inside = _separated(_log(f), axis.symbol.name)
-        self._integrals[node := log_integral(inside, *axis, self.is_discrete)] = inside
-        return exp(outside + node)
+    def _log_integral(self, log_f: Expr, axes: Sequence[_Axis]) -> Expr:
+        from estcli.inference.marginalize import marginalize
 
-    def _is_nested(self, count: int) -> bool:
-        """Whether the marginal of the first variables holds an integral of integrals."""
-        integrands = [self._integrals[node] for node in walk([self.marginals[count]]) if node in self._integrals]
-        return any(node in self._integrals for node in walk(integrands))
+        target = Target(self._variables(axes), (Factor(log_f),), {})
+        return marginalize(target, [axis.symbol.name for axis in axes]).target.log_value
 
     def _gauss_sum(self, f: Expr, axis: _Axis) -> Expr | None:
         """A polynomial's integral is a short Gauss sum, which is exact and is a polynomial of the ends in its turn."""
@@ -214,12 +186,7 @@ class JointDensity:
         return self._in(self._log_kernel - self._log_marginal(len(self.joint.unknown)), symbols)
 
     def _log_marginal(self, count: int) -> Expr:
-        """Of the first variables. An integral of integrals is too slow to search over, so a lattice is tried first."""
-        if self._is_nested(count) and not self.is_discrete and not self._uses(kinks=True):
-            from estcli.model.joint.marginal import Marginal
-
-            kept = [axis.symbol for axis in self.axes[:count]]
-            log_total = Marginal(_log(self.marginals[-1]), self._variables(self.axes[count:]), kept).log_total
-            if np.isfinite(evaluate(log_total, {name: x[:8] for name, x in self._points.items()})).mean() > 0.5:
-                return log_total
+        """Of the first variables. Where several integrals are left, they are quicker together than one by one."""
+        if self._integrals > 1 and count < len(self.axes) - 1:
+            return self._log_integral(_log(self.marginals[-1]), self.axes[count:])
         return _log(self.marginals[count])

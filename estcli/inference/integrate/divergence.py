@@ -1,0 +1,340 @@
+"""What is infinite: the total, or the mean or variance of a quantity.
+
+This file lays out paths from the bulk to infinity and into poles, and finds the mass along them. `numerics.growth`
+gives the verdict on that mass times |quantity|^k.
+
+- On a straight ray the mass is the density times the widths of the bump across the ray.
+- A ridge follows the mode of the other coordinates as one moves out, and so may bend. Its mass is Laplace's
+  approximation of that coordinate's marginal density (Tierney and Kadane, 1986).
+- A pole is approached along a segment between two points at which a denominator has opposite signs. However slight
+  the density is there, a pole of order 1 leaves no mean, and one of order 1/2 no variance.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from estcli.errors import NoAnswer, NotConverged
+from estcli.graph.analysis.breakpoints import EVERY_KIND, breakpoints, singular_nodes
+from estcli.graph.arrays import concatenate, flatten
+from estcli.graph.expr import Expr, Singularity, constant
+from estcli.graph.program import Program, evaluate
+from estcli.graph.sizes import log_size
+from estcli.inference.integrate.integrand import Integrand, Values, take
+from estcli.inference.integrate.laplace import Modes, Newton, extents, farthest
+from estcli.inference.integrate.points import Points, Scales, generic_direction
+from estcli.numerics.growth import Verdict, integral_growth
+from estcli.numerics.roots import find_roots
+
+LARGEST = 1e60  # far enough for any tail to have settled, and near enough for squares to stay finite
+LOG_SHARES = np.array([0.61, 0.74, 0.87, 1])  # of the way to the end of a ray, in coordinates that are logs
+PLAIN_SHARES = np.array([1e-21, 1e-14, 1e-7, 1])
+ACCURACY = 2e-4  # of the log mass on a ray: that of its widths, and of the rounding at which a ray ends
+MOST_WIDENING = 6  # how many directions may widen in step with the distance
+MOST_AXES = 40
+LIGHT_INDEX = 4.0  # with moments of this order, a sample's variance converges at the usual rate
+SWAMPING = 1e10  # a log density whose rounding hides the widths, which are then too slight to matter beside it
+UNDERFLOW = 700.0  # a log mass so far below the mode's adds nothing to any double
+
+MOST_RIDGE_COORDINATES = 12
+RIDGE_STEP, RIDGE_STEPS = 2.0, 9  # in the log of the distance. At e^18 a ridge's curvature is still more than rounding
+RIDGE_DEPTH = 40.0  # below the mode's log mass, a ridge is left to the rays
+
+POLE_GAPS = 10.0 ** -np.arange(5, 12, 2)  # from a pole, in shares of the segment that holds it
+LINEAR_SDS = (3, 1e6)  # how far the linear part is moved in search of poles: within the mass, and then far out
+
+
+class _Paths(NamedTuple):
+    """Four points on each, evenly spaced in `progress`, which is the log of the unknowns' sizes."""
+
+    u: np.ndarray  # [path, point, coordinate]
+    progress: np.ndarray  # [path, point]
+    log_mass: np.ndarray  # for each unit of progress
+
+
+def moment_orders(verdicts: np.ndarray) -> np.ndarray:
+    """How many of the mean and the variance exist, from the verdicts [2, entry] on them."""
+    mean, variance = verdicts
+    is_undecided = (mean == Verdict.UNDECIDED) | ((mean == Verdict.FINITE) & (variance == Verdict.UNDECIDED))
+    orders = np.where(mean == Verdict.INFINITE, 0, np.where(variance == Verdict.INFINITE, 1, 2))
+    return np.where(is_undecided, Scales.UNDECIDED, orders)
+
+
+def require_finite(verdict: int, failure: Callable[[], NoAnswer]) -> None:
+    """Of the total."""
+    if verdict == Verdict.INFINITE:
+        raise failure()
+    if verdict == Verdict.UNDECIDED:
+        raise NotConverged(
+            "The posterior's tail falls too slowly, or too unevenly, to tell whether its total is finite."
+            " Try a proper prior that falls off faster."
+        )
+
+
+class Tails:
+    """The rays leave the heaviest mode along the coordinates, their diagonals, its own axes and `outliers`.
+
+    Making one raises NoAnswer if the total is infinite, and NotConverged if that is undecided.
+    """
+
+    def __init__(
+        self, integrand: Integrand, modes: Modes, outliers: np.ndarray | None = None, largest: float = LARGEST
+    ) -> None:
+        self.top = top = modes.heaviest
+        self.integrand, self.case, self.centre = integrand, top.case[0], top.centre[0]
+        self.is_log, self.size, self.largest = integrand.is_log, integrand.size, largest
+        self.spread = np.minimum(np.linalg.norm(top.root[0], axis=1), np.where(self.is_log, 1, np.inf))
+        sizes = [x.size for x in integrand.layout.symbols for _ in range(x.size)]
+        self._order = np.argsort(sizes, kind="stable")  # scalars first, since they govern the rest
+        away = np.empty((0, self.size)) if outliers is None else outliers - self.centre
+        self.rays = self._pure(np.concatenate([self._fixed_rays(top.root[0]), away]))
+        self._on_rays = self._place_on_rays(None)
+        self._widths: dict[tuple[int, float], np.ndarray] = {}  # by a ray and its length
+        self._ridges = _Paths(*(field[:0] for field in self._on_rays))
+        self._check_total()
+
+    def follow_ridges(self) -> None:
+        """Add the paths that bend, for a smooth density of a few coordinates."""
+        if not 1 < self.size <= MOST_RIDGE_COORDINATES:
+            return
+        newton, axis = Newton(self.integrand), np.arange(self.size).repeat(2)
+        sides = np.tile([1, -1], self.size)[:, None] * np.eye(self.size)[axis]
+        steps = RIDGE_STEP * np.arange(1, RIDGE_STEPS + 1)
+        # A plain coordinate moves out geometrically, and the others are expected to keep up with it.
+        distances = np.where(self.is_log[axis, None], steps, self.spread[axis, None] * np.exp(steps))
+        strides = np.diff(distances, prepend=0)
+        covariance = self.top.root[0] @ self.top.root[0].T
+        velocity = sides @ covariance / covariance.diagonal()[axis, None]
+        basis = np.array([np.delete(np.diag(self.spread), i, 1) for i in axis])
+        u = np.tile(self.centre, (len(axis), RIDGE_STEPS + 1, 1))
+        log_mass, rows = np.full((len(axis), RIDGE_STEPS + 1), np.nan), np.arange(len(axis))
+        for k in range(RIDGE_STEPS):
+            growth = np.where(self.is_log & bool(k), strides[rows, k - 1, None], strides[rows, k, None])
+            end = newton(np.full(len(rows), self.case), u[rows, k] + velocity[rows] * growth, 1e-10, basis[rows])
+            log_volume = np.log(np.abs(np.linalg.qr(end.root).R.diagonal(0, 1, 2))).sum(1)
+            mass = end.value + log_volume + np.where(self.is_log[axis[rows]], 0, np.log(distances[rows, k]))
+            velocity[rows], basis[rows] = (end.x - u[rows, k]) / strides[rows, k, None], end.root
+            is_mode = end.is_concave & (end.gain < ACCURACY / 10)
+            u[rows, k + 1], log_mass[rows, k + 1] = end.x, np.where(is_mode, mass, np.nan)
+            rows = rows[is_mode & (mass > self.top.log_mass[0] - RIDGE_DEPTH)]
+            if not rows.size:
+                break
+        # Near the bulk a marginal density may rise and fall, so only a ridge that was followed far says anything.
+        last = np.count_nonzero(log_mass > self.top.log_mass[0] - RIDGE_DEPTH, axis=1)
+        (rows,) = np.nonzero(last >= RIDGE_STEPS - 2)
+        points = rows[:, None], last[rows, None] + np.arange(-3, 1)
+        self._ridges = _Paths(u[points], RIDGE_STEP * points[1], log_mass[points])
+        self._check_total()
+
+    def _check_total(self) -> None:
+        paths, _ = self._masses(self._on_rays, lambda u: np.zeros((len(u), 1)), 0)
+        verdicts = self._verdicts(paths.log_mass, paths.progress)
+        if verdicts.any() and all(x.distribution.is_proper for x in self.integrand.target.unknowns):
+            # A proper prior has a finite total, so only a likelihood that rises without bound can undo it.
+            factors = [factor.log_value for factor in self.integrand.marginal.factors if not factor.prior_of]
+            heights = evaluate(sum(factors, constant(0)), self.integrand.values(paths.u, self.case))
+            verdicts = verdicts * (np.diff(np.broadcast_to(heights, paths.log_mass.shape))[:, -1] > ACCURACY)
+        far = paths.u[:, -1]
+        require_finite(verdicts.max(initial=0), lambda: improper(self.integrand, self.top, far[verdicts.argmax()]))
+
+    def _verdicts(self, log_mass: np.ndarray, progress: np.ndarray) -> np.ndarray:
+        """A path on which nothing is known, or nothing is left that a double could hold, leaves nothing undecided."""
+        verdicts = integral_growth(log_mass, progress, ACCURACY).verdict
+        has_mass = np.isfinite(log_mass).all(-1) & (log_mass[..., -1] > self.top.log_mass[0] - UNDERFLOW)
+        return np.where((verdicts == Verdict.UNDECIDED) & ~has_mass, Verdict.FINITE, verdicts)
+
+    def _fixed_rays(self, root: np.ndarray) -> np.ndarray:
+        axes = np.eye(self.size)[self._order[:MOST_AXES]]
+        diagonals = [a + sign * b for a, b in combinations(axes[:MOST_WIDENING], 2) for sign in (1, -1)]
+        principal = np.linalg.svd(root / self.spread[:, None])[0].T[:3] * self.spread
+        rays = np.array([*axes, *diagonals, *principal, self.centre])
+        return np.concatenate([rays, -rays])
+
+    def _pure(self, rays: np.ndarray) -> np.ndarray:
+        """Each ray's plain part and its log part, which reach their limits at different rates."""
+        logs = np.abs(rays) * self.is_log
+        rays = np.concatenate([rays * (logs > 0.45 * logs.max(1, keepdims=True)), rays * ~self.is_log])
+        rays = rays / np.linalg.norm(rays / self.spread, axis=1, keepdims=True)
+        return np.unique(rays[np.isfinite(rays).all(1)], axis=0)
+
+    def far_points(self) -> np.ndarray:
+        """Points at all distances along the rays, at which a rule may find mass that no mode showed."""
+        return (self.centre + 2.0 ** np.arange(3, 24, 1.5)[:, None, None] * self.rays).reshape(-1, self.size)
+
+    def _place_on_rays(self, quantity: Expr | None) -> _Paths:
+        """As far out as doubles resolve the unknowns, and hold the quantity. The masses leave out the widths."""
+
+        def is_resolved(distance: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            u = self.centre + distance[:, None] * self.rays[rows]
+            holds = self.integrand.rounding(u, self.case, self.largest) < ACCURACY / 2
+            return holds if quantity is None else holds & ~(self._log_sizes(quantity, u) == np.inf).any(1)
+
+        last = farthest(is_resolved, len(self.rays), 0.1)[:, None]
+        log_speed = np.abs(self.rays * self.is_log).max(1, keepdims=True)
+        is_plain = (last > 1e25) & (log_speed == 0)
+        distances = last * np.where(is_plain, PLAIN_SHARES, LOG_SHARES)
+        progress = np.where(is_plain, np.log(distances), distances * np.where(log_speed > 0, log_speed, 1))
+        u = self.centre + distances[..., None] * self.rays[:, None]
+        log_mass = self.integrand.log_density(u, self.case) + is_plain * progress
+        return _Paths(u, progress, np.where(last > 8, log_mass, -np.inf))
+
+    def _log_sizes(self, quantity: Expr, u: np.ndarray) -> np.ndarray:
+        return Points(self.integrand, u, self.case).probes(log_size(quantity)).max(0)
+
+    def _masses(
+        self, on_rays: _Paths, log_sizes: Callable[[np.ndarray], np.ndarray], power: float
+    ) -> tuple[_Paths, np.ndarray]:
+        """The paths on which a moment up to this power might not die away, and the sizes [path, point, entry] there.
+
+        Widths are costly, so they are measured only where the most that they could add would matter. A quantity may
+        be large only beside a ray, so each ray counts three times: along its middle, and along either side.
+        """
+
+        def sizes_at(u: np.ndarray) -> np.ndarray:
+            return log_sizes(u.reshape(-1, self.size)).reshape(*u.shape[:-1], -1)
+
+        sides = np.array([0, 1, -1])[:, None, None, None] * generic_direction(self.size) * ~self.is_log
+        distances = np.abs(on_rays.u - self.centre) / np.where(self.is_log, 1, self.spread)
+        log_growth = np.where(self.is_log, distances, np.log1p(distances)).max(2, keepdims=True)
+        widens = self._widens(on_rays.u[:, -1:], log_growth[:, -1:])[:, None]
+        log_most = on_rays.log_mass[..., None] + widens.sum(2, keepdims=True) * log_growth
+        widest = (sides if widens.any() else sides[:1]) * widens * self.spread * np.exp(log_growth)
+        rises = log_most[:, -1] - log_most[:, -2]
+        rises = rises + power * np.diff(sizes_at((on_rays.u + widest)[:, :, -2:]), axis=2)[:, :, 0].clip(0)
+        (suspects,) = np.nonzero((rises > -1).any((0, 2)))
+        paths = self._ridges
+        if suspects.size:
+            u, progress, log_mass = (field[suspects] for field in on_rays)
+            widths = self._widths_at(u, suspects)
+            widths = np.where(np.abs(log_mass[..., None]) > SWAMPING, 0, widths)
+            log_mass = log_mass + np.log(np.where(widths == 0, 1, widths)).sum(2)
+            beside = (_Paths(u + side * widths, progress, log_mass) for side in sides)
+            paths = _Paths(*map(np.concatenate, zip(paths, *beside, strict=True)))
+        return paths, sizes_at(paths.u) if len(paths.u) else np.empty((0, len(LOG_SHARES), rises.shape[-1]))
+
+    def _widens(self, ends: np.ndarray, log_growth: np.ndarray) -> np.ndarray:
+        """Whether, at the end of each ray, the density has spread far along each coordinate."""
+        widens, is_plain = np.zeros(self.rays.shape, bool), ~(self.is_log | self.integrand.is_changed)
+        tried = self._order[is_plain[self._order]][: 2 * MOST_WIDENING]
+        if self.size > 1 and tried.size:
+            steps = np.diag(self.spread)[tried] * np.exp(log_growth / 4)
+            beside = self.integrand.log_density(ends + np.stack([steps, -steps]), self.case).max(0)
+            widens[:, tried] = beside > self.integrand.log_density(ends, self.case) - 3
+        return widens
+
+    def _widths_at(self, u: np.ndarray, rays: np.ndarray) -> np.ndarray:
+        """Along every coordinate but the ray's chief one, which has 0. Their product may understate the volume."""
+        keys = list(zip(rays.tolist(), np.abs(u[:, -1]).sum(1).tolist(), strict=True))
+        new = [row for row, key in enumerate(keys) if key not in self._widths]
+        u, widths = u[new], np.zeros(u[new].shape)
+        if new and self.size > 1:
+            across = np.argsort(np.abs(self.rays[rays[new]]) / self.spread, axis=1)[:, None, :-1]
+            steps = np.diag(self.spread)[across][:, None] * np.array([1, -1])[:, None, None]
+            steps = np.broadcast_to(steps, (*u.shape[:2], *steps.shape[2:]))
+            lengths = extents(self.integrand, u[:, :, None, None], self.case, steps, 1, ACCURACY / 2 / self.size)
+            np.put_along_axis(widths, across, lengths.sum(2) * self.spread[across], 2)
+        widths = np.where((widths == 0) | (widths > 1e-12 * np.abs(u)), widths, np.nan)
+        self._widths.update(zip((keys[row] for row in new), widths, strict=True))
+        return np.array([self._widths[key] for key in keys])
+
+    def _along(self, quantity: Expr, power: float) -> tuple[_Paths, np.ndarray]:
+        overflows = (2 * self._log_sizes(quantity, self._on_rays.u.reshape(-1, self.size)) == np.inf).any()
+        on_rays = self._place_on_rays(quantity) if overflows else self._on_rays
+        return self._masses(on_rays, lambda u: self._log_sizes(quantity, u), power)
+
+    def verdicts(self, quantity: Expr) -> np.ndarray:
+        """On the mean and on the variance of each entry."""
+        paths, log_sizes = self._along(quantity, 2)
+        if not len(paths.u):
+            return np.zeros((2, quantity.size), int)
+        log_mass = paths.log_mass[:, None] + np.array([1, 2])[:, None, None, None] * log_sizes.swapaxes(1, 2)
+        return self._verdicts(log_mass, paths.progress[:, None]).max(1)
+
+    def indices(self, quantity: Expr) -> np.ndarray:
+        """The order from which each entry's moments are infinite, or inf if that is past LIGHT_INDEX."""
+        paths, log_sizes = self._along(quantity, LIGHT_INDEX)
+        fall, rise = -np.diff(paths.log_mass)[:, -1:], np.diff(log_sizes, axis=1)[:, -1]
+        indices = np.fmin.reduce(np.where(rise > ACCURACY, fall / rise, np.inf), 0, initial=np.inf)
+        return np.where(indices < LIGHT_INDEX, indices, np.inf)
+
+
+def improper(integrand: Integrand, top: Modes, far: np.ndarray) -> NoAnswer:
+    """The failure, naming the unknowns that run off between a mode and a far point."""
+    ways, values = [], integrand.values(np.stack([top.centre[0], far]), top.case[0])
+    shifts = np.abs(far - top.centre[0])
+    for x in integrand.continuous:
+        is_marked = integrand.marking([x.name])
+        if not is_marked.any() or shifts[is_marked].max() > 1e-3 * shifts.max():
+            entry = shifts[is_marked].argmax() if is_marked.sum() == x.symbol.size else 0
+            start, end = values[x.name].reshape(2, -1)[:, entry]
+            is_endless = abs(end) > 1e4 * (1 + abs(start)) or not integrand.is_log[is_marked].all()
+            limit = np.sign(end - start) * np.inf if is_endless else round(end, 6) + 0.0
+            ways.append(f"{x.name} goes to {limit:g}")
+    return NoAnswer(
+        "improper_posterior",
+        f"The posterior has no finite total: its mass doesn't run out as {' and '.join(ways[:4])}."
+        " A proper prior that falls off there, or more data, would give it one.",
+    )
+
+
+def at_poles(quantity: Expr, near: Points, far: Callable[[], Points]) -> tuple[np.ndarray, np.ndarray]:
+    """The verdicts on each entry's mean and variance, from the poles between the points of either set.
+
+    The second result says which entries have a pole, integrable or not.
+    """
+    verdicts, has_pole = np.zeros((2, quantity.size), int), np.zeros(quantity.size, bool)
+    target = near.integrand.target
+    names = [x.name for x in target.unknowns if not x.distribution.support.is_discrete]
+    candidates = breakpoints([quantity], names, EVERY_KIND)
+    if not (candidates and singular_nodes([quantity], names, [Singularity.POLE])):
+        return verdicts, has_pole
+    zeros = concatenate([point.zero for point in candidates])
+    logs = Program(target.log_value, flatten(log_size(quantity)))
+    for points, sds in zip((near, far()), LINEAR_SDS, strict=True):
+        beside = _beside_zeros(target.log_value, zeros, names, _with_linear_part(points, sds))
+        for values in beside:
+            log_density, log_sizes = logs(values)  # [gap, zero], and then an axis over entries
+            has_density = np.isfinite(log_density).all(0)
+            log_density, log_sizes = log_density.T[has_density, None], np.moveaxis(log_sizes, 0, -1)[has_density]
+            log_mass = log_density + np.log(POLE_GAPS) + np.array([1, 2])[:, None, None, None] * log_sizes
+            found = integral_growth(log_mass, -np.log(POLE_GAPS), ACCURACY).verdict
+            rises = np.diff(log_sizes)[..., -1] > 0.1
+            verdicts = np.maximum(verdicts, (found * (rises | (log_sizes[..., -1] == np.inf))).max(1, initial=0))
+            has_pole |= rises.any(0)
+    return verdicts, has_pole
+
+
+def _with_linear_part(points: Points, sds: float) -> Values:
+    """All the unknowns at the points, with the linear part out to about so many sd."""
+    if not points.linear:
+        return points.values
+    rng, count = np.random.default_rng(0), 2000
+    z = rng.standard_normal((count, points.linear.layout.size)) * sds ** rng.random((count, 1))
+    return points.completed(rng.integers(points.count, size=count), z)
+
+
+def _beside_zeros(log_density: Expr, zeros: Expr, continuous: Sequence[str], values: Values) -> list[Values]:
+    """Points [gap, zero] to either side of a root of each entry, between the likeliest values of each sign."""
+    program = Program(zeros)
+    signs, heights = program(values)[0], evaluate(log_density, values)[:, None]
+    below, above = (np.where((side * signs > 0) & np.isfinite(heights), heights, -np.inf) for side in (-1, 1))
+    (columns,) = np.nonzero(np.minimum(below.max(0), above.max(0)) > -np.inf)
+    if not columns.size:
+        return []
+    starts, ends = (take(values, side[:, columns].argmax(0)) for side in (below, above))
+
+    def at(shares: np.ndarray, rows: np.ndarray) -> dict[str, np.ndarray]:
+        a, b = take(starts, rows), take(ends, rows)
+        padded = {name: shares.reshape(shares.shape + (1,) * (a[name].ndim - 1)) for name in continuous}
+        return a | {name: a[name] + (b[name] - a[name]) * padded[name] for name in continuous}
+
+    def zero(shares: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return program(at(shares, rows))[0][np.arange(len(rows)), columns[rows]]
+
+    rows, bracket = np.arange(len(columns)), (np.zeros(len(columns)), np.ones(len(columns)))
+    roots = find_roots(zero, bracket, (zero(bracket[0], rows), zero(bracket[1], rows)))
+    return [at(roots + side * POLE_GAPS[:, None], rows) for side in (-1, 1)]

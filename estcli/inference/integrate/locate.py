@@ -1,0 +1,298 @@
+"""Before any rule or sampler: list the cases, find the modes in each, and learn what diverges."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NoReturn
+
+import numpy as np
+
+from estcli.distributions.base import Distribution
+from estcli.errors import NoAnswer, NotConverged
+from estcli.graph.arrays import concatenate
+from estcli.graph.expr import Expr
+from estcli.graph.program import Program
+from estcli.graph.stacking import operation_count
+from estcli.inference.gaussian.linear_model import LinearGaussian
+from estcli.inference.integrate.cells import cut, narrow
+from estcli.inference.integrate.divergence import LARGEST, Tails, at_poles, improper, moment_orders, require_finite
+from estcli.inference.integrate.enumerate import MILESTONE, Found, growth_of_sum, list_cases
+from estcli.inference.integrate.integrand import Integrand, Values, case_count, crossed, take
+from estcli.inference.integrate.laplace import Modes, climbed, modes_from, unclimbed, with_side_modes
+from estcli.inference.integrate.points import Points, Scales, generic_direction
+from estcli.inference.optimize import find_modes, maximize, scatter
+from estcli.inference.optimize.discrete import Axis, Lattice
+from estcli.inference.optimize.objective import Objective
+from estcli.inference.target import Target, Variable
+from estcli.inference.transforms import Layout
+
+SCATTER = 400
+MOST_MAXIMA = 48
+MODE_DEPTH = 45.0  # how far below the highest a wide mode can be, and still hold mass
+SEARCH_WORK = 6e4  # of one evaluation, past which a few climbs stand in for the global search
+
+CASE_WORK = 3e9  # elementwise operations for one visit to every case
+NEWTON_VISITS = 40  # how many evaluations' worth it takes to find a mode, for each coordinate
+MOST_NUMBERS = 2.5e7  # in the list of cases
+MOST_MODES = 40_000
+MOST_CELLS = 400
+LAPLACE_NOISE = 5e-3  # in the log of Laplace's approximation, from where Newton's method stops
+
+SPIKE_RANGE = 1e9  # of the rays into a spike, whose width must stay well above the spacing of doubles
+BLURRED, LOST = 1e-9, 0.01  # shifts of a mode by rounding, past which it is checked, and dropped
+LONGEST_RIDGE = 1e12
+FAR_OUT = 15.0  # in sd of the heaviest mode: mass beyond it may lie along a direction that no ray took
+
+
+class Search:
+    """What `optimize` can say of a target: where to start, and which discrete values there are. It is asked once."""
+
+    def __init__(self, target: Target) -> None:
+        self.target, self.objective = target, Objective(target)
+        self.discrete = Layout([x.symbol for x in target.unknowns if x.distribution.support.is_discrete])
+        self.has_proper_prior = all(x.distribution.is_proper for x in target.unknowns)
+
+    def check_recession(self) -> None:
+        """A concave log density with no maximum never falls along some direction, so its total is infinite."""
+        laws = [factor.distribution for factor in self.target.factors if factor.log_value.names]
+        is_normal = all(law is not None and (law.gaussian() or not law.is_proper) for law in laws)
+        if self.has_proper_prior or is_normal or self.discrete.size or not self.objective.is_concave:
+            return
+        try:
+            maximize(self.target)
+        except NotConverged:
+            return
+        except NoAnswer as failure:
+            if failure.reason in ("not_attained", "unbounded"):
+                raise NoAnswer("improper_posterior", f"The posterior has no finite total. {failure.message}") from None
+
+    @cached_property
+    def lattice(self) -> Lattice:
+        return Lattice(self.objective)
+
+    def axes_of(self, x: Variable) -> list[Axis]:
+        """The values that each entry of a discrete unknown can take."""
+        return self.lattice.axes[self.discrete.slices[x.name]]
+
+    @cached_property
+    def scatter(self) -> np.ndarray:
+        return self.objective.unknowns.pack(scatter(self.target, SCATTER))
+
+    @cached_property
+    def maxima(self) -> np.ndarray:
+        return self.objective.unknowns.pack(find_modes(self.target, MODE_DEPTH, MOST_MAXIMA).points)
+
+    @cached_property
+    def _is_open(self) -> bool:
+        """Whether walls leave room enough for random starts to land between them."""
+        return bool((self._heights(self.scatter[:40]) > -np.inf).any())
+
+    @cached_property
+    def best_discrete(self) -> np.ndarray:
+        """The discrete unknowns at the likeliest start."""
+        points = np.concatenate([self.maxima, self.scatter])
+        return self.discrete.pack(self.objective.unknowns.split(points[self._heights(points).argmax()]))
+
+    def _heights(self, points: np.ndarray) -> np.ndarray:
+        heights = Program(self.target.log_value)(self.objective.unknowns.split(points))[0]
+        return np.broadcast_to(np.where(heights < np.inf, heights, -np.inf), len(points))
+
+    def is_plain(self, integrand: Integrand) -> bool:
+        """Whether one climb will do: the density is concave, or only a linear model's variances are left."""
+        return integrand.linear.is_linear if integrand.linear else self.objective.is_concave and self._is_open
+
+    def starts(self, integrand: Integrand) -> tuple[Values, int]:
+        """Values of the unknowns, and how many of the first are known to be worth a climb.
+
+        The global search is left out where it has nothing to add, or would only run down a hierarchy's funnel.
+        """
+        is_costly = integrand.size > 3 and operation_count(*self.objective.sketch) > SEARCH_WORK
+        maxima = self.scatter[:0] if self.is_plain(integrand) or is_costly or integrand.changes else self.maxima
+        return self.objective.unknowns.split(np.concatenate([maxima, self.scatter])), len(maxima) + 1
+
+    def refuse(self) -> NoReturn:
+        """No density was found anywhere. The search for a maximum knows whether there is none."""
+        try:
+            maximize(self.target)
+        except NoAnswer as failure:
+            if failure.reason == "impossible_observation":
+                raise
+        raise NotConverged("No values of the unknowns were found at which the posterior has any mass. Try `start`.")
+
+
+def locate(
+    search: Search, linear: LinearGaussian | None, *, in_cells: bool, smooth: Sequence[Expr] = ()
+) -> Located | None:
+    """None where the discrete unknowns have too many values to list, or no cells make these quantities `smooth`."""
+    target = search.target
+    plain = Integrand(target, linear)
+    visit = plain.work * (1 + NEWTON_VISITS * plain.size**2)
+    most = max(8, min(CASE_WORK / visit, MOST_NUMBERS / (1 + search.discrete.size), MOST_MODES if plain.size else 1e9))
+    if in_cells:
+        cells = cut(target, plain.continuous, max(1, min(MOST_CELLS, most / search.lattice.count)), smooth)
+    else:
+        cells = narrow(target, plain.continuous)
+    if smooth and not cells.smooth:
+        return None
+    integrand = Integrand(target, linear, cells) if cells.supports or smooth else plain
+    is_short = search.lattice.count <= most / 8
+    starts, known = search.starts(integrand) if integrand.size or not is_short else ({}, 0)
+    if linear:
+        linear.check_identified(search.objective.unknowns.split(search.scatter[:8]) if linear.marginal.unknowns else {})
+
+    def find(discrete: Values) -> Found:
+        in_cases = integrand.with_cases(crossed([discrete, cells.cases]))
+        count = case_count(in_cases.cases)
+        climbs = 6 if count == 1 and integrand.size < 30 else 2 if count < 1000 else 1
+        return in_cases, modes_from(in_cases, starts, climbs, min(known, 1000 // count))
+
+    centre = np.empty(0) if is_short else search.best_discrete
+    listed = list_cases(search.lattice.axes, search.discrete, centre, most, find)
+    if listed is None:
+        return None
+    if not listed[1].size:
+        search.refuse()
+    integrand, modes = _noncentred(*listed)
+    return Located(search, integrand, with_side_modes(integrand, modes))
+
+
+def locate_one_case(search: Search, linear: LinearGaussian | None) -> Located:
+    """With the discrete unknowns held at the likeliest values found, as a start for chains that will move them."""
+    cells = narrow(search.target, (linear.marginal if linear else search.target).unknowns)
+    integrand = Integrand(search.target, linear, cells).with_cases(search.discrete.split(search.best_discrete[None]))
+    starts, known = search.starts(integrand)
+    modes = modes_from(integrand, starts, 2, known)
+    return Located(search, *_noncentred(integrand, modes)) if modes.size else search.refuse()
+
+
+def _noncentred(integrand: Integrand, modes: Modes) -> Found:
+    """Fit a hierarchy's coordinates to the likelihood at the heaviest mode, and find the modes again."""
+    for _ in range(2 if integrand.changes else 0):
+        top = modes.heaviest
+        better = integrand.noncentred_at(top.centre[0], top.case[0])
+        moved = _moved(modes, integrand, better)
+        if moved.size:
+            integrand, modes = better, moved
+    return integrand, modes
+
+
+def _moved(modes: Modes, old: Integrand, new: Integrand) -> Modes:
+    return climbed(new, modes.case, new.transform.to_coordinates(old.values(modes.centre, modes.case)))
+
+
+class Located:
+    """Making one raises NoAnswer if the total is seen to be infinite. `scales` is None until `survey` has run."""
+
+    def __init__(self, search: Search, integrand: Integrand, modes: Modes) -> None:
+        self.search, self.integrand, self.modes = search, integrand, modes
+        self.scales: Scales | None = None
+        self.tails: Tails | None = None
+        if integrand.size:
+            self._drop_runaways()
+            self._check_ridge()
+            self.tails = self._tails(None)
+        if MILESTONE in integrand.cases:
+            names = " and ".join(x.name for x in integrand.discrete)
+            message = (
+                f"The posterior has no finite total: its sum over {names} grows without bound."
+                " A prior that falls off faster, or more data, would give it one."
+            )
+            require_finite(self._verdict_on_sum(0.0), lambda: NoAnswer("improper_posterior", message))
+
+    def _tails(self, outliers: np.ndarray | None) -> Tails:
+        """The level sets of a concave log density are convex, so its mass can leave only along straight rays."""
+        integrand, modes, search = self.integrand, self.modes, self.search
+        if integrand.cells.cases:  # the heaviest cell may be bounded, so the rays need the density as it was uncut
+            top, narrowed = modes.heaviest, narrow(integrand.target, integrand.continuous)
+            whole = Integrand(integrand.target, integrand.linear, narrowed).with_cases(integrand.cases)
+            u = whole.transform.to_coordinates(integrand.values(top.centre, top.case))
+            integrand, modes = whole, unclimbed(whole, top.case, u)
+        tails = Tails(integrand, modes, outliers)
+        if not (search.has_proper_prior or search.is_plain(integrand) or integrand.is_rough):
+            tails.follow_ridges()
+        return tails
+
+    def _verdict_on_sum(self, log_factors: np.ndarray | float) -> int:
+        cases, noise = take(self.integrand.cases, self.modes.case), LAPLACE_NOISE * bool(self.integrand.size)
+        return int(growth_of_sum(cases, self.modes.log_mass + log_factors, noise / 5).verdict)
+
+    def _drop_runaways(self) -> None:
+        """A climb that ran to the limit of doubles found a spike of no mass, or else mass without end.
+
+        Rays have no room out there, so they start from moderate coordinates and pass through its end.
+        """
+        integrand, modes = self.integrand, self.modes
+        rounding = np.where(modes.is_resolved, integrand.rounding(modes.centre, modes.case, LARGEST / 1e10), np.inf)
+        is_sound = rounding < BLURRED
+        if is_sound.all():
+            return
+        far = modes.only([np.where(is_sound, -np.inf, modes.log_peak).argmax()])
+        if is_sound.any():
+            near = modes.only(is_sound).heaviest
+        else:
+            near = unclimbed(integrand, far.case, np.where(integrand.is_log, far.centre.clip(-2, 2), far.centre))
+        if near.size and near.case == far.case:
+            Tails(integrand, near, far.centre, LARGEST if far.is_resolved else SPIKE_RANGE)
+        self.modes = modes.only(rounding < LOST) if (rounding < LOST).any() else near
+        if not self.modes.size:
+            raise NotConverged("The posterior is narrower than doubles can resolve, or has no finite total.")
+
+    def _check_ridge(self) -> None:
+        """A ridge that only rounding brings to an end is far longer than it is wide, whatever the units."""
+        top = self.modes.heaviest
+        spread = np.linalg.norm(top.root[0], axis=1)
+        axes, lengths, _ = np.linalg.svd(top.root[0] / spread[:, None])
+        is_endless = lengths[0] > LONGEST_RIDGE * lengths[-1] and (spread > 1e4 * np.abs(top.centre)).any()
+        if is_endless and not self.search.has_proper_prior:
+            raise improper(self.integrand, top, top.centre[0] + axes[:, 0] * spread)
+
+    def survey(self, points: Points, quantities: Sequence[Expr]) -> Scales:
+        """From a first set of points: check the total again towards their outliers, and take the quantities' scales."""
+        if self.tails and self.tails.integrand is self.integrand and self.integrand.size > 1:
+            z = self.modes.heaviest.standardized(0, points.u)
+            if np.abs(z).max() > FAR_OUT:
+                heaviest = [(points.weights * np.square(z).sum(1) ** power).argmax() for power in (1, 2, 4)]
+                self.tails = self._tails(points.u[[*heaviest, *z.argmin(0)[:3], *z.argmax(0)[:3]]])
+        self.scales = Scales(points, quantities, lambda quantity: self._judge(quantity, points))
+        return self.scales
+
+    def _judge(self, quantity: Expr, points: Points) -> tuple[np.ndarray, np.ndarray]:
+        """How many of each entry's mean and variance exist, and whether it has a pole between the points."""
+        verdicts, has_pole = at_poles(quantity, points, self._far_out)
+        if self.tails:
+            verdicts = np.maximum(verdicts, self.tails.verdicts(quantity))
+        if MILESTONE in self.integrand.cases:
+            log_sizes = np.log(np.abs(self.peaks.probes(quantity)).max(0)).T
+            verdicts = np.maximum(verdicts, [[self._verdict_on_sum(k * x) for x in log_sizes] for k in (1, 2)])
+        return moment_orders(verdicts), has_pole
+
+    def _far_out(self) -> Points:
+        """A point beside the heaviest mode, clear of any symmetry, and points far beyond its mass."""
+        tails = self.tails
+        if tails is None:
+            return Points(self.integrand, np.empty((1, 0)), self.modes.heaviest.case)
+        near = tails.centre + generic_direction(tails.size) * tails.spread / 10
+        return Points(tails.integrand, np.vstack([near, tails.far_points()]), tails.case)
+
+    def compress_tails(self) -> None:
+        """Change to coordinates that a sampler can cover, if an unknown on the line has a heavy tail or prior."""
+        old, tails = self.integrand, self.tails
+        plain = [x for x in old.continuous if not (old.marking([x.name]) & (old.is_log | old.is_changed)).any()]
+        if not (tails and plain):
+            return
+        joined = Layout([x.symbol for x in plain])
+        indices = joined.split(tails.indices(concatenate(joined.symbols)))
+        heavy = [x.name for x in plain if indices[x.name].min() < np.inf or _has_no_variance(x.distribution)]
+        if heavy:
+            self.integrand = old.with_compressed_tails(heavy, tails.centre, 3 * tails.spread)
+            self.modes = _moved(self.modes, old, self.integrand)
+
+    @cached_property
+    def peaks(self) -> Points:
+        """One point for each mode."""
+        return Points(self.integrand, self.modes.centre, self.modes.case, self.modes.log_mass)
+
+
+def _has_no_variance(prior: Distribution) -> bool:
+    return prior.is_proper and not prior.names and not np.isfinite(prior.variance().value).all()

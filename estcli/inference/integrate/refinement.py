@@ -1,0 +1,436 @@
+"""A measure from deterministic rules. Each answer is refined until two agree, and their difference is its error."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from estcli.errors import NotConverged
+from estcli.graph.analysis.breakpoints import is_periodic
+from estcli.graph.arithmetic import maximum, minimum
+from estcli.graph.expr import Expr
+from estcli.graph.structure import entry
+from estcli.inference.integrate.cells import bumps
+from estcli.inference.integrate.cubature import COVERING_STEP, Lattice, Lattices
+from estcli.inference.integrate.enumerate import MILESTONE, RULE_ERROR, growth_of_sum
+from estcli.inference.integrate.events import event_margin, is_normal_given_rest, smooth_form
+from estcli.inference.integrate.integrand import case_count
+from estcli.inference.integrate.level_sets import quantiles
+from estcli.inference.integrate.locate import Located, locate
+from estcli.inference.integrate.measure import Approximation, Expectation
+from estcli.inference.integrate.nested import MOST_NESTED, NestedRules, OverBudget
+from estcli.inference.integrate.points import Points
+from estcli.inference.integrate.weighted import Weighted
+from estcli.method import Method, joined
+from estcli.numerics.precision import EPSILON
+from estcli.options import Options
+
+# By the number of coordinates. Differences are in sd between the last two rules, of which the finer is far better.
+TOLERANCES = {1: 1e-10, 2: 1e-9, 3: 1e-7}
+GOOD_ENOUGH = {1: 1e-7, 2: 1e-7, 3: 1e-5}  # at the end of one method's budget, to spare trying the next
+DEPTHS = {1: 36.0, 2: 30.0, 3: 24.0}  # how far below the peak the log of the integrand is followed
+POINTS = {1: 4e3, 2: 2.5e5, 3: 2e6}  # the most in one lattice about one mode
+LEAST_POINTS = {1: 5e2, 2: 6e3, 3: 3e4}  # that are affordable however costly each one is
+MOST_POINTS = 5e6
+FEW_MODES, MODE_DEPTH = 3, 20.0  # so many, within this of the heaviest's log mass, are best served by a lattice each
+CHEAP_POINTS, MOST_COVERING_POINTS = (
+    1e6,
+    2e7,
+)  # in a lattice over the whole space: for any periodic density, and many modes
+RULE_WORK = 3e9  # elementwise operations for one rule
+CHEAP_WORK = 3e7  # in a rule, past which less is asked of it
+MOST_LINEAR_NUMBERS = 4e7  # in the linear part's laws at all of a rule's points
+SLOW = 0.2  # a ratio of successive changes: that of an error in the fifth power of the step
+WORST = 0.03  # an error past which sampling would do better
+QUANTILE_ALLOWANCE = 300  # level sets converge half as fast in the exponent, and have no reported error to keep small
+FAINTEST = 1e-25  # a weight that only a slow tail makes a rule reach
+LARGEST = 1e200  # of an unknown that a rule may use
+FEW_POINTS = 200
+SHELL_WIDTH = 15.0  # in the log of a deviation
+
+SUM = Method("exact sum", "Discrete unknowns with few enough values that matter are summed over.")
+WHY_CLOSED = "Unknowns that enter linearly, with normal noise and normal or flat priors, integrate exactly."
+
+Question = Callable[[Points, "np.ndarray | None"], tuple[np.ndarray, np.ndarray]]  # last answer -> answer, scale
+
+
+class Unsettled(NotConverged):
+    """The rules didn't agree within their budgets."""
+
+
+class Answer(NamedTuple):
+    value: np.ndarray
+    scale: np.ndarray
+    change: float  # in units of the scale
+    points: Points
+
+
+class _Rules(ABC):
+    """A sequence of ever finer rules, each made when it is first asked for."""
+
+    method: Method
+    follows_kinks = False
+
+    def __init__(self, located: Located) -> None:
+        self.located, self.rules, self._is_exhausted = located, list[Points](), False
+
+    @abstractmethod
+    def pilot(self) -> Points | None:
+        """A rough rule for the density alone, which needs no scales. None if there is none within the budget."""
+
+    @abstractmethod
+    def _next(self) -> Points | None:
+        """None once the budget is spent."""
+
+    def _first_for(self, needed: int) -> int:
+        """The number of the rule to start from, for a question that must be put to at least `needed` of them."""
+        return max(0, len(self.rules) - needed)
+
+    def _from_coarse_to_fine(self, needed: int) -> Iterator[Points]:
+        for number in itertools.count(self._first_for(needed)):
+            if number == len(self.rules):
+                points = None if self._is_exhausted else self._next()
+                if points is None:
+                    self._is_exhausted = True
+                    return
+                self.rules.append(points)
+            yield self.rules[number]
+
+    def refine(
+        self, ask: Question, guess: np.ndarray | None, tolerance: float, enough: float, *, is_kinked: bool
+    ) -> Answer | None:
+        """Take ever finer rules until two agree, or three where the changes fall slowly and so may be erratic.
+
+        Where the budget ends first, the error is taken to fall only slowly.
+        """
+        is_erratic, answer, changes = is_kinked and not self.follows_kinks, None, list[float]()
+        with contextlib.suppress(OverBudget):
+            for count, points in enumerate(self._from_coarse_to_fine(3 if is_erratic else 2)):
+                value, scale = ask(points, guess)
+                if count and guess is not None:
+                    change = _change(value, guess, scale)
+                    before = changes[-1] if changes else np.inf if is_erratic else 0.0
+                    is_slow = is_erratic or (len(changes) > 1 and before > SLOW * changes[-2])
+                    error = max(change, before) if is_slow else change
+                    if error <= min(enough, tolerance * max(1, points.cost / CHEAP_WORK) ** 2):
+                        return Answer(value, scale, error, points)
+                    earlier = before if is_slow and before < np.inf else min(before / 2, 10 * change)
+                    answer = Answer(value, scale, max(2 * change, earlier), points)
+                    changes.append(change)
+                guess = value
+        return answer
+
+
+def _change(value: np.ndarray, before: np.ndarray, scale: np.ndarray) -> float:
+    """The greatest, in units of the scale, beyond what rounding explains."""
+    if (np.isfinite(value) != np.isfinite(before)).any():
+        return np.inf
+    gaps = np.abs(value - before) - 8 * EPSILON * np.abs(value)
+    return float(np.max(gaps / scale, initial=0, where=gaps > 0))
+
+
+class _Trapezoids(_Rules):
+    method = Method(
+        "trapezoid cubature", "At most three continuous unknowns need integrating, and their density is smooth."
+    )
+
+    def __init__(self, located: Located) -> None:
+        super().__init__(located)
+        integrand, modes, tails = located.integrand, located.modes, located.tails
+        size, linear = integrand.size, integrand.linear
+        floor = np.max(modes.log_peak + modes.log_volume) - DEPTHS[size]
+        heavy_modes = np.exp(np.minimum(0, modes.log_mass - floor - DEPTHS[size] / 2)).sum()
+        storable = MOST_LINEAR_NUMBERS / linear.numbers if linear else np.inf
+        budget = min(
+            POINTS[size] * max(1, heavy_modes / 4) + 10 * modes.size,
+            max(LEAST_POINTS[size], RULE_WORK / integrand.work),
+            storable,
+            MOST_POINTS,
+        )
+        floors, heavy = np.full(case_count(integrand.cases), floor), modes.log_mass > modes.log_mass.max() - MODE_DEPTH
+        has_many = heavy.sum() > FEW_MODES
+        self._first_steps = [1.0, 1.8]
+        may_have_more = has_many or is_periodic([integrand.log_value], integrand.layout.slices)
+        if may_have_more and len(floors) == 1 and integrand.is_bounded.any():
+            most = min(MOST_COVERING_POINTS if has_many else CHEAP_POINTS, RULE_WORK / integrand.work, storable)
+            self._lattices = Lattices(integrand, modes.only(heavy), floors, most)
+            if self._lattices.cover(integrand.is_bounded):
+                self._first_steps = [COVERING_STEP]
+                return
+        self._lattices = Lattices(integrand, modes, floors, budget)
+        if tails and tails.integrand is integrand:
+            self._lattices.seeds = [(tails.case, tails.far_points())]
+
+    def pilot(self) -> Points | None:
+        rules = map(self._lattices.first, self._first_steps)
+        return next((rule for rule in rules if rule and not self._lattices.is_lost.any()), None)
+
+    def _next(self) -> Points | None:
+        lattices, scales = self._lattices, self.located.scales
+        lattices.log_size = scales.log_size if scales else None
+        while not lattices.is_lost.any():
+            rule = lattices.finer(has_successor=not self.rules)
+            if rule is None or lattices.resolves(rule).all():
+                lattices.seeds = []
+                return rule
+        return None
+
+
+class _Nested(_Rules):
+    method = Method(
+        "nested adaptive quadrature", "At most two unknowns need integrating, and no one lattice resolves them."
+    )
+    follows_kinks = True
+
+    @cached_property
+    def _nested(self) -> NestedRules:
+        return NestedRules(self.located.integrand, self.located.modes)
+
+    def pilot(self) -> Points | None:
+        return self._nested.rule(0)
+
+    def _first_for(self, needed: int) -> int:
+        """Questions may need new integrals, and those of the coarser rules cost far less."""
+        self._nested.allowance = self._nested.budget / (2 if self.rules else 1)
+        return 0
+
+    def _next(self) -> Points | None:
+        self._nested.log_size = self.located.scales.log_size if self.located.scales else None
+        return self._nested.rule(len(self.rules))
+
+
+class Cubature(Weighted):
+    """Making one raises Unsettled unless the total, and the unknowns' means and sds, settle."""
+
+    def __init__(self, located: Located, quantities: Sequence[Expr], options: Options) -> None:
+        self.located, self.size, self.options = located, located.integrand.size, options
+        self.notes: list[str] = []
+        kinds = (_Trapezoids, _Nested)[: 0 if not self.size else 2 if self.size <= MOST_NESTED else 1]
+        self._methods = [kind(located) for kind in kinds]
+        pilot = next(filter(None, (rules.pilot() for rules in self._methods)), None) if self.size else located.peaks
+        if pilot is None:
+            raise Unsettled("The posterior's mass couldn't be traced within the budget.")
+        self.scales = located.survey(pilot, quantities)
+        self._noise = self._rounding_noise(pilot)
+        self._expectations: dict[Expr, Expectation] = {}
+        self._core = self._settle(self._basics)
+        self.points = self._core.points
+        self._methods.sort(key=lambda rules: self.points not in rules.rules)  # the one that settled them goes first
+        self.accuracy = self._core.change + 3 * self._noise + self._truncation()
+        if not self.accuracy < WORST:
+            raise Unsettled("The integral over the unknowns didn't settle to a known accuracy.")
+        integrand = located.integrand
+        parts = [*([SUM] if integrand.discrete else []), *(rules.method for rules in self._methods[:1])]
+        if integrand.linear:
+            name = "closed form for the linear Gaussian part" if parts else "closed form (linear and Gaussian)"
+            parts.append(Method(name, WHY_CLOSED))
+        self.method = joined(", ", parts)
+
+    def _settle(self, ask: Question, allowance: float = 1, *, is_kinked: bool = False) -> Answer:
+        """The answer that changed least from the rule before it, by the first method that is good enough."""
+        if not self.size:
+            return Answer(*ask(self.located.peaks, None), 0.0, self.located.peaks)
+        answers: list[Answer] = []
+        tolerance, enough = (allowance * limit[self.size] + 2 * self._noise for limit in (TOLERANCES, GOOD_ENOUGH))
+        for rules in sorted(self._methods, key=lambda rules: is_kinked and not rules.follows_kinks):
+            guess = answers[0].value if answers else None
+            answer = rules.refine(ask, guess, tolerance, min(enough, WORST), is_kinked=is_kinked)
+            if answer is not None:
+                answers.append(answer)
+                if answer.change <= enough:
+                    break
+        if not answers:
+            raise Unsettled("The integral over the unknowns didn't settle within the budget.")
+        return min(answers, key=lambda answer: answer.change)
+
+    def _basics(self, points: Points, _: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """The log total, and the unknowns' means and sds."""
+        unknowns = points.integrand.target.unknowns
+        moments = np.hstack([np.empty((2, 0)), *(points.moments(x.symbol) for x in unknowns)])
+        mean, sd, scale = self.scales.existing(self.scales.unknowns, *moments)
+        # A discrete unknown that is all but certain has a tiny sd, made of mass below any rule's floor.
+        least = [1e-3 * x.distribution.support.is_discrete for x in unknowns for _ in range(x.symbol.size)]
+        scale = np.maximum(scale, least)
+        return np.concatenate([[points.log_total], mean, sd]), np.concatenate([[1], scale, scale])
+
+    def _rounding_noise(self, pilot: Points) -> float:
+        """The noise in the log density, from its fourth differences, and that of the linear part's means."""
+        top, integrand = self.located.modes.heaviest, pilot.integrand
+        noise = 16 * EPSILON * (1 + (pilot.count > 1) * abs(top.log_peak[0]))  # a lone point's weight is exactly 1
+        if integrand.size:
+            u = top.coordinates(0, (0.7 + 1e-4 * np.arange(24))[:, None] * np.ones(integrand.size))
+            jitter = np.abs(np.diff(integrand.log_density(u, top.case), 4))
+            noise += np.nan_to_num(np.sort(jitter)[len(jitter) // 2], posinf=0)
+            # Against an end of a support, doubles blur the density.
+            noise += pilot.weights @ np.minimum(integrand.rounding(pilot.u, pilot.case, LARGEST), 1)
+        return float(noise + (pilot.weights @ pilot.conditional.rounding if pilot.linear else 0))
+
+    def _truncation(self) -> float:
+        """What all the rules miss alike: mass below their floor, beyond doubles, or between a long range's nodes."""
+        points, integrand = self.points, self.located.integrand
+        lost = 100 * np.exp(-DEPTHS.get(self.size, np.inf))
+        if self.size and self._noise > 1e-10:
+            # What lies just within the range of doubles shows about how much lies beyond it.
+            lost += 15 * points.weights @ (integrand.rounding(points.u, points.case, LARGEST) > 0.1)
+        if RULE_ERROR in integrand.cases:
+            terms = points.weights * np.exp(self.scales.log_size(points))
+            lost += abs(terms @ points.values[RULE_ERROR])
+            if MILESTONE in integrand.cases:
+                lost += 2 * np.nan_to_num(np.exp(growth_of_sum(points.values, np.log(terms), 1e-3).log_remainder))
+        return float(lost)
+
+    def log_total(self) -> Approximation:
+        return Approximation(self.points.log_total, self.accuracy + 48 * EPSILON * abs(self.points.log_total))
+
+    def _needs_draws(self, quantity: Expr) -> bool:
+        return bool(self.points.linear and not is_normal_given_rest(quantity, self.points.linear.names))
+
+    @cached_property
+    def _draws(self) -> Weighted:
+        from estcli.inference.integrate.sampled import drawn_from
+
+        self.notes.append("Derived quantities that aren't linear in the normal unknowns were sampled.")
+        return drawn_from(self, self.options)
+
+    def _is_kinked(self, quantity: Expr) -> bool:
+        """Whether it has kinks or jumps that no lattice follows, and might step over unseen."""
+        integrand = self.located.integrand
+        if self.points.uses_linear(quantity) or quantity in integrand.cells.smooth:
+            return False
+        return bool(integrand.breakpoints([smooth_form(quantity)]))
+
+    def _in_cells_of(self, quantity: Expr, has_pole: bool = False) -> Cubature | None:
+        """The same measure, cut along the quantity's breakpoints too, if they are flat and rules would miss them."""
+        integrand = self.located.integrand
+        # In a cell with a moving end, even a smooth level set has corners.
+        is_cornered = bool(integrand.cells.ends) and event_margin(quantity) is not None
+        is_sharp = has_pole or bool(bumps([quantity], [x.name for x in integrand.continuous]))
+        if not (is_sharp or is_cornered or self._is_kinked(quantity)) or self.points.uses_linear(quantity):
+            return None
+        if integrand.cells.smooth or not integrand.varies(quantity):
+            return None
+        located = locate(self.located.search, integrand.linear, in_cells=True, smooth=[quantity])
+        return None if located is None else Cubature(located, [quantity], self.options)
+
+    def expect(self, quantity: Expr) -> Expectation:
+        if quantity not in self._expectations:
+            self._expectations[quantity] = self._expect(quantity)
+        return self._expectations[quantity]
+
+    def _expect(self, quantity: Expr) -> Expectation:
+        places, orders = self.scales.places[quantity], self.orders(quantity)
+        if not orders.any():
+            return Expectation(*np.full((3, *quantity.shape), np.nan))
+        if self._needs_draws(quantity):
+            return self._draws.expect(quantity)
+        if event_margin(quantity) is not None:
+            chance, error = self.probability(quantity)
+            return Expectation(chance, error, np.sqrt(chance * (1 - chance)))
+        has_pole = bool(self.scales.has_pole[places].any())
+        in_cells = self._in_cells_of(quantity, has_pole)
+        if in_cells is not None:
+            in_cells.scales.orders[in_cells.scales.places[quantity]] = orders
+            return in_cells.expect(quantity)
+
+        def ask(points: Points, _: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+            mean, sd, scale = self.scales.existing(quantity, *points.moments(quantity))
+            return np.stack([mean, sd]), scale
+
+        if places.stop <= self.scales.unknowns.size:
+            (mean, sd), (scale, _) = (field[1:].reshape(2, -1)[:, places] for field in self._core[:2])
+            points, error = self.points, self.accuracy * scale
+        else:
+            answer = self._settle(
+                ask, is_kinked=(has_pole and not self.located.integrand.cells.smooth) or self._is_kinked(quantity)
+            )
+            (mean, sd), points, error = answer.value, answer.points, self._error(answer)
+        if points.weights.min() < FAINTEST:
+            lost_mean, lost_variance = _beyond_last_points(points, quantity)
+            error, sd = error + 2 * lost_mean, np.sqrt(sd**2 + lost_variance)
+        return Expectation(*(x.reshape(quantity.shape) for x in (mean, error + 16 * EPSILON * np.abs(mean), sd)))
+
+    def probability(self, chance: Expr) -> Approximation:
+        if self._needs_draws(chance):
+            return self._draws.probability(chance)
+        margin, integrand = event_margin(chance), self.located.integrand
+        in_cells = None if margin is None else self._in_cells_of(chance)
+        if in_cells is not None:
+            return in_cells.probability(chance)
+        is_kinked = self._is_kinked(chance)
+        has_edge = integrand.varies(chance) and not self.points.uses_linear(chance) and not integrand.cells.smooth
+
+        def ask(points: Points, _: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+            if margin is None or not has_edge or not isinstance(points, Lattice):
+                return np.append(points.moments(chance)[0], 0), np.ones(1)
+            chances = [points.smooth_cdf(entry(margin, i))(np.zeros(1))[0] for i in range(margin.size)]
+            # What may hide between the points falls from rule to rule, and so counts in their difference.
+            return np.append(np.clip(chances, 0, 1), _between_points(points, margin)), np.ones(1)
+
+        answer = self._settle(ask, 10, is_kinked=is_kinked)
+        return Approximation(answer.value[:-1].reshape(chance.shape), np.full(chance.shape, self._error(answer)[0]))
+
+    def _error(self, answer: Answer) -> np.ndarray:
+        if not answer.change < WORST:
+            raise Unsettled("The mean of a derived quantity didn't settle to a known accuracy.")
+        return (answer.change + self.accuracy) * answer.scale
+
+    def covariance(self, quantities: Sequence[Expr]) -> Approximation:
+        if any(map(self._needs_draws, quantities)):
+            return self._draws.covariance(quantities)
+        if all(x.name for x in quantities):
+            return Approximation(self.points.covariance(quantities), 2 * self.accuracy)
+        sd = np.concatenate([np.ravel(self.expect(x).sd) if x.names else np.zeros(x.size) for x in quantities])
+        scale = np.where(np.isfinite(sd) & (sd > 0), sd, np.inf)
+
+        def ask(points: Points, _: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+            return points.covariance(quantities), np.outer(scale, scale)
+
+        answer = self._settle(ask, is_kinked=any(map(self._is_kinked, quantities)))
+        return Approximation(answer.value, answer.change + 2 * self.accuracy)
+
+    def entry_quantiles(self, quantity: Expr, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if self._needs_draws(quantity):
+            return self._draws.entry_quantiles(quantity, levels)
+
+        def ask(points: Points, guess: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+            found = quantiles(points, quantity, levels, guess)
+            return found, np.ptp(found, axis=1, keepdims=True) / 3
+
+        answer = self._settle(ask, QUANTILE_ALLOWANCE)
+        return answer.value, np.nan_to_num(answer.change * answer.scale) + self.accuracy * answer.scale
+
+
+def _between_points(points: Points, margin: Expr) -> float:
+    """About what an event with corners may weigh where it holds few points, since it may run between the lines."""
+    if margin.op not in (minimum, maximum) or points.count <= FEW_POINTS:
+        return 0.0
+    margins = points.evaluate(margin)
+    nearest = np.argpartition(margins, FEW_POINTS, axis=0)[:FEW_POINTS]
+    return 2 * float(points.weights[nearest].max(initial=0, where=np.count_nonzero(margins < 0, axis=0) < FEW_POINTS))
+
+
+def _beyond_last_points(points: Points, quantity: Expr) -> np.ndarray:
+    """What lies past a rule's last points of each entry's mean absolute deviation, and of its variance.
+
+    In a tail that falls as a power, shells of equal width in the log of the deviation make a geometric series.
+    """
+    _, deviations, squares = points.spread(quantity)
+    lost = np.zeros((2, quantity.size))
+    for i in range(quantity.size):
+        sizes = np.where(squares[:, i] < np.inf, np.sqrt(squares[:, i]), np.abs(deviations[:, i]))
+        is_counted = (points.weights > 0) & np.isfinite(sizes)
+        weights, log_sizes = points.weights[is_counted], np.log(sizes[is_counted])
+        depths = (log_sizes.max(initial=-np.inf) - log_sizes) / SHELL_WIDTH
+        if not weights @ (depths > 3) > 0.99:
+            continue
+        for power, factors in enumerate([np.abs(deviations[is_counted, i]), squares[is_counted, i]]):
+            last, inner, innermost = np.bincount(np.fmin(depths, 3).astype(int), weights * factors, 4)[:3]
+            if inner < innermost:
+                lost[power, i] = max(0, inner**2 / (innermost - inner) - last)
+    return lost

@@ -1,0 +1,277 @@
+"""A target as a probability measure. This is the one place that chooses how to integrate.
+
+The problem is first made as small as its structure allows: independent blocks are parted, and predictions, lists of
+labels and the linear Gaussian unknowns are integrated out in closed form. One scalar then goes to `univariate`. Any
+other remainder is listed, and integrated by cubature if it has at most three coordinates, or else sampled.
+
+Each method is imported when it is chosen.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from estcli.errors import NoAnswer, NotConverged
+from estcli.graph.expr import Expr
+from estcli.graph.structure import substitute
+from estcli.inference.integrate.measure import Each, Measure
+from estcli.inference.target import Factor, Target, Variable, ancestors_first, is_single
+from estcli.options import Options
+
+if TYPE_CHECKING:
+    from estcli.inference.gaussian.linear_model import LinearGaussian
+
+MOST_PARTED = 64  # entries of lists that become unknowns of their own. Sampling is quicker than more integrals
+FEWEST_COMBINATIONS = 300  # of a list of labels: with fewer, they may as well be listed
+MOST_PREDICTED_WORK = 2e4  # for a prediction's moments and cdf at one point, past which it is an unknown like any other
+TYPICAL_POINTS = (1, 300, 5e3, 5e4)  # that cubature evaluates, by the number of coordinates
+CUBATURE_WORK = 4e9  # elementwise operations, past which sampling is the quicker way
+SAMPLING_POINTS = 3e4
+
+BATCH_TOLERANCE = 1e-3  # of the coarser lattice, in sd, unless the options set it: a simulation's own error is larger
+ROUGH_TOLERANCE = 1e-4  # from which a batch of one smooth unknown goes to cubature, which is quicker but proves nothing
+MOST_ALONE = 300  # data sets that may be solved one by one
+
+
+def normalize(target: Target, options: Options, quantities: Sequence[Expr] = (), *, may_sample: bool = True) -> Measure:
+    """The target as a probability measure, for the unknowns and these other quantities.
+
+    Raises NoAnswer where the total is 0 or infinite, and NotConverged where no method reaches a known accuracy.
+    """
+    return _Normalizer(options, may_sample).in_blocks(target, quantities)
+
+
+class _Normalizer:
+    """Each step removes what it can, and passes the rest to the next."""
+
+    def __init__(self, options: Options, may_sample: bool) -> None:
+        self.options, self.may_sample = options, may_sample
+
+    def in_blocks(self, target: Target, quantities: Sequence[Expr]) -> Measure:
+        if is_single(target.unknowns):
+            from estcli.inference.integrate.single import normalize_single
+
+            return normalize_single(target)
+        blocks, lists = _independent_blocks(target)
+        if len(blocks) < 2:
+            return self.collapsed(target, quantities)
+        from estcli.inference.integrate.independent import Independent
+
+        def together(some: Target, quantities: Sequence[Expr]) -> Measure:
+            return self.collapsed(some, quantities, kept={name for x in quantities for name in x.names})
+
+        return Independent(blocks, lists, quantities, self.in_blocks, together)
+
+    def collapsed(self, target: Target, quantities: Sequence[Expr], kept: Collection[str] = ()) -> Measure:
+        """The `kept` unknowns stay in the integral."""
+        candidates = [x for x in ancestors_first(target.unknowns)[::-1] if x.name not in kept]
+        for x in (x for x in candidates if _has_many_combinations(x) or _is_predictable(x)):
+            from estcli.inference.integrate.collapsed import Predicted, Summed
+            from estcli.inference.marginalize import as_labels, as_leaf
+
+            def of_rest(rest: Target, moments: Sequence[Expr], name: str = x.name) -> Measure:
+                asked = [quantity for quantity in quantities if name not in quantity.names]
+                asked += [moment for moment in moments if moment.names]
+                return self.collapsed(rest, asked, kept) if kept else self.in_blocks(rest, asked)
+
+            def whole(quantity: Expr) -> Measure:
+                return self.collapsed(target, [quantity], {*kept, *quantity.names})
+
+            labels = as_labels(target, x) if _has_many_combinations(x) else None
+            if labels is not None:
+                return Summed(labels, of_rest, whole)
+            leaf = as_leaf(target, x) if _is_predictable(x) else None
+            if leaf is not None and _is_cheap_to_predict(x):
+                return Predicted(leaf, of_rest, whole)
+        return self.numerically(target, quantities)
+
+    def numerically(self, target: Target, quantities: Sequence[Expr]) -> Measure:
+        from estcli.inference.gaussian.linear_model import linear_part
+        from estcli.inference.integrate.events import is_normal_given_rest
+        from estcli.inference.integrate.integrand import Integrand
+        from estcli.inference.integrate.locate import Search, locate
+        from estcli.inference.integrate.refinement import Cubature, Unsettled
+
+        search = Search(target)
+        search.check_recession()
+        exact = linear_part(target, lambda names: all(is_normal_given_rest(x, names) for x in quantities))
+        linear, is_in_reach = _linear_part_for_cubature(target, exact, bool(quantities) and self.may_sample)
+        located = locate(search, linear, in_cells=True) if is_in_reach else None
+        if located is not None:
+            with contextlib.suppress(Unsettled):
+                return Cubature(located, quantities, self.options)
+        if not self.may_sample:
+            raise NotConverged("The integral over the unknowns is beyond cubature.")
+        from estcli.inference.integrate.sampled import sample
+
+        is_cheap = exact and Integrand(target, exact).work * SAMPLING_POINTS < CUBATURE_WORK
+        return sample(search, exact if is_cheap else None, quantities, self.options)
+
+
+def _independent_blocks(target: Target) -> tuple[list[Target], dict[str, Expr]]:
+    """And the lists that were parted into scalars for it. A target with a closed form is left whole."""
+    from estcli.inference.factorize import as_scalars, independent_blocks
+
+    blocks, lists = independent_blocks(target), {}
+    is_of_lists = all(x.shape and not _has_many_combinations(x) for x in target.unknowns)
+    may_part = len(blocks) == 1 and is_of_lists and 1 < sum(x.symbol.size for x in target.unknowns) <= MOST_PARTED
+    if not (may_part or len(blocks) > 1) or _has_closed_form(target):
+        return [target], {}
+    for x in target.unknowns if may_part else ():
+        parted = as_scalars(target, x)
+        if parted is None:
+            return blocks, {}
+        target, lists[x.name] = parted
+    return independent_blocks(target) if lists else blocks, lists
+
+
+def _has_closed_form(target: Target) -> bool:
+    from estcli.inference.gaussian.linear_model import linear_part
+
+    if any(x.distribution.is_proper and not x.distribution.gaussian() for x in target.unknowns):
+        return False
+    linear = linear_part(target)
+    return linear is not None and not linear.marginal.unknowns
+
+
+def _has_many_combinations(x: Variable) -> bool:
+    values = x.distribution.support.listed(FEWEST_COMBINATIONS) if x.shape else None
+    return values is not None and float(len(values)) ** min(x.symbol.size, 100) >= FEWEST_COMBINATIONS
+
+
+def _is_predictable(x: Variable) -> bool:
+    """Whether its law has parents, and a fixed support. A normal law or a short list of values has a quicker way."""
+    law, support = x.distribution, x.distribution.support
+    if not law.names or law.event_shape or law.gaussian() or support.low.names or support.high.names:
+        return False
+    is_count = support.step is not None and support.step.equals(1) and support.high.equals(np.inf)
+    return is_count or not support.is_discrete
+
+
+def _is_cheap_to_predict(x: Variable) -> bool:
+    from estcli.graph.program import Program
+
+    law = x.distribution
+    return Program(law.mean(), law.variance(), law.log_cdf(x.symbol)).work < MOST_PREDICTED_WORK
+
+
+def _linear_part_for_cubature(
+    target: Target, exact: LinearGaussian | None, may_sample_quantities: bool
+) -> tuple[LinearGaussian | None, bool]:
+    """What to integrate out, and whether that leaves few enough coordinates. `exact` serves every quantity."""
+    from estcli.inference.gaussian.linear_model import linear_part
+    from estcli.inference.integrate.cubature import MOST_COORDINATES
+    from estcli.inference.integrate.integrand import Integrand
+
+    def is_in_reach(linear: LinearGaussian) -> bool:
+        integrand = Integrand(target, linear)
+        size = integrand.size
+        return not size or (size <= MOST_COORDINATES and integrand.work * TYPICAL_POINTS[size] < CUBATURE_WORK)
+
+    if exact and is_in_reach(exact):
+        return exact, True
+    if Integrand(target).size <= MOST_COORDINATES:
+        return None, True
+    linear = linear_part(target) if may_sample_quantities else None
+    return linear, linear is not None and is_in_reach(linear)
+
+
+def normalize_each(
+    target: Target, data: Mapping[str, np.ndarray], quantities: Sequence[Expr], options: Options
+) -> Each:
+    """Log totals and means for many data sets at once. Each array of `data` has one axis over them in front.
+
+    The data sets that the batch doesn't settle are solved alone. So is the first, to learn which means exist.
+    """
+    from estcli.inference.integrate.single import normalize_each_single
+
+    if is_single(target.unknowns) and not _is_rough_and_smooth(target, options):
+        return normalize_each_single(target, data, quantities)
+    from estcli.inference.integrate.integrand import case_count, take
+
+    count, ends = case_count(data), np.cumsum([1, *(x.size for x in quantities)])
+    found = _in_batches(target, data, quantities, options.tolerance or BATCH_TOLERANCE)
+    (unsettled,) = np.nonzero(np.isnan(found[:, 0]))
+    if is_single(target.unknowns) and unsettled.size:
+        log_total, means = normalize_each_single(target, take(data, unsettled), quantities)
+        found[unsettled] = np.column_stack([log_total, *(mean.reshape(len(unsettled), -1) for mean in means)])
+        unsettled = unsettled[:0]
+    if len(unsettled) > MOST_ALONE:
+        raise NotConverged(f"{len(unsettled):,} simulated data sets would each need a posterior of its own.")
+    first = _alone(target, take(data, 0), quantities, replace(options, tolerance=None))
+    if first[0] > -np.inf:
+        found[:, ~np.isfinite(first)] = first[~np.isfinite(first)]
+    for row in unsettled:
+        found[row] = _alone(target, take(data, row), quantities, options)
+    means = [found[:, end - x.size : end].reshape(count, *x.shape) for x, end in zip(quantities, ends[1:], strict=True)]
+    return Each(found[:, 0], means)
+
+
+def _is_rough_and_smooth(target: Target, options: Options) -> bool:
+    """Whether few digits are asked, of one continuous unknown in which nothing jumps, kinks or repeats."""
+    from estcli.graph.analysis.breakpoints import PIECEWISE, breakpoints, is_periodic
+    from estcli.graph.structure import split_guards
+
+    (x,) = target.unknowns
+    if (options.tolerance or 0) < ROUGH_TOLERANCE or x.distribution.support.is_discrete:
+        return False
+    bare, walls = split_guards(target.log_value)
+    has_moving_wall = any(x.name in wall.names and len(wall.names) > 1 for wall in walls)
+    return not (has_moving_wall or breakpoints([bare], [x.name], PIECEWISE) or is_periodic([bare], [x.name]))
+
+
+def _in_batches(
+    target: Target, data: Mapping[str, np.ndarray], quantities: Sequence[Expr], tolerance: float
+) -> np.ndarray:
+    """[data set, the log total and then the means], NaN where cubature doesn't settle them."""
+    from estcli.inference.gaussian.linear_model import linear_part
+    from estcli.inference.integrate.batch import BatchCubature, base_of
+    from estcli.inference.integrate.cells import between_data
+    from estcli.inference.integrate.events import is_normal_given_rest
+    from estcli.inference.integrate.integrand import Integrand, case_count, take
+    from estcli.inference.integrate.locate import MOST_MODES, Search
+
+    search, count = Search(_given(target, take(data, 0))), case_count(data)
+    found = np.full((count, 1 + sum(x.size for x in quantities)), np.nan)
+    if search.lattice.count > 25 * MOST_MODES:
+        return found
+    linear = linear_part(target, lambda names: all(is_normal_given_rest(base_of(x), names) for x in quantities))
+    integrand = Integrand(target, linear, between_data(target))
+    starts, discrete = search.objective.unknowns.split(search.scatter), search.discrete.split(search.lattice.every())
+    cubature = BatchCubature(integrand, starts, tolerance, 1 if search.is_plain(integrand) else 3, discrete)
+    most = int(cubature.capacity / (1 + (found.shape[1] - 1) / 8))
+    for start in range(0, count, most) if most else ():
+        log_total, means, _ = cubature.integrate(take(data, slice(start, start + most)), quantities)
+        found[start : start + most] = np.column_stack([log_total, means])
+    return found
+
+
+def _given(target: Target, data: Mapping[str, np.ndarray]) -> Target:
+    def fixed(f: Factor) -> Factor:
+        return replace(
+            f,
+            log_value=substitute(f.log_value, data),
+            distribution=f.distribution.given(data) if f.distribution else None,
+            value=None if f.value is None else substitute(f.value, data),
+        )
+
+    return Target(target.unknowns, tuple(map(fixed, target.factors)), target.start)
+
+
+def _alone(target: Target, data: Mapping[str, np.ndarray], quantities: Sequence[Expr], options: Options) -> np.ndarray:
+    quantities = [substitute(x, data) for x in quantities]
+    try:
+        measure = normalize(_given(target, data), options, quantities)
+        means = [np.ravel(x.value if x.is_constant else measure.expect(x).mean) for x in quantities]
+        log_total, error = measure.log_total()
+        if options.tolerance and error > 100 * options.tolerance:
+            raise NotConverged("A simulated data set's posterior didn't reach the accuracy that was asked for.")
+        return np.concatenate([[log_total], *means])
+    except NoAnswer as failure:
+        log_total = -np.inf if failure.reason == "impossible_observation" else np.inf
+        return np.array([log_total] + [np.nan] * sum(x.size for x in quantities))
