@@ -175,10 +175,13 @@ def _extrapolate(trend: _Trend) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     grows = np.where(is_logarithmic, (rate < 0) | (b - b_error > 1 - 2 * RESOLUTION), grows)
     verdict = np.where(decays, Verdict.FINITE, np.where(grows, Verdict.INFINITE, Verdict.UNDECIDED))
 
-    length = np.where(is_logarithmic, (span + b * trend.strides[0] / 2) / (1 - b), 1 / rate)
+    # A drift that dies away at the rate `fade` moves the remainder as this change of a constant rate would.
+    fade = np.where((ratio < 1) & (drift * earlier > 0), -np.log(ratio) / gaps[0], 0)
+    change = np.where(is_drifting, drift * (1 / 2 + 1 / ((rate + fade) * gaps[0])), 0)
+    length = np.where(is_logarithmic, (span + b * trend.strides[0] / 2) / (1 - b), 1 / np.maximum(rate + change, low))
     # A change of b over one stride goes on for about 1 / (m * stride) of them before the remainder is spent.
     of_logarithm = b_error * (1 + length / gaps[0]) / (1 - b) + rounding / rate
-    of_power = np.minimum((high - low) / low, 2 * (np.abs(drift) + blur) / low * (1 + 1 / (low * gaps[0])))
+    of_power = (np.abs(change) + blur * (1 + np.minimum(1 / (low * gaps[0]), _HORIZON))) * length
     return verdict, length, np.where(is_logarithmic, of_logarithm, of_power)
 
 

@@ -86,7 +86,10 @@ def _lost(segments: Segments, samples: Samples) -> np.ndarray:
     if is_suspect.any():
         columns, (first, last) = np.arange(value.shape[1]), _extremes(is_finite[:, 1:])[:, :, None] + 1
         falls = np.take_along_axis(slope * offset, last, 1) < 0
-        is_suspect &= (columns < first) | ((columns > last) & (is_endless | falls))
+        is_inner = np.where(
+            is_finite[:, 1:].any(1, keepdims=True), columns < first, np.abs(offset) < segments.unit[:, None] / REMOTE
+        )
+        is_suspect &= is_inner | ((columns > last) & (is_endless | falls))
         is_suspect[is_suspect] = segments.is_lost(is_suspect.nonzero()[0], offset[is_suspect])
     if jumps.any():
         jumps[jumps] = segments.is_lost(jumps.nonzero()[0], offset[jumps], only_range=True)

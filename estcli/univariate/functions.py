@@ -89,14 +89,14 @@ class _Function(Integrand):
             edges = np.concatenate([edges, np.ceil(breakpoints) - 1, np.rint(breakpoints), np.floor(breakpoints) + 1])
             breakpoints = breakpoints[:0]
         singular = np.concatenate([breakpoints[(low < breakpoints) & (breakpoints < high)], [low, high]])
-        self.edges = np.unique(edges[(low <= edges) & (edges <= high) & np.isfinite(edges)])
+        self.edges = edges[(low <= edges) & (edges <= high) & np.isfinite(edges)]
         known = np.append(self.edges, singular[np.isfinite(singular)])
         known = known if len(known) else np.zeros(1)
         bulk = self.edges if len(self.edges) > 1 else known
         self.width = float(np.ptp(bulk)) or 1.0
 
         # A tail is measured from the outermost point that is known.
-        origins = np.unique(np.append(singular[np.isfinite(singular)], [known.min(), known.max()]))
+        origins = np.sort(np.append(singular[np.isfinite(singular)], [known.min(), known.max()]))
         origins = origins[np.append(True, np.diff(origins) > 64 * EPSILON * np.abs(origins[1:]))]
         gaps = np.diff(origins)
         halves = np.floor(gaps / 2) if is_lattice else gaps / 2
@@ -104,7 +104,9 @@ class _Function(Integrand):
         is_real = np.abs(lengths) > 64 * EPSILON * np.abs(origins.repeat(2)) * (not is_lattice)
         is_real[0] |= not is_real.any()
         self.origin, self.length = origins.repeat(2)[is_real], lengths[is_real]
-        self.is_singular = np.isin(self.origin, singular) & (not is_lattice)
+        self.is_singular = (np.abs(self.origin[:, None] - singular) <= 64 * EPSILON * np.abs(self.origin[:, None])).any(
+            1
+        ) & (not is_lattice)
         self.owner = np.zeros(len(self.origin), int)
         self.ends = np.array([[low], [high]]) - self.origin
         self.unit = np.where(np.isinf(self.length), np.copysign(self.width, self.length), self.length)

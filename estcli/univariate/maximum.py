@@ -213,8 +213,8 @@ def _read_rising(segments: Segments, rising: Cutoffs, found: Maxima) -> None:
 
 
 def _list_ties(batch: Batch, owner: np.ndarray, positions: np.ndarray, found: Maxima) -> None:
-    for row in np.unique(owner) if batch.is_thorough else ():
-        tied = np.unique(positions[owner == row]).tolist()
+    for row in np.bincount(owner).nonzero()[0] if batch.is_thorough else ():
+        tied = sorted(set(positions[owner == row].tolist()))
         found.ties[row] = tuple(tied) if len(tied) > 1 else None
 
 
@@ -260,7 +260,7 @@ def _find_poles(segments: Segments, searched: Searched, best: Maximizers, found:
     edge, cell = ((cells.value == np.inf) & (cells.offset != 0)).nonzero()
     owner, places = segments.owner[cells.segment[cell]], segments.origin[cells.segment[cell]] + cells.offset[edge, cell]
     distance = np.abs(places - found.position[owner])
-    is_beside = (distance <= 1e-6 * np.abs(places)) & np.isin(owner, best.owner)
+    is_beside = (distance <= 1e-6 * np.abs(places)) & (found.outcome[owner] == Outcome.FOUND)
     verdict = np.full(len(found.outcome), Verdict.FINITE)
     noisy = take(best, (searched.tolerance[best.owner] > TRUSTED / 10) & (best.offset != 0))
     if len(noisy.owner):
@@ -289,7 +289,7 @@ def _place_on_lattice(
     found.plateau[:, rows] = np.where(is_plateau & (is_long | is_endless[chosen]), ends, np.nan)
     found.on_boundary[rows] = ~is_long & (first[chosen] == [batch.low[rows], batch.high[rows]]).any(0)
     if batch.is_thorough:
-        is_tie = ~is_endless & np.isin(maximizers.owner, rows[~is_long])
+        is_tie = ~is_endless & (np.bincount(rows, is_long, batch.count) == 0)[maximizers.owner]
         source, number = repeats(np.minimum(last - first + 1, MOST_TIES)[is_tie].astype(int))
         owner = maximizers.owner[is_tie][source]
         _list_ties(batch, owner, batch.position(owner, first[is_tie][source] + number), found)
