@@ -14,7 +14,7 @@ from graphlib import TopologicalSorter
 import numpy as np
 
 from estcli.distributions.base import Support
-from estcli.graph.arithmetic import absolute, cosh, exp, log, sigmoid, sign, sinh, softplus, sqrt, square, where
+from estcli.graph.arithmetic import absolute, cosh, exp, log, log1p, sigmoid, sign, sinh, softplus, sqrt, square, where
 from estcli.graph.arrays import broadcast, concatenate, part, rearrange, sum_to
 from estcli.graph.expr import Array, Expr, Operand, constant, fresh_variable, reshape
 from estcli.graph.matrices import matmul
@@ -160,7 +160,8 @@ def compress_tails(coordinates: Layout, width: np.ndarray) -> Transform:
         v, is_moved, size = fresh_variable(u.shape), constant(np.isfinite(size)), np.where(np.isfinite(size), size, 1)
         symbols.append(v)
         values[u.name] = where(is_moved, size * sinh(v), v)
-        inverses.append(where(is_moved, sign(u) * log(absolute(u / size) + sqrt(square(u / size) + 1)), u))
+        z = absolute(u / size)
+        inverses.append(where(is_moved, sign(u) * log1p(z + square(z) / (1 + sqrt(1 + square(z)))), u))
         log_jacobian += sum_to(broadcast(where(is_moved, log(size * cosh(v)), 0), u.shape), ())
     return Transform(symbols, values, inverses, log_jacobian, np.ones(coordinates.size, bool))
 

@@ -176,6 +176,8 @@ def find_pole(starts: Starts, best: Peak | None) -> np.ndarray | None:
     drawn = drawn[(np.abs(drawn) < 100 * starts.scale).all(1)]  # a heavy tail, from far out, is like a pole
     if not len(drawn):
         return None
+    # Exactly on a data point, nearly any law with a free shape has a pole somewhere, far from any fit.
+    drawn[:, objective.places] *= 1 + 1e-6 * starts.rng.standard_normal((len(drawn), objective.size))
     for point in drawn[program(objective.layout.split(drawn))[0] == np.inf][:8]:
         with suppress(FloatingPointError), np.errstate(over="raise", under="raise"):  # an overflow is no pole
             program(objective.layout.split(point))

@@ -16,6 +16,9 @@ from estcli.inference.optimize.maxima import Outcome, Peak
 from estcli.inference.optimize.starts import Starts
 
 
+TOUCHING = 1e-9  # a relative margin: climbs that press against one stop about this near
+
+
 class Finisher:
     def __init__(self, starts: Starts) -> None:
         self.starts, self.objective, self.newton = starts, starts.objective, ActiveSet(starts.objective)
@@ -52,7 +55,7 @@ class Finisher:
         """For each point, one on the inner side of any margin that it is on."""
         objective, places, method = self.objective, self.objective.places, self.interior_point
         middle = objective.lifted(self.starts.middle(points[:, objective.unknowns.size :])[:, places], points)
-        is_touching = (method.margins(points[:, places], method.given(points)) < 1e-13).any(1)
+        is_touching = (method.margins(points[:, places], method.given(points)) < TOUCHING).any(1)
         rows = is_touching & (objective.values(middle) == -np.inf)
         if rows.any():
             middle[rows] = objective.lifted(

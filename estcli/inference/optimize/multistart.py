@@ -81,6 +81,11 @@ class MultiStart:
         is_certain = self._has_one_peak and self.is_listed
         return is_certain or (np.abs(self._lineages.values - self.best_value) < SAME_VALUE).sum() > 1
 
+    @property
+    def _is_overtopped(self) -> bool:
+        """Whether no climb converged, or one that didn't is far higher: on a pole or a ridge, which then decides."""
+        return not self.found.is_converged.any() or self.found.values[0] > self.best_value + STILL_TO_RISE
+
     def run(self, trusted: np.ndarray, seeds: np.ndarray) -> None:
         """Search from these points and from random ones. Each that is `trusted` counts as two lineages."""
         seeds = np.concatenate([trusted, seeds])
@@ -97,7 +102,7 @@ class MultiStart:
         for _ in range(MOST_ROUNDS):
             quiet = 0 if self._round() else quiet + 1
             self.is_settled = quiet > 0
-            if quiet >= patience and (self.is_confirmed or not self.found.is_converged.any()):
+            if quiet >= patience and (self.is_confirmed or self._is_overtopped):
                 return
 
     def _list_once(self, seeds: np.ndarray) -> None:
@@ -111,7 +116,9 @@ class MultiStart:
     def _round(self) -> bool:
         """Go on from the leader, from its best rival if it is unconfirmed, and from new starts. Is anything new?"""
         before, order = self.leaders, np.argsort(-self._sound_values(self._lineages), kind="stable")
-        rivals = [] if self.is_confirmed else [row for row in order[1:] if self._failures[row] < 2]
+        rivals = (
+            [] if self.is_confirmed or self._is_overtopped else [row for row in order[1:] if self._failures[row] < 2]
+        )
         active = [*order[:1], *rivals[:1]]
         groups = [self._changes(self._lineages.points[row]) for row in active]
         if active:

@@ -20,6 +20,7 @@ from estcli.numerics.fourier import fourier_sums
 SCAN_WORK = 3e6  # grid points times the cost of a value
 MOST_GRID_POINTS = 4_000_000
 MOST_COMPONENTS = 12
+MOST_PEAKS = 256
 # A frequency is measured by its span: the radians between the first phase and the last. Evenly spaced times reach their
 # Nyquist frequency at pi a row, and repeat the first peak at twice that, which the search must see.
 EVEN_SPAN = 2.5 * np.pi
@@ -32,6 +33,7 @@ class Grid(NamedTuple):
 
     values: np.ndarray
     trusted: tuple[float, float] = (-np.inf, np.inf)
+    has_aliases: bool = False  # whether the range goes on past the grid, where every peak repeats
 
 
 def frequency_grids(ascent: Ascent, point: np.ndarray) -> dict[int, Grid]:
@@ -74,11 +76,12 @@ class _Sweep:
         is_moved = np.ptp(phases, axis=0) > 0 if len(coarse) else is_used[:0]
         if not is_moved.any():
             return Grid(coarse[:0])
-        phases, trusted = phases[:, is_moved], Grid(coarse).trusted
+        phases, trusted, has_aliases = phases[:, is_moved], Grid(coarse).trusted, False
         spans = np.ptp(phases, axis=1) - np.ptp(phases, axis=1).min()
         is_endless = not np.isfinite(self.high - self.low) or spans.max() > 1e6 * self.longest.size
         if is_endless and spans.max() > EVEN_SPAN * self.longest.size:
             searched, believed = self._spans_of_endless_range(coarse[spans <= EVEN_SPAN * self.longest.size])
+            has_aliases = believed == np.inf and self.signal is not None
             if believed < spans.max():
                 beyond, centre = coarse[spans > believed], coarse[spans.argmin()]
                 trusted = beyond[beyond < centre].max(initial=-np.inf), beyond[beyond > centre].min(initial=np.inf)
@@ -92,7 +95,7 @@ class _Sweep:
             peaks = turned[-1] / (2 * np.pi)
             raise NotConverged(f"The range of {name} holds about {peaks:.2g} peaks, too many to search. Narrow it.")
         values = np.interp(np.arange(0.5, turned[-1]), turned, coarse)
-        return Grid(self._strongest(values, coarse), trusted)
+        return Grid(self._strongest(values, coarse), trusted, has_aliases)
 
     def _coarse(self) -> np.ndarray:
         distances = self.scale * np.geomspace(1e-9, 1e9, 721)
@@ -131,7 +134,10 @@ class _Sweep:
         kept = []
         for harmonic in (1, 2):
             heights = np.interp(harmonic * spans, np.arange(len(amplitudes)), amplitudes)
-            kept.append(highest_peaks(heights, self.affordable // (10 * harmonic**2))[:, None] + np.arange(-3, 4))
+            kept.append(
+                highest_peaks(heights, min(self.affordable // 10, MOST_PEAKS) // harmonic**2)[:, None]
+                + np.arange(-3, 4)
+            )
         return values[np.unique(np.concatenate(kept).clip(0, len(values) - 1))]
 
 

@@ -32,6 +32,7 @@ from estcli.numerics.roots import find_roots
 
 MOST_STEPS = 40
 TOLERANCE = 1e-9  # in the log likelihood
+CLEARLY_INSIDE = 0.01
 STIFFNESS = 1e3  # k, over the curvature that the profile is expected to have
 FARTHEST_LOG = 250.0  # past this, the squares of the unknowns overflow
 PLAIN, INTERIOR = (0.0,), (1e-2, 1e-4, 1e-6, 1e-8, 1e-10)  # the barrier's weights, in each climb
@@ -195,8 +196,9 @@ class Profile:
     def _transform(self) -> Transform:
         """Far out every coordinate is a logarithm, so that a ridge along a power law is straight."""
         objective, free = self.objective, unconstrain(self.objective.continuous)
-        sizes = objective.scale + np.abs(self.search.peaks[0].point[objective.places])
-        return free.then(compress_tails(free.coordinates, np.where(free.is_log, np.inf, 3 * sizes)))
+        peak = next(peak for peak in self.search.peaks if peak.outcome < Outcome.UNBOUNDED)
+        sizes = np.where(peak.has_no_se, objective.scales.typical, peak.se) + np.abs(peak.point)
+        return free.then(compress_tails(free.coordinates, np.where(free.is_log, np.inf, 3 * sizes[objective.places])))
 
     def _enter(self, points: np.ndarray) -> np.ndarray:
         return self.objective.to_coordinates(self._transform, points)
@@ -251,7 +253,9 @@ class Profile:
                 break
             wanted = _next_h(inner, last, outer, longest)
             stiffness = STIFFNESS / np.square(np.maximum(units, (wanted - origin) / 3))
-            target = wanted + np.where(last.excess < 0, last.rate, inner.rate) / stiffness
+            rate = np.where(last.excess < 0, last.rate, inner.rate)
+            stiffness = np.maximum(stiffness, STIFFNESS * np.square(inner.rate) / 10)
+            target = wanted + rate / stiffness
             parameters = np.column_stack([given, target, stiffness, np.full(count, weights[0])])
             guess = self._guess(inner, last, wanted, points, parameters, weights)
             new, height = self._climbed(guess, points, parameters, is_going, weights)
@@ -298,7 +302,7 @@ class Profile:
     def _climbed(
         self, guess: np.ndarray, points: np.ndarray, given: np.ndarray, is_going: np.ndarray, weights: Sequence[float]
     ) -> tuple[_Traced, np.ndarray]:
-        """The points of the profiles, and the goals there. The excess is NaN where the climb failed."""
+        """The points of the profiles, and the goals there. The excess is NaN where it is unknown."""
         surface, max_step, rows = self._surface(weights), LONGEST_LOG_STEP, np.flatnonzero(is_going)
         x, start, is_reached = guess.copy(), guess.copy(), np.zeros(len(guess), bool)
         basis, step = None if weights is PLAIN else np.tile(np.eye(x.shape[1]), (rows.size, 1, 1)), 0 * x[rows]
@@ -324,7 +328,9 @@ class Profile:
             x[better], start[better], is_reached[better] = again.x[is_better], again.x[is_better], True
         (target, stiffness), goals = given[:, -3:-1].T, given[:, -3 - self.quantities.size : -3]
         h, height, value = self._measured(x, points, goals)
-        return _Traced(x, start, h, np.where(is_reached, value - self.level, np.nan), stiffness * (target - h)), height
+        # A point that is well above the level is inside, even if its climb could go on.
+        excess = np.where(is_reached | (is_going & (value > self.level + CLEARLY_INSIDE)), value - self.level, np.nan)
+        return _Traced(x, start, h, excess, stiffness * (target - h)), height
 
     def _has_pole(self, points: np.ndarray) -> np.ndarray:
         """The goals with no bound, because a divisor changes sign among these points, as in Fieller's ratio.

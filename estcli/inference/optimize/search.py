@@ -235,6 +235,10 @@ class Search:
         if multistart is not None:
             existence.check_endless_steps(self.finisher.ascent, ties)
             self._check_confirmed(multistart, ties, has_pole=pole is not None)
+            aliased = [self.objective.unknowns.labels[i] for i, grid in multistart.grids.items() if grid.has_aliases]
+            notes += [
+                f"The times share a step, so the peak repeats at higher frequencies. Bound `{x}`." for x in aliased
+            ]
         if pole is not None:
             subject, where = self.objective.target.subject, existence.describe_pole(self.objective, pole)
             notes.append(f"{subject} also grows without bound {where}. This is its best regular maximum.")
@@ -285,7 +289,7 @@ class Search:
 
     def _check_confirmed(self, multistart: MultiStart, ties: list[Peak], *, has_pole: bool) -> None:
         """Between poles lie any number of narrow peaks, of which the highest is of no interest."""
-        for place, grid in multistart.grids.items() if multistart.ascent.size else ():
+        for place, grid in multistart.grids.items():
             if not any(grid.trusted[0] < tie.point[place] < grid.trusted[1] for tie in ties):
                 name = self.objective.unknowns.labels[place]
                 raise NotConverged(f"The peaks along `{name}` keep rising as far as they can be searched. Bound it.")
