@@ -86,7 +86,7 @@ class Ascent:
         self.starts, self.objective, self.transform, self.surface = starts, starts.objective, transform, surface
         self.size, self.widths, layout = transform.size, widths, starts.objective.layout
         self.places = layout.places(x for x in layout.symbols if x.name in transform.values)
-        self._others = np.setdiff1d(layout.places(x.symbol for x in self.objective.continuous), self.places)
+        self._others = layout.places(x.symbol for x in self.objective.continuous if x.name not in transform.values)
         self.max_step = np.where(transform.is_log, LONGEST_LOG_STEP, np.inf)
         self.cost, self.hessian_cost = cost, cost * (self.size + 1) + self.size**3 / 20
 

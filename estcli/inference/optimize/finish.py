@@ -15,7 +15,6 @@ from estcli.inference.optimize.interior_point import InteriorPoint, Limit
 from estcli.inference.optimize.maxima import Outcome, Peak
 from estcli.inference.optimize.starts import Starts
 
-
 TOUCHING = 1e-9  # a relative margin: climbs that press against one stop about this near
 
 
