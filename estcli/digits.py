@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from estcli.outcome import Outcome, Place, as_number, value_at
+from estcli.outcome import Outcome, Place, as_number, shape_of, value_at
 
 DIGITS = 6  # of any number but an estimate itself
 NEGLIGIBLE = 10.0**-DIGITS
@@ -64,9 +64,15 @@ class Accuracy:
         return 2 * self._worst_relative * _entry(value_at(outcome, place), ())
 
     def spread(self, name: str | int, index: Sequence[str | int] = ()) -> float:
-        """An estimate's statistical uncertainty, or 0 where it has none that is finite."""
+        """An estimate's statistical uncertainty: its sd, or else a quarter of its interval, or else 0."""
         fields = self.outcome["estimates"].get(name, {})
-        return _entry(fields.get("sd", fields.get("se")), index) or math.sqrt(_entry(fields.get("mse"), index))
+        spread = _entry(fields.get("sd", fields.get("se")), index) or math.sqrt(_entry(fields.get("mse"), index))
+        if spread or "median" not in fields:
+            return spread
+        component = tuple(index[: len(shape_of(fields["median"]))])
+        ends = list(_numbers(value_at(fields, ("interval", *component))))
+        width = max(ends, default=0.0) - min(ends, default=0.0)
+        return width / 4 if math.isfinite(width) else 0.0
 
     def _relative(self, name: str | int) -> float:
         """An estimate's error, in units of its spread. A label has neither, and takes the worst of the others'."""

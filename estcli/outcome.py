@@ -126,6 +126,11 @@ def value_at(outcome: Any, place: Place) -> Any:
     return outcome
 
 
+def shape_of(values: Any) -> tuple[int, ...]:
+    """Of a field that is a number, a list, or a list of rows."""
+    return (len(values), *shape_of(values[0] if values else None)) if isinstance(values, list) else ()
+
+
 def place_name(place: Place) -> str:
     """A place as users write it: `x.interval[0]`."""
     steps = place[1:] if place[0] == "estimates" and len(place) > 1 else place

@@ -74,6 +74,9 @@ def _commands_in_columns(figures: dict[str, Figures], row: Row) -> Grid:
         for command, shown in figures.items()
         if value_at(shown.outcome, row.owner) is not None
     }
+    for command, cells in table.items():
+        if "value" in value_at(figures[command].outcome, row.owner):
+            cells[headers["value"]] = cells[headers["value"]] or "none"
     fields = dict.fromkeys(field for cells in table.values() for field in cells)
     lines = [[field, *(cells.get(field, "") for cells in table.values())] for field in fields]
     return Grid([one_line(row.name), *table], lines, has_answer=False)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from estcli.outcome import Outcome, Place, value_at
+from estcli.outcome import Outcome, Place, shape_of, value_at
 
 SHAPED = ("value", "mse", "offset", "median", "probabilities")  # fields with one entry for each component
 MOST_COMPONENTS = 20  # that a table shows of one name
@@ -35,14 +35,10 @@ def rows_of(outcome: Outcome, *, is_brief: bool = False) -> Iterator[Row]:
 
 def _components(outcome: Outcome, owner: Place, is_brief: bool) -> Iterator[Row]:
     fields = value_at(outcome, owner)
-    shape = _shape(next((fields[field] for field in SHAPED if fields.get(field) is not None), None))
+    shape = shape_of(next((fields[field] for field in SHAPED if fields.get(field) is not None), None))
     size = math.prod(shape)
     skipped = size - FIRST - LAST if is_brief and size > MOST_COMPONENTS else 0
     for position in chain(range(FIRST), range(size - LAST, size)) if skipped else range(size):
         index = tuple(position // math.prod(shape[axis + 1 :]) % shape[axis] for axis in range(len(shape)))
         name = f"{owner[-1]}{list(index) if index else ''}"
         yield Row(name, owner, index, skipped if position == size - LAST else 0)
-
-
-def _shape(values: Any) -> tuple[int, ...]:
-    return (len(values), *_shape(values[0] if values else None)) if isinstance(values, list) else ()

@@ -158,3 +158,23 @@ def test_with_no_observation_solve_leads_with_the_linear_estimator(cli, write_sp
     spec = "moments: {unknown: [x], observed: [y], mean: {x: 2, y: 2}, cov: [[2, 2], [2, 5]]}"
     shown = cli("solve", write_spec(spec)).stdout
     assert shown.index("x = 0.4 y + 1.2") < shown.index("MSE") and shown.count("doesn't apply") == 1
+
+
+def test_an_event_has_only_its_probability_and_a_positive_unknowns_bound_starts_at_zero(run):
+    spec = """
+        prior: {rate: "exponential(rate=1)"}
+        likelihood: {k: "poisson(rate)"}
+        observation: {k: 2}
+        derived: {high: rate > 2}
+    """
+    estimates, posterior = run("mmse", spec, "--side", "upper")["estimates"], stats.gamma(3, scale=1 / 2)
+    assert estimates["rate"]["interval"] == pytest.approx([0, posterior.ppf(0.95)])
+    assert estimates["high"]["value"] == pytest.approx(posterior.sf(2))
+    assert not estimates["high"].keys() & {"median", "interval"}
+
+
+@pytest.mark.parametrize("command", ["mmse", "solve"])
+def test_an_interval_with_no_mean_has_one_printed_value(cli, write_spec, command):
+    spec = 'prior: {x: flat}\nlikelihood: {y: "cauchy(x, 20)"}\nobservation: {y: 7}'
+    shown = cli(command, write_spec(spec)).stdout
+    assert set(re.findall(r"261\.\d+", shown)) == {f"{stats.cauchy.ppf(0.975, 7, 20):.6g}"} and " none" in shown

@@ -47,7 +47,8 @@ def _value(problem: Problem, definition: syntax.Entry[syntax.Formula]) -> str:
         x = problem.value_of(definition.name, definition.location)
     except Failure:  # it uses a name that only a hypothesis gives
         return ""
-    return f" = {numbers(x.value)}" if x.is_constant and isinstance(definition.value, syntax.Call) else ""
+    is_worked_out = x.is_constant and isinstance(definition.value, syntax.Call) and not problem.holds_labels(x)
+    return f" = {numbers(x.value)}" if is_worked_out else ""
 
 
 def _support(x: Variable) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from estcli.digits import Accuracy, reading
 from estcli.graph.expr import Expr
 from estcli.graph.program import Program, evaluate
-from estcli.inference.integrate.choice import normalize_each
+from estcli.inference.normalize import normalize_each
 from estcli.model.model import Model
 from estcli.options import Options
 from estcli.outcome import Outcome

@@ -69,7 +69,12 @@ def _covariates(problem: Problem, y: Variable) -> dict[str, np.ndarray]:
     names = [x for x in names_behind(spec.likelihood.get(y.name), definitions) if x in definitions or spec.data.has(x)]
     values = {name: problem.value_of(name, y.location or Location(spec.file)) for name in names}
     lists = {name: x.value for name, x in values.items() if x.is_constant and x.shape == y.shape}
-    return {name: x for name, x in lists.items() if not (lists.keys() - {name}) & {*mentions(definitions.get(name))}}
+    found = {}
+    for name, x in lists.items():
+        if not (lists.keys() - {name}) & {*mentions(definitions.get(name))}:
+            days = problem.days(values[name])
+            found |= {name: x} if days is None else {f"{name}, in days since the first": days}
+    return found
 
 
 def _density_over_histogram(y: Variable, law: Distribution, seen: Observed, name: str) -> Picture:

@@ -11,8 +11,8 @@ from estcli.errors import Failure
 from estcli.graph.arrays import flatten, rearrange
 from estcli.graph.expr import Expr
 from estcli.graph.program import Program
-from estcli.inference.integrate.choice import normalize
 from estcli.inference.integrate.measure import Measure
+from estcli.inference.normalize import normalize
 from estcli.inference.target import Target, Variable
 from estcli.inference.transforms import Layout
 from estcli.model.model import Model
