@@ -69,7 +69,7 @@ def _covariates(problem: Problem, y: Variable) -> dict[str, np.ndarray]:
     names = [x for x in names_behind(spec.likelihood.get(y.name), definitions) if x in definitions or spec.data.has(x)]
     values = {name: problem.value_of(name, y.location or Location(spec.file)) for name in names}
     lists = {name: x.value for name, x in values.items() if x.is_constant and x.shape == y.shape}
-    found = {}
+    found: dict[str, np.ndarray] = {}
     for name, x in lists.items():
         if not (lists.keys() - {name}) & {*mentions(definitions.get(name))}:
             days = problem.days(values[name])
