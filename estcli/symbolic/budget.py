@@ -9,12 +9,17 @@ from __future__ import annotations
 import inspect
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType
+from typing import TypeVar
 
 from estcli.symbolic.functions import NoFormula
+
+T = TypeVar("T")
+
+MOST_DEPTH = 1000  # Python's default. SymPy recurses through C, whose stack the model's higher limit would overflow
 
 
 class Exhausted(NoFormula):
@@ -49,18 +54,34 @@ def _may_interrupt(frame: FrameType) -> bool:
 _running: ContextVar[Meter | None] = ContextVar("meter", default=None)
 
 
+def first_found(attempts: Iterable[Callable[[], T]]) -> T:
+    """The result of the first that finds a formula. Once the limit is reached, no more are tried."""
+    failure = NoFormula()
+    for attempt in attempts:
+        try:
+            return attempt()
+        except Exhausted:
+            raise
+        except NoFormula as own:
+            failure = own
+    raise failure
+
+
 @contextmanager
 def limited(calls: float, meter: Meter | None = None) -> Iterator[None]:
     """Raise Exhausted after this many calls, or sooner if the meter, or a limit around this one, runs out."""
     meter = meter or _running.get() or Meter()
     outer_limit, outer_trace, token = meter.limit, sys.gettrace(), _running.set(meter)
     meter.limit = min(outer_limit, meter.calls + calls)
+    outer_depth = sys.getrecursionlimit()
+    sys.setrecursionlimit(min(outer_depth, MOST_DEPTH))
     sys.settrace(meter.count)
     try:
         yield
-    except _Interrupt:
+    except (_Interrupt, RecursionError):
         raise Exhausted from None
     finally:
         meter.limit = outer_limit
         _running.reset(token)
         sys.settrace(outer_trace)
+        sys.setrecursionlimit(outer_depth)

@@ -16,7 +16,7 @@ import sympy as sp
 from estcli.symbolic.budget import Exhausted, limited
 from estcli.symbolic.functions import ONE, ZERO, Formula, Gamma, NoFormula, Phi, absolute, is_undefined, uses
 from estcli.symbolic.polynomials import MOST_DEGREE, cancelled, coefficients
-from estcli.symbolic.products import Powers, logarithm, powers_of
+from estcli.symbolic.products import Powers, logarithm, merged, powers_of
 from estcli.symbolic.regions import Region
 from estcli.symbolic.translation import power
 
@@ -68,12 +68,14 @@ def terms_of(f: Formula, x: sp.Symbol, region: Region) -> Iterator[Term]:
 
 def definite(f: Formula, x: sp.Symbol, low: Formula, high: Formula, region: Region) -> Formula:
     """The integral of f over x from low to high. The region says which signs the other symbols have."""
+    integrals = [_Integral(term, x, low, high, region) for term in terms_of(f, x, region)]
+    values = [integral.classical() for integral in integrals]
     total = ZERO
-    for term in terms_of(f, x, region):
-        value = _Integral(term, x, low, high, region).value()
-        if is_undefined(value) or value.has(sp.oo, -sp.oo):
+    for integral, value in zip(integrals, values, strict=True):
+        own = by_sympy(sp.integrate, integral.term.moving, x, low, high, region) if value is None else value
+        if is_undefined(own) or own.has(sp.oo, -sp.oo):
             raise Divergent
-        total += term.factor * value
+        total += integral.term.factor * own
     return total
 
 
@@ -81,12 +83,16 @@ class _Integral:
     def __init__(self, term: Term, x: sp.Symbol, low: Formula, high: Formula, region: Region) -> None:
         self.term, self.x, self.low, self.high, self.region = term, x, low, high, region
 
-    def value(self) -> Formula:
-        for method in (self._of_power, self._gauss, self._gamma, self._beta, self._of_fractions, self._lognormal):
+    def classical(self) -> Formula | None:
+        """None leaves it to SymPy."""
+        methods = self._of_power, self._gauss, self._gamma, self._beta, self._of_parabola
+        for method in (*methods, self._of_fractions, self._lognormal, self._by_parts):
             found = method()
             if found is not None:
                 return found
-        return self._by_sympy()
+        if self._is_hopeless():
+            raise NoFormula("an integral has no closed form")
+        return None
 
     def _require_positive(self, *formulas: Formula) -> None:
         if not all(map(self.region.is_mostly_positive, formulas)):
@@ -143,7 +149,7 @@ class _Integral:
         if self.region.sign(a) != -1:
             return None
         variance, centre = cancelled(-1 / (2 * a)), cancelled(-b / (2 * a))
-        sd = sp.Mul(*(base**k for base, k in powers_of(sp.sqrt(variance), self.region).items()))
+        sd = merged(sp.sqrt(variance), self.region)
         ends = [(side, end - centre) for side, end in ((1, high), (-1, low)) if not end.is_infinite]
         if high.is_infinite:
             mass = ONE if low.is_infinite else Phi((centre - low) / sd)
@@ -162,13 +168,16 @@ class _Integral:
         x, term, u = self.x, self.term, sp.Dummy()
         exponent = term.exponent.xreplace({sp.log(x): u})
         parabola = coefficients(exponent, u)
-        if set(term.powers) - {x} or uses(exponent, [x]) or parabola is None or len(parabola) != 3:
+        logs = term.powers.get(sp.log(x), ZERO)
+        if not (logs.is_Integer and logs >= 0):
+            return None
+        if set(term.powers) - {x, sp.log(x)} or uses(exponent, [x]) or parabola is None or len(parabola) != 3:
             return None
         ends = [logarithm(end, self.region) if end != sp.oo else end for end in (self.low, self.high)]
         total = ZERO
         for degree, weight in enumerate(coefficients(term.polynomial, x) or ()):
             slope = parabola[1] + term.powers.get(x, ZERO) + degree + 1
-            part = self._gaussian(ONE, [parabola[0], slope, parabola[2]], *ends) if weight != 0 else ZERO
+            part = self._gaussian(x**logs, [parabola[0], slope, parabola[2]], *ends) if weight != 0 else ZERO
             if part is None:
                 return None
             total += weight * part
@@ -246,24 +255,77 @@ class _Integral:
             return total
         return None
 
+    def _of_parabola(self) -> Formula | None:
+        """With u = t^2 about its vertex, t^j (c + a t^2)^k is a beta integral, out to a root or to infinity."""
+        x, exponents = self.x, list(self.term.powers.values())
+        parabola = coefficients(sp.Mul(*self.term.powers), x)
+        if self.term.exponent != 0 or parabola is None or len(parabola) != 3:
+            return None
+        if not (exponents[0] - exponents[-1]).is_Integer:
+            return None
+        k, a = min(exponents, key=lambda own: own - exponents[0]), parabola[2]
+        polynomial = self.term.polynomial * sp.Mul(*(base ** (own - k) for base, own in self.term.powers.items()))
+        centre = cancelled(-parabola[1] / (2 * a))
+        c, side = cancelled(parabola[0] - a * centre**2), self.region.sign(a)
+        ends = [end if end.is_infinite else cancelled(end - centre) for end in (self.low, self.high)]
+        is_whole = all(end == 0 or (end.is_infinite if side > 0 else cancelled(c + a * end**2) == 0) for end in ends)
+        if not (side and is_whole and self.region.sign(c) > 0):
+            return None
+        total = ZERO
+        for j, weight in enumerate(coefficients(polynomial.xreplace({x: x + centre}), x) or ()):
+            first = sp.Rational(j + 1, 2)
+            second = -k - first if side > 0 else k + 1
+            if cancelled(weight) != 0:
+                self._require_positive(second)
+                halves = int(ends[1] != 0) + (-1) ** j * int(ends[0] != 0)
+                beta = Gamma(first) * Gamma(second) / Gamma(first + second)
+                total += weight * halves * c**k * (c / (side * a)) ** first * beta / 2
+        return total
+
     def _of_fractions(self) -> Formula | None:
         found = partial_fractions(self.term, self.x)
         if found is None:
             return None
-        quotient, fractions = found
-        if (self.low.is_infinite or self.high.is_infinite) and not falls_fast(quotient, fractions):
+        if (self.low.is_infinite or self.high.is_infinite) and not found.falls_fast:
             raise Divergent
-        total = definite(quotient, self.x, self.low, self.high, self.region) if quotient != 0 else ZERO
+        total = definite(found.quotient, self.x, self.low, self.high, self.region) if found.quotient != 0 else ZERO
         for side, end in ((1, self.high), (-1, self.low)):
-            for weight, pole, k in fractions if not end.is_infinite else ():
+            for weight, pole, k in found.of_lines if not end.is_infinite else ():
                 gap = cancelled(end - pole)
                 total += side * weight * (logarithm(gap, self.region) if k == 1 else gap ** (1 - k) / (1 - k))
+            for own in found.of_parabolas:
+                total += side * self._over_parabola(*own, end)
         return total
 
-    def _by_sympy(self) -> Formula:
-        if self._is_hopeless():
+    def _over_parabola(self, slope: Formula, offset: Formula, centre: Formula, c: Formula, end: Formula) -> Formula:
+        """An antiderivative of (slope t + offset)/(t^2 + c), with t = x - centre. Its logarithms cancel at infinity."""
+        t, side = end - centre, self.region.sign(c)
+        if not side:
             raise NoFormula("an integral has no closed form")
-        return by_sympy(sp.integrate, self.term.moving, self.x, self.low, self.high, self.region)
+        root = merged(sp.sqrt(side * c), self.region)
+        if end.is_infinite:
+            return offset * sp.sign(end) * sp.pi / (2 * root) if side > 0 else ZERO
+        angle = sp.atan(t / root) if side > 0 else sp.log(self.region.sign(t**2 + c) * (t - root) / (t + root)) / 2
+        return slope * logarithm(t**2 + c, self.region) / 2 + offset * angle / root
+
+    def _by_parts(self) -> Formula | None:
+        """A polynomial times a power of the logarithm of a line, or times Phi of a line."""
+        x, term = self.x, self.term
+        if len(term.powers) != 1 or term.exponent != 0:
+            return None
+        ((base, k),) = term.powers.items()
+        along = self._along(base.args[0]) if base.func in (sp.log, Phi) else None
+        if along is None or not (k == 1 or (k.is_Integer and k > 0 and base.func is sp.log)):
+            return None
+        weights, _, ends = along
+        primitive = sp.Add(*(weight * x ** (j + 1) / (j + 1) for j, weight in enumerate(weights)))
+        if sp.oo in ends or (-sp.oo in ends and base.func is sp.log):
+            return None
+        outer = base.func(x) ** k
+        edges = [ZERO if end in (0, -sp.oo) else (primitive * outer).xreplace({x: end}) for end in ends]
+        inner = base.args[0]
+        slope = (primitive * outer.diff(x)).xreplace({x: inner}) * self.region.sign(inner.diff(x)) * inner.diff(x)
+        return edges[1] - edges[0] - definite(slope, x, self.low, self.high, self.region)
 
     def _is_hopeless(self) -> bool:
         """Kinds whose integrals need functions that the spec language lacks, such as the incomplete gamma and beta."""
@@ -272,39 +334,70 @@ class _Integral:
         divisors = [base for base, k in powers.items() if k.could_extract_minus_sign()]
         line = coefficients(self.term.exponent, x)
         return (
-            any(base.has(Phi, Gamma) or uses(k, [x]) for base, k in powers.items())
+            any(base.has(Phi, Gamma, sp.floor) or uses(k, [x]) for base, k in powers.items())
+            or any(not own.exp.is_Rational for base in powers for own in base.atoms(sp.Pow) if uses(own.base, [x]))
             or any(base.has(sp.log) for base in divisors)
             or (
                 any(base.has(sp.exp) for base in divisors)
-                and (self.term.polynomial != 1 or len(line or ()) not in (1, 2))
+                and (self.term.polynomial != 1 or len(line or ()) not in (1, 2) or bool(algebraic))
             )
             or (self.term.exponent != 0 and bool(algebraic))
             or sum(not (2 * k).is_Integer for k in algebraic) > (len(powers) == 1 or len(algebraic) < len(powers))
         )
 
 
-def partial_fractions(term: Term, x: sp.Symbol) -> tuple[Formula, list[tuple[Formula, Formula, int]]] | None:
-    """A polynomial, and the (weight, pole, k) of each weight/(x - pole)^k, if the term's divisors are all lines."""
-    lines = {base: coefficients(base, x) or [] for base in term.powers}
+class Fractions(NamedTuple):
+    """A rational function as a polynomial plus partial fractions."""
+
+    quotient: Formula
+    of_lines: list[tuple[Formula, Formula, int]]  # (weight, pole, k) for weight/(x - pole)^k
+    of_parabolas: list[tuple[Formula, ...]]  # (slope, offset, centre, c) for (slope t + offset)/(t^2 + c)
+
+    @property
+    def falls_fast(self) -> bool:
+        """Whether it is at most a multiple of 1/x^2, far out."""
+        residues = [weight for weight, _, k in self.of_lines if k == 1] + [own[0] for own in self.of_parabolas]
+        return self.quotient == 0 and cancelled(sp.Add(*residues)) == 0
+
+
+def partial_fractions(term: Term, x: sp.Symbol) -> Fractions | None:
+    """If the term's divisors are powers of lines, and parabolas."""
+    divisors = {base: coefficients(base, x) or [] for base in term.powers}
     is_rational = all(k.is_Integer and -MOST_DEGREE <= k < 0 for k in term.powers.values())
-    if term.exponent != 0 or not is_rational or any(len(line) != 2 for line in lines.values()):
+    is_simple = all(len(own) == 2 or (len(own) == 3 and term.powers[base] == -1) for base, own in divisors.items())
+    if term.exponent != 0 or not (is_rational and is_simple):
         return None
-    fractions = []
-    for base, (offset, slope) in lines.items():
-        pole, order = -offset / slope, -int(term.powers[base])
-        rest = term._replace(powers=term.powers | {base: ZERO}).moving / slope**order
+    found, parts = Fractions(ZERO, [], []), []
+    for base, own in divisors.items():
+        order = -int(term.powers[base])
+        rest = term._replace(powers=term.powers | {base: ZERO}).moving / own[-1] ** order
+        if len(own) == 3:
+            centre = cancelled(-own[1] / (2 * own[2]))
+            c = cancelled(own[0] / own[2] - centre**2)
+            slope, offset = _modulo_parabola(rest.xreplace({x: x + centre}), x, c)
+            found.of_parabolas.append((slope, offset, centre, c))
+            parts.append((slope * (x - centre) + offset) / ((x - centre) ** 2 + c))
+            continue
+        pole = -own[0] / own[1]
         for j in range(order):
-            fractions.append((cancelled(rest.xreplace({x: pole}) / math.factorial(j)), pole, order - j))
+            found.of_lines.append((cancelled(rest.xreplace({x: pole}) / math.factorial(j)), pole, order - j))
+            parts.append(found.of_lines[-1][0] / (x - pole) ** (order - j))
             rest = rest.diff(x)
-    quotient = ZERO
-    if len(coefficients(term.polynomial, x) or ()) > -sum(term.powers.values()):
-        quotient = cancelled(term.moving - sp.Add(*(weight / (x - pole) ** k for weight, pole, k in fractions)))
-    return quotient, fractions
+    degree = sum(-term.powers[base] * (len(own) - 1) for base, own in divisors.items())
+    is_improper = len(coefficients(term.polynomial, x) or ()) > degree
+    return found._replace(quotient=cancelled(term.moving - sp.Add(*parts))) if is_improper else found
 
 
-def falls_fast(quotient: Formula, fractions: list[tuple[Formula, Formula, int]]) -> bool:
-    """Whether those partial fractions total at most a multiple of 1/x^2, far out."""
-    return quotient == 0 and cancelled(sp.Add(*(weight for weight, _, k in fractions if k == 1))) == 0
+def _modulo_parabola(f: Formula, t: sp.Symbol, c: Formula) -> tuple[Formula, Formula]:
+    """(slope, offset) such that a rational function is slope t + offset where t^2 = -c."""
+
+    def reduced(polynomial: Formula) -> list[Formula]:
+        terms = coefficients(polynomial, t) or []
+        return [sp.Add(*(own * (-c) ** i for i, own in enumerate(terms[start::2]))) for start in (0, 1)]
+
+    (a, b), (p, q) = map(reduced, f.as_numer_denom())
+    norm = p**2 + c * q**2
+    return cancelled((b * p - a * q) / norm), cancelled((a * p + c * b * q) / norm)
 
 
 def by_sympy(method: Formula, f: Formula, x: sp.Symbol, low: Formula, high: Formula, region: Region) -> Formula:

@@ -20,6 +20,7 @@ from estcli.symbolic.functions import (
     Where,
     evaluate,
     is_undefined,
+    on_leaves,
     symbols_of,
     uses,
 )
@@ -134,12 +135,13 @@ class Test:
         ratio, region = self._ratio
         log_threshold = Simplifier(region).smooth(log_threshold)
         step = self.write.filled("log L > <t>", r"\log L > <t>", t=_folded(log_threshold))
-        return self._condition(_on_leaves(ratio, lambda value: _exceeds(value, log_threshold)), [step])
+        return self._condition(on_leaves(ratio, lambda value: _exceeds(value, log_threshold)), [step])
 
     def _condition(self, truth: Formula, steps: list[Both]) -> Answer:
         region = self._ratio[1]
         simplest = Simplifier(region)
-        tables = {y: self.symbols.values[y] for y in self.few_values if y in self.symbols.values and uses(truth, [y])}
+        tables = {y: own for y, own in self.few_values.items() if uses(truth, [y]) and (y in self.symbols.values or len(own) == 2)}
+        tables = {y: self.symbols.values.get(y, own) for y, own in tables.items()}
         if tables:
             forms = by_values(tables, lambda values: [simplest(truth.xreplace(values))])
         else:
@@ -202,12 +204,6 @@ class Test:
 
 def _exceeds(value: Formula, log_threshold: Formula) -> Formula:
     return (ONE if value == sp.oo else ZERO) if value.is_infinite else Where(log_threshold - value, 0, 1)
-
-
-def _on_leaves(f: Formula, change: Callable[[Formula], Formula]) -> Formula:
-    if f.func in (Where, IfZero):
-        return f.func(f.args[0], *(_on_leaves(option, change) for option in f.args[1:]))
-    return change(f)
 
 
 def _folded(f: Formula) -> Formula:

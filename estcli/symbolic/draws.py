@@ -16,10 +16,10 @@ import sympy as sp
 
 from estcli.graph.analysis.entrywise import only_pads
 from estcli.graph.expr import Expr
-from estcli.symbolic.functions import ONE, ZERO, Formula, IfZero, NoFormula, Switch, evaluate, symbols_of, uses
+from estcli.symbolic.functions import ONE, ZERO, Formula, Greatest, IfZero, NoFormula, Switch, absolute, evaluate, inside_absolute, symbols_of, uses
 from estcli.symbolic.notation import Latex, Text, latex_name
 from estcli.symbolic.piecewise import Piece, cells
-from estcli.symbolic.polynomials import cancelled
+from estcli.symbolic.polynomials import cancelled, coefficients
 from estcli.symbolic.products import exponential, logarithm
 from estcli.symbolic.regions import Region, Symbols
 from estcli.symbolic.translation import Translator, elementwise, exact
@@ -31,8 +31,9 @@ Terms = dict[Formula, Formula]  # a function of the draw -> its multiple
 class NotSummable(NoFormula):
     """The draws can't be taken together, though they might be one by one."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_in_pieces: bool = False) -> None:
         super().__init__("the draws don't reduce to a few sums")
+        self.is_in_pieces = is_in_pieces  # whether each draw would bring its own breakpoints
 
 
 class Draws:
@@ -93,7 +94,9 @@ class Draws:
     def total(self, f: Formula, apart: Collection[sp.Symbol] = ()) -> Formula:
         """The sum of f over the draws. No statistic holds an unknown, and these others are taken out if they can be."""
         if self.y in self.symbols.values and any(uses(part, [self.y]) for part in f.atoms(IfZero)):
-            f = sp.Add(*(IfZero(self.y - v, 1, 0) * f.xreplace({self.y: v}) for v in self.symbols.values[self.y]))
+            cases = {value: f.xreplace({self.y: value}) for value in self.symbols.values[self.y]}
+            rest = cases.pop(ZERO if ZERO in cases else list(cases)[-1])  # its count is n less the others'
+            f = rest + sp.Add(*(IfZero(self.y - value, 1, 0) * (own - rest) for value, own in cases.items()))
         terms = {part: own for part, own in self._separated(f, frozenset(apart)).items() if cancelled(own) != 0}
         total = sp.Add(*(own * self._sum(part) for part, own in terms.items()))
         for part, own in terms.items():
@@ -131,7 +134,7 @@ class Draws:
             fixed, moving = f.base.as_independent(*varying, as_Add=False)
             if not uses(moving**f.exp, self.symbols.unknowns):
                 return {moving**f.exp: fixed**f.exp}
-        raise NotSummable
+        raise NotSummable(f.has(Switch))
 
     def _sum(self, part: Formula) -> Formula:
         if part == 1:
@@ -154,7 +157,10 @@ class Draws:
         self.sums[total] = part
         self._add_statistic(total, self.symbols.is_whole(part) or part.func is IfZero)
         self._add_mean(total, Text(self.symbols)(part), Latex(self.symbols)(part))
-        self._add_last_count()
+        if part.func is sp.log:
+            text, latex = (notation(self.symbols)(part.args[0]) for notation in (Text, Latex))
+            self.symbols.products[total] = sp.Symbol(f"prod({text})")
+            self.symbols.latex[self.symbols.products[total]] = rf"\prod_i {latex}"
         return total
 
     def _values(self, f: Formula) -> np.ndarray:
@@ -172,14 +178,9 @@ class Draws:
         self.symbols.latex[mean] = (
             rf"\bar{{{latex_name(self.name)}}}" if text == self.name else rf"\overline{{{latex}}}"
         )
-        self.symbols.define(mean, total / self.n)
-        self.symbols.aliases.append({total: self.n * mean})
-
-    def _add_last_count(self) -> None:
-        """The counts of all the values total n, so any one can be written through the others."""
-        counts = [total for total, part in self.sums.items() if part.func is IfZero]
-        if counts and len(counts) == len(self.symbols.values.get(self.y, ())):
-            self.symbols.aliases[:0] = [{own: self.n + own - sp.Add(*counts)} for own in counts]
+        if mean not in self.symbols.values:
+            self.symbols.define(mean, total / self.n)
+            self.symbols.aliases.append({total: self.n * mean})
 
     def _spread(self, part: Formula) -> sp.Symbol:
         text, latex = Text(self.symbols)(part), Latex(self.symbols)(part)
@@ -200,6 +201,33 @@ class Draws:
             self.symbols.latex[self.extremes[side]] = rf"\{word}_i {self.symbols.latex[self.y]}"
             self._add_statistic(self.extremes[side], self.y in self.symbols.integers)
         return self.extremes[side]
+
+    def likelihood_near_median(self, density: Piece, region: Region) -> Piece:
+        """A function that has the likelihood's maximum, where that has a sum of distances |y - m|.
+
+        That sum is least at the median M, and rises to each side, as does sum(|y - M|) + |m - M|.
+        """
+        inside = region.where(*density.margins)
+        log_value = logarithm(density.value, inside)
+        gaps = {part: inside_absolute(part) for part in log_value.atoms(Greatest) if uses(part, [self.y])}
+        if len(gaps) != 1 or None in gaps.values() or self.columns or uses(sp.Tuple(*density.margins), [self.y]):
+            raise NotSummable(True)
+        ((part, gap),) = gaps.items()
+        line = coefficients(gap, self.y)
+        if line is None or len(line) != 2:
+            raise NotSummable(True)
+        median = sp.Symbol(f"median({self.name})")
+        text = f"abs({self.name} - {median})"
+        distance = sp.Symbol(f"sum({text})")
+        self.symbols.latex[median] = rf"\operatorname{{median}}({latex_name(self.name)})"
+        latex = rf"\left|{self.symbols.latex[self.y]} - {self.symbols.latex[median]}\right|"
+        self.symbols.latex[distance] = rf"\sum_i {latex}"
+        self.symbols.add_variable(median)
+        self.symbols.add_variable(distance)
+        self._add_mean(distance, text, latex)
+        each = absolute(line[1]) * (distance + absolute(cancelled(line[0] / line[1]) + median)) / self.n
+        margins = (*density.margins, distance)
+        return Piece(exponential(self.total(log_value.xreplace({part: each})), region.where(*margins)), margins)
 
     def likelihood(self, density: Piece, region: Region, is_bounded: bool = False) -> Piece:
         """The product of one draw's density over them all. `is_bounded` states even the bounds that are fixed."""

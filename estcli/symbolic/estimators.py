@@ -4,25 +4,28 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 import sympy as sp
 
-from estcli.symbolic.budget import Exhausted
+from estcli.symbolic.budget import Exhausted, first_found
+from estcli.symbolic.draws import NotSummable
 from estcli.symbolic.expectations import averaged, expectation, of_one_draw
 from estcli.symbolic.functions import ONE, ZERO, Formula, IfZero, NoFormula, Switch, Where, is_undefined, uses
 from estcli.symbolic.integrals import integral
-from estcli.symbolic.maxima import maximum
-from estcli.symbolic.model import Model
+from estcli.symbolic.maxima import MOST_ORDERS, maximum
+from estcli.symbolic.model import Model, product
 from estcli.symbolic.piecewise import Piece, by_value, resolved
 from estcli.symbolic.polynomials import cancelled, solved
+from estcli.symbolic.products import logarithm
 from estcli.symbolic.regions import Region, Symbols
 from estcli.symbolic.simplify import Simplifier
 from estcli.symbolic.working import Answer, Both, Writer
 
 MOST_CASES = 32  # observations that are worked one by one
+FEW_CASES = 4  # that a book would list, though it had one formula for them all
 PLATEAU = "Where the top is level, any value along it is a maximum, and the formula gives its middle."
 
 
@@ -39,7 +42,8 @@ class Posterior:
         self.constant = sp.Mul(*(factor for factor in sp.Mul.make_args(joint.value) if factor not in moving))
 
     def integral(self, weight: Formula) -> Formula:
-        found = integral(self.kernel.times(Piece(weight)), self.unknowns, Region(self.model.symbols))
+        orders = list(itertools.islice(itertools.permutations(self.unknowns), MOST_ORDERS))
+        found = first_found(partial(integral, self.kernel.times(Piece(weight)), own, Region(self.model.symbols)) for own in orders)
         return resolved(found, self.region)
 
     @cached_property
@@ -56,8 +60,8 @@ class Posterior:
         """A table of probabilities is written value by value."""
         forms = []
         if not self.kernel.value.has(IfZero):
-            forms.append(self.simplest.smooth(resolved(self.kernel.value, self.region) / self.simplest(self.total)))
-            forms.append(self.simplest.smooth(resolved(self.kernel.value, self.region) / self.total))
+            totals = [self.simplest(self.total), *[self.total] * (not self.total.has(Where))]
+            forms += [self.simplest.smooth(resolved(self.kernel.value, self.region) / total) for total in totals]
         if all(x in self.model.symbols.values for x in self.unknowns):
             cases = {x: self.model.symbols.values[x] for x in self.unknowns}
             forms.append(by_values(cases, lambda values: [self._probability(values)])[0])
@@ -97,7 +101,7 @@ class Estimators:
         return self._posteriors[key]
 
     def _for_any_data(self, work: Callable[[Posterior, dict[sp.Symbol, Formula]], list[Formula]]) -> list[Formula]:
-        """With the data as symbols, or value by value where they have few: whichever is found, or is shorter."""
+        """With the data as symbols, or value by value where they have few."""
         scalars = [x for node in self.model.likelihoods if node.draws is None for x in node.symbols]
         few = {y: self.model.few_values[y] for y in scalars if y in self.model.few_values}
         tables = {y: values for y, values in few.items() if y in self.symbols.values}
@@ -117,14 +121,23 @@ class Estimators:
             if few == tables:
                 raise
             return by_values(few, at)
-        if few != tables and any(f.has(Switch) for f in found):
-            return min(found, by_values(few, at), key=lambda own: len(self.write.listed(own).text))
+        if few != tables and math.prod(map(len, few.values())) <= FEW_CASES and any(_is_awkward(f, few) for f in found):
+            return by_values(few, at)
         return found
 
     def _answer(self, formulas: Sequence[Formula], steps: Sequence[Both], note: str | None = None) -> Answer:
         simplest = self._posterior({}).simplest
         written = [self.write(f if f.has(IfZero) else simplest.finished(f)) for f in formulas]
         return Answer(formulas, written, steps, note=note)
+
+    def _density(self, formulas: Sequence[Formula], steps: Sequence[Both]) -> Answer:
+        """Where a product's factors overflow, the exponential of the sum of their logarithms may not."""
+        (f,), region = formulas, self._posterior({}).region
+
+        def in_logs() -> Sequence[Both]:
+            return [self.write(sp.exp(logarithm(f, region), evaluate=False))]
+
+        return self._answer(formulas, steps)._replace(rewritten=in_logs if f.is_Mul else None)
 
     def _step(self, text: str, latex: str, **parts: Formula | Both) -> Both:
         return self.write.filled(text, latex, x=self.x, y=self.y, **parts)
@@ -160,7 +173,7 @@ class Estimators:
     def evidence(self) -> Answer:
         found = self._for_any_data(lambda posterior, _: [posterior.evidence()])
         step = self._step("f(<y>) = ", "f(<y>) = ") + self._integral_of("f(<x>, <y>)", "f(<x>, <y>)")
-        return self._answer(found, [self._joint_step(), step])
+        return self._density(found, [self._joint_step(), step])
 
     def posterior(self) -> Answer:
         found = self._for_any_data(lambda posterior, _: [posterior.density()])
@@ -172,22 +185,39 @@ class Estimators:
         )
         ranges = [own for own in itertools.starmap(self._range, self._ends.items()) if own is not None]
         where = self.write.listed(ranges, " and ", r", \; ") if ranges else None
-        return self._answer(found, [self._joint_step(), step])._replace(where=where)
+        return self._density(found, [self._joint_step(), step])._replace(where=where)
 
     def _range(self, x: sp.Symbol, ends: tuple[Formula, Formula]) -> Both | None:
         return self.write.range(x, *ends)
 
     def map(self) -> Answer:
         """The argmax of f(x, y) over x."""
-        return self._argmax(self.model.joint, "f(<x>, <y>)", "f(<x>, <y>)")
+        return self._argmax(self.model.prior, "f(<x>, <y>)", "f(<x>, <y>)", self.model.written)
 
     def ml(self) -> Answer:
         """The argmax of f(y | x), over the prior's support."""
-        prior, likelihood = self.model.prior, self.model.likelihood
-        allowed = Piece(_indicator(prior.value), prior.margins)
-        return self._argmax(allowed.times(likelihood), "f(<y> | <x>)", r"f(<y> \mid <x>)")
+        allowed = Piece(_indicator(self.model.prior.value), self.model.prior.margins)
+        return self._argmax(allowed, "f(<y> | <x>)", r"f(<y> \mid <x>)")
 
-    def _argmax(self, objective: Piece, text: str, latex: str) -> Answer:
+    def _at_median(self, weight: Piece) -> Answer:
+        """For draws whose log density is a distance from their centre."""
+        nodes = self.model.likelihoods
+        own = [node.density if node.draws is None else node.draws.likelihood_near_median(node.density, node.region) for node in nodes]
+        objective = product([weight, *own])
+        if uses(weight.value, self.model.unknowns):
+            raise NotSummable(True)
+        region = Region(self.symbols, objective.margins)
+        places = maximum(objective, self.model.unknowns, region).places
+        words = "A sum of distances from a point is least when that point is their median."
+        found = [places[x] for x in self.model.unknowns]
+        return Answer(found, [self.write(Simplifier(region).finished(f)) for f in found], [Both(words, rf"\text{{{words}}}")])
+
+    def _argmax(self, weight: Piece, text: str, latex: str, objective: Piece | None = None) -> Answer:
+        """Of the likelihood times a weight, which is the objective."""
+        try:
+            objective = objective or weight.times(self.model.likelihood)
+        except NotSummable:
+            return self._at_median(weight)
         slopes, levels = [], []
 
         def work(posterior: Posterior, values: dict[sp.Symbol, Formula]) -> list[Formula]:
@@ -277,7 +307,12 @@ class Estimators:
             r"\text{the mean of } (\hat{<x>} - <x>)^2 \text{ under } f(<x>, <y>)",
         )
         steps = [self.write.filled(*step, x=x, y=self.y) for x in self.model.unknowns] if len(pairs) == 1 else []
-        return Answer(found, [self.write(f) for f in found], steps)
+        return Answer(found, [self.write(simplest.finished(f)) for f in found], steps)
+
+
+def _is_awkward(f: Formula, observed: Collection[sp.Symbol]) -> bool:
+    """Whether it has pieces, or has the data in an exponent."""
+    return f.has(Switch) or any(uses(part.exp, observed) for part in f.atoms(sp.Pow))
 
 
 def _indicator(density: Formula) -> Formula:

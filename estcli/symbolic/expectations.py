@@ -138,9 +138,10 @@ def _density_of_sum(node: Node, draws: Draws, total: sp.Symbol) -> Piece:
     for y in (roots(part - t, draws.y) or ())[:1]:
         slope = logarithm(node.density.value, inside).diff(draws.y).xreplace({draws.y: y}) * y.diff(t)
         terms = coefficients(cancelled(t * (slope + y.diff(t, 2) / y.diff(t))), t)
-        if terms is not None and len(terms) == 2 and inside.sign(part) > 0:
-            k, rate = n * (terms[0] + 1), -terms[1]
-            return Piece(rate**k * t ** (k - 1) * sp.exp(-rate * t) / Gamma(k), (t,))
+        side = inside.sign(part)
+        if terms is not None and len(terms) == 2 and side:
+            k, rate, size = n * (terms[0] + 1), -side * terms[1], side * t
+            return Piece(rate**k * size ** (k - 1) * sp.exp(-rate * size) / Gamma(k), (size,))
         if terms is not None and len(terms) == 3 and terms[0] == 0 and not node.margins:
             variance, mean = -n / terms[2], -n * terms[1] / terms[2]
             return Piece(sp.exp(-((t - mean) ** 2) / (2 * variance)) / sp.sqrt(2 * sp.pi * variance))

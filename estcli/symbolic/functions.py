@@ -131,11 +131,20 @@ def signum(z: Formula) -> Formula:
 
 def chosen(condition: Formula, yes: Formula, no: Formula) -> Formula:
     """`yes` where a formula of truth values is not 0, and `no` where it is."""
+    if no is sp.nan:  # a branch that is never taken where the model has a density
+        return yes
     for part in sp.preorder_traversal(condition):
         if isinstance(part, Where | IfZero):
             test, *options = part.args
             return part.func(test, *(chosen(condition.xreplace({part: option}), yes, no) for option in options))
     return IfZero(condition, no, yes)
+
+
+def on_leaves(f: Formula, change: Callable[[Formula], Formula]) -> Formula:
+    """A formula that chooses among others, with each of those changed."""
+    if f.func in (Where, IfZero):
+        return f.func(f.args[0], *(on_leaves(option, change) for option in f.args[1:]))
+    return change(f)
 
 
 def uses(f: Formula, symbols: Collection[sp.Symbol]) -> bool:

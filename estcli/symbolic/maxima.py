@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
 
-from estcli.symbolic.budget import Exhausted
+from estcli.symbolic.budget import Exhausted, first_found
 from estcli.symbolic.functions import Formula, NoFormula, Points, Switch, is_undefined, uses
 from estcli.symbolic.piecewise import Cell, Piece, as_cuts, assembled, cells, pieces
 from estcli.symbolic.polynomials import cancelled
@@ -44,15 +45,8 @@ class Maximum(NamedTuple):
 
 def maximum(piece: Piece, variables: Sequence[sp.Symbol], region: Region) -> Maximum:
     """The region holds the values that the other variables may have."""
-    failure = NoFormula()
-    for order in itertools.islice(itertools.permutations(variables), MOST_ORDERS):
-        try:
-            return _in_turn(piece, order, region)
-        except Exhausted:
-            raise
-        except NoFormula as own:
-            failure = own
-    raise failure
+    orders = itertools.islice(itertools.permutations(variables), MOST_ORDERS)
+    return first_found(partial(_in_turn, piece, order, region) for order in orders)
 
 
 def _in_turn(piece: Piece, variables: Sequence[sp.Symbol], region: Region) -> Maximum:
@@ -106,7 +100,7 @@ class _Search:
             yield Candidate((low + high) / 2, log_value, cell.conditions, plateau=(low, high))
             return
         for root in self._roots(slope, cell):
-            yield candidate(sp.floor(root + 1) if is_whole else root, is_stationary=True)
+            yield candidate(sp.floor(self.simplest.smooth(root + 1)) if is_whole else root, is_stationary=True)
         yield from map(candidate, (*cell.lows, *cell.highs))
 
     def _roots(self, slope: Formula, cell: Cell) -> tuple[Formula, ...]:
@@ -137,7 +131,7 @@ class _Search:
         rows: dict[Formula, np.ndarray] = {}
         for c, is_best in zip(candidates, self._winners(points), strict=True):
             if is_best.any():
-                place = self.simplest.smooth(c.place)
+                place = self.simplest(c.place)
                 rows[place] = rows.get(place, False) | is_best
                 self.has_plateau |= c.plateau is not None
         if not rows:

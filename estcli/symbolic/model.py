@@ -17,10 +17,10 @@ from estcli.inference.target import Variable, ancestors_first
 from estcli.model.letters import Lettered
 from estcli.spec import syntax
 from estcli.symbolic.draws import Draws, NotSummable
-from estcli.symbolic.functions import ONE, Formula, IfZero, NoFormula, evaluate, uses
+from estcli.symbolic.functions import ONE, Extreme, Formula, IfZero, NoFormula, Where, evaluate, uses
 from estcli.symbolic.integrals import integral
 from estcli.symbolic.laws import Law, Reader
-from estcli.symbolic.piecewise import Piece, resolved
+from estcli.symbolic.piecewise import Piece, by_value, resolved
 from estcli.symbolic.products import exponential, merged
 from estcli.symbolic.regions import Region, Symbols
 from estcli.symbolic.simplify import Simplifier
@@ -199,7 +199,7 @@ class Model:
             self.symbols.labels[law.y] = dict(x.labels)
         if is_observed:
             self.few_values[law.y] = tuple(values)
-        if is_table or not is_observed or law.density().value.has(IfZero):
+        if is_table or not is_observed or any(uses(own.args[0], [law.y]) for own in law.density().value.atoms(IfZero)):
             self.symbols.values[law.y] = tuple(values)
             self.symbols.samples.clear()
 
@@ -264,6 +264,9 @@ class Model:
         if f.is_number:
             text = self.symbols.labels[x][float(evaluate(f, {}))]
             return sp.Symbol(f"'{text}'" if '"' in text else f'"{text}"')
-        if not uses(f, self.symbols.variables) and not f.args:
-            raise NoFormula("a label has no formula")
+        if f.is_Symbol:  # a variable whose values are x's
+            cases = {value: self.labelled(x, value) for value in self.symbols.values[f]}
+            return by_value(f, cases)
+        if isinstance(f, Extreme):
+            f = Where(*f.branches())
         return f.func(f.args[0], *(self.labelled(x, option) for option in f.args[1:]))

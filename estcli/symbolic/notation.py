@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Sequence
 from enum import IntEnum
@@ -18,7 +19,6 @@ from estcli.symbolic.functions import (
     Gamma,
     IfZero,
     NoFormula,
-    Phi,
     Phi_inv,
     Where,
     evaluate,
@@ -95,8 +95,10 @@ class Text:
             return self._product(*f.as_coeff_mul(rational=False))
         if f in (sp.pi, sp.E, sp.oo):
             return Written(self.constant(f))
+        if f.func is IfZero and f.args[1:] == (1, 0):
+            return self.indicator(self.comparison(f))
         if f.func in (Where, IfZero):
-            return self._choice(f)
+            return self.choice(f)
         return self._function(f)
 
     def _function(self, f: Formula) -> Written:
@@ -107,8 +109,6 @@ class Text:
             return self.call(f.args[0].name, f.args[1:])
         if f.func is sp.log and f.args[0].func is Gamma:
             return self.call("lgamma", f.args[0].args)
-        if f.func is Phi and all(map(_is_negative, sp.Add.make_args(f.args[0]))):
-            return self.call("Q", [-f.args[0]])
         if f.func is Phi_inv and (1 - f.args[0]).count_ops() < f.args[0].count_ops():
             return self.call("Q_inv", [1 - f.args[0]])
         if f.func not in NAMES:
@@ -117,11 +117,11 @@ class Text:
 
     def _sum(self, f: Formula) -> Written:
         """Positive terms come first, and a common denominator is taken out if that is shorter."""
-        terms = sorted(f.args, key=lambda term: (_is_negative(term), *self._place(term.as_coeff_Mul()[1])))
+        terms = sorted(f.args, key=lambda term: (self(term).startswith("-"), *self._place(term.as_coeff_Mul()[1])))
         text = self.at_least(terms[0], Binding.SUM)
         for term in terms[1:]:
-            is_negative = _is_negative(term)
-            text += f" {'-' if is_negative else '+'} {self.at_least(-term if is_negative else term, Binding.PRODUCT)}"
+            is_negative = self(term).startswith("-") and self.write(term).binding == Binding.SUM
+            text += f" - {self(term)[1:]}" if is_negative else f" + {self.at_least(term, Binding.PRODUCT)}"
         content, primitive = f.primitive()
         if all(map(_is_negative, terms)):
             content, primitive = -content, -primitive
@@ -145,7 +145,7 @@ class Text:
             base, k = (factor, ONE) if factor.func is sp.exp else factor.as_base_exp()
             if base.is_Add and k.is_Integer:
                 content, base = base.primitive()
-                if all(map(_is_negative, base.args)) or (number < 0 and k.is_odd and any(map(_is_negative, base.args))):
+                if all(map(_is_negative, base.args)) or (number < 0 and k == 1 and any(map(_is_negative, base.args))):
                     content, base = -content, -base
                 number *= content**k
             if abs(k) == HALF if k.is_Rational else False:
@@ -158,10 +158,11 @@ class Text:
                 sides[-1].append((base, -k))
             else:
                 sides[1].append((base, k))
+        self._join_factorials(sides[1], sides[-1])
         for own in sides.values():
-            for k in {k for base, k in own if base is sp.pi and not k.is_number}:
-                bases = [base for base, other in own if other == k and base.is_number]
-                own[:] = [pair for pair in own if pair[0] not in bases] + [(sp.Mul(*bases), k)]
+            for k in {k for _, k in own if not k.is_number}:
+                bases = [base for base, other in own if other == k]
+                own[:] = [pair for pair in own if pair[1] != k] + [(sp.Mul(*bases), k)]
         above, below = ([self._power(*own) for own in sorted(sides[side], key=self._order)] for side in (1, -1))
         if radicands != 1:
             parts = [part for part in radicands.args if part != 1]
@@ -170,11 +171,22 @@ class Text:
             inner = sp.Mul(*(part for part in parts if part.is_Rational)), [p for p in parts if not p.is_Rational]
             (below if is_divisor else above).append(self.root(self._product(*inner)))
         if log_gammas:
-            above.append(self.call("exp", [sp.Add(*log_gammas)]))
+            is_divisor = all(map(_is_negative, log_gammas))
+            (below if is_divisor else above).append(self.call("exp", [sp.Add(*log_gammas) * (-1) ** is_divisor]))
         above = [Written(str(abs(number.p)))] * (abs(number.p) != 1 or not above) + above
         below = [Written(str(number.q))] * (number.q != 1) + below
         whole = self.quotient(above, below) if below else self.times(above)
         return whole if number > 0 else Written("-" + self.bound(whole, Binding.PRODUCT), Binding.SUM)
+
+    def _join_factorials(self, above: list[tuple[Formula, Formula]], below: list[tuple[Formula, Formula]]) -> None:
+        """n!/(k! (n - k)!) becomes a binomial coefficient."""
+        tops, bottoms = ([base for base, k in own if base.func is Gamma and k == 1] for own in (above, below))
+        for top, (first, second) in itertools.product(tops, itertools.combinations(bottoms, 2)):
+            if first.args[0] + second.args[0] - top.args[0] == 1:
+                k = min(first.args[0] - 1, second.args[0] - 1, key=lambda own: len(self(own)))
+                above[above.index((top, ONE))] = (call("choose", top.args[0] - 1, k), ONE)
+                below[:] = [own for own in below if own[0] not in (first, second)]
+                return
 
     def _order(self, factor: tuple[Formula, Formula]) -> tuple[int, bool, bool, bool, str]:
         """Numbers, letters, the data, the unknowns, functions, and last the exponential."""
@@ -203,6 +215,9 @@ class Text:
         elif right == 0:
             right = -sp.Add(*filter(_is_negative, moving))
             left += right
+        others = [own for own in self.symbols.values.get(left, ()) if own != right]
+        if is_negated and f.func is IfZero and len(others) == 1:
+            right, is_negated = others[0], False
         if left in self.symbols.labels and right.is_number:
             other = self.label(self.symbols.labels[left][float(evaluate(right, {}))])
         else:
@@ -210,9 +225,7 @@ class Text:
         relation = self.relation(_NEGATED[relation] if is_negated else relation)
         return Written(f"{self.at_least(left, Binding.SUM)} {relation} {other}", Binding.COMPARISON)
 
-    def _choice(self, f: Formula) -> Written:
-        if f.func is IfZero and f.args[1:] == (1, 0):
-            return self.indicator(self.comparison(f))
+    def choice(self, f: Formula) -> Written:
         rows = []
         while f.func in (Where, IfZero):
             yes, no = f.args[1:]
@@ -236,7 +249,10 @@ class Text:
             return self._joined(Binding.OR, *sides)
         fixed, rest = (yes, no) if yes.is_number else (no, yes)
         test = self.comparison(f, is_negated=(fixed == 1) != yes.is_number)
-        return self._joined(Binding.OR if fixed else Binding.AND, test, self.condition(rest))
+        parts = [test, self.condition(rest)]
+        if self.relation("<") in test.text and parts[1].binding == Binding.COMPARISON and not fixed:
+            parts.reverse()  # the lower end first
+        return self._joined(Binding.OR if fixed else Binding.AND, *parts)
 
     def _joined(self, binding: Binding, *parts: Written) -> Written:
         return Written(self.word(binding.name.lower()).join(self.bound(part, binding) for part in parts), binding)

@@ -256,6 +256,8 @@ def rejoined(parts: Sequence[Piece], cuts: Sequence[Formula], region: Region) ->
 def by_value(x: sp.Symbol, cases: dict[Formula, Formula]) -> Formula:
     """The formula that has these values at these values of x. The commonest is left for last."""
     results = list(cases.values())
+    if results == list(cases) and len(results) > 1:
+        return x
     f = last = max(reversed(results), key=results.count)
     for value, result in reversed(cases.items()):
         if result != last:

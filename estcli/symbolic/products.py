@@ -65,7 +65,7 @@ class _Product:
         elif f.func is sp.exp:
             self.multiply_by_exp(f.args[0], k)
         elif f.is_Pow:
-            is_even_root = f.exp.is_even and not k.is_Integer and not self.region.sign(f.base)
+            is_even_root = f.exp.is_even and not k.is_Integer
             self.multiply(absolute(f.base) if is_even_root else f.base, k * f.exp, is_irreducible)
         elif f.is_Rational:
             self._multiply_by_number(f, k)
@@ -103,6 +103,9 @@ class _Product:
         inner = inside_absolute(base)
         if inner is not None and (k.is_even or self.region.sign(inner)):
             self.multiply(inner if k.is_even else self.region.sign(inner) * inner, k)
+        elif inner is not None and inner.is_Mul:
+            for factor in inner.args:
+                self.multiply(absolute(factor), k)
         elif (base.is_Add or not k.is_Integer) and self.region.sign(base) < 0:
             self.exponents[-base] += k
             self._multiply_by_number(-ONE, k)

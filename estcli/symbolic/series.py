@@ -10,8 +10,8 @@ import math
 
 import sympy as sp
 
-from estcli.symbolic.closed_forms import Divergent, Term, by_sympy, falls_fast, partial_fractions, terms_of
-from estcli.symbolic.functions import ONE, ZERO, Decimal, Formula, uses
+from estcli.symbolic.closed_forms import Divergent, Term, by_sympy, partial_fractions, terms_of
+from estcli.symbolic.functions import ONE, ZERO, Decimal, Formula, NoFormula, Phi, uses
 from estcli.symbolic.polynomials import cancelled, coefficients
 from estcli.symbolic.products import merged
 from estcli.symbolic.regions import Region
@@ -24,6 +24,8 @@ def summed(f: Formula, k: sp.Symbol, low: Formula, high: Formula, region: Region
     count = high - low + 1
     if count.is_Integer and count <= MOST_TERMS:
         return sp.Add(*(f.xreplace({k: low + i}) for i in range(count)))
+    if any(uses(part, [k]) for part in f.atoms(sp.floor, sp.ceiling, sp.log, Phi)):
+        raise NoFormula("a sum has no closed form")
     total = ZERO
     for term in terms_of(f, k, region):
         found = None if low.is_infinite else _rational(term, k, low, high)
@@ -41,13 +43,12 @@ def step_ratio(f: Formula, k: sp.Symbol, region: Region) -> Formula:
 def _rational(term: Term, k: sp.Symbol, low: Formula, high: Formula) -> Formula | None:
     """The sum of 1/(k + a)^s from k = 0 on is Hurwitz's zeta(s, a), and for s = 1 counts as -digamma(a)."""
     found = partial_fractions(term, k) if high == sp.oo else None
-    if found is None:
+    if found is None or found.of_parabolas:
         return None
-    quotient, fractions = found
-    if not falls_fast(quotient, fractions):
+    if not found.falls_fast:
         raise Divergent
     total = ZERO
-    for weight, pole, s in fractions:
+    for weight, pole, s in found.of_lines:
         total += weight * (-1) ** s * sp.expand_func(sp.polygamma(s - 1, low - pole)) / math.factorial(s - 1)
     return cancelled(total.replace(sp.zeta, lambda s: Decimal(repr(float(sp.zeta(s))))))
 

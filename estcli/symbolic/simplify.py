@@ -23,6 +23,7 @@ from estcli.symbolic.functions import (
     absolute,
     inside_absolute,
     is_undefined,
+    on_leaves,
     symbols_of,
     uses,
 )
@@ -73,7 +74,10 @@ class Simplifier:
         forms = []
         for scale in scales[:2] if len(terms) == 1 and scales else [ONE, *scales[:2]]:
             statistic = sp.Add(*(part * self.smooth(own / scale) for part, own in terms.items()))
-            forms.append(statistic - self.smooth(-constant / scale))
+            threshold = self.smooth(-constant / scale)
+            if threshold.is_number and self.symbols.is_whole(statistic):
+                threshold = sp.ceiling(threshold)
+            forms.append(statistic - threshold)
         return self.shortest(forms)
 
     def smooth(self, f: Formula) -> Formula:
@@ -126,6 +130,10 @@ class Simplifier:
         rest = [arg for arg in sp.Mul.make_args(f) if not _is_rational_part(arg)]
         factors = [sp.Pow(own, times) for own, times in factors_of(sp.Mul(*sums), splits_exponents)]
         powers = powers_of(sp.Mul(*factors, *rest, evaluate=False), self.region, factors_sums=False)
+        mixed = [base for base, k in powers.items() if base.is_Add and k.is_odd and not self.region.sign(base)]
+        if mixed and powers.get(-ONE, ZERO).is_odd:
+            del powers[-ONE]
+            powers[-mixed[0]] = powers.pop(mixed[0])
         tidy: Powers = defaultdict(lambda: ZERO)
         for base, k in self._with_factorials_whole(powers).items():
             tidy[self._polynomial(base) if base.is_Add else base] += self.smooth(k)
@@ -143,7 +151,7 @@ class Simplifier:
                 yield {base: own for base, own in powers.items() if base not in bases} | {joined: k}
 
     def _with_factorials_whole(self, powers: Powers) -> Powers:
-        """z Gamma(z) as Gamma(z + 1), and three factorials as a binomial coefficient."""
+        """z Gamma(z) as Gamma(z + 1)."""
         powers = defaultdict(lambda: ZERO, powers)
         pending = [base for base in powers if base.func is Gamma]
         while pending:
@@ -245,7 +253,19 @@ class Simplifier:
         for alias in self.symbols.aliases:
             if uses(best, alias):
                 best = self.shortest([best, *(self._aliased(form, alias) for form in (best, *forms))])
-        return self.shortest([*self._as_logistic(best), best, *self._by_symmetry(best)])
+        best = best.replace(sp.exp, self._with_products) if uses(best, self.symbols.products) else best
+        best = self.shortest([*self._as_logistic(best), best, *self._by_symmetry(best)])
+        tails = {part: call("Q", self.smooth(-part.args[0])) for part in best.atoms(Phi)}
+        return self.shortest([best, best.xreplace(tails)])
+
+    def _with_products(self, exponent: Formula) -> Formula:
+        """exp(-sum(log(y))) as 1/prod(y)."""
+        terms = linear_terms(exponent, self.symbols.products.__contains__)
+        whole = {total: k for total, k in terms.items() if total != 1 and k.is_Integer}
+        if not whole:
+            return sp.exp(exponent)
+        rest = self.smooth(sp.Add(*(total * k for total, k in terms.items() if total not in whole)))
+        return sp.exp(rest) * sp.Mul(*(self.symbols.products[total] ** k for total, k in whole.items()))
 
     def _aliased(self, f: Formula, alias: dict[sp.Symbol, Formula]) -> Formula:
         if f.func is Where:
@@ -254,7 +274,7 @@ class Simplifier:
 
     def _as_logistic(self, f: Formula) -> Iterator[Formula]:
         """(a u + b v)/(u + v) is a + (b - a) sigmoid(log(v/u)), and b tanh(log(v/u)/2) if a = -b."""
-        if not f.has(sp.exp) or f.has(Switch, IfZero, Phi):
+        if not f.has(sp.exp) or f.has(Switch, IfZero, Phi) or uses(f, self.symbols.products.values()):
             return
         generators = Generators(f, splits_exponents=False)
         above, below = fraction(generators.rational)
@@ -274,7 +294,8 @@ class Simplifier:
     def _by_symmetry(self, f: Formula) -> Iterator[Formula]:
         """An even or odd function of y with a kink, through abs(y) and sign(y)."""
         variables = self.symbols.variables_in(f)
-        if len(variables) != 1 or not f.has(Where, Extreme) or self.region.sign(variables[0]):
+        is_sampled = not uses(f, self.symbols.products.values())
+        if len(variables) != 1 or not (is_sampled and f.has(Where, Extreme)) or self.region.sign(variables[0]):
             return
         (y,) = variables
         points = self.region.points(smooth_parts(f, self.region)[1])
@@ -282,7 +303,8 @@ class Simplifier:
         for side, factor in ((1, ONE), (-1, call("sign", y))):
             if (are_same(values, side * mirrored) | np.isnan(values)).all():
                 half = Simplifier(self.region.where(y))(f)
-                yield factor * half.xreplace({y: absolute(y)})
+                squares = {part: part for part in half.atoms(sp.Pow) if part.base == y and part.exp.is_even}
+                yield on_leaves(half.xreplace(squares | {y: absolute(y)}), factor.__mul__)
 
 
 def _is_rational_part(factor: Formula) -> bool:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import sympy as sp
 
-from estcli.symbolic.functions import Formula, NoFormula
+from estcli.symbolic.functions import Formula, IfZero, NoFormula
 from estcli.symbolic.notation import Latex, Text
 from estcli.symbolic.piecewise import Piece, cells
 from estcli.symbolic.regions import Region, Symbols
@@ -29,6 +29,7 @@ class Answer(NamedTuple):
     steps: Sequence[Both] = ()
     where: Both | None = None
     note: str | None = None
+    rewritten: Callable[[], Sequence[Both]] | None = None  # a longer form, for when this one overflows
 
 
 class Writer:
@@ -36,6 +37,8 @@ class Writer:
         self.symbols, self.text, self.latex = symbols, Text(symbols), Latex(symbols)
 
     def __call__(self, f: Formula) -> Both:
+        if f.func is IfZero:
+            return Both(self.text.choice(f).text, self.latex.choice(f).text)
         return Both(self.text(f), self.latex(f))
 
     def filled(self, text: str, latex: str, **parts: Formula | Both) -> Both:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import sympy as sp
@@ -30,8 +31,12 @@ from estcli.symbolic.model import MOST_WRITTEN_OUT, Model, Vocabulary
 from estcli.symbolic.translation import exact
 from estcli.symbolic.working import Answer
 
+T = TypeVar("T")
+
 # In Python's function calls, of which about a million are made in a second.
 CALLS_FOR_ONE, CALLS_FOR_ALL = 2_000_000, 5_000_000
+MOST_IN_PIECES = 2  # draws that each bring their own breakpoints: n of them cut the data's space into n! cells
+LONGEST = 1500  # characters, beyond which a table of values says more than the formula
 MOST_DRAWS_AS_NUMBER = 60  # beyond this, a formula with their number in it has factorials too long to read
 
 
@@ -197,7 +202,8 @@ class Search:
         if isinstance(fault, Exhausted) or any(self.own.count_letter(y.name) for y in self.own.observed):
             return None
         if isinstance(fault, NotSummable):
-            return "written out" if way != "written out" and sum(sizes) <= MOST_WRITTEN_OUT else None
+            most = MOST_IN_PIECES if fault.is_in_pieces else MOST_WRITTEN_OUT
+            return "written out" if way != "written out" and sum(sizes) <= most else None
         is_worth_it = way == "any count" and self.own.free_counts and 1 < max(sizes) <= MOST_DRAWS_AS_NUMBER
         return "this count" if is_worth_it else None
 
@@ -212,11 +218,7 @@ class Search:
         while way is not None:
             own = algebra or self._algebra(way)
             try:
-                if self.meter.calls > self.meter.limit:
-                    raise Exhausted
-                with limited(CALLS_FOR_ONE, self.meter):
-                    answer = work(own)
-                check(own.checks, [written.text for written in answer.written])
+                answer = self._checked(self._within_limit(partial(work, own)), partial(check, own.checks))
             except (NoFormula, Unchecked) as fault:
                 self.missing[field] = Missing(str(fault))
                 way = None if algebra else self._next_way(way, fault)
@@ -224,6 +226,33 @@ class Search:
                 self.found[field], self._sources[field] = answer, own
                 self.missing.pop(field, None)
                 return
+
+    def _within_limit(self, work: Callable[[], T]) -> T:
+        """SymPy reports what it can't do by many kinds of exception, and one formula's failure spares the others."""
+        if self.meter.calls > self.meter.limit:
+            raise Exhausted
+        try:
+            with limited(CALLS_FOR_ONE, self.meter):
+                return work()
+        except NoFormula:
+            raise
+        except Invalid as mistake:
+            raise NoFormula(f"it can't be worked in symbols. {mistake.message.rstrip('.')}") from None
+        except Exception as fault:
+            if os.environ.get("ESTCLI_DEBUG") == "1":
+                raise
+            raise NoFormula(f"the algebra stopped at a {type(fault).__name__}") from fault
+
+    def _checked(self, answer: Answer, check: Callable[[Sequence[str]], None]) -> Answer:
+        if max(len(own.text) for own in answer.written) > LONGEST:
+            raise NoFormula("the one that was found is too long to read")
+        try:
+            check([own.text for own in answer.written])
+        except Unchecked:
+            if answer.rewritten is None:
+                raise
+            return self._checked(answer._replace(written=self._within_limit(answer.rewritten), rewritten=None), check)
+        return answer
 
     @cached_property
     def unknowns(self) -> dict[str, Shape]:
@@ -330,8 +359,8 @@ class Search:
         if self._sources[first] is not self._sources[second]:
             return False
         a, b = self.found[first], self.found[second]
-        with suppress(NoFormula), limited(CALLS_FOR_ONE, self.meter):
-            return a.written == b.written or Estimators.are_equal(a.formulas, b.formulas)
+        with suppress(NoFormula):
+            return a.written == b.written or self._within_limit(partial(Estimators.are_equal, a.formulas, b.formulas))
         return False
 
     def log_ratio(self) -> None:
