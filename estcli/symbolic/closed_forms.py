@@ -195,7 +195,7 @@ class _Integral:
         weights, inverse, ends = along
         fixed, moving = sp.expand(term.exponent.xreplace({x: inverse})).as_independent(x, as_Add=True)
         multiples, shapes = zip(*(own.as_independent(x, as_Add=False) for own in sp.Add.make_args(moving)), strict=True)
-        root, m = shapes[0].as_base_exp()
+        root, m = merged(shapes[0], self.region).as_base_exp()
         if len(set(shapes)) > 1 or root != x or uses(m, [x]) or not self.region.sign(m):
             return None
         rate, side = -cancelled(sp.Add(*multiples)), self.region.sign(m)
@@ -341,7 +341,7 @@ class _Integral:
                 any(base.has(sp.exp) for base in divisors)
                 and (self.term.polynomial != 1 or len(line or ()) not in (1, 2) or bool(algebraic))
             )
-            or (self.term.exponent != 0 and bool(algebraic))
+            or (self.term.exponent != 0 and (bool(algebraic) or len(line or ()) not in (1, 2)))
             or sum(not (2 * k).is_Integer for k in algebraic) > (len(powers) == 1 or len(algebraic) < len(powers))
         )
 

@@ -200,6 +200,10 @@ class Draws:
             self.extremes[side] = sp.Symbol(f"{word}({self.name})")
             self.symbols.latex[self.extremes[side]] = rf"\{word}_i {self.symbols.latex[self.y]}"
             self._add_statistic(self.extremes[side], self.y in self.symbols.integers)
+        if len(self.extremes) == 2:
+            size = sp.Symbol(f"max(abs({self.name}))")
+            self.symbols.shorthands[Greatest(self.extremes[1], -self.extremes[-1])] = size
+            self.symbols.latex[size] = rf"\max_i \left|{self.symbols.latex[self.y]}\right|"
         return self.extremes[side]
 
     def likelihood_near_median(self, density: Piece, region: Region) -> Piece:

@@ -8,7 +8,7 @@ import sympy as sp
 
 from estcli.symbolic.closed_forms import definite
 from estcli.symbolic.functions import ZERO, Formula, uses
-from estcli.symbolic.piecewise import Piece, cells, resolved
+from estcli.symbolic.piecewise import Piece, as_lattice, cells, resolved
 from estcli.symbolic.regions import Region
 from estcli.symbolic.series import summed
 
@@ -23,8 +23,16 @@ def integral(piece: Piece, variables: Sequence[sp.Symbol], region: Region) -> Fo
 
 
 def _over(piece: Piece, x: sp.Symbol, region: Region) -> Formula:
-    if x in region.symbols.values:
-        return sp.Add(*(resolved(piece.given({x: value}).everywhere, region) for value in region.symbols.values[x]))
+    """A few values are added one by one, unless which of them count depends on other variables."""
+    if x not in region.symbols.values:
+        return _by_cells(piece, x, region)
+    lattice = as_lattice(piece, x, region)
+    if lattice is not None and piece.margins and piece.value.is_polynomial(x):
+        return _by_cells(lattice, x, region)
+    return sp.Add(*(resolved(piece.given({x: value}).everywhere, region) for value in region.symbols.values[x]))
+
+
+def _by_cells(piece: Piece, x: sp.Symbol, region: Region) -> Formula:
     method = summed if x in region.symbols.integers else definite
     total = ZERO
     for cell in cells(piece, x, region):

@@ -22,9 +22,10 @@ from estcli.distributions.tables import Exact, Table
 from estcli.distributions.truncation import Truncated
 from estcli.graph.arrays import rearrange
 from estcli.graph.expr import Expr, variable
-from estcli.symbolic.functions import ZERO, Formula, IfZero, NoFormula, Where, absolute, chosen, is_undefined
+from estcli.symbolic.functions import ZERO, Formula, IfZero, NoFormula, Where, absolute, chosen, is_undefined, symbols_of
 from estcli.symbolic.integrals import integral
 from estcli.symbolic.piecewise import Piece, resolved
+from estcli.symbolic.polynomials import cancelled
 from estcli.symbolic.products import exponential, merged
 from estcli.symbolic.regions import Region
 from estcli.symbolic.simplify import Simplifier
@@ -32,6 +33,12 @@ from estcli.symbolic.translation import Translator
 
 # A parameter for the draw in hand: read(expression, rank of one draw's parameter, values of further variables).
 Reader = Callable[[Expr, int, dict[str, Formula]], Formula]
+
+
+def _exp_with_terms_cancelled(exponent: Formula) -> Formula:
+    """A family may add and take away the same term, for accuracy: probabilities that total 1, for instance."""
+    short = cancelled(exponent)
+    return sp.exp(short if symbols_of(short) < symbols_of(exponent) else exponent)
 
 
 class Law:
@@ -95,7 +102,8 @@ class Law:
         law, y = self.distribution, self.y
         if isinstance(law, Family):
             family, translator, value = self._generic()
-            return exponential(resolved(translator.number(family.log_inside(value)), inside), inside)
+            density = exponential(resolved(translator.number(family.log_inside(value)), inside), inside)
+            return density.replace(sp.exp, _exp_with_terms_cancelled)
         if isinstance(law, Shifted):
             scale = self.read(law.scale)
             base = self._inner(law.base, (y - self.read(law.offset)) / scale)._density(inside)

@@ -16,8 +16,8 @@ import numpy as np
 import sympy as sp
 
 from estcli.symbolic.budget import Exhausted, first_found
-from estcli.symbolic.functions import Formula, NoFormula, Points, Switch, is_undefined, uses
-from estcli.symbolic.piecewise import Cell, Piece, as_cuts, assembled, cells, pieces
+from estcli.symbolic.functions import ZERO, Formula, NoFormula, Points, Switch, is_undefined, uses
+from estcli.symbolic.piecewise import Cell, Piece, as_cuts, as_lattice, assembled, cells, pieces
 from estcli.symbolic.polynomials import cancelled
 from estcli.symbolic.products import logarithm
 from estcli.symbolic.regions import Region, at, count
@@ -25,7 +25,7 @@ from estcli.symbolic.roots import roots
 from estcli.symbolic.series import step_ratio
 from estcli.symbolic.simplify import Simplifier
 
-TIE = 1e-12  # two log values this close, relative to their size, are equal to rounding
+TIE = 1e-9  # two log values this close, relative to their size, are equal but for a root's rounding
 MOST_ORDERS = 3  # in which several variables are tried
 
 
@@ -51,8 +51,11 @@ def maximum(piece: Piece, variables: Sequence[sp.Symbol], region: Region) -> Max
 
 def _in_turn(piece: Piece, variables: Sequence[sp.Symbol], region: Region) -> Maximum:
     x, *later = variables
-    search = _Search(piece, x, region)
-    place = search.best()
+    lattice = as_lattice(piece, x, region)
+    ways = [(piece, x in region.symbols.values)]
+    if lattice is not None:
+        ways.insert(0, (lattice, False))
+    search, place = first_found(partial(_searched, own, x, region, is_listed) for own, is_listed in ways)
     if not later:
         return Maximum({x: place}, search.slopes, search.has_plateau)
     rest = _in_turn(piece.given({x: place}), later, region)
@@ -60,10 +63,16 @@ def _in_turn(piece: Piece, variables: Sequence[sp.Symbol], region: Region) -> Ma
     return Maximum({x: place} | rest.places, search.slopes + rest.slopes, search.has_plateau or rest.has_plateau)
 
 
+def _searched(piece: Piece, x: sp.Symbol, region: Region, is_listed: bool) -> tuple[_Search, Formula]:
+    search = _Search(piece, x, region, is_listed)
+    return search, search.best()
+
+
 class _Search:
     """For one variable."""
 
-    def __init__(self, piece: Piece, x: sp.Symbol, region: Region) -> None:
+    def __init__(self, piece: Piece, x: sp.Symbol, region: Region, is_listed: bool) -> None:
+        self.is_listed = is_listed  # whether its values are tried one by one
         self.x, self.region, self.simplest = x, region, Simplifier(region)
         self.slopes: list[tuple[sp.Symbol, Formula]] = []
         self.has_plateau = False
@@ -74,14 +83,18 @@ class _Search:
 
     def _candidates(self, piece: Piece) -> Iterator[Candidate]:
         x, region = self.x, self.region
-        for value in region.symbols.values.get(x, ()):
+        for value in region.symbols.values[x] if self.is_listed else ():
             for part in pieces(piece.given({x: value}), Region(region.symbols)):
                 if part.value != 0:
                     yield Candidate(value, logarithm(part.value, Region(region.symbols, part.margins)), part.margins)
-        if x not in region.symbols.values:
+        if not self.is_listed:
             outer = Region(region.symbols, (margin for margin in region.margins if not uses(margin, [x])))
-            for cell in cells(piece, x, outer):
-                yield from self._in_cell(cell)
+            found = [candidate for cell in cells(piece, x, outer) for candidate in self._in_cell(cell)]
+            yield from found
+            for left, right in itertools.permutations(found, 2):
+                if left.plateau and right.plateau and left.plateau[1] == right.plateau[0] and left.log_value == right.log_value:
+                    ends = left.plateau[0], right.plateau[1]
+                    yield Candidate(sum(ends) / 2, left.log_value, left.conditions + right.conditions, plateau=ends)
 
     def _in_cell(self, cell: Cell) -> Iterator[Candidate]:
         x, log_value = self.x, logarithm(cell.value, cell.region)
@@ -111,7 +124,7 @@ class _Search:
 
     def best(self) -> Formula:
         margins = [own for c in self.candidates for own in c.conditions if self.region.holds(own) is None]
-        if self.x not in self.region.symbols.values:
+        if not self.is_listed:
             try:
                 return self._among(self.candidates, margins)
             except Exhausted:
@@ -140,7 +153,7 @@ class _Search:
         return self.simplest.with_simple_tests(found) if found.has(Switch) else found
 
     def _winners(self, points: Points) -> np.ndarray:
-        """(candidates, points): whether each is a maximum there. Of a level top, only the middle counts."""
+        """(candidates, points): whether each is a maximum there. Of a level top, only the whole one's middle counts."""
         places = np.array([at(c.place, points) for c in self.candidates])
         heights = np.full((len(self.candidates), count(points)), -np.inf)
         for c, place, row in zip(self.candidates, places, heights, strict=True):
@@ -151,8 +164,8 @@ class _Search:
             row[:] = np.where(is_inside & ~np.isnan(height), height, -np.inf)
         top = heights.max(axis=0)
         is_best = (heights > -np.inf) & ((heights == top) | (top - heights <= TIE * (1 + np.abs(top))))
-        is_middle = np.array([c.plateau is not None for c in self.candidates])
-        is_best &= is_middle[:, None] | ~is_best[is_middle].any(axis=0)
+        widths = np.array([at(c.plateau[1] - c.plateau[0] if c.plateau else ZERO, points) for c in self.candidates])
+        is_best &= widths >= np.max(widths, axis=0, where=is_best, initial=0)
         # Where a stationary point has run off to infinity, there may be no maximum, and any formula will do.
         is_stationary = np.array([c.is_stationary for c in self.candidates])
         return is_best & ~np.isinf(places[is_stationary]).any(axis=0)

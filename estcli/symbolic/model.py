@@ -222,6 +222,11 @@ class Model:
         inside = everywhere.where(*before, *after)
         value = resolved(read(lettered.numbers(joint.density.formula)), inside)
         value = exponential(value, inside) if joint.density.is_log else value
+        if not joint.density.is_discrete:
+            value, after = Piece(value, after).with_cuts_as_margins()
+            before += tuple(own for own in after if not uses(own, observed))
+            after = tuple(own for own in after if uses(own, observed))
+            inside = everywhere.where(*before, *after)
         if joint.normalize:
             value /= Simplifier(everywhere)(integral(Piece(value, inside.margins), unknowns + observed, everywhere))
         region = everywhere.where(*before)

@@ -239,6 +239,8 @@ class Text:
         """A formula whose values are 1 and 0, as the condition under which it is 1."""
         if f.is_number:
             return Written(f"1 {self.relation('>' if f else '<')} 0", Binding.COMPARISON)
+        if f.is_Symbol:  # its values are 0 and 1
+            f = IfZero(f - 1, 1, 0)
         if not _is_truth(f):
             raise NoFormula("it is no condition")
         yes, no = f.args[1:]

@@ -22,11 +22,12 @@ from estcli.symbolic.functions import (
     is_undefined,
     uses,
 )
-from estcli.symbolic.polynomials import cancelled
+from estcli.symbolic.polynomials import cancelled, coefficients
 from estcli.symbolic.products import powers_of, product_of
 from estcli.symbolic.regions import Region, at, count
 from estcli.symbolic.roots import first_switch, roots
 
+FEW_LISTED = 4  # values that are always taken one by one
 SAME = 1e-10  # two values of formulas this close, relative to their size, differ only by rounding
 
 
@@ -44,6 +45,17 @@ class Piece(NamedTuple):
         if any(Where(margin, 1, 0) == 0 for margin in margins if margin.is_number):
             return Piece(ZERO)
         return Piece(self.value.xreplace(values), tuple(margin for margin in margins if not margin.is_number))
+
+    def with_cuts_as_margins(self) -> Piece:
+        """A factor that is 0 to one side, such as (y < x), is a part of the range."""
+        factors, margins = [], list(self.margins)
+        for factor in sp.Mul.make_args(self.value):
+            while factor.func is Where and 0 in factor.args[1:]:
+                margin, yes, no = factor.args
+                margins.append(margin if no == 0 else -margin)
+                factor = yes if no == 0 else no
+            factors.append(factor)
+        return Piece(sp.Mul(*factors), tuple(margins))
 
     @property
     def everywhere(self) -> Formula:
@@ -91,7 +103,8 @@ def resolved(f: Formula, region: Region) -> Formula:
     args = [resolved(arg, region) for arg in f.args]
     if isinstance(f, Extreme):
         for arg in reversed(list(args)):
-            if any(region.holds(f.side * (other - arg)) for other in args if other is not arg):
+            others = [other for other in args if other is not arg]
+            if others and region.holds(f.side * (f.func(*others) - arg)):
                 args.remove(arg)
     return f.func(*args)
 
@@ -131,7 +144,8 @@ def _cells(piece: Piece, x: sp.Symbol, region: Region) -> Iterator[Cell]:
         for root in found:
             if not inside.values(root).size:
                 continue
-            side = inside.sign(x - root)
+            line = coefficients(margin, x) or []
+            side = (inside.sign(line[1]) if len(line) == 2 else 0) or inside.sign(x - root)
             if not side:
                 for cut in (x - root, opposite(x - root, region)):
                     yield from _cells(Piece(piece.value, (*piece.margins, cut)), x, region)
@@ -143,6 +157,15 @@ def _cells(piece: Piece, x: sp.Symbol, region: Region) -> Iterator[Cell]:
     yield Cell(piece.value, tuple(dict.fromkeys(ends[1])), tuple(dict.fromkeys(ends[-1])), others, inside)
 
 
+def as_lattice(piece: Piece, x: sp.Symbol, region: Region) -> Piece | None:
+    """The function with x's range as margins, if x's listed values are a run of whole numbers that it treats alike."""
+    values = region.symbols.values.get(x, ())
+    is_run = len(values) > FEW_LISTED and all(value.is_Integer for value in values) and x in region.symbols.integers
+    if not is_run or max(values) - min(values) >= len(values) or sp.Tuple(piece.value, *piece.margins).has(IfZero):
+        return None
+    return Piece(piece.value, (*piece.margins, x - min(values), max(values) - x))
+
+
 def essential(margin: Formula, region: Region) -> Formula:
     """A margin of the same sign, less its factors of known sign."""
     if margin.has(Switch, sp.oo, -sp.oo) or is_undefined(margin):
@@ -152,6 +175,8 @@ def essential(margin: Formula, region: Region) -> Formula:
         if base == 0:
             return ZERO
         sign = region.sign(base)
+        if base.func is sp.log and not sign and k == 1:
+            base = essential(base.args[0] - 1, region)
         if k.is_odd and (sign == 0 or (k > 0 and not region.values(base).all())):
             kept[base] = sp.S.One
         elif k.is_odd:

@@ -37,6 +37,7 @@ class Symbols:
     latex: dict[sp.Symbol, str] = field(default_factory=dict)  # of a symbol whose name is no plain word
     aliases: list[dict[sp.Symbol, Formula]] = field(default_factory=list)  # other ways to write statistics
     products: dict[sp.Symbol, sp.Symbol] = field(default_factory=dict)  # a sum of logarithms -> its exponential
+    shorthands: dict[Formula, sp.Symbol] = field(default_factory=dict)  # for whole formulas of statistics
     samples: dict[object, Points] = field(default_factory=dict)
 
     def add_variable(self, symbol: sp.Symbol, is_first: bool = False) -> None:

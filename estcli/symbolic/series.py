@@ -42,6 +42,9 @@ def step_ratio(f: Formula, k: sp.Symbol, region: Region) -> Formula:
 
 def _rational(term: Term, k: sp.Symbol, low: Formula, high: Formula) -> Formula | None:
     """The sum of 1/(k + a)^s from k = 0 on is Hurwitz's zeta(s, a), and for s = 1 counts as -digamma(a)."""
+    if not term.powers and term.exponent == 0 and high != sp.oo:  # Faulhaber's formula
+        weights = enumerate(coefficients(term.polynomial, k) or (), start=1)
+        return sp.Add(*(own * (sp.bernoulli(j, high + 1) - sp.bernoulli(j, low)) / j for j, own in weights))
     found = partial_fractions(term, k) if high == sp.oo else None
     if found is None or found.of_parabolas:
         return None

@@ -33,6 +33,7 @@ from estcli.symbolic.polynomials import Generators, cancelled, coefficients, fra
 from estcli.symbolic.products import Powers, factors_of, is_log, linear_terms, logarithm, powers_of, product_of
 from estcli.symbolic.regions import Region, at
 
+MOSTLY = 0.8  # of the samples must show a symmetry. The rest lie so close to a root, or so far out, that digits cancel
 PREFERENCE = 4  # characters that another form must save, to be shown in the place of a product
 
 
@@ -103,7 +104,9 @@ class Simplifier:
             return f.func(f.args[0], *map(self.smooth, f.args[1:]))
         inner = inside_absolute(f)
         if inner is not None:
-            fixed, moving = self.smooth(inner).as_independent(*self.symbols.variables, as_Add=False)
+            content, inner = self.smooth(inner).as_content_primitive()
+            fixed, moving = inner.as_independent(*self.symbols.variables, as_Add=False)
+            fixed *= content
             side = self.region.sign(fixed)
             return side * fixed * absolute(moving) if side else absolute(fixed * moving)
         return f.func(*map(self.smooth, f.args)) if f.args else f
@@ -256,12 +259,13 @@ class Simplifier:
         best = best.replace(sp.exp, self._with_products) if uses(best, self.symbols.products) else best
         best = self.shortest([*self._as_logistic(best), best, *self._by_symmetry(best)])
         tails = {part: call("Q", self.smooth(-part.args[0])) for part in best.atoms(Phi)}
-        return self.shortest([best, best.xreplace(tails)])
+        is_upper = not any(self.text(tail.args[1]).startswith("-") for tail in tails.values())
+        return best.xreplace(self.symbols.shorthands | (tails if is_upper else {}))
 
     def _with_products(self, exponent: Formula) -> Formula:
         """exp(-sum(log(y))) as 1/prod(y)."""
         terms = linear_terms(exponent, self.symbols.products.__contains__)
-        whole = {total: k for total, k in terms.items() if total != 1 and k.is_Integer}
+        whole = {total: k for total, k in terms.items() if total != 1 and not uses(k, self.symbols.variables)}
         if not whole:
             return sp.exp(exponent)
         rest = self.smooth(sp.Add(*(total * k for total, k in terms.items() if total not in whole)))
@@ -301,10 +305,11 @@ class Simplifier:
         points = self.region.points(smooth_parts(f, self.region)[1])
         values, mirrored = at(f, points), at(f, {**points, y: -points[y]})
         for side, factor in ((1, ONE), (-1, call("sign", y))):
-            if (are_same(values, side * mirrored) | np.isnan(values)).all():
+            if np.mean(are_same(values, side * mirrored) | np.isnan(values)) > MOSTLY:
                 half = Simplifier(self.region.where(y))(f)
                 squares = {part: part for part in half.atoms(sp.Pow) if part.base == y and part.exp.is_even}
-                yield on_leaves(half.xreplace(squares | {y: absolute(y)}), factor.__mul__)
+                whole = on_leaves(half.xreplace(squares | {y: absolute(y)}), factor.__mul__)
+                yield whole.subs(call("sign", y) * absolute(y), y)
 
 
 def _is_rational_part(factor: Formula) -> bool:

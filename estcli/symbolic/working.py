@@ -61,7 +61,9 @@ class Writer:
             found = list(cells(Piece(sp.S.One, tuple(margins)), x, Region(region.symbols)))
         except NoFormula:
             return None
-        return found[0].ends() if len(found) == 1 else None
+        lows, highs = ({cell.ends()[side] for cell in found} for side in (0, 1))
+        lows, highs = lows - highs, highs - lows
+        return (lows.pop(), highs.pop()) if len(lows) == len(highs) == 1 else None
 
     def range(self, x: sp.Symbol, low: Formula, high: Formula) -> Both | None:
         if low.is_infinite and high.is_infinite:

@@ -15,6 +15,7 @@ import numpy as np
 
 from estcli.errors import Failure, Inapplicable, Location, NoAnswer
 from estcli.graph.analysis.breakpoints import PIECEWISE, breakpoints
+from estcli.graph.arithmetic import log
 from estcli.graph.expr import Array, Expr
 from estcli.graph.program import Program, evaluate
 from estcli.inference.integrate.choice import normalize
@@ -31,6 +32,7 @@ AGREEMENT = 1e-7  # relative. The solvers reach 1e-9 or better, and a formula ma
 ERRORS = 2  # a solver's stated error counts this many times, which for a sampled result is six standard errors
 SPREAD = (7, 3)  # observations at the spec's own setting, and at each other
 COMPARED = 40  # observations at which `check` compares a formula with the one expected
+NUDGE = 1e-10  # relative: too small to change a formula's value, but enough to change how it is rounded
 DEPTH = 12.0  # the posterior is compared where its log is within this of its top
 
 
@@ -191,11 +193,14 @@ class Reading:
             self.formula = FreeFormula(text, shapes, {name: list(own.values()) for name, own in self.labels.items()})
         except Failure as failure:
             raise Unchecked("the formula that was found can't be written in the spec language") from failure
-        self.expr = self.formula.expr
+        self.expr, self._log = self.formula.expr, log(self.formula.expr)
         self._programs: dict[Expr, Program] = {}
+        self._last: Mapping[str, Array] = {}
+        self._moving = [y.name for y in setting.observed if not y.distribution.support.is_discrete]
 
     def __call__(self, values: Mapping[str, Array], expr: Expr | None = None) -> Array:
-        expr = self.expr if expr is None else expr
+        if expr is None:
+            expr, self._last = self.expr, values
         if expr not in self._programs:
             self._programs[expr] = Program(expr)
         own = {
@@ -205,6 +210,22 @@ class Reading:
             for name, value in values.items()
         }
         return self._programs[expr]({**self.fixed, **own})[0]
+
+    def log(self, values: Mapping[str, Array]) -> Array:
+        """That of a formula written as exp(...) holds where the formula itself is too small for a double."""
+        self._last = values
+        return self(values, self._log)
+
+    def has_lost_digits(self) -> bool:
+        """Whether its last value was mostly rounding error, as that of (exp(y) - 1 - y)/y^2 is near 0.
+
+        It then moves by far more than the data do, when they move a little.
+        """
+        last = self._last
+        nudges = 1 + NUDGE * np.arange(-3, 4)
+        values = np.array([self({**last, **{name: last[name] * nudge for name in self._moving}}, self.expr) for nudge in nudges])
+        noise = np.abs(np.diff(values, 2, axis=0)).mean(axis=0)
+        return bool(np.any(noise > AGREEMENT / 10 * np.abs(values[3])))
 
     def zeros(self, unknowns: Sequence[Variable]) -> list[Expr]:
         """Of the data and the letters: each is 0 where one piece of the formula gives way to another."""
@@ -242,7 +263,7 @@ class Checks:
             ]
             for data in {key_of(data): data for data in (*points, *ends)}.values():
                 verdict = compare(numbers, readings, data)
-                if verdict is False:
+                if verdict is False and not any(reading.has_lost_digits() for reading in readings):
                     raise Unchecked(DISAGREES)
                 verdicts += [verdict] * is_own
                 for i, zero in enumerate(zeros):
@@ -290,9 +311,7 @@ class Checks:
             if isinstance(posterior, Failure):
                 return None
             log_total, error = posterior.log_total()
-            if log_total < np.log(np.finfo(float).tiny) / 2:  # a factor of the formula may be beyond a double
-                return agree(np.log(readings[0](data)), log_total, error, 1.0) or None
-            return agree(np.log(readings[0](data)), log_total, error, 1.0)
+            return agree(readings[0].log(data), log_total, error, 1.0)
 
         self._everywhere([text], compare)
 
@@ -303,8 +322,8 @@ class Checks:
                 return None
             places, log_density, error = found
             is_likely = np.isfinite(log_density) & (log_density > np.max(log_density[np.isfinite(log_density)]) - DEPTH)
-            ours = np.broadcast_to(readings[0]({**data, **places}), is_likely.shape)
-            return agree(np.log(ours[is_likely]), log_density[is_likely], error, 1.0)
+            ours = np.broadcast_to(readings[0].log({**data, **places}), is_likely.shape)
+            return agree(ours[is_likely], log_density[is_likely], error, 1.0)
 
         self._everywhere([text], compare)
 
