@@ -65,6 +65,9 @@ class Law:
             else:
                 meanings[name] = self.reader(x, ranks[name] or len(family.event_shape), {})
                 arguments[name] = variable(name, np.shape(meanings[name]))
+        trials = family.trials()
+        if trials is not None:  # the counts total n
+            meanings["#value"] = np.append(self.y[:-1], self.read(trials[0]) - self.y[:-1].sum())
         return type(family)(**arguments), Translator(meanings), variable("#value", family.event_shape)
 
     def margins(self) -> tuple[Formula, ...]:

@@ -17,7 +17,7 @@ import sympy as sp
 
 from estcli.symbolic.budget import Exhausted, first_found
 from estcli.symbolic.functions import ZERO, Formula, NoFormula, Points, Switch, is_undefined, uses
-from estcli.symbolic.piecewise import Cell, Piece, as_cuts, as_lattice, assembled, cells, pieces
+from estcli.symbolic.piecewise import Cell, Piece, as_cuts, as_lattice, assembled, cells, pieces, radicands
 from estcli.symbolic.polynomials import cancelled
 from estcli.symbolic.products import logarithm
 from estcli.symbolic.regions import Region, at, count
@@ -101,8 +101,7 @@ class _Search:
 
         def candidate(place: Formula, is_stationary: bool = False) -> Candidate:
             gaps = [place - low for low in cell.lows] + [high - place for high in cell.highs]
-            radicands = [part.base for part in place.atoms(sp.Pow) if not part.exp.is_Integer]
-            return Candidate(place, log_value, (*cell.margins, *radicands, *map(cancelled, gaps)), is_stationary)
+            return Candidate(place, log_value, (*cell.margins, *radicands(place), *map(cancelled, gaps)), is_stationary)
 
         is_whole = x in self.region.symbols.integers
         slope = step_ratio(cell.value, x, cell.region) - 1 if is_whole else _derivative(log_value, x)

@@ -77,10 +77,16 @@ class Cell(NamedTuple):
     @property
     def conditions(self) -> tuple[Formula, ...]:
         """Where it is not empty: the Fourier-Motzkin elimination of x."""
-        return (*self.margins, *(high - low for low in self.lows for high in self.highs))
+        real = [own for end in (*self.lows, *self.highs) for own in radicands(end)]
+        return (*self.margins, *real, *(high - low for low in self.lows for high in self.highs))
 
     def ends(self) -> tuple[Formula, Formula]:
         return resolved(Greatest(-sp.oo, *self.lows), self.region), resolved(Least(sp.oo, *self.highs), self.region)
+
+
+def radicands(f: Formula) -> list[Formula]:
+    """Margins under which f's roots are real."""
+    return sorted((part.base for part in f.atoms(sp.Pow) if not part.exp.is_Integer), key=sp.default_sort_key)
 
 
 def opposite(margin: Formula, region: Region) -> Formula:

@@ -11,7 +11,7 @@ import math
 import sympy as sp
 
 from estcli.symbolic.closed_forms import Divergent, Term, by_sympy, partial_fractions, terms_of
-from estcli.symbolic.functions import ONE, ZERO, Decimal, Formula, NoFormula, Phi, uses
+from estcli.symbolic.functions import ONE, ZERO, Formula, NoFormula, Phi, uses
 from estcli.symbolic.polynomials import cancelled, coefficients
 from estcli.symbolic.products import merged
 from estcli.symbolic.regions import Region
@@ -45,6 +45,8 @@ def _rational(term: Term, k: sp.Symbol, low: Formula, high: Formula) -> Formula 
     if not term.powers and term.exponent == 0 and high != sp.oo:  # Faulhaber's formula
         weights = enumerate(coefficients(term.polynomial, k) or (), start=1)
         return sp.Add(*(own * (sp.bernoulli(j, high + 1) - sp.bernoulli(j, low)) / j for j, own in weights))
+    if high == sp.oo and any(own.is_Integer and own < -2 for own in term.powers.values()):
+        raise NoFormula("a sum needs the zeta function, which the spec language lacks")
     found = partial_fractions(term, k) if high == sp.oo else None
     if found is None or found.of_parabolas:
         return None
@@ -53,7 +55,7 @@ def _rational(term: Term, k: sp.Symbol, low: Formula, high: Formula) -> Formula 
     total = ZERO
     for weight, pole, s in found.of_lines:
         total += weight * (-1) ** s * sp.expand_func(sp.polygamma(s - 1, low - pole)) / math.factorial(s - 1)
-    return cancelled(total.replace(sp.zeta, lambda s: Decimal(repr(float(sp.zeta(s))))))
+    return cancelled(total)
 
 
 def _hypergeometric(term: Term, k: sp.Symbol, low: Formula, high: Formula, region: Region) -> Formula | None:

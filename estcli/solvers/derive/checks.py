@@ -16,8 +16,10 @@ import numpy as np
 from estcli.errors import Failure, Inapplicable, Location, NoAnswer
 from estcli.graph.analysis.breakpoints import PIECEWISE, breakpoints
 from estcli.graph.arithmetic import log
+from estcli.graph.budget import Exhausted, budget
 from estcli.graph.expr import Array, Expr
 from estcli.graph.program import Program, evaluate
+from estcli.graph.structure import split_guards
 from estcli.inference.integrate.choice import normalize
 from estcli.inference.optimize import maximize
 from estcli.inference.target import Variable
@@ -33,6 +35,11 @@ ERRORS = 2  # a solver's stated error counts this many times, which for a sample
 SPREAD = (7, 3)  # observations at the spec's own setting, and at each other
 COMPARED = 40  # observations at which `check` compares a formula with the one expected
 NUDGE = 1e-10  # relative: too small to change a formula's value, but enough to change how it is rounded
+# Work is counted as `graph.budget` does, and a hundred million is a second or so.
+WORK_FOR_SPREAD = 4e7  # after this much on one formula, only the observations that matter most are tried
+WORK_FOR_RISK = 1.2e8
+TOLERANCES = (0.015, 0.15)  # of a simulated risk. Errors with heavy tails reach only the second
+LOOSEST = 0.1  # relative: at some setting, a risk's error must be within this
 DEPTH = 12.0  # the posterior is compared where its log is within this of its top
 
 
@@ -81,7 +88,14 @@ class Numbers:
                 return normalize(model.log_joint(), Options(seed=self.options.seed))
             return maximize(model.log_joint() if estimator == "map" else model.log_likelihood())
 
+        estimator = "ml" if estimator == "map" and self._has_level_prior else estimator
         return self.setting.once((estimator, key_of(data)), work)
+
+    @cached_property
+    def _has_level_prior(self) -> bool:
+        """Then the posterior and the likelihood have the same maxima."""
+        model = self.setting.model
+        return model is not None and all(split_guards(own.log_value)[0].is_constant for own in model.prior_factors)
 
     def mean(self, x: Variable, data: Data) -> Any:
         def work() -> Any:
@@ -137,14 +151,19 @@ class Numbers:
         """That of the estimator with these formulas, as if they were pasted under `risk`."""
         from estcli.solvers import risk
 
-        def work() -> Any:
+        def work(tolerance: float) -> Any:
             place = Location(self.setting.problem.spec.file)
             formulas = {name: syntax.Entry(name, parse_formula(text, place), place) for name, text in estimates.items()}
             section = syntax.Risk({}, {"formula": syntax.Entry("formula", formulas, place)}, place)
             problem = self.setting.having_seen(self.typical, risk=section)
-            return risk.solve(problem, Options(seed=self.options.seed)).estimators["formula"]
+            with budget(WORK_FOR_RISK):
+                return risk.solve(problem, Options(seed=self.options.seed, tolerance=tolerance)).estimators["formula"]
 
-        return self.setting.once(("risk", *estimates.values()), work)
+        for tolerance in TOLERANCES:
+            found = self.setting.once(("risk", tolerance, *estimates.values()), partial(work, tolerance))
+            if not isinstance(found, Exhausted):
+                break
+        return found
 
     def test(self) -> Any:
         from dataclasses import replace
@@ -252,22 +271,20 @@ class Checks:
         """Half of the observations must be compared, and both sides of every breakpoint."""
         sides: dict[int, set[float]] = defaultdict(set)
         verdicts = []
-        for numbers in self.settings:
-            readings = [Reading(text, numbers) for text in texts]
-            zeros = [partial(reading, expr=zero) for reading in readings for zero in reading.zeros(numbers.unknowns)]
-            observations, is_own = numbers.observations, numbers is self.settings[0]
-            ends = observations.at_ends() if is_own else []
-            points = [
-                *observations.spread(SPREAD[not is_own]),
-                *(own for zero in zeros for own in observations.beside(zero)),
-            ]
-            for data in {key_of(data): data for data in (*points, *ends)}.values():
-                verdict = compare(numbers, readings, data)
-                if verdict is False and not any(reading.has_lost_digits() for reading in readings):
-                    raise Unchecked(DISAGREES)
-                verdicts += [verdict] * is_own
-                for i, zero in enumerate(zeros):
-                    sides[i].update([float(np.sign(zero(data)))] if verdict else [])
+        with budget(np.inf) as work:
+            for numbers in self.settings:
+                readings = [Reading(text, numbers) for text in texts]
+                zeros = [partial(reading, expr=zero) for reading in readings for zero in reading.zeros(numbers.unknowns)]
+                is_own = numbers is self.settings[0]
+                for data, is_needed in _trials(numbers.observations, zeros, is_own):
+                    if not is_needed and work.spent > WORK_FOR_SPREAD:
+                        continue
+                    verdict = compare(numbers, readings, data)
+                    if verdict is False and not any(reading.has_lost_digits() for reading in readings):
+                        raise Unchecked(DISAGREES)
+                    verdicts += [verdict] * is_own
+                    for i, zero in enumerate(zeros):
+                        sides[i].update([float(np.sign(zero(data)))] if verdict else [])
         if 2 * verdicts.count(True) < min(len(verdicts), SPREAD[0]) or any(len(own) < 2 for own in sides.values()):
             raise Unchecked(UNCONFIRMED)
 
@@ -289,9 +306,9 @@ class Checks:
             scales = {name: 1e-2 * np.median(np.abs(numbers.observations.draws[-1][name])) for name in point}
             if all(agree(point[name], own, maxima.error[name], scales[name]) for name, own in maxima.points[0].items()):
                 return True
-            target = model.log_joint() if estimator == "map" else model.log_likelihood()
+            log_value = (model.log_joint() if estimator == "map" else model.log_likelihood()).log_value
             has_ties = len(maxima.points) > 1 or maxima.plateau is not None
-            return has_ties and agree(evaluate(target.log_value, point), maxima.log_value, scale=1e-2)
+            return has_ties and agree(evaluate(log_value, point), evaluate(log_value, maxima.points[0]), scale=1e-2)
 
         self._everywhere([text for own in texts.values() for text in own], compare)
 
@@ -331,7 +348,7 @@ class Checks:
         """Whether the posterior is positive just where this condition holds."""
         for numbers in self.settings:
             reading = Reading(text, numbers)
-            for data in numbers.observations.spread(SPREAD[numbers is not self.settings[0]]):
+            for data in (data for data, is_needed in _trials(numbers.observations, (), numbers is self.settings[0]) if is_needed):
                 found = _log_posterior(numbers, data)
                 is_inside = found and np.broadcast_to(reading({**data, **found[0]}), found[1].shape) > 0
                 if found and np.mean(is_inside != (found[1] > -np.inf)) > 0:
@@ -361,7 +378,9 @@ class Checks:
             raise Unchecked(UNCONFIRMED)
 
     def mse(self, estimates: Mapping[str, str], name: str, texts: Sequence[str]) -> None:
-        for numbers in self.settings:
+        """At the spec's own setting and the last, since a risk costs far more than an estimate."""
+        is_confirmed = False
+        for numbers in dict.fromkeys([self.settings[0], self.settings[-1]]):
             found = numbers.risk(estimates)
             risk = None if isinstance(found, Failure) or found is None else found[name]
             if risk is None or risk.mse is None or not np.isfinite(risk.mse + risk.error).all():
@@ -371,6 +390,9 @@ class Checks:
             ours = np.reshape([Reading(text, numbers)(numbers.typical) for text in texts], np.shape(risk.mse))
             if not agree(ours, risk.mse, risk.error):
                 raise Unchecked(DISAGREES)
+            is_confirmed |= bool(np.all(risk.error <= LOOSEST * risk.mse))
+        if not is_confirmed:
+            raise Unchecked(UNCONFIRMED)
 
     def _batches(self, text: str) -> Iterator[tuple[Numbers, Array, Array]]:
         """The formula's values and the log ratio, at every data set that was drawn, and beside each breakpoint."""
@@ -403,6 +425,15 @@ class Checks:
             is_clear |= ~is_tie & (np.abs(gap) > ERRORS * error)
             if ((ours != 0) != ((gap > 0) & ~is_tie))[is_clear].any():
                 raise Unchecked(DISAGREES)
+
+
+def _trials(observations: Observations, zeros: Sequence[Callable[[Data], Array]], is_own: bool) -> Iterator[tuple[Data, bool]]:
+    """Each observation to try, and whether it is needed however costly: the extremes, and each breakpoint's sides."""
+    spread = observations.spread(SPREAD[not is_own])
+    needed = [spread[0], spread[-1]] if is_own else [spread[len(spread) // 2]]
+    needed += [data for zero in zeros for data in observations.beside(zero)]
+    distinct = {key_of(data): data for data in (*needed, *(observations.at_ends() if is_own else ()), *spread)}
+    return ((data, key in map(key_of, needed)) for key, data in distinct.items())
 
 
 def _without_answer(failure: Failure, numbers: Numbers, readings: Sequence[Reading], data: Data) -> bool | None:

@@ -273,7 +273,8 @@ class Search:
             found = numbers.linear()
             return found.message if isinstance(found, NoAnswer | Invalid) else None
         failures = []
-        for data in numbers.observations.spread(SPREAD[0]):
+        spread = numbers.observations.spread(SPREAD[0])
+        for data in (spread[0], spread[len(spread) // 2], spread[-1]):
             if estimator == "mmse":
                 results = [numbers.mean(x, data) for x in numbers.unknowns]
             else:
