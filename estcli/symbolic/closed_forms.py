@@ -20,7 +20,7 @@ from estcli.symbolic.products import Powers, logarithm, merged, powers_of
 from estcli.symbolic.regions import Region
 from estcli.symbolic.translation import power
 
-SYMPY_CALLS = 500_000  # for one of SymPy's own integrals or sums. The elementary ones that it finds take under half
+SYMPY_CALLS = 500_000  # for one of SymPy's own integrals. The elementary ones that it finds take under half
 
 
 class Divergent(NoFormula):
@@ -72,7 +72,7 @@ def definite(f: Formula, x: sp.Symbol, low: Formula, high: Formula, region: Regi
     values = [integral.classical() for integral in integrals]
     total = ZERO
     for integral, value in zip(integrals, values, strict=True):
-        own = by_sympy(sp.integrate, integral.term.moving, x, low, high, region) if value is None else value
+        own = _by_sympy(integral.term.moving, x, low, high, region) if value is None else value
         if is_undefined(own) or own.has(sp.oo, -sp.oo):
             raise Divergent
         total += integral.term.factor * own
@@ -293,8 +293,8 @@ class _Integral:
             for weight, pole, k in found.of_lines if not end.is_infinite else ():
                 gap = cancelled(end - pole)
                 total += side * weight * (logarithm(gap, self.region) if k == 1 else gap ** (1 - k) / (1 - k))
-            for own in found.of_parabolas:
-                total += side * self._over_parabola(*own, end)
+            for slope, offset, centre, c in found.of_parabolas:
+                total += side * self._over_parabola(slope, offset, centre, c, end)
         return total
 
     def _over_parabola(self, slope: Formula, offset: Formula, centre: Formula, c: Formula, end: Formula) -> Formula:
@@ -400,8 +400,8 @@ def _modulo_parabola(f: Formula, t: sp.Symbol, c: Formula) -> tuple[Formula, For
     return cancelled((b * p - a * q) / norm), cancelled((a * p + c * b * q) / norm)
 
 
-def by_sympy(method: Formula, f: Formula, x: sp.Symbol, low: Formula, high: Formula, region: Region) -> Formula:
-    """SymPy's `integrate` or `summation`, told the signs of the symbols, and within a budget."""
+def _by_sympy(f: Formula, x: sp.Symbol, low: Formula, high: Formula, region: Region) -> Formula:
+    """SymPy's `integrate`, told the signs of the symbols, and within a budget."""
     whole = sp.Tuple(f, low, high)
     fixed = [part for part in whole.atoms(sp.Function) if not uses(part, [x])] + list(whole.free_symbols)
     plain = {
@@ -411,13 +411,13 @@ def by_sympy(method: Formula, f: Formula, x: sp.Symbol, low: Formula, high: Form
     whole = whole.xreplace(plain).replace(Phi, lambda z: (1 + sp.erf(z / sp.sqrt(2))) / 2).replace(Gamma, sp.gamma)
     try:
         with limited(SYMPY_CALLS):
-            found = method(whole[0], (plain[x], *whole[1:]))
+            found = sp.integrate(whole[0], (plain[x], *whole[1:]))
     except Exhausted:
         raise
     except Exception as fault:  # SymPy reports what it can't do by many kinds of exception
-        raise NoFormula("an integral or a sum has no closed form") from fault
+        raise NoFormula("an integral has no closed form") from fault
     found = found.replace(sp.Piecewise, lambda first, *_: first[0]).replace(sp.erfc, lambda z: 1 - sp.erf(z))
     found = found.replace(sp.erf, lambda z: 2 * Phi(sp.sqrt(2) * z) - 1).replace(sp.gamma, Gamma)
-    if found.has(sp.Integral, sp.Sum, sp.Limit) or is_undefined(found):
-        raise NoFormula("an integral or a sum has no closed form")
+    if found.has(sp.Integral, sp.Limit) or is_undefined(found):
+        raise NoFormula("an integral has no closed form")
     return found.replace(sp.Abs, absolute).xreplace({symbol: part for part, symbol in plain.items()})

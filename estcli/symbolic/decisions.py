@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import cached_property
 
 import sympy as sp
@@ -140,7 +139,11 @@ class Test:
     def _condition(self, truth: Formula, steps: list[Both]) -> Answer:
         region = self._ratio[1]
         simplest = Simplifier(region)
-        tables = {y: own for y, own in self.few_values.items() if uses(truth, [y]) and (y in self.symbols.values or len(own) == 2)}
+        tables = {
+            y: own
+            for y, own in self.few_values.items()
+            if uses(truth, [y]) and (y in self.symbols.values or len(own) == 2)
+        }
         tables = {y: self.symbols.values.get(y, own) for y, own in tables.items()}
         if tables:
             forms = by_values(tables, lambda values: [simplest(truth.xreplace(values))])

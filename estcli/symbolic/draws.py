@@ -16,7 +16,20 @@ import sympy as sp
 
 from estcli.graph.analysis.entrywise import only_pads
 from estcli.graph.expr import Expr
-from estcli.symbolic.functions import ONE, ZERO, Formula, Greatest, IfZero, NoFormula, Switch, absolute, evaluate, inside_absolute, symbols_of, uses
+from estcli.symbolic.functions import (
+    ONE,
+    ZERO,
+    Formula,
+    Greatest,
+    IfZero,
+    NoFormula,
+    Switch,
+    absolute,
+    evaluate,
+    inside_absolute,
+    symbols_of,
+    uses,
+)
 from estcli.symbolic.notation import Latex, Text, latex_name
 from estcli.symbolic.piecewise import Piece, cells
 from estcli.symbolic.polynomials import cancelled, coefficients

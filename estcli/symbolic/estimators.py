@@ -43,7 +43,9 @@ class Posterior:
 
     def integral(self, weight: Formula) -> Formula:
         orders = list(itertools.islice(itertools.permutations(self.unknowns), MOST_ORDERS))
-        found = first_found(partial(integral, self.kernel.times(Piece(weight)), own, Region(self.model.symbols)) for own in orders)
+        found = first_found(
+            partial(integral, self.kernel.times(Piece(weight)), own, Region(self.model.symbols)) for own in orders
+        )
         return resolved(found, self.region)
 
     @cached_property
@@ -202,7 +204,10 @@ class Estimators:
     def _at_median(self, weight: Piece) -> Answer:
         """For draws whose log density is a distance from their centre."""
         nodes = self.model.likelihoods
-        own = [node.density if node.draws is None else node.draws.likelihood_near_median(node.density, node.region) for node in nodes]
+        own = [
+            node.density if node.draws is None else node.draws.likelihood_near_median(node.density, node.region)
+            for node in nodes
+        ]
         objective = product([weight, *own])
         if uses(weight.value, self.model.unknowns):
             raise NotSummable(True)
@@ -210,7 +215,9 @@ class Estimators:
         places = maximum(objective, self.model.unknowns, region).places
         words = "A sum of distances from a point is least when that point is their median."
         found = [places[x] for x in self.model.unknowns]
-        return Answer(found, [self.write(Simplifier(region).finished(f)) for f in found], [Both(words, rf"\text{{{words}}}")])
+        return Answer(
+            found, [self.write(Simplifier(region).finished(f)) for f in found], [Both(words, rf"\text{{{words}}}")]
+        )
 
     def _argmax(self, weight: Piece, text: str, latex: str, objective: Piece | None = None) -> Answer:
         """Of the likelihood times a weight, which is the objective."""

@@ -15,7 +15,7 @@ from sympy.utilities.iterables import multiset_partitions
 from estcli.symbolic.budget import Exhausted
 from estcli.symbolic.closed_forms import Divergent
 from estcli.symbolic.draws import Draws
-from estcli.symbolic.functions import ONE, Formula, Gamma, NoFormula, uses
+from estcli.symbolic.functions import ONE, Formula, Gamma, NoFormula, Phi, uses
 from estcli.symbolic.integrals import integral
 from estcli.symbolic.model import Model, Node, product
 from estcli.symbolic.piecewise import Piece
@@ -42,6 +42,10 @@ def _over_all(f: Formula, joint: Piece, variables: list[sp.Symbol], model: Model
     """An estimator is awkward in the data, so the unknowns go first if the ranges' own order leads nowhere."""
     everywhere, piece = Region(model.symbols), joint.times(Piece(f))
     observed = [x for x in variables if x not in model.unknowns]
+    divisors = [part.base for part in f.atoms(sp.Pow) if part.exp.is_negative]
+    continuous = [x for x in observed if x not in model.symbols.values and x not in model.few_values]
+    if any(uses(part, continuous) for base in divisors for part in base.atoms(sp.exp, sp.log, Phi)):
+        raise NoFormula("an integral has no closed form")  # as with the ratio in a truncated normal's mean
     orders = [variables, observed + [x for x in variables if x not in observed]]
     first, second = orders if monomials(f, observed) is not None else orders[::-1]
     try:

@@ -22,7 +22,17 @@ from estcli.distributions.tables import Exact, Table
 from estcli.distributions.truncation import Truncated
 from estcli.graph.arrays import rearrange
 from estcli.graph.expr import Expr, variable
-from estcli.symbolic.functions import ZERO, Formula, IfZero, NoFormula, Where, absolute, chosen, is_undefined, symbols_of
+from estcli.symbolic.functions import (
+    ZERO,
+    Formula,
+    IfZero,
+    NoFormula,
+    Where,
+    absolute,
+    chosen,
+    is_undefined,
+    symbols_of,
+)
 from estcli.symbolic.integrals import integral
 from estcli.symbolic.piecewise import Piece, resolved
 from estcli.symbolic.polynomials import cancelled

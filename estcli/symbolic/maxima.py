@@ -92,7 +92,12 @@ class _Search:
             found = [candidate for cell in cells(piece, x, outer) for candidate in self._in_cell(cell)]
             yield from found
             for left, right in itertools.permutations(found, 2):
-                if left.plateau and right.plateau and left.plateau[1] == right.plateau[0] and left.log_value == right.log_value:
+                if (
+                    left.plateau
+                    and right.plateau
+                    and left.plateau[1] == right.plateau[0]
+                    and left.log_value == right.log_value
+                ):
                     ends = left.plateau[0], right.plateau[1]
                     yield Candidate(sum(ends) / 2, left.log_value, left.conditions + right.conditions, plateau=ends)
 

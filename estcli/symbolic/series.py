@@ -1,7 +1,7 @@
 """The sum of a smooth formula over whole numbers.
 
 The ratio of a term to the one before tells which series it is: geometric, exponential or binomial (Petkovšek, Wilf and
-Zeilberger, "A = B", 1996, chapter 3). A rational function is summed by partial fractions. SymPy takes the rest.
+Zeilberger, "A = B", 1996, chapter 3). A rational function is summed by partial fractions.
 """
 
 from __future__ import annotations
@@ -10,8 +10,8 @@ import math
 
 import sympy as sp
 
-from estcli.symbolic.closed_forms import Divergent, Term, by_sympy, partial_fractions, terms_of
-from estcli.symbolic.functions import ONE, ZERO, Formula, NoFormula, Phi, uses
+from estcli.symbolic.closed_forms import Divergent, Term, partial_fractions, terms_of
+from estcli.symbolic.functions import ONE, ZERO, Formula, NoFormula, uses
 from estcli.symbolic.polynomials import cancelled, coefficients
 from estcli.symbolic.products import merged
 from estcli.symbolic.regions import Region
@@ -24,14 +24,14 @@ def summed(f: Formula, k: sp.Symbol, low: Formula, high: Formula, region: Region
     count = high - low + 1
     if count.is_Integer and count <= MOST_TERMS:
         return sp.Add(*(f.xreplace({k: low + i}) for i in range(count)))
-    if any(uses(part, [k]) for part in f.atoms(sp.floor, sp.ceiling, sp.log, Phi)):
-        raise NoFormula("a sum has no closed form")
     total = ZERO
     for term in terms_of(f, k, region):
         found = None if low.is_infinite else _rational(term, k, low, high)
         if found is None and not low.is_infinite:
             found = _hypergeometric(term, k, low, high, region)
-        total += term.factor * (by_sympy(sp.summation, term.moving, k, low, high, region) if found is None else found)
+        if found is None:
+            raise NoFormula("a sum has no closed form")
+        total += term.factor * found
     return total
 
 

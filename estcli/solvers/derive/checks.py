@@ -20,7 +20,7 @@ from estcli.graph.budget import Exhausted, budget
 from estcli.graph.expr import Array, Expr
 from estcli.graph.program import Program, evaluate
 from estcli.graph.structure import split_guards
-from estcli.inference.integrate.choice import normalize
+from estcli.inference.normalize import normalize
 from estcli.inference.optimize import maximize
 from estcli.inference.target import Variable
 from estcli.model.letters import FreeFormula
@@ -242,7 +242,9 @@ class Reading:
         """
         last = self._last
         nudges = 1 + NUDGE * np.arange(-3, 4)
-        values = np.array([self({**last, **{name: last[name] * nudge for name in self._moving}}, self.expr) for nudge in nudges])
+        values = np.array(
+            [self({**last, **{name: last[name] * nudge for name in self._moving}}, self.expr) for nudge in nudges]
+        )
         noise = np.abs(np.diff(values, 2, axis=0)).mean(axis=0)
         return bool(np.any(noise > AGREEMENT / 10 * np.abs(values[3])))
 
@@ -274,7 +276,9 @@ class Checks:
         with budget(np.inf) as work:
             for numbers in self.settings:
                 readings = [Reading(text, numbers) for text in texts]
-                zeros = [partial(reading, expr=zero) for reading in readings for zero in reading.zeros(numbers.unknowns)]
+                zeros = [
+                    partial(reading, expr=zero) for reading in readings for zero in reading.zeros(numbers.unknowns)
+                ]
                 is_own = numbers is self.settings[0]
                 for data, is_needed in _trials(numbers.observations, zeros, is_own):
                     if not is_needed and work.spent > WORK_FOR_SPREAD:
@@ -348,7 +352,9 @@ class Checks:
         """Whether the posterior is positive just where this condition holds."""
         for numbers in self.settings:
             reading = Reading(text, numbers)
-            for data in (data for data, is_needed in _trials(numbers.observations, (), numbers is self.settings[0]) if is_needed):
+            for data in (
+                data for data, is_needed in _trials(numbers.observations, (), numbers is self.settings[0]) if is_needed
+            ):
                 found = _log_posterior(numbers, data)
                 is_inside = found and np.broadcast_to(reading({**data, **found[0]}), found[1].shape) > 0
                 if found and np.mean(is_inside != (found[1] > -np.inf)) > 0:
@@ -427,7 +433,9 @@ class Checks:
                 raise Unchecked(DISAGREES)
 
 
-def _trials(observations: Observations, zeros: Sequence[Callable[[Data], Array]], is_own: bool) -> Iterator[tuple[Data, bool]]:
+def _trials(
+    observations: Observations, zeros: Sequence[Callable[[Data], Array]], is_own: bool
+) -> Iterator[tuple[Data, bool]]:
     """Each observation to try, and whether it is needed however costly: the extremes, and each breakpoint's sides."""
     spread = observations.spread(SPREAD[not is_own])
     needed = [spread[0], spread[-1]] if is_own else [spread[len(spread) // 2]]

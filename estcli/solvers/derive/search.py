@@ -34,7 +34,7 @@ from estcli.symbolic.working import Answer
 T = TypeVar("T")
 
 # In Python's function calls, of which about a million are made in a second.
-CALLS_FOR_ONE, CALLS_FOR_ALL = 2_000_000, 5_000_000
+CALLS_FOR_ONE, CALLS_FOR_MSE, CALLS_FOR_ALL = 2_000_000, 800_000, 4_500_000
 MOST_IN_PIECES = 2  # draws that each bring their own breakpoints: n of them cut the data's space into n! cells
 LONGEST = 1500  # characters, beyond which a table of values says more than the formula
 MOST_DRAWS_AS_NUMBER = 60  # beyond this, a formula with their number in it has factorials too long to read
@@ -214,11 +214,12 @@ class Search:
         check: Callable[[Checks, Sequence[str]], None],
         algebra: Algebra | None = None,
     ) -> None:
+        calls = CALLS_FOR_MSE if field.startswith("mse.") else CALLS_FOR_ONE
         way: str | None = "any count"
         while way is not None:
             own = algebra or self._algebra(way)
             try:
-                answer = self._checked(self._within_limit(partial(work, own)), partial(check, own.checks))
+                answer = self._checked(self._within_limit(partial(work, own), calls), partial(check, own.checks))
             except (NoFormula, Unchecked) as fault:
                 self.missing[field] = Missing(str(fault))
                 way = None if algebra else self._next_way(way, fault)
@@ -227,12 +228,12 @@ class Search:
                 self.missing.pop(field, None)
                 return
 
-    def _within_limit(self, work: Callable[[], T]) -> T:
+    def _within_limit(self, work: Callable[[], T], calls: int = CALLS_FOR_ONE) -> T:
         """SymPy reports what it can't do by many kinds of exception, and one formula's failure spares the others."""
         if self.meter.calls > self.meter.limit:
             raise Exhausted
         try:
-            with limited(CALLS_FOR_ONE, self.meter):
+            with limited(calls, self.meter):
                 return work()
         except NoFormula:
             raise
@@ -335,8 +336,13 @@ class Search:
             return
         answer, algebra = self.found[estimator], self._sources[estimator]
         for other in ("lmmse", "ml", "map"):
-            if other != estimator and f"mse.{other}" in self.found and self._are_same(estimator, other):
-                self.found[field] = self.found[f"mse.{other}"]._replace(steps=())
+            earlier = f"mse.{other}"
+            is_tried = earlier in self.found or (earlier in self.missing and other in self.found)
+            if is_tried and self._are_same(estimator, other):
+                if earlier in self.found:
+                    self.found[field] = self.found[earlier]._replace(steps=())
+                else:
+                    self.missing[field] = self.missing[earlier]
                 return
         estimates = self.by_unknown([own.text for own in answer.written])
         pasted = {name: nested_text(own, self.unknowns[name]) for name, own in estimates.items()}
