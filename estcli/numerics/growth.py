@@ -181,7 +181,7 @@ def _extrapolate(trend: _Trend) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     length = np.where(is_logarithmic, (span + b * trend.strides[0] / 2) / (1 - b), 1 / np.maximum(rate + change, low))
     # A change of b over one stride goes on for about 1 / (m * stride) of them before the remainder is spent.
     of_logarithm = b_error * (1 + length / gaps[0]) / (1 - b) + rounding / rate
-    of_power = (np.abs(change) + blur * (1 + np.minimum(1 / (low * gaps[0]), _HORIZON))) * length
+    of_power = (np.abs(change) + blur * (1 + is_drifting / ((rate + fade) * gaps[0]))) * length
     return verdict, length, np.where(is_logarithmic, of_logarithm, of_power)
 
 

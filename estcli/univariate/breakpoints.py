@@ -17,7 +17,7 @@ from estcli.numerics.grouped import repeats
 from estcli.numerics.precision import EPSILON
 from estcli.univariate.batch import Batch
 from estcli.univariate.cells import REMOTE, Segments, crossings
-from estcli.univariate.formula import MOST_BATCH_TURNS, MOST_ORIGINS, Kind
+from estcli.univariate.formula import MOST_BATCH_TURNS, MOST_ORIGINS, Kind, Zeros
 from estcli.univariate.spacing import neighbours
 
 _NARROW, _MOST_NARROW = (
@@ -68,7 +68,13 @@ def locate(batch: Batch) -> tuple[Segments, Locations]:
     ]
     locations = _locations(batch, list(zip(kinds, places, strict=True)))
     segments = _segments(batch, locations.thinned(batch))
-    curved = _curved(segments, np.concatenate(locations.thinned(batch), 1)) if batch.formula.curved else []
+    curved = []
+    if batch.formula.curved.zeros and len(segments.owner):
+        known = np.concatenate(locations.thinned(batch), 1)
+        if batch.is_thorough and not batch.is_discrete and batch.formula.denominators[0].zeros:
+            extremes, poles = _extremes_of_denominators(segments, known)
+            known, curved = np.concatenate([known, extremes], 1), [(Kind.BREAK, poles)] * bool(poles.size)
+        curved += _roots(segments, known, batch.formula.curved)
     if not curved:
         return segments, locations
     locations = _locations(batch, [*zip(Kind, locations, strict=True), *curved])
@@ -149,19 +155,30 @@ def _segments(batch: Batch, locations: Locations) -> Segments:
     return Segments(batch, owner, origins[owner, column], length, unit)
 
 
-def _curved(segments: Segments, known: np.ndarray) -> list[tuple[Kind, np.ndarray]]:
+def _extremes_of_denominators(segments: Segments, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where they turn, which parts a close pair of zeros; and those places at which they are 0 up to rounding."""
+    batch, (denominators, slopes) = segments.batch, segments.batch.formula.denominators
+    extremes = dict(_roots(segments, known, slopes)).get(Kind.TURN, known[:, :0])
+    if not extremes.size:
+        return extremes, extremes
+    offsets = np.zeros(extremes.shape), np.zeros(extremes.shape)
+    bounds = batch.over(denominators.exact, np.arange(batch.count)[:, None], extremes, offsets)
+    is_zero = np.any([((low <= 0) & (high >= 0)).reshape(extremes.shape) for low, high in bounds], 0)
+    return extremes, _compact(np.where(is_zero, extremes, np.nan))
+
+
+def _roots(segments: Segments, known: np.ndarray, zeros: Zeros) -> list[tuple[Kind, np.ndarray]]:
     """The zeros of features that aren't affine, as far as the grid shows them. Only a thorough search seeks turns."""
-    batch, formula = segments.batch, segments.batch.formula
-    kind_of = np.repeat([x.kind for x in formula.curved], [x.zero.size for x in formula.curved])
+    batch, kind_of = segments.batch, zeros.kinds
     is_wanted = (kind_of != Kind.TURN) | (batch.is_thorough and len(kind_of) <= MOST_ORIGINS)
-    if not is_wanted.any() or not len(segments.owner):
+    if not is_wanted.any():
         return []
-    segment, edges, values, entry = _changes_of_sign(segments, known, is_wanted)
+    segment, edges, values, entry = _changes_of_sign(segments, known, zeros, is_wanted)
     if not len(segment):
         return []
 
     def zero(offset: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        entries = _side_by_side(segments.at(formula.curved_zeros, segment[rows], offset))
+        entries = _side_by_side(segments.at(zeros.values, segment[rows], offset))
         return entries[np.arange(len(rows)), entry[rows]]
 
     offset = crossings(edges, values, zero, segments)
@@ -180,12 +197,14 @@ def _side_by_side(outputs: Sequence[np.ndarray]) -> np.ndarray:
     return np.concatenate([x.reshape(len(x), -1) for x in outputs], 1)
 
 
-def _changes_of_sign(segments: Segments, known: np.ndarray, is_wanted: np.ndarray) -> tuple[np.ndarray, ...]:
+def _changes_of_sign(
+    segments: Segments, known: np.ndarray, zeros: Zeros, is_wanted: np.ndarray
+) -> tuple[np.ndarray, ...]:
     """Brackets, problem by problem: the segment, the two offsets, the two values, and which entry of the features.
 
     A sign counts only where rounding can't have made it, or a scale of 1e16 could come of a last bit.
     """
-    batch, formula = segments.batch, segments.batch.formula
+    batch = segments.batch
     # A zero may lie just where two segments meet, so one of them has a further sample.
     beyond = np.where((segments.length > 0) & (segments.length < np.inf), segments.length * 17 / 16, np.nan)
     offsets = np.column_stack(
@@ -194,7 +213,7 @@ def _changes_of_sign(segments: Segments, known: np.ndarray, is_wanted: np.ndarra
     offsets = np.sort(np.rint(offsets) if batch.is_discrete else offsets, 1)
     is_sample = ~np.isnan(offsets) & ((offsets != 0) | batch.is_discrete)
     segment, offset = is_sample.nonzero()[0], offsets[is_sample]
-    bounds = segments.exactly(formula.exact_curved_zeros, segment, offset)
+    bounds = segments.exactly(zeros.exact, segment, offset)
     low, high = (_side_by_side(ends) for ends in zip(*bounds, strict=True))
     entry, sample = (((low > 0) | (high < 0)) & is_wanted).T.nonzero()
     value = np.where(low > 0, low, high)[sample, entry]
@@ -205,8 +224,7 @@ def _changes_of_sign(segments: Segments, known: np.ndarray, is_wanted: np.ndarra
     # An oscillating feature has zeros at every distance, and the far ones would only spoil the scale.
     is_far = np.abs(edges).max(0) > REMOTE * segments.unit[segment]
     is_kept = ~is_far | (np.bincount(entry, is_far, len(is_wanted)) <= 2 * batch.count)[entry]
-    kinds = np.repeat([x.kind for x in formula.curved], [x.zero.size for x in formula.curved])
-    order = np.lexsort((np.abs(edges[0]), kinds[entry], segments.owner[segment]))
+    order = np.lexsort((np.abs(edges[0]), zeros.kinds[entry], segments.owner[segment]))
     order = order[is_kept[order]]
     order = order[repeats(np.bincount(segments.owner[segment[order]]))[1] < MOST_ORIGINS]
     return segment[order], edges[:, order], values[:, order], entry[order]

@@ -205,6 +205,21 @@ def _enclosing(*outputs: Expr, only_range: bool = False) -> Program:
     return Program(*rounded_outward(shifted(outputs), OFFSET.name, only_range=only_range), over=[OFFSET])
 
 
+class Zeros:
+    """Expressions whose zeros must be searched for, with the kind of breakpoint that each of their entries gives."""
+
+    def __init__(self, zeros: Sequence[Expr], kinds: Sequence[Kind]) -> None:
+        self.zeros, self.kinds = zeros, np.repeat(np.array(kinds, int), [zero.size for zero in zeros])
+
+    @cached_property
+    def values(self) -> Program:
+        return _compiled(*self.zeros)
+
+    @cached_property
+    def exact(self) -> Program:
+        return _enclosing(*self.zeros)
+
+
 class Formula:
     """f, the first output, and any others that are wanted with it. Programs take ORIGIN, OFFSET and the parameters."""
 
@@ -302,18 +317,20 @@ class Formula:
         return Program(limit(1), -limit(-1))
 
     @cached_property
-    def curved(self) -> list[Feature]:
+    def curved(self) -> Zeros:
         """The features that aren't affine, where they are few enough to search for."""
         features = [x for x in self.features if x.slope is None and x.zero.size <= MOST_ORIGINS]
-        return _distinct([x for x in features if x.kind is Kind.BREAK or is_bounded(x.zero)])
+        features = _distinct([x for x in features if x.kind is Kind.BREAK or is_bounded(x.zero)])
+        return Zeros([x.zero for x in features], [x.kind for x in features])
 
     @cached_property
-    def curved_zeros(self) -> Program:
-        return _compiled(*(x.zero for x in self.curved))
-
-    @cached_property
-    def exact_curved_zeros(self) -> Program:
-        return _enclosing(*(x.zero for x in self.curved))
+    def denominators(self) -> tuple[Zeros, Zeros]:
+        """What is 0 at the curved poles, and its slopes. A zero that it only touches shows as no change of sign."""
+        poles = (x for x in self.features if x.slope is None and singularity(x.source) is Singularity.POLE)
+        zeros = list(dict.fromkeys(x.zero for x in poles if x.kind is Kind.BREAK and x.zero.size == 1))
+        zeros = [zero for zero in zeros if is_bounded(zero)]
+        slopes = [derivative(zero, X) for zero in zeros]
+        return Zeros(zeros, [Kind.BREAK] * len(zeros)), Zeros(slopes, [Kind.TURN] * len(zeros))
 
     @cached_property
     def enclosure(self) -> tuple[list[bool], Program]:

@@ -7,7 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.graph.expr import Expr
+from estcli.graph.analysis.breakpoints import breakpoints
+from estcli.graph.analysis.signs import is_nonnegative
+from estcli.graph.arithmetic import divide, power
+from estcli.graph.expr import Expr, Operation, Singularity
 from estcli.graph.sizes import sign_and_log_size
 from estcli.numerics.precision import EPSILON
 from estcli.univariate.batch import Batch, Listing, by_length, groups_by_length, listing, make_density
@@ -20,6 +23,12 @@ TOLERANCE = 2e-11  # on the polynomial through a panel's nodes; its integral is 
 _QUANTILE_TOLERANCE = 1e-9
 _MOST_SOLVED = 20_000  # quantiles of one problem; more are read from a fine table
 _ACCEPTED = 1e-5  # the relative error of a result that is still reported, with that error
+
+
+# The logarithm of a quotient's size shows no breakpoint at the denominator's zeros, so its sign carries them.
+_with_pole = Operation(
+    "with_pole", lambda sign, _: sign, lambda *_: (None, None), lambda sign, _: sign, breaks=lambda _, zero: (zero,)
+)
 
 
 class Integrals(NamedTuple):
@@ -45,6 +54,10 @@ def log_terms(log_f: Expr, factor: Expr | None = None) -> list[Expr]:
     if factor is None:
         return [log_f]
     sign, log_size = sign_and_log_size(factor)
+    for zero, _, source in breakpoints([factor], factor.names, {Singularity.POLE}):
+        is_denominator = source.op is divide or (source.op is power and not is_nonnegative(source.args[1]))
+        if is_denominator and not zero.shape:
+            sign = _with_pole(sign, zero)
     return [log_f + log_size, sign]
 
 

@@ -18,6 +18,7 @@ SPARE_DEPTH = 10.0  # in log mass below the tolerance, since e^10 cells may be l
 _HIDDEN = 1.0  # how far f may rise inside a cell, above both its edges
 _DIP = 3.0  # and how far it may both fall and rise there
 _SMALL_DIP = 0.02  # less, where there may be peaks that no breakpoint shows
+_HIDDEN_MASS = 1e-9  # of the heaviest cell's: what a shallower bump may then hold
 _MANY_SCALES = 1e6
 _CROWDED = 2000  # cells of one problem, in one round
 # What one panel resolves to full accuracy: a change in the root of f's depth, or in the log of the distance.
@@ -105,6 +106,8 @@ class MassBounds:
         may_dip = (dip > least) & (shortfall < self.depth - SPARE_DEPTH)
         if len(may_dip) > _CROWDED * batch.count:
             may_dip &= (shortfall < SPARE_DEPTH) | (contrast > _DIP)
+        elif batch.seeks_ripples and batch.formula.has_bounds:
+            may_dip |= (dip > rounding) & (np.log(dip) - shortfall > np.log(_HIDDEN_MASS))
         return may_dip
 
 

@@ -10,11 +10,12 @@ from estcli.numerics.precision import EPSILON
 from estcli.univariate.batch import Batch
 from estcli.univariate.cells import Cells, Segments, is_narrow
 from estcli.univariate.cutoffs import Cutoffs
+from estcli.univariate.formula import MOST_ORIGINS
 from estcli.univariate.mass_bounds import SPARE_DEPTH, MassBounds, first_panels, log_width
 from estcli.univariate.panels import ORDER, Integrand, Nodes, Panels, Quadrature, Sums, Values, refine, rule_of
 from estcli.univariate.partition import scan, subdivide
 from estcli.univariate.spacing import neighbours
-from estcli.univariate.tails import Remainders, false_edges, remainders
+from estcli.univariate.tails import Remainders, diverges_at, false_edges, remainders
 
 RULE = rule_of(ORDER)
 _FALLING = -0.02  # mass that falls faster than this power of the distance needs no closer look if it is negligible
@@ -44,6 +45,8 @@ class Moments(Integrand):
         bounds = MassBounds(segments, cells, self.powers, depth=SPARE_DEPTH - np.log(tolerance))
         beyond = remainders(segments, _weighty(cutoffs, bounds), self.powers)
         self.diverges = bounds.diverges = _diverges(cells, beyond, bounds)
+        if MOST_ORIGINS < locations.breaks.shape[1] < self.most_panels and batch.is_thorough and not self.is_lattice:
+            self.diverges |= diverges_at(batch, locations.breaks)
         subdivision = subdivide(segments, cells, bounds.is_open)
         if len(subdivision.upper) > len(cells.segment):
             bounds.recentre(subdivision.cells)

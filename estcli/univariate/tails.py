@@ -8,6 +8,7 @@ import numpy as np
 
 from estcli.numerics.grouped import take
 from estcli.numerics.growth import Verdict, integral_growth, supremum_growth
+from estcli.univariate.batch import Batch
 from estcli.univariate.cells import Cells, Segments
 from estcli.univariate.cutoffs import Cutoffs
 
@@ -122,6 +123,20 @@ def pole_verdicts(segments: Segments, segment: np.ndarray, offset: np.ndarray) -
     error = _MARGIN * segments.rounding(segment[:, None], sides).max(0)
     mean = np.where((value > -np.inf).all(0), value.mean(0), np.fmax(*value))
     return supremum_growth(mean, u, error).verdict
+
+
+def diverges_at(batch: Batch, places: np.ndarray) -> np.ndarray:
+    """For each problem, whether the total is infinite at any of its row of breakpoints, which have no samples."""
+    owner, column = (~np.isnan(places)).nonzero()
+    origin = places[owner, column]
+    is_pole = batch.at(batch.formula.values, owner, origin, np.zeros(len(owner)))[0] == np.inf
+    if not is_pole.any():
+        return np.zeros(batch.count, bool)
+    u = np.linspace(200, 300, 4)
+    sides = np.array([-1, 1])[:, None, None] * np.exp(-u)
+    value = batch.at(batch.formula.values, owner[is_pole, None], origin[is_pole, None], sides)[0]
+    verdict = integral_growth(np.fmax(*value) - u, u).verdict
+    return np.bincount(owner[is_pole], verdict == Verdict.INFINITE, batch.count) > 0
 
 
 def false_edges(segments: Segments, cells: Cells, least: np.ndarray, is_mass: bool = False) -> np.ndarray:

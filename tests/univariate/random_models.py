@@ -1,6 +1,6 @@
 """Seeded random models of one unknown, each with answers worked out apart from estcli.
 
-    python tests/line/random_models.py FIRST COUNT
+    python tests/univariate/random_models.py FIRST COUNT
 
 solves so many of them through the whole stack, prints each miss, and counts the outcomes.
 """

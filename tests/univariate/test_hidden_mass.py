@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from estcli.graph.arithmetic import guard, log, where
+from estcli.graph.arithmetic import absolute, cos, exp, guard, log, where
 from estcli.graph.expr import variable
+from estcli.graph.sums import total
 from estcli.univariate.integrals import integrate
+from estcli.univariate.mass import Mass
 from estcli.univariate.span import Span
 
 
@@ -81,3 +83,25 @@ def test_a_periodic_likelihood_leaves_a_light_tail_proper(run):
     weights = stats.gumbel_r.pdf(x) * stats.cauchy.pdf(2, np.sin(3 * x))
     result = run("mmse", spec("gumbel(0, 1)", "cauchy(sin(3*x), 1)", 2))
     assert result["estimates"]["x"]["value"] == pytest.approx(weights @ x / weights.sum(), rel=1e-9)
+
+
+X = variable("x")
+FAR_POLES = {
+    "crossed": 1 / (X * X - 2),
+    "touched": 1 / (1 + cos(X)),
+    "touched by a polynomial": 1 / (X * X - 2.6 * X + 1.69),
+    "a close pair": 1 / absolute(X * X - 2.6 * X + 1.6899),
+    "one of many": total(absolute(X - np.linspace(2, 3, 100)) ** np.where(np.arange(100) == 51, -2, -0.1)),
+}
+
+
+@pytest.mark.parametrize("name", FAR_POLES)
+def test_a_pole_leaves_no_mean_however_light_the_density_is_there(name):
+    assert np.isnan(Mass(-50 * X * X, Span(X, -np.inf, np.inf)).expect(FAR_POLES[name]).mean)
+
+
+def test_a_low_narrow_bump_with_no_breakpoint_is_found():
+    mass = Mass(log(1 + 0.01 * exp(-(X**4 - 4 * X * X + 4) / 1e-6)) - X * X, Span(X, 0, 2))
+    grid = np.linspace(1.4, 1.43, 30_001)
+    bump = 0.01 * np.trapezoid(np.exp(-((grid**2 - 2) ** 2) / 1e-6 - grid**2), grid)
+    assert mass.log_total == pytest.approx(math.log(math.sqrt(math.pi) / 2 * math.erf(2) + bump), abs=1e-12)

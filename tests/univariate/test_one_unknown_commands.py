@@ -86,3 +86,15 @@ def test_the_error_covers_a_kink_inside_a_borrowed_density(run):
 )
 def test_counts_with_no_overdispersion_have_no_best_concentration(run, likelihood, y):
     assert run("ml", spec("flat(0, inf)", likelihood, y))["reason"] == "not_attained"
+
+
+def test_a_peak_that_only_the_slope_shows_is_found_although_that_slope_cancels(run):
+    x = run("ml", spec("flat", "normal(sinh(x)/cosh(x), sd=1)", "1 - 2^-30"))["estimates"]["x"]
+    assert abs(x["value"] - np.arctanh(1 - 2.0**-30)) <= x["error"] < 1e-4
+
+
+@pytest.mark.parametrize("share", [0.1, 0.3, 0.37, 0.5, 0.81])
+@pytest.mark.parametrize("n", [700, 5000, 123_457])
+def test_no_rounding_makes_a_peak_on_the_way_to_the_binomial(run, n, share):
+    likelihood = f"beta_binomial({n}, {share}*x, {1 - share}*x)"
+    assert run("ml", spec("flat(0, inf)", likelihood, round(n * share) + 3))["reason"] == "not_attained"
