@@ -31,6 +31,11 @@ def variables(*roots: Expr) -> dict[str, Expr]:
     return {node.name: node for node in walk(roots) if node.name}
 
 
+def has_integral(x: Expr) -> bool:
+    """Whether evaluating it takes a quadrature at each point."""
+    return any(node.op and node.op.name.startswith("integral") for node in walk([x]))
+
+
 def is_same(a: Expr, b: Expr, depth: int = 40) -> bool:
     """Whether two formulas are written alike."""
     if a is b or a.shape != b.shape:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from graphlib import TopologicalSorter
 from typing import Any
@@ -15,6 +15,8 @@ from estcli.errors import Location
 from estcli.graph.arrays import broadcast
 from estcli.graph.expr import Array, Expr, Shape, constant
 from estcli.graph.program import Program
+from estcli.graph.structure import pick
+from estcli.graph.sums import total
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +80,22 @@ class Target:
     def subject(self) -> str:
         """For the start of a message."""
         return "The posterior density" if self.is_posterior else "The likelihood"
+
+
+def factor_of(x: Variable, value: Expr, counts: np.ndarray | None = None) -> Factor:
+    """The log density of x at a value, in which each draw was seen `counts` times."""
+    terms = broadcast(x.distribution.log_density(value), x.shape[: len(x.shape) - len(x.distribution.event_shape)])
+    log_value = total(terms) if counts is None else total(pick(terms, counts > 0), counts[counts > 0])
+    return Factor(log_value, x.distribution, value, counts)
+
+
+def prior_factor(x: Variable) -> Factor:
+    return replace(factor_of(x, x.symbol), prior_of=x.name)
+
+
+def prior_target(variables: Sequence[Variable]) -> Target:
+    """The joint density of variables that include all their ancestors."""
+    return Target(tuple(variables), tuple(map(prior_factor, variables)), {})
 
 
 def is_single(variables: Sequence[Variable]) -> bool:

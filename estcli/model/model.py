@@ -10,12 +10,11 @@ import numpy as np
 
 from estcli.distributions.base import Distribution
 from estcli.errors import Inapplicable, Invalid, Location
-from estcli.graph.arrays import broadcast
 from estcli.graph.derivatives import gradient
 from estcli.graph.expr import Array, Expr, Operand, constant
 from estcli.graph.structure import pick, substitute
 from estcli.graph.sums import total
-from estcli.inference.target import Factor, Target, Variable, ancestors_first
+from estcli.inference.target import Factor, Target, Variable, ancestors_first, factor_of, prior_factor
 from estcli.model.legality import illegal_variable
 from estcli.model.memo import Memo
 
@@ -73,7 +72,7 @@ class Model:
 
     @cached_property
     def prior_factors(self) -> tuple[Factor, ...]:
-        return tuple(self.memo.get(("prior", x.name), (x,), partial(_prior_factor, x)) for x in self.unknowns)
+        return tuple(self.memo.get(("prior", x.name), (x,), partial(prior_factor, x)) for x in self.unknowns)
 
     @cached_property
     def _observed_factors(self) -> tuple[Factor, ...]:
@@ -118,7 +117,7 @@ class Model:
 
     def likelihood_factors(self, *, of_new_data: bool = False) -> tuple[Factor, ...]:
         self._require_density()
-        return tuple(_factor(y, y.symbol) for y in self.observed) if of_new_data else self._observed_factors
+        return tuple(factor_of(y, y.symbol) for y in self.observed) if of_new_data else self._observed_factors
 
     def _require_density(self) -> None:
         """Values that slide with a continuous unknown are seen with probability 0, so they have no likelihood."""
@@ -156,24 +155,13 @@ class Model:
         return values
 
 
-def _factor(x: Variable, value: Expr, counts: np.ndarray | None = None) -> Factor:
-    draws = x.shape[: len(x.shape) - len(x.distribution.event_shape)]
-    terms = broadcast(x.distribution.log_density(value), draws)
-    log_value = total(terms) if counts is None else _total_where(terms, counts > 0, counts)
-    return Factor(log_value, x.distribution, value, counts)
-
-
-def _prior_factor(x: Variable) -> Factor:
-    return replace(_factor(x, x.symbol), prior_of=x.name)
-
-
 def _seen_factor(y: Variable, seen: Observed, parents: Mapping[str, Observed]) -> Factor:
     if censored := [name for name, seen in parents.items() if seen.is_censored]:
         raise Invalid(f"`{y.name}` depends on `{censored[0]}`, whose exact values were not seen.", y.location)
     if parents:
         y = replace(y, distribution=y.distribution.given({name: seen.values for name, seen in parents.items()}))
     if seen.at_least is None or seen.at_most is None:
-        return _factor(y, constant(seen.values), seen.counts)
+        return factor_of(y, constant(seen.values), seen.counts)
     return _censored_factor(y.distribution, seen.at_least, seen.at_most, seen.counts)
 
 

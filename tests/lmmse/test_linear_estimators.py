@@ -132,16 +132,30 @@ def test_many_observations_need_no_square_matrix(run):
     assert run("lmmse", text)["estimates"]["b"]["value"] == approx(3 * squares / (squares + 1 / 4), rel=1e-12)
 
 
-def test_many_nonlinear_observations(run):
-    t = np.linspace(0.1, 3, 200)
+@pytest.mark.parametrize("n", [200, 1500])
+def test_many_nonlinear_observations(run, n):
+    t = np.linspace(0.1, 3, n)
     text = spec(
-        "k: exponential(rate=1)", "y: exp(-k*t) + normal(0, sd=0.1)", "y: exp(-t/2)", let="t: linspace(0.1, 3, 200)"
+        "k: exponential(rate=1)", "y: exp(-k*t) + normal(0, sd=0.1)", "y: exp(-t/2)", let=f"t: linspace(0.1, 3, {n})"
     )
     mean = 1 / (1 + t)
     cov = 1 / (1 + t + t[:, None]) - np.outer(mean, mean) + 0.01 * np.eye(len(t))
     exact = 1 + (mean**2 - mean) @ np.linalg.solve(cov, np.exp(-t / 2) - mean)
     k = run("lmmse", text)["estimates"]["k"]
     assert abs(k["value"] - exact) <= k["error"] <= 1e-6
+
+
+@pytest.mark.parametrize(
+    ("prior", "n", "centre"), [("discrete_uniform(0, 299)", 300, 149.5), ("uniform(-1, 19)", 20, 9)]
+)
+def test_steps_of_a_change_point_have_full_rank(run, prior, n, centre):
+    t = np.arange(n)
+    text = spec(f"k: {prior}", "y: (t >= k) + normal(0, sd=1)", "y: 1*(t >= 13)", let=f"t: range({n})")
+    mean = (t + 1) / n
+    cov = np.minimum.outer(mean, mean) - np.outer(mean, mean) + np.eye(n)
+    exact = centre + mean * (t + 1 - n) / 2 @ np.linalg.solve(cov, (t >= 13) - mean)
+    k = run("lmmse", text)["estimates"]["k"]
+    assert abs(k["value"] - exact) <= k["error"] <= 1e-4
 
 
 def test_many_products_are_exact(run):

@@ -10,7 +10,7 @@ import numpy as np
 from estcli.graph.arrays import flatten
 from estcli.graph.expr import Expr
 from estcli.inference.gaussian.recognize import Jacobian
-from estcli.inference.space import Layout
+from estcli.inference.transforms import Layout
 
 MOST_SLOPES = 4_000_000  # of a quantity, held at once
 

@@ -15,8 +15,8 @@ from estcli.graph.expr import Array, Expr, Shape
 from estcli.graph.program import evaluate
 from estcli.graph.structure import degree
 from estcli.inference.gaussian.recognize import Jacobian, affine_form
-from estcli.inference.space import Layout
 from estcli.inference.target import Variable
+from estcli.inference.transforms import Layout
 
 MOST_CORRELATED = 3000  # values in one dense covariance, whose factor then takes about a second
 

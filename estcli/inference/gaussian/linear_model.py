@@ -29,8 +29,8 @@ from estcli.graph.sums import total
 from estcli.inference.gaussian.conditional import Conditional
 from estcli.inference.gaussian.group_effects import GroupEffects, group_effects
 from estcli.inference.gaussian.recognize import Jacobian, NormalFactor, jointly_affine, normal_factor, whitened
-from estcli.inference.space import Layout
 from estcli.inference.target import Factor, Target, Variable, ancestors_first
+from estcli.inference.transforms import Layout
 from estcli.numerics.precision import EPSILON
 
 GROUPED_ROW_WORK = 100  # for a row of data among group effects, where a QR takes about the cube of their number

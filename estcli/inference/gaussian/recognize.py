@@ -14,8 +14,8 @@ from estcli.graph.expr import Array, Expr, common_shape, constant, fresh_variabl
 from estcli.graph.matrices import cholesky, inv, matmul, transpose
 from estcli.graph.program import CHUNK, Program, evaluate
 from estcli.graph.structure import degree
-from estcli.inference.space import Layout
 from estcli.inference.target import Factor, Variable
+from estcli.inference.transforms import Layout
 
 
 class NormalFactor(NamedTuple):

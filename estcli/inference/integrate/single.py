@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from estcli.errors import NoAnswer
-from estcli.graph.arrays import concatenate
-from estcli.graph.expr import Array, Expr
+from estcli.graph.arithmetic import log, square
+from estcli.graph.arrays import concatenate, rearrange, sum_last
+from estcli.graph.expr import Array, Expr, constant
 from estcli.graph.program import Program, evaluate
 from estcli.graph.structure import entry
 from estcli.inference.integrate.measure import MOST_LISTED, Approximation, Each, Expectation, Measure
@@ -53,11 +54,24 @@ class SingleMeasure(Measure):
         return Approximation(*(found[:, i].reshape(*quantity.shape, -1) for i in (0, 1)))
 
     def covariance(self, quantities: Sequence[Expr]) -> Approximation:
-        """On the total's nodes. How far those miss each entry's own variance shows the error."""
-        sd = np.concatenate([np.ravel(self.expect(x).sd) if x.names else np.zeros(x.size) for x in quantities])
+        """How far the nodes miss each entry's own variance shows the error.
+
+        They are those of the density times 1 + h^2, for a random combination h of the standardised entries. A rule
+        that resolves that resolves the product of any two entries.
+        """
+        moments = [self.expect(x) if x.names else Expectation(x.value, 0, np.zeros(x.size)) for x in quantities]
+        mean, sd = (np.concatenate([np.ravel(getattr(x, field)) for x in moments]) for field in ("mean", "sd"))
         if len(sd) == 1:
             return Approximation(np.square(sd)[None], self.mass.error)
-        nodes, weights = (x[self.mass.weights > 0] for x in (self.mass.nodes, self.mass.weights))
+        (varying,) = np.nonzero((sd > 0) & (sd < np.inf))
+        scores = (rearrange(concatenate(quantities), lambda x: x[varying]) - mean[varying]) / sd[varying]
+        mix = np.random.default_rng(0).standard_normal(len(varying)) / np.sqrt(len(varying))
+        lift = 1 + square(sum_last(scores * mix)) if len(varying) else constant(1)
+        rule = self.mass if self.mass.is_listed else Mass(self.mass.log_f + log(lift), self.mass.span)
+        nodes, weights = (x[rule.weights > 0] for x in (rule.nodes, rule.weights))
+        if rule is not self.mass:
+            weights = np.nan_to_num(weights / evaluate(lift, {rule.span.x.name: nodes}))
+            weights /= weights.sum()
         joined = Program(concatenate(quantities), over=[self.mass.span.x])
         values = np.nan_to_num(joined({self.mass.span.x.name: nodes})[0], posinf=0, neginf=0)
         deviations = values - weights @ values

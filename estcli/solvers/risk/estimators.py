@@ -18,7 +18,7 @@ from estcli.graph.expr import Expr, constant, fresh_variable, variable
 from estcli.graph.matrices import matmul
 from estcli.graph.program import Program
 from estcli.graph.rewrite.statistics import with_statistics
-from estcli.graph.structure import degree, split_guards, substitute
+from estcli.graph.structure import degree, has_integral, split_guards, substitute
 from estcli.inference.expect import costly, evaluate_rows
 from estcli.inference.gaussian.estimator import least_squares_estimator
 from estcli.inference.integrate.choice import normalize, normalize_each
@@ -28,7 +28,6 @@ from estcli.inference.target import Target, support_box
 from estcli.inference.transforms import Layout
 from estcli.model.model import Model, Observed
 from estcli.options import Options
-from estcli.solvers.lmmse.tabulation import has_integral
 from estcli.solvers.risk.experiment import Experiment
 
 BUILT_IN = ("map", "ml", "mmse", "lmmse")
@@ -160,7 +159,7 @@ def estimators_of(experiment: Experiment, options: Options, notes: list[str]) ->
 def _built_in(name: str, experiment: Experiment, options: Options) -> Estimator:
     model, quantities = experiment.model, experiment.quantities
     if name == "lmmse":
-        from estcli.solvers.lmmse.estimator import from_model
+        from estcli.solvers.lmmse import from_model
 
         linear = from_model(model, list(quantities.values()), options)
         values = matmul(constant(linear.gain), concatenate([y.symbol for y in model.observed])) + linear.offset

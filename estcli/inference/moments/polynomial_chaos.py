@@ -1,4 +1,8 @@
-"""Exact products of expansions, whose terms are orthonormal polynomials of independent values."""
+"""Exact products of expansions, whose terms are orthonormal polynomials of independent values.
+
+This is polynomial chaos (Wiener, 1938), with each law's polynomials made from its moments, as in the arbitrary
+polynomial chaos of Oladyshkin and Nowak (2012).
+"""
 
 from __future__ import annotations
 
@@ -11,10 +15,10 @@ from typing import TypeAlias
 import numpy as np
 
 from estcli.distributions.base import Distribution
-from estcli.graph.derivatives import EPSILON
 from estcli.graph.expr import Array, Expr, Shape
 from estcli.graph.program import evaluate
-from estcli.solvers.lmmse.expansion import MAX_LOADINGS, Expansion, aligned
+from estcli.inference.moments.expansion import MAX_LOADINGS, Expansion, aligned
+from estcli.numerics.precision import EPSILON
 
 MAX_DEGREE = 4  # in one value: its moments up to twice this are needed
 MAX_PAIRS = 200_000
@@ -154,7 +158,7 @@ def _with_mean(x: Expansion) -> tuple[np.ndarray, np.ndarray]:
 
 def _overlaps(a_rows: Array, b_rows: Array, node: Expr) -> np.ndarray:
     """Which pairs of terms meet in some entry of the product."""
-    if node.op is not None and node.op.name == "matmul":
+    if node.op is not None and not node.op.partials:
         a_used, b_used = a_rows.any(-2), b_rows.any(-1)
     else:
         a_used, b_used = (np.broadcast_to(x != 0, (len(x), *node.shape)).reshape(len(x), -1) for x in (a_rows, b_rows))

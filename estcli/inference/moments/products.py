@@ -9,10 +9,11 @@ import numpy as np
 
 from estcli.graph.arithmetic import chain, divide, power, square, where
 from estcli.graph.arrays import broadcast
-from estcli.graph.expr import Array, Expr, apply, constant, walk
+from estcli.graph.expr import BILINEAR, Array, Expr, apply, constant, walk
+from estcli.inference.factorize import connected
+from estcli.inference.moments.expansion import features
+from estcli.inference.moments.polynomial_chaos import MAX_DEGREE
 from estcli.inference.target import Variable, ancestors_first
-from estcli.solvers.lmmse.expansion import BILINEAR, features
-from estcli.solvers.lmmse.polynomials import MAX_DEGREE
 
 
 class Product(NamedTuple):
@@ -31,7 +32,7 @@ class Group(NamedTuple):
 def as_product(feature: Expr) -> Product | None:
     assert feature.op is not None
     base = feature.args[0]
-    if feature.op.name in BILINEAR:
+    if feature.op.linear_in == BILINEAR:
         return Product(feature.op.value, *feature.args)
     if feature.op is square:
         return Product(np.multiply, base, base)
@@ -79,15 +80,16 @@ class Products:
         """The parts that must be integrated for the feature to be a polynomial of them and of variables."""
         if (product := as_product(feature)) is None:
             return [feature]
-        inner = [atom for factor in dict.fromkeys(product[1:]) for own in features(factor) for atom in self.atoms(own)]
+        inner = [
+            atom for factor in dict.fromkeys(product[1:]) for part in features(factor) for atom in self.atoms(part)
+        ]
         return [feature] if inner and not self.are_independent(product.a, product.b) else inner
 
     def groups(self, nonlinear: Iterable[Expr]) -> list[Group]:
         """Independent of each other."""
-        groups: list[tuple[set[str], list[Expr]]] = []
-        for feature in dict.fromkeys(nonlinear):
-            names = {x.name for x in self.ancestors(feature)}
-            joined = [group for group in groups if not names.isdisjoint(group[0])]
-            groups = [group for group in groups if names.isdisjoint(group[0])]
-            groups.append((names.union(*(g[0] for g in joined)), [*(f for g in joined for f in g[1]), feature]))
-        return [Group(ancestors_first(self.variables, of=names), own) for names, own in groups]
+        names = {feature: [x.name for x in self.ancestors(feature)] for feature in nonlinear}
+        used = dict.fromkeys(name for ancestors in names.values() for name in ancestors)
+        return [
+            Group(ancestors_first(self.variables, of=group), [f for f in names if names[f][0] in group])
+            for group in connected(list(used), names.values())
+        ]

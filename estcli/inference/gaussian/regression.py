@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.errors import NoAnswer
-from estcli.graph.derivatives import EPSILON
+from estcli.numerics.precision import EPSILON
 
 RANK_TOLERANCE = 1e-12  # of a singular value, relative to the largest, among rows of length 1
 RANGE_TOLERANCE = 1e-9  # how far an observation may lie from the range of a singular covariance, in its own sd
@@ -31,9 +31,9 @@ class Fit(NamedTuple):
     gain: np.ndarray
     error_root: np.ndarray  # R, with R R' the covariance of the estimator's error
     rounding: np.ndarray  # a bound on what rounding does to gain @ y
-    surprise: float  # the length of the estimate of u
-    misfit: float  # the length of the estimate of the noise
-    tension: float  # how far the estimate of u would move if each row of A moved by its own length
+    signal_norm: float  # the length of the estimate of u
+    noise_norm: float  # the length of the estimate of the noise
+    sensitivity: float  # how far the estimate of u would move if each row of A moved by its own length
     rank: int  # of Cov(Y)
 
 
@@ -43,11 +43,11 @@ class _Constraints:
     Rank is judged against the lengths that the rows had before any cancellation in them.
     """
 
-    def __init__(self, rows: np.ndarray, lengths: np.ndarray, doubt: float) -> None:
+    def __init__(self, rows: np.ndarray, lengths: np.ndarray, row_error: float) -> None:
         self.rows, self.lengths = rows, lengths
         self.scale = np.where(self.lengths > 0, self.lengths, 1)
         left, values, right = np.linalg.svd(rows / self.scale[:, None], full_matrices=len(rows) < rows.shape[1])
-        self.rank = rank = int((values > max(RANK_TOLERANCE, 10 * doubt) * values.max(initial=1)).sum())
+        self.rank = rank = int((values > max(RANK_TOLERANCE, 10 * row_error) * values.max(initial=1)).sum())
         self.free, self._range = right[rank:].T, left[:, :rank]
         self.inverse = (right[:rank].T / values[:rank]) @ self._range.T / self.scale
 
@@ -70,8 +70,8 @@ class _Constraints:
         return gain @ basis @ basis.T
 
 
-def regress(b: np.ndarray, rows: Rows, doubt: float) -> Fit:
-    """B has a row for each quantity. `doubt` is the relative error of the rows, beyond rounding."""
+def regress(b: np.ndarray, rows: Rows, row_error: float) -> Fit:
+    """B has a row for each quantity. `row_error` is the relative error of the rows, beyond rounding."""
     a, lengths, is_noisy, y, y_error = rows
     if a.shape[1] > 2 * (len(a) + len(b)):  # most directions of u then touch nothing
         a, b = np.split(np.transpose(np.linalg.qr(np.vstack([a, b]).T, mode="r")), [len(a)])
@@ -79,7 +79,7 @@ def regress(b: np.ndarray, rows: Rows, doubt: float) -> Fit:
     if is_noisy.all():
         return _regress_noisy(b, a, y, precision)[0]
 
-    exact, noisy, y_exact = _Constraints(a[~is_noisy], lengths[~is_noisy], doubt), a[is_noisy], y[~is_noisy]
+    exact, noisy, y_exact = _Constraints(a[~is_noisy], lengths[~is_noisy], row_error), a[is_noisy], y[~is_noisy]
     exact.check(y_exact, y_error[~is_noisy])
     known = exact.inverse @ y_exact
     fit, v, noise = _regress_noisy(b @ exact.free, noisy @ exact.free, y[is_noisy] - noisy @ known, precision)
@@ -88,12 +88,16 @@ def regress(b: np.ndarray, rows: Rows, doubt: float) -> Fit:
     gain[:, ~is_noisy] = exact.least_norm((b - fit.gain @ noisy) @ exact.inverse)
 
     u = known + exact.free @ v
-    surprise = float(np.linalg.norm(u))
-    tension = np.abs((u - noise @ noisy) @ exact.inverse) @ exact.lengths  # of the constraints' multipliers
-    reach = np.abs(gain) @ lengths + np.linalg.norm(b, axis=1)
-    rounding = fit.rounding + precision * (reach * surprise + np.linalg.norm(fit.error_root, axis=1) * tension)
+    signal_norm = float(np.linalg.norm(u))
+    sensitivity = np.abs((u - noise @ noisy) @ exact.inverse) @ exact.lengths  # of the constraints' multipliers
+    sizes = np.abs(gain) @ lengths + np.linalg.norm(b, axis=1)
+    rounding = fit.rounding + precision * (sizes * signal_norm + np.linalg.norm(fit.error_root, axis=1) * sensitivity)
     return fit._replace(
-        gain=gain, rounding=rounding, surprise=surprise, tension=fit.tension + tension, rank=fit.rank + exact.rank
+        gain=gain,
+        rounding=rounding,
+        signal_norm=signal_norm,
+        sensitivity=fit.sensitivity + sensitivity,
+        rank=fit.rank + exact.rank,
     )
 
 
@@ -107,8 +111,8 @@ def _regress_noisy(b: np.ndarray, a: np.ndarray, y: np.ndarray, precision: float
     q, p = stacked[: len(a)], np.linalg.inv(r)
     error_root, u = b @ p, p @ (y @ q)
     gain, noise = error_root @ q.T, y - a @ u
-    surprise, misfit = float(np.linalg.norm(u)), float(np.linalg.norm(noise))
+    signal_norm, noise_norm = float(np.linalg.norm(u)), float(np.linalg.norm(noise))
     # The first-order change of a least-squares solution when each column moves by `precision` of its length.
-    change = np.abs(error_root @ p.T) @ lengths * np.hypot(surprise, misfit)
+    change = np.abs(error_root @ p.T) @ lengths * np.hypot(signal_norm, noise_norm)
     change += np.linalg.norm(error_root, axis=1) * (lengths @ np.abs(u) + np.linalg.norm(y)) + np.abs(b) @ np.abs(u)
-    return Fit(gain, error_root, precision * change, surprise, misfit, 0.0, len(a)), u, noise
+    return Fit(gain, error_root, precision * change, signal_norm, noise_norm, 0.0, len(a)), u, noise

@@ -10,70 +10,68 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from estcli.distributions.base import Distribution
 from estcli.graph.arrays import broadcast
 from estcli.graph.expr import Array, Expr, walk
-from estcli.inference.target import Variable, ancestors_first
-from estcli.method import Method
-from estcli.model.joint import JointModel
-from estcli.model.model import Model
-from estcli.options import Options
-from estcli.solvers.lmmse.expansion import (
+from estcli.inference.gaussian.covariance import covariance_root
+from estcli.inference.moments.expansion import (
     Expansion,
     NoVariance,
+    RelativeErrors,
     aligned,
     check_loadings,
-    covariance_root,
     expand,
     features,
     fixed,
     from_roots,
 )
-from estcli.solvers.lmmse.integration import integrate_mean, integrate_moments
-from estcli.solvers.lmmse.polynomials import NotPolynomial, Source, Terms, mean_of_product
-from estcli.solvers.lmmse.products import Products, as_product
-from estcli.solvers.lmmse.sampling import SAMPLING
-from estcli.solvers.lmmse.tabulation import tabulated
-
-
-class RelativeErrors(NamedTuple):
-    integrated: float = 0.0  # of each covariance
-    sampled: float = 0.0  # of a sample's moments, which keep every exact relation among its values
-    noise: float = 0.0  # of each expected variance
+from estcli.inference.moments.nonlinear import nonlinear_mean, nonlinear_moments
+from estcli.inference.moments.polynomial_chaos import NotPolynomial, Source, Terms, mean_of_product
+from estcli.inference.moments.products import Products, as_product
+from estcli.inference.target import Target, Variable, ancestors_first
+from estcli.method import Method
+from estcli.options import Options
 
 
 class Propagation:
     """Expansions of some quantities, and of the conditional means of the variables that nothing else uses."""
 
-    def __init__(self, model: Model, quantities: Sequence[Expr], options: Options, *, draws_data: bool = False) -> None:
-        """With `draws_data`, the moments are those of draws from the whole model, and need no conditional means."""
-        self.variables, self.options, self.terms = model.unknowns + model.observed, options, Terms()
+    def __init__(
+        self,
+        variables: Sequence[Variable],
+        quantities: Sequence[Expr],
+        options: Options,
+        *,
+        joint: Target | None = None,
+        draws_data: bool = False,
+    ) -> None:
+        """The moments of a `joint` density, or with `draws_data` of draws of the model, need no conditional means."""
+        self.variables, self.options, self.terms = variables, options, Terms()
         self.methods: list[Method] = []  # of the integrals that were needed
         self.errors = RelativeErrors()
         self._known: dict[str | Expr, Expansion] = {}
         self._products = Products(self.variables)
         quantities = list(map(self._products.rewritten, quantities))
         nonlinear = [feature for x in quantities for feature in features(x)]
-        if isinstance(model, JointModel):  # its conditional means would be integrals inside integrals
-            self._integrate(model.before_observing(), nonlinear)
+        if joint is not None:  # its conditional means would be integrals inside integrals
+            self._integrate(variables, nonlinear, density=joint)
         elif draws_data:
-            self._integrate(Model(tuple(ancestors_first(self.variables)), (), None), nonlinear, by_sampling=True)
+            self._integrate(ancestors_first(variables), nonlinear, by_sampling=True)
         else:
             self._pass_down(self.variables, quantities)
 
     def _pass_down(self, variables: Sequence[Variable], quantities: Sequence[Expr]) -> None:
         used = ancestors_first(variables, of={name for x in quantities for name in x.names} | _parents(variables))
-        self._means = {x.name: self._moment(broadcast(x.distribution.mean(), x.shape)) for x in variables}
+        self._means = {x.name: self._products.rewritten(broadcast(x.distribution.mean(), x.shape)) for x in variables}
         nonlinear = [feature for x in (*quantities, *self._means.values()) for feature in features(x)]
         for x in variables:  # before any integral is spent
             _require_finite(x, variance.value if (variance := x.distribution.variance()).is_constant else 0)
         try:
-            for members, own in self._products.groups(nonlinear):
-                self._expand_group(members, own)
+            for members, group in self._products.groups(nonlinear):
+                self._expand_group(members, group)
         except NoVariance as lack:
             users = (x.symbol for x in variables if lack.quantity.op and lack.quantity in walk([self._means[x.name]]))
             raise NoVariance(next(users, lack.quantity)) from None
@@ -81,9 +79,6 @@ class Propagation:
             if x.name not in self._known:
                 self._known[x.name] = self._with_innovation(x)
         self._note_error("integrated", self.terms.error)
-
-    def _moment(self, moment: Expr) -> Expr:
-        return self._products.rewritten(tabulated(moment, self.variables))
 
     def _note_error(self, kind: str, error: float) -> None:
         self.errors = self.errors._replace(**{kind: max(getattr(self.errors, kind), float(error))})
@@ -101,28 +96,35 @@ class Propagation:
             return signal, np.broadcast_to(variance, draws + variance.shape[-2:])
         return signal, (np.broadcast_to(variance, y.shape) if variance.ndim else variance)[..., None, None]
 
-    def _expand_group(self, members: list[Variable], own: list[Expr]) -> None:
+    def _expand_group(self, members: list[Variable], group: list[Expr]) -> None:
         """As polynomials of independent values and of a few integrated parts, or failing that by one integral."""
         before, accounts = dict(self._known), (list(self.methods), self.errors)
         try:
-            for part in self._products.groups(atom for feature in own for atom in self._products.atoms(feature)):
+            for part in self._products.groups(atom for feature in group for atom in self._products.atoms(feature)):
                 names = {x.name for x in part.members}
-                inside = [feature for feature in own if feature.names <= names]
-                self._integrate(Model(tuple(part.members), (), None), list(dict.fromkeys(part.features + inside)))
+                inside = [feature for feature in group if feature.names <= names]
+                self._integrate(part.members, list(dict.fromkeys(part.features + inside)))
             for x in members:
                 if x.name not in self._known:
                     self._known[x.name] = self._from_independent_values(x)
-            for feature in own:
+            for feature in group:
                 self._leaf(feature)
         except NotPolynomial:
             self._known, (self.methods, self.errors) = before, accounts
-            self._integrate(Model(tuple(members), (), None), own)
+            self._integrate(members, group)
 
-    def _integrate(self, prior: Model, nonlinear: list[Expr], *, by_sampling: bool = False) -> None:
-        quantities = [*(x.symbol for x in prior.unknowns), *nonlinear]
-        found = integrate_moments(prior, quantities, self.terms, self.options, by_sampling=by_sampling)
+    def _integrate(
+        self,
+        variables: Sequence[Variable],
+        nonlinear: list[Expr],
+        density: Target | None = None,
+        *,
+        by_sampling: bool = False,
+    ) -> None:
+        quantities = [*(x.symbol for x in variables), *nonlinear]
+        found = nonlinear_moments(variables, quantities, self.terms, self.options, density, by_sampling=by_sampling)
         self._known |= zip([x.name or x for x in quantities], found.expansions, strict=True)
-        self._note_error("sampled" if found.method == SAMPLING else "integrated", found.relative_error)
+        self._note_error("sampled" if found.is_sampled else "integrated", found.relative_error)
         self.methods.append(found.method)
 
     def _from_independent_values(self, x: Variable) -> Expansion:
@@ -140,10 +142,10 @@ class Propagation:
 
     def _mean_and_variance(self, x: Variable) -> tuple[Expansion, np.ndarray]:
         mean = expand(self._means[x.name], self._leaf)
-        formula = self._moment(x.distribution.variance())
-        parts = [own for own in features(formula) if own.names == formula.names and own not in self._known]
+        formula = self._products.rewritten(x.distribution.variance())
+        parts = [part for part in features(formula) if part.names == formula.names and part not in self._known]
         # Parts that would each be integrated over all its variables are cheaper together.
-        is_whole = sum(self._products.atoms(own) == [own] for own in parts) > 1
+        is_whole = sum(self._products.atoms(part) == [part] for part in parts) > 1
         variance = self._integrated_mean(formula) if is_whole else expand(formula, self._mean_of)
         _require_finite(x, mean.mean, variance.mean)
         if not x.distribution.event_shape:
@@ -164,7 +166,7 @@ class Propagation:
             np.broadcast_to(covariance_root(variance), (*shape, width)) if law.event_shape else np.sqrt(variance + zero)
         )
         source = _source(law, shape)
-        names = x.symbol.names if source else frozenset(own.name for own in self._products.ancestors(x.symbol))
+        names = x.symbol.names if source else frozenset(parent.name for parent in self._products.ancestors(x.symbol))
         return _sum(mean, from_roots(zero, zero, self.terms.new(size, names, source), roots.reshape(-1, width, width)))
 
     def _leaf(self, node: Expr) -> Expansion:
@@ -188,7 +190,7 @@ class Propagation:
         return self._integrated_mean(node)
 
     def _integrated_mean(self, x: Expr) -> Expansion:
-        mean, error, method = integrate_mean(self._products.ancestors(x), x, self.options)
+        mean, error, method = nonlinear_mean(self._products.ancestors(x), x, self.options)
         self.methods.append(method)
         return fixed(mean, error)
 
