@@ -128,3 +128,24 @@ def test_chains_step_along_many_endless_counts(run):
     n = np.arange(100)
     exact = special.softmax(stats.poisson.logpmf(n, 30) + stats.norm.logpdf(y[:, None], n, 4), axis=1) @ n
     assert np.all(np.abs(found["value"] - exact) <= 1.3 * np.array(found["error"]))
+
+
+def test_importance_sampling_grows_into_the_neck_of_a_ridge(run):
+    """Where the three exposures nearly agree, the slope is almost free, in a long and thin neck."""
+    found = run("mmse", """
+        prior: {a: "normal(0, var=1000)", b: "normal(0, var=1000)", x: "normal([12, 27, 42], sd=9)"}
+        likelihood: {y: "binomial([48, 34, 21], logit=a + b*x)"}
+        observation: {y: [21, 20, 15]}
+    """)["estimates"]["b"]  # fmt: skip
+    # Given a and b the exposures are independent, and each logit is normal.
+    u, logits = np.linspace(-6, 6, 240), np.linspace(-5, 5, 1501)
+    b, centre = 0.02 * np.sinh(u)[:, None], 0.25 * np.sinh(np.linspace(-6, 6, 200))
+    a, weights = centre - 27 * b, np.cosh(u)[:, None] * np.hypot(0.25, centre)
+    weights = weights * stats.norm.pdf(a, 0, 1000**0.5) * stats.norm.pdf(b, 0, 1000**0.5)
+    for n, y, x in ((48, 21, 12), (34, 20, 27), (21, 15, 42)):
+        chances = stats.binom.pmf(y, n, special.expit(logits))
+        for row, slope in enumerate(b.ravel()):
+            z = (logits[::3] - (a[row] + slope * x)[:, None]) / max(9 * abs(slope), 0.015)
+            weights[row] *= np.exp(-(z**2) / 2) @ chances[::3] / max(9 * abs(slope), 0.015)
+    exact = np.average(b.ravel(), weights=weights.sum(1))
+    assert abs(found["value"] - exact) <= 1.3 * found["error"] <= 0.04 * found["sd"]

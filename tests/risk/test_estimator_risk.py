@@ -129,7 +129,7 @@ def test_one_of_many_poles_is_reached(run, law):
         (spec("flat(0, inf)", "uniform(0, x)", 8, 1, "{mmse: }"), "mmse", (7 / 6) ** 2 * 0.8 - 7 / 3 * 8 / 9 + 1),
     ],
 )
-def test_solving_a_subsample_keeps_the_error_honest(run, text, estimator, exact):
+def test_a_solved_estimator_is_within_its_error(run, text, estimator, exact):
     assert_mse(run("risk", text, "--tolerance", 0.01), estimator, exact, 0.035)
 
 

@@ -6,23 +6,26 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from estcli.errors import NotConverged
+from estcli.errors import NoAnswer, NotConverged
+from estcli.graph.analysis.breakpoints import JUMPS, breakpoints
 from estcli.graph.arrays import broadcast
-from estcli.graph.expr import Expr, fresh_variable, walk
+from estcli.graph.budget import budget
+from estcli.graph.expr import Expr, Singularity, fresh_variable, walk
 from estcli.graph.program import Program
-from estcli.graph.structure import substitute
+from estcli.graph.structure import degree, substitute
 from estcli.inference.expect.integrand import Expected, Integrand
-from estcli.inference.expect.lines import SOLVER_TOLERANCE, Line, integrate_along
+from estcli.inference.expect.lines import SOLVER_TOLERANCE, Line, integrate_along, mean_excess, wild_nodes
 from estcli.inference.listing import MOST_MISSING, MOST_OUTCOMES, is_exchangeable, list_outcomes
 from estcli.inference.montecarlo.draws import Values, draw_variables
 from estcli.inference.montecarlo.importance import log_joint
-from estcli.inference.target import Variable, support_box
+from estcli.inference.target import Factor, Target, Variable, support_box
 from estcli.method import Method
 from estcli.options import Options
 
 TOLERANCE = 1e-9  # relative
 MOST_POINTS = 40_000  # on a line
 MOST_SOLVED = 70_000  # outcomes, where each is costly: a simulation would solve no more
+MOST_SMOOTH, MOST_ROUGH, CUBATURE_WORK = 3, 2, 2e8  # numbers for a cubature, without and with breakpoints
 ROUGHEST = 1e-3  # a relative error past which a simulation does better
 NEGLIGIBLE = 1e-18  # the mass of outcomes that aren't solved
 PILOT_DRAWS, MOST_PILOT_WORK = 2000, 1e5  # of one density: past it, a draw takes integrals, and a few must do
@@ -30,6 +33,7 @@ BULK = (0, 0.001, 0.02, 0.16, 0.5, 0.84, 0.98, 0.999, 1)  # the pilot's quantile
 SYMMETRIC = ("sum", "prod", "order_statistic")
 
 LISTED = Method("exact sum over the sample space", "The data are discrete, with few enough outcomes to add them all.")
+CUBATURE = Method("cubature", "Only two or three numbers matter, so the average is taken over them directly.")
 ONE_NUMBER = "Only one number matters, so the average is taken over it directly."
 
 
@@ -43,8 +47,10 @@ def exact_means(variables: Sequence[Variable], integrand: Integrand, options: Op
     try:
         if sum(y.symbol.size for y in summed) == 1 and summed[0].distribution.support.values is None:
             return _over_one_number(variables, summed[0], log_density, integrand)
-        return _over_outcomes(variables, summed, log_density, integrand)
-    except NotConverged:  # a costly part can't be had to this accuracy
+        if all(y.distribution.support.is_discrete for y in summed):
+            return _over_outcomes(variables, summed, log_density, integrand)
+        return _by_cubature(variables, integrand, options)
+    except NotConverged:  # a costly part can't be had to this accuracy, or the cubature doesn't settle
         return []
 
 
@@ -98,8 +104,6 @@ def _over_one_number(
 def _over_outcomes(
     variables: Sequence[Variable], summed: Sequence[Variable], log_density: Expr, integrand: Integrand
 ) -> list[Expected]:
-    if not all(y.distribution.support.is_discrete for y in summed):
-        return []
     program = Program(log_density, over=[y.symbol for y in summed])
 
     def log_masses(values: Values) -> np.ndarray:
@@ -121,6 +125,34 @@ def _over_outcomes(
     # The outcomes that were left out are extreme ones, taken to be no larger than the largest that is listed.
     error = TOLERANCE * np.maximum(masses @ sizes, integrand.units) + np.exp(outcomes.log_missing) * sizes.max(0)
     return integrand.results(value, error, undefined, LISTED)
+
+
+def _by_cubature(variables: Sequence[Variable], integrand: Integrand, options: Options) -> list[Expected]:
+    """The variables' own law is a target like any other."""
+    size = sum(x.symbol.size - x.distribution.support.is_simplex for x in variables)
+    found = breakpoints([integrand.outer], integrand.names)
+    found += breakpoints(wild_nodes(integrand.outer), integrand.names, {Singularity.TURN})
+    curved = {x.kind for x in found if degree(x.zero, integrand.names) > 1}
+    is_smooth = all(x.kind is Singularity.TURN for x in found)
+    if integrand.solved or size > (MOST_SMOOTH if is_smooth else MOST_ROUGH) or curved & {*JUMPS, Singularity.TURN}:
+        return []  # its cells follow only flat breakpoints, so it could miss a thin window along a curve
+    if curved:
+        rng = np.random.default_rng(0)
+        pilot = integrand(draw_variables(variables, rng, PILOT_DRAWS), np.ones(PILOT_DRAWS, bool))
+        if not np.isfinite(mean_excess(variables, integrand, np.abs(pilot).max(0), rng) + pilot.sum(0)).all():
+            return []
+    from estcli.inference.normalize import normalize
+
+    factors = tuple(Factor(log_joint([x]), x.distribution, x.symbol, prior_of=x.name) for x in variables)
+    try:
+        with budget(CUBATURE_WORK):
+            measure = normalize(Target(tuple(variables), factors, {}), options, [integrand.outer], may_sample=False)
+            value, error, _ = measure.expect(integrand.outer)
+    except NoAnswer:
+        return []
+    if not np.isfinite(value).all():  # a simulation tells an infinite mean from a quantity that is undefined
+        return []
+    return integrand.results(value, error, np.zeros(len(value)), CUBATURE)
 
 
 def _ignores_order(y: Variable, g: Expr) -> bool:

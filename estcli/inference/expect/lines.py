@@ -5,15 +5,18 @@ The line is cut at every breakpoint of the quantities and the density, so a thin
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from estcli.graph.analysis.breakpoints import EVERY_KIND, JUMPS, breakpoints
+from estcli.graph.analysis.affine import linear_arguments
+from estcli.graph.analysis.breakpoints import EVERY_KIND, JUMPS, breakpoints, singularity
 from estcli.graph.analysis.entrywise import entries_used
-from estcli.graph.arithmetic import log
+from estcli.graph.arithmetic import log, square
 from estcli.graph.arrays import concatenate, sum_to
+from estcli.graph.budget import Exhausted, budget
 from estcli.graph.expr import Expr, Singularity, constant, fresh_variable, walk
 from estcli.graph.program import Program, evaluate
 from estcli.graph.structure import substitute
@@ -33,6 +36,8 @@ SCAN = 2.0 ** np.arange(-1, 11)  # in widths of the bulk, beyond it: where a cos
 BULK = np.array([-1.0, 0, 1])  # of t, in the draws' spread
 LINES = 2  # along single entries of each variable
 PILOT_DRAWS = 64
+MOST_POINTS, MOST_WORK = 3000, 5e8  # on one line, and on all the lines of a check
+SLIGHT = 1e-7  # an excess, beside the level, that no simulation could resolve
 
 
 class Line(NamedTuple):
@@ -128,7 +133,40 @@ def integrate_along(
     )
 
 
-def lines_through_draws(
+def mean_excess(
+    variables: Sequence[Variable], integrand: Integrand, levels: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """E[max(|g| - level, 0)] for each column, given all but one coordinate of a draw: the greatest over a few lines.
+
+    That is conditional Monte Carlo. By Tonelli's theorem, a mean that is infinite along a random line is infinite.
+    """
+
+    def excess(values: np.ndarray) -> np.ndarray:
+        return np.fmax(np.abs(values[:, : len(levels)]) - levels, 0)
+
+    def allowed(totals: np.ndarray) -> np.ndarray:
+        return np.append(totals[0] / 100, np.maximum(totals[1:] / 10, SLIGHT * totals[0] * levels))
+
+    found = [np.zeros(len(levels))]
+    with contextlib.suppress(Exhausted), budget(MOST_WORK):
+        for line in _lines_through_draws(variables, integrand, rng) if wild_nodes(integrand.outer) else ():
+            totals, _ = integrate_along(line, integrand, excess, allowed, SLIGHT, MOST_POINTS)
+            if 0 < totals[0] < np.inf:
+                found.append(np.nan_to_num(totals[1:] / totals[0], posinf=np.inf))
+    return np.asarray(np.max(found, 0))
+
+
+def wild_nodes(g: Expr) -> list[Expr]:
+    """Those that aren't continuous and piecewise polynomial. Without one, g holds nothing narrow or remote."""
+
+    def is_tame(node: Expr) -> bool:
+        is_product = node.op is square or (node.op is not None and len(node.op.linear_in) > 1)
+        return is_product or linear_arguments(node, node.names) is not None or singularity(node) is Singularity.KINK
+
+    return [node for node in walk([g]) if node.op is not None and not is_tame(node)]
+
+
+def _lines_through_draws(
     variables: Sequence[Variable], integrand: Integrand, rng: np.random.Generator
 ) -> Iterator[Line]:
     """Each has the law of t given the rest of one draw, where t shifts one entry of a variable, or all, or scales them.

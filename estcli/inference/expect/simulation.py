@@ -7,17 +7,14 @@ the largest draw is integrated along a few lines, which shows a thin window or a
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 
 import numpy as np
 
 from estcli.errors import NotConverged
-from estcli.graph.analysis.affine import linear_arguments
-from estcli.graph.arithmetic import square
-from estcli.graph.budget import Exhausted, budget, spend
-from estcli.graph.expr import Singularity, walk
+from estcli.graph.budget import budget, spend
 from estcli.inference.expect.integrand import NEGLIGIBLE, TOLERANCE, Expected, Integrand
+from estcli.inference.expect.lines import mean_excess
 from estcli.inference.montecarlo.draws import (
     STANDARD_ERRORS,
     UNSEEN,
@@ -36,9 +33,9 @@ VERDICT_DRAWS = 30_000  # the least on which a tail is called too heavy
 MOST_WORK = 12e9  # at the default tolerance
 DRAWING_WORK, AVERAGING_WORK = 20, 100  # of one drawn number, and of one column
 BATCH_NUMBERS = 2_000_000
-HEAVY_TAIL = 0.4  # a Pareto k that may be 0.5, from which there is no variance
+SLOW_TAIL, HEAVY_TAIL = 0.4, 0.6  # estimates of Pareto's k that may be, and that are, past 0.5: no variance
+FAR_SHARE = 0.05  # of a mean, beyond the first round's draws: more than a tail with a variance leaves there
 ALLOWANCE = 1.5  # how far the allowance for a tail may take an error past the tolerance's 3 standard errors
-LINE_POINTS, LINE_WORK = 3000, 5e8
 SOLVER_ERROR = 1e-6  # relative, of costly parts and known means: it stays where controls leave no variance
 UNKNOWN = 0.5  # an error this large, beside a quantity's size, leaves no digit
 
@@ -137,52 +134,23 @@ class _Simulation:
         self, draws: Draws, values: np.ndarray, is_judged: np.ndarray, ratios: np.ndarray
     ) -> Mixture | None:
         """One that reaches into the tails where they matter, or plain draws where weighing costs more than it saves."""
-        is_heavy = (self.average.tail > HEAVY_TAIL) | (self.unseen > self.tolerance * self.size)
-        is_heavy |= len(draws) * ratios**2 > MOST_DRAWS / 4
-        if (is_heavy & is_judged).any():
-            tails = Tails(self.variables, is_weighed=bool(self.proposals), reaches=True)
-            return Mixture([tails, *self.proposals]) if tails.count > 1 else None
         # Weighted draws judge the plain variance, since they see its rare errors.
         variances = draws.weights @ np.square(values - self.average.value) / len(draws) ** 2
         plain = np.max(variances / (self.tolerance * self.size) ** 2, where=is_judged, initial=0)
-        is_wasteful = self._mixture.count > 1 and 1 + 2 * plain < (ratios.max() ** 2 - 1) * self._overhead
-        return Mixture([Tails(self.variables, is_weighed=False)]) if is_wasteful else None
-
-
-def _is_tame(integrand: Integrand) -> bool:
-    """Whether the quantities are continuous and piecewise polynomial, so that they hold nothing narrow or remote."""
-    nodes = [node for node in walk([integrand.outer]) if node.op is not None]
-    return all(
-        node.op is square
-        or linear_arguments(node, node.names) is not None
-        or (node.op is not None and len(node.op.linear_in) > 1)
-        or (node.op is not None and node.op.breaks is not None and node.op.singularity is Singularity.KINK)
-        for node in nodes
-    )
+        has_far_part = (is_judged & (self.unseen > FAR_SHARE * self.size)).any()
+        tail = self.average.tail.max(where=is_judged, initial=0)
+        is_wasteful = self._mixture.count > 1 and 1 + plain < (ratios.max() ** 2 - 1) * self._overhead / 2
+        if is_wasteful and not has_far_part and tail < HEAVY_TAIL:
+            return Mixture([Tails(self.variables, is_weighed=False)])
+        is_slow = ratios.max() > 1 and tail > SLOW_TAIL and bool(self.integrand.solved)
+        if has_far_part or is_slow or tail > HEAVY_TAIL or len(draws) * ratios.max() ** 2 > MOST_DRAWS / 4:
+            tails = Tails(self.variables, is_weighed=bool(self.proposals), reaches=True)
+            return Mixture([tails, *self.proposals]) if tails.count > 1 else None
+        return None
 
 
 def _beyond_the_draws(
     variables: Sequence[Variable], integrand: Integrand, draws: Draws, rng: np.random.Generator
 ) -> np.ndarray:
-    """An estimate of E[max(|g| - largest draw, 0)] for each column: its mean given all but one coordinate of a draw.
-
-    That is conditional Monte Carlo. By Tonelli's theorem, a mean that is infinite along such a line is infinite.
-    """
     largest = np.abs(np.nan_to_num(draws.values, posinf=0, neginf=0)).max(0)
-    if _is_tame(integrand):
-        return np.zeros(len(largest))
-    from estcli.inference.expect.lines import integrate_along, lines_through_draws
-
-    def excess(values: np.ndarray) -> np.ndarray:
-        return np.fmax(np.abs(values) - largest, 0)
-
-    def allowed(totals: np.ndarray) -> np.ndarray:
-        return np.append(totals[0] / 100, np.maximum(totals[1:] / 10, totals[0] * largest / MOST_DRAWS))
-
-    found = [np.zeros(len(largest))]
-    with contextlib.suppress(Exhausted), budget(LINE_WORK):
-        for line in lines_through_draws(variables, integrand, rng):
-            totals, _ = integrate_along(line, integrand, excess, allowed, 1e-6, LINE_POINTS)
-            if 0 < totals[0] < np.inf:
-                found.append(np.nan_to_num(totals[1:] / totals[0], posinf=np.inf))
-    return np.max(found, 0)
+    return mean_excess(variables, integrand, largest, rng)

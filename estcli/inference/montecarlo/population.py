@@ -15,9 +15,13 @@ from estcli.inference.montecarlo.draws import Draws, Values
 from estcli.inference.montecarlo.importance import Mixture
 
 MOST_PARTS = 300
-ROUNDS = 8
-NEW_PARTS = 2  # in each round
+ROUNDS = 12
+EVEN_WEIGHT = 10.0  # times the mean: weights that are all below it can do no harm, whatever the shape of their tail
+MOST_INFLUENCE = 0.015  # of one draw on a variance: the standard error that the default tolerance leaves in it
+NEW_PARTS = 4  # in each round
+DIFFERENCE_STEP = 1e-3  # in a part's own sd
 MOST_SPLIT = 24  # coordinates, past which the draws of a round are too few to fit several parts
+FLATTENED = 0.3  # of the draws go to the parts almost evenly, so that a light one explores its neighbourhood
 WIDE_SHARE, WIDE_DF, WIDENING = 0.1, 3.0, 1.5  # a defensive share of each part, which bounds weights in a long tail
 
 
@@ -42,14 +46,14 @@ class StudentParts:
         return (u - self.centre[part]) @ self._inverse[part].T
 
     def log_densities(self, values: Values) -> np.ndarray:
-        logs = np.full((len(values["u"]), self.count), -np.inf)
+        logs = np.full((len(values["u"]), self.count), -np.inf, order="F")
         for part in range(self.count):
-            rows = np.flatnonzero((values["discrete"] == self.discrete[part]).all(1))
+            rows = (values["discrete"] == self.discrete[part]).all(1) if self.discrete.size else slice(None)
             z = self.standardized(part, values["u"][rows])
             squares = np.einsum("ij,ij->i", z, z)
             narrow = math.log1p(-WIDE_SHARE) + self._log_t(squares, self._df)
             wide = math.log(WIDE_SHARE / WIDENING**self.size) + self._log_t(squares / WIDENING**2, WIDE_DF)
-            logs[rows, part] = np.logaddexp(narrow, wide) - self._log_volume[part]
+            logs[rows, part] = wide + np.log1p(np.exp(np.maximum(narrow - wide, -50))) - self._log_volume[part]
         return logs
 
     def _log_t(self, squares: np.ndarray, df: float) -> np.ndarray:
@@ -62,9 +66,9 @@ class Proposal:
 
     def __init__(self, density: Density, parts: StudentParts, masses: np.ndarray) -> None:
         shares = masses / masses.sum()
-        flattened = shares**0.25 / (shares**0.25).sum()  # a light mode's mass is only roughly known
+        flattened = shares**0.25 / (shares**0.25).sum()
         self.density, self.parts = density, parts
-        self.mixture = Mixture([parts], 0.9 * shares + 0.1 * flattened, defensive=0)
+        self.mixture = Mixture([parts], (1 - FLATTENED) * shares + FLATTENED * flattened, defensive=0)
 
     def draw(self, rng: np.random.Generator, count: int) -> Draws:
         mixed = self.mixture.draw(rng, count)
@@ -72,11 +76,26 @@ class Proposal:
         log_weights = self.density.log_density(u, discrete) - mixed.log_density
         return Draws(np.hstack([u, discrete]), log_weights, self_normalized=True)
 
+    @property
+    def can_grow(self) -> bool:
+        return 0 < self.parts.size <= MOST_SPLIT
+
+    def influence(self, draws: Draws) -> np.ndarray:
+        """Each draw's share of the total weight, plus its greatest share of a coordinate's variance."""
+        u, weights = draws.values[:, : self.parts.size], truncated_weights(draws)
+        squares = np.square(u - weights @ u)
+        return np.asarray(draws.weights / len(u) * (1 + np.nan_to_num(squares / (weights @ squares)).max(1, initial=0)))
+
+    def misses_a_region(self, draws: Draws) -> bool:
+        """Whether one draw stands for so much that a part is needed there, as in the neck of a funnel."""
+        is_heavy = draws.weights > EVEN_WEIGHT
+        return bool(self.can_grow and is_heavy.any() and self.influence(draws)[is_heavy].max() > MOST_INFLUENCE)
+
     def fitted(self, draws: Draws, *, may_grow: bool = True) -> Proposal:
         """One step of EM: each part moves to the moments of its share of the draws, as far as their number supports."""
         parts, size = self.parts, self.parts.size
         u, discrete = np.split(draws.values, [size], 1)
-        truncated = np.minimum(draws.weights / len(u), len(u) ** -0.5)  # Ionides, "Truncated importance sampling", 2008
+        truncated = truncated_weights(draws)
         responsibilities = self.mixture.weigh({"u": u, "discrete": discrete}).ratios * self.mixture.shares
         centre, root, masses = parts.centre.copy(), parts.root.copy(), 0.05 * self.mixture.shares
         for part, weights in enumerate(truncated * responsibilities.T):
@@ -87,14 +106,37 @@ class Proposal:
                 spread = trust * ((z - mean).T * weights @ (z - mean)) + (1 - trust) * np.eye(size)
                 centre[part] += root[part] @ mean / (1 + size * weights @ weights)
                 root[part] = root[part] @ np.linalg.cholesky(spread)
-        heaviest = np.argsort(-draws.weights)[: NEW_PARTS if may_grow and size <= MOST_SPLIT else 0]
+        heaviest = np.argsort(-self.influence(draws))[: NEW_PARTS if may_grow and self.can_grow else 0]
         nearest = responsibilities[heaviest].argmax(1)
         grown = StudentParts(
             np.concatenate([parts.discrete, discrete[heaviest]]),
-            np.concatenate([centre, (centre[nearest] + 3 * u[heaviest]) / 4]),
-            np.concatenate([root, root[nearest]]),
+            np.concatenate([centre, u[heaviest]]),
+            np.concatenate([root, self._local_roots(u[heaviest], discrete[heaviest], root[nearest])]),
         )
         return Proposal(self.density, grown, np.append(masses, np.full(len(heaviest), 0.05)))
+
+    def _local_roots(self, u: np.ndarray, discrete: np.ndarray, roots: np.ndarray) -> np.ndarray:
+        """Roots of the inverse curvature at each point, no more than twice as wide as the given ones."""
+        count, size = u.shape
+        if not u.size:
+            return roots
+        steps = DIFFERENCE_STEP * np.swapaxes(roots, 1, 2)
+        points = np.concatenate([u[:, None] + steps, u[:, None] - steps], 1).reshape(-1, size)
+        slopes = self.density.slope(points, np.repeat(discrete, 2 * size, 0))[1].reshape(count, 2, size, size)
+        curvature = (slopes[:, 1] - slopes[:, 0]) @ roots / (2 * DIFFERENCE_STEP)
+        sizes, axes = np.linalg.eigh((curvature + np.swapaxes(curvature, 1, 2)) / 2)
+        return np.asarray(roots @ axes / np.sqrt(np.clip(np.abs(sizes), 0.25, 1 / DIFFERENCE_STEP))[:, None])
+
+
+def truncated_weights(draws: Draws) -> np.ndarray:
+    """Cut at the root of their number (Ionides, "Truncated importance sampling", 2008), and totalling 1."""
+    weights = np.minimum(draws.weights, len(draws) ** 0.5)
+    return np.asarray(weights / weights.sum())
+
+
+def typical_efficiency(draws: Draws) -> float:
+    """That which is left once the few outlying weights have parts of their own."""
+    return float(np.nan_to_num(1 / np.square(truncated_weights(draws)).sum() / len(draws)))
 
 
 def adapt(density: Density, modes: Modes, rng: np.random.Generator) -> tuple[Proposal, Draws]:
@@ -105,12 +147,12 @@ def adapt(density: Density, modes: Modes, rng: np.random.Generator) -> tuple[Pro
     count = 2048 if density.work > 2e4 else 4096
     draws = proposal.draw(rng, count)
     best = proposal, draws
-    for number in range(ROUNDS if draws.efficiency > 0.002 else 0):
+    for number in range(ROUNDS if typical_efficiency(draws) > 0.004 else 0):
         proposal = proposal.fitted(draws, may_grow=number > 0)
-        draws, before = proposal.draw(rng, count), best[1].efficiency
-        if draws.efficiency > 0.7 * before:
+        draws, before = proposal.draw(rng, count), typical_efficiency(best[1])
+        efficiency = typical_efficiency(draws)
+        if efficiency > 0.7 * before:
             best = proposal, draws
-        needs_parts = draws.weights.max() > 10 and density.size <= MOST_SPLIT
-        if not (needs_parts or 1.15 * before < draws.efficiency < 0.6):
+        if not (proposal.misses_a_region(draws) or 1.15 * before < efficiency < 0.6):
             break
     return best

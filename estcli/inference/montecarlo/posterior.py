@@ -13,7 +13,7 @@ from estcli.errors import NotConverged
 from estcli.inference.montecarlo.density import Density, Modes
 from estcli.inference.montecarlo.draws import MOST_NUMBERS, Draws, draw_until
 from estcli.inference.montecarlo.hmc import CHAINS, Chains
-from estcli.inference.montecarlo.population import Proposal, adapt
+from estcli.inference.montecarlo.population import EVEN_WEIGHT, Proposal, adapt, typical_efficiency
 from estcli.method import Method
 from estcli.numerics.diagnostics import pareto_k
 
@@ -21,8 +21,9 @@ DEFAULT_TOLERANCE = 0.01  # a standard error, in sd
 LEAST_EFFICIENCY = 0.05  # of importance sampling, below which chains are the quicker way
 WORST_K = 0.6  # of the weights' tail. Their variance is finite below 0.5, and errors stop falling near 0.7
 LEAST_WORK = 2e8  # elementwise operations: where draws are this cheap, more are taken than the tolerance needs
-BATCH_NUMBERS = 4e6  # in the table of each draw under each part
-REFITS = 3  # of a proposal whose weights were too uneven, each to the draws that showed it
+PART_WORK = 100  # of a Student part's density at one draw
+BATCH_NUMBERS = 1e6  # in the table of each draw under each part
+REFITS = 6  # of a proposal whose weights were too uneven, each to the draws that showed it
 WORTH_REFITTING = 0.15  # its efficiency
 ACCEPTANCES = (0.85, 0.95, 0.99)  # each is tried when the one before gave divergences, or chains that disagree
 LEAST_ITERATIONS = 120  # of each chain
@@ -55,11 +56,13 @@ def sample_density(
     proposal, pilot = adapt(density, modes, rng)
     if not pilot.efficiency:
         return None
-    for _ in range(REFITS if modes.is_listed and pilot.efficiency > LEAST_EFFICIENCY else 0):
-        draws, ratio = _by_importance(proposal, pilot, shortfall, tolerance, rng)
+    for refits_left in reversed(
+        range(REFITS if modes.is_listed and typical_efficiency(pilot) > LEAST_EFFICIENCY else 0)
+    ):
+        draws, ratio = _by_importance(proposal, pilot, shortfall, tolerance, rng, may_refit=refits_left > 0)
         if ratio <= 1:
             return Sampled(draws, IMPORTANCE, draws.log_mean_weight)
-        if draws.efficiency < WORTH_REFITTING:
+        if typical_efficiency(draws) < WORTH_REFITTING:
             break
         proposal = proposal.fitted(draws)
     return _by_chains(
@@ -70,17 +73,23 @@ def sample_density(
 
 
 def _by_importance(
-    proposal: Proposal, pilot: Draws, shortfall: Shortfall, tolerance: float, rng: np.random.Generator
+    proposal: Proposal,
+    pilot: Draws,
+    shortfall: Shortfall,
+    tolerance: float,
+    rng: np.random.Generator,
+    *,
+    may_refit: bool,
 ) -> tuple[Draws, float]:
     def checked(draws: Draws) -> float:
-        # Weights that are all slight can't do harm, whatever the shape of their tail.
-        is_trusted = draws.weights.max() < 10 or pareto_k(draws.weights) < WORST_K
+        is_trusted = draws.weights.max() < EVEN_WEIGHT or pareto_k(draws.weights) < WORST_K
+        is_trusted = is_trusted and not (may_refit and proposal.misses_a_region(draws))
         ratio = shortfall(draws) if is_trusted and draws.efficiency > LEAST_EFFICIENCY / 2 else np.nan
         return ratio if len(draws) * ratio**2 <= most else np.nan
 
     density = proposal.density
-    cheap = min(LEAST_WORK / density.work, 6e5 / density.width)
-    first = max(0.8 / tolerance**2 / max(pilot.efficiency, 0.3), cheap, len(pilot))
+    cheap = min(LEAST_WORK / (density.work + PART_WORK * proposal.parts.count), 6e5 / density.width)
+    first = max(0.8 / tolerance**2 / max(typical_efficiency(pilot), 0.3), cheap, len(pilot))
     most = min(MOST_NUMBERS / density.width, max(first, 1.5 / LEAST_EFFICIENCY / tolerance**2))
     batch = BATCH_NUMBERS / proposal.parts.count
     return draw_until(lambda count: proposal.draw(rng, count), checked, first, most=most, batch=batch)

@@ -21,8 +21,8 @@ from estcli.graph.rewrite.statistics import with_statistics
 from estcli.graph.structure import degree, has_integral, split_guards, substitute
 from estcli.inference.expect import costly, evaluate_rows
 from estcli.inference.gaussian.estimator import least_squares_estimator
-from estcli.inference.integrate.choice import normalize, normalize_each
 from estcli.inference.montecarlo.draws import Values
+from estcli.inference.normalize import normalize, normalize_each
 from estcli.inference.optimize import maximize, maximize_each
 from estcli.inference.target import Target, support_box
 from estcli.inference.transforms import Layout
@@ -216,7 +216,7 @@ class Posterior(NamedTuple):
 
 
 def posterior_for(experiment: Experiment, estimators: Mapping[str, Estimator], options: Options) -> Posterior | None:
-    """Where it may make a risk exact, or `mmse` needs it anyway. `mmse` then takes its means from it."""
+    """Where it may make a risk exact or save costly draws, or `mmse` needs it anyway. `mmse` then shares its means."""
     model, quantities = experiment.model, experiment.quantities
     supports = [(x, x.distribution.support) for x in model.unknowns]
     is_exact = sum(x.symbol.size - s.is_simplex for x, s in supports if not s.is_discrete) <= MOST_INTEGRATED
@@ -224,7 +224,8 @@ def posterior_for(experiment: Experiment, estimators: Mapping[str, Estimator], o
     is_small = is_listed or sum(y.symbol.size for y in model.observed) == 1
     mmse = next((x for x in estimators.values() if isinstance(x.solver, _PosteriorMean)), None)
     is_needed = any(Posterior.helps(x) for estimator in estimators.values() for x in estimator.estimates.values())
-    if not (is_needed and (mmse or (is_exact and is_small))):
+    is_solved = any(estimator.solver for estimator in estimators.values())
+    if not (is_needed and (mmse or (is_exact and (is_small or is_solved)))):
         return None
     target, outputs = _family(model, type(model).log_joint), list(quantities.values())
     layout = Layout([fresh_variable(x.shape) for x in outputs])
