@@ -12,7 +12,7 @@ import numpy as np
 from estcli.errors import Inapplicable, Invalid, Location
 from estcli.graph.expr import Expr
 from estcli.model.assembly import Assembler
-from estcli.model.labels import MICROSECONDS_IN_A_DAY, instants
+from estcli.model.labels import MICROSECONDS_IN_A_DAY
 from estcli.model.mentions import mentions
 from estcli.model.model import Model
 from estcli.model.scope import Scope
@@ -57,7 +57,7 @@ class Problem:
         if not labels.are_dates(x):
             return None
         with suppress(Invalid):
-            times = instants(labels.entries(x), lambda _, complaint: Invalid(complaint))
+            times = labels.instants(x, lambda _, complaint: Invalid(complaint)).ravel()
             return ((times - times.min()) / MICROSECONDS_IN_A_DAY).reshape(x.shape)
         return None
 

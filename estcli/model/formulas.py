@@ -20,7 +20,7 @@ from estcli.graph.rewrite.stable import has_overflowed
 from estcli.model import advice
 from estcli.model.functions import FUNCTIONS, OPERATORS, Function, whole_number
 from estcli.model.indexing import Condition, indexed
-from estcli.model.labels import MICROSECONDS_IN_A_DAY, Labels, instants
+from estcli.model.labels import MICROSECONDS_IN_A_DAY, Labels
 from estcli.spec import syntax
 from estcli.spec.data import Data
 from estcli.spec.suggestions import each, listed, quote, suggest
@@ -290,7 +290,7 @@ class Formulas(ABC):
         raise Invalid('`date` takes one date in quotes, as in `date("2024-03-01")`.')
 
     def _instants(self, x: Expr, formula: syntax.Formula) -> np.ndarray:
-        return instants(self.labels.entries(x), partial(self._entry_mistake, x, formula)).reshape(x.shape)
+        return self.labels.instants(x, partial(self._entry_mistake, x, formula))
 
     def _of_dates(self, call: syntax.Call, args: Sequence[Expr], build: Callable[..., Expr]) -> Expr:
         """Counted from the first of them, so that floats hold every microsecond over 285 years."""

@@ -24,6 +24,7 @@ class Labels:
         self.notes: dict[str, None] = {}
         self._codes: dict[str, float] = {}
         self._possible: dict[Expr, tuple[str, ...]] = {}
+        self._instants: dict[Expr, np.ndarray] = {}
 
     def code(self, text: str) -> float:
         return self._codes.setdefault(text, float(len(self._codes)))
@@ -60,6 +61,12 @@ class Labels:
         pairs = ((text, other) for text in wanted for other in spellings.get(folded(text), ()) if other != text)
         return next((pair for pair in pairs if not set(pair).issubset(self._named())), None)
 
+    def instants(self, x: Expr, mistake: Callable[[int, str], Invalid]) -> np.ndarray:
+        """Those of fixed dates, which are parsed once however often a formula uses them."""
+        if x not in self._instants:
+            self._instants[x] = _instants(self.entries(x), mistake).reshape(x.shape)
+        return self._instants[x]
+
     def are_dates(self, x: Expr) -> bool:
         """Whether most of its first labels are."""
         sample = self.of(x)[:100]
@@ -71,7 +78,7 @@ def folded(text: str) -> str:
     return _INCIDENTAL.sub("", normalize("NFKC", text).casefold())
 
 
-def instants(texts: list[str], mistake: Callable[[int, str], Invalid]) -> np.ndarray:
+def _instants(texts: list[str], mistake: Callable[[int, str], Invalid]) -> np.ndarray:
     """Dates as whole microseconds since 1970. A time with a zone is taken to UTC, and one without stands as it is."""
     from datetime import UTC, datetime, timedelta
 

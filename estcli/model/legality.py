@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,18 +13,14 @@ from estcli.graph.expr import Array, Expr, walk
 from estcli.graph.program import Program
 from estcli.inference.target import Variable, ancestors_first, is_single, support_box
 
-if TYPE_CHECKING:
-    from estcli.model.model import Model
-
 REAL_MASS = 1e-9
 INTEGRAL_WORK = 5e7
 DRAWN_NUMBERS = 400_000
 ROUNDING = 1e-12  # a margin such as 1 - sum(p) is 0 only up to this
 
 
-def illegal_variable(model: Model) -> Variable | None:
+def illegal_variable(variables: Sequence[Variable]) -> Variable | None:
     """The first variable whose parameters the prior may make illegal."""
-    variables = model.unknowns + model.observed
     for x in variables:
         margins = [margin for margin in x.distribution.margins() if margin.names]
         if margins:

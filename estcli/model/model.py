@@ -112,7 +112,7 @@ class Model:
     def prior_is_whole(self) -> bool:
         """Whether a proper prior has no real mass where a parameter is illegal."""
         return self.has_proper_prior and self.memo.get(
-            "whole", self.unknowns + self.observed, lambda: illegal_variable(self) is None
+            "whole", self.unknowns + self.observed, lambda: illegal_variable(self.unknowns + self.observed) is None
         )
 
     def likelihood_factors(self, *, of_new_data: bool = False) -> tuple[Factor, ...]:

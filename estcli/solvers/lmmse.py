@@ -155,7 +155,7 @@ def _check_applies(model: Model) -> None:
             )
         if model.observation and model.observation[y.name].is_censored:
             raise Inapplicable(f"lmmse needs the values of `{y.name}`, and some are censored.", y.location)
-    if not model.prior_is_whole() and (illegal := illegal_variable(model)):
+    if not model.prior_is_whole() and (illegal := illegal_variable(model.unknowns + model.observed)):
         raise Inapplicable(
             f"The prior has real mass where a parameter of `{illegal.name}` is illegal, so the moments that lmmse"
             " needs are undefined. Keep the prior to legal values, with `support`.",

@@ -112,7 +112,7 @@ class ObservedInformation:
             return np.zeros(quantity.shape)
         slopes = Jacobian(quantity, self.layout).at(self.maxima.points[0])
         errors = np.linalg.norm(np.tensordot(self.root[self.is_regular].T, slopes[self.is_regular], 1), axis=0)
-        least, most = range_of(quantity, self.model.unknowns) if not errors.all() else (-np.inf, np.inf)
+        least, most = range_of(quantity, self.model) if not errors.all() else (-np.inf, np.inf)
         is_silent = (slopes[~self.is_regular] != 0).any(0) | ((errors == 0) & (least != most))
         return np.where(is_silent, np.nan, errors)
 
@@ -142,7 +142,7 @@ def _profile_intervals(
     quantile = NormalDist().inv_cdf(level if is_one_sided else (1 + level) / 2)
     ends = extent(log_likelihood, maxima, joined, max(quantile**2 / 2, LEAST_DEPTH))
     if is_one_sided:
-        least, most = range_of(joined, model.unknowns)
+        least, most = range_of(joined, model)
         low, high = ends.T if quantile >= 0 else ends.T[::-1]
         ends = np.column_stack([low, most] if side == "lower" else [least, high])
     parts = np.split(ends, np.cumsum([x.size for x in quantities.values()])[:-1])

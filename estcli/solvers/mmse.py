@@ -129,7 +129,7 @@ class Summary:
         values, errors = self.posterior.quantiles(quantity, [0.5, *levels])
         median, *ends = np.moveaxis(values, -1, 0)
         if len(ends) == 1:
-            least, most = range_of(quantity, self.model.unknowns)
+            least, most = range_of(quantity, self.model)
             ends = [ends[0], most] if self.side == "lower" else [least, ends[0]]
         return median, np.stack(ends, -1), np.max(np.broadcast_to(errors, np.shape(values)), -1)
 

@@ -128,6 +128,11 @@ def test_a_quantity_on_a_boundary_has_no_standard_error(run):
     assert errors == {"p": None, "m": se, "square": None, "twice": pytest.approx(2**0.5), "high": None, "three": 0}
 
 
+def test_a_bound_on_a_spread_starts_at_zero_whatever_its_prior(run):
+    spec = "prior: {s: flat}\nlikelihood: {y: 'normal(0, sd=s)'}\nobservation: {y: [1, -2, 0.5]}"
+    assert run("ml", spec, "--side", "upper")["estimates"]["s"]["interval"][0] == 0
+
+
 def test_a_side_alone_asks_for_a_bound_which_starts_where_the_range_does(run):
     estimates = run("ml", ON_A_BOUNDARY, "--side", "upper")["estimates"]
     assert estimates["m"]["interval"] == pytest.approx([0, 4.5 + stats.norm.ppf(0.95) / 2**0.5])

@@ -133,7 +133,7 @@ def _check_priors(hypotheses: Sequence[Hypothesis]) -> None:
                     " so the Bayes factor is arbitrary. Give it a proper prior, or use `composite: maximize`.",
                     x.location,
                 )
-        if not own and (illegal := illegal_variable(hypothesis.model)):
+        if not own and (illegal := illegal_variable(hypothesis.model.unknowns + hypothesis.model.observed)):
             raise Invalid(
                 f"Under `{hypothesis.name}` the prior has mass where a parameter of `{illegal.name}` is illegal,"
                 " so there is no Bayes factor. Give the prior a `support` that keeps it legal.",

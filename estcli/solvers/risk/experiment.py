@@ -71,7 +71,7 @@ def _require_proper_prior(model: Model) -> None:
             raise Inapplicable(
                 f"An improper prior can't be averaged over. Give `{x.name}` a proper one, {advice}", x.location
             )
-    if not model.prior_is_whole() and (illegal := illegal_variable(model)):
+    if not model.prior_is_whole() and (illegal := illegal_variable(model.unknowns + model.observed)):
         message = f"The prior has real mass where a parameter of `{illegal.name}` is illegal. Narrow it, {advice}"
         raise Inapplicable(message, illegal.location)
 
