@@ -218,12 +218,12 @@ def _put_rates(fields: Fields, rule: Rule, detector: Detector, cut: Threshold) -
 def _split_at(law: Law, cut: Threshold) -> Split:
     """The split, with errors that cover the threshold's own."""
     below, at, above, is_atom = law.split(cut.t)
-    log_doubt = -math.inf if is_atom or cut.share else at.log
+    log_error = -math.inf if is_atom or cut.share else at.log
     if cut.error > 4 * (law.resolution + ROUNDING * (1 + abs(cut.t))):
         moved = law.split(cut.t + cut.error)
         here, there = (above, moved.above) if above.log < below.log else (moved.below, below.plus(at))
-        log_doubt = float(np.logaddexp(log_doubt, here.minus(there).log))
-    return Split(below, at, above, is_atom).widened(log_doubt, log_doubt)
+        log_error = float(np.logaddexp(log_error, here.minus(there).log))
+    return Split(below, at, above, is_atom).widened(log_error, log_error)
 
 
 def _put_randomised(fields: Fields, null: Split, alternative: Split | None, share: float) -> None:

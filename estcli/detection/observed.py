@@ -25,7 +25,7 @@ def draw_shape(y: Variable) -> Shape:
 def versions(models: Sequence[Model]) -> Iterator[list[Variable]]:
     """Each observed variable, as every hypothesis has it."""
     for y in models[0].observed:
-        yield [own for model in models for own in model.observed if own.name == y.name]
+        yield [version for model in models for version in model.observed if version.name == y.name]
 
 
 def is_censored(model: Model) -> bool:
@@ -55,7 +55,7 @@ def log_likelihoods(models: Sequence[Model]) -> list[Seen] | None:
         return None
     found = [log_score_of(model, float(evaluate(model.log_joint().log_value))) for model in models]
     check_possible(found)
-    if [own.value for own in found].count(math.inf) > 1:
+    if [score.value for score in found].count(math.inf) > 1:
         raise NotConverged("The observation is at a pole of several hypotheses' densities, so their ratio is unknown.")
     return found
 
@@ -68,7 +68,7 @@ def log_score_of(model: Model, value: float, error: float = 0.0) -> Seen:
 
 
 def check_possible(log_scores: Sequence[Seen]) -> None:
-    if all(own.value == -math.inf for own in log_scores):
+    if all(score.value == -math.inf for score in log_scores):
         raise NoAnswer("impossible_observation", "The observation is impossible under every hypothesis.")
 
 

@@ -164,7 +164,8 @@ def simple_rule(problem: Problem, threshold: Threshold) -> Equivalent | None:
 
     for statistic in candidates():
         values = statistic.of(data.reshape(len(data), -1), ones)
-        if (line := _line_through(values, ratios, sizes)) is not None:
+        line = _line_through(values, ratios, sizes)
+        if line is not None:
             offset, slope, rounding = line
             edge = (threshold.t - copies * offset) / slope
             error = (threshold.error + copies * rounding) / abs(slope) + abs(edge) * 4 * ROUNDING
@@ -286,8 +287,8 @@ def _traced(
     region, errors, least = [], [], int(ratios.argmin())
     for side, rows in ((-1, slice(least, None, -1)), (1, slice(least, None))):
         outward, heights = values[rows], np.maximum.accumulate(ratios[rows])
-        doubt = threshold.error + accuracy
-        first, place, last = np.searchsorted(heights, threshold.t + np.array([-doubt, accuracy, doubt]), "right")
+        uncertainty = threshold.error + accuracy
+        first, place, last = np.searchsorted(heights, threshold.t + np.array([-uncertainty, accuracy, uncertainty]), "right")
         if heights[-1] - heights[0] <= accuracy * (1 + abs(heights[0])):
             continue
         if place == 0 or last == len(heights):

@@ -45,7 +45,8 @@ def choose_rule(test: Test, hypotheses: Sequence[Hypothesis], options: Options, 
     alpha = GENERALISED_ALPHA if name == "neyman_pearson" and test.alpha is None else test.alpha
     names = tuple(hypothesis.name for hypothesis in hypotheses)
     rule = Rule(name, names, priors, test.costs, test.threshold, alpha, test.statistic is not None)
-    if problem := _misfit(rule, len(hypotheses), generalised):
+    problem = _misfit(rule, len(hypotheses), generalised)
+    if problem:
         raise Invalid(problem, test.location)
     return rule
 

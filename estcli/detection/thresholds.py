@@ -193,28 +193,23 @@ class _Search:
         if self.found is None:
             # A normal law's crossing is `excess` spreads away. The step goes a little farther, so as to bracket it.
             step = 1.2 * np.clip(excess, -4, 4) * min(spread, max(1 + abs(most), 2 * abs(centre) ** 0.5))
-            ends, values, is_found = find_brackets(self._until_found, start, step, value=excess, growth=4, most=520)
+            ends, values, is_found = find_brackets(self._excess, start, step, value=excess, growth=4, most=520)
             if self.found is None and not is_found[0]:
                 raise NotConverged("The search for the test's threshold did not settle.")
             if self.found is None:
-                find_roots(self._excess, ends, values, noise=0.0)
+                find_roots(self._excess, ends, values)
         return self.found or min(self.visited, key=lambda probe: (probe.is_low, probe.t))
 
     def _excess(self, points: np.ndarray, _: np.ndarray | None = None) -> np.ndarray:
-        """The gap in normal deviates, at the point or at an atom beside it. It is 0 once the crossing is found."""
+        """The gap in normal deviates, at the point or at an atom beside it. NaN, which ends a search, once found."""
         t = float(points[0])
         while self.found is None and self.low < t < self.high:
             atom = atom_between(self.laws, t, self.low, self.high)
             self._visit(t if atom is None else atom, may_stop=atom is None)
         if self.found is not None:
-            return np.zeros(1)
+            return np.array([np.nan])
         nearest = next(probe for probe in self.visited if probe.t == (self.low if t <= self.low else self.high))
         return np.array([self._in_deviations(nearest)])
-
-    def _until_found(self, points: np.ndarray, _: np.ndarray) -> np.ndarray:
-        """The same, with the NaN that stops a search for a bracket."""
-        excess = self._excess(points)
-        return excess if self.found is None else excess + np.nan
 
     def _visit(self, t: float, may_stop: bool) -> None:
         probe = self.probe(t)
@@ -234,10 +229,10 @@ class _Search:
     def error_of(self, found: _Probe) -> float:
         """How far off the crossing may be, given the errors of the probabilities."""
         jump = found.before - found.after  # with no atom, a narrow one is the statistic's rounding at t
-        doubt = found.error + found.miss + (jump if jump < LINEAR and not found.is_atom else 0)
+        uncertainty = found.error + found.miss + (jump if jump < LINEAR and not found.is_atom else 0)
         if found.error > LINEAR:
-            return max(self._distance_to_certainty(found, side, min(doubt, 1) / self._slope(found)) for side in (1, -1))
-        return 0.0 if found.is_atom and jump > 4 * doubt + CLOSE else min(doubt, 1) / self._slope(found)
+            return max(self._distance_to_certainty(found, side, min(uncertainty, 1) / self._slope(found)) for side in (1, -1))
+        return 0.0 if found.is_atom and jump > 4 * uncertainty + CLOSE else min(uncertainty, 1) / self._slope(found)
 
     def _slope(self, found: _Probe) -> float:
         """Of the gap, from the nearest probe that is clear of the crossing."""

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def solve(problem: Problem, options: Options) -> LrtResult:
     """The decision at the observation, and how often the test errs."""
-    models = [own.model for own in problem.hypotheses]
+    models = [hypothesis.model for hypothesis in problem.hypotheses]
     if any(model.unknowns for model in models):
         from estcli.detection import composite
 

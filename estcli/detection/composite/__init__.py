@@ -149,7 +149,8 @@ def _own_detector(sources: Sequence[Model], statistic: Expr, sampling: Sampling)
 
 def _confusion_methods(scores: Sequence[Score], rule: Rule, options: Options) -> Attempts[Confusion]:
     """Under Bayes factors."""
-    if scorer := scorer_of(scores, None):
+    scorer = scorer_of(scores, None)
+    if scorer:
         yield lambda: listed_confusion(exact.evidence_outcomes(scorer), rule, RESOLUTION)
         yield partial(exact.scored_number_confusion, scores, rule)
         yield partial(simulation.sampled_confusion, scorer, rule, Sampling(options.seed, options.tolerance))
@@ -163,7 +164,7 @@ def _obstacle(scores: Sequence[Score]) -> str | None:
     """Why the data can't be drawn again, if they can't."""
     if is_censored(scores[0].model):
         return CENSORED
-    return None if all(own.is_maximised or own.model.has_proper_prior for own in scores) else IMPROPER
+    return None if all(score.is_maximised or score.model.has_proper_prior for score in scores) else IMPROPER
 
 
 def _fitted_null(problem: Problem, fits: Sequence[Fit] | None) -> Model:

@@ -40,14 +40,15 @@ def scored_number_detector(
     scores: Sequence[Score], sources: Sequence[Model], statistic: Expr | None
 ) -> Detector | None:
     """Error rates refer to the `sources`: each hypothesis with its prior, or H0 alone at its fit."""
-    if (domain := _domain(scores, sources)) is None:
+    domain = _domain(scores, sources)
+    if domain is None:
         return None
     y = sources[0].observed[0]
     null = Score(sources[0], False, scores[0].options)
 
     def curves(values: np.ndarray) -> list[np.ndarray]:
         data = {y.name: values.reshape(-1, *y.shape)}
-        logs = [own.each(data)[0] for own in scores]
+        logs = [score.each(data)[0] for score in scores]
         first = log_ratios(*logs) if statistic is None else Program(statistic)(data)[0]
         return [first, *(null.each(data)[:1] if scores[0].is_maximised else logs)]
 
@@ -57,7 +58,8 @@ def scored_number_detector(
 
 def scored_number_confusion(scores: Sequence[Score], rule: Rule) -> Confusion | None:
     """Under Bayes factors."""
-    if (domain := _domain(scores, [own.model for own in scores])) is None:
+    domain = _domain(scores, [score.model for score in scores])
+    if domain is None:
         return None
     y = scores[0].model.observed[0]
 
@@ -72,9 +74,9 @@ def _domain(scores: Sequence[Score], sources: Sequence[Model]) -> Domain | None:
 
     None if more is observed, if its scores cost too much, or if its lattice or table moves with the unknowns.
     """
-    models, most_free = [own.model for own in scores], 2 if scores[0].is_maximised else 1
+    models, most_free = [score.model for score in scores], 2 if scores[0].is_maximised else 1
     y = models[0].observed[0]
-    if models[0].draw_count != 1 or y.symbol.size != 1 or max(own.dimension for own in scores) > most_free:
+    if models[0].draw_count != 1 or y.symbol.size != 1 or max(score.dimension for score in scores) > most_free:
         return None
     support = union([model.observed[0].distribution.support for model in models])
     if any(x.names for x in support.placing):
@@ -83,7 +85,7 @@ def _domain(scores: Sequence[Score], sources: Sequence[Model]) -> Domain | None:
     ends = [float(np.ravel(end[y.name])[0]) for box in boxes for end in box]
     rng = np.random.default_rng(0)
     drawn = [model.simulate(rng, PILOT)[y.name] for model in sources]
-    breakpoints = [x for own in drawn for x in np.nanquantile(own, [0.02, 0.5, 0.98], method="nearest")]
+    breakpoints = [x for pilot in drawn for x in np.nanquantile(pilot, [0.02, 0.5, 0.98], method="nearest")]
     breakpoints += [float(seen.values.flat[0]) for seen in (models[0].observation or {}).values()]
     step, origin = (None if x is None else float(np.ravel(x.value)[0]) for x in (support.step, support.origin))
     values = None if support.values is None else support.listed(len(support.values))
@@ -92,7 +94,7 @@ def _domain(scores: Sequence[Score], sources: Sequence[Model]) -> Domain | None:
 
 def evidence_outcomes(scorer: Scorer) -> Outcomes | None:
     """With their masses averaged over each hypothesis's prior."""
-    scores = [replace(own, options=replace(own.options, tolerance=LISTED_ACCURACY)) for own in scorer.scores]
+    scores = [replace(score, options=replace(score.options, tolerance=LISTED_ACCURACY)) for score in scorer.scores]
     found = outcomes_of([score.model for score in scores], most=MOST_INTEGRALS, log_masses_of=Scorer(scores).in_full)
     return found and found._replace(accuracy=LISTED_ACCURACY)
 

@@ -87,13 +87,14 @@ class NestedLaw(Law):
             return _log_tails("chi_squared", [self.between], 2 * t)
         # Whichever share of the null's squared residuals is the smaller keeps its digits.
         halves = [self.between / 2, self.residual / 2]
-        if (explained := -np.expm1(-2 * t / self.size)) < 0.5:
+        explained = -np.expm1(-2 * t / self.size)
+        if explained < 0.5:
             return _log_tails("beta", halves, explained)
         return _log_tails("beta", halves[::-1], np.exp(-2 * t / self.size))[::-1]
 
 
 def _log_tails(family: str, parameters: Sequence[float], x: float) -> list[float]:
-    law = make_family(family, [constant(own) for own in parameters], {})
+    law = make_family(family, [constant(parameter) for parameter in parameters], {})
     return [float(tail(constant(x)).value) for tail in (law.log_cdf, law.log_survival)]
 
 

@@ -97,8 +97,8 @@ class Scorer:
         return Examples(rows, np.ones(1), ratios, RESOLUTION if self.is_discrete or self.null else ROUGH)
 
     def _keys_at_prior_draws(self, data: Data) -> np.ndarray:
-        points = [own.model.simulate(self.rng, 1, data=False) for own in self.scores]
-        targets = [own.target(of_new_data=True).log_value for own in self.scores]
+        points = [score.model.simulate(self.rng, 1, data=False) for score in self.scores]
+        targets = [score.target(of_new_data=True).log_value for score in self.scores]
         return keys_of(np.column_stack([evaluate(x, {**at, **data}) for x, at in zip(targets, points, strict=True)]))
 
     def _once_for_each(self, table: np.ndarray, keys: np.ndarray | None) -> tuple[np.ndarray, Point]:
@@ -113,13 +113,13 @@ class Scorer:
             logs, points = self._scored(Score.each, self.layout.split(table[np.append(firsts, checked)]))
             ratios = log_ratios(logs[0], logs[1:]).T
             if np.allclose(ratios[kinds[checked]], ratios[len(firsts) :], rtol=0, atol=RESOLUTION):
-                return logs[:, kinds], {name: own[kinds] for name, own in points.items()}
+                return logs[:, kinds], {name: rows[kinds] for name, rows in points.items()}
         table, places = np.unique(table, axis=0, return_inverse=True)
         logs, points = self._scored(Score.each, self.layout.split(table))
-        return logs[:, places], {name: own[places] for name, own in points.items()}
+        return logs[:, places], {name: rows[places] for name, rows in points.items()}
 
     def _scored(self, score: Callable[[Score, Data], tuple[np.ndarray, Point]], data: Data) -> tuple[np.ndarray, Point]:
-        logs, points = zip(*(score(own, data) for own in self.scores), strict=True)
+        logs, points = zip(*(score(hypothesis, data) for hypothesis in self.scores), strict=True)
         if np.isnan(logs).any():
             raise NotConverged("The ratio of some possible data couldn't be found to a known accuracy.")
         return np.array(logs), points[-1]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,12 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from estcli.detection.composite.prior_rule import log_evidences
 from estcli.detection.laws.base import Seen
 from estcli.detection.observed import check_possible, log_score_of
 from estcli.errors import Failure, Invalid, NoAnswer
 from estcli.graph.program import Program, evaluate
-from estcli.inference.integrate.choice import normalize, normalize_each
+from estcli.inference.normalize import normalize, normalize_each
 from estcli.inference.optimize import Point, maximize, maximize_each
 from estcli.inference.target import Target
 from estcli.model.legality import illegal_variable
@@ -73,10 +74,7 @@ class Score:
         """As `each`, to the few digits that a simulation of continuous data needs."""
         if self.is_maximised or not self.model.unknowns:
             return self.each(data)
-        logs = log_evidences(self.model, data)
-        if (rest := np.isnan(logs)).any():
-            logs[rest] = self.each({name: own[rest] for name, own in data.items()})[0]
-        return logs, {}
+        return normalize_each(self._of_new_data, data, (), replace(self.options, tolerance=ROUGH)).log_total, {}
 
     def at_observation(self) -> Fit:
         try:
@@ -101,13 +99,13 @@ class Score:
         """The ratio needs only the likelihood's supremum, which exists even where no single fit does."""
         found = maximize_each(self.target(), {})
         log_score = log_score_of(self.model, float(found.log_value[0]), SUPREMUM_ERROR)
-        point = {name: own[0] for name, own in found.point.items()}
+        point = {name: rows[0] for name, rows in found.point.items()}
         return Fit(log_score, point, notes=[f"One fit is left out. {failure.message}"])
 
 
 def scores_of(hypotheses: Sequence[Hypothesis], test: Test, options: Options) -> list[Score]:
     """Integrated where every prior is proper, and otherwise maximised, unless the test chooses."""
-    models = [own.model for own in hypotheses]
+    models = [hypothesis.model for hypothesis in hypotheses]
     default = "integrate" if all(model.has_proper_prior for model in models) else "maximize"
     is_maximised = (test.composite or default) == "maximize"
     if not is_maximised:
@@ -120,20 +118,21 @@ def _check_priors(hypotheses: Sequence[Hypothesis]) -> None:
     improper = [
         {
             repr(x.distribution.log_density(x.symbol)) + x.name: x
-            for x in own.model.unknowns
+            for x in hypothesis.model.unknowns
             if not x.distribution.is_proper
         }
-        for own in hypotheses
+        for hypothesis in hypotheses
     ]
-    for hypothesis, own in zip(hypotheses, improper, strict=True):
-        for form, x in own.items():
+    for hypothesis, priors in zip(hypotheses, improper, strict=True):
+        for form, x in priors.items():
             if not all(form in other for other in improper):
                 raise Invalid(
                     f"The prior of `{x.name}` under `{hypothesis.name}` is improper, and the hypotheses don't share it,"
                     " so the Bayes factor is arbitrary. Give it a proper prior, or use `composite: maximize`.",
                     x.location,
                 )
-        if not own and (illegal := illegal_variable(hypothesis.model.unknowns + hypothesis.model.observed)):
+        illegal = None if priors else illegal_variable(hypothesis.model.unknowns + hypothesis.model.observed)
+        if illegal:
             raise Invalid(
                 f"Under `{hypothesis.name}` the prior has mass where a parameter of `{illegal.name}` is illegal,"
                 " so there is no Bayes factor. Give the prior a `support` that keeps it legal.",

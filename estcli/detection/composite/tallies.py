@@ -87,6 +87,7 @@ def _values(ys: Sequence[Variable], null: Model | None, seen: np.ndarray) -> np.
     nearby = nearby[(support.low.value <= nearby) & (nearby <= support.high.value)]
     log_masses = law.log_density(constant(nearby)).value
     least = min(RARE, law.log_density(constant(seen)).value.min(initial=0) + RARE / 3)
-    if np.exp(log_masses).sum() < 1 - 1e-12 or (count := int((log_masses > least).sum())) > MOST_VALUES:
+    count = int((log_masses > least).sum())
+    if np.exp(log_masses).sum() < 1 - 1e-12 or count > MOST_VALUES:
         return None
     return nearby[np.argsort(-log_masses)[: count + 1]]

@@ -29,7 +29,8 @@ def first_answer(attempts: Attempts[T]) -> T:
     failure = NotConverged("No exact method fits this test, and drawing its data costs too much.")
     for attempt in attempts:
         try:
-            if (answer := attempt()) is not None:
+            answer = attempt()
+            if answer is not None:
                 return answer
         except NotConverged as reason:
             failure = reason

@@ -43,7 +43,8 @@ def exact_detector(models: Sequence[Model], statistic: Expr | None) -> Detector 
     is_linear = statistic is None or degree(statistic, statistic.names) <= 1
     if is_linear and not is_alone and (detector := gaussian_detector(models, statistic)):
         return detector
-    if draws := independent_draws(models, statistic):
+    draws = independent_draws(models, statistic)
+    if draws:
         return independent_detector(draws, statistic is None, is_alone)
     if statistic is None:
         return gaussian_detector(models, None)

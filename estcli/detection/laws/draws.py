@@ -74,14 +74,14 @@ def independent_draws(models: Sequence[Model], statistic: Expr | None) -> list[D
         return None
     found = []
     for ys in versions(models):
-        own = {part: weights for part, weights in parts.items() if ys[0].name in part.names and weights.any()}
-        if statistic is not None and not own:
+        used_parts = {part: weights for part, weights in parts.items() if ys[0].name in part.names and weights.any()}
+        if statistic is not None and not used_parts:
             continue
         seen = (models[0].observation or {}).get(ys[0].name)
         counts = np.ones(draw_shape(ys[0]))
         counts = np.ravel(counts if seen is None or seen.counts is None else seen.counts).astype(float)
         is_vector = any(y.distribution.event_shape for y in ys)
-        draws = (None if own else _trials(ys, counts)) if is_vector else _scalars(ys, own, counts)
+        draws = (None if used_parts else _trials(ys, counts)) if is_vector else _scalars(ys, used_parts, counts)
         if draws is None:
             return None
         found.append(draws)
@@ -104,13 +104,13 @@ def _scalars(ys: Sequence[Variable], parts: Mapping[Expr, np.ndarray], counts: n
     draw, support = fresh_variable(), union([y.distribution.support for y in ys])
     densities = [_log_density(y, support, draw) for y in ys]
     terms = [_term(part, weights, draw, len(counts)) for part, weights in parts.items()]
-    lifted = [own for own in densities + terms if own is not None]
+    lifted = [part for part in densities + terms if part is not None]
     if len(lifted) < len(densities + terms):
         return None
-    null, alternative, *functions = (own.function for own in lifted)
+    null, alternative, *functions = (part.function for part in lifted)
     outputs = [sum(functions, constant(0)) if parts else alternative - null, null, alternative]
-    used = np.unique(np.concatenate([own.entries for own in lifted[2:]])) if parts else np.flatnonzero(counts)
-    columns = {name: column[used] for own in lifted for name, column in own.columns.items()}
+    used = np.unique(np.concatenate([part.entries for part in lifted[2:]])) if parts else np.flatnonzero(counts)
+    columns = {name: column[used] for part in lifted for name, column in part.columns.items()}
     firsts, kinds = distinct_rows(columns, len(used))
     columns = {name: column[firsts] for name, column in columns.items()}
     domain = _domain(ys, support, used[firsts])
@@ -119,8 +119,8 @@ def _scalars(ys: Sequence[Variable], parts: Mapping[Expr, np.ndarray], counts: n
 
 def _log_density(y: Variable, support: Support, draw: Expr) -> Lifted | None:
     """On the common support, whose lattice may be finer than the variable's own."""
-    own = y.distribution.support
-    lattices = [[x.value for x in (each.step, each.origin) if x is not None] for each in (own, support)]
+    narrower = y.distribution.support
+    lattices = [[x.value for x in (each.step, each.origin) if x is not None] for each in (narrower, support)]
     is_sparser = not all(map(np.array_equal, *lattices))
     log_density = y.distribution.log_mass if is_sparser else y.distribution.log_density
     if y.distribution.shape:

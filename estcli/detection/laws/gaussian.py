@@ -96,7 +96,7 @@ def gaussian_detector(models: Sequence[Model], statistic: Expr | None) -> Detect
         forms = [_log_ratio(*blocks), _log_ratio(*blocks[::-1])]
         forms[1] = Form(-forms[1].a, forms[1].b, forms[1].counts, -forms[1].offset)
     else:
-        forms = [_polynomial(statistic, models[0], own, order) for own in blocks]
+        forms = [_polynomial(statistic, models[0], of_model, order) for of_model in blocks]
     if not any(form.a.any() for form in forms):
         return _linear_detector(forms)
     forms = [_gathered(form) for form in forms]
@@ -109,16 +109,20 @@ def gaussian_detector(models: Sequence[Model], statistic: Expr | None) -> Detect
 
 def linear_log_ratio(models: Sequence[Model]) -> Expr | None:
     """For one number in the same normal noise, with means so close that a difference of squares would lose it."""
-    if not (blocks := normal_blocks(models)) or (form := _log_ratio(*blocks)).a.any() or not 0 < abs(form.b) < CLOSE:
+    blocks = normal_blocks(models)
+    if blocks is None:
+        return None
+    form = _log_ratio(*blocks)
+    if form.a.any() or not 0 < abs(form.b) < CLOSE:
         return None
     y, null = reshape(models[0].observed[0].symbol, ()), blocks[0][0].law
     return (y - null.mean.item()) * (form.b.item() / null.root.item()) + form.offset
 
 
-def _log_ratio(own: Sequence[Block], other: Sequence[Block]) -> Form:
-    """log(other / own), under own. In the right axes own is standard normal, and the other is normal(d, sd=s)."""
+def _log_ratio(true: Sequence[Block], other: Sequence[Block]) -> Form:
+    """log(other / true), under true. In the right axes true is standard normal, and the other is normal(d, sd=s)."""
     parts = []
-    for (first, counts), (second, _) in zip(own, other, strict=True):
+    for (first, counts), (second, _) in zip(true, other, strict=True):
         d = first.whitened(second.mean - first.mean)
         if np.array_equal(first.root, second.root):
             s = np.ones(1)
@@ -153,7 +157,7 @@ def _polynomial(statistic: Expr, model: Model, blocks: Sequence[Block], order: f
 
 def _gathered(form: Form) -> Form:
     a, kinds = np.unique(form.a[form.counts > 0], return_inverse=True)
-    counts, b2 = (np.bincount(kinds, own[form.counts > 0]) for own in (form.counts, form.counts * form.b**2))
+    counts, b2 = (np.bincount(kinds, column[form.counts > 0]) for column in (form.counts, form.counts * form.b**2))
     return Form(a, np.sqrt(b2 / counts), counts, form.offset)
 
 

@@ -70,7 +70,7 @@ def _sum(found: Sequence[Draws], is_ratio: bool, depths: Sequence[float]) -> Det
     terms = _terms(found, is_ratio, depths, FINE)
     is_thinned = any(len(draws.counts) > MOST_LAWS for draws in found)
     detector = thinned_detector(terms, _terms(found, is_ratio, depths, COARSE)) if is_thinned else sum_detector(terms)
-    return detector._replace(bias=is_ratio * sum(own.count * own.scalar.log_miss for own in terms[0]))
+    return detector._replace(bias=is_ratio * sum(part.count * part.scalar.log_miss for part in terms[0]))
 
 
 def thinned_detector(terms: Sequence[Sequence[Terms]], fewer: Sequence[Sequence[Terms]]) -> Detector:
@@ -102,8 +102,8 @@ def _terms(found: Sequence[Draws], is_ratio: bool, depths: Sequence[float], cell
             parameters = np.hstack([column.reshape(len(draws.counts), -1) for column in draws.columns.values()])
             draws = draws.take(*thinned(parameters, draws.counts, cells))
         scalar = _followed(draws, is_ratio, depths)
-        for hypothesis, own in enumerate(each):
-            own.append(ScalarTerms(scalar, hypothesis, draws.counts, origin))
+        for hypothesis, parts in enumerate(each):
+            parts.append(ScalarTerms(scalar, hypothesis, draws.counts, origin))
     return each
 
 

@@ -9,7 +9,7 @@ from estcli.detection.observed import versions
 from estcli.distributions.base import Distribution
 from estcli.distributions.support import Support
 from estcli.graph.arithmetic import add
-from estcli.graph.arrays import order_statistic
+from estcli.graph.arrays import rank_of
 from estcli.graph.expr import Expr, fresh_variable, walk
 from estcli.graph.structure import rewrite
 from estcli.inference.target import Variable
@@ -74,13 +74,8 @@ def _with_number(statistic: Expr, name: str, ranks: range, number: Expr) -> Expr
 
     def change(node: Expr) -> Expr:
         terms = node.args if node.op is add else (node,)
-        found = {place_of(term) for term in terms if term.args and unflattened(term.args[0]).name == name}
+        found = {rank_of(term) for term in terms if term.args and unflattened(term.args[0]).name == name}
         return len(ranks) * number if found == set(ranks) and len(terms) == len(ranks) else node
-
-    def place_of(term: Expr) -> int | None:
-        entries = term.args[0]
-        asked = (rank for rank in (*ranks, -1) if term.op is order_statistic(entries, rank).op)
-        return next((rank % entries.size for rank in asked), None)
 
     return rewrite([statistic], change)[0]
 

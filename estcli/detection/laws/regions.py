@@ -80,8 +80,8 @@ def _settled(runs: np.ndarray, sides: np.ndarray, share: float) -> tuple[list[li
         taken = _taken(low, high, before, after, share) if side == AT else (low, high) if side == ABOVE else None
         if taken is None:
             continue
-        doubt = high - low if side == AT else 0.0
-        slack = [doubt + 4 * ROUNDING * abs(end) if math.isfinite(end) else 0.0 for end in taken]
+        uncertainty = high - low if side == AT else 0.0
+        slack = [uncertainty + 4 * ROUNDING * abs(end) if math.isfinite(end) else 0.0 for end in taken]
         if intervals and before in (ABOVE, AT):
             intervals[-1][1], errors[-1][1] = taken[1], slack[1]
         else:

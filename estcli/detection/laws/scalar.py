@@ -179,7 +179,8 @@ def _remembered(curves: Callable[[np.ndarray], Sequence[np.ndarray]]) -> Callabl
     known: dict[float, np.ndarray] = {}
 
     def read(y: np.ndarray) -> Sequence[np.ndarray]:
-        if new := sorted(set(y.tolist()) - known.keys()):
+        new = sorted(set(y.tolist()) - known.keys())
+        if new:
             known.update(zip(new, np.stack(np.broadcast_arrays(*curves(np.array(new))), 1), strict=True))
         curve_count = len(next(iter(known.values())))
         return list(np.reshape([known[value] for value in y.tolist()], (-1, curve_count)).T)

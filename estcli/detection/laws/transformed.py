@@ -15,7 +15,7 @@ from estcli.detection.laws.order_statistics import unflattened, with_ranks
 from estcli.detection.laws.sampled import pilot_law
 from estcli.errors import NotConverged
 from estcli.graph.arithmetic import divide
-from estcli.graph.arrays import order_statistic
+from estcli.graph.arrays import order_statistic, rank_of
 from estcli.graph.derivatives import derivative
 from estcli.graph.expr import Expr, fresh_variable
 from estcli.graph.program import Program
@@ -37,12 +37,14 @@ def compound_detector(
         found, v = detector_of(core), fresh_variable()
         (g,) = rewrite([statistic], lambda node: v if node is core else node)
         return found and _function_detector(g, v, found)
-    if core.args and (terms := core.args[0]).size > 1:
-        if core.op is order_statistic(terms, -1).op:
-            return greatest_detector(entries_of(models, unflattened(terms)))
-        if core.op is order_statistic(terms, 0).op:
-            return detector_of(-order_statistic(-unflattened(terms), -1))
-    if (ranked := with_ranks(models, core)) and (draws := independent_draws(*ranked)):
+    rank = rank_of(core)
+    if rank is not None and rank == core.args[0].size - 1:
+        return greatest_detector(entries_of(models, unflattened(core.args[0])))
+    if rank == 0:
+        return detector_of(-order_statistic(-unflattened(core.args[0]), -1))
+    ranked = with_ranks(models, core)
+    draws = ranked and independent_draws(*ranked)
+    if draws:
         return ranked_detector(draws)
     if core.op is not divide or not _is_never_negative(models, core.args[1]):
         return None
@@ -77,7 +79,8 @@ class _QuotientLaw(Law):
     def rough_split(self, t: float, tolerance: float) -> Split:
         if math.isinf(t):
             return Split.at_infinity(t)
-        if (detector := self.at(t)) is None:
+        detector = self.at(t)
+        if detector is None:
             raise NotConverged("The statistic has no exact law at this threshold.")
         return detector.laws[self.hypothesis].rough_split(0.0, tolerance)
 
@@ -123,7 +126,7 @@ class _FunctionLaw(Law):
 
     def __init__(self, outer: _Function, inner: Law, turns: np.ndarray) -> None:
         self.outer, self.inner = outer, inner
-        self.touches = [atom for turn in turns if (atom := self._atom_at(turn)) is not None]
+        self.touches = [atom for atom in map(self._atom_at, turns) if atom is not None]
         values = outer.value(inner.centre + inner.spread * np.array([0, -0.5, 0.5, 1]))
         values = np.append(values[np.isfinite(values)], [] if np.isfinite(values).any() else [0.0])
         self.centre, self.spread = float(values[0]), float(np.ptp(values)) or 1.0
@@ -131,7 +134,8 @@ class _FunctionLaw(Law):
 
     def split(self, t: float) -> Split:
         roots, sides = self.outer.stretches(t)
-        roots = np.array([root if (atom := self._atom_at(root)) is None else atom for root in roots])
+        atoms = map(self._atom_at, roots)
+        roots = np.array([root if atom is None else atom for root, atom in zip(roots, atoms, strict=True)])
         points = np.union1d(roots, self.touches)
         sides = sides[np.searchsorted(roots, [-np.inf, *points], "right")]
         splits = [self.inner.split(point) for point in (-math.inf, *points, math.inf)]

@@ -24,10 +24,10 @@ def constellation_of(models: Sequence[Model]) -> np.ndarray | None:
     blocks = normal_blocks(models)
     if blocks is None:
         return None
-    pairs = [list(zip(own, blocks[0], strict=True)) for own in blocks]
-    if not all(np.array_equal(a.law.root, b.law.root) for own in pairs for a, b in own):
+    pairs = [list(zip(of_model, blocks[0], strict=True)) for of_model in blocks]
+    if not all(np.array_equal(a.law.root, b.law.root) for of_model in pairs for a, b in of_model):
         return None
-    rows = [np.concatenate([_offsets(a, b) for a, b in own]) for own in pairs]
+    rows = [np.concatenate([_offsets(a, b) for a, b in of_model]) for of_model in pairs]
     axes, sizes, _ = np.linalg.svd(np.array(rows), full_matrices=False)
     return (axes * sizes)[:, : max(1, int((sizes > 1e-12 * sizes[0]).sum()))]
 
@@ -42,7 +42,8 @@ def polygon_confusion(points: np.ndarray, rule: Rule) -> Confusion:
     count, log_weights = len(points), log_weights_of(rule, len(points))
     matrix, error = np.zeros((count, count)), np.zeros((count, count))
     for said in range(count):
-        if (edges := _edges(points, log_weights, said)) is None:
+        edges = _edges(points, log_weights, said)
+        if edges is None:
             continue
         normals, limits, spans = edges
         # Seen from each true point: how far inside each edge it is, and where along it the edge starts and ends.

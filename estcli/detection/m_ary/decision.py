@@ -55,7 +55,7 @@ def among_several(
 
 
 def _put_confusion(fields: Fields, rule: Rule, matrix: np.ndarray, error: np.ndarray) -> None:
-    fields.put("confusion", *(rule.by_name(map(rule.by_name, own.tolist())) for own in (matrix, error)))
+    fields.put("confusion", *(rule.by_name(map(rule.by_name, rows.tolist())) for rows in (matrix, error)))
     if rule.priors is not None:
         for name, costs in (("p_error", 1 - np.eye(len(matrix))), ("bayes_risk", cost_matrix(rule))):
             fields.put(name, rule.priors @ (costs.T * matrix).sum(1), rule.priors @ (abs(costs.T) * error).sum(1))

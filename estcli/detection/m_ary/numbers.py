@@ -111,8 +111,8 @@ def _number(laws: Sequence[Distribution], shape: tuple[int, ...], entry: int, dr
         return number._replace(grid=grid, limits=(low, high), breakpoints=points.tolist())
     step, origin = known(support.step, 1.0), float(drawn.flat[0])
     places = np.unique(np.rint((grid - origin) / step))
-    reach = 8 * np.ptp(drawn) / step + 200
-    first, last = np.clip(places[[0, -1]], -round(reach), round(reach))
+    radius = 8 * np.ptp(drawn) / step + 200
+    first, last = np.clip(places[[0, -1]], -round(radius), round(radius))
     is_whole = bool(size == 2 and last - first < MOST_VALUES)
     grid = np.arange(first, last + 1) if is_whole else places
     return number._replace(grid=grid, value_at=lambda x: origin + step * x, is_discrete=True, is_whole=is_whole)

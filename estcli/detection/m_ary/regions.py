@@ -122,10 +122,10 @@ def _axis_by_axis(numbers: Sequence[Number], rule: Rule) -> Confusion | None:
         return None
     matrix = np.ones((count, count))
     for number, (firsts, kind), priors in zip(numbers, kinds, shares, strict=True):
-        own = number._replace(
+        alone = number._replace(
             log_densities=[number.log_densities[i] for i in firsts], log_masses=[number.log_masses[i] for i in firsts]
         )
-        matrix *= _Lines([own], rule._replace(priors=priors)).confusions(np.zeros(1))[0][np.ix_(kind, kind)]
+        matrix *= _Lines([alone], rule._replace(priors=priors)).confusions(np.zeros(1))[0][np.ix_(kind, kind)]
     return Confusion(matrix, 2e-9 * matrix, OVER_REGIONS)
 
 
@@ -134,7 +134,7 @@ class _Lines:
         self.rule, self.last, self.count, self.work = rule, numbers[-1], len(numbers[0].log_densities), 0.0
         self.first = numbers[0] if len(numbers) == 2 else None
         symbols = [number.symbol for number in numbers]
-        joints = [sum(own[1:], own[0]) for own in zip(*(number.log_densities for number in numbers), strict=True)]
+        joints = [sum(factors[1:], factors[0]) for factors in zip(*(number.log_densities for number in numbers), strict=True)]
         self.joint = Program(*joints, over=symbols)
         masses = self.last.log_masses
         if self.first is not None:
@@ -181,7 +181,7 @@ class _Lines:
         line, low, high, says = _runs(said_at, grid, said, self.last.is_discrete)
         low = np.where(np.diff(line, prepend=-1) == 0, self.last.value_at(low), -np.inf)
         high = np.where(np.diff(line, append=-1) == 0, self.last.value_at(high), np.inf)
-        ends = {end.name: own for end, own in zip(self.last.ends, (low, high), strict=True)}
+        ends = {end.name: x for end, x in zip(self.last.ends, (low, high), strict=True)}
         self.work += 20 * len(line) * self.count
         found = np.zeros((len(u), self.count, self.count))
         np.add.at(found, (line, says), np.nan_to_num(np.exp(self.masses(self._values(u[line], **ends))).T, posinf=0))

@@ -114,11 +114,11 @@ def _boundary_row(
 ) -> np.ndarray:
     """The probability of each decision, and its error. `offsets` are those of the points from the true one."""
     count, log_weights = len(offsets), np.maximum(log_weights_of(rule, len(offsets)), -700)
-    reach = np.nan_to_num(np.clip(0.5 + (log_weights[true] - log_weights) / (offsets**2).sum(1), 0, 1))
-    distances, is_wrong = reach * np.linalg.norm(offsets, axis=1), np.arange(count) != true
+    share = np.nan_to_num(np.clip(0.5 + (log_weights[true] - log_weights) / (offsets**2).sum(1), 0, 1))
+    distances, is_wrong = share * np.linalg.norm(offsets, axis=1), np.arange(count) != true
     # Half of the draws go where the errors are, and the rest are shared out evenly.
     nearness = np.exp(-np.abs(distances**2 - distances[is_wrong].min() ** 2) / 2)
-    mixture = Mixture([_ShiftedNoise(offsets * reach[:, None])], nearness / nearness.sum() + 1 / count, defensive=0)
+    mixture = Mixture([_ShiftedNoise(offsets * share[:, None])], nearness / nearness.sum() + 1 / count, defensive=0)
     # An outcome seldom drawn is known only to be no likelier than beating the true hypothesis alone.
     bounds = Phi(constant(-distances)).value if rule.name != "costs" else 1.0
 

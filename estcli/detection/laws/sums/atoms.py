@@ -47,9 +47,10 @@ def lattice_of(parts: Sequence[TiltedPoints], points: Points, resolution: float)
         if not is_off.any():
             bases += np.bincount(points.law, np.exp(points.log_masses) * misses)
             each = np.split(bases, np.cumsum([len(part.counts) for part in parts])[:-1])
-            origin = sum(part.origin(own) for part, own in zip(parts, each, strict=True))
+            origin = sum(part.origin(base) for part, base in zip(parts, each, strict=True))
             return Lattice(origin, step) if step > 20 * resolution and math.isfinite(origin) else None
-        if (ways := Fraction(spans[is_off].min() / step).limit_denominator(3000).denominator) == 1:
+        ways = Fraction(spans[is_off].min() / step).limit_denominator(3000).denominator
+        if ways == 1:
             break
         step /= ways
     return None
@@ -142,14 +143,14 @@ def listing_of(points: Points, mean: float, window: Window, most: int, worst: fl
 def _factors(points: Points) -> list[_Factor]:
     factors: list[_Factor] = []
     for law, count in enumerate(points.counts.astype(int).tolist()):
-        own = points.take(points.law == law)
+        of_law = points.take(points.law == law)
         if count <= 2:
-            factors += [_Factor(own._replace(law=0 * own.law), -1 - len(factors) - i, 0) for i in range(count)]
+            factors += [_Factor(of_law._replace(law=0 * of_law.law), -1 - len(factors) - i, 0) for i in range(count)]
             continue
-        for value, log_mass in zip(*own.take(np.argsort(-own.log_masses))[:2], strict=True):
+        for value, log_mass in zip(*of_law.take(np.argsort(-of_law.log_masses))[:2], strict=True):
             rate = count * math.exp(log_mass)
-            reach = 9 * math.sqrt(rate) + 25
-            uses = np.arange(max(0, int(rate - reach)), min(count, int(rate + reach)) + 1)
+            radius = 9 * math.sqrt(rate) + 25
+            uses = np.arange(max(0, int(rate - radius)), min(count, int(rate + radius)) + 1)
             log_masses = np.array([_log_poisson(k, rate) for k in uses.tolist()])
             factors.append(_Factor(Points(uses * value, log_masses, uses, points.counts), law, count))
     return factors

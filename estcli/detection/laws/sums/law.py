@@ -22,7 +22,7 @@ ENOUGH = 5e-7  # a relative error past which another way is tried
 WORST = 1e-3  # and one past which there is no result
 SLIGHT = 1e-6  # unless the absolute error is below this, which sampling would not better
 NONE_CLIPPED = 1e-15  # a chance of a clipped term so small that the same tail would only be found again
-REACHES = (16, 400)  # at which heavy tails are clipped, in units of the threshold's distance
+RADII = (16, 400)  # at which heavy tails are clipped, in units of the threshold's distance
 
 
 class SumLaw(Law):
@@ -30,15 +30,15 @@ class SumLaw(Law):
 
     def __init__(self, terms: Sequence[Terms], slack: float = 0.0) -> None:
         self.terms, self.slack = terms, slack
-        self.centre = sum(own.centre for own in terms)
-        self.resolution = sum(own.resolution for own in terms)
+        self.centre = sum(part.centre for part in terms)
+        self.resolution = sum(part.resolution for part in terms)
         self.spread = spread_of(terms)
-        self.log_finite = sum(own.log_finite for own in terms)
-        self.log_minus = float(np.logaddexp.reduce([own.log_minus for own in terms]))
-        self.log_plus = float(np.logaddexp.reduce([own.log_plus for own in terms]))
+        self.log_finite = sum(part.log_finite for part in terms)
+        self.log_minus = float(np.logaddexp.reduce([part.log_minus for part in terms]))
+        self.log_plus = float(np.logaddexp.reduce([part.log_plus for part in terms]))
         self._is_heavy = {1: False, -1: False}
-        self._tail = cache(lambda side: Tail(terms if side > 0 else [own.negated() for own in terms], slack))
-        self._clipped = cache(lambda reach: SumLaw([own.clipped(reach) for own in terms], slack))
+        self._tail = cache(lambda side: Tail(terms if side > 0 else [part.negated() for part in terms], slack))
+        self._clipped = cache(lambda radius: SumLaw([part.clipped(radius) for part in terms], slack))
 
     def log_left_out(self, t: float, side: int) -> float:
         is_beyond_bulk = math.isfinite(t) and side * (t - self.centre) > 0 and self.log_finite > -math.inf
@@ -48,7 +48,7 @@ class SumLaw(Law):
         return self.rough_split(t, 0.0)
 
     def rough_split(self, t: float, tolerance: float) -> Split:
-        """A tail is accurate from its own side. Its complement mostly is too, and if not, the other side is tried."""
+        """A tail is accurate from its part side. Its complement mostly is too, and if not, the other side is tried."""
         best: Split | None = None
         for found in self._attempts(t, tolerance):
             best = _surer(best or found, found)
@@ -78,8 +78,9 @@ class SumLaw(Law):
         if found and found.above.relative_error + found.below.relative_error < 4 * ENOUGH:
             return
         distance = max(self.spread, abs(t - self.centre))
-        for reach in REACHES:
-            if found := self._with_clipping(t, side, reach * 2.0 ** math.ceil(math.log2(distance)), tolerance):
+        for radius in RADII:
+            found = self._with_clipping(t, side, radius * 2.0 ** math.ceil(math.log2(distance)), tolerance)
+            if found:
                 yield found
 
     def _from_side(self, t: float, side: int, tolerance: float) -> Split | None:
@@ -90,14 +91,14 @@ class SumLaw(Law):
             return None
         return self._with_infinities(t, Split.of_tail(at, beyond, side))
 
-    def _with_clipping(self, t: float, side: int, reach: float, tolerance: float) -> Split | None:
+    def _with_clipping(self, t: float, side: int, radius: float, tolerance: float) -> Split | None:
         """A term that is far enough out settles the matter alone, unless another is about as far the other way."""
-        law, nearer = self._clipped(reach), self._clipped(reach / 2)
+        law, nearer = self._clipped(radius), self._clipped(radius / 2)
         if not any(self._is_heavy.values()) and self.log_finite - law.log_finite < NONE_CLIPPED:
             return None
         found = law._from_side(t, side, tolerance)
-        log_doubt = float(np.logaddexp(law.log_plus + nearer.log_minus, law.log_minus + nearer.log_plus))
-        return found and found.widened(log_doubt, log_doubt)
+        log_error = float(np.logaddexp(law.log_plus + nearer.log_minus, law.log_minus + nearer.log_plus))
+        return found and found.widened(log_error, log_error)
 
     def _with_infinities(self, t: float, finite: Split) -> Split:
         below, at, above = (chance.times_exp(self.log_finite) for chance in finite[:3])
@@ -105,9 +106,9 @@ class SumLaw(Law):
         if log_expected == -math.inf:
             return finite
         log_infinite = log_expected if log_expected < -40 else log_of(-math.expm1(self.log_finite))
-        accuracy = sum(own.accuracy for own in self.terms)
+        accuracy = sum(part.accuracy for part in self.terms)
         minus, plus = (
-            Chance.of_log(log_infinite + own - log_expected, accuracy) for own in (self.log_minus, self.log_plus)
+            Chance.of_log(log_infinite + log_side - log_expected, accuracy) for log_side in (self.log_minus, self.log_plus)
         )
         if t == -math.inf:
             return Split(below, minus, above.plus(plus))
@@ -117,7 +118,7 @@ class SumLaw(Law):
 
     def atom_near(self, t: float, low: float, high: float) -> float | None:
         side = 1 if t >= self.centre else -1
-        if self.log_finite == -math.inf or self._is_heavy[side] or not all(own.has_atoms for own in self.terms):
+        if self.log_finite == -math.inf or self._is_heavy[side] or not all(part.has_atoms for part in self.terms):
             return None
         t = min(max(t, low), high)
         atoms = side * self._tail(side).atoms_near(side * t)
@@ -133,10 +134,10 @@ def _surer(first: Split, second: Split) -> Split:
 
 def area_of(null: Sequence[Terms], alternative: Sequence[Terms]) -> Chance:
     """P(S1 > S0) + P(S1 = S0)/2, from the law of S0 - S1, which is one more sum."""
-    split = SumLaw([*null, *(own.negated() for own in alternative)], slack=2e-9).split(0.0)
+    split = SumLaw([*null, *(part.negated() for part in alternative)], slack=2e-9).split(0.0)
     return split.says_first(0.5)
 
 
 def sum_detector(terms: Sequence[Sequence[Terms]]) -> Detector:
     """From the terms under each hypothesis."""
-    return Detector(METHOD, [SumLaw(own) for own in terms], partial(area_of, *terms))
+    return Detector(METHOD, [SumLaw(parts) for parts in terms], partial(area_of, *terms))

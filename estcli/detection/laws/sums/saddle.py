@@ -5,48 +5,60 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from estcli.detection.laws.sums.inversion import Window, period_for
 from estcli.detection.laws.sums.terms import Terms
 from estcli.detection.laws.sums.tilted import Tilted, TiltedSum
 from estcli.errors import NotConverged
+from estcli.numerics.roots import find_brackets, find_roots
 
+CLOSE = 0.3  # in widths: a tilt that misses the saddle point by this magnifies rounding by only 5%
+LARGEST_LOG_TILT = 350.0  # its square is still a double
 LONG_PERIOD = 70  # in widths
 MOST_LOSS = 4.0  # the log of the factor by which easing a tilt may magnify rounding
 
 
 def _tilted(terms: Sequence[Terms], tilt: float) -> Tilted | None:
-    parts = [own.tilted(tilt) for own in terms]
+    parts = [part.tilted(tilt) for part in terms]
     return None if None in parts else TiltedSum([part for part in parts if part is not None])
 
 
 def saddle_point(terms: Sequence[Terms], t: float, deviation: float, spread: float) -> tuple[float, Tilted]:
-    """Roughly the z at which E exp(z (S - t)) / z is least, where the tilted mean is t + 1/z, by Newton's method.
+    """Roughly the z at which E exp(z (S - t)) / z is least, where the tilted mean is t + 1/z (Daniels, 1954).
 
     t is `deviation` spreads from the centre. If the transform ends before that z, the result is near its end.
     """
-    half = min(deviation, 30) / 2
-    tilt = (half + math.hypot(half, 1)) / spread
-    low, high, stride = 0.0, math.inf, 4.0
-    below: Tilted | None = None
-    for attempt in range(150):
-        tilted = _tilted(terms, tilt)
-        excess = tilted.mean - 1 / tilt - t if tilted else math.inf
-        width = math.sqrt(tilted.variance + tilt**-2) if tilted else math.nan
-        if tilted and abs(excess) <= 0.3 * width < math.inf:
-            return tilt, tilted
-        low, high, below = (tilt, high, tilted) if excess < 0 else (low, tilt, below)
-        if below and (high - low) * (t + 1 / low - below.mean) < 0.5:  # the most that the bound can still fall
-            return low, below
-        step = tilt - excess / width**2
-        if low == 0 or high == math.inf:
-            is_usable = tilt / stride < step < tilt * stride and abs(step - tilt) > 1e-3 * tilt and attempt < 8
-            tilt, stride = step if is_usable else tilt * stride ** (1 if low else -1), min(2 * stride, 1e6)
+    short: list[tuple[float, Tilted]] = []  # the tilts that leave the mean short of that, in rising order
+    beyond, found = [math.inf], []
+
+    def excess(log_tilt: np.ndarray, _: object = None) -> np.ndarray:
+        """Of the tilted mean, in widths of the integrand. NaN, which ends a search, once a tilt will do."""
+        tilt = math.exp(log_tilt[0])
+        tilted, widths = _tilted(terms, tilt), math.inf
+        if tilted is not None and tilted.variance < math.inf:
+            widths = (tilted.mean - 1 / tilt - t) / math.sqrt(tilted.variance + tilt**-2)
+        if tilted is not None and widths <= CLOSE:
+            (found if widths >= -CLOSE else short).append((tilt, tilted))
         else:
-            margin = (high - low) / 20
-            tilt = step if low + margin < step < high - margin and attempt % 3 else math.sqrt(low * high)
-        if not low < tilt < high or tilt * spread * max(1, abs(deviation)) < 1e-3:
-            break
-    raise NotConverged("The statistic's terms have tails too heavy to be summed exactly.")
+            beyond.append(tilt)
+        for low, below in short[-1:]:
+            if (beyond[-1] - low) * (t + 1 / low - below.mean) < 0.5:  # the most that the log bound can still fall
+                found.append((low, below))
+        return np.array([np.nan if found else math.asinh(widths)])
+
+    half = min(deviation, 30) / 2
+    start = np.log([(half + math.hypot(half, 1)) / spread])  # that of a normal sum
+    first = excess(start)
+    if not found:
+        limit = math.log(1e-3 / (spread * max(1, abs(deviation)))) if first[0] > 0 else LARGEST_LOG_TILT
+        step = -np.clip(2 * first / math.hypot(2 * half, 2), -math.log(4), math.log(4))
+        ends, values, is_found = find_brackets(excess, start, step, limit, first)
+        if is_found[0]:
+            find_roots(excess, ends, values)
+    if not found:
+        raise NotConverged("The statistic's terms have tails too heavy to be summed exactly.")
+    return found[0]
 
 
 def eased(terms: Sequence[Terms], tilted: Tilted, window: Window) -> tuple[Tilted, Window]:
@@ -59,7 +71,8 @@ def eased(terms: Sequence[Terms], tilted: Tilted, window: Window) -> tuple[Tilte
         other = _tilted(terms, gentler.tilt)
         if other is None or other.log_bound(gentler.tilt, t) > least + MOST_LOSS:
             break
-        if not (shorter := period_for(other, gentler)) < 0.85 * period:
+        shorter = period_for(other, gentler)
+        if not shorter < 0.85 * period:
             break
         tilted, window, period = other, gentler, shorter
     return tilted, window

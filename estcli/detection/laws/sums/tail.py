@@ -27,24 +27,24 @@ class Tail:
 
     def __init__(self, terms: Sequence[Terms], slack: float = 0.0) -> None:
         self.terms, self.slack = terms, slack
-        self.centre, self.spread = sum(own.centre for own in terms), spread_of(terms)
-        self.resolution = sum(own.resolution for own in terms)
-        self.accuracy, self.high = sum(own.accuracy for own in terms), sum(own.highest() for own in terms)
+        self.centre, self.spread = sum(part.centre for part in terms), spread_of(terms)
+        self.resolution = sum(part.resolution for part in terms)
+        self.accuracy, self.high = sum(part.accuracy for part in terms), sum(part.highest() for part in terms)
         self.most_listed = MOST_LISTED // 10 if slack else MOST_LISTED
         self._saddles: list[_Saddle] = []
 
     @cached_property
     def _log_at_high(self) -> float:
-        return sum(own.log_at_highest() for own in self.terms)
+        return sum(part.log_at_highest() for part in self.terms)
 
     @cached_property
     def _log_left_out(self) -> float:
-        return float(np.logaddexp.reduce([own.log_left_out() for own in self.terms]))
+        return float(np.logaddexp.reduce([part.log_left_out() for part in self.terms]))
 
     def log_left_out(self, t: float) -> float:
         """All that was left out is one bound, and Chernoff's on it at any tilt in use is another."""
         saddles = self._saddles[-2:] if t < self.high else []
-        bounds = [own.tilted.log_bound(own.window.tilt, t) + own.tilted.log_left_out() for own in saddles]
+        bounds = [saddle.tilted.log_bound(saddle.window.tilt, t) + saddle.tilted.log_left_out() for saddle in saddles]
         return min([self._log_left_out, *bounds])
 
     def chances(self, t: float, tolerance: float = 0.0) -> tuple[Chance, Chance]:
@@ -87,9 +87,9 @@ class Tail:
         spread = max(min(self.spread, 10 * (self.high - t)), 1e-3 * distance)
         tilt, tilted = saddle_point(self.terms, t, math.copysign(distance, t - self.centre) / spread, spread)
         width = min(math.sqrt(tilted.variance + tilt**-2), max(spread, distance))
-        count, most = sum(own.count for own in self.terms), MOST_FREQUENCIES // (8 if self.slack else 1)
-        reach = max(0.7 * width, min(2 * width, (self.high - t) / 2))  # of the thresholds that this tilt will serve
-        window = Window(tilt, t - reach, t + reach, width, self.resolution + ROUNDING * abs(t), count, most)
+        count, most = sum(part.count for part in self.terms), MOST_FREQUENCIES // (8 if self.slack else 1)
+        radius = max(0.7 * width, min(2 * width, (self.high - t) / 2))  # of the thresholds that this tilt will serve
+        window = Window(tilt, t - radius, t + radius, width, self.resolution + ROUNDING * abs(t), count, most)
         return eased(self.terms, tilted, window)
 
 
@@ -102,7 +102,8 @@ class _Saddle:
 
     @cached_property
     def methods(self) -> list[tuple[Inversion | Listing, Tilted]]:
-        if parts := self.tilted.atoms():
+        parts = self.tilted.atoms()
+        if parts:
             atoms = TiltedSum(parts)
             share = math.exp(min(log_share(atoms, self.tilted, self.window.tilt), 0))
             if share > NO_ATOMS and (method := self._for_atoms(parts, share)):
@@ -126,7 +127,8 @@ class _Saddle:
         largest *= share
         if largest > SLIGHT_ATOM and self.tail.most_listed and (not gaps.size or largest > 1e-4):
             points = merged(Points.joined([part.every_point() for part in parts]), each)
-            if listing := listing_of(points, atoms.mean, window, self.tail.most_listed, largest / share):
+            listing = listing_of(points, atoms.mean, window, self.tail.most_listed, largest / share)
+            if listing:
                 return listing
             self.tail.most_listed = 0
         self.unresolved = largest

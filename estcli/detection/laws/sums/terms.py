@@ -50,14 +50,14 @@ class Terms(ABC):
     @abstractmethod
     def negated(self) -> Terms: ...
 
-    def clipped(self, reach: float) -> Terms:
+    def clipped(self, radius: float) -> Terms:
         """The terms, with a value counted as infinite if it is farther than this from its law's centre."""
         return self
 
 
 def spread_of(terms: Sequence[Terms]) -> float:
     """That of their sum. Where nearly all its mass is one atom, it is a length in keeping with the rounding."""
-    spread, resolution = math.hypot(*(own.spread for own in terms)), sum(own.resolution for own in terms)
+    spread, resolution = math.hypot(*(part.spread for part in terms)), sum(part.resolution for part in terms)
     return spread if spread > 1e3 * resolution else 1e12 * resolution or 1.0
 
 
@@ -149,8 +149,8 @@ class ScalarTerms(Terms):
     def negated(self) -> Terms:
         return ScalarTerms(self.scalar, self.hypothesis, self.counts, self.origin, -self.sign, self.limits)
 
-    def clipped(self, reach: float) -> Terms:
-        limits = self.centres + np.array([[-reach], [reach]])
+    def clipped(self, radius: float) -> Terms:
+        limits = self.centres + np.array([[-radius], [radius]])
         return ScalarTerms(self.scalar, self.hypothesis, self.counts, self.origin, self.sign, limits)
 
 

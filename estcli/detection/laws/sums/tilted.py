@@ -161,4 +161,4 @@ class TiltedSum(Tilted):
 
     def atoms(self) -> Sequence[TiltedPoints] | None:
         each = [part.atoms() for part in self.parts]
-        return None if None in each else [atoms for own in each for atoms in own or ()]
+        return None if None in each else [atoms for found in each for atoms in found or ()]
