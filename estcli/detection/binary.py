@@ -156,8 +156,13 @@ def _assemble(
             fields.notes.append("Some error rates miss the tolerance: that would take more draws than are allowed.")
         if detector.region is not None and options.wants("region", "rule_in_words"):
             region = detector.region(cut.t, cut.share)
-            fields.put("region", region.values, region.error)
-            condition = region.words
+            if region is None:
+                fields.notes.append(
+                    "`region` is left out: part of it may lie where the densities are lost in rounding."
+                )
+            else:
+                fields.put("region", region.values, region.error)
+                condition = region.words
         elif not rule.has_own_statistic and options.wants("plain_rule"):
             found = plain_rule(detector, cut._replace(error=biased.error))
             if found is not None:

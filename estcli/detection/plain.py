@@ -288,7 +288,9 @@ def _traced(
     for side, rows in ((-1, slice(least, None, -1)), (1, slice(least, None))):
         outward, heights = values[rows], np.maximum.accumulate(ratios[rows])
         uncertainty = threshold.error + accuracy
-        first, place, last = np.searchsorted(heights, threshold.t + np.array([-uncertainty, accuracy, uncertainty]), "right")
+        first, place, last = np.searchsorted(
+            heights, threshold.t + np.array([-uncertainty, accuracy, uncertainty]), "right"
+        )
         if heights[-1] - heights[0] <= accuracy * (1 + abs(heights[0])):
             continue
         if place == 0 or last == len(heights):

@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.detection.laws.base import ROUNDING, Chance, Law, Split, atom_between, log_of
+from estcli.detection.laws.base import ROUNDING, Chance, Law, Split, atom_between, log_of, search_until_done
 from estcli.detection.rules import Rule, cost_matrix, regrets
 from estcli.errors import Inapplicable, NotConverged
-from estcli.numerics.roots import find_brackets, find_roots
+from estcli.numerics.roots import find_brackets
 
 # sides(splits, share) gives the falling and the rising probability of the test that says H1 with that chance at t.
 Sides = Callable[[Sequence[Split], float], tuple[Chance, Chance]]
@@ -188,28 +188,22 @@ class _Search:
     def crossing(self, most: float) -> _Probe:
         centre, spread = self.laws[0].centre, self.laws[0].spread
         first = min(centre - _deviations(self.log_odds) * spread, most) if len(self.laws) == 1 else most
-        start = np.array([first])
-        excess = self._excess(start)
-        if self.found is None:
-            # A normal law's crossing is `excess` spreads away. The step goes a little farther, so as to bracket it.
-            step = 1.2 * np.clip(excess, -4, 4) * min(spread, max(1 + abs(most), 2 * abs(centre) ** 0.5))
-            ends, values, is_found = find_brackets(self._excess, start, step, value=excess, growth=4, most=520)
-            if self.found is None and not is_found[0]:
-                raise NotConverged("The search for the test's threshold did not settle.")
-            if self.found is None:
-                find_roots(self._excess, ends, values)
-        return self.found or min(self.visited, key=lambda probe: (probe.is_low, probe.t))
+        unit = min(spread, max(1 + abs(most), 2 * abs(centre) ** 0.5))
+        # A normal law's crossing is `excess` spreads away. The step goes a little farther, so as to bracket it.
+        search_until_done(self._excess, first, lambda excess: 1.2 * unit * min(max(excess, -4), 4), 3, (-1e308, 1e308))
+        if self.found is None and math.isinf(self.high - self.low):
+            raise NotConverged("The search for the test's threshold did not settle.")
+        return self.found or self._probe_at(self.high)
 
-    def _excess(self, points: np.ndarray, _: np.ndarray | None = None) -> np.ndarray:
-        """The gap in normal deviates, at the point or at an atom beside it. NaN, which ends a search, once found."""
-        t = float(points[0])
+    def _probe_at(self, t: float) -> _Probe:
+        return next(probe for probe in self.visited if probe.t == t)
+
+    def _excess(self, t: float) -> float | None:
+        """The gap in normal deviates, at t or at an atom beside it. None once the crossing is found."""
         while self.found is None and self.low < t < self.high:
             atom = atom_between(self.laws, t, self.low, self.high)
             self._visit(t if atom is None else atom, may_stop=atom is None)
-        if self.found is not None:
-            return np.array([np.nan])
-        nearest = next(probe for probe in self.visited if probe.t == (self.low if t <= self.low else self.high))
-        return np.array([self._in_deviations(nearest)])
+        return None if self.found else self._in_deviations(self._probe_at(self.low if t <= self.low else self.high))
 
     def _visit(self, t: float, may_stop: bool) -> None:
         probe = self.probe(t)
@@ -231,7 +225,9 @@ class _Search:
         jump = found.before - found.after  # with no atom, a narrow one is the statistic's rounding at t
         uncertainty = found.error + found.miss + (jump if jump < LINEAR and not found.is_atom else 0)
         if found.error > LINEAR:
-            return max(self._distance_to_certainty(found, side, min(uncertainty, 1) / self._slope(found)) for side in (1, -1))
+            return max(
+                self._distance_to_certainty(found, side, min(uncertainty, 1) / self._slope(found)) for side in (1, -1)
+            )
         return 0.0 if found.is_atom and jump > 4 * uncertainty + CLOSE else min(uncertainty, 1) / self._slope(found)
 
     def _slope(self, found: _Probe) -> float:

@@ -37,6 +37,8 @@ ATOM_MASS = 1e-5  # a smooth g is level to rounding on less than this, even at a
 LAST_INTEGER = 2.0**52
 LATTICE_NOISE = 2e-14  # of g on a lattice, in relative terms
 COSTLY_OCTAVES = 4  # by which costly curves are followed at a time: far out they are slow, and lost in rounding
+LARGEST_TILTED = 1e11  # a log density that a tilt may cancel, and leave five digits of
+ONLY_ROUNDING = "A tilt makes the logarithms so large that only their rounding is left."
 _OFFSETS = 2.0 ** np.arange(4, 53)
 _SCAN = -np.cos(np.linspace(0, np.pi, 48))
 
@@ -90,12 +92,15 @@ class _OnPieces(Integrand):
 
     def values(self, segment: np.ndarray, x: np.ndarray) -> Values:
         first, *others = self.terms(self.cell[segment], x.T)
-        return Values(np.fmax(sum(others, first), -np.inf).T)
+        log_f = np.fmax(sum(others, first), -np.inf)
+        if others and log_f.max() > 100 * LARGEST_TILTED:
+            raise NotConverged(ONLY_ROUNDING)
+        return Values(log_f.T)
 
     def rounding(self, segment: np.ndarray, x: np.ndarray) -> np.ndarray:
         first, *others = np.abs(self.terms(self.cell[segment], x[:, None]))[..., 0]
-        if others and (first > 1e11).any():
-            raise NotConverged("A tilt cancels a log density so large that only its rounding is left.")
+        if others and (first > LARGEST_TILTED).any():
+            raise NotConverged(ONLY_ROUNDING)
         return 12 * EPSILON * sum(others, first)
 
 

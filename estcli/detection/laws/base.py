@@ -15,6 +15,7 @@ import numpy as np
 from estcli.errors import NotConverged
 from estcli.method import Method
 from estcli.numerics.precision import EPSILON
+from estcli.numerics.roots import find_brackets, find_roots
 
 ROUNDING = 4 * EPSILON
 DEFAULT_TOLERANCE = 0.01
@@ -35,6 +36,33 @@ def first_answer(attempts: Attempts[T]) -> T:
         except NotConverged as reason:
             failure = reason
     raise failure
+
+
+def search_until_done(
+    f: Callable[[float], float | None],
+    start: float,
+    step_of: Callable[[float], float],
+    growth: float,
+    limits: tuple[float, float],
+) -> None:
+    """Drive the root finder on a costly function that keeps its own results, and gives None once it has what it needs.
+
+    The first step is `step_of` the value at the start, and the steps grow until the sign changes or a limit is met.
+    """
+
+    def value(x: np.ndarray, if_done: float) -> np.ndarray:
+        found = f(float(x[0]))
+        return np.array([if_done if found is None else found])
+
+    first = f(start)
+    if first is None:
+        return
+    step = step_of(first)
+    ends, values, is_found = find_brackets(
+        lambda x, _: value(x, math.nan), np.array([start]), step, limits[int(step > 0)], np.array([first]), growth, 700
+    )
+    if is_found[0]:
+        find_roots(lambda x, _: value(x, 0.0), ends, values, noise=0.0)
 
 
 def log_of(x: float) -> float:
@@ -226,7 +254,7 @@ class Detector(NamedTuple):
     method: Method
     laws: Sequence[Law]
     area: Callable[[], Chance] | None = None  # P(S1 > S0) + P(S1 = S0)/2
-    region: Callable[[float, float], Region] | None = None  # where S > t, given t and the rule's share at it
+    region: Callable[[float, float], Region | None] | None = None  # where S > t, given t and the share at it
     bias: float = 0.0  # by which all the statistic's values may be off together
     examples: Examples | None = None
 

@@ -64,7 +64,7 @@ def with_depth(build: Callable[[Sequence[float]], Detector], depths: Sequence[fl
     first, deeper = build(depths), cache(lambda depth: build([depth]))
 
     @cache
-    def deep_enough(hypothesis: int, t: float) -> tuple[Split, Detector]:
+    def deep_enough(hypothesis: int, t: float) -> tuple[Split, Detector, bool]:
         detector, depth = first, depths[0]
         split, is_sure = _honest_split(first.laws[hypothesis], t)
         with suppress(NotConverged):
@@ -72,15 +72,15 @@ def with_depth(build: Callable[[Sequence[float]], Detector], depths: Sequence[fl
                 depth = min(depth * GROWTH, DEEPEST)
                 split, is_sure = _honest_split(deeper(depth).laws[hypothesis], t)
                 detector = deeper(depth)
-        return split, detector
+        return split, detector, is_sure
 
     def split(hypothesis: int, t: float) -> Split:
         return deep_enough(hypothesis, t)[0]
 
-    def region(t: float, share: float) -> Region:
-        region_at = deep_enough(0, t)[1].region
-        assert region_at is not None
-        return region_at(t, share)
+    def region(t: float, share: float) -> Region | None:
+        """None where a part of it may lie deeper than the densities could be followed."""
+        _, detector, is_sure = deep_enough(0, t)
+        return detector.region(t, share) if detector.region and is_sure else None
 
     laws = [Refined(law, partial(split, h)) for h, law in enumerate(first.laws)]
     return first._replace(laws=laws, region=first.region and region)

@@ -134,7 +134,9 @@ class _Lines:
         self.rule, self.last, self.count, self.work = rule, numbers[-1], len(numbers[0].log_densities), 0.0
         self.first = numbers[0] if len(numbers) == 2 else None
         symbols = [number.symbol for number in numbers]
-        joints = [sum(factors[1:], factors[0]) for factors in zip(*(number.log_densities for number in numbers), strict=True)]
+        joints = [
+            sum(factors[1:], factors[0]) for factors in zip(*(number.log_densities for number in numbers), strict=True)
+        ]
         self.joint = Program(*joints, over=symbols)
         masses = self.last.log_masses
         if self.first is not None:

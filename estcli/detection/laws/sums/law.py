@@ -108,7 +108,8 @@ class SumLaw(Law):
         log_infinite = log_expected if log_expected < -40 else log_of(-math.expm1(self.log_finite))
         accuracy = sum(part.accuracy for part in self.terms)
         minus, plus = (
-            Chance.of_log(log_infinite + log_side - log_expected, accuracy) for log_side in (self.log_minus, self.log_plus)
+            Chance.of_log(log_infinite + log_side - log_expected, accuracy)
+            for log_side in (self.log_minus, self.log_plus)
         )
         if t == -math.inf:
             return Split(below, minus, above.plus(plus))

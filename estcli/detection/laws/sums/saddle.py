@@ -5,13 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
+from estcli.detection.laws.base import search_until_done
 from estcli.detection.laws.sums.inversion import Window, period_for
 from estcli.detection.laws.sums.terms import Terms
 from estcli.detection.laws.sums.tilted import Tilted, TiltedSum
 from estcli.errors import NotConverged
-from estcli.numerics.roots import find_brackets, find_roots
 
 CLOSE = 0.3  # in widths: a tilt that misses the saddle point by this magnifies rounding by only 5%
 LARGEST_LOG_TILT = 350.0  # its square is still a double
@@ -30,13 +28,14 @@ def saddle_point(terms: Sequence[Terms], t: float, deviation: float, spread: flo
     t is `deviation` spreads from the centre. If the transform ends before that z, the result is near its end.
     """
     short: list[tuple[float, Tilted]] = []  # the tilts that leave the mean short of that, in rising order
-    beyond, found = [math.inf], []
+    found: list[tuple[float, Tilted]] = []
+    beyond = [math.inf]
 
-    def excess(log_tilt: np.ndarray, _: object = None) -> np.ndarray:
-        """Of the tilted mean, in widths of the integrand. NaN, which ends a search, once a tilt will do."""
-        tilt = math.exp(log_tilt[0])
+    def excess(log_tilt: float) -> float | None:
+        """Of the tilted mean, in widths of the integrand. None once a tilt will do."""
+        tilt = math.exp(log_tilt)
         tilted, widths = _tilted(terms, tilt), math.inf
-        if tilted is not None and tilted.variance < math.inf:
+        if tilted is not None and math.isfinite(tilted.mean + tilted.variance):
             widths = (tilted.mean - 1 / tilt - t) / math.sqrt(tilted.variance + tilt**-2)
         if tilted is not None and widths <= CLOSE:
             (found if widths >= -CLOSE else short).append((tilt, tilted))
@@ -45,17 +44,17 @@ def saddle_point(terms: Sequence[Terms], t: float, deviation: float, spread: flo
         for low, below in short[-1:]:
             if (beyond[-1] - low) * (t + 1 / low - below.mean) < 0.5:  # the most that the log bound can still fall
                 found.append((low, below))
-        return np.array([np.nan if found else math.asinh(widths)])
+        return None if found else math.asinh(widths)
 
     half = min(deviation, 30) / 2
-    start = np.log([(half + math.hypot(half, 1)) / spread])  # that of a normal sum
-    first = excess(start)
-    if not found:
-        limit = math.log(1e-3 / (spread * max(1, abs(deviation)))) if first[0] > 0 else LARGEST_LOG_TILT
-        step = -np.clip(2 * first / math.hypot(2 * half, 2), -math.log(4), math.log(4))
-        ends, values, is_found = find_brackets(excess, start, step, limit, first)
-        if is_found[0]:
-            find_roots(excess, ends, values)
+    start = math.log((half + math.hypot(half, 1)) / spread)  # that of a normal sum
+    least = math.log(1e-3 / (spread * max(1, abs(deviation))))
+
+    def step_of(widths: float) -> float:
+        """Newton's for a normal sum, and half as much again, so as to bracket the root."""
+        return -math.copysign(min(1.5 * abs(widths) / math.hypot(2 * half, 2), math.log(4)), widths)
+
+    search_until_done(excess, start, step_of, 1.4, (least, LARGEST_LOG_TILT))
     if not found:
         raise NotConverged("The statistic's terms have tails too heavy to be summed exactly.")
     return found[0]

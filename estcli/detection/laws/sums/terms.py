@@ -207,7 +207,7 @@ class _TiltedScalars(TiltedPoints):
             return [self]
         rule = self.rule.take(self.scalar.is_atom(self.rule.pieces))
         law = rule.pieces.group
-        if len(np.unique(law)) < self.scalar.count:
+        if not np.bincount(law, minlength=self.scalar.count).all():
             return None
         log_masses = np.logaddexp.reduce(rule.log_masses, 1) - self.terms.log_totals[law]
         return [TiltedPoints(Points(self.terms.sign * rule.g[:, 0], log_masses, law, self.counts), self.tilt)]
