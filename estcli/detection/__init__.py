@@ -1,7 +1,6 @@
-"""Likelihood-ratio tests: a rule, applied to the law of the statistic under each hypothesis.
+"""Tests between hypotheses: a rule, applied to the law of a statistic under each of them.
 
-`law` is the interface between the two halves. On one side, `methods` chooses how the laws are found: by `exact`
-methods, which read the problem's `structure` and rest on `axes` and `sums`, or else by `sampling`. On the other,
-`decision` reads the threshold and the error rates from them. Three or more hypotheses go to `several`, and
-hypotheses with free unknowns to `composite`.
+`rules` says what is asked, `laws` finds the statistic's distributions, and `thresholds` and `roc` read them. `binary`
+makes the result of a test between two hypotheses, with the rule in `plain` units, and `m_ary` that among more.
+`composite` first removes the unknowns that hypotheses leave free. `observed` evaluates the data.
 """

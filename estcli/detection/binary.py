@@ -157,9 +157,7 @@ def _assemble(
         if detector.region is not None and options.wants("region", "rule_in_words"):
             region = detector.region(cut.t, cut.share)
             if region is None:
-                fields.notes.append(
-                    "`region` is left out: part of it may lie where the densities are lost in rounding."
-                )
+                fields.notes.append("`region` is left out: part of it may lie where the ratio is lost in rounding.")
             else:
                 fields.put("region", region.values, region.error)
                 condition = region.words

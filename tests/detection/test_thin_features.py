@@ -81,5 +81,5 @@ def test_a_density_that_cancels_in_its_tail_has_an_error_that_says_so(run, thres
 
 
 def test_a_region_that_rounding_hides_is_left_out(run):
-    result = run("lrt", between("logistic(0, 1)", "logistic(0, 1.00000000001)", "{threshold: 1e300}"))
+    result = run("lrt", between("rice(nu=1, sigma=1)", "rice(nu=1.00000001, sigma=1)", "{threshold: 1e300}"))
     assert "region" not in result and "never" not in result["rule_in_words"]

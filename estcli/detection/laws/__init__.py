@@ -1,5 +1,6 @@
-"""The statistic's laws, to six digits or more. Each file makes a Detector for one kind of problem, or gives None.
+"""The distribution of a test's statistic under each hypothesis. `base` has the interface, and `choice` the order.
 
-`gaussian` takes normal data, `independent` independent draws (through `one_number` and its `regions` if there is just
-one, or only the greatest counts), and `outcomes` discrete data that can be listed. `compound` builds on their laws.
+`gaussian` is for normal data. `draws` sees independent ones, which `independent` hands to `scalar` (one number, with
+its `regions`), `sums` or `order_statistics`. `transformed` builds on any of those. The rest are `listed` as `tables`, or
+`sampled`.
 """
