@@ -19,13 +19,14 @@ from estcli.detection.laws.base import (
     Seen,
     Split,
     first_answer,
+    log_of,
     rates_at,
 )
 from estcli.detection.observed import log_ratio_of, statistic_of
 from estcli.detection.plain import Equivalent
 from estcli.detection.roc import roc_curve
 from estcli.detection.rules import Rule, cost_matrix
-from estcli.detection.thresholds import Threshold, find_threshold, least_favourable, rough_threshold
+from estcli.detection.thresholds import CLOSE, Threshold, find_threshold, least_favourable, rough_threshold
 from estcli.digits import reading
 from estcli.errors import NotConverged
 from estcli.method import Method
@@ -200,9 +201,13 @@ def _put_rates(fields: Fields, rule: Rule, detector: Detector, cut: Threshold) -
     is_randomised = null.is_atom and cut.share > 0 and max(null.at.log, (alternative or null).at.log) > -math.inf
     share = 0.0 if is_randomised else cut.share
     type_i = null.says_second(share)
+    alpha, miss = rule.alpha or 0.0, abs(type_i.value - (rule.alpha or 0.0))
+    is_of_size = alpha > 0 and not is_randomised and miss <= type_i.error + 2 * CLOSE * alpha
+    if is_of_size:
+        type_i = Chance(math.log(alpha), type_i.widened(log_of(miss)).log_error)
     fields.put_chance("type_i", type_i, twin=True)
-    if rule.alpha is not None and not is_randomised and abs(type_i.value - rule.alpha) <= type_i.error:
-        fields.put("type_i", rule.alpha, type_i.error)
+    if is_of_size:
+        fields.put("type_i", alpha, type_i.error)
     if is_randomised:
         _put_randomised(fields, null, alternative, cut.share)
     if alternative is None:
