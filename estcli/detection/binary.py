@@ -204,7 +204,8 @@ def _put_rates(fields: Fields, rule: Rule, detector: Detector, cut: Threshold) -
     alpha, miss = rule.alpha or 0.0, abs(type_i.value - (rule.alpha or 0.0))
     is_of_size = alpha > 0 and not is_randomised and miss <= type_i.error + 2 * CLOSE * alpha
     if is_of_size:
-        type_i = Chance(math.log(alpha), type_i.widened(log_of(miss)).log_error)
+        null = null.widened(log_of(miss), log_of(miss))
+        type_i = Chance(math.log(alpha), null.says_second(share).log_error)
     fields.put_chance("type_i", type_i, twin=True)
     if is_of_size:
         fields.put("type_i", alpha, type_i.error)
