@@ -2,6 +2,7 @@
 
 SymPy has no limit of its own, and one call of it may run for hours. It is pure Python, so the interpreter's trace hook
 sees all of its work. A count needs no signal or second process, and doesn't depend on the machine's speed or load.
+Two things take long within one call, a vast power of a number and a high power of a sum, and neither is ever asked for.
 """
 
 from __future__ import annotations
@@ -46,9 +47,12 @@ class Meter:
 
 
 def _may_interrupt(frame: FrameType) -> bool:
-    """Only in a plain function of SymPy's. Python ignores an exception in a finaliser or a generator being closed."""
+    """Only in a plain function of SymPy's, or one that it generated, which has no module.
+
+    Python ignores an exception in a finaliser or a generator being closed, and the count would stop with it.
+    """
     is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR
-    return not is_generator and frame.f_globals.get("__name__", "").startswith("sympy.")
+    return not is_generator and frame.f_globals.get("__name__", "sympy.").startswith(("sympy.", "mpmath."))
 
 
 _running: ContextVar[Meter | None] = ContextVar("meter", default=None)

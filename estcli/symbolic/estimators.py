@@ -231,7 +231,10 @@ class Estimators:
             found = maximum(objective.given(values), self.model.unknowns, posterior.region)
             slopes.extend([] if values else found.slopes)
             levels.append(found.has_plateau)
-            return [found.places[x] for x in self.model.unknowns]
+            return [
+                found.places[x] if x.is_Symbol else posterior.simplest(x.xreplace(found.places))
+                for x in self.model.entries
+            ]
 
         found = self._for_any_data(work)
         steps = [self._density_step(text, latex, objective)]
@@ -254,13 +257,13 @@ class Estimators:
         answer = self._answer(found, steps, PLATEAU if any(levels) else None)
         written = [
             self.write(self.model.labelled(x, f)) if x in self.symbols.labels else own
-            for x, f, own in zip(self.model.unknowns, found, answer.written, strict=True)
+            for x, f, own in zip(self.model.entries, found, answer.written, strict=True)
         ]
         return answer._replace(written=written)
 
     def mmse(self) -> Answer:
         """E[X | Y = y]."""
-        found = self._for_any_data(lambda posterior, _: [posterior.mean(x) for x in self.model.unknowns])
+        found = self._for_any_data(lambda posterior, _: [posterior.mean(x) for x in self.model.entries])
         steps = [self._joint_step()]
         for x in self.model.unknowns:
             one = self.write(x)
@@ -271,13 +274,13 @@ class Estimators:
     @cached_property
     def linear(self) -> Linear:
         model = self.model
-        variables = [*model.unknowns, *self._readings()]
+        variables = [*model.entries, *self._readings()]
         mean = [expectation(x, model) for x in variables]
         covariance = np.zeros((len(variables), len(variables)), dtype=object)
         for i, j in itertools.combinations_with_replacement(range(len(variables)), 2):
             own = cancelled(expectation(variables[i] * variables[j], model) - mean[i] * mean[j])
             covariance[i, j] = covariance[j, i] = own
-        return Linear(self.symbols, variables, len(model.unknowns), mean, covariance)
+        return Linear(self.symbols, variables, len(model.entries), mean, covariance)
 
     def _readings(self) -> list[sp.Symbol]:
         """The observed numbers. Draws count through one sum for each term of their mean, weighted by precision."""
@@ -305,7 +308,7 @@ class Estimators:
     def mse(self, estimates: Sequence[Formula]) -> Answer:
         """E[(estimate - X)^2], over the prior and the data."""
         simplest = Simplifier(Region(self.symbols))
-        pairs = list(zip(self.model.unknowns, estimates, strict=True))
+        pairs = list(zip(self.model.entries, estimates, strict=True))
         found = [simplest(expectation((estimate - x) ** 2, self.model)) for x, estimate in pairs]
         if any(is_undefined(f) or uses(f, self.symbols.variables) for f in found):
             raise NoFormula("its integral has no closed form")

@@ -85,8 +85,6 @@ class Law:
         law, y = self.distribution, self.y
         if isinstance(law, Family):
             family, translator, value = self._generic()
-            if family.support.is_simplex:
-                raise NoFormula("the entries of a list are tied by their total")
             ends = value - family.support.low, family.support.high - value
             found = [own for x in (*ends, *family.margins()) for own in translator.array(x).flat]
         elif isinstance(law, Shifted):

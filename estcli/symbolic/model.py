@@ -148,7 +148,9 @@ class Model:
             parents = frozenset().union(*(x.distribution.names for x in variables))
             for x in ancestors_first(variables[: len(unknowns)]) + ancestors_first(variables[len(unknowns) :]):
                 self._add(x, x.name in observed, x.name in parents)
-        self.unknowns: list[sp.Symbol] = [symbol for name in unknowns for symbol in vocabulary.entries[name].flat]
+        # Every entry of every unknown. The last of a list that totals 1 is a formula of the others.
+        self.entries: list[Formula] = [entry for name in unknowns for entry in vocabulary.entries[name].flat]
+        self.unknowns: list[sp.Symbol] = [entry for entry in self.entries if entry.is_Symbol]
 
     @property
     def nodes(self) -> list[Node]:
@@ -161,6 +163,8 @@ class Model:
             self._add_law(x, draws.y, vocabulary.reader_of_any(draws), is_observed, draws)
             return
         entries, shape = vocabulary.declare(x.name, x.shape), x.shape[: len(x.shape) - len(event)]
+        if x.distribution.support.is_simplex:
+            entries[..., -1] = 1 - entries[..., :-1].sum(axis=-1)
         for index in np.ndindex(shape):
             self._add_law(x, entries[index], vocabulary.reader(index, shape), is_observed)
 
@@ -172,7 +176,7 @@ class Model:
 
     def _add_law(self, x: Variable, y: Formula, reader: Reader, is_observed: bool, draws: Draws | None = None) -> None:
         law, support = Law(x.distribution, y, reader, self._region), x.distribution.support
-        symbols = tuple(np.ravel(y))
+        symbols = tuple(entry for entry in np.ravel(y) if entry.is_Symbol)
         step, origin = (None if own is None else law.read(own) for own in (support.step, support.origin))
         self._register(symbols, is_observed, step == 1 and self.symbols.is_whole(origin))
         if support.is_discrete and not x.distribution.event_shape:

@@ -117,11 +117,18 @@ class Text:
 
     def _sum(self, f: Formula) -> Written:
         """Positive terms come first, and a common denominator is taken out if that is shorter."""
-        terms = sorted(f.args, key=lambda term: (self(term).startswith("-"), *self._place(term.as_coeff_Mul()[1])))
+
+        def signed(term: Formula) -> tuple[bool, str]:
+            if _is_negative(term) and not self(-term).startswith("-"):
+                return True, self.at_least(-term, Binding.PRODUCT)
+            if self(term).startswith("-") and self.write(term).binding == Binding.SUM:
+                return True, self(term)[1:]
+            return False, self.at_least(term, Binding.PRODUCT)
+
+        terms = sorted(f.args, key=lambda term: (signed(term)[0], *self._place(term.as_coeff_Mul()[1])))
         text = self.at_least(terms[0], Binding.SUM)
-        for term in terms[1:]:
-            is_negative = self(term).startswith("-") and self.write(term).binding == Binding.SUM
-            text += f" - {self(term)[1:]}" if is_negative else f" + {self.at_least(term, Binding.PRODUCT)}"
+        for is_negative, size in map(signed, terms[1:]):
+            text += f" {'-' if is_negative else '+'} {size}"
         content, primitive = f.primitive()
         if all(map(_is_negative, terms)):
             content, primitive = -content, -primitive

@@ -7,6 +7,7 @@ share one, so that x^(a + 1) is x times x^a, and Gamma(a + 1) is a Gamma(a).
 from __future__ import annotations
 
 import functools
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -15,6 +16,7 @@ from sympy.polys.matrices import DomainMatrix
 
 from estcli.symbolic.functions import ONE, Formula, Gamma
 
+MOST_TERMS = 300  # of a power of a sum that is multiplied out
 MOST_DEGREE = 12  # to which a shared generator is raised, or of the product that relates two gamma functions
 
 
@@ -22,14 +24,19 @@ def _parts(f: Formula) -> Iterator[Formula]:
     if f.is_Add or f.is_Mul or f.func is sp.Tuple:
         for arg in f.args:
             yield from _parts(arg)
-    elif f.is_Pow and f.exp.is_Integer:
+    elif f.is_Pow and f.exp.is_Integer and not _is_high_power(f):
         yield from _parts(f.base)
     elif not (f.is_Rational or f.is_Symbol):
         yield f
 
 
+def _is_high_power(f: Formula) -> bool:
+    """Of a sum, which would be too long multiplied out."""
+    return f.base.is_Add and f.exp.is_Integer and math.comb(abs(f.exp) + len(f.base.args) - 1, abs(f.exp)) > MOST_TERMS
+
+
 def _is_power(part: Formula) -> bool:
-    return part.is_Pow or part.func is sp.exp or part is sp.E
+    return (part.is_Pow and not _is_high_power(part)) or part.func is sp.exp or part is sp.E
 
 
 class Generators:

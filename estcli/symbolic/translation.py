@@ -183,7 +183,7 @@ WHOLE: dict[str, Callable[..., np.ndarray]] = {
     "prod": lambda _, entries: sp.Mul(*entries),
     "order_statistic": _order_statistic,
     "inv": _matrix(lambda m: m.inv()),
-    "cholesky": _matrix(lambda m: m.cholesky(hermitian=False)),
+    "cholesky": _matrix(lambda m: (m.lower_triangular() + m.lower_triangular(-1).T).cholesky(hermitian=False)),
 }
 
 

@@ -17,8 +17,9 @@ from estcli.errors import Failure, Inapplicable, Location, NoAnswer
 from estcli.graph.analysis.breakpoints import PIECEWISE, breakpoints
 from estcli.graph.arithmetic import log
 from estcli.graph.budget import Exhausted, budget
-from estcli.graph.expr import Array, Expr
+from estcli.graph.expr import Array, Expr, walk
 from estcli.graph.program import Program, evaluate
+from estcli.graph.special import factorial
 from estcli.graph.structure import split_guards
 from estcli.inference.normalize import normalize
 from estcli.inference.optimize import maximize
@@ -326,7 +327,17 @@ class Checks:
 
         self._everywhere(texts, compare)
 
+    def _require_moderate_factorials(self, text: str) -> None:
+        """The spec language takes their ratios through logarithms, but a calculator doesn't."""
+        numbers = self.settings[0]
+        reading, unknowns = Reading(text, numbers), {x.name for x in numbers.unknowns}
+        parts = [node for node in walk([reading.expr]) if node.op is factorial and unknowns.isdisjoint(node.names)]
+        if any(np.isinf(reading(data, part)).any() for data in numbers.observations.likeliest() for part in parts):
+            raise Unchecked("the formula that was found overflows")
+
     def evidence(self, text: str) -> None:
+        self._require_moderate_factorials(text)
+
         def compare(numbers: Numbers, readings: Sequence[Reading], data: Data) -> bool | None:
             posterior = numbers.solution("mmse", data)
             if isinstance(posterior, Failure):
@@ -337,6 +348,8 @@ class Checks:
         self._everywhere([text], compare)
 
     def posterior(self, text: str) -> None:
+        self._require_moderate_factorials(text)
+
         def compare(numbers: Numbers, readings: Sequence[Reading], data: Data) -> bool | None:
             found = _log_posterior(numbers, data)
             if found is None:
@@ -440,7 +453,10 @@ def _trials(
     spread = observations.spread(SPREAD[not is_own])
     needed = [spread[0], spread[-1]] if is_own else [spread[len(spread) // 2]]
     needed += [data for zero in zeros for data in observations.beside(zero)]
-    distinct = {key_of(data): data for data in (*needed, *(observations.at_ends() if is_own else ()), *spread)}
+    distinct = {
+        key_of(data): data
+        for data in (*needed, *(observations.at_ends() + observations.likeliest()[1:] if is_own else ()), *spread)
+    }
     return ((data, key in map(key_of, needed)) for key, data in distinct.items())
 
 

@@ -98,6 +98,14 @@ class Observations:
         low, high = self._ends[y.name]
         return np.where((low < short) & (short < high), short, values)
 
+    def likeliest(self) -> list[Data]:
+        """Those that a user is likeliest to put in a formula: the middle one, and the spec's own if it is plain."""
+        seen = self.setting.models[0].observation or {}
+        is_plain = all(own.counts is None and not own.is_censored for own in seen.values())
+        fits = all(own.values.shape == self.setting.shapes[name] for name, own in seen.items())
+        written = [{y.name: seen[y.name].values for y in self.observed}] if seen and is_plain and fits else []
+        return [row_of(self.pool, self.count // 2), *written]
+
     def at_ends(self) -> list[Data]:
         """Every draw at a finite end of its range. Continuous ones are close to it, and each at its own distance."""
         found: list[Data] = []

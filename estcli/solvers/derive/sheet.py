@@ -42,6 +42,9 @@ def result_of(search: Search) -> DeriveResult:
         lines.append(_line(search, field))
     notes = [f"`{name}`: {answer.note}" for name, answer in search.found.items() if answer.note]
     sheet = {"lines": lines, "working": _working(search)}
+    observations = [seen for model in search.own.models for seen in (model.observation or {}).values()]
+    if any(seen.is_censored for seen in observations):
+        notes.append("The formulas are for exact readings. They don't hold for the spec's, of which some are censored.")
     return DeriveResult(
         formulas=formulas,
         mse=mse,
