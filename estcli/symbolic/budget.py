@@ -66,8 +66,8 @@ def first_found(attempts: Iterable[Callable[[], T]]) -> T:
             return attempt()
         except Exhausted:
             raise
-        except NoFormula as own:
-            failure = own
+        except NoFormula as latest:
+            failure = latest
     raise failure
 
 

@@ -17,7 +17,7 @@ from estcli.errors import Failure, Inapplicable, Location, NoAnswer
 from estcli.graph.analysis.breakpoints import PIECEWISE, breakpoints
 from estcli.graph.arithmetic import log
 from estcli.graph.budget import Exhausted, budget
-from estcli.graph.expr import Array, Expr, walk
+from estcli.graph.expr import Array, Expr, reshape, walk
 from estcli.graph.program import Program, evaluate
 from estcli.graph.special import factorial
 from estcli.graph.structure import split_guards
@@ -251,13 +251,13 @@ class Reading:
 
     def zeros(self, unknowns: Sequence[Variable]) -> list[Expr]:
         """Of the data and the letters: each is 0 where one piece of the formula gives way to another."""
-        found = breakpoints([self.expr], self.expr.names, PIECEWISE)
         names = {x.name for x in unknowns}
-        is_choice = [not any(arg.shape for arg in own.source.args) for own in found]
         return [
-            own.zero
-            for own, is_own in zip(found, is_choice, strict=True)
-            if is_own and names.isdisjoint(own.zero.names)
+            reshape(place.zero, ())
+            for place in breakpoints([self.expr], self.expr.names, PIECEWISE)
+            if place.zero.size == 1
+            and names.isdisjoint(place.zero.names)
+            and not any(arg.shape for arg in place.source.args)
         ]
 
 
