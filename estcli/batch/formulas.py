@@ -49,7 +49,7 @@ def expected_formula(
         first = {name: values[:1] for name, values in batches[0].items()}
         batches = [{**first, **point} for point in _points(fields["at"].value, sheet["labels"], value_of)]
     for batch in batches:
-        ours, theirs = (_values(own, batch, sheet, written, value_of) for own in (result, written.value))
+        ours, theirs = (_values(formula, batch, sheet, written, value_of) for formula in (result, written.value))
         for a, b in zip(*np.broadcast_arrays(ours, theirs), strict=True):
             if not (a == b or abs(a - b) <= allowance(b) or (a != a and b != b)):
                 return written.value
@@ -58,7 +58,7 @@ def expected_formula(
 
 def _points(at: syntax.Node, labels: Mapping[str, list[str]], value_of: ValueOf) -> Iterator[Batch]:
     columns = {name: entry.value.value for name, entry in at.value.items()} if isinstance(at.value, dict) else {}
-    if not all(isinstance(own, tuple) for own in columns.values()) or len(set(map(len, columns.values()))) != 1:
+    if not all(isinstance(column, tuple) for column in columns.values()) or len(set(map(len, columns.values()))) != 1:
         raise Invalid("`at` gives each name a list of values, all of one length, as in {y: [1, 2, 3]}.", at.location)
 
     def read(node: syntax.Node, is_label: bool) -> Any:
@@ -77,18 +77,22 @@ def _values(text: str, batch: Batch, sheet: Mapping[str, Any], node: syntax.Node
     labels = sheet["labels"]
 
     def work() -> np.ndarray:
-        values = {name: np.array(own, dtype=None if name in labels else float) for name, own in batch.items()}
-        values |= {name: np.array([own], dtype=float) for name, own in sheet["lists"].items() if name not in values}
+        values = {name: np.array(column, dtype=None if name in labels else float) for name, column in batch.items()}
+        values |= {
+            name: np.array([entries], dtype=float) for name, entries in sheet["lists"].items() if name not in values
+        }
         for part in syntax.walk(parse_formula(text, node.location)):
             if isinstance(part, syntax.Name) and part.text not in values:
                 values[part.text] = np.array([value_of(part)])
-        shapes = {name: own.shape[1:] for name, own in values.items()}
+        shapes = {name: column.shape[1:] for name, column in values.items()}
         formula = FreeFormula(text, shapes, labels, node.location)
         if formula.expr.shape:
             raise Invalid(f"{quote(text)} is a list, and the result is one number.", node.location)
         codes = np.vectorize(formula.labels.code, otypes=[float])
         return np.atleast_1d(
-            Program(formula.expr)({name: codes(own) if name in labels else own for name, own in values.items()})[0]
+            Program(formula.expr)(
+                {name: codes(column) if name in labels else column for name, column in values.items()}
+            )[0]
         )
 
     found = attempt(work)

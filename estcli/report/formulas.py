@@ -59,7 +59,7 @@ def _table_title(outcome: Outcome) -> str:
 def _table(values: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
     columns = dict(values["at"])
     for estimator, estimates in values.items():
-        columns |= {f"{estimator} {name}": own for name, own in estimates.items() if estimator != "at"}
+        columns |= {f"{estimator} {name}": column for name, column in estimates.items() if estimator != "at"}
     return list(columns), [list(map(_number, row)) for row in zip(*columns.values(), strict=True)]
 
 

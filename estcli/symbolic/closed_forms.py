@@ -72,10 +72,10 @@ def definite(f: Formula, x: sp.Symbol, low: Formula, high: Formula, region: Regi
     values = [integral.classical() for integral in integrals]
     total = ZERO
     for integral, value in zip(integrals, values, strict=True):
-        own = _by_sympy(integral.term.moving, x, low, high, region) if value is None else value
-        if is_undefined(own) or own.has(sp.oo, -sp.oo):
+        found = _by_sympy(integral.term.moving, x, low, high, region) if value is None else value
+        if is_undefined(found) or found.has(sp.oo, -sp.oo):
             raise Divergent
-        total += integral.term.factor * own
+        total += integral.term.factor * found
     return total
 
 
@@ -106,7 +106,8 @@ class _Integral:
             return None
         x = (self.x - line[0]) / line[1]
         weights = [
-            own / (side * line[1]) for own in coefficients(self.term.polynomial.xreplace({self.x: x}), self.x) or ()
+            weight / (side * line[1])
+            for weight in coefficients(self.term.polynomial.xreplace({self.x: x}), self.x) or ()
         ]
         ends = [side * end if end.is_infinite else cancelled(line[0] + line[1] * end) for end in (self.low, self.high)]
         return weights, x, ends[::side]
@@ -194,7 +195,9 @@ class _Integral:
             return None
         weights, inverse, ends = along
         fixed, moving = sp.expand(term.exponent.xreplace({x: inverse})).as_independent(x, as_Add=True)
-        multiples, shapes = zip(*(own.as_independent(x, as_Add=False) for own in sp.Add.make_args(moving)), strict=True)
+        multiples, shapes = zip(
+            *(summand.as_independent(x, as_Add=False) for summand in sp.Add.make_args(moving)), strict=True
+        )
         root, m = merged(shapes[0], self.region).as_base_exp()
         if len(set(shapes)) > 1 or root != x or uses(m, [x]) or not self.region.sign(m):
             return None
@@ -263,8 +266,10 @@ class _Integral:
             return None
         if not (exponents[0] - exponents[-1]).is_Integer:
             return None
-        k, a = min(exponents, key=lambda own: own - exponents[0]), parabola[2]
-        polynomial = self.term.polynomial * sp.Mul(*(base ** (own - k) for base, own in self.term.powers.items()))
+        k, a = min(exponents, key=lambda exponent: exponent - exponents[0]), parabola[2]
+        polynomial = self.term.polynomial * sp.Mul(
+            *(base ** (exponent - k) for base, exponent in self.term.powers.items())
+        )
         centre = cancelled(-parabola[1] / (2 * a))
         c, side = cancelled(parabola[0] - a * centre**2), self.region.sign(a)
         ends = [end if end.is_infinite else cancelled(end - centre) for end in (self.low, self.high)]
@@ -335,7 +340,7 @@ class _Integral:
         line = coefficients(self.term.exponent, x)
         return (
             any(base.has(Phi, Gamma, sp.floor) or uses(k, [x]) for base, k in powers.items())
-            or any(not own.exp.is_Rational for base in powers for own in base.atoms(sp.Pow) if uses(own.base, [x]))
+            or any(not part.exp.is_Rational for base in powers for part in base.atoms(sp.Pow) if uses(part.base, [x]))
             or any(base.has(sp.log) for base in divisors)
             or (
                 any(base.has(sp.exp) for base in divisors)
@@ -356,7 +361,9 @@ class Fractions(NamedTuple):
     @property
     def falls_fast(self) -> bool:
         """Whether it is at most a multiple of 1/x^2, far out."""
-        residues = [weight for weight, _, k in self.of_lines if k == 1] + [own[0] for own in self.of_parabolas]
+        residues = [weight for weight, _, k in self.of_lines if k == 1] + [
+            fraction[0] for fraction in self.of_parabolas
+        ]
         return self.quotient == 0 and cancelled(sp.Add(*residues)) == 0
 
 
@@ -364,26 +371,28 @@ def partial_fractions(term: Term, x: sp.Symbol) -> Fractions | None:
     """If the term's divisors are powers of lines, and parabolas."""
     divisors = {base: coefficients(base, x) or [] for base in term.powers}
     is_rational = all(k.is_Integer and -MOST_DEGREE <= k < 0 for k in term.powers.values())
-    is_simple = all(len(own) == 2 or (len(own) == 3 and term.powers[base] == -1) for base, own in divisors.items())
+    is_simple = all(
+        len(divisor) == 2 or (len(divisor) == 3 and term.powers[base] == -1) for base, divisor in divisors.items()
+    )
     if term.exponent != 0 or not (is_rational and is_simple):
         return None
     found, parts = Fractions(ZERO, [], []), []
-    for base, own in divisors.items():
+    for base, divisor in divisors.items():
         order = -int(term.powers[base])
-        rest = term._replace(powers=term.powers | {base: ZERO}).moving / own[-1] ** order
-        if len(own) == 3:
-            centre = cancelled(-own[1] / (2 * own[2]))
-            c = cancelled(own[0] / own[2] - centre**2)
+        rest = term._replace(powers=term.powers | {base: ZERO}).moving / divisor[-1] ** order
+        if len(divisor) == 3:
+            centre = cancelled(-divisor[1] / (2 * divisor[2]))
+            c = cancelled(divisor[0] / divisor[2] - centre**2)
             slope, offset = _modulo_parabola(rest.xreplace({x: x + centre}), x, c)
             found.of_parabolas.append((slope, offset, centre, c))
             parts.append((slope * (x - centre) + offset) / ((x - centre) ** 2 + c))
             continue
-        pole = -own[0] / own[1]
+        pole = -divisor[0] / divisor[1]
         for j in range(order):
             found.of_lines.append((cancelled(rest.xreplace({x: pole}) / math.factorial(j)), pole, order - j))
             parts.append(found.of_lines[-1][0] / (x - pole) ** (order - j))
             rest = rest.diff(x)
-    degree = sum(-term.powers[base] * (len(own) - 1) for base, own in divisors.items())
+    degree = sum(-term.powers[base] * (len(divisor) - 1) for base, divisor in divisors.items())
     is_improper = len(coefficients(term.polynomial, x) or ()) > degree
     return found._replace(quotient=cancelled(term.moving - sp.Add(*parts))) if is_improper else found
 
@@ -393,7 +402,7 @@ def _modulo_parabola(f: Formula, t: sp.Symbol, c: Formula) -> tuple[Formula, For
 
     def reduced(polynomial: Formula) -> list[Formula]:
         terms = coefficients(polynomial, t) or []
-        return [sp.Add(*(own * (-c) ** i for i, own in enumerate(terms[start::2]))) for start in (0, 1)]
+        return [sp.Add(*(coefficient * (-c) ** i for i, coefficient in enumerate(terms[start::2]))) for start in (0, 1)]
 
     (a, b), (p, q) = map(reduced, f.as_numer_denom())
     norm = p**2 + c * q**2

@@ -44,10 +44,11 @@ class Test:
         self.symbols, self.write = models[0].symbols, Writer(models[0].symbols)
         self.few_values = models[0].few_values | models[1].few_values
         self.nodes = [
-            [self._given(node, own) for node in model.likelihoods] for model, own in zip(models, values, strict=True)
+            [self._given(node, given) for node in model.likelihoods]
+            for model, given in zip(models, values, strict=True)
         ]
-        supports = [[own for node in nodes if node.draws is None for own in node.margins] for nodes in self.nodes]
-        self.region = Region(self.symbols, [own for own in supports[0] if own in supports[1]])
+        supports = [[margin for node in nodes if node.draws is None for margin in node.margins] for nodes in self.nodes]
+        self.region = Region(self.symbols, [margin for margin in supports[0] if margin in supports[1]])
 
     def _given(self, node: Node, values: dict[sp.Symbol, Formula]) -> Node:
         if not values:
@@ -75,7 +76,7 @@ class Test:
             parts.append(Piece(value, part.margins))
         if not parts:
             return sp.nan
-        joined = rejoined(parts, as_cuts([own for part in parts for own in part.margins], region), region)
+        joined = rejoined(parts, as_cuts([margin for part in parts for margin in part.margins], region), region)
         simplest = Simplifier(region)
         forms = [simplest.with_simple_tests(joined)]
         if (
@@ -108,11 +109,13 @@ class Test:
                 terms.append(Simplifier(region).shortest(map(Simplifier(region).smooth, forms)))
                 region = region.where(*first.draws.ranges(terms[-1], inside))
                 continue
-            for own, node in zip(singles, (first, second), strict=True):
-                own.append(node.density if node.draws is None else node.draws.likelihood(node.density, region, True))
+            for densities, node in zip(singles, (first, second), strict=True):
+                densities.append(
+                    node.density if node.draws is None else node.draws.likelihood(node.density, region, True)
+                )
         if singles[0]:
             null, other = map(product, singles)
-            region = region.where(*(own for own in null.margins if own in other.margins))
+            region = region.where(*(margin for margin in null.margins if margin in other.margins))
             terms.append(self._log_ratio_of(null, other, region))
         total = sp.Add(*terms)
         return (total if len(terms) == 1 else Simplifier(region)(total)), region
@@ -140,11 +143,11 @@ class Test:
         region = self._ratio[1]
         simplest = Simplifier(region)
         tables = {
-            y: own
-            for y, own in self.few_values.items()
-            if uses(truth, [y]) and (y in self.symbols.values or len(own) == 2)
+            y: few
+            for y, few in self.few_values.items()
+            if uses(truth, [y]) and (y in self.symbols.values or len(few) == 2)
         }
-        tables = {y: self.symbols.values.get(y, own) for y, own in tables.items()}
+        tables = {y: self.symbols.values.get(y, few) for y, few in tables.items()}
         if tables:
             forms = by_values(tables, lambda values: [simplest(truth.xreplace(values))])
         else:
@@ -152,7 +155,9 @@ class Test:
             forms = [simplest.with_simple_tests(rejoined(parts, cuts, region))]
             forms += [simplest.with_simple_tests(truth)] * (truth.func is Where and not forms[0].is_number)
             forms = [self._strict(simplest.finished(form)) for form in forms]
-        written = min((self.write.condition(_folded(form)) for form in forms), key=lambda own: len(own.text))
+        written = min(
+            (self.write.condition(_folded(form)) for form in forms), key=lambda condition: len(condition.text)
+        )
         return Answer([truth], [written], steps)
 
     def _strict(self, f: Formula) -> Formula:

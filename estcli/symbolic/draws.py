@@ -84,7 +84,7 @@ class Draws:
     def _column(self, values: np.ndarray) -> Formula:
         if (values == values[0]).all():
             return exact(float(values[0]))
-        names = [name for name, own in self.lists.items() if np.array_equal(own, values)]
+        names = [name for name, entries in self.lists.items() if np.array_equal(entries, values)]
         if self.size <= MOST_LISTED:
             entries = [exact(value) for value in values.tolist()]
             name = f"[{', '.join(map(Text(self.symbols), entries))}]"
@@ -109,18 +109,27 @@ class Draws:
         if self.y in self.symbols.values and any(uses(part, [self.y]) for part in f.atoms(IfZero)):
             cases = {value: f.xreplace({self.y: value}) for value in self.symbols.values[self.y]}
             rest = cases.pop(ZERO if ZERO in cases else list(cases)[-1])  # its count is n less the others'
-            f = rest + sp.Add(*(IfZero(self.y - value, 1, 0) * (own - rest) for value, own in cases.items()))
-        terms = {part: own for part, own in self._separated(f, frozenset(apart)).items() if cancelled(own) != 0}
-        total = sp.Add(*(own * self._sum(part) for part, own in terms.items()))
-        for part, own in terms.items():
-            if part**2 in terms and part != 1 and uses(own, self.symbols.unknowns) and not uses(part, self.columns):
+            f = rest + sp.Add(*(IfZero(self.y - value, 1, 0) * (case - rest) for value, case in cases.items()))
+        terms = {
+            part: multiple
+            for part, multiple in self._separated(f, frozenset(apart)).items()
+            if cancelled(multiple) != 0
+        }
+        total = sp.Add(*(multiple * self._sum(part) for part, multiple in terms.items()))
+        for part, multiple in terms.items():
+            if (
+                part**2 in terms
+                and part != 1
+                and uses(multiple, self.symbols.unknowns)
+                and not uses(part, self.columns)
+            ):
                 total = total.xreplace({self._sum(part**2): self._spread(part) + self._sum(part) ** 2 / self.n})
         return total
 
     def moving_parts(self, f: Formula) -> list[Formula]:
         """The functions of the columns whose multiples in f depend on other variables."""
         terms = self._separated(f, frozenset(self.symbols.variables) - self.columns.keys())
-        return [part for part, own in terms.items() if self.symbols.variables_in(own)]
+        return [part for part, multiple in terms.items() if self.symbols.variables_in(multiple)]
 
     def _separated(self, f: Formula, apart: frozenset[sp.Symbol]) -> Terms:
         varying = {self.y, *self.columns}
@@ -129,8 +138,8 @@ class Draws:
         if f.is_Add:
             terms: Terms = defaultdict(lambda: ZERO)
             for arg in f.args:
-                for part, own in self._separated(arg, apart).items():
-                    terms[part] += own
+                for part, multiple in self._separated(arg, apart).items():
+                    terms[part] += multiple
             return terms
         if f.is_Mul:
             return functools.reduce(_product, (self._separated(arg, apart) for arg in f.args))
@@ -257,13 +266,13 @@ class Draws:
     def _bounds(self, margins: tuple[Formula, ...], region: Region, is_bounded: bool) -> tuple[Formula, ...]:
         varying = {self.y, *self.columns}
         found = [margin for margin in margins if not uses(margin, varying)]
-        own = tuple(margin for margin in margins if uses(margin, [self.y]))
-        if any(uses(margin, self.symbols.unknowns) for margin in set(margins).difference(found, own)):
+        of_draw = tuple(margin for margin in margins if uses(margin, [self.y]))
+        if any(uses(margin, self.symbols.unknowns) for margin in set(margins).difference(found, of_draw)):
             raise NotSummable
-        if not is_bounded and not uses(sp.Tuple(*own), self.symbols.unknowns):
+        if not is_bounded and not uses(sp.Tuple(*of_draw), self.symbols.unknowns):
             return tuple(found)
-        stretches = list(cells(Piece(ONE, own), self.y, region))
-        if len(stretches) != 1 or uses(sp.Tuple(*own), self.columns):
+        stretches = list(cells(Piece(ONE, of_draw), self.y, region))
+        if len(stretches) != 1 or uses(sp.Tuple(*of_draw), self.columns):
             raise NotSummable
         ends = [(-1, low) for low in stretches[0].lows] + [(1, high) for high in stretches[0].highs]
         for side, end in ends:
@@ -287,7 +296,7 @@ class Draws:
                 continue
             rise = (
                 inside.sign(part.diff(self.y))
-                if all(own.func in (sp.log, sp.exp) for own in part.atoms(sp.Function))
+                if all(function.func in (sp.log, sp.exp) for function in part.atoms(sp.Function))
                 else 0
             )
             ends = list(self.extremes.items())

@@ -15,12 +15,13 @@ from estcli.symbolic.draws import NotSummable
 from estcli.symbolic.expectations import averaged, expectation, of_one_draw
 from estcli.symbolic.functions import ONE, ZERO, Formula, IfZero, NoFormula, Switch, Where, is_undefined, uses
 from estcli.symbolic.integrals import integral
+from estcli.symbolic.linear import Linear
 from estcli.symbolic.maxima import MOST_ORDERS, maximum
 from estcli.symbolic.model import Model, product
 from estcli.symbolic.piecewise import Piece, by_value, resolved
-from estcli.symbolic.polynomials import cancelled, solved
+from estcli.symbolic.polynomials import cancelled
 from estcli.symbolic.products import logarithm
-from estcli.symbolic.regions import Region, Symbols
+from estcli.symbolic.regions import Region
 from estcli.symbolic.simplify import Simplifier
 from estcli.symbolic.working import Answer, Both, Writer
 
@@ -44,7 +45,7 @@ class Posterior:
     def integral(self, weight: Formula) -> Formula:
         orders = list(itertools.islice(itertools.permutations(self.unknowns), MOST_ORDERS))
         found = first_found(
-            partial(integral, self.kernel.times(Piece(weight)), own, Region(self.model.symbols)) for own in orders
+            partial(integral, self.kernel.times(Piece(weight)), order, Region(self.model.symbols)) for order in orders
         )
         return resolved(found, self.region)
 
@@ -83,7 +84,7 @@ def by_values(
         return work({})
     x, *later = cases
     rest = {other: cases[other] for other in later}
-    found = {value: by_values(rest, lambda own, value=value: work({x: value} | own)) for value in cases[x]}  # type: ignore[misc]
+    found = {value: by_values(rest, lambda others, value=value: work({x: value} | others)) for value in cases[x]}  # type: ignore[misc]
     found = {value: formulas for value, formulas in found.items() if formulas}
     return [by_value(x, dict(zip(found, options, strict=True))) for options in zip(*found.values(), strict=True)]
 
@@ -153,8 +154,8 @@ class Estimators:
         """The range of each unknown, given the data and the unknowns before it."""
         posterior, ends = self._posterior({}), {}
         for i, x in enumerate(posterior.unknowns):
-            own = [margin for margin in posterior.joint.margins if not uses(margin, posterior.unknowns[i + 1 :])]
-            found = None if x in self.symbols.values else self.write.ends(own, x, posterior.region)
+            earlier = [margin for margin in posterior.joint.margins if not uses(margin, posterior.unknowns[i + 1 :])]
+            found = None if x in self.symbols.values else self.write.ends(earlier, x, posterior.region)
             if found is not None:
                 ends[x] = (posterior.simplest.smooth(found[0]), posterior.simplest.smooth(found[1]))
         return ends
@@ -185,7 +186,7 @@ class Estimators:
             r"f(<x> \mid <y>) = \frac{f(<x>, <y>)}{<total>}",
             total=total,
         )
-        ranges = [own for own in itertools.starmap(self._range, self._ends.items()) if own is not None]
+        ranges = [stretch for stretch in itertools.starmap(self._range, self._ends.items()) if stretch is not None]
         where = self.write.listed(ranges, " and ", r", \; ") if ranges else None
         return self._density(found, [self._joint_step(), step])._replace(where=where)
 
@@ -204,11 +205,11 @@ class Estimators:
     def _at_median(self, weight: Piece) -> Answer:
         """For draws whose log density is a distance from their centre."""
         nodes = self.model.likelihoods
-        own = [
+        densities = [
             node.density if node.draws is None else node.draws.likelihood_near_median(node.density, node.region)
             for node in nodes
         ]
-        objective = product([weight, *own])
+        objective = product([weight, *densities])
         if uses(weight.value, self.model.unknowns):
             raise NotSummable(True)
         region = Region(self.symbols, objective.margins)
@@ -240,13 +241,13 @@ class Estimators:
         steps = [self._density_step(text, latex, objective)]
         simplest = self._posterior({}).simplest
         for x, slope in dict.fromkeys(slopes):
-            own = self.write.filled(text, latex, x=self.x, y=self.y)
+            objective_name = self.write.filled(text, latex, x=self.x, y=self.y)
             steps.append(
                 self._step(
                     "d/d<one> log <f> = <slope>",
                     r"\frac{\partial}{\partial <one>} \log <f> = <slope>",
                     one=x,
-                    f=own,
+                    f=objective_name,
                     slope=simplest.shortest([slope, simplest.smooth(slope)]),
                 )
             )
@@ -256,8 +257,8 @@ class Estimators:
         steps.append(Both(f"The maximum is {words}.", rf"\text{{The maximum is {words}.}}"))
         answer = self._answer(found, steps, PLATEAU if any(levels) else None)
         written = [
-            self.write(self.model.labelled(x, f)) if x in self.symbols.labels else own
-            for x, f, own in zip(self.model.entries, found, answer.written, strict=True)
+            self.write(self.model.labelled(x, f)) if x in self.symbols.labels else shown
+            for x, f, shown in zip(self.model.entries, found, answer.written, strict=True)
         ]
         return answer._replace(written=written)
 
@@ -278,8 +279,8 @@ class Estimators:
         mean = [expectation(x, model) for x in variables]
         covariance = np.zeros((len(variables), len(variables)), dtype=object)
         for i, j in itertools.combinations_with_replacement(range(len(variables)), 2):
-            own = cancelled(expectation(variables[i] * variables[j], model) - mean[i] * mean[j])
-            covariance[i, j] = covariance[j, i] = own
+            entry = cancelled(expectation(variables[i] * variables[j], model) - mean[i] * mean[j])
+            covariance[i, j] = covariance[j, i] = entry
         return Linear(self.symbols, variables, len(model.entries), mean, covariance)
 
     def _readings(self) -> list[sp.Symbol]:
@@ -336,59 +337,10 @@ def _indicator(density: Formula) -> Formula:
     for choice in density.atoms(sp.Function):
         if choice.func in (Where, IfZero):
             return choice.func(
-                choice.args[0], *(_indicator(density.xreplace({choice: own})) for own in choice.args[1:])
+                choice.args[0], *(_indicator(density.xreplace({choice: option})) for option in choice.args[1:])
             )
     for choice in density.atoms(Switch):
         if ZERO in choice.args:
             margin, *options = choice.branches()
-            return Where(margin, *(_indicator(density.xreplace({choice: own})) for own in options))
+            return Where(margin, *(_indicator(density.xreplace({choice: option})) for option in options))
     return ONE
-
-
-class Linear:
-    """The linear estimator E[X] + Cov(X, Y) Cov(Y)^-1 (y - E[Y]). The first `count` of the variables are unknown."""
-
-    def __init__(
-        self,
-        symbols: Symbols,
-        variables: Sequence[sp.Symbol],
-        count: int,
-        mean: Sequence[Formula],
-        covariance: np.ndarray,
-    ) -> None:
-        self.variables, self.count, self.mean, self.covariance = variables, count, mean, covariance
-        self.simplest, self.write = Simplifier(Region(symbols)), Writer(symbols)
-        self.gains = solved(covariance[count:, count:].tolist(), covariance[:count, count:].tolist())
-
-    def estimates(self) -> Answer:
-        smooth, formulas, written = self.simplest.smooth, [], []
-        gaps = [y - smooth(mean) for y, mean in zip(self.variables[self.count :], self.mean[self.count :], strict=True)]
-        for mean, gains in zip(self.mean, self.gains, strict=False):
-            about_means = smooth(mean) + sp.Add(*(smooth(gain) * gap for gain, gap in zip(gains, gaps, strict=True)))
-            formulas.append(smooth(about_means))
-            written.append(self.write(self.simplest.finished(formulas[-1], about_means)))
-        return Answer(formulas, written, self._steps())
-
-    def _steps(self) -> list[Both]:
-        fill, smooth = self.write.filled, self.simplest.smooth
-        steps = [
-            fill("E[<a>] = <value>", "E[<a>] = <value>", a=x, value=smooth(own))
-            for x, own in zip(self.variables, self.mean, strict=True)
-        ]
-        for i, j in itertools.combinations_with_replacement(range(len(self.variables)), 2):
-            if j >= self.count:
-                name, parts = ("Var", "<a>") if i == j else ("Cov", "<a>, <b>")
-                templates = f"{name}({parts}) = <value>", rf"\operatorname{{{name}}}({parts}) = <value>"
-                steps.append(
-                    fill(*templates, a=self.variables[i], b=self.variables[j], value=smooth(self.covariance[i, j]))
-                )
-        rule = r"\hat X = E[X] + \operatorname{Cov}(X, Y) \operatorname{Cov}(Y)^{-1} (y - E[Y])"
-        return [*steps, Both("The estimate is E[X] + Cov(X, Y) Cov(Y)^-1 (y - E[Y]).", rule)]
-
-    def mse(self) -> Answer:
-        found = []
-        for i, gains in enumerate(self.gains):
-            explained = sp.Add(*(gain * own for gain, own in zip(gains, self.covariance[i, self.count :], strict=True)))
-            found.append(self.simplest.smooth(cancelled(self.covariance[i, i] - explained)))
-        rule = r"\operatorname{Var}(X) - \operatorname{Cov}(X, Y) \operatorname{Cov}(Y)^{-1} \operatorname{Cov}(Y, X)"
-        return Answer(found, [self.write(f) for f in found], [Both("Var(X) - Cov(X, Y) Cov(Y)^-1 Cov(Y, X)", rule)])

@@ -100,7 +100,7 @@ def _of_draws(f: Formula, node: Node, draws: Draws) -> Formula:
 
     total = []
     for degrees, coefficient in terms.items():
-        parts = [draws.sums[own] for own, degree in zip(sums, degrees, strict=True) for _ in range(degree)]
+        parts = [draws.sums[total_of] for total_of, degree in zip(sums, degrees, strict=True) for _ in range(degree)]
         total += [coefficient * sp.Mul(*map(cumulant, blocks)) for blocks in _partitions(parts)]
     return cancelled(sp.Add(*total))
 
@@ -125,10 +125,10 @@ def node_of_statistic(node: Node, draws: Draws, f: Formula) -> Node:
         raise NoFormula("the law of the draws' statistics has no formula")
     else:
         side = 1 if statistic == draws.extremes.get(1) else -1
-        own = node.density.given({draws.y: statistic})
-        region = node.region.where(*own.margins)
+        at_statistic = node.density.given({draws.y: statistic})
+        region = node.region.where(*at_statistic.margins)
         tail = integral(node.density.times(Piece(ONE, (side * (statistic - draws.y),))), [draws.y], region)
-        density = own.times(Piece(draws.n * Simplifier(region)(tail) ** (draws.n - 1)))
+        density = at_statistic.times(Piece(draws.n * Simplifier(region)(tail) ** (draws.n - 1)))
     return Node((statistic,), node.region, density.margins, lambda: density)
 
 

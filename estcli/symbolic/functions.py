@@ -163,8 +163,8 @@ def is_undefined(f: Formula) -> bool:
 
 # Each function's name in the spec language.
 NAMES: dict[type, str] = {
-    **{own: own.__name__ for own in (sp.exp, sp.log, sp.sinh, sp.cosh, sp.tanh, sp.floor)},
-    **{own: own.__name__ for own in (sp.sin, sp.cos, sp.tan, sp.asin, sp.acos, sp.atan, sp.atan2)},
+    **{function: function.__name__ for function in (sp.exp, sp.log, sp.sinh, sp.cosh, sp.tanh, sp.floor)},
+    **{function: function.__name__ for function in (sp.sin, sp.cos, sp.tan, sp.asin, sp.acos, sp.atan, sp.atan2)},
     sp.ceiling: "ceil",
     sp.besseli: "bessel_i",
     sp.binomial: "choose",

@@ -67,7 +67,9 @@ class Law:
         """The family with variables for its arguments, what those stand for, and a variable for its value."""
         family = self.distribution
         assert isinstance(family, Family)
-        ranks = {name: own.domain.rank for x in family.parameters.values() for name, own in x.spellings.items()}
+        ranks = {
+            name: spelling.domain.rank for x in family.parameters.values() for name, spelling in x.spellings.items()
+        }
         arguments, meanings = {}, {"#value": self.y}
         for name, x in family.arguments.items():
             if x.is_constant and not x.shape and x.value in (0, np.inf, -np.inf):  # these may make it improper
@@ -86,7 +88,7 @@ class Law:
         if isinstance(law, Family):
             family, translator, value = self._generic()
             ends = value - family.support.low, family.support.high - value
-            found = [own for x in (*ends, *family.margins()) for own in translator.array(x).flat]
+            found = [margin for x in (*ends, *family.margins()) for margin in translator.array(x).flat]
         elif isinstance(law, Shifted):
             return self._inner(law.base, (y - self.read(law.offset)) / self.read(law.scale)).margins()
         elif isinstance(law, Table | Exact):
@@ -95,8 +97,8 @@ class Law:
             inner = self._inner(law.base).margins() if isinstance(law, Truncated) else ()
             ends = (law.low, law.high) if isinstance(law, Truncated) else law.support[:2]
             found = [*inner, y - self.read(ends[0]), self.read(ends[1]) - y]
-        finite = [resolved(own, self.region) for own in found if not own.has(sp.oo, -sp.oo)]
-        return tuple(own for own in dict.fromkeys(finite) if not self.region.holds(own))
+        finite = [resolved(margin, self.region) for margin in found if not margin.has(sp.oo, -sp.oo)]
+        return tuple(margin for margin in dict.fromkeys(finite) if not self.region.holds(margin))
 
     def values(self) -> list[Formula] | None:
         """Those of a table. They may use other variables."""
@@ -151,21 +153,23 @@ class Law:
         return value
 
     def _normalized(self, value: Formula, inside: Region) -> Formula:
-        own = tuple(margin for margin in inside.margins if margin not in self.region.margins)
-        return value / Simplifier(self.region)(integral(Piece(value, own), [self.y], self.region))
+        support = tuple(margin for margin in inside.margins if margin not in self.region.margins)
+        return value / Simplifier(self.region)(integral(Piece(value, support), [self.y], self.region))
 
     def moments(self) -> tuple[np.ndarray, np.ndarray] | None:
         """The list of means and the covariance matrix, if they are known without an integral."""
         found = self._moments()
         if found is None:
             return None
-        mean, covariance = (np.frompyfunc(self._finite, 1, 1)(np.array(own, dtype=object, ndmin=1)) for own in found)
+        mean, covariance = (
+            np.frompyfunc(self._finite, 1, 1)(np.array(moment, dtype=object, ndmin=1)) for moment in found
+        )
         return mean, covariance.reshape(mean.size, mean.size)
 
     def _finite(self, moment: Formula) -> Formula:
         moment = resolved(moment, self.region)
         for choice in moment.atoms(Where):
-            options = [own for own in choice.args[1:] if not (is_undefined(own) or own.has(sp.oo))]
+            options = [option for option in choice.args[1:] if not (is_undefined(option) or option.has(sp.oo))]
             moment = moment.xreplace({choice: options[0]}) if len(options) == 1 else moment
         if is_undefined(moment) or moment.has(sp.oo, -sp.oo):
             raise NoFormula("a moment that it needs is infinite")
@@ -175,18 +179,22 @@ class Law:
         law = self.distribution
         if isinstance(law, Family):
             family, translator, _ = self._generic()
-            own = family.moments() if family.is_proper else None
-            return None if own is None else (translator.array(own[0])[()], translator.array(own[1])[()])
+            known = family.moments() if family.is_proper else None
+            return None if known is None else (translator.array(known[0])[()], translator.array(known[1])[()])
         if isinstance(law, Shifted) and not law.event_shape:
-            own, scale = self._inner(law.base)._moments(), self.read(law.scale)
-            return None if own is None else (self.read(law.offset) + scale * own[0], scale**2 * own[1])
+            known, scale = self._inner(law.base)._moments(), self.read(law.scale)
+            return None if known is None else (self.read(law.offset) + scale * known[0], scale**2 * known[1])
         if isinstance(law, Exact):
             return self.read(law.value), ZERO
         if isinstance(law, Table):
             first, second = (sp.Add(*(chance * value**k for value, chance in self._rows(law))) for k in (1, 2))
             return first, second - first**2
         if isinstance(law, Choice) and not law.event_shape:
-            parts = [own for own in (self._inner(part)._moments() for part in law.parts) if own is not None]
+            parts = [
+                part_moments
+                for part_moments in (self._inner(part)._moments() for part in law.parts)
+                if part_moments is not None
+            ]
             if len(parts) == len(law.parts):
                 first = self._blended(law, [mean for mean, _ in parts])
                 return first, self._blended(law, [mean**2 + variance for mean, variance in parts]) - first**2

@@ -55,7 +55,7 @@ def _in_turn(piece: Piece, variables: Sequence[sp.Symbol], region: Region) -> Ma
     ways = [(piece, x in region.symbols.values)]
     if lattice is not None:
         ways.insert(0, (lattice, False))
-    search, place = first_found(partial(_searched, own, x, region, is_listed) for own, is_listed in ways)
+    search, place = first_found(partial(_searched, way, x, region, is_listed) for way, is_listed in ways)
     if not later:
         return Maximum({x: place}, search.slopes, search.has_plateau)
     rest = _in_turn(piece.given({x: place}), later, region)
@@ -127,7 +127,7 @@ class _Search:
         return found or ()
 
     def best(self) -> Formula:
-        margins = [own for c in self.candidates for own in c.conditions if self.region.holds(own) is None]
+        margins = [margin for c in self.candidates for margin in c.conditions if self.region.holds(margin) is None]
         if not self.is_listed:
             try:
                 return self._among(self.candidates, margins)

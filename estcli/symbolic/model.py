@@ -53,10 +53,10 @@ class Vocabulary:
         self.counts = {name: sp.Symbol(text) for name, (text, _) in counts.items()}
         for name, values in letters.items():
             if values[0].size <= MOST_WRITTEN_OUT:
-                for symbol, own in zip(
+                for symbol, values_of_one in zip(
                     self.declare(name, values.shape[1:]).flat, values.reshape(settings, -1).T, strict=True
                 ):
-                    self.symbols.add_letter(symbol, own)
+                    self.symbols.add_letter(symbol, values_of_one)
         for name, (text, values) in counts.items():
             self.symbols.add_letter(self.counts[name], values)
             if text not in letters:
@@ -69,7 +69,7 @@ class Vocabulary:
         if math.prod(shape) > MOST_WRITTEN_OUT:
             raise NoFormula(f"`{name}` has too many entries to write out")
         names = [f"{name}[{', '.join(map(str, index))}]" if index else name for index in np.ndindex(shape)]
-        self.entries[name] = np.array([sp.Symbol(own) for own in names], dtype=object).reshape(shape)
+        self.entries[name] = np.array([sp.Symbol(entry) for entry in names], dtype=object).reshape(shape)
         return self.entries[name]
 
     def draws_of(self, name: str, size: int) -> Draws:
@@ -86,8 +86,8 @@ class Vocabulary:
 
         def read(x: Expr, rank: int, more: dict[str, Formula]) -> Formula:
             entries = (self.translator(more) if more else translator).array(x)
-            own = x.shape[max(len(x.shape) - rank, 0) :]
-            return np.broadcast_to(entries, shape + own)[index]
+            event_shape = x.shape[max(len(x.shape) - rank, 0) :]
+            return np.broadcast_to(entries, shape + event_shape)[index]
 
         return read
 
@@ -177,7 +177,7 @@ class Model:
     def _add_law(self, x: Variable, y: Formula, reader: Reader, is_observed: bool, draws: Draws | None = None) -> None:
         law, support = Law(x.distribution, y, reader, self._region), x.distribution.support
         symbols = tuple(entry for entry in np.ravel(y) if entry.is_Symbol)
-        step, origin = (None if own is None else law.read(own) for own in (support.step, support.origin))
+        step, origin = (None if end is None else law.read(end) for end in (support.step, support.origin))
         self._register(symbols, is_observed, step == 1 and self.symbols.is_whole(origin))
         if support.is_discrete and not x.distribution.event_shape:
             self._add_values(x, law, is_observed)
@@ -197,13 +197,17 @@ class Model:
         if not listed or any(parent not in self.symbols.values for parent in parents):
             return
         choices = itertools.product(*(self.symbols.values[parent] for parent in parents))
-        values = {own.xreplace(dict(zip(parents, choice, strict=True))): 0 for choice in choices for own in listed}
+        values = {value.xreplace(dict(zip(parents, choice, strict=True))): 0 for choice in choices for value in listed}
         values |= dict.fromkeys(self.symbols.values.get(law.y, ()), 0)  # those under another hypothesis
         if x.labels:
             self.symbols.labels[law.y] = dict(x.labels)
         if is_observed:
             self.few_values[law.y] = tuple(values)
-        if is_table or not is_observed or any(uses(own.args[0], [law.y]) for own in law.density().value.atoms(IfZero)):
+        if (
+            is_table
+            or not is_observed
+            or any(uses(choice.args[0], [law.y]) for choice in law.density().value.atoms(IfZero))
+        ):
             self.symbols.values[law.y] = tuple(values)
             self.symbols.samples.clear()
 
@@ -217,19 +221,19 @@ class Model:
         for name, entry in ranges.items():
             low, high = (read(lettered.numbers(end)) for end in (entry.value.low, entry.value.high))
             margins[name] = [
-                own for own in (sp.Symbol(name) - low, high - sp.Symbol(name)) if not own.has(sp.oo, -sp.oo)
+                end for end in (sp.Symbol(name) - low, high - sp.Symbol(name)) if not end.has(sp.oo, -sp.oo)
             ]
         unknowns, observed = (tuple(map(sp.Symbol, names)) for names in (joint.unknown, joint.observed))
         before, after = (
-            tuple(own for name in names for own in margins[name]) for names in (joint.unknown, joint.observed)
+            tuple(margin for name in names for margin in margins[name]) for names in (joint.unknown, joint.observed)
         )
         inside = everywhere.where(*before, *after)
         value = resolved(read(lettered.numbers(joint.density.formula)), inside)
         value = exponential(value, inside) if joint.density.is_log else value
         if not joint.density.is_discrete:
             value, after = Piece(value, after).with_cuts_as_margins()
-            before += tuple(own for own in after if not uses(own, observed))
-            after = tuple(own for own in after if uses(own, observed))
+            before += tuple(margin for margin in after if not uses(margin, observed))
+            after = tuple(margin for margin in after if uses(margin, observed))
             inside = everywhere.where(*before, *after)
         if joint.normalize:
             value /= Simplifier(everywhere)(integral(Piece(value, inside.margins), unknowns + observed, everywhere))

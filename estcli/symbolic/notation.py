@@ -155,7 +155,7 @@ class Text:
                 if all(map(_is_negative, base.args)) or (number < 0 and k == 1 and any(map(_is_negative, base.args))):
                     content, base = -content, -base
                 number *= content**k
-            if abs(k) == HALF if k.is_Rational else False:
+            if k in (HALF, -HALF):
                 if base.is_Integer and k > 0 and number.q % base == 0:
                     number, k = number * base, -k
                 radicands = sp.Mul(*sp.Mul.make_args(radicands), sp.Pow(base, 2 * k), evaluate=False)
@@ -166,11 +166,11 @@ class Text:
             else:
                 sides[1].append((base, k))
         self._join_factorials(sides[1], sides[-1])
-        for own in sides.values():
-            for k in {k for _, k in own if not k.is_number}:
-                bases = [base for base, other in own if other == k]
-                own[:] = [pair for pair in own if pair[1] != k] + [(sp.Mul(*bases), k)]
-        above, below = ([self._power(*own) for own in sorted(sides[side], key=self._order)] for side in (1, -1))
+        for powers in sides.values():
+            for k in {k for _, k in powers if not k.is_number}:
+                bases = [base for base, other in powers if other == k]
+                powers[:] = [pair for pair in powers if pair[1] != k] + [(sp.Mul(*bases), k)]
+        above, below = ([self._power(*factor) for factor in sorted(sides[side], key=self._order)] for side in (1, -1))
         if radicands != 1:
             parts = [part for part in radicands.args if part != 1]
             is_divisor = all(part.as_base_exp()[1] < 0 or (part.is_Rational and part < 1) for part in parts)
@@ -187,12 +187,12 @@ class Text:
 
     def _join_factorials(self, above: list[tuple[Formula, Formula]], below: list[tuple[Formula, Formula]]) -> None:
         """n!/(k! (n - k)!) becomes a binomial coefficient."""
-        tops, bottoms = ([base for base, k in own if base.func is Gamma and k == 1] for own in (above, below))
+        tops, bottoms = ([base for base, k in side if base.func is Gamma and k == 1] for side in (above, below))
         for top, (first, second) in itertools.product(tops, itertools.combinations(bottoms, 2)):
             if first.args[0] + second.args[0] - top.args[0] == 1:
-                k = min(first.args[0] - 1, second.args[0] - 1, key=lambda own: len(self(own)))
+                k = min(first.args[0] - 1, second.args[0] - 1, key=lambda count: len(self(count)))
                 above[above.index((top, ONE))] = (call("choose", top.args[0] - 1, k), ONE)
-                below[:] = [own for own in below if own[0] not in (first, second)]
+                below[:] = [factor for factor in below if factor[0] not in (first, second)]
                 return
 
     def _order(self, factor: tuple[Formula, Formula]) -> tuple[int, bool, bool, bool, str]:
@@ -222,7 +222,7 @@ class Text:
         elif right == 0:
             right = -sp.Add(*filter(_is_negative, moving))
             left += right
-        others = [own for own in self.symbols.values.get(left, ()) if own != right]
+        others = [value for value in self.symbols.values.get(left, ()) if value != right]
         if is_negated and f.func is IfZero and len(others) == 1:
             right, is_negated = others[0], False
         if left in self.symbols.labels and right.is_number:

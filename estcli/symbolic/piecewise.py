@@ -77,7 +77,7 @@ class Cell(NamedTuple):
     @property
     def conditions(self) -> tuple[Formula, ...]:
         """Where it is not empty: the Fourier-Motzkin elimination of x."""
-        real = [own for end in (*self.lows, *self.highs) for own in radicands(end)]
+        real = [radicand for end in (*self.lows, *self.highs) for radicand in radicands(end)]
         return (*self.margins, *real, *(high - low for low in self.lows for high in self.highs))
 
     def ends(self) -> tuple[Formula, Formula]:
@@ -125,7 +125,7 @@ def pieces(piece: Piece, region: Region, symbols: frozenset[sp.Symbol] | None = 
         yield piece
         return
     margin, yes, no = switch.branches()
-    is_in_range = any(own.has(switch) for own in piece.margins)
+    is_in_range = any(margin.has(switch) for margin in piece.margins)
     holds = None if is_in_range else inside.holds(margin)
     for option, side, is_taken in ((yes, margin, True), (no, opposite(margin, region), False)):
         if holds in (None, is_taken):
@@ -225,12 +225,12 @@ def assembled(options: Sequence[Formula], is_right: np.ndarray, cuts: Sequence[F
 
     def may_clip(used: list[int]) -> bool:
         """A book clips to a constant or between plain terms. It lists other pieces case by case."""
-        own = [options[i] for i in used]
+        chosen = [options[i] for i in used]
         is_plain = [
             option.is_Atom or (option.is_Add and all(arg.is_Atom or (-arg).is_Atom for arg in option.args))
-            for option in own
+            for option in chosen
         ]
-        return sum(is_plain) >= len(own) - 1 or any(option.is_number for option in own) and len(own) <= 3
+        return sum(is_plain) >= len(chosen) - 1 or any(option.is_number for option in chosen) and len(chosen) <= 3
 
     def build(rows: np.ndarray) -> Formula:
         used = needed(rows)
@@ -277,10 +277,10 @@ def rejoined(parts: Sequence[Piece], cuts: Sequence[Formula], region: Region) ->
         for margin in part.margins:
             row &= at(margin, points) >= 0
     values = np.array([at(part.value, points) for part in parts])
-    own = values[np.argmax(is_inside, axis=0), np.arange(count(points))]
+    actual = values[np.argmax(is_inside, axis=0), np.arange(count(points))]
     is_alike = np.array([[a.value == b.value for b in parts] for a in parts])
     is_discrete = all(x in region.symbols.integers for x in region.symbols.variables_in(*cuts))
-    is_right = (is_alike @ is_inside) | (are_same(values, own) & is_inside.any(axis=0) & is_discrete)
+    is_right = (is_alike @ is_inside) | (are_same(values, actual) & is_inside.any(axis=0) & is_discrete)
     return assembled([part.value for part in parts], is_right, cuts, points)
 
 

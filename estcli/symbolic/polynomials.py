@@ -124,9 +124,9 @@ def irreducible_factors(rational: Formula) -> tuple[Formula, tuple[tuple[Formula
     element = _in_field(rational)
     coefficient, factors = ONE, []
     for side, polynomial in ((1, element.numer), (-1, element.denom)):
-        number, own = _factors(polynomial)
+        number, factored = _factors(polynomial)
         coefficient *= sp.Integer(number) ** side
-        factors += [(factor, side * count) for factor, count in own]
+        factors += [(factor, side * count) for factor, count in factored]
     return coefficient, tuple(factors)
 
 
@@ -191,10 +191,10 @@ def monomials(f: Formula, symbols: Sequence[sp.Symbol]) -> dict[tuple[int, ...],
     for symbol in symbols:
         split: dict[tuple[int, ...], Formula] = {}
         for degrees, term in terms.items():
-            own = coefficients(term, symbol)
-            if own is None:
+            in_symbol = coefficients(term, symbol)
+            if in_symbol is None:
                 return None
-            split |= {(*degrees, k): coefficient for k, coefficient in enumerate(own) if coefficient != 0}
+            split |= {(*degrees, k): coefficient for k, coefficient in enumerate(in_symbol) if coefficient != 0}
         terms = split
     return terms
 

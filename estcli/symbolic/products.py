@@ -80,7 +80,7 @@ class _Product:
                 self.multiply(part.args[0], k * multiple)
             elif part != 1 and multiple == 1 and part.has(sp.log, -sp.oo):
                 test, *options = part.args
-                self.exponents[part.func(test, *(exponential(own, self.region) for own in options))] += k
+                self.exponents[part.func(test, *(exponential(option, self.region) for option in options))] += k
             else:
                 self.exponents[sp.E] += k * multiple * part
 
@@ -93,11 +93,11 @@ class _Product:
 
     def _multiply_by_sum(self, f: Formula, k: Formula) -> None:
         factors = factors_of(f)
-        if not k.is_Integer and any(times % 2 and not self.region.sign(own) for own, times in factors):
+        if not k.is_Integer and any(times % 2 and not self.region.sign(factor) for factor, times in factors):
             self.exponents[f] += k
             return
-        for own, times in factors:
-            self.multiply(own**times if times % 2 == 0 else own, k if times % 2 == 0 else k * times, True)
+        for factor, times in factors:
+            self.multiply(factor**times if times % 2 == 0 else factor, k if times % 2 == 0 else k * times, True)
 
     def _multiply_by_base(self, base: Formula, k: Formula) -> None:
         inner = inside_absolute(base)
@@ -167,7 +167,7 @@ def logarithm(f: Formula, region: Region) -> Formula:
     terms = []
     for base, k in powers_of(f, region).items():
         if base.func in (Where, IfZero):
-            terms.append(k * base.func(base.args[0], *(logarithm(own, region) for own in base.args[1:])))
+            terms.append(k * base.func(base.args[0], *(logarithm(option, region) for option in base.args[1:])))
         elif base != -1:
             is_signed = base.func is not Gamma and not region.sign(base)
             terms.append(k * sp.log(absolute(base) if is_signed else base))

@@ -127,9 +127,9 @@ def _breakpoints(symbols: Symbols, cuts: Sequence[Formula]) -> dict[sp.Symbol, l
     """For each variable, the roots between which it is sampled, as formulas of the variables before it."""
     pending, found = list(cuts), {}
     for x in reversed(symbols.variables):
-        own = [cut for cut in pending if x in symbols_of(cut)]
+        cuts_of_x = [cut for cut in pending if x in symbols_of(cut)]
         pending = [cut for cut in pending if x not in symbols_of(cut)]
-        found[x] = list(dict.fromkeys(root for cut in own for root in roots(cut, x) or ()))
+        found[x] = list(dict.fromkeys(root for cut in cuts_of_x for root in roots(cut, x) or ()))
         if len(found[x]) <= MOST_PROJECTED:
             gaps = (a - b for a, b in itertools.combinations(found[x], 2))
             pending += [gap for gap in gaps if _is_rational(gap)]

@@ -44,8 +44,8 @@ def _roots(f: Formula, x: sp.Symbol) -> Iterator[Formula]:
     switch = first_switch(f, frozenset([x]))
     if switch is not None:
         margin, *options = switch.branches()
-        for own in (margin, *(f.xreplace({switch: option}) for option in options)):
-            yield from _roots(own, x)
+        for branch in (margin, *(f.xreplace({switch: option}) for option in options)):
+            yield from _roots(branch, x)
         return
     if f.has(sp.oo, -sp.oo):
         return
@@ -80,7 +80,9 @@ def _polynomial_roots(terms: list[Formula]) -> list[Formula]:
             raise NoFormula
     if step == 1:
         return found
-    return [side * sp.root(own, step) for value in found for side, own in ((1, value), (-1, (-1) ** step * value))]
+    return [
+        side * sp.root(radicand, step) for value in found for side, radicand in ((1, value), (-1, (-1) ** step * value))
+    ]
 
 
 def _solutions(part: Formula, value: Formula, x: sp.Symbol) -> Iterator[Formula]:

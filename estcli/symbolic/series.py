@@ -44,8 +44,8 @@ def _rational(term: Term, k: sp.Symbol, low: Formula, high: Formula) -> Formula 
     """The sum of 1/(k + a)^s from k = 0 on is Hurwitz's zeta(s, a), and for s = 1 counts as -digamma(a)."""
     if not term.powers and term.exponent == 0 and high != sp.oo:  # Faulhaber's formula
         weights = enumerate(coefficients(term.polynomial, k) or (), start=1)
-        return sp.Add(*(own * (sp.bernoulli(j, high + 1) - sp.bernoulli(j, low)) / j for j, own in weights))
-    if high == sp.oo and any(own.is_Integer and own < -2 for own in term.powers.values()):
+        return sp.Add(*(weight * (sp.bernoulli(j, high + 1) - sp.bernoulli(j, low)) / j for j, weight in weights))
+    if high == sp.oo and any(exponent.is_Integer and exponent < -2 for exponent in term.powers.values()):
         raise NoFormula("a sum needs the zeta function, which the spec language lacks")
     found = partial_fractions(term, k) if high == sp.oo else None
     if found is None or found.of_parabolas:

@@ -54,7 +54,9 @@ class Simplifier:
         if not f.has(Switch):
             return self.smooth(f)
         parts, cuts = smooth_parts(f, self.region)
-        parts = [Piece(Simplifier(self.region.where(*own.margins)).smooth(own.value), own.margins) for own in parts]
+        parts = [
+            Piece(Simplifier(self.region.where(*piece.margins)).smooth(piece.value), piece.margins) for piece in parts
+        ]
         try:
             joined = self.with_simple_tests(rejoined(parts, cuts, self.region))
         except NoFormula:
@@ -71,10 +73,10 @@ class Simplifier:
         constant = terms.pop(ONE, ZERO)
         if not terms:
             return self.smooth(margin)
-        scales = [self.region.sign(own) * own for own in terms.values() if self.region.sign(own)]
+        scales = [self.region.sign(multiple) * multiple for multiple in terms.values() if self.region.sign(multiple)]
         forms = []
         for scale in scales[:2] if len(terms) == 1 and scales else [ONE, *scales[:2]]:
-            statistic = sp.Add(*(part * self.smooth(own / scale) for part, own in terms.items()))
+            statistic = sp.Add(*(part * self.smooth(multiple / scale) for part, multiple in terms.items()))
             threshold = self.smooth(-constant / scale)
             if threshold.is_number and self.symbols.is_whole(statistic):
                 threshold = sp.ceiling(threshold)
@@ -131,7 +133,7 @@ class Simplifier:
         """Factors that are powers already stay out of the polynomial algebra."""
         sums = [arg for arg in sp.Mul.make_args(f) if _is_rational_part(arg)]
         rest = [arg for arg in sp.Mul.make_args(f) if not _is_rational_part(arg)]
-        factors = [sp.Pow(own, times) for own, times in factors_of(sp.Mul(*sums), splits_exponents)]
+        factors = [sp.Pow(factor, times) for factor, times in factors_of(sp.Mul(*sums), splits_exponents)]
         powers = powers_of(sp.Mul(*factors, *rest, evaluate=False), self.region, factors_sums=False)
         mixed = [base for base, k in powers.items() if base.is_Add and k.is_odd and not self.region.sign(base)]
         if mixed and powers.get(-ONE, ZERO).is_odd:
@@ -151,7 +153,7 @@ class Simplifier:
         for (k, _), bases in alike.items():
             joined = sp.expand(sp.Mul(*bases)) if len(bases) > 1 else ONE
             if len(joined.args) == 2:
-                yield {base: own for base, own in powers.items() if base not in bases} | {joined: k}
+                yield {base: exponent for base, exponent in powers.items() if base not in bases} | {joined: k}
 
     def _with_factorials_whole(self, powers: Powers) -> Powers:
         """z Gamma(z) as Gamma(z + 1)."""
@@ -178,7 +180,7 @@ class Simplifier:
             for parts in (self.symbols.variables_in(f), functions, *([x] for x in self._letters_in(f))):
                 terms = self._collected(f, parts)
                 if 1 < len(terms) < len(f.args):
-                    forms.append(sp.Add(*(part * self.smooth(own) for part, own in terms.items())))
+                    forms.append(sp.Add(*(part * self.smooth(multiple) for part, multiple in terms.items())))
         return self.shortest(forms)
 
     def _letters_in(self, f: Formula) -> list[sp.Symbol]:
@@ -210,7 +212,7 @@ class Simplifier:
             for parts in (variables, list(f.atoms(sp.log, Phi, sp.atan)) or [sp.pi]):
                 terms = self._collected(restored(above), parts)
                 if 1 < len(terms) <= 8:
-                    yield sp.Add(*(part * self.smooth(own / restored(below)) for part, own in terms.items()))
+                    yield sp.Add(*(part * self.smooth(multiple / restored(below)) for part, multiple in terms.items()))
         functions = [symbol for symbol, meaning in generators.meanings.items() if meaning.func in (Phi, sp.exp)]
         for symbol in [symbol for symbol in functions if uses(below, [symbol])][:2]:
             top, bottom = coefficients(above, symbol), coefficients(below, symbol)
@@ -225,23 +227,23 @@ class Simplifier:
         apart = f.xreplace({part: logarithm(part.args[0], self.region) for part in f.atoms(sp.log)})
         if is_undefined(apart) or apart.has(sp.oo, -sp.oo):
             return
-        terms = {part: cancelled(own) for part, own in linear_terms(apart, is_log).items()}
+        terms = {part: cancelled(multiple) for part, multiple in linear_terms(apart, is_log).items()}
         rest = terms.pop(ONE, ZERO)
         if rest.has(sp.log):
             return
         groups: dict[Formula, Formula] = {}
-        for part, own in sorted(terms.items(), key=lambda term: (term[0].is_number, len(self.text(term[1])))):
-            ratios = {multiple: cancelled(own / multiple) for multiple in groups}
+        for part, weight in sorted(terms.items(), key=lambda term: (term[0].is_number, len(self.text(term[1])))):
+            ratios = {multiple: cancelled(weight / multiple) for multiple in groups}
             like = [multiple for multiple, ratio in ratios.items() if ratio.is_Rational and abs(ratio.p) * ratio.q <= 4]
             if like:
                 groups[like[0]] *= part.args[0] ** ratios[like[0]]
-            elif own != 0:
-                groups[own] = part.args[0]
+            elif weight != 0:
+                groups[weight] = part.args[0]
         logs = [
             self.shortest(
-                self.smooth(side * own) * sp.log(self.smooth(inner**side), evaluate=False) for side in (1, -1)
+                self.smooth(side * multiple) * sp.log(self.smooth(inner**side), evaluate=False) for side in (1, -1)
             )
-            for own, inner in groups.items()
+            for multiple, inner in groups.items()
         ]
         yield sp.Add(self.smooth(rest), *logs)
 
@@ -287,7 +289,7 @@ class Simplifier:
         if len(bottom) != 2 or not set(top) <= set(bottom):
             return
         for first, second in itertools.permutations(bottom):
-            a, b = (self.smooth(generators.restored(top.get(own, ZERO) / bottom[own])) for own in (first, second))
+            a, b = (self.smooth(generators.restored(top.get(term, ZERO) / bottom[term])) for term in (first, second))
             odds = generators.restored(second * bottom[second] / (first * bottom[first]))
             if self.region.sign(odds) > 0:
                 log_odds = logarithm(odds, self.region)

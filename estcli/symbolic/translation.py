@@ -65,13 +65,16 @@ def exact(x: float) -> Formula:
     if abs(float(short) - x) <= MATCH * abs(x):
         return sp.Rational(short)
     if 1e-100 < abs(x) < 1e100:
-        forms: list[tuple[float, Callable[[Formula], Formula]]] = [(x, lambda own: own), (1 - x, lambda own: 1 - own)]
+        forms: list[tuple[float, Callable[[Formula], Formula]]] = [
+            (x, lambda number: number),
+            (1 - x, lambda number: 1 - number),
+        ]
         forms += [(math.exp(x), sp.log)] if abs(x) < 14 else []
         forms += [(math.log(x), sp.exp)] if x > 0 else []
         for inner, outer in forms:
-            own = _algebraic_in_pi(inner)
-            if own is not None:
-                return outer(own)
+            found = _algebraic_in_pi(inner)
+            if found is not None:
+                return outer(found)
     return Decimal(repr(x)) if x > 0 else -Decimal(repr(-x))
 
 

@@ -44,13 +44,13 @@ class Writer:
     def filled(self, text: str, latex: str, **parts: Formula | Both) -> Both:
         """The two templates, with <name> replaced by each part."""
         for name, part in parts.items():
-            own = part if isinstance(part, Both) else self(part)
-            text, latex = text.replace(f"<{name}>", own.text), latex.replace(f"<{name}>", own.latex)
+            written = part if isinstance(part, Both) else self(part)
+            text, latex = text.replace(f"<{name}>", written.text), latex.replace(f"<{name}>", written.latex)
         return Both(text, latex)
 
     def listed(self, parts: Sequence[Formula | Both], text: str = ", ", latex: str = ", ") -> Both:
-        own = [part if isinstance(part, Both) else self(part) for part in parts]
-        return Both(text.join(part.text for part in own), latex.join(part.latex for part in own))
+        written = [part if isinstance(part, Both) else self(part) for part in parts]
+        return Both(text.join(part.text for part in written), latex.join(part.latex for part in written))
 
     def condition(self, f: Formula) -> Both:
         return Both(self.text.condition(f).text, self.latex.condition(f).text)
@@ -70,4 +70,4 @@ class Writer:
             return None
         if high.is_infinite:
             return self.filled("<x> >= <low>", r"<x> \ge <low>", x=x, low=low)
-        return self.listed([own for own in (low, x, high) if not own.is_infinite], " <= ", r" \le ")
+        return self.listed([end for end in (low, x, high) if not end.is_infinite], " <= ", r" \le ")

@@ -1,8 +1,8 @@
 """Each estimator as a formula of the observation.
 
-A `search` asks `symbolic` for each formula, and keeps it only if it passes the `checks` against the numerical
-solvers. Those run at several `settings` of the letters, and at `observations` spread over the range. `sheet` lays out
-the result, with a table of values where there is no formula.
+A `search` asks the problem's `algebra` for each formula, and keeps it only if it passes the `checks` against the
+`numerical` solvers. Those run at several `settings` of the letters, and at `observations` spread over the range.
+`sheet` lays out the result, with a table of values where there is no formula, and `pictures` draws it.
 """
 
 from __future__ import annotations

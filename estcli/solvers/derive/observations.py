@@ -32,12 +32,12 @@ def _drawn(model: Model, setting: Setting, rng: np.random.Generator, count: int)
         share, distance = rng.random((count, *shape)), np.exp(rng.standard_normal((count, *shape)))
         distance *= 10 if x.distribution.support.is_discrete else 1
         free = np.where(np.isfinite(high), high - distance, np.where(share < 0.5, -distance, distance))
-        own = np.where(
+        drawn = np.where(
             np.isfinite(high - low), low + share * (high - low), np.where(np.isfinite(low), low + distance, free)
         )
-        values[x.name] = np.round(own) if x.distribution.support.is_discrete else own
-    is_legal = np.all([np.isfinite(own).reshape(count, -1).all(axis=1) for own in values.values()], axis=0)
-    return {name: own[is_legal] for name, own in values.items()}
+        values[x.name] = np.round(drawn) if x.distribution.support.is_discrete else drawn
+    is_legal = np.all([np.isfinite(column).reshape(count, -1).all(axis=1) for column in values.values()], axis=0)
+    return {name: column[is_legal] for name, column in values.items()}
 
 
 def row_of(batch: Data, i: int) -> Data:
@@ -56,13 +56,15 @@ class Observations:
         size = sum(int(np.prod(setting.shapes[y.name])) for y in self.observed)
         rng, count = np.random.default_rng(0), int(np.clip(MOST_NUMBERS // max(size, 1), FEW, DRAWN))
         self.draws = [_drawn(model, setting, rng, count) for model in setting.models]
-        pool = {y.name: np.concatenate([own[y.name] for own in self.draws]) for y in self.observed}
+        pool = {y.name: np.concatenate([batch[y.name] for batch in self.draws]) for y in self.observed}
         totals = (
-            sum(own.reshape(len(own), -1).sum(axis=1) for own in pool.values()) if all(map(len, pool.values())) else []
+            sum(column.reshape(len(column), -1).sum(axis=1) for column in pool.values())
+            if all(map(len, pool.values()))
+            else []
         )
         if not np.size(totals):
             raise NotConverged("No data could be drawn from this model, so no formula could be checked.")
-        self.pool = {name: own[np.argsort(totals, kind="stable")] for name, own in pool.items()}
+        self.pool = {name: column[np.argsort(totals, kind="stable")] for name, column in pool.items()}
         self.count = int(np.size(totals))
 
     def _is_discrete(self, y: Variable) -> bool:
@@ -101,8 +103,8 @@ class Observations:
     def likeliest(self) -> list[Data]:
         """Those that a user is likeliest to put in a formula: the middle one, and the spec's own if it is plain."""
         seen = self.setting.models[0].observation or {}
-        is_plain = all(own.counts is None and not own.is_censored for own in seen.values())
-        fits = all(own.values.shape == self.setting.shapes[name] for name, own in seen.items())
+        is_plain = all(seen_y.counts is None and not seen_y.is_censored for seen_y in seen.values())
+        fits = all(seen_y.values.shape == self.setting.shapes[name] for name, seen_y in seen.items())
         written = [{y.name: seen[y.name].values for y in self.observed}] if seen and is_plain and fits else []
         return [row_of(self.pool, self.count // 2), *written]
 
@@ -125,13 +127,17 @@ class Observations:
         """The pool, then copies of it that are stretched, within the range."""
         wide = {}
         for y in self.observed:
-            own = self.pool[y.name]
-            centre = np.median(own)
-            copies = [own]
+            drawn_y = self.pool[y.name]
+            centre = np.median(drawn_y)
+            copies = [drawn_y]
             for stretch in STRETCHES:
-                is_movable = not self._is_discrete(y) or (y.distribution.support.values is None and not (own % 1).any())
+                is_movable = not self._is_discrete(y) or (
+                    y.distribution.support.values is None and not (drawn_y % 1).any()
+                )
                 moved = np.round(centre) if self._is_discrete(y) else centre
-                copies.append(np.clip(moved + (own - moved) * stretch, *self._ends[y.name]) if is_movable else own)
+                copies.append(
+                    np.clip(moved + (drawn_y - moved) * stretch, *self._ends[y.name]) if is_movable else drawn_y
+                )
             wide[y.name] = np.concatenate(copies)
         return wide
 
@@ -153,13 +159,13 @@ class Observations:
         start, stop = nearest[:2]
         if not is_discrete:  # typical data sets, since the nearest may be too close together to step between
             start, stop = (
-                row_of(self._wide, rows[len(rows) // 2]) if len(values) == self.count else own
-                for rows, own in zip(groups, (start, stop), strict=False)
+                row_of(self._wide, rows[len(rows) // 2]) if len(values) == self.count else near
+                for rows, near in zip(groups, (start, stop), strict=False)
             )
 
         def along(shares: np.ndarray) -> Data:
             batch = {name: start[name] + np.multiply.outer(shares, stop[name] - start[name]) for name in start}
-            return {name: np.round(own) if is_discrete else own for name, own in batch.items()}
+            return {name: np.round(column) if is_discrete else column for name, column in batch.items()}
 
         def is_below(shares: np.ndarray, _: np.ndarray) -> np.ndarray:
             return np.broadcast_to(zero(along(shares)) < 0, shares.shape)

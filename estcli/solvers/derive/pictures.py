@@ -10,7 +10,7 @@ from estcli.errors import Inapplicable
 from estcli.options import Options
 from estcli.outcome import Outcome
 from estcli.picture import Picture, Series
-from estcli.solvers.derive.checks import Numbers
+from estcli.solvers.derive.numerical import Numbers
 from estcli.solvers.derive.settings import Setting
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def estimator_pictures(problem: Problem, outcome: Outcome, options: Options) -> 
     if not observed or any(y.labels for y in observed):
         raise Inapplicable("there is no range of numbers to draw the estimators over.")
     points = numbers.observations.spread(POINTS)
-    places = np.array([np.concatenate([own.ravel() for own in data.values()]).mean() for data in points])
+    places = np.array([np.concatenate([value.ravel() for value in data.values()]).mean() for data in points])
     order = np.argsort(places)
     names = ", ".join(y.name for y in observed)
     is_one_number = len(observed) == 1 and not observed[0].shape

@@ -10,24 +10,23 @@ from functools import cached_property, partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-import sympy as sp
 
 from estcli.errors import Failure, Inapplicable, Invalid, Location, NoAnswer
 from estcli.graph.expr import Shape
-from estcli.model.assembly import AS_WRITTEN, Assembler
+from estcli.model.assembly import AS_WRITTEN
 from estcli.model.build import Problem
-from estcli.model.letters import Lettered
 from estcli.options import Options
-from estcli.solvers.derive.checks import SPREAD, Checks, Numbers, Unchecked
+from estcli.solvers.derive.algebra import Algebra
+from estcli.solvers.derive.checks import Checks
+from estcli.solvers.derive.numerical import SPREAD, Numbers, Unchecked
 from estcli.solvers.derive.settings import Setting, letters_of, nearby_settings
 from estcli.spec import syntax
 from estcli.spec.suggestions import listed
 from estcli.symbolic.budget import Exhausted, Meter, limited
-from estcli.symbolic.decisions import Test
 from estcli.symbolic.draws import MOST_LISTED, NotSummable
-from estcli.symbolic.estimators import Estimators, Linear
-from estcli.symbolic.functions import ONE, ZERO, Decimal, Formula, NoFormula
-from estcli.symbolic.model import MOST_WRITTEN_OUT, Model, Vocabulary
+from estcli.symbolic.estimators import Estimators
+from estcli.symbolic.functions import Decimal, NoFormula
+from estcli.symbolic.model import MOST_WRITTEN_OUT
 from estcli.symbolic.translation import exact
 from estcli.symbolic.working import Answer
 
@@ -45,97 +44,13 @@ class Missing(NamedTuple):
     exists: bool = True  # whether there is such a thing, though it has no formula
 
 
-class Algebra:
-    """One way to write the problem in symbols, with the checks at the settings for which that way must hold."""
-
-    def __init__(self, settings: Sequence[Numbers], counts_draws: bool, writes_out: bool = False) -> None:
-        own = settings[0].setting
-        self.checks, self.own, self.spec = Checks(settings), own, own.problem.spec
-        letters = {name: np.array([other.setting.letters[name] for other in settings]) for name in own.letters}
-        counts = {}
-        for y in own.observed:
-            sizes = np.array([other.setting.shapes[y.name][:1] for other in settings], dtype=float).ravel()
-            has_list_letter = len(y.shape) == 1 and any(value.shape == y.shape for value in own.letters.values())
-            if own.count_letter(y.name) or has_list_letter or (counts_draws and y.name in own.free_counts):
-                counts[y.name] = (own.count_letter(y.name) or f"len({y.name})", sizes)
-        self.vocabulary = Vocabulary(len(settings), letters, counts, settings[0].lists, writes_out)
-        self.assembler = Assembler(self.spec)
-
-    def lettered(self, change: syntax.Hypothesis = AS_WRITTEN) -> Lettered:
-        return Lettered(self.assembler, self.own.shapes, change)
-
-    def read(self, formula: syntax.Formula, change: syntax.Hypothesis = AS_WRITTEN) -> Formula:
-        return self.vocabulary.translator().array(self.lettered(change).numbers(formula))[()]
-
-    @cached_property
-    def model(self) -> Model:
-        assert self.own.model is not None
-        return Model(self.vocabulary, self.lettered(), [x.name for x in self.own.model.unknowns], self.own.shapes)
-
-    @cached_property
-    def estimators(self) -> Estimators:
-        return Estimators(self.model)
-
-    @cached_property
-    def linear(self) -> Linear:
-        given, written = self.own.problem.moments, self.spec.moments
-        if given is None or written is None:
-            return self.estimators.linear
-        names = [x.name for x in given.unknowns + given.observed]
-        variables = [x for name in names for x in self.vocabulary.declare(name, self.own.shapes[name]).flat]
-        for x in variables:
-            self.vocabulary.symbols.add_variable(x)
-        if written.cov is None:
-            mean, covariance = (np.frompyfunc(exact, 1, 1)(own) for own in (given.mean, given.cov))
-        else:
-            mean = [own for name in names for own in np.ravel(self.read(written.mean[name].value))]
-            covariance = self.read(written.cov)
-        return Linear(self.vocabulary.symbols, variables, sum(x.size for x in given.unknowns), mean, covariance)
-
-    @cached_property
-    def test(self) -> Test:
-        changes = [entry.value for entry in self.spec.hypotheses.values()]
-        if changes and self.spec.joint:
-            raise NoFormula("hypotheses about a `joint` density aren't worked in symbols")
-        if changes:
-            return Test([Model(self.vocabulary, self.lettered(own), [], self.own.shapes) for own in changes], [{}, {}])
-        (x,) = self.model.unknowns
-        return Test([self.model] * 2, [{x: value} for value in self.model.symbols.values[x]])
-
-    def setting_of_test(self, name: str, options: Options) -> Formula:
-        """From the command line, or else from the spec."""
-        given = getattr(options, name)
-        return self.read(getattr(self.spec.test, name)) if given is None else exact(given)
-
-    def log_threshold(self, rule: str, options: Options) -> Formula:
-        """Of any rule that doesn't depend on the test's error rates."""
-        written = self.spec.test
-        if rule == "ml":
-            return ZERO
-        if rule == "threshold":
-            return sp.log(self.setting_of_test("threshold", options))
-        if self.spec.hypotheses:
-            changes = [entry.value for entry in self.spec.hypotheses.values()]
-            first, second = (self.read(own.probability, changes[0]) for own in changes if own.probability)
-        else:
-            (x,) = self.model.unknowns
-            first, second = (self.model.prior.given({x: value}).everywhere for value in self.model.symbols.values[x])
-        false_alarm = miss = ONE
-        if rule == "costs" and written and isinstance(written.costs, syntax.Costs):
-            false_alarm, miss = self.read(written.costs.false_alarm), self.read(written.costs.miss)
-        elif rule == "costs" and written and written.costs is not None:
-            costs = self.read(written.costs)  # type: ignore[arg-type]
-            false_alarm, miss = costs[1, 0] - costs[0, 0], costs[0, 1] - costs[1, 1]
-        return sp.log(first * false_alarm / (second * miss))
-
-
 class Search:
     """Each method leaves its answer in `found`, or the reason for none in `missing`, under the name of its field."""
 
     def __init__(self, problem: Problem, options: Options) -> None:
         self.problem, self.options, self.meter = problem, options, Meter(CALLS_FOR_ALL)
-        self.own = Setting(problem, letters_of(problem, options))
-        self.has_model = self.own.model is not None
+        self.setting = Setting(problem, letters_of(problem, options))
+        self.has_model = self.setting.model is not None
         self.has_test = self._has_two_simple_hypotheses()
         if not (self.has_model or self.has_test or problem.moments):
             raise Inapplicable(
@@ -143,7 +58,7 @@ class Search:
                 problem.spec.keys["hypotheses"].location,
             )
         self._lists = self._long_lists()
-        self.settings = [Numbers(own, options, self._lists) for own in nearby_settings(self.own)]
+        self.settings = [Numbers(setting, options, self._lists) for setting in nearby_settings(self.setting)]
         self.numbers = self.settings[0]
         self.found: dict[str, Answer] = {}
         self.missing: dict[str, Missing] = {}
@@ -156,12 +71,12 @@ class Search:
             hypotheses = self.problem.hypotheses
         except Inapplicable:
             return False
-        return len(hypotheses) == 2 and not any(own.model.unknowns for own in hypotheses)
+        return len(hypotheses) == 2 and not any(hypothesis.model.unknowns for hypothesis in hypotheses)
 
     def _long_lists(self) -> dict[str, np.ndarray]:
         """Those that a formula may name, since they are too long to write out."""
         spec, lists = self.problem.spec, {}
-        shapes = {y.shape for y in self.own.observed if y.distribution.shape and math.prod(y.shape) > MOST_LISTED}
+        shapes = {y.shape for y in self.setting.observed if y.distribution.shape and math.prod(y.shape) > MOST_LISTED}
         for name in (*spec.let, *spec.data.names) if shapes else ():
             with suppress(Failure):
                 x = self.problem.value_of(name, Location(spec.file))
@@ -171,7 +86,7 @@ class Search:
 
     def _check_letters(self) -> None:
         """A letter can't stand where a fixed number is needed, as in `range(n)`."""
-        if not self.own.letters or not self.own.models:
+        if not self.setting.letters or not self.setting.models:
             return
         algebra, spec = Algebra(self.settings[:1], counts_draws=False), self.problem.spec
         changes = [entry.value for entry in spec.hypotheses.values()] + [AS_WRITTEN] * self.has_model
@@ -180,15 +95,19 @@ class Search:
                 for name in spec.observed_names:
                     lettered.variable(name)
         except Invalid as mistake:
-            message = f"With {listed(self.own.letters)} as `symbols`, this can't be worked out. {mistake.message}"
+            message = f"With {listed(self.setting.letters)} as `symbols`, this can't be worked out. {mistake.message}"
             raise Invalid(message, mistake.location) from None
 
     def with_same_count(self) -> list[Numbers]:
         """The settings, each with the spec's own number of draws."""
-        if not self.own.free_counts:
+        if not self.setting.free_counts:
             return self.settings
-        others = [Setting(own.setting.problem, own.setting.letters) for own in self.settings[1:] if self.own.letters]
-        return [self.numbers, *(Numbers(own, self.options, self._lists) for own in others)]
+        others = [
+            Setting(numbers.setting.problem, numbers.setting.letters)
+            for numbers in self.settings[1:]
+            if self.setting.letters
+        ]
+        return [self.numbers, *(Numbers(setting, self.options, self._lists) for setting in others)]
 
     def _algebra(self, way: str) -> Algebra:
         if way not in self._algebras:
@@ -198,13 +117,13 @@ class Search:
 
     def _next_way(self, way: str, fault: Exception) -> str | None:
         """Draws are summed with their count as a letter, or else as a number, or else each has a symbol of its own."""
-        sizes = [math.prod(self.own.shapes[y.name]) for y in self.own.observed]
-        if isinstance(fault, Exhausted) or any(self.own.count_letter(y.name) for y in self.own.observed):
+        sizes = [math.prod(self.setting.shapes[y.name]) for y in self.setting.observed]
+        if isinstance(fault, Exhausted) or any(self.setting.count_letter(y.name) for y in self.setting.observed):
             return None
         if isinstance(fault, NotSummable):
             most = MOST_IN_PIECES if fault.is_in_pieces else MOST_WRITTEN_OUT
             return "written out" if way != "written out" and sum(sizes) <= most else None
-        is_worth_it = way == "any count" and self.own.free_counts and 1 < max(sizes) <= MOST_DRAWS_AS_NUMBER
+        is_worth_it = way == "any count" and self.setting.free_counts and 1 < max(sizes) <= MOST_DRAWS_AS_NUMBER
         return "this count" if is_worth_it else None
 
     def _find(
@@ -217,14 +136,14 @@ class Search:
         calls = CALLS_FOR_MSE if field.startswith("mse.") else CALLS_FOR_ONE
         way: str | None = "any count"
         while way is not None:
-            own = algebra or self._algebra(way)
+            chosen = algebra or self._algebra(way)
             try:
-                answer = self._checked(self._within_limit(partial(work, own), calls), partial(check, own.checks))
+                answer = self._checked(self._within_limit(partial(work, chosen), calls), partial(check, chosen.checks))
             except (NoFormula, Unchecked) as fault:
                 self.missing[field] = Missing(str(fault))
                 way = None if algebra else self._next_way(way, fault)
             else:
-                self.found[field], self._sources[field] = answer, own
+                self.found[field], self._sources[field] = answer, chosen
                 self.missing.pop(field, None)
                 return
 
@@ -245,10 +164,10 @@ class Search:
             raise NoFormula(f"the algebra stopped at a {type(fault).__name__}") from fault
 
     def _checked(self, answer: Answer, check: Callable[[Sequence[str]], None]) -> Answer:
-        if max(len(own.text) for own in answer.written) > LONGEST:
+        if max(len(formula.text) for formula in answer.written) > LONGEST:
             raise NoFormula("the one that was found is too long to read")
         try:
-            check([own.text for own in answer.written])
+            check([formula.text for formula in answer.written])
         except Unchecked:
             if answer.rewritten is None:
                 raise
@@ -280,10 +199,10 @@ class Search:
                 results = [numbers.mean(x, data) for x in numbers.unknowns]
             else:
                 results = [numbers.solution("mmse" if estimator == "posterior" else estimator, data)]
-            own = [result.message for result in results if isinstance(result, NoAnswer | Invalid)]
-            if not own:
+            messages = [result.message for result in results if isinstance(result, NoAnswer | Invalid)]
+            if not messages:
                 return None
-            failures.append(own[0])
+            failures.append(messages[0])
         return failures[len(failures) // 2]
 
     def _exists(self, field: str, obstacle: str | None) -> bool:
@@ -298,14 +217,14 @@ class Search:
     def posterior(self) -> None:
         if not self._exists("posterior", self._obstacle("posterior")):
             return
-        self._find("posterior", lambda own: own.estimators.posterior(), lambda checks, texts: checks.posterior(*texts))
+        self._find("posterior", lambda way: way.estimators.posterior(), lambda checks, texts: checks.posterior(*texts))
         answer = self.found.get("posterior")
         if answer and answer.where and not self._sources["posterior"].checks.is_support(answer.where.text):
             self.found["posterior"] = answer._replace(where=None)
 
     def evidence(self) -> None:
         if self._exists("evidence", self._improper() or self._obstacle("posterior")):
-            self._find("evidence", lambda own: own.estimators.evidence(), lambda checks, texts: checks.evidence(*texts))
+            self._find("evidence", lambda way: way.estimators.evidence(), lambda checks, texts: checks.evidence(*texts))
 
     def estimator(self, name: str) -> None:
         def work(algebra: Algebra) -> Answer:
@@ -317,8 +236,8 @@ class Search:
                 checks.maximum(name, formulas)
             for x in self.numbers.unknowns if name == "mmse" else ():
                 checks.mean(x, formulas[x.name])
-            for unknown, own in formulas.items() if name == "lmmse" else ():
-                checks.linear(unknown, own)
+            for unknown, entries in formulas.items() if name == "lmmse" else ():
+                checks.linear(unknown, entries)
 
         if self._exists(name, self._obstacle(name)):
             self._find(name, work, check)
@@ -344,19 +263,19 @@ class Search:
                 else:
                     self.missing[field] = self.missing[earlier]
                 return
-        estimates = self.by_unknown([own.text for own in answer.written])
-        pasted = {name: nested_text(own, self.unknowns[name]) for name, own in estimates.items()}
+        estimates = self.by_unknown([formula.text for formula in answer.written])
+        pasted = {name: nested_text(entries, self.unknowns[name]) for name, entries in estimates.items()}
 
         def check(checks: Checks, texts: Sequence[str]) -> None:
-            for name, own in self.by_unknown(texts).items():
+            for name, entries_of_one in self.by_unknown(texts).items():
                 if estimator == "lmmse":
-                    checks.linear(name, estimates[name], own)
+                    checks.linear(name, estimates[name], entries_of_one)
                 else:
-                    checks.mse(pasted, name, own)
+                    checks.mse(pasted, name, entries_of_one)
 
         self._find(
             field,
-            lambda own: own.linear.mse() if estimator == "lmmse" else own.estimators.mse(answer.formulas),
+            lambda way: way.linear.mse() if estimator == "lmmse" else way.estimators.mse(answer.formulas),
             check,
             algebra,
         )
@@ -371,7 +290,7 @@ class Search:
         return False
 
     def log_ratio(self) -> None:
-        self._find("log_ratio", lambda own: own.test.log_ratio(), lambda checks, texts: checks.log_ratio(*texts))
+        self._find("log_ratio", lambda way: way.test.log_ratio(), lambda checks, texts: checks.log_ratio(*texts))
 
     def rule(self) -> None:
         result, written = self.numbers.test(), self.problem.spec.test
@@ -401,7 +320,7 @@ class Search:
             if math.isfinite(t) and threshold != 0:
                 threshold = int(np.sign(t)) * Decimal(repr(abs(float(t))))
             missing = self.missing["rule"]
-            self._find("rule", lambda own: own.test.rule(threshold), check, self._algebra("this count"))
+            self._find("rule", lambda way: way.test.rule(threshold), check, self._algebra("this count"))
             if "rule" in self.missing:
                 self.missing["rule"] = missing
 

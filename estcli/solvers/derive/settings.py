@@ -46,7 +46,7 @@ def letters_of(problem: Problem, options: Options) -> dict[str, np.ndarray]:
 def written(value: np.ndarray, location: Location, labels: Mapping[float, str] | None = None) -> syntax.Formula:
     """Numbers, or the labels that they stand for, as if a spec had them."""
     if labels and value.ndim:
-        return syntax.Listing(tuple(written(own, location, labels) for own in value), location)
+        return syntax.Listing(tuple(written(entry, location, labels) for entry in value), location)
     if labels:
         return syntax.Label(labels[float(value)], location)
     if value.ndim:
@@ -74,8 +74,8 @@ class Setting:
     def models(self) -> list[Model]:
         """Those from which data may come."""
         spec = self.problem.spec
-        own = [hypothesis.model for hypothesis in self.problem.hypotheses] if spec.hypotheses else []
-        return own + [self.model] * (self.model is not None)  # type: ignore[list-item]
+        of_hypotheses = [hypothesis.model for hypothesis in self.problem.hypotheses] if spec.hypotheses else []
+        return of_hypotheses + [self.model] * (self.model is not None)  # type: ignore[list-item]
 
     @cached_property
     def observed(self) -> Sequence[Variable]:
@@ -157,18 +157,25 @@ class Setting:
         return found
 
 
-def nearby_settings(own: Setting) -> list[Setting]:
+def nearby_settings(written_setting: Setting) -> list[Setting]:
     """The spec's own setting, and one to each side of it. Each letter moves as far as leaves a legal model."""
-    if not own.letters:
-        return [own, *(Setting(own.problem, {}, more) for more in MORE_DRAWS if own.free_counts)]
-    settings = [own]
+    if not written_setting.letters:
+        return [
+            written_setting,
+            *(Setting(written_setting.problem, {}, more) for more in MORE_DRAWS if written_setting.free_counts),
+        ]
+    settings = [written_setting]
     for side, more in zip((1, -1), MORE_DRAWS, strict=True):
-        moves = [_moves(value, side, i) for i, value in enumerate(own.letters.values())]
-        found = _if_legal(own, {name: options[0] for name, options in zip(own.letters, moves, strict=True)}, more)
+        moves = [_moves(value, side, i) for i, value in enumerate(written_setting.letters.values())]
+        found = _if_legal(
+            written_setting,
+            {name: options[0] for name, options in zip(written_setting.letters, moves, strict=True)},
+            more,
+        )
         if found is None:
-            found = Setting(own.problem, own.letters, more)
-            for name, options in zip(own.letters, moves, strict=True):
-                tried = (_if_legal(own, {**found.letters, name: value}, more) for value in options)
+            found = Setting(written_setting.problem, written_setting.letters, more)
+            for name, options in zip(written_setting.letters, moves, strict=True):
+                tried = (_if_legal(written_setting, {**found.letters, name: value}, more) for value in options)
                 found = next(filter(None, tried), found)
         settings.append(found)
     return settings
@@ -181,22 +188,24 @@ def _moves(value: np.ndarray, side: int, place: int) -> list[np.ndarray]:
         shares = (shares + shares.T) / 2  # a covariance stays symmetric
     step = side * (-1) ** place * NEARBY * shares * np.where(value == 0, 1, np.abs(value))
     whole = [value + (1 if side > 0 else 2), value - 1] if not (value % 1).any() else []
-    return [np.asarray(own) for own in (value + step, *whole, value + step / 10, value - step / 3)]
+    return [np.asarray(option) for option in (value + step, *whole, value + step / 10, value - step / 3)]
 
 
-def _if_legal(own: Setting, letters: Mapping[str, np.ndarray], more_draws: int) -> Setting | None:
-    spec = own.problem.spec
+def _if_legal(written_setting: Setting, letters: Mapping[str, np.ndarray], more_draws: int) -> Setting | None:
+    spec = written_setting.problem.spec
     let = {
         name: replace(spec.let[name], value=written(value, spec.let[name].location)) for name, value in letters.items()
     }
-    seen = {name: entry for name, entry in spec.observation.items() if not own.count_letter(name)}
+    seen = {name: entry for name, entry in spec.observation.items() if not written_setting.count_letter(name)}
     try:
         problem = build_problem(replace(spec, let={**spec.let, **let}, observation=seen))
         setting = Setting(problem, letters, more_draws)
         if spec.hypotheses or spec.test:
             _ = problem.test
         is_alike = all(
-            own.shapes[name] == shape for name, shape in setting.shapes.items() if name not in own.free_counts
+            written_setting.shapes[name] == shape
+            for name, shape in setting.shapes.items()
+            if name not in written_setting.free_counts
         )
     except Failure:
         return None

@@ -34,15 +34,15 @@ def result_of(search: Search) -> DeriveResult:
         if field not in search.found and field not in search.missing:
             continue
         answer = search.found.get(field)
-        texts = [own.text for own in answer.written] if answer else []
+        texts = [formula.text for formula in answer.written] if answer else []
         value: Any = texts[0] if texts else None
         if answer and field.removeprefix("mse.") in ESTIMATORS:
-            value = {name: nested(own, search.unknowns[name]) for name, own in search.by_unknown(texts).items()}
+            value = {name: nested(entries, search.unknowns[name]) for name, entries in search.by_unknown(texts).items()}
         (mse if field.startswith("mse.") else formulas)[field.removeprefix("mse.")] = value
         lines.append(_line(search, field))
     notes = [f"`{name}`: {answer.note}" for name, answer in search.found.items() if answer.note]
     sheet = {"lines": lines, "working": _working(search)}
-    observations = [seen for model in search.own.models for seen in (model.observation or {}).values()]
+    observations = [seen for model in search.setting.models for seen in (model.observation or {}).values()]
     if any(seen.is_censored for seen in observations):
         notes.append("The formulas are for exact readings. They don't hold for the spec's, of which some are censored.")
     return DeriveResult(
@@ -50,7 +50,7 @@ def result_of(search: Search) -> DeriveResult:
         mse=mse,
         method=METHOD,
         notes=notes,
-        symbols=dict(search.own.letters) or None,
+        symbols=dict(search.setting.letters) or None,
         missing={line["field"]: line["reason"] for line in lines if "reason" in line} or None,
         values=_values(search),
         sheet=sheet | {"explained": _explained(sheet)} | (_points(search) if search.options.fields else {}),
@@ -79,8 +79,8 @@ def _line(search: Search, field: str) -> dict[str, Any]:
         hats = [rf"\hat{{{latex_name(name)}}}_{{\mathrm{{{estimator.upper()}}}}}" for name in names]
         sides = [f"{hat} =" if field == estimator else rf"\operatorname{{MSE}}\left({hat}\right) =" for hat in hats]
         texts = [
-            f"{name}{' =' if field == estimator else ':'} {own.text}"
-            for name, own in zip(names, answer.written, strict=True)
+            f"{name}{' =' if field == estimator else ':'} {formula.text}"
+            for name, formula in zip(names, answer.written, strict=True)
         ]
     else:
         texts = [answer.written[0].text]
@@ -90,7 +90,7 @@ def _line(search: Search, field: str) -> dict[str, Any]:
     line = {
         "field": field,
         "text": texts,
-        "latex": [f"{side} {own.latex}".strip() for side, own in zip(sides, answer.written, strict=True)],
+        "latex": [f"{side} {formula.latex}".strip() for side, formula in zip(sides, answer.written, strict=True)],
     }
     if field == "rule":
         line["says"] = search.problem.hypotheses[1].name
@@ -102,10 +102,10 @@ def _working(search: Search) -> dict[str, list[list[str]]]:
     working, taken = {}, set[Both]()
     for field in FIELDS:
         steps = search.found[field].steps if field in search.found else ()
-        own = [list(step) for step in steps if step not in taken or "=" not in step.text]
+        fresh = [list(step) for step in steps if step not in taken or "=" not in step.text]
         taken.update(steps)
-        if own:
-            working[field] = own
+        if fresh:
+            working[field] = fresh
     return working
 
 
@@ -116,7 +116,9 @@ def _values(search: Search) -> dict[str, Any] | None:
         return None
     numbers = search.numbers
     points = numbers.observations.spread(ROWS)
-    table: dict[str, Any] = {"at": {y.name: [y.labelled(data[y.name]) for data in points] for y in search.own.observed}}
+    table: dict[str, Any] = {
+        "at": {y.name: [y.labelled(data[y.name]) for data in points] for y in search.setting.observed}
+    }
     for name in lacking:
         table[name] = {
             x.name: [_supported(*numbers.estimate(name, x, data)) for data in points] for x in numbers.unknowns
@@ -127,10 +129,10 @@ def _values(search: Search) -> dict[str, Any] | None:
 def _supported(value: Any, error: Any) -> Any:
     """A value, to the digits that its error supports."""
 
-    def one(number: Any, own: float) -> Any:
+    def one(number: Any, its_error: float) -> Any:
         if isinstance(number, str) or not np.isfinite(number):
             return number
-        return float(rounded(number, last_place(number, own, DIGITS)))
+        return float(rounded(number, last_place(number, its_error, DIGITS)))
 
     return np.vectorize(one, otypes=[object])(value, error).tolist()
 
@@ -140,14 +142,14 @@ def _points(search: Search) -> dict[str, Any]:
     of the formula's breakpoints.
     """
     points: dict[str, list[dict[str, Any]]] = {field: [] for field in search.found}
-    labels = {x.name: list(x.labels.values()) for x in (*search.numbers.unknowns, *search.own.observed) if x.labels}
+    labels = {x.name: list(x.labels.values()) for x in (*search.numbers.unknowns, *search.setting.observed) if x.labels}
     for numbers in search.with_same_count():
         letters = {name: value[None] for name, value in numbers.setting.letters.items()}
         variables = {x.name: x for x in (*numbers.unknowns, *numbers.setting.observed)}
         for field, batches in points.items():
-            own = numbers.points_for(field, [written.text for written in search.found[field].written])
+            batch = numbers.points_for(field, [written.text for written in search.found[field].written])
             batches.append(
-                letters | {name: variables[name].labelled(x) if name in labels else x for name, x in own.items()}
+                letters | {name: variables[name].labelled(x) if name in labels else x for name, x in batch.items()}
             )
     return {"points": points, "labels": labels, "lists": search.numbers.lists}
 
