@@ -1,4 +1,7 @@
-"""Many polynomials on [-1, 1] at once, each a row of Chebyshev coefficients."""
+"""Many polynomials on [-1, 1] at once, each a row of Chebyshev coefficients.
+
+`numpy.polynomial` has the same, but importing it takes 4 ms, as long as a small solve.
+"""
 
 from __future__ import annotations
 

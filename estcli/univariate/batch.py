@@ -22,7 +22,7 @@ from estcli.univariate.shifting import OFFSET, ORIGIN
 from estcli.univariate.span import Given, Span
 
 _FEW = 8  # problems that each get the whole search
-_SLACK = 1e-9  # of a step: an end this close to the lattice is on it
+_ON_LATTICE = 1e-9  # of a step: an end this close to the lattice is on it
 _MOST_PROBLEMS, _MOST_NUMBERS = 1500, 20_000  # in one chunk, so that its arrays stay near the cache
 _SHORT = 300  # values of a lattice that always cost less than a search
 _LISTING_WORK = 3e5  # plain operations: about what the calls of one search cost
@@ -119,7 +119,7 @@ def make_batch(outputs: Sequence[Expr], span: Span, given: Given) -> Batch:
         np.broadcast_to(x, (count, *node.shape)) for x, node in zip(values[: len(ends)], nodes, strict=False)
     )
     if is_lattice:
-        low, high = np.ceil((low - rest[0]) / rest[1] - _SLACK), np.floor((high - rest[0]) / rest[1] + _SLACK)
+        low, high = np.ceil((low - rest[0]) / rest[1] - _ON_LATTICE), np.floor((high - rest[0]) / rest[1] + _ON_LATTICE)
     numbers = dict(zip(parameters, values[len(ends) :], strict=True))
     varying = {name: x for name, x in numbers.items() if x.ndim > len(parameters[name].shape)}
     formula = formula_of(steps, places, is_lattice)
@@ -168,7 +168,7 @@ class Listing(NamedTuple):
     def values(self) -> list[Array]:
         """The formula's outputs, with f at -inf wherever it is undefined."""
         f, *others = self.at(self.batch.formula.values)
-        return [np.where(self.points == self.points, np.fmax(f, -np.inf), -np.inf), *others]
+        return [np.where(np.isnan(self.points), -np.inf, np.fmax(f, -np.inf)), *others]
 
     @property
     def positions(self) -> np.ndarray:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.numerics.grouped import group_max, take
-from estcli.numerics.precision import EPSILON
-from estcli.univariate.cells import Cells, Segments, crossings, cut, is_narrow
+from estcli.numerics.precision import EPSILON, SLACK
+from estcli.univariate.cells import COSTLY, Cells, Segments, crossings, cut, is_narrow
 from estcli.univariate.enclosure import Enclosure, estimated, highest_edge
 from estcli.univariate.partition import subdivide
 from estcli.univariate.rounding import TRUSTED
@@ -20,10 +20,11 @@ from estcli.univariate.rounding import TRUSTED
 # Samples around a peak, in shares of its cell. They let the slope's bounds clear its sides, and they measure its error.
 _AROUND = 2.0 ** -np.concatenate([np.arange(1, 25), np.arange(26, 56, 2)])
 _FEW_AROUND = 2.0 ** -np.array([2, 5, 10, 20, 30, 40, 48])
-_CLEAR_DIP = 1e-3  # a fall and rise of f that no rounding explains
 _MOST_SURROUNDED = 16
 _SQUARABLE = 1e150  # beyond this, terms of a slope underflow and leave the rest uncancelled
 _BLIND_NOISE = 1e-10  # a part with no bounds comes from a numerical method of its own
+_TAIL = 16  # in units: from here on, f is past all its breakpoints
+CLOSE = 1e-6  # a value this near the top, in relative terms, may prove to tie with it
 
 
 class Searched(NamedTuple):
@@ -45,7 +46,7 @@ def branch_and_bound(segments: Segments, cells: Cells) -> Searched:
         margin = tolerance[owner]
         may_rise = upper > highest_edge(part) + margin
         if segments.batch.is_thorough:  # past a dip from an edge that is at the top, there may be a tie
-            may_rise |= np.minimum(np.minimum(known.rise, known.fall), upper - known.lower(part)) > _CLEAR_DIP + margin
+            may_rise |= np.minimum(np.minimum(known.rise, known.fall), upper - known.lower(part)) > TRUSTED + margin
         return (upper >= best[owner] - margin) & may_rise
 
     first = best.copy()
@@ -61,9 +62,9 @@ def branch_and_bound(segments: Segments, cells: Cells) -> Searched:
 
 def _with_peaks_between_doubles(segments: Segments, cells: Cells, top: np.ndarray, tolerance: np.ndarray) -> Cells:
     """A peak too narrow to sample, whose sides point as high as the top, ties with it up to rounding."""
-    owner, spacing = segments.owner[cells.segment], np.spacing(np.abs(segments.origin[cells.segment] + cells.offset[0]))
-    is_peak = (cells.slope[0] > 0) & (cells.slope[1] < 0) & (cells.offset[1] - cells.offset[0] <= 16 * spacing)
-    apex = (cells.value + 16 * spacing * np.abs(cells.slope)).min(0)
+    owner, gap = segments.owner[cells.segment], SLACK * (np.abs(segments.origin[cells.segment] + cells.offset[0]))
+    is_peak = (cells.slope[0] > 0) & (cells.slope[1] < 0) & (cells.offset[1] - cells.offset[0] <= gap)
+    apex = (cells.value + gap * np.abs(cells.slope)).min(0)
     is_peak &= (highest_edge(cells) < (top - tolerance)[owner]) & (apex >= top[owner]) & (apex < np.inf)
     rows = (is_peak & (not segments.batch.is_discrete)).nonzero()[0]
     value = cells.value.copy()
@@ -77,14 +78,14 @@ def _without_noisy_tails(segments: Segments, cells: Cells) -> Cells:
     size = np.maximum(np.abs(top), 1)
     length = segments.length[cells.segment]
     far = np.where(length > 0, cells.offset[1], cells.offset[0])
-    is_close = np.isinf(length) & (np.abs(far) > 16 * segments.unit[cells.segment])
+    is_close = np.isinf(length) & (np.abs(far) > _TAIL * segments.unit[cells.segment])
     rows = (is_close & (np.minimum(*cells.value) >= top - 8 * TRUSTED * size)).nonzero()[0]
     if not len(rows):
         return cells
     noise = segments.rounding(cells.segment[rows], far[rows])
     is_noise = np.zeros(len(far), bool)
     is_level = np.abs(cells.value[1, rows] - cells.value[0, rows]) <= 4 * noise
-    is_noise[rows] = is_level & ((noise > 16 * EPSILON * size[rows]) | (np.abs(far[rows]) > _SQUARABLE))
+    is_noise[rows] = is_level & ((noise > SLACK * size[rows]) | (np.abs(far[rows]) > _SQUARABLE))
     furthest = group_max(np.where(is_noise, 0, np.abs(far)), cells.segment, len(segments.owner))
     return take(cells, np.abs(far) <= furthest[cells.segment])
 
@@ -111,7 +112,7 @@ def _polished(segments: Segments, cells: Cells, known: np.ndarray) -> tuple[Cell
     rows = ((cells.slope[0] >= 0) & (cells.slope[1] <= 0) & (cells.slope[0] != cells.slope[1])).nonzero()[0]
     turning = take(cells, rows)
     top = _top(segments, cells)[segments.owner[turning.segment]]
-    is_promising = estimated(turning).upper(turning) >= top - 1e-6 * (1 + np.abs(top))
+    is_promising = estimated(turning).upper(turning) >= top - CLOSE * (1 + np.abs(top))
     is_promising &= np.isfinite(turning.value).all(0) & ~is_narrow(segments, turning.offset)
     if len(known):
         is_promising &= ~np.isin(turning.segment + 1j * turning.offset, known).any(0)
@@ -136,7 +137,7 @@ def _around(segments: Segments, cells: Cells, offset: np.ndarray) -> np.ndarray:
     batch = segments.batch
     offsets = offset[:, None]
     if batch.is_thorough and len(offset) <= _MOST_SURROUNDED:
-        shares = _AROUND if batch.formula.cost < 1e4 else _FEW_AROUND
+        shares = _AROUND if batch.formula.cost < COSTLY else _FEW_AROUND
         width = np.minimum(cells.offset[1] - cells.offset[0], 2 * np.abs(offset))
         offsets = offsets + width[:, None] * np.concatenate([-shares, [0], shares[::-1]])
     if batch.is_discrete:

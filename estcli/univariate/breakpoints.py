@@ -14,10 +14,11 @@ import numpy as np
 
 from estcli.graph.expr import Array
 from estcli.numerics.grouped import repeats
-from estcli.numerics.precision import EPSILON
+from estcli.numerics.precision import EPSILON, HUGE, SLACK
 from estcli.univariate.batch import Batch
-from estcli.univariate.cells import REMOTE, Segments, crossings
+from estcli.univariate.cells import COSTLY, REMOTE, Segments, crossings
 from estcli.univariate.formula import MOST_BATCH_TURNS, MOST_ORIGINS, Kind, Zeros
+from estcli.univariate.rounding import LEVEL
 from estcli.univariate.spacing import neighbours
 
 _NARROW, _MOST_NARROW = (
@@ -35,8 +36,11 @@ _OUTWARD = {
     False: (-2, -1, 0, 1, 2, 4, 7, 12, 20, 36, 64, 110, 200, 400, 830),
 }
 _EVEN = {True: 8, False: 4}  # equal parts of a finite segment
-_NEAREST, _FURTHEST = 1e-305, 1e300
+_NEAREST, _FURTHEST = 1e-305, HUGE
 _BLIND_RANGE = 1e100  # a part with no bounds has a numerical method of its own, which needs room beyond its parameters
+_BENT = 1e-2  # a second difference of f that shows a normal peak to be under ten steps wide
+_LEAST_SAMPLED = 5  # the extremes and the quartiles
+_BOUND_COST = 10  # of bounds on f and its slope, in values
 
 
 class Locations(NamedTuple):
@@ -49,12 +53,12 @@ class Locations(NamedTuple):
     def thinned(self, batch: Batch) -> Locations:
         """As many as are worth a sample each."""
         most = (
-            int(min(max(_SAMPLING_WORK / batch.formula.cost, 5), _MOST_SAMPLED))
+            int(min(max(_SAMPLING_WORK / batch.formula.cost, _LEAST_SAMPLED), _MOST_SAMPLED))
             if batch.is_thorough
             else _MOST_BATCH_SAMPLED
         )
         if batch.formula.has_bounds:  # each sample then costs a bound too, and the bounds find what lies between
-            most = min(most, max(int(_SAMPLING_WORK / 10 / batch.formula.cost), 16))
+            most = min(most, max(int(_SAMPLING_WORK / _BOUND_COST / batch.formula.cost), _MOST_NARROW))
         turns = _spread(self.turns, most if batch.is_thorough else MOST_BATCH_TURNS)
         return Locations(_spread(self.breaks, max(most, MOST_ORIGINS)), _spread(self.kinks, most), turns)
 
@@ -102,14 +106,14 @@ def _compact(places: np.ndarray) -> np.ndarray:
         places.sort(1)
         places[:, 1:][places[:, 1:] == places[:, :-1]] = np.nan
         places.sort(1)
-    return places[:, (places == places).any(0)]
+    return places[:, ~np.isnan(places).all(0)]
 
 
 def _spread(places: np.ndarray, most: int) -> np.ndarray:
     """At most so many of each row, evenly by rank."""
     if places.shape[1] <= most:
         return places
-    last = np.maximum((places == places).sum(1, keepdims=True) - 1, 0)
+    last = np.maximum((~np.isnan(places)).sum(1, keepdims=True) - 1, 0)
     return _compact(np.take_along_axis(places, np.rint(np.linspace(0, 1, most) * last).astype(int), 1))
 
 
@@ -118,15 +122,15 @@ def _worth_an_origin(batch: Batch, places: np.ndarray) -> np.ndarray:
     if places.shape[1] <= 1:
         return places
     owner, origins = np.arange(batch.count)[:, None], np.rint(places) if batch.is_discrete else places
-    is_careful = batch.is_thorough and batch.formula.cost < 1e4 and not batch.is_discrete
+    is_careful = batch.is_thorough and batch.formula.cost < COSTLY and not batch.is_discrete
     step = _NARROW * (np.fmax.reduce(places, 1) - np.fmin.reduce(places, 1))[:, None]
-    offsets = np.array([0, -1, 1] if is_careful else [0])[:, None, None] * np.where(step == step, step, 0)
+    offsets = np.array([0, -1, 1] if is_careful else [0])[:, None, None] * np.nan_to_num(step)
     middle, *sides = batch.at(batch.formula.values, owner, origins, offsets)[0]
-    rank = np.where(places == places, np.fmax(middle, -1e308), -np.inf)
+    rank = np.where(np.isnan(places), -np.inf, np.fmax(middle, -HUGE))
     best = places[owner, rank.argmax(1)[:, None]]
     if not is_careful:
         return best
-    is_narrow = 2 * middle - sides[0] - sides[1] > 1e-2 + 1e-9 * np.abs(middle)
+    is_narrow = 2 * middle - sides[0] - sides[1] > _BENT + LEVEL * np.abs(middle)
     order = np.argsort(np.where(is_narrow, -rank, np.inf), 1, kind="stable")[:, :_MOST_NARROW]
     return np.concatenate([best, np.where(is_narrow, places, np.nan)[owner, order]], 1)
 
@@ -148,7 +152,7 @@ def _segments(batch: Batch, locations: Locations) -> Segments:
     lengths = np.empty((*origins.shape, 2))
     lengths[:, :, 0], lengths[:, :, 1] = low - origins, high - origins
     lengths[:, 1:, 0] = halves - gaps
-    np.copyto(lengths[:, :-1, 1], halves, where=halves == halves)
+    np.copyto(lengths[:, :-1, 1], halves, where=~np.isnan(halves))
     owner, column, side = (np.abs(lengths) > 0).nonzero()
     length = lengths[owner, column, side]
     unit = np.where(np.isinf(length), np.where(extent > 0, extent, 1.0)[owner], np.abs(length))
@@ -184,7 +188,10 @@ def _roots(segments: Segments, known: np.ndarray, zeros: Zeros) -> list[tuple[Ki
     offset = crossings(edges, values, zero, segments)
     # A turn's expression may change sign through a pole, and that is a breakpoint already.
     is_pole = np.abs(zero(offset, np.arange(len(segment)))) > np.abs(values).max(0)
-    is_false = (is_pole & (kind_of[entry] == Kind.TURN)) | (np.abs(offset) > np.abs(segments.length[segment]) * 1.001)
+    is_false = (is_pole & (kind_of[entry] == Kind.TURN)) | (
+        np.abs(offset) > np.abs(segments.length[segment]) * (1 + LEVEL)
+    )
+    offset[np.abs(offset) <= SLACK * np.abs(segments.origin[segment])] = 0  # so that no sliver lies between the two
     roots = np.where(is_false & (not batch.is_discrete), np.nan, segments.origin[segment] + offset)
     owner = segments.owner[segment]
     _, column = repeats(np.bincount(owner, minlength=batch.count))
@@ -206,7 +213,9 @@ def _changes_of_sign(
     """
     batch = segments.batch
     # A zero may lie just where two segments meet, so one of them has a further sample.
-    beyond = np.where((segments.length > 0) & (segments.length < np.inf), segments.length * 17 / 16, np.nan)
+    beyond = np.where(
+        (segments.length > 0) & (segments.length < np.inf), segments.length * (1 + 1 / _EVEN[True] / 2), np.nan
+    )
     offsets = np.column_stack(
         [grid_distances(segments, known, known[:, :0]) * np.sign(segments.length)[:, None], beyond]
     )
@@ -270,4 +279,4 @@ def grid_distances(segments: Segments, locations: np.ndarray, corners: np.ndarra
     distances.sort(1)
     distances[:, 1:][distances[:, 1:] == distances[:, :-1]] = np.nan
     distances.sort(1)
-    return distances[:, : (distances == distances).any(0).sum()]
+    return distances[:, : (~np.isnan(distances)).any(0).sum()]

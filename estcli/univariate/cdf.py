@@ -8,6 +8,7 @@ import numpy as np
 
 from estcli.numerics.grouped import join, take
 from estcli.numerics.lobatto import chebyshev
+from estcli.numerics.precision import TINY
 from estcli.numerics.roots import find_roots
 from estcli.univariate.batch import Listing
 from estcli.univariate.cells import order_of
@@ -98,7 +99,7 @@ class PanelCdf:
             return mass - target[rows], slope
 
         before, after = self.at_nodes[panel, around] - (owner + p)
-        values = np.minimum(before, -1e-300), np.maximum(after, 1e-300)
+        values = np.minimum(before, -TINY), np.maximum(after, TINY)
         s = find_roots(excess, tuple(RULE.nodes[around]), values, _LAST_STEP)
         return self.origin[panel], self.offset(panel, s)
 

@@ -10,7 +10,7 @@ import numpy as np
 from estcli.graph.expr import Array, Interval
 from estcli.graph.program import Program
 from estcli.numerics.grouped import join, take
-from estcli.numerics.precision import EPSILON
+from estcli.numerics.precision import EPSILON, SLACK
 from estcli.numerics.roots import find_roots
 from estcli.univariate.batch import Batch
 from estcli.univariate.rounding import is_lost
@@ -18,6 +18,8 @@ from estcli.univariate.spacing import between, is_wide, neighbours
 
 REMOTE = 300  # in units: beyond this, or within its reciprocal, a sample is far from the problem's scale
 _NUDGES = 1 + 1e-9 * np.array([-1, 0, 1])  # a second difference over these is below eps, so it shows only rounding
+AT_ORIGIN = 1e-60  # in units: only the grid's last two samples are nearer, and they stand for the origin
+COSTLY = 1e4  # plain operations for one value, from which a hundred samples cost more than the calls around them
 
 
 class Segments(NamedTuple):
@@ -71,7 +73,7 @@ def is_narrow(segments: Segments, edges: np.ndarray) -> np.ndarray:
     """Whether nothing lies between two offsets. An origin itself is a point apart from its segment."""
     a, b = edges
     width = b - a
-    is_rounded = width <= 16 * EPSILON * np.abs(a)
+    is_rounded = width <= SLACK * np.abs(a)
     return is_rounded | (width <= 1) if segments.batch.is_discrete else is_rounded | (a == 0) | (b == 0)
 
 

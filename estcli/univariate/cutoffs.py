@@ -9,16 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.numerics.precision import EPSILON
+from estcli.numerics.precision import SLACK
 from estcli.numerics.roots import find_boundaries
-from estcli.univariate.cells import REMOTE, Segments
-from estcli.univariate.rounding import TRUSTED
+from estcli.univariate.cells import COSTLY, REMOTE, Segments
+from estcli.univariate.rounding import LEVEL, TRUSTED
 
 _DEEP, _FAR = 2.0**-60, 2.0**100  # in units: only floating point makes a formula stop beyond these
 _SUMMABLE = -1.5  # a far tail that falls by this power is taken to go on so
 _STEEP = -8.0  # a tail that falls by this power has no need of what follows it
 _CANCELLING = 1e-10  # relative rounding that shows a formula to be losing its digits
 _BACK_OFF = 0.1  # of the way from an overflow to the sample before. Underflow is gradual over 5% of the exponent
+_NOISIER = 100  # times the least rounding along a segment: two more digits are gone
+_SECTIONS = 16
 
 
 class Cutoffs(NamedTuple):
@@ -80,7 +82,7 @@ def _lost(segments: Segments, samples: Samples) -> np.ndarray:
     offset, value, slope = samples
     is_finite, is_endless = np.isfinite(value), np.isinf(segments.length)[:, None]
     jumps = np.zeros(value.shape, bool)
-    jumps[:, 1:] = ~(np.abs(value[:, 1:] - value[:, :-1]) <= 16 * EPSILON * np.abs(value[:, 1:]))
+    jumps[:, 1:] = ~(np.abs(value[:, 1:] - value[:, :-1]) <= SLACK * np.abs(value[:, 1:]))
     jumps &= is_finite & ~(np.abs(slope) > 0) & is_endless & (np.abs(offset) > segments.unit[:, None])
     is_suspect = value == np.inf
     if is_suspect.any():
@@ -101,27 +103,31 @@ def _trusted(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The finite samples that rounding hasn't swamped, and whether it ends each segment, inward and outward.
 
-    Those that it has swamped beyond the sound ones become NaN. A segment whose extremes are sound is taken to be
-    sound. At the innermost samples the bound on rounding may itself overflow, so one further out speaks for them.
+    Those that it has swamped beyond the sound ones become NaN.
     """
-    every, (first, last) = np.arange(len(offset)), _extremes(is_finite)
-    tried, size = np.array([first, np.minimum(first + 2, last), last]), np.abs(value).clip(1)
-    cancels = segments.rounding(every, offset[every, tried]) > _CANCELLING * size[every, tried]
-    is_suspect = is_finite & cancels.any(0)[:, None]
-    if not is_suspect.any():
-        return is_finite, np.zeros((2, len(every)), bool)
+    batch, every, size = segments.batch, np.arange(len(offset)), np.abs(value).clip(1)
+    is_suspect = is_finite
+    if not batch.is_thorough or batch.formula.cost >= COSTLY:
+        # A segment whose extremes are sound is taken to be. At the innermost the bound may overflow, or vanish with
+        # a residual that has cancelled to 0, so those a little further out speak for it.
+        first, last = _extremes(is_finite)
+        tried = np.minimum([first, first + 2, last], last)
+        cancels = segments.rounding(every, offset[every, tried]) > _CANCELLING * size[every, tried]
+        is_suspect = is_finite & cancels.any(0)[:, None]
     error = np.zeros(offset.shape)
     error[is_suspect] = segments.rounding(is_suspect.nonzero()[0], offset[is_suspect])
+    if not (error > _CANCELLING * size).any():
+        return is_finite, np.zeros((2, len(every)), bool)
     # A formula that is noisy everywhere is judged against its best.
     least = np.where(np.isfinite(value), error, np.inf).min(1, keepdims=True)
-    is_swamped = error > np.maximum(TRUSTED * size, 100 * least)
+    is_swamped = error > np.maximum(TRUSTED * size, _NOISIER * least)
 
     # Past a remote sample that is swamped, or that vanished as its digits did, a value looks sound only by chance.
     cancels, is_gone = error[:, 1:-1] > _CANCELLING * size[:, 1:-1], ~np.isfinite(value)
     inward, outward = is_swamped.copy(), is_swamped.copy()
     inward[:, :-2] |= is_gone[:, :-2] & cancels & (value[:, 1:-1] < value[:, 2:])
     outward[:, 2:] |= is_gone[:, 2:] & cancels & (value[:, 1:-1] < value[:, :-2])
-    outward &= not segments.batch.formula.is_periodic  # a far sample of that may fall beside a zero, and the next not
+    outward &= not batch.formula.is_periodic  # a far sample of that may fall beside a zero, and the next not
     units = np.abs(offset) / segments.unit[:, None]
     inner = np.where(inward & (units < 1 / REMOTE), units, -1).max(1)
     outer = np.where(outward & (units > REMOTE), units, np.inf).min(1)
@@ -146,7 +152,7 @@ def _has_cutoffs(
     has_outer = is_endless & (is_noisy[1] | is_outermost | (is_far & (outward < _SUMMABLE)))
 
     # Where a formula stops while it still matters, the gap after the last sample may hold a peak, or a real end.
-    stops_early = has_inner & ~is_noisy[0] & (first > 1) & (inward > 1e-9)
+    stops_early = has_inner & ~is_noisy[0] & (first > 1) & (inward > LEVEL)
     stops_short = is_endless & ~has_outer & ~(outward < _STEEP) & (units[1] > 1 / REMOTE**2)
     side, segment = np.array([stops_early, stops_short]).nonzero()
     if not len(segment):
@@ -177,6 +183,8 @@ def _last_sound(segments: Segments, segment: np.ndarray, start: np.ndarray, dead
         value = segments.at(segments.batch.formula.values, segment[rows], offset)[0]
         return np.isfinite(value) & ~segments.is_lost(segment[rows], offset, only_range=True)
 
-    share, _ = find_boundaries(is_sound, np.zeros(len(start)), np.ones(len(start)), _BACK_OFF / 16, sections=16)
+    share, _ = find_boundaries(
+        is_sound, np.zeros(len(start)), np.ones(len(start)), 1 / _SECTIONS**2, sections=_SECTIONS
+    )
     offset = start * (dead / start) ** (share * (1 - _BACK_OFF))
     return np.trunc(offset) if segments.batch.is_discrete else offset

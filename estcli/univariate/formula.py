@@ -137,7 +137,7 @@ def part(outputs: Sequence[Expr], x: Expr) -> tuple[tuple[Step, ...], tuple[int,
     def slot(node: Expr, is_exponent: bool = False) -> int:
         if node not in slots:
             number = float(node.value) if node.is_constant and not node.shape else np.nan
-            if number in (0, 1, np.inf, -np.inf) or (is_exponent and number == number):
+            if number in (0, 1, np.inf, -np.inf) or (is_exponent and not np.isnan(number)):
                 return steps.setdefault((None, number, ()), len(steps))
             name = f"{'+' if number > 0 else '-' if number < 0 else '?'}{len(parameters)}"
             parameters[name] = node

@@ -14,7 +14,7 @@ import numpy as np
 
 from estcli.numerics.grouped import take
 from estcli.numerics.growth import Verdict, integral_growth
-from estcli.numerics.precision import EPSILON
+from estcli.numerics.precision import EPSILON, SLACK, TINY
 from estcli.univariate.panels import (
     Integrand,
     Panels,
@@ -35,6 +35,8 @@ _PROBES = np.linspace(0, 1, 5)
 _CLOSEST = 1e3 * EPSILON  # to a breakpoint, relative to it: the distance then keeps three digits
 _LOG_SPAN = 3.0  # of a first panel in the logarithm
 _MOST_POLES = 2  # that the panels may come upon. Where there are more, one that diverges still decides
+_SAME_PLACE = 4 * SLACK
+_POINTS_PER_PANEL = 24  # its 17 nodes, and a third more for the panels that were split to make it
 
 
 class Integral(NamedTuple):
@@ -62,16 +64,18 @@ def integrate_function(
     `allowed` maps rough totals to the errors that may remain; by default, `tolerance` of each integral of |f|.
     """
     given, places = np.asarray(edges, float), np.asarray(breakpoints, float)
-    found: Integral | None = None
-    for _ in range(_MOST_POLES + 1):
+    poles = 0
+    while True:
         function = _Function(f, low, high, given, places, is_lattice)
-        function.tolerance, function.most_panels, function.of_totals = tolerance, most_points / 24, allowed
+        function.tolerance, function.most_panels, function.of_totals = (
+            tolerance,
+            most_points / _POINTS_PER_PANEL,
+            allowed,
+        )
         found, pole = function.integrate()
-        if pole is None:
-            break
-        places = np.append(places, pole)
-    assert found is not None
-    return found
+        if pole is None or poles == _MOST_POLES:
+            return found
+        places, poles = np.append(places, pole), poles + 1
 
 
 class _Function(Integrand):
@@ -97,20 +101,21 @@ class _Function(Integrand):
 
         # A tail is measured from the outermost point that is known.
         origins = np.sort(np.append(singular[np.isfinite(singular)], [known.min(), known.max()]))
-        origins = origins[np.append(True, np.diff(origins) > 64 * EPSILON * np.abs(origins[1:]))]
+        origins = origins[np.append(True, np.diff(origins) > _SAME_PLACE * np.abs(origins[1:]))]
         gaps = np.diff(origins)
         halves = np.floor(gaps / 2) if is_lattice else gaps / 2
         lengths = np.array([[low - origins[0], *(halves - gaps)], [*halves, high - origins[-1]]]).T.ravel()
-        is_real = np.abs(lengths) > 64 * EPSILON * np.abs(origins.repeat(2)) * (not is_lattice)
+        is_real = np.abs(lengths) > _SAME_PLACE * np.abs(origins.repeat(2)) * (not is_lattice)
         is_real[0] |= not is_real.any()
         self.origin, self.length = origins.repeat(2)[is_real], lengths[is_real]
-        self.is_singular = (np.abs(self.origin[:, None] - singular) <= 64 * EPSILON * np.abs(self.origin[:, None])).any(
+        self.is_singular = (np.abs(self.origin[:, None] - singular) <= _SAME_PLACE * np.abs(self.origin[:, None])).any(
             1
         ) & (not is_lattice)
         self.owner = np.zeros(len(self.origin), int)
         self.ends = np.array([[low], [high]]) - self.origin
         self.unit = np.where(np.isinf(self.length), np.copysign(self.width, self.length), self.length)
         self.unit = np.where(np.isinf(self.length) & is_lattice, np.copysign(np.ceil(self.width), self.unit), self.unit)
+        self.diverges = np.zeros((1, 1), bool)  # until the first values show how many components there are
         self.elsewhere: np.ndarray | float = 0.0  # what the panels don't hold
         self.undefined: np.ndarray | float = 0.0  # inf or NaN for a component that has such values on a stretch
 
@@ -128,9 +133,7 @@ class _Function(Integrand):
             is_stretch = (~is_finite).sum(1, keepdims=True) > (0 if self.is_lattice else 2)
             self.undefined = self.undefined + np.where(is_stretch & ~is_finite, values, 0).sum((1, 2))
             values = np.where(is_finite, values, 0)
-        if not hasattr(self, "diverges"):
-            self.diverges = np.zeros((len(values), 1), bool)
-        self.diverges[:, 0] |= ~np.isfinite(self.undefined)
+        self.diverges = self.diverges | ~np.isfinite(self.undefined + np.zeros(len(values)))[:, None]
         logs = np.log(np.abs(values))
         log_f = logs.max(0)
         return Values(log_f, np.where(log_f > -np.inf, logs - log_f, 0), np.sign(values))
@@ -153,14 +156,16 @@ class _Function(Integrand):
         found = refine(self, self._bulk(closest))
         allowed = (self.allowed(found.totals) * np.exp(found.totals.log_scale))[:, 0]
         segment, is_outer = np.append(inner, outer), np.arange(len(inner) + len(outer)) >= len(inner)
-        reach, remainder = self._follow(segment, is_outer, allowed / (2 * len(segment) or 1))
+        stop, remainder = self._follow(segment, is_outer, allowed / (2 * len(segment) or 1))
         self.elsewhere = remainder.value
         self.diverges[:, 0] |= ~np.isfinite(remainder.value)
 
         start = np.where(is_outer, self.unit[segment], np.copysign(closest[segment], self.unit[segment]))
-        edges = np.sort([start, reach], 0)
-        counts = np.ceil(np.abs(np.log(reach / start)) / _LOG_SPAN).astype(int)
-        is_more = np.where(is_outer, np.abs(reach) > np.abs(start), np.abs(reach) < np.abs(start) * (1 - 1e-3))
+        edges = np.sort([start, stop], 0)
+        counts = np.ceil(np.abs(np.log(stop / start)) / _LOG_SPAN).astype(int)
+        is_more = np.where(
+            is_outer, np.abs(stop) > np.abs(start), np.abs(stop) < np.abs(start) * (1 - EPSILON / _CLOSEST)
+        )
         more = divide(take(Panels(segment, edges, is_wide(edges)), is_more), counts[is_more], self.is_lattice)
         found = refine(self, more, (found.sums, found.nodes))
         log_scale, total, _, error = (row[:, 0] for row in found.totals)
@@ -172,7 +177,7 @@ class _Function(Integrand):
         """Each segment up to its unit, cut at the given edges."""
         side = np.sign(self.unit)[:, None]
         # An origin that is no breakpoint is as good as the double beside it.
-        nearest = np.maximum(closest, 0 if self.is_lattice else 1e-300)[:, None]
+        nearest = np.maximum(closest, 0 if self.is_lattice else TINY)[:, None]
         inside = np.clip((self.edges - self.origin[:, None]) * side, nearest, np.abs(self.unit[:, None]))
         offsets = np.sort(np.concatenate([nearest, inside, np.abs(self.unit[:, None])], 1) * side, 1)
         segment = np.arange(len(side)).repeat(offsets.shape[1])
@@ -183,10 +188,10 @@ class _Function(Integrand):
 
     def _follow(self, segment: np.ndarray, is_outer: np.ndarray, allowed: np.ndarray) -> tuple[np.ndarray, Integral]:
         """How far each path must go, and the sum of what lies beyond."""
-        reach, rows = np.zeros(len(segment)), np.arange(len(segment))
+        stop, rows = np.zeros(len(segment)), np.arange(len(segment))
         value, error = np.zeros((2, len(allowed), len(segment)))
         unit, origin = self.unit[segment], self.origin[segment]
-        deepest = np.log(np.abs(unit) / np.maximum(_CLOSEST * np.abs(origin), 1e-300))
+        deepest = np.log(np.abs(unit) / np.maximum(_CLOSEST * np.abs(origin), TINY))
         deepest = np.where(is_outer, np.inf, np.maximum(deepest, np.log(4)))
         for stage in range(1, len(_OUTWARD)):
             if not len(rows):
@@ -201,10 +206,10 @@ class _Function(Integrand):
             # Where f stops being a number, the stage before was the last that could be read.
             is_read = ~(np.isnan(values[:, :, -1]) & ~self.diverges).any(0) | (stage == 1)
             rows, last = rows[is_read], last[is_read]
-            reach[rows], value[:, rows], error[:, rows] = offset[is_read, -1], *(x[:, is_read] for x in found)
+            stop[rows], value[:, rows], error[:, rows] = offset[is_read, -1], *(x[:, is_read] for x in found)
             diverges = self.diverges | np.isinf(value).any(1, keepdims=True)
             rows = rows[(~(error[:, rows] <= allowed[:, None]) & ~diverges).any(0) & (last < deepest[rows])]
-        return reach, Integral(value.sum(1), error.sum(1))
+        return stop, Integral(value.sum(1), error.sum(1))
 
     def _beyond(
         self, values: np.ndarray, offset: np.ndarray, origin: np.ndarray, is_outer: np.ndarray, depth: np.ndarray
@@ -231,7 +236,7 @@ class _Function(Integrand):
         sums, totals = found.sums, found.totals
         excess = sums.error * np.exp(sums.log_scale - totals.log_scale) / self.allowed(totals)
         excess = np.fmax.reduce(np.where(self.diverges, 0, excess), 0)
-        x = self.origin[sums.segment] + sums.summit[0]
+        x = self.origin[sums.segment] + sums.highest[0]
         is_tiny = sums.edges[1] - sums.edges[0] < 100 * _CLOSEST * np.maximum(np.abs(x), np.abs(sums.edges[0]))
         excess = np.where(is_tiny & (excess > 1) & (not self.is_lattice), excess, 0)
         return float(x[excess.argmax()]) if excess.any() else None

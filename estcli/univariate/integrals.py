@@ -12,7 +12,7 @@ from estcli.graph.analysis.signs import is_nonnegative
 from estcli.graph.arithmetic import divide, power
 from estcli.graph.expr import Expr, Operation, Singularity
 from estcli.graph.sizes import sign_and_log_size
-from estcli.numerics.precision import EPSILON
+from estcli.numerics.precision import EPSILON, SLACK
 from estcli.univariate.batch import Batch, Listing, by_length, groups_by_length, listing, make_density
 from estcli.univariate.cdf import ListedCdf, PanelCdf
 from estcli.univariate.panels import Totals
@@ -23,6 +23,7 @@ TOLERANCE = 2e-11  # on the polynomial through a panel's nodes; its integral is 
 _QUANTILE_TOLERANCE = 1e-9
 _MOST_SOLVED = 20_000  # quantiles of one problem; more are read from a fine table
 _ACCEPTED = 1e-5  # the relative error of a result that is still reported, with that error
+_ACCEPTED_OF_LOG = 1e-12  # and more for a huge logarithm, which is known only in relative terms
 
 
 # The logarithm of a quotient's size shows no breakpoint at the denominator's zeros, so its sign carries them.
@@ -132,7 +133,7 @@ def _sum_listing(listing: Listing) -> Integrals:
     lever = positions - centre[:, None]
     lead = (weights * lever).sum(1) / total
     variance = (weights * (lever - lead[:, None]) ** 2).sum(1) / total
-    error = 16 * EPSILON * (1 + np.abs(shift))
+    error = SLACK * (1 + np.abs(shift))
     mean_error = error * np.sqrt(np.abs(variance)) + EPSILON * np.abs(centre + lead)
     log_total = np.where(top == np.inf, top, shift + np.log(np.abs(total)))
     yes = np.ones(len(top), bool)
@@ -153,8 +154,8 @@ def _left_out(integrand: Moments, log_scale: np.ndarray) -> np.ndarray:
 def _summarize(integrand: Moments, totals: Totals) -> Integrals:
     batch, every = integrand.segments.batch, np.arange(integrand.segments.batch.count)
     log_scale, total, size, error = totals
-    error = error + _left_out(integrand, log_scale) + 8 * EPSILON * (1 + np.abs(log_scale[0])) * size
-    accepted = _ACCEPTED + 1e-12 * np.abs(log_scale[0])  # a huge logarithm is known only in relative terms
+    error = error + _left_out(integrand, log_scale) + SLACK / 2 * (1 + np.abs(log_scale[0])) * size
+    accepted = _ACCEPTED + _ACCEPTED_OF_LOG * np.abs(log_scale[0])
     is_converged = integrand.is_finished & ~integrand.underflows
     is_converged &= ((error <= accepted * size) | integrand.diverges | (size == 0)).all(0)
     mean, mean_error, variance = np.full((3, batch.count), np.nan)

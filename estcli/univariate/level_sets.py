@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.numerics.grouped import join, take
+from estcli.numerics.precision import HUGE, SLACK
 from estcli.univariate.cdf import SAME, PanelCdf
 from estcli.univariate.quadrature import RULE
 
@@ -65,7 +66,7 @@ def level_holding(cdf: PanelCdf, at_nodes: np.ndarray, height: Height, share: fl
 
 
 def _finite(height: np.ndarray) -> np.ndarray:
-    return np.minimum(np.fmax(height, -1e300), 1e300)
+    return np.minimum(np.fmax(height, -HUGE), HUGE)
 
 
 def _solve(samples: Samples, share: float) -> float:
@@ -121,8 +122,8 @@ def _merged(
     """Pieces joined across panels, across rounding, and across the slivers beside origins that no panel covers."""
     width = (offsets[1] - offsets[0]).sum()
     gaps = origin[1:] - origin[:-1] + offsets[0, 1:] - offsets[1, :-1]
-    is_gap = gaps > width * (1e-10 + 10 * error) + 1e-14 * np.abs(offsets[0, 1:])
-    is_beside_origin = is_panel_end & (np.abs(offsets) < 1e-7 * width)
+    is_gap = gaps > width * (_TILT + 10 * error) + 4 * SLACK * np.abs(offsets[0, 1:])
+    is_beside_origin = is_panel_end & (np.abs(offsets) < _SETTLED * width)
     is_gap &= ~(is_beside_origin[0, 1:] & is_beside_origin[1, :-1] & (origin[1:] == origin[:-1]))
     low, high = origin + np.where(is_beside_origin, 0, offsets)
     return list(zip(low[np.append(True, is_gap)].tolist(), high[np.append(is_gap, True)].tolist(), strict=True))

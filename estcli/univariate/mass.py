@@ -12,7 +12,7 @@ from estcli.errors import NotConverged
 from estcli.graph.arithmetic import square, strict_guard
 from estcli.graph.expr import Array, Expr
 from estcli.graph.structure import entry, pick
-from estcli.numerics.precision import EPSILON
+from estcli.numerics.precision import EPSILON, SLACK
 from estcli.univariate.batch import Batch, is_short, make_batch, make_density
 from estcli.univariate.cdf import SAME, PanelCdf
 from estcli.univariate.formula import is_bounded
@@ -150,7 +150,7 @@ class Mass:
         if self.is_listed:
             return _weighted_quantiles(values, weights, p), np.zeros(len(p))
         defined = values[~np.isnan(values)]
-        steps, slack = np.diff(defined), 8 * EPSILON * np.abs(defined[1:])
+        steps, slack = np.diff(defined), SLACK / 2 * np.abs(defined[1:])
         for direction in (1, -1):
             if not (direction * steps < -slack).any():
                 return self._monotone_quantiles(p, at, direction)
@@ -167,8 +167,8 @@ class Mass:
         if self.batch.is_discrete:
             shares = np.tile(p if direction > 0 else 1 - p + 2 * SAME, 2)
         else:
-            middle, blur = p if direction > 0 else 1 - p, max(self.error, 1e-13)
-            shares = np.concatenate([middle - blur, middle + blur])
+            middle, margin = p if direction > 0 else 1 - p, max(self.error, SAME / 10)
+            shares = np.concatenate([middle - margin, middle + margin])
         below, above = at(*cdf.invert(np.zeros(len(shares), int), shares)).reshape(2, -1)
         value = below / 2 + above / 2
         rounding = 0 if self.batch.is_discrete else EPSILON * np.abs(value)
@@ -226,7 +226,7 @@ def _on_panels(cdf: PanelCdf, g: Batch, log_total: float) -> Moments:
     is_sound = np.isfinite(variance) & (panels.edges[0] < panels.edges[1]).all()
     if is_bounded(g.formula.f):
         low, high = (end.reshape(-1, size) for end in g.over(program, 0, cdf.origin, panels.edges)[0])
-        is_sound &= (high - low <= _LOOSE * np.ptp(values, axis=0) + 8 * EPSILON * np.abs(high)).all(0)
+        is_sound &= (high - low <= _LOOSE * np.ptp(values, axis=0) + SLACK / 2 * np.abs(high)).all(0)
         outside = np.array(g.over(program, 0, segments.origin[left_out.segment], left_out.edges)[0])
     else:
         outside = g.at(program, 0, segments.origin[left_out.segment], left_out.edges)[0]
@@ -244,7 +244,7 @@ def _without_stray_nans(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     if not np.isnan(values).any():
         return values
     values = np.where(
-        np.isnan(values) & (weights < 1e-30)[:, :, None],
+        np.isnan(values) & (weights < EPSILON**2)[:, :, None],
         values[np.unravel_index(weights.argmax(), weights.shape)],
         values,
     )

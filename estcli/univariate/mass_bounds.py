@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.numerics.grouped import group_max, take
-from estcli.numerics.precision import EPSILON
+from estcli.numerics.precision import HUGE, SLACK, TINY
 from estcli.univariate.cells import Cells, Segments, is_narrow
 from estcli.univariate.enclosure import Enclosure
 from estcli.univariate.panels import Panels, divide
@@ -23,6 +23,13 @@ _MANY_SCALES = 1e6
 _CROWDED = 2000  # cells of one problem, in one round
 # What one panel resolves to full accuracy: a change in the root of f's depth, or in the log of the distance.
 _ROOT_DEPTH, _LOG_SPAN = 2.2, 2.2
+# These only guess how many panels are needed. A wrong guess costs a round of splitting, and no accuracy.
+_FULL_ACCURACY = 1.4e-11  # the tolerance to which those two belong
+_LIGHT_COST, _MOST_COST = 0.3, 40  # panels for one cell: if it is negligible by its edges, and at most
+_STRETCH = 0.4  # of a panel's worth, that the last one takes on too
+_NEAR_ORIGIN = 1e-12  # in units: f that is known from here on needs no logarithm for being level with its origin
+_SLIGHT_RISE = 1e-12
+_DEEPEST = 1e3  # a cell with an edge at -inf counts as having it this far below the other
 
 
 def _log_least(cells: Cells) -> np.ndarray:
@@ -57,7 +64,7 @@ class MassBounds:
         """Moments are taken about the heaviest cell, so that little cancels."""
         segments, owner = self.segments, self.segments.owner[cells.segment]
         self.centre = np.zeros(segments.batch.count)
-        log_mass = np.fmax(_log_least(cells), np.fmax(*cells.value) - 1e3) + log_width(cells)
+        log_mass = np.fmax(_log_least(cells), np.fmax(*cells.value) - _DEEPEST) + log_width(cells)
         log_mass[log_mass == np.inf] = -np.inf
         heaviest = (log_mass == group_max(log_mass, owner, segments.batch.count)[owner]).nonzero()[0]
         higher = (cells.value[1, heaviest] > cells.value[0, heaviest]).astype(int)
@@ -70,7 +77,7 @@ class MassBounds:
         if len(self.powers) == 1:
             return np.zeros((1, len(segment)))
         lever = np.abs(self.segments.origin[segment] - self.centre[self.segments.owner[segment]] + offset)
-        return self.powers * np.log(np.maximum(lever if lever.ndim == 1 else np.maximum(*lever), 1e-300))
+        return self.powers * np.log(np.maximum(lever if lever.ndim == 1 else np.maximum(*lever), TINY))
 
     def learn(self, cells: Cells) -> np.ndarray:
         """Raise the floor by what these cells hold, and give the log of their width times their levers."""
@@ -87,8 +94,8 @@ class MassBounds:
     def is_open(self, cells: Cells, known: Enclosure, upper: np.ndarray) -> np.ndarray:
         """Whether a cell may hide a peak that matters: above both its edges, or beyond a dip from the higher one."""
         log_mass = upper + self.learn(cells)
-        edge = np.fmax(np.fmax(*cells.value), -1e308)
-        rounding = 64 * EPSILON * np.abs(edge)
+        edge = np.fmax(np.fmax(*cells.value), -HUGE)
+        rounding = 4 * SLACK * np.abs(edge)
         may_rise = (upper > edge + _HIDDEN + rounding) | _skips_mass(cells)
         may_rise &= self.shortfall(cells.segment, log_mass) < self.depth
         return may_rise | self._may_dip(cells, known, upper - known.lower(cells), log_mass, rounding)
@@ -130,7 +137,7 @@ def first_panels(
     matters = (bounds.shortfall(cells.segment, log_mass) < bounds.depth) & (segments.batch.is_discrete | ~is_point)
     is_plain &= np.bincount(cells.segment, matters & is_plain, len(segments.owner))[cells.segment] > 0
     matters |= is_plain & ~is_point
-    cost = np.where(matters, _cost(cells, bounds, is_plain) * (-np.log(tolerance) / 25) ** 0.75, 0)
+    cost = np.where(matters, _cost(cells, bounds, is_plain) * (np.log(tolerance) / np.log(_FULL_ACCURACY)) ** 0.75, 0)
 
     # Panels have nodes at their ends, so one that starts at a turn sees a bump there however narrow it is.
     is_start = _starts_at_spike(cells) | _starts_at_turn(segments, cells, turns)
@@ -152,9 +159,13 @@ def _cost(cells: Cells, bounds: MassBounds, is_plain: np.ndarray) -> np.ndarray:
     top = group_max(higher, owner, segments.batch.count)[owner]
     roots = np.sqrt(np.minimum(top - value, top - higher + bounds.depth))
     span = np.where(is_plain, 0, np.abs(log_distance[1] - log_distance[0])) / _LOG_SPAN
-    span = 2 * span if segments.batch.is_discrete else span / (1 + np.minimum(np.maximum(shortfall, 0), 30) / 10)
+    span = (
+        2 * span
+        if segments.batch.is_discrete
+        else span / (1 + np.minimum(np.maximum(shortfall, 0), bounds.depth) / SPARE_DEPTH)
+    )
     cost = np.fmax(np.abs(roots[1] - roots[0]) / _ROOT_DEPTH, span)
-    return np.minimum(cost, np.where((shortfall > bounds.depth) & ~is_plain, 0.3, 40))
+    return np.minimum(cost, np.where((shortfall > bounds.depth) & ~is_plain, _LIGHT_COST, _MOST_COST))
 
 
 def _starts_at_turn(segments: Segments, cells: Cells, turns: np.ndarray) -> np.ndarray:
@@ -175,7 +186,7 @@ def _is_level_with_origin(segments: Segments, cells: Cells) -> np.ndarray:
     inner = is_down.astype(int)
     is_apart = ~(np.abs(cells.value[1 - inner, number] - cells.value[inner, start]) < 2)
     is_apart |= np.abs(cells.offset[1 - inner, number]) > 4 * segments.unit[cells.segment]
-    is_apart |= np.abs(cells.offset[inner, start]) > 1e-12 * segments.unit[cells.segment]
+    is_apart |= np.abs(cells.offset[inner, start]) > _NEAR_ORIGIN * segments.unit[cells.segment]
     first_apart = -group_max(np.where(is_apart & is_inside, -outward, -np.inf), cells.segment, len(segments.owner))
     return is_inside & (outward < first_apart[cells.segment])
 
@@ -183,7 +194,7 @@ def _is_level_with_origin(segments: Segments, cells: Cells) -> np.ndarray:
 def _starts_at_extreme(cells: Cells) -> np.ndarray:
     """Whether f stops rising, or stops falling, at each cell's left edge."""
     rise = cells.value[1] - cells.value[0]
-    direction = np.where(np.abs(rise) > 1e-12 * (1 + np.abs(cells.value[0])), np.sign(rise), 0)
+    direction = np.where(np.abs(rise) > _SLIGHT_RISE * (1 + np.abs(cells.value[0])), np.sign(rise), 0)
     return np.append(True, direction[1:] != direction[:-1])[: len(rise)]
 
 
@@ -207,5 +218,5 @@ def _gathered(
     first, last = (is_start & matters).nonzero()[0], (is_stop & matters).nonzero()[0]
     edges = np.array([cells.offset[0, first], cells.offset[1, last]])
     is_logarithmic = is_wide(edges) & ~is_plain[first]
-    counts = np.maximum(np.ceil(total[last] - before[first] - 0.4), 1).astype(int)
+    counts = np.maximum(np.ceil(total[last] - before[first] - _STRETCH), 1).astype(int)
     return divide(Panels(cells.segment[first], edges, is_logarithmic), counts, segments.batch.is_discrete)

@@ -7,13 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.numerics.grouped import group_max, repeats
-from estcli.numerics.precision import EPSILON
+from estcli.numerics.precision import SLACK
 from estcli.univariate.branch_and_bound import Searched
 from estcli.univariate.cells import Segments, crossings
 from estcli.univariate.rounding import TRUSTED
 
 _DIP = 8  # tolerances, by which f must fall between two maxima
 _OUTWARD = np.array([[-1], [1]])
+_WIDE = 64 * SLACK  # a level run is a plateau only if it is far wider than the rounding of its ends
+_AT_ZERO = 1e-100  # where a search for a plateau's end at an origin stops
 
 
 class Points(NamedTuple):
@@ -35,7 +37,7 @@ class Maximizers(NamedTuple):
     segment: np.ndarray
     offset: np.ndarray  # of the best sample
     run: np.ndarray  # the outermost places whose value is at the top
-    flanks: np.ndarray  # the nearest places at which f certainly rises, and certainly falls
+    bracket: np.ndarray  # the nearest places at which f certainly rises, and certainly falls
     noise: np.ndarray  # of the slope
     plateau: np.ndarray  # its two ends, or NaN
     is_endless: np.ndarray  # for each side, whether the run goes on to infinity
@@ -50,8 +52,8 @@ def find_maximizers(segments: Segments, searched: Searched) -> Maximizers:
     is_first = _starts_run(segments, points, near, searched)
     run = np.array([near[is_first], near[np.roll(is_first, -1)]])
     owner = owners[run[0]]
-    flanks, noise = _flanks(segments, points, near, is_first, run)
-    inner, number = _ranges(np.maximum(flanks[0], run[0]), np.minimum(flanks[1], run[1]))
+    bracket, noise = _bracket(segments, points, near, is_first, run)
+    inner, number = _ranges(np.maximum(bracket[0], run[0]), np.minimum(bracket[1], run[1]))
     best = _gentlest(points, inner, number == 0)
 
     def is_past_end(index: np.ndarray) -> np.ndarray:
@@ -59,17 +61,17 @@ def find_maximizers(segments: Segments, searched: Searched) -> Maximizers:
 
     is_endless = is_past_end(run + _OUTWARD) & (segments.length[points.segment[run]] == _OUTWARD * np.inf)
     is_endless &= decline[points.segment[run]] == np.inf
-    level, is_open = flanks - _OUTWARD, is_past_end(flanks)
-    flanks = np.where(is_open, level, flanks)
+    level, is_open = bracket - _OUTWARD, is_past_end(bracket)
+    bracket = np.where(is_open, level, bracket)
     plateau = np.full(run.shape, np.nan)
     wide = _wide(segments, points, level)
     if len(wide) and (segments.batch.formula.edges.outputs or is_open[:, wide].all(0).any()):
         floor = (searched.top - searched.tolerance)[owner[wide]]
-        edges = [_plateau_edge(segments, points, level[i, wide], flanks[i, wide], floor, noise[wide]) for i in (0, 1)]
+        edges = [_plateau_edge(segments, points, level[i, wide], bracket[i, wide], floor, noise[wide]) for i in (0, 1)]
         plateau[:, wide] = np.where((is_endless & is_open)[:, wide], _OUTWARD * np.inf, edges)
         plateau[:, np.isnan(plateau).any(0)] = np.nan
-    run, flanks = points.place(segments, run), points.place(segments, flanks)
-    return Maximizers(owner, points.segment[best], points.offset[best], run, flanks, noise, plateau, is_endless)
+    run, bracket = points.place(segments, run), points.place(segments, bracket)
+    return Maximizers(owner, points.segment[best], points.offset[best], run, bracket, noise, plateau, is_endless)
 
 
 def _last_decline(segments: Segments, points: Points, is_near: np.ndarray) -> np.ndarray:
@@ -118,7 +120,7 @@ def _gentlest(points: Points, index: np.ndarray, is_first: np.ndarray) -> np.nda
     return index[np.lexsort((np.abs(points.offset[index]), steepness, np.cumsum(is_first)))[is_first]]
 
 
-def _flanks(
+def _bracket(
     segments: Segments, points: Points, near: np.ndarray, is_first: np.ndarray, run: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The samples up to which each run only rises, and from which it only falls; and the slope's rounding."""
@@ -135,18 +137,18 @@ def _wide(segments: Segments, points: Points, level: np.ndarray) -> np.ndarray:
     """The maximizers whose level samples span more than rounding."""
     rows = (level[1] > level[0]).nonzero()[0]
     low, high = points.place(segments, level[:, rows])
-    return rows[high - low > 1e3 * EPSILON * np.abs(low) + 1e-200]
+    return rows[high - low > _WIDE * np.abs(low) + _AT_ZERO**2]
 
 
 def lattice_ties(segments: Segments, maximizers: Maximizers) -> np.ndarray:
     """The first and last tie of each run. Where many values round alike, the slope tells them apart."""
     run, is_peak = maximizers.run, np.isnan(maximizers.plateau[0])
-    ends = np.clip(np.where(is_peak, maximizers.flanks, maximizers.plateau + _OUTWARD), *run)
+    ends = np.clip(np.where(is_peak, maximizers.bracket, maximizers.plateau + _OUTWARD), *run)
     rows = (is_peak & (run[1] - run[0] > 1) & (ends[1] - ends[0] <= 2)).nonzero()[0]
     segment, program = maximizers.segment[rows], segments.batch.formula.slopes
     gentlest = np.abs(segments.at(program, segment, maximizers.offset[rows])[0])
     at_ends = np.abs(segments.at(program, segment, ends[:, rows] - segments.origin[segment])[0])
-    is_tied = at_ends <= 1.001 * gentlest + maximizers.noise[rows]
+    is_tied = at_ends <= (1 + TRUSTED) * gentlest + maximizers.noise[rows]
     ends[:, rows] = np.where(is_tied, ends[:, rows], segments.origin[segment] + maximizers.offset[rows])
     return ends
 
@@ -172,7 +174,7 @@ def _plateau_edge(
     offset[rows] = crossings(edges, signs, lambda at, chosen: 2.0 * is_level(at, chosen) - 1, segments)
     if segments.batch.is_discrete:
         offset[rows] -= np.where(is_level(offset[rows], np.arange(len(rows))), 0, np.sign(gap[rows]))
-    offset = np.where(np.abs(offset) < 1e-100, 0.0, offset)
+    offset = np.where(np.abs(offset) < _AT_ZERO, 0.0, offset)
     is_edge = (inside == outside) | _changes(segments, segment, offset)
     return np.where(is_edge, segments.origin[segment] + offset, np.nan)
 
@@ -180,7 +182,11 @@ def _plateau_edge(
 def _changes(segments: Segments, segment: np.ndarray, offset: np.ndarray) -> np.ndarray:
     """Whether the formula changes at each offset."""
     found = np.zeros(len(segment), bool)
-    steps = _resolution(segments, segment, offset) * (1 if segments.batch.is_discrete else 16) * np.array([[-1], [1]])
+    steps = (
+        _resolution(segments, segment, offset)
+        * (1 if segments.batch.is_discrete else _WIDE / SLACK / 4)
+        * np.array([[-1], [1]])
+    )
     for before, after in segments.at(segments.batch.formula.edges, segment, offset + steps):
         before, after = np.sign(before), np.sign(after)
         found |= (
@@ -192,7 +198,7 @@ def _changes(segments: Segments, segment: np.ndarray, offset: np.ndarray) -> np.
 def _resolution(segments: Segments, segment: np.ndarray, offset: np.ndarray) -> np.ndarray:
     """The distance within which two places can't be told apart."""
     return np.maximum(
-        32 * EPSILON * (np.abs(segments.origin[segment]) + np.abs(offset) + 1e-100), 1.0 * segments.batch.is_discrete
+        2 * SLACK * (np.abs(segments.origin[segment]) + np.abs(offset) + _AT_ZERO), 1.0 * segments.batch.is_discrete
     )
 
 

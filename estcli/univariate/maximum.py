@@ -12,10 +12,10 @@ import numpy as np
 from estcli.graph.expr import Expr
 from estcli.numerics.grouped import repeats, take
 from estcli.numerics.growth import Verdict
-from estcli.numerics.precision import EPSILON
+from estcli.numerics.precision import EPSILON, SLACK, TINY
 from estcli.univariate.batch import Batch, Listing, by_length, make_density
-from estcli.univariate.branch_and_bound import Searched, branch_and_bound
-from estcli.univariate.cells import Cells, Segments
+from estcli.univariate.branch_and_bound import CLOSE, Searched, branch_and_bound
+from estcli.univariate.cells import AT_ORIGIN, COSTLY, Cells, Segments
 from estcli.univariate.cutoffs import Cutoffs
 from estcli.univariate.maximizers import Maximizers, find_maximizers, lattice_ties
 from estcli.univariate.partition import scan, subdivide
@@ -25,9 +25,11 @@ from estcli.univariate.tails import false_edges, height_beyond, pole_verdicts
 
 MOST_TIES = 1000  # a longer run of equal values on a lattice is a plateau
 _ENDLESS_TIES = 3  # two may be no more than mirror images
-_AT_ORIGIN = 1e-60  # in units: only the grid's last two samples are nearer, and they stand for the origin
-_COSTLY = 1e5  # plain operations for a value, past which an error bound isn't worth tightening
 _SIDES = np.array([[-1], [1]])
+_FAR = 1e30  # in units: beyond any peak that the search has sampled
+_TOUCHING = 1e-6  # relative: a double zero is lost in rounding over the root of eps, and this is 60 times that
+_BESIDE = 32 * SLACK  # relative: where splitting stops, with a margin
+_UNKNOWN_ROUNDING = 1e-12  # relative, of a value whose bound overflows
 
 
 class Outcome(IntEnum):
@@ -154,11 +156,11 @@ def _listed_ties(listing: Listing) -> tuple[np.ndarray, np.ndarray]:
     every, best = np.arange(batch.count), values.argmax(1)
     top = values[every, best]
     size = np.where(np.isfinite(top), np.maximum(np.abs(top), 1), 0)
-    is_tied = values >= (top - 1e-6 * size)[:, None]
+    is_tied = values >= (top - CLOSE * size)[:, None]
     close = ((is_tied.sum(1) > 1) & (size > 0)).nonzero()[0]
     if len(close):
         (noise,) = batch.at(batch.formula.rounding, close, listing.points[close, best[close]], np.zeros(len(close)))
-        tolerance = 4 * EPSILON * size[close] + np.where(noise < np.inf, 4 * noise, 1e-12 * size[close])
+        tolerance = 4 * EPSILON * size[close] + np.where(noise < np.inf, 4 * noise, _UNKNOWN_ROUNDING * size[close])
         is_tied[close] &= values[close] >= (top[close] - tolerance)[:, None]
     return top, is_tied
 
@@ -221,7 +223,7 @@ def _list_ties(batch: Batch, owner: np.ndarray, positions: np.ndarray, found: Ma
 def _read_maxima(segments: Segments, searched: Searched, found: Maxima) -> None:
     batch, maximizers = segments.batch, find_maximizers(segments, searched)
     found.log_value[:], found.is_complete[:] = searched.top, searched.is_proved
-    found.log_value[np.abs(searched.top) < _AT_ORIGIN] = 0
+    found.log_value[np.abs(searched.top) < AT_ORIGIN] = 0
     is_endless, is_plateau = maximizers.is_endless.any(0), ~np.isnan(maximizers.plateau[0])
 
     # An endless plateau outranks an attained maximum, which outranks a limit. Among equals the first is taken.
@@ -249,7 +251,7 @@ def _recurs_for_ever(segments: Segments, searched: Searched, maximizers: Maximiz
     if not (len(endless) and batch.formula.is_periodic):
         return np.zeros(batch.count, bool)
     owner = segments.owner[endless]
-    far = np.sign(segments.length[endless]) * segments.unit[endless] * np.array([[1e30], [2e30]])
+    far = np.sign(segments.length[endless]) * segments.unit[endless] * _FAR * np.array([[1], [2]])
     _, high = batch.over(batch.formula.values, owner, segments.origin[endless], np.sort(far, 0))[0]
     return np.bincount(owner, high >= (searched.top - searched.tolerance)[owner], batch.count) > 0
 
@@ -260,7 +262,7 @@ def _find_poles(segments: Segments, searched: Searched, best: Maximizers, found:
     edge, cell = ((cells.value == np.inf) & (cells.offset != 0)).nonzero()
     owner, places = segments.owner[cells.segment[cell]], segments.origin[cells.segment[cell]] + cells.offset[edge, cell]
     distance = np.abs(places - found.position[owner])
-    is_beside = (distance <= 1e-6 * np.abs(places)) & (found.outcome[owner] == Outcome.FOUND)
+    is_beside = (distance <= _TOUCHING * np.abs(places)) & (found.outcome[owner] == Outcome.FOUND)
     verdict = np.full(len(found.outcome), Verdict.FINITE)
     noisy = take(best, (searched.tolerance[best.owner] > TRUSTED / 10) & (best.offset != 0))
     if len(noisy.owner):
@@ -269,7 +271,7 @@ def _find_poles(segments: Segments, searched: Searched, best: Maximizers, found:
     is_pole = verdict == Verdict.INFINITE
     found.outcome[is_pole], found.log_value[is_pole], found.ties[is_pole] = Outcome.POLE, np.inf, None
     found.error[is_pole], found.plateau[:, is_pole] = (
-        np.fmax(found.error, 1e-13 * np.abs(found.position))[is_pole],
+        np.fmax(found.error, _BESIDE * np.abs(found.position))[is_pole],
         np.nan,
     )
     np.maximum.at(found.error, owner[is_beside], distance[is_beside])
@@ -300,11 +302,11 @@ def _place_on_line(
 ) -> None:
     batch, cells = segments.batch, searched.cells
     origin, is_plateau = segments.origin[maximizers.segment], ~np.isnan(maximizers.plateau[0])
-    is_at_origin = np.abs(maximizers.offset) <= _AT_ORIGIN * segments.unit[maximizers.segment]
+    is_at_origin = np.abs(maximizers.offset) <= AT_ORIGIN * segments.unit[maximizers.segment]
     places = np.where(is_plateau, maximizers.plateau.mean(0), origin + np.where(is_at_origin, 0, maximizers.offset))
     rows = maximizers.owner[chosen]
     found.position[rows], found.plateau[:, rows] = places[chosen], maximizers.plateau[:, chosen]
-    found.error[rows] = np.nan_to_num(8 * EPSILON * np.abs(maximizers.plateau[:, chosen]).max(0), posinf=0)
+    found.error[rows] = np.nan_to_num(SLACK / 2 * np.abs(maximizers.plateau[:, chosen]).max(0), posinf=0)
 
     is_attained = ~maximizers.is_endless.any(0)
     chosen = chosen[(is_attained & ~is_plateau)[chosen]]
@@ -328,10 +330,10 @@ def _place_on_line(
 
 def _error(segments: Segments, best: Maximizers, place: np.ndarray) -> np.ndarray:
     """The distance within which f certainly rises on one side and falls on the other."""
-    batch, error = segments.batch, np.abs(best.flanks - place).max(0)
-    error[error < _AT_ORIGIN * segments.unit[best.segment]] = 0
-    (rows,) = (error > 64 * EPSILON * np.abs(place)).nonzero()
-    if len(rows) and batch.is_thorough and batch.formula.cost <= _COSTLY:
+    batch, error = segments.batch, np.abs(best.bracket - place).max(0)
+    error[error < AT_ORIGIN * segments.unit[best.segment]] = 0
+    (rows,) = (error > 4 * SLACK * np.abs(place)).nonzero()
+    if len(rows) and batch.is_thorough and batch.formula.cost <= 10 * COSTLY:
         steps = error[rows] * 2.0 ** -np.arange(1, 50)[:, None]
         offsets = best.offset[rows] + _SIDES[:, :, None] * steps
         (slope,) = segments.at(batch.formula.slopes, best.segment[rows], offsets)
@@ -344,7 +346,7 @@ def _higher_by_values(segments: Segments, segment: int, offset: float, place: fl
     """A slope by differences rounds off a kink that no breakpoint shows. This is the top by values, and its error."""
     program, steps = segments.batch.formula.values, abs(place) * 4.0 ** -np.arange(6, 24)
     (values,) = segments.at(program, segment, offset + _SIDES * np.append(0, steps))
-    rounding = 64 * EPSILON * (1 + abs(values[0, 0])) + 8 * segments.rounding(segment, offset + steps[:3]).min()
+    rounding = 4 * SLACK * (1 + abs(values[0, 0])) + 8 * segments.rounding(segment, offset + steps[:3]).min()
     radius, before = 4 * steps[(values[:, 1:] > values[0, 0] + rounding).any(0)].max(initial=0), np.inf
     if not radius:
         return None
@@ -359,12 +361,12 @@ def _higher_by_values(segments: Segments, segment: int, offset: float, place: fl
 def _is_at_edge(segments: Segments, cells: Cells, found: Maxima, best: Maximizers) -> np.ndarray:
     """Whether the range ends at each maximum, or f is -inf right beside it."""
     batch, radius = segments.batch, 4 * found.error
-    radius[best.owner] += _AT_ORIGIN * segments.unit[best.segment]
+    radius[best.owner] += AT_ORIGIN * segments.unit[best.segment]
     is_at_edge = np.minimum(found.position - batch.low, batch.high - found.position) <= radius
     edge, cell = (~(cells.value > -np.inf)).nonzero()
     owner = segments.owner[cells.segment[cell]]
     distance = np.abs(segments.origin[cells.segment[cell]] - found.position[owner] + cells.offset[edge, cell])
-    is_at_edge[owner[distance <= radius[owner] + 1e-13 * np.abs(found.position[owner])]] = True
+    is_at_edge[owner[distance <= radius[owner] + _BESIDE * np.abs(found.position[owner])]] = True
     return is_at_edge[best.owner]
 
 
@@ -372,7 +374,7 @@ def _curvature(batch: Batch, found: Maxima) -> float:
     """f'' at the first problem's maximum, if the slope just to each side is what that predicts."""
     if np.isnan(found.offset[0]) or found.on_boundary[0] or found.outcome[0] != Outcome.FOUND:
         return np.nan
-    steps = np.array([-1, 0, 1]) * (16 * found.error[0] + np.finfo(float).tiny ** 0.5)
+    steps = np.array([-1, 0, 1]) * (16 * found.error[0] + TINY**0.5)
     place = 0, found.origin[0], found.offset[0] + steps
     (bends,), (value, slope) = (
         batch.at(batch.formula.curvature, *place),

@@ -33,7 +33,7 @@ from estcli.graph.expr import (
 )
 from estcli.graph.special.differences import differenced
 from estcli.graph.structure import entry, substitute, variables
-from estcli.numerics.precision import EPSILON
+from estcli.numerics.precision import SLACK, TINY
 from estcli.univariate.batch import make_density
 from estcli.univariate.formula import MOST_ORIGINS, Kind, Step, assemble, find_features, part, with_exact_breaks
 from estcli.univariate.integrals import TOLERANCE, integrate_batch, log_terms
@@ -43,7 +43,7 @@ from estcli.univariate.span import Span
 _TOLERANCE = 1e-9
 _COST = 30_000  # of one integral, in plain operations
 _ACCURACY = 1e-12
-_HAIR = 1e-300  # an offset at which a formula has its one-sided limit
+_HAIR = TINY  # an offset at which a formula has its one-sided limit
 _ELEMENTWISE = "integral"
 
 # A derivative's terms may cancel everywhere. What rounding leaves of them is 0, and not a rough batch to resolve.
@@ -53,6 +53,7 @@ _above_noise = Operation(
     lambda *_: (1, None),
     lambda g, _: g,
 )
+_STEP = 0.02  # of a parameter, for a derivative by differences of high order
 
 
 def log_integral(log_integrand: Expr, x: Expr, low: Operand, high: Operand, is_discrete: bool = False) -> Expr:
@@ -139,7 +140,7 @@ class _Integral:
         if is_elementwise and not is_discrete and self._has_curved_jump():
             # Leibniz's rule would need the place of that jump, which no formula gives.
             of_orders = differenced(
-                _ELEMENTWISE, self._value, lambda *args: [0.02 * np.where(x, np.abs(x), 1) for x in args]
+                _ELEMENTWISE, self._value, lambda *args: [_STEP * np.where(x, np.abs(x), 1) for x in args]
             )
             self.op = replace(of_orders((0,) * len(self.symbols)), cost=_COST, accuracy=_ACCURACY)
 
@@ -167,7 +168,7 @@ class _Integral:
             found = integrate_batch(replace(batch, is_thorough=not axes), 0, _TOLERANCE if axes else TOLERANCE)
             value = found.log_total
             if factor:  # what has cancelled to within its error is 0, and not noise for an outer method to chase
-                value = np.where(value < found.log_size + np.log(64 * EPSILON), 0, found.sign * np.exp(value))
+                value = np.where(value < found.log_size + np.log(4 * SLACK), 0, found.sign * np.exp(value))
         return np.where(found.is_converged, value, np.nan).reshape(axes)[()]
 
     def _pullback(self, node: Expr, cotangent: Expr, i: int) -> Expr:

@@ -20,7 +20,7 @@ import numpy as np
 
 from estcli.numerics.grouped import group_max, join, take
 from estcli.numerics.lobatto import Lobatto
-from estcli.numerics.precision import EPSILON
+from estcli.numerics.precision import EPSILON, HUGE, SLACK
 from estcli.univariate.spacing import between, dividing_points, is_wide, neighbours
 
 ORDER = 24
@@ -28,7 +28,10 @@ _DENSE = 2.0**45  # beyond this distance, rounding a node to an integer moves it
 _MOST_ROUNDS = 60  # halving so often goes from a segment to a double
 _SLIGHT = 1e-2  # a relative error that rounding may explain; a jump or a missed peak gives more
 _STALLED = 1e-7  # a relative error below this, that doesn't halve in two rounds, is the integrand's own noise
-_TINY = -1e300  # stands for the logarithm of 0 where it will be subtracted
+
+_ROUGH = (1e-7, 1e-3)  # relative errors up to which halves, and thirds, are likely to do; beyond them, quarters
+_AROUND_PEAK = 12  # parts of a panel that may hide a peak: a fall between nodes goes as the square of their spacing
+_FROM_ORIGIN, _CLOSE = 1e-6, 2.0**-12  # of a panel's far edge: where it starts at its origin, and where it is then cut
 
 rule_of = cache(Lobatto)
 
@@ -68,7 +71,7 @@ class Sums(NamedTuple):
     size: np.ndarray  # the total of the absolute value
     error: np.ndarray
     noise: np.ndarray  # the relative error that splitting can't remove; NaN until it is needed
-    summit: np.ndarray  # [4, panel], at the highest inner node: x, log f, the size of its slope, and the overshoot
+    highest: np.ndarray  # [4, panel], at the highest inner node: x, log f, the size of its slope, and the overshoot
 
     @property
     def panels(self) -> Panels:
@@ -118,7 +121,7 @@ class Integrand(ABC):
     def is_narrow(self, edges: np.ndarray) -> np.ndarray:
         """Whether a panel's nodes are all the points that it has."""
         a, b = edges
-        is_narrow = b - a <= np.maximum(16 * EPSILON * np.abs(a), (self.order - 1) * self.is_lattice)
+        is_narrow = b - a <= np.maximum(SLACK * np.abs(a), (self.order - 1) * self.is_lattice)
         return is_narrow | (a == 0) | (b == 0) if self.has_origins and not self.is_lattice else is_narrow
 
 
@@ -179,7 +182,7 @@ def refine(integrand: Integrand, panels: Panels, known: tuple[Sums, Nodes] | Non
 def _hides_peak(integrand: Integrand, sums: Sums, totals: Totals, allowed: np.ndarray) -> np.ndarray:
     if not integrand.may_hide_peaks:
         return np.zeros(len(sums.segment), bool)
-    overshoot, log_scale = sums.summit[3], totals.log_scale[0, integrand.owner[sums.segment]]
+    overshoot, log_scale = sums.highest[3], totals.log_scale[0, integrand.owner[sums.segment]]
     return (overshoot > 1) & (sums.log_scale[0] + overshoot - log_scale > np.log(allowed))
 
 
@@ -187,7 +190,7 @@ def _learn_noise(integrand: Integrand, sums: Sums, is_open: np.ndarray) -> None:
     """The rounding of f and of the nodes, where it explains a panel that looks smooth, or swamps one that doesn't."""
     rows = (is_open & np.isnan(sums.noise)).nonzero()[0]
     if len(rows):
-        x, log_f, steepness, _ = sums.summit[:, rows]
+        x, log_f, steepness, _ = sums.highest[:, rows]
         of_f = integrand.rounding(sums.segment[rows], x)
         noise = of_f + EPSILON * np.abs(x) * steepness
         is_slight = (noise < _SLIGHT) & (sums.error[0, rows] < _SLIGHT * sums.size[0, rows])
@@ -199,7 +202,7 @@ def _split(integrand: Integrand, sums: Sums, hides_peak: np.ndarray) -> Panels:
     """In more parts the rougher a panel is. One that is rough right from its origin goes over to the logarithm."""
     segment, edges, is_logarithmic = sums.panels
     roughness = np.fmax.reduce(sums.error / sums.size, 0)
-    counts = np.where(hides_peak, 12, np.where(roughness < 1e-7, 2, np.where(roughness < 1e-3, 3, 4)))
+    counts = np.where(hides_peak, _AROUND_PEAK, 2 + np.searchsorted(_ROUGH, roughness))
     if len(counts) < integrand.free_panels:
         counts *= 2
     if integrand.is_lattice:
@@ -207,8 +210,8 @@ def _split(integrand: Integrand, sums: Sums, hides_peak: np.ndarray) -> Panels:
     if not integrand.has_origins:
         return integrand.cut(divide(sums.panels, counts))
     near, far = np.sort(np.abs(edges), 0)
-    from_origin, is_near = ~is_logarithmic & (near < 1e-6 * far), np.abs(edges) == near
-    close = np.sign(edges.sum(0)) * far * 2.0**-12
+    from_origin, is_near = ~is_logarithmic & (near < _FROM_ORIGIN * far), np.abs(edges) == near
+    close = np.sign(edges.sum(0)) * far * _CLOSE
     outer = Panels(segment, np.where(from_origin & is_near, close, edges), is_logarithmic | from_origin)
     inner = Panels(segment, np.where(is_near, edges, close), is_logarithmic)
     return integrand.cut(join([divide(outer, counts + from_origin), take(inner, from_origin)]))
@@ -233,28 +236,28 @@ def measure(integrand: Integrand, panels: Panels) -> tuple[Sums, Nodes]:
         weights, tail = rule.weights[:, None], rule.tail @ terms
         total, size = rule.weights @ terms, rule.weights @ np.abs(terms)
     error, noise = np.abs(tail).max(1), np.full(len(segment), np.nan)
-    sums = Sums(*panels, log_scale, total, size, error, noise, _summit(x, values.log_f))
+    sums = Sums(*panels, log_scale, total, size, error, noise, _at_highest_node(x, values.log_f))
     return sums, Nodes(x, values.log_f, weights * terms[0])
 
 
 def _scaled(values: Values, panels: Panels, x: np.ndarray, is_lattice: bool) -> tuple[np.ndarray, np.ndarray]:
     """Each component's terms over the greatest of them, so that nothing overflows, and the log of their unit."""
     (a, b), is_logarithmic = panels.edges, panels.is_logarithmic
-    top = np.fmax(values.log_f.max(0), _TINY)
+    top = np.fmax(values.log_f.max(0), -HUGE)
     logs, width = (values.log_f - top)[None], np.maximum(b - a, is_lattice)
     if is_logarithmic.any():
         logs = logs + np.log(np.where(is_logarithmic, x / a, 1))
         width = np.where(is_logarithmic, np.abs(np.log(b / a) * a), width)
     if values.log_factors is not None:
         logs = logs + values.log_factors
-    greatest = np.fmax(logs.max(1), _TINY)
+    greatest = np.fmax(logs.max(1), -HUGE)
     terms = np.exp(logs - greatest[:, None])
     if values.signs is not None:
         terms *= values.signs
-    return terms, np.where(np.minimum(top, greatest) > _TINY, top + np.log(width) + greatest, -np.inf)
+    return terms, np.where(np.minimum(top, greatest) > -HUGE, top + np.log(width) + greatest, -np.inf)
 
 
-def _summit(x: np.ndarray, log_f: np.ndarray) -> np.ndarray:
+def _at_highest_node(x: np.ndarray, log_f: np.ndarray) -> np.ndarray:
     """A parabola tops three even nodes by at most an eighth of their fall. A third allows for uneven spacing."""
     every, highest = np.arange(x.shape[1]), log_f.argmax(0)
     around = np.minimum(np.maximum(highest, 1), len(x) - 2) + np.array([[-1], [0], [1]])
@@ -281,7 +284,7 @@ def _lattice_rule(rule: Lobatto, panels: Panels, x: np.ndarray, ends: np.ndarray
     """Whole nodes in place of these, and each panel's rows of weights and last coefficients."""
     _, (a, b), is_logarithmic = panels
     steps = np.maximum(b - a, 1)  # a lone point is both ends of one step
-    nodes, rows = rule.on_lattices(np.where(is_logarithmic, 2.0**60, steps))
+    nodes, rows = rule.on_lattices(np.where(is_logarithmic, _DENSE**2, steps))
     rows[0, [0, -1]] += ((panels.edges == ends) & (b > a)) / 2 / steps
     return np.where(is_logarithmic, np.rint(x), np.minimum(a + nodes, b)), rows
 
@@ -335,7 +338,7 @@ class _Positive(Integrand):
     ) -> None:
         self.log_f, self.ends, self.is_lattice, self.log_floor = log_f, ends, is_lattice, log_floor
         width = ends[1] - ends[0]
-        margin = np.minimum(8 * EPSILON * np.maximum(np.abs(ends), width), width / 4) * (not is_lattice)
+        margin = np.minimum(SLACK / 2 * np.maximum(np.abs(ends), width), width / 4) * (not is_lattice)
         self.inside = ends + margin * np.array([[1], [-1]])
 
     def values(self, segment: np.ndarray, x: np.ndarray) -> Values:

@@ -17,6 +17,7 @@ from estcli.univariate.breakpoints import Locations, grid_distances, locate
 from estcli.univariate.cells import Cells, Segments, is_narrow, order_of, sampled
 from estcli.univariate.cutoffs import Cutoffs, Samples, find_cutoffs
 from estcli.univariate.enclosure import Enclosure, enclose, highest_edge
+from estcli.univariate.rounding import LEVEL
 from estcli.univariate.spacing import dividing_points, is_wide, neighbours
 
 # Budgets for one problem, in plain operations and in cells: each is a few tenths of a second.
@@ -24,9 +25,11 @@ _PROOF_WORK, _MOST_PROVED = 4e7, 150_000
 _SEARCH_WORK, _MOST_SEARCHED, _LEAST_SEARCHED = 2e8, 400_000, 2_000
 _BLIND_WORK, _BLIND_CELLS = 4e6, 2_000  # of the first look at a formula with no bounds
 _BATCH_CELLS = 3_000  # for each problem of a large batch
+_CALL_CELLS, _CALL_WORK = 400, 2e5  # what the calls of one round cost
+_CLEAR = 1e-6  # a change of f that shows which way it goes
+_OFTEN = 0.2  # of a batch's problems
 _CROWDED = 1_500  # open cells. Bounds that leave so many are too loose to settle them, as where terms cancel
 _NEAR, _FAR = 1e-4, 8  # in units: outside these, such cells are left to estimates
-_LEVEL = 1e-9  # a relative change across a cell that may be only rounding
 
 Judge = Callable[[Cells, Enclosure, np.ndarray], np.ndarray]  # with upper bounds; True for a cell to split
 
@@ -42,7 +45,7 @@ def scan(batch: Batch) -> Scan:
     segments, locations = locate(batch)
     few = locations.thinned(batch)
     distance = grid_distances(segments, few.turns, np.concatenate([few.breaks, few.kinks], 1))
-    offset, is_sample = distance * np.sign(segments.length)[:, None], distance == distance
+    offset, is_sample = distance * np.sign(segments.length)[:, None], ~np.isnan(distance)
     value, slope = np.full((2, *distance.shape), np.nan)
     value[is_sample], slope[is_sample] = segments.at(
         batch.formula.value_and_slope, is_sample.nonzero()[0], offset[is_sample]
@@ -111,7 +114,7 @@ def subdivide(segments: Segments, cells: Cells, is_open: Judge) -> Subdivision:
         if not count:
             break
         # A call costs as much as a few hundred cheap cells, so few cells are split many ways.
-        parts = min(max(min(400, 2e5 / cost) // count, 4), 16) if batch.is_thorough else 4
+        parts = min(max(min(_CALL_CELLS, _CALL_WORK / cost) // count, 4), 16) if batch.is_thorough else 4
         cells = _split(segments, take(cells, goes_on), int(parts))
     cells, upper = join(settled), np.concatenate(uppers)
     if len(settled) > 1:
@@ -128,11 +131,11 @@ def _proof_budget(segments: Segments, cells: Cells) -> np.ndarray:
         return np.full(batch.count, most * batch.is_thorough)
     width = cells.offset[1] - cells.offset[0]
     steps = np.stack([cells.slope[0] * width, cells.value[1] - cells.value[0], cells.slope[1] * width], 1).ravel()
-    is_clear = np.abs(steps) > 1e-6
+    is_clear = np.abs(steps) > _CLEAR
     owner, is_rising = segments.owner[cells.segment].repeat(3)[is_clear], steps[is_clear] > 0
     peaks = np.bincount(owner[1:], is_rising[:-1] & ~is_rising[1:] & (owner[1:] == owner[:-1]), batch.count)
     # Where many problems show several peaks, one that doesn't may only have been lucky.
-    return min(most, _BATCH_CELLS) * ((peaks > 1) | ((peaks > 1).mean() > 0.2)) + 0.0
+    return min(most, _BATCH_CELLS) * ((peaks > 1) | ((peaks > 1).mean() > _OFTEN)) + 0.0
 
 
 def _without_rounding(segments: Segments, cells: Cells) -> tuple[Cells, np.ndarray]:
@@ -141,7 +144,7 @@ def _without_rounding(segments: Segments, cells: Cells) -> tuple[Cells, np.ndarr
     Along a level tail those would promise a peak in every cell, however often it was split.
     """
     change = np.abs(cells.value[1] - cells.value[0])
-    (rows,) = (change < _LEVEL * (1 + np.abs(cells.value[0]))).nonzero()
+    (rows,) = (change < LEVEL * (1 + np.abs(cells.value[0]))).nonzero()
     segment, offset = cells.segment[rows], cells.offset[:, rows]
     (of_slope,) = segments.at(segments.batch.formula.slope_rounding, segment, offset)
     of_change = segments.rounding(segment, offset).sum(0)
@@ -156,7 +159,7 @@ def _is_remote_and_straight(segments: Segments, cells: Cells) -> np.ndarray:
     """Where terms cancel far out, or near an origin as in sin(x) / x, bounds would need too many cells."""
     chord = cells.value[1] - cells.value[0]
     bend = np.abs(cells.slope * (cells.offset[1] - cells.offset[0]) - chord).max(0)
-    is_straight = bend <= np.abs(chord) / 2 + _LEVEL * (1 + np.abs(cells.value[0]))
+    is_straight = bend <= np.abs(chord) / 2 + LEVEL * (1 + np.abs(cells.value[0]))
     units = np.abs(cells.offset[0]) / segments.unit[cells.segment]
     return is_straight & ((units > _FAR) | (units < _NEAR))
 
@@ -164,7 +167,7 @@ def _is_remote_and_straight(segments: Segments, cells: Cells) -> np.ndarray:
 def _densely(segments: Segments, cells: Cells, count: int) -> Cells:
     """About so many cells in place of those at middling distances."""
     units = np.abs(cells.offset) / segments.unit[cells.segment]
-    is_middling = (units.min(0) > 1e-4) & (units.max(0) < 1e4) & ~is_narrow(segments, cells.offset)
+    is_middling = (units.min(0) > _NEAR) & (units.max(0) < 1 / _NEAR) & ~is_narrow(segments, cells.offset)
     parts = count // max(int(is_middling.sum()), 1)
     if parts < 2 or not is_middling.any():
         return cells

@@ -6,7 +6,7 @@ import numpy as np
 
 from estcli.numerics.grouped import repeats, take
 from estcli.numerics.growth import Verdict
-from estcli.numerics.precision import EPSILON
+from estcli.numerics.precision import EPSILON, TINY
 from estcli.univariate.batch import Batch
 from estcli.univariate.cells import Cells, Segments, is_narrow
 from estcli.univariate.cutoffs import Cutoffs
@@ -80,7 +80,7 @@ class Moments(Integrand):
         lever = self._lever(segment, x)
         of_levers = np.ones((len(self.powers), *x.shape))
         of_levers[1] = np.sign(lever)
-        log_levers = self.powers[:, None] * np.log(np.maximum(np.abs(lever), 1e-300))
+        log_levers = self.powers[:, None] * np.log(np.maximum(np.abs(lever), TINY))
         return Values(log_f, log_levers, of_levers if signs is None else of_levers * signs)
 
     def rounding(self, segment: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -97,7 +97,7 @@ class Moments(Integrand):
         value, *factor = self.segments.at(self.segments.batch.formula.values, segment, offset)
         sign, lever = np.sign(factor[0]) if factor else np.ones(len(segment)), self._lever(segment, offset)
         # Toward a pole the lever hardly changes. In a tail it is the offset, but for the centre.
-        log_size = log_size + self.powers * np.where(is_outer, 0, np.log(np.maximum(np.abs(lever), 1e-300)))
+        log_size = log_size + self.powers * np.where(is_outer, 0, np.log(np.maximum(np.abs(lever), TINY)))
         error = np.fmin(error + self.powers * np.abs(np.where(is_outer, 1 - lever / offset, offset / lever)), 1)
         panels = Panels(segment, np.tile(offset, (2, 1)), np.zeros(len(segment), bool))
         log_scale, total = np.where(log_size < np.inf, log_size, -np.inf), sign * np.sign(lever) ** self.powers
@@ -159,7 +159,7 @@ def _up_to(segments: Segments, panels: Panels, beyond: Remainders) -> Panels:
 
 def _cut_at_corners(segments: Segments, panels: Panels, corners: np.ndarray, most: float) -> Panels:
     """Kinks or breaks that were too many to sample become edges, in a panel that holds at most so many."""
-    keys = (np.arange(len(corners))[:, None] + 1j * corners)[corners == corners]
+    keys = (np.arange(len(corners))[:, None] + 1j * corners)[~np.isnan(corners)]
     origin = segments.origin[panels.segment]
     ends = segments.owner[panels.segment] + 1j * (origin + panels.edges)
     first, stop = np.searchsorted(keys, ends[0], "right"), np.searchsorted(keys, ends[1], "left")

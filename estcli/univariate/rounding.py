@@ -23,6 +23,7 @@ from estcli.numerics.precision import EPSILON
 
 TRUSTED = 1e-3  # the error that a log density may have, relative to itself or to 1: three digits still show a trend
 _LARGEST, _LEAST_NORMAL, _LEAST = sys.float_info.max, sys.float_info.min, 5e-324
+LEVEL = 1e-9  # a change that may be only rounding. Gained for each factor of e, it is 1e-6 over all the doubles
 
 
 def rounded_outward(roots: Sequence[Expr], name: str, *, only_range: bool = False) -> list[Expr]:

@@ -11,10 +11,10 @@ import numpy as np
 from estcli.graph.expr import Expr
 from estcli.graph.structure import entry
 from estcli.numerics.grouped import repeats, take
-from estcli.numerics.precision import EPSILON
+from estcli.numerics.precision import EPSILON, SLACK
 from estcli.univariate.batch import Batch, groups_by_length, listing, make_batch
 from estcli.univariate.breakpoints import locate
-from estcli.univariate.cells import Cells, Segments, crossings, is_narrow
+from estcli.univariate.cells import AT_ORIGIN, Cells, Segments, crossings, is_narrow
 from estcli.univariate.enclosure import Enclosure
 from estcli.univariate.formula import MOST_ORIGINS, Formula, Kind
 from estcli.univariate.partition import scan, subdivide
@@ -66,7 +66,7 @@ def find_breakpoints(outputs: Sequence[Expr], span: Span, given: Given) -> Break
             is_complete &= found.is_complete
     every = np.arange(batch.count)[:, None]
     places = np.sort(np.concatenate([batch.position(every, np.hstack(columns[:2])), *columns[2:]], 1), 1)
-    places[:, 1:][places[:, 1:] - places[:, :-1] <= 16 * EPSILON * np.abs(places[:, 1:])] = np.nan
+    places[:, 1:][places[:, 1:] - places[:, :-1] <= SLACK * np.abs(places[:, 1:])] = np.nan
     places.sort(1)
     return Breakpoints(places[:, ~np.isnan(places).all(0)], batch.position(every, locations.turns), is_complete)
 
@@ -152,12 +152,12 @@ def _changes(segments: Segments, cells: Cells, sign: np.ndarray) -> np.ndarray:
     offset[rows] = crossings(
         crossed.offset, crossed.value, lambda at, rows: segments.at(program, crossed.segment[rows], at)[0], segments
     )
-    return np.where(np.abs(offset) < 1e-100 * segments.unit[cells.segment], 0.0, offset)
+    return np.where(np.abs(offset) < AT_ORIGIN * segments.unit[cells.segment], 0.0, offset)
 
 
 def _without_points(found: Signs) -> Signs:
     """A stretch no wider than rounding is only the point between its neighbours."""
-    is_wide = found.high - found.low > 1e-15 * np.abs(found.low)
+    is_wide = found.high - found.low > 4 * EPSILON * np.abs(found.low)
     found = _runs(found.owner[is_wide], found.low[is_wide], found.high[is_wide], found.sign[is_wide], found.is_complete)
     is_next = found.owner[1:] == found.owner[:-1]
     found.low[1:][is_next] = found.high[:-1][is_next]

@@ -9,11 +9,11 @@ import numpy as np
 from estcli.numerics.grouped import take
 from estcli.numerics.growth import Verdict, integral_growth, supremum_growth
 from estcli.univariate.batch import Batch
-from estcli.univariate.cells import Cells, Segments
+from estcli.univariate.cells import AT_ORIGIN, Cells, Segments
 from estcli.univariate.cutoffs import Cutoffs
+from estcli.univariate.rounding import LEVEL
 
 _POINTS = 12
-_LEVEL = 1e-9  # f that gains less for each factor of e gains under 1e-6 in the whole range of doubles
 _LEAST_STRIDE = 0.02
 _MARGIN = 4  # on a first-order bound, and for an origin that is itself a rounding away from its pole
 _LOG_RANGE = np.log(1400.0)  # of the doubles, in factors of e: no undecided tail adds up over more
@@ -59,7 +59,7 @@ def _path(segments: Segments, cutoffs: Cutoffs) -> _Path:
 def height_beyond(segments: Segments, cutoffs: Cutoffs) -> tuple[np.ndarray, np.ndarray]:
     """Whether f is bounded beyond each cutoff, and if so a bound on it there."""
     verdict, height = np.full(len(cutoffs.segment), Verdict.FINITE), cutoffs.value.copy()
-    (rows,) = (cutoffs.growth > _LEVEL).nonzero()
+    (rows,) = (cutoffs.growth > LEVEL).nonzero()
     if len(rows):
         rising = take(cutoffs, rows)
         path = _path(segments, rising)
@@ -132,7 +132,7 @@ def diverges_at(batch: Batch, places: np.ndarray) -> np.ndarray:
     is_pole = batch.at(batch.formula.values, owner, origin, np.zeros(len(owner)))[0] == np.inf
     if not is_pole.any():
         return np.zeros(batch.count, bool)
-    u = np.linspace(200, 300, 4)
+    u = -np.log(AT_ORIGIN) * np.linspace(1, 2, 4)
     sides = np.array([-1, 1])[:, None, None] * np.exp(-u)
     value = batch.at(batch.formula.values, owner[is_pole, None], origin[is_pole, None], sides)[0]
     verdict = integral_growth(np.fmax(*value) - u, u).verdict
@@ -149,7 +149,7 @@ def false_edges(segments: Segments, cells: Cells, least: np.ndarray, is_mass: bo
     segment, offset = cells.segment[cell], cells.offset[edge, cell]
     size = np.abs(segments.origin[segment] + offset)
     matters = cells.value[edge, cell] + (np.log(size) if is_mass else 0) > least[segments.owner[segment]]
-    matters &= size > 1e-50 * segments.unit[segment]
+    matters &= size > AT_ORIGIN * segments.unit[segment]
     if matters.any():
         step = np.maximum(
             cells.offset[1, cell] - cells.offset[0, cell], _OUTSIDE * size * (not segments.batch.is_discrete)
