@@ -27,7 +27,7 @@ bench: install $(VENV)/.with-bench  ## time estcli beside the scripts that it re
 	$(BIN)/python benchmarks/bench.py $(WORKLOADS)
 
 # An editable install is not compiled, and where Python may not write bytecode, every run would compile it again.
-install: $(VENV)/.with-plot
+install: $(VENV)/.with-plot $(VENV)/.with-derive
 	@$(BIN)/python -m compileall -q estcli
 
 $(VENV)/.with-%: pyproject.toml | $(VENV)/pyvenv.cfg
