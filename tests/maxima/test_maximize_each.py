@@ -85,3 +85,17 @@ def test_maximum_just_inside_a_bound_is_not_put_on_it(model):
     y = np.outer([-1, 1], np.geomspace(1e-6, 1, 40)).ravel()
     exact = -np.square(np.minimum(y, 0)) / 2 - np.log(2 * np.pi) / 2
     assert maximize_each(target, {"y": y}).log_value == pytest.approx(exact, abs=1e-11)
+
+
+@pytest.mark.parametrize(
+    ("prior", "mean"),
+    [("a: flat, b: flat", "a*cos(w*t) + b*sin(w*t)"), ('a: "flat(0, inf)", b: "flat(-pi, pi)"', "a*cos(w*t + b)")],
+)
+def test_highest_of_near_equal_peaks_in_noise(model, prior, mean):
+    y = np.random.default_rng(1).normal(size=(600, 16))
+    angles = np.linspace(0.3, 2.8, 1501)[:, None] * np.arange(16)
+    spans = np.linalg.qr(np.stack([np.cos(angles), np.sin(angles)], -1))[0]
+    exact = (np.square(y @ spans).sum(2).max(0) - np.square(y).sum(1)) / 2 - 8 * np.log(2 * np.pi)
+    text = f'{{let: {{t: range(16)}}, prior: {{{prior}, w: "flat(0.3, 2.8)"}}, likelihood: {{y: "normal({mean}, 1)"}}}}'
+    each = maximize_each(model(text).log_likelihood(of_new_data=True), {"y": y})
+    assert (each.log_value < exact - 1e-4).mean() < 0.005

@@ -24,6 +24,7 @@ MOST_COLLINEAR = 1e13  # a standard error, over what it would be with the other 
 MOST_PROBED = 6  # directions
 MANY_UNKNOWNS = 6  # from here on a Hessian costs more than the several gradients that replace it
 MANY_BOUNDS = 10  # of which some surely hold, so that plain Newton steps would only jam
+MANY_ROWS = 10_000  # from here on each value is dear, and its rounding is well averaged
 MOST_BOX_STEPS = 12
 ONE_SIDE = 1e-30  # times the scale: a point beside a kink at 0
 STEP_SHARES = 3.0 ** -np.arange(6)
@@ -95,7 +96,7 @@ class ActiveSet:
 
     def _scatter(self, end: Climb, given: np.ndarray, is_free: np.ndarray) -> tuple[float, np.ndarray]:
         """Rounding, measured: how the value, and the end of a Newton step, vary among points very near the maximum."""
-        (x,), (root,), rng, count = end.x, end.root, np.random.default_rng(0), 8 if self.f.width < 10_000 else 3
+        (x,), (root,), rng, count = end.x, end.root, np.random.default_rng(0), 8 if self.f.width < MANY_ROWS else 3
         near = x + 1e-8 * rng.standard_normal((count, root.shape[1])) @ root.T
         near += EPSILON * x * is_free * rng.integers(-1, 2, near.shape)
         steps = np.where(is_free, self.f.gradient(near, given), 0) @ root @ root.T
@@ -104,7 +105,7 @@ class ActiveSet:
     def _is_quadratic(self, end: Climb, given: np.ndarray, scatter: float) -> bool:
         """Whether the value falls as predicted along the least determined profiles. On a ridge it doesn't."""
         (root,), (spread,) = end.root, end.spread
-        weakest = np.argsort(-spread / self.scale)[: min(MOST_PROBED, root.shape[1])]
+        weakest = np.argsort(-spread / self.scale)[: min(MOST_PROBED if self.f.width < MANY_ROWS else 2, root.shape[1])]
         fall = min(300 * (scatter + EPSILON * (abs(end.value[0]) + 30)), max(0.5, 2 * scatter))
         steps = np.sqrt(2 * fall) * (root[weakest] @ root.T) / spread[weakest, None]
         falls = end.value - self.f.value(end.x + np.concatenate([steps, -steps]), given)

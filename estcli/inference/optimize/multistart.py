@@ -98,7 +98,9 @@ class MultiStart:
         is_inherited = len(seeds) > len(trusted) > 0 and ends.values[: len(seeds)].max() > self.best_value - TIE
         if self.lattice.count == 1 and (self._is_unanimous(ends) or (is_inherited and self.is_confirmed)):
             return
-        patience, quiet = 2 if self.ascent.size + len(self.lattice.axes) > 3 else 1, 0
+        # Random changes to many components need a second chance, but pursuit tries every part in each round.
+        is_large = self.ascent.size + len(self.lattice.axes) > 3 and not self.exchangeable
+        patience, quiet = 2 if is_large else 1, 0
         for _ in range(MOST_ROUNDS):
             quiet = 0 if self._round() else quiet + 1
             self.is_settled = quiet > 0

@@ -9,7 +9,7 @@ trial that best fits what the rest leave, as in matching pursuit (Mallat and Zha
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ from estcli.inference.optimize.discrete import k_best
 from estcli.inference.optimize.objective import Objective
 from estcli.inference.optimize.rows import sample_rows
 from estcli.inference.optimize.smoothing import smoothed
-from estcli.inference.optimize.starts import MOST_CENTRED, Starts, differences_in
+from estcli.inference.optimize.starts import MOST_CENTRED, NO_DATA, Starts, differences_in
 from estcli.inference.target import Factor, ancestors_first
 from estcli.inference.transforms import Layout, unconstrain
 from estcli.numerics.newton import box_maximum
@@ -54,13 +54,20 @@ class Projection:
         self.linear, self.moving, self.fixed, self.box = linear, moving, Layout(fixed), box
         self.rows = residuals.size
         self._offset = Program(substitute(residuals, {x.name: np.zeros(x.shape) for x in linear.symbols}))
-        self._columns, self._slopes = Jacobian(residuals, linear), Jacobian(residuals, moving)
+        self._columns, self._slopes = (_jacobian(residuals, symbols, moving) for symbols in (linear, moving))
+
+    def offsets(self, x: np.ndarray, given: np.ndarray) -> np.ndarray:
+        """[point, row]: the residuals where the linear unknowns are 0."""
+        return np.broadcast_to(self._offset(self._values(x, given))[0], (len(given), self.rows))
+
+    def design(self, x: np.ndarray, given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The offsets, and the columns [point, column, row]."""
+        origin = self.linear.split(np.zeros((1, self.linear.size)))
+        return self.offsets(x, given), self._columns(self._values(x, given) | origin, len(x))
 
     def fit(self, x: np.ndarray, given: np.ndarray) -> Fit:
         """With the linear unknowns kept within their ends."""
-        values, count, size = self._values(x, given), len(x), self.linear.size
-        offset = np.broadcast_to(self._offset(values)[0], (count, self.rows))
-        columns = self._columns(values | self.linear.split(np.zeros((1, size))), count)
+        (offset, columns), size = self.design(x, given), self.linear.size
         lengths = _lengths(columns)
         triangle = _triangle(columns / lengths[:, :, None], offset[:, None])[:, :size]
         is_sound = np.isfinite(triangle).all((1, 2)) & np.isfinite(lengths).all(1)
@@ -105,6 +112,21 @@ class Projection:
 
     def _values(self, x: np.ndarray, given: np.ndarray) -> dict[str, Array]:
         return self.moving.split(x) | self.fixed.split(given)
+
+
+def _partials(f: Expr, symbols: Layout) -> list[Expr]:
+    """One for each component, less the terms that don't use it."""
+    directions = Layout([fresh_variable(x.shape) for x in symbols.symbols])
+    change = directional(f, symbols.symbols, directions.symbols)
+    return [substitute(change, directions.split(unit)) for unit in np.eye(symbols.size)]
+
+
+def _jacobian(f: Expr, symbols: Layout, moving: Layout) -> Callable[[Mapping[str, Array], int], np.ndarray]:
+    """As `Jacobian`. In a search of like parts, whose derivatives each use one part, they are compiled one by one."""
+    if not (moving.size and 2 < symbols.size <= MOST_CENTRED):
+        return Jacobian(f, symbols)
+    program = Program(*_partials(f, symbols), over=moving.symbols)
+    return lambda values, _: np.stack(program(values), 1)
 
 
 def _lengths(columns: np.ndarray) -> np.ndarray:
@@ -160,6 +182,34 @@ class LeastSquares(Ascent):
             ends.points[:, self._linear_places], ends.values[:] = fitted
         return ends
 
+    def completed(self, points: np.ndarray) -> np.ndarray:
+        """The points, with the best linear unknowns for the others."""
+        if len(points):
+            points[:, self._linear_places] = self.projection.solve(self.enter(points), self.given(points))[0]
+        return points
+
+    def profile_heights(self, starts: np.ndarray, table: np.ndarray) -> np.ndarray:
+        """[start, data set]: the log likelihood up to a constant, with the linear unknowns solved for.
+
+        The columns must not depend on the data, so that one matrix product fits every data set at every start.
+        """
+        points = np.column_stack([starts, np.tile(table[0], (len(starts), 1))])
+        x, given = self.enter(points), self.given(points)
+        offsets, columns = self.projection.design(x, given)
+        others = np.column_stack([np.tile(starts[0], (len(table), 1)), table])
+        changes = (self.projection.offsets(x[:1], self.given(others)) - offsets[0]).T  # what each data set adds
+        lengths = _lengths(columns)
+        units = np.nan_to_num(columns / lengths[..., None])
+        inverse = np.linalg.inv(units @ units.mT + 1e-12 * np.eye(self.linear.size))
+        products = (units.reshape(-1, len(changes)) @ changes).reshape(*lengths.shape, -1) + units @ offsets[..., None]
+        best = -inverse @ products
+        totals = np.square(offsets).sum(1)[:, None] + 2 * offsets @ changes + np.square(changes).sum(0)
+        totals = np.maximum(totals + (best * products).sum(1), EPSILON * totals)
+        low, high = self.projection.box[:, None, :, None] * lengths[..., None]
+        has_scale = any(x.name not in self.residuals.names for x in self.objective.continuous)
+        heights = -len(changes) / 2 * np.log(totals) if has_scale else -totals / 2
+        return np.where(((low <= best) & (best <= high)).all(1), heights, -np.inf)
+
     def decoded(self, count: int) -> np.ndarray:
         """The best points of integer least squares, if every unknown enters linearly and several are discrete."""
         lattice, middle = self.starts.lattice, self.starts.middle()
@@ -187,17 +237,15 @@ class LeastSquares(Ascent):
         patterns, groups = np.unique(uses, axis=0, return_inverse=True)
         is_private = patterns & (patterns.sum(0) == 1)
         found = [(np.flatnonzero(groups == i), self.places[mask]) for i, mask in enumerate(is_private) if mask.any()]
-        return [Part(*part, self._program_of(part[0])) for part in sorted(found, key=lambda part: part[1][0])]
+        partials, symbols = _partials(self.residuals, self.linear), self.objective.layout.symbols
+        return [
+            Part(chosen, places, Program(*(partials[i] for i in chosen), over=symbols))
+            for chosen, places in sorted(found, key=lambda part: part[1][0])
+        ]
 
     @property
     def _coordinate_sizes(self) -> np.ndarray:
         return np.where(self.transform.is_log, 1, self.starts.scale[self.places])
-
-    def _program_of(self, columns: np.ndarray) -> Program:
-        units = [self.linear.split(np.eye(self.linear.size)[column]) for column in columns]
-        directions = [[constant(value) for value in unit.values()] for unit in units]
-        slopes = [directional(self.residuals, self.linear.symbols, direction) for direction in directions]
-        return Program(*slopes, over=self.objective.layout.symbols)
 
     def exchangeable(self) -> list[np.ndarray]:
         """Each set of parts that may be alike, as [part, place] with their linear unknowns too."""
@@ -296,7 +344,7 @@ def _outlying_runs(residuals: np.ndarray) -> np.ndarray:
     return np.array(runs)[best, [0, 1]].reshape(-1, 2)
 
 
-def least_squares(starts: Starts) -> LeastSquares | None:
+def least_squares(starts: Starts, data: np.ndarray = NO_DATA) -> LeastSquares | None:
     """The fit that the likelihood suggests, if a location in it varies from draw to draw."""
     objective = starts.objective
     factors = [factor for factor in objective.target.factors if split_guards(factor.log_value)[0].names]
@@ -312,7 +360,7 @@ def least_squares(starts: Starts) -> LeastSquares | None:
         return LeastSquares(objective, [normal.whitened for normal in normals], True, objective.sample_rows)
     is_exact = len(normals) == len(factors) == spreads[0].size == 1 if spreads else False
     is_exact = is_exact and spreads[0].names.isdisjoint(normals[0].residual.names)
-    middle = objective.layout.split(starts.middle()[0])
+    middle = objective.layout.split(starts.middle(data)[0])
     terms = [_residuals(factor, location, middle) for factor, location in located.items()]
     return LeastSquares(objective, terms, is_exact, objective.sample_rows)
 
