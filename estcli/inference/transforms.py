@@ -1,7 +1,7 @@
 """Changes of variables, which compose: x = T(u), with the inverse and log |det dx/du|, all as expressions.
 
-`unconstrain` frees the unknowns of their supports, `standardize` centres and scales coordinates,
-`compress_tails` draws in their far reaches, and `drop_last_entries` removes the one constraint of each simplex.
+`unconstrain` frees the unknowns of their supports, `compress_tails` scales coordinates and draws in their far ends,
+and `drop_last_entries` removes the one constraint of each simplex. `centring` removes the offsets of covariates.
 """
 
 from __future__ import annotations
@@ -15,8 +15,8 @@ import numpy as np
 
 from estcli.distributions.base import Support
 from estcli.graph.arithmetic import absolute, cosh, exp, log, log1p, sigmoid, sign, sinh, softplus, sqrt, square, where
-from estcli.graph.arrays import broadcast, concatenate, part, rearrange, sum_to
-from estcli.graph.expr import Array, Expr, Operand, constant, fresh_variable, reshape
+from estcli.graph.arrays import broadcast, rearrange, sum_to
+from estcli.graph.expr import Array, Expr, constant, fresh_variable, reshape
 from estcli.graph.matrices import matmul
 from estcli.graph.program import Program
 from estcli.graph.structure import substitute
@@ -138,19 +138,6 @@ def unconstrain(unknowns: Sequence[Variable], supports: Mapping[str, Support] | 
         substitute(sum((chart.log_jacobian for chart in charts.values()), constant(0)), values),
         np.concatenate([np.empty(0, bool), *(chart.is_log for chart in charts.values())]),
     )
-
-
-def standardize(variables: Layout, centre: Operand, root: np.ndarray) -> Transform:
-    """x = centre + root @ z, for the variables laid end to end. A `root` with one axis is the diagonal."""
-    z, offsets = fresh_variable((variables.size,)), concatenate(variables.symbols) - centre
-    if root.ndim == 1:
-        moved, inverse, log_volume = z * root, offsets / root, np.log(np.abs(root)).sum()
-    else:
-        moved, inverse = matmul(constant(root), z), matmul(constant(np.linalg.inv(root)), offsets)
-        log_volume = np.linalg.slogdet(root)[1]
-    flat = moved + centre
-    values = {x.name: part(flat, variables.slices[x.name].start, x.shape) for x in variables.symbols}
-    return Transform([z], values, [inverse], constant(log_volume))
 
 
 def compress_tails(coordinates: Layout, width: np.ndarray) -> Transform:

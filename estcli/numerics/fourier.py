@@ -21,9 +21,9 @@ def fourier_sums(
     places = groups * grid + (-nearest % grid).astype(np.int64)
     angles = 2j * np.pi / grid * np.arange(size)
     sums, factor = np.zeros((count, size), complex), np.ones(size, complex)
-    reach, bound, order = 2 * np.pi / OVERSAMPLING * np.abs(offsets).max(initial=0), 1.0, 0
+    angle, bound, order = 2 * np.pi / OVERSAMPLING * np.abs(offsets).max(initial=0), 1.0, 0
     while bound > tolerance:
         sums += factor * np.fft.rfft(np.bincount(places, weights, count * grid).reshape(count, grid))[:, :size]
         order += 1
-        weights, factor, bound = weights * offsets, factor * angles / order, bound * reach / order
+        weights, factor, bound = weights * offsets, factor * angles / order, bound * angle / order
     return sums

@@ -51,14 +51,14 @@ def climb(
     *,
     tolerance: float = 1e-9,
     limit: int = 60,
-    reach: np.ndarray | float = np.inf,
+    max_step: np.ndarray | float = np.inf,
     noise: float = 0.0,
     basis: np.ndarray | None = None,
     to_beat: float | None = None,
 ) -> Climb:
     """Ascend from each row of x, until Newton's step promises less than `tolerance` or nothing rises any more.
 
-    `reach` caps one step in each coordinate, and `noise` is the rounding of the values, if it is known to be large.
+    `max_step` caps one step in each coordinate, and `noise` is the rounding of the values, if it is known to be large.
     With a `basis` for each row, each Hessian is formed in the basis that whitened the one before. As in a QR solve,
     the rounding error then grows with the square root of its condition number only. A basis with fewer
     columns than x keeps the row within their span. With `to_beat` the rows are starts of one problem, and one that
@@ -72,7 +72,7 @@ def climb(
     for done in range(limit):
         if not rows.size:
             break
-        step = _Step(f, x[rows], given[rows], end.value[rows], None if basis is None else root[rows], reach)
+        step = _Step(f, x[rows], given[rows], end.value[rows], None if basis is None else root[rows], max_step)
         floor = np.maximum(noise, 32 * EPSILON * np.abs(step.value))
         is_done = (step.gain <= tolerance) | ((step.gain <= floor) & (step.gain > end.gain[rows] / 4))
         has_moved = step.take(is_blind=is_done | (step.gain <= floor), floor=floor) & ~is_done
@@ -143,9 +143,9 @@ class _Step:
         given: np.ndarray,
         value: np.ndarray,
         basis: np.ndarray | None,
-        reach: np.ndarray | float,
+        max_step: np.ndarray | float,
     ) -> None:
-        self.f, self.x, self.given, self.value, self.reach = f, x, given, value, reach
+        self.f, self.x, self.given, self.value, self.max_step = f, x, given, value, max_step
         self.best, self.best_value = x.copy(), value.copy()
         gradient, hessian = f.derivatives(x, given, basis)
         self.is_finite = np.isfinite(np.einsum("bij->b", hessian) + np.einsum("bi->b", gradient))
@@ -189,9 +189,9 @@ class _Step:
         return (is_taken & is_blind) | (self.best_value - self.value > 1e-6 * np.minimum(self.gain, 1))
 
     def _capped(self, steps: np.ndarray) -> np.ndarray:
-        if np.all(self.reach == np.inf):
+        if np.all(self.max_step == np.inf):
             return steps
-        return steps / np.maximum(1, (np.abs(steps) / self.reach).max(-1, keepdims=True))
+        return steps / np.maximum(1, (np.abs(steps) / self.max_step).max(-1, keepdims=True))
 
     def _damped(self, rows: np.ndarray) -> np.ndarray:
         """Levenberg-Marquardt steps, one for each damping."""
@@ -203,9 +203,9 @@ class _Step:
     def _try(self, rows: np.ndarray, steps: np.ndarray) -> None:
         trials = self.x[rows, None] + steps
         values = self.f.value(trials, self.given[rows, None])
-        own, top = np.arange(rows.size), values.argmax(1)
-        rises = values[own, top] > self.best_value[rows]
-        self.best[rows[rises]], self.best_value[rows[rises]] = trials[own, top][rises], values[own, top][rises]
+        every, top = np.arange(rows.size), values.argmax(1)
+        rises = values[every, top] > self.best_value[rows]
+        self.best[rows[rises]], self.best_value[rows[rises]] = trials[every, top][rises], values[every, top][rises]
 
 
 def _absolute_eigensystem(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -22,8 +22,8 @@ def thinned(rows: np.ndarray, weights: np.ndarray, cells: int) -> tuple[np.ndarr
     scaled /= scaled.max(0)
     chosen, shares = [], []
     for cell in _cells(scaled, cells):
-        own, weight = _matched(scaled[cell], weights[cell])
-        chosen.append(cell[own])
+        kept, weight = _matched(scaled[cell], weights[cell])
+        chosen.append(cell[kept])
         shares.append(weight)
     return np.concatenate(chosen), np.concatenate(shares)
 
@@ -63,7 +63,7 @@ def _matched(rows: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndar
     tables = [
         np.polynomial.chebyshev.chebvander(column, most) for column, most in zip(points.T, powers.max(0), strict=True)
     ]
-    moments = np.prod([table[:, own] for table, own in zip(tables, powers.T, strict=True)], 0) * np.exp(-powers @ costs)
+    moments = np.prod([table[:, power] for table, power in zip(tables, powers.T, strict=True)], 0) * np.exp(-powers @ costs)
     order = np.argsort(points[:, 0])
     by_place = order[np.searchsorted(points[order, 0], np.linspace(-1, 1, CANDIDATES)).clip(max=len(rows) - 1)]
     by_rank = order[np.linspace(0, len(rows) - 1, CANDIDATES).astype(int)]

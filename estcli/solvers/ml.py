@@ -10,8 +10,7 @@ import numpy as np
 from estcli.graph.arrays import concatenate
 from estcli.graph.expr import Expr
 from estcli.inference.gaussian.recognize import Jacobian
-from estcli.inference.optimize import Maxima, extent, maximize
-from estcli.inference.target import Target
+from estcli.inference.optimize import Maxima, maximize
 from estcli.inference.transforms import Layout
 from estcli.model.build import Problem
 from estcli.model.model import Model
@@ -26,8 +25,7 @@ LEAST_DEPTH = 1e-12  # a one-sided level of 1/2 asks for no fall at all, which r
 def solve(problem: Problem, options: Options) -> MlResult:
     """The argmax of f(y | x) over the prior's support."""
     model = problem.model
-    log_likelihood = model.log_likelihood()
-    maxima = maximize(log_likelihood)
+    maxima = maximize(model.log_likelihood())
     result = MlResult(**fields_at(maxima, model))
 
     side = options.side or problem.side
@@ -35,7 +33,7 @@ def solve(problem: Problem, options: Options) -> MlResult:
     if not options.wants("estimates", "interval"):
         level = side = None
     information = ObservedInformation(model, maxima)
-    intervals = _profile_intervals(model, log_likelihood, maxima, level, side) if level else {}
+    intervals = _profile_intervals(model, maxima, level, side) if level else {}
 
     estimates: dict[str, Estimate | None] = dict(result.estimates)
     notes = [*result.notes, *information.notes()]
@@ -126,9 +124,7 @@ class ObservedInformation:
             yield "The standard errors take the unknowns that have none as known."
 
 
-def _profile_intervals(
-    model: Model, log_likelihood: Target, maxima: Maxima, level: float, side: str | None
-) -> dict[str, np.ndarray]:
+def _profile_intervals(model: Model, maxima: Maxima, level: float, side: str | None) -> dict[str, np.ndarray]:
     """Where the signed root of twice the fall in the profile is within the normal quantiles of the level.
 
     A one-sided bound runs to the end of the quantity's range. A label has no interval, and nor has an event.
@@ -140,7 +136,8 @@ def _profile_intervals(
     joined = concatenate(list(quantities.values()))
     is_one_sided = side in ("lower", "upper")
     quantile = NormalDist().inv_cdf(level if is_one_sided else (1 + level) / 2)
-    ends = extent(log_likelihood, maxima, joined, max(quantile**2 / 2, LEAST_DEPTH))
+    assert maxima.extent is not None
+    ends = maxima.extent(joined, max(quantile**2 / 2, LEAST_DEPTH))
     if is_one_sided:
         least, most = range_of(joined, model)
         low, high = ends.T if quantile >= 0 else ends.T[::-1]

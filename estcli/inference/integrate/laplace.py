@@ -150,7 +150,7 @@ class Newton:
         fixed, integrand = self._surface.fixed, self._integrand
         given = fixed.pack(take(integrand.cases, case)) if fixed.size else None
         longest = np.where(integrand.is_log, LONGEST_LOG_STEP, np.inf)
-        return climb(self._surface, u, given, tolerance=tolerance, reach=longest, basis=basis)
+        return climb(self._surface, u, given, tolerance=tolerance, max_step=longest, basis=basis)
 
 
 def climbed(integrand: Integrand, case: np.ndarray, u: np.ndarray) -> Modes:

@@ -26,7 +26,7 @@ from estcli.inference.target import Target, is_single
 if TYPE_CHECKING:
     from estcli.inference.optimize.batch import Batch
 
-__all__ = ["EachMaximum", "Maxima", "Modes", "Point", "extent", "find_modes", "maximize", "maximize_each", "scatter"]
+__all__ = ["EachMaximum", "Maxima", "Modes", "Point", "find_modes", "maximize", "maximize_each", "scatter"]
 
 
 def maximize(target: Target) -> Maxima:
@@ -80,15 +80,6 @@ def _batch_for(target: Target) -> Batch:
     from estcli.inference.optimize.batch import Batch
 
     return Batch(target)
-
-
-def extent(target: Target, maxima: Maxima, quantities: Expr, depth: float) -> np.ndarray:
-    """The least and greatest value of each entry of a list, where the target is within `depth` of its maximum.
-
-    The list starts with the unknowns' components. An end that wasn't reached is NaN.
-    """
-    assert maxima.extent is not None
-    return maxima.extent(quantities, depth)
 
 
 class Modes(NamedTuple):

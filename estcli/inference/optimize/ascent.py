@@ -124,7 +124,7 @@ class Ascent:
         coordinates = self.enter(points)
         for stage in range(len(self.widths)):
             given = self.given(points, stage)
-            end = climb(self.surface, coordinates, given, limit=limit, reach=self.max_step, to_beat=floor)
+            end = climb(self.surface, coordinates, given, limit=limit, max_step=self.max_step, to_beat=floor)
             coordinates, limit = end.x, min(limit, 20)  # a narrower rounding moves the peak only a little
         points = self.leave(coordinates, points)
         spread = np.abs(self.leave(coordinates + np.minimum(end.spread, self.max_step), points) - points)

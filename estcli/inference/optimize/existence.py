@@ -77,7 +77,7 @@ def _profile(ascent: Ascent, point: np.ndarray, column: int, distance: float) ->
     moved[:, column] = still[:, column]
     x, held = np.concatenate([still, moved]), np.tile(held, (2, 1))
     basis = np.tile(np.delete(np.eye(x.shape[1]), column, 1), (len(x), 1, 1))
-    end = climb(ascent.surface, x, ascent.given(held), tolerance=LEVEL, limit=30, reach=ascent.max_step, basis=basis)
+    end = climb(ascent.surface, x, ascent.given(held), tolerance=LEVEL, limit=30, max_step=ascent.max_step, basis=basis)
     widest = 30 * np.where(ascent.transform.is_log, 1, ascent.starts.scale[ascent.places] + np.abs(end.x))
     is_regular = (end.gain < 1e-9 + EPSILON * np.abs(end.value)) & end.is_concave & (end.spread < widest).all(1)
     values = np.where(is_regular, end.value, -np.inf).reshape(2, -1)

@@ -12,7 +12,8 @@ from estcli.graph.expr import Array, Expr
 from estcli.method import Method
 
 Point: TypeAlias = Mapping[str, Array]  # unknown -> a value in its shape
-# (quantities, depth) -> [entry, 2]: the least and greatest of each entry, within that depth of the maximum
+# (quantities, depth) -> [entry, 2]: the least and greatest of each entry, within that depth of the maximum.
+# The list starts with the unknowns' components. An end that wasn't reached is NaN.
 Extent: TypeAlias = Callable[[Expr, float], np.ndarray]
 
 MOST_TIES = 64

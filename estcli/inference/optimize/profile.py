@@ -311,7 +311,13 @@ class Profile:
             trials = x[rows, None] + np.array([0, 0.01, 1])[:, None] * step[:, None]
             first = trials[np.arange(rows.size), surface.value(trials, given[rows, None]).argmax(1)]
             end = climb(
-                surface, first, given[rows], tolerance=max(1e-11, weight / 100), limit=30, reach=max_step, basis=basis
+                surface,
+                first,
+                given[rows],
+                tolerance=max(1e-11, weight / 100),
+                limit=30,
+                max_step=max_step,
+                basis=basis,
             )
             step, x[rows], is_reached[rows] = end.x - x[rows], end.x, end.gain < 1e-7
             if weight == weights[0]:
@@ -322,7 +328,7 @@ class Profile:
         if weights is PLAIN and is_level.any():
             stuck = is_level.any(1)
             fresh = np.where(is_level, self._enter(points[rows]), end.x)[stuck]
-            again = climb(surface, fresh, given[rows[stuck]], tolerance=1e-11, limit=30, reach=max_step)
+            again = climb(surface, fresh, given[rows[stuck]], tolerance=1e-11, limit=30, max_step=max_step)
             is_better = (again.gain < 1e-7) & ~(is_reached[rows[stuck]] & (again.value <= end.value[stuck]))
             better = rows[stuck][is_better]
             x[better], start[better], is_reached[better] = again.x[is_better], again.x[is_better], True
