@@ -70,7 +70,7 @@ class Finisher:
         if limit.outcome != Outcome.UNBOUNDED:
             is_inside = limit.outcome in (Outcome.ATTAINED, Outcome.NOT_CONVERGED) and not limit.on_boundary
             peak = self.newton.regular_peak(limit.point) if is_inside and objective.kinks else None
-            peak = peak or self.newton.peak(limit.point) or self._on_level_bound(limit)
+            peak = peak or self.newton.peak(limit.point)
             if peak is not None and peak.value > limit.value - 1e-7:
                 return peak
         if limit.outcome == Outcome.ATTAINED:
@@ -85,22 +85,6 @@ class Finisher:
         if limit.outcome[0] < Outcome.UNBOUNDED and 1e-6 < self.objective.values(point) - limit.value[0] < 1:
             limit = method.follow(point[None], inward, first_stage=3)  # the first barriers pushed it off a shallow peak
         return self._as_peak(limit, 0, point)
-
-    def _on_level_bound(self, limit: Peak) -> Peak | None:
-        """Where the path neared a bound too slowly, as the slope and the curvature are both 0 there."""
-        objective, x, (low, high) = (
-            self.objective,
-            limit.point[self.objective.places],
-            (self.newton.low, self.newton.high),
-        )
-        ends = np.where(x - low < high - x, low, high)
-        is_held = limit.has_no_se[objective.places] & (np.abs(x - ends) < 0.05 * objective.scale)
-        if not (limit.outcome == Outcome.NOT_CONVERGED and limit.on_boundary and is_held.any()):
-            return None
-        peak = self.newton.regular_peak(objective.lifted(np.where(is_held, ends, x), limit.point), is_held)
-        if peak is None or peak.value < limit.value - limit.noise:
-            return None
-        return peak._replace(error=peak.error + np.abs(peak.point - limit.point))
 
     def _from_the_middle(self, peak: Peak, point: np.ndarray) -> Peak:
         """Far out, a rising ridge looks level. Anchored in the middle of the ranges, the path still leads away."""
@@ -145,9 +129,8 @@ class Finisher:
     def _bridged(self, point: np.ndarray) -> Peak:
         """The regular peak of the objective as interpolated across a 0/0. Two gaps show the bias of doing so."""
         objective, step = self.objective, step_aside(self.objective, point)
-        wide, narrow = (
-            ActiveSet(objective, Bridged(objective.surface, gap)).regular_peak(point) for gap in (step, step / 2)
-        )
+        surfaces = (Bridged(objective.surface, gap) for gap in (step, step / 2))
+        wide, narrow = (ActiveSet(objective, surface).regular_peak(point) for surface in surfaces)
         aside = point + objective.lifted(step)
         if wide is None or narrow is None:
             return objective.peak(Outcome.NOT_CONVERGED, aside, float(objective.values(aside)))

@@ -310,15 +310,8 @@ class Profile:
             given[:, -1] = weight
             trials = x[rows, None] + np.array([0, 0.01, 1])[:, None] * step[:, None]
             first = trials[np.arange(rows.size), surface.value(trials, given[rows, None]).argmax(1)]
-            end = climb(
-                surface,
-                first,
-                given[rows],
-                tolerance=max(1e-11, weight / 100),
-                limit=30,
-                max_step=max_step,
-                basis=basis,
-            )
+            tolerance = max(1e-11, weight / 100)
+            end = climb(surface, first, given[rows], tolerance=tolerance, limit=30, max_step=max_step, basis=basis)
             step, x[rows], is_reached[rows] = end.x - x[rows], end.x, end.gain < 1e-7
             if weight == weights[0]:
                 start[rows], step = end.x, 0 * step
