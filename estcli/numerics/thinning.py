@@ -63,7 +63,7 @@ def _matched(rows: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndar
     tables = [
         np.polynomial.chebyshev.chebvander(column, most) for column, most in zip(points.T, powers.max(0), strict=True)
     ]
-    moments = np.prod([table[:, power] for table, power in zip(tables, powers.T, strict=True)], 0) * np.exp(-powers @ costs)
+    moments = np.prod([table[:, k] for table, k in zip(tables, powers.T, strict=True)], 0) * np.exp(-powers @ costs)
     order = np.argsort(points[:, 0])
     by_place = order[np.searchsorted(points[order, 0], np.linspace(-1, 1, CANDIDATES)).clip(max=len(rows) - 1)]
     by_rank = order[np.linspace(0, len(rows) - 1, CANDIDATES).astype(int)]

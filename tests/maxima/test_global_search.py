@@ -20,7 +20,9 @@ def spec(prior, law, x, y, **others):
 @pytest.mark.parametrize(("seed", "shape"), list(enumerate(SHAPES)))
 def test_four_lines_are_all_found_and_sorted_whatever_the_start(run, seed, shape):
     rng, x = np.random.default_rng(seed), np.linspace(500, 700, 200)
-    truth = np.array([np.array([520, 570, 580, 660]) + rng.uniform(-2, 2, 4), rng.uniform(1, 3, 4), rng.uniform(3, 12, 4)])
+    truth = np.array(
+        [np.array([520, 570, 580, 660]) + rng.uniform(-2, 2, 4), rng.uniform(1, 3, 4), rng.uniform(3, 12, 4)]
+    )
 
     def mean(p):
         centres, widths, heights = p[1:].reshape(3, 4, 1)

@@ -10,6 +10,7 @@ import numpy as np
 from estcli.graph.arithmetic import minimum, square
 from estcli.graph.arrays import sum_to
 from estcli.graph.expr import Expr, constant, fresh_variable
+from estcli.inference.optimize.maxima import SAME_VALUE
 from estcli.inference.optimize.smoothing import smoothed
 from estcli.inference.optimize.starts import Starts
 from estcli.inference.optimize.surface import Surface
@@ -22,7 +23,8 @@ KINK_WIDTHS = (1e-1, 1e-2, 1e-3, 1e-4)  # relative to the size of the kink's arg
 CLEARANCES = (1e-1, 1e-2, 1e-4, 1e-6, 1e-9)  # relative to the size of a margin
 CLIMB_WORK = 1.5e5  # starts times the cost of a Hessian, in one round
 CONVERGED_GAIN = 1e-6  # a climb whose next step promises less is within 0.002 standard errors of its peak
-SAME_VALUE = 1e-3  # climbs to one peak end this close in value, even with its kinks rounded
+SAME_POINT = 0.02  # standard errors: ten times that
+NO_INFORMATION = 30.0  # a standard error in a log or a logit, or over a typical size: the data say nothing of it
 
 
 class Candidates(NamedTuple):
@@ -51,7 +53,9 @@ class Candidates(NamedTuple):
 
     def like(self, row: int) -> np.ndarray:
         """Which rows ended on the same peak as this one."""
-        is_near = (np.abs(self.points - self.points[row]) <= 0.02 * np.maximum(self.spread, self.spread[row])).all(1)
+        is_near = (
+            np.abs(self.points - self.points[row]) <= SAME_POINT * np.maximum(self.spread, self.spread[row])
+        ).all(1)
         return is_near & (np.abs(self.values - self.values[row]) <= SAME_VALUE + 1e-12 * abs(self.values[row]))
 
     def distinct_rows(self, most: int) -> np.ndarray:
@@ -130,10 +134,10 @@ class Ascent:
         spread = np.abs(self.leave(coordinates + np.minimum(end.spread, self.max_step), points) - points)
         points = self.objective.wrapped(points)
         sizes = self.starts.scale[self.places] + np.abs(points[:, self.places])
-        is_wide = end.spread > 10 * self.max_step
+        is_wide = (end.spread > NO_INFORMATION) & self.transform.is_log
         if is_wide.shape != sizes.shape:  # as on a simplex
             is_wide = np.asarray(is_wide.any(1, keepdims=True))
-        is_wide = is_wide | (spread[:, self.places] > 100 * sizes)
+        is_wide = is_wide | (spread[:, self.places] > 3 * NO_INFORMATION * sizes)
         is_level = np.repeat(~end.is_concave[:, None], points.shape[1], 1)
         is_level[:, self.places] |= is_wide
         # Near an end of its support, a coordinate's spread says nothing of the component's.

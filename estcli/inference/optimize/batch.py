@@ -16,11 +16,11 @@ import numpy as np
 from estcli.graph.expr import Array
 from estcli.graph.program import Program
 from estcli.inference.gaussian.recognize import normal_factor
-from estcli.inference.optimize.ascent import SAME_VALUE, Ascent, Candidates, feasible_points
+from estcli.inference.optimize.ascent import Ascent, Candidates, feasible_points
 from estcli.inference.optimize.centred import CentredProblem
 from estcli.inference.optimize.finish import Finisher
-from estcli.inference.optimize.maxima import EachMaximum, Outcome
-from estcli.inference.optimize.multistart import TIE, explore
+from estcli.inference.optimize.maxima import DECISIVE, SAME_VALUE, TIE, EachMaximum, Outcome
+from estcli.inference.optimize.multistart import explore
 from estcli.inference.optimize.objective import Objective
 from estcli.inference.optimize.periodogram import frequency_grids
 from estcli.inference.optimize.starts import Starts
@@ -41,7 +41,6 @@ PLAIN, WIDEST = Effort(0, 0, 1), Effort(0, 256, 12)
 SECOND = Effort(256, 32, 4)  # for the few rows whose first end is doubtful
 EFFORTS = [Effort(8, 0, 1), Effort(64, 0, 1), Effort(8, 8, 1), Effort(256, 0, 1), Effort(1024, 0, 1), SECOND, WIDEST]
 MANY_KNOWN = 256  # the fewest that tell near-equal peaks apart
-NEAR_EQUAL = 2.0  # a gap between two peaks that other data would often close
 MOST_RIVALS = 8
 PILOT_WORK = 2e4  # data sets times the cost of a Hessian
 RARE = 0.1  # a share of the rows
@@ -167,7 +166,7 @@ class Batch:
         points[:, places] = np.clip(points[:, places], low + room, high - room)
         owners = np.append(np.full(len(self._known), -1), owners)
         self._known = np.concatenate([self._known, self.starts.admitted(points)[:, : self._known.shape[1]]])
-        return owners, bool(((gaps > SAME_VALUE) & (gaps < NEAR_EQUAL)).any()) and self._copies == 1
+        return owners, bool(((gaps > SAME_VALUE) & (gaps < DECISIVE)).any()) and self._copies == 1
 
     def _checked(self, table: np.ndarray, effort: Effort) -> Candidates:
         """A row that found nothing tries again. So does one on a bound or a ridge, if that is rare."""

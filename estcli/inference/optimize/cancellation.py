@@ -14,6 +14,7 @@ from estcli.inference.optimize.surface import Surface
 GAP = (
     2e-3  # of the typical sizes. The cubic's bias is its fourth power, and a gradient's rounding 1e-16 over its square
 )
+SHARP = 1e-6  # a standard error over the typical size. Every peak of mere rounding is narrower
 AMPLIFIED = 100.0  # times the rounding error one step away, which a formula that doesn't cancel hardly changes
 CUBIC = np.array([-1, 4, 4, -1]) / 6  # the value at 0, from those at -2, -1, 1 and 2
 
@@ -35,7 +36,7 @@ def is_cancelling(objective: Objective, points: np.ndarray) -> np.ndarray:
 def clear_of_rounding(ascent: Ascent, ends: Candidates, floor: float) -> None:
     """Move each end above the floor whose height is a cancelling formula's to one side, as an unfinished climb."""
     objective, scale = ascent.objective, ascent.starts.scale[ascent.places]
-    is_sharp = (ends.spread[:, ascent.places] < 1e-6 * scale).any(1)  # as every peak of rounding is
+    is_sharp = (ends.spread[:, ascent.places] < SHARP * scale).any(1)
     rows = np.flatnonzero((ends.values > floor) & (is_sharp | ~ends.is_converged))
     if not rows.size or objective.is_concave:
         return

@@ -15,9 +15,9 @@ import numpy as np
 from estcli.errors import Failure, NoAnswer, NotConverged
 from estcli.graph.arithmetic import add
 from estcli.graph.program import Program
-from estcli.inference.optimize.ascent import Ascent
+from estcli.inference.optimize.ascent import NO_INFORMATION, Ascent
 from estcli.inference.optimize.discrete import FARTHEST
-from estcli.inference.optimize.maxima import Outcome, Peak
+from estcli.inference.optimize.maxima import SAME_VALUE, TIE, Outcome, Peak
 from estcli.inference.optimize.objective import Objective
 from estcli.inference.optimize.starts import MOST_CENTRED, Starts
 from estcli.numerics.growth import Verdict, integral_growth, supremum_growth
@@ -29,8 +29,10 @@ FAR = 1e7  # times a component's typical size: about where half the digits cance
 RUNG = 3.0  # the ratio of one rung of a ladder to the last
 NEARBY = 0.97 ** np.arange(5)  # multiples of a component that has not gone far
 LEVEL = 1e-12  # a change of a profile that is too small to tell from 0
+FIT_ERROR = 1e-9  # of the value at the end of a climb
 MOST_HELD = 3  # components, each in its turn
 POLE_PROBES = 96
+LEAST_RISE = 0.01  # at each step into a pole: a power of the distance down to about -0.004
 LINES_EACH = 6
 NEAR_ZERO = np.geomspace(1e-30, 1e-90, 5)  # any farther off, a peak at a tiny scale would look like a pole
 NEAR_EDGE = np.geomspace(1e-8, 1e-12, 5)  # of a step. Any nearer, rounding hides the distance
@@ -53,7 +55,7 @@ def find_ridge(ascent: Ascent, point: np.ndarray) -> Peak | None:
         # One climb may fail by chance. From very far out, the rungs before it are enough.
         count = max(5, np.isnan([*values, np.nan]).argmax()) if is_remote else len(values)
         ridge = _ridge_along(objective, points[:count], values[:count])
-        if ridge is not None and (ridge.value > height - 1e-6 or distances.max() > FAR):
+        if ridge is not None and (ridge.value > height - TIE or distances.max() > FAR):
             return ridge
     return None
 
@@ -78,8 +80,8 @@ def _profile(ascent: Ascent, point: np.ndarray, column: int, distance: float) ->
     x, held = np.concatenate([still, moved]), np.tile(held, (2, 1))
     basis = np.tile(np.delete(np.eye(x.shape[1]), column, 1), (len(x), 1, 1))
     end = climb(ascent.surface, x, ascent.given(held), tolerance=LEVEL, limit=30, max_step=ascent.max_step, basis=basis)
-    widest = 30 * np.where(ascent.transform.is_log, 1, ascent.starts.scale[ascent.places] + np.abs(end.x))
-    is_regular = (end.gain < 1e-9 + EPSILON * np.abs(end.value)) & end.is_concave & (end.spread < widest).all(1)
+    widest = NO_INFORMATION * np.where(ascent.transform.is_log, 1, ascent.starts.scale[ascent.places] + np.abs(end.x))
+    is_regular = (end.gain < FIT_ERROR + EPSILON * np.abs(end.value)) & end.is_concave & (end.spread < widest).all(1)
     values = np.where(is_regular, end.value, -np.inf).reshape(2, -1)
     points = ascent.leave(end.x, held).reshape(2, multiples.size, -1)
     return points[values.argmax(0), np.arange(multiples.size)], np.where(values.max(0) > -np.inf, values.max(0), np.nan)
@@ -89,14 +91,14 @@ def _leads_to(values: np.ndarray, distance: float, height: float) -> bool:
     """Whether a profile is unbounded, and rises on to this height. A peak would lie below that line by its slope."""
     u = np.log(RUNG) * np.arange(len(values))
     slope = (values[-1] - values[-2]) / np.log(RUNG)
-    is_unbounded = supremum_growth(values, u, 1e-9).verdict == Verdict.INFINITE
+    is_unbounded = supremum_growth(values, u, FIT_ERROR).verdict == Verdict.INFINITE
     return bool(is_unbounded and height > values[-1] + slope * (np.log(distance) - u[-1] - 1 / 3))
 
 
 def _ridge_along(objective: Objective, points: np.ndarray, values: np.ndarray) -> Peak | None:
     rises, steps = np.diff(values), np.abs(np.diff(points[-3:], axis=0))
     is_moving = np.ptp(points[-3:], axis=0) > 1e-3 * np.abs(points[-1]) + 1e-12 * objective.scales.typical
-    peak = objective.peak(Outcome.NOT_IDENTIFIED, points[-1], values[-1], 1e-10)
+    peak = objective.peak(Outcome.NOT_IDENTIFIED, points[-1], values[-1], FIT_ERROR / 10)
     if (np.abs(rises) < LEVEL + 100 * EPSILON * abs(values[-1])).all() and is_moving.sum() > 1:
         return peak._replace(is_undetermined=is_moving, has_no_se=peak.has_no_se | is_moving)
     is_leaving = is_moving & (steps[1] > 0.9 * steps[0]) & (_distances(objective, points[-1]) > RUNG)
@@ -114,7 +116,7 @@ def check_endless_steps(ascent: Ascent, ties: Sequence[Peak]) -> None:
     """The value must fall along each endless row of peaks: an integer's, an angle's turns, or a tie's repeats."""
     objective = ascent.objective
     for peak, step, is_lattice in _endless_steps(ascent, ties):
-        floor = peak.value - (1e-9 + 10 * peak.noise if is_lattice else 1e-4)
+        floor = peak.value - (FIT_ERROR + 10 * peak.noise if is_lattice else SAME_VALUE / 10)
         moved = np.abs(step).argmax()
         index = max(0, np.floor(peak.point[moved] / step[moved]))
         outward = peak.point + step * (index + 8) * np.array([[1], [8], [64]])
@@ -129,7 +131,10 @@ def check_endless_steps(ascent: Ascent, ties: Sequence[Peak]) -> None:
         floor += here - peak.value  # on a sample of the rows, all the values differ
         if beyond.min() < floor:
             continue
-        if supremum_growth(values, np.log(counts), 1e-9).verdict == Verdict.INFINITE and values[-1] > values[-2] + 1e-3:
+        if (
+            supremum_growth(values, np.log(counts), FIT_ERROR).verdict == Verdict.INFINITE
+            and values[-1] > values[-2] + SAME_VALUE
+        ):
             raise unbounded(
                 objective, np.where(step != 0, FAR**2 * np.sign(step) * objective.scales.typical, peak.point)
             )
@@ -184,7 +189,7 @@ def find_pole(starts: Starts, best: Peak | None) -> np.ndarray | None:
             return point
     paths = np.concatenate([_paths_to_edges(starts, drawn), *([] if best is None else _paths_to_ends(starts, best))])
     (values,) = program(objective.layout.split(paths))
-    is_rising = (np.diff(values) > 0.01).all(1) & (values[:, -1] < np.inf)
+    is_rising = (np.diff(values) > LEAST_RISE).all(1) & (values[:, -1] < np.inf)
     if not is_rising.any():
         return None
     paths, values = paths[is_rising], values[is_rising]

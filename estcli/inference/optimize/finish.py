@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from functools import cached_property
 
 import numpy as np
 
 from estcli.inference.optimize.active_set import ActiveSet
 from estcli.inference.optimize.ascent import Ascent, ascent_of, feasible_points
-from estcli.inference.optimize.cancellation import Bridged, is_cancelling, step_aside
+from estcli.inference.optimize.cancellation import SHARP, Bridged, is_cancelling, step_aside
 from estcli.inference.optimize.existence import FAR, find_ridge
-from estcli.inference.optimize.interior_point import InteriorPoint, Limit
-from estcli.inference.optimize.maxima import Outcome, Peak
+from estcli.inference.optimize.interior_point import VALUE_ERROR, InteriorPoint, Limit
+from estcli.inference.optimize.maxima import TIE, Outcome, Peak
 from estcli.inference.optimize.starts import Starts
 
 TOUCHING = 1e-9  # a relative margin: climbs that press against one stop about this near
@@ -44,7 +43,7 @@ class Finisher:
             ridge = find_ridge(self.ascent, point)
             if ridge is not None and (peak is None or ridge.outcome == Outcome.UNBOUNDED):
                 return ridge
-        is_sharp = peak is None or ((peak.se > 0) & (peak.se < 1e-6 * self.starts.scale)).any()
+        is_sharp = peak is None or ((peak.se > 0) & (peak.se < SHARP * self.starts.scale)).any()
         peak = peak or self._by_interior_point(point)
         if is_sharp and peak.outcome != Outcome.NOT_ATTAINED and is_cancelling(objective, peak.point):
             return self._bridged(peak.point)
@@ -57,21 +56,18 @@ class Finisher:
         is_touching = (method.margins(points[:, places], method.given(points)) < TOUCHING).any(1)
         rows = is_touching & (objective.values(middle) == -np.inf)
         if rows.any():
-            middle[rows] = objective.lifted(
-                feasible_points(self.starts, self.starts.admitted(points[rows]))[:, places], points[rows]
-            )
+            feasible = feasible_points(self.starts, self.starts.admitted(points[rows]))
+            middle[rows] = objective.lifted(feasible[:, places], points[rows])
         return middle
 
     def _by_interior_point(self, point: np.ndarray) -> Peak:
         """Newton's method finishes the path's end if it can."""
         objective, limit = self.objective, self._limit_from(point)
-        if limit.outcome == Outcome.ATTAINED and (limit.on_boundary or limit.has_no_se[objective.places].any()):
-            return limit if objective.is_concave else self._revisited(limit)
-        if limit.outcome != Outcome.UNBOUNDED:
-            is_inside = limit.outcome in (Outcome.ATTAINED, Outcome.NOT_CONVERGED) and not limit.on_boundary
-            peak = self.newton.regular_peak(limit.point) if is_inside and objective.kinks else None
-            peak = peak or self.newton.peak(limit.point)
-            if peak is not None and peak.value > limit.value - 1e-7:
+        is_held = limit.on_boundary or limit.has_no_se[objective.places].any()
+        if limit.outcome != Outcome.UNBOUNDED and not (limit.outcome == Outcome.ATTAINED and is_held):
+            is_beside_kinks = objective.kinks and not is_held
+            peak = self.newton.regular_peak(limit.point) if is_beside_kinks else self.newton.peak(limit.point)
+            if peak is not None and peak.value > limit.value - TIE:
                 return peak
         if limit.outcome == Outcome.ATTAINED:
             return limit if objective.is_concave else self._revisited(limit)
@@ -82,7 +78,7 @@ class Finisher:
         if self.objective.cell.steps:
             return self._as_peak(self.within_cell.follow_across_cells(point, inward[0]), 0, point)
         limit = method.follow(point[None], inward)
-        if limit.outcome[0] < Outcome.UNBOUNDED and 1e-6 < self.objective.values(point) - limit.value[0] < 1:
+        if limit.outcome[0] < Outcome.UNBOUNDED and TIE < self.objective.values(point) - limit.value[0] < 1:
             limit = method.follow(point[None], inward, first_stage=3)  # the first barriers pushed it off a shallow peak
         return self._as_peak(limit, 0, point)
 
@@ -92,19 +88,18 @@ class Finisher:
         if peak.outcome == Outcome.UNBOUNDED and not is_far.any():
             return peak
         middle = self.starts.admitted(objective.lifted(self.starts.middle()[:, objective.places], point))
-        aside = np.random.default_rng(0).normal(0, 0.3, objective.size) * np.where(
-            ascent.transform.is_log, 1, objective.scale
-        )
+        sizes = np.where(ascent.transform.is_log, 1, objective.scale)
+        aside = sizes * np.random.default_rng(0).normal(0, 0.3, objective.size)  # off any plane of symmetry
         anchors = ascent.leave(ascent.enter(middle) + aside, middle)[[0, 0]]
         limit = self.interior_point.follow(np.array([point, anchors[0]]), anchors, anchors)
-        values = limit.value + 1e-7 * (limit.outcome == Outcome.NOT_IDENTIFIED)
+        values = limit.value + TIE / 10 * (limit.outcome == Outcome.NOT_IDENTIFIED)
         other = self._as_peak(limit, int(np.where(limit.outcome < Outcome.UNBOUNDED, values, -np.inf).argmax()), point)
         if other.outcome == Outcome.ATTAINED:
             other = self.newton.peak(other.point) or self._revisited(other)
         if peak.outcome >= Outcome.UNBOUNDED and is_far.any():  # there rounding makes false heights
             is_ridge = other.outcome in (Outcome.NOT_IDENTIFIED, Outcome.NOT_ATTAINED)
             return other if is_ridge and other.is_undetermined[is_far].all() else peak
-        return other if other.outcome < Outcome.UNBOUNDED and other.value > peak.value - 1e-6 else peak
+        return other if other.outcome < Outcome.UNBOUNDED and other.value > peak.value - TIE else peak
 
     def _revisited(self, peak: Peak) -> Peak:
         """A true maximum is reached again from one side. A ridge that rounding made look curved is not."""
@@ -145,9 +140,7 @@ class Finisher:
         moved, error = objective.lifted(limit.x, point), np.abs(objective.lifted(np.nan_to_num(limit.error)))
         is_held = objective.lifted(1.0 * limit.is_held) > 0
         is_held |= (np.abs(moved - objective.box) <= error).any(0) & (error > 0)
-        if limit.outcome == Outcome.ATTAINED:
-            moved[is_held] = [_shortest(*pair) for pair in zip(moved[is_held].tolist(), error[is_held], strict=True)]
-        peak = objective.peak(Outcome(int(limit.outcome)), moved, float(limit.value), 1e-10)
+        peak = objective.peak(Outcome(int(limit.outcome)), moved, float(limit.value), VALUE_ERROR)
         return peak._replace(
             error=error,
             root=objective.lifted(limit.root.T).T,
@@ -156,11 +149,3 @@ class Finisher:
             inside=objective.lifted(limit.inside, point),
             on_boundary=bool(limit.on_boundary),
         )
-
-
-def _shortest(value: float, error: float) -> float:
-    """A corner is usually at a number that was written down: a decimal too short to lie this near by chance."""
-    if abs(value) <= error:
-        return 0.0
-    short = round(value, -math.ceil(math.log10(100 * error))) if 0 < error < np.inf else value
-    return short if abs(short - value) <= error / 2 else value

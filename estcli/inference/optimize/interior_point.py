@@ -32,6 +32,10 @@ WEIGHTS = 10.0 ** -np.arange(1, 15)
 DECISIVE_WEIGHT = 1.1e-9  # a direction that a penalty this weak still rules is level
 PENALTY_GROWTH = 2.6  # of a standard error in one stage: most of the sqrt(10) that it has under the penalty alone
 ACTIVE_SHRINKAGE = 0.6  # of a margin in one stage: 1/10 if active, 1/sqrt(10) if only weakly, and 1 if not at all
+STEADY_GROWTH = 0.7, 1.5  # of a standard error in one stage. Outside these, the component has none
+LEAVING_RATIO = 0.6  # of one stage's step to the last: 1/10 or 1/sqrt(10) if it converges, and about 1 or more if not
+CONVERGED, EXACT = 1e-4, 1e-10  # errors, in standard errors, at which a limit is accepted, and needs no more stages
+VALUE_ERROR = 1e-10  # of a limit's extrapolated value
 INWARD_SHARES = np.array([0, 1e-12, 1e-9, 1e-6, 1e-3, 0.03])
 EXTREME = 1e40  # times a typical size: the fourth powers in a Hessian will soon overflow
 MOST_WHITENED = 200  # coordinates. Past this, forming the Hessian in a basis is most of the cost
@@ -220,7 +224,7 @@ class _Path:
             sharp=sharpness(end.root),
             margins=self.method.margins(end.x, given),
             is_widening=spread > PENALTY_GROWTH * self.last.spread,
-            is_leaving=is_outward & (step / self.last.step > 0.6),
+            is_leaving=is_outward & (step / self.last.step > LEAVING_RATIO),
         )
 
     def _is_unbounded(self, now: _Stage, gain: np.ndarray, resolution: np.ndarray) -> np.ndarray:
@@ -250,9 +254,10 @@ class _Path:
         # Towards a finite end, as a scale goes to 0, all becomes level, and what drifts along with it stays finite.
         is_bounded = np.isfinite(np.where(now.step > 0, *self.objective.box[::-1, self.objective.places]))
         is_runaway = is_drifting & ~(is_leaving & is_bounded).any(1)
-        is_unconverged = (stage < 2) | (is_attained & ~(error <= 1e-4 * error_scale + 20 * rounding).all(1))
+        is_unconverged = (stage < 2) | (is_attained & ~(error <= CONVERGED * error_scale + 20 * rounding).all(1))
         # Under the weakest penalties, rounding may hide that a spread is still changing.
         was_held = limit.is_held[rows] & (weight < 1e-10)
+        least, most = STEADY_GROWTH
         latest = Limit(
             outcome=np.select(
                 [is_unconverged, is_attained, is_runaway],
@@ -264,12 +269,12 @@ class _Path:
             value=now.value + (now.value - last.value) / 9 * (stage > 0),
             root=root,
             on_boundary=(now.margins < ACTIVE_SHRINKAGE * last.margins).any(1),
-            is_held=was_held | (now.sharp > 1.5 * last.sharp) | (growth < 0.7) | (growth > 1.5),
+            is_held=was_held | (now.sharp > most * last.sharp) | (growth < least) | (growth > most),
             is_undetermined=np.where(is_runaway[:, None], is_leaving, is_widening | is_leaving),
             inside=limit.inside[rows] if stage else now.x,
         )
         for field, new in zip(limit, latest, strict=True):
             field[rows[is_converged]] = new[is_converged]
-        is_still = (error <= 1e-10 * error_scale + 64 * EPSILON * np.abs(x)) & (growth < 1.1)
+        is_still = (error <= EXACT * error_scale + 64 * EPSILON * np.abs(x)) & (growth < 1.1)
         is_steady = is_still.all(1) & (stage >= 4)
         return is_converged & np.where(is_attained, is_steady, weight < max(DECISIVE_WEIGHT, 100 * self.noise))

@@ -17,6 +17,11 @@ Point: TypeAlias = Mapping[str, Array]  # unknown -> a value in its shape
 Extent: TypeAlias = Callable[[Expr, float], np.ndarray]
 
 MOST_TIES = 64
+# Differences in log value
+TIE = 1e-6  # between the ends of converged climbs, or of interior-point paths, that may be equally high
+SAME_VALUE = 1e-3  # between climbs to one peak, even with its kinks rounded
+DECISIVE = 3.0  # a likelihood ratio of 20: more than an unfinished climb is expected to gain, or rounding to fake
+ERRORS_APART = 10  # times their errors, at which two values of a component are different
 
 
 class Maxima(NamedTuple):
@@ -80,8 +85,8 @@ def distinct(peaks: Sequence[Peak]) -> list[Peak]:
     """The first of each group that are the same within their errors."""
     kept: list[Peak] = []
     for peak in peaks:
-        margin = 1e-6 * peak.se + 10 * peak.error
-        if not any((np.abs(peak.point - other.point) <= margin + 10 * other.error).all() for other in kept):
+        margin = TIE * peak.se + ERRORS_APART * peak.error
+        if not any((np.abs(peak.point - other.point) <= margin + ERRORS_APART * other.error).all() for other in kept):
             kept.append(peak)
     return kept
 
@@ -89,7 +94,7 @@ def distinct(peaks: Sequence[Peak]) -> list[Peak]:
 def lexicographic_order(points: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """Of ties [tie, component], in which components that agree within their errors count as equal."""
     order = np.argsort(points, axis=0)
-    is_new = np.diff(np.take_along_axis(points, order, 0), axis=0, prepend=-np.inf) > 20 * errors.max(0)
+    is_new = np.diff(np.take_along_axis(points, order, 0), axis=0, prepend=-np.inf) > 2 * ERRORS_APART * errors.max(0)
     ranks = np.empty(points.shape)
     np.put_along_axis(ranks, order, is_new.cumsum(0), 0)
     return np.lexsort(ranks.T[::-1])

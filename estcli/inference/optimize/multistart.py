@@ -13,9 +13,10 @@ from functools import cached_property
 
 import numpy as np
 
-from estcli.inference.optimize.ascent import CLIMB_WORK, SAME_VALUE, Ascent, Candidates
+from estcli.inference.optimize.ascent import CLIMB_WORK, Ascent, Candidates
 from estcli.inference.optimize.cancellation import clear_of_rounding
 from estcli.inference.optimize.discrete import FEW_AXES
+from estcli.inference.optimize.maxima import DECISIVE, SAME_VALUE, TIE
 from estcli.inference.optimize.periodogram import Grid, frequency_grids, highest_peaks
 from estcli.inference.optimize.variable_projection import LeastSquares
 
@@ -26,8 +27,7 @@ MOST_ROUNDS = 12
 MOST_SWAPPED = 16  # components
 MOST_KEPT = 256
 MOST_SOUGHT_TIES = 24  # past these, finding more is no reason to go on
-STILL_TO_RISE = 3.0  # the most that an unfinished climb is expected to gain
-TIE = 1e-6  # climbs that end this close in value may be ties
+UNANIMOUS = 0.95  # the share of first climbs on one peak that makes rounds needless
 
 
 def explore(ascent: Ascent, trials: np.ndarray, count: int, listed: np.ndarray | None = None) -> Candidates:
@@ -84,7 +84,7 @@ class MultiStart:
     @property
     def _is_overtopped(self) -> bool:
         """Whether no climb converged, or one that didn't is far higher: on a pole or a ridge, which then decides."""
-        return not self.found.is_converged.any() or self.found.values[0] > self.best_value + STILL_TO_RISE
+        return not self.found.is_converged.any() or self.found.values[0] > self.best_value + DECISIVE
 
     def run(self, trusted: np.ndarray, seeds: np.ndarray) -> None:
         """Search from these points and from random ones. Each that is `trusted` counts as two lineages."""
@@ -135,7 +135,7 @@ class MultiStart:
         self._found_lineages(ends.take(slice(edges[-1], None)))
         after = self.leaders
         rise = after.values.max(initial=-np.inf) - before.values.max(initial=-np.inf)
-        has_risen = after.is_converged.any() and rise > 1e-4  # creeping up a ridge finds nothing new
+        has_risen = after.is_converged.any() and rise > SAME_VALUE  # creeping up a ridge finds nothing new
         return has_risen or (len(before.values) < len(after.values) <= MOST_SOUGHT_TIES and not after.is_level.any())
 
     def _sound_values(self, ends: Candidates) -> np.ndarray:
@@ -149,13 +149,13 @@ class MultiStart:
     def _is_unanimous(self, ends: Candidates) -> bool:
         if self.grids or ends.is_converged.sum() < 6:
             return False
-        return bool(ends.like(int(ends.values.argmax()))[ends.values > -np.inf].mean() > 0.95)
+        return bool(ends.like(int(ends.values.argmax()))[ends.values > -np.inf].mean() > UNANIMOUS)
 
     def _climb(self, points: np.ndarray) -> Candidates:
         """The highest that were still rising go on for longer, and walk if the discrete values can't be listed."""
         ends = self.ascent.climb(points, floor=self.best_value if self.lattice.count == 1 else None)
         best = max(self.best_value, ends.values[ends.is_converged].max(initial=-np.inf))
-        rising = np.flatnonzero(~ends.is_converged & (ends.values > best - STILL_TO_RISE))
+        rising = np.flatnonzero(~ends.is_converged & (ends.values > best - DECISIVE))
         rising = rising[np.argsort(-ends.values[rising])[:3]]
         further = self.ascent.climb(ends.points[rising], 120)
         rises = further.values >= ends.values[rising]

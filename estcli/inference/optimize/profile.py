@@ -19,7 +19,7 @@ from estcli.graph.arithmetic import chain, divide, log, square, where
 from estcli.graph.arrays import concatenate, sum_to
 from estcli.graph.expr import Expr, constant, fresh_variable, walk
 from estcli.graph.program import Program
-from estcli.inference.optimize.ascent import LONGEST_LOG_STEP
+from estcli.inference.optimize.ascent import LONGEST_LOG_STEP, NO_INFORMATION
 from estcli.inference.optimize.discrete import FARTHEST, FEW_AXES, Axis
 from estcli.inference.optimize.interior_point import relaxed
 from estcli.inference.optimize.maxima import Outcome, Peak, distinct
@@ -32,11 +32,13 @@ from estcli.numerics.roots import find_roots
 
 MOST_STEPS = 40
 TOLERANCE = 1e-9  # in the log likelihood
-CLEARLY_INSIDE = 0.01
+REACHED = 1e-7  # the gain that a climb may leave. Along a ridge it never falls as far as on a peak
+CLEARLY_INSIDE = 0.01  # an excess that shows a point to be inside, however far its climb could go on
 STIFFNESS = 1e3  # k, over the curvature that the profile is expected to have
 FARTHEST_LOG = 250.0  # past this, the squares of the unknowns overflow
 PLAIN, INTERIOR = (0.0,), (1e-2, 1e-4, 1e-6, 1e-8, 1e-10)  # the barrier's weights, in each climb
 SLOW_WORK = 3e7  # ends times the cost of a Hessian, past which no profile is traced
+CONTRACTION = 0.7  # of each chord step to the last, with which 30 of them may still converge
 MOST_DIVISORS = 64
 
 
@@ -181,7 +183,7 @@ class Profile:
             step = slope + direction * (radius / np.linalg.norm(direction, axis=1))[:, None]
             x[rows] += step @ root.T
             before, lengths[rows] = lengths[rows], np.linalg.norm(step, axis=1)
-            rows = rows[(tolerance <= lengths[rows]) & (lengths[rows] < 0.7 * before)]
+            rows = rows[(tolerance <= lengths[rows]) & (lengths[rows] < CONTRACTION * before)]
         is_reached = lengths < tolerance
         return np.where(is_reached, self._goal.value(x, given), np.nan), objective.lifted(x[is_reached], peak.point)
 
@@ -312,22 +314,21 @@ class Profile:
             first = trials[np.arange(rows.size), surface.value(trials, given[rows, None]).argmax(1)]
             tolerance = max(1e-11, weight / 100)
             end = climb(surface, first, given[rows], tolerance=tolerance, limit=30, max_step=max_step, basis=basis)
-            step, x[rows], is_reached[rows] = end.x - x[rows], end.x, end.gain < 1e-7
+            step, x[rows], is_reached[rows] = end.x - x[rows], end.x, end.gain < REACHED
             if weight == weights[0]:
                 start[rows], step = end.x, 0 * step
             basis = None if basis is None else end.root
         # A log coordinate that has gone far towards a bound can't come back by itself, so it starts afresh too.
-        is_level = end.spread > 10 * max_step
+        is_level = end.spread > NO_INFORMATION
         if weights is PLAIN and is_level.any():
             stuck = is_level.any(1)
             fresh = np.where(is_level, self._enter(points[rows]), end.x)[stuck]
             again = climb(surface, fresh, given[rows[stuck]], tolerance=1e-11, limit=30, max_step=max_step)
-            is_better = (again.gain < 1e-7) & ~(is_reached[rows[stuck]] & (again.value <= end.value[stuck]))
+            is_better = (again.gain < REACHED) & ~(is_reached[rows[stuck]] & (again.value <= end.value[stuck]))
             better = rows[stuck][is_better]
             x[better], start[better], is_reached[better] = again.x[is_better], again.x[is_better], True
         (target, stiffness), goals = given[:, -3:-1].T, given[:, -3 - self.quantities.size : -3]
         h, height, value = self._measured(x, points, goals)
-        # A point that is well above the level is inside, even if its climb could go on.
         excess = np.where(is_reached | (is_going & (value > self.level + CLEARLY_INSIDE)), value - self.level, np.nan)
         return _Traced(x, start, h, excess, stiffness * (target - h)), height
 

@@ -13,10 +13,10 @@ from estcli.errors import Failure, NoAnswer, NotConverged
 from estcli.graph.analysis.signs import is_concave
 from estcli.graph.program import Program
 from estcli.inference.optimize import existence
-from estcli.inference.optimize.ascent import SAME_VALUE, Candidates, feasible_points
+from estcli.inference.optimize.ascent import Candidates, feasible_points
 from estcli.inference.optimize.finish import Finisher
-from estcli.inference.optimize.maxima import MOST_TIES, Outcome, Peak, distinct
-from estcli.inference.optimize.multistart import MOST_SOUGHT_TIES, STILL_TO_RISE, TIE, MultiStart
+from estcli.inference.optimize.maxima import DECISIVE, MOST_TIES, SAME_VALUE, TIE, Outcome, Peak, distinct
+from estcli.inference.optimize.multistart import MOST_SOUGHT_TIES, MultiStart
 from estcli.inference.optimize.objective import Objective
 from estcli.inference.optimize.starts import Starts
 from estcli.inference.optimize.variable_projection import LeastSquares, least_squares
@@ -26,7 +26,6 @@ NOISE_DECADES = np.arange(-24, 9.0), *(np.linspace(-most, most, 15) for most in 
 MOST_FAILURES = 2  # finishes that didn't converge, after which lower candidates can't change the verdict
 MOST_UNFINISHED = 3  # climbs that were still rising, to be followed further
 MOST_PURSUED = 2e7  # numbers in the linear columns of every row
-CLEAR_GAIN = 3.0  # of a new feature over the best fit to a sample: a likelihood ratio of 20
 
 _TOO_MANY = "The discrete unknowns have too many combinations to try them all."
 LISTED = Method("every discrete value", "The discrete unknowns have few enough combinations to try them all.")
@@ -124,7 +123,7 @@ class Search:
         fit = squares.climb(fits.points[:1], 5)
         for _ in squares.parts:
             trial = squares.pursued(fit.points[0], {})[-1:]
-            if not squares.screen(trial)[0] > fit.values[0] + CLEAR_GAIN:
+            if not squares.screen(trial)[0] > fit.values[0] + DECISIVE:
                 break
             best = fit = squares.climb(trial, 15)
         return best
@@ -196,7 +195,7 @@ class Search:
             return self._may_match(row, top, depth) if len(sound) <= 3 else bool(value > values[top] - depth - TIE)
         # A least-squares fit has its noise only to 1%, which costs the value 1e-4 for each draw.
         slack = SAME_VALUE + 10 * sound[top].noise + self.is_least_squares * (0.01 + 1e-4 * objective.draw_count)
-        return bool(value > sound[top].value - depth - (slack if is_converged else STILL_TO_RISE))
+        return bool(value > sound[top].value - depth - (slack if is_converged else DECISIVE))
 
     def _is_one_more_failure(self, value: float) -> bool:
         """Whether finishes keep stalling, or keep ending on poles this high, where rounding stopped climbs."""
@@ -262,7 +261,7 @@ class Search:
             raise existence.unbounded(objective, peaks[0].point)
         best = max(others, key=lambda peak: peak.value + handicaps.get(peak.outcome, 0) * (1 + 1e6 * peak.noise))
         # Beside a ridge, a pole that stands only a little higher is the rounding far along it.
-        stands_clear = best.outcome == Outcome.ATTAINED or peaks[0].value > best.value + 3
+        stands_clear = best.outcome == Outcome.ATTAINED or peaks[0].value > best.value + DECISIVE
         if peaks[0].outcome == Outcome.UNBOUNDED and stands_clear:
             pole: np.ndarray | None = peaks[0].point
         else:
