@@ -1,7 +1,7 @@
 """Random starting points, at the scales and places that the data and the model suggest.
 
 Sizes come from `scales`. An unknown that the model compares with data, as it does m in x - m, also starts at their
-values, which are its centres.
+values, which are its centres, and one with a prior also starts about that.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ from estcli.inference.target import ancestors_first
 
 MOST_CENTRED = 40  # components; past this, one at a time says little about where they all belong
 DECADES = (0.3, 0.7, 1.5)  # the sd of a drawn size's common logarithm, one for each point
+PRIOR_SHARE = 1 / 3  # of the points, which are drawn about the priors' centres
 NO_DATA = np.empty((1, 0))  # one problem, whose data are constants
 
 
@@ -38,9 +39,9 @@ class Starts:
         self._differences: dict[str, tuple[Program, Expr] | None] = {}
 
     def middle(self, data: np.ndarray = NO_DATA) -> np.ndarray:
-        """A plain point for each row of data: 0, a typical distance from an end, or halfway between two."""
+        """A plain point for each row of data: a prior's centre, 0, a little off one end, or between two."""
         points = self._blank(1, data)
-        points[:, : self.scale.size] = np.nan
+        points[:, : self.scale.size] = self._priors[0]
         points[:, self.lattice.places] = self.lattice.middle
         return self._admitted(points, np.broadcast_to(self.scale, (len(points), self.scale.size)), 0.5)
 
@@ -79,6 +80,11 @@ class Starts:
                 centre = self.centres(points, x, place) + jitter * rng.choice([-1, 0, 1], len(points))
                 is_used = (low[place] < centre) & (centre < high[place]) & (rng.random(len(points)) < 0.7)
                 points[is_used, place] = centre[is_used]
+        from_prior = np.isfinite(self._priors).all(0) & (rng.random((len(points), 1)) < PRIOR_SHARE)
+        if from_prior.any():
+            points[:, : shape[1]][from_prior] = (self._priors[0] + self._priors[1] * rng.standard_normal(shape))[
+                from_prior
+            ]
         for place, grid in (grids or {}).items():
             points[:, place] = rng.choice(grid, len(points))
         return self._admitted(points, sizes, rng.random(shape))
@@ -117,6 +123,19 @@ class Starts:
 
     def _blank(self, count: int, data: np.ndarray) -> np.ndarray:
         return np.repeat(np.concatenate([np.zeros((len(data), self.scale.size)), data], 1), count, 0)
+
+    @cached_property
+    def _priors(self) -> np.ndarray:
+        """[2, component]: the location and the scale of each prior that counts and has fixed ones, or NaN."""
+        found, slices = np.full((2, self.scale.size), np.nan), self.objective.unknowns.slices
+        for factor in self.objective.target.factors:
+            law = factor.distribution if factor.prior_of in self.objective.names else None
+            form = law.location_scale() if law and law.is_proper and not (law.names or law.event_shape) else None
+            if form is not None and factor.prior_of and factor.value is not None:
+                found[:, slices[factor.prior_of]] = [
+                    np.broadcast_to(x.value, factor.value.shape).ravel() for x in form[:2]
+                ]
+        return found
 
     @cached_property
     def _ends(self) -> list[tuple[Expr, bool, Program]]:
