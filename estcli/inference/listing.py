@@ -17,8 +17,7 @@ from estcli.graph.expr import Expr
 from estcli.graph.program import Program
 from estcli.graph.special.gamma import lgamma
 from estcli.inference.montecarlo.draws import Values, draw_variables
-from estcli.inference.montecarlo.importance import log_joint
-from estcli.inference.target import Variable, support_box
+from estcli.inference.target import Variable, prior_target, support_box
 
 MOST_OUTCOMES, MOST_NUMBERS = 1_100_000, 25_000_000
 PILOT_DRAWS, PILOT_NUMBERS = 2000, 200_000
@@ -106,7 +105,7 @@ def list_outcomes(
 
 
 def _log_masses(models: Sequence[Sequence[Variable]]) -> Callable[[Values], np.ndarray]:
-    program = Program(*map(log_joint, models), over=[y.symbol for y in models[0]])
+    program = Program(*(prior_target(model).log_value for model in models), over=[y.symbol for y in models[0]])
     return lambda values: np.array(program(values))
 
 

@@ -17,8 +17,7 @@ from estcli.inference.expect.integrand import Expected, Integrand
 from estcli.inference.expect.lines import SOLVER_TOLERANCE, Line, integrate_along, mean_excess, wild_nodes
 from estcli.inference.listing import MOST_MISSING, MOST_OUTCOMES, is_exchangeable, list_outcomes
 from estcli.inference.montecarlo.draws import Values, draw_variables
-from estcli.inference.montecarlo.importance import log_joint
-from estcli.inference.target import Factor, Target, Variable, support_box
+from estcli.inference.target import Variable, prior_target, support_box
 from estcli.method import Method
 from estcli.options import Options
 
@@ -41,7 +40,7 @@ def exact_means(variables: Sequence[Variable], integrand: Integrand, options: Op
     """Empty where no method applies, or where what it covered doesn't have a total probability of 1."""
     log_density = integrand.log_marginal
     if log_density is None:
-        summed, log_density = variables, log_joint(variables)
+        summed, log_density = variables, prior_target(variables).log_value
     else:
         summed = [y for y in variables if y.name in integrand.names]
     try:
@@ -66,7 +65,7 @@ def _over_one_number(
         return []
     step, origin = (x.value.item() for x in support.placing) if support.is_discrete else (1.0, 0.0)
     low, high = ((box[y.name].item() - origin) / step for box in support_box(variables))
-    count = PILOT_DRAWS if Program(log_joint(variables)).work < MOST_PILOT_WORK else 16
+    count = PILOT_DRAWS if Program(prior_target(variables).log_value).work < MOST_PILOT_WORK else 16
     drawn = draw_variables(variables, np.random.default_rng(0), count)[y.name].ravel().clip(-1e300, 1e300)
     edges = np.quantile((drawn - origin) / step, BULK, method="nearest")
     if support.is_discrete:
@@ -143,10 +142,9 @@ def _by_cubature(variables: Sequence[Variable], integrand: Integrand, options: O
             return []
     from estcli.inference.normalize import normalize
 
-    factors = tuple(Factor(log_joint([x]), x.distribution, x.symbol, prior_of=x.name) for x in variables)
     try:
         with budget(CUBATURE_WORK):
-            measure = normalize(Target(tuple(variables), factors, {}), options, [integrand.outer], may_sample=False)
+            measure = normalize(prior_target(variables), options, [integrand.outer], may_sample=False)
             value, error, _ = measure.expect(integrand.outer)
     except NoAnswer:
         return []

@@ -22,8 +22,7 @@ from estcli.graph.program import Program, evaluate
 from estcli.graph.structure import substitute
 from estcli.inference.expect.integrand import Integrand
 from estcli.inference.montecarlo.draws import draw_variables
-from estcli.inference.montecarlo.importance import log_joint
-from estcli.inference.target import Variable
+from estcli.inference.target import Variable, prior_target
 from estcli.numerics.roots import find_roots
 from estcli.univariate.functions import Integral, integrate_function
 from estcli.univariate.signs import find_breakpoints
@@ -198,7 +197,11 @@ def _lines_through_draws(
             first, last = ends[0].max(initial=0 if shift is None else -np.inf), ends[1].min(initial=np.inf)
             values = {name: constant(value) for name, value in point.items()}
             values[y.name] = start.reshape(y.shape) + step.reshape(y.shape) * t
-            log_density = substitute(log_joint([y]), values) + log_jacobian - evaluate(log_joint([y]), point)
+            log_density = (
+                substitute(prior_target([y]).log_value, values)
+                + log_jacobian
+                - evaluate(prior_target([y]).log_value, point)
+            )
             yield Line(t, values, log_density, float(first), float(last), edges.clip(first, last))
 
 

@@ -25,7 +25,7 @@ FOLDS = 8  # the controls' slopes for each of these shares of the draws are fitt
 RIDGE = 1e-8  # on those slopes, relative to each control's own variance: the controls may be collinear
 HEAVY_KURTOSIS = 30.0  # twice a squared normal value's. Below it, a tail adds nothing that the variance misses
 HEAVIEST_TAIL = 0.85  # a Pareto k from which a sample can't tell a finite mean (k < 1) from an infinite one
-FEW = 3  # of the largest values, whose weights may differ
+SAME_TAIL = 0.3  # relative: 3 standard errors of a Hill estimate from 100 values
 TAIL_DRAWS = 100_000  # the most from which a tail's k is estimated
 
 
@@ -46,7 +46,6 @@ class Average(NamedTuple):
     value: np.ndarray
     error: np.ndarray  # 3 standard errors, and an allowance for the tail beyond the largest draw
     standard_error: np.ndarray
-    tail: np.ndarray  # the Pareto k of the values: moments exist below order 1 / k. 0 where the tail is light
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,23 +112,18 @@ class Draws:
         value = terms.mean(0)
         deviations = terms - (self.weights[:, None] * value if self.self_normalized else value)
         standard_error = self.standard_error(deviations)
-        error, tail = STANDARD_ERRORS * standard_error, np.zeros(len(value))
+        error = STANDARD_ERRORS * standard_error
 
         squares = np.square(values - value)
         is_light = self.weights @ np.square(squares) * len(self) <= HEAVY_KURTOSIS * (self.weights @ squares) ** 2
         for i in np.flatnonzero(~(is_light | is_bounded) & np.isfinite(value)):
-            # A few large terms are as uncertain as a small Poisson count, whose upper limit exceeds 3 sd by about 3.
-            error[i] += STANDARD_ERRORS * np.abs(deviations[:, i]).max() / len(self)
-            k, limit = _tail(values[:TAIL_DRAWS, i], self.weights[:TAIL_DRAWS])
-            tail[i] = k
-            if k < HEAVIEST_TAIL:
-                # Past its largest draw z, a Pareto tail adds z k / (1 - k) / n, which no spread of the draws shows.
-                sizes = np.sqrt(squares[:, i])
-                largest = np.argsort(sizes)[-FEW:]
-                error[i] += STANDARD_ERRORS * (self.weights * sizes)[largest].max() / len(self) * k / (1 - k)
+            tail, limit = _tail(values[:TAIL_DRAWS, i], self.weights[:TAIL_DRAWS])
+            if tail < HEAVIEST_TAIL:
+                # The largest term z is as uncertain as a Poisson count of 1, and a tail adds z k / (1 - k) past it.
+                error[i] += STANDARD_ERRORS * np.abs(deviations[:, i]).max() / len(self) / (1 - tail)
             else:
                 value[i], error[i] = limit, np.nan
-        return Average(value, error, standard_error, tail)
+        return Average(value, error, standard_error)
 
     def standard_error(self, deviations: np.ndarray) -> np.ndarray:
         """Of the mean of each column of terms that average 0. Chains are independent of each other."""
@@ -212,5 +206,5 @@ def _tail(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
     outer, middle, inner = hill_estimates(np.abs(offsets), weights / len(weights))
     k = outer if outer < middle / 2 else middle  # a cluster of outliers seems heavy only from below it
     extremes = offsets[np.argsort(-np.abs(offsets))[: math.isqrt(len(offsets))]]
-    is_one_power_law = abs(inner - k) < 0.3 * k and np.ptp(np.sign(extremes)) == 0
+    is_one_power_law = abs(inner - k) < SAME_TAIL * k and np.ptp(np.sign(extremes)) == 0
     return k, math.copysign(np.inf, extremes[0]) if is_one_power_law else np.nan

@@ -13,20 +13,17 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from estcli.graph.arrays import broadcast
 from estcli.graph.budget import spend
-from estcli.graph.expr import Array, Expr, constant
+from estcli.graph.expr import Array
 from estcli.graph.program import CHUNK, Program
 from estcli.graph.rewrite.statistics import with_statistics
-from estcli.graph.sums import total
 from estcli.inference.montecarlo.draws import Values, draw_variables
-from estcli.inference.target import Variable
+from estcli.inference.target import Variable, prior_target
 
 DEFENSIVE_SHARE = 0.25
 UNTUNED = 0.2  # of the draws stay evenly spread over the parts, since tuning can't see what its draws missed
 TUNING_STEPS = 10
-DEPTHS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-8)  # the probabilities of the tails that get a part
-MOST_SIDES = 8
+LOG_FLOOR = -150.0  # of a ratio of densities: arithmetic is slow on numbers that nearly underflow
 PART_WORK = 30  # of weighing one draw under one part, beside its density
 
 
@@ -42,22 +39,13 @@ class Parts(Protocol):
         """[draw, part]"""
 
 
-def log_joint(variables: Sequence[Variable]) -> Expr:
-    """The log density of the variables, each given the others."""
-    terms = []
-    for x in variables:
-        draws = x.shape[: len(x.shape) - len(x.distribution.event_shape)]
-        terms.append(total(broadcast(x.distribution.log_density(x.symbol), draws)))
-    return sum(terms, constant(0))
-
-
 class Laws:
     """The law of some variables, at each row of the `parameters` that they use. With no parameters it is one part."""
 
     def __init__(self, variables: Sequence[Variable], parameters: Values | None = None) -> None:
         self.variables, self.parameters = variables, parameters or {}
         self.count = max(map(len, self.parameters.values()), default=1)
-        self._log_density = Program(with_statistics(log_joint(variables), {x.name for x in variables}))
+        self._log_density = Program(with_statistics(prior_target(variables).log_value, {x.name for x in variables}))
 
     def draw(self, rng: np.random.Generator, copies: np.ndarray) -> Values:
         fixed = {name: np.repeat(rows, copies, 0) for name, rows in self.parameters.items()}
@@ -69,60 +57,12 @@ class Laws:
         return np.broadcast_to(logs, (len(values[self.variables[0].name]), self.count))
 
 
-class Tails:
-    """The law of some variables, and if it `reaches`, that law with one entry taken at random from beyond a quantile.
-
-    Such a part's density is the law's, times the share of entries that lie out there over their probability. So unless
-    these parts are to be `weighed` against others, the law's own density cancels, and isn't needed.
-    """
-
-    def __init__(self, variables: Sequence[Variable], *, is_weighed: bool, reaches: bool = False) -> None:
-        self.variables, self._law = variables, Laws(variables) if is_weighed else None
-        sides = [
-            (x, side)
-            for x in variables
-            if not (x.distribution.names or x.distribution.event_shape or x.distribution.support.is_discrete)
-            for side in (-1, 1)
-        ][:MOST_SIDES]
-        self._sides = sides if reaches else []
-        self.count = 1 + len(self._sides) * len(DEPTHS)
-        self._quantiles = [self._beyond(x, side, np.array(DEPTHS)) for x, side in self._sides]
-
-    @staticmethod
-    def _beyond(x: Variable, side: int, probabilities: np.ndarray) -> np.ndarray:
-        """[probability, entry]: the values beyond which so much lies."""
-        levels = np.expand_dims(probabilities if side < 0 else 1 - probabilities, tuple(range(1, 1 + len(x.shape))))
-        levels = np.broadcast_to(levels, (len(levels), *np.broadcast_shapes(x.distribution.shape, levels.shape[1:])))
-        values = x.distribution.quantile(levels, {}, levels.shape[1:])
-        return np.broadcast_to(values, (len(levels), *x.shape)).reshape(len(levels), -1)
-
-    def draw(self, rng: np.random.Generator, copies: np.ndarray) -> Values:
-        count, parts = int(copies.sum()), np.repeat(np.arange(self.count), copies)
-        roots = draw_variables(dict.fromkeys(x for x, _ in self._sides), rng, count)
-        roots = {name: np.array(values) for name, values in roots.items()}
-        number, depth = np.divmod(parts - 1, len(DEPTHS))
-        for i, (x, side) in enumerate(self._sides):
-            if (rows := np.flatnonzero(number == i)).size:
-                far = self._beyond(x, side, np.take(DEPTHS, depth[rows]) * (1 - rng.random(len(rows))))
-                entries = rng.integers(x.symbol.size, size=len(rows))
-                roots[x.name].reshape(count, -1)[rows, entries] = far[np.arange(len(rows)), entries]
-        return draw_variables(self.variables, rng, count, roots)
-
-    def log_densities(self, values: Values) -> np.ndarray:
-        count = len(values[self.variables[0].name])
-        ratios = [np.ones((count, 1))]
-        for (x, side), quantiles in zip(self._sides, self._quantiles, strict=True):
-            is_beyond = side * (values[x.name].reshape(count, 1, -1) - quantiles) >= 0
-            ratios.append(is_beyond.mean(2) / DEPTHS)
-        return np.log(np.hstack(ratios)) + (self._law.log_densities(values) if self._law else 0)
-
-
 class Shifted:
     """The law of some continuous variables, moved by each row of `shifts`."""
 
     def __init__(self, variables: Sequence[Variable], shifts: Values) -> None:
         self.variables, self.shifts, self.count = variables, shifts, len(shifts[variables[0].name])
-        self._log_density = Program(log_joint(variables))
+        self._log_density = Program(prior_target(variables).log_value)
 
     def draw(self, rng: np.random.Generator, copies: np.ndarray) -> Values:
         values = draw_variables(self.variables, rng, int(copies.sum()))
@@ -145,7 +85,7 @@ class Mixed(NamedTuple):
 
     @property
     def ratios(self) -> np.ndarray:
-        return np.exp(np.maximum(self.log_ratios, -150))  # arithmetic is slow on numbers that nearly underflow
+        return np.exp(np.maximum(self.log_ratios, LOG_FLOOR))
 
     @property
     def controls(self) -> np.ndarray:
@@ -181,7 +121,7 @@ class Mixture:
         if sources is not None:
             odd = np.flatnonzero(~np.isfinite(top))
             logs[odd], top[odd] = np.where(sources[odd, None] == np.arange(self.count), 0, -np.inf), 0
-        log_density = top + np.log(np.exp(np.maximum(logs - top[:, None], -150)) @ self.shares)
+        log_density = top + np.log(np.exp(np.maximum(logs - top[:, None], LOG_FLOOR)) @ self.shares)
         return Mixed(dict(values), log_density, logs - log_density[:, None], self.shares)
 
     def tune(self, mixed: Mixed, terms: np.ndarray, importances: Array = 1.0) -> None:

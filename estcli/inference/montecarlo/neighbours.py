@@ -14,8 +14,8 @@ import numpy as np
 from estcli.graph.arrays import broadcast
 from estcli.graph.program import Program
 from estcli.inference.montecarlo.draws import Values, draw_variables
-from estcli.inference.montecarlo.importance import Laws, Parts, Shifted, log_joint
-from estcli.inference.target import Variable, support_box
+from estcli.inference.montecarlo.importance import Laws, Parts, Shifted
+from estcli.inference.target import Variable, prior_target, support_box
 from estcli.inference.transforms import Layout
 
 MOST_WORK = 400_000  # of all the parts' densities at one draw
@@ -36,7 +36,7 @@ def neighbouring_laws(
     truth, (low, high) = layout.pack(at), map(layout.pack, support_box(unknowns))
     deviations = layout.join([errors.get(x.name, np.zeros((1, *x.shape))) for x in unknowns])
     deviations = np.nan_to_num(deviations, posinf=0, neginf=0)
-    most = int(MOST_WORK / Program(log_joint(observed)).work)
+    most = int(MOST_WORK / Program(prior_target(observed).log_value).work)
     true_laws = [replace(y, distribution=y.distribution.given(at)) for y in observed]
     pilot = draw_variables(true_laws, rng, PILOT_DRAWS)
 
