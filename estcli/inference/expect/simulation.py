@@ -30,7 +30,7 @@ VERDICT_DRAWS = 30_000  # the least on which a tail is called too heavy
 DRAWING_WORK, AVERAGING_WORK = 20, 100  # of one drawn number, and of one column
 BATCH_NUMBERS = 2_000_000
 WEIGHTLESS = 1e-30  # a draw that isn't worth solving
-ALLOWANCE = 1.5  # how far the allowance for a tail may take an error past the tolerance's 3 standard errors
+ALLOWANCE = 1.15  # how far the allowance for a tail may take an error past the tolerance's 3 standard errors
 SOLVER_ERROR = 1e-6  # relative, of costly parts and known means: it stays where controls leave no variance
 UNKNOWN = 0.5  # an error this large, beside a quantity's size, leaves no digit
 
