@@ -46,11 +46,11 @@ def test_the_region_reaches_a_far_threshold(run):
 
 
 @pytest.mark.parametrize(("gap", "threshold"), [(1e-7, 2), (1e-7, 1.2)])
-def test_normal_means_that_nearly_agree_keep_a_far_tail(run, gap, threshold):
+def test_normal_means_that_nearly_agree_have_a_bound_on_a_far_tail(run, gap, threshold):
     edge = np.log(threshold) / gap + gap / 2
     result = run("lrt", between("normal(0, 1)", f"normal({gap}, sd=1)", f"{{threshold: {threshold}}}"))
-    assert result["region"] == [[pytest.approx(edge, rel=1e-10), "inf"]]
-    assert_exact(result, log_type_i=stats.norm.logsf(edge))
+    assert "region" not in result and "log_type_i" not in result
+    assert stats.norm.logsf(edge) < float(result["notes"][0].split()[-1].rstrip(".")) < -1e12
 
 
 @pytest.mark.parametrize(

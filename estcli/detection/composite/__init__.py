@@ -152,7 +152,6 @@ def _confusion_methods(scores: Sequence[Score], rule: Rule, options: Options) ->
     scorer = scorer_of(scores, None)
     if scorer:
         yield lambda: listed_confusion(exact.evidence_outcomes(scorer), rule, RESOLUTION)
-        yield partial(exact.scored_number_confusion, scores, rule)
         yield partial(simulation.sampled_confusion, scorer, rule, Sampling(options.seed, options.tolerance))
 
 

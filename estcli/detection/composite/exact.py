@@ -15,10 +15,7 @@ from estcli.detection.composite.scores import Score
 from estcli.detection.laws.base import Detector
 from estcli.detection.laws.listed import outcomes_detector, outcomes_of
 from estcli.detection.laws.scalar import one_number_detector
-from estcli.detection.m_ary.decision import Confusion
-from estcli.detection.m_ary.regions import line_confusion
 from estcli.detection.observed import log_ratios
-from estcli.detection.rules import Rule
 from estcli.distributions.support import union
 from estcli.graph.budget import budget
 from estcli.graph.expr import Expr
@@ -54,19 +51,6 @@ def scored_number_detector(
 
     with budget(WORK_FOR_ALL if domain.is_discrete else WORK_TO_FOLLOW):
         return one_number_detector(y.name, domain, curves, DEPTHS, statistic is None, ACCURACY)
-
-
-def scored_number_confusion(scores: Sequence[Score], rule: Rule) -> Confusion | None:
-    """Under Bayes factors."""
-    domain = _domain(scores, [score.model for score in scores])
-    if domain is None:
-        return None
-    y = scores[0].model.observed[0]
-
-    def log_densities(values: np.ndarray, _: np.ndarray) -> list[np.ndarray]:
-        return [score.each({y.name: values.reshape(-1, *y.shape)})[0] for score in scores]
-
-    return line_confusion(log_densities, domain, rule, DEPTHS, ACCURACY)
 
 
 def _domain(scores: Sequence[Score], sources: Sequence[Model]) -> Domain | None:

@@ -15,6 +15,7 @@ from estcli.detection.laws.base import Seen
 from estcli.detection.observed import check_possible, log_score_of
 from estcli.errors import Failure, Invalid, NoAnswer
 from estcli.graph.program import Program, evaluate
+from estcli.graph.rewrite.statistics import with_statistics
 from estcli.inference.normalize import normalize, normalize_each
 from estcli.inference.optimize import Point, maximize, maximize_each
 from estcli.inference.target import Target
@@ -50,7 +51,10 @@ class Score:
 
     @cached_property
     def _of_new_data(self) -> Target:
-        return self.target(of_new_data=True)
+        """With each data set reduced to its sufficient statistics, where the formulas show them."""
+        target, data = self.target(of_new_data=True), {y.name for y in self.model.observed}
+        factors = (replace(factor, log_value=with_statistics(factor.log_value, data)) for factor in target.factors)
+        return replace(target, factors=tuple(factors))
 
     @property
     def dimension(self) -> int:

@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.detection.composite.scorer import RESOLUTION, Scorer, keys_of
+from estcli.detection.composite.scorer import RESOLUTION, WORK_FOR_DRAWS, Scorer
 from estcli.detection.laws.base import Chance, Detector, Sampling, Split, log_of, rates_at
 from estcli.detection.laws.sampled import (
     NO_EXACT_METHOD,
@@ -70,9 +70,8 @@ class _Marginals:
 
 def _limits(scorer: Scorer) -> Limits:
     """Once the scorer has measured its cost."""
-    affordable = scorer.affordable_draws
-    most = (min(count, affordable) for count in (FIRST_DRAWS, MOST_DRAWS, MOST_IF_RARE))
-    return Limits(next(most), next(most), next(most), scorer.largest_batch)
+    first = min(FIRST_DRAWS, scorer.affordable_draws)
+    return Limits(first, MOST_DRAWS, MOST_IF_RARE, scorer.largest_batch, WORK_FOR_DRAWS)
 
 
 def _marginals(scorer: Scorer) -> Mixture:
@@ -145,8 +144,7 @@ class _Bootstrap:
         return _BootstrapLaw(draws, self.held_out)
 
     def _score(self, mixed: Mixed) -> tuple[Draws, _Scored]:
-        keys = keys_of(mixed.log_ratios) if self.scorer.is_discrete and len(mixed.shares) > 1 else None
-        scores, fits = self.scorer.of_draws(mixed.values, keys)
+        scores, fits = self.scorer.of_draws(mixed.values)
         ratios, log_weights = log_ratios(*scores), mixed.log_ratios[:, 0]
         usable = np.where(np.isfinite(ratios + log_weights), ratios, -np.inf)
         return Draws(ratios[:, None], log_weights), _Scored(mixed.values, fits, usable)

@@ -7,7 +7,7 @@ from functools import partial
 
 from estcli.detection.laws.base import Attempts, Chance, Detector, Sampling, first_answer
 from estcli.detection.laws.draws import independent_draws
-from estcli.detection.laws.gaussian import gaussian_detector, linear_log_ratio
+from estcli.detection.laws.gaussian import gaussian_detector
 from estcli.detection.laws.independent import independent_detector
 from estcli.graph.expr import Expr
 from estcli.graph.structure import degree
@@ -38,8 +38,6 @@ def detector_methods(models: Sequence[Model], statistic: Expr | None, sampling: 
 
 def exact_detector(models: Sequence[Model], statistic: Expr | None) -> Detector | None:
     is_alone = models[0].draw_count == 1 and not models[0].observed[0].distribution.event_shape
-    if is_alone and statistic is None:
-        statistic = linear_log_ratio(models)
     is_linear = statistic is None or degree(statistic, statistic.names) <= 1
     if is_linear and not is_alone and (detector := gaussian_detector(models, statistic)):
         return detector

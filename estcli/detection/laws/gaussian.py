@@ -16,7 +16,7 @@ from estcli.detection.laws.tables import Table, tables_detector
 from estcli.detection.observed import has_counts, versions
 from estcli.graph.arrays import concatenate
 from estcli.graph.derivatives import gradient
-from estcli.graph.expr import Expr, constant, reshape
+from estcli.graph.expr import Expr, constant
 from estcli.graph.program import Program, evaluate
 from estcli.graph.special.normal import log_Phi
 from estcli.graph.structure import degree
@@ -26,7 +26,6 @@ from estcli.method import Method
 from estcli.model.model import Model
 from estcli.numerics.thinning import thinned
 
-CLOSE = 0.01  # in sd
 MOST_TERMS = 3000  # more distinct terms than this are thinned
 CONSTANT = Method("closed form: the statistic is constant", "The statistic doesn't depend on the data.")
 LINEAR = Method("closed form: the statistic is normal", "The data are normal and the statistic is linear in them.")
@@ -105,18 +104,6 @@ def gaussian_detector(models: Sequence[Model], statistic: Expr | None) -> Detect
     else:
         detector = sum_detector([[Quadratic(form.a, form.b**2, form.counts, form.offset)] for form in forms])
     return detector._replace(method=QUADRATIC)
-
-
-def linear_log_ratio(models: Sequence[Model]) -> Expr | None:
-    """For one number in the same normal noise, with means so close that a difference of squares would lose it."""
-    blocks = normal_blocks(models)
-    if blocks is None:
-        return None
-    form = _log_ratio(*blocks)
-    if form.a.any() or not 0 < abs(form.b) < CLOSE:
-        return None
-    y, null = reshape(models[0].observed[0].symbol, ()), blocks[0][0].law
-    return (y - null.mean.item()) * (form.b.item() / null.root.item()) + form.offset
 
 
 def _log_ratio(true: Sequence[Block], other: Sequence[Block]) -> Form:

@@ -78,9 +78,10 @@ def with_depth(build: Callable[[Sequence[float]], Detector], depths: Sequence[fl
         return deep_enough(hypothesis, t)[0]
 
     def region(t: float, share: float) -> Region | None:
-        """None where a part of it may lie deeper than the densities could be followed."""
-        _, detector, is_sure = deep_enough(0, t)
-        return detector.region(t, share) if detector.region and is_sure else None
+        """None where a part of it may lie deeper than the densities could be followed, or than rounding allows."""
+        split, detector, is_sure = deep_enough(0, t)
+        is_blurred = not (share or split.is_atom) and split.at.log > split.above.log + MARGIN > -math.inf
+        return detector.region(t, share) if detector.region and is_sure and not is_blurred else None
 
     laws = [Refined(law, partial(split, h)) for h, law in enumerate(first.laws)]
     return first._replace(laws=laws, region=first.region and region)

@@ -10,23 +10,19 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from estcli.detection.laws.scalar import follow
 from estcli.detection.m_ary.decision import OVER_REGIONS, Confusion
 from estcli.detection.m_ary.numbers import Number, numbers_of, numbers_of_points
 from estcli.detection.rules import Rule, best, decide, log_scores, log_weights_of
 from estcli.errors import NotConverged
 from estcli.graph.program import Program
-from estcli.method import Method
 from estcli.model.model import Model
 from estcli.numerics.roots import find_boundaries
 from estcli.univariate.functions import integrate_function
-from estcli.univariate.interpolant import Curves, Domain
-from estcli.univariate.pushforward import TOTAL_ERROR, Pieces
+from estcli.univariate.pushforward import TOTAL_ERROR
 
 MOST_WORK = 2.5e8  # evaluations of a density
 TOLERANCE = 3e-8
-SCAN = 25  # points on each piece of one number's range
-MOST_CHANGES = 100  # of the decision, between two of them
+MOST_CHANGES = 100  # of the decision, between two points of a grid
 TOO_MUCH_WORK = "The decision regions take too much work to trace."
 
 
@@ -52,30 +48,6 @@ def regions_confusion(models: Sequence[Model], rule: Rule, points: np.ndarray | 
     if missing.max() > TOTAL_ERROR:
         raise NotConverged("Part of a density's mass could not be found.")
     return Confusion(matrix, error + missing * matrix, OVER_REGIONS)
-
-
-def line_confusion(
-    log_densities: Curves, domain: Domain, rule: Rule, depths: Sequence[float], accuracy: float = 0.0
-) -> Confusion:
-    """For one number whose densities are known only by their values, to this accuracy."""
-    scalar = follow(lambda y, law: [np.zeros(len(y)), *log_densities(y, law)], domain, 1, depths, accuracy)
-    count, slack = scalar.density_count, 10 * accuracy
-
-    def said_at(cell: np.ndarray, x: np.ndarray) -> np.ndarray:
-        return decide(rule, scalar.read(cell, x, range(1, count + 1)), slack)
-
-    cell, low, high, _ = scalar.pieces
-    grid = np.linspace(low, high, SCAN, axis=1)
-    grid = np.rint(grid) if scalar.is_lattice else grid
-    row, first, last, said = _runs(
-        lambda rows, x: said_at(cell[rows], x[:, None])[:, 0], grid, said_at(cell, grid), scalar.is_lattice
-    )
-    pieces = Pieces(cell[row], first, last, said)
-    log_matrix, relative = np.array([scalar.log_masses(pieces, true, count) for true in range(count)]).swapaxes(0, 1)
-    matrix = np.exp(log_matrix)
-    name = f"exact {'sums' if domain.is_discrete else 'integrals'} over the decision regions"
-    error = (relative + 100 * slack) * matrix + np.exp(-scalar.precision.depth)
-    return Confusion(matrix, error, Method(name, *OVER_REGIONS.reasons))
 
 
 def _runs(
