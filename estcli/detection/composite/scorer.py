@@ -71,6 +71,7 @@ class Scorer:
     def of_draws(self, data: Data) -> tuple[np.ndarray, Point]:
         """Discrete data are scored in full, since ties need every digit, and so only once for each distinct set."""
         table = self.layout.pack(data)
+        found: tuple[np.ndarray, Point]
         with budget(min(WORK_TO_START, len(table) * COSTLY) + len(table) * self._most_work) as work:
             if self.is_discrete:
                 firsts, kinds = distinct_rows({"data": table}, len(table))
