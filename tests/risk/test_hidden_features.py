@@ -102,3 +102,25 @@ def test_a_window_that_no_draw_meets_is_not_passed_over(run):
 )
 def test_sums_and_few_numbers_need_no_simulation(run, text, exact):
     assert_mse(run("risk", text), "own", exact, 1e-6)
+
+
+@pytest.mark.parametrize(("noise", "information"), [("normal(a + b*t, sd=1)", 1), ("logistic(a + b*t, 1)", 1 / 3)])
+def test_a_slope_over_julian_dates_has_its_bound(run, noise, information):
+    result = run("risk", f"""
+        let: {{t: 2460000 + range(10)}}
+        prior: {{a: flat, b: flat}}
+        likelihood: {{y: "{noise}"}}
+        risk: {{at: {{a: 5, b: 2}}, estimators: {{own: {{b: "sum((t - mean(t))*y)/82.5"}}}}}}
+    """)  # fmt: skip
+    assert result["crlb"]["b"] == pytest.approx(1 / 82.5 / information, rel=1e-6)
+    assert abs(result["estimators"]["own"]["b"]["bias"]) <= result["estimators"]["own"]["b"]["bias_error"]
+
+
+@pytest.mark.parametrize("law", ["normal(a + b, sd=1)", "poisson(a*b)", "laplace(a - b, 1)"])
+def test_unknowns_that_the_data_confound_have_no_bound(run, law):
+    result = run("risk", f"""
+        prior: {{a: flat, b: flat}}
+        likelihood: {{y: {{dist: "{law}", size: 4}}}}
+        risk: {{at: {{a: 3, b: 0.7}}, estimators: {{own: {{a: mean(y)}}}}}}
+    """)  # fmt: skip
+    assert "crlb" not in result and "singular" in result["notes"][0]

@@ -10,8 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from estcli.graph.arithmetic import square
 from estcli.graph.expr import Array, Expr
-from estcli.inference.expect.closed_forms import MOMENTS, Problem, simplified
+from estcli.inference.expect.closed_forms import MOMENTS, simplified
 from estcli.inference.expect.exact import exact_means
 from estcli.inference.expect.integrand import NEGLIGIBLE, TOLERANCE, Expected, Integrand, costly, evaluate_rows
 from estcli.inference.montecarlo.importance import Parts
@@ -74,21 +75,19 @@ def _exactly(
 ) -> dict[int, Expected]:
     """The means that need no simulation, by their places. Those over the same variables share their points."""
     found: dict[int, Expected] = {}
-    groups: dict[tuple[Variable, ...], dict[int, Problem]] = {}
-    for i, problem in enumerate(simplified(variables, quantities)):
-        if problem.quantity.is_constant:
-            value = problem.quantity.value
-            found[i] = Expected(value, CLOSED_FORM_ERROR * np.abs(value), np.zeros(np.shape(value)), MOMENTS)
+    problems = [simplified(variables, g) for g in quantities]
+    groups: dict[tuple[tuple[Variable, ...], Expr | None], list[int]] = {}
+    for i, (used, g, _, rounding) in enumerate(problems):
+        if g.is_constant:
+            rounding = rounding * (2 * np.sqrt(g.value) if quantities[i].op is square else 1)
+            found[i] = Expected(g.value, CLOSED_FORM_ERROR * np.abs(g.value) + rounding, np.zeros(g.shape), MOMENTS)
         else:
-            groups.setdefault(problem.variables, {})[i] = problem
-    for used, problems in groups.items():
-        # A quantity that uses the ancestors too can't be averaged over the marginal, and must not hold up the others.
-        given = log_marginal.names if log_marginal is not None else frozenset()
-        marginal = {i for i, problem in problems.items() if problem.quantity.names == given}
-        for chosen, log_density in ((sorted(marginal), log_marginal), (sorted(problems.keys() - marginal), None)):
-            if chosen:
-                integrand = Integrand(
-                    [problems[i].quantity for i in chosen], [units.get(quantities[i], 0.0) for i in chosen], log_density
-                )
-                found.update(zip(chosen, exact_means(used, integrand, options), strict=False))
+            is_marginal = log_marginal is not None and g.names == log_marginal.names
+            groups.setdefault((used, log_marginal if is_marginal else None), []).append(i)
+    for (used, log_density), places in groups.items():
+        sizes = [units.get(quantities[i], 0.0) for i in places]
+        means = exact_means(used, Integrand([problems[i].quantity for i in places], sizes, log_density), options)
+        for i, mean in zip(places, means, strict=False):
+            if not (problems[i].uses_moments and np.any(mean.undefined > NEGLIGIBLE)):
+                found[i] = mean
     return found

@@ -20,13 +20,14 @@ from estcli.graph.analysis.entrywise import is_elementwise, rebuilt
 from estcli.graph.arithmetic import square
 from estcli.graph.arrays import broadcast, concatenate, flatten, part
 from estcli.graph.derivatives import gradient
-from estcli.graph.expr import Expr, constant, fresh_variable, reshape, walk
+from estcli.graph.expr import Array, Expr, constant, fresh_variable, reshape, walk
 from estcli.graph.matrices import matmul
 from estcli.graph.program import Program
 from estcli.graph.structure import degree, substitute
 from estcli.inference.expect.integrand import is_costly, replaced
 from estcli.inference.target import Variable, ancestors_first
 from estcli.method import Method
+from estcli.numerics.precision import EPSILON
 
 MOST_SLOPES = 20_000_000  # in one matrix
 MOST_TERMS = 4  # nonlinear functions of one list under a square: each pair takes an integral for each entry
@@ -40,17 +41,25 @@ MOMENTS = Method("exact moments", "A sum of independent terms, or its square, ne
 class Problem(NamedTuple):
     variables: tuple[Variable, ...]  # each after its ancestors
     quantity: Expr
+    uses_moments: bool = False  # then it is NaN where a moment doesn't exist, and not only where it has no value
+    rounding: Array = 0.0  # of the sum, before any square
 
 
-def simplified(variables: Sequence[Variable], quantities: Sequence[Expr]) -> list[Problem]:
-    """For each quantity, one with the same mean over as few variables as closed forms leave."""
-    problems = []
-    for g in quantities:
-        if not is_costly(g):
-            g = _by_moments(variables, g)
-        problem = Problem(tuple(ancestors_first(variables, of=g.names)), g)
-        problems.append(problem if is_costly(g) else _by_normal_forms(problem) or problem)
-    return problems
+class _Sum(NamedTuple):
+    """A sum of terms, given the variables that are left."""
+
+    mean: Expr
+    variance: Expr
+    slope_size: float = 0.0  # the greatest total of the slopes that were met
+    rounding: Array = 0.0
+
+
+def simplified(variables: Sequence[Variable], g: Expr) -> Problem:
+    """A quantity with the same mean, over as few variables as closed forms leave."""
+    if is_costly(g):
+        return Problem(tuple(ancestors_first(variables, of=g.names)), g)
+    problem = _by_moments(variables, g)
+    return _by_normal_forms(problem) or problem
 
 
 def _linear_nodes(g: Expr, names: Collection[str], atoms: Collection[Expr] = ()) -> set[Expr]:
@@ -73,63 +82,59 @@ def _slopes(g: Expr, symbols: Sequence[Expr]) -> list[np.ndarray]:
     return [slope.reshape(g.size, -1) for slope in slopes]
 
 
-def _by_moments(variables: Sequence[Variable], g: Expr) -> Expr:
-    """E[a^2 + rest | parents] = E[a | parents]^2 + Var(a | parents) + E[rest | parents], for one leaf after another."""
+def _by_moments(variables: Sequence[Variable], g: Expr) -> Problem:
+    """E[a^2 + v | parents] = E[a | parents]^2 + Var(a | parents) + E[v | parents], for one leaf after another."""
     is_square = g.op is square
-    a, rest, scale = g.args[0] if is_square else g, constant(np.zeros(g.shape)), 0.0
+    start = found = _Sum(g.args[0] if is_square else g, constant(np.zeros(g.shape)))
     kept: set[str] = set()  # the parents of variables that stay
     for y in reversed(ancestors_first(variables, of=g.names)):
-        law = y.distribution
-        step = None if y.name in kept or degree(rest, [y.name]) > 1 else _without(y, a, is_square, scale)
-        if step is None:
-            kept |= law.names
-            continue
-        a, variance, scale = step
-        rest = variance + (substitute(rest, {y.name: broadcast(law.mean(), y.shape)}) if y.name in rest.names else rest)
-    if not is_square:
-        return a
-    if rest.is_constant and np.isinf(rest.value).any():  # the mean may not exist either, and no longer matters
-        return constant(np.where(np.isinf(rest.value), np.inf, rest.value + a.value**2)) if a.is_constant else g
-    return square(a) + rest
+        step = None if y.name in kept else _without(y, found, is_square)
+        kept |= set() if step else y.distribution.names
+        found = step or found
+    mean, variance = found.mean, found.variance
+    if (
+        is_square and variance.is_constant and np.isinf(variance.value).any()
+    ):  # the mean may not exist, and can't matter
+        found = found if mean.is_constant else start
+        mean = constant(np.where(np.isinf(variance.value), 0, mean.value)) if mean.is_constant else mean
+    if found is not start:
+        g = square(mean) + variance if is_square else mean
+    return Problem(tuple(ancestors_first(variables, of=g.names)), g, found is not start, found.rounding)
 
 
-def _without(y: Variable, a: Expr, needs_variance: bool, scale: float) -> tuple[Expr, Expr, float] | None:
-    """E[a | parents], Var(a | parents), and the size of the slopes so far. None unless a sums terms of y's draws."""
-    law, variance = y.distribution, constant(np.zeros(a.shape))
-    if y.name not in a.names:
-        return a, variance, scale
-    terms = _terms(y, a)
-    if terms is None or a.size * max(a.size, y.symbol.size * math.prod(law.event_shape)) > MOST_SLOPES:
+def _without(y: Variable, given: _Sum, needs_variance: bool) -> _Sum | None:
+    """The same, given y's parents in its place. None unless the sum is affine in functions of y's draws."""
+    law, a, variance = y.distribution, given.mean, given.variance
+    terms = _terms(y, a) if y.name in a.names else []
+    if terms is None or degree(variance, [y.name]) > 1 or (needs_variance and len(terms) > MOST_TERMS):
         return None
-    if needs_variance and len(terms) > MOST_TERMS:
+    if y.name in variance.names:
+        variance = substitute(variance, {y.name: broadcast(law.mean(), y.shape)})
+    if not terms:
+        return given._replace(variance=variance)
+    if a.size * max(a.size, y.symbol.size * math.prod(law.event_shape)) > MOST_SLOPES:
         return None
     means = [broadcast(law.mean(), y.shape) if term.name else _mean_of(y, term) for term in terms]
-    if any(
-        mean.is_constant and not (term.name or np.isfinite(mean.value).all())
-        for term, mean in zip(terms, means, strict=True)
-    ):
-        return None
     symbols = [fresh_variable(y.shape) for _ in terms]
-    (linear,) = replaced([a], {node: symbols[i] for i, term in enumerate(terms) for node in _copies(a, term)})
-    slopes = _slopes(linear, symbols)
-    slopes = [np.where(np.abs(slope) > ROUNDING * scale, slope, 0) for slope in slopes]
-    for i, j in combinations_with_replacement(range(len(terms)), 2) if needs_variance else ():
-        if terms[i].name and i == j:
-            covariance = law.variance()
-        else:
-            covariance = _mean_of(y, (terms[i] - means[i]) * (terms[j] - means[j]))
-            if not np.isfinite(covariance.value).all():
+    (a,) = replaced([a], {node: symbols[i] for i, term in enumerate(terms) for node in _copies(a, term)})
+    slopes = [np.where(np.abs(slope) > ROUNDING * given.slope_size, slope, 0) for slope in _slopes(a, symbols)]
+    rounding = given.rounding
+    for term, symbol, mean, slope in zip(terms, symbols, means, slopes, strict=True):
+        if mean.is_constant:
+            is_lacking = ~np.isfinite(mean.value)
+            if is_lacking.any() and not term.name:  # an integral that failed, which a simulation will judge
                 return None
+            mean = constant(np.where(is_lacking, 0, mean.value))
+            rounding = rounding + 8 * EPSILON * (np.abs(slope) @ np.abs(mean.value).ravel()).reshape(a.shape)
+            a += np.where((slope != 0) @ is_lacking.ravel(), np.nan, 0).reshape(a.shape)
+        a = substitute(a, {symbol.name: mean})
+    for i, j in combinations_with_replacement(range(len(terms)), 2) if needs_variance else ():
+        is_variance = bool(terms[i].name) and i == j
+        covariance = law.variance() if is_variance else _mean_of(y, (terms[i] - means[i]) * (terms[j] - means[j]))
+        if not (is_variance or np.isfinite(covariance.value).all()):
+            return None
         variance += (1 if i == j else 2) * reshape(_quadratic(y, slopes[i], slopes[j], covariance), a.shape)
-    mean = substitute(linear, {symbol.name: _finite(mean) for symbol, mean in zip(symbols, means, strict=True)})
-    for slope, each in zip(slopes, means, strict=True):
-        if each.is_constant and not np.isfinite(each.value).all():
-            mean += np.where((slope != 0) @ ~np.isfinite(each.value).ravel(), np.nan, 0).reshape(a.shape)
-    return mean, variance, max(scale, *(np.abs(slope).sum(1).max() for slope in slopes))
-
-
-def _finite(x: Expr) -> Expr:
-    return constant(np.nan_to_num(x.value, posinf=0, neginf=0)) if x.is_constant else x
+    return _Sum(a, variance, max(given.slope_size, *(np.abs(slope).sum(1).max() for slope in slopes)), rounding)
 
 
 def _copies(a: Expr, term: Expr) -> list[Expr]:
@@ -207,7 +212,7 @@ def _by_normal_forms(problem: Problem) -> Problem | None:
         x: substitute(x, zeros) + part(changes, int(start), x.shape) for x, start in zip(forms, starts, strict=False)
     }
     (g,) = replaced([g], new)
-    return Problem(tuple(ancestors_first([*kept, standard], of=g.names)), g)
+    return problem._replace(variables=tuple(ancestors_first([*kept, standard], of=g.names)), quantity=g)
 
 
 @cache

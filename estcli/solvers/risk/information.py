@@ -8,9 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from estcli.graph.arrays import broadcast, sum_to
+from estcli.graph.arrays import broadcast, part, sum_to
 from estcli.graph.derivatives import directional
-from estcli.graph.expr import Array, constant, variable, walk
+from estcli.graph.expr import Array, constant, fresh_variable, variable, walk
+from estcli.graph.matrices import matmul
 from estcli.graph.structure import substitute
 from estcli.inference.expect import expect
 from estcli.inference.gaussian.law import information as normal_information
@@ -20,7 +21,9 @@ from estcli.inference.transforms import Layout
 from estcli.options import Options
 from estcli.solvers.risk.experiment import Experiment
 
-SINGULAR = 1e-12  # the least eigenvalue of an information matrix scaled to a unit diagonal
+# The least eigenvalue of an information matrix scaled to a unit diagonal. An axis is as good as the first integrals,
+# 1e-9, so a null direction keeps an eigenvalue of about the square of that.
+ILL_CONDITIONED, SINGULAR = 1e-4, 1e-16
 NOTED_ERROR = 1e-5  # relative: a rougher bound gets a note
 
 
@@ -33,14 +36,26 @@ def cramer_rao_bounds(
 ) -> dict[str, Array] | None:
     """For each quantity g, the diagonal of g' I^-1 g'."""
     unknowns = Layout([x.symbol for x in experiment.model.unknowns])
+
+    def in_directions(rows: np.ndarray) -> np.ndarray:
+        found = np.sum([_information(y, experiment, unknowns, rows, at, options) for y in experiment.model.observed], 0)
+        if not np.isfinite(found).all():
+            raise _Irregular("the information is infinite, or undefined, at the true value")
+        return np.asarray(found)
+
     try:
         free = _free_directions(experiment.model.unknowns, unknowns)
-        parts = [_information(y, experiment, unknowns, free, at, options) for y in experiment.model.observed]
-        information, error = np.sum(parts, 0)
+        information, error = in_directions(free)
         scale = np.sqrt(np.diag(information))
-        if not np.isfinite(information).all():
-            raise _Irregular("the information is infinite, or undefined, at the true value")
-        if not scale.all() or np.linalg.eigvalsh(information / scale / scale[:, None])[0] < SINGULAR:
+        sizes, axes = np.linalg.eigh(np.nan_to_num(information / scale / scale[:, None]))
+        least = sizes[0]
+        if scale.all() and least < ILL_CONDITIONED:
+            # Along its own axes nothing cancels, so a slope over Julian dates keeps its digits.
+            free = axes.T / scale @ free
+            information, error = in_directions(free)
+            scale = np.sqrt(np.diag(information))
+            least = scale.min() ** 2 * np.linalg.eigvalsh(np.nan_to_num(information / scale / scale[:, None]))[0]
+        if not least > SINGULAR:
             raise _Irregular("the information is singular: to first order, the data say nothing of some unknown")
     except _Irregular as why:
         notes.append(f"There is no Cramér-Rao bound: {why}.")
@@ -49,8 +64,8 @@ def cramer_rao_bounds(
     for name, g in experiment.quantities.items():
         slopes = free @ Jacobian(g, unknowns).at(at).reshape(unknowns.size, -1) / scale[:, None]
         solved = np.linalg.solve(information / scale / scale[:, None], slopes)
-        bound, sizes = (slopes * solved).sum(0), np.abs(solved) / scale[:, None]
-        roughest = np.fmax.reduce((sizes * (error @ sizes)).sum(0) / bound, initial=roughest)
+        bound, weights = (slopes * solved).sum(0), np.abs(solved) / scale[:, None]
+        roughest = np.fmax.reduce((weights * (error @ weights)).sum(0) / bound, initial=roughest)
         bounds[name] = bound.reshape(g.shape)
     if roughest > NOTED_ERROR:
         notes.append(f"The Cramér-Rao bound is simulated, to about {roughest:.1%}.")
@@ -82,15 +97,20 @@ def _information(
         margin = node.args[1].names if node.op and node.op.name == "guard" else frozenset()
         if y.name in margin and not margin.isdisjoint(at):
             raise _Irregular(f"the support of `{y.name}` moves with the unknowns")
-    if law.names <= at.keys():
+    step = fresh_variable((len(free),))
+    change, origin = matmul(step, constant(free)), {step.name: np.zeros(step.shape)}
+    is_alone = law.names <= at.keys()
+    law = law.given(
+        {x.name: part(change, unknowns.slices[x.name].start, x.shape) + at[x.name] for x in unknowns.symbols}
+    )
+    if is_alone:
         repeats, y = y.symbol.size / math.prod(law.shape), replace(y, symbol=variable(y.name, law.shape))
         if normal := law.gaussian():
-            information = repeats * free @ normal_information(normal, law.shape, unknowns, at) @ free.T
+            information = repeats * normal_information(normal, law.shape, Layout([step]), origin)
             return np.stack([information, np.zeros(information.shape)])
 
     terms = broadcast(law.log_density(y.symbol), y.shape[: len(y.shape) - len(law.event_shape)])
-    directions = [list(map(constant, unknowns.split(row).values())) for row in free]
-    scores = [substitute(directional(terms, unknowns.symbols, direction), at) for direction in directions]
+    scores = [substitute(directional(terms, [step], [constant(unit)]), origin) for unit in np.eye(len(free))]
     rows, columns = np.triu_indices(len(scores))
     products = [scores[i] * scores[j] for i, j in zip(rows, columns, strict=True)]
     variables = [replace(x, symbol=y.symbol) if x.name == y.name else x for x in experiment.variables]
