@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 
 @pytest.mark.parametrize("seed", [0, 1])
@@ -55,3 +55,19 @@ def test_no_threshold_is_given_where_wilks_law_does_not_hold(run, alternative, p
     result = run("lrt", spec)
     assert result["status"] == "not_converged" and "Wilks" in result["message"]
     assert run("lrt", spec, "--threshold", 10)["status"] == "ok"
+
+
+def test_the_fit_of_class_probabilities_has_its_exact_p_value(run):
+    spec = """
+        prior: {p: "dirichlet([1, 1, 1])"}
+        likelihood: {y: categorical(p)}
+        hypotheses: {stated: {given: {p: [0.3, 0.3, 0.4]}}, other: {}}
+        test: {composite: maximize}
+        observation: {y: {values: [0, 1, 2], counts: [14, 5, 11]}}
+    """
+    p = np.array([0.3, 0.3, 0.4])
+    counts = np.array([(a, b, 30 - a - b) for a in range(31) for b in range(31 - a)] + [(14, 5, 11)])
+    logs = special.xlogy(counts, counts / 30 / p).sum(1)
+    exact = stats.multinomial.pmf(counts[:-1], 30, p) @ (logs[:-1] >= logs[-1] - 1e-9)
+    result = run("lrt", spec)
+    assert abs(result["p_value"] - exact) <= result["error"]["p_value"] < 1e-5

@@ -96,7 +96,8 @@ class Scorer:
 
     def _scored(self, score: Callable[[Score, Data], tuple[np.ndarray, Point]], data: Data) -> tuple[np.ndarray, Point]:
         logs, points = zip(*(score(hypothesis, data) for hypothesis in self.scores), strict=True)
-        if np.isnan(logs).any():
+        is_lost = self.null is not None and not (logs[-1] > -np.inf).any()  # no fit at all is a search that failed
+        if is_lost or np.isnan(logs).any():
             raise NotConverged("The ratio of some possible data couldn't be found to a known accuracy.")
         return np.array(logs), points[-1]
 

@@ -13,8 +13,10 @@ from estcli.distributions.entries import aligned
 from estcli.distributions.support import ZERO, Support, integers, union
 from estcli.graph.arithmetic import chain, exp
 from estcli.graph.arrays import sum_last
-from estcli.graph.expr import Array, Expr, Shape, constant, variable
+from estcli.graph.expr import Array, Expr, Shape, constant, fresh_variable, variable
 from estcli.graph.special.gamma import lgamma
+from estcli.graph.structure import split_guards
+from estcli.inference.optimize.objective import indicator
 from estcli.inference.target import Variable
 from estcli.model.model import Model
 
@@ -27,14 +29,20 @@ class Tally(Distribution):
 
     def __init__(self, law: Distribution, values: np.ndarray, n: float) -> None:
         self.log_masses, self.n, self.event_shape = law.log_density(constant(values)), constant(n), values.shape
-        self.values = values
+        self.values, self.terms, self.legality = values, self.log_masses, constant(0)
+        # Conditions on the parameters alone go outside the sum, where a search takes them for constraints.
+        draw = fresh_variable()
+        moving = [margin for margin in split_guards(law.log_density(draw))[1] if draw.name in margin.names]
+        bare, margins = split_guards(self.log_masses)
+        if all(len(margin.names) == 1 for margin in moving) and all(margin.names for margin in margins):
+            self.terms, self.legality = bare, indicator(margins)
 
     @property
     def support(self) -> Support:
         return integers(ZERO, self.n)
 
     def log_density(self, y: Expr) -> Expr:
-        return sum_last(chain(y, self.log_masses)) + (lgamma(self.n + 1) - sum_last(lgamma(y + 1)))
+        return sum_last(chain(y, self.terms)) + self.legality + (lgamma(self.n + 1) - sum_last(lgamma(y + 1)))
 
     def trials(self) -> tuple[Expr, Expr]:
         return self.n, exp(self.log_masses)
