@@ -142,18 +142,18 @@ class _Split(NamedTuple):
 
 
 class _Change(NamedTuple):
-    """Old unknowns in terms of new ones and back, and one node with what equals it in the new ones."""
+    """Old unknowns in terms of new ones and back, and some nodes with what equals them in the new ones."""
 
     values: dict[str, Expr]
     inverses: dict[str, Expr]
-    old: Expr
-    new: Expr
+    nodes: dict[Expr, Expr]
     turn: Expr | None = None  # the angle of a rotation
 
 
 def _changes(target: Target) -> Iterator[_Change]:
     """For the innermost sums first."""
     nodes = walk([target.log_value])
+    yield from _origins(target, nodes)
     if not any(node.is_constant and node.size > 1 and _split_constant(node).is_remote for node in nodes):
         return
     splits: dict[Expr, _Split] = {}
@@ -163,6 +163,21 @@ def _changes(target: Target) -> Iterator[_Change]:
             yield from _shears(target, node, splits[node])
         if node.op in (add, subtract) and node.size > 1:
             yield from _rotations(target, node, splits)
+
+
+def _origins(target: Target, nodes: list[Expr]) -> Iterator[_Change]:
+    """An unknown that the prior and the likelihood alike use as x - c is measured from c."""
+    gaps = [node for node in nodes if node.op is subtract and node.args[0].name and not node.shape]
+    for x in target.unknowns:
+        found = [gap for gap in gaps if gap.args[0].name == x.name and gap.args[1].is_constant]
+        if len(found) < 2 or not _is_movable(target, x):
+            continue
+        origin = found[0].args[1]
+        found = [gap for gap in found if gap.args[1].equals(origin.value)]
+        likelihood = walk([factor.log_value for factor in target.factors if factor.prior_of != x.name])
+        users = {node for node in likelihood if any(arg.name == x.name for arg in node.args)}
+        if users and users < set(found):
+            yield _Change({x.name: x.symbol + origin}, {x.name: x.symbol - origin}, dict.fromkeys(found, x.symbol))
 
 
 def _split_constant(node: Expr) -> _Split:
@@ -208,7 +223,7 @@ def _shears(target: Target, node: Expr, split: _Split) -> Iterator[_Change]:
             if rest.is_constant or _is_free(target, x):
                 new = split.deviations + slope * sum_to(x.symbol * unit, ())
                 values, inverses = ({x.name: x.symbol + sign * unit * rest} for sign in (-1, 1))
-                yield _Change(values, inverses, node, broadcast(new, node.shape))
+                yield _Change(values, inverses, {node: broadcast(new, node.shape)})
 
 
 def _without_component(f: Expr, x: Expr, unit: np.ndarray) -> Expr:
@@ -247,7 +262,7 @@ def _rotations(target: Target, node: Expr, splits: Mapping[Expr, _Split]) -> Ite
         values, inverses = (_turned(first, second, angle) for angle in (turn, -turn))
         rest = sum((substitute(term, values) for term in others), _ZERO)
         new = rest + first.amplitude * cos(deviations) + second.amplitude * sin(deviations)
-        yield _Change(values, inverses, node, broadcast(new, node.shape), turn)
+        yield _Change(values, inverses, {node: broadcast(new, node.shape)}, turn)
 
 
 def _terms(node: Expr, sign: int) -> list[tuple[Expr, int]]:
@@ -312,7 +327,7 @@ def _applied(centred: Centred, change: _Change) -> Centred:
 
 def _mover(change: _Change) -> Callable[[Expr], Expr]:
     """What rewrites expressions in the new unknowns. Nodes that they shared stay shared."""
-    new = {change.old: change.new}
+    new = dict(change.nodes)
 
     def moved(root: Expr) -> Expr:
         for node in walk([root]):

@@ -87,3 +87,11 @@ def test_shifted_unknown_keeps_its_prior(run):
         lambda p: p[1] + 2 * p[0] ** 2 - stats.t.logpdf(y - 1e6, 4, *p).sum(), [1, 1], method="Nelder-Mead", tol=1e-10
     )
     assert [estimates["m"]["value"] - 1e6, estimates["s"]["value"]] == pytest.approx(best.x, abs=1e-6)
+
+
+def test_unknown_that_is_written_from_a_distant_origin(run):
+    y = (2 * np.exp(-0.1 * DAYS) + np.random.default_rng(3).normal(0, 0.3, DAYS.size)).round(2)
+    exact = optimize.least_squares(lambda p: p[0] * np.exp(-p[1] * DAYS) - y, [2, 0.1], ftol=1e-14).x
+    prior = {"a": "flat(0, inf)", "r": "flat(2460000, inf)"}
+    estimates = run("ml", spec(prior, "normal(a*exp(-(r - 2460000)*t), sd=0.3)", DAYS, y))["estimates"]
+    assert [estimates["a"]["value"], estimates["r"]["value"] - 2460000] == pytest.approx(exact, rel=1e-6)

@@ -24,6 +24,7 @@ SCREEN_WORK = 1e6  # points times the cost of a value, in one round
 LISTING_WORK = 4e6  # combinations of the discrete unknowns times the cost of a Hessian, to try them all
 LISTING_SLICE = 1_000_000  # numbers in the combinations that are tried at once
 MOST_ROUNDS = 12
+PATIENCE = 2  # rounds that fail to improve a lineage, after which its place goes to a rival
 MOST_SWAPPED = 16  # components
 MOST_KEPT = 256
 MOST_SOUGHT_TIES = 24  # past these, finding more is no reason to go on
@@ -100,7 +101,7 @@ class MultiStart:
             return
         # Random changes to many components need a second chance, but pursuit tries every part in each round.
         is_large = self.ascent.size + len(self.lattice.axes) > 3 and not self.exchangeable
-        patience, quiet = 2 if is_large else 1, 0
+        patience, quiet = PATIENCE if is_large else 1, 0
         for _ in range(MOST_ROUNDS):
             quiet = 0 if self._round() else quiet + 1
             self.is_settled = quiet > 0
@@ -116,12 +117,15 @@ class MultiStart:
         self._keep(self._listed(trials))
 
     def _round(self) -> bool:
-        """Go on from the leader, from its best rival if it is unconfirmed, and from new starts. Is anything new?"""
+        """Go on from the leader, from its best rivals if it is unconfirmed, and from new starts. Is anything new?"""
         before, order = self.leaders, np.argsort(-self._sound_values(self._lineages), kind="stable")
         rivals = (
-            [] if self.is_confirmed or self._is_overtopped else [row for row in order[1:] if self._failures[row] < 2]
+            []
+            if self.is_confirmed or self._is_overtopped
+            else [row for row in order[1:] if self._failures[row] < PATIENCE]
         )
-        active = [*order[:1], *rivals[:1]]
+        is_spent = bool(rivals) and self._failures[order[0]] >= PATIENCE
+        active = rivals[:2] if is_spent else [*order[:1], *rivals[:1]]
         groups = [self._changes(self._lineages.points[row]) for row in active]
         if active:
             groups[0] = np.concatenate([groups[0], self._mirrored(before.points)])
@@ -130,7 +134,8 @@ class MultiStart:
         for row, first, last in zip(active, edges, edges[1:], strict=False):
             family = self._lineages.take([row]).joined(ends.take(slice(first, last)))
             best = self._around(family.take([int(self._sound_values(family).argmax())]))
-            self._failures[row] += best.values[0] < self._lineages.values[row] + SAME_VALUE
+            value = self._lineages.values[row]  # a rival must close a fair part of its gap
+            self._failures[row] += best.values[0] < value + SAME_VALUE + max(0, self.best_value - value) / 10
             self._lineages.put([row], best)
         self._found_lineages(ends.take(slice(edges[-1], None)))
         after = self.leaders
