@@ -6,6 +6,7 @@ gives the verdict on that mass times |quantity|^k.
 - On a straight ray the mass is the density times the widths of the bump across the ray.
 - A ridge follows the mode of the other coordinates as one moves out, and so may bend. Its mass is Laplace's
   approximation of that coordinate's marginal density (Tierney and Kadane, 1986).
+- In a hierarchy, a spread may grow and take its effects along, if the likelihood levels out as they run off.
 - A pole is approached along a segment between two points at which a denominator has opposite signs. However slight
   the density is there, a pole of order 1 leaves no mean, and one of order 1/2 no variance.
 """
@@ -55,6 +56,9 @@ class _Paths(NamedTuple):
     progress: np.ndarray  # [path, point]
     log_mass: np.ndarray  # for each unit of progress
 
+    def joined(self, *others: _Paths) -> _Paths:
+        return _Paths(*map(np.concatenate, zip(self, *others, strict=True)))
+
 
 def moment_orders(verdicts: np.ndarray) -> np.ndarray:
     """How many of the mean and the variance exist, from the verdicts [2, entry] on them."""
@@ -94,8 +98,27 @@ class Tails:
         self.rays = self._pure(np.concatenate([self._fixed_rays(top.root[0]), away]))
         self._on_rays = self._place_on_rays(None)
         self._widths: dict[tuple[int, float], np.ndarray] = {}  # by a ray and its length
-        self._ridges = _Paths(*(field[:0] for field in self._on_rays))
+        self._curves = self._with_effects_running_off()  # the paths that aren't rays
         self._check_total()
+
+    def _with_effects_running_off(self) -> _Paths:
+        """Each parent's log moves out, with every effect about one prior sd above its location, or one below."""
+        integrand = self.integrand
+        children = [x for x in integrand.continuous if x.name in integrand.changes and x.distribution.names]
+        parents = [x.name for x in integrand.continuous if any(x.name in y.distribution.names for y in children)]
+        if not parents:
+            return _Paths(*(field[:0] for field in self._on_rays))
+        by_prior = Integrand(integrand.target, integrand.linear, integrand.cells).with_cases(integrand.cases)
+        centre = by_prior.transform.to_coordinates(integrand.values(self.centre, self.case))
+        starts = np.where(by_prior.is_changed, np.array([[1], [-1]]) * (1 + generic_direction(self.size) / 3), centre)
+        axes = np.eye(self.size)[by_prior.marking(parents) & by_prior.is_log & ~by_prior.is_changed][:MOST_AXES]
+        progress = LOG_SHARES * np.log(self.largest) / 2
+        u = starts[:, None, None] + np.concatenate([axes, -axes])[:, None] * progress[:, None]
+        u = u.reshape(-1, len(progress), self.size)
+        log_mass = by_prior.log_density(u, self.case)
+        is_resolved = (by_prior.rounding(u, self.case, self.largest) < ACCURACY).all(1) & (log_mass > -np.inf).all(1)
+        u = integrand.transform.to_coordinates(by_prior.values(u[is_resolved], self.case))
+        return _Paths(u, np.broadcast_to(progress, u.shape[:2]), log_mass[is_resolved])
 
     def follow_ridges(self) -> None:
         """Add the paths that bend, for a smooth density of a few coordinates."""
@@ -127,7 +150,7 @@ class Tails:
         last = np.count_nonzero(log_mass > self.top.log_mass[0] - RIDGE_DEPTH, axis=1)
         (rows,) = np.nonzero(last >= RIDGE_STEPS - 2)
         points = rows[:, None], last[rows, None] + np.arange(-3, 1)
-        self._ridges = _Paths(u[points], RIDGE_STEP * points[1], log_mass[points])
+        self._curves = self._curves.joined(_Paths(u[points], RIDGE_STEP * points[1], log_mass[points]))
         self._check_total()
 
     def _check_total(self) -> None:
@@ -206,14 +229,13 @@ class Tails:
         rises = log_most[:, -1] - log_most[:, -2]
         rises = rises + power * np.diff(sizes_at((on_rays.u + widest)[:, :, -2:]), axis=2)[:, :, 0].clip(0)
         (suspects,) = np.nonzero((rises > -1).any((0, 2)))
-        paths = self._ridges
+        paths = self._curves
         if suspects.size:
             u, progress, log_mass = (field[suspects] for field in on_rays)
             widths = self._widths_at(u, suspects)
             widths = np.where(np.abs(log_mass[..., None]) > SWAMPING, 0, widths)
             log_mass = log_mass + np.log(np.where(widths == 0, 1, widths)).sum(2)
-            beside = (_Paths(u + side * widths, progress, log_mass) for side in sides)
-            paths = _Paths(*map(np.concatenate, zip(paths, *beside, strict=True)))
+            paths = paths.joined(*(_Paths(u + side * widths, progress, log_mass) for side in sides))
         return paths, sizes_at(paths.u) if len(paths.u) else np.empty((0, len(LOG_SHARES), rises.shape[-1]))
 
     def _widens(self, ends: np.ndarray, log_growth: np.ndarray) -> np.ndarray:

@@ -43,14 +43,18 @@ def sample(search: Search, linear: LinearGaussian | None, quantities: Sequence[E
     def shortfall(draws: Draws) -> float:
         latest[:] = [_points(integrand, search, draws)]
         scales = located.scales or located.survey(latest[0], quantities)
-        return _worst_error(latest[0], draws, scales) / tolerance
+        # With an unknown that has no mean there is no answer, so the rest may come with the errors that they have.
+        lacks_a_mean = not scales.orders[: scales.unknowns.size].all()
+        return 0.0 if lacks_a_mean else _worst_error(latest[0], draws, scales) / tolerance
 
     found = sample_density(
         _density(integrand, search), modes, shortfall, tolerance, np.random.default_rng(options.seed)
     )
     if found is None:
         search.refuse()
-    return Sample(located, latest[0], found.draws, tolerance, found.method, found.log_total)
+    assert located.scales is not None
+    reached = max(tolerance, _worst_error(latest[0], found.draws, located.scales))
+    return Sample(located, latest[0], found.draws, reached, found.method, found.log_total)
 
 
 def _density(integrand: Integrand, search: Search) -> Density:
