@@ -12,8 +12,9 @@ from functools import cache, cached_property
 
 import numpy as np
 
+from estcli.distributions.support import INFINITY, Event
 from estcli.errors import NoAnswer, NotConverged
-from estcli.graph.arithmetic import exp
+from estcli.graph.arithmetic import exp, less, less_equal
 from estcli.graph.arrays import broadcast, stack
 from estcli.graph.expr import Expr, constant, reshape
 from estcli.graph.matrices import matmul
@@ -52,10 +53,8 @@ class Collapsed(Measure):
 
     @property
     def method(self) -> Method:  # type: ignore[override]
-        return joined(
-            "; ",
-            [joined(", ", filter(None, [self.step, self.rest.method])), *(m.method for m in self._wholes.values())],
-        )
+        steps = [self.rest.method] if self.step in self.rest.method else [self.step, self.rest.method]
+        return joined("; ", [joined(", ", filter(None, steps)), *(whole.method for whole in self._wholes.values())])
 
     @property
     def notes(self) -> Sequence[str]:  # type: ignore[override]
@@ -158,6 +157,25 @@ class Predicted(Collapsed):
         within = self._expectation(self.variance).mean if np.isfinite(sd).any() else np.inf
         sd = np.sqrt(np.square(sd) + within)
         return Expectation(mean, error, np.where(np.isfinite(sd), sd, np.inf))
+
+    def expect(self, quantity: Expr) -> Expectation:
+        chance = self._chance(quantity)
+        if chance is None:
+            return super().expect(quantity)
+        mean, error = self.rest.probability(chance)
+        return Expectation(mean, error, np.sqrt(mean * (1 - mean)))
+
+    def _chance(self, event: Expr) -> Expr | None:
+        """The conditional probability of a comparison of x with anything else."""
+        x, law = self.x.symbol, self.x.distribution
+        if event.op not in (less, less_equal) or x not in event.args or event.shape != x.shape:
+            return None
+        is_below, is_strict = event.args[0] is x, constant(event.op is less)
+        bound = event.args[is_below]
+        if x.name in bound.names:
+            return None
+        values = Event(-INFINITY, bound, without_high=is_strict) if is_below else Event(bound, INFINITY, is_strict)
+        return broadcast(exp(law.log_probability(values)), x.shape)
 
     def _cdf(self, points: np.ndarray) -> Approximation:
         """At points [row, *shape]."""

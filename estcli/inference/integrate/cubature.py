@@ -27,11 +27,9 @@ MOST_COORDINATES = max(BITS)
 FARTHEST = 1e140  # in sd: a square of it, and the density that goes with it, are still doubles
 FARTHEST_MASS = 1e40  # past this only the moments may still matter
 MOST_AT_ONCE = 3  # modes of one case
+FILL_WORK = 300  # elementwise operations spent on finding a point
 OFFSET = 0.31  # of a step: off centre, a symmetric integrand can't hide an error by cancelling
 FIRST_STRETCH = 4.0  # in sd, so that a normal density is nearly as it is
-LOGIT_STRETCH = 2**0.5  # the least with which steps, even in the middle of a range, are nowhere longer than there
-SEEDED_LOGIT = 6.0  # a covering lattice is seeded to within e^-6 of each end, and filled from there
-COVERING_STEP = 1.5  # in sd of the narrowest mode: every mode is then within one sd of a point
 
 
 class Grid(NamedTuple):
@@ -90,12 +88,15 @@ class Lattice(Points):
     def __init__(self, integrand: Integrand, filled: Filled) -> None:
         super().__init__(integrand, filled.u, filled.grid.modes.case[filled.rows], filled.log_weights)
         self.grid, self.keys = filled.grid, filled.keys
+        self.cost += self.count * FILL_WORK
 
     def smooth_cdf(self, scalar: Expr) -> Cdf:
         """On the lattice's lines, which about each mode run in the direction in which the scalar changes most."""
         grid, modes, integrand = self.grid, self.grid.modes, self.integrand
         pulled, (rows, steps) = integrand.transform.pull(scalar), grid.unpack(self.keys)
-        directions = steepest_direction(integrand, pulled, modes)
+        neighbours = np.indices([3] * integrand.size).reshape(integrand.size, -1).T - 1
+        # Of each opposite pair, the later one: its first entry that isn't 0 is 1.
+        directions = steepest_direction(integrand, pulled, modes, neighbours[len(neighbours) // 2 + 1 :])
         place = steps[np.arange(len(rows)), directions.argmax(1)[rows]]
         lines = self.keys - place * (directions @ (1 << grid.shifts))[rows]
         _, first, line = np.unique(lines, return_index=True, return_inverse=True)
@@ -103,6 +104,8 @@ class Lattice(Points):
         column = place - least[line]
         samples = np.zeros((len(first), int(column.max() + 2) | 1))  # with a zero at either end
         samples[line, column] = self.weights
+        ends = group_max(column, line, len(first)).astype(int) + 1
+        ends[ends == ends.max()] = samples.shape[1]  # so that each line's total is over a whole period
         rows, program = rows[first], Program(pulled)
         starts = steps[first] + (least - place[first])[:, None] * directions[rows]
 
@@ -110,7 +113,7 @@ class Lattice(Points):
             u = modes.coordinates(rows[lines], grid.z(starts[lines] + places[..., None] * directions[rows[lines]]))
             return np.broadcast_to(program(integrand.variables(u, modes.case[rows[lines]]))[0], u.shape[:-1])
 
-        return LevelSets(samples, on_lines, integrand.size).below
+        return LevelSets(samples, ends, on_lines, integrand.size).below
 
 
 class Lattices:
@@ -126,28 +129,6 @@ class Lattices:
         self._grid = Grid(modes, np.inf, np.full(self.size, FIRST_STRETCH))
         self._least_stretch = np.zeros(self.size)
         self._last: Filled | None = None
-        self._is_covering = False
-
-    def cover(self, is_bounded: np.ndarray) -> bool:
-        """Put one lattice over all of the bounded coordinates, with the steps that the narrowest mode needs.
-
-        Where modes are many, as a frequency's aliases are, those that no search found then count too. It takes one
-        case, and says whether the budget allows it.
-        """
-        modes = self._grid.modes
-        centre = np.where(is_bounded, 0, modes.heaviest.centre[0])
-        spans = np.abs(modes.centre - centre) + FIRST_STRETCH * np.linalg.norm(modes.root, axis=2)
-        widths = np.where(is_bounded, modes.widths / np.cosh(modes.centre / 2) ** 2, modes.widths).min(0)
-        widths = np.where(is_bounded, np.minimum(widths, LOGIT_STRETCH / FIRST_STRETCH), widths)
-        stretch = np.where(is_bounded, LOGIT_STRETCH, spans.max(0) / 2) / widths
-        ends = stretch * np.arcsinh(np.where(is_bounded, SEEDED_LOGIT / LOGIT_STRETCH, 2))
-        if np.prod(2 * ends / COVERING_STEP) > self.budget / 2**self.size:
-            return False
-        whole = Modes(modes.case[:1], centre[None], np.diag(widths)[None], modes.log_peak.max(keepdims=True))
-        t = np.stack(np.meshgrid(*(np.arange(-end, end, COVERING_STEP) for end in ends)), -1).reshape(-1, self.size)
-        self.seeds = [(modes.case[0], np.vstack([modes.centre, centre + widths * stretch * np.sinh(t / stretch)]))]
-        self._grid, self._is_covering = Grid(whole, np.inf, stretch), True
-        return True
 
     def first(self, step: float) -> Lattice | None:
         """None if the mass doesn't end within the budget."""
@@ -162,8 +143,6 @@ class Lattices:
         step = min(max(self._grid.step * ratio, 1.05 * finest / ratio * has_successor), self.coarsest.min())
         if step < finest:
             return None
-        if self._is_covering:
-            return self._filled(self._grid._replace(step=step))
         self._least_stretch = np.maximum(self._fitted_stretch(self._last), self._least_stretch)
         return self._filled(Grid(self._grid.modes, step, self._least_stretch))
 

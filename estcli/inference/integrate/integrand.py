@@ -180,11 +180,13 @@ class Integrand:
         """All that a pulled expression uses."""
         return take(self.cases, case) | self.layout.split(u)
 
-    def log_density(self, u: np.ndarray, case: Array) -> np.ndarray:
+    def log_density_of(self, variables: Values) -> np.ndarray:
         """An overflow, like a NaN, is rounding at an end of a support, and counts as density 0."""
-        variables = self.variables(u, case)
         (value,) = self._density(variables)
-        value = np.where(value < np.inf, value + variables.get(LOG_WEIGHT, 0), -np.inf)
+        return np.where(value < np.inf, value + variables.get(LOG_WEIGHT, 0), -np.inf)
+
+    def log_density(self, u: np.ndarray, case: Array) -> np.ndarray:
+        value = self.log_density_of(self.variables(u, case))
         return np.broadcast_to(value, np.broadcast_shapes(value.shape, u.shape[:-1]))
 
     def values(self, u: np.ndarray, case: Array) -> dict[str, np.ndarray]:

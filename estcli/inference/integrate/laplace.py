@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.graph.expr import Array
-from estcli.graph.structure import variables
+from estcli.errors import NotConverged
+from estcli.graph.expr import Array, fresh_variable
+from estcli.graph.structure import substitute, variables
 from estcli.inference.integrate.integrand import Integrand, Values, case_count, take
 from estcli.inference.optimize.surface import Surface
 from estcli.numerics.newton import Climb, climb
@@ -20,8 +21,11 @@ from estcli.numerics.roots import find_boundaries
 FARTHEST = 1e70  # of a step, and its inverse the shortest
 SCAN_WORK = 3e7  # elementwise operations spent on one look at many points
 MOST_SCANNED, MOST_REFITTED = 6, 12  # coordinates
+MOST_SCANNED_WORK = 2e5  # of one evaluation
+LONGEST_SCAN, LONGEST_LOG_SCAN = 1e6, 30.0  # in the mode's sd, and in a coordinate that is a log
 MOST_SIDE_MODES = 300
 SIDE_DEPTH = 80.0  # how far below the top a peak of a scan may be, and still matter once all coordinates are free
+LEVEL = 1e-9  # a change of the log density that may be rounding
 LONGEST_LOG_STEP = 3.0  # a longer one may leap to where the density is only rounding
 
 
@@ -120,19 +124,33 @@ def modes_from(integrand: Integrand, starts: Values, climbs: int, known: int = 0
 
 
 def with_side_modes(integrand: Integrand, modes: Modes) -> Modes:
-    """Add the lesser modes that scans along each coordinate from the heaviest show."""
-    count = int(min(1000, SCAN_WORK / 6 / integrand.work))
-    if not 0 < integrand.size <= MOST_SCANNED or count < 20:
+    """Add the peaks that the one-variable engine finds on the line along each coordinate through the heaviest mode.
+
+    It bounds the density between its nodes, so it finds a peak however narrow.
+    """
+    if not 0 < integrand.size <= MOST_SCANNED or integrand.work > MOST_SCANNED_WORK:
         return modes
-    top, count, starts = modes.heaviest, count * 8 if len(modes.rivals) > 1 else count, []
-    shares = (np.arange(count) + 0.5) / count
-    for i, (centre, width) in enumerate(zip(top.centre[0], top.widths[0], strict=True)):
-        line = centre + 30 * width * np.sinh(10 * shares - 5)
-        line = np.union1d(line, np.log(shares / (1 - shares))) if integrand.is_log[i] else line
-        u = np.where(np.arange(integrand.size) == i, line[:, None], top.centre)
-        heights = integrand.log_density(u, top.case)
-        is_peak = heights[1:-1] > np.maximum(heights[:-2], heights[2:]).clip(top.log_peak - SIDE_DEPTH) + 1e-9
-        peaks = 1 + np.flatnonzero(is_peak & (np.abs(line[1:-1] - centre) > width))
+    from estcli.univariate.mass import Mass
+    from estcli.univariate.span import Span
+
+    top, t, starts = modes.heaviest, fresh_variable(), []
+    centre, case, layout = top.centre[0], top.case[0], integrand.layout
+    fixed = {name: value for name, value in take(integrand.cases, case).items() if name in integrand.log_value.names}
+    for axis, width, is_log in zip(np.eye(integrand.size), top.widths[0], integrand.is_log, strict=True):
+        origins, steps = layout.split(centre), layout.split(axis * width)
+        line = {name: origins[name] + steps[name] * t if steps[name].any() else origins[name] for name in origins}
+        length = LONGEST_LOG_SCAN / width if is_log else LONGEST_SCAN
+        try:
+            nodes = np.unique(Mass(substitute(integrand.log_value, fixed | line), Span(t, -length, length)).nodes)
+        except NotConverged:
+            continue
+        u = centre + nodes[:, None] * axis * width
+        heights = integrand.log_density(u, case)
+        is_new = ~(np.abs(np.diff(heights, prepend=np.inf)) < LEVEL)
+        nodes, u, heights = nodes[is_new], u[is_new], heights[is_new]
+        is_peak = heights[1:-1] > np.maximum(heights[:-2], heights[2:]).clip(top.log_peak - SIDE_DEPTH)
+        is_other = (np.abs(nodes[1:-1]) > 1) | (heights[1:-1] > top.log_peak + 0.1)
+        peaks = 1 + np.flatnonzero(is_peak & is_other)
         starts += list(u[peaks[np.argsort(-heights[peaks])[:MOST_SIDE_MODES]]])
     if not starts:
         return modes

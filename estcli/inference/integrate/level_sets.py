@@ -27,14 +27,13 @@ BULK = 4.0  # in sd
 BATCH = 20_000  # entries times points whose quantiles are sought together
 
 
-def steepest_direction(integrand: Integrand, scalar: Expr, modes: Modes) -> np.ndarray:
-    """For each mode, the step along an axis or a diagonal that best changes a scalar of the coordinates.
+def steepest_direction(integrand: Integrand, scalar: Expr, modes: Modes, directions: np.ndarray) -> np.ndarray:
+    """For each mode, the one of these steps along its axes that best changes a scalar of the coordinates.
 
     Where a level set touches the lines, or a branch is constant along them, their integrals have a singularity from
     one line to the next. So a direction is judged by the least slope of each branch, all over the bulk.
     """
     steps = np.indices([3] * integrand.size).reshape(integrand.size, -1).T - 1
-    directions = steps[len(steps) // 2 + 1 :]  # one of each opposite pair. Its first entry that isn't 0 is 1
     lengths = np.linalg.norm(directions, axis=1)
     z = BULK * steps[:, None, None] + (directions / lengths[:, None])[:, None] * np.array([[-0.5], [0.5]])
     rows = np.arange(modes.size).reshape(-1, 1, 1, 1)
@@ -49,19 +48,29 @@ def steepest_direction(integrand: Integrand, scalar: Expr, modes: Modes) -> np.n
 
 
 class LevelSets:
-    """`samples` [line, place] are masses at even steps, and g(lines, places) is the scalar between them."""
+    """`samples` [line, place] are a period of masses at even steps. Each line runs from place 0 to its end in `ends`.
 
-    def __init__(self, samples: np.ndarray, g: Callable[[np.ndarray, np.ndarray], np.ndarray], size: int) -> None:
-        masses = samples.sum(1)
+    g(lines, places) is the scalar, at any place.
+    """
+
+    def __init__(
+        self, samples: np.ndarray, ends: np.ndarray, g: Callable[[np.ndarray, np.ndarray], np.ndarray], size: int
+    ) -> None:
+        masses = samples[:, : ends.max()].sum(1)
         ordered = np.sort(masses)
         (kept,) = np.nonzero(masses >= ordered[np.searchsorted(np.cumsum(ordered), LEFT_OUT[size])])
-        self._g, self._period = lambda rows, places: g(kept[rows], places), samples.shape[1]
-        spectrum, self._totals = np.fft.rfft(samples[kept]), masses[kept]
+        self._g, self._period, ends = lambda rows, places: g(kept[rows], places), samples.shape[1], ends[kept]
+        spectrum = np.fft.rfft(samples[kept])
+        self._means = spectrum[:, 0].real / self._period
         # The antiderivative's Fourier coefficients, [frequency, line].
         self._waves = (spectrum[:, 1:] / (1j * np.pi * np.arange(1, spectrum.shape[1]))).T.copy()
         self._at_start = self._waves.real.sum(0)
-        self._places = np.tile(np.arange(self._period + 1.0), (len(kept), 1))
-        self._heights = self._g(np.arange(len(kept))[:, None], self._places).copy()
+        self._totals = self._up_to(np.arange(len(kept)), np.full(len(kept), ends.max()))
+        self._places = np.tile(np.arange(ends.max() + 1.0), (len(kept), 1))
+        lines, places = np.nonzero(self._places <= ends[:, None])
+        heights = self._g(lines, places)
+        self._heights = np.repeat(heights[np.cumsum(ends + 1) - 1, None], ends.max() + 1, 1)
+        self._heights[lines, places] = heights
         self._move_to_turning_points()
 
     def _move_to_turning_points(self) -> None:
@@ -83,7 +92,7 @@ class LevelSets:
         for coefficients in self._waves[::-1]:  # Horner's rule
             waves += coefficients[lines]
             waves *= turn
-        return self._totals[lines] / self._period * places + waves.real - self._at_start[lines]
+        return self._means[lines] * places + waves.real - self._at_start[lines]
 
     def below(self, levels: np.ndarray) -> np.ndarray:
         is_below = self._heights < levels[:, None, None]

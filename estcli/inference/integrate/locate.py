@@ -154,7 +154,13 @@ def locate(
     if not listed[1].size:
         search.refuse()
     integrand, modes = _noncentred(*listed)
-    return Located(search, integrand, with_side_modes(integrand, modes))
+    # The likelihood of a linear model's variances has only wide peaks, which the climbs and the lattice find.
+    has_only_scales = (
+        linear and linear.is_linear and all(x.distribution.support.low.equals(0) for x in plain.continuous)
+    )
+    if not (has_only_scales or search.objective.is_concave):
+        modes = with_side_modes(integrand, modes)
+    return Located(search, integrand, modes)
 
 
 def locate_one_case(search: Search, linear: LinearGaussian | None) -> Located:

@@ -17,15 +17,17 @@ from estcli.graph.arithmetic import maximum, minimum
 from estcli.graph.expr import Expr
 from estcli.graph.structure import entry
 from estcli.inference.integrate.cells import bumps
-from estcli.inference.integrate.cubature import COVERING_STEP, Lattice, Lattices
+from estcli.inference.integrate.cubature import Lattice, Lattices
 from estcli.inference.integrate.enumerate import MILESTONE, RULE_ERROR, growth_of_sum
 from estcli.inference.integrate.events import event_margin, is_normal_given_rest, smooth_form
 from estcli.inference.integrate.integrand import case_count
+from estcli.inference.integrate.laplace import Modes
 from estcli.inference.integrate.level_sets import quantiles
 from estcli.inference.integrate.locate import Located, locate
 from estcli.inference.integrate.measure import Approximation, Expectation
 from estcli.inference.integrate.nested import MOST_NESTED, NestedRules, OverBudget
 from estcli.inference.integrate.points import Points
+from estcli.inference.integrate.product import GROWTH, Product, Products
 from estcli.inference.integrate.weighted import Weighted
 from estcli.method import Method, joined
 from estcli.numerics.precision import EPSILON
@@ -39,10 +41,8 @@ POINTS = {1: 4e3, 2: 2.5e5, 3: 2e6}  # the most in one lattice about one mode
 LEAST_POINTS = {1: 5e2, 2: 6e3, 3: 3e4}  # that are affordable however costly each one is
 MOST_POINTS = 5e6
 FEW_MODES, MODE_DEPTH = 3, 20.0  # so many, within this of the heaviest's log mass, are best served by a lattice each
-CHEAP_POINTS, MOST_COVERING_POINTS = (
-    1e6,
-    2e7,
-)  # in a lattice over the whole space: for any periodic density, and many modes
+CHEAP_POINTS = 1e5  # in a first product rule, up to which it is used for any periodic density
+PRODUCT_POINTS, MOST_PRODUCT_POINTS = 2e6, 2e7  # as a rule, and where the modes are so sharp that the first needs more
 RULE_WORK = 3e9  # elementwise operations for one rule
 CHEAP_WORK = 3e7  # in a rule, past which less is asked of it
 MOST_LINEAR_NUMBERS = 4e7  # in the linear part's laws at all of a rule's points
@@ -70,6 +70,9 @@ class Answer(NamedTuple):
     change: float  # in units of the scale
     points: Points
 
+    def excludes(self, other: Answer) -> bool:
+        return _change(other.value, self.value, self.scale) > 10 * (self.change + other.change)
+
 
 class _Rules(ABC):
     """A sequence of ever finer rules, each made when it is first asked for."""
@@ -87,6 +90,12 @@ class _Rules(ABC):
     @abstractmethod
     def _next(self) -> Points | None:
         """None once the budget is spent."""
+
+    def _affordable(self, least: float) -> float:
+        """The points in one rule that time and memory allow: `least` are affordable however costly each one is."""
+        integrand = self.located.integrand
+        storable = MOST_LINEAR_NUMBERS / integrand.linear.numbers if integrand.linear else np.inf
+        return min(max(least, RULE_WORK / integrand.work), storable)
 
     def _first_for(self, needed: int) -> int:
         """The number of the rule to start from, for a question that must be put to at least `needed` of them."""
@@ -143,32 +152,17 @@ class _Trapezoids(_Rules):
     def __init__(self, located: Located) -> None:
         super().__init__(located)
         integrand, modes, tails = located.integrand, located.modes, located.tails
-        size, linear = integrand.size, integrand.linear
+        size = integrand.size
         floor = np.max(modes.log_peak + modes.log_volume) - DEPTHS[size]
         heavy_modes = np.exp(np.minimum(0, modes.log_mass - floor - DEPTHS[size] / 2)).sum()
-        storable = MOST_LINEAR_NUMBERS / linear.numbers if linear else np.inf
-        budget = min(
-            POINTS[size] * max(1, heavy_modes / 4) + 10 * modes.size,
-            max(LEAST_POINTS[size], RULE_WORK / integrand.work),
-            storable,
-            MOST_POINTS,
-        )
-        floors, heavy = np.full(case_count(integrand.cases), floor), modes.log_mass > modes.log_mass.max() - MODE_DEPTH
-        has_many = heavy.sum() > FEW_MODES
-        self._first_steps = [1.0, 1.8]
-        may_have_more = has_many or is_periodic([integrand.log_value], integrand.layout.slices)
-        if may_have_more and len(floors) == 1 and integrand.is_bounded.any():
-            most = min(MOST_COVERING_POINTS if has_many else CHEAP_POINTS, RULE_WORK / integrand.work, storable)
-            self._lattices = Lattices(integrand, modes.only(heavy), floors, most)
-            if self._lattices.cover(integrand.is_bounded):
-                self._first_steps = [COVERING_STEP]
-                return
-        self._lattices = Lattices(integrand, modes, floors, budget)
+        wanted = POINTS[size] * max(1, heavy_modes / 4) + 10 * modes.size
+        budget = min(wanted, self._affordable(LEAST_POINTS[size]), MOST_POINTS)
+        self._lattices = Lattices(integrand, modes, np.full(case_count(integrand.cases), floor), budget)
         if tails and tails.integrand is integrand:
             self._lattices.seeds = [(tails.case, tails.far_points())]
 
     def pilot(self) -> Points | None:
-        rules = map(self._lattices.first, self._first_steps)
+        rules = map(self._lattices.first, (1.0, 1.8))
         return next((rule for rule in rules if rule and not self._lattices.is_lost.any()), None)
 
     def _next(self) -> Points | None:
@@ -180,6 +174,26 @@ class _Trapezoids(_Rules):
                 lattices.seeds = []
                 return rule
         return None
+
+
+class _Products(_Rules):
+    method = Method("product cubature", "At most three continuous unknowns need integrating, over many modes.")
+
+    def __init__(self, located: Located, modes: Modes) -> None:
+        super().__init__(located)
+        self._products, size = Products(located.integrand, modes), located.integrand.size
+        first, has_many = self._products.counts.prod(), modes.size > FEW_MODES
+        wanted = np.clip(
+            first * GROWTH ** (2 * size), PRODUCT_POINTS if has_many else 2 * CHEAP_POINTS, MOST_PRODUCT_POINTS
+        )
+        self._budget = min(wanted, self._affordable(0))
+        self.is_in_reach = first * GROWTH**size <= self._budget and (has_many or first < CHEAP_POINTS)
+
+    def pilot(self) -> Points | None:
+        return next(self._from_coarse_to_fine(1), None)
+
+    def _next(self) -> Points | None:
+        return self._products.finer() if self._products.counts.prod() <= self._budget else None
 
 
 class _Nested(_Rules):
@@ -205,14 +219,30 @@ class _Nested(_Rules):
         return self._nested.rule(len(self.rules))
 
 
+def _methods(located: Located) -> list[_Rules]:
+    """In the order of trial. A lattice about each of many modes would be slower than the product, and miss some."""
+    integrand, modes = located.integrand, located.modes
+    if not integrand.size:
+        return []
+    modes, methods = modes.only(modes.log_mass >= modes.log_mass.max() - MODE_DEPTH), list[_Rules]()
+    may_have_more = modes.size > FEW_MODES or is_periodic(
+        [integrand.target.log_value], [x.name for x in integrand.continuous]
+    )
+    if may_have_more and integrand.is_bounded.any() and case_count(integrand.cases) == 1 and not integrand.is_rough:
+        products = _Products(located, modes)
+        methods += [products] if products.is_in_reach else []
+    if not methods or modes.size <= FEW_MODES:
+        methods.append(_Trapezoids(located))
+    return [*methods, _Nested(located)] if integrand.size <= MOST_NESTED else methods
+
+
 class Cubature(Weighted):
     """Making one raises Unsettled unless the total, and the unknowns' means and sds, settle."""
 
     def __init__(self, located: Located, quantities: Sequence[Expr], options: Options) -> None:
         self.located, self.size, self.options = located, located.integrand.size, options
         self.notes: list[str] = []
-        kinds = (_Trapezoids, _Nested)[: 0 if not self.size else 2 if self.size <= MOST_NESTED else 1]
-        self._methods = [kind(located) for kind in kinds]
+        self._methods = _methods(located)
         pilot = next(filter(None, (rules.pilot() for rules in self._methods)), None) if self.size else located.peaks
         if pilot is None:
             raise Unsettled("The posterior's mass couldn't be traced within the budget.")
@@ -241,7 +271,10 @@ class Cubature(Weighted):
         for rules in sorted(self._methods, key=lambda rules: is_kinked and not rules.follows_kinks):
             guess = answers[0].value if answers else None
             answer = rules.refine(ask, guess, tolerance, min(enough, WORST), is_kinked=is_kinked)
-            if answer is not None:
+            # A product covers the whole space, so an answer that contradicts it has missed a mode.
+            if answer is not None and not (
+                answers and isinstance(answers[0].points, Product) and answers[0].excludes(answer)
+            ):
                 answers.append(answer)
                 if answer.change <= enough:
                     break
@@ -366,7 +399,7 @@ class Cubature(Weighted):
         has_edge = integrand.varies(chance) and not self.points.uses_linear(chance) and not integrand.cells.smooth
 
         def ask(points: Points, _: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-            if margin is None or not has_edge or not isinstance(points, Lattice):
+            if margin is None or not has_edge or not isinstance(points, Lattice | Product):
                 return np.append(points.moments(chance)[0], 0), np.ones(1)
             chances = [points.smooth_cdf(entry(margin, i))(np.zeros(1))[0] for i in range(margin.size)]
             # What may hide between the points falls from rule to rule, and so counts in their difference.

@@ -161,15 +161,19 @@ class Sample(Weighted):
         return Approximation(mean.reshape(chance.shape), error.reshape(chance.shape))
 
     def entry_quantiles(self, quantity: Expr, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The error is how far a quantile moves when its level moves inwards by 3 standard errors."""
-        shifts = 3 * self.tolerance * np.sqrt(levels * (1 - levels))
-        moved = levels + np.where(levels < 0.5, 1, -1) * np.minimum(shifts, 0.4)
-        points, linear = self.points, self.points.linear
+        """The error is how far a quantile moves when its level moves inwards by 3 standard errors (Woodruff, 1952)."""
+        points, linear, weights = self.points, self.points.linear, self.points.weights
         z = np.random.default_rng(0).standard_normal((points.count, linear.layout.size)) if linear else None
-        both = np.concatenate([levels, moved])
-        found = np.array([counted_quantiles(x, points.weights, both) for x in points.evaluate(quantity, z).T.copy()])
-        found, beside = np.split(found, 2, axis=1)
-        return found, 1.3 * np.abs(beside - found)
+        found, errors = np.empty((2, quantity.size, len(levels)))
+        for i, values in enumerate(points.evaluate(quantity, z).T.copy()):
+            order = np.argsort(values)
+            found[i] = counted_quantiles(values[order], weights[order], levels)
+            is_below = values[:, None] <= found[i]
+            shifts = 3 * _standard_errors(self.draws, is_below - weights @ is_below)
+            moved = levels + np.where(levels < 0.5, 1, -1) * np.minimum(shifts, 0.4)
+            # The density is greater inwards, so the quantile moves less that way.
+            errors[i] = 1.3 * np.abs(counted_quantiles(values[order], weights[order], moved) - found[i])
+        return found, errors
 
 
 def _check_tail(terms: np.ndarray, heaviest: float) -> None:
