@@ -69,10 +69,11 @@ class Independent(Measure):
             return _Part(x, frozenset(self._block_of[name] for name in x.names) or frozenset([0]))
 
         whole = part(substitute(quantity, self._lists))
-        if len(whole.blocks) > 1 and 1 < quantity.size <= MOST_ENTRIES:
-            entries = [part(entry(whole.quantity, i)) for i in range(quantity.size)]
-            if all(len(x.blocks) == 1 for x in entries):
-                return entries
+        if len(whole.blocks) == 1 or quantity.size > MOST_ENTRIES:
+            return [whole]
+        entries = [part(entry(whole.quantity, i)) for i in range(quantity.size)]
+        if not quantity.shape or all(len(x.blocks) == 1 for x in entries):
+            return entries
         return [whole]
 
     def _quantities_of(self, blocks: frozenset[int]) -> list[Expr]:
@@ -99,7 +100,7 @@ class Independent(Measure):
     def _ask(self, quantity: Expr, ask: Callable[[Measure, Expr], Sequence], *extra: int) -> list[np.ndarray]:
         """The fields of the parts' answers, each put together in the quantity's shape and any further axes."""
         answers = [ask(self._measure(part.blocks), part.quantity) for part in self._parts(quantity)]
-        if len(answers) == 1:
+        if len(answers) == 1 and self._parts(quantity)[0].quantity.shape == quantity.shape:
             return list(answers[0])
         return [np.reshape(field, (*quantity.shape, *extra)) for field in zip(*answers, strict=True)]
 

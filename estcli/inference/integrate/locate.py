@@ -271,7 +271,7 @@ class Located:
         if MILESTONE in self.integrand.cases:
             log_sizes = np.log(np.abs(self.peaks.probes(quantity)).max(0)).T
             verdicts = np.maximum(verdicts, [[self._verdict_on_sum(k * x) for x in log_sizes] for k in (1, 2)])
-        return moment_orders(verdicts), has_pole
+        return moment_orders(verdicts), has_pole & (not self.integrand.cells.smooth)
 
     def _far_out(self) -> Points:
         """A point beside the heaviest mode, clear of any symmetry, and points far beyond its mass."""

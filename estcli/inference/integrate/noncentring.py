@@ -110,8 +110,8 @@ def _read_from_density(prior: Distribution) -> tuple[Expr, Expr] | None:
     log_density = split_guards(log_density)[0]
     slopes = affine_slopes([log_density], v.name)
     for node in walk([log_density]):
-        parts = [arg for arg in node.args if arg in slopes and len(arg.names) > 1]
-        if parts and linear_arguments(node, [v.name]) is None:
+        parts = [arg for arg in node.args if arg in slopes]
+        if parts and node.op is not exp and linear_arguments(node, [v.name]) is None:  # exp bends about no one place
             location = -substitute(parts[0], {v.name: 0.0}) / slopes[parts[0]]
             return location, exp(-at_each(log_density, v, location) - LOG_ROOT_TAU)
     return None

@@ -368,8 +368,7 @@ class Cubature(Weighted):
         has_pole = bool(self.scales.has_pole[places].any())
         in_cells = self._in_cells_of(quantity, has_pole)
         if in_cells is not None:
-            in_cells.scales.orders[in_cells.scales.places[quantity]] = orders
-            return in_cells.expect(quantity)
+            return in_cells._beside_pole(quantity, orders) if has_pole else in_cells.expect(quantity)
 
         def ask(points: Points, _: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
             mean, sd, scale = self.scales.existing(quantity, *points.moments(quantity))
@@ -380,13 +379,27 @@ class Cubature(Weighted):
             points, error = self.points, self.accuracy * scale
         else:
             answer = self._settle(
-                ask, is_kinked=(has_pole and not self.located.integrand.cells.smooth) or self._is_kinked(quantity)
+                ask, is_kinked=has_pole or self._is_kinked(quantity)
             )
             (mean, sd), points, error = answer.value, answer.points, self._error(answer)
         if points.weights.min() < FAINTEST:
             lost_mean, lost_variance = _beyond_last_points(points, quantity)
             error, sd = error + 2 * lost_mean, np.sqrt(sd**2 + lost_variance)
         return Expectation(*(x.reshape(quantity.shape) for x in (mean, error + 16 * EPSILON * np.abs(mean), sd)))
+
+    def _beside_pole(self, quantity: Expr, orders: np.ndarray) -> Expectation:
+        """In cells that end at its poles. Rounding hides the last of each, which counts in the error."""
+        self.scales.orders[self.scales.places[quantity]] = orders
+        mean, error, sd = self.expect(quantity)
+        sizes = np.abs(self.points.evaluate(quantity))
+        top = np.where(sizes < np.inf, sizes, 0).max(0)
+        # If the sizes within a factor of top^(1/4) of the top add little, so does what is left of the series.
+        typical = self.scales.scale[self.scales.places[quantity]]
+        is_near = (sizes < np.inf) & (sizes > top * (typical / top) ** 0.25)
+        hidden = self.points.weights @ np.where(is_near, sizes, 0)
+        if (hidden > WORST * typical)[orders > 0].any():
+            raise Unsettled("Too much of it lies closer to a pole than doubles can resolve.")
+        return Expectation(mean, error + hidden.reshape(quantity.shape), sd)
 
     def probability(self, chance: Expr) -> Approximation:
         if self._needs_draws(chance):
