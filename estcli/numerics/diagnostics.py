@@ -46,26 +46,6 @@ def hill_estimates(sizes: np.ndarray, probabilities: np.ndarray) -> list[float]:
     return found
 
 
-def with_pareto_tail(sizes: np.ndarray, weights: np.ndarray, index: float, power: int) -> tuple[np.ndarray, float]:
-    """sizes^power, for 1 or 2, with the greatest replaced by their mean under a Pareto law; and the doubt in its total.
-
-    Draws seldom reach the values that make up a moment which only just exists. Past a threshold t a size is taken to
-    be t + s (P - 1), where P is Pareto with this index and s is fitted. Nothing is replaced unless s is near t, as it
-    is once the draws have reached such a tail.
-    """
-    order, powers = np.argsort(-sizes), sizes**power
-    tail = order[: np.searchsorted(np.cumsum(weights[order]), TAIL_SHARE) + 1]
-    threshold = scale = sizes[tail[-1]]
-    mass = weights[tail].sum()
-    for _ in range(20):  # the mean of log P is 1 / index
-        scale *= index * (weights[tail] @ np.log1p((sizes[tail] - threshold) / scale)) / mass
-    if not (index > power and 0.6 < scale / threshold < 2):
-        return powers, 0.0
-    excess = scale / (index - 1)
-    powers[tail] = threshold + excess if power == 1 else threshold**2 + 2 * excess * (threshold + scale / (index - 2))
-    return powers, 5 * np.linalg.norm(weights[tail]) * powers[tail[0]]
-
-
 def r_hat(draws: np.ndarray) -> np.ndarray:
     """Split R-hat of (draws, chains, entries): the larger of those for location and for spread. 1 for a constant."""
     half = len(draws) // 2

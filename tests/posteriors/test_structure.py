@@ -184,3 +184,17 @@ def test_one_sided_bound_runs_to_the_end_of_the_range(run):
         side: upper
     """)  # fmt: skip
     assert result["estimates"]["p"]["interval"] == [0, pytest.approx(stats.beta(1, 11).ppf(0.95))]
+
+
+def test_sampled_moments_that_only_just_exist(run):
+    totals = np.array([20.0, 30, 44])
+    result = run("mmse", f"""
+        prior: {{m: {{dist: "log_uniform(0, inf)", size: 3}}, c: "lognormal(0, sigma=0.1)"}}
+        likelihood: {{t: "gamma(shape=2.1, scale=m*c)"}}
+        observation: {{t: {totals.tolist()}}}
+    """)  # fmt: skip
+    # m c is inverse gamma, and independent of c, whose law stays its prior.
+    mean, square = (stats.invgamma(2.1).moment(k) * (totals * np.exp(0.005 * k)) ** k for k in (1, 2))
+    found = result["estimates"]["m"]
+    assert np.all(np.abs(found["value"] - mean) <= 1.5 * np.array(found["error"]))
+    assert found["sd"] == pytest.approx(np.sqrt(square - mean**2), rel=0.12)  # 3 standard errors at most

@@ -5,6 +5,6 @@ were summed out in closed form, and `single` serves one scalar. What is left is 
 (`noncentring`), for each case: the values that `enumerate` lists, and the `cells` between kinks and walls.
 
 `locate` finds its modes (`laplace`) and its infinite moments (`divergence`). Then `refinement` compares ever finer
-rules of `cubature` or `nested` quadrature, with `level_sets` for probabilities, or else the measure is `sampled`.
-Both are `weighted` `points`. `batch` runs the same cubature for many data sets at once.
+rules of `cubature`, `product` or `nested` quadrature, with `level_sets` for the probabilities of `events`, or else the
+measure is `sampled`. Both are `weighted` `points`. `batch` runs the same cubature for many data sets at once.
 """

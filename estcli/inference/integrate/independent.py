@@ -10,7 +10,7 @@ import numpy as np
 
 from estcli.errors import NotConverged
 from estcli.graph.expr import Expr
-from estcli.graph.structure import entry, substitute
+from estcli.graph.structure import entry, rewrite, substitute
 from estcli.inference.integrate.measure import Approximation, Expectation, Measure
 from estcli.inference.target import Target, Variable
 from estcli.method import Method, joined
@@ -68,7 +68,7 @@ class Independent(Measure):
         def part(x: Expr) -> _Part:
             return _Part(x, frozenset(self._block_of[name] for name in x.names) or frozenset([0]))
 
-        whole = part(substitute(quantity, self._lists))
+        whole = part(rewrite([substitute(quantity, self._lists)], _picked)[0] if self._lists else quantity)
         if len(whole.blocks) == 1 or quantity.size > MOST_ENTRIES:
             return [whole]
         entries = [part(entry(whole.quantity, i)) for i in range(quantity.size)]
@@ -149,6 +149,14 @@ class Independent(Measure):
                 return None
             tables += found
         return tables
+
+
+def _picked(node: Expr) -> Expr:
+    """One entry of a list, as a formula of only what that entry uses."""
+    if node.shape or node.op is None or not node.op.moves_entries or len(node.args) > 1:
+        return node
+    (whole,) = node.args
+    return entry(whole, int(node.op.value(np.arange(whole.size, dtype=float).reshape(whole.shape))))
 
 
 def _summed(terms: Sequence[Approximation]) -> Approximation:

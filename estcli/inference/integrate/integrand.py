@@ -94,6 +94,13 @@ class Integrand:
         other.cases = cases
         return other
 
+    def lifted(self, log_factor: Expr) -> Integrand:
+        """The density times a factor of the unknowns, in the same coordinates."""
+        other = copy.copy(self)
+        other.log_value = self.log_value + self.transform.pull(log_factor)
+        other._density = Program(other.log_value)
+        return other
+
     def _noncentrings(self) -> dict[str, Change]:
         with_prior = {factor.prior_of for factor in self.marginal.factors if factor.distribution}
         changes = {}

@@ -30,6 +30,7 @@ WORK = 4e9  # elementwise operations for one question
 MOST_POINTS = 8e6
 OVERHEAD = 150  # the work at each point beside its density
 DEPTH = 42.0  # how far below the total the log of a point's or a mode's share may be, and still count
+ABYSS = 1e9  # from so far below that, a steep rise is no sign of a peak between the nodes
 
 
 class OverBudget(Exception):
@@ -160,7 +161,9 @@ class _Integration:
             logs[live] += self.log_size(points) if self.log_size else 0
             # The outer rule then sees how each line is shared among the sides of the quantity's breakpoints.
             logs[live] += 0 if self._sides is None else np.log1p((points.evaluate(self._sides) > 0).sum(1))
-        return logs, _Leaves(live, nodes.z[live], log_density[live])
+        return np.where(logs > self.rules.log_floor - ABYSS, logs, -np.inf), _Leaves(
+            live, nodes.z[live], log_density[live]
+        )
 
     def _first_edges(self, level: int, lines: _Lines) -> tuple[np.ndarray, np.ndarray]:
         """The usual ones, and more about each lesser mode that a line passes near: the line of each, and its t."""

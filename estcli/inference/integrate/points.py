@@ -169,6 +169,10 @@ class Scales:
         self.scale = np.where(self.orders == 2, np.fmax(self.scale, sd), self.scale)
         self.scale[self.scale == 0] = np.inf
 
+    @property
+    def lacks_a_mean(self) -> bool:
+        return not self.orders[: self.unknowns.size].all()
+
     def log_size(self, points: Points) -> np.ndarray:
         """The log of how much more than its mass a point adds to the moments that exist. It is smooth."""
         orders = np.where(self.has_pole, 0, self.orders)

@@ -308,6 +308,8 @@ class Cubature(Weighted):
         """What all the rules miss alike: mass below their floor, beyond doubles, or between a long range's nodes."""
         points, integrand = self.points, self.located.integrand
         lost = 100 * np.exp(-DEPTHS.get(self.size, np.inf))
+        if isinstance(self._methods[0] if self._methods else None, _Nested):
+            lost += TOLERANCES[MOST_NESTED]  # its rules leave the same faint lines unrefined
         if self.size and self._noise > 1e-10:
             # What lies just within the range of doubles shows about how much lies beyond it.
             lost += 15 * points.weights @ (integrand.rounding(points.u, points.case, LARGEST) > 0.1)
@@ -378,9 +380,7 @@ class Cubature(Weighted):
             (mean, sd), (scale, _) = (field[1:].reshape(2, -1)[:, places] for field in self._core[:2])
             points, error = self.points, self.accuracy * scale
         else:
-            answer = self._settle(
-                ask, is_kinked=has_pole or self._is_kinked(quantity)
-            )
+            answer = self._settle(ask, is_kinked=has_pole or self._is_kinked(quantity))
             (mean, sd), points, error = answer.value, answer.points, self._error(answer)
         if points.weights.min() < FAINTEST:
             lost_mean, lost_variance = _beyond_last_points(points, quantity)

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from estcli.errors import NotConverged
+from estcli.graph.arithmetic import log1p, sqrt, square
+from estcli.graph.arrays import stack
 from estcli.graph.derivatives import gradient
-from estcli.graph.expr import Expr
+from estcli.graph.expr import Expr, constant
 from estcli.graph.program import Program
+from estcli.graph.structure import entry
+from estcli.graph.sums import total
 from estcli.inference.gaussian.linear_model import LinearGaussian
 from estcli.inference.integrate.events import is_normal_given_rest
 from estcli.inference.integrate.integrand import Integrand, take
@@ -18,43 +23,85 @@ from estcli.inference.integrate.measure import Approximation, Expectation
 from estcli.inference.integrate.points import Points, Scales
 from estcli.inference.integrate.weighted import Weighted
 from estcli.inference.montecarlo.density import Density, Modes
-from estcli.inference.montecarlo.draws import HEAVIEST_TAIL, MOST_NUMBERS, Draws
+from estcli.inference.montecarlo.draws import MOST_NUMBERS, STANDARD_ERRORS, Draws
 from estcli.inference.montecarlo.population import MOST_PARTS
 from estcli.inference.montecarlo.posterior import DEFAULT_TOLERANCE, sample_density
 from estcli.inference.target import Target
 from estcli.method import Method
-from estcli.numerics.diagnostics import pareto_k, with_pareto_tail
 from estcli.numerics.quantiles import counted_quantiles
 from estcli.options import Options
 
-SLOW_MEAN, SLOW_VARIANCE = 1.8, 3.5  # tail indices below which the draws' own mean, or variance, is mostly too small
-HEAVY_KURTOSIS = 9.0  # of the draws, past which the tail index is looked up
+ARM_LENGTHS = (1.0, 4.0)  # in distances of the furthest plain draw
+BULK = 4.0  # in sd. A coordinate within it has no part in a tail
+SD_ALLOWANCE = 4  # times the tolerance, for the relative standard error of a heavy tail's sd
+HEAVY_KURTOSIS = 9.0  # of the draws, past which the tail index is looked up: an exponential law's
 
 
 def sample(search: Search, linear: LinearGaussian | None, quantities: Sequence[Expr], options: Options) -> Sample:
+    """A moment of a heavy tail lies mostly beyond any plain sample, so the density is then sampled again, times a
+    polynomial that lifts that tail. Each moment is the mean of a bounded ratio under those draws.
+    """
     listed = locate(search, linear, in_cells=False) if search.lattice.count <= MOST_PARTS else None
-    located, tolerance = listed or locate_one_case(search, linear), options.tolerance or DEFAULT_TOLERANCE
+    located = listed or locate_one_case(search, linear)
     located.compress_tails()
-    integrand, (case, centre, root, _) = located.integrand, located.modes
-    discrete = search.discrete.pack(take(integrand.cases, case)) if search.discrete.size else centre[:, :0]
+    case, centre, root, _ = located.modes
+    discrete = search.discrete.pack(take(located.integrand.cases, case)) if search.discrete.size else centre[:, :0]
     modes = Modes(discrete, centre, root, located.modes.log_mass, listed is not None)
-    latest: list[Points] = []
+    plain = _sample(located, modes, quantities, options, constant(0))
+    lifts = [] if plain.scales.lacks_a_mean else _lifts(plain)
+    if not lifts:
+        return plain
+    # Each lifted tail gets parts of the proposal along the line from the heaviest mode through its furthest draw.
+    top, furthest = modes.log_mass.argmax(), plain.draws.values[plain.points.evaluate(stack(lifts)).argmax(0)]
+    u, discrete = np.split(furthest.repeat(len(ARM_LENGTHS), 0), [centre.shape[1]], 1)
+    is_along = np.abs(u - centre[top]) > BULK * np.linalg.norm(root[top], axis=1)
+    arms = np.tile(ARM_LENGTHS, len(lifts))[:, None] * (u - centre[top]) * is_along
+    roots = np.linalg.cholesky(root[top] @ root[top].T + arms[:, :, None] * arms[:, None] / 2)
+    parts = (discrete, centre[top] + arms, roots, np.full(len(u), modes.log_mass[top] - np.log(len(u))))
+    modes = Modes(*(np.concatenate(pair) for pair in zip(modes, parts, strict=False)), modes.is_listed)
+    return _sample(located, modes, quantities, options, log1p(total(stack(lifts)) / len(lifts)))
+
+
+def _lifts(plain: Sample) -> list[Expr]:
+    """About |z|^order, for each standardised entry z whose fourth moment is infinite."""
+    points, scales, tails, lifts = plain.points, plain.scales, plain.located.tails, []
+    for quantity in scales.listed:
+        if tails is None or points.uses_linear(quantity):
+            continue
+        places, squares = scales.places[quantity], points.spread(quantity).squares
+        orders, kurtosis = scales.orders[places], points.weights @ squares**2 / (points.weights @ squares) ** 2
+        may_be_heavy = (orders == 1) | ((orders == 2) & (kurtosis > HEAVY_KURTOSIS))
+        if may_be_heavy.any():
+            for i in np.flatnonzero(may_be_heavy & (tails.indices(quantity) < np.inf)).tolist():
+                scale = BULK * (points.weights @ squares[:, i] ** 0.25) ** 2  # which no one extreme draw sways
+                z = (entry(quantity, i) - scales.centre[places][i]) / scale
+                lifts.append(square(z) if orders[i] == 2 else sqrt(1 + square(z)))
+    return lifts
+
+
+def _sample(located: Located, modes: Modes, quantities: Sequence[Expr], options: Options, log_lift: Expr) -> Sample:
+    search, integrand = located.search, located.integrand
+    tolerance, latest = options.tolerance or DEFAULT_TOLERANCE, list[tuple[Points, Draws]]()
 
     def shortfall(draws: Draws) -> float:
-        latest[:] = [_points(integrand, search, draws)]
-        scales = located.scales or located.survey(latest[0], quantities)
+        if log_lift.names:
+            log_weights = np.log(draws.weights) - _points(integrand, search, draws).evaluate(log_lift)[:, 0]
+            draws = replace(draws, log_weights=log_weights, self_normalized=True)
+        latest[:] = [(_points(integrand, search, draws), draws)]
+        scales = located.scales or located.survey(latest[0][0], quantities)
         # With an unknown that has no mean there is no answer, so the rest may come with the errors that they have.
-        lacks_a_mean = not scales.orders[: scales.unknowns.size].all()
-        return 0.0 if lacks_a_mean else _worst_error(latest[0], draws, scales) / tolerance
+        return 0.0 if scales.lacks_a_mean else _worst_error(*latest[0], scales, bool(log_lift.names)) / tolerance
 
-    found = sample_density(
-        _density(integrand, search), modes, shortfall, tolerance, np.random.default_rng(options.seed)
-    )
+    density = _density(integrand.lifted(log_lift), search)
+    found = sample_density(density, modes, shortfall, tolerance, np.random.default_rng(options.seed))
     if found is None:
         search.refuse()
-    assert located.scales is not None
-    reached = max(tolerance, _worst_error(latest[0], found.draws, located.scales))
-    return Sample(located, latest[0], found.draws, reached, found.method, found.log_total)
+    points, draws = latest[0]
+
+    def log_total() -> Approximation:
+        return Approximation(*np.add(found.log_total(), draws.log_mean_weight() if log_lift.names else 0))
+
+    return Sample(located, points, draws, found.method, log_total)
 
 
 def _density(integrand: Integrand, search: Search) -> Density:
@@ -85,79 +132,55 @@ def _standard_errors(draws: Draws, deviations: np.ndarray) -> np.ndarray:
     return draws.standard_error(draws.weights[:, None] * deviations)
 
 
-def _worst_error(points: Points, draws: Draws, scales: Scales) -> float:
-    """The greatest standard error of a mean, in sd."""
+def _worst_error(points: Points, draws: Draws, scales: Scales, of_sds: bool = False) -> float:
+    """The greatest standard error of a mean, in sd, and if asked that of an sd too, over its allowance."""
     worst = 0.0
     for quantity in scales.listed:
         if not points.linear or is_normal_given_rest(quantity, points.linear.names):
             _, deviations, squares = points.spread(quantity)
             sd = np.sqrt(points.weights @ squares)
-            is_judged = (
-                (sd > 0) & (scales.orders[scales.places[quantity]] > 0) & ~scales.has_pole[scales.places[quantity]]
-            )
+            places = scales.places[quantity]
+            is_judged = (sd > 0) & (scales.orders[places] > 0) & ~scales.has_pole[places]
             worst = np.max(_standard_errors(draws, deviations) / sd, initial=worst, where=is_judged)
+            if of_sds:
+                errors = _standard_errors(draws, squares / sd**2 - 1) / 2 / SD_ALLOWANCE
+                worst = np.max(errors, initial=worst, where=is_judged & (scales.orders[places] == 2))
     return float(worst)
 
 
 class Sample(Weighted):
-    """`tolerance` is the standard error, in sd, that its means have reached."""
-
     is_sampled = True
 
     def __init__(
-        self,
-        located: Located,
-        points: Points,
-        draws: Draws,
-        tolerance: float,
-        method: Method,
-        evidence: Callable[[], tuple[float, float]],
+        self, located: Located, points: Points, draws: Draws, method: Method, log_total: Callable[[], Approximation]
     ) -> None:
         assert located.scales is not None
-        self.located, self.scales, self.points, self.tolerance = located, located.scales, points, tolerance
-        self.draws, self.method, self._evidence = draws, method, evidence
+        self.located, self.scales, self.points = located, located.scales, points
+        self.draws, self.method, self._log_total = draws, method, log_total
 
     def log_total(self) -> Approximation:
-        return Approximation(*self._evidence())
+        return self._log_total()
 
     def covariance(self, quantities: Sequence[Expr]) -> Approximation:
         """The product of two standardised normal values has an sd of at most the root of 2."""
-        return Approximation(self.points.covariance(quantities), 3 * np.sqrt(2) * self.tolerance)
+        error = STANDARD_ERRORS * np.sqrt(2) * _worst_error(self.points, self.draws, self.scales)
+        return Approximation(self.points.covariance(quantities), error)
 
     def expect(self, quantity: Expr) -> Expectation:
-        points, weights, tails = self.points, self.points.weights, self.located.tails
-        mean, deviations, squares = points.spread(quantity)
-        error, variance = 3 * _standard_errors(self.draws, deviations), weights @ squares
-        orders = self.orders(quantity)
+        weights, orders = self.points.weights, self.orders(quantity)
+        mean, deviations, squares = self.points.spread(quantity)
         is_whole = (np.abs((mean + deviations).round() - mean - deviations) < 1e-12).all(0)
+        error = self.draws.mean(deviations, is_bounded=is_whole | (orders == 0)).error
+        if np.isnan(error[np.isfinite(mean) & (orders > 0)]).any():
+            raise NotConverged("A sampled mean rests on a few extreme draws, and may not exist.")
         # Three draws in an outcome that none has shown would move a count or an event this far.
-        error += 3 * is_whole * np.square(weights).sum()
-
-        is_heavy = (orders > 0) & (weights @ np.square(squares) > HEAVY_KURTOSIS * variance**2) | (orders == 1)
-        indices = tails.indices(quantity) if tails and is_heavy.any() else np.full(quantity.size, np.inf)
-        for i in np.flatnonzero(np.isfinite(mean) & (orders > 0)):
-            if orders[i] == 2 and indices[i] < SLOW_VARIANCE:
-                variance[i] = weights @ with_pareto_tail(np.sqrt(squares[:, i]), weights, indices[i], 2)[0]
-            elif indices[i] < SLOW_MEAN and (found := self._heavy_mean(mean[i] + deviations[:, i], indices[i])):
-                mean[i], error[i] = found
-            elif not is_whole[i]:
-                _check_tail(weights * np.abs(deviations[:, i]), HEAVIEST_TAIL + 0.3 * (orders < 2).any())
-        mean, sd, _ = self.scales.existing(quantity, mean, np.sqrt(variance))
+        error += STANDARD_ERRORS * is_whole * np.square(weights).sum()
+        mean, sd, _ = self.scales.existing(quantity, mean, np.sqrt(weights @ squares))
         return Expectation(*(x.reshape(quantity.shape) for x in (mean, error, sd)))
-
-    def _heavy_mean(self, values: np.ndarray, index: float) -> Approximation | None:
-        """With the tails' part taken from their known index, if the draws have reached them."""
-        weights = self.points.weights
-        (median,) = counted_quantiles(values, weights, np.array([0.5]))
-        sizes, tail_error = with_pareto_tail(np.abs(values - median), weights, index, 1)
-        offsets = np.sign(values - median) * sizes
-        shift = weights @ offsets
-        error = 3 * _standard_errors(self.draws, (offsets - shift)[:, None])[0] + tail_error
-        return Approximation(median + shift, error) if tail_error else None
 
     def probability(self, chance: Expr) -> Approximation:
         mean, deviations, _ = self.points.spread(chance)
-        error = 3 * _standard_errors(self.draws, deviations)
+        error = STANDARD_ERRORS * _standard_errors(self.draws, deviations)
         return Approximation(mean.reshape(chance.shape), error.reshape(chance.shape))
 
     def entry_quantiles(self, quantity: Expr, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -169,16 +192,11 @@ class Sample(Weighted):
             order = np.argsort(values)
             found[i] = counted_quantiles(values[order], weights[order], levels)
             is_below = values[:, None] <= found[i]
-            shifts = 3 * _standard_errors(self.draws, is_below - weights @ is_below)
+            shifts = STANDARD_ERRORS * _standard_errors(self.draws, is_below - weights @ is_below)
             moved = levels + np.where(levels < 0.5, 1, -1) * np.minimum(shifts, 0.4)
             # The density is greater inwards, so the quantile moves less that way.
             errors[i] = 1.3 * np.abs(counted_quantiles(values[order], weights[order], moved) - found[i])
         return found, errors
-
-
-def _check_tail(terms: np.ndarray, heaviest: float) -> None:
-    if terms.max() > 0.01 * terms.sum() and pareto_k(terms) > heaviest:
-        raise NotConverged("A sampled mean rests on a few extreme draws, and may not exist.")
 
 
 def drawn_from(rule: Weighted, options: Options) -> Sample:
@@ -192,4 +210,4 @@ def drawn_from(rule: Weighted, options: Options) -> Sample:
     rows = rng.choice(points.count, count, p=points.weights)
     draws = points.completed(rows, rng.standard_normal((count, points.linear.layout.size)))
     as_cases = Points(Integrand(Target((), (), {})).with_cases(draws), np.empty((count, 0)), np.arange(count))
-    return Sample(rule.located, as_cases, Draws(as_cases.u), tolerance, rule.method, rule.log_total)
+    return Sample(rule.located, as_cases, Draws(as_cases.u), rule.method, rule.log_total)
