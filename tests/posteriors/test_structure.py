@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from scipy import integrate, special, stats
+from scipy import integrate, optimize, special, stats
 
 HIDDEN_PEAK = """
     prior: {x: "normal(0, sd=2)", z: "gamma(3, rate=1)"}
@@ -124,6 +124,20 @@ def test_poles_and_bumps_of_derived_quantities(run):
     width = 0.0002 / np.sqrt(2)
     bump = 2.5 * width * np.sqrt(2 * np.pi) * stats.norm.pdf(0.7533, 0, np.hypot(1, width))
     assert_within_error(found["bump"], bump, 1e-8)
+
+
+def test_event_with_a_narrow_bump(run):
+    found = run("mmse", """
+        prior: {a: "normal(0, sd=1)", b: "gamma(3, rate=1)"}
+        likelihood: {y: "logistic(a*b, 1e12)"}
+        observation: {y: 0}
+        derived: {high: a + 20*exp(-((a - 0.2533)/0.00024)^2) > 1.2}
+    """)["estimates"]["high"]  # fmt: skip
+    low, high = (
+        optimize.brentq(lambda a: a + 20 * np.exp(-(((a - 0.2533) / 0.00024) ** 2)) - 1.2, 0.2533, end, xtol=1e-15)
+        for end in (0.25, 0.26)
+    )
+    assert_within_error(found, special.ndtr(-1.2) + special.ndtr(high) - special.ndtr(low), 1e-7)
 
 
 def test_curved_pole_costs_only_its_own_mean(run):

@@ -44,7 +44,8 @@ class Cells(NamedTuple):
     order: Sequence[int] = ()
     ends: Sequence[Sequence[Sequence[Expr]]] = ()
     cases: Mapping[str, np.ndarray] = {}
-    smooth: Sequence[Expr] = ()  # the quantities whose breakpoints are all between cells
+    quantities: Sequence[Expr] = ()  # whose flat breakpoints and bumps lie between cells too
+    are_smooth: bool = False  # whether those have no others
 
     def transform(self, symbols: Mapping[str, Expr]) -> Transform:
         """For the symbols that stand for the unknowns of `layout`."""
@@ -97,16 +98,16 @@ def cut(target: Target, unknowns: Sequence[Variable], most: float, quantities: S
     zeros = [point.zero for point in breakpoints(numbers, [x.name for x in unknowns], NOT_SMOOTH)]
     zeros += [smooth_form(x) for x in quantities if x not in numbers]
     edges, curved = _planes([branch for zero in zeros for branch in branches(zero)], layout)
-    edges = np.vstack([edges, _planes(bumps(numbers, layout.slices), layout)[0]])
+    edges = np.vstack([edges, _planes(bumps(quantities, layout.slices), layout)[0]])
     walls, kinks, edges = (planes[_crosses(planes, box)] for planes in (walls, kinks, edges))
-    for planes, smooth in (
-        (np.vstack([kinks, edges]), quantities if len(edges) and not curved else ()),
+    for planes, followed in (
+        (np.vstack([kinks, edges]), quantities if len(edges) else ()),
         (kinks[:0], ()),
     ):
         uses = np.count_nonzero(np.vstack([walls, planes])[:, 1:], axis=0)
         chosen = Layout([x for x in layout.symbols if uses[layout.slices[x.name]].any()])
         if not chosen.size:
-            return narrowed._replace(smooth=smooth)
+            return narrowed
         # The entry that most planes use goes innermost, where they cut without meeting.
         places = layout.places(chosen.symbols)
         order = np.argsort(uses[places], kind="stable")
@@ -120,7 +121,7 @@ def cut(target: Target, unknowns: Sequence[Variable], most: float, quantities: S
                 for k, pair in enumerate(np.moveaxis(found, 0, -1))
             ]
             supports = {**narrowed.supports, **dict.fromkeys(chosen.slices, LINE)}
-            return Cells(supports, chosen, order.tolist(), ends, cases, smooth)
+            return Cells(supports, chosen, order.tolist(), ends, cases, followed, bool(followed) and not curved)
     return narrowed
 
 
@@ -158,7 +159,9 @@ def branches(x: Expr, depth: int = MOST_BRANCHINGS) -> list[Expr]:
 
 def bumps(quantities: Sequence[Expr], names: Collection[str]) -> list[Expr]:
     """Affine formulas at whose zeros a quantity may have a narrow peak, as exp(-(x / w)^2) has. No polynomial has."""
-    turns = breakpoints([x for x in quantities if degree(x, names) == np.inf], names, [Singularity.TURN])
+    turns = breakpoints(
+        [x for x in map(smooth_form, quantities) if degree(x, names) == np.inf], names, [Singularity.TURN]
+    )
     return [point.zero for point in turns if degree(point.zero, names) == 1]
 
 

@@ -122,20 +122,20 @@ class Search:
 
 
 def locate(
-    search: Search, linear: LinearGaussian | None, *, in_cells: bool, smooth: Sequence[Expr] = ()
+    search: Search, linear: LinearGaussian | None, *, in_cells: bool, quantities: Sequence[Expr] = ()
 ) -> Located | None:
-    """None where the discrete unknowns have too many values to list, or no cells make these quantities `smooth`."""
+    """None where the discrete unknowns have too many values to list, or no cells follow these quantities."""
     target = search.target
     plain = Integrand(target, linear)
     visit = plain.work * (1 + NEWTON_VISITS * plain.size**2)
     most = max(8, min(CASE_WORK / visit, MOST_NUMBERS / (1 + search.discrete.size), MOST_MODES if plain.size else 1e9))
     if in_cells:
-        cells = cut(target, plain.continuous, max(1, min(MOST_CELLS, most / search.lattice.count)), smooth)
+        cells = cut(target, plain.continuous, max(1, min(MOST_CELLS, most / search.lattice.count)), quantities)
     else:
         cells = narrow(target, plain.continuous)
-    if smooth and not cells.smooth:
+    if quantities and not cells.quantities:
         return None
-    integrand = Integrand(target, linear, cells) if cells.supports or smooth else plain
+    integrand = Integrand(target, linear, cells) if cells.supports else plain
     is_short = search.lattice.count <= most / 8
     starts, known = search.starts(integrand) if integrand.size or not is_short else ({}, 0)
     if linear:
@@ -271,7 +271,7 @@ class Located:
         if MILESTONE in self.integrand.cases:
             log_sizes = np.log(np.abs(self.peaks.probes(quantity)).max(0)).T
             verdicts = np.maximum(verdicts, [[self._verdict_on_sum(k * x) for x in log_sizes] for k in (1, 2)])
-        return moment_orders(verdicts), has_pole & (not self.integrand.cells.smooth)
+        return moment_orders(verdicts), has_pole & (not self.integrand.cells.are_smooth)
 
     def _far_out(self) -> Points:
         """A point beside the heaviest mode, clear of any symmetry, and points far beyond its mass."""

@@ -249,6 +249,7 @@ class Cubature(Weighted):
         self.scales = located.survey(pilot, quantities)
         self._noise = self._rounding_noise(pilot)
         self._expectations: dict[Expr, Expectation] = {}
+        self._in_cells: dict[Expr, Cubature | None] = {}
         self._core = self._settle(self._basics)
         self.points = self._core.points
         self._methods.sort(key=lambda rules: self.points not in rules.rules)  # the one that settled them goes first
@@ -336,22 +337,28 @@ class Cubature(Weighted):
     def _is_kinked(self, quantity: Expr) -> bool:
         """Whether it has kinks or jumps that no lattice follows, and might step over unseen."""
         integrand = self.located.integrand
-        if self.points.uses_linear(quantity) or quantity in integrand.cells.smooth:
+        if self.points.uses_linear(quantity) or integrand.cells.are_smooth:
             return False
         return bool(integrand.breakpoints([smooth_form(quantity)]))
+
+    def _has_bump(self, quantity: Expr) -> bool:
+        return bool(bumps([quantity], [x.name for x in self.located.integrand.continuous]))
 
     def _in_cells_of(self, quantity: Expr, has_pole: bool = False) -> Cubature | None:
         """The same measure, cut along the quantity's breakpoints too, if they are flat and rules would miss them."""
         integrand = self.located.integrand
         # In a cell with a moving end, even a smooth level set has corners.
         is_cornered = bool(integrand.cells.ends) and event_margin(quantity) is not None
-        is_sharp = has_pole or bool(bumps([quantity], [x.name for x in integrand.continuous]))
-        if not (is_sharp or is_cornered or self._is_kinked(quantity)) or self.points.uses_linear(quantity):
+        has_bump = self._has_bump(quantity)
+        if not (has_pole or has_bump or is_cornered or self._is_kinked(quantity)) or self.points.uses_linear(quantity):
             return None
-        if integrand.cells.smooth or not integrand.varies(quantity):
+        if integrand.cells.quantities or not integrand.varies(quantity):
             return None
-        located = locate(self.located.search, integrand.linear, in_cells=True, smooth=[quantity])
-        return None if located is None else Cubature(located, [quantity], self.options)
+        if quantity not in self._in_cells:
+            located = locate(self.located.search, integrand.linear, in_cells=True, quantities=[quantity])
+            is_useful = located and (located.integrand.cells.are_smooth or (has_bump and not has_pole))
+            self._in_cells[quantity] = Cubature(located, [quantity], self.options) if located and is_useful else None
+        return self._in_cells[quantity]
 
     def expect(self, quantity: Expr) -> Expectation:
         if quantity not in self._expectations:
@@ -409,7 +416,7 @@ class Cubature(Weighted):
         if in_cells is not None:
             return in_cells.probability(chance)
         is_kinked = self._is_kinked(chance)
-        has_edge = integrand.varies(chance) and not self.points.uses_linear(chance) and not integrand.cells.smooth
+        has_edge = integrand.varies(chance) and not self.points.uses_linear(chance) and not integrand.cells.are_smooth
 
         def ask(points: Points, _: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
             if margin is None or not has_edge or not isinstance(points, Lattice | Product):
@@ -443,6 +450,9 @@ class Cubature(Weighted):
     def entry_quantiles(self, quantity: Expr, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self._needs_draws(quantity):
             return self._draws.entry_quantiles(quantity, levels)
+        in_cells = self._in_cells_of(quantity) if self._has_bump(quantity) else None
+        if in_cells is not None:
+            return in_cells.entry_quantiles(quantity, levels)
 
         def ask(points: Points, guess: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
             found = quantiles(points, quantity, levels, guess)

@@ -34,6 +34,7 @@ from estcli.options import Options
 ARM_LENGTHS = (1.0, 4.0)  # in distances of the furthest plain draw
 BULK = 4.0  # in sd. A coordinate within it has no part in a tail
 SD_ALLOWANCE = 4  # times the tolerance, for the relative standard error of a heavy tail's sd
+LIFTED_IMPATIENCE = 10  # chains seldom mix between lifted tails, so they get this much less work
 HEAVY_KURTOSIS = 9.0  # of the draws, past which the tail index is looked up: an exponential law's
 
 
@@ -57,8 +58,12 @@ def sample(search: Search, linear: LinearGaussian | None, quantities: Sequence[E
     is_along = np.abs(u - centre[top]) > BULK * np.linalg.norm(root[top], axis=1)
     arms = np.tile(ARM_LENGTHS, len(lifts))[:, None] * (u - centre[top]) * is_along
     roots = np.linalg.cholesky(root[top] @ root[top].T + arms[:, :, None] * arms[:, None] / 2)
-    parts = (discrete, centre[top] + arms, roots, np.full(len(u), modes.log_mass[top] - np.log(len(u))))
-    modes = Modes(*(np.concatenate(pair) for pair in zip(modes, parts, strict=False)), modes.is_listed)
+    modes = modes._replace(
+        discrete=np.vstack([modes.discrete, discrete]),
+        centre=np.vstack([centre, centre[top] + arms]),
+        root=np.vstack([root, roots]),
+        log_mass=np.append(modes.log_mass, np.full(len(u), modes.log_mass[top] - np.log(len(u)))),
+    )
     return _sample(located, modes, quantities, options, log1p(total(stack(lifts)) / len(lifts)))
 
 
@@ -93,6 +98,8 @@ def _sample(located: Located, modes: Modes, quantities: Sequence[Expr], options:
         return 0.0 if scales.lacks_a_mean else _worst_error(*latest[0], scales, bool(log_lift.names)) / tolerance
 
     density = _density(integrand.lifted(log_lift), search)
+    if log_lift.names:
+        density = density._replace(work=density.work * LIFTED_IMPATIENCE)
     found = sample_density(density, modes, shortfall, tolerance, np.random.default_rng(options.seed))
     if found is None:
         search.refuse()
