@@ -2,7 +2,9 @@
 
 SymPy has no limit of its own, and one call of it may run for hours. It is pure Python, so the interpreter's trace hook
 sees all of its work. A count needs no signal or second process, and doesn't depend on the machine's speed or load.
-Two things take long within one call, a vast power of a number and a high power of a sum, and neither is ever asked for.
+
+Two things take long within one call, a vast power of a number and a high power of a sum, and neither is ever asked
+for. Arithmetic on huge integers makes every call slow, so the count is also used up if its calls are far too slow.
 """
 
 from __future__ import annotations
@@ -10,6 +12,7 @@ from __future__ import annotations
 import inspect
 import math
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -20,6 +23,8 @@ from estcli.symbolic.functions import NoFormula
 
 T = TypeVar("T")
 
+SLOWEST_CALL = 1e-5  # seconds of processor time, on average: ten times the usual
+CALLS_BETWEEN_CLOCKS = 512
 MOST_DEPTH = 1000  # Python's default. SymPy recurses through C, whose stack the model's higher limit would overflow
 
 
@@ -35,13 +40,15 @@ class _Interrupt(BaseException):
 class Meter:
     """Counts calls, over any number of limited stretches of work."""
 
-    __slots__ = ("calls", "limit")
+    __slots__ = ("calls", "deadline", "limit")
 
     def __init__(self, limit: float = math.inf) -> None:
-        self.calls, self.limit = 0, limit
+        self.calls, self.limit, self.deadline = 0, limit, math.inf
 
     def count(self, frame: FrameType, _event: str, _argument: object) -> None:
         self.calls += 1
+        if not self.calls % CALLS_BETWEEN_CLOCKS and time.process_time() > self.deadline:
+            self.calls = max(self.calls, math.floor(self.limit) + 1)
         if self.calls > self.limit and _may_interrupt(frame):
             raise _Interrupt
 
@@ -74,18 +81,24 @@ def first_found(attempts: Iterable[Callable[[], T]]) -> T:
 @contextmanager
 def limited(calls: float, meter: Meter | None = None) -> Iterator[None]:
     """Raise Exhausted after this many calls, or sooner if the meter, or a limit around this one, runs out."""
-    meter = meter or _running.get() or Meter()
+    outer_meter = _running.get()
+    meter = meter or outer_meter or Meter()
     outer_limit, outer_trace, token = meter.limit, sys.gettrace(), _running.set(meter)
-    meter.limit = min(outer_limit, meter.calls + calls)
+    outer_deadline, meter.limit = meter.deadline, min(outer_limit, meter.calls + calls)
+    meter.deadline = min(outer_deadline, time.process_time() + calls * SLOWEST_CALL)
     outer_depth = sys.getrecursionlimit()
     sys.setrecursionlimit(min(outer_depth, MOST_DEPTH))
     sys.settrace(meter.count)
     try:
         yield
-    except (_Interrupt, RecursionError):
+    except _Interrupt:
+        if outer_meter is meter and meter.calls > outer_limit:
+            raise  # it is for the limit around this one
+        raise Exhausted from None
+    except RecursionError:
         raise Exhausted from None
     finally:
-        meter.limit = outer_limit
+        meter.limit, meter.deadline = outer_limit, outer_deadline
         _running.reset(token)
         sys.settrace(outer_trace)
         sys.setrecursionlimit(outer_depth)

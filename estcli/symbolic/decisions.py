@@ -161,14 +161,18 @@ class Test:
         return Answer([truth], [written], steps)
 
     def _strict(self, f: Formula) -> Formula:
-        """Continuous data are never on a boundary, so it may go to the first hypothesis, as a tie does."""
+        """A boundary goes to the first hypothesis, as a tie does, unless it is known which counts lie on it."""
         if f.func is not Where:
             return f
         margin, yes, no = f.args[0], self._strict(f.args[1]), self._strict(f.args[2])
         is_discrete = any(
             y in self.symbols.integers or y in self.symbols.values for node in self.nodes[0] for y in node.symbols
         )
-        return Where(-margin, no, yes) if (yes == 1 or no == 0) and not is_discrete else Where(margin, yes, no)
+        return (
+            Where(-margin, no, yes)
+            if (yes == 1 or no == 0) and not (is_discrete and not uses(margin, self.symbols.letters))
+            else Where(margin, yes, no)
+        )
 
     def rule_of_size(self, alpha: Formula) -> Answer:
         """Neyman-Pearson: the statistic in the log ratio passes the value that it passes with chance alpha under H0."""

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
+from functools import partial
 
+import numpy as np
 import sympy as sp
 
+from estcli.symbolic.budget import first_found
 from estcli.symbolic.closed_forms import definite
 from estcli.symbolic.functions import ZERO, Formula, uses
-from estcli.symbolic.piecewise import Piece, as_lattice, cells, resolved
+from estcli.symbolic.piecewise import FEW_LISTED, Cell, Piece, as_lattice, cells, pieces, resolved
 from estcli.symbolic.regions import Region
 from estcli.symbolic.series import summed
 
@@ -33,9 +37,31 @@ def _over(piece: Piece, x: sp.Symbol, region: Region) -> Formula:
 
 
 def _by_cells(piece: Piece, x: sp.Symbol, region: Region) -> Formula:
-    method = summed if x in region.symbols.integers else definite
     total = ZERO
     for cell in cells(piece, x, region):
-        value = method(cell.value, x, *cell.ends(), cell.region)
+        ways = [_between_ends, *[_case_by_case] * (len(cell.lows) > 1 or len(cell.highs) > 1)]
+        value = first_found(partial(way, cell, x) for way in ways)
         total += resolved(Piece(value, cell.conditions).everywhere, region)
+    return total
+
+
+def _between_ends(cell: Cell, x: sp.Symbol) -> Formula:
+    method = summed if x in cell.region.symbols.integers else definite
+    return method(cell.value, x, *cell.ends(), cell.region)
+
+
+def _case_by_case(cell: Cell, x: sp.Symbol) -> Formula:
+    """An integral may have a closed form only once it is known which bound is the end."""
+    symbols = cell.region.symbols
+    total = ZERO
+    for part in pieces(Piece(sp.Tuple(*cell.ends())), cell.region):
+        inside = cell.region.where(*part.margins)
+        counts = {y: np.unique(inside.values(y)) for y in symbols.variables_in(*part.margins) if y in symbols.integers}
+        few = {y: [sp.Integer(int(value)) for value in seen] for y, seen in counts.items() if len(seen) <= FEW_LISTED}
+        for choice in itertools.product(*few.values()):
+            values = dict(zip(few, choice, strict=True))
+            pins = tuple(side * (y - value) for y, value in values.items() for side in (1, -1))
+            low, high = part.value.xreplace(values)
+            case = Cell(cell.value.xreplace(values), (low,), (high,), cell.margins, inside.where(*pins))
+            total += Piece(_between_ends(case, x), part.margins + pins).everywhere
     return total

@@ -122,7 +122,7 @@ class _Search:
 
     def _roots(self, slope: Formula, cell: Cell) -> tuple[Formula, ...]:
         found = roots(slope, self.x)
-        if found is None and not cell.region.sign(slope):
+        if found is None and not _keeps_its_sign(slope, self.x, cell):
             raise NoFormula(f"the derivative in `{self.x}` has no roots in closed form")
         return found or ()
 
@@ -173,6 +173,16 @@ class _Search:
         # Where a stationary point has run off to infinity, there may be no maximum, and any formula will do.
         is_stationary = np.array([c.is_stationary for c in self.candidates])
         return is_best & ~np.isinf(places[is_stationary]).any(axis=0)
+
+
+def _keeps_its_sign(slope: Formula, x: sp.Symbol, cell: Cell) -> bool:
+    """Along x, though perhaps not the same sign for all data."""
+    points = cell.region.points()
+    low, high = (at(end, points) for end in cell.ends())
+    if not (np.isfinite(low) & np.isfinite(high)).all():
+        return bool(cell.region.sign(slope))
+    signs = np.sign([at(slope, {**points, x: low + share * (high - low)}) for share in np.linspace(0.001, 0.999, 25)])
+    return not ((signs > 0).any(axis=0) & (signs < 0).any(axis=0)).any()
 
 
 def _derivative(f: Formula, x: sp.Symbol) -> Formula:

@@ -226,11 +226,8 @@ def assembled(options: Sequence[Formula], is_right: np.ndarray, cuts: Sequence[F
     def may_clip(used: list[int]) -> bool:
         """A book clips to a constant or between plain terms. It lists other pieces case by case."""
         chosen = [options[i] for i in used]
-        is_plain = [
-            option.is_Atom or (option.is_Add and all(arg.is_Atom or (-arg).is_Atom for arg in option.args))
-            for option in chosen
-        ]
-        return sum(is_plain) >= len(chosen) - 1 or any(option.is_number for option in chosen) and len(chosen) <= 3
+        is_plain = [all(term.is_Atom or (-term).is_Atom for term in sp.Add.make_args(option)) for option in chosen]
+        return sum(is_plain) >= len(chosen) - 1 or (len(chosen) <= 3 and any(option.is_number for option in chosen))
 
     def build(rows: np.ndarray) -> Formula:
         used = needed(rows)

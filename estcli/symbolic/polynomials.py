@@ -17,6 +17,7 @@ from sympy.polys.matrices import DomainMatrix
 from estcli.symbolic.functions import ONE, Formula, Gamma
 
 MOST_TERMS = 300  # of a power of a sum that is multiplied out
+MOST_SPLIT = 6  # terms of an exponent that each get a generator: the cost of factoring grows steeply with those
 MOST_DEGREE = 12  # to which a shared generator is raised, or of the product that relates two gamma functions
 
 
@@ -39,6 +40,11 @@ def _is_power(part: Formula) -> bool:
     return (part.is_Pow and not _is_high_power(part)) or part.func is sp.exp or part is sp.E
 
 
+@functools.lru_cache(maxsize=4096)
+def _is_short(exponent: Formula) -> bool:
+    return len(sp.Add.make_args(sp.expand(exponent))) <= MOST_SPLIT
+
+
 class Generators:
     """`rational` is the formula, with new symbols for the generators that `meanings` lists.
 
@@ -49,7 +55,11 @@ class Generators:
         self.meanings: dict[sp.Symbol, Formula] = {}
         self._symbols: dict[Formula, sp.Symbol] = {}
         parts = list(dict.fromkeys(_parts(f)))
-        powers = [part for part in parts if _is_power(part) and (splits_exponents or part.func is not sp.exp)]
+        powers = [
+            part
+            for part in parts
+            if _is_power(part) and (part.func is not sp.exp or (splits_exponents and _is_short(part.args[0])))
+        ]
         gammas = [part for part in parts if part.func is Gamma]
         self._replacements = self._of_powers(powers) | self._of_gammas(gammas)
         self._replacements |= {part: self._symbol(part) for part in parts if part not in self._replacements}

@@ -5,10 +5,12 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 import numpy as np
 import sympy as sp
 
+from estcli.symbolic.budget import Exhausted, limited
 from estcli.symbolic.functions import (
     ONE,
     ZERO,
@@ -34,6 +36,7 @@ from estcli.symbolic.products import Powers, factors_of, is_log, linear_terms, l
 from estcli.symbolic.regions import Region, at
 
 MOSTLY = 0.8  # of the samples must show a symmetry. The rest lie so close to a root, or so far out, that digits cancel
+CALLS = 600_000  # for the forms of one formula
 PREFERENCE = 4  # characters that another form must save, to be shown in the place of a product
 
 
@@ -89,12 +92,21 @@ class Simplifier:
             return f
         if f not in self._smooth:
             self._smooth[f] = f  # a form that leads back to f ends there
-            factored, *others = self._forms(self._inner(f))
+            factored, *others = self._forms_within_limit(f)
             other = self.shortest([factored, *others])
             is_shorter = len(self.text(other)) + PREFERENCE * factored.is_Mul < len(self.text(factored))
             self._smooth[f] = other if is_shorter else factored
             self._smooth[self._smooth[f]] = self._smooth[f]
         return self._smooth[f]
+
+    def _forms_within_limit(self, f: Formula) -> list[Formula]:
+        """A formula that is too costly to simplify is still right."""
+        forms: list[Formula] = []
+        with suppress(Exhausted), limited(CALLS):
+            f = self._inner(f)
+            for form in self._forms(f):
+                forms.append(form)
+        return forms or [f]
 
     def _inner(self, f: Formula) -> Formula:
         """f with each function's arguments simplified."""
@@ -139,6 +151,12 @@ class Simplifier:
         if mixed and powers.get(-ONE, ZERO).is_odd:
             del powers[-ONE]
             powers[-mixed[0]] = powers.pop(mixed[0])
+        logs = [
+            base for base, k in powers.items() if is_log(base) and k.is_odd and base.args[0].as_numer_denom()[1] != 1
+        ]
+        if logs and powers.get(-ONE, ZERO).is_odd:  # -log(a/b) is log(b/a)
+            del powers[-ONE]
+            powers[sp.log(1 / logs[0].args[0])] = powers.pop(logs[0])
         tidy: Powers = defaultdict(lambda: ZERO)
         for base, k in self._with_factorials_whole(powers).items():
             tidy[self._polynomial(base) if base.is_Add else base] += self.smooth(k)

@@ -69,6 +69,7 @@ def exact(x: float) -> Formula:
             (x, lambda number: number),
             (1 - x, lambda number: 1 - number),
         ]
+        forms += [(2 - x, lambda number: 2 - number)]
         forms += [(math.exp(x), sp.log)] if abs(x) < 14 else []
         forms += [(math.log(x), sp.exp)] if x > 0 else []
         for inner, outer in forms:

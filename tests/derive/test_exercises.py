@@ -80,6 +80,16 @@ EXERCISES = {
         at(y=[2, 7, 11]),
         {"evidence": "(6 - abs(y - 7))/36", "mmse.x": "y/2", "mse.mmse.x": "35/24"},
     ),
+    "heads among a geometric number of tosses": (
+        "prior: {x: geometric(0.5)}\nlikelihood: {y: 'binomial(x, 0.5)'}",
+        at(y=[0, 1, 4]),
+        {"evidence": "1/3 if y == 0 else 4/3^(y + 1)", "mmse.x": "4/3 if y == 0 else (4*y + 1)/3"},
+    ),
+    "classes under a Dirichlet prior": (
+        "prior: {p: 'dirichlet([2, 3, 2])'}\nlikelihood: {y: {dist: 'categorical(p)', size: 5}}",
+        at(y=[[0, 2, 2, 1, 2]]),
+        {"mmse.p.2": "(2 + sum(y == 2))/12", "map.p.0": "(1 + sum(y == 0))/9"},
+    ),
     "labels": (
         "prior: {kind: {pmf: {spam: 0.4, ham: 0.6}}}\nlikelihood: {word: {by: kind, cases: {"
         "spam: {pmf: {free: 0.7, hello: 0.3}}, ham: {pmf: {free: 0.1, hello: 0.9}}}}}",
@@ -129,7 +139,7 @@ def test_a_formula_equals_the_books(run, name):
     for place, book in expected.items():
         found = result if place.startswith("mse.") else result["formulas"]
         for key in place.split("."):
-            found = found[key]
+            found = found[int(key) if key.isdigit() else key]
             assert found is not None, result["missing"]
         for point in points:
             ours, theirs = value(found, point), value(book, point)

@@ -115,6 +115,12 @@ def test_other_doubles_stay_as_their_digits():
     assert all(exact(x).has(Decimal) and evaluate(exact(x), {}) == x for x in numbers)
 
 
+def test_the_limit_stops_few_calls_on_huge_integers():
+    x = sp.ring("x", sp.ZZ)[1]
+    with pytest.raises(Exhausted), limited(20_000):
+        math.prod([x + 3**5000] * 10_000)
+
+
 def test_the_limit_stops_a_call_of_sympys_that_would_run_for_minutes():
     x = sp.Symbol("x")
     trace, depth = sys.gettrace(), sys.getrecursionlimit()
