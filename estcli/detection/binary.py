@@ -164,7 +164,7 @@ def _assemble(
                 condition = region.words
         elif not rule.has_own_statistic and options.wants("plain_rule"):
             found = plain_rule(detector, cut._replace(error=biased.error))
-            if found is not None:
+            if found is not None and not found.contradicts(fields.values.get("decision") == rule.hypotheses[1]):
                 fields.put("plain_rule", found.rule, {"region": found.errors})
     second = rule.hypotheses[1]
     words = f"{condition} say {second}" if condition in ("always", "never") else f"say {second} when {condition}"

@@ -40,6 +40,14 @@ class Equivalent(NamedTuple):
     rule: PlainRule
     errors: Any  # in the shape of its region
 
+    def contradicts(self, says_second: bool) -> bool:
+        """Whether it decides otherwise at the observation, which then lies beyond the data that it was found from."""
+        x = self.rule.observed
+        if x is None:
+            return False
+        low, high = (np.array(self.rule.region) + np.array(self.errors) * ([-1, 1] if says_second else [1, -1])).T
+        return bool(((low <= x) & (x <= high)).any()) != says_second
+
 
 class _Statistic(NamedTuple):
     """Of one variable, from values[..., draw] and how often each was seen."""
@@ -259,7 +267,9 @@ def traced_rule(problem: Problem, examples: Examples, threshold: Threshold) -> E
     """Where the examples' log L rises with a statistic, or falls, or falls and then rises."""
     model = problem.hypotheses[0].model
     y = model.observed[0]
-    if y.labels is not None:
+    supports = [hypothesis.model.observed[0].distribution.support for hypothesis in problem.hypotheses]
+    # Where a support moves, L may be infinite on data that none of the examples shows.
+    if y.labels is not None or any(end.names for support in supports for end in support[:2]):
         return None
     correlations = [_correlation(name, signal, y) for name, signal in _signals(problem, y) if examples.counts.ndim == 1]
     for statistic in (*_sums(y), _extreme(y, 1), _extreme(y, -1), *correlations):
