@@ -166,17 +166,20 @@ def _changes(target: Target) -> Iterator[_Change]:
 
 
 def _origins(target: Target, nodes: list[Expr]) -> Iterator[_Change]:
-    """An unknown that the prior and the likelihood alike use as x - c is measured from c."""
+    """An unknown that the likelihood uses only as x - c is measured from c, unless c is just one reading of it."""
     gaps = [node for node in nodes if node.op is subtract and node.args[0].name and not node.shape]
     for x in target.unknowns:
         found = [gap for gap in gaps if gap.args[0].name == x.name and gap.args[1].is_constant]
-        if len(found) < 2 or not _is_movable(target, x):
+        if not found or not _is_movable(target, x):
             continue
-        origin = found[0].args[1]
-        found = [gap for gap in found if gap.args[1].equals(origin.value)]
         likelihood = walk([factor.log_value for factor in target.factors if factor.prior_of != x.name])
         users = {node for node in likelihood if any(arg.name == x.name for arg in node.args)}
-        if users and users < set(found):
+        if not users or not users <= set(found):
+            continue
+        origin = min(users, key=lambda gap: gap.serial).args[1]
+        found = [gap for gap in found if gap.args[1].equals(origin.value)]
+        is_in_a_list = any(node.size > 1 and x.name in node.names for node in likelihood)
+        if users < set(found) or (is_in_a_list and users == set(found)):
             yield _Change({x.name: x.symbol + origin}, {x.name: x.symbol - origin}, dict.fromkeys(found, x.symbol))
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from estcli.graph.program import evaluate
 from estcli.inference.optimize import maximize_each
-from estcli.inference.transforms import unconstrain
+from estcli.inference.transforms import compress_tails, unconstrain
 from estcli.model.build import build_problem
 from estcli.spec.reader import read_spec
 
@@ -52,13 +52,16 @@ def test_separated_data_sets_fail_and_give_their_supremum(model):
     assert each.log_value == pytest.approx([0, -4 * np.log(2)], abs=1e-8)
 
 
-def test_coordinates_invert_and_carry_the_jacobian(model):
+@pytest.mark.parametrize("is_composed", [False, True])
+def test_coordinates_invert_and_carry_the_jacobian(model, is_composed):
     space = unconstrain(
         model("""
             prior: {b: "flat(a, a + c)", a: "flat(-inf, 2)", c: "flat(0, inf)", p: "dirichlet([1, 1, 1])"}
             likelihood: {y: "normal(b + p[0], 1)"}
         """).unknowns
     )
+    if is_composed:
+        space = space.then(compress_tails(space.coordinates, np.array([2, np.inf, 0.5, 3, np.inf])))
 
     def free(coordinates):
         return np.hstack(list(space.to_values(coordinates).values()))[:-1]

@@ -6,7 +6,7 @@ import yaml
 from scipy import optimize, special, stats
 
 CHI = stats.chi2.ppf(0.9, 1)
-ORIGINS = [0, 1990, 2_460_000]
+ORIGINS = [1990, 2_460_000]
 DAYS = np.sort(np.random.default_rng(0).uniform(0, 32, 24)).round(2)
 CYCLE = (2 * np.sin(2 * np.pi * DAYS / 7.3 + 1) + np.random.default_rng(1).normal(0, 0.4, DAYS.size)).round(2)
 

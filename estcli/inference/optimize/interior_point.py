@@ -38,6 +38,7 @@ CONVERGED, EXACT = 1e-4, 1e-10  # errors, in standard errors, at which a limit i
 VALUE_ERROR = 1e-10  # of a limit's extrapolated value
 INWARD_SHARES = np.array([0, 1e-12, 1e-9, 1e-6, 1e-3, 0.03])
 EXTREME = 1e40  # times a typical size: the fourth powers in a Hessian will soon overflow
+LARGEST_LOG = np.log(np.finfo(float).max)
 MOST_WHITENED = 200  # coordinates. Past this, forming the Hessian in a basis is most of the cost
 MOST_CELLS = 12
 
@@ -234,7 +235,8 @@ class _Path:
         is_extreme |= ((now.margins > 0) & (now.margins < 1 / EXTREME)).any(1)
         is_extreme |= (gain == np.inf) & (now.value > np.log(EXTREME) * draws / 2)
         is_extreme |= (resolution > 0.01) & (gain > 0.1 * resolution**2)
-        return (is_extreme & (gain > 1e-3)) | (resolution > 0.25 * np.sqrt(draws))
+        is_fitting = now.value > -LARGEST_LOG * draws  # as a point on a pole is, in any units
+        return is_fitting & ((is_extreme & (gain > 1e-3)) | (resolution > 0.25 * np.sqrt(draws)))
 
     def _extrapolated(self, now: _Stage) -> tuple[np.ndarray, np.ndarray]:
         """The limit by Aitken's extrapolation, and what rounding can do to it."""
