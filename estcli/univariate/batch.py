@@ -21,7 +21,7 @@ from estcli.univariate.formula import Formula, formula_of, part
 from estcli.univariate.shifting import OFFSET, ORIGIN
 from estcli.univariate.span import Given, Span
 
-_FEW = 8  # problems that each get the whole search
+FEW = 8  # problems that each get the whole search
 _ON_LATTICE = 1e-9  # of a step: an end this close to the lattice is on it
 _MOST_PROBLEMS, _MOST_NUMBERS = 1500, 20_000  # in one chunk, so that its arrays stay near the cache
 _SHORT = 300  # values of a lattice that always cost less than a search
@@ -91,7 +91,7 @@ class Batch:
 
     def solve_each(self, solve: Callable[[Batch], Table]) -> Table:
         """A named tuple of arrays over the problems. Problems with the same numbers are solved once."""
-        if self.count <= _FEW:
+        if self.count <= FEW:
             return solve(self)
         ranges = [self.low, self.high, self.lattice, self.table]
         columns = [x.reshape(self.count, -1) for x in (*ranges, *self.varying.values()) if x is not None]
@@ -131,7 +131,7 @@ def make_batch(outputs: Sequence[Expr], span: Span, given: Given) -> Batch:
         high,
         np.stack(rest, 1) if is_lattice else None,
         None if span.values is None else rest[0],
-        is_thorough=count <= _FEW,
+        is_thorough=count <= FEW,
     )
 
 

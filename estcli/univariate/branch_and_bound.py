@@ -20,7 +20,7 @@ from estcli.univariate.rounding import TRUSTED
 # Samples around a peak, in shares of its cell. They let the slope's bounds clear its sides, and they measure its error.
 _AROUND = 2.0 ** -np.concatenate([np.arange(1, 25), np.arange(26, 56, 2)])
 _FEW_AROUND = 2.0 ** -np.array([2, 5, 10, 20, 30, 40, 48])
-_MOST_SURROUNDED = 16
+_MOST_SURROUNDED = 16  # peaks of each problem
 _SQUARABLE = 1e150  # beyond this, terms of a slope underflow and leave the rest uncancelled
 _BLIND_NOISE = 1e-10  # a part with no bounds comes from a numerical method of its own
 _TAIL = 16  # in units: from here on, f is past all its breakpoints
@@ -136,8 +136,8 @@ def _polished(segments: Segments, cells: Cells, known: np.ndarray) -> tuple[Cell
 def _around(segments: Segments, cells: Cells, offset: np.ndarray) -> np.ndarray:
     batch = segments.batch
     offsets = offset[:, None]
-    if batch.is_thorough and len(offset) <= _MOST_SURROUNDED:
-        shares = _AROUND if batch.formula.cost < COSTLY else _FEW_AROUND
+    if batch.is_thorough and len(offset) <= _MOST_SURROUNDED * batch.count:
+        shares = _AROUND if batch.formula.cost < COSTLY and len(offset) <= _MOST_SURROUNDED else _FEW_AROUND
         width = np.minimum(cells.offset[1] - cells.offset[0], 2 * np.abs(offset))
         offsets = offsets + width[:, None] * np.concatenate([-shares, [0], shares[::-1]])
     if batch.is_discrete:

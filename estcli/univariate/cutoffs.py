@@ -11,6 +11,7 @@ import numpy as np
 
 from estcli.numerics.precision import SLACK
 from estcli.numerics.roots import find_boundaries
+from estcli.univariate.batch import FEW
 from estcli.univariate.cells import COSTLY, REMOTE, Segments
 from estcli.univariate.rounding import LEVEL, TRUSTED
 
@@ -107,7 +108,7 @@ def _trusted(
     """
     batch, every, size = segments.batch, np.arange(len(offset)), np.abs(value).clip(1)
     is_suspect = is_finite
-    if not batch.is_thorough or batch.formula.cost >= COSTLY:
+    if batch.count > FEW or not batch.is_thorough or batch.formula.cost >= COSTLY:
         # A segment whose extremes are sound is taken to be. At the innermost the bound may overflow, or vanish with
         # a residual that has cancelled to 0, so those a little further out speak for it.
         first, last = _extremes(is_finite)

@@ -13,7 +13,7 @@ from estcli.graph.expr import Expr
 from estcli.numerics.grouped import repeats, take
 from estcli.numerics.growth import Verdict
 from estcli.numerics.precision import EPSILON, SLACK, TINY
-from estcli.univariate.batch import Batch, Listing, by_length, make_density
+from estcli.univariate.batch import FEW, Batch, Listing, by_length, make_density
 from estcli.univariate.branch_and_bound import CLOSE, Searched, branch_and_bound
 from estcli.univariate.cells import AT_ORIGIN, COSTLY, Cells, Segments
 from estcli.univariate.cutoffs import Cutoffs
@@ -25,6 +25,7 @@ from estcli.univariate.tails import false_edges, height_beyond, pole_verdicts
 
 MOST_TIES = 1000  # a longer run of equal values on a lattice is a plateau
 _ENDLESS_TIES = 3  # two may be no more than mirror images
+_HALVINGS = 2.0 ** -np.arange(1, 50)
 _SIDES = np.array([[-1], [1]])
 _FAR = 1e30  # in units: beyond any peak that the search has sampled
 _TOUCHING = 1e-6  # relative: a double zero is lost in rounding over the root of eps, and this is 60 times that
@@ -334,7 +335,7 @@ def _error(segments: Segments, best: Maximizers, place: np.ndarray) -> np.ndarra
     error[error < AT_ORIGIN * segments.unit[best.segment]] = 0
     (rows,) = (error > 4 * SLACK * np.abs(place)).nonzero()
     if len(rows) and batch.is_thorough and batch.formula.cost <= 10 * COSTLY:
-        steps = error[rows] * 2.0 ** -np.arange(1, 50)[:, None]
+        steps = error[rows] * (_HALVINGS if len(rows) <= FEW else _HALVINGS[::8])[:, None]
         offsets = best.offset[rows] + _SIDES[:, :, None] * steps
         (slope,) = segments.at(batch.formula.slopes, best.segment[rows], offsets)
         is_certain = (-_SIDES[:, :, None] * slope > best.noise[rows]).all(0) & (offsets != best.offset[rows]).all(0)
