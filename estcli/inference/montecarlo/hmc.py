@@ -29,7 +29,9 @@ SHORTEST_STEP, MOST_STEPS = 1e-4, 128
 DIVERGENT = 200.0  # an error in energy that only an unstable integration makes
 MOST_DIVERGENT = 0.005  # of the paths
 WORST_R_HAT = 1.02
-HOPELESS = 100.0  # how many times its allowance the excess of R-hat over 1 can be, and still be worth a longer run
+# The excess of R-hat over 1, in units of its allowance, falls as 1 / length. Above SLIGHT it must fall to the share
+# STALLED of the last run's, and it must start below HOPELESS, to be worth a longer run.
+SLIGHT, STALLED, HOPELESS = 3.0, 0.8, 100.0
 
 
 class Tuning(NamedTuple):
@@ -205,7 +207,7 @@ class Chains:
         if self.axes and not np.ptp(states[..., self.size :], axis=(0, 1)).any() and not self._could_move:
             raise NotConverged("The discrete unknowns have too many values to list, and the Markov chains can't move.")
         before, self._disagreement = self._disagreement, (r_hat(states).max() - 1) / (WORST_R_HAT - 1)
-        is_stuck = self._disagreement >= max(3, 0.8 * before)
+        is_stuck = self._disagreement >= max(SLIGHT, STALLED * before)
         return np.nan if is_stuck or np.concatenate(self._divergent).mean() > MOST_DIVERGENT else self._disagreement
 
     def log_total(self, draws: Draws) -> tuple[float, float]:

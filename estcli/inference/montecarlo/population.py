@@ -17,7 +17,8 @@ from estcli.inference.montecarlo.importance import Mixture
 MOST_PARTS = 300
 ROUNDS = 12
 EVEN_WEIGHT = 10.0  # times the mean: weights that are all below it can do no harm, whatever the shape of their tail
-MOST_INFLUENCE = 0.015  # of one draw on a variance: the standard error that the default tolerance leaves in it
+HOPELESS = 0.004  # an efficiency that leaves a round about ten draws to fit to
+NEGLIGIBLE = 1e-12  # the mass of a mode that gets no part, beside the heaviest's
 NEW_PARTS = 4  # in each round
 DIFFERENCE_STEP = 1e-3  # in a part's own sd
 MOST_SPLIT = 24  # coordinates, past which the draws of a round are too few to fit several parts
@@ -89,7 +90,8 @@ class Proposal:
     def misses_a_region(self, draws: Draws) -> bool:
         """Whether one draw stands for so much that a part is needed there, as in the neck of a funnel."""
         is_heavy = draws.weights > EVEN_WEIGHT
-        return bool(self.can_grow and is_heavy.any() and self.influence(draws)[is_heavy].max() > MOST_INFLUENCE)
+        standard_error = len(draws) ** -0.5  # of a mean, in sd: one draw should move nothing by more
+        return bool(self.can_grow and is_heavy.any() and self.influence(draws)[is_heavy].max() > standard_error)
 
     def fitted(self, draws: Draws, *, may_grow: bool = True) -> Proposal:
         """One step of EM: each part moves to the moments of its share of the draws, as far as their number supports."""
@@ -142,12 +144,12 @@ def typical_efficiency(draws: Draws) -> float:
 def adapt(density: Density, modes: Modes, rng: np.random.Generator) -> tuple[Proposal, Draws]:
     """The best proposal met, and draws from it. Fitting stops once it no longer gains."""
     masses = np.exp(modes.log_mass - modes.log_mass.max())
-    kept = masses > 1e-12
+    kept = masses > NEGLIGIBLE
     proposal = Proposal(density, StudentParts(modes.discrete[kept], modes.centre[kept], modes.root[kept]), masses[kept])
     count = 2048 if density.work > 2e4 else 4096
     draws = proposal.draw(rng, count)
     best = proposal, draws
-    for number in range(ROUNDS if typical_efficiency(draws) > 0.004 else 0):
+    for number in range(ROUNDS if typical_efficiency(draws) > HOPELESS else 0):
         proposal = proposal.fitted(draws, may_grow=number > 0)
         draws, before = proposal.draw(rng, count), typical_efficiency(best[1])
         efficiency = typical_efficiency(draws)
