@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from estcli.distributions.base import Distribution
 from estcli.errors import Failure, Location, NoAnswer
 from estcli.graph.analysis.breakpoints import PIECEWISE, breakpoints
 from estcli.graph.arithmetic import log
@@ -29,8 +30,10 @@ AGREEMENT = 1e-7  # relative. The solvers reach 1e-9 or better, and a formula ma
 SPREAD = (7, 3)  # observations at the spec's own setting, and at each other
 COMPARED = 40  # observations at which `check` compares a formula with the one expected
 NUDGE = 1e-10  # relative: too small to change a formula's value, but enough to change how it is rounded
-WORK_FOR_RISK = 1.2e8  # as `graph.budget` counts it: about a second
-TOLERANCES = (0.015, 0.15)  # of a simulated risk. Errors with heavy tails reach only the second
+# A simulated risk's tolerance, and the work allowed. Errors with heavy tails reach only the second.
+RISK_ATTEMPTS = ((0.015, 2.5e8), (0.15, 5e7))
+ATTEMPTS_BY_INVERSION = ((0.03, 4e7),)  # draws found by inverting a cdf take five times as long for their count
+MOST_EXHAUSTED = 3  # attempts that run out of work, after which no more are made
 
 
 class Unchecked(Exception):
@@ -46,6 +49,7 @@ class Numbers:
 
     def __init__(self, setting: Setting, options: Options, lists: Mapping[str, np.ndarray]) -> None:
         self.setting, self.options, self.lists = setting, options, lists
+        self._exhausted_risks = 0
 
     @cached_property
     def observations(self) -> Observations:
@@ -140,19 +144,22 @@ class Numbers:
         """That of the estimator with these formulas, as if they were pasted under `risk`."""
         from estcli.solvers import risk
 
-        def work(tolerance: float) -> Any:
+        def work(tolerance: float, limit: float) -> Any:
             place = Location(self.setting.problem.spec.file)
             formulas = {name: syntax.Entry(name, parse_formula(text, place), place) for name, text in estimates.items()}
             section = syntax.Risk({}, {"formula": syntax.Entry("formula", formulas, place)}, place)
             problem = self.setting.having_seen(self.typical, risk=section)
-            with budget(WORK_FOR_RISK):
+            with budget(limit):
                 return risk.solve(problem, Options(seed=self.options.seed, tolerance=tolerance)).estimators["formula"]
 
-        for tolerance in TOLERANCES:
-            found = self.setting.once(("risk", tolerance, *estimates.values()), partial(work, tolerance))
+        is_inverted = any(y.shape and type(y.distribution).draw is Distribution.draw for y in self.setting.observed)
+        attempts = ATTEMPTS_BY_INVERSION if is_inverted else RISK_ATTEMPTS
+        for tolerance, limit in attempts if self._exhausted_risks < MOST_EXHAUSTED else ():
+            found = self.setting.once(("risk", tolerance, *estimates.values()), partial(work, tolerance, limit))
             if not isinstance(found, Exhausted):
-                break
-        return found
+                return found
+            self._exhausted_risks += 1
+        return None
 
     def test(self) -> Any:
         from dataclasses import replace

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from estcli.errors import Failure, Inapplicable, Invalid, Location
+from estcli.graph.budget import budget
 from estcli.graph.expr import Shape
 from estcli.inference.target import Variable
 from estcli.model.build import Problem, build_problem
@@ -21,6 +22,7 @@ from estcli.spec.suggestions import listed, quote, suggest
 T = TypeVar("T")
 Data = Mapping[str, np.ndarray]  # observed variable -> its value, or a batch of them
 
+WORK_FOR_ONE = 3e8  # answer of a numerical solver, as `graph.budget` counts it: a second or two
 NEARBY = 0.08  # how far a letter is moved, relative to its value
 MORE_DRAWS = (1, 3)  # than the spec has, at the other settings
 GOLDEN = (5**0.5 - 1) / 2  # its multiples' fractional parts are well spread, so no two letters move alike
@@ -150,7 +152,8 @@ class Setting:
         """What a numerical solver gives, or why it gives nothing."""
         if key not in self._found:
             try:
-                self._found[key] = work()
+                with budget(WORK_FOR_ONE):
+                    self._found[key] = work()
             except Failure as failure:
                 self._found[key] = failure
         found: T | Failure = self._found[key]
