@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from estcli.numerics.roots import find_roots
+from estcli.numerics.roots import find_brackets, find_roots
 
 Batched = Callable[[np.ndarray, np.ndarray], np.ndarray]  # points, and the problem that each belongs to -> values
+MOST_STRIDES = 1100  # each four times the last, which spans all the doubles
 MET = 2e-8  # an excess of the log odds that counts as none, where the cdf is too flat for Newton's method
 
 
@@ -43,23 +44,17 @@ def invert(cdf: Batched, levels: np.ndarray, guesses: np.ndarray, least_scales: 
         found[rows] -= step
         rows = rows[~stalled[rows] & (np.abs(step) > 2e-4 * scale[rows])]
     stalled[rows] = True
-    if (rows := np.flatnonzero(stalled)).size:
-        found[rows] = _bracketed(lambda t, own: excess(t, rows[own]), guess[rows], scale[rows])
+    (rows,) = np.nonzero(stalled)
+    if rows.size:
+
+        def of_stalled(t: np.ndarray, some: np.ndarray) -> np.ndarray:
+            return excess(t, rows[some])
+
+        at_guess = excess(guess[rows], rows)
+        steps = np.where(at_guess > 0, -scale[rows], scale[rows]) / 8
+        ends, values, _ = find_brackets(of_stalled, guess[rows], steps, value=at_guess, growth=4, most=MOST_STRIDES)
+        found[rows] = find_roots(of_stalled, ends, values, 1e-8 * scale[rows])
     return found.reshape(guesses.shape)
-
-
-def _bracketed(excess: Batched, guess: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    """Step away from each guess, ever farther, until the excess changes sign."""
-    rows = np.arange(len(guess))
-    near, at_near = guess.copy(), excess(guess, rows)
-    far, at_far, stride = near.copy(), at_near.copy(), np.where(at_near > 0, -scale, scale) / 8
-    while rows.size:
-        near[rows], at_near[rows] = far[rows], at_far[rows]
-        far[rows] += stride[rows]
-        at_far[rows] = excess(far[rows], rows)
-        stride *= 4
-        rows = rows[((at_far[rows] > 0) == (at_near[rows] > 0)) & np.isfinite(far[rows])]
-    return find_roots(excess, (near, far), (at_near, at_far), 1e-8 * scale)
 
 
 def _gaps(quantiles: np.ndarray) -> np.ndarray:

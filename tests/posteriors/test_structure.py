@@ -117,12 +117,12 @@ def test_poles_and_bumps_of_derived_quantities(run):
         prior: {a: "normal(0, sd=1)", b: "gamma(3, rate=1)"}
         likelihood: {k: "poisson(b + 0*sin(a))", y: "logistic(a - b, 1e9)"}
         observation: {k: 2, y: 0}
-        derived: {root: 1/sqrt(abs(a)), steep: 2^(b/(a + 6)), bump: exp(-((a - 0.7533)/0.0002)^2)*b}
+        derived: {root: 1/sqrt(abs(a)), steep: 2^(b/(a + 6)), bump: b + exp(-((a - 0.7533)/0.0002)^2)}
     """)["estimates"]  # fmt: skip
     assert_within_error(found["root"], special.gamma(0.25) / 2**0.25 / np.sqrt(np.pi), 1e-6)
     assert found["root"]["sd"] == "inf" and found["steep"]["value"] is None
     width = 0.0002 / np.sqrt(2)
-    bump = 2.5 * width * np.sqrt(2 * np.pi) * stats.norm.pdf(0.7533, 0, np.hypot(1, width))
+    bump = 2.5 + width * np.sqrt(2 * np.pi) * stats.norm.pdf(0.7533, 0, np.hypot(1, width))
     assert_within_error(found["bump"], bump, 1e-8)
 
 
