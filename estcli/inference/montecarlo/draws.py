@@ -102,7 +102,7 @@ class Draws:
         return float(top + math.log(mean) - log_scale), float(self.standard_error(deviations[:, None])[0])
 
     def mean(self, values: np.ndarray | None = None, is_bounded: Array = False) -> Average:
-        """Of each column of `values` [draw, column], or of the draws' own. A bounded column's tail isn't examined."""
+        """Of each column of `values` [draw, column], or of the draws' own. A bounded column has no power tail."""
         values = self.values if values is None else values
         if self.log_weights is not None:
             values = np.where(self.weights[:, None] > 0, values, 0)
@@ -116,8 +116,9 @@ class Draws:
 
         squares = np.square(values - value)
         is_light = self.weights @ np.square(squares) * len(self) <= HEAVY_KURTOSIS * (self.weights @ squares) ** 2
-        for i in np.flatnonzero(~(is_light | is_bounded) & np.isfinite(value)):
-            tail, limit = _tail(values[:TAIL_DRAWS, i], self.weights[:TAIL_DRAWS])
+        is_bounded = np.broadcast_to(is_bounded, len(value))
+        for i in np.flatnonzero(~is_light & np.isfinite(value)):
+            tail, limit = (0, 0) if is_bounded[i] else _tail(values[:TAIL_DRAWS, i], self.weights[:TAIL_DRAWS])
             if tail < HEAVIEST_TAIL:
                 # The largest term z is as uncertain as a Poisson count of 1, and a tail adds z k / (1 - k) past it.
                 error[i] += STANDARD_ERRORS * np.abs(deviations[:, i]).max() / len(self) / (1 - tail)
