@@ -129,14 +129,15 @@ class Batch:
         ends = every.best_of_each(len(pilot))
         if not has_more:
             return ends
-        owners, has_rivals = self._learn(every, len(pilot))
+        (owners, has_rivals), earlier = self._learn(every, len(pilot)), self._margin
         if has_rivals and not is_plain:
             self._efforts = [effort for effort in self._efforts if effort.known >= MANY_KNOWN or effort is WIDEST]
         while len(self._efforts) > 1:
             if has_rivals and not is_plain:
                 rises = ends.values - self._screened(pilot, self._efforts[0].known, owners)[1].max(0)
                 rises = rises[ends.is_converged & np.isfinite(rises)]
-                self._margin = rises.max() - np.median(rises) + rises.std() if rises.size else 0
+                margin = rises.max() - np.median(rises) + rises.std() if rises.size else 0
+                self._margin = (earlier + margin) / 2 if earlier else margin  # later pilots are small
             tried = self._best(pilot, self._efforts[0], owners)
             gaps = (tried.values - ends.values)[ends.is_converged]
             _improve(ends, np.arange(len(pilot)), tried)
@@ -204,7 +205,8 @@ class Batch:
         effort = PLAIN if self._listed is not None and not self.ascent.size else effort
         trials = [self.starts.middle(table)[:, None], *seeds]
         if effort.drawn:
-            drawn = self.starts.draw(effort.drawn * self._spread, table, grids=self._grids)
+            names = (self._squares or self.ascent).transform.values
+            drawn = self.starts.draw(effort.drawn * self._spread, table, names, self._grids)
             trials.append(drawn.reshape(len(table), -1, drawn.shape[1]))
         ends = explore(self.ascent, np.concatenate(trials, 1), effort.climbs, self._listed)
         return self.ascent.walk(ends, breadth=3**2) if self._listed is None else ends  # a step each way in two

@@ -14,7 +14,7 @@ from estcli.inference.optimize.interior_point import VALUE_ERROR, InteriorPoint,
 from estcli.inference.optimize.maxima import TIE, Outcome, Peak
 from estcli.inference.optimize.starts import Starts
 
-TOUCHING = 1e-9  # a relative margin: climbs that press against one stop about this near
+TOUCHING = 1e-5  # a relative margin, which the first small steps of a path could use up
 
 
 class Finisher:

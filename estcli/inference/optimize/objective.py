@@ -17,7 +17,7 @@ from estcli.graph.structure import split_guards, variables
 from estcli.inference.optimize.maxima import Outcome, Peak
 from estcli.inference.optimize.rows import sampled
 from estcli.inference.optimize.scales import Scales
-from estcli.inference.optimize.smoothing import Cell, is_kink, kinked_variable, with_steps_held
+from estcli.inference.optimize.smoothing import Cell, kinked_variable, kinks_in, with_steps_held
 from estcli.inference.optimize.surface import Surface, width
 from estcli.inference.target import Target, support_box
 from estcli.inference.transforms import Layout, Transform, drop_last_entries
@@ -156,7 +156,7 @@ class Objective:
 
     @cached_property
     def kinks(self) -> list[Expr]:
-        return [node for node in walk([self.bare]) if is_kink(node, self.names)]
+        return kinks_in(self.bare, self.names)
 
     @cached_property
     def kinked_at_zero(self) -> list[Expr] | None:

@@ -15,14 +15,25 @@ import numpy as np
 from estcli.graph import arithmetic as ops
 from estcli.graph.arithmetic import absolute, maximum, minimum, sqrt, square, where
 from estcli.graph.arrays import part, rank_of, rearrange
-from estcli.graph.expr import Expr, constant, fresh_variable
+from estcli.graph.expr import Expr, constant, fresh_variable, walk
 from estcli.graph.structure import rewrite, substitute
 
 # The stretch of its argument, about its value, over which a step function keeps that value.
 STEPS = {ops.floor: (0.0, 1.0), ops.ceil: (-1.0, 0.0), ops.nearest: (-0.5, 0.5)}
 
 
-def is_kink(node: Expr, names: frozenset[str]) -> bool:
+def kinks_in(f: Expr, names: frozenset[str]) -> list[Expr]:
+    """Those of its value. One in a guard's margin only shapes the region, and rounding it could close that."""
+    reached, found = {f}, []
+    for node in reversed(walk([f])):
+        if node in reached:
+            reached.update(node.args[:1] if node.op in (ops.guard, ops.strict_guard) else node.args)
+            if _is_kink(node, names):
+                found.append(node)
+    return found
+
+
+def _is_kink(node: Expr, names: frozenset[str]) -> bool:
     return (node.op in (absolute, maximum, minimum) or rank_of(node) is not None) and not names.isdisjoint(node.names)
 
 
@@ -82,9 +93,10 @@ def with_steps_held(f: Expr, names: frozenset[str]) -> Cell:
 
 def smoothed(f: Expr, names: frozenset[str], width: Expr, size_of: Callable[[Expr], float]) -> Expr:
     """f with each |z| as sqrt(z^2 + h^2), h being `width` times the size of z, and likewise min, max and median."""
+    kept = set(walk([f])).difference(kinks_in(f, names))
 
     def smooth(node: Expr) -> Expr:
-        if not is_kink(node, names):
+        if not _is_kink(node, names) or node in kept:
             return node
         h, args = width * size_of(node), node.args
         if node.op is absolute:
