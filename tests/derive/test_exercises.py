@@ -86,9 +86,9 @@ EXERCISES = {
         {"evidence": "1/3 if y == 0 else 4/3^(y + 1)", "mmse.x": "4/3 if y == 0 else (4*y + 1)/3"},
     ),
     "classes under a Dirichlet prior": (
-        "prior: {p: 'dirichlet([2, 3, 2])'}\nlikelihood: {y: {dist: 'categorical(p)', size: 5}}",
-        at(y=[[0, 2, 2, 1, 2]]),
-        {"mmse.p.2": "(2 + sum(y == 2))/12", "map.p.0": "(1 + sum(y == 0))/9"},
+        "prior: {p: 'dirichlet([2, 3, 2])'}\nlikelihood: {y: 'multinomial(5, p)'}",
+        at(y=[[1, 1, 3]]),
+        {"mmse.p.2": "(2 + y[2])/12", "map.p.0": "(1 + y[0])/9"},
     ),
     "labels": (
         "prior: {kind: {pmf: {spam: 0.4, ham: 0.6}}}\nlikelihood: {word: {by: kind, cases: {"

@@ -29,16 +29,15 @@ def solve(problem: Problem, options: Options) -> DeriveResult:
     if search.has_test:
         search.log_ratio()
         search.rule()
-    if search.has_model:
+    if search.has_model or problem.moments is not None:
         search.estimator("lmmse")
+        search.mse("lmmse")
+    if search.has_model:
         search.estimator("map")
         search.estimator("ml")
         search.evidence()
         search.posterior()
         search.estimator("mmse")
-        for estimator in ("lmmse", "ml", "map", "mmse") if options.wants("mse") else ():
+        for estimator in ("ml", "map", "mmse") if options.wants("mse") else ():
             search.mse(estimator)
-    elif problem.moments is not None:
-        search.estimator("lmmse")
-        search.mse("lmmse")
     return result_of(search)

@@ -33,7 +33,7 @@ from estcli.symbolic.working import Answer
 T = TypeVar("T")
 
 # In Python's function calls, of which about a million are made in a second.
-CALLS_FOR_ONE, CALLS_FOR_MSE, CALLS_FOR_ALL = 2_000_000, 800_000, 4_500_000
+CALLS_FOR_ONE, CALLS_FOR_MSE, CALLS_FOR_ALL = 1_500_000, 800_000, 4_000_000
 MOST_IN_PIECES = 2  # draws that each bring their own breakpoints: n of them cut the data's space into n! cells
 LONGEST = 1500  # characters, beyond which a table of values says more than the formula
 MOST_DRAWS_AS_NUMBER = 60  # beyond this, a formula with their number in it has factorials too long to read
