@@ -30,6 +30,7 @@ from estcli.inference.transforms import Layout
 SCATTER = 400
 MOST_MAXIMA = 48
 MODE_DEPTH = 45.0  # how far below the highest a wide mode can be, and still hold mass
+HIERARCHY_CLIMBS = 24  # which stand in for the global search
 SEARCH_WORK = 6e4  # of one evaluation, past which a few climbs stand in for the global search
 
 CASE_WORK = 3e9  # elementwise operations for one visit to every case
@@ -145,6 +146,8 @@ def locate(
         in_cases = integrand.with_cases(crossed([discrete, cells.cases]))
         count = case_count(in_cases.cases)
         climbs = 6 if count == 1 and integrand.size < 30 else 2 if count < 1000 else 1
+        if climbs == 6 and integrand.changes and not search.is_plain(integrand):
+            climbs = HIERARCHY_CLIMBS
         return in_cases, modes_from(in_cases, starts, climbs, min(known, 1000 // count))
 
     centre = np.empty(0) if is_short else search.best_discrete
@@ -178,7 +181,7 @@ def _noncentred(integrand: Integrand, modes: Modes) -> Found:
         top = modes.heaviest
         better = integrand.noncentred_at(top.centre[0], top.case[0])
         moved = _moved(modes, integrand, better)
-        if moved.size:
+        if moved.size and moved.log_mass.max() > top.log_mass[0] - MODE_DEPTH:  # else the climb lost the mode
             integrand, modes = better, moved
     return integrand, modes
 
