@@ -10,6 +10,7 @@ import numpy as np
 
 from estcli.errors import NotConverged
 from estcli.graph.arithmetic import square, strict_guard
+from estcli.graph.derivatives import rounding
 from estcli.graph.expr import Array, Expr
 from estcli.graph.structure import entry, pick
 from estcli.numerics.precision import EPSILON, SLACK
@@ -19,6 +20,7 @@ from estcli.univariate.formula import is_bounded
 from estcli.univariate.integrals import TOLERANCE, Integrals, Integration, integrate
 from estcli.univariate.level_sets import highest_density, level_holding
 from estcli.univariate.quadrature import RULE
+from estcli.univariate.rounding import TRUSTED
 from estcli.univariate.span import Given, Span
 from estcli.univariate.tails import UNDERFLOWS
 
@@ -108,6 +110,10 @@ class Mass:
         error += EPSILON * abs(mean)
         if np.nanmax(np.abs(values - mean)) <= SAME * abs(mean) and mean:  # its variance would be that of rounding
             return Moments(mean, error, 0.0)
+        variance = np.nansum(self.weights * np.square(values - mean))
+        noise = np.nansum(self.weights * self._values_of(rounding(g))(*self._places[:2]))
+        if TRUSTED * np.sqrt(variance) < noise < TRUSTED * abs(mean):  # too noisy for new panels to resolve
+            return Moments(mean, error + noise, float(variance))
         return Moments(mean, error, float(np.fmin(self._mean_of(square(g - mean))[0], np.inf)))
 
     def _is_undefined(self, values: np.ndarray) -> bool:

@@ -15,7 +15,7 @@ from estcli.numerics.growth import Verdict
 from estcli.numerics.precision import EPSILON, SLACK, TINY
 from estcli.univariate.batch import FEW, Batch, Listing, by_length, make_density
 from estcli.univariate.branch_and_bound import CLOSE, Searched, branch_and_bound
-from estcli.univariate.cells import AT_ORIGIN, COSTLY, Cells, Segments
+from estcli.univariate.cells import AT_ORIGIN, COSTLY, REMOTE, Cells, Segments
 from estcli.univariate.cutoffs import Cutoffs
 from estcli.univariate.maximizers import Maximizers, find_maximizers, lattice_ties
 from estcli.univariate.partition import scan, subdivide
@@ -196,6 +196,9 @@ def _is_cut_short(
     top = searched.top[owner]
     is_top = cutoffs.value >= top - np.maximum(searched.tolerance[owner], TRUSTED * (verdict == Verdict.UNDECIDED))
     is_unknown = np.where(verdict == Verdict.FINITE, ~is_top & (height > top + TRUSTED), is_top)
+    # A slope that is falling toward 0 where an overflow stops the samples may as well pass through 0 just beyond.
+    is_near = cutoffs.is_outer & (np.abs(cutoffs.offset) < REMOTE * segments.unit[cutoffs.segment])
+    is_unknown |= is_top & is_near & (cutoffs.growth > TRUSTED)
     return np.bincount(owner, is_unknown & (verdict != Verdict.INFINITE), len(searched.top)) > 0
 
 

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from estcli.detection.composite.prior_rule import log_evidences
 from estcli.detection.laws.base import Seen
 from estcli.detection.observed import check_possible, log_score_of
 from estcli.errors import Failure, Invalid, NoAnswer
@@ -77,12 +76,7 @@ class Score:
         """As `each`, to the few digits that a simulation of continuous data needs."""
         if self.is_maximised or not self.model.unknowns:
             return self.each(data)
-        logs = log_evidences(self.model, data)
-        is_left = np.isnan(logs)
-        if is_left.any():
-            left, options = {name: rows[is_left] for name, rows in data.items()}, replace(self.options, tolerance=ROUGH)
-            logs[is_left] = normalize_each(self._of_new_data, left, (), options).log_total
-        return logs, {}
+        return normalize_each(self._of_new_data, data, (), replace(self.options, tolerance=ROUGH)).log_total, {}
 
     def at_observation(self) -> Fit:
         try:
