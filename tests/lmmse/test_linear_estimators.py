@@ -316,3 +316,13 @@ def test_a_variance_of_many_unknowns_is_sampled(run):
     text = spec('x: normal(0, 1); v: {dist: "normal(0, sd=0.2)", size: 4}', "y: normal(x, var=exp(sum(v)))", "y: 2")
     x = run("lmmse", text, "--tolerance", 0.04)["estimates"]["x"]
     assert abs(x["value"] - 2 / (1 + math.exp(0.08))) <= x["error"] < 0.05
+
+
+def test_a_density_whose_variance_is_lost_at_extreme_parameters(run):
+    def average(f):
+        return float(mpmath.quad(lambda t: f(t) * t * mpmath.exp(-t), [0, 1, 10, mpmath.inf]))
+
+    mean, square = average(lambda t: t / (t + 1)), average(lambda t: t / (t + 2))
+    cross = average(lambda t: t * t / (t + 1)) - 2 * mean
+    text = spec("t: gamma(2, rate=1)", "y: {pdf: t*y^(t - 1), support: [0, 1]}", "y: 1")
+    assert_scalar(run("lmmse", text)["estimates"]["t"], 2, 2, cross, mean, square - mean**2, 1)

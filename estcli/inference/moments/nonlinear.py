@@ -58,10 +58,10 @@ class _Moments(NamedTuple):
 
 def nonlinear_mean(variables: Sequence[Variable], quantity: Expr, options: Options) -> tuple[Array, Array, Method]:
     """The mean, its error, and the method."""
-    from estcli.inference.expect import expect
+    from estcli.inference.expect import NEGLIGIBLE, expect
 
     (found,) = expect(variables, [quantity], replace(options, tolerance=SHARE * (options.tolerance or TOLERANCE)))
-    if np.isnan(found.value).any() or found.undefined.any():
+    if np.isnan(found.value).any() or (found.undefined > NEGLIGIBLE).any():
         raise NotConverged("A variance that lmmse needs could not be averaged over the prior, and may not exist.")
     return found.value, found.error, found.method
 

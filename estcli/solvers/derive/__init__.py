@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def solve(problem: Problem, options: Options) -> DeriveResult:
     """What a book would work out. The cheapest come first, since they all share one limit on the work."""
     if find_spec("sympy") is None:
-        raise Invalid("`derive` needs SymPy. Install it with: pip install 'estcli[derive]'")
+        raise Invalid("`derive` needs SymPy. Install the extra `derive`, or: pip install sympy")
     from estcli.solvers.derive.search import Search
     from estcli.solvers.derive.sheet import result_of
 
