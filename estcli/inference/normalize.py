@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from estcli.inference.gaussian.linear_model import LinearGaussian
 
 MOST_PARTED = 64  # entries of lists that become unknowns of their own. Sampling is quicker than more integrals
+MOST_REJOINED = 12  # the same where a quantity mixes them, since many scalars are sampled more slowly than one list
 FEWEST_COMBINATIONS = 300  # of a list of labels: with fewer, they may as well be listed
 MOST_PREDICTED_WORK = 2e4  # for a prediction's moments and cdf at one point, past which it is an unknown like any other
 TYPICAL_POINTS = (1, 300, 5e3, 5e4)  # that cubature evaluates, by the number of coordinates
@@ -57,7 +58,7 @@ class _Normalizer:
             from estcli.inference.integrate.single import normalize_single
 
             return normalize_single(target)
-        blocks, lists = _independent_blocks(target)
+        blocks, lists = _independent_blocks(target, quantities)
         if len(blocks) < 2:
             return self.collapsed(target, quantities)
         from estcli.inference.integrate.independent import Independent
@@ -113,13 +114,16 @@ class _Normalizer:
         return sample(search, exact if is_cheap else None, quantities, self.options)
 
 
-def _independent_blocks(target: Target) -> tuple[list[Target], dict[str, Expr]]:
+def _independent_blocks(target: Target, quantities: Sequence[Expr]) -> tuple[list[Target], dict[str, Expr]]:
     """And the lists that were parted into scalars for it. A target with a closed form is left whole."""
+    from estcli.graph.analysis.entrywise import entries_used
     from estcli.inference.factorize import as_scalars, independent_blocks
 
     blocks, lists = independent_blocks(target), {}
     is_of_lists = all(x.shape and not _has_many_combinations(x) for x in target.unknowns)
-    may_part = len(blocks) == 1 and is_of_lists and 1 < sum(x.symbol.size for x in target.unknowns) <= MOST_PARTED
+    mixes = is_of_lists and any(entries_used(q, x.symbol) is None for q in quantities for x in target.unknowns)
+    most = MOST_REJOINED if mixes else MOST_PARTED
+    may_part = len(blocks) == 1 and is_of_lists and 1 < sum(x.symbol.size for x in target.unknowns) <= most
     if not (may_part or len(blocks) > 1) or _has_closed_form(target):
         return [target], {}
     for x in target.unknowns if may_part else ():

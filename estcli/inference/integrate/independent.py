@@ -56,7 +56,9 @@ class Independent(Measure):
 
     @property
     def method(self) -> Method:  # type: ignore[override]
-        return joined(": ", [SEPARATE, joined("; ", [measure.method for measure in self._measures.values()])])
+        methods = [measure.method for measure in self._measures.values()]
+        steps = dict.fromkeys(step for x in methods for step in x.removeprefix(f"{SEPARATE}: ").split("; "))
+        return Method(f"{SEPARATE}: {'; '.join(steps)}", *joined("", [SEPARATE, *methods]).reasons)
 
     @property
     def notes(self) -> Sequence[str]:  # type: ignore[override]
