@@ -107,9 +107,10 @@ def test_two_rates_that_meet_where_the_formula_is_zero_over_zero(run):
     assert all(abs(own["value"] - 1.6) <= own["error"] < 1e-7 for own in result["estimates"].values())
 
 
-def test_rounding_beside_a_written_dispersion_of_zero_is_no_maximum(run):
+def test_written_dispersion_of_zero_is_not_lost_in_rounding(run):
     # The counts vary less than a Poisson's, which is the limit as a goes to 0.
     pmf = "exp(lgamma(y + 1/a) - lgamma(1/a) - lgamma(y + 1))*(1/(1 + a*b))^(1/a)*(a*b/(1 + a*b))^y"
     law = f'{{pmf: "{pmf}", support: [0, inf]}}'
     result = run("ml", f"prior: {POSITIVE}\nlikelihood: {{y: {law}}}\nobservation: {{y: [3, 4, 5, 4, 3, 4]}}")
-    assert result["status"] == "not_converged"
+    a, b = result["estimates"].values()
+    assert a["value"] == 0 and abs(b["value"] - 23 / 6) <= b["error"] < 1e-5

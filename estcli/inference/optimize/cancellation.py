@@ -37,7 +37,7 @@ def clear_of_rounding(ascent: Ascent, ends: Candidates, floor: float) -> None:
     """Move each end above the floor whose height is a cancelling formula's to one side, as an unfinished climb."""
     objective, scale = ascent.objective, ascent.starts.scale[ascent.places]
     is_sharp = (ends.spread[:, ascent.places] < SHARP * scale).any(1)
-    rows = np.flatnonzero((ends.values > floor) & (is_sharp | ~ends.is_converged))
+    rows = np.flatnonzero((ends.values > floor) & (is_sharp | ends.is_level.any(1) | ~ends.is_converged))
     if not rows.size or objective.is_concave:
         return
     rows = rows[is_cancelling(objective, ends.points[rows])]

@@ -14,12 +14,14 @@ from estcli.inference.optimize.interior_point import VALUE_ERROR, InteriorPoint,
 from estcli.inference.optimize.maxima import TIE, Outcome, Peak
 from estcli.inference.optimize.starts import Starts
 
+CLEAR_STAGES = slice(5)  # weaker barriers let a point into the rounding beside a 0/0
 TOUCHING = 1e-5  # a relative margin, which the first small steps of a path could use up
 
 
 class Finisher:
     def __init__(self, starts: Starts) -> None:
         self.starts, self.objective, self.newton = starts, starts.objective, ActiveSet(starts.objective)
+        self.has_met_cancellation = False
 
     @cached_property
     def ascent(self) -> Ascent:
@@ -46,6 +48,7 @@ class Finisher:
         is_sharp = peak is None or ((peak.se > 0) & (peak.se < SHARP * self.starts.scale)).any()
         peak = peak or self._by_interior_point(point)
         if is_sharp and peak.outcome != Outcome.NOT_ATTAINED and is_cancelling(objective, peak.point):
+            self.has_met_cancellation = True
             return self._bridged(peak.point)
         return peak
 
@@ -79,7 +82,9 @@ class Finisher:
             return self._as_peak(self.within_cell.follow_across_cells(point, inward[0]), 0, point)
         limit = method.follow(point[None], inward)
         if limit.outcome[0] < Outcome.UNBOUNDED and TIE < self.objective.values(point) - limit.value[0] < 1:
-            limit = method.follow(point[None], inward, first_stage=3)  # the first barriers pushed it off a shallow peak
+            limit = method.follow(
+                point[None], inward, stages=slice(3, None)
+            )  # the first barriers pushed it off a shallow peak
         return self._as_peak(limit, 0, point)
 
     def _from_the_middle(self, peak: Peak, point: np.ndarray) -> Peak:
@@ -128,12 +133,23 @@ class Finisher:
         wide, narrow = (ActiveSet(objective, surface).regular_peak(point) for surface in surfaces)
         aside = point + objective.lifted(step)
         if wide is None or narrow is None:
-            return objective.peak(Outcome.NOT_CONVERGED, aside, float(objective.values(aside)))
+            return self._on_bound(aside)
         return wide._replace(
             error=wide.error + 4 * np.abs(wide.point - narrow.point),
             inside=wide.point + objective.lifted(step),
             noise=wide.noise + 2 * abs(wide.value - narrow.value),
         )
+
+    def _on_bound(self, point: np.ndarray) -> Peak:
+        """A 0/0 on a bound has no far side. The path is extrapolated there from stages that stay clear of rounding."""
+        objective, start = self.objective, point[None]
+        limit = self._as_peak(self.interior_point.follow(start, self.inward(start), stages=CLEAR_STAGES), 0, point)
+        is_there, error = np.abs(limit.point - objective.box) <= limit.error, 10 * limit.error
+        is_close = (error < 0.01 * (self.starts.scale + np.abs(limit.point))).all()
+        if not (limit.on_boundary and is_there.any() and is_close):
+            return objective.peak(Outcome.NOT_CONVERGED, point, float(objective.values(point)))
+        moved = np.select(list(is_there), list(objective.box), limit.point)
+        return limit._replace(outcome=Outcome.ATTAINED, point=moved, error=error)
 
     def _as_peak(self, limits: Limit, row: int, point: np.ndarray) -> Peak:
         objective, limit = self.objective, Limit(*(field[row] for field in limits))

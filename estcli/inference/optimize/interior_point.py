@@ -99,11 +99,11 @@ class InteriorPoint:
         return np.column_stack([fixed, self._steps.join(steps)]) if steps else fixed
 
     def follow(
-        self, points: np.ndarray, inward: np.ndarray, anchors: np.ndarray | None = None, first_stage: int = 0
+        self, points: np.ndarray, inward: np.ndarray, anchors: np.ndarray | None = None, stages: slice = slice(None)
     ) -> Limit:
         """From each point, which may lie on a boundary: `inward` has one on the inner side."""
         objective, places, given = self.objective, self.objective.places, self.given(points)
-        anchors, weights = points if anchors is None else anchors, WEIGHTS[first_stage:]
+        anchors, weights = points if anchors is None else anchors, WEIGHTS[stages]
         path = _Path(self, points[:, places], given, inward[:, places], anchors[:, places], weights[0])
         for stage, weight in enumerate(weights):
             if path.rows.size:

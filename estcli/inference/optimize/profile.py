@@ -110,6 +110,7 @@ class _Traced(NamedTuple):
     h: np.ndarray
     excess: np.ndarray  # over the level
     rate: np.ndarray  # of its fall
+    is_reached: np.ndarray  # whether its climb converged, without which the rate is only rough
 
     def updated(self, is_new: np.ndarray, new: _Traced) -> _Traced:
         return _Traced(*(np.where(is_new, field.T, old.T).T for field, old in zip(new, self, strict=True)))
@@ -246,7 +247,8 @@ class Profile:
         near_end, far_end = np.sort(signs * np.array([self.least[entries], self.most[entries]]), 0)
         is_log = np.isfinite(near_end) | np.isfinite(far_end)
         units = np.where(is_log, np.minimum(1, units / (here - near_end) + units / (far_end - here)), units)
-        inner = _Traced(x, x, origin, value - self.level, np.zeros(count))
+        inner = _Traced(x, x, origin, value - self.level, np.zeros(count), np.ones(count, bool))
+        has_levelled = np.zeros(count, bool)
         last, outer, longest = inner._replace(h=np.nan * origin), np.full(count, np.inf), units / 2
         heights, is_going = np.full(count, np.nan), np.isfinite(origin) & (inner.excess > 0)
         history = np.full((2, count, 5), np.nan)  # the log distances and the excesses of the last inner points
@@ -273,17 +275,19 @@ class Profile:
             history[:, is_inside] = np.concatenate([history[..., 1:], latest], -1)[:, is_inside]
             is_far = (outer == np.inf) & (new.h - origin > np.where(is_log, 5, 100 * units))
             is_endless = (is_log & (new.h - origin > FARTHEST_LOG)) | (far_end - height < 1e-9 * np.abs(far_end))
+            is_endless |= has_levelled & ~new.is_reached & (outer == np.inf)
             if (is_inside & is_far).any():
                 is_endless |= is_far & _stays_above(*history)
             heights = np.where(is_inside & is_endless, far_end, heights)
+            is_level = (new.h - origin > 3 * units) & (np.abs(new.rate) * (new.h - origin) < 0.02 * new.excess)
+            has_levelled = np.where(is_inside & new.is_reached, is_level, has_levelled)
             longest = np.where(is_inside, 2 * longest, (wanted - inner.h) / np.where(is_outside, 1, 4))
             last, inner = last.updated(is_inside, inner).updated(is_outside, new), inner.updated(is_inside, new)
             outer = np.where(is_outside, new.h, outer)
             is_going &= np.isnan(heights) & (is_inside | is_outside | (longest > 1e-2 * units))
         # A ridge may grow too thin to follow before it is far, but after it has levelled off.
-        distance = inner.h - origin
-        is_level = (outer == np.inf) & (distance > 3 * units) & (np.abs(inner.rate) * distance < 0.02 * inner.excess)
-        return np.where(np.isnan(heights) & is_level, far_end, heights), self._leave(inner.x, points)
+        is_endless = np.isnan(heights) & has_levelled & (outer == np.inf)
+        return np.where(is_endless, far_end, heights), self._leave(inner.x, points)
 
     def _guess(
         self,
@@ -330,7 +334,7 @@ class Profile:
         (target, stiffness), goals = given[:, -3:-1].T, given[:, -3 - self.quantities.size : -3]
         h, height, value = self._measured(x, points, goals)
         excess = np.where(is_reached | (is_going & (value > self.level + CLEARLY_INSIDE)), value - self.level, np.nan)
-        return _Traced(x, start, h, excess, stiffness * (target - h)), height
+        return _Traced(x, start, h, excess, stiffness * (target - h), is_reached), height
 
     def _has_pole(self, points: np.ndarray) -> np.ndarray:
         """The goals with no bound, because a divisor changes sign among these points, as in Fieller's ratio.

@@ -188,6 +188,9 @@ class Search:
             return False
         if not sound:
             return True
+        # Rounding beside one 0/0 makes any number of peaks.
+        if self.finisher.has_met_cancellation and objective.rounding(self.candidates.points[row]) > TIE:
+            return False
         top = max(sound, key=lambda i: sound[i].value)
         if sound[top].outcome != Outcome.ATTAINED and len(sound) >= 2:  # one ridge has any number of ends
             return bool(value > max(sound[top].value, values[top]) + TIE)
