@@ -100,7 +100,7 @@ def test_check_compares_formulas_by_value(run, expected, status):
 def test_without_sympy_it_says_what_to_install(run, monkeypatch):
     monkeypatch.setattr("estcli.solvers.derive.find_spec", lambda name: None)
     result = run("derive", FIRST)
-    assert result["status"] == "invalid" and "estcli[derive]" in result["message"]
+    assert result["status"] == "invalid" and "pip install sympy" in result["message"]
 
 
 @pytest.mark.parametrize("command", ["map", "ml", "mmse"])
