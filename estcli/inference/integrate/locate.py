@@ -9,11 +9,13 @@ from typing import NoReturn
 import numpy as np
 
 from estcli.distributions.base import Distribution
+from estcli.distributions.family import LocationScale
 from estcli.errors import NoAnswer, NotConverged
 from estcli.graph.arrays import concatenate
 from estcli.graph.expr import Expr
 from estcli.graph.program import Program
 from estcli.graph.stacking import operation_count
+from estcli.graph.structure import degree
 from estcli.inference.gaussian.linear_model import LinearGaussian
 from estcli.inference.integrate.cells import cut, narrow
 from estcli.inference.integrate.divergence import LARGEST, Tails, at_poles, improper, moment_orders, require_finite
@@ -161,9 +163,21 @@ def locate(
     has_only_scales = (
         linear and linear.is_linear and all(x.distribution.support.low.equals(0) for x in plain.continuous)
     )
-    if not (has_only_scales or search.objective.is_concave):
+    if not (has_only_scales or search.objective.is_concave or _is_linear_regression(target)):
         modes = with_side_modes(integrand, modes)
     return Located(search, integrand, modes)
+
+
+def _is_linear_regression(target: Target) -> bool:
+    """Whether each factor is a named family that shifts and scales, with parameters affine in the unknowns.
+
+    Along a line its peaks then lie at the data, where climbs start, and are as wide as the noise: none is hidden.
+    """
+    names = [x.name for x in target.unknowns]
+    return all(
+        isinstance(law := factor.distribution, LocationScale) and all(degree(x, names) <= 1 for x in law.ingredients())
+        for factor in target.factors
+    )
 
 
 def locate_one_case(search: Search, linear: LinearGaussian | None) -> Located:
