@@ -212,3 +212,17 @@ def test_sampled_moments_that_only_just_exist(run):
     found = result["estimates"]["m"]
     assert np.all(np.abs(found["value"] - mean) <= 1.5 * np.array(found["error"]))
     assert found["sd"] == pytest.approx(np.sqrt(square - mean**2), rel=0.12)  # 3 standard errors at most
+
+
+@pytest.mark.parametrize(
+    ("feature", "area"), [("exp(-((y - 4.6)/0.001)^2)", 0.001 * np.pi**0.5), ("(abs(y - 4.6) < 0.001)", 0.002)]
+)
+def test_a_thin_feature_counts_beside_a_normal_factor(run, feature, area):
+    spec = f"""
+        prior: {{y: exponential(mean=2), v: 'normal(0, sd=1)'}}
+        likelihood: {{k: 'normal(v, sd=1)'}}
+        observation: {{k: 1}}
+        derived: {{g: '(y + 20*{feature})*v'}}
+    """
+    exact = (2 + 20 * area * stats.expon.pdf(4.6, scale=2)) / 2
+    assert run("mmse", spec)["estimates"]["g"]["value"] == pytest.approx(exact, rel=1e-8)

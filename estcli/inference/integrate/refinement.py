@@ -334,10 +334,14 @@ class Cubature(Weighted):
         self.notes.append("Derived quantities that aren't linear in the normal unknowns were sampled.")
         return drawn_from(self, self.options)
 
+    def _is_smoothed(self, quantity: Expr) -> bool:
+        """Whether it is an event of the linear part, whose chance given the rest has no jump at the event's edge."""
+        return self.points.uses_linear(quantity) and event_margin(quantity) is not None
+
     def _is_kinked(self, quantity: Expr) -> bool:
         """Whether it has kinks or jumps that no lattice follows, and might step over unseen."""
         integrand = self.located.integrand
-        if self.points.uses_linear(quantity) or integrand.cells.are_smooth:
+        if self._is_smoothed(quantity) or integrand.cells.are_smooth:
             return False
         return bool(integrand.breakpoints([smooth_form(quantity)]))
 
@@ -350,7 +354,7 @@ class Cubature(Weighted):
         # In a cell with a moving end, even a smooth level set has corners.
         is_cornered = bool(integrand.cells.ends) and event_margin(quantity) is not None
         has_bump = self._has_bump(quantity)
-        if not (has_pole or has_bump or is_cornered or self._is_kinked(quantity)) or self.points.uses_linear(quantity):
+        if not (has_pole or has_bump or is_cornered or self._is_kinked(quantity)) or self._is_smoothed(quantity):
             return None
         if integrand.cells.quantities or not integrand.varies(quantity):
             return None
