@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.errors import NotConverged
+from estcli.graph.analysis.breakpoints import JUMPS, breakpoints
 from estcli.graph.arithmetic import square, strict_guard
 from estcli.graph.derivatives import rounding
-from estcli.graph.expr import Array, Expr
-from estcli.graph.structure import entry, pick
+from estcli.graph.expr import Array, Expr, Singularity
+from estcli.graph.structure import degree, entry, pick
 from estcli.numerics.precision import EPSILON, SLACK
 from estcli.univariate.batch import Batch, is_short, make_batch, make_density
 from estcli.univariate.cdf import SAME, PanelCdf
@@ -27,6 +28,7 @@ from estcli.univariate.tails import UNDERFLOWS
 Evaluator = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of origins and offsets
 _ROUGHEST = 1e-2  # relative error; the rounding of a huge log density may be more
 _MOST_VALUES = 5e6  # of a list's entries at all the nodes, at one time
+_MOST_APART = 64  # entries that may each have a partition of their own, at some milliseconds each
 _MOST_PANELS = 50_000  # for the quantiles of a quantity on a lattice
 _TOLERANCE, _NOISE = 2e-10, 1e-12  # of a quantity's mean on the total's panels: relative to its sd, and to itself
 _LOOSE = 8  # how much wider than its samples a quantity's bounds on a panel may be
@@ -83,12 +85,20 @@ class Mass:
             return Moments(self.mean, self.mean_error, self.variance)
         found = np.full((3, g.size), np.nan)
         block = max(int(_MOST_VALUES // len(self.weights)), 1)
-        for start in range(0, g.size, block) if self.is_listed or not self.batch.is_discrete else ():
+        shares_nodes = self.is_listed or not (self.batch.is_discrete or self._may_hide_feature(g))
+        for start in range(0, g.size if shares_nodes else 0, block):
             is_chosen = (np.arange(g.size) // block == start // block).reshape(g.shape)
             found[:, start : start + block] = self._on_same_nodes(g if g.size <= block else pick(g, is_chosen))
         for i in (~np.isfinite(found).all(0)).nonzero()[0]:
             found[:, i] = self._on_new_nodes(entry(g, i))
         return Moments(*(row.reshape(g.shape)[()] for row in found))
+
+    def _may_hide_feature(self, g: Expr) -> bool:
+        """Whether a window or a bump in g could lie between nodes. A long list is left to the bounds on each panel."""
+        names = self.span.x.names
+        if g.size > _MOST_APART or degree(g, names) < np.inf:
+            return False
+        return bool(breakpoints([g], names, {*JUMPS, Singularity.TURN}))
 
     def _on_same_nodes(self, g: Expr) -> Moments:
         if not self.is_listed:

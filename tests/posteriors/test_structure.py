@@ -226,3 +226,25 @@ def test_a_thin_feature_counts_beside_a_normal_factor(run, feature, area):
     """
     exact = (2 + 20 * area * stats.expon.pdf(4.6, scale=2)) / 2
     assert run("mmse", spec)["estimates"]["g"]["value"] == pytest.approx(exact, rel=1e-8)
+
+
+def test_a_thin_window_counts_in_an_event_of_a_normal_unknown(run):
+    spec = """
+        prior: {y: 'uniform(0, 1)', v: 'normal(0, sd=1)'}
+        likelihood: {k: 'normal(v, var=1)'}
+        observation: {k: 0}
+        derived: {g: 'v + 20*(abs(y - 0.37) < 0.002) > 1'}
+    """
+    exact = 0.004 + 0.996 * stats.norm.sf(1, scale=0.5**0.5)
+    assert run("mmse", spec)["estimates"]["g"]["value"] == pytest.approx(exact, rel=1e-6)
+
+
+def test_a_low_bump_counts_beside_a_wide_trend(run):
+    spec = """
+        prior: {y: 'logistic(0, 1)'}
+        likelihood: {k: 'normal(0*y, sd=1)'}
+        observation: {k: 0}
+        derived: {g: 'y + 2*exp(-((y - 2.2)/0.001)^2)'}
+    """
+    exact = 0.002 * np.pi**0.5 * stats.logistic.pdf(2.2)
+    assert run("mmse", spec)["estimates"]["g"]["value"] == pytest.approx(exact, rel=1e-6)

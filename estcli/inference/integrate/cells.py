@@ -14,7 +14,7 @@ import numpy as np
 
 from estcli.distributions.catalogue import make_family
 from estcli.distributions.support import LINE, Support, greater_end, lesser_end
-from estcli.graph.analysis.breakpoints import NOT_SMOOTH, PIECEWISE, breakpoints, vanishing_factors
+from estcli.graph.analysis.breakpoints import JUMPS, NOT_SMOOTH, PIECEWISE, breakpoints, vanishing_factors
 from estcli.graph.arithmetic import absolute, maximum, minimum, subtract, where
 from estcli.graph.arrays import broadcast, flatten, order_statistic, stack
 from estcli.graph.expr import Expr, Singularity, constant, fresh_variable, reshape, walk
@@ -96,7 +96,8 @@ def cut(target: Target, unknowns: Sequence[Variable], most: float, quantities: S
     kinks = _planes([branch for zero in zeros for branch in branches(zero)], layout)[0]
     numbers = [x for x in quantities if event_margin(x) is None]
     zeros = [point.zero for point in breakpoints(numbers, [x.name for x in unknowns], NOT_SMOOTH)]
-    zeros += [smooth_form(x) for x in quantities if x not in numbers]
+    events = [smooth_form(x) for x in quantities if x not in numbers]
+    zeros += events + [point.zero for point in breakpoints(events, layout.slices, JUMPS)]
     edges, curved = _planes([branch for zero in zeros for branch in branches(zero)], layout)
     edges = np.vstack([edges, _planes(bumps(quantities, layout.slices), layout)[0]])
     walls, kinks, edges = (planes[_crosses(planes, box)] for planes in (walls, kinks, edges))

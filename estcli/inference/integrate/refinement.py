@@ -341,7 +341,7 @@ class Cubature(Weighted):
     def _is_kinked(self, quantity: Expr) -> bool:
         """Whether it has kinks or jumps that no lattice follows, and might step over unseen."""
         integrand = self.located.integrand
-        if self._is_smoothed(quantity) or integrand.cells.are_smooth:
+        if integrand.cells.are_smooth:
             return False
         return bool(integrand.breakpoints([smooth_form(quantity)]))
 
@@ -354,13 +354,16 @@ class Cubature(Weighted):
         # In a cell with a moving end, even a smooth level set has corners.
         is_cornered = bool(integrand.cells.ends) and event_margin(quantity) is not None
         has_bump = self._has_bump(quantity)
-        if not (has_pole or has_bump or is_cornered or self._is_kinked(quantity)) or self._is_smoothed(quantity):
+        if not (has_pole or has_bump or is_cornered or self._is_kinked(quantity)):
+            return None
+        is_thin = has_bump or (self._is_smoothed(quantity) and self._is_kinked(quantity))
+        if self._is_smoothed(quantity) and not is_thin:
             return None
         if integrand.cells.quantities or not integrand.varies(quantity):
             return None
         if quantity not in self._in_cells:
             located = locate(self.located.search, integrand.linear, in_cells=True, quantities=[quantity])
-            is_useful = located and (located.integrand.cells.are_smooth or (has_bump and not has_pole))
+            is_useful = located and (located.integrand.cells.are_smooth or (is_thin and not has_pole))
             self._in_cells[quantity] = Cubature(located, [quantity], self.options) if located and is_useful else None
         return self._in_cells[quantity]
 
