@@ -176,7 +176,8 @@ def average(trial, rng):
     data = {"prior": {"z": "flat"}, "likelihood": variables | {"k": "normal(z, sd=1)"}}
     if outcome := trial.answer("risk", data | {"risk": {"at": {"z": 0}, "estimators": {"own": {"z": formula}}}}):
         found = outcome["estimators"]["own"]["z"]
-        squares.append((found["mse"], found["error"]))
+        if found["mse"] is not None:  # a refusal, with a note
+            squares.append((found["mse"], found["error"]))
     trial.agree(f"the mean of {formula}", *means)
     trial.agree(f"the mean square of {formula}", *squares)
 

@@ -120,6 +120,24 @@ def test_kinks_at_the_data(run):
         assert abs(result[name]["value"] - exact) <= result[name]["error"] < 1e-8
 
 
+def test_median_among_curved_kinks(run):
+    """The panels are cut at the quantile, and a node on a cut must not be counted on the wrong side of it."""
+    t = np.array([8, 9, 26, 78, 86, 145, 164, 265, 312, 314, 342, 407, 448, 653, 681, 782, 865, 985, 1000]) / 100
+    y = np.array([301, 159, 178, 203, 172, 164, 164, 39, 105, 115, 145, 67, -16, 143, 122, 93, 131, -13, -50]) / 100
+    found = run("mmse", f"""
+        let: {{t: {t.tolist()}}}
+        prior: {{r: "gamma(5, scale=0.06)", s: exponential(mean=0.5)}}
+        likelihood: {{y: "laplace(2*exp(-r*t), s)"}}
+        observation: {{y: {y.tolist()}}}
+    """)["estimates"]["r"]  # fmt: skip
+    r = np.linspace(0, 1.5, 150_001)
+    spread = np.abs(y - 2 * np.exp(-r[:, None] * t)).sum(1)
+    density = stats.gamma(5, scale=0.06).pdf(r) * spread**-9 * special.kv(18, np.sqrt(8 * spread))  # s integrated out
+    cdf = integrate.cumulative_trapezoid(density, initial=0)
+    exact = np.interp([0.5, 0.025, 0.975], cdf / cdf[-1], r)
+    assert [found["median"], *found["interval"]] == pytest.approx(exact, abs=2e-8)
+
+
 def test_one_sided_bound(run):
     result = run("mmse", """
         prior: {a: "gamma(2, rate=1)", b: "gamma(3, rate=1)"}

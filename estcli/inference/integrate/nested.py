@@ -25,6 +25,7 @@ MOST_NESTED = 2  # coordinates: nesting three deep seldom fits in any budget
 ORDER = 13
 EDGES = np.array([-60, -8, -3.1, -1.3, 0.1, 1.4, 3.2, 8, 60])  # in t, where z = sinh(t)
 SCANS = 4  # steps in each of those panels, between which breakpoints are sought
+ROOT_ERROR = 1e-14  # in t. Nodes keep a hundred times as far from a cut, so that each is on its own panel's side
 TOLERANCES = (1e-3, 1e-5, 1e-7, 1e-9)  # of successive rules
 WORK = 4e9  # elementwise operations for one question
 MOST_POINTS = 8e6
@@ -126,6 +127,8 @@ class _Integration:
 
         def log_f(interval: np.ndarray, t: np.ndarray) -> np.ndarray:
             nonlocal seen
+            gap = np.minimum(100 * ROOT_ERROR, (high - low)[interval] / 4)
+            t = np.clip(t, (low[interval] + gap)[:, None], (high[interval] - gap)[:, None])
             logs, leaves = self.along(level + 1, lines.at(line[interval].repeat(ORDER), level, t.ravel()))
             calls.append(leaves._replace(line=leaves.line + seen))
             seen += t.size
@@ -160,7 +163,8 @@ class _Integration:
             points = Points(self.integrand, u[live], case[live])
             logs[live] += self.log_size(points) if self.log_size else 0
             # The outer rule then sees how each line is shared among the sides of the quantity's breakpoints.
-            logs[live] += 0 if self._sides is None else np.log1p((points.evaluate(self._sides) > 0).sum(1))
+            if self._sides is not None:  # a point on one belongs to neither side
+                logs[live] += np.log1p(np.nansum(np.heaviside(points.evaluate(self._sides), 0.5), 1))
         return np.where(logs > self.rules.log_floor - ABYSS, logs, -np.inf), _Leaves(
             live, nodes.z[live], log_density[live]
         )
@@ -209,7 +213,8 @@ class _Integration:
             def zero(t: np.ndarray, i: np.ndarray, rows: np.ndarray = rows, column: np.ndarray = column) -> np.ndarray:
                 return zeros_at(rows[i], t)[np.arange(len(i)), column[i]]
 
-            roots = find_roots(zero, (scan[gap], scan[gap + 1]), (values[gap, column], values[gap + 1, column]), 1e-14)
+            at_ends = values[gap, column], values[gap + 1, column]
+            roots = find_roots(zero, (scan[gap], scan[gap + 1]), at_ends, ROOT_ERROR)
             if len(self._zeros) == 1:
                 break
             scan_line, scan = _sorted(np.append(scan_line, rows), np.append(scan, roots + 1e-9))
