@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping
+from functools import lru_cache
 
 import numpy as np
 
@@ -124,6 +125,9 @@ class Custom(Distribution):
         return self.if_legal(where(low < high, inside, -np.inf))
 
     def location_scale(self) -> tuple[Expr, Expr, Distribution] | None:
+        return _location_scale(self, self.factor, self.exponent, self.log_total, self.has_total)
+
+    def _read_location_scale(self) -> tuple[Expr, Expr, Distribution] | None:
         """Where the formula, on the whole line, uses its variable only as (y - a) / b, or as y - a."""
         if self.is_discrete or not (is_infinite(self.low) and is_infinite(self.high)):
             return None
@@ -199,6 +203,12 @@ class Custom(Distribution):
             raise Invalid(f"The {self.word} is 0 all over its support, so it can't be normalised.")
         elif np.isnan(log_totals).all():
             raise NotConverged(f"The total of the {self.word} couldn't be found, so it can't be normalised.")
+
+
+@lru_cache(maxsize=64)
+def _location_scale(law: Custom, *_state: object) -> tuple[Expr, Expr, Distribution] | None:
+    """Kept outside the law, whose copies take over all that it holds. Normalising changes the state."""
+    return law._read_location_scale()
 
 
 class Polynomial(Custom):

@@ -123,6 +123,7 @@ multiply: Operation = operator(
         linear_in=BILINEAR,
         zero_with=(0, 1),
         keeps_whole=True,
+        homogeneity=(1, 1),
     )
 )
 # A product in which 0 times anything is 0, as the chain rule needs across a branch not taken, and 0 log 0.
@@ -134,6 +135,7 @@ chain = Operation(
     simplify=_simpler_chain,
     linear_in=BILINEAR,
     zero_with=(0, 1),
+    homogeneity=(1, 1),
 )
 divide = operator(
     Operation(
@@ -144,6 +146,7 @@ divide = operator(
         breaks=lambda _, b: (b,),
         simplify=lambda a, b: a if b.equals(1) else None,
         linear_in=((0,),),
+        homogeneity=(1, -1),
         zero_with=(0,),
     )
 )
@@ -157,6 +160,7 @@ square = Operation(
     sign=Sign.NONNEGATIVE,
     keeps_whole=True,
     curvature=CONVEX,
+    homogeneity=(2,),
 )
 power = operator(
     Operation(
@@ -170,7 +174,16 @@ power = operator(
     )
 )
 
-sqrt = rising("sqrt", np.sqrt, lambda out, _: 0.5 / out, 0, zero_with=(0,), sign=Sign.NONNEGATIVE, curvature=CONCAVE)
+sqrt = rising(
+    "sqrt",
+    np.sqrt,
+    lambda out, _: 0.5 / out,
+    0,
+    zero_with=(0,),
+    sign=Sign.NONNEGATIVE,
+    curvature=CONCAVE,
+    homogeneity=(0.5,),
+)
 exp = rising("exp", np.exp, lambda out, _: out, sign=Sign.POSITIVE, curvature=CONVEX)
 expm1 = rising("expm1", np.expm1, lambda _, x: exp(x), zero_with=(0,), curvature=CONVEX)
 log1p = rising("log1p", np.log1p, lambda _, x: 1 / (1 + x), -1, curvature=CONCAVE)
@@ -203,6 +216,7 @@ logaddexp = Operation(
     increasing(np.logaddexp),
     curvature=CONVEX,
     is_increasing=True,
+    is_mixture=True,
 )
 
 sin: Operation = Operation("sin", np.sin, lambda _, x: (cos(x),), intervals.wave(np.sin, np.pi / 2), is_periodic=True)
@@ -241,6 +255,7 @@ absolute = Operation(
     sign=Sign.NONNEGATIVE,
     keeps_whole=True,
     curvature=CONVEX,
+    homogeneity=(1,),
 )
 
 
@@ -336,6 +351,7 @@ def _guarding(compare: np.ufunc) -> Operation:
 # guard(log_value, margin) is the log value where margin >= 0, and -inf elsewhere. The strict one needs margin > 0.
 guard = _guarding(np.greater_equal)
 strict_guard = _guarding(np.greater)
+GUARDS = (guard, strict_guard)
 
 
 def within(log_value: Expr, x: Expr, low: Expr, high: Expr) -> Expr:

@@ -14,6 +14,7 @@ from estcli.graph.expr import (
     Array,
     Expr,
     Operation,
+    Role,
     Shape,
     Singularity,
     apply,
@@ -57,6 +58,7 @@ def _broadcasting(shape: Shape) -> Operation:
         lambda x: np.broadcast_to(x, x.shape[: x.ndim - len(shape)] + shape),
         lambda node, cotangent, _: sum_to(cotangent, node.args[0].shape),
         zero_with=(0,),
+        role=Role.BROADCAST,
     )
 
 
@@ -80,7 +82,18 @@ def _summing(axes: tuple[int, ...]) -> Operation:
             return (x.reshape(-1, x.shape[-1]) @ np.ones(x.shape[-1])).reshape(*x.shape[:-1], 1)
         return np.add.reduce(x, axes, keepdims=True)
 
-    return _linear("sum", value, lambda node, cotangent, _: broadcast(cotangent, node.args[0].shape))
+    return _linear(
+        "sum",
+        value,
+        lambda node, cotangent, _: broadcast(cotangent, node.args[0].shape),
+        is_symmetric=True,
+        role=Role.SUM,
+    )
+
+
+def is_total(node: Expr) -> bool:
+    """Whether the node is the sum of all the entries of `node.args[0]`."""
+    return node.role is Role.SUM and node.size == 1
 
 
 def rearrange(x: Expr, move: Callable[[np.ndarray], Any]) -> Expr:
@@ -91,8 +104,18 @@ def rearrange(x: Expr, move: Callable[[np.ndarray], Any]) -> Expr:
 
 
 def _gather(x: Expr, places: np.ndarray) -> Expr:
-    op = _moving("gather", lambda v: v.take(places, -1), lambda _, cotangent, __: _scatter(cotangent, places, x.size))
+    op = _moving(
+        "gather",
+        lambda v: v.take(places, -1),
+        lambda _, cotangent, __: _scatter(cotangent, places, x.size),
+        role=Role.GATHER,
+    )
     return apply(op, (x,), places.shape)
+
+
+def gathered_places(node: Expr) -> np.ndarray | None:
+    """If the node picks entries of the list `node.args[0]`: their places, in the node's shape."""
+    return node.op.value(np.arange(node.args[0].size)) if node.op and node.role is Role.GATHER else None
 
 
 def _scatter(x: Expr, places: np.ndarray, size: int) -> Expr:
@@ -171,7 +194,9 @@ def _product_bounds(x: tuple[Array, Array]) -> tuple[Array, Array]:
     return np.where((x[0] >= 0).all(-1), np.prod(x[0], -1), -most), most
 
 
-_prod = Operation("prod", lambda x: np.prod(x, -1), bounds=_product_bounds, pullback=_product_pullback)
+_prod = Operation(
+    "prod", lambda x: np.prod(x, -1), bounds=_product_bounds, pullback=_product_pullback, is_symmetric=True
+)
 
 
 def prod(x: Expr) -> Expr:
@@ -212,6 +237,7 @@ def _ranking(rank: int) -> Operation:
         pullback=pullback,
         breaks=breaks,
         singularity=Singularity.KINK,
+        is_symmetric=True,
     )
 
 

@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from estcli.graph.arrays import concatenate, rearrange
+from estcli.graph.arrays import concatenate, gathered_places, rearrange
 from estcli.graph.expr import BILINEAR, Array, Expr, Operation, apply, constant, reshape
 from estcli.graph.structure import degree
 
@@ -35,12 +35,11 @@ def _diagonals(m: Expr) -> Expr | None:
             part for arg in m.args if arg.shape == m.shape or arg.size == 1 if (part := _diagonals(arg)) is not None
         ]
         return m.op(*parts) if len(parts) == len(m.args) else None
-    is_gathered = m.op is not None and m.op.name == "gather"
-    pattern = m.op.value(np.arange(m.args[0].size)) if m.op and is_gathered else m.value
+    pattern = m.value if m.is_constant else gathered_places(m)
     if pattern is None or (pattern[1:, 1:] != pattern[:-1, :-1]).any():
         return None
     edge = np.concatenate([pattern[0, :0:-1], pattern[:, 0]])
-    return rearrange(m.args[0], lambda x: x[edge]) if is_gathered else constant(edge)
+    return constant(edge) if m.is_constant else rearrange(m.args[0], lambda x: x[edge])
 
 
 def _convolve(long: Expr, short: Expr) -> Expr:

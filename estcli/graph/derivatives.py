@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from estcli.graph.arithmetic import absolute, chain
+from estcli.graph.arithmetic import GUARDS, absolute, chain, negative, where
 from estcli.graph.arrays import broadcast, sum_to
-from estcli.graph.expr import Expr, as_expr, common_shape, constant, fresh_variable, walk
+from estcli.graph.expr import Expr, Role, as_expr, common_shape, constant, fresh_variable, walk
 from estcli.numerics.precision import EPSILON
 
 
@@ -20,7 +20,7 @@ def _cotangents(f: Expr, names: frozenset[str], seed: Expr) -> dict[Expr, Expr]:
             continue
         cotangent = found[node]
         partials = node.op.partials(node, *node.args) if node.op.partials else None
-        if partials and cotangent.op is not None and cotangent.op.name == "broadcast":
+        if partials and cotangent.role is Role.BROADCAST:
             cotangent = cotangent.args[0]  # the product broadcasts it again, at no cost
         for i, arg in enumerate(node.args):
             if names.isdisjoint(arg.names):
@@ -68,6 +68,6 @@ def rounding(f: Expr) -> Expr:
     """A first-order bound on the rounding error in evaluating a scalar f: eps times the sum of |node df/dnode|."""
     bound = constant(0)
     for node, cotangent in _cotangents(f, f.names, constant(1)).items():
-        if node.op is not None and node.op.name not in ("reshape", "broadcast", "gather", "negative", "guard", "where"):
+        if node.op is not None and not node.op.moves_entries and node.op not in (negative, where, *GUARDS):
             bound += (1 + node.op.accuracy / EPSILON) * sum_to(absolute(chain(cotangent, node)), ())
     return EPSILON * bound

@@ -55,6 +55,21 @@ class Curvature(Flag):
     UNKNOWN, CONVEX, CONCAVE, AFFINE = 0, 1, 2, 3
 
 
+class Role(Enum):
+    """The kind of an operation that is made anew for each shape, index or integrand, so that `is` can't tell it."""
+
+    RESHAPE = "keeps the entries in their order"
+    BROADCAST = "repeats the entries along axes of length 1"
+    GATHER = "picks entries of a list"
+    SUM = "adds along axes, which it keeps with length 1"
+    MATMUL = "multiplies two matrices"
+    INTEGRAL = "integrates a formula for each entry of its arguments"
+    INTEGRAL_OF_LISTS = "integrates one formula of its whole arguments"
+
+
+SHAPING = (Role.RESHAPE, Role.BROADCAST)
+
+
 @dataclass(frozen=True, eq=False)
 class Operation:
     """All that is known of one operation. Calling an elementwise one makes a node.
@@ -87,6 +102,10 @@ class Operation:
     keeps_whole: bool = False  # whole arguments give a whole value
     curvature: Curvature = Curvature.UNKNOWN  # in its last argument, or in all of them if it `is_increasing`
     is_increasing: bool = False  # in each argument, though perhaps not strictly
+    is_symmetric: bool = False  # in the entries that it combines
+    is_mixture: bool = False  # the logarithm of a sum of parts, each of which may have a peak of its own
+    homogeneity: tuple[float, ...] = ()  # scaling an argument by c scales the value by c to this power
+    role: Role | None = None
 
     def __call__(self, *operands: Operand) -> Expr:
         args = tuple(map(as_expr, operands))
@@ -137,6 +156,10 @@ class Expr:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def role(self) -> Role | None:
+        return self.op.role if self.op else None
 
     @property
     def is_constant(self) -> bool:
@@ -227,9 +250,12 @@ def common_shape(*shapes: Shape) -> Shape:
         raise Invalid(f"The sizes don't match: {' and '.join(map(describe_shape, distinct))}.") from None
 
 
+def before_reshape(x: Expr) -> Expr:
+    return x.args[0] if x.role is Role.RESHAPE else x
+
+
 def reshape(x: Expr, shape: Shape) -> Expr:
-    if x.op is not None and x.op.name == "reshape":
-        x = x.args[0]
+    x = before_reshape(x)
     return x if x.shape == shape else apply(_reshaping(len(x.shape), shape), (x,), shape)
 
 
@@ -246,6 +272,7 @@ def _reshaping(rank: int, shape: Shape) -> Operation:
         is_linear=True,
         moves_entries=True,
         zero_with=(0,),
+        role=Role.RESHAPE,
     )
 
 

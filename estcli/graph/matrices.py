@@ -7,7 +7,7 @@ import numpy as np
 from estcli.errors import Invalid
 from estcli.graph.arrays import rearrange
 from estcli.graph.convolution import as_convolution
-from estcli.graph.expr import BILINEAR, Array, Expr, Interval, Operation, apply, describe_shape, reshape
+from estcli.graph.expr import BILINEAR, Array, Expr, Interval, Operation, Role, apply, describe_shape, reshape
 from estcli.graph.intervals import increasing
 from estcli.numerics.householder import triangular_factor
 
@@ -51,7 +51,15 @@ def _product_pullback(node: Expr, cotangent: Expr, i: int) -> Expr:
     return matmul(transpose(a), cotangent) if i else matmul(cotangent, transpose(b))
 
 
-_matmul = Operation("matmul", _multiply, bounds=_product_bounds, pullback=_product_pullback, linear_in=BILINEAR)
+_matmul = Operation(
+    "matmul",
+    _multiply,
+    bounds=_product_bounds,
+    pullback=_product_pullback,
+    linear_in=BILINEAR,
+    homogeneity=(1, 1),
+    role=Role.MATMUL,
+)
 
 
 def matmul(a: Expr, b: Expr) -> Expr:
@@ -95,9 +103,12 @@ def _factor_pullback(factor: Expr, cotangent: Expr, _: int) -> Expr:
 
 
 _inv = Operation(
-    "inv", _invert, pullback=lambda node, cotangent, _: -matmul(transpose(node), matmul(cotangent, transpose(node)))
+    "inv",
+    _invert,
+    pullback=lambda node, cotangent, _: -matmul(transpose(node), matmul(cotangent, transpose(node))),
+    homogeneity=(-1,),
 )
-_cholesky = Operation("cholesky", _factor, pullback=_factor_pullback)
+_cholesky = Operation("cholesky", _factor, pullback=_factor_pullback, homogeneity=(0.5,))
 
 
 def _of_square(op: Operation, m: Expr) -> Expr:

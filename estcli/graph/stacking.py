@@ -8,14 +8,14 @@ import numpy as np
 
 from estcli.graph.arrays import sum_to
 from estcli.graph.derivatives import gradient
-from estcli.graph.expr import Array, Expr, Operation, apply, fresh_variable, walk
+from estcli.graph.expr import Array, Expr, Operation, Role, apply, fresh_variable, walk
 from estcli.graph.program import Program
 from estcli.graph.structure import variables
 
 
 def operation_count(*roots: Expr) -> int:
     """About how many operations on single numbers one evaluation takes, with any elementwise function as one."""
-    steps = [(node.size, node.op) for node in walk(roots) if node.op and node.op.name != "reshape"]
+    steps = [(node.size, node.op) for node in walk(roots) if node.op and node.role is not Role.RESHAPE]
     return sum(size * (1 if op.partials else int(op.cost)) for size, op in steps)
 
 

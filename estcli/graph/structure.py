@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
-from estcli.graph.arithmetic import power, square
-from estcli.graph.arrays import broadcast, rearrange
-from estcli.graph.expr import Expr, Operand, Operation, apply, as_expr, reshape, walk
+from estcli.graph.arithmetic import GUARDS, add, power, square, subtract
+from estcli.graph.arrays import broadcast, gathered_places, rearrange
+from estcli.graph.expr import SHAPING, Expr, Operand, Operation, Role, apply, as_expr, reshape, walk
 
 
 def rewrite(roots: Sequence[Expr], change: Callable[[Expr], Expr]) -> list[Expr]:
@@ -33,7 +33,7 @@ def variables(*roots: Expr) -> dict[str, Expr]:
 
 def has_integral(x: Expr) -> bool:
     """Whether evaluating it takes a quadrature at each point."""
-    return any(node.op and node.op.name.startswith("integral") for node in walk([x]))
+    return any(node.role in (Role.INTEGRAL, Role.INTEGRAL_OF_LISTS) for node in walk([x]))
 
 
 def is_same(a: Expr, b: Expr, depth: int = 40) -> bool:
@@ -42,9 +42,8 @@ def is_same(a: Expr, b: Expr, depth: int = 40) -> bool:
         return a is b
     if a.op is None or b.op is None:
         return a.op is b.op and a.name == b.name and np.array_equal(a.value, b.value)
-    if a.op.name == b.op.name == "gather":  # each index has an operation of its x
-        places = (x.op.value(np.arange(x.args[0].size)) for x in (a, b) if x.op)
-        is_alike = np.array_equal(*places)
+    if a.role is b.role is Role.GATHER:  # each index has an operation of its own
+        is_alike = np.array_equal(np.asarray(gathered_places(a)), np.asarray(gathered_places(b)))
     else:
         is_alike = a.op is b.op
     return is_alike and depth > 0 and all(is_same(x, y, depth - 1) for x, y in zip(a.args, b.args, strict=False))
@@ -86,14 +85,13 @@ def split_guards(log_value: Expr) -> tuple[Expr, list[Expr]]:
     margins: list[Expr] = []
     nodes = walk([log_value])
     for node in reversed(nodes):
-        name = node.op.name if node.op else ""
-        if node in spine and name in ("add", "sum", "reshape", "broadcast", "guard", "subtract"):
-            spine.update(node.args if name == "add" else node.args[:1])
-            margins += node.args[1:] if name == "guard" else []
+        if node in spine and (node.op in (add, subtract, *GUARDS) or node.role in (Role.SUM, *SHAPING)):
+            spine.update(node.args if node.op is add else node.args[:1])
+            margins += node.args[1:] if node.op in GUARDS else []
     for node in nodes:
         if node in spine and node.op is not None:
             args = tuple([bare.get(arg, arg) for arg in node.args])
-            if node.op.name == "guard":
+            if node.op in GUARDS:
                 args = args[0], as_expr(np.ones(node.shape))
             bare[node] = node if args == node.args else apply(node.op, args, node.shape)
     return bare.get(log_value, log_value), margins

@@ -9,9 +9,21 @@ from collections.abc import Callable
 
 import numpy as np
 
-from estcli.graph.arithmetic import absolute, add, chain, divide, log, multiply, negative, square, subtract, where
-from estcli.graph.arrays import broadcast, order_statistic, sum_to
-from estcli.graph.expr import Array, Expr, Shape, constant, reshape, walk
+from estcli.graph.arithmetic import (
+    GUARDS,
+    absolute,
+    add,
+    chain,
+    divide,
+    log,
+    multiply,
+    negative,
+    square,
+    subtract,
+    where,
+)
+from estcli.graph.arrays import broadcast, is_total, order_statistic, sum_to
+from estcli.graph.expr import Array, Expr, Operation, Role, Shape, constant, reshape, walk
 from estcli.graph.special.deviance import deviance, deviance_of_log, log_gamma_density
 from estcli.graph.special.distances import total_distance
 from estcli.graph.structure import rewrite
@@ -45,7 +57,7 @@ class Draws:
     def _pushed(self, x: Expr) -> Expr:
         if x.size == 1:
             return self.count * scalar(x)
-        rule = RULES.get(x.op.name) if x.op else None
+        rule = RULES.get(x.role or x.op)
         pushed = rule(x, self) if rule else None
         pushed = _of_repeats(x, self) if pushed is None else pushed
         return self.plain_total(x) if pushed is None else pushed
@@ -60,7 +72,7 @@ def with_sorted_distances(f: Expr) -> Expr:
     """f with each long sum of abs(data - x) as one node. Only methods that find kinks by `breaks` can use that."""
 
     def change(node: Expr) -> Expr:
-        if node.op is None or node.op.name != "sum" or node.size > 1 or (terms := node.args[0]).size < VERY_MANY:
+        if not is_total(node) or (terms := node.args[0]).size < VERY_MANY:
             return node
         shape = terms.shape
         weights: Array = 1.0
@@ -185,7 +197,7 @@ def _of_gamma_density(x: Expr, draws: Draws) -> Expr | None:
 def _of_rows(x: Expr, draws: Draws) -> Expr | None:
     """A sum along each draw's own list joins the sum over draws."""
     (summed,) = x.args
-    if summed.op is None or summed.op.name != "sum" or summed.args[0].shape[:-1] != x.shape:
+    if summed.role is not Role.SUM or summed.args[0].shape[:-1] != x.shape:
         return None
     (inner,) = summed.args
     weights = None if draws.weights is None else draws.weights[..., None]
@@ -202,7 +214,7 @@ def _columns(x: Expr, draws: Draws) -> dict[Expr, Array] | None:
         seen.add(node)
         if node.is_constant:
             found[node] = np.broadcast_to(node.value, draws.shape).ravel()
-        elif node.op is None or (node.op.partials is None and node.op.name != "broadcast"):
+        elif node.op is None or (node.op.partials is None and node.role is not Role.BROADCAST):
             return None
         stack += node.args
     return found
@@ -217,7 +229,7 @@ def _at_rows(x: Expr, columns: dict[Expr, Array], rows: Array) -> Expr:
             new[node] = constant(columns[node][rows])
         elif node.op is not None and all(arg in new for arg in node.args):
             args = [new[arg] for arg in node.args]
-            if node.op.partials is not None or node.op.name == "broadcast":
+            if node.op.partials is not None or node.role is Role.BROADCAST:
                 new[node] = node.op(*args) if node.op.partials else args[0]
     return new[x]
 
@@ -274,16 +286,16 @@ def _of_guard(x: Expr, draws: Draws) -> Expr:
     return summed + sum_to(x.op(0, x.args[1]), ()) if margin is None else x.op(summed, margin)
 
 
-RULES: dict[str, Callable[[Expr, Draws], Expr | None]] = {
-    **dict.fromkeys((add.name, subtract.name, negative.name), _of_linear),
-    **dict.fromkeys((multiply.name, chain.name, divide.name), _of_product),
-    "broadcast": lambda x, draws: draws.total(x.args[0]),
-    "reshape": _of_rows,
-    "guard": _of_guard,
-    where.name: _of_choice,
-    log.name: _of_log,
-    square.name: _of_square,
-    deviance.name: _of_deviance,
-    deviance_of_log.name: _of_deviance_of_log,
-    log_gamma_density.name: _of_gamma_density,
+RULES: dict[Operation | Role | None, Callable[[Expr, Draws], Expr | None]] = {
+    **dict.fromkeys((add, subtract, negative), _of_linear),
+    **dict.fromkeys((multiply, chain, divide), _of_product),
+    Role.BROADCAST: lambda x, draws: draws.total(x.args[0]),
+    Role.RESHAPE: _of_rows,
+    **dict.fromkeys(GUARDS, _of_guard),
+    where: _of_choice,
+    log: _of_log,
+    square: _of_square,
+    deviance: _of_deviance,
+    deviance_of_log: _of_deviance_of_log,
+    log_gamma_density: _of_gamma_density,
 }

@@ -25,7 +25,7 @@ from estcli.distributions.shifts import shifted
 from estcli.graph.arithmetic import add, cos, divide, multiply, negative, sin, subtract
 from estcli.graph.arrays import broadcast, sum_to
 from estcli.graph.derivatives import directional
-from estcli.graph.expr import Expr, apply, constant, reshape, walk
+from estcli.graph.expr import SHAPING, Expr, apply, constant, reshape, walk
 from estcli.graph.program import evaluate
 from estcli.graph.structure import rewrite, split_guards, substitute, variables
 from estcli.inference.target import Factor, Target, Variable
@@ -206,7 +206,7 @@ def _split(node: Expr, splits: Mapping[Expr, _Split]) -> _Split:
         return _Split(op(parts[0].offset, parts[1].offset), op(parts[0].deviations, parts[1].offset), is_remote)
     if op is multiply and node.args[0].size == 1:
         return _Split(parts[0].offset * parts[1].offset, parts[0].offset * parts[1].deviations, is_remote)
-    if op is not None and op.name in ("reshape", "broadcast"):
+    if op is not None and op.role in SHAPING:
         return parts[0]._replace(
             deviations=apply(op, (broadcast(parts[0].deviations, node.args[0].shape),), node.shape)
         )

@@ -25,9 +25,12 @@ from estcli.graph.arithmetic import (
     add,
     ceil,
     chain,
+    divide,
     floor,
     maximum,
+    multiply,
     nearest,
+    negative,
     power,
     remainder,
     subtract,
@@ -35,7 +38,20 @@ from estcli.graph.arithmetic import (
 )
 from estcli.graph.arrays import order_statistic
 from estcli.graph.derivatives import derivative, rounding
-from estcli.graph.expr import BILINEAR, Expr, Operation, Shape, Sign, Singularity, apply, constant, variable, walk
+from estcli.graph.expr import (
+    BILINEAR,
+    SHAPING,
+    Expr,
+    Operation,
+    Role,
+    Shape,
+    Sign,
+    Singularity,
+    apply,
+    constant,
+    variable,
+    walk,
+)
 from estcli.graph.program import Program
 from estcli.graph.structure import rewrite, split_guards
 from estcli.univariate.rounding import rounded_outward
@@ -44,7 +60,7 @@ from estcli.univariate.shifting import OFFSET, X, against_zero, pinned, shifted,
 MOST_ORIGINS = 64  # breakpoints of one problem that each become an origin, with some 50 samples
 MOST_BATCH_TURNS = 12  # that each problem of a large batch samples
 _BLIND_COST = 2000  # of a value with no bounds, such as a SciPy density, in plain operations
-_MIXING, _MOST_PARTS = frozenset(("logaddexp", "log_mix")), 16
+_MOST_PARTS = 16  # entries of a mixture whose parts are each searched for a peak
 
 # A parameter's name starts with its sign, so that problems which share a formula share that too.
 _SIGNS = {"+": Sign.POSITIVE, "-": Sign.NEGATIVE}
@@ -105,7 +121,7 @@ def _turns(node: Expr, slopes: dict[Expr, Expr]) -> Iterator[Expr]:
     """Those that no operation declares: the peak of each part of a mixture, and the 0 of an affine argument."""
     op = node.op
     assert op is not None
-    if op.name in _MIXING and node.size <= _MOST_PARTS:  # a narrow part may peak only a little above a broad one
+    if op.is_mixture and node.size <= _MOST_PARTS:  # a narrow part may peak only a little above a broad one
         yield from (derivative(arg, X) for arg in node.args if X.name in arg.names and arg not in slopes)
     if not (op.breaks or op.turns or op.is_linear or op.linear_in == BILINEAR):
         yield from (arg for arg in node.args if arg in slopes)
@@ -125,7 +141,7 @@ def with_exact_breaks(roots: Sequence[Expr]) -> list[Expr]:
 def _is_plain(affine: Expr) -> bool:
     """Whether it is X, plus or minus a number."""
     terms = [arg for arg in affine.args if X.name in arg.names] if affine.op in (add, subtract) else [affine]
-    return len(terms) == 1 and all(node.op is None or node.op.name == "reshape" for node in walk(terms))
+    return len(terms) == 1 and all(node.op is None or node.role is Role.RESHAPE for node in walk(terms))
 
 
 def part(outputs: Sequence[Expr], x: Expr) -> tuple[tuple[Step, ...], tuple[int, ...], dict[str, Expr]]:
@@ -182,9 +198,7 @@ def _plain_product(node: Expr) -> Expr:
 def _is_plain_number(x: Expr) -> bool:
     if x.op is None:
         return x.name[:1] in _SIGNS or (x.is_constant and not x.shape and 0 < abs(x.value) < np.inf)
-    return x.op.name in ("multiply", "divide", "negative", "reshape", "broadcast") and all(
-        map(_is_plain_number, x.args)
-    )
+    return (x.op in (multiply, divide, negative) or x.role in SHAPING) and all(map(_is_plain_number, x.args))
 
 
 def is_bounded(f: Expr, x: Expr = X) -> bool:

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.errors import NotConverged
-from estcli.graph.analysis.breakpoints import JUMPS, breakpoints
+from estcli.graph.analysis.breakpoints import JUMPS, breakpoints, narrow_peaks
 from estcli.graph.arithmetic import square, strict_guard
 from estcli.graph.derivatives import rounding
-from estcli.graph.expr import Array, Expr, Singularity
-from estcli.graph.structure import degree, entry, pick
+from estcli.graph.expr import Array, Expr
+from estcli.graph.structure import entry, pick
 from estcli.numerics.precision import EPSILON, SLACK
 from estcli.univariate.batch import Batch, is_short, make_batch, make_density
 from estcli.univariate.cdf import SAME, PanelCdf
@@ -96,9 +96,7 @@ class Mass:
     def _may_hide_feature(self, g: Expr) -> bool:
         """Whether a window or a bump in g could lie between nodes. A long list is left to the bounds on each panel."""
         names = self.span.x.names
-        if g.size > _MOST_APART or degree(g, names) < np.inf:
-            return False
-        return bool(breakpoints([g], names, {*JUMPS, Singularity.TURN}))
+        return g.size <= _MOST_APART and bool(breakpoints([g], names, JUMPS) or narrow_peaks([g], names))
 
     def _on_same_nodes(self, g: Expr) -> Moments:
         if not self.is_listed:

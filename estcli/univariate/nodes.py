@@ -18,10 +18,12 @@ from estcli.graph.arithmetic import absolute, add, chain, equal, exp, subtract, 
 from estcli.graph.arrays import broadcast, concatenate, sum_to
 from estcli.graph.derivatives import gradient, rounding
 from estcli.graph.expr import (
+    SHAPING,
     Array,
     Expr,
     Operand,
     Operation,
+    Role,
     Shape,
     apply,
     as_expr,
@@ -44,7 +46,6 @@ _TOLERANCE = 1e-9
 _COST = 30_000  # of one integral, in plain operations
 _ACCURACY = 1e-12
 _HAIR = TINY  # an offset at which a formula has its one-sided limit
-_ELEMENTWISE = "integral"
 
 # A derivative's terms may cancel everywhere. What rounding leaves of them is 0, and not a rough batch to resolve.
 _above_noise = Operation(
@@ -98,12 +99,12 @@ def _as_scalars(steps: Sequence[Step], places: Sequence[int]) -> tuple[tuple[Ste
     slots: list[int] = []
     for op, what, shape in steps:
         args = what if isinstance(what, tuple) else ()
-        if op is not None and op.name in ("reshape", "broadcast"):
-            if op.name == "reshape" and _bare_shape(steps[args[0]][2]) != _bare_shape(shape):
+        if op is not None and op.role in SHAPING:
+            if op.role is Role.RESHAPE and _bare_shape(steps[args[0]][2]) != _bare_shape(shape):
                 return None
             slots.append(slots[args[0]])
             continue
-        if op is not None and op.partials is None and op.name != _ELEMENTWISE:
+        if op is not None and op.partials is None and op.role is not Role.INTEGRAL:
             return None
         slots.append(len(scalars))
         scalars.append((op, what if op is None else tuple(slots[arg] for arg in args), ()))
@@ -130,19 +131,20 @@ class _Integral:
         self.factor = [_above_noise(g, rounding(g)) if g.op in (add, subtract) else g for g in self.integrand[1:]]
         is_elementwise = not any(symbol.shape for symbol in self.symbols)
         self.op = Operation(
-            _ELEMENTWISE if is_elementwise else "integral of lists",
+            "integral",
             self._value,
             pullback=self._pullback,
             cost=_COST,
             accuracy=_ACCURACY,
+            role=Role.INTEGRAL if is_elementwise else Role.INTEGRAL_OF_LISTS,
         )
 
         if is_elementwise and not is_discrete and self._has_curved_jump():
             # Leibniz's rule would need the place of that jump, which no formula gives.
             of_orders = differenced(
-                _ELEMENTWISE, self._value, lambda *args: [_STEP * np.where(x, np.abs(x), 1) for x in args]
+                "integral", self._value, lambda *args: [_STEP * np.where(x, np.abs(x), 1) for x in args]
             )
-            self.op = replace(of_orders((0,) * len(self.symbols)), cost=_COST, accuracy=_ACCURACY)
+            self.op = replace(of_orders((0,) * len(self.symbols)), cost=_COST, accuracy=_ACCURACY, role=Role.INTEGRAL)
 
     def _has_curved_jump(self) -> bool:
         return any(x.slope is None and x.zero.names != {X.name} and x.is_step for x in find_features(self.in_x))
@@ -175,7 +177,7 @@ class _Integral:
         values = {symbol.name: arg for symbol, arg in zip(self.symbols, node.args, strict=True)}
         out = fresh_variable()
         partial = _elementwise(self._partial(i, out), {**values, out.name: node})
-        if node.op is not None and node.op.name != _ELEMENTWISE:
+        if node.role is Role.INTEGRAL_OF_LISTS:
             return chain(cotangent, partial)
         return sum_to(broadcast(chain(cotangent, partial), node.shape), node.args[i].shape)
 

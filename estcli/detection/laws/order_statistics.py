@@ -10,7 +10,7 @@ from estcli.distributions.base import Distribution
 from estcli.distributions.support import Support
 from estcli.graph.arithmetic import add
 from estcli.graph.arrays import rank_of
-from estcli.graph.expr import Expr, fresh_variable, walk
+from estcli.graph.expr import Expr, before_reshape, fresh_variable, walk
 from estcli.graph.structure import rewrite
 from estcli.inference.target import Variable
 from estcli.model.model import Model
@@ -74,7 +74,7 @@ def _with_number(statistic: Expr, name: str, ranks: range, number: Expr) -> Expr
 
     def change(node: Expr) -> Expr:
         terms = node.args if node.op is add else (node,)
-        found = {rank_of(term) for term in terms if term.args and unflattened(term.args[0]).name == name}
+        found = {rank_of(term) for term in terms if term.args and before_reshape(term.args[0]).name == name}
         return len(ranks) * number if found == set(ranks) and len(terms) == len(ranks) else node
 
     return rewrite([statistic], change)[0]
@@ -86,7 +86,3 @@ def _ranked(model: Model, name: str, number: Expr, below: int, above: int) -> Mo
         for y in model.observed
     )
     return Model(model.unknowns, observed, None)
-
-
-def unflattened(x: Expr) -> Expr:
-    return x.args[0] if x.op is not None and x.op.name == "reshape" else x

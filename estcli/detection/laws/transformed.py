@@ -11,13 +11,13 @@ import numpy as np
 from estcli.detection.laws.base import ROUNDING, Chance, Detector, Law, Split, nearest_between
 from estcli.detection.laws.draws import entries_of, independent_draws
 from estcli.detection.laws.independent import greatest_detector, ranked_detector
-from estcli.detection.laws.order_statistics import unflattened, with_ranks
+from estcli.detection.laws.order_statistics import with_ranks
 from estcli.detection.laws.sampled import pilot_law
 from estcli.errors import NotConverged
 from estcli.graph.arithmetic import divide
 from estcli.graph.arrays import order_statistic, rank_of
 from estcli.graph.derivatives import derivative
-from estcli.graph.expr import Expr, fresh_variable
+from estcli.graph.expr import Expr, before_reshape, fresh_variable
 from estcli.graph.program import Program
 from estcli.graph.structure import rewrite
 from estcli.inference.target import support_box
@@ -39,9 +39,9 @@ def compound_detector(
         return found and _function_detector(g, v, found)
     rank = rank_of(core)
     if rank is not None and rank == core.args[0].size - 1:
-        return greatest_detector(entries_of(models, unflattened(core.args[0])))
+        return greatest_detector(entries_of(models, before_reshape(core.args[0])))
     if rank == 0:
-        return detector_of(-order_statistic(-unflattened(core.args[0]), -1))
+        return detector_of(-order_statistic(-before_reshape(core.args[0]), -1))
     ranked = with_ranks(models, core)
     draws = ranked and independent_draws(*ranked)
     if draws:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from estcli.graph.analysis.signs import sign_of
 from estcli.graph.arithmetic import subtract, where
 from estcli.graph.expr import Expr, Sign, Singularity, walk
+from estcli.graph.structure import degrees
 
 JUMPS = frozenset((Singularity.STEP, Singularity.JUMP))
 PIECEWISE = JUMPS | {Singularity.KINK}  # where one formula gives way to another
@@ -54,6 +55,12 @@ def breakpoints(
             for zero in zeros(*node.args) if zeros and kind in kinds else ():
                 found += [Breakpoint(factor, kind, node) for factor in vanishing_factors(zero, names, known)]
     return found
+
+
+def narrow_peaks(roots: Sequence[Expr], names: Collection[str]) -> list[Breakpoint]:
+    """Where a formula may hide a bump between a rule's nodes, as exp(-(x / w)^2) does. A polynomial hides none."""
+    found = degrees(roots, names)
+    return breakpoints([root for root in roots if found[root] == math.inf], names, {Singularity.TURN})
 
 
 def vanishing_factors(x: Expr, names: Collection[str], known: Callable[[str], Sign] | None = None) -> list[Expr]:

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from estcli.graph.arrays import broadcast, sum_to
-from estcli.graph.expr import Expr, Shape, apply, constant, fresh_variable, reshape, walk
+from estcli.graph.expr import SHAPING, Expr, Role, Shape, apply, constant, fresh_variable, reshape, walk
 from estcli.graph.program import evaluate
 from estcli.graph.structure import variables
+
+_REBUILDERS: dict[Role | None, Callable[[Expr, Shape], Expr]] = {
+    Role.RESHAPE: reshape,
+    Role.BROADCAST: broadcast,
+    Role.SUM: sum_to,
+}
 
 
 def entries_used(f: Expr, x: Expr) -> np.ndarray | None:
@@ -42,10 +48,10 @@ def entries_used(f: Expr, x: Expr) -> np.ndarray | None:
 
 def only_pads(node: Expr) -> bool:
     """Whether the node only does what broadcasting would."""
-    if node.op is None or node.op.name not in ("reshape", "broadcast"):
+    if node.role not in SHAPING:
         return False
     inner = node.args[0].shape
-    return node.op.name == "broadcast" or node.shape == (1,) * (len(node.shape) - len(inner)) + inner
+    return node.role is Role.BROADCAST or node.shape == (1,) * (len(node.shape) - len(inner)) + inner
 
 
 def is_elementwise(f: Expr, symbol: Expr) -> bool:
@@ -94,10 +100,10 @@ def lift(x: Expr, draw: Expr) -> Lifted | None:
     for node in nodes:
         if node.op is None or node in moved:
             continue
-        if node.shape[:rank] != x.shape or not (node.op.partials or node.op.name in ("reshape", "broadcast", "sum")):
+        if node.shape[:rank] != x.shape or not (node.op.partials or node.role in _REBUILDERS):
             return None
         args = tuple(new[arg] if arg.names else _parameter(arg, node.shape, rank, columns) for arg in node.args)
-        rebuild = {"reshape": reshape, "broadcast": broadcast, "sum": sum_to}.get(node.op.name)
+        rebuild = _REBUILDERS.get(node.role)
         new[node] = rebuild(args[0], node.shape[rank:]) if rebuild else apply(node.op, args, node.shape[rank:])
     return Lifted(new[x], entries[0].astype(int), columns)
 

@@ -29,8 +29,8 @@ from estcli.graph.arithmetic import (
     subtract,
     where,
 )
-from estcli.graph.arrays import filled
-from estcli.graph.expr import Expr, walk
+from estcli.graph.arrays import filled, is_total
+from estcli.graph.expr import Expr, Role, walk
 from estcli.graph.rewrite.identities import (
     ONE,
     ZERO,
@@ -174,10 +174,10 @@ def _factor(node: Expr, args: list[Factored]) -> Factored | None:
         return difference_of_exponentials(t, other_t)
     if node.op in (add, subtract):
         return _of_sum([(c, t), (other_c if node.op is add else -other_c, other_t)])
-    if node.op.name == "sum" and node.size == 1 and (terms := node.args[0]).size <= MOST_TERMS:
+    if is_total(node) and (terms := node.args[0]).size <= MOST_TERMS:
         factors, exponents = (filled(x, terms.shape) for x in (c, t))
         return _of_sum([(entry(factors, i), entry(exponents, i)) for i in range(terms.size)])
-    if node.op.name == "reshape" and not (c.shape or t.shape):
+    if node.role is Role.RESHAPE and not (c.shape or t.shape):
         return c, t
     if node.op in (maximum, minimum) and is_nonnegative(c) and is_nonnegative(other_c):
         return ONE, node.op(log_of(c) + t, log_of(other_c) + other_t)

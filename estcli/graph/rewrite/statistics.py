@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from estcli.graph.arithmetic import chain, divide, log, multiply, square, subtract
-from estcli.graph.arrays import sum_to
+from estcli.graph.arrays import is_total, sum_to
 from estcli.graph.expr import Expr, reshape
 from estcli.graph.special.deviance import log_gamma_density
 from estcli.graph.structure import rewrite
@@ -19,8 +19,7 @@ def with_statistics(log_value: Expr, data: Collection[str]) -> Expr:
     """An equal formula, in which sums over these variables' draws use the other variables only once."""
 
     def separated(node: Expr) -> Expr:
-        is_total = node.op is not None and node.op.name == "sum" and node.size == 1 and not node.names.issubset(data)
-        total = _separated(node.args[0], data) if is_total else None
+        total = _separated(node.args[0], data) if is_total(node) and not node.names.issubset(data) else None
         return node if total is None else reshape(total, node.shape)
 
     return rewrite([log_value], separated)[0]

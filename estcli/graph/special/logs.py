@@ -48,7 +48,7 @@ def _mix_bounds(*args: Interval) -> Interval:
     return _log_mix(*(arg[0] for arg in args)), _log_mix(*(arg[1] for arg in args))
 
 
-_mix = Operation("log_mix", _log_mix, _mix_partials, _mix_bounds, cost=30)
+_mix = Operation("log_mix", _log_mix, _mix_partials, _mix_bounds, cost=30, is_mixture=True)
 
 
 def log_mix(weights: Sequence[Expr], logs: Sequence[Expr]) -> Expr:

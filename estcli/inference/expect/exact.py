@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from estcli.errors import NoAnswer, NotConverged
-from estcli.graph.analysis.breakpoints import JUMPS, breakpoints
+from estcli.graph.analysis.breakpoints import JUMPS, breakpoints, narrow_peaks
 from estcli.graph.arrays import broadcast
 from estcli.graph.budget import budget
 from estcli.graph.expr import Expr, Singularity, fresh_variable, walk
@@ -29,7 +29,6 @@ ROUGHEST = 1e-3  # a relative error past which a simulation does better
 NEGLIGIBLE = 1e-18  # the mass of outcomes that aren't solved
 PILOT_DRAWS, MOST_PILOT_WORK = 2000, 1e5  # of one density: past it, a draw takes integrals, and a few must do
 BULK = (0, 0.001, 0.02, 0.16, 0.5, 0.84, 0.98, 0.999, 1)  # the pilot's quantiles, at which a line is first cut
-SYMMETRIC = ("sum", "prod", "order_statistic")
 
 LISTED = Method("exact sum over the sample space", "The data are discrete, with few enough outcomes to add them all.")
 CUBATURE = Method("cubature", "Only two or three numbers matter, so the average is taken over them directly.")
@@ -130,7 +129,7 @@ def _by_cubature(variables: Sequence[Variable], integrand: Integrand, options: O
     """The variables' own law is a target like any other."""
     size = sum(x.symbol.size - x.distribution.support.is_simplex for x in variables)
     found = breakpoints([integrand.outer], integrand.names)
-    found += breakpoints(wild_nodes(integrand.outer), integrand.names, {Singularity.TURN})
+    found += narrow_peaks(wild_nodes(integrand.outer), integrand.names)
     curved = {x.kind for x in found if degree(x.zero, integrand.names) > 1}
     is_smooth = all(x.kind is Singularity.TURN for x in found)
     if integrand.solved or size > (MOST_SMOOTH if is_smooth else MOST_ROUGH) or curved & {*JUMPS, Singularity.TURN}:
@@ -165,6 +164,6 @@ def _ignores_order(y: Variable, g: Expr) -> bool:
             )
             if node.op.partials and node.shape == y.shape and all(is_alike):
                 permuted.add(node)
-            elif not (node.size == 1 and node.op.name in SYMMETRIC):
+            elif not (node.size == 1 and node.op.is_symmetric):
                 return False
     return g not in permuted

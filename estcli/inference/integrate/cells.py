@@ -14,10 +14,10 @@ import numpy as np
 
 from estcli.distributions.catalogue import make_family
 from estcli.distributions.support import LINE, Support, greater_end, lesser_end
-from estcli.graph.analysis.breakpoints import JUMPS, NOT_SMOOTH, PIECEWISE, breakpoints, vanishing_factors
+from estcli.graph.analysis.breakpoints import JUMPS, NOT_SMOOTH, PIECEWISE, breakpoints, narrow_peaks, vanishing_factors
 from estcli.graph.arithmetic import absolute, maximum, minimum, subtract, where
 from estcli.graph.arrays import broadcast, flatten, order_statistic, stack
-from estcli.graph.expr import Expr, Singularity, constant, fresh_variable, reshape, walk
+from estcli.graph.expr import Expr, before_reshape, constant, fresh_variable, reshape, walk
 from estcli.graph.structure import degree, entry, rewrite, split_guards, variables
 from estcli.inference.gaussian.recognize import affine_form
 from estcli.inference.integrate.events import event_margin, smooth_form
@@ -134,7 +134,7 @@ def between_data(target: Target) -> Cells:
             continue
         for side, arg in enumerate(margin.args):
             data = margin.args[1 - side]
-            x = unknowns.get(arg.args[0].name if arg.op and arg.op.name == "reshape" else arg.name)
+            x = unknowns.get(before_reshape(arg).name)
             if x and not x.shape and _has_fixed_range(x) and data.names and arg.names.isdisjoint(data.names):
                 support = supports.get(x.name, x.distribution.support)
                 if side:
@@ -159,11 +159,12 @@ def branches(x: Expr, depth: int = MOST_BRANCHINGS) -> list[Expr]:
 
 
 def bumps(quantities: Sequence[Expr], names: Collection[str]) -> list[Expr]:
-    """Affine formulas at whose zeros a quantity may have a narrow peak, as exp(-(x / w)^2) has. No polynomial has."""
-    turns = breakpoints(
-        [x for x in map(smooth_form, quantities) if degree(x, names) == np.inf], names, [Singularity.TURN]
-    )
-    return [point.zero for point in turns if degree(point.zero, names) == 1]
+    """The affine formulas at whose zeros a quantity may have a narrow peak."""
+    return [
+        point.zero
+        for point in narrow_peaks(list(map(smooth_form, quantities)), names)
+        if degree(point.zero, names) == 1
+    ]
 
 
 def _walls_of(target: Target, symbols: Sequence[Expr]) -> list[np.ndarray]:

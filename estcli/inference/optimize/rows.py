@@ -8,8 +8,8 @@ from collections.abc import Callable
 import numpy as np
 
 from estcli.graph.arithmetic import chain
-from estcli.graph.arrays import broadcast, rearrange, sum_to
-from estcli.graph.expr import Expr, fresh_variable, reshape, walk
+from estcli.graph.arrays import broadcast, gathered_places, is_total, rearrange, sum_to
+from estcli.graph.expr import Expr, Role, fresh_variable, reshape, walk
 from estcli.graph.matrices import matmul
 from estcli.graph.structure import degree, rewrite, substitute
 
@@ -29,10 +29,10 @@ def sample_rows(x: Expr, count: int) -> Expr:
 
 def _picked(x: Expr, rows: np.ndarray) -> Expr:
     """x[rows]. A look-up such as effects[group] is made for those rows only."""
-    if x.op is None or x.op.name != "gather":
+    places = gathered_places(x)
+    if places is None:
         return rearrange(x, lambda entries: entries[rows])
-    places = x.op.value(np.arange(x.args[0].size))[rows]
-    return rearrange(x.args[0], lambda entries: entries[places])
+    return rearrange(x.args[0], lambda entries: entries[places[rows]])
 
 
 def sampled(f: Expr, count: int) -> Expr:
@@ -85,7 +85,7 @@ def _long_sums(f: Expr, least: int) -> tuple[Expr, dict[str, Expr]]:
     sums: dict[str, Expr] = {}
 
     def replaced(node: Expr) -> Expr:
-        if node.op is None or node.op.name != "sum" or node.size > 1 or node.args[0].shape[0] <= least:
+        if not is_total(node) or node.args[0].shape[0] <= least:
             return node
         symbol = fresh_variable(node.shape)
         sums[symbol.name] = node
@@ -104,21 +104,21 @@ def _cut(x: Expr, count: int, leaf: Callable[[Expr], Expr]) -> Expr:
 
     def below(node: Expr) -> Expr:
         if node not in done:
-            done[node] = rebuilt(node, node.op.name if node.op else "", (count, *node.shape[1:]))
+            done[node] = rebuilt(node, (count, *node.shape[1:]))
         return done[node]
 
     def has_rows(arg: Expr, rank: int) -> bool:
         return len(arg.shape) == rank and arg.shape[0] == x.shape[0]
 
-    def rebuilt(node: Expr, name: str, shape: tuple[int, ...]) -> Expr:
-        if name == "broadcast" or (node.op is not None and node.op.partials is not None):
+    def rebuilt(node: Expr, shape: tuple[int, ...]) -> Expr:
+        if node.role is Role.BROADCAST or (node.op is not None and node.op.partials is not None):
             args = [below(arg) if has_rows(arg, len(shape)) else arg for arg in node.args]
-            return broadcast(args[0] if node.op is None or name == "broadcast" else node.op(*args), shape)
-        if name in ("reshape", "sum", "matmul") and node.args[0].shape[:1] == x.shape[:1]:
+            return broadcast(args[0] if node.op is None or node.role is Role.BROADCAST else node.op(*args), shape)
+        if node.role in (Role.RESHAPE, Role.SUM, Role.MATMUL) and node.args[0].shape[:1] == x.shape[:1]:
             first = below(node.args[0])
-            if name == "matmul":
+            if node.role is Role.MATMUL:
                 return matmul(first, node.args[1])
-            return reshape(first, shape) if name == "reshape" else sum_to(first, shape)
+            return reshape(first, shape) if node.role is Role.RESHAPE else sum_to(first, shape)
         return leaf(node)
 
     return below(x)

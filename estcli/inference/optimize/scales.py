@@ -11,15 +11,15 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from estcli.graph.expr import Array, Expr, walk
+from estcli.graph import arithmetic as ops
+from estcli.graph.expr import Array, Expr, Operation, Role, Singularity, walk
 from estcli.graph.structure import substitute
 from estcli.inference.transforms import Layout
 
 WEAK = 0.05  # the weight of an equation that is only a hint
 
 Form = np.ndarray  # a log size: a coefficient for each variable's log size, then a constant
-ALIKE = ("add", "subtract", "min", "max", "less", "less_equal", "equal", "logaddexp", "concatenate", "remainder")
-POWERS = {"square": 2.0, "sqrt": 0.5}
+ALIKE = (ops.minimum, ops.maximum, ops.less, ops.less_equal, ops.equal, ops.logaddexp, ops.remainder)
 
 
 class Scales:
@@ -91,32 +91,26 @@ class _Analysis:
             return self._known(np.log(size)) if 0 < size < np.inf else None
         if node.op is None:
             return np.eye(1, len(self._places) + 1, self._places[node.name])[0] if node.name in self._places else None
-        name, args = node.op.name, [self._forms[arg] for arg in node.args]
-        if name in ALIKE or name == "where":
-            shared = self._equate(args[1:] if name == "where" else args)
-            return self._known(0) if name in ("less", "less_equal", "equal") else shared
-        if name.startswith("log") and len(args) == 1 and name != "log1p":
+        op, args = node.op, [self._forms[arg] for arg in node.args]
+        if op in ALIKE or op is ops.where or (op.is_linear and len(args) > 1):
+            shared = self._equate(args[1:] if op is ops.where else args)
+            return self._known(0) if op.singularity is Singularity.STEP else shared
+        if op in (ops.log, ops.log2, ops.log10):
             return self._known(0)
-        if name == "power" and not node.args[1].is_constant:
+        if op is ops.power and not node.args[1].is_constant:
             self._equate([args[0], self._known(0)], WEAK)
             self._equate([args[1], self._known(0)])
             return self._known(0)
-        return self._of_function(node, name, args)
+        return self._of_function(node, op, args)
 
-    def _of_function(self, node: Expr, name: str, args: list[Form | None]) -> Form | None:
-        assert node.op is not None
-        first, last = args[0], args[-1]
-        if name in ("multiply", "chain", "matmul", "divide"):
-            return None if first is None or last is None else first - last if name == "divide" else first + last
-        if name in (*POWERS, "power"):
-            return None if first is None else first * (POWERS.get(name) or float(np.mean(node.args[1].value)))
-        if name == "sum":
+    def _of_function(self, node: Expr, op: Operation, args: list[Form | None]) -> Form | None:
+        first = args[0]
+        if powers := (float(np.mean(node.args[1].value)),) if op is ops.power else op.homogeneity:
+            terms = [power * arg for power, arg in zip(powers, args, strict=False) if arg is not None]
+            return np.sum(terms, 0) if len(terms) == len(powers) else None
+        if op.role is Role.SUM:
             return None if first is None else first + self._known(np.log(max(1, node.args[0].size) / node.size))
-        if name == "inv":
-            return None if first is None else -first
-        if name == "cholesky":
-            return None if first is None else first / 2
-        if node.op.partials is None or name in ("negative", "abs", "guard", "floor", "ceil", "round"):
+        if op.partials is None or op in (ops.negative, ops.floor, ops.ceil, ops.nearest, *ops.GUARDS):
             return first
         if len(args) == 1:
             self._equate([first, self._known(0)])

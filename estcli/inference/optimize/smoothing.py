@@ -15,7 +15,7 @@ import numpy as np
 from estcli.graph import arithmetic as ops
 from estcli.graph.arithmetic import absolute, maximum, minimum, sqrt, square, where
 from estcli.graph.arrays import part, rank_of, rearrange
-from estcli.graph.expr import Expr, constant, fresh_variable, walk
+from estcli.graph.expr import Expr, Role, constant, fresh_variable, walk
 from estcli.graph.structure import rewrite, substitute
 
 # The stretch of its argument, about its value, over which a step function keeps that value.
@@ -48,7 +48,7 @@ def kinked_variable(kink: Expr, names: frozenset[str]) -> Expr | None:
     node = kink.args[0]
     while node.op is not None:
         users = [arg for arg in node.args if not names.isdisjoint(arg.names)]
-        is_scaling = node.op in (ops.multiply, ops.negative) or node.op.name == "reshape"
+        is_scaling = node.op in (ops.multiply, ops.negative) or node.role is Role.RESHAPE
         if len(users) > 1 or not (is_scaling or (node.op is ops.divide and users[0] is node.args[0])):
             return None
         (node,) = users

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from estcli.graph.arithmetic import GUARDS
 from estcli.graph.arrays import broadcast, part, sum_to
 from estcli.graph.derivatives import directional
 from estcli.graph.expr import Array, constant, fresh_variable, variable, walk
@@ -94,7 +95,7 @@ def _information(
     """That of one observed variable in the free directions, and its error. It adds over draws, given their parents."""
     law, repeats = y.distribution, 1.0
     for node in walk([law.log_density(y.symbol)]):
-        margin = node.args[1].names if node.op and node.op.name == "guard" else frozenset()
+        margin = node.args[1].names if node.op in GUARDS else frozenset()
         if y.name in margin and not margin.isdisjoint(at):
             raise _Irregular(f"the support of `{y.name}` moves with the unknowns")
     step = fresh_variable((len(free),))
