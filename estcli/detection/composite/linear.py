@@ -21,6 +21,7 @@ from estcli.graph.expr import Expr, constant
 from estcli.graph.program import Program
 from estcli.graph.structure import degree
 from estcli.inference.gaussian.law import covariance_of
+from estcli.inference.gaussian.least_squares import Span
 from estcli.inference.gaussian.recognize import affine_form
 from estcli.inference.target import Variable
 from estcli.inference.transforms import Layout
@@ -36,10 +37,10 @@ _PROBES = np.concatenate([[-np.inf], -_SIZES[::-1], [0], _SIZES, [np.inf]])
 
 
 class _LinearModel(NamedTuple):
-    """The mean is `offset` plus any combination of the orthonormal columns of `basis`."""
+    """The mean is `offset` plus any combination of the `directions`."""
 
     offset: np.ndarray
-    basis: np.ndarray
+    directions: Span
     variances: np.ndarray  # in units of the first, where the scale is free
     has_free_scale: bool
 
@@ -104,8 +105,8 @@ def nested_linear(models: Sequence[Model]) -> NestedLaw | None:
     null, alternative = map(_linear_model, models, zip(*versions(models), strict=True))
     if null is None or alternative is None or not _is_nested(null, alternative):
         return None
-    size, rank = alternative.basis.shape
-    between, residual = rank - null.basis.shape[1], size - rank if null.has_free_scale else None
+    size, rank = alternative.offset.size, alternative.directions.rank
+    between, residual = rank - null.directions.rank, size - rank if null.has_free_scale else None
     return None if 0 in (between, residual) else NestedLaw(between, residual, size)
 
 
@@ -150,24 +151,19 @@ def _up_to_scale(variances: Expr, scales: Sequence[Variable]) -> np.ndarray | No
     return proportions[0] if len(found) > 1 and np.allclose(proportions, proportions[0], 1e-13, 0) else None
 
 
-def _design(mean: Expr, slopes: Sequence[Variable]) -> tuple[np.ndarray, np.ndarray] | None:
-    if not slopes:
-        return mean.value, np.empty((mean.size, 0))
+def _design(mean: Expr, slopes: Sequence[Variable]) -> tuple[np.ndarray, Span] | None:
     layout = Layout([x.symbol for x in slopes])
     if mean.size * layout.size > MOST_ENTRIES:
         return None
     offset, columns = affine_form(mean, layout)
-    columns = np.nan_to_num(columns / np.linalg.norm(columns, axis=1, keepdims=True))
-    basis, sizes, _ = np.linalg.svd(columns.T, full_matrices=False)
-    if ((sizes > DEPENDENT) & (sizes < INDEPENDENT)).any():
-        return None
-    return offset, basis[:, sizes >= INDEPENDENT]
+    directions = Span(columns, DEPENDENT)
+    return (offset, directions) if (directions.sizes >= INDEPENDENT).all() else None
 
 
 def _is_nested(null: _LinearModel, alternative: _LinearModel) -> bool:
     if null.has_free_scale != alternative.has_free_scale or null.variances.shape != alternative.variances.shape:
         return False
-    directions = np.column_stack([null.basis, null.offset - alternative.offset])
-    outside = directions - alternative.basis @ (alternative.basis.T @ directions)
-    is_within = np.linalg.norm(outside, axis=0) <= 1e-11 * np.linalg.norm(directions, axis=0)
+    directions = np.vstack([null.directions.basis, null.offset - alternative.offset])
+    outside = alternative.directions.outside(directions)
+    is_within = np.linalg.norm(outside, axis=1) <= 1e-11 * np.linalg.norm(directions, axis=1)
     return bool(is_within.all() and np.allclose(null.variances, alternative.variances, 1e-13, 0))

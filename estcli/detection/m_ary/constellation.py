@@ -12,6 +12,7 @@ from estcli.detection.rules import Rule, log_weights_of
 from estcli.graph.expr import constant
 from estcli.graph.program import evaluate
 from estcli.graph.special.normal import Phi
+from estcli.inference.gaussian.least_squares import Span
 from estcli.model.model import Model
 from estcli.univariate.panels import integrate_panels
 
@@ -27,9 +28,9 @@ def constellation_of(models: Sequence[Model]) -> np.ndarray | None:
     pairs = [list(zip(of_model, blocks[0], strict=True)) for of_model in blocks]
     if not all(np.array_equal(a.law.root, b.law.root) for of_model in pairs for a, b in of_model):
         return None
-    rows = [np.concatenate([_offsets(a, b) for a, b in of_model]) for of_model in pairs]
-    axes, sizes, _ = np.linalg.svd(np.array(rows), full_matrices=False)
-    return (axes * sizes)[:, : max(1, int((sizes > 1e-12 * sizes[0]).sum()))]
+    rows = np.array([np.concatenate([_offsets(a, b) for a, b in of_model]) for of_model in pairs])
+    points = Span(rows, lengths=np.full(len(rows), np.linalg.norm(rows))).coordinates
+    return points if points.size else np.zeros((len(rows), 1))
 
 
 def _offsets(block: Block, origin: Block) -> np.ndarray:

@@ -25,6 +25,8 @@ from estcli.graph.matrices import matmul
 from estcli.graph.program import Program
 from estcli.graph.structure import degree, substitute
 from estcli.inference.expect.integrand import is_costly, replaced
+from estcli.inference.gaussian.least_squares import Span
+from estcli.inference.gaussian.recognize import coloured
 from estcli.inference.target import Variable, ancestors_first
 from estcli.method import Method
 from estcli.numerics.precision import EPSILON
@@ -186,10 +188,7 @@ def _by_normal_forms(problem: Problem) -> Problem | None:
             kept.append(y)
             continue
         noises.append(fresh_variable(y.shape))
-        noise = (
-            noises[-1] * spread if law.cov is None else matmul(noises[-1], constant(np.linalg.cholesky(spread.value).T))
-        )
-        g = substitute(g, {y.name: broadcast(law.mean + noise, y.shape)})
+        g = substitute(g, {y.name: broadcast(law.mean + coloured(noises[-1], law), y.shape)})
     names, count = {z.name for z in noises}, sum(z.size for z in noises)
     if count < 2 or names.isdisjoint(g.names):
         return None
@@ -199,14 +198,11 @@ def _by_normal_forms(problem: Problem) -> Problem | None:
     size = sum(form.size for form in forms)
     if size > MOST_FORMS or size * count > MOST_SLOPES:
         return None
-    loadings = np.hstack(_slopes(concatenate(forms), noises))
-    lengths = np.linalg.norm(loadings, axis=1, keepdims=True)
-    left, singular, _ = np.linalg.svd(loadings / np.where(lengths > 0, lengths, 1), full_matrices=False)
-    rank = int((singular > ROUNDING * count).sum())
-    if not 0 < rank <= min(MOST_RANK, count - 1):
+    loadings = Span(np.hstack(_slopes(concatenate(forms), noises)), ROUNDING * count)
+    if not 0 < loadings.rank <= min(MOST_RANK, count - 1):
         return None
-    standard = _standard_normal(rank)
-    changes = matmul(constant(lengths * left[:, :rank] * singular[:rank]), flatten(standard.symbol))
+    standard = _standard_normal(loadings.rank)
+    changes = matmul(constant(loadings.coordinates), flatten(standard.symbol))
     zeros, starts = {z.name: np.zeros(z.shape) for z in noises}, np.cumsum([0, *(form.size for form in forms)])
     new = {
         x: substitute(x, zeros) + part(changes, int(start), x.shape) for x, start in zip(forms, starts, strict=False)

@@ -3,4 +3,5 @@
 `recognize` finds the factors whose residuals are normal, and the unknowns that enter them linearly. `linear_model`
 integrates those out of a target, long lists of `group_effects` first. `law` is the joint law of normal variables, with
 its Fisher information, and `regression` the best linear estimate, from the square roots that `covariance` takes.
+`least_squares` fits arrays of designs, and finds the span and the rank of a set of vectors.
 """

@@ -8,6 +8,7 @@ from estcli.graph.arrays import concatenate, part
 from estcli.graph.expr import Expr, constant
 from estcli.graph.matrices import matmul
 from estcli.graph.structure import degree, substitute, variables
+from estcli.inference.gaussian.least_squares import Span
 from estcli.inference.gaussian.recognize import Jacobian, normal_factor
 from estcli.inference.target import Target
 from estcli.inference.transforms import Layout
@@ -39,10 +40,10 @@ def least_squares_estimator(target: Target) -> dict[str, Expr] | None:
         return None
     if whole.size * unknowns.size > MOST_SLOPES or whole.size < unknowns.size:
         return None
-    design = Jacobian(whole, unknowns).at({name: np.zeros(x.shape) for name, x in variables(whole).items()}).T
-    lengths = np.linalg.norm(design, axis=0)
-    if not lengths.all() or np.linalg.cond(design / lengths) > WORST_CONDITION:
+    origin = {name: np.zeros(x.shape) for name, x in variables(whole).items()}
+    design = Span(Jacobian(whole, unknowns).at(origin), 1 / WORST_CONDITION)
+    if design.rank < unknowns.size:
         return None
-    gain = -np.linalg.pinv(design / lengths) / lengths[:, None]
+    gain = -design.coefficients @ design.basis
     values = matmul(constant(gain), substitute(whole, unknowns.split(np.zeros(unknowns.size))))
     return {x.name: part(values, unknowns.slices[x.name].start, x.shape) for x in unknowns.symbols}

@@ -94,3 +94,10 @@ def whitened(x: Expr, law: Gaussian, counts: np.ndarray | None = None) -> Expr:
     elif law.sd is not None:
         x = x / law.sd
     return x if counts is None else x * np.sqrt(counts if law.cov is None else counts[..., None])
+
+
+def coloured(z: Expr, law: Gaussian) -> Expr:
+    """Standard normal values as the law's noise: the inverse of `whitened`."""
+    if law.cov is not None:
+        return matmul(z, transpose(cholesky(law.cov)))
+    return z if law.sd is None else z * law.sd

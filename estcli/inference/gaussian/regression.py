@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.errors import NoAnswer
+from estcli.inference.gaussian.least_squares import RANK_TOLERANCE, Span
 from estcli.numerics.precision import EPSILON
 
-RANK_TOLERANCE = 1e-12  # of a singular value, relative to the largest, among rows of length 1
 RANGE_TOLERANCE = 1e-9  # how far an observation may lie from the range of a singular covariance, in its own sd
 
 
@@ -45,11 +45,9 @@ class _Constraints:
 
     def __init__(self, rows: np.ndarray, lengths: np.ndarray, row_error: float) -> None:
         self.rows, self.lengths = rows, lengths
-        self.scale = np.where(self.lengths > 0, self.lengths, 1)
-        left, values, right = np.linalg.svd(rows / self.scale[:, None], full_matrices=len(rows) < rows.shape[1])
-        self.rank = rank = int((values > max(RANK_TOLERANCE, 10 * row_error) * values.max(initial=1)).sum())
-        self.free, self._range = right[rank:].T, left[:, :rank]
-        self.inverse = (right[:rank].T / values[:rank]) @ self._range.T / self.scale
+        span = Span(rows, max(RANK_TOLERANCE, 10 * row_error), lengths)
+        self.scale, self.rank, self._range = span.lengths, span.rank, span.weights
+        self.free, self.inverse = span.complement(), (span.coefficients @ span.basis).T
 
     def check(self, y: np.ndarray, error: np.ndarray) -> None:
         scaled, slack = y / self.scale, error / self.scale

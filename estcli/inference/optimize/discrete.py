@@ -12,6 +12,7 @@ from estcli.errors import NotConverged
 from estcli.graph.arrays import broadcast
 from estcli.graph.expr import Expr
 from estcli.graph.program import Program
+from estcli.inference.gaussian.least_squares import reduced
 from estcli.inference.optimize.objective import Objective
 from estcli.inference.target import ancestors_first
 
@@ -165,10 +166,8 @@ def k_best(columns: np.ndarray, offset: np.ndarray, axes: Sequence[Axis]) -> np.
     The K-best sphere decoder (Guo and Nilsson, 2006): a beam search down the triangular factor of the columns. It
     solves what single moves can't, such as symbols through a channel. The components before those are real.
     """
-    size, count = columns.shape[1], len(axes)
-    ridge = np.diag(1e-6 * np.linalg.norm(columns, axis=0) + 1e-150)
-    system = np.block([[columns, offset[:, None]], [ridge, np.zeros((size, 1))]])
-    triangle = np.asarray(np.linalg.qr(system, mode="r"))[-count - 1 : -1, -count - 1 :]
+    count = len(axes)
+    triangle = reduced(columns.T[None], offset[None, None])[0, -count - 1 : -1, -count - 1 :]
     chosen, costs = np.ones((1, 1)), np.zeros(1)
     for i, axis in reversed(list(enumerate(axes))):
         left = chosen @ triangle[i, i + 1 :]

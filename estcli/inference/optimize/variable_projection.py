@@ -1,7 +1,7 @@
 """Least squares by variable projection (Golub and Pereyra, 1973), and like parts built up from the residuals.
 
-The unknowns that enter the mean linearly are solved for by QR, so that only the others have to be searched. With normal
-noise the fit is the maximum. Otherwise it is where the search of the likelihood starts.
+The unknowns that enter the mean linearly are left to `gaussian.least_squares`, so that only the others are searched.
+With normal noise the fit is the maximum. Otherwise it is where the search of the likelihood starts.
 
 A part is a set of columns with unknowns of their own, such as one line of a spectrum. Each in turn is replaced by the
 trial that best fits what the rest leave, as in matching pursuit (Mallat and Zhang, 1993).
@@ -20,6 +20,7 @@ from estcli.graph.derivatives import directional
 from estcli.graph.expr import MAX_ELEMENTS, Array, Expr, constant, fresh_variable
 from estcli.graph.program import Program, evaluate
 from estcli.graph.structure import degree, split_guards, substitute
+from estcli.inference.gaussian.least_squares import LinearFit, Span, fit_columns, lengths_of, reduced
 from estcli.inference.gaussian.recognize import Jacobian, affine_form, jointly_affine, normal_factor
 from estcli.inference.optimize.ascent import KINK_WIDTHS, Ascent, Candidates
 from estcli.inference.optimize.discrete import k_best
@@ -29,22 +30,11 @@ from estcli.inference.optimize.smoothing import smoothed
 from estcli.inference.optimize.starts import MOST_CENTRED, NO_DATA, Starts, differences_in
 from estcli.inference.target import Factor, ancestors_first
 from estcli.inference.transforms import Layout, unconstrain
-from estcli.numerics.newton import box_maximum
 from estcli.numerics.precision import EPSILON
 
-RIDGE = 1e-11  # relative to a column's length: it makes dependent columns solvable
 BATCH = 1 << 19  # numbers in the matrices of one QR call
 PURSUIT_WORK = 1e5  # trials times rows, for one part
 LEAST_TRIALS = 24  # for one part: enough for a few widths at each outlying run
-
-
-class Fit(NamedTuple):
-    """The linear fit at each of some points."""
-
-    coefficients: np.ndarray  # [point, column]
-    residuals: np.ndarray  # [point, row]
-    total: np.ndarray  # of their squares; NaN where the model is undefined
-    columns: np.ndarray  # [point, column, row]
 
 
 class Projection:
@@ -65,21 +55,10 @@ class Projection:
         origin = self.linear.split(np.zeros((1, self.linear.size)))
         return self.offsets(x, given), self._columns(self._values(x, given) | origin, len(x))
 
-    def fit(self, x: np.ndarray, given: np.ndarray) -> Fit:
+    def fit(self, x: np.ndarray, given: np.ndarray) -> LinearFit:
         """With the linear unknowns kept within their ends."""
-        (offset, columns), size = self.design(x, given), self.linear.size
-        lengths = _lengths(columns)
-        triangle = _triangle(columns / lengths[:, :, None], offset[:, None])[:, :size]
-        is_sound = np.isfinite(triangle).all((1, 2)) & np.isfinite(lengths).all(1)
-        triangle[~is_sound] = np.eye(size, size + 1)
-        coefficients = -np.linalg.solve(triangle[:, :, :size], triangle[:, :, size:])[:, :, 0] / lengths
-        is_outside = is_sound & ((coefficients < self.box[0]) | (coefficients > self.box[1])).any(1)
-        if is_outside.any():
-            factor, free = (triangle[:, :, :size] * lengths[:, None])[is_outside], coefficients[is_outside]
-            coefficients[is_outside] = box_maximum(free, np.zeros(free.shape), factor.mT @ factor, *self.box)
-        residuals = offset + (coefficients[:, None] @ columns)[:, 0]
-        total = np.einsum("bi,bi->b", residuals, residuals) + np.einsum("bi,bi->b", offset, offset) * EPSILON**2
-        return Fit(coefficients, residuals, np.where(is_sound, total, np.nan), columns)
+        offset, columns = self.design(x, given)
+        return fit_columns(columns, offset, self.box)
 
     def solve(self, x: np.ndarray, given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The linear unknowns and the value, for any number of rows of x."""
@@ -94,7 +73,7 @@ class Projection:
         x, given = (np.broadcast_to(a, (*batch, a.shape[-1])).reshape(count, a.shape[-1]) for a in (x, given))
         return self.solve(x, given)[1].reshape(batch)
 
-    def slopes(self, x: np.ndarray, given: np.ndarray, fit: Fit) -> np.ndarray:
+    def slopes(self, x: np.ndarray, given: np.ndarray, fit: LinearFit) -> np.ndarray:
         """[point, coordinate, row], with the linear unknowns held."""
         return self._slopes(self._values(x, given) | self.linear.split(fit.coefficients), len(x))
 
@@ -104,9 +83,8 @@ class Projection:
         is_free = (self.box[0] < fit.coefficients) & (fit.coefficients < self.box[1])
         slopes = self.slopes(x, given, fit)
         slopes = slopes if basis is None else basis.mT @ slopes
-        columns = fit.columns * (is_free / _lengths(fit.columns))[:, :, None]
-        size = self.linear.size
-        left = _triangle(columns, np.concatenate([slopes, fit.residuals[:, None]], 1))[:, size:, size:]
+        size, others = self.linear.size, np.concatenate([slopes, fit.residuals[:, None]], 1)
+        left = reduced(fit.columns * is_free[:, :, None], others)[:, size:, size:]
         products = -self.rows / fit.total[:, None, None] * (left.mT @ left)
         return products[:, :-1, -1], products[:, :-1, :-1]
 
@@ -127,19 +105,6 @@ def _jacobian(f: Expr, symbols: Layout, moving: Layout) -> Callable[[Mapping[str
         return Jacobian(f, symbols)
     program = Program(*_partials(f, symbols), over=moving.symbols)
     return lambda values, _: np.stack(program(values), 1)
-
-
-def _lengths(columns: np.ndarray) -> np.ndarray:
-    lengths = np.sqrt(np.einsum("...i,...i->...", columns, columns))
-    return np.where(lengths == 0, 1, lengths)
-
-
-def _triangle(columns: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """R of the unit columns, with their ridge, then the others: its lower right is what the first leave of them."""
-    count, size, rows = columns.shape
-    matrix = np.zeros((count, size + others.shape[1], rows + size))
-    matrix[:, :size, :rows], matrix[:, size:, :rows], matrix[:, :size, rows:] = columns, others, RIDGE * np.eye(size)
-    return np.asarray(np.linalg.qr(matrix.mT, mode="r"))
 
 
 class Part(NamedTuple):
@@ -198,14 +163,13 @@ class LeastSquares(Ascent):
         offsets, columns = self.projection.design(x, given)
         others = np.column_stack([np.tile(starts[0], (len(table), 1)), table])
         changes = (self.projection.offsets(x[:1], self.given(others)) - offsets[0]).T  # what each data set adds
-        lengths = _lengths(columns)
-        units = np.nan_to_num(columns / lengths[..., None])
-        inverse = np.linalg.inv(units @ units.mT + 1e-12 * np.eye(self.linear.size))
-        products = (units.reshape(-1, len(changes)) @ changes).reshape(*lengths.shape, -1) + units @ offsets[..., None]
-        best = -inverse @ products
+        span = Span(columns)
+        shares = (span.basis.reshape(-1, len(changes)) @ changes).reshape(len(starts), span.rank, len(table))
+        shares += span.basis @ offsets[..., None]
+        best = -span.coefficients @ shares
         totals = np.square(offsets).sum(1)[:, None] + 2 * offsets @ changes + np.square(changes).sum(0)
-        totals = np.maximum(totals + (best * products).sum(1), EPSILON * totals)
-        low, high = self.projection.box[:, None, :, None] * lengths[..., None]
+        totals = np.maximum(totals - np.square(shares).sum(1), EPSILON * totals)
+        low, high = self.projection.box[:, None, :, None]
         has_scale = any(x.name not in self.residuals.names for x in self.objective.continuous)
         heights = -len(changes) / 2 * np.log(totals) if has_scale else -totals / 2
         return np.where(((low <= best) & (best <= high)).all(1), heights, -np.inf)
@@ -267,14 +231,12 @@ class LeastSquares(Ascent):
                 break
             # The other parts' slopes stand for what a climb would make of them.
             slopes = self.projection.slopes(x, given, fit)[0, ~np.isin(self.places, part.places)]
-            others = np.nan_to_num(np.vstack([np.delete(fit.columns[0], part.columns, 0), slopes]))
-            span = np.linalg.qr((others / _lengths(others)[:, None])[others.any(1)].T)[0]
-            left = fit.residuals[0] - fit.coefficients[0, part.columns] @ fit.columns[0, part.columns]
-            left -= span @ (left @ span)
+            span = Span(np.vstack([np.delete(fit.columns[0], part.columns, 0), slopes]))
+            left = span.outside(fit.residuals[0] - fit.coefficients[0, part.columns] @ fit.columns[0, part.columns])
             trials = self._trials(point, part, drawn, left)
-            gains = self._gains(trials, part, span, left)
-            found.append(trials[1 + gains[1:].argmax()])
-            point = trials[gains.argmax()]
+            totals = self._totals(trials, part, span, left)
+            found.append(trials[1 + totals[1:].argmin()])
+            point = trials[totals.argmin()]
         return np.array([*found, point])
 
     def _trials(self, point: np.ndarray, part: Part, drawn: np.ndarray, left: np.ndarray) -> np.ndarray:
@@ -316,21 +278,11 @@ class LeastSquares(Ascent):
                         found[place] = Program(node, slope)
         return found
 
-    def _gains(self, trials: np.ndarray, part: Part, span: np.ndarray, left: np.ndarray) -> np.ndarray:
-        """How far each trial's columns, less their share in `span`, can lower the sum of squares of `left`."""
-        whole = np.stack(part.program(self.objective.layout.split(trials)), 1)
-        lengths = _lengths(whole)
-        columns = whole / lengths[..., None]
-        shares = columns.reshape(-1, left.size) @ span
-        shares = shares.reshape(*columns.shape[:2], span.shape[1])
-        # The ridge is the rounding of this difference, with room to spare.
-        gram, products = columns @ columns.mT - shares @ shares.mT + 1e-10 * np.eye(part.columns.size), columns @ left
-        is_sound = np.isfinite(gram).all((1, 2))
-        gram[~is_sound] = np.eye(part.columns.size)
-        best = -np.linalg.solve(gram, products[..., None])[..., 0]
-        best = np.clip(best / lengths, *self.projection.box[:, part.columns]) * lengths
-        gains = -np.einsum("ti,ti->t", best, 2 * products + (gram @ best[..., None])[..., 0])
-        return np.where(is_sound & np.isfinite(gains), gains, -np.inf)
+    def _totals(self, trials: np.ndarray, part: Part, span: Span, left: np.ndarray) -> np.ndarray:
+        """The sum of squares that each trial's columns, less their share in `span`, leave of `left`."""
+        columns = np.stack(part.program(self.objective.layout.split(trials)), 1)
+        offset, box = np.broadcast_to(left, (len(columns), left.size)), self.projection.box[:, part.columns]
+        return np.fmin(fit_columns(span.outside(columns), offset, box, lengths_of(columns)).total, np.inf)
 
 
 def _outlying_runs(residuals: np.ndarray) -> np.ndarray:
