@@ -58,6 +58,9 @@ def test_a_thin_feature_is_integrated(run, name):
         ("normal(x, sd=1)", 5, 4, "1/median(y)"),
         ("normal(x, sd=0.1)", 2, 2, "y[0]/y[1]"),
         ("normal(x, sd=1)", 2, 7, "1/sqrt(sum(y^2))"),
+        ("normal(x, sd=1)", 4, 10, "1/sqrt((y[0] - 1)^2 + (y[1] - 2)^2)"),
+        ("laplace(x, 1)", 5, 9, "1/(abs(y[0] - 30) + abs(mean(y) + 20))"),
+        ("gamma(5, rate=x)", 3, 1, "1/sqrt(mean((y - mean(y))^2))"),
         ("normal(x, sd=1)", None, 1, "exp(0.3*y^2)"),
         ("cauchy(x, 1)", 3, 1, "median(y)"),
     ],
@@ -70,6 +73,38 @@ def test_a_pole_that_the_data_cannot_reach_is_harmless(run):
     exact = 1 + 1 / 80 - math.log(10 / 8)  # E[(1/y - 1)^2] for y uniform on [8, 10]
     text = spec("flat", "uniform(x + 7, x + 9)", 6, 1, own("1/y[0] + 0*median(y)"))
     assert_mse(run("risk", text), "own", exact, 0.01)
+
+
+def test_a_pole_in_three_conditions_leaves_a_finite_risk(run):
+    text = spec("flat", "normal(x, sd=1)", 4, 0, own("1/sqrt(sum((y[0:3] - 4)^2))"))
+    assert_mse(run("risk", text), "own", stats.ncx2.expect(lambda q: 1 / q, (3, 48)), 0.02)
+
+
+GROUPS = "let: {g: [0, 0, 0, 0, 0, 1, 1, 1, 1, 1]}\n"
+RARE = {
+    "a group with no counts": (
+        GROUPS + "prior: {a: flat, b: flat}\nlikelihood: {y: poisson(exp(a + b*g))}\n"
+        "risk: {at: {a: 1.3, b: 1}, estimators: {ml: }}",
+        math.exp(-5 * math.exp(1.3)),
+    ),
+    "over the prior": (
+        GROUPS + 'prior: {x: "uniform(2.99, 3.01)"}\nlikelihood: {y: poisson(x + 4*g)}\n'
+        f"risk: {{estimators: {own('log(sum(y*(1 - g)))')}}}",
+        math.exp(-15),
+    ),
+    "the log of a negative mean": (
+        spec("flat", "normal(x, sd=1)", 9, 1.7, own("log(mean(y)) + 1e-3*median(y)")),
+        stats.norm.sf(5.1),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", RARE)
+def test_samples_without_an_estimate_are_found_though_no_draw_meets_one(run, name):
+    text, share = RARE[name]
+    result = run("risk", text, "--tolerance", 0.05)
+    assert list(result["estimators"].values()) == [None]
+    assert float(result["notes"][0].split("a share ")[1].split()[0]) == pytest.approx(share, rel=0.3)
 
 
 def test_a_solved_estimate_of_a_ratio_has_infinite_risk(run):

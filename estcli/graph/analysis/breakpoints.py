@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from estcli.graph.analysis.signs import sign_of
-from estcli.graph.arithmetic import subtract, where
-from estcli.graph.expr import Expr, Sign, Singularity, walk
+from estcli.graph.analysis.signs import is_nonnegative, sign_of
+from estcli.graph.arithmetic import add, maximum, subtract, where
+from estcli.graph.expr import Expr, Role, Sign, Singularity, walk
 from estcli.graph.structure import degrees
 
 JUMPS = frozenset((Singularity.STEP, Singularity.JUMP))
@@ -70,6 +70,15 @@ def vanishing_factors(x: Expr, names: Collection[str], known: Callable[[str], Si
     if x.op is None or not x.op.zero_with:
         return [x]
     return [factor for i in x.op.zero_with for factor in vanishing_factors(x.args[i], names, known)]
+
+
+def vanishing_together(x: Expr, names: Collection[str]) -> list[Expr]:
+    """Formulas that are all 0 where x is: a and b, for a^2 + |b|."""
+    factors = vanishing_factors(x, names)
+    x = factors[0] if len(factors) == 1 else x
+    if x.op is None or not (x.op in (add, maximum) or x.role is Role.SUM) or not all(map(is_nonnegative, x.args)):
+        return [x]
+    return [condition for arg in x.args for condition in vanishing_together(arg, names)]
 
 
 def _never_vanishes(x: Expr, names: Collection[str], known: Callable[[str], Sign] | None) -> bool:

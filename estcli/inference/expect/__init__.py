@@ -1,7 +1,8 @@
 """E[g] over variables that are drawn in ancestral order. This is the one place that chooses a method.
 
 `closed_forms` remove what they can. What is left is listed, or integrated along a line, in `exact`; or given to the
-cubature; or else averaged by `simulation`. A quantity may hold costly parts, which `integrand` defines and evaluates.
+cubature; or else averaged by `simulation`, which `unseen` guards against what is too rare to draw. A quantity may hold
+costly parts, which `integrand` defines and evaluates.
 """
 
 from __future__ import annotations

@@ -116,7 +116,7 @@ def _without(y: Variable, given: _Sum, needs_variance: bool) -> _Sum | None:
         return given._replace(variance=variance)
     if a.size * max(a.size, y.symbol.size * math.prod(law.event_shape)) > MOST_SLOPES:
         return None
-    means = [broadcast(law.mean(), y.shape) if term.name else _mean_of(y, term) for term in terms]
+    means = [broadcast(law.mean(), y.shape) if term.name else entry_means(y, term) for term in terms]
     symbols = [fresh_variable(y.shape) for _ in terms]
     (a,) = replaced([a], {node: symbols[i] for i, term in enumerate(terms) for node in _copies(a, term)})
     slopes = [np.where(np.abs(slope) > ROUNDING * given.slope_size, slope, 0) for slope in _slopes(a, symbols)]
@@ -132,7 +132,7 @@ def _without(y: Variable, given: _Sum, needs_variance: bool) -> _Sum | None:
         a = substitute(a, {symbol.name: mean})
     for i, j in combinations_with_replacement(range(len(terms)), 2) if needs_variance else ():
         is_variance = bool(terms[i].name) and i == j
-        covariance = law.variance() if is_variance else _mean_of(y, (terms[i] - means[i]) * (terms[j] - means[j]))
+        covariance = law.variance() if is_variance else entry_means(y, (terms[i] - means[i]) * (terms[j] - means[j]))
         if not (is_variance or np.isfinite(covariance.value).all()):
             return None
         variance += (1 if i == j else 2) * reshape(_quadratic(y, slopes[i], slopes[j], covariance), a.shape)
@@ -161,7 +161,8 @@ def _terms(y: Variable, a: Expr) -> list[Expr] | None:
     return [y.symbol] * any(node.name == y.name for node in reached) + functions
 
 
-def _mean_of(y: Variable, f: Expr) -> Expr:
+def entry_means(y: Variable, f: Expr) -> Expr:
+    """Of a function of each of y's independent entries."""
     return broadcast(y.distribution.expectation(lambda value: rebuilt(f, y.symbol, value, {})), y.shape)
 
 

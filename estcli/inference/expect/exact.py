@@ -14,7 +14,8 @@ from estcli.graph.expr import Expr, Singularity, fresh_variable, walk
 from estcli.graph.program import Program
 from estcli.graph.structure import degree, substitute
 from estcli.inference.expect.integrand import Expected, Integrand
-from estcli.inference.expect.lines import SOLVER_TOLERANCE, Line, integrate_along, mean_excess, wild_nodes
+from estcli.inference.expect.lines import SOLVER_TOLERANCE, Line, integrate_along
+from estcli.inference.expect.unseen import unseen_by_draws, wild_nodes
 from estcli.inference.listing import MOST_MISSING, MOST_OUTCOMES, is_exchangeable, list_outcomes
 from estcli.inference.montecarlo.draws import Values, draw_variables
 from estcli.inference.target import Variable, prior_target, support_box
@@ -137,7 +138,8 @@ def _by_cubature(variables: Sequence[Variable], integrand: Integrand, options: O
     if curved:
         rng = np.random.default_rng(0)
         pilot = integrand(draw_variables(variables, rng, PILOT_DRAWS), np.ones(PILOT_DRAWS, bool))
-        if not np.isfinite(mean_excess(variables, integrand, np.abs(pilot).max(0), rng) + pilot.sum(0)).all():
+        unseen = unseen_by_draws(variables, integrand, np.abs(pilot).max(0), rng)
+        if unseen.undefined.any() or not np.isfinite(unseen.excess + pilot.sum(0)).all():
             return []
     from estcli.inference.normalize import normalize
 

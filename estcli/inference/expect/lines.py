@@ -5,24 +5,17 @@ The line is cut at every breakpoint of the quantities and the density, so a thin
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from estcli.graph.analysis.affine import linear_arguments
-from estcli.graph.analysis.breakpoints import EVERY_KIND, JUMPS, breakpoints, singularity
-from estcli.graph.analysis.entrywise import entries_used
-from estcli.graph.arithmetic import log, square
+from estcli.graph.analysis.breakpoints import JUMPS, breakpoints
 from estcli.graph.arrays import concatenate, sum_to
-from estcli.graph.budget import Exhausted, budget
-from estcli.graph.expr import Expr, Singularity, constant, fresh_variable, walk
-from estcli.graph.program import Program, evaluate
+from estcli.graph.expr import Expr, Singularity, walk
+from estcli.graph.program import Program
 from estcli.graph.structure import substitute
 from estcli.inference.expect.integrand import Integrand
-from estcli.inference.montecarlo.draws import draw_variables
-from estcli.inference.target import Variable, prior_target
 from estcli.numerics.roots import find_roots
 from estcli.univariate.functions import Integral, integrate_function
 from estcli.univariate.signs import find_breakpoints
@@ -31,12 +24,6 @@ from estcli.univariate.span import Span
 SOLVER_TOLERANCE = 1e-10  # of the costly parts of an exact result
 LOG_FLOOR = -300.0  # a density is raised to this among the breakpoints, so that underflow hides no pole
 SCAN = 2.0 ** np.arange(-1, 11)  # in widths of the bulk, beyond it: where a costly denominator's sign is read
-
-BULK = np.array([-1.0, 0, 1])  # of t, in the draws' spread
-LINES = 2  # along single entries of each variable
-PILOT_DRAWS = 64
-MOST_POINTS, MOST_WORK = 3000, 5e8  # on one line, and on all the lines of a check
-SLIGHT = 1e-7  # an excess, beside the level, that no simulation could resolve
 
 
 class Line(NamedTuple):
@@ -130,86 +117,3 @@ def integrate_along(
         allowed=allowed,
         most_points=most_points,
     )
-
-
-def mean_excess(
-    variables: Sequence[Variable], integrand: Integrand, levels: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """E[max(|g| - level, 0)] for each column, given all but one coordinate of a draw: the greatest over a few lines.
-
-    That is conditional Monte Carlo. By Tonelli's theorem, a mean that is infinite along a random line is infinite.
-    """
-
-    def excess(values: np.ndarray) -> np.ndarray:
-        return np.fmax(np.abs(values[:, : len(levels)]) - levels, 0)
-
-    def allowed(totals: np.ndarray) -> np.ndarray:
-        return np.append(totals[0] / 100, np.maximum(totals[1:] / 10, SLIGHT * totals[0] * levels))
-
-    found = [np.zeros(len(levels))]
-    with contextlib.suppress(Exhausted), budget(MOST_WORK):
-        for line in _lines_through_draws(variables, integrand, rng) if wild_nodes(integrand.outer) else ():
-            totals, _ = integrate_along(line, integrand, excess, allowed, SLIGHT, MOST_POINTS)
-            if 0 < totals[0] < np.inf:
-                found.append(np.nan_to_num(totals[1:] / totals[0], posinf=np.inf))
-    return np.asarray(np.max(found, 0))
-
-
-def wild_nodes(g: Expr) -> list[Expr]:
-    """Those that aren't continuous and piecewise polynomial. Without one, g holds nothing narrow or remote."""
-
-    def is_tame(node: Expr) -> bool:
-        is_product = node.op is square or (node.op is not None and len(node.op.linear_in) > 1)
-        return is_product or linear_arguments(node, node.names) is not None or singularity(node) is Singularity.KINK
-
-    return [node for node in walk([g]) if node.op is not None and not is_tame(node)]
-
-
-def _lines_through_draws(
-    variables: Sequence[Variable], integrand: Integrand, rng: np.random.Generator
-) -> Iterator[Line]:
-    """Each has the law of t given the rest of one draw, where t shifts one entry of a variable, or all, or scales them.
-
-    Only continuous variables that no other uses are moved.
-    """
-    drawn, t = draw_variables(variables, rng, PILOT_DRAWS), fresh_variable()
-    parents = frozenset[str]().union(*(x.distribution.names for x in variables))
-    for y in variables:
-        support, size = y.distribution.support, y.symbol.size
-        if y.name in parents or y.name not in integrand.names or support.is_discrete or support.is_simplex:
-            continue
-        rows = drawn[y.name].reshape(PILOT_DRAWS, size)
-        spread = np.ptp(np.quantile(rows, [0.16, 0.84], axis=0), axis=0)
-        shifts = [spread * (np.arange(size) == entry) for entry in _entries(y, integrand, rng)]
-        for number, shift in enumerate([*shifts, spread / size**0.5, None] if size > 1 else shifts):
-            point = {name: values[number] for name, values in drawn.items()}
-            low, high = (np.broadcast_to(evaluate(end, point), y.shape).ravel() for end in (support.low, support.high))
-            if shift is None:
-                start, step, log_jacobian, edges = (
-                    np.zeros(size),
-                    rows[number],
-                    (size - 1) * log(t),
-                    1 + BULK / size**0.5 / 2,
-                )
-            else:
-                start, step, log_jacobian, edges = rows[number], shift, constant(0), BULK
-            ends = np.sort([(low - start) / step, (high - start) / step], 0)[:, step != 0]
-            first, last = ends[0].max(initial=0 if shift is None else -np.inf), ends[1].min(initial=np.inf)
-            values = {name: constant(value) for name, value in point.items()}
-            values[y.name] = start.reshape(y.shape) + step.reshape(y.shape) * t
-            log_density = (
-                substitute(prior_target([y]).log_value, values)
-                + log_jacobian
-                - evaluate(prior_target([y]).log_value, point)
-            )
-            yield Line(t, values, log_density, float(first), float(last), edges.clip(first, last))
-
-
-def _entries(y: Variable, integrand: Integrand, rng: np.random.Generator) -> list[int]:
-    """Those that a breakpoint singles out, and then others at random."""
-    singled: list[int] = []
-    for found in breakpoints([integrand.outer], [y.name], EVERY_KIND):
-        used = entries_used(found.zero, y.symbol) if found.zero.size < y.symbol.size else None
-        singled += [] if used is None else used[used >= 0].tolist()
-    count = max(LINES if not integrand.solved else 1, min(len(set(singled)), PILOT_DRAWS - 2))
-    return list(dict.fromkeys([*singled, *rng.permutation(y.symbol.size)[:count].tolist()]))[:count]

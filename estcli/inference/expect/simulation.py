@@ -1,8 +1,7 @@
 """Means by simulation, with the same draws for every quantity.
 
 The draws come from a defensive mixture of the model and the caller's proposals. Its parts, and the quantities whose
-means are known, serve as control variates. What lies beyond the largest draw is integrated along a few lines, which
-shows a thin window or a pole that no draw came near.
+means are known, serve as control variates. `unseen` adds what no draw came near.
 """
 
 from __future__ import annotations
@@ -14,7 +13,7 @@ import numpy as np
 from estcli.errors import NotConverged
 from estcli.graph.budget import budget, spend
 from estcli.inference.expect.integrand import NEGLIGIBLE, TOLERANCE, Expected, Integrand
-from estcli.inference.expect.lines import mean_excess
+from estcli.inference.expect.unseen import Unseen, unseen_by_draws
 from estcli.inference.montecarlo.draws import STANDARD_ERRORS, UNSEEN, Average, Draws, draw_until, draw_variables
 from estcli.inference.montecarlo.importance import Laws, Mixture, Parts
 from estcli.inference.target import Variable, ancestors_first, support_box
@@ -47,9 +46,9 @@ def simulated_means(
     draws, shortfall = simulation.run(Mixture([Laws(variables), *proposals]) if proposals else None)
     if np.isnan(shortfall):
         draws, shortfall = simulation.run(None)
-    (value, error, _), size, unseen = simulation.average, simulation.size, simulation.unseen
+    (value, error, _), size, unseen = simulation.average, simulation.size, simulation.unseen.excess
     if (np.isfinite(value + unseen) & (STANDARD_ERRORS * unseen > simulation.tolerance * size)).any():
-        unseen = np.where(np.isinf(unseen), unseen, simulation.beyond(draws))  # the later draws reached further
+        unseen = np.where(np.isinf(unseen), unseen, simulation.beyond(draws).excess)  # later draws reached further
     # A column that no draw has moved, such as a rare event's, is known only by the rule of three.
     is_level = np.ptp(_finite(draws.values), axis=0) == 0
     error = error + is_level * UNSEEN / len(draws) * _finite(simulation.range) + SOLVER_ERROR * size
@@ -69,7 +68,7 @@ class _Simulation:
     average: Average
     undefined: np.ndarray
     size: np.ndarray
-    unseen: np.ndarray
+    unseen: Unseen
 
     def __init__(self, variables: Sequence[Variable], integrand: Integrand, options: Options) -> None:
         self.variables, self.integrand = variables, integrand
@@ -89,8 +88,8 @@ class _Simulation:
         batch = max(BATCH_NUMBERS // (self._numbers + (mixture.count if mixture else 0)), 1)
         return draw_until(self._draw, self._shortfall, first, most=MOST_DRAWS, work=self._work, batch=batch)
 
-    def beyond(self, draws: Draws) -> np.ndarray:
-        return mean_excess(self.variables, self.integrand, np.abs(_finite(draws.values)).max(0), self.rng)
+    def beyond(self, draws: Draws) -> Unseen:
+        return unseen_by_draws(self.variables, self.integrand, np.abs(_finite(draws.values)).max(0), self.rng)
 
     def _draw(self, count: int) -> Draws:
         with budget(np.inf) as weighing:
@@ -108,11 +107,12 @@ class _Simulation:
     def _shortfall(self, draws: Draws) -> float:
         values, is_first_round, self._is_first_round = _finite(draws.values), self._is_first_round, False
         self.average = draws.mean(values, np.isfinite(self.range))
-        self.undefined = draws.weights @ ~np.isfinite(draws.values) / len(draws)
         self.size = np.maximum(draws.weights @ np.abs(values) / len(draws), self.integrand.units)
         if is_first_round:
             self.unseen = self.beyond(draws)
-        is_judged = (self.undefined <= NEGLIGIBLE) & (self.size > 0) & np.isfinite(self.unseen)
+        undefined = draws.weights @ ~np.isfinite(draws.values) / len(draws)
+        self.undefined = np.where(undefined * len(draws) >= 1, undefined, np.maximum(undefined, self.unseen.undefined))
+        is_judged = (self.undefined <= NEGLIGIBLE) & (self.size > 0) & np.isfinite(self.unseen.excess)
         goals = np.where(is_judged, self.tolerance * self.size, np.inf)
         ratios = np.fmax(self.average.standard_error, self.average.error / STANDARD_ERRORS / ALLOWANCE) / goals
         ratios[is_judged & ~np.isfinite(self.average.value)] = np.inf if len(draws) < VERDICT_DRAWS else 0

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.errors import NotConverged
-from estcli.graph.analysis.entrywise import rebuilt
+from estcli.graph.analysis.entrywise import is_elementwise
 from estcli.graph.arrays import broadcast, concatenate, rearrange
-from estcli.graph.expr import Array, Expr, variable, walk
+from estcli.graph.expr import Array, Expr, variable
 from estcli.graph.program import Program, evaluate
 from estcli.graph.structure import has_integral, substitute
 from estcli.inference.gaussian.covariance import covariance_root
@@ -199,22 +199,19 @@ def _is_entrywise(variables: Sequence[Variable], quantities: Sequence[Expr]) -> 
     x = variables[0]
     if len(variables) > 1 or x.symbol.size < 2 or x.distribution.event_shape:
         return False
-    moving = [node for node in walk(quantities) if node.names]
-    return all(node.shape == x.shape and (node.op is None or node.op.partials) for node in moving)
-
-
-def _expect_entries(x: Variable, quantity: Expr) -> np.ndarray:
-    mean = x.distribution.expectation(lambda value: rebuilt(quantity, x.symbol, value, {}))
-    return np.broadcast_to(evaluate(mean), x.shape)
+    return all(g.shape == x.shape and is_elementwise(g, x.symbol) for g in quantities)
 
 
 def _entry_by_entry(x: Variable, quantities: Sequence[Expr], terms: Terms) -> Integrated:
+    from estcli.inference.expect.closed_forms import entry_means
+
     count = len(quantities)
     check_loadings(count * x.symbol.size, x.shape)
-    means = [_expect_entries(x, quantity) for quantity in quantities]
+    means = [evaluate(entry_means(x, quantity)) for quantity in quantities]
     cov = np.zeros((*x.shape, count, count))
     for i, j in combinations_with_replacement(range(count), 2):
-        cov[..., i, j] = cov[..., j, i] = _expect_entries(x, (quantities[i] - means[i]) * (quantities[j] - means[j]))
+        product = (quantities[i] - means[i]) * (quantities[j] - means[j])
+        cov[..., i, j] = cov[..., j, i] = evaluate(entry_means(x, product))
     spreads = [np.sqrt(cov[..., i, i]) for i in range(count)]
     _require_variances(quantities, spreads)
     roots = covariance_root(cov.reshape(-1, count, count), ENTRY_ERROR)
