@@ -11,7 +11,7 @@ from estcli.graph.analysis.breakpoints import breakpoints
 from estcli.graph.analysis.signs import is_nonnegative
 from estcli.graph.arithmetic import divide, power
 from estcli.graph.expr import Expr, Operation, Singularity
-from estcli.graph.sizes import sign_and_log_size
+from estcli.graph.rewrite.factored import sign_and_log_size
 from estcli.numerics.precision import EPSILON, SLACK
 from estcli.univariate.batch import Batch, Listing, by_length, groups_by_length, listing, make_density
 from estcli.univariate.cdf import ListedCdf, PanelCdf

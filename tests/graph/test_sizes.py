@@ -7,7 +7,7 @@ import pytest
 from estcli.graph.arithmetic import exp
 from estcli.graph.expr import variable
 from estcli.graph.program import Program
-from estcli.graph.sizes import log_size, sign_and_log_size
+from estcli.graph.rewrite.factored import log_size, sign_and_log_size
 
 X = variable("x")
 FORMULAS = [
@@ -17,6 +17,8 @@ FORMULAS = [
     lambda x, exp: (x**2 * exp(x)) ** 1.5,
     lambda x, exp: (x**2) ** x,
     lambda x, exp: (0 * x - 1) ** x * (x - 2),
+    lambda x, exp: (x - 2) ** (x + 1),
+    lambda x, exp: exp(2 * x) - 3 * exp(-x) + 1,
 ]
 
 

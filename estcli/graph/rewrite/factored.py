@@ -30,7 +30,8 @@ from estcli.graph.arithmetic import (
     where,
 )
 from estcli.graph.arrays import filled, is_total
-from estcli.graph.expr import Expr, Role, walk
+from estcli.graph.expr import Array, Expr, Operation, Role, walk
+from estcli.graph.intervals import valley
 from estcli.graph.rewrite.identities import (
     ONE,
     ZERO,
@@ -45,7 +46,6 @@ from estcli.graph.rewrite.identities import (
     sum_of_cdfs,
     taken_from_one,
 )
-from estcli.graph.sizes import either, sign_and_log_size
 from estcli.graph.special.logs import log1mexp, log_mix
 from estcli.graph.special.normal import erf
 from estcli.graph.structure import entry, rewrite
@@ -53,6 +53,25 @@ from estcli.graph.structure import entry, rewrite
 PLAIN_POWER = 4  # inside a sum, a whole power up to this is left as it is
 MOST_TERMS = 16  # of a `sum` that is written out
 _POWERS = {negative: 1, absolute: 1, square: 2, sqrt: 0.5}
+SMALLEST = 1e-290  # a smaller value may have lost digits to underflow
+
+
+def _log_size(x: Array) -> Array:
+    return np.log(np.fmin(np.abs(x), np.inf))
+
+
+# It has no breaks: with its sign put back, the value is smooth where it crosses 0.
+_log_of_size = Operation("log_size", _log_size, lambda _, x: (1 / x,), valley(_log_size))
+# The same with its slope left out, for a value with no bounds: that slope proves nothing, and may be an integral.
+_log_of_blind_size = Operation("log_size", _log_size, lambda *_: (None,))
+_sign_of = Operation("sign_of", np.sign, lambda *_: (None,), lambda x: (np.sign(x[0]), np.sign(x[1])))
+# Two ways to the same value. The first is exact for small whole numbers, and the second holds where it overflows.
+either = Operation(
+    "either",
+    lambda plain, safe: np.where((np.abs(plain) > SMALLEST) & (np.abs(plain) < np.inf), plain, safe),
+    lambda *_: (None, 1),
+    lambda _, safe: safe,
+)
 
 
 class Folded(Expr):
@@ -84,6 +103,43 @@ def _factors(f: Expr) -> Factored:
     for node in walk([f]):
         found[node] = _factor(node, [found[arg] for arg in node.args]) or (node, ZERO)
     return found[f]
+
+
+def sign_and_log_size(x: Expr) -> tuple[Expr, Expr]:
+    """The sign of x and log |x|, which hold where x itself overflows or underflows."""
+    c, t = _factors(rewrite([x], _with_sign_outside)[0])
+    sign, size = _of_plain_factors(c)
+    return filled(sign, x.shape), filled(size + t, x.shape)
+
+
+def log_size(x: Expr) -> Expr:
+    """log |x|. It is inf where x is undefined."""
+    size = sign_and_log_size(x)[1]
+    return where(size <= np.inf, size, np.inf)
+
+
+def _with_sign_outside(node: Expr) -> Expr:
+    """A density's powers have positive bases, but a quantity's may not: (n - 3)^k has a value for a whole k."""
+    if node.op is not power or _is_whole(node.args[1]) or is_nonnegative(node.args[0]):
+        return node
+    base, k = node.args
+    return where(base < 0, (-1) ** k, 1) * absolute(base) ** k
+
+
+def _is_whole(k: Expr) -> bool:
+    return k.is_constant and not (k.value % 1).any()
+
+
+def _of_plain_factors(c: Expr) -> tuple[Expr, Expr]:
+    """Factors that are each held by a double may still have a product that is not."""
+    if c.op in (multiply, chain, divide):
+        (sign, size), (other_sign, other_size) = map(_of_plain_factors, c.args)
+        return sign * other_sign, size - other_size if c.op is divide else size + other_size
+    if c.op in (absolute, negative, square) or (c.op is power and _is_whole(c.args[1])):
+        sign, size = _of_plain_factors(c.args[0])
+        return c.op(sign, *c.args[1:]), chain(c.args[1] if c.op is power else _POWERS[c.op], size)
+    has_bounds = all(node.op.bounds for node in walk([c]) if node.op)
+    return _sign_of(c), _log_of_size(c) if has_bounds else _log_of_blind_size(c)
 
 
 def log_by_factors(x: Expr) -> Expr:
@@ -145,7 +201,7 @@ def _powers_out(c: Expr, depth: int) -> Factored:
         return c.op(a, b), s + t if c.op is multiply else s - t
     if c.op is square:
         return ONE, 2 * log(absolute(c.args[0]))
-    if c.op is power and c.args[1].is_constant and not (c.args[1].value % 1).any():
+    if c.op is power and _is_whole(c.args[1]):
         return _of_whole_power(c.args[0], ZERO, c.args[1])
     return c, ZERO
 
@@ -158,7 +214,7 @@ def _factor(node: Expr, args: list[Factored]) -> Factored | None:
     if isinstance(node, Folded) and node.factors:
         return node.factors
     if node.op is None:
-        return sign_and_log_size(node) if is_vast(node) else None
+        return _of_plain_factors(node) if is_vast(node) else None
     if node.op is either:
         return args[1] if node.args[0].is_constant else args[0]
     if known := _by_identity(node):
@@ -168,8 +224,8 @@ def _factor(node: Expr, args: list[Factored]) -> Factored | None:
     if all(t.equals(0) for _, t in args):
         return None
     (c, t), (other_c, other_t) = args[0], args[-1]
-    if node.op in (multiply, divide):
-        return node.op(c, other_c), t + other_t if node.op is multiply else t - other_t
+    if node.op in (multiply, chain, divide):
+        return node.op(c, other_c), t - other_t if node.op is divide else t + other_t
     if node.op is subtract and c.equals(1) and other_c.equals(1):
         return difference_of_exponentials(t, other_t)
     if node.op in (add, subtract):
@@ -212,7 +268,7 @@ def _of_sum(terms: list[Factored]) -> Factored:
 
 
 def _of_power(c: Expr, t: Expr, k: Expr) -> Factored:
-    if k.is_constant and not (k.value % 1).any():
+    if _is_whole(k):
         return (c**k, k * t) if (np.abs(k.value) <= PLAIN_POWER).all() else _of_whole_power(c, t, k)
     if c.is_constant and (c.value < 0).any():
         return sign(c) ** k, chain(k, log(absolute(c)) + t)

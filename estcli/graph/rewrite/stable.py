@@ -23,7 +23,16 @@ from estcli.graph.arithmetic import (
 )
 from estcli.graph.expr import Expr, Operation, constant, walk
 from estcli.graph.program import evaluate
-from estcli.graph.rewrite.factored import Folded, factored, is_vast, log_by_factors, log_of, with_logs_inside
+from estcli.graph.rewrite.factored import (
+    SMALLEST,
+    Folded,
+    either,
+    factored,
+    is_vast,
+    log_by_factors,
+    log_of,
+    with_logs_inside,
+)
 from estcli.graph.rewrite.identities import (
     as_share,
     complement,
@@ -32,7 +41,6 @@ from estcli.graph.rewrite.identities import (
     leaves_doubles,
     taken_from_one,
 )
-from estcli.graph.sizes import SMALLEST, either
 from estcli.graph.structure import rewrite
 
 CANCELLED = 1e-2  # a difference this small beside its terms has lost digits

@@ -24,7 +24,7 @@ from estcli.graph.analysis.breakpoints import EVERY_KIND, breakpoints, singular_
 from estcli.graph.arrays import concatenate, flatten
 from estcli.graph.expr import Expr, Singularity, constant
 from estcli.graph.program import Program, evaluate
-from estcli.graph.sizes import log_size
+from estcli.graph.rewrite.factored import log_size
 from estcli.inference.integrate.integrand import Integrand, Values, take
 from estcli.inference.integrate.laplace import Modes, Newton, extents, farthest
 from estcli.inference.integrate.points import Points, Scales, generic_direction
