@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from estcli.model.build import Problem
 
 TINY = float(np.finfo(float).tiny)
+BESIDE = 32  # resolutions: a smooth statistic, even at a peak, has over twice the mass within these as within two
 RATES = ("type_i", "type_ii", "power", "log_type_i", "log_type_ii", "p_error", "bayes_risk", "randomized")
 CENSORED = "The error rates are left out: censored data can't be drawn again without knowing how they were censored."
 TOO_COSTLY = "The error rates are left out: no exact method fits, and drawing the data again costs too much."
@@ -227,12 +228,21 @@ def _put_rates(fields: Fields, rule: Rule, detector: Detector, cut: Threshold) -
 def _split_at(law: Law, cut: Threshold) -> Split:
     """The split, with errors that cover the threshold's own."""
     below, at, above, is_atom = law.split(cut.t)
+    is_atom = is_atom and not _is_only_rounding(law, cut.t, at)
     log_error = -math.inf if is_atom or cut.share else at.log
     if cut.error > 4 * (law.resolution + ROUNDING * (1 + abs(cut.t))):
         moved = law.split(cut.t + cut.error)
         here, there = (above, moved.above) if above.log < below.log else (moved.below, below.plus(at))
         log_error = float(np.logaddexp(log_error, here.minus(there).log))
     return Split(below, at, above, is_atom).widened(log_error, log_error)
+
+
+def _is_only_rounding(law: Law, t: float, at: Chance) -> bool:
+    """A statistic that barely varies rounds to t with some probability, as at an atom, but has as much beside it."""
+    if math.isinf(t) or at.log == -math.inf:
+        return False
+    lower, upper = (law.split(t + side * BESIDE * law.resolution) for side in (-1, 1))
+    return lower.says_second(1).minus(upper.above).exceeds(at.times(2))
 
 
 def _put_randomised(fields: Fields, null: Split, alternative: Split | None, share: float) -> None:

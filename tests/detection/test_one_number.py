@@ -114,3 +114,9 @@ def test_errors_cover_a_density_whose_constant_is_rounded(run, size):
     assert_exact(run("lrt", between(rounded, "normal(1, 1)", size=size)), 4, type_i=stats.norm.sf(shift / 2))
     result = run("lrt", between(rounded, "normal(1, 1)", "{alpha: 0.01}", size))
     assert_exact(result, 4, log_threshold=shift * stats.norm.isf(0.01) - shift**2 / 2)
+
+
+@pytest.mark.parametrize("shift", [1e-6, 1e-11])
+def test_a_ratio_that_barely_varies_has_no_atom(run, shift):
+    result = run("lrt", between("normal(0, 1)", f"normal({shift}, 1)", "{rule: ml}"))
+    assert abs(result["type_i"] - stats.norm.sf(shift / 2)) <= result["error"]["type_i"] <= 1e-14 / shift

@@ -98,3 +98,15 @@ def test_many_draws_are_sampled(run):
     # Three standard errors are passed now and then among nine entries, and four are not.
     assert (np.abs(found - between_edges(stats.gamma(6, scale=means[:, None]), edges)) <= 4 / 3 * error).all()
     assert error.max() < 0.01
+
+
+@pytest.mark.parametrize(
+    ("y", "p_error"),
+    [
+        ('{pdf: "1 + 0.9*cos(2*pi*(100*y + k/3))", support: [0, 1]}', 2 / 3 - 0.9 * np.sin(np.pi / 3) / np.pi),
+        ('"normal(50*k*(abs(x - 0.37) < 1e-4), 1)"', 2 / 3 * (1 - np.ptp(stats.norm.cdf([0.3699, 0.3701])))),
+    ],
+)
+def test_regions_that_are_finer_than_the_first_grid(run, y, p_error):
+    result = run("lrt", equally_likely(3, f'{{x: "normal(0, 1)", y: {y}}}'))
+    assert abs(result["p_error"] - p_error) <= result["error"]["p_error"] <= 1e-7

@@ -16,10 +16,10 @@ from estcli.graph.arrays import broadcast, flatten, part
 from estcli.graph.expr import Expr, fresh_variable, reshape
 from estcli.model.model import Model, ancestors_first
 from estcli.univariate.signs import find_breakpoints
-from estcli.univariate.span import Span
+from estcli.univariate.span import Given, Span
 
 PILOT = 400
-MOST_VALUES, MOST_BREAKPOINTS = 3000, 200
+MOST_VALUES = 3000
 
 
 class Number(NamedTuple):
@@ -102,13 +102,12 @@ def _number(laws: Sequence[Distribution], shape: tuple[int, ...], entry: int, dr
     limits = np.array([known(end, np.nan) for law in laws for end in law.support[:2]])
     low, high = known(support.low, -np.inf), known(support.high, np.inf)
     alone = [log_density for log_density in number.log_densities if log_density.names == {y.name}]
-    singular, turns, _ = find_breakpoints(alone or [y], Span(y, low, high), {})
-    points = np.unique(np.append(singular, turns))[:MOST_BREAKPOINTS]
-    points = points[np.isfinite(points)]
+    number = number._replace(limits=(low, high))
+    points = features_of(alone, number, {})[0]
     grid = _grid(drawn, limits[np.isfinite(limits)], 120 if size == 2 else 4000)
-    grid = np.unique(np.clip([*grid, *points, *(points[1:] + points[:-1]) / 2], low, high))
+    grid = np.unique(np.clip([*grid, *points], low, high))
     if not support.is_discrete:
-        return number._replace(grid=grid, limits=(low, high), breakpoints=points.tolist())
+        return number._replace(grid=grid, breakpoints=points.tolist())
     step, origin = known(support.step, 1.0), float(drawn.flat[0])
     places = np.unique(np.rint((grid - origin) / step))
     radius = 8 * np.ptp(drawn) / step + 200
@@ -116,6 +115,13 @@ def _number(laws: Sequence[Distribution], shape: tuple[int, ...], entry: int, dr
     is_whole = bool(size == 2 and last - first < MOST_VALUES)
     grid = np.arange(first, last + 1) if is_whole else places
     return number._replace(grid=grid, value_at=lambda x: origin + step * x, is_discrete=True, is_whole=is_whole)
+
+
+def features_of(formulas: Sequence[Expr], number: Number, given: Given) -> np.ndarray:
+    """[problem, place]: the formulas' breakpoints and turns along the number, and the points half way between them."""
+    singular, turns, _ = find_breakpoints(formulas or [number.symbol], Span(number.symbol, *number.limits), given)
+    points = np.sort(np.hstack([singular, turns]))
+    return np.hstack([points, (points[:, 1:] + points[:, :-1]) / 2])
 
 
 def _grid(drawn: np.ndarray, limits: np.ndarray, count: int) -> np.ndarray:

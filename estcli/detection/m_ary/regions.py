@@ -1,7 +1,8 @@
 """The confusion matrix for one or two observed numbers of any distribution.
 
-Along the last number the boundaries are found by bisection, and the probabilities between them are those of its
-distribution. A first number is then summed or integrated over.
+Along the last number the decisions are read on a grid, which is halved until the matrix no longer moves. The boundaries
+are found by bisection, and the probabilities between them are those of its distribution. A first number is then summed
+or integrated over.
 """
 
 from __future__ import annotations
@@ -11,9 +12,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from estcli.detection.m_ary.decision import OVER_REGIONS, Confusion
-from estcli.detection.m_ary.numbers import Number, numbers_of, numbers_of_points
+from estcli.detection.m_ary.numbers import Number, features_of, numbers_of, numbers_of_points
 from estcli.detection.rules import Rule, best, decide, log_scores, log_weights_of
 from estcli.errors import NotConverged
+from estcli.graph.arrays import sum_to
+from estcli.graph.expr import walk
 from estcli.graph.program import Program
 from estcli.model.model import Model
 from estcli.numerics.roots import find_boundaries
@@ -23,6 +26,8 @@ from estcli.univariate.pushforward import TOTAL_ERROR
 MOST_WORK = 2.5e8  # evaluations of a density
 TOLERANCE = 3e-8
 MOST_CHANGES = 100  # of the decision, between two points of a grid
+PROBES = (0.05, 0.5, 0.95)  # the quantiles of the first number at which the grid is tested
+PEAK_SHARE = 1e-4  # of two steps of the grid, to which a rival's best point is found: its margin then has 8 digits
 TOO_MUCH_WORK = "The decision regions take too much work to trace."
 
 
@@ -114,6 +119,22 @@ class _Lines:
         if self.first is not None:
             masses = [mass + density for mass, density in zip(masses, self.first.log_densities, strict=True)]
         self.masses = Program(*masses, over=self.last.ends)
+        self.moving = [x for x in self.last.log_densities if len(x.names) > 1 and not self.last.is_discrete]
+        self._resolve(np.quantile(self.first.drawn, PROBES, method="nearest") if self.first else np.zeros(1))
+
+    def _resolve(self, u: np.ndarray) -> None:
+        """Halve the grid's steps for as long as that changes the confusions on these lines."""
+        found = self.confusions(u)
+        while not self.last.is_whole:
+            coarse, previous = self.last, found
+            middles = (coarse.grid[1:] + coarse.grid[:-1]) / 2
+            self.last = coarse._replace(
+                grid=np.union1d(coarse.grid, np.rint(middles) if coarse.is_discrete else middles)
+            )
+            found = self.confusions(u)
+            if np.allclose(found, previous, rtol=TOLERANCE, atol=1e-290):
+                self.last = coarse
+                return
 
     def _values(self, u: np.ndarray, **others: np.ndarray) -> dict[str, np.ndarray]:
         return others | ({self.first.symbol.name: u} if self.first else {})
@@ -140,7 +161,12 @@ class _Lines:
             return TOLERANCE * totals + 1e-290
 
         edges = np.quantile(first.drawn, np.linspace(0, 1, 17))
-        found = integrate_function(entries, *first.limits, np.append(edges, first.breakpoints), allowed=allowed)
+        parts = {part for node in walk(self.moving) if len(node.names) > 1 for part in node.args}
+        parameters = [
+            sum_to(part, ()) for part in walk(self.moving) if part in parts and part.names == first.symbol.names
+        ]
+        edges = np.concatenate([edges, first.breakpoints, features_of(parameters, first, {})[0]])
+        found = integrate_function(entries, *first.limits, edges, allowed=allowed)
         matrix, error = np.reshape(found, (2, self.count, self.count))
         if not (error <= 30 * TOLERANCE * matrix + 1e-280).all():
             raise NotConverged(TOO_MUCH_WORK)
@@ -163,27 +189,28 @@ class _Lines:
 
     def _scanned(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A grid along each line, and the decisions on it. Points are moved to where a rival comes closest."""
-        grid = np.tile(self.last.grid, (len(u), 1))
-        found = log_scores(self.rule, self._logs(u[:, None], self.last.value_at(self.last.grid)))
-        said = best(found).argmax(0)
-        if not self.last.is_discrete:
-            rival, line, place = _close_rivals(found, said)
-            if line.size:
-                ends = self.last.grid[place - 1], self.last.grid[place + 1]
-                grid[line, place], said[line, place] = self._closest(u[line], rival, said[line, place], *ends)
-        return grid, said
+        grid = self.last.grid
+        if self.moving:
+            features = features_of(self.moving, self.last, self._values(u))
+            features = np.broadcast_to(np.where(np.isnan(features), grid[0], features), (len(u), features.shape[1]))
+            grid = np.sort(np.hstack([np.tile(grid, (len(u), 1)), features]))
+        found = log_scores(self.rule, self._logs(u[:, None], self.last.value_at(grid)))
+        grid, said = np.broadcast_to(grid, found.shape[1:]).copy(), best(found).argmax(0)
+        if self.last.is_discrete:
+            return grid, said
+        rival, line, place = _close_rivals(found, said)
+        low, high, leader = grid[line, place - 1], grid[line, place + 1], said[line, place]
+        step = PEAK_SHARE * (high - low)
 
-    def _closest(
-        self, u: np.ndarray, rival: np.ndarray, leader: np.ndarray, *ends: np.ndarray
-    ) -> tuple[np.ndarray, ...]:
-        """Where between the ends each rival does best against the leader, and the decision there."""
-        (low, high), rows = ends, np.arange(len(u))
-        for _ in range(5):
-            v = np.linspace(low, high, 13, axis=1)
-            scores = log_scores(self.rule, self._logs(u[:, None], v))
-            top = (scores[rival, rows] - scores[leader, rows]).argmax(1)
-            low, high = (v[rows, np.clip(top + i, 0, 12)] for i in (-1, 1))
-        return v[rows, top], best(scores[:, rows, top]).argmax(0)
+        def is_gaining(v: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            scores = log_scores(self.rule, self._logs(u[line[rows]], np.array([v, v + step[rows]])))
+            before, after = (scores[rival[rows], :, range(len(v))] - scores[leader[rows], :, range(len(v))]).T
+            return np.asarray(after > before)
+
+        if line.size:
+            grid[line, place] = find_boundaries(is_gaining, low, high, step, sections=12)[1]
+            said[line, place] = decide(self.rule, self._logs(u[line], grid[line, place]))
+        return grid, said
 
 
 def _close_rivals(scores: np.ndarray, said: np.ndarray) -> tuple[np.ndarray, ...]:
