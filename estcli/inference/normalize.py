@@ -89,6 +89,18 @@ class _Normalizer:
             leaf = as_leaf(target, x) if _is_predictable(x) else None
             if leaf is not None and _is_cheap_to_predict(x):
                 return Predicted(leaf, of_rest, whole)
+        return self.centred(target, quantities)
+
+    def centred(self, target: Target, quantities: Sequence[Expr]) -> Measure:
+        """Newton's method doesn't mind a covariate's offset, but a phase winds it into a spiral of many peaks."""
+        from estcli.graph.analysis.breakpoints import is_periodic
+
+        if is_periodic([target.log_value], [x.name for x in target.unknowns]):
+            from estcli.inference.integrate.wrapped import unwound
+
+            measure = unwound(target, quantities, self.numerically, self.options if self.may_sample else None)
+            if measure is not None:
+                return measure
         return self.numerically(target, quantities)
 
     def numerically(self, target: Target, quantities: Sequence[Expr]) -> Measure:
@@ -106,6 +118,7 @@ class _Normalizer:
         if located is not None:
             with contextlib.suppress(Unsettled):
                 return Cubature(located, quantities, self.options)
+            located.require_every_mode()
         if not self.may_sample:
             raise NotConverged("The integral over the unknowns is beyond cubature.")
         from estcli.inference.integrate.sampled import sample

@@ -135,3 +135,43 @@ def test_hundreds_of_aliases_all_count(run):
 def test_barely_finite_variance_does_not_overflow(run):
     x = run("mmse", BESIDE_COUNTS % ("pareto(2.03, 100)", 1))["estimates"]["x"]
     assert [x["value"], x["sd"]] == pytest.approx([203 / 1.03, stats.pareto(2.03, scale=100).std()], rel=1e-4)
+
+
+def test_narrow_part_of_a_mixture_that_no_line_meets(run):
+    result = run("mmse", """
+        prior: {a: "normal(0, sd=10)", b: "normal(0, sd=10)", c: "normal(0, sd=10)"}
+        let: {eye3: [[1, 0, 0], [0, 1, 0], [0, 0, 1]]}
+        likelihood:
+          y:
+            mixture:
+              - {weight: 0.5, dist: "multivariate_normal([a, b, c], 25*eye3)"}
+              - {weight: 0.5, dist: "multivariate_normal([a*b/4 + 3, b - 4 + c^3/100, c + a], 1e-4*eye3)"}
+        observation: {y: [1, 2, 3]}
+    """, "--tolerance", 0.02)  # fmt: skip
+    c = np.roots([0.01, -0.03, 0, -6, 26])  # where the narrow part fits exactly
+    c = c[c.imag == 0].real
+    a, b = 3 - c, 6 - c**3 / 100
+    narrow = stats.norm.pdf([a, b, c], 0, 10).prod(0) / np.abs(b / 4 + a / 4 * 0.03 * c**2)
+    wide = stats.norm.pdf([1, 2, 3], 0, np.sqrt(125)).prod()
+    found = result["estimates"]["c"]
+    assert abs(found["value"] - (narrow @ c + wide * 2.4) / (narrow.sum() + wide)) <= found["error"]
+
+
+@pytest.mark.parametrize("turn", ["2*pi", 6.28])
+def test_period_fitted_to_julian_dates(run, turn):
+    rng = np.random.default_rng(1)
+    days = rng.uniform(0, 60, 30).round(3)
+    y = (1.5 * np.sin(2 * np.pi * days / 7.3 + 1) + rng.normal(0, 0.5, 30)).round(3)
+    found = run("mmse", f"""
+        let: {{t: {(2459000 + days).tolist()}}}
+        prior: {{P: "uniform(5, 10)", phase: "uniform(0, {turn})"}}
+        likelihood: {{y: "normal(1.5*sin(2*pi*t/P + phase), sd=0.5)"}}
+        observation: {{y: {y.tolist()}}}
+    """)["estimates"]  # fmt: skip
+    period, phase = np.linspace(6.8, 7.8, 201), np.arange(256) * np.pi / 128
+    waves = 1.5 * np.sin(2 * np.pi * days / period[:, None, None] + phase[:, None])
+    weights = stats.norm.pdf(y, waves, 0.5).prod(2).sum(1)
+    mean = np.average(period, weights=weights)
+    assert found["P"]["value"] == pytest.approx(mean, abs=1e-8)
+    assert found["P"]["sd"] == pytest.approx(np.average((period - mean) ** 2, weights=weights) ** 0.5, rel=1e-6)
+    assert abs(found["phase"]["value"] - np.pi) <= found["phase"]["error"]

@@ -12,6 +12,8 @@ from estcli.graph.arithmetic import (
     chain,
     exp,
     expm1,
+    log,
+    logaddexp,
     rising,
 )
 from estcli.graph.expr import Array, Expr, Interval, Operation
@@ -54,3 +56,10 @@ _mix = Operation("log_mix", _log_mix, _mix_partials, _mix_bounds, cost=30, is_mi
 def log_mix(weights: Sequence[Expr], logs: Sequence[Expr]) -> Expr:
     """log(sum of weight * exp(log)) for weights of at least 0, with the right slope in a weight that is 0."""
     return _mix(*(x for pair in zip(weights, logs, strict=True) for x in pair))
+
+
+def log_parts(x: Expr) -> list[Expr]:
+    """The logs of the terms, if x is the log of a sum of exponentials, as a mixture's log density is."""
+    if x.op is _mix:
+        return [log(w) + part for w, part in zip(x.args[::2], x.args[1::2], strict=True)]
+    return list(x.args) if x.op is logaddexp else []

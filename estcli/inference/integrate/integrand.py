@@ -96,9 +96,12 @@ class Integrand:
 
     def lifted(self, log_factor: Expr) -> Integrand:
         """The density times a factor of the unknowns, in the same coordinates."""
+        return self.with_density(self.log_value + self.transform.pull(log_factor))
+
+    def with_density(self, log_value: Expr) -> Integrand:
+        """Another log density of the same coordinates."""
         other = copy.copy(self)
-        other.log_value = self.log_value + self.transform.pull(log_factor)
-        other._density = Program(other.log_value)
+        other.log_value, other._density = log_value, Program(log_value)
         return other
 
     def _noncentrings(self) -> dict[str, Change]:

@@ -6,15 +6,20 @@ Every rule and sampler starts from these. None of them trusts the approximation 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from estcli.errors import NotConverged
-from estcli.graph.expr import Array, fresh_variable
-from estcli.graph.structure import substitute, variables
-from estcli.inference.integrate.integrand import Integrand, Values, case_count, take
+from estcli.graph.analysis.breakpoints import is_periodic
+from estcli.graph.arithmetic import where
+from estcli.graph.expr import Array, Expr, fresh_variable
+from estcli.graph.special.logs import log_parts
+from estcli.graph.structure import rewrite, substitute, variables
+from estcli.inference.integrate.integrand import Integrand, Values, case_count, crossed, take
 from estcli.inference.optimize.surface import Surface
+from estcli.inference.transforms import Layout
 from estcli.numerics.newton import Climb, climb
 from estcli.numerics.roots import find_boundaries
 
@@ -24,7 +29,9 @@ MOST_SCANNED, MOST_REFITTED = 6, 12  # coordinates
 MOST_SCANNED_WORK = 2e5  # of one evaluation
 LONGEST_SCAN, LONGEST_LOG_SCAN = 1e6, 30.0  # in the mode's sd, and in a coordinate that is a log
 MOST_SIDE_MODES = 300
+PART_CLIMBS = 96  # shared among the parts of mixtures: twice those of the global search, which they stand in for
 SIDE_DEPTH = 80.0  # how far below the top a peak of a scan may be, and still matter once all coordinates are free
+HEAVY_DEPTH = 20.0  # and how far, to hold a share of the mass above any rule's error
 LEVEL = 1e-9  # a change of the log density that may be rounding
 LONGEST_LOG_STEP = 3.0  # a longer one may leap to where the density is only rounding
 
@@ -123,26 +130,55 @@ def modes_from(integrand: Integrand, starts: Values, climbs: int, known: int = 0
     return climbed(integrand, case, u[case, best[case, column]])
 
 
-def with_side_modes(integrand: Integrand, modes: Modes) -> Modes:
+def with_modes_of_parts(integrand: Integrand, modes: Modes, starts: Values) -> Modes:
+    """Add the modes of a mixture's parts. A narrow part has no slope far from its peak until it is taken alone.
+
+    Each choice of one part from every mixture is a case of one batch of climbs.
+    """
+    choices: dict[Expr, int] = {}  # a variable that picks a part for each entry, and the number of parts
+
+    def chosen_part(node: Expr) -> Expr:
+        parts = log_parts(node)
+        if not parts or node.names.isdisjoint(integrand.layout.slices):
+            return node
+        choice = fresh_variable(node.shape)
+        choices[choice] = len(parts)
+        return reduce(lambda rest, i: where(choice < i, rest, parts[i]), range(1, len(parts)), parts[0])
+
+    (log_value,) = rewrite([integrand.log_value], chosen_part)
+    if not choices or sum(x.size * np.log(count) for x, count in choices.items()) > np.log(MOST_SIDE_MODES):
+        return modes
+    counts, top = [count for x, count in choices.items() for _ in range(x.size)], modes.heaviest
+    picks = Layout(list(choices)).split(np.indices(counts).reshape(len(counts), -1).T)
+    alone = integrand.with_density(log_value).with_cases(crossed([take(integrand.cases, top.case), picks]))
+    ends = modes_from(alone, starts, max(2, PART_CLIMBS // case_count(picks))).centre
+    ends = ends[integrand.log_density(ends, top.case) > top.log_peak - SIDE_DEPTH]
+    return modes.joined(climbed(integrand, top.case.repeat(len(ends)), ends)).distinct() if len(ends) else modes
+
+
+def with_side_modes(integrand: Integrand, modes: Modes) -> tuple[Modes, bool]:
     """Add the peaks that the one-variable engine finds on the line along each coordinate through the heaviest mode.
 
-    It bounds the density between its nodes, so it finds a peak however narrow.
+    It bounds the density between its nodes, so it finds a peak however narrow. The second result is False if a line
+    has more peaks that hold mass than can be listed.
     """
     if not 0 < integrand.size <= MOST_SCANNED or integrand.work > MOST_SCANNED_WORK:
-        return modes
+        return modes, True
     from estcli.univariate.mass import Mass
     from estcli.univariate.span import Span
 
-    top, t, starts = modes.heaviest, fresh_variable(), []
+    top, t, starts, is_listed = modes.heaviest, fresh_variable(), [], True
     centre, case, layout = top.centre[0], top.case[0], integrand.layout
     fixed = {name: value for name, value in take(integrand.cases, case).items() if name in integrand.log_value.names}
     for axis, width, is_log in zip(np.eye(integrand.size), top.widths[0], integrand.is_log, strict=True):
         origins, steps = layout.split(centre), layout.split(axis * width)
         line = {name: origins[name] + steps[name] * t if steps[name].any() else origins[name] for name in origins}
         length = LONGEST_LOG_SCAN / width if is_log else LONGEST_SCAN
+        along = substitute(integrand.log_value, fixed | line)
         try:
-            nodes = np.unique(Mass(substitute(integrand.log_value, fixed | line), Span(t, -length, length)).nodes)
+            nodes = np.unique(Mass(along, Span(t, -length, length)).nodes)
         except NotConverged:
+            is_listed &= not is_periodic([along], [t.name])
             continue
         u = centre + nodes[:, None] * axis * width
         heights = integrand.log_density(u, case)
@@ -151,10 +187,12 @@ def with_side_modes(integrand: Integrand, modes: Modes) -> Modes:
         is_peak = heights[1:-1] > np.maximum(heights[:-2], heights[2:]).clip(top.log_peak - SIDE_DEPTH)
         is_other = (np.abs(nodes[1:-1]) > 1) | (heights[1:-1] > top.log_peak + 0.1)
         peaks = 1 + np.flatnonzero(is_peak & is_other)
-        starts += list(u[peaks[np.argsort(-heights[peaks])[:MOST_SIDE_MODES]]])
-    if not starts:
-        return modes
-    return modes.joined(climbed(integrand, top.case.repeat(len(starts)), np.array(starts))).distinct()
+        peaks = peaks[np.argsort(-heights[peaks])]
+        starts += list(u[peaks[:MOST_SIDE_MODES]])
+        is_listed &= not (heights[peaks[MOST_SIDE_MODES:]] > heights.max() - HEAVY_DEPTH).any()
+    if starts:
+        modes = modes.joined(climbed(integrand, top.case.repeat(len(starts)), np.array(starts))).distinct()
+    return modes, is_listed
 
 
 class Newton:

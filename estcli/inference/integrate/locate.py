@@ -11,7 +11,7 @@ import numpy as np
 from estcli.distributions.base import Distribution
 from estcli.distributions.family import LocationScale
 from estcli.errors import NoAnswer, NotConverged
-from estcli.graph.arrays import concatenate
+from estcli.graph.arrays import concatenate, flatten
 from estcli.graph.expr import Expr
 from estcli.graph.program import Program
 from estcli.graph.stacking import operation_count
@@ -21,12 +21,19 @@ from estcli.inference.integrate.cells import cut, narrow
 from estcli.inference.integrate.divergence import LARGEST, Tails, at_poles, improper, moment_orders, require_finite
 from estcli.inference.integrate.enumerate import MILESTONE, Found, growth_of_sum, list_cases
 from estcli.inference.integrate.integrand import Integrand, Values, case_count, crossed, take
-from estcli.inference.integrate.laplace import Modes, climbed, modes_from, unclimbed, with_side_modes
+from estcli.inference.integrate.laplace import (
+    Modes,
+    climbed,
+    modes_from,
+    unclimbed,
+    with_modes_of_parts,
+    with_side_modes,
+)
 from estcli.inference.integrate.points import Points, Scales, generic_direction
 from estcli.inference.optimize import find_modes, maximize, scatter
 from estcli.inference.optimize.discrete import Axis, Lattice
 from estcli.inference.optimize.objective import Objective
-from estcli.inference.target import Target, Variable
+from estcli.inference.target import Target, Variable, support_box
 from estcli.inference.transforms import Layout
 
 SCATTER = 400
@@ -163,8 +170,12 @@ def locate(
     has_only_scales = (
         linear and linear.is_linear and all(x.distribution.support.low.equals(0) for x in plain.continuous)
     )
-    if not (has_only_scales or search.objective.is_concave or _is_linear_regression(target)):
-        modes = with_side_modes(integrand, modes)
+    if integrand.size and not (has_only_scales or search.objective.is_concave or _is_linear_regression(target)):
+        modes = with_modes_of_parts(integrand, modes, starts)
+        located = Located(search, integrand, *with_side_modes(integrand, modes))
+        if not in_cells:  # a sampler has no way to cover the whole space
+            located.require_every_mode()
+        return located
     return Located(search, integrand, modes)
 
 
@@ -207,8 +218,9 @@ def _moved(modes: Modes, old: Integrand, new: Integrand) -> Modes:
 class Located:
     """Making one raises NoAnswer if the total is seen to be infinite. `scales` is None until `survey` has run."""
 
-    def __init__(self, search: Search, integrand: Integrand, modes: Modes) -> None:
+    def __init__(self, search: Search, integrand: Integrand, modes: Modes, has_every_mode: bool = True) -> None:
         self.search, self.integrand, self.modes = search, integrand, modes
+        self.has_every_mode = has_every_mode  # False where more were seen than could be listed
         self.scales: Scales | None = None
         self.tails: Tails | None = None
         if integrand.size:
@@ -222,6 +234,13 @@ class Located:
                 " A prior that falls off faster, or more data, would give it one."
             )
             require_finite(self._verdict_on_sum(0.0), lambda: NoAnswer("improper_posterior", message))
+
+    def require_every_mode(self) -> None:
+        if not self.has_every_mode:
+            raise NotConverged(
+                "The posterior has more separate peaks than can be integrated. If they are a wave's, measure its"
+                " times from their middle, or give its phase a uniform prior over one whole turn."
+            )
 
     def _tails(self, outliers: np.ndarray | None) -> Tails:
         """The level sets of a concave log density are convex, so its mass can leave only along straight rays."""
@@ -288,6 +307,9 @@ class Located:
         if MILESTONE in self.integrand.cases:
             log_sizes = np.log(np.abs(self.peaks.probes(quantity)).max(0)).T
             verdicts = np.maximum(verdicts, [[self._verdict_on_sum(k * x) for x in log_sizes] for k in (1, 2)])
+        if verdicts.any():  # a bounded entry has every moment, however wildly it turns along a path
+            ((low, high),) = Program(flatten(quantity)).bounds(*support_box(self.integrand.target.unknowns))
+            verdicts, has_pole = (np.where(np.isfinite(high - low), False, x) for x in (verdicts, has_pole))
         return moment_orders(verdicts), has_pole & (not self.integrand.cells.are_smooth)
 
     def _far_out(self) -> Points:

@@ -30,6 +30,7 @@ from estcli.inference.integrate.points import Points
 from estcli.inference.integrate.product import GROWTH, Product, Products
 from estcli.inference.integrate.weighted import Weighted
 from estcli.method import Method, joined
+from estcli.numerics.growth import integral_growth
 from estcli.numerics.precision import EPSILON
 from estcli.options import Options
 
@@ -52,7 +53,8 @@ QUANTILE_ALLOWANCE = 300  # level sets converge half as fast in the exponent, an
 FAINTEST = 1e-25  # a weight that only a slow tail makes a rule reach
 LARGEST = 1e200  # of an unknown that a rule may use
 FEW_POINTS = 200
-SHELL_WIDTH = 15.0  # in the log of a deviation
+SHELLS, SHELL_WIDTH = 5, 15.0  # of a tail, and the width of each in the log of a deviation
+SHELL_ERROR = 0.02  # relative: a shell holds a whole number of a lattice's steps, of which it has fifty or more
 
 SUM = Method("exact sum", "Discrete unknowns with few enough values that matter are summed over.")
 WHY_CLOSED = "Unknowns that enter linearly, with normal noise and normal or flat priors, integrate exactly."
@@ -231,6 +233,8 @@ def _methods(located: Located) -> list[_Rules]:
     if may_have_more and integrand.is_bounded.any() and case_count(integrand.cases) == 1 and not integrand.is_rough:
         products = _Products(located, modes)
         methods += [products] if products.is_in_reach else []
+    if not located.has_every_mode:
+        return methods
     if not methods or modes.size <= FEW_MODES:
         methods.append(_Trapezoids(located))
     return [*methods, _Nested(located)] if integrand.size <= MOST_NESTED else methods
@@ -481,7 +485,8 @@ def _between_points(points: Points, margin: Expr) -> float:
 def _beyond_last_points(points: Points, quantity: Expr) -> np.ndarray:
     """What lies past a rule's last points of each entry's mean absolute deviation, and of its variance.
 
-    In a tail that falls as a power, shells of equal width in the log of the deviation make a geometric series.
+    Both are summed in shells of equal width in the log of the deviation, which the test of growth continues. The rule
+    ends somewhere in the outermost, so that one is continued too.
     """
     _, deviations, squares = points.spread(quantity)
     lost = np.zeros((2, quantity.size))
@@ -489,11 +494,13 @@ def _beyond_last_points(points: Points, quantity: Expr) -> np.ndarray:
         sizes = np.where(squares[:, i] < np.inf, np.sqrt(squares[:, i]), np.abs(deviations[:, i]))
         is_counted = (points.weights > 0) & np.isfinite(sizes)
         weights, log_sizes = points.weights[is_counted], np.log(sizes[is_counted])
-        depths = (log_sizes.max(initial=-np.inf) - log_sizes) / SHELL_WIDTH
-        if not weights @ (depths > 3) > 0.99:
+        shell = np.fmin((log_sizes.max(initial=-np.inf) - log_sizes) / SHELL_WIDTH, SHELLS).astype(int)
+        if not weights @ (shell == SHELLS) > 0.99:
             continue
-        for power, factors in enumerate([np.abs(deviations[is_counted, i]), squares[is_counted, i]]):
-            last, inner, innermost = np.bincount(np.fmin(depths, 3).astype(int), weights * factors, 4)[:3]
-            if inner < innermost:
-                lost[power, i] = max(0, inner**2 / (innermost - inner) - last)
+        factors = np.abs(deviations[is_counted, i]), squares[is_counted, i]
+        sums = np.array([np.bincount(shell, weights * factor)[SHELLS - 1 :: -1] for factor in factors])
+        growth = integral_growth(np.log(sums[:, :-1]), np.arange(SHELLS - 1), SHELL_ERROR)
+        # From the integral beyond a shell's middle to the sum of the shells after it.
+        after = np.exp(growth.log_remainder) * growth.rate / np.expm1(growth.rate)
+        lost[:, i] = np.fmax(0, after - (sums * (np.arange(SHELLS) > growth.last[:, None])).sum(1))
     return lost
