@@ -28,10 +28,10 @@ class Accuracy:
     def error(self, place: Place) -> float:
         outcome = self.outcome
         match place:
-            case ("estimates", name, "median" | "interval", *index):
-                fields = outcome["estimates"][name]
-                return max(_entry(fields.get(field), index) for field in ("error", "quantile_error"))
-            case ("estimates", name, "value" | "sd" | "se" | "hpd" | "offset", *index):
+            case ("estimates", name, "median" | "interval" | "sd" as field, *index):
+                fields, own = outcome["estimates"][name], "sd_error" if field == "sd" else "quantile_error"
+                return max(_entry(fields.get("error"), index), _entry(fields.get(own), index))
+            case ("estimates", name, "value" | "se" | "hpd" | "offset", *index):
                 return _entry(outcome["estimates"][name].get("error"), index)
             case ("estimates", name, "probabilities", *_):
                 # A probability is the mean of an indicator, whose sd is sqrt(p (1 - p)).

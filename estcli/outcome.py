@@ -29,7 +29,7 @@ RESULT_FIELDS: dict[str, tuple[str, ...]] = {
 ESTIMATE_FIELDS = {
     "map": ("value", "error"),
     "ml": ("value", "error", "se", "interval"),
-    "mmse": ("value", "error", "sd", "median", "interval", "quantile_error", "hpd", "probabilities"),
+    "mmse": ("value", "error", "sd", "sd_error", "median", "interval", "quantile_error", "hpd", "probabilities"),
     "lmmse": ("value", "error", "gain", "offset", "mse"),
 }
 

@@ -26,6 +26,7 @@ class Estimate(NamedTuple):
     error: Values = None  # absolute and numerical; for a sampled value, 3 standard errors
     se: Values = None  # ml
     sd: Values = None  # mmse
+    sd_error: Values = None  # mmse: of a sampled sd, where it exceeds `error`
     median: Values = None  # mmse
     interval: Values = None  # ml and mmse: [low, high], or such a pair for each component
     quantile_error: Values = None  # mmse: of the median and the interval's ends, where it exceeds `error`

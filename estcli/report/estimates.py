@@ -49,7 +49,7 @@ def cell(figures: Figures, row: Row, field: str) -> str:
         text = "" if error is None else shown.error or rounded_up(error, 1)
         of_quantiles = _quantile_error(figures, row)
         return f"{text} ({of_quantiles})".strip() if of_quantiles else text
-    if field == "bias":
+    if field == "bias" or (field == "sd" and value_at(figures.outcome, row.place("sd_error")) is not None):
         return figures.measured(*row.place(field))
     if field in ("value", "mse") and not row.component:
         return figures.answer(*row.place(field), with_error=False)

@@ -159,8 +159,8 @@ def _moments(expectation: Expectation | None) -> Estimate:
     """NaN for an entry with no mean, and nothing if none has one."""
     if expectation is None or not np.isfinite(expectation.mean).any():
         return Estimate()
-    value, error, sd = (np.where(np.isfinite(expectation.mean), x, np.nan)[()] for x in expectation)
-    return Estimate(value=value, error=error, sd=sd)
+    value, error, sd, sd_error = (np.where(np.isfinite(expectation.mean), x, np.nan)[()] for x in expectation)
+    return Estimate(value=value, error=error, sd=sd, sd_error=sd_error if np.any(sd_error > error) else None)
 
 
 def _supported(value: float, error: float) -> str:

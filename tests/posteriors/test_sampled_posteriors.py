@@ -148,4 +148,25 @@ def test_importance_sampling_grows_into_the_neck_of_a_ridge(run):
             z = (logits[::3] - (a[row] + slope * x)[:, None]) / max(9 * abs(slope), 0.015)
             weights[row] *= np.exp(-(z**2) / 2) @ chances[::3] / max(9 * abs(slope), 0.015)
     exact = np.average(b.ravel(), weights=weights.sum(1))
-    assert abs(found["value"] - exact) <= 1.3 * found["error"] <= 0.04 * found["sd"]
+    sd = np.average((b.ravel() - exact) ** 2, weights=weights.sum(1)) ** 0.5
+    assert abs(found["value"] - exact) <= found["error"] <= 0.04 * found["sd"]
+    assert abs(found["sd"] - sd) <= min(found["sd_error"], 0.03 * sd)
+
+
+@pytest.mark.parametrize(
+    ("priors", "tie", "has_variance"),
+    [
+        ('x: "student_t(3.5)", w: "laplace(x^2, 0.5)"', "0", False),
+        ('x: "student_t(3.9)", w: {logpdf: "-log(cosh(w - x^2)) - log(pi)"}', "0", False),
+        ('x: "student_t(0.7)", w: "student_t(0.7, 0, 5)"', "w - x^2", True),
+        ('x: "student_t(0.5)", w: "student_t(0.5, 0, 5)"', "w - x^2", False),
+    ],
+)
+def test_variance_along_a_curve(run, priors, tie, has_variance):
+    """w is about x^2, so it needs a fourth moment of x. A tie leaves x a tail of index 3 df + 2, and 3.5 is too few."""
+    found = run("mmse", f"""
+        prior: {{{priors}, r: {{dist: "gamma(2, rate=1)", size: 3}}}}
+        likelihood: {{k: "poisson(r*(2 + tanh(w - x^2)))", d: "logistic({tie}, 1)"}}
+        observation: {{k: [2, 3, 4], d: 0.5}}
+    """, "--tolerance", 0.03)["estimates"]  # fmt: skip
+    assert (found["w"]["sd"] != "inf", found["x"]["sd"] != "inf") == (has_variance, True)

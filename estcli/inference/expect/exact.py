@@ -146,7 +146,7 @@ def _by_cubature(variables: Sequence[Variable], integrand: Integrand, options: O
     try:
         with budget(CUBATURE_WORK):
             measure = normalize(prior_target(variables), options, [integrand.outer], may_sample=False)
-            value, error, _ = measure.expect(integrand.outer)
+            value, error = measure.expect(integrand.outer)[:2]
     except NoAnswer:
         return []
     if not np.isfinite(value).all():  # a simulation tells an infinite mean from a quantity that is undefined

@@ -153,10 +153,11 @@ class Predicted(Collapsed):
         return self.rest.expect(quantity)
 
     def _expect(self) -> Expectation:
-        mean, error, sd = self._expectation(self.mean)
-        within = self._expectation(self.variance).mean if np.isfinite(sd).any() else np.inf
-        sd = np.sqrt(np.square(sd) + within)
-        return Expectation(mean, error, np.where(np.isfinite(sd), sd, np.inf))
+        mean, error, between, between_error = self._expectation(self.mean)
+        within, within_error = self._expectation(self.variance)[:2] if np.isfinite(between).any() else (np.inf, 0)
+        sd = np.sqrt(np.square(between) + within)
+        sd_error = np.nan_to_num((between * between_error + within_error / 2) / sd) * self.rest.is_sampled
+        return Expectation(mean, error, np.where(np.isfinite(sd), sd, np.inf), sd_error)
 
     def expect(self, quantity: Expr) -> Expectation:
         chance = self._chance(quantity)

@@ -6,7 +6,7 @@ gives the verdict on that mass times |quantity|^k.
 - On a straight ray the mass is the density times the widths of the bump across the ray.
 - A ridge follows the mode of the other coordinates as one moves out, and so may bend. Its mass is Laplace's
   approximation of that coordinate's marginal density (Tierney and Kadane, 1986).
-- In a hierarchy, a spread may grow and take its effects along, if the likelihood levels out as they run off.
+- In a hierarchy, a spread or a location may grow and take its effects along, if the likelihood levels out as they run off.
 - A pole is approached along a segment between two points at which a denominator has opposite signs. However slight
   the density is there, a pole of order 1 leaves no mean, and one of order 1/2 no variance.
 """
@@ -43,7 +43,8 @@ UNDERFLOW = 700.0  # a log mass so far below the mode's adds nothing to any doub
 
 MOST_RIDGE_COORDINATES = 12
 RIDGE_STEP, RIDGE_STEPS = 2.0, 9  # in the log of the distance. At e^18 a ridge's curvature is still more than rounding
-RIDGE_DEPTH = 40.0  # below the mode's log mass, a ridge is left to the rays
+RIDGE_DEPTH = 100.0  # below the mode's log mass, a ridge is left to the rays: a tail of index 6 is above it at e^16
+SHORTEST_PATH = 6.0  # in the log of the distance. Nearer the bulk, a tail's rate hasn't settled
 
 POLE_GAPS = 10.0 ** -np.arange(5, 12, 2)  # from a pole, in shares of the segment that holds it
 LINEAR_SDS = (3, 1e6)  # how far the linear part is moved in search of poles: within the mass, and then far out
@@ -99,10 +100,11 @@ class Tails:
         self._on_rays = self._place_on_rays(None)
         self._widths: dict[tuple[int, float], np.ndarray] = {}  # by a ray and its length
         self._curves = self._with_effects_running_off()  # the paths that aren't rays
+        self._has_ridges = False
         self._check_total()
 
     def _with_effects_running_off(self) -> _Paths:
-        """Each parent's log moves out, with every effect about one prior sd above its location, or one below."""
+        """Each parent moves out, with every effect about one prior sd above its location, or one below."""
         integrand = self.integrand
         children = [x for x in integrand.continuous if x.name in integrand.changes and x.distribution.names]
         parents = [x.name for x in integrand.continuous if any(x.name in y.distribution.names for y in children)]
@@ -111,19 +113,38 @@ class Tails:
         by_prior = Integrand(integrand.target, integrand.linear, integrand.cells).with_cases(integrand.cases)
         centre = by_prior.transform.to_coordinates(integrand.values(self.centre, self.case))
         starts = np.where(by_prior.is_changed, np.array([[1], [-1]]) * (1 + generic_direction(self.size) / 3), centre)
-        axes = np.eye(self.size)[by_prior.marking(parents) & by_prior.is_log & ~by_prior.is_changed][:MOST_AXES]
-        progress = LOG_SHARES * np.log(self.largest) / 2
-        u = starts[:, None, None] + np.concatenate([axes, -axes])[:, None] * progress[:, None]
-        u = u.reshape(-1, len(progress), self.size)
-        log_mass = by_prior.log_density(u, self.case)
+        axes = np.eye(self.size)[by_prior.marking(parents) & ~by_prior.is_changed][:MOST_AXES]
+        starts, axes = starts.repeat(2 * len(axes), 0), np.concatenate([axes, -axes] * 2)
+        is_log = (axes * by_prior.is_log).any(1, keepdims=True)
+
+        def at(progress: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
+            distances = np.where(is_log[rows, None], progress[..., None], self.spread * np.exp(progress[..., None]))
+            return starts[rows, None] + axes[rows, None] * distances
+
+        def keeps_effects(distance: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            """An effect's offset from a location that grows is soon lost to rounding."""
+            u = at(np.log(distance)[:, None], rows)[:, 0]
+            shifts = by_prior.transform.to_coordinates(by_prior.values(u, self.case)) - u
+            is_kept = (np.abs(shifts[:, by_prior.is_changed]) < ACCURACY / 100).all(1)
+            return (distance < 1) | (is_kept & (by_prior.rounding(u, self.case, self.largest) < ACCURACY / 2))
+
+        lengths = np.full(len(axes), np.log(self.largest) / 2)
+        (plain,) = np.nonzero(~is_log[:, 0])
+        if plain.size:
+            lengths[plain] = np.log(farthest(lambda x, rows: keeps_effects(x, plain[rows]), plain.size, 0.1))
+        progress = LOG_SHARES * lengths[:, None]
+        u = at(progress, slice(None))
+        log_mass = by_prior.log_density(u, self.case) + ~is_log * progress
         is_resolved = (by_prior.rounding(u, self.case, self.largest) < ACCURACY).all(1) & (log_mass > -np.inf).all(1)
+        is_resolved &= lengths > SHORTEST_PATH
         u = integrand.transform.to_coordinates(by_prior.values(u[is_resolved], self.case))
-        return _Paths(u, np.broadcast_to(progress, u.shape[:2]), log_mass[is_resolved])
+        return _Paths(u, progress[is_resolved], log_mass[is_resolved])
 
     def follow_ridges(self) -> None:
         """Add the paths that bend, for a smooth density of a few coordinates."""
-        if not 1 < self.size <= MOST_RIDGE_COORDINATES:
+        if self._has_ridges or not 1 < self.size <= MOST_RIDGE_COORDINATES:
             return
+        self._has_ridges = True
         newton, axis = Newton(self.integrand), np.arange(self.size).repeat(2)
         sides = np.tile([1, -1], self.size)[:, None] * np.eye(self.size)[axis]
         steps = RIDGE_STEP * np.arange(1, RIDGE_STEPS + 1)
@@ -266,7 +287,12 @@ class Tails:
     def _along(self, quantity: Expr, power: float) -> tuple[_Paths, np.ndarray]:
         overflows = (2 * self._log_sizes(quantity, self._on_rays.u.reshape(-1, self.size)) == np.inf).any()
         on_rays = self._place_on_rays(quantity) if overflows else self._on_rays
-        return self._masses(on_rays, lambda u: self._log_sizes(quantity, u), power)
+        paths, log_sizes = self._masses(on_rays, lambda u: self._log_sizes(quantity, u), power)
+        # On the crest of a curve a quantity may be all rounding. What is smaller than in the bulk adds nothing.
+        in_bulk = self._log_sizes(quantity, self.centre + self.spread * generic_direction(self.size)[None])
+        curves = slice(len(self._curves.u))
+        floor = np.where(np.isfinite(in_bulk), in_bulk, -np.inf)
+        return paths, np.concatenate([np.maximum(log_sizes[curves], floor), log_sizes[curves.stop :]])
 
     def verdicts(self, quantity: Expr) -> np.ndarray:
         """On the mean and on the variance of each entry."""

@@ -111,7 +111,8 @@ class Independent(Measure):
 
     def expect(self, quantity: Expr) -> Expectation:
         def ask(measure: Measure, x: Expr) -> Expectation:
-            return Expectation(x.value, *np.zeros((2, *x.shape))) if x.is_constant else measure.expect(x)
+            found = Expectation(x.value, 0.0, 0.0) if x.is_constant else measure.expect(x)
+            return Expectation(*(np.broadcast_to(field, x.shape) for field in found))
 
         return Expectation(*self._ask(quantity, ask))
 

@@ -296,6 +296,9 @@ class Located:
             if np.abs(z).max() > FAR_OUT:
                 heaviest = [(points.weights * np.square(z).sum(1) ** power).argmax() for power in (1, 2, 4)]
                 self.tails = self._tails(points.u[[*heaviest, *z.argmin(0)[:3], *z.argmax(0)[:3]]])
+        return self.judged(points, quantities)
+
+    def judged(self, points: Points, quantities: Sequence[Expr]) -> Scales:
         self.scales = Scales(points, quantities, lambda quantity: self._judge(quantity, points))
         return self.scales
 

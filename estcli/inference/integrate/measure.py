@@ -31,6 +31,7 @@ class Expectation(NamedTuple):
     mean: Array
     error: Array
     sd: Array
+    sd_error: Array = 0.0  # of a sampled sd. A rule's is covered by `error`
 
 
 class Measure(ABC):

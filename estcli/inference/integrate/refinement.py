@@ -408,7 +408,7 @@ class Cubature(Weighted):
     def _beside_pole(self, quantity: Expr, orders: np.ndarray) -> Expectation:
         """In cells that end at its poles. Rounding hides the last of each, which counts in the error."""
         self.scales.orders[self.scales.places[quantity]] = orders
-        mean, error, sd = self.expect(quantity)
+        mean, error, sd, _ = self.expect(quantity)
         sizes = np.abs(self.points.evaluate(quantity))
         top = np.where(sizes < np.inf, sizes, 0).max(0)
         # If the sizes within a factor of top^(1/4) of the top add little, so does what is left of the series.

@@ -16,7 +16,7 @@ from estcli.graph.program import Program
 from estcli.graph.structure import entry
 from estcli.graph.sums import total
 from estcli.inference.gaussian.linear_model import LinearGaussian
-from estcli.inference.integrate.events import is_normal_given_rest
+from estcli.inference.integrate.events import event_margin, is_normal_given_rest
 from estcli.inference.integrate.integrand import Integrand, take
 from estcli.inference.integrate.locate import Located, Search, locate, locate_one_case
 from estcli.inference.integrate.measure import Approximation, Expectation
@@ -35,7 +35,8 @@ ARM_LENGTHS = (1.0, 4.0)  # in distances of the furthest plain draw
 BULK = 4.0  # in sd. A coordinate within it has no part in a tail
 SD_ALLOWANCE = 4  # times the tolerance, for the relative standard error of a heavy tail's sd
 LIFTED_IMPATIENCE = 10  # chains seldom mix between lifted tails, so they get this much less work
-HEAVY_KURTOSIS = 9.0  # of the draws, past which the tail index is looked up: an exponential law's
+LONG_KURTOSIS = 9.0  # of the draws, past which the tail index is looked up: an exponential law's
+NECK_KURTOSIS = 45.0  # past which a variance from the default 10^4 effective draws is uncertain by a fifth
 
 
 def sample(search: Search, linear: LinearGaussian | None, quantities: Sequence[Expr], options: Options) -> Sample:
@@ -49,6 +50,9 @@ def sample(search: Search, linear: LinearGaussian | None, quantities: Sequence[E
     discrete = search.discrete.pack(take(located.integrand.cases, case)) if search.discrete.size else centre[:, :0]
     modes = Modes(discrete, centre, root, located.modes.log_mass, listed is not None)
     plain = _sample(located, modes, quantities, options, constant(0))
+    if located.tails and any(_kurtosis(plain, x).max() > LONG_KURTOSIS for x in plain.scales.listed):
+        located.tails.follow_ridges()
+        plain.scales = located.judged(plain.points, quantities)
     lifts = [] if plain.scales.lacks_a_mean else _lifts(plain)
     if not lifts:
         return plain
@@ -67,17 +71,33 @@ def sample(search: Search, linear: LinearGaussian | None, quantities: Sequence[E
     return _sample(located, modes, quantities, options, log1p(total(stack(lifts)) / len(lifts)))
 
 
+def _kurtosis(plain: Sample, quantity: Expr) -> np.ndarray:
+    """Of each entry's draws. It is 0 where they show nothing of a tail: for an event, or with no closed form."""
+    points = plain.points
+    if event_margin(quantity) is not None or (
+        points.linear and not is_normal_given_rest(quantity, points.linear.names)
+    ):
+        return np.zeros(quantity.size)
+    squares = points.spread(quantity).squares
+    return np.nan_to_num(points.weights @ squares**2 / (points.weights @ squares) ** 2)
+
+
 def _lifts(plain: Sample) -> list[Expr]:
-    """About |z|^order, for each standardised entry z whose fourth moment is infinite."""
+    """About |z|^order, for each standardised entry z with no fourth moment, or whose variance few draws carry.
+
+    An unknown of the second kind may have a long thin neck, which plain draws follow only part of the way.
+    """
     points, scales, tails, lifts = plain.points, plain.scales, plain.located.tails, []
     for quantity in scales.listed:
         if tails is None or points.uses_linear(quantity):
             continue
-        places, squares = scales.places[quantity], points.spread(quantity).squares
-        orders, kurtosis = scales.orders[places], points.weights @ squares**2 / (points.weights @ squares) ** 2
-        may_be_heavy = (orders == 1) | ((orders == 2) & (kurtosis > HEAVY_KURTOSIS))
+        places, kurtosis = scales.places[quantity], _kurtosis(plain, quantity)
+        orders = scales.orders[places]
+        may_be_heavy = (orders == 1) | ((orders == 2) & (kurtosis > LONG_KURTOSIS))
         if may_be_heavy.any():
-            for i in np.flatnonzero(may_be_heavy & (tails.indices(quantity) < np.inf)).tolist():
+            has_neck = (kurtosis > NECK_KURTOSIS) & any(quantity is x.symbol for x in points.integrand.continuous)
+            squares = points.spread(quantity).squares
+            for i in np.flatnonzero(may_be_heavy & (has_neck | (tails.indices(quantity) < np.inf))).tolist():
                 scale = BULK * (points.weights @ squares[:, i] ** 0.25) ** 2  # which no one extreme draw sways
                 z = (entry(quantity, i) - scales.centre[places][i]) / scale
                 lifts.append(square(z) if orders[i] == 2 else sqrt(1 + square(z)))
@@ -183,7 +203,10 @@ class Sample(Weighted):
         # Three draws in an outcome that none has shown would move a count or an event this far.
         error += STANDARD_ERRORS * is_whole * np.square(weights).sum()
         mean, sd, _ = self.scales.existing(quantity, mean, np.sqrt(weights @ squares))
-        return Expectation(*(x.reshape(quantity.shape) for x in (mean, error, sd)))
+        # A variance is a mean too. Whether it exists is known, so the draws' own tail needn't be judged.
+        variance_error = self.draws.mean(squares, is_bounded=True).error
+        sd_error = np.where(np.isfinite(sd) & (sd > 0), np.sqrt(sd**2 + variance_error) - sd, 0)
+        return Expectation(*(x.reshape(quantity.shape) for x in (mean, error, sd, sd_error)))
 
     def probability(self, chance: Expr) -> Approximation:
         mean, deviations, _ = self.points.spread(chance)

@@ -124,7 +124,7 @@ def _by_quadrature(
     from estcli.inference.normalize import normalize
 
     measure = normalize(density, options, [values], may_sample=False)
-    mean, error, sd = measure.expect(values)
+    mean, error, sd, _ = measure.expect(values)
     check(sd)
     sd = np.where(sd > 16 * EPSILON * np.abs(mean), sd, 0)  # any less is the rounding of a constant
     scale, chosen, axes = np.where(sd > 0, sd, np.inf), np.arange(values.size), None
