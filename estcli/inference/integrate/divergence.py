@@ -6,7 +6,7 @@ gives the verdict on that mass times |quantity|^k.
 - On a straight ray the mass is the density times the widths of the bump across the ray.
 - A ridge follows the mode of the other coordinates as one moves out, and so may bend. Its mass is Laplace's
   approximation of that coordinate's marginal density (Tierney and Kadane, 1986).
-- In a hierarchy, a spread or a location may grow and take its effects along, if the likelihood levels out as they run off.
+- In a hierarchy, a spread or a location may grow and take its effects along, if the likelihood levels out.
 - A pole is approached along a segment between two points at which a denominator has opposite signs. However slight
   the density is there, a pole of order 1 leaves no mean, and one of order 1/2 no variance.
 """
@@ -186,10 +186,14 @@ class Tails:
         require_finite(verdicts.max(initial=0), lambda: improper(self.integrand, self.top, far[verdicts.argmax()]))
 
     def _verdicts(self, log_mass: np.ndarray, progress: np.ndarray) -> np.ndarray:
-        """A path on which nothing is known, or nothing is left that a double could hold, leaves nothing undecided."""
+        """A path on which nothing is known, or nothing is left that a double could hold, leaves nothing undecided.
+
+        Nor does one grow that only comes back from an overflow, and still has no such mass.
+        """
         verdicts = integral_growth(log_mass, progress, ACCURACY).verdict
-        has_mass = np.isfinite(log_mass).all(-1) & (log_mass[..., -1] > self.top.log_mass[0] - UNDERFLOW)
-        return np.where((verdicts == Verdict.UNDECIDED) & ~has_mass, Verdict.FINITE, verdicts)
+        is_spent = ~(log_mass[..., -1] > self.top.log_mass[0] - UNDERFLOW)
+        is_unknown = (verdicts == Verdict.UNDECIDED) & (is_spent | ~np.isfinite(log_mass).all(-1))
+        return np.where(is_unknown | (is_spent & (log_mass < -SWAMPING).any(-1)), Verdict.FINITE, verdicts)
 
     def _fixed_rays(self, root: np.ndarray) -> np.ndarray:
         axes = np.eye(self.size)[self._order[:MOST_AXES]]
