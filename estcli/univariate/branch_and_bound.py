@@ -12,6 +12,7 @@ import numpy as np
 
 from estcli.numerics.grouped import group_max, take
 from estcli.numerics.precision import EPSILON, SLACK
+from estcli.univariate.breakpoints import Locations
 from estcli.univariate.cells import COSTLY, Cells, Segments, crossings, cut, is_narrow
 from estcli.univariate.enclosure import Enclosure, estimated, highest_edge
 from estcli.univariate.partition import subdivide
@@ -35,7 +36,7 @@ class Searched(NamedTuple):
     is_finished: np.ndarray
 
 
-def branch_and_bound(segments: Segments, cells: Cells) -> Searched:
+def branch_and_bound(segments: Segments, cells: Cells, locations: Locations) -> Searched:
     cells, peaks = _polished(segments, _without_noisy_tails(segments, cells), np.zeros(0, complex))
     best = _top(segments, cells)
     tolerance = _tolerance(segments, cells, best)
@@ -50,7 +51,7 @@ def branch_and_bound(segments: Segments, cells: Cells) -> Searched:
         return (upper >= best[owner] - margin) & may_rise
 
     first = best.copy()
-    subdivision = subdivide(segments, cells, is_open)
+    subdivision = subdivide(segments, cells, is_open, locations)
     if len(subdivision.upper) > len(cells.segment):
         cells, _ = _polished(segments, subdivision.cells, peaks)
         best = _top(segments, cells)

@@ -118,13 +118,16 @@ def _sign_of_parameter(name: str) -> Sign:
 
 
 def _turns(node: Expr, slopes: dict[Expr, Expr]) -> Iterator[Expr]:
-    """Those that no operation declares: the peak of each part of a mixture, and the 0 of an affine argument."""
+    """Those that no operation declares: the peak of each part of a mixture, and the 0 of an argument.
+
+    That is of an affine argument, or of any in a part with no bounds, where nothing else would show a narrow peak.
+    """
     op = node.op
     assert op is not None
     if op.is_mixture and node.size <= _MOST_PARTS:  # a narrow part may peak only a little above a broad one
         yield from (derivative(arg, X) for arg in node.args if X.name in arg.names and arg not in slopes)
     if not (op.breaks or op.turns or op.is_linear or op.linear_in == BILINEAR):
-        yield from (arg for arg in node.args if arg in slopes)
+        yield from (arg for arg in node.args if arg in slopes or not op.bounds)
 
 
 def with_exact_breaks(roots: Sequence[Expr]) -> list[Expr]:

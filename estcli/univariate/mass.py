@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.errors import NotConverged
-from estcli.graph.analysis.breakpoints import JUMPS, breakpoints, narrow_peaks
+from estcli.graph.analysis.breakpoints import PIECEWISE, breakpoints, narrow_peaks
 from estcli.graph.arithmetic import square, strict_guard
 from estcli.graph.derivatives import rounding
 from estcli.graph.expr import Array, Expr
@@ -20,7 +20,8 @@ from estcli.univariate.cdf import SAME, PanelCdf
 from estcli.univariate.formula import is_bounded
 from estcli.univariate.integrals import TOLERANCE, Integrals, Integration, integrate
 from estcli.univariate.level_sets import highest_density, level_holding
-from estcli.univariate.quadrature import RULE
+from estcli.univariate.panels import measure
+from estcli.univariate.quadrature import RULE, cut_at_corners
 from estcli.univariate.rounding import TRUSTED
 from estcli.univariate.span import Given, Span
 from estcli.univariate.tails import UNDERFLOWS
@@ -28,7 +29,6 @@ from estcli.univariate.tails import UNDERFLOWS
 Evaluator = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of origins and offsets
 _ROUGHEST = 1e-2  # relative error; the rounding of a huge log density may be more
 _MOST_VALUES = 5e6  # of a list's entries at all the nodes, at one time
-_MOST_APART = 64  # entries that may each have a partition of their own, at some milliseconds each
 _MOST_PANELS = 50_000  # for the quantiles of a quantity on a lattice
 _TOLERANCE, _NOISE = 2e-10, 1e-12  # of a quantity's mean on the total's panels: relative to its sd, and to itself
 _LOOSE = 8  # how much wider than its samples a quantity's bounds on a panel may be
@@ -84,23 +84,31 @@ class Mass:
         if g is self.span.x:
             return Moments(self.mean, self.mean_error, self.variance)
         found = np.full((3, g.size), np.nan)
-        block = max(int(_MOST_VALUES // len(self.weights)), 1)
-        shares_nodes = self.is_listed or not (self.batch.is_discrete or self._may_hide_feature(g))
-        for start in range(0, g.size if shares_nodes else 0, block):
+        cdf = None if self.is_listed or self.batch.is_discrete else self._panels_for(g)
+        block = max(int(_MOST_VALUES // (self.weights if cdf is None else cdf.weights).size), 1)
+        for start in range(0, g.size if self.is_listed or cdf is not None else 0, block):
             is_chosen = (np.arange(g.size) // block == start // block).reshape(g.shape)
-            found[:, start : start + block] = self._on_same_nodes(g if g.size <= block else pick(g, is_chosen))
+            found[:, start : start + block] = self._on_same_nodes(g if g.size <= block else pick(g, is_chosen), cdf)
         for i in (~np.isfinite(found).all(0)).nonzero()[0]:
             found[:, i] = self._on_new_nodes(entry(g, i))
         return Moments(*(row.reshape(g.shape)[()] for row in found))
 
-    def _may_hide_feature(self, g: Expr) -> bool:
-        """Whether a window or a bump in g could lie between nodes. A long list is left to the bounds on each panel."""
-        names = self.span.x.names
-        return g.size <= _MOST_APART and bool(breakpoints([g], names, JUMPS) or narrow_peaks([g], names))
+    def _panels_for(self, g: Expr) -> PanelCdf | None:
+        """The total's, cut at g's breakpoints so that no window or bump lies between nodes. None if any is curved."""
+        names, cdf = self.span.x.names, self._panels
+        if not (breakpoints([g], names, PIECEWISE) or narrow_peaks([g], names)):
+            return cdf
+        batch = make_batch([g], self.span, self.given)
+        is_plain = is_bounded(batch.formula.f) and all(x.slope is not None for x in batch.formula.features)
+        if g.size == 1 or not is_plain or (cdf.sums.edges[0] == cdf.sums.edges[1]).any():
+            return None
+        places = np.unique(np.concatenate([np.ravel(x) for x in batch.formula.affine[1](batch.shared)]))
+        panels = cut_at_corners(cdf.integrand.segments, cdf.sums.panels, places[np.isfinite(places)][None], np.inf)
+        return PanelCdf(cdf.integrand, *measure(cdf.integrand, panels))
 
-    def _on_same_nodes(self, g: Expr) -> Moments:
-        if not self.is_listed:
-            return _on_panels(self._panels, make_batch([g], self.span, self.given), self.log_total)
+    def _on_same_nodes(self, g: Expr, cdf: PanelCdf | None) -> Moments:
+        if cdf is not None:
+            return _on_panels(cdf, make_batch([g], self.span, self.given), self.log_total)
         origins, offsets, weights = (field[self.weights > 0] for field in self._places)
         found = _on_nodes(self._values_of(g)(origins, offsets).reshape(len(weights), -1), weights)
         return found._replace(error=found.error + self.error * np.sqrt(found.variance))

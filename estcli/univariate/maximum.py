@@ -167,7 +167,7 @@ def _listed_ties(listing: Listing) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _search(batch: Batch, skips_poles: bool) -> Maxima:
-    segments, _, cells, cutoffs = scan(batch)
+    segments, locations, cells, cutoffs = scan(batch)
     verdict, height = height_beyond(segments, cutoffs)
     is_rising, found = verdict == Verdict.INFINITE, _impossible(batch.count)
     valleys = np.zeros(0, complex)
@@ -177,7 +177,7 @@ def _search(batch: Batch, skips_poles: bool) -> Maxima:
     is_bounded = np.bincount(segments.owner[cutoffs.segment], is_rising, batch.count) == 0
     if is_bounded.any():
         cells = cells if is_bounded.all() else take(cells, is_bounded[segments.owner[cells.segment]])
-        searched = branch_and_bound(segments, cells)
+        searched = branch_and_bound(segments, cells, locations)
         _read_maxima(segments, searched, found)
         is_unknown = _is_cut_short(segments, searched, cutoffs, verdict, height)
         is_unknown |= false_edges(segments, searched.cells, searched.top - 1)

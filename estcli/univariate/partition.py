@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.numerics.grouped import join, take
+from estcli.numerics.grouped import group_max, join, take
 from estcli.univariate.batch import Batch
 from estcli.univariate.breakpoints import Locations, grid_distances, locate
-from estcli.univariate.cells import Cells, Segments, is_narrow, order_of, sampled
+from estcli.univariate.cells import Cells, Segments, cut, is_narrow, order_of, sampled
 from estcli.univariate.cutoffs import Cutoffs, Samples, find_cutoffs
 from estcli.univariate.enclosure import Enclosure, enclose, highest_edge
 from estcli.univariate.rounding import LEVEL
@@ -26,6 +26,7 @@ _SEARCH_WORK, _MOST_SEARCHED, _LEAST_SEARCHED = 2e8, 400_000, 2_000
 _BLIND_WORK, _BLIND_CELLS = 4e6, 2_000  # of the first look at a formula with no bounds
 _BATCH_CELLS = 3_000  # for each problem of a large batch
 _CALL_CELLS, _CALL_WORK = 400, 2e5  # what the calls of one round cost
+_MOST_DIVES = 64  # splits of the highest cell: some six reach one turn among thousands
 _CLEAR = 1e-6  # a change of f that shows which way it goes
 _OFTEN = 0.2  # of a batch's problems
 _CROWDED = 1_500  # open cells. Bounds that leave so many are too loose to settle them, as where terms cancel
@@ -79,7 +80,8 @@ def _split(segments: Segments, cells: Cells, parts: int) -> Cells:
     return sampled(segments, cells.segment[source], offset, source)
 
 
-def subdivide(segments: Segments, cells: Cells, is_open: Judge) -> Subdivision:
+def subdivide(segments: Segments, cells: Cells, is_open: Judge, locations: Locations | None = None) -> Subdivision:
+    """Of a formula with several peaks, any turn in `locations` may be another, so no estimate passes over one."""
     batch, cost = segments.batch, segments.batch.formula.cost
     if batch.is_thorough and not batch.formula.has_bounds:
         cells = _densely(segments, cells, min(_BLIND_CELLS, int(_BLIND_WORK / cost)))
@@ -87,6 +89,16 @@ def subdivide(segments: Segments, cells: Cells, is_open: Judge) -> Subdivision:
     most = min(max(_SEARCH_WORK / cost, _LEAST_SEARCHED), _MOST_SEARCHED) if batch.is_thorough else _BATCH_CELLS
     search = np.full(batch.count, float(most))
     is_proved, is_finished = np.ones((2, batch.count), bool)
+    turns = _unsampled_turns(segments, cells, locations)
+    has_turns = bool((turns < np.inf).any())
+    if has_turns and batch.formula.has_bounds:
+        cells = _best_first(segments, cells, turns)
+    elif has_turns:
+        is_finished = np.count_nonzero(turns < np.inf, 1) <= most
+        (rows,) = np.nonzero(_holds_turn(segments, cells, turns) & is_finished[segments.owner[cells.segment]])
+        segment = cells.segment[rows]
+        offsets = turns[segments.owner[segment]] - segments.origin[segment, None]
+        cells = cut(segments, cells, rows, np.rint(offsets) if batch.is_discrete else offsets)
     settled: list[Cells] = []
     uppers = []
     while True:
@@ -98,7 +110,8 @@ def subdivide(segments: Segments, cells: Cells, is_open: Judge) -> Subdivision:
             judged, is_flat = _without_rounding(segments, cells)
             is_flat &= (np.bincount(owner, is_flat, batch.count) > _CROWDED / 3)[owner]
             is_bounded &= ~is_flat & ~_is_remote_and_straight(segments, judged)
-        known = enclose(segments, judged, is_bounded)
+        is_doubtful = has_turns and batch.formula.has_bounds and _holds_turn(segments, cells, turns)
+        known = enclose(segments, judged, is_bounded | is_doubtful)
         has_inside = ~is_narrow(segments, cells.offset)
         upper = np.where(has_inside, known.upper(cells), highest_edge(cells))
         has_overflowed = (upper == np.inf) & ~(np.fmin(*cells.value) < np.inf)
@@ -129,13 +142,52 @@ def _proof_budget(segments: Segments, cells: Cells) -> np.ndarray:
     most = min(_PROOF_WORK / formula.cost, _MOST_PROVED) if formula.has_bounds else 0.0
     if batch.is_thorough or not formula.may_hide_peaks:
         return np.full(batch.count, most * batch.is_thorough)
+    has_dip = _has_dip(segments, cells)
+    # Where many problems show several peaks, one that doesn't may only have been lucky.
+    return min(most, _BATCH_CELLS) * (has_dip | (has_dip.mean() > _OFTEN)) + 0.0
+
+
+def _has_dip(segments: Segments, cells: Cells) -> np.ndarray:
+    """Whether each problem's samples show several peaks."""
     width = cells.offset[1] - cells.offset[0]
     steps = np.stack([cells.slope[0] * width, cells.value[1] - cells.value[0], cells.slope[1] * width], 1).ravel()
     is_clear = np.abs(steps) > _CLEAR
     owner, is_rising = segments.owner[cells.segment].repeat(3)[is_clear], steps[is_clear] > 0
-    peaks = np.bincount(owner[1:], is_rising[:-1] & ~is_rising[1:] & (owner[1:] == owner[:-1]), batch.count)
-    # Where many problems show several peaks, one that doesn't may only have been lucky.
-    return min(most, _BATCH_CELLS) * ((peaks > 1) | ((peaks > 1).mean() > _OFTEN)) + 0.0
+    is_dip = ~is_rising[:-1] & is_rising[1:] & (owner[1:] == owner[:-1])
+    return np.bincount(owner[1:], is_dip, segments.batch.count) > 0
+
+
+def _unsampled_turns(segments: Segments, cells: Cells, locations: Locations | None) -> np.ndarray:
+    """All the turns of each problem that shows several peaks, if they were too many to sample. Rows end in inf."""
+    batch = segments.batch
+    if locations is None or not batch.is_thorough or locations.thinned(batch).turns is locations.turns:
+        return np.empty((batch.count, 0))
+    return np.where(_has_dip(segments, cells)[:, None] & ~np.isnan(locations.turns), locations.turns, np.inf)
+
+
+def _best_first(segments: Segments, cells: Cells, turns: np.ndarray) -> Cells:
+    """Split the cell with turns whose bound is highest, again and again: a high sample rules out the others."""
+
+    def upper_of(part: Cells) -> np.ndarray:
+        holds = _holds_turn(segments, part, turns) & ~is_narrow(segments, part.offset)
+        return np.where(holds, enclose(segments, part, holds).upper(part), -np.inf)
+
+    upper = upper_of(cells)
+    for _ in range(_MOST_DIVES):
+        owner, count = segments.owner[cells.segment], segments.batch.count
+        is_best = upper == group_max(upper, owner, count)[owner]
+        is_best &= upper > group_max(highest_edge(cells), owner, count)[owner] + 1
+        if not is_best.any():
+            break
+        parts = _split(segments, take(cells, is_best), 4)
+        cells, upper = join([take(cells, ~is_best), parts]), np.append(upper[~is_best], upper_of(parts))
+    return take(cells, order_of(cells.segment, cells.offset))
+
+
+def _holds_turn(segments: Segments, cells: Cells, turns: np.ndarray) -> np.ndarray:
+    keys = (np.arange(len(turns))[:, None] + 1j * turns)[turns < np.inf]
+    low, high = segments.owner[cells.segment] + 1j * (segments.origin[cells.segment] + cells.offset)
+    return np.searchsorted(keys, low, "right") < np.searchsorted(keys, high, "left")
 
 
 def _without_rounding(segments: Segments, cells: Cells) -> tuple[Cells, np.ndarray]:

@@ -47,7 +47,7 @@ class Moments(Integrand):
         self.diverges = bounds.diverges = _diverges(cells, beyond, bounds)
         if MOST_ORIGINS < locations.breaks.shape[1] < self.most_panels and batch.is_thorough and not self.is_lattice:
             self.diverges |= diverges_at(batch, locations.breaks)
-        subdivision = subdivide(segments, cells, bounds.is_open)
+        subdivision = subdivide(segments, cells, bounds.is_open, locations)
         if len(subdivision.upper) > len(cells.segment):
             bounds.recentre(subdivision.cells)
         self.centre, self.is_proved, self.is_finished = bounds.centre, subdivision.is_proved, subdivision.is_finished
@@ -66,7 +66,7 @@ class Moments(Integrand):
         panels = self.panels
         for corners in self.corners if self.segments.batch.is_thorough else ():
             if corners.shape[1] < self.most_panels / 2:
-                panels = _cut_at_corners(self.segments, panels, corners, self.most_panels)
+                panels = cut_at_corners(self.segments, panels, corners, self.most_panels)
         return refine(self, panels, self._remainders() if len(self.beyond.segment) else None)
 
     def _lever(self, segment: np.ndarray, offset: np.ndarray) -> np.ndarray:
@@ -88,7 +88,7 @@ class Moments(Integrand):
 
     def cut(self, panels: Panels) -> Panels:
         for corners in self.corners:
-            panels = _cut_at_corners(self.segments, panels, corners, _MOST_CORNERS)
+            panels = cut_at_corners(self.segments, panels, corners, _MOST_CORNERS)
         return panels
 
     def _remainders(self) -> tuple[Sums, Nodes]:
@@ -157,7 +157,7 @@ def _up_to(segments: Segments, panels: Panels, beyond: Remainders) -> Panels:
     return take(panels._replace(edges=edges), edges[1] > edges[0])
 
 
-def _cut_at_corners(segments: Segments, panels: Panels, corners: np.ndarray, most: float) -> Panels:
+def cut_at_corners(segments: Segments, panels: Panels, corners: np.ndarray, most: float) -> Panels:
     """Kinks or breaks that were too many to sample become edges, in a panel that holds at most so many."""
     keys = (np.arange(len(corners))[:, None] + 1j * corners)[~np.isnan(corners)]
     origin = segments.origin[panels.segment]
