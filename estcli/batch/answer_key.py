@@ -19,7 +19,7 @@ from estcli.options import Options
 from estcli.outcome import Outcome, blank
 from estcli.results import Estimate
 from estcli.run import attempt
-from estcli.solvers.alike import METHODS, curves_of, estimates_of
+from estcli.solvers.stacked_estimates import METHODS, curves_of, estimates_of
 from estcli.spec.reader import read_spec
 from estcli.univariate.batch import Batch
 

@@ -10,7 +10,7 @@ from estcli.numerics.roots import find_brackets, find_roots
 
 Batched = Callable[[np.ndarray, np.ndarray], np.ndarray]  # points, and the problem that each belongs to -> values
 MOST_STRIDES = 1100  # each four times the last, which spans all the doubles
-MET = 2e-8  # an excess of the log odds that counts as none, where the cdf is too flat for Newton's method
+MET = 1e-10  # an excess of the log odds that counts as none
 
 
 def counted_quantiles(values: np.ndarray, weights: np.ndarray, levels: np.ndarray) -> np.ndarray:
@@ -22,7 +22,7 @@ def counted_quantiles(values: np.ndarray, weights: np.ndarray, levels: np.ndarra
 
 
 def invert(cdf: Batched, levels: np.ndarray, guesses: np.ndarray, least_scales: np.ndarray) -> np.ndarray:
-    """Solve cdf = levels on the logit scale, where it is nearly straight: by Newton's method, or else in a bracket.
+    """Solve cdf = levels on the logit scale, where it is nearly straight.
 
     Each problem has a row of guesses, whose distances give the scale. One in a gap between modes stays there.
     """
@@ -32,28 +32,17 @@ def invert(cdf: Batched, levels: np.ndarray, guesses: np.ndarray, least_scales: 
         return np.log(below / (1 - below) * (1 / levels[rows % len(levels)] - 1)) + 1e-12
 
     guess, scale = guesses.ravel(), np.maximum(_gaps(guesses), least_scales[:, None]).ravel()
-    found, rows, stalled = guess.copy(), np.flatnonzero(scale), np.zeros(len(guess), bool)
-    for _ in range(5):
-        if not rows.size:
-            break
-        t, nudge = found[rows], 1e-5 * scale[rows]
-        before, after = excess(np.concatenate([t - nudge, t + nudge]), np.tile(rows, 2)).reshape(2, -1)
-        is_met = np.maximum(np.abs(before), np.abs(after)) < MET
-        step = np.where(is_met, 0, nudge * (before + after) / (after - before))
-        stalled[rows] = ~(np.abs(step) < scale[rows])
-        found[rows] -= step
-        rows = rows[~stalled[rows] & (np.abs(step) > 2e-4 * scale[rows])]
-    stalled[rows] = True
-    (rows,) = np.nonzero(stalled)
-    if rows.size:
+    found, rows = guess.copy(), np.flatnonzero(scale)
+    at_guess = excess(guess[rows], rows) if rows.size else np.zeros(0)
+    is_unmet = ~(np.abs(at_guess) < MET)
+    rows, at_guess = rows[is_unmet], at_guess[is_unmet]
 
-        def of_stalled(t: np.ndarray, some: np.ndarray) -> np.ndarray:
-            return excess(t, rows[some])
+    def of_unmet(t: np.ndarray, some: np.ndarray) -> np.ndarray:
+        return excess(t, rows[some])
 
-        at_guess = excess(guess[rows], rows)
-        steps = np.where(at_guess > 0, -scale[rows], scale[rows]) / 8
-        ends, values, _ = find_brackets(of_stalled, guess[rows], steps, value=at_guess, growth=4, most=MOST_STRIDES)
-        found[rows] = find_roots(of_stalled, ends, values, 1e-8 * scale[rows])
+    steps = -np.clip(at_guess, -1, 1) * scale[rows] / 2  # the log odds rise by 2 or more from one guess to the next
+    ends, values, _ = find_brackets(of_unmet, guess[rows], steps, value=at_guess, growth=4, most=MOST_STRIDES)
+    found[rows] = find_roots(of_unmet, ends, values, 1e-8 * scale[rows])
     return found.reshape(guesses.shape)
 
 

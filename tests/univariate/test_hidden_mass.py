@@ -105,3 +105,28 @@ def test_a_low_narrow_bump_with_no_breakpoint_is_found():
     grid = np.linspace(1.4, 1.43, 30_001)
     bump = 0.01 * np.trapezoid(np.exp(-((grid**2 - 2) ** 2) / 1e-6 - grid**2), grid)
     assert mass.log_total == pytest.approx(math.log(math.sqrt(math.pi) / 2 * math.erf(2) + bump), abs=1e-12)
+
+
+def test_each_bump_of_a_long_list_is_in_its_mean():
+    centres, width = np.linspace(-2, 2, 100), 5e-4
+    found = Mass(-X * X / 2, Span(X, -np.inf, np.inf)).expect(X + 0.02 * exp(-(((X - centres) / width) ** 2) / 2))
+    bumps = 0.02 * width * math.sqrt(2 * math.pi) * stats.norm.pdf(centres, scale=math.hypot(1, width))
+    assert found.mean == pytest.approx(bumps, abs=1e-11)
+
+
+def test_a_narrow_part_with_no_bounds_and_a_curved_location_is_found(run):
+    parts = '[{weight: 0.5, dist: "normal(x, sd=10)"}, {weight: 0.5, dist: "scipy.hypsecant(x^2/50, 1e-4)"}]'
+    text = f'prior: {{x: "uniform(0, 100)"}}\nlikelihood:\n  y: {{mixture: {parts}}}\nobservation: {{y: 20.3}}\n'
+    assert run("map", text)["estimates"]["x"]["value"] == pytest.approx(math.sqrt(20.3 * 50), rel=1e-9)
+
+
+def test_a_line_among_too_many_channels_to_sample_is_found(run):
+    text = """
+let:
+  t: linspace(1, 20000, 20000)
+  s: sin(7.3*t*t)*(abs(t - 12366) > 30) + 30*exp(-(t - 12366)^2/4)
+prior: {x: "uniform(0, 20000)"}
+likelihood: {y: "normal(30*exp(-(t - x)^2/4), sd=1)"}
+observation: {y: s}
+"""
+    assert run("map", text)["estimates"]["x"]["value"] == pytest.approx(12366, abs=1e-6)

@@ -9,7 +9,7 @@ import numpy as np
 from estcli.inference.unknown import span_of
 from estcli.model.model import Model
 from estcli.results import Estimate
-from estcli.univariate.alike import plain_means, plain_modes, solve_alike
+from estcli.univariate.stacking import plain_means, plain_modes, solve_stacked
 from estcli.univariate.batch import Batch, make_density
 
 METHODS = {"map": plain_modes, "ml": plain_modes, "mmse": plain_means}
@@ -30,7 +30,7 @@ def estimates_of(problems: Sequence[dict[str, Batch]]) -> list[dict[str, Estimat
     estimates: list[dict[str, Estimate]] = [{} for _ in problems]
     for command, method in METHODS.items():
         rows = [i for i, curves in enumerate(problems) if command in curves]
-        for i, found in zip(rows, solve_alike([problems[i][command] for i in rows], method), strict=True):
+        for i, found in zip(rows, solve_stacked([problems[i][command] for i in rows], method), strict=True):
             if np.isfinite(found).all():
                 estimates[i][command] = Estimate(*found.tolist())
     return estimates

@@ -23,7 +23,7 @@ _MOST_STACKED = 32  # each may spend a whole proof's memory, and more are hardly
 _COSTLIEST = 2000  # beyond this, the arithmetic outweighs the calls that a batch saves
 
 
-def solve_alike(batches: Sequence[Batch], solve: Callable[[Batch], np.ndarray]) -> np.ndarray:
+def solve_stacked(batches: Sequence[Batch], solve: Callable[[Batch], np.ndarray]) -> np.ndarray:
     """A row (value, error) for each batch of one problem."""
     groups: dict[Formula, list[int]] = {}
     for i, batch in enumerate(batches):
