@@ -9,8 +9,8 @@ import numpy as np
 from estcli.inference.unknown import span_of
 from estcli.model.model import Model
 from estcli.results import Estimate
-from estcli.univariate.stacking import plain_means, plain_modes, solve_stacked
 from estcli.univariate.batch import Batch, make_density
+from estcli.univariate.stacking import plain_means, plain_modes, solve_stacked
 
 METHODS = {"map": plain_modes, "ml": plain_modes, "mmse": plain_means}
 
