@@ -1,5 +1,7 @@
 """Each way in which several unknowns can have no maximum, and near misses that have one."""
 
+import math
+
 import pytest
 
 PAIR = "{a: flat, b: flat}"
@@ -114,3 +116,31 @@ def test_written_dispersion_of_zero_is_not_lost_in_rounding(run):
     result = run("ml", f"prior: {POSITIVE}\nlikelihood: {{y: {law}}}\nobservation: {{y: [3, 4, 5, 4, 3, 4]}}")
     a, b = result["estimates"].values()
     assert a["value"] == 0 and abs(b["value"] - 23 / 6) <= b["error"] < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("prior", "parts"),
+    [
+        (POSITIVE, ["gamma(a, rate=b)", "gamma(60, rate=7)"]),
+        (POSITIVE, ["gamma(a, scale=b)", "gamma(60, rate=7)"]),
+        (PAIR, ["normal(a, sd=exp(b))", "normal(8, 1)"]),
+    ],
+)
+def test_pole_that_two_unknowns_reach_together(run, prior, parts):
+    y = [2.4, 2.7, 2.9, 3.0, 3.2, 3.3, 3.8, 7.1, 7.9, 8.3, 9.4]
+    mixture = [{"weight": 0.5, "dist": part} for part in parts]
+    assert run("ml", f"prior: {prior}\nlikelihood: {{y: {{mixture: {mixture}}}}}\nobservation: {{y: {y}}}")["unbounded"]
+
+
+def test_separation_with_a_guessing_rate(run):
+    prior = '{a: flat, b: flat, g: "flat(0, 1)"}'
+    result = run("ml", spec(prior, "bernoulli(g + (1 - g)*sigmoid(a + b*range(8)))", [0, 1, 0, 0, 1, 1, 1, 1]))
+    assert result["reason"] == "not_attained"
+
+
+@pytest.mark.parametrize(("angle", "lowest"), [("a*t", "0.7"), ("2*pi*t/a", "8.9")])
+def test_frequency_on_whole_days_with_gaps_repeats(run, angle, lowest):
+    t = [0, 1, 4, 9, 11, 17, 30, 38, 52, 53, 71]
+    y = [round(math.cos(0.702 * day), 2) for day in t]
+    result = run("ml", spec(POSITIVE, f"normal(b*cos({angle}), sd=0.1)", y) + f"\nlet: {{t: {t}}}")
+    assert result["reason"] == "not_identified" and f"`a` = {lowest}" in result["message"]

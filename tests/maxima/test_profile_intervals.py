@@ -161,3 +161,20 @@ def test_slope_of_a_dose_response_that_may_be_a_step(run):
         observation: {{y: {y}}}
     """
     assert run("ml", text, "--level", 0.95)["estimates"]["h"]["interval"][1] == "inf"
+
+
+@pytest.mark.parametrize(("seed", "level"), [(3, 0.999), (4, 0.95)])
+def test_interval_of_a_faint_tone_spans_its_lesser_peaks(run, seed, level):
+    rng = np.random.default_rng(seed)
+    t = np.sort(rng.uniform(0, 40, 24))
+    y, grid = 0.6 * np.cos(1.3 * t) + rng.normal(0, 1, 24), np.linspace(0.2, 10, 10001)
+    spans = np.linalg.qr(np.stack([np.cos(grid[:, None] * t), np.sin(grid[:, None] * t)], -1))[0]
+    explained = np.square(y @ spans).sum(1)
+    inside = grid[explained > explained.max() - stats.chi2.ppf(level, 1)]
+    text = f"""
+        let: {{t: {t.tolist()}}}
+        prior: {{a: flat, b: flat, w: "flat(0.2, 10)"}}
+        likelihood: {{y: "normal(a*cos(w*t) + b*sin(w*t), 1)"}}
+        observation: {{y: {y.tolist()}}}
+    """
+    assert run("ml", text, "--level", level)["estimates"]["w"]["interval"] == pytest.approx(inside[[0, -1]], abs=1e-3)

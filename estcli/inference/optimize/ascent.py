@@ -72,6 +72,11 @@ class Candidates(NamedTuple):
     def distinct(self, most: int) -> Candidates:
         return self.take(self.distinct_rows(most))
 
+    def outermost(self, places: np.ndarray) -> np.ndarray:
+        """The rows that are least or greatest in one of these components."""
+        points = self.points[:, places]
+        return np.union1d(points.argmin(0), points.argmax(0)) if points.size else np.empty(0, int)
+
     def best_of_each(self, count: int) -> Candidates:
         """Of `count` equal runs of rows. A regular maximum is preferred to a pole, and the first to its ties."""
         values, is_converged = self.values.reshape(count, -1), self.is_converged.reshape(count, -1)

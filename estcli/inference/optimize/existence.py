@@ -7,23 +7,28 @@ ridge or a lattice that path is a profile: one component is held at each rung of
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
 
+from estcli.distributions.mixtures import Mixture
 from estcli.errors import Failure, NoAnswer, NotConverged
 from estcli.graph.arithmetic import add
+from estcli.graph.arrays import concatenate
+from estcli.graph.expr import Role, walk
 from estcli.graph.program import Program
+from estcli.graph.structure import entry
 from estcli.inference.optimize.ascent import NO_INFORMATION, Ascent
 from estcli.inference.optimize.discrete import FARTHEST
 from estcli.inference.optimize.maxima import SAME_VALUE, TIE, Outcome, Peak
 from estcli.inference.optimize.objective import Objective
+from estcli.inference.optimize.periodogram import Grid
 from estcli.inference.optimize.starts import MOST_CENTRED, Starts
 from estcli.numerics.growth import Verdict, integral_growth, supremum_growth
 from estcli.numerics.newton import climb
 from estcli.numerics.precision import EPSILON
-from estcli.numerics.roots import find_boundaries
+from estcli.numerics.roots import find_boundaries, find_roots
 
 FAR = 1e7  # times a component's typical size: about where half the digits cancel, and a height may be mere rounding
 RUNG = 3.0  # the ratio of one rung of a ladder to the last
@@ -35,6 +40,8 @@ POLE_PROBES = 96
 LEAST_RISE = 0.01  # at each step into a pole: a power of the distance down to about -0.004
 LINES_EACH = 6
 NEAR_ZERO = np.geomspace(1e-30, 1e-90, 5)  # any farther off, a peak at a tiny scale would look like a pole
+NARROW = np.log(np.geomspace(1e10, 1e18, 5))  # falls in a variance. Past these, rounding moves a mean off its draw
+MOST_PAIRED = 8  # components of one part of a mixture
 NEAR_EDGE = np.geomspace(1e-8, 1e-12, 5)  # of a step. Any nearer, rounding hides the distance
 
 
@@ -112,6 +119,20 @@ def _ridge_along(objective: Objective, points: np.ndarray, values: np.ndarray) -
     return peak._replace(outcome=Outcome.NOT_ATTAINED, value=float(limit), is_undetermined=is_leaving)
 
 
+def check_aliases(objective: Objective, grids: Mapping[int, Grid], ties: Sequence[Peak]) -> None:
+    """A frequency whose peak is tied with one beyond the Nyquist frequency has such ties without end."""
+    for place, grid in grids.items():
+        (low, high), values = grid.unaliased, np.array([tie.point[place] for tie in ties])
+        is_lowest = (low < values) & (values < high)
+        if is_lowest.any() and not is_lowest.all():
+            name, lowest = objective.unknowns.labels[place], values[is_lowest].max()
+            raise NoAnswer(
+                "not_identified",
+                f"The times share a step, so the maximum near `{name}` = {lowest:.6g} repeats without end at higher"
+                f" frequencies. Bound `{name}` at the Nyquist frequency, which is half a cycle for each step.",
+            )
+
+
 def check_endless_steps(ascent: Ascent, ties: Sequence[Peak]) -> None:
     """The value must fall along each endless row of peaks: an integer's, an angle's turns, or a tie's repeats."""
     objective = ascent.objective
@@ -187,13 +208,15 @@ def find_pole(starts: Starts, best: Peak | None) -> np.ndarray | None:
         with suppress(FloatingPointError), np.errstate(over="raise", under="raise"):  # an overflow is no pole
             program(objective.layout.split(point))
             return point
-    paths = np.concatenate([_paths_to_edges(starts, drawn), *([] if best is None else _paths_to_ends(starts, best))])
+    from_best = [] if best is None else [*_paths_into_parts(starts, best), *_paths_to_ends(starts, best)]
+    paths = np.concatenate([_paths_to_edges(starts, drawn), *from_best])
     (values,) = program(objective.layout.split(paths))
     is_rising = (np.diff(values) > LEAST_RISE).all(1) & (values[:, -1] < np.inf)
     if not is_rising.any():
         return None
     paths, values = paths[is_rising], values[is_rising]
-    is_pole = supremum_growth(values, np.arange(values.shape[1]), objective.rounding(paths)).verdict == Verdict.INFINITE
+    error = objective.rounding(paths) + TIE  # a path is itself rounded, and misses the pole by a little
+    is_pole = supremum_growth(values, np.arange(values.shape[1]), error).verdict == Verdict.INFINITE
     return paths[is_pole.argmax(), -1] if is_pole.any() else None
 
 
@@ -221,6 +244,44 @@ def _paths_to_ends(starts: Starts, best: Peak) -> list[np.ndarray]:
             paths.append(np.repeat(centred[:, None], sizes.size, 1))
             paths[-1][:, :, place] = sides[place] * sizes
     return paths
+
+
+def _paths_into_parts(starts: Starts, best: Peak) -> Iterator[np.ndarray]:
+    """A part of a mixture loses its variance as one component nears an end, while a second keeps its mean on a draw.
+
+    A gamma's shape and rate must grow together for that.
+    """
+    objective = starts.objective
+    for factor in objective.target.factors:
+        if not isinstance(factor.distribution, Mixture) or factor.value is None or factor.distribution.event_shape:
+            continue
+        for part in factor.distribution.parts:
+            used = objective.layout.places(x.symbol for x in objective.continuous if x.name in part.names)
+            moments = part.mean() - factor.value, part.variance()
+            if 1 < used.size <= MOST_PAIRED and all(node.role is not Role.INTEGRAL for node in walk(moments)):
+                firsts = [entry(concatenate([x]), 0) for x in moments]
+                yield _narrowed(objective, best.point, used, Program(*firsts, over=objective.layout.symbols))
+
+
+def _narrowed(objective: Objective, point: np.ndarray, used: np.ndarray, moments: Program) -> np.ndarray:
+    """[path, rung, component], for each pair along which the variance falls. `moments` are mean - draw, and that."""
+    is_positive = objective.box[0] == 0  # these move by factors, and the others by steps
+    plan = [(*pair, side) for pair in itertools.permutations(used, 2) for side in (-1, 1)]
+    held, solved, sides = np.repeat(plan, NARROW.size, 0).T
+    every, moves = np.arange(held.size), np.zeros((held.size, point.size))
+    moves[every, held] = sides * np.resize(NARROW, held.size) / np.where(is_positive[held], 1, 2)
+
+    def moved(rows: np.ndarray) -> np.ndarray:
+        return np.where(is_positive, point * np.exp(moves[rows]), point + moves[rows])
+
+    def gap(move: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        moves[rows, solved[rows]] = move
+        return moments(objective.layout.split(moved(rows)))[0]
+
+    far = 2 * NARROW[-1] * np.where(is_positive, 1, np.maximum(1, np.abs(point)))[solved]
+    gap(find_roots(gap, (-far, far), (gap(-far, every), gap(far, every))), every)
+    paths = moved(every).reshape(-1, NARROW.size, point.size)
+    return paths[(np.diff(moments(objective.layout.split(paths))[1]) < 0).all(1)]
 
 
 def _paths_to_edges(starts: Starts, points: np.ndarray) -> np.ndarray:

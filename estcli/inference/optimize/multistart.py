@@ -108,6 +108,25 @@ class MultiStart:
             if quiet >= patience and (self.is_confirmed or self._is_overtopped):
                 return
 
+    def survey(self, depth: float) -> Candidates | None:
+        """The peaks down to this depth, lesser ones too. None if rounds keep finding some that lie farther out."""
+        floor, places = self.best_value - depth, self.ascent.places
+        if self._has_one_peak or not (self.grids or self.found.is_converged.sum() > 1):
+            return self.found.take(slice(0))
+        found, starts = self.found, self._scanned(self.leaders.points[:1], MOST_KEPT, floor - DECISIVE)
+        outermost = np.empty(0)  # the heights of the regular peaks that lie farthest out
+        for _ in range(MOST_ROUNDS):
+            starts = np.concatenate([starts, self._fresh(self.count, 0), self._redrawn(self.leaders.points[0])])
+            found, starts = found.joined(self._sorted(self.ascent.climb(starts, floor=floor))), starts[:0]
+            # Gauss-Newton steps don't converge on the end of a range.
+            is_peak = found.is_converged | isinstance(self.ascent, LeastSquares)
+            found = found.take(is_peak & (found.values > floor)).distinct(2 * MOST_KEPT)
+            regular = found.take(found.is_converged & ~found.is_level.any(1))
+            before, outermost = outermost, regular.values[regular.outermost(places)]
+            if (np.abs(outermost[:, None] - before) < SAME_VALUE).any(1).all():
+                return found
+        return None
+
     def _list_once(self, seeds: np.ndarray) -> None:
         """With one peak at each combination of the discrete unknowns, any start will do."""
         trials = self.starts.middle()
@@ -174,13 +193,17 @@ class MultiStart:
 
     def _keep(self, new: Candidates) -> None:
         clear_of_rounding(self.ascent, new, self.best_value - SAME_VALUE)
+        ends = self.found.joined(self._sorted(new))
+        ends = ends.take(ends.is_converged).distinct(MOST_KEPT).joined(ends.take(~ends.is_converged).distinct(8))
+        self.found = ends.take(np.argsort(-ends.values, kind="stable"))
+
+    def _sorted(self, new: Candidates) -> Candidates:
+        """With their like parts put in rising order, in place."""
         for places in self.exchangeable:
             sources = places[np.argsort(new.points[:, places[:, 0]])].reshape(len(new.points), places.size)
             for field in (new.points, new.spread, new.is_level):
                 field[:, places.ravel()] = np.take_along_axis(field, sources, 1)
-        ends = self.found.joined(new)
-        ends = ends.take(ends.is_converged).distinct(MOST_KEPT).joined(ends.take(~ends.is_converged).distinct(8))
-        self.found = ends.take(np.argsort(-ends.values, kind="stable"))
+        return new
 
     def _around(self, centre: Candidates) -> Candidates:
         """From one point, the best of all the discrete values, or by moves wide enough for a slanting ridge."""
@@ -263,13 +286,15 @@ class MultiStart:
         images = self.starts.admitted(images.reshape(-1, leaders.shape[1]))
         return self.ascent.best_of_each(images[None], self.count // 2)[0]
 
-    def _scanned(self, bases: np.ndarray) -> np.ndarray:
-        """The highest peaks along each frequency's grid, from each base."""
+    def _scanned(self, bases: np.ndarray, most: int = 0, floor: float = -np.inf) -> np.ndarray:
+        """The highest peaks along each frequency's grid, from each base: a few, or the `most` above a floor."""
         found = [bases[:0]]
         for base, (place, grid) in itertools.product(bases, self.grids.items()):
             points = np.tile(base, (len(grid.values), 1))
             points[:, place] = grid.values
-            found.append(points[highest_peaks(self.ascent.screen(points), max(3, self.count // (2 * len(bases))))])
+            heights = self.ascent.screen(points)
+            peaks = highest_peaks(heights, most or max(3, self.count // (2 * len(bases))))
+            found.append(points[peaks[heights[peaks] >= floor]])
         return np.concatenate(found)
 
     def _pursued(self, point: np.ndarray) -> np.ndarray:

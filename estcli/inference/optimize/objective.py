@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
@@ -13,7 +14,7 @@ from estcli.graph.arrays import order_statistic, sum_to
 from estcli.graph.derivatives import rounding
 from estcli.graph.expr import MAX_ELEMENTS, Array, Expr, constant, walk
 from estcli.graph.program import Program
-from estcli.graph.structure import split_guards, variables
+from estcli.graph.structure import degree, split_guards, variables
 from estcli.inference.optimize.maxima import Outcome, Peak
 from estcli.inference.optimize.rows import sampled
 from estcli.inference.optimize.scales import Scales
@@ -24,6 +25,7 @@ from estcli.inference.transforms import Layout, Transform, drop_last_entries
 from estcli.numerics.precision import EPSILON
 
 SAMPLE_ROWS = 1500
+MOST_CORNER_AXES = 3  # such as a guessing rate and a lapse rate
 
 
 class Objective:
@@ -55,7 +57,8 @@ class Objective:
         self.places = places[~is_last[places]]  # of the natural coordinates
 
         self.bare, margins = split_guards(target.log_value)
-        self.margins = self._binding([_entrywise(margin) for margin in dict.fromkeys(margins)])
+        binding = self._binding([_entrywise(margin) for margin in dict.fromkeys(margins)])
+        self.margins = [margin for margin in binding if not self._is_implied(margin)]
         self.indicator = indicator(self.margins)
         self.constrained = self.bare + self.indicator
 
@@ -64,6 +67,21 @@ class Objective:
         ends = [{x.name: np.full(x.shape, end) for x in self.layout.symbols} for end in (-np.inf, np.inf)]
         bounds = Program(*margins).bounds(*ends) if margins else []
         return [margin for margin, (least, _) in zip(margins, bounds, strict=True) if not np.all(least >= 0)]
+
+    def _is_implied(self, margin: Expr) -> bool:
+        """Whether the unknowns' ranges keep it at 0 or above, as they keep g + (1 - g) * sigmoid(x) below 1.
+
+        A barrier there would only feel its rounding. Where it is affine in an unknown, it is least at an end of that
+        one's range, and bounds taken at each end don't suffer from the unknown's being used twice.
+        """
+        if len(margin.names & self.names) < 2:
+            return False
+        low, high = map(self.layout.split, self.box)
+        bounded = [x.name for x in self.continuous if not x.shape and np.isfinite(high[x.name] - low[x.name])]
+        affine = [name for name in bounded if degree(margin, {name}) == 1][:MOST_CORNER_AXES]
+        choices = itertools.product(*([(name, low[name]), (name, high[name])] for name in affine))
+        program, corners = Program(margin), map(dict, choices)
+        return bool(affine) and all(np.all(program.bounds(low | x, high | x)[0][0] >= 0) for x in corners)
 
     def point(self, flat: np.ndarray) -> dict[str, Array]:
         return {name: value[()] for name, value in self.unknowns.split(flat).items()}

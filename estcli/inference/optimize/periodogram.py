@@ -5,6 +5,7 @@ Where that grid is too long to screen, only its points at the highest peaks of t
 
 from __future__ import annotations
 
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ MOST_PEAKS = 256
 # Nyquist frequency at pi a row, and repeat the first peak at twice that, which the search must see.
 EVEN_SPAN = 2.5 * np.pi
 UNEVEN_SPAN = 40_000.0  # in all. Uneven times have no Nyquist frequency, so the search goes as far as is cheap
+ON_STEP = 1e-6  # of a step: above the rounding of a Julian date in hundredths of a day
 TRUSTED_SHARE = 1 / 8  # of an endless range's search: the chance that its highest peak of mere noise lies within
 
 
@@ -33,7 +35,7 @@ class Grid(NamedTuple):
 
     values: np.ndarray
     trusted: tuple[float, float] = (-np.inf, np.inf)
-    has_aliases: bool = False  # whether the range goes on past the grid, where every peak repeats
+    unaliased: tuple[float, float] = (-np.inf, np.inf)  # up to the Nyquist frequency of times on a common step
 
 
 def frequency_grids(ascent: Ascent, point: np.ndarray) -> dict[int, Grid]:
@@ -76,15 +78,12 @@ class _Sweep:
         is_moved = np.ptp(phases, axis=0) > 0 if len(coarse) else is_used[:0]
         if not is_moved.any():
             return Grid(coarse[:0])
-        phases, trusted, has_aliases = phases[:, is_moved], Grid(coarse).trusted, False
+        phases, trusted, unaliased = phases[:, is_moved], Grid(coarse).trusted, Grid(coarse).unaliased
         spans = np.ptp(phases, axis=1) - np.ptp(phases, axis=1).min()
         is_endless = not np.isfinite(self.high - self.low) or spans.max() > 1e6 * self.longest.size
         if is_endless and spans.max() > EVEN_SPAN * self.longest.size:
-            searched, believed = self._spans_of_endless_range(coarse[spans <= EVEN_SPAN * self.longest.size])
-            has_aliases = believed == np.inf and self.signal is not None
-            if believed < spans.max():
-                beyond, centre = coarse[spans > believed], coarse[spans.argmin()]
-                trusted = beyond[beyond < centre].max(initial=-np.inf), beyond[beyond > centre].min(initial=np.inf)
+            searched, believed, nyquist = self._spans_of_endless_range(coarse[spans <= EVEN_SPAN * self.longest.size])
+            trusted, unaliased = (_within_span(coarse, spans, most) for most in (believed, nyquist))
             coarse, phases = coarse[spans <= searched], phases[spans <= searched]
         changes = np.diff(phases, axis=0)
         # Where all the phases turn together far faster than they fan out, another unknown is taken to follow that.
@@ -95,7 +94,7 @@ class _Sweep:
             peaks = turned[-1] / (2 * np.pi)
             raise NotConverged(f"The range of {name} holds about {peaks:.2g} peaks, too many to search. Narrow it.")
         values = np.interp(np.arange(0.5, turned[-1]), turned, coarse)
-        return Grid(self._strongest(values, coarse), trusted, has_aliases)
+        return Grid(self._strongest(values, coarse), trusted, unaliased)
 
     def _coarse(self) -> np.ndarray:
         distances = self.scale * np.geomspace(1e-9, 1e9, 721)
@@ -103,19 +102,20 @@ class _Sweep:
         values = np.concatenate([*around, np.linspace(self.low, self.high, 257)])
         return np.unique(values[(self.low < values) & (values < self.high)])
 
-    def _spans_of_endless_range(self, values: np.ndarray) -> tuple[float, float]:
-        """How far to search, and how far to trust a maximum.
+    def _spans_of_endless_range(self, values: np.ndarray) -> tuple[float, float, float]:
+        """How far to search, how far to trust a maximum, and the Nyquist frequency.
 
-        Times on a common step, as whole days are, repeat every peak beyond that step's Nyquist frequency. The spectral
-        window, which is the periodogram of a constant, shows the step by returning to its full height.
+        Times on a common step, as whole days are, repeat every peak beyond that step's Nyquist frequency. The search
+        then takes in the first repeat, so that the objective itself shows whether the two are tied.
         """
         least = EVEN_SPAN * self.longest.size
         if self.signal is None:
-            return least, np.inf
+            return least, np.inf, np.inf
         most = max(UNEVEN_SPAN, 4 * least)
-        window = _amplitudes(self._times(values)[0], np.ones(self.signal.size), 2 * most)
-        repeats = np.flatnonzero(window[8:] > 0.96 * self.signal.size)  # cos(1/4): half a grid step from a full peak
-        return (max(least, (repeats[0] + 8) / 2), np.inf) if repeats.size else (most, max(least, TRUSTED_SHARE * most))
+        steps = _common_steps(self._times(values)[0], int(most / np.pi))
+        if steps is None:
+            return most, max(least, TRUSTED_SHARE * most), np.inf
+        return max(least, EVEN_SPAN * steps), np.inf, np.pi * steps
 
     def _times(self, values: np.ndarray) -> tuple[np.ndarray, list[int]]:
         """How fast each phase turns between two of these values, from 0 to 1, and which are the slowest and fastest."""
@@ -139,6 +139,23 @@ class _Sweep:
                 + np.arange(-3, 4)
             )
         return values[np.unique(np.concatenate(kept).clip(0, len(values) - 1))]
+
+
+def _within_span(values: np.ndarray, spans: np.ndarray, most: float) -> tuple[float, float]:
+    """The nearest of the values, on each side of the least span, whose spans are greater than this."""
+    beyond, centre = values[spans > most], values[spans.argmin()]
+    return beyond[beyond < centre].max(initial=-np.inf), beyond[beyond > centre].min(initial=np.inf)
+
+
+def _common_steps(times: np.ndarray, most: int) -> int | None:
+    """The fewest equal steps from 0 to 1 that meet every time, if no more than `most` do."""
+    steps = 1
+    while steps <= most:
+        misses = np.abs(times * steps - np.round(times * steps))
+        if misses.max() < ON_STEP:
+            return steps
+        steps *= max(2, Fraction(times[misses.argmax()] * steps).limit_denominator(most // steps).denominator)
+    return None
 
 
 def _amplitudes(times: np.ndarray, signal: np.ndarray, span: float) -> np.ndarray:

@@ -40,16 +40,18 @@ PLAIN, INTERIOR = (0.0,), (1e-2, 1e-4, 1e-6, 1e-8, 1e-10)  # the barrier's weigh
 SLOW_WORK = 3e7  # ends times the cost of a Hessian, past which no profile is traced
 CONTRACTION = 0.7  # of each chord step to the last, with which 30 of them may still converge
 MOST_DIVISORS = 64
+TOUCHING = 1e-2  # standard errors from an end: five steps of 1 in the logarithm would not get clear of it
 
 
 def profile_intervals(search: Search, ends_around: Callable[[Peak], np.ndarray], level: float) -> np.ndarray:
     """[entry, 2] over every peak above the level. The highest one's ends must be known; others only widen them."""
-    search.finish_down_to(search.peaks[0].value - level)
+    is_settled = search.survey(next(x.value for x in search.peaks if x.outcome < Outcome.UNBOUNDED) - level)
     region, lattice = _Region(search, ends_around, level), search.starts.lattice
     for place, axis in zip(lattice.places, lattice.axes, strict=True):
         if len(lattice.axes) <= FEW_AXES:
             region.extend_along(place, axis)
-    return np.where(np.isnan(region.heights[0]), np.nan, np.fmax.reduce(region.heights)).reshape(2, -1).T * [-1, 1]
+    is_known = is_settled & ~np.isnan(region.heights[0])
+    return np.where(is_known, np.fmax.reduce(region.heights), np.nan).reshape(2, -1).T * [-1, 1]
 
 
 class _Region:
@@ -246,6 +248,9 @@ class Profile:
         origin, here, value = self._measured(x, points, goals)
         near_end, far_end = np.sort(signs * np.array([self.least[entries], self.most[entries]]), 0)
         is_log = np.isfinite(near_end) | np.isfinite(far_end)
+        # A profile that starts on an end looks level at first, for its logarithm's sake, so distances count from here.
+        room = np.where(np.isfinite(far_end), np.maximum(far_end - near_end - units, units), 1)
+        base = np.where(np.isfinite(near_end) & (here - near_end < TOUCHING * units), np.log(units / room), origin)
         units = np.where(is_log, np.minimum(1, units / (here - near_end) + units / (far_end - here)), units)
         inner = _Traced(x, x, origin, value - self.level, np.zeros(count), np.ones(count, bool))
         has_levelled = np.zeros(count, bool)
@@ -273,13 +278,13 @@ class Profile:
             heights = np.where(is_crossing | is_blocked, height, heights)
             latest = np.array([np.log(new.h - origin), new.excess])[..., None]
             history[:, is_inside] = np.concatenate([history[..., 1:], latest], -1)[:, is_inside]
-            is_far = (outer == np.inf) & (new.h - origin > np.where(is_log, 5, 100 * units))
+            is_far = (outer == np.inf) & (new.h - base > np.where(is_log, 5, 100 * units))
             is_endless = (is_log & (new.h - origin > FARTHEST_LOG)) | (far_end - height < 1e-9 * np.abs(far_end))
             is_endless |= has_levelled & ~new.is_reached & (outer == np.inf)
             if (is_inside & is_far).any():
                 is_endless |= is_far & _stays_above(*history)
             heights = np.where(is_inside & is_endless, far_end, heights)
-            is_level = (new.h - origin > 3 * units) & (np.abs(new.rate) * (new.h - origin) < 0.02 * new.excess)
+            is_level = (new.h - base > 3 * units) & (np.abs(new.rate) * (new.h - origin) < 0.02 * new.excess)
             has_levelled = np.where(is_inside & new.is_reached, is_level, has_levelled)
             longest = np.where(is_inside, 2 * longest, (wanted - inner.h) / np.where(is_outside, 1, 4))
             last, inner = last.updated(is_inside, inner).updated(is_outside, new), inner.updated(is_inside, new)

@@ -178,6 +178,29 @@ class Search:
             if row not in self._finished and len(self._finished) < MOST_TIES and self._may_matter(row, depth):
                 self._finished[row] = self.finisher.finish(point)
 
+    def survey(self, depth: float) -> bool:
+        """Find and finish the peaks within `depth` of the highest, and say whether the search for them settled."""
+        self.finish_down_to(depth)
+        if self.multistart is None or self.starts.lattice.count > 1:
+            return True
+        ascent, best = self.multistart.ascent, self.multistart.best_value
+        if isinstance(ascent, LeastSquares) and self.objective.names <= ascent.residuals.names:
+            half = (
+                ascent.residuals.size / 2
+            )  # with known noise the log likelihood is -RSS/2, and these are -n/2 log RSS
+            depth = half * np.log1p(2 * depth * np.exp(best / half))
+        found = self.multistart.survey(depth + SAME_VALUE)
+        if found is None:
+            return False
+        known = np.array([peak.point[ascent.places] for peak in self.peaks])
+        for row in np.union1d(np.flatnonzero(found.is_converged)[:MOST_TIES], found.outermost(ascent.places)):
+            peak = found.take([row])
+            if (np.abs(known - peak.points[:, ascent.places]) > peak.spread[:, ascent.places]).any(1).all():
+                peak = self._completed(ascent, peak)[0] if isinstance(ascent, LeastSquares) else peak
+                self._finished[len(self.candidates.points)] = self.finisher.finish(peak.points[0])
+                self.candidates = self.candidates.joined(peak)
+        return True
+
     def _may_matter(self, row: int, depth: float) -> bool:
         objective, values, value = self.objective, self.candidates.values, self.candidates.values[row]
         sound = {i: peak for i, peak in self._finished.items() if peak.outcome < Outcome.UNBOUNDED}
@@ -235,12 +258,9 @@ class Search:
         ties = distinct([best, *(peak for peak in attained if abs(best.value - peak.value) <= best.noise + peak.noise)])
         notes, multistart = [], self.multistart
         if multistart is not None:
+            existence.check_aliases(self.objective, multistart.grids, ties)
             existence.check_endless_steps(self.finisher.ascent, ties)
             self._check_confirmed(multistart, ties, has_pole=pole is not None)
-            aliased = [self.objective.unknowns.labels[i] for i, grid in multistart.grids.items() if grid.has_aliases]
-            notes += [
-                f"The times share a step, so the peak repeats at higher frequencies. Bound `{x}`." for x in aliased
-            ]
         if pole is not None:
             subject, where = self.objective.target.subject, existence.describe_pole(self.objective, pole)
             notes.append(f"{subject} also grows without bound {where}. This is its best regular maximum.")
@@ -263,12 +283,16 @@ class Search:
         if not others:
             raise existence.unbounded(objective, peaks[0].point)
         best = max(others, key=lambda peak: peak.value + handicaps.get(peak.outcome, 0) * (1 + 1e6 * peak.noise))
+        beside_pole = best
+        if best.outcome == Outcome.NOT_CONVERGED:  # as a climb is on its way into a pole
+            beside_pole = next((peak for peak in others if peak.outcome == Outcome.ATTAINED), best)
         # Beside a ridge, a pole that stands only a little higher is the rounding far along it.
         stands_clear = best.outcome == Outcome.ATTAINED or peaks[0].value > best.value + DECISIVE
         if peaks[0].outcome == Outcome.UNBOUNDED and stands_clear:
             pole: np.ndarray | None = peaks[0].point
         else:
-            pole = None if self.is_least_squares else existence.find_pole(self.starts, best)
+            pole = None if self.is_least_squares else existence.find_pole(self.starts, beside_pole)
+        best = best if pole is None else beside_pole
         if best.outcome != Outcome.ATTAINED:
             raise existence.failure_at(objective, best) if pole is None else existence.unbounded(objective, pole, best)
         return best, pole
