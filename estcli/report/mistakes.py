@@ -14,7 +14,8 @@ from estcli.report.layout import Block, Line, Verbatim
 from estcli.report.text import printable
 from estcli.report.verdicts import Complaint
 from estcli.spec import limits
-from estcli.spec.text import decode_data, read_bytes
+from estcli.spec.files.formats import text_of
+from estcli.spec.text import read_bytes
 
 
 def mistake_blocks(complaints: list[Complaint], width: int) -> Iterator[Block]:
@@ -31,7 +32,7 @@ def mistake_blocks(complaints: list[Complaint], width: int) -> Iterator[Block]:
 def _text_of(file: str) -> str:
     try:
         is_pipe = not os.path.isfile(file)  # which can't be read again
-        return "" if is_pipe else decode_data(read_bytes(file, limits.DATA_BYTES, None), file)
+        return "" if is_pipe else text_of(read_bytes(file, limits.DATA_BYTES, None), file)
     except Invalid:
         return ""
 

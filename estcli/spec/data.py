@@ -33,6 +33,7 @@ class DataFile:
     contents: bytes | None = None
     may_have_totals: bool = True
     has_exact_labels: bool = False
+    sheet: str | None = None
     _selections: dict[tuple[tuple[str, ...], bool], Selection] = field(default_factory=dict, init=False)
 
     def _bytes(self) -> bytes:
@@ -42,7 +43,7 @@ class DataFile:
     def source(self) -> Source:
         from estcli.spec.files.formats import open_source
 
-        return open_source(self._bytes(), self.path, self.decimal, self.may_have_totals)
+        return open_source(self._bytes(), self.path, self.decimal, self.may_have_totals, self.sheet)
 
     def select(self, names: tuple[str, ...], as_text: bool = False) -> Selection:
         if (names, as_text) not in self._selections:
@@ -101,7 +102,10 @@ class Data:
 
     def read_like(self, model: DataFile) -> Data:
         """With all its options. Where they are the usual ones, what has been read is kept."""
-        if not (model.drops_missing or model.decimal or model.has_exact_labels) and model.may_have_totals:
+        if (
+            not (model.drops_missing or model.decimal or model.has_exact_labels or model.sheet)
+            and model.may_have_totals
+        ):
             return self
         return Data(tuple(replace(model, path=x.path, location=x.location, contents=x.contents) for x in self.files))
 

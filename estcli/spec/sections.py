@@ -43,12 +43,18 @@ def _read_file(entry: Entry[Node], context: Context) -> DataFile:
     return DataFile(os.path.join(os.path.dirname(context.file), path), entry.value.location)
 
 
-def _files(fields: Fields, _: Entry[Node]) -> tuple[list[DataFile], syntax.Formula | None]:
+def _files(fields: Fields, entry: Entry[Node]) -> tuple[list[DataFile], syntax.Formula | None]:
+    if "sheet" in fields:
+        from estcli.spec.files.packing import WORKBOOKS, plain_name
+
+        if not any(plain_name(file.path).suffix.lower() in WORKBOOKS for file in fields["file"]):
+            raise Invalid("`sheet` goes with an .xlsx workbook.", mapping(entry)["sheet"].location)
     options = {
         "drops_missing": fields.get("missing") == "drop",
         "decimal": fields.get("decimal"),
         "may_have_totals": fields.get("totals") != "none",
         "has_exact_labels": fields.get("labels") == "exact",
+        "sheet": fields.get("sheet"),
     }
     return [replace(file, **options) for file in fields["file"]], fields.get("where")
 
@@ -78,6 +84,7 @@ _DECIMAL = (choice(".", ","), "The decimal mark, where the numbers themselves do
 _LONG_DATA = record(
     {
         "file": (sequence(_FILE), "A path, relative to the spec, or a list of them."),
+        "sheet": (TEXT, "The sheet of a workbook, where several hold data."),
         "missing": (choice("drop", "error"), "drop: leave out the rows with a gap in a column that is used."),
         "decimal": _DECIMAL,
         "where": (FORMULA, 'Only the rows where this holds, such as lot == "A" and t > 0.'),
@@ -91,7 +98,7 @@ _LONG_DATA = record(
 _DATA = converted(sequence(either(converted(_FILE, lambda file, _: ([file], None)), _LONG_DATA)), _data)
 _ARRAY_FILE = record(
     {
-        "file": (_FILE, "A bare array of numbers: text or .npy."),
+        "file": (_FILE, "A bare array of numbers: text, or a file that holds one array."),
         "decimal": _DECIMAL,
         "columns": (Kind(_read_width, {"type": "integer"}), "How many numbers a line holds, if 1,204.5 leaves doubt."),
     },

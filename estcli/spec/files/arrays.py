@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import io
 import json
-import math
 import re
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import PurePath
 from typing import IO, Any
@@ -15,13 +13,13 @@ from typing import IO, Any
 import numpy as np
 
 from estcli.errors import Invalid, Location
-from estcli.spec import limits
 from estcli.spec.files.cells import TEXT
 from estcli.spec.files.columns import Column, Decimal, Headers, Selection
+from estcli.spec.files.packing import check_array, plain_name, unless_damaged
 from estcli.spec.suggestions import quote
-from estcli.spec.text import too_large
 
 Loaders = list[tuple[str, Callable[[], np.ndarray]]]
+_BY_NUMPY = "saved by numpy.save or numpy.savez"
 _LAST_COMMA = re.compile(r",\s*[]}]\Z")
 
 
@@ -76,12 +74,12 @@ def json_arrays(text: str, file: str) -> Loaders:
     if _are_records(document):
         return _fields(document, file)
     if not isinstance(document, tuple):
-        return _arrays([(PurePath(file).stem, document)], file)
+        return _arrays([(plain_name(file).stem, document)], file)
     parts = dict(document)
     if parts and all(map(str.isdigit, parts)) and not any(isinstance(part, list | tuple) for part in parts.values()):
-        return _arrays([(PurePath(file).stem, list(parts.values()))], file)  # a pandas Series
+        return _arrays([(plain_name(file).stem, list(parts.values()))], file)  # a pandas Series
     if parts.keys() == {"name", "index", "data"} and not isinstance(parts["name"], list):
-        return _arrays([(str(parts["name"] or PurePath(file).stem), parts["data"])], file)
+        return _arrays([(str(parts["name"] or plain_name(file).stem), parts["data"])], file)
     if _is_split(parts):
         names = [f"{name:g}" if isinstance(name, float) else str(name) for name in parts["columns"]]
         return _arrays([(name, [row[k] for row in parts["data"]]) for k, name in enumerate(names)], file)
@@ -145,16 +143,14 @@ def json_array(value: Any, name: str, file: str) -> np.ndarray:
 
 
 def npy_array(stream: IO[bytes], file: str) -> np.ndarray:
-    """The header is checked first, since it may ask for any amount of memory."""
     name, location = PurePath(file).name, Location(file)
-    with _unless_damaged(file):
+    with unless_damaged(file, _BY_NUMPY):
         is_first_version = np.lib.format.read_magic(stream) == (1, 0)
         read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
         shape, _, dtype = read_header(stream)
         if dtype.hasobject:
             raise Invalid(f"{name} holds pickled objects, which are never loaded. Save a numeric array.", location)
-        if math.prod(shape) * max(dtype.itemsize, 8) > limits.DATA_BYTES:
-            raise too_large(f"An array in {name}", limits.DATA_BYTES, location)
+        check_array(shape, file, dtype.itemsize)
         stream.seek(0)
         return np.lib.format.read_array(stream, allow_pickle=False)
 
@@ -164,27 +160,16 @@ def npy_arrays(raw: bytes, file: str) -> Loaders:
     values = npy_array(io.BytesIO(raw), file)
     if values.dtype.names:
         return [(name, partial(values.__getitem__, name)) for name in values.dtype.names]
-    return [(PurePath(file).stem, values.view)]
+    return [(plain_name(file).stem, values.view)]
 
 
 def npz_arrays(raw: bytes, file: str) -> Loaders:
     from zipfile import ZipFile
 
     def load(member: str) -> np.ndarray:
-        with _unless_damaged(file), archive.open(member) as stream:
+        with unless_damaged(file, _BY_NUMPY), archive.open(member) as stream:
             return npy_array(stream, file)
 
-    with _unless_damaged(file):
+    with unless_damaged(file, _BY_NUMPY):
         archive = ZipFile(io.BytesIO(raw))
     return [(member.removesuffix(".npy"), partial(load, member)) for member in archive.namelist()]
-
-
-@contextmanager
-def _unless_damaged(file: str) -> Iterator[None]:
-    try:
-        yield
-    except Invalid:
-        raise
-    except Exception:  # NumPy's header parser, the archive and each decompressor have errors of their own
-        message = f"{PurePath(file).name} is damaged, or was not saved by numpy.save or numpy.savez."
-        raise Invalid(message, Location(file)) from None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import re
 from itertools import islice
 from pathlib import PurePath
@@ -10,38 +9,52 @@ from pathlib import PurePath
 import numpy as np
 
 from estcli.errors import Invalid, Location
-from estcli.spec.files import arrays
+from estcli.spec.files import arrays, binary
 from estcli.spec.files.body import Body
 from estcli.spec.files.cells import is_text, marks, shown_mark
 from estcli.spec.files.columns import Column, Decimal
 from estcli.spec.files.layout import Layout
+from estcli.spec.files.packing import WORKBOOKS, plain_name, unzipped
 from estcli.spec.files.records import NONE, SPACE, is_blank, lines, split
 from estcli.spec.files.table import TextTable
 from estcli.spec.text import decode_data, not_text
 
 Source = TextTable | arrays.NamedArrays  # a file's columns, before any is converted
-_UNREAD = {".xlsx", ".xls", ".ods", ".pkl", ".pickle", ".mat", ".parquet", ".h5", ".rds", ".rdata", ".gz", ".zip"}
+_ARRAYS = {
+    ".npz": arrays.npz_arrays,
+    ".npy": arrays.npy_arrays,
+    ".mat": binary.mat_arrays,
+    ".wav": binary.wav_arrays,
+    ".cf32": binary.cf32_arrays,
+    ".parquet": binary.parquet_arrays,
+}
+_UNREAD = {".xls", ".ods", ".pkl", ".pickle", ".h5", ".rds", ".rdata", ".gz", ".zip"}
 _JSON = {".json", ".jsonl", ".ndjson"}
 # What no table holds. Instruments do write NUL after a value, STX and ETX around a record, and Ctrl-Z at the end.
 _CONTROL = re.compile(r"[\x01\x04-\x08\x0e-\x19\x1c-\x1e]|\0\n\0|\0[^\0\n]\0")
 
 
-def open_source(raw: bytes, file: str, decimal: str | None, may_have_totals: bool) -> Source:
+def open_source(raw: bytes, file: str, decimal: str | None, may_have_totals: bool, sheet: str | None = None) -> Source:
     """By the file's extension. Standard input has none, so there an opening brace means JSON."""
-    suffix = PurePath(file).suffix.lower()
-    if read := {".npz": arrays.npz_arrays, ".npy": arrays.npy_arrays}.get(suffix):
-        return arrays.NamedArrays(read(raw, file), file, decimal)
-    text = _text(raw, file)
+    suffix = plain_name(file).suffix.lower()
+    if suffix in WORKBOOKS:
+        from estcli.spec.files.workbooks import open_sheet
+
+        return open_sheet(unzipped(raw, file), file, sheet, decimal, may_have_totals)
+    if suffix in _ARRAYS:
+        return arrays.NamedArrays(_ARRAYS[suffix](unzipped(raw, file), file), file, decimal)
+    text = text_of(raw, file)
     del raw  # a large file's bytes need not outlive its text
     if suffix in _JSON or re.match(r"\s*(\[\s*)?\{" + (r'\s*"' if suffix else ""), text):
         return arrays.NamedArrays(arrays.json_arrays(text, file), file, decimal)
     return TextTable(text, file, decimal, may_have_totals)
 
 
-def _text(raw: bytes, file: str) -> str:
-    path = PurePath(file)
-    if path.suffix.lower() in _UNREAD or raw.startswith(b"PK\3\4"):
-        message = f"{path.name} is a binary file, in a format that is not read here. Save it as .csv, .json or .npy."
+def text_of(raw: bytes, file: str) -> str:
+    raw = unzipped(raw, file)
+    if plain_name(file).suffix.lower() in _UNREAD or raw.startswith(b"PK\3\4"):
+        advice = "Save it as .csv, .xlsx, .json or .npy."
+        message = f"{PurePath(file).name} is a binary file, in a format that is not read here. {advice}"
         raise Invalid(message, Location(file))
     text = decode_data(raw, file)
     if _CONTROL.search(text, 0, 2**16):
@@ -51,13 +64,16 @@ def _text(raw: bytes, file: str) -> str:
 
 def read_bare_array(raw: bytes, file: str, decimal: str | None, width: int | None = None) -> np.ndarray:
     """Numbers or booleans with no header. In text, one row or one column is a list."""
-    path = PurePath(file)
-    if path.suffix.lower() == ".npy":
-        values = arrays.npy_array(io.BytesIO(raw), file)
-    elif path.suffix.lower() in _JSON:
-        values = arrays.json_array(arrays.parse_json(_text(raw, file), file), path.stem, file)
+    path, suffix = PurePath(file), plain_name(file).suffix.lower()
+    loaders = _ARRAYS[suffix](unzipped(raw, file), file) if suffix in _ARRAYS else []
+    if len(loaders) == 1:
+        values = loaders[0][1]()
+    elif suffix in _ARRAYS or suffix in WORKBOOKS:
+        raise Invalid(f"{path.name} is no single array. Read its names with `data: {path.name}`.", Location(file))
+    elif suffix in _JSON:
+        values = arrays.json_array(arrays.parse_json(text_of(raw, file), file), plain_name(file).stem, file)
     else:
-        values = _text_matrix(_text(raw, file), file, decimal, width)
+        values = _text_matrix(text_of(raw, file), file, decimal, width)
         return values.ravel() if 1 in values.shape else values
     return _values(Column("", arrays.as_cells(values, path.name, Location(file)), file, decimal=Decimal(decimal)))
 

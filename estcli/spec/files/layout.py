@@ -46,12 +46,12 @@ class Layout(NamedTuple):
         return any(map(is_value, numeric)) and not any(map(is_text, numeric))
 
 
-def find_layout(text: str, file: str) -> Layout:
-    """The reading under which the most numbers stand below a header of their own width."""
+def find_layout(text: str, file: str, known: str | None = None) -> Layout:
+    """The reading under which the most numbers stand below a header of their own width. `known` is a separator."""
     has_comments = not _rows_start_with_hash(text)
     sample = _sample(text, has_comments)
     uncommented = [line for line in sample if not (has_comments and is_comment(line))]
-    separators = [s for s in _SEPARATORS if s == NONE or any(s in line for line in uncommented)]
+    separators = [known] if known else [s for s in _SEPARATORS if s == NONE or any(s in line for line in uncommented)]
     if stated := re.match(r'"?sep=(.)"?\n', text):  # Excel's way to say it
         separators, sample[0] = [stated[1]] if stated[1] in _SEPARATORS else separators, ""
     readings: list[tuple[Merit, Layout]] = []

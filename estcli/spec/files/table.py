@@ -25,9 +25,11 @@ _NEARLY_A_NUMBER = re.compile(r"\W*\d")  # (5), $5 or 5 V
 
 
 class TextTable:
-    def __init__(self, text: str, file: str, decimal: str | None, may_have_totals: bool = True) -> None:
+    def __init__(
+        self, text: str, file: str, decimal: str | None, may_have_totals: bool = True, separator: str | None = None
+    ) -> None:
         self.text, self.file, self.name, self.may_have_totals = text, file, basename(file), may_have_totals
-        layout = find_layout(text, file)
+        layout = find_layout(text, file, separator)
         if not layout.headers:
             raise Invalid(
                 f"{self.name} has no header. Add a first line that names its columns, or read it as a bare array "
