@@ -59,7 +59,7 @@ class Accuracy:
                 return _entry(outcome.get("log_evidence_error"), ()) or self._worst_relative
             case ("log_likelihood" | "aic" | "bic" | "level" | "set", *_):
                 return 0.0  # a maximum moves only to second order with its argument
-            case (str(field), *index) if outcome["command"] == "lrt":
+            case (str(field), *index) if outcome["command"] in ("lrt", "crlb"):
                 return self._test_error(field, index)
         return 2 * self._worst_relative * _entry(value_at(outcome, place), ())
 

@@ -13,6 +13,7 @@ Reason = Literal[
     "improper_posterior",
     "no_mean",
     "no_variance",
+    "irregular",
 ]
 
 

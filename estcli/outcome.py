@@ -9,7 +9,17 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from estcli.errors import Failure, Inapplicable, Invalid, NoAnswer
-from estcli.results import DeriveResult, LmmseResult, LrtResult, MapResult, MlResult, MmseResult, Result, RiskResult
+from estcli.results import (
+    CrlbResult,
+    DeriveResult,
+    LmmseResult,
+    LrtResult,
+    MapResult,
+    MlResult,
+    MmseResult,
+    Result,
+    RiskResult,
+)
 
 Outcome: TypeAlias = dict[str, Any]
 Place: TypeAlias = tuple[str | int, ...]  # the keys and indices that lead to a field
@@ -24,6 +34,7 @@ RESULT_FIELDS: dict[str, tuple[str, ...]] = {
     "lmmse": LmmseResult._fields,
     "lrt": LrtResult._fields,
     "risk": RiskResult._fields,
+    "crlb": CrlbResult._fields,
     "derive": DeriveResult._fields,
 }
 ESTIMATE_FIELDS = {

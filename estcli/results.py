@@ -126,6 +126,15 @@ class Roc(NamedTuple):
     log_threshold: Values = None
 
 
+class Criteria(NamedTuple):
+    """One hypothesis at its best fit. `weight` is exp(-score/2) for the rule's own score, as a share of their total."""
+
+    log_likelihood: float
+    aic: float
+    bic: float
+    weight: float
+
+
 class LrtResult(NamedTuple):
     """A test and its error probabilities. A finite number that no double holds is `None` beside its `log_` twin."""
 
@@ -156,6 +165,7 @@ class LrtResult(NamedTuple):
     p_value_wilks: float | None = None
     df: int | None = None
     fits: Mapping[Label, Mapping[str, Values]] | None = None
+    scores: Mapping[Label, Criteria] | None = None
     region: Values = None
     randomized: Randomized | None = None
     least_favourable: Mapping[Label, float] | None = None
@@ -187,6 +197,17 @@ class RiskResult(NamedTuple):
     prior_mean: Mapping[str, Values] | None = None  # E[X], to stand beside each estimator's mean
 
 
+class CrlbResult(NamedTuple):
+    """The least variance of an unbiased estimator. A derived quantity that has no bound maps to `None`, with a note."""
+
+    crlb: Mapping[str, Values]
+    information: Covariance  # Fisher's. The last share of a simplex makes up for the others, and has no row
+    method: Method
+    notes: Sequence[str]
+    at: Mapping[str, Values]
+    error: Mapping[str, Values]  # field -> its error, in the field's own shape
+
+
 class DeriveResult(NamedTuple):
     """Formulas, as text in the spec's language. One that wasn't found, or doesn't exist, is `None`."""
 
@@ -200,4 +221,4 @@ class DeriveResult(NamedTuple):
     sheet: Mapping[str, Values] | None = None  # the results and the working, in text and LaTeX; not in the JSON
 
 
-Result: TypeAlias = MapResult | MlResult | MmseResult | LmmseResult | LrtResult | RiskResult | DeriveResult
+Result: TypeAlias = MapResult | MlResult | MmseResult | LmmseResult | LrtResult | RiskResult | CrlbResult | DeriveResult

@@ -31,6 +31,7 @@ class Call(NamedTuple):
     settings: Mapping[str, str] = {}
     data: Data | None = None
     search: Search | None = None
+    at: Mapping[str, str] = {}
     update: bool = False
     explain: bool = False
     plot: bool = False

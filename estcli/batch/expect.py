@@ -30,6 +30,7 @@ NULLS = ("", "~", "null", "Null", "NULL")
 COMMON_FIELDS = (*blank("", ""), *FAILURE_FIELDS)
 RECORDS = {
     "covariance": Covariance._fields,
+    "information": Covariance._fields,
     "plain_rule": PlainRule._fields,
     "randomized": Randomized._fields,
     "roc": Roc._fields,

@@ -46,6 +46,6 @@ def refuse_idle_options(options: Options, outcome: Outcome) -> None:
     if test is None and (outcome["status"] == "ok" or outcome["command"] == "solve"):
         refuse(("rule", "threshold", "alpha", "roc"), "this spec has no test")
     elif test and test["status"] == "ok" and not test.keys() & {"roc", "type_ii", "log_type_ii"}:
-        refuse(("roc",), "an ROC needs two hypotheses, and a power that doesn't depend on a fitted unknown")
+        refuse(("roc",), "an ROC needs two hypotheses, and the true values of any that are fitted, under `at`")
     if not applying.keys() & {"ml", "mmse"}:
         refuse(("level", "side"), "only `ml` and `mmse` give intervals, and neither applies to this spec")

@@ -13,7 +13,7 @@ from estcli.errors import Failure, NotConverged
 from estcli.model.loading import load_spec
 from estcli.outcome import Outcome, failed, has_results, plain
 from estcli.run import Runner, attempt
-from estcli.spec.overrides import with_data, with_settings
+from estcli.spec.overrides import with_data, with_settings, with_true_values
 from estcli.spec.syntax import Spec
 
 QUICK = 0.1  # seconds, after which a worker starts no more of the tasks that it was given together
@@ -51,7 +51,10 @@ class Performer:
 
     def _runner(self, spec: Spec, point: Mapping[str, Setting]) -> Runner:
         """Every point sets the same names, so each can be made from the last."""
-        spec = with_settings(self._last.spec if self._last else with_settings(spec, self.call.settings), point)
+        command = self.call.command
+        if self._last is None:
+            spec = with_true_values(with_settings(spec, self.call.settings, command), self.call.at, command)
+        spec = with_settings(self._last.spec if self._last else spec, point, command)
         if self._last is None:
             refuse_idle_names(spec, [*self.call.settings, *point])
         self._last = Runner(spec, self._last)

@@ -66,7 +66,8 @@ class Response:
     @property
     def better_side(self) -> int:
         """The side of the target on which a design meets it, or 0 for a field with no such side."""
-        return (self.words[-1] in MORE_IS_BETTER) - (self.words[-1] in LESS_IS_BETTER)
+        is_less_better = self.words[-1] in LESS_IS_BETTER or self.words[0] == "crlb"
+        return (self.words[-1] in MORE_IS_BETTER) - is_less_better
 
     @property
     def is_monotone(self) -> bool:

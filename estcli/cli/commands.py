@@ -110,8 +110,9 @@ def _solving(*groups: list[click.Parameter]) -> list[click.Parameter]:
 
 
 _MAP, _ML, _MMSE = _solving(), _solving(flags.INTERVALS), _solving(flags.INTERVALS, flags.SAMPLING)
-_SAMPLED, _LRT = _solving(flags.SAMPLING), _solving(flags.TESTS, flags.SAMPLING)
-_SOLVE, _CHECK = _solving(flags.INTERVALS, flags.TESTS, flags.SAMPLING), [*flags.CHECKS, *flags.SAMPLING]
+_SAMPLED, _LRT = _solving(flags.SAMPLING), _solving(flags.TESTS, flags.TRUTHS, flags.SAMPLING)
+_RISK = _solving(flags.TRUTHS, flags.SAMPLING)
+_SOLVE, _CHECK = _solving(flags.INTERVALS, flags.TESTS, flags.TRUTHS, flags.SAMPLING), [*flags.CHECKS, *flags.SAMPLING]
 _DERIVE = [*flags.CHANGES, *flags.FORMULAS, *flags.RULES, *flags.PICTURES]
 
 _add("map", "The most probable value of the unknowns.", _MAP, "first-success", "--set y=5")
@@ -120,7 +121,8 @@ _add("mmse", "The posterior mean, and the posterior around it.", _MMSE, "first-s
 _add("lmmse", "The best linear estimator.", _SAMPLED, "two-sensors-from-moments", "--format json")
 _FINDING = "--find n=1:500 --integer --until power=0.9"
 _add("lrt", "The likelihood-ratio test, with its error rates.", _LRT, "pulses-needed", _FINDING)
-_add("risk", "Each estimator's mean square error, bias and variance.", _SAMPLED, "risk-over-the-prior")
+_add("risk", "Each estimator's mean square error, bias and variance.", _RISK, "risk-over-the-prior")
+_add("crlb", "The Cramer-Rao bound, and Fisher's information.", _RISK, "risk-of-mean-life-estimators")
 _add("derive", "Each estimator as a formula of the observation.", _DERIVE, "first-success", "--explain")
 _add("solve", "Every estimator and test that applies, side by side.", _SOLVE, "first-success")
 _add("check", "Compare each spec's results with its expect block.", _CHECK, "first-success", "--junit report.xml")

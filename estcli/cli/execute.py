@@ -87,9 +87,9 @@ def _refuse_clashes(command: str, given: Given) -> None:
         raise Invalid("A sweep of formulas has no picture. Leave out --sweep, or the plot.")
     if given["form"] == "latex" and given["explain"]:
         raise Invalid("--format latex has the working already, so --explain would add nothing.")
-    names = [*(name for name, _ in given.get("settings", ())), *_varied(given)]
+    names = [*(name for name, _ in (*given.get("settings", ()), *given.get("at", ()))), *_varied(given)]
     if twice := next((name for name in names if names.count(name) > 1), None):
-        raise Invalid(f"`{one_line(twice)}` is given twice among --set, --sweep and --find.")
+        raise Invalid(f"`{one_line(twice)}` is given twice among --set, --at, --sweep and --find.")
 
 
 def _call(command: str, given: Given) -> Call:
@@ -99,6 +99,7 @@ def _call(command: str, given: Given) -> Call:
         dict(given.get("settings", ())),
         Data.from_path(given["data"]) if given.get("data") else None,
         Search._make([*given["find"], *given["until"], given["integer"]]) if given.get("find") else None,
+        at=dict(given.get("at", ())),
         update=given.get("update", False),
         explain=given.get("explain", False),
         plot=bool(given.get("plot") or given.get("save_plot")) and not given["sweeps"],

@@ -50,6 +50,9 @@ CHANGES: list[Parameter] = [
         multiple=True,
     ),
 ]
+TRUTHS: list[Parameter] = [
+    _value("--at", "NAME=VALUE", values.setting, "The true value of an unknown.", multiple=True),
+]
 SEARCHES: list[Parameter] = [
     _value("--find", "NAME=LOW:HIGH", values.search_range, "Find the value of a name that meets --until.", **ONCE),
     _value("--until", "FIELD=VALUE", values.target, "The target of --find, such as power=0.9 or x.sd=0.1.", **ONCE),
@@ -60,7 +63,7 @@ INTERVALS: list[Parameter] = [
     Option(["--side"], type=Choice(["lower", "upper"]), help="Give a one-sided bound."),
 ]
 RULES: list[Parameter] = [
-    Option(["--rule"], type=Choice(["ml", "map", "minimax"]), help="Choose the threshold by this rule."),
+    Option(["--rule"], type=Choice(["ml", "map", "minimax", "aic", "bic"]), help="Choose the threshold by this rule."),
     _value("--threshold", "T", values.number, "Say the second hypothesis where the ratio exceeds T."),
     _value("--alpha", "P", values.probability, "The largest type I error to allow (Neyman-Pearson)."),
 ]

@@ -14,18 +14,20 @@ from estcli.model.problem import Hypothesis, Test
 from estcli.options import Options
 
 GENERALISED_ALPHA = 0.05
+CRITERIA = ("aic", "bic")
 
 
 class Rule(NamedTuple):
     """A test with its defaults filled in."""
 
-    name: str  # ml, map, threshold, costs, neyman_pearson or minimax
+    name: str  # ml, map, threshold, costs, neyman_pearson, minimax, aic or bic
     hypotheses: tuple[str, ...]  # their names
     priors: np.ndarray | None
     costs: np.ndarray | None  # [said][true]
     threshold: float | None = None
     alpha: float | None = None
     has_own_statistic: bool = False
+    penalties: np.ndarray | None = None  # what a criterion takes from each log likelihood
 
     @property
     def needs_laws(self) -> bool:
@@ -35,37 +37,52 @@ class Rule(NamedTuple):
         return dict(zip(self.hypotheses, values, strict=True))
 
 
-def choose_rule(test: Test, hypotheses: Sequence[Hypothesis], options: Options, *, generalised: bool = False) -> Rule:
-    """The rule that the call asks for, or else the spec, or else the default."""
+def as_called(test: Test, options: Options) -> Test:
+    """With the call's choice of rule in the place of the spec's. A criterion compares maximised likelihoods."""
     if (options.rule, options.threshold, options.alpha) != (None, None, None):
         test = replace(test, rule=options.rule, threshold=options.threshold, alpha=options.alpha)
+    if test.rule in CRITERIA and test.composite == "integrate":
+        raise Invalid(
+            f"`{test.rule}` compares the best fits, so it can't go with `composite: integrate`.", test.location
+        )
+    return replace(test, composite="maximize") if test.rule in CRITERIA else test
+
+
+def choose_rule(test: Test, hypotheses: Sequence[Hypothesis], options: Options, *, generalised: bool = False) -> Rule:
+    """The rule that the call asks for, or else the spec, or else the default."""
+    test = as_called(test, options)
     probabilities = [hypothesis.probability for hypothesis in hypotheses]
     priors = None if None in probabilities else np.array(probabilities, dtype=float)
-    name = _rule_name(test, has_priors=priors is not None, generalised=generalised)
+    default = "ml" if priors is None else "map"
+    if generalised and len(hypotheses) == 2:
+        default = "neyman_pearson"
+    elif generalised and len({hypothesis.model.free_count for hypothesis in hypotheses}) > 1:
+        default = "bic"
+    name = _rule_name(test) or default
     alpha = GENERALISED_ALPHA if name == "neyman_pearson" and test.alpha is None else test.alpha
     names = tuple(hypothesis.name for hypothesis in hypotheses)
     rule = Rule(name, names, priors, test.costs, test.threshold, alpha, test.statistic is not None)
     problem = _misfit(rule, len(hypotheses), generalised)
     if problem:
         raise Invalid(problem, test.location)
+    if name in CRITERIA:
+        return rule._replace(penalties=np.array([hypothesis.model.penalty(name) for hypothesis in hypotheses]))
     return rule
 
 
-def _rule_name(test: Test, *, has_priors: bool, generalised: bool) -> str:
+def _rule_name(test: Test) -> str | None:
     if test.alpha is not None:
         return "neyman_pearson"
     if test.threshold is not None:
         return "threshold"
     if test.rule is not None:
         return test.rule
-    if test.costs is not None:
-        return "costs"
-    return "neyman_pearson" if generalised else "map" if has_priors else "ml"
+    return None if test.costs is None else "costs"
 
 
 def _misfit(rule: Rule, count: int, generalised: bool) -> str | None:
-    if count > 2 and (rule.name not in ("ml", "map", "costs") or rule.has_own_statistic):
-        return f"With {count} hypotheses the test takes `rule: ml`, `rule: map` or a matrix of `costs`."
+    if count > 2 and (rule.name not in ("ml", "map", "costs", *CRITERIA) or rule.has_own_statistic):
+        return f"With {count} hypotheses the test takes `rule: ml`, `map`, `aic` or `bic`, or a matrix of `costs`."
     if rule.has_own_statistic and rule.name not in ("threshold", "neyman_pearson"):
         return "A `statistic` of your own goes with `alpha` or `threshold`."
     if rule.name in ("map", "costs") and rule.priors is None:
@@ -93,6 +110,8 @@ def regrets(rule: Rule) -> tuple[float, float]:
 
 
 def log_weights_of(rule: Rule, count: int) -> np.ndarray:
+    if rule.penalties is not None:
+        return -rule.penalties
     return np.zeros(count) if rule.name == "ml" or rule.priors is None else np.log(rule.priors)
 
 

@@ -73,6 +73,8 @@ class _Exact(Law):
 def _fixed_threshold(rule: Rule) -> float:
     if rule.threshold is not None:
         return rule.threshold if rule.has_own_statistic else log_of(rule.threshold)
+    if rule.penalties is not None:
+        return float(rule.penalties[1] - rule.penalties[0])
     if rule.name == "ml" or rule.priors is None:
         return 0.0
     false_alarm, miss = regrets(rule) if rule.name == "costs" else (1, 1)

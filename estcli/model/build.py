@@ -108,23 +108,22 @@ class Problem:
         return bool(spec.joint or (spec.prior and spec.likelihood)) and all(map(self._scope.defines, needed))
 
     @cached_property
-    def _hypotheses_and_scope(self) -> tuple[tuple[Hypothesis, ...], Scope]:
+    def _hypotheses_and_scopes(self) -> tuple[tuple[Hypothesis, ...], list[Scope]]:
         from estcli.model.hypotheses import listed_hypotheses, table_hypotheses
 
         if self.spec.hypotheses:
             return listed_hypotheses(self._assembler)
-        return table_hypotheses(self.spec, self.model), self._scope
+        return table_hypotheses(self.spec, self.model), [self._scope]
 
     @property
     def hypotheses(self) -> tuple[Hypothesis, ...]:
-        return self._hypotheses_and_scope[0]
+        return self._hypotheses_and_scopes[0]
 
     @cached_property
     def test(self) -> Test:
         from estcli.model.hypotheses import compile_test
 
-        hypotheses, scope = self._hypotheses_and_scope
-        return compile_test(self.spec.test or syntax.Test(self._assembler.place("hypotheses")), scope, hypotheses)
+        return compile_test(self._assembler, *self._hypotheses_and_scopes)
 
     @cached_property
     def moments(self) -> Moments | None:

@@ -22,8 +22,8 @@ from estcli.spec.suggestions import Mistakes, listed, quote, suggest
 MOST_UNLISTED = 16  # a prior such as `bernoulli(0.3)` counts as a table if it has no more values than this
 
 
-def listed_hypotheses(assembler: Assembler) -> tuple[tuple[Hypothesis, ...], Scope]:
-    """Those under `hypotheses`, with the names as the last of them has them."""
+def listed_hypotheses(assembler: Assembler) -> tuple[tuple[Hypothesis, ...], list[Scope]]:
+    """Those under `hypotheses`, with the names as each has them."""
     spec = assembler.spec
     place = spec.keys["hypotheses"].location
     if len(spec.hypotheses) < 2:
@@ -43,7 +43,7 @@ def listed_hypotheses(assembler: Assembler) -> tuple[tuple[Hypothesis, ...], Sco
             message = f"`{ys[0].name}` is discrete under one hypothesis, continuous under another: there is no ratio."
             raise Invalid(message, ys[-1].location)
     chances = _probabilities(spec, scopes[0])
-    return tuple(map(Hypothesis, spec.hypotheses, chances, map(Model.without_idle_unknowns, models))), scopes[-1]
+    return tuple(map(Hypothesis, spec.hypotheses, chances, map(Model.without_idle_unknowns, models))), scopes
 
 
 def _models(assembler: Assembler, shapes: dict[str, Shape]) -> tuple[list[Scope], list[Model]]:
@@ -109,8 +109,13 @@ def table_hypotheses(spec: syntax.Spec, model: Model) -> tuple[Hypothesis, ...]:
     )
 
 
-def compile_test(test: syntax.Test, scope: Scope, hypotheses: tuple[Hypothesis, ...]) -> Test:
+def compile_test(assembler: Assembler, hypotheses: tuple[Hypothesis, ...], scopes: list[Scope]) -> Test:
+    test, scope = assembler.spec.test or syntax.Test(assembler.place("hypotheses")), scopes[-1]
     result = Test(test.rule, composite=test.composite, location=test.location)
+    if test.at:
+        at = {name: x for each in scopes for name, x in assembler.values_of_unknowns(each, test.at, "at").items()}
+        _check_true_values(test, at, hypotheses)
+        result = replace(result, at=at)
     if test.alpha is not None:
         result = replace(result, alpha=(alpha := scope.number(test.alpha, "`alpha`")))
         if not 0 < alpha < 1:
@@ -137,6 +142,24 @@ def compile_test(test: syntax.Test, scope: Scope, hypotheses: tuple[Hypothesis, 
             )
         result = replace(result, statistic=statistic)
     return result
+
+
+def _check_true_values(test: syntax.Test, at: dict[str, np.ndarray], hypotheses: tuple[Hypothesis, ...]) -> None:
+    if len(hypotheses) > 2:
+        raise Invalid("`at` gives the power of a test between two hypotheses.", test.location)
+    free = [x for hypothesis in hypotheses for x in hypothesis.model.unknowns]
+    for name, entry in test.at.items():
+        if name not in {x.name for x in free}:
+            raise Invalid(f"`at` would have no effect on `{name}`: no hypothesis leaves it free.", entry.location)
+    if missing := list(dict.fromkeys(x.name for x in free if x.name not in at)):
+        raise Invalid(f"`at` gives no true value for {listed(missing)}.", test.location)
+    for x in free:
+        if not np.all(evaluate(x.distribution.log_allowed(x.symbol), at) > -np.inf):
+            raise Invalid(f"The true value of `{x.name}` is outside its prior's support.", test.at[x.name].location)
+    for hypothesis in hypotheses:
+        drawn = hypothesis.model.simulate(np.random.default_rng(0), 1, at)
+        if illegal := [y.name for y in hypothesis.model.observed if np.isnan(drawn[y.name]).any()]:
+            raise Invalid(f"At these true values a parameter of `{illegal[0]}` is illegal.", test.location)
 
 
 def _costs(costs: syntax.Costs | syntax.Formula, scope: Scope, count: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -66,6 +67,21 @@ class Model:
             else repeats.sum()
             for y in self.observed
         )
+
+    @property
+    def free_count(self) -> int:
+        """How many values a fit chooses. The last share of each simplex follows from the others."""
+        return sum(x.symbol.size - x.distribution.support.is_simplex * math.prod(x.shape[:-1]) for x in self.unknowns)
+
+    def penalty(self, criterion: str) -> float:
+        """What `aic` or `bic` takes from the log likelihood. The entries of a vector seen once count as draws."""
+        size = self.draw_count
+        for y in self.observed:
+            seen = (self.observation or {}).get(y.name)
+            is_once = seen is None or seen.counts is None or seen.counts.sum() == 1
+            if is_once and y.symbol.size == math.prod(y.distribution.event_shape):
+                size += y.symbol.size - 1
+        return self.free_count * (1 if criterion == "aic" else math.log(max(size, 1)) / 2)
 
     def at_observation(self, x: Expr) -> Expr:
         return substitute(x, {name: seen.values for name, seen in (self.observation or {}).items()})

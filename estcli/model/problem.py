@@ -32,6 +32,7 @@ class Test:
     composite: str | None = None
     statistic: Expr | None = None  # of the observed symbols
     location: Location | None = None
+    at: Mapping[str, np.ndarray] | None = None  # the true value of every unknown that either hypothesis leaves free
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from estcli.outcome import Outcome, has_results, value_at
+from estcli.report.bounds import least_sd
 from estcli.report.decisions import decision_blocks
 from estcli.report.estimates import (
     MOST_ROWS,
@@ -20,7 +21,7 @@ from estcli.report.estimates import (
 )
 from estcli.report.figures import Figures
 from estcli.report.layout import MARGIN, Block, Grid, Line, facts
-from estcli.report.rows import Row, rows_of
+from estcli.report.rows import Row, bound_rows, rows_of
 from estcli.report.text import one_line
 
 TEST_COLUMNS = {
@@ -201,6 +202,9 @@ def _cells(outcome: Outcome, is_brief: bool) -> dict[str, str]:
         cells["decision"] += " (borderline)" * bool(outcome.get("borderline"))
         return cells
     cells = {}
+    for row in bound_rows(outcome, is_brief=True) if outcome["command"] == "crlb" else ():
+        cells[f"bound on {one_line(row.name)}"] = figures.measured(*row.owner, *row.component)
+        cells[f"least sd of {one_line(row.name)}"] = least_sd(figures, row)
     for row in rows:
         name = one_line(row.name)
         if outcome["command"] == "risk":
@@ -213,4 +217,4 @@ def _cells(outcome: Outcome, is_brief: bool) -> dict[str, str]:
         for field, header in columns(outcome).items():
             if field in SPREADS and not is_brief:
                 cells[f"{name} {header}" if len(rows) > 1 else header] = cell(figures, row, field)
-    return dict(sorted(cells.items(), key=lambda item: item[0].startswith("bound on ")))
+    return dict(sorted(cells.items(), key=lambda item: item[0].startswith(("bound on ", "least sd of "))))

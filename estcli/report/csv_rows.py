@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from estcli.outcome import ESTIMATE_FIELDS, FAILURE_FIELDS, RESULT_FIELDS, Outcome, value_at
-from estcli.report.rows import Row, rows_of
+from estcli.report.rows import Row, bound_rows, rows_of
 from estcli.report.text import inert, one_line, printable
 from estcli.report.writers import Writer
 from estcli.results import Risk
@@ -44,7 +44,7 @@ def _result_columns(command: str) -> list[str]:
         return list(CHECK_COLUMNS)
     if command == "solve":
         return [column for part in SIDE_BY_SIDE for column in _result_columns(part)]
-    per_row = {"risk": ("estimator", "name", *Risk._fields), "lrt": (), "derive": ()}.get(command)
+    per_row = {"risk": ("estimator", "name", *Risk._fields), "crlb": ("name",), "lrt": (), "derive": ()}.get(command)
     fields = [*(("name", *ESTIMATE_FIELDS[command]) if per_row is None else per_row), *RESULT_FIELDS[command]]
     columns = [name for f in fields for name in (("interval_low", "interval_high") if f == "interval" else (f,))]
     return [column for column in columns if column not in ("estimates", "estimators", "method", "notes", "sheet")]
@@ -59,8 +59,18 @@ def _records(outcome: Outcome) -> Iterator[dict[str, Any]]:
         yield failure | {"command": "check", "checked": failure["command"]}
     for row in rows:
         yield _row_record(outcome, row) | {"covariance": covariances.get(row.name)}
-    if not (failures or rows):
+    if outcome["command"] == "crlb" and "crlb" in outcome:
+        yield from _bound_records(outcome)
+    elif not (failures or rows):
         yield {}
+
+
+def _bound_records(outcome: Outcome) -> Iterator[dict[str, Any]]:
+    information = dict(zip(outcome["information"]["names"], outcome["information"]["matrix"], strict=True))
+    for row in bound_rows(outcome):
+        places = {"crlb": row.owner, "error": ("error", *row.owner), "at": ("at", row.owner[1])}
+        record = {column: value_at(outcome, (*place, *row.component)) for column, place in places.items()}
+        yield record | {"name": row.name, "information": information.get(row.name)}
 
 
 def _row_record(outcome: Outcome, row: Row) -> dict[str, Any]:

@@ -16,7 +16,8 @@ ROC_ROWS = 21
 LARGEST_CONFUSION = 5  # hypotheses whose matrix fits in 80 columns
 MOST_LISTED = 5  # confusions, or probabilities of hypotheses, where there are too many to show
 WIDEST_PLAIN_RATIO = 14  # the log of a threshold past which the rule is given for log L
-RULES = {"ml": "ML", "map": "MAP", "neyman_pearson": "Neyman-Pearson"}
+RULES = {"ml": "ML", "map": "MAP", "aic": "AIC", "bic": "BIC", "neyman_pearson": "Neyman-Pearson"}
+SCORES = {"log_likelihood": "log likelihood", "aic": "AIC", "bic": "BIC", "weight": "weight"}
 RATES = {"type_i": "type I", "type_ii": "type II", "p_value": "p-value"}
 RULE, DECISION, P_ERROR = (f"{MARGIN}{label:10}" for label in ("Rule:", "Decision:", "P(error):"))
 
@@ -29,6 +30,7 @@ def decision_blocks(outcome: Outcome) -> Iterator[Block]:
         yield Line(figures.show("decision") + _caution(outcome), "bold", DECISION)
     if "p_error" in outcome:
         yield Line(figures.answer("p_error"), "bold", P_ERROR)
+    yield from _scores(figures)
     yield from _confusion(figures) if "confusion" in outcome else _two_errors(figures)
     yield from facts(_details(figures))
     yield from _roc(figures)
@@ -57,6 +59,12 @@ def _caution(outcome: Outcome) -> str:
     if outcome.get("borderline"):
         return " (borderline: the observation lies within the threshold's error; a smaller --tolerance may settle it)"
     return ""
+
+
+def _scores(figures: Figures) -> Iterator[Block]:
+    if scores := figures.outcome.get("scores"):
+        lines = [[one_line(name), *(figures.measured("scores", name, field) for field in SCORES)] for name in scores]
+        yield Grid(["hypothesis", *SCORES.values()], lines, has_answer=False)
 
 
 def _two_errors(figures: Figures) -> Iterator[Block]:

@@ -87,7 +87,7 @@ class Figures:
                 return self._number(value, ("estimates", name, "value", *index))
             case ("plateau" | "set" | "at", *_):
                 digits, resolution = ANSWER_DIGITS, 1e-4
-            case ("log_likelihood" | "aic" | "bic" | "log_evidence" | "region" | "fits", *_):
+            case ("log_likelihood" | "aic" | "bic" | "log_evidence" | "region" | "fits" | "scores", *_):
                 resolution = 1e-3
             case ("covariance", "matrix", int(i), int(j)):
                 variances = (as_number(self.outcome["covariance"]["matrix"][k][k]) or 0 for k in (i, j))

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from estcli.outcome import Outcome, has_results
+from estcli.report.bounds import bound_blocks
 from estcli.report.comparisons import heading_of, side_by_side_blocks, sweep_blocks
 from estcli.report.decisions import decision_blocks
 from estcli.report.estimates import estimate_blocks, risk_blocks
@@ -23,10 +24,17 @@ HEADINGS = {
     "lmmse": "Linear MMSE estimate",
     "lrt": "Likelihood-ratio test",
     "risk": "Risk of each estimator",
+    "crlb": "Cramer-Rao bound",
     "derive": "Formulas",
     "solve": "Every estimator that applies",
 }
-BODIES = {"lrt": decision_blocks, "risk": risk_blocks, "derive": formula_blocks, "solve": side_by_side_blocks}
+BODIES = {
+    "lrt": decision_blocks,
+    "risk": risk_blocks,
+    "crlb": bound_blocks,
+    "derive": formula_blocks,
+    "solve": side_by_side_blocks,
+}
 
 
 class Pages(Writer):

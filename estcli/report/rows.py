@@ -33,6 +33,13 @@ def rows_of(outcome: Outcome, *, is_brief: bool = False) -> Iterator[Row]:
             yield from _components(outcome, ("estimators", estimator, name), is_brief)
 
 
+def bound_rows(outcome: Outcome, *, is_brief: bool = False) -> Iterator[Row]:
+    """Those of `crlb`, whose owner holds the bound itself."""
+    bounds = {"crlb": {name: {"value": bound} for name, bound in outcome.get("crlb", {}).items()}}
+    for name in bounds["crlb"]:
+        yield from _components(bounds, ("crlb", name), is_brief)
+
+
 def _components(outcome: Outcome, owner: Place, is_brief: bool) -> Iterator[Row]:
     fields = value_at(outcome, owner)
     shape = shape_of(next((fields[field] for field in SHAPED if fields.get(field) is not None), None))

@@ -9,7 +9,7 @@ from estcli.detection.laws.base import Sampling
 from estcli.detection.laws.choice import detector_methods
 from estcli.detection.observed import is_censored, log_likelihoods
 from estcli.detection.plain import simple_rule
-from estcli.detection.rules import choose_rule
+from estcli.detection.rules import CRITERIA, as_called, choose_rule
 from estcli.options import Options
 from estcli.results import LrtResult
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def solve(problem: Problem, options: Options) -> LrtResult:
     """The decision at the observation, and how often the test errs."""
     models = [hypothesis.model for hypothesis in problem.hypotheses]
-    if any(model.unknowns for model in models):
+    if any(model.unknowns for model in models) or as_called(problem.test, options).rule in CRITERIA:
         from estcli.detection import composite
 
         return composite.solve(problem, options)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -48,32 +47,16 @@ def solve(problem: Problem, options: Options) -> MlResult:
             interval = None
         estimates[name] = estimate._replace(se=information.standard_error(name), interval=interval)
 
-    free = _free_count(model)
     return result._replace(
         estimates=estimates,
         notes=notes,
         log_likelihood=maxima.log_value,
-        aic=2 * free - 2 * maxima.log_value,
-        bic=free * math.log(_sample_size(model)) - 2 * maxima.log_value,
+        aic=2 * model.penalty("aic") - 2 * maxima.log_value,
+        bic=2 * model.penalty("bic") - 2 * maxima.log_value,
         covariance=information.covariance(),
         level=level,
         side=side,
     )
-
-
-def _free_count(model: Model) -> int:
-    """The last share of each simplex follows from the others."""
-    return sum(x.symbol.size - x.distribution.support.is_simplex * math.prod(x.shape[:-1]) for x in model.unknowns)
-
-
-def _sample_size(model: Model) -> float:
-    """BIC's n: the independent draws, except that a vector seen once counts its entries, as a series does."""
-    entries = 0
-    for y in model.observed:
-        counts = (model.observation or {})[y.name].counts
-        if y.symbol.size == math.prod(y.distribution.event_shape) and (counts is None or counts.sum() == 1):
-            entries += y.symbol.size - 1
-    return max(1, model.draw_count + entries)
 
 
 class ObservedInformation:

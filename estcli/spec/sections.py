@@ -226,12 +226,13 @@ def _test(fields: Fields, entry: Entry[Node]) -> syntax.Test:
 
 _TEST = record(
     {
-        "rule": (choice("ml", "map", "minimax"), "How the threshold is set."),
+        "rule": (choice("ml", "map", "minimax", "aic", "bic"), "How the threshold is set."),
         "threshold": (FORMULA, "Say the second hypothesis where the ratio exceeds this."),
         "alpha": (FORMULA, "The false-alarm probability of a Neyman-Pearson test."),
         "costs": (either(FORMULA, _COSTS), "The costs of the two errors, or a matrix costs[said][true]."),
         "composite": (choice("maximize", "integrate"), "What to do with the unknowns that a hypothesis leaves free."),
         "statistic": (FORMULA, "A formula of the observed variables that stands in for the ratio."),
+        "at": (_FORMULAS, "The true value of each free unknown, at which a generalised test has its power."),
     },
     _test,
 )

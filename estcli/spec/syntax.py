@@ -245,12 +245,13 @@ class Test(Syntax):
     """At most one of `rule`, `threshold`, `alpha` and `costs` is set, but that minimax may have costs."""
 
     location: Location
-    rule: str | None = None  # ml, map or minimax
+    rule: str | None = None  # ml, map, minimax, aic or bic
     threshold: Formula | None = None
     alpha: Formula | None = None
     costs: Costs | Formula | None = None  # a Formula is the matrix costs[said][true]
     composite: str | None = None  # maximize or integrate
     statistic: Formula | None = None
+    at: Section[Formula] = field(default_factory=dict)
 
 
 class Risk(Syntax):

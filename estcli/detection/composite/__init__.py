@@ -3,6 +3,7 @@
 `scores` removes each hypothesis's unknowns. This is the one place that chooses how the ratio's law is found: by
 `linear` models or another `exact` method, or else by `simulation`. Many data sets are scored at once by a `scorer`, as
 `tallies` where that is cheaper. Where that costs too much, the large-sample law of `wilks` stands in, if it holds.
+`power` adds the law under H1, where the test gives true values.
 """
 
 from __future__ import annotations
@@ -13,10 +14,11 @@ from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from estcli.detection.binary import CENSORED, between_two, sampling_for
-from estcli.detection.composite import exact, simulation, wilks
+from estcli.detection.composite import exact, power, simulation, wilks
 from estcli.detection.composite.linear import NestedLaw, nested_linear
 from estcli.detection.composite.scorer import RESOLUTION, Scorer, scorer_of
 from estcli.detection.composite.scores import Fit, Score, fits_at_observation, scores_of
+from estcli.detection.criteria import with_scores
 from estcli.detection.laws.base import Attempts, Detector, Law, Sampling, Seen, first_answer
 from estcli.detection.laws.choice import detector_methods
 from estcli.detection.laws.sampled import SAMPLING, drawable, sampled_area, sampled_law
@@ -24,7 +26,7 @@ from estcli.detection.m_ary.decision import Confusion, among_several
 from estcli.detection.m_ary.sampled import listed_confusion
 from estcli.detection.observed import is_censored, log_ratio_of
 from estcli.detection.plain import Equivalent, traced_rule
-from estcli.detection.rules import Rule, choose_rule
+from estcli.detection.rules import Rule, as_called, choose_rule
 from estcli.detection.thresholds import Threshold, find_threshold
 from estcli.errors import Inapplicable, NotConverged
 from estcli.graph.expr import Expr
@@ -49,14 +51,15 @@ NOT_BY_WILKS = (
     " since the null is no single inner point of the alternative. Give a `threshold`."
 )
 IMPROPER = "The error rates are left out: data can't be drawn from an improper prior."
+AT_TRUE_VALUES = "The threshold and the p-value are those of the null at the values under `at`, not at its fit."
 NOT_SINGLE = "The error rates are left out: they depend on the values of the free unknowns."
 
 
 def solve(problem: Problem, options: Options) -> LrtResult:
-    hypotheses, test = problem.hypotheses, problem.test
+    hypotheses, test = problem.hypotheses, as_called(problem.test, options)
     scores = scores_of(hypotheses, test, options)
     is_generalised = scores[0].is_maximised
-    rule = choose_rule(test, hypotheses, options, generalised=is_generalised and len(hypotheses) == 2)
+    rule = choose_rule(test, hypotheses, options, generalised=is_generalised)
     fits = fits_at_observation(rule.hypotheses, scores)
     if len(hypotheses) == 2:
         result = _between_two(problem, scores, fits, rule, options)
@@ -64,6 +67,7 @@ def solve(problem: Problem, options: Options) -> LrtResult:
         obstacle = NOT_SINGLE if is_generalised else _obstacle(scores)
         result = among_several(rule, options, _log_scores(fits), obstacle, _confusion_methods(scores, rule, options))
     result = result._replace(method=joined("; ", [GENERALISED if is_generalised else BAYES_FACTOR, result.method]))
+    result = with_scores(result, rule, [score.model for score in scores], _log_scores(fits))
     if fits is None or not is_generalised:
         return result
     return result._replace(
@@ -80,10 +84,15 @@ def _between_two(
     nested = nested_linear([score.model for score in scores]) if scores[0].is_maximised else None
     df = nested.between if nested else wilks.degrees_of_freedom(scores)
     sampling = sampling_for(problem, rule, options, _log_scores(fits))
+    truths = power.true_models(problem.test, [score.model for score in scores], scores[0].is_maximised)
+
+    def fixed() -> list[Model]:
+        """H0 as a generalised test is calibrated, and then H1 if its true values are given."""
+        return truths or [_fitted_null(problem, fits)]
 
     @cache
     def limiting_law() -> Law | None:
-        return wilks.limiting_law(_fitted_null(problem, fits), scores[1].model, df) if df else None
+        return wilks.limiting_law(fixed()[0], scores[1].model, df) if df else None
 
     def stand_in() -> Detector | None:
         if statistic is not None or not scores[0].is_maximised:
@@ -100,17 +109,19 @@ def _between_two(
 
     def methods() -> Attempts[Detector]:
         if nested and statistic is None and nested.size > 1:  # one number has a region too
-            yield nested.detector
-        null = _fitted_null(problem, fits) if scores[0].is_maximised else None
-        sources = [null] if null else [score.model for score in scores]
+            yield partial(power.nested_detector, nested, scores[0].model, *truths[1:])
+        points = fixed() if scores[0].is_maximised else []
+        sources = points or [score.model for score in scores]
         yield partial(exact.scored_number_detector, scores, sources, statistic)
         if statistic is not None:
             yield partial(_own_detector, sources, statistic, sampling)
             return
-        scorer = scorer_of(scores, null, lambda: null is not None and rule.needs_laws and limiting_law() is None)
+        scorer = scorer_of(scores, points, lambda: bool(points) and rule.needs_laws and limiting_law() is None)
         yield from _scored_methods(scorer, rule, log_ratio, sampling)
 
     result = between_two(problem, rule, options, _log_scores(fits), _obstacle(scores), methods(), plain_rule, stand_in)
+    if truths and fits and scores[0].model.unknowns and not nested:
+        result = result._replace(notes=[*result.notes, AT_TRUE_VALUES])
     return result._replace(
         df=df,
         p_value_wilks=NestedLaw(df).split(log_ratio.value).above.value if df and log_ratio else None,
@@ -149,7 +160,7 @@ def _own_detector(sources: Sequence[Model], statistic: Expr, sampling: Sampling)
 
 def _confusion_methods(scores: Sequence[Score], rule: Rule, options: Options) -> Attempts[Confusion]:
     """Under Bayes factors."""
-    scorer = scorer_of(scores, None)
+    scorer = scorer_of(scores)
     if scorer:
         yield lambda: listed_confusion(exact.evidence_outcomes(scorer), rule, RESOLUTION)
         yield partial(simulation.sampled_confusion, scorer, rule, Sampling(options.seed, options.tolerance))
@@ -171,7 +182,7 @@ def _fitted_null(problem: Problem, fits: Sequence[Fit] | None) -> Model:
     if null.model.unknowns and fits is None:
         raise Inapplicable(
             f"A generalised test is calibrated at the fit of `{null.name}`, which needs an `observation`."
-            f" To design the test, fix `{null.model.unknowns[0].name}` under `given`.",
+            f" To design the test, give the true values, as in `test: {{at: {{{null.model.unknowns[0].name}: 1}}}}`.",
             problem.test.location,
         )
     return null.model.given(fits[0].point) if fits else null.model

@@ -36,18 +36,18 @@ MARGIN = 16  # the outcomes left out are this much less likely than the tails, i
 def scored_number_detector(
     scores: Sequence[Score], sources: Sequence[Model], statistic: Expr | None
 ) -> Detector | None:
-    """Error rates refer to the `sources`: each hypothesis with its prior, or H0 alone at its fit."""
+    """Error rates refer to the `sources`: each hypothesis with its prior, or at the values of a generalised test."""
     domain = _domain(scores, sources)
     if domain is None:
         return None
     y = sources[0].observed[0]
-    null = Score(sources[0], False, scores[0].options)
+    densities = [Score(source, False, scores[0].options) for source in sources]
 
     def curves(values: np.ndarray) -> list[np.ndarray]:
         data = {y.name: values.reshape(-1, *y.shape)}
         logs = [score.each(data)[0] for score in scores]
         first = log_ratios(*logs) if statistic is None else Program(statistic)(data)[0]
-        return [first, *(null.each(data)[:1] if scores[0].is_maximised else logs)]
+        return [first, *([x.each(data)[0] for x in densities] if scores[0].is_maximised else logs)]
 
     with budget(WORK_FOR_ALL if domain.is_discrete else WORK_TO_FOLLOW):
         return one_number_detector(y.name, domain, curves, DEPTHS, statistic is None, ACCURACY)
@@ -91,9 +91,13 @@ def listed_detector(scorer: Scorer, level: float) -> Detector | None:
             return None
         ratios = log_ratios(*outcomes.log_masses)
     else:
-        outcomes, log_allowed = outcomes_of([scorer.null]), -level - MARGIN
+        outcomes, log_allowed = outcomes_of(scorer.sources), -level - MARGIN
         outcomes = outcomes and outcomes.without_rarest(log_allowed)
-        if outcomes is None or outcomes.log_masses.size > MOST_FITS or outcomes.log_missing > log_allowed + MARGIN / 2:
+        if (
+            outcomes is None
+            or len(outcomes.log_masses[0]) > MOST_FITS
+            or outcomes.log_missing > log_allowed + MARGIN / 2
+        ):
             return None
         ratios = log_ratios(*scorer.in_full(outcomes.values))
     return outcomes_detector(outcomes, ratios, RESOLUTION)._replace(examples=scorer.examples(outcomes.values, ratios))

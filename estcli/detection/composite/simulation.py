@@ -90,8 +90,25 @@ def simulated_detector(scorer: Scorer, sampling: Sampling) -> Detector:
         laws = _bayes_factor_laws(scorer, sampling)
     else:
         laws = [_Bootstrap(scorer, scorer.null, sampling).law()]
+        laws += [_true_law(scorer, truth, laws[0], sampling) for truth in scorer.sources[1:]]
     method = Method(f"importance sampling, {laws[0].count:,} draws", NO_EXACT_METHOD)
     return tables_detector(method, laws)._replace(examples=scorer.last_examples)
+
+
+def _true_law(scorer: Scorer, truth: Model, null: Samples, sampling: Sampling) -> Samples:
+    """Under H1 at its true values, with as many plain draws as the power at the null's threshold needs."""
+    threshold = sampling.levels([null])[0]
+
+    def draw(count: int) -> Draws:
+        return Draws(log_ratios(*scorer.of_draws(draw_variables(truth.observed, scorer.rng, count))[0])[:, None])
+
+    def law_of(draws: Draws) -> Samples:
+        return Samples(draws.values[:, 0], None, RESOLUTION)
+
+    def rates_of(draws: Draws) -> list[Chance]:
+        return rates_at([null, law_of(draws)], threshold)[1:]
+
+    return law_of(draw_until_precise(draw, rates_of, sampling, _limits(scorer)))
 
 
 def _bayes_factor_laws(scorer: Scorer, sampling: Sampling) -> list[Samples]:

@@ -21,7 +21,7 @@ from estcli.inference.target import Variable
 from estcli.model.model import Model
 
 MOST_VALUES = 400
-RARE = -32.0  # the log mass under the null of a value that may be left out
+RARE = -32.0  # the log mass under every source of a value that may be left out
 
 
 class Tally(Distribution):
@@ -53,10 +53,10 @@ class Tally(Distribution):
         return rng.multinomial(int(self.n.value), masses, (count,)).astype(float)
 
 
-def tallied(models: Sequence[Model], null: Model | None) -> list[Model]:
+def tallied(models: Sequence[Model], sources: Sequence[Model]) -> list[Model]:
     """The models with a tally for each variable that it shortens.
 
-    Given the `null` at its fit, which is then the only law of interest, values that it makes very rare are left out.
+    Given `sources` with nothing free, which are then the only laws of interest, values that are very rare are left out.
     """
     parents = {name for model in models for y in model.observed for name in y.distribution.names}
     names, observation = {y.name for y in models[0].observed}, models[0].observation or {}
@@ -66,7 +66,7 @@ def tallied(models: Sequence[Model], null: Model | None) -> list[Model]:
         if name in parents or any(y.distribution.shape or y.distribution.names & names for y in ys):
             continue
         n = ys[0].symbol.size if seen is None or seen.counts is None else float(seen.counts.sum())
-        values = _values(ys, null, np.empty(0) if seen is None else seen.values.ravel())
+        values = _values(ys, sources, np.empty(0) if seen is None else seen.values.ravel())
         if values is not None and len(values) < n:
             tallies[name] = values, n
 
@@ -81,21 +81,22 @@ def tallied(models: Sequence[Model], null: Model | None) -> list[Model]:
     ]
 
 
-def _values(ys: Sequence[Variable], null: Model | None, seen: np.ndarray) -> np.ndarray | None:
-    """All the values if they are few, or else the null's likely ones and one rare one, which stands for the rest."""
+def _values(ys: Sequence[Variable], sources: Sequence[Model], seen: np.ndarray) -> np.ndarray | None:
+    """All the values if they are few, or else the sources' likely ones and one rare one, which stands for the rest."""
     support = union([y.distribution.support for y in ys])
     if not support.is_discrete or any(x.names for x in (support.low, support.high, *support.placing)):
         return None
     values = support.listed(MOST_VALUES)
-    if null is None or support.step is None:
+    if not sources or support.step is None:
         return None if values is None else np.array(values)
-    law = next(y.distribution for y in null.observed if y.name == ys[0].name)
-    middle = law.quantile(np.array([0.5]), {})[0]
+    laws = [y.distribution for source in sources for y in source.observed if y.name == ys[0].name]
+    middle = laws[0].quantile(np.array([0.5]), {})[0]
     nearby = middle + support.step.value * np.arange(-MOST_VALUES, MOST_VALUES)
     nearby = nearby[(support.low.value <= nearby) & (nearby <= support.high.value)]
-    log_masses = law.log_density(constant(nearby)).value
-    least = min(RARE, law.log_density(constant(seen)).value.min(initial=0) + RARE / 3)
+    each = np.array([law.log_density(constant(nearby)).value for law in laws])
+    log_masses = each.max(0)
+    least = min(RARE, laws[0].log_density(constant(seen)).value.min(initial=0) + RARE / 3)
     count = int((log_masses > least).sum())
-    if np.exp(log_masses).sum() < 1 - 1e-12 or count > MOST_VALUES:
+    if np.exp(each).sum(1).min() < 1 - 1e-12 or count > MOST_VALUES:
         return None
     return nearby[np.argsort(-log_masses)[: count + 1]]

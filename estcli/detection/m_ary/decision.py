@@ -18,6 +18,8 @@ from estcli.results import LrtResult
 WORDS = {
     "ml": "say the hypothesis under which the observation is likeliest",
     "map": "say the hypothesis of greatest posterior probability",
+    "aic": "say the hypothesis of least AIC",
+    "bic": "say the hypothesis of least BIC",
     "costs": "say the hypothesis of least expected cost",
 }
 OVER_REGIONS = Method(

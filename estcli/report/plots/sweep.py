@@ -73,7 +73,8 @@ def _numbers(outcome: Outcome) -> Iterator[tuple[str, str, Any]]:
         for name, fields in (risks or {}).items():
             yield from ((f"MSE of {entry}", estimator, value) for entry, value in _entries(name, fields.get("mse")))
     for name, bound in outcome.get("crlb", {}).items():
-        yield from ((f"MSE of {entry}", "Cramer-Rao bound", value) for entry, value in _entries(name, bound))
+        measure = "MSE" if "estimators" in outcome else "variance"
+        yield from ((f"{measure} of {entry}", "Cramer-Rao bound", value) for entry, value in _entries(name, bound))
     for quantity, field, label in (
         ("power", "power", "power"),
         ("error probability", "type_i", "type I"),

@@ -47,12 +47,20 @@ def computed_lines(command: str, problem: Problem, model: Model | None, result: 
     if command == "risk":
         over = f"{data}, at the true value" if problem.risk.at else f"{unknowns} and {data}"
         return [f"risk: the mean of estimate - truth, and of its square, over {over}"]
+    if command == "crlb":
+        return [
+            "crlb: g' I^-1 g' for each quantity g, where I = E[s s'] at the true values,",
+            f"  and s is the gradient in {unknowns} of {_log_terms(model, model.observed)}",
+        ]
     return list(_test_lines(problem, data, result))
 
 
 def _test_lines(problem: Problem, data: str, result: Outcome) -> Iterator[str]:
     names, test = [hypothesis.name for hypothesis in problem.hypotheses], problem.spec.test
-    if len(names) > 2:
+    if result.get("rule") in ("aic", "bic"):
+        charge = "2 k" if result["rule"] == "aic" else "k log n"
+        yield f"lrt: says the hypothesis h with the least {charge} - 2 log f({data} | h), where k values are fitted"
+    elif len(names) > 2:
         yield f"lrt: f({data} | h) for each hypothesis h, weighted by the rule's probabilities and costs"
     elif test and test.statistic:
         yield f"lrt: says {names[1]} where {written(test.statistic)} is above the threshold"

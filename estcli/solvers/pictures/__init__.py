@@ -15,7 +15,7 @@ from estcli.picture import Picture
 from estcli.solvers.pictures.decisions import decision_pictures
 from estcli.solvers.pictures.fits import MIN_HISTOGRAM, fit_pictures
 from estcli.solvers.pictures.posteriors import posterior_pictures
-from estcli.solvers.pictures.tabulated import linear_pictures, risk_pictures
+from estcli.solvers.pictures.tabulated import bound_pictures, linear_pictures, risk_pictures
 
 if TYPE_CHECKING:
     from estcli.model.build import Problem
@@ -41,6 +41,8 @@ def pictures(problem: Problem, command: str, outcome: Outcome, options: Options)
         found += decision_pictures(problem, results["lrt"], options)
     if "risk" in results:
         found += risk_pictures(results["risk"])
+    if "crlb" in results:
+        found += bound_pictures(results["crlb"])
     if not found:
         raise Inapplicable("this result has nothing to draw.")
     return found

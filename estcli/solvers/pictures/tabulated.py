@@ -1,12 +1,13 @@
-"""Pictures of a result's own numbers: a linear estimator, and estimators' risks."""
+"""Pictures of a result's own numbers: a linear estimator, estimators' risks, and their bound."""
 
 from __future__ import annotations
 
-from itertools import islice
+from itertools import combinations, islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from estcli.inference.gaussian.covariance import covariance_root
 from estcli.outcome import Outcome, value_at
 from estcli.picture import Picture, Series
 
@@ -77,3 +78,29 @@ def _risks(result: Outcome, x: str, index: tuple[int, ...]) -> Picture | None:
     if isinstance(bound, float):
         series.append(Series("Cramer-Rao bound", [-0.5, len(bars) - 0.5], [bound] * 2))
     return Picture(f"Risk for {x}{list(index) or ''}", "estimator", "mean square error", series, categories=list(bars))
+
+
+def bound_pictures(result: Outcome) -> list[Picture]:
+    """The errors of an efficient estimator: their normal density, or for each pair of unknowns the ellipse of 95%."""
+    names, information = result["information"]["names"], np.array(result["information"]["matrix"])
+    scale = np.sqrt(information.diagonal())
+    if len(names) == 1:
+        z = np.linspace(-4, 4, 201)
+        curve = Series("at the bound", z / scale, scale * np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi))
+        return [Picture("Error of an efficient estimator", f"error in {names[0]}", "density", [curve])]
+    correlations, angles = information / scale / scale[:, None], np.linspace(0, 2 * np.pi, 201)
+    circle, covariance = (
+        np.sqrt(-2 * np.log(0.05)) * np.array([np.cos(angles), np.sin(angles)]),
+        np.linalg.pinv(correlations),
+    )
+
+    def ellipse(pair: tuple[int, int]) -> Picture:
+        block, (x, y) = np.ix_(pair, pair), (names[i] for i in pair)
+        spreads = {"all unknown": covariance[block], "the others known": np.linalg.pinv(correlations[block])}
+        curves = [
+            Series(label, *(covariance_root(spread).T @ circle / scale[pair, None]))
+            for label, spread in islice(spreads.items(), len(names) - 1)
+        ]
+        return Picture("95% of an efficient estimator's errors", f"error in {x}", f"error in {y}", curves)
+
+    return list(map(ellipse, combinations(range(min(len(names), MAX_SERIES)), 2)))

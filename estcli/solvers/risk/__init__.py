@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from estcli.errors import NoAnswer
 from estcli.graph.arithmetic import square
 from estcli.graph.expr import Array, Expr
 from estcli.inference.expect import NEGLIGIBLE, TOLERANCE, Expected, expect
@@ -20,10 +21,12 @@ from estcli.options import Options
 from estcli.results import Risk, RiskResult
 from estcli.solvers.risk.estimators import Estimator, estimators_of, posterior_for
 from estcli.solvers.risk.experiment import Experiment
-from estcli.solvers.risk.information import cramer_rao_bounds
+from estcli.solvers.risk.information import cramer_rao
 
 if TYPE_CHECKING:
     from estcli.model.build import Problem
+
+NOTED_ERROR = 1e-5  # relative: a rougher Cramér-Rao bound gets a note
 
 
 def solve(problem: Problem, options: Options) -> RiskResult:
@@ -64,10 +67,23 @@ def solve(problem: Problem, options: Options) -> RiskResult:
     if (shortfall := max(mean.shortfall for mean in found)) > 1:
         reached = 100 * shortfall * (options.tolerance or TOLERANCE)
         notes.append(f"The simulation stopped at its limit, with a standard error of up to {reached:.3g}%.")
-    crlb = cramer_rao_bounds(experiment, at, options, notes) if at is not None and options.wants("crlb") else None
+    crlb = _bounds(experiment, options, notes) if at is not None and options.wants("crlb") else None
     shown = at and {x.name: x.labelled(at[x.name]) for x in experiment.model.unknowns}
     method = joined("; ", [mean.method for mean in found])
     return RiskResult(risks, method, notes, shown, crlb, None if at else centres)
+
+
+def _bounds(experiment: Experiment, options: Options, notes: list[str]) -> Mapping[str, Array] | None:
+    try:
+        found = cramer_rao(experiment, experiment.quantities, options)
+    except NoAnswer as failure:
+        notes.append(failure.message)
+        return None
+    notes += found.notes
+    shares = [np.ravel(error / found.crlb[name]) for name, error in found.error["crlb"].items()]
+    if (roughest := np.fmax.reduce(np.concatenate([[0], *shares]))) > NOTED_ERROR:
+        notes.append(f"The Cramér-Rao bound is simulated, to about {roughest:.1%}.")
+    return found.crlb
 
 
 def _losses(error: Expr, variance: Expr | None = None) -> tuple[Expr, Expr]:
