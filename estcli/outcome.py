@@ -24,6 +24,7 @@ from estcli.results import (
 Outcome: TypeAlias = dict[str, Any]
 Place: TypeAlias = tuple[str | int, ...]  # the keys and indices that lead to a field
 
+LONG_LIST = 1000
 EXIT_CODES = {"ok": 0, "failed": 1, "invalid": 2, "no_answer": 3, "not_converged": 4}
 UNPRINTED = ("pictures", "seconds", "sheet")  # they travel with an outcome for its writers, but are no part of the JSON
 FAILURE_FIELDS = ("reason", "message", "file", "line", "column")
@@ -99,6 +100,10 @@ def _mistake(file: str | None, mistake: Invalid) -> dict[str, Any]:
 def plain(value: Any) -> Any:
     """The value in JSON's types: an infinity becomes text, NaN becomes None, and an empty field is left out."""
     if isinstance(value, np.ndarray | np.generic):
+        if isinstance(value, np.ndarray) and value.size > LONG_LIST and not value.strides[0]:
+            return [plain(value[0])] * len(value)  # the rows are all one, and can share its memory
+        if value.dtype.kind == "i":
+            return value.tolist()
         if value.dtype.kind == "f" and np.isfinite(value).all():
             return np.add(value, 0.0).tolist()  # adding 0 turns -0 into 0
         value = value.tolist()
@@ -128,7 +133,9 @@ def as_number(value: Any) -> float | None:
 def value_at(outcome: Any, place: Place) -> Any:
     """The field at this place, or None where there is none."""
     for step in place:
-        if isinstance(outcome, dict):
+        if isinstance(outcome, dict) and isinstance(step, int):  # a sequence's probabilities are a list for each value
+            outcome = {key: x[step] for key, x in outcome.items() if isinstance(x, list) and step < len(x)} or None
+        elif isinstance(outcome, dict):
             outcome = outcome.get(step)
         elif isinstance(outcome, list) and isinstance(step, int) and step < len(outcome):
             outcome = outcome[step]
@@ -138,7 +145,9 @@ def value_at(outcome: Any, place: Place) -> Any:
 
 
 def shape_of(values: Any) -> tuple[int, ...]:
-    """Of a field that is a number, a list, or a list of rows."""
+    """Of a field that is a number, a list, or a list of rows, or that has such a list for each value."""
+    if isinstance(values, dict):
+        return shape_of(next(iter(values.values()), None))
     return (len(values), *shape_of(values[0] if values else None)) if isinstance(values, list) else ()
 
 

@@ -41,6 +41,7 @@ class Distribution(ABC):
     """
 
     event_shape: Shape = ()  # of one draw: (k,) for a vector family
+    is_sequence = False  # whether it is given step by step, along its first axis
 
     @property
     @abstractmethod
@@ -73,6 +74,11 @@ class Distribution(ABC):
     def names(self) -> frozenset[str]:
         """The variables that its parameters use."""
         return frozenset().union(*(x.names for x in self.ingredients()))
+
+    @property
+    def parents(self) -> frozenset[str]:
+        """Those of its variables that are drawn before it: all, unless sequences use each other."""
+        return self.names
 
     def symbols(self) -> dict[str, Expr]:
         """Those variables, by name."""

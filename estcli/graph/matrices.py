@@ -75,7 +75,7 @@ def matmul(a: Expr, b: Expr) -> Expr:
     return reshape(apply(_matmul, (left, right), (left.shape[0], right.shape[1])), a.shape[:-1] + b.shape[1:])
 
 
-def _invert(m: Array) -> Array:
+def invert(m: Array) -> Array:
     try:
         return np.linalg.inv(m)
     except np.linalg.LinAlgError:
@@ -104,7 +104,7 @@ def _factor_pullback(factor: Expr, cotangent: Expr, _: int) -> Expr:
 
 _inv = Operation(
     "inv",
-    _invert,
+    invert,
     pullback=lambda node, cotangent, _: -matmul(transpose(node), matmul(cotangent, transpose(node))),
     homogeneity=(-1,),
 )

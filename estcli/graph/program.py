@@ -53,17 +53,18 @@ class Program:
     def __call__(self, values: Mapping[str, Any]) -> list[Array]:
         """The outputs' values. Names that no output uses are ignored."""
         arrays = {name: np.asarray(values[name], dtype=float) for name in self._variables}
-        return self._in_chunks(lambda chunk: self._evaluate(chunk[0]), [arrays], self.outputs)
+        return self._in_chunks(lambda chunk: self.evaluate(chunk[0]), [arrays], self.outputs)
 
     def bounds(self, low: Mapping[str, Any], high: Mapping[str, Any]) -> list[Interval]:
         """Intervals that hold the outputs over a box. A variable that `high` leaves out is the point in `low`."""
         lows = {name: np.asarray(low[name], dtype=float) for name in self._variables}
         highs = {name: np.asarray(high[name], dtype=float) for name in self._variables if name in high}
         doubled = tuple(output for output in self.outputs for _ in range(2))
-        ends = self._in_chunks(lambda chunk: self._enclose(*chunk), [lows, highs], doubled)
+        ends = self._in_chunks(lambda chunk: self.enclose(*chunk), [lows, highs], doubled)
         return list(zip(ends[::2], ends[1::2], strict=True))
 
-    def _evaluate(self, arrays: dict[str, Array]) -> list[Array]:
+    def evaluate(self, arrays: dict[str, Array]) -> list[Array]:
+        """For a loop: of exactly its variables, as arrays, with no chunks, no budget and no broadcasting."""
         slots = self._constants.copy()
         for name, array in arrays.items():
             slots[self._variables[name][0]] = array
@@ -76,7 +77,8 @@ class Program:
                 slots[arg] = None
         return [slots[slot] for slot in self._results]
 
-    def _enclose(self, lows: dict[str, Array], highs: dict[str, Array]) -> list[Array]:
+    def enclose(self, lows: dict[str, Array], highs: dict[str, Array]) -> list[Array]:
+        """The same for bounds: each output's low end, then its high end."""
         slots: list[Any] = [(value, value) for value in self._constants]
         for name, low in lows.items():
             slots[self._variables[name][0]] = low, highs.get(name, low)

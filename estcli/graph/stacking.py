@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -21,10 +22,18 @@ def operation_count(*roots: Expr) -> int:
 
 def for_each_row(f: Expr, symbol: Expr, rows: Expr) -> Expr:
     """The values of f as the symbol takes each of the rows, along a new first axis."""
-    return _stacked(f, {x: x for name, x in variables(f).items() if name != symbol.name}, {symbol: rows})
+    return stacked(f, {x: x for name, x in variables(f).items() if name != symbol.name}, {symbol: rows})
 
 
-def _stacked(f: Expr, shared: Mapping[Expr, Expr], by_row: Mapping[Expr, Expr]) -> Expr:
+@dataclass(frozen=True, eq=False)
+class Stacking(Operation):
+    """It evaluates `template` at each row. The arguments stand for its `symbols`, whole or row by row."""
+
+    template: Expr = field(kw_only=True)
+    symbols: tuple[Expr, ...] = field(kw_only=True)
+
+
+def stacked(f: Expr, shared: Mapping[Expr, Expr], by_row: Mapping[Expr, Expr]) -> Expr:
     """Each mapping takes a variable of f to what it stands for. The rows become one more batch axis."""
     symbols, args = (*shared, *by_row), (*shared.values(), *by_row.values())
     program = Program(f, over=symbols)
@@ -40,7 +49,8 @@ def _stacked(f: Expr, shared: Mapping[Expr, Expr], by_row: Mapping[Expr, Expr]) 
     def pullback(node: Expr, cotangent: Expr, i: int) -> Expr:
         seed, now = fresh_variable(f.shape), dict(zip(symbols, node.args, strict=True))
         (slope,) = gradient(f, [symbols[i]], seed)
-        slopes = _stacked(slope, {x: now[x] for x in shared}, {x: now[x] for x in by_row} | {seed: cotangent})
+        slopes = stacked(slope, {x: now[x] for x in shared}, {x: now[x] for x in by_row} | {seed: cotangent})
         return sum_to(slopes, symbols[i].shape) if symbols[i] in shared else slopes
 
-    return apply(Operation("stacked", value, pullback=pullback), args, (args[-1].shape[0], *f.shape))
+    op = Stacking("stacked", value, pullback=pullback, template=f, symbols=symbols)
+    return apply(op, args, (args[-1].shape[0], *f.shape))

@@ -59,6 +59,13 @@ def marginalize(target: Target, names: Collection[str]) -> Marginal:
         return [x for x in ancestors_first(target.unknowns)[::-1] if x.name in names]
 
     errors: list[Error] = []
+    if target.steps:
+        from estcli.inference.chains import chain_in
+
+        if chain := chain_in(target, names):
+            if chain.is_fixed:
+                chain.check()
+            target = chain.marginal
     for x in left():
         leaf = as_leaf(target, x)
         target = leaf.rest if leaf else target

@@ -54,6 +54,12 @@ class _Normalizer:
         self.options, self.may_sample = options, may_sample
 
     def in_blocks(self, target: Target, quantities: Sequence[Expr]) -> Measure:
+        if target.steps:
+            from estcli.inference.chains import chain_in
+            from estcli.inference.chains.posterior import ChainMeasure
+
+            if chain := chain_in(target):
+                return ChainMeasure(chain, self.in_blocks, quantities, self.options)
         if is_single(target.unknowns):
             from estcli.inference.integrate.single import normalize_single
 

@@ -36,6 +36,9 @@ class Variable:
     def shape(self) -> Shape:
         return self.symbol.shape
 
+    def is_by_step(self, steps: int | None) -> bool:
+        return self.shape[:1] == (steps,)
+
     def labelled(self, value: Array) -> Any:
         """A value as the user knows it: with labels in the place of their numbers."""
         return value if self.labels is None else np.vectorize(self.labels.get, otypes=[object])(value).tolist()
@@ -66,6 +69,12 @@ class Target:
     unknowns: tuple[Variable, ...]
     factors: tuple[Factor, ...]
     start: Mapping[str, np.ndarray]
+
+    @property
+    def steps(self) -> int | None:
+        """The length of its sequences, if a law in it is given step by step."""
+        laws = [*(x.distribution for x in self.unknowns), *(factor.distribution for factor in self.factors)]
+        return next((law.shape[0] for law in laws if law is not None and law.is_sequence), None)
 
     @cached_property
     def log_value(self) -> Expr:
@@ -112,7 +121,8 @@ def ancestors_first(variables: Iterable[Variable], of: Collection[str] | None = 
         if (name := pending.pop()) not in parents:
             parents[name] = sorted(by_name[name].distribution.names & by_name.keys())
             pending += parents[name]
-    return [by_name[name] for name in TopologicalSorter(parents).static_order()]
+    before = {name: [x for x in used if x in by_name[name].distribution.parents] for name, used in parents.items()}
+    return [by_name[name] for name in TopologicalSorter(before).static_order()]
 
 
 def support_box(

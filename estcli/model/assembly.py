@@ -77,6 +77,7 @@ class Assembler:
         spec = self.spec
         definitions: dict[str, syntax.Formula | Expr | Declared] = {}
         scope = Scope(self.data, self.labels, definitions)
+        scope.steps = spec.steps
         for name, entry in {**spec.prior, **change.given}.items():
             definitions[name] = Declared(entry.value, entry.location, self._labels(name))
         if spec.joint:

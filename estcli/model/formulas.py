@@ -118,6 +118,8 @@ class Formulas(ABC):
                 return constant(formula.values)
             case syntax.Label():
                 return self.labels.encode(formula.text)
+            case syntax.Recurrence():
+                raise Invalid("A list that is defined step by step can't be used here.", formula.location)
         with located(formula.location):
             match formula:
                 case syntax.Call():
@@ -156,6 +158,8 @@ class Formulas(ABC):
                 return formula.function in (*COMPARISONS, "and", "or", "not")
             case syntax.Index():
                 return self.is_condition(formula.target)
+            case syntax.Recurrence(rule=syntax.Entry(value=syntax.Call(function=function))):
+                return function in (*COMPARISONS, "and", "or", "not")
         return isinstance(formula, syntax.Array) and formula.is_condition
 
     def column(self, name: str, location: Location) -> Expr:

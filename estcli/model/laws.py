@@ -32,6 +32,9 @@ def parts_of(law: syntax.Law) -> Iterator[syntax.Law]:
         case syntax.Cases(rows=rows):
             for row in rows:
                 yield from parts_of(row.value)
+        case syntax.Chain(first=first, rule=rule):
+            for key in (*first, rule):
+                yield from parts_of(key.value)
 
 
 def labels_of(law: syntax.Law) -> list[str]:
@@ -63,6 +66,7 @@ def compile_law(scope: Formulas, name: str, law: syntax.Law) -> Distribution:
         if low.is_constant and high.is_constant and (low > high).value.any():
             raise Invalid("The support is [low, high], but here low is above high.", (law.support or law).location)
         form = law.form
+        assert not isinstance(form, syntax.Chain)
         if isinstance(form, syntax.Density):
             symbol = fresh_variable()
             with scope.binding({name: symbol}):
@@ -142,7 +146,7 @@ def _placement(scope: Formulas, formula: syntax.Formula, family: syntax.Formula)
 
 
 def _cases(scope: Formulas, name: str, form: syntax.Cases) -> Distribution:
-    selector = scope.compile(form.by)
+    selector, by = scope.compile(form.by), next(x for x in syntax.walk(form.by) if isinstance(x, syntax.Name))
     keys = [scope.compile(row.key) for row in form.rows]
     known = scope.labels.of(selector)
     for i, row in enumerate(form.rows):
@@ -150,9 +154,9 @@ def _cases(scope: Formulas, name: str, form: syntax.Cases) -> Distribution:
             keys[i] = scope.labels.encode(row.text)
         elif scope.labels.of(keys[i]) and not (known and selector.is_constant):
             advice = suggest(row.text, known) or (f" It is one of {listed(known)}." if known else " It is a number.")
-            raise Invalid(f"`{form.by.text}` is never {quote(row.text)}.{advice}", row.key.location)
+            raise Invalid(f"`{by.text}` is never {quote(row.text)}.{advice}", row.key.location)
     given = {float(key.value) for key in keys if key.is_constant and not key.shape}
     decoding = scope.labels.decoding(known) or {}
-    if missing := [decoding.get(x, f"{x:g}") for x in scope.values_of(selector, form.by) if x not in given]:
-        raise Invalid(f"There is no case for `{form.by.text}` = {listed(missing, 'or', 8)}.", form.location)
+    if missing := [decoding.get(x, f"{x:g}") for x in scope.values_of(selector, by) if x not in given]:
+        raise Invalid(f"There is no case for `{by.text}` = {listed(missing, 'or', 8)}.", form.location)
     return cases(selector, keys, each(lambda row: compile_law(scope, name, row.value), form.rows))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -13,6 +14,10 @@ from estcli.graph.expr import Array, Expr, walk
 from estcli.graph.program import Program
 from estcli.inference.target import Variable, ancestors_first, is_single, support_box
 
+if TYPE_CHECKING:
+    from estcli.distributions.stepwise import Stepwise
+
+FEW_STATES = 64
 REAL_MASS = 1e-9
 INTEGRAL_WORK = 5e7
 DRAWN_NUMBERS = 400_000
@@ -54,7 +59,13 @@ def _holds_on_draws(margins: list[Expr], parents: list[Variable]) -> bool:
     program, rng = Program(*margins), np.random.default_rng(0)
     cost = max((node.op.cost for node in walk(margins) if node.op), default=1)
     count = max(200, int(DRAWN_NUMBERS / cost / max(program.width, *(x.symbol.size for x in parents))))
+    steps = max(x.shape[0] if x.distribution.is_sequence else 1 for x in parents)
+    count = min(count, max(2, DRAWN_NUMBERS // steps))  # each step of a long path is a draw
     values: dict[str, Array] = {}
     for x in parents:
-        values[x.name] = x.distribution.draw(rng, values, count, x.shape)
+        law = x.distribution
+        if law.is_sequence and law.support.listed(FEW_STATES) is not None:
+            values[x.name] = cast("Stepwise", law).scattered_paths(rng, count)
+        else:
+            values[x.name] = law.draw(rng, values, count, x.shape)
     return all((margin >= -ROUNDING).all() for margin in program(values))

@@ -17,6 +17,9 @@ def mentions(part: object, headers_only: bool = False) -> Iterator[str]:
     elif isinstance(part, tuple | dict):
         for item in part.values() if isinstance(part, dict) else part:
             yield from mentions(item, headers_only)
+    elif isinstance(part, syntax.Chain | syntax.Recurrence):
+        yield from mentions(part.first, headers_only)
+        yield from (name for name in mentions(part.rule, headers_only) if headers_only or name != part.index)
     elif is_dataclass(part):
         for field, value in vars(part).items():
             if field != "location" and value is not None:

@@ -54,6 +54,12 @@ class Model:
         return {unknown.name: unknown.symbol for unknown in self.unknowns} | derived
 
     @property
+    def steps(self) -> int | None:
+        """The length of its sequences, if a law is given step by step."""
+        variables = (*self.unknowns, *getattr(self, "latent", ()), *self.observed)
+        return next((x.shape[0] for x in variables if x.distribution.is_sequence), None)
+
+    @property
     def has_proper_prior(self) -> bool:
         return all(unknown.distribution.is_proper for unknown in self.unknowns)
 

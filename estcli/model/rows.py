@@ -18,7 +18,7 @@ def usage_of(spec: syntax.Spec) -> Usage:
     observed = spec.observed_names
     given = [name for entry in spec.hypotheses.values() for name in entry.value.given]
     formulas = (spec.prior, spec.likelihood, spec.joint, spec.hypotheses, spec.let, spec.derived)
-    requests = (spec.start, spec.test, spec.risk)
+    requests = (spec.steps, spec.start, spec.test, spec.risk)
     names = set(mentions((formulas, requests))) - {*spec.prior, *spec.let, *spec.derived, *observed, *given}
     names |= set(mentions((formulas, requests, spec.observation, spec.where), headers_only=True))
     names |= set(mentions((spec.observation, spec.where))) - set(spec.let)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,7 +20,7 @@ from estcli.model.functions import whole_number
 from estcli.model.labels import Labels
 from estcli.model.laws import compile_law
 from estcli.model.memo import Memo
-from estcli.model.mentions import names_behind, names_using
+from estcli.model.mentions import mentions, names_behind, names_using
 from estcli.model.model import Observed
 from estcli.model.observations import ObservationReader, fits
 from estcli.spec import syntax
@@ -70,10 +70,14 @@ class Scope(Formulas):
         self._bound: dict[str, Expr] = {}
         self._open: list[str] = []  # the names being worked out, outermost first
         self._reads_data = False
+        self.steps: syntax.Formula | None = None  # as the spec gives them
+        self._by_step: dict[str, Expr | Distribution] = {}
 
     def inherit(self, earlier: Scope, changed: Set[str]) -> None:
         """Take over all that was compiled at an earlier point of a sweep, unless it uses a name that has changed."""
         self.memo, self._columns = earlier.memo, earlier._columns
+        if self._sequences:  # their length may have changed
+            return
         stale = self.memo.get("stale", (changed,), lambda: names_using(changed, self.definitions))
         self._known = {name: x for name, x in earlier._known.items() if name not in stale and isinstance(x, Expr)}
         self.variables = {name: x for name, x in earlier.variables.items() if name in self._known}
@@ -201,6 +205,8 @@ class Scope(Formulas):
                 self._bound, self._reads_data, self._branches = {}, False, 0
                 with located(definition.location):
                     self._known[name] = self._variable(name, definition)
+            elif isinstance(whole := self._stepwise(name), Expr):
+                self._known[name] = whole
             else:
                 self._known[name] = definition if isinstance(definition, Expr) else self.compile(definition)
         except Invalid as mistake:
@@ -209,10 +215,64 @@ class Scope(Formulas):
             self._open.pop()
             self._bound, self._reads_data, self._branches = bound, reads_data, branches
 
+    @cached_property
+    def _written(self) -> dict[str, object]:
+        """Each name's law or formula."""
+        return {
+            name: getattr(x, "value", None) or x.law if isinstance(x, Declared) else x
+            for name, x in self.definitions.items()
+        }
+
+    @cached_property
+    def _sequences(self) -> set[str]:
+        forms = {name: getattr(x, "form", x) for name, x in self._written.items()}
+        return {name for name, form in forms.items() if isinstance(form, syntax.Chain | syntax.Recurrence)}
+
+    def _stepwise(self, name: str) -> Expr | Distribution | None:
+        """The list or the law of a sequence, or of a name that one both uses and is used by. None for any other."""
+        if self._sequences and name not in self._by_step:
+            together = {name, *names_behind(self._written[name], self._written)} & names_using([name], self._written)
+            if together & self._sequences:
+                from estcli.model.sequences import Group
+
+                members = {other: x for other, x in self._written.items() if other in together}
+                self._bound, self._reads_data = {}, False
+                self._by_step |= Group(
+                    self, members, self._step_count(next(iter(together & self._sequences)))
+                ).compile()
+        return self._by_step.get(name)
+
+    def _step_count(self, name: str) -> int:
+        from estcli.model.sequences import step_count
+
+        reading = Scope(self.data, self.labels, self.definitions)
+        reading._reads_data, reading._sequences = True, set()
+        seen = [x.observation for x in self.definitions.values() if isinstance(x, Declared) and x.observation]
+        return step_count(reading, self.steps, seen, getattr(self._written[name], "location", None))
+
+    def _law(self, name: str, law: syntax.Law) -> Distribution:
+        found = self._stepwise(name)
+        return found if isinstance(found, Distribution) else compile_law(self, name, law)
+
+    def _with_gaps(
+        self, name: str, distribution: Distribution, labels: Sequence[str], declared: Declared
+    ) -> tuple[Distribution, Observed]:
+        """An observation of which some readings were not made."""
+        from estcli.model.gaps import read_with_gaps
+
+        def reader(data: Data) -> ObservationReader:
+            reading = Scope(data, self.labels, self.definitions)
+            reading._reads_data = True
+            return ObservationReader(reading, name, distribution, labels)
+
+        assert declared.observation is not None
+        users = names_using([name], self._written) - {name}
+        return read_with_gaps(self.data, reader, declared.observation, users)
+
     def _variable(self, name: str, declared: Declared) -> Expr:
         law, size = declared.law, None
         if isinstance(law, syntax.Law):
-            distribution, size = self.once(law, {name}, lambda: compile_law(self, name, law)), law.size
+            distribution, size = self.once(law, {name}, lambda: self._law(name, law)), law.size
         else:
             from estcli.model.joint import joint_law
 
@@ -222,7 +282,11 @@ class Scope(Formulas):
         if declared.observation is not None:
             self._reads_data = True
             reader = ObservationReader(self, name, distribution, labels)
-            seen = self.observation[name] = reader.read(declared.observation, declared.is_summarized)
+            if any(self.data.unobserved(column) is not None for column in mentions(declared.observation.values)):
+                distribution, seen = self._with_gaps(name, distribution, labels, declared)
+            else:
+                seen = reader.read(declared.observation, declared.is_summarized)
+            self.observation[name] = seen
             if size is not None:
                 _check_size(name, seen, shape, distribution, declared.observation.location)
             shape = seen.values.shape

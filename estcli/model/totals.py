@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from estcli.spec import syntax
 from estcli.spec.suggestions import Mistakes
 
 if TYPE_CHECKING:
+    from estcli.distributions.stepwise import Stepwise
     from estcli.model.model import Model
 
 TRIALS = 8  # values of the unknowns at which a total is checked
@@ -52,6 +53,8 @@ def _check_total(law: Distribution, model: Model) -> None:
 
 def _states_probabilities(law: syntax.Law) -> bool:
     """Whether the user wrote out something that must total 1. Other families need no trial values."""
+    if isinstance(law.form, syntax.Chain):
+        return any(_states_probabilities(key.value) for key in (*law.form.first, law.form.rule))
     if not isinstance(law.form, syntax.Formula):
         return True
     return any(
@@ -68,6 +71,8 @@ def _typical(model: Model, names: Collection[str], scale: float) -> dict[str, Ar
     for x in ancestors_first(model.unknowns + model.observed, of=names):
         if model.observation and x.name in model.observation:
             values[x.name] = np.broadcast_to(model.observation[x.name].values, (TRIALS, *x.shape))
+        elif x.distribution.is_sequence:
+            values[x.name] = cast("Stepwise", x.distribution).level_paths(TRIALS)
         elif x.distribution.is_proper:
             values[x.name] = _tamed(x, x.distribution.draw(rng, values, TRIALS, x.shape), rng, values, scale)
         else:

@@ -39,6 +39,12 @@ def solve(problem: Problem, options: Options) -> LmmseResult:
     Each derived quantity that isn't affine is estimated apart, so that the rest share neither its cost nor its fate.
     """
     unknowns, derived, is_seen = _quantities(problem)
+    if problem.moments is None and problem.model.steps:
+        from estcli.solvers.sequences import linear_estimates
+
+        model = getattr(problem.model, "complete", problem.model)
+        _check_applies(model)
+        return linear_estimates(problem, model, unknowns, derived)
     affine = {x.name: x for x in unknowns} | {name: x for name, x in derived.items() if not features(x)}
     estimator = _estimator(problem, list(affine.values()), options)
     estimates: dict[str, Estimate | None] = {**dict.fromkeys([*(x.name for x in unknowns), *derived])}

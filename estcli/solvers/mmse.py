@@ -30,13 +30,20 @@ def solve(problem: Problem, options: Options) -> MmseResult:
     model = problem.model
     level, side = options.level or problem.level or DEFAULT_LEVEL, options.side or problem.side
     derived = {name: quantity for name, quantity in model.reported.items() if name in model.derived}
-    posterior = normalize(model.log_joint(), options, list(derived.values()))
+    if problem.spec.filtered:
+        from estcli.solvers.sequences import filtered_posterior
+
+        posterior = filtered_posterior(problem, model, options, list(derived.values()))
+    else:
+        posterior = normalize(model.log_joint(), options, list(derived.values()))
     summary = Summary(posterior, model, level, side, options)
 
     estimates = {x.name: summary.of_unknown(x) for x in model.unknowns}
     numbers = [x for x in model.unknowns if not x.labels]
     has_spreads = bool(numbers) and not summary.missing
     sd = np.concatenate([np.ravel(estimates[x.name].sd) for x in numbers]) if has_spreads else np.empty(0)
+    plain = [x for x in numbers if not x.is_by_step(model.steps)] if has_spreads else []
+    plain_sd = np.concatenate([np.empty(0), *(np.ravel(estimates[x.name].sd) for x in plain)])
     estimates |= {name: summary.of_derived(name, quantity) for name, quantity in derived.items()}
     evidence = summary.log_evidence() if options.wants("log_evidence") else None
     result = MmseResult(
@@ -44,7 +51,7 @@ def solve(problem: Problem, options: Options) -> MmseResult:
         mse=float(sd @ sd) if has_spreads else None,
         log_evidence=None if evidence is None else float(evidence.value),
         log_evidence_error=None if evidence is None else float(evidence.error),
-        covariance=_covariance(posterior, numbers, sd) if has_spreads and options.wants("covariance") else None,
+        covariance=_covariance(posterior, plain, plain_sd) if plain and options.wants("covariance") else None,
         method=posterior.method,
         notes=(*posterior.notes, *summary.missing[1:], *summary.notes),
         level=level,
@@ -134,6 +141,9 @@ class Summary:
         return median, np.stack(ends, -1), np.max(np.broadcast_to(errors, np.shape(values)), -1)
 
     def _probabilities(self, x: Variable) -> dict | list[dict] | None:
+        if x.is_by_step(self.model.steps):
+            columns = self.posterior.probabilities_by_value(x)
+            return {(x.labels or {}).get(value, value): p for value, p in (columns or {}).items()} or None
         tables = self.posterior.probabilities(x)
         if tables is None:
             return None
@@ -159,7 +169,11 @@ def _moments(expectation: Expectation | None) -> Estimate:
     """NaN for an entry with no mean, and nothing if none has one."""
     if expectation is None or not np.isfinite(expectation.mean).any():
         return Estimate()
-    value, error, sd, sd_error = (np.where(np.isfinite(expectation.mean), x, np.nan)[()] for x in expectation)
+    has_mean = np.isfinite(expectation.mean)
+    fields = (
+        np.broadcast_to(x, has_mean.shape) if has_mean.all() else np.where(has_mean, x, np.nan) for x in expectation
+    )
+    value, error, sd, sd_error = (x[()] for x in fields)
     return Estimate(value=value, error=error, sd=sd, sd_error=sd_error if np.any(sd_error > error) else None)
 
 

@@ -14,6 +14,8 @@ from estcli.model.model import Model
 from estcli.numerics.precision import EPSILON
 from estcli.results import Estimate
 
+MOST_MOVED = 300  # entries that are moved by their errors one at a time. Those of a longer list move together
+
 
 def fields_at(maxima: Maxima, model: Model) -> dict[str, Any]:
     """The fields of a `map` result."""
@@ -46,7 +48,12 @@ def _derived(quantity: Expr, maxima: Maxima, model: Model) -> Estimate | None:
         return None
     error = 4 * EPSILON * np.abs(np.nan_to_num(value, posinf=0, neginf=0))
     for x in model.unknowns:
-        if x.name in quantity.names:
+        if x.name in quantity.names and x.symbol.size > MOST_MOVED:
+            scattered = np.random.default_rng(0).choice([-1.0, 1.0], (4, *x.shape))
+            moves = maxima.error[x.name] * np.concatenate([scattered, np.ones((1, *x.shape))])
+            moved = evaluate(quantity, {**point, x.name: point[x.name] + moves})
+            error = error + np.nan_to_num(np.abs(moved - value), posinf=0).sum(0)
+        elif x.name in quantity.names:
             steps = np.diag(np.ravel(maxima.error[x.name])).reshape(-1, *x.shape)
             moved = evaluate(quantity, {**point, x.name: point[x.name] + np.array([steps, -steps])})
             error = error + np.nan_to_num(np.abs(moved - value), posinf=0).max(0).sum(0)
@@ -57,4 +64,4 @@ def _shown(x: Variable, value: Array) -> Any:
     if x.labels:
         return x.labelled(value)
     is_whole = x.distribution.support.is_discrete and np.all(value % 1 == 0) and np.all(np.abs(value) < 2**53)
-    return np.asarray(value).astype(int).tolist() if is_whole else value
+    return np.asarray(value).astype(int)[()] if is_whole else value

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, product
 from os.path import basename
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -34,6 +34,7 @@ class DataFile:
     may_have_totals: bool = True
     has_exact_labels: bool = False
     sheet: str | None = None
+    keeps_gaps: bool = False
     _selections: dict[tuple[tuple[str, ...], bool], Selection] = field(default_factory=dict, init=False)
 
     def _bytes(self) -> bytes:
@@ -47,7 +48,8 @@ class DataFile:
 
     def select(self, names: tuple[str, ...], as_text: bool = False) -> Selection:
         if (names, as_text) not in self._selections:
-            self._selections[names, as_text] = self.source.select(names, as_text)
+            selection = self.source.select(names, as_text)
+            self._selections[names, as_text] = selection.with_empty_rows() if self.keeps_gaps else selection
         return self._selections[names, as_text]
 
     def bare_array(self, decimal: str | None, width: int | None = None) -> np.ndarray:
@@ -103,7 +105,7 @@ class Data:
     def read_like(self, model: DataFile) -> Data:
         """With all its options. Where they are the usual ones, what has been read is kept."""
         if (
-            not (model.drops_missing or model.decimal or model.has_exact_labels or model.sheet)
+            not (model.drops_missing or model.keeps_gaps or model.decimal or model.has_exact_labels or model.sheet)
             and model.may_have_totals
         ):
             return self
@@ -123,6 +125,23 @@ class Data:
         chosen = np.ones(rows.length, bool)
         chosen[view._kept.get(rows, slice(None))] = holds
         return Data(self.files, self.usage, {**self._chosen, rows: chosen & self._chosen.get(rows, True)})
+
+    def unobserved(self, name: str) -> np.ndarray | None:
+        """A column's gaps, if it has any that stand for readings not made."""
+        if not (self.has(name) and self.holder(name).keeps_gaps):
+            return None
+        return self.cells(name).empty if self.cells(name).empty.any() else None
+
+    def filled(self, names: Iterable[str]) -> Data:
+        """The same data, with a column's first reading standing in each of its gaps."""
+        data = Data(self.files, self.usage, self._chosen)
+        for name, as_text in product(names, (False, True)):
+            column = self.cells(name, as_text=as_text)
+            if column.empty.all():
+                raise column.mistake(0, "is missing, as is every other, so nothing was seen.")
+            cells = np.where(column.empty, column.cells.flat[np.argmin(column.empty)], column.cells)
+            data._columns[name, as_text] = replace(column, cells=cells.astype(column.cells.dtype))
+        return data
 
     @property
     def names(self) -> list[str]:

@@ -25,7 +25,7 @@ from estcli.spec.kinds import (
 from estcli.spec.parser import parse_formula
 from estcli.spec.suggestions import quote
 from estcli.spec.syntax import Entry, Formula, Label, Law, Name, Node, Row
-from estcli.spec.values import FORMULA, NAME, RANGE
+from estcli.spec.values import FORMULA, RANGE
 
 T = TypeVar("T")
 
@@ -91,6 +91,14 @@ def _law(fields: Fields, entry: Entry[Node]) -> Law:
     return Law(form, entry.value.location, fields.get("support"), fields.get("size"), fields.get("normalize", False))
 
 
+def _selector(formula: Formula, entry: Entry[Node]) -> Name | syntax.Index:
+    if not isinstance(formula, Name | syntax.Index):
+        raise Invalid(
+            "`by` is a name, or an entry such as `s[k-1]`. Give a formula a name under `let`.", entry.value.location
+        )
+    return formula
+
+
 def _mixture(parts: tuple[tuple[Formula, Law], ...], entry: Entry[Node]) -> syntax.Mixture:
     return syntax.Mixture(tuple(weight for weight, _ in parts), tuple(law for _, law in parts), entry.location)
 
@@ -106,7 +114,7 @@ _KEYS: Keys = {
     "pmf": (_MASS, "Probabilities: a formula on the integers, or a table of numbers or labels."),
     "logpmf": (_MASS, "The logarithms of probabilities."),
     "mixture": (converted(sequence(_PART), _mixture), "A list of distributions, each with a weight."),
-    "by": (NAME, "The discrete variable that chooses among the cases."),
+    "by": (converted(FORMULA, _selector), "The discrete variable that chooses among the cases."),
     "cases": (_table(LAW), "A distribution for each value of the variable named by `by`."),
     "support": (RANGE, "[low, high], ends included. It truncates a family."),
     "size": (FORMULA, "The number of independent values."),

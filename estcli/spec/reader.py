@@ -13,6 +13,7 @@ from estcli.spec.kinds import Context, Fields, at_most_one, record
 from estcli.spec.laws import DEFINITIONS
 from estcli.spec.nodes import compose
 from estcli.spec.sections import SPEC_KEYS
+from estcli.spec.sequences import check_steps
 from estcli.spec.slips import mapping_slip
 from estcli.spec.suggestions import Mistakes, quote, suggest
 from estcli.spec.syntax import Entry, Node, Section, Spec
@@ -26,6 +27,7 @@ def _one_model(fields: Fields, entry: Entry[Node]) -> Fields:
     for key in ("prior", "likelihood"):
         at_most_one(entry, [key, "joint", "moments"])
     _check_unique(fields)
+    check_steps(entry)
     let = fields.get("let", {})
     for symbol in fields.get("symbols", ()):
         if symbol.text not in let:

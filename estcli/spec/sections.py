@@ -28,12 +28,13 @@ from estcli.spec.kinds import (
     sequence,
 )
 from estcli.spec.laws import DENSITY, LAW, rows
+from estcli.spec.sequences import with_formulas_by_step, with_laws_by_step
 from estcli.spec.suggestions import listed, quote, suggest
 from estcli.spec.syntax import Entry, Node, Section
 from estcli.spec.values import FORMULA, NAME, RANGE
 
 _FORMULAS = section(FORMULA)
-_LAWS = section(LAW)
+_LAWS = with_laws_by_step(LAW)
 
 
 def _read_file(entry: Entry[Node], context: Context) -> DataFile:
@@ -51,6 +52,7 @@ def _files(fields: Fields, entry: Entry[Node]) -> tuple[list[DataFile], syntax.F
             raise Invalid("`sheet` goes with an .xlsx workbook.", mapping(entry)["sheet"].location)
     options = {
         "drops_missing": fields.get("missing") == "drop",
+        "keeps_gaps": fields.get("missing") == "unobserved",
         "decimal": fields.get("decimal"),
         "may_have_totals": fields.get("totals") != "none",
         "has_exact_labels": fields.get("labels") == "exact",
@@ -85,7 +87,10 @@ _LONG_DATA = record(
     {
         "file": (sequence(_FILE), "A path, relative to the spec, or a list of them."),
         "sheet": (TEXT, "The sheet of a workbook, where several hold data."),
-        "missing": (choice("drop", "error"), "drop: leave out the rows with a gap in a column that is used."),
+        "missing": (
+            choice("drop", "unobserved", "error"),
+            "drop: leave out the rows with a gap in a column that is used. unobserved: a gap is a reading not made.",
+        ),
         "decimal": _DECIMAL,
         "where": (FORMULA, 'Only the rows where this holds, such as lot == "A" and t > 0.'),
         "totals": (choice("none"), "none: a last row that looks like a total is data."),
@@ -274,12 +279,14 @@ SPEC_KEYS: Keys = {
     "moments": (_MOMENTS, "Means and covariances, in place of prior and likelihood. Enough for lmmse alone."),
     "hypotheses": (section(_HYPOTHESIS, are_names=False), "The hypotheses of a test, the null first."),
     "observation": (section(_OBSERVATION), "What was seen of each observed variable."),
-    "let": (section(either(FORMULA, _ARRAY_FILE)), "Names for numbers, lists, matrices and formulas."),
+    "let": (with_formulas_by_step(either(FORMULA, _ARRAY_FILE)), "Names for numbers, lists, matrices and formulas."),
     "symbols": (sequence(NAME), "The `let` constants that derive keeps as letters."),
-    "derived": (_FORMULAS, "Formulas of the unknowns that are estimated and reported too."),
+    "derived": (with_formulas_by_step(FORMULA), "Formulas of the unknowns that are estimated and reported too."),
     "start": (_FORMULAS, "Starting values for the unknowns. A hint only."),
     "level": (FORMULA, "The level of intervals, such as 0.9."),
     "side": (choice("lower", "upper"), "Makes the intervals one-sided bounds."),
+    "steps": (FORMULA, "The length of the lists that are defined as x[0] and x[k]. By default, the rows observed."),
+    "filtered": (FLAG, "Under mmse and lmmse, estimate each step from only the readings up to it."),
     "test": (_TEST, "The decision rule for lrt."),
     "risk": (_RISK, "What risk compares, and where."),
     "expect": (_EXPECT, "Expected results for check, by command."),

@@ -100,7 +100,16 @@ class Index(Syntax):
     location: Location
 
 
-Formula = Number | Array | Label | Name | Call | Listing | Index
+class Recurrence(Syntax):
+    """A list under `let` or `derived`: `x[0]` and any other first entries, and `x[k]`, whose `index` is k."""
+
+    first: tuple[Entry[Formula], ...]
+    index: str
+    rule: Entry[Formula]
+    location: Location
+
+
+Formula = Number | Array | Label | Name | Call | Listing | Index | Recurrence
 
 
 def children(formula: Formula) -> tuple[Formula, ...]:
@@ -109,6 +118,8 @@ def children(formula: Formula) -> tuple[Formula, ...]:
             return formula.arguments + tuple(entry.value for entry in formula.named.values())
         case Listing():
             return formula.items
+        case Recurrence():
+            return tuple(key.value for key in (*formula.first, formula.rule))
         case Index():
             parts = [(i.start, i.stop, i.step) if isinstance(i, Slice) else (i,) for i in formula.indices]
             return (formula.target, *(part for group in parts for part in group if part is not None))
@@ -165,15 +176,24 @@ class Mixture(Syntax):
 
 
 class Cases(Syntax):
-    by: Name
+    by: Name | Index
     rows: tuple[Row[Law], ...]
+    location: Location
+
+
+class Chain(Syntax):
+    """A sequence's laws, as `Recurrence` has a list's formulas."""
+
+    first: tuple[Entry[Law], ...]
+    index: str
+    rule: Entry[Law]
     location: Location
 
 
 class Law(Syntax):
     """A variable's distribution. A Formula holds one family call, perhaps shifted and scaled, or none."""
 
-    form: Formula | Density | Table | Mixture | Cases
+    form: Formula | Density | Table | Mixture | Cases | Chain
     location: Location
     support: Range | None = None
     size: Formula | None = None
@@ -294,6 +314,8 @@ class Spec(Syntax):
     start: Section[Formula] = field(default_factory=dict)
     level: Formula | None = None
     side: str | None = None  # lower or upper
+    steps: Formula | None = None
+    filtered: bool = False
     joint: JointDensity | JointTable | None = None
     moments: Moments | None = None
     hypotheses: Section[Hypothesis] = field(default_factory=dict)

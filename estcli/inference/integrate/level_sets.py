@@ -121,13 +121,13 @@ def quantiles(points: Points, quantity: Expr, levels: np.ndarray, guess: np.ndar
     # Less than one batch goes entry by entry, so that `Phi` is asked for too few values to import SciPy.
     batches = min(normal.size * rows.sum() // BATCH or normal.size, normal.size)
     for some in np.array_split(normal, max(batches, 1))[:batches]:
-        found[some] = _of_mixtures(means[some][:, rows], sds[some][:, rows], points.weights[rows], levels, guess[some])
+        found[some] = of_mixtures(means[some][:, rows], sds[some][:, rows], points.weights[rows], levels, guess[some])
     for i in np.flatnonzero(is_defined & ~is_normal).tolist():
         found[i] = _of_scalar(points, entry(quantity, i), means[i], levels, guess[i])
     return found
 
 
-def _of_mixtures(
+def of_mixtures(
     means: np.ndarray, sds: np.ndarray, weights: np.ndarray, levels: np.ndarray, guess: np.ndarray
 ) -> np.ndarray:
     def cdf(t: np.ndarray, entries: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from estcli.errors import NotConverged
 from estcli.graph.expr import Array, Expr
 from estcli.inference.target import Variable
 from estcli.method import Method
@@ -70,6 +71,16 @@ class Measure(ABC):
     def probabilities(self, unknown: Variable) -> list[dict[float, float]] | None:
         """Value -> probability for each component of an unknown, or None unless its support is finite."""
         return None
+
+    def probabilities_by_value(self, unknown: Variable) -> dict[float, np.ndarray] | None:
+        """The same, as each value's probabilities in the unknown's shape."""
+        tables = self.probabilities(unknown)
+        values = dict.fromkeys(value for table in tables or () for value in table)
+        return {v: np.reshape([table.get(v, 0.0) for table in tables or ()], unknown.shape) for v in values} or None
+
+    def resample(self, rng: np.random.Generator, count: int) -> dict[str, Array]:
+        """Equally weighted draws of all the unknowns, each as [draw, *shape]."""
+        raise NotConverged("The method that found this posterior gives no draws from it.")
 
     def hpd(self, level: float) -> list[tuple[float, float]] | None:
         """The intervals of highest density that hold this probability, if there is just one continuous unknown."""

@@ -89,8 +89,8 @@ class Unwound(Measure):
         return Approximation(value + self._log_turns, error + self._gap)
 
     def expect(self, quantity: Expr) -> Expectation:
-        mean, error, sd = self._measure_of(quantity).expect(self._pulled[quantity])
-        return Expectation(mean, error + self._gap * np.nan_to_num(sd, posinf=0), sd)
+        found = self._measure_of(quantity).expect(self._pulled[quantity])
+        return found._replace(error=found.error + self._gap * np.nan_to_num(found.sd, posinf=0))
 
     def quantiles(self, quantity: Expr, probabilities: Sequence[float]) -> Approximation:
         return self._measure_of(quantity).quantiles(self._pulled[quantity], probabilities)

@@ -31,6 +31,11 @@ __all__ = ["EachMaximum", "Maxima", "Modes", "Point", "find_modes", "maximize", 
 
 def maximize(target: Target) -> Maxima:
     """The global maximisers. Raises NoAnswer where there is none, and NotConverged where they weren't reached."""
+    if target.steps:
+        from estcli.inference.chains import best_path
+
+        if maxima := best_path(target):
+            return maxima
     if is_single(target.unknowns):
         from estcli.inference.optimize.single import maximize_single
 

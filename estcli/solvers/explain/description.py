@@ -39,7 +39,8 @@ def model_lines(problem: Problem, model: Model | None) -> Iterator[str]:
         if (x := variables.get(name)) and not (spec.hypotheses and x.distribution.names - variables.keys()):
             yield f"  {'unknown' if name in spec.prior else 'observed'}: {describe_shape(x.shape)}, {_support(x)}"
     for name, definition in {**spec.let, **spec.derived}.items():
-        yield f"{name} = {written(definition.value)}{_value(problem, definition)}"
+        heading = "" if isinstance(definition.value, syntax.Recurrence) else f"{name} = "
+        yield f"{heading}{written(definition.value)}{_value(problem, definition)}"
 
 
 def _value(problem: Problem, definition: syntax.Entry[syntax.Formula]) -> str:
@@ -96,6 +97,8 @@ def observation_line(y: Variable, model: Model) -> str:
         else "each with its own parameters"
     )
     draws = f"{y.name}: " + ("1 draw" if count == 1 else f"{count:,} independent draws, {kind}")
+    if y.distribution.is_sequence:
+        draws = f"{y.name}: a sequence of {y.shape[0]:,} steps"
     if seen is None:
         return f"{draws}, not yet seen"
     if seen.is_censored:

@@ -44,6 +44,8 @@ def _written(formula: syntax.Formula) -> tuple[str, int]:
             return numbers(values), ATOM
         case syntax.Listing(items=items):
             return f"[{', '.join([*map(written, items[:MAX_SHOWN]), *['...'] * (len(items) > MAX_SHOWN)])}]", ATOM
+        case syntax.Recurrence(first=first, rule=rule):
+            return ", ".join(f"{key.name} = {written(key.value)}" for key in (*first, rule)), 0
         case syntax.Index(target=target, indices=indices):
             return f"{written(target, ATOM)}[{', '.join(map(_index, indices))}]", ATOM
         case syntax.Call(function=name, arguments=arguments) if name in BINDING:
@@ -104,12 +106,16 @@ def _form_lines(name: str, form: object) -> Iterator[str]:
             yield density_line(form)
         case syntax.Table(rows=rows, is_log=is_log):
             yield f"{'log' * is_log}pmf {{{', '.join(f'{row.text}: {written(row.value)}' for row in rows)}}}"
+        case syntax.Chain(first=first, rule=rule):
+            yield "a sequence"
+            for key in (*first, rule):
+                yield from _headed(f"{key.name} ~ ", law_lines(key.name, key.value))
         case syntax.Mixture(weights=weights, parts=parts):
             yield "a mixture"
             for weight, part in zip(weights, parts, strict=True):
                 yield from _headed(f"weight {written(weight)}: ", law_lines(name, part))
         case syntax.Cases(by=by, rows=cases):
-            yield f"one law for each value of {by.text}"
+            yield f"one law for each value of {written(by)}"
             for case in cases:
                 yield from _headed(f"{case.text}: ", law_lines(name, case.value))
         case _:

@@ -107,7 +107,12 @@ class Column:
         if count := np.count_nonzero(self.empty if self.kind != "labels" else 0):
             more = f" The column has {count:,} such gaps." if count > 1 else ""
             option = f"`data: {{file: {basename(self.file)}, missing: drop}}`"
-            fix = f", or if no reading was made, leave out such rows: {option}. {_CENSORED}" if self.name else "."
+            places = "In a sequence, `missing: unobserved` keeps their places."
+            fix = (
+                f", or if no reading was made, leave out such rows: {option}. {places} {_CENSORED}"
+                if self.name
+                else "."
+            )
             raise self.mistake(int(np.argmax(self.empty)), f"is missing (empty, NA or NaN).{more} Fill it in{fix}")
         return self._parsed if self.cells.dtype == TEXT else self.cells.astype(float, copy=False)
 
@@ -208,6 +213,21 @@ class Selection:
     notes: tuple[str, ...] = ()
     empty_rows: Mapping[int, int] = field(default_factory=dict)  # skipped inside a table: line -> rows above it
     summaries: Mapping[int, Invalid] = field(default_factory=dict)  # row -> why it may be no data
+
+    def with_empty_rows(self) -> Selection:
+        """With the rows that were skipped back in their places, as gaps."""
+        lines, places = list(self.empty_rows), list(self.empty_rows.values())
+        columns = {
+            name: replace(
+                x,
+                cells=np.insert(x.cells, places, "" if x.cells.dtype == TEXT else np.nan),
+                lines=None if x.lines is None else np.insert(x.lines, places, lines),
+            )
+            for name, x in self.columns.items()
+            if places
+        }
+        notes = tuple(note for note in self.notes if "empty row" not in note)
+        return Selection(columns, notes, summaries=self.summaries) if places else self
 
 
 def rows_note(verb: str, kind: str, file: str, lines: Sequence[int], unit: str = "line") -> str:
