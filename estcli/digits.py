@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from estcli.outcome import Outcome, Place, as_number, shape_of, value_at
+from estcli.outcome import PARTS, Outcome, Place, as_number, shape_of, value_at
 
 DIGITS = 6  # of any number but an estimate itself
 NEGLIGIBLE = 10.0**-DIGITS
@@ -104,7 +104,7 @@ class Accuracy:
 def _entry(values: Any, index: Sequence[str | int]) -> float:
     """The largest finite size among the entries that the index reaches. One number stands for every entry."""
     for step in index:
-        if isinstance(values, list | dict):
+        if isinstance(values, dict) or (isinstance(values, list) and step not in PARTS):  # the parts share an error
             values = value_at(values, (step,))
     return max((abs(number) for number in _numbers(values) if math.isfinite(number)), default=0.0)
 

@@ -27,6 +27,7 @@ Place: TypeAlias = tuple[str | int, ...]  # the keys and indices that lead to a 
 LONG_LIST = 1000
 EXIT_CODES = {"ok": 0, "failed": 1, "invalid": 2, "no_answer": 3, "not_converged": 4}
 UNPRINTED = ("pictures", "seconds", "sheet")  # they travel with an outcome for its writers, but are no part of the JSON
+PARTS = ("re", "im")
 FAILURE_FIELDS = ("reason", "message", "file", "line", "column")
 RESULT_FIELDS: dict[str, tuple[str, ...]] = {
     "map": MapResult._fields,
@@ -100,6 +101,8 @@ def _mistake(file: str | None, mistake: Invalid) -> dict[str, Any]:
 def plain(value: Any) -> Any:
     """The value in JSON's types: an infinity becomes text, NaN becomes None, and an empty field is left out."""
     if isinstance(value, np.ndarray | np.generic):
+        if value.dtype.kind == "c":
+            return {"re": plain(np.real(value)), "im": plain(np.imag(value))}
         if isinstance(value, np.ndarray) and value.size > LONG_LIST and not value.strides[0]:
             return [plain(value[0])] * len(value)  # the rows are all one, and can share its memory
         if value.dtype.kind == "i":
@@ -121,6 +124,11 @@ def plain(value: Any) -> Any:
 def _key(label: Any) -> str:
     label = plain(label)
     return repr(label).removesuffix(".0") if isinstance(label, float) else str(label)
+
+
+def is_complex(value: Any) -> bool:
+    """Whether a field is a complex number or array. An index into one picks from both parts."""
+    return isinstance(value, dict) and tuple(value) == PARTS
 
 
 def as_number(value: Any) -> float | None:

@@ -6,6 +6,7 @@ import importlib
 import os
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -61,6 +62,10 @@ class Runner:
         if command == "solve":
             return combined(file, {name: self.run(name, options) for name in SIDE_BY_SIDE}) | {"notes": self.notes}
         result = attempt(lambda: importlib.import_module(f"estcli.solvers.{command}").solve(problem, options))
+        if problem.complex_shapes:
+            from estcli.solvers.complex_results import ComplexNames
+
+            result = attempt(partial(ComplexNames(problem.complex_shapes).told, result))
         outcome = failed(file, command, result) if isinstance(result, Failure) else solved(file, command, result)
         if outcome["status"] != "invalid":
             outcome["notes"] = [*self.notes, *outcome["notes"]]

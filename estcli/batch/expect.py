@@ -15,16 +15,20 @@ from estcli.outcome import (
     ESTIMATE_FIELDS,
     EXIT_CODES,
     FAILURE_FIELDS,
+    PARTS,
     RESULT_FIELDS,
     Outcome,
     Place,
     as_number,
     blank,
+    is_complex,
+    shape_of,
     value_at,
 )
 from estcli.results import Covariance, PlainRule, Randomized, Risk, Roc
+from estcli.spec.parser import parse_formula
 from estcli.spec.suggestions import Mistakes, listed, quote, suggest
-from estcli.spec.syntax import Entry, Node, Section
+from estcli.spec.syntax import Call, Entry, Node, Section
 
 NULLS = ("", "~", "null", "Null", "NULL")
 COMMON_FIELDS = (*blank("", ""), *FAILURE_FIELDS)
@@ -78,6 +82,13 @@ class Pair(NamedTuple):
         expected, result = self.expected, self.result
         if (allowance := self.allowance) is not None:
             return float(result) == float(expected) or abs(float(result) - float(expected)) <= allowance
+        if (
+            is_complex(expected)
+            and is_complex(result)
+            and all(as_number(x) is not None for x in (*expected.values(), *result.values()))
+        ):
+            wanted, found = (complex(*map(float, z.values())) for z in (expected, result))
+            return abs(found - wanted) <= self.tolerance.around(abs(wanted))
         if isinstance(result, str) and isinstance(expected, str):
             return _same_label(result, expected)
         return result is expected
@@ -128,6 +139,10 @@ def pairs(outcome: Outcome, node: Node, tolerance: Tolerance, value_of: ValueOf)
         if is_formula(outcome, place, result):
             expected = expected_formula(outcome, place, node, result, tolerance.around, value_of)
             yield Pair(place, node, expected, result, tolerance)
+        elif len(place) == 2 and place[0] == "estimates" and not fields.keys().isdisjoint(PARTS):
+            yield from walk((*place, "value"), node, tolerance)
+        elif is_complex(result) and "value" in fields:
+            yield from walk(place, fields["value"].value, tolerance)
         elif fields is wanted and isinstance(result, dict):
             for entry in fields.values():
                 if entry.name != "tolerance":
@@ -137,9 +152,11 @@ def pairs(outcome: Outcome, node: Node, tolerance: Tolerance, value_of: ValueOf)
             yield from walk(place, fields["value"].value, tolerance)
         elif len(place) == 2 and place[0] == "estimates":
             yield from walk((*place, "value"), node, tolerance)
-        elif isinstance(wanted, tuple) and isinstance(result, list) and len(wanted) == len(result):
+        elif isinstance(wanted, tuple) and shape_of(result)[:1] == (len(wanted),):
             for i, item in enumerate(wanted):
                 yield from walk((*place, i), item, tolerance)
+        elif is_complex(result) and not shape_of(result) and isinstance(wanted, str) and wanted not in NULLS:
+            yield Pair(place, node, _complex_number(node, value_of), result, tolerance)
         else:
             yield Pair(place, node, _expected(node, result, value_of), result, tolerance)
 
@@ -198,6 +215,14 @@ def _number(node: Node, value_of: ValueOf = plain_number) -> float:
     if not isinstance(node.value, str) or not node.value:
         raise Invalid("Write a number here.", node.location)
     return evaluate(node.value, node.location, value_of)
+
+
+def _complex_number(node: Node, value_of: ValueOf) -> dict[str, float]:
+    formula = parse_formula(str(node.value), node.location)
+    return {
+        part: value_of(Call(function, (formula,), {}, node.location))
+        for part, function in zip(PARTS, ("real", "imag"), strict=True)
+    }
 
 
 def _same_label(a: str, b: str) -> bool:

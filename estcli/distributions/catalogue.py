@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from estcli.distributions import amplitudes, bounded, counts, positive, real, tables, vectors, waits
+from estcli.distributions import amplitudes, bounded, complex_laws, counts, positive, real, tables, vectors, waits
 from estcli.distributions.arguments import bind
 from estcli.distributions.base import Distribution
 from estcli.distributions.family import Family
@@ -14,7 +14,7 @@ from estcli.spec.suggestions import closest
 # Each class has `name`, `signature()`, `support_text`, `density_text` and a docstring, all meant for users.
 FAMILIES: dict[str, type[Family]] = {
     family.name: family
-    for module in (real, positive, amplitudes, bounded, counts, waits, tables, vectors)
+    for module in (real, positive, amplitudes, bounded, counts, waits, tables, vectors, complex_laws)
     for family in vars(module).values()
     if isinstance(family, type) and issubclass(family, Family) and "name" in vars(family)
 }
@@ -49,6 +49,7 @@ OTHER_NAMES = {
     "discrete_uniform": "randint uniformint",
     "categorical": "cat",
     "multivariate_normal": "mvn mvnormal mvnorm multinormal",
+    "complex_normal": "cn cnormal complexgaussian cgauss",
     "multinomial": "multinom",
     "flat": "improper improperuniform",
 }

@@ -13,6 +13,7 @@ from estcli.errors import Invalid
 from estcli.graph.analysis.signs import whole_inputs
 from estcli.graph.arithmetic import absolute, nearest, sigmoid
 from estcli.graph.expr import Array, Expr, Sign, constant, describe_shape
+from estcli.graph.pairs import Complex
 from estcli.graph.special.normal import Phi
 
 
@@ -24,8 +25,11 @@ class Domain(NamedTuple):
     is_whole: bool = False
     may_be_infinite: bool = False
     rank: int = 0  # 1 for a list, 2 for a matrix
+    may_be_complex: bool = False
 
     def holds(self, x: Array) -> Array:
+        if self.may_be_complex:
+            return np.isfinite(x)
         is_inside = (x > self.low if self.is_strict else x >= self.low) & (x <= self.high)
         is_near_whole = np.abs(x - np.round(x)) <= 1e-14 * np.abs(x) if self.is_whole else True
         return is_inside & np.where(np.isfinite(x), is_near_whole, self.may_be_infinite)
@@ -87,6 +91,10 @@ class Parameter:
             if name not in self.spellings:
                 continue
             domain, subject = self.spellings[name].domain, f"`{name}` of `{family}`"
+            if isinstance(x, Complex) and not domain.may_be_complex:
+                raise Invalid(
+                    f"{subject} must be real, and this is complex. Take its `abs`, `real`, `imag` or `angle`."
+                )
             is_square = len(x.shape) == 2 and x.shape[0] == x.shape[1]
             if (domain.rank == 1 and not x.shape) or (domain.rank == 2 and not is_square):
                 wanted = "a list" if domain.rank == 1 else "a square matrix"

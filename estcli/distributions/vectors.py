@@ -127,7 +127,7 @@ def _correlation_spectrum(cov: Array) -> Array:
     return np.linalg.eigvalsh(cov / sd / sd[:, None])
 
 
-def check_covariance(cov: Expr) -> None:
+def check_covariance(cov: Expr, is_complex: bool = False) -> None:
     """Symmetric, and if a constant, positive semidefinite. A formula's symmetry is tried at one arbitrary point."""
     trial = {
         name: np.linspace(0.3, 0.7, x.size).reshape(x.shape) / (1 + i / 7)
@@ -137,6 +137,8 @@ def check_covariance(cov: Expr) -> None:
     sd = np.sqrt(np.abs(np.diagonal(matrix)))
     if len(faults := np.argwhere(np.abs(matrix - matrix.T) > 1e-9 * (np.outer(sd, sd) + np.abs(matrix)))):
         i, j = faults[0]
+        if is_complex:  # this is its real form
+            raise Invalid(f"`cov` must be Hermitian, but cov[{i // 2}][{j // 2}] is not conj(cov[{j // 2}][{i // 2}])")
         raise Invalid(f"`cov` must be symmetric, but cov[{i}][{j}] and cov[{j}][{i}] differ")
     if cov.is_constant and _correlation_spectrum(matrix)[0] < -1e3 * _rounding(matrix):
         raise Invalid("`cov` must be positive semidefinite, but it gives some combination a negative variance")

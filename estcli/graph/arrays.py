@@ -169,17 +169,46 @@ def stack(rows: Sequence[Expr]) -> Expr:
     return reshape(concatenate([broadcast(row, shape) for row in rows]), (len(rows), *shape))
 
 
-def _reverse(x: Expr) -> Expr:
-    return rearrange(x, np.flip)
+def _halving(index: int) -> Operation:
+    def pullback(node: Expr, cotangent: Expr, _: int) -> Expr:
+        zeros = constant(np.zeros(node.shape))
+        return from_halves(zeros, cotangent) if index else from_halves(cotangent, zeros)
+
+    return _moving("half", lambda x: x[..., index], pullback)
 
 
-_cumsum: Operation = _linear(
-    "cumsum", lambda x: np.cumsum(x, -1), lambda _, cotangent, __: _reverse(cumsum(_reverse(cotangent)))
+_HALVES = _halving(0), _halving(1)
+_from_halves = _moving(
+    "from_halves", lambda a, b: np.stack(np.broadcast_arrays(a, b), -1), lambda _, cotangent, i: half(cotangent, i)
 )
 
 
+def half(x: Expr, index: int) -> Expr:
+    """x[..., index], for a last axis of length 2."""
+    return x.args[index] if x.op is _from_halves else apply(_HALVES[index], (x,), x.shape[:-1])
+
+
+def from_halves(first: Expr, second: Expr) -> Expr:
+    """Two arrays of one shape, side by side along a new last axis."""
+    return apply(_from_halves, (first, second), (*first.shape, 2))
+
+
+def _reverse(x: Expr) -> Expr:
+    return rearrange(x, lambda v: v[..., ::-1])
+
+
+_cumsum: Operation = _linear(
+    "cumsum", lambda x: np.cumsum(x, -1), lambda _, cotangent, __: _reverse(cumsum_last(_reverse(cotangent)))
+)
+
+
+def cumsum_last(x: Expr) -> Expr:
+    """Along the last axis."""
+    return apply(_cumsum, (x,), x.shape)
+
+
 def cumsum(x: Expr) -> Expr:
-    return apply(_cumsum, (flatten(x),), (x.size,))
+    return cumsum_last(flatten(x))
 
 
 def _product_pullback(node: Expr, cotangent: Expr, _: int) -> Expr:

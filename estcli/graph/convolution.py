@@ -7,7 +7,8 @@ from functools import cache
 import numpy as np
 
 from estcli.graph.arrays import concatenate, gathered_places, rearrange
-from estcli.graph.expr import BILINEAR, Array, Expr, Operation, apply, constant, reshape
+from estcli.graph.expr import BILINEAR, Array, Expr, Operation, apply, check_size, constant, reshape
+from estcli.graph.intervals import bilinear
 from estcli.graph.structure import degree
 
 LEAST_COLUMNS = 32  # a smaller matrix is as quick to form
@@ -42,6 +43,18 @@ def _diagonals(m: Expr) -> Expr | None:
     return constant(edge) if m.is_constant else rearrange(m.args[0], lambda x: x[edge])
 
 
+def full_convolution(a: Expr, b: Expr) -> Expr:
+    """Of two lists, at every shift at which they overlap."""
+    long, short = (a, b) if a.size >= b.size else (b, a)
+    if a.is_constant and b.is_constant:
+        return constant(np.convolve(long.value, short.value))
+    if short.size == 1:
+        return long * short
+    check_size(((long.size + short.size) // STRIDE, short.size))
+    zeros = constant(np.zeros(short.size - 1))
+    return _convolve(concatenate([zeros, long, zeros]), short)
+
+
 def _convolve(long: Expr, short: Expr) -> Expr:
     """sum over j of long[i - j + len(short) - 1] short[j], for each i at which all the terms exist."""
     return apply(_convolving(short.size), (long, short), (long.size - short.size + 1,))
@@ -72,4 +85,6 @@ def _pullback(node: Expr, cotangent: Expr, i: int) -> Expr:
 
 @cache
 def _convolving(terms: int) -> Operation:
-    return Operation("convolve", _value, pullback=_pullback, cost=terms / 4, linear_in=BILINEAR)
+    return Operation(
+        "convolve", _value, bounds=bilinear(_value), pullback=_pullback, cost=terms / 4, linear_in=BILINEAR
+    )

@@ -49,6 +49,18 @@ def product(a: Interval, b: Interval) -> Interval:
     return corners(np.multiply, a, b)
 
 
+def bilinear(f: Function) -> Rule:
+    """For a sum of products of entries, by midpoints and radii (Rump, 1999)."""
+
+    def rule(a: Interval, b: Interval) -> Interval:
+        (a_middle, a_radius), (b_middle, b_radius) = (((x[0] + x[1]) / 2, (x[1] - x[0]) / 2) for x in (a, b))
+        middle = f(a_middle, b_middle)
+        radius = f(np.abs(a_middle), b_radius) + f(a_radius, np.abs(b_middle) + b_radius)
+        return middle - radius, middle + radius
+
+    return rule
+
+
 def quotient(a: Interval, b: Interval) -> Interval:
     if b[0] is b[1]:
         return corners(np.divide, a, b)

@@ -7,8 +7,8 @@ import numpy as np
 from estcli.errors import Invalid
 from estcli.graph.arrays import rearrange
 from estcli.graph.convolution import as_convolution
-from estcli.graph.expr import BILINEAR, Array, Expr, Interval, Operation, Role, apply, describe_shape, reshape
-from estcli.graph.intervals import increasing
+from estcli.graph.expr import BILINEAR, Array, Expr, Operation, Role, apply, describe_shape, reshape
+from estcli.graph.intervals import bilinear, increasing
 from estcli.numerics.householder import triangular_factor
 
 
@@ -39,13 +39,6 @@ def _multiply(a: Array, b: Array) -> Array:
     return a * b if a.shape[-1] == 1 else a @ b
 
 
-def _product_bounds(a: Interval, b: Interval) -> Interval:
-    (a_middle, a_radius), (b_middle, b_radius) = (((x[0] + x[1]) / 2, (x[1] - x[0]) / 2) for x in (a, b))
-    middle = _multiply(a_middle, b_middle)
-    radius = _multiply(np.abs(a_middle), b_radius) + _multiply(a_radius, np.abs(b_middle) + b_radius)
-    return middle - radius, middle + radius
-
-
 def _product_pullback(node: Expr, cotangent: Expr, i: int) -> Expr:
     a, b = node.args
     return matmul(transpose(a), cotangent) if i else matmul(cotangent, transpose(b))
@@ -54,7 +47,7 @@ def _product_pullback(node: Expr, cotangent: Expr, i: int) -> Expr:
 _matmul = Operation(
     "matmul",
     _multiply,
-    bounds=_product_bounds,
+    bounds=bilinear(_multiply),
     pullback=_product_pullback,
     linear_in=BILINEAR,
     homogeneity=(1, 1),
@@ -124,6 +117,16 @@ def inv(m: Expr) -> Expr:
 def cholesky(m: Expr) -> Expr:
     """The lower factor."""
     return _of_square(_cholesky, m)
+
+
+_det = Operation(
+    "det", np.linalg.det, pullback=lambda node, cotangent, _: cotangent * node * transpose(inv(node.args[0])), cost=30
+)
+
+
+def det(m: Expr) -> Expr:
+    """Of a square matrix. Its derivative is Jacobi's formula."""
+    return apply(_det, (m,), ())
 
 
 def diagonal(m: Expr) -> Expr:

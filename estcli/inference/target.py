@@ -27,6 +27,7 @@ class Variable:
     distribution: Distribution
     location: Location | None = None
     labels: Mapping[float, str] | None = None  # the text for which each value stands, if its values are labels
+    complex_shape: Shape | None = None  # if its entries are the parts of complex values: the shape of those
 
     @property
     def name(self) -> str:
@@ -38,6 +39,11 @@ class Variable:
 
     def is_by_step(self, steps: int | None) -> bool:
         return self.shape[:1] == (steps,)
+
+    @property
+    def written_shape(self) -> Shape:
+        """As the spec sees it."""
+        return self.shape if self.complex_shape is None else self.complex_shape
 
     def labelled(self, value: Array) -> Any:
         """A value as the user knows it: with labels in the place of their numbers."""

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 
 from estcli.distributions.catalogue import FAMILIES, suggest_family
 from estcli.model.functions import FUNCTIONS
-from estcli.spec.suggestions import listed, suggest
+from estcli.spec.suggestions import closest, listed, suggest
 
 # Other tools' words, in lower case, and what is written here in their place.
 _FUNCTIONS = {
@@ -25,11 +25,18 @@ _FUNCTIONS = {
     **dict.fromkeys(["i0", "iv", "besseli"], "bessel_i(order, x)"),
     **dict.fromkeys(["pnorm", "normcdf", "ndtr"], "Phi"),
     **dict.fromkeys(["qnorm", "norminv", "probit"], "Phi_inv"),
-    **dict.fromkeys(["sd", "std"], "sqrt(mean((y - mean(y))^2))"),
-    **{"var": "mean((y - mean(y))^2)", "zeros": "0*ones(n)", "mod": "a % b", "square": "x^2", "qfunc": "Q"},
+    **dict.fromkeys(["std", "stdev", "stddev"], "sd"),
+    **dict.fromkeys(["concatenate", "hstack", "vstack", "rbind", "append"], "concat"),
+    **dict.fromkeys(["j0", "j1", "jv", "besselj"], "bessel_j(order, x)"),
+    **dict.fromkeys(["arg", "phase"], "angle"),
+    **dict.fromkeys(["ctranspose", "hermitian"], "conj(transpose(m))"),
+    **{"re": "real", "im": "imag", "complex": "a + 1j*b", "conjugate": "conj", "convolve": "conv"},
+    **{"radians": "deg2rad", "degrees": "rad2deg", "percentile": "quantile(v, p)", "variance": "var"},
+    **{"mod": "a % b", "square": "x^2", "qfunc": "Q"},
     **{"maximum": "max", "minimum": "min", "cbind": "columns", "column_stack": "columns", "chol": "cholesky"},
 }
 _NAMES = {"true": "1", "false": "0", "π": "pi", "infinity": "inf", "infty": "inf", "oo": "inf"}
+NEAR_MISS = 0.8  # of the letters of a function's name: a slip of one in five
 _NO_VALUE = ("nan", "na", "none", "null")
 DEFINE_IT = " Define it under `prior` if it is unknown, or under `let` if it is known."
 _OWN_NAME = "to use a random value in another way, give it a name of its own under `prior`"
@@ -49,7 +56,16 @@ def unknown_function(written: str, is_defined: bool, headers: Iterable[str]) -> 
     same = [f"`{function}`" for function in FUNCTIONS if function.casefold() == name.casefold()]
     if family := suggest_family(name):
         return f" Did you mean `{family}`{''.join(f' or {function}' for function in same)}? {_form(family)}"
-    return suggest(name, FUNCTIONS) or " `estcli distributions` lists the distributions."
+    near = closest(name, FUNCTIONS, cutoff=NEAR_MISS)
+    return (
+        f" Did you mean `{near}`?" if near else ""
+    ) + " `estcli distributions` lists the distributions and the functions."
+
+
+def the_family(written: str) -> str:
+    """For a function whose name is another tool's for a distribution."""
+    family = suggest_family(written)
+    return f" Did you mean `{family}`? {_form(family)}" if family else ""
 
 
 def unknown_name(name: str, defined: Collection[str], bound: Collection[str]) -> str:
@@ -58,6 +74,8 @@ def unknown_name(name: str, defined: Collection[str], bound: Collection[str]) ->
         return f" Define it under `prior` or `let`, or if it is the distribution, give its arguments. {_form(name)}"
     if name.casefold() in _NO_VALUE:
         return " A missing value or NaN can't be used. Leave it out, or use a data file with `missing: drop`."
+    if name in ("i", "j") and not bound:
+        return f"{DEFINE_IT} The imaginary unit is `1j`."
     if meant := _NAMES.get(name.casefold()):
         return f" Did you mean `{meant}`?"
     return (

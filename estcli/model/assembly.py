@@ -9,10 +9,11 @@ import numpy as np
 
 from estcli.errors import Invalid, Location
 from estcli.graph.expr import Expr, Shape, describe_shape
+from estcli.graph.pairs import as_real, split
 from estcli.graph.rewrite.stable import past_overflow
 from estcli.inference.target import Variable
 from estcli.model.labels import Labels
-from estcli.model.laws import is_random, labels_of
+from estcli.model.laws import has_complex_vectors, is_random, labels_of
 from estcli.model.mentions import named_labels, names_behind
 from estcli.model.model import Model
 from estcli.model.observations import fits, read_values
@@ -40,6 +41,10 @@ class Assembler:
         for laws in (spec.prior, *(c.given for c in changes), spec.likelihood, *(c.likelihood for c in changes)):
             for name, entry in laws.items():
                 self._labels_by_name.setdefault(name, []).extend(labels_of(entry.value))
+        likelihoods = [
+            entry for change in changes for entry in (*spec.likelihood.values(), *change.likelihood.values())
+        ]
+        self._interleaved = {entry.name for entry in likelihoods if has_complex_vectors(entry.value)}
         self._scopes: dict[Hashable, Scope] = {}
         self._earlier_scopes: dict[Hashable, Scope] = {}
         before = {**earlier.spec.let, **earlier.spec.observation} if earlier else {}
@@ -59,6 +64,10 @@ class Assembler:
         spec = replace(self.spec, data=moments.samples, where=moments.where)
         names = {x.text for x in moments.unknown + moments.observed} | set(names_behind(spec.where, spec.let))
         return chosen_data(spec, spec.data.using(names - set(spec.let)).usage, self.labels)
+
+    @property
+    def complex_shapes(self) -> dict[str, Shape]:
+        return {name: shape for scope in self._scopes.values() for name, shape in scope.complex_shapes.items()}
 
     def place(self, key: str) -> Location:
         """Where a section starts, or else the top of the spec."""
@@ -91,7 +100,12 @@ class Assembler:
                 seen = self.observation(name)
                 is_summarized = bool(seen and (seen.counts or self.data.files)) and name in self._summarized()
                 definitions[name] = replace(
-                    declared, is_observed=True, observation=seen, is_summarized=is_summarized, shape=shape
+                    declared,
+                    is_observed=True,
+                    observation=seen,
+                    is_summarized=is_summarized,
+                    shape=shape,
+                    is_interleaved=name in self._interleaved,
                 )
         for name, formula in {**spec.let, **spec.derived}.items():
             definitions.setdefault(name, formula.value)
@@ -148,7 +162,10 @@ class Assembler:
             unknowns,
             observed,
             {y.name: scope.observation[y.name] for y in observed if y.name in scope.observation} or None,
-            {name: past_overflow(scope.numbers(syntax.Name(name, x.location))) for name, x in spec.derived.items()},
+            {
+                name: past_overflow(as_real(scope.any_numbers(syntax.Name(name, x.location))))
+                for name, x in spec.derived.items()
+            },
             self.values_of_unknowns(scope, spec.start, "start"),
             next((spec.keys[key].location for key in ("likelihood", "joint", "hypotheses") if key in spec.keys), None),
             scope.memo,
@@ -196,13 +213,15 @@ class Assembler:
                     f"`{key}` names {quote(name)}, which is no unknown.{suggest(name, known)}", entry.location
                 )
             x = known[name]
-            value = read_values(scope, entry.value, name, list((x.labels or {}).values()), f"A value under `{key}`")
-            if not fits(value.shape, x.shape):
-                message = f"`{name}` is {describe_shape(x.shape)}, but this is {describe_shape(value.shape)}."
+            labels, is_complex = list((x.labels or {}).values()), x.complex_shape is not None
+            value = read_values(scope, entry.value, name, labels, f"A value under `{key}`", is_complex)
+            if not fits(value.shape, x.written_shape):
+                message = f"`{name}` is {describe_shape(x.written_shape)}, but this is {describe_shape(value.shape)}."
                 raise Invalid(message, entry.value.location)
             if not np.isfinite(value).all():
                 raise Invalid(f"A value under `{key}` must be finite.", entry.value.location)
-            values[name] = np.broadcast_to(value, x.shape)
+            value = np.broadcast_to(value, x.written_shape)
+            values[name] = split(value).reshape(x.shape) if is_complex else value
         return values
 
 

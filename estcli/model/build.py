@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from estcli.errors import Inapplicable, Invalid, Location
-from estcli.graph.expr import Expr
+from estcli.graph.expr import Expr, Shape
 from estcli.model.assembly import Assembler
 from estcli.model.labels import MICROSECONDS_IN_A_DAY
 from estcli.model.mentions import mentions
@@ -46,6 +46,11 @@ class Problem:
     def value_of(self, name: str, location: Location) -> Expr:
         """What a name in the spec stands for."""
         return self._scope.resolve(name, location)
+
+    @property
+    def complex_shapes(self) -> dict[str, Shape]:
+        """Of each complex name in the parts asked for so far. The model has real pairs in their place."""
+        return self._assembler.complex_shapes
 
     def holds_labels(self, x: Expr) -> bool:
         """Whether the numbers in x only stand for labels or dates."""

@@ -14,6 +14,7 @@ import numpy as np
 
 from estcli.distributions.catalogue import FAMILIES
 from estcli.errors import Invalid, Location
+from estcli.graph import pairs
 from estcli.graph.arrays import stack
 from estcli.graph.expr import Expr, constant, describe_shape
 from estcli.graph.rewrite.stable import has_overflowed
@@ -27,7 +28,7 @@ from estcli.spec.suggestions import each, listed, quote, suggest
 from estcli.spec.tokens import is_date
 
 MAX_DEPTH = 2000  # of a formula with its names written out
-OVER_A_LIST = ("sum", "prod", "mean", "median", "cumsum", "len")
+OVER_A_LIST = ("sum", "prod", "mean", "median", "cumsum", "len", "quantile", "cummin", "cummax", "norm", "logsumexp")
 TOO_LARGE = "This number is too large: the limit is 1.8e308."
 TAKE_LABELS = ("==", "!=", "if")
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
@@ -49,6 +50,14 @@ class located:
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         if isinstance(error, Invalid) and error.location is None:
             error.location = self.location
+
+
+def real_only(x: Expr, location: Location | None) -> Expr:
+    if isinstance(x, pairs.Complex):
+        raise Invalid(
+            "A real number is needed here, but this is complex. Take its `abs`, `real`, `imag` or `angle`.", location
+        )
+    return x
 
 
 def is_family(call: syntax.Formula) -> bool:
@@ -115,7 +124,7 @@ class Formulas(ABC):
             case syntax.Name():
                 return self.resolve(formula.text, formula.location)
             case syntax.Array():
-                return constant(formula.values)
+                return pairs.number(formula.values)
             case syntax.Label():
                 return self.labels.encode(formula.text)
             case syntax.Recurrence():
@@ -127,15 +136,20 @@ class Formulas(ABC):
                 case syntax.Listing():
                     return self.listing(each(self.compile, formula.items))
             target = self.compile(formula.target)
-            picked = indexed(target, [self._index(index) for index in formula.indices])
+            picked = pairs.linear(partial(indexed, indices=[self._index(index) for index in formula.indices]), target)
             return self.labels.mark(picked, self.labels.of(target))
 
     def numbers(self, formula: syntax.Formula) -> Expr:
+        """Real ones."""
+        return real_only(self.any_numbers(formula), formula.location)
+
+    def any_numbers(self, formula: syntax.Formula) -> Expr:
+        """Real or `Complex` ones."""
         return self._numeric(self.compile(formula), formula)
 
-    def fixed(self, formula: syntax.Formula, what: str) -> np.ndarray:
+    def fixed(self, formula: syntax.Formula, what: str, may_be_complex: bool = False) -> np.ndarray:
         """Numbers that use no variable."""
-        x = self.numbers(formula)
+        x = self.any_numbers(formula) if may_be_complex else self.numbers(formula)
         if not x.is_constant:
             raise Invalid(f"{what} must be fixed, but this uses {listed(sorted(x.names))}.", formula.location)
         return np.asarray(x.value)
@@ -164,7 +178,7 @@ class Formulas(ABC):
 
     def column(self, name: str, location: Location) -> Expr:
         cells = self.data.column(name, location)
-        return constant(cells) if cells.dtype.kind == "f" else self.labels.encode(cells)
+        return pairs.number(cells) if cells.dtype.kind in "fc" else self.labels.encode(cells)
 
     def listing(self, items: Sequence[Expr]) -> Expr:
         if not items:
@@ -172,7 +186,7 @@ class Formulas(ABC):
         if len({item.shape for item in items}) > 1:
             shapes = " and ".join(map(describe_shape, dict.fromkeys(item.shape for item in items)))
             raise Invalid(f"The entries of this list differ in size: {shapes}.")
-        return self.labels.mark(stack(items), self._shared_labels(items))
+        return self.labels.mark(pairs.linear(lambda *parts: stack(parts), *items), self._shared_labels(items))
 
     def _shared_labels(self, items: Sequence[Expr]) -> list[str]:
         if len({bool(self.labels.of(item)) for item in items}) > 1:
@@ -191,7 +205,7 @@ class Formulas(ABC):
             if header := self.header(
                 self.meaning(formula)
             ):  # TRUE and FALSE are numbers; for other text the line is given
-                return constant(self.data.numbers(header, formula.location))
+                return pairs.number(self.data.numbers(header, formula.location))
             raise Invalid(
                 f"A number is needed here, but this holds labels such as {quote(texts[0])}."
                 f' Compare them, as in `== "{texts[0][:40]}"`, or number them with `index`.',
@@ -237,12 +251,25 @@ class Formulas(ABC):
             args[0] = self._numeric(args[0], call.arguments[0])
         if name not in ("*", "/", "log", "ln") and any(map(has_overflowed, args)):
             raise Invalid(TOO_LARGE)
-        result = build(*args)
+        if any(isinstance(x, pairs.Complex) for x in args):
+            from estcli.model.complex_functions import of_complex
+
+            build = of_complex(name)
+        result = build(*args, **self._axis(call, args[0]))
         if name == "if":
             self.labels.mark(result, self._shared_labels(args[1:]))
         if result.is_constant and not self._branches:
             _check_defined(name, args, result)
         return result
+
+    def _axis(self, call: syntax.Call, x: Expr) -> dict[str, int]:
+        if "axis" not in call.named:
+            return {}
+        with located(call.named["axis"].location):
+            axis, rank = whole_number(self.numbers(call.named["axis"].value), "`axis`"), len(x.shape)
+            if not -rank <= axis < rank:
+                raise Invalid(f"This is {describe_shape(x.shape)}, which has no axis {axis}. Axes count from 0.")
+        return {"axis": axis % rank}
 
     def _function(self, call: syntax.Call) -> Function:
         name = call.function
@@ -263,7 +290,7 @@ class Formulas(ABC):
         return (
             self.compile
             if call.function in (*TAKE_LABELS, *TAKE_DATES) and syntax.Number not in kinds
-            else self.numbers
+            else self.any_numbers
         )
 
     def _as_labels(self, formula: syntax.Formula) -> Expr:
@@ -362,15 +389,23 @@ class Formulas(ABC):
 def _checked(call: syntax.Call) -> Function:
     name = call.function
     function = FUNCTIONS[name]
-    if call.named:
-        raise Invalid(f"`{name}` takes its arguments by position, without names.")
+    if name == "norm" and (len(call.arguments) != 1 or call.named.keys() - {"axis"}):
+        raise Invalid(f"`norm` is the length of one list.{advice.the_family(name)}")
+    if call.named.keys() - {"axis"} or (call.named and not function.has_axis):
+        raise Invalid(
+            f"`{name}` takes its arguments by position, without names{', but for `axis`' * function.has_axis}."
+        )
     if name == "log" and len(call.arguments) == 2:
         raise Invalid(
             "`log` is the natural logarithm. For another base write `log10(x)`, `log2(x)` or `log(x)/log(b)`."
         )
-    if len(call.arguments) != (function.count or len(call.arguments) or 1):
+    least = function.count or len(call.arguments) or 1
+    if not least <= len(call.arguments) <= least + function.optional:
         wanted = {None: "at least one argument", 1: "one argument"}.get(function.count, f"{function.count} arguments")
-        raise Invalid(f"`{name}` takes {wanted}, not {len(call.arguments)}.")
+        wanted += " or two" * function.optional
+        raise Invalid(
+            f"`{name}` takes {wanted}, not {len(call.arguments)}." + " An axis is named: `axis=0`." * function.has_axis
+        )
     return function
 
 
@@ -379,7 +414,10 @@ def _check_defined(name: str, args: Sequence[Expr], result: Expr) -> None:
         return
     if np.isnan(result.value).any():
         place = f" at entry {np.flatnonzero(np.isnan(result.value))[0]} (counting from 0)" if result.shape else ""
-        causes = {"cholesky": ": the matrix isn't positive definite", "inv": ": the matrix is singular"}
+        causes = {
+            "cholesky": ": the matrix isn't positive definite",
+            **dict.fromkeys(("inv", "solve"), ": the matrix is singular"),
+        }
         raise Invalid(f"`{name}` has no value here{causes.get(name, place)}.")
     if name in ("^", "*", "/", "exp", "factorial") and all(not arg.shape and np.isfinite(arg.value) for arg in args):
         raise Invalid("This divides by zero." if args[-1].equals(0) else TOO_LARGE)

@@ -4,21 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
 from estcli.errors import Invalid
-from estcli.graph import arithmetic, arrays, matrices, special
+from estcli.graph import arithmetic, matrices, pairs, special
+from estcli.graph.analysis.signs import is_nonnegative
 from estcli.graph.arithmetic import equal, where
-from estcli.graph.expr import Expr, check_size, constant, describe_shape, reshape
+from estcli.graph.expr import Expr, constant
 from estcli.graph.rewrite import stable
+from estcli.graph.special import waves
+from estcli.model import array_functions as lists
+from estcli.model.array_functions import checked_shape
+from estcli.model.array_functions import whole_number as whole_number
 
 
 @dataclass(frozen=True)
 class Function:
     build: Callable[..., Expr]
     count: int | None = 1  # of its arguments; None for one or more
+    optional: int = 0  # how many more it may take
+    has_axis: bool = False  # whether it takes `axis=`, which `build` gets as a number from 0
 
 
 def truth(x: Expr) -> Expr:
@@ -26,57 +33,32 @@ def truth(x: Expr) -> Expr:
     return x if x.op in (arithmetic.less, arithmetic.less_equal, equal) else 1 - equal(x, 0)
 
 
-def whole_number(x: Expr, what: str, least: float = -np.inf) -> int:
-    if not x.is_constant or x.shape:
-        raise Invalid(f"{what} must be one fixed number, and may not use an unknown.")
-    if not (np.isfinite(x.value) and x.value % 1 == 0 and x.value >= least):
-        bound = f", at least {least:g}" if np.isfinite(least) else ""
-        raise Invalid(f"{what} must be a whole number{bound}, not {x.value:g}.")
-    return int(x.value)
+def _extreme(pairwise: Callable[[Expr, Expr], Expr], of_list: Callable[..., Expr]) -> Function:
+    def build(*xs: Expr, axis: lists.Axis = None) -> Expr:
+        if len(xs) > 1 and axis is not None:
+            raise Invalid("`min` and `max` take `axis` with one argument. With several they are elementwise.")
+        return reduce(pairwise, xs) if len(xs) > 1 else of_list(xs[0], axis)
+
+    return Function(build, None, has_axis=True)
 
 
-def _length(n: Expr, function: str, rank: int = 1) -> int:
-    length = whole_number(n, f"The length given to `{function}`", 1)
-    try:
-        check_size((length,) * rank)
-    except Invalid as error:
-        raise Invalid(f"`{function}({length:g})` is too large. {error.message}") from None
-    return length
+def _power(base: Expr, exponent: Expr) -> Expr:
+    """An even power of a length, such as `abs(z)^2` or `norm(v)^2`, is a polynomial."""
+    is_even = exponent.is_constant and not np.any(exponent.value % 2)
+    if is_even and base.op is arithmetic.sqrt and is_nonnegative(base.args[0]):
+        base, exponent = base.args[0], exponent / 2
+    return stable.folding(arithmetic.power)(base, exponent)
 
 
-def _extreme(pairwise: Callable[[Expr, Expr], Expr], rank: int) -> Function:
-    return Function(lambda *xs: reduce(pairwise, xs) if len(xs) > 1 else arrays.order_statistic(xs[0], rank), None)
+def _bessel_j(order: Expr, x: Expr) -> Expr:
+    if not order.is_constant:
+        raise Invalid("The order of `bessel_j` must be fixed, and may not use an unknown.")
+    return waves.bessel_j(order, x)
 
 
-def _list(x: Expr, function: str) -> Expr:
-    if len(x.shape) != 1:
-        raise Invalid(f"`{function}` needs a list, and this is {describe_shape(x.shape)}.")
-    return x
-
-
-def _toeplitz(v: Expr) -> Expr:
-    check_size(_list(v, "toeplitz").shape * 2)
-    places = np.arange(v.size)
-    return arrays.rearrange(v, lambda x: x[abs(places - places[:, None])])
-
-
-def _diag(v: Expr) -> Expr:
-    if len(v.shape) == 2:
-        return matrices.diagonal(v)
-    check_size(_list(v, "diag").shape * 2)
-    return where(np.eye(v.size), v, 0)
-
-
-def _columns(*columns: Expr) -> Expr:
-    rows = arrays.stack([_list(x, "columns") if x.shape else reshape(x, (1,)) for x in columns])
-    return matrices.transpose(rows)
-
-
-def _linspace(first: Expr, last: Expr, n: Expr) -> Expr:
-    length = _length(n, "linspace")
-    if first.is_constant and last.is_constant:
-        return constant(np.linspace(first.value, last.value, length))
-    return first + (last - first) * np.linspace(0, 1, length)
+def _range(n: Expr) -> Expr:
+    length = constant(whole_number(n, "The length given to `range`", 1))
+    return constant(np.arange(*checked_shape(length, "range"), dtype=float))
 
 
 def _index(labels: Expr) -> Expr:
@@ -115,24 +97,54 @@ FUNCTIONS: dict[str, Function] = {
     "factorial": Function(stable.folding(special.factorial)),
     "choose": Function(stable.folding(special.choose), 2),
     "bessel_i": Function(stable.folding(special.bessel_i), 2),
-    "min": _extreme(arithmetic.minimum, 0),
-    "max": _extreme(arithmetic.maximum, -1),
-    "sum": Function(lambda x: arrays.sum_to(x, ())),
-    "prod": Function(arrays.prod),
-    "mean": Function(lambda x: arrays.sum_to(x, ()) / x.size),
-    "median": Function(arrays.median),
+    "bessel_j": Function(_bessel_j, 2),
+    "sinc": Function(waves.sinc),
+    "hypot": Function(lambda a, b: pairs.modulus(pairs.Complex(a, b)), 2),
+    "deg2rad": Function(lambda x: x * (np.pi / 180)),
+    "rad2deg": Function(lambda x: x * (180 / np.pi)),
+    "db2pow": Function(lambda x: _power(constant(10), x / 10)),
+    "pow2db": Function(lambda x: 10 * arithmetic.log10(x)),
+    "real": Function(lambda z: pairs.promoted(z).re),
+    "imag": Function(lambda z: pairs.promoted(z).im),
+    "conj": Function(pairs.conjugate),
+    "angle": Function(pairs.angle),
+    "min": _extreme(arithmetic.minimum, lists.least),
+    "max": _extreme(arithmetic.maximum, lists.greatest),
+    "sum": Function(lists.total, has_axis=True),
+    "prod": Function(lists.product, has_axis=True),
+    "mean": Function(lists.mean, has_axis=True),
+    "median": Function(lists.median, has_axis=True),
+    "quantile": Function(lists.quantile, 2, has_axis=True),
+    "var": Function(lists.variance, has_axis=True),
+    "sd": Function(lambda x, axis=None: arithmetic.sqrt(lists.variance(x, axis)), has_axis=True),
+    "norm": Function(lists.norm, has_axis=True),
+    "logsumexp": Function(lists.logsumexp, has_axis=True),
+    "softmax": Function(lists.softmax, has_axis=True),
     "len": Function(_len),
-    "cumsum": Function(arrays.cumsum),
-    "range": Function(lambda n: constant(np.arange(_length(n, "range"), dtype=float))),
-    "linspace": Function(_linspace, 3),
-    "ones": Function(lambda n: constant(np.ones(_length(n, "ones")))),
-    "eye": Function(lambda n: constant(np.eye(_length(n, "eye", 2)))),
-    "diag": Function(_diag),
-    "toeplitz": Function(_toeplitz),
+    "cumsum": Function(lists.cumsum, has_axis=True),
+    "cummin": Function(partial(lists.running_extreme, arithmetic.minimum), has_axis=True),
+    "cummax": Function(partial(lists.running_extreme, arithmetic.maximum), has_axis=True),
+    "diff": Function(lists.diff, optional=1, has_axis=True),
+    "conv": Function(lists.conv, 2),
+    "fft": Function(lists.fft, optional=1, has_axis=True),
+    "range": Function(_range),
+    "linspace": Function(lists.linspace, 3),
+    "zeros": Function(lambda n: constant(np.zeros(checked_shape(n, "zeros")))),
+    "ones": Function(lambda n: constant(np.ones(checked_shape(n, "ones")))),
+    "concat": Function(lists.concat, None, has_axis=True),
+    "reshape": Function(lists.reshaped, None),
+    "eye": Function(lambda n: constant(np.eye(checked_shape(n, "eye", 2)[0]))),
+    "diag": Function(lists.diag),
+    "toeplitz": Function(lists.toeplitz),
+    "columns": Function(lists.columns, None),
+    "outer": Function(lists.outer, 2),
+    "kron": Function(lists.kron, 2),
     "transpose": Function(matrices.transpose),
+    "trace": Function(lists.trace),
+    "det": Function(lambda m: matrices.det(lists.a_square(m, "det"))),
     "inv": Function(matrices.inv),
+    "solve": Function(lists.solve, 2),
     "cholesky": Function(matrices.cholesky),
-    "columns": Function(_columns, None),
     "index": Function(_index),
 }
 
@@ -141,7 +153,7 @@ OPERATORS: dict[str, Callable[..., Expr]] = {
     "-": stable.difference,
     "*": stable.product,
     "/": stable.quotient,
-    "^": stable.folding(arithmetic.power),
+    "^": _power,
     "%": arithmetic.remainder,
     "@": matrices.matmul,
     "neg": arithmetic.negative,

@@ -35,10 +35,12 @@ def listed_hypotheses(assembler: Assembler) -> tuple[tuple[Hypothesis, ...], lis
             raise Invalid(f"`{name}` has no likelihood for {listed(sorted(missing))}.", spec.hypotheses[name].location)
     versions = list(zip(*(model.observed for model in models), strict=True))
     with located(place):
-        shapes = {ys[0].name: common_shape(*(y.shape for y in ys)) for ys in versions}
-    if any(y.shape != shapes[y.name] for ys in versions for y in ys):
+        shapes = {ys[0].name: common_shape(*(y.written_shape for y in ys)) for ys in versions}
+    if any(y.written_shape != shapes[y.name] for ys in versions for y in ys):
         scopes, models = _models(assembler, shapes)
     for ys in versions:
+        if len({y.complex_shape is None for y in ys}) > 1:
+            raise Invalid(f"`{ys[0].name}` is real under one hypothesis, and complex under another.", ys[-1].location)
         if len({y.distribution.support.is_discrete for y in ys}) > 1:
             message = f"`{ys[0].name}` is discrete under one hypothesis, continuous under another: there is no ratio."
             raise Invalid(message, ys[-1].location)

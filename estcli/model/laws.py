@@ -8,18 +8,22 @@ from collections.abc import Iterator
 import numpy as np
 
 from estcli.distributions.base import Distribution
-from estcli.distributions.catalogue import make_family
+from estcli.distributions.catalogue import FAMILIES, make_family
+from estcli.distributions.complex_laws import ComplexExact, ComplexFamily, MultivariateComplexNormal, is_complex
 from estcli.distributions.custom import custom
 from estcli.distributions.mixtures import Mixture, cases
 from estcli.distributions.shifts import shifted
 from estcli.distributions.tables import Exact, table
 from estcli.distributions.truncation import truncated
 from estcli.errors import Invalid
-from estcli.graph.arithmetic import exp
+from estcli.graph import pairs
+from estcli.graph.arithmetic import exp, negative
 from estcli.graph.expr import Expr, constant, fresh_variable
-from estcli.model.formulas import Formulas, is_family, located
+from estcli.model.formulas import Formulas, is_family, located, real_only
 from estcli.spec import syntax
 from estcli.spec.suggestions import each, listed, quote, suggest
+
+COMPLEX_NOISE = " Complex noise is `complex_normal(mean, var)`. Or take the `abs`, `real`, `imag` or `angle`."
 
 
 def parts_of(law: syntax.Law) -> Iterator[syntax.Law]:
@@ -42,13 +46,22 @@ def labels_of(law: syntax.Law) -> list[str]:
     return [row.key.text for table in tables for row in table.rows if isinstance(row.key, syntax.Label)]
 
 
+def has_complex_vectors(law: syntax.Law) -> bool:
+    calls = (x for part in parts_of(law) if isinstance(part.form, syntax.Formula) for x in syntax.walk(part.form))
+    return any(isinstance(x, syntax.Call) and x.function == MultivariateComplexNormal.name for x in calls)
+
+
 def families_in(formula: syntax.Formula, scope: Formulas) -> list[syntax.Formula]:
     """Its calls of a family, and the bare `flat`s that the spec hasn't made names."""
     return [
         part
         for part in syntax.walk(formula)
         if is_family(part)
-        or (isinstance(part, syntax.Name) and part.text in ("flat", "flat_integer") and not scope.defines(part.text))
+        or (
+            isinstance(part, syntax.Name)
+            and part.text in ("flat", "flat_integer", "complex_flat")
+            and not scope.defines(part.text)
+        )
     ]
 
 
@@ -73,6 +86,8 @@ def compile_law(scope: Formulas, name: str, law: syntax.Law) -> Distribution:
                 formula = scope.numbers(form.formula)
             return custom(symbol, formula, form.is_log, form.is_discrete, low, high, law.normalize)
         distribution = _whole(scope, name, form, law.normalize)
+        if is_complex(distribution) and law.support:
+            raise Invalid("Complex values have no order, so they take no `support`.", law.support.location)
         return truncated(distribution, low, high) if law.support else distribution
 
 
@@ -82,7 +97,7 @@ def _whole(
     match form:
         case syntax.Table():
             chances = [scope.numbers(row.value) for row in form.rows]
-            values = [scope.compile(row.key) for row in form.rows]
+            values = [real_only(scope.compile(row.key), row.key.location) for row in form.rows]
             return table(values, [exp(p) for p in chances] if form.is_log else chances, normalize)
         case syntax.Mixture():
             weights = [scope.numbers(weight) for weight in form.weights]
@@ -98,9 +113,17 @@ def _whole(
             families[1].location,
         )
     if not families:
-        return Exact(scope.compile(form))
+        value = scope.compile(form)
+        return ComplexExact(value) if isinstance(value, pairs.Complex) else Exact(value)
     distribution = _family(scope, families[0])
-    return distribution if form is families[0] else shifted(distribution, *_placement(scope, form, families[0]))
+    if form is families[0]:
+        return distribution
+    offset, scale = _placement(scope, form, families[0])
+    if isinstance(distribution, ComplexFamily):
+        return distribution.placed(offset, scale)
+    if isinstance(offset, pairs.Complex) or isinstance(scale, pairs.Complex):
+        raise Invalid(f"This is complex, but its distribution is real.{COMPLEX_NOISE}", families[0].location)
+    return shifted(distribution, offset, scale)
 
 
 def _family(scope: Formulas, call: syntax.Formula) -> Distribution:
@@ -108,7 +131,11 @@ def _family(scope: Formulas, call: syntax.Formula) -> Distribution:
         if isinstance(call, syntax.Name):
             return make_family(call.text, [], {})
         assert isinstance(call, syntax.Call)
-        values = each(scope.numbers, syntax.children(call))
+        values = each(scope.any_numbers, syntax.children(call))
+        if not issubclass(FAMILIES.get(call.function, object), ComplexFamily):
+            for argument, x in zip(syntax.children(call), values, strict=True):
+                if isinstance(x, pairs.Complex):
+                    raise Invalid(f"This is complex, but `{call.function}` is real.{COMPLEX_NOISE}", argument.location)
         count = len(call.arguments)
         try:
             return make_family(call.function, values[:count], dict(zip(call.named, values[count:], strict=True)))
@@ -126,18 +153,18 @@ def _placement(scope: Formulas, formula: syntax.Formula, family: syntax.Formula)
         side = next(i for i, x in enumerate(formula.arguments) if any(part is family for part in syntax.walk(x)))
         a, b = _placement(scope, formula.arguments[side], family)
         if formula.function == "neg":
-            return -a, -b
-        other = scope.numbers(formula.arguments[1 - side])
+            return pairs.linear(negative, a), pairs.linear(negative, b)
+        other = scope.any_numbers(formula.arguments[1 - side])
         with located(formula.location):
             match formula.function, side:
                 case "+", _:
-                    return a + other, b
+                    return pairs.plus(a, other), b
                 case "-", _:
-                    return (other - a, -b) if side else (a - other, b)
+                    return (pairs.minus(other, a), pairs.linear(negative, b)) if side else (pairs.minus(a, other), b)
                 case "*", _:
-                    return a * other, b * other
+                    return pairs.times(a, other), pairs.times(b, other)
                 case "/", 0:
-                    return a if a.equals(0) else a / other, b / other
+                    return a if a.equals(0) else pairs.over(a, other), pairs.over(b, other)
     raise Invalid(
         "A distribution may only be shifted and scaled, as in `a + b*normal(0, 1)`. To use a random value in"
         " another way, give it a name of its own under `prior`, or write its `pdf`.",
@@ -146,8 +173,9 @@ def _placement(scope: Formulas, formula: syntax.Formula, family: syntax.Formula)
 
 
 def _cases(scope: Formulas, name: str, form: syntax.Cases) -> Distribution:
-    selector, by = scope.compile(form.by), next(x for x in syntax.walk(form.by) if isinstance(x, syntax.Name))
-    keys = [scope.compile(row.key) for row in form.rows]
+    selector = real_only(scope.compile(form.by), form.by.location)
+    by = next(x for x in syntax.walk(form.by) if isinstance(x, syntax.Name))
+    keys = [real_only(scope.compile(row.key), row.key.location) for row in form.rows]
     known = scope.labels.of(selector)
     for i, row in enumerate(form.rows):
         if known and row.text in known:

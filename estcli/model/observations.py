@@ -8,18 +8,22 @@ from os.path import basename
 import numpy as np
 
 from estcli.distributions.base import Distribution
+from estcli.distributions.complex_laws import is_complex
 from estcli.errors import Invalid, Location
 from estcli.graph.expr import Expr, Shape, check_size, describe_shape
 from estcli.model.formulas import Formulas, located
+from estcli.model.laws import COMPLEX_NOISE
 from estcli.model.model import Observed
 from estcli.spec import syntax
 from estcli.spec.suggestions import each, listed, quote, suggest
 
 
-def read_values(scope: Formulas, formula: syntax.Formula, name: str, labels: Sequence[str], what: str) -> np.ndarray:
+def read_values(
+    scope: Formulas, formula: syntax.Formula, name: str, labels: Sequence[str], what: str, may_be_complex: bool = False
+) -> np.ndarray:
     """Fixed values of a variable, in which a bare word may be one of its labels."""
     if not labels:
-        return scope.fixed(formula, what)
+        return scope.fixed(formula, what, may_be_complex)
     with located(formula.location):
         x = _labels(scope, formula, name, labels)
     if not x.is_constant:
@@ -72,6 +76,9 @@ class ObservationReader:
 
     def read(self, seen: syntax.Observation, is_summarized: bool) -> Observed:
         with located(seen.location):
+            is_ordered = seen.values is None or seen.right_censored or seen.left_censored
+            if is_ordered and is_complex(self.distribution):
+                raise Invalid(f"`{self.name}` has no order, so it can't be censored or seen in an interval.")
             if seen.values is None:
                 low, high = self._intervals(seen)
                 values = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high, 0.0))
@@ -100,11 +107,16 @@ class ObservationReader:
         return tuple(np.repeat(array.reshape(-1, *event), counts.ravel().astype(int), axis=0) for array in arrays)
 
     def _values(self, formula: syntax.Formula) -> np.ndarray:
-        return read_values(self.scope, formula, self.name, self.labels, "An observation")
+        values = read_values(self.scope, formula, self.name, self.labels, "An observation", may_be_complex=True)
+        if np.iscomplexobj(values) and not is_complex(self.distribution):
+            raise Invalid(
+                f"This is complex, but the distribution of `{self.name}` is real.{COMPLEX_NOISE}", formula.location
+            )
+        return values
 
     def _readings(self, formula: syntax.Formula, is_summarized: bool) -> tuple[np.ndarray, np.ndarray]:
         """The values, and the sign that a censored cell such as <0.25 has before its own."""
-        header = None if self.labels or is_summarized else self.scope.header(formula)
+        header = None if self.labels or is_summarized or is_complex(self.distribution) else self.scope.header(formula)
         censored = self.scope.data.cells(header, formula.location).censored() if header else None
         values, signs = censored or (self._values(formula), np.array(""))
         values = self._fitted(self._checked(formula, values))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from estcli.errors import Invalid
 from estcli.graph.arrays import broadcast
-from estcli.graph.expr import Expr, describe_shape
+from estcli.graph.expr import Expr, describe_shape, reshape
+from estcli.graph.pairs import Complex, promoted
 from estcli.model.assembly import Assembler
 from estcli.model.model import Model
 from estcli.model.observations import fits
@@ -32,10 +33,14 @@ def _estimate(entry: syntax.Entry[syntax.Formula], scope: Scope, model: Model) -
     reported, observed = model.reported, [y.name for y in model.observed]
     if entry.name not in reported:
         raise Invalid(f"{quote(entry.name)} is no unknown.{suggest(entry.name, reported)}", entry.location)
-    estimate, shape = scope.numbers(entry.value), reported[entry.name].shape
+    quantity = scope.resolve(entry.name, entry.location)
+    estimate = scope.any_numbers(entry.value) if isinstance(quantity, Complex) else scope.numbers(entry.value)
+    shape = quantity.shape
     if unseen := sorted(estimate.names.difference(observed)):
         raise Invalid(f"An estimator can use {listed(observed)}, but not {listed(unseen)}.", entry.value.location)
     if not fits(estimate.shape, shape):
         message = f"`{entry.name}` is {describe_shape(shape)}, but this is {describe_shape(estimate.shape)}."
         raise Invalid(message, entry.value.location)
+    if isinstance(quantity, Complex):
+        return reshape(broadcast(promoted(estimate).pairs, (*shape, 2)), reported[entry.name].shape)
     return broadcast(estimate, shape)

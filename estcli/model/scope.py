@@ -11,8 +11,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from estcli.distributions.base import Distribution
+from estcli.distributions.complex_laws import is_complex
 from estcli.errors import Invalid, Location
 from estcli.graph.expr import Expr, Shape, constant, describe_shape, variable
+from estcli.graph.pairs import Complex
 from estcli.inference.target import Variable
 from estcli.model.advice import DEFINE_IT, unknown_name
 from estcli.model.formulas import Formulas, Joint, located
@@ -49,6 +51,7 @@ class Declared:
     observation: syntax.Observation | None = None
     is_summarized: bool = False  # by a formula such as mean(y), which needs every entry, and each exact
     shape: Shape = ()  # a shape that it must have at least
+    is_interleaved: bool = False  # whether some hypothesis gives it a complex vector family
 
 
 class Scope(Formulas):
@@ -293,12 +296,31 @@ class Scope(Formulas):
         elif fits(shape, declared.shape):
             shape = declared.shape
 
+        if is_complex(distribution):
+            return self._complex_variable(name, declared, distribution, shape)
+
         def declare() -> Variable:
             symbol = self.labels.mark(variable(name, shape), labels)
             return Variable(symbol, distribution, declared.location, self.labels.decoding(labels))
 
         self.variables[name] = self.memo.get(("variable", name), (distribution, shape), declare)
         return self.variables[name].symbol
+
+    def _complex_variable(self, name: str, declared: Declared, law: Distribution, shape: Shape) -> Expr:
+        from estcli.model.complex_variables import real_form, seen_in_pairs
+
+        def declare() -> Variable:
+            return Variable(*real_form(name, law, shape, declared.is_interleaved), declared.location, None, shape)
+
+        x = self.variables[name] = self.memo.get(("variable", name), (law, shape), declare)
+        if name in self.observation:
+            self.observation[name] = seen_in_pairs(self.observation[name], x.symbol, x.distribution)
+        return Complex.of_pairs(x.symbol, shape)
+
+    @property
+    def complex_shapes(self) -> dict[str, Shape]:
+        """Of the complex names that have been worked out."""
+        return {name: x.shape for name, x in self._known.items() if isinstance(x, Complex)}
 
     def _shape(self, distribution: Distribution, size: syntax.Formula | None) -> Shape:
         if size is None:

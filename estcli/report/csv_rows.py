@@ -9,7 +9,16 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from estcli.outcome import ESTIMATE_FIELDS, FAILURE_FIELDS, RESULT_FIELDS, Outcome, value_at
+from estcli.outcome import (
+    ESTIMATE_FIELDS,
+    FAILURE_FIELDS,
+    PARTS,
+    RESULT_FIELDS,
+    Outcome,
+    is_complex,
+    shape_of,
+    value_at,
+)
 from estcli.report.rows import Row, bound_rows, rows_of
 from estcli.report.text import inert, one_line, printable
 from estcli.report.writers import Writer
@@ -58,7 +67,7 @@ def _records(outcome: Outcome) -> Iterator[dict[str, Any]]:
     for failure in failures or ():
         yield failure | {"command": "check", "checked": failure["command"]}
     for row in rows:
-        yield _row_record(outcome, row) | {"covariance": covariances.get(row.name)}
+        yield _row_record(outcome, row) | {"covariance": _covariances_of(row.name, covariances)}
     if outcome["command"] == "crlb" and "crlb" in outcome:
         yield from _bound_records(outcome)
     elif not (failures or rows):
@@ -70,7 +79,12 @@ def _bound_records(outcome: Outcome) -> Iterator[dict[str, Any]]:
     for row in bound_rows(outcome):
         places = {"crlb": row.owner, "error": ("error", *row.owner), "at": ("at", row.owner[1])}
         record = {column: value_at(outcome, (*place, *row.component)) for column, place in places.items()}
-        yield record | {"name": row.name, "information": information.get(row.name)}
+        yield record | {"name": row.name, "information": _covariances_of(row.name, information)}
+
+
+def _covariances_of(name: str, rows: dict[str, Any]) -> Any:
+    """A complex value has a row of the matrix for each part."""
+    return {part: rows.get(f"{name}.{part}") for part in PARTS} if f"{name}.re" in rows else rows.get(name)
 
 
 def _row_record(outcome: Outcome, row: Row) -> dict[str, Any]:
@@ -84,6 +98,8 @@ def _row_record(outcome: Outcome, row: Row) -> dict[str, Any]:
 
 def _cell(value: Any) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe. Lists and mappings are JSON."""
+    if is_complex(value) and not shape_of(value):  # Python's spelling, whose bracket starts no spreadsheet formula
+        return "" if None in value.values() else f"({float(value['re'])!r}{float(value['im']):+}j)"
     if not isinstance(value, str):
         return "" if value is None else json.dumps(value)
     text = inert(printable(value))

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from estcli.distributions.catalogue import FAMILIES, suggest_family
 from estcli.errors import Invalid
+from estcli.model.functions import FUNCTIONS
 from estcli.report.layout import MARGIN, Block, Line, facts
 from estcli.spec.suggestions import quote
 
@@ -17,6 +18,8 @@ def list_blocks() -> Iterator[Block]:
     yield Line("Books disagree on a parameter written with |, so give it by name, as in sd=2.")
     yield Line("scipy.NAME(...) is any univariate distribution of scipy.stats.")
     yield Line("For more: estcli distributions NAME")
+    yield Line()
+    yield Line(" ".join(sorted(FUNCTIONS, key=str.casefold)), label="Functions: ")
 
 
 def family_blocks(name: str) -> Iterator[Block]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from estcli.digits import DIGITS, FINE, NEGLIGIBLE, Accuracy, Reading, reading
-from estcli.outcome import Outcome, Place, as_number, value_at
+from estcli.outcome import PARTS, Outcome, Place, as_number, is_complex, shape_of, value_at
 from estcli.report.text import one_line
 
 ANSWER_DIGITS = 10
@@ -37,8 +37,10 @@ class Figures:
 
     def read(self, *place: str | int) -> Reading:
         value = value_at(self.outcome, place)
-        if isinstance(value, list):
-            return self._list(place, len(value))
+        if is_complex(value) and not shape_of(value):
+            return self._complex(place)
+        if isinstance(value, list) or is_complex(value):
+            return self._list(place, shape_of(value)[0])
         if isinstance(value, dict):
             return Reading(", ".join(f"{one_line(name)} = {self.measured(*place, name)}" for name in value), "")
         if isinstance(value, bool):
@@ -54,6 +56,14 @@ class Figures:
         """1 less a probability."""
         error = max(self.accuracy.error((field,)), math.ulp(1))
         return reading(1 - self.outcome.get(field, 0.0), error, is_positive=True).text
+
+    def _complex(self, place: Place) -> Reading:
+        """As a formula writes it."""
+        re, im = (self.read(*place, part) for part in PARTS)
+        if not (re.text and im.text):
+            return Reading("", "")
+        text = f"{re.text}{'' if im.text.startswith('-') else '+'}{im.text}j"
+        return Reading(text, max(re.error, im.error, key=float), re.is_uncertain or im.is_uncertain)
 
     def _list(self, place: Place, length: int) -> Reading:
         """Its error is that of the least certain entry shown."""
@@ -82,7 +92,7 @@ class Figures:
                 # Far from the origin, the digits that matter are those of the spread.
                 spread = self.accuracy.spread(name, index)
                 resolution, scale = FINE * spread or 1e-4, spread
-                digits = ANSWER_DIGITS if field == "value" else digits
+                digits = ANSWER_DIGITS if field == "value" and place[-1] not in PARTS else digits
             case ("ties", _, name, *index) if name in self.outcome["estimates"]:
                 return self._number(value, ("estimates", name, "value", *index))
             case ("plateau" | "set" | "at", *_):
@@ -102,6 +112,8 @@ class Figures:
     def _is_positive(self, place: Place) -> bool:
         """Whether this is a probability or a spread, which must not be rounded to 0."""
         match place:
+            case (*_, "re" | "im"):
+                return False
             case ("estimates", name, "value", *index) if self.outcome["command"] == "mmse":
                 mean = value_at(self.outcome, place)
                 lowest = as_number(value_at(self.outcome, ("estimates", name, "interval", *index, 0)))

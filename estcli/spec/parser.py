@@ -7,11 +7,13 @@ import re
 from collections.abc import Iterator
 from itertools import count
 
+import numpy as np
+
 from estcli.errors import Invalid, Location
 from estcli.spec import limits
 from estcli.spec.slips import MISSING_COMMA, formula_slip, split_number
 from estcli.spec.suggestions import quote
-from estcli.spec.syntax import Call, Entry, Formula, Index, Label, Listing, Name, Number, Slice, children
+from estcli.spec.syntax import Array, Call, Entry, Formula, Index, Label, Listing, Name, Number, Slice, children
 from estcli.spec.tokens import Locate, Token, tokenize
 
 _IF, _OR, _AND, _NOT, _COMPARE, _SUM, _PRODUCT, _SIGN, _POWER = range(1, 10)
@@ -135,13 +137,15 @@ class _Parser:
         return chain
 
     def atom(self) -> Formula:
-        if self.token.kind not in ("number", "name", "label", "(", "["):
+        if self.token.kind not in ("number", "imaginary", "name", "label", "(", "["):
             raise self.unexpected()
         token = self.take()
         location = self.locate(token.offset)
-        if token.kind == "number":
-            if math.isinf(value := float(token.text)):
+        if token.kind in ("number", "imaginary"):
+            if math.isinf(value := float(token.text.rstrip("jJ"))):
                 raise Invalid(f"{quote(token.text)} is beyond 1.8e308, the largest number. Write `inf`.", location)
+            if token.kind == "imaginary":
+                return Array(np.array(complex(0, value)), location, lambda _: location)
             return Number(value, token.text, location)
         if token.kind == "label":
             return Label(token.text[1:-1], location)

@@ -7,6 +7,8 @@ import re
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from estcli.errors import Invalid
 from estcli.spec import syntax
 from estcli.spec.data import Data, DataFile
@@ -71,7 +73,9 @@ def _data(
 def _array(fields: Fields, entry: Entry[Node]) -> syntax.Array:
     file: DataFile = fields["file"]
     values, location = file.bare_array(fields.get("decimal"), fields.get("columns")), file.location or entry.location
-    return syntax.Array(values.astype(float, copy=False), location, lambda _: location, values.dtype == bool)
+    return syntax.Array(
+        values.astype(np.result_type(values, float), copy=False), location, lambda _: location, values.dtype == bool
+    )
 
 
 def _read_width(entry: Entry[Node], context: Context) -> int:

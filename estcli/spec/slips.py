@@ -14,7 +14,7 @@ STRAY_DASH = (
     "YAML joins this line to the one above, so its dash would subtract. Start each entry of a list with a plain `-`, "
     "all in one column. To subtract, end the line above with the `-`."
 )
-_VALUES = ("number", "name", "label", "(", "[")
+_VALUES = ("number", "imaginary", "name", "label", "(", "[")
 _SYMBOLS = {
     "~": TILDE,
     "=": "Write `==` to compare. Only an argument is named with `=`, as in `sd=2`.",
@@ -50,12 +50,14 @@ def formula_slip(previous: Token | None, token: Token) -> str:
             return "A value is missing here."
         return f"A formula can't start with {quote(token.text)}. {_SYMBOLS.get(token.kind, '')}".strip()
     before, here = quote(previous.text), quote(token.text)
-    if token.kind in ("end", ")", "]", ",") and previous.kind not in ("number", "name", "label", ")", "]"):
+    if token.kind in ("end", ")", "]", ",") and previous.kind not in ("number", "imaginary", "name", "label", ")", "]"):
         return f"A value is missing after {before}. {_SYMBOLS['%'] if previous.kind == '%' else ''}".strip()
     if token.kind == "number" and token.text.startswith(".") or previous.kind == token.kind == "number":
         return f"A comma or an operator is missing between {before} and {here}."
     if previous.kind == "number" and token.kind == "name" and token.offset > previous.offset + len(previous.text):
         return f"An operator or a comma is missing between {before} and {here}. Leave out units, and write `*`."
+    if previous.kind == "number" and token.text == "i":
+        return f"An imaginary number is written `{previous.text}j`, and a product `{previous.text}*i`."
     if token.kind in _VALUES:
         return f"An operator or a comma is missing between {before} and {here}. A product needs `*`, as in `2*x`."
     if previous.kind == token.kind == "/":
@@ -66,6 +68,7 @@ def formula_slip(previous: Token | None, token: Token) -> str:
 # Whole values that would work out as arithmetic, but were hardly meant as such.
 _VALUE_SLIPS = (
     (rf"[-+]?(?>{UNSIGNED})\s+[-+][0-9.][-+0-9.eE\s]*", MISSING_COMMA),
+    (r"[-+0-9.eE]+j\s+[-+][0-9.][-+0-9.eEj\s]*", MISSING_COMMA),
     (rf"(?:- )?[-+]?{UNSIGNED}(?:\s*\n\s*- +[-+]?{UNSIGNED})+", STRAY_DASH),
     (rf"[-+]?{UNSIGNED} ?\+- ?{UNSIGNED}", f"This would subtract. {PLUS_MINUS}"),
     (
@@ -77,7 +80,7 @@ _VALUE_SLIPS = (
 
 def value_slip(written: str) -> str | None:
     """What is wrong with a scalar, as it stands in the file."""
-    if re.search(r"[a-df-zA-DF-Z(]", written):  # as in most formulas, which then need no pattern compiled
+    if re.search(r"[a-df-ik-zA-DF-Z(]", written):  # as in most formulas, which then need no pattern compiled
         return None
     written = written.translate(TYPOGRAPHY).strip("|>'\" \t\r\n")
     return next((message for pattern, message in _VALUE_SLIPS if re.fullmatch(pattern, written)), None)

@@ -46,7 +46,7 @@ class Number(Syntax):
 
 
 class Array(Syntax):
-    """A YAML list or matrix of plain numbers, or the contents of `{file: PATH}`. Floats, never NaN."""
+    """A YAML list or matrix of plain numbers, or the contents of `{file: PATH}`, or one complex number. Never NaN."""
 
     values: np.ndarray
     location: Location

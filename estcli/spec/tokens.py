@@ -19,7 +19,8 @@ UNSIGNED = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _DATE = re.compile(r"\d{4}([-/])\d\d\1\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?))?)?")
 
 _TOKEN = re.compile(
-    rf"""\s*(?:(?P<number>[1-9][0-9]*(?:_[0-9]{{3}})+(?![0-9])|{UNSIGNED})
+    rf"""\s*(?:(?P<imaginary>{UNSIGNED}[jJ]\b)
+    |(?P<number>[1-9][0-9]*(?:_[0-9]{{3}})+(?![0-9])|{UNSIGNED})
     |(?P<name>{NAME}(?:(?:\.{NAME}){{1,3}}(?=\s*\())?|\.(?:inf|Inf|INF|nan|NaN|NAN)\b|∞)
     |(?P<label>"[^"]*"|'[^']*')
     |(?P<power>⁻?[{_RAISED}]+)
@@ -32,7 +33,7 @@ _SPELLINGS = {"**": "^", "≤": "<=", "≥": ">=", "≠": "!=", "⩽": "<=", "�
 
 
 class Token(NamedTuple):
-    kind: str  # number, name, label or end; a symbol or keyword is its own kind
+    kind: str  # number, imaginary, name, label or end; a symbol or keyword is its own kind
     text: str
     offset: int
 

@@ -22,6 +22,7 @@ from estcli.spec.text import location_at
 from estcli.spec.tokens import UNSIGNED, Locate, is_date, is_name
 
 PLAIN_NUMBER = re.compile(rf"[-+]?(?!0[0-9]){UNSIGNED}")
+PLAIN_COMPLEX = rf"[-+]?(?:{UNSIGNED}[-+])?{UNSIGNED}j"
 _DASH = re.compile(r"\n\s*([-–—])")
 
 
@@ -37,6 +38,8 @@ def read_formula(entry: Entry[Node], context: Context) -> Formula:
     text = node.value
     if PLAIN_NUMBER.fullmatch(text) and math.isfinite(value := float(text)):
         return Number(value, text, node.location)
+    if text.endswith("j") and re.fullmatch(PLAIN_COMPLEX, text) and np.isfinite(z := complex(text)):
+        return Array(np.array(z), node.location, lambda _: node.location)
     if context.labels and (label := normalize("NFC", text)) in context.labels and not is_name(label):
         return Label(label, node.location)
     if is_date(text):  # and no subtraction
@@ -54,9 +57,12 @@ def _read_list(entry: Entry[Node], nodes: tuple[Node, ...], context: Context) ->
     location = entry.value.location
     _check_list(entry.value, nodes, context)
     items = each(lambda node: read_formula(Entry(entry.name, node, node.location), context), nodes)
-    numbers = [item.value for item in items if isinstance(item, Number)]
+    values = (
+        item.value if isinstance(item, Number) else item.values for item in items if isinstance(item, Number | Array)
+    )
+    numbers = [x for x in values if not np.ndim(x)]
     if numbers and len(numbers) == len(items):
-        return Array(np.array(numbers, dtype=float), location, lambda index: nodes[index].location)
+        return Array(np.array(numbers), location, lambda index: nodes[index].location)
     rows = [item for item in items if isinstance(item, Array)]
     if rows and len(rows) == len(items) and len({row.values.shape for row in rows}) == 1 and rows[0].values.ndim < 8:
         width = rows[0].values.size

@@ -143,6 +143,7 @@ ELEMENTWISE: dict[str, Callable[..., Formula]] = {
     "sinh": lambda z: (_exp(z) - _exp(-z)) / 2,
     "cosh": lambda z: (_exp(z) + _exp(-z)) / 2,
     "tanh": lambda z: (_exp(2 * z) - 1) / (_exp(2 * z) + 1),
+    "sinc": lambda z: IfZero(z, 1, sp.sin(sp.pi * z) / (sp.pi * z)),
     "abs": absolute,
     "sign": signum,
     "sign_of": signum,
@@ -184,6 +185,9 @@ def _order_statistic(node: Expr, entries: np.ndarray) -> Formula:
 # The other operations that are not linear.
 WHOLE: dict[str, Callable[..., np.ndarray]] = {
     "matmul": lambda _, a, b: a @ b,
+    "det": lambda _, m: sp.Matrix(m).det(),
+    "logsumexp": lambda _, rows: np.frompyfunc(_log, 1, 1)(np.frompyfunc(_exp, 1, 1)(rows).sum(-1)),
+    "convolve": lambda _, long, short: np.convolve(long, short, "valid"),
     "prod": lambda _, entries: sp.Mul(*entries),
     "order_statistic": _order_statistic,
     "inv": _matrix(lambda m: m.inv()),

@@ -55,7 +55,7 @@ def trials(build, choices):
 
 SCALARS = [[0.4], [0.4, 0.7], [2.0, 1.0], [1.0, 0.4, 0.7], [0.4, -1.0, 0.6, -2.0]]
 LISTS = [[[0.4, 0.9, 0.2]], [MATRIX], [MATRIX, [0.43, 0.9]]]
-NO_FORMULA = {"median"}
+NO_FORMULA = {"median", "fft"}  # a complex value is never a node of a model
 
 
 @pytest.mark.parametrize("name", [*FUNCTIONS, *OPERATORS])
@@ -66,7 +66,7 @@ def test_each_function_of_the_language(name):
     assert all(verdicts) != (name in NO_FORMULA)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", [name for name in FAMILIES if "complex" not in name])
 def test_each_familys_density_and_tails(name):
     family, values = FAMILIES[name], {}
     for i, parameter in enumerate(family.parameters.values()):

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 from scipy import special
+from test_array_functions import CASES as ARRAY_CASES
 
 from estcli.graph.program import evaluate
 from estcli.model.functions import FUNCTIONS
@@ -83,7 +84,8 @@ def test_value(problem, names, formula):
 
 
 def test_every_function_has_a_case():
-    assert not [name for name in FUNCTIONS if not any(f"{name}(" in formula for formula in CASES)]
+    formulas = " ".join(map(str, [*CASES, *ARRAY_CASES]))
+    assert not [name for name in FUNCTIONS if f"{name}(" not in formulas]
 
 
 def test_a_spec_may_define_a_constants_name(problem):

@@ -182,7 +182,7 @@ class Trap:
         ("a.npz", saved(np.savez, y=np.array([Trap()])), "pickled"),
         ("y.npy", pickle.dumps(Trap()), "damaged"),
         ("a.pkl", pickle.dumps(Trap()), "Save it as"),
-        ("y.npy", saved(np.save, [1j]), "complex"),
+        ("y.npy", saved(np.save, np.ones(2, "m8[s]")), "timedelta"),
         ("a.json", '{"y": [1, null]}', "entry 2"),
         ("a.json", '{"y": [[1, 2], [3]]}', "equally long"),
         ("a.json", '{"y": [1], "y": [2]}', "two columns"),

@@ -16,7 +16,8 @@ from estcli.graph.arithmetic import (
     logaddexp,
     rising,
 )
-from estcli.graph.expr import Array, Expr, Interval, Operation
+from estcli.graph.expr import Array, Curvature, Expr, Interval, Operation, apply, reshape
+from estcli.graph.intervals import increasing
 
 
 def _log1mexp(x: Array) -> Array:
@@ -63,3 +64,30 @@ def log_parts(x: Expr) -> list[Expr]:
     if x.op is _mix:
         return [log(w) + part for w, part in zip(x.args[::2], x.args[1::2], strict=True)]
     return list(x.args) if x.op is logaddexp else []
+
+
+def _log_sum_exp(x: Array) -> Array:
+    most = np.nan_to_num(x.max(-1), posinf=0, neginf=0)
+    return most + np.log(np.exp(x - most[..., None]).sum(-1))
+
+
+def _shares(node: Expr, cotangent: Expr, _: int) -> Expr:
+    return chain(reshape(cotangent, (*node.shape, 1)), exp(node.args[0] - reshape(node, (*node.shape, 1))))
+
+
+_summed_logs = Operation(
+    "logsumexp",
+    _log_sum_exp,
+    bounds=increasing(_log_sum_exp),
+    pullback=_shares,
+    cost=30,
+    curvature=Curvature.CONVEX,
+    is_increasing=True,
+    is_symmetric=True,
+    is_mixture=True,
+)
+
+
+def log_sum_exp(x: Expr) -> Expr:
+    """log(sum(exp(x))) along the last axis."""
+    return apply(_summed_logs, (x,), x.shape[:-1])

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from estcli.outcome import Outcome, as_number
+from estcli.outcome import Outcome, as_number, is_complex
 from estcli.picture import Picture, Series
 
 MAX_PICTURES, MAX_SERIES, MAX_ENTRIES = 6, 8, 4
@@ -87,6 +87,8 @@ def _numbers(outcome: Outcome) -> Iterator[tuple[str, str, Any]]:
 
 
 def _entries(name: str, value: Any) -> list[tuple[str, Any]]:
+    if is_complex(value):
+        return [(f"{entry}.{part}", x) for part in value for entry, x in _entries(name, value[part])]
     if isinstance(value, list):
         return [entry for i, part in enumerate(value[:MAX_ENTRIES]) for entry in _entries(f"{name}[{i}]", part)]
     return [] if as_number(value) is None else [(name, value)]

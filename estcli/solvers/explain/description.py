@@ -9,6 +9,7 @@ import numpy as np
 
 from estcli.errors import Failure
 from estcli.graph.expr import Expr, describe_shape
+from estcli.graph.pairs import join
 from estcli.inference.target import Variable
 from estcli.model.model import Model, Observed
 from estcli.solvers.explain.notation import MAX_SHOWN, density_line, law_lines, numbers, written
@@ -37,7 +38,8 @@ def model_lines(problem: Problem, model: Model | None) -> Iterator[str]:
         first, *rest = law_lines(name, entry.value)
         yield from (f"{name} ~ {first}", *rest)
         if (x := variables.get(name)) and not (spec.hypotheses and x.distribution.names - variables.keys()):
-            yield f"  {'unknown' if name in spec.prior else 'observed'}: {describe_shape(x.shape)}, {_support(x)}"
+            role = "unknown" if name in spec.prior else "observed"
+            yield f"  {role}: {describe_shape(x.written_shape)}, {_support(x)}"
     for name, definition in {**spec.let, **spec.derived}.items():
         heading = "" if isinstance(definition.value, syntax.Recurrence) else f"{name} = "
         yield f"{heading}{written(definition.value)}{_value(problem, definition)}"
@@ -56,6 +58,8 @@ def _support(x: Variable) -> str:
     support = x.distribution.support
     if x.labels:
         return f"one of {', '.join(x.labels.values())}"
+    if x.complex_shape is not None:
+        return "complex" + ", with an improper prior" * (not x.distribution.is_proper)
     if support.values and all(value.is_constant and not value.shape for value in support.values):
         return f"one of {numbers(np.array([value.value for value in support.values]))}"
     kind = "discrete" if support.is_discrete else "continuous"
@@ -83,9 +87,10 @@ def hypothesis_lines(spec: syntax.Spec) -> Iterator[str]:
 
 
 def draw_count(y: Variable, seen: Observed | None) -> int:
+    parts = 1 if y.complex_shape is None or y.distribution.event_shape else 2  # real draws in one that is written
     if seen is not None and seen.counts is not None:
-        return int(seen.counts.sum())
-    return y.symbol.size // int(np.prod(y.distribution.event_shape))
+        return int(seen.counts.sum()) // parts
+    return y.symbol.size // int(np.prod(y.distribution.event_shape)) // parts
 
 
 def observation_line(y: Variable, model: Model) -> str:
@@ -93,7 +98,7 @@ def observation_line(y: Variable, model: Model) -> str:
     count = draw_count(y, seen)
     kind = (
         "identically distributed"
-        if y.distribution.shape == y.distribution.event_shape
+        if y.distribution.shape == (y.distribution.event_shape or (() if y.complex_shape is None else (2,)))
         else "each with its own parameters"
     )
     draws = f"{y.name}: " + ("1 draw" if count == 1 else f"{count:,} independent draws, {kind}")
@@ -107,4 +112,6 @@ def observation_line(y: Variable, model: Model) -> str:
     if y.labels:
         shown = [y.labels[value] for value in np.ravel(seen.values)[:MAX_SHOWN]]
         return f"{draws}: {', '.join(shown)}{', ...' if y.symbol.size > MAX_SHOWN else ''}"
+    if y.complex_shape is not None:
+        return f"{draws}: {numbers(join(seen.values.reshape(*y.complex_shape, 2)))}"
     return f"{draws}: {numbers(seen.values)}" + ("" if seen.counts is None else f", counted {numbers(seen.counts)}")

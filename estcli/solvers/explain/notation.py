@@ -18,6 +18,8 @@ WORD = re.compile(r"\b[^\W\d]\w*\b(?!\()")
 
 
 def numbers(values: np.ndarray) -> str:
+    if not np.ndim(values) and np.iscomplexobj(values):
+        return f"{values.imag:.12g}j" if not values.real else f"{values:.12g}"
     if not np.ndim(values):
         return f"{values:.12g}"
     if np.ndim(values) > 1 and values.size > 2 * MAX_SHOWN:
@@ -41,7 +43,8 @@ def _written(formula: syntax.Formula) -> tuple[str, int]:
         case syntax.Label(text=text):
             return f'"{text}"', ATOM
         case syntax.Array(values=values):
-            return numbers(values), ATOM
+            is_sum = not values.shape and (values.real != 0 or values.imag < 0)
+            return numbers(values), BINDING["+"] if is_sum else ATOM
         case syntax.Listing(items=items):
             return f"[{', '.join([*map(written, items[:MAX_SHOWN]), *['...'] * (len(items) > MAX_SHOWN)])}]", ATOM
         case syntax.Recurrence(first=first, rule=rule):

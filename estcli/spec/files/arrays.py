@@ -42,13 +42,15 @@ def as_cells(values: np.ndarray, subject: str, location: Location) -> np.ndarray
         raise Invalid(f"{subject} is empty.", location)
     if values.dtype.kind in "biuf":
         return values if values.dtype == bool else values.astype(float, copy=False)
+    if values.dtype.kind == "c":
+        return values.astype(complex, copy=False)
     if values.dtype.kind == "M":
         return np.where(np.isnat(values), "", np.datetime_as_string(values.astype("datetime64[us]"), "auto")).astype(
             TEXT
         )
     if values.dtype.kind in "UT":
         return np.asarray(np.strings.strip(values.astype(TEXT)), dtype=TEXT)
-    raise Invalid(f"{subject} holds {values.dtype.name} values. Save real numbers or text.", location)
+    raise Invalid(f"{subject} holds {values.dtype.name} values. Save numbers or text.", location)
 
 
 def parse_json(text: str, file: str) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from estcli.spec.tokens import TYPOGRAPHY, is_date
+from estcli.spec.tokens import TYPOGRAPHY, UNSIGNED, is_date
 
 TEXT = np.dtypes.StringDType()
 PADDING = " \t\u00a0\u202f\u200b\0\x1a"  # NUL and Ctrl-Z end the records of old exports
@@ -22,6 +22,8 @@ def _number(point: str, group: str) -> re.Pattern[str]:
 
 _NUMBER = {".": _number(".", ","), ",": _number(",", ".")}
 _PLAIN = {".": str.maketrans("dD", "ee", ",'"), ",": str.maketrans(",dD", ".ee", ".'")}
+
+_COMPLEX = rf"(?:[-+]?{UNSIGNED}\s*(?=[-+]))?(?:[-+]\s*)?{UNSIGNED}[ij]"  # as Python, MATLAB and R write one
 
 _SYMBOL = r"[kMGmµμunpcdh]?(?:[smghlLAVWKJNSFΩ]|Hz|Pa|dB[mV]?|mol|Wh|Ah|eV|bar|[Oo]hms?)|[%‰$€£]|°.?|pp[mb]|rpm|psi"
 _WORD = (
@@ -47,6 +49,15 @@ def number(cell: str, mark: str) -> float:
     return float("".join(tidy(cell).translate(_PLAIN[mark]).split()))
 
 
+def complex_number(cell: str) -> complex | None:
+    """The value of a cell such as 1.5+2i or (1.5+2j)."""
+    if not cell.rstrip(" )").endswith(("i", "j")):
+        return None
+    text = tidy(cell).replace("+-", "-")  # numpy.savetxt writes (1+-2j)
+    text = text[1:-1].strip() if text[0] + text[-1] == "()" else text
+    return complex("".join(text.split())[:-1] + "j") if re.fullmatch(_COMPLEX, text) else None
+
+
 def plain_numbers(cells: np.ndarray, mark: str | None) -> np.ndarray:
     """Many cells at once. It raises ValueError unless each is written as Python would, but for its decimal mark."""
     if any((np.strings.find(cells, sign) >= 0).any() for sign in ("_." if mark == "," else "_")):
@@ -65,7 +76,7 @@ def is_gap(cell: str) -> bool:
 
 def is_value(cell: str) -> bool:
     """Whether it is a number, a censored reading such as <0.25, or a date."""
-    return bool(marks(unbounded(cell))) or is_date(cell.strip())
+    return bool(marks(unbounded(cell))) or is_date(cell.strip()) or complex_number(cell) is not None
 
 
 def is_text(cell: str) -> bool:

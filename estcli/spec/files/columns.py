@@ -15,7 +15,17 @@ from unicodedata import normalize
 import numpy as np
 
 from estcli.errors import Invalid, Location
-from estcli.spec.files.cells import BOUND, TEXT, gaps_in, is_gap, marks, number, plain_numbers, unbounded
+from estcli.spec.files.cells import (
+    BOUND,
+    TEXT,
+    complex_number,
+    gaps_in,
+    is_gap,
+    marks,
+    number,
+    plain_numbers,
+    unbounded,
+)
 from estcli.spec.suggestions import quote
 from estcli.spec.tokens import is_date
 
@@ -60,7 +70,7 @@ class Column:
             return "flags" if self.cells.dtype == bool else "numbers"
         sample = list(islice(filterfalse(is_gap, self.cells.flat), 1000))
         counts = {
-            "numbers": sum(bool(marks(unbounded(cell))) for cell in sample),
+            "numbers": sum(bool(marks(unbounded(cell))) or complex_number(cell) is not None for cell in sample),
             "flags": sum(cell.lower() in ("true", "false") for cell in sample),
             "dates": sum(map(is_date, sample)),
         }
@@ -114,12 +124,14 @@ class Column:
                 else "."
             )
             raise self.mistake(int(np.argmax(self.empty)), f"is missing (empty, NA or NaN).{more} Fill it in{fix}")
-        return self._parsed if self.cells.dtype == TEXT else self.cells.astype(float, copy=False)
+        if self.cells.dtype == TEXT:
+            return self._parsed
+        return self.cells.astype(float) if self.cells.dtype == bool else self.cells
 
     def numbers_or_nan(self) -> np.ndarray:
         """NaN in every cell that is no number."""
         if self.cells.dtype != TEXT:
-            return self.cells
+            return self.cells.real
         values, is_number = np.full(self.cells.shape, np.nan), self._readings > 0
         with suppress(Invalid):
             values[is_number] = self.take(is_number)._parsed
@@ -154,15 +166,25 @@ class Column:
                 if not np.isnan(values).any():
                     return values
         if not self._readings.all():
-            raise self._not_a_number()
+            return self._complex_numbers()
         mark = self._mark()
         fits = self._readings & _READINGS[mark] > 0
         self._require(fits, f"doesn't fit the decimal {_MARK_NAMES[mark]} of the other numbers.")
         values = np.fromiter((number(cell, mark) for cell in self.cells.flat), float, self.cells.size)
         return values.reshape(self.cells.shape)
 
-    def _not_a_number(self) -> Invalid:
-        index = int(np.argmin(self._readings + self.empty.ravel()))
+    def _complex_numbers(self) -> np.ndarray:
+        """Where some cells are no real numbers. Their decimal mark is a point."""
+        values = np.empty(self.cells.size, complex)
+        for index, (cell, readings) in enumerate(zip(self.cells.flat, self._readings, strict=True)):
+            value = complex_number(cell)
+            if value is None and not readings and not is_gap(cell):
+                raise self._not_a_number(index)
+            values[index] = value if value is not None else number(cell, ".") if readings & 1 else np.nan
+        self._require(~np.isnan(values), "is not a number with a decimal point, as complex ones need.")
+        return values.reshape(self.cells.shape)
+
+    def _not_a_number(self, index: int) -> Invalid:
         cell = self.cells.flat[index]
         if marks(unbounded(cell)):
             complaint = "is censored, so its column can only be observed whole, as it stands, and is in no formula."
