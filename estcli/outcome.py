@@ -45,6 +45,7 @@ ESTIMATE_FIELDS = {
     "mmse": ("value", "error", "sd", "sd_error", "median", "interval", "quantile_error", "hpd", "probabilities"),
     "lmmse": ("value", "error", "gain", "offset", "mse"),
 }
+LATENT_FIELDS = ("value", "error", "sd", "probabilities")
 
 
 def blank(file: str | None, command: str | None) -> Outcome:

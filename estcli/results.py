@@ -35,6 +35,7 @@ class Estimate(NamedTuple):
     gain: Values = None  # lmmse: an entry for each observed value, and a row for each component
     offset: Values = None  # lmmse
     mse: Values = None  # lmmse
+    labels: Sequence[str] | None = None  # of the entries or rows, where `per` gives them
 
 
 class Covariance(NamedTuple):
@@ -55,6 +56,7 @@ class MapResult(NamedTuple):
     plateau: Values = None
     on_boundary: bool = False
     unbounded: bool = False
+    latent: Mapping[str, Estimate] | None = None  # each one's mean and sd, given the data and the estimate
 
 
 class MlResult(NamedTuple):
@@ -68,6 +70,7 @@ class MlResult(NamedTuple):
     plateau: Values = None
     on_boundary: bool = False
     unbounded: bool = False
+    latent: Mapping[str, Estimate] | None = None  # each one's mean and sd, given the data and the estimate
     log_likelihood: float | None = None
     aic: float | None = None
     bic: float | None = None

@@ -15,6 +15,8 @@ from estcli.errors import Failure, NotConverged
 from estcli.model.build import Problem, build_problem
 from estcli.options import Options
 from estcli.outcome import EXIT_CODES, Outcome, blank, failed, failure_in, solved
+from estcli.results import Result
+from estcli.solvers.presentation import presented
 from estcli.spec.syntax import Spec
 
 T = TypeVar("T")
@@ -49,6 +51,7 @@ class Runner:
         self.spec = spec
         before = earlier.problem if earlier and isinstance(earlier.problem, Problem) else None
         self.problem: Problem | Failure = attempt(lambda: build_problem(spec, before))
+        self._as_solved: dict[str, Result | Failure] = {}  # each command's last, with all the unknowns' free entries
 
     @property
     def notes(self) -> list[str]:
@@ -66,7 +69,8 @@ class Runner:
             from estcli.solvers.complex_results import ComplexNames
 
             result = attempt(partial(ComplexNames(problem.complex_shapes).told, result))
-        outcome = failed(file, command, result) if isinstance(result, Failure) else solved(file, command, result)
+        self._as_solved[command] = result
+        outcome = _outcome(file, command, presented(problem, result))
         if outcome["status"] != "invalid":
             outcome["notes"] = [*self.notes, *outcome["notes"]]
         return outcome
@@ -79,9 +83,16 @@ class Runner:
     def with_pictures(self, outcome: Outcome, options: Options) -> Outcome:
         from estcli.solvers.pictures import pictures
 
-        return self._adding(
-            outcome, "pictures", lambda problem: pictures(problem, outcome["command"], outcome, options)
-        )
+        whole = self._whole(outcome)
+        return self._adding(outcome, "pictures", lambda problem: pictures(problem, whole["command"], whole, options))
+
+    def _whole(self, outcome: Outcome) -> Outcome:
+        """With the estimates as the model has its unknowns."""
+        if "results" in outcome:
+            return outcome | {"results": {name: self._whole(part) for name, part in outcome["results"].items()}}
+        if "estimates" not in outcome:
+            return outcome
+        return outcome | _outcome(self.spec.file, outcome["command"], self._as_solved[outcome["command"]])
 
     def _adding(self, outcome: Outcome, field: str, work: Callable[[Problem], object]) -> Outcome:
         """The result stands even if this addition to it fails."""
@@ -92,6 +103,10 @@ class Runner:
         if isinstance(addition, Failure):
             return outcome | {"notes": [*outcome["notes"], f"No {field}: {addition.message}"]}
         return outcome | {field: addition}
+
+
+def _outcome(file: str, command: str, result: Result | Failure) -> Outcome:
+    return failed(file, command, result) if isinstance(result, Failure) else solved(file, command, result)
 
 
 def is_fault(outcome: Outcome) -> bool:

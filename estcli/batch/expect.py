@@ -15,6 +15,7 @@ from estcli.outcome import (
     ESTIMATE_FIELDS,
     EXIT_CODES,
     FAILURE_FIELDS,
+    LATENT_FIELDS,
     PARTS,
     RESULT_FIELDS,
     Outcome,
@@ -150,7 +151,7 @@ def pairs(outcome: Outcome, node: Node, tolerance: Tolerance, value_of: ValueOf)
                         yield from walk(_step(outcome, place, entry), entry.value, tolerance)
         elif set(fields) - {"tolerance"} == {"value"}:
             yield from walk(place, fields["value"].value, tolerance)
-        elif len(place) == 2 and place[0] == "estimates":
+        elif len(place) == 2 and place[0] in ("estimates", "latent"):
             yield from walk((*place, "value"), node, tolerance)
         elif isinstance(wanted, tuple) and shape_of(result)[:1] == (len(wanted),):
             for i, item in enumerate(wanted):
@@ -175,7 +176,9 @@ def _step(outcome: Outcome, place: Place, entry: Entry[Node]) -> Place:
         case ():
             fields = (*estimated, *RESULT_FIELDS[command], *COMMON_FIELDS)
         case ("estimates", _):
-            fields = ESTIMATE_FIELDS[command]
+            fields = (*ESTIMATE_FIELDS[command], "labels")
+        case ("latent", _):
+            fields = (*LATENT_FIELDS, "labels")
         case ("estimators", _, _):
             fields = Risk._fields
         case ("error",):

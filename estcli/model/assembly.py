@@ -14,6 +14,7 @@ from estcli.graph.rewrite.stable import past_overflow
 from estcli.inference.target import Variable
 from estcli.model.labels import Labels
 from estcli.model.laws import has_complex_vectors, is_random, labels_of
+from estcli.model.levels import Levels
 from estcli.model.mentions import named_labels, names_behind
 from estcli.model.model import Model
 from estcli.model.observations import fits, read_values
@@ -38,7 +39,9 @@ class Assembler:
         changes = [entry.value for entry in spec.hypotheses.values()]
         self.given_names = {name for change in changes for name in change.given}
         self._labels_by_name: dict[str, list[str]] = {}
-        for laws in (spec.prior, *(c.given for c in changes), spec.likelihood, *(c.likelihood for c in changes)):
+        self.levels: dict[str, Levels] = {}  # of each name that has them, in the models built so far
+        unseen = (spec.prior, spec.latent, *(c.given for c in changes))
+        for laws in (*unseen, spec.likelihood, *(c.likelihood for c in changes)):
             for name, entry in laws.items():
                 self._labels_by_name.setdefault(name, []).extend(labels_of(entry.value))
         likelihoods = [
@@ -53,7 +56,7 @@ class Assembler:
         if earlier and earlier.data.usage == usage and self._changed.isdisjoint(names_behind(spec.where, spec.let)):
             self.data, self.labels, self._earlier_scopes = earlier.data, earlier.labels, earlier._scopes
         else:  # other columns or another condition may leave other rows
-            formulas = (spec.prior, spec.likelihood, spec.hypotheses, spec.let, spec.derived, spec.observation)
+            formulas = (*unseen, spec.likelihood, spec.hypotheses, spec.let, spec.derived, spec.observation)
             self.labels = Labels(lambda: named_labels((formulas, spec.joint, spec.test, spec.risk, spec.where)))
             self.data = chosen_data(spec, usage, self.labels)
             check_replacement(spec, self.data)
@@ -87,8 +90,11 @@ class Assembler:
         definitions: dict[str, syntax.Formula | Expr | Declared] = {}
         scope = Scope(self.data, self.labels, definitions)
         scope.steps = spec.steps
-        for name, entry in {**spec.prior, **change.given}.items():
-            definitions[name] = Declared(entry.value, entry.location, self._labels(name))
+        written = {**spec.prior, **spec.latent}
+        shaped = {name: x.value for name, x in written.items() if name in spec.latent or x.value.per}
+        for name, entry in {**written, **change.given}.items():
+            law = _with_entries_of(shaped[name], entry.value) if name in shaped else entry.value
+            definitions[name] = Declared(law, entry.location, self._labels(name), is_latent=name in spec.latent)
         if spec.joint:
             for name, place in {**spec.joint.unknown, **spec.joint.observed}.items():
                 definitions.setdefault(name, Declared(spec.joint, place.location, _joint_labels(place.value)))
@@ -111,7 +117,9 @@ class Assembler:
             definitions.setdefault(name, formula.value)
         for name, entry in change.given.items():
             if isinstance(form := entry.value.form, syntax.Formula) and not is_random(entry.value, scope):
-                definitions[name] = self._fixed_value(name, form)
+                definitions[name] = value = self._fixed_value(name, form)
+                if name in shaped:
+                    definitions[name] = Declared(shaped[name], entry.location, value=value)
         if (key := (change, *(shapes or {}).items())) in self._earlier_scopes:
             scope.inherit(self._earlier_scopes[key], self._changed)
         self._scopes[key] = scope
@@ -126,7 +134,7 @@ class Assembler:
     def _summarized(self) -> set[str]:
         """The names that formulas outside the likelihood use, directly or through `let`."""
         spec = self.spec
-        return set(names_behind((spec.prior, spec.derived, spec.test, spec.risk), spec.let))
+        return set(names_behind((spec.prior, spec.latent, spec.derived, spec.test, spec.risk), spec.let))
 
     def _is_case(self, word: syntax.Name) -> bool:
         """Whether a word is a label that only the keys of some `cases` introduce."""
@@ -154,10 +162,18 @@ class Assembler:
                 scope.resolve(name, entry.location)
         with mistakes:
             self.check_observed({name: x.location for name, x in declared.items() if x.is_observed})
+        with mistakes:
+            each(self._check_reportable, spec.report)
         mistakes.raise_any()
 
         observed = tuple(scope.variables[name] for name in self.observed_names if name in declared)
-        unknowns = tuple(_before_data(scope, name) for name, x in declared.items() if not x.is_observed)
+        unseen = [
+            _before_data(scope, name) for name, x in declared.items() if name in scope.variables and not x.is_observed
+        ]
+        unknowns = tuple(x for x in unseen if x.name not in spec.latent)
+        for name in (*declared, *spec.derived):
+            if levels := self.labels.levels(scope.resolve(name, self.place("prior"))):
+                self.levels[name] = levels
         model = Model(
             unknowns,
             observed,
@@ -170,6 +186,8 @@ class Assembler:
             next((spec.keys[key].location for key in ("likelihood", "joint", "hypotheses") if key in spec.keys), None),
             scope.memo,
             frozenset(name for name, entry in spec.derived.items() if scope.is_condition(entry.value)),
+            latent=tuple(x for x in unseen if x.name in spec.latent),
+            report=frozenset(name.text for name in spec.report) or None,
         )
         check_totals(model, scope)
         if spec.joint:
@@ -190,10 +208,19 @@ class Assembler:
                 advice = f" The data has no such column, only {listed(self.data.names)}.{advice}"
             raise Invalid(f"There is no observation of {listed(missing)}.{advice}", self.place(key))
 
+    def _check_reportable(self, name: syntax.Name) -> None:
+        spec = self.spec
+        known = [*spec.prior, *(spec.joint.unknown if spec.joint else ()), *spec.latent, *spec.derived]
+        if name.text not in known:
+            advice = suggest(name.text, known) or f" It may name {listed(known)}."
+            raise Invalid(f"`report` names {quote(name.text)}, which is not estimated.{advice}", name.location)
+
     def _check_observable(self, entry: syntax.Entry[syntax.Observation]) -> None:
         name, observed = entry.name, self.observed_names
         if name in self.spec.prior:
             raise Invalid(f"`{name}` is an unknown, so it can't be observed. Fix it under `let`.", entry.location)
+        if name in self.spec.latent:
+            raise Invalid(f"`{name}` is latent, so it can't be observed. Move it to `likelihood`.", entry.location)
         if name not in observed:
             advice = (
                 suggest(name, observed) or f" The observed variables are {listed(observed)}. Covariates go under `let`."
@@ -206,6 +233,8 @@ class Assembler:
         values = {}
         known = {name: x for name, x in scope.variables.items() if name not in self.observed_names}
         for name, entry in section.items():
+            if name in self.spec.latent:
+                raise Invalid(f"`{name}` is latent and is integrated out, so it has no `{key}`.", entry.location)
             if name not in known:
                 if name in self.given_names:
                     continue
@@ -215,6 +244,9 @@ class Assembler:
             x = known[name]
             labels, is_complex = list((x.labels or {}).values()), x.complex_shape is not None
             value = read_values(scope, entry.value, name, labels, f"A value under `{key}`", is_complex)
+            levels = self.labels.levels(scope.resolve(name, entry.location))
+            if levels and value.ndim == len(x.written_shape) and len(value) == len(levels.texts):
+                value = levels.without_reference(value)
             if not fits(value.shape, x.written_shape):
                 message = f"`{name}` is {describe_shape(x.written_shape)}, but this is {describe_shape(value.shape)}."
                 raise Invalid(message, entry.value.location)
@@ -225,6 +257,13 @@ class Assembler:
         return values
 
 
+def _with_entries_of(written: syntax.Law, given: syntax.Law) -> syntax.Law:
+    """Another distribution for a variable leaves it its entries, unless it states its own."""
+    if given is written or given.per or given.size:
+        return given
+    return replace(given, per=written.per, reference=written.reference, size=written.size)
+
+
 def _joint_labels(values: object) -> tuple[str, ...]:
     rows = values if isinstance(values, tuple) else ()
     return tuple(row.key.text for row in rows if isinstance(row.key, syntax.Label))
@@ -233,6 +272,12 @@ def _joint_labels(values: object) -> tuple[str, ...]:
 def _before_data(scope: Scope, name: str) -> Variable:
     """An unknown whose prior, if it uses an observed variable, holds the values that were seen."""
     x = scope.variables[name]
+    latent = [u for u in x.distribution.names if getattr(scope.definitions.get(u), "is_latent", False)]
+    if latent and not getattr(scope.definitions[name], "is_latent", False):
+        raise Invalid(
+            f"The prior of `{name}` uses the latent {listed(sorted(latent))}. Put both in one section.",
+            x.location,
+        )
     observed = [y for y in x.distribution.names if getattr(scope.definitions.get(y), "is_observed", False)]
     if not observed:
         return x

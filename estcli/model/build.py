@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -20,6 +21,7 @@ from estcli.spec import syntax
 from estcli.spec.suggestions import Mistakes
 
 if TYPE_CHECKING:
+    from estcli.model.levels import Levels
     from estcli.model.problem import Hypothesis, Moments, Risk, Test
 
 RECURSION_LIMIT = 30_000  # a name is worked out inside the first one that uses it, so chains of them nest
@@ -38,6 +40,11 @@ class Problem:
     def notes(self) -> list[str]:
         """What happened in reading the data, and in compiling the parts asked for so far."""
         return [*self._notes, *self._assembler.labels.notes]
+
+    @property
+    def levels(self) -> Mapping[str, Levels]:
+        """Those of each name with an entry for each label, in the parts asked for so far."""
+        return self._assembler.levels
 
     @cached_property
     def _scope(self) -> Scope:
@@ -108,7 +115,7 @@ class Problem:
     def _is_complete_as_written(self) -> bool:
         """Whether there is a model that needs no name that only a hypothesis defines."""
         spec = self.spec
-        used = mentions((spec.prior, spec.likelihood, spec.let, spec.derived))
+        used = mentions((spec.prior, spec.latent, spec.likelihood, spec.let, spec.derived))
         needed = self._assembler.given_names.intersection(used)
         return bool(spec.joint or (spec.prior and spec.likelihood)) and all(map(self._scope.defines, needed))
 

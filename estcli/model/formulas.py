@@ -15,13 +15,15 @@ import numpy as np
 from estcli.distributions.catalogue import FAMILIES
 from estcli.errors import Invalid, Location
 from estcli.graph import pairs
-from estcli.graph.arrays import stack
-from estcli.graph.expr import Expr, constant, describe_shape
+from estcli.graph.arithmetic import equal
+from estcli.graph.arrays import stack, sum_last
+from estcli.graph.expr import Expr, constant, describe_shape, reshape
 from estcli.graph.rewrite.stable import has_overflowed
 from estcli.model import advice
 from estcli.model.functions import FUNCTIONS, OPERATORS, Function, whole_number
 from estcli.model.indexing import Condition, indexed
 from estcli.model.labels import MICROSECONDS_IN_A_DAY, Labels
+from estcli.model.levels import Levels
 from estcli.spec import syntax
 from estcli.spec.data import Data
 from estcli.spec.suggestions import each, listed, quote, suggest
@@ -136,7 +138,11 @@ class Formulas(ABC):
                 case syntax.Listing():
                     return self.listing(each(self.compile, formula.items))
             target = self.compile(formula.target)
-            picked = pairs.linear(partial(indexed, indices=[self._index(index) for index in formula.indices]), target)
+            levels, (first, *others) = self.labels.levels(target), formula.indices
+            indices = [self._by_label(levels, first) if levels else self._index(first), *map(self._index, others)]
+            picked = pairs.linear(partial(indexed, indices=indices), target)
+            if isinstance(indices[0], slice) and indices[0] == slice(None):
+                self.labels.per(picked, levels)
             return self.labels.mark(picked, self.labels.of(target))
 
     def numbers(self, formula: syntax.Formula) -> Expr:
@@ -208,7 +214,8 @@ class Formulas(ABC):
                 return pairs.number(self.data.numbers(header, formula.location))
             raise Invalid(
                 f"A number is needed here, but this holds labels such as {quote(texts[0])}."
-                f' Compare them, as in `== "{texts[0][:40]}"`, or number them with `index`.',
+                f' Compare them, as in `== "{texts[0][:40]}"`, or number them with `index`.'
+                " A list that is declared with `per` takes them as its index.",
                 formula.location,
             )
         return x
@@ -222,6 +229,49 @@ class Formulas(ABC):
         if step == 0:
             raise Invalid("A slice's step can't be 0.")
         return slice(start, stop, step)
+
+    def levels_of(self, column: syntax.Formula, reference: syntax.Label | None) -> Levels:
+        """What `per` names."""
+        x = self._as_labels(self.meaning(column))
+        if not x.is_constant or len(x.shape) != 1:
+            raise Invalid("`per` is a column of the data, or a fixed list, with a label for each row.", column.location)
+        self._check_spellings(self.labels.of(x), x, column)
+        return Levels(x.value, self._texts(x, np.unique(x.value)), reference)
+
+    def _texts(self, x: Expr, values: np.ndarray) -> list[str]:
+        """Some values of x as labels."""
+        if self.labels.of(x):
+            return self.labels.entries(constant(values))
+        return [repr(value + 0.0).removesuffix(".0") for value in values.tolist()]
+
+    def _by_label(self, levels: Levels, index: syntax.Formula | syntax.Slice) -> Expr | Condition | slice:
+        """The places that an index names in a list made by `per`. Numbers are labels if the labels are numbers."""
+        if isinstance(index, syntax.Slice):
+            return self._index(index)
+        written = self.meaning(index)
+        x = self._as_labels(written)
+        if not x.is_constant and self.labels.of(x):
+            codes = [self.labels.code(text) for text in levels.texts]
+            return sum_last(equal(reshape(x, (*x.shape, 1)), np.array(codes)) * np.arange(len(codes)))
+        is_numbered = isinstance(written, syntax.Call) and written.function in ("index", "range")
+        is_mask = x.shape == (len(levels.texts),) and not self.header(written) and self.is_condition(index)
+        if not x.is_constant or is_numbered or is_mask or not (self.labels.of(x) or levels.are_numbers):
+            return self._index(index)
+        values, inverse = np.unique(x.value, return_inverse=True)
+        texts = self._texts(x, values)
+        places = np.array([levels.place(text) for text in texts])[inverse].reshape(x.shape)
+        if isinstance(index, syntax.Number) and places != index.value:
+            raise Invalid(
+                f'The labels are numbers, so this may be a label or a place. Write a label as `"{index.text}"`.',
+                index.location,
+            )
+        if (places < 0).any():
+            entry = int(np.argmax(places < 0))
+            text, header = texts[inverse.flat[entry]], self.header(written)
+            if header:
+                raise self.data.cells(header).mistake(entry, levels.unknown(text))
+            raise Invalid(f"{quote(text)} {levels.unknown(text)}", index.location)
+        return constant(places)
 
     def _call(self, call: syntax.Call) -> Expr:
         name = call.function

@@ -44,8 +44,21 @@ def listed_hypotheses(assembler: Assembler) -> tuple[tuple[Hypothesis, ...], lis
         if len({y.distribution.support.is_discrete for y in ys}) > 1:
             message = f"`{ys[0].name}` is discrete under one hypothesis, continuous under another: there is no ratio."
             raise Invalid(message, ys[-1].location)
-    chances = _probabilities(spec, scopes[0])
-    return tuple(map(Hypothesis, spec.hypotheses, chances, map(Model.without_idle_unknowns, models))), scopes
+    chances, models = _probabilities(spec, scopes[0]), [model.without_idle_unknowns() for model in models]
+    _check_same_flat_latent(models)
+    return tuple(map(Hypothesis, spec.hypotheses, chances, models)), scopes
+
+
+def _check_same_flat_latent(models: list[Model]) -> None:
+    """Each one's density of 1 has a unit, which must cancel from the ratio."""
+    flat = [{(x.name, x.shape): x for x in model.latent if not x.distribution.is_proper} for model in models]
+    for key, x in (pair for own in flat for pair in own.items()):
+        if not all(key in own for own in flat):
+            raise Invalid(
+                f"`{x.name}` is a flat latent variable under some hypotheses only, so their likelihoods can't be"
+                " compared. To test it, move it to `prior`.",
+                x.location,
+            )
 
 
 def _models(assembler: Assembler, shapes: dict[str, Shape]) -> tuple[list[Scope], list[Model]]:
@@ -60,7 +73,8 @@ def _models(assembler: Assembler, shapes: dict[str, Shape]) -> tuple[list[Scope]
 
 def _check_given(spec: syntax.Spec) -> None:
     """A name under `given` that nothing uses is a slip, which would leave the hypothesis as it was."""
-    used = {*spec.prior, *mentions((spec.prior, spec.likelihood, spec.let, spec.derived, spec.hypotheses, spec.joint))}
+    formulas = (spec.prior, spec.latent, spec.likelihood, spec.let, spec.derived, spec.hypotheses, spec.joint)
+    used = {*spec.prior, *spec.latent, *mentions(formulas)}
     for hypothesis in spec.hypotheses.values():
         for name, entry in hypothesis.value.given.items():
             if name in spec.likelihood:

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 from unicodedata import normalize
 
 import numpy as np
 
 from estcli.errors import Invalid
-from estcli.graph.expr import Expr, constant
+from estcli.graph.expr import SHAPING, Expr, constant
 from estcli.spec.tokens import is_date
+
+if TYPE_CHECKING:
+    from estcli.model.levels import Levels
 
 MICROSECONDS_IN_A_DAY = 86_400_000_000
 _INCIDENTAL = re.compile(r"\s|[.,;\s]+$|\x1b\[[\d;]*m|</?\w+>|&nbsp;|^\*\*|\*\*$")
@@ -25,6 +29,7 @@ class Labels:
         self._codes: dict[str, float] = {}
         self._possible: dict[Expr, tuple[str, ...]] = {}
         self._instants: dict[Expr, np.ndarray] = {}
+        self._levels: dict[Expr, Levels] = {}
 
     def code(self, text: str) -> float:
         return self._codes.setdefault(text, float(len(self._codes)))
@@ -44,6 +49,24 @@ class Labels:
     def of(self, x: Expr) -> tuple[str, ...]:
         """The labels that x may be: none for a number."""
         return self._possible.get(x, ())
+
+    def per(self, x: Expr, levels: Levels | None) -> Expr:
+        """Record that x has an entry, or a row, for each of these levels."""
+        if levels is not None:
+            self._levels[x] = levels
+        return x
+
+    def levels(self, x: Expr) -> Levels | None:
+        """Those of a list that `per` made, or of an entrywise formula of such lists."""
+        pending, seen = [x] * bool(self._levels and x.shape), {x}
+        while pending:
+            node = pending.pop()
+            if node in self._levels:
+                return self._levels[node]
+            if node.op and (node.op.partials or node.role in SHAPING):
+                pending += [arg for arg in node.args if arg.shape[:1] == x.shape[:1] and arg not in seen]
+                seen.update(node.args)
+        return None
 
     def decoding(self, texts: Iterable[str]) -> dict[float, str] | None:
         return {self.code(text): text for text in texts} or None

@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from estcli.graph.sums import total
 from estcli.inference.target import Factor, Target, Variable, ancestors_first, factor_of, prior_factor
 from estcli.model.legality import illegal_variable
 from estcli.model.memo import Memo
+
+if TYPE_CHECKING:
+    from estcli.inference.marginalize import Marginal
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +40,10 @@ class Observed:
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Distributions are written in the variables' symbols, observed ones included, so they serve for new data too."""
+    """Distributions are written in the variables' symbols, observed ones included, so they serve for new data too.
+
+    The likelihood is marginal: the latent variables are integrated out of it.
+    """
 
     unknowns: tuple[Variable, ...]  # in the prior's order
     observed: tuple[Variable, ...]  # in the likelihood's order
@@ -46,18 +53,40 @@ class Model:
     location: Location | None = None
     memo: Memo = field(default_factory=Memo)
     events: frozenset[str] = frozenset()  # the derived quantities that are written as conditions
+    latent: tuple[Variable, ...] = ()
+    report: frozenset[str] | None = None  # the names that are asked for, if not all
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        """All that a simulation draws."""
+        return self.unknowns + self.latent + self.observed
+
+    @cached_property
+    def complete(self) -> Model:
+        """The model with its latent variables as unknowns. They are shown only where `report` names them."""
+        if not self.latent:
+            return self
+        report = self.report or frozenset([*(x.name for x in self.unknowns), *self.derived])
+        return replace(self, unknowns=self.unknowns + self.latent, latent=(), report=report)
+
+    def shows(self, name: str) -> bool:
+        return self.report is None or name in self.report
 
     @property
     def reported(self) -> dict[str, Expr]:
-        """The unknowns, then the derived quantities at the observation."""
-        derived = {name: self.at_observation(quantity) for name, quantity in self.derived.items()}
+        """All the unknowns, then at the observation the derived quantities that are shown and use nothing latent."""
+        latent = {x.name for x in self.latent}
+        derived = {
+            name: self.at_observation(quantity)
+            for name, quantity in self.derived.items()
+            if self.shows(name) and quantity.names.isdisjoint(latent)
+        }
         return {unknown.name: unknown.symbol for unknown in self.unknowns} | derived
 
     @property
     def steps(self) -> int | None:
         """The length of its sequences, if a law is given step by step."""
-        variables = (*self.unknowns, *getattr(self, "latent", ()), *self.observed)
-        return next((x.shape[0] for x in variables if x.distribution.is_sequence), None)
+        return next((x.shape[0] for x in self.variables if x.distribution.is_sequence), None)
 
     @property
     def has_proper_prior(self) -> bool:
@@ -114,7 +143,7 @@ class Model:
         return tuple(factors)
 
     def given(self, values: Mapping[str, Operand]) -> Model:
-        """The model with these unknowns fixed."""
+        """The model with these unknowns, or latent variables, fixed."""
 
         def fixed(x: Variable) -> Variable:
             return replace(x, distribution=x.distribution.given(values))
@@ -122,24 +151,42 @@ class Model:
         return replace(
             self,
             unknowns=tuple(fixed(x) for x in self.unknowns if x.name not in values),
+            latent=tuple(fixed(x) for x in self.latent if x.name not in values),
             observed=tuple(map(fixed, self.observed)),
             derived={name: substitute(quantity, values) for name, quantity in self.derived.items()},
         )
 
     def without_idle_unknowns(self) -> Model:
-        """The model less the unknowns that have no bearing on the data."""
-        needed = ancestors_first(self.unknowns + self.observed, of=[y.name for y in self.observed])
-        return replace(self, unknowns=tuple(x for x in self.unknowns if x in needed), derived={})
+        """The model less the unknowns and latent variables that have no bearing on the data."""
+        needed = ancestors_first(self.variables, of=[y.name for y in self.observed])
+        unknowns, latent = (tuple(x for x in own if x in needed) for own in (self.unknowns, self.latent))
+        return replace(self, unknowns=unknowns, latent=latent, derived={})
 
     def prior_is_whole(self) -> bool:
         """Whether a proper prior has no real mass where a parameter is illegal."""
         return self.has_proper_prior and self.memo.get(
-            "whole", self.unknowns + self.observed, lambda: illegal_variable(self.unknowns + self.observed) is None
+            "whole", self.variables, lambda: illegal_variable(self.variables) is None
         )
 
     def likelihood_factors(self, *, of_new_data: bool = False) -> tuple[Factor, ...]:
+        if self.latent:
+            return self.marginal(of_new_data=of_new_data).target.factors
         self._require_density()
         return tuple(factor_of(y, y.symbol) for y in self.observed) if of_new_data else self._observed_factors
+
+    def marginal(self, *, of_new_data: bool = False) -> Marginal:
+        """log f(y | x), the integral of f(y | u, x) f(u | x) over the latent variables u, with its error."""
+        from estcli.inference.marginalize import marginalize
+
+        def integrate() -> Marginal:
+            factors = (*map(prior_factor, self.latent), *self.complete.likelihood_factors(of_new_data=of_new_data))
+            return marginalize(Target(self.complete.unknowns, factors, self.start), [x.name for x in self.latent])
+
+        return self._marginals.get(of_new_data, (), integrate)
+
+    @cached_property
+    def _marginals(self) -> Memo:
+        return Memo()
 
     def _require_density(self) -> None:
         """Values that slide with a continuous unknown are seen with probability 0, so they have no likelihood."""
@@ -169,9 +216,9 @@ class Model:
     def simulate(
         self, rng: np.random.Generator, count: int, fixed: Mapping[str, Array] | None = None, *, data: bool = True
     ) -> dict[str, Array]:
-        """`count` draws of each unknown that isn't fixed and, with `data`, of each observed variable."""
+        """`count` draws of each unknown that isn't fixed and, with `data`, of each latent and observed variable."""
         values = dict(fixed or {})
-        for x in ancestors_first(self.unknowns + self.observed if data else self.unknowns):
+        for x in ancestors_first(self.variables if data else self.unknowns):
             if x.name not in values:
                 values[x.name] = x.distribution.draw(rng, values, count, x.shape)
         return values

@@ -15,11 +15,11 @@ from estcli.spec.data import Data, Usage
 def usage_of(spec: syntax.Spec) -> Usage:
     if not spec.data.files:
         return Usage()
-    observed = spec.observed_names
+    observed, unseen = spec.observed_names, {**spec.prior, **spec.latent}
     given = [name for entry in spec.hypotheses.values() for name in entry.value.given]
-    formulas = (spec.prior, spec.likelihood, spec.joint, spec.hypotheses, spec.let, spec.derived)
+    formulas = (spec.prior, spec.latent, spec.likelihood, spec.joint, spec.hypotheses, spec.let, spec.derived)
     requests = (spec.steps, spec.start, spec.test, spec.risk)
-    names = set(mentions((formulas, requests))) - {*spec.prior, *spec.let, *spec.derived, *observed, *given}
+    names = set(mentions((formulas, requests))) - {*unseen, *spec.let, *spec.derived, *observed, *given}
     names |= set(mentions((formulas, requests, spec.observation, spec.where), headers_only=True))
     names |= set(mentions((spec.observation, spec.where))) - set(spec.let)
     names |= {name for name, entry in spec.let.items() if name in mentions(entry)}
@@ -42,14 +42,15 @@ def _used_together(spec: syntax.Spec) -> Iterator[frozenset[str]]:
     """The names that meet in one variable or formula, entry by entry. An unknown with a `size` has entries too."""
     laws = [*spec.likelihood.items(), *(x for h in spec.hypotheses.values() for x in h.value.likelihood.items())]
     parts: list[object] = [(syntax.Name(name, law.location), law, spec.observation.get(name)) for name, law in laws]
-    parts += [(syntax.Name(name, law.location), law) for name, law in spec.prior.items()]
+    unseen = {**spec.prior, **spec.latent}
+    parts += [(syntax.Name(name, law.location), law) for name, law in unseen.items()]
     parts += [
         *spec.derived.values(),
         *spec.where,
         spec.test,
         (spec.joint, spec.observation if spec.joint else ()),
     ]
-    lists = {name for name, law in spec.prior.items() if law.value.size} | set(spec.observed_names)
+    lists = {name for name, law in unseen.items() if law.value.size} | set(spec.observed_names)
     for part in parts:
         yield frozenset(name for name in names_behind(part, spec.let) if name in lists or spec.data.has(name))
     if spec.joint:

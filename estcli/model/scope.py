@@ -13,18 +13,21 @@ import numpy as np
 from estcli.distributions.base import Distribution
 from estcli.distributions.complex_laws import is_complex
 from estcli.errors import Invalid, Location
+from estcli.graph.arrays import broadcast
 from estcli.graph.expr import Expr, Shape, constant, describe_shape, variable
-from estcli.graph.pairs import Complex
+from estcli.graph.pairs import Complex, linear
 from estcli.inference.target import Variable
 from estcli.model.advice import DEFINE_IT, unknown_name
 from estcli.model.formulas import Formulas, Joint, located
 from estcli.model.functions import whole_number
 from estcli.model.labels import Labels
 from estcli.model.laws import compile_law
+from estcli.model.levels import Levels
 from estcli.model.memo import Memo
 from estcli.model.mentions import mentions, names_behind, names_using
 from estcli.model.model import Observed
 from estcli.model.observations import ObservationReader, fits
+from estcli.model.point_laws import narrowed_to_point
 from estcli.spec import syntax
 from estcli.spec.data import Data
 from estcli.spec.suggestions import listed, quote
@@ -52,6 +55,8 @@ class Declared:
     is_summarized: bool = False  # by a formula such as mean(y), which needs every entry, and each exact
     shape: Shape = ()  # a shape that it must have at least
     is_interleaved: bool = False  # whether some hypothesis gives it a complex vector family
+    is_latent: bool = False
+    value: syntax.Formula | None = None  # what `given` sets it to: it is then no variable, but keeps its shape
 
 
 class Scope(Formulas):
@@ -275,13 +280,18 @@ class Scope(Formulas):
     def _variable(self, name: str, declared: Declared) -> Expr:
         law, size = declared.law, None
         if isinstance(law, syntax.Law):
+            if (value := self._known_value(name, law, declared)) is not None:
+                return self._in_shape(value, law)
             distribution, size = self.once(law, {name}, lambda: self._law(name, law)), law.size
         else:
             from estcli.model.joint import joint_law
 
             distribution = joint_law(self, law, name)
         labels = declared.labels or [text for x in distribution.support.values or () for text in self.labels.of(x)]
-        shape = self._shape(distribution, size)
+        levels = self._levels(law, declared) if isinstance(law, syntax.Law) else None
+        if levels:
+            distribution = levels.law_of_each(distribution)
+        shape = self._shape(distribution, size, levels)
         if declared.observation is not None:
             self._reads_data = True
             reader = ObservationReader(self, name, distribution, labels)
@@ -297,14 +307,17 @@ class Scope(Formulas):
             shape = declared.shape
 
         if is_complex(distribution):
-            return self._complex_variable(name, declared, distribution, shape)
+            return self._by_level(self._complex_variable(name, declared, distribution, shape), levels)
 
         def declare() -> Variable:
             symbol = self.labels.mark(variable(name, shape), labels)
             return Variable(symbol, distribution, declared.location, self.labels.decoding(labels))
 
         self.variables[name] = self.memo.get(("variable", name), (distribution, shape), declare)
-        return self.variables[name].symbol
+        return self._by_level(self.variables[name].symbol, levels)
+
+    def _by_level(self, free: Expr, levels: Levels | None) -> Expr:
+        return self.labels.per(linear(levels.with_reference, free), levels) if levels else free
 
     def _complex_variable(self, name: str, declared: Declared, law: Distribution, shape: Shape) -> Expr:
         from estcli.model.complex_variables import real_form, seen_in_pairs
@@ -322,15 +335,66 @@ class Scope(Formulas):
         """Of the complex names that have been worked out."""
         return {name: x.shape for name, x in self._known.items() if isinstance(x, Complex)}
 
-    def _shape(self, distribution: Distribution, size: syntax.Formula | None) -> Shape:
-        if size is None:
+    def _levels(self, law: syntax.Law, declared: Declared | None = None) -> Levels | None:
+        if law.per is None:
+            return None
+        if declared and declared.is_observed:
+            raise Invalid("`per` goes under `prior` or `latent`. An observation has its own rows.", law.per.location)
+        return self.levels_of(law.per, law.reference)
+
+    def _known_value(self, name: str, law: syntax.Law, declared: Declared) -> Expr | None:
+        """What `given` sets a variable to, or the point to which a latent one's law has narrowed."""
+        if declared.value is not None:
+            return self.compile(declared.value)
+        try:
+            if declared.is_latent:
+                self.once(law, {name}, lambda: self._law(name, law))
+            return None
+        except Invalid:
+            if name in self._sequences:
+                raise
+            point = narrowed_to_point(self, name, law, names_behind(law, self._formulas))
+            if point is None:
+                raise
+            return point
+
+    @property
+    def _formulas(self) -> dict[str, syntax.Formula]:
+        return {name: x for name, x in self.definitions.items() if isinstance(x, syntax.Formula)}
+
+    def _in_shape(self, value: Expr, law: syntax.Law) -> Expr:
+        """One value stands for every entry that `per` or `size` asks for."""
+        levels, labels = self._levels(law), self.labels.of(value)
+        shape = self._lengths(law.size, levels) + self._event_shape(law)
+        if fits(value.shape, shape):
+            value = self._by_level(linear(partial(broadcast, shape=shape), value), levels)
+        if levels and value.shape[:1] != (len(levels.texts),):
+            raise Invalid(f"`per` has {len(levels.texts):,} labels, but this is {describe_shape(value.shape)}.")
+        return self.labels.mark(self.labels.per(value, levels), labels)
+
+    def _event_shape(self, law: syntax.Law) -> Shape:
+        """Its parameters may be illegal, or undefined, under a hypothesis that has no use for them."""
+        if isinstance(law.form, syntax.Chain):
+            return (self._step_count(self._open[-1]),)
+        try:
+            return compile_law(self, self._open[-1], law).event_shape
+        except Invalid:
+            return ()
+
+    def _lengths(self, size: syntax.Formula | None, levels: Levels | None) -> Shape:
+        with located(size.location if size else None):
+            sizes = np.ravel(self.fixed(size, "`size`")) if size else ()
+            lengths = tuple(whole_number(constant(n), "`size`", 1) for n in sizes)
+        return (levels.free_count, *lengths) if levels else lengths
+
+    def _shape(self, distribution: Distribution, size: syntax.Formula | None, levels: Levels | None) -> Shape:
+        if size is None and levels is None:
             return distribution.shape
-        with located(size.location):
-            lengths = np.ravel(self.fixed(size, "`size`"))
-            shape = tuple(whole_number(constant(n), "`size`", 1) for n in lengths) + distribution.event_shape
+        shape = self._lengths(size, levels) + distribution.event_shape
+        with located(size.location if size else None):
             if not fits(distribution.shape, shape):
                 raise Invalid(
-                    f"`size` asks for {describe_shape(shape)}, but the parameters describe"
+                    f"`{'per' if levels else 'size'}` asks for {describe_shape(shape)}, but the parameters describe"
                     f" {describe_shape(distribution.shape)}."
                 )
             return variable("size", shape).shape

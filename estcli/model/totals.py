@@ -29,7 +29,7 @@ SCALES = (1, 1e-3, 1e-6, 1e3)  # of those values, where no prior gives one
 
 
 def check_totals(model: Model, scope: Scope) -> None:
-    variables, mistakes = model.unknowns + model.observed, Mistakes()
+    variables, mistakes = model.variables, Mistakes()
     for x in variables:
         declared = scope.definitions[x.name]
         if not isinstance(declared, Declared) or not isinstance(law := declared.law, syntax.Law):
@@ -68,7 +68,7 @@ def _typical(model: Model, names: Collection[str], scale: float) -> dict[str, Ar
         return {}
     rng = np.random.default_rng(0)
     values: dict[str, Array] = {}
-    for x in ancestors_first(model.unknowns + model.observed, of=names):
+    for x in ancestors_first(model.variables, of=names):
         if model.observation and x.name in model.observation:
             values[x.name] = np.broadcast_to(model.observation[x.name].values, (TRIALS, *x.shape))
         elif x.distribution.is_sequence:

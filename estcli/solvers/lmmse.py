@@ -42,7 +42,7 @@ def solve(problem: Problem, options: Options) -> LmmseResult:
     if problem.moments is None and problem.model.steps:
         from estcli.solvers.sequences import linear_estimates
 
-        model = getattr(problem.model, "complete", problem.model)
+        model = problem.model.complete
         _check_applies(model)
         return linear_estimates(problem, model, unknowns, derived)
     affine = {x.name: x for x in unknowns} | {name: x for name, x in derived.items() if not features(x)}
@@ -66,12 +66,13 @@ def _quantities(problem: Problem) -> tuple[Sequence[Expr], dict[str, Expr], bool
     if moments := problem.moments:
         derived = {name: substitute(x, moments.observation or {}) for name, x in moments.derived.items()}
         return moments.unknowns, derived, moments.observation is not None
-    model = problem.model
-    unknowns = [x.symbol for x in model.unknowns if not x.labels]
-    if not unknowns and not model.derived:
-        x = model.unknowns[0]
+    model = problem.model.complete
+    unknowns = [x.symbol for x in model.unknowns if model.shows(x.name) and not x.labels]
+    derived = {name: x for name, x in model.reported.items() if name in model.derived}
+    if not unknowns and not derived:
+        x = next(x for x in model.unknowns if model.shows(x.name))
         raise Inapplicable(f"lmmse estimates numbers, and `{x.name}` is a label. Use `map` or `mmse`.", x.location)
-    return unknowns, {name: model.at_observation(x) for name, x in model.derived.items()}, model.observation is not None
+    return unknowns, derived, model.observation is not None
 
 
 def _estimator(problem: Problem, quantities: Sequence[Expr], options: Options) -> Estimator:
@@ -99,6 +100,7 @@ def _estimates(quantities: Mapping[str, Expr], estimator: Estimator, is_seen: bo
 
 
 def from_model(model: Model, quantities: Sequence[Expr], options: Options) -> Estimator:
+    model = model.complete
     _check_applies(model)
     if isinstance(model, JointModel) and not any(map(features, quantities)) and (exact := model.exact_moments()):
         return from_moments(exact, quantities)._replace(method=EXACT)

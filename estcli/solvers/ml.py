@@ -9,13 +9,13 @@ import numpy as np
 from estcli.graph.arrays import concatenate
 from estcli.graph.expr import Expr
 from estcli.inference.gaussian.recognize import Jacobian
-from estcli.inference.optimize import Maxima, maximize
+from estcli.inference.optimize import Maxima
 from estcli.inference.transforms import Layout
 from estcli.model.build import Problem
 from estcli.model.model import Model
 from estcli.options import DEFAULT_LEVEL, Options
 from estcli.results import Covariance, Estimate, MlResult, Values
-from estcli.solvers.mode import fields_at
+from estcli.solvers.mode import fields_at, mode_of
 from estcli.solvers.quantities import range_of
 
 LEAST_DEPTH = 1e-12  # a one-sided level of 1/2 asks for no fall at all, which rounding would blur
@@ -24,8 +24,8 @@ LEAST_DEPTH = 1e-12  # a one-sided level of 1/2 asks for no fall at all, which r
 def solve(problem: Problem, options: Options) -> MlResult:
     """The argmax of f(y | x) over the prior's support."""
     model = problem.model
-    maxima = maximize(model.log_likelihood())
-    result = MlResult(**fields_at(maxima, model))
+    maxima = mode_of(model, model.log_likelihood())
+    result = MlResult(**fields_at(maxima, model, options))
 
     side = options.side or problem.side
     level = options.level or problem.level or (DEFAULT_LEVEL if side else None)

@@ -27,7 +27,7 @@ def solve(problem: Problem, options: Options) -> MmseResult:
 
     An unknown with no mean raises NoAnswer, which carries all the rest.
     """
-    model = problem.model
+    model = problem.model.complete
     level, side = options.level or problem.level or DEFAULT_LEVEL, options.side or problem.side
     derived = {name: quantity for name, quantity in model.reported.items() if name in model.derived}
     if problem.spec.filtered:
@@ -38,8 +38,9 @@ def solve(problem: Problem, options: Options) -> MmseResult:
         posterior = normalize(model.log_joint(), options, list(derived.values()))
     summary = Summary(posterior, model, level, side, options)
 
-    estimates = {x.name: summary.of_unknown(x) for x in model.unknowns}
-    numbers = [x for x in model.unknowns if not x.labels]
+    unknowns = [x for x in model.unknowns if model.shows(x.name)]
+    estimates = {x.name: summary.of_unknown(x) for x in unknowns}
+    numbers = [x for x in unknowns if not x.labels]
     has_spreads = bool(numbers) and not summary.missing
     sd = np.concatenate([np.ravel(estimates[x.name].sd) for x in numbers]) if has_spreads else np.empty(0)
     plain = [x for x in numbers if not x.is_by_step(model.steps)] if has_spreads else []
@@ -85,6 +86,10 @@ class Summary:
             return estimate
         hpd = self.posterior.hpd(self.level) if self.options.wants("hpd") else None
         return estimate._replace(hpd=hpd, probabilities=probabilities)
+
+    def of_latent(self, x: Variable) -> Estimate:
+        moments = Estimate() if x.labels else _moments(self.posterior.expect(x.symbol))
+        return moments._replace(probabilities=self._probabilities(x))
 
     def of_derived(self, name: str, quantity: Expr) -> Estimate:
         """Whatever isn't reached of it is left out with a note, and the other estimates stand."""

@@ -8,28 +8,47 @@ import numpy as np
 
 from estcli.graph.expr import Array, Expr
 from estcli.graph.program import evaluate
-from estcli.inference.optimize import Maxima
-from estcli.inference.target import Variable
+from estcli.inference.optimize import Maxima, maximize
+from estcli.inference.target import Target, Variable
 from estcli.model.model import Model
 from estcli.numerics.precision import EPSILON
+from estcli.options import Options
 from estcli.results import Estimate
 
 MOST_MOVED = 300  # entries that are moved by their errors one at a time. Those of a longer list move together
 
 
-def fields_at(maxima: Maxima, model: Model) -> dict[str, Any]:
+def mode_of(model: Model, target: Target) -> Maxima:
+    """The maxima of a model's likelihood or posterior density."""
+    if not model.latent:
+        return maximize(target)
+    from estcli.solvers.latent import with_integral_error
+
+    return with_integral_error(maximize(target), model)
+
+
+def fields_at(maxima: Maxima, model: Model, options: Options) -> dict[str, Any]:
     """The fields of a `map` result."""
     estimates: dict[str, Estimate | None] = {}
     notes, point = list(maxima.notes), maxima.points[0]
     for x in model.unknowns:
         estimates[x.name] = Estimate(_shown(x, point[x.name]), None if x.labels else maxima.error[x.name])
-    for name in model.derived:
-        estimates[name] = _derived(model.reported[name], maxima, model)
-        if estimates[name] is None:
+    for name in filter(model.shows, model.derived):
+        quantity = model.reported.get(name)
+        estimates[name] = None if quantity is None else _derived(quantity, maxima, model)
+        if quantity is None:
+            notes.append(f"`{name}` uses a latent variable, so only `mmse` and `lmmse` estimate it.")
+        elif estimates[name] is None:
             notes.append(f"`{name}` is undefined at the estimate.")
     ties = [{x.name: _shown(x, tie[x.name]) for x in model.unknowns} for tie in maxima.points]
+    latent = None
+    if model.latent and options.wants("latent"):
+        from estcli.solvers.latent import latent_estimates
+
+        latent = latent_estimates(model, maxima, options, notes)
     return {
         "estimates": estimates,
+        "latent": latent,
         "method": maxima.method,
         "notes": notes,
         "unique": len(ties) == 1 and maxima.plateau is None,

@@ -20,7 +20,7 @@ def range_of(quantity: Expr, model: Model) -> tuple[np.ndarray, np.ndarray]:
 def _legal_box(model: Model) -> tuple[dict[str, Array], dict[str, Array]]:
     """The supports, narrowed where a parameter bounds one unknown alone, as an sd does."""
     low, high = support_box(model.unknowns)
-    margins = [margin for x in model.unknowns + model.observed for margin in x.distribution.margins()]
+    margins = [margin for x in model.variables for margin in x.distribution.margins()]
     for x in (x for x in model.unknowns if not x.shape):
         slopes = affine_slopes([margin for margin in margins if margin.names == {x.name}], x.name)
         for margin in filter(slopes.__contains__, margins):

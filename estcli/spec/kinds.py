@@ -37,6 +37,7 @@ Keys = Mapping[str, tuple[Kind[Any], str]]  # key -> its kind and description
 _SYNONYMS = {
     "obs observed evidence measurements": "observation",
     "parameters params unknowns": "prior",
+    "random hidden nuisance effects": "latent",
     "constants const vars variables define": "let",
     "range bounds domain limits truncate lower upper": "support",
     "distribution family type": "dist",

@@ -10,6 +10,7 @@ from estcli.errors import Invalid
 from estcli.spec import syntax
 from estcli.spec.kinds import (
     FLAG,
+    TEXT,
     Context,
     Fields,
     Keys,
@@ -88,7 +89,18 @@ def _law(fields: Fields, entry: Entry[Node]) -> Law:
     form = fields[exactly_one(entry, _FORMS)]
     if "cases" in fields:
         form = syntax.Cases(fields["by"], form, mapping(entry)["cases"].location)
-    return Law(form, entry.value.location, fields.get("support"), fields.get("size"), fields.get("normalize", False))
+    if "reference" in fields and "per" not in fields:
+        message = "`reference` is one of the labels of `per`. Add the column, as in `per: site`."
+        raise Invalid(message, mapping(entry)["reference"].location)
+    return Law(
+        form,
+        entry.value.location,
+        fields.get("support"),
+        fields.get("size"),
+        fields.get("normalize", False),
+        per=fields.get("per"),
+        reference=fields.get("reference"),
+    )
 
 
 def _selector(formula: Formula, entry: Entry[Node]) -> Name | syntax.Index:
@@ -120,9 +132,17 @@ _KEYS: Keys = {
     "size": (FORMULA, "The number of independent values."),
     "normalize": (FLAG, "Find the constant that makes the total 1."),
 }
+_BY_LABEL: Keys = {
+    "per": (FORMULA, "A column: there is one value for each of its labels, and d[site] gives each row's."),
+    "reference": (
+        converted(TEXT, lambda text, entry: Label(text, entry.value.location)),
+        "The label whose value is fixed at 0, or first.",
+    ),
+}
 DEFINITIONS: dict[str, Kind[Any]] = {
     "law": either(
-        converted(FORMULA, lambda formula, entry: Law(formula, entry.value.location)), record(_KEYS, _law, hint=_HINT)
+        converted(FORMULA, lambda formula, entry: Law(formula, entry.value.location)),
+        record({**_KEYS, **_BY_LABEL}, _law, hint=_HINT),
     ),
     "part": record(
         {"weight": (FORMULA, "This part's probability."), **_KEYS},

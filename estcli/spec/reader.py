@@ -20,11 +20,11 @@ from estcli.spec.syntax import Entry, Node, Section, Spec
 from estcli.spec.text import read_spec_text
 from estcli.spec.tokens import NAME
 
-_DEFINING = ("prior", "likelihood", "let", "derived")
+_DEFINING = ("prior", "latent", "likelihood", "let", "derived")
 
 
 def _one_model(fields: Fields, entry: Entry[Node]) -> Fields:
-    for key in ("prior", "likelihood"):
+    for key in ("prior", "latent", "likelihood"):
         at_most_one(entry, [key, "joint", "moments"])
     _check_unique(fields)
     check_steps(entry)

@@ -207,7 +207,7 @@ _MOMENTS = record(
 _HYPOTHESIS = record(
     {
         "probability": (FORMULA, "The hypothesis's prior probability."),
-        "given": (_LAWS, "Unknown: a number, a formula of other unknowns, or a distribution."),
+        "given": (_LAWS, "Unknown or latent variable: a number, a formula of other unknowns, or a distribution."),
         "likelihood": (_LAWS, "Entries that replace those of the spec's likelihood."),
     },
     lambda fields, _: syntax.Hypothesis(
@@ -278,6 +278,7 @@ SPEC_KEYS: Keys = {
     "source": (TEXT, "Where the problem or its expected values come from."),
     "data": (_DATA, "Files whose columns become names."),
     "prior": (_LAWS, "Each unknown's distribution."),
+    "latent": (_LAWS, "Variables that are always integrated out, such as random effects and hidden states."),
     "likelihood": (_LAWS, "Each observed variable's distribution."),
     "joint": (_JOINT, "A joint distribution, in place of prior and likelihood."),
     "moments": (_MOMENTS, "Means and covariances, in place of prior and likelihood. Enough for lmmse alone."),
@@ -286,6 +287,7 @@ SPEC_KEYS: Keys = {
     "let": (with_formulas_by_step(either(FORMULA, _ARRAY_FILE)), "Names for numbers, lists, matrices and formulas."),
     "symbols": (sequence(NAME), "The `let` constants that derive keeps as letters."),
     "derived": (with_formulas_by_step(FORMULA), "Formulas of the unknowns that are estimated and reported too."),
+    "report": (sequence(NAME), "Only these names are estimated. Under mmse and lmmse, a latent variable may be one."),
     "start": (_FORMULAS, "Starting values for the unknowns. A hint only."),
     "level": (FORMULA, "The level of intervals, such as 0.9."),
     "side": (choice("lower", "upper"), "Makes the intervals one-sided bounds."),

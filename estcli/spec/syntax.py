@@ -198,6 +198,8 @@ class Law(Syntax):
     support: Range | None = None
     size: Formula | None = None
     normalize: bool = False
+    per: Formula | None = None  # the column with a label for each value
+    reference: Label | None = None  # the label whose value is 0, or `first`
 
 
 # The other sections
@@ -306,11 +308,13 @@ class Spec(Syntax):
     title: str | None = None
     source: str | None = None
     prior: Section[Law] = field(default_factory=dict)
+    latent: Section[Law] = field(default_factory=dict)
     likelihood: Section[Law] = field(default_factory=dict)
     observation: Section[Observation] = field(default_factory=dict)
     let: Section[Formula] = field(default_factory=dict)
     symbols: tuple[Name, ...] = ()  # each is a key of `let`
     derived: Section[Formula] = field(default_factory=dict)
+    report: tuple[Name, ...] = ()  # none for all
     start: Section[Formula] = field(default_factory=dict)
     level: Formula | None = None
     side: str | None = None  # lower or upper

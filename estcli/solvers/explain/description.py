@@ -33,13 +33,13 @@ def model_lines(problem: Problem, model: Model | None) -> Iterator[str]:
     elif spec.joint and model:
         yield f"joint table {written(spec.joint.table)}"
         yield from (f"  {x.name}: {_support(x)}" for x in model.unknowns + model.observed)
-    variables = {x.name: x for x in (model.unknowns + model.observed if model else ())}
-    for name, entry in {**spec.prior, **spec.likelihood}.items():
+    variables = {x.name: x for x in (model.variables if model else ())}
+    roles = dict.fromkeys(spec.prior, "unknown") | dict.fromkeys(spec.latent, "latent")
+    for name, entry in {**spec.prior, **spec.latent, **spec.likelihood}.items():
         first, *rest = law_lines(name, entry.value)
         yield from (f"{name} ~ {first}", *rest)
         if (x := variables.get(name)) and not (spec.hypotheses and x.distribution.names - variables.keys()):
-            role = "unknown" if name in spec.prior else "observed"
-            yield f"  {role}: {describe_shape(x.written_shape)}, {_support(x)}"
+            yield f"  {roles.get(name, 'observed')}: {describe_shape(x.written_shape)}, {_support(x)}"
     for name, definition in {**spec.let, **spec.derived}.items():
         heading = "" if isinstance(definition.value, syntax.Recurrence) else f"{name} = "
         yield f"{heading}{written(definition.value)}{_value(problem, definition)}"

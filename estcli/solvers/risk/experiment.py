@@ -27,14 +27,14 @@ class Experiment:
         self.quantities = _quantities(self.model, risk.estimators or {})
         self.truth = {name: substitute(x, risk.at or {}) for name, x in self.quantities.items()}
         drawn = self.model.given(risk.at) if risk.at else self.model
-        self.variables = drawn.unknowns + drawn.observed
+        self.variables = drawn.variables
         self.pilot = draw_variables(self.variables, np.random.default_rng(0), PILOT_DRAWS)
         if illegal := [y.name for y in drawn.observed if np.isnan(self.pilot[y.name]).any()]:
             raise Invalid(f"At these true values a parameter of `{illegal[0]}` is illegal.", risk.location)
 
     def proposals(self, errors: Sequence[Values]) -> list[Parts]:
         """Data on which estimators err most look like those of another true value. From each one's pilot errors."""
-        if self.at is None:
+        if self.at is None or self.model.latent:
             return []
         from estcli.inference.montecarlo.neighbours import neighbouring_laws
 
@@ -48,6 +48,11 @@ def _of_new_data(model: Model, risk: asked.Risk) -> Model:
     """The model of a fresh sample. Of the observation, only its size matters."""
     if risk.at is None:
         _require_proper_prior(model)
+    for u in model.latent:
+        if not u.distribution.is_proper:
+            raise Inapplicable(
+                f"`{u.name}` is latent and flat, so no data can be drawn. Move it to `prior`.", u.location
+            )
     users = [z.distribution.names for z in model.observed]
     users += [x.names for own in (risk.estimators or {}).values() for x in (own or {}).values()]
     observed = list(model.observed)
@@ -71,7 +76,7 @@ def _require_proper_prior(model: Model) -> None:
             raise Inapplicable(
                 f"An improper prior can't be averaged over. Give `{x.name}` a proper one, {advice}", x.location
             )
-    if not model.prior_is_whole() and (illegal := illegal_variable(model.unknowns + model.observed)):
+    if not model.prior_is_whole() and (illegal := illegal_variable(model.variables)):
         message = f"The prior has real mass where a parameter of `{illegal.name}` is illegal. Narrow it, {advice}"
         raise Inapplicable(message, illegal.location)
 
