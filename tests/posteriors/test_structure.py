@@ -248,3 +248,26 @@ def test_a_low_bump_counts_beside_a_wide_trend(run):
     """
     exact = 0.002 * np.pi**0.5 * stats.logistic.pdf(2.2)
     assert run("mmse", spec)["estimates"]["g"]["value"] == pytest.approx(exact, rel=1e-6)
+
+
+def test_thin_windows_with_curved_edges(run):
+    found = run("mmse", """
+        prior: {y: "lognormal(log(2), sigma=0.5)", v: "gamma(3, rate=3)", u: "gamma(4, rate=4)", n: "normal(1, sd=1)"}
+        likelihood: {k: "normal(n, sd=1)"}
+        observation: {k: 1}
+        let: {on_y: abs(y^3 - 54) < 0.001, on_both: abs(y*v - 3) < 0.0001}
+        derived:
+          by_normal: (y + 20*on_y)*n
+          among_three: (y + 20*on_y)*u*v
+          both_by_normal: (y + 20*on_both)*n
+          both_among_three: (y + 20*on_both)*u
+          steps: (y + 20*(y*v > 2.9999) - 20*(y*v > 3.0001))*u
+    """)["estimates"]  # fmt: skip
+    y, v = stats.lognorm(0.5, scale=2), stats.gamma(3, scale=1 / 3)
+    on_y = np.diff(y.cdf(np.cbrt([53.999, 54.001]))).item()
+    on_both = integrate.quad(lambda t: y.pdf(t) * (v.cdf(3.0001 / t) - v.cdf(2.9999 / t)), 0, np.inf, epsabs=1e-15)[0]
+    for name in ("by_normal", "among_three"):
+        assert_within_error(found[name], y.mean() + 20 * on_y, 1e-7)
+    assert_within_error(found["both_by_normal"], y.mean() + 20 * on_both, 1e-5)
+    for name in ("both_among_three", "steps"):
+        assert_within_error(found[name], y.mean() + 20 * on_both, 0.2)

@@ -23,11 +23,14 @@ from estcli.inference.gaussian.recognize import affine_form
 from estcli.inference.integrate.events import event_margin, smooth_form
 from estcli.inference.target import Target, Variable
 from estcli.inference.transforms import Layout, Transform, unconstrain
+from estcli.univariate.signs import find_signs
+from estcli.univariate.span import Span
 
 MOST_SLOPES = 4_000_000  # entries of one margin's Jacobian
 MOST_PROBES = 4000  # points at which cells are sought
 MOST_WALLS = 40_000  # after a variable is eliminated
 MOST_BRANCHINGS = 5  # of one formula, each of which doubles its branches
+MOST_ROOTS = 32  # of one curved breakpoint, each of which adds a cell
 THINNEST = 1e-13  # relative: planes that are closer are one plane, rounded in two ways
 PROBE_SHARES = np.sqrt([2, 7, 13]) % 1  # independent irrationals, so that no probe lies on a plane of round numbers
 
@@ -98,8 +101,9 @@ def cut(target: Target, unknowns: Sequence[Variable], most: float, quantities: S
     zeros = [point.zero for point in breakpoints(numbers, [x.name for x in unknowns], NOT_SMOOTH)]
     events = [smooth_form(x) for x in quantities if x not in numbers]
     zeros += events + [point.zero for point in breakpoints(events, layout.slices, JUMPS)]
-    edges, curved = _planes([branch for zero in zeros for branch in branches(zero)], layout)
-    edges = np.vstack([edges, _planes(bumps(quantities, layout.slices), layout)[0]])
+    edges, curved = _planes([_flattened(branch, fixed) for zero in zeros for branch in branches(zero)], layout)
+    peaks = [_flattened(zero, fixed) for zero in bumps(quantities, layout.slices)]
+    edges = np.vstack([edges, _planes(peaks, layout)[0]])
     walls, kinks, edges = (planes[_crosses(planes, box)] for planes in (walls, kinks, edges))
     for planes, followed in (
         (np.vstack([kinks, edges]), quantities if len(edges) else ()),
@@ -159,12 +163,20 @@ def branches(x: Expr, depth: int = MOST_BRANCHINGS) -> list[Expr]:
 
 
 def bumps(quantities: Sequence[Expr], names: Collection[str]) -> list[Expr]:
-    """The affine formulas at whose zeros a quantity may have a narrow peak."""
-    return [
-        point.zero
-        for point in narrow_peaks(list(map(smooth_form, quantities)), names)
-        if degree(point.zero, names) == 1
-    ]
+    """The formulas, affine or of one variable, at whose zeros a quantity may have a narrow peak."""
+    zeros = (point.zero for point in narrow_peaks(list(map(smooth_form, quantities)), names))
+    return [zero for zero in zeros if degree(zero, names) == 1 or (len(zero.names) == 1 and not zero.shape)]
+
+
+def _flattened(zero: Expr, fixed: Sequence[Variable]) -> Expr:
+    """A formula of one scalar unknown changes sign on planes, however curved it is. This has the same zeros."""
+    x = next((x for x in fixed if zero.names == {x.name} and not x.shape), None)
+    if x is None or zero.shape or degree(zero, zero.names) <= 1:
+        return zero
+    signs = find_signs(zero, Span.of(x.symbol, x.distribution.support), {})
+    if not signs.is_complete.all() or len(signs.low) > MOST_ROOTS:
+        return zero
+    return x.symbol - constant(signs.low[1:]) if len(signs.low) > 1 else constant(1)
 
 
 def _walls_of(target: Target, symbols: Sequence[Expr]) -> list[np.ndarray]:

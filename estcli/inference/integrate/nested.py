@@ -71,7 +71,7 @@ class _NestedPoints(Points):
         self.cost = (before - rules.allowance) * (self.integrand.work + OVERHEAD)
 
     def moments(self, quantity: Expr) -> tuple[np.ndarray, np.ndarray]:
-        if self.uses_linear(quantity) or not self.integrand.breakpoints([quantity]):
+        if not self.integrand.breakpoints([quantity]):
             return super().moments(quantity)
         return Points.moments(_NestedPoints(self._rules, self._number, quantity), quantity)
 

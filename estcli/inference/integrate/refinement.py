@@ -13,7 +13,6 @@ import numpy as np
 
 from estcli.errors import NotConverged
 from estcli.graph.analysis.breakpoints import is_periodic
-from estcli.graph.arithmetic import maximum, minimum
 from estcli.graph.expr import Expr
 from estcli.graph.structure import entry
 from estcli.inference.integrate.cells import bumps
@@ -28,6 +27,7 @@ from estcli.inference.integrate.measure import Approximation, Expectation
 from estcli.inference.integrate.nested import MOST_NESTED, NestedRules, OverBudget
 from estcli.inference.integrate.points import Points
 from estcli.inference.integrate.product import GROWTH, Product, Products
+from estcli.inference.integrate.unseen import in_corners, in_slabs
 from estcli.inference.integrate.weighted import Weighted
 from estcli.method import Method, joined
 from estcli.numerics.growth import integral_growth
@@ -52,7 +52,6 @@ WORST = 0.03  # an error past which sampling would do better
 QUANTILE_ALLOWANCE = 300  # level sets converge half as fast in the exponent, and have no reported error to keep small
 FAINTEST = 1e-25  # a weight that only a slow tail makes a rule reach
 LARGEST = 1e200  # of an unknown that a rule may use
-FEW_POINTS = 200
 SHELLS, SHELL_WIDTH = 5, 15.0  # of a tail, and the width of each in the log of a deviation
 SHELL_ERROR = 0.02  # relative: a shell holds a whole number of a lattice's steps, of which it has fifty or more
 
@@ -400,6 +399,7 @@ class Cubature(Weighted):
         else:
             answer = self._settle(ask, is_kinked=has_pole or self._is_kinked(quantity))
             (mean, sd), points, error = answer.value, answer.points, self._error(answer)
+            error = error + self._unseen(points, quantity)
         if points.weights.min() < FAINTEST:
             lost_mean, lost_variance = _beyond_last_points(points, quantity)
             error, sd = error + 2 * lost_mean, np.sqrt(sd**2 + lost_variance)
@@ -434,10 +434,16 @@ class Cubature(Weighted):
                 return np.append(points.moments(chance)[0], 0), np.ones(1)
             chances = [points.smooth_cdf(entry(margin, i))(np.zeros(1))[0] for i in range(margin.size)]
             # What may hide between the points falls from rule to rule, and so counts in their difference.
-            return np.append(np.clip(chances, 0, 1), _between_points(points, margin)), np.ones(1)
+            return np.append(np.clip(chances, 0, 1), in_corners(points, margin)), np.ones(1)
 
         answer = self._settle(ask, 10, is_kinked=is_kinked)
-        return Approximation(answer.value[:-1].reshape(chance.shape), np.full(chance.shape, self._error(answer)[0]))
+        error = self._error(answer)[0] + self._unseen(answer.points, chance)
+        return Approximation(answer.value[:-1].reshape(chance.shape), error.reshape(chance.shape))
+
+    def _unseen(self, points: Points, quantity: Expr) -> np.ndarray:
+        """What each entry's mean may lack, where a rule doesn't follow its jumps."""
+        is_blind = isinstance(points, Lattice | Product) and self._is_kinked(quantity)
+        return in_slabs(points, quantity) if is_blind else np.zeros(quantity.size)
 
     def _error(self, answer: Answer) -> np.ndarray:
         if not answer.change < WORST:
@@ -471,15 +477,6 @@ class Cubature(Weighted):
 
         answer = self._settle(ask, QUANTILE_ALLOWANCE)
         return answer.value, np.nan_to_num(answer.change * answer.scale) + self.accuracy * answer.scale
-
-
-def _between_points(points: Points, margin: Expr) -> float:
-    """About what an event with corners may weigh where it holds few points, since it may run between the lines."""
-    if margin.op not in (minimum, maximum) or points.count <= FEW_POINTS:
-        return 0.0
-    margins = points.evaluate(margin)
-    nearest = np.argpartition(margins, FEW_POINTS, axis=0)[:FEW_POINTS]
-    return 2 * float(points.weights[nearest].max(initial=0, where=np.count_nonzero(margins < 0, axis=0) < FEW_POINTS))
 
 
 def _beyond_last_points(points: Points, quantity: Expr) -> np.ndarray:
