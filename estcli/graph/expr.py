@@ -106,6 +106,8 @@ class Operation:
     is_mixture: bool = False  # the logarithm of a sum of parts, each of which may have a peak of its own
     homogeneity: tuple[float, ...] = ()  # scaling an argument by c scales the value by c to this power
     role: Role | None = None
+    integrand: Callable[..., Expr] | None = None  # of an integral, at one node: it shows how the arguments are used
+    estimate: Callable[..., Expr] | None = None  # a cheaper node, which may stand in for it while a search climbs
 
     def __call__(self, *operands: Operand) -> Expr:
         args = tuple(map(as_expr, operands))

@@ -27,6 +27,11 @@ def substitute(x: Expr, values: Mapping[str, Operand]) -> Expr:
     return rewrite([x], lambda node: as_expr(values[node.name]) if node.name in values else node)[0]
 
 
+def estimated(x: Expr) -> Expr:
+    """With each operation's cheaper estimate in its place."""
+    return rewrite([x], lambda node: node.op.estimate(*node.args) if node.op and node.op.estimate else node)[0]
+
+
 def variables(*roots: Expr) -> dict[str, Expr]:
     return {node.name: node for node in walk(roots) if node.name}
 

@@ -5,14 +5,15 @@ maximised, differentiated or integrated like any other. Unknowns go in this orde
 
 1. one on which nothing depends, with a proper prior, totals 1;
 2. the linear and normal ones have a closed form;
-3. a discrete list whose entries are independent given the rest is a product of short sums;
+3. lists that fall into small `groups` are one batch of short integrals or sums, and so are labels;
 4. two or three smooth continuous ones go to the batched cubature;
-5. any other scalar is an integral node of `univariate`, which follows kinks and moving jumps.
+5. any other scalar is an integral node of `univariate`, which follows kinks and moving jumps;
+6. longer lists that are tied together are sampled about their mode.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cache, reduce
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -20,16 +21,18 @@ import numpy as np
 
 from estcli.errors import NotConverged
 from estcli.graph.analysis.breakpoints import PIECEWISE, breakpoints
-from estcli.graph.arithmetic import add, divide, exp, logaddexp, multiply, negative, subtract
-from estcli.graph.arrays import broadcast, flatten, stack
+from estcli.graph.arithmetic import add, divide, exp, logaddexp, multiply, negative, square, subtract
+from estcli.graph.arrays import broadcast, concatenate, flatten, stack
 from estcli.graph.derivatives import gradient
-from estcli.graph.expr import Array, Expr, Operation, apply, constant, reshape
+from estcli.graph.expr import Array, Expr, Operation, apply, constant, fresh_variable, reshape
 from estcli.graph.matrices import matmul
 from estcli.graph.program import Program, evaluate
 from estcli.graph.structure import entry, split_guards, substitute, variables
 from estcli.graph.sums import total
 from estcli.inference.factorize import by_entry, connected
-from estcli.inference.target import Factor, Target, Variable, ancestors_first
+from estcli.inference.target import Factor, Target, Variable, ancestors_first, prior_target
+from estcli.inference.transforms import Layout
+from estcli.method import Method, joined
 
 if TYPE_CHECKING:
     from estcli.inference.integrate.batch import Weights
@@ -39,51 +42,146 @@ AGREEMENT = 1e-9  # of two lattices' log totals. The rule converges geometricall
 CUBATURE_ACCURACY = 1e-10  # of that finer one: the mass below its floor
 CUBATURE_COST = 1000.0  # of an integral, in plain operations: this times 30 for each coordinate
 
-Error = Callable[[Mapping[str, Array]], np.ndarray]
+CLOSED_FORM = Method(
+    "normal latent variables in closed form", "They enter linearly, with normal noise, so they integrate exactly."
+)
+CUBATURE = Method("cubature over the latent variables", "They are at most three values, and their density is smooth.")
+PANELS = Method("adaptive quadrature over a latent variable", "It is one value, so panels can follow any kink or jump.")
+
+Values = Mapping[str, Array]
+Moments = tuple[Expr, Expr]  # the mean and the variance of each entry
+
+
+class Step(NamedTuple):
+    """Some unknowns gone from a target. Each function is of the variables that were left at that point."""
+
+    names: Collection[str]
+    rest: Target
+    method: Method
+    moments: Callable[[Expr], Moments | None]
+    error: Callable[[Values], Array] = lambda _: 0.0  # of the log value
+    # Changes of the log value that its error could be. Their root sum of squares bounds it, and so for their slopes.
+    deviations: Callable[[], Expr] = lambda: constant([])
 
 
 class Marginal(NamedTuple):
     target: Target  # NaN where an integral didn't settle
-    errors: Sequence[Error] = ()  # one for each integral that has no closed form
+    steps: Sequence[Step] = ()
 
-    def error(self, values: Mapping[str, Array]) -> np.ndarray:
+    @property
+    def method(self) -> Method:
+        return joined(", ", [step.method for step in self.steps if step.method])
+
+    def error(self, values: Values) -> np.ndarray:
         """Of the log value, at one point or a batch of the variables that are left. It is inf where it isn't known."""
-        return np.fmin(sum((error(values) for error in self.errors), np.float64(0)), np.inf)
+        return np.fmin(sum((step.error(values) for step in self.steps), np.float64(0)), np.inf)
+
+    def shift(self, point: Values, root: np.ndarray) -> dict[str, Array]:
+        """How far the error can move a maximum, where R R' inverts minus the Hessian. A row of NaN in R is held."""
+        layout, root = Layout([x.symbol for x in self.target.unknowns]), np.nan_to_num(root)
+        deviations = [step.deviations() for step in self.steps]
+        listed = concatenate([constant([0]), *(x for x in deviations if x.names <= point.keys())])
+        seed = fresh_variable(listed.shape)
+        program = Program(*gradient(listed, layout.symbols, seed), over=[seed])
+        slopes = layout.join(program({**point, seed.name: np.eye(listed.size)[1:]}))
+        return layout.split(np.linalg.norm(np.where(root.any(1), slopes, 0) @ root @ root.T, axis=0))
+
+    def moments(self, quantity: Expr) -> Moments | None:
+        """Given the variables that are left, by the law of total variance. None where no rule at hand gives them."""
+        mean, variance = quantity, constant(np.zeros(quantity.shape))
+        for step in self.steps:
+            between, within = (
+                (x, constant(0)) if x.names.isdisjoint(step.names) else step.moments(x) for x in (mean, variance)
+            )
+            if between is None or within is None:
+                return None
+            mean, variance = between[0], between[1] + within[0]
+        return mean, variance
 
 
 def marginalize(target: Target, names: Collection[str]) -> Marginal:
-    """Raises NotConverged for a continuous list that no way fits. Any data may still be variables."""
+    """Raises NotConverged for a list that no way fits. Any data may still be variables."""
+    steps: list[Step] = []
+    while latent := [x for x in ancestors_first(target.unknowns)[::-1] if x.name in names]:
+        step = next(filter(None, _ways(target, latent)), None)
+        if step is None:
+            name = max(latent, key=lambda x: x.symbol.size).name
+            raise NotConverged(f"`{name}` has too many entries that depend on each other to be integrated out.")
+        steps.append(step)
+        target = step.rest
+    return Marginal(target, steps)
+
+
+def _ways(target: Target, latent: Sequence[Variable]) -> Iterator[Step | None]:
+    """In the order of preference. The latent variables come before their parents."""
     from estcli.inference.gaussian.linear_model import linear_part
 
-    def left() -> list[Variable]:
-        return [x for x in ancestors_first(target.unknowns)[::-1] if x.name in names]
-
-    errors: list[Error] = []
     if target.steps:
-        from estcli.inference.chains import chain_in
+        yield _along_chain(target, latent)
+    yield from (_dropped(leaf) for x in latent if (leaf := as_leaf(target, x)))
+    names = {x.name for x in latent}
+    linear = linear_part(target, lambda chosen: chosen <= names)
+    closed = Step(linear.names, linear.marginal, CLOSED_FORM, lambda _: None) if linear else None
+    labels = [x for x in latent if x.distribution.support.listed(MOST_VALUES) is not None]
+    # A closed form for only some of them would tie the others' groups together.
+    if any(x.shape and x not in labels for x in latent) and not (linear and linear.names == names):
+        yield _by_groups(target, latent)
+    yield closed
+    yield from (_by_groups(target, [x]) for x in labels)
+    # A term that uses one unknown alone then leaves the integrals over the others.
+    users, others = _split(target, names)
+    terms = [term for factor in users for term in _terms(factor.log_value, [x.name for x in latent])]
+    parted = Target(target.unknowns, (*others, *map(Factor, terms)), target.start)
+    links = [term.names for term in terms] + [x.distribution.names | {x.name} for x in latent]
+    linked = connected([x.name for x in latent], links)[0]
+    group = [x for x in latent if x.name in linked]
+    if _is_for_cubature(parted, group):
+        yield _by_cubature(parted, group)
+    if not any(x.shape for x in group):
+        yield _by_panels(parted, group[0])
+    yield _by_sampling(target, latent)
 
-        if chain := chain_in(target, names):
-            if chain.is_fixed:
-                chain.check()
-            target = chain.marginal
-    for x in left():
-        leaf = as_leaf(target, x)
-        target = leaf.rest if leaf else target
-    linear = linear_part(target, lambda chosen: chosen <= set(names)) if left() else None
-    target = linear.marginal if linear else target
-    for x in left():
-        labels = as_labels(target, x)
-        target = labels.rest if labels else target
-    if left():  # a term that uses one unknown alone then leaves the integrals over the others
-        users, others = _split(target, names)
-        terms = [term for factor in users for term in _terms(factor.log_value, [x.name for x in left()])]
-        target = Target(target.unknowns, (*others, *map(Factor, terms)), target.start)
-    while left():
-        links = [f.log_value.names for f in target.factors] + [x.distribution.names | {x.name} for x in left()]
-        group = connected([x.name for x in left()], links)[0]
-        target, error = _integrated(target, [x for x in left() if x.name in group])
-        errors.append(error)
-    return Marginal(target, errors)
+
+def _along_chain(target: Target, latent: Sequence[Variable]) -> Step | None:
+    from estcli.inference.chains import chain_in
+
+    chain = chain_in(target, [x.name for x in latent])
+    if chain is None:
+        return None
+    if chain.is_fixed:
+        chain.check()
+    gone = [x.name for x in latent if x not in chain.marginal.unknowns]
+    return Step(gone, chain.marginal, chain.method, lambda _: None)
+
+
+def _dropped(leaf: Leaf) -> Step:
+    x = leaf.variable
+
+    def moments(quantity: Expr) -> Moments | None:
+        if quantity is x.symbol and not x.distribution.event_shape:
+            return broadcast(x.distribution.mean(), x.shape), broadcast(x.distribution.variance(), x.shape)
+        step = _by_groups(prior_target([x]), [x])
+        return step and step.moments(quantity)
+
+    return Step([x.name], leaf.rest, Method(""), moments)
+
+
+def _by_groups(target: Target, latent: Sequence[Variable]) -> Step | None:
+    from estcli.inference.groups.elimination import by_groups
+
+    found = by_groups(target, latent)
+    if found is None:
+        return None
+    return Step(found.names, found.rest, found.method, found.checked_moments, found.error, found.deviations)
+
+
+def _by_sampling(target: Target, latent: Sequence[Variable]) -> Step | None:
+    from estcli.inference.groups.crossed import IMPORTANCE, by_sampling
+
+    found = by_sampling(target, latent)
+    if found is None:
+        return None
+    return Step(found.names, found.rest, IMPORTANCE, found.moments, found.error, found.deviations)
 
 
 class Leaf(NamedTuple):
@@ -144,24 +242,25 @@ def _terms(x: Expr, names: Sequence[str]) -> list[Expr]:
     return terms
 
 
-def _integrated(target: Target, group: Sequence[Variable]) -> tuple[Target, Error]:
-    """With a whole connected group integrated out if cubature takes it, and otherwise its first, which has no child."""
+def _by_cubature(target: Target, group: Sequence[Variable]) -> Step:
     names = [x.name for x in group]
     users, others = _split(target, names)
-    if _is_for_cubature(target, group):
-        node = _CubatureNode(Target(tuple(group), tuple(users), {}))
-        return _without(target, group, [*others, Factor(node.log_total)]), node.error
+    node = _CubatureNode(Target(tuple(group), tuple(users), {}))
+    return Step(names, _without(target, group, [*others, Factor(node.log_total)]), CUBATURE, node.moments, node.error)
 
+
+def _by_panels(target: Target, x: Variable) -> Step | None:
+    """For a scalar that has no child."""
     from estcli.univariate.integrals import integrate
-    from estcli.univariate.nodes import log_integral
+    from estcli.univariate.nodes import expectation, log_integral
     from estcli.univariate.span import Span
 
-    x, support = group[0], group[0].distribution.support
+    support = x.distribution.support
     is_whole = (
         support.step is not None and support.step.equals(1) and support.origin is not None and support.origin.equals(0)
     )
-    if x.shape or (support.is_discrete and not is_whole):
-        raise NotConverged(f"`{x.name}` has too many entries that depend on each other to be integrated out.")
+    if support.is_discrete and not is_whole:
+        return None
     users, others = _split(target, [x.name])
     inside = sum((factor.log_value for factor in users), constant(0))
     log_total = log_integral(inside, x.symbol, support.low, support.high, support.is_discrete)
@@ -175,7 +274,12 @@ def _integrated(target: Target, group: Sequence[Variable]) -> tuple[Target, Erro
         gap = np.abs(found.log_total - np.ravel(evaluate(log_total, given)))
         return np.where(found.is_converged, found.error + gap, np.inf).reshape(batch)
 
-    return _without(target, [x], [*others, Factor(log_total)]), error
+    def moments(quantity: Expr) -> Moments:
+        over = inside, x.symbol, support.low, support.high, support.is_discrete
+        mean = expectation(quantity, *over)
+        return mean, expectation(square(quantity - mean), *over)
+
+    return Step([x.name], _without(target, [x], [*others, Factor(log_total)]), PANELS, moments, error)
 
 
 def _is_for_cubature(target: Target, group: Sequence[Variable]) -> bool:
@@ -230,7 +334,7 @@ class _CubatureNode:
         starts = {x.name: np.full((1, *x.shape), np.nan) for x in target.unknowns}  # the middle of each support
         self._h, self._cubature = integrand.log_value, BatchCubature(integrand, starts, AGREEMENT)
         self._symbols = {name: x for name, x in variables(self._h).items() if name not in integrand.layout.slices}
-        self._cost = CUBATURE_COST * 30**integrand.size
+        self._cost, self._transform = CUBATURE_COST * 30**integrand.size, integrand.transform
         self._given: dict[str, Array] | None = None
         self._rules: list[tuple[slice, Weights]] = []
         self._score = cache(lambda i: flatten(gradient(self._h, [list(self._symbols.values())[i]])[0]))
@@ -246,6 +350,13 @@ class _CubatureNode:
             return np.zeros(())
         batch = self._integrate(values)
         return (self._errors + CUBATURE_ACCURACY).reshape(batch)
+
+    def moments(self, quantity: Expr) -> Moments | None:
+        if not quantity.names <= {*self._symbols, *self._transform.values}:
+            return None
+        args, g = tuple(self._symbols.values()), flatten(self._transform.pull(quantity))
+        mean, second = (reshape(self._mean(x)(args), quantity.shape) for x in (g, square(g)))
+        return mean, second - square(mean)
 
     def _integrate(self, values: Mapping[str, Array]) -> tuple[int, ...]:
         batch, given = _as_batch(self._symbols, values)

@@ -7,33 +7,60 @@ from dataclasses import replace
 import numpy as np
 
 from estcli.errors import Failure, NotConverged
+from estcli.graph.arithmetic import equal
+from estcli.graph.program import Program, evaluate
 from estcli.inference.optimize import Maxima
 from estcli.inference.target import Variable
-from estcli.inference.transforms import Layout
+from estcli.method import joined
 from estcli.model.model import Model
+from estcli.numerics.precision import EPSILON
 from estcli.options import Options
 from estcli.results import Estimate
 
+MOST_LISTED = 200  # values of a finite support, whose probabilities are each an integral
+
 
 def with_integral_error(maxima: Maxima, model: Model) -> Maxima:
-    """A smooth error e in the log likelihood moves its maximum by about e standard errors."""
-    error = float(model.marginal().error(maxima.points[0]))
-    if not np.isfinite(error):
+    """An error in the log likelihood moves its maximum by the covariance times that error's slope."""
+    marginal, point = model.marginal(), maxima.points[0]
+    if not np.isfinite(marginal.error(point)):
         raise NotConverged("The integral over the latent variables didn't settle at the estimate.")
-    if maxima.covariance_root is None or not error:
+    maxima = maxima._replace(method=joined("; ", filter(None, [marginal.method, maxima.method])))
+    if maxima.covariance_root is None:
         return maxima
-    se = Layout([x.symbol for x in model.unknowns]).split(np.linalg.norm(maxima.covariance_root, axis=1))
-    return maxima._replace(error={name: own + error * np.nan_to_num(se[name]) for name, own in maxima.error.items()})
+    shifts = marginal.shift(point, maxima.covariance_root)
+    return maxima._replace(error={name: own + shifts[name] for name, own in maxima.error.items()})
 
 
 def latent_estimates(model: Model, maxima: Maxima, options: Options, notes: list[str]) -> dict[str, Estimate]:
     """The empirical Bayes estimates, E[u | y, x] at the estimated x. Any that isn't reached is left out with a note."""
-    found: dict[str, Estimate] = {}
+    found = {x.name: estimate for x in model.latent if (estimate := _from_integral(model, maxima, x))}
     try:
         found |= _from_posterior(model, maxima, [x for x in model.latent if x.name not in found], options)
     except Failure as failure:
         notes.append(f"The means of the latent variables weren't reached. {failure.message}")
     return {x.name: found[x.name] for x in model.latent if x.name in found}
+
+
+def _from_integral(model: Model, maxima: Maxima, x: Variable) -> Estimate | None:
+    """By the rules that gave the likelihood. Its error is theirs, and what the estimate's own error does to it."""
+    marginal, point = model.marginal(), maxima.points[0]
+    values = None if x.distribution.event_shape else x.distribution.support.listed(MOST_LISTED)
+    found = [marginal.moments(x.symbol), *(marginal.moments(equal(x.symbol, value)) for value in values or ())]
+    moments = [each for each in found if each is not None]
+    if len(moments) < len(found) or (values and x.is_by_step(model.steps)):
+        return None
+    mean, variance, *chances = Program(*moments[0], *(chance for chance, _ in moments[1:]))(point)
+    if not np.isfinite(mean + variance).all():
+        return None
+    names = [(x.labels or {}).get(value, value) for value in values or ()]
+    tables = [dict(zip(names, row, strict=True)) for row in np.reshape(chances, (len(names), x.symbol.size)).T.tolist()]
+    probabilities = (tables if x.shape else tables[0]) if values else None
+    if x.labels:
+        return Estimate(probabilities=probabilities)
+    sd, moved = np.sqrt(variance), evaluate(moments[0][0], {name: point[name] + maxima.error[name] for name in point})
+    error = np.nan_to_num(np.abs(moved - mean)) + marginal.error(point) * sd + 16 * EPSILON * (np.abs(mean) + sd)
+    return Estimate(value=mean, error=error, sd=sd, probabilities=probabilities)
 
 
 def _from_posterior(model: Model, maxima: Maxima, wanted: list[Variable], options: Options) -> dict[str, Estimate]:

@@ -84,4 +84,4 @@ def test_value_error_and_two_derivatives(without, names, prior, likelihood, obse
 
 def test_long_coupled_list_is_refused(without):
     with pytest.raises(NotConverged, match="`u`"):
-        without(["u"], 'u: {dist: "gamma(2, rate=t)", size: 9}', "k: poisson(sum(u))", "k: 1")
+        without(["u"], "u: {dist: poisson(t), size: 9}", "k: poisson(sum(u))", "k: 1")

@@ -21,20 +21,25 @@ _REBUILDERS: dict[Role | None, Callable[[Expr, Shape], Expr]] = {
 }
 
 
-def entries_used(f: Expr, x: Expr) -> np.ndarray | None:
+def entries_used(f: Expr, x: Expr, numbers: np.ndarray | None = None) -> np.ndarray | None:
     """For each entry of f, the entry of x that it uses, or -1. None if one of them uses several.
 
+    With `numbers` for the entries of x, those that share a number count as one.
     The sums of 1, i and i^2 over the entries i that are used pass along the graph. Their variance is 0 for just one.
     """
     sums: dict[Expr, np.ndarray] = {}
+    numbers = np.arange(x.size) if numbers is None else numbers
     for node in walk([f]):
         if node.name == x.name:
-            sums[node] = np.reshape(np.arange(x.size) ** np.arange(3.0)[:, None], (3, *x.shape))
+            sums[node] = np.reshape(numbers ** np.arange(3.0)[:, None], (3, *x.shape))
         elif node.op and x.name in node.names:
             if node.op.partials:
                 count, first, second = reduce(np.add, [sums[arg] for arg in node.args if arg in sums])
             elif node.op.is_linear:
                 count, first, second = node.op.value(*(sums.get(arg, np.zeros((3, *arg.shape))) for arg in node.args))
+            elif node.role is Role.MATMUL and not all(arg in sums for arg in node.args):
+                factors = (1.0 * (arg.value != 0) if arg.is_constant else np.ones(arg.shape) for arg in node.args)
+                count, first, second = node.op.value(*map(sums.get, node.args, factors))
             else:
                 return None
             if (count * second != first**2).any():

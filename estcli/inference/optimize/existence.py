@@ -36,7 +36,8 @@ NEARBY = 0.97 ** np.arange(5)  # multiples of a component that has not gone far
 LEVEL = 1e-12  # a change of a profile that is too small to tell from 0
 FIT_ERROR = 1e-9  # of the value at the end of a climb
 MOST_HELD = 3  # components, each in its turn
-POLE_PROBES = 96
+POLE_PROBES, LEAST_PROBES = 96, 16
+PROBE_WORK = 1e7  # elementwise operations for one value at each probe
 LEAST_RISE = 0.01  # at each step into a pole: a power of the distance down to about -0.004
 LINES_EACH = 6
 NEAR_ZERO = np.geomspace(1e-30, 1e-90, 5)  # any farther off, a peak at a tiny scale would look like a pole
@@ -198,7 +199,9 @@ def find_pole(starts: Starts, best: Peak | None) -> np.ndarray | None:
     objective = starts.objective
     if objective.is_concave or not 0 < objective.size <= MOST_CENTRED:
         return None
-    drawn, program = starts.draw(POLE_PROBES), Program(add(*objective.sketch), over=objective.layout.symbols)
+    program = Program(add(*objective.sketch), over=objective.layout.symbols)
+    probes = int(np.clip(PROBE_WORK / max(program.work, 1), LEAST_PROBES, POLE_PROBES))
+    drawn = starts.draw(probes)
     drawn = drawn[(np.abs(drawn) < 100 * starts.scale).all(1)]  # a heavy tail, from far out, is like a pole
     if not len(drawn):
         return None
@@ -209,7 +212,8 @@ def find_pole(starts: Starts, best: Peak | None) -> np.ndarray | None:
             program(objective.layout.split(point))
             return point
     from_best = [] if best is None else [*_paths_into_parts(starts, best), *_paths_to_ends(starts, best)]
-    paths = np.concatenate([_paths_to_edges(starts, drawn), *from_best])
+    paths = np.concatenate([_paths_to_edges(starts, drawn, 2 * probes), *from_best])
+    paths = paths[np.diff(program(objective.layout.split(paths[:, :2]))[0])[:, 0] > LEAST_RISE]
     (values,) = program(objective.layout.split(paths))
     is_rising = (np.diff(values) > LEAST_RISE).all(1) & (values[:, -1] < np.inf)
     if not is_rising.any():
@@ -284,7 +288,7 @@ def _narrowed(objective: Objective, point: np.ndarray, used: np.ndarray, moments
     return paths[(np.diff(moments(objective.layout.split(paths))[1]) < 0).all(1)]
 
 
-def _paths_to_edges(starts: Starts, points: np.ndarray) -> np.ndarray:
+def _paths_to_edges(starts: Starts, points: np.ndarray, most: int) -> np.ndarray:
     """Points move along one coordinate to the edge of the allowed region, from either side."""
     objective, rng = starts.objective, starts.rng
     indicator = Program(objective.sketch[1], over=objective.layout.symbols)
@@ -297,7 +301,7 @@ def _paths_to_edges(starts: Starts, points: np.ndarray) -> np.ndarray:
     lengths = rng.choice([-100, -4, 4, 100], (len(points), 1)) * (objective.scale + np.abs(points[:, objective.places]))
     ends = points + objective.lifted(units * lengths)
     starts_inside = is_allowed(points)
-    rows = np.flatnonzero(starts_inside != is_allowed(ends))[: 2 * POLE_PROBES]
+    rows = np.flatnonzero(starts_inside != is_allowed(ends))[:most]
     points, steps = np.where(starts_inside[:, None], [points, ends - points], [ends, points - ends])[:, rows]
     shares, _ = find_boundaries(
         lambda share, rows: is_allowed(points[rows] + share[:, None] * steps[rows]),

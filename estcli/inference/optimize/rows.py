@@ -11,7 +11,7 @@ from estcli.graph.arithmetic import chain
 from estcli.graph.arrays import broadcast, gathered_places, is_total, rearrange, sum_to
 from estcli.graph.expr import Expr, Role, fresh_variable, reshape, walk
 from estcli.graph.matrices import matmul
-from estcli.graph.structure import degree, rewrite, substitute
+from estcli.graph.structure import degree, estimated, rewrite, substitute
 
 
 class _Entangled(Exception):
@@ -36,7 +36,8 @@ def _picked(x: Expr, rows: np.ndarray) -> Expr:
 
 
 def sampled(f: Expr, count: int) -> Expr:
-    """An estimate of f from `count` rows of each long sum."""
+    """An estimate of f from `count` rows of each long sum, or from the operations' own estimates."""
+    f = estimated(f)
     outer, sums = _long_sums(f, 2 * count)
     estimates = {
         name: node.args[0].shape[0] / count * sum_to(sample_rows(node.args[0], count), node.shape)

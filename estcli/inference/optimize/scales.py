@@ -91,6 +91,9 @@ class _Analysis:
             return self._known(np.log(size)) if 0 < size < np.inf else None
         if node.op is None:
             return np.eye(1, len(self._places) + 1, self._places[node.name])[0] if node.name in self._places else None
+        if node.op.integrand is not None:
+            self._visit([node.op.integrand(*node.args)])
+            return self._known(0)
         op, args = node.op, [self._forms[arg] for arg in node.args]
         if op in ALIKE or op is ops.where or (op.is_linear and len(args) > 1):
             shared = self._equate(args[1:] if op is ops.where else args)
