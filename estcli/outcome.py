@@ -41,7 +41,7 @@ RESULT_FIELDS: dict[str, tuple[str, ...]] = {
 }
 ESTIMATE_FIELDS = {
     "map": ("value", "error"),
-    "ml": ("value", "error", "se", "interval"),
+    "ml": ("value", "error", "se", "interval", "interval_method"),
     "mmse": ("value", "error", "sd", "sd_error", "median", "interval", "quantile_error", "hpd", "probabilities"),
     "lmmse": ("value", "error", "gain", "offset", "mse"),
 }

@@ -29,6 +29,7 @@ class Estimate(NamedTuple):
     sd_error: Values = None  # mmse: of a sampled sd, where it exceeds `error`
     median: Values = None  # mmse
     interval: Values = None  # ml and mmse: [low, high], or such a pair for each component
+    interval_method: str | None = None  # ml: exact or profile
     quantile_error: Values = None  # mmse: of the median and the interval's ends, where it exceeds `error`
     hpd: Values = None  # mmse: a list of [low, high]
     probabilities: Mapping[Label, float] | Sequence[Mapping[Label, float]] | None = None  # mmse

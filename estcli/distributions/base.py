@@ -207,6 +207,14 @@ class Distribution(ABC):
         """(n, p), if a value is the class counts of n independent draws with these probabilities."""
         return None
 
+    def of_total(self, add: Callable[[Expr], Expr]) -> Distribution | None:
+        """The law of the total of its draws, if that has a closed form. `add` totals a parameter over the draws."""
+        return None
+
+    def log_saturated(self, y: Expr) -> Expr | None:
+        """For counts that have a deviance: the log density at parameters under which each draw is its own mean."""
+        return None
+
     def location_scale(self) -> tuple[Expr, Expr, Distribution] | None:
         """(a, b, Z) such that Y = a + b Z, or a + b @ Z for a vector family, with Z as free of parameters as can be."""
         return None

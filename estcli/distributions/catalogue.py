@@ -4,7 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from estcli.distributions import amplitudes, bounded, complex_laws, counts, positive, real, tables, vectors, waits
+from estcli.distributions import (
+    amplitudes,
+    bounded,
+    complex_laws,
+    counts,
+    ordinal,
+    positive,
+    real,
+    tables,
+    vectors,
+    waits,
+)
 from estcli.distributions.arguments import bind
 from estcli.distributions.base import Distribution
 from estcli.distributions.family import Family
@@ -14,7 +25,7 @@ from estcli.spec.suggestions import closest
 # Each class has `name`, `signature()`, `support_text`, `density_text` and a docstring, all meant for users.
 FAMILIES: dict[str, type[Family]] = {
     family.name: family
-    for module in (real, positive, amplitudes, bounded, counts, waits, tables, vectors, complex_laws)
+    for module in (real, positive, amplitudes, bounded, counts, waits, tables, ordinal, vectors, complex_laws)
     for family in vars(module).values()
     if isinstance(family, type) and issubclass(family, Family) and "name" in vars(family)
 }
@@ -43,7 +54,8 @@ OTHER_NAMES = {
     "binomial": "binom bin b",
     "poisson": "pois poiss po",
     "geometric": "geom geo",
-    "negative_binomial": "nbinom negbin negbinomial nb",
+    "negative_binomial": "nbinom negbin negbinomial nb negbinomial2 nbinom2",
+    "ordered_logistic": "orderedlogit ologit polr",
     "hypergeometric": "hypergeom hyper",
     "beta_binomial": "betabinom",
     "discrete_uniform": "randint uniformint",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -70,6 +70,12 @@ class Binomial(WithTails):
     def stein_kernel(self, y: Expr) -> Expr:
         return y * complement(self.p)
 
+    def of_total(self, add: Callable[[Expr], Expr]) -> Binomial | None:
+        return None if self.p.shape else Binomial(n=add(self.n), p=self.p)
+
+    def log_saturated(self, y: Expr) -> Expr:
+        return log_binomial(y, self.n - y, self.n, y / maximum(self.n, 1))
+
     def sample(self, rng: np.random.Generator, size: Shape, **values: Array) -> Array:
         return rng.binomial(as_count(values["n"]), values["p"], size)
 
@@ -118,6 +124,12 @@ class Poisson(WithTails):
 
     def stein_kernel(self, y: Expr) -> Expr:
         return y
+
+    def of_total(self, add: Callable[[Expr], Expr]) -> Poisson:
+        return Poisson(rate=add(self.rate))
+
+    def log_saturated(self, y: Expr) -> Expr:
+        return log_poisson(y, y)
 
     def sample(self, rng: np.random.Generator, size: Shape, **values: Array) -> Array:
         return draw_poisson(rng, values["rate"], size)

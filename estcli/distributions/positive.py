@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -38,6 +39,9 @@ class Exponential(LocationScale):
     def moments_from(self, low: Expr) -> tuple[Expr, Expr]:
         return low + self.scale, self.variance()
 
+    def of_total(self, add: Callable[[Expr], Expr]) -> Gamma | None:
+        return Gamma(shape=1, scale=self.scale).of_total(add)
+
 
 class Gamma(LocationScale):
     """The sum of `shape` exponential waits."""
@@ -60,6 +64,9 @@ class Gamma(LocationScale):
     @property
     def standard_moments(self) -> tuple[Operand, Operand]:
         return self.order, self.order
+
+    def of_total(self, add: Callable[[Expr], Expr]) -> Gamma | None:
+        return None if self.scale.shape else Gamma(shape=add(self.order), scale=self.scale)
 
 
 class ChiSquared(Gamma):

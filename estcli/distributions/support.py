@@ -38,6 +38,12 @@ class Support(NamedTuple):
     origin: Expr | None = None
     values: tuple[Expr, ...] | None = None  # a table: these values, in the order written
     is_simplex: bool = False  # the last axis totals 1
+    is_ordered: bool = False  # no entry of the list is below the one before
+
+    @property
+    def ties_entries(self) -> bool:
+        """Whether it is less than the box between its ends."""
+        return self.is_simplex or self.is_ordered
 
     @property
     def is_discrete(self) -> bool:

@@ -201,6 +201,9 @@ class Multinomial(VectorFamily, OfClasses):
     def trials(self) -> tuple[Expr, Expr]:
         return self.n, self.p
 
+    def log_saturated(self, y: Expr) -> Expr:
+        return sum_last(log_poisson(y, y)) - log_poisson(self.n, self.n)
+
     def log_allowed(self, y: Expr) -> Expr:
         return within(super().log_allowed(y), sum_last(y), self.n, self.n)
 

@@ -6,25 +6,34 @@ import numpy as np
 
 from estcli.distributions.counts import draw_poisson, log_odds
 from estcli.distributions.family import WithTails
-from estcli.distributions.parameters import CHANCE, POSITIVE, Domain, parameter
+from estcli.distributions.parameters import CHANCE, NONNEGATIVE, POSITIVE, Domain, Spelling, parameter
 from estcli.distributions.support import INFINITY, ONE, ZERO, Support, integers
 from estcli.distributions.trials import log_negative_binomial, log_sequence
-from estcli.graph.arithmetic import square
-from estcli.graph.expr import Array, Expr, Shape
-from estcli.graph.rewrite.factored import log_complement
+from estcli.graph.arithmetic import sigmoid, square
+from estcli.graph.arrays import filled
+from estcli.graph.expr import Array, Expr, Operand, Shape
+from estcli.graph.rewrite.factored import log_complement, log_of
 from estcli.graph.rewrite.identities import complement
 from estcli.graph.special.logs import log1mexp
 from estcli.graph.special.tails import log_beta_below
 
 
 class NegativeBinomial(WithTails):
-    """The failures before that many successes, which may be fractional."""
+    """The failures before that many successes. Or a count whose variance is mean + mean^2/dispersion."""
 
     name, support_text = "negative_binomial", "y = 0, 1, ..."
-    density_text = "choose(y + successes - 1, y)*p^successes*(1 - p)^y"
-    successes: Expr = parameter(successes=POSITIVE)
-    p: Expr = parameter(p=CHANCE)
+    density_text = (
+        "choose(y + successes - 1, y)*p^successes*(1 - p)^y,"
+        " with successes = dispersion and p = successes/(successes + mean)"
+    )
+    successes: Expr = parameter(successes=POSITIVE, dispersion=Spelling(POSITIVE, needs_name=True))
+    p: Expr = parameter(p=CHANCE, mean=Spelling(NONNEGATIVE, needs_name=True))
     counts_successes = False
+
+    def __init__(self, **arguments: Operand) -> None:
+        super().__init__(**arguments)
+        if "mean" in arguments:
+            self.p = sigmoid(log_of(self.successes) - log_of(self.arguments["mean"]))
 
     @property
     def least(self) -> Expr:
@@ -50,6 +59,9 @@ class NegativeBinomial(WithTails):
         return log_beta_below(y - self.least + 1, self.successes, -log_odds(self.p))
 
     def moments(self) -> tuple[Expr, Expr]:
+        if "mean" in self.arguments:
+            mean = filled(self.arguments["mean"], self.shape)
+            return mean, mean + square(mean) / self.successes
         mean = self.successes * (ONE if self.counts_successes else complement(self.p)) / self.p
         return mean, self.successes * complement(self.p) / square(self.p)
 

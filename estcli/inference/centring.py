@@ -119,7 +119,7 @@ def _is_movable(target: Target, x: Variable) -> bool:
     """Whether it is continuous and short, and no other unknown's prior uses it."""
     support = x.distribution.support
     is_parent = any(x.name in other.distribution.names for other in target.unknowns)
-    return not (support.is_discrete or support.is_simplex or is_parent) and x.symbol.size <= MOST_ENTRIES
+    return not (support.is_discrete or support.ties_entries or is_parent) and x.symbol.size <= MOST_ENTRIES
 
 
 def _is_free(target: Target, x: Variable) -> bool:

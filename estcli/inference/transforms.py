@@ -14,8 +14,10 @@ from graphlib import TopologicalSorter
 import numpy as np
 
 from estcli.distributions.base import Support
+from estcli.distributions.ordinal import rises
+from estcli.distributions.support import is_infinite
 from estcli.graph.arithmetic import absolute, cosh, exp, log, log1p, sigmoid, sign, sinh, softplus, sqrt, square, where
-from estcli.graph.arrays import broadcast, rearrange, sum_to
+from estcli.graph.arrays import broadcast, concatenate, cumsum, part, rearrange, sum_to
 from estcli.graph.expr import Array, Expr, constant, fresh_variable, reshape
 from estcli.graph.matrices import matmul
 from estcli.graph.program import Program
@@ -120,7 +122,7 @@ class Transform:
 
 
 def unconstrain(unknowns: Sequence[Variable], supports: Mapping[str, Support] | None = None) -> Transform:
-    """Coordinates on the whole line: a log for one end, a logit for two, and log ratios for a simplex.
+    """Free coordinates: a log for one end, a logit for two, log ratios for a simplex, log gaps for an order.
 
     There is one symbol for each continuous unknown, in order. `supports` replaces the supports that it names. A simplex
     is measured by all its entries but the last.
@@ -174,6 +176,8 @@ def _chart(x: Expr, support: Support) -> Transform:
     """Of one unknown. It still uses by name any other that the ends of the support use."""
     if support.is_simplex:
         return _simplex_chart(x)
+    if support.is_ordered:
+        return _ordered_chart(x, support.low, support.high)
     u = fresh_variable(x.shape)
     has_low, has_high = (_is_finite(end) for end in (support.low, support.high))
     low, high = where(has_low, support.low, 0), where(has_high, support.high, 0)
@@ -207,3 +211,27 @@ def _simplex_chart(x: Expr) -> Transform:
     log_entries = logits - log(sum_to(exp(logits), (*x.shape[:-1], 1)))
     inverse = log(rearrange(x, lambda a: a[..., :-1])) - log(rearrange(x, lambda a: a[..., -1:]))
     return Transform([u], {x.name: exp(log_entries)}, [inverse], sum_to(log_entries, ()), np.ones(u.size, bool))
+
+
+def _ordered_chart(x: Expr, low: Expr, high: Expr) -> Transform:
+    """The coordinates are the logs of the gaps between neighbours, a finite end among them.
+
+    Between two ends the gaps are shares of the width. With none, the first entry is a coordinate itself.
+    """
+    u, count = fresh_variable(x.shape), x.size
+    is_log, gaps = np.ones(count, bool), rises(x)
+    if not (is_infinite(low) or is_infinite(high)):
+        logits = concatenate([u, constant(0)])
+        log_gaps = logits - log(sum_to(exp(logits), ())) + log(high - low)
+        value, log_jacobian = low + cumsum(exp(part(log_gaps, 0, x.shape))), sum_to(log_gaps, ()) - log(high - low)
+        inverse = log(rises(concatenate([low, x]))) - log(high - part(x, count - 1, ()))
+    elif not is_infinite(low):
+        value, log_jacobian, inverse = low + cumsum(exp(u)), sum_to(u, ()), log(rises(concatenate([low, x])))
+    elif not is_infinite(high):
+        value = high - rearrange(cumsum(rearrange(exp(u), np.flip)), np.flip)
+        log_jacobian, inverse = sum_to(u, ()), log(rises(concatenate([x, high])))
+    else:
+        log_gaps, is_log[0] = part(u, 1, gaps.shape), False
+        value, log_jacobian = cumsum(concatenate([part(u, 0, ()), exp(log_gaps)])), sum_to(log_gaps, ())
+        inverse = concatenate([part(x, 0, ()), log(gaps)])
+    return Transform([u], {x.name: value}, [inverse], log_jacobian, is_log)

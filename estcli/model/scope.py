@@ -12,6 +12,7 @@ import numpy as np
 
 from estcli.distributions.base import Distribution
 from estcli.distributions.complex_laws import is_complex
+from estcli.distributions.ordinal import ordered
 from estcli.errors import Invalid, Location
 from estcli.graph.arrays import broadcast
 from estcli.graph.expr import Expr, Shape, constant, describe_shape, variable
@@ -292,6 +293,10 @@ class Scope(Formulas):
         if levels:
             distribution = levels.law_of_each(distribution)
         shape = self._shape(distribution, size, levels)
+        if isinstance(law, syntax.Law) and law.ordered:
+            if declared.is_observed or labels or law.reference or is_complex(distribution):
+                raise Invalid("`ordered` is for an unknown list of real numbers, with no `reference`.", law.location)
+            distribution = ordered(distribution, shape)
         if declared.observation is not None:
             self._reads_data = True
             reader = ObservationReader(self, name, distribution, labels)

@@ -12,6 +12,7 @@ from estcli.report.estimates import (
     cell,
     columns,
     error_legend,
+    interval_kinds,
     left_out,
     likeliest,
     linear_formula,
@@ -122,6 +123,8 @@ def _account(result: Outcome, shared_notes: list[str]) -> str:
         formulas = [] if _is_unobserved(result) else list(linear_formulas(figures))
         clauses = [*(formulas if len(formulas) <= MOST_TABLES else ()), result["method"], *remarks(figures)]
         sentences.append(f"{'Method: ' * bool(sentences)}{'; '.join(clauses)}.")
+        if kinds := interval_kinds(result):
+            sentences.append(f"Intervals: {kinds}.")
         sentences += [note for note in result["notes"] if note not in shared_notes]
     return " ".join(sentences)
 
@@ -177,6 +180,8 @@ def _sentences(outcome: Outcome) -> Iterator[tuple[str, str]]:
         if has_results(part):
             notes = (*remarks(Figures(part)), *part["notes"])
             sentences += [("Method", part["method"]), *(("Note", note) for note in notes)]
+            if kinds := interval_kinds(part):
+                sentences.append(("Intervals", kinds))
         for sentence in sentences:
             speakers.setdefault(sentence, []).append(command)
     for (label, text), commands in speakers.items():

@@ -21,6 +21,7 @@ EQUAL_GAINS = 1e-9  # their relative difference
 LARGEST_MATRIX = 8
 ELSEWHERE = "--format json or csv gives them all"
 HEADERS = {"value": "estimate", "se": "std. error", "mse": "MSE", "error": "num. error"}
+INTERVAL_KINDS = {"exact": "exact", "profile": "by profile likelihood"}
 RISKS = {"mse": "MSE", "error": "num. error", "bias": "bias", "variance": "variance", "mean": "mean"}
 BESIDE = {
     "log_likelihood": "log likelihood",
@@ -115,6 +116,17 @@ def _estimates(figures: Figures, rows: list[Row]) -> Iterator[Block]:
     if "error" not in headers and is_observed:
         yield Line("The numerical error is below the last digit shown.", "dim", MARGIN)
     yield from error_legend(figures, rows)
+    if kinds := interval_kinds(outcome):
+        yield Line(f"Intervals: {kinds}.", "dim", MARGIN)
+
+
+def interval_kinds(outcome: Outcome) -> str:
+    """Such as "exact for a, b; by profile likelihood for ratio"."""
+    names: dict[str, list[str]] = {}
+    for name, fields in outcome.get("estimates", {}).items():
+        if "interval_method" in fields:
+            names.setdefault(INTERVAL_KINDS[fields["interval_method"]], []).append(one_line(name))
+    return "; ".join(kind + f" for {', '.join(those)}" * (len(names) > 1) for kind, those in names.items())
 
 
 def _chances(outcome: Outcome, row: Row) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""The maximum likelihood estimate, with its standard errors and profile intervals."""
+"""The maximum likelihood estimate, with its standard errors and intervals."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from estcli.graph.arrays import concatenate
+from estcli.errors import NoAnswer
 from estcli.graph.expr import Expr
 from estcli.inference.gaussian.recognize import Jacobian
 from estcli.inference.optimize import Maxima
@@ -18,34 +18,36 @@ from estcli.results import Covariance, Estimate, MlResult, Values
 from estcli.solvers.mode import fields_at, mode_of
 from estcli.solvers.quantities import range_of
 
-LEAST_DEPTH = 1e-12  # a one-sided level of 1/2 asks for no fall at all, which rounding would blur
-
 
 def solve(problem: Problem, options: Options) -> MlResult:
     """The argmax of f(y | x) over the prior's support."""
     model = problem.model
-    maxima = mode_of(model, model.log_likelihood())
-    result = MlResult(**fields_at(maxima, model, options))
-
     side = options.side or problem.side
     level = options.level or problem.level or (DEFAULT_LEVEL if side else None)
+    may_be_exact = problem.spec.intervals != "profile"
+    maxima = _maxima(model, has_exact_bound=bool(side) and may_be_exact)
+    result = MlResult(**fields_at(maxima, model, options))
+
     if not options.wants("estimates", "interval"):
         level = side = None
-    information = ObservedInformation(model, maxima)
-    intervals = _profile_intervals(model, maxima, level, side) if level else {}
+    information, intervals = ObservedInformation(model, maxima), {}
+    if level:
+        from estcli.solvers.intervals import intervals_of
+
+        intervals = intervals_of(model, maxima, level, side, may_be_exact=may_be_exact)
 
     estimates: dict[str, Estimate | None] = dict(result.estimates)
     notes = [*result.notes, *information.notes()]
-    if intervals and result.ties:
+    if result.ties and any(interval.method == "profile" for interval in intervals.values()):
         notes.append("Each interval spans all the tied maxima.")
     for name, estimate in result.estimates.items():
         if estimate is None:
             continue
-        interval = intervals.get(name)
-        if interval is not None and np.isnan(interval).any():
+        ends, method = intervals.get(name, (None, None))
+        if ends is not None and np.isnan(ends).any():
             notes.append(f"The interval of `{name}` could not be found to a known accuracy, and is left out.")
-            interval = None
-        estimates[name] = estimate._replace(se=information.standard_error(name), interval=interval)
+            ends = method = None
+        estimates[name] = estimate._replace(se=information.standard_error(name), interval=ends, interval_method=method)
 
     return result._replace(
         estimates=estimates,
@@ -57,6 +59,20 @@ def solve(problem: Problem, options: Options) -> MlResult:
         level=level,
         side=side,
     )
+
+
+def _maxima(model: Model, has_exact_bound: bool) -> Maxima:
+    """A test that ends with no failure has no finite best mean life, but still bounds it."""
+    try:
+        return mode_of(model, model.log_likelihood())
+    except NoAnswer as failure:
+        from estcli.solvers.intervals.no_events import has_no_events, supremum
+
+        if failure.reason != "not_attained" or not has_no_events(model):
+            raise
+        if not has_exact_bound:
+            raise NoAnswer(failure.reason, f"{failure.message} With `side`, there is an exact bound.") from None
+        return supremum(model)
 
 
 class ObservedInformation:
@@ -105,29 +121,3 @@ class ObservedInformation:
             yield f"The maximum is {place}, so there is no standard error for {self.layout.named(is_lacking)}."
         if self.is_regular.any() and not self.is_regular.all():
             yield "The standard errors take the unknowns that have none as known."
-
-
-def _profile_intervals(model: Model, maxima: Maxima, level: float, side: str | None) -> dict[str, np.ndarray]:
-    """Where the signed root of twice the fall in the profile is within the normal quantiles of the level.
-
-    A one-sided bound runs to the end of the quantity's range. A label has no interval, and nor has an event.
-    """
-    from statistics import NormalDist
-
-    labelled = {x.name for x in model.unknowns if x.labels}
-    quantities = {name: x for name, x in model.reported.items() if name not in model.events}
-    joined = concatenate(list(quantities.values()))
-    is_one_sided = side in ("lower", "upper")
-    quantile = NormalDist().inv_cdf(level if is_one_sided else (1 + level) / 2)
-    assert maxima.extent is not None
-    ends = maxima.extent(joined, max(quantile**2 / 2, LEAST_DEPTH))
-    if is_one_sided:
-        least, most = range_of(joined, model)
-        low, high = ends.T if quantile >= 0 else ends.T[::-1]
-        ends = np.column_stack([low, most] if side == "lower" else [least, high])
-    parts = np.split(ends, np.cumsum([x.size for x in quantities.values()])[:-1])
-    return {
-        name: part.reshape(*x.shape, 2)
-        for (name, x), part in zip(quantities.items(), parts, strict=True)
-        if name not in labelled
-    }

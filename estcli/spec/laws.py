@@ -92,15 +92,10 @@ def _law(fields: Fields, entry: Entry[Node]) -> Law:
     if "reference" in fields and "per" not in fields:
         message = "`reference` is one of the labels of `per`. Add the column, as in `per: site`."
         raise Invalid(message, mapping(entry)["reference"].location)
-    return Law(
-        form,
-        entry.value.location,
-        fields.get("support"),
-        fields.get("size"),
-        fields.get("normalize", False),
-        per=fields.get("per"),
-        reference=fields.get("reference"),
-    )
+    options = {
+        key: fields[key] for key in ("support", "size", "normalize", "ordered", "per", "reference") if key in fields
+    }
+    return Law(form, entry.value.location, **options)
 
 
 def _selector(formula: Formula, entry: Entry[Node]) -> Name | syntax.Index:
@@ -130,6 +125,7 @@ _KEYS: Keys = {
     "cases": (_table(LAW), "A distribution for each value of the variable named by `by`."),
     "support": (RANGE, "[low, high], ends included. It truncates a family."),
     "size": (FORMULA, "The number of independent values."),
+    "ordered": (FLAG, "No entry of the list is below the one before."),
     "normalize": (FLAG, "Find the constant that makes the total 1."),
 }
 _BY_LABEL: Keys = {

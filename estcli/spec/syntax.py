@@ -200,6 +200,7 @@ class Law(Syntax):
     normalize: bool = False
     per: Formula | None = None  # the column with a label for each value
     reference: Label | None = None  # the label whose value is 0, or `first`
+    ordered: bool = False
 
 
 # The other sections
@@ -318,6 +319,7 @@ class Spec(Syntax):
     start: Section[Formula] = field(default_factory=dict)
     level: Formula | None = None
     side: str | None = None  # lower or upper
+    intervals: str | None = None  # exact or profile
     steps: Formula | None = None
     filtered: bool = False
     joint: JointDensity | JointTable | None = None

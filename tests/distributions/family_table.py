@@ -58,6 +58,7 @@ FAMILY_CASES = [
     ("geometric_failures", {"p": 0.3}, stats.geom(0.3, loc=-1)),
     ("pascal", {"successes": 4, "p": 0.3}, stats.nbinom(4, 0.3, loc=4)),
     ("negative_binomial", {"successes": 2.5, "p": 0.3}, stats.nbinom(2.5, 0.3)),
+    ("negative_binomial", {"mean": 6, "dispersion": 2}, stats.nbinom(2, 0.25)),
     ("negative_binomial", {"successes": 2500, "p": 0.3}, stats.nbinom(2500, 0.3)),
     ("hypergeometric", {"population": 40, "successes": 25, "draws": 20}, stats.hypergeom(40, 25, 20)),
     ("hypergeometric", {"population": 9000, "successes": 2500, "draws": 2000}, stats.hypergeom(9000, 2500, 2000)),

@@ -61,7 +61,15 @@ def test_other_spellings_point_to_ours(word, meant):
 
 
 def test_every_family_is_in_the_battery_and_the_manual():
-    tested_apart = {"categorical", "multivariate_normal", "dirichlet", "multinomial", "flat", "flat_integer"}
+    tested_apart = {
+        "categorical",
+        "ordered_logistic",
+        "multivariate_normal",
+        "dirichlet",
+        "multinomial",
+        "flat",
+        "flat_integer",
+    }
     tested_apart |= {"complex_normal", "multivariate_complex_normal", "complex_flat"}
     assert FAMILIES.keys() - {name for name, *_ in FAMILY_CASES} == tested_apart
     manual = (Path(__file__).parents[2] / "docs" / "distributions.md").read_text(encoding="utf-8").replace("\\|", "|")

@@ -10,6 +10,7 @@ NORMAL = f"""
     likelihood: {{y: "normal(m, sd=s)"}}
     observation: {{y: {Y.tolist()}}}
     derived: {{v: s^2}}
+    intervals: profile
 """
 CHI = stats.chi2.ppf(0.9, 1)
 

@@ -129,7 +129,7 @@ def _linear_model(model: Model, observed: Sequence[Variable]) -> _LinearModel | 
 def _allowed(x: Variable) -> np.ndarray:
     """Which of the probes the unknown may take, whatever the others are."""
     support, log_allowed = x.distribution.support, x.distribution.log_allowed(x.symbol)
-    if support.is_discrete or support.is_simplex or x.distribution.names:
+    if support.is_discrete or support.ties_entries or x.distribution.names:
         return np.zeros(len(_PROBES), bool)
     points = np.multiply.outer(np.clip(_PROBES, -1e300, 1e300), np.ones(x.shape))
     logs = Program(log_allowed, over=[x.symbol])({x.name: points})[0]

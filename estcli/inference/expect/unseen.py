@@ -176,7 +176,7 @@ def _lines_through_draws(
     t = fresh_variable()
     for y in _leaves(variables, integrand):
         support, size = y.distribution.support, y.symbol.size
-        if support.is_discrete or support.is_simplex:
+        if support.is_discrete or support.ties_entries:
             continue
         rows = drawn[y.name].reshape(PILOT_DRAWS, size)
         spread = np.ptp(np.quantile(rows, [0.16, 0.84], axis=0), axis=0)

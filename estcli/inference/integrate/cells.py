@@ -199,7 +199,7 @@ def _walls_of(target: Target, symbols: Sequence[Expr]) -> list[np.ndarray]:
 
 def _has_fixed_range(x: Variable) -> bool:
     support = x.distribution.support
-    return support.low.is_constant and support.high.is_constant and not (support.is_discrete or support.is_simplex)
+    return support.low.is_constant and support.high.is_constant and not (support.is_discrete or support.ties_entries)
 
 
 def _written_range(x: Variable) -> np.ndarray:

@@ -119,7 +119,7 @@ class Integrand:
     def _complemented(self) -> set[str]:
         """The unknowns on [0, 1] whose distance from 1 the density uses."""
         supports = {x.name: x.distribution.support for x in self.continuous if x.name not in self.cells.supports}
-        shares = {name for name, s in supports.items() if s.low.equals(0) and s.high.equals(1) and not s.is_simplex}
+        shares = {name for name, s in supports.items() if s.low.equals(0) and s.high.equals(1) and not s.ties_entries}
         return shares & {_complement_of(node) for node in walk([self.marginal.log_value])} if shares else shares
 
     def _exact_complement(self, node: Expr) -> Expr:
@@ -178,7 +178,7 @@ class Integrand:
             name: all(end.is_constant and np.isfinite(end.value).all() for end in s[:2]) for name, s in supports.items()
         }
         return (
-            self.marking([name for name, s in supports.items() if is_finite[name] and not s.is_simplex])
+            self.marking([name for name, s in supports.items() if is_finite[name] and not s.ties_entries])
             & ~self.is_changed
         )
 

@@ -11,6 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
+from estcli.distributions.support import Support
 from estcli.graph.arithmetic import add, divide, power, subtract
 from estcli.graph.arrays import broadcast, concatenate
 from estcli.graph.derivatives import directional
@@ -138,19 +139,19 @@ class Starts:
         return found
 
     @cached_property
-    def _ends(self) -> list[tuple[Expr, bool, Program]]:
-        """Each continuous unknown after those that its support uses, whether it is a simplex, and its ends."""
+    def _ends(self) -> list[tuple[Expr, Support, Program]]:
+        """Each continuous unknown after those that its support uses, with that support and its ends."""
         found = []
         for x in ancestors_first(self.objective.target.unknowns):
             support = x.distribution.support
             if not support.is_discrete:
-                found.append((x.symbol, support.is_simplex, Program(*(broadcast(end, x.shape) for end in support[:2]))))
+                found.append((x.symbol, support, Program(*(broadcast(end, x.shape) for end in support[:2]))))
         return found
 
     def _admitted(self, points: np.ndarray, sizes: np.ndarray, fractions: np.ndarray | float) -> np.ndarray:
         """A value that is outside its support moves that far inside one end, or that fraction between two."""
         layout, fractions = self.objective.layout, np.broadcast_to(fractions, sizes.shape)
-        for x, is_simplex, ends in self._ends:
+        for x, support, ends in self._ends:
             columns, shape = layout.slices[x.name], (len(points), *x.shape)
             value, size, fraction = (part[:, columns].reshape(shape) for part in (points, sizes, fractions))
             low, high = ends(layout.split(points))
@@ -158,10 +159,19 @@ class Starts:
                 np.isfinite(high - low), low + fraction * (high - low), np.clip(0, low + size, high - size)
             )
             value = np.where((low < value) & (value < high), value, inside)
-            if is_simplex:
+            if support.is_simplex:
                 value = value / value.sum(-1, keepdims=True)
+            if support.is_ordered:
+                value = _in_order(value, np.maximum(low, value - size), np.minimum(high, value + size))
             points[:, columns] = value.reshape(len(points), x.size)
         return points
+
+
+def _in_order(lists: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Each row sorted or, if two of its entries are equal, spread evenly between these ends."""
+    lists = np.sort(lists)
+    even = np.linspace(low.min(1), high.max(1), lists.shape[1] + 2, axis=1)[:, 1:-1]
+    return np.where((np.diff(lists) > 0).all(1, keepdims=True), lists, even)
 
 
 def differences_in(roots: Sequence[Expr], name: str) -> list[Expr]:

@@ -348,7 +348,7 @@ def _linear_unknowns(objective: Objective, residuals: Expr) -> list[Expr]:
     tied: set[str] = set()
     for x in objective.target.unknowns:
         support = x.distribution.support
-        if support.is_simplex or support.low.names or support.high.names:
+        if support.ties_entries or support.low.names or support.high.names:
             tied |= {x.name} | support.low.names | support.high.names
     plain = [x for x in objective.continuous if x.name in residuals.names - tied]
     return [x.symbol for x in jointly_affine([residuals], plain)]

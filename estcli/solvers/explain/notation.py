@@ -96,7 +96,7 @@ def law_lines(name: str, law: syntax.Law) -> list[str]:
     if law.support:
         ends = f"[{written(law.support.low)}, {written(law.support.high)}]"
         first += f" on {ends}" if isinstance(law.form, syntax.Density) else f", truncated to {ends}"
-    return [first + ", normalised" * law.normalize, *(f"  {line}" for line in rest)]
+    return [first + ", normalised" * law.normalize + ", in rising order" * law.ordered, *(f"  {line}" for line in rest)]
 
 
 def density_line(density: syntax.Density) -> str:
