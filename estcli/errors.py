@@ -53,6 +53,9 @@ class NoAnswer(Failure):
         super().__init__(message)
         self.reason, self.partial = reason, partial
 
+    def __reduce__(self) -> tuple[type, tuple[Reason, str], dict[str, Any]]:
+        return type(self), (self.reason, self.message), vars(self)
+
 
 class NotConverged(Failure):
     """An answer may exist, but wasn't reached to a known accuracy."""

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 DEFAULT_LEVEL = 0.95
+MOST_POINTS = 100_000  # of a sweep, and rows of --each or groups of --by
+SIDES = ("lower", "upper")
+RULES = ("ml", "map", "minimax", "aic", "bic")
 
 
 @dataclass(frozen=True)
@@ -27,3 +31,29 @@ class Options:
     def wants(self, *fields: str) -> bool:
         """Whether any of these fields will be read, so that a costly one may be skipped."""
         return self.fields is None or not self.fields.isdisjoint(fields)
+
+
+# The values that options may have. Each check raises ValueError with what it expected.
+
+
+def probability(value: float) -> float:
+    if not 0 < value < 1:
+        raise ValueError(f"{value:g} is not between 0 and 1. Write 95% as 0.95.")
+    return float(value)
+
+
+def positive(value: float) -> float:
+    if not 0 < value < math.inf:
+        raise ValueError(f"{value:g} is not a finite number above 0.")
+    return float(value)
+
+
+def seconds(value: float) -> float:
+    if not 0 <= value <= 1e8:
+        raise ValueError(f"{value:g} is not between 0 and 1e8 seconds.")
+    return float(value)
+
+
+def whole(value: float) -> float:
+    """As an integer, if it is one."""
+    return int(value) if value.is_integer() and abs(value) < 2**53 else value

@@ -26,7 +26,8 @@ Place: TypeAlias = tuple[str | int, ...]  # the keys and indices that lead to a 
 
 LONG_LIST = 1000
 EXIT_CODES = {"ok": 0, "failed": 1, "invalid": 2, "no_answer": 3, "not_converged": 4}
-UNPRINTED = ("pictures", "seconds", "sheet")  # they travel with an outcome for its writers, but are no part of the JSON
+# These travel with an outcome for its writers, but are no part of the JSON.
+UNPRINTED = ("pictures", "seconds", "sheet", "result", "text")
 PARTS = ("re", "im")
 FAILURE_FIELDS = ("reason", "message", "file", "line", "column")
 RESULT_FIELDS: dict[str, tuple[str, ...]] = {
@@ -85,6 +86,10 @@ def failed(file: str | None, command: str | None, failure: Failure) -> Outcome:
     if isinstance(failure, Inapplicable):
         outcome["applies"] = False
     return outcome
+
+
+def printed(outcome: Outcome) -> Outcome:
+    return {name: value for name, value in outcome.items() if name not in UNPRINTED}
 
 
 def failure_in(outcome: Outcome) -> Outcome:

@@ -49,6 +49,7 @@ class Runner:
 
     def __init__(self, spec: Spec, earlier: Runner | None = None) -> None:
         self.spec = spec
+        self.results: dict[str, Result | Failure] = {}  # each command's last
         before = earlier.problem if earlier and isinstance(earlier.problem, Problem) else None
         self.problem: Problem | Failure = attempt(lambda: build_problem(spec, before))
         self._as_solved: dict[str, Result | Failure] = {}  # each command's last, with all the unknowns' free entries
@@ -70,7 +71,8 @@ class Runner:
 
             result = attempt(partial(ComplexNames(problem.complex_shapes).told, result))
         self._as_solved[command] = result
-        outcome = _outcome(file, command, presented(problem, result))
+        self.results[command] = presented(problem, result)
+        outcome = _outcome(file, command, self.results[command])
         if outcome["status"] != "invalid":
             outcome["notes"] = [*self.notes, *outcome["notes"]]
         return outcome

@@ -69,7 +69,7 @@ def _pass(problem: Problem, estimates: dict[str, Estimate]) -> Outcome | None:
     def run(command: str, _: Options) -> Outcome:
         return blank(spec.file, command) | {"estimates": {name: {"value": estimates[command].value}}}
 
-    comparisons = compare(spec.expect, Subject(run, Options(), problem.number))
+    comparisons = compare(spec.expect, Subject(run, Options(), partial(problem.expected, names={})))
     for comparison in comparisons:
         error = 4 * estimates[comparison.entry.name].error  # this batch's error, and that of the spec on its own
         for pair in comparison.pairs:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from estcli.errors import Inapplicable, Invalid, Location
@@ -10,8 +11,10 @@ from estcli.model.mentions import names_behind
 from estcli.options import Options
 from estcli.outcome import Outcome
 from estcli.spec.data import Data
-from estcli.spec.suggestions import listed, quote
+from estcli.spec.overrides import Setting, settable_names
+from estcli.spec.suggestions import listed, quote, suggest
 from estcli.spec.syntax import Spec
+from estcli.spec.tokens import NAME
 
 
 def refuse_idle_names(spec: Spec, names: Iterable[str]) -> None:
@@ -24,6 +27,20 @@ def refuse_idle_names(spec: Spec, names: Iterable[str]) -> None:
         if name not in used:
             message = f"Setting {quote(name)} would have no effect: nothing in the model uses it."
             raise Invalid(message, spec.let[name].location)
+
+
+def setting_columns(spec: Spec, command: str, row: Mapping[str, Setting]) -> list[str]:
+    """The columns of `--each` that set a name. Any other is for `expect`, or holds text that names its row."""
+    settable = settable_names(spec, command)
+    words = set(re.findall(NAME, spec.text[spec.expect.start : spec.expect.end])) if spec.expect else set()
+    for name in row.keys() - settable - words:
+        advice = suggest(name, set(settable) - row.keys())
+        if advice or not isinstance(row[name], str):
+            message = f"The column {quote(name)} of --each is neither a `let` name nor an observed variable."
+            raise Invalid(message + (advice or " To carry it along, define it under `let`."), Location(spec.file))
+    if not (names := [name for name in row if name in settable]):
+        raise Invalid(f"--each would have no effect: its columns set none of {listed(settable)}.", Location(spec.file))
+    return names
 
 
 def refuse_idle_data(spec: Spec, data: Data) -> None:

@@ -5,15 +5,15 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
-from estcli.batch.call import Call, Setting, Task
-from estcli.batch.idle_options import refuse_idle_data, refuse_idle_names, refuse_idle_options
-from estcli.errors import Failure, NotConverged
-from estcli.model.loading import load_spec
+from estcli.batch.call import Call, Task
+from estcli.batch.idle_options import refuse_idle_data, refuse_idle_names, refuse_idle_options, setting_columns
+from estcli.errors import Failure, Invalid, Location, NotConverged
 from estcli.outcome import Outcome, failed, has_results, plain
 from estcli.run import Runner, attempt
-from estcli.spec.overrides import with_data, with_settings, with_true_values
+from estcli.spec.overrides import Setting, with_settings
+from estcli.spec.suggestions import quote
 from estcli.spec.syntax import Spec
 
 QUICK = 0.1  # seconds, after which a worker starts no more of the tasks that it was given together
@@ -37,7 +37,7 @@ class Performer:
 
     def perform_together(self, tasks: Sequence[Task]) -> Sequence[Outcome | None]:
         """The outcomes that come quickly, and None for each task that must be given again on its own."""
-        if self.call.command == "check" and len(tasks) > 1:
+        if self.call.command == "check" and len(tasks) > 1 and not any(task.settings for task in tasks):
             from estcli.batch.answer_key import passes_among
 
             return passes_among([task.path for task in tasks])
@@ -46,18 +46,24 @@ class Performer:
 
     def _read(self, path: str) -> Spec:
         self._last = None
-        spec = load_spec(path)
-        return with_data(spec, self.call.data) if self.call.data else spec
+        return self.call.read(path)
 
-    def _runner(self, spec: Spec, point: Mapping[str, Setting]) -> Runner:
-        """Every point sets the same names, so each can be made from the last."""
-        command = self.call.command
+    def _runner(self, task: Task, sought: Mapping[str, Setting] | None = None) -> Runner:
+        """It takes over what it can from the last one. `sought` is the trial value of `--find`."""
+        call, spec, point = self.call, self.spec(task.path), {**task.point, **(sought or {})}
+        if call.by and task.group is None:
+            from estcli.batch.points import groups_of
+
+            groups_of(spec, call.by)  # raises the reason why there are none
+        varied = {name: value for name, value in point.items() if name not in call.each}
+        row = {name: point[name] for name in call.each}
+        settings = {name: row[name] for name in setting_columns(spec, call.command, row)} if row else {}
+        if blank := next((name for name, value in settings.items() if value == ""), None):
+            raise Invalid(f"This row of --each has no value for {quote(blank)}.", Location(spec.file))
+        spec = with_settings(spec, settings | varied, call.command, are_varied=True)
         if self._last is None:
-            spec = with_true_values(with_settings(spec, self.call.settings, command), self.call.at, command)
-        spec = with_settings(self._last.spec if self._last else spec, point, command)
-        if self._last is None:
-            refuse_idle_names(spec, [*self.call.settings, *point])
-        self._last = Runner(spec, self._last)
+            refuse_idle_names(spec, [*call.settings, *varied])
+        self._last = Runner(replace(spec, group=task.group) if task.group else spec, self._last)
         return self._last
 
     def _perform(self, task: Task) -> Outcome:
@@ -65,11 +71,8 @@ class Performer:
         if call.command == "check":
             from estcli.batch.check import check
 
-            return check(task.path, call.options, call.update)
-        spec = self.spec(task.path)
-
-        def runner(point: Mapping[str, Setting]) -> Runner:
-            return self._runner(spec, {**task.point, **point})
+            return check(call, task, self._runner)
+        spec, runner = self.spec(task.path), partial(self._runner, task)
 
         def answer() -> Outcome:
             if not call.search:
@@ -99,7 +102,7 @@ class Performer:
         if not call.options.roc:
             for part in (outcome, *outcome.get("results", {}).values()):
                 part.pop("roc", None)  # it was only for the picture
-        return outcome
+        return outcome | {"result": runner.results.get(call.command)} if call.keeps_results else outcome
 
 
 def lost(call: Call, task: Task, timeout: float | None) -> Outcome:
@@ -114,4 +117,6 @@ def lost(call: Call, task: Task, timeout: float | None) -> Outcome:
 
 def _of_task(call: Call, task: Task, result: Outcome | Failure) -> Outcome:
     outcome = failed(task.path, call.command, result) if isinstance(result, Failure) else result
-    return outcome | {"set": plain(task.point) | outcome.get("set", {})} if task.point else outcome
+    if outcome["status"] != "ok" and task.path in call.texts:
+        outcome = outcome | {"text": call.texts[task.path]}  # for showing the line at fault
+    return outcome | {"set": plain(task.settings) | outcome.get("set", {})} if task.settings else outcome

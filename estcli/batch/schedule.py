@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import os
 import signal
+import threading
 import time
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import chain
 
 from estcli.batch.call import Call, Task
@@ -27,34 +28,35 @@ class TimeIsUp(BaseException):
 
 
 def outcomes_of(
-    call: Call, tasks: Iterator[Task], specs: int, points: int, jobs: int | None, timeout: float | None
+    call: Call, tasks: Iterator[Task], specs: int, count: int, jobs: int | None, timeout: float | None
 ) -> Generator[Outcome, None, None]:
     """A few specs start in this process, since workers take longer to start than a small spec takes to solve."""
-    alarm_serves = hasattr(signal, "setitimer") and (timeout is None or timeout >= SHORTEST_ALARM)
+    may_ring = hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()
+    alarm_serves = timeout is None or (may_ring and timeout >= SHORTEST_ALARM)
     starts_here = alarm_serves and specs <= (FEW_SPECS if jobs is None else 1)
-    patience = PATIENCE if specs * points <= FEW_SPECS else 0  # workers inherit what a sweep's first point loads
+    patience = PATIENCE if count <= FEW_SPECS else 0  # workers inherit what a sweep's first point loads
     jobs = jobs or cores()
     performer, started = Performer(call), time.monotonic()
     for number, task in enumerate(tasks):
         if not starts_here or (number and jobs > 1 and time.monotonic() - started >= patience):
             from estcli.batch.workers import Pool
 
-            together = _load_size(call, specs, points, jobs)
+            together = _load_size(call, count, jobs)
             yield from Pool(performer, jobs, timeout).outcomes(chain([task], tasks), together)
             return
         try:
-            with alarm(timeout):
+            with alarm(timeout) if timeout else nullcontext():
                 outcome = performer.perform(task)
         except TimeIsUp:
             outcome = lost(call, task, timeout)
         yield outcome
 
 
-def _load_size(call: Call, specs: int, points: int, jobs: int) -> int:
+def _load_size(call: Call, count: int, jobs: int) -> int:
     """How many tasks a worker is given at once."""
-    if call.command != "check":
-        return min(math.ceil(specs * points / (16 * jobs)), MOST_IN_TURN)  # few enough that the workers end together
-    return min(math.ceil(specs / jobs), MOST_TOGETHER) if specs > MANY_SPECS and not call.update else 1
+    if call.command != "check" or call.by or call.each:
+        return min(math.ceil(count / (16 * jobs)), MOST_IN_TURN)  # few enough that the workers end together
+    return min(math.ceil(count / jobs), MOST_TOGETHER) if count > MANY_SPECS and not call.update else 1
 
 
 def cores() -> int:
@@ -62,12 +64,12 @@ def cores() -> int:
 
 
 @contextmanager
-def alarm(seconds: float | None) -> Iterator[None]:
+def alarm(seconds: float) -> Iterator[None]:
     def ring(*_: object) -> None:
         raise TimeIsUp
 
     before = signal.signal(signal.SIGALRM, ring)
-    signal.setitimer(signal.ITIMER_REAL, seconds or 0)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
     try:
         yield
     finally:

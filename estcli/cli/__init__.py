@@ -1,7 +1,7 @@
 """The command line. It imports the rest, NumPy included, only when a command runs.
 
-`commands` declares the commands from the groups in `flags`, whose text `values` parses. `execute` joins a solving
-command or `check` to its writers, and `guide` and `examples` hold the commands that solve nothing.
+`commands` declares the commands with their `flags`, whose text `values` parses. `execute` joins the request of
+a solving command or `check` to its writers, and `guide` and `examples` hold the commands that solve nothing.
 """
 
 from __future__ import annotations

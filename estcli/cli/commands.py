@@ -6,18 +6,19 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import Any
 
 import click
 
+from estcli.api.commands import COMMANDS
 from estcli.cli import flags, guide
 from estcli.cli.signals import exit_code_of
 from estcli.errors import Invalid
 from estcli.report.text import printable
 
 ARGUMENTS = "estcli.arguments"
-MORE_FORMATS = {"derive": ["latex"]}
+FORMATS = ("table", "json", "csv")
 
 
 class Commands(click.Group):
@@ -90,7 +91,7 @@ def estcli() -> None:
     """
 
 
-def _add(name: str, summary: str, options: list[click.Parameter], example: str, arguments: str = "") -> None:
+def _add(name: str, example: str, arguments: str = "", formats: tuple[str, ...] = FORMATS) -> None:
     """`example` is one of the bundled ones, so that the help's lines work as they stand."""
 
     def callback(**given: Any) -> None:
@@ -98,34 +99,23 @@ def _add(name: str, summary: str, options: list[click.Parameter], example: str, 
 
         click.get_current_context().exit(execute(name, given))
 
+    summary, options = COMMANDS[name]
     calls = f"  estcli new {example}\n  estcli {name} {example}.yaml {arguments}".rstrip()
-    text = f"{summary}\n\nEach SPEC is a file, or a folder of them.\n\n\b\nExample:\n{calls}"
-    parameters = [*flags.specs(*MORE_FORMATS.get(name, ())), *options, *flags.BATCHES]
+    text = f"{summary}\n\nEach SPEC is a file, a folder of them, or - for standard input.\n\n\b\nExample:\n{calls}"
+    parameters = [*flags.specs(*formats), *(flags.BY_NAME[option] for option in options)]
     estcli.add_command(click.Command(name, callback=callback, params=parameters, help=text, short_help=summary))
 
 
-def _solving(*groups: list[click.Parameter]) -> list[click.Parameter]:
-    """A command takes only the options that act on it."""
-    return [*flags.CHANGES, *flags.SEARCHES, *chain(*groups), *flags.PICTURES]
-
-
-_MAP, _ML, _MMSE = _solving(), _solving(flags.INTERVALS), _solving(flags.INTERVALS, flags.SAMPLING)
-_SAMPLED, _LRT = _solving(flags.SAMPLING), _solving(flags.TESTS, flags.TRUTHS, flags.SAMPLING)
-_RISK = _solving(flags.TRUTHS, flags.SAMPLING)
-_SOLVE, _CHECK = _solving(flags.INTERVALS, flags.TESTS, flags.TRUTHS, flags.SAMPLING), [*flags.CHECKS, *flags.SAMPLING]
-_DERIVE = [*flags.CHANGES, *flags.FORMULAS, *flags.RULES, *flags.PICTURES]
-
-_add("map", "The most probable value of the unknowns.", _MAP, "first-success", "--set y=5")
-_add("ml", "The maximum-likelihood fit, with standard errors.", _ML, "bearing-lives", "--level 0.9")
-_add("mmse", "The posterior mean, and the posterior around it.", _MMSE, "first-success", "--sweep y=1:10:10")
-_add("lmmse", "The best linear estimator.", _SAMPLED, "two-sensors-from-moments", "--format json")
-_FINDING = "--find n=1:500 --integer --until power=0.9"
-_add("lrt", "The likelihood-ratio test, with its error rates.", _LRT, "pulses-needed", _FINDING)
-_add("risk", "Each estimator's mean square error, bias and variance.", _RISK, "risk-over-the-prior")
-_add("crlb", "The Cramer-Rao bound, and Fisher's information.", _RISK, "risk-of-mean-life-estimators")
-_add("derive", "Each estimator as a formula of the observation.", _DERIVE, "first-success", "--explain")
-_add("solve", "Every estimator and test that applies, side by side.", _SOLVE, "first-success")
-_add("check", "Compare each spec's results with its expect block.", _CHECK, "first-success", "--junit report.xml")
+_add("map", "first-success", "--set y=5")
+_add("ml", "bearing-lives", "--level 0.9")
+_add("mmse", "first-success", "--sweep y=1:10:10")
+_add("lmmse", "two-sensors-from-moments", "--format json")
+_add("lrt", "pulses-needed", "--find n=1:500 --integer --until power=0.9")
+_add("risk", "risk-over-the-prior")
+_add("crlb", "risk-of-mean-life-estimators")
+_add("derive", "first-success", "--explain", (*FORMATS, "latex"))
+_add("solve", "first-success")
+_add("check", "first-success", "--junit report.xml")
 
 for _command in (guide.new, guide.distributions, guide.schema, guide.completion):
     estcli.add_command(_command)

@@ -6,12 +6,13 @@ import math
 import re
 from typing import TYPE_CHECKING
 
+from estcli import options
 from estcli.errors import Invalid, Location
+from estcli.options import MOST_POINTS, whole
 
 if TYPE_CHECKING:
-    from estcli.batch.call import Setting
+    from estcli.spec.overrides import Setting
 
-MOST_POINTS = 100_000
 TOP_LEVEL_COMMA = re.compile(r",(?![^(\[]*[)\]])")
 
 
@@ -26,21 +27,15 @@ def number(text: str) -> float:
 
 
 def probability(text: str) -> float:
-    if not 0 < (value := number(text)) < 1:
-        raise ValueError(f"{text} is not between 0 and 1. Write 95% as 0.95.")
-    return value
+    return options.probability(number(text))
 
 
 def positive(text: str) -> float:
-    if not 0 < (value := number(text)) < math.inf:
-        raise ValueError(f"{text} is not a finite number above 0.")
-    return value
+    return options.positive(number(text))
 
 
 def seconds(text: str) -> float:
-    if not 0 <= (value := float(text)) <= 1e8:
-        raise ValueError(f"{text} is not between 0 and 1e8 seconds.")
-    return value
+    return options.seconds(float(text))
 
 
 def setting(text: str) -> tuple[str, str]:
@@ -80,7 +75,7 @@ def sweep(text: str) -> tuple[str, list[Setting]]:
         raise ValueError(f"the last part of {values} counts the points: a whole number from 1 to {MOST_POINTS:,}.")
     steps = max(int(count) - 1, 1)
     # Fifteen digits undo the rounding of the step, so that 0:1:11 has 0.3 in it.
-    return name, [_whole(float(f"{(first * (steps - i) + last * i) / steps:.15g}")) for i in range(int(count))]
+    return name, [whole(float(f"{(first * (steps - i) + last * i) / steps:.15g}")) for i in range(int(count))]
 
 
 def shard(text: str) -> tuple[int, int]:
@@ -101,10 +96,6 @@ def _listed(text: str) -> Setting:
     if not text:
         raise ValueError("the list has an empty entry.")
     try:
-        return text if text.isidentifier() else _whole(_finite(text))
+        return text if text.isidentifier() else whole(_finite(text))
     except ValueError:
         return text
-
-
-def _whole(value: float) -> float:
-    return int(value) if value.is_integer() and abs(value) < 2**53 else value

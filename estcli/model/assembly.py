@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -33,6 +33,8 @@ class Assembler:
 
     data: Data
     labels: Labels
+    _all_groups: Data
+    _notes_on_where: dict[str, None]
 
     def __init__(self, spec: syntax.Spec, earlier: Assembler | None = None) -> None:
         self.spec, self.observed_names = spec, spec.observed_names
@@ -52,14 +54,23 @@ class Assembler:
         self._earlier_scopes: dict[Hashable, Scope] = {}
         before = {**earlier.spec.let, **earlier.spec.observation} if earlier else {}
         self._changed = {name for name, x in {**spec.let, **spec.observation}.items() if x is not before.get(name)}
-        usage = usage_of(spec)
+        usage = usage_of(spec, spec.group.labels if spec.group else ())
+        self.labels = Labels(self._named_labels)
         if earlier and earlier.data.usage == usage and self._changed.isdisjoint(names_behind(spec.where, spec.let)):
-            self.data, self.labels, self._earlier_scopes = earlier.data, earlier.labels, earlier._scopes
+            self._all_groups, self._notes_on_where = earlier._all_groups, earlier._notes_on_where
+            if earlier.spec.group is spec.group:
+                self.data, self.labels, self._earlier_scopes = earlier.data, earlier.labels, earlier._scopes
+                return
         else:  # other columns or another condition may leave other rows
-            formulas = (*unseen, spec.likelihood, spec.hypotheses, spec.let, spec.derived, spec.observation)
-            self.labels = Labels(lambda: named_labels((formulas, spec.joint, spec.test, spec.risk, spec.where)))
-            self.data = chosen_data(spec, usage, self.labels)
-            check_replacement(spec, self.data)
+            self._all_groups, self._notes_on_where = chosen_data(spec, usage, self.labels), dict(self.labels.notes)
+            check_replacement(spec, self._all_groups)
+        self.labels.notes |= self._notes_on_where
+        self.data = self._all_groups.only(spec.group) if spec.group else self._all_groups
+
+    def _named_labels(self) -> Iterator[str]:
+        spec = self.spec
+        formulas = (spec.prior, spec.latent, spec.likelihood, spec.hypotheses, spec.let, spec.derived, spec.observation)
+        return named_labels((formulas, spec.joint, spec.test, spec.risk, spec.where))
 
     def samples(self, moments: syntax.Moments) -> Data:
         """The joint draws that stand for `mean` and `cov`."""

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from estcli.errors import Inapplicable, Invalid, Location
-from estcli.graph.expr import Expr, Shape
+from estcli.graph.expr import Expr, Shape, constant
 from estcli.model.assembly import Assembler
 from estcli.model.labels import MICROSECONDS_IN_A_DAY
 from estcli.model.mentions import mentions
 from estcli.model.model import Model
 from estcli.model.scope import Scope
 from estcli.spec import syntax
+from estcli.spec.overrides import Setting
 from estcli.spec.suggestions import Mistakes
 
 if TYPE_CHECKING:
@@ -76,6 +77,19 @@ class Problem:
     def number(self, formula: syntax.Formula) -> float:
         """The value of a fixed formula, which may use the spec's names."""
         return self._scope.number(formula, "This")
+
+    def expected(self, formula: syntax.Formula, names: Mapping[str, Setting]) -> float:
+        """The same under `expect`, where a variable is what was seen of it, and these further names have values."""
+        scope, known = self._scope, dict[str, Expr]()
+        for name in mentions(formula):
+            if name in self.spec.observed_names and self.model.observation:
+                variable = scope.resolve(name, formula.location)
+                known[name] = scope.labels.mark(self.model.at_observation(variable), scope.labels.of(variable))
+            elif name in names:
+                value = names[name]
+                known[name] = scope.labels.encode(value) if isinstance(value, str) else constant(value)
+        with scope.binding(known):
+            return self.number(formula)
 
     @cached_property
     def level(self) -> float | None:

@@ -13,8 +13,8 @@ from estcli.spec.suggestions import Mistakes
 from estcli.spec.syntax import Spec
 
 
-def load_spec(path: str | PathLike[str]) -> Spec:
-    document = read_document(path)
+def load_spec(path: str | PathLike[str], text: str | None = None) -> Spec:
+    document = read_document(path, text)
     try:
         return spec_from(document)
     except Invalid as first:

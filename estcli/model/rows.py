@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from estcli.errors import Invalid
 from estcli.model.labels import Labels
@@ -12,7 +12,8 @@ from estcli.spec import syntax
 from estcli.spec.data import Data, Usage
 
 
-def usage_of(spec: syntax.Spec) -> Usage:
+def usage_of(spec: syntax.Spec, by: Collection[str] = ()) -> Usage:
+    """`by` are the columns that part the rows into groups. They stand beside all the others."""
     if not spec.data.files:
         return Usage()
     observed, unseen = spec.observed_names, {**spec.prior, **spec.latent}
@@ -23,13 +24,14 @@ def usage_of(spec: syntax.Spec) -> Usage:
     names |= set(mentions((formulas, requests, spec.observation, spec.where), headers_only=True))
     names |= set(mentions((spec.observation, spec.where))) - set(spec.let)
     names |= {name for name, entry in spec.let.items() if name in mentions(entry)}
+    names |= set(by)
     unstated = set(observed) - set(spec.observation)
     seen = [entry.value for entry in spec.observation.values()]
     return Usage(
         tuple(sorted(name for name in names | unstated if names_column(spec.data, name))),
         frozenset(unstated | _whole_columns([observation.values for observation in seen])),
         frozenset(_whole_columns([end for observation in seen for end in (observation.at_least, observation.at_most)])),
-        tuple(_used_together(spec)),
+        None if by else tuple(_used_together(spec)),
     )
 
 

@@ -144,7 +144,7 @@ def heading_of(outcome: Outcome) -> str:
 
 def sweep_blocks(outcomes: Sequence[Outcome]) -> Iterator[Block]:
     """A row for each point. What a point says in words is given once, however many say it."""
-    varied = list(dict.fromkeys(name for outcome in outcomes for name in outcome["set"]))
+    varied = list(dict.fromkeys(name for outcome in outcomes for name in outcome.get("set", ())))
     records = [_sweep_cells(outcome) for outcome in outcomes]
     headers = list(dict.fromkeys(header for record in records for header in record))
     headers.sort(key=lambda header: header == "status")

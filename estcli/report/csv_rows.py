@@ -7,6 +7,7 @@ import json
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 from estcli.outcome import (
@@ -32,20 +33,31 @@ CHECK_COLUMNS = ("checked", "field", "expected", "result", "tolerance", "compare
 
 class Csv(Writer):
     def __init__(self, command: str, varied: Sequence[str], explains: bool) -> None:
-        columns = ["spec", "command", "status", *(f"set.{name}" for name in varied), *_result_columns(command)]
-        columns += ["method", "notes", *FAILURE_FIELDS, "title", *["explanation"] * explains]
-        self.columns = list(dict.fromkeys(columns))
+        self.columns = _columns(command, tuple(varied), explains)
         self.sheet = csv.writer(sys.stdout, lineterminator="\n")
         self.sheet.writerow(map(_cell, self.columns))
 
     def write(self, outcome: Outcome) -> None:
-        shared = {f"set.{name}": value for name, value in outcome.get("set", {}).items()}
-        shared |= {"title": one_line(outcome.get("title", "")), "explanation": outcome.get("explanation")}
-        for part in outcome.get("results", {"": outcome}).values():
-            for record in _records(part):
-                record = part | {"notes": " ".join(part["notes"])} | shared | record
-                self.sheet.writerow(_cell(record.get(column)) for column in self.columns)
+        for record in records_of(outcome):
+            self.sheet.writerow(_cell(record.get(column)) for column in self.columns)
         sys.stdout.flush()
+
+
+def records_of(outcome: Outcome) -> Iterator[dict[str, Any]]:
+    """An outcome's rows, each by column."""
+    shared = {f"set.{name}": value for name, value in outcome.get("set", {}).items()}
+    shared |= {"title": one_line(outcome.get("title", "")), "explanation": outcome.get("explanation")}
+    columns = _columns(outcome["command"], tuple(outcome.get("set", ())), explains=True)
+    for part in outcome.get("results", {"": outcome}).values():
+        for record in _records(part):
+            record = part | {"notes": " ".join(part["notes"])} | shared | record
+            yield {column: record.get(column) for column in columns}
+
+
+@cache
+def _columns(command: str, varied: tuple[str, ...], explains: bool) -> tuple[str, ...]:
+    columns = ["spec", "command", "status", *(f"set.{name}" for name in varied), *_result_columns(command)]
+    return tuple(dict.fromkeys([*columns, "method", "notes", *FAILURE_FIELDS, "title", *["explanation"] * explains]))
 
 
 def _result_columns(command: str) -> list[str]:

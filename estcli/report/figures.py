@@ -126,6 +126,11 @@ class Figures:
         return place[0] in PROBABILITIES or place[:2] in (("roc", "type_i"), ("roc", "power"))
 
 
+def point_of(outcome: Outcome) -> str:
+    """The start of a message about one of a spec's many runs."""
+    return f"With {Figures(outcome).show('set')}: " if "set" in outcome else ""
+
+
 def _exponential(log: float, error: float) -> Reading:
     """exp(log), which no double can hold."""
     error = max(error, 4 * math.ulp(log))

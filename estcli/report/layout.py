@@ -49,6 +49,10 @@ class Grid(NamedTuple):
     keys: int = 1
     has_answer: bool = True
 
+    def filled_columns(self) -> list[Column]:
+        every = enumerate(zip(self.headers, *self.rows, strict=True))
+        return [column for i, column in every if i < self.keys or any(column[1:])]
+
 
 Block = Line | Verbatim | Grid
 
@@ -62,9 +66,12 @@ def facts(pairs: Iterable[tuple[str, str]]) -> list[Block]:
 
 
 class Screen:
-    def __init__(self, stream: TextIO) -> None:
-        self.stream = stream
-        self.console = Console(file=stream, color_system=None if os.environ.get("NO_COLOR") else "auto")
+    def __init__(self, stream: TextIO, plain_width: int | None = None) -> None:
+        """With `plain_width`, the text is the same whatever the terminal and the environment are."""
+        self.stream, is_plain = stream, bool(plain_width or os.environ.get("NO_COLOR"))
+        self.console = Console(
+            file=stream, color_system=None if is_plain else "auto", width=plain_width, force_jupyter=False
+        )
         self.width = self.console.width = max(self.console.width, NARROWEST)
         self.has_colour = self.console.color_system is not None
 
@@ -98,8 +105,7 @@ class Screen:
 
 def _tables(grid: Grid, room: int) -> list[list[Column]]:
     """No number is ever cut: cells take two lines, or columns go on in a table below."""
-    every = enumerate(zip(grid.headers, *grid.rows, strict=True))
-    whole: list[Column] = [column for i, column in every if i < grid.keys or any(column[1:])]
+    whole = grid.filled_columns()
     broken = whole[: grid.keys] + [[BREAKS.sub("\n", cell) for cell in column] for column in whole[grid.keys :]]
     return min((_groups(columns, grid.keys, room) for columns in (whole, broken)), key=len)
 

@@ -10,6 +10,7 @@ from itertools import islice
 from rich.cells import cell_len
 
 from estcli.errors import Invalid
+from estcli.outcome import Outcome
 from estcli.report.layout import Block, Line, Verbatim
 from estcli.report.text import printable
 from estcli.report.verdicts import Complaint
@@ -18,8 +19,10 @@ from estcli.spec.files.formats import text_of
 from estcli.spec.text import read_bytes
 
 
-def mistake_blocks(complaints: list[Complaint], width: int) -> Iterator[Block]:
+def mistake_blocks(complaints: list[Complaint], width: int, outcome: Outcome) -> Iterator[Block]:
     texts = {file: _text_of(file) for file in {complaint.file for complaint in complaints if complaint.line}}
+    if "text" in outcome:  # of a spec that is in no file
+        texts[outcome["spec"]] = outcome["text"]
     for complaint in complaints:
         yield Verbatim(complaint.where, "bold red")
         yield Line(complaint.message, label="  ")

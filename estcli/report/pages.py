@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from estcli.outcome import Outcome, has_results
 from estcli.report.bounds import bound_blocks
 from estcli.report.comparisons import heading_of, side_by_side_blocks, sweep_blocks
 from estcli.report.decisions import decision_blocks
 from estcli.report.estimates import estimate_blocks, risk_blocks
-from estcli.report.figures import Figures
+from estcli.report.figures import Figures, point_of
 from estcli.report.formulas import formula_blocks, write_latex
 from estcli.report.layout import MARGIN, Block, Line, Screen, Verbatim
 from estcli.report.text import counted, one_line
@@ -46,9 +46,9 @@ class Pages(Writer):
 
     def write(self, outcome: Outcome) -> None:
         if outcome["status"] in ("ok", "no_answer") or outcome["method"] != "none":
-            self.screen.print([*self._heading(outcome), *_body(outcome), *_explanation(outcome)])
+            self._print(page_blocks(outcome, self.is_batch))
         elif "explanation" in outcome:
-            self.screen.print([*self._heading(outcome), *_explanation(outcome)])
+            self._print([*_heading(outcome, self.is_batch), *_explanation(outcome)])
         if outcome["status"] in ("invalid", "not_converged"):
             self._complain(outcome)
         self.statuses[heading_of(outcome)] += 1
@@ -58,22 +58,17 @@ class Pages(Writer):
             counts = ", ".join(f"{count:,} {status}" for status, count in self.statuses.items())
             self.screen.print([Line(), Line(f"{counted(self.statuses.total(), 'result')}: {counts}", "bold")])
 
-    def _heading(self, outcome: Outcome) -> Iterator[Block]:
-        if self.statuses:
-            yield Line()
-        yield Line(one_line(outcome.get("title") or outcome["spec"]), "bold")
-        if self.is_batch and "title" in outcome:
-            yield Verbatim(one_line(outcome["spec"]), "dim")
-        yield Line(HEADINGS[outcome["command"]], "dim")
+    def _print(self, blocks: list[Block]) -> None:
+        self.screen.print([*[Line()] * bool(self.statuses), *blocks])
 
     def _complain(self, outcome: Outcome) -> None:
         from estcli.report.mistakes import mistake_blocks
         from estcli.report.verdicts import mistakes_in
 
         screen = Screen(sys.stderr)
-        prefix = _point(outcome) + "Not converged. " * (outcome["status"] == "not_converged")
+        prefix = point_of(outcome) + "Not converged. " * (outcome["status"] == "not_converged")
         complaints = [mistake._replace(message=prefix + mistake.message) for mistake in mistakes_in(outcome)]
-        screen.print([*[Line()] * bool(self.statuses), *mistake_blocks(complaints, screen.width)])
+        screen.print([*[Line()] * bool(self.statuses), *mistake_blocks(complaints, screen.width, outcome)])
 
 
 class LatexPages(Pages):
@@ -92,25 +87,36 @@ class LatexPages(Pages):
 class SweepPages(Pages):
     """One table for all the points of a spec's sweep."""
 
-    def __init__(self, is_batch: bool, points: int) -> None:
+    def __init__(self, is_batch: bool, count: Callable[[str], int]) -> None:
         super().__init__(is_batch)
-        self.points = points
+        self.count = count  # of a spec's points
         self.waiting: list[Outcome] = []
 
     def write(self, outcome: Outcome) -> None:
         self.waiting.append(outcome)
-        if len(self.waiting) < self.points:
+        if len(self.waiting) < self.count(outcome["spec"]):
             return
         outcomes, first, self.waiting = self.waiting, self.waiting[0], []
         if all(outcome["status"] == "invalid" and outcome["message"] == first["message"] for outcome in outcomes):
             self._complain({field: value for field, value in first.items() if field != "set"})
         else:
-            self.screen.print([*self._heading(first), *sweep_blocks(outcomes), *_explanation(first)])
+            self._print(sweep_page_blocks(outcomes, self.is_batch))
         self.statuses.update(map(heading_of, outcomes))
 
 
-def _point(outcome: Outcome) -> str:
-    return f"With {Figures(outcome).show('set')}: " if "set" in outcome else ""
+def page_blocks(outcome: Outcome, is_batch: bool = False) -> list[Block]:
+    return [*_heading(outcome, is_batch), *_body(outcome), *_explanation(outcome)]
+
+
+def sweep_page_blocks(outcomes: Sequence[Outcome], is_batch: bool = False) -> list[Block]:
+    return [*_heading(outcomes[0], is_batch), *sweep_blocks(outcomes), *_explanation(outcomes[0])]
+
+
+def _heading(outcome: Outcome, is_batch: bool) -> Iterator[Block]:
+    yield Line(one_line(outcome.get("title") or outcome["spec"]), "bold")
+    if is_batch and "title" in outcome:
+        yield Verbatim(one_line(outcome["spec"]), "dim")
+    yield Line(HEADINGS[outcome["command"]], "dim")
 
 
 def _body(outcome: Outcome) -> Iterator[Block]:
@@ -120,7 +126,7 @@ def _body(outcome: Outcome) -> Iterator[Block]:
         yield Line(f"{one_line(found['field'])} reaches {found['target']:g} at {point}", "bold", MARGIN)
     if outcome["status"] != "ok" and "results" not in outcome:
         yield Line()
-        yield Line(_point(outcome) + outcome["message"], label=f"{MARGIN}No answer: ", label_style="bold yellow")
+        yield Line(point_of(outcome) + outcome["message"], label=f"{MARGIN}No answer: ", label_style="bold yellow")
         if not has_results(outcome):
             return
     yield from BODIES.get(outcome["command"], estimate_blocks)(outcome)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TextIO
 
 from estcli.errors import NotConverged
 from estcli.outcome import Outcome, failed
+from estcli.report.figures import Figures, point_of
 from estcli.report.text import counted, one_line, printable
 from estcli.report.writers import Writer
 
@@ -61,7 +62,22 @@ def _shown(value: Any) -> str:
 
 
 def complaints_in(verdict: Outcome) -> list[Complaint]:
-    return [*(() if verdict["status"] in ("ok", "failed") else mistakes_in(verdict)), *differences_in(verdict)]
+    found = [*(() if verdict["status"] in ("ok", "failed") else mistakes_in(verdict)), *differences_in(verdict)]
+    return [complaint._replace(message=point_of(verdict) + complaint.message) for complaint in found]
+
+
+class Notes:
+    """Each note on a spec is given once, however many of its runs have it."""
+
+    def __init__(self) -> None:
+        self._spec, self._given = "", set[str]()
+
+    def new_in(self, verdict: Outcome) -> list[str]:
+        if verdict["spec"] != self._spec:
+            self._spec, self._given = verdict["spec"], set()
+        notes = [note for note in verdict["notes"] if note not in self._given]
+        self._given.update(notes)
+        return notes
 
 
 class Tally:
@@ -70,11 +86,13 @@ class Tally:
     def __init__(self) -> None:
         self.statuses = Counter[str]()
         self.compared = self.updated = 0
+        self.noun = "spec"
 
     def add(self, verdict: Outcome) -> None:
         self.statuses["passed" if verdict["status"] == "ok" else verdict["status"].replace("_", " ")] += 1
         self.compared += verdict.get("compared", 0)
         self.updated += bool(verdict.get("updated"))
+        self.noun = "run" if "set" in verdict else self.noun
 
     @property
     def has_passed(self) -> bool:
@@ -83,19 +101,19 @@ class Tally:
     def __str__(self) -> str:
         counts = {"passed": 0} | self.statuses | ({"updated": self.updated} if self.updated else {})
         summary = ", ".join(f"{count:,} {status}" for status, count in counts.items())
-        return f"{counted(self.statuses.total(), 'spec')}: {summary} ({counted(self.compared, 'value')} compared)"
+        return f"{counted(self.statuses.total(), self.noun)}: {summary} ({counted(self.compared, 'value')} compared)"
 
 
 class Annotations(Writer):
     """Workflow commands, which GitHub Actions shows on the lines that they name."""
 
     def __init__(self, stream: TextIO) -> None:
-        self.stream = stream
+        self.stream, self.notes = stream, Notes()
 
     def write(self, outcome: Outcome) -> None:
         for complaint in complaints_in(outcome):
             self._annotate("error", complaint)
-        for note in outcome["notes"]:
+        for note in self.notes.new_in(outcome):
             self._annotate("notice", Complaint(outcome["spec"], None, None, note))
 
     def _annotate(self, level: str, complaint: Complaint) -> None:
@@ -119,7 +137,7 @@ class StepSummary(Writer):
     """Markdown for the page of a GitHub run, which shows only ten of a step's annotations."""
 
     def __init__(self, path: str) -> None:
-        self.path, self.tally = path, Tally()
+        self.path, self.tally, self.given = path, Tally(), Notes()
         self.failures: list[str] = []
         self.notes: list[str] = []
         self.size = self.left_out = 0
@@ -128,7 +146,7 @@ class StepSummary(Writer):
         self.tally.add(outcome)
         for complaint in complaints_in(outcome):
             self._keep(self.failures, f"{complaint.where}: {complaint.message}", SUMMARY_BYTES)
-        for note in outcome["notes"]:
+        for note in self.given.new_in(outcome):
             self._keep(self.notes, f"{outcome['spec']}: {note}", SUMMARY_BYTES // 2)  # the rest is for failures
 
     def _keep(self, lines: list[str], text: str, limit: int) -> None:
@@ -207,7 +225,8 @@ def _test_case(verdict: Outcome) -> str:
 
     spec, status = one_line(verdict["spec"]), verdict["status"]
     folder, seconds = os.path.dirname(spec) or "specs", verdict.get("seconds", 0)
-    case = ElementTree.Element("testcase", classname=folder, name=spec, file=spec, time=f"{seconds:.3f}")
+    name = f"{spec} [{Figures(verdict).show('set')}]" if "set" in verdict else spec
+    case = ElementTree.Element("testcase", classname=folder, name=name, file=spec, time=f"{seconds:.3f}")
     if status != "ok":
         kind = "failure" if status == "failed" else "error"
         problem = ElementTree.SubElement(case, kind, type=status, message=one_line(verdict["message"]))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import sys
 
-from estcli.outcome import UNPRINTED, Outcome
+from estcli.outcome import Outcome, printed
 
 
 class Writer:
@@ -21,6 +21,6 @@ class Writer:
 
 class JsonLines(Writer):
     def write(self, outcome: Outcome) -> None:
-        fields = {name: value for name, value in outcome.items() if name not in UNPRINTED}
-        sys.stdout.write(json.dumps(fields, allow_nan=False).replace("##", "#\\u0023") + "\n")  # see `inert`
+        line = json.dumps(printed(outcome), allow_nan=False)
+        sys.stdout.write(line.replace("##", "#\\u0023") + "\n")  # see `inert`
         sys.stdout.flush()

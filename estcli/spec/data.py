@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations, product
 from os.path import basename
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from estcli.errors import Invalid, Location
 from estcli.spec import limits
 from estcli.spec.suggestions import listed, quote, suggest
-from estcli.spec.text import read_bytes, too_large
+from estcli.spec.text import STANDARD_INPUT, read_bytes, read_standard_input
 
 if TYPE_CHECKING:
     from estcli.spec.files.columns import Column, Selection
@@ -35,15 +35,20 @@ class DataFile:
     has_exact_labels: bool = False
     sheet: str | None = None
     keeps_gaps: bool = False
+    frame: Any = None  # columns in memory, of which `path` is only the name
     _selections: dict[tuple[tuple[str, ...], bool], Selection] = field(default_factory=dict, init=False)
 
     def _bytes(self) -> bytes:
+        if not self.path:
+            raise Invalid("`data` needs `file`, unless `--data` or Python's `data=` gives the data.", self.location)
         return read_bytes(self.path, limits.DATA_BYTES, self.location) if self.contents is None else self.contents
 
     @cached_property
     def source(self) -> Source:
-        from estcli.spec.files.formats import open_source
+        from estcli.spec.files.formats import open_frame, open_source
 
+        if self.frame is not None:
+            return open_frame(self.frame, self.path, self.decimal)
         return open_source(self._bytes(), self.path, self.decimal, self.may_have_totals, self.sheet)
 
     def select(self, names: tuple[str, ...], as_text: bool = False) -> Selection:
@@ -75,6 +80,13 @@ class Rows(NamedTuple):
     length: int
 
 
+class Group(NamedTuple):
+    """The rows of a file that have one label in each of some columns."""
+
+    labels: Mapping[str, float | str]
+    rows: np.ndarray
+
+
 class Data:
     """The columns of some files. A name finds its exact header, or else one that differs in case or spacing."""
 
@@ -91,16 +103,14 @@ class Data:
         self._is_final = judged is None
         self._judged = self.used if judged is None else tuple(judged)  # the columns whose gaps count
         self._columns: dict[tuple[str, bool], Column] = {}
+        self._group: dict[Rows, np.ndarray] = {}  # the places of the only rows that count
 
     @staticmethod
     def from_path(path: str) -> Data:
         """The data of `--data`. Standard input (`-`) is read at once, since it can be read only once."""
-        if path != "-":
-            return Data((DataFile(path, None),))
-        contents = sys.stdin.buffer.read(limits.DATA_BYTES + 1)
-        if len(contents) > limits.DATA_BYTES:
-            raise too_large("Standard input", limits.DATA_BYTES)
-        return Data((DataFile("<stdin>", None, contents=contents),))
+        if path == "-":
+            return Data((DataFile(STANDARD_INPUT, None, contents=read_standard_input(limits.DATA_BYTES)),))
+        return Data((DataFile(path, None),))
 
     def read_like(self, model: DataFile) -> Data:
         """With all its options. Where they are the usual ones, what has been read is kept."""
@@ -109,7 +119,10 @@ class Data:
             and model.may_have_totals
         ):
             return self
-        return Data(tuple(replace(model, path=x.path, location=x.location, contents=x.contents) for x in self.files))
+        files = (
+            replace(model, path=x.path, location=x.location, contents=x.contents, frame=x.frame) for x in self.files
+        )
+        return Data(tuple(files))
 
     def using(self, names: Iterable[str]) -> Data:
         """The same data, with these columns read in one pass and side by side."""
@@ -126,6 +139,45 @@ class Data:
         chosen[view._kept.get(rows, slice(None))] = holds
         return Data(self.files, self.usage, {**self._chosen, rows: chosen & self._chosen.get(rows, True)})
 
+    def groups(self, names: Sequence[str]) -> list[Group]:
+        """Of the rows that `where` leaves, in order of first appearance."""
+        rows, columns = self._rows(names[0]), [self._whole(name) for name in names]
+        if any(column.cells.shape != (rows.length,) for column in columns):
+            raise Invalid(f"--by needs one label in each row, and {listed(names)} doesn't give that.")
+        is_left = self._chosen.get(rows, np.ones(rows.length, bool))
+        for name, column in zip(names, columns, strict=True):
+            is_left = is_left & ~column.gaps if self.holder(name).drops_missing else is_left
+        if not is_left.any():
+            raise Invalid(f"No row has a label in {listed(names)}.", Location(columns[0].file))
+        members: dict[tuple[float | str, ...], list[int]] = {}
+        keys = zip(*(self._keys(name, is_left) for name in names), strict=True)
+        for row, key in zip(np.flatnonzero(is_left).tolist(), keys, strict=True):
+            members.setdefault(key, []).append(row)
+        return [Group(dict(zip(names, key, strict=True)), np.array(places)) for key, places in members.items()]
+
+    def _keys(self, name: str, rows: np.ndarray) -> list[float | str]:
+        """Numbers where the column holds only those, and doubles tell them apart. Otherwise text."""
+        column = self._whole(name).take(rows)
+        if column.kind == "numbers" and column.cells.dtype != complex:
+            numbers = column.numbers_or_nan()
+            if (np.abs(numbers) < 2**53).all():
+                return [int(x) if x.is_integer() else x for x in numbers.tolist()]
+        if column.cells.dtype == bool:
+            return ["TRUE" if x else "FALSE" for x in column.cells.tolist()]
+        return list(self._whole(name, as_text=True).take(rows).labels().tolist())
+
+    def only(self, group: Group) -> Data:
+        """With only these rows. What is known of the whole, and the notes on it, are worked out once for all groups."""
+        rows, kept, _ = self._rows(next(iter(group.labels))), self._kept, self.notes
+        if all(name in group.labels or self._rows(name) != rows for name in self.used):
+            raise Invalid(f"--by would have no effect: the spec uses no column beside {listed(group.labels)}.")
+        places = group.rows[kept[rows][group.rows]] if rows in kept else group.rows
+        if not places.size:
+            raise Invalid("`where` and `missing: drop` leave no row of this group.")
+        data = copy(self)
+        data._group, data._columns = {rows: places}, {}
+        return data
+
     def unobserved(self, name: str) -> np.ndarray | None:
         """A column's gaps, if it has any that stand for readings not made."""
         if not (self.has(name) and self.holder(name).keeps_gaps):
@@ -134,7 +186,8 @@ class Data:
 
     def filled(self, names: Iterable[str]) -> Data:
         """The same data, with a column's first reading standing in each of its gaps."""
-        data = Data(self.files, self.usage, self._chosen)
+        data = copy(self)
+        data._columns = {}
         for name, as_text in product(names, (False, True)):
             column = self.cells(name, as_text=as_text)
             if column.empty.all():
@@ -176,7 +229,8 @@ class Data:
             if not self.used and self.has(name):
                 return self.using([name]).cells(name, location, as_text)
             column = self._whole(name, location, as_text)
-            kept = self._kept.get(self._rows(name))
+            rows = self._rows(name)
+            kept = self._group.get(rows, self._kept.get(rows))
             self._columns[name, as_text] = column if kept is None else column.take(kept)
         return self._columns[name, as_text]
 

@@ -2,29 +2,50 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any, TypeAlias
+from unicodedata import normalize
+
+import numpy as np
 
 from estcli.errors import Invalid, Location
 from estcli.spec.data import Data
 from estcli.spec.parser import parse_formula
 from estcli.spec.suggestions import listed, quote, suggest
-from estcli.spec.syntax import Entry, Formula, Number, Observation, Risk, Spec, Test
+from estcli.spec.syntax import Array, Entry, Formula, Label, Listing, Number, Observation, Risk, Spec, Test
+from estcli.spec.tokens import is_date, is_name
 
+Setting: TypeAlias = float | complex | str | list[Any]  # text is a formula or a label
+
+_QUOTES_OR_LIST = re.compile(r"""^\[|(["']).*\1""")
 TRUE_VALUES = {"risk": "risk", "crlb": "risk", "lrt": "test", "solve": "test"}  # the section that has a command's `at`
 
 
-def with_settings(spec: Spec, settings: Mapping[str, str | float], command: str = "") -> Spec:
-    """Replace `let` names and observed values by formulas or numbers, and true values if the command uses them."""
+def settable_names(spec: Spec, command: str) -> list[str]:
+    return [*spec.let, *spec.observed_names, *(spec.prior if command in TRUE_VALUES else ())]
+
+
+def with_settings(spec: Spec, settings: Mapping[str, Setting], command: str = "", *, are_varied: bool = False) -> Spec:
+    """Replace `let` names and observed values, and true values if the command uses them.
+
+    Where they `are_varied`, as in a sweep, a word that names nothing is a label.
+    """
+    if not settings:
+        return spec
     let, observation, observed = dict(spec.let), dict(spec.observation), spec.observed_names
     for name, value in settings.items():
         location = Location(f"--set {name}")
-        formula = _formula(name, value, location)
+        if _is_label(spec, name, value, are_varied):
+            formula: Formula = Label(normalize("NFC", str(value)), location)
+        else:
+            formula = _formula(name, value, location)
         if name in let:
             let[name] = Entry(name, formula, let[name].location)
         elif name in observed:
             observation[name] = Entry(name, Observation(location, formula), location)
-        elif command in TRUE_VALUES and name in spec.prior:
+        elif name in settable_names(spec, command):
             spec = with_true_values(spec, {name: value}, command)
         else:
             choices = [*let, *observed]
@@ -34,7 +55,23 @@ def with_settings(spec: Spec, settings: Mapping[str, str | float], command: str 
     return replace(spec, let=let, observation=observation)
 
 
-def with_true_values(spec: Spec, values: Mapping[str, str | float], command: str) -> Spec:
+def _is_label(spec: Spec, name: str, value: Setting, are_varied: bool) -> bool:
+    """Whether a value is a label that lacks its quotes."""
+    if isinstance(value, str) and value in spec.labels and name not in spec.let:
+        return not is_name(value)  # the model knows a word for one of the variable's own labels
+    if _holds_label(spec, name) and isinstance(value, int | float | str):
+        return not (_QUOTES_OR_LIST.search(str(value)) or _holds_label(spec, str(value)))
+    if not (are_varied and name in spec.let and isinstance(value, str) and is_name(value)):
+        return False
+    defined = (*spec.let, *spec.prior, *spec.latent, *spec.derived, *spec.observed_names, "pi", "e", "inf")
+    return not (value in defined or spec.data.has(value))
+
+
+def _holds_label(spec: Spec, name: str) -> bool:
+    return name in spec.let and isinstance(spec.let[name].value, Label)
+
+
+def with_true_values(spec: Spec, values: Mapping[str, Setting], command: str) -> Spec:
     """Replace or add entries of `risk.at` or `test.at`."""
     if not values:
         return spec
@@ -47,13 +84,21 @@ def with_true_values(spec: Spec, values: Mapping[str, str | float], command: str
     return replace(spec, risk=replace(risk, at={**risk.at, **at}))
 
 
-def _formula(name: str, value: str | float, location: Location) -> Formula:
-    try:
-        return (
-            parse_formula(value, location) if isinstance(value, str) else Number(float(value), f"{value:g}", location)
-        )
-    except Invalid as error:
-        raise Invalid(f"In {quote(f'{name}={value}')}: {error.message}", location) from None
+def _formula(name: str, value: Setting, location: Location) -> Formula:
+    if isinstance(value, str):
+        try:
+            return Label(value, location) if is_date(value) else parse_formula(value, location)
+        except Invalid as error:
+            raise Invalid(f"In {quote(f'{name}={value}')}: {error.message}", location) from None
+    values = np.asarray(value)
+    if values.dtype.kind in "UT":
+        labels = [Label(x, location) if isinstance(x, str) else _formula(name, x, location) for x in values.tolist()]
+        return Listing(tuple(labels), location)
+    if values.dtype.kind not in "biufc" or not values.size or np.isnan(values).any():
+        raise Invalid(f"{quote(name)} takes a number, a list or a formula, with nothing missing.", location)
+    if values.shape or values.dtype.kind == "c":
+        return Array(values + 0.0, location, lambda _: location, values.dtype == bool)
+    return Number(float(values), f"{float(values):.15g}", location)
 
 
 def with_data(spec: Spec, data: Data) -> Spec:

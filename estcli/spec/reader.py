@@ -80,8 +80,9 @@ def parse_spec(text: str, file: str) -> Spec:
     return spec_from(_document(text, file))
 
 
-def read_document(path: str | PathLike[str]) -> Document:
-    return _document(read_spec_text(str(path)), str(path))
+def read_document(path: str | PathLike[str], text: str | None = None) -> Document:
+    """With `text`, the path is only the spec's name."""
+    return _document(read_spec_text(str(path)) if text is None else text, str(path))
 
 
 def _document(text: str, file: str) -> Document:
@@ -107,7 +108,7 @@ def spec_from(document: Document) -> Spec:
         fields = SPEC.read(Entry("", root, root.location), context)
     mistakes.raise_any()
     data, where = fields.pop("data", (Data(), ()))
-    return Spec(file, text, keys, data, where, **fields)
+    return Spec(file, text, keys, data, where, labels=frozenset(context.labels), **fields)
 
 
 def readable_part(document: Document) -> tuple[Spec, set[str]]:

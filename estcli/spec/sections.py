@@ -47,10 +47,11 @@ def _read_file(entry: Entry[Node], context: Context) -> DataFile:
 
 
 def _files(fields: Fields, entry: Entry[Node]) -> tuple[list[DataFile], syntax.Formula | None]:
-    if "sheet" in fields:
+    files = fields.get("file", [DataFile("", entry.location)])  # the options alone are for data that the call gives
+    if "sheet" in fields and "file" in fields:
         from estcli.spec.files.packing import WORKBOOKS, plain_name
 
-        if not any(plain_name(file.path).suffix.lower() in WORKBOOKS for file in fields["file"]):
+        if not any(plain_name(file.path).suffix.lower() in WORKBOOKS for file in files):
             raise Invalid("`sheet` goes with an .xlsx workbook.", mapping(entry)["sheet"].location)
     options = {
         "drops_missing": fields.get("missing") == "drop",
@@ -60,7 +61,7 @@ def _files(fields: Fields, entry: Entry[Node]) -> tuple[list[DataFile], syntax.F
         "has_exact_labels": fields.get("labels") == "exact",
         "sheet": fields.get("sheet"),
     }
-    return [replace(file, **options) for file in fields["file"]], fields.get("where")
+    return [replace(file, **options) for file in files], fields.get("where")
 
 
 def _data(
@@ -101,7 +102,6 @@ _LONG_DATA = record(
         "labels": (choice("exact"), "exact: labels that differ only in case or punctuation are different."),
     },
     _files,
-    required=["file"],
     hint="Values written in the spec go under `observation` or `let`.",
 )
 _DATA = converted(sequence(either(converted(_FILE, lambda file, _: ([file], None)), _LONG_DATA)), _data)

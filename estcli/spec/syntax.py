@@ -9,7 +9,7 @@ from typing import Generic, TypeVar, dataclass_transform
 import numpy as np
 
 from estcli.errors import Location
-from estcli.spec.data import Data
+from estcli.spec.data import Data, Group
 
 T = TypeVar("T", covariant=True)
 
@@ -328,6 +328,8 @@ class Spec(Syntax):
     test: Test | None = None
     risk: Risk | None = None
     expect: Node | None = None  # a mapping: command -> what it should give
+    labels: frozenset[str] = frozenset()  # those that its tables name
+    group: Group | None = None  # under `--by`, the only rows that count
 
     @property
     def observed_names(self) -> list[str]:

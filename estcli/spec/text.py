@@ -4,10 +4,20 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 
 from estcli.errors import Invalid, Location
 from estcli.spec import limits
 from estcli.spec.suggestions import closest
+
+STANDARD_INPUT = "<stdin>"  # its name in messages and results
+
+
+def read_standard_input(limit: int) -> bytes:
+    raw = sys.stdin.buffer.read(limit + 1) if sys.stdin else b""
+    if len(raw) > limit:
+        raise too_large("Standard input", limit)
+    return raw
 
 
 def read_bytes(path: str, limit: int, location: Location | None) -> bytes:
@@ -47,7 +57,10 @@ def decode(raw: bytes) -> tuple[str, str]:
 
 
 def read_spec_text(path: str) -> str:
-    raw = read_bytes(path, limits.SPEC_BYTES, Location(path))
+    return spec_text(read_bytes(path, limits.SPEC_BYTES, Location(path)), path)
+
+
+def spec_text(raw: bytes, path: str) -> str:
     try:
         text = decode(raw)[0]
     except UnicodeDecodeError as error:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import filterfalse, islice
 from os.path import basename
 from typing import NamedTuple
@@ -54,9 +54,11 @@ class Column:
     entries: np.ndarray | None = None  # each row's place in the file, once some have been left out
 
     def take(self, rows: np.ndarray) -> Column:
-        """Only the rows where this mask holds."""
+        """Only the rows where this mask holds, or at these places."""
         lines = None if self.lines is None else self.lines[rows]
-        return replace(self, cells=self.cells[rows], lines=lines, entries=np.flatnonzero(rows))
+        return replace(
+            self, cells=self.cells[rows], lines=lines, entries=np.flatnonzero(rows) if rows.dtype == bool else rows
+        )
 
     @cached_property
     def empty(self) -> np.ndarray:
@@ -288,5 +290,6 @@ class Headers:
         return first
 
 
+@lru_cache(maxsize=1024)
 def _fold(name: str) -> str:
     return re.sub(r"[\s_]+|(?<=\w)-(?=\w)", "", normalize("NFKC", name).casefold())

@@ -50,6 +50,12 @@ def open_source(raw: bytes, file: str, decimal: str | None, may_have_totals: boo
     return TextTable(text, file, decimal, may_have_totals)
 
 
+def open_frame(frame: object, name: str, decimal: str | None) -> Source:
+    from estcli.spec.files.frames import frame_arrays
+
+    return arrays.NamedArrays(frame_arrays(frame, name), name, decimal)
+
+
 def text_of(raw: bytes, file: str) -> str:
     raw = unzipped(raw, file)
     if plain_name(file).suffix.lower() in _UNREAD or raw.startswith(b"PK\3\4"):
