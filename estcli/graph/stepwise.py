@@ -10,10 +10,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from estcli.graph.arithmetic import log
 from estcli.graph.arrays import rearrange, sum_to
 from estcli.graph.expr import BILINEAR, Array, Expr, Operation, apply, constant, reshape
 from estcli.graph.intervals import increasing
 from estcli.graph.matrices import invert
+
+LARGE_PRODUCT = 1000  # multiplications at one step, from which a BLAS call for each step pays
 
 
 def identity(size: int) -> Expr:
@@ -56,6 +59,9 @@ def multiply_steps(a: Array, b: Array) -> Array:
     """`times`, on arrays."""
     if a.shape[-2] == 1:
         return a * b
+    if a.shape[-1] == b.shape[-1] and a.shape[-3] * a.shape[-2] * b.shape[-2] > LARGE_PRODUCT:
+        left, right = (np.ascontiguousarray(np.moveaxis(x, -1, -3)) for x in (a, b))
+        return np.moveaxis(left @ right, -3, -1)
     if a.shape[-1] == 1 < b.shape[-1]:  # one BLAS call for each column
         return _swap(a[..., None, :, :, 0] @ _swap(b))
     if b.shape[-1] == 1 < a.shape[-1]:
@@ -117,8 +123,26 @@ def inverse(x: Expr) -> Expr:
     return apply(_inverse, (x,), x.shape)
 
 
+def _solution_pullback(node: Expr, cotangent: Expr, i: int) -> Expr:
+    matrix, known, _ = node.args
+    if i == 1:
+        return constant(np.zeros(known.shape))
+    back = solved(transposed(matrix), transposed(known), cotangent)
+    return sum_to(back if i else -times(back, transposed(node)), node.args[i].shape)
+
+
+_solved = Operation("solved", lambda _, known, b: multiply_steps(known, b), pullback=_solution_pullback, cost=2)
+
+
+def solved(matrix: Expr, its_inverse: Expr, b: Expr) -> Expr:
+    """matrix^-1 b. For one column, its derivative takes no product of two whole matrices, as the inverse's would."""
+    if matrix.shape[0] == 1:
+        return b / matrix
+    return apply(_solved, (matrix, its_inverse, b), (*b.shape[:2], max(matrix.shape[2], b.shape[2])))
+
+
 def log_det(x: Expr) -> Expr:
-    return apply(_log_det, (x,), (1, 1, x.shape[2]))
+    return log(x) if x.shape[0] == 1 else apply(_log_det, (x,), (1, 1, x.shape[2]))
 
 
 def at_steps(x: Expr, steps: slice) -> Expr:

@@ -114,14 +114,14 @@ def marginalize(target: Target, names: Collection[str]) -> Marginal:
 
 def _ways(target: Target, latent: Sequence[Variable]) -> Iterator[Step | None]:
     """In the order of preference. The latent variables come before their parents."""
-    from estcli.inference.gaussian.linear_model import linear_part
+    from estcli.inference.gaussian.mixed_model import mixed_model
 
     if target.steps:
         yield _along_chain(target, latent)
     yield from (_dropped(leaf) for x in latent if (leaf := as_leaf(target, x)))
     names = {x.name for x in latent}
-    linear = linear_part(target, lambda chosen: chosen <= names)
-    closed = Step(linear.names, linear.marginal, CLOSED_FORM, lambda _: None) if linear else None
+    linear = mixed_model(target, names)
+    closed = Step(linear.names, linear.rest, CLOSED_FORM, linear.moments) if linear else None
     labels = [x for x in latent if x.distribution.support.listed(MOST_VALUES) is not None]
     # A closed form for only some of them would tie the others' groups together.
     if any(x.shape and x not in labels for x in latent) and not (linear and linear.names == names):

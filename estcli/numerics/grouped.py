@@ -29,6 +29,17 @@ def repeats(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return source, np.arange(len(source)) - (np.cumsum(counts) - counts)[source]
 
 
+def components(first: np.ndarray, second: np.ndarray, count: int) -> np.ndarray:
+    """For each node of a graph with these edges, the least node linked to it, by hooking and pointer jumping."""
+    roots = np.arange(count)
+    while (roots[first] != roots[second]).any():
+        ends = roots[first], roots[second]
+        np.minimum.at(roots, np.maximum(*ends), np.minimum(*ends))
+        while (roots[roots] != roots).any():
+            roots = roots[roots]
+    return roots
+
+
 def take(table: Table, rows: np.ndarray) -> Table:
     """Some entries of a named tuple of arrays, along their last axis."""
     rows = rows.nonzero()[0] if rows.dtype == bool else rows

@@ -28,7 +28,7 @@ from estcli.graph.structure import degree, substitute
 from estcli.graph.sums import total
 from estcli.inference.gaussian.conditional import Conditional
 from estcli.inference.gaussian.group_effects import GroupEffects, group_effects
-from estcli.inference.gaussian.recognize import Jacobian, NormalFactor, jointly_affine, normal_factor, whitened
+from estcli.inference.gaussian.recognize import Jacobian, NormalFactor, linear_unknowns, whitened
 from estcli.inference.target import Factor, Target, Variable, ancestors_first
 from estcli.inference.transforms import Layout
 from estcli.numerics.precision import EPSILON
@@ -38,23 +38,7 @@ GROUPED_ROW_WORK = 100  # for a row of data among group effects, where a QR take
 
 def linear_part(target: Target, allows: Callable[[set[str]], bool] = lambda _: True) -> LinearGaussian | None:
     """A large set of unknowns that can be integrated out together, among the sets of names that `allows` passes."""
-    noises, barred = [], set[str]()
-    for factor in target.factors:
-        noise = normal_factor(factor)
-        if noise is None:
-            barred |= factor.log_value.names
-        else:
-            noises.append(noise)
-            barred.update(*(spread.names for spread in (noise.law.sd, noise.law.cov) if spread is not None))
-
-    candidates = [x for x in target.unknowns if x.name not in barred and _is_on_the_line(x)]
-    chosen = jointly_affine([noise.residual for noise in noises], candidates, allows)
-    # A parent stays with its children, whose prior would otherwise lose the form that recentring needs.
-    priors = {noise.factor.prior_of: noise.residual.names for noise in noises if noise.factor.prior_of}
-    for x in ancestors_first(target.unknowns)[::-1]:
-        if x not in chosen:
-            chosen = [parent for parent in chosen if parent.name not in priors.get(x.name, ())]
-    noises = [noise for noise in noises if any(x.name in noise.residual.names for x in chosen)]
+    chosen, noises = linear_unknowns(target, allows)
     if not chosen:
         return None
     grouped = _as_groups(max(chosen, key=lambda x: x.symbol.size), noises)
@@ -63,11 +47,6 @@ def linear_part(target: Target, allows: Callable[[set[str]], bool] = lambda _: T
         noise.residual.size for noise in noises
     ) <= MAX_ELEMENTS
     return LinearGaussian(target, solved, grouped, noises) if fits_memory else None
-
-
-def _is_on_the_line(x: Variable) -> bool:
-    support = x.distribution.support
-    return not support.is_discrete and support.low.equals(-np.inf) and support.high.equals(np.inf)
 
 
 def _as_groups(x: Variable, noises: Sequence[NormalFactor]) -> Variable | None:

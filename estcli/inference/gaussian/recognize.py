@@ -14,7 +14,7 @@ from estcli.graph.expr import Array, Expr, common_shape, constant, fresh_variabl
 from estcli.graph.matrices import cholesky, inv, matmul, transpose
 from estcli.graph.program import CHUNK, Program, evaluate
 from estcli.graph.structure import degree
-from estcli.inference.target import Factor, Variable
+from estcli.inference.target import Factor, Target, Variable, ancestors_first
 from estcli.inference.transforms import Layout
 
 
@@ -82,6 +82,32 @@ def jointly_affine(
         if fits([*chosen, x]):
             chosen.append(x)
     return chosen
+
+
+def linear_unknowns(target: Target, allows: Callable[[set[str]], bool]) -> tuple[list[Variable], list[NormalFactor]]:
+    """A large set that is normal given the other unknowns, among those that `allows` passes, and its factors."""
+    noises, barred = [], set[str]()
+    for factor in target.factors:
+        noise = normal_factor(factor)
+        if noise is None:
+            barred |= factor.log_value.names
+        else:
+            noises.append(noise)
+            barred.update(*(spread.names for spread in (noise.law.sd, noise.law.cov) if spread is not None))
+
+    candidates = [x for x in target.unknowns if x.name not in barred and _is_on_the_line(x)]
+    chosen = jointly_affine([noise.residual for noise in noises], candidates, allows)
+    # A parent stays with its children, whose prior would otherwise lose the form that recentring needs.
+    priors = {noise.factor.prior_of: noise.residual.names for noise in noises if noise.factor.prior_of}
+    for x in ancestors_first(target.unknowns)[::-1]:
+        if x not in chosen:
+            chosen = [parent for parent in chosen if parent.name not in priors.get(x.name, ())]
+    return chosen, [noise for noise in noises if any(x.name in noise.residual.names for x in chosen)]
+
+
+def _is_on_the_line(x: Variable) -> bool:
+    support = x.distribution.support
+    return not support.is_discrete and support.low.equals(-np.inf) and support.high.equals(np.inf)
 
 
 def whitened(x: Expr, law: Gaussian, counts: np.ndarray | None = None) -> Expr:
