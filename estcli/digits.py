@@ -38,7 +38,8 @@ class Accuracy:
                 chance = _entry(value_at(outcome, place), ())
                 return self._relative(name) * math.sqrt(max(chance * (1 - chance), 0))
             case ("estimates", name, *_):
-                return 2 * self._relative(name) * _entry(value_at(outcome, place), ())
+                size = _entry(value_at(outcome, place), ())
+                return size and 2 * self._relative(name) * size
             case ("ties", _, name, *index):
                 return self.error(("estimates", name, "value", *index)) if name in outcome["estimates"] else 0.0
             case ("covariance", "matrix", int(i), int(j)):
@@ -61,7 +62,8 @@ class Accuracy:
                 return 0.0  # a maximum moves only to second order with its argument
             case (str(field), *index) if outcome["command"] in ("lrt", "crlb"):
                 return self._test_error(field, index)
-        return 2 * self._worst_relative * _entry(value_at(outcome, place), ())
+        size = _entry(value_at(outcome, place), ())
+        return size and 2 * self._worst_relative * size
 
     def spread(self, name: str | int, index: Sequence[str | int] = ()) -> float:
         """An estimate's statistical uncertainty: its sd, or else a quarter of its interval, or else 0."""

@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple, NoReturn, Self
 
 import numpy as np
 
-from estcli.distributions.base import Condition, Distribution
+from estcli.distributions.base import Condition, Distribution, Gaussian
 from estcli.distributions.support import INFINITY, MINUS_INFINITY, Support, integers, union
 from estcli.errors import Inapplicable
 from estcli.graph.arrays import broadcast, concatenate
+from estcli.graph.derivatives import directional
 from estcli.graph.expr import Array, Expr, Operation, Shape, apply, constant, fresh_variable, reshape
+from estcli.graph.matrices import matmul
 from estcli.graph.program import Program, evaluate
 from estcli.graph.rows import by_rows, rows_at
-from estcli.graph.structure import entry, pick, substitute, variables
+from estcli.graph.structure import degree, entry, pick, substitute, variables
 from estcli.graph.sums import total
 
 MOST_TRIALS = 64  # values at which a table's total is checked
+MOST_UNROLLED = 300  # steps whose whole covariance matrix is formed, for the methods that know no chains
 MOST_WIDENINGS = 300  # steps for which a range that moves with the last entry is followed. Then it is endless
 
 
@@ -77,12 +80,17 @@ class Stepwise(Distribution):
         self.event_shape = self.sequences[self.place].shape
         self.is_seen: np.ndarray | None = None  # by entry, where some were not
         self._drawn: dict[str, Array] = {}
-        self._support: list[Support] = []  # once it is known
+        self._support: Support | None = None  # once it is known
 
     def sharing_draws_with(self, other: Stepwise) -> Self:
         """Sequences that use each other are drawn together, by the first that is asked."""
         self._drawn = other._drawn
         return self
+
+    def rebuilt(self, change: Callable[[Expr], Expr]) -> Self:
+        law = copy.copy(self)
+        law._support = None
+        return super(Stepwise, law).rebuilt(change)
 
     def seen_at(self, is_seen: np.ndarray) -> Self:
         law = copy.copy(self)
@@ -194,17 +202,17 @@ class Stepwise(Distribution):
     @property
     def support(self) -> Support:
         """One that holds every entry's, and has fixed ends."""
-        if not self._support:
+        if self._support is None:
             supports = [law.support for law in self.inner_laws()]
             is_fixed = not any(x.names or x.shape for s in supports for x in (s.low, s.high, *s.placing))
             if not all(support.is_discrete for support in supports):
-                self._support.append(Support(*self._range(supports)))
+                self._support = Support(*self._range(supports))
             elif is_fixed:
-                self._support.append(union(supports))
+                self._support = union(supports)
             else:
                 ends = self._range(supports)
-                self._support.append(integers(*ends) if self._keeps_whole(supports) else Support(*ends))
-        return self._support[0]
+                self._support = integers(*ends) if self._keeps_whole(supports) else Support(*ends)
+        return self._support
 
     def _keeps_whole(self, supports: Sequence[Support]) -> bool:
         """Whether whole entries lead to whole ones. The other variables are tried at a value that is not."""
@@ -238,12 +246,37 @@ class Stepwise(Distribution):
         return (MINUS_INFINITY if low == -np.inf else constant(low)), (INFINITY if high == np.inf else constant(high))
 
     def mean(self) -> Expr:
-        raise Inapplicable(
-            f"The moments of `{self.name}` are known only in a linear chain: each mean must be linear in the unknowns,"
-            " and each variance free of them. Use `map` or `mmse`."
-        )
+        return self._moments()[0]
 
-    variance = mean
+    def variance(self) -> Expr:
+        return self._moments()[1]
+
+    def gaussian(self) -> Gaussian | None:
+        """Of a short normal chain with known noise, which can then be treated as any other normal list."""
+        if self.is_seen is not None or not all(law.gaussian() for law in self.inner_laws()):
+            return None
+        with suppress(Inapplicable):
+            mean, cov = self._moments()
+            return Gaussian(mean, cov=cov) if cov.is_constant else None
+        return None
+
+    def _moments(self) -> tuple[Expr, Expr]:
+        """If x = B x + c + noise, then x = (I - B)^-1 (c + noise)."""
+        own = self.sequences[self.place]
+        if len(self.sequences) == 1 and len(own.shape) == 1 and own.size <= MOST_UNROLLED and self.is_proper:
+            pieces, direction = self.pieces(), fresh_variable(own.shape)
+            means = concatenate([x.lifted(x.law.mean()) for x in pieces])
+            noises = concatenate([x.lifted(x.law.variance()) for x in pieces])
+            slopes = directional(means, [own], [direction])
+            if degree(means, own.names) <= 1 and slopes.names <= direction.names and self.name not in noises.names:
+                unit = np.eye(own.size)
+                effects = np.linalg.inv(unit - evaluate(slopes, {direction.name: unit})).T
+                offsets = substitute(means, {self.name: np.zeros(own.shape)})
+                return matmul(constant(effects), offsets), matmul(constant(effects) * noises, constant(effects.T))
+        raise Inapplicable(
+            f"This needs all the moments of `{self.name}`, which are found only for a linear chain of up to"
+            f" {MOST_UNROLLED} single numbers, with known coefficients. Use `map` or `mmse`."
+        )
 
     def draw(self, rng: np.random.Generator, values: Mapping[str, Array], count: int, shape: Shape) -> Array:
         earlier = [x.name for x in self.sequences[: self.place] if x.name in values]

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from estcli.graph.arrays import sum_to
+from estcli.graph.arrays import broadcast, sum_to
 from estcli.graph.derivatives import gradient
 from estcli.graph.expr import Array, Expr, Operation, Role, apply, fresh_variable, walk
 from estcli.graph.program import Program
-from estcli.graph.structure import variables
+from estcli.graph.structure import substitute, variables
 
 
 def operation_count(*roots: Expr) -> int:
@@ -35,6 +35,10 @@ class Stacking(Operation):
 
 def stacked(f: Expr, shared: Mapping[Expr, Expr], by_row: Mapping[Expr, Expr]) -> Expr:
     """Each mapping takes a variable of f to what it stands for. The rows become one more batch axis."""
+    shape = (next(iter(by_row.values())).shape[0], *f.shape)
+    shared, by_row = ({x: value for x, value in given.items() if x.name in f.names} for given in (shared, by_row))
+    if not by_row:
+        return broadcast(substitute(f, {x.name: value for x, value in shared.items()}), shape)
     symbols, args = (*shared, *by_row), (*shared.values(), *by_row.values())
     program = Program(f, over=symbols)
 
@@ -53,4 +57,4 @@ def stacked(f: Expr, shared: Mapping[Expr, Expr], by_row: Mapping[Expr, Expr]) -
         return sum_to(slopes, symbols[i].shape) if symbols[i] in shared else slopes
 
     op = Stacking("stacked", value, pullback=pullback, template=f, symbols=symbols)
-    return apply(op, args, (args[-1].shape[0], *f.shape))
+    return apply(op, args, shape)

@@ -25,6 +25,7 @@ from estcli.options import Options
 
 if TYPE_CHECKING:
     from estcli.inference.gaussian.linear_model import LinearGaussian
+    from estcli.inference.integrate.weighted import Weighted
 
 MOST_PARTED = 64  # entries of lists that become unknowns of their own. Sampling is quicker than more integrals
 MOST_REJOINED = 12  # the same where a quantity mixes them, since many scalars are sampled more slowly than one list
@@ -33,6 +34,7 @@ MOST_PREDICTED_WORK = 2e4  # for a prediction's moments and cdf at one point, pa
 TYPICAL_POINTS = (1, 300, 5e3, 5e4)  # that cubature evaluates, by the number of coordinates
 CUBATURE_WORK = 4e9  # elementwise operations, past which sampling is the quicker way
 SAMPLING_POINTS = 3e4
+MOST_SAMPLED_STEPS = 1000  # entries of a path that has no recursion
 
 BATCH_TOLERANCE = 1e-3  # of the coarser lattice, in sd, unless the options set it: a simulation's own error is larger
 ROUGH_TOLERANCE = 1e-4  # from which a batch of one smooth unknown goes to cubature, which is quicker but proves nothing
@@ -55,11 +57,12 @@ class _Normalizer:
 
     def in_blocks(self, target: Target, quantities: Sequence[Expr]) -> Measure:
         if target.steps:
-            from estcli.inference.chains import chain_in
+            from estcli.inference.chains import chain_in, require_short
             from estcli.inference.chains.posterior import ChainMeasure
 
             if chain := chain_in(target):
-                return ChainMeasure(chain, self.in_blocks, quantities, self.options)
+                return ChainMeasure(chain, quantities, self.options, self.in_blocks, self.numerically)
+            require_short(target, MOST_SAMPLED_STEPS)
         if is_single(target.unknowns):
             from estcli.inference.integrate.single import normalize_single
 
@@ -109,7 +112,7 @@ class _Normalizer:
                 return measure
         return self.numerically(target, quantities)
 
-    def numerically(self, target: Target, quantities: Sequence[Expr]) -> Measure:
+    def numerically(self, target: Target, quantities: Sequence[Expr]) -> Weighted:
         from estcli.inference.gaussian.linear_model import linear_part
         from estcli.inference.integrate.events import is_normal_given_rest
         from estcli.inference.integrate.integrand import Integrand

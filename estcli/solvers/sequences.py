@@ -40,7 +40,7 @@ def filtered_posterior(problem: Problem, model: Model, options: Options, quantit
             " first, with the chain under `latent`, and fix it under `let`.",
             place,
         )
-    return ChainMeasure(chain, None, quantities, options)
+    return ChainMeasure(chain, quantities, options)
 
 
 def linear_estimates(
@@ -60,7 +60,7 @@ def linear_estimates(
             " and each variance free of them. Use `map` or `mmse`.",
             model.location,
         )
-    posterior, notes = ChainMeasure(chain, None), []
+    posterior, notes = ChainMeasure(chain), []
     estimates: dict[str, Estimate | None] = {}
     for name, quantity in {**{x.name: x for x in unknowns}, **derived}.items():
         estimates[name] = None

@@ -332,6 +332,13 @@ class Spec(Syntax):
     group: Group | None = None  # under `--by`, the only rows that count
 
     @property
+    def has_chain(self) -> bool:
+        """Whether any variable's law is given step by step."""
+        own = [section for x in self.hypotheses.values() for section in (x.value.given, x.value.likelihood)]
+        laws = [x.value for section in (self.prior, self.latent, self.likelihood, *own) for x in section.values()]
+        return any(isinstance(law.form, Chain) for law in laws)
+
+    @property
     def observed_names(self) -> list[str]:
         """The variables that the model, under any hypothesis, describes as observed."""
         names = [*(self.joint.observed if self.joint else ()), *self.likelihood]

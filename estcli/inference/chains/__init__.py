@@ -1,25 +1,23 @@
 """Unknowns that form a chain, each step tied only to a few before it. Time and memory are linear in the steps.
 
 `terms` cuts a target's factors into windows of steps. A `linear` chain becomes a `state_space` model for `kalman`, and
-a `finite` one a trellis for `forward_backward`. Both are a `chain`, which `posterior` joins with any other unknowns.
+a `finite` one a trellis for `forward_backward`. Both are a `chain`, which `posterior` and `mode` join with any
+other unknowns.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
-import numpy as np
-
+from estcli.errors import NotConverged
 from estcli.graph.rows import NoTemplate
 from estcli.inference.chains.chain import Chain
-from estcli.inference.chains.finite import VITERBI, FiniteChain
-from estcli.inference.chains.linear import SMOOTHER, LinearChain, is_linear_kind
+from estcli.inference.chains.finite import FiniteChain
+from estcli.inference.chains.linear import LinearChain, is_linear_kind
 from estcli.inference.chains.terms import Window
-from estcli.inference.optimize.maxima import MOST_TIES, Maxima
 from estcli.inference.target import Target, Variable
 
 MOST_CONSTANTS = 24  # numbers that join a linear chain's state. More are left to the other methods
-MOST_TIED_STEPS = 1_000_000  # of all the tied paths that are listed
 
 
 def chain_in(
@@ -56,18 +54,11 @@ def _additions(candidates: list[Variable]) -> Iterator[list[Variable]]:
     yield from [[], *([x] for x in candidates)] if candidates else ()
 
 
-def best_path(target: Target) -> Maxima | None:
-    """The maximum of a posterior whose unknowns are all in one chain."""
-    chain = chain_in(target) if target.is_posterior else None
-    if chain is None or chain.others:
-        return None
-    if isinstance(chain, FiniteChain):
-        paths, log_value = chain.best_paths(int(np.clip(MOST_TIED_STEPS // chain.window.count, 2, MOST_TIES)))
-        return Maxima(paths, {x.name: np.zeros(x.shape) for x in target.unknowns}, log_value, VITERBI)
-    from estcli.inference.chains.posterior import ChainMeasure
-
-    posterior = ChainMeasure(chain, None)
-    found = {x.name: posterior.expect(x.symbol) for x in target.unknowns}
-    return Maxima(
-        [{name: x.mean for name, x in found.items()}], {name: x.error for name, x in found.items()}, np.nan, SMOOTHER
-    )
+def require_short(target: Target, most: int) -> None:
+    """The general methods treat a path as one long list, in a time that grows as the cube of its length."""
+    sequences = [x for x in target.unknowns if x.distribution.is_sequence]
+    if (size := sum(x.symbol.size for x in sequences)) > most:
+        raise NotConverged(
+            f"`{sequences[0].name}` is neither a linear normal chain nor a finite one, so it needs the general"
+            f" methods. They take up to {most:,} entries here, and there are {size:,}."
+        )

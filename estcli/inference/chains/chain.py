@@ -52,6 +52,10 @@ class Chain(ABC):
         """None if it has no closed form."""
 
     @abstractmethod
+    def mode(self) -> dict[str, Expr]:
+        """The likeliest path, given the other unknowns."""
+
+    @abstractmethod
     def rounding(self, values: Mapping[str, Array]) -> float:
         """The relative rounding error of the recursions, at these values of the other unknowns."""
 

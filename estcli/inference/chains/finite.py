@@ -13,7 +13,7 @@ import numpy as np
 from estcli.errors import NotConverged
 from estcli.graph.analysis.affine import linear_combination
 from estcli.graph.arithmetic import chain, sqrt, square
-from estcli.graph.arrays import broadcast, concatenate, sum_last, sum_to
+from estcli.graph.arrays import broadcast, concatenate, part, sum_last, sum_to
 from estcli.graph.expr import Array, Expr, Operation, apply, constant, reshape
 from estcli.graph.program import Program, evaluate
 from estcli.graph.rows import NoTemplate, by_rows, rows_at
@@ -21,6 +21,7 @@ from estcli.inference.chains.chain import Chain, Law
 from estcli.inference.chains.forward_backward import Run, Tables, Trellis
 from estcli.inference.chains.terms import Slot, Term, Window, in_order
 from estcli.inference.target import Factor, Target
+from estcli.inference.transforms import Layout
 from estcli.inference.unknown import impossible
 from estcli.method import Method
 from estcli.numerics.precision import EPSILON, TINY
@@ -41,7 +42,7 @@ VITERBI = Method("Viterbi's algorithm", "The chain has a few states, so its best
 class _Table(NamedTuple):
     run: int
     slots: list[Slot]
-    values: Expr  # [step of the run or 1, combination of the slots' values]
+    values: Expr  # [combination of the slots' values, step of the run or 1]
 
 
 class FiniteChain(Chain):
@@ -74,27 +75,28 @@ class FiniteChain(Chain):
             yield from self.window.terms_of(chain(weights.reshape(x.shape), x))
 
     def _depth(self, parts: Iterable[Term | _Table]) -> int:
-        depth = max([1, *(slot.lag for part in parts for slot in part.slots)])
+        depth = max([1, *(slot.lag for x in parts for slot in x.slots)])
         states, values, count = math.prod(self.step) ** depth, math.prod(self.step), self.window.count
         is_small = states * values <= min(MOST_MOVES, MOST_WORK / count) and states * count <= MOST_STATES
         if not is_small or len(self.step) * (depth + 1) > MOST_AXES:
             raise NoTemplate
         return depth
 
-    def _at_combinations(self, term: Term) -> Expr:
-        """The term's template at each combination of its slots' values, the oldest slot slowest."""
-        slots = sorted(term.slots, key=lambda slot: (-slot.lag, slot.component))
+    def _at_combinations(self, slots: Sequence[Slot], x: Expr) -> Expr:
+        """Along a new first axis: x at each combination of the slots' values, the oldest slot slowest."""
+        slots = sorted(slots, key=lambda slot: (-slot.lag, slot.component))
         combinations = np.array([*itertools.product(*(self.values[slot.component] for slot in slots))])
         feeds = {slot.symbol: constant(column) for slot, column in zip(slots, combinations.T, strict=True)}
-        return broadcast(by_rows(term.templates[0], feeds), (len(combinations),))
+        return broadcast(by_rows(x, feeds), (len(combinations), *x.shape))
 
     def _tables(self, terms: Sequence[Term]) -> list[_Table]:
         self._depth(terms)
-        found = []
-        for term in terms:
-            template = self._at_combinations(term)
-            found += [_Table(i, term.slots, term.over(x, template)) for i, x in enumerate(self.runs) if term.is_in(x)]
-        return found
+        return [
+            _Table(i, term.slots, self._at_combinations(term.slots, term.over(run, term.templates[0])))
+            for term in terms
+            for i, run in enumerate(self.runs)
+            if term.is_in(run)
+        ]
 
     def _graph(self, probes: Sequence[_Table] = ()) -> _Graph:
         """The probes add tables of zeros, whose marginals are then at hand."""
@@ -133,9 +135,9 @@ class FiniteChain(Chain):
     def _of_entries(self, quantity: Expr) -> Law:
         terms = self.window.terms_of(quantity)
         self._depth(terms)
-        templates = [self._at_combinations(term) for term in terms]
+        templates = [self._at_combinations(term.slots, term.templates[0]) for term in terms]
         probes = [
-            _Table(i, term.slots, constant(np.broadcast_to(0.0, (len(run), template.size))))
+            _Table(i, term.slots, constant(np.broadcast_to(0.0, (template.size, len(run)))))
             for term, template in zip(terms, templates, strict=True)
             for i, run in enumerate(self.runs)
         ]
@@ -143,7 +145,7 @@ class FiniteChain(Chain):
         values, chances, start = [], [], 0
         for term, template in zip(terms, templates, strict=True):
             padded = np.minimum(np.arange(width), template.size - 1)
-            own = rows_at(marginals, start + term.steps[:, None] * template.size + padded)
+            own = rows_at(marginals, start + self._places(term.steps, padded, template.size))
             start += self.window.count * template.size
             chances.append(own if width == template.size else own * (np.arange(width) < template.size))
             values.append(broadcast(by_rows(rows_at(template, padded), term.feeds), own.shape))
@@ -151,6 +153,12 @@ class FiniteChain(Chain):
         mean = sum_last(chain(weights, each))
         variance = sum_last(chain(weights, square(each - reshape(mean, (*mean.shape, 1)))))
         return Law(mean, variance, values=each, chances=weights)
+
+    def _places(self, steps: np.ndarray, combinations: np.ndarray, size: int) -> np.ndarray:
+        """[step, combination], in the tables of one term for all the runs, each with `size` combinations."""
+        starts, lengths = np.array([(run.start, len(run)) for run in self.runs]).T
+        own = np.searchsorted(starts, steps, "right") - 1
+        return (starts[own] * (size - 1) + steps)[:, None] + lengths[own, None] * combinations
 
     def _of_sum(self, quantity: Expr) -> Law:
         """A total of terms has the mean and variance that the log total's first two derivatives give."""
@@ -173,6 +181,20 @@ class FiniteChain(Chain):
     def paths(self, rng: np.random.Generator, values: Mapping[str, Array], count: int) -> dict[str, Array]:
         graph = self._graph()
         return self._named(np.moveaxis(graph.trellis(evaluate(graph.flat, values)).draw(rng, count), 0, -1))
+
+    def mode(self) -> dict[str, Expr]:
+        """It jumps from path to path as the other unknowns move, and has no slope in between."""
+        graph, layout = self._graph(), Layout([x.symbol for x in self.window.sequences])
+
+        def value(flat: Array) -> Array:
+            paths = layout.pack(self._named(graph.trellis(flat).best_path_of_each())) if flat.size else flat
+            return paths.reshape(*flat.shape[:-1], layout.size)
+
+        op = Operation(
+            "best_path", value, pullback=lambda *_: constant(np.zeros(graph.flat.shape)), cost=graph.work / layout.size
+        )
+        path = apply(op, (graph.flat,), (layout.size,))
+        return {x.name: part(path, layout.slices[x.name].start, x.shape) for x in layout.symbols}
 
     def best_paths(self, most: int) -> tuple[list[dict[str, Array]], float]:
         """With their log weight. The chain uses no other variable."""
@@ -200,20 +222,21 @@ class _Graph:
         parts, start = [list[np.ndarray]() for _ in self.runs], 0
         for run, slots, values in self.tables:
             axes = [self.step[slot.component] if slot in slots else 1 for slot in self.window]
-            rows = flat[start : start + values.size].reshape(values.shape[0], *axes, -1)
-            parts[run].append(np.moveaxis(rows, 0, -2))
+            parts[run].append(flat[start : start + values.size].reshape(*axes, values.shape[1], -1))
             start += values.size
         runs = [Run(len(run), Tables(own)) for run, own in zip(self.runs, parts, strict=True)]
         return Trellis(runs, self.step, self.depth)
 
     def _marginals(self, flat: Array, is_filtered: bool = False) -> Array:
+        if not flat.size:
+            return flat
         found = [iter(tables) for tables in self.trellis(flat).marginals(is_filtered=is_filtered)]
-        rows = [np.moveaxis(next(found[table.run]), (-1, -2), (0, 1)) for table in self.tables]
+        rows = [np.moveaxis(next(found[table.run]), -1, 0) for table in self.tables]
         return np.concatenate([x.reshape(len(x), -1) for x in rows], 1).reshape(flat.shape)
 
     def log_total(self) -> Expr:
         def value(flat: Array) -> Array:
-            return self.trellis(flat).log_total().reshape(flat.shape[:-1])[()]
+            return self.trellis(flat).log_total().reshape(flat.shape[:-1])[()] if flat.size else flat[..., 0]
 
         def pullback(node: Expr, cotangent: Expr, _: int) -> Expr:
             return cotangent * apply(self._gradient, node.args, self.flat.shape)

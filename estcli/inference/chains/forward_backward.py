@@ -180,27 +180,31 @@ class Trellis:
                 paths[step], state, step = value, (state * self.values + value) % self.states, step + 1
         return paths
 
+    def _best_moves(self) -> tuple[np.ndarray, np.ndarray]:
+        """Whether each move starts a best way to the end, and [state, problem, step] the state after the first such."""
+        is_best = np.concatenate([_is_best(scores) for _, _, scores in self._scores(self._backward(greatest))], 2)
+        kind = np.min_scalar_type(self.states + self.values)
+        choices = self.values - (is_best * np.arange(self.values, 0, -1, dtype=kind)[:, None, None]).max(1, initial=1)
+        following = (np.arange(self.states) * self.values % self.states).astype(kind)[:, None, None] + choices
+        return is_best, following.swapaxes(1, 2)
+
+    def best_path_of_each(self) -> np.ndarray:
+        """[problem, step]: the values along a path of greatest weight."""
+        return _followed(self._best_moves()[1], 0)[:, 1:] % self.values
+
     def best_paths(self, most: int) -> list[np.ndarray]:
         """The values along the paths of greatest weight, in lexicographic order. There is one problem."""
-        is_best = np.concatenate([_is_best(x[..., 0]) for _, _, x in self._scores(self._backward(greatest))], 2)
-        kind = np.min_scalar_type(self.states + self.values)
-        choices = self.values - (is_best * np.arange(self.values, 0, -1, dtype=kind)[:, None]).max(1, initial=1)
-        following = (np.arange(self.states) * self.values % self.states).astype(kind)[:, None] + choices
-
-        def onward(state: int, step: int) -> np.ndarray:
-            start = np.full((1, 1), state, kind)
-            return scan(_Maps(), (start,), (following[:, step:],), self.count - step)[0][0].astype(int)
-
-        paths = [onward(0, 0)]
+        is_best, following = self._best_moves()
+        paths = [_followed(following, 0)[0]]
         while len(paths) < most:
             states = paths[-1]
-            is_left = is_best[states[:-1], :, np.arange(self.count)]
+            is_left = is_best[states[:-1], :, np.arange(self.count), 0]
             is_left &= np.arange(self.values) > states[1:, None] % self.values
             if not is_left.any():
                 break
             step = np.flatnonzero(is_left.any(1))[-1]
             state = states[step] * self.values % self.states + is_left[step].argmax()
-            paths.append(np.concatenate([states[: step + 1], onward(state, step + 1)]))
+            paths.append(np.concatenate([states[: step + 1], _followed(following[..., step + 1 :], state)[0]]))
         return [states[1:] % self.values for states in paths]
 
     def log_weight(self, path: np.ndarray) -> float:
@@ -213,6 +217,12 @@ class Trellis:
                 total += np.broadcast_to(table[..., 0], (*self.window, length))[(*index, np.arange(length))].sum()
             start += length
         return total
+
+
+def _followed(following: np.ndarray, state: int) -> np.ndarray:
+    """[problem, step]: this state, and each that follows it."""
+    start = np.full((1, following.shape[1], 1), state, following.dtype)
+    return scan(_Maps(), (start,), (following,), following.shape[-1])[0][0].astype(int)
 
 
 def _is_best(scores: np.ndarray) -> np.ndarray:

@@ -184,14 +184,13 @@ class LinearChain(Chain):
 
         if (margin := event_margin(quantity)) is not None and (law := self.law_of(margin)) and law.is_normal:
             score = law.mean / sqrt(law.variance + TINY)
-            return (
-                Law(Phi(score), Phi(score) * Phi(-score)) if (law.variance.names or law.variance.value.all()) else None
-            )
+            has_spread = law.variance.names or law.variance.value.all()
+            return Law(Phi(-score), Phi(score) * Phi(-score)) if has_spread else None
         inner = _affine_inside(quantity, self.window.names)
-        law = (
-            self.law_of(inner) if inner is not None and quantity.names <= self.window.names and self.is_fixed else None
-        )
-        if inner is None or law is None or not np.isfinite(law.variance.value).all():
+        if inner is None or not (self.is_fixed and quantity.names <= self.window.names):
+            return None
+        law = self.law_of(inner)
+        if law is None or not np.isfinite(law.variance.value).all():
             return None
         z, sd = fresh_variable(), sqrt(law.variance)
         (g,) = rewrite([quantity], lambda node: law.mean + sd * z if is_same(node, inner) else node)
@@ -239,6 +238,9 @@ class LinearChain(Chain):
         return Law(
             reshape(mean, quantity.shape) + substitute(quantity, origin), reshape(variance, quantity.shape), True
         )
+
+    def mode(self) -> dict[str, Expr]:
+        return {x.name: self._of_entries(x.symbol).mean for x in self.window.unknowns}
 
     def covariance_of_constants(self) -> Expr:
         slots = [Slot(0, i) for i in range(self.window.moving, self.window.size)]

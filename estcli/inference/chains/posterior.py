@@ -7,18 +7,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property, partial
 from statistics import NormalDist
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from estcli.errors import NotConverged
-from estcli.graph.arrays import flatten
-from estcli.graph.expr import Array, Expr
+from estcli.graph.arrays import concatenate, flatten
+from estcli.graph.expr import Array, Expr, constant
+from estcli.graph.matrices import matmul, transpose
 from estcli.graph.program import Program
 from estcli.graph.rows import NoTemplate
-from estcli.graph.special.normal import LOG_ROOT_TAU, Phi
-from estcli.inference.chains.chain import Chain, Law
+from estcli.inference.chains.chain import Chain
 from estcli.inference.chains.linear import LinearChain
 from estcli.inference.integrate.measure import Approximation, Expectation, Measure
 from estcli.inference.target import Target, Variable
@@ -26,38 +27,39 @@ from estcli.method import Method, joined
 from estcli.numerics.precision import EPSILON
 from estcli.options import Options
 
+if TYPE_CHECKING:
+    from estcli.inference.chains.averaging import Statistic
+    from estcli.inference.integrate.weighted import Weighted
+
+AVERAGED_NUMBERS = 1e7  # in a list at all the values of the other unknowns: a few seconds of recursions
+MIXED_NUMBERS = 1e6  # the same for quantiles, each of which takes some twenty normal cdfs
 DRAWN_NUMBERS = 1e7  # in all the paths that are drawn
 LEAST_DRAWS, MOST_DRAWS = 100, 40_000
-MOST_PARTS = 2000  # of a mixture over the other unknowns whose quantiles are solved for
 SAME = 1e-13  # two probabilities that differ only by rounding
 
 DRAWN = Method("drawn paths", "A derived quantity has no closed form, so it is averaged over independent exact draws.")
 
 
 class ChainMeasure(Measure):
-    """`of_rest` normalises the target that is left without the chain, for some quantities."""
+    """The target that is left without the chain goes to `normalize`, and to `on_points` if the chain is asked about."""
 
     def __init__(
         self,
         chain: Chain,
-        of_rest: Callable[[Target, Sequence[Expr]], Measure] | None,
         quantities: Sequence[Expr] = (),
         options: Options | None = None,
+        normalize: Callable[[Target, Sequence[Expr]], Measure] | None = None,
+        on_points: Callable[[Target, Sequence[Expr]], Weighted] | None = None,
     ) -> None:
         self.chain, self.options, self.method = chain, options or Options(), chain.method
-        self._laws: dict[Expr, Law | None] = {}
+        self._on_points, self._law = on_points, cache(chain.law_of)
         self._values: dict[Expr, np.ndarray] = {}  # the draws of the last quantity
+        self._chances = cache(self._mean_chances)
         self.rest: Measure | None = None
         if chain.is_fixed:
             chain.check()
-        if of_rest is not None and chain.others:
-            asked = [
-                x
-                for quantity in (*(x.symbol for x in chain.window.unknowns), *quantities)
-                for x in self._needs(quantity)
-            ]
-            asked += [self._among_constants] if chain.window.constants else []
-            self.rest = of_rest(chain.marginal, [x for x in asked if x.names])
+        if normalize is not None and chain.others:
+            self.rest = normalize(chain.marginal, [x for x in quantities if x.names and not self._is_own(x)])
             self.method = joined("; ", [chain.method, self.rest.method])
             self.notes, self.is_sampled = self.rest.notes, self.rest.is_sampled
         if any(self._is_own(x) and self._law(x) is None for x in quantities):
@@ -69,28 +71,20 @@ class ChainMeasure(Measure):
     def has_closed_form(self, quantity: Expr) -> bool:
         return quantity.names <= self.chain.window.names and (not quantity.names or self._law(quantity) is not None)
 
-    def _law(self, quantity: Expr) -> Law | None:
-        if quantity not in self._laws:
-            self._laws[quantity] = self.chain.law_of(quantity)
-        return self._laws[quantity]
-
-    def _needs(self, quantity: Expr) -> list[Expr]:
-        """The formulas of the other unknowns whose means give the quantity's law."""
-        if not self._is_own(quantity):
-            return [quantity]
-        law = self._law(quantity)
-        return [] if law is None else [x for x in (law.mean, law.variance, law.chances) if x is not None]
-
     @cached_property
-    def _among_constants(self) -> Expr:
-        assert isinstance(self.chain, LinearChain)
-        return self.chain.covariance_of_constants()
+    def _weighted(self) -> Weighted:
+        from estcli.inference.integrate.weighted import Weighted
 
-    def _averaged(self, x: Expr) -> Expectation:
-        if x.is_constant:
-            return Expectation(x.value, 0.0, 0.0)
-        assert self.rest is not None
-        return self.rest.expect(x)
+        assert self._on_points is not None
+        return self.rest if isinstance(self.rest, Weighted) else self._on_points(self.chain.marginal, ())
+
+    def _averaged(self, lists: Sequence[Expr], statistic: Statistic, most: float = AVERAGED_NUMBERS) -> Approximation:
+        if all(x.is_constant for x in lists):
+            found = statistic(np.ones(1), *(x.value[None] for x in lists))
+            return Approximation(found, np.broadcast_to(0.0, found.shape))
+        from estcli.inference.chains.averaging import averaged
+
+        return averaged(self._weighted, lists, statistic, most, self.options.seed)
 
     @cached_property
     def _rounding(self) -> float:
@@ -102,62 +96,62 @@ class ChainMeasure(Measure):
     def log_total(self) -> Approximation:
         found = self.rest.log_total() if self.rest else Approximation(self.chain.marginal.log_value.value, 0.0)
         rounding = self._rounding * np.sqrt(self.chain.window.count) + 16 * EPSILON * abs(found.value)
-        return Approximation(found.value, found.error + rounding + self._of_residuals)
-
-    @property
-    def _of_residuals(self) -> float:
-        """Readings far from 0 leave each residual with the rounding of their size."""
-        if not isinstance(self.chain, LinearChain) or not self.chain.is_fixed:
-            return 0.0
-        return self.chain.residual_rounding()
+        if isinstance(self.chain, LinearChain) and self.chain.is_fixed:
+            rounding += self.chain.residual_rounding()
+        return Approximation(found.value, found.error + rounding)
 
     def expect(self, quantity: Expr) -> Expectation:
-        if not self._is_own(quantity):
-            return self._averaged(quantity)
+        if quantity.is_constant:
+            return Expectation(quantity.value, 0.0, 0.0)
+        if self.rest is not None and not self._is_own(quantity):
+            return self.rest.expect(quantity)
         law = self._law(quantity)
         if law is None:
             return self._of_draws(quantity)
-        mean, error, between, between_error = self._averaged(law.mean)
-        within, within_error = self._averaged(law.variance)[:2]
-        sd = np.sqrt(np.square(between) + within)
+        if law.mean.is_constant and law.variance.is_constant:
+            mean, variance, error, variance_error = law.mean.value, law.variance.value, 0.0, None
+        else:
+            (mean, variance), (error, variance_error) = self._averaged([law.mean, law.variance], _total_moments)
+        sd = np.sqrt(variance)
         size = np.abs(mean) + sd
         if law.is_normal and quantity.shape[:1] == (self.chain.window.count,):  # each step has the others' rounding
             size = np.fmax.reduce(size, 0, initial=0, where=size < np.inf)
-        sd_error = np.nan_to_num((between * between_error + within_error / 2) / sd) if self.rest else 0.0
+        sd_error = 0.0 if variance_error is None else np.sqrt(variance + variance_error) - sd
         error = np.broadcast_to(error + (self._rounding + law.accuracy) * size, quantity.shape)
         return Expectation(mean, error, np.where(np.isnan(sd), np.inf, sd), sd_error)
 
+    def _mean_chances(self, chances: Expr) -> np.ndarray:
+        return chances.value if chances.is_constant else self._averaged([chances], _mean).value
+
     def quantiles(self, quantity: Expr, probabilities: Sequence[float]) -> Approximation:
-        if not self._is_own(quantity):
-            assert self.rest is not None
+        if self.rest is not None and not self._is_own(quantity):
             return self.rest.quantiles(quantity, probabilities)
         law, levels = self._law(quantity), np.array(probabilities)
         if law is not None and law.values is not None and law.chances is not None and law.values.is_constant:
-            return Approximation(_listed_quantiles(law.values.value, self._averaged(law.chances).mean, levels), 0.0)
+            return Approximation(_listed_quantiles(law.values.value, self._chances(law.chances), levels), 0.0)
+        scores = np.array([NormalDist().inv_cdf(p) for p in probabilities])
         if law is not None and law.quantile is not None:
-            return Approximation(np.stack([law.quantile(NormalDist().inv_cdf(p)) for p in probabilities], -1), 0.0)
+            return Approximation(np.stack([law.quantile(score) for score in scores], -1), 0.0)
         if law is None or not law.is_normal:
             return self._quantiles_of_draws(quantity, levels)
         if law.mean.names or law.variance.names:
-            return self._quantiles_of_mixture(law, levels)
-        scores = np.array([NormalDist().inv_cdf(p) for p in probabilities])
+            return self._averaged([law.mean, law.variance], partial(_mixture_quantiles, levels), MIXED_NUMBERS)
         values = np.expand_dims(law.mean.value, -1) + np.sqrt(law.variance.value)[..., None] * scores
         return Approximation(np.where(np.isnan(values), scores * np.inf, values), 0.0)
 
     def covariance(self, quantities: Sequence[Expr]) -> Approximation:
         """Of unknowns that are no sequences: that of their means given the others, and the mean of theirs."""
-        window, size = self.chain.window, sum(x.size for x in quantities)
-        laws = [self._law(x) if self._is_own(x) else None for x in quantities]
-        means = [x if law is None else law.mean for x, law in zip(quantities, laws, strict=True)]
-        matrix, error = np.zeros((size, size)), self._rounding
-        (moving,) = np.nonzero(np.concatenate([np.full(x.size, bool(x.names)) for x in means]))
-        if self.rest and len(moving):
-            matrix[np.ix_(moving, moving)], error = self.rest.covariance([x for x in means if x.names])
-        if window.constants:
-            places = np.concatenate([window.components.get(x.name, [-1] * x.size) for x in quantities]) - window.moving
-            (own,) = np.nonzero(places >= 0)
-            matrix[np.ix_(own, own)] += self._averaged(self._among_constants).mean[np.ix_(places[own], places[own])]
-        return Approximation(matrix, error)
+        if self.rest is not None and not any(map(self._is_own, quantities)):
+            return self.rest.covariance(quantities)
+        assert isinstance(self.chain, LinearChain)
+        window, laws = self.chain.window, [self._law(x) if self._is_own(x) else None for x in quantities]
+        means = concatenate([x if law is None else law.mean for x, law in zip(quantities, laws, strict=True)])
+        places = np.concatenate([window.components.get(x.name, [-1] * x.size) for x in quantities])
+        picking = constant(places[:, None] == np.arange(window.moving, window.size))
+        within = matmul(matmul(picking, self.chain.covariance_of_constants()), transpose(picking))
+        matrix, errors = self._averaged([means, within], _total_covariance)
+        scales = np.sqrt(np.outer(matrix.diagonal(), matrix.diagonal()))
+        return Approximation(matrix, self._rounding + np.max(errors / scales, initial=0, where=scales > 0))
 
     def probabilities(self, unknown: Variable) -> list[dict[float, float]] | None:
         if not self._is_own(unknown.symbol):
@@ -171,11 +165,11 @@ class ChainMeasure(Measure):
         law = self._law(unknown.symbol) if self._is_own(unknown.symbol) else None
         if law is None or law.values is None or law.chances is None:
             return super().probabilities_by_value(unknown) if not self._is_own(unknown.symbol) else None
-        values, chances = law.values.value.reshape(-1, law.values.shape[-1])[0], self._averaged(law.chances).mean
+        values, chances = law.values.value.reshape(-1, law.values.shape[-1])[0], self._chances(law.chances)
         return dict(zip(values.tolist(), np.moveaxis(chances, -1, 0), strict=True))
 
     def resample(self, rng: np.random.Generator, count: int) -> dict[str, Array]:
-        others = self.rest.resample(rng, count) if self.rest else {}
+        others = self._weighted.resample(rng, count) if self.rest else {}
         is_one = self.chain.is_fixed
         paths = self.chain.paths(rng, others, count if is_one else 1)
         return others | {name: x[0] if is_one else x[:, 0] for name, x in paths.items()}
@@ -224,22 +218,30 @@ class ChainMeasure(Measure):
         shape = (*quantity.shape, len(levels))
         return Approximation(found.reshape(shape), np.maximum(high - found, found - low).reshape(shape))
 
-    def _quantiles_of_mixture(self, law: Law, levels: np.ndarray) -> Approximation:
-        """Of the normal laws at draws of the other unknowns. The error is that of their mean cdf, over its slope."""
-        from estcli.inference.integrate.level_sets import of_mixtures
-        from estcli.inference.montecarlo.draws import STANDARD_ERRORS
 
-        assert self.rest is not None
-        count = int(np.clip(DRAWN_NUMBERS / 50 // law.mean.size, LEAST_DRAWS, MOST_PARTS))
-        points = self.rest.resample(np.random.default_rng(self.options.seed), count)
-        means, variances = (x.T for x in Program(flatten(law.mean), flatten(law.variance))(points))
-        sds, weights = np.sqrt(variances), np.full(count, 1 / count)
-        found = of_mixtures(means, sds, weights, levels, np.full((len(means), len(levels)), np.nan))
-        scores = (found[..., None] - means[:, None]) / sds[:, None]
-        slope = (np.exp(-0.5 * scores**2 - LOG_ROOT_TAU) / sds[:, None]) @ weights
-        error = STANDARD_ERRORS * Phi.value(scores).std(-1) / np.sqrt(count) / slope
-        shape = (*law.mean.shape, len(levels))
-        return Approximation(found.reshape(shape), np.nan_to_num(error).reshape(shape))
+def _mean(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.tensordot(weights, values, 1)
+
+
+def _total_moments(weights: np.ndarray, means: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """The law of total variance."""
+    mean = _mean(weights, means)
+    return np.stack([mean, _mean(weights, variances + np.square(means - mean))])
+
+
+def _total_covariance(weights: np.ndarray, means: np.ndarray, covariances: np.ndarray) -> np.ndarray:
+    deviations = means - weights @ means
+    return deviations.T * weights @ deviations + _mean(weights, covariances)
+
+
+def _mixture_quantiles(levels: np.ndarray, weights: np.ndarray, means: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """Of normal laws, starting from those of the one with the same moments."""
+    from estcli.inference.integrate.level_sets import of_mixtures
+
+    rows = [x.reshape(len(weights), -1) for x in (means, variances)]
+    mean, variance = _total_moments(weights, *rows)[..., None]
+    guess = mean + np.sqrt(variance) * [NormalDist().inv_cdf(p) for p in levels]
+    return of_mixtures(rows[0].T, np.sqrt(rows[1]).T, weights, levels, guess).reshape(*means.shape[1:], -1)
 
 
 def _listed_quantiles(values: np.ndarray, chances: np.ndarray, levels: np.ndarray) -> np.ndarray:

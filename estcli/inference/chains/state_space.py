@@ -14,15 +14,16 @@ from estcli.graph.expr import Array, Expr, constant, reshape
 from estcli.graph.matrices import transpose
 from estcli.graph.program import Program, evaluate
 from estcli.graph.recurrences import run_filter
-from estcli.graph.rows import NoTemplate
+from estcli.graph.rows import NoTemplate, by_rows, rows_at
 from estcli.graph.stepwise import at_steps, identity, inverse, steps_last, times, transposed
-from estcli.graph.structure import substitute
+from estcli.graph.structure import is_same, substitute
 from estcli.inference.chains.kalman import Kalman, Normal, Run, sandwich
 from estcli.inference.chains.terms import Slot, Term, Window
 from estcli.numerics.precision import EPSILON
 
 MOST_STATES = 120  # numbers in a state, and readings at one step
 MOST_NUMBERS = 5e7  # in the covariances of all the steps
+VAGUE = 1e4  # times the mean square change between readings: a start with more variance would cost as many digits
 SINGULAR = 1e-13  # an eigenvalue of a matrix with a unit diagonal that is only rounding
 
 
@@ -72,6 +73,17 @@ def _shared(x: np.ndarray) -> Expr:
     return constant(x[..., None])
 
 
+def _at_step(run: range, step: int) -> np.ndarray:
+    return 1.0 * (np.arange(run.start, run.stop) == step)[None, None]
+
+
+def _mean_square_step(reading: Equation) -> float:
+    values = by_rows(reading.value, reading.term.feeds)
+    return (
+        float(np.square(np.diff(values.value, axis=0)).mean()) if values.is_constant and values.shape[0] > 1 else np.inf
+    )
+
+
 class StateSpace:
     """A state holds each component now, and then as many earlier values of each as a later term needs.
 
@@ -99,16 +111,28 @@ class StateSpace:
             raise NoTemplate
 
     def _lone_noises(self) -> dict[int, np.ndarray]:
-        """The definitions whose noise is a part of d, with their loadings. A reading with no noise needs theirs."""
-        spreads = [x.cov.value for x in self.readings if x.cov is not None and x.cov.is_constant]
-        has_noise, found = all(root_of(cov).any(0).all() for cov in spreads), {}
+        """The definitions whose noise is a part of d, with their loadings.
+
+        Given d, a first reading has only its own noise. So where that is 0, or is unknown and may come near 0, a
+        proper start joins d only if it is vague. A state of one number loses no digits to any proper start.
+        """
+        spreads = [x.cov for x in self.readings if x.cov is not None]
+        least, found = 0.0, {}
+        if len(self.slots) == 1 or not all(root_of(cov.value).any(0).all() for cov in spreads if cov.is_constant):
+            least = np.inf
+        elif any(cov.names - self._fixed_feeds for cov in spreads):
+            least = VAGUE * min(map(_mean_square_step, self.readings))
         for i, (term, value, _, cov) in enumerate(self.definitions):
             if cov is None:
                 found[i] = np.eye(value.size)
-            elif has_noise and len(term.steps) == 1 and cov.is_constant and np.isfinite(cov.value).all():
+            elif len(term.steps) == 1 and cov.is_constant and least < cov.value.max() < np.inf:
                 root = root_of(cov.value)
                 found[i] = root[:, root.any(0)]
         return found
+
+    @property
+    def _fixed_feeds(self) -> set[str]:
+        return {x.name for reading in self.readings for x, rows in reading.term.feeds.items() if rows.is_constant}
 
     def holding(self, slots: Sequence[Slot]) -> StateSpace:
         if set(slots) <= set(self.slots):
@@ -146,10 +170,21 @@ class StateSpace:
             c += times(place, steps_last(term.over(run, offset)))
             if cov is not None and i not in self._starts:
                 Q += sandwich(place, steps_last(term.over(run, cov)))
+            elif cov is None and (later := self._later_noise(value)) is not None:
+                Q += sandwich(place, steps_last(later)) * _at_step(run, term.steps[0])
         into = _shared(np.eye(len(self.slots), size))
         into = into if B.equals(0) else times(into, inverse(identity(size) - B))
         shift = _shared(np.array([[1.0 * (slot == old) for old in before] for slot in self.slots]))
         return times(into, G) + shift, times(into, c), sandwich(into, Q)
+
+    def _later_noise(self, value: Expr) -> Expr | None:
+        """That of the same components at a later step. A flat value plus any noise is still flat, and with some noise
+        its first reading needs none.
+        """
+        for term, later, _, cov in self.definitions:
+            if cov is not None and len(term.steps) > 1 and is_same(later, value):
+                return rows_at(by_rows(cov, term.feeds), slice(1))
+        return None
 
     def _reading(self, run: range) -> tuple[Expr, Expr, Expr]:
         readings = [x for x in self.readings if x.term.is_in(run)]

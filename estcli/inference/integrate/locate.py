@@ -343,4 +343,6 @@ class Located:
 
 
 def _has_no_variance(prior: Distribution) -> bool:
+    if prior.is_sequence:
+        return any(map(_has_no_variance, prior.inner_laws()))
     return prior.is_proper and not prior.names and not np.isfinite(prior.variance().value).all()

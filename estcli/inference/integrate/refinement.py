@@ -324,6 +324,11 @@ class Cubature(Weighted):
                 lost += 2 * np.nan_to_num(np.exp(growth_of_sum(points.values, np.log(terms), 1e-3).log_remainder))
         return float(lost)
 
+    @property
+    def rules(self) -> list[Points]:
+        """From coarse to fine, up to the one that settled the unknowns. An exact sum is its own refinement."""
+        return self._methods[0].rules if self.size else [self.points] * 2
+
     def log_total(self) -> Approximation:
         return Approximation(self.points.log_total, self.accuracy + 48 * EPSILON * abs(self.points.log_total))
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from estcli.errors import NotConverged
-from estcli.graph.expr import Expr
+from estcli.graph.expr import Array, Expr
 from estcli.inference.integrate.events import event_margin
 from estcli.inference.integrate.locate import Located
 from estcli.inference.integrate.measure import MOST_LISTED, Approximation, Measure
@@ -24,6 +24,11 @@ class Weighted(Measure):
     @abstractmethod
     def entry_quantiles(self, quantity: Expr, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """[entry, level], and the errors."""
+
+    def resample(self, rng: np.random.Generator, count: int) -> dict[str, Array]:
+        points = self.points
+        rows = rng.choice(points.count, count, p=points.weights)
+        return points.completed(rows, rng.standard_normal((count, points.linear.layout.size if points.linear else 0)))
 
     def orders(self, quantity: Expr) -> np.ndarray:
         """How many of each entry's mean and variance exist."""

@@ -32,9 +32,9 @@ __all__ = ["EachMaximum", "Maxima", "Modes", "Point", "find_modes", "maximize", 
 def maximize(target: Target) -> Maxima:
     """The global maximisers. Raises NoAnswer where there is none, and NotConverged where they weren't reached."""
     if target.steps:
-        from estcli.inference.chains import best_path
+        from estcli.inference.chains.mode import maximize_along_chain
 
-        if maxima := best_path(target):
+        if maxima := maximize_along_chain(target, maximize):
             return maxima
     if is_single(target.unknowns):
         from estcli.inference.optimize.single import maximize_single

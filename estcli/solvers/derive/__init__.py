@@ -10,7 +10,7 @@ from __future__ import annotations
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from estcli.errors import Invalid
+from estcli.errors import Inapplicable, Invalid
 from estcli.options import Options
 from estcli.results import DeriveResult
 
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 def solve(problem: Problem, options: Options) -> DeriveResult:
     """What a book would work out. The cheapest come first, since they all share one limit on the work."""
+    if problem.spec.has_chain:
+        raise Inapplicable("`derive` writes no formulas for sequences, whose estimators are recursions. Use `solve`.")
     if find_spec("sympy") is None:
         raise Invalid("`derive` needs SymPy. Install the extra `derive`, or: pip install sympy")
     from estcli.solvers.derive.search import Search
