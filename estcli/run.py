@@ -66,11 +66,11 @@ class Runner:
         if command == "solve":
             return combined(file, {name: self.run(name, options) for name in SIDE_BY_SIDE}) | {"notes": self.notes}
         result = attempt(lambda: importlib.import_module(f"estcli.solvers.{command}").solve(problem, options))
+        self._as_solved[command] = result
         if problem.complex_shapes:
             from estcli.solvers.complex_results import ComplexNames
 
             result = attempt(partial(ComplexNames(problem.complex_shapes).told, result))
-        self._as_solved[command] = result
         self.results[command] = presented(problem, result)
         outcome = _outcome(file, command, self.results[command])
         if outcome["status"] != "invalid":

@@ -32,6 +32,20 @@ def estimated(x: Expr) -> Expr:
     return rewrite([x], lambda node: node.op.estimate(*node.args) if node.op and node.op.estimate else node)[0]
 
 
+def substitute_once(x: Expr, values: Mapping[str, Expr], done: dict[Expr, Expr]) -> Expr:
+    """The same, where `done` has and gains what nodes become. So the nodes that several formulas share stay shared."""
+    for node in walk([x]):
+        if node in done:
+            continue
+        if node.names.isdisjoint(values):
+            done[node] = node
+        elif node.op is None:
+            done[node] = values[node.name]
+        else:
+            done[node] = apply(node.op, tuple(done[arg] for arg in node.args), node.shape)
+    return done[x]
+
+
 def variables(*roots: Expr) -> dict[str, Expr]:
     return {node.name: node for node in walk(roots) if node.name}
 

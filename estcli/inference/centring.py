@@ -13,8 +13,9 @@ These are the stable parameters of Ross (1990), Nonlinear Estimation. Each chang
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ from estcli.graph.arrays import broadcast, sum_to
 from estcli.graph.derivatives import directional
 from estcli.graph.expr import SHAPING, Expr, apply, constant, reshape, walk
 from estcli.graph.program import evaluate
-from estcli.graph.structure import rewrite, split_guards, substitute, variables
+from estcli.graph.structure import rewrite, split_guards, substitute, substitute_once, variables
 from estcli.inference.target import Factor, Target, Variable
 from estcli.inference.transforms import Transform
 
@@ -304,7 +305,7 @@ def _turned(first: _Wave, second: _Wave, angle: Expr) -> dict[str, Expr]:
 
 
 def _applied(centred: Centred, change: _Change) -> Centred:
-    target, moved = centred.target, _mover(change)
+    target, moved = centred.target, partial(substitute_once, values=change.values, done=dict(change.nodes))
     unknowns = {x.name: x for x in target.unknowns}
     for name, inverse in change.inverses.items():
         if not _is_free(target, x := unknowns[name]):
@@ -326,22 +327,3 @@ def _applied(centred: Centred, change: _Change) -> Centred:
     rotations += [] if change.turn is None else [(frozenset(change.values), change.turn)]
     target = Target(tuple(unknowns.values()), tuple(map(moved_factor, target.factors)), start)
     return Centred(target, transform, centred.angles, tuple(rotations))
-
-
-def _mover(change: _Change) -> Callable[[Expr], Expr]:
-    """What rewrites expressions in the new unknowns. Nodes that they shared stay shared."""
-    new = dict(change.nodes)
-
-    def moved(root: Expr) -> Expr:
-        for node in walk([root]):
-            if node in new:
-                continue
-            if node.names.isdisjoint(change.values):
-                new[node] = node
-            elif node.op is None:
-                new[node] = change.values[node.name]
-            else:
-                new[node] = apply(node.op, tuple(new[arg] for arg in node.args), node.shape)
-        return new[root]
-
-    return moved

@@ -49,6 +49,15 @@ def normalize(target: Target, options: Options, quantities: Sequence[Expr] = (),
     return _Normalizer(options, may_sample).in_blocks(target, quantities)
 
 
+def normalize_on_circles(target: Target, options: Options, quantities: Sequence[Expr] = ()) -> Measure:
+    """The same, but the mean, the sd and the quantiles of an unknown whose range wraps are those on its circle."""
+    if not any(x.is_circular for x in target.unknowns):
+        return normalize(target, options, quantities)
+    from estcli.inference.integrate.directions import CircularMeasure
+
+    return CircularMeasure(target, quantities, lambda cut, asked: normalize(cut, options, asked))
+
+
 class _Normalizer:
     """Each step removes what it can, and passes the rest to the next."""
 

@@ -28,6 +28,7 @@ class Variable:
     location: Location | None = None
     labels: Mapping[float, str] | None = None  # the text for which each value stands, if its values are labels
     complex_shape: Shape | None = None  # if its entries are the parts of complex values: the shape of those
+    is_circular: bool = False  # whether its range wraps
 
     @property
     def name(self) -> str:

@@ -311,12 +311,17 @@ class Scope(Formulas):
         elif fits(shape, declared.shape):
             shape = declared.shape
 
+        is_circular = isinstance(law, syntax.Law) and law.circular
+        if is_circular:
+            _check_circular(name, distribution, declared.is_observed)
         if is_complex(distribution):
             return self._by_level(self._complex_variable(name, declared, distribution, shape), levels)
 
         def declare() -> Variable:
             symbol = self.labels.mark(variable(name, shape), labels)
-            return Variable(symbol, distribution, declared.location, self.labels.decoding(labels))
+            return Variable(
+                symbol, distribution, declared.location, self.labels.decoding(labels), is_circular=is_circular
+            )
 
         self.variables[name] = self.memo.get(("variable", name), (distribution, shape), declare)
         return self._by_level(self.variables[name].symbol, levels)
@@ -403,6 +408,15 @@ class Scope(Formulas):
                     f" {describe_shape(distribution.shape)}."
                 )
             return variable("size", shape).shape
+
+
+def _check_circular(name: str, law: Distribution, is_observed: bool) -> None:
+    if is_observed:
+        raise Invalid("`circular` is for an unknown. An observed angle needs only a law such as `von_mises`.")
+    low, high = law.support[:2]
+    has_ends = low.is_constant and high.is_constant and np.isfinite(high.value - low.value).all()
+    if not has_ends or law.support.is_discrete or law.event_shape or law.is_sequence:
+        raise Invalid(f"A circular `{name}` needs a continuous range with fixed ends, as `uniform(-pi, pi)` has.")
 
 
 def _check_size(name: str, seen: Observed, shape: Shape, distribution: Distribution, location: Location) -> None:

@@ -9,7 +9,7 @@ from itertools import groupby
 
 from estcli.digits import ROUNDING, rounded_up
 from estcli.options import DEFAULT_LEVEL
-from estcli.outcome import Outcome, as_number, value_at
+from estcli.outcome import Outcome, as_number, is_complex, value_at
 from estcli.report.figures import LONGEST_LIST, Figures
 from estcli.report.layout import MARGIN, Block, Grid, Line, facts
 from estcli.report.rows import Row, rows_of
@@ -227,14 +227,18 @@ def linear_formula(figures: Figures, row: Row) -> str:
     if all_gains is None:
         return ""
 
+    if is_complex(all_gains):
+        all_gains = list(map(complex, *all_gains.values()))
+
     def gain(position: int) -> str:
-        return figures.show(*row.place("gain"), position)
+        text = figures.show(*row.place("gain"), position)
+        return f"({text})" if text.endswith("j") and text != "0+0j" else text
 
     for variable, count in figures.outcome.get("observed", {"y": len(all_gains)}).items():
         gains, name = all_gains[start : start + count], one_line(variable)
         largest = max(map(abs, gains))
         used = [i for i, size in enumerate(gains) if abs(size) > ROUNDING * largest]
-        if max(gains) - min(gains) <= EQUAL_GAINS * largest:
+        if max(abs(size - gains[0]) for size in gains) <= EQUAL_GAINS * largest:
             terms.append((gain(start), name if count == 1 else f"sum({name})"))
         elif len(used) <= LONGEST_LIST:
             terms += [(gain(start + i), f"{name}[{i}]") for i in used]
@@ -242,7 +246,7 @@ def linear_formula(figures: Figures, row: Row) -> str:
             terms.append((f"[{gain(start)}, ..., {gain(start + count - 1)}]", f"@ {name}"))
         start += count
     terms.append((figures.show(*row.place("offset")), ""))
-    written = [f"{factor} {name}".strip() for factor, name in terms if factor not in ("0", "")]
+    written = [f"{factor} {name}".strip() for factor, name in terms if factor not in ("0", "0+0j", "")]
     return " + ".join(written).replace("+ -", "- ") or "0"
 
 

@@ -16,16 +16,18 @@ import numpy as np
 from estcli.errors import Failure, NoAnswer, NotConverged
 from estcli.graph.expr import Shape
 from estcli.graph.pairs import join
-from estcli.results import Result, Values
+from estcli.picture import Picture
+from estcli.results import Estimate, LmmseResult, Result, Values
 
 # How the two parts of each field of an estimate, or of a risk, are combined.
 MEANS = ("value", "offset", "bias", "mean")
 SQUARES = ("mse", "variance")
-ROOTS = ("se", "sd", "error", "bias_error")
+ROOTS = ("se", "sd", "error", "sd_error", "bias_error")
 # The fields of a result that map names to such records, or to one such field.
 RECORDS = ("estimates", "latent")
 BY_NAME = {"at": "value", "prior_mean": "value", "crlb": "mse"}
 MATRICES = ("covariance", "information")
+GAIN_ROUNDING = 1e-12  # relative to the largest gain of an estimate on the same variable
 _COMPONENT = re.compile(r"(\w+)((?:\[\d+(?:, ?\d+)*\])+)")
 
 
@@ -63,9 +65,43 @@ class ComplexNames:
                 fields[name] = {hypothesis: self._by_name(fit, "value") for hypothesis, fit in x.items()}
             elif name == "notes":
                 fields[name] = list(map(self.text, x))
-            elif name == "observed":
-                fields[name] = {f"parts({y})" if y in self.shapes else y: count for y, count in x.items()}
-        return type(result)(**fields)
+        told = type(result)(**fields)
+        return self._with_written_gains(told) if isinstance(told, LmmseResult) else told
+
+    def _with_written_gains(self, result: LmmseResult) -> LmmseResult:
+        """Gains on y and conj(y) if every estimate is complex, and otherwise on real(y) and imag(y).
+
+        Those on conj(y) are left out where they are all 0, as they are for circular signals.
+        """
+        gains = {name: np.asarray(x.gain) for name, x in result.estimates.items() if x and x.gain is not None}
+        if not gains or not result.observed:
+            return result
+        rows = np.concatenate([gain.reshape(-1, gain.shape[-1]) for gain in gains.values()])
+        is_complex, columns = all(map(np.iscomplexobj, gains.values())), {}
+        blocks = np.split(rows, np.cumsum(list(result.observed.values()))[:-1], axis=1)
+        for y, block in zip(result.observed, blocks, strict=True):
+            of_real, of_imag = block[:, ::2], block[:, 1::2]
+            if y not in self.shapes:
+                columns[y] = block
+            elif not is_complex:
+                columns |= {f"real({y})": of_real, f"imag({y})": of_imag}
+            else:
+                columns[y], of_conjugate = (of_real - 1j * of_imag) / 2, (of_real + 1j * of_imag) / 2
+                if np.any(np.abs(of_conjugate) > GAIN_ROUNDING * np.abs(block).max(1, keepdims=True)):
+                    columns[f"conj({y})"] = of_conjugate
+        estimates, rows = dict(result.estimates), np.hstack(list(columns.values()))
+        for name, gain in gains.items():
+            own, rows = np.split(rows, [math.prod(gain.shape[:-1])])
+            own = (own if np.iscomplexobj(gain) else own.real).reshape(*gain.shape[:-1], -1)
+            estimates[name] = (estimates[name] or Estimate())._replace(gain=own)
+        return result._replace(estimates=estimates, observed={y: block.shape[1] for y, block in columns.items()})
+
+    def picture(self, picture: Picture) -> Picture:
+        return picture._replace(
+            title=self.text(picture.title),
+            x_label=self.text(picture.x_label),
+            series=[series._replace(label=self.text(series.label)) for series in picture.series],
+        )
 
     def text(self, text: str) -> str:
         """With each real component, such as h[2, 1], named as the part that it is: h[2].im."""

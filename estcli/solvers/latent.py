@@ -44,6 +44,8 @@ def latent_estimates(model: Model, maxima: Maxima, options: Options, notes: list
 
 def _from_integral(model: Model, maxima: Maxima, x: Variable) -> Estimate | None:
     """By the rules that gave the likelihood. Its error is theirs, and what the estimate's own error does to it."""
+    if x.is_circular:
+        return None
     marginal, point = model.marginal(), maxima.points[0]
     values = None if x.distribution.event_shape else x.distribution.support.listed(MOST_LISTED)
     found = [marginal.moments(x.symbol), *(marginal.moments(equal(x.symbol, value)) for value in values or ())]
@@ -66,9 +68,9 @@ def _from_integral(model: Model, maxima: Maxima, x: Variable) -> Estimate | None
 def _from_posterior(model: Model, maxima: Maxima, wanted: list[Variable], options: Options) -> dict[str, Estimate]:
     if not wanted:
         return {}
-    from estcli.inference.normalize import normalize
+    from estcli.inference.normalize import normalize_on_circles
     from estcli.solvers.mmse import Summary
 
     given = replace(model.complete.given(maxima.points[0]), start={})
-    summary = Summary(normalize(given.log_joint(), options), given, 0.5, None, options)
+    summary = Summary(normalize_on_circles(given.log_joint(), options), given, 0.5, None, options)
     return {x.name: summary.of_latent(x) for x in given.unknowns if any(x.name == own.name for own in wanted)}

@@ -50,6 +50,9 @@ def solve(problem: Problem, options: Options) -> LmmseResult:
     estimates: dict[str, Estimate | None] = {**dict.fromkeys([*(x.name for x in unknowns), *derived])}
     estimates |= _estimates(affine, estimator, is_seen)
     notes = list(estimator.notes)
+    if problem.moments is None:
+        circular = [x.name for x in problem.model.unknowns if x.is_circular]
+        notes += [f"A linear estimate takes the circular `{name}` as a number in its range." for name in circular]
     for name in (name for name in derived if name not in affine):
         try:
             estimates |= _estimates({name: derived[name]}, _estimator(problem, [derived[name]], options), is_seen)

@@ -9,7 +9,7 @@ import numpy as np
 from estcli.errors import NoAnswer, NotConverged
 from estcli.graph.expr import Array, Expr
 from estcli.inference.integrate.measure import Approximation, Expectation, Measure
-from estcli.inference.normalize import normalize
+from estcli.inference.normalize import normalize_on_circles
 from estcli.inference.target import Variable
 from estcli.options import DEFAULT_LEVEL, Options
 from estcli.results import Covariance, Estimate, MmseResult
@@ -35,7 +35,7 @@ def solve(problem: Problem, options: Options) -> MmseResult:
 
         posterior = filtered_posterior(problem, model, options, list(derived.values()))
     else:
-        posterior = normalize(model.log_joint(), options, list(derived.values()))
+        posterior = normalize_on_circles(model.log_joint(), options, list(derived.values()))
     summary = Summary(posterior, model, level, side, options)
 
     unknowns = [x for x in model.unknowns if model.shows(x.name)]
@@ -158,6 +158,8 @@ class Summary:
     def _without_mean(self, name: str, quantity: Expr, estimate: Estimate) -> str:
         first = 0 if estimate.value is None else int(np.argmax(np.isnan(estimate.value)))
         name = component_names(name, quantity)[first]
+        if any(x.is_circular and x.name in quantity.names for x in self.model.unknowns):
+            return f"{name} has no posterior mean. A posterior that is balanced round a circle has no mean direction."
         if estimate.median is None:
             return f"{name} has no posterior mean."
         median, (low, high) = np.ravel(estimate.median)[first], estimate.interval.reshape(-1, 2)[first]

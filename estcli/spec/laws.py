@@ -92,10 +92,8 @@ def _law(fields: Fields, entry: Entry[Node]) -> Law:
     if "reference" in fields and "per" not in fields:
         message = "`reference` is one of the labels of `per`. Add the column, as in `per: site`."
         raise Invalid(message, mapping(entry)["reference"].location)
-    options = {
-        key: fields[key] for key in ("support", "size", "normalize", "ordered", "per", "reference") if key in fields
-    }
-    return Law(form, entry.value.location, **options)
+    kept = ("support", "size", "normalize", "ordered", "circular", "per", "reference")
+    return Law(form, entry.value.location, **{key: fields[key] for key in kept if key in fields})
 
 
 def _selector(formula: Formula, entry: Entry[Node]) -> Name | syntax.Index:
@@ -138,7 +136,7 @@ _BY_LABEL: Keys = {
 DEFINITIONS: dict[str, Kind[Any]] = {
     "law": either(
         converted(FORMULA, lambda formula, entry: Law(formula, entry.value.location)),
-        record({**_KEYS, **_BY_LABEL}, _law, hint=_HINT),
+        record({**_KEYS, "circular": (FLAG, "The range wraps, as an angle's does."), **_BY_LABEL}, _law, hint=_HINT),
     ),
     "part": record(
         {"weight": (FORMULA, "This part's probability."), **_KEYS},

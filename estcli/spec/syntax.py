@@ -198,6 +198,7 @@ class Law(Syntax):
     support: Range | None = None
     size: Formula | None = None
     normalize: bool = False
+    circular: bool = False
     per: Formula | None = None  # the column with a label for each value
     reference: Label | None = None  # the label whose value is 0, or `first`
     ordered: bool = False

@@ -32,10 +32,12 @@ def _separated(terms: Expr, data: Collection[str]) -> Expr | None:
         return (draws, reshape(other, ())) if draws.names.issubset(data) and other.size == 1 else None
 
     count = terms.size
-    if terms.op is square and terms.args[0].op is subtract and (found := parted(terms.args[0])):
-        y, centre = found
-        mean = sum_to(y, ()) / count
-        return count * square(mean - centre) + sum_to(square(y - mean), ())
+    if terms.op is square and terms.args[0].op is subtract:
+        y, centre = terms.args[0].args
+        if y.names.issubset(data) and centre.size < y.size == count:
+            repeats = count // centre.size
+            mean = sum_to(y, centre.shape) / repeats
+            return repeats * sum_to(square(mean - centre), ()) + sum_to(square(y - mean), ())
     if terms.op is not log_gamma_density:
         return None
     if found := parted(terms):  # counts: their total has a law of the same kind, which leaves the data's share fixed

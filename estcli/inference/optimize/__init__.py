@@ -31,6 +31,10 @@ __all__ = ["EachMaximum", "Maxima", "Modes", "Point", "find_modes", "maximize", 
 
 def maximize(target: Target) -> Maxima:
     """The global maximisers. Raises NoAnswer where there is none, and NotConverged where they weren't reached."""
+    if any(x.is_circular for x in target.unknowns):
+        from estcli.inference.optimize.on_circles import maximize_circular
+
+        return maximize_circular(target, maximize)
     if target.steps:
         from estcli.inference.chains.mode import maximize_along_chain
 

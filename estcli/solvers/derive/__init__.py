@@ -27,7 +27,15 @@ def solve(problem: Problem, options: Options) -> DeriveResult:
     from estcli.solvers.derive.search import Search
     from estcli.solvers.derive.sheet import result_of
 
+    for name, entry in problem.spec.prior.items():
+        if entry.value.circular:
+            raise Inapplicable(
+                f"`derive` has no formulas on a circle. Leave `circular` out of `{name}`.", entry.location
+            )
     search = Search(problem, options)
+    if problem.complex_shapes:
+        name = next(iter(problem.complex_shapes))
+        raise Inapplicable(f"`derive` writes real formulas, and `{name}` is complex. State its two parts apart.")
     if search.has_test:
         search.log_ratio()
         search.rule()

@@ -66,7 +66,7 @@ def _support(x: Variable) -> str:
     if support.step is not None and support.origin is not None and support.step.equals(1) and support.origin.equals(0):
         kind = "whole"
     extras = ", with a total of 1" * support.is_simplex + ", with an improper prior" * (not x.distribution.is_proper)
-    return f"{kind}, from {_end(support.low)} to {_end(support.high)}{extras}"
+    return f"{kind}, from {_end(support.low)} to {_end(support.high)}{', which wraps' * x.is_circular}{extras}"
 
 
 def _end(end: Expr) -> str:

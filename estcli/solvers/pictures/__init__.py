@@ -45,4 +45,8 @@ def pictures(problem: Problem, command: str, outcome: Outcome, options: Options)
         found += bound_pictures(results["crlb"])
     if not found:
         raise Inapplicable("this result has nothing to draw.")
+    if problem.complex_shapes:
+        from estcli.solvers.complex_results import ComplexNames
+
+        return list(map(ComplexNames(problem.complex_shapes).picture, found))
     return found

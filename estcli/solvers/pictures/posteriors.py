@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,7 +12,7 @@ from estcli.graph.arrays import flatten, rearrange
 from estcli.graph.expr import Expr
 from estcli.graph.program import Program
 from estcli.inference.integrate.measure import Measure
-from estcli.inference.normalize import normalize
+from estcli.inference.normalize import normalize, normalize_on_circles
 from estcli.inference.target import Target, Variable
 from estcli.inference.transforms import Layout
 from estcli.model.model import Model
@@ -36,13 +36,15 @@ def posterior_pictures(model: Model, estimates: Estimates, options: Options) -> 
     if list(estimates) == ["ml"]:
         found = [_normal_approximation(x, i, estimates) for x, i in entries]
         return [picture for picture in found if picture]
-    posterior = _measure(model.log_joint(), options)
+    posterior = _measure(model.log_joint(), options, normalize_on_circles)
     return [_marginal(posterior, x, i, estimates) for x, i in entries] if posterior else []
 
 
-def _measure(target: Target, options: Options) -> Measure | None:
+def _measure(
+    target: Target, options: Options, integrate: Callable[[Target, Options], Measure] = normalize
+) -> Measure | None:
     try:
-        return normalize(target, options)
+        return integrate(target, options)
     except Failure:
         return None
 

@@ -33,12 +33,12 @@ def solve(problem: Problem, options: Options) -> RiskResult:
     at, notes = problem.risk.at, list[str]()
     experiment = Experiment(problem.model, problem.risk)
     estimators = estimators_of(experiment, options, notes)
-    posterior = posterior_for(experiment, estimators, options) if at is None else None
+    posterior = posterior_for(experiment, estimators, options) if at is None and not experiment.circles else None
     losses: dict[tuple[Estimator, str], tuple[Expr, Expr]] = {}
     equal_means: dict[Expr, Expr] = {}
     for estimator in estimators.values():
         for x, estimate in estimator.estimates.items():
-            losses[estimator, x] = direct = _losses(estimate - experiment.truth[x])
+            losses[estimator, x] = direct = _losses(experiment.error(x, estimate))
             if posterior:
                 averaged = _losses(estimate - posterior.means[x], posterior.variances[x])
                 equal_means.update(zip(direct, averaged, strict=True))

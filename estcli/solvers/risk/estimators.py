@@ -168,8 +168,11 @@ def _built_in(name: str, experiment: Experiment, options: Options) -> Estimator:
     target = type(model).log_likelihood if name == "ml" else type(model).log_joint
     point, solver = least_squares_estimator(target(model, of_new_data=True)), None
     if name == "mmse" and not (point and all(degree(x, x.names) <= 1 for x in quantities.values())):
-        averager = _PosteriorMean(model, target, list(quantities.values()), options)
-        return Estimator(dict(zip(quantities, averager.estimates(), strict=True)), averager)
+        averaged = quantities | {name: circle.phasor for name, circle in experiment.circles.items()}
+        averager = _PosteriorMean(model, target, list(averaged.values()), options)
+        means = dict(zip(quantities, averager.estimates(), strict=True))
+        directions = {name: circle.direction(means[name]) for name, circle in experiment.circles.items()}
+        return Estimator(means | directions, averager)
     if point is None:
         solver = _Maximizer(model, target, [x.symbol for x in model.unknowns], options)
         point = dict(zip((x.name for x in model.unknowns), solver.estimates(), strict=True))
@@ -187,7 +190,7 @@ def _try_out(estimator: Estimator, experiment: Experiment) -> None:
             raise NotConverged(
                 "Its density is an integral, so its risk would take minutes. To wait, name it under `estimators`."
             ) from None
-    errors = evaluate_rows([x - experiment.truth[name] for name, x in estimator.estimates.items()], experiment.pilot)
+    errors = evaluate_rows([experiment.error(*each) for each in estimator.estimates.items()], experiment.pilot)
     if solver and all(np.isnan(x).all() for x in errors):
         raise solver.failure or NoAnswer("no_mean", "It has no value on any of the samples tried.")
     estimator.pilot_errors = dict(zip(estimator.estimates, errors, strict=True))

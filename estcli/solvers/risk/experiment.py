@@ -10,6 +10,7 @@ import numpy as np
 from estcli.errors import Inapplicable, Invalid
 from estcli.graph.expr import Expr, variable
 from estcli.graph.structure import substitute
+from estcli.inference.circular import circles_of
 from estcli.inference.montecarlo.draws import Values, draw_variables
 from estcli.inference.montecarlo.importance import Parts
 from estcli.model import problem as asked
@@ -25,12 +26,18 @@ class Experiment:
     def __init__(self, model: Model, risk: asked.Risk) -> None:
         self.model, self.at, self.formulas = _of_new_data(model, risk), risk.at, risk.estimators
         self.quantities = _quantities(self.model, risk.estimators or {})
+        self.circles = circles_of([x for x in self.model.unknowns if x.name in self.quantities])
         self.truth = {name: substitute(x, risk.at or {}) for name, x in self.quantities.items()}
         drawn = self.model.given(risk.at) if risk.at else self.model
         self.variables = drawn.variables
         self.pilot = draw_variables(self.variables, np.random.default_rng(0), PILOT_DRAWS)
         if illegal := [y.name for y in drawn.observed if np.isnan(self.pilot[y.name]).any()]:
             raise Invalid(f"At these true values a parameter of `{illegal[0]}` is illegal.", risk.location)
+
+    def error(self, name: str, estimate: Expr) -> Expr:
+        """The estimate less the truth: on a circle, by the shorter way round."""
+        difference = estimate - self.truth[name]
+        return self.circles[name].arc(difference) if name in self.circles else difference
 
     def proposals(self, errors: Sequence[Values]) -> list[Parts]:
         """Data on which estimators err most look like those of another true value. From each one's pilot errors."""
