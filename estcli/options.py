@@ -26,6 +26,7 @@ class Options:
     )
     seed: int = 0
     symbols: tuple[str, ...] | None = None  # the `let` names that `derive` keeps as letters
+    is_side_by_side: bool = False  # whether the command is one of those that `solve` tries
     fields: frozenset[str] | None = None  # the only result fields that will be read; None is all
 
     def wants(self, *fields: str) -> bool:

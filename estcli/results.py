@@ -162,6 +162,7 @@ class LrtResult(NamedTuple):
     log_type_i: float | None = None
     log_type_ii: float | None = None
     p_error: float | None = None
+    bit_error_rate: float | None = None
     bayes_risk: float | None = None
     posterior: Mapping[Label, float] | None = None
     p_value: float | None = None

@@ -6,6 +6,7 @@ import importlib
 import os
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -64,6 +65,7 @@ class Runner:
         if isinstance(problem, Failure):
             return failed(file, command, problem)
         if command == "solve":
+            options = replace(options, is_side_by_side=True)
             return combined(file, {name: self.run(name, options) for name in SIDE_BY_SIDE}) | {"notes": self.notes}
         result = attempt(lambda: importlib.import_module(f"estcli.solvers.{command}").solve(problem, options))
         self._as_solved[command] = result

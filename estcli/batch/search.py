@@ -26,7 +26,18 @@ RELATIVE_ERROR = 1e-11
 PLATEAU = 1e-6  # a share of the range: a field that equals the target so far before a root is level there
 TEETH = 6  # of a saw-tooth: this many in a row that fall short show that the earlier ones do too
 MORE_IS_BETTER = ("power", "auc")
-LESS_IS_BETTER = ("sd", "se", "mse", "variance", "type_i", "type_ii", "p_error", "bayes_risk", "p_value")
+LESS_IS_BETTER = (
+    "sd",
+    "se",
+    "mse",
+    "variance",
+    "type_i",
+    "type_ii",
+    "p_error",
+    "bayes_risk",
+    "p_value",
+    "bit_error_rate",
+)
 
 
 class Unsolved(Exception):

@@ -39,7 +39,17 @@ if TYPE_CHECKING:
 
 TINY = float(np.finfo(float).tiny)
 BESIDE = 32  # resolutions: a smooth statistic, even at a peak, has over twice the mass within these as within two
-RATES = ("type_i", "type_ii", "power", "log_type_i", "log_type_ii", "p_error", "bayes_risk", "randomized")
+RATES = (
+    "type_i",
+    "type_ii",
+    "power",
+    "log_type_i",
+    "log_type_ii",
+    "p_error",
+    "bayes_risk",
+    "randomized",
+    "bit_error_rate",
+)
 CENSORED = "The error rates are left out: censored data can't be drawn again without knowing how they were censored."
 TOO_COSTLY = "The error rates are left out: no exact method fits, and drawing the data again costs too much."
 ONLY_LIKELIHOODS = "The decision needs only the likelihoods at the observation."
@@ -218,7 +228,10 @@ def _put_rates(fields: Fields, rule: Rule, detector: Detector, cut: Threshold) -
     fields.put_chance("type_ii", type_ii, twin=True)
     fields.put_chance("power", alternative.says_second(share))
     if rule.priors is not None:
-        fields.put_chance("p_error", type_i.times(rule.priors[0]).plus(type_ii.times(rule.priors[1])))
+        p_error = type_i.times(rule.priors[0]).plus(type_ii.times(rule.priors[1]))
+        fields.put_chance("p_error", p_error)
+        if rule.bits:
+            fields.put_chance("bit_error_rate", p_error)
     if rule.name == "minimax":
         fields.put("bayes_risk", *max(_expected_costs(rule, null, alternative, cut.share)))
     elif rule.priors is not None:

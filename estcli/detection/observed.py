@@ -11,11 +11,11 @@ from estcli.detection.laws.base import ROUNDING, Seen
 from estcli.errors import Inapplicable, Invalid, NoAnswer, NotConverged
 from estcli.graph.arithmetic import where
 from estcli.graph.derivatives import rounding
-from estcli.graph.expr import Expr, Shape
+from estcli.graph.expr import Expr, Shape, constant
 from estcli.graph.program import Program, evaluate
 from estcli.inference.target import Variable
 from estcli.model.model import Model
-from estcli.model.problem import Test
+from estcli.model.problem import Hypothesis, Test
 
 
 def draw_shape(y: Variable) -> Shape:
@@ -49,11 +49,22 @@ def log_ratio_expression(models: Sequence[Model]) -> Expr:
     return alternative - null
 
 
-def log_likelihoods(models: Sequence[Model]) -> list[Seen] | None:
-    """Each hypothesis's, or None with no observation."""
-    if models[0].observation is None:
+def values_of(hypotheses: Sequence[Hypothesis]) -> np.ndarray:
+    """[hypothesis, ...], where they are the values of one unknown."""
+    return np.array([value for hypothesis in hypotheses for value in hypothesis.value.values()])
+
+
+def log_likelihoods(hypotheses: Sequence[Hypothesis]) -> list[Seen] | None:
+    """Each hypothesis's, or None with no observation. The values of one unknown are one batch."""
+    whole = hypotheses[0].whole
+    if whole.observation is None:
         return None
-    found = [log_score_of(model, float(evaluate(model.log_joint().log_value))) for model in models]
+    if hypotheses[0].value and not whole.latent:
+        (x,), log_value = whole.unknowns, sum((factor.log_value for factor in whole.likelihood_factors()), constant(0))
+        logs = Program(log_value, over=[x.symbol])({x.name: values_of(hypotheses)})[0]
+    else:
+        logs = np.array([evaluate(each.model.log_joint().log_value) for each in hypotheses])
+    found = [log_score_of(whole, log) for log in logs.tolist()]
     check_possible(found)
     if [score.value for score in found].count(math.inf) > 1:
         raise NotConverged("The observation is at a pole of several hypotheses' densities, so their ratio is unknown.")

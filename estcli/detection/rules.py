@@ -28,6 +28,7 @@ class Rule(NamedTuple):
     alpha: float | None = None
     has_own_statistic: bool = False
     penalties: np.ndarray | None = None  # what a criterion takes from each log likelihood
+    bits: int = 0  # of a constellation's symbols, which are the hypotheses in the order of their bits
 
     @property
     def needs_laws(self) -> bool:
@@ -61,7 +62,9 @@ def choose_rule(test: Test, hypotheses: Sequence[Hypothesis], options: Options, 
     name = _rule_name(test) or default
     alpha = GENERALISED_ALPHA if name == "neyman_pearson" and test.alpha is None else test.alpha
     names = tuple(hypothesis.name for hypothesis in hypotheses)
-    rule = Rule(name, names, priors, test.costs, test.threshold, alpha, test.statistic is not None)
+    rule = Rule(
+        name, names, priors, test.costs, test.threshold, alpha, test.statistic is not None, bits=hypotheses[0].bits
+    )
     problem = _misfit(rule, len(hypotheses), generalised)
     if problem:
         raise Invalid(problem, test.location)

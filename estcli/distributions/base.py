@@ -215,6 +215,10 @@ class Distribution(ABC):
         """For counts that have a deviance: the log density at parameters under which each draw is its own mean."""
         return None
 
+    def constellation(self) -> np.ndarray | None:
+        """Its values in the order of their bits, if they are the equally likely symbols of a modulation."""
+        return None
+
     def location_scale(self) -> tuple[Expr, Expr, Distribution] | None:
         """(a, b, Z) such that Y = a + b Z, or a + b @ Z for a vector family, with Z as free of parameters as can be."""
         return None

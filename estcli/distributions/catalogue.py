@@ -8,6 +8,7 @@ from estcli.distributions import (
     amplitudes,
     bounded,
     complex_laws,
+    constellations,
     counts,
     ordinal,
     positive,
@@ -22,10 +23,11 @@ from estcli.distributions.family import Family
 from estcli.graph.expr import Expr
 from estcli.spec.suggestions import closest
 
+MODULES = (real, positive, amplitudes, bounded, counts, waits, tables, ordinal, vectors, complex_laws, constellations)
 # Each class has `name`, `signature()`, `support_text`, `density_text` and a docstring, all meant for users.
 FAMILIES: dict[str, type[Family]] = {
     family.name: family
-    for module in (real, positive, amplitudes, bounded, counts, waits, tables, ordinal, vectors, complex_laws)
+    for module in MODULES
     for family in vars(module).values()
     if isinstance(family, type) and issubclass(family, Family) and "name" in vars(family)
 }

@@ -16,7 +16,7 @@ from estcli.errors import Invalid
 from estcli.graph.analysis.signs import is_nonnegative
 from estcli.graph.arithmetic import absolute, equal, strict_guard, where
 from estcli.graph.arrays import filled
-from estcli.graph.expr import Array, Expr, Shape
+from estcli.graph.expr import Array, Expr, Shape, constant
 from estcli.graph.rewrite.factored import log_of
 from estcli.graph.rewrite.identities import squared
 
@@ -102,6 +102,10 @@ class Shifted(Distribution):
     def draw(self, rng: np.random.Generator, values: Mapping[str, Array], count: int, shape: Shape) -> Array:
         offset, scale = aligned([self.offset, self.scale], values, shape)
         return offset + scale * self.base.draw(rng, values, count, shape)
+
+    def constellation(self) -> np.ndarray | None:
+        points = self.base.constellation()
+        return None if points is None or self.names or self.shape else self._moved(constant(points)).value
 
     def location_scale(self) -> tuple[Expr, Expr, Distribution] | None:
         if self.event_shape:

@@ -19,7 +19,7 @@ from estcli.model.scope import Scope
 from estcli.spec import syntax
 from estcli.spec.suggestions import Mistakes, listed, quote, suggest
 
-MOST_UNLISTED = 16  # a prior such as `bernoulli(0.3)` counts as a table if it has no more values than this
+MOST_UNLISTED = 4096  # a prior such as `bernoulli(0.3)` counts as a table if it has no more values than this
 
 
 def listed_hypotheses(assembler: Assembler) -> tuple[tuple[Hypothesis, ...], list[Scope]]:
@@ -106,6 +106,8 @@ def _probabilities(spec: syntax.Spec, scope: Scope) -> list[float | None]:
 def table_hypotheses(spec: syntax.Spec, model: Model) -> tuple[Hypothesis, ...]:
     """One for each value of a single unknown with finitely many."""
     x, support = model.unknowns[0], model.unknowns[0].distribution.support
+    if len(model.unknowns) == 1 and (points := x.distribution.constellation()) is not None:
+        return _symbol_hypotheses(model, points)
     values: list[float] = []
     if len(model.unknowns) == 1 and not x.shape and x.distribution.is_proper:
         values = support.listed(MOST_UNLISTED) or []
@@ -120,9 +122,23 @@ def table_hypotheses(spec: syntax.Spec, model: Model) -> tuple[Hypothesis, ...]:
         names = [row.text for row in law.rows]
     chances = np.exp(evaluate(x.distribution.log_density(constant(values))))
     return tuple(
-        Hypothesis(name, float(chance / chances.sum()), model.given({x.name: value}))
+        Hypothesis(name, float(chance / chances.sum()), model, {x.name: np.array(value)})
         for name, chance, value in zip(names, chances, values, strict=True)
     )
+
+
+def _symbol_hypotheses(model: Model, points: np.ndarray) -> tuple[Hypothesis, ...]:
+    """Each is named by the number whose bits it carries. Those of a list of symbols follow one another."""
+    (x,) = model.unknowns
+    length = x.symbol.size // points[0].size
+    bits = length * (len(points).bit_length() - 1)
+    if bits >= MOST_UNLISTED.bit_length():
+        raise Inapplicable(
+            f"`{x.name}` has 2^{bits} values, and a test takes up to {MOST_UNLISTED:,}. `map` finds the likeliest.",
+            x.location,
+        )
+    values = points[np.indices([len(points)] * length).reshape(length, -1).T].reshape(-1, *x.shape)
+    return tuple(Hypothesis(str(k), 2.0**-bits, model, {x.name: value}, bits) for k, value in enumerate(values))
 
 
 def compile_test(assembler: Assembler, hypotheses: tuple[Hypothesis, ...], scopes: list[Scope]) -> Test:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -14,11 +15,26 @@ from estcli.model.model import Model
 
 @dataclass(frozen=True, eq=False)
 class Hypothesis:
-    """Its model has the unknowns that it leaves free. All hypotheses have the same observed symbols."""
+    """Its model has the unknowns that it leaves free. All hypotheses have the same observed symbols.
+
+    Those that are the values of one unknown share the `whole` model. There may be thousands, so each one's own model is
+    made only when it is asked for.
+    """
 
     name: str
     probability: float | None
-    model: Model
+    whole: Model
+    value: Mapping[str, np.ndarray] = field(default_factory=dict)
+    bits: int = 0  # that it carries, if it is a symbol of a constellation. They are those of its place among the rest
+
+    @property
+    def is_simple(self) -> bool:
+        """Whether it leaves no unknown free."""
+        return all(x.name in self.value for x in self.whole.unknowns)
+
+    @cached_property
+    def model(self) -> Model:
+        return self.whole.given(self.value) if self.value else self.whole
 
 
 @dataclass(frozen=True, eq=False)

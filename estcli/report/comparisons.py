@@ -31,6 +31,7 @@ TEST_COLUMNS = {
     "type_i": "type I",
     "type_ii": "type II",
     "p_error": "P(error)",
+    "bit_error_rate": "bit error rate",
     "ratio": "ratio",
     "threshold": "threshold",
     "p_value": "p-value",

@@ -19,7 +19,7 @@ WIDEST_PLAIN_RATIO = 14  # the log of a threshold past which the rule is given f
 RULES = {"ml": "ML", "map": "MAP", "aic": "AIC", "bic": "BIC", "neyman_pearson": "Neyman-Pearson"}
 SCORES = {"log_likelihood": "log likelihood", "aic": "AIC", "bic": "BIC", "weight": "weight"}
 RATES = {"type_i": "type I", "type_ii": "type II", "p_value": "p-value"}
-RULE, DECISION, P_ERROR = (f"{MARGIN}{label:10}" for label in ("Rule:", "Decision:", "P(error):"))
+RULE, DECISION, P_ERROR, BIT_ERROR = (f"{MARGIN}{label:10}" for label in ("Rule:", "Decision:", "P(error):", "BER:"))
 
 
 def decision_blocks(outcome: Outcome) -> Iterator[Block]:
@@ -30,6 +30,8 @@ def decision_blocks(outcome: Outcome) -> Iterator[Block]:
         yield Line(figures.show("decision") + _caution(outcome), "bold", DECISION)
     if "p_error" in outcome:
         yield Line(figures.answer("p_error"), "bold", P_ERROR)
+    if "bit_error_rate" in outcome:
+        yield Line(figures.answer("bit_error_rate"), "bold", BIT_ERROR)
     yield from _scores(figures)
     yield from _confusion(figures) if "confusion" in outcome else _two_errors(figures)
     yield from facts(_details(figures))

@@ -12,7 +12,18 @@ ANSWER_DIGITS = 10
 SMALL = 100  # a small fraction's terms are below this
 LONGEST_LIST = 12
 LOG_OF_LARGEST = 700  # about that of the largest double
-PROBABILITIES = ("type_i", "type_ii", "power", "p_value", "p_error", "auc", "posterior", "confusion", "randomized")
+PROBABILITIES = (
+    "type_i",
+    "type_ii",
+    "power",
+    "p_value",
+    "p_error",
+    "auc",
+    "posterior",
+    "confusion",
+    "randomized",
+    "bit_error_rate",
+)
 
 
 class Figures:

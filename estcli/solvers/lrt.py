@@ -10,23 +10,29 @@ from estcli.detection.laws.choice import detector_methods
 from estcli.detection.observed import is_censored, log_likelihoods
 from estcli.detection.plain import simple_rule
 from estcli.detection.rules import CRITERIA, as_called, choose_rule
+from estcli.errors import Inapplicable
 from estcli.options import Options
 from estcli.results import LrtResult
 
 if TYPE_CHECKING:
     from estcli.model.build import Problem
 
+MOST_UNASKED = 16  # values of a family, among which `solve` tests without being asked to
+
 
 def solve(problem: Problem, options: Options) -> LrtResult:
     """The decision at the observation, and how often the test errs."""
-    models = [hypothesis.model for hypothesis in problem.hypotheses]
-    if any(model.unknowns for model in models) or as_called(problem.test, options).rule in CRITERIA:
+    hypotheses = problem.hypotheses
+    if options.is_side_by_side and _is_estimation(problem):
+        raise Inapplicable(f"The unknown has {len(hypotheses):,} values. `estcli lrt` tests among them.")
+    if not all(hypothesis.is_simple for hypothesis in hypotheses) or as_called(problem.test, options).rule in CRITERIA:
         from estcli.detection import composite
 
         return composite.solve(problem, options)
-    rule = choose_rule(problem.test, problem.hypotheses, options)
-    seen, obstacle = log_likelihoods(models), CENSORED if is_censored(models[0]) else None
-    if len(models) == 2:
+    rule = choose_rule(problem.test, hypotheses, options)
+    seen, obstacle = log_likelihoods(hypotheses), CENSORED if is_censored(hypotheses[0].whole) else None
+    if len(hypotheses) == 2:
+        models = [hypothesis.model for hypothesis in hypotheses]
         methods = detector_methods(models, problem.test.statistic, sampling_for(problem, rule, options, seen))
         return between_two(problem, rule, options, seen, obstacle, methods, lambda _, at: simple_rule(problem, at))
 
@@ -34,4 +40,11 @@ def solve(problem: Problem, options: Options) -> LrtResult:
     from estcli.detection.m_ary.decision import among_several
 
     sampling = Sampling(options.seed, options.tolerance)
-    return among_several(rule, options, seen, obstacle, confusion_methods(models, rule, sampling))
+    return among_several(rule, options, seen, obstacle, confusion_methods(hypotheses, rule, sampling))
+
+
+def _is_estimation(problem: Problem) -> bool:
+    """Whether the hypotheses are only the many values of a count or the like, and the spec asks for no test."""
+    first = problem.hypotheses[0]
+    is_lattice = bool(first.value) and first.whole.unknowns[0].distribution.support.values is None
+    return is_lattice and len(problem.hypotheses) > MOST_UNASKED and not (first.bits or problem.spec.test)

@@ -70,7 +70,7 @@ def test_every_family_is_in_the_battery_and_the_manual():
         "flat",
         "flat_integer",
     }
-    tested_apart |= {"complex_normal", "multivariate_complex_normal", "complex_flat"}
+    tested_apart |= {"complex_normal", "multivariate_complex_normal", "complex_flat", "pam", "psk", "qam"}
     assert FAMILIES.keys() - {name for name, *_ in FAMILY_CASES} == tested_apart
     manual = (Path(__file__).parents[2] / "docs" / "distributions.md").read_text(encoding="utf-8").replace("\\|", "|")
     assert [name for name, own in FAMILIES.items() if f"`{own.signature()}`" not in manual] == []

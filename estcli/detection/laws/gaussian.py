@@ -95,7 +95,7 @@ def gaussian_detector(models: Sequence[Model], statistic: Expr | None) -> Detect
         forms = [_log_ratio(*blocks), _log_ratio(*blocks[::-1])]
         forms[1] = Form(-forms[1].a, forms[1].b, forms[1].counts, -forms[1].offset)
     else:
-        forms = [_polynomial(statistic, models[0], of_model, order) for of_model in blocks]
+        forms = [polynomial_form(statistic, models[0], of_model, order) for of_model in blocks]
     if not any(form.a.any() for form in forms):
         return _linear_detector(forms)
     forms = [_gathered(form) for form in forms]
@@ -124,7 +124,7 @@ def _log_ratio(true: Sequence[Block], other: Sequence[Block]) -> Form:
     return Form(a, b, counts, float(np.sum(counts * offsets)))
 
 
-def _polynomial(statistic: Expr, model: Model, blocks: Sequence[Block], order: float) -> Form:
+def polynomial_form(statistic: Expr, model: Model, blocks: Sequence[Block], order: float) -> Form:
     layout = Layout([y.symbol for y in model.observed])
     program = Program(statistic, concatenate(gradient(statistic, layout.symbols)))
     laws = [block.law for block in blocks]

@@ -79,7 +79,8 @@ def _numbers(outcome: Outcome) -> Iterator[tuple[str, str, Any]]:
         ("power", "power", "power"),
         ("error probability", "type_i", "type I"),
         ("error probability", "type_ii", "type II"),
-        ("error probability", "p_error", "overall"),
+        ("error probability", "p_error", "symbols" if "bit_error_rate" in outcome else "overall"),
+        ("error probability", "bit_error_rate", "bits"),
         ("log ratio", "log_ratio", "log ratio"),
     ):
         if outcome.get(field) is not None:

@@ -66,7 +66,9 @@ def _test_lines(problem: Problem, data: str, result: Outcome) -> Iterator[str]:
         yield f"lrt: says {names[1]} where {written(test.statistic)} is above the threshold"
     else:
         yield f"lrt: says {names[1]} where f({data} | {names[1]}) / f({data} | {names[0]}) is above the threshold"
-    for hypothesis in problem.hypotheses:
+    if problem.hypotheses[0].bits:
+        yield "  bit_error_rate: the mean share of the bits that are said wrongly"
+    for hypothesis in (each for each in problem.hypotheses if not each.is_simple):
         if free := ", ".join(x.name for x in hypothesis.model.without_idle_unknowns().unknowns):
             is_maximised = "fits" in result or "df" in result or not hypothesis.model.has_proper_prior
             yield f"  under {hypothesis.name}, f is {'maximised' if is_maximised else 'averaged'} over {free}"

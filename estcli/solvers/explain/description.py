@@ -58,6 +58,8 @@ def _support(x: Variable) -> str:
     support = x.distribution.support
     if x.labels:
         return f"one of {', '.join(x.labels.values())}"
+    if (points := x.distribution.constellation()) is not None:
+        return f"one of {len(points):,} symbols"
     if x.complex_shape is not None:
         return "complex" + ", with an improper prior" * (not x.distribution.is_proper)
     if support.values and all(value.is_constant and not value.shape for value in support.values):

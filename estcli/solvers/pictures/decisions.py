@@ -22,7 +22,7 @@ from estcli.solvers.pictures.fits import MAX_PICTURES, fit_pictures
 if TYPE_CHECKING:
     from estcli.model.build import Problem
 
-DRAWS, DRAWN_NUMBERS, BINS = 40_000, 4_000_000, 70
+DRAWS, DRAWN_NUMBERS, BINS, SCATTERED = 40_000, 4_000_000, 70, 1500
 SMALL_ERROR = 1e-3  # a type I error below this is lost on a linear axis
 
 
@@ -30,7 +30,9 @@ def decision_pictures(problem: Problem, result: Outcome, options: Options) -> li
     models = {h.name: _fitted(h.model, result.get("fits", {}).get(h.name, {})) for h in problem.hypotheses}
     drawable = {name: model for name, model in models.items() if model.has_proper_prior}
     observed, found = problem.hypotheses[0].model.observed, []
-    if drawable and sum(y.symbol.size for y in observed) == 1:
+    if problem.hypotheses[0].value and observed[-1].complex_shape == ():
+        found.append(_scatter(problem.hypotheses[0].whole, options))
+    elif drawable and sum(y.symbol.size for y in observed) == 1:
         found.append(_densities(drawable, result, options))
     elif len(drawable) == len(models) == 2 and (detector := _detector(problem, models, result)):
         found.append(_simulated_densities(models, *detector, options))
@@ -87,6 +89,17 @@ def _densities(models: Mapping[str, Model], result: Outcome, options: Options) -
         markers,
         axis.categories,
     )
+
+
+def _scatter(model: Model, options: Options) -> Picture:
+    """The constellation diagram: the last observed variable, one complex value, as it may be received."""
+    y = model.observed[-1]
+    drawn = model.simulate(np.random.default_rng(options.seed), SCATTERED)[y.name]
+    series = [Series("simulated", drawn[:, 0], drawn[:, 1], "points")]
+    if model.observation:
+        real, imaginary = model.observation[y.name].values
+        series.append(Series("observed", [real], [imaginary], "points"))
+    return Picture("Received values", f"real({y.name})", f"imag({y.name})", series)
 
 
 def _bulk(draws: np.ndarray) -> np.ndarray:
@@ -152,7 +165,8 @@ def _simulated_densities(
 def _confusion(confusion: Mapping[str, Mapping[str, float]]) -> Picture:
     errors = [sum(p for said, p in row.items() if said != true) for true, row in confusion.items()]
     bars = Series("probability of error", np.arange(len(errors)), errors, "bars")
-    return Picture("Errors", "true hypothesis", "probability of error", [bars], categories=list(confusion))
+    names = [] if list(confusion) == list(map(str, range(len(errors)))) else list(confusion)
+    return Picture("Errors", "true hypothesis", "probability of error", [bars], categories=names)
 
 
 def _roc(result: Outcome) -> Picture:
