@@ -6,12 +6,14 @@ import math
 
 import numpy as np
 
+from estcli.distributions.base import Energy
 from estcli.distributions.family import LocationScale, WithTails
 from estcli.distributions.parameters import NONNEGATIVE, POSITIVE, Spelling, parameter
-from estcli.distributions.support import POSITIVE_LINE
+from estcli.distributions.support import ONE, POSITIVE_LINE
 from estcli.graph.arithmetic import exp, expm1, log, sqrt, square, where
-from estcli.graph.expr import Array, Expr, Operand, Shape
+from estcli.graph.expr import Array, Expr, Operand, Shape, constant
 from estcli.graph.rewrite.factored import log_of
+from estcli.graph.rewrite.identities import squared
 from estcli.graph.special.bessel import bessel_slope, log_bessel_reduced
 from estcli.graph.special.deviance import log_gamma_density
 from estcli.graph.special.gamma import log_beta
@@ -37,6 +39,9 @@ class Rayleigh(LocationScale):
 
     def standard_log_above(self, z: Expr) -> Expr:
         return -0.5 * square(z)
+
+    def energy_of_square(self) -> Energy:
+        return Energy(constant(2), squared(self.scale))
 
 
 class Nakagami(LocationScale):
@@ -65,6 +70,9 @@ class Nakagami(LocationScale):
 
     def standard_sample(self, rng: np.random.Generator, size: Shape, **values: Array) -> Array:
         return np.sqrt(rng.standard_gamma(values["m"], size) / values["m"])
+
+    def energy_of_square(self) -> Energy:
+        return Energy(2 * self.m, squared(self.scale) / (2 * self.m))
 
 
 class Rice(WithTails):
@@ -97,6 +105,9 @@ class Rice(WithTails):
     def sample(self, rng: np.random.Generator, size: Shape, **values: Array) -> Array:
         return np.hypot(rng.normal(values["nu"], values["sigma"], size), rng.normal(0, values["sigma"], size))
 
+    def energy_of_square(self) -> Energy:
+        return Energy(constant(2), squared(self.sigma), squared(self.nu))
+
 
 class NoncentralChiSquared(WithTails):
     """The sum of df squared unit normals whose squared means total nc."""
@@ -118,3 +129,6 @@ class NoncentralChiSquared(WithTails):
 
     def moments(self) -> tuple[Expr, Expr]:
         return self.df + self.nc, 2 * self.df + 4 * self.nc
+
+    def energy(self) -> Energy:
+        return Energy(self.df, ONE, self.nc)

@@ -26,6 +26,17 @@ class Gaussian(NamedTuple):
     cov: Expr | None = None
 
 
+class Energy(NamedTuple):
+    """The sum of `df` squared normal values of variance `noise`, whose squared means total `signal`.
+
+    That is `noise` times a chi-squared value of noncentrality signal / noise. `df` need not be whole.
+    """
+
+    df: Expr
+    noise: Expr
+    signal: Expr = ZERO
+
+
 class Condition(NamedTuple):
     """Parameters are legal where the margin is at least 0, or above 0 if it is strict."""
 
@@ -201,6 +212,14 @@ class Distribution(ABC):
 
     def gaussian(self) -> Gaussian | None:
         """Its normal form, if it has one."""
+        return None
+
+    def energy(self) -> Energy | None:
+        """Its form as a sum of squared normal values, if it has one."""
+        return None
+
+    def energy_of_square(self) -> Energy | None:
+        """The same for the square of an amplitude."""
         return None
 
     def trials(self) -> tuple[Expr, Expr] | None:

@@ -7,9 +7,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from estcli.distributions.base import Energy
 from estcli.distributions.family import LocationScale, WithTails
 from estcli.distributions.parameters import POSITIVE, REAL, RECIPROCAL, Spelling, parameter
-from estcli.distributions.support import INFINITY, POSITIVE_LINE, Support
+from estcli.distributions.support import INFINITY, ONE, POSITIVE_LINE, Support
 from estcli.graph.arithmetic import atan, atan2, chain, exp, expm1, log, log1p, sqrt, square, strict_guard, where
 from estcli.graph.expr import Array, Expr, Operand, Shape, constant
 from estcli.graph.rewrite.factored import log_of
@@ -42,6 +43,9 @@ class Exponential(LocationScale):
     def of_total(self, add: Callable[[Expr], Expr]) -> Gamma | None:
         return Gamma(shape=1, scale=self.scale).of_total(add)
 
+    def energy(self) -> Energy:
+        return Energy(constant(2), self.scale / 2)
+
 
 class Gamma(LocationScale):
     """The sum of `shape` exponential waits."""
@@ -67,6 +71,9 @@ class Gamma(LocationScale):
 
     def of_total(self, add: Callable[[Expr], Expr]) -> Gamma | None:
         return None if self.scale.shape else Gamma(shape=add(self.order), scale=self.scale)
+
+    def energy(self) -> Energy:
+        return Energy(2 * self.order, self.scale / 2)
 
 
 class ChiSquared(Gamma):
@@ -150,6 +157,9 @@ class HalfNormal(LocationScale):
 
     def standard_sample(self, rng: np.random.Generator, size: Shape, **values: Array) -> Array:
         return np.abs(rng.standard_normal(size))
+
+    def energy_of_square(self) -> Energy:
+        return Energy(ONE, squared(self.scale))
 
 
 class HalfCauchy(LocationScale):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from estcli.distributions.base import Distribution, column, per_draw, row
+from estcli.distributions.base import Distribution, Energy, column, per_draw, row
 from estcli.distributions.entries import aligned
 from estcli.distributions.real import Normal
 from estcli.distributions.support import LINE, ROUNDING, Event, Support, is_infinite, magnitude, snapped
@@ -106,6 +106,17 @@ class Shifted(Distribution):
     def constellation(self) -> np.ndarray | None:
         points = self.base.constellation()
         return None if points is None or self.names or self.shape else self._moved(constant(points)).value
+
+    def energy(self) -> Energy | None:
+        return self._scaled(self.base.energy(), self.scale) if is_nonnegative(self.scale) else None
+
+    def energy_of_square(self) -> Energy | None:
+        return self._scaled(self.base.energy_of_square(), squared(self.scale))
+
+    def _scaled(self, form: Energy | None, factor: Expr) -> Energy | None:
+        if form is None or not self.offset.equals(0):
+            return None
+        return Energy(form.df, factor * form.noise, form.signal if form.signal.equals(0) else factor * form.signal)
 
     def location_scale(self) -> tuple[Expr, Expr, Distribution] | None:
         if self.event_shape:

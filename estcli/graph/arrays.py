@@ -104,6 +104,8 @@ def rearrange(x: Expr, move: Callable[[np.ndarray], Any]) -> Expr:
 
 
 def _gather(x: Expr, places: np.ndarray) -> Expr:
+    if x.op is _sort and places.size == 1:
+        return reshape(order_statistic(x.args[0], int(places.item())), places.shape)
     op = _moving(
         "gather",
         lambda v: v.take(places, -1),
@@ -268,6 +270,52 @@ def _ranking(rank: int) -> Operation:
         singularity=Singularity.KINK,
         is_symmetric=True,
     )
+
+
+@cache
+def _reordering(is_inverse: bool) -> Operation:
+    """Of (v, x): v's entries moved as sorting moves those of x, or moved back."""
+
+    def value(v: Array, x: Array) -> Array:
+        v, x = np.broadcast_arrays(v, x)
+        order = x.argsort(-1, kind="stable")
+        return np.take_along_axis(v, order.argsort(-1) if is_inverse else order, -1)
+
+    def bounds(v: tuple[Array, Array], x: tuple[Array, Array]) -> tuple[Array, Array]:
+        zeros = np.zeros(x[0].shape)
+        return v[0].min(-1, keepdims=True) + zeros, v[1].max(-1, keepdims=True) + zeros
+
+    def pullback(node: Expr, cotangent: Expr, i: int) -> Expr:
+        return constant(np.zeros(node.shape)) if i else _reordered(cotangent, node.args[1], not is_inverse)
+
+    return Operation(
+        "reorder", value, bounds=bounds, pullback=pullback, breaks=lambda _, x: _gaps(x), singularity=Singularity.JUMP
+    )
+
+
+def _reordered(v: Expr, x: Expr, is_inverse: bool) -> Expr:
+    return apply(_reordering(is_inverse), (broadcast(v, x.shape), x), x.shape)
+
+
+def _gaps(x: Expr) -> tuple[Expr]:
+    """Between neighbours in the order."""
+    return (rearrange(sort_last(x), lambda v: v[..., 1:]) - rearrange(sort_last(x), lambda v: v[..., :-1]),)
+
+
+_sort = Operation(
+    "sort",
+    np.sort,
+    bounds=increasing(np.sort),
+    pullback=lambda node, cotangent, _: _reordered(cotangent, node.args[0], is_inverse=True),
+    breaks=_gaps,
+    singularity=Singularity.KINK,
+    cost=8,
+)
+
+
+def sort_last(x: Expr) -> Expr:
+    """In rising order along the last axis. One entry of a sorted list is an `order_statistic`."""
+    return x if x.shape[-1] == 1 else apply(_sort, (x,), x.shape)
 
 
 def median(x: Expr) -> Expr:

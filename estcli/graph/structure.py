@@ -20,6 +20,15 @@ def rewrite(roots: Sequence[Expr], change: Callable[[Expr], Expr]) -> list[Expr]
     return [new[root] for root in roots]
 
 
+def replaced(roots: Sequence[Expr], new: Mapping[Expr, Expr]) -> list[Expr]:
+    """With other nodes, of the same shapes, in the place of some."""
+    done = dict(new)
+    for node in walk(roots):
+        if node.op is not None and node not in done and any(arg in done for arg in node.args):
+            done[node] = apply(node.op, tuple(done.get(arg, arg) for arg in node.args), node.shape)
+    return [done.get(root, root) for root in roots]
+
+
 def substitute(x: Expr, values: Mapping[str, Operand]) -> Expr:
     """Put numbers or expressions, of the same shapes, in the place of variables."""
     if x.names.isdisjoint(values):

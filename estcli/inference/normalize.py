@@ -223,8 +223,11 @@ def normalize_each(
 
     The data sets that the batch doesn't settle are solved alone. So is the first, to learn which means exist.
     """
+    from estcli.inference.factorize import independent_blocks
     from estcli.inference.integrate.single import normalize_each_single
 
+    if not quantities and len(blocks := independent_blocks(target)) > 1:
+        return Each(sum((_distinct_totals(block, data, options) for block in blocks), np.zeros(1)), [])
     if is_single(target.unknowns) and not _is_rough_and_smooth(target, options):
         return normalize_each_single(target, data, quantities)
     from estcli.inference.integrate.integrand import case_count, take
@@ -245,6 +248,14 @@ def normalize_each(
         found[row] = _alone(target, take(data, row), quantities, options)
     means = [found[:, end - x.size : end].reshape(count, *x.shape) for x, end in zip(quantities, ends[1:], strict=True)]
     return Each(found[:, 0], means)
+
+
+def _distinct_totals(block: Target, data: Mapping[str, np.ndarray], options: Options) -> np.ndarray:
+    """A block uses only some of the data, which many data sets may have in common."""
+    used = {name: rows for name, rows in data.items() if name in block.log_value.names} or data
+    table = np.hstack([rows.reshape(len(rows), -1) for rows in used.values()])
+    _, firsts, kinds = np.unique(table, return_index=True, return_inverse=True, axis=0)
+    return normalize_each(block, {name: rows[firsts] for name, rows in used.items()}, (), options).log_total[kinds]
 
 
 def _is_rough_and_smooth(target: Target, options: Options) -> bool:

@@ -187,6 +187,12 @@ def cumsum(x: Expr, axis: Axis = None) -> Expr:
     return _running(arrays.cumsum_last, x, axis)
 
 
+def sort(x: Expr, axis: int = -1) -> Expr:
+    if not x.shape:
+        raise Invalid("`sort` needs a list, and this is a single number.")
+    return _running(arrays.sort_last, x, axis % len(x.shape))
+
+
 def running_extreme(pairwise: Operation, x: Expr, axis: Axis = None) -> Expr:
     """The scan of Hillis and Steele (1986): each round doubles the stretch that an entry has seen."""
 

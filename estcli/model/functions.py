@@ -122,6 +122,7 @@ FUNCTIONS: dict[str, Function] = {
     "softmax": Function(lists.softmax, has_axis=True),
     "len": Function(_len),
     "cumsum": Function(lists.cumsum, has_axis=True),
+    "sort": Function(lists.sort, has_axis=True),
     "cummin": Function(partial(lists.running_extreme, arithmetic.minimum), has_axis=True),
     "cummax": Function(partial(lists.running_extreme, arithmetic.maximum), has_axis=True),
     "diff": Function(lists.diff, optional=1, has_axis=True),

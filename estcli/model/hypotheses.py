@@ -10,6 +10,7 @@ from estcli.errors import Inapplicable, Invalid
 from estcli.graph.expr import Shape, common_shape, constant, describe_shape
 from estcli.graph.program import evaluate
 from estcli.graph.rewrite.stable import past_overflow
+from estcli.inference.target import ancestors_first
 from estcli.model.assembly import Assembler
 from estcli.model.formulas import located
 from estcli.model.mentions import mentions
@@ -46,7 +47,21 @@ def listed_hypotheses(assembler: Assembler) -> tuple[tuple[Hypothesis, ...], lis
             raise Invalid(message, ys[-1].location)
     chances, models = _probabilities(spec, scopes[0]), [model.without_idle_unknowns() for model in models]
     _check_same_flat_latent(models)
+    if not (spec.test and spec.test.composite) and not all(model.has_proper_prior for model in models):
+        models = [_with_proper_as_latent(model) for model in models]
     return tuple(map(Hypothesis, spec.hypotheses, chances, models)), scopes
+
+
+def _with_proper_as_latent(model: Model) -> Model:
+    """A generalised test integrates over proper priors, unless an improper one depends on them."""
+    improper = [x.name for x in model.unknowns if not x.distribution.is_proper]
+    maximised = ancestors_first(model.unknowns, of=improper)
+    moved = tuple(x for x in model.unknowns if x not in maximised)
+    if not moved:
+        return model
+    unknowns = tuple(x for x in model.unknowns if x in maximised)
+    start = {x.name: model.start[x.name] for x in unknowns if x.name in model.start}
+    return replace(model, unknowns=unknowns, latent=moved + model.latent, start=start)
 
 
 def _check_same_flat_latent(models: list[Model]) -> None:
@@ -181,7 +196,7 @@ def _check_true_values(test: syntax.Test, at: dict[str, np.ndarray], hypotheses:
         raise Invalid("`at` gives the power of a test between two hypotheses.", test.location)
     free = [x for hypothesis in hypotheses for x in hypothesis.model.unknowns]
     for name, entry in test.at.items():
-        if name not in {x.name for x in free}:
+        if not any(x.name == name for hypothesis in hypotheses for x in hypothesis.model.variables):
             raise Invalid(f"`at` would have no effect on `{name}`: no hypothesis leaves it free.", entry.location)
     if missing := list(dict.fromkeys(x.name for x in free if x.name not in at)):
         raise Invalid(f"`at` gives no true value for {listed(missing)}.", test.location)
@@ -189,6 +204,8 @@ def _check_true_values(test: syntax.Test, at: dict[str, np.ndarray], hypotheses:
         if not np.all(evaluate(x.distribution.log_allowed(x.symbol), at) > -np.inf):
             raise Invalid(f"The true value of `{x.name}` is outside its prior's support.", test.at[x.name].location)
     for hypothesis in hypotheses:
+        if not all(x.distribution.is_proper for x in hypothesis.model.latent):
+            continue
         drawn = hypothesis.model.simulate(np.random.default_rng(0), 1, at)
         if illegal := [y.name for y in hypothesis.model.observed if np.isnan(drawn[y.name]).any()]:
             raise Invalid(f"At these true values a parameter of `{illegal[0]}` is illegal.", test.location)

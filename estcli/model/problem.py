@@ -29,8 +29,8 @@ class Hypothesis:
 
     @property
     def is_simple(self) -> bool:
-        """Whether it leaves no unknown free."""
-        return all(x.name in self.value for x in self.whole.unknowns)
+        """Whether it leaves no unknown free, and has no latent variable."""
+        return not self.whole.latent and all(x.name in self.value for x in self.whole.unknowns)
 
     @cached_property
     def model(self) -> Model:

@@ -178,7 +178,7 @@ def _order_statistic(node: Expr, entries: np.ndarray) -> Formula:
     assert node.op is not None
     rank = node.op.value(np.arange(float(entries.size)))
     if rank not in (0, entries.size - 1):
-        raise NoFormula("the model uses a median")
+        raise NoFormula("the model uses a median or another order statistic")
     return (Least if rank == 0 else Greatest)(*entries)
 
 

@@ -88,7 +88,9 @@ def test_the_greatest_and_the_least_of_many_cells(run):
 
 
 def test_a_statistic_of_no_exact_form_is_sampled_into_its_tail(run):
-    result = run("lrt", between("normal(0, 1)", "normal(2, sd=1)", "{statistic: median(y + 1), threshold: 2.8}", 5))
+    result = run(
+        "lrt", between("normal(0, 1)", "normal(2, sd=1)", "{statistic: log(median(exp(y + 1))), threshold: 2.8}", 5)
+    )
     assert "sampling" in result["method"]
     assert_exact(result, 0.5, type_i=stats.binom.sf(2, 5, stats.norm.sf(1.8)))
     assert_exact(result, 2, type_ii=stats.binom.cdf(2, 5, stats.norm.sf(-0.2)))

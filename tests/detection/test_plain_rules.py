@@ -95,7 +95,7 @@ def test_no_rule_is_traced_where_the_support_moves(run):
     assert "plain_rule" not in run("lrt", free("uniform(0, a)", 1, "flat(0, inf)", 5, "{alpha: 0.05}"))
 
 
-SAMPLED = between("normal(0, 1)", "normal(1, sd=1)", "{statistic: median(y + 1), alpha: 0.1}", 3)
+SAMPLED = between("normal(0, 1)", "normal(1, sd=1)", "{statistic: log(median(exp(y + 1))), alpha: 0.1}", 3)
 SAMPLED_THRESHOLD = 1 + stats.norm.ppf(stats.beta.isf(0.1, 2, 2))
 
 

@@ -36,6 +36,7 @@ CASES = [
     *("deg2rad(v)", "rad2deg(v)", "logsumexp(400*v)/400", "softmax(m, axis=0)", "reshape(z, [-1, 1])"),
     *("fft(v, 8)", "fft(m, axis=0)", "solve(s, z)", "solve(c, s)", "cholesky(h)", "c @ z", "prod(c, axis=1)"),
     *("z^3", "z^-2", "z^0.3", "2^z", "z^z", "exp(1j*v)^20", "1/z", "z/(2 - 1j)", "abs(z)^2", "z[1] - v", "-z"),
+    *("sort(v)", "sort(v^2)[4]", "sort(v)[-1]", "sort(v)[1:3]^2", "sort(m)", "sort(m, axis=0)"),
     ("softmax(m)", "softmax(m, axis=-1)"),
     ("var(m, axis=1)", "var(m, axis=1, ddof=1)"),
     ("sd(z)", "std(z, ddof=1)"),

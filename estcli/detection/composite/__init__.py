@@ -1,9 +1,9 @@
-"""Tests whose hypotheses leave unknowns free: Bayes factors, and generalised ratios.
+"""Tests whose hypotheses leave unknowns free or have latent variables: Bayes factors, and generalised ratios.
 
 `scores` removes each hypothesis's unknowns. This is the one place that chooses how the ratio's law is found: by
-`linear` models or another `exact` method, or else by `simulation`. Many data sets are scored at once by a `scorer`, as
-`tallies` where that is cheaper. Where that costs too much, the large-sample law of `wilks` stands in, if it holds.
-`power` adds the law under H1, where the test gives true values.
+`linear` models or another `exact` method, or else by `simulation` from the `sources`. Many data sets are scored at once
+by a `scorer`, as `tallies` where that is cheaper. Where that costs too much, the large-sample law of `wilks` stands in,
+if it holds. `power` adds the law under H1, where the test gives true values.
 """
 
 from __future__ import annotations
@@ -18,10 +18,11 @@ from estcli.detection.composite import exact, power, simulation, wilks
 from estcli.detection.composite.linear import NestedLaw, nested_linear
 from estcli.detection.composite.scorer import RESOLUTION, Scorer, scorer_of
 from estcli.detection.composite.scores import Fit, Score, fits_at_observation, scores_of
+from estcli.detection.composite.sources import drawn_at
 from estcli.detection.criteria import with_scores
-from estcli.detection.laws.base import Attempts, Detector, Law, Sampling, Seen, first_answer
+from estcli.detection.laws.base import Attempts, Detector, Law, Sampling, Seen
 from estcli.detection.laws.choice import detector_methods
-from estcli.detection.laws.sampled import SAMPLING, drawable, sampled_area, sampled_law
+from estcli.detection.laws.gaussian import gaussian_detector
 from estcli.detection.m_ary.decision import Confusion, among_several
 from estcli.detection.m_ary.sampled import listed_confusion
 from estcli.detection.observed import is_censored, log_ratio_of
@@ -29,7 +30,6 @@ from estcli.detection.plain import Equivalent, traced_rule
 from estcli.detection.rules import Rule, as_called, choose_rule
 from estcli.detection.thresholds import Threshold, find_threshold
 from estcli.errors import Inapplicable, NotConverged
-from estcli.graph.expr import Expr
 from estcli.method import Method, joined
 from estcli.model.model import Model
 from estcli.options import Options
@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 SAMPLED = 1e-4  # an error in a log ratio that only sampling leaves
 GENERALISED = Method("generalised ratio", "The hypotheses leave unknowns free, and each is taken at its best fit.")
 BAYES_FACTOR = Method("Bayes factor", "The hypotheses leave unknowns free, and their priors are averaged over.")
+LATENT = Method("latent variables integrated out", "Each likelihood is their marginal, and new data draw them afresh.")
 BY_WILKS = Method(
     "calibrated by Wilks's chi-squared approximation",
     "The data can't be drawn again at a fair cost, so the large-sample chi-squared law stands in.",
@@ -66,7 +67,9 @@ def solve(problem: Problem, options: Options) -> LrtResult:
     else:
         obstacle = NOT_SINGLE if is_generalised else _obstacle(scores)
         result = among_several(rule, options, _log_scores(fits), obstacle, _confusion_methods(scores, rule, options))
-    result = result._replace(method=joined("; ", [GENERALISED if is_generalised else BAYES_FACTOR, result.method]))
+    kind = [GENERALISED] if is_generalised else [BAYES_FACTOR] * any(score.model.unknowns for score in scores)
+    kind += [LATENT] * any(score.model.latent for score in scores)
+    result = result._replace(method=joined("; ", [*kind, result.method]))
     result = with_scores(result, rule, [score.model for score in scores], _log_scores(fits))
     if fits is None or not is_generalised:
         return result
@@ -92,7 +95,11 @@ def _between_two(
 
     @cache
     def limiting_law() -> Law | None:
-        return wilks.limiting_law(fixed()[0], scores[1].model, df) if df else None
+        nuisance = [x.name for x in scores[0].model.unknowns]
+        return wilks.limiting_law(fixed()[0], scores[1].model, df, nuisance) if df else None
+
+    def needs_simulation() -> bool:
+        return rule.needs_laws and (wilks.has_few_groups(scores[1].model) or limiting_law() is None)
 
     def stand_in() -> Detector | None:
         if statistic is not None or not scores[0].is_maximised:
@@ -114,9 +121,11 @@ def _between_two(
         sources = points or [score.model for score in scores]
         yield partial(exact.scored_number_detector, scores, sources, statistic)
         if statistic is not None:
-            yield partial(_own_detector, sources, statistic, sampling)
+            yield from detector_methods(sources, statistic, sampling)
             return
-        scorer = scorer_of(scores, points, lambda: bool(points) and rule.needs_laws and limiting_law() is None)
+        if not points and not any(model.unknowns for model in sources):
+            yield partial(gaussian_detector, sources, None)
+        scorer = scorer_of(scores, points, lambda: bool(points) and needs_simulation())
         yield from _scored_methods(scorer, rule, log_ratio, sampling)
 
     result = between_two(problem, rule, options, _log_scores(fits), _obstacle(scores), methods(), plain_rule, stand_in)
@@ -140,24 +149,6 @@ def _scored_methods(
     yield partial(simulation.simulated_detector, scorer, sampling)
 
 
-def _own_detector(sources: Sequence[Model], statistic: Expr, sampling: Sampling) -> Detector | None:
-    """The user's statistic needs no scores. A hypothesis with nothing free has the methods of a simple test."""
-    laws: list[Law] = []
-    methods = []
-    for model in sources:
-        if not model.unknowns:
-            simple = first_answer(detector_methods([model, model], statistic, sampling))
-            laws.append(simple.null)
-            methods.append(simple.method)
-        elif expanded := drawable([model]):
-            laws.append(sampled_law(expanded[0], statistic, sampling, *laws))
-            methods.append(SAMPLING)
-        else:
-            return None
-    area = partial(sampled_area, sources, statistic, sampling) if len(sources) == 2 else None
-    return Detector(joined("; ", methods), laws, area)
-
-
 def _confusion_methods(scores: Sequence[Score], rule: Rule, options: Options) -> Attempts[Confusion]:
     """Under Bayes factors."""
     scorer = scorer_of(scores)
@@ -174,7 +165,8 @@ def _obstacle(scores: Sequence[Score]) -> str | None:
     """Why the data can't be drawn again, if they can't."""
     if is_censored(scores[0].model):
         return CENSORED
-    return None if all(score.is_maximised or score.model.has_proper_prior for score in scores) else IMPROPER
+    is_proper = all(x.distribution.is_proper for score in scores for x in score.model.variables)
+    return None if is_proper or scores[0].is_maximised else IMPROPER
 
 
 def _fitted_null(problem: Problem, fits: Sequence[Fit] | None) -> Model:
@@ -185,4 +177,4 @@ def _fitted_null(problem: Problem, fits: Sequence[Fit] | None) -> Model:
             f" To design the test, give the true values, as in `test: {{at: {{{null.model.unknowns[0].name}: 1}}}}`.",
             problem.test.location,
         )
-    return null.model.given(fits[0].point) if fits else null.model
+    return drawn_at(null.model, fits[0].point if fits else {})

@@ -29,7 +29,7 @@ ACCURACY, LISTED_ACCURACY = 1e-10, 1e-8  # of a score
 DEPTHS = (800.0, 120.0, 45.0)
 WORK_TO_FOLLOW = 6e8  # a ratio that takes more is lost in rounding somewhere, as where a fit runs off to infinity
 PILOT = 400
-MOST_FITS, MOST_INTEGRALS = 40_000, 12_000
+MOST_FITS, MOST_INTEGRALS = 40_000, 24_000
 MARGIN = 16  # the outcomes left out are this much less likely than the tails, in log probability
 
 
@@ -65,7 +65,7 @@ def _domain(scores: Sequence[Score], sources: Sequence[Model]) -> Domain | None:
     support = union([model.observed[0].distribution.support for model in models])
     if any(x.names for x in support.placing):
         return None
-    boxes = [support_box(model.unknowns + model.observed) for model in (*models, *sources)]
+    boxes = [support_box(model.variables) for model in (*models, *sources)]
     ends = [float(np.ravel(end[y.name])[0]) for box in boxes for end in box]
     rng = np.random.default_rng(0)
     drawn = [model.simulate(rng, PILOT)[y.name] for model in sources]

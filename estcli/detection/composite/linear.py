@@ -100,7 +100,7 @@ def _log_tails(family: str, parameters: Sequence[float], x: float) -> list[float
 
 
 def nested_linear(models: Sequence[Model]) -> NestedLaw | None:
-    if has_counts(models[0]):
+    if has_counts(models[0]) or any(model.latent for model in models):
         return None
     null, alternative = map(_linear_model, models, zip(*versions(models), strict=True))
     if null is None or alternative is None or not _is_nested(null, alternative):

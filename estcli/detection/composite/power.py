@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from estcli.detection.composite.linear import NestedLaw
+from estcli.detection.composite.sources import drawn_at
 from estcli.detection.laws.base import Chance, Detector, Law, Split
 from estcli.detection.laws.sums.law import SumLaw
 from estcli.detection.laws.sums.quadratic import Quadratic
@@ -31,7 +32,7 @@ def true_models(test: Test, models: Sequence[Model], is_generalised: bool) -> li
             " prior. Add `composite: maximize`, or leave out `at`.",
             test.location,
         )
-    return [model.given({x.name: test.at[x.name] for x in model.unknowns}) for model in models]
+    return [drawn_at(model, test.at) for model in models]
 
 
 class NoncentralLaw(Law):

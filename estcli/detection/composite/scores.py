@@ -12,7 +12,7 @@ import numpy as np
 
 from estcli.detection.laws.base import Seen
 from estcli.detection.observed import check_possible, log_score_of
-from estcli.errors import Failure, Invalid, NoAnswer
+from estcli.errors import Failure, Invalid, NoAnswer, NotConverged
 from estcli.graph.program import Program, evaluate
 from estcli.graph.rewrite.statistics import with_statistics
 from estcli.inference.normalize import normalize, normalize_each
@@ -45,8 +45,17 @@ class Score:
     is_maximised: bool
     options: Options
 
+    @property
+    def _is_fitted(self) -> bool:
+        return self.is_maximised and bool(self.model.unknowns)
+
+    @cached_property
+    def _removed(self) -> Model:
+        """Where nothing is maximised, a few latent numbers are integrated together with the unknowns."""
+        return self.model if self._is_fitted or any(x.shape for x in self.model.latent) else self.model.complete
+
     def target(self, *, of_new_data: bool = False) -> Target:
-        return (self.model.log_likelihood if self.is_maximised else self.model.log_joint)(of_new_data=of_new_data)
+        return (self._removed.log_likelihood if self._is_fitted else self._removed.log_joint)(of_new_data=of_new_data)
 
     @cached_property
     def _of_new_data(self) -> Target:
@@ -63,26 +72,38 @@ class Score:
 
     def each(self, data: Data) -> tuple[np.ndarray, Point]:
         """The log score of every data set and, if it is maximised, the maximisers. NaN where it wasn't reached."""
-        if not self.model.unknowns:
+        if not self._removed.unknowns:
             symbols = [y.symbol for y in self.model.observed]
             logs = Program(self._of_new_data.log_value, over=symbols)(data)[0]
+            if self.model.latent and np.isnan(logs).any():
+                return np.where(np.isnan(logs) & (self._error(data, of_new_data=True) < np.inf), -np.inf, logs), {}
             return np.where(np.isnan(logs), -np.inf, logs), {}
-        if self.is_maximised:
+        if self._is_fitted:
             found = maximize_each(self._of_new_data, data)
             return found.log_value, found.point
         return normalize_each(self._of_new_data, data, (), self.options).log_total, {}
 
     def roughly_each(self, data: Data) -> tuple[np.ndarray, Point]:
         """As `each`, to the few digits that a simulation of continuous data needs."""
-        if self.is_maximised or not self.model.unknowns:
+        if self._is_fitted or not self._removed.unknowns:
             return self.each(data)
         return normalize_each(self._of_new_data, data, (), replace(self.options, tolerance=ROUGH)).log_total, {}
 
+    def _error(self, values: Data, *, of_new_data: bool = False) -> np.ndarray:
+        """That of the integral over the latent variables."""
+        return self._removed.marginal(of_new_data=of_new_data).error(values) if self._removed.latent else np.zeros(())
+
+    def _settled(self, log_value: float, point: Point) -> Seen:
+        error = float(self._error(point))
+        if error == math.inf:
+            raise NotConverged("The integral over the latent variables didn't settle.")
+        return log_score_of(self.model, log_value, error)
+
     def at_observation(self) -> Fit:
         try:
-            if not self.model.unknowns:
-                return Fit(log_score_of(self.model, float(evaluate(self.target().log_value))))
-            if not self.is_maximised:
+            if not self._removed.unknowns:
+                return Fit(self._settled(float(evaluate(self.target().log_value)), {}))
+            if not self._is_fitted:
                 return Fit(log_score_of(self.model, *map(float, normalize(self.target(), self.options).log_total())))
             best = maximize(self.target())
         except NoAnswer as failure:
@@ -93,9 +114,7 @@ class Score:
             return self._supremum(failure)
         point = best.points[0]
         shown = {x.name: x.labelled(point[x.name]) for x in self.model.unknowns}
-        return Fit(
-            log_score_of(self.model, best.log_value), point, shown, best.error, best.notes if best.unbounded else ()
-        )
+        return Fit(self._settled(best.log_value, point), point, shown, best.error, best.notes if best.unbounded else ())
 
     def _supremum(self, failure: NoAnswer) -> Fit:
         """The ratio needs only the likelihood's supremum, which exists even where no single fit does."""
@@ -133,7 +152,8 @@ def _check_priors(hypotheses: Sequence[Hypothesis]) -> None:
                     " so the Bayes factor is arbitrary. Give it a proper prior, or use `composite: maximize`.",
                     x.location,
                 )
-        illegal = None if priors else illegal_variable(hypothesis.model.unknowns + hypothesis.model.observed)
+        is_proper = all(x.distribution.is_proper for x in hypothesis.model.variables)
+        illegal = illegal_variable(hypothesis.model.variables) if is_proper and hypothesis.model.unknowns else None
         if illegal:
             raise Invalid(
                 f"Under `{hypothesis.name}` the prior has mass where a parameter of `{illegal.name}` is illegal,"

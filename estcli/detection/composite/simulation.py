@@ -21,6 +21,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.detection.composite.scorer import RESOLUTION, WORK_FOR_DRAWS, Scorer
+from estcli.detection.composite.sources import laws_at
 from estcli.detection.laws.base import Chance, Detector, Sampling, Split, log_of, rates_at
 from estcli.detection.laws.sampled import (
     NO_EXACT_METHOD,
@@ -38,7 +39,7 @@ from estcli.detection.observed import log_ratios
 from estcli.detection.rules import Rule
 from estcli.errors import NotConverged
 from estcli.inference.montecarlo.draws import UNSEEN, Draws, Values, draw_variables, joined
-from estcli.inference.montecarlo.importance import Laws, Mixed, Mixture
+from estcli.inference.montecarlo.importance import Mixed, Mixture
 from estcli.inference.optimize import Point
 from estcli.method import Method
 from estcli.model.model import Model
@@ -61,7 +62,7 @@ class _Marginals:
 
     def draw(self, rng: np.random.Generator, copies: np.ndarray) -> Values:
         models = [score.model for score in self.scorer.scores]
-        drawn = [draw_variables(m.unknowns + m.observed, rng, int(n)) for m, n in zip(models, copies, strict=True) if n]
+        drawn = [draw_variables(m.variables, rng, int(n)) for m, n in zip(models, copies, strict=True) if n]
         return {y.name: np.concatenate([data[y.name] for data in drawn]) for y in models[0].observed}
 
     def log_densities(self, values: Values) -> np.ndarray:
@@ -100,7 +101,7 @@ def _true_law(scorer: Scorer, truth: Model, null: Samples, sampling: Sampling) -
     threshold = sampling.levels([null])[0]
 
     def draw(count: int) -> Draws:
-        return Draws(log_ratios(*scorer.of_draws(draw_variables(truth.observed, scorer.rng, count))[0])[:, None])
+        return Draws(log_ratios(*scorer.of_draws(draw_variables(truth.variables, scorer.rng, count))[0])[:, None])
 
     def law_of(draws: Draws) -> Samples:
         return Samples(draws.values[:, 0], None, RESOLUTION)
@@ -149,7 +150,7 @@ class _Bootstrap:
 
     def __init__(self, scorer: Scorer, null: Model, sampling: Sampling) -> None:
         self.scorer, self.sampling, self.alternative = scorer, sampling, scorer.scores[1].model
-        self.null = Laws(null.observed)
+        self.null = laws_at(null)
         self.mixture = Mixture([self.null])
         self.held_out: dict[float, np.ndarray] = {}  # level -> the log weights of its lineages, each without its own
 
@@ -194,7 +195,7 @@ class _Bootstrap:
             rising = rising[rounds[best[rising]] > climb - STALL]
             if climb == MOST_CLIMBS or not rising.size:
                 break
-            centres = Laws(self.alternative.observed, history.take(best[rising]).fits)
+            centres = laws_at(self.alternative, history.take(best[rising]).fits)
             copies = np.full(len(rising), min(CLIMB_DRAWS // len(rising), MOST_COPIES))
             mixed = Mixture([self.null, centres], np.append(0, copies), 0).weigh(centres.draw(self.scorer.rng, copies))
             draws, scored = self._score(mixed)
@@ -214,7 +215,7 @@ class _Bootstrap:
         for level, scored in found.items():
             if not scored.log_ratios.size:
                 continue
-            logs = np.fmax(Laws(self.alternative.observed, scored.fits).log_densities(scored.data), -np.inf)
+            logs = np.fmax(laws_at(self.alternative, scored.fits).log_densities(scored.data), -np.inf)
             logs = logs - self.null.log_densities(scored.data)  # [data set, centre]
             centres, counts = _cover(logs >= logs.diagonal()[:, None] - COVERS)
             kept.append(scored.take(centres))
@@ -223,7 +224,7 @@ class _Bootstrap:
             log_mixture = np.logaddexp.reduce(others + np.log(shares[-1] * (1 - NULL_SHARE) / len(found)), 1)
             self.held_out[level] = -np.logaddexp(log_mixture, math.log(NULL_SHARE))
         if kept:
-            parts = [self.null, Laws(self.alternative.observed, _Scored.joined(kept).fits)]
+            parts = [self.null, laws_at(self.alternative, _Scored.joined(kept).fits)]
             self.mixture = Mixture(parts, np.concatenate(shares), NULL_SHARE)
 
 

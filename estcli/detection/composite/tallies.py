@@ -59,7 +59,8 @@ def tallied(models: Sequence[Model], sources: Sequence[Model]) -> list[Model]:
     Given `sources` with nothing free, which are then the only laws of interest, values that are very rare are left out.
     """
     parents = {name for model in models for y in model.observed for name in y.distribution.names}
-    names, observation = {y.name for y in models[0].observed}, models[0].observation or {}
+    names = {x.name for model in models for x in model.latent + model.observed}
+    observation = models[0].observation or {}
     tallies = {}
     for ys in versions(models):
         name, seen = ys[0].name, observation.get(ys[0].name)

@@ -8,26 +8,27 @@ means nothing under H0, as with the frequency of an absent tone or the mean of a
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+import math
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from estcli.detection.composite.linear import NestedLaw
 from estcli.detection.composite.scores import Score
 from estcli.detection.laws.base import Chance, Law, Split
-from estcli.detection.observed import draw_shape, versions
+from estcli.detection.observed import draw_shape
 from estcli.errors import NoAnswer, NotConverged
 from estcli.graph.arithmetic import square
 from estcli.graph.arrays import broadcast
-from estcli.graph.expr import constant
+from estcli.graph.expr import Expr, Operand, constant
 from estcli.graph.structure import substitute
 from estcli.graph.sums import total
 from estcli.inference.montecarlo.draws import draw_variables
 from estcli.inference.optimize import maximize
-from estcli.inference.target import Factor
+from estcli.inference.target import Factor, Target, ancestors_first
 from estcli.model.model import Model
 
+MANY_GROUPS = 50  # with fewer, a test of an effect between groups at 5% by the chi-squared law has a size above 5.5%
 SAME_LAW = 1e-8  # a sum of squared differences of log densities that could move log L by no more than about 1e-4
 
 
@@ -36,6 +37,11 @@ def degrees_of_freedom(scores: Sequence[Score]) -> int | None:
     discrete = [{x.name for x in score.model.unknowns if x.distribution.support.is_discrete} for score in scores]
     df = scores[1].dimension - scores[0].dimension
     return df if scores[0].is_maximised and df > 0 and discrete[0] == discrete[1] else None
+
+
+def has_few_groups(model: Model) -> bool:
+    """The sample that must be large is that of the latent effects, however many readings each has."""
+    return any(x.distribution.is_proper and 1 < math.prod(draw_shape(x)) < MANY_GROUPS for x in model.latent)
 
 
 class _BoundaryLaw(Law):
@@ -57,31 +63,46 @@ class _BoundaryLaw(Law):
         return 0.0 if self.outside is None and low < 0 < high else None
 
 
-def limiting_law(null: Model, alternative: Model, df: int) -> Law | None:
+def limiting_law(null: Model, alternative: Model, df: int, nuisance: Collection[str] = ()) -> Law | None:
     """That of log L under the `null`, which has nothing free. None if it is of neither kind.
 
-    H0's place in H1 is sought by least squares on the log densities of the draws.
+    The `nuisance` unknowns are those that H0 fitted too. One of them on its boundary is held there under both.
     """
     free = {x.name for x in alternative.unknowns}
-    if any(end.names & free for y in alternative.observed for end in y.distribution.support[:2]):
+    if any(end.names & free for y in alternative.latent + alternative.observed for end in y.distribution.support[:2]):
         return None
-    if null.observation is None:
-        data = {name: rows[0] for name, rows in draw_variables(null.observed, np.random.default_rng(0), 1).items()}
-    else:
-        data = {name: seen.values for name, seen in null.observation.items()}
-    misfit = constant(0)
-    for ys in versions([null, alternative]):
-        first, second = (substitute(broadcast(y.distribution.log_density(y.symbol), draw_shape(y)), data) for y in ys)
-        misfit = misfit + total(square(second - first))
-    target = alternative.log_likelihood(of_new_data=True)
-    allowed = [factor for factor in target.factors if factor.prior_of]
+    allowed = [Factor(total(x.distribution.log_allowed(x.symbol)), prior_of=x.name) for x in alternative.unknowns]
     try:
-        found = maximize(replace(target, factors=(*allowed, Factor(-misfit))))
+        found = maximize(
+            Target(alternative.unknowns, (*allowed, Factor(-_misfit(null, alternative))), alternative.start)
+        )
     except (NoAnswer, NotConverged):
         return None
     if len(found.points) > 1 or found.plateau or not found.log_value > -SAME_LAW:
         return None
     if not found.on_boundary:
         return NestedLaw(df)
-    held = 1 if found.covariance_root is None else np.isnan(found.covariance_root).any(1).sum()
-    return _BoundaryLaw(df) if held == 1 else None
+    if found.covariance_root is None:
+        return _BoundaryLaw(df)
+    is_tested = np.concatenate([np.full(x.symbol.size, x.name not in nuisance) for x in alternative.unknowns])
+    held = (np.isnan(found.covariance_root).any(1) & is_tested).sum()
+    return NestedLaw(df) if held == 0 else _BoundaryLaw(df) if held == 1 else None
+
+
+def _misfit(null: Model, alternative: Model) -> Expr:
+    """A sum of squares that is 0 at H0's place in H1: the differences of the log densities of some draws.
+
+    A latent variable that only H1 has must there be a constant, so its variance counts.
+    """
+    drawn = draw_variables(null.variables, np.random.default_rng(0), 1) if null.latent or not null.observation else {}
+    values: dict[str, Operand] = {name: rows[0] for name, rows in drawn.items()}
+    values |= {name: seen.values for name, seen in (null.observation or {}).items() if not null.latent}
+    own, misfit = {x.name: x for x in null.variables}, constant(0)
+    for x in ancestors_first(alternative.latent + alternative.observed):
+        if x.name in own:
+            first, second = (broadcast(y.distribution.log_density(y.symbol), draw_shape(y)) for y in (own[x.name], x))
+            misfit += total(square(substitute(second - first, values)))
+        else:
+            values[x.name] = substitute(broadcast(x.distribution.mean(), x.shape), values)
+            misfit += total(substitute(x.distribution.variance(), values))
+    return misfit

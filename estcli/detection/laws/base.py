@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -205,6 +206,23 @@ class Refined(Law):
 
     def log_left_out(self, t: float, side: int) -> float:
         return self.rough.log_left_out(t, side)
+
+
+class Remembered(Law):
+    """A law that finds each split only once."""
+
+    def __init__(self, law: Law) -> None:
+        self.law, self._split = law, cache(law.rough_split)
+        self.centre, self.spread, self.resolution = law.centre, law.spread, law.resolution
+
+    def split(self, t: float) -> Split:
+        return self._split(t, 0.0)
+
+    def rough_split(self, t: float, tolerance: float) -> Split:
+        return self._split(t, tolerance)
+
+    def atom_near(self, t: float, low: float, high: float) -> float | None:
+        return self.law.atom_near(t, low, high)
 
 
 def rates_at(laws: Sequence[Law], threshold: float, *observed: float) -> list[Chance]:

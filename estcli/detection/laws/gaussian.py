@@ -47,7 +47,8 @@ def normal_blocks(models: Sequence[Model], *, as_one: bool = False) -> list[list
     if any(normal.normal_form(y) is None for ys in columns for y in ys):
         return None
     if as_one or any(y.distribution.names for ys in columns for y in ys):
-        laws = [] if has_counts(models[0]) else [normal.joint_law(ys) for ys in zip(*columns, strict=True)]
+        each = () if has_counts(models[0]) else zip(zip(*columns, strict=True), models, strict=True)
+        laws = [normal.joint_law(ys, model.latent) for ys, model in each]
         joints = [[Block(law, np.ones(1))] for law in laws if law is not None]
         return joints if len(joints) == len(models) else None
     blocks: list[list[Block]] = [[] for _ in models]

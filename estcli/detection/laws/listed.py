@@ -24,7 +24,7 @@ def outcomes_of(models: Sequence[Model], **choices: Any) -> Outcomes | None:
     if has_counts(models[0]):
         return None
     names = [y.name for y in models[0].observed]
-    return list_outcomes([model.unknowns + model.observed for model in models], names, **choices)
+    return list_outcomes([model.variables for model in models], names, **choices)
 
 
 def listed_detector(models: Sequence[Model], statistic: Expr | None) -> Detector | None:

@@ -1,17 +1,20 @@
-"""The median, least or greatest of independent draws of one continuous law, as an observed variable of its own."""
+"""An order statistic of independent draws of one continuous law, as an observed variable of its own."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from estcli.detection.observed import versions
 from estcli.distributions.base import Distribution
-from estcli.distributions.support import Support
+from estcli.distributions.support import Event, Support
 from estcli.graph.arithmetic import add
 from estcli.graph.arrays import rank_of
-from estcli.graph.expr import Expr, before_reshape, fresh_variable, walk
-from estcli.graph.structure import rewrite
+from estcli.graph.expr import Array, Expr, Shape, before_reshape, fresh_variable
+from estcli.graph.special.tails import log_beta_below
+from estcli.graph.structure import has_integral, rewrite
 from estcli.inference.target import Variable
 from estcli.model.model import Model
 from estcli.univariate.nodes import log_integral
@@ -35,6 +38,21 @@ class Ranked(Distribution):
         d = fresh_variable()
         log_pair = self.law.log_density(y - d) + self.law.log_density(y + d) + self._log_others(y - d, y + d)
         return log_ways + math.log(2) + log_integral(log_pair, d, 0, math.inf)
+
+    def log_probability(self, event: Event) -> Expr:
+        """F(Y) of one draw's rank has a beta law."""
+        is_below = event.low.equals(-math.inf)
+        if self.below + 1 + self.above < self.count or not (is_below or event.high.equals(math.inf)):
+            return super().log_probability(event)
+        y = event.high if is_below else event.low
+        log_odds = self.law.log_cdf(y) - self.law.log_survival(y)
+        if is_below:
+            return log_beta_below(self.below + 1, self.above + 1, log_odds)
+        return log_beta_below(self.above + 1, self.below + 1, -log_odds)
+
+    def draw(self, rng: np.random.Generator, values: Mapping[str, Array], count: int, shape: Shape) -> Array:
+        draws = np.sort(self.law.draw(rng, values, count, (*shape, self.count)))
+        return draws[..., self.below : self.count - self.above].mean(-1)
 
     def _log_others(self, low: Expr, high: Expr) -> Expr | float:
         log_below = self.below and self.below * self.law.log_cdf(low)
@@ -61,12 +79,15 @@ def with_ranks(models: Sequence[Model], statistic: Expr) -> tuple[list[Model], E
 
 
 def _can_rank(law: Distribution, is_pair: bool) -> bool:
-    """F must be no integral itself. A pair's integral is lost in the rounding of y + d near any end but 0."""
-    if law.shape or law.support.is_discrete:
+    """A pair's integral is lost in the rounding of y + d near any end but 0."""
+    if law.shape or not has_closed_tails(law):
         return False
-    ends = {abs(float(end.value)) for end in law.support[:2]}
-    is_closed_form = all(node.op.bounds for node in walk([law.log_cdf(fresh_variable())]) if node.op)
-    return is_closed_form and (not is_pair or ends <= {0, math.inf})
+    return not is_pair or {abs(float(end.value)) for end in law.support[:2]} <= {0, math.inf}
+
+
+def has_closed_tails(law: Distribution) -> bool:
+    """Whether it is continuous, with a distribution function that is no integral."""
+    return not law.support.is_discrete and not has_integral(law.log_cdf(fresh_variable()))
 
 
 def _with_number(statistic: Expr, name: str, ranks: range, number: Expr) -> Expr:

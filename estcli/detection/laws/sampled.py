@@ -128,8 +128,8 @@ def drawable(models: Sequence[Model]) -> list[Model] | None:
 
 
 def size_of(model: Model) -> int:
-    """The numbers in one data set."""
-    return sum(y.symbol.size for y in model.observed)
+    """The numbers in one data set, with its latent ones."""
+    return sum(y.symbol.size for y in model.latent + model.observed)
 
 
 def _limits(model: Model, laws: int = 1) -> Limits:
@@ -185,8 +185,8 @@ def sampled_detector(models: Sequence[Model], statistic: Expr | None, sampling: 
         return None
     if statistic is not None:
         null = sampled_law(expanded[0], statistic, sampling)
-        laws = [null, sampled_law(expanded[1], statistic, sampling, null)]
-        return Detector(SAMPLING, laws, lambda: area_between(*(law.samples for law in laws)))
+        laws = [null, *(sampled_law(model, statistic, sampling, null) for model in expanded[1:])]
+        return Detector(SAMPLING, laws, partial(area_between, null.samples, laws[1].samples) if laws[1:] else None)
 
     def laws_of(draws: Draws) -> list[Samples]:
         return ratio_laws(draws, _resolution(draws, 4 * expanded[0].draw_count))
@@ -223,7 +223,7 @@ def _statistic_drawer(model: Model, statistic: Expr, rng: np.random.Generator) -
     program = Program(statistic, over=[y.symbol for y in model.observed])
 
     def draw(count: int) -> Draws:
-        values: Values = draw_variables(model.unknowns + model.observed, rng, count)
+        values: Values = draw_variables(model.variables, rng, count)
         return Draws(np.fmax(program(values)[0], -np.inf)[:, None])
 
     return draw
@@ -249,6 +249,15 @@ def sampled_area(models: Sequence[Model], statistic: Expr | None, sampling: Samp
     return detector.area()
 
 
+def area_of_draws(statistics: Sequence[tuple[Model, Expr]], sampling: Sampling) -> Chance:
+    """The same, where the statistic is written in other variables under each hypothesis."""
+    if any(drawable([model]) is None for model, _ in statistics):
+        raise NotConverged("No exact method fits, and drawing the data costs too much.")
+    eased = Sampling(sampling.seed, AREA_SLACK * sampling.standard_error)
+    null = sampled_law(*statistics[0], eased)
+    return area_between(null.samples, sampled_law(*statistics[1], eased, null).samples)
+
+
 class SampledLaw(Law):
     """The samples, and subset simulation where too few of them reach a tail."""
 
@@ -256,7 +265,7 @@ class SampledLaw(Law):
         self.samples, self.sampling = samples, sampling
         self.centre, self.spread, self.resolution = samples.centre, samples.spread, samples.resolution
         self.has_atoms = bool((np.diff(samples.values) <= self.resolution).mean() > 1e-3)
-        variables, rng = model.unknowns + model.observed, sampling.generator(3)
+        variables, rng = model.variables, sampling.generator(3)
         self.tails = {
             side: SubsetSimulation(variables, side * statistic, self.resolution, rng, sampling.effort)
             for side in (1, -1)

@@ -19,7 +19,7 @@ from estcli.graph.arrays import order_statistic, rank_of
 from estcli.graph.derivatives import derivative
 from estcli.graph.expr import Expr, before_reshape, fresh_variable
 from estcli.graph.program import Program
-from estcli.graph.structure import rewrite
+from estcli.graph.structure import replaced
 from estcli.inference.target import support_box
 from estcli.model.model import Model
 from estcli.univariate.pushforward import ABOVE, AT, BELOW
@@ -32,11 +32,10 @@ MOST_STRETCHES = 100
 def compound_detector(
     models: Sequence[Model], statistic: Expr, detector_of: Callable[[Expr], Detector | None]
 ) -> Detector | None:
-    core = _core_of(statistic)
+    core = core_of(statistic)
     if core is not statistic:
-        found, v = detector_of(core), fresh_variable()
-        (g,) = rewrite([statistic], lambda node: v if node is core else node)
-        return found and _function_detector(g, v, found)
+        found = detector_of(core)
+        return found and function_detector(statistic, core, found)
     rank = rank_of(core)
     if rank is not None and rank == core.args[0].size - 1:
         return greatest_detector(entries_of(models, before_reshape(core.args[0])))
@@ -54,10 +53,10 @@ def compound_detector(
     return found and Detector(found.method, [_QuotientLaw(at, h, rough) for h, rough in enumerate(pilots)])
 
 
-def _core_of(x: Expr) -> Expr:
+def core_of(x: Expr) -> Expr:
     """The innermost single number of which x is a function."""
     inner = list({arg for arg in x.args if arg.names})
-    return _core_of(inner[0]) if len(inner) == 1 and x.op and x.op.partials and not inner[0].shape else x
+    return core_of(inner[0]) if len(inner) == 1 and x.op and x.op.partials and not inner[0].shape else x
 
 
 def _is_never_negative(models: Sequence[Model], x: Expr) -> bool:
@@ -85,8 +84,10 @@ class _QuotientLaw(Law):
         return detector.laws[self.hypothesis].rough_split(0.0, tolerance)
 
 
-def _function_detector(g: Expr, v: Expr, inner: Detector) -> Detector:
-    """For g(v), where v is the inner statistic."""
+def function_detector(statistic: Expr, core: Expr, inner: Detector) -> Detector:
+    """For a statistic g(v), where v is its core, whose laws the inner detector has."""
+    v = fresh_variable()
+    (g,) = replaced([statistic], {core: v})
     outer, slope = _Function(g, v), _Function(derivative(g, v), v)
     turns = slope.stretches(0.0)[0]
 

@@ -23,8 +23,8 @@ from estcli.graph.derivatives import gradient
 from estcli.graph.expr import Array, Expr, constant, fresh_variable, reshape, walk
 from estcli.graph.matrices import matmul
 from estcli.graph.program import Program
-from estcli.graph.structure import degree, substitute
-from estcli.inference.expect.integrand import is_costly, replaced
+from estcli.graph.structure import degree, replaced, substitute
+from estcli.inference.expect.integrand import is_costly
 from estcli.inference.gaussian.least_squares import Span
 from estcli.inference.gaussian.recognize import coloured
 from estcli.inference.target import Variable, ancestors_first

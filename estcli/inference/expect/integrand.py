@@ -11,6 +11,7 @@ import numpy as np
 from estcli.graph.arrays import concatenate
 from estcli.graph.expr import Array, Expr, Operation, apply, fresh_variable, walk
 from estcli.graph.program import Program
+from estcli.graph.structure import replaced
 from estcli.inference.montecarlo.draws import Values
 from estcli.inference.transforms import Layout
 from estcli.method import Method
@@ -54,15 +55,6 @@ def costly(
 
 def is_costly(x: Expr) -> bool:
     return any(isinstance(node.op, Costly) for node in walk([x]))
-
-
-def replaced(roots: Sequence[Expr], new: Mapping[Expr, Expr]) -> list[Expr]:
-    """With other nodes, of the same shapes, in the place of some."""
-    done = dict(new)
-    for node in walk(roots):
-        if node.op is not None and node not in done and any(arg in done for arg in node.args):
-            done[node] = apply(node.op, tuple(done.get(arg, arg) for arg in node.args), node.shape)
-    return [done.get(root, root) for root in roots]
 
 
 class Integrand:

@@ -17,6 +17,7 @@ from estcli.graph.structure import degree
 from estcli.inference.gaussian.recognize import Jacobian, affine_form
 from estcli.inference.target import Variable
 from estcli.inference.transforms import Layout
+from estcli.numerics.householder import triangular_factor
 
 MOST_CORRELATED = 3000  # values in one dense covariance, whose factor then takes about a second
 
@@ -62,11 +63,14 @@ def law_of_rows(y: Variable, width: int | None = None) -> NormalLaw:
     return NormalLaw(mean.reshape(-1, width), (sd[:1] if (sd == sd[0]).all() else sd)[..., None] * np.eye(width))
 
 
-def joint_law(ys: Sequence[Variable]) -> NormalLaw | None:
-    """All their values as one row, if they are jointly normal and few enough.
+def joint_law(ys: Sequence[Variable], latent: Sequence[Variable] = ()) -> NormalLaw | None:
+    """All their values as one row, if they are jointly normal with the latent ones, and few enough.
 
     Where means use other values, y = c + B y + R Z, and so y = (I - B)^-1 (c + R Z).
     """
+    if latent:
+        whole, size = joint_law([*ys, *latent]), sum(y.symbol.size for y in ys)
+        return whole and NormalLaw(whole.mean[:, :size], triangular_factor(whole.root[0, :size].T).T[None])
     layout, forms = Layout([y.symbol for y in ys]), [form for y in ys if (form := normal_form(y))]
     if len(forms) < len(ys) or layout.size > MOST_CORRELATED:
         return None

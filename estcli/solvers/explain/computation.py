@@ -69,6 +69,8 @@ def _test_lines(problem: Problem, data: str, result: Outcome) -> Iterator[str]:
     if problem.hypotheses[0].bits:
         yield "  bit_error_rate: the mean share of the bits that are said wrongly"
     for hypothesis in (each for each in problem.hypotheses if not each.is_simple):
+        if latent := ", ".join(x.name for x in hypothesis.model.latent):
+            yield f"  under {hypothesis.name}, f is averaged over {latent}"
         if free := ", ".join(x.name for x in hypothesis.model.without_idle_unknowns().unknowns):
             is_maximised = "fits" in result or "df" in result or not hypothesis.model.has_proper_prior
             yield f"  under {hypothesis.name}, f is {'maximised' if is_maximised else 'averaged'} over {free}"

@@ -28,7 +28,7 @@ SMALL_ERROR = 1e-3  # a type I error below this is lost on a linear axis
 
 def decision_pictures(problem: Problem, result: Outcome, options: Options) -> list[Picture]:
     models = {h.name: _fitted(h.model, result.get("fits", {}).get(h.name, {})) for h in problem.hypotheses}
-    drawable = {name: model for name, model in models.items() if model.has_proper_prior}
+    drawable = {name: model for name, model in models.items() if model.complete.has_proper_prior}
     observed, found = problem.hypotheses[0].model.observed, []
     if problem.hypotheses[0].value and observed[-1].complex_shape == ():
         found.append(_scatter(problem.hypotheses[0].whole, options))
@@ -111,6 +111,8 @@ def _bulk(draws: np.ndarray) -> np.ndarray:
 def _log_density(model: Model, data: Mapping[str, np.ndarray], options: Options) -> np.ndarray:
     if model.unknowns:
         return normalize_each(model.log_joint(of_new_data=True), data, [], options).log_total
+    if model.latent:
+        return Program(model.log_joint(of_new_data=True).log_value, over=[model.observed[0].symbol])(data)[0].ravel()
     (y,) = model.observed
     return Program(y.distribution.log_mass(y.symbol), over=[y.symbol])(data)[0].ravel()
 

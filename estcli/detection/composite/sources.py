@@ -1,0 +1,51 @@
+"""A hypothesis as a source of new data, at given values of its unknowns. Its latent variables are drawn afresh."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from estcli.graph.arrays import broadcast
+from estcli.graph.expr import constant
+from estcli.graph.program import Program
+from estcli.graph.rewrite.statistics import with_statistics
+from estcli.inference.montecarlo.draws import Values
+from estcli.inference.montecarlo.importance import Laws
+from estcli.inference.optimize import Point
+from estcli.inference.target import ancestors_first
+from estcli.model.model import Model
+
+
+def drawn_at(model: Model, values: Point) -> Model:
+    """With nothing free. A latent variable whose variance is 0 there is its mean, and a flat one is held fixed."""
+    model = model.given({x.name: values[x.name] for x in model.unknowns + model.latent if x.name in values})
+    for name in [x.name for x in ancestors_first(model.latent)]:
+        (x,) = (x for x in model.latent if x.name == name)
+        normal = x.distribution.gaussian()
+        if normal and any(spread is not None and spread.equals(0) for spread in normal[1:]):
+            model = model.given({name: broadcast(normal.mean, x.shape)})
+    return model
+
+
+class MarginalLaws:
+    """The law of a model's data at each row of its unknowns, with the latent variables integrated out."""
+
+    def __init__(self, model: Model, parameters: Values) -> None:
+        self.model, self.parameters = model, parameters
+        self.count = max(map(len, parameters.values()), default=1)
+        log_density = sum((factor.log_value for factor in model.likelihood_factors(of_new_data=True)), constant(0))
+        self._log_density = Program(with_statistics(log_density, {y.name for y in model.observed}))
+
+    def draw(self, rng: np.random.Generator, copies: np.ndarray) -> Values:
+        values = {name: np.repeat(rows, copies, 0) for name, rows in self.parameters.items()}
+        for x in ancestors_first(self.model.latent + self.model.observed):
+            values[x.name] = x.distribution.draw(rng, values, int(copies.sum()), x.shape)
+        return {y.name: values[y.name] for y in self.model.observed}
+
+    def log_densities(self, values: Values) -> np.ndarray:
+        data = {y.name: values[y.name][:, None] for y in self.model.observed}
+        (logs,) = self._log_density(data | dict(self.parameters))
+        return np.broadcast_to(logs, (len(values[self.model.observed[0].name]), self.count))
+
+
+def laws_at(model: Model, parameters: Values | None = None) -> Laws | MarginalLaws:
+    return MarginalLaws(model, parameters or {}) if model.latent else Laws(model.observed, parameters)

@@ -1,0 +1,33 @@
+"""A statistic with the same law, that rests on as few numbers as closed forms leave."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from estcli.detection.laws.conditioning import totals
+from estcli.detection.laws.conditioning.statistic import Statistic
+from estcli.graph.analysis.breakpoints import singular_nodes
+from estcli.graph.expr import Singularity
+from estcli.inference.target import Variable
+
+
+def reduced(statistic: Statistic) -> Statistic:
+    """Children go first, since their totals may be all that uses their parents."""
+    while True:
+        simpler = next(filter(None, (step for x in statistic.variables[::-1] for step in _steps(statistic, x))), None)
+        if simpler is None:
+            return statistic
+        statistic = simpler
+
+
+def _steps(statistic: Statistic, x: Variable) -> Iterator[Statistic | None]:
+    """Each way to remove x. None where it doesn't fit."""
+    yield totals.without_parent(statistic, x)
+    yield totals.with_totals(statistic, x)
+    yield totals.with_pooled(statistic, x)
+    if x.shape or singular_nodes(statistic.uses([x.name]), [x.name], {Singularity.KINK}):
+        from estcli.detection.laws.conditioning import cochran, extremes
+
+        yield extremes.with_rank(statistic, x, reduced) if x.shape else extremes.with_extreme(statistic, x)
+        yield cochran.with_rotation(statistic, x) if x.shape else None
+    yield totals.with_projection(statistic, x)
