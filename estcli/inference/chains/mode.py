@@ -66,8 +66,9 @@ def _rounding(chain: Chain, path: dict[str, Array], others: Point) -> dict[str, 
     if isinstance(chain, FiniteChain):
         return dict.fromkeys(path, 0.0)
     relative = chain.rounding(others)
-    sizes = {x.name: np.abs(path[x.name]).max(0) for x in chain.window.sequences}
-    return {name: np.broadcast_to(relative * sizes.get(name, np.abs(x)), np.shape(x)) for name, x in path.items()}
+    sizes = {name: np.abs(x) for name, x in path.items()}
+    sizes |= {x.name: sizes[x.name].max(0) for x in chain.window.sequences}
+    return {name: np.broadcast_to(relative * sizes[name], np.shape(x)) for name, x in path.items()}
 
 
 def _with_others(chain: Chain, maximize: Callable[[Target], Maxima]) -> Maxima:

@@ -108,8 +108,9 @@ class ChainMeasure(Measure):
         law = self._law(quantity)
         if law is None:
             return self._of_draws(quantity)
+        error: Array = 0.0
         if law.mean.is_constant and law.variance.is_constant:
-            mean, variance, error, variance_error = law.mean.value, law.variance.value, 0.0, None
+            mean, variance, variance_error = law.mean.value, law.variance.value, None
         else:
             (mean, variance), (error, variance_error) = self._averaged([law.mean, law.variance], _total_moments)
         sd = np.sqrt(variance)
