@@ -67,7 +67,7 @@ class Runner:
         if command == "solve":
             options = replace(options, is_side_by_side=True)
             return combined(file, {name: self.run(name, options) for name in SIDE_BY_SIDE}) | {"notes": self.notes}
-        result = attempt(lambda: importlib.import_module(f"estcli.solvers.{command}").solve(problem, options))
+        result = attempt(lambda: _solve(command, problem, options))
         self._as_solved[command] = result
         if problem.complex_shapes:
             from estcli.solvers.complex_results import ComplexNames
@@ -107,6 +107,12 @@ class Runner:
         if isinstance(addition, Failure):
             return outcome | {"notes": [*outcome["notes"], f"No {field}: {addition.message}"]}
         return outcome | {field: addition}
+
+
+def _solve(command: str, problem: Problem, options: Options) -> Result:
+    problem.check_likelihood(command)
+    result: Result = importlib.import_module(f"estcli.solvers.{command}").solve(problem, options)
+    return result
 
 
 def _outcome(file: str, command: str, result: Result | Failure) -> Outcome:

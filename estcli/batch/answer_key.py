@@ -52,6 +52,8 @@ def _candidate(path: str) -> Candidate | None:
     spec = read_spec(path)
     if spec.expect is None or not isinstance(spec.expect.value, dict) or spec.data.files or spec.derived:
         return None
+    if spec.predict or not spec.likelihood:
+        return None
     commands = [name for name in spec.expect.value if name != "tolerance"]
     plain_keys = {*METHODS, *spec.prior, "value", "tolerance", "rel", "abs"}
     if len(spec.prior) != 1 or not set(commands) <= METHODS.keys() or not set(keys_in(spec.expect)) <= plain_keys:

@@ -15,7 +15,7 @@ from estcli.inference.target import Variable
 from estcli.model.labels import Labels
 from estcli.model.laws import has_complex_vectors, is_random, labels_of
 from estcli.model.levels import Levels
-from estcli.model.mentions import named_labels, names_behind
+from estcli.model.mentions import mentions, named_labels, names_behind, names_using
 from estcli.model.model import Model
 from estcli.model.observations import fits, read_values
 from estcli.model.rows import check_replacement, chosen_data, usage_of
@@ -37,6 +37,8 @@ class Assembler:
     _notes_on_where: dict[str, None]
 
     def __init__(self, spec: syntax.Spec, earlier: Assembler | None = None) -> None:
+        self.later = _after_the_fit(spec)
+        whole, spec = spec, _without(spec, self.later)
         self.spec, self.observed_names = spec, spec.observed_names
         changes = [entry.value for entry in spec.hypotheses.values()]
         self.given_names = {name for change in changes for name in change.given}
@@ -54,7 +56,7 @@ class Assembler:
         self._earlier_scopes: dict[Hashable, Scope] = {}
         before = {**earlier.spec.let, **earlier.spec.observation} if earlier else {}
         self._changed = {name for name, x in {**spec.let, **spec.observation}.items() if x is not before.get(name)}
-        usage = usage_of(spec, spec.group.labels if spec.group else ())
+        usage = usage_of(whole, spec.group.labels if spec.group else ())
         self.labels = Labels(self._named_labels)
         if earlier and earlier.data.usage == usage and self._changed.isdisjoint(names_behind(spec.where, spec.let)):
             self._all_groups, self._notes_on_where = earlier._all_groups, earlier._notes_on_where
@@ -70,7 +72,7 @@ class Assembler:
     def _named_labels(self) -> Iterator[str]:
         spec = self.spec
         formulas = (spec.prior, spec.latent, spec.likelihood, spec.hypotheses, spec.let, spec.derived, spec.observation)
-        return named_labels((formulas, spec.joint, spec.test, spec.risk, spec.where))
+        return named_labels((formulas, spec.joint, spec.test, spec.risk, spec.where, spec.predict))
 
     def samples(self, moments: syntax.Moments) -> Data:
         """The joint draws that stand for `mean` and `cov`."""
@@ -145,7 +147,7 @@ class Assembler:
     def _summarized(self) -> set[str]:
         """The names that formulas outside the likelihood use, directly or through `let`."""
         spec = self.spec
-        return set(names_behind((spec.prior, spec.latent, spec.derived, spec.test, spec.risk), spec.let))
+        return set(names_behind((spec.prior, spec.latent, spec.derived, spec.predict, spec.test, spec.risk), spec.let))
 
     def _is_case(self, word: syntax.Name) -> bool:
         """Whether a word is a label that only the keys of some `cases` introduce."""
@@ -188,7 +190,8 @@ class Assembler:
         model = Model(
             unknowns,
             observed,
-            {y.name: scope.observation[y.name] for y in observed if y.name in scope.observation} or None,
+            {y.name: scope.observation[y.name] for y in observed if y.name in scope.observation}
+            or (None if observed else {}),
             {
                 name: past_overflow(as_real(scope.any_numbers(syntax.Name(name, x.location))))
                 for name, x in spec.derived.items()
@@ -222,6 +225,7 @@ class Assembler:
     def _check_reportable(self, name: syntax.Name) -> None:
         spec = self.spec
         known = [*spec.prior, *(spec.joint.unknown if spec.joint else ()), *spec.latent, *spec.derived]
+        known += sorted(self.later)
         if name.text not in known:
             advice = suggest(name.text, known) or f" It may name {listed(known)}."
             raise Invalid(f"`report` names {quote(name.text)}, which is not estimated.{advice}", name.location)
@@ -233,9 +237,8 @@ class Assembler:
         if name in self.spec.latent:
             raise Invalid(f"`{name}` is latent, so it can't be observed. Move it to `likelihood`.", entry.location)
         if name not in observed:
-            advice = (
-                suggest(name, observed) or f" The observed variables are {listed(observed)}. Covariates go under `let`."
-            )
+            others = f" The observed variables are {listed(observed)}. Covariates go under `let`."
+            advice = suggest(name, observed) or (others if observed else " The spec has no `likelihood`. Add one.")
             raise Invalid(f"{quote(name)} is observed, but has no likelihood.{advice}", entry.location)
 
     def values_of_unknowns(
@@ -266,6 +269,23 @@ class Assembler:
             value = np.broadcast_to(value, x.written_shape)
             values[name] = split(value).reshape(x.shape) if is_complex else value
         return values
+
+
+def _after_the_fit(spec: syntax.Spec) -> set[str]:
+    """The predicted names and the formulas that use them, which are no part of the model."""
+    if not spec.predict:
+        return set()
+    later = names_using(spec.predict, {**spec.let, **spec.derived})
+    for name, entry in {**spec.prior, **spec.latent, **spec.likelihood}.items():
+        if used := sorted(later.intersection(mentions(entry))):
+            message = f"`{name}` uses `{used[0]}`, which comes from `predict`. What the data depend on goes under"
+            raise Invalid(f"{message} `prior` or `latent`.", entry.location)
+    return later
+
+
+def _without(spec: syntax.Spec, names: set[str]) -> syntax.Spec:
+    let, derived = ({name: x for name, x in own.items() if name not in names} for own in (spec.let, spec.derived))
+    return replace(spec, let=let, derived=derived) if names else spec
 
 
 def _with_entries_of(written: syntax.Law, given: syntax.Law) -> syntax.Law:

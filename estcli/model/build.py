@@ -23,8 +23,10 @@ from estcli.spec.suggestions import Mistakes
 
 if TYPE_CHECKING:
     from estcli.model.levels import Levels
+    from estcli.model.predictions import Predictions
     from estcli.model.problem import Hypothesis, Moments, Risk, Test
 
+ON_THE_PRIOR_ALONE = ("map", "mmse")
 RECURSION_LIMIT = 30_000  # a name is worked out inside the first one that uses it, so chains of them nest
 
 
@@ -34,6 +36,7 @@ class Problem:
         self._assembler: Assembler = Assembler(spec, earlier._assembler if earlier else None)
         self.data = self._assembler.data
         self._notes = list(self.data.notes)
+        self._predicted_shapes: Mapping[str, Shape] = {}
         if spec.moments and spec.moments.samples:
             self._notes += self._assembler.samples(spec.moments).notes
 
@@ -58,7 +61,7 @@ class Problem:
     @property
     def complex_shapes(self) -> dict[str, Shape]:
         """Of each complex name in the parts asked for so far. The model has real pairs in their place."""
-        return self._assembler.complex_shapes
+        return {**self._assembler.complex_shapes, **self._predicted_shapes}
 
     def holds_labels(self, x: Expr) -> bool:
         """Whether the numbers in x only stand for labels or dates."""
@@ -113,11 +116,9 @@ class Problem:
                 "This spec's model is complete only under its `hypotheses`, so only `lrt` fits it.",
                 self._assembler.place("hypotheses"),
             )
-        for key, advice in (("likelihood", "`y: normal(mean=x, sd=1)`"), ("prior", "`x: flat`")):
-            if not (spec.joint or getattr(spec, key)):
-                raise Invalid(
-                    f"The spec has no `{key}`. Add one, with an entry such as {advice}.", self._assembler.place(key)
-                )
+        if not (spec.joint or spec.prior):
+            message = "The spec has no `prior`. Add one, with an entry such as `x: flat`."
+            raise Invalid(message, self._assembler.place("prior"))
         mistakes = Mistakes()
         with mistakes:
             model = self._assembler.model(self._scope)
@@ -125,6 +126,29 @@ class Problem:
             _ = self.level
         mistakes.raise_any()
         return model
+
+    def check_likelihood(self, command: str) -> None:
+        """A spec may have none, if it gives no data to be explained and the command can work on the prior alone."""
+        spec = self.spec
+        if spec.likelihood or spec.joint or spec.moments or spec.hypotheses:
+            return
+        message = "The spec has no `likelihood`. Add one, with an entry such as `y: normal(mean=x, sd=1)`."
+        if spec.observation or not spec.prior or (spec.data.files and not self.data.used):
+            raise Invalid(message, self._assembler.place("likelihood"))
+        if command not in ON_THE_PRIOR_ALONE:
+            raise Inapplicable(f"{message} Without one, `mmse` propagates the prior.", self._assembler.place("prior"))
+
+    @cached_property
+    def predictions(self) -> Predictions | None:
+        if not self.spec.predict:
+            return None
+        from estcli.model.predictions import compile_predictions
+
+        model = self.model
+        found = compile_predictions(self.spec, self._assembler.later, self._scope, model)
+        self._assembler.levels |= found.levels
+        self._predicted_shapes = found.complex_shapes
+        return found
 
     def _is_complete_as_written(self) -> bool:
         """Whether there is a model that needs no name that only a hypothesis defines."""

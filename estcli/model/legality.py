@@ -36,6 +36,12 @@ def illegal_variable(variables: Sequence[Variable]) -> Variable | None:
     return None
 
 
+def is_always_legal(x: Variable, variables: Sequence[Variable]) -> bool:
+    """Whether the supports of its ancestors, which are among these variables, prove it."""
+    margins = [margin for margin in x.distribution.margins() if margin.names]
+    return not margins or _holds_on_supports(margins, ancestors_first(variables, of=x.distribution.names))
+
+
 def _holds_on_supports(margins: list[Expr], parents: list[Variable]) -> bool:
     return all((least >= 0).all() for least, _ in Program(*margins).bounds(*support_box(parents)))
 

@@ -19,8 +19,8 @@ def usage_of(spec: syntax.Spec, by: Collection[str] = ()) -> Usage:
     observed, unseen = spec.observed_names, {**spec.prior, **spec.latent}
     given = [name for entry in spec.hypotheses.values() for name in entry.value.given]
     formulas = (spec.prior, spec.latent, spec.likelihood, spec.joint, spec.hypotheses, spec.let, spec.derived)
-    requests = (spec.steps, spec.start, spec.test, spec.risk)
-    names = set(mentions((formulas, requests))) - {*unseen, *spec.let, *spec.derived, *observed, *given}
+    requests = (spec.steps, spec.start, spec.test, spec.risk, spec.predict)
+    names = set(mentions((formulas, requests))) - {*unseen, *spec.let, *spec.derived, *spec.predict, *observed, *given}
     names |= set(mentions((formulas, requests, spec.observation, spec.where), headers_only=True))
     names |= set(mentions((spec.observation, spec.where))) - set(spec.let)
     names |= {name for name, entry in spec.let.items() if name in mentions(entry)}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from estcli.errors import Failure, Inapplicable, NoAnswer, NotConverged
-from estcli.graph.expr import Expr, variable
+from estcli.graph.expr import Expr, constant, variable
 from estcli.graph.structure import substitute
 from estcli.inference.gaussian.covariance import covariance_root
 from estcli.inference.moments.best_linear import Estimator, Reading, best_linear
@@ -34,10 +34,32 @@ INTEGRATED = Method("moments by", "Some mean or variance is no low polynomial, s
 
 
 def solve(problem: Problem, options: Options) -> LmmseResult:
-    """E[X] + Cov(X, Y) Cov(Y)^-1 (y - E[Y]).
+    """E[X] + Cov(X, Y) Cov(Y)^-1 (y - E[Y])."""
+    predictions, result = problem.predictions, _of_model(problem, options)
+    if predictions is None:
+        return result
+    from estcli.solvers.predictions import estimated_apart
 
-    Each derived quantity that isn't affine is estimated apart, so that the rest share neither its cost nor its fate.
-    """
+    notes = list(result.notes)
+
+    def estimate(name: str, model: Model) -> Estimate | None:
+        if any(x.labels and x.name == name for x in model.unknowns):
+            raise Inapplicable("It is a label, and lmmse estimates numbers.")
+        if not model.steps:
+            estimator = from_model(model, [model.derived[name]], options)
+            return _estimates(model.derived, estimator, model.observation is not None)[name]
+        from estcli.solvers.sequences import linear_estimates
+
+        own = linear_estimates(problem, model, [], model.derived)
+        notes.extend(own.notes)
+        return own.estimates[name]
+
+    predicted = estimated_apart(predictions, problem.model, estimate, notes)
+    return result._replace(estimates={**result.estimates, **predicted}, notes=notes)
+
+
+def _of_model(problem: Problem, options: Options) -> LmmseResult:
+    """Each derived quantity that isn't affine is estimated apart, so that the rest share neither its cost nor fate."""
     unknowns, derived, is_seen = _quantities(problem)
     if problem.moments is None and problem.model.steps:
         from estcli.solvers.sequences import linear_estimates
@@ -46,7 +68,7 @@ def solve(problem: Problem, options: Options) -> LmmseResult:
         _check_applies(model)
         return linear_estimates(problem, model, unknowns, derived)
     affine = {x.name: x for x in unknowns} | {name: x for name, x in derived.items() if not features(x)}
-    estimator = _estimator(problem, list(affine.values()), options)
+    estimator = _estimator(problem, list(affine.values()) or [constant(0)], options)
     estimates: dict[str, Estimate | None] = {**dict.fromkeys([*(x.name for x in unknowns), *derived])}
     estimates |= _estimates(affine, estimator, is_seen)
     notes = list(estimator.notes)
@@ -60,7 +82,7 @@ def solve(problem: Problem, options: Options) -> LmmseResult:
             notes.append(f"`{name}` has no estimate. {failure.message}")
     layout = Layout(unknowns)
     root = estimator.error_root[: layout.size]
-    covariance = Covariance(layout.labels, root @ root.T) if options.wants("covariance") else None
+    covariance = Covariance(layout.labels, root @ root.T) if unknowns and options.wants("covariance") else None
     return LmmseResult(estimates, estimator.method, notes, covariance, estimator.observed)
 
 
@@ -72,7 +94,7 @@ def _quantities(problem: Problem) -> tuple[Sequence[Expr], dict[str, Expr], bool
     model = problem.model.complete
     unknowns = [x.symbol for x in model.unknowns if model.shows(x.name) and not x.labels]
     derived = {name: x for name, x in model.reported.items() if name in model.derived}
-    if not unknowns and not derived:
+    if not (unknowns or derived or problem.predictions):
         x = next(x for x in model.unknowns if model.shows(x.name))
         raise Inapplicable(f"lmmse estimates numbers, and `{x.name}` is a label. Use `map` or `mmse`.", x.location)
     return unknowns, derived, model.observation is not None

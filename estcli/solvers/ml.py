@@ -15,13 +15,14 @@ from estcli.model.build import Problem
 from estcli.model.model import Model
 from estcli.options import DEFAULT_LEVEL, Options
 from estcli.results import Covariance, Estimate, MlResult, Values
-from estcli.solvers.mode import fields_at, mode_of
+from estcli.solvers.mode import fields_at, mode_of, plugged_in
 from estcli.solvers.quantities import range_of
 
 
 def solve(problem: Problem, options: Options) -> MlResult:
     """The argmax of f(y | x) over the prior's support."""
-    model = problem.model
+    predictions = plugged_in(problem)
+    model = predictions.model if predictions else problem.model
     side = options.side or problem.side
     level = options.level or problem.level or (DEFAULT_LEVEL if side else None)
     may_be_exact = problem.spec.intervals != "profile"
@@ -49,7 +50,7 @@ def solve(problem: Problem, options: Options) -> MlResult:
             ends = method = None
         estimates[name] = estimate._replace(se=information.standard_error(name), interval=ends, interval_method=method)
 
-    return result._replace(
+    result = result._replace(
         estimates=estimates,
         notes=notes,
         log_likelihood=maxima.log_value,
@@ -59,6 +60,7 @@ def solve(problem: Problem, options: Options) -> MlResult:
         level=level,
         side=side,
     )
+    return MlResult(**predictions.completed(result._asdict(), maxima.points[0], options)) if predictions else result
 
 
 def _maxima(model: Model, has_exact_bound: bool) -> Maxima:

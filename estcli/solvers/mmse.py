@@ -18,6 +18,7 @@ from estcli.solvers.quantities import range_of
 if TYPE_CHECKING:
     from estcli.model.build import Problem
     from estcli.model.model import Model
+    from estcli.model.predictions import Predictions
 
 UNCORRELATED = 1e-12  # a correlation that is only rounding
 
@@ -27,7 +28,7 @@ def solve(problem: Problem, options: Options) -> MmseResult:
 
     An unknown with no mean raises NoAnswer, which carries all the rest.
     """
-    model = problem.model.complete
+    model, predictions = problem.model.complete, problem.predictions
     level, side = options.level or problem.level or DEFAULT_LEVEL, options.side or problem.side
     derived = {name: quantity for name, quantity in model.reported.items() if name in model.derived}
     if problem.spec.filtered:
@@ -46,9 +47,10 @@ def solve(problem: Problem, options: Options) -> MmseResult:
     plain = [x for x in numbers if not x.is_by_step(model.steps)] if has_spreads else []
     plain_sd = np.concatenate([np.empty(0), *(np.ravel(estimates[x.name].sd) for x in plain)])
     estimates |= {name: summary.of_derived(name, quantity) for name, quantity in derived.items()}
-    evidence = summary.log_evidence() if options.wants("log_evidence") else None
+    predicted = summary.of_predictions(predictions) if predictions else {}
+    evidence = summary.log_evidence() if options.wants("log_evidence") and model.observed else None
     result = MmseResult(
-        estimates=estimates,
+        estimates=estimates | predicted,
         mse=float(sd @ sd) if has_spreads else None,
         log_evidence=None if evidence is None else float(evidence.value),
         log_evidence_error=None if evidence is None else float(evidence.error),
@@ -112,6 +114,23 @@ class Summary:
             self.notes.append(self._without_mean(name, quantity, estimate))
         is_undefined = estimate.value is None and estimate.median is not None and np.isnan(estimate.median).all()
         return Estimate() if is_undefined else estimate
+
+    def of_predictions(self, predictions: Predictions) -> dict[str, Estimate | None]:
+        """Their posterior predictive laws."""
+        from estcli.solvers.predictions import estimated_apart, illegal_share
+
+        def estimate(name: str, model: Model) -> Estimate:
+            quantity, behind = model.derived[name], predictions.behind(name)
+            x = next((x for x in behind if x.name == name), None)
+            measure = normalize_on_circles(model.log_joint(), self.options, [] if x else [quantity])
+            own = Summary(measure, model, self.level, self.side, self.options)
+            found = Estimate(probabilities=own._probabilities(x)) if x and x.labels else own.of_derived(name, quantity)
+            self.notes += own.notes
+            if share := illegal_share(behind, model, self.posterior, measure):
+                self.notes.append(f"`{name}` leaves out the {100 * share:.2g}% where its parameters are illegal.")
+            return found
+
+        return estimated_apart(predictions, self.model, estimate, self.notes)
 
     def log_evidence(self) -> Approximation | None:
         if not self.model.has_proper_prior:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,6 +15,10 @@ from estcli.numerics.precision import EPSILON
 from estcli.options import Options
 from estcli.results import Estimate
 
+if TYPE_CHECKING:
+    from estcli.model.build import Problem
+    from estcli.solvers.predictions import PluggedIn
+
 MOST_MOVED = 300  # entries that are moved by their errors one at a time. Those of a longer list move together
 
 
@@ -25,6 +29,14 @@ def mode_of(model: Model, target: Target) -> Maxima:
     from estcli.solvers.latent import with_integral_error
 
     return with_integral_error(maximize(target), model)
+
+
+def plugged_in(problem: Problem) -> PluggedIn | None:
+    if problem.predictions is None:
+        return None
+    from estcli.solvers.predictions import PluggedIn
+
+    return PluggedIn(problem.predictions, problem.model)
 
 
 def fields_at(maxima: Maxima, model: Model, options: Options) -> dict[str, Any]:

@@ -47,6 +47,7 @@ _SYNONYMS = {
     "p prob prior": "probability",
     "pfa size_of_test significance": "alpha",
     "model": "likelihood",
+    "forecast newdata": "predict",
     "density": "pdf",
     "confidence": "level",
     "path": "file",

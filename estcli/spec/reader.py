@@ -20,13 +20,14 @@ from estcli.spec.syntax import Entry, Node, Section, Spec
 from estcli.spec.text import read_spec_text
 from estcli.spec.tokens import NAME
 
-_DEFINING = ("prior", "latent", "likelihood", "let", "derived")
+_DEFINING = ("prior", "latent", "likelihood", "let", "derived", "predict")
 
 
 def _one_model(fields: Fields, entry: Entry[Node]) -> Fields:
     for key in ("prior", "latent", "likelihood"):
         at_most_one(entry, [key, "joint", "moments"])
     _check_unique(fields)
+    at_most_one(entry, ["predict", "moments"])
     check_steps(entry)
     let = fields.get("let", {})
     for symbol in fields.get("symbols", ()):

@@ -270,6 +270,22 @@ _RISK = record(
     },
     lambda fields, entry: syntax.Risk(fields.get("at", {}), fields.get("estimators", {}), entry.location),
 )
+_LIKE = record(
+    {
+        "like": (NAME, "The observed variable whose distribution it has."),
+        "at": (_FORMULAS, "Other values for the names that this distribution uses."),
+    },
+    lambda fields, entry: syntax.Like(fields["like"].text, fields.get("at", {}), fields["like"].location),
+    required=["like"],
+)
+
+
+def _read_prediction(entry: Entry[Node], context: Context) -> syntax.Law | syntax.Like:
+    is_like = isinstance(entry.value.value, dict) and entry.value.value.keys() & {"like", "at"}
+    return _LIKE.read(entry, context) if is_like else LAW.read(entry, context)
+
+
+_PREDICTION = Kind(_read_prediction, {"anyOf": [_LIKE.schema, LAW.schema]})
 _EXPECT = Kind(lambda entry, _: entry.value if mapping(entry) else None, {"type": ["object", "null"]})
 
 # Sections that declare labels come before those that use them.
@@ -287,6 +303,7 @@ SPEC_KEYS: Keys = {
     "let": (with_formulas_by_step(either(FORMULA, _ARRAY_FILE)), "Names for numbers, lists, matrices and formulas."),
     "symbols": (sequence(NAME), "The `let` constants that derive keeps as letters."),
     "derived": (with_formulas_by_step(FORMULA), "Formulas of the unknowns that are estimated and reported too."),
+    "predict": (section(_PREDICTION), "Variables not yet seen: each a distribution, or {like: y, at: {x: 3}}."),
     "report": (sequence(NAME), "Only these names are estimated. Under mmse and lmmse, a latent variable may be one."),
     "start": (_FORMULAS, "Starting values for the unknowns. A hint only."),
     "level": (FORMULA, "The level of intervals, such as 0.9."),

@@ -207,6 +207,14 @@ class Law(Syntax):
 # The other sections
 
 
+class Like(Syntax):
+    """Under `predict`: an observed variable, at other values of the names that it uses."""
+
+    variable: str
+    at: Section[Formula]
+    location: Location
+
+
 class Observation(Syntax):
     """Either `values` (perhaps censored), or one or both of `at_least` and `at_most`. `y: 3` sets `values`."""
 
@@ -316,6 +324,7 @@ class Spec(Syntax):
     let: Section[Formula] = field(default_factory=dict)
     symbols: tuple[Name, ...] = ()  # each is a key of `let`
     derived: Section[Formula] = field(default_factory=dict)
+    predict: Section[Law | Like] = field(default_factory=dict)
     report: tuple[Name, ...] = ()  # none for all
     start: Section[Formula] = field(default_factory=dict)
     level: Formula | None = None

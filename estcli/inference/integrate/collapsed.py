@@ -160,23 +160,11 @@ class Predicted(Collapsed):
         return Expectation(mean, error, np.where(np.isfinite(sd), sd, np.inf), sd_error)
 
     def expect(self, quantity: Expr) -> Expectation:
-        chance = self._chance(quantity)
+        chance = conditional_chance(quantity, self.x)
         if chance is None:
             return super().expect(quantity)
         mean, error = self.rest.probability(chance)
         return Expectation(mean, error, np.sqrt(mean * (1 - mean)))
-
-    def _chance(self, event: Expr) -> Expr | None:
-        """The conditional probability of a comparison of x with anything else."""
-        x, law = self.x.symbol, self.x.distribution
-        if event.op not in (less, less_equal) or x not in event.args or event.shape != x.shape:
-            return None
-        is_below, is_strict = event.args[0] is x, constant(event.op is less)
-        bound = event.args[is_below]
-        if x.name in bound.names:
-            return None
-        values = Event(-INFINITY, bound, without_high=is_strict) if is_below else Event(bound, INFINITY, is_strict)
-        return broadcast(exp(law.log_probability(values)), x.shape)
 
     def _cdf(self, points: np.ndarray) -> Approximation:
         """At points [row, *shape]."""
@@ -227,3 +215,16 @@ class Predicted(Collapsed):
         below, error, above = (np.reshape(x, (count, size)).T for x in (at.value, at.error, beside.value))
         errors = (np.abs(below - levels) + error) * nudges / (above - below)
         return Approximation(found.reshape(*shape, count), errors.reshape(*shape, count))
+
+
+def conditional_chance(event: Expr, variable: Variable) -> Expr | None:
+    """The probability, given its parents, of a comparison of a variable with anything else. Otherwise None."""
+    x, law = variable.symbol, variable.distribution
+    if event.op not in (less, less_equal) or x not in event.args or event.shape != x.shape:
+        return None
+    is_below, is_strict = event.args[0] is x, constant(event.op is less)
+    bound = event.args[is_below]
+    if x.name in bound.names:
+        return None
+    values = Event(-INFINITY, bound, without_high=is_strict) if is_below else Event(bound, INFINITY, is_strict)
+    return broadcast(exp(law.log_probability(values)), x.shape)

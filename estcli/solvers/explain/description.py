@@ -40,6 +40,13 @@ def model_lines(problem: Problem, model: Model | None) -> Iterator[str]:
         yield from (f"{name} ~ {first}", *rest)
         if (x := variables.get(name)) and not (spec.hypotheses and x.distribution.names - variables.keys()):
             yield f"  {roles.get(name, 'observed')}: {describe_shape(x.written_shape)}, {_support(x)}"
+    for name, prediction in spec.predict.items():
+        if isinstance(like := prediction.value, syntax.Like):
+            changes = ", ".join(f"{x.name} = {written(x.value)}" for x in like.at.values())
+            lines = [f"like {like.variable}" + f", at {changes}" * bool(changes)]
+        else:
+            lines = list(law_lines(name, like))
+        yield from (f"{name} ~ {lines[0]}", *lines[1:], "  predicted: not yet seen")
     for name, definition in {**spec.let, **spec.derived}.items():
         heading = "" if isinstance(definition.value, syntax.Recurrence) else f"{name} = "
         yield f"{heading}{written(definition.value)}{_value(problem, definition)}"
