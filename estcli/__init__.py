@@ -27,10 +27,11 @@ __all__ = [
     "ml",
     "mmse",
     "risk",
+    "simulate",
 ]
 
 if TYPE_CHECKING:
-    from estcli.api.functions import crlb, derive, lmmse, lrt, map, ml, mmse, risk
+    from estcli.api.functions import crlb, derive, lmmse, lrt, map, ml, mmse, risk, simulate
 else:
 
     def __getattr__(name: str) -> object:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 DEFAULT_LEVEL = 0.95
 MOST_POINTS = 100_000  # of a sweep, and rows of --each or groups of --by
+MOST_DRAWN = 30_000_000  # numbers in all the draws of --draws
 SIDES = ("lower", "upper")
 RULES = ("ml", "map", "minimax", "aic", "bic")
 
@@ -25,6 +26,7 @@ class Options:
         None  # the standard error asked of a sampled result, in posterior sd or as a share of a risk or rate
     )
     seed: int = 0
+    draws: int | None = None  # how many to take from the posterior
     symbols: tuple[str, ...] | None = None  # the `let` names that `derive` keeps as letters
     is_side_by_side: bool = False  # whether the command is one of those that `solve` tries
     fields: frozenset[str] | None = None  # the only result fields that will be read; None is all

@@ -27,13 +27,14 @@ Place: TypeAlias = tuple[str | int, ...]  # the keys and indices that lead to a 
 LONG_LIST = 1000
 EXIT_CODES = {"ok": 0, "failed": 1, "invalid": 2, "no_answer": 3, "not_converged": 4}
 # These travel with an outcome for its writers, but are no part of the JSON.
-UNPRINTED = ("pictures", "seconds", "sheet", "result", "text")
+UNPRINTED = ("pictures", "seconds", "sheet", "result", "text", "draws")
+ARRAYS = ("draws", "data")  # these stay arrays until they are written
 PARTS = ("re", "im")
 FAILURE_FIELDS = ("reason", "message", "file", "line", "column")
 RESULT_FIELDS: dict[str, tuple[str, ...]] = {
     "map": MapResult._fields,
     "ml": MlResult._fields,
-    "mmse": MmseResult._fields,
+    "mmse": tuple(name for name in MmseResult._fields if name not in ARRAYS),
     "lmmse": LmmseResult._fields,
     "lrt": LrtResult._fields,
     "risk": RiskResult._fields,
@@ -55,7 +56,8 @@ def blank(file: str | None, command: str | None) -> Outcome:
 
 
 def solved(file: str | None, command: str | None, result: Result) -> Outcome:
-    outcome = blank(file, command) | plain(result)
+    fields = {name: x if name in ARRAYS else plain(x) for name, x in result._asdict().items() if x is not None}
+    outcome = blank(file, command) | fields
     if "estimates" in outcome:
         outcome["estimates"] = {name: _with_value(fields or {}) for name, fields in outcome["estimates"].items()}
     return outcome
@@ -89,7 +91,7 @@ def failed(file: str | None, command: str | None, failure: Failure) -> Outcome:
 
 
 def printed(outcome: Outcome) -> Outcome:
-    return {name: value for name, value in outcome.items() if name not in UNPRINTED}
+    return {name: plain(x) if name in ARRAYS else x for name, x in outcome.items() if name not in UNPRINTED}
 
 
 def failure_in(outcome: Outcome) -> Outcome:

@@ -92,6 +92,7 @@ class MmseResult(NamedTuple):
     covariance: Covariance | None = None
     level: float | None = None
     side: str | None = None
+    draws: Mapping[str, Values] | None = None  # [draw, *shape] for each estimate; not in the JSON
 
 
 class LmmseResult(NamedTuple):
@@ -226,4 +227,14 @@ class DeriveResult(NamedTuple):
     sheet: Mapping[str, Values] | None = None  # the results and the working, in text and LaTeX; not in the JSON
 
 
-Result: TypeAlias = MapResult | MlResult | MmseResult | LmmseResult | LrtResult | RiskResult | CrlbResult | DeriveResult
+class SimulateResult(NamedTuple):
+    """One data set, and the true values behind it."""
+
+    data: Mapping[str, Values]  # the columns that the spec uses, and each observed variable that no column gives
+    at: Mapping[str, Values]  # of the unknowns and the latent variables
+    method: Method
+    notes: Sequence[str] = ()
+
+
+Estimation: TypeAlias = MapResult | MlResult | MmseResult | LmmseResult
+Result: TypeAlias = Estimation | LrtResult | RiskResult | CrlbResult | DeriveResult | SimulateResult

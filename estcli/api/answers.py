@@ -92,6 +92,9 @@ class CrlbAnswer(Answer, results.CrlbResult): ...
 class DeriveAnswer(Answer, results.DeriveResult): ...
 
 
+class SimulateAnswer(Answer, results.SimulateResult): ...
+
+
 A = TypeVar("A", bound=Answer)
 
 

@@ -25,7 +25,7 @@ def _solving(summary: str, *own: str) -> Command:
 COMMANDS = {
     "map": _solving("The most probable value of the unknowns."),
     "ml": _solving("The maximum-likelihood fit, with standard errors.", *INTERVALS),
-    "mmse": _solving("The posterior mean, and the posterior around it.", *INTERVALS, *SAMPLING),
+    "mmse": _solving("The posterior mean, and the posterior around it.", *INTERVALS, "draws", *SAMPLING),
     "lmmse": _solving("The best linear estimator.", *SAMPLING),
     "lrt": _solving("The likelihood-ratio test, with its error rates.", *RULES, "roc", "at", *SAMPLING),
     "risk": _solving("Each estimator's mean square error, bias and variance.", "at", *SAMPLING),
@@ -33,6 +33,7 @@ COMMANDS = {
     "derive": Command(
         "Each estimator as a formula of the observation.", (*CHANGES, "symbols", *RULES, *PICTURES, *BATCHES)
     ),
+    "simulate": Command("New data from the model, as CSV.", (*CHANGES, "at", "seed", "output", "explain", *BATCHES)),
     "solve": _solving(
         "Every estimator and test that applies, side by side.", *INTERVALS, *RULES, "roc", "at", *SAMPLING
     ),

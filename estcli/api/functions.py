@@ -46,9 +46,11 @@ class Keywords(TypedDict, total=False):
     symbols: Sequence[str] | None
     tolerance: float | None
     seed: int
+    draws: int | None  # how many, which come back as the result's `draws`
     explain: bool
     plot: bool
     save_plot: Path | None
+    output: Path | None
     jobs: int  # 1 by default, which is this process
     timeout: float | None  # none by default
 
@@ -203,6 +205,8 @@ CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "threshold": float,
     "tolerance": options.positive,
     "seed": partial(_count, 0),
+    "draws": partial(_count, 1),
+    "output": os.fspath,
     "jobs": partial(_count, 1),
     "timeout": options.seconds,
     "save_plot": os.fspath,
@@ -216,3 +220,4 @@ lrt = _function("lrt", answers.LrtAnswer)
 risk = _function("risk", answers.RiskAnswer)
 crlb = _function("crlb", answers.CrlbAnswer)
 derive = _function("derive", answers.DeriveAnswer)
+simulate = _function("simulate", answers.SimulateAnswer)

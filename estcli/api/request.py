@@ -22,7 +22,7 @@ from estcli.spec.data import Data, DataFile
 from estcli.spec.text import STANDARD_INPUT, read_standard_input, spec_text
 
 MAPPING = "<spec>"  # stands for the path of a spec that is given as a mapping
-OUTPUTS = ("save_plot", "junit")  # the options that name a file to write
+OUTPUTS = ("save_plot", "junit", "output", "draws_file")  # the options that name a file to write
 
 Given = Mapping[str, Any]  # the options, by name. `set`, `at` and `sweep` are lists of pairs
 
@@ -91,6 +91,11 @@ class Request:
 
             count = self.points.count if self.points.names else None
             writers.append(Plots(stream if given.get("plot") else None, given.get("save_plot"), count))
+        if given.get("draws_file") or given.get("output"):
+            from estcli.report.data_files import DataWriter, drawn_columns, simulated_columns
+
+            name, columns = ("output", simulated_columns) if given.get("output") else ("draws_file", drawn_columns)
+            writers.append(DataWriter(columns, flag(name), given[name]))
         return writers
 
     def _specs(self) -> Iterator[str]:
@@ -111,7 +116,7 @@ class Request:
 
 
 def flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
+    return f"--{name.removesuffix('_file').replace('_', '-')}"
 
 
 def has_points(given: Given) -> bool:

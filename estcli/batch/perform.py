@@ -10,6 +10,7 @@ from functools import lru_cache, partial
 from estcli.batch.call import Call, Task
 from estcli.batch.idle_options import refuse_idle_data, refuse_idle_names, refuse_idle_options, setting_columns
 from estcli.errors import Failure, Invalid, Location, NotConverged
+from estcli.options import Options
 from estcli.outcome import Outcome, failed, has_results, plain
 from estcli.run import Runner, attempt
 from estcli.spec.overrides import Setting, with_settings
@@ -76,21 +77,21 @@ class Performer:
 
         def answer() -> Outcome:
             if not call.search:
-                return self._answer(runner({}))
+                return self._answer(runner({}), _with_own_seed(call, task))
             from estcli.batch.search import find
 
             return find(
                 call.search,
                 lambda point, options: runner(point).run(call.command, options),
-                lambda point: self._answer(runner(point)),
+                lambda point: self._answer(runner(point), call.options),
                 call.options,
             )
 
         return _of_task(call, task, attempt(answer)) | ({"title": spec.title} if spec.title else {})
 
-    def _answer(self, runner: Runner) -> Outcome:
+    def _answer(self, runner: Runner, options: Options) -> Outcome:
         call = self.call
-        outcome = runner.run(call.command, replace(call.options, roc=True) if call.plot else call.options)
+        outcome = runner.run(call.command, replace(options, roc=True) if call.plot else options)
         if outcome["status"] != "invalid" and not isinstance(runner.problem, Failure):
             refuse_idle_options(call.options, outcome)
             if call.data:
@@ -103,6 +104,13 @@ class Performer:
             for part in (outcome, *outcome.get("results", {}).values()):
                 part.pop("roc", None)  # it was only for the picture
         return outcome | {"result": runner.results.get(call.command)} if call.keeps_results else outcome
+
+
+def _with_own_seed(call: Call, task: Task) -> Options:
+    """Simulated groups and points are independent of each other, whichever worker draws them."""
+    if call.command != "simulate" or not task.settings:
+        return call.options
+    return replace(call.options, seed=int.from_bytes(repr((call.options.seed, task.settings)).encode()))
 
 
 def lost(call: Call, task: Task, timeout: float | None) -> Outcome:

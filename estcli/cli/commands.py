@@ -114,6 +114,7 @@ _add("lrt", "pulses-needed", "--find n=1:500 --integer --until power=0.9")
 _add("risk", "risk-over-the-prior")
 _add("crlb", "risk-of-mean-life-estimators")
 _add("derive", "first-success", "--explain", (*FORMATS, "latex"))
+_add("simulate", "risk-of-mean-life-estimators", "--seed 1", ("csv", "json"))
 _add("solve", "first-success")
 _add("check", "first-success", "--junit report.xml")
 

@@ -18,6 +18,8 @@ from estcli.run import as_failure
 
 def execute(command: str, given: Given) -> int:
     _refuse_clashes(given)
+    if given.get("draws"):
+        given = {**given, "draws": given["draws"][0], "draws_file": given["draws"][1]}
     request = Request(command, given["paths"], given, _shown_fields(command, given))
     others = _check_reports(given) if command == "check" else []
     others += request.writers(sys.stdout if given["form"] == "table" else sys.stderr)
@@ -76,6 +78,12 @@ def _printer(request: Request) -> Writer:
     command, form, is_batch = request.command, request.given["form"], request.spec_count > 1
     if form == "json":
         return JsonLines()
+    if command == "simulate":
+        from estcli.report.simulations import SimulationPages
+
+        if is_batch:
+            raise Invalid("`simulate` writes one table, so it takes one spec, unless you add --format json.")
+        return SimulationPages(prints_data=not request.given["output"])
     if form == "csv":
         from estcli.report.csv_rows import Csv
 

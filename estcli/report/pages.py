@@ -26,9 +26,22 @@ HEADINGS = {
     "risk": "Risk of each estimator",
     "crlb": "Cramer-Rao bound",
     "derive": "Formulas",
+    "simulate": "Simulated data",
     "solve": "Every estimator that applies",
 }
+
+
+def _simulation_blocks(outcome: Outcome) -> Iterator[Block]:
+    figures, sizes = Figures(outcome), {name: len(values) for name, values in outcome["data"].items()}
+    yield Line()
+    for rows in dict.fromkeys(sizes.values()):
+        names = ", ".join(one_line(name) for name in sizes if sizes[name] == rows)
+        yield Line(f"{counted(rows, 'row')} of {names}", label=MARGIN)
+    yield Line(point_of(outcome) + figures.show("at"), label=f"{MARGIN}True values: ")
+
+
 BODIES = {
+    "simulate": _simulation_blocks,
     "lrt": decision_blocks,
     "risk": risk_blocks,
     "crlb": bound_blocks,

@@ -31,6 +31,10 @@ def solve(problem: Problem, options: Options) -> MmseResult:
     model, predictions = problem.model.complete, problem.predictions
     level, side = options.level or problem.level or DEFAULT_LEVEL, options.side or problem.side
     derived = {name: quantity for name, quantity in model.reported.items() if name in model.derived}
+    if options.draws:
+        from estcli.solvers.draws import check_drawable, posterior_draws
+
+        check_drawable(problem, options.draws)
     if problem.spec.filtered:
         from estcli.solvers.sequences import filtered_posterior
 
@@ -59,6 +63,7 @@ def solve(problem: Problem, options: Options) -> MmseResult:
         notes=(*posterior.notes, *summary.missing[1:], *summary.notes),
         level=level,
         side=side,
+        draws=posterior_draws(problem, posterior, options.draws, options) if options.draws else None,
     )
     if summary.missing:
         advice = " More data, or a prior with lighter tails, may give it one."

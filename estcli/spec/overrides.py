@@ -20,7 +20,8 @@ from estcli.spec.tokens import is_date, is_name
 Setting: TypeAlias = float | complex | str | list[Any]  # text is a formula or a label
 
 _QUOTES_OR_LIST = re.compile(r"""^\[|(["']).*\1""")
-TRUE_VALUES = {"risk": "risk", "crlb": "risk", "lrt": "test", "solve": "test"}  # the section that has a command's `at`
+# The section that has a command's `at`.
+TRUE_VALUES = {"risk": "risk", "crlb": "risk", "simulate": "risk", "lrt": "test", "solve": "test"}
 
 
 def settable_names(spec: Spec, command: str) -> list[str]:

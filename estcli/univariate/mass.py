@@ -31,6 +31,7 @@ _ROUGHEST = 1e-2  # relative error; the rounding of a huge log density may be mo
 _MOST_VALUES = 5e6  # of a list's entries at all the nodes, at one time
 _MOST_PANELS = 50_000  # for the quantiles of a quantity on a lattice
 _TOLERANCE, _NOISE = 2e-10, 1e-12  # of a quantity's mean on the total's panels: relative to its sd, and to itself
+_DRAWN_AT_ONCE = 10_000
 _LOOSE = 8  # how much wider than its samples a quantity's bounds on a panel may be
 
 
@@ -209,6 +210,12 @@ class Mass:
             low, high = rows.min(1)[:, None], rows.max(1)[:, None]
             cdf = cdf.finer(((low <= found) & (found <= high) & (low < high)).any(1))
         return found
+
+    def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """Of x, by inverting its distribution function."""
+        shares = np.array_split(rng.random(count), 1 + count // _DRAWN_AT_ONCE)
+        places = (self._integration.cdf.invert(np.zeros(len(p), int), p) for p in shares)
+        return np.concatenate([self.batch.position(0, origin + offset) for origin, offset in places])
 
     def hpd(self, level: float) -> list[tuple[float, float]]:
         """The intervals of highest density that hold this probability, for a continuous x."""

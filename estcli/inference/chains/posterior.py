@@ -170,7 +170,12 @@ class ChainMeasure(Measure):
         return dict(zip(values.tolist(), np.moveaxis(chances, -1, 0), strict=True))
 
     def resample(self, rng: np.random.Generator, count: int) -> dict[str, Array]:
-        others = self._weighted.resample(rng, count) if self.rest else {}
+        return self._with_paths(rng, self._weighted.resample(rng, count) if self.rest else {}, count)
+
+    def draw(self, rng: np.random.Generator, count: int) -> dict[str, Array]:
+        return self._with_paths(rng, self.rest.draw(rng, count) if self.rest else {}, count)
+
+    def _with_paths(self, rng: np.random.Generator, others: dict[str, Array], count: int) -> dict[str, Array]:
         is_one = self.chain.is_fixed
         paths = self.chain.paths(rng, others, count if is_one else 1)
         return others | {name: x[0] if is_one else x[:, 0] for name, x in paths.items()}

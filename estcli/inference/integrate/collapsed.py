@@ -7,7 +7,7 @@ total variance, and its distribution function is the mean of its conditional one
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property
 
 import numpy as np
@@ -16,8 +16,9 @@ from estcli.distributions.support import INFINITY, Event
 from estcli.errors import NoAnswer, NotConverged
 from estcli.graph.arithmetic import exp, less, less_equal
 from estcli.graph.arrays import broadcast, stack
-from estcli.graph.expr import Expr, constant, reshape
+from estcli.graph.expr import Array, Expr, constant, reshape
 from estcli.graph.matrices import matmul
+from estcli.graph.program import evaluate
 from estcli.inference.integrate.measure import Approximation, Expectation, Measure
 from estcli.inference.marginalize import Labels, Leaf
 from estcli.inference.target import Target, Variable
@@ -50,6 +51,14 @@ class Collapsed(Measure):
 
     @abstractmethod
     def _quantiles(self, levels: np.ndarray) -> Approximation: ...
+
+    @abstractmethod
+    def _draw(self, rng: np.random.Generator, rest: Mapping[str, Array], count: int) -> Array:
+        """Of x, given each draw of the rest."""
+
+    def draw(self, rng: np.random.Generator, count: int) -> dict[str, Array]:
+        rest = self.rest.draw(rng, count)
+        return rest | {self.x.name: self._draw(rng, rest, count)}
 
     @property
     def method(self) -> Method:  # type: ignore[override]
@@ -109,12 +118,16 @@ class Summed(Collapsed):
     def __init__(
         self, labels: Labels, normalize: Callable[[Target, Sequence[Expr]], Measure], whole: Callable[[Expr], Measure]
     ) -> None:
-        self.values, shape = labels.values, labels.variable.shape
+        self.values, self._chances, shape = labels.values, labels.chances, labels.variable.shape
         chances = reshape(labels.chances, (len(self.values), labels.variable.symbol.size))
         self.mean = reshape(matmul(constant(self.values), chances), shape)
         super().__init__(labels.variable, normalize(labels.rest, [self.mean]), whole)
         found = (labels.chances.value, 0) if labels.chances.is_constant else self.rest.probability(labels.chances)
         self._table, self._errors = (np.moveaxis(np.broadcast_to(x, labels.chances.shape), 0, -1) for x in found)
+
+    def _draw(self, rng: np.random.Generator, rest: Mapping[str, Array], count: int) -> Array:
+        chances = np.broadcast_to(evaluate(self._chances, rest), (count, *self._chances.shape))
+        return self.values[(np.cumsum(chances, 1)[:, :-1] < rng.random((count, 1, *self.x.shape))).sum(1)]
 
     def _expect(self) -> Expectation:
         mean = self._table @ self.values
@@ -146,6 +159,9 @@ class Predicted(Collapsed):
         cdf = exp(x.distribution.log_cdf(constant(np.ones(x.shape))))
         super().__init__(x, normalize(leaf.rest, [self.mean, self.variance, cdf]), whole)
         self._expectation = cache(self._of_rest)
+
+    def _draw(self, rng: np.random.Generator, rest: Mapping[str, Array], count: int) -> Array:
+        return self.x.distribution.draw(rng, rest, count, self.x.shape)
 
     def _of_rest(self, quantity: Expr) -> Expectation:
         if quantity.is_constant:

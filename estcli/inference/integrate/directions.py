@@ -69,6 +69,9 @@ class CircularMeasure(Measure):
     def resample(self, rng: np.random.Generator, count: int) -> dict[str, Array]:
         return self.cut.in_range(self.plain.resample(rng, count))
 
+    def draw(self, rng: np.random.Generator, count: int) -> dict[str, Array]:
+        return self.cut.in_range(self.plain.draw(rng, count))
+
     def hpd(self, level: float) -> list[tuple[float, float]] | None:
         return self.plain.hpd(level)
 

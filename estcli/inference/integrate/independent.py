@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.errors import NotConverged
-from estcli.graph.expr import Expr
+from estcli.graph.expr import Array, Expr
+from estcli.graph.program import evaluate
 from estcli.graph.structure import entry, rewrite, substitute
 from estcli.inference.integrate.measure import Approximation, Expectation, Measure
 from estcli.inference.target import Target, Variable
@@ -152,6 +153,10 @@ class Independent(Measure):
                 return None
             tables += found
         return tables
+
+    def draw(self, rng: np.random.Generator, count: int) -> dict[str, Array]:
+        draws = {name: x for measure in self._separate for name, x in measure.draw(rng, count).items()}
+        return draws | {name: evaluate(entries, draws) for name, entries in self._lists.items()}
 
 
 def _picked(node: Expr) -> Expr:

@@ -82,6 +82,10 @@ class Measure(ABC):
         """Equally weighted draws of all the unknowns, each as [draw, *shape]."""
         raise NotConverged("The method that found this posterior gives no draws from it.")
 
+    def draw(self, rng: np.random.Generator, count: int) -> dict[str, Array]:
+        """The same, for a user to keep: spread as the measure is, and not only over the points that stand for it."""
+        return self.resample(rng, count)
+
     def hpd(self, level: float) -> list[tuple[float, float]] | None:
         """The intervals of highest density that hold this probability, if there is just one continuous unknown."""
         return None

@@ -6,20 +6,21 @@ import contextlib
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from estcli.errors import NotConverged
 from estcli.graph.analysis.breakpoints import is_periodic
-from estcli.graph.expr import Expr
+from estcli.graph.expr import Array, Expr
 from estcli.graph.structure import entry
 from estcli.inference.integrate.cells import bumps
 from estcli.inference.integrate.cubature import Lattice, Lattices
 from estcli.inference.integrate.enumerate import MILESTONE, RULE_ERROR, growth_of_sum
 from estcli.inference.integrate.events import event_margin, is_normal_given_rest, smooth_form
-from estcli.inference.integrate.integrand import case_count
+from estcli.inference.integrate.integrand import LOG_WEIGHT, case_count
 from estcli.inference.integrate.laplace import Modes
 from estcli.inference.integrate.level_sets import quantiles
 from estcli.inference.integrate.locate import Located, locate
@@ -331,6 +332,26 @@ class Cubature(Weighted):
 
     def log_total(self) -> Approximation:
         return Approximation(self.points.log_total, self.accuracy + 48 * EPSILON * abs(self.points.log_total))
+
+    def draw(self, rng: np.random.Generator, count: int) -> dict[str, Array]:
+        from estcli.inference.integrate.sampled import sample
+        from estcli.inference.montecarlo.resampling import moved
+
+        points, integrand = self.points, self.points.integrand
+        if LOG_WEIGHT in integrand.cases and count * points.weights @ (points.values[LOG_WEIGHT] != 0) > 1:
+            options = replace(self.options, tolerance=min(count**-0.5, 0.01))  # a case stands for its neighbours too
+            return sample(self.located.search, integrand.linear, (), options).draw(rng, count)
+        if not self.size:
+            return self.resample(rng, count)
+        modes, parts = self.located.modes, []
+        roots = modes.root[modes.log_mass > modes.log_mass.max() - np.log(count)]
+        slices = 1 + int(count * (integrand.linear.numbers if integrand.linear else 1) // MOST_LINEAR_NUMBERS)
+        for rows in np.array_split(rng.choice(points.count, count, p=points.weights), slices):
+            case = np.broadcast_to(points.case, points.count)[rows]
+            u = moved(rng, partial(integrand.log_density, case=case), points.u[rows], roots)
+            z = rng.standard_normal((len(u), points.linear.layout.size if points.linear else 0))
+            parts.append(Points(integrand, u, case).completed(np.arange(len(u)), z))
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def _needs_draws(self, quantity: Expr) -> bool:
         return bool(self.points.linear and not is_normal_given_rest(quantity, self.points.linear.names))

@@ -11,7 +11,7 @@ from estcli.errors import NotConverged
 from estcli.graph.arithmetic import log1p, sqrt, square
 from estcli.graph.arrays import stack
 from estcli.graph.derivatives import gradient
-from estcli.graph.expr import Expr, constant
+from estcli.graph.expr import Array, Expr, constant
 from estcli.graph.program import Program
 from estcli.graph.structure import entry
 from estcli.graph.sums import total
@@ -26,6 +26,7 @@ from estcli.inference.montecarlo.density import Density, Modes
 from estcli.inference.montecarlo.draws import MOST_NUMBERS, STANDARD_ERRORS, Draws
 from estcli.inference.montecarlo.population import MOST_PARTS
 from estcli.inference.montecarlo.posterior import DEFAULT_TOLERANCE, sample_density
+from estcli.inference.montecarlo.resampling import systematic
 from estcli.inference.target import Target
 from estcli.method import Method
 from estcli.numerics.quantiles import counted_quantiles
@@ -187,6 +188,11 @@ class Sample(Weighted):
 
     def log_total(self) -> Approximation:
         return self._log_total()
+
+    def draw(self, rng: np.random.Generator, count: int) -> dict[str, Array]:
+        points = self.points
+        z = rng.standard_normal((count, points.linear.layout.size if points.linear else 0))
+        return points.completed(systematic(rng, points.weights, count), z)
 
     def covariance(self, quantities: Sequence[Expr]) -> Approximation:
         """The product of two standardised normal values has an sd of at most the root of 2."""

@@ -90,6 +90,9 @@ class SingleMeasure(Measure):
         log_f = np.broadcast_to(evaluate(self.mass.log_f, {unknown.name: values}), values.shape)
         return [dict(zip(values.tolist(), np.exp(np.fmax(log_f, -np.inf) - self.mass.log_total).tolist(), strict=True))]
 
+    def draw(self, rng: np.random.Generator, count: int) -> dict[str, Array]:
+        return {self.mass.span.x.name: self.mass.draw(rng, count)}
+
     def hpd(self, level: float) -> list[tuple[float, float]] | None:
         return None if self.mass.span.is_discrete else self.mass.hpd(level)
 

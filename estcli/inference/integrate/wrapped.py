@@ -15,7 +15,8 @@ import numpy as np
 from estcli.distributions.catalogue import make_family
 from estcli.errors import NotConverged
 from estcli.graph.arithmetic import remainder
-from estcli.graph.expr import Expr, constant
+from estcli.graph.expr import Array, Expr, constant
+from estcli.graph.program import evaluate
 from estcli.graph.structure import substitute
 from estcli.inference.centring import Centred, centre
 from estcli.inference.integrate.locate import Search
@@ -100,3 +101,7 @@ class Unwound(Measure):
 
     def probabilities(self, unknown: Variable) -> list[dict[float, float]] | None:
         return self.plain.probabilities(unknown)
+
+    def draw(self, rng: np.random.Generator, count: int) -> dict[str, Array]:
+        centred = self.plain.draw(rng, count)
+        return {x.name: evaluate(pulled, centred) for x, pulled in self._pulled.items() if x.name}

@@ -47,6 +47,8 @@ def computed_lines(command: str, problem: Problem, model: Model | None, result: 
     if command == "risk":
         over = f"{data}, at the true value" if problem.risk.at else f"{unknowns} and {data}"
         return [f"risk: the mean of estimate - truth, and of its square, over {over}"]
+    if command == "simulate":
+        return [f"simulate: one draw of {data}, given {unknowns}"]
     if command == "crlb":
         return [
             "crlb: g' I^-1 g' for each quantity g, where I = E[s s'] at the true values,",
