@@ -32,7 +32,7 @@ def solve(problem: Problem, options: Options) -> SimulateResult:
     problem = build_problem(reading(problem.spec, record.columns))
     model, at = _with_a_draw_for_each_count(problem.model), problem.risk.at
     drawn = _draw(model, at, np.random.default_rng(options.seed))
-    values = {name: x[0] for name, x in as_written(problem, model, drawn).items()}
+    values = {name: x[0] for name, x in as_written(problem, model.variables, drawn).items()}
     apart = {y.name: values[y.name] for y in model.observed if not record.write(y.name, values[y.name])}
     _check_read_back(build_problem(reading(problem.spec, record.columns)).model, drawn, apart)
     data = record.with_gaps() | {name: np.atleast_1d(x) for name, x in apart.items()}

@@ -15,7 +15,7 @@ UNLIKELY = 1e-3  # a p-value; the draws are seeded
 Y = np.array([4.1, 5.3, 3.8, 6.0, 5.1, 4.4])
 SQUARES = np.square(Y - Y.mean()).sum()
 NORMAL = f"""
-prior: {{m: flat, v: {{pdf: 1/v, support: [0, inf]}}}}
+prior: {{m: flat, v: {{pdf: 1/v, support: [0, inf], normalize: true}}}}
 likelihood: {{y: "normal(m, var=v)"}}
 observation: {{y: {Y.tolist()}}}
 """
@@ -46,6 +46,11 @@ LAWS = {
         "observation: {y: [1, 2, 4]}",
         "x",
         stats.lomax(4, scale=8),
+    ),
+    "a prediction": (
+        NORMAL + "predict: {x: {like: y}}",
+        "x",
+        stats.t(5, Y.mean(), np.sqrt(SQUARES / 5 * 7 / 6)),
     ),
     "a closed form": (
         "prior: {b: {dist: 'normal(0, sd=1)', size: 2}}\nlikelihood: {y: 'normal(sum(b), sd=1)'}\nobservation: {y: 3}\n"
