@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from estcli.outcome import PARTS, Outcome, Place, as_number, shape_of, value_at
+from estcli.outcome import PARTS, Outcome, Place, as_number, latent_part, shape_of, value_at
 
 DIGITS = 6  # of any number but an estimate itself
 NEGLIGIBLE = 10.0**-DIGITS
@@ -40,6 +40,8 @@ class Accuracy:
             case ("estimates", name, *_):
                 size = _entry(value_at(outcome, place), ())
                 return size and 2 * self._relative(name) * size
+            case ("latent", *rest):
+                return Accuracy(latent_part(outcome)).error(("estimates", *rest))
             case ("ties", _, name, *index):
                 return self.error(("estimates", name, "value", *index)) if name in outcome["estimates"] else 0.0
             case ("covariance", "matrix", int(i), int(j)):

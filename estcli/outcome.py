@@ -69,6 +69,11 @@ def _with_value(estimate: dict[str, Any]) -> dict[str, Any]:
     return estimate if needs_none else {"value": None} | estimate
 
 
+def latent_part(outcome: Outcome) -> Outcome:
+    """The field `latent` as the estimates of an outcome of its own, so that it is shown as those are."""
+    return {"command": outcome["command"], "estimates": outcome.get("latent", {})}
+
+
 def has_results(outcome: Outcome) -> bool:
     """Whether there are numbers to show, as there are beside `no_mean`."""
     return outcome["status"] == "ok" or "estimates" in outcome

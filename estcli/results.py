@@ -201,6 +201,7 @@ class RiskResult(NamedTuple):
     at: Mapping[str, Values] | None = None  # the true values; None for the average over the prior
     crlb: Mapping[str, Values] | None = None
     prior_mean: Mapping[str, Values] | None = None  # E[X], to stand beside each estimator's mean
+    labels: Mapping[str, Sequence[str]] | None = None  # of the entries of each list that `per` gives them
 
 
 class CrlbResult(NamedTuple):
@@ -212,6 +213,7 @@ class CrlbResult(NamedTuple):
     notes: Sequence[str]
     at: Mapping[str, Values]
     error: Mapping[str, Values]  # field -> its error, in the field's own shape
+    labels: Mapping[str, Sequence[str]] | None = None  # of the entries of each list that `per` gives them
 
 
 class DeriveResult(NamedTuple):

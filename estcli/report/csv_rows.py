@@ -17,6 +17,7 @@ from estcli.outcome import (
     RESULT_FIELDS,
     Outcome,
     is_complex,
+    latent_part,
     shape_of,
     value_at,
 )
@@ -28,6 +29,8 @@ from estcli.run import SIDE_BY_SIDE
 
 NUMBER = re.compile(r"-(inf|\d+(\.\d+)?(e[-+]?\d+)?)")
 STARTS_A_FORMULA = re.compile(r"\s*[-+=@＋－＝＠]")
+SPREAD_OUT = {"interval": ("interval_low", "interval_high"), "latent": ("latent", "sd", "probabilities")}
+IN_ROWS = ("estimates", "estimators", "labels")
 CHECK_COLUMNS = ("checked", "field", "expected", "result", "tolerance", "compared", "updated")
 
 
@@ -67,8 +70,8 @@ def _result_columns(command: str) -> list[str]:
         return [column for part in SIDE_BY_SIDE for column in _result_columns(part)]
     per_row = {"risk": ("estimator", "name", *Risk._fields), "crlb": ("name",), "lrt": (), "derive": ()}.get(command)
     fields = [*(("name", *ESTIMATE_FIELDS[command]) if per_row is None else per_row), *RESULT_FIELDS[command]]
-    columns = [name for f in fields for name in (("interval_low", "interval_high") if f == "interval" else (f,))]
-    return [column for column in columns if column not in ("estimates", "estimators", "method", "notes", "sheet")]
+    columns = [name for f in fields for name in SPREAD_OUT.get(f, (f,))]
+    return [column for column in columns if column not in (*IN_ROWS, "method", "notes", "sheet")]
 
 
 def _records(outcome: Outcome) -> Iterator[dict[str, Any]]:
@@ -79,7 +82,10 @@ def _records(outcome: Outcome) -> Iterator[dict[str, Any]]:
     for failure in failures or ():
         yield failure | {"command": "check", "checked": failure["command"]}
     for row in rows:
-        yield _row_record(outcome, row) | {"covariance": _covariances_of(row.name, covariances)}
+        yield _row_record(outcome, row) | {"covariance": _covariances_of(row.name, covariances), "latent": None}
+    latent = latent_part(outcome)
+    for row in rows_of(latent):
+        yield _row_record(latent, row) | {"covariance": None, "latent": True}
     if outcome["command"] == "crlb" and "crlb" in outcome:
         yield from _bound_records(outcome)
     elif not (failures or rows):
@@ -100,7 +106,7 @@ def _covariances_of(name: str, rows: dict[str, Any]) -> Any:
 
 
 def _row_record(outcome: Outcome, row: Row) -> dict[str, Any]:
-    record = {field: value_at(outcome, row.place(field)) for field in value_at(outcome, row.owner)}
+    record = {field: value_at(outcome, row.place(field)) for field in value_at(outcome, row.owner) if field != "labels"}
     record["interval_low"], record["interval_high"] = record.get("interval") or (None, None)
     if row.owner[0] == "estimators":
         record["estimator"] = row.owner[1]

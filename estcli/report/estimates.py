@@ -9,7 +9,7 @@ from itertools import groupby
 
 from estcli.digits import ROUNDING, rounded_up
 from estcli.options import DEFAULT_LEVEL
-from estcli.outcome import Outcome, as_number, is_complex, value_at
+from estcli.outcome import Outcome, as_number, is_complex, latent_part, value_at
 from estcli.report.figures import LONGEST_LIST, Figures
 from estcli.report.layout import MARGIN, Block, Grid, Line, facts
 from estcli.report.rows import Row, rows_of
@@ -101,6 +101,20 @@ def estimate_blocks(outcome: Outcome) -> Iterator[Block]:
     yield from _ties(figures)
     yield from facts(_beside(figures, rows))
     yield from _covariance(figures)
+    yield from _latent(Figures(latent_part(outcome)))
+
+
+def _latent(figures: Figures) -> Iterator[Block]:
+    """Each latent variable's law given the data and the estimate."""
+    rows = list(rows_of(figures.outcome, is_brief=True))
+    numbers = [row for row in rows if figures.show(*row.place("value"))]
+    lines = [[one_line(row.name), *(figures.measured(*row.place(f)) for f in ("value", "sd"))] for row in numbers]
+    if lines:
+        yield Grid(["latent", "mean", "sd"], with_gaps(numbers, lines), has_answer=False)
+    yield from _probabilities(figures, rows)
+    if rows:
+        yield Line("The latent variables are given the data and the estimate.", "dim", MARGIN)
+    yield from left_out(rows)
 
 
 def _estimates(figures: Figures, rows: list[Row]) -> Iterator[Block]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from estcli.errors import NoAnswer
 from estcli.graph.expr import Expr
+from estcli.graph.structure import degree, split_guards
 from estcli.inference.gaussian.recognize import Jacobian
 from estcli.inference.optimize import Maxima
 from estcli.inference.transforms import Layout
@@ -17,6 +18,7 @@ from estcli.options import DEFAULT_LEVEL, Options
 from estcli.results import Covariance, Estimate, MlResult, Values
 from estcli.solvers.mode import fields_at, mode_of, plugged_in
 from estcli.solvers.quantities import range_of
+from estcli.spec.suggestions import listed
 
 
 def solve(problem: Problem, options: Options) -> MlResult:
@@ -38,7 +40,7 @@ def solve(problem: Problem, options: Options) -> MlResult:
         intervals = intervals_of(model, maxima, level, side, may_be_exact=may_be_exact)
 
     estimates: dict[str, Estimate | None] = dict(result.estimates)
-    notes = [*result.notes, *information.notes()]
+    notes = [*result.notes, *information.notes(), *_priors_left_out(model)]
     if result.ties and any(interval.method == "profile" for interval in intervals.values()):
         notes.append("Each interval spans all the tied maxima.")
     for name, estimate in result.estimates.items():
@@ -75,6 +77,14 @@ def _maxima(model: Model, has_exact_bound: bool) -> Maxima:
         if not has_exact_bound:
             raise NoAnswer(failure.reason, f"{failure.message} With `side`, there is an exact bound.") from None
         return supremum(model)
+
+
+def _priors_left_out(model: Model) -> Iterator[str]:
+    names = [x.name for x in model.unknowns]
+    shaped = [f.prior_of for f in model.prior_factors if f.prior_of and degree(split_guards(f.log_value)[0], names)]
+    if shaped:
+        priors, ranges = ("priors", "their ranges") if len(shaped) > 1 else ("prior", "its range")
+        yield f"`ml` leaves out the {priors} of {listed(shaped)}, and keeps only {ranges}."
 
 
 class ObservedInformation:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from estcli.errors import NoAnswer, NotConverged
 from estcli.graph.expr import Array, Expr
 from estcli.graph.program import evaluate
 from estcli.inference.optimize import Maxima, maximize
@@ -14,6 +15,7 @@ from estcli.model.model import Model
 from estcli.numerics.precision import EPSILON
 from estcli.options import Options
 from estcli.results import Estimate
+from estcli.spec.suggestions import listed
 
 if TYPE_CHECKING:
     from estcli.model.build import Problem
@@ -24,11 +26,39 @@ MOST_MOVED = 300  # entries that are moved by their errors one at a time. Those 
 
 def mode_of(model: Model, target: Target) -> Maxima:
     """The maxima of a model's likelihood or posterior density."""
+    try:
+        maxima = maximize(target)
+    except (NoAnswer, NotConverged) as failure:
+        is_degenerate = not isinstance(failure, NoAnswer) or failure.reason != "impossible_observation"
+        if is_degenerate and (advice := _advice_on_effects(model)):
+            failure.message += f" {advice}"
+            failure.args = (failure.message,)
+        raise
+    if (maxima.unbounded or maxima.plateau is not None) and (advice := _advice_on_effects(model)):
+        maxima = maxima._replace(notes=[*maxima.notes, advice])
     if not model.latent:
-        return maximize(target)
+        return maxima
     from estcli.solvers.latent import with_integral_error
 
-    return with_integral_error(maximize(target), model)
+    return with_integral_error(maxima, model)
+
+
+def _advice_on_effects(model: Model) -> str:
+    """Effects that are maximised over let their spread shrink to 0, and their level trade with an intercept."""
+    names = {x.name for x in model.unknowns}
+    effects = [
+        x.name
+        for x in model.unknowns
+        if x.shape and x.distribution.is_proper and len(names) > 1 and (x.distribution.names & names or _is_normal(x))
+    ]
+    if not effects:
+        return ""
+    are, them = ("are", "them") if len(effects) > 1 else ("is", "it")
+    return f"If {listed(effects)} {are} random from group to group, move {them} to `latent`, to be integrated out."
+
+
+def _is_normal(x: Variable) -> bool:
+    return x.distribution.gaussian() is not None
 
 
 def plugged_in(problem: Problem) -> PluggedIn | None:

@@ -12,14 +12,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from estcli.errors import Failure, NoAnswer
-from estcli.results import Covariance, Estimate, Result, Risk, Values
+from estcli.results import Covariance, CrlbResult, Estimate, Result, Risk, RiskResult, Values
 
 if TYPE_CHECKING:
     from estcli.model.build import Problem
 
 Fields = TypeVar("Fields", Estimate, Risk)
 ENTRY = re.compile(r"(?<![\w.])(\w+)\[(\d+)")
-BY_NAME = ("at", "crlb", "prior_mean")
 
 
 def presented(problem: Problem, result: Result | Failure) -> Result | Failure:
@@ -55,7 +54,16 @@ class _Presenter:
             changes["ties"] = [self._point(self._shown(tie)) for tie in result.ties]
         if "fits" in found:
             changes["fits"] = {name: self._point(fit) for name, fit in result.fits.items()}
-        changes |= {field: self._point(found[field]) for field in BY_NAME if field in found}
+        if "at" in found:
+            changes["at"] = self._point(result.at)
+        changes |= {name: self._point(self._shown(found[name])) for name in ("crlb", "prior_mean") if name in found}
+        if isinstance(result, CrlbResult):
+            names = list(map(self.text, result.information.names))
+            changes["information"] = result.information._replace(names=names)
+            changes["error"] = {**result.error, "crlb": self._point(self._shown(result.error["crlb"]))}
+        if isinstance(result, RiskResult | CrlbResult):
+            known = {**(result.at or {}), **(result.crlb or {}), **found.get("prior_mean", {})}
+            changes["labels"] = {name: x.texts for name, x in self.levels.items() if name in known} or None
         return result._replace(**changes)
 
     def text(self, text: str) -> str:

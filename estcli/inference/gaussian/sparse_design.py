@@ -201,7 +201,7 @@ def compressed(design: Design) -> Design:
 
 def _projected(x: np.ndarray, basis: Sequence[np.ndarray], cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Its coordinates in each cell's basis, and what that leaves of it."""
-    coordinates = [np.empty(0)]
+    coordinates: list[np.ndarray] = [np.empty(0)]
     for unit in basis:
         coordinates.append(np.bincount(cells, unit * x))
         x = x - unit * coordinates[-1][cells]

@@ -30,15 +30,36 @@ def _log_terms(model: Model, variables: tuple[Variable, ...]) -> str:
     return " + ".join(terms)
 
 
+def _log_likelihood(model: Model) -> str:
+    if not model.latent:
+        return _log_terms(model, model.observed)
+    return f"log f({_names(model.observed)}{f' | {_names(model.unknowns)}' * bool(model.unknowns)})"
+
+
+def _names(variables: tuple[Variable, ...]) -> str:
+    return ", ".join(x.name for x in variables)
+
+
 def computed_lines(command: str, problem: Problem, model: Model | None, result: Outcome) -> list[str]:
+    lines = _command_lines(command, problem, model, result)
+    if model and model.latent and command not in ("lmmse", "lrt"):
+        marginal = _log_likelihood(model).removeprefix("log ")
+        lines.append(f"  {marginal} = integral over {_names(model.latent)} of exp(h),")
+        lines.append(f"  h = {_log_terms(model, model.latent + model.observed)}")
+        if flat := tuple(u for u in model.latent if not u.distribution.is_proper):
+            lines.append(f"  with {_names(flat)} flat" + ", which makes this REML" * (command == "ml"))
+    return lines
+
+
+def _command_lines(command: str, problem: Problem, model: Model | None, result: Outcome) -> list[str]:
     if command == "lmmse" or model is None:
         return ["lmmse: E[X] + Cov(X, Y) Cov(Y)^-1 (y - E[Y]), for the unknowns X and all the observed values Y"]
-    unknowns, data = (", ".join(x.name for x in variables) for variables in (model.unknowns, model.observed))
-    log_joint = _log_terms(model, model.unknowns + model.observed)
+    unknowns, data = _names(model.unknowns), _names(model.observed)
+    log_joint = f"{_log_terms(model, model.unknowns)} + {_log_likelihood(model)}"
     if command == "map":
         return [f"map: the maximum over {unknowns} of {log_joint}"]
     if command == "ml":
-        return [f"ml: the maximum over {unknowns}, within the prior's support, of {_log_terms(model, model.observed)}"]
+        return [f"ml: the maximum over {unknowns}, within the prior's support, of {_log_likelihood(model)}"]
     if command == "mmse":
         return [
             f"mmse: for each unknown x, (integral of x g) / (integral of g), over {unknowns}",
@@ -52,7 +73,7 @@ def computed_lines(command: str, problem: Problem, model: Model | None, result: 
     if command == "crlb":
         return [
             "crlb: g' I^-1 g' for each quantity g, where I = E[s s'] at the true values,",
-            f"  and s is the gradient in {unknowns} of {_log_terms(model, model.observed)}",
+            f"  and s is the gradient in {unknowns} of {_log_likelihood(model)}",
         ]
     return list(_test_lines(problem, data, result))
 
@@ -76,3 +97,5 @@ def _test_lines(problem: Problem, data: str, result: Outcome) -> Iterator[str]:
         if free := ", ".join(x.name for x in hypothesis.model.without_idle_unknowns().unknowns):
             is_maximised = "fits" in result or "df" in result or not hypothesis.model.has_proper_prior
             yield f"  under {hypothesis.name}, f is {'maximised' if is_maximised else 'averaged'} over {free}"
+        if latent := _names(hypothesis.model.latent):
+            yield f"  under {hypothesis.name}, f is integrated over the latent {latent}"
