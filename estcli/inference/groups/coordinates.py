@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.distributions.support import Support
-from estcli.graph.expr import Expr, constant
+from estcli.distributions.base import column
+from estcli.distributions.support import ZERO, Support
+from estcli.graph.expr import Expr, Operation, constant, fresh_variable
 from estcli.graph.matrices import matmul, transpose
 from estcli.graph.structure import has_integral, substitute
 from estcli.graph.sums import total
@@ -21,10 +22,12 @@ from estcli.inference.integrate.noncentring import NormalLikelihood, noncentre
 from estcli.inference.target import Factor, Target, Variable, ancestors_first
 from estcli.inference.transforms import unconstrain
 
+MOST_SYMBOLS = 256  # of a constellation, whose sum is written out
+
 
 class Standardized(NamedTuple):
     log_value: Expr  # of the factors that use the latent variables, in the coordinates
-    values: dict[str, Expr]  # of the continuous ones, in the coordinates
+    values: dict[str, Expr]  # of the continuous ones and of symbols, in the coordinates
     supports: dict[Expr, Support | None]  # each coordinate, with its support if it is discrete
     rest: Target  # without those variables and factors
 
@@ -47,7 +50,9 @@ def standardized(target: Target, latent: Sequence[Variable]) -> Standardized:
     free = unconstrain(latent)
     symbols = dict(zip(free.values, free.coordinates.symbols, strict=True))
     priors = {f.prior_of: f for f in factors if f.prior_of in symbols and f.distribution is not None}
-    terms, moved, added = {f: f.log_value for f in factors}, dict[str, Expr](), constant(0)
+    equally_likely = [x.name for x in latent if x.distribution.constellation() is not None]
+    terms = {f: f.log_value for f in factors if f.prior_of not in equally_likely}
+    moved, added = dict[str, Expr](), constant(0)
 
     def pulled(x: Expr) -> Expr:
         return substitute(free.pull(x), moved)
@@ -66,9 +71,30 @@ def standardized(target: Target, latent: Sequence[Variable]) -> Standardized:
             added += pulled(change.log_jacobian)
             moved[z.name] = pulled(change.old)
     log_value = pulled(sum(terms.values(), constant(0))) + substitute(free.log_jacobian, moved) + added
-    supports = {symbols.get(x.name, x.symbol): None if x.name in symbols else _pulled(x, pulled) for x in latent}
     values = {name: substitute(value, moved) for name, value in free.values.items()}
+    supports: dict[Expr, Support | None] = {}
+    for x in latent:
+        if x.name in symbols:
+            supports[symbols[x.name]] = None
+        elif (points := x.distribution.constellation()) is None:
+            supports[x.symbol] = _pulled(x, pulled)
+        else:
+            numbers, values[x.name] = _numbered(x, points)
+            supports[numbers] = Support(
+                ZERO, constant(len(points) - 1), values=tuple(map(constant, range(len(points))))
+            )
+            log_value = substitute(log_value, {x.name: values[x.name]}) - numbers.size * np.log(len(points))
     return Standardized(log_value, values, supports, rest)
+
+
+def _numbered(x: Variable, points: np.ndarray) -> tuple[Expr, Expr]:
+    """The numbers of a constellation's symbols, and the symbols in terms of those."""
+    if len(points) > MOST_SYMBOLS:
+        raise Entangled
+    numbers = fresh_variable(x.shape[: len(x.shape) - len(x.distribution.event_shape)])
+    places = numbers if points.ndim == 1 else 2 * column(numbers) + np.arange(2)
+    look_up = Operation("symbol", lambda at: points.take(np.asarray(at, int), mode="clip"), lambda *_: (None,))
+    return numbers, look_up(places)
 
 
 def _pulled(x: Variable, pulled: Callable[[Expr], Expr]) -> Support:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from estcli.errors import NoAnswer
+from estcli.errors import NoAnswer, NotConverged
 from estcli.graph.arithmetic import square
 from estcli.graph.expr import Array, Expr
 from estcli.inference.expect import NEGLIGIBLE, TOLERANCE, Expected, expect
@@ -76,7 +76,7 @@ def solve(problem: Problem, options: Options) -> RiskResult:
 def _bounds(experiment: Experiment, options: Options, notes: list[str]) -> Mapping[str, Array] | None:
     try:
         found = cramer_rao(experiment, experiment.quantities, options)
-    except NoAnswer as failure:
+    except (NoAnswer, NotConverged) as failure:
         notes.append(failure.message)
         return None
     notes += found.notes
