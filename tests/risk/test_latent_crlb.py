@@ -123,7 +123,7 @@ def test_unknown_symbols_are_summed_out_of_a_fit(run, kind):
     [
         ("normal(0, sd=a)", "normal(u, sd=b)", "not_identified"),
         ("gamma(2, rate=a)", "poisson(u*b)", "not_identified"),
-        ("exponential(a)", "b + u + exponential(1)", "irregular"),
+        ("exponential(rate=a)", "b + u + exponential(1)", "irregular"),
         ("bernoulli(0.5)", "uniform(a + u, a + u + b)", "irregular"),
     ],
 )
