@@ -58,6 +58,8 @@ class Accuracy:
                 return error / math.sqrt(mse) if mse else error
             case ("set", name) if name == value_at(outcome, ("found", "name")):
                 return _entry(outcome["found"]["error"], ())
+            case ("goodness", field):
+                return _entry(outcome["goodness"].get("error"), ()) if field == "p_value" else 0.0
             case ("log_evidence",):
                 return _entry(outcome.get("log_evidence_error"), ()) or self._worst_relative
             case ("log_likelihood" | "aic" | "bic" | "level" | "set", *_):

@@ -18,6 +18,8 @@ class Options:
 
     level: float | None = None
     side: str | None = None
+    goodness: bool = False
+    residuals: bool | None = None
     rule: str | None = None
     threshold: float | None = None
     alpha: float | None = None

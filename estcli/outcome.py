@@ -27,13 +27,13 @@ Place: TypeAlias = tuple[str | int, ...]  # the keys and indices that lead to a 
 LONG_LIST = 1000
 EXIT_CODES = {"ok": 0, "failed": 1, "invalid": 2, "no_answer": 3, "not_converged": 4}
 # These travel with an outcome for its writers, but are no part of the JSON.
-UNPRINTED = ("pictures", "seconds", "sheet", "result", "text", "draws")
-ARRAYS = ("draws", "data")  # these stay arrays until they are written
+UNPRINTED = ("pictures", "seconds", "sheet", "result", "text", "draws", "residuals")
+ARRAYS = ("draws", "data", "residuals")  # these stay arrays until they are written
 PARTS = ("re", "im")
 FAILURE_FIELDS = ("reason", "message", "file", "line", "column")
 RESULT_FIELDS: dict[str, tuple[str, ...]] = {
     "map": MapResult._fields,
-    "ml": MlResult._fields,
+    "ml": tuple(name for name in MlResult._fields if name not in ARRAYS),
     "mmse": tuple(name for name in MmseResult._fields if name not in ARRAYS),
     "lmmse": LmmseResult._fields,
     "lrt": LrtResult._fields,

@@ -60,6 +60,17 @@ class MapResult(NamedTuple):
     latent: Mapping[str, Estimate] | None = None  # each one's mean and sd, given the data and the estimate
 
 
+class Goodness(NamedTuple):
+    """How well an ML fit agrees with its data. A small `p_value` says that the model doesn't describe them."""
+
+    statistic: str  # chi_squared, deviance or anderson_darling
+    value: float
+    df: int | None = None
+    p_value: float | None = None
+    error: float | None = None  # of the p-value
+    draws: int | None = None  # the data sets that the bootstrap fitted; None for an exact p-value
+
+
 class MlResult(NamedTuple):
     """The argmax of f(y | x). `level` and `side` are those of the intervals, where there are any."""
 
@@ -78,6 +89,8 @@ class MlResult(NamedTuple):
     covariance: Covariance | None = None
     level: float | None = None
     side: str | None = None
+    goodness: Goodness | None = None
+    residuals: Mapping[str, Values] | None = None  # the columns of `--residuals`; not in the JSON
 
 
 class MmseResult(NamedTuple):

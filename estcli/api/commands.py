@@ -7,6 +7,7 @@ from typing import NamedTuple
 CHANGES = ("set", "data", "sweep", "by", "each")
 SEARCHES = ("find", "until", "integer")
 INTERVALS = ("level", "side")
+DIAGNOSTICS = ("goodness", "residuals")
 RULES = ("rule", "threshold", "alpha")
 SAMPLING = ("tolerance", "seed")
 PICTURES = ("explain", "plot", "save_plot")
@@ -24,7 +25,7 @@ def _solving(summary: str, *own: str) -> Command:
 
 COMMANDS = {
     "map": _solving("The most probable value of the unknowns."),
-    "ml": _solving("The maximum-likelihood fit, with standard errors.", *INTERVALS),
+    "ml": _solving("The maximum-likelihood fit, with standard errors.", *INTERVALS, *DIAGNOSTICS, *SAMPLING),
     "mmse": _solving("The posterior mean, and the posterior around it.", *INTERVALS, "draws", *SAMPLING),
     "lmmse": _solving("The best linear estimator.", *SAMPLING),
     "lrt": _solving("The likelihood-ratio test, with its error rates.", *RULES, "roc", "at", *SAMPLING),
@@ -35,7 +36,7 @@ COMMANDS = {
     ),
     "simulate": Command("New data from the model, as CSV.", (*CHANGES, "at", "seed", "output", "explain", *BATCHES)),
     "solve": _solving(
-        "Every estimator and test that applies, side by side.", *INTERVALS, *RULES, "roc", "at", *SAMPLING
+        "Every estimator and test that applies, side by side.", *INTERVALS, "goodness", *RULES, "roc", "at", *SAMPLING
     ),
     "check": Command(
         "Compare each spec's results with its expect block.", ("by", "each", "junit", "update", *SAMPLING, *BATCHES)

@@ -39,6 +39,8 @@ class Keywords(TypedDict, total=False):
     integer: bool
     level: float | None
     side: Literal["lower", "upper"] | None
+    goodness: bool
+    residuals: Path | bool  # they come back as the result's `residuals`, and a path gets them too
     rule: Literal["ml", "map", "minimax", "aic", "bic"] | None
     threshold: float | None
     alpha: float | None
@@ -196,7 +198,7 @@ CONVERTERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("set", "at"), partial(_pairs, _setting)),
     **dict.fromkeys(("by", "symbols"), _names),
     **dict.fromkeys(("level", "alpha"), options.probability),
-    **dict.fromkeys(("integer", "roc", "explain", "plot"), bool),
+    **dict.fromkeys(("integer", "goodness", "roc", "explain", "plot"), bool),
     "sweep": partial(_pairs, _swept),
     "find": _range,
     "until": _target,
@@ -206,6 +208,7 @@ CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "tolerance": options.positive,
     "seed": partial(_count, 0),
     "draws": partial(_count, 1),
+    "residuals": lambda path: path if isinstance(path, bool) else os.fspath(path),
     "output": os.fspath,
     "jobs": partial(_count, 1),
     "timeout": options.seconds,

@@ -22,7 +22,7 @@ from estcli.spec.data import Data, DataFile
 from estcli.spec.text import STANDARD_INPUT, read_standard_input, spec_text
 
 MAPPING = "<spec>"  # stands for the path of a spec that is given as a mapping
-OUTPUTS = ("save_plot", "junit", "output", "draws_file")  # the options that name a file to write
+OUTPUTS = ("save_plot", "junit", "output", "draws_file", "residuals_file")  # the options that name a file to write
 
 Given = Mapping[str, Any]  # the options, by name. `set`, `at` and `sweep` are lists of pairs
 
@@ -38,6 +38,8 @@ class Request:
         shown: frozenset[str] | None = None,
         keeps_results: bool = False,
     ) -> None:
+        if isinstance(given.get("residuals"), str):
+            given = {**given, "residuals": True, "residuals_file": given["residuals"]}
         self.command, self.given = command, given
         _refuse_clashes(command, specs, given)
         self.paths, texts = _paths_and_texts(specs)
@@ -96,6 +98,10 @@ class Request:
 
             name, columns = ("output", simulated_columns) if given.get("output") else ("draws_file", drawn_columns)
             writers.append(DataWriter(columns, flag(name), given[name]))
+        if path := given.get("residuals_file"):
+            from estcli.report.data_files import DataWriter
+
+            writers.append(DataWriter(lambda outcome: dict(outcome.get("residuals", {})), "--residuals", path))
         return writers
 
     def _specs(self) -> Iterator[str]:

@@ -26,7 +26,7 @@ from estcli.outcome import (
     shape_of,
     value_at,
 )
-from estcli.results import Covariance, PlainRule, Randomized, Risk, Roc
+from estcli.results import Covariance, Goodness, PlainRule, Randomized, Risk, Roc
 from estcli.spec.parser import parse_formula
 from estcli.spec.suggestions import Mistakes, listed, quote, suggest
 from estcli.spec.syntax import Call, Entry, Node, Section
@@ -36,6 +36,7 @@ COMMON_FIELDS = (*blank("", ""), *FAILURE_FIELDS)
 RECORDS = {
     "covariance": Covariance._fields,
     "information": Covariance._fields,
+    "goodness": Goodness._fields,
     "plain_rule": PlainRule._fields,
     "randomized": Randomized._fields,
     "roc": Roc._fields,

@@ -64,5 +64,7 @@ def refuse_idle_options(options: Options, outcome: Outcome) -> None:
         refuse(("rule", "threshold", "alpha", "roc"), "this spec has no test")
     elif test and test["status"] == "ok" and not test.keys() & {"roc", "type_ii", "log_type_ii"}:
         refuse(("roc",), "an ROC needs two hypotheses, and the true values of any that are fitted, under `at`")
+    if "ml" not in applying:
+        refuse(("goodness",), "it tests the fit of `ml`, which doesn't apply to this spec")
     if not applying.keys() & {"ml", "mmse"}:
         refuse(("level", "side"), "only `ml` and `mmse` give intervals, and neither applies to this spec")

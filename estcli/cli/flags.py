@@ -63,6 +63,8 @@ _OPTIONS = [
     _switch("--integer", "Find the smallest integer that reaches the target."),
     _value("--level", "P", values.probability, "The level of intervals, such as 0.9."),
     Option(["--side"], type=Choice(SIDES), help="Give a one-sided bound."),
+    _switch("--goodness", "Test how well the ML fit agrees with the data."),
+    _output("--residuals", "Write each row's fitted mean and quantile residual to a CSV file."),
     Option(["--rule"], type=Choice(RULES), help="Choose the threshold by this rule."),
     _value("--threshold", "T", values.number, "Say the second hypothesis where the ratio exceeds T."),
     _value("--alpha", "P", values.probability, "The largest type I error to allow (Neyman-Pearson)."),

@@ -12,6 +12,7 @@ from estcli.report.estimates import (
     cell,
     columns,
     error_legend,
+    goodness_words,
     interval_kinds,
     left_out,
     likeliest,
@@ -37,7 +38,7 @@ TEST_COLUMNS = {
     "p_value": "p-value",
 }
 SPREADS = ("se", "sd", "interval", "mse")
-SWEPT_FIELDS = frozenset(["value", "error", *SPREADS, "probabilities", "crlb", "borderline", *TEST_COLUMNS])
+SWEPT_FIELDS = frozenset(["value", "error", *SPREADS, "probabilities", "goodness", "crlb", "borderline", *TEST_COLUMNS])
 MOST_TABLES = 2  # under `solve`, more names than this share one
 
 
@@ -126,6 +127,8 @@ def _account(result: Outcome, shared_notes: list[str]) -> str:
         sentences.append(f"{'Method: ' * bool(sentences)}{'; '.join(clauses)}.")
         if kinds := interval_kinds(result):
             sentences.append(f"Intervals: {kinds}.")
+        if goodness := goodness_words(figures):
+            sentences.append(f"Goodness of fit: {goodness}.")
         sentences += [note for note in result["notes"] if note not in shared_notes]
     return " ".join(sentences)
 
@@ -223,4 +226,6 @@ def _cells(outcome: Outcome, is_brief: bool) -> dict[str, str]:
         for field, header in columns(outcome).items():
             if field in SPREADS and not is_brief:
                 cells[f"{name} {header}" if len(rows) > 1 else header] = cell(figures, row, field)
+    if "goodness" in outcome:
+        cells["p of fit"] = figures.measured("goodness", "p_value")
     return dict(sorted(cells.items(), key=lambda item: item[0].startswith(("bound on ", "least sd of "))))

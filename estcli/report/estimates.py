@@ -22,6 +22,7 @@ LARGEST_MATRIX = 8
 ELSEWHERE = "--format json or csv gives them all"
 HEADERS = {"value": "estimate", "se": "std. error", "mse": "MSE", "error": "num. error"}
 INTERVAL_KINDS = {"exact": "exact", "profile": "by profile likelihood"}
+STATISTICS = {"chi_squared": "chi-squared", "deviance": "deviance", "anderson_darling": "Anderson-Darling"}
 RISKS = {"mse": "MSE", "error": "num. error", "bias": "bias", "variance": "variance", "mean": "mean"}
 BESIDE = {
     "log_likelihood": "log likelihood",
@@ -210,6 +211,17 @@ def _beside(figures: Figures, rows: list[Row]) -> Iterator[tuple[str, str]]:
         yield "mean square error", figures.answer("mse")
     for field, name in BESIDE.items():
         yield name, figures.measured(field)
+    yield "goodness of fit", goodness_words(figures)
+
+
+def goodness_words(figures: Figures) -> str:
+    """Such as "deviance 77.99 on 58 df, p = 0.152 ± 0.011"."""
+    if not (fields := figures.outcome.get("goodness")):
+        return ""
+    words = f"{STATISTICS[fields['statistic']]} {figures.show('goodness', 'value')}"
+    words += f" on {fields['df']:,} df" if "df" in fields else ""
+    p_value = figures.measured("goodness", "p_value")
+    return words + f", p {'= ' * (p_value[:1] != '<')}{p_value}" * bool(p_value)
 
 
 def intervals(figures: Figures, *place: str | int) -> str:

@@ -134,6 +134,8 @@ class Figures:
                 return bool(value_at(self.outcome, place))
             case ("estimators", _, _, "mse" | "variance", *_):
                 return bool(value_at(self.outcome, place))
+            case ("goodness", "p_value"):
+                return True
         return place[0] in PROBABILITIES or place[:2] in (("roc", "type_i"), ("roc", "power"))
 
 

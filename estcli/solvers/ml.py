@@ -52,6 +52,14 @@ def solve(problem: Problem, options: Options) -> MlResult:
             ends = method = None
         estimates[name] = estimate._replace(se=information.standard_error(name), interval=ends, interval_method=method)
 
+    if (problem.spec.goodness or options.goodness) and options.wants("goodness"):
+        from estcli.solvers.goodness import goodness_of
+
+        result = result._replace(goodness=goodness_of(model, maxima, options, notes))
+    if options.residuals:
+        from estcli.solvers.goodness.residuals import residual_columns
+
+        result = result._replace(residuals=residual_columns(problem, maxima.points[0], result.latent, options.seed))
     result = result._replace(
         estimates=estimates,
         notes=notes,

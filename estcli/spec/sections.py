@@ -311,6 +311,7 @@ SPEC_KEYS: Keys = {
     "steps": (FORMULA, "The length of the lists that are defined as x[0] and x[k]. By default, the rows observed."),
     "filtered": (FLAG, "Under mmse and lmmse, estimate each step from only the readings up to it."),
     "intervals": (choice("exact", "profile"), "profile: ml gives profile intervals even where exact ones exist."),
+    "goodness": (FLAG, "ml tests how well its fit agrees with the data."),
     "test": (_TEST, "The decision rule for lrt."),
     "risk": (_RISK, "What risk compares, and where."),
     "expect": (_EXPECT, "Expected results for check, by command."),

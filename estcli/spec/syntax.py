@@ -330,6 +330,7 @@ class Spec(Syntax):
     level: Formula | None = None
     side: str | None = None  # lower or upper
     intervals: str | None = None  # exact or profile
+    goodness: bool = False
     steps: Formula | None = None
     filtered: bool = False
     joint: JointDensity | JointTable | None = None

@@ -14,6 +14,12 @@ from estcli.solvers.explain.notation import written
 if TYPE_CHECKING:
     from estcli.model.build import Problem
 
+GOODNESS = {
+    "chi_squared": "the sum of squared residuals, in units of the noise",
+    "deviance": "twice the fall in log likelihood from a fit that meets every reading",
+    "anderson_darling": "Anderson and Darling's distance of the readings' cdf values from the uniform law",
+}
+
 
 def method_lines(command: str, result: Outcome) -> list[str]:
     if not has_results(result):
@@ -59,7 +65,8 @@ def _command_lines(command: str, problem: Problem, model: Model | None, result: 
     if command == "map":
         return [f"map: the maximum over {unknowns} of {log_joint}"]
     if command == "ml":
-        return [f"ml: the maximum over {unknowns}, within the prior's support, of {_log_likelihood(model)}"]
+        fit = f"ml: the maximum over {unknowns}, within the prior's support, of {_log_likelihood(model)}"
+        return [fit, *(_goodness_lines(result["goodness"]) if "goodness" in result else ())]
     if command == "mmse":
         return [
             f"mmse: for each unknown x, (integral of x g) / (integral of g), over {unknowns}",
@@ -76,6 +83,14 @@ def _command_lines(command: str, problem: Problem, model: Model | None, result: 
             f"  and s is the gradient in {unknowns} of {_log_likelihood(model)}",
         ]
     return list(_test_lines(problem, data, result))
+
+
+def _goodness_lines(goodness: Outcome) -> Iterator[str]:
+    yield f"goodness: {GOODNESS[goodness['statistic']]}"
+    if "draws" in goodness:
+        yield f"  p is the share as great among {goodness['draws']:,} data sets, drawn from the fit and fitted again"
+    elif "p_value" in goodness:
+        yield "  p is the chi-squared tail, which is exact for a linear model"
 
 
 def _test_lines(problem: Problem, data: str, result: Outcome) -> Iterator[str]:
