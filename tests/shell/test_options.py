@@ -20,7 +20,7 @@ FITTED = """
     [
         *((command, "--level", 0.9) for command in ("map", "lmmse", "lrt", "risk", "check")),
         *((command, "--side", "upper") for command in ("map", "lmmse", "lrt", "risk")),
-        *((command, option, 1) for command in ("map", "ml") for option in ("--seed", "--tolerance")),
+        *(("map", option, 1) for option in ("--seed", "--tolerance")),
         ("mmse", "--alpha", 0.1),
     ],
 )
