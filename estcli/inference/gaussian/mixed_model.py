@@ -59,7 +59,16 @@ class Readings(NamedTuple):
 
     design: Design
     sd: Expr  # one number
-    log_heights: Expr  # each row's log density at 0
+    log_heights: Expr  # each row's log density at 0, or one number for them all
+
+    @property
+    def log_height(self) -> Expr:
+        return total(self.log_heights) if self.log_heights.shape else self.design.offset.size * self.log_heights
+
+    def only(self, rows: np.ndarray, numbers: np.ndarray) -> Readings:
+        """Those that a mask picks, with new numbers for the effects."""
+        log_heights = pick(self.log_heights, rows) if self.log_heights.shape else self.log_heights
+        return Readings(self.design.only(rows).renumbered(numbers), self.sd, log_heights)
 
 
 def mixed_model(target: Target, names: Collection[str]) -> MixedModel | None:
@@ -152,9 +161,10 @@ class MixedModel:
         rows = whitened(substitute(noise.residual, self._values), law._replace(sd=None) if is_shared else law, counts)
         spreads = law.sd if law.cov is None else diagonal(cholesky(law.cov))
         assert spreads is not None
-        log_heights = broadcast(-log(spreads) - LOG_ROOT_TAU, shape)
+        log_heights = -log(spreads) - LOG_ROOT_TAU
         if counts is not None:
             log_heights *= counts if law.cov is None else counts[..., None]
+        log_heights = reshape(log_heights, ()) if log_heights.size == 1 else flatten(broadcast(log_heights, shape))
         return Readings(
             design_of(flatten(rows), self._effects), reshape(spreads, ()) if is_shared else constant(1), log_heights
         )
@@ -186,7 +196,7 @@ class _System:
             residuals = design.at(self.effects)
             misfit += dot(residuals, residuals) / variance
         flat_count = sum(prior.effects.size for prior in priors if prior.cov is None)
-        log_height = sum((total(x.log_heights) for x in readings), constant(flat_count * LOG_ROOT_TAU))
+        log_height = sum((x.log_height for x in readings), constant(flat_count * LOG_ROOT_TAU))
         self.log_value = log_height - (misfit + elimination.log_det) / 2
 
     def variances(self, design: Design) -> Expr:
@@ -202,7 +212,10 @@ class _System:
         if not flat:
             return None
         first, second, values = self._information
-        rng, sizes = np.random.default_rng(0), np.zeros(self._size)
+        rng, sizes, is_flat = np.random.default_rng(0), np.zeros(self._size), np.zeros(self._size, bool)
+        is_flat[np.concatenate([prior.effects.ravel() for prior in flat])] = True
+        is_kept = is_flat[first] & is_flat[second]
+        first, second, values = first[is_kept], second[is_kept], entries_at(values, is_kept)
         trial = evaluate(values, {name: rng.uniform(0.5, 0.9, x.shape) for name, x in variables(values).items()})
         if not np.isfinite(trial).all():
             return None
@@ -242,10 +255,8 @@ def _with_estimate(log_value: Expr, readings: Sequence[Readings], priors: Sequen
     @cache
     def of_sample() -> Expr:
         some, their_priors = _sample(readings, priors)
-        system, (count, kept) = (
-            _System(some, their_priors),
-            (sum(x.log_heights.size for x in own) for own in (readings, some)),
-        )
+        system = _System(some, their_priors)
+        count, kept = (sum(x.design.offset.size for x in own) for own in (readings, some))
         return count / kept * system.log_value if system.undetermined() is None else log_value
 
     op = Operation(
@@ -261,7 +272,7 @@ def _with_estimate(log_value: Expr, readings: Sequence[Readings], priors: Sequen
 def _sample(readings: Sequence[Readings], priors: Sequence[Prior]) -> tuple[list[Readings], list[Prior]]:
     """The rows of some random units of each list, from the shortest to the longest, so that nests stay whole."""
     size, rng = 1 + sum(prior.effects.size for prior in priors), np.random.default_rng(0)
-    designs, masks = [x.design for x in readings], [np.ones(x.log_heights.size, bool) for x in readings]
+    designs, masks = [x.design for x in readings], [np.ones(x.design.offset.size, bool) for x in readings]
 
     def in_use() -> np.ndarray:
         is_used = np.zeros(size, bool)
@@ -281,11 +292,7 @@ def _sample(readings: Sequence[Readings], priors: Sequence[Prior]) -> tuple[list
     kept = np.concatenate([prior.effects[own].ravel() for prior, own in zip(priors, units, strict=True)])
     numbers = np.full(size, -1)
     numbers[kept] = np.arange(kept.size)
-    some = [
-        Readings(design.only(mask).renumbered(numbers), sd, pick(flatten(log_heights), mask))
-        for (design, sd, log_heights), mask in zip(readings, masks, strict=True)
-        if mask.any()
-    ]
+    some = [x.only(mask, numbers) for x, mask in zip(readings, masks, strict=True) if mask.any()]
     return some, [
         Prior(numbers[effects[own]], entries_at(cov, own) if cov is not None and len(cov.shape) == 1 else cov)
         for (effects, cov), own in zip(priors, units, strict=True)
