@@ -131,7 +131,9 @@ def _solution_pullback(node: Expr, cotangent: Expr, i: int) -> Expr:
     return sum_to(back if i else -times(back, transposed(node)), node.args[i].shape)
 
 
-_solved = Operation("solved", lambda _, known, b: multiply_steps(known, b), pullback=_solution_pullback, cost=2)
+_solved = Operation(
+    "solved", lambda _, known, b: multiply_steps(known, b), pullback=_solution_pullback, linear_in=((2,),), cost=2
+)
 
 
 def solved(matrix: Expr, its_inverse: Expr, b: Expr) -> Expr:

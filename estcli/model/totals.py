@@ -1,22 +1,26 @@
-"""Whether the densities, tables and weights that a spec writes out total 1."""
+"""Whether the densities, tables and weights that a spec writes out total 1, and latent variables have integrals."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from estcli.distributions.base import Distribution
-from estcli.errors import Invalid, NotConverged
+from estcli.errors import Inapplicable, Invalid, NoAnswer, NotConverged
 from estcli.graph.arrays import broadcast
+from estcli.graph.budget import budget
 from estcli.graph.expr import Array
 from estcli.graph.program import Program
 from estcli.inference.target import Variable, ancestors_first
 from estcli.model.formulas import located
 from estcli.model.scope import Declared, Scope
+from estcli.options import Options
 from estcli.spec import syntax
 from estcli.spec.suggestions import Mistakes
 
@@ -26,6 +30,7 @@ if TYPE_CHECKING:
 
 TRIALS = 8  # values of the unknowns at which a total is checked
 SCALES = (1, 1e-3, 1e-6, 1e3)  # of those values, where no prior gives one
+INTEGRAL_WORK = 3e8  # plain operations, for the check of an improper latent variable
 
 
 def check_totals(model: Model, scope: Scope) -> None:
@@ -41,6 +46,30 @@ def check_totals(model: Model, scope: Scope) -> None:
             if x in model.observed and not x.distribution.is_proper:
                 raise Invalid(f"The likelihood of `{x.name}` has no finite total. Only a prior may be improper.")
     mistakes.raise_any()
+    if model.observation and not model.steps and not all(u.distribution.is_proper for u in model.latent):
+        with suppress(Inapplicable, NotConverged):  # those are for a command to report
+            _check_integral(model)
+
+
+def _check_integral(model: Model) -> None:
+    """That the integral over improper latent variables is finite, at a typical value of the unknowns."""
+    from estcli.inference.gaussian.mixed_model import infinite_integral
+    from estcli.inference.marginalize import CLOSED_FORM
+    from estcli.inference.normalize import normalize
+
+    closed = {name for step in model.marginal().steps if step.method is CLOSED_FORM for name in step.names}
+    improper = [u for u in model.latent if not u.distribution.is_proper and u.name not in closed]
+    if not improper:
+        return
+    trials = _typical(model, [x.name for x in model.unknowns], 1)
+    given = replace(model.complete.given({x.name: trials[x.name][0] for x in model.unknowns}), start={})
+    try:
+        with budget(INTEGRAL_WORK):
+            normalize(given.log_joint(), Options(), may_sample=False)
+    except NoAnswer as failure:
+        if failure.reason == "improper_posterior":
+            named = [u for u in improper if re.search(rf"\b{re.escape(u.name)}\b", failure.message)]
+            raise infinite_integral((named or improper)[0], may_be_aliased=False) from None
 
 
 def _check_total(law: Distribution, model: Model) -> None:

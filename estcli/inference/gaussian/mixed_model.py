@@ -11,7 +11,7 @@ residuals, so an error in e counts only to second order. No matrix has a row for
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ from estcli.graph.arrays import broadcast, concatenate, flatten, part, sum_to
 from estcli.graph.derivatives import gradient
 from estcli.graph.expr import Expr, Operation, apply, constant, fresh_variable, reshape
 from estcli.graph.matrices import cholesky, diagonal, matmul
-from estcli.graph.program import evaluate
+from estcli.graph.program import Program, evaluate
 from estcli.graph.rewrite.identities import squared
 from estcli.graph.special.normal import LOG_ROOT_TAU
 from estcli.graph.structure import degree, pick, substitute, variables
@@ -90,6 +90,8 @@ class MixedModel:
         laws = {noise.factor.prior_of: noise.law for noise in noises if noise.factor.prior_of in self.names}
         data = [noise for noise in noises if noise.factor.prior_of not in self.names]
         flat = [x for x in latent if x.name not in laws]
+        if flat and not data:
+            raise infinite_integral(flat[0])
 
         # Each variable as a formula of effects that are independent and have mean 0.
         self._values = {x.name: fresh_variable(x.shape) for x in latent}
@@ -104,7 +106,7 @@ class MixedModel:
         self._system = _System(readings, self._priors)
         if (free := self._system.undetermined()) is not None:
             owner = next(name for name, x in symbols.items() if free < self._effects.slices[x.name].stop)
-            raise _improper(next(x for x in flat if x.name == owner))
+            raise infinite_integral(next(x for x in flat if x.name == owner))
         log_value = _with_estimate(self._system.log_value, readings, self._priors) + log_volume
         log_value = sum((sum_to(guard(0, x), ()) for noise in noises for x in _margins(noise, self.names)), log_value)
         absorbed = {noise.factor for noise in noises}
@@ -130,7 +132,7 @@ class MixedModel:
         factor = triangular_factor(columns.value.T)
         is_free = np.abs(np.diag(factor)) <= RANK_TOLERANCE * lengths_of(columns.value)
         if is_free.any():
-            raise _improper(
+            raise infinite_integral(
                 flat[int(np.searchsorted(np.cumsum([x.symbol.size for x in flat]), is_free.argmax(), "right"))]
             )
         new = fresh_variable((old.size,))
@@ -238,10 +240,11 @@ def _margins(noise: NormalFactor, latent: Collection[str]) -> list[Expr]:
     return [diagonal(cholesky(cov * (1 + SLACK * unit) + TINY * unit))] if cov.names else []
 
 
-def _improper(x: Variable) -> Invalid:
+def infinite_integral(x: Variable, *, may_be_aliased: bool = True) -> Invalid:
+    advice = ", or fix one label with `reference: first`" if may_be_aliased and x.shape else ""
     return Invalid(
-        f"The integral over the flat latent `{x.name}` is infinite: the data say nothing of it, or don't tell it from"
-        " other flat latent variables. Give it a proper distribution, or fix one label with `reference: first`.",
+        f"The integral over the latent `{x.name}` is infinite: it has no proper distribution, and the data don't"
+        f" confine it. Give it a proper one{advice}.",
         x.location,
     )
 
@@ -250,23 +253,37 @@ def _with_estimate(log_value: Expr, readings: Sequence[Readings], priors: Sequen
     """The same value, for which a search may take that of a sample of the groups."""
     if max(len(prior.effects) for prior in priors) <= 2 * SAMPLE_UNITS:
         return log_value
-    symbols = variables(log_value)
+    symbols, rows = variables(log_value), sum(x.design.offset.size for x in readings)
 
     @cache
     def of_sample() -> Expr:
         some, their_priors = _sample(readings, priors)
         system = _System(some, their_priors)
-        count, kept = (sum(x.design.offset.size for x in own) for own in (readings, some))
-        return count / kept * system.log_value if system.undetermined() is None else log_value
+        if system.undetermined() is not None:
+            return log_value
+        estimate = rows / sum(x.design.offset.size for x in some) * system.log_value
+        if any(degree(x.design.offset, symbols) > 1 for x in readings):
+            return estimate
+        # With many groups and a linear mean, rival peaks are rare. So the sample is charged the whole's cost, and
+        # buys a quicker search in the place of one from more starts.
+        return apply(_passing("sample", cost=Program(log_value).work), (estimate,), ())
 
-    op = Operation(
-        "mixed_model",
+    def estimate(_: Expr, *values: Expr) -> Expr:
+        return substitute(of_sample(), dict(zip(symbols, values, strict=True)))
+
+    return apply(_passing("mixed_model", estimate=estimate), (log_value, *symbols.values()), ())
+
+
+def _passing(name: str, cost: float = 1.0, estimate: Callable[..., Expr] | None = None) -> Operation:
+    """One whose value is its first argument."""
+    return Operation(
+        name,
         lambda value, *_: value,
         bounds=lambda value, *_: value,
         pullback=lambda node, cotangent, i: constant(np.zeros(node.args[i].shape)) if i else cotangent,
-        estimate=lambda _, *values: substitute(of_sample(), dict(zip(symbols, values, strict=True))),
+        cost=cost,
+        estimate=estimate,
     )
-    return apply(op, (log_value, *symbols.values()), ())
 
 
 def _sample(readings: Sequence[Readings], priors: Sequence[Prior]) -> tuple[list[Readings], list[Prior]]:

@@ -22,12 +22,20 @@ def solve(problem: Problem, options: Options) -> DeriveResult:
     """What a book would work out. The cheapest come first, since they all share one limit on the work."""
     if problem.spec.has_chain:
         raise Inapplicable("`derive` writes no formulas for sequences, whose estimators are recursions. Use `solve`.")
+    for name, entry in problem.spec.latent.items():
+        raise Inapplicable(
+            f"`derive` writes no formulas with latent variables. Under `prior`, `{name}` gives the same `mmse` and"
+            " `lmmse`.",
+            entry.location,
+        )
     if find_spec("sympy") is None:
         raise Invalid("`derive` needs SymPy. Install the extra `derive`, or: pip install sympy")
     from estcli.solvers.derive.search import Search
     from estcli.solvers.derive.sheet import result_of
 
     for name, entry in problem.spec.prior.items():
+        if entry.value.reference:
+            raise Inapplicable(f"`derive` numbers every entry, so leave `reference` out of `{name}`.", entry.location)
         if entry.value.circular:
             raise Inapplicable(
                 f"`derive` has no formulas on a circle. Leave `circular` out of `{name}`.", entry.location

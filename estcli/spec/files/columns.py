@@ -195,7 +195,7 @@ class Column:
         elif self._readings.any():
             complaint = f"is not a number. Correct it. {_CENSORED}"
         else:
-            advice = 'Write bare numbers, with no units. If these are labels, use `== "label"` or `index(...)`.'
+            advice = 'Write bare numbers, with no units. If these are labels, use `== "label"`, `index(...)` or `per`.'
             complaint = f"is not a number. {advice}"
         return self.mistake(index, complaint)
 
