@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 
 from estcli.batch.call import Call, Task
+from estcli.batch.groupwise import fit_together, fits_asked
 from estcli.batch.idle_options import refuse_idle_data, refuse_idle_names, refuse_idle_options, setting_columns
 from estcli.errors import Failure, Invalid, Location, NotConverged
 from estcli.options import Options
@@ -17,6 +18,7 @@ from estcli.spec.overrides import Setting, with_settings
 from estcli.spec.suggestions import quote
 from estcli.spec.syntax import Spec
 
+MOST_IN_TURN = 8  # tasks that are done one by one, but sent at once so that the worker seldom waits
 QUICK = 0.1  # seconds, after which a worker starts no more of the tasks that it was given together
 
 
@@ -31,19 +33,37 @@ class Performer:
     def __reduce__(self) -> tuple[type, tuple[Call]]:
         return Performer, (self.call,)  # a worker that isn't forked reads the spec for itself
 
-    def perform(self, task: Task) -> Outcome:
-        started = time.monotonic()
-        outcome = _of_task(self.call, task, attempt(lambda: self._perform(task)))
+    def perform(self, task: Task, runner: Runner | None = None) -> Outcome:
+        """With the task's own runner, if that is made already."""
+        started, runner_of = time.monotonic(), self._runner if runner is None else lambda *_: runner
+        outcome = _of_task(self.call, task, attempt(lambda: self._perform(task, runner_of)))
         return outcome | {"seconds": time.monotonic() - started}
+
+    def fits_together(self, path: str) -> bool:
+        """Whether many runs of this spec are quicker together."""
+        spec = attempt(lambda: self.spec(path))
+        return isinstance(spec, Spec) and bool(fits_asked(self.call, spec))
 
     def perform_together(self, tasks: Sequence[Task]) -> Sequence[Outcome | None]:
         """The outcomes that come quickly, and None for each task that must be given again on its own."""
         if self.call.command == "check" and len(tasks) > 1 and not any(task.settings for task in tasks):
             from estcli.batch.answer_key import passes_among
 
-            return passes_among([task.path for task in tasks])
+            passes = passes_among([task.path for task in tasks])
+            fits = iter(self._fitted([task for task, verdict in zip(tasks, passes, strict=True) if not verdict]))
+            return [verdict or next(fits) for verdict in passes]
+        if len(tasks) > MOST_IN_TURN:
+            return self._fitted(tasks)
         deadline = time.monotonic() + QUICK
         return [self.perform(task) if i == 0 or time.monotonic() < deadline else None for i, task in enumerate(tasks)]
+
+    def _fitted(self, tasks: Sequence[Task]) -> list[Outcome | None]:
+        made = {
+            i: attempt(partial(self._runner, task)) for i, task in enumerate(tasks) if self.fits_together(task.path)
+        }
+        runners = {i: runner for i, runner in made.items() if isinstance(runner, Runner)}
+        is_fitted = dict(zip(runners, fit_together(self.call, list(runners.values())), strict=True))
+        return [self.perform(task, runners[i]) if is_fitted.get(i) else None for i, task in enumerate(tasks)]
 
     def _read(self, path: str) -> Spec:
         self._last = None
@@ -67,13 +87,13 @@ class Performer:
         self._last = Runner(replace(spec, group=task.group) if task.group else spec, self._last)
         return self._last
 
-    def _perform(self, task: Task) -> Outcome:
+    def _perform(self, task: Task, runner_of: Callable[..., Runner]) -> Outcome:
         call = self.call
         if call.command == "check":
             from estcli.batch.check import check
 
-            return check(call, task, self._runner)
-        spec, runner = self.spec(task.path), partial(self._runner, task)
+            return check(call, task, runner_of)
+        spec, runner = self.spec(task.path), partial(runner_of, task)
 
         def answer() -> Outcome:
             if not call.search:

@@ -7,18 +7,22 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, nullcontext
-from itertools import chain
+from functools import partial
+from itertools import chain, islice, zip_longest
+from typing import TypeVar
 
 from estcli.batch.call import Call, Task
-from estcli.batch.perform import Performer, lost
+from estcli.batch.perform import MOST_IN_TURN, Performer, lost
 from estcli.outcome import Outcome
+
+T = TypeVar("T")
 
 FEW_SPECS = 8
 MANY_SPECS = 32  # past this, `check` first tries specs together, in case they differ only in their numbers
 MOST_TOGETHER = 128
-MOST_IN_TURN = 8  # tasks that are done one by one, but sent at once so that the worker seldom waits
+MOST_STACKED = 256  # fits of one spec
 SHORTEST_ALARM = 60  # seconds; an alarm waits for a running NumPy call, whereas a worker can be killed at once
 PATIENCE = 0.5  # seconds of work in this process, after which the rest is worth starting workers for
 
@@ -37,19 +41,40 @@ def outcomes_of(
     patience = PATIENCE if count <= FEW_SPECS else 0  # workers inherit what a sweep's first point loads
     jobs = jobs or cores()
     performer, started = Performer(call), time.monotonic()
+    first = next(tasks, None)
+    tasks = chain([first] if first else [], tasks)
+    is_stacked = first is not None and specs == 1 and count > 2 * MOST_IN_TURN and performer.fits_together(first.path)
+    together = _stack_size(count) if is_stacked else _load_size(call, count, jobs)
+    if is_stacked and starts_here and (jobs == 1 or together == count):
+        yield from _in_stacks(performer, tasks, together, timeout)
+        return
     for number, task in enumerate(tasks):
-        if not starts_here or (number and jobs > 1 and time.monotonic() - started >= patience):
+        if is_stacked or not starts_here or (number and jobs > 1 and time.monotonic() - started >= patience):
             from estcli.batch.workers import Pool
 
-            together = _load_size(call, count, jobs)
             yield from Pool(performer, jobs, timeout).outcomes(chain([task], tasks), together)
             return
-        try:
-            with alarm(timeout) if timeout else nullcontext():
-                outcome = performer.perform(task)
-        except TimeIsUp:
-            outcome = lost(call, task, timeout)
-        yield outcome
+        yield _within(timeout, partial(performer.perform, task)) or lost(call, task, timeout)
+
+
+def _in_stacks(performer: Performer, tasks: Iterator[Task], size: int, timeout: float | None) -> Iterator[Outcome]:
+    while load := list(islice(tasks, size)):
+        for task, outcome in zip_longest(load, _within(timeout, partial(performer.perform_together, load)) or ()):
+            yield outcome or _within(timeout, partial(performer.perform, task)) or lost(performer.call, task, timeout)
+
+
+def _within(timeout: float | None, work: Callable[[], T]) -> T | None:
+    """None if the time ran out."""
+    try:
+        with alarm(timeout) if timeout else nullcontext():
+            return work()
+    except TimeIsUp:
+        return None
+
+
+def _stack_size(count: int) -> int:
+    """Of one stack, or of an even number. It doesn't depend on the workers, and so neither does any result."""
+    return count if count <= MOST_TOGETHER else math.ceil(count / (2 * math.ceil(count / MOST_STACKED / 2)))
 
 
 def _load_size(call: Call, count: int, jobs: int) -> int:

@@ -22,6 +22,7 @@ from estcli.spec.overrides import Setting
 from estcli.spec.suggestions import Mistakes
 
 if TYPE_CHECKING:
+    from estcli.inference.optimize import Maxima
     from estcli.model.levels import Levels
     from estcli.model.predictions import Predictions
     from estcli.model.problem import Hypothesis, Moments, Risk, Test
@@ -35,6 +36,7 @@ class Problem:
         self.spec, self.title, self.side = spec, spec.title, spec.side
         self._assembler: Assembler = Assembler(spec, earlier._assembler if earlier else None)
         self.data = self._assembler.data
+        self.maxima: dict[str, Maxima] = {}  # by command, where they were found together with other problems'
         self._notes = list(self.data.notes)
         self._predicted_shapes: Mapping[str, Shape] = {}
         if spec.moments and spec.moments.samples:
@@ -76,6 +78,10 @@ class Problem:
             times = labels.instants(x, lambda _, complaint: Invalid(complaint)).ravel()
             return ((times - times.min()) / MICROSECONDS_IN_A_DAY).reshape(x.shape)
         return None
+
+    def compiled(self, formula: syntax.Formula) -> Expr:
+        """A formula of real numbers, which may use the spec's names."""
+        return self._scope.numbers(formula)
 
     def number(self, formula: syntax.Formula) -> float:
         """The value of a fixed formula, which may use the spec's names."""

@@ -52,7 +52,7 @@ def climb(
     tolerance: float = 1e-9,
     limit: int = 60,
     max_step: np.ndarray | float = np.inf,
-    noise: float = 0.0,
+    noise: np.ndarray | float = 0.0,
     basis: np.ndarray | None = None,
     to_beat: float | None = None,
 ) -> Climb:
@@ -73,7 +73,7 @@ def climb(
         if not rows.size:
             break
         step = _Step(f, x[rows], given[rows], end.value[rows], None if basis is None else root[rows], max_step)
-        floor = np.maximum(noise, 32 * EPSILON * np.abs(step.value))
+        floor = np.maximum(noise[rows] if isinstance(noise, np.ndarray) else noise, 32 * EPSILON * np.abs(step.value))
         is_done = (step.gain <= tolerance) | ((step.gain <= floor) & (step.gain > end.gain[rows] / 4))
         has_moved = step.take(is_blind=is_done | (step.gain <= floor), floor=floor) & ~is_done
         x[rows], end.value[rows], end.gain[rows] = step.best, step.best_value, step.gain

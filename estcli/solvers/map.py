@@ -12,6 +12,6 @@ def solve(problem: Problem, options: Options) -> MapResult:
     """The argmax of f(y | x) f(x), over all the unknowns together, in the variables as written."""
     predictions = plugged_in(problem)
     model = predictions.model if predictions else problem.model
-    maxima = mode_of(model, model.log_joint())
+    maxima = problem.maxima.get("map") or mode_of(model, model.log_joint())
     fields = fields_at(maxima, model, options)
     return MapResult(**predictions.completed(fields, maxima.points[0], options) if predictions else fields)

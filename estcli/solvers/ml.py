@@ -28,7 +28,7 @@ def solve(problem: Problem, options: Options) -> MlResult:
     side = options.side or problem.side
     level = options.level or problem.level or (DEFAULT_LEVEL if side else None)
     may_be_exact = problem.spec.intervals != "profile"
-    maxima = _maxima(model, has_exact_bound=bool(side) and may_be_exact)
+    maxima = problem.maxima.get("ml") or _maxima(model, has_exact_bound=bool(side) and may_be_exact)
     result = MlResult(**fields_at(maxima, model, options))
 
     if not options.wants("estimates", "interval"):

@@ -2,26 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from estcli.graph.expr import Expr
+from estcli.graph.structure import substitute
+from estcli.inference.target import Target, is_single
 from estcli.inference.unknown import span_of
 from estcli.model.model import Model
 from estcli.results import Estimate
 from estcli.univariate.batch import Batch, make_density
-from estcli.univariate.stacking import plain_means, plain_modes, solve_stacked
+from estcli.univariate.span import Given
+from estcli.univariate.stacking import family_of, plain_means, plain_modes, solve_stacked
 
 METHODS = {"map": plain_modes, "ml": plain_modes, "mmse": plain_means}
 
 
-def curves_of(model: Model, commands: Sequence[str]) -> dict[str, Batch]:
-    """What each command maximises or integrates. There are none unless the one unknown is a single number."""
-    if len(model.unknowns) != 1 or model.unknowns[0].shape:
+def curves_of(
+    model: Model, commands: Sequence[str], seen: Mapping[str, Expr] | None = None, numbers: Given | None = None
+) -> dict[str, Batch]:
+    """What each command maximises or integrates. There are none unless the one unknown is a single number.
+
+    A model may stand for many, in which what is `seen` and the laws' parameters are formulas of some `numbers`.
+    """
+    if not is_single(model.unknowns) or model.latent or model.unknowns[0].is_circular:
         return {}
+
+    def curve(objective: Callable[..., Target]) -> Batch:
+        target = objective(model, of_new_data=seen is not None)
+        if seen is None:
+            return make_density([target.log_value], span_of(target), {})
+        return family_of(substitute(target.log_value, seen), span_of(target), numbers or {})
+
     objectives = {command: Model.log_likelihood if command == "ml" else Model.log_joint for command in commands}
-    targets = {objective: objective(model) for objective in set(objectives.values())}
-    curves = {objective: make_density([x.log_value], span_of(x), {}) for objective, x in targets.items()}
+    curves = {objective: curve(objective) for objective in set(objectives.values())}
     return {command: curves[objective] for command, objective in objectives.items()}
 
 

@@ -89,6 +89,14 @@ class Batch:
             table=None if self.table is None else self.table[rows],
         )
 
+    def problem(self, row: int) -> Batch:
+        """One of them, as a batch of its own that gets the whole search."""
+        own = {name: values[row] for name, values in self.varying.items()}
+        lattice, table = (None if x is None else x[row, None] for x in (self.lattice, self.table))
+        return Batch(
+            self.formula, self.shared | own, {}, self.low[row, None], self.high[row, None], lattice, table, True
+        )
+
     def solve_each(self, solve: Callable[[Batch], Table]) -> Table:
         """A named tuple of arrays over the problems. Problems with the same numbers are solved once."""
         if self.count <= FEW:

@@ -158,7 +158,8 @@ def part(outputs: Sequence[Expr], x: Expr) -> tuple[tuple[Step, ...], tuple[int,
             number = float(node.value) if node.is_constant and not node.shape else np.nan
             if number in (0, 1, np.inf, -np.inf) or (is_exponent and not np.isnan(number)):
                 return steps.setdefault((None, number, ()), len(steps))
-            name = f"{'+' if number > 0 else '-' if number < 0 else '?'}{len(parameters)}"
+            sign = "+" if number > 0 else "-" if number < 0 else node.name[0] if node.name[:1] in _SIGNS else "?"
+            name = f"{sign}{len(parameters)}"
             parameters[name] = node
             slots[node] = steps.setdefault((None, name, node.shape), len(steps))
         return slots[node]

@@ -12,15 +12,36 @@ from functools import lru_cache
 
 import numpy as np
 
-from estcli.graph.expr import Expr
-from estcli.graph.structure import rewrite
-from estcli.univariate.batch import Batch
-from estcli.univariate.formula import Formula
+from estcli.graph.arithmetic import GUARDS
+from estcli.graph.expr import Expr, variable
+from estcli.graph.program import evaluate
+from estcli.graph.structure import replaced, rewrite
+from estcli.univariate.batch import Batch, make_density
+from estcli.univariate.formula import Formula, part
 from estcli.univariate.integrals import TOLERANCE, integrate_batch
 from estcli.univariate.maximum import Outcome, maximize_batch
+from estcli.univariate.span import Given, Span
 
-_MOST_STACKED = 32  # each may spend a whole proof's memory, and more are hardly faster
+_MOST_STACKED = 64  # each may spend a whole proof's memory, and more are hardly faster
 _COSTLIEST = 2000  # beyond this, the arithmetic outweighs the calls that a batch saves
+
+
+def family_of(log_f: Expr, span: Span, numbers: Given) -> Batch:
+    """The densities that one formula gives for many values of some `numbers`, with what all those values show.
+
+    As where constants are folded, a guard that they all meet is dropped, and a parameter of one sign is known to be so.
+    """
+
+    def unguarded(node: Expr) -> Expr:
+        is_fixed = node.op in GUARDS and node.args[1].names <= numbers.keys() and node.args[0].shape == node.shape
+        return node.args[0] if is_fixed and (evaluate(node.args[1], numbers) > 0).all() else node
+
+    (log_f,), given, signed = rewrite([log_f], unguarded), dict(numbers), {}
+    for i, node in enumerate(x for x in part([log_f], span.x)[2].values() if x.names):
+        values = evaluate(node, numbers)
+        sign = "+" if (values > 0).all() else "-" if (values < 0).all() else "?"
+        signed[node], given[f"{sign}#{i}"] = variable(f"{sign}#{i}", node.shape), values
+    return make_density(replaced([log_f], signed), span, given)
 
 
 def solve_stacked(batches: Sequence[Batch], solve: Callable[[Batch], np.ndarray]) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 
 from estcli.graph.expr import Array
 
+FEW = 200  # entries, whose loop costs less than looking for repeats
 SMALL = 8192  # up to this many entries, a loop costs far less than importing scipy.special
 
 
@@ -20,6 +21,10 @@ def over_arrays(of_number: Callable[[float], float], scipy_name: str) -> Callabl
 
     def value(x: Array) -> Array:
         x = np.asarray(x, dtype=float)
+        if x.size > FEW:  # in a batch, a problem's parameter is repeated for each of its points
+            (starts,) = np.nonzero(np.diff(x.ravel(), prepend=np.nan) != 0)
+            if 4 * len(starts) < x.size:
+                return value(x.ravel()[starts]).repeat(np.diff(starts, append=x.size)).reshape(x.shape)
         if x.size > SMALL:
             if x.flat[0] % 1 == 0 and 0 <= x.min() <= x.max() < SMALL and ((whole := x.astype(int)) == x).all():
                 return value(np.arange(whole.max() + 1))[whole]  # many counts have few distinct values

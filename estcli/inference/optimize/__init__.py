@@ -8,12 +8,13 @@ A target is split into independent `blocks`. One scalar unknown goes to `single`
 - `finish`: Newton's method with an `active_set`, or else an `interior_point`.
 - judge: `existence` says why there is no maximum, and `profile` gives intervals.
 
-`batch` takes the same steps for many data sets at once, with less effort for each.
+`batch` takes the same steps for many data sets at once, with less effort for each. Targets that differ only in
+their numbers are `stacked`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -26,7 +27,17 @@ from estcli.inference.target import Target, is_single
 if TYPE_CHECKING:
     from estcli.inference.optimize.batch import Batch
 
-__all__ = ["EachMaximum", "Maxima", "Modes", "Point", "find_modes", "maximize", "maximize_each", "scatter"]
+__all__ = [
+    "EachMaximum",
+    "Maxima",
+    "Modes",
+    "Point",
+    "find_modes",
+    "maximize",
+    "maximize_each",
+    "maximize_together",
+    "scatter",
+]
 
 
 def maximize(target: Target) -> Maxima:
@@ -81,6 +92,13 @@ def maximize_each(target: Target, values: Mapping[str, Array]) -> EachMaximum:
         each.point[name][rows], each.log_value[rows] = again.point[name], again.log_value
         each.failed[rows] = again.failed
     return each
+
+
+def maximize_together(targets: Sequence[Target]) -> list[Maxima | None]:
+    """The maxima that come more quickly because the targets are alike. None for each that is left to `maximize`."""
+    from estcli.inference.optimize.stacked import maximize_stacked
+
+    return maximize_stacked(targets, maximize)
 
 
 @lru_cache(maxsize=8)

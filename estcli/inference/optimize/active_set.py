@@ -7,7 +7,7 @@ method, and the peak is accepted only if it looks as its Hessian says and falls 
 
 from __future__ import annotations
 
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -56,30 +56,49 @@ class ActiveSet:
 
     def regular_peak(self, point: np.ndarray, is_held: np.ndarray | None = None) -> Peak | None:
         """Of the free coordinates. None if Newton's method stalls, or ends on a ridge or a peak below rounding."""
-        objective, draws = self.objective, self.objective.draw_count
-        is_free = np.ones(objective.size, bool) if is_held is None else ~is_held
-        if not is_free.any():
-            return self._marked(objective.peak(Outcome.ATTAINED, point, float(objective.values(point))), ~is_free)
-        x, given = point[None, objective.places], point[None, objective.fixed_places]
-        basis, tolerance, noise = np.eye(is_free.size)[None, :, is_free], _final_gain(draws), 16 * EPSILON * draws
-        for _ in range(2):  # the second time knowing the rounding, if it hid the last steps
+        objective = self.objective
+        is_held = np.zeros(objective.size, bool) if is_held is None else is_held
+        if is_held.all():
+            return self._marked(objective.peak(Outcome.ATTAINED, point, float(objective.values(point))), is_held)
+        (peak,) = self.regular_peaks(point[None], ~is_held)
+        return None if peak is None else self._marked(peak, is_held)
+
+    def regular_peaks(self, points: np.ndarray, is_free: np.ndarray | None = None) -> list[Peak | None]:
+        """The same from each of many points, which may have different data."""
+        objective, draws, count = self.objective, self.objective.draw_count, len(points)
+        is_free = np.ones(objective.size, bool) if is_free is None else is_free
+        x, given, tolerance = points[:, objective.places], points[:, objective.fixed_places], _final_gain(draws)
+        basis = np.tile(np.eye(is_free.size)[:, is_free], (count, 1, 1))
+        noise, rows, peaks = np.full(count, 16 * EPSILON * draws), np.arange(count), dict[int, Peak]()
+        for is_last in (False, True):  # the second time knowing the rounding, if it hid the last steps
             end = climb(self.f, x, given, tolerance=tolerance, limit=20, noise=noise, basis=basis)
-            sharp, gain, (spread,) = sharpness(end.root[0, is_free]), end.gain[0], end.spread
-            resolution = rounding_in_se(end.x[0, is_free], sharp)
-            is_resolved = (sharp * spread[is_free]).max() < MOST_COLLINEAR and resolution < 0.25 * draws**0.5
-            if not (end.is_concave[0] and is_resolved and gain < 1):
-                return None
-            scatter, drift = self._scatter(end, given, is_free)
-            if gain <= tolerance or max(gain, 4 * scatter) <= noise or not gain < 100 * scatter < np.inf:
+            sharp, spread = sharpness(end.root[:, is_free]), end.spread
+            resolution = rounding_in_se(end.x[:, is_free], sharp)
+            is_sound = ((sharp * spread[:, is_free]).max(1) < MOST_COLLINEAR) & (resolution < 0.25 * draws**0.5)
+            is_sound &= end.is_concave & (end.gain < 1)
+            if not is_sound.any():
                 break
-            x, basis, noise = end.x, end.root, 4 * scatter
-        if not (gain <= max(tolerance, noise, scatter) < 4 and self._is_quadratic(end, given, scatter)):
-            return None
-        bias = max(node.op.accuracy if node.op else 0 for node in walk([objective.bare]))  # no scatter shows it
-        error = 4 * drift + (2 * resolution + bias) * spread + 2 * EPSILON * np.abs(end.x[0]) * is_free
-        peak = objective.peak(Outcome.ATTAINED, objective.lifted(end.x[0], point), end.value[0], 2 * scatter)
-        peak = peak._replace(error=np.abs(objective.lifted(error)), root=objective.lifted(end.root[0].T).T)
-        return self._marked(peak, ~is_free)
+            scatter, drift = self._scatter(end, given, is_free)
+            is_noisy = (end.gain > tolerance) & (np.maximum(end.gain, 4 * scatter) > noise)
+            is_noisy &= is_sound & (end.gain < 100 * scatter) & (scatter < np.inf)
+            floor = np.maximum(np.where(is_noisy, 4 * scatter, np.maximum(noise, scatter)), tolerance)
+            is_done = is_sound & (is_last | ~is_noisy) & (end.gain <= floor) & (floor < 4)
+            is_done &= is_done.any() and self._is_quadratic(end, given, scatter)
+            error = 4 * drift + (2 * resolution[:, None] + self._bias) * spread + 2 * EPSILON * np.abs(end.x) * is_free
+            tops, errors = objective.lifted(end.x, points[rows]), np.abs(objective.lifted(error))
+            roots = objective.lifted(end.root.swapaxes(1, 2)).swapaxes(1, 2)
+            for i in np.flatnonzero(is_done):
+                peak = objective.peak(Outcome.ATTAINED, tops[i], end.value[i], 2 * scatter[i])
+                peaks[rows[i]] = peak._replace(error=errors[i], root=roots[i])
+            if not is_noisy.any():
+                break
+            rows, x, given, basis, noise = (field[is_noisy] for field in (rows, end.x, given, end.root, 4 * scatter))
+        return [peaks.get(row) for row in range(count)]
+
+    @cached_property
+    def _bias(self) -> float:
+        """The relative error of the operations, which no scatter shows."""
+        return max(node.op.accuracy if node.op else 0 for node in walk([self.objective.bare]))
 
     def _marked(self, peak: Peak, is_held: np.ndarray) -> Peak:
         if not is_held.any():
@@ -94,22 +113,24 @@ class ActiveSet:
             on_boundary=bool(inward.any()),
         )
 
-    def _scatter(self, end: Climb, given: np.ndarray, is_free: np.ndarray) -> tuple[float, np.ndarray]:
-        """Rounding, measured: how the value, and the end of a Newton step, vary among points very near the maximum."""
-        (x,), (root,), rng, count = end.x, end.root, np.random.default_rng(0), 8 if self.f.width < MANY_ROWS else 3
-        near = x + 1e-8 * rng.standard_normal((count, root.shape[1])) @ root.T
-        near += EPSILON * x * is_free * rng.integers(-1, 2, near.shape)
-        steps = np.where(is_free, self.f.gradient(near, given), 0) @ root @ root.T
-        return float(np.ptp(np.append(self.f.value(near, given), end.value))), np.abs(near - x + steps).max(0)
+    def _scatter(self, end: Climb, given: np.ndarray, is_free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Rounding, measured: how the value, and the end of a Newton step, vary among points very near each maximum."""
+        x, given, across = end.x[:, None], given[:, None], end.root.swapaxes(1, 2)
+        rng, count = np.random.default_rng(0), 8 if self.f.width < MANY_ROWS else 3
+        near = x + 1e-8 * rng.standard_normal((count, across.shape[1])) @ across
+        near += EPSILON * x * is_free * rng.integers(-1, 2, near.shape[1:])
+        steps = np.where(is_free, self.f.gradient(near, given), 0) @ end.root @ across
+        return np.ptp(np.column_stack([self.f.value(near, given), end.value]), 1), np.abs(near - x + steps).max(1)
 
-    def _is_quadratic(self, end: Climb, given: np.ndarray, scatter: float) -> bool:
+    def _is_quadratic(self, end: Climb, given: np.ndarray, scatter: np.ndarray) -> np.ndarray:
         """Whether the value falls as predicted along the least determined profiles. On a ridge it doesn't."""
-        (root,), (spread,) = end.root, end.spread
-        weakest = np.argsort(-spread / self.scale)[: min(MOST_PROBED if self.f.width < MANY_ROWS else 2, root.shape[1])]
-        fall = min(300 * (scatter + EPSILON * (abs(end.value[0]) + 30)), max(0.5, 2 * scatter))
-        steps = np.sqrt(2 * fall) * (root[weakest] @ root.T) / spread[weakest, None]
-        falls = end.value - self.f.value(end.x + np.concatenate([steps, -steps]), given)
-        return bool(((falls > fall / 2 - scatter) & (falls < 2 * fall + scatter)).all())
+        root, spread, value, scatter = end.root, end.spread, end.value[:, None], scatter[:, None]
+        count = min(MOST_PROBED if self.f.width < MANY_ROWS else 2, root.shape[2])
+        weakest = np.arange(len(root))[:, None], np.argsort(-spread / self.scale)[:, :count]
+        fall = np.minimum(300 * (scatter + EPSILON * (np.abs(value) + 30)), np.maximum(0.5, 2 * scatter))
+        steps = np.sqrt(2 * fall[..., None]) * (root[weakest] @ root.swapaxes(1, 2)) / spread[weakest][..., None]
+        falls = value - self.f.value(end.x[:, None] + np.concatenate([steps, -steps], 1), given[:, None])
+        return np.asarray(((falls > fall / 2 - scatter) & (falls < 2 * fall + scatter)).all(1))
 
     def _approached_by_bfgs(self, point: np.ndarray) -> np.ndarray:
         """With many rows and unknowns, the Hessian of a sample and the full gradient do all but the last step."""

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
-from estcli.graph.arithmetic import chain
+from estcli.graph.arithmetic import GUARDS, chain
 from estcli.graph.arrays import broadcast, gathered_places, is_total, rearrange, sum_to
-from estcli.graph.expr import Expr, Role, fresh_variable, reshape, walk
+from estcli.graph.expr import Expr, Role, constant, fresh_variable, reshape, walk
 from estcli.graph.matrices import matmul
-from estcli.graph.structure import degree, estimated, rewrite, substitute
+from estcli.graph.structure import degree, estimated, replaced, rewrite, substitute
+
+SHORTEST_PADDED = 32
 
 
 class _Entangled(Exception):
@@ -44,6 +48,29 @@ def sampled(f: Expr, count: int) -> Expr:
         for name, node in sums.items()
     }
     return substitute(outer, estimates)
+
+
+def padded(f: Expr) -> Expr:
+    """The same f, with each sum over rows of data lengthened to a power of two by copies of a row with no weight.
+
+    Data sets of different sizes then give one form.
+    """
+    longer = {}
+    for node in walk([f]):
+        if is_total(node) and (rows := node.args[0].shape[0]) > 1:
+            length = max(SHORTEST_PADDED, 1 << (rows - 1).bit_length())
+            with suppress(_Entangled):
+                body = _cut(node.args[0], length, partial(_lengthened, length=length))
+                weights = (np.arange(length) < rows).reshape(-1, *[1] * (len(body.shape) - 1))
+                is_guard = body.op in GUARDS and body.args[0].equals(0)  # which a copy doesn't change
+                longer[node] = sum_to(body if is_guard else chain(weights, body), node.shape)
+    return replaced([f], longer)[0]
+
+
+def _lengthened(column: Expr, length: int) -> Expr:
+    if not column.is_constant:
+        raise _Entangled
+    return constant(column.value.take(np.arange(length), 0, mode="clip"))
 
 
 def in_blocks(f: Expr, rows: int) -> tuple[Expr, list[dict[str, np.ndarray]]]:
@@ -85,7 +112,7 @@ def _long_sums(f: Expr, least: int) -> tuple[Expr, dict[str, Expr]]:
     """f with a variable in the place of each sum of over `least` rows, provided that it is affine in them."""
     sums: dict[str, Expr] = {}
 
-    def replaced(node: Expr) -> Expr:
+    def symbol_for(node: Expr) -> Expr:
         if not is_total(node) or node.args[0].shape[0] <= least:
             return node
         symbol = fresh_variable(node.shape)
@@ -94,7 +121,7 @@ def _long_sums(f: Expr, least: int) -> tuple[Expr, dict[str, Expr]]:
 
     if all(node.size <= least for node in walk([f])):
         return f, {}
-    outer = rewrite([f], replaced)[0]
+    outer = rewrite([f], symbol_for)[0]
     is_nested = any(not node.names.isdisjoint(sums) for node in sums.values())
     return (f, {}) if is_nested or degree(outer, sums) > 1 else (outer, sums)
 
