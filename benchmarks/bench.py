@@ -97,7 +97,15 @@ WORKLOADS = {
     ),
     # The usual scipy.stats loop is timed on 50 problems and scaled; see `peer_seconds`.
     "batch": Workload("check batch", "batch_scipy.py batch.csv 50", 25, None, inputs.batch),
-    "batch-by-hand": Workload("check batch", "batch_by_hand.py batch.csv", 0.35, None, inputs.batch),
+    "batch-by-hand": Workload("check batch", "batch_by_hand.py batch.csv", 1.5, None, inputs.batch),
+    "by-group": Workload(
+        "ml by-group.yaml --by lot",
+        "by_group_scipy.py by-group.csv",
+        2,
+        # SciPy's simplex search stops at about four digits.
+        lambda ours, peer: close([flat(x, "value", "shape", "scale") for x in ours["points"]], peer["estimate"], 1e-3),
+        inputs.by_group,
+    ),
 }
 
 
@@ -105,6 +113,12 @@ def timed(call: list[str], folder: Path) -> tuple[float, str]:
     started = time.perf_counter()
     done = subprocess.run(call, cwd=folder, capture_output=True, text=True, check=True)
     return time.perf_counter() - started, done.stdout
+
+
+def parsed(output: str) -> Json:
+    """Many lines become `points`."""
+    lines = [json.loads(line) for line in output.splitlines()]
+    return lines[0] if len(lines) == 1 else {"points": lines}
 
 
 def peer_seconds(name: str, call: list[str], folder: Path) -> float:
@@ -125,7 +139,7 @@ def measure(name: str, folder: Path, seed: int, runs: int) -> bool:
     ours = [str(ESTCLI), *work.call.split()]
     try:
         answers = timed([*ours, "--format", "json"], folder)[1], timed(peer, folder)[1]
-        if work.is_right and not work.is_right(*map(json.loads, answers)):
+        if work.is_right and not work.is_right(*map(parsed, answers)):
             print(f"{name:14} WRONG ANSWER")
             return False
         pairs = [(timed(ours, folder)[0], peer_seconds(name, peer, folder)) for _ in range(runs)]

@@ -59,7 +59,7 @@ class Template:
 
         here = first.keys["prior"].location
         symbols = {name: syntax.Entry(name, variable(name), here) for name in self.numbers}
-        self._problem = build_problem(replace(self.spec, let=self.spec.let | symbols, observation=first.observation))  # type: ignore[operator]
+        self._problem = build_problem(replace(self.spec, let=self.spec.let | symbols, observation=first.observation))  # type: ignore[arg-type]
         self.model, self._expected = self._problem.model, dict[tuple[int | None, int | None], np.ndarray]()
         for x in (*(self._problem.value_of(name, here) for name in self.spec.let), *self.seen.values()):
             _require(not x.names <= self.numbers.keys() or bool(np.isfinite(self._values(x)).all()))
