@@ -62,6 +62,8 @@ def refuse_idle_options(options: Options, outcome: Outcome) -> None:
     test = outcome if "log_ratio" in outcome.get("formulas", ()) else applying.get("lrt")
     if test is None and (outcome["status"] == "ok" or outcome["command"] == "solve"):
         refuse(("rule", "threshold", "alpha", "roc"), "this spec has no test")
+    elif test and test.get("rule") in ("sequential", "cusum"):
+        refuse(("roc",), "a sequential test has no one threshold to vary. Sweep a name that its thresholds use")
     elif test and test["status"] == "ok" and not test.keys() & {"roc", "type_ii", "log_type_ii"}:
         refuse(("roc",), "an ROC needs two hypotheses, and the true values of any that are fitted, under `at`")
     if "ml" not in applying:

@@ -25,7 +25,7 @@ SCAN = 17  # points tried where the ends of the range lie on one side of the tar
 RELATIVE_ERROR = 1e-11
 PLATEAU = 1e-6  # a share of the range: a field that equals the target so far before a root is level there
 TEETH = 6  # of a saw-tooth: this many in a row that fall short show that the earlier ones do too
-MORE_IS_BETTER = ("power", "auc")
+MORE_IS_BETTER = ("power", "auc", "run_length")
 LESS_IS_BETTER = (
     "sd",
     "se",
@@ -37,6 +37,7 @@ LESS_IS_BETTER = (
     "bayes_risk",
     "p_value",
     "bit_error_rate",
+    "delay",
 )
 
 

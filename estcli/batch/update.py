@@ -25,7 +25,20 @@ from estcli.spec.syntax import Node, Spec
 from estcli.spec.text import decode
 
 MOST_DIGITS = 12  # further ones vary with the machine's arithmetic
-HEADLINES = ("decision", "log_ratio", "log_threshold", "type_i", "type_ii", "p_error", "bit_error_rate", "p_value")
+HEADLINES = (
+    "decision",
+    "log_ratio",
+    "log_threshold",
+    "type_i",
+    "type_ii",
+    "p_error",
+    "bit_error_rate",
+    "p_value",
+    "stopped_at",
+    "mean_draws",
+    "run_length",
+    "delay",
+)
 
 
 class Edit(NamedTuple):

@@ -14,6 +14,7 @@ from estcli.model.problem import Hypothesis, Test
 from estcli.options import Options
 
 GENERALISED_ALPHA = 0.05
+SEQUENTIAL = ("sequential", "cusum")
 CRITERIA = ("aic", "bic")
 
 
@@ -40,6 +41,8 @@ class Rule(NamedTuple):
 
 def as_called(test: Test, options: Options) -> Test:
     """With the call's choice of rule in the place of the spec's. A criterion compares maximised likelihoods."""
+    if test.rule in SEQUENTIAL and options.rule is None:
+        return _sequential_as_called(test, options)
     if (options.rule, options.threshold, options.alpha) != (None, None, None):
         test = replace(test, rule=options.rule, threshold=options.threshold, alpha=options.alpha)
     if test.rule in CRITERIA and test.composite == "integrate":
@@ -47,6 +50,21 @@ def as_called(test: Test, options: Options) -> Test:
             f"`{test.rule}` compares the best fits, so it can't go with `composite: integrate`.", test.location
         )
     return replace(test, composite="maximize") if test.rule in CRITERIA else test
+
+
+def _sequential_as_called(test: Test, options: Options) -> Test:
+    """--alpha replaces a sequential test's, and --threshold sets a CUSUM's."""
+    if options.alpha is not None:
+        if test.beta is None:
+            raise Invalid("--alpha can replace only the `alpha` of a sequential test that has a `beta`.", test.location)
+        test = replace(test, alpha=options.alpha)
+    if options.threshold is not None:
+        if test.rule != "cusum":
+            raise Invalid("A sequential test has two thresholds, so --threshold can't set them.", test.location)
+        test = replace(test, threshold=options.threshold, run_length=None)
+    if test.threshold is not None and not 1 < test.threshold < np.inf:
+        raise Invalid("A CUSUM's `threshold` is on the ratio, not its logarithm, and must exceed 1.", test.location)
+    return test
 
 
 def choose_rule(test: Test, hypotheses: Sequence[Hypothesis], options: Options, *, generalised: bool = False) -> Rule:

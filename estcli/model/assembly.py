@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -35,6 +36,7 @@ class Assembler:
     labels: Labels
     _all_groups: Data
     _notes_on_where: dict[str, None]
+    _is_unobserved = False
 
     def __init__(self, spec: syntax.Spec, earlier: Assembler | None = None) -> None:
         self.later = _after_the_fit(spec)
@@ -74,6 +76,12 @@ class Assembler:
         formulas = (spec.prior, spec.latent, spec.likelihood, spec.hypotheses, spec.let, spec.derived, spec.observation)
         return named_labels((formulas, spec.joint, spec.test, spec.risk, spec.where, spec.predict))
 
+    def without_observation(self) -> Assembler:
+        """The same spec and data, as if nothing had been seen of the observed variables."""
+        other = copy(self)
+        other._is_unobserved, other._scopes, other._earlier_scopes = True, {}, {}
+        return other
+
     def samples(self, moments: syntax.Moments) -> Data:
         """The joint draws that stand for `mean` and `cov`."""
         assert moments.samples is not None
@@ -91,6 +99,8 @@ class Assembler:
 
     def observation(self, name: str) -> syntax.Observation | None:
         """What `observation` gives for a variable, or else the column of its name."""
+        if self._is_unobserved:
+            return None
         if name in self.spec.observation:
             return self.spec.observation[name].value
         if not self.data.has(name):

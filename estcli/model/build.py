@@ -176,6 +176,13 @@ class Problem:
         return self._hypotheses_and_scopes[0]
 
     @cached_property
+    def one_draw(self) -> Problem:
+        """The problem of a single draw, whose shape the likelihood alone gives."""
+        problem = Problem(self.spec, self)
+        problem._assembler = self._assembler.without_observation()
+        return problem
+
+    @cached_property
     def test(self) -> Test:
         from estcli.model.hypotheses import compile_test
 

@@ -163,13 +163,14 @@ def compile_test(assembler: Assembler, hypotheses: tuple[Hypothesis, ...], scope
         at = {name: x for each in scopes for name, x in assembler.values_of_unknowns(each, test.at, "at").items()}
         _check_true_values(test, at, hypotheses)
         result = replace(result, at=at)
-    if test.alpha is not None:
-        result = replace(result, alpha=(alpha := scope.number(test.alpha, "`alpha`")))
-        if not 0 < alpha < 1:
-            raise Invalid(
-                f"`alpha` is a probability between 0 and 1, such as 0.05, not {alpha:g}.", test.alpha.location
-            )
-    if test.threshold is not None:
+    result = replace(result, alpha=_rate(test.alpha, "alpha", scope), beta=_rate(test.beta, "beta", scope))
+    if test.run_length is not None:
+        result = replace(result, run_length=(length := scope.number(test.run_length, "`run_length`")))
+        if not 1 < length < np.inf:
+            raise Invalid(f"`run_length` is a number of draws above 1, not {length:g}.", test.run_length.location)
+    if test.threshold is not None and test.rule == "sequential":
+        result = replace(result, thresholds=_threshold_pair(test.threshold, scope))
+    elif test.threshold is not None:
         result = replace(result, threshold=(threshold := scope.number(test.threshold, "`threshold`")))
         if threshold < 0 and test.statistic is None:
             raise Invalid(
@@ -189,6 +190,26 @@ def compile_test(assembler: Assembler, hypotheses: tuple[Hypothesis, ...], scope
             )
         result = replace(result, statistic=statistic)
     return result
+
+
+def _rate(formula: syntax.Formula | None, key: str, scope: Scope) -> float | None:
+    if formula is None:
+        return None
+    rate = scope.number(formula, f"`{key}`")
+    if not 0 < rate < 1:
+        raise Invalid(f"`{key}` is a probability between 0 and 1, such as 0.05, not {rate:g}.", formula.location)
+    return rate
+
+
+def _threshold_pair(formula: syntax.Formula, scope: Scope) -> tuple[float, float]:
+    pair = scope.fixed(formula, "`threshold`")
+    if pair.shape != (2,) or not 0 < pair[0] <= pair[1] < np.inf:
+        raise Invalid(
+            "A sequential test's `threshold` is [low, high], such as [0.1, 20]: two positive values of the ratio,"
+            " not of its logarithm.",
+            formula.location,
+        )
+    return float(pair[0]), float(pair[1])
 
 
 def _check_true_values(test: syntax.Test, at: dict[str, np.ndarray], hypotheses: tuple[Hypothesis, ...]) -> None:

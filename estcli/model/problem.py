@@ -48,6 +48,9 @@ class Test:
     composite: str | None = None
     statistic: Expr | None = None  # of the observed symbols
     location: Location | None = None
+    thresholds: tuple[float, float] | None = None  # of a sequential test
+    beta: float | None = None
+    run_length: float | None = None
     at: Mapping[str, np.ndarray] | None = None  # the true value of every unknown that either hypothesis leaves free
 
 

@@ -16,7 +16,7 @@ ROC_ROWS = 21
 LARGEST_CONFUSION = 5  # hypotheses whose matrix fits in 80 columns
 MOST_LISTED = 5  # confusions, or probabilities of hypotheses, where there are too many to show
 WIDEST_PLAIN_RATIO = 14  # the log of a threshold past which the rule is given for log L
-RULES = {"ml": "ML", "map": "MAP", "aic": "AIC", "bic": "BIC", "neyman_pearson": "Neyman-Pearson"}
+RULES = {"ml": "ML", "map": "MAP", "aic": "AIC", "bic": "BIC", "cusum": "CUSUM", "neyman_pearson": "Neyman-Pearson"}
 SCORES = {"log_likelihood": "log likelihood", "aic": "AIC", "bic": "BIC", "weight": "weight"}
 RATES = {"type_i": "type I", "type_ii": "type II", "p_value": "p-value"}
 RULE, DECISION, P_ERROR, BIT_ERROR = (f"{MARGIN}{label:10}" for label in ("Rule:", "Decision:", "P(error):", "BER:"))
@@ -26,7 +26,9 @@ def decision_blocks(outcome: Outcome) -> Iterator[Block]:
     figures = Figures(outcome)
     yield Line()
     yield Line(_rule(figures), "bold", RULE)
-    if "decision" in outcome:
+    if "stopped_at" in outcome:
+        yield Line(_stop(outcome), "bold", DECISION)
+    elif "decision" in outcome:
         yield Line(figures.show("decision") + _caution(outcome), "bold", DECISION)
     if "p_error" in outcome:
         yield Line(figures.answer("p_error"), "bold", P_ERROR)
@@ -41,7 +43,7 @@ def decision_blocks(outcome: Outcome) -> Iterator[Block]:
 def _rule(figures: Figures) -> str:
     """On the observation or a plain statistic where that is known, and on the threshold as it is printed below."""
     outcome = figures.outcome
-    if "region" in outcome or not figures.show("threshold"):
+    if "region" in outcome or outcome.get("rule") in ("sequential", "cusum") or not figures.show("threshold"):
         return outcome.get("rule_in_words", "")
     log_threshold = outcome.get("log_threshold")
     if log_threshold is None:
@@ -53,6 +55,12 @@ def _rule(figures: Figures) -> str:
     if "plain_rule" in outcome:
         condition = f"{outcome['plain_rule']['in_words']}, that is, when {condition}"
     return f"say {figures.show('hypotheses', 1)} when {condition}"
+
+
+def _stop(outcome: Outcome) -> str:
+    if outcome["stopped_at"] is None:
+        return "none yet: the test needs more draws"
+    return f"{one_line(outcome['decision'])}, at draw {outcome['stopped_at']:,}"
 
 
 def _caution(outcome: Outcome) -> str:
@@ -111,6 +119,10 @@ def _details(figures: Figures) -> Iterator[tuple[str, str]]:
     if "plain_rule" in outcome:
         yield one_line(outcome["plain_rule"]["statistic"]), figures.show("plain_rule", "observed")
         yield "weights", figures.show("plain_rule", "weights")
+    for i, name in enumerate(outcome["hypotheses"] if "mean_draws" in outcome else ()):
+        yield f"mean draws under {one_line(name)}", figures.measured("mean_draws", i)
+    yield "mean draws to a false alarm", figures.measured("run_length")
+    yield "mean delay", figures.measured("delay")
     yield "statistic", figures.measured("statistic")
     yield "likelihood ratio", _with_log(figures, "ratio")
     yield "threshold", _with_log(figures, "threshold")

@@ -9,7 +9,7 @@ from estcli.detection.laws.base import Sampling
 from estcli.detection.laws.choice import detector_methods
 from estcli.detection.observed import is_censored, log_likelihoods
 from estcli.detection.plain import simple_rule
-from estcli.detection.rules import CRITERIA, as_called, choose_rule
+from estcli.detection.rules import CRITERIA, SEQUENTIAL, as_called, choose_rule
 from estcli.errors import Inapplicable
 from estcli.options import Options
 from estcli.results import LrtResult
@@ -22,10 +22,14 @@ MOST_UNASKED = 16  # values of a family, among which `solve` tests without being
 
 def solve(problem: Problem, options: Options) -> LrtResult:
     """The decision at the observation, and how often the test errs."""
+    if (test := as_called(problem.test, options)).rule in SEQUENTIAL:
+        from estcli.detection import sequential
+
+        return sequential.solve(problem, test)
     hypotheses = problem.hypotheses
     if options.is_side_by_side and _is_estimation(problem):
         raise Inapplicable(f"The unknown has {len(hypotheses):,} values. `estcli lrt` tests among them.")
-    if not all(hypothesis.is_simple for hypothesis in hypotheses) or as_called(problem.test, options).rule in CRITERIA:
+    if not all(hypothesis.is_simple for hypothesis in hypotheses) or test.rule in CRITERIA:
         from estcli.detection import composite
 
         return composite.solve(problem, options)

@@ -226,6 +226,11 @@ _COSTS = record(
 
 
 def _test(fields: Fields, entry: Entry[Node]) -> syntax.Test:
+    if fields.get("rule") in _SEQUENTIAL_KEYS:
+        return _sequential_test(fields, entry)
+    for key, rule in (("beta", "sequential"), ("run_length", "cusum")):
+        if key in fields:
+            raise Invalid(f"`{key}` goes with `rule: {rule}`.", mapping(entry)[key].location)
     at_most_one(entry, ["rule", "threshold", "alpha"])
     at_most_one(entry, ["costs", "threshold", "alpha", *([] if fields.get("rule") == "minimax" else ["rule"])])
     if "statistic" in fields and fields.keys() & {"rule", "costs"}:
@@ -233,11 +238,24 @@ def _test(fields: Fields, entry: Entry[Node]) -> syntax.Test:
     return syntax.Test(entry.location, **fields)
 
 
+_SEQUENTIAL_KEYS = {"sequential": (["threshold"], ["alpha", "beta"]), "cusum": (["threshold"], ["run_length"])}
+
+
+def _sequential_test(fields: Fields, entry: Entry[Node]) -> syntax.Test:
+    ways = _SEQUENTIAL_KEYS[fields["rule"]]
+    if sorted(fields.keys() - {"rule"}) not in ways:
+        choices = ", or ".join(map(listed, ways))
+        raise Invalid(f"`rule: {fields['rule']}` takes {choices}, and nothing else.", entry.location)
+    return syntax.Test(entry.location, **fields)
+
+
 _TEST = record(
     {
-        "rule": (choice("ml", "map", "minimax", "aic", "bic"), "How the threshold is set."),
-        "threshold": (FORMULA, "Say the second hypothesis where the ratio exceeds this."),
-        "alpha": (FORMULA, "The false-alarm probability of a Neyman-Pearson test."),
+        "rule": (choice("ml", "map", "minimax", "aic", "bic", "sequential", "cusum"), "How the threshold is set."),
+        "threshold": (FORMULA, "Say the second hypothesis where the ratio exceeds this. Sequential: [low, high]."),
+        "alpha": (FORMULA, "The false-alarm probability of a Neyman-Pearson or a sequential test."),
+        "beta": (FORMULA, "The probability of a miss in a sequential test."),
+        "run_length": (FORMULA, "The mean number of draws to a CUSUM's false alarm."),
         "costs": (either(FORMULA, _COSTS), "The costs of the two errors, or a matrix costs[said][true]."),
         "composite": (choice("maximize", "integrate"), "What to do with the unknowns that a hypothesis leaves free."),
         "statistic": (FORMULA, "A formula of the observed variables that stands in for the ratio."),

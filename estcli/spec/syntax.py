@@ -274,12 +274,14 @@ class Costs(Syntax):
 
 
 class Test(Syntax):
-    """At most one of `rule`, `threshold`, `alpha` and `costs` is set, but that minimax may have costs."""
+    """One of `rule`, `threshold`, `alpha` and `costs` at most, but that minimax and sequential rules take others."""
 
     location: Location
-    rule: str | None = None  # ml, map, minimax, aic or bic
+    rule: str | None = None  # ml, map, minimax, aic, bic, sequential or cusum
     threshold: Formula | None = None
     alpha: Formula | None = None
+    beta: Formula | None = None
+    run_length: Formula | None = None
     costs: Costs | Formula | None = None  # a Formula is the matrix costs[said][true]
     composite: str | None = None  # maximize or integrate
     statistic: Formula | None = None

@@ -177,6 +177,18 @@ class Pushforward(ABC):
             parts.append(part.take(exists & (length >= 0 if self.is_lattice else length > 0)))
         return Pieces.joined(parts).in_order()
 
+    def binned(self, levels: np.ndarray) -> Pieces:
+        """On the line, the whole range grouped by how many of these rising levels g exceeds."""
+        g = self.ends(self.pieces)
+        ends = np.take_along_axis(self.pieces.ends, np.argsort(g), 1).T  # in the order in which g rises
+        first, last = np.searchsorted(levels, np.sort(g).T)
+        source, place = repeats(last - first + 1)
+        cell, group, (start, stop) = self.pieces.cell[source], first[source] + place, ends[:, source]
+        (inner,) = np.nonzero(place)
+        crossings = self._crossings(cell[inner], ends[:, source[inner]], levels[group[inner] - 1], 0 * inner)[0]
+        start[inner] = stop[inner - 1] = crossings
+        return Pieces(cell, np.minimum(start, stop), np.maximum(start, stop), group).take(start != stop)
+
     def _integrate(self, pieces: Pieces, density: int, tilt: float = 0.0) -> tuple[Sums, np.ndarray]:
         """The sums on each panel of the density times exp(tilt g), and each group's log total."""
 

@@ -23,6 +23,7 @@ DEFAULT_TOLERANCE = 0.01
 MOST_EFFORT = 100  # so that a tolerance below 0.001 costs no more than that one
 
 T = TypeVar("T")
+LogTails = Callable[[np.ndarray, int], np.ndarray]
 Attempts = Iterable[Callable[[], T | None]]  # methods, best first. One that doesn't fit gives None
 
 
@@ -183,6 +184,20 @@ class Law(ABC):
         """The atom nearest to t of those strictly between low and high, if there is one."""
         return None
 
+    def atoms(self, reach: float, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """The values and the masses of those that lie within `reach` of 0."""
+        values = [-reach]
+        while (atom := self.atom_near(values[-1], values[-1] + self.resolution, reach)) is not None:
+            values.append(atom)
+            if len(values) > most:
+                raise NotConverged("The statistic takes too many separate values to follow each.")
+        return np.array(values[1:]), np.array([self.split(t).at.value for t in values[1:]])
+
+    def log_tails(self, levels: np.ndarray, side: int) -> np.ndarray:
+        """[value or error, level]: the logs of the mass above (1) or below (-1) each level, and of its error."""
+        splits = ((t, self.split(t)) for t in levels.tolist())
+        return np.transpose([(x.above if side > 0 else x.below).widened(self.log_left_out(t, side)) for t, x in splits])
+
     def log_left_out(self, t: float, side: int) -> float:
         """A bound on the mass above (1) or below (-1) t that lies deeper in a tail than the law was followed."""
         return -math.inf
@@ -191,8 +206,8 @@ class Law(ABC):
 class Refined(Law):
     """A law that a search may ask roughly, and whose final splits are found with more care."""
 
-    def __init__(self, rough: Law, split: Callable[[float], Split]) -> None:
-        self.rough, self._split = rough, split
+    def __init__(self, rough: Law, split: Callable[[float], Split], log_tails: LogTails | None = None) -> None:
+        self.rough, self._split, self._log_tails = rough, split, log_tails
         self.centre, self.spread, self.resolution = rough.centre, rough.spread, rough.resolution
 
     def split(self, t: float) -> Split:
@@ -203,6 +218,9 @@ class Refined(Law):
 
     def atom_near(self, t: float, low: float, high: float) -> float | None:
         return self.rough.atom_near(t, low, high)
+
+    def log_tails(self, levels: np.ndarray, side: int) -> np.ndarray:
+        return (self._log_tails or super().log_tails)(levels, side)
 
     def log_left_out(self, t: float, side: int) -> float:
         return self.rough.log_left_out(t, side)

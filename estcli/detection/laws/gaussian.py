@@ -85,6 +85,11 @@ class Normal(Law):
             False,
         )
 
+    def log_tails(self, levels: np.ndarray, side: int) -> np.ndarray:
+        z = side * (self.centre - levels) / self.spread
+        logs = evaluate(log_Phi(constant(z)))
+        return np.array([logs, logs + np.log(self.resolution / self.spread + ROUNDING * (1 + np.minimum(z, 0) ** 2))])
+
 
 def gaussian_detector(models: Sequence[Model], statistic: Expr | None) -> Detector | None:
     """None unless the data are normal, and the statistic, if there is one, is a polynomial of degree 2 at most."""

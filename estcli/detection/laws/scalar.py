@@ -26,7 +26,7 @@ from estcli.detection.laws.base import (
 from estcli.detection.laws.regions import region_of
 from estcli.detection.laws.sums.law import area_of
 from estcli.detection.laws.sums.terms import ScalarTerms
-from estcli.detection.laws.tables import Table, area_between
+from estcli.detection.laws.tables import Table, area_between, running_log_sums
 from estcli.errors import NotConverged
 from estcli.method import Method
 from estcli.univariate.interpolant import Curves, Domain, Precision, read_curves
@@ -83,7 +83,7 @@ def with_depth(build: Callable[[Sequence[float]], Detector], depths: Sequence[fl
         is_blurred = not (share or split.is_atom) and split.at.log > split.above.log + MARGIN > -math.inf
         return detector.region(t, share) if detector.region and is_sure and not is_blurred else None
 
-    laws = [Refined(law, partial(split, h)) for h, law in enumerate(first.laws)]
+    laws = [Refined(law, partial(split, h), law.log_tails) for h, law in enumerate(first.laws)]
     return first._replace(laws=laws, region=first.region and region)
 
 
@@ -120,6 +120,14 @@ class ScalarLaw(Law):
             Chance.of_log(log, error + 2e-14 * abs(log)) for log, error in zip(logs, accuracies, strict=True)
         )
         return Split(below, at, above, bool(scalar.is_atom(pieces.take(pieces.group == AT)).any()))
+
+    def log_tails(self, levels: np.ndarray, side: int) -> np.ndarray:
+        if self.counts.sum() > 1 or self.scalar.is_lattice:
+            return super().log_tails(levels, side)
+        rising, places = np.unique(levels, return_inverse=True)
+        logs, accuracies = self.scalar.log_masses(self.scalar.binned(rising), self.hypothesis, len(rising) + 1)
+        tails, errors = (running_log_sums(terms)[side > 0][1 + places] for terms in (logs, logs + np.log(accuracies)))
+        return np.array([tails, np.logaddexp(errors, self.log_left_out(rising[-(side < 0)], side))])
 
     def _none_and_some(self, log_part: np.ndarray, log_rest: np.ndarray) -> tuple[float, float]:
         """The log chances that none of the terms is in a part, and that some are, given the part or the rest."""

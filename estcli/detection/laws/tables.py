@@ -50,6 +50,17 @@ class Table(Law):
     def atom_near(self, t: float, low: float, high: float) -> float | None:
         return nearest_between(self.values, t, low, high)
 
+    def atoms(self, reach: float, most: int) -> tuple[np.ndarray, np.ndarray]:
+        is_near = (np.abs(self.values) < reach) & (np.exp(self.log_masses) > 0)
+        values, masses = self.values[is_near], np.exp(self.log_masses[is_near])
+        starts = np.flatnonzero(np.diff(values, prepend=-np.inf) > self.resolution)
+        return values[starts], np.add.reduceat(masses, starts) if starts.size else masses
+
+    def log_tails(self, levels: np.ndarray, side: int) -> np.ndarray:
+        start, stop = self.places(levels)
+        logs = self._above[stop] if side > 0 else self._below[start]
+        return np.array([logs, np.logaddexp(logs + np.log(self.accuracy), self.log_missing)])
+
     def error_of_mean(self, deviations: np.ndarray) -> float:
         """That of the mean of a probability for each value, from their deviations about it."""
         return self.accuracy + math.exp(self.log_missing)

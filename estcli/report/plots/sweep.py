@@ -81,10 +81,14 @@ def _numbers(outcome: Outcome) -> Iterator[tuple[str, str, Any]]:
         ("error probability", "type_ii", "type II"),
         ("error probability", "p_error", "symbols" if "bit_error_rate" in outcome else "overall"),
         ("error probability", "bit_error_rate", "bits"),
+        ("mean draws to a false alarm", "run_length", "run length"),
+        ("mean delay", "delay", "delay"),
         ("log ratio", "log_ratio", "log ratio"),
     ):
         if outcome.get(field) is not None:
             yield quantity, label, outcome[field]
+    for hypothesis, draws in zip(outcome.get("hypotheses", ()), outcome.get("mean_draws", ()), strict=False):
+        yield "mean draws", f"under {hypothesis}", draws
 
 
 def _entries(name: str, value: Any) -> list[tuple[str, Any]]:

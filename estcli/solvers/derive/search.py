@@ -306,6 +306,8 @@ class Search:
         def work(algebra: Algebra) -> Answer:
             if result.rule == "neyman_pearson":
                 return algebra.test.rule_of_size(algebra.setting_of_test("alpha", self.options))
+            if result.rule in ("sequential", "cusum"):
+                raise NoFormula("the test adds up the log ratio until it reaches a threshold")
             if result.rule == "minimax":
                 raise NoFormula("the threshold has no closed form")
             return algebra.test.rule(algebra.log_threshold(result.rule, self.options))

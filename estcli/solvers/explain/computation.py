@@ -98,6 +98,9 @@ def _test_lines(problem: Problem, data: str, result: Outcome) -> Iterator[str]:
     if result.get("rule") in ("aic", "bic"):
         charge = "2 k" if result["rule"] == "aic" else "k log n"
         yield f"lrt: says the hypothesis h with the least {charge} - 2 log f({data} | h), where k values are fitted"
+    elif result.get("rule") in ("sequential", "cusum"):
+        yield f"lrt: adds up each draw's log(f({data} | {names[1]}) / f({data} | {names[0]})),"
+        yield "  never going below 0, up to the threshold" if result["rule"] == "cusum" else "  as far as a threshold"
     elif len(names) > 2:
         yield f"lrt: f({data} | h) for each hypothesis h, weighted by the rule's probabilities and costs"
     elif test and test.statistic:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from estcli.detection.rules import SEQUENTIAL
 from estcli.digits import Accuracy, reading
 from estcli.graph.expr import Expr
 from estcli.graph.program import Program, evaluate
@@ -23,10 +24,13 @@ if TYPE_CHECKING:
     from estcli.model.build import Problem
 
 DRAWS, DRAWN_NUMBERS, BINS, SCATTERED = 40_000, 4_000_000, 70, 1500
+SIMULATED_PATHS = 4
 SMALL_ERROR = 1e-3  # a type I error below this is lost on a linear axis
 
 
 def decision_pictures(problem: Problem, result: Outcome, options: Options) -> list[Picture]:
+    if result.get("rule") in SEQUENTIAL:
+        return [_course(problem, result, options)]
     models = {h.name: _fitted(h.model, result.get("fits", {}).get(h.name, {})) for h in problem.hypotheses}
     drawable = {name: model for name, model in models.items() if model.complete.has_proper_prior}
     observed, found = problem.hypotheses[0].model.observed, []
@@ -46,6 +50,32 @@ def decision_pictures(problem: Problem, result: Outcome, options: Options) -> li
     if "roc" in result:
         found.append(_roc(result))
     return found
+
+
+def _course(problem: Problem, result: Outcome, options: Options) -> Picture:
+    """The path of a sequential test between its thresholds. With no observation, a few under each hypothesis."""
+    from estcli.detection.sequential.path import observed_path, path_of
+
+    is_cusum, rng = result["rule"] == "cusum", np.random.default_rng(options.seed)
+    levels = np.ravel(result["log_threshold"]).tolist()
+    low, high = (-np.inf, *levels) if is_cusum else levels
+    seen = observed_path(problem, is_cusum=is_cusum)
+    paths = [("observed", seen)] if seen else []
+    longest = min(int(4 * max(np.array(result.get("mean_draws") or [result["delay"]], float).clip(0, DRAWS))), DRAWS)
+    for h in () if seen else problem.one_draw.hypotheses * SIMULATED_PATHS:
+        paths.append((f"under {h.name}", path_of(problem, h.model.simulate(rng, longest), is_cusum=is_cusum)))
+    series: list[Series] = []
+    for label, path in paths:
+        count = (path.stop(low, high) or (None,))[0]
+        values = np.append(0, np.nan_to_num(path.values[:count], posinf=high, neginf=low))
+        is_new = all(label != other.label for other in series)
+        series.append(Series(label if is_new else "", np.arange(len(values)), values, like=None if is_new else label))
+    end = max(len(each.x) for each in series)
+    for name, level in zip(result["hypotheses"][-len(levels) :], levels, strict=True):
+        series.append(Series(f"say {name}", [0, end], [level, level]))
+    title = "CUSUM" if is_cusum else "Sequential test"
+    markers = [("stopped at", result["stopped_at"])] if result.get("stopped_at") else []
+    return Picture(title + " (simulated)" * (not seen), "draws", "S" if is_cusum else "log L", series, markers)
 
 
 def _fitted(model: Model, fit: Mapping[str, Any]) -> Model:
