@@ -49,6 +49,11 @@ def psk_rates(m, snr):
 RATES = {"pam": pam_rates, "qam": qam_rates, "psk": psk_rates}
 
 
+def faded(kind, m, snr, power):
+    logs = np.arange(-32, 4.5, 0.125)  # of the gain's power, in which the trapezoid rule converges geometrically
+    return sum(RATES[kind](m, snr * g) * power.pdf(g) * g / 8 for g in np.exp(logs))
+
+
 def assert_rates(result, exact, accuracy=1e-7):
     for field, rate in zip(("p_error", "bit_error_rate"), exact, strict=True):
         assert abs(result[field] - rate) <= result["error"][field] + 1e-11 * rate < accuracy * rate
@@ -70,12 +75,47 @@ def test_rates_in_white_noise(run, kind, m, snr):
         ("qam", 64, '"complex_normal(1j, var=0.2)"', stats.ncx2(2, 10, scale=0.1)),
         ("psk", 8, DIVERSITY, stats.gamma(3)),
         ("pam", 4, '"weibull(3, 1)"', stats.weibull_min(1.5)),
+        ("qam", 16, '{dist: "nakagami(2, 1)", size: 4}', stats.gamma(8, scale=0.5)),
     ],
 )
 def test_rates_in_fading(run, kind, m, gain, power):
-    logs = np.arange(-32, 4.5, 0.125)  # of the gain's power, in which the trapezoid rule converges geometrically
-    exact = sum(RATES[kind](m, 50 * g) * power.pdf(g) * g / 8 for g in np.exp(logs))
-    assert_rates(run("lrt", spec(f"{kind}({m})", 1 / 50, gain)), exact, 1e-5)
+    assert_rates(run("lrt", spec(f"{kind}({m})", 1 / 50, gain)), faded(kind, m, 50, power), 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("laws", "snr"),
+    [
+        ('{g: "h + complex_normal(0, var=0.1)", y: "h*x + complex_normal(0, var=0.01)"}', 1 / 0.111),
+        ('{y: "h*[1, x] + complex_normal(0, var=0.1)"}', 1 / 0.21),
+    ],
+    ids=["an estimated channel", "differential keying"],
+)
+def test_a_latent_gain_is_known_through_a_noisy_copy(run, laws, snr):
+    text = f'prior: {{x: psk(4)}}\nlatent: {{h: "complex_normal(0, var=1)"}}\nlikelihood: {laws}'
+    assert_rates(run("lrt", text), faded("qam", 4, snr, stats.expon()))
+
+
+def test_latent_interference_adds_to_the_noise(run):
+    text = spec("qam(16)", 0.01, more='latent: {u: "complex_normal(0, var=0.03)"}').replace("x + ", "x + u + ")
+    assert_rates(run("lrt", text), qam_rates(16, 25))
+
+
+def test_a_gain_may_have_a_latent_mean_power(run):
+    text = spec("qam(4)", 0.02, '"complex_normal(0, var=1/s)"', 'latent: {s: "gamma(6, rate=1)"}')
+    assert_rates(run("lrt", text), faded("qam", 4, 50, stats.lomax(6)), 1e-5)
+
+
+def test_listed_hypotheses_fade_too(run):
+    listed = ", ".join(f"s{k}: {{given: {{x: 1j^{k}}}, probability: 0.25}}" for k in range(4))
+    result = run("lrt", spec("complex_flat", 0.1, '"complex_normal(0, var=1)"', f"hypotheses: {{{listed}}}"))
+    assert result["p_error"] == pytest.approx(faded("qam", 4, 10, stats.expon())[0], rel=1e-8)
+
+
+def test_sampled_rates_have_errors_of_their_own_size(run):
+    """Two symbols through one gain span four dimensions. Each bit is as in QPSK alone."""
+    result = run("lrt", spec("{dist: psk(4), size: 2}", 0.2, '"complex_normal(0, var=1)"'), "--tolerance", 0.02)
+    exact = faded("qam", 4, 5, stats.expon())[1]
+    assert abs(result["bit_error_rate"] - exact) < result["error"]["bit_error_rate"] < 0.07 * exact
 
 
 def test_a_turned_and_scaled_constellation_keeps_its_bits(run):

@@ -23,8 +23,10 @@ from estcli.detection.criteria import with_scores
 from estcli.detection.laws.base import Attempts, Detector, Law, Sampling, Seen
 from estcli.detection.laws.choice import detector_methods
 from estcli.detection.laws.gaussian import gaussian_detector
-from estcli.detection.m_ary.decision import Confusion, among_several
+from estcli.detection.m_ary import plane_methods
+from estcli.detection.m_ary.decision import Errors, among_several
 from estcli.detection.m_ary.sampled import listed_confusion
+from estcli.detection.m_ary.signals import signals_of
 from estcli.detection.observed import is_censored, log_ratio_of
 from estcli.detection.plain import Equivalent, traced_rule
 from estcli.detection.rules import Rule, as_called, choose_rule
@@ -32,6 +34,7 @@ from estcli.detection.thresholds import Threshold, find_threshold
 from estcli.errors import Inapplicable, NotConverged
 from estcli.method import Method, joined
 from estcli.model.model import Model
+from estcli.model.problem import Hypothesis
 from estcli.options import Options
 from estcli.results import LrtResult
 
@@ -66,7 +69,8 @@ def solve(problem: Problem, options: Options) -> LrtResult:
         result = _between_two(problem, scores, fits, rule, options)
     else:
         obstacle = NOT_SINGLE if is_generalised else _obstacle(scores)
-        result = among_several(rule, options, _log_scores(fits), obstacle, _confusion_methods(scores, rule, options))
+        methods = _confusion_methods(hypotheses, scores, rule, options)
+        result = among_several(rule, options, _log_scores(fits), obstacle, methods)
     kind = [GENERALISED] if is_generalised else [BAYES_FACTOR] * any(score.model.unknowns for score in scores)
     kind += [LATENT] * any(score.model.latent for score in scores)
     result = result._replace(method=joined("; ", [*kind, result.method]))
@@ -149,8 +153,12 @@ def _scored_methods(
     yield partial(simulation.simulated_detector, scorer, sampling)
 
 
-def _confusion_methods(scores: Sequence[Score], rule: Rule, options: Options) -> Attempts[Confusion]:
+def _confusion_methods(
+    hypotheses: Sequence[Hypothesis], scores: Sequence[Score], rule: Rule, options: Options
+) -> Attempts[Errors]:
     """Under Bayes factors."""
+    if not any(score.model.unknowns for score in scores):
+        yield from plane_methods(signals_of(hypotheses), rule)
     scorer = scorer_of(scores)
     if scorer:
         yield lambda: listed_confusion(exact.evidence_outcomes(scorer), rule, RESOLUTION)

@@ -33,7 +33,7 @@ from estcli.detection.laws.sampled import (
     ratio_laws,
 )
 from estcli.detection.laws.tables import tables_detector
-from estcli.detection.m_ary.decision import Confusion
+from estcli.detection.m_ary.decision import Rates
 from estcli.detection.m_ary.sampled import pooled_confusion
 from estcli.detection.observed import log_ratios
 from estcli.detection.rules import Rule
@@ -81,7 +81,7 @@ def _marginals(scorer: Scorer) -> Mixture:
     return mixture
 
 
-def sampled_confusion(scorer: Scorer, rule: Rule, sampling: Sampling) -> Confusion:
+def sampled_confusion(scorer: Scorer, rule: Rule, sampling: Sampling) -> Rates:
     """Under Bayes factors."""
     return pooled_confusion(_marginals(scorer), rule, sampling, _limits(scorer))
 

@@ -10,7 +10,8 @@ from __future__ import annotations
 import numpy as np
 
 from estcli.detection.m_ary.decision import Confusion, ConfusionRows, Rows, method_for
-from estcli.detection.m_ary.signals import Fading, Signals
+from estcli.detection.m_ary.fading import Fading
+from estcli.detection.m_ary.signals import Signals
 from estcli.univariate.panels import integrate_panels
 
 UNDERFLOW = 1500  # a squared distance, beyond which a normal mass is below the least double
@@ -19,7 +20,7 @@ FADED_ANGLE = 30.0  # in x: 1 / cosh(x) has then fallen below the wedge's error
 WEDGE_ERROR = 1e-11  # relative
 FAINT = 1e-13  # of the constellation's size: a difference that its rounding may make
 RIVALS = 16  # that are added at a time to those that bound a region
-BLOCK_ENTRIES = 2**18
+BLOCK_ENTRIES, BATCH_WEDGES = 2**18, 256  # so that their arrays stay in the cache
 
 Edges = tuple[np.ndarray, np.ndarray, np.ndarray]  # normals . (y - its point) <= limits, and each edge's ends along it
 
@@ -138,13 +139,18 @@ def wedge(depth: np.ndarray, start: np.ndarray, fading: Fading | None) -> np.nda
     wedges, copies = np.unique(rounded[0] + 1j * rounded[1], return_inverse=True)
     low, high = np.arcsinh(np.hypot(wedges.imag, np.array([[0], [FADED]])) / wedges.real)
 
-    def log_integrand(which: np.ndarray, x: np.ndarray) -> np.ndarray:
-        s = (wedges.real[which, None] * np.cosh(x)) ** 2 / 2
-        return (fading.log_laplace(s) if fading else -s) - np.log(np.cosh(x))
+    high = low + FADED_ANGLE if fading else high
 
-    masses, count = np.zeros(depth.shape), len(wedges)
-    if count:
-        high = low + FADED_ANGLE if fading else high
-        log_totals = integrate_panels(log_integrand, low, high, np.arange(count), count, 1e-8).log_total
-        masses[is_seen] = np.exp(log_totals)[copies] / (2 * np.pi)
+    def log_totals(rows: np.ndarray) -> np.ndarray:
+        def log_integrand(which: np.ndarray, x: np.ndarray) -> np.ndarray:
+            stretch = np.cosh(x)
+            s = (wedges.real[rows[which], None] * stretch) ** 2 / 2
+            return (fading.log_laplace(s) if fading else -s) - np.log(stretch)
+
+        return integrate_panels(log_integrand, low[rows], high[rows], np.arange(len(rows)), len(rows), 1e-8).log_total
+
+    masses = np.zeros(depth.shape)
+    if len(wedges):
+        batches = np.array_split(np.arange(len(wedges)), -(-len(wedges) // BATCH_WEDGES))
+        masses[is_seen] = np.exp(np.concatenate(list(map(log_totals, batches))))[copies] / (2 * np.pi)
     return masses

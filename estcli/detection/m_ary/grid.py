@@ -7,6 +7,7 @@ the distances from the true level to the boundaries, of which an even grid has f
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
@@ -24,9 +25,12 @@ class _Axis:
         self.levels, self.slack = _distinct(coordinates, slack), slack
         self.places = np.searchsorted(self.levels, coordinates, "right") - 1
         self.boundaries = (self.levels[1:] + self.levels[:-1]) / 2
+
+    @cached_property
+    def distances(self) -> np.ndarray:
         rows = np.array_split(self.levels, -(-len(self.levels) // 64))
-        found = [_distinct(np.abs(self.boundaries - part[:, None]).ravel(), slack) for part in rows]
-        self.distances = _distinct(np.concatenate(found), slack)
+        found = [_distinct(np.abs(self.boundaries - part[:, None]).ravel(), self.slack) for part in rows]
+        return _distinct(np.concatenate(found), self.slack)
 
     def cells(self, tails: np.ndarray, level: int) -> np.ndarray:
         """From tails[value or error, tail, ...] to the same for each cell, where this is the true level."""

@@ -18,7 +18,7 @@ from estcli.detection.laws.sampled import (
     drawable,
     size_of,
 )
-from estcli.detection.m_ary.decision import Confusion
+from estcli.detection.m_ary.decision import Confusion, Rates, losses
 from estcli.detection.rules import Rule, decide, log_weights_of
 from estcli.graph.expr import constant
 from estcli.graph.special.normal import Phi
@@ -40,7 +40,7 @@ def listed_confusion(outcomes: Outcomes | None, rule: Rule, slack: float = 0.0) 
     return Confusion(matrix, outcomes.accuracy * matrix + np.exp(outcomes.log_missing), LISTED)
 
 
-def sampled_confusion(models: Sequence[Model], rule: Rule, sampling: Sampling) -> Confusion | None:
+def sampled_confusion(models: Sequence[Model], rule: Rule, sampling: Sampling) -> Rates | None:
     expanded = drawable(models)
     if expanded is None:
         return None
@@ -52,7 +52,7 @@ def sampled_confusion(models: Sequence[Model], rule: Rule, sampling: Sampling) -
     return pooled_confusion(Mixture([Laws(model.observed) for model in expanded], defensive=0), rule, sampling, limits)
 
 
-def pooled_confusion(mixture: Mixture, rule: Rule, sampling: Sampling, limits: Limits) -> Confusion:
+def pooled_confusion(mixture: Mixture, rule: Rule, sampling: Sampling, limits: Limits) -> Rates:
     """From an even mixture of the hypotheses. Each draw serves them all, weighted by their densities over its own."""
     rng, count = sampling.generator(0), mixture.count
 
@@ -74,7 +74,24 @@ def pooled_confusion(mixture: Mixture, rule: Rule, sampling: Sampling, limits: L
         matrix, error, _ = confusion_of(draws)
         return list(map(Chance.of, matrix.flat, error.flat))
 
-    return confusion_of(draw_until_precise(draw, rates_of, sampling, limits))
+    draws = draw_until_precise(draw, rates_of, sampling, limits)
+    matrix, error, method = confusion_of(draws)
+    return Rates(_mean_losses(rule, draws), method, np.array([np.minimum(matrix, 1), error]))
+
+
+def _mean_losses(rule: Rule, draws: Draws) -> dict[str, np.ndarray]:
+    """With the errors of the draws' own losses. The sum of the matrix's errors would be far too large."""
+    if rule.priors is None:
+        return {}
+    said, weights = draws.values[:, 0].astype(int), draws.values[:, 1:] / draws.values[:, 1:].sum(0)
+    trues, found = np.arange(len(rule.priors)), {}
+    for name, table in losses(rule, trues, trues[:, None]).items():  # [said, true]
+        loss = table[said]
+        means = (weights * loss).sum(0)
+        error = STANDARD_ERRORS * np.linalg.norm((weights * (loss - means)) @ rule.priors)
+        unseen = UNSEEN * len(trues) / len(draws) * (np.ptp(1.0 * table, axis=0) * rule.priors).max()
+        found[name] = np.array([means @ rule.priors, max(error, unseen)])
+    return found
 
 
 def _sums(said: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:

@@ -1,44 +1,42 @@
 """Recognising known signals in the same normal noise. Once that is whitened they are points, perhaps with a gain.
 
-A gain that fades is observed, and has the same law under every hypothesis. If it only turns the points and scales their
-squared distances by G, the regions keep their shapes, and every error rate follows from the Laplace transform of G
-(Simon and Alouini, "Digital Communication over Fading Channels", 2000).
+A gain is made of data that are ancillary: their law is the same under every hypothesis. Those may be a channel that the
+receiver knows, its estimate of one, or the symbol before in differential keying.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from estcli.detection.laws.gaussian import Block, normal_blocks, polynomial_form
-from estcli.detection.observed import is_censored, values_of
-from estcli.errors import NotConverged
+from estcli.detection.laws.conditioning.ancillary import ancillaries, is_same_spread
+from estcli.detection.laws.gaussian import Block, normal_blocks
+from estcli.detection.m_ary.fading import Fading, fading_of
+from estcli.detection.observed import is_censored, values_of, versions
+from estcli.distributions.base import Distribution
+from estcli.distributions.real import Normal
 from estcli.graph.analysis.breakpoints import PIECEWISE, breakpoints
-from estcli.graph.arithmetic import exp, square
-from estcli.graph.arrays import broadcast, concatenate, sum_to
-from estcli.graph.expr import Expr
-from estcli.graph.program import Program
-from estcli.graph.structure import degree, substitute
+from estcli.graph.arrays import broadcast, concatenate, stack
+from estcli.graph.expr import Expr, constant, fresh_variable
+from estcli.graph.matrices import matmul
+from estcli.graph.program import Program, evaluate
+from estcli.graph.structure import substitute
+from estcli.inference.gaussian.law import NormalLaw
 from estcli.inference.gaussian.least_squares import Span
 from estcli.inference.gaussian.recognize import whitened
-from estcli.inference.montecarlo.draws import draw_variables
+from estcli.inference.montecarlo.draws import Values, draw_variables
 from estcli.inference.target import Variable, ancestors_first
 from estcli.model.model import Model
 from estcli.model.problem import Hypothesis
-from estcli.options import Options
+from estcli.numerics.householder import triangular_factor
 
 PROBES = 32  # draws of the gains, at which the points must keep their shape
 SAME_SHAPE = 1e-9  # relative to their size: a mean's rounding, after a known interference has cancelled
-CLOSED_FORM_ERROR, AVERAGE_ERROR = 1e-12, 1e-7  # relative, of the transform
-COLUMNS = 2000  # values of the transform that are averaged at once
-
-
-class Fading(NamedTuple):
-    log_laplace: Callable[[np.ndarray], np.ndarray]  # s -> log E[exp(-s G)]
-    error: float  # relative
+SAME_LAW = 1e-13  # relative: the rounding of a mean or a covariance
+MOST_MODELS = 64  # values of one unknown that may each get a model of their own. Later work grows as their square
+MOST_REGRESSED = 64  # values of jointly normal data, among which ancillary ones are sought
 
 
 class Signals(NamedTuple):
@@ -46,21 +44,36 @@ class Signals(NamedTuple):
     fading: Fading | None = None
 
 
+class Offsets(NamedTuple):
+    """Each hypothesis's means less the first one's, in units of the noise, as formulas of the gains."""
+
+    gains: Sequence[Variable]
+    of_one: Callable[[int], Expr]
+    at: Callable[[Values], np.ndarray]  # [draw, hypothesis, entry], for a batch of the gains
+
+
 def signals_of(hypotheses: Sequence[Hypothesis]) -> Signals | None:
-    if any(hypothesis.whole.latent for hypothesis in hypotheses):
+    whole = hypotheses[0].whole
+    if is_censored(whole):
         return None
-    if hypotheses[0].value:
-        return _of_values(hypotheses[0].whole, values_of(hypotheses))
-    blocks = normal_blocks([hypothesis.model for hypothesis in hypotheses])
-    if blocks is None:
-        return None
-    pairs = [list(zip(of_model, blocks[0], strict=True)) for of_model in blocks]
-    if not all(np.array_equal(a.law.root, b.law.root) for of_model in pairs for a, b in of_model):
-        return None
-    return Signals(_points(np.array([np.concatenate([_offsets(a, b) for a, b in of_model]) for of_model in pairs])))
+    offsets = _of_values(whole, values_of(hypotheses)) if hypotheses[0].value else None
+    if offsets is None and (whole.latent or not hypotheses[0].value or len(hypotheses) <= MOST_MODELS):
+        models = [hypothesis.model for hypothesis in hypotheses]
+        blocks = normal_blocks(models)
+        if blocks is not None and _have_same_noise(blocks):
+            rows = [np.concatenate(list(map(_whitened_gap, of_model, blocks[0]))) for of_model in blocks]
+            return Signals(_points(np.array(rows)))
+        joint = blocks and normal_blocks(models, as_one=True)
+        offsets = _by_regression([block.law for (block,) in joint]) if joint else _of_models(models)
+    return offsets and _with_gain(offsets)
 
 
-def _offsets(block: Block, origin: Block) -> np.ndarray:
+def _have_same_noise(blocks: Sequence[Sequence[Block]]) -> bool:
+    pairs = (pair for of_model in blocks for pair in zip(of_model, blocks[0], strict=True))
+    return all(np.array_equal(a.law.root, b.law.root) for a, b in pairs)
+
+
+def _whitened_gap(block: Block, origin: Block) -> np.ndarray:
     return np.ravel(block.law.whitened(block.law.mean - origin.law.mean) * np.sqrt(block.counts)[:, None])
 
 
@@ -69,78 +82,106 @@ def _points(offsets: np.ndarray) -> np.ndarray:
     return points if points.size else np.zeros((len(offsets), 1))
 
 
-def _of_values(model: Model, values: np.ndarray) -> Signals | None:
-    """Where the hypotheses are the values of the model's one unknown, so that their means are one batch."""
-    (x,) = model.unknowns
-    offsets = _whitened_offsets(model, x, values[0])
-    if offsets is None:
-        return None
-    if offsets.names <= {x.name}:
-        return Signals(_points(Program(offsets, over=[x.symbol])({x.name: values})[0]))
-    gains = ancestors_first(model.observed, of=offsets.names)
-    names = {y.name for y in gains}
-    if offsets.names.union(*(y.distribution.names for y in gains)) - names != {x.name}:
-        return None
-    if any(x.name in y.distribution.names for y in gains):
-        return None
-    if any(x.name in each.zero.names for each in breakpoints([offsets], names, PIECEWISE)):
-        return None  # the shape might change at gains too rare to draw
-    drawn = {name: rows[:, None] for name, rows in draw_variables(gains, np.random.default_rng(0), PROBES).items()}
-    (probes,) = Program(offsets, over=[x.symbol])(drawn | {x.name: values[None]})  # [draw, hypothesis, entry]
+def _with_gain(offsets: Offsets) -> Signals | None:
+    """None unless the gains only turn the points and scale them."""
+    if not offsets.gains:
+        return Signals(_points(offsets.at({})[0]))
+    probes = offsets.at(draw_variables(offsets.gains, np.random.default_rng(0), PROBES))
     sizes = np.linalg.norm(probes, axis=(1, 2))
     if not 0 < sizes.max() < np.inf:
         return None
     points = _points(probes[sizes.argmax()])
     maps = np.linalg.pinv(points) @ probes * (sizes.max() / np.where(sizes > 0, sizes, np.inf))[:, None, None]
-    is_linear = np.abs(points @ np.linalg.pinv(points) @ probes - probes).max() <= SAME_SHAPE * sizes.max()
+    is_linear = np.abs(points @ (np.linalg.pinv(points) @ probes) - probes).max() <= SAME_SHAPE * sizes.max()
     if not is_linear or np.abs(maps @ maps.mT - np.eye(points.shape[1]))[sizes > 0].max() > SAME_SHAPE:
         return None
-    farthest = int(np.linalg.norm(points, axis=1).argmax())
-    gain = sum_to(square(substitute(offsets, {x.name: values[farthest]})), ()) / np.square(points[farthest]).sum()
-    return Signals(points, _fading(replace(model, unknowns=(), observed=tuple(gains), observation=None), gain))
+    lengths = np.linalg.norm(points, axis=1)
+    fading = fading_of(offsets.gains, offsets.of_one(int(lengths.argmax())) / lengths.max(), 2 * lengths.max())
+    return fading and Signals(points, fading)
 
 
-def _whitened_offsets(model: Model, x: Variable, origin: np.ndarray) -> Expr | None:
-    """The means less those at x = origin, in units of the noise. None unless x moves only the means of normal data."""
-    parts = []
-    for y in model.observed:
-        law, seen = y.distribution.gaussian(), (model.observation or {}).get(y.name)
-        if x.name not in y.distribution.names:
-            continue
-        if law is None or y.distribution.support.is_discrete or is_censored(model):
+def _of_values(model: Model, values: np.ndarray) -> Offsets | None:
+    """Where the hypotheses are the values of the model's one unknown, so that their means are one batch."""
+    (x,) = model.unknowns
+    users = [y for y in model.observed if x.name in y.distribution.names]
+    offsets = _whitened_offsets(model, users, [y.distribution.given({x.name: values[0]}) for y in users])
+    if offsets is None:
+        return None
+    gains = _gains(model, users, offsets.names - {x.name})
+    if gains is None:
+        return None
+    if any(x.name in each.zero.names for each in breakpoints([offsets], offsets.names - {x.name}, PIECEWISE)):
+        return None  # the shape might change at gains too rare to draw
+    program = Program(offsets, over=[x.symbol])
+    return Offsets(
+        gains,
+        lambda k: substitute(offsets, {x.name: values[k]}),
+        lambda drawn: program({name: rows[:, None] for name, rows in drawn.items()} | {x.name: values[None]})[0],
+    )
+
+
+def _of_models(models: Sequence[Model]) -> Offsets | None:
+    shared = {y.name for y in ancillaries(models)}
+    columns = [ys for ys in versions(models) if ys[0].name not in shared]
+    if not columns or any(model.latent for model in models):
+        return None
+    each = list(zip(*columns, strict=True))
+    users, origins = each[0], [y.distribution for y in each[0]]
+    rows = [row for ys in each if (row := _whitened_offsets(models[0], ys, origins)) is not None]
+    names = set[str]().union(*(row.names for row in rows))
+    gains = _gains(models[0], users, names)
+    if len(rows) < len(models) or not gains or breakpoints(rows, names, PIECEWISE):
+        return None
+    return Offsets(gains, rows.__getitem__, lambda drawn: evaluate(stack(rows), drawn))
+
+
+def _whitened_offsets(model: Model, users: Sequence[Variable], origins: Sequence[Distribution]) -> Expr | None:
+    """Their means less those of other laws, in units of the noise. None unless they differ only in normal means."""
+    parts, latent = [], {u.name for u in model.latent}
+    for y, origin in zip(users, origins, strict=True):
+        law, other, seen = y.distribution.gaussian(), origin.gaussian(), (model.observation or {}).get(y.name)
+        if law is None or other is None or y.distribution.support.is_discrete or y.distribution.names & latent:
             return None
-        if any(spread is not None and x.name in spread.names for spread in (law.sd, law.cov)):
+        if not all(map(is_same_spread, law[1:], other[1:])):
             return None
-        offset = broadcast(law.mean - substitute(law.mean, {x.name: origin}), y.shape)
-        parts.append(whitened(offset, law, seen.counts if seen else None))
+        parts.append(whitened(broadcast(law.mean - other.mean, y.shape), law, seen.counts if seen else None))
     return concatenate(parts) if parts else None
 
 
-def _fading(model: Model, gain: Expr) -> Fading:
-    """`model` has the law of the variables that the gain uses."""
-    blocks = normal_blocks([model], as_one=True) if degree(gain, gain.names) <= 2 else None
-    if blocks is None:
-        return Fading(lambda s: _averaged(model.observed, gain, s), AVERAGE_ERROR)
-    a, b, _, offset = polynomial_form(gain, model, blocks[0], 2)
-    a, centres = a[a > 0], b[a > 0] ** 2 / (4 * a[a > 0])  # G = least + the sum of (sqrt(a) Z + sqrt(centre))^2
-    least = offset - centres.sum() if centres.sum() < (1 - CLOSED_FORM_ERROR) * offset else 0.0
-
-    def log_laplace(s: np.ndarray) -> np.ndarray:
-        pairs = zip(a, centres, strict=True)
-        return -s * least - sum(
-            np.log1p(2 * s * scale) / 2 + s * centre / (1 + 2 * s * scale) for scale, centre in pairs
-        )
-
-    return Fading(log_laplace, CLOSED_FORM_ERROR)
+def _gains(model: Model, users: Sequence[Variable], names: Collection[str]) -> list[Variable] | None:
+    """The named variables with their ancestors, unless the hypothesis bears on one of those."""
+    gains = ancestors_first(model.latent + model.observed, of=names)
+    is_told = any(u.distribution.names & {x.name for x in model.unknowns} for u in model.latent)
+    return None if is_told or any(y in gains for y in users) else gains
 
 
-def _averaged(variables: Sequence[Variable], gain: Expr, s: np.ndarray) -> np.ndarray:
-    from estcli.inference.expect import expect
+def _by_regression(laws: Sequence[NormalLaw]) -> Offsets | None:
+    """For jointly normal data, if the rest have the same covariance given the ancillary entries.
 
-    means = []
-    for part in np.array_split(s.ravel(), -(-s.size // COLUMNS)):
-        (found,) = expect(variables, [exp(-gain * part)], Options())
-        if not (found.error <= AVERAGE_ERROR * found.value + np.finfo(float).tiny).all():
-            raise NotConverged("The fading gain can't be averaged over to a known accuracy.")
-        means.append(found.value)
-    return np.log(np.concatenate(means)).reshape(s.shape)
+    With those entries first, a triangular root of the covariance has their loadings and then that of the rest.
+    """
+    means, roots = np.array([law.mean[0] for law in laws]), np.array([law.root[0] for law in laws])
+    if means.shape[1] > MOST_REGRESSED:
+        return None
+    covs, sds, chosen = roots @ roots.mT, np.linalg.norm(roots[0], axis=1), list[int]()
+    is_alike = np.ptp(covs, axis=0) <= SAME_LAW * np.outer(sds, sds)
+    for i in np.flatnonzero(np.ptp(means, axis=0) <= SAME_LAW * sds).tolist():
+        chosen += [i] if is_alike[i, [*chosen, i]].all() else []
+    order, count = [*chosen, *(i for i in range(len(sds)) if i not in chosen)], len(chosen)
+    if count == len(sds):
+        return None
+    roots = triangular_factor(roots[:, order].mT).mT
+    roots, means = roots * np.sign(np.diagonal(roots, 0, 1, 2))[:, None], means[:, order[count:], None]
+    white = np.linalg.solve(roots[0, count:, count:], np.concatenate([roots[:, count:], means], 2))
+    white -= white[0]
+    if np.abs(white[..., count:-1]).max() > SAME_SHAPE:
+        return None
+    slopes, gaps = white[..., :count], white[..., -1]
+    if not count:
+        return Offsets([], lambda k: constant(gaps[k]), lambda _: gaps[None])
+    z = Variable(fresh_variable((count,)), Normal(mean=constant(0), sd=constant(1)))
+    return Offsets(
+        [z],
+        lambda k: matmul(constant(slopes[k]), z.symbol) + gaps[k],
+        lambda drawn: np.einsum("hec,dc->dhe", slopes, drawn[z.name]) + gaps,
+    )

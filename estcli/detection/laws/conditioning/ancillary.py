@@ -48,7 +48,7 @@ def normal_ratios(models: Sequence[Model], given: Sequence[Variable]) -> list[St
         first, second = y.distribution.gaussian(), other.distribution.gaussian()
         if first is None or second is None or not y.distribution.names | other.distribution.names <= names:
             return None
-        if not all(map(_is_same_spread, first[1:], second[1:])) or y.distribution.support.is_discrete:
+        if not all(map(is_same_spread, first[1:], second[1:])) or y.distribution.support.is_discrete:
             return None
         squared_distance += total(square(whitened(broadcast(second.mean - first.mean, y.shape), first)))
     used = ancestors_first(given, of=squared_distance.names)
@@ -58,5 +58,5 @@ def normal_ratios(models: Sequence[Model], given: Sequence[Variable]) -> list[St
     return [Statistic.of([*used, ratio], ratio.symbol) for ratio in ratios]
 
 
-def _is_same_spread(first: Expr | None, second: Expr | None) -> bool:
+def is_same_spread(first: Expr | None, second: Expr | None) -> bool:
     return first is second or (first is not None and second is not None and is_same(first, second))
