@@ -46,6 +46,16 @@ def same_fit(*names: str) -> Callable[[Json, Json], bool]:
     return check
 
 
+def same_curve(rel: float) -> Callable[[Json, Json], bool]:
+    """Where the peer has a rate: a simulation sees no error at the far end."""
+
+    def check(ours: Json, peer: Json) -> bool:
+        pairs = zip(ours["points"], peer["bit_error_rate"], strict=True)
+        return all(close(point["bit_error_rate"], rate, rel) for point, rate in pairs if rate is not None)
+
+    return check
+
+
 @dataclass(frozen=True)
 class Workload:
     call: str
@@ -95,6 +105,8 @@ WORKLOADS = {
         2,
         lambda ours, _: close([ours["log_threshold"], ours["type_ii"]], [9.1485243, 0.97855825], 3e-7),
     ),
+    "ber-curve": Workload("lrt ber-curve.yaml --sweep EbN0=0:20:21", "ber_curve_numpy.py", 2, same_curve(0.2)),
+    "ber-formula": Workload("lrt ber-curve.yaml --sweep EbN0=0:20:21", "ber_curve_scipy.py", 0, same_curve(1e-8)),
     # The usual scipy.stats loop is timed on 50 problems and scaled; see `peer_seconds`.
     "batch": Workload("check batch", "batch_scipy.py batch.csv 50", 25, None, inputs.batch),
     "batch-by-hand": Workload("check batch", "batch_by_hand.py batch.csv", 1.5, None, inputs.batch),

@@ -22,7 +22,7 @@ from estcli.inference.target import Target, Variable, factor_of, prior_factor
 from estcli.model.model import Model
 from estcli.numerics import chebyshev
 
-CLOSED_FORM_ERROR, WORST_ERROR = 1e-12, 1e-5  # relative, of the transform
+CLOSED_FORM_ERROR, WORST_ERROR = 1e-12, 1e-4  # relative, of the transform
 # In log s. The transform has no zero within pi/2 of the real axis, so Chebyshev's series on such a panel falls as 3^-n.
 PANEL = 2.0
 LEAST, MARGIN = -24.0, 36.0  # in log s: a wedge's weight falls as 1/sqrt(s) beyond the signals' own distances
@@ -60,12 +60,17 @@ def _tabulated(gains: Sequence[Variable], amplitudes: Expr, reach: float) -> Fad
 
     So the transform is a marginal likelihood. It is smooth in log s, and is interpolated there.
     """
+    from estcli.inference.gaussian.linear_model import linear_part
     from estcli.inference.marginalize import marginalize
 
     variance = fresh_variable()
     seen = Variable(fresh_variable(amplitudes.shape), Normal(mean=amplitudes, var=variance))
     factors = (*map(prior_factor, gains), factor_of(seen, constant(np.zeros(seen.shape))))
-    marginal = marginalize(Target(tuple(gains), factors, {}), [x.name for x in gains])
+    target = Target(tuple(gains), factors, {})
+    # Normal gains go in closed form, unless that would tie together the entries of a list that is left.
+    if linear := linear_part(target, lambda names: not any(x.shape for x in gains if x.name not in names)):
+        target = linear.marginal
+    marginal = marginalize(target, [x.name for x in target.unknowns])
     starts = np.arange(LEAST, 2 * np.log(max(reach, 1)) + MARGIN, PANEL)
     log_s = starts[:, None] + PANEL * (1 + chebyshev.NODES) / 2
     at = {variance.name: np.exp(-log_s.ravel()) / 2}
