@@ -1,8 +1,8 @@
 title: Two estimators of a tone's frequency, beside the Cramér-Rao bound
 source: The bound in closed form (Rife and Boorstyn, 1974). The risks are their limits at high SNR
 # Kay's weighted phase differences reach the bound at high SNR, and leave it below about 8 dB.
-# estcli risk frequency-risk-and-bound.yaml --sweep snr=0:20:6 --plot
-# estcli crlb frequency-risk-and-bound.yaml --sweep snr=0:20:6 --plot
+# estcli risk frequency-risk-and-bound.yaml --sweep snr=0:20:11 --tolerance 0.03 --plot
+# estcli crlb frequency-risk-and-bound.yaml --sweep snr=0:20:11 --plot
 let:
   snr: 20  # in dB
   n: 16

@@ -13,6 +13,7 @@ from estcli.picture import Picture, Series
 
 MAX_PICTURES, MAX_SERIES, MAX_ENTRIES = 6, 8, 4
 WIDE = 300  # a ratio of largest to smallest that calls for a log axis
+WIDE_ERRORS = 30  # the same for squared errors and error rates, which are read in decades
 
 
 def sweep_pictures(outcomes: Sequence[Outcome]) -> list[Picture]:
@@ -51,12 +52,13 @@ def _picture(name: str, quantity: str, curves: dict[str, list[tuple[float, float
     ]
     x, y = np.unique(np.concatenate([curve.x for curve in series])), np.concatenate([curve.y for curve in series])
     is_log_x = len(x) > 2 and _is_wide(x) and np.diff(x).max() > 5 * np.diff(x).min()
-    is_log_y = quantity != "power" and _is_wide(y[np.isfinite(y)])
+    is_error = quantity.startswith(("MSE of", "variance of", "error probability"))
+    is_log_y = quantity != "power" and _is_wide(y[np.isfinite(y)], WIDE_ERRORS if is_error else WIDE)
     return Picture(f"{quantity} against {name}", name, quantity, series, (), categories, is_log_x, is_log_y)
 
 
-def _is_wide(values: np.ndarray) -> bool:
-    return bool(len(values) and values.min() > 0 and values.max() > WIDE * values.min())
+def _is_wide(values: np.ndarray, ratio: float = WIDE) -> bool:
+    return bool(len(values) and values.min() > 0 and values.max() > ratio * values.min())
 
 
 def _numbers(outcome: Outcome) -> Iterator[tuple[str, str, Any]]:
@@ -72,8 +74,9 @@ def _numbers(outcome: Outcome) -> Iterator[tuple[str, str, Any]]:
     for estimator, risks in outcome.get("estimators", {}).items():
         for name, fields in (risks or {}).items():
             yield from ((f"MSE of {entry}", estimator, value) for entry, value in _entries(name, fields.get("mse")))
+    estimated = {name for risks in outcome.get("estimators", {}).values() for name in risks or ()}
     for name, bound in outcome.get("crlb", {}).items():
-        measure = "MSE" if "estimators" in outcome else "variance"
+        measure = "MSE" if name in estimated else "variance"
         yield from ((f"{measure} of {entry}", "Cramer-Rao bound", value) for entry, value in _entries(name, bound))
     for quantity, field, label in (
         ("power", "power", "power"),
