@@ -128,12 +128,22 @@ def test_a_damaged_file_gets_a_located_message(file):
             assert mistake.location.file == file
 
 
+@pytest.mark.parametrize(("place", "byte"), [(145, 255), (187, 15), (205, 15), (208, 0), (320, 15), (380, 0)])
+def test_damage_that_scipy_would_not_survive_is_found_first(place, byte):
+    """A false complex flag, a sparse matrix's rows and columns, a false class, and text with no shape."""
+    raw = bytearray(mat(m=sparse.csc_array(np.eye(2)), s={"c": np.array(["a", "b"], object), "z": [1j, 2]}))
+    raw[place] = byte
+    with pytest.raises(Invalid, match="damaged"):
+        read_all("a.mat", bytes(raw))
+
+
 @pytest.mark.parametrize(
     ("file", "write"),
     [
         ("a.csv.gz", lambda: gzip.compress(b"y\n" + b"0\n" * 10**5)),
         ("a.mat", lambda: mat(compressed=True, s={"y": np.zeros(10**5)})),
         ("a.mat", lambda: mat(y=sparse.csc_array((10**5, 100)))),
+        ("a.mat", lambda: mat(s={"y": sparse.csc_array((10**5, 100))})),
         ("a.parquet", lambda: table(y=["long" * 500] * 1000)),
         ("a.xlsx", lambda: workbook(a=[["y"]] + [["long" * 5000]] * 10)),
     ],
