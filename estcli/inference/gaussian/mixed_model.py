@@ -89,7 +89,7 @@ class MixedModel:
         self.names = frozenset(x.name for x in latent)
         laws = {noise.factor.prior_of: noise.law for noise in noises if noise.factor.prior_of in self.names}
         data = [noise for noise in noises if noise.factor.prior_of not in self.names]
-        flat = [x for x in latent if x.name not in laws]
+        flat = sorted((x for x in latent if x.name not in laws), key=lambda x: x.symbol.size)
         if flat and not data:
             raise infinite_integral(flat[0])
 
@@ -104,9 +104,8 @@ class MixedModel:
 
         readings = [self._readings(noise) for noise in data]
         self._system = _System(readings, self._priors)
-        if (free := self._system.undetermined()) is not None:
-            owner = next(name for name, x in symbols.items() if free < self._effects.slices[x.name].stop)
-            raise infinite_integral(next(x for x in flat if x.name == owner))
+        if self._system.is_singular():
+            raise infinite_integral(flat[-1])
         log_value = _with_estimate(self._system.log_value, readings, self._priors) + log_volume
         log_value = sum((sum_to(guard(0, x), ()) for noise in noises for x in _margins(noise, self.names)), log_value)
         absorbed = {noise.factor for noise in noises}
@@ -132,9 +131,7 @@ class MixedModel:
         factor = triangular_factor(columns.value.T)
         is_free = np.abs(np.diag(factor)) <= RANK_TOLERANCE * lengths_of(columns.value)
         if is_free.any():
-            raise infinite_integral(
-                flat[int(np.searchsorted(np.cumsum([x.symbol.size for x in flat]), is_free.argmax(), "right"))]
-            )
+            raise infinite_integral(next(x for x in flat if is_free[old.slices[symbols[x.name].name]].any()))
         new = fresh_variable((old.size,))
         entries = matmul(constant(np.linalg.inv(factor)), new)
         parts = {x.name: part(entries, old.slices[x.name].start, x.shape) for x in old.symbols}
@@ -208,11 +205,11 @@ class _System:
         (slopes,) = gradient(BlockElimination(information, self._priors, self._size).log_det, [weights])
         return substitute(slopes, {weights.name: np.zeros(weights.shape)})
 
-    def undetermined(self) -> int | None:
-        """A flat effect that the readings don't tell from the other flat ones, at trial values of the unknowns."""
+    def is_singular(self) -> bool:
+        """Whether the readings fail to tell the flat effects apart, at trial values of the unknowns."""
         flat = [prior for prior in self._priors if prior.cov is None]
         if not flat:
-            return None
+            return False
         first, second, values = self._information
         rng, sizes, is_flat = np.random.default_rng(0), np.zeros(self._size), np.zeros(self._size, bool)
         is_flat[np.concatenate([prior.effects.ravel() for prior in flat])] = True
@@ -220,14 +217,13 @@ class _System:
         first, second, values = first[is_kept], second[is_kept], entries_at(values, is_kept)
         trial = evaluate(values, {name: rng.uniform(0.5, 0.9, x.shape) for name, x in variables(values).items()})
         if not np.isfinite(trial).all():
-            return None
+            return False
         sizes[first[first == second]] = trial[first == second]
         for batch in BlockElimination(Symmetric(first, second, constant(trial)), flat, self._size).batches:
             inflation = np.einsum("iib->ib", batch.inverse.value) * sizes[batch.effects]
-            is_free = ~((inflation > 0) & (inflation < MOST_INFLATION)) & (batch.effects >= 0)
-            if is_free.any():
-                return int(batch.effects[is_free][0])
-        return None
+            if not ((inflation > 0) & (inflation < MOST_INFLATION))[batch.effects >= 0].all():
+                return True
+        return False
 
 
 def _margins(noise: NormalFactor, latent: Collection[str]) -> list[Expr]:
@@ -259,7 +255,7 @@ def _with_estimate(log_value: Expr, readings: Sequence[Readings], priors: Sequen
     def of_sample() -> Expr:
         some, their_priors = _sample(readings, priors)
         system = _System(some, their_priors)
-        if system.undetermined() is not None:
+        if system.is_singular():
             return log_value
         estimate = rows / sum(x.design.offset.size for x in some) * system.log_value
         if any(degree(x.design.offset, symbols) > 1 for x in readings):

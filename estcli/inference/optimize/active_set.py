@@ -27,6 +27,8 @@ MANY_BOUNDS = 10  # of which some surely hold, so that plain Newton steps would 
 MANY_ROWS = 10_000  # from here on each value is dear, and its rounding is well averaged
 MOST_BOX_STEPS = 12
 ONE_SIDE = 1e-30  # times the scale: a point beside a kink at 0
+LEAST_CURVATURE = 1e-6  # an eigenvalue at a unit diagonal. A ridge's is about the error of the free coordinates
+PROBE = 0.01  # standard errors: the value then falls by half its square, far above rounding
 STEP_SHARES = 3.0 ** -np.arange(6)
 
 
@@ -141,6 +143,9 @@ class ActiveSet:
         if not rough.is_concave[0]:
             return point
         value, gradient = partial(self.f.value, given=given), partial(self.f.gradient, given=given)
+        if not objective.is_concave:  # an sd that the sample puts at 0 is stationary there for any data
+            clearance = np.minimum(rough.spread[0], (self.high - self.low) / 2)
+            x = np.clip(x, self.low + clearance, self.high - clearance)
         x = approach(value, gradient, x, rough.root[0], _final_gain(objective.draw_count) / 10)
         return objective.lifted(x, point)
 
@@ -165,15 +170,33 @@ class ActiveSet:
         return None
 
     def _holds(self, x: np.ndarray, given: np.ndarray, is_held: np.ndarray) -> bool:
-        """Whether the value clearly falls as any held coordinate moves off. If it is level there, it may be a ridge."""
+        """Whether the value clearly falls as any held coordinate moves off. By its slope, or else by its curvature."""
         if not is_held.any():
             return True
         down, up = self._slopes(x, given)
         rise = np.maximum(np.where(x > self.low, -down, -np.inf), np.where(x < self.high, up, -np.inf))
-        sharp = np.sqrt(np.abs(np.diag(self._curvature(x, given))))
+        curvature = self._curvature(x, given)
+        sharp = np.sqrt(np.abs(np.diag(curvature)))
         steep = 1 / (self.scale + np.abs(x))  # a slope that changes the value by 1 over a typical distance
         rounding = (1e-10 + 100 * rounding_in_se(x, sharp)) * sharp + 1e-8 * np.minimum(sharp, steep) + 1e-14 * steep
-        return bool((rise < -rounding)[is_held].all())
+        is_level = is_held & ~(rise < -rounding)
+        if not is_level.any():
+            return True
+        if not (rise <= rounding)[is_level].all() or self.is_kinked[is_level].any():
+            return False
+        return self._curves_down(x, given, curvature, is_level, ~is_held)
+
+    def _curves_down(
+        self, x: np.ndarray, given: np.ndarray, curvature: np.ndarray, is_level: np.ndarray, is_free: np.ndarray
+    ) -> bool:
+        """The second-order condition at bounds with no slope, as that of an sd is at 0. On a ridge it fails."""
+        is_moving, sharp = is_level | is_free, np.sqrt(np.diag(curvature))
+        unit = (curvature / sharp / sharp[:, None])[np.ix_(is_moving, is_moving)]
+        if not (np.isfinite(unit).all() and np.linalg.eigvalsh(unit)[0] > LEAST_CURVATURE):
+            return False
+        steps = np.diag(np.where(is_level, PROBE / sharp, 0) * np.where(x == self.low, 1, -1))[is_level]
+        falls = self.f.value(x, given) - self.f.value(x + steps, given)
+        return bool(((falls > PROBE**2 / 4) & (falls < PROBE**2)).all())
 
     def _curvature(self, x: np.ndarray, given: np.ndarray) -> np.ndarray:
         return -self.f.derivatives(x[None], given[None], None)[1][0]
