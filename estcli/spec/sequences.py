@@ -13,7 +13,7 @@ from estcli.spec.suggestions import each, quote
 from estcli.spec.syntax import Entry, Node, Section
 from estcli.spec.tokens import NAME, is_name
 
-_INDEXED = re.compile(rf"({NAME})\s*\[\s*(.*?)\s*\]")
+_INDEXED = rf"({NAME})\s*\[\s*(.*?)\s*\]"
 
 
 def with_formulas_by_step(kind: Kind[Any]) -> Kind[Section[Any]]:
@@ -52,11 +52,11 @@ def check_steps(spec: Entry[Node]) -> None:
 
 def _has_index(node: Node) -> bool:
     keys = node.value.values() if isinstance(node.value, dict) else ()
-    return any(_INDEXED.fullmatch(key.name) or _has_index(key.value) for key in keys)
+    return any(_parts(key)[1] is not None or _has_index(key.value) for key in keys)
 
 
 def _parts(key: Entry[Any]) -> tuple[str, str | None]:
-    match = _INDEXED.fullmatch(key.name)
+    match = re.fullmatch(_INDEXED, key.name) if "[" in key.name else None
     return (match[1], match[2]) if match else (key.name, None)
 
 

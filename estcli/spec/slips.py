@@ -86,7 +86,7 @@ def value_slip(written: str) -> str | None:
     return next((message for pattern, message in _VALUE_SLIPS if re.fullmatch(pattern, written)), None)
 
 
-_SPLIT_NUMBER = re.compile(r"[-+−]?(?:\d+,\d+|\d{1,3}(?:,\d{3})+(?:\.\d*)?|\d{1,3}(?:\.\d{3})+,\d+)(?:[eE][-+]?\d+)?")
+_SPLIT_NUMBER = r"[-+−]?(?:\d+,\d+|\d{1,3}(?:,\d{3})+(?:\.\d*)?|\d{1,3}(?:\.\d{3})+,\d+)(?:[eE][-+]?\d+)?"
 
 
 def split_number(items: str) -> tuple[int, str] | None:
@@ -94,11 +94,11 @@ def split_number(items: str) -> tuple[int, str] | None:
 
     It does where spaces follow some commas, and each run of digits and commas between those could be one number.
     """
-    if not re.search(r",\s+\S", items) or "[" in items:
+    if not re.search(r",\s+\S", items) or "[" in items or not re.search(r",\S", items):
         return None
     first = None
     for run in re.finditer(r"(?<![^\s])[-+−0-9.eE]++(?:,[-+−0-9.eE]++)+", items):
-        if not _SPLIT_NUMBER.fullmatch(run[0]):
+        if not re.fullmatch(_SPLIT_NUMBER, run[0]):
             return None
         first = first or run
     if first is None:

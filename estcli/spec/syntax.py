@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar, dataclass_transform
+from threading import Lock
+from typing import Generic, Self, TypeVar, dataclass_transform
 
 import numpy as np
 
@@ -12,15 +13,21 @@ from estcli.errors import Location
 from estcli.spec.data import Data, Group
 
 T = TypeVar("T", covariant=True)
+_DEFINING = Lock()
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
 class Syntax:
-    """A dataclass compared by identity, and frozen for the type checker: each generated method costs start-up time."""
+    """A dataclass compared by identity, and frozen for the type checker.
 
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        dataclass(eq=False, repr=False)(cls)
+    Each generated method costs start-up time, so a class gets its own only when a spec first uses it.
+    """
+
+    def __new__(cls, *_: object, **__: object) -> Self:
+        with _DEFINING:
+            if "__dataclass_fields__" not in cls.__dict__:
+                dataclass(eq=False, repr=False)(cls)
+        return super().__new__(cls)
 
 
 class Entry(Syntax, Generic[T]):

@@ -16,7 +16,7 @@ KEYWORDS = frozenset(["and", "or", "not", "if", "else"])
 _RAISED = "⁰¹²³⁴⁵⁶⁷⁸⁹"
 NAME = rf"[^\W\d{_RAISED}](?:[^\W{_RAISED}]|[\u0300-\u036f])*"
 UNSIGNED = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
-_DATE = re.compile(r"\d{4}([-/])\d\d\1\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?))?)?")
+_DATE = r"\d{4}([-/])\d\d\1\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?))?)?"
 
 _TOKEN = re.compile(
     rf"""\s*(?:(?P<imaginary>{UNSIGNED}[jJ]\b)
@@ -39,12 +39,12 @@ class Token(NamedTuple):
 
 
 def is_name(text: str) -> bool:
-    return bool(re.fullmatch(NAME, text)) and text not in KEYWORDS
+    return (text.isidentifier() if text.isascii() else bool(re.fullmatch(NAME, text))) and text not in KEYWORDS
 
 
 def is_date(text: str) -> bool:
     """Whether it has the form of an ISO 8601 date, perhaps with a time and a zone. Slashes may stand for hyphens."""
-    return bool(_DATE.fullmatch(text))
+    return bool(re.fullmatch(_DATE, text))
 
 
 def tokenize(text: str, locate: Locate) -> list[Token]:
