@@ -8,6 +8,7 @@ import sys
 from contextlib import closing
 
 from estcli.api.request import Given, Request, has_points
+from estcli.cli.signals import impatience
 from estcli.errors import Invalid
 from estcli.outcome import EXIT_CODES, Outcome, failed
 from estcli.report.progress import Progress
@@ -20,21 +21,36 @@ def execute(command: str, given: Given) -> int:
     _refuse_clashes(given)
     if given.get("draws"):
         given = {**given, "draws": given["draws"][0], "draws_file": given["draws"][1]}
-    request = Request(command, given["paths"], given, _shown_fields(command, given))
-    others = _check_reports(given) if command == "check" else []
+    is_typed = (
+        sys.stdin is not None and sys.stdin.isatty() and "-" in (*given["paths"], given.get("data"), given["each"])
+    )
+    with Progress(command, is_wanted=not is_typed) as progress, impatience(progress.abandon):
+        request = Request(command, given["paths"], given, _shown_fields(command, given))
+        progress.total = request.count
+        return _print_all(request, progress)
+
+
+def _print_all(request: Request, progress: Progress) -> int:
+    given = request.given
+    others = _check_reports(given) if request.command == "check" else []
     others += request.writers(sys.stdout if given["form"] == "table" else sys.stderr)
-    writers, outcomes, worst = [_printer(request), *others], request.outcomes(), 0
+    with progress.paused():
+        printer = _printer(request)
+    writers, worst = [printer, *others], 0
     _start_collecting()
     try:
-        with Progress(command, request.count) as progress, closing(outcomes):
+        with closing(request.outcomes()) as outcomes:
             for outcome in outcomes:
-                with progress.step():
+                with progress.paused(finished=1):
                     worst = max(worst, *(_write(writer, outcome) for writer in writers))
     except BaseException:
-        for writer in writers:
-            writer.abandon()
+        with progress.paused():
+            for writer in writers:
+                writer.abandon()
         raise
-    for writer in writers:
+    with progress.paused():
+        printer.close()
+    for writer in others:
         writer.close()
     return worst
 

@@ -16,26 +16,30 @@ ERASE_LINE = "\r\x1b[K"
 class Progress:
     """Drawn by a thread, so that it moves while one long task holds the main one."""
 
-    def __init__(self, label: str, total: int) -> None:
-        self.label, self.total, self.done = label, total, 0
+    def __init__(self, label: str, is_wanted: bool = True) -> None:
+        self.label, self.total, self.done, self._is_wanted = label, 1, 0, is_wanted
         self._lock, self._stopped, self._is_drawn = threading.Lock(), threading.Event(), False
 
     def __enter__(self) -> Progress:
-        if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+        if self._is_wanted and sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
             threading.Thread(target=self._animate, args=(time.monotonic(),), daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stopped.set()
         with self._lock:
-            self._erase()
+            self.abandon()
+
+    def abandon(self) -> None:
+        """Take the bar off the screen for good, from any thread."""
+        self._stopped.set()
+        self._erase()
 
     @contextmanager
-    def step(self) -> Iterator[None]:
-        """Count one task, and keep the bar off the screen while its outcome is printed."""
+    def paused(self, finished: int = 0) -> Iterator[None]:
+        """Count the tasks that have finished, and keep the bar off the screen while something is printed."""
         with self._lock:
             self._erase()
-            self.done += 1
+            self.done += finished
             yield
 
     def _erase(self) -> None:

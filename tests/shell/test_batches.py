@@ -2,7 +2,9 @@ import json
 import os
 import pty
 import signal
+import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -100,6 +102,28 @@ def test_long_work_shows_progress_in_a_terminal_and_then_erases_it(start, hung):
             shown += more
     os.close(terminal)
     assert shown.startswith(b"\r\x1b[Kmap ") and shown.endswith(b"\r\x1b[KInterrupted.\r\n")
+
+
+def test_ctrl_c_at_a_terminal_does_not_wait_for_a_long_call():
+    """The call is one that, like LAPACK's, lets other threads run and never looks for signals."""
+    script = """
+import hashlib
+from estcli.cli.signals import impatience
+with impatience(lambda: None):
+    print(flush=True)
+    hashlib.pbkdf2_hmac("sha256", b"", b"", 2**31 - 1)
+"""
+    terminal, stderr = pty.openpty()
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=stderr) as process:
+        try:
+            process.stdout.readline()
+            time.sleep(0.2)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(30) == 130 and os.read(terminal, 100) == b"Interrupted.\r\n"
+        finally:
+            process.kill()
+            os.close(terminal)
+            os.close(stderr)
 
 
 def answer_key(write_spec, first, count):

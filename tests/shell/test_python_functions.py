@@ -100,7 +100,7 @@ def test_options_act_as_their_flags_do():
 
 def test_every_option_of_a_command_is_a_typed_keyword():
     taken = {name for command in COMMANDS.keys() & set(estcli.__all__) for name in COMMANDS[command].options}
-    assert taken - {"shard", "output"} == CONVERTERS.keys() == {*Keywords.__annotations__, "by", "each", "sweep"}
+    assert taken - {"shard"} == CONVERTERS.keys() == {*Keywords.__annotations__, "by", "each", "sweep"}
 
 
 @pytest.mark.parametrize(
