@@ -2,7 +2,7 @@
 
 Numbers may be Python's or NumPy's, and a vector's fields are arrays or lists with an entry for each component.
 Infinities stay floats here. These are named tuples, which take a tenth of a dataclass's time to define:
-build them by keyword, and change them with `_replace`. Their annotations aren't postponed, since each would be compiled.
+build them by keyword, and change them with `_replace`. A postponed annotation would be compiled, so none is.
 """
 
 from collections.abc import Mapping, Sequence

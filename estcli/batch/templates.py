@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -58,8 +59,8 @@ class Template:
         _require(first.observation.keys() == first.likelihood.keys())
 
         here = first.keys["prior"].location
-        symbols = {name: syntax.Entry(name, variable(name), here) for name in self.numbers}
-        self._problem = build_problem(replace(self.spec, let=self.spec.let | symbols, observation=first.observation))  # type: ignore[arg-type]
+        let: dict[str, Any] = {name: syntax.Entry(name, variable(name), here) for name in self.numbers}
+        self._problem = build_problem(replace(self.spec, let={**self.spec.let, **let}, observation=first.observation))
         self.model, self._expected = self._problem.model, dict[tuple[int | None, int | None], np.ndarray]()
         for x in (*(self._problem.value_of(name, here) for name in self.spec.let), *self.seen.values()):
             _require(not x.names <= self.numbers.keys() or bool(np.isfinite(self._values(x)).all()))
