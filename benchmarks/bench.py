@@ -107,6 +107,23 @@ WORKLOADS = {
     ),
     "ber-curve": Workload("lrt ber-curve.yaml --sweep EbN0=0:20:21", "ber_curve_numpy.py", 2, same_curve(0.2)),
     "ber-formula": Workload("lrt ber-curve.yaml --sweep EbN0=0:20:21", "ber_curve_scipy.py", 0, same_curve(1e-8)),
+    "tone": Workload(
+        "ml tone.yaml",
+        "tone_scipy.py tone.npy",
+        2,
+        lambda ours, peer: (
+            close(flat(ours, "value", "f"), peer["f"], 0, peer["se"] / 100)
+            and close(flat(ours, "value", "noise"), peer["noise"], 1e-8)
+        ),
+        inputs.tone,
+    ),
+    "two-sources": Workload(
+        "ml two-sources.yaml",
+        "two_sources_scipy.py snapshots.npy",
+        2,
+        lambda ours, peer: close(flat(ours, "value", "theta", "noise"), [*peer["theta"], peer["noise"]], 0, 1e-5),
+        inputs.two_sources,
+    ),
     # The usual scipy.stats loop is timed on 50 problems and scaled; see `peer_seconds`.
     "batch": Workload("check batch", "batch_scipy.py batch.csv 50", 25, None, inputs.batch),
     "batch-by-hand": Workload("check batch", "batch_by_hand.py batch.csv", 1.5, None, inputs.batch),
