@@ -176,12 +176,15 @@ def _halving(index: int) -> Operation:
         zeros = constant(np.zeros(node.shape))
         return from_halves(zeros, cotangent) if index else from_halves(cotangent, zeros)
 
-    return _moving("half", lambda x: x[..., index], pullback)
+    return _moving("half", lambda x: x[..., index], pullback, role=Role.PAIRING)
 
 
 _HALVES = _halving(0), _halving(1)
 _from_halves = _moving(
-    "from_halves", lambda a, b: np.stack(np.broadcast_arrays(a, b), -1), lambda _, cotangent, i: half(cotangent, i)
+    "from_halves",
+    lambda a, b: np.stack(np.broadcast_arrays(a, b), -1),
+    lambda _, cotangent, i: half(cotangent, i),
+    role=Role.PAIRING,
 )
 
 

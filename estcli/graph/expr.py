@@ -61,6 +61,7 @@ class Role(Enum):
     RESHAPE = "keeps the entries in their order"
     BROADCAST = "repeats the entries along axes of length 1"
     GATHER = "picks entries of a list"
+    PAIRING = "takes one half of a last axis of length 2, or makes such an axis of two arrays"
     SUM = "adds along axes, which it keeps with length 1"
     MATMUL = "multiplies two matrices"
     INTEGRAL = "integrates a formula for each entry of its arguments"

@@ -7,7 +7,7 @@ import numpy as np
 from estcli.errors import Invalid
 from estcli.graph.arrays import rearrange
 from estcli.graph.convolution import as_convolution
-from estcli.graph.expr import BILINEAR, Array, Expr, Operation, Role, apply, describe_shape, reshape
+from estcli.graph.expr import BILINEAR, Array, Expr, Operation, Role, apply, constant, describe_shape, reshape
 from estcli.graph.intervals import bilinear, increasing
 from estcli.numerics.householder import triangular_factor
 
@@ -48,6 +48,7 @@ _matmul = Operation(
     "matmul",
     _multiply,
     bounds=bilinear(_multiply),
+    simplify=lambda a, b: constant(0) if a.equals(0) or b.equals(0) else None,
     pullback=_product_pullback,
     linear_in=BILINEAR,
     homogeneity=(1, 1),

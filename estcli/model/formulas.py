@@ -97,6 +97,10 @@ class Formulas(ABC):
         """Let names stand for other expressions, as a density's own variable does, in `let` formulas too."""
 
     @abstractmethod
+    def observed_length(self, formula: syntax.Formula) -> int | None:
+        """If it names an observed variable whose own law is asking, as `range(len(y))` may: how many rows were seen."""
+
+    @abstractmethod
     def values_of(self, selector: Expr, name: syntax.Name) -> list[float]:
         """The values that `by` must have cases for, as far as they are known."""
 
@@ -280,6 +284,8 @@ class Formulas(ABC):
         if name == "date":
             return self._date(call)
         build = OPERATORS.get(name) or self._function(call).build
+        if name == "len" and (rows := self.observed_length(call.arguments[0])):
+            return constant(rows)
         if name in ("==", "!="):
             self._check_quoted(*call.arguments)
         self._branches += name == "if"

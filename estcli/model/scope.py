@@ -158,6 +158,23 @@ class Scope(Formulas):
             raise known
         return known
 
+    def observed_length(self, formula: syntax.Formula) -> int | None:
+        name = formula.text if isinstance(formula, syntax.Name) and formula.text not in self._bound else ""
+        declared = self.definitions.get(name)
+        if not isinstance(declared, Declared) or declared.observation is None or self._is_column(name):
+            return None
+        if {name, *names_behind(declared.law, self._written)}.isdisjoint(self._open):
+            return None
+        from estcli.model.sequences import observed_rows
+
+        return observed_rows(self._reader_of_data(), declared.observation)
+
+    def _reader_of_data(self) -> Scope:
+        """A scope in which a variable's name means its column."""
+        reading = Scope(self.data, self.labels, self.definitions)
+        reading._reads_data, reading._sequences = True, set()
+        return reading
+
     def _circle(self, names: list[str], location: Location) -> Invalid:
         seen = [name for name in names if getattr(self.definitions[name], "is_observed", False)]
         fix = "Break the cycle."
@@ -254,10 +271,8 @@ class Scope(Formulas):
     def _step_count(self, name: str) -> int:
         from estcli.model.sequences import step_count
 
-        reading = Scope(self.data, self.labels, self.definitions)
-        reading._reads_data, reading._sequences = True, set()
         seen = [x.observation for x in self.definitions.values() if isinstance(x, Declared) and x.observation]
-        return step_count(reading, self.steps, seen, getattr(self._written[name], "location", None))
+        return step_count(self._reader_of_data(), self.steps, seen, getattr(self._written[name], "location", None))
 
     def _law(self, name: str, law: syntax.Law) -> Distribution:
         found = self._stepwise(name)

@@ -46,7 +46,7 @@ def step_count(
         with located(location := steps.location):
             count = whole_number(constant(scope.number(steps, "`steps`")), "`steps`", 1)
     else:
-        count = max((_rows(scope, x.values or x.at_least or x.at_most) for x in seen), default=0)
+        count = max((observed_rows(scope, x) for x in seen), default=0)
     if not count:
         raise Invalid("No list is observed, so the length of this sequence is not known. Add `steps: 100`.", location)
     if count > MOST_STEPS:
@@ -54,8 +54,9 @@ def step_count(
     return count
 
 
-def _rows(scope: Formulas, formula: syntax.Formula | None) -> int:
+def observed_rows(scope: Formulas, seen: syntax.Observation) -> int:
     """Words may be labels, and columns may have gaps, so neither is compiled."""
+    formula = seen.values or seen.at_least or seen.at_most
     if formula is None:
         return 0
     formula = scope.meaning(formula)

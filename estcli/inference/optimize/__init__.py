@@ -1,7 +1,8 @@
 """Maximising a target. This is the one place that chooses a method, and it imports only the one that it needs.
 
-A target is split into independent `blocks`. One scalar unknown goes to `single`, which has a proof. Several are
-`centred` and laid out as an `objective`, and a `search` goes through these steps:
+A target is split into independent `blocks`. One scalar unknown goes to `single`, which has a proof. Amplitudes that
+each snapshot has anew are `concentrated` out. Several unknowns are `centred` and laid out as an `objective`, and a
+`search` goes through these steps:
 
 - climb: `multistart` sends an `ascent` up from `starts`, first on the `variable_projection` of a least-squares fit. The
   `periodogram` gives starts for frequencies, and `discrete` the moves of discrete unknowns.
@@ -62,7 +63,14 @@ def maximize(target: Target) -> Maxima:
 
     objective = Objective(target)
     blocks = Blocks.of(objective)
-    return maximize_centred(objective) if blocks is None else blocks.maximize(maximize)
+    if blocks is not None:
+        return blocks.maximize(maximize)
+    if not objective.is_concave and any(x.shape for x in objective.continuous):
+        from estcli.inference.optimize.concentrated import maximize_concentrated
+
+        if maxima := maximize_concentrated(target):
+            return maxima
+    return maximize_centred(objective)
 
 
 def _single_extent(target: Target, top: float, quantities: Expr, depth: float) -> np.ndarray:

@@ -1,25 +1,36 @@
 """Frequencies, whose hundreds of peaks no random start would find: a grid with six points to each peak.
 
-Where that grid is too long to screen, only its points at the highest peaks of the data's periodogram are kept.
+Where that grid is too long to screen, only its points at the highest peaks of a periodogram are kept. For one wave in
+white noise the periodogram is the profile likelihood itself (Rife and Boorstyn, 1974).
 """
 
 from __future__ import annotations
 
+import math
 from fractions import Fraction
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from estcli.errors import NotConverged
+from estcli.graph.arithmetic import cos, sin
 from estcli.graph.arrays import concatenate
-from estcli.graph.expr import Expr
+from estcli.graph.derivatives import gradient
+from estcli.graph.expr import Expr, constant, fresh_variable
 from estcli.graph.program import Program
+from estcli.graph.structure import degree, entry, is_same, rewrite, substitute
+from estcli.inference.gaussian.least_squares import Span
+from estcli.inference.gaussian.recognize import affine_form
 from estcli.inference.optimize.ascent import Ascent
 from estcli.inference.optimize.rows import sample_rows
+from estcli.inference.optimize.variable_projection import LeastSquares
+from estcli.inference.transforms import Layout
 from estcli.numerics.fourier import fourier_sums
+from estcli.numerics.roots import find_roots
 
 SCAN_WORK = 3e6  # grid points times the cost of a value
-MOST_GRID_POINTS = 4_000_000
+MOST_BINS = 1 << 24  # of a periodogram
 MOST_COMPONENTS = 12
 MOST_PEAKS = 256
 # A frequency is measured by its span: the radians between the first phase and the last. Evenly spaced times reach their
@@ -27,7 +38,30 @@ MOST_PEAKS = 256
 EVEN_SPAN = 2.5 * np.pi
 UNEVEN_SPAN = 40_000.0  # in all. Uneven times have no Nyquist frequency, so the search goes as far as is cheap
 ON_STEP = 1e-6  # of a step: above the rounding of a Julian date in hundredths of a day
+ON_SPAN = 1e-3  # radians: how nearly a value must give a peak's span
 TRUSTED_SHARE = 1 / 8  # of an endless range's search: the chance that its highest peak of mere noise lies within
+
+
+class Line(NamedTuple):
+    """The highest peak of a periodogram that bounds the fit at every frequency."""
+
+    value: float
+    rival_share: float  # of the energy, at the next highest peak
+    energy: float  # the sum of squares that the other terms leave
+
+
+class Signal(NamedTuple):
+    weights: np.ndarray  # [channel, entry of the phase]
+    harmonic: int  # the multiple of the phase at which its peaks lie
+
+
+class _Waves(NamedTuple):
+    """Residuals with variables in the place of a phase's cosine and sine."""
+
+    residuals: Expr
+    symbols: Layout
+    bare: Expr  # where those are 0
+    background: Layout  # the linear unknowns that are then left
 
 
 class Grid(NamedTuple):
@@ -36,6 +70,7 @@ class Grid(NamedTuple):
     values: np.ndarray
     trusted: tuple[float, float] = (-np.inf, np.inf)
     unaliased: tuple[float, float] = (-np.inf, np.inf)  # up to the Nyquist frequency of times on a common step
+    line: Line | None = None
 
 
 def frequency_grids(ascent: Ascent, point: np.ndarray) -> dict[int, Grid]:
@@ -47,7 +82,7 @@ def frequency_grids(ascent: Ascent, point: np.ndarray) -> dict[int, Grid]:
             continue
         for place in objective.layout.places([x.symbol]):
             grid = _Sweep(ascent, point, place, phases).grid()
-            if len(grid.values) > 8:
+            if len(grid.values) > 8 or grid.line:
                 grids[int(place)] = grid
     return grids
 
@@ -56,13 +91,16 @@ class _Sweep:
     """The phases, as one component of a point moves over its range."""
 
     def __init__(self, ascent: Ascent, point: np.ndarray, place: int, phases: list[Expr]) -> None:
-        self.objective, self.point, self.place, self.phases = ascent.objective, point, place, phases
+        self.ascent, self.objective, self.point, self.place, self.phases = (
+            ascent,
+            ascent.objective,
+            point,
+            place,
+            phases,
+        )
         self.low, self.high = self.objective.box[:, place]
         self.affordable, self.scale = max(64, int(SCAN_WORK / ascent.cost)), ascent.starts.scale[place]
         self.longest = max(phases, key=lambda phase: phase.size)
-        seen = [factor.value for factor in self.objective.target.factors if factor.value is not None]
-        signals = [x.value.ravel() for x in seen if x.is_constant and x.shape == self.longest.shape]
-        self.signal = signals[0] - signals[0].mean() if signals else None
 
     def at(self, phase: Expr, values: np.ndarray) -> np.ndarray:
         """[value, entry]"""
@@ -89,12 +127,11 @@ class _Sweep:
         # Where all the phases turn together far faster than they fan out, another unknown is taken to follow that.
         turns, fanning = np.abs(changes).max(1, initial=0), np.ptp(changes, axis=1)
         turned = np.append(0, np.cumsum(turns if turns.sum() <= 8 * fanning.sum() + self.affordable else fanning))
-        if turned[-1] > (30 * self.affordable if self.signal is None else MOST_GRID_POINTS):
-            name = self.objective.unknowns.named(np.arange(len(self.point)) == self.place)
-            peaks = turned[-1] / (2 * np.pi)
-            raise NotConverged(f"The range of {name} holds about {peaks:.2g} peaks, too many to search. Narrow it.")
-        values = np.interp(np.arange(0.5, turned[-1]), turned, coarse)
-        return Grid(self._strongest(values, coarse), trusted, unaliased)
+        if turned[-1] > self.affordable and self._signals:
+            return self._at_peaks(coarse, self._signals)._replace(trusted=trusted, unaliased=unaliased)
+        if turned[-1] > 30 * self.affordable:
+            raise self._too_many(turned[-1])
+        return Grid(np.interp(np.arange(0.5, turned[-1]), turned, coarse), trusted, unaliased)
 
     def _coarse(self) -> np.ndarray:
         distances = self.scale * np.geomspace(1e-9, 1e9, 721)
@@ -109,36 +146,122 @@ class _Sweep:
         then takes in the first repeat, so that the objective itself shows whether the two are tied.
         """
         least = EVEN_SPAN * self.longest.size
-        if self.signal is None:
+        if not self._signals:
             return least, np.inf, np.inf
         most = max(UNEVEN_SPAN, 4 * least)
-        steps = _common_steps(self._times(values)[0], int(most / np.pi))
+        steps = _common_steps(_scaled(self._times(values)), int(most / np.pi))
         if steps is None:
             return most, max(least, TRUSTED_SHARE * most), np.inf
         return max(least, EVEN_SPAN * steps), np.inf, np.pi * steps
 
-    def _times(self, values: np.ndarray) -> tuple[np.ndarray, list[int]]:
-        """How fast each phase turns between two of these values, from 0 to 1, and which are the slowest and fastest."""
-        times = np.diff(self.at(self.longest, values[[0, -1]]), axis=0)[0]
-        return (times - times.min()) / np.ptp(times), [int(times.argmin()), int(times.argmax())]
+    def _times(self, values: np.ndarray) -> np.ndarray:
+        """How far each entry of the longest phase turns between the first and the last of these values."""
+        return np.diff(self.at(self.longest, values[[0, -1]]), axis=0)[0]
 
-    def _strongest(self, values: np.ndarray, coarse: np.ndarray) -> np.ndarray:
-        """At the peaks of the periodogram, and at half their frequencies, where a square or an `abs` would put them."""
-        if len(values) <= self.affordable or self.signal is None:
-            return values
-        times, ends = self._times(values)
-        pieces = [piece for piece in np.array_split(coarse, 1 + coarse.size * times.size // 2**22) if piece.size]
-        spans = np.concatenate([self.at(self.longest, piece)[:, ends] @ [-1, 1] for piece in pieces])
-        spans = np.abs(np.interp(values, coarse, spans))
-        amplitudes = _amplitudes(times, self.signal, 2 * spans.max())
-        kept = []
-        for harmonic in (1, 2):
-            heights = np.interp(harmonic * spans, np.arange(len(amplitudes)), amplitudes)
-            kept.append(
-                highest_peaks(heights, min(self.affordable // 10, MOST_PEAKS) // harmonic**2)[:, None]
-                + np.arange(-3, 4)
+    def _at_peaks(self, coarse: np.ndarray, signals: list[Signal]) -> Grid:
+        """The values about each signal's highest peaks. Spans are measured from that of the point."""
+        turns, (base,) = self._times(coarse), self.at(self.longest, self.point[[self.place]])
+        times, ends = _scaled(turns), [int(turns.argmin()), int(turns.argmax())]
+        fan = entry(self.longest, ends[1]) - entry(self.longest, ends[0])
+
+        def span(values: np.ndarray) -> np.ndarray:
+            return np.asarray(self.at(fan, values)[:, 0] - (base[ends[1]] - base[ends[0]]))
+
+        def values_at(wanted: np.ndarray) -> np.ndarray:
+            goals, left = np.nonzero(np.diff(spans > wanted[:, None], axis=1))
+            gaps = spans[left] - wanted[goals], spans[left + 1] - wanted[goals]
+            return find_roots(
+                lambda x, rows: span(x) - wanted[goals[rows]], (coarse[left], coarse[left + 1]), gaps, noise=ON_SPAN
             )
-        return values[np.unique(np.concatenate(kept).clip(0, len(values) - 1))]
+
+        spans, kept, line = span(coarse), [], None
+        for weights, harmonic in signals:
+            weights = weights * (turns != 0) * np.exp(1j * harmonic * base)
+            found = _periodogram(times, weights, harmonic * spans.min(), harmonic * spans.max())
+            if found is None:
+                raise self._too_many(np.ptp(spans))
+            peaks = highest_peaks(found.shares, min(self.affordable // 10, MOST_PEAKS) // harmonic**2)
+            kept.append(values_at((found.top_of(peaks)[:, None] / harmonic + np.arange(-3, 4)).ravel()))
+            if self.is_of_one_line and len(tops := values_at(found.top_of(peaks[:1]))) == 1:
+                line = Line(tops[0], found.shares[peaks[1:2]].max(initial=0), float(self._left @ self._left))
+        return Grid(np.unique(np.concatenate(kept)), line=line)
+
+    def _too_many(self, radians: float) -> NotConverged:
+        name, peaks = self.objective.unknowns.named(np.arange(len(self.point)) == self.place), radians / (2 * np.pi)
+        return NotConverged(f"The range of {name} holds about {peaks:.2g} peaks, too many to search. Narrow it.")
+
+    @cached_property
+    def _signals(self) -> list[Signal]:
+        """Unless the score tells all, the data too, and at twice the frequency, where a square would put its peak."""
+        score = [] if self._waves is None else [Signal(self._score(self._waves)[None], 1)]
+        channels = None if self.is_of_one_line else self._channels()
+        return score if channels is None else [*score, Signal(channels, 1), Signal(channels, 2)]
+
+    def _channels(self) -> np.ndarray | None:
+        """[channel, entry of the phase], of the first observation that the phase runs along, less their means."""
+        lengths = tuple(length for length in self.longest.shape if length > 1)
+        for seen in (x.value for x in self.objective.target.factors if x.value is not None and x.value.is_constant):
+            for axis in (axis for axis in range(len(seen.shape)) if seen.shape[axis:][: len(lengths)] == lengths):
+                rows = seen.value.reshape(math.prod(seen.shape[:axis]), self.longest.size, -1)
+                rows = rows.swapaxes(1, 2).reshape(-1, self.longest.size)
+                return np.asarray(rows - rows.mean(1, keepdims=True))
+        return None
+
+    @cached_property
+    def _waves(self) -> _Waves | None:
+        """If the search is by least squares, and the residuals are linear in the phase's cosine and sine."""
+        if not isinstance(self.ascent, LeastSquares):
+            return None
+        symbols = {op: fresh_variable(self.longest.shape) for op in (cos, sin)}
+
+        def freed(node: Expr) -> Expr:
+            return symbols[node.op] if node.op in symbols and is_same(node.args[0], self.longest) else node
+
+        (residuals,) = rewrite([self.ascent.residuals], freed)
+        waves = Layout(list(symbols.values()))
+        if degree(residuals, waves.slices) != 1:
+            return None
+        bare = substitute(residuals, {name: np.zeros(self.longest.shape) for name in waves.slices})
+        return _Waves(residuals, waves, bare, Layout([x for x in self.ascent.linear.symbols if x.name in bare.names]))
+
+    def _score(self, waves: _Waves) -> np.ndarray:
+        """w such that a faint wave changes the sum of squares by Re sum(w exp(i phase)): the matched filter's input.
+
+        It has any known envelope, code or weights in it, and none of what the other linear terms explain.
+        """
+        slopes = gradient(waves.residuals, waves.symbols.symbols, constant(self._left))
+        point = self.point.copy()
+        is_zero = np.flatnonzero(point[: self.objective.unknowns.size] == 0)  # as amplitudes are
+        point[is_zero] = self.ascent.starts.scale[is_zero]
+        of_cos, of_sin = Program(*slopes)(self.objective.layout.split(point))
+        return np.ravel(of_cos - 1j * of_sin)
+
+    @cached_property
+    def _left(self) -> np.ndarray:
+        """The residuals with no wave, and the other linear terms fitted."""
+        assert self._waves is not None
+        point, background = self.objective.layout.split(self.point), self._waves.background
+        bare = substitute(self._waves.bare, {name: x for name, x in point.items() if name not in background.slices})
+        if not background.size:
+            return np.asarray(bare.value)
+        offset, columns = affine_form(bare, background)
+        return Span(columns).outside(offset)
+
+    @cached_property
+    def is_of_one_line(self) -> bool:
+        """Whether the fit is of one wave on one channel, with only its frequency and perhaps its phase to search."""
+        waves, ascent = self._waves, self.ascent
+        if waves is None or not (isinstance(ascent, LeastSquares) and ascent.is_exact) or self.objective.fixed:
+            return False
+        searched = ascent.places[ascent.places != self.place]
+        has_only_phase = searched.size <= 1 and bool(self.objective.periods[searched].all())
+        is_small = ascent.linear.size - waves.background.size <= 2 and waves.bare.size <= 2 * self.longest.size
+        return has_only_phase and is_small and waves.residuals.names.isdisjoint(ascent.transform.values)
+
+
+def _scaled(turns: np.ndarray) -> np.ndarray:
+    """As times from 0 to 1."""
+    return np.asarray((turns - turns.min()) / np.ptp(turns))
 
 
 def _within_span(values: np.ndarray, spans: np.ndarray, most: float) -> tuple[float, float]:
@@ -158,14 +281,53 @@ def _common_steps(times: np.ndarray, most: int) -> int | None:
     return None
 
 
-def _amplitudes(times: np.ndarray, signal: np.ndarray, span: float) -> np.ndarray:
-    """|sum of signal * exp(i k times)| for the whole numbers k up to `span`."""
-    groups = np.zeros(times.size, int)
-    return np.abs(fourier_sums(times / (2 * np.pi), signal, groups, 1, 1 << int(span + 1).bit_length(), 0.05)[0])
+class _Periodogram(NamedTuple):
+    """The share of a signal's energy that a wave takes, at the spans first + step * k."""
+
+    shares: np.ndarray
+    first: float
+    step: float
+
+    def top_of(self, peaks: np.ndarray) -> np.ndarray:
+        """The span at the top of the parabola through each peak's amplitude and its neighbours'."""
+        before, at, after = (np.sqrt(self.shares.take(peaks + side, mode="clip")) for side in (-1, 0, 1))
+        offsets = np.nan_to_num((after - before) / (4 * at - 2 * before - 2 * after))
+        return np.asarray(self.first + self.step * (peaks + offsets))
+
+
+def _periodogram(times: np.ndarray, weights: np.ndarray, low: float, high: float) -> _Periodogram | None:
+    """The sum over channels of |sum(weights * exp(i span times))|^2, between two spans. None if they are too far apart.
+
+    Times on a common step need one padded FFT, which then repeats.
+    """
+    steps = _common_steps(times, int(high - low))
+    size = 1 << (2 * steps).bit_length() if steps else 0
+    step = 2 * np.pi * steps / size if steps else np.pi / 2
+    first, count = math.floor(low / step), math.ceil((high - low) / step) + 1
+    if max(count, size) > MOST_BINS:
+        return None
+    power = np.zeros(size or count)
+    for channel in weights:
+        if steps:
+            sums = np.zeros(size, complex)
+            np.add.at(sums, np.rint(times * steps).astype(int), channel)
+            sums = np.fft.ifft(sums, norm="forward", out=sums)
+        else:
+            shifted, groups = channel * np.exp(1j * first * step * times), np.zeros(times.size, int)
+            re, im = (
+                fourier_sums(times * step / (2 * np.pi), part, groups, 1, 1 << count.bit_length(), 0.05)[0, :count]
+                for part in (shifted.real, shifted.imag)
+            )
+            sums = re + 1j * im
+        power += np.square(sums.real) + np.square(sums.imag)
+    power = np.resize(np.roll(power, -first), count) if steps else power
+    return _Periodogram(power / (times.size * np.vdot(weights, weights).real), first * step, step)
 
 
 def highest_peaks(heights: np.ndarray, count: int) -> np.ndarray:
     """The places of the highest local maxima of a list."""
     padded = np.pad(heights, 1, constant_values=-np.inf)
     peaks = np.flatnonzero((heights >= padded[:-2]) & (heights >= padded[2:]))
+    if peaks.size > MOST_PEAKS * count > 0:
+        peaks = peaks[np.argpartition(-heights[peaks], count)[:count]]
     return peaks[np.argsort(-heights[peaks])[:count]]

@@ -11,7 +11,7 @@ import numpy as np
 
 from estcli.graph.arithmetic import GUARDS, chain
 from estcli.graph.arrays import broadcast, gathered_places, is_total, rearrange, sum_to
-from estcli.graph.expr import Expr, Role, constant, fresh_variable, reshape, walk
+from estcli.graph.expr import Expr, Role, apply, constant, fresh_variable, reshape, walk
 from estcli.graph.matrices import matmul
 from estcli.graph.structure import degree, estimated, replaced, rewrite, substitute
 
@@ -142,6 +142,8 @@ def _cut(x: Expr, count: int, leaf: Callable[[Expr], Expr]) -> Expr:
         if node.role is Role.BROADCAST or (node.op is not None and node.op.partials is not None):
             args = [below(arg) if has_rows(arg, len(shape)) else arg for arg in node.args]
             return broadcast(args[0] if node.op is None or node.role is Role.BROADCAST else node.op(*args), shape)
+        if node.op is not None and node.role is Role.PAIRING and len(node.args[0].shape) > (len(node.args) == 1):
+            return apply(node.op, tuple(map(below, node.args)), shape)
         if node.role in (Role.RESHAPE, Role.SUM, Role.MATMUL) and node.args[0].shape[:1] == x.shape[:1]:
             first = below(node.args[0])
             if node.role is Role.MATMUL:

@@ -11,7 +11,8 @@ import numpy as np
 
 from estcli.errors import Failure, NoAnswer, NotConverged
 from estcli.graph.analysis.signs import is_concave
-from estcli.graph.program import Program
+from estcli.graph.program import Program, evaluate
+from estcli.inference.gaussian.recognize import normal_factor
 from estcli.inference.optimize import existence
 from estcli.inference.optimize.ascent import Candidates, feasible_points
 from estcli.inference.optimize.finish import Finisher
@@ -25,6 +26,8 @@ from estcli.method import Method, joined
 NOISE_DECADES = np.arange(-24, 9.0), *(np.linspace(-most, most, 15) for most in (1, 0.15, 0.015))  # to within 1%
 MOST_FAILURES = 2  # finishes that didn't converge, after which lower candidates can't change the verdict
 MOST_UNFINISHED = 3  # climbs that were still rising, to be followed further
+# A real wave explains twice its share of a periodogram, and a padded FFT may miss a fifth of a peak's height.
+DOMINANCE = 3
 MOST_PURSUED = 2e7  # numbers in the linear columns of every row
 
 _TOO_MANY = "The discrete unknowns have too many combinations to try them all."
@@ -36,6 +39,9 @@ LINEAR_SQUARES = Method(
 )
 NONLINEAR_SQUARES = Method(
     "least squares from many starts", "The noise is normal, but its mean isn't linear and may have several optima."
+)
+PERIODOGRAM = Method(
+    "least squares from the periodogram's peak", "The mean is one wave, and no other frequency could fit as well."
 )
 CONCAVE = Method(
     "Newton on a concave objective",
@@ -62,7 +68,7 @@ class Search:
         self.finisher = Finisher(self.starts)
         self.multistart: MultiStart | None = None  # the one that has the last word
         self._exchangeable: list[np.ndarray] = []
-        self._is_decoded = False
+        self._is_decoded = self._is_one_line = False
         self._finished: dict[int, Peak] = {}
         is_plain = objective.is_concave and self.starts.lattice.count == 1
         self.candidates = self._one_start() if is_plain else self._many_starts()
@@ -84,8 +90,11 @@ class Search:
         self.multistart = multistart = MultiStart(self.finisher.ascent)
         squares = None if self.objective.is_concave and multistart.is_listed else least_squares(self.starts)
         if squares is not None:
-            multistart.exchangeable = self._exchangeable = list(filter(self._is_symmetric, squares.exchangeable()))
-            fitting = MultiStart(squares, self._exchangeable)
+            fitting = MultiStart(squares)
+            if (line := self._dominant_line(squares, fitting)) is not None:
+                return line
+            self._exchangeable = list(filter(self._is_symmetric, squares.exchangeable()))
+            multistart.exchangeable = fitting.exchangeable = self._exchangeable
             decoded = seeds if fitting.is_listed else squares.decoded(16)
             self._is_decoded = len(decoded) > 0
             fitting.run(np.concatenate([trusted, decoded]), seeds)
@@ -102,6 +111,25 @@ class Search:
         if not len(multistart.found.points):
             multistart.run(seeds[:0], feasible_points(self.starts))
         return multistart.found
+
+    def _dominant_line(self, squares: LeastSquares, fitting: MultiStart) -> Candidates | None:
+        """The fit at a periodogram's highest peak, if it explains more than a wave at any other peak could."""
+        if not squares.is_exact or not 0 < squares.size <= 2:
+            return None
+        for place, grid in fitting.grids.items():
+            if grid.line is None or np.isfinite(grid.trusted).any():
+                continue
+            phases = self.objective.periods * np.arange(4 if squares.size > 1 else 1)[:, None] / 4
+            trials = self.starts.middle() + phases
+            trials[:, place] = grid.line.value
+            fit = squares.climb(squares.best_of_each(trials[None], 1)[0])
+            explained = 1 - np.exp(-2 * fit.values[0] / squares.residuals.size) / grid.line.energy
+            if fit.is_converged[0] and explained > DOMINANCE * grid.line.rival_share:
+                completed, is_inside = self._completed(squares, fit)
+                if is_inside:
+                    self.multistart, self._is_one_line = None, True
+                    return completed
+        return None
 
     def _is_symmetric(self, places: np.ndarray) -> bool:
         """Whether these like parts can change places: a swap and a cycle make every other ordering."""
@@ -134,21 +162,44 @@ class Search:
         inside = self.starts.admitted(fits.points.copy())
         # One that is on an end moves off it by so little that the fit stays as it is.
         points = np.where(np.isfinite(fits.points), fits.points + 1e-6 * (inside - fits.points), inside)
-        unfitted = [x.symbol for x in objective.continuous if x.name not in squares.residuals.names]
-        for place, decades in itertools.product(objective.layout.places(unfitted)[:8], NOISE_DECADES):
+        unfitted = objective.layout.places(
+            x.symbol for x in objective.continuous if x.name not in squares.residuals.names
+        )
+        if (sized := self._with_noise_fitted(squares, points, fits.values, unfitted)) is not None:
+            points, unfitted = sized, unfitted[:0]
+        for place, decades in itertools.product(unfitted[:8], NOISE_DECADES):
             low = np.nan_to_num(objective.box[0, place], neginf=0)
             trials = np.repeat(points[:, None], len(decades) + 1, 1)
             trials[:, 1:, place] = low + (points[:, place, None] - low) * 10**decades
             points = ascent.best_of_each(trials, 1)[:, 0]
         values = ascent.screen(points)
-        return fits._replace(points=points, values=values), np.array_equal(inside[0], fits.points[0]) and values[
-            0
-        ] > -np.inf
+        is_inside = np.array_equal(inside[0], fits.points[0]) and values[0] > -np.inf
+        return fits._replace(points=points, values=values), is_inside
+
+    def _with_noise_fitted(
+        self, squares: LeastSquares, points: np.ndarray, values: np.ndarray, places: np.ndarray
+    ) -> np.ndarray | None:
+        """If these places are one unknown, of which the noise's sd is a power: the points with that at its best."""
+        objective = self.objective
+        if not squares.is_exact or places.size != 1 or objective.fixed or objective.is_sketched:
+            return None
+        (noise, *_), (place,) = filter(None, map(normal_factor, objective.target.factors)), places
+        if noise.law.sd is None or len(noise.law.sd.names) != 1:
+            return None
+        trials, points = np.repeat(self.starts.middle(), 3, 0), points.copy()
+        trials[:, place] *= np.exp([0, 1, 2])
+        powers = np.diff(np.log(evaluate(noise.law.sd, objective.layout.split(trials)).ravel()))
+        # The residuals are in units of the sd at the middle, and a value is -n/2 log(their sum of squares).
+        rows = squares.residuals.size
+        draws = rows if noise.factor.counts is None else noise.factor.counts.mean() * rows
+        points[:, place] = trials[0, place] * np.exp((-values / rows - np.log(draws) / 2) / powers[0])
+        is_inside = (objective.box[0, place] < points[:, place]) & (points[:, place] < objective.box[1, place])
+        return points if np.isclose(*powers) and is_inside.all() else None
 
     @property
     def is_least_squares(self) -> bool:
         ascent = self.multistart and self.multistart.ascent
-        return isinstance(ascent, LeastSquares) and ascent.is_exact
+        return self._is_one_line or (isinstance(ascent, LeastSquares) and ascent.is_exact)
 
     @property
     def peaks(self) -> list[Peak]:
@@ -331,7 +382,9 @@ class Search:
         objective, multistart, parts = self.objective, self.multistart, []
         if objective.discrete:
             parts.append(LISTED if multistart is None or multistart.is_listed else BEAM if self._is_decoded else LOCAL)
-        if multistart is not None and self.is_least_squares:
+        if self._is_one_line:
+            parts.append(PERIODOGRAM)
+        elif multistart is not None and self.is_least_squares:
             parts.append(NONLINEAR_SQUARES if multistart.ascent.size else LINEAR_SQUARES)
         elif objective.size:
             parts.append(CONCAVE if objective.is_concave else MANY_STARTS)

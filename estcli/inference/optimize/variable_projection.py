@@ -43,6 +43,7 @@ class Projection:
     def __init__(self, residuals: Expr, linear: Layout, moving: Layout, fixed: Sequence[Expr], box: np.ndarray) -> None:
         self.linear, self.moving, self.fixed, self.box = linear, moving, Layout(fixed), box
         self.rows = residuals.size
+        self._last: tuple[object, LinearFit] | None = None
         self._offset = Program(substitute(residuals, {x.name: np.zeros(x.shape) for x in linear.symbols}))
         self._columns, self._slopes = (_jacobian(residuals, symbols, moving) for symbols in (linear, moving))
 
@@ -57,8 +58,11 @@ class Projection:
 
     def fit(self, x: np.ndarray, given: np.ndarray) -> LinearFit:
         """With the linear unknowns kept within their ends."""
-        offset, columns = self.design(x, given)
-        return fit_columns(columns, offset, self.box)
+        key = x.tobytes(), given.tobytes()
+        if self._last is None or self._last[0] != key:  # a climb asks for a value, and then for derivatives there
+            offset, columns = self.design(x, given)
+            self._last = key, fit_columns(columns, offset, self.box)
+        return self._last[1]
 
     def solve(self, x: np.ndarray, given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The linear unknowns and the value, for any number of rows of x."""
