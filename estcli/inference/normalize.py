@@ -110,12 +110,21 @@ class _Normalizer:
         return self.centred(target, quantities)
 
     def centred(self, target: Target, quantities: Sequence[Expr]) -> Measure:
-        """Newton's method doesn't mind a covariate's offset, but a phase winds it into a spiral of many peaks."""
+        """Newton's method doesn't mind a covariate's offset, but a phase winds it into a spiral of many peaks.
+
+        An array's amplitudes are integrated out first.
+        """
         from estcli.graph.analysis.breakpoints import is_periodic
 
         if is_periodic([target.log_value], [x.name for x in target.unknowns]):
             from estcli.inference.integrate.wrapped import unwound
+            from estcli.inference.optimize import snapshots_of
 
+            snapshots = snapshots_of(target)
+            if snapshots and all(x.names.isdisjoint(snapshots.best) for x in quantities):
+                from estcli.inference.integrate.amplitudes import WithAmplitudes
+
+                return WithAmplitudes(snapshots, quantities, self.centred)
             measure = unwound(target, quantities, self.numerically, self.options if self.may_sample else None)
             if measure is not None:
                 return measure

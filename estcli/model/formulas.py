@@ -97,10 +97,6 @@ class Formulas(ABC):
         """Let names stand for other expressions, as a density's own variable does, in `let` formulas too."""
 
     @abstractmethod
-    def observed_length(self, formula: syntax.Formula) -> int | None:
-        """If it names an observed variable whose own law is asking, as `range(len(y))` may: how many rows were seen."""
-
-    @abstractmethod
     def values_of(self, selector: Expr, name: syntax.Name) -> list[float]:
         """The values that `by` must have cases for, as far as they are known."""
 
@@ -111,6 +107,10 @@ class Formulas(ABC):
     @abstractmethod
     def once(self, law: syntax.Law | Joint, names: Set[str], compile_it: Callable[[], T]) -> T:
         """The law of these variables, compiled. It is the same whatever is observed of them."""
+
+    def observed_length(self, formula: syntax.Formula) -> int | None:
+        """If it names an observed variable whose own law is asking, as `range(len(y))` may: how many rows were seen."""
+        return None
 
     def compile(self, formula: syntax.Formula) -> Expr:
         """Numbers or labels."""

@@ -37,7 +37,9 @@ def solve(problem: Problem, options: Options) -> MlResult:
     if level:
         from estcli.solvers.intervals import intervals_of
 
-        intervals = intervals_of(model, maxima, level, side, may_be_exact=may_be_exact)
+        intervals = intervals_of(
+            model, maxima, level, side, may_be_exact=may_be_exact, unordered=problem.complex_shapes
+        )
 
     estimates: dict[str, Estimate | None] = dict(result.estimates)
     notes = [*result.notes, *information.notes(), *_priors_left_out(model)]

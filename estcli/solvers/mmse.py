@@ -83,7 +83,7 @@ class Summary:
         probabilities = self._probabilities(x) if x.labels or self.options.wants("probabilities") else None
         if x.labels:
             return Estimate(probabilities=probabilities)
-        estimate = self._estimate(x.symbol, self.posterior.expect(x.symbol))
+        estimate = self._estimate(x.symbol, self.posterior.expect(x.symbol), has_order=x.complex_shape is None)
         if estimate.value is None or np.isnan(estimate.value).any():
             if np.isnan(estimate.interval).any():
                 raise NotConverged(
@@ -149,10 +149,10 @@ class Summary:
             self.notes.append(f"There is no log_evidence. {failure.message}")
             return None
 
-    def _estimate(self, quantity: Expr, expectation: Expectation | None) -> Estimate:
+    def _estimate(self, quantity: Expr, expectation: Expectation | None, has_order: bool = True) -> Estimate:
         estimate = _moments(expectation)
         has_means = estimate.value is not None and not np.isnan(estimate.value).any()
-        if has_means and not self.options.wants("median", "interval"):
+        if has_means and not (has_order and self.options.wants("median", "interval")):
             return estimate
         median, interval, error = self._median_and_interval(quantity)
         is_rougher = not has_means or np.any(error > 10 * estimate.error)  # by a whole digit

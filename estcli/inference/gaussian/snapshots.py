@@ -15,19 +15,21 @@ import numpy as np
 
 from estcli.distributions.catalogue import make_family
 from estcli.graph.analysis.entrywise import entries_used
+from estcli.graph.arithmetic import log, sqrt, square
 from estcli.graph.arrays import concatenate, flatten, rearrange
 from estcli.graph.derivatives import directional
 from estcli.graph.expr import Array, Expr, constant, fresh_variable, reshape
-from estcli.graph.matrices import inv, matmul, transpose
+from estcli.graph.matrices import cholesky, diagonal, inv, matmul, transpose
 from estcli.graph.program import Program
+from estcli.graph.special.normal import LOG_ROOT_TAU
 from estcli.graph.structure import degree, substitute, substitute_once
+from estcli.graph.sums import total
 from estcli.inference.gaussian.least_squares import lengths_of
 from estcli.inference.gaussian.recognize import NormalFactor, linear_unknowns, whitened
 from estcli.inference.target import Factor, Target, Variable, factor_of
 from estcli.inference.transforms import Layout
 from estcli.numerics.householder import triangular_factor
 
-FEWEST_AMPLITUDES = 24  # in all the snapshots: fewer are fitted as quickly by one dense QR
 SAME_DESIGN = 1e-12  # relative to its largest entry
 
 
@@ -62,15 +64,26 @@ class Snapshots:
         self.profile = self._with_best(target)
 
     @property
+    def covariance(self) -> Expr:
+        """Of one snapshot's amplitudes, given the other unknowns."""
+        return square(self._sd) * self._inverse
+
+    @property
+    def marginal(self) -> Target:
+        """The target with the amplitudes integrated out."""
+        log_root = total(log(diagonal(cholesky(self._inverse)))) + self.places.shape[1] * (log(self._sd) + LOG_ROOT_TAU)
+        return replace(self.profile, factors=(*self.profile.factors, Factor(len(self.places) * log_root)))
+
+    @property
     def sds(self) -> dict[str, Expr]:
         """Of each amplitude, given the other unknowns."""
-        sds = self._sd * rearrange(self._inverse, np.diagonal) ** 0.5
+        sds = self._sd * sqrt(diagonal(self._inverse))
         return self._by_name(sds, np.argsort(self.places, axis=None) % self.places.shape[1])
 
     def root(self, point: Mapping[str, Array]) -> np.ndarray:
         """R with R R' the covariance of one snapshot's amplitudes, given the other unknowns."""
         design, sd = Program(self._design, self._sd)(point)
-        return np.asarray(sd * np.linalg.inv(np.linalg.qr(design.T, mode="r")))
+        return np.asarray(np.asarray(sd)[..., None, None] * np.linalg.inv(triangular_factor(design.mT)))
 
     def condition(self, points: Mapping[str, Array]) -> np.ndarray:
         """The design's condition number, with each amplitude in its own units."""
@@ -79,7 +92,7 @@ class Snapshots:
 
     def is_shared(self, points: Mapping[str, Array]) -> bool:
         """Whether all the snapshots do have one design. A random direction at some random points shows that."""
-        direction = np.random.default_rng(0).uniform(1, 2, self.places.shape[1])
+        direction = np.random.default_rng(0).uniform(1, 2, (1, self.places.shape[1]))
         changes = Program(self._change(direction))(points)[0][..., self._rows]
         gaps, sizes = np.ptp(changes, axis=-2).max(-1), np.abs(changes).max((-2, -1))
         return bool(np.isfinite(gaps).any() and not (gaps > SAME_DESIGN * sizes).any())
@@ -115,7 +128,7 @@ class Snapshots:
             prior_of = None if factor.prior_of in self.best else factor.prior_of
             return Factor(put(factor.log_value), law, value, factor.counts, prior_of)
 
-        factors = [factor for factor in target.factors if factor.log_value.names or factor.prior_of not in self.best]
+        factors = [x for x in target.factors if not (x.log_value.equals(0) and x.prior_of in self.best)]
         return Target(
             tuple(x for x in target.unknowns if x.name not in self.best),
             tuple(map(factor_with_best, factors)),
@@ -125,16 +138,16 @@ class Snapshots:
 
 def snapshots_in(target: Target) -> Iterator[Snapshots]:
     """For each axis of the longest linear unknown that parts the readings. `is_shared` must still be asked."""
-    if sum(x.symbol.size for x in target.unknowns) <= FEWEST_AMPLITUDES:
-        return
     linear, noises = linear_unknowns(target, lambda _: True)
     names = [x.name for x in target.unknowns]
     if not linear or all(degree(noise.residual, names) <= 1 for noise in noises):
         return
+    if not any(x.shape and x.name in noise.residual.names for x in linear for noise in noises):
+        return
     longest = max((x.symbol for x in linear), key=lambda x: x.size)
     noises = [noise for noise in noises if any(x.name in noise.residual.names for x in linear if x.shape)]
     for axis, count in enumerate(longest.shape):
-        if longest.size > count**2:
+        if not 1 < longest.size <= count**2:
             continue
         # Each reading's snapshot. A list of amplitudes belongs if, along some axis, it parts its readings likewise.
         residuals = concatenate([noise.whitened for noise in noises])
@@ -150,9 +163,9 @@ def snapshots_in(target: Target) -> Iterator[Snapshots]:
                     break
         layout = Layout([x.symbol for x in linear if x.name in numbers])
         places, rows = (_by_snapshot(x, count) for x in (layout.pack(numbers).astype(int), owners))
-        if places is None or rows is None or layout.size < FEWEST_AMPLITUDES:
+        if places is None or rows is None:
             continue
-        if places.shape[1] <= count and places.shape[1] < rows.shape[1]:
+        if len(layout.symbols) < len(names) and places.shape[1] <= count and places.shape[1] < rows.shape[1]:
             yield Snapshots(target, layout, places, noises, rows)
 
 

@@ -7,6 +7,7 @@ since no row uses two of its entries (Curtis, Powell and Reid, 1974). Columns th
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -139,13 +140,12 @@ def _lookups(rows: Expr, x: Expr, slopes: Expr, direction: Expr) -> list[Lookup]
         return None
     if (places := entries_used(rows, x)) is not None:
         return [Lookup(places, substitute(slopes, {direction.name: np.ones(x.shape)}))]
-    width = x.shape[-1]
-    if len(x.shape) < 2 or width > MOST_COLUMNS:
-        return None
-    units = entries_used(rows, x, np.arange(x.size) // width)
+    widths = [math.prod(x.shape[axis:]) for axis in range(len(x.shape) - 1, 0, -1)]  # complex values have one more axis
+    tried = ((width, entries_used(rows, x, np.arange(x.size) // width)) for width in widths if width <= MOST_COLUMNS)
+    width, units = next((found for found in tried if found[1] is not None), (0, None))
     if units is None:
         return None
-    directions = (np.broadcast_to(unit, x.shape) for unit in np.eye(width))
+    directions = (np.resize(unit, x.shape) for unit in np.eye(width))
     return [
         Lookup(np.where(units < 0, -1, units * width + column), substitute(slopes, {direction.name: along}))
         for column, along in enumerate(directions)

@@ -22,10 +22,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from estcli.graph.expr import Array, Expr
+from estcli.graph.program import evaluate
 from estcli.inference.optimize.maxima import EachMaximum, Maxima, Point
 from estcli.inference.target import Target, is_single
 
 if TYPE_CHECKING:
+    from estcli.inference.gaussian.snapshots import Snapshots
     from estcli.inference.optimize.batch import Batch
 
 __all__ = [
@@ -38,7 +40,10 @@ __all__ = [
     "maximize_each",
     "maximize_together",
     "scatter",
+    "snapshots_of",
 ]
+
+FEWEST_AMPLITUDES = 24  # in all the snapshots: fewer are fitted as quickly by one dense QR
 
 
 def maximize(target: Target) -> Maxima:
@@ -65,12 +70,20 @@ def maximize(target: Target) -> Maxima:
     blocks = Blocks.of(objective)
     if blocks is not None:
         return blocks.maximize(maximize)
-    if not objective.is_concave and any(x.shape for x in objective.continuous):
+    if snapshots := snapshots_of(target):
         from estcli.inference.optimize.concentrated import maximize_concentrated
 
-        if maxima := maximize_concentrated(target):
-            return maxima
+        return maximize_concentrated(target, snapshots)
     return maximize_centred(objective)
+
+
+def snapshots_of(target: Target) -> Snapshots | None:
+    """Linear unknowns that each of many snapshots has anew, if the target has them."""
+    if sum(x.symbol.size for x in target.unknowns if x.shape) < FEWEST_AMPLITUDES or target.steps:
+        return None
+    from estcli.inference.optimize.concentrated import find_snapshots
+
+    return find_snapshots(target)
 
 
 def _single_extent(target: Target, top: float, quantities: Expr, depth: float) -> np.ndarray:
@@ -133,13 +146,16 @@ def find_modes(target: Target, depth: float, most: int) -> Modes:
     from estcli.inference.optimize.objective import Objective
     from estcli.inference.optimize.search import Search
 
+    if snapshots := snapshots_of(target):
+        points, values = find_modes(snapshots.profile, depth, most)
+        return Modes({**points, **{name: evaluate(x, points) for name, x in snapshots.best.items()}}, values)
     problem = CentredProblem(Objective(target), 1)
     search = Search(problem.objective)
     found = search.candidates
     found = found.take(found.values > found.values.max(initial=-np.inf) - depth)
-    points = found.points[:, search.orders].reshape(-1, found.points.shape[1])
+    flat = found.points[:, search.orders].reshape(-1, found.points.shape[1])
     values = np.repeat(found.values, len(search.orders))
-    return Modes(problem.objective.unknowns.split(problem.written(points[:most])), values[:most])
+    return Modes(problem.objective.unknowns.split(problem.written(flat[:most])), values[:most])
 
 
 def scatter(target: Target, count: int) -> Point:

@@ -36,17 +36,18 @@ CONCENTRATED = Method(
 )
 
 
-def maximize_concentrated(target: Target) -> Maxima | None:
-    """None if the target has no snapshots."""
+def find_snapshots(target: Target) -> Snapshots | None:
+    """Those that share a design of full rank."""
     for snapshots in snapshots_in(target):
         objective = Objective(snapshots.profile)
         points = objective.unknowns.split(Starts(objective).draw(16))
         if snapshots.is_shared(points) and snapshots.condition(points).min() < WORST_CONDITION:
-            return _with_amplitudes(target, snapshots, objective)
+            return snapshots
     return None
 
 
-def _with_amplitudes(target: Target, snapshots: Snapshots, objective: Objective) -> Maxima:
+def maximize_concentrated(target: Target, snapshots: Snapshots) -> Maxima:
+    objective = Objective(snapshots.profile)
     layout, own, others = Layout([x.symbol for x in target.unknowns]), snapshots.layout, objective.unknowns
     names = " and ".join(f"`{name}`" for name in snapshots.best)
     if layout.size**2 > MAX_ELEMENTS:
@@ -89,7 +90,7 @@ def _with_amplitudes(target: Target, snapshots: Snapshots, objective: Objective)
 
 
 def _extent(target: Target, snapshots: Snapshots, found: Maxima, quantities: Expr, depth: float) -> np.ndarray:
-    """Given the others, an amplitude that is z sd from its best costs z^2 / 2. So one more unknown stands for them all."""
+    """Given the others, an amplitude z sd from its best costs z^2 / 2. So one more unknown stands for them all."""
     size, profile = sum(x.symbol.size for x in target.unknowns), snapshots.profile
     entries = [entry(quantities, i) for i in range(quantities.size)]
     has_amplitude = np.array([not x.names.isdisjoint(snapshots.best) for x in entries])
@@ -104,9 +105,12 @@ def _extent(target: Target, snapshots: Snapshots, found: Maxima, quantities: Exp
             return
         assert extent is not None
         chosen = substitute(concatenate([entries[i] for i in np.flatnonzero(is_chosen)]), values)
-        ends[is_chosen] = extent(concatenate([*(x.symbol for x in over.unknowns), chosen]), depth)[-chosen.size :]
+        listed = [constant(np.zeros(x.shape)) if x.name in snapshots.best else x.symbol for x in over.unknowns]
+        ends[is_chosen] = extent(concatenate([*listed, chosen]), depth)[-chosen.size :]
 
-    fill(~has_amplitude, profile, found, {})
+    fill(~has_amplitude & np.array([bool(x.names) for x in entries]), profile, found, {})
+    for i in (i for i, x in enumerate(entries) if x.is_constant):
+        ends[i] = entries[i].value
     z = Variable(fresh_variable(), make_family("normal", [constant(0), constant(1)], {}))
     with_z = Target((*profile.unknowns, z), (*profile.factors, prior_factor(z)), found.points[0])
     moved = {name: snapshots.best[name] + z.symbol * sd for name, sd in snapshots.sds.items()}

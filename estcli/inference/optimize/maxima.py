@@ -13,7 +13,8 @@ from estcli.method import Method
 
 Point: TypeAlias = Mapping[str, Array]  # unknown -> a value in its shape
 # (quantities, depth) -> [entry, 2]: the least and greatest of each entry, within that depth of the maximum.
-# The list starts with the unknowns' components. An end that wasn't reached is NaN.
+# The list starts with the unknowns' components, or with zeros for an unbounded one that isn't wanted.
+# An end that wasn't reached is NaN.
 Extent: TypeAlias = Callable[[Expr, float], np.ndarray]
 
 MOST_TIES = 64

@@ -7,13 +7,14 @@ from that unknown's. Whatever is left gets its profile-likelihood interval.
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
 from estcli.graph.arrays import concatenate
-from estcli.graph.expr import Expr
+from estcli.graph.expr import Expr, constant
 from estcli.graph.program import evaluate
 from estcli.inference.optimize import Maxima
 from estcli.inference.target import is_single
@@ -31,11 +32,11 @@ class Interval(NamedTuple):
 
 
 def intervals_of(
-    model: Model, maxima: Maxima, level: float, side: str | None, *, may_be_exact: bool
+    model: Model, maxima: Maxima, level: float, side: str | None, *, may_be_exact: bool, unordered: Collection[str] = ()
 ) -> dict[str, Interval]:
-    """A one-sided bound runs to the end of the quantity's range. A label has no interval, and nor has an event."""
+    """A one-sided bound runs to the end of the quantity's range. A label, an event or a complex value has none."""
     labelled = {x.name for x in model.unknowns if x.labels}
-    left_out = model.events | labelled
+    left_out = model.events | labelled | set(unordered)
     quantities = {name: x for name, x in model.reported.items() if model.shows(name) and name not in left_out}
     return confidence_intervals(model, maxima, quantities, level, side, may_be_exact)
 
@@ -89,7 +90,9 @@ def _through(name: str, quantity: Expr, unknown: str, grid: np.ndarray, ends: np
 
 def _profile_limits(model: Model, maxima: Maxima, quantities: dict[str, Expr], tail: float) -> dict[str, np.ndarray]:
     """Where the signed root of twice the fall in the profile is the normal quantile of each tail."""
-    listed = {x.name: x.symbol for x in model.unknowns} | quantities
+    unbounded = [x for x in model.unknowns if np.isinf(range_of(x.symbol, model)).all() and x.shape]
+    unwanted = {x.name: constant(np.zeros(x.shape)) for x in unbounded}
+    listed = {x.name: x.symbol for x in model.unknowns} | unwanted | quantities
     quantile = -NormalDist().inv_cdf(tail)
     assert maxima.extent is not None
     ends = maxima.extent(concatenate(list(listed.values())), max(quantile**2 / 2, LEAST_DEPTH))
