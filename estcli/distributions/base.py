@@ -210,6 +210,10 @@ class Distribution(ABC):
         """
         return self.quantile(rng.random((count, *shape)), values, shape)
 
+    def without_atoms(self) -> tuple[Distribution, Callable[[Expr], Expr]]:
+        """(Z, g) such that Y = g(Z), where Z is continuous or discrete, and not partly each."""
+        return self, lambda z: z
+
     def gaussian(self) -> Gaussian | None:
         """Its normal form, if it has one."""
         return None

@@ -27,6 +27,8 @@ class Choice(Distribution):
     def __init__(self, weights: Sequence[Expr], parts: Sequence[Distribution]) -> None:
         if len({(part.support.is_discrete, part.event_shape) for part in parts}) > 1:
             raise Invalid("The parts must be all continuous or all discrete, and give values of one shape.")
+        if any(part.support.atoms for part in parts):
+            raise Invalid("A part can't be clipped. Name the whole under `latent`, and clip that.")
         self.weights, self.parts = tuple(weights), tuple(parts)
         self.event_shape = parts[0].event_shape
 

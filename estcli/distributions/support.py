@@ -39,6 +39,7 @@ class Support(NamedTuple):
     values: tuple[Expr, ...] | None = None  # a table: these values, in the order written
     is_simplex: bool = False  # the last axis totals 1
     is_ordered: bool = False  # no entry of the list is below the one before
+    atoms: tuple[Expr, ...] = ()  # values that have a probability of their own, in a law that is otherwise continuous
 
     @property
     def ties_entries(self) -> bool:
@@ -68,8 +69,8 @@ class Support(NamedTuple):
 
     @property
     def placing(self) -> list[Expr]:
-        """What says where a discrete variable's values lie."""
-        return [x for x in (self.step, self.origin, *(self.values or ())) if x is not None]
+        """What says where the values that have a probability lie."""
+        return [x for x in (self.step, self.origin, *(self.values or ()), *self.atoms) if x is not None]
 
 
 class Event(NamedTuple):
@@ -84,6 +85,19 @@ class Event(NamedTuple):
         """The first and the last in it."""
         first = where(self.without_low, floor(self.low) + 1, ceil(self.low))
         return first, where(self.without_high, ceil(self.high) - 1, floor(self.high))
+
+    def holds(self, x: Expr) -> Expr:
+        is_after = where(self.without_low, self.low < x, self.low <= x)
+        return is_after * where(self.without_high, x < self.high, x <= self.high)
+
+    def meet(self, other: Event) -> Event:
+        """That both happen."""
+        return Event(
+            greater_end(self.low, other.low),
+            lesser_end(self.high, other.high),
+            maximum(self.without_low * (self.low >= other.low), other.without_low * (other.low >= self.low)),
+            maximum(self.without_high * (self.high <= other.high), other.without_high * (other.high <= self.high)),
+        )
 
     def within(self, support: Support) -> tuple[Expr, Expr]:
         """The ends of its part of a support that is continuous, or on the integers."""

@@ -53,13 +53,7 @@ class Truncated(Distribution):
         return within(self.base.log_allowed(y), y, self.low, self.high)
 
     def log_probability(self, event: Event) -> Expr:
-        inside = Event(
-            greater_end(event.low, self.low),
-            lesser_end(event.high, self.high),
-            event.without_low * (event.low >= self.low),
-            event.without_high * (event.high <= self.high),
-        )
-        return self._renormalized(self.base.log_probability(inside))
+        return self._renormalized(self.base.log_probability(event.meet(Event(self.low, self.high))))
 
     def _closed_moments(self) -> tuple[Expr, Expr] | None:
         """These lose some digits far in a tail, so they serve only where integrals would be nested."""
@@ -100,6 +94,8 @@ def _inward(end: Expr, step: Expr, origin: Expr, rounded: Operation) -> Expr:
 def truncated(law: Distribution, low: Expr, high: Expr) -> Distribution:
     if low.equals(-np.inf) and high.equals(np.inf):
         return law
+    if law.support.atoms:
+        raise Invalid("A value that is clipped takes no `support`. Put that on a `latent` variable inside it.")
     cut = Truncated(law, low, high)
     ends = cut.support
     if ends.is_empty or (cut.log_kept.is_constant and not (cut.log_kept.value > -np.inf).all()):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from graphlib import TopologicalSorter
@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from estcli.distributions.base import Distribution
-from estcli.errors import Location
+from estcli.errors import Location, NotConverged
 from estcli.graph.arrays import broadcast
-from estcli.graph.expr import Array, Expr, Shape, constant
+from estcli.graph.expr import Array, Expr, Shape, constant, fresh_variable
 from estcli.graph.program import Program
-from estcli.graph.structure import pick
+from estcli.graph.structure import pick, substitute
 from estcli.graph.sums import total
 
 
@@ -106,12 +106,27 @@ def factor_of(x: Variable, value: Expr, counts: np.ndarray | None = None) -> Fac
 
 
 def prior_factor(x: Variable) -> Factor:
+    if x.distribution.support.atoms:
+        raise NotConverged(f"This needs an integral over `{x.name}`, which is partly continuous and partly discrete.")
     return replace(factor_of(x, x.symbol), prior_of=x.name)
 
 
 def prior_target(variables: Sequence[Variable]) -> Target:
     """The joint density of variables that include all their ancestors."""
     return Target(tuple(variables), tuple(map(prior_factor, variables)), {})
+
+
+def without_atoms(variables: Iterable[Variable]) -> tuple[list[Variable], Callable[[Expr], Expr]]:
+    """The variables with each clipped one as it was before the clipping, and what that makes of a formula of them."""
+    kept, values = [], dict[str, Expr]()
+    for x in ancestors_first(variables):
+        law = x.distribution.given(values)
+        if law.support.atoms:
+            law, of = law.without_atoms()
+            x, name = replace(x, symbol=fresh_variable(x.shape)), x.name
+            values[name] = of(x.symbol)
+        kept.append(x if law is x.distribution else replace(x, distribution=law))
+    return kept, lambda formula: substitute(formula, values)
 
 
 def is_single(variables: Sequence[Variable]) -> bool:

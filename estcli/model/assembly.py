@@ -214,6 +214,16 @@ class Assembler:
             report=frozenset(name.text for name in spec.report) or None,
         )
         check_totals(model, scope)
+        for clipped in (x for x in unseen if x.distribution.support.atoms):
+            raise Invalid(
+                f"`{clipped.name}` is partly continuous and partly discrete, as only an observed variable may be."
+                " Give it the law that is clipped here, and clip it under `let`.",
+                clipped.location,
+            )
+        if model.latent and any(y.distribution.support.values for y in observed):
+            from estcli.model.noise import with_noise_absorbed
+
+            model = with_noise_absorbed(model)
         if spec.joint:
             from estcli.model.joint import with_joint_density
 

@@ -10,6 +10,7 @@ from estcli.errors import Inapplicable, Invalid
 from estcli.graph.expr import Shape, common_shape, constant, describe_shape
 from estcli.graph.program import evaluate
 from estcli.graph.rewrite.stable import past_overflow
+from estcli.graph.structure import is_same
 from estcli.inference.target import ancestors_first
 from estcli.model.assembly import Assembler
 from estcli.model.formulas import located
@@ -45,6 +46,9 @@ def listed_hypotheses(assembler: Assembler) -> tuple[tuple[Hypothesis, ...], lis
         if len({y.distribution.support.is_discrete for y in ys}) > 1:
             message = f"`{ys[0].name}` is discrete under one hypothesis, continuous under another: there is no ratio."
             raise Invalid(message, ys[-1].location)
+        first, *others = (y.distribution.support.atoms for y in ys)
+        if not all(len(atoms) == len(first) and all(map(is_same, atoms, first)) for atoms in others):
+            raise Invalid(f"`{ys[0].name}` must be clipped at the same values under each hypothesis.", ys[-1].location)
     chances, models = _probabilities(spec, scopes[0]), [model.without_idle_unknowns() for model in models]
     _check_same_flat_latent(models)
     if not (spec.test and spec.test.composite) and not all(model.has_proper_prior for model in models):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -108,7 +109,7 @@ def _whole(
     families = families_in(form, scope)
     if len(families) > 1:
         raise Invalid(
-            "One formula holds one distribution. Give the other a name of its own under `prior`,"
+            "One formula holds one distribution. Give the other a name of its own under `latent`,"
             " or choose between them with `mixture` or `by`.",
             families[1].location,
         )
@@ -118,7 +119,9 @@ def _whole(
     distribution = _family(scope, families[0])
     if form is families[0]:
         return distribution
-    offset, scale = _placement(scope, form, families[0])
+    if (placement := _placement(scope, form, families[0])) is None:
+        return _image(scope, form, families[0], distribution)
+    offset, scale = placement
     if isinstance(distribution, ComplexFamily):
         return distribution.placed(offset, scale)
     if isinstance(offset, pairs.Complex) or isinstance(scale, pairs.Complex):
@@ -145,13 +148,15 @@ def _family(scope: Formulas, call: syntax.Formula) -> Distribution:
             raise
 
 
-def _placement(scope: Formulas, formula: syntax.Formula, family: syntax.Formula) -> tuple[Expr, Expr]:
-    """(a, b) such that the formula is a + b * family."""
+def _placement(scope: Formulas, formula: syntax.Formula, family: syntax.Formula) -> tuple[Expr, Expr] | None:
+    """(a, b) such that the formula is a + b * family, if it is written so."""
     if formula is family:
         return constant(0), constant(1)
     if isinstance(formula, syntax.Call) and formula.function in ("+", "-", "*", "/", "neg"):
         side = next(i for i, x in enumerate(formula.arguments) if any(part is family for part in syntax.walk(x)))
-        a, b = _placement(scope, formula.arguments[side], family)
+        if (inner := _placement(scope, formula.arguments[side], family)) is None:
+            return None
+        a, b = inner
         if formula.function == "neg":
             return pairs.linear(negative, a), pairs.linear(negative, b)
         other = scope.any_numbers(formula.arguments[1 - side])
@@ -165,11 +170,28 @@ def _placement(scope: Formulas, formula: syntax.Formula, family: syntax.Formula)
                     return pairs.times(a, other), pairs.times(b, other)
                 case "/", 0:
                     return a if a.equals(0) else pairs.over(a, other), pairs.over(b, other)
-    raise Invalid(
-        "A distribution may only be shifted and scaled, as in `a + b*normal(0, 1)`. To use a random value in"
-        " another way, give it a name of its own under `prior`, or write its `pdf`.",
-        formula.location,
-    )
+    return None
+
+
+def _image(scope: Formulas, formula: syntax.Formula, family: syntax.Formula, law: Distribution) -> Distribution:
+    """The law of a function of the family."""
+    from estcli.distributions.images import image_of
+
+    z = fresh_variable(law.shape)
+
+    def named(part: syntax.Formula) -> syntax.Formula:
+        if part is family:
+            return syntax.Name(z.name, family.location)
+        if isinstance(part, syntax.Call):
+            return replace(part, arguments=tuple(map(named, part.arguments)))
+        return part
+
+    with located(formula.location):
+        if is_complex(law) or families_in(written := named(formula), scope):
+            raise Invalid("This distribution may only be shifted and scaled, as in `a + b*normal(0, sd=1)`.")
+        with scope.binding({z.name: z}):
+            value = scope.numbers(written)
+        return image_of(law, z, value) if z.name in value.names else Exact(value)
 
 
 def _cases(scope: Formulas, name: str, form: syntax.Cases) -> Distribution:

@@ -55,6 +55,8 @@ class Model:
     events: frozenset[str] = frozenset()  # the derived quantities that are written as conditions
     latent: tuple[Variable, ...] = ()
     report: frozenset[str] | None = None  # the names that are asked for, if not all
+    solved: Mapping[str, Expr] = field(default_factory=dict)  # latent variables that follow from the readings
+    as_written: Model | None = None  # in which those are still latent
 
     @property
     def variables(self) -> tuple[Variable, ...]:
@@ -64,10 +66,11 @@ class Model:
     @cached_property
     def complete(self) -> Model:
         """The model with its latent variables as unknowns. They are shown only where `report` names them."""
-        if not self.latent:
+        if not (self.latent or self.solved):
             return self
         report = self.report or frozenset([*(x.name for x in self.unknowns), *self.derived])
-        return replace(self, unknowns=self.unknowns + self.latent, latent=(), report=report)
+        derived = {name: x for name, x in {**self.solved, **self.derived}.items() if name in report}
+        return replace(self, unknowns=self.unknowns + self.latent, latent=(), solved={}, derived=derived, report=report)
 
     def shows(self, name: str) -> bool:
         return self.report is None or name in self.report
@@ -154,13 +157,14 @@ class Model:
             latent=tuple(fixed(x) for x in self.latent if x.name not in values),
             observed=tuple(map(fixed, self.observed)),
             derived={name: substitute(quantity, values) for name, quantity in self.derived.items()},
+            solved={name: substitute(root, values) for name, root in self.solved.items()},
         )
 
     def without_idle_unknowns(self) -> Model:
         """The model less the unknowns and latent variables that have no bearing on the data."""
         needed = ancestors_first(self.variables, of=[y.name for y in self.observed])
         unknowns, latent = (tuple(x for x in own if x in needed) for own in (self.unknowns, self.latent))
-        return replace(self, unknowns=unknowns, latent=latent, derived={})
+        return replace(self, unknowns=unknowns, latent=latent, derived={}, solved={})
 
     def prior_is_whole(self) -> bool:
         """Whether a proper prior has no real mass where a parameter is illegal."""
@@ -197,7 +201,8 @@ class Model:
                 if slides and not x.distribution.support.is_discrete:
                     raise Inapplicable(
                         f"`{y.name}` follows the continuous `{x.name}` without noise, so it has no density."
-                        " Use `lmmse`, or add noise such as `+ normal(0, sd=0.001)`.",
+                        " Use `lmmse`, add noise such as `+ normal(0, sd=0.001)`, or put the noise that it has under"
+                        " `latent`, with an entry for each reading.",
                         y.location,
                     )
 

@@ -39,7 +39,13 @@ def latent_estimates(model: Model, maxima: Maxima, options: Options, notes: list
         found |= _from_posterior(model, maxima, [x for x in model.latent if x.name not in found], options)
     except Failure as failure:
         notes.append(f"The means of the latent variables weren't reached. {failure.message}")
-    return {x.name: found[x.name] for x in model.latent if x.name in found}
+    found = {x.name: found[x.name] for x in model.latent if x.name in found}
+    point = maxima.points[0]
+    for name, root in model.solved.items():
+        if (root := model.at_observation(root)).names <= point.keys():
+            value, moved = evaluate(root, point), evaluate(root, {x: point[x] + maxima.error[x] for x in point})
+            found[name] = Estimate(value=value, error=np.abs(moved - value) + EPSILON * np.abs(value), sd=0 * value)
+    return found
 
 
 def _from_integral(model: Model, maxima: Maxima, x: Variable) -> Estimate | None:

@@ -91,7 +91,7 @@ def _quantities(problem: Problem) -> tuple[Sequence[Expr], dict[str, Expr], bool
     if moments := problem.moments:
         derived = {name: substitute(x, moments.observation or {}) for name, x in moments.derived.items()}
         return moments.unknowns, derived, moments.observation is not None
-    model = problem.model.complete
+    model = (problem.model.as_written or problem.model).complete
     unknowns = [x.symbol for x in model.unknowns if model.shows(x.name) and not x.labels]
     derived = {name: x for name, x in model.reported.items() if name in model.derived}
     if not (unknowns or derived or problem.predictions):
@@ -102,7 +102,7 @@ def _quantities(problem: Problem) -> tuple[Sequence[Expr], dict[str, Expr], bool
 
 def _estimator(problem: Problem, quantities: Sequence[Expr], options: Options) -> Estimator:
     if problem.moments is None:
-        return from_model(problem.model, quantities, options)
+        return from_model(problem.model.as_written or problem.model, quantities, options)
     if any(features(x) for x in quantities):
         raise Inapplicable("`moments` give the moments of linear formulas only.")
     return from_moments(problem.moments, quantities)

@@ -84,7 +84,7 @@ def fields_at(maxima: Maxima, model: Model, options: Options) -> dict[str, Any]:
             notes.append(f"`{name}` is undefined at the estimate.")
     ties = [{x.name: _shown(x, tie[x.name]) for x in model.unknowns} for tie in maxima.points]
     latent = None
-    if model.latent and (options.wants("latent") or options.residuals):
+    if (model.latent or model.solved) and (options.wants("latent") or options.residuals):
         from estcli.solvers.latent import latent_estimates
 
         latent = latent_estimates(model, maxima, options, notes)

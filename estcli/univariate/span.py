@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from estcli.errors import NotConverged
 from estcli.graph.expr import Array, Expr, Operand
 
 Given: TypeAlias = Mapping[str, Array]  # the other variables, each with one leading axis over the problems, or none
@@ -23,6 +24,8 @@ class Span(NamedTuple):
     @staticmethod
     def of(x: Expr, support: Any) -> Span:
         """The span of anything with these fields, such as a distribution's support."""
+        if getattr(support, "atoms", ()):
+            raise NotConverged("This needs an integral over a value that is partly continuous and partly discrete.")
         return Span(x, support.low, support.high, support.step, support.origin, support.values)
 
     @property

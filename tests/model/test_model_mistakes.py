@@ -42,7 +42,7 @@ def with_prior(law):
         ("normal(t[2], 1)", "[", "from 0 to 1"),
         ("normal(t + [1, 2, 3], 1)", "+", "a list of 3"),
         ("normal(9^9^9, 1)", "^", "too large"),
-        ("exp(normal(0, 1))", "exp", "shifted and scaled"),
+        ("log(normal(0, 1))", "log", "no value where"),
         ("normal(0, 1) + laplace(0, 1)", "laplace", "one distribution"),
         ("{pdf: x/gamma(2)}", "gamma", "lgamma"),
         ("categorical([0.5, 0.6])", "categorical", "total 1"),

@@ -11,7 +11,7 @@ from estcli.detection.laws.base import Attempts, Chance, Detector, Law, Sampling
 from estcli.detection.laws.draws import independent_draws
 from estcli.detection.laws.gaussian import gaussian_detector
 from estcli.detection.laws.independent import independent_detector
-from estcli.detection.observed import has_counts
+from estcli.detection.observed import has_counts, log_ratio_expression
 from estcli.errors import NotConverged
 from estcli.graph.expr import Expr
 from estcli.graph.structure import degree
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 def detector_methods(models: Sequence[Model], statistic: Expr | None, sampling: Sampling) -> Attempts[Detector]:
     """For log L between simple hypotheses, or for the statistic given, with all that isn't observed drawn afresh."""
     is_hidden = any(model.unknowns or model.latent for model in models)
+    if any(y.distribution.support.atoms for y in models[0].observed):  # it is a formula of the values before clipping
+        is_hidden, statistic = True, log_ratio_expression(models) if statistic is None else statistic
 
     def area_methods(detector: Detector) -> Attempts[Chance]:
         if detector.area:

@@ -67,7 +67,7 @@ class Draws(NamedTuple):
 
 def independent_draws(models: Sequence[Model], statistic: Expr | None) -> list[Draws] | None:
     """The draws that the statistic uses, log L if none is given. None if they or it have no such form."""
-    if any(y.distribution.names for model in models for y in model.observed):
+    if any(y.distribution.names or y.distribution.support.atoms for model in models for y in model.observed):
         return None
     offset, parts = linear_combination(statistic) if statistic is not None else (0.0, {})
     if any(len(part.names) > 1 for part in parts) or not np.isfinite(offset):

@@ -56,7 +56,8 @@ def _model_by_model(
     from estcli.detection.laws.listed import outcomes_of
     from estcli.detection.m_ary import regions, sampled
 
-    yield partial(regions.regions_confusion, models, rule, points)
+    if not models[0].observed[0].distribution.support.atoms:
+        yield partial(regions.regions_confusion, models, rule, points)
     if points is not None:
         yield partial(sampled.boundary_confusion, points, rule, sampling)
     yield lambda: sampled.listed_confusion(outcomes_of(models), rule)

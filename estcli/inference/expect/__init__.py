@@ -8,16 +8,26 @@ costly parts, which `integrand` defines and evaluates.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from estcli.distributions.tables import Exact
 from estcli.graph.arithmetic import square
 from estcli.graph.expr import Array, Expr
 from estcli.inference.expect.closed_forms import MOMENTS, simplified
 from estcli.inference.expect.exact import exact_means
-from estcli.inference.expect.integrand import NEGLIGIBLE, TOLERANCE, Expected, Integrand, costly, evaluate_rows
+from estcli.inference.expect.integrand import (
+    NEGLIGIBLE,
+    TOLERANCE,
+    Expected,
+    Integrand,
+    costly,
+    evaluate_rows,
+    is_costly,
+)
 from estcli.inference.montecarlo.importance import Parts
-from estcli.inference.target import Variable, ancestors_first
+from estcli.inference.target import Variable, ancestors_first, without_atoms
 from estcli.options import Options
 
 __all__ = ["NEGLIGIBLE", "TOLERANCE", "Expected", "costly", "evaluate_rows", "expect"]
@@ -42,6 +52,12 @@ def expect(
     alone. Quantities that are found exactly are control variates for the rest, as is a value of `equal_means` whose
     key's mean is exact. `proposals` gives other laws of all the variables, under which the quantities are often large.
     """
+    if clipped := [x for x in variables if x.distribution.support.atoms]:
+        before, put = without_atoms(variables)
+        named = [replace(x, distribution=Exact(put(x.symbol))) for x in clipped]  # a costly part asks for it by name
+        new = {g: g if is_costly(g) else put(g) for g in (*quantities, *(units or {}))}
+        units = {new[g]: unit for g, unit in (units or {}).items()}
+        return expect([*before, *named], [new[g] for g in quantities], options, units=units)
     found = _exactly(variables, quantities, units or {}, log_marginal, options)
     if sampled := [i for i in range(len(quantities)) if i not in found]:
         from estcli.inference.expect.simulation import simulated_means

@@ -94,7 +94,11 @@ def _over_one_number(
         return []
     (value, undefined), error = totals[1:].reshape(2, -1) / totals[0], errors[1:].reshape(2, -1)[0]
     size = np.maximum(np.abs(value), integrand.units)
-    value = np.where(np.isinf(value) | (error <= 10 * ROUGHEST * np.where(size > 0, size, np.inf)), value, np.nan)
+    scale = np.where(size > 0, size, np.inf)
+    if not (error <= 10 * ROUGHEST * scale).all():  # a mean of 0 is judged beside the values that cancel in it
+        typical = {y.name: (origin + step * edges).reshape(-1, *y.shape)}
+        scale = np.fmax(scale, np.median(np.abs(integrand(typical, np.ones(len(edges), bool))), 0))
+    value = np.where(np.isinf(value) | (error <= 10 * ROUGHEST * scale), value, np.nan)
     word, subject = "sum" if support.is_discrete else "integral", y.name if y.name[0] != "#" else "one linear statistic"
     method = Method(f"exact {word} over {subject}", ONE_NUMBER)
     return integrand.results(value, error + (tolerance + errors[0]) * size, undefined, method)

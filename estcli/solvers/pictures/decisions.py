@@ -69,7 +69,7 @@ def _course(problem: Problem, result: Outcome, options: Options) -> Picture:
         count = (path.stop(low, high) or (None,))[0]
         values = np.append(0, np.nan_to_num(path.values[:count], posinf=high, neginf=low))
         is_new = all(label != other.label for other in series)
-        series.append(Series(label if is_new else "", np.arange(len(values)), values, like=None if is_new else label))
+        series.append(Series(label, np.arange(len(values)), values, like=None if is_new else label))
     end = max(len(each.x) for each in series)
     for name, level in zip(result["hypotheses"][-len(levels) :], levels, strict=True):
         series.append(Series(f"say {name}", [0, end], [level, level]))

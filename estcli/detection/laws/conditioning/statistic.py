@@ -10,7 +10,7 @@ from estcli.detection.laws.base import Detector
 from estcli.distributions.base import Distribution
 from estcli.graph.expr import Expr, fresh_variable, reshape, walk
 from estcli.graph.structure import degrees, replaced
-from estcli.inference.target import Variable, ancestors_first
+from estcli.inference.target import Variable, ancestors_first, without_atoms
 from estcli.model.model import Model
 
 Solve = Callable[[Sequence[Model], Expr | None], Detector | None]  # for log L, or for the statistic given
@@ -25,7 +25,8 @@ class Statistic(NamedTuple):
     @staticmethod
     def of(variables: Iterable[Variable], formula: Expr) -> Statistic:
         """Without the variables that have no bearing on it."""
-        return Statistic(tuple(ancestors_first(variables, of=formula.names)), formula)
+        needed, put = without_atoms(ancestors_first(variables, of=formula.names))
+        return Statistic(tuple(needed), put(formula))
 
     def as_model(self) -> Model:
         """One in which all the variables are observed."""
