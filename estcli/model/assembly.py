@@ -141,8 +141,8 @@ class Assembler:
         for name, entry in change.given.items():
             if isinstance(form := entry.value.form, syntax.Formula) and not is_random(entry.value, scope):
                 definitions[name] = value = self._fixed_value(name, form)
-                if name in shaped:
-                    definitions[name] = Declared(shaped[name], entry.location, value=value)
+                if name in shaped or (name in written and written[name].value.size):
+                    definitions[name] = Declared(written[name].value, entry.location, value=value)
         if (key := (change, *(shapes or {}).items())) in self._earlier_scopes:
             scope.inherit(self._earlier_scopes[key], self._changed)
         self._scopes[key] = scope

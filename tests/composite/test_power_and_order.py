@@ -28,6 +28,34 @@ def test_a_sample_size_is_found(run):
     assert run("lrt", T_TEST, "--find", "n=3:500", "--integer", "--until", "power=0.8")["set"] == {"n": 34}
 
 
+@pytest.mark.parametrize(("n", "d", "alpha"), [(3, 1, 0.05), (10, 0, 0.3), (10, -1.5, 1e-4), (400, 1, 0.05)])
+def test_a_one_sided_t_test_has_the_noncentral_t_law(run, n, d, alpha):
+    half = "-inf, 0" if d < 0 else "0, inf"
+    text = spec(f'd: "flat({half})", {SCALE}', "normal(d, sd=s)", n, "d: 0", f"alpha: {alpha}, at: {{d: {d}, s: 2}}")
+    result, edge = run("lrt", text), stats.t.isf(alpha, n - 1)
+    assert result["type_ii"] == pytest.approx(stats.nct.cdf(edge, n - 1, abs(d) * n**0.5 / 2), rel=1e-7)
+    assert result["log_threshold"] == pytest.approx(n / 2 * math.log1p(edge**2 / (n - 1)), rel=1e-9)
+
+
+@pytest.mark.parametrize("y", [[0.3, 1.2, 2.1, 0.9], [0.3, -1.2, 0.4, 0.2]])
+def test_a_one_sided_p_value_is_half_the_two_sided_one_or_1(run, y):
+    result = run(
+        "lrt", spec(f'd: "flat(0, inf)", {SCALE}', "normal(d, sd=s)", 4, "d: 0", "", f"observation: {{y: {y}}}")
+    )
+    assert result["p_value"] == pytest.approx(stats.ttest_1samp(y, 0).pvalue / 2 if sum(y) > 0 else 1)
+
+
+def test_a_null_within_a_half_line_is_no_one_sided_test(run):
+    text = spec('d: "flat(0, inf)"', "normal(d, sd=1)", 4, "d: 0.2", "at: {d: 1}")
+    assert "one-sided" not in run("lrt", text, "--tolerance", 0.1)["method"]
+
+
+def test_one_value_stands_for_all_of_a_list_of_effects(run):
+    prior, law = f"m: flat, d: {{dist: flat, size: 2}}, {SCALE}", "normal(m + concat([0], d)[floor(range(15)/5)], sd=s)"
+    result = run("lrt", spec(prior, law, None, "d: 0", "at: {m: 0, d: [1, 2], s: 1}"))
+    assert result["power"] == pytest.approx(stats.ncf.sf(stats.f.isf(0.05, 2, 12), 2, 12, 10))
+
+
 def test_unequal_known_noise_weighs_the_shift(run):
     x, sd = np.arange(5.0), np.arange(1, 6.0)
     text = spec("a: flat, b: flat", "normal(a + b*range(5), sd=1 + range(5))", None, "b: 0", "at: {a: 7, b: 2}")

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from estcli.detection.binary import CENSORED, between_two, sampling_for
 from estcli.detection.composite import exact, power, simulation, wilks
 from estcli.detection.composite.linear import NestedLaw, nested_linear
+from estcli.detection.composite.one_sided import one_sided_linear
 from estcli.detection.composite.scorer import RESOLUTION, Scorer, scorer_of
 from estcli.detection.composite.scores import Fit, Score, fits_at_observation, scores_of
 from estcli.detection.composite.sources import drawn_at
@@ -88,7 +89,8 @@ def _between_two(
     problem: Problem, scores: Sequence[Score], fits: Sequence[Fit] | None, rule: Rule, options: Options
 ) -> LrtResult:
     statistic, log_ratio = problem.test.statistic, log_ratio_of(_log_scores(fits))
-    nested = nested_linear([score.model for score in scores]) if scores[0].is_maximised else None
+    models = [score.model for score in scores]
+    nested = nested_linear(models) or one_sided_linear(models) if scores[0].is_maximised else None
     df = nested.between if nested else wilks.degrees_of_freedom(scores)
     sampling = sampling_for(problem, rule, options, _log_scores(fits))
     truths = power.true_models(problem.test, [score.model for score in scores], scores[0].is_maximised)

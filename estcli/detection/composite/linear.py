@@ -110,6 +110,17 @@ def nested_linear(models: Sequence[Model]) -> NestedLaw | None:
     return None if 0 in (between, residual) else NestedLaw(between, residual, size)
 
 
+def are_same_linear(models: Sequence[Model]) -> bool:
+    first, second = map(_linear_model, models, zip(*versions(models), strict=True))
+    return first is not None and second is not None and _is_nested(first, second) and _is_nested(second, first)
+
+
+def is_half_line(x: Variable) -> bool:
+    """Whether it may take every value between the ends of its support."""
+    low, high = x.distribution.support[:2]
+    return bool(_allowed(x)[(low.value < _PROBES) & (high.value > _PROBES)].all())
+
+
 def _linear_model(model: Model, observed: Sequence[Variable]) -> _LinearModel | None:
     forms = [form for y in observed if (form := y.distribution.gaussian()) and not y.distribution.support.is_discrete]
     if len(forms) < len(observed):

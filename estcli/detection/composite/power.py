@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from estcli.detection.composite.linear import NestedLaw
+from estcli.detection.composite.one_sided import OneSidedLaw, OneSidedPower
 from estcli.detection.composite.sources import drawn_at
 from estcli.detection.laws.base import Chance, Detector, Law, Split
 from estcli.detection.laws.sums.law import SumLaw
@@ -59,8 +60,11 @@ class NoncentralLaw(Law):
 
 
 def nested_detector(central: NestedLaw, null: Model, truth: Model | None = None) -> Detector:
-    laws = [central] if truth is None else [central, NoncentralLaw(central, _shift(null, truth))]
-    return central.detector()._replace(laws=laws)
+    if truth is None:
+        return central.detector()
+    shift = _shift(null, truth)
+    true = OneSidedPower(central, shift) if isinstance(central, OneSidedLaw) else NoncentralLaw(central, shift)
+    return central.detector()._replace(laws=[central, true])
 
 
 def _shift(null: Model, truth: Model) -> float:
