@@ -42,6 +42,10 @@ class Invalid(Failure):
         self.others = tuple(others)
 
 
+class BadOption(Invalid):
+    """An option names something that the spec doesn't have, which shows only once the work is done."""
+
+
 class Inapplicable(Invalid):
     """The spec is sound, but this command doesn't fit it."""
 

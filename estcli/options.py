@@ -18,6 +18,7 @@ class Options:
 
     level: float | None = None
     side: str | None = None
+    plot_x: str | None = None  # the covariate against which a fit is drawn
     goodness: bool = False
     residuals: bool | None = None
     rule: str | None = None

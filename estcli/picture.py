@@ -7,11 +7,17 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-Kind: TypeAlias = Literal["line", "points", "bars", "area"]
+Kind: TypeAlias = Literal[
+    "line", "steps", "guide", "points", "ticks", "levels", "above", "below", "bars", "area", "band", "ranges"
+]
 
 
 class Series(NamedTuple):
-    """An `area` is the region under a curve, with a gap wherever y is NaN. `bars` stand at separate values of x."""
+    """An `area` is the region under a curve, with a gap wherever y is NaN. `bars` stand at separate values of x.
+
+    A `band`, and upright `ranges`, have y as [low, high]. `steps` hold each value until the next x, and a `guide` is a
+    faint line to compare with. `ticks`, `levels`, `above` and `below` are points of other shapes.
+    """
 
     label: str
     x: Any
@@ -29,6 +35,8 @@ class Picture(NamedTuple):
     categories: Sequence[str] = ()  # what x = 0, 1, ... stand for, where x is no number
     is_log_x: bool = False
     is_log_y: bool = False
+    below: Picture | None = None  # a lesser one with the same x axis, such as the residuals
+    is_small: bool = False  # one of many that stand in a row
 
     def beside(self, series: Series) -> tuple[np.ndarray, float]:
         """Where a series stands, and how wide: bars at the same values stand side by side."""

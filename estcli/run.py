@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from estcli.errors import Failure, NotConverged
+from estcli.errors import BadOption, Failure, NotConverged
 from estcli.model.build import Problem, build_problem
 from estcli.options import Options
 from estcli.outcome import EXIT_CODES, Outcome, blank, failed, failure_in, solved
@@ -104,6 +104,8 @@ class Runner:
         if isinstance(problem, Failure):
             return outcome
         addition = attempt(lambda: work(problem))
+        if isinstance(addition, BadOption):
+            return failed(self.spec.file, outcome["command"], addition)
         if isinstance(addition, Failure):
             return outcome | {"notes": [*outcome["notes"], f"No {field}: {addition.message}"]}
         return outcome | {field: addition}

@@ -24,9 +24,9 @@ def _solving(summary: str, *own: str) -> Command:
 
 
 COMMANDS = {
-    "map": _solving("The most probable value of the unknowns."),
-    "ml": _solving("The maximum-likelihood fit, with standard errors.", *INTERVALS, *DIAGNOSTICS, *SAMPLING),
-    "mmse": _solving("The posterior mean, and the posterior around it.", *INTERVALS, "draws", *SAMPLING),
+    "map": _solving("The most probable value of the unknowns.", "plot_x"),
+    "ml": _solving("The maximum-likelihood fit, with standard errors.", *INTERVALS, *DIAGNOSTICS, *SAMPLING, "plot_x"),
+    "mmse": _solving("The posterior mean, and the posterior around it.", *INTERVALS, "draws", *SAMPLING, "plot_x"),
     "lmmse": _solving("The best linear estimator.", *SAMPLING),
     "lrt": _solving("The likelihood-ratio test, with its error rates.", *RULES, "roc", "at", *SAMPLING),
     "risk": _solving("Each estimator's mean square error, bias and variance.", "at", *SAMPLING),
@@ -36,7 +36,14 @@ COMMANDS = {
     ),
     "simulate": Command("New data from the model, as CSV.", (*CHANGES, "at", "seed", "output", "explain", *BATCHES)),
     "solve": _solving(
-        "Every estimator and test that applies, side by side.", *INTERVALS, "goodness", *RULES, "roc", "at", *SAMPLING
+        "Every estimator and test that applies, side by side.",
+        *INTERVALS,
+        "goodness",
+        *RULES,
+        "roc",
+        "at",
+        *SAMPLING,
+        "plot_x",
     ),
     "check": Command(
         "Compare each spec's results with its expect block.", ("by", "each", "junit", "update", *SAMPLING, *BATCHES)

@@ -51,6 +51,7 @@ class Keywords(TypedDict, total=False):
     draws: int | None  # how many, which come back as the result's `draws`
     explain: bool
     plot: bool
+    plot_x: str | None
     save_plot: Path | None
     output: Path | None
     jobs: int  # 1 by default, which is this process
@@ -212,6 +213,7 @@ CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "output": os.fspath,
     "jobs": partial(_count, 1),
     "timeout": options.seconds,
+    "plot_x": str,
     "save_plot": os.fspath,
 }
 

@@ -135,6 +135,8 @@ def _refuse_clashes(command: str, specs: Sequence[Any], given: Given) -> None:
         raise Invalid("--find and --until go together, and --integer goes with them.")
     if sum(given.get(name) is not None for name in ("rule", "threshold", "alpha")) > 1:
         raise Invalid("Give only one of --rule, --threshold and --alpha.")
+    if given.get("plot_x") and (has_points(given) or not (given.get("plot") or given.get("save_plot"))):
+        raise Invalid("--plot-x is for the picture of one fit: it needs --plot or --save-plot, and no sweep or groups.")
     if command == "derive" and has_points(given) and (given.get("plot") or given.get("save_plot")):
         raise Invalid("A sweep of formulas has no picture. Leave out --sweep, or the plot.")
     if sum(isinstance(source, str) and source == "-" for source in (*specs, given.get("data"), given.get("each"))) > 1:

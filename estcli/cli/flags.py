@@ -82,6 +82,7 @@ _OPTIONS = [
     _output("--output -o", "Write the data to this CSV or JSON file."),
     _switch("--explain", "Show the model as it was understood, and why the method was chosen."),
     _switch("--plot", "Draw the result in the terminal."),
+    Option(["--plot-x"], metavar="NAME", help="The column or list against which to draw the fit.", **ONCE),
     _output("--save-plot", "Draw it in a PNG, SVG or PDF file."),
     _output("--junit", "Also write a JUnit XML report."),
     _switch("--update", "Write the current results into each spec's expect."),

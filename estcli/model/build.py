@@ -56,6 +56,11 @@ class Problem:
     def _scope(self) -> Scope:
         return self._assembler.scope()
 
+    def scope(self, hypothesis: str | None = None) -> Scope:
+        """What the names mean as written, or under one of the listed hypotheses."""
+        names = list(self.spec.hypotheses)
+        return self._hypotheses_and_scopes[1][names.index(hypothesis)] if hypothesis in names else self._scope
+
     def value_of(self, name: str, location: Location) -> Expr:
         """What a name in the spec stands for."""
         return self._scope.resolve(name, location)

@@ -342,7 +342,7 @@ class Formulas(ABC):
         if syntax.Label in kinds:
             return self._as_labels
         if call.function in ("index", "len"):
-            return self._as_groups
+            return self.groups
         return (
             self.compile
             if call.function in (*TAKE_LABELS, *TAKE_DATES) and syntax.Number not in kinds
@@ -353,7 +353,7 @@ class Formulas(ABC):
         header = self.header(formula)
         return self.labels.encode(self.data.labels(header, formula.location)) if header else self.compile(formula)
 
-    def _as_groups(self, formula: syntax.Formula) -> Expr:
+    def groups(self, formula: syntax.Formula) -> Expr:
         """Groups may be named 1, 2 and 2b."""
         try:
             return self.compile(formula)

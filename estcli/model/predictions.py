@@ -50,7 +50,7 @@ class _Overlay(Scope):
 
     def __init__(self, base: Scope, changes: Mapping[str, syntax.Formula | Expr | Declared]) -> None:
         super().__init__(base.data, base.labels, {**base.definitions, **changes})
-        self.base, self.changed = base, names_using(changes, base._formulas)
+        self.base, self.changed = base, names_using(changes, base.formulas)
         self._known = {name: x for name, x in base._known.items() if name not in self.changed}
         self.variables, self._columns, self.steps = dict(base.variables), base._columns, base.steps
 
@@ -73,7 +73,7 @@ class Elsewhere(_Overlay):
         return super()._call(call)
 
     def _numbered(self, call: syntax.Call) -> Expr:
-        old, new = (np.asarray(scope._as_groups(call.arguments[0]).value) for scope in (self.base, self))
+        old, new = (np.asarray(scope.groups(call.arguments[0]).value) for scope in (self.base, self))
         numbers = dict(zip(old.ravel().tolist(), np.ravel(self.base.compile(call).value).tolist(), strict=True))
         if not np.isin(new, old).all():
             raise Invalid("`index` numbers the groups in the data, and `at` gives one that isn't among them.")
@@ -104,7 +104,7 @@ class _Forecast(_Overlay):
                 raise Invalid(f"`{name}` has no distribution. A formula goes under `derived`.", law.location)
             return compile_law(self, name, law)
         like = self.likes[name]
-        used = set(names_behind(law, self.base._formulas)) - {like.variable}
+        used = set(names_behind(law, self.base.formulas)) - {like.variable}
         values = dict(zip(like.at, each(lambda x: self._value(x, like, used), like.at.values()), strict=True))
         self._check_rows(like, values, law)
         with located(like.location):
@@ -115,7 +115,7 @@ class _Forecast(_Overlay):
         if name not in used:
             advice = suggest(name, used) or (f" It uses {listed(sorted(used))}." if used else "")
             raise Invalid(f"The law of `{like.variable}` doesn't use {quote(name)}.{advice}", entry.location)
-        old = self.base._as_groups(syntax.Name(name, entry.location))
+        old = self.base.groups(syntax.Name(name, entry.location))
         labels = self.labels.of(old)
         if labels and not self.labels.are_dates(old):
             return self.labels.mark(constant(read_values(self, formula, name, labels, "A label under `at`")), labels)
@@ -130,17 +130,17 @@ class _Forecast(_Overlay):
     def _check_rows(self, like: syntax.Like, values: Mapping[str, Expr], law: syntax.Law) -> None:
         """New rows for one column need new rows, or one value, for the others."""
         rows = self.base.variables[like.variable].written_shape[:1]
-        old = {name: self.base._as_groups(syntax.Name(name, like.location)).shape[:1] for name in values}
+        old = {name: self.base.groups(syntax.Name(name, like.location)).shape[:1] for name in values}
         counts = {x.shape[:1] for name, x in values.items() if old[name] == rows} - {(), (1,), rows}
         if not counts:
             return
         try:
             law_elsewhere(self.base, like.variable, values)
         except Invalid:
-            formulas = {name: x for name, x in self.base._formulas.items() if name not in values}
+            formulas = {name: x for name, x in self.base.formulas.items() if name not in values}
             names = [x for x in names_behind(law, formulas) if x not in values and x not in self.base.variables]
             plain = [x for x in names if self.base.defines(x) and not names_behind(formulas.get(x), {})]
-            if left := [x for x in plain if self.base._as_groups(syntax.Name(x, like.location)).shape[:1] == rows]:
+            if left := [x for x in plain if self.base.groups(syntax.Name(x, like.location)).shape[:1] == rows]:
                 message = f"`at` gives {min(counts)[0]:,} new rows, but leaves the {rows[0]:,} of {listed(left)}."
                 raise Invalid(f"{message} Give each one value, or as many.", like.location) from None
 

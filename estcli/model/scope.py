@@ -378,13 +378,13 @@ class Scope(Formulas):
         except Invalid:
             if name in self._sequences:
                 raise
-            point = narrowed_to_point(self, name, law, names_behind(law, self._formulas))
+            point = narrowed_to_point(self, name, law, names_behind(law, self.formulas))
             if point is None:
                 raise
             return point
 
     @property
-    def _formulas(self) -> dict[str, syntax.Formula]:
+    def formulas(self) -> dict[str, syntax.Formula]:
         return {name: x for name, x in self.definitions.items() if isinstance(x, syntax.Formula)}
 
     def _in_shape(self, value: Expr, law: syntax.Law) -> Expr:

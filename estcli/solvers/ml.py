@@ -28,7 +28,7 @@ def solve(problem: Problem, options: Options) -> MlResult:
     side = options.side or problem.side
     level = options.level or problem.level or (DEFAULT_LEVEL if side else None)
     may_be_exact = problem.spec.intervals != "profile"
-    maxima = problem.maxima.get("ml") or _maxima(model, has_exact_bound=bool(side) and may_be_exact)
+    maxima = problem.maxima.get("ml") or maxima_of(model, has_exact_bound=bool(side) and may_be_exact)
     result = MlResult(**fields_at(maxima, model, options))
 
     if not options.wants("estimates", "interval"):
@@ -75,7 +75,7 @@ def solve(problem: Problem, options: Options) -> MlResult:
     return MlResult(**predictions.completed(result._asdict(), maxima.points[0], options)) if predictions else result
 
 
-def _maxima(model: Model, has_exact_bound: bool) -> Maxima:
+def maxima_of(model: Model, has_exact_bound: bool) -> Maxima:
     """A test that ends with no failure has no finite best mean life, but still bounds it."""
     try:
         return mode_of(model, model.log_likelihood())
@@ -119,13 +119,13 @@ class ObservedInformation:
         """None in the place of one that doesn't exist."""
         if not self.is_regular.any():
             return None
-        errors = self.of_unknowns[name] if name in self.of_unknowns else self._delta_method(self.quantities[name])
+        errors = self.of_unknowns[name] if name in self.of_unknowns else self.delta_method(self.quantities[name])
         is_known = np.isfinite(errors)
         if is_known.all():
             return errors
         return np.where(is_known, errors, np.array(None)).tolist() if is_known.any() else None
 
-    def _delta_method(self, quantity: Expr) -> np.ndarray:
+    def delta_method(self, quantity: Expr) -> np.ndarray:
         """|R' grad g|. It says nothing where g moves with an irregular component, or is level at the estimate."""
         if quantity.is_constant:
             return np.zeros(quantity.shape)

@@ -31,6 +31,11 @@ def presented(problem: Problem, result: Result | Failure) -> Result | Failure:
     return result if isinstance(result, Failure) else presenter.result(result)
 
 
+def with_labels(problem: Problem, text: str) -> str:
+    """With `d[north]` for `d[0]`."""
+    return _Presenter(problem).text(text)
+
+
 class _Presenter:
     def __init__(self, problem: Problem) -> None:
         self.levels, self.derived = problem.levels, problem.spec.derived

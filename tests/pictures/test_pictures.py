@@ -59,7 +59,7 @@ def test_one_unknown_shows_its_densities_and_estimates(drawn):
 def test_a_regression_shows_its_fit_and_marginals(drawn):
     fit, _, slope = drawn("mmse", LINE)
     assert (fit.x_label, fit.y_label) == ("t", "y")
-    assert curves(fit)["MMSE fit"].y == approx([3, 5, 9, 11])
+    assert curves(fit)["MMSE fit"].y == approx(1 + 2 * curves(fit)["MMSE fit"].x)
     (marginal,) = slope.series
     assert marginal.y == approx(stats.norm(2, 0.4**0.5).pdf(marginal.x), abs=0.01)
 
@@ -97,12 +97,12 @@ def test_many_draws_show_the_law_of_the_log_ratio(drawn):
     assert signal.y == approx(stats.norm(2, 2).pdf(signal.x), abs=0.025)  # its mean is d^2/2, with d = 2
 
 
-def test_a_sample_shows_its_fitted_density_or_cdf(drawn):
+def test_a_sample_shows_its_fitted_density_or_survival(drawn):
     text = 'prior: {m: "flat(0, inf)"}\nlikelihood: {y: exponential(mean=m)}\nobservation:\n  y: '
     fit = curves(drawn("ml", text + "range(9) + 1")[0])["ML fit"]
     assert fit.y == approx(stats.expon(scale=5).pdf(fit.x))
     fit = curves(drawn("ml", text + "{values: range(9) + 1, right_censored: range(9) > 2}")[0])["ML fit"]
-    assert fit.y == approx(stats.expon(scale=15).cdf(fit.x))
+    assert fit.y == approx(stats.expon(scale=15).sf(fit.x))
 
 
 def test_linear_estimators_and_risks_show_their_own_numbers(drawn):

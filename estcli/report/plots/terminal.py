@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import cycle
 
 import numpy as np
@@ -14,13 +14,17 @@ from estcli.report.text import one_line
 
 HEIGHT, MAX_WIDTH, LABEL_WIDTH = 14, 72, 14
 COLOURS = {"blue": 34, "red": 31, "green": 32, "magenta": 35, "yellow": 33, "cyan": 36}
+MARGIN = 0.005  # of an axis, beyond the values
 CHARACTERS = "*o+x#@%&"
 SHADES, MARKERS = ".:", "|!I$"
+
+PLAIN_KINDS = dict.fromkeys(("ticks", "levels", "above", "below"), "points") | {"band": "area", "guide": "area"}
 
 Layer = tuple[str, str, np.ndarray, np.ndarray, str]
 
 
 def draw(pictures: Sequence[Picture], width: int, is_ascii: bool, has_colour: bool) -> str:
+    pictures = [own for picture in pictures for own in (picture, picture.below) if own]
     text = "\n\n".join(_drawn(picture, width, has_colour and not is_ascii, has_colour) for picture in pictures)
     plain = text.translate(str.maketrans("┌┐└┘─│‾", "++++-|-", "") | {0x2581: "_"}).encode("ascii", "replace").decode()
     return plain if is_ascii else text
@@ -40,6 +44,15 @@ def _drawn(picture: Picture, width: int, in_blocks: bool, has_colour: bool) -> s
     colours = [list(COLOURS)[names.index(like) % len(COLOURS)] for *_, like in layers]
     # Shading is drawn first, so that curves stay on top of it.
     order = sorted(range(len(layers)), key=lambda i: {"area": 0, "marker": 1, "points": 3}.get(layers[i][1], 2))
+    x_range = (
+        (-0.5, len(picture.categories) - 0.5) if picture.categories else _range([x[2] - shifts[0] for x in layers])
+    )
+    ranges = {"x": x_range, "y": _range([layer[3] - shifts[1] for layer in layers])}
+    ranges = {
+        axis: ends
+        for (axis, ends), is_log in zip(ranges.items(), (picture.is_log_x, picture.is_log_y), strict=True)
+        if not is_log
+    }
     plot = plot_to_string(
         [layers[i][3] - shifts[1] for i in order],
         [layers[i][2] - shifts[0] for i in order],
@@ -48,20 +61,24 @@ def _drawn(picture: Picture, width: int, in_blocks: bool, has_colour: bool) -> s
         character_set="braille" if in_blocks else "ascii",
         force_ascii_characters=[symbols[i] for i in order],
         width=columns,
-        height=HEIGHT,
+        height=HEIGHT * 2 // 3 if picture.is_small else HEIGHT,
         x_as_log=picture.is_log_x,
         y_as_log=picture.is_log_y,
         x_gridlines=[],
         y_gridlines=[],
-        **({"x_min": -0.5, "x_max": len(picture.categories) - 0.5} if picture.categories else {}),
+        **{
+            f"{axis}_{name}": end
+            for axis, ends in ranges.items()
+            for name, end in zip(("min", "max"), ends, strict=True)
+        },
     )
+    plot = _with_ticks(plot, ranges, columns, bool(picture.categories))
     keys = [
         f"\x1b[{COLOURS[c]}m{'■' if in_blocks else s}\x1b[0m" if has_colour else s
         for c, s in zip(colours, symbols, strict=True)
     ]
-    legend = [
-        f"  {key} {one_line(label)}"[: width + 9 * has_colour] for key, (label, *_) in zip(keys, layers, strict=True)
-    ]
+    labels = [label + f" ({like})" * (sum(label == other[0] for other in layers) > 1) for label, *_, like in layers]
+    legend = [f"  {key} {one_line(label)}"[: width + 9 * has_colour] for key, label in zip(keys, labels, strict=True)]
     x_label, y_label = (
         label + (f" - {shift:.15g}" if shift else "").replace("- -", "+ ")
         for label, shift in zip((picture.x_label, picture.y_label), shifts, strict=True)
@@ -73,9 +90,38 @@ def _drawn(picture: Picture, width: int, in_blocks: bool, has_colour: bool) -> s
     return "\n".join([*heading, plot.rstrip(), *footing, *legend])
 
 
+def _range(arrays: Sequence[np.ndarray]) -> tuple[float, float]:
+    values = np.concatenate(arrays)
+    low, high = np.nanmin(values), np.nanmax(values)
+    margin = MARGIN * (high - low) or abs(high) / 2 or 1.0
+    return float(low - margin), float(high + margin)
+
+
+def _with_ticks(plot: str, ranges: Mapping[str, tuple[float, float]], columns: int, is_whole: bool) -> str:
+    """On linear axes, in the place of uniplot's, which it rounds until they just differ: 0.5 and 1 to 0 and 1."""
+    top, *rows, bottom, scale = plot.rstrip("\n").split("\n")
+    if "y" in ranges:
+        ticks = {len(rows) - 1 - place: text for place, text in _ticks(*ranges["y"], len(rows), 3, False)}
+        rows = [f"{row[: row.rindex('│') + 1]} {ticks.get(i, '')}".rstrip() for i, row in enumerate(rows)]
+    if "x" in ranges:
+        scale = ""
+        for place, text in _ticks(*ranges["x"], columns, 10, is_whole):
+            start = max(place + 1 - len(text) // 2, 0)
+            scale = scale.ljust(start) + text if not scale or start > len(scale) else scale
+    return "\n".join([top, *rows, bottom, scale])
+
+
+def _ticks(low: float, high: float, cells: int, spacing: int, is_whole: bool) -> list[tuple[int, str]]:
+    """Round values about `spacing` cells apart or more, each with its cell."""
+    least = max((high - low) * min(spacing / cells, 0.2), is_whole)
+    step = min(x for x in 10.0 ** math.floor(math.log10(least)) * np.array([1, 2, 5, 10]) if x >= least)
+    values = step * np.arange(math.ceil(low / step), math.floor(high / step) + 1)
+    return [(min(int((x - low) / (high - low) * cells), cells - 1), f"{x + 0.0:.7g}") for x in values]
+
+
 def _origin(arrays: Sequence[np.ndarray]) -> float:
     """A round number to measure from, where the values share so many digits that labels couldn't hold them."""
-    values = np.concatenate([np.asarray(array, float) for array in arrays])
+    values = np.concatenate([np.asarray(array, float).ravel() for array in arrays])
     values = values[np.isfinite(values)]
     if not len(values) or not 0 < 1e4 * np.ptp(values) < np.abs(values).min():
         return 0.0
@@ -85,8 +131,14 @@ def _origin(arrays: Sequence[np.ndarray]) -> float:
 def _layers(picture: Picture, columns: int) -> list[Layer]:
     """Each series and marker as a path: its label, kind, x and y, and the label whose colour it has."""
     layers: list[Layer] = [
-        (series.label, series.kind, *_path(picture, series, columns), series.like or series.label)
+        (
+            series.label,
+            PLAIN_KINDS.get(series.kind, series.kind),
+            *_path(picture, series, columns),
+            series.like or series.label,
+        )
         for series in picture.series
+        if series.label and len(series.x) and series.kind != "ranges"  # a row of characters is too coarse for those
     ]
     layers = [layer for layer in layers if np.isfinite(layer[3]).any()]
     heights = np.concatenate([layer[3] for layer in layers])
@@ -103,7 +155,11 @@ def _path(picture: Picture, series: Series, columns: int) -> tuple[np.ndarray, n
     if series.kind == "area":
         places = np.linspace(x.min(), x.max(), columns)
         return _strokes(places, np.interp(places, x, y), 0)
-    if series.kind == "line":
+    if series.kind == "band":
+        return np.concatenate([x, x[-1:], x]), np.concatenate([y[0], [np.nan], y[1]])
+    if series.kind == "steps":
+        return x.repeat(2)[1:], y.repeat(2)[:-1]
+    if series.kind in ("line", "guide"):
         return x, y
     x = picture.beside(series)[0]
     return _strokes(x, y, 0) if series.kind == "bars" else (x, y)

@@ -1,21 +1,27 @@
 """The pictures that go with a result, as numbers: `report.plots` draws them.
 
-`posteriors` and `fits` serve the estimators, `decisions` a test, and `tabulated` what a result already holds. `axes`
-chooses the values at which densities are shown.
+`fits` shows a `fitted` model over its data, as a `regression` on `covariates` or as `samples` of one law. `profiles`
+and `posteriors` show what is known of each estimate, `decisions` a test, and `tabulated` what a result already holds.
+`axes` chooses the values at which densities are shown.
 """
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from estcli.errors import Inapplicable
+from estcli.errors import Inapplicable, NotConverged
+from estcli.inference.target import is_single
 from estcli.options import Options
 from estcli.outcome import Outcome, has_results
 from estcli.picture import Picture
 from estcli.solvers.pictures.decisions import decision_pictures
-from estcli.solvers.pictures.fits import MIN_HISTOGRAM, fit_pictures
-from estcli.solvers.pictures.posteriors import posterior_pictures
+from estcli.solvers.pictures.fits import fit_pictures
+from estcli.solvers.pictures.fitted import Fitted
+from estcli.solvers.pictures.posteriors import posterior_pictures, quantity_pictures
+from estcli.solvers.pictures.profiles import profile_pictures
 from estcli.solvers.pictures.tabulated import bound_pictures, linear_pictures, risk_pictures
+from estcli.solvers.presentation import with_labels
 
 if TYPE_CHECKING:
     from estcli.model.build import Problem
@@ -30,11 +36,17 @@ def pictures(problem: Problem, command: str, outcome: Outcome, options: Options)
     results = {name: result for name, result in results.items() if has_results(result)}
     estimates = {name: result["estimates"] for name, result in results.items() if "estimates" in result}
     found = []
-    if fitted := [name for name in estimates if name != "lmmse"]:
-        point = {name: fields.get("value") for name, fields in estimates[fitted[0]].items()}
-        if problem.model.draw_count > MIN_HISTOGRAM or any(y.distribution.shape for y in problem.model.observed):
-            found += fit_pictures(problem, problem.model, fitted[0].upper(), point)
-        found += posterior_pictures(problem.model, estimates, options)
+    if fitted := next((name for name in ("ml", "mmse", "map") if name in estimates), None):
+        fits = {
+            name: Fitted(problem, problem.model, problem.scope(), name, results[name], options) for name in estimates
+        }
+        found += fit_pictures(fits[fitted])
+        found += profile_pictures(fits["ml"]) if list(estimates) == ["ml"] else []
+        if list(estimates) != ["ml"] or (not found and is_single(problem.model.unknowns)):
+            found += posterior_pictures(problem.model, estimates, options)
+        if "mmse" in fits:
+            with suppress(NotConverged):  # a posterior that gives no draws
+                found += quantity_pictures(fits["mmse"])
     elif estimates:
         found += linear_pictures(problem, results["lmmse"])
     if "lrt" in results:
@@ -45,6 +57,7 @@ def pictures(problem: Problem, command: str, outcome: Outcome, options: Options)
         found += bound_pictures(results["crlb"])
     if not found:
         raise Inapplicable("this result has nothing to draw.")
+    found = [x._replace(title=with_labels(problem, x.title), x_label=with_labels(problem, x.x_label)) for x in found]
     if problem.complex_shapes:
         from estcli.solvers.complex_results import ComplexNames
 

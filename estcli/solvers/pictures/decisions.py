@@ -19,6 +19,7 @@ from estcli.outcome import Outcome
 from estcli.picture import Kind, Picture, Series
 from estcli.solvers.pictures.axes import Axis, axis_over, heights
 from estcli.solvers.pictures.fits import MAX_PICTURES, fit_pictures
+from estcli.solvers.pictures.fitted import Fitted
 
 if TYPE_CHECKING:
     from estcli.model.build import Problem
@@ -41,7 +42,10 @@ def decision_pictures(problem: Problem, result: Outcome, options: Options) -> li
     elif len(drawable) == len(models) == 2 and (detector := _detector(problem, models, result)):
         found.append(_simulated_densities(models, *detector, options))
     elif "fits" in result:
-        found += [x for name, model in models.items() for x in fit_pictures(problem, model, name, {})]
+        for h in problem.hypotheses:
+            estimates = {name: {"value": value} for name, value in result["fits"].get(h.name, {}).items()}
+            model, scope = h.model.without_idle_unknowns(), problem.scope(h.name)
+            found += fit_pictures(Fitted(problem, model, scope, h.name, {"estimates": estimates}, options))[:1]
         single = [y for y in observed if y.symbol.size == 1 and drawable == models]
         for y in single[:MAX_PICTURES]:
             found.append(_densities({name: _alone(model, y.name) for name, model in models.items()}, result, options))

@@ -1,110 +1,53 @@
-"""A fit over its data: the mean against a covariate, or the density over a histogram."""
+"""A fit over its data. This is the one place that chooses how each observed variable is shown."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
 
-import numpy as np
-
-from estcli.distributions.base import Distribution
-from estcli.errors import Location
-from estcli.graph.arrays import broadcast
-from estcli.graph.expr import fresh_variable, walk
-from estcli.graph.program import evaluate
+from estcli.errors import Invalid, NotConverged
 from estcli.inference.target import Variable
-from estcli.model.mentions import mentions, names_behind
-from estcli.model.model import Model, Observed
-from estcli.picture import Picture, Series
-from estcli.solvers.pictures.axes import axis_over, heights
-
-if TYPE_CHECKING:
-    from estcli.model.build import Problem
+from estcli.picture import Picture
+from estcli.solvers.pictures.covariates import Covariate, Design, asked_covariate
+from estcli.solvers.pictures.fitted import Fitted
+from estcli.solvers.pictures.regression import Regression
+from estcli.solvers.pictures.samples import histogram, quantile_plot, survival
 
 MIN_DRAWS, MIN_HISTOGRAM = 3, 8
-MAX_POINTS, MAX_PICTURES = 2000, 3
+MAX_PICTURES = 3  # observed variables that are shown
 
 
-def fit_pictures(problem: Problem, model: Model, name: str, point: Mapping[str, Any]) -> list[Picture]:
-    """At a value for each unknown. `name` says whose fit it is."""
-    if not model.observation or any(x.labels or point.get(x.name) is None for x in model.unknowns):
+def fit_pictures(fit: Fitted) -> list[Picture]:
+    """None where some unknown has no estimate."""
+    asked = asked_covariate(fit, fit.options.plot_x) if fit.options.plot_x else None
+    lists = [y for y in fit.model.observed if 1 <= len(y.shape) <= 2 and y.shape[0] >= MIN_DRAWS]
+    if not (lists and fit.model.observation):
         return []
-    values = {x.name: np.array(point[x.name], float) for x in model.unknowns}
-    if any(np.isnan(value).any() for value in values.values()):
+    try:
+        _ = fit.values
+    except NotConverged:
         return []
-    values |= {y: seen.values for y, seen in model.observation.items()}
-    found = []
-    for y in model.observed:
-        seen, law = model.observation[y.name], y.distribution.given(values)
-        if len(y.shape) != 1 or y.symbol.size < MIN_DRAWS or y.labels:
-            continue
-        if law.shape or (seen.counts is None and y.symbol.size < MIN_HISTOGRAM):
-            found.append(_mean_over_points(problem, y, law, seen, name))
-        else:
-            found.append((_cdf_over_bounds if seen.is_censored else _density_over_histogram)(y, law, seen, name))
-    return found[:MAX_PICTURES]
+    return [picture for y in lists[:MAX_PICTURES] for picture in _of_variable(fit, y, asked)]
 
 
-def _mean_over_points(problem: Problem, y: Variable, law: Distribution, seen: Observed, name: str) -> Picture:
-    mean = evaluate(broadcast(law.mean(), y.shape))
-    if not np.isfinite(mean).all():
-        mean = law.quantile(np.full((1, *y.shape), 0.5), {}, y.shape)[0]
-    uses_list = any(node.is_constant and node.size > 1 and np.ptp(node.value) for node in walk([y.distribution.mean()]))
-    covariates = _covariates(problem, y) if uses_list else {}
-    if len(covariates) > 1 or (not covariates and y.symbol.size > 100):
-        label, x = "fitted value", mean
-    else:
-        label, x = next(iter(covariates.items()), ("position in the list", np.arange(y.symbol.size)))
-    rows = np.argsort(x, kind="stable")[:: -(-len(x) // MAX_POINTS)]
-    is_censored = np.broadcast_to(seen.at_least != seen.at_most, y.shape)[rows]
-    kinds = ("observed", rows[~is_censored]), ("censored", rows[is_censored])
-    series = [Series(kind, x[chosen], seen.values[chosen], "points") for kind, chosen in kinds if len(chosen)]
-    return Picture(f"Fit to {y.name}", label, y.name, [*series, Series(f"{name} fit", x[rows], mean[rows])])
+def _of_variable(fit: Fitted, y: Variable, asked: Covariate | None) -> Iterator[Picture]:
+    asked = asked if asked and asked.values.shape == y.shape[:1] else None
+    design = Design(fit, y, asked)
+    law, seen = y.distribution.given(design.values), design.seen
+    if seen.is_censored and len(y.shape) == 1:
+        yield survival(design)
+    if asked or law.shape or len(y.shape) > 1:
+        if not y.labels or len(y.labels) == 2:
+            yield from _without_refusal(design, asked)
+    elif not seen.is_censored and (seen.counts is not None or y.symbol.size >= MIN_HISTOGRAM):
+        yield histogram(design, law)
+        if not law.support.is_discrete:
+            yield quantile_plot(design, law)
 
 
-def _covariates(problem: Problem, y: Variable) -> dict[str, np.ndarray]:
-    """The known lists, one entry to an observation, that y's law names. A `let` counts by what it is made of."""
-    spec = problem.spec
-    definitions = {**spec.let, **spec.derived}
-    names = [x for x in names_behind(spec.likelihood.get(y.name), definitions) if x in definitions or spec.data.has(x)]
-    values = {name: problem.value_of(name, y.location or Location(spec.file)) for name in names}
-    lists = {name: x.value for name, x in values.items() if x.is_constant and x.shape == y.shape}
-    found: dict[str, np.ndarray] = {}
-    for name, x in lists.items():
-        if not (lists.keys() - {name}) & {*mentions(definitions.get(name))}:
-            days = problem.days(values[name])
-            found |= {name: x} if days is None else {f"{name}, in days since the first": days}
-    return found
-
-
-def _density_over_histogram(y: Variable, law: Distribution, seen: Observed, name: str) -> Picture:
-    weights = np.ones(y.shape) if seen.counts is None else seen.counts
-    ends = np.quantile(seen.values, [0.002, 0.998] if y.symbol.size > 500 else [0, 1], method="nearest")
-    axis, value = axis_over(y, ends, [law.support]), fresh_variable()
-    fitted = heights(np.broadcast_to(evaluate(law.log_density(value), {value.name: axis.values}), axis.values.shape))
-    if axis.kind == "bars":
-        values, places = np.unique(seen.values, return_inverse=True)
-        data = Series("observed", values, np.bincount(places, weights) / weights.sum(), "bars")
-        return Picture(
-            f"Fit to {y.name}", y.name, "probability", [data, Series(f"{name} fit", axis.values, fitted, "points")]
-        )
-    bins = int(np.clip(1.5 * y.symbol.size**0.4, 5, 60))
-    counts, edges = np.histogram(seen.values, bins, tuple(ends), weights=weights)
-    data = Series("observed", edges.repeat(2)[1:-1], (counts / weights.sum() / np.diff(edges)).repeat(2), "area")
-    return Picture(f"Fit to {y.name}", y.name, axis.measure, [data, Series(f"{name} fit", axis.values, fitted)])
-
-
-def _cdf_over_bounds(y: Variable, law: Distribution, seen: Observed, name: str) -> Picture:
-    """Censored data put the share at or below a value between two bounds: those surely, and those possibly there."""
-    assert seen.at_least is not None and seen.at_most is not None
-    weights = np.ones(y.shape) if seen.counts is None else seen.counts
-    ends = np.concatenate([seen.at_least, seen.at_most])
-    ends = ends[np.isfinite(ends)]
-    axis, value = axis_over(y, [ends.min(), ends.max()], [law.support]), fresh_variable()
-    series = []
-    for label, bounds in (("share surely below", seen.at_most), ("share possibly below", seen.at_least)):
-        order = np.argsort(bounds)
-        shares = np.append(0, weights[order].cumsum() / weights.sum())
-        series.append(Series(label, axis.values, shares[np.searchsorted(bounds[order], axis.values, "right")]))
-    series.append(Series(f"{name} fit", axis.values, heights(evaluate(law.log_cdf(value), {value.name: axis.values}))))
-    return Picture(f"Fit to {y.name}", y.name, "cumulative probability", series)
+def _without_refusal(design: Design, asked: Covariate | None) -> list[Picture]:
+    """A vector whose entries have no laws of their own has no residuals to show."""
+    try:
+        regression = Regression(design)
+    except Invalid:
+        return []
+    return regression.pictures(asked)

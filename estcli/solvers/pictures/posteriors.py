@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,8 +11,9 @@ import numpy as np
 from estcli.errors import Failure
 from estcli.graph.arrays import flatten, rearrange
 from estcli.graph.expr import Expr
-from estcli.graph.program import Program
+from estcli.graph.program import Program, evaluate
 from estcli.inference.integrate.measure import Measure
+from estcli.inference.montecarlo.draws import draw_variables
 from estcli.inference.normalize import normalize, normalize_on_circles
 from estcli.inference.target import Target, Variable
 from estcli.inference.transforms import Layout
@@ -19,25 +21,29 @@ from estcli.model.model import Model
 from estcli.options import Options
 from estcli.picture import Picture, Series
 from estcli.solvers.pictures.axes import axis_over, heights
+from estcli.solvers.pictures.fitted import Fitted
 
 Estimates: TypeAlias = Mapping[str, Mapping[str, Mapping[str, Any]]]  # command -> name -> field -> value
 
 MAX_MARGINALS = 8
 SHARES = np.concatenate([[0.002, 0.01], np.linspace(0.03, 0.97, 24), [0.99, 0.998]]).tolist()
+CENTRES = (("MMSE", "value"), ("median", "median"))
 WIDEST_PRIOR = 6  # times the posterior's range: a wider prior is shown only in part
 
 
 def posterior_pictures(model: Model, estimates: Estimates, options: Options) -> list[Picture]:
-    if len(model.unknowns) == 1 and not model.unknowns[0].shape:
+    if len(model.unknowns) == 1 and not model.unknowns[0].shape and model.observed:
         return [_one_unknown(model, estimates, options)]
     entries = [(x, i) for x in model.unknowns for i in range(min(x.symbol.size, MAX_MARGINALS))]
     entries = sorted(entries, key=lambda entry: entry[1])[:MAX_MARGINALS]
     entries.sort(key=lambda entry: model.unknowns.index(entry[0]))
-    if list(estimates) == ["ml"]:
-        found = [_normal_approximation(x, i, estimates) for x, i in entries]
-        return [picture for picture in found if picture]
     posterior = _measure(model.log_joint(), options, normalize_on_circles)
-    return [_marginal(posterior, x, i, estimates) for x, i in entries] if posterior else []
+    found = [_marginal(posterior, x, i, estimates) for x, i in entries] if posterior else []
+    return [picture._replace(title=_title(picture.x_label, model), is_small=True) for picture in found]
+
+
+def _title(name: str, model: Model) -> str:
+    return f"{'Posterior' if model.observed else 'Distribution'} of {name}"
 
 
 def _measure(
@@ -107,9 +113,9 @@ def _entry(x: Variable, entry: int) -> tuple[str, Expr]:
 
 
 def _marginal(posterior: Measure, x: Variable, entry: int, estimates: Estimates) -> Picture:
-    """From quantiles, which every method gives: the density between two is their share over their distance."""
+    """From quantiles, which every method gives."""
     (name, quantity), markers = _entry(x, entry), _markers(x, entry, estimates)
-    title = f"Posterior of {name}"
+    title = name
     if x.labels:
         axis, table = axis_over(x, []), (posterior.probabilities(x) or [{}] * x.symbol.size)[entry]
         bars = Series("posterior", axis.places, [table.get(value, 0.0) for value in axis.values.tolist()], "bars")
@@ -121,16 +127,34 @@ def _marginal(posterior: Measure, x: Variable, entry: int, estimates: Estimates)
             return Picture(
                 title, name, "probability", [Series("posterior", values, counts / len(shares), "bars")], markers
             )
-    edges = posterior.quantiles(quantity, SHARES).value
-    curve = Series("posterior", (edges[1:] + edges[:-1]) / 2, heights(np.log(np.diff(SHARES) / np.diff(edges))))
-    return Picture(title, name, "density", [curve], markers)
+    return Picture(title, name, "density", [_from_quantiles(posterior.quantiles(quantity, SHARES).value)], markers)
 
 
-def _normal_approximation(x: Variable, entry: int, estimates: Estimates) -> Picture | None:
-    fields = estimates["ml"][x.name]
-    se = np.ravel(np.array(fields.get("se") or np.full(x.shape, np.nan), float))[entry]
-    if not 0 < se < np.inf:
-        return None
-    name, z, markers = _entry(x, entry)[0], np.linspace(-3.5, 3.5, 101), _markers(x, entry, estimates)
-    curve = Series("normal approximation", markers[0][1] + se * z, np.exp(-(z**2) / 2))
-    return Picture(f"Likelihood of {name}, from its standard error", name, "relative likelihood", [curve], markers)
+def quantity_pictures(fit: Fitted) -> Iterator[Picture]:
+    """The posterior of each derived or predicted number, from draws."""
+    model, predictions = fit.model.complete, fit.problem.predictions
+    quantities = {name: x for name, x in model.reported.items() if name in model.derived and name not in model.events}
+    variables = predictions.variables if predictions else ()
+    if predictions:
+        skipped = predictions.events | {x.name for x in variables if x.labels}
+        quantities |= {name: x for name, x in predictions.quantities.items() if name not in skipped}
+    quantities = {name: x for name, x in quantities.items() if x.names and not x.shape}
+    if not quantities:
+        return
+    count = len(next(iter(fit.draws.values())))
+    drawn = draw_variables(variables, np.random.default_rng(fit.options.seed), count, fit.draws)
+    for name, quantity in islice(quantities.items(), MAX_MARGINALS):
+        values, fields = evaluate(quantity, drawn), fit.result["estimates"][name]
+        values = values[np.isfinite(values)]
+        markers = [(label, fields[field]) for label, field in CENTRES if isinstance(fields.get(field), float)][:1]
+        distinct, counts = np.unique(values, return_counts=True)
+        if len(distinct) < len(values) / 100:
+            series, measure = Series("posterior", distinct, counts / len(values), "bars"), "probability"
+        else:
+            series, measure = _from_quantiles(np.quantile(values, SHARES)), "density"
+        yield Picture(_title(name, model), name, measure, [series], markers, is_small=True)
+
+
+def _from_quantiles(edges: np.ndarray) -> Series:
+    """The density between two is their share over their distance."""
+    return Series("posterior", (edges[1:] + edges[:-1]) / 2, heights(np.log(np.diff(SHARES) / np.diff(edges))))
