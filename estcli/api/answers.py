@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
-from typing import Any, Generic, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
 
 import numpy as np
 
@@ -43,6 +43,8 @@ class Answer(Shown):
     @classmethod
     def of(cls, outcome: Outcome) -> Self:
         fields = _tidied(_result_in(outcome))._asdict() | {"notes": outcome["notes"]}
+        if "estimates" in fields:
+            fields["estimates"] = {name: x or results.Estimate() for name, x in fields["estimates"].items()}
         answer = cls(**{name: value if name in outcome else None for name, value in fields.items()})
         answer._outcome = outcome | {"result": None}
         return answer
@@ -68,16 +70,25 @@ class Answer(Shown):
         return page_blocks(self._outcome)
 
 
-class MapAnswer(Answer, results.MapResult): ...
+class Estimated(Answer):
+    """As in the JSON, a quantity with no estimate has one whose `value` is None."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def estimates(self) -> Mapping[str, results.Estimate]: ...
 
 
-class MlAnswer(Answer, results.MlResult): ...
+class MapAnswer(Estimated, results.MapResult): ...
 
 
-class MmseAnswer(Answer, results.MmseResult): ...
+class MlAnswer(Estimated, results.MlResult): ...
 
 
-class LmmseAnswer(Answer, results.LmmseResult): ...
+class MmseAnswer(Estimated, results.MmseResult): ...
+
+
+class LmmseAnswer(Estimated, results.LmmseResult): ...
 
 
 class LrtAnswer(Answer, results.LrtResult): ...
