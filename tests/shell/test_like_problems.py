@@ -81,6 +81,18 @@ def test_rival_peaks_send_every_group_to_its_own_search(rng):
     assert [fit.estimates["m"].value for fit in fits] == pytest.approx([0.1] * 17, abs=0.05)
 
 
+def test_a_narrow_line_in_one_group_is_not_missed(rng):
+    lot, x = np.arange(17).repeat(40), np.tile(np.linspace(0, 10, 40), 17)
+    y = 3 / (1 + (x - 5) ** 2 / 4) + (lot == 9) * 14 * np.exp(-((x - 8.2) ** 2) / 0.02) + rng.normal(0, 0.05, x.size)
+    spec = {
+        "prior": {"height": "flat(0, inf)", "centre": "uniform(0, 10)", "width": "flat(0, inf)"},
+        "likelihood": {"y": "normal(height/(1 + ((x - centre)/width)^2), sd=0.05)"},
+    }
+    fits = estcli.ml(spec, data={"lot": lot, "x": x, "y": y}, by="lot")
+    assert not any(map(is_stacked, fits))
+    assert [fits[i].estimates["centre"].value for i in (8, 9)] == pytest.approx([5, 8.2], abs=0.1)
+
+
 def test_the_workers_change_no_digit(cli, write_spec, rng):
     rows = "\n".join(f"{i // 6},{t},0" for i, t in enumerate(rng.weibull(2, 6 * 140)))
     write_spec(f"lot,t,running\n{rows}", "t.csv")

@@ -3,6 +3,9 @@
 They are stacked into one target whose constants are variables, so that it is differentiated and compiled once, and all
 climb as one batch. Only a plain answer is given: one regular peak, on which most of a target's climbs ended. No target
 of the stack may show a second peak, and the whole search must find the same for one of them, and no pole.
+
+Each target gets few climbs, which would miss a narrow peak that it alone has. A form can hide one where a row's term
+levels off, as those of a spectral line or of Student's t do. So it must be concave along each unknown, or its log.
 """
 
 from __future__ import annotations
@@ -32,10 +35,12 @@ MOST_ROWS = 1024  # with more, the arithmetic outweighs the calls that a stack s
 MOST_UNKNOWNS = 12
 LEAST_CLIMBS, MOST_CLIMBS, CLIMBS_IN_ALL = 6, 48, 384  # of one target, and the fewest of a stack
 SCREENED = 5  # random points for each climb
+DISTANCES = 1.5 ** np.arange(24)  # in standard errors: to ten thousand of them
+ROUNDING = 1e-9  # relative, of a value far from the peak
 
 TOGETHER = Method(
     "Newton from many starts, with like problems together",
-    "The problems differ only in their numbers. None of them showed a second peak, nor did a full search of one.",
+    "The problems differ only in their numbers, and are concave along each unknown. None showed a second peak.",
 )
 
 Maximize = Callable[[Target], Maxima]
@@ -106,7 +111,9 @@ def _maxima(members: Sequence[_Member], maximize: Maximize) -> list[Maxima | Non
         return []
     peaks = _peaks(Finisher(Starts(objective)), table)
     pilot = next((i for i, peak in enumerate(peaks) if peak is not None), None)
-    if pilot is None or not _agrees(objective, peaks[pilot], maximize(members[pilot].target)):
+    if pilot is None or not all(_is_concave_along_axes(objective, peak) for peak in [*filter(None, peaks)][:FEWEST]):
+        return []
+    if not _agrees(objective, peaks[pilot], maximize(members[pilot].target)):
         return []
     alone = cache(maximize)
     return [
@@ -133,6 +140,17 @@ def _peaks(finisher: Finisher, table: np.ndarray) -> list[Peak | None]:
     rows = np.flatnonzero(is_sound & (2 * (is_regular & is_best).sum(1) >= climbs))
     found = dict(zip(rows.tolist(), finisher.newton.regular_peaks(best.points[rows]) if rows.size else (), strict=True))
     return [found.get(row) for row in range(count)]
+
+
+def _is_concave_along_axes(objective: Objective, peak: Peak) -> bool:
+    """Whether no value lies below its neighbours' chord, as each component moves alone, by steps or else by factors."""
+    steps, point = np.concatenate([-DISTANCES[::-1], [0], DISTANCES]), peak.point
+    moves = np.eye(point.size)[objective.places, None] * steps[:, None] * peak.se  # [axis, step, component]
+    values = objective.values(np.stack([point + moves, point * np.exp(moves / np.where(point == 0, 1, point))]))
+    before, here, after = values[..., :-2], values[..., 1:-1], values[..., 2:]
+    chord = before + (after - before) * np.diff(steps)[:-1] / (steps[2:] - steps[:-2])
+    has_dip = (here < chord - ROUNDING * (1 + np.abs(before) + np.abs(after))).any(-1)
+    return not has_dip.all(0).any()
 
 
 def _agrees(objective: Objective, peak: Peak | None, alone: Maxima) -> bool:
