@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from estcli.outcome import PARTS, Outcome, Place, as_number, latent_part, shape_of, value_at
@@ -37,6 +38,8 @@ class Accuracy:
                 # A probability is the mean of an indicator, whose sd is sqrt(p (1 - p)).
                 chance = _entry(value_at(outcome, place), ())
                 return self._relative(name) * math.sqrt(max(chance * (1 - chance), 0))
+            case ("estimates", _, "error", *_):
+                return 0.0  # it is shown to one digit
             case ("estimates", name, *_):
                 size = _entry(value_at(outcome, place), ())
                 return size and 2 * self._relative(name) * size
@@ -112,6 +115,10 @@ def _entry(values: Any, index: Sequence[str | int]) -> float:
     for step in index:
         if isinstance(values, dict) or (isinstance(values, list) and step not in PARTS):  # the parts share an error
             values = value_at(values, (step,))
+    while isinstance(values, list) and set(map(type, values)) == {list}:
+        values = [*chain.from_iterable(values)]
+    if isinstance(values, list) and set(map(type, values)) == {float}:  # a long list is too slow one by one
+        return max(filter(math.isfinite, map(abs, values)), default=0.0)
     return max((abs(number) for number in _numbers(values) if math.isfinite(number)), default=0.0)
 
 
