@@ -92,6 +92,7 @@ class Operation:
     simplify: Callable[..., Expr | None] | None = None
     pullback: Callable[[Expr, Expr, int], Expr] | None = None
     cost: float = 1  # of one value, in plain NumPy operations
+    calls: float = 1  # of NumPy in one evaluation, however small the batch
     accuracy: float = 0  # the relative error of a value, beyond one rounding
     is_linear: bool = False  # in all its arguments together
     linear_in: tuple[tuple[int, ...], ...] = ()  # sets of arguments in which it is linear while the others are fixed

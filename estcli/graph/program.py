@@ -12,6 +12,7 @@ from estcli.graph.budget import CALL, spend
 from estcli.graph.expr import Array, Expr, Interval, Operation, Shape, walk
 
 CHUNK = 1 << 15  # numbers in one intermediate array: small enough to stay in the cache
+WIDEST_CHUNK = 1 << 20  # the same, where smaller ones would spend most of their time on calls
 
 
 class Program:
@@ -22,7 +23,7 @@ class Program:
     """
 
     def __init__(self, *outputs: Expr, over: Sequence[Expr] = (), chunk: int = CHUNK) -> None:
-        self.outputs, self._chunk = outputs, chunk
+        self.outputs = outputs
         self._constants: list[Array] = []
         self._variables: dict[str, tuple[int, int]] = {}  # name -> slot, rank
         steps: list[tuple[Operation, tuple[int, ...], int]] = []
@@ -42,6 +43,9 @@ class Program:
                     self.width, self.work = max(self.width, size), self.work + size * node.op.cost
                 elif node.name:
                     self._variables[node.name] = slot, len(node.shape)
+        self.calls = sum(op.calls for op, _, _ in steps)
+        points = 2 * CALL * self.calls / max(self.work, 1)  # whose arithmetic takes twice as long as the calls
+        self._chunk = max(chunk, int(min(points * self.width, WIDEST_CHUNK)))
         self._results = [slot_of[output.serial] for output in outputs]
         needed = set(self._results)
         self._steps = []  # with the slots that each step is the last to read

@@ -20,7 +20,7 @@ from estcli.graph.program import Program
 from estcli.graph.rows import Feeds, by_rows, rows_at
 from estcli.graph.stepwise import at_steps, multiply_steps, steps_first, steps_last, times, transposed
 from estcli.graph.structure import degree, substitute, variables
-from estcli.numerics.scan import Recursion, Steps, scan
+from estcli.numerics.scan import SCAN_CALLS, Recursion, Steps, scan
 
 BACKWARD = slice(None, None, -1)
 _SHARING = 30  # points of a batch that commonly share one call in the loop
@@ -67,7 +67,7 @@ def _filter_pullback(node: Expr, cotangent: Expr, i: int) -> Expr:
 
 
 _filtered = Operation(
-    "filter", run_filter, bounds=_filter_bounds, pullback=_filter_pullback, linear_in=((1, 2),), cost=8
+    "filter", run_filter, bounds=_filter_bounds, pullback=_filter_pullback, linear_in=((1, 2),), cost=8, calls=SCAN_CALLS
 )
 
 
@@ -135,7 +135,8 @@ class _Loop:
         cost = (self.program.work + CALL / _SHARING * len(walk(self.rules))) / size
         has_bounds = all(node.op.bounds for node in walk(self.rules) if node.op)
         bounds = self._bounds if has_bounds else None
-        op = Operation("recurrence", self._value, bounds=bounds, pullback=self._pullback, cost=cost)
+        calls = _SHARING * self.count * self.program.calls  # more than it makes, since its `cost` holds some too
+        op = Operation("recurrence", self._value, bounds=bounds, pullback=self._pullback, cost=cost, calls=calls)
         return apply(op, (start, *self.inputs.values()), (size, 1, self.count + 1))
 
     def _prepared(self, start: Array, *arrays: Array) -> tuple[Array, list[Array], dict[str, Array]]:

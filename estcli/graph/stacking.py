@@ -56,5 +56,5 @@ def stacked(f: Expr, shared: Mapping[Expr, Expr], by_row: Mapping[Expr, Expr]) -
         slopes = stacked(slope, {x: now[x] for x in shared}, {x: now[x] for x in by_row} | {seed: cotangent})
         return sum_to(slopes, symbols[i].shape) if symbols[i] in shared else slopes
 
-    op = Stacking("stacked", value, pullback=pullback, template=f, symbols=symbols)
+    op = Stacking("stacked", value, pullback=pullback, calls=program.calls, template=f, symbols=symbols)
     return apply(op, args, shape)

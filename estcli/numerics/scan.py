@@ -21,6 +21,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+SCAN_CALLS = 300  # of NumPy, in a scan of some thousand steps with a short rule
+
 Steps: TypeAlias = tuple[Any, ...]  # the fields of many elements or states, each with an axis over them
 
 

@@ -25,11 +25,13 @@ from estcli.inference.transforms import Layout
 from estcli.inference.unknown import impossible
 from estcli.method import Method
 from estcli.numerics.precision import EPSILON, TINY
+from estcli.numerics.scan import SCAN_CALLS
 
 MOST_VALUES = 2048  # of one entry
 MOST_MOVES = MOST_VALUES**2  # from the states at one step
 MOST_AXES = 48  # components in a window, as NumPy's arrays have 64 axes at most
 MOST_WORK, MOST_STATES = 2e9, 2e8  # moves, and states, at all the steps: about a minute, and 2 GB
+RECURSION_CALLS = 10 * SCAN_CALLS  # with its tables, sums of logarithms and scales
 DIFFERENCE = 1e-5  # of the tables, for third derivatives
 
 FORWARD_BACKWARD = Method(
@@ -241,10 +243,11 @@ class _Graph:
         def pullback(node: Expr, cotangent: Expr, _: int) -> Expr:
             return cotangent * apply(self._gradient, node.args, self.flat.shape)
 
-        return apply(Operation("chain_total", value, pullback=pullback, cost=self.work), (self.flat,), ())
+        op = Operation("chain_total", value, pullback=pullback, cost=self.work, calls=RECURSION_CALLS)
+        return apply(op, (self.flat,), ())
 
     def _operation(self, name: str, value: Callable[..., Array], pullback: Callable[..., Expr]) -> Operation:
-        return Operation(name, value, pullback=pullback, cost=3 * self.work / self.flat.size)
+        return Operation(name, value, pullback=pullback, cost=3 * self.work / self.flat.size, calls=3 * RECURSION_CALLS)
 
     @cached_property
     def _gradient(self) -> Operation:
