@@ -307,6 +307,23 @@ class Stepwise(Distribution):
 _ALL = (-np.inf, np.inf)
 
 
+def step_terms(laws: Sequence[Distribution]) -> list[Expr]:
+    """For each law of one sequence, a list that is the same for two of them only where all their steps agree.
+
+    It has each step's log density. Normal steps may have none, so they give their means and variances.
+    """
+    pieces = [[x for x in law.pieces() if x.law.is_proper] for law in laws if isinstance(law, Stepwise)]
+    if not any(x.law.gaussian() for own in pieces for x in own):
+        return [concatenate([x.lifted(broadcast(x.law.log_mass(x.value), x.draws)) for x in own]) for own in pieces]
+    return [
+        concatenate(
+            [x.lifted(broadcast(x.law.mean(), x.value.shape)) for x in own]
+            + [x.lifted(broadcast(x.law.variance(), x.value.shape + x.law.event_shape)) for x in own]
+        )
+        for own in pieces
+    ]
+
+
 def _row(feed: Expr, row: int, values: Mapping[str, Array]) -> Array:
     size = math.prod(feed.shape[1:])
     one = concatenate([entry(feed, row * size + i) for i in range(size)])

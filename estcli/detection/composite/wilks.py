@@ -25,7 +25,7 @@ from estcli.graph.structure import substitute
 from estcli.graph.sums import total
 from estcli.inference.montecarlo.draws import draw_variables
 from estcli.inference.optimize import maximize
-from estcli.inference.target import Factor, Target, ancestors_first
+from estcli.inference.target import Factor, Target, Variable, ancestors_first
 from estcli.model.model import Model
 
 MANY_GROUPS = 50  # with fewer, a test of an effect between groups at 5% by the chi-squared law has a size above 5.5%
@@ -89,6 +89,16 @@ def limiting_law(null: Model, alternative: Model, df: int, nuisance: Collection[
     return NestedLaw(df) if held == 0 else _BoundaryLaw(df) if held == 1 else None
 
 
+def _terms_of_laws(*variables: Variable) -> list[Expr]:
+    """The log density of each draw. A sequence is one draw, which would pin down too little, so its steps count."""
+    laws = [x.distribution for x in variables]
+    if not all(law.is_sequence for law in laws):
+        return [broadcast(x.distribution.log_density(x.symbol), draw_shape(x)) for x in variables]
+    from estcli.distributions.stepwise import step_terms
+
+    return step_terms(laws)
+
+
 def _misfit(null: Model, alternative: Model) -> Expr:
     """A sum of squares that is 0 at H0's place in H1: the differences of the log densities of some draws.
 
@@ -100,7 +110,7 @@ def _misfit(null: Model, alternative: Model) -> Expr:
     own, misfit = {x.name: x for x in null.variables}, constant(0)
     for x in ancestors_first(alternative.latent + alternative.observed):
         if x.name in own:
-            first, second = (broadcast(y.distribution.log_density(y.symbol), draw_shape(y)) for y in (own[x.name], x))
+            first, second = _terms_of_laws(own[x.name], x)
             misfit += total(square(substitute(second - first, values)))
         else:
             values[x.name] = substitute(broadcast(x.distribution.mean(), x.shape), values)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 Statistic = Callable[..., np.ndarray]  # of the weights [point], and of each list's values [point, *shape]
 
+MOST_WORK = 2e9  # plain operations: a few seconds of recursions
 FAINT_MASS = 1e-9  # that the coarser of two rules leaves out, so that their difference shows a tail that matters
 FAINTEST_MASS = 1e-14  # that the finer leaves out
 BATCHES, STUDENT = 10, 4.1  # of draws, and the quantile of t on 9 degrees of freedom that matches 3 normal sd
@@ -31,7 +32,8 @@ def averaged(
     measure: Weighted, lists: Sequence[Expr], statistic: Statistic, most_numbers: float, seed: int
 ) -> Approximation:
     """By the finest two rules that hold at most so many of the lists' numbers, or else by batches of draws."""
-    program, affordable = Program(*lists), most_numbers / max(x.size for x in lists)
+    program = Program(*lists)
+    affordable = min(most_numbers / max(x.size for x in lists), MOST_WORK / max(program.work, 1))
 
     def at(values: Mapping[str, Array], weights: np.ndarray) -> np.ndarray:
         found = (np.broadcast_to(v, (len(weights), *x.shape)) for v, x in zip(program(values), lists, strict=True))

@@ -14,7 +14,7 @@ from estcli.distributions.base import Distribution
 from estcli.distributions.bounded import Flat
 from estcli.errors import NoAnswer, NotConverged
 from estcli.graph.analysis.breakpoints import JUMPS, breakpoints
-from estcli.graph.arithmetic import guard, maximum, sqrt, square, strict_guard
+from estcli.graph.arithmetic import guard, maximum, sqrt, square
 from estcli.graph.arrays import concatenate, flatten, stack, sum_last, sum_to
 from estcli.graph.derivatives import derivative, gradient
 from estcli.graph.expr import Array, Expr, Operation, Shape, Singularity, apply, constant, fresh_variable, reshape
@@ -99,7 +99,7 @@ class LinearChain(Chain):
         formulas: list[tuple[Expr, Shape]] = [(draws.value, event)]
         if not _is_flat(law):
             formulas += [(law.mean(), event), (law.variance(), event + event)]
-            self._guard(draws, is_definition)
+            self._guard(draws)
         is_constant = any(x.name == prior_of for x in self.window.constants)
         for term in self.window.terms_of_draws(draws, formulas, is_first=is_constant):
             value, *moments = term.templates
@@ -124,16 +124,16 @@ class LinearChain(Chain):
             raise NoTemplate
         return at_origin(cov, term.slots)
 
-    def _guard(self, draws: Draws, is_definition: bool) -> None:
-        """The chain's own noise may be 0, or singular."""
+    def _guard(self, draws: Draws) -> None:
+        """Any noise may be 0, or singular, since the chain's other noises can still give the readings a density."""
         law = draws.law
-        margins = [(margin, is_strict and not is_definition) for margin, is_strict, _ in law.conditions()]
+        margins = [condition.margin for condition in law.conditions()]
         if law.event_shape and law.gaussian() and (cov := law.variance()).names:
-            margins = [(diagonal(cov), False), (apply(_semidefinite, (cov,), ()), False)]
-        for margin, is_strict in margins:
+            margins = [diagonal(cov), apply(_semidefinite, (cov,), ())]
+        for margin in margins:
             rows = by_rows(margin, draws.feeds or {})
             if rows.names.isdisjoint(self.window.names):
-                self._legal += sum_to((strict_guard if is_strict else guard)(0, rows), ())
+                self._legal += sum_to(guard(0, rows), ())
 
     @cached_property
     def log_total(self) -> Expr:

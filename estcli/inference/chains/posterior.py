@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from estcli.inference.chains.averaging import Statistic
     from estcli.inference.integrate.weighted import Weighted
 
-AVERAGED_NUMBERS = 1e7  # in a list at all the values of the other unknowns: a few seconds of recursions
+AVERAGED_NUMBERS = 1e7  # in a list at all the values of the other unknowns
 MIXED_NUMBERS = 1e6  # the same for quantiles, each of which takes some twenty normal cdfs
 DRAWN_NUMBERS = 1e7  # in all the paths that are drawn
 LEAST_DRAWS, MOST_DRAWS = 100, 40_000
@@ -90,8 +90,7 @@ class ChainMeasure(Measure):
     def _rounding(self) -> float:
         if self.chain.is_fixed or self.rest is None:
             return self.chain.rounding({})
-        middle = {x.name: self.rest.quantiles(x.symbol, [0.5]).value[..., 0] for x in self.chain.others}
-        return self.chain.rounding(middle)
+        return self.chain.rounding({x.name: _middle(self.rest, x) for x in self.chain.others})
 
     def log_total(self) -> Approximation:
         found = self.rest.log_total() if self.rest else Approximation(self.chain.marginal.log_value.value, 0.0)
@@ -223,6 +222,14 @@ class ChainMeasure(Measure):
         low, found, high = np.moveaxis(np.quantile(values, shares, 0, method="inverted_cdf"), 1, -1)
         shape = (*quantity.shape, len(levels))
         return Approximation(found.reshape(shape), np.maximum(high - found, found - low).reshape(shape))
+
+
+def _middle(measure: Measure, x: Variable) -> Array:
+    """The mean where that is a value of x, since a median takes far longer."""
+    mean = measure.expect(x.symbol).mean
+    if x.distribution.support.is_discrete or not np.isfinite(mean).all():
+        return measure.quantiles(x.symbol, [0.5]).value[..., 0]
+    return mean
 
 
 def _mean(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
