@@ -12,6 +12,7 @@ import numpy as np
 
 from estcli.distributions.base import Condition, Distribution, Gaussian
 from estcli.distributions.support import INFINITY, MINUS_INFINITY, Support, integers, union
+from estcli.distributions.tables import Exact
 from estcli.errors import Inapplicable
 from estcli.graph.arrays import broadcast, concatenate
 from estcli.graph.derivatives import directional
@@ -95,6 +96,15 @@ class Stepwise(Distribution):
     def seen_at(self, is_seen: np.ndarray) -> Self:
         law = copy.copy(self)
         law.is_seen = is_seen
+        return law
+
+    def started_at(self, paths: Mapping[str, Array]) -> Self:
+        """With each improper first entry fixed at that of these paths."""
+        law = copy.copy(self)
+        law.laws = tuple(
+            (tuple(own if own.is_proper else Exact(constant(paths[x.name][k])) for k, own in enumerate(first)), rule)
+            for x, (first, rule) in zip(self.sequences, self.laws, strict=True)
+        )
         return law
 
     @property
@@ -257,7 +267,8 @@ class Stepwise(Distribution):
             return None
         with suppress(Inapplicable):
             mean, cov = self._moments()
-            return Gaussian(mean, cov=cov) if cov.is_constant else None
+            has_density = cov.is_constant and all(x.lifted(x.law.variance()).value.all() for x in self.pieces())
+            return Gaussian(mean, cov=cov) if has_density else None
         return None
 
     def _moments(self) -> tuple[Expr, Expr]:
@@ -312,16 +323,19 @@ def step_terms(laws: Sequence[Distribution]) -> list[Expr]:
 
     It has each step's log density. Normal steps may have none, so they give their means and variances.
     """
-    pieces = [[x for x in law.pieces() if x.law.is_proper] for law in laws if isinstance(law, Stepwise)]
-    if not any(x.law.gaussian() for own in pieces for x in own):
-        return [concatenate([x.lifted(broadcast(x.law.log_mass(x.value), x.draws)) for x in own]) for own in pieces]
-    return [
-        concatenate(
-            [x.lifted(broadcast(x.law.mean(), x.value.shape)) for x in own]
-            + [x.lifted(broadcast(x.law.variance(), x.value.shape + x.law.event_shape)) for x in own]
-        )
-        for own in pieces
-    ]
+    pieces = [law.pieces() for law in laws if isinstance(law, Stepwise)]
+    start = max((x.steps.stop for own in pieces for x in own if not x.law.is_proper), default=0)
+    is_normal = any(x.law.gaussian() for own in pieces for x in own)
+
+    def terms(x: Piece) -> Expr:
+        if is_normal:
+            mean, variance = x.law.mean(), broadcast(x.law.variance(), x.value.shape + x.law.event_shape)
+            template = concatenate([broadcast(mean, x.value.shape), variance])
+        else:
+            template = broadcast(x.law.log_mass(x.value), x.draws)
+        return rows_at(x.lifted(template), slice(max(start - x.steps.start, 0), None))
+
+    return [concatenate([terms(x) for x in own if x.steps.stop > start]) for own in pieces]
 
 
 def _row(feed: Expr, row: int, values: Mapping[str, Array]) -> Array:

@@ -67,7 +67,13 @@ def _filter_pullback(node: Expr, cotangent: Expr, i: int) -> Expr:
 
 
 _filtered = Operation(
-    "filter", run_filter, bounds=_filter_bounds, pullback=_filter_pullback, linear_in=((1, 2),), cost=8, calls=SCAN_CALLS
+    "filter",
+    run_filter,
+    bounds=_filter_bounds,
+    pullback=_filter_pullback,
+    linear_in=((1, 2),),
+    cost=8,
+    calls=SCAN_CALLS,
 )
 
 

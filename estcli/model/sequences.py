@@ -157,7 +157,7 @@ class Group:
         formulas = _Step(self, name, step, None if is_first else member.counter, is_entrywise=member.counter is None)
         entry: Expr | Distribution
         if isinstance(written, syntax.Law):
-            entry = compile_law(formulas, name, written)
+            entry = _without_noise(formulas, written) or compile_law(formulas, name, written)
             shape = entry.shape
             if written.size is not None and member.counter is not None:
                 size = tuple(
@@ -259,6 +259,18 @@ class Group:
                 rules[self._holder(name, lag)] = self._holder(name, lag - 1) if lag > 1 else self._formula(name, None)
                 first.append(self._formula(name, self.head - lag))
         self.feeds |= states_before(rules, first, self.feeds, self.steps - self.head)
+
+
+def _without_noise(formulas: Formulas, law: syntax.Law) -> Exact | None:
+    """A normal step whose spread is set to 0, as under the hypothesis that a level doesn't drift."""
+    call = law.form
+    if isinstance(call, syntax.Call) and call.function == "normal" and not law.support:
+        means = [*call.arguments, *(x.value for name, x in call.named.items() if name == "mean")]
+        spreads = [x.value for name, x in call.named.items() if name in ("sd", "var")]
+        if len(means) == len(spreads) == 1 and len(syntax.children(call)) == 2:
+            spread = formulas.numbers(spreads[0])
+            return Exact(formulas.numbers(means[0])) if not spread.shape and spread.equals(0) else None
+    return None
 
 
 def _check_fixed_parameters(law: Stepwise, location: Location) -> None:

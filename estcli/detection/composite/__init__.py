@@ -105,7 +105,8 @@ def _between_two(
         return wilks.limiting_law(fixed()[0], scores[1].model, df, nuisance) if df else None
 
     def needs_simulation() -> bool:
-        return rule.needs_laws and (wilks.has_few_groups(scores[1].model) or limiting_law() is None)
+        larger = scores[1].model
+        return rule.needs_laws and (wilks.has_few_groups(larger) or wilks.is_doubtful(limiting_law(), larger))
 
     def stand_in() -> Detector | None:
         if statistic is not None or not scores[0].is_maximised:

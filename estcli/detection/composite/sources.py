@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from typing import TYPE_CHECKING, cast
+
 import numpy as np
 
 from estcli.graph.arrays import broadcast
@@ -11,8 +14,11 @@ from estcli.graph.rewrite.statistics import with_statistics
 from estcli.inference.montecarlo.draws import Values
 from estcli.inference.montecarlo.importance import Laws
 from estcli.inference.optimize import Point
-from estcli.inference.target import ancestors_first
+from estcli.inference.target import Variable, ancestors_first
 from estcli.model.model import Model
+
+if TYPE_CHECKING:
+    from estcli.distributions.stepwise import Stepwise
 
 
 def drawn_at(model: Model, values: Point) -> Model:
@@ -23,7 +29,25 @@ def drawn_at(model: Model, values: Point) -> Model:
         normal = x.distribution.gaussian()
         if normal and any(spread is not None and spread.equals(0) for spread in normal[1:]):
             model = model.given({name: broadcast(normal.mean, x.shape)})
-    return model
+    return _with_fitted_starts(model)
+
+
+def _with_fitted_starts(model: Model) -> Model:
+    """Nothing can be drawn from a chain's flat start, so it is held at its estimate."""
+    if model.observation is None or all(x.distribution.is_proper for x in model.latent if x.distribution.is_sequence):
+        return model
+    from estcli.inference.chains import chain_in
+
+    chain = chain_in(model.complete.log_joint())
+    if chain is None or not chain.is_fixed:
+        return model
+    paths = {name: path.value for name, path in chain.mode().items()}
+
+    def started(x: Variable) -> Variable:
+        law = x.distribution
+        return replace(x, distribution=cast("Stepwise", law).started_at(paths)) if law.is_sequence else x
+
+    return replace(model, latent=tuple(map(started, model.latent)))
 
 
 class MarginalLaws:

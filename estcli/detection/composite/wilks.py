@@ -44,6 +44,12 @@ def has_few_groups(model: Model) -> bool:
     return any(x.distribution.is_proper and 1 < math.prod(draw_shape(x)) < MANY_GROUPS for x in model.latent)
 
 
+def is_doubtful(law: Law | None, model: Model) -> bool:
+    """Whether simulation is worth any cost. A chain's variance at 0 has a limit of its own."""
+    is_chain = any(x.distribution.is_sequence for x in model.latent)
+    return law is None or (is_chain and isinstance(law, _BoundaryLaw))
+
+
 class _BoundaryLaw(Law):
     """Half of the time the fit stays on the boundary, and gains a degree of freedom less."""
 

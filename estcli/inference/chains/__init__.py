@@ -8,6 +8,7 @@ other unknowns.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 
 from estcli.errors import NotConverged
 from estcli.graph.rows import NoTemplate
@@ -29,10 +30,8 @@ def chain_in(
     if not sequences:
         return None
     if not by_moments and all(x.distribution.support.is_discrete for x in sequences):
-        try:
+        with suppress(NoTemplate):  # one with no noise is discrete too, and may be linear
             return FiniteChain(target, Window(sequences), is_filtered=is_filtered)
-        except NoTemplate:
-            return None
     chain, constants = None, list[Variable]()
     candidates = [x for x in allowed if x not in sequences and is_linear_kind(x.distribution, by_moments=by_moments)]
     for more in _additions(candidates):
