@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from estcli.graph.arrays import concatenate, gathered_places, rearrange
-from estcli.graph.expr import BILINEAR, Array, Expr, Operation, apply, check_size, constant, reshape
+from estcli.graph.expr import BILINEAR, Array, Expr, Operation, Role, apply, check_size, constant, reshape
 from estcli.graph.intervals import bilinear
 from estcli.graph.structure import degree
 
@@ -86,5 +86,5 @@ def _pullback(node: Expr, cotangent: Expr, i: int) -> Expr:
 @cache
 def _convolving(terms: int) -> Operation:
     return Operation(
-        "convolve", _value, bounds=bilinear(_value), pullback=_pullback, cost=terms / 4, linear_in=BILINEAR
+        "convolve", _value, bounds=bilinear(_value), pullback=_pullback, cost=terms / 4, linear_in=BILINEAR, role=Role.CONVOLUTION
     )

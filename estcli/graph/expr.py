@@ -64,6 +64,7 @@ class Role(Enum):
     PAIRING = "takes one half of a last axis of length 2, or makes such an axis of two arrays"
     SUM = "adds along axes, which it keeps with length 1"
     MATMUL = "multiplies two matrices"
+    CONVOLUTION = "slides a short list along a long one, and adds their products wherever it lies inside"
     INTEGRAL = "integrates a formula for each entry of its arguments"
     INTEGRAL_OF_LISTS = "integrates one formula of its whole arguments"
 

@@ -125,6 +125,11 @@ def _unravelled(places: np.ndarray, shape: Shape) -> Index:
     return np.unravel_index(places, shape) if len(shape) > 1 else (places,) * len(shape)
 
 
+def _sum_over_last(terms: Expr, sizes: Shape) -> Expr:
+    kept = terms.shape[: len(terms.shape) - len(sizes)]
+    return reshape(sum_to(broadcast(terms, kept + sizes), kept + (1,) * len(sizes)), kept)
+
+
 class _Reader:
     """Pushes a choice of entries down to the named variables."""
 
@@ -163,6 +168,8 @@ class _Reader:
             return self._moved(node, index, rank)
         if node.role in (Role.SUM, Role.MATMUL):
             return self._summed(node, index, rank)
+        if node.role is Role.CONVOLUTION:
+            return self._convolved(node, index, rank)
         if isinstance(node.op, Stacking):
             return self._stacked(node, node.op, index, rank)
         raise NoTemplate
@@ -213,8 +220,15 @@ class _Reader:
         terms = self.at(first, of_first, rank + len(sizes))
         if node.role is Role.MATMUL:
             terms = terms * self.at(node.args[1], (mesh[0], outer[1]), rank + 1)
-        kept = terms.shape[:rank]
-        return reshape(sum_to(broadcast(terms, kept + sizes), kept + (1,) * len(sizes)), kept)
+        return _sum_over_last(terms, sizes)
+
+    def _convolved(self, node: Expr, index: Index, rank: int) -> Expr:
+        long, short = node.args
+        if short.size > MOST_TERMS:
+            raise NoTemplate
+        (start,), (tap,) = _with_axes(index, short.shape, rank)
+        terms = self.at(long, (start + short.size - 1 - tap,), rank + 1) * self.at(short, (tap,), rank + 1)
+        return _sum_over_last(terms, short.shape)
 
     def _stacked(self, node: Expr, op: Stacking, index: Index, rank: int) -> Expr:
         row, *inner = index

@@ -193,9 +193,13 @@ class Model:
         return Memo()
 
     def _require_density(self) -> None:
-        """Values that slide with a continuous unknown are seen with probability 0, so they have no likelihood."""
+        """Values that slide with a continuous unknown are seen with probability 0, so they have no likelihood.
+
+        A normal chain's own noise gives them a density once the chain is integrated out.
+        """
+        chains = {x.name for x in self.unknowns if x.distribution.is_sequence and _has_normal_steps(x.distribution)}
         for y in self.observed:
-            placing = [end for end in y.distribution.support.placing if end.names]
+            placing = [end for end in y.distribution.support.placing if end.names and end.names.isdisjoint(chains)]
             for x in self.unknowns if placing else ():
                 slides = not all(gradient(end, [x.symbol])[0].equals(0) for end in placing if x.name in end.names)
                 if slides and not x.distribution.support.is_discrete:
@@ -227,6 +231,10 @@ class Model:
             if x.name not in values:
                 values[x.name] = x.distribution.draw(rng, values, count, x.shape)
         return values
+
+
+def _has_normal_steps(law: Distribution) -> bool:
+    return all(step.gaussian() or not step.is_proper for step in law.inner_laws())
 
 
 def _seen_factor(y: Variable, seen: Observed, parents: Mapping[str, Observed]) -> Factor:

@@ -293,6 +293,7 @@ class _Step(Formulas):
         self.steps = np.arange(group.head, group.steps) if step is None else np.array([step])
         self._bound: dict[str, Expr] = {}
         self._counter: Expr | None = None
+        self._picks: dict[tuple[object, ...], Expr] = {}
 
     def resolve(self, name: str, location: Location) -> Expr:
         if name in self._bound:
@@ -369,8 +370,12 @@ class _Step(Formulas):
         return self._picked(whole, indices)
 
     def _at(self, whole: Expr, axis: int, places: np.ndarray) -> Expr:
-        rows = rearrange(whole, lambda v: np.moveaxis(v.take(places, axis), axis, 0))
-        return self.labels.mark(self._fed(rows), self.labels.of(whole))
+        """An entry that is named twice has one holder, so that a matrix with `dt[k]` on both sides is symmetric."""
+        key = (whole, axis, places.shape, places.tobytes())
+        if key not in self._picks:
+            rows = rearrange(whole, lambda v: np.moveaxis(v.take(places, axis), axis, 0))
+            self._picks[key] = self.labels.mark(self._fed(rows), self.labels.of(whole))
+        return self._picks[key]
 
     def _places(self, index: syntax.Formula | syntax.Slice) -> np.ndarray | None:
         """[step], or [step, entry] for a slice, if the data alone fix them."""
