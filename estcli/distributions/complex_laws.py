@@ -116,6 +116,24 @@ class ComplexFlat(ComplexFamily):
         return Flat()
 
 
+class ComplexSequence(ComplexFamily):
+    """A sequence of complex entries with these shapes, whose `parts` already have a real law."""
+
+    def __init__(self, parts: Distribution, entry_shape: Shape, event_shape: Shape) -> None:
+        super().__init__()
+        self.parts, self._shape, self.event_shape = parts, parts.shape[:1] + entry_shape, event_shape
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape
+
+    def placed(self, offset: Expr, scale: Expr) -> Distribution:
+        raise Invalid("A sequence is shifted and scaled entry by entry.")
+
+    def in_pairs(self) -> Distribution:
+        return self.parts
+
+
 class ComplexExact(Exact):
     """A complex value seen without noise."""
 

@@ -350,7 +350,7 @@ def _no_density(name: str, symbols: Sequence[Expr]) -> Expr:
     def refuse(*_: object) -> NoReturn:
         raise Inapplicable(
             f"Some steps of `{name}` have no noise, or a singular `cov`, so it has no density. That is possible only in"
-            " a linear chain. Put an entry that is a formula of others under `let`."
+            " a linear or a finite chain. Put an entry that is a formula of others under `let`."
         )
 
     return apply(Operation("no_density", refuse, pullback=refuse), tuple(symbols), ())

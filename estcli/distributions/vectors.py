@@ -133,6 +133,8 @@ def check_covariance(cov: Expr, is_complex: bool = False) -> None:
         name: np.linspace(0.3, 0.7, x.size).reshape(x.shape) / (1 + i / 7)
         for i, (name, x) in enumerate(variables(cov).items())
     }
+    # A sequence's rule holds a nameless variable for `Q[k]`, whose own entries aren't at hand here.
+    trial |= {name: x @ x.T for name, x in trial.items() if name.startswith("#") and x.shape == cov.shape}
     matrix = evaluate(cov, trial)
     sd = np.sqrt(np.abs(np.diagonal(matrix)))
     if len(faults := np.argwhere(np.abs(matrix - matrix.T) > 1e-9 * (np.outer(sd, sd) + np.abs(matrix)))):

@@ -86,5 +86,11 @@ def _pullback(node: Expr, cotangent: Expr, i: int) -> Expr:
 @cache
 def _convolving(terms: int) -> Operation:
     return Operation(
-        "convolve", _value, bounds=bilinear(_value), pullback=_pullback, cost=terms / 4, linear_in=BILINEAR, role=Role.CONVOLUTION
+        "convolve",
+        _value,
+        bounds=bilinear(_value),
+        pullback=_pullback,
+        cost=terms / 4,
+        linear_in=BILINEAR,
+        role=Role.CONVOLUTION,
     )

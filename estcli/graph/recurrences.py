@@ -6,13 +6,14 @@ either is an affine recurrence that runs backward, the adjoint, so derivatives o
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 import numpy as np
 
 from estcli.graph.arithmetic import chain
-from estcli.graph.arrays import broadcast, concatenate, flatten, stack, sum_to
+from estcli.graph.arrays import broadcast, concatenate, flatten, stack, sum_last, sum_to
 from estcli.graph.budget import CALL
 from estcli.graph.derivatives import gradient
 from estcli.graph.expr import Array, Expr, Interval, Operation, apply, fresh_variable, reshape, walk
@@ -24,6 +25,15 @@ from estcli.numerics.scan import SCAN_CALLS, Recursion, Steps, scan
 
 BACKWARD = slice(None, None, -1)
 _SHARING = 30  # points of a batch that commonly share one call in the loop
+
+
+@dataclass(frozen=True, eq=False)
+class Recurring(Operation):
+    """Its node is [entry, 1, step]. `restated(args, before)` lists the same values, [step, entry] laid flat, each by
+    the rule from those `before` it, [step, entry].
+    """
+
+    restated: Callable[[Sequence[Expr], Expr], Expr] = field(kw_only=True)
 
 
 class _Affine(Recursion):
@@ -66,7 +76,14 @@ def _filter_pullback(node: Expr, cotangent: Expr, i: int) -> Expr:
     return sum_to(times(at_steps(effects, slice(1, None)), before), node.args[0].shape)
 
 
-_filtered = Operation(
+def _filter_restated(args: Sequence[Expr], before: Expr) -> Expr:
+    slopes, offsets, start = args
+    count, size = before.shape
+    carried = sum_last(steps_first(slopes) * reshape(before, (count, 1, size)))
+    return concatenate([start, carried + reshape(steps_first(offsets), before.shape)])
+
+
+_filtered = Recurring(
     "filter",
     run_filter,
     bounds=_filter_bounds,
@@ -74,6 +91,7 @@ _filtered = Operation(
     linear_in=((1, 2),),
     cost=8,
     calls=SCAN_CALLS,
+    restated=_filter_restated,
 )
 
 
@@ -142,8 +160,21 @@ class _Loop:
         has_bounds = all(node.op.bounds for node in walk(self.rules) if node.op)
         bounds = self._bounds if has_bounds else None
         calls = _SHARING * self.count * self.program.calls  # more than it makes, since its `cost` holds some too
-        op = Operation("recurrence", self._value, bounds=bounds, pullback=self._pullback, cost=cost, calls=calls)
+        op = Recurring(
+            "recurrence",
+            self._value,
+            bounds=bounds,
+            pullback=self._pullback,
+            cost=cost,
+            calls=calls,
+            restated=self._restated,
+        )
         return apply(op, (start, *self.inputs.values()), (size, 1, self.count + 1))
+
+    def _restated(self, args: Sequence[Expr], before: Expr) -> Expr:
+        feeds = {x: broadcast(rows, (self.count, *x.shape)) for x, rows in zip(self.inputs, args[1:], strict=True)}
+        feeds |= _parted(steps_last(reshape(before, (*before.shape, 1))), self.states, slice(None))
+        return concatenate([args[0], broadcast(by_rows(concatenate(self.rules), feeds), before.shape)])
 
     def _prepared(self, start: Array, *arrays: Array) -> tuple[Array, list[Array], dict[str, Array]]:
         """The result [step, *batch, entry], each state's view of it, and each input with its steps in front."""

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from estcli.distributions.base import Distribution
+from estcli.distributions.complex_laws import ComplexSequence
 from estcli.distributions.stepwise import Stepwise
 from estcli.errors import Invalid
 from estcli.model.mentions import mentions
@@ -36,7 +37,8 @@ def read_with_gaps(
     parts = [x for x in syntax.walk(observation.values) if isinstance(x, syntax.Call | syntax.Index | syntax.Listing)]
     seen, is_seen = reader.read(observation, False), ~np.any(list(gaps.values()), 0)
     is_plain = all(is_entrywise(x) or getattr(x, "function", "") == "column" for x in parts)
-    if not is_plain or is_seen.shape != seen.values.shape or (law.event_shape and not law.is_sequence):
+    is_joint = isinstance(law, ComplexSequence) or (law.event_shape and not law.is_sequence)
+    if not is_plain or is_seen.shape != seen.values.shape or is_joint:
         raise Invalid(
             f"{listed(gaps)} has gaps, so each row must be a reading of its own: observe the column, or a function of"
             " it such as its `log`, as a variable with a scalar distribution.",

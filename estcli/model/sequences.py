@@ -14,12 +14,14 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from estcli.distributions.base import Distribution
+from estcli.distributions.complex_laws import ComplexExact, ComplexSequence, in_pairs, is_complex
 from estcli.distributions.stepwise import Definition, Stepwise
 from estcli.distributions.tables import Exact
 from estcli.errors import Invalid, Location
 from estcli.graph.analysis.entrywise import entries_used
 from estcli.graph.arrays import broadcast, concatenate, rearrange, stack
 from estcli.graph.expr import Expr, Shape, constant, describe_shape, fresh_variable, reshape, variable
+from estcli.graph.pairs import Complex, linear, promoted
 from estcli.graph.recurrences import states_before
 from estcli.graph.rows import by_rows
 from estcli.model.formulas import Formulas, Joint, located
@@ -88,6 +90,11 @@ class Member(NamedTuple):
         return isinstance(self.rule, syntax.Law)
 
 
+class ComplexEntry(NamedTuple):
+    shape: Shape
+    event_shape: Shape  # of a vector family, whose parts are interleaved
+
+
 class Group:
     """Sequences that use each other, or one alone. A step of None is any of those after the first."""
 
@@ -102,8 +109,9 @@ class Group:
         self._open: list[tuple[str, int | None]] = []
         self._shapes: dict[str, Shape] = {}
         self._symbols: dict[str, Expr] = {}
+        self._complex: dict[str, ComplexEntry] = {}  # the other fields hold their real pairs
 
-    def compile(self) -> dict[str, Expr | Stepwise]:
+    def compile(self) -> dict[str, Expr | Distribution]:
         """Each formula's whole list, and each variable's law."""
         later = [None] if self.head < self.steps else []
         for name, member in self.members.items():
@@ -113,7 +121,7 @@ class Group:
         for step in (*range(self.head), *later):
             for name in self.members:
                 self._entry(name, step)
-        found: dict[str, Expr | Stepwise] = {**self._lists()}
+        found: dict[str, Expr | Distribution] = {name: self._as_written(name, x) for name, x in self._lists().items()}
         order = dict.fromkeys(name for name, step in self._compiled if step == (None if later else 0))
         definitions = [
             Definition(
@@ -127,7 +135,9 @@ class Group:
         laws = [Stepwise(name, definitions, self.feeds, lags) for name in order if self.members[name].is_law]
         for law in laws:
             _check_fixed_parameters(law.sharing_draws_with(laws[0]), self.members[law.name].location)
-        return found | {law.name: law for law in laws}
+            entry = self._complex.get(law.name)
+            found[law.name] = law if entry is None else ComplexSequence(law, entry.shape, entry.event_shape)
+        return found
 
     def _is_let(self, name: str | None) -> bool:
         return name is not None and self.scope.defines(name) and not self.scope.data.has(name)
@@ -171,6 +181,8 @@ class Group:
         else:
             entry = formulas.compile(written)
             shape = entry.shape
+        if name in self._complex or _is_complex(entry):
+            entry, shape = self._in_pairs(name, entry, shape, written.location)
         wanted = self._shapes.setdefault(name, shape)
         if not fits(shape, wanted):
             message = f"This entry of `{name}` is {describe_shape(shape)}, but the first is {describe_shape(wanted)}."
@@ -179,6 +191,25 @@ class Group:
             return entry
         self._labels.setdefault(name, []).extend(self.scope.labels.of(entry))
         return self._marked(broadcast(entry, wanted), name)
+
+    def _in_pairs(
+        self, name: str, entry: Expr | Distribution, shape: Shape, location: Location
+    ) -> tuple[Expr | Distribution, Shape]:
+        may_be = isinstance(entry, Expr | Exact) or _is_complex(entry)
+        if not may_be or (name in self._shapes and name not in self._complex):
+            raise Invalid(f"Some entries of `{name}` are complex and some real. Write `0j` for a complex 0.", location)
+        event = () if isinstance(entry, Expr) else entry.event_shape
+        self._complex.setdefault(name, ComplexEntry(shape, event))
+        if isinstance(entry, Expr):
+            return promoted(entry).pairs, (*shape, 2)
+        law = in_pairs(ComplexExact(entry.value) if isinstance(entry, Exact) else entry)
+        return law, (*shape[:-1], 2 * shape[-1]) if event else (*shape, 2)
+
+    def _as_written(self, name: str, x: Expr) -> Expr:
+        """From the real form of an entry, or of a list of them."""
+        if name not in self._complex:
+            return x
+        return Complex.of_pairs(x, x.shape[: len(x.shape) - len(self._shapes[name])] + self._complex[name].shape)
 
     def _marked(self, x: Expr, name: str) -> Expr:
         return self.scope.labels.mark(x, self._labels.get(name, ()))
@@ -190,6 +221,9 @@ class Group:
 
     def value(self, name: str, step: int | None, lag: int, location: Location) -> Expr:
         """The entry of a member that lies so many steps before this one."""
+        return self._as_written(name, self._real_value(name, step, lag, location))
+
+    def _real_value(self, name: str, step: int | None, lag: int, location: Location) -> Expr:
         own = self.head if step is None else step
         if lag < 0:
             raise Invalid(f"This looks ahead in `{name}`. An entry may use only those up to its own step.", location)
@@ -261,6 +295,10 @@ class Group:
         self.feeds |= states_before(rules, first, self.feeds, self.steps - self.head)
 
 
+def _is_complex(entry: Expr | Distribution) -> bool:
+    return isinstance(entry, Complex) if isinstance(entry, Expr) else is_complex(entry)
+
+
 def _without_noise(formulas: Formulas, law: syntax.Law) -> Exact | None:
     """A normal step whose spread is set to 0, as under the hypothesis that a level doesn't drift."""
     call = law.form
@@ -268,7 +306,7 @@ def _without_noise(formulas: Formulas, law: syntax.Law) -> Exact | None:
         means = [*call.arguments, *(x.value for name, x in call.named.items() if name == "mean")]
         spreads = [x.value for name, x in call.named.items() if name in ("sd", "var")]
         if len(means) == len(spreads) == 1 and len(syntax.children(call)) == 2:
-            spread = formulas.numbers(spreads[0])
+            spread = formulas.any_numbers(spreads[0])
             return Exact(formulas.numbers(means[0])) if not spread.shape and spread.equals(0) else None
     return None
 
@@ -353,7 +391,8 @@ class _Step(Formulas):
         return self._picked(self.compile(formula.target), rest)
 
     def _picked(self, target: Expr, indices: Sequence[syntax.Formula | syntax.Slice]) -> Expr:
-        picked = indexed(target, [self._index(index) for index in indices]) if indices else target
+        places = [self._index(index) for index in indices]
+        picked = linear(lambda part: indexed(part, places), target) if indices else target
         return self.labels.mark(picked, self.labels.of(target))
 
     def _indexed(self, formula: syntax.Index) -> Expr:
@@ -371,6 +410,8 @@ class _Step(Formulas):
 
     def _at(self, whole: Expr, axis: int, places: np.ndarray) -> Expr:
         """An entry that is named twice has one holder, so that a matrix with `dt[k]` on both sides is symmetric."""
+        if isinstance(whole, Complex):
+            return Complex.of_pairs(picked := self._at(whole.pairs, axis, places), picked.shape[:-1])
         key = (whole, axis, places.shape, places.tobytes())
         if key not in self._picks:
             rows = rearrange(whole, lambda v: np.moveaxis(v.take(places, axis), axis, 0))
@@ -425,7 +466,7 @@ class _Step(Formulas):
                 entries.append(self.group.value(name, int(column[0]), 0, target.location))
             else:
                 raise Invalid(f"Here `{name}` takes an index a fixed number of steps back, such as `k-1`.")
-        return stack(entries) if places.ndim > 1 else entries[0]
+        return linear(lambda *parts: stack(parts), *entries) if places.ndim > 1 else entries[0]
 
     def defines(self, name: str) -> bool:
         return name == self.index or self.scope.defines(name)

@@ -45,7 +45,8 @@ CHAINS = {
     markov: MARKOV,
     second_order: "prior:\n  s[0]: bernoulli(0.5)\n  s[1]: bernoulli(0.5)\n"
     "  s[k]: bernoulli(0.1 + 0.5*s[k-1] + 0.3*s[k-2])\nlikelihood:\n  y: normal(2*s, sd=1)\n",
-    channel: "prior:\n  s[k]: {pmf: {-3: 1/4, -1: 1/4, 1: 1/4, 3: 1/4}}\nlikelihood:\n  y[0]: normal(0.5*s[0], sd=0.4)\n"
+    channel: "prior:\n  s[k]: {pmf: {-3: 1/4, -1: 1/4, 1: 1/4, 3: 1/4}}\n"
+    "likelihood:\n  y[0]: normal(0.5*s[0], sd=0.4)\n"
     "  y[1]: normal(0.5*s[1] + 0.3*s[0], sd=0.4)\n  y[k]: normal([-0.2, 0.3, 0.5] @ s[k-2:k+1], sd=0.4)\n",
     coupled: "prior:\n  g[0]: bernoulli(0.3)\n  g[k]: bernoulli(0.1 + 0.7*g[k-1])\n  s[0]: bernoulli(0.5)\n"
     "  s[k]: bernoulli(0.2 + 0.4*s[k-1] + 0.3*g[k])\nlikelihood:\n  y: normal(s + g, sd=0.5)\n",
@@ -62,6 +63,41 @@ def test_best_path_and_marginals(run, listed):
     mean, total = weights @ paths.sum(1), result["estimates"]["total"]
     assert [total["value"], total["sd"] ** 2] == pytest.approx([mean, weights @ (paths.sum(1) - mean) ** 2])
     assert result["log_evidence"] == pytest.approx(log_total)
+
+
+@pytest.mark.parametrize(
+    "encoder",
+    [
+        "let:\n  p[0]: b[0]\n  p[k]: (p[k-1] + b[k]) % 2\n  a: 1 - 2*p\nprior:\n",
+        "let:\n  a[0]: 1 - 2*b[0]\n  a[k]: a[k-1]*(1 - 2*b[k])\nprior:\n",
+        "let: {a: 1 - 2*p}\nprior:\n  p[0]: b[0]\n  p[k]: (p[k-1] + b[k]) % 2\n",
+    ],
+)
+def test_an_encoder_with_endless_memory(run, encoder):
+    text = encoder + "  b[k]: bernoulli(0.3)\nlikelihood:\n  y: normal(a, sd=2)\n" + SEEN
+    bits = every_path([0, 1], len(Y))
+    weights, _ = weights_of(
+        (stats.bernoulli.logpmf(bits, 0.3) + stats.norm.logpdf(Y, (-1) ** bits.cumsum(1), 2)).sum(1)
+    )
+    best, posterior = run("map", text), run("mmse", text)
+    assert (best["estimates"]["b"]["value"], best["method"]) == (bits[weights.argmax()].tolist(), "Viterbi's algorithm")
+    assert_allclose(posterior["estimates"]["b"]["value"], weights @ bits)
+
+
+def test_symbols_through_a_complex_channel_written_with_conv(run):
+    text = """
+        prior:
+          a[k]: psk(4)
+        likelihood:
+          y: complex_normal(conv(a, [1, 0.8j])[:5], 0.7)
+        observation: {y: [1+0.1j, 0.1+1.4j, -1.5+0.1j, 0.2-0.3j, 0.9+0.9j]}"""
+    y, paths = np.array([1 + 0.1j, 0.1 + 1.4j, -1.5 + 0.1j, 0.2 - 0.3j, 0.9 + 0.9j]), every_path([1, 1j, -1, -1j], 5)
+    clean = paths + 0.8j * np.pad(paths[:, :-1], [(0, 0), (1, 0)])
+    weights, _ = weights_of(-np.square(np.abs(y - clean)).sum(1) / 0.7)
+    for command, expected in (("map", paths[weights.argmax()]), ("mmse", weights @ paths)):
+        result = run(command, text)
+        assert_allclose([*result["estimates"]["a"]["value"].values()], [expected.real, expected.imag], atol=1e-12)
+        assert result["method"] in ("Viterbi's algorithm", "forward-backward recursion")
 
 
 def test_filtered(run):

@@ -36,6 +36,25 @@ CHAINS = {
         TREND | {"Q": np.diag([0, 0.1])},
         1,
     ),
+    "formula of a chain": (
+        "let:\n  p[0]: 2\n  p[k]: p[k-1] + v[k-1]\nderived: {x: p - 2}\nprior:\n  v[0]: normal(0, sd=1)\n"
+        "  v[k]: normal(v[k-1], var=0.1)\nlikelihood:\n  y: normal(p - 2, sd=1)\n",
+        TREND | {"Q": np.diag([0, 0.1]), "P": np.diag([0, 1])},
+        1,
+    ),
+    "filtered noise": (
+        "derived:\n  x[0]: 2*w[0]\n  x[k]: 0.9*x[k-1] + w[k]\nprior:\n  w[k]: normal(0, sd=1)\n"
+        "likelihood:\n  y: normal(x, sd=1)\n",
+        WALK_LAW | {"F": 0.9, "Q": 1, "m": [0]},
+        1,
+    ),
+    "steps that name a time twice": (
+        "let: {dt: 'ones(23)/2'}\nprior:\n  x[0]: multivariate_normal([0, 0], diag([9, 1]))\n"
+        "  x[k]: multivariate_normal([[1, dt[k]], [0, 1]] @ x[k-1], [[dt[k]^3/3, dt[k]^2/2], [dt[k]^2/2, dt[k]]])\n"
+        "likelihood:\n  y: normal(x[:, 0], sd=1)\n",
+        TREND | {"F": [[1, 0.5], [0, 1]], "Q": [[1 / 24, 1 / 8], [1 / 8, 1 / 2]]},
+        2,
+    ),
     "unknown drift": (
         "prior:\n  v: normal(0, sd=1)\n  x[0]: normal(0, sd=3)\n  x[k]: normal(x[k-1] + v, var=0.2)\n"
         "likelihood:\n  y: normal(x, sd=1)\n",
@@ -71,6 +90,20 @@ def test_means_and_spreads(run, name, is_filtered):
     assert_allclose(field(linear, "x", "mse"), sd**2, atol=1e-9)
     if not is_filtered:
         assert_allclose(field(run("map", text), "x", "value"), mean, atol=1e-9)
+
+
+def test_a_complex_chain_has_independent_parts(run):
+    text = f"""
+        let: {{a: {Y.tolist()}, b: {U.tolist()}}}
+        prior:
+          h[0]: complex_normal(1 + 1j, 8)
+          h[k]: complex_normal(h[k-1], 0.5)
+        likelihood:
+          y: complex_normal(h, 2)
+        observation: {{y: a + 1j*b}}"""
+    result = run("mmse", text)["estimates"]["h"]
+    (real, sd), (imag, _) = (np.squeeze(JointNormal(part, **WALK_LAW).smoothed()) for part in (Y, U))
+    assert_allclose([result["value"]["re"], result["value"]["im"], result["sd"]], [real, imag, np.sqrt(2) * sd])
 
 
 def test_a_constant_keeps_its_covariance_and_the_sequence_has_none(run):

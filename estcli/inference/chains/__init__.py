@@ -1,8 +1,8 @@
 """Unknowns that form a chain, each step tied only to a few before it. Time and memory are linear in the steps.
 
-`terms` cuts a target's factors into windows of steps. A `linear` chain becomes a `state_space` model for `kalman`, and
-a `finite` one a trellis for `forward_backward`. Both are a `chain`, which `posterior` and `mode` join with any
-other unknowns.
+`terms` cuts a target's factors into windows of steps, once any recurrences of formulas have become `states`. A `linear`
+chain becomes a `state_space` model for `kalman`, and a `finite` one a trellis for `forward_backward`. Both are a
+`chain`, which `mode` and `posterior` join with any other unknowns, the latter by `averaging`.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ def chain_in(
     sequences = [x for x in allowed if x.is_by_step(target.steps)]
     if not sequences:
         return None
-    if not by_moments and all(x.distribution.support.is_discrete for x in sequences):
+    if not by_moments and any(x.distribution.support.is_discrete for x in sequences):
         with suppress(NoTemplate):  # one with no noise is discrete too, and may be linear
             return FiniteChain(target, Window(sequences), is_filtered=is_filtered)
     chain, constants = None, list[Variable]()

@@ -12,6 +12,7 @@ import numpy as np
 
 from estcli.distributions.bounded import Flat, FlatInteger
 from estcli.graph.expr import Array, Expr
+from estcli.inference.chains.states import States
 from estcli.inference.chains.terms import Window
 from estcli.inference.target import Factor, Target, Variable, support_box
 from estcli.method import Method
@@ -35,7 +36,8 @@ class Chain(ABC):
     method: Method
 
     def __init__(self, target: Target, window: Window, *, is_filtered: bool) -> None:
-        self.target, self.window, self.is_filtered = target, window, is_filtered
+        self.target, self.is_filtered, self.states = target, is_filtered, States(target, window.sequences)
+        self.window = Window([*window.sequences, *self.states.variables], window.constants)
         self.factors = [factor for factor in target.factors if uses(factor, window.names)]
 
     @property

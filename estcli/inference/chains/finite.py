@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from estcli.distributions.tables import Exact
 from estcli.errors import NotConverged
 from estcli.graph.analysis.affine import linear_combination
 from estcli.graph.arithmetic import chain, sqrt, square
@@ -29,6 +30,7 @@ from estcli.numerics.scan import SCAN_CALLS
 
 MOST_VALUES = 2048  # of one entry
 MOST_MOVES = MOST_VALUES**2  # from the states at one step
+MOST_TURNS = 100  # after which a rule that still reaches new values is taken to have no end of them
 MOST_AXES = 48  # components in a window, as NumPy's arrays have 64 axes at most
 MOST_WORK, MOST_STATES = 2e9, 2e8  # moves, and states, at all the steps: about a minute, and 2 GB
 RECURSION_CALLS = 10 * SCAN_CALLS  # with its tables, sums of logarithms and scales
@@ -51,17 +53,49 @@ class FiniteChain(Chain):
     def __init__(self, target: Target, window: Window, *, is_filtered: bool = False) -> None:
         super().__init__(target, window, is_filtered=is_filtered)
         self.method = FORWARD if is_filtered else FORWARD_BACKWARD
+        factors = self.states.factors(self.factors)
         self.values: list[np.ndarray] = []  # of each component
-        for x in window.sequences:
+        rules: list[Term] = []
+        for x in self.window.sequences:
             listed = x.distribution.support.listed(MOST_VALUES)
             if listed is None:
-                raise NoTemplate
-            self.values += [np.array(listed if x.labels else sorted(listed))] * len(window.components[x.name])
-        self.step = tuple(map(len, self.values))
+                rules += [term for factor in factors if factor.prior_of == x.name for term in self._rules_of(factor)]
+            values = np.array(listed or [] if x.labels else sorted(listed or []))
+            self.values += [values] * len(self.window.components[x.name])
+        self._follow(rules)
         self._depth([])
-        terms = [term for factor in self.factors for term in self._terms_of(factor)]
-        self.runs = window.runs(terms)
+        terms = [term for factor in factors for term in self._terms_of(factor)]
+        self.runs = self.window.runs(terms)
         self.tables = self._tables(terms)
+
+    @property
+    def step(self) -> tuple[int, ...]:
+        return tuple(map(len, self.values))
+
+    def _rules_of(self, definition: Factor) -> Iterator[Term]:
+        """Of a sequence with no noise: the templates of an entry, and of what it equals."""
+        for draws in self.window.draws_of(definition):
+            if not isinstance(draws.law, Exact):
+                raise NoTemplate
+            yield from self.window.terms_of_draws(draws, [(draws.value, ()), (draws.law.value, ())])
+
+    def _follow(self, rules: Sequence[Term]) -> None:
+        """Give each such sequence the values that its rules reach. They must be whole, so that none is rounded."""
+        for _ in range(MOST_TURNS):
+            before = self.step
+            for term in rules:
+                entry, rule = term.templates
+                own = next(slot.component for slot in term.slots if slot.symbol.name in entry.names)
+                used = [slot for slot in term.slots if slot.symbol.name in rule.names]
+                if all(self.step[slot.component] for slot in used):
+                    found = self._at_combinations(used, by_rows(rule, term.feeds))
+                    if found.names or np.any(found.value % 1):
+                        raise NoTemplate
+                    self.values[own] = np.union1d(self.values[own], found.value)
+                    self._depth(rules)
+            if self.step == before and all(before):
+                return
+        raise NoTemplate
 
     def _terms_of(self, factor: Factor) -> Iterator[Term]:
         if factor.distribution is None:  # censored readings
@@ -124,6 +158,7 @@ class FiniteChain(Chain):
         return float(16 * EPSILON * (np.sqrt(self.window.count) + sum(sizes)))
 
     def law_of(self, quantity: Expr) -> Law | None:
+        quantity = self.states.in_states(quantity)
         try:
             return self._of_entries(quantity)
         except NoTemplate:

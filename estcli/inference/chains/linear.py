@@ -86,11 +86,11 @@ class LinearChain(Chain):
         self.definitions: list[Equation] = []
         self.readings: list[Equation] = []
         self._legal = constant(0)
-        for factor in self.factors:
-            equations = self.definitions if factor.prior_of in window.names else self.readings
-            for draws in window.draws_of(factor):
+        for factor in self.states.factors(self.factors):
+            equations = self.definitions if factor.prior_of in self.window.names else self.readings
+            for draws in self.window.draws_of(factor):
                 equations += self._equations(draws, factor.prior_of)
-        self._model = StateSpace(window, self.definitions, self.readings)
+        self._model = StateSpace(self.window, self.definitions, self.readings)
 
     def _equations(self, draws: Draws, prior_of: str | None) -> Iterator[Equation]:
         law, event, is_definition = draws.law, draws.law.event_shape, prior_of in self.window.names
@@ -167,6 +167,7 @@ class LinearChain(Chain):
         return found
 
     def law_of(self, quantity: Expr) -> Law | None:
+        quantity = self.states.in_states(quantity)
         if degree(quantity, self.window.names) > 1:
             return None if self.by_moments else self._of_function(quantity)
         try:
@@ -258,7 +259,7 @@ class LinearChain(Chain):
     def entries_drawn(self, quantity: Expr, rng: np.random.Generator, count: int) -> np.ndarray:
         """[draw, entry], each entry from the normal law of the few slots that it uses. The chain is fixed."""
         found = np.empty((count, quantity.size))
-        for term in self.window.terms_of(quantity):
+        for term in self.window.terms_of(self.states.in_states(quantity)):
             slots = term.slots or self._model.slots[:1]
             law = self._model.holding(slots).law_at(
                 slots, identity(len(slots)), term.steps, is_filtered=self.is_filtered
