@@ -81,6 +81,16 @@ def test_a_variance_on_the_boundary_is_exactly_0(fit, groups):
     assert result["on_boundary"]
 
 
+def test_two_variances_at_0_need_no_barrier(fit):
+    y = np.random.default_rng(6).normal(size=(5, 4))
+    y -= (y.mean(0) + y.mean(1, keepdims=True)) * 0.9
+    spec = ONE_WAY.replace("tau: ", f"t: {SD}, tau: ").replace("u[g]", "u[g] + v[h]")
+    spec = spec.replace("mu: flat", "mu: flat, v: {dist: 'normal(0, sd=t)', per: h}")
+    result = fit(spec, g=np.arange(20) // 4, h=np.arange(20) % 4, y=y.ravel())
+    assert values(result, "t", "tau", "s").tolist() == [0, 0, pytest.approx(y.std(ddof=1), rel=1e-12)]
+    assert result["estimates"]["t"]["error"] == result["estimates"]["tau"]["error"] == 0
+
+
 def test_a_small_variance_that_a_sample_of_the_groups_hides(fit):
     y = np.random.default_rng(3).normal(size=(3000, 3))
     means, within = y.mean(1, keepdims=True), y.var(1, ddof=1).mean()

@@ -27,6 +27,7 @@ MANY_BOUNDS = 10  # of which some surely hold, so that plain Newton steps would 
 MANY_ROWS = 10_000  # from here on each value is dear, and its rounding is well averaged
 MOST_BOX_STEPS = 12
 ONE_SIDE = 1e-30  # times the scale: a point beside a kink at 0
+BESIDE, ON_BOUND = 1e-4, 1e-8  # distances from a bound: in typical sizes, and in standard errors
 LEAST_CURVATURE = 1e-6  # an eigenvalue at a unit diagonal. A ridge's is about the error of the free coordinates
 PROBE = 0.01  # standard errors: the value then falls by half its square, far above rounding
 STEP_SHARES = 3.0 ** -np.arange(6)
@@ -43,12 +44,18 @@ class ActiveSet:
         self._holdable = int((self.is_kinked | np.isfinite(self.low) | np.isfinite(self.high)).sum())
 
     def peak(self, point: np.ndarray) -> Peak | None:
-        """With nothing held if that works, and otherwise with the set that the approach finds."""
+        """With nothing held, or with the set that the approach finds. The likelier is tried first."""
+        objective = self.objective
+        if objective.kinks or (objective.is_concave and self._holdable > MANY_BOUNDS):
+            return self._held_peak(point)
+        near = self._approached_by_bfgs(point)
+        x = near[objective.places]
+        if (np.minimum(x - self.low, self.high - x) < BESIDE * self.scale).any():  # where free steps would jam
+            return self._held_peak(near) or self.regular_peak(near)
+        return self.regular_peak(near) or self._held_peak(point)
+
+    def _held_peak(self, point: np.ndarray) -> Peak | None:
         objective, given = self.objective, point[self.objective.fixed_places]
-        if not (objective.kinks or (objective.is_concave and self._holdable > MANY_BOUNDS)):
-            peak = self.regular_peak(self._approached_by_bfgs(point))
-            if peak is not None:
-                return peak
         x = self._approached_in_box(point[objective.places], given)
         if x is None:
             return None
@@ -163,7 +170,10 @@ class ActiveSet:
             trials = np.vstack([target, x + STEP_SHARES[1:, None] * (target - x)])
             values = self.f.value(trials, given)
             if slope @ (target - x) < 1e-6 and values[0] > value - 1e-6:
-                return target
+                # Steps only near a bound at which there is no slope.
+                reach = ON_BOUND / np.sqrt(np.abs(np.diag(curvature)))
+                is_there = (np.abs(target - [self.low, self.high]) < reach) & (reach < BESIDE * self.scale)
+                return np.select(list(is_there), [self.low, self.high], target)
             if not values.max() > value:
                 return None
             x, value = trials[values.argmax()], values.max()
