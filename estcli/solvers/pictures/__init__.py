@@ -2,7 +2,7 @@
 
 `fits` shows a `fitted` model over its data, as a `regression` on `covariates` or as `samples` of one law. `profiles`
 and `posteriors` show what is known of each estimate, `decisions` a test, and `tabulated` what a result already holds.
-`axes` chooses the values at which densities are shown.
+`tracks` follow a sequence over its steps. `axes` chooses the values at which densities are shown.
 """
 
 from __future__ import annotations
@@ -35,18 +35,22 @@ def pictures(problem: Problem, command: str, outcome: Outcome, options: Options)
     results = outcome["results"] if command == "solve" else {command: outcome}
     results = {name: result for name, result in results.items() if has_results(result)}
     estimates = {name: result["estimates"] for name, result in results.items() if "estimates" in result}
-    found = []
+    found: list[Picture] = []
     if fitted := next((name for name in ("ml", "mmse", "map") if name in estimates), None):
         fits = {
             name: Fitted(problem, problem.model, problem.scope(), name, results[name], options) for name in estimates
         }
-        found += fit_pictures(fits[fitted])
+        found, shown = _tracks(fits.get("mmse") or fits.get("map") or fits[fitted])
+        is_filtered = problem.spec.filtered and "mmse" in fits  # the other pictures draw whole paths
+        found += [] if is_filtered else fit_pictures(fits[fitted], shown)
         found += profile_pictures(fits["ml"]) if list(estimates) == ["ml"] else []
         if list(estimates) != ["ml"] or (not found and is_single(problem.model.unknowns)):
             found += posterior_pictures(problem.model, estimates, options)
-        if "mmse" in fits:
+        if "mmse" in fits and not is_filtered:
             with suppress(NotConverged):  # a posterior that gives no draws
                 found += quantity_pictures(fits["mmse"])
+    elif estimates and not problem.moments and problem.model.steps:
+        found, _ = _tracks(Fitted(problem, problem.model, problem.scope(), "lmmse", results["lmmse"], options))
     elif estimates:
         found += linear_pictures(problem, results["lmmse"])
     if "lrt" in results:
@@ -63,3 +67,13 @@ def pictures(problem: Problem, command: str, outcome: Outcome, options: Options)
 
         return list(map(ComplexNames(problem.complex_shapes).picture, found))
     return found
+
+
+def _tracks(fit: Fitted) -> tuple[list[Picture], set[str]]:
+    """With the observed variables that they show."""
+    if not fit.model.steps:
+        return [], set()
+    from estcli.solvers.pictures.tracks import Tracks
+
+    tracks = Tracks(fit)
+    return tracks.pictures, tracks.shown

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from estcli.errors import Invalid, NotConverged
 from estcli.inference.target import Variable
@@ -16,10 +16,12 @@ MIN_DRAWS, MIN_HISTOGRAM = 3, 8
 MAX_PICTURES = 3  # observed variables that are shown
 
 
-def fit_pictures(fit: Fitted) -> list[Picture]:
-    """None where some unknown has no estimate."""
+def fit_pictures(fit: Fitted, shown: Collection[str] = ()) -> list[Picture]:
+    """Of the variables that aren't `shown` elsewhere. None where some unknown has no estimate."""
     asked = asked_covariate(fit, fit.options.plot_x) if fit.options.plot_x else None
-    lists = [y for y in fit.model.observed if 1 <= len(y.shape) <= 2 and y.shape[0] >= MIN_DRAWS]
+    lists = [
+        y for y in fit.model.observed if 1 <= len(y.shape) <= 2 and y.shape[0] >= MIN_DRAWS and y.name not in shown
+    ]
     if not (lists and fit.model.observation):
         return []
     try:

@@ -34,10 +34,11 @@ WIDEST_PRIOR = 6  # times the posterior's range: a wider prior is shown only in 
 def posterior_pictures(model: Model, estimates: Estimates, options: Options) -> list[Picture]:
     if len(model.unknowns) == 1 and not model.unknowns[0].shape and model.observed:
         return [_one_unknown(model, estimates, options)]
-    entries = [(x, i) for x in model.unknowns for i in range(min(x.symbol.size, MAX_MARGINALS))]
+    plain = [x for x in model.unknowns if not x.is_by_step(model.steps)]  # a sequence has its track
+    entries = [(x, i) for x in plain for i in range(min(x.symbol.size, MAX_MARGINALS))]
     entries = sorted(entries, key=lambda entry: entry[1])[:MAX_MARGINALS]
     entries.sort(key=lambda entry: model.unknowns.index(entry[0]))
-    posterior = _measure(model.log_joint(), options, normalize_on_circles)
+    posterior = _measure(model.log_joint(), options, normalize_on_circles) if entries else None
     found = [_marginal(posterior, x, i, estimates) for x, i in entries] if posterior else []
     return [picture._replace(title=_title(picture.x_label, model), is_small=True) for picture in found]
 
