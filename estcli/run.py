@@ -94,7 +94,7 @@ class Runner:
         """With the estimates as the model has its unknowns."""
         if "results" in outcome:
             return outcome | {"results": {name: self._whole(part) for name, part in outcome["results"].items()}}
-        if "estimates" not in outcome:
+        if outcome.keys().isdisjoint(("estimates", "estimators", "crlb")):
             return outcome
         return outcome | _outcome(self.spec.file, outcome["command"], self._as_solved[outcome["command"]])
 

@@ -56,6 +56,14 @@ def test_rows_are_named_by_label(cli, write_spec, sheet, command, column, value)
     assert "d[west]" in cli(command, write_spec(FIXED)).stdout
 
 
+@pytest.mark.parametrize("arguments", [["risk"], ["crlb"], ["ml", "--sweep", "s=1,2"], ["risk", "--sweep", "s=1,2"]])
+def test_pictures_are_named_by_label(cli, write_spec, arguments):
+    spec = write_spec(FIXED.replace("sd=1", "sd=s") + "    let: {s: 1}")
+    drawn = cli(*arguments, spec, "--plot").stdout.rpartition("Method:")[2]
+    assert "d[north]" in drawn
+    assert "d[west]" in drawn
+
+
 def test_latent_variables_have_rows_of_their_own(cli, write_spec, sheet):
     rows = sheet("ml", RANDOM)
     assert [row["latent"] for row in rows.values()] == ["", "true", "true", "true"]

@@ -67,17 +67,20 @@ def _numbers(outcome: Outcome) -> Iterator[tuple[str, str, Any]]:
         yield from _numbers(result)
     for name, fields in outcome.get("estimates", {}).items():
         field = "value" if fields.get("value") is not None else "mse"
-        for entry, value in _entries(name, fields.get(field)):
+        for entry, value in _entries(name, fields.get(field), fields.get("labels")):
             yield entry if field == "value" else f"MSE of {entry}", outcome["command"].upper(), value
         if field != "value" and isinstance(fields.get("probabilities"), dict):
             yield from ((f"probability of {name}", label, p) for label, p in fields["probabilities"].items())
+    labels = outcome.get("labels", {})
     for estimator, risks in outcome.get("estimators", {}).items():
         for name, fields in (risks or {}).items():
-            yield from ((f"MSE of {entry}", estimator, value) for entry, value in _entries(name, fields.get("mse")))
+            entries = _entries(name, fields.get("mse"), labels.get(name))
+            yield from ((f"MSE of {entry}", estimator, value) for entry, value in entries)
     estimated = {name for risks in outcome.get("estimators", {}).values() for name in risks or ()}
     for name, bound in outcome.get("crlb", {}).items():
         measure = "MSE" if name in estimated else "variance"
-        yield from ((f"{measure} of {entry}", "Cramer-Rao bound", value) for entry, value in _entries(name, bound))
+        entries = _entries(name, bound, labels.get(name))
+        yield from ((f"{measure} of {entry}", "Cramer-Rao bound", value) for entry, value in entries)
     for quantity, field, label in (
         ("power", "power", "power"),
         ("error probability", "type_i", "type I"),
@@ -94,9 +97,10 @@ def _numbers(outcome: Outcome) -> Iterator[tuple[str, str, Any]]:
         yield "mean draws", f"under {hypothesis}", draws
 
 
-def _entries(name: str, value: Any) -> list[tuple[str, Any]]:
+def _entries(name: str, value: Any, labels: Sequence[str] | None = None) -> list[tuple[str, Any]]:
     if is_complex(value):
-        return [(f"{entry}.{part}", x) for part in value for entry, x in _entries(name, value[part])]
+        return [(f"{entry}.{part}", x) for part in value for entry, x in _entries(name, value[part], labels)]
     if isinstance(value, list):
-        return [entry for i, part in enumerate(value[:MAX_ENTRIES]) for entry in _entries(f"{name}[{i}]", part)]
+        parts = zip(labels or range(len(value)), value[:MAX_ENTRIES], strict=False)
+        return [entry for key, part in parts for entry in _entries(f"{name}[{key}]", part)]
     return [] if as_number(value) is None else [(name, value)]

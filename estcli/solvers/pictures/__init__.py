@@ -8,6 +8,7 @@ and `posteriors` show what is known of each estimate, `decisions` a test, and `t
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from estcli.errors import Inapplicable, NotConverged
@@ -56,12 +57,13 @@ def pictures(problem: Problem, command: str, outcome: Outcome, options: Options)
     if "lrt" in results:
         found += decision_pictures(problem, results["lrt"], options)
     if "risk" in results:
-        found += risk_pictures(results["risk"])
+        found += risk_pictures(results["risk"], problem.model.shows)
     if "crlb" in results:
         found += bound_pictures(results["crlb"])
     if not found:
         raise Inapplicable("this result has nothing to draw.")
-    found = [x._replace(title=with_labels(problem, x.title), x_label=with_labels(problem, x.x_label)) for x in found]
+    named = partial(with_labels, problem)
+    found = [x._replace(title=named(x.title), x_label=named(x.x_label), y_label=named(x.y_label)) for x in found]
     if problem.complex_shapes:
         from estcli.solvers.complex_results import ComplexNames
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import combinations, islice
 from typing import TYPE_CHECKING
 
@@ -53,11 +54,11 @@ def _line(problem: Problem, y: str, name: str, gain: np.ndarray, offset: float, 
     )
 
 
-def risk_pictures(result: Outcome) -> list[Picture]:
+def risk_pictures(result: Outcome, shows: Callable[[str], bool]) -> list[Picture]:
     """One for each component of each unknown, since their units may differ."""
     estimators = {name: risks for name, risks in result["estimators"].items() if risks}
     shapes = {x: np.shape(risk.get("mse")) for risks in estimators.values() for x, risk in risks.items()}
-    components = ((x, index) for x, shape in shapes.items() for index in np.ndindex(shape))
+    components = ((x, index) for x, shape in shapes.items() if shows(x) for index in np.ndindex(shape))
     found = (_risks(result, x, index) for x, index in components)
     return list(islice(filter(None, found), 2 * MAX_SERIES))
 
