@@ -120,7 +120,8 @@ class Tracks:
         trial = {name: 1.0 * rng.integers(0, 3, (TRIALS, *x.shape)) for name, x in variables(mean, quantity).items()}
         means, track = (np.broadcast_to(evaluate(x, trial), (TRIALS, *x.shape)) for x in (mean, quantity))
         track = track.reshape(TRIALS, self.steps, -1)[..., component, None]
-        return next(iter(np.flatnonzero(np.isclose(means.reshape(TRIALS, self.steps, -1), track).all((0, 1)))), None)
+        is_same = np.isclose(means.reshape(TRIALS, self.steps, -1), track).all((0, 1))
+        return int(is_same.argmax()) if is_same.any() else None
 
 
 def _component_name(name: str, index: Sequence[int]) -> str:
