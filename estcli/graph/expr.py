@@ -65,6 +65,7 @@ class Role(Enum):
     SUM = "adds along axes, which it keeps with length 1"
     MATMUL = "multiplies two matrices"
     CONVOLUTION = "slides a short list along a long one, and adds their products wherever it lies inside"
+    SAMPLED = "passes on an average over many draws, which is smooth, and too costly to scan or to bound"
     INTEGRAL = "integrates a formula for each entry of its arguments"
     INTEGRAL_OF_LISTS = "integrates one formula of its whole arguments"
 

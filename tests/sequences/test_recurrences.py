@@ -88,6 +88,14 @@ def test_another_chain_is_within_its_error(run):
     assert abs(result["log_evidence"] - log_evidence) < result["log_evidence_error"]
 
 
+def test_another_chain_under_latent_is_within_its_error(run):
+    chain = WALK.replace("prior", "latent").replace("0.4", "s")
+    seen = f"likelihood:\n  y: poisson(exp(x))\nobservation: {{y: {COUNTS.tolist()}}}"
+    s = run("ml", "prior: {s: 'flat(0, inf)'}\n" + chain + seen)["estimates"]["s"]
+    best = optimize.minimize_scalar(lambda sd: -on_grid(sd)[1], bounds=(0.1, 1))
+    assert abs(s["value"] - best.x) < s["error"] < 0.01
+
+
 READ = "likelihood:\n  y: normal(x, sd=1)\nobservation: {y: [1, 2, 3, 4]}\n"
 
 

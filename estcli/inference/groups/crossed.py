@@ -15,7 +15,7 @@ import numpy as np
 from estcli.graph.arithmetic import exp, log, square
 from estcli.graph.arrays import concatenate, flatten, part, sum_last, sum_to
 from estcli.graph.derivatives import directional, gradient
-from estcli.graph.expr import Array, Expr, Operation, apply, constant, fresh_variable, reshape
+from estcli.graph.expr import Array, Expr, Operation, Role, apply, constant, fresh_variable, reshape
 from estcli.graph.matrices import cholesky, diagonal, inv, matmul
 from estcli.graph.program import Program, evaluate
 from estcli.graph.special.normal import LOG_ROOT_TAU
@@ -43,6 +43,8 @@ IMPORTANCE = Method(
     "importance sampling of the latent variables about their mode",
     "They fall into no small groups. The draws correct Laplace's approximation, and give it an error.",
 )
+
+_sampled = Operation("sampled", lambda value: value, lambda *_: (1,), role=Role.SAMPLED)
 
 
 def by_sampling(target: Target, latent: Sequence[Variable]) -> Sampled | None:
@@ -76,7 +78,7 @@ class Sampled:
         z = np.concatenate([z, -z])
         self._draws = mode + matmul(constant(z), inv(root))
         self._weights = exp(for_each_row(h, u, self._draws) - peak + np.square(z).sum(1) / 2)
-        self.rest = standard.marginal(laplace + in_sample(log(sum_last(self._weights) / len(z)), 0))
+        self.rest = standard.marginal(laplace + in_sample(_sampled(log(sum_last(self._weights) / len(z))), 0))
 
     def error(self, values: Values) -> np.ndarray:
         """Three standard errors of the log value, or inf where a few weights outweigh the rest."""

@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from estcli.graph.expr import Array, Expr
+from estcli.graph.expr import Array, Expr, Role, walk
 from estcli.graph.program import evaluate
 from estcli.inference.optimize.maxima import EachMaximum, Maxima, Point
 from estcli.inference.target import Target, is_single
@@ -57,7 +57,7 @@ def maximize(target: Target) -> Maxima:
 
         if maxima := maximize_along_chain(target, maximize):
             return maxima
-    if is_single(target.unknowns):
+    if is_single(target.unknowns) and not any(node.role is Role.SAMPLED for node in walk([target.log_value])):
         from estcli.inference.optimize.single import maximize_single
 
         maxima = maximize_single(target)
