@@ -105,6 +105,11 @@ def test_a_gain_may_have_a_latent_mean_power(run):
     assert_rates(run("lrt", text), faded("qam", 4, 50, stats.lomax(6)), 1e-5)
 
 
+def test_the_stronger_of_two_antennas_is_chosen(run):
+    text = spec("qam(4)", 0.01, '{dist: "rayleigh(sqrt(0.5))", size: 2}').replace("h*x", "max(h)*x")
+    assert_rates(run("lrt", text), 2 * faded("qam", 4, 100, stats.expon()) - faded("qam", 4, 50, stats.expon()), 1e-5)
+
+
 def test_listed_hypotheses_fade_too(run):
     listed = ", ".join(f"s{k}: {{given: {{x: 1j^{k}}}, probability: 0.25}}" for k in range(4))
     result = run("lrt", spec("complex_flat", 0.1, '"complex_normal(0, var=1)"', f"hypotheses: {{{listed}}}"))

@@ -13,8 +13,10 @@ import numpy as np
 
 from estcli.detection.laws.gaussian import normal_blocks, polynomial_form
 from estcli.distributions.real import Normal
-from estcli.graph.arithmetic import square
+from estcli.errors import NotConverged
+from estcli.graph.arithmetic import sqrt, square
 from estcli.graph.arrays import sum_to
+from estcli.graph.budget import budget
 from estcli.graph.expr import Expr, constant, fresh_variable
 from estcli.graph.program import evaluate
 from estcli.graph.structure import degree
@@ -27,6 +29,7 @@ CLOSED_FORM_ERROR, WORST_ERROR = 1e-12, 1e-4  # relative, of the transform
 PANEL = 2.0
 LEAST, MARGIN = -24.0, 36.0  # in log s: a wedge's weight falls as 1/sqrt(s) beyond the signals' own distances
 UNDERFLOW = -800.0
+MOST_WORK = 3e9  # elementwise operations for the table: past them, the rates are sampled sooner
 
 
 class Fading(NamedTuple):
@@ -39,7 +42,11 @@ def fading_of(gains: Sequence[Variable], amplitudes: Expr, reach: float) -> Fadi
     model = Model((), tuple(gains), None)
     blocks = normal_blocks([model], as_one=True) if degree(amplitudes, amplitudes.names) <= 1 else None
     if blocks is None:
-        return _tabulated(gains, amplitudes, reach)
+        try:
+            with budget(MOST_WORK):
+                return _tabulated(*_in_fewest_numbers(gains, amplitudes), reach)
+        except NotConverged:
+            return None
     a, b, _, offset = polynomial_form(sum_to(square(amplitudes), ()), model, blocks[0], 2)
     a, centres = a[a > 0], b[a > 0] ** 2 / (4 * a[a > 0])  # G = least + the sum of (sqrt(a) Z + sqrt(centre))^2
     least = offset - centres.sum() if centres.sum() < (1 - CLOSED_FORM_ERROR) * offset else 0.0
@@ -53,6 +60,15 @@ def fading_of(gains: Sequence[Variable], amplitudes: Expr, reach: float) -> Fadi
         return found
 
     return Fading(log_laplace, CLOSED_FORM_ERROR * (1 + a.size))
+
+
+def _in_fewest_numbers(gains: Sequence[Variable], amplitudes: Expr) -> tuple[Sequence[Variable], Expr]:
+    """One number in the place of a list, where its total or its greatest entry is all that matters."""
+    from estcli.detection.laws.conditioning.reduction import reduced
+    from estcli.detection.laws.conditioning.statistic import Statistic
+
+    variables, gain = reduced(Statistic.of(gains, sum_to(square(amplitudes), ())))
+    return (variables, sqrt(gain)) if sum(x.symbol.size for x in variables) == 1 else (gains, amplitudes)
 
 
 def _tabulated(gains: Sequence[Variable], amplitudes: Expr, reach: float) -> Fading | None:
