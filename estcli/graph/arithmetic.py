@@ -202,9 +202,18 @@ log10 = rising("log10", np.log10, lambda _, x: 1 / math.log(10) / x, 0, curvatur
 sigmoid: Operation = rising(
     "sigmoid", lambda x: 1 / (1 + np.exp(-x)), lambda out, x: out * sigmoid(-x), sign=Sign.POSITIVE
 )
+
+
+def _softplus(x: Array) -> Array:
+    tail = np.asarray(np.copysign(x, -1.0))
+    np.log1p(np.exp(tail, out=tail), out=tail)  # in place: fresh memory costs as much as the exponential
+    tail += np.maximum(x, 0)
+    return tail[()]
+
+
 softplus = rising(
     "softplus",
-    lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
+    _softplus,
     lambda _, x: sigmoid(x),
     sign=Sign.POSITIVE,
     curvature=CONVEX,

@@ -125,10 +125,15 @@ def _scatter(x: Expr, places: np.ndarray, size: int) -> Expr:
     order = np.argsort(places, axis=None, kind="stable")
     targets, starts = np.unique(places.ravel()[order], return_index=True)
 
+    is_sorted = bool((np.diff(places.ravel()) >= 0).all())
+    is_even = is_sorted and order.size and np.array_equal(starts * size, np.arange(size) * order.size)
+
     def value(v: Array) -> Array:
+        if is_even:  # groups of one length, one after another
+            return (v.reshape(-1, order.size // size) @ np.ones(order.size // size)).reshape(*v.shape[:-1], size)
         result = np.zeros((*v.shape[:-1], size))
         if order.size:
-            result[..., targets] = np.add.reduceat(v.take(order, -1), starts, -1)
+            result[..., targets] = np.add.reduceat(v if is_sorted else v.take(order, -1), starts, -1)
         return result
 
     op = _linear("scatter", value, lambda _, cotangent, __: _gather(cotangent, places.ravel()))

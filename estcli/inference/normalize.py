@@ -34,6 +34,8 @@ MOST_PREDICTED_WORK = 2e4  # for a prediction's moments and cdf at one point, pa
 TYPICAL_POINTS = (1, 300, 5e3, 5e4)  # that cubature evaluates, by the number of coordinates
 CUBATURE_WORK = 4e9  # elementwise operations, past which sampling is the quicker way
 SAMPLING_POINTS = 3e4
+MOST_BESIDE_GROUPS = 16  # entries of the other unknowns, past which they need chains, with an integral at every step
+LONG_LIST = 150  # entries, past which a sampler spends most of its time on their dense covariance
 MOST_SAMPLED_STEPS = 1000  # entries of a path that has no recursion
 
 BATCH_TOLERANCE = 1e-3  # of the coarser lattice, in sd, unless the options set it: a simulation's own error is larger
@@ -128,7 +130,25 @@ class _Normalizer:
             measure = unwound(target, quantities, self.numerically, self.options if self.may_sample else None)
             if measure is not None:
                 return measure
-        return self.numerically(target, quantities)
+        return self.by_groups(target, quantities) or self.numerically(target, quantities)
+
+    def by_groups(self, target: Target, quantities: Sequence[Expr]) -> Measure | None:
+        """With the longest list integrated out entry by entry, where that is better than to sample it with the rest."""
+        from estcli.inference.gaussian.linear_model import linear_part
+
+        x = max(target.unknowns, key=lambda x: x.symbol.size, default=None)
+        if x is None or not self.may_sample or not _is_worth_eliminating(x, target):
+            return None
+        if (linear := linear_part(target)) is not None and x.name in linear.names:
+            return None
+        from estcli.inference.groups.elimination import by_groups
+        from estcli.inference.integrate.grouped import Grouped, answers
+
+        elimination = by_groups(target, [x], is_quick=True)
+        if elimination and elimination.is_entrywise and all(answers(elimination, target, q) for q in quantities):
+            with contextlib.suppress(NotConverged):
+                return Grouped(x, elimination, quantities, self.numerically, self.options)
+        return None
 
     def numerically(self, target: Target, quantities: Sequence[Expr]) -> Weighted:
         from estcli.inference.gaussian.linear_model import linear_part
@@ -172,6 +192,21 @@ def _independent_blocks(target: Target, quantities: Sequence[Expr]) -> tuple[lis
             return blocks, {}
         target, lists[x.name] = parted
     return independent_blocks(target) if lists else blocks, lists
+
+
+def _is_worth_eliminating(x: Variable, target: Target) -> bool:
+    """Each point then costs some dozens. That buys cubature's digits, or spares chains a list that is hard for them."""
+    from estcli.inference.integrate.cubature import MOST_COORDINATES
+
+    size, support = x.symbol.size, x.distribution.support
+    left = sum(y.symbol.size for y in target.unknowns) - size
+    can_be_listed = support.listed(FEWEST_COMBINATIONS) is not None and not _has_many_combinations(x)
+    is_hard = size > LONG_LIST or support.is_discrete
+    return (
+        size > MOST_COORDINATES
+        and not can_be_listed
+        and left <= (MOST_BESIDE_GROUPS if is_hard else MOST_COORDINATES - 1)
+    )
 
 
 def _has_closed_form(target: Target) -> bool:

@@ -11,7 +11,7 @@ def rates(counts):
     """The matrix hides that they are independent, so they are sampled."""
     return f"""
         prior: {{rate: {{dist: "gamma(0.7, rate=1)", size: {len(counts)}}}}}
-        likelihood: {{k: poisson(eye({len(counts)}) @ rate)}}
+        likelihood: {{k: poisson((eye({len(counts)}) + 1e-30) @ rate)}}
         observation: {{k: {counts.tolist()}}}
     """
 
@@ -41,7 +41,7 @@ def test_centred_hierarchy_with_a_funnel(run):
     counts = np.array([3, 5, 4, 2, 4, 6, 3, 4])
     result = run("mmse", f"""
         prior: {{tau: half_normal(1), z: {{dist: "normal(1.3, sd=tau)", size: 8}}}}
-        likelihood: {{k: poisson(exp(z))}}
+        likelihood: {{k: poisson(exp(z + 1e-30*sum(z)))}}  # which ties the entries, so that they are sampled
         observation: {{k: {counts.tolist()}}}
     """)  # fmt: skip
     tau, z = (np.arange(400) + 0.5) / 100, np.linspace(-7, 7, 701)

@@ -181,7 +181,7 @@ def test_funnel_is_removed_from_a_family_or_a_formula(run, written):
     counts = np.array([3, 4, 4, 5, 3])
     found = run("mmse", f"""
         prior: {{tau: half_normal(1), r: {written}}}
-        likelihood: {{k: poisson(r)}}
+        likelihood: {{k: poisson(r + 1e-30*sum(r))}}  # which ties the entries, so that they are sampled
         observation: {{k: {counts.tolist()}}}
     """)["estimates"]["tau"]  # fmt: skip
     tau, z = (np.arange(400) + 0.5) / 100, np.linspace(-7, 7, 701)

@@ -13,10 +13,12 @@ import numpy as np
 
 from estcli.distributions.base import column
 from estcli.distributions.support import ZERO, Support
+from estcli.graph.arithmetic import less, where
 from estcli.graph.expr import Expr, Operation, constant, fresh_variable
 from estcli.graph.matrices import matmul, transpose
-from estcli.graph.structure import has_integral, substitute
+from estcli.graph.structure import has_integral, rewrite, substitute
 from estcli.graph.sums import total
+from estcli.inference.groups.forms import in_logs
 from estcli.inference.groups.terms import MOST_VALUES, Entangled
 from estcli.inference.integrate.noncentring import NormalLikelihood, noncentre
 from estcli.inference.target import Factor, Target, Variable, ancestors_first
@@ -32,7 +34,7 @@ class Standardized(NamedTuple):
     rest: Target  # without those variables and factors
 
     def pull(self, x: Expr) -> Expr:
-        return substitute(x, self.values)
+        return in_logs(substitute(x, self.values), [z.name for z, support in self.supports.items() if not support])
 
     def marginal(self, log_total: Expr) -> Target:
         return replace(self.rest, factors=(*self.rest.factors, Factor(log_total)))
@@ -48,6 +50,7 @@ def standardized(target: Target, latent: Sequence[Variable]) -> Standardized:
     start = {name: at for name, at in target.start.items() if name not in names}
     rest = Target(others, tuple(f for f in target.factors if f not in factors), start)
     free = unconstrain(latent)
+    free.values = {name: _in_one_piece(value) for name, value in free.values.items()}
     symbols = dict(zip(free.values, free.coordinates.symbols, strict=True))
     priors = {f.prior_of: f for f in factors if f.prior_of in symbols and f.distribution is not None}
     equally_likely = [x.name for x in latent if x.distribution.constellation() is not None]
@@ -84,7 +87,7 @@ def standardized(target: Target, latent: Sequence[Variable]) -> Standardized:
                 ZERO, constant(len(points) - 1), values=tuple(map(constant, range(len(points))))
             )
             log_value = substitute(log_value, {x.name: values[x.name]}) - numbers.size * np.log(len(points))
-    return Standardized(log_value, values, supports, rest)
+    return Standardized(in_logs(log_value, [z.name for z in symbols.values()]), values, supports, rest)
 
 
 def _numbered(x: Variable, points: np.ndarray) -> tuple[Expr, Expr]:
@@ -95,6 +98,13 @@ def _numbered(x: Variable, points: np.ndarray) -> tuple[Expr, Expr]:
     places = numbers if points.ndim == 1 else 2 * column(numbers) + np.arange(2)
     look_up = Operation("symbol", lambda at: points.take(np.asarray(at, int), mode="clip"), lambda *_: (None,))
     return numbers, look_up(places)
+
+
+def _in_one_piece(value: Expr) -> Expr:
+    """A value between two ends is measured from the nearer, by two equal formulas whose joint would pass for a kink."""
+    return rewrite(
+        [value], lambda x: x.args[2] if x.op is where and x.args[0].op is less and x.args[0].args[0].equals(0) else x
+    )[0]
 
 
 def _pulled(x: Variable, pulled: Callable[[Expr], Expr]) -> Support:

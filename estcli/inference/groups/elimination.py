@@ -9,10 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
-from estcli.graph.analysis.breakpoints import PIECEWISE, breakpoints
+from estcli.graph.analysis.breakpoints import PIECEWISE, breakpoints, narrow_peaks
 from estcli.graph.arithmetic import GUARDS, absolute, sqrt, square, where
 from estcli.graph.arrays import concatenate, flatten, rearrange
-from estcli.graph.expr import Expr, Operation, constant, fresh_variable, reshape
+from estcli.graph.expr import Expr, Operation, Sign, constant, fresh_variable, reshape
 from estcli.graph.program import Program, evaluate
 from estcli.graph.structure import substitute
 from estcli.graph.sums import total
@@ -20,6 +20,7 @@ from estcli.inference.factorize import connected
 from estcli.inference.groups.coordinates import standardized
 from estcli.inference.groups.integrals import Values
 from estcli.inference.groups.nesting import Nest, Part
+from estcli.inference.groups.rules import Effort
 from estcli.inference.groups.terms import Entangled, Term, as_coordinate, as_term, as_terms, fingerprints, summands
 from estcli.inference.target import Target, Variable
 from estcli.method import Method
@@ -35,10 +36,10 @@ WHY = "Given the other unknowns, the entries of a list fall into small independe
 QUADRATURE, SUMS = Method("adaptive quadrature group by group", WHY), Method("sums group by group", WHY)
 
 
-def by_groups(target: Target, latent: Sequence[Variable]) -> Elimination | None:
+def by_groups(target: Target, latent: Sequence[Variable], *, is_quick: bool = False) -> Elimination | None:
     """None unless these lists fall into small groups, or groups within groups."""
     try:
-        return Elimination(target, latent)
+        return Elimination(target, latent, Effort(is_quick))
     except Entangled:
         return None
 
@@ -46,7 +47,8 @@ def by_groups(target: Target, latent: Sequence[Variable]) -> Elimination | None:
 class Elimination:
     """`rest` is the target over the other unknowns."""
 
-    def __init__(self, target: Target, latent: Sequence[Variable]) -> None:
+    def __init__(self, target: Target, latent: Sequence[Variable], effort: Effort) -> None:
+        self._effort = effort
         self._standard = standard = standardized(target, latent)
         supports, self.names = standard.supports, [x.name for x in latent]
         free, lists = summands(standard.log_value, {symbol.name for symbol in supports})
@@ -64,7 +66,7 @@ class Elimination:
         ]
         if not all(terms for terms, _ in self._sets):
             raise Entangled
-        self._groups = [_Groups(Nest(*each)) for each in self._sets]
+        self._groups = [_Groups(Nest(*each, effort)) for each in self._sets]
         self.log_value = sum((groups.log_value for groups in self._groups), constant(0))
         self.is_exact = all(groups.whole.is_exact for groups in self._groups)
         self.rest, self.method = standard.marginal(free + self.log_value), QUADRATURE if continuous else SUMS
@@ -73,7 +75,7 @@ class Elimination:
     def finer(self) -> Elimination:
         """The same by rules of half the step, which also reach further."""
         finer = copy.copy(self)
-        finer._groups = [_Groups(Nest(*each, is_finer=True)) for each in self._sets]
+        finer._groups = [_Groups(Nest(*each, self._effort._replace(is_finer=True))) for each in self._sets]
         finer.log_value = sum((groups.log_value for groups in finer._groups), constant(0))
         return finer
 
@@ -89,6 +91,15 @@ class Elimination:
 
     def deviations(self) -> Expr:
         return constant([]) if self.is_exact else flatten(2 * (self.finer.log_value - self.log_value))
+
+    def is_smooth(self, quantity: Expr) -> bool:
+        """Whether it has no jump, kink, pole or narrow peak within the supports, which a rule might step over."""
+        supports = {x.name: x.distribution.support for x in self.rest.unknowns}
+        signs = {name: Sign.POSITIVE for name, s in supports.items() if s.low.equals(0) and not s.is_discrete}
+        pulled = self._standard.pull(quantity)
+        if breakpoints([pulled], pulled.names, known=lambda name: signs.get(name, Sign.ANY)):
+            return False
+        return all(point.source.op and point.source.op.is_increasing for point in narrow_peaks([pulled], pulled.names))
 
     def mean(self, quantity: Expr) -> Expr | None:
         """Given the other unknowns. None if an entry uses several groups."""
@@ -108,27 +119,41 @@ class Elimination:
 
     def checked_moments(self, quantity: Expr) -> tuple[Expr, Expr] | None:
         """NaN where they move with the rules' reach, as they do in a heavy tail."""
+        finer, change = (self if self.is_exact else self.finer).moments(quantity), self.change(quantity)
+        if finer is None or change is None:
+            return None
+        is_settled = change <= WORST_CHANGE * (sqrt(finer[1]) + absolute(finer[0]))
+        return where(is_settled, finer[0], np.nan), where(is_settled, finer[1], np.nan)
+
+    def change(self, quantity: Expr) -> Expr | None:
+        """Of each entry's mean and sd together, under rules of half the step."""
         found, finer = self.moments(quantity), None if self.is_exact else self.finer.moments(quantity)
         if found is None or finer is None:
-            return found
-        (mean, variance), (finer_mean, finer_variance) = found, finer
-        change = absolute(finer_mean - mean) + absolute(sqrt(finer_variance) - sqrt(variance))
-        is_settled = change <= WORST_CHANGE * (sqrt(variance) + absolute(mean))
-        return where(is_settled, finer_mean, np.nan), where(is_settled, finer_variance, np.nan)
+            return found and constant(np.zeros(quantity.shape))
+        return absolute(finer[0] - found[0]) + absolute(sqrt(finer[1]) - sqrt(found[1]))
 
     def distinct(self, quantity: Expr) -> tuple[np.ndarray, np.ndarray]:
-        """The places of the entries with different laws, and which of those each entry has."""
+        """Whether each entry is the first with its law, and which of those first ones each entry is like."""
         numbers = {name: places for groups in self._groups for name, places in groups.places().items()}
         codes = fingerprints(flatten(self._standard.pull(quantity)), numbers)
-        return np.unique(codes, return_index=True, return_inverse=True)[1:]
+        _, firsts, kinds = np.unique(codes, return_index=True, return_inverse=True)
+        is_first = np.isin(np.arange(len(codes)), firsts)
+        return is_first, np.cumsum(is_first)[firsts[kinds]] - 1
 
-    def draw(self, rng: np.random.Generator, values: Values, count: int, *, is_joint: bool) -> dict[str, np.ndarray]:
-        """The latent lists, at each of so many values of the others. Equal groups get one draw, unless `is_joint`."""
-        drawn = dict(values)
-        for groups in self._groups:
-            drawn |= groups.whole.draw(rng, values, count) if is_joint else groups.draw(rng, values, count)
-        drawn |= {name: evaluate(x, drawn) for name, x in self._standard.values.items()}
-        return {name: drawn[name] for name in self.names}
+    @property
+    def is_entrywise(self) -> bool:
+        """Whether it is of one list, each entry of which has a smooth integral or a sum of its own."""
+        return len(self.names) == 1 and self._groups[0].whole.entrywise is not None and not self._may_be_rough
+
+    def draw(self, rng: np.random.Generator, values: Values, shape: tuple[int, int], *, is_joint: bool) -> np.ndarray:
+        """Of such a list, as [copy, value of the others, *its shape]. Equal groups share draws, unless `is_joint`."""
+        (groups,), (x,) = self._groups, self._coordinates
+        u = np.empty((*shape, x.units))
+        for nest, members in [(groups.whole, slice(None))] if is_joint else [part[:2] for part in groups.parts]:
+            assert nest.entrywise is not None
+            u[..., members] = nest.entrywise.draw(rng, values, shape)
+        u = (u if is_joint else u[..., groups.representatives]).reshape(*shape, *x.symbol.shape)
+        return evaluate(self._standard.values.get(self.names[0], x.symbol), {**values, x.name: u})
 
 
 class _Groups:
@@ -162,16 +187,6 @@ class _Groups:
         if self.whole.is_nested:
             return {}
         return {x.name: x.places(self.representatives) for x in self.whole.coordinates}
-
-    def draw(self, rng: np.random.Generator, values: Values, count: int) -> dict[str, np.ndarray]:
-        drawn = {x.name: np.empty((count, x.symbol.size)) for x in self.whole.coordinates}
-        for part in self.parts:
-            found = part.nest.draw(rng, values, count)
-            for x, new in zip(self.whole.coordinates, part.nest.coordinates, strict=True):
-                units = np.flatnonzero(np.isin(self.whole.outermost[x.name], part.groups))
-                drawn[x.name][:, x.places(units)] = found[new.name].reshape(count, -1)
-        drawn |= {name: drawn[name][:, places] for name, places in self.places().items()}
-        return {x.name: drawn[x.name].reshape(count, *x.symbol.shape) for x in self.whole.coordinates}
 
     def mean(self, term: Term) -> Expr:
         if not term.units:

@@ -20,13 +20,12 @@ from estcli.graph.derivatives import gradient
 from estcli.graph.expr import Array, Expr, Operation, apply, constant, fresh_variable, reshape, walk
 from estcli.graph.program import Program, evaluate
 from estcli.graph.structure import estimated, split_guards, substitute, variables
+from estcli.inference.groups.forms import with_tables
 from estcli.inference.groups.rules import (
-    DESIGNS,
-    WHOLE,
     Design,
+    Effort,
     Frame,
     Rule,
-    chosen,
     drawn,
     frame_at_modes,
     frame_of_counts,
@@ -51,9 +50,6 @@ class Integral(Protocol):
     def mean(self, quantity: Expr, groups: np.ndarray) -> Expr:
         """Of a flat list, each entry of which uses only that one of the groups."""
 
-    def draw(self, rng: np.random.Generator, values: Values, count: int) -> dict[str, np.ndarray]:
-        """The coordinates, at each of so many values of the other variables."""
-
 
 class Listed:
     """A sum over a few values, written out."""
@@ -61,7 +57,6 @@ class Listed:
     accuracy = 0.0
 
     def __init__(self, h: Expr, x: Expr, values: Sequence[float]) -> None:
-        self._x, self._choices = x, values
         self._values = [{x.name: np.full(x.shape, value)} for value in values]
         self._logs = [substitute(h, value) for value in self._values]
         self.log_totals = reduce(logaddexp, self._logs)
@@ -70,18 +65,16 @@ class Listed:
         chances = (rearrange(exp(log - self.log_totals), lambda x: x[groups]) for log in self._logs)
         return sum(map(chain, chances, (substitute(quantity, value) for value in self._values)), constant(0))
 
-    def draw(self, rng: np.random.Generator, values: Values, count: int) -> dict[str, np.ndarray]:
-        logs = np.array([np.broadcast_to(x, (count, self.log_totals.size)) for x in Program(*self._logs)(values)])
-        return {self._x.name: np.take(self._choices, chosen(rng, logs)).reshape(count, *self._x.shape)}
 
-
-def quadrature(h: Expr, block: Sequence[Coordinate], shortfall: Expr, *, is_finer: bool) -> Quadrature:
+def quadrature(h: Expr, block: Sequence[Coordinate], shortfall: Expr, effort: Effort) -> Quadrature:
     """Over continuous coordinates, or one count, which must keep each group's `shortfall` of its walls at 0."""
     support = block[0].support
+    if support and support.low.is_constant and np.min(support.low.value) >= 0:
+        h = with_tables(h, block[0].symbol)
     ends = [flatten(broadcast(end, block[0].symbol.shape)) for end in support[:2]] if support else []
     formulas = [h, where(h > -np.inf, h, OUTSIDE * (1 + shortfall)), *ends] if support else [h]
-    design = WHOLE if support else DESIGNS[sum(x.width for x in block)]
-    return Quadrature(*_with_inputs(formulas, {x.name for x in block}), block, design.finer if is_finer else design)
+    design = effort.design(sum(x.width for x in block), is_whole=support is not None)
+    return Quadrature(*_with_inputs(formulas, {x.name for x in block}), block, design)
 
 
 class Quadrature:
@@ -138,12 +131,13 @@ class Quadrature:
         weighted = chain(rearrange(self._weights, lambda x: x[groups]), quantity)
         return self._summed([weighted], [Layout(others)])(self._packed, concatenate([constant([]), *others]))
 
-    def draw(self, rng: np.random.Generator, values: Values, count: int) -> dict[str, np.ndarray]:
-        points = np.broadcast_to(evaluate(self._packed, values), (count, self._inputs.size))
-        u = np.empty((count, self._count, self._size))
+    def draw(self, rng: np.random.Generator, values: Values, shape: tuple[int, int]) -> np.ndarray:
+        """[copy, point, entry]: so many copies, at each of so many values of the other variables."""
+        points = np.broadcast_to(evaluate(self._packed, values), (shape[1], self._inputs.size))
+        u = np.empty((*shape, self._count, self._size))
         for rule in self._new_rules(points):
-            u[rule.points] = drawn(rng, partial(self._logs, self._program, points), rule)
-        return self._coordinates(u)
+            u[:, rule.points] = drawn(rng, partial(self._logs, self._program, points), rule, shape[0])
+        return u.reshape(*shape, -1)
 
     @cached_property
     def _slopes(self) -> Callable[..., Expr]:

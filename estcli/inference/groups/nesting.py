@@ -12,8 +12,8 @@ from estcli.graph.arithmetic import minimum
 from estcli.graph.arrays import add_by_group, broadcast, flatten
 from estcli.graph.expr import Expr, constant, fresh_variable
 from estcli.graph.structure import split_guards
-from estcli.inference.groups.integrals import Integral, Listed, Values, quadrature
-from estcli.inference.groups.rules import MOST_COORDINATES
+from estcli.inference.groups.integrals import Integral, Listed, Quadrature, quadrature
+from estcli.inference.groups.rules import MOST_COORDINATES, Effort
 from estcli.inference.groups.terms import MOST_VALUES, Coordinate, Entangled, Restriction, Term, fingerprints
 
 MOST_NESTED = 3  # coordinates, one inside another, that a row may use: each multiplies its cost by some dozens
@@ -31,8 +31,8 @@ class Nest:
     `log_totals` has an entry for each outermost group.
     """
 
-    def __init__(self, terms: Sequence[Term], coordinates: Sequence[Coordinate], *, is_finer: bool = False) -> None:
-        self.terms, self.coordinates, self._is_finer, self._levels = terms, coordinates, is_finer, list[_Level]()
+    def __init__(self, terms: Sequence[Term], coordinates: Sequence[Coordinate], effort: Effort) -> None:
+        self.terms, self.coordinates, self._effort, self._levels = terms, coordinates, effort, list[_Level]()
         left, depths = sorted(coordinates, key=lambda x: (-x.units, x.support is not None)), dict[str, int]()
         while left:
             block = _innermost(left, terms)
@@ -46,9 +46,7 @@ class Nest:
                 raise Entangled
             depths |= {name: max(depth, depths.get(name, 0)) for name in parents}
             integral: Integral = (
-                Listed(h, block[0].symbol, values)
-                if values
-                else quadrature(h, block, _shortfall(inner, h), is_finer=is_finer)
+                Listed(h, block[0].symbol, values) if values else quadrature(h, block, _shortfall(inner, h), effort)
             )
             self._levels.append(_Level(names, integral, parents))
             terms = [
@@ -60,6 +58,9 @@ class Nest:
         self.accuracy = sum(level.integral.accuracy * level.integral.log_totals.size for level in self._levels)
         self.is_exact = not self.accuracy
         self.is_nested = len(self._levels) > 1
+        # The one rule over single entries, if that is all there is.
+        is_plain = not self.is_nested and sum(x.width for x in coordinates) == 1
+        self.entrywise = integral if is_plain and isinstance(integral, Quadrature) else None
 
     @cached_property
     def outermost(self) -> dict[str, np.ndarray]:
@@ -87,13 +88,6 @@ class Nest:
                 for name, parents in level.parents.items():
                     units[name] = _agreed([parents[groups], units.get(name, parents[groups])])
         return quantity
-
-    def draw(self, rng: np.random.Generator, values: Values, count: int) -> dict[str, np.ndarray]:
-        """The coordinates, from the outermost in."""
-        drawn: dict[str, np.ndarray] = {}
-        for level in self._levels[::-1]:
-            drawn |= level.integral.draw(rng, {**values, **drawn}, count)
-        return drawn
 
     def representatives(self) -> np.ndarray:
         """For each group, the first with the same formula, as pupils who gave the same answers have."""
@@ -136,7 +130,7 @@ class Nest:
 
         kept = [(term, np.flatnonzero(is_kept[self.groups_of(term)])) for term in self.terms]
         terms = [cut(term, rows) for term, rows in kept if rows.size]
-        return Part(Nest(terms, [with_support(*each) for each in coordinates], is_finer=self._is_finer), groups, cut)
+        return Part(Nest(terms, [with_support(*each) for each in coordinates], self._effort), groups, cut)
 
 
 class Part(NamedTuple):

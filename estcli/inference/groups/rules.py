@@ -33,11 +33,14 @@ class Design(NamedTuple):
     most_nodes: int
     halvings: int = 0  # of the step, after it has settled
     is_rough: bool = False  # then mass that goes on beyond the nodes is left out, and the rule stands
+    most_halved: float = np.inf  # nodes, if the step is to stop shrinking sooner than the lattice stops growing
 
     @property
     def finer(self) -> Design:
         """For a rule that checks this one."""
-        return self._replace(depth=self.depth + DEEPER, most_nodes=4 * self.most_nodes, halvings=1)
+        return self._replace(
+            depth=self.depth + DEEPER, most_nodes=4 * self.most_nodes, halvings=1, most_halved=2 * self.most_halved
+        )
 
     @property
     def rough(self) -> Design:
@@ -57,9 +60,11 @@ DESIGNS = {
     3: Design(0.7, 3e-3, 17.0, 3000, 25_000),
 }
 WHOLE = Design(1.0, 1e-10, 30.0, 60, 20_000)  # a count's range may end where it has mass, so nothing is squared
+# For a posterior, which asks at thousands of points, most of them faint, and needs about seven digits.
+QUICK, QUICK_WHOLE = Design(0.7, 1e-3, 19.0, 30, 5000, most_halved=600), WHOLE._replace(agreement=1e-7, depth=19.0)
 MOST_COORDINATES = max(DESIGNS)
 STRETCH = 6.0  # in sd: from here on the steps lengthen
-FARTHEST = 1e20  # in sd: a Cauchy tail ends within it
+FARTHEST = 1e70  # in sd: from a step in the likelihood to the end of a prior as wide as any that a test of tails tries
 SHARED = 1.5  # times its typical nodes: past this, a lattice grows only for the points that need it
 PRIOR_REACH, MOST_REACH = 7.0, 100.0  # in the prior's sd and in the mode's: how far other modes are looked for
 DEEPER = 8.0  # the floor of a rule that checks another, so that it shows what lies below the other's
@@ -69,8 +74,20 @@ MOST_STEPS = 60  # of Newton's method
 NEAR_MODE = 0.1  # the rise that a step promises. It is taken unchecked, and then ends within about 0.1 sd
 FIRST_GUESSES = np.outer(3.0 ** np.arange(-1, 7), [1, -1]).ravel()  # for a group that has no density at 0
 LADDER = 4.0 ** np.arange(21)  # distances from the ends of a count's range
+RUNGS_TRIED = (6, 9)  # the ladder ends at one of these if every group has begun to fall there
 ZOOM = np.linspace(0, 1, 7)
 RESOLVED = 1.0  # a fall of the log, from a count's best trial to the next, which shows that they lie about 1 sd apart
+
+
+class Effort(NamedTuple):
+    is_quick: bool = False
+    is_finer: bool = False
+
+    def design(self, coordinates: int, *, is_whole: bool) -> Design:
+        design = WHOLE if is_whole else DESIGNS[coordinates]
+        if self.is_quick and coordinates == 1:
+            design = QUICK_WHOLE if is_whole else QUICK
+        return design.finer if self.is_finer else design
 
 
 class Frame(NamedTuple):
@@ -160,6 +177,10 @@ def frame_of_counts(height: LogIntegrand, low: np.ndarray, high: np.ndarray) -> 
     anchors = [(low, 1)] if np.isfinite(low).all() else [(np.zeros(low.shape), 1), (np.zeros(low.shape), -1)]
     trials = np.sort(np.concatenate([np.clip(anchor + side * rungs, low, high) for anchor, side in anchors]), 0)
     trials = trials[: 1 + np.argmax((trials == trials[-1]).all((1, 2)))]
+    for reach in RUNGS_TRIED if len(anchors) == 1 else ():
+        if reach < len(trials) and (np.diff(height(points, trials[reach - 2 : reach, ..., None]), axis=0) < 0).all():
+            trials = trials[:reach]
+            break
     centre, stride = np.empty(low.shape), np.empty(low.shape)
     while points.size:
         heights = height(points, trials[..., None])
@@ -208,19 +229,15 @@ def _first_places(frame: Frame, design: Design, is_concave: bool) -> np.ndarray:
     return box[np.square(box).sum(1) <= radius**2]
 
 
-def drawn(rng: np.random.Generator, log_f: LogIntegrand, rule: Rule) -> np.ndarray:
-    """An exact draw for each group: a node, by its weight, of the rule shifted by a random share of a step."""
+def drawn(rng: np.random.Generator, log_f: LogIntegrand, rule: Rule, copies: int) -> np.ndarray:
+    """Exact draws for each group: nodes, by their weights, of the rule shifted by a random share of a step."""
     shift = rule.step * rng.random(rule.frame.centre.shape)
     if rule.frame.is_whole:
         shift = np.floor(shift * rule.frame.root[..., 0]) / rule.frame.root[..., 0]
-    places = chosen(rng, rule.frame.logs(log_f, rule.points, rule.t[:, None, None] + shift))
+    logs = rule.frame.logs(log_f, rule.points, rule.t[:, None, None] + shift)
+    sums = np.cumsum(np.exp(logs - logs.max(0)), 0)
+    places = [(sums < sums[-1] * rng.random(sums.shape[1:])).sum(0) for _ in range(copies)]
     return rule.frame.nodes(rule.t[places] + shift)
-
-
-def chosen(rng: np.random.Generator, log_weights: np.ndarray) -> np.ndarray:
-    """A random place along the first axis."""
-    sums = np.cumsum(np.exp(log_weights - log_weights.max(0)), 0)
-    return (sums < sums[-1] * rng.random(sums.shape[1:])).sum(0)
 
 
 class _Lattice:
@@ -237,8 +254,8 @@ class _Lattice:
         self._is_live = logs > logs.max(0) - self.design.depth
         self._has_mass = self._is_live.any((1, 2))
         keys, offsets = self._keys(places), self._keys(self._along_axes(self._spacing))
-        is_edge = ~np.isin(keys[:, None] + offsets, keys).all(1)
-        self.is_open = self._is_live[is_edge].any(0)  # [point, group]: its mass may go on beyond the nodes
+        self._is_edge = ~np.isin(keys[:, None] + offsets, keys).all(1)
+        self.is_open = self._is_live[self._is_edge].any(0)  # [point, group]: its mass may go on beyond the nodes
 
     @property
     def _spacing(self) -> int:
@@ -253,7 +270,10 @@ class _Lattice:
     @property
     def can_halve(self) -> bool:
         is_exact = self.frame.is_whole and (self.frame.root * self.step <= 1).all()
-        return int(self._has_mass.sum()) << self.size <= self.design.most_nodes and not is_exact
+        return (
+            int(self._has_mass.sum()) << self.size <= min(self.design.most_nodes, self.design.most_halved)
+            and not is_exact
+        )
 
     def only(self, is_kept: np.ndarray) -> _Lattice:
         some = copy.copy(self)
@@ -264,13 +284,13 @@ class _Lattice:
 
     def grown(self) -> _Lattice:
         """Outwards from its mass. On a line, each growth goes twice as far as the last."""
-        self._add(self._along_axes(self._layers * self._spacing))
+        self._add(self._has_mass & self._is_edge, self._along_axes(self._layers * self._spacing))
         self._layers *= 2 if self.size == 1 else 1
         return self
 
     def halved(self) -> _Lattice:
         self.places, self.step, self._layers = 2 * self.places, self.step / 2, 2
-        self._add(np.indices([3] * self.size).reshape(self.size, -1).T - 1)
+        self._add(self._has_mass, np.indices([3] * self.size).reshape(self.size, -1).T - 1)
         return self
 
     def rule(self) -> tuple[Rule, np.ndarray]:
@@ -298,9 +318,9 @@ class _Lattice:
     def _along_axes(self, reach: int) -> np.ndarray:
         return (np.arange(-reach, reach + 1)[:, None, None] * np.eye(self.size, dtype=int)).reshape(-1, self.size)
 
-    def _add(self, offsets: np.ndarray) -> None:
-        """The nodes at these offsets from those that have mass."""
-        near = (self.places[self._has_mass, None] + offsets).reshape(-1, self.size)
+    def _add(self, is_source: np.ndarray, offsets: np.ndarray) -> None:
+        """The nodes at these offsets from some of the others."""
+        near = (self.places[is_source, None] + offsets).reshape(-1, self.size)
         first = np.unique(self._keys(np.concatenate([self.places, near])), return_index=True)[1] - len(self.places)
         new = near[first[first >= 0]]
         self._hold(np.concatenate([self.places, new]), np.concatenate([self.logs, self._evaluate(new)]))

@@ -99,6 +99,7 @@ class Tails:
         self.rays = self._pure(np.concatenate([self._fixed_rays(top.root[0]), away]))
         self._on_rays = self._place_on_rays(None)
         self._widths: dict[tuple[int, float], np.ndarray] = {}  # by a ray and its length
+        self._widening: dict[bytes, np.ndarray] = {}  # by the points on the rays
         self._curves = self._with_effects_running_off()  # the paths that aren't rays
         self._has_ridges = False
         self._check_total()
@@ -248,7 +249,9 @@ class Tails:
         sides = np.array([0, 1, -1])[:, None, None, None] * generic_direction(self.size) * ~self.is_log
         distances = np.abs(on_rays.u - self.centre) / np.where(self.is_log, 1, self.spread)
         log_growth = np.where(self.is_log, distances, np.log1p(distances)).max(2, keepdims=True)
-        widens = self._widens(on_rays.u[:, -1:], log_growth[:, -1:])[:, None]
+        if (key := on_rays.u.tobytes()) not in self._widening:
+            self._widening[key] = self._widens(on_rays.u[:, -1:], log_growth[:, -1:])[:, None]
+        widens = self._widening[key]
         log_most = on_rays.log_mass[..., None] + widens.sum(2, keepdims=True) * log_growth
         widest = (sides if widens.any() else sides[:1]) * widens * self.spread * np.exp(log_growth)
         rises = log_most[:, -1] - log_most[:, -2]

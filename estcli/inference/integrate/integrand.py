@@ -142,6 +142,11 @@ class Integrand:
         """About how many elementwise operations one evaluation takes."""
         return POINT_WORK + operation_count(self.log_value) + (LINEAR_WORK + self.linear.work if self.linear else 0)
 
+    @cached_property
+    def accuracy(self) -> float:
+        """That of its least accurate operation, such as an inner integral, beyond rounding."""
+        return max(node.op.accuracy if node.op else 0 for node in walk([self.log_value]))
+
     def varies(self, x: Expr) -> bool:
         """Whether an expression of the unknowns changes with the coordinates."""
         return not x.names.isdisjoint(self._symbols)

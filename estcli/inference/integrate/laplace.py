@@ -14,7 +14,7 @@ import numpy as np
 from estcli.errors import NotConverged
 from estcli.graph.analysis.breakpoints import is_periodic
 from estcli.graph.arithmetic import where
-from estcli.graph.expr import Array, Expr, fresh_variable
+from estcli.graph.expr import Array, Expr, fresh_variable, walk
 from estcli.graph.special.logs import log_parts
 from estcli.graph.structure import rewrite, substitute, variables
 from estcli.inference.integrate.integrand import Integrand, Values, case_count, crossed, take
@@ -164,6 +164,8 @@ def with_side_modes(integrand: Integrand, modes: Modes) -> tuple[Modes, bool]:
     """
     if not 0 < integrand.size <= MOST_SCANNED or integrand.work > MOST_SCANNED_WORK:
         return modes, True
+    if any(node.op and node.op.integrand and not node.op.bounds for node in walk([integrand.log_value])):
+        return modes, True  # nothing bounds the groups' integrals
     from estcli.univariate.mass import Mass
     from estcli.univariate.span import Span
 
@@ -189,7 +191,7 @@ def with_side_modes(integrand: Integrand, modes: Modes) -> tuple[Modes, bool]:
         peaks = 1 + np.flatnonzero(is_peak & is_other)
         peaks = peaks[np.argsort(-heights[peaks])]
         starts += list(u[peaks[:MOST_SIDE_MODES]])
-        is_listed &= not (heights[peaks[MOST_SIDE_MODES:]] > heights.max() - HEAVY_DEPTH).any()
+        is_listed &= not (heights[peaks[MOST_SIDE_MODES:]] > heights.max(initial=-np.inf) - HEAVY_DEPTH).any()
     if starts:
         modes = modes.joined(climbed(integrand, top.case.repeat(len(starts)), np.array(starts))).distinct()
     return modes, is_listed

@@ -20,7 +20,7 @@ from estcli.inference.integrate.cells import bumps
 from estcli.inference.integrate.cubature import Lattice, Lattices
 from estcli.inference.integrate.enumerate import MILESTONE, RULE_ERROR, growth_of_sum
 from estcli.inference.integrate.events import event_margin, is_normal_given_rest, smooth_form
-from estcli.inference.integrate.integrand import LOG_WEIGHT, case_count
+from estcli.inference.integrate.integrand import LOG_WEIGHT, Integrand, case_count
 from estcli.inference.integrate.laplace import Modes
 from estcli.inference.integrate.level_sets import quantiles
 from estcli.inference.integrate.locate import Located, locate
@@ -146,6 +146,11 @@ def _change(value: np.ndarray, before: np.ndarray, scale: np.ndarray) -> float:
     return float(np.max(gaps / scale, initial=0, where=gaps > 0))
 
 
+def _depth(integrand: Integrand) -> float:
+    """Mass that is a tenth of the density's own error isn't worth following."""
+    return min(DEPTHS.get(integrand.size, np.inf), np.log(10 / integrand.accuracy) if integrand.accuracy else np.inf)
+
+
 class _Trapezoids(_Rules):
     method = Method(
         "trapezoid cubature", "At most three continuous unknowns need integrating, and their density is smooth."
@@ -155,8 +160,8 @@ class _Trapezoids(_Rules):
         super().__init__(located)
         integrand, modes, tails = located.integrand, located.modes, located.tails
         size = integrand.size
-        floor = np.max(modes.log_peak + modes.log_volume) - DEPTHS[size]
-        heavy_modes = np.exp(np.minimum(0, modes.log_mass - floor - DEPTHS[size] / 2)).sum()
+        floor = np.max(modes.log_peak + modes.log_volume) - _depth(integrand)
+        heavy_modes = np.exp(np.minimum(0, modes.log_mass - floor - _depth(integrand) / 2)).sum()
         wanted = POINTS[size] * max(1, heavy_modes / 4) + 10 * modes.size
         budget = min(wanted, self._affordable(LEAST_POINTS[size]), MOST_POINTS)
         self._lattices = Lattices(integrand, modes, np.full(case_count(integrand.cases), floor), budget)
@@ -301,6 +306,8 @@ class Cubature(Weighted):
         """The noise in the log density, from its fourth differences, and that of the linear part's means."""
         top, integrand = self.located.modes.heaviest, pilot.integrand
         noise = 16 * EPSILON * (1 + (pilot.count > 1) * abs(top.log_peak[0]))  # a lone point's weight is exactly 1
+        # An inner integral has a smooth error, which no differences show.
+        noise += integrand.accuracy
         if integrand.size:
             u = top.coordinates(0, (0.7 + 1e-4 * np.arange(24))[:, None] * np.ones(integrand.size))
             jitter = np.abs(np.diff(integrand.log_density(u, top.case), 4))
@@ -312,7 +319,7 @@ class Cubature(Weighted):
     def _truncation(self) -> float:
         """What all the rules miss alike: mass below their floor, beyond doubles, or between a long range's nodes."""
         points, integrand = self.points, self.located.integrand
-        lost = 100 * np.exp(-DEPTHS.get(self.size, np.inf))
+        lost = 100 * np.exp(-_depth(integrand))
         if isinstance(self._methods[0] if self._methods else None, _Nested):
             lost += TOLERANCES[MOST_NESTED]  # its rules leave the same faint lines unrefined
         if self.size and self._noise > 1e-10:

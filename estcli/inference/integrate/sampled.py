@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -194,25 +195,22 @@ class Sample(Weighted):
         z = rng.standard_normal((count, points.linear.layout.size if points.linear else 0))
         return points.completed(systematic(rng, points.weights, count), z)
 
+    @cached_property
+    def accuracy(self) -> float:  # type: ignore[override]
+        return STANDARD_ERRORS * _worst_error(self.points, self.draws, self.scales)
+
     def covariance(self, quantities: Sequence[Expr]) -> Approximation:
         """The product of two standardised normal values has an sd of at most the root of 2."""
-        error = STANDARD_ERRORS * np.sqrt(2) * _worst_error(self.points, self.draws, self.scales)
-        return Approximation(self.points.covariance(quantities), error)
+        return Approximation(self.points.covariance(quantities), np.sqrt(2) * self.accuracy)
 
     def expect(self, quantity: Expr) -> Expectation:
-        weights, orders = self.points.weights, self.orders(quantity)
-        mean, deviations, squares = self.points.spread(quantity)
-        is_whole = (np.abs((mean + deviations).round() - mean - deviations) < 1e-12).all(0)
-        error = self.draws.mean(deviations, is_bounded=is_whole | (orders == 0)).error
+        orders = self.orders(quantity)
+        mean, error, sd, sd_error = sampled_moments(self.draws, *self.points.spread(quantity), is_bounded=orders == 0)
         if np.isnan(error[np.isfinite(mean) & (orders > 0)]).any():
             raise NotConverged("A sampled mean rests on a few extreme draws, and may not exist.")
-        # Three draws in an outcome that none has shown would move a count or an event this far.
-        error += STANDARD_ERRORS * is_whole * np.square(weights).sum()
-        mean, sd, _ = self.scales.existing(quantity, mean, np.sqrt(weights @ squares))
-        # A variance is a mean too. Whether it exists is known, so the draws' own tail needn't be judged.
-        variance_error = self.draws.mean(squares, is_bounded=True).error
-        sd_error = np.where(np.isfinite(sd) & (sd > 0), np.sqrt(sd**2 + variance_error) - sd, 0)
-        return Expectation(*(x.reshape(quantity.shape) for x in (mean, error, sd, sd_error)))
+        mean, sd, _ = self.scales.existing(quantity, mean, sd)
+        fields = mean, error, sd, np.where(np.isfinite(sd), sd_error, 0)
+        return Expectation(*(x.reshape(quantity.shape) for x in fields))
 
     def probability(self, chance: Expr) -> Approximation:
         mean, deviations, _ = self.points.spread(chance)
@@ -220,19 +218,37 @@ class Sample(Weighted):
         return Approximation(mean.reshape(chance.shape), error.reshape(chance.shape))
 
     def entry_quantiles(self, quantity: Expr, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The error is how far a quantile moves when its level moves inwards by 3 standard errors (Woodruff, 1952)."""
-        points, linear, weights = self.points, self.points.linear, self.points.weights
+        points, linear = self.points, self.points.linear
         z = np.random.default_rng(0).standard_normal((points.count, linear.layout.size)) if linear else None
-        found, errors = np.empty((2, quantity.size, len(levels)))
-        for i, values in enumerate(points.evaluate(quantity, z).T.copy()):
-            order = np.argsort(values)
-            found[i] = counted_quantiles(values[order], weights[order], levels)
-            is_below = values[:, None] <= found[i]
-            shifts = STANDARD_ERRORS * _standard_errors(self.draws, is_below - weights @ is_below)
-            moved = levels + np.where(levels < 0.5, 1, -1) * np.minimum(shifts, 0.4)
-            # The density is greater inwards, so the quantile moves less that way.
-            errors[i] = 1.3 * np.abs(counted_quantiles(values[order], weights[order], moved) - found[i])
-        return found, errors
+        return sampled_quantiles(self.draws, points.evaluate(quantity, z), levels)
+
+
+def sampled_moments(
+    draws: Draws, mean: np.ndarray, deviations: np.ndarray, squares: np.ndarray, *, is_bounded: Array
+) -> Expectation:
+    """From the spread of some columns over the draws. The tail of one that `is_bounded` needn't be judged."""
+    weights = draws.weights / len(draws)
+    is_whole = (np.abs((mean + deviations).round() - mean - deviations) < 1e-12).all(0)
+    # Three draws in an outcome that none has shown would move a count or an event this far.
+    unseen = STANDARD_ERRORS * is_whole * np.square(weights).sum()
+    error, sd = draws.mean(deviations, is_bounded=is_whole | is_bounded).error + unseen, np.sqrt(weights @ squares)
+    # A variance is a mean too. Whether it exists is known, so the draws' own tail needn't be judged.
+    variance_error = draws.mean(squares, is_bounded=True).error
+    return Expectation(mean, error, sd, np.where(sd > 0, np.sqrt(sd**2 + variance_error) - sd, 0))
+
+
+def sampled_quantiles(draws: Draws, table: np.ndarray, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """[column, level], and how far each moves when its level moves inwards by 3 standard errors (Woodruff, 1952)."""
+    weights, (found, errors) = draws.weights / len(draws), np.empty((2, table.shape[1], len(levels)))
+    for i, values in enumerate(map(np.ascontiguousarray, table.T)):
+        order = np.argsort(values)
+        found[i] = counted_quantiles(values[order], weights[order], levels)
+        is_below = values[:, None] <= found[i]
+        shifts = STANDARD_ERRORS * _standard_errors(draws, is_below - weights @ is_below)
+        moved = levels + np.where(levels < 0.5, 1, -1) * np.minimum(shifts, 0.4)
+        # The density is greater inwards, so the quantile moves less that way.
+        errors[i] = 1.3 * np.abs(counted_quantiles(values[order], weights[order], moved) - found[i])
+    return found, errors
 
 
 def drawn_from(rule: Weighted, options: Options) -> Sample:

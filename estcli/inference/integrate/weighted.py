@@ -20,6 +20,7 @@ class Weighted(Measure):
     located: Located
     scales: Scales
     points: Points
+    accuracy: float  # of the unknowns' means, in sd
 
     @abstractmethod
     def entry_quantiles(self, quantity: Expr, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
