@@ -74,6 +74,8 @@ def spec_text(raw: bytes, path: str) -> str:
 
 def decode_data(raw: bytes, file: str) -> str:
     """A data file's text, from UTF-8, UTF-16 or Windows-1252."""
+    if raw.isascii() and b"\0" not in raw:  # the first two agree on it, and it is not the third
+        return raw.decode("ascii")
     from charset_normalizer import from_bytes
 
     # The first that fits is wanted. Judged as prose, by more than its first byte, a table in UTF-8 may pass for cp1252.

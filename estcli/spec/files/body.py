@@ -13,8 +13,20 @@ import numpy as np
 
 from estcli.errors import Invalid, Location
 from estcli.spec.files.cells import PADDING, TEXT, gaps_in, marks, plain_numbers
+from estcli.spec.files.decimals import read_decimals
 from estcli.spec.files.layout import Layout
-from estcli.spec.files.records import NONE, SPACE, SPACES, WIDE_SPACE, Record, blocks, has_comment, records, split
+from estcli.spec.files.records import (
+    NONE,
+    SPACE,
+    SPACES,
+    WIDE_SPACE,
+    Record,
+    blocks,
+    has_comment,
+    occurrences,
+    records,
+    split,
+)
 
 Piece = tuple[np.ndarray, np.ndarray]  # cells (rows, columns), and the line of each row
 _SMALL = 2**16  # characters, which take no time to read as text
@@ -62,8 +74,8 @@ class Body:
             return False
         if self.layout.separator == ";" or len(text) < _SMALL:
             return True
-        rows = text.count("\n", self.start) + (not text.endswith("\n"))
-        return text.count(".", self.start) % rows > 0
+        rows = occurrences("\n", text, self.start) + (not text.endswith("\n"))
+        return occurrences(".", text, self.start) % rows > 0
 
     def _as_numbers(self, cells: np.ndarray) -> np.ndarray:
         if cells.dtype == float:
@@ -77,9 +89,9 @@ class Body:
         """NumPy takes a block that holds nothing but whole rows, up to ten times faster than `csv` would."""
         first = 1 + self.text.count("\n", 0, self.start)
         for block in blocks(self.text, self.start):
-            count = block.count("\n") + 1
+            count = occurrences("\n", block) + 1
             table = None
-            if block.strip() and not has_comment(block) and block.count('"') % 2 == 0:
+            if block.strip() and not has_comment(block) and occurrences('"', block) % 2 == 0:
                 table = None if as_text else self._loaded_numbers(block, positions)
                 table = self._loaded_text(block, positions) if table is None else table
             if table is not None and len(table) == count:
@@ -102,6 +114,10 @@ class Body:
             return None
         for spelling in _spellings(block.translate(_SWAP_MARKS) if mark == "," else block, separator):
             with suppress(ValueError):
+                is_long = len(block) > _SMALL // 8 and separator not in SPACES
+                table = read_decimals(spelling, separator, self.width, positions) if is_long else None
+                if table is not None:
+                    return table
                 table = _load(spelling, separator, self._row_type(positions, float))
                 return table.view(float).reshape(-1, self.width)[:, positions]
         return None

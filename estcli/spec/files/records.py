@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from estcli.errors import Invalid, Location
 from estcli.spec.files.cells import PADDING
 
@@ -15,6 +17,7 @@ SPACE = " "
 SPACES = (SPACE, WIDE_SPACE)
 NONE = "\x1f"  # one column: ASCII's unit separator is in no one's table
 
+_BLOCK = 2**17  # characters
 _COMMENT = re.compile(r"(?m)^[ \t]*(#(?!N/A|[A-Z/0]+[!?])|%|//|```)")  # #N/A and #DIV/0! are a spreadsheet's errors
 _QUOTES_CLOSE = re.compile(r'[^"]*+(?:"[^"\n]*+"[^"]*+)*+')
 
@@ -32,12 +35,18 @@ def blocks(text: str, start: int = 0) -> Iterator[str]:
     while stop > start and text[stop - 1] in "\n \x1a":
         stop -= 1
     while start < stop:
-        end = text.find("\n", start + 2**16, stop)
+        end = text.find("\n", start + _BLOCK, stop)
         # A quote that doesn't close on its own line may take in the lines below it.
         if end < 0 or (text.find('"', start, end) >= 0 and not _QUOTES_CLOSE.fullmatch(text, start, end)):
             end = stop
         yield text[start:end]
         start = end + 1
+
+
+def occurrences(sign: str, text: str, start: int = 0) -> int:
+    """Of an ASCII character. NumPy compares many bytes at once, where `str.count` takes them one by one."""
+    pieces = (text[first : first + _BLOCK].encode(errors="replace") for first in range(start, len(text), _BLOCK))
+    return sum(int(np.count_nonzero(np.frombuffer(piece, np.uint8) == ord(sign))) for piece in pieces)
 
 
 def lines(text: str) -> Iterator[str]:

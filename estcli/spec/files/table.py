@@ -15,7 +15,7 @@ from estcli.spec.files.body import Body
 from estcli.spec.files.cells import is_gap, is_text, is_unit, is_value
 from estcli.spec.files.columns import Column, Decimal, Headers, Selection, rows_note
 from estcli.spec.files.layout import find_layout
-from estcli.spec.files.records import Record, cell_column, is_blank, is_comment, lines, split
+from estcli.spec.files.records import Record, cell_column, is_blank, is_comment, lines, occurrences, split
 from estcli.spec.files.summaries import Rows, Summaries, find_summaries
 from estcli.spec.suggestions import quote
 
@@ -102,7 +102,7 @@ class TextTable:
     @cached_property
     def _last_lines(self) -> dict[int, str]:
         tail = self.text[-_TAIL:].split("\n")[1:]
-        return dict(enumerate(tail, self.text.count("\n") + 2 - len(tail)))
+        return dict(enumerate(tail, occurrences("\n", self.text) + 2 - len(tail)))
 
     def _line_text(self, line: int) -> str:
         return self._last_lines.get(line) or next(islice(lines(self.text), line - 1, None), "")
