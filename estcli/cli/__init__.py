@@ -20,6 +20,8 @@ def main() -> None:
     """Set the process up, run the command, and leave."""
     # With one thread, sums round alike in this process and in every worker, and NumPy starts sooner.
     os.environ.update(dict.fromkeys(BLAS_THREADS, "1"))
+    # Once it has freed a block this large, glibc keeps the memory of smaller arrays, and doesn't fault it in anew.
+    bytes(30 * 2**20)
     gc.disable()  # imports leave no garbage; `execute` turns collection on again
     signal.signal(signal.SIGTERM, terminate)
     try:
