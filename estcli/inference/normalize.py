@@ -108,7 +108,8 @@ class _Normalizer:
                 return Summed(labels, of_rest, whole)
             leaf = as_leaf(target, x) if _is_predictable(x) else None
             if leaf is not None and _is_cheap_to_predict(x):
-                return Predicted(leaf, of_rest, whole)
+                moments = Predicted.moments_of(x)
+                return Predicted(x, moments, of_rest(leaf.rest, moments), whole)
         return self.centred(target, quantities)
 
     def centred(self, target: Target, quantities: Sequence[Expr]) -> Measure:

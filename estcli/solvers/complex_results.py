@@ -15,7 +15,7 @@ import numpy as np
 
 from estcli.errors import Failure, NoAnswer, NotConverged
 from estcli.graph.expr import Shape
-from estcli.graph.pairs import join
+from estcli.graph.pairs import join, split
 from estcli.picture import Picture
 from estcli.results import Estimate, LmmseResult, Result, Values
 
@@ -90,6 +90,8 @@ class ComplexNames:
                 if np.any(np.abs(of_conjugate) > GAIN_ROUNDING * np.abs(block).max(1, keepdims=True)):
                     columns[f"conj({y})"] = of_conjugate
         estimates, rows = dict(result.estimates), np.hstack(list(columns.values()))
+        parts = split(rows)
+        rows = join(np.where(np.abs(parts) > GAIN_ROUNDING * np.abs(rows)[..., None], parts, 0))
         for name, gain in gains.items():
             own, rows = np.split(rows, [math.prod(gain.shape[:-1])])
             own = (own if np.iscomplexobj(gain) else own.real).reshape(*gain.shape[:-1], -1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -42,6 +43,7 @@ def solve(problem: Problem, options: Options) -> MmseResult:
     else:
         posterior = normalize_on_circles(model.log_joint(), options, list(derived.values()))
     summary = Summary(posterior, model, level, side, options)
+    summary.unordered = problem.complex_shapes
 
     unknowns = [x for x in model.unknowns if model.shows(x.name)]
     estimates = {x.name: summary.of_unknown(x) for x in unknowns}
@@ -76,6 +78,7 @@ class Summary:
 
     def __init__(self, posterior: Measure, model: Model, level: float, side: str | None, options: Options) -> None:
         self.posterior, self.model, self.level, self.side, self.options = posterior, model, level, side, options
+        self.unordered: Collection[str] = ()  # complex names, which have no median or interval
         self.notes: list[str] = []
         self.missing: list[str] = []  # a sentence on each unknown that has no mean
 
@@ -83,7 +86,7 @@ class Summary:
         probabilities = self._probabilities(x) if x.labels or self.options.wants("probabilities") else None
         if x.labels:
             return Estimate(probabilities=probabilities)
-        estimate = self._estimate(x.symbol, self.posterior.expect(x.symbol), has_order=x.complex_shape is None)
+        estimate = self._estimate(x.symbol, self.posterior.expect(x.symbol), x.name not in self.unordered)
         if estimate.value is None or np.isnan(estimate.value).any():
             if np.isnan(estimate.interval).any():
                 raise NotConverged(
@@ -112,7 +115,7 @@ class Summary:
             expectation = None
         estimate = _moments(expectation)
         try:
-            estimate = estimate if is_event else self._estimate(quantity, expectation)
+            estimate = estimate if is_event else self._estimate(quantity, expectation, name not in self.unordered)
         except NotConverged as failure:
             self.notes.append(f"The median and interval of {name} weren't reached. {failure.message}")
         if expectation is not None and not np.isfinite(expectation.mean).all():
@@ -149,7 +152,7 @@ class Summary:
             self.notes.append(f"There is no log_evidence. {failure.message}")
             return None
 
-    def _estimate(self, quantity: Expr, expectation: Expectation | None, has_order: bool = True) -> Estimate:
+    def _estimate(self, quantity: Expr, expectation: Expectation | None, has_order: bool) -> Estimate:
         estimate = _moments(expectation)
         has_means = estimate.value is not None and not np.isnan(estimate.value).any()
         if has_means and not (has_order and self.options.wants("median", "interval")):

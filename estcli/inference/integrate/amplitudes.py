@@ -15,7 +15,6 @@ from estcli.graph.program import evaluate
 from estcli.inference.gaussian.snapshots import Snapshots
 from estcli.inference.integrate.collapsed import Predicted
 from estcli.inference.integrate.measure import Approximation, Expectation, Measure
-from estcli.inference.marginalize import Leaf
 from estcli.inference.target import Target, Variable
 from estcli.method import Method, joined
 
@@ -24,27 +23,38 @@ INTEGRATED = Method(
 )
 
 
+MOST_EAGER = 256  # amplitudes whose moments join the first integral. More wait for a second, which may not be needed
+
+
 class WithAmplitudes(Measure):
     """No quantity may use an amplitude. Given the other unknowns each is normal, as a prediction might be."""
 
     def __init__(
         self, snapshots: Snapshots, quantities: Sequence[Expr], normalize: Callable[[Target, Sequence[Expr]], Measure]
     ) -> None:
-        self.snapshots, self._normalize, self._marginal = snapshots, normalize, snapshots.marginal
-        self.rest, self._of_amplitude = normalize(self._marginal, quantities), cache(self._predicted)
+        self.snapshots, self._within, marginal = snapshots, snapshots.covariance, snapshots.marginal
+        sds, self._predicted = snapshots.sds, dict[str, Measure]()
+        self._laws = {
+            x.name: Variable(x, make_family("normal", [snapshots.best[x.name]], {"sd": sds[x.name]}))
+            for x in snapshots.layout.symbols
+        }
+        self._moments = {name: Predicted.moments_of(x) for name, x in self._laws.items()}
+        needed = [*quantities, self._within, *(x for moments in self._moments.values() for x in moments)]
+        self._for_amplitudes = cache(lambda: normalize(marginal, [x for x in needed if x.names]))
+        self.rest = self._for_amplitudes() if snapshots.layout.size <= MOST_EAGER else normalize(marginal, quantities)
         self.method, self.is_sampled = joined(", ", [self.rest.method, INTEGRATED]), self.rest.is_sampled
         self.notes = self.rest.notes
 
-    def _predicted(self, x: Expr) -> Measure:
-        def refuse(_: Expr) -> Measure:
-            raise NotConverged(f"The posterior was not made for a function of `{x.name}`.")
-
-        law = make_family("normal", [self.snapshots.best[x.name]], {"sd": self.snapshots.sds[x.name]})
-        return Predicted(Leaf(Variable(x, law), self._marginal), self._normalize, refuse)
-
     def _measure(self, quantity: Expr) -> Measure:
-        used = [x for x in self.snapshots.layout.symbols if x.name in quantity.names]
-        return self._of_amplitude(used[0]) if used else self.rest
+        def refuse(_: Expr) -> Measure:
+            raise NotConverged(f"The posterior was not made for a function of `{name}`.")
+
+        name = next((name for name in self._laws if name in quantity.names), None)
+        if name is None:
+            return self.rest
+        if name not in self._predicted:
+            self._predicted[name] = Predicted(self._laws[name], self._moments[name], self._for_amplitudes(), refuse)
+        return self._predicted[name]
 
     def log_total(self) -> Approximation:
         return self.rest.log_total()
@@ -66,8 +76,8 @@ class WithAmplitudes(Measure):
         snapshots = self.snapshots
         if all(x.names.isdisjoint(snapshots.best) for x in quantities):
             return self.rest.covariance(quantities)
-        means, within = [snapshots.best.get(x.name, x) for x in quantities], snapshots.covariance
-        measure = self._normalize(self._marginal, [*means, within])
+        means = [self._moments[x.name][0] if x.name in self._moments else x for x in quantities]
+        measure, within = self._for_amplitudes(), self._within
         matrix, error = measure.covariance(means)
         block = within.value if within.is_constant else measure.expect(within).mean
         rows = np.full(snapshots.layout.size, -1)

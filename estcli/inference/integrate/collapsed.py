@@ -20,7 +20,7 @@ from estcli.graph.expr import Array, Expr, constant, reshape
 from estcli.graph.matrices import matmul
 from estcli.graph.program import evaluate
 from estcli.inference.integrate.measure import Approximation, Expectation, Measure
-from estcli.inference.marginalize import Labels, Leaf
+from estcli.inference.marginalize import Labels
 from estcli.inference.target import Target, Variable
 from estcli.method import Method, joined
 from estcli.numerics.quantiles import invert
@@ -150,14 +150,15 @@ class Predicted(Collapsed):
 
     step = PREDICTED
 
-    def __init__(
-        self, leaf: Leaf, normalize: Callable[[Target, Sequence[Expr]], Measure], whole: Callable[[Expr], Measure]
-    ) -> None:
-        x = leaf.variable
-        self.mean, self.variance = (broadcast(f(), x.shape) for f in (x.distribution.mean, x.distribution.variance))
-        # Declared with the moments, the cdf keeps in the numerical integral the parents in which it isn't linear.
-        cdf = exp(x.distribution.log_cdf(constant(np.ones(x.shape))))
-        super().__init__(x, normalize(leaf.rest, [self.mean, self.variance, cdf]), whole)
+    @staticmethod
+    def moments_of(x: Variable) -> list[Expr]:
+        """What the rest's measure is made for. The cdf keeps in its integral the parents in which that isn't linear."""
+        mean, variance = (broadcast(f(), x.shape) for f in (x.distribution.mean, x.distribution.variance))
+        return [mean, variance, exp(x.distribution.log_cdf(constant(np.ones(x.shape))))]
+
+    def __init__(self, x: Variable, moments: Sequence[Expr], rest: Measure, whole: Callable[[Expr], Measure]) -> None:
+        self.mean, self.variance, _ = moments
+        super().__init__(x, rest, whole)
         self._expectation = cache(self._of_rest)
 
     def _draw(self, rng: np.random.Generator, rest: Mapping[str, Array], count: int) -> Array:
