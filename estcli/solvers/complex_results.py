@@ -31,6 +31,12 @@ GAIN_ROUNDING = 1e-12  # relative to the largest gain of an estimate on the same
 _COMPONENT = re.compile(r"(\w+)((?:\[\d+(?:, ?\d+)*\])+)")
 
 
+def _without_rounding(gains: np.ndarray) -> np.ndarray:
+    """With 0 for each part that is only the rounding of its row."""
+    parts, largest = split(gains), np.abs(gains).max(1)[:, None, None]
+    return np.asarray(join(np.where(np.abs(parts) <= GAIN_ROUNDING * largest, 0, parts)))
+
+
 class ComplexNames:
     """`shapes` has the shape of each complex name, as the spec sees it."""
 
@@ -79,19 +85,17 @@ class ComplexNames:
         rows = np.concatenate([gain.reshape(-1, gain.shape[-1]) for gain in gains.values()])
         is_complex, columns = all(map(np.iscomplexobj, gains.values())), {}
         blocks = np.split(rows, np.cumsum(list(result.observed.values()))[:-1], axis=1)
-        for y, block in zip(result.observed, blocks, strict=True):
+        for y, block in zip(result.observed, map(_without_rounding, blocks), strict=True):
             of_real, of_imag = block[:, ::2], block[:, 1::2]
             if y not in self.shapes:
                 columns[y] = block
             elif not is_complex:
                 columns |= {f"real({y})": of_real, f"imag({y})": of_imag}
             else:
-                columns[y], of_conjugate = (of_real - 1j * of_imag) / 2, (of_real + 1j * of_imag) / 2
+                columns[y], of_conjugate = _without_rounding(of_real - 1j * of_imag) / 2, (of_real + 1j * of_imag) / 2
                 if np.any(np.abs(of_conjugate) > GAIN_ROUNDING * np.abs(block).max(1, keepdims=True)):
                     columns[f"conj({y})"] = of_conjugate
         estimates, rows = dict(result.estimates), np.hstack(list(columns.values()))
-        parts = split(rows)
-        rows = join(np.where(np.abs(parts) > GAIN_ROUNDING * np.abs(rows)[..., None], parts, 0))
         for name, gain in gains.items():
             own, rows = np.split(rows, [math.prod(gain.shape[:-1])])
             own = (own if np.iscomplexobj(gain) else own.real).reshape(*gain.shape[:-1], -1)

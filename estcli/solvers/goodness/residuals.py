@@ -6,6 +6,7 @@ are standard normal, whatever the family.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
@@ -76,10 +77,10 @@ def residual_columns(
     model, rng = problem.model, np.random.default_rng(seed)
     values = with_latent(model, point, latent)
     parts = [_columns(problem, y, residuals_of(y, model, values, rng)) for y in model.observed]
-    names = ("variable", "row", "entry", "line", "observed", "at_least", "at_most", "count", "fitted", "residual")
+    names = ("variable", "row", "entry", "part", "line", "observed", "at_least", "at_most", "count", "fitted", "residual")
     columns = {}
     for name in (name for name in names if any(name in part for part in parts)):
-        own = [part.get(name, np.full(len(part["row"]), np.nan)) for part in parts]
+        own = [part.get(name, np.full(len(part["row"]), "" if name == "part" else np.nan)) for part in parts]
         columns[name] = np.concatenate(own)
     return columns
 
@@ -90,7 +91,11 @@ def _columns(problem: Problem, y: Variable, found: Residuals) -> dict[str, np.nd
     rows, entries = np.indices((y.shape[0] if y.shape else 1, y.symbol.size // (y.shape[0] if y.shape else 1)))
     observed = np.array(y.labelled(seen.values)) if y.labels else np.where(weights > 0, seen.values, np.nan)
     columns = {"variable": np.full(y.shape, y.name), "row": rows + 1, "observed": observed}
-    if len(y.shape) > 1:
+    if y.complex_shape is not None:
+        rows, entries = np.divmod(np.arange(y.symbol.size) // 2, math.prod(y.complex_shape[1:]))
+        rows = rows.reshape((*y.complex_shape, 1)[0], -1)
+        columns |= {"row": rows + 1, "part": np.resize(["re", "im"], y.shape)}
+    if len(y.shape if y.complex_shape is None else y.complex_shape) > 1:
         columns["entry"] = entries + 1
     if (lines := _lines(problem, y.name)) is not None and len(lines) == len(rows):
         columns["line"] = lines[rows]
