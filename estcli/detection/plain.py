@@ -22,6 +22,7 @@ from estcli.detection.thresholds import Threshold
 from estcli.errors import Invalid
 from estcli.graph.derivatives import gradient
 from estcli.graph.expr import variable
+from estcli.graph.pairs import join, split
 from estcli.graph.program import Program, evaluate
 from estcli.inference.target import Variable
 from estcli.model.model import Model
@@ -72,6 +73,9 @@ def _is_whole(y: Variable) -> bool:
 def _sums(y: Variable) -> Iterator[_Statistic]:
     """Those with a term for each draw. A centre is the location of H0's law."""
     name, is_whole = y.name, _is_whole(y)
+    if y.complex_shape is not None:
+        yield _total(f"sum(abs({name})^2)", np.square)
+        return
     yield _total(f"sum({name})", lambda values: values, is_whole)
     yield _total(f"sum({name}^2)", np.square, is_whole)
     yield _total(f"sum(abs({name}))", np.abs, is_whole)
@@ -97,12 +101,17 @@ def _signals(problem: Problem, y: Variable) -> Iterator[tuple[str, np.ndarray]]:
     for name, entry in problem.spec.let.items():
         with suppress(Invalid):
             value = problem.value_of(name, entry.location)
-            if not value.names and value.shape == y.shape:
+            if value.names:
+                continue
+            if y.complex_shape is not None and value.shape == y.complex_shape:
+                yield name, split(value.value).ravel()
+            elif y.complex_shape is None and value.shape == y.shape and not np.iscomplexobj(value.value):
                 yield name, value.value.ravel()
 
 
 def _correlation(name: str, signal: np.ndarray, y: Variable) -> _Statistic:
-    return _total(f"sum({name}*{y.name})", lambda values: signal * values)
+    text = f"sum({name}*{y.name})" if y.complex_shape is None else f"real(sum(conj({name})*{y.name}))"
+    return _total(text, lambda values: signal * values)
 
 
 def equivalent(
@@ -168,7 +177,8 @@ def simple_rule(problem: Problem, threshold: Threshold) -> Equivalent | None:
             weights = np.ravel(evaluate(slopes, {y.name: data[0]}))
             weights = np.round(weights / np.abs(weights).max(), 14) + 0.0
             yield from (_correlation(name, signal, y) for name, signal in _signals(problem, y))
-            yield _correlation("w", weights, y)._replace(weights=weights.reshape(y.shape))
+            shown = weights.reshape(y.shape) if y.complex_shape is None else join(weights.reshape(*y.complex_shape, 2))
+            yield _correlation("w", weights, y)._replace(weights=shown)
 
     for statistic in candidates():
         values = statistic.of(data.reshape(len(data), -1), ones)
@@ -203,7 +213,7 @@ def _differs(ys: Sequence[Variable]) -> bool:
 def _shortened(models: Sequence[Model]) -> tuple[Sequence[Model], float]:
     """Draws that are alike as a few of them, and how many times that number they are."""
     ys = [model.observed[0] for model in models]
-    if any(y.distribution.shape for y in ys):
+    if any(y.distribution.shape or y.complex_shape is not None for y in ys):
         return models, 1.0
     symbol = variable(ys[0].name, (ALIKE_DRAWS,))
     short = [Model((), (replace(y, symbol=symbol),), None) for y in ys]
@@ -272,7 +282,8 @@ def traced_rule(problem: Problem, examples: Examples, threshold: Threshold) -> E
     if y.labels is not None or any(end.names for support in supports for end in support[:2]):
         return None
     correlations = [_correlation(name, signal, y) for name, signal in _signals(problem, y) if examples.counts.ndim == 1]
-    for statistic in (*_sums(y), _extreme(y, 1), _extreme(y, -1), *correlations):
+    extremes = [_extreme(y, side) for side in (1, -1) if y.complex_shape is None]
+    for statistic in (*_sums(y), *extremes, *correlations):
         values = statistic.of(examples.values, examples.counts)
         order = np.argsort(values, kind="stable")
         values, ratios = values[order], np.clip(examples.log_ratios[order], -1e300, 1e300)

@@ -29,8 +29,9 @@ class Circle:
         self.unknown, self.middle, self.period = x, (low + high) / 2, high - low
 
     def arc(self, difference: Expr) -> Expr:
-        """The shorter way round."""
-        return difference - self.period * nearest(difference / self.period)
+        """The shorter way round. In this form it has bounds, and no jump where an estimate passes an end."""
+        angle = difference * (2 * np.pi / self.period)
+        return atan2(sin(angle), cos(angle)) * (self.period / (2 * np.pi))
 
     def wrapped(self, x: Expr) -> Expr:
         """The same point, in the range."""

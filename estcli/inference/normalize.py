@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from estcli.errors import NoAnswer, NotConverged
-from estcli.graph.expr import Expr
+from estcli.graph.expr import Expr, Singularity
 from estcli.graph.structure import substitute
 from estcli.inference.integrate.measure import Each, Measure
 from estcli.inference.target import Factor, Target, Variable, ancestors_first, is_single
@@ -39,6 +39,7 @@ LONG_LIST = 150  # entries, past which a sampler spends most of its time on thei
 MOST_SAMPLED_STEPS = 1000  # entries of a path that has no recursion
 
 BATCH_TOLERANCE = 1e-3  # of the coarser lattice, in sd, unless the options set it: a simulation's own error is larger
+ROUND_TOLERANCE = 1e-6  # of the coarser rule on a circle, which leaves the finer one its square
 ROUGH_TOLERANCE = 1e-4  # from which a batch of one smooth unknown goes to cubature, which is quicker but proves nothing
 MOST_ALONE = 300  # data sets that may be solved one by one
 
@@ -273,12 +274,18 @@ def normalize_each(
 
     if not quantities and len(blocks := independent_blocks(target)) > 1:
         return Each(sum((_distinct_totals(block, data, options) for block in blocks), np.zeros(1)), [])
-    if is_single(target.unknowns) and not _is_rough_and_smooth(target, options):
+    is_round = is_single(target.unknowns) and _is_smooth_circle(target, quantities)
+    if is_single(target.unknowns) and not (is_round or _is_rough_and_smooth(target, options)):
         return normalize_each_single(target, data, quantities)
     from estcli.inference.integrate.integrand import case_count, take
 
     count, ends = case_count(data), np.cumsum([1, *(x.size for x in quantities)])
-    found = _in_batches(target, data, quantities, options.tolerance or BATCH_TOLERANCE)
+    if is_round:
+        from estcli.inference.integrate.directions import round_the_circle
+
+        found = round_the_circle(target, data, quantities, min(options.tolerance or 1, ROUND_TOLERANCE))
+    else:
+        found = _in_batches(target, data, quantities, options.tolerance or BATCH_TOLERANCE)
     (unsettled,) = np.nonzero(np.isnan(found[:, 0]))
     if is_single(target.unknowns) and unsettled.size:
         log_total, means = normalize_each_single(target, take(data, unsettled), quantities)
@@ -286,9 +293,10 @@ def normalize_each(
         unsettled = unsettled[:0]
     if len(unsettled) > MOST_ALONE:
         raise NotConverged(f"{len(unsettled):,} simulated data sets would each need a posterior of its own.")
-    first = _alone(target, take(data, 0), quantities, replace(options, tolerance=None))
-    if first[0] > -np.inf:
-        found[:, ~np.isfinite(first)] = first[~np.isfinite(first)]
+    if not is_round:  # on which a smooth quantity is bounded
+        first = _alone(target, take(data, 0), quantities, replace(options, tolerance=None))
+        if first[0] > -np.inf:
+            found[:, ~np.isfinite(first)] = first[~np.isfinite(first)]
     for row in unsettled:
         found[row] = _alone(target, take(data, row), quantities, options)
     means = [found[:, end - x.size : end].reshape(count, *x.shape) for x, end in zip(quantities, ends[1:], strict=True)]
@@ -301,6 +309,16 @@ def _distinct_totals(block: Target, data: Mapping[str, np.ndarray], options: Opt
     table = np.hstack([rows.reshape(len(rows), -1) for rows in used.values()])
     _, firsts, kinds = np.unique(table, return_index=True, return_inverse=True, axis=0)
     return normalize_each(block, {name: rows[firsts] for name, rows in used.items()}, (), options).log_total[kinds]
+
+
+def _is_smooth_circle(target: Target, quantities: Sequence[Expr]) -> bool:
+    """Whether its one unknown is circular, and nothing jumps, kinks or has a pole along it."""
+    from estcli.graph.analysis.breakpoints import PIECEWISE, breakpoints
+    from estcli.graph.structure import split_guards
+
+    (x,) = target.unknowns
+    kinds = PIECEWISE | {Singularity.POLE}
+    return x.is_circular and not breakpoints([split_guards(target.log_value)[0], *quantities], [x.name], kinds)
 
 
 def _is_rough_and_smooth(target: Target, options: Options) -> bool:

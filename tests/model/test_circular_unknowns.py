@@ -2,7 +2,12 @@
 
 import numpy as np
 import pytest
-from scipy import optimize, stats
+from scipy import optimize, special, stats
+
+from estcli.graph.arithmetic import cos
+from estcli.graph.pairs import split
+from estcli.inference.normalize import normalize_each
+from estcli.options import Options
 
 PHASE = """
     prior: {phase: {dist: "%s", circular: true}}
@@ -107,3 +112,15 @@ def test_risk_is_of_the_shorter_arc(run):
 @pytest.mark.parametrize("law", ["normal(0, 1)", "complex_flat", "discrete_uniform(0, 3)"])
 def test_a_circle_needs_a_range(run, law):
     assert "continuous range with fixed ends" in run("map", PHASE % (law, "[1j]"))["message"]
+
+
+@pytest.mark.parametrize("variance", [3, 0.02, 1e-6])
+def test_many_posteriors_round_the_circle(problem, variance):
+    """Each is von Mises. The sharpest are left to panels."""
+    model = problem((PHASE % ("uniform(-pi, pi)", "[1j]")).replace("0.8", str(variance))).model
+    y, phase = np.array([-1 + 0.01j, 0.3 - 0.9j, 1.1]), model.unknowns[0].symbol
+    found = normalize_each(model.log_joint(of_new_data=True), {"y": split(y[:, None])}, [cos(phase)], Options())
+    size = 2 * np.abs(y) / variance
+    logs = np.log(special.i0e(size) / np.pi / variance) - (np.abs(y) - 1) ** 2 / variance
+    assert found.log_total == pytest.approx(logs, abs=1e-6)
+    assert found.means[0] == pytest.approx(special.i1e(size) / special.i0e(size) * y.real / np.abs(y), abs=1e-6)

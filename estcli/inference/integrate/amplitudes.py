@@ -10,7 +10,8 @@ import numpy as np
 from estcli.distributions.catalogue import make_family
 from estcli.errors import NotConverged
 from estcli.graph.arrays import concatenate
-from estcli.graph.expr import Array, Expr
+from estcli.graph.expr import Array, Expr, reshape
+from estcli.graph.matrices import diagonal
 from estcli.graph.program import evaluate
 from estcli.inference.gaussian.snapshots import Snapshots
 from estcli.inference.integrate.collapsed import Predicted
@@ -32,7 +33,9 @@ class WithAmplitudes(Measure):
     def __init__(
         self, snapshots: Snapshots, quantities: Sequence[Expr], normalize: Callable[[Target, Sequence[Expr]], Measure]
     ) -> None:
-        self.snapshots, self._within, marginal = snapshots, snapshots.covariance, snapshots.marginal
+        self.snapshots, marginal, variances = snapshots, snapshots.marginal, diagonal(snapshots.covariance)
+        # A covariance that is 0 but for rounding would never settle, so each has its two variances added.
+        self._within = snapshots.covariance + variances + reshape(variances, (variances.size, 1))
         sds, self._predicted = snapshots.sds, dict[str, Measure]()
         self._laws = {
             x.name: Variable(x, make_family("normal", [snapshots.best[x.name]], {"sd": sds[x.name]}))
@@ -80,6 +83,7 @@ class WithAmplitudes(Measure):
         measure, within = self._for_amplitudes(), self._within
         matrix, error = measure.covariance(means)
         block = within.value if within.is_constant else measure.expect(within).mean
+        block = block - (np.diag(block) + np.diag(block)[:, None]) / 3
         rows = np.full(snapshots.layout.size, -1)
         for x, end in zip(quantities, np.cumsum([x.size for x in quantities]), strict=True):
             if x.name in snapshots.best:

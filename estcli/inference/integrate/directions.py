@@ -6,21 +6,25 @@ quantiles are measured from there by the shorter arc.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 
 import numpy as np
 
 from estcli.errors import NotConverged
+from estcli.graph.arrays import concatenate
 from estcli.graph.expr import Array, Expr, constant
 from estcli.graph.program import Program
 from estcli.graph.structure import substitute, variables
-from estcli.inference.circular import Cut, circles_of, on_lines
+from estcli.inference.circular import Circle, Cut, circles_of, on_lines
+from estcli.inference.integrate.integrand import case_count
 from estcli.inference.integrate.measure import Approximation, Expectation, Measure
 from estcli.inference.target import Target, Variable, is_single
 from estcli.method import Method, joined
 
 LEAST_RESULTANT = 1e-12  # a shorter E[exp(i x)] is the rounding of sines and cosines that cancel
+FEWEST_NODES, DOUBLINGS = 32, 6  # past 1,024 nodes, panels that follow the peak cost less
+MOST_NUMBERS = 1 << 18  # in the terms that are held at once
 
 CIRCULAR = Method("circular mean", "A range wraps, so it was cut opposite the mean direction.")
 
@@ -97,4 +101,33 @@ def _mean_directions(
         turns = np.where(is_balanced, np.inf, np.arcsin(error / resultant) / (2 * np.pi))
         direction = np.where(is_balanced, circle.middle, circle.direction(constant(mean)).value)
         found[name] = Approximation(direction, turns * circle.period)
+    return found
+
+
+def round_the_circle(
+    target: Target, data: Mapping[str, np.ndarray], quantities: Sequence[Expr], tolerance: float
+) -> np.ndarray:
+    """[data set, the log total and then the means] of one smooth circular unknown; NaN where they don't settle.
+
+    The trapezoid rule converges geometrically on a periodic function (Trefethen and Weideman, 2014). Its step is at
+    most the sd of the sharpest bend that the log density has anywhere, and every other node gives a check.
+    """
+    (x,), count = target.unknowns, case_count(data)
+    circle, program = Circle(x), Program(target.log_value, concatenate([constant(1), *quantities]), over=[x.symbol])
+    found, nodes = np.full((count, program.outputs[1].size), np.nan), np.full(count, FEWEST_NODES)
+    for size in (FEWEST_NODES << doubling for doubling in range(DOUBLINGS)):
+        angles = circle.middle + circle.period * ((np.arange(size) + 0.5) / size - 0.5)
+        (due,) = np.nonzero(nodes == size)
+        for rows in np.array_split(due, 1 + due.size * size * found.shape[1] // MOST_NUMBERS) if due.size else ():
+            logs, values = program({name: each[rows, None] for name, each in data.items()} | {x.name: angles})
+            bend = np.abs(np.diff(logs, 2, append=logs[:, :2])).max(1)
+            top = logs.max(1, keepdims=True)
+            terms = np.exp(logs - top)[..., None] * values
+            totals, gaps = terms.sum(1), np.abs(terms[:, ::2].sum(1) - terms[:, 1::2].sum(1))
+            is_settled = (bend <= 1) & (gaps <= tolerance * np.abs(terms).sum(1)).all(1)
+            means = totals / totals[:, :1]
+            means[:, 0] = top[:, 0] + np.log(totals[:, 0] * circle.period / size)
+            found[rows[is_settled]] = means[is_settled]
+            doublings = np.ceil(np.log2(np.nan_to_num(bend, nan=np.inf)) / 2).clip(1, DOUBLINGS).astype(int)
+            nodes[rows[~is_settled]] = size << doublings[~is_settled]
     return found

@@ -20,6 +20,7 @@ Cdf = Callable[[np.ndarray], np.ndarray]
 
 NEGLIGIBLE = 1e-13  # a probability that rounding alone could make
 ROUNDED_AWAY = 1e-7  # one at which an unknown may round to an end of its support, and overflow a formula
+LEVEL = 1e-14  # a spread, beside the mean, that some tens of roundings make
 GREATEST_SQUARE = 1e270  # in units of the scale: a rule stops here, short of where a variance would overflow
 
 
@@ -167,7 +168,9 @@ class Scales:
         self.scale = 1.5 * np.square(points.weights @ roots)
         sd = np.sqrt(points.weights @ np.nan_to_num(np.square(probes - self.centre), posinf=0).mean(0))
         self.scale = np.where(self.orders == 2, np.fmax(self.scale, sd), self.scale)
-        self.scale[self.scale == 0] = np.inf
+        # A quantity such as cos(x)^2 + sin(x)^2 varies only by its rounding, which no rule can settle.
+        self._is_level = (self.scale < LEVEL * np.abs(self.centre)) & (np.arange(len(sd)) >= self.unknowns.size)
+        self.scale[(self.scale == 0) | self._is_level] = np.inf
 
     @property
     def lacks_a_mean(self) -> bool:
@@ -185,4 +188,6 @@ class Scales:
     def existing(self, quantity: Expr, mean: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The mean, or NaN; the sd, or inf; and a finite scale by which to judge their errors."""
         orders, scale = self.orders[self.places[quantity]], self.scale[self.places[quantity]]
-        return np.where(orders > 0, mean, np.nan), np.where(orders > 1, sd, np.inf), np.where(orders > 1, sd, scale)
+        is_level = self._is_level[self.places[quantity]] & (sd < LEVEL * np.abs(mean))
+        scale = np.where(is_level, np.abs(mean), np.where(orders > 1, sd, scale))
+        return np.where(orders > 0, mean, np.nan), np.where(orders > 1, sd, np.inf), scale

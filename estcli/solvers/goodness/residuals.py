@@ -77,7 +77,19 @@ def residual_columns(
     model, rng = problem.model, np.random.default_rng(seed)
     values = with_latent(model, point, latent)
     parts = [_columns(problem, y, residuals_of(y, model, values, rng)) for y in model.observed]
-    names = ("variable", "row", "entry", "part", "line", "observed", "at_least", "at_most", "count", "fitted", "residual")
+    names = (
+        "variable",
+        "row",
+        "entry",
+        "part",
+        "line",
+        "observed",
+        "at_least",
+        "at_most",
+        "count",
+        "fitted",
+        "residual",
+    )
     columns = {}
     for name in (name for name in names if any(name in part for part in parts)):
         own = [part.get(name, np.full(len(part["row"]), "" if name == "part" else np.nan)) for part in parts]
