@@ -56,6 +56,16 @@ def test_one_value_stands_for_all_of_a_list_of_effects(run):
     assert result["power"] == pytest.approx(stats.ncf.sf(stats.f.isf(0.05, 2, 12), 2, 12, 10))
 
 
+@pytest.mark.parametrize("prior", ["flat", '"flat(0, inf)"'])
+def test_clusters_with_known_variances_have_an_exact_power(run, prior):
+    more = 'latent: {u: {dist: "normal(d, sd=0.5)", size: 30}}'
+    result = run("lrt", spec(f"d: {prior}", "normal(u[floor(range(150)/5)], sd=1)", None, "d: 0", "at: {d: 0.4}", more))
+    z, sides = 0.4 * math.sqrt(30 / 0.45), np.array([1, -1] if prior == "flat" else [1])
+    assert result["power"] == pytest.approx(
+        stats.norm.sf(stats.norm.isf(0.05 / len(sides)) - sides * z).sum(), rel=1e-8
+    )
+
+
 def test_unequal_known_noise_weighs_the_shift(run):
     x, sd = np.arange(5.0), np.arange(1, 6.0)
     text = spec("a: flat, b: flat", "normal(a + b*range(5), sd=1 + range(5))", None, "b: 0", "at: {a: 7, b: 2}")

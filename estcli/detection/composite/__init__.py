@@ -20,6 +20,7 @@ from estcli.detection.composite.one_sided import one_sided_linear
 from estcli.detection.composite.scorer import RESOLUTION, Scorer, scorer_of
 from estcli.detection.composite.scores import Fit, Score, fits_at_observation, scores_of
 from estcli.detection.composite.sources import drawn_at
+from estcli.detection.composite.whitening import whitened_models
 from estcli.detection.criteria import with_scores
 from estcli.detection.laws.base import Attempts, Detector, Law, Sampling, Seen
 from estcli.detection.laws.choice import detector_methods
@@ -90,7 +91,8 @@ def _between_two(
 ) -> LrtResult:
     statistic, log_ratio = problem.test.statistic, log_ratio_of(_log_scores(fits))
     models = [score.model for score in scores]
-    nested = nested_linear(models) or one_sided_linear(models) if scores[0].is_maximised else None
+    linear = whitened_models(models) or models if scores[0].is_maximised else []
+    nested = nested_linear(linear) or one_sided_linear(linear) if linear else None
     df = nested.between if nested else wilks.degrees_of_freedom(scores)
     sampling = sampling_for(problem, rule, options, _log_scores(fits))
     truths = power.true_models(problem.test, [score.model for score in scores], scores[0].is_maximised)
@@ -123,7 +125,7 @@ def _between_two(
 
     def methods() -> Attempts[Detector]:
         if nested and statistic is None and nested.size > 1:  # one number has a region too
-            yield partial(power.nested_detector, nested, scores[0].model, *truths[1:])
+            yield partial(power.nested_detector, nested, linear[0], *power.true_models(problem.test, linear, True)[1:])
         points = fixed() if scores[0].is_maximised else []
         sources = points or [score.model for score in scores]
         yield partial(exact.scored_number_detector, scores, sources, statistic)
