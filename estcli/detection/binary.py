@@ -23,7 +23,6 @@ from estcli.detection.laws.base import (
     rates_at,
 )
 from estcli.detection.observed import log_ratio_of, statistic_of
-from estcli.detection.plain import Equivalent
 from estcli.detection.roc import roc_curve
 from estcli.detection.rules import Rule, cost_matrix
 from estcli.detection.thresholds import CLOSE, Threshold, find_threshold, least_favourable, rough_threshold
@@ -35,6 +34,7 @@ from estcli.options import Options
 from estcli.results import LrtResult, Randomized
 
 if TYPE_CHECKING:
+    from estcli.detection.plain import Equivalent
     from estcli.model.build import Problem
 
 TINY = float(np.finfo(float).tiny)
@@ -174,7 +174,7 @@ def _assemble(
                 fields.put("region", region.values, region.error)
                 condition = region.words
         elif not rule.has_own_statistic and options.wants("plain_rule"):
-            found = plain_rule(detector, cut._replace(error=biased.error))
+            found = (detector.plain_rule or partial(plain_rule, detector))(cut._replace(error=biased.error))
             if found is not None and not found.contradicts(fields.values.get("decision") == rule.hypotheses[1]):
                 fields.put("plain_rule", found.rule, {"region": found.errors})
     second = rule.hypotheses[1]

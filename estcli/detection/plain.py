@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from estcli.detection.laws.base import ROUNDING, Examples
+from estcli.detection.laws.base import ROUNDING, Examples, Region
 from estcli.detection.laws.regions import in_words
 from estcli.detection.observed import has_counts, versions
 from estcli.detection.thresholds import Threshold
@@ -140,6 +140,24 @@ def _stated(statistic: _Statistic, model: Model, region: np.ndarray, errors: np.
         for run in (region / unit).tolist()
     ]
     return equivalent(text, ends, (errors / unit).tolist(), observed, statistic.is_whole, statistic.weights)
+
+
+def region_rule(model: Model, text: str, region: Region, observed: float | None, weights: Any) -> Equivalent | None:
+    """The rule on a sufficient statistic, from the region of that number."""
+    if not region.values:
+        return None
+    ends = np.array(region.values, float)
+    is_whole = _is_whole(model.observed[0]) and weights is None
+    statistic = _Statistic(text, lambda *_: np.array(observed), is_whole, weights)
+    return _stated(statistic, model, ends, np.zeros(ends.shape) if region.error is None else np.array(region.error))
+
+
+def weighted_text(problem: Problem, y: Variable, weights: np.ndarray) -> tuple[np.ndarray, str | None, Any]:
+    """A correlation's weights, as those of the spec's own list if one is in proportion, its text, and what it shows."""
+    for name, signal in _signals(problem, y):
+        if signal.any() and np.allclose(signal, weights * (signal @ weights) / (weights @ weights), 1e-11, 0):
+            return signal, f"sum({name}*{y.name})", None
+    return weights, f"sum(w*{y.name})" if y.complex_shape is None else None, weights.reshape(y.shape)
 
 
 def _beyond(statistic: _Statistic, model: Model, edge: float, error: float, side: int) -> Equivalent:

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -82,6 +83,7 @@ def _fixed_threshold(rule: Rule) -> float:
     return log_of(against) - log_of(in_favour) if in_favour > 0 else math.inf
 
 
+@lru_cache(maxsize=1)  # the points of a sweep may share their null
 def neyman_pearson(null: Law, alpha: float, *, is_ratio: bool = True) -> Threshold:
     """Neyman-Pearson: the smallest t with P(S > t | H0) <= alpha."""
 

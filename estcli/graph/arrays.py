@@ -326,6 +326,10 @@ def sort_last(x: Expr) -> Expr:
     return x if x.shape[-1] == 1 else apply(_sort, (x,), x.shape)
 
 
+def is_sorting(x: Expr) -> bool:
+    return x.op is _sort
+
+
 def median(x: Expr) -> Expr:
     upper = order_statistic(x, x.size // 2)
     return upper if x.size % 2 else (order_statistic(x, x.size // 2 - 1) + upper) / 2

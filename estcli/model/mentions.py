@@ -4,12 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import is_dataclass
+from functools import lru_cache
 
 from estcli.spec import syntax
 
 
 def mentions(part: object, headers_only: bool = False) -> Iterator[str]:
     """Its names, and the headers that it gives to `column`."""
+    if isinstance(part, syntax.Formula | syntax.Law):
+        return iter(_kept_mentions(part, headers_only))
+    return _mentions(part, headers_only)
+
+
+@lru_cache(maxsize=1024)
+def _kept_mentions(part: syntax.Syntax, headers_only: bool) -> tuple[str, ...]:
+    """Every point of a sweep asks about the same formulas."""
+    return tuple(_mentions(part, headers_only))
+
+
+def _mentions(part: object, headers_only: bool) -> Iterator[str]:
     if isinstance(part, syntax.Name):
         yield from () if headers_only else (part.text,)
     elif isinstance(part, syntax.Call) and part.function == "column":

@@ -1,9 +1,10 @@
 """Tests whose hypotheses leave unknowns free or have latent variables: Bayes factors, and generalised ratios.
 
 `scores` removes each hypothesis's unknowns. This is the one place that chooses how the ratio's law is found: by
-`linear` models or another `exact` method, or else by `simulation` from the `sources`. Many data sets are scored at once
-by a `scorer`, as `tallies` where that is cheaper. Where that costs too much, the large-sample law of `wilks` stands in,
-if it holds. `power` adds the law under H1, where the test gives true values.
+`linear` models, a `sufficient` statistic or another `exact` method, or else by `simulation` from the `sources`. Many
+data sets are scored at once by a `scorer`, as `tallies` or in the canonical form of `random_effects` where that is
+cheaper. Where it costs too much, the large-sample law of `wilks` stands in, if it holds. `power` adds the law under H1,
+where the test gives true values.
 """
 
 from __future__ import annotations
@@ -17,9 +18,11 @@ from estcli.detection.binary import CENSORED, between_two, sampling_for
 from estcli.detection.composite import exact, power, simulation, wilks
 from estcli.detection.composite.linear import NestedLaw, nested_linear
 from estcli.detection.composite.one_sided import one_sided_linear
-from estcli.detection.composite.scorer import RESOLUTION, Scorer, scorer_of
+from estcli.detection.composite.random_effects import canonical_scorer
+from estcli.detection.composite.scorer import RESOLUTION, scorer_of
 from estcli.detection.composite.scores import Fit, Score, fits_at_observation, scores_of
-from estcli.detection.composite.sources import drawn_at
+from estcli.detection.composite.sources import drawn_at, flat_values
+from estcli.detection.composite.sufficient import sufficient_detector
 from estcli.detection.composite.whitening import whitened_models
 from estcli.detection.criteria import with_scores
 from estcli.detection.laws.base import Attempts, Detector, Law, Sampling, Seen
@@ -34,6 +37,7 @@ from estcli.detection.plain import Equivalent, traced_rule
 from estcli.detection.rules import Rule, as_called, choose_rule
 from estcli.detection.thresholds import Threshold, find_threshold
 from estcli.errors import Inapplicable, NotConverged
+from estcli.inference.optimize import Point
 from estcli.method import Method, joined
 from estcli.model.model import Model
 from estcli.model.problem import Hypothesis
@@ -97,14 +101,18 @@ def _between_two(
     sampling = sampling_for(problem, rule, options, _log_scores(fits))
     truths = power.true_models(problem.test, [score.model for score in scores], scores[0].is_maximised)
 
-    def fixed() -> list[Model]:
-        """H0 as a generalised test is calibrated, and then H1 if its true values are given."""
-        return truths or [_fitted_null(problem, fits)]
+    @cache
+    def fixed() -> tuple[list[Model], Point]:
+        """H0 as a generalised test is calibrated, then H1 if its true values are given, and the flat values held."""
+        models = truths or [_fitted_null(problem, fits)]
+        held = flat_values(models[0])
+        return [model.given(held) for model in models], held
 
     @cache
     def limiting_law() -> Law | None:
         nuisance = [x.name for x in scores[0].model.unknowns]
-        return wilks.limiting_law(fixed()[0], scores[1].model, df, nuisance) if df else None
+        (null, *_), held = fixed()
+        return wilks.limiting_law(null, scores[1].model.given(held), df, nuisance) if df else None
 
     def needs_simulation() -> bool:
         larger = scores[1].model
@@ -126,7 +134,7 @@ def _between_two(
     def methods() -> Attempts[Detector]:
         if nested and statistic is None and nested.size > 1:  # one number has a region too
             yield partial(power.nested_detector, nested, linear[0], *power.true_models(problem.test, linear, True)[1:])
-        points = fixed() if scores[0].is_maximised else []
+        points, held = fixed() if scores[0].is_maximised else ([], {})
         sources = points or [score.model for score in scores]
         yield partial(exact.scored_number_detector, scores, sources, statistic)
         if statistic is not None:
@@ -134,8 +142,16 @@ def _between_two(
             return
         if not points and not any(model.unknowns for model in sources):
             yield partial(gaussian_detector, sources, None)
-        scorer = scorer_of(scores, points, lambda: bool(points) and needs_simulation())
-        yield from _scored_methods(scorer, rule, log_ratio, sampling)
+        scorer = canonical_scorer(scores, points) if points and scores[1].model.latent else None
+        scorer = scorer or scorer_of(scores, points, lambda: bool(points) and needs_simulation(), held)
+        # Ties among discrete data need exact scores, which can't be had if even the observed one was sampled.
+        if scorer and scorer.is_discrete and log_ratio and log_ratio.error > SAMPLED:
+            return
+        if scorer:
+            yield partial(exact.listed_detector, scorer, _deepest_level(rule, log_ratio))
+        yield partial(sufficient_detector, problem, scores, sources)
+        if scorer:
+            yield partial(simulation.simulated_detector, scorer, sampling)
 
     result = between_two(problem, rule, options, _log_scores(fits), _obstacle(scores), methods(), plain_rule, stand_in)
     if truths and fits and scores[0].model.unknowns and not nested:
@@ -147,15 +163,10 @@ def _between_two(
     )
 
 
-def _scored_methods(
-    scorer: Scorer | None, rule: Rule, log_ratio: Seen | None, sampling: Sampling
-) -> Attempts[Detector]:
-    # Ties among discrete data need exact scores, which can't be had if even the observed one was sampled.
-    if scorer is None or (scorer.is_discrete and log_ratio and log_ratio.error > SAMPLED):
-        return
+def _deepest_level(rule: Rule, log_ratio: Seen | None) -> float:
+    """The greatest log ratio at which a rate will be read, or a bound on it."""
     log_threshold = -math.log(rule.alpha) if rule.alpha else 0.0 if rule.needs_laws else find_threshold(rule, ()).t
-    yield partial(exact.listed_detector, scorer, max(0, log_threshold, log_ratio.value if log_ratio else 0))
-    yield partial(simulation.simulated_detector, scorer, sampling)
+    return max(0, log_threshold, log_ratio.value if log_ratio else 0)
 
 
 def _confusion_methods(

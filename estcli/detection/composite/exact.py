@@ -53,14 +53,19 @@ def scored_number_detector(
         return one_number_detector(y.name, domain, curves, DEPTHS, statistic is None, ACCURACY)
 
 
+def is_few(scores: Sequence[Score]) -> bool:
+    """Whether the unknowns are few enough to be removed, to every digit, all along the range of a number."""
+    return max(score.dimension for score in scores) <= (2 if scores[0].is_maximised else 1)
+
+
 def _domain(scores: Sequence[Score], sources: Sequence[Model]) -> Domain | None:
     """Where the number may lie for any value of the unknowns.
 
     None if more is observed, if its scores cost too much, or if its lattice or table moves with the unknowns.
     """
-    models, most_free = [score.model for score in scores], 2 if scores[0].is_maximised else 1
+    models = [score.model for score in scores]
     y = models[0].observed[0]
-    if models[0].draw_count != 1 or y.symbol.size != 1 or max(score.dimension for score in scores) > most_free:
+    if models[0].draw_count != 1 or y.symbol.size != 1 or not is_few(scores):
         return None
     support = union([model.observed[0].distribution.support for model in models])
     if any(x.names for x in support.placing):

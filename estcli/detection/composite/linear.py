@@ -131,10 +131,14 @@ def _linear_model(model: Model, observed: Sequence[Variable]) -> _LinearModel | 
     scales = [x for x in model.unknowns if x.name in variances.names]
     if sorted([*mean.names, *variances.names]) != sorted(x.name for x in model.unknowns):
         return None
-    if degree(mean, mean.names) > 1 or not all(_allowed(x).all() for x in slopes):
+    if degree(mean, mean.names) > 1 or not all(map(is_unbounded, slopes)):
         return None
-    noise, design = _up_to_scale(variances, scales), _design(mean, slopes)
+    noise, design = up_to_scale(variances, scales), _design(mean, slopes)
     return None if noise is None or design is None else _LinearModel(*design, noise, bool(scales))
+
+
+def is_unbounded(x: Variable) -> bool:
+    return bool(_allowed(x).all())
 
 
 def _allowed(x: Variable) -> np.ndarray:
@@ -147,7 +151,7 @@ def _allowed(x: Variable) -> np.ndarray:
     return np.asarray((logs == 0).reshape(len(_PROBES), -1).all(1))
 
 
-def _up_to_scale(variances: Expr, scales: Sequence[Variable]) -> np.ndarray | None:
+def up_to_scale(variances: Expr, scales: Sequence[Variable]) -> np.ndarray | None:
     """The variances if they are known, or their proportions if one unknown scales them all by any positive factor."""
     if not scales:
         return variances.value

@@ -35,15 +35,20 @@ class Scorer:
     """It gives log scores [hypothesis, data set], and the last hypothesis's maximisers.
 
     A generalised test has `sources` with nothing free: its `null`, and then any true alternative. `is_needed()` says
-    that no large-sample law can stand in for the simulation, which may then cost more.
+    that no large-sample law can stand in for the simulation, which may then cost more. Flat latent variables are `held`
+    at these values wherever data are drawn.
     """
 
     def __init__(
-        self, scores: Sequence[Score], sources: Sequence[Model] = (), is_needed: Callable[[], bool] = bool
+        self,
+        scores: Sequence[Score],
+        sources: Sequence[Model] = (),
+        is_needed: Callable[[], bool] = bool,
+        held: Point | None = None,
     ) -> None:
         observed = scores[0].model.observed
         self.scores, self.sources, self.layout = scores, sources, Layout([y.symbol for y in observed])
-        self.null = sources[0] if sources else None
+        self.null, self.held = sources[0] if sources else None, held or {}
         self.is_discrete = all(y.distribution.support.is_discrete for y in observed)
         self.largest_batch = BATCH_NUMBERS // self.layout.size
         self.rng = np.random.default_rng(scores[0].options.seed)
@@ -104,11 +109,14 @@ class Scorer:
 
 
 def scorer_of(
-    scores: Sequence[Score], sources: Sequence[Model] = (), is_needed: Callable[[], bool] = bool
+    scores: Sequence[Score],
+    sources: Sequence[Model] = (),
+    is_needed: Callable[[], bool] = bool,
+    held: Point | None = None,
 ) -> Scorer | None:
     """For new data, in the shortest form that can be drawn. None if there is none that is short enough."""
     models = drawable(tallied([*(score.model for score in scores), *sources], sources))
     if models is None or (size_of(models[0]) > MOST_NUMBERS and not is_needed()):
         return None
     scores = [replace(score, model=model) for score, model in zip(scores, models, strict=False)]
-    return Scorer(scores, models[len(scores) :], is_needed)
+    return Scorer(scores, models[len(scores) :], is_needed, held)

@@ -149,7 +149,7 @@ class _Bootstrap:
     """Draws from a mixture of H0 at its fit, and of H1 at each of some centres."""
 
     def __init__(self, scorer: Scorer, null: Model, sampling: Sampling) -> None:
-        self.scorer, self.sampling, self.alternative = scorer, sampling, scorer.scores[1].model
+        self.scorer, self.sampling, self.alternative = scorer, sampling, scorer.scores[1].model.given(scorer.held)
         self.null = laws_at(null)
         self.mixture = Mixture([self.null])
         self.held_out: dict[float, np.ndarray] = {}  # level -> the log weights of its lineages, each without its own

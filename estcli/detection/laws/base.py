@@ -293,6 +293,7 @@ class Detector(NamedTuple):
     region: Callable[[float, float], Region | None] | None = None  # where S > t, given t and the share at it
     bias: float = 0.0  # by which all the statistic's values may be off together
     examples: Examples | None = None
+    plain_rule: Callable[[Any], Any] | None = None  # from the threshold, where the method itself shows one
 
     @property
     def null(self) -> Law:

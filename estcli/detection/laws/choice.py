@@ -8,9 +8,6 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from estcli.detection.laws.base import Attempts, Chance, Detector, Law, Sampling, first_answer
-from estcli.detection.laws.draws import independent_draws
-from estcli.detection.laws.gaussian import gaussian_detector
-from estcli.detection.laws.independent import independent_detector
 from estcli.detection.observed import has_counts, log_ratio_expression
 from estcli.errors import NotConverged
 from estcli.graph.expr import Expr
@@ -62,6 +59,10 @@ def detector_methods(models: Sequence[Model], statistic: Expr | None, sampling: 
 
 def exact_detector(models: Sequence[Model], statistic: Expr | None) -> Detector | None:
     """For two models in which every variable is observed."""
+    from estcli.detection.laws.draws import independent_draws
+    from estcli.detection.laws.gaussian import gaussian_detector
+    from estcli.detection.laws.independent import independent_detector
+
     is_alone = models[0].draw_count == 1 and not models[0].observed[0].distribution.event_shape
     is_linear = statistic is None or degree(statistic, statistic.names) <= 1
     if is_linear and not is_alone and (detector := gaussian_detector(models, statistic)):

@@ -11,7 +11,8 @@ from estcli.detection.laws.base import Chance, Detector, Law, Refined, Split
 from estcli.detection.laws.draws import Draws
 from estcli.detection.laws.scalar import follow, one_number_detector, scalar_laws, with_depth
 from estcli.detection.laws.sums.law import area_of, sum_detector
-from estcli.detection.laws.sums.terms import ScalarTerms, Terms
+from estcli.detection.laws.sums.scalar_terms import ScalarTerms
+from estcli.detection.laws.sums.terms import Terms
 from estcli.graph.budget import budget
 from estcli.method import Method
 from estcli.numerics.thinning import thinned

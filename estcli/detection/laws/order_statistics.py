@@ -9,7 +9,8 @@ import numpy as np
 
 from estcli.detection.observed import versions
 from estcli.distributions.base import Distribution
-from estcli.distributions.support import Event, Support
+from estcli.distributions.shifts import Shifted
+from estcli.distributions.support import Event, Support, union
 from estcli.graph.arithmetic import add
 from estcli.graph.arrays import rank_of
 from estcli.graph.expr import Array, Expr, Shape, before_reshape, fresh_variable
@@ -20,15 +21,24 @@ from estcli.model.model import Model
 from estcli.univariate.nodes import log_integral
 
 
-class Ranked(Distribution):
+class Selected(Distribution):
+    """One of some independent draws, chosen by its place in their order."""
+
+    @property
+    def support(self) -> Support:
+        return union([law.support for law in self.inner_laws()])
+
+    def location_scale(self) -> tuple[Expr, Expr, Distribution] | None:
+        """Those of the first law among the draws."""
+        form = next(self.inner_laws()).location_scale()
+        return form and (form[0], form[1], Shifted(self, -form[0] / form[1], 1 / form[1]))
+
+
+class Ranked(Selected):
     """Of `count` draws, the one that has so many others below and above it, or the mean of the pair that has."""
 
     def __init__(self, law: Distribution, below: int, above: int, count: int) -> None:
         self.law, self.below, self.above, self.count = law, below, above, count
-
-    @property
-    def support(self) -> Support:
-        return self.law.support
 
     def log_density(self, y: Expr) -> Expr:
         """n! / (below! above!) F^below f (1 - F)^above. A pair lies at y - d and y + d, and d is integrated out."""

@@ -25,7 +25,7 @@ from estcli.detection.laws.base import (
 )
 from estcli.detection.laws.regions import region_of
 from estcli.detection.laws.sums.law import area_of
-from estcli.detection.laws.sums.terms import ScalarTerms
+from estcli.detection.laws.sums.scalar_terms import ScalarTerms
 from estcli.detection.laws.tables import Table, area_between, running_log_sums
 from estcli.errors import NotConverged
 from estcli.method import Method

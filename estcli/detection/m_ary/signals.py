@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.detection.laws.conditioning.ancillary import ancillaries, is_same_spread
+from estcli.detection.laws.conditioning.ancillary import ancillaries
+from estcli.detection.laws.conditioning.statistic import is_same_law
 from estcli.detection.laws.gaussian import Block, normal_blocks
 from estcli.detection.m_ary.fading import Fading, fading_of
 from estcli.detection.observed import is_censored, values_of, versions
@@ -142,7 +143,7 @@ def _whitened_offsets(model: Model, users: Sequence[Variable], origins: Sequence
         law, other, seen = y.distribution.gaussian(), origin.gaussian(), (model.observation or {}).get(y.name)
         if law is None or other is None or y.distribution.support.is_discrete or y.distribution.names & latent:
             return None
-        if not all(map(is_same_spread, law[1:], other[1:])):
+        if not is_same_law(law[1:], other[1:]):
             return None
         parts.append(whitened(broadcast(law.mean - other.mean, y.shape), law, seen.counts if seen else None))
     return concatenate(parts) if parts else None

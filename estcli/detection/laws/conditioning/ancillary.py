@@ -9,14 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from estcli.detection.laws.conditioning.statistic import Statistic, parameters_of, scalar_with
+from estcli.detection.laws.conditioning.statistic import Statistic, is_same_law, scalar_with
 from estcli.detection.observed import versions
 from estcli.distributions.real import Normal
 from estcli.graph.analysis.breakpoints import JUMPS, breakpoints
 from estcli.graph.arithmetic import square
 from estcli.graph.arrays import broadcast
-from estcli.graph.expr import Expr, constant
-from estcli.graph.structure import is_same
+from estcli.graph.expr import constant
 from estcli.graph.sums import total
 from estcli.inference.gaussian.recognize import whitened
 from estcli.inference.target import Variable, ancestors_first
@@ -28,17 +27,11 @@ def ancillaries(models: Sequence[Model]) -> list[Variable]:
     shared: dict[str, Variable] = {}
     columns = {ys[0].name: ys for ys in versions(models)}
     for y in ancestors_first(models[0].observed):
-        if y.distribution.names <= shared.keys() and all(_is_same_law(y, other) for other in columns[y.name]):
+        if y.distribution.names <= shared.keys() and all(
+            is_same_law(y.distribution, other.distribution) for other in columns[y.name]
+        ):
             shared[y.name] = y
     return list(shared.values())
-
-
-def _is_same_law(y: Variable, other: Variable) -> bool:
-    first, second = (list(parameters_of(x.distribution)) for x in (y, other))
-    if len(first) != len(second) or not all(map(is_same, first, second)):
-        return False
-    own, others = (x.distribution.log_density(y.symbol) for x in (y, other))
-    return y.distribution is other.distribution or is_same(own, others)
 
 
 def normal_ratios(models: Sequence[Model], given: Sequence[Variable]) -> list[Statistic] | None:
@@ -48,7 +41,7 @@ def normal_ratios(models: Sequence[Model], given: Sequence[Variable]) -> list[St
         first, second = y.distribution.gaussian(), other.distribution.gaussian()
         if first is None or second is None or not y.distribution.names | other.distribution.names <= names:
             return None
-        if not all(map(is_same_spread, first[1:], second[1:])) or y.distribution.support.is_discrete:
+        if not is_same_law(first[1:], second[1:]) or y.distribution.support.is_discrete:
             return None
         squared_distance += total(square(whitened(broadcast(second.mean - first.mean, y.shape), first)))
     used = ancestors_first(given, of=squared_distance.names)
@@ -56,7 +49,3 @@ def normal_ratios(models: Sequence[Model], given: Sequence[Variable]) -> list[St
         return None
     ratios = [scalar_with(Normal(mean=sign * squared_distance / 2, var=squared_distance)) for sign in (-1, 1)]
     return [Statistic.of([*used, ratio], ratio.symbol) for ratio in ratios]
-
-
-def is_same_spread(first: Expr | None, second: Expr | None) -> bool:
-    return first is second or (first is not None and second is not None and is_same(first, second))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.detection.laws.base import Chance, Detector, Law, Remembered
-from estcli.detection.laws.conditioning.statistic import Solve, Statistic
+from estcli.detection.laws.conditioning.statistic import CONDITIONED, Solve, Statistic
 from estcli.detection.laws.sums.law import SumLaw, area_of
 from estcli.detection.laws.sums.quadratic import Quadratic
 from estcli.errors import NotConverged
@@ -23,10 +23,6 @@ ENERGIES = Method(
     "The statistic has the law of a weighted sum of independent normal and chi-squared values.",
 )
 TAIL = Method("closed form", "The statistic has the law of one variable, whose tails are known.")
-CONDITIONED = Method(
-    "exact by conditioning",
-    "Given at most three numbers, each error rate is a tail of a known law, and that is averaged over them.",
-)
 
 
 class Conditioned(NamedTuple):
@@ -43,7 +39,7 @@ def conditioned(statistic: Statistic, solve: Solve) -> Conditioned | None:
         return Conditioned(ENERGIES, _law_of_form(*map(tuple, (form.a, form.b2, form.counts)), form.offset), form)
 
     from estcli.detection.laws.conditioning.mixture import mixture_detector
-    from estcli.detection.laws.conditioning.pivot import PivotLaw, has_plain_tails, pivoted
+    from estcli.detection.laws.conditioning.pivot import PivotLaw, pivoted
     from estcli.detection.laws.transformed import core_of, function_detector
 
     core = core_of(statistic.formula)
@@ -52,7 +48,7 @@ def conditioned(statistic: Statistic, solve: Solve) -> Conditioned | None:
         outer = inner and function_detector(statistic.formula, core, Detector(inner.method, [inner.law]))
         return outer and Conditioned(outer.method, outer.null)
     own, model = pivoted(statistic), statistic.as_model()
-    given = sum(x.symbol.size for x in own.variables[:-1]) if own and has_plain_tails(own) else np.inf
+    given = sum(x.symbol.size for x in own.variables[:-1]) if own else np.inf
     if own and given <= 1:
         return Conditioned(CONDITIONED if given else TAIL, PivotLaw(own))
     parents = [x for x in statistic.variables if statistic.children(x)]
@@ -97,5 +93,5 @@ def _quadratic(statistic: Statistic) -> Quadratic | None:
 
 @lru_cache(maxsize=4)
 def _law_of_form(a: tuple[float, ...], b2: tuple[float, ...], counts: tuple[float, ...], offset: float) -> Law:
-    """The points of a sweep over a signal's strength share the null's law, and the search for its threshold."""
+    """The points of a sweep over a signal's strength share the null's law."""
     return Remembered(SumLaw([Quadratic(np.array(a), np.array(b2), np.array(counts), offset)]))

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from estcli.detection.laws.conditioning.statistic import Statistic, numbers_in
-from estcli.detection.laws.conditioning.totals import ALIKE, FAR, Diagonal, in_totals
+from estcli.detection.laws.conditioning.totals import ALIKE, FAR, MOST_TOTALS, Diagonal, in_totals
 from estcli.distributions.base import Gaussian
 from estcli.distributions.real import Normal
 from estcli.distributions.support import ONE
@@ -22,7 +22,9 @@ from estcli.graph.expr import Expr, constant, fresh_variable, reshape
 from estcli.graph.matrices import matmul
 from estcli.graph.program import Program
 from estcli.graph.structure import is_same, substitute
+from estcli.graph.sums import total
 from estcli.inference.gaussian.law import MOST_CORRELATED
+from estcli.inference.gaussian.least_squares import Span
 from estcli.inference.gaussian.recognize import coloured, whitened
 from estcli.inference.target import Variable
 
@@ -30,6 +32,8 @@ from estcli.inference.target import Variable
 def with_rotation(statistic: Statistic, y: Variable) -> Statistic | None:
     for group in _groups(statistic, y) if y.distribution.gaussian() else ():
         found, size = _in_white(statistic, group), sum(x.symbol.size for x in group)
+        if found and (projected := _projected(*found)):
+            return projected
         # Lists that are paired entry by entry, as two receivers' samples are, need only one small rotation.
         is_paired = len(group) > 1 and all(x.shape == y.shape for x in group)
         for count in (len(group), size) if is_paired else (size,):
@@ -67,6 +71,24 @@ def _in_white(statistic: Statistic, group: Sequence[Variable]) -> tuple[Statisti
         start += x.symbol.size
     variable = Variable(white, Normal(mean=concatenate(means), sd=sd))
     return (statistic.with_symbols(values, [variable]), variable) if names.isdisjoint(sd.names) else None
+
+
+def _projected(statistic: Statistic, white: Variable) -> Statistic | None:
+    """If the list is used only through fewer linear forms than it has entries, its part in their span stands for it."""
+    nodes, law = numbers_in(statistic.uses([white.name]), [white.name], 1), white.distribution.gaussian()
+    if not nodes or law is None or law.sd is None or len(nodes) > MOST_TOTALS or len(nodes) >= white.symbol.size:
+        return None
+    origin = {white.name: np.zeros(white.shape)}
+    slopes = np.array(Program(*(gradient(node, [white.symbol])[0] for node in nodes))(origin))
+    basis = Span(slopes).basis
+    if not len(basis):
+        return None
+    mean = matmul(constant(basis), broadcast(law.mean, white.shape))
+    short = Variable(fresh_variable((len(basis),)), Normal(mean=mean, sd=law.sd))
+    rows = zip(nodes, Program(*nodes)(origin), _cleaned(slopes @ basis.T), strict=True)
+    return statistic.with_nodes(
+        {node: float(np.ravel(offset)[0]) + total(row * short.symbol) for node, offset, row in rows}, [short]
+    )
 
 
 def _rotated(statistic: Statistic, white: Variable, count: int) -> Statistic | None:

@@ -9,19 +9,27 @@ from functools import cache
 from estcli.detection.laws.base import Chance, Detector, Law, Split
 from estcli.detection.laws.conditioning.pivot import MOST_COMPLEMENTED, pivoted
 from estcli.detection.laws.conditioning.reduction import reduced
-from estcli.detection.laws.conditioning.statistic import Solve, Statistic, numbers_in, parameters_of, with_nodes
+from estcli.detection.laws.conditioning.statistic import (
+    CONDITIONED,
+    Solve,
+    Statistic,
+    numbers_in,
+    parameters_of,
+    with_nodes,
+)
 from estcli.detection.laws.transformed import core_of
 from estcli.errors import NotConverged
 from estcli.graph.expr import Expr, reshape
 from estcli.graph.structure import is_same, replaced, substitute
 from estcli.inference.expect.probabilities import CostlyAverage
 from estcli.inference.target import Variable, ancestors_first
-from estcli.method import Method, joined
+from estcli.method import Method
 from estcli.model.model import Model
 
 TOLERANCE = 2e-7  # of the polynomials through the nodes
+MOST_NODES = 600  # each a test of its own
 WORST = 1e-3  # a relative error past which sampling does as well
-MIXTURE = Method("averaged over what it is conditioned on", "Given one number, the test has an exact method.")
+MIXTURE = "Given one number, the test has an exact method, and its rates are averaged over that number."
 
 
 def mixture_detector(
@@ -42,14 +50,21 @@ def mixture_detector(
 
     @cache
     def given(value: float) -> Detector | None:
+        if given.cache_info().currsize == MOST_NODES:
+            raise NotConverged("The conditional error rates vary too roughly to be averaged.")
         fixed = [_with_variables(model, ys).given({x.name: value}) for model, ys in zip(models, rest, strict=True)]
         return solve(fixed, None if formula is None else substitute(formula, {x.name: value}))
 
     typical = given(average.typical)
     if typical is None:
         return None
+    # Each atom that crosses the threshold as the number moves is a jump in what is averaged.
+    may_move = average.listed is None and (formula is None or x.name in formula.names)
+    is_few = sum(y.symbol.size for y in rest[0]) == 1 and not rest[0][0].distribution.support.is_discrete
+    if may_move and not is_few and typical.null.atom_near(typical.null.centre, -math.inf, math.inf) is not None:
+        return None
     laws = [_MixtureLaw(average, given, h, law) for h, law in enumerate(typical.laws[: len(models)])]
-    return Detector(joined(", ", [typical.method, MIXTURE]), laws)
+    return Detector(Method(CONDITIONED, MIXTURE, *typical.method.reasons), laws)
 
 
 def _with_variables(model: Model, variables: Sequence[Variable]) -> Model:

@@ -61,16 +61,13 @@ def pivoted(statistic: Statistic) -> Statistic | None:
 def _can_serve(statistic: Statistic, x: Variable, slope: Expr) -> bool:
     """A continuous pivot must leave the statistic no atom, and a count must keep its atoms in fixed places."""
     support = x.distribution.support
+    if has_integral(x.distribution.log_cdf(fresh_variable())) and len(statistic.variables) > 1:
+        return False
     if support.is_discrete:
         is_fixed = not any(place.names for place in support.placing)
         return statistic.formula.names == {x.name} and support.step is not None and is_fixed
     counts = {y.name for y in statistic.variables if y.distribution.support.is_discrete}
     return counts.isdisjoint(slope.names) and not breakpoints([slope], slope.names, JUMPS)
-
-
-def has_plain_tails(statistic: Statistic) -> bool:
-    """Whether those of a pivoted statistic are no integrals themselves."""
-    return not has_integral(statistic.variables[-1].distribution.log_cdf(fresh_variable()))
 
 
 class PivotLaw(Law):

@@ -25,9 +25,17 @@ def _steps(statistic: Statistic, x: Variable) -> Iterator[Statistic | None]:
     yield totals.without_parent(statistic, x)
     yield totals.with_totals(statistic, x)
     yield totals.with_pooled(statistic, x)
-    if x.shape or singular_nodes(statistic.uses([x.name]), [x.name], {Singularity.KINK}):
-        from estcli.detection.laws.conditioning import cochran, extremes
+    if x.shape:
+        from estcli.detection.laws.conditioning import cochran, ranks
 
-        yield extremes.with_rank(statistic, x, reduced) if x.shape else extremes.with_extreme(statistic, x)
-        yield cochran.with_rotation(statistic, x) if x.shape else None
-    yield totals.with_projection(statistic, x)
+        yield ranks.with_rank(statistic, x, reduced)
+        yield cochran.with_rotation(statistic, x)
+        yield totals.with_projection(statistic, x)
+    elif statistic.children(x):
+        from estcli.detection.laws.conditioning.invariance import without_scale
+
+        yield without_scale(statistic, x)
+    if not x.shape and singular_nodes(statistic.uses([x.name]), [x.name], {Singularity.KINK}):
+        from estcli.detection.laws.conditioning.extremes import with_extreme
+
+        yield with_extreme(statistic, x)

@@ -6,12 +6,22 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from estcli.detection.laws.base import Detector
 from estcli.distributions.base import Distribution
-from estcli.graph.expr import Expr, fresh_variable, reshape, walk
-from estcli.graph.structure import degrees, replaced
+from estcli.distributions.shifts import shifted
+from estcli.graph.analysis.affine import linear_combination
+from estcli.graph.expr import Expr, constant, fresh_variable, reshape, walk
+from estcli.graph.structure import degree, degrees, is_same, replaced
 from estcli.inference.target import Variable, ancestors_first, without_atoms
+from estcli.method import Method
 from estcli.model.model import Model
+
+CONDITIONED = Method(
+    "exact by conditioning",
+    "Given at most three numbers, each error rate is a tail of a known law, and that is averaged over them.",
+)
 
 Solve = Callable[[Sequence[Model], Expr | None], Detector | None]  # for log L, or for the statistic given
 
@@ -64,6 +74,31 @@ def scalar_with(law: Distribution) -> Variable:
 def parameters_of(law: Distribution) -> Iterator[Expr]:
     for x in law.ingredients():
         yield from parameters_of(x) if isinstance(x, Distribution) else [x]
+
+
+def affine_law(x: Expr, variables: Iterable[Variable]) -> Distribution | None:
+    """That of a formula that is affine in one scalar variable, and uses nothing else."""
+    scalars = {y.name: y for y in variables if not y.shape}
+    if len(x.names) != 1 or not x.names <= scalars.keys() or degree(x, x.names) != 1:
+        return None
+    law, (offset, parts) = scalars[min(x.names)].distribution, linear_combination(x)
+    slope = float(sum(weights.sum() for weights in parts.values()))
+    return shifted(law, constant(offset), constant(slope)) if slope else None
+
+
+def is_same_law(first: object, second: object) -> bool:
+    """Whether two laws, or two things that they hold, are written alike."""
+    if first is second or type(first) is not type(second):
+        return first is second
+    if isinstance(first, Distribution):
+        return is_same_law(vars(first), vars(second))
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(is_same_law(first[key], second[key]) for key in first)
+    if isinstance(first, tuple) and isinstance(second, tuple):
+        return len(first) == len(second) and all(map(is_same_law, first, second))
+    if isinstance(first, Expr) and isinstance(second, Expr):
+        return is_same(first, second)
+    return bool(np.all(first == second))
 
 
 def numbers_in(roots: list[Expr], names: Collection[str], most_degree: float) -> list[Expr] | None:

@@ -8,11 +8,13 @@ itself. Energies in the same noise add their degrees of freedom and their signal
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from estcli.detection.laws.conditioning.statistic import Statistic, numbers_in, scalar_with
+from estcli.detection.laws.conditioning.statistic import Statistic, is_same_law, numbers_in, scalar_with
 from estcli.distributions.amplitudes import NoncentralChiSquared
 from estcli.distributions.base import Distribution, Energy, Gaussian
 from estcli.distributions.positive import Gamma
@@ -23,7 +25,7 @@ from estcli.graph.analysis.entrywise import only_pads
 from estcli.graph.arithmetic import absolute, sqrt, square
 from estcli.graph.arrays import broadcast, flatten, stack
 from estcli.graph.derivatives import gradient
-from estcli.graph.expr import Expr, constant, fresh_variable, reshape, walk
+from estcli.graph.expr import Expr, Shape, constant, fresh_variable, reshape, walk
 from estcli.graph.program import Program
 from estcli.graph.rewrite.identities import squared
 from estcli.graph.structure import degree, entry, is_same, pick, replaced, substitute
@@ -68,7 +70,10 @@ def law_of(form: Energy) -> Distribution:
 def diagonal(nodes: Sequence[Expr], y: Expr) -> Diagonal | None:
     """None if some polynomial has a product of two entries, which then shows in its curvature along a random line."""
     line = 1 + np.cos(np.arange(y.size) ** 2.0) / 2
-    slopes = Program(*(flatten(gradient(node, [y])[0]) for node in nodes), over=[y])
+    gradients = [flatten(gradient(node, [y])[0]) for node in nodes]
+    if any(x.names - {y.name} for x in gradients):
+        return None
+    slopes = Program(*gradients, over=[y])
     probes = FAR * np.array([np.zeros(y.size), np.ones(y.size), line]).reshape(3, *y.shape)
     b, along_ones, along_line = np.stack(slopes({y.name: probes}), 1)
     a = (along_ones - b) / (2 * FAR)
@@ -80,13 +85,42 @@ def diagonal(nodes: Sequence[Expr], y: Expr) -> Diagonal | None:
 def with_totals(statistic: Statistic, y: Variable) -> Statistic | None:
     """If y is used only through sums of its entries, or of their squares."""
     law = y.distribution
-    if law.event_shape or not (y.shape or law.gaussian() or law.energy_of_square()):
+    if law.event_shape or law.is_sequence or not (y.shape or law.gaussian() or law.energy_of_square()):
         return None
+    if statistic.children(y):
+        return _with_totals(statistic, y)
+    found = _alone_with_totals(_Alone(y, statistic.formula))
+    return found and Statistic.of([*statistic.variables, *found.variables], found.formula)
+
+
+@dataclass(frozen=True, eq=False)
+class _Alone:
+    """A formula and one of its variables, compared by how they are written."""
+
+    y: Variable
+    formula: Expr
+
+    def __hash__(self) -> int:
+        return hash((self.y.name, self.y.shape))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Alone) and is_same_law(
+            *((x.formula, x.y.symbol, x.y.distribution) for x in (self, other))
+        )
+
+
+@lru_cache(maxsize=8)
+def _alone_with_totals(alone: _Alone) -> Statistic | None:
+    """A sweep over the law of a target changes nothing in that of the data given the target."""
+    return _with_totals(Statistic((alone.y,), alone.formula), alone.y)
+
+
+def _with_totals(statistic: Statistic, y: Variable) -> Statistic | None:
     for most_degree in (2, 1):
         nodes = numbers_in(statistic.uses([y.name]), [y.name], most_degree)
         found = nodes and diagonal(nodes, y.symbol)
-        if found and (y.shape or found.a.any()):
-            return in_totals(statistic, y, found)
+        if simpler := found and (y.shape or found.a.any()) and in_totals(statistic, y, found):
+            return simpler
     return None
 
 
@@ -136,7 +170,12 @@ def _sums(y: Variable, weights: np.ndarray) -> list[_Term] | None:
             along = (sizes * rows).reshape(y.shape)
             law = _projected(normal, total(normal.mean * along), constant(along))
         else:
-            law = y.distribution.of_total(_total_over(rows, y))
+            is_alone = rows.sum() == 1
+            law = (
+                y.distribution.of_entry(y.shape, int(rows.argmax()))
+                if is_alone
+                else y.distribution.of_total(_total_over(rows, y))
+            )
         if law is None:
             return None
         terms.append(_Term(scalar_with(law), weights[:, rows.argmax()] / sizes[rows.argmax()]))
@@ -149,17 +188,31 @@ def _energies(y: Variable, form: Energy, weights: np.ndarray) -> list[_Term] | N
     if noise.is_constant and noise.size > 1:
         weights = weights * np.broadcast_to(noise.value, y.shape).ravel()
         noise, signal = ONE, signal if signal.equals(0) else signal / noise
-    lists = [node for node in walk([noise]) if node.size > 1]
-    if not all(node.is_constant or (node.op and (node.op.partials or only_pads(node))) for node in lists):
+    levels = levels_of([noise], y.shape)
+    if levels is None:
         return None
-    levels = [np.broadcast_to(node.value, y.shape).ravel() for node in lists if node.is_constant]
     terms = []
     for rows in _groups(weights, *levels) or []:
         add, first = _total_over(rows, y), int(rows.argmax())
-        level = entry(broadcast(noise, y.shape), first) if lists else reshape(noise, ())
+        level = entry(broadcast(noise, y.shape), first) if noise.size > 1 else reshape(noise, ())
         law = law_of(Energy(add(df), level, ZERO if signal.equals(0) else add(signal)))
         terms.append(_Term(scalar_with(law), weights[:, first]))
     return terms or None
+
+
+def levels_of(parameters: Sequence[Expr], shape: Shape) -> list[np.ndarray] | None:
+    """The flat lists of numbers by which alone these differ from entry to entry. None if they differ in other ways."""
+    reached, levels = {x for x in parameters if x.size > 1}, []
+    for node in reversed(walk(list(reached))):
+        if node not in reached:
+            continue
+        if node.is_constant:
+            levels.append(np.broadcast_to(node.value, shape).ravel())
+        elif node.op and (node.op.partials or only_pads(node)):
+            reached.update(arg for arg in node.args if arg.size > 1)
+        else:
+            return None
+    return levels
 
 
 def _total_over(rows: np.ndarray, y: Variable) -> Callable[[Expr], Expr]:
