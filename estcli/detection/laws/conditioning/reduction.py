@@ -35,7 +35,16 @@ def _steps(statistic: Statistic, x: Variable) -> Iterator[Statistic | None]:
         from estcli.detection.laws.conditioning.invariance import without_scale
 
         yield without_scale(statistic, x)
+    if not x.shape and x.distribution.gaussian() and _normal_count(statistic) > 1:
+        from estcli.detection.laws.conditioning.cochran import with_rotation
+
+        rotated = with_rotation(statistic, x)
+        yield rotated if rotated and _normal_count(rotated) < _normal_count(statistic) else None
     if not x.shape and singular_nodes(statistic.uses([x.name]), [x.name], {Singularity.KINK}):
         from estcli.detection.laws.conditioning.extremes import with_extreme
 
         yield with_extreme(statistic, x)
+
+
+def _normal_count(statistic: Statistic) -> int:
+    return sum(x.symbol.size for x in statistic.variables if x.distribution.gaussian())
