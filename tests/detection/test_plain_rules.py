@@ -99,6 +99,15 @@ SAMPLED = between("normal(0, 1)", "normal(1, sd=1)", "{statistic: log(median(exp
 SAMPLED_THRESHOLD = 1 + stats.norm.ppf(stats.beta.isf(0.1, 2, 2))
 
 
+def apart(alternative, test):
+    """Two readings of one mean under two names, for which no sufficient statistic is sought."""
+    return f"""
+        likelihood: {{y: "normal(a, sd=1)", z: "normal(a, sd=1)"}}
+        hypotheses: {{h0: {{given: {{a: 0}}}}, h1: {{given: {{a: "{alternative}"}}}}}}
+        test: {test}
+    """
+
+
 def test_a_decision_within_the_thresholds_error_is_borderline(run):
     for offset, is_borderline in ((0, True), (0.05, None)):
         result = run("lrt", SAMPLED + f"observation: {{y: [-3, {SAMPLED_THRESHOLD - 1 + offset}, 3]}}")
@@ -109,11 +118,11 @@ def test_a_decision_within_the_thresholds_error_is_borderline(run):
     ("spec", "field", "exact"),
     [
         (SAMPLED, "threshold", SAMPLED_THRESHOLD),
-        (free("normal(a, sd=1)", 0, "flat(0, inf)", 2, "{alpha: 0.01}"), "log_threshold", Z**2 / 2),
+        (apart("flat(0, inf)", "{alpha: 0.01}"), "log_threshold", Z**2 / 2),
         (
-            free("normal(a, sd=1)", 0, "normal(0, sd=1)", 3, "{threshold: 1}"),
+            apart("normal(0, sd=1)", "{threshold: 1}"),
             "type_i",
-            stats.chi2.sf(np.log(4) * 4 / 3, 1),
+            stats.chi2.sf(np.log(3) * 3 / 2, 1),
         ),
     ],
     ids=["statistic", "generalised", "Bayes factor"],

@@ -55,7 +55,7 @@ BY_WILKS = Method(
     "calibrated by Wilks's chi-squared approximation",
     "The data can't be drawn again at a fair cost, so the large-sample chi-squared law stands in.",
 )
-WILKS = "Wilks's threshold assumes many observations."
+WILKS = "Wilks's threshold assumes many observations, and many groups if there are random effects."
 NOT_BY_WILKS = (
     "The test has no threshold: its data can't be drawn again at a fair cost, and Wilks's approximation doesn't hold,"
     " since the null is no single inner point of the alternative. Give a `threshold`."
@@ -116,7 +116,7 @@ def _between_two(
 
     def needs_simulation() -> bool:
         larger = scores[1].model
-        return rule.needs_laws and (wilks.has_few_groups(larger) or wilks.is_doubtful(limiting_law(), larger))
+        return wilks.has_few_groups(larger) or (rule.needs_laws and wilks.is_doubtful(limiting_law(), larger))
 
     def stand_in() -> Detector | None:
         if statistic is not None or not scores[0].is_maximised:

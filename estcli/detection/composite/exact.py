@@ -26,7 +26,7 @@ from estcli.model.model import Model
 from estcli.univariate.interpolant import Domain
 
 ACCURACY, LISTED_ACCURACY = 1e-10, 1e-8  # of a score
-DEPTHS = (800.0, 120.0, 45.0)
+DEPTHS, DEPTHS_IF_NESTED = (800.0, 120.0, 45.0), (60.0, 45.0)  # the second where each step of a fit is an integral
 WORK_TO_FOLLOW = 6e8  # a ratio that takes more is lost in rounding somewhere, as where a fit runs off to infinity
 PILOT = 400
 MOST_FITS, MOST_INTEGRALS = 40_000, 24_000
@@ -50,7 +50,8 @@ def scored_number_detector(
         return [first, *([x.each(data)[0] for x in densities] if scores[0].is_maximised else logs)]
 
     with budget(WORK_FOR_ALL if domain.is_discrete else WORK_TO_FOLLOW):
-        return one_number_detector(y.name, domain, curves, DEPTHS, statistic is None, ACCURACY)
+        depths = DEPTHS_IF_NESTED if any(score.is_maximised and score.model.latent for score in scores) else DEPTHS
+        return one_number_detector(y.name, domain, curves, depths, statistic is None, ACCURACY)
 
 
 def is_few(scores: Sequence[Score]) -> bool:

@@ -29,6 +29,7 @@ from estcli.graph.budget import spend
 from estcli.graph.expr import constant, variable
 from estcli.graph.matrices import matmul
 from estcli.graph.structure import degree, substitute
+from estcli.inference.gaussian.law import covariance_of
 from estcli.inference.gaussian.least_squares import Span
 from estcli.inference.gaussian.recognize import affine_form
 from estcli.inference.optimize import Point
@@ -80,7 +81,7 @@ def canonical_scorer(scores: Sequence[Score], sources: Sequence[Model]) -> Score
     d, basis = np.where(d > SAME_SPAN * d.max(), d, 0), axes.T @ reached.basis
     spare = len(unit) - flat.rank - len(d)
 
-    canonical = []
+    canonical: list[_Canonical] = []
     for design in designs:
         effects = contrasts(design.random) @ basis.T
         ratio, scale = np.square(effects).sum() / d.sum(), np.mean(design.variances / base.variances)
@@ -119,7 +120,7 @@ def _design(model: Model) -> _Design | None:
     ):
         return None
     mean = concatenate([broadcast(law.mean, y.shape) for law, y in zip(laws, model.observed, strict=True)])
-    noise = concatenate([broadcast(square(law.sd), y.shape) for law, y in zip(laws, model.observed, strict=True)])
+    noise = concatenate([broadcast(covariance_of(law), y.shape) for law, y in zip(laws, model.observed, strict=True)])
     flat, random, spreads = [x for x in model.latent if isinstance(x.distribution, Flat)], [], [constant([])]
     for x in (x for x in ancestors_first(model.latent)[::-1] if x not in flat):
         law = x.distribution.gaussian()

@@ -9,6 +9,7 @@ import numpy as np
 
 from estcli.detection.composite.scores import ROUGH, Data, Score
 from estcli.detection.composite.tallies import Tally, tallied
+from estcli.detection.composite.wilks import has_few_groups
 from estcli.detection.laws.base import Examples
 from estcli.detection.laws.draws import distinct_rows
 from estcli.detection.laws.sampled import drawable, size_of
@@ -27,6 +28,8 @@ COSTLY = 1.2e6  # and on each of a small sample, for which that law is poor
 SMALL, MOST_NUMBERS = 100, 1000  # in one data set
 FEWEST_DRAWS = 200  # of which ten are past a threshold at 5%, so that it can be located
 COSTLY_IF_NEEDED = 2 * WORK_FOR_ALL / FEWEST_DRAWS  # on each data set, where the test has no threshold without them
+# With few groups the large-sample law is far out, and every fit takes integrals: the pilot may cost some seconds.
+FEWEST_IF_GROUPED, COSTLY_IF_GROUPED = 400, 6e8
 PILOT_DRAWS, PILOT_IF_NEEDED = 160, 32  # enough to learn what scoring costs
 BATCH_NUMBERS = 4_000_000
 
@@ -53,11 +56,16 @@ class Scorer:
         self.largest_batch = BATCH_NUMBERS // self.layout.size
         self.rng = np.random.default_rng(scores[0].options.seed)
         self.is_needed, self.work_each = is_needed, 0.0  # on the last data sets
+        self.fewest_draws = FEWEST_DRAWS
         self.last_examples: Examples | None = None
         self._most_work = COSTLY if self.layout.size <= SMALL else CHEAP
 
     def measure(self, draw: Callable[[int], object]) -> None:
         """Learn the cost of a data set from a pilot, which `draw` makes and scores."""
+        if self.null and has_few_groups(self.scores[1].model):
+            self._most_work, self.fewest_draws = COSTLY_IF_GROUPED, FEWEST_IF_GROUPED
+            draw(PILOT_IF_NEEDED)
+            return
         try:
             draw(PILOT_DRAWS)
         except Exhausted:

@@ -26,6 +26,7 @@ from estcli.options import Options
 Data = Mapping[str, np.ndarray]  # each observed variable, with an axis over data sets in front
 
 ROUGH = 1e-3  # the error of a log score that no sampled rate would show
+FINE = 1e-6  # a tolerance that asks more of a score than its default
 SUPREMUM_ERROR = 1e-6  # of a log likelihood whose maximiser is not a single point
 
 
@@ -81,7 +82,9 @@ class Score:
         if self._is_fitted:
             found = maximize_each(self._of_new_data, data)
             return found.log_value, found.point
-        return normalize_each(self._of_new_data, data, (), self.options).log_total, {}
+        # A loose `--tolerance` is for the rates that are sampled. Exact ones still need every digit of the scores.
+        options = replace(self.options, tolerance=None) if (self.options.tolerance or 0) > FINE else self.options
+        return normalize_each(self._of_new_data, data, (), options).log_total, {}
 
     def roughly_each(self, data: Data) -> tuple[np.ndarray, Point]:
         """As `each`, to the few digits that a simulation of continuous data needs."""

@@ -71,7 +71,7 @@ class _Marginals:
 
 def _limits(scorer: Scorer) -> Limits:
     """Once the scorer has measured its cost."""
-    first = min(FIRST_DRAWS, scorer.affordable_draws)
+    first = min(FIRST_DRAWS, max(scorer.affordable_draws, scorer.fewest_draws))
     return Limits(first, MOST_DRAWS, MOST_IF_RARE, scorer.largest_batch, WORK_FOR_DRAWS)
 
 

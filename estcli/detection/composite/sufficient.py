@@ -61,6 +61,8 @@ def sufficient_detector(problem: Problem, scores: Sequence[Score], sources: Sequ
     y, *others = models[0].observed
     if others or has_counts(models[0]) or not 1 < y.symbol.size <= MOST_NUMBERS / (2 * PROBES) or not is_few(scores):
         return None
+    if not all(x.distribution.is_proper for model in models for x in model.latent):
+        return None
     rng, ratios = np.random.default_rng(0), None
     data = {y.name: np.concatenate([source.simulate(rng, PROBES)[y.name] for source in sources])}
     if models[0].observation:
@@ -149,8 +151,8 @@ def _in_plain_units(detector: Detector, candidate: Candidate, model: Model) -> D
         region = candidate.text and detector.region and detector.region(threshold.t, threshold.share)
         if not region or candidate.text is None:
             return None
-        program, name = Program(candidate.formula), model.observed[0].name
-        observed = model.observation and float(program({name: model.observation[name].values})[0])
-        return region_rule(model, candidate.text, region, observed if model.observation else None, candidate.weights)
+        seen = {name: x.values for name, x in (model.observation or {}).items()}
+        observed = float(evaluate(candidate.formula, seen)) if seen else None
+        return region_rule(model, candidate.text, region, observed, candidate.weights)
 
     return detector._replace(method=SUFFICIENT, region=None, plain_rule=plain_rule)

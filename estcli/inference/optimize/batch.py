@@ -64,6 +64,8 @@ class Batch:
         self._example = table[0]
         size = int(np.clip(PILOT_WORK / self.ascent.hessian_cost / self._copies, 16, 128))
         size = (128 if self._grids else size) // (4 if len(self._known) else 1)  # rival frequencies win only seldom
+        if len(self._known) and not self._grids:
+            size = min(size, max(2, len(table) // 64))  # the widest search costs as much as dozens of climbs
         ends = self._piloted(table[:size], len(table) > size)
         if len(table) > size:
             ends = ends.joined(self._checked(table[size:], self._efforts[0]))

@@ -2,6 +2,6 @@
 
 A `statistic` is first put through `reduction`, which replaces variables by fewer with the same joint effect: `totals`,
 `extremes`, `ranks`, and the rotations of `cochran`. `invariance` drops those that don't matter. What is left is a
-quadratic form, or has a `pivot`, or is a `mixture` of problems that have exact methods of their own, and `choice`
-picks among those. `ancillary` writes log L as such a statistic.
+quadratic form, or has a `pivot`, or is a `mixture` of problems that have exact methods of their own, as is a
+value over a `reference` level, and `choice` picks among those. `ancillary` writes log L as such a statistic.
 """

@@ -40,6 +40,7 @@ def conditioned(statistic: Statistic, solve: Solve) -> Conditioned | None:
 
     from estcli.detection.laws.conditioning.mixture import mixture_detector
     from estcli.detection.laws.conditioning.pivot import PivotLaw, pivoted
+    from estcli.detection.laws.conditioning.reference import law_against_extreme
     from estcli.detection.laws.transformed import core_of, function_detector
 
     core = core_of(statistic.formula)
@@ -55,6 +56,8 @@ def conditioned(statistic: Statistic, solve: Solve) -> Conditioned | None:
     found = None if parents else solve([model, model], statistic.formula)
     if found is None and own and given <= MOST_GIVEN:
         return Conditioned(CONDITIONED, PivotLaw(own))
+    if found is None and not parents and (law := law_against_extreme(statistic, solve)):
+        return Conditioned(CONDITIONED, law)
     if parents:
         found = mixture_detector([model], statistic.formula, parents, lambda one, x: solve([*one, *one], x))
     return found and Conditioned(found.method, found.null)

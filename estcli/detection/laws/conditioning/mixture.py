@@ -63,7 +63,7 @@ def mixture_detector(
     is_few = sum(y.symbol.size for y in rest[0]) == 1 and not rest[0][0].distribution.support.is_discrete
     if may_move and not is_few and typical.null.atom_near(typical.null.centre, -math.inf, math.inf) is not None:
         return None
-    laws = [_MixtureLaw(average, given, h, law) for h, law in enumerate(typical.laws[: len(models)])]
+    laws = [MixtureLaw(average, given, h, law) for h, law in enumerate(typical.laws[: len(models)])]
     return Detector(Method(CONDITIONED, MIXTURE, *typical.method.reasons), laws)
 
 
@@ -86,7 +86,7 @@ def _one_number(roots: list[Expr], hidden: Sequence[Variable]) -> tuple[Sequence
     return own and (own.variables, {core: reshape(own.formula, core.shape) for core in cores})
 
 
-class _MixtureLaw(Law):
+class MixtureLaw(Law):
     def __init__(
         self, average: CostlyAverage, given: Callable[[float], Detector | None], hypothesis: int, typical: Law
     ) -> None:

@@ -1,0 +1,98 @@
+"""Generalised tests and Bayes factors with latent variables, and with priors of both kinds."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+POSITIVE = '"flat(0, inf)"'
+COUNT = """
+    prior: {s: "flat(0, inf)", b: "gamma(shape=16, rate=5)"}
+    likelihood: {y: poisson(b*(1 + s))}
+    hypotheses: {background: {given: {s: 0}}, signal: {}}
+"""
+GROUPS, EACH = 5, 4
+Y = np.array(
+    [
+        [9.1, 10.4, 9.8, 8.7],
+        [11.2, 10.1, 12, 11.4],
+        [10.3, 9.2, 10.9, 10],
+        [12.9, 11.8, 12.2, 13.6],
+        [12, 12.8, 11.1, 12.4],
+    ]
+)
+
+
+def test_a_proper_prior_is_integrated_out_beside_a_flat_one(run):
+    result = run("lrt", COUNT + "    observation: {y: 12}")
+    assert result["p_value"] == pytest.approx(stats.nbinom.sf(11, 16, 5 / 6))
+    assert result["fits"] == {"background": {}, "signal": {"s": pytest.approx(12 / 3.2 - 1)}}
+def test_its_power
+
+
+def test_its_power_is_averaged_over_that_prior(run):
+    result = run("lrt", COUNT + "    test: {at: {s: 2}, alpha: 0.01}")
+    assert result["power"] == pytest.approx(stats.nbinom.sf(stats.nbinom.isf(0.01, 16, 5 / 6), 16, 5 / 8))
+
+
+def test_independent_rates_are_integrated_apart_over_every_outcome(run):
+    result = run(
+        "lrt",
+        """
+        prior: {a: exponential(1), b: exponential(1)}
+        likelihood: {first: poisson(a), second: poisson(b)}
+        hypotheses: {same: {given: {b: a}}, differ: {}}
+        """,
+    )
+    i, j = np.indices((150, 150))
+    same, differ = stats.binom.pmf(i, i + j, 0.5) * (2 / 3) ** (i + j) / 3, 0.5 ** (i + j + 2)
+    assert result["type_i"] == pytest.approx(same[differ > same].sum(), rel=1e-7)
+
+
+def mixed(prior, latent, given, y=Y, test="{}"):
+    return f"""
+        let: {{g: {np.repeat(range(GROUPS), EACH).tolist()}, x: g > 2}}
+        prior: {{tau: {POSITIVE}, s: {POSITIVE}, {prior}}}
+        latent: {{u: {{dist: "normal(0, sd=tau)", per: g}}, {latent}}}
+        likelihood: {{y: "normal(mu + d*x + u[g], sd=s)"}}
+        observation: {{y: {y.ravel().tolist()}}}
+        hypotheses: {{h0: {{given: {{{given}}}}}, h1: {{}}}}
+        test: {test}
+    """
+
+
+def assert_within_error(result, name, value, share):
+    assert result[name] == pytest.approx(value, abs=1.3 * result["error"][name])
+    assert result["error"][name] < share * value
+
+
+@pytest.mark.parametrize(
+    ("prior", "latent"), [("mu: flat, d: flat", ""), ("", "mu: flat, d: flat")], ids=["ML", "REML"]
+)
+def test_a_variance_at_zero_has_the_p_value_of_the_f_test(run, prior, latent):
+    """In a balanced design either ratio rises with F, once it is above 1."""
+    means = Y.mean(1)
+    between = EACH * (3 * means[:3].var() + 2 * means[3:].var()) / (GROUPS - 2)
+    result = run("lrt", mixed(prior, latent, "tau: 0"), "--tolerance", 0.03)
+    assert_within_error(result, "p_value", stats.f.sf(between / Y.var(1, ddof=1).mean(), 3, 15), 0.15)
+
+
+def test_few_clusters_have_the_p_value_and_power_of_the_t_test_on_their_means(run):
+    """That is so where the clusters differ so much that no fit of their variance is 0."""
+    y, at = Y + 40 * np.array([[1], [-1], [0], [2], [4]]), "{at: {mu: 0, d: 300, tau: 100, s: 1}}"
+    result = run("lrt", mixed("mu: flat, d: flat", "", "d: 0", y, at), "--tolerance", 0.03)
+    assert_within_error(result, "p_value", stats.ttest_ind(y.mean(1)[:3], y.mean(1)[3:]).pvalue, 0.15)
+    assert result["p_value_wilks"] < result["p_value"] / 3
+    assert_within_error(result, "power", stats.ncf.sf(stats.f.isf(0.05, 1, 3), 1, 3, 9 * 6 / 5), 0.2)
+
+
+def test_a_tolerance_tightens_a_calibration(run):
+    loose, tight = (run("lrt", mixed("mu: flat, d: flat", "", "d: 0"), "--tolerance", t) for t in (0.08, 0.02))
+    assert tight["error"]["p_value"] < loose["error"]["p_value"] / 2
+
+
+def test_restricted_likelihoods_with_other_fixed_effects_are_not_compared(run):
+    result = run("lrt", mixed("", "mu: flat, d: flat", "d: 0"))
+    assert (
+        result["status"] == "invalid"
+        and "`d` is a flat latent variable under some hypotheses only" in result["message"]
+    )
