@@ -23,14 +23,11 @@ Y = np.array(
 
 
 def test_a_proper_prior_is_integrated_out_beside_a_flat_one(run):
-    result = run("lrt", COUNT + "    observation: {y: 12}")
+    result = run("lrt", COUNT + "    observation: {y: 12}\n    test: {at: {s: 2}, alpha: 0.01}")
     assert result["p_value"] == pytest.approx(stats.nbinom.sf(11, 16, 5 / 6))
     assert result["fits"] == {"background": {}, "signal": {"s": pytest.approx(12 / 3.2 - 1)}}
-def test_its_power
-
-
-def test_its_power_is_averaged_over_that_prior(run):
-    result = run("lrt", COUNT + "    test: {at: {s: 2}, alpha: 0.01}")
+    maximised = run("lrt", COUNT + "    observation: {y: 12}\n    test: {composite: maximize}")
+    assert maximised["p_value"] == pytest.approx(1)
     assert result["power"] == pytest.approx(stats.nbinom.sf(stats.nbinom.isf(0.01, 16, 5 / 6), 16, 5 / 8))
 
 

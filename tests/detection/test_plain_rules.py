@@ -75,7 +75,7 @@ def test_a_linear_model_is_judged_by_its_usual_statistic(run):
 
 
 def test_a_one_sided_generalised_test_is_traced_to_the_mean(run):
-    result = run("lrt", free("normal(a, sd=1)", 0, "flat(0, inf)", 4, "{alpha: 0.01}"))
+    result = run("lrt", free("normal(a, sd=1)", 0, "flat(0, 50)", 4, "{alpha: 0.01}"))
     assert_plain(result, "mean(y)", [[Z / 2, INF]], digits=1.5)
 
 
@@ -118,7 +118,7 @@ def test_a_decision_within_the_thresholds_error_is_borderline(run):
     ("spec", "field", "exact"),
     [
         (SAMPLED, "threshold", SAMPLED_THRESHOLD),
-        (apart("flat(0, inf)", "{alpha: 0.01}"), "log_threshold", Z**2 / 2),
+        (apart("flat(0, 50)", "{alpha: 0.01}"), "log_threshold", Z**2 / 2),
         (
             apart("normal(0, sd=1)", "{threshold: 1}"),
             "type_i",

@@ -28,7 +28,7 @@ from estcli.graph.arithmetic import square
 from estcli.graph.arrays import broadcast, flatten
 from estcli.graph.budget import budget
 from estcli.graph.expr import Expr, variable
-from estcli.graph.program import Program, evaluate
+from estcli.graph.program import evaluate
 from estcli.graph.sums import total
 from estcli.inference.gaussian.least_squares import Span
 from estcli.inference.target import Variable, ancestors_first
