@@ -66,8 +66,9 @@ def _from_integral(model: Model, maxima: Maxima, x: Variable) -> Estimate | None
     probabilities = (tables if x.shape else tables[0]) if values else None
     if x.labels:
         return Estimate(probabilities=probabilities)
-    sd, moved = np.sqrt(variance), evaluate(moments[0][0], {name: point[name] + maxima.error[name] for name in point})
-    error = np.nan_to_num(np.abs(moved - mean)) + marginal.error(point) * sd + 16 * EPSILON * (np.abs(mean) + sd)
+    sd, integral_error = np.sqrt(variance), marginal.error(point)  # while the rules at this point are still kept
+    moved = evaluate(moments[0][0], {name: point[name] + maxima.error[name] for name in point})
+    error = np.nan_to_num(np.abs(moved - mean)) + integral_error * sd + 16 * EPSILON * (np.abs(mean) + sd)
     return Estimate(value=mean, error=error, sd=sd, probabilities=probabilities)
 
 

@@ -68,6 +68,7 @@ FARTHEST = 1e70  # in sd: from a step in the likelihood to the end of a prior as
 SHARED = 1.5  # times its typical nodes: past this, a lattice grows only for the points that need it
 PRIOR_REACH, MOST_REACH = 7.0, 100.0  # in the prior's sd and in the mode's: how far other modes are looked for
 DEEPER = 8.0  # the floor of a rule that checks another, so that it shows what lies below the other's
+HOPELESS = 3.0  # a fall of the log likelihood, over the root of the number of groups
 KEY_BITS = 20
 
 MOST_STEPS = 60  # of Newton's method
@@ -201,6 +202,10 @@ def settled_rules(log_f: LogIntegrand, frame: Frame, design: Design, *, is_conca
     pending = [_Lattice(log_f, frame, _first_places(frame, design, is_concave), design)]
     while pending:
         lattice = pending.pop()
+        is_hopeless = lattice.is_hopeless
+        if is_hopeless.any():
+            yield lattice.only(is_hopeless).rule()[0]
+            lattice = lattice.only(~is_hopeless)
         is_open = lattice.is_open.any(1)
         if is_open.any() and lattice.can_grow:
             if not is_open.all() and len(lattice.places) > SHARED * design.typical_nodes:
@@ -261,6 +266,14 @@ class _Lattice:
     def _spacing(self) -> int:
         """A count with a short stride has a node only at every so many places."""
         return max(1, int(1 / (self.frame.root.min() * self.step))) if self.frame.is_whole else 1
+
+    @property
+    def is_hopeless(self) -> np.ndarray:
+        """In a search, whether a point lies so far below the best one that it needs no better rule."""
+        if not self.design.is_rough or len(self.points) == 1:
+            return np.zeros(len(self.points), bool)
+        heights = (self.logs.max(0) + self.frame.log_cell(1)).sum(1)
+        return np.asarray(heights < heights.max() - HOPELESS * np.sqrt(self.logs.shape[2]))
 
     @property
     def can_grow(self) -> bool:

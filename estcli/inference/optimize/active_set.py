@@ -125,7 +125,7 @@ class ActiveSet:
     def _scatter(self, end: Climb, given: np.ndarray, is_free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Rounding, measured: how the value, and the end of a Newton step, vary among points very near each maximum."""
         x, given, across = end.x[:, None], given[:, None], end.root.swapaxes(1, 2)
-        rng, count = np.random.default_rng(0), 8 if self.f.width < MANY_ROWS else 3
+        rng, count = np.random.default_rng(0), 8 if self.f.cost < MANY_ROWS else 3
         near = x + 1e-8 * rng.standard_normal((count, across.shape[1])) @ across
         near += EPSILON * x * is_free * rng.integers(-1, 2, near.shape[1:])
         steps = np.where(is_free, self.f.gradient(near, given), 0) @ end.root @ across
@@ -134,7 +134,7 @@ class ActiveSet:
     def _is_quadratic(self, end: Climb, given: np.ndarray, scatter: np.ndarray) -> np.ndarray:
         """Whether the value falls as predicted along the least determined profiles. On a ridge it doesn't."""
         root, spread, value, scatter = end.root, end.spread, end.value[:, None], scatter[:, None]
-        count = min(MOST_PROBED if self.f.width < MANY_ROWS else 2, root.shape[2])
+        count = min(MOST_PROBED if self.f.cost < MANY_ROWS else 2, root.shape[2])
         weakest = np.arange(len(root))[:, None], np.argsort(-spread / self.scale)[:, :count]
         fall = np.minimum(300 * (scatter + EPSILON * (np.abs(value) + 30)), np.maximum(0.5, 2 * scatter))
         steps = np.sqrt(2 * fall[..., None]) * (root[weakest] @ root.swapaxes(1, 2)) / spread[weakest][..., None]
