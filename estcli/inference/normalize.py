@@ -33,8 +33,8 @@ FEWEST_COMBINATIONS = 300  # of a list of labels: with fewer, they may as well b
 MOST_PREDICTED_WORK = 2e4  # for a prediction's moments and cdf at one point, past which it is an unknown like any other
 TYPICAL_POINTS = (1, 300, 5e3, 5e4)  # that cubature evaluates, by the number of coordinates
 CUBATURE_WORK = 4e9  # elementwise operations, past which sampling is the quicker way
-SAMPLING_POINTS = 3e4
-MOST_BESIDE_GROUPS = 16  # entries of the other unknowns, past which they need chains, with an integral at every step
+SAMPLING_POINTS, CHAIN_POINTS = 3e4, 1e6  # that importance sampling evaluates, and chains with their gradients
+FEW_LEFT = 16  # coordinates beside those that are integrated out. More need chains, with an integral at every step
 LONG_LIST = 150  # entries, past which a sampler spends most of its time on their dense covariance
 MOST_SAMPLED_STEPS = 1000  # entries of a path that has no recursion
 
@@ -172,7 +172,8 @@ class _Normalizer:
             raise NotConverged("The integral over the unknowns is beyond cubature.")
         from estcli.inference.integrate.sampled import sample
 
-        is_cheap = exact and Integrand(target, exact).work * SAMPLING_POINTS < CUBATURE_WORK
+        rest = Integrand(target, exact)
+        is_cheap = rest.work * (SAMPLING_POINTS if rest.size <= FEW_LEFT else CHAIN_POINTS) < CUBATURE_WORK
         return sample(search, exact if is_cheap else None, quantities, self.options)
 
 
@@ -207,7 +208,7 @@ def _is_worth_eliminating(x: Variable, target: Target) -> bool:
     return (
         size > MOST_COORDINATES
         and not can_be_listed
-        and left <= (MOST_BESIDE_GROUPS if is_hard else MOST_COORDINATES - 1)
+        and left <= (FEW_LEFT if is_hard else MOST_COORDINATES - 1)
     )
 
 
