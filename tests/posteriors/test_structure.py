@@ -271,3 +271,16 @@ def test_thin_windows_with_curved_edges(run):
     assert_within_error(found["both_by_normal"], y.mean() + 20 * on_both, 1e-5)
     for name in ("both_among_three", "steps"):
         assert_within_error(found[name], y.mean() + 20 * on_both, 0.2)
+
+
+@pytest.mark.parametrize("event", ["-0.3 < m < 0.3", "abs(m) <= 0.3"])
+def test_band_of_a_normal_unknown_stays_in_closed_form(run, event):
+    y = np.array([0.4, -0.2, 0.9, 0.1, 0.6, 0.3])
+    result = run("mmse", f"""
+        prior: {{m: flat, s: "log_uniform(0, inf)"}}
+        likelihood: {{y: "normal(m, sd=s)"}}
+        observation: {{y: {y.tolist()}}}
+        derived: {{is_near: "{event}"}}
+    """)  # fmt: skip
+    exact = np.diff(stats.t.cdf([-0.3, 0.3], 5, y.mean(), stats.sem(y)))[0]
+    assert "closed form" in result["method"] and result["estimates"]["is_near"]["value"] == pytest.approx(exact)

@@ -13,13 +13,15 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
+from estcli.graph.analysis.breakpoints import PIECEWISE, breakpoints
+from estcli.graph.analysis.entrywise import entries_used
 from estcli.graph.analysis.signs import is_concave
-from estcli.graph.arithmetic import chain, exp, logaddexp, where
+from estcli.graph.arithmetic import GUARDS, chain, exp, logaddexp, where
 from estcli.graph.arrays import broadcast, concatenate, flatten, part, rearrange, sum_to
 from estcli.graph.derivatives import gradient
 from estcli.graph.expr import Array, Expr, Operation, apply, constant, fresh_variable, reshape, walk
 from estcli.graph.program import Program, evaluate
-from estcli.graph.structure import estimated, split_guards, substitute, variables
+from estcli.graph.structure import degree, estimated, is_same, split_guards, substitute, variables
 from estcli.inference.groups.forms import with_tables
 from estcli.inference.groups.rules import (
     Design,
@@ -64,6 +66,39 @@ class Listed:
     def mean(self, quantity: Expr, groups: np.ndarray) -> Expr:
         chances = (rearrange(exp(log - self.log_totals), lambda x: x[groups]) for log in self._logs)
         return sum(map(chain, chances, (substitute(quantity, value) for value in self._values)), constant(0))
+
+
+class Halved:
+    """The sum of the integrals to either side of each group's one kink, in the log of the distance from it."""
+
+    def __init__(self, h: Expr, x: Coordinate, kink: Expr, effort: Effort) -> None:
+        self._sides = [{x.name: kink + side * exp(x.symbol)} for side in (1, -1)]
+        self._halves = [
+            quadrature(substitute(h, side) + flatten(x.symbol), [x], constant(0), effort) for side in self._sides
+        ]
+        self.log_totals = logaddexp(*(half.log_totals for half in self._halves))
+        self.accuracy = self._halves[0].accuracy
+
+    def mean(self, quantity: Expr, groups: np.ndarray) -> Expr:
+        chances = (rearrange(exp(half.log_totals - self.log_totals), lambda x: x[groups]) for half in self._halves)
+        means = (
+            half.mean(substitute(quantity, at), groups) for half, at in zip(self._halves, self._sides, strict=True)
+        )
+        return sum(map(chain, chances, means), constant(0))
+
+
+def lone_kink(h: Expr, block: Sequence[Coordinate]) -> Expr | None:
+    """Where each group's integrand kinks or jumps, if it does so at just one value, as a Laplace prior does."""
+    x = block[0].symbol
+    zeros = [point.zero for point in breakpoints([h], [x.name], PIECEWISE) if point.source.op not in GUARDS]
+    if len(block) > 1 or block[0].support or block[0].width > 1 or not zeros:
+        return None
+    zero = zeros[0]
+    is_lone = all(is_same(zero, other) for other in zeros) and zero.shape == x.shape and degree(zero, [x.name]) == 1
+    if not (is_lone and np.array_equal(entries_used(flatten(zero), x), np.arange(x.size))):
+        return None
+    at_zero, at_one = (substitute(zero, {x.name: np.full(x.shape, value)}) for value in (0.0, 1.0))
+    return at_zero / (at_zero - at_one)
 
 
 def quadrature(h: Expr, block: Sequence[Coordinate], shortfall: Expr, effort: Effort) -> Quadrature:

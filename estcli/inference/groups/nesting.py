@@ -12,7 +12,7 @@ from estcli.graph.arithmetic import minimum
 from estcli.graph.arrays import add_by_group, broadcast, flatten
 from estcli.graph.expr import Expr, constant, fresh_variable
 from estcli.graph.structure import split_guards
-from estcli.inference.groups.integrals import Integral, Listed, Quadrature, quadrature
+from estcli.inference.groups.integrals import Halved, Integral, Listed, Quadrature, lone_kink, quadrature
 from estcli.inference.groups.rules import MOST_COORDINATES, Effort
 from estcli.inference.groups.terms import MOST_VALUES, Coordinate, Entangled, Restriction, Term, fingerprints
 
@@ -45,9 +45,13 @@ class Nest:
             if depth > MOST_NESTED:
                 raise Entangled
             depths |= {name: max(depth, depths.get(name, 0)) for name in parents}
-            integral: Integral = (
-                Listed(h, block[0].symbol, values) if values else quadrature(h, block, _shortfall(inner, h), effort)
-            )
+            integral: Integral
+            if values:
+                integral = Listed(h, block[0].symbol, values)
+            elif (kink := lone_kink(h, block)) is not None:
+                integral = Halved(h, block[0], kink, effort)
+            else:
+                integral = quadrature(h, block, _shortfall(inner, h), effort)
             self._levels.append(_Level(names, integral, parents))
             terms = [
                 *(term for term in terms if term.units.keys().isdisjoint(names)),

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import NamedTuple
 
-from estcli.graph.arithmetic import equal, less, less_equal, maximum, minimum, multiply, subtract, where
+from estcli.graph.arithmetic import absolute, equal, less, less_equal, maximum, minimum, multiply, subtract, where
 from estcli.graph.expr import Expr, Operation
-from estcli.graph.structure import degree
+from estcli.graph.structure import degree, is_same
 
 LEAST = 5e-324  # the least positive double, which moves a margin that is 0 on a whole region to the side that holds
 
@@ -40,6 +41,25 @@ def _negated(event: Expr) -> Expr | None:
     return None if margin is None else -margin - LEAST
 
 
+class Band(NamedTuple):
+    low: Expr
+    value: Expr
+    high: Expr
+
+
+def as_band(event: Expr) -> Band | None:
+    """Of `a < g < b` or `abs(g) < c`, with constant ends. A continuous g is never at one of them."""
+    comparisons = (less, less_equal)
+    if event.op in comparisons and event.args[0].op is absolute and event.args[1].is_constant:
+        return Band(-event.args[1], event.args[0].args[0], event.args[1])
+    if event.op is multiply and all(part.op in comparisons for part in event.args):
+        for first, second in (event.args, event.args[::-1]):
+            (low, value), (same, high) = first.args, second.args
+            if is_same(value, same) and low.is_constant and high.is_constant:
+                return Band(low, value, high)
+    return None
+
+
 def smooth_form(quantity: Expr) -> Expr:
     """An event's margin, and any other quantity itself."""
     margin = event_margin(quantity)
@@ -48,4 +68,6 @@ def smooth_form(quantity: Expr) -> Expr:
 
 def is_normal_given_rest(quantity: Expr, names: Collection[str]) -> bool:
     """Whether a quantity's law follows in closed form from that of a normal block of these unknowns."""
-    return degree(smooth_form(quantity), names) <= 1
+    band = as_band(quantity)
+    is_of_block = band is not None and all(name in names for name in band.value.names)
+    return degree(band.value if band and is_of_block else smooth_form(quantity), names) <= 1

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.graph.arrays import concatenate, flatten
+from estcli.graph.arrays import broadcast, concatenate, flatten
 from estcli.graph.expr import Array, Expr, constant
 from estcli.graph.program import Program
 from estcli.graph.special.normal import Phi
 from estcli.inference.gaussian.conditional import Conditional
-from estcli.inference.integrate.events import event_margin
+from estcli.inference.integrate.events import as_band, event_margin
 from estcli.inference.integrate.integrand import Integrand, take
 
 Cdf = Callable[[np.ndarray], np.ndarray]
@@ -81,6 +81,12 @@ class Points:
         margin = event_margin(quantity)
         if margin is None:
             return self.evaluate(quantity), np.sqrt(self.conditional.variances(quantity))
+        if band := as_band(quantity):
+            mean, sd = self.conditional_moments(broadcast(band.value, quantity.shape))
+            low, high = ((np.broadcast_to(end.value, quantity.shape).ravel() - mean) / sd for end in band[::2])
+            side = np.where(low + high > 0, -1, 1)  # the smaller tails keep their digits
+            chance = np.where(sd > 0, side * (Phi.value(side * high) - Phi.value(side * low)), self.evaluate(quantity))
+            return chance.clip(0), np.sqrt(chance.clip(0) * (1 - chance))
         mean, sd = self.conditional_moments(margin)
         chance = np.where(sd > 0, Phi.value(-mean / sd), self.evaluate(quantity))
         return chance, np.sqrt(chance * np.where(sd > 0, Phi.value(mean / sd), 0))
