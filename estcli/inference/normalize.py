@@ -269,6 +269,11 @@ def normalize_each(
     from estcli.inference.factorize import independent_blocks
     from estcli.inference.integrate.single import normalize_each_single
 
+    if target.steps:
+        from estcli.inference.chains.posterior import normalize_each_chain
+
+        if each := normalize_each_chain(target, data, quantities):
+            return each
     if not quantities and len(blocks := independent_blocks(target)) > 1:
         return Each(sum((_distinct_totals(block, data, options) for block in blocks), np.zeros(1)), [])
     is_round = is_single(target.unknowns) and _is_smooth_circle(target, quantities)

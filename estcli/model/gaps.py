@@ -40,7 +40,7 @@ def read_with_gaps(
     is_joint = isinstance(law, ComplexSequence) or (law.event_shape and not law.is_sequence)
     if not is_plain or is_seen.shape != seen.values.shape or is_joint:
         raise Invalid(
-            f"{listed(gaps)} has gaps, so each row must be a reading of its own: observe the column, or a function of"
+            f"With gaps in {listed(gaps)}, each row must be a reading of its own: observe a column, or a function of"
             " it such as its `log`, as a variable with a scalar distribution.",
             observation.location,
         )

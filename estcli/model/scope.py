@@ -257,16 +257,41 @@ class Scope(Formulas):
     def _stepwise(self, name: str) -> Expr | Distribution | None:
         """The list or the law of a sequence, or of a name that one both uses and is used by. None for any other."""
         if self._sequences and name not in self._by_step:
-            together = {name, *names_behind(self._written[name], self._written)} & names_using([name], self._written)
-            if together & self._sequences:
+            if (together := self._together(name)) & self._sequences:
+                self._settle_summaries(together)
+            if (together := self._together(name)) & self._sequences:
                 from estcli.model.sequences import Group
 
                 members = {other: x for other, x in self._written.items() if other in together}
                 self._bound, self._reads_data = {}, False
-                self._by_step |= Group(
-                    self, members, self._step_count(next(iter(together & self._sequences)))
-                ).compile()
+                steps = self._step_count(next(iter(together & self._sequences)))
+                self._by_step |= Group(self, members, steps, self._seen).compile()
         return self._by_step.get(name)
+
+    def _together(self, name: str) -> set[str]:
+        return {name, *names_behind(self._written[name], self._written)} & names_using([name], self._written)
+
+    def _settle_summaries(self, together: set[str]) -> None:
+        """One number from all the readings, such as `v: var(r)`, is that of the data, and so is no part of a step."""
+        for name in sorted(together):
+            if isinstance(formula := self.definitions[name], syntax.Call):
+                used = together.intersection(mentions(formula))
+                seen = {other: x for other in used if (x := self._seen(other)) is not None}
+                if seen and len(seen) == len(used):
+                    with self.binding(seen):
+                        summary = self.compile(formula)
+                    if not summary.shape:
+                        self._by_step[name], self._written[name] = summary, None
+
+    def _of_data(self) -> Scope:
+        """One in which an observation can be read before its variable has a law."""
+        reading = Scope(self.data, self.labels, self.definitions)
+        reading._reads_data, reading._sequences = True, set()
+        return reading
+
+    def _seen(self, name: str) -> Expr | None:
+        seen = getattr(self.definitions[name], "observation", None)
+        return self._of_data().any_numbers(seen.values) if seen and seen.values else None
 
     def _step_count(self, name: str) -> int:
         from estcli.model.sequences import step_count

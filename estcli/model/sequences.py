@@ -96,10 +96,15 @@ class ComplexEntry(NamedTuple):
 
 
 class Group:
-    """Sequences that use each other, or one alone. A step of None is any of those after the first."""
+    """Sequences that use each other, or one alone. A step of None is any of those after the first.
 
-    def __init__(self, scope: Formulas, written: Mapping[str, Any], steps: int) -> None:
-        self.scope, self.steps = scope, steps
+    `seen` gives the observed values of a name that has any.
+    """
+
+    def __init__(
+        self, scope: Formulas, written: Mapping[str, Any], steps: int, seen: Callable[[str], Expr | None]
+    ) -> None:
+        self.scope, self.steps, self.seen = scope, steps, seen
         self.members = {name: Member.of(x) for name, x in written.items()}
         self.head = min(max(len(x.first) for x in self.members.values()), steps)
         self.feeds: dict[Expr, Expr] = {}
@@ -344,6 +349,9 @@ class _Step(Formulas):
             return self.scope.resolve(name, location)
         if self.is_entrywise:
             return self.group.value(name, self.step, 0, location)
+        is_start = self.index is None and not self.group.members[self.name].is_law
+        if is_start and (seen := self.group.seen(name)) is not None:
+            return seen  # `h[0]: var(r)` starts from the data, whatever is simulated later
         raise Invalid(
             f"This uses all of `{name}`, and so looks ahead. Name an earlier entry, such as"
             f" `{name}[{self.index or 'k'}-1]`.",

@@ -14,4 +14,6 @@ def solve(problem: Problem, options: Options) -> MapResult:
     model = predictions.model if predictions else problem.model
     maxima = problem.maxima.get("map") or mode_of(model, model.log_joint())
     fields = fields_at(maxima, model, options)
+    if problem.spec.filtered:
+        fields["notes"] = [*fields["notes"], "`filtered` acts on `mmse` and `lmmse`. This path uses all the readings."]
     return MapResult(**predictions.completed(fields, maxima.points[0], options) if predictions else fields)

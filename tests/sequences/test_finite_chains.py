@@ -100,6 +100,14 @@ def test_symbols_through_a_complex_channel_written_with_conv(run):
         assert result["method"] in ("Viterbi's algorithm", "forward-backward recursion")
 
 
+def test_risk_of_the_best_path_is_its_error_rate(run):
+    """With independent bits, each is decided alone."""
+    text = "steps: 40\nprior:\n  b[k]: bernoulli(0.5)\nlikelihood:\n  y: normal(2*b, sd=1)\nrisk: {estimators: {map: }}"
+    risk = run("risk", text, "--tolerance", 0.03)["estimators"]["map"]["b"]
+    assert np.mean(np.abs(risk["mse"] - stats.norm.sf(1)) < risk["error"]) > 0.95
+    assert max(risk["error"]) < 0.02
+
+
 def test_filtered(run):
     result = run("mmse", MARKOV + "filtered: true\n" + SEEN)
     lists = [markov(Y[: k + 1]) for k in range(len(Y))]

@@ -16,11 +16,13 @@ def values(result, *names):
     return np.array([result["estimates"][name]["value"] for name in names])
 
 
-def test_garch(run):
-    r = np.round(RNG.normal(size=120) * np.repeat([0.5, 2, 0.7, 1.5], 30), 3)
+@pytest.mark.parametrize("start", ["mean(r^2)", "power"])
+def test_garch(run, start):
+    r = np.round(np.random.default_rng(5).normal(size=120) * np.repeat([0.5, 2, 0.7, 1.5], 30), 3)
     text = f"""
         let:
-          h[0]: 1
+          power: mean(r^2)
+          h[0]: {start}
           h[t]: w + a*r[t-1]^2 + b*h[t-1]
         prior: {{w: "flat(0, inf)", a: "flat(0, 1)", b: "flat(0, 1)"}}
         likelihood:
@@ -28,7 +30,7 @@ def test_garch(run):
         observation: {{r: {r.tolist()}}}"""
 
     def misfit(x):
-        h = [1.0]
+        h = [np.mean(r**2)]
         for last in r[:-1]:
             h.append(x[0] + x[1] * last**2 + x[2] * h[-1])
         return -stats.norm.logpdf(r, 0, np.sqrt(h)).sum()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +15,7 @@ from estcli.inference.chains import chain_in, require_short
 from estcli.inference.chains.chain import Chain
 from estcli.inference.chains.finite import VITERBI, FiniteChain
 from estcli.inference.chains.linear import SMOOTHER
-from estcli.inference.optimize.maxima import MOST_TIES, Maxima, Point
+from estcli.inference.optimize.maxima import MOST_TIES, EachMaximum, Maxima, Point
 from estcli.inference.target import Factor, Target
 from estcli.inference.transforms import Layout
 from estcli.method import joined
@@ -40,6 +40,17 @@ def maximize_along_chain(target: Target, maximize: Callable[[Target], Maxima]) -
     chain.check()
     path = {name: x.value for name, x in chain.mode().items()}
     return Maxima([path], _rounding(chain, path, {}), np.nan, SMOOTHER)
+
+
+def maximize_each_chain(target: Target, data: Mapping[str, Array]) -> EachMaximum | None:
+    """For a batch of data sets, if the chain holds all the unknowns."""
+    chain = chain_in(target)
+    if chain is None or chain.others or not (target.is_posterior or isinstance(chain, FiniteChain)):
+        _check_in_reach(target)
+        return None
+    mode = {name: x for name, x in chain.mode().items() if any(name == own.name for own in target.unknowns)}
+    *paths, log_value = Program(*mode.values(), substitute(target.log_value, mode))(data)
+    return EachMaximum(dict(zip(mode, paths, strict=True)), log_value, ~np.isfinite(log_value))
 
 
 def _check_in_reach(target: Target) -> None:

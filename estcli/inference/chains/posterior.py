@@ -5,7 +5,7 @@ A quantity with no closed form is averaged over independent draws of whole paths
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property, partial
 from statistics import NormalDist
@@ -19,9 +19,10 @@ from estcli.graph.expr import Array, Expr, constant
 from estcli.graph.matrices import matmul, transpose
 from estcli.graph.program import Program
 from estcli.graph.rows import NoTemplate
+from estcli.inference.chains import chain_in
 from estcli.inference.chains.chain import Chain
 from estcli.inference.chains.linear import LinearChain
-from estcli.inference.integrate.measure import Approximation, Expectation, Measure
+from estcli.inference.integrate.measure import Approximation, Each, Expectation, Measure
 from estcli.inference.target import Target, Variable
 from estcli.method import Method, joined
 from estcli.numerics.precision import EPSILON
@@ -222,6 +223,18 @@ class ChainMeasure(Measure):
         low, found, high = np.moveaxis(np.quantile(values, shares, 0, method="inverted_cdf"), 1, -1)
         shape = (*quantity.shape, len(levels))
         return Approximation(found.reshape(shape), np.maximum(high - found, found - low).reshape(shape))
+
+
+def normalize_each_chain(target: Target, data: Mapping[str, Array], quantities: Sequence[Expr]) -> Each | None:
+    """For a batch of data sets, if the chain holds all the unknowns, and each mean has a closed form."""
+    chain = chain_in(target)
+    if chain is None or chain.others:
+        return None
+    means = [law.mean for law in map(chain.law_of, quantities) if law is not None]
+    if len(means) < len(quantities):
+        return None
+    log_total, *found = Program(chain.marginal.log_value, *means)(data)
+    return Each(log_total, found)
 
 
 def _middle(measure: Measure, x: Variable) -> Array:

@@ -107,6 +107,8 @@ def _by_moments(variables: Sequence[Variable], g: Expr) -> Problem:
 def _without(y: Variable, given: _Sum, needs_variance: bool) -> _Sum | None:
     """The same, given y's parents in its place. None unless the sum is affine in functions of y's draws."""
     law, a, variance = y.distribution, given.mean, given.variance
+    if law.is_sequence and not law.gaussian():  # only a short normal one has all its moments at hand
+        return None
     terms = _terms(y, a) if y.name in a.names else []
     if terms is None or degree(variance, [y.name]) > 1 or (needs_variance and len(terms) > MOST_TERMS):
         return None

@@ -97,6 +97,11 @@ def maximize_each(target: Target, values: Mapping[str, Array]) -> EachMaximum:
 
     Each of `values` has one batch axis in front, or none.
     """
+    if target.steps:
+        from estcli.inference.chains.mode import maximize_each_chain
+
+        if found := maximize_each_chain(target, values):
+            return found
     batch = _batch_for(target)
     if not is_single(target.unknowns):
         return batch.maximize(values)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from estcli.errors import NoAnswer, NotConverged
+from estcli.errors import Inapplicable, NoAnswer, NotConverged
 from estcli.graph.arithmetic import square
 from estcli.graph.expr import Array, Expr
 from estcli.inference.expect import NEGLIGIBLE, TOLERANCE, Expected, expect
@@ -30,6 +30,12 @@ NOTED_ERROR = 1e-5  # relative: a rougher Cramér-Rao bound gets a note
 
 
 def solve(problem: Problem, options: Options) -> RiskResult:
+    if problem.spec.filtered:
+        raise Inapplicable(
+            "`risk` compares estimates from all the readings, so remove `filtered`. For a linear chain, `lmmse` gives"
+            " the filter's MSE at each step, and needs no observation.",
+            problem.spec.keys["filtered"].location,
+        )
     at, notes = problem.risk.at, list[str]()
     experiment = Experiment(problem.model, problem.risk)
     estimators = estimators_of(experiment, options, notes)

@@ -228,6 +228,8 @@ def posterior_for(experiment: Experiment, estimators: Mapping[str, Estimator], o
     mmse = next((x for x in estimators.values() if isinstance(x.solver, _PosteriorMean)), None)
     is_needed = any(Posterior.helps(x) for estimator in estimators.values() for x in estimator.estimates.values())
     is_solved = any(estimator.solver for estimator in estimators.values())
+    if any(x.distribution.is_sequence for x in model.unknowns):
+        return None  # the recursions give no variance about a centre that differs with the data
     if not (is_needed and (mmse or (is_exact and (is_small or is_solved)))):
         return None
     target, outputs = _family(model, type(model).log_joint), list(quantities.values())
