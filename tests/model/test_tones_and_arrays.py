@@ -61,6 +61,17 @@ def test_a_tone_with_a_near_rival_is_searched_for():
     assert result["estimates"]["f"]["value"] * 2048 == pytest.approx(400.25, abs=0.01)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_the_highest_peak_of_mere_noise_at_remote_times(seed):
+    t, y = 5000.0 + np.arange(1000), noise(seed, 1000).real
+    text = """
+        prior: {a: "flat(0, inf)", p: "flat(-pi, pi)", f: "flat(0, 0.5)"}
+        likelihood: {y: "a*cos(2*pi*f*t + p) + normal(0, var=0.5)"}
+    """
+    best = np.abs(np.fft.rfft(y, 1 << 18)).argmax() / (1 << 18)
+    assert solved("ml", text, {"y": y, "t": t})["estimates"]["f"]["value"] == pytest.approx(best, abs=2e-5)
+
+
 @pytest.mark.parametrize("is_by_rows", [True, False])
 def test_two_directions_with_every_amplitude(is_by_rows):
     y = noise(2, 20, 2) @ steering([5, 17]) + 0.45 * noise(3, 20, 6)

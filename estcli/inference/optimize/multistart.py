@@ -108,6 +108,11 @@ class MultiStart:
             if quiet >= patience and (self.is_confirmed or self._is_overtopped):
                 return
 
+    def adopt(self, ends: Candidates) -> None:
+        """Take these as the result of a search that is known to be complete."""
+        self._keep(ends)
+        self._found_lineages(ends.joined(ends))
+
     def survey(self, depth: float) -> Candidates | None:
         """The peaks down to this depth, lesser ones too. None if rounds keep finding some that lie farther out."""
         floor, places = self.best_value - depth, self.ascent.places

@@ -39,14 +39,15 @@ EVEN_SPAN = 2.5 * np.pi
 UNEVEN_SPAN = 40_000.0  # in all. Uneven times have no Nyquist frequency, so the search goes as far as is cheap
 ON_STEP = 1e-6  # of a step: above the rounding of a Julian date in hundredths of a day
 ON_SPAN = 1e-3  # radians: how nearly a value must give a peak's span
+MARGIN = 1.5  # over a peak's height, of which a padded FFT may miss a fifth
 TRUSTED_SHARE = 1 / 8  # of an endless range's search: the chance that its highest peak of mere noise lies within
 
 
-class Line(NamedTuple):
-    """The highest peak of a periodogram that bounds the fit at every frequency."""
+class Lines(NamedTuple):
+    """The highest peaks of a periodogram that bounds the fit of one wave at every frequency, the highest first."""
 
-    value: float
-    rival_share: float  # of the energy, at the next highest peak
+    values: np.ndarray  # NaN where a peak is at no one value of the range
+    most_explained: np.ndarray  # of the energy, by a wave at each peak
     energy: float  # the sum of squares that the other terms leave
 
 
@@ -70,7 +71,7 @@ class Grid(NamedTuple):
     values: np.ndarray
     trusted: tuple[float, float] = (-np.inf, np.inf)
     unaliased: tuple[float, float] = (-np.inf, np.inf)  # up to the Nyquist frequency of times on a common step
-    line: Line | None = None
+    lines: Lines | None = None
 
 
 def frequency_grids(ascent: Ascent, point: np.ndarray) -> dict[int, Grid]:
@@ -82,7 +83,7 @@ def frequency_grids(ascent: Ascent, point: np.ndarray) -> dict[int, Grid]:
             continue
         for place in objective.layout.places([x.symbol]):
             grid = _Sweep(ascent, point, place, phases).grid()
-            if len(grid.values) > 8 or grid.line:
+            if len(grid.values) > 8 or grid.lines:
                 grids[int(place)] = grid
     return grids
 
@@ -167,24 +168,30 @@ class _Sweep:
         def span(values: np.ndarray) -> np.ndarray:
             return np.asarray(self.at(fan, values)[:, 0] - (base[ends[1]] - base[ends[0]]))
 
-        def values_at(wanted: np.ndarray) -> np.ndarray:
+        def values_at(wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            """Which of these spans each value gives, and the values."""
             goals, left = np.nonzero(np.diff(spans > wanted[:, None], axis=1))
             gaps = spans[left] - wanted[goals], spans[left + 1] - wanted[goals]
-            return find_roots(
+            return goals, find_roots(
                 lambda x, rows: span(x) - wanted[goals[rows]], (coarse[left], coarse[left + 1]), gaps, noise=ON_SPAN
             )
 
-        spans, kept, line = span(coarse), [], None
+        spans, kept, lines = span(coarse), [], None
         for weights, harmonic in signals:
             weights = weights * (turns != 0) * np.exp(1j * harmonic * base)
             found = _periodogram(times, weights, harmonic * spans.min(), harmonic * spans.max())
             if found is None:
                 raise self._too_many(np.ptp(spans))
             peaks = highest_peaks(found.shares, min(self.affordable // 10, MOST_PEAKS) // harmonic**2)
-            kept.append(values_at((found.top_of(peaks)[:, None] / harmonic + np.arange(-3, 4)).ravel()))
-            if self.is_of_one_line and len(tops := values_at(found.top_of(peaks[:1]))) == 1:
-                line = Line(tops[0], found.shares[peaks[1:2]].max(initial=0), float(self._left @ self._left))
-        return Grid(np.unique(np.concatenate(kept)), line=line)
+            kept.append(values_at((found.top_of(peaks)[:, None] / harmonic + np.arange(-3, 4)).ravel())[1])
+            if self.is_of_one_line and peaks.size:
+                goals, values = values_at(found.top_of(peaks))
+                tops = np.full(peaks.size, np.nan)
+                tops[goals] = values
+                tops[np.bincount(goals, minlength=peaks.size) > 1] = np.nan
+                most = MARGIN * 2 * times.size / self._left.size * found.shares[peaks]  # a real wave has two peaks
+                lines = Lines(tops, most, float(self._left @ self._left))
+        return Grid(np.unique(np.concatenate(kept)), lines=lines)
 
     def _too_many(self, radians: float) -> NotConverged:
         name, peaks = self.objective.unknowns.named(np.arange(len(self.point)) == self.place), radians / (2 * np.pi)
@@ -249,14 +256,18 @@ class _Sweep:
 
     @cached_property
     def is_of_one_line(self) -> bool:
-        """Whether the fit is of one wave on one channel, with only its frequency and perhaps its phase to search."""
+        """Whether the fit is of one wave on one channel, with a free amplitude and phase, and no other search."""
         waves, ascent = self._waves, self.ascent
         if waves is None or not (isinstance(ascent, LeastSquares) and ascent.is_exact) or self.objective.fixed:
             return False
         searched = ascent.places[ascent.places != self.place]
-        has_only_phase = searched.size <= 1 and bool(self.objective.periods[searched].all())
-        is_small = ascent.linear.size - waves.background.size <= 2 and waves.bare.size <= 2 * self.longest.size
-        return has_only_phase and is_small and waves.residuals.names.isdisjoint(ascent.transform.values)
+        amplitudes = ascent.linear.size - waves.background.size
+        is_polar = amplitudes == searched.size == 1 and bool(self.objective.periods[searched].all())
+        is_cartesian = amplitudes == 2 and not searched.size and waves.symbols.slices.keys() <= waves.residuals.names
+        is_plain = waves.bare.size <= 2 * self.longest.size and waves.residuals.names.isdisjoint(
+            ascent.transform.values
+        )
+        return (is_polar or is_cartesian) and is_plain
 
 
 def _scaled(turns: np.ndarray) -> np.ndarray:

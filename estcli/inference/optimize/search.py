@@ -26,8 +26,7 @@ from estcli.method import Method, joined
 NOISE_DECADES = np.arange(-24, 9.0), *(np.linspace(-most, most, 15) for most in (1, 0.15, 0.015))  # to within 1%
 MOST_FAILURES = 2  # finishes that didn't converge, after which lower candidates can't change the verdict
 MOST_UNFINISHED = 3  # climbs that were still rising, to be followed further
-# A real wave explains twice its share of a periodogram, and a padded FFT may miss a fifth of a peak's height.
-DOMINANCE = 3
+MOST_LINES = 48  # peaks of a periodogram that are climbed
 MOST_PURSUED = 2e7  # numbers in the linear columns of every row
 
 _TOO_MANY = "The discrete unknowns have too many combinations to try them all."
@@ -41,7 +40,7 @@ NONLINEAR_SQUARES = Method(
     "least squares from many starts", "The noise is normal, but its mean isn't linear and may have several optima."
 )
 PERIODOGRAM = Method(
-    "least squares from the periodogram's peak", "The mean is one wave, and no other frequency could fit as well."
+    "least squares from the periodogram's peaks", "The mean is one wave, and no other frequency could fit as well."
 )
 CONCAVE = Method(
     "Newton on a concave objective",
@@ -68,7 +67,8 @@ class Search:
         self.finisher = Finisher(self.starts)
         self.multistart: MultiStart | None = None  # the one that has the last word
         self._exchangeable: list[np.ndarray] = []
-        self._is_decoded = self._is_one_line = False
+        self._is_decoded = False
+        self._clearance = 0.0  # below the best peak, down to which a periodogram has shown every other
         self._finished: dict[int, Peak] = {}
         is_plain = objective.is_concave and self.starts.lattice.count == 1
         self.candidates = self._one_start() if is_plain else self._many_starts()
@@ -91,13 +91,18 @@ class Search:
         squares = None if self.objective.is_concave and multistart.is_listed else least_squares(self.starts)
         if squares is not None:
             fitting = MultiStart(squares)
-            if (line := self._dominant_line(squares, fitting)) is not None:
-                return line
+            lines, clearance = self._at_lines(squares, fitting)
+            if clearance > 0:
+                fitting.adopt(lines)
+                completed, is_inside = self._completed(squares, fitting.found)
+                if is_inside:
+                    self.multistart, self._clearance = fitting, clearance
+                    return completed
             self._exchangeable = list(filter(self._is_symmetric, squares.exchangeable()))
             multistart.exchangeable = fitting.exchangeable = self._exchangeable
             decoded = seeds if fitting.is_listed else squares.decoded(16)
             self._is_decoded = len(decoded) > 0
-            fitting.run(np.concatenate([trusted, decoded]), seeds)
+            fitting.run(np.concatenate([trusted, decoded]), lines.points)
             fits = fitting.found.take(slice(len(fitting.leaders.points) + (64 if self.objective.fixed else 4)))
             if len(fits.points):
                 better = self._with_narrow_features(squares, fits)
@@ -112,24 +117,34 @@ class Search:
             multistart.run(seeds[:0], feasible_points(self.starts))
         return multistart.found
 
-    def _dominant_line(self, squares: LeastSquares, fitting: MultiStart) -> Candidates | None:
-        """The fit at a periodogram's highest peak, if it explains more than a wave at any other peak could."""
-        if not squares.is_exact or not 0 < squares.size <= 2:
-            return None
-        for place, grid in fitting.grids.items():
-            if grid.line is None or np.isfinite(grid.trusted).any():
-                continue
+    def _at_lines(self, squares: LeastSquares, fitting: MultiStart) -> tuple[Candidates, float]:
+        """The fits of one wave at each peak of its periodogram that could beat the first.
+
+        Also how far below the best of them, in log likelihood, the fits at the other peaks lie: 0 if that isn't known.
+        """
+        grids = fitting.grids if squares.is_exact and 0 < squares.size <= 2 else {}
+        place, lines = next(((i, grid.lines) for i, grid in grids.items() if grid.lines), (0, None))
+        if lines is None or np.isnan(lines.values[0]):
+            return fitting.found, 0.0
+
+        def climbed(values: np.ndarray) -> Candidates:
             phases = self.objective.periods * np.arange(4 if squares.size > 1 else 1)[:, None] / 4
-            trials = self.starts.middle() + phases
-            trials[:, place] = grid.line.value
-            fit = squares.climb(squares.best_of_each(trials[None], 1)[0])
-            explained = 1 - np.exp(-2 * fit.values[0] / squares.residuals.size) / grid.line.energy
-            if fit.is_converged[0] and explained > DOMINANCE * grid.line.rival_share:
-                completed, is_inside = self._completed(squares, fit)
-                if is_inside:
-                    self.multistart, self._is_one_line = None, True
-                    return completed
-        return None
+            trials = np.tile(self.starts.middle() + phases, (values.size, 1, 1))
+            trials[..., place] = values[:, None]
+            return squares.climb(squares.best_of_each(trials, 1)[:, 0])
+
+        fits, rows = climbed(lines.values[:1]), squares.residuals.size
+        left = np.exp(-2 * fits.values[0] / rows)
+        is_rival = lines.most_explained > 1 - left / lines.energy
+        rivals = lines.values[1:][is_rival[1:]][:MOST_LINES]
+        if np.isfinite(rivals).any():
+            fits = fits.joined(climbed(rivals[np.isfinite(rivals)]))
+        is_complete = rivals.size < MOST_LINES and np.isfinite(rivals).all() and not is_rival[-1]
+        if not (is_complete and fits.is_converged.all()) or np.isfinite(grids[place].trusted).any():
+            return fits, 0.0
+        next_left = lines.energy * (1 - lines.most_explained[~is_rival][0])
+        has_noise = not self.objective.names <= squares.residuals.names
+        return fits, rows / 2 * np.log(next_left / left) if has_noise else (next_left - left) / 2
 
     def _is_symmetric(self, places: np.ndarray) -> bool:
         """Whether these like parts can change places: a swap and a cycle make every other ordering."""
@@ -199,7 +214,7 @@ class Search:
     @property
     def is_least_squares(self) -> bool:
         ascent = self.multistart and self.multistart.ascent
-        return self._is_one_line or (isinstance(ascent, LeastSquares) and ascent.is_exact)
+        return isinstance(ascent, LeastSquares) and ascent.is_exact
 
     @property
     def peaks(self) -> list[Peak]:
@@ -232,7 +247,7 @@ class Search:
     def survey(self, depth: float) -> bool:
         """Find and finish the peaks within `depth` of the highest, and say whether the search for them settled."""
         self.finish_down_to(depth)
-        if self.multistart is None or self.starts.lattice.count > 1:
+        if self.multistart is None or self.starts.lattice.count > 1 or depth < self._clearance:
             return True
         ascent, best = self.multistart.ascent, self.multistart.best_value
         if isinstance(ascent, LeastSquares) and self.objective.names <= ascent.residuals.names:
@@ -382,7 +397,7 @@ class Search:
         objective, multistart, parts = self.objective, self.multistart, []
         if objective.discrete:
             parts.append(LISTED if multistart is None or multistart.is_listed else BEAM if self._is_decoded else LOCAL)
-        if self._is_one_line:
+        if self._clearance:
             parts.append(PERIODOGRAM)
         elif multistart is not None and self.is_least_squares:
             parts.append(NONLINEAR_SQUARES if multistart.ascent.size else LINEAR_SQUARES)
