@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from estcli.model.model import Model
     from estcli.model.predictions import Predictions
 
+FEW_VALUES = 12  # of a prediction that gets the probability of each
 UNCORRELATED = 1e-12  # a correlation that is only rounding
 
 
@@ -132,7 +133,9 @@ class Summary:
             x = next((x for x in behind if x.name == name), None)
             measure = normalize_on_circles(model.log_joint(), self.options, [] if x else [quantity])
             own = Summary(measure, model, self.level, self.side, self.options)
-            found = Estimate(probabilities=own._probabilities(x)) if x and x.labels else own.of_derived(name, quantity)
+            found = Estimate() if x and x.labels else own.of_derived(name, quantity)
+            if x and (x.labels or x.distribution.support.listed(FEW_VALUES)):
+                found = found._replace(probabilities=own._probabilities(x))
             self.notes += own.notes
             if share := illegal_share(behind, model, self.posterior, measure):
                 self.notes.append(f"`{name}` leaves out the {100 * share:.2g}% where its parameters are illegal.")

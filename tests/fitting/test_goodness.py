@@ -101,6 +101,15 @@ def test_rows_with_counts_are_the_same_as_repeated_rows():
     assert counted.p_value == pytest.approx(listed.p_value, abs=counted.error + listed.error)
 
 
+def test_many_draws_of_a_few_values_are_fitted_by_their_tallies():
+    def deviance(y):
+        return 2 * (stats.binom.logpmf(y, 3, y / 3) - stats.binom.logpmf(y, 3, y.mean(-1, keepdims=True) / 3)).sum(-1)
+
+    y = np.repeat(np.arange(4), [8, 6, 4, 3])
+    found = goodness({"p": "flat(0, 1)"}, "binomial(3, p)", y)
+    assert agrees(found, deviance(y), deviance(np.random.default_rng(1).binomial(3, y.mean() / 3, (DRAWS, 21))))
+
+
 def test_hardy_and_weinbergs_proportions():
     def shares(counts):
         p = (counts[..., :1] + counts[..., 1:2] / 2) / 30
@@ -134,6 +143,7 @@ def test_readings_in_classes():
     result = estcli.ml(
         spec({"m": POSITIVE}, "exponential(mean=m)", {"at_least": ends[:-1], "at_most": ends[1:], "counts": counts}),
         goodness=True,
+        tolerance=0.02,
     )
     cdf = stats.expon.cdf(ends, scale=result.estimates["m"].value)
     assert result.goodness.value == pytest.approx(spread(cdf[:-1], cdf[1:], counts))

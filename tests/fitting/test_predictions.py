@@ -124,6 +124,17 @@ def test_the_next_label_has_probabilities(run):
         assert found == pytest.approx({"heads": chance, "tails": 1 - chance})
 
 
+def test_the_next_class_has_probabilities_beside_its_mean(run):
+    text = """
+        prior: {p: "dirichlet([1, 1, 1])"}
+        likelihood: {k: "multinomial(20, p)"}
+        observation: {k: [3, 7, 10]}
+        predict: {next: categorical(p)}
+    """
+    found = run("mmse", text)["estimates"]["next"]
+    assert found["probabilities"] == pytest.approx({"0": 4 / 23, "1": 8 / 23, "2": 11 / 23})
+
+
 def test_the_next_value_below_an_unknown_end(run):
     text = """
         prior: {top: "log_uniform(0, inf)"}

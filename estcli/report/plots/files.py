@@ -23,7 +23,7 @@ DASHES = ("--", ":", "-.", (0, (8, 2)))
 GREY = "0.45"
 MARKS = {"points": ("o", 5), "ticks": ("|", 7), "levels": ("D", 6), "above": ("^", 6), "below": ("v", 6)}
 BESIDE = {"loc": "upper left", "bbox_to_anchor": (1, 1), "fontsize": 8, "frameon": False}  # places for a legend
-INSIDE = {"loc": "best", "fontsize": 7, "edgecolor": "none"}
+INSIDE = {"loc": "best", "fontsize": 7, "edgecolor": "none", "framealpha": 1}
 STYLE: Any = {
     "text.parse_math": False,  # a $ in a title is text
     "svg.hashsalt": "estcli",

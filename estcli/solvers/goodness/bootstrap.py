@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from estcli.errors import Inapplicable, NotConverged
-from estcli.graph.budget import budget
+from estcli.graph.budget import Exhausted, budget
 from estcli.graph.expr import Array, variable
 from estcli.inference.montecarlo.draws import STANDARD_ERRORS, Draws, draw_until, draw_variables
 from estcli.inference.optimize import Point, maximize_each
@@ -19,10 +19,10 @@ from estcli.options import Options
 from estcli.solvers.goodness.censoring import censoring_of
 
 TOLERANCE = 0.01  # the p-value's standard error, in units of sqrt(p (1 - p))
-FEWEST_DRAWS, USUAL_DRAWS = 200, 4000
+FEWEST_DRAWS = 200
+SCHEDULE = ((math.inf, 5e8), (4000, 5e9), (2000, 3e10))  # numbers of draws, and the work that each is worth
 BATCH_READINGS = 2e6
 MOST_READINGS = 200_000  # in one data set
-LIGHT_WORK, MOST_WORK = 5e8, 5e9  # up to which there are more than the usual draws, and past which there are fewer
 TIE = 1e-6  # relative: statistics of discrete data that differ only by the accuracy of their fits
 
 
@@ -36,9 +36,9 @@ class Experiment:
         pairs = [_draw_by_draw(y, seen[y.name], model) for y in model.observed]
         self.model = replace(model, observed=tuple(y for y, _ in pairs), observation={y.name: x for y, x in pairs})
         self.size = sum(y.symbol.size for y, _ in pairs)
-        self.censorings = {y.name: censoring_of(y, own) for y, own in pairs if own.is_censored}
+        self.censorings = {y.name: found for y, own in pairs if (found := censoring_of(y, own))}
         factors = [
-            self.censorings[y.name].factor() if own.is_censored else factor_of(y, y.symbol, own.counts)
+            self.censorings[y.name].factor() if y.name in self.censorings else factor_of(y, y.symbol, own.counts)
             for y, own in pairs
         ]
         allowed = [factor for factor in model.log_likelihood().factors if factor.prior_of in truth]
@@ -94,15 +94,18 @@ def bootstrap_p_value(
     batch, is_asked = max(BATCH_READINGS // experiment.size, 1), options.tolerance is not None
 
     def draw(count: int) -> Draws:
-        return Draws(statistic(experiment.refits(rng, count))[:, None])
+        with budget(math.inf if is_asked or work.spent else SCHEDULE[-1][1]):
+            return Draws(statistic(experiment.refits(rng, count))[:, None])
 
     def shortfall(draws: Draws) -> float:
-        cheap = len(draws) * LIGHT_WORK / max(work.spent, 1)
-        return math.sqrt((wanted if is_asked else max(cheap, USUAL_DRAWS)) / len(draws))
+        affordable = max(min(count, len(draws) * worth / max(work.spent, 1)) for count, worth in SCHEDULE)
+        return math.sqrt((wanted if is_asked else affordable) / len(draws))
 
-    with budget(math.inf) as work:
-        most, most_work = max(wanted, FEWEST_DRAWS), math.inf if is_asked else MOST_WORK
-        draws, _ = draw_until(draw, shortfall, FEWEST_DRAWS, most=most, work=most_work, batch=batch)
+    try:
+        with budget(math.inf) as work:
+            draws, _ = draw_until(draw, shortfall, FEWEST_DRAWS, most=max(wanted, FEWEST_DRAWS), batch=batch)
+    except Exhausted:
+        raise NotConverged(f"Even {FEWEST_DRAWS} refits would be slow. `--tolerance 0.07` makes them.") from None
     found = draws.values[~np.isnan(draws.values)]
     if len(found) < len(draws) / 2:
         raise NotConverged("Most simulated data sets could not be fitted.")

@@ -25,6 +25,7 @@ from estcli.model.model import Model, Observed
 from estcli.numerics.survival import kaplan_meier
 
 KINDS = EXACT, ABOVE, BELOW, BETWEEN = range(4)
+FEW_VALUES = 16
 
 
 def data_of(model: Model) -> dict[str, np.ndarray]:
@@ -51,10 +52,16 @@ def ends_in(values: Mapping[str, Array], name: str, seen: Observed) -> tuple[np.
     return np.where(kind == BELOW, -np.inf, values[name]), np.where(kind == ABOVE, np.inf, values[f"{name}.last"])
 
 
-def censoring_of(y: Variable, seen: Observed) -> Classes | Limits:
-    assert seen.at_least is not None and seen.at_most is not None
+def censoring_of(y: Variable, seen: Observed) -> Classes | Limits | None:
+    """None for exact readings, unless they are many draws of a few values, whose tallies are quicker to fit."""
     low, high, step = seen.at_least, seen.at_most, y.distribution.support.step
     weights = np.ones(y.shape) if seen.counts is None else seen.counts
+    if low is None or high is None:
+        law = y.distribution
+        values = (
+            None if law.event_shape else law.support.listed(min(y.symbol.size // math.prod(law.shape) // 2, FEW_VALUES))
+        )
+        return Classes(y, weights, *[np.unique(values)] * 2) if values and len(values) > 1 else None
     step_size = float(np.min(step.value)) if step is not None and step.is_constant else 0.0
     cuts = np.union1d([low - step_size, high], [-np.inf, np.inf])
     is_between = (low < high) & np.isfinite(high - low)
@@ -66,7 +73,7 @@ def censoring_of(y: Variable, seen: Observed) -> Classes | Limits:
 
 
 class Classes(NamedTuple):
-    """They cover the line, in order. The likelihood needs only their tallies: by row, where rows differ."""
+    """They cover the support, in order. The likelihood needs only their tallies: by row, where rows differ."""
 
     y: Variable
     weights: np.ndarray
@@ -87,9 +94,12 @@ class Classes(NamedTuple):
         """The log likelihood of what `recorded` gives."""
         law = self.y.distribution
         low, high = (constant(x[1:-1].reshape(-1, *[1] * len(law.shape))) for x in (self.low, self.high))
-        logs = [law.log_between(MINUS_INFINITY, constant(self.high[0]))]
-        logs += [law.log_between(low, high)] if len(self.low) > 2 else []
-        logs += [law.log_between(constant(self.low[-1]), INFINITY)]
+        if np.array_equal(self.low, self.high):
+            logs = [law.log_density(constant(value)) for value in self.low]
+        else:
+            logs = [law.log_between(MINUS_INFINITY, constant(self.high[0]))]
+            logs += [law.log_between(low, high)] if len(self.low) > 2 else []
+            logs += [law.log_between(constant(self.low[-1]), INFINITY)]
         parts = concatenate([broadcast(x, common_shape(x.shape, law.shape)) for x in logs])
         tallies = variable(f"{self.y.name}.tallies", (len(self.low), *law.shape))
         return Factor(total(chain(flatten(tallies), parts)))
