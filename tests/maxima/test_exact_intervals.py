@@ -117,3 +117,19 @@ def test_the_mean_of_five_readings_is_covered_as_often_as_claimed(run):
     samples = np.random.default_rng(0).normal(size=(100_000, 5))
     misses = -samples.mean(1) / samples.std(1)
     assert np.mean((low <= misses) & (misses <= high)) == pytest.approx(0.9, abs=0.003)
+
+
+@pytest.mark.parametrize(
+    ("law", "others", "estimate", "standard"),
+    [
+        ("exponential(mean=x)", "", lambda y: y.mean(-1), stats.expon),
+        ("uniform(0, x)", "", lambda y: y.max(-1), stats.uniform),
+        ("normal(m, sd=x)", "m: flat, ", lambda y: y.std(-1), stats.norm),
+    ],
+)
+def test_a_scale_from_three_readings_is_missed_as_often_on_each_side(run, law, others, estimate, standard):
+    y = np.array([0.8, 2.6, 1.1])
+    text = spec(POSITIVE, law, y.tolist()).replace("prior: {", "prior: {" + others)
+    low, high = intervals([run("ml", text)])[:, 0] / estimate(y)
+    estimates = estimate(standard.rvs(size=(100_000, 3), random_state=0))
+    assert [np.mean(low * estimates > 1), np.mean(high * estimates < 1)] == pytest.approx([0.05, 0.05], abs=0.0025)
