@@ -284,3 +284,18 @@ def test_band_of_a_normal_unknown_stays_in_closed_form(run, event):
     """)  # fmt: skip
     exact = np.diff(stats.t.cdf([-0.3, 0.3], 5, y.mean(), stats.sem(y)))[0]
     assert "closed form" in result["method"] and result["estimates"]["is_near"]["value"] == pytest.approx(exact)
+
+
+def test_rows_reduce_to_sums_of_squares_beside_an_unknown_that_is_not_normal(run):
+    x = np.linspace(0, 1, 400)
+    y = 3 + 2 * x + np.sin(50 * x)
+    text = f"""
+        let: {{x: {x.tolist()}}}
+        prior: {{a: "uniform(-50, 50)", b: flat}}
+        likelihood: {{y: "normal(a + b*x, sd=0.7)"}}
+        observation: {{y: {y.tolist()}}}
+    """
+    (slope, intercept), unscaled = np.polyfit(x, y, 1, cov="unscaled")
+    estimates = run("mmse", text)["estimates"]
+    assert [estimates[name]["value"] for name in "ba"] == pytest.approx([slope, intercept], rel=1e-9)
+    assert [estimates[name]["sd"] for name in "ba"] == pytest.approx(0.7 * np.sqrt(np.diag(unscaled)), rel=1e-9)

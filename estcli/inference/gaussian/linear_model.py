@@ -20,11 +20,11 @@ from estcli.graph.arithmetic import absolute, guard, log, square
 from estcli.graph.arrays import broadcast, concatenate, flatten, part
 from estcli.graph.derivatives import directional
 from estcli.graph.expr import MAX_ELEMENTS, Array, Expr, constant, fresh_variable, reshape
-from estcli.graph.matrices import cholesky, diagonal, inv, transpose, triangle
-from estcli.graph.program import Program
+from estcli.graph.matrices import cholesky, diagonal, inv, matmul, transpose, triangle
+from estcli.graph.program import Program, evaluate
 from estcli.graph.special.normal import LOG_ROOT_TAU
 from estcli.graph.stacking import for_each_row, operation_count
-from estcli.graph.structure import degree, substitute
+from estcli.graph.structure import degree, substitute, variables
 from estcli.graph.sums import total
 from estcli.inference.gaussian.conditional import Conditional
 from estcli.inference.gaussian.group_effects import GroupEffects, group_effects
@@ -116,12 +116,13 @@ class LinearGaussian:
         slope = substitute(directional(flatten(residual), [self._point], [direction]), origin)
         design = for_each_row(slope, direction, constant(np.eye(size)))
         self._slopes += [] if design.is_constant else [slope]
-        rows = transpose(reshape(concatenate([design, substitute(residual, origin)]), (size + 1, residual.size)))
+        offset = flatten(substitute(residual, origin))
+        rows = transpose(reshape(concatenate([design, offset]), (size + 1, residual.size)))
         if sd is not None and sd.size > 1:
             return rows / reshape(broadcast(sd, residual.shape), (residual.size, 1))
-        if rows.is_constant and residual.size > size and sd is not None:
-            rows = triangle(rows)  # as few rows as have the same sums of squares
-        return rows if sd is None else rows / reshape(sd, ())
+        if sd is None:
+            return rows
+        return (_sufficient(rows, design, offset) if design.is_constant else rows) / reshape(sd, ())
 
     def check_identified(self, values: Mapping[str, Array]) -> None:
         """Refuse a direction that neither data nor priors restrain, given some values of the other unknowns."""
@@ -161,6 +162,20 @@ class LinearGaussian:
             effect_mean, effect_sd = (np.broadcast_to(x, (count, self._effects.sd.size)) for x in laws(point))
             mean, root = np.hstack([effect_mean, mean]), np.hstack([slopes(point, count).mT @ root, root])
         return Conditional(self.layout, values, mean, root, effect_sd, 8 * EPSILON * rounding)
+
+
+def _sufficient(rows: Expr, design: Expr, offset: Expr) -> Expr:
+    """As few rows as have the same sums of squares, where b is affine in the other unknowns: one QR serves for all."""
+    others, size = Layout(list(variables(offset).values())), rows.shape[1] - 1
+    if offset.size <= size + 2 * others.size or degree(offset, offset.names) > 1:
+        return rows
+    if not others.size:
+        return triangle(rows)
+    zeros = {x.name: np.zeros(x.shape) for x in others.symbols}
+    slopes = Jacobian(offset, others).at(zeros)
+    factor = triangle(constant(np.vstack([design.value.reshape(size, -1), slopes, evaluate(offset, zeros)]).T)).value
+    last = matmul(constant(factor[:, size:]), concatenate([*others.symbols, constant(1)]))
+    return transpose(reshape(concatenate([constant(factor[:, :size].T), last]), (size + 1, len(factor))))
 
 
 def _log_height(noise: NormalFactor) -> Expr:

@@ -148,11 +148,15 @@ def _of_scalar(points: Points, scalar: Expr, values: np.ndarray, levels: np.ndar
     if not np.ptp(guess) > 0:
         counted = counted_quantiles(values, points.weights, np.append(levels, [0.01, 0.99]))
         guess, least_scale = counted[:-2], 1e-3 * np.ptp(counted[-2:])
-    (found,) = invert(lambda t, _: cdf(t), levels, guess[None], np.array([least_scale]))
-    # A root search ends only beside a jump of the cdf, such as that of max(x, 0) at its least value.
-    for end in (np.nanmin(values), np.nanmax(values)):
+    # A level may fall in a jump of the cdf, such as that of max(x, 0) at its least value, and then needs no search.
+    found = np.full(len(levels), np.nan)
+    for side, end in ((1, np.nanmin(values)), (-1, np.nanmax(values))):
         if np.count_nonzero(values == end) > points.count / 100:
-            found = np.where(np.abs(found - end) < 1e-7 * np.ptp(found), end, found)
+            beside = cdf(np.array([end + side * 1e-7 * (np.ptp(guess) or least_scale)]))
+            found[side * levels <= side * beside] = end
+    if (rest := np.isnan(found)).any():
+        scale = np.array([max(least_scale, np.ptp(guess) / 3 * (rest.sum() == 1))])
+        (found[rest],) = invert(lambda t, _: cdf(t), levels[rest], guess[None, rest], scale)
     return found
 
 
