@@ -125,7 +125,10 @@ def _trusted(
 
     # Past a remote sample that is swamped, or that vanished as its digits did, a value looks sound only by chance.
     cancels, is_gone = error[:, 1:-1] > _CANCELLING * size[:, 1:-1], ~np.isfinite(value)
-    inward, outward = is_swamped.copy(), is_swamped.copy()
+    # A dip between two samples with all their digits is no such loss: it was placed on a zero of the integrand.
+    is_clean, is_zero = ~is_gone & (error <= _CANCELLING * size), np.zeros(value.shape, bool)
+    is_zero[:, 1:-1] = is_clean[:, :-2] & is_clean[:, 2:] & (value[:, 1:-1] < np.minimum(value[:, :-2], value[:, 2:]))
+    inward, outward = is_swamped & ~is_zero, is_swamped & ~is_zero
     inward[:, :-2] |= is_gone[:, :-2] & cancels & (value[:, 1:-1] < value[:, 2:])
     outward[:, 2:] |= is_gone[:, 2:] & cancels & (value[:, 1:-1] < value[:, :-2])
     outward &= not batch.formula.is_periodic  # a far sample of that may fall beside a zero, and the next not

@@ -130,3 +130,14 @@ likelihood: {y: "normal(30*exp(-(t - x)^2/4), sd=1)"}
 observation: {y: s}
 """
     assert run("map", text)["estimates"]["x"]["value"] == pytest.approx(12366, abs=1e-6)
+
+
+def test_a_zero_on_the_flank_of_a_bump_does_not_hide_the_bump(run):
+    """The squared deviation vanishes where the bump crosses its mean, and a sample lands just there."""
+    text = """
+        prior: {y: "uniform(-1, 3)"}
+        derived: {g: y + 20*exp(-((y - 0.2)/0.00044)^2)}
+    """
+    area, of_square = 20 * 0.00044 * np.pi**0.5 / 4, 400 * 0.00044 * (np.pi / 2) ** 0.5 / 4
+    variance = 4 / 3 + of_square - area**2 + 2 * (0.2 - 1) * area
+    assert run("mmse", text)["estimates"]["g"]["sd"] ** 2 == pytest.approx(variance, rel=1e-9)
