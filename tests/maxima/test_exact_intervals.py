@@ -57,6 +57,24 @@ def test_with_no_sufficient_number_or_on_request_it_is_a_profile(run, text):
     assert run("ml", text)["estimates"]["x"]["interval_method"] == "profile"
 
 
+@pytest.mark.parametrize(("count", "as_low"), [(9, 9), (1, 3)])
+def test_one_count_over_an_uncertain_background(run, count, as_low):
+    """The background's own count is negative binomial, and every total up to 3 gives the estimate 0."""
+
+    def cdf(n, signal):
+        return stats.nbinom.pmf(np.arange(n + 1), 100, 30 / 31) @ stats.poisson.cdf(n - np.arange(n + 1), signal)
+
+    x = run("ml", spec(POSITIVE, "poisson(x + b)", count, "latent: {b: 'gamma(100, rate=30)'}"))["estimates"]["x"]
+    low, high = x["interval"]
+    assert x["interval_method"] == "exact" and cdf(as_low, high) == pytest.approx(0.05)
+    assert low == 0 if count == 1 else cdf(count - 1, low) == pytest.approx(0.95)
+
+
+def test_one_reading_with_an_uncertain_offset(run):
+    x = run("ml", spec("flat", "normal(x + u, sd=3)", 7, "latent: {u: 'normal(1, sd=4)'}"))["estimates"]["x"]
+    assert (x["interval_method"], x["interval"]) == ("exact", pytest.approx(stats.norm.ppf(TAILS, 6, 5)))
+
+
 def test_only_a_monotone_function_takes_the_ends_of_the_unknown(run):
     found = run("ml", spec(SHARE, "binomial(19, x)", 9, "derived: {wait: 1/x, spread: x*(1 - x)}"))["estimates"]
     assert found["wait"]["interval"] == pytest.approx(1 / stats.beta.ppf(TAILS, [9, 10], [11, 10])[::-1])

@@ -29,7 +29,7 @@ def neyman_limits(model: Model, maxima: Maxima, tail: float) -> np.ndarray | Non
     is_whole = support.step is not None and support.step.equals(1)
     tied = np.array([point[x.name] for point in maxima.points])
     has_one_peak = maxima.plateau is None and (len(tied) == 1 or (is_whole and np.ptp(tied) == 1))
-    is_plain = all(y.distribution.names <= {x.name} for y in model.observed) and not model.steps
+    is_plain = _is_plain(model) and not model.steps
     is_censored = any(seen.is_censored for seen in (model.observation or {}).values())
     if is_censored or not (has_one_peak and is_plain) or (support.is_discrete and not is_whole):
         return None
@@ -39,6 +39,17 @@ def neyman_limits(model: Model, maxima: Maxima, tail: float) -> np.ndarray | Non
         return None if log_tail is None else np.array([_limit(law, log_tail, side, tail) for side in (-1, 1)])
     except NotConverged:
         return None
+
+
+def _is_plain(model: Model) -> bool:
+    """Whether the draws are independent: none depends on another, and only a lone one on latent variables."""
+    (y, *others), name = model.observed, model.unknowns[0].name
+    if not model.latent:
+        return all(y.distribution.names <= {name} for y in model.observed)
+    support = y.distribution.support
+    has_fixed_support = all(end.names <= {name} for end in (support.low, support.high, *support.placing))
+    is_alone = not others and y.symbol.size == 1 == model.draw_count
+    return is_alone and has_fixed_support and all(u.distribution.is_proper for u in model.latent)
 
 
 def _limit(law: SamplingLaw, log_tail: LogTail, side: int, tail: float) -> float:

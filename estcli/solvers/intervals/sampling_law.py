@@ -62,8 +62,9 @@ class SamplingLaw:
         truths = np.repeat(self.probes, count)
         drawn = model.simulate(np.random.default_rng(0), truths.size, {x.name: truths})
         self.data = {name: np.concatenate([y.values[None], drawn[name]]) for name, y in self.seen.items()}
-        factors = [factor_of(y, y.symbol, self.seen[y.name].counts).log_value for y in model.observed]
-        self.log_likelihood = sum(factors, constant(0))
+        factors = tuple(factor_of(y, y.symbol, self.seen[y.name].counts) for y in model.observed)
+        factors = model.likelihood_factors(of_new_data=True) if model.latent else factors
+        self.log_likelihood = sum((factor.log_value for factor in factors), constant(0))
         self._program = Program(self.log_likelihood, over=[x.symbol, *(y.symbol for y in model.observed)])
 
     def _likely_range(self) -> np.ndarray:
@@ -86,7 +87,7 @@ class SamplingLaw:
             is_alone = y.symbol.size == 1 == self.model.draw_count
             number = (y, self.data[y.name].ravel()) if is_alone else self._sufficient_total(y, heights, rounding)
             found = number and self._of_one_number(*number)
-            if found:
+            if found or self.model.latent:
                 return found
         if any(end.names for y in self.model.observed for end in y.distribution.support[:2]):
             # Where the data are possible, the likelihood's shape must be the same for them all.
@@ -135,17 +136,28 @@ class SamplingLaw:
             for stretches in self._stretches(y, observed, side):
                 is_inside = ((stretches[:, :1] <= values) & (values <= stretches[:, 1:])).any(0)
                 if (is_inside == is_event)[is_possible].all():
-                    programs[side] = Program(*(y.distribution.log_between(*map(constant, ends)) for ends in stretches))
+                    programs[side] = Program(*(self._log_between(y, *ends) for ends in stretches))
                     break
             else:
                 return None
         return lambda value, side: float(np.logaddexp.reduce(np.ravel(programs[side]({self.name: value}))))
 
+    def _log_between(self, y: Variable, low: float, high: float) -> Expr:
+        """With latent variables it is the marginal likelihood of a reading that is censored to that interval."""
+        if not self.model.latent:
+            return y.distribution.log_between(constant(low), constant(high))
+        if (low, high) == (-np.inf, np.inf):
+            return constant(0)
+        censored = Observed(self.seen[y.name].values, None, np.full(y.shape, low), np.full(y.shape, high))
+        factors = replace(self.model, observation={y.name: censored}).likelihood_factors()
+        return sum((factor.log_value for factor in factors), constant(0))
+
     def _stretches(self, y: Variable, observed: float, side: int) -> Iterator[np.ndarray]:
         """Each as [stretch, 2]: a tail, every value, and then those at which the likelihood falls on that side."""
         yield from np.array([[[-np.inf, observed]], [[observed, np.inf]], [[-np.inf, np.inf]]])
         number, support = fresh_variable(), y.distribution.given({self.name: self.probes[-1]}).support
-        comparison = self._comparison(factor_of(y, broadcast(number, y.shape)).log_value, side)
+        own = self.log_likelihood if self.model.latent else factor_of(y, y.symbol).log_value
+        comparison = self._comparison(substitute(own, {y.name: broadcast(number, y.shape)}), side)
         signs = find_signs(side * comparison, Span.of(number, support), {})
         stretches = np.column_stack([signs.low, signs.high])[signs.sign <= 0]
         # The observed number is in the event, even if rounding puts it a little outside.
