@@ -169,3 +169,26 @@ def test_residuals_name_each_part(run, tmp_path):
     rows = np.genfromtxt(tmp_path / "r.csv", delimiter=",", names=True, dtype=None)
     assert list(zip(rows["row"], rows["part"], strict=True)) == [(1, "re"), (1, "im"), (2, "re"), (2, "im")]
     assert rows["residual"] == pytest.approx([-1, 1, 1, -1])
+
+
+def test_random_waveforms_give_the_stochastic_likelihood():
+    y = noise(2, 20, 2) @ steering([5, 17]) + 0.45 * noise(3, 20, 6)
+    spec = yaml.safe_load(ARRAY % (2, "complex_normal(0, var=1)", [20, 2], "s @ a"))
+    spec["latent"] = {"s": spec["prior"].pop("s")}
+
+    def minus_log(degrees):
+        cov = steering(degrees).T @ steering(degrees).conj() + 0.2 * np.eye(6)
+        return 20 * np.linalg.slogdet(np.pi * cov)[1] + np.vdot(y.T, np.linalg.solve(cov, y.T)).real
+
+    best, result = optimize.minimize(minus_log, [5, 17]), estcli.ml(spec, data={"Y": y}).to_dict()
+    assert result["estimates"]["theta"]["value"] == pytest.approx(best.x, abs=1e-4)
+    assert result["log_likelihood"] == pytest.approx(-best.fun, abs=1e-7)
+
+
+def test_a_derived_quantity_that_varies_only_by_rounding():
+    text = """
+        prior: {p: "uniform(0, 3)", a: "exponential(mean=1)"}
+        likelihood: {y: "a*exp(1j*p) + complex_normal(0, var=0.5)"}
+        derived: {one: "cos(p)^2 + sin(p)^2"}
+    """
+    assert solved("mmse", text, {"y": noise(0, 3) + 1j})["estimates"]["one"]["value"] == pytest.approx(1, abs=1e-14)
