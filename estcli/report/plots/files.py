@@ -141,7 +141,7 @@ def _draw(axes: Any, picture: Picture, series: Series, colour: str) -> Any:
     if series.kind == "bars":
         return axes.bar(x, series.y, width, color=colour, alpha=0.7)
     shape, size = MARKS[series.kind]
-    count = sum(len(other.x) for other in picture.series if other.kind in MARKS)
+    count = sum(len(other.x) for other in picture.series if other.kind in ("points", "above", "below"))
     is_dense = count >= 100 and series.kind not in ("levels", "ticks")
     style = {
         "markersize": size / (1 + 0.7 * is_dense),

@@ -61,7 +61,7 @@ def _command_lines(command: str, problem: Problem, model: Model | None, result: 
     if command == "lmmse" or model is None:
         return ["lmmse: E[X] + Cov(X, Y) Cov(Y)^-1 (y - E[Y]), for the unknowns X and all the observed values Y"]
     unknowns, data = _names(model.unknowns), _names(model.observed)
-    log_joint = f"{_log_terms(model, model.unknowns)} + {_log_likelihood(model)}"
+    log_joint = " + ".join(filter(None, [_log_terms(model, model.unknowns), _log_likelihood(model)]))
     if command == "map":
         return [f"map: the maximum over {unknowns} of {log_joint}"]
     if command == "ml":

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from estcli.errors import Invalid, NotConverged
 from estcli.inference.target import Variable
 from estcli.picture import Picture
-from estcli.solvers.pictures.covariates import Covariate, Design, asked_covariate
+from estcli.solvers.pictures.covariates import MOST_ROWS, Covariate, Design, asked_covariate
 from estcli.solvers.pictures.fitted import Fitted
 from estcli.solvers.pictures.regression import Regression
 from estcli.solvers.pictures.samples import histogram, quantile_plot, survival
@@ -39,17 +39,18 @@ def _of_variable(fit: Fitted, y: Variable, asked: Covariate | None) -> Iterator[
         yield survival(design)
     if asked or law.shape or len(y.shape) > 1:
         if not y.labels or len(y.labels) == 2:
-            yield from _without_refusal(design, asked)
+            yield from _regressions(design, asked)
     elif not seen.is_censored and (seen.counts is not None or y.symbol.size >= MIN_HISTOGRAM):
         yield histogram(design, law)
         if not law.support.is_discrete:
             yield quantile_plot(design, law)
 
 
-def _without_refusal(design: Design, asked: Covariate | None) -> list[Picture]:
+def _regressions(design: Design, asked: Covariate | None) -> list[Picture]:
     """A vector whose entries have no laws of their own has no residuals to show."""
     try:
         regression = Regression(design)
     except Invalid:
         return []
-    return regression.pictures(asked)
+    sample = f" ({MOST_ROWS:,} of {design.y.shape[0]:,} rows)" * (design.y.shape[0] > len(design.rows) == MOST_ROWS)
+    return [picture._replace(title=picture.title + sample) for picture in regression.pictures(asked)]

@@ -186,7 +186,7 @@ class Regression:
         observed, fitted, residuals = (own[:, column] for own in (self.observed, self.fitted, self.residuals))
         places = fitted if x is None else (x.values[:, None] == x.levels).argmax(1) if x.labels else x.values
         categories, order = list(map(x.text, x.levels)) if x and x.labels else [], np.argsort(places, kind="stable")
-        kind: Kind = "levels" if categories else "line" if is_line or x is None else "points"
+        kind: Kind = "levels" if categories else "line" if is_line or x is None or not np.ptp(fitted) else "points"
         series = list(self._readings("observed", places, observed, np.ones(len(places), bool), may_bin=not categories))
         series.append(Series(self.fit.label, places[order], fitted[order], kind))
         x_label = x.axis_label if x else "fitted value"
