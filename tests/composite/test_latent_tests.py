@@ -93,3 +93,23 @@ def test_restricted_likelihoods_with_other_fixed_effects_are_not_compared(run):
         result["status"] == "invalid"
         and "`d` is a flat latent variable under some hypotheses only" in result["message"]
     )
+
+
+def test_a_few_counts_with_a_latent_background_are_listed(run):
+    result = run(
+        "lrt",
+        """
+        prior: {p: "flat(0.1, 1)"}
+        latent: {busy: bernoulli(0.2)}
+        likelihood: {y: "binomial(6, p*(1 + busy)/2)", z: bernoulli(0.3 + 0.4*busy)}
+        observation: {y: 6, z: 0}
+        hypotheses: {low: {given: {p: 0.1}}, high: {}}
+        """,
+    )
+    y, z, p = np.arange(7)[:, None, None], np.arange(2)[:, None], np.linspace(0.1, 1, 901)
+    masses = sum(
+        chance * stats.binom.pmf(y, 6, p * (1 + busy) / 2) * stats.bernoulli.pmf(z, 0.3 + 0.4 * busy)
+        for busy, chance in enumerate((0.8, 0.2))
+    )
+    ratios = masses.max(2) / masses[..., 0]
+    assert result["p_value"] == pytest.approx(masses[..., 0][ratios >= ratios[6, 0] * (1 - 1e-9)].sum())

@@ -100,9 +100,9 @@ SAMPLED_THRESHOLD = 1 + stats.norm.ppf(stats.beta.isf(0.1, 2, 2))
 
 
 def apart(alternative, test):
-    """Two readings of one mean under two names, for which no sufficient statistic is sought."""
+    """Two readings of one mean and an idle one that uses them, so that no sufficient statistic is sought."""
     return f"""
-        likelihood: {{y: "normal(a, sd=1)", z: "normal(a, sd=1)"}}
+        likelihood: {{y: "normal(a, sd=1)", z: "normal(a, sd=1)", w: "normal(y, sd=1)"}}
         hypotheses: {{h0: {{given: {{a: 0}}}}, h1: {{given: {{a: "{alternative}"}}}}}}
         test: {test}
     """

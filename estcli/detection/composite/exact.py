@@ -26,8 +26,10 @@ from estcli.model.model import Model
 from estcli.univariate.interpolant import Domain
 
 ACCURACY, LISTED_ACCURACY = 1e-10, 1e-8  # of a score
-DEPTHS, DEPTHS_IF_NESTED = (800.0, 120.0, 45.0), (60.0, 45.0)  # the second where each step of a fit is an integral
+DEPTHS = (800.0, 120.0, 45.0)
+DEPTHS_IF_NESTED = (60.0, 45.0)  # for an integral within a fit or within another integral
 WORK_TO_FOLLOW = 6e8  # a ratio that takes more is lost in rounding somewhere, as where a fit runs off to infinity
+MOST_FREE = 2  # numbers to maximise or integrate over. Two integrals are for counts only, which need few scores
 PILOT = 400
 MOST_FITS, MOST_INTEGRALS = 40_000, 24_000
 MARGIN = 16  # the outcomes left out are this much less likely than the tails, in log probability
@@ -41,6 +43,10 @@ def scored_number_detector(
     if domain is None:
         return None
     y = sources[0].observed[0]
+    accuracy = ACCURACY
+    if max(score.integrated_size for score in scores) > 1:  # cubature stops where it is told to
+        accuracy = LISTED_ACCURACY
+        scores = [replace(score, options=replace(score.options, tolerance=accuracy)) for score in scores]
     densities = [Score(source, False, scores[0].options) for source in sources]
 
     def curves(values: np.ndarray) -> list[np.ndarray]:
@@ -49,14 +55,18 @@ def scored_number_detector(
         first = log_ratios(*logs) if statistic is None else Program(statistic)(data)[0]
         return [first, *([x.each(data)[0] for x in densities] if scores[0].is_maximised else logs)]
 
+    is_nested = any(score.integrated_size > (0 if score.is_maximised else 1) for score in scores)
+    depths = DEPTHS_IF_NESTED if is_nested else DEPTHS
     with budget(WORK_FOR_ALL if domain.is_discrete else WORK_TO_FOLLOW):
-        depths = DEPTHS_IF_NESTED if any(score.is_maximised and score.model.latent for score in scores) else DEPTHS
-        return one_number_detector(y.name, domain, curves, depths, statistic is None, ACCURACY)
+        return one_number_detector(y.name, domain, curves, depths, statistic is None, accuracy)
 
 
 def is_few(scores: Sequence[Score]) -> bool:
     """Whether the unknowns are few enough to be removed, to every digit, all along the range of a number."""
-    return max(score.dimension for score in scores) <= (2 if scores[0].is_maximised else 1)
+    is_count = scores[0].model.observed[0].distribution.support.is_discrete
+    if max(score.integrated_size for score in scores) > (MOST_FREE if is_count else 1):
+        return False
+    return all(score.integrated_size + score.dimension * score.is_maximised <= MOST_FREE for score in scores)
 
 
 def _domain(scores: Sequence[Score], sources: Sequence[Model]) -> Domain | None:
@@ -89,6 +99,13 @@ def evidence_outcomes(scorer: Scorer) -> Outcomes | None:
     return found and found._replace(accuracy=LISTED_ACCURACY)
 
 
+def _source_outcomes(scorer: Scorer) -> Outcomes | None:
+    """Under the sources of a generalised test, whose masses are integrals if they have latent variables."""
+    if not any(source.latent for source in scorer.sources):
+        return outcomes_of(scorer.sources)
+    return evidence_outcomes(Scorer([Score(source, False, scorer.scores[0].options) for source in scorer.sources]))
+
+
 def listed_detector(scorer: Scorer, level: float) -> Detector | None:
     """No tail of interest is much below exp(-level)."""
     if scorer.null is None:
@@ -97,7 +114,7 @@ def listed_detector(scorer: Scorer, level: float) -> Detector | None:
             return None
         ratios = log_ratios(*outcomes.log_masses)
     else:
-        outcomes, log_allowed = outcomes_of(scorer.sources), -level - MARGIN
+        outcomes, log_allowed = _source_outcomes(scorer), -level - MARGIN
         outcomes = outcomes and outcomes.without_rarest(log_allowed)
         if (
             outcomes is None

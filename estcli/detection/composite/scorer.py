@@ -23,6 +23,7 @@ from estcli.model.model import Model
 RESOLUTION = 1e-8  # log ratios this close are equal, up to the accuracy of the scores
 WORK_TO_START = 3e8  # on a batch, beyond that on each data set
 WORK_FOR_ALL, WORK_FOR_DRAWS = 3e9, 2e9  # to score every outcome, or the draws of a simulation: some seconds
+WORK_FOR_NESTED = 3e10  # to fit fewer outcomes than any simulation would, where each step of a fit is an integral
 CHEAP = 6e4  # the most work on each data set, where a large-sample law can stand in
 COSTLY = 1.2e6  # and on each of a small sample, for which that law is poor
 SMALL, MOST_NUMBERS = 100, 1000  # in one data set
@@ -79,7 +80,8 @@ class Scorer:
         return max(WORK_FOR_DRAWS / max(self.work_each, 1), FEWEST_DRAWS)
 
     def in_full(self, outcomes: Data) -> np.ndarray:
-        with budget(WORK_FOR_ALL):
+        is_nested = self.null is not None and any(score.integrated_size for score in self.scores)
+        with budget(WORK_FOR_NESTED if is_nested and len(self.layout.pack(outcomes)) <= FEWEST_DRAWS else WORK_FOR_ALL):
             return self._scored(Score.each, outcomes)[0]
 
     def of_draws(self, data: Data) -> tuple[np.ndarray, Point]:

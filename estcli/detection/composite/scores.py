@@ -71,6 +71,12 @@ class Score:
         free = [x for x in self.model.unknowns if not x.distribution.support.is_discrete]
         return sum(x.symbol.size - x.distribution.support.is_simplex * math.prod(x.shape[:-1]) for x in free)
 
+    @property
+    def integrated_size(self) -> int:
+        """The number of continuous values that a score integrates over."""
+        latent = sum(x.symbol.size for x in self.model.latent if not x.distribution.support.is_discrete)
+        return latent + (0 if self.is_maximised else self.dimension)
+
     def each(self, data: Data) -> tuple[np.ndarray, Point]:
         """The log score of every data set and, if it is maximised, the maximisers. NaN where it wasn't reached."""
         if not self._removed.unknowns:

@@ -14,18 +14,18 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from estcli.detection.composite.exact import is_few, scored_number_detector
+from estcli.detection.composite.exact import LISTED_ACCURACY, MOST_FREE, is_few, scored_number_detector
 from estcli.detection.composite.scorer import WORK_TO_START
 from estcli.detection.composite.scores import Score
 from estcli.detection.laws.base import Detector
 from estcli.detection.laws.conditioning.reduction import reduced
 from estcli.detection.laws.conditioning.statistic import Statistic, affine_law
-from estcli.detection.observed import has_counts, log_ratios
+from estcli.detection.observed import has_counts, log_ratios, versions
 from estcli.detection.plain import Equivalent, region_rule, weighted_text
 from estcli.detection.thresholds import Threshold
 from estcli.errors import NotConverged
 from estcli.graph.arithmetic import square
-from estcli.graph.arrays import broadcast, flatten
+from estcli.graph.arrays import broadcast, concatenate
 from estcli.graph.budget import budget
 from estcli.graph.expr import Expr, variable
 from estcli.graph.program import evaluate
@@ -58,20 +58,29 @@ class Candidate(NamedTuple):
 def sufficient_detector(problem: Problem, scores: Sequence[Score], sources: Sequence[Model]) -> Detector | None:
     """Error rates refer to the `sources`: each hypothesis with its prior, or at the values of a generalised test."""
     models = [score.model for score in scores]
-    y, *others = models[0].observed
-    if others or has_counts(models[0]) or not 1 < y.symbol.size <= MOST_NUMBERS / (2 * PROBES) or not is_few(scores):
+    names, size = [y.name for y in models[0].observed], sum(y.symbol.size for y in models[0].observed)
+    if has_counts(models[0]) or not 1 < size <= MOST_NUMBERS / (2 * PROBES):
+        return None
+    if any(not y.distribution.names.isdisjoint(names) for model in models for y in model.observed):
+        return None
+    if not scores[0].is_maximised:  # then the unknowns may drop out of the number's law, as latent variables do
+        models = sources = [replace(x, unknowns=(), latent=x.unknowns + x.latent, start={}) for x in models]
+    elif max(score.dimension for score in scores) > MOST_FREE:
         return None
     if not all(x.distribution.is_proper for model in models for x in model.latent):
         return None
     rng, ratios = np.random.default_rng(0), None
-    data = {y.name: np.concatenate([source.simulate(rng, PROBES)[y.name] for source in sources])}
-    if models[0].observation:
-        data[y.name][0] = models[0].observation[y.name].values
+    drawn = [source.simulate(rng, PROBES) for source in sources]
+    data = {name: np.concatenate([each[name] for each in drawn]) for name in names}
+    for name, seen in (models[0].observation or {}).items():
+        data[name][0] = seen.values
     for candidate in _candidates(problem, models):
         shorter = [model for each in (*models, *sources) if (model := _seen_through(each, candidate.formula))]
         if len(shorter) < len(models) + len(sources):
             continue
         own = [replace(score, model=model) for score, model in zip(scores, shorter, strict=False)]
+        if not is_few(own):
+            continue
         ratios = _ratios(scores, data) if ratios is None else ratios
         if len(np.unique(ratios.round(6))) < FEWEST_DISTINCT or not np.isfinite(ratios).all():
             return None
@@ -85,46 +94,46 @@ def sufficient_detector(problem: Problem, scores: Sequence[Score], sources: Sequ
 
 def _ratios(scores: Sequence[Score], data: Mapping[str, np.ndarray]) -> np.ndarray:
     with budget(WORK_TO_START):
-        return log_ratios(*(score.each(data)[0] for score in scores))
+        fine = (replace(score, options=replace(score.options, tolerance=LISTED_ACCURACY)) for score in scores)
+        return log_ratios(*(score.each(data)[0] for score in fine))
 
 
 def _candidates(problem: Problem, models: Sequence[Model]) -> Iterator[Candidate]:
     """For normal data, their part in the span of the means. For any, their total and that of their squares."""
-    y = models[0].observed[0]
-    found = _mean_span(models)
+    (y, *others), found = models[0].observed, _mean_span(models)
+    values = concatenate([x.symbol for x in models[0].observed])
     if found is not None and len(found[1]) == 1:
         weights = np.round(found[1][0] / found[1][0][np.abs(found[1][0]).argmax()], 14) + 0.0
         if np.ptp(weights):
-            weights, text, shown = weighted_text(problem, y, weights)
-            yield Candidate(total(flatten(y.symbol) * weights), text, shown)
+            weights, text, shown = (weights, None, None) if others else weighted_text(problem, y, weights)
+            yield Candidate(total(values * weights), text, shown)
     elif found is not None and 1 < len(found[1]) <= MOST_DIRECTIONS:
         centre, filters = found
-        outputs = [total((flatten(y.symbol) - centre) * row) for row in filters]
+        outputs = [total((values - centre) * row) for row in filters]
         yield Candidate(sum(map(square, outputs[1:]), square(outputs[0])), None)
     is_real = y.complex_shape is None
-    yield Candidate(total(y.symbol), f"sum({y.name})" if is_real else None)
-    yield Candidate(total(square(y.symbol)), f"sum({y.name}^2)" if is_real else f"sum(abs({y.name})^2)")
+    yield Candidate(total(values), f"sum({y.name})" if is_real and not others else None)
+    squares = f"sum({y.name}^2)" if is_real else f"sum(abs({y.name})^2)"
+    yield Candidate(total(square(values)), None if others else squares)
 
 
 def _mean_span(models: Sequence[Model]) -> tuple[np.ndarray, np.ndarray] | None:
     """One mean, and matched filters for the directions in which the others differ from it, at random unknowns."""
-    rng, y = np.random.default_rng(0), models[0].observed[0]
-    laws = [law for model in models if (law := model.observed[0].distribution.gaussian())]
-    if len(laws) < len(models):
+    rng, observed, means = np.random.default_rng(0), models[0].observed, []
+    each = [[law for y in ys if (law := y.distribution.gaussian())] for ys in zip(*versions(models), strict=True)]
+    if any(len(laws) < len(observed) for laws in each):
         return None
-    means = []
-    for model, law in zip(models, laws, strict=True):
+    for model, laws in zip(models, each, strict=True):
         values = {x.name: rng.uniform(0.1, 0.9, (PROBES, *x.shape)) for x in model.unknowns + model.latent}
-        mean = evaluate(flatten(broadcast(law.mean, y.shape)), values)
-        means.append(np.broadcast_to(mean, (PROBES, y.symbol.size)))
-    centre, (_, sd, cov) = means[0][0], laws[0]
+        mean = concatenate([broadcast(law.mean, y.shape) for law, y in zip(laws, observed, strict=True)])
+        means.append(np.broadcast_to(evaluate(mean, values), (PROBES, mean.size)))
+    centre, cov = means[0][0], each[0][0].cov
     differences = np.concatenate(means) - centre
-    if cov is not None:
-        if cov.names or len(y.shape) > 1:
-            return None
+    if cov is not None and not cov.names and len(cov.value) == len(centre):
         white = np.linalg.inv(np.linalg.cholesky(cov.value))
         return centre, Span(differences @ white.T).basis @ white
-    units = 1.0 if sd is None or sd.names else np.broadcast_to(sd.value, y.shape).ravel()
+    sds = [1.0 if law.sd is None or law.sd.names else law.sd.value for law in each[0]]
+    units = np.concatenate([np.broadcast_to(sd, y.shape).ravel() for sd, y in zip(sds, observed, strict=True)])
     return centre, Span(differences / units).basis / units
 
 
