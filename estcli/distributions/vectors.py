@@ -19,7 +19,7 @@ from estcli.errors import Inapplicable, Invalid
 from estcli.graph.arithmetic import absolute, chain, guard, log, multiply, sqrt, square, within
 from estcli.graph.arrays import filled, sum_last
 from estcli.graph.expr import Array, Expr, Operand, Shape, common_shape, constant, describe_shape, reshape
-from estcli.graph.matrices import cholesky, diagonal, inv, matmul, transpose
+from estcli.graph.matrices import LARGE, cholesky, diagonal, inv, matmul, transpose
 from estcli.graph.program import evaluate
 from estcli.graph.rewrite.factored import log_of
 from estcli.graph.special.deviance import log_gamma_density, log_poisson
@@ -78,7 +78,12 @@ class MultivariateNormal(VectorFamily):
 
     def conditions(self) -> list[Condition]:
         factor, matrix = self._factored()
-        pivots = [] if matrix.is_constant else [Condition(diagonal(cholesky(matrix)), is_strict=True, rank=1)]
+        blocks = [] if matrix.is_constant else [matrix]
+        if blocks and matrix.shape[-1] >= LARGE and matrix.shape == self.event_shape * 2:
+            from estcli.graph.covariances import diagonal_blocks
+
+            blocks = [block for _, block in diagonal_blocks(matrix)]
+        pivots = [Condition(diagonal(cholesky(block)), is_strict=True, rank=1) for block in blocks]
         return POSITIVE.conditions(factor) + pivots
 
     def log_inside(self, y: Expr) -> Expr:
@@ -88,7 +93,12 @@ class MultivariateNormal(VectorFamily):
                 "`cov` is singular, so this `multivariate_normal` has no density. Only `lmmse` can use it"
             )
         (size,), root, residual = self.event_shape, cholesky(matrix), y - self.loc
-        white = reshape(matmul(reshape(residual, (residual.size // size, size)), transpose(inv(root))), residual.shape)
+        rows = reshape(residual, (residual.size // size, size))
+        if size >= LARGE and not matrix.is_constant:
+            from estcli.graph.covariances import log_normal_kernel
+
+            return reshape(log_normal_kernel(rows, matrix), residual.shape[:-1]) - size * LOG_ROOT_TAU
+        white = reshape(matmul(rows, transpose(inv(root))), residual.shape)
         log_volume = sum_last(log(diagonal(root))) + size * (log_of(factor) / 2 + LOG_ROOT_TAU)
         return -0.5 * sum_last(square(white)) / factor - log_volume
 

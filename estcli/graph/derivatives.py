@@ -27,7 +27,8 @@ def _cotangents(f: Expr, names: frozenset[str], seed: Expr) -> dict[Expr, Expr]:
                 continue
             if partials is None:
                 assert node.op.pullback is not None
-                share = node.op.pullback(node, cotangent, i)
+                if (share := node.op.pullback(node, cotangent, i)) is None:
+                    continue
             elif (partial := partials[i]) is not None:
                 share = sum_to(broadcast(chain(cotangent, as_expr(partial)), node.shape), arg.shape)
             else:

@@ -78,9 +78,10 @@ class Operation:
     """All that is known of one operation. Calling an elementwise one makes a node.
 
     `partials(out, *args)` gives an elementwise operation's derivative in each argument, None for 0. Any other
-    has `pullback(node, cotangent, i)`, the cotangent of argument i. `bounds` maps the arguments' intervals to one
-    that holds the value; NaN stands for "unknown". `breaks(*args)` are expressions that are 0 where the value jumps,
-    kinks or has a pole, and `turns(*args)` where it is smooth but may peak. `simplify(*args)` may offer an equal node.
+    has `pullback(node, cotangent, i)`, the cotangent of argument i or None. `bounds` maps the arguments' intervals to
+    one that holds the value; NaN stands for "unknown". `breaks(*args)` are expressions that are 0 where the value
+    jumps, kinks or has a pole, and `turns(*args)` where it is smooth but may peak. `simplify(*args)` may offer an equal
+    node.
 
     The fields from `is_linear` on are what `analysis` reads. Each default claims nothing.
     """
@@ -92,7 +93,7 @@ class Operation:
     breaks: Callable[..., tuple[Expr, ...]] | None = None
     turns: Callable[..., tuple[Expr, ...]] | None = None
     simplify: Callable[..., Expr | None] | None = None
-    pullback: Callable[[Expr, Expr, int], Expr] | None = None
+    pullback: Callable[[Expr, Expr, int], Expr | None] | None = None
     cost: float = 1  # of one value, in plain NumPy operations
     calls: float = 1  # of NumPy in one evaluation, however small the batch
     accuracy: float = 0  # the relative error of a value, beyond one rounding

@@ -11,6 +11,8 @@ from estcli.graph.expr import BILINEAR, Array, Expr, Operation, Role, apply, con
 from estcli.graph.intervals import bilinear, increasing
 from estcli.numerics.householder import triangular_factor
 
+LARGE = 32  # rows, from which a factorisation costs more than the call that asks for it
+
 
 def _swap(x: Array) -> Array:
     return x.swapaxes(-1, -2)
@@ -81,6 +83,8 @@ def _factor(m: Array) -> Array:
     try:
         return np.linalg.cholesky(m)
     except np.linalg.LinAlgError:
+        if m.shape[-1] >= LARGE:
+            return np.stack([_factor(one) for one in m]) if m.ndim > 2 else np.full(m.shape, np.nan)
         factor = np.zeros(m.shape)
         for j in range(m.shape[-1]):
             column = m[..., j:, j] - (factor[..., j:, :j] @ factor[..., j, :j, None])[..., 0]

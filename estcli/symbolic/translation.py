@@ -191,6 +191,9 @@ WHOLE: dict[str, Callable[..., np.ndarray]] = {
     "prod": lambda _, entries: sp.Mul(*entries),
     "order_statistic": _order_statistic,
     "inv": _matrix(lambda m: m.inv()),
+    "log_det": lambda _, m, __: _log(sp.Matrix(m).det()),
+    "precision": lambda _, m, __: np.array(sp.Matrix(m).inv()),
+    "solved": lambda _, rows, m, __: rows @ np.array(sp.Matrix(m).inv()),
     "cholesky": _matrix(lambda m: (m.lower_triangular() + m.lower_triangular(-1).T).cholesky(hermitian=False)),
 }
 
