@@ -8,6 +8,7 @@ variable and the parameters, which for analytic formulas makes the two identical
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +16,12 @@ import numpy as np
 from estcli.distributions.support import ZERO, is_infinite
 from estcli.graph.analysis.affine import affine_top
 from estcli.graph.analysis.entrywise import rebuilt
-from estcli.graph.arithmetic import log
+from estcli.graph.arithmetic import chain, log, multiply
 from estcli.graph.arrays import broadcast
 from estcli.graph.derivatives import derivative, rounding
 from estcli.graph.expr import Array, Expr, common_shape, fresh_variable
-from estcli.graph.program import Program
-from estcli.graph.structure import entry, substitute, variables
+from estcli.graph.program import Program, evaluate
+from estcli.graph.structure import entry, rewrite, substitute, variables
 
 TRIALS, LEAST_AGREEING = 512, 32
 RESOLVED, AGREEMENT = 1e-12, 1e-10  # of a log density: the rounding at which a trial counts, and the gap allowed there
@@ -34,8 +35,12 @@ class Tail(NamedTuple):
     is_upper: bool
 
 
+@lru_cache(maxsize=64)
 def closed_tail(log_density: Expr, exponent: Expr, y: Expr, low: Expr, high: Expr) -> Tail | None:
-    """For an analytic, elementwise density that totals 1. `exponent` is the part of its log that is a sum of terms."""
+    """For an analytic, elementwise density. `exponent` is the part of its log that is a sum of terms.
+
+    It is 1 at the end where it starts, and falls by the density. So it is a tail if the density totals 1.
+    """
     for candidate in _candidates(exponent, y):
         for end, is_upper in ((low, True), (high, False)):
             at_end = ZERO if is_infinite(end) else rebuilt(candidate, y, end, {})
@@ -43,6 +48,15 @@ def closed_tail(log_density: Expr, exponent: Expr, y: Expr, low: Expr, high: Exp
             if _is_tail_of(log_density, tail, y, low, high):
                 return tail
     return None
+
+
+def log_left_over(tail: Tail, y: Expr, low: Expr, high: Expr) -> Expr | None:
+    """The tail's log at its far end, which is that of 1 less the density's total. None if no limit shows there."""
+    # A term whose coefficient is 0 stays 0 at an infinite end.
+    (log_tail,) = rewrite([tail.log_value], lambda node: chain(*node.args) if node.op is multiply else node)
+    left = rebuilt(log_tail, y, high if tail.is_upper else low, {})
+    values = evaluate(left, _trial_values([left], y))  # some overflow, as the density does
+    return None if (values > -np.inf).any() or (values == -np.inf).mean() < 0.5 else left
 
 
 def _candidates(exponent: Expr, y: Expr) -> Iterator[Expr]:
@@ -70,8 +84,10 @@ def _is_tail_of(log_density: Expr, tail: Tail, y: Expr, low: Expr, high: Expr) -
         values = _trial_values([log_f, first, last], y)
         ends = Program(first, last)(values)
         values[y.name] = _between(*ends)
-        density, gaps, noise = Program(log_f, gap, rounding(gap) + rounding(log_f), over=[y])(values)
-        is_resolved = np.isfinite(density) & (noise < RESOLVED)
+        density, gaps = Program(log_f, gap, over=[y])(values)
+        is_resolved = np.isfinite(density)
+        if LEAST_AGREEING <= (is_resolved & (np.abs(gaps) < AGREEMENT)).sum() < is_resolved.sum():
+            is_resolved &= Program(rounding(gap) + rounding(log_f), over=[y])(values)[0] < RESOLVED
         if is_resolved.sum() < LEAST_AGREEING or not (np.abs(gaps[is_resolved]) < AGREEMENT).all():
             return False
         (whole,) = Program(log_tail, over=[y])(values | {y.name: np.broadcast_to(ends[not tail.is_upper], TRIALS)})

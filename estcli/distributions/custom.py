@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -46,11 +47,14 @@ from estcli.graph.arithmetic import (
 )
 from estcli.graph.arrays import filled
 from estcli.graph.derivatives import derivative
-from estcli.graph.expr import Array, Expr, Operand, Shape, fresh_variable, walk
+from estcli.graph.expr import Array, Expr, Operand, Shape, constant, fresh_variable, walk
 from estcli.graph.program import evaluate
 from estcli.graph.rewrite.factored import factored, log_of, with_logs_inside
 from estcli.graph.special.logs import log1mexp, log_mix
 from estcli.graph.structure import degree, substitute
+
+if TYPE_CHECKING:
+    from estcli.distributions.antiderivative import Tail
 
 
 class Custom(Distribution):
@@ -105,24 +109,35 @@ class Custom(Distribution):
 
     def log_probability(self, event: Event) -> Expr:
         """Of one tail in closed form, if the formula shows one. Otherwise it is an integral."""
-        from estcli.distributions.antiderivative import closed_tail
-
         is_upper, is_lower = event.high.equals(np.inf), event.low.equals(-np.inf)
-        is_plain = self.is_analytic and not self.is_normalized and is_elementwise(self.log_formula, self.symbol)
-        tail = closed_tail(self.log_formula, self.exponent, self.symbol, self.low, self.high) if is_plain else None
-        if tail is None:
+        if (closed := self._closed_tail(self.is_normalized)) is None:
             return super().log_probability(event)
+        tail, log_left = closed
         low, high = (lesser_end(greater_end(end, self.low), self.high) for end in event[:2])
         near, far = (at_each(tail.log_value, self.symbol, x) for x in ((low, high) if tail.is_upper else (high, low)))
         if is_upper if tail.is_upper else is_lower:
-            inside = near
+            inside = near + log1mexp(log_left - near) if self.is_normalized else near
         elif is_lower if tail.is_upper else is_upper:
             inside = log1mexp(far)
         else:
             inside = near + log1mexp(far - near)
         if self.symbol.name not in self.factor.names and not is_nonnegative(self.factor):
             inside = guard(inside, self.factor)
-        return self.if_legal(where(low < high, inside, -np.inf))
+        return self.if_legal(where(low < high, inside - self.log_total, -np.inf))
+
+    def _closed_tail(self, is_total_unknown: bool) -> tuple[Tail, Expr] | None:
+        """With the log of what is left of it at its far end. An unknown total that is a number is integrated, once."""
+        if not (self.is_analytic and is_elementwise(self.log_formula, self.symbol)):
+            return None
+        if is_total_unknown and not (self.names and self.has_total):
+            return None
+        from estcli.distributions.antiderivative import closed_tail, log_left_over
+
+        tail = closed_tail(self.log_formula, self.exponent, self.symbol, self.low, self.high)
+        if tail is None:
+            return None
+        log_left = log_left_over(tail, self.symbol, self.low, self.high) if is_total_unknown else constant(-np.inf)
+        return None if log_left is None else (tail, log_left)
 
     def location_scale(self) -> tuple[Expr, Expr, Distribution] | None:
         return _location_scale(self, self.factor, self.exponent, self.log_total, self.has_total)
@@ -175,7 +190,8 @@ class Custom(Distribution):
         return log_integral(self.log_formula, self.symbol, self.low, self.high, self.is_discrete)
 
     def normalize(self) -> None:
-        self.log_total = self.log_integral()
+        closed = self._closed_tail(is_total_unknown=True)
+        self.log_total = self.log_integral() if closed is None else log1mexp(closed[1])
         self.is_normalized = True
         if self.log_total.equals(np.inf):
             self._leave_improper()
