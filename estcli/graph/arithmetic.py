@@ -61,7 +61,7 @@ def _power(base: Array, exponent: Array) -> Array:
 
 def _chain(a: Array, b: Array) -> Array:
     product = a * b
-    return np.where((a == 0) | (b == 0), 0.0, product) if math.isnan(product.sum()) else product
+    return np.where((a == 0) | (b == 0), 0.0, product) if math.isnan(np.vdot(product, product)) else product
 
 
 def _itself(x: Expr, *_: Expr) -> tuple[Expr]:

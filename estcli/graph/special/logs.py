@@ -27,7 +27,12 @@ def _log1mexp(x: Array) -> Array:
 
 # log(1 - exp(x)), and -inf from x = 0 on.
 log1mexp = Operation(
-    "log1mexp", _log1mexp, lambda _, x: (-1 / expm1(-x),), lambda x: (_log1mexp(x[1]), _log1mexp(x[0])), lambda x: (x,)
+    "log1mexp",
+    _log1mexp,
+    lambda _, x: (-1 / expm1(-x),),
+    lambda x: (_log1mexp(x[1]), _log1mexp(x[0])),
+    lambda x: (x,),
+    curvature=Curvature.CONCAVE,
 )
 # log(1 - exp(-exp(t))), which is t itself long before exp(t) underflows.
 log_inverse_cloglog = rising(
