@@ -186,8 +186,9 @@ class ActiveSet:
         down, up = self._slopes(x, given)
         rise = np.maximum(np.where(x > self.low, -down, -np.inf), np.where(x < self.high, up, -np.inf))
         curvature = self._curvature(x, given)
-        sharp = np.sqrt(np.abs(np.diag(curvature)))
         steep = 1 / (self.scale + np.abs(x))  # a slope that changes the value by 1 over a typical distance
+        sharp = np.sqrt(np.abs(np.diag(curvature)))
+        sharp = np.where(is_held & ~np.isfinite(sharp), steep, sharp)  # as where a bound leaves a law with no variance
         rounding = (1e-10 + 100 * rounding_in_se(x, sharp)) * sharp + 1e-8 * np.minimum(sharp, steep) + 1e-14 * steep
         is_level = is_held & ~(rise < -rounding)
         if not is_level.any():

@@ -293,20 +293,27 @@ def _paths_to_edges(starts: Starts, points: np.ndarray, most: int) -> np.ndarray
     objective, rng = starts.objective, starts.rng
     indicator = Program(objective.sketch[1], over=objective.layout.symbols)
 
-    def is_allowed(points: np.ndarray) -> np.ndarray:
-        return indicator(objective.layout.split(points))[0] == 0
+    low, high = objective.box
 
-    points = np.tile(points, (LINES_EACH, 1))
+    def is_allowed(points: np.ndarray) -> np.ndarray:
+        is_inside = ((low <= points) & (points <= high)).all(1)
+        if is_inside.any():
+            is_inside[is_inside] = indicator(objective.layout.split(points[is_inside]))[0] == 0
+        return np.asarray(is_inside)
+
+    starts_inside, points = np.tile(is_allowed(points), LINES_EACH), np.tile(points, (LINES_EACH, 1))
     units = np.eye(objective.size)[rng.integers(objective.size, size=len(points))]
     lengths = rng.choice([-100, -4, 4, 100], (len(points), 1)) * (objective.scale + np.abs(points[:, objective.places]))
     ends = points + objective.lifted(units * lengths)
-    starts_inside = is_allowed(points)
     rows = np.flatnonzero(starts_inside != is_allowed(ends))[:most]
     points, steps = np.where(starts_inside[:, None], [points, ends - points], [ends, points - ends])[:, rows]
+    # Most edges are the end of a range, which takes no bisection to find.
+    to_end = np.where(steps != 0, (np.where(steps > 0, high, low) - points) / steps, 1).min(1, initial=1)
+    is_at_end = (to_end < 1) & is_allowed(points + (to_end - NEAR_EDGE[-1] / 100)[:, None] * steps)
     shares, _ = find_boundaries(
         lambda share, rows: is_allowed(points[rows] + share[:, None] * steps[rows]),
-        np.zeros(rows.size),
-        np.ones(rows.size),
+        np.where(is_at_end, to_end, 0),
+        to_end,
         EPSILON,
     )
     paths = points[:, None] + (shares[:, None] - NEAR_EDGE)[..., None] * steps[:, None]

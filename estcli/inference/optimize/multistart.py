@@ -13,7 +13,8 @@ from functools import cached_property
 
 import numpy as np
 
-from estcli.inference.optimize.ascent import CLIMB_WORK, Ascent, Candidates
+from estcli.inference.optimize.ascent import CLIMB_WORK, SAME_POINT, Ascent, Candidates
+from estcli.inference.optimize.build_up import build_up, noise_level
 from estcli.inference.optimize.cancellation import clear_of_rounding
 from estcli.inference.optimize.discrete import FEW_AXES
 from estcli.inference.optimize.maxima import DECISIVE, SAME_VALUE, TIE
@@ -58,6 +59,7 @@ class MultiStart:
         self.is_listed = self.lattice.count == 1 or self.lattice.count * max(work, 2) <= LISTING_WORK
         self.found = self._lineages = Candidates.unclimbed(np.empty((0, ascent.objective.layout.size)), np.empty(0))
         self.is_settled = True  # False if the rounds ran out while they were still improving
+        self.is_clear = False  # whether a fit that was built up leaves no room for a rival
         self._has_one_peak = not ascent.size or (ascent.objective.is_concave and not isinstance(ascent, LeastSquares))
         self._failures = np.empty(0, int)  # of each lineage: the rounds that didn't improve it
         self._searched: list[tuple[float, Candidates]] = []  # values around which the lattice was searched, and to what
@@ -79,7 +81,7 @@ class MultiStart:
     @property
     def is_confirmed(self) -> bool:
         """Whether the best value is certain, or two lineages have reached it."""
-        is_certain = self._has_one_peak and self.is_listed
+        is_certain = self.is_clear or (self._has_one_peak and self.is_listed)
         return is_certain or (np.abs(self._lineages.values - self.best_value) < SAME_VALUE).sum() > 1
 
     @property
@@ -93,6 +95,10 @@ class MultiStart:
         if self._has_one_peak and self.is_listed:
             self._list_once(seeds)
             return
+        if (built := self._built_up(seeds)) is not None:
+            if self.is_clear:
+                return
+            seeds = np.concatenate([seeds, built])
         ends = self._climb(np.concatenate([seeds, self._beside_middle, self._fresh(self.count, 3)]))
         self._found_lineages(ends.joined(ends.take(slice(len(trusted)))))
         # Where another search's confirmed best still leads, that search has done the exploring.
@@ -112,6 +118,33 @@ class MultiStart:
         """Take these as the result of a search that is known to be complete."""
         self._keep(ends)
         self._found_lineages(ends.joined(ends))
+
+    def accept(self, fit: np.ndarray, level: float) -> bool:
+        """Whether a clear least-squares fit is within `level` of a peak. The rows' weights then matter too little."""
+        end = self.ascent.climb(fit)
+        self.is_clear = bool(end.is_converged[0] and end.values[0] < self.ascent.screen(fit)[0] + level)
+        if self.is_clear:
+            self._keep(end)
+        return self.is_clear
+
+    def _built_up(self, seeds: np.ndarray) -> np.ndarray | None:
+        """The fit of like parts, added one by one. It stays clear only if no seed and no mirror image rivals it."""
+        squares = self.ascent
+        if not (isinstance(squares, LeastSquares) and self.exchangeable):
+            return None
+        is_smooth = not (squares.objective.kinks or squares.objective.fixed or self.grids)
+        if not (is_smooth and any(map(squares.is_placed, squares.parts))):
+            return None
+        fit, is_clear = build_up(squares, self._beside_middle[0])
+        if is_clear:
+            self._keep(fit)
+            images, floor = self._mirror_images(fit.points), fit.values[0] - noise_level(squares)
+            for places in self.exchangeable:  # an exchange between like parts spoils both, or only reorders them
+                images = images[(images != fit.points)[:, places].any(2).sum(1) < 2]
+            images = images[squares.screen(images) > floor] if len(images) else images
+            self._keep(squares.climb(np.concatenate([seeds, images])))
+            self.is_clear = bool((self.found.values > floor).sum() == 1)
+        return fit.points
 
     def survey(self, depth: float) -> Candidates | None:
         """The peaks down to this depth, lesser ones too. None if rounds keep finding some that lie farther out."""
@@ -194,7 +227,26 @@ class MultiStart:
             rows = ends.distinct_rows(max(2, self.count // 6)) if is_dear else np.arange(len(points))
             ends.put(rows, self.ascent.walk(ends.take(rows)))
         self._keep(ends)
+        self._complete_ties()
         return ends
+
+    def _complete_ties(self) -> None:
+        """Where one leader is another with its components in a new order, try every leader in that order too."""
+        while 1 < len((leaders := self.leaders).points) < MOST_SOUGHT_TIES and not leaders.is_level.any():
+            places = self.ascent.places
+            values, spread = leaders.points[:, places], leaders.spread[:, places]
+            orders = np.abs(values[:, :, None] - values[0]).argmin(2)
+            orders = orders[(np.abs(values[0][orders] - values) <= SAME_POINT * spread).all(1)]
+            if len(orders) < 2:
+                return
+            images = np.repeat(leaders.points, len(orders), 0)
+            images[:, places] = values[:, orders].reshape(len(images), -1)
+            is_known = (np.abs(images[:, None, places] - values) <= SAME_POINT * spread).all(2).any(1)
+            images = images[~is_known][: 2 * MOST_SOUGHT_TIES]
+            if len(images):
+                self._keep(self.ascent.climb(images[self.ascent.screen(images) > self.best_value - SAME_VALUE]))
+            if len(self.leaders.points) <= len(values):
+                return
 
     def _keep(self, new: Candidates) -> None:
         clear_of_rounding(self.ascent, new, self.best_value - SAME_VALUE)
@@ -278,6 +330,9 @@ class MultiStart:
         return self._varied(self.starts.admitted(np.where(is_fresh, fresh, point)), self.count)
 
     def _mirrored(self, leaders: np.ndarray) -> np.ndarray:
+        return self.ascent.best_of_each(self._mirror_images(leaders)[None], self.count // 2)[0]
+
+    def _mirror_images(self, leaders: np.ndarray) -> np.ndarray:
         """As ties are related: one component negated, two swapped, or all those with like ranges passed round."""
         places = self.ascent.places[:MOST_SWAPPED]
         pairs = list(itertools.combinations_with_replacement(places, 2))
@@ -288,8 +343,7 @@ class MultiStart:
         for ends in np.unique(ranges, axis=0):
             alike = places[(ranges == ends).all(1)]
             images[0][:, alike] = images[0][:, np.roll(alike, 1)]
-        images = self.starts.admitted(images.reshape(-1, leaders.shape[1]))
-        return self.ascent.best_of_each(images[None], self.count // 2)[0]
+        return self.starts.admitted(images.reshape(-1, leaders.shape[1]))
 
     def _scanned(self, bases: np.ndarray, most: int = 0, floor: float = -np.inf) -> np.ndarray:
         """The highest peaks along each frequency's grid, from each base: a few, or the `most` above a floor."""

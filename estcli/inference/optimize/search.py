@@ -15,6 +15,7 @@ from estcli.graph.program import Program, evaluate
 from estcli.inference.gaussian.recognize import normal_factor
 from estcli.inference.optimize import existence
 from estcli.inference.optimize.ascent import Candidates, feasible_points
+from estcli.inference.optimize.build_up import noise_level
 from estcli.inference.optimize.finish import Finisher
 from estcli.inference.optimize.maxima import DECISIVE, MOST_TIES, SAME_VALUE, TIE, Outcome, Peak, distinct
 from estcli.inference.optimize.multistart import MOST_SOUGHT_TIES, MultiStart
@@ -110,6 +111,9 @@ class Search:
                 if better is not None or (squares.is_exact and is_inside):
                     self.multistart = fitting
                     return completed
+                is_clear = fitting.is_clear and squares.is_whole
+                if is_clear and multistart.accept(completed.points[:1], noise_level(squares)):
+                    return multistart.found
                 seeds = completed.points[: multistart.count]
                 trusted = np.concatenate([trusted, seeds[: int(fitting.is_confirmed)]])
         multistart.run(trusted, seeds)

@@ -17,7 +17,7 @@ import numpy as np
 
 from estcli.graph.arrays import broadcast, concatenate, flatten
 from estcli.graph.derivatives import directional
-from estcli.graph.expr import MAX_ELEMENTS, Array, Expr, constant, fresh_variable
+from estcli.graph.expr import MAX_ELEMENTS, Array, Expr, fresh_variable
 from estcli.graph.program import Program, evaluate
 from estcli.graph.structure import degree, split_guards, substitute
 from estcli.inference.gaussian.least_squares import LinearFit, Span, fit_columns, lengths_of, reduced
@@ -130,11 +130,16 @@ class LeastSquares(Ascent):
         names |= {name for x in used for end in x.distribution.support[:2] for name in end.names}
         moving = names & {x.name for x in used} - self.linear.slices.keys()
         transform = unconstrain([x for x in objective.continuous if x.name in moving])
-        self._linear_places = objective.layout.places(self.linear.symbols)
-        fixed, box = [*objective.fixed, self._width], objective.box[:, self._linear_places]
+        self.linear_places = objective.layout.places(self.linear.symbols)
+        fixed, box = [*objective.fixed, self._width], objective.box[:, self.linear_places]
         self.projection = Projection(transform.pull(self._smooth), self.linear, transform.coordinates, fixed, box)
         widths = KINK_WIDTHS[1:] if self._width.name in self._smooth.names else (0.0,)
         super().__init__(starts, transform, self.projection, self.residuals.size * (self.linear.size + 1), widths)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it fits every factor and every unknown, so that the target only weighs the rows differently."""
+        return len(self.terms) == len(_varying_factors(self.objective)) and self.objective.names <= self.residuals.names
 
     def with_every_row(self) -> LeastSquares:
         return LeastSquares(self.objective, self.terms, self.is_exact, MAX_ELEMENTS)
@@ -148,13 +153,13 @@ class LeastSquares(Ascent):
         )
         if len(points):
             fitted = self.projection.solve(self.enter(ends.points), self.given(points))
-            ends.points[:, self._linear_places], ends.values[:] = fitted
+            ends.points[:, self.linear_places], ends.values[:] = fitted
         return ends
 
     def completed(self, points: np.ndarray) -> np.ndarray:
         """The points, with the best linear unknowns for the others."""
         if len(points):
-            points[:, self._linear_places] = self.projection.solve(self.enter(points), self.given(points))[0]
+            points[:, self.linear_places] = self.projection.solve(self.enter(points), self.given(points))[0]
         return points
 
     def profile_heights(self, starts: np.ndarray, table: np.ndarray) -> np.ndarray:
@@ -219,15 +224,14 @@ class LeastSquares(Ascent):
         """Each set of parts that may be alike, as [part, place] with their linear unknowns too."""
         alike: dict[bytes, list[np.ndarray]] = {}
         for part in self.parts:
-            places = np.sort(np.concatenate([self._linear_places[part.columns], part.places]))
+            places = np.sort(np.concatenate([self.linear_places[part.columns], part.places]))
             kind = np.vstack([self.objective.box[:, places], np.isin(places, part.places)])
             alike.setdefault(kind.tobytes(), []).append(places)
         return [np.array(sorted(group, key=min)) for group in alike.values() if len(group) > 1]
 
     def pursued(self, point: np.ndarray, grids: Mapping[int, np.ndarray]) -> np.ndarray:
         """The point with each part in turn replaced by its best trial, and last with all that helped replaced."""
-        count = int(np.clip(PURSUIT_WORK / self.projection.rows, LEAST_TRIALS, 512))
-        drawn, found = self.starts.draw(count, names=self.transform.values, grids=grids), []
+        drawn, found = self.trial_values(grids), []
         for part in self.parts:
             x, given = self.enter(point[None]), self.given(point[None])
             fit = self.projection.fit(x, given)
@@ -242,6 +246,23 @@ class LeastSquares(Ascent):
             found.append(trials[1 + totals[1:].argmin()])
             point = trials[totals.argmin()]
         return np.array([*found, point])
+
+    def trial_values(self, grids: Mapping[int, np.ndarray]) -> np.ndarray:
+        """Random points, from which any part may take its trials."""
+        count = int(np.clip(PURSUIT_WORK / self.projection.rows, LEAST_TRIALS, 512))
+        return self.starts.draw(count, names=self.transform.values, grids=grids)
+
+    def best_trial(
+        self, point: np.ndarray, part: Part, drawn: np.ndarray, span: Span, left: np.ndarray
+    ) -> tuple[np.ndarray, float]:
+        """The point with this part where it best fits `left`, and the sum of squares that then remains."""
+        trials = self._trials(point, part, drawn, left)[1:]
+        totals = self._totals(trials, part, span, left)
+        return trials[totals.argmin()], float(totals.min())
+
+    def is_placed(self, part: Part) -> bool:
+        """Whether it has a position along a column of the data, as a line has."""
+        return any(place in self._centres for place in part.places)
 
     def _trials(self, point: np.ndarray, part: Part, drawn: np.ndarray, left: np.ndarray) -> np.ndarray:
         """The point, and then with the part drawn again. Half are moved onto runs of large residuals, at many sizes."""
@@ -273,13 +294,16 @@ class LeastSquares(Ascent):
     def _centres(self) -> dict[int, Program]:
         """For each component that is compared with a column of the data, that difference and its slope."""
         found, layout = {}, self.objective.layout
+        middle = layout.split(self.starts.middle()[0])
         for x in layout.symbols:
             nodes = differences_in([self.residuals], x.name) if x.name in self.transform.values else []
+            direction, units = fresh_variable(x.shape), np.eye(x.size).reshape(x.size, *x.shape)
             for node in (node for node in nodes if node.shape == self.residuals.shape):
-                for place, unit in zip(layout.places([x]), np.eye(x.size), strict=True):
-                    slope = directional(node, [x], [constant(unit.reshape(x.shape))])
-                    if not slope.equals(0):
-                        found[place] = Program(node, slope)
+                slope = directional(node, [x], [direction])
+                # In (x - c[0]) / w the slope of c[1] is 0 by its value, though not by its form.
+                is_used = Program(slope, over=[direction])(middle | {direction.name: units})[0].any(1)
+                for place, unit in zip(layout.places([x])[is_used], units[is_used], strict=True):
+                    found[place] = Program(node, substitute(slope, {direction.name: unit}))
         return found
 
     def _totals(self, trials: np.ndarray, part: Part, span: Span, left: np.ndarray) -> np.ndarray:
@@ -303,7 +327,7 @@ def _outlying_runs(residuals: np.ndarray) -> np.ndarray:
 def least_squares(starts: Starts, data: np.ndarray = NO_DATA) -> LeastSquares | None:
     """The fit that the likelihood suggests, if a location in it varies from draw to draw."""
     objective = starts.objective
-    factors = [factor for factor in objective.target.factors if split_guards(factor.log_value)[0].names]
+    factors = _varying_factors(objective)
     locations = {factor: _location(factor) for factor in factors if factor.prior_of is None}
     located = {f: x for f, x in locations.items() if x is not None and x.names & objective.unknowns.slices.keys()}
     if all(location.size == 1 for location in located.values()):
@@ -319,6 +343,10 @@ def least_squares(starts: Starts, data: np.ndarray = NO_DATA) -> LeastSquares | 
     middle = objective.layout.split(starts.middle(data)[0])
     terms = [_residuals(factor, location, middle) for factor, location in located.items()]
     return LeastSquares(objective, terms, is_exact, objective.sample_rows)
+
+
+def _varying_factors(objective: Objective) -> list[Factor]:
+    return [factor for factor in objective.target.factors if split_guards(factor.log_value)[0].names]
 
 
 def _location(factor: Factor) -> Expr | None:
