@@ -56,6 +56,13 @@ def same_curve(rel: float) -> Callable[[Json, Json], bool]:
     return check
 
 
+def same_peaks(ours: Json, peer: Json) -> bool:
+    """The lines may come in any order."""
+    line = 2 + flat(ours, "value", "centre").argsort()
+    values = flat(ours, "value", "a", "b", "height", "centre", "width", "s")
+    return close(values[[0, 1, *line, *line + 5, *line + 10, 17]], peer["estimate"], 1e-6)
+
+
 @dataclass(frozen=True)
 class Workload:
     call: str
@@ -85,6 +92,17 @@ WORKLOADS = {
         2,
         same_fit("intercept", "slopes"),
         inputs.logistic,
+    ),
+    "logistic-by-hand": Workload(
+        "ml logistic.yaml", "logistic_by_hand.py logistic.csv", 1, same_fit("intercept", "slopes"), inputs.logistic
+    ),
+    "peaks": Workload("ml peaks.yaml", "peaks_scipy.py peaks.csv", 2, same_peaks, inputs.peaks),
+    "own-law": Workload(
+        "ml own-law.yaml",
+        "own_law_scipy.py own-law.csv",
+        2,
+        lambda ours, peer: close(flat(ours, "value", "shape", "scale"), peer["estimate"], 1e-6),
+        inputs.own_law,
     ),
     "regression": Workload(
         "mmse regression.yaml",

@@ -91,7 +91,7 @@ class Body:
         for block in blocks(self.text, self.start):
             count = occurrences("\n", block) + 1
             table = None
-            if block.strip() and not has_comment(block) and occurrences('"', block) % 2 == 0:
+            if block.strip() and not has_comment(block) and ('"' not in block or block.count('"') % 2 == 0):
                 table = None if as_text else self._loaded_numbers(block, positions)
                 table = self._loaded_text(block, positions) if table is None else table
             if table is not None and len(table) == count:

@@ -28,17 +28,18 @@ def read_decimals(block: str, separator: str, width: int, positions: list[int]) 
     raw = block.encode() + b"\n"
     codes = np.frombuffer(raw, np.uint8)
     marks = np.flatnonzero(codes - ord("0") > 9)  # where anything but a digit stands
-    signs = codes[marks]
+    signs = codes.take(marks)
     last = np.flatnonzero((signs == ord(separator)) | (signs == ord("\n")))  # among the marks, each cell's end
-    ends_row = signs[last] == ord("\n")
+    ends_row = signs.take(last) == ord("\n")
     if np.count_nonzero(ends_row) * width != last.size or not ends_row[width - 1 :: width].all():
         return None
     before = np.append(-1, last[:-1])
-    if positions != list(range(width)):
-        last, before = (x.reshape(-1, width)[:, positions].ravel() for x in (last, before))
+    wanted = sorted(set(positions))
+    if len(wanted) < width:
+        last, before = (x.reshape(-1, width).take(wanted, 1).ravel() for x in (last, before))
     starts, ends = marks[before] + 1, marks[last]
-    starts[before < 0] = 0
-    is_negative, has_point = codes[starts] == ord("-"), signs[last - 1] == ord(".")
+    starts[0] *= before[0] >= 0  # the first cell has no mark before it
+    is_negative, has_point = codes.take(starts) == ord("-"), signs.take(last - 1) == ord(".")
     inner = last - before - 1
     lengths = ends - starts - inner
     others = np.flatnonzero((inner - is_negative != has_point) | (lengths == 0) | (lengths > MOST_DIGITS))
@@ -52,7 +53,7 @@ def read_decimals(block: str, separator: str, width: int, positions: list[int]) 
         if not all(cells):
             return None
         values[others] = np.loadtxt([separator.join(cells)], delimiter=separator, comments=None)
-    return values.reshape(-1, len(positions))
+    return values.reshape(-1, len(wanted))[:, np.searchsorted(wanted, positions)]
 
 
 def _integers(raw: bytes, ends: np.ndarray, lengths: np.ndarray) -> np.ndarray:
