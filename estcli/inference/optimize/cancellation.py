@@ -51,6 +51,7 @@ class Bridged(Surface):
 
     def __init__(self, surface: Surface, step: np.ndarray) -> None:
         self._surface, self.width, self._steps = surface, surface.width, np.outer([-2, -1, 1, 2], step)
+        self.cost = surface.cost
 
     def value(self, x: np.ndarray, given: np.ndarray) -> np.ndarray:
         value = np.tensordot(CUBIC, [self._surface.value(x + step, given) for step in self._steps], 1)

@@ -32,7 +32,7 @@ class Surface:
         self._chunk = min(max(CHUNK, width(self._f) * (moving.size // 4)), LARGEST_CHUNK)
         self._directions = Layout([fresh_variable(x.shape) for x in moving.symbols])
 
-    @property
+    @cached_property
     def cost(self) -> float:
         """In rows of a usual formula: the width, or more for a long formula or costly operations such as integrals."""
         nodes = walk([self._f, *self._slopes])
