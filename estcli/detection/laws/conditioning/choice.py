@@ -76,7 +76,7 @@ def _quadratic(statistic: Statistic) -> Quadratic | None:
     variables, formula = statistic
     if any(x.shape or x.distribution.names for x in variables) or degree(formula, formula.names) != 1:
         return None
-    offset, parts = linear_combination(formula)
+    offset, parts = (0.0, {formula: np.ones(1)}) if formula.name else linear_combination(formula)
     terms = []
     for x in variables:
         weight = float(sum(weights.sum() for part, weights in parts.items() if part.name == x.name))

@@ -38,6 +38,11 @@ class Statistic(NamedTuple):
         needed, put = without_atoms(ancestors_first(variables, of=formula.names))
         return Statistic(tuple(needed), put(formula))
 
+    @staticmethod
+    def pruned(variables: Iterable[Variable], formula: Expr) -> Statistic:
+        """The same, of variables among which none is clipped."""
+        return Statistic(tuple(ancestors_first(variables, of=formula.names)), formula)
+
     def as_model(self) -> Model:
         """One in which all the variables are observed."""
         return Model((), self.variables, None)
@@ -54,7 +59,7 @@ class Statistic(NamedTuple):
         """With formulas of the added variables in the place of some nodes."""
         shaped = {node: reshape(x, node.shape) for node, x in new.items()}
         variables = [with_nodes(x, shaped) for x in self.variables]
-        return Statistic.of([*variables, *added], replaced([self.formula], shaped)[0])
+        return Statistic.pruned([*variables, *added], replaced([self.formula], shaped)[0])
 
     def with_symbols(self, new: Mapping[str, Expr], added: Iterable[Variable]) -> Statistic:
         """The same in the place of some variables."""

@@ -90,7 +90,7 @@ def with_totals(statistic: Statistic, y: Variable) -> Statistic | None:
     if statistic.children(y):
         return _with_totals(statistic, y)
     found = _alone_with_totals(_Alone(y, statistic.formula))
-    return found and Statistic.of([*statistic.variables, *found.variables], found.formula)
+    return found and Statistic.pruned([*statistic.variables, *found.variables], found.formula)
 
 
 @dataclass(frozen=True, eq=False)
@@ -265,8 +265,8 @@ def with_projection(statistic: Statistic, y: Variable) -> Statistic | None:
 
 def with_pooled(statistic: Statistic, x: Variable) -> Statistic | None:
     """If x and another energy in the same noise are used only through their sum."""
-    first = x.distribution.energy()
-    for other in statistic.variables if first and not x.shape else ():
+    first = None if x.shape or len(statistic.variables) == 1 else x.distribution.energy()
+    for other in statistic.variables if first else ():
         second = other.distribution.energy()
         if other is x or other.shape or not (first and second and is_same(first.noise, second.noise)):
             continue
