@@ -24,6 +24,7 @@ Slope = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # points -> log d
 CHAINS = 64
 WINDOWS = (20, 25, 40, 20)  # of warm-up; the last tunes the step alone
 CALL_WORK = 1e5  # what one evaluation costs beside its arithmetic
+MOST_REFUSED = 40  # rounds of jumps: a proposal that is this poor would take longer to mix than any run lasts
 FEW_VALUES = 12  # of a discrete entry, for a move to propose any of them
 SHORTEST_STEP, MOST_STEPS = 1e-4, 128
 DIVERGENT = 200.0  # an error in energy that only an unstable integration makes
@@ -118,6 +119,7 @@ class Chains:
             spread = np.stack(list(map(self._scattered, self.axes, self.discrete.T)), 1)
             is_used = (self.density.log_density(self.u, spread) > -np.inf) & (np.arange(CHAINS) % 2 == 1)
             self.discrete = np.where(is_used[:, None], spread, self.discrete)
+        self._refused = 0  # rounds of jumps in a row that no chain took
         self._could_move = False  # whether any discrete move has had a chance
         self._strides = np.maximum(1, np.abs(self.discrete).mean(0))
         root = proposal.parts.root[proposal.mixture.shares.argmax()]
@@ -146,7 +148,7 @@ class Chains:
             height = self._sweep(self.density.log_density(self.u, self.discrete))
             if not self.size:
                 return Trace(self.u, self.discrete, height, self.u, np.ones(CHAINS), np.zeros(CHAINS, bool))
-        elif self._has_modes:
+        elif self._has_modes and self._refused < MOST_REFUSED:
             self._jump(self.density.log_density(self.u, self.discrete))
         moved = transition(lambda u: self.density.slope(u, self.discrete), self.u, self.tuning, self.rng)
         self._spend(2.5 * moved.steps)
@@ -159,6 +161,7 @@ class Chains:
         log_weights = height - self.proposal.mixture.weigh({"u": self.u, "discrete": self.discrete}).log_density
         is_taken = np.log(self.rng.random(CHAINS)) < offer.log_weights - log_weights
         self.u = np.where(is_taken[:, None], offer.values, self.u)
+        self._refused = 0 if is_taken.any() else self._refused + 1
 
     def _sweep(self, height: np.ndarray) -> np.ndarray:
         """A move of each discrete entry. Some move another entry too, to get along a ridge or round a constraint."""

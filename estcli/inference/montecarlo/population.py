@@ -149,7 +149,9 @@ def adapt(density: Density, modes: Modes, rng: np.random.Generator) -> tuple[Pro
     count = 2048 if density.work > 2e4 else 4096
     draws = proposal.draw(rng, count)
     best = proposal, draws
-    for number in range(ROUNDS if typical_efficiency(draws) > HOPELESS else 0):
+    # Fewer effective draws than coordinates can't even place a centre.
+    least = HOPELESS if proposal.can_grow else max(HOPELESS, density.size / count)
+    for number in range(ROUNDS if typical_efficiency(draws) > least else 0):
         proposal = proposal.fitted(draws, may_grow=number > 0)
         draws, before = proposal.draw(rng, count), typical_efficiency(best[1])
         efficiency = typical_efficiency(draws)

@@ -13,7 +13,7 @@ from estcli.errors import NotConverged
 from estcli.inference.montecarlo.density import Density, Modes
 from estcli.inference.montecarlo.draws import MOST_NUMBERS, Draws, draw_until
 from estcli.inference.montecarlo.hmc import CHAINS, Chains
-from estcli.inference.montecarlo.population import EVEN_WEIGHT, Proposal, adapt, typical_efficiency
+from estcli.inference.montecarlo.population import EVEN_WEIGHT, NEGLIGIBLE, Proposal, adapt, typical_efficiency
 from estcli.method import Method
 from estcli.numerics.diagnostics import pareto_k
 
@@ -65,11 +65,9 @@ def sample_density(
         if typical_efficiency(draws) < WORTH_REFITTING:
             break
         proposal = proposal.fitted(draws)
-    return _by_chains(
-        Chains(proposal, pilot, CHAIN_WORK * max(1, DEFAULT_TOLERANCE / tolerance) ** 2, rng, len(modes.centre) > 1),
-        shortfall,
-        tolerance,
-    )
+    has_modes = np.count_nonzero(modes.log_mass > modes.log_mass.max() + math.log(NEGLIGIBLE)) > 1
+    work = CHAIN_WORK * max(1, DEFAULT_TOLERANCE / tolerance) ** 2
+    return _by_chains(Chains(proposal, pilot, work, rng, bool(has_modes)), shortfall, tolerance)
 
 
 def _by_importance(
