@@ -35,7 +35,7 @@ from estcli.numerics.diagnostics import pareto_k
 from estcli.numerics.newton import climb
 
 MOST_ENTRIES = 500  # their Hessian is dense
-DRAW_WORK = 3e7  # plain operations in one estimate
+DRAW_WORK = 1e7  # plain operations in one estimate
 LEAST_PAIRS, MOST_PAIRS = 500, 10_000
 FOLDS = 20  # whose scatter shows the error of a slope
 
@@ -66,18 +66,27 @@ class Sampled:
         layout = Layout(list(standard.supports))
         self._u = u = fresh_variable((layout.size,))
         self._parts = {x.name: part(u, layout.slices[x.name].start, x.shape) for x in layout.symbols}
-        h, direction = substitute(standard.log_value, self._parts), fresh_variable(u.shape)
-        (slope,) = gradient(h, [u])
-        curvature = -for_each_row(directional(slope, [u], [direction]), direction, constant(np.eye(u.size)))
-        mode = _mode(h, u, slope, curvature)
-        root, peak = cholesky(substitute(curvature, {u.name: mode})), substitute(h, {u.name: mode})
+        # With the other variables in the same list, a derivative of a value at every draw is one node, not one for each.
+        others = Layout([x for name, x in variables(standard.log_value).items() if name not in layout.slices])
+        both, given = fresh_variable((u.size + others.size,)), concatenate([constant([]), *others.symbols])
+        whole = Layout([*layout.symbols, *others.symbols])
+        h = substitute(
+            standard.log_value, {x.name: part(both, whole.slices[x.name].start, x.shape) for x in whole.symbols}
+        )
+        own, direction = constant(np.eye(u.size, both.size)), fresh_variable(both.shape)
+        slope = part(gradient(h, [both])[0], 0, u.shape)
+        curvature = -for_each_row(directional(slope, [both], [direction]), direction, own)
+        mode = _mode(*(substitute(x, {both.name: concatenate([u, given])}) for x in (h, slope, curvature)), u)
+        centre = concatenate([mode, given])
+        root, peak = cholesky(substitute(curvature, {both.name: centre})), substitute(h, {both.name: centre})
         laplace = peak - sum_last(log(diagonal(root))) + u.size * LOG_ROOT_TAU
 
         pairs = int(np.clip(DRAW_WORK / 2 / Program(h).work, LEAST_PAIRS, MOST_PAIRS)) // FOLDS * FOLDS
         z = np.random.default_rng(0).standard_normal((pairs, u.size))
         z = np.concatenate([z, -z])
         self._draws = mode + matmul(constant(z), inv(root))
-        self._weights = exp(for_each_row(h, u, self._draws) - peak + np.square(z).sum(1) / 2)
+        rows = centre + matmul(constant(z), matmul(inv(root), own))
+        self._weights = exp(for_each_row(h, both, rows) - peak + np.square(z).sum(1) / 2)
         self.rest = standard.marginal(laplace + in_sample(_sampled(log(sum_last(self._weights) / len(z))), 0))
 
     def error(self, values: Values) -> np.ndarray:
@@ -102,7 +111,7 @@ class Sampled:
         return reshape(mean, quantity.shape), reshape(matmul(shares, square(values - mean)), quantity.shape)
 
 
-def _mode(h: Expr, u: Expr, slope: Expr, curvature: Expr) -> Expr:
+def _mode(h: Expr, slope: Expr, curvature: Expr, u: Expr) -> Expr:
     """The maximiser of h over u, by Newton's method from 0. The implicit function theorem gives its derivatives."""
     others = Layout([x for name, x in variables(h).items() if name != u.name])
     surface, seed = Surface(h, Layout([u]), others.symbols), fresh_variable(u.shape)
