@@ -269,8 +269,11 @@ class _Lattice:
 
     @property
     def is_hopeless(self) -> np.ndarray:
-        """In a search, whether a point lies so far below the best one that it needs no better rule."""
-        if not self.design.is_rough or len(self.points) == 1:
+        """In a search, whether a point lies so far below the best one that it needs no better rule.
+
+        A count's first lattice may miss most of its mass, and so shows nothing.
+        """
+        if not self.design.is_rough or self.frame.is_whole or len(self.points) == 1:
             return np.zeros(len(self.points), bool)
         heights = (self.logs.max(0) + self.frame.log_cell(1)).sum(1)
         return np.asarray(heights < heights.max() - HOPELESS * np.sqrt(self.logs.shape[2]))
