@@ -66,7 +66,7 @@ class Sampled:
         layout = Layout(list(standard.supports))
         self._u = u = fresh_variable((layout.size,))
         self._parts = {x.name: part(u, layout.slices[x.name].start, x.shape) for x in layout.symbols}
-        # With the other variables in the same list, a derivative of a value at every draw is one node, not one for each.
+        # With the other variables in the same list, a derivative takes one pass over the draws, not one for each.
         others = Layout([x for name, x in variables(standard.log_value).items() if name not in layout.slices])
         both, given = fresh_variable((u.size + others.size,)), concatenate([constant([]), *others.symbols])
         whole = Layout([*layout.symbols, *others.symbols])

@@ -69,6 +69,7 @@ SHARED = 1.5  # times its typical nodes: past this, a lattice grows only for the
 PRIOR_REACH, MOST_REACH = 7.0, 100.0  # in the prior's sd and in the mode's: how far other modes are looked for
 DEEPER = 8.0  # the floor of a rule that checks another, so that it shows what lies below the other's
 HOPELESS = 3.0  # a fall of the log likelihood, over the root of the number of groups
+MOST_VALUES_HELD = 1 << 20  # by a lattice that its points share
 KEY_BITS = 20
 
 MOST_STEPS = 60  # of Newton's method
@@ -202,6 +203,10 @@ def settled_rules(log_f: LogIntegrand, frame: Frame, design: Design, *, is_conca
     pending = [_Lattice(log_f, frame, _first_places(frame, design, is_concave), design)]
     while pending:
         lattice = pending.pop()
+        if lattice.logs.size > MOST_VALUES_HELD and len(lattice.points) > 1:
+            is_odd = np.arange(len(lattice.points)) % 2 == 1
+            pending += [lattice.only(is_odd), lattice.only(~is_odd)]
+            continue
         is_hopeless = lattice.is_hopeless
         if is_hopeless.any():
             yield lattice.only(is_hopeless).rule()[0]

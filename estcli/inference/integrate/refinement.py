@@ -46,6 +46,7 @@ FEW_MODES, MODE_DEPTH = 3, 20.0  # so many, within this of the heaviest's log ma
 CHEAP_POINTS = 1e5  # in a first product rule, up to which it is used for any periodic density
 PRODUCT_POINTS, MOST_PRODUCT_POINTS = 2e6, 2e7  # as a rule, and where the modes are so sharp that the first needs more
 RULE_WORK = 3e9  # elementwise operations for one rule
+SEED_WORK = 5e7  # on the points along the rays, from which a lattice also grows
 CHEAP_WORK = 3e7  # in a rule, past which less is asked of it
 MOST_LINEAR_NUMBERS = 4e7  # in the linear part's laws at all of a rule's points
 SLOW = 0.2  # a ratio of successive changes: that of an error in the fifth power of the step
@@ -166,7 +167,8 @@ class _Trapezoids(_Rules):
         budget = min(wanted, self._affordable(LEAST_POINTS[size]), MOST_POINTS)
         self._lattices = Lattices(integrand, modes, np.full(case_count(integrand.cases), floor), budget)
         if tails and tails.integrand is integrand:
-            self._lattices.seeds = [(tails.case, tails.far_points())]
+            # The nearest come first. A costly density comes from many rows, which leave no mass far out.
+            self._lattices.seeds = [(tails.case, tails.far_points()[: int(SEED_WORK / integrand.work)])]
 
     def pilot(self) -> Points | None:
         rules = map(self._lattices.first, (1.0, 1.8))
