@@ -126,7 +126,10 @@ def plain(value: Any) -> Any:
     if isinstance(value, float):
         return value + 0.0 if math.isfinite(value) else None if math.isnan(value) else str(value)
     if hasattr(value, "_asdict"):
-        return {name: plain(field) for name, field in value._asdict().items() if field is not None}
+        fields = {name: field for name, field in value._asdict().items() if field is not None}
+        distinct = {id(field): field for field in fields.values()}
+        converted = {key: plain(field) for key, field in distinct.items()}
+        return {name: converted[id(field)] for name, field in fields.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     if isinstance(value, Mapping):

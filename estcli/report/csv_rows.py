@@ -41,8 +41,12 @@ class Csv(Writer):
         self.sheet.writerow(map(_cell, self.columns))
 
     def write(self, outcome: Outcome) -> None:
-        for record in records_of(outcome):
-            self.sheet.writerow(_cell(record.get(column)) for column in self.columns)
+        last, cells = [None] * len(self.columns), [""] * len(self.columns)
+        for record in records_of(outcome):  # most cells of a long list's rows are the row's above
+            values = [*map(record.get, self.columns)]
+            cells = [cell if x is above else _cell(x) for x, above, cell in zip(values, last, cells, strict=True)]
+            self.sheet.writerow(cells)
+            last = values
         sys.stdout.flush()
 
 
@@ -52,9 +56,10 @@ def records_of(outcome: Outcome) -> Iterator[dict[str, Any]]:
     shared |= {"title": one_line(outcome.get("title", "")), "explanation": outcome.get("explanation")}
     columns = _columns(outcome["command"], tuple(outcome.get("set", ())), explains=True)
     for part in outcome.get("results", {"": outcome}).values():
+        common = part | {"notes": " ".join(part["notes"])} | shared
+        common = {column: common.get(column) for column in columns}
         for record in _records(part):
-            record = part | {"notes": " ".join(part["notes"])} | shared | record
-            yield {column: record.get(column) for column in columns}
+            yield common | {column: value for column, value in record.items() if column in common}
 
 
 @cache
@@ -106,7 +111,8 @@ def _covariances_of(name: str, rows: dict[str, Any]) -> Any:
 
 
 def _row_record(outcome: Outcome, row: Row) -> dict[str, Any]:
-    record = {field: value_at(outcome, row.place(field)) for field in value_at(outcome, row.owner) if field != "labels"}
+    fields = value_at(outcome, row.owner).items()
+    record = {field: value_at(whole, row.component) for field, whole in fields if field != "labels"}
     record["interval_low"], record["interval_high"] = record.get("interval") or (None, None)
     if row.owner[0] == "estimators":
         record["estimator"] = row.owner[1]
@@ -116,6 +122,8 @@ def _row_record(outcome: Outcome, row: Row) -> dict[str, Any]:
 
 def _cell(value: Any) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe. Lists and mappings are JSON."""
+    if type(value) is float:
+        return repr(value)
     if is_complex(value) and not shape_of(value):  # Python's spelling, whose bracket starts no spreadsheet formula
         return "" if None in value.values() else f"({float(value['re'])!r}{float(value['im']):+}j)"
     if not isinstance(value, str):

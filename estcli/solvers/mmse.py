@@ -161,6 +161,8 @@ class Summary:
         if has_means and not (has_order and self.options.wants("median", "interval")):
             return estimate
         median, interval, error = self._median_and_interval(quantity)
+        if has_means and np.array_equal(median, estimate.value):
+            median = estimate.value  # a long track's two lists are then written out once
         is_rougher = not has_means or np.any(error > 10 * estimate.error)  # by a whole digit
         return estimate._replace(median=median, interval=interval, quantile_error=error if is_rougher else None)
 
