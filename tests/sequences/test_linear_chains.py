@@ -106,6 +106,13 @@ def test_a_complex_chain_has_independent_parts(run):
     assert_allclose([result["value"]["re"], result["value"]["im"], result["sd"]], [real, imag, np.sqrt(2) * sd])
 
 
+def test_a_drawn_quantity_of_a_constant_and_a_path(run):
+    text, law, _ = CHAINS["unknown drift"]
+    result, (mean, cov) = run("mmse", text + "derived: {p: v*sum(x)}\n" + SEEN), JointNormal(Y, **law).given()
+    expected = mean[1] * mean[::2].sum() + cov[1, ::2].sum()
+    assert abs(field(result, "p", "value") - expected) < field(result, "p", "error") < 0.01 * expected
+
+
 def test_a_constant_keeps_its_covariance_and_the_sequence_has_none(run):
     text, law, _ = CHAINS["unknown drift"]
     result, (mean, sd) = run("mmse", text + SEEN), JointNormal(Y, **law).smoothed()

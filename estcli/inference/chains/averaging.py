@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 Statistic = Callable[..., np.ndarray]  # of the weights [point], and of each list's values [point, *shape]
 
-MOST_WORK = 2e9  # plain operations: a few seconds of recursions
+MOST_WORK = 5e8  # plain operations: a few seconds of recursions
 FAINT_MASS = 1e-9  # that the coarser of two rules leaves out, so that their difference shows a tail that matters
 FAINTEST_MASS = 1e-14  # that the finer leaves out
 BATCHES, STUDENT = 10, 4.1  # of draws, and the quantile of t on 9 degrees of freedom that matches 3 normal sd

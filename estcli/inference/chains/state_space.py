@@ -11,7 +11,7 @@ import numpy as np
 from estcli.graph.arrays import rearrange, stack
 from estcli.graph.derivatives import derivative
 from estcli.graph.expr import Array, Expr, constant, reshape
-from estcli.graph.matrices import transpose
+from estcli.graph.matrices import matmul, transpose
 from estcli.graph.program import Program, evaluate
 from estcli.graph.recurrences import run_filter
 from estcli.graph.rows import NoTemplate, by_rows, rows_at
@@ -88,6 +88,7 @@ class StateSpace:
     """A state holds each component now, and then as many earlier values of each as a later term needs.
 
     The window's constants, and `totals` further components, keep their values and add what their definitions give.
+    But a constant with a flat or fixed law is no part of the state: as a regression coefficient, it is a part of d.
     """
 
     def __init__(
@@ -98,17 +99,28 @@ class StateSpace:
         totals: int = 0,
         wanted: Sequence[Slot] = (),
     ) -> None:
-        self.window, self.definitions, self.readings, self.size = window, definitions, readings, window.size + totals
+        self.window, self.definitions, self.readings = window, definitions, readings
+        spreads = [x.cov.value for x in readings if x.cov is not None and x.cov.is_constant]
+        self._has_noise = all(root_of(cov).any(0).all() for cov in spreads)
+        self._coefficients = [i for i, x in enumerate(definitions) if self._is_coefficient(x)]
+        self._outside = [slot for i in self._coefficients for slot in definitions[i].term.slots]
+        now = [slot for i in range(window.size + totals) if (slot := Slot(0, i)) not in self._outside]
         needed = [*wanted, *(slot for x in readings for slot in x.term.slots)]
         needed += [Slot(lag - 1, component) for x in definitions for lag, component in x.term.slots if lag]
         earlier = {Slot(lag, slot.component) for slot in needed for lag in range(1, slot.lag + 1)}
-        self.slots = [*(Slot(0, i) for i in range(self.size)), *sorted(earlier)]
+        self.slots, self.size = [*now, *sorted(earlier)], len(now)
         self._starts = self._lone_noises()
         flags = [definitions[i].cov is not None for i, loading in self._starts.items() for _ in loading.T]
         self.precisions = np.array(flags, float)
         width = max(len(self.slots), 1 + len(flags), sum(x.value.size for x in readings))
         if width > MOST_STATES or width * len(self.slots) * window.count > MOST_NUMBERS:
             raise NoTemplate
+
+    def _is_coefficient(self, definition: Equation) -> bool:
+        term, _, mean, cov = definition
+        is_constant = all(self.window.moving <= slot.component < self.window.size for slot in term.slots)
+        is_fixed = cov is None or (self._has_noise and cov.is_constant and bool(np.isfinite(cov.value).all()))
+        return is_constant and is_fixed and mean.is_constant and not term.feeds
 
     def _lone_noises(self) -> dict[int, np.ndarray]:
         """The definitions whose noise is a part of d, with their loadings.
@@ -118,14 +130,16 @@ class StateSpace:
         """
         spreads = [x.cov for x in self.readings if x.cov is not None]
         least, found = 0.0, {}
-        if len(self.slots) == 1 or not all(root_of(cov.value).any(0).all() for cov in spreads if cov.is_constant):
+        if len(self.slots) == 1 or not self._has_noise:
             least = np.inf
         elif any(cov.names - self._fixed_feeds for cov in spreads):
             least = VAGUE * min(map(_mean_square_step, self.readings))
         for i, (term, value, _, cov) in enumerate(self.definitions):
             if cov is None:
                 found[i] = np.eye(value.size)
-            elif len(term.steps) == 1 and cov.is_constant and least < cov.value.max() < np.inf:
+            elif i in self._coefficients or (
+                len(term.steps) == 1 and cov.is_constant and least < cov.value.max() < np.inf
+            ):
                 root = root_of(cov.value)
                 found[i] = root[:, root.any(0)]
         return found
@@ -135,7 +149,7 @@ class StateSpace:
         return {x.name for reading in self.readings for x, rows in reading.term.feeds.items() if rows.is_constant}
 
     def holding(self, slots: Sequence[Slot]) -> StateSpace:
-        if set(slots) <= set(self.slots):
+        if set(slots) <= {*self.slots, *self._outside}:
             return self
         return StateSpace(self.window, self.definitions, self.readings, wanted=slots)
 
@@ -146,23 +160,41 @@ class StateSpace:
         return Kalman(runs, self.precisions, sum(len(x.term.steps) * x.value.size for x in self.readings))
 
     def _offset(self, template: Expr, slots: Sequence[Slot]) -> Expr:
-        """In the first of the columns for (1, d)."""
-        return reshape(at_origin(template, slots), (template.size, 1)) * np.eye(1, 1 + len(self.precisions))
+        """What doesn't move with the state, in the columns for (1, d)."""
+        offset = reshape(at_origin(template, slots), (template.size, 1)) * np.eye(1, 1 + len(self.precisions))
+        if used := [slot for slot in self._outside if slot.symbol.name in template.names]:
+            offset += matmul(slopes_of(template, slots, used), constant(self._selection(used)[1]))
+        return offset
+
+    @cached_property
+    def _loadings(self) -> dict[int, np.ndarray]:
+        """Of each definition whose noise is a part of d, in the columns for (1, d)."""
+        firsts = np.cumsum([1, *(x.shape[1] for x in self._starts.values())])
+        pairs = zip(self._starts.items(), firsts, strict=False)
+        return {i: x @ np.eye(x.shape[1], firsts[-1], first) for (i, x), first in pairs}
+
+    def _selection(self, slots: Sequence[Slot]) -> tuple[np.ndarray, np.ndarray]:
+        """These slots are the first matrix times the state, plus the second times (1, d)."""
+        of_start = np.zeros((len(slots), 1 + len(self.precisions)))
+        for i in self._coefficients:
+            term, value, mean, _ = self.definitions[i]
+            rows = self._loadings[i] + np.outer(mean.value, np.eye(1, of_start.shape[1]))
+            of_start += slopes_of(value, term.slots, slots).value.T @ rows
+        return np.array([[1.0 * (slot == own) for own in self.slots] for slot in slots]), of_start
 
     def _transition(self, run: range) -> tuple[Expr, Expr, Expr]:
         """Components may use others of the same step, as u = B u + G z + c + noise. So u = (I - B)^-1 (G z + ...)."""
         size, now = self.size, self.slots[: self.size]
         before = [Slot(lag + 1, component) for lag, component in self.slots]
-        kept = np.eye(size, len(self.slots)) * (np.arange(size) >= self.window.moving)[:, None]
+        kept = np.eye(size, len(self.slots)) * np.array([[slot.component >= self.window.moving] for slot in now])
         B, G, Q = _shared(np.zeros((size, size))), _shared(kept), _shared(np.zeros((size, size)))
-        c, column = _shared(np.zeros((size, 1 + len(self.precisions)))), 1
+        c = _shared(np.zeros((size, 1 + len(self.precisions))))
         for i, (term, value, mean, cov) in enumerate(self.definitions):
+            if i in self._coefficients or not term.is_in(run):
+                continue
             offset = self._offset(mean, term.slots)
             if i in self._starts:
-                offset += self._starts[i] @ np.eye(self._starts[i].shape[1], offset.shape[1], column)
-                column += self._starts[i].shape[1]
-            if not term.is_in(run):
-                continue
+                offset += self._loadings[i]
             place = _shared(slopes_of(value, term.slots, now).value.T)
             if not (within := slopes_of(mean, term.slots, now)).equals(0):
                 B += times(place, steps_last(term.over(run, within)))
@@ -239,13 +271,15 @@ class StateSpace:
 
     def law_at(self, slots: Sequence[Slot], slopes: Expr, steps: np.ndarray, *, is_filtered: bool) -> Normal:
         """Of `slopes` times these slots. What a flat start still leaves free has the mean NaN and the variance inf."""
-        law = self.kalman.filtered if is_filtered else self.kalman.smoothed[0]
+        is_last = steps[0] == self.window.count - 1  # where the filter has had all the readings
+        law = self.kalman.filtered if is_filtered or is_last else self.kalman.smoothed[0]
         if steps[-1] - steps[0] == len(steps) - 1:
             mean, cov = (at_steps(x, slice(steps[0], steps[-1] + 1)) for x in law)
         else:
             mean, cov = (rearrange(x, lambda v: v[..., steps]) for x in law)
-        slopes = times(slopes, _shared(np.eye(len(self.slots))[[self.slots.index(slot) for slot in slots]]))
-        terms, mean, cov = mean, times(slopes, mean), sandwich(slopes, cov)
+        of_state, of_start = map(_shared, self._selection(slots))
+        terms = times(of_state, mean) + of_start if self._outside else times(of_state, mean)
+        mean, cov = times(slopes, terms), sandwich(times(slopes, of_state), cov)
         if not len(self.precisions):
             return Normal(mean, cov)
         if self.kalman.gram.names:
@@ -272,7 +306,7 @@ class StateSpace:
         return float(16 * EPSILON * (condition + np.log2(self.window.count)))
 
     def draw(self, rng: np.random.Generator, values: Mapping[str, Array], count: int) -> np.ndarray:
-        """[point, draw, step, slot], by forward sampling from the posterior's own transitions."""
+        """[point, draw, step, component], by forward sampling from the posterior's own transitions."""
         moves, law = self.kalman.transitions
         arrays = Program(moves, *law, *self.kalman.start)(values)
         slopes, mean, cov, best, spread = (x.reshape(-1, *x.shape[-3:]) for x in arrays)
@@ -280,4 +314,6 @@ class StateSpace:
         start = best[..., 0] + root_of(spread[..., 0]) @ rng.standard_normal((points, spread.shape[2], count))
         noise = root_of(np.moveaxis(cov, -1, 1)) @ rng.standard_normal((points, steps, size, count))
         offsets = np.ascontiguousarray(np.moveaxis(np.moveaxis(mean, -1, 1) @ start[:, None] + noise, 1, -1))
-        return run_filter(slopes, offsets, np.zeros((size, count, 1)))[..., 1:].transpose(0, 2, 3, 1)
+        states = run_filter(slopes, offsets, np.zeros((size, count, 1)))[..., 1:].transpose(0, 2, 3, 1)
+        of_state, of_start = self._selection([Slot(0, i) for i in range(self.window.size)])
+        return states @ of_state.T + (of_start @ start).mT[:, :, None]
