@@ -117,3 +117,14 @@ def test_one_informative_group_leaves_the_spread_a_mean_and_no_variance(run):
     means = [np.average(prior @ (u * f) / (prior @ f), weights=weights) for f in (none, one)]
     assert found["u"]["value"][::4] == pytest.approx(means, rel=1e-4)
     assert found["tau"]["sd"] == found["u"]["sd"][0] == "inf" and found["u"]["sd"][4] < 3
+
+
+def test_function_without_a_mean_costs_the_list_nothing(run):
+    result = run("mmse", f"""
+        prior: {{a: exponential(rate=1), r: {{dist: "gamma(shape=a, rate=1)", size: 8}}}}
+        likelihood: {{k: "poisson(r*{EXPOSURES.tolist()})"}}
+        observation: {{k: {COUNTS.tolist()}}}
+        derived: {{life: "1/r[1]"}}
+    """)  # fmt: skip
+    weights, _, rates = gamma_rates(np.linspace(-6, 3, 400))
+    assert result["estimates"]["life"]["value"] is None and agrees(result["estimates"]["r"], weights @ rates.mean())

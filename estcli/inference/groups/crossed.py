@@ -76,7 +76,7 @@ class Sampled:
         own, direction = constant(np.eye(u.size, both.size)), fresh_variable(both.shape)
         slope = part(gradient(h, [both])[0], 0, u.shape)
         curvature = -for_each_row(directional(slope, [both], [direction]), direction, own)
-        mode = _mode(*(substitute(x, {both.name: concatenate([u, given])}) for x in (h, slope, curvature)), u)
+        mode = _mode(u, *(substitute(x, {both.name: concatenate([u, given])}) for x in (h, slope, curvature)))
         centre = concatenate([mode, given])
         root, peak = cholesky(substitute(curvature, {both.name: centre})), substitute(h, {both.name: centre})
         laplace = peak - sum_last(log(diagonal(root))) + u.size * LOG_ROOT_TAU
@@ -111,7 +111,7 @@ class Sampled:
         return reshape(mean, quantity.shape), reshape(matmul(shares, square(values - mean)), quantity.shape)
 
 
-def _mode(h: Expr, slope: Expr, curvature: Expr, u: Expr) -> Expr:
+def _mode(u: Expr, h: Expr, slope: Expr, curvature: Expr) -> Expr:
     """The maximiser of h over u, by Newton's method from 0. The implicit function theorem gives its derivatives."""
     others = Layout([x for name, x in variables(h).items() if name != u.name])
     surface, seed = Surface(h, Layout([u]), others.symbols), fresh_variable(u.shape)

@@ -95,7 +95,8 @@ def lone_kink(h: Expr, block: Sequence[Coordinate]) -> Expr | None:
         return None
     zero = zeros[0]
     is_lone = all(is_same(zero, other) for other in zeros) and zero.shape == x.shape and degree(zero, [x.name]) == 1
-    if not (is_lone and np.array_equal(entries_used(flatten(zero), x), np.arange(x.size))):
+    used = entries_used(flatten(zero), x) if is_lone else None
+    if used is None or not np.array_equal(used, np.arange(x.size)):
         return None
     at_zero, at_one = (substitute(zero, {x.name: np.full(x.shape, value)}) for value in (0.0, 1.0))
     return at_zero / (at_zero - at_one)

@@ -11,13 +11,14 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from estcli.errors import NotConverged
 from estcli.graph.arithmetic import sqrt, square
-from estcli.graph.arrays import concatenate
+from estcli.graph.arrays import concatenate, rearrange
 from estcli.graph.expr import Array, Expr
 from estcli.graph.program import Program
 from estcli.graph.structure import degree, pick
@@ -30,6 +31,7 @@ from estcli.inference.integrate.weighted import Weighted
 from estcli.inference.montecarlo.draws import MOST_NUMBERS, STANDARD_ERRORS, Draws
 from estcli.inference.montecarlo.posterior import DEFAULT_TOLERANCE
 from estcli.inference.montecarlo.resampling import systematic
+from estcli.inference.optimize import scatter
 from estcli.inference.target import Target, Variable, support_box
 from estcli.method import joined
 from estcli.numerics.precision import EPSILON
@@ -41,6 +43,7 @@ RULES_AT_ONCE = 1 << 12  # points times entries: one set of rules then serves th
 LEFT_OUT = 1e-9  # the mass of a rule's points at which the list's moments aren't worked out
 THINNED = 0.25  # of the draws that the tolerance needs: conditional means scatter much less than the entries do
 CHECKS, EXTREME = 12, 1000  # the rules are compared with finer ones at so many draws, and at the extremes of so many
+WALLED = 1e-5  # an error of one integral that no smooth integrand is left with
 WORST_ERROR = 1e-2  # at those extremes, of the log likelihood and of a conditional mean in sd
 
 
@@ -112,22 +115,31 @@ class Grouped(Measure):
         moments = elimination.moments(self._distinct)
         assert moments is not None
         self._given = _Given(*moments)
-        self._size = sqrt(square(self._given.mean) + self._given.variance)  # which has the entries' own tails
+        size = sqrt(square(self._given.mean) + self._given.variance)  # which has the entries' own tails
 
         others = [q for q in quantities if x.name not in q.names]
+        # A wall inside the integrals spoils them everywhere, which a few trial points show at little cost.
+        trials = np.ravel(elimination.error(scatter(elimination.rest, CHECKS) if elimination.rest.unknowns else {}))
+        if np.fmin.reduce(trials) > WALLED * x.symbol.size:
+            raise Unsettled(f"The integral over `{x.name}` didn't settle.")
         self.rest = normalize(elimination.rest, others)
-        self._is_heavy = self._has_heavy_tail(self._size)
+        self._integral_error, self._own_errors = self._checked_errors()
+        settled = {q: at for q, at in self._columns.items() if np.isfinite(self._own_errors[at]).all()}
+        self._sizes = {q: rearrange(size, itemgetter(columns)) for q, columns in settled.items()}
+        self._is_heavy = self._has_heavy_tail(concatenate(list(self._sizes.values())))
         for quantity in (q for q in self._mixing if not _is_bounded(q, [x, *elimination.rest.unknowns])):
             used = [y.symbol for y in elimination.rest.unknowns if y.name in quantity.names]
             if self._is_heavy or any(map(self._has_heavy_tail, used)):
                 raise Unsettled(f"Plain draws of `{x.name}` would miss a heavy tail.")
         if self._is_heavy:  # the rest's points must reach as far as that tail's moments do
-            self.rest = normalize(elimination.rest, [*others, self._size])
-        self.method, self.is_sampled = joined(", ", [elimination.method, self.rest.method]), self.rest.is_sampled
+            self.rest = normalize(elimination.rest, [*others, *self._sizes.values()])
+        self.method, self.is_sampled = (
+            joined(", ", filter(None, [elimination.method, self.rest.method])),
+            self.rest.is_sampled,
+        )
         # What thinning the points to a few thousand does to a mean, in sd, and the factor for the points' own error.
         self._thinning = STANDARD_ERRORS * self._tolerance / math.sqrt(THINNED)
         self._widening = math.hypot(1, self.rest.accuracy / self._thinning)
-        self._integral_error, self._own_errors = self._checked_errors()
 
     @property
     def notes(self) -> Sequence[str]:  # type: ignore[override]
@@ -138,7 +150,7 @@ class Grouped(Measure):
         return tails is not None and bool((tails.indices(quantity) < np.inf).any())
 
     def _checked_errors(self) -> tuple[float, np.ndarray]:
-        """Of the log likelihood, and of each conditional mean, over the bulk. They must settle at its extremes too."""
+        """Of the log likelihood, and of each conditional mean, over the bulk: inf if it is large at the extremes."""
         drawn = self.rest.resample(np.random.default_rng(0), EXTREME)
         table = np.hstack([np.zeros((EXTREME, 1)), *(values.reshape(EXTREME, -1) for values in drawn.values())])
         rows = np.unique([*range(CHECKS), *table.argmin(0), *table.argmax(0)])
@@ -148,9 +160,10 @@ class Grouped(Measure):
         assert change is not None
         found = Program(change, self._given.variance)(values)
         changes, variances = (np.broadcast_to(x, (len(rows), change.size)) for x in found)
-        if not (errors.max() < WORST_ERROR and (changes <= WORST_ERROR * np.sqrt(variances.max(0))).all()):
+        is_settled = (changes < WORST_ERROR * np.sqrt(variances.max(0)) + EPSILON).all(0)
+        if not (errors.max() < WORST_ERROR and is_settled[self._columns[self.x.symbol]].all()):
             raise Unsettled(f"The integral over `{self.x.name}` didn't settle.")
-        return float(errors[:CHECKS].max()), 2 * changes[:CHECKS].max(0)
+        return float(errors[:CHECKS].max()), np.where(is_settled, 2 * changes[:CHECKS].max(0), np.inf)
 
     def log_total(self) -> Approximation:
         value, error = self.rest.log_total()
@@ -180,33 +193,36 @@ class Grouped(Measure):
         return _Mixture(mean, np.sqrt(points.weights @ deviations**2 + within), deviations, within, excess)
 
     @cached_property
-    def _expectation(self) -> Expectation:
+    def _errors(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Of each column: its mean's own, a further one that holds only with a variance, and that of a sampled sd."""
         found, rest, weights = self._found, self.rest, self._points.weights
         if isinstance(rest, Cubature):
             coarser = self._mixture(self._worthwhile(rest.rules[rest.rules.index(rest.points) - 1]))
+            error = np.abs(found.mean - coarser.mean) + 16 * EPSILON * np.abs(found.mean) + self._own_errors
             # With a fourth moment, Hölder's inequality bounds what the points that are left out add to a mean.
-            error = np.abs(found.mean - coarser.mean) + 16 * EPSILON * np.abs(found.mean)
-            spread_error, sd_error = np.abs(found.sd - coarser.sd) + (rest.accuracy + LEFT_OUT**0.75) * found.sd, 0
-        else:
-            accuracy, squares = self._thinning * self._widening, np.square(found.deviations)
-            between, scatter = weights @ squares, weights @ np.square(squares - weights @ squares + found.excess)
-            error, spread_error = 0, accuracy * np.sqrt(between)
-            sd_error = np.nan_to_num(accuracy * np.sqrt(scatter) / (2 * found.sd))
-        mean, sd = found.mean, found.sd
+            further = np.abs(found.sd - coarser.sd) + (rest.accuracy + LEFT_OUT**0.75) * found.sd
+            return error, further, np.zeros(len(error))
+        accuracy, squares = self._thinning * self._widening, np.square(found.deviations)
+        between, unevenness = weights @ squares, weights @ np.square(squares - weights @ squares + found.excess)
+        sd_error = np.nan_to_num(accuracy * np.sqrt(unevenness) / (2 * found.sd))
+        return self._own_errors, accuracy * np.sqrt(between), sd_error
+
+    def _averaged(self, quantity: Expr) -> Expectation:
+        mean, sd, error, further, sd_error = (x[self._columns[quantity]] for x in (*self._found[:2], *self._errors))
+        if quantity not in self._sizes or not (self._is_heavy or np.isfinite(mean + sd).all()):
+            raise Unsettled(f"Its integral over `{self.x.name}` didn't settle, and may be infinite.")
         if self._is_heavy:
-            size = rest.expect(self._size)
+            size = self.rest.expect(self._sizes[quantity])
             mean, sd = np.where(np.isfinite(size.mean), mean, np.nan), np.where(size.sd < np.inf, sd, np.inf)
-            spread_error, sd_error = size.error + np.where(sd < np.inf, spread_error, 0), sd_error + size.sd_error
-        elif not np.isfinite(mean + sd).all():
-            raise Unsettled(f"The integral over `{self.x.name}` didn't settle.")
-        error = error + spread_error + self._own_errors
-        return Expectation(mean, error, sd, np.where(sd < np.inf, sd_error, 0))
+            error, sd_error = error + size.error, sd_error + size.sd_error
+        fields = mean, error + np.where(sd < np.inf, further, 0), sd, np.where(sd < np.inf, sd_error, 0)
+        return Expectation(*(x.reshape(quantity.shape) for x in fields))
 
     def expect(self, quantity: Expr) -> Expectation:
         if self.x.name not in quantity.names:
             found = self.rest.expect(quantity)
         elif quantity in self._columns:
-            found = Expectation(*(x[self._columns[quantity]].reshape(quantity.shape) for x in self._expectation))
+            found = self._averaged(quantity)
         else:
             draws, kinds = self._table(quantity)
             mean = draws.values.mean(0)
