@@ -178,3 +178,21 @@ def test_diversity_in_fading_that_the_receiver_knows(rates):
     result = rates("", "h: {dist: 'rayleigh(sqrt(0.5))', size: 4}, y: 'normal(h*(2*g - 1), var=0.005)'", "rule: ml")
     mu, k = math.sqrt(100 / 101), np.arange(4)
     assert_exact(result, type_i=((1 - mu) / 2) ** 4 * np.sum(special.comb(3 + k, k) * ((1 + mu) / 2) ** k))
+
+
+@pytest.mark.parametrize("gain", ["tanh((n - 4)/0.001)", "sigmoid((4 - n)/0.001)", "(1 + 1e-30*n^40)"])
+def test_a_dependence_that_shows_only_in_a_tail_is_kept(rates, gain):
+    functions = {"t": lambda n: np.tanh(1e3 * (n - 4)), "s": lambda n: special.expit(1e3 * (4 - n))}
+    f = functions.get(gain[0], lambda n: 1 + 1e-30 * n**40)
+    cells = "n: 'normal(0, sd=1)', v: 'exponential(mean=1 + g)'"
+    result = rates("", cells, f"statistic: '{gain}*v', threshold: 0.5")
+
+    def passes(n):
+        return stats.norm.pdf(n) * (math.exp(-0.5 / f(n)) if f(n) > 1e-4 else 0)
+
+    edges = [-12, -6, -4, 0, 3.98, 4, 4.02, 6, 12]
+    pieces = (
+        integrate.quad(passes, a, b, epsabs=0, epsrel=1e-12, limit=200)[0]
+        for a, b in zip(edges, edges[1:], strict=False)
+    )
+    assert_exact(result, type_i=sum(pieces))

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 
 PROBES, FEWEST_DISTINCT = 12, 5  # data sets from each source, and the different ratios that they must show
 MOST_NUMBERS = 2_000_000  # in all of those
+STRETCH = 4  # of some entries of some probes, out to where a rare state of the latent variables would decide the ratio
 MOST_DIRECTIONS = 4  # in which a normal mean may move
 SAME_RATIO = 1e-7  # relative, and ten times the accuracy of the scores
 NUMBER = "the statistic"  # a name that no spec can use
@@ -72,6 +73,10 @@ def sufficient_detector(problem: Problem, scores: Sequence[Score], sources: Sequ
     rng, ratios = np.random.default_rng(0), None
     drawn = [source.simulate(rng, PROBES) for source in sources]
     data = {name: np.concatenate([each[name] for each in drawn]) for name in names}
+    for y in models[0].observed:
+        low, high = y.distribution.support[:2]
+        if high.equals(np.inf) and (low.equals(0) or low.equals(-np.inf)):
+            data[y.name][1::4] *= rng.choice([1, STRETCH], data[y.name][1::4].shape)
     for name, seen in (models[0].observation or {}).items():
         data[name][0] = seen.values
     for candidate in _candidates(problem, models):

@@ -13,9 +13,9 @@ from estcli.detection.laws.conditioning.statistic import Statistic, is_same_law,
 from estcli.detection.observed import versions
 from estcli.distributions.real import Normal
 from estcli.graph.analysis.breakpoints import JUMPS, breakpoints
-from estcli.graph.arithmetic import square
+from estcli.graph.arithmetic import maximum, minimum, square
 from estcli.graph.arrays import broadcast
-from estcli.graph.expr import constant
+from estcli.graph.expr import constant, walk
 from estcli.graph.sums import total
 from estcli.inference.gaussian.recognize import whitened
 from estcli.inference.target import Variable, ancestors_first
@@ -46,6 +46,8 @@ def normal_ratios(models: Sequence[Model], given: Sequence[Variable]) -> list[St
         squared_distance += total(square(whitened(broadcast(second.mean - first.mean, y.shape), first)))
     used = ancestors_first(given, of=squared_distance.names)
     if any(x.distribution.support.is_discrete for x in used) or breakpoints([squared_distance], names, JUMPS):
+        return None
+    if any(node.op in (maximum, minimum) for node in walk([squared_distance])):
         return None
     ratios = [scalar_with(Normal(mean=sign * squared_distance / 2, var=squared_distance)) for sign in (-1, 1)]
     return [Statistic.of([*used, ratio], ratio.symbol) for ratio in ratios]

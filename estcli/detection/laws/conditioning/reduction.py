@@ -32,9 +32,9 @@ def _steps(statistic: Statistic, x: Variable) -> Iterator[Statistic | None]:
         yield cochran.with_rotation(statistic, x)
         yield totals.with_projection(statistic, x)
     elif statistic.children(x):
-        from estcli.detection.laws.conditioning.invariance import without_scale
+        from estcli.detection.laws.conditioning.invariance import without_nuisance
 
-        yield without_scale(statistic, x)
+        yield without_nuisance(statistic, x)
     if not x.shape and x.distribution.gaussian() and _normal_count(statistic) > 1:
         from estcli.detection.laws.conditioning.cochran import with_rotation
 

@@ -15,7 +15,6 @@ import numpy as np
 from estcli.detection.laws.base import Chance, Detector, Law, Remembered, Split
 from estcli.detection.laws.conditioning.mixture import MixtureLaw
 from estcli.detection.laws.conditioning.statistic import CONDITIONED, Solve, Statistic
-from estcli.graph.analysis.breakpoints import PIECEWISE, breakpoints
 from estcli.graph.arithmetic import divide, maximum, minimum
 from estcli.graph.derivatives import gradient
 from estcli.graph.expr import Expr
@@ -63,8 +62,8 @@ def _zeros(cells: Sequence[Variable]) -> dict[str, np.ndarray]:
 
 
 def _slopes(sums: Sequence[Expr], cells: Sequence[Variable]) -> np.ndarray | None:
-    """[sum, entry], at a random point. A smooth formula's slope is 0 there only in the entries that it doesn't use."""
-    if breakpoints(sums, [x.name for x in cells], PIECEWISE):
+    """[sum, entry], at a random point. A polynomial's slope is 0 there only in the entries that it doesn't use."""
+    if any(degree(each, each.names) > 2 for each in sums):
         return None
     point = {name: rows[0] for name, rows in draw_variables(cells, np.random.default_rng(0), 1).items()}
     rows = (Program(*gradient(each, [x.symbol for x in cells]))(point) for each in sums)
