@@ -78,13 +78,13 @@ class MultivariateNormal(VectorFamily):
 
     def conditions(self) -> list[Condition]:
         factor, matrix = self._factored()
-        blocks = [] if matrix.is_constant else [matrix]
-        if blocks and matrix.shape[-1] >= LARGE and matrix.shape == self.event_shape * 2:
-            from estcli.graph.covariances import diagonal_blocks
+        if matrix.is_constant:
+            return POSITIVE.conditions(factor)
+        if matrix.shape[-1] >= LARGE and matrix.shape == self.event_shape * 2:
+            from estcli.graph.covariances import pivots
 
-            blocks = [block for _, block in diagonal_blocks(matrix)]
-        pivots = [Condition(diagonal(cholesky(block)), is_strict=True, rank=1) for block in blocks]
-        return POSITIVE.conditions(factor) + pivots
+            return [Condition(x, is_strict=True, rank=1) for x in pivots(matrix)]
+        return [Condition(diagonal(cholesky(matrix)), is_strict=True, rank=1)]
 
     def log_inside(self, y: Expr) -> Expr:
         factor, matrix = self._factored()

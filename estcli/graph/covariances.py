@@ -2,7 +2,8 @@
 
 Each operation takes both C and L. Its value reads only L, and its derivative goes straight to C, by
 d log det C = tr(C^-1 dC) and d C^-1 = -C^-1 dC C^-1 (Giles, 2008). A Hessian then takes two matrix products for each
-direction, and a value takes none. A matrix that its form shows to be block diagonal is taken a block at a time.
+direction, and a value takes none. A matrix that its form shows to be block diagonal is taken a block at a time,
+and one of the `pencils` is not factored at all.
 """
 
 from __future__ import annotations
@@ -14,7 +15,8 @@ import numpy as np
 from estcli.graph.arithmetic import add, divide, multiply, subtract, where
 from estcli.graph.arrays import broadcast, rearrange, sum_last
 from estcli.graph.expr import Array, Expr, Operation, apply, constant, walk
-from estcli.graph.matrices import LARGE, cholesky, invert, matmul, transpose
+from estcli.graph.matrices import LARGE, cholesky, diagonal, invert, matmul, transpose
+from estcli.graph.pencils import pencil_of
 
 
 def _inverse_factor(factor: Array) -> Array:
@@ -129,8 +131,17 @@ def _block(matrix: Expr, rows: np.ndarray) -> Expr:
     return broadcast(below(matrix), (rows.size, rows.size))
 
 
+def pivots(cov: Expr) -> list[Expr]:
+    """Lists whose entries are all positive exactly where the matrix is positive definite."""
+    if (pencil := pencil_of(cov)) is not None:
+        return [broadcast(pencil.variances, (cov.shape[0] - 1,)), broadcast(pencil.first_variance, (1,))]
+    return [diagonal(cholesky(block)) for _, block in diagonal_blocks(cov)]
+
+
 def log_normal_kernel(residuals: Expr, cov: Expr) -> Expr:
     """-(r C^-1 r' + log det C) / 2, for each row r."""
+    if (pencil := pencil_of(cov)) is not None:
+        return pencil.log_kernel(residuals)
     total = constant(0)
     for columns, block in diagonal_blocks(cov):
         own = residuals if block is cov else rearrange(residuals, partial(np.take, indices=columns, axis=1))

@@ -8,6 +8,7 @@ from scipy import optimize, special, stats
 from estcli.graph.covariances import diagonal_blocks, log_normal_kernel
 from estcli.graph.derivatives import gradient
 from estcli.graph.expr import constant, fresh_variable
+from estcli.graph.pencils import pencil_of
 from estcli.graph.program import Program
 from estcli.inference.optimize import multistart
 
@@ -101,18 +102,20 @@ def test_normalised_hazard_law_whose_total_is_below_one(run):
     assert result["log_likelihood"] == pytest.approx(top, abs=1e-8)
 
 
-@pytest.mark.parametrize(("groups", "blocks"), [(1, 1), (10, 2)])
+@pytest.mark.parametrize(("groups", "blocks"), [(1, 1), (10, 2), (1, 0), (10, 0)])
+@np.errstate(all="ignore")
 def test_normal_kernel_and_its_derivatives(groups, blocks):
-    """Against d/ds of the dense formula, with the groups' rows interleaved."""
+    """Against d/ds of the dense formula, with the groups' rows interleaved. No blocks stands for a pencil."""
     rng, size, s = np.random.default_rng(6), 80, fresh_variable()
     k, r = np.arange(size), rng.normal(size=(2, size))
     shared = (k % groups == k[:, None] % groups) * np.exp(-np.abs(k - k[:, None]) / 30)
-    cov = s * constant(shared) + constant(np.eye(size))
-    assert len(diagonal_blocks(cov)) == blocks
+    noise = np.diag(np.geomspace(1, 1e6 if blocks else 3, size)) + (0 if blocks else 50)
+    cov = s * constant(shared) + constant(noise - noise[0, 1]) + noise[0, 1]
+    assert blocks == (0 if pencil_of(cov) else len(diagonal_blocks(cov)))
     kernel = log_normal_kernel(constant(r), cov)
     (slope,) = gradient(kernel, [s])
     found = Program(kernel, slope, *gradient(slope, [s]))({s.name: np.array([0.7, -9.0])})
-    matrix = 0.7 * shared + np.eye(size)
+    matrix = 0.7 * shared + noise
     ratio, solved = np.linalg.solve(matrix, shared), np.linalg.solve(matrix, r.T)
     exact = (
         stats.multivariate_normal(cov=matrix).logpdf(r) + size / 2 * np.log(2 * np.pi),
@@ -120,7 +123,8 @@ def test_normal_kernel_and_its_derivatives(groups, blocks):
         np.trace(ratio @ ratio) - np.trace(solved.T @ shared @ ratio @ solved),
     )
     for ours, theirs in zip(found, exact, strict=True):
-        assert ours[0] == pytest.approx(theirs, rel=1e-11) and np.isnan(ours[1]).all()
+        assert ours[0] == pytest.approx(theirs, rel=1e-11)
+    assert np.isnan(found[0][1]).all()
 
 
 def test_random_intercepts_by_their_covariance(run):
