@@ -35,7 +35,7 @@ def build_up(squares: LeastSquares, point: np.ndarray) -> tuple[Candidates, bool
     absent = sorted(squares.parts, key=squares.is_placed)  # a background goes first
     while absent:
         span, left = _unexplained(squares, point, absent)
-        point = squares.best_trial(point, absent.pop(0), drawn, span, left)[0]
+        point = squares.best_trial(point, absent.pop(0), drawn, span, left, is_quick=True)[0]
     fit = squares.climb(point[None], STEPS)
     for _ in range(2 * len(squares.parts)):
         if not np.isfinite(fit.values[0]):

@@ -253,10 +253,13 @@ class LeastSquares(Ascent):
         return self.starts.draw(count, names=self.transform.values, grids=grids)
 
     def best_trial(
-        self, point: np.ndarray, part: Part, drawn: np.ndarray, span: Span, left: np.ndarray
+        self, point: np.ndarray, part: Part, drawn: np.ndarray, span: Span, left: np.ndarray, *, is_quick: bool = False
     ) -> tuple[np.ndarray, float]:
-        """The point with this part where it best fits `left`, and the sum of squares that then remains."""
-        trials = self._trials(point, part, drawn, left)[1:]
+        """The point with this part where it best fits `left`, and the sum of squares that then remains.
+
+        `is_quick` leaves out the trials that lie at random, if others lie on the runs of large residuals.
+        """
+        trials = self._trials(point, part, drawn, left)[len(drawn) // 2 if is_quick and self.is_placed(part) else 1 :]
         totals = self._totals(trials, part, span, left)
         return trials[totals.argmin()], float(totals.min())
 
@@ -294,14 +297,15 @@ class LeastSquares(Ascent):
     def _centres(self) -> dict[int, Program]:
         """For each component that is compared with a column of the data, that difference and its slope."""
         found, layout = {}, self.objective.layout
-        middle = layout.split(self.starts.middle()[0])
+        point = self.starts.middle()[0]
+        point[self.places] += 1e-3 * self.starts.scale[self.places] * np.sqrt(2 + np.arange(self.places.size))  # off 0
         for x in layout.symbols:
             nodes = differences_in([self.residuals], x.name) if x.name in self.transform.values else []
             direction, units = fresh_variable(x.shape), np.eye(x.size).reshape(x.size, *x.shape)
             for node in (node for node in nodes if node.shape == self.residuals.shape):
                 slope = directional(node, [x], [direction])
                 # In (x - c[0]) / w the slope of c[1] is 0 by its value, though not by its form.
-                is_used = Program(slope, over=[direction])(middle | {direction.name: units})[0].any(1)
+                is_used = Program(slope, over=[direction])(layout.split(point) | {direction.name: units})[0].any(1)
                 for place, unit in zip(layout.places([x])[is_used], units[is_used], strict=True):
                     found[place] = Program(node, substitute(slope, {direction.name: unit}))
         return found
