@@ -122,7 +122,7 @@ def _between_two(
         if statistic is not None or not scores[0].is_maximised:
             return None
         law = limiting_law()
-        if law is None:
+        if law is None or wilks.is_doubtful(law, scores[1].model):
             raise NotConverged(NOT_BY_WILKS)
         return Detector(BY_WILKS, [law])
 

@@ -72,7 +72,7 @@ class Scorer:
         except Exhausted:
             if not self.is_needed():
                 raise
-            self._most_work = COSTLY_IF_NEEDED
+            self._most_work = COSTLY_IF_GROUPED if self.scores[1].model.latent else COSTLY_IF_NEEDED
             draw(PILOT_IF_NEEDED)
 
     @property

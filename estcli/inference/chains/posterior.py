@@ -39,7 +39,6 @@ LEAST_DRAWS, MOST_DRAWS = 100, 40_000
 UNSETTLED = 0.3  # the relative error of a variance, past which it may be one that doesn't exist
 SAME = 1e-13  # two probabilities that differ only by rounding
 
-ROUGH_SPREAD = "An sd didn't settle when it was averaged over the chain's parameters, and may be infinite."
 DRAWN = Method("drawn paths", "A derived quantity has no closed form, so it is averaged over independent exact draws.")
 
 
@@ -115,8 +114,8 @@ class ChainMeasure(Measure):
             mean, variance, variance_error = law.mean.value, law.variance.value, None
         else:
             (mean, variance), (error, variance_error) = self._averaged([law.mean, law.variance], _total_moments)
-            if np.any(variance_error > UNSETTLED * variance) and ROUGH_SPREAD not in self.notes:
-                self.notes = (*self.notes, ROUGH_SPREAD)
+            if np.any(variance_error > UNSETTLED * variance):
+                raise NotConverged("Its variance didn't settle over the chain's parameters, and may be infinite.")
         sd = np.sqrt(variance)
         size = np.abs(mean) + sd
         if law.is_normal and quantity.shape[:1] == (self.chain.window.count,):  # each step has the others' rounding
