@@ -148,7 +148,8 @@ class _Normalizer:
 
         elimination = by_groups(target, [x], is_quick=True)
         if elimination and elimination.is_entrywise and all(answers(elimination, target, q) for q in quantities):
-            with contextlib.suppress(NotConverged):
+            # An overflow inside the groups' integrals can pass for an infinite total, so the joint density judges that.
+            with contextlib.suppress(NotConverged, NoAnswer):
                 return Grouped(x, elimination, quantities, self.numerically, self.options)
         return None
 

@@ -171,8 +171,13 @@ class Quadrature:
         """[copy, point, entry]: so many copies, at each of so many values of the other variables."""
         points = np.broadcast_to(evaluate(self._packed, values), (shape[1], self._inputs.size))
         u = np.empty((*shape, self._count, self._size))
-        for rule in self._new_rules(points):
-            u[:, rule.points] = drawn(rng, partial(self._logs, self._program, points), rule, shape[0])
+        distinct, kinds = np.unique(points, axis=0, return_inverse=True)  # draws from a cubature's nodes repeat
+        for rule in self._new_rules(distinct):
+            members, own = np.nonzero(kinds.reshape(-1, 1) == rule.points)
+            step = max(1, MOST_WEIGHTS // (len(rule.t) * self._count))
+            for some in (slice(start, start + step) for start in range(0, len(members), step)):
+                repeated = rule._replace(points=members[some], frame=rule.frame.at(own[some]))
+                u[:, members[some]] = drawn(rng, partial(self._logs, self._program, points), repeated, shape[0])
         return u.reshape(*shape, -1)
 
     @cached_property

@@ -304,7 +304,7 @@ class Grouped(Measure):
         count, step = math.ceil(THINNED / self._tolerance**2), max(1, NUMBERS // COPIES // self.x.symbol.size)
         if COPIES * count * listed.size > MOST_NUMBERS:
             raise NotConverged(f"A tolerance of {self._tolerance:g} sd needs more draws than fit in memory.")
-        chosen, table = systematic(rng, points.weights, count), np.empty((COPIES, count, listed.size))
+        chosen, table = np.sort(systematic(rng, points.weights, count)), np.empty((COPIES, count, listed.size))
         for some in (slice(start, start + step) for start in range(0, count, step)):
             rows = chosen[some]
             values = points.completed(
