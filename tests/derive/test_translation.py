@@ -9,6 +9,7 @@ import pytest
 import sympy as sp
 
 from estcli.distributions.catalogue import FAMILIES
+from estcli.distributions.complex_laws import ComplexFamily
 from estcli.graph.expr import Expr, Operation, variable
 from estcli.graph.program import evaluate as evaluate_graph
 from estcli.model.functions import FUNCTIONS, OPERATORS
@@ -55,7 +56,7 @@ def trials(build, choices):
 
 SCALARS = [[0.4], [0.4, 0.7], [2.0, 1.0], [1.0, 0.4, 0.7], [0.4, -1.0, 0.6, -2.0]]
 LISTS = [[[0.4, 0.9, 0.2]], [MATRIX], [MATRIX, [0.43, 0.9]]]
-NO_FORMULA = {"median", "fft"}  # a complex value is never a node of a model
+NO_FORMULA = {"median", "sort", "fft"}  # a complex value is never a node of a model
 
 
 @pytest.mark.parametrize("name", [*FUNCTIONS, *OPERATORS])
@@ -66,7 +67,7 @@ def test_each_function_of_the_language(name):
     assert all(verdicts) != (name in NO_FORMULA)
 
 
-@pytest.mark.parametrize("name", [name for name in FAMILIES if "complex" not in name])
+@pytest.mark.parametrize("name", [name for name in FAMILIES if not issubclass(FAMILIES[name], ComplexFamily)])
 def test_each_familys_density_and_tails(name):
     family, values = FAMILIES[name], {}
     for i, parameter in enumerate(family.parameters.values()):
