@@ -33,7 +33,7 @@ def test_sampled_errors_and_intervals_cover(run):
         counts = rng.poisson(truth)
         found = run("mmse", f"""
             prior: {{rate: {{dist: "gamma(2, rate=1)", size: 8}}}}
-            likelihood: {{k: poisson(eye(8) @ rate)}}  # the matrix hides that they are independent
+            likelihood: {{k: poisson((eye(8) + 1e-12) @ rate)}}  # tied by a hair, so that they must be sampled
             observation: {{k: {counts.tolist()}}}
             level: 0.8
         """, "--seed", seed)["estimates"]["rate"]  # fmt: skip

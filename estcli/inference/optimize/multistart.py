@@ -232,8 +232,10 @@ class MultiStart:
 
     def _complete_ties(self) -> None:
         """Where one leader is another with its components in a new order, try every leader in that order too."""
-        while 1 < len((leaders := self.leaders).points) < MOST_SOUGHT_TIES and not leaders.is_level.any():
-            places = self.ascent.places
+        places = self.ascent.places
+        while len(places) and 1 < len((leaders := self.leaders).points) < MOST_SOUGHT_TIES:
+            if leaders.is_level.any():
+                return
             values, spread = leaders.points[:, places], leaders.spread[:, places]
             orders = np.abs(values[:, :, None] - values[0]).argmin(2)
             orders = orders[(np.abs(values[0][orders] - values) <= SAME_POINT * spread).all(1)]
