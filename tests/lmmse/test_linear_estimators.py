@@ -326,3 +326,15 @@ def test_a_density_whose_variance_is_lost_at_extreme_parameters(run):
     cross = average(lambda t: t * t / (t + 1)) - 2 * mean
     text = spec("t: gamma(2, rate=1)", "y: {pdf: t*y^(t - 1), support: [0, 1]}", "y: 1")
     assert_scalar(run("lmmse", text)["estimates"]["t"], 2, 2, cross, mean, square - mean**2, 1)
+
+
+def test_a_quotient_needs_no_moments_where_its_numerator_is_zero(run):
+    """At t = 0 the mean is 0, though 1/(h + t) has no mean there."""
+    text = """
+        let: {t: [0, 2]}
+        prior: {a: "uniform(0, 2)", h: "uniform(0, 1)"}
+        likelihood: {y: "normal(a*t/(h + t), sd=0.5)"}
+    """
+    mean, square = 2 * np.log(1.5), 4 * (1 / 2 - 1 / 3)  # of 2/(h + 2)
+    gain = mean / 3 / (4 / 3 * square - mean**2 + 0.25)
+    assert run("lmmse", text)["estimates"]["a"]["gain"] == pytest.approx([0, gain], abs=1e-9)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.graph.arithmetic import chain, divide, power, square, where
+from estcli.graph.analysis.signs import is_positive_constant
+from estcli.graph.arithmetic import add, chain, divide, multiply, negative, power, square, where
 from estcli.graph.arrays import broadcast
 from estcli.graph.expr import BILINEAR, Array, Expr, apply, constant, walk
 from estcli.inference.factorize import connected
@@ -43,6 +44,19 @@ def as_product(feature: Expr) -> Product | None:
     return None
 
 
+def _always_zero(x: Expr) -> np.ndarray:
+    """The entries that a constant factor of 0 makes 0."""
+    is_zero: dict[Expr, np.ndarray] = {}
+    for node in walk([x]):
+        found = node.value == 0 if node.is_constant else np.zeros((), bool)
+        if node.op and (node.op.moves_entries or node.op in (add, multiply, negative, square)):
+            found = node.op.value(*(1.0 * ~is_zero[arg] for arg in node.args)) == 0
+        elif node.op is power and is_positive_constant(node.args[1]):
+            found = is_zero[node.args[0]]
+        is_zero[node] = np.broadcast_to(found, node.shape)
+    return is_zero[x]
+
+
 class Products:
     def __init__(self, variables: Sequence[Variable]) -> None:
         self.variables = variables
@@ -72,7 +86,8 @@ class Products:
         if not (first.names and any(x.names for x in rest) and all(self.are_independent(first, x) for x in rest)):
             return node
         if node.op is divide:
-            return first * (1 / rest[0])
+            is_idle = _always_zero(first)  # there the reciprocal need have no moments, as in a*t/(h + t) at t = 0
+            return first * (1 / (where(constant(is_idle), 1, rest[0]) if is_idle.any() else rest[0]))
         is_chosen = where(first, 1, 0)
         return broadcast(chain(is_chosen, rest[0]) + chain(1 - is_chosen, rest[1]), node.shape)
 
