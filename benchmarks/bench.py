@@ -3,8 +3,8 @@
     bench.py [WORKLOAD ...] [--seed N] [--runs N]
 
 Whole processes, in turn, medians of wall time. estcli is timed printing its default tables, and its
-answer is checked first. The peers run in this Python, which needs NumPy and SciPy, statsmodels for
-`logistic` and NumPyro for `schools`. Exits 0 when every workload is right and meets its target.
+answer is checked first. The peers run in this Python, which needs the `bench` extra, or in R with
+lme4. Exits 0 when every workload is right and meets its target.
 """
 
 from __future__ import annotations
@@ -54,6 +54,34 @@ def same_curve(rel: float) -> Callable[[Json, Json], bool]:
         return all(close(point["bit_error_rate"], rate, rel) for point, rate in pairs if rate is not None)
 
     return check
+
+
+def same_mixed_fit(*spreads: str) -> Callable[[Json, Json], bool]:
+    """lme4 has standard errors for a and b only, and in a linear model takes the spreads as known."""
+
+    def check(ours: Json, peer: Json) -> bool:
+        return (
+            close(flat(ours, "value", "a", "b", *spreads), peer["estimate"], 1e-5)
+            and close(flat(ours, "se", "a", "b"), peer["se"], 5e-4)
+            and close(ours["log_likelihood"], peer["log_likelihood"], 0, 1e-4)
+            and ("latent" not in peer or close(np.ravel(ours["latent"]["u"]["value"]), peer["latent"], 0, 1e-4))
+        )
+
+    return check
+
+
+def same_track(ours: Json, peer: Json) -> bool:
+    track = ours["estimates"]["x"]
+    return close(track["value"][::41], peer["mean"], 0, 1e-5) and close(track["sd"][::41], peer["sd"], 1e-6)
+
+
+def same_power(ours: Json, peer: Json) -> bool:
+    snr_db, power = zip(*((point["set"]["snr_db"], point["power"]) for point in ours["points"]), strict=True)
+    return close(snr_db, peer["snr_db"], 0, 1e-9) and close(power, peer["power"], 1e-7)
+
+
+def same_choice(ours: Json, peer: Json) -> bool:
+    return close(flat(ours, "value", "a", "b", "b_better", "loss_a", "loss_b"), peer["mean"], 1e-7, 1e-10)
 
 
 def same_peaks(ours: Json, peer: Json) -> bool:
@@ -126,6 +154,36 @@ WORKLOADS = {
     "ber-curve": Workload("lrt ber-curve.yaml --sweep EbN0=0:20:21", "ber_curve_numpy.py", 2, same_curve(0.2)),
     "ber-formula": Workload("lrt ber-curve.yaml --sweep EbN0=0:20:21", "ber_curve_scipy.py", 0, same_curve(1e-8)),
     # These two scripts take under a second, and estcli is slower. Their targets only guard against a regression.
+    "mixed": Workload(
+        "ml mixed.yaml",
+        "mixed_lme4.R mixed.csv",
+        2,
+        same_mixed_fit("sd_a", "sd_b", "rho", "s"),
+        inputs.mixed,
+    ),
+    "mixed-binary": Workload(
+        "ml mixed-binary.yaml",
+        "mixed_binary_lme4.R mixed-binary.csv",
+        2,
+        same_mixed_fit("tau"),
+        inputs.mixed_binary,
+    ),
+    "kalman": Workload("mmse kalman.yaml", "kalman_statsmodels.py kalman.csv", 2, same_track, inputs.kalman),
+    "viterbi": Workload(
+        "map viterbi.yaml",
+        "viterbi_hmmlearn.py viterbi.csv viterbi-moves.txt",
+        2,
+        lambda ours, peer: ours["estimates"]["s"]["value"] == peer["path"],
+        inputs.viterbi,
+    ),
+    "swerling": Workload(
+        "lrt swerling.yaml --sweep snr_db=-10:30:41",
+        "swerling_scipy.py swerling.csv",
+        1,
+        same_power,
+        inputs.swerling,
+    ),
+    "ab-test": Workload("mmse ab-test.yaml", "ab_test_scipy.py ab-test.csv", 1, same_choice, inputs.ab_test),
     "tone": Workload(
         "ml tone.yaml",
         "tone_scipy.py tone.npy",
@@ -183,8 +241,11 @@ def measure(name: str, folder: Path, seed: int, runs: int) -> bool:
     if work.write_inputs:
         work.write_inputs(folder, np.random.default_rng(seed))
     script, *arguments = work.peer.split()
-    peer = [sys.executable, str(HERE / "peers" / script), *arguments]
+    peer = ["Rscript" if script.endswith(".R") else sys.executable, str(HERE / "peers" / script), *arguments]
     ours = [str(ESTCLI), *work.call.split()]
+    if shutil.which(peer[0]) is None:
+        print(f"{name:14} MISSING: {script} needs {peer[0]} on PATH")
+        return False
     try:
         answers = timed([*ours, "--format", "json"], folder)[1], timed(peer, folder)[1]
         if work.is_right and not work.is_right(*map(parsed, answers)):
