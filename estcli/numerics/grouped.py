@@ -13,7 +13,7 @@ Table = TypeVar("Table", bound=tuple)
 def group_max(values: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
     """-inf for an empty group. NaN is ignored."""
     most = np.full(count, -np.inf)
-    np.fmax.at(most, groups, values)
+    np.fmax.at(most, groups, np.asarray(values, float))  # a cast inside `at` takes twenty times as long
     return most
 
 

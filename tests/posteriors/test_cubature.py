@@ -169,3 +169,47 @@ def test_pole_at_one_keeps_the_mass_that_rounds_to_it(run):
         observation: {k: 2, y: 3}
     """)["estimates"]["p"]  # fmt: skip
     assert abs(found["value"] - 5 / 5.1) <= found["error"] < 1e-8
+
+
+def test_greatest_of_a_short_list(run):
+    found = run("mmse", """
+        prior: {x: {dist: "beta(30, 40)", size: 3}}
+        derived: {greatest: max(x)}
+    """)["estimates"]["greatest"]  # fmt: skip
+    exact = integrate.quad(lambda t: 1 - stats.beta(30, 40).cdf(t) ** 3, 0, 1, epsabs=1e-13)[0]
+    assert abs(found["value"] - exact) <= found["error"] < 1e-7
+
+
+@pytest.mark.parametrize(("rounding", "shift"), [("floor", 0), ("round", 0.5), ("ceil", 1)])
+def test_rounded_sum(run, rounding, shift):
+    found = run("mmse", f"""
+        prior: {{a: "gamma(5, 1)", b: "gamma(7, 1)"}}
+        derived: {{even: "2*{rounding}((a + b)/2)"}}
+    """)["estimates"]["even"]  # fmt: skip
+    values = 2 * np.arange(60)
+    law = stats.rv_discrete(values=(values, np.diff(stats.gamma(12).cdf(values + 2 - 2 * shift), prepend=0)))
+    assert abs(found["value"] - law.mean()) <= found["error"] < 1e-7
+    assert found["sd"] == pytest.approx(law.std(), rel=1e-7)
+    assert [found["median"], *found["interval"]] == list(law.ppf([0.5, 0.025, 0.975]))
+
+
+def test_rounding_of_a_formula_that_rests_on_a_step(run):
+    found = run("mmse", """
+        prior: {a: "logistic(0, 0.1)", b: "gamma(5, rate=50)"}
+        derived: {is_up: "ceil(max(a, 0)*b/100)"}
+    """)["estimates"]["is_up"]  # fmt: skip
+    assert abs(found["value"] - 0.5) <= found["error"] < 1e-2
+
+
+def test_ridge_across_a_box(run):
+    """Only a*b is measured. Given it, c has its prior, and the product of two uniform values has density -log(t)."""
+    result = run("mmse", """
+        prior: {a: "uniform(0, 1)", b: "uniform(0, 1)", c: "beta(2, 3)"}
+        likelihood: {y: "binomial(400, a*b)", k: "binomial(1, a*b*c)"}
+        observation: {y: 120, k: 1}
+        derived: {both: a*b}
+    """)  # fmt: skip
+    totals = [-np.exp(special.betaln(a, 281)) * (special.digamma(a) - special.digamma(a + 281)) for a in (122, 123)]
+    for name, exact in {"both": totals[1] / totals[0], "c": 0.5}.items():
+        assert abs(result["estimates"][name]["value"] - exact) <= result["estimates"][name]["error"] < 1e-6
+    assert result["method"] == "product cubature"

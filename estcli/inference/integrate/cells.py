@@ -16,7 +16,7 @@ from estcli.distributions.catalogue import make_family
 from estcli.distributions.support import LINE, Support, greater_end, lesser_end
 from estcli.graph.analysis.breakpoints import JUMPS, NOT_SMOOTH, PIECEWISE, breakpoints, narrow_peaks, vanishing_factors
 from estcli.graph.arithmetic import absolute, maximum, minimum, subtract, where
-from estcli.graph.arrays import broadcast, flatten, order_statistic, stack
+from estcli.graph.arrays import broadcast, flatten, order_statistic, rank_of, stack
 from estcli.graph.expr import Expr, before_reshape, constant, fresh_variable, reshape, walk
 from estcli.graph.structure import degree, entry, rewrite, split_guards, variables
 from estcli.inference.gaussian.recognize import affine_form
@@ -30,6 +30,7 @@ MOST_SLOPES = 4_000_000  # entries of one margin's Jacobian
 MOST_PROBES = 4000  # points at which cells are sought
 MOST_WALLS = 40_000  # after a variable is eliminated
 MOST_BRANCHINGS = 5  # of one formula, each of which doubles its branches
+MOST_RANKED = 4  # entries of a list, each of which is a branch of its greatest, least or median
 MOST_ROOTS = 32  # of one curved breakpoint, each of which adds a cell
 THINNEST = 1e-13  # relative: planes that are closer are one plane, rounded in two ways
 PROBE_SHARES = np.sqrt([2, 7, 13]) % 1  # independent irrationals, so that no probe lies on a plane of round numbers
@@ -149,17 +150,24 @@ def between_data(target: Target) -> Cells:
 
 
 def branches(x: Expr, depth: int = MOST_BRANCHINGS) -> list[Expr]:
-    """What x may be, as each of its outermost few uses of abs, min and max takes one side or the other."""
-    choices = [node for node in walk([x]) if node.op in (absolute, minimum, maximum) and node.names]
-    if not (choices and depth):
+    """What x may be, as each of its outermost few uses of abs, min, max and median takes one of its sides."""
+    last, sides = next(((node, sides) for node in walk([x])[::-1] if (sides := _sides_of(node))), (x, ()))
+    if not (sides and depth):
         return [x]
-    last = choices[-1]
-    sides = (last.args[0], -last.args[0]) if last.op is absolute else last.args
 
     def taking(side: Expr) -> list[Expr]:
         return branches(rewrite([x], lambda node: broadcast(side, last.shape) if node is last else node)[0], depth - 1)
 
     return [branch for side in sides for branch in taking(side)]
+
+
+def _sides_of(node: Expr) -> Sequence[Expr]:
+    """The formulas among which this node chooses, if they are few."""
+    if not node.names:
+        return ()
+    if rank_of(node) is not None and node.args[0].size <= MOST_RANKED:
+        return [entry(node.args[0], i) for i in range(node.args[0].size)]
+    return (node.args[0], -node.args[0]) if node.op is absolute else node.args if node.op in (minimum, maximum) else ()
 
 
 def bumps(quantities: Sequence[Expr], names: Collection[str]) -> list[Expr]:

@@ -57,7 +57,8 @@ class Grid(NamedTuple):
         return self.bits * len(self.stretch)
 
     def unpack(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return keys >> self.mode_shift, ((keys[:, None] >> self.shifts) & (2 * self.middle - 1)) - self.middle
+        """Each axis's steps lie together in memory, since NumPy is slow along a short last axis."""
+        return keys >> self.mode_shift, ((keys >> self.shifts[:, None]) & (2 * self.middle - 1)).T - self.middle
 
     def z(self, steps: np.ndarray) -> np.ndarray:
         return self.stretch * np.sinh((steps + OFFSET) * (self.step / self.stretch))
@@ -204,7 +205,7 @@ class Lattices:
         """Breadth first, all the points above the floor that connect to the seeds."""
         strides, modes, integrand, budget = 1 << grid.shifts, grid.modes, self.integrand, 1.5 * self.budget
         log_volume, floors = modes.log_volume, self.floors[modes.case] + self.size * np.log(grid.step)
-        found, frontier, recent = [], _sorted_once(seeds), seeds[:0]
+        found, frontier, recent = [], _unseen(seeds), seeds[:0]
         counts, self.is_lost[:] = np.zeros(len(self.floors), int), False
         while frontier.size:
             budget -= frontier.size
@@ -226,20 +227,26 @@ class Lattices:
             self.is_lost |= counts > self.most_in_case
             is_live &= ~self.is_lost[case]
             live = frontier[is_live]
-            found.append((live, rows[is_live], u[is_live], log_weights[is_live]))
+            found.append((live, u.compress(is_live, 0), log_weights[is_live]))
             # A live neighbour that isn't new lies in this layer or the last.
-            around = _sorted_once((live + np.concatenate([strides, -strides])[:, None]).ravel())
-            recent, frontier = frontier, around[~(_holds(frontier, around) | _holds(recent, around))]
-        keys, rows, u, log_weights = (np.concatenate(field) for field in zip(*found, strict=True))
-        order = np.argsort(keys, kind="stable")
+            around = (live + np.concatenate([strides, -strides])[:, None]).ravel()
+            recent, frontier = frontier, _unseen(around, frontier, recent)
+        keys, u, log_weights = (np.concatenate(field) for field in zip(*found, strict=True))
+        rows, order = keys >> grid.mode_shift, np.argsort(keys, kind="stable")
         order = order[~self.is_lost[modes.case[rows[order]]]]
-        return Filled(grid, keys[order], rows[order], u[order], log_weights[order]) if order.size else None
+        return Filled(grid, *(field.take(order, 0) for field in (keys, rows, u, log_weights))) if order.size else None
 
 
-def _sorted_once(keys: np.ndarray) -> np.ndarray:
-    """Many times faster than np.unique, which hashes integers."""
-    keys = np.sort(keys)
-    return keys[np.diff(keys, prepend=-1) != 0]
+def _unseen(keys: np.ndarray, *seen: np.ndarray) -> np.ndarray:
+    """The distinct keys that aren't among those seen, in order. One sort does it, with a last bit to mark the new."""
+    marked = np.concatenate([keys, *seen]).view(np.uint64)
+    marked <<= 1
+    marked[: len(keys)] |= 1
+    marked.sort(kind="stable")  # which merges the runs that are in order already
+    is_new = (marked & 1).astype(bool)
+    marked >>= 1
+    is_new[1:] &= marked[1:] != marked[:-1]
+    return marked[is_new].view(np.int64)
 
 
 def _holds(ordered: np.ndarray, keys: np.ndarray) -> np.ndarray:

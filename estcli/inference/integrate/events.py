@@ -1,13 +1,29 @@
-"""Derived quantities that are true or false, as the sets on which a continuous margin is negative."""
+"""Derived quantities that are true or false, or rounded, as the level sets of a continuous formula."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 from typing import NamedTuple
 
-from estcli.graph.arithmetic import absolute, equal, less, less_equal, maximum, minimum, multiply, subtract, where
-from estcli.graph.expr import Expr, Operation
-from estcli.graph.structure import degree, is_same
+import numpy as np
+
+from estcli.graph.arithmetic import (
+    absolute,
+    ceil,
+    equal,
+    floor,
+    less,
+    less_equal,
+    maximum,
+    minimum,
+    multiply,
+    nearest,
+    subtract,
+    where,
+)
+from estcli.graph.expr import Expr, Operation, fresh_variable, walk
+from estcli.graph.program import evaluate
+from estcli.graph.structure import degree, is_same, rewrite
 
 LEAST = 5e-324  # the least positive double, which moves a margin that is 0 on a whole region to the side that holds
 
@@ -58,6 +74,30 @@ def as_band(event: Expr) -> Band | None:
             if is_same(value, same) and low.is_constant and high.is_constant:
                 return Band(low, value, high)
     return None
+
+
+class Staircase(NamedTuple):
+    """A quantity that is `outer` of a whole `number`, which is floor(`inner`) except where that jumps."""
+
+    inner: Expr
+    number: Expr
+    outer: Expr
+
+    @property
+    def rise(self) -> float:
+        """Of one step."""
+        return float(np.ptp(evaluate(self.outer, {self.number.name: np.arange(2.0)})))
+
+
+def as_staircase(quantity: Expr) -> Staircase | None:
+    """Of a scalar that is affine in one use of floor, ceil or round, such as 5*round(g/5)."""
+    shifts, number = {floor: 0, nearest: 0.5, ceil: 1}, fresh_variable()
+    node = next((node for node in walk([quantity])[::-1] if node.op in shifts and node.names), None)
+    if node is None or node.op is None or node.shape or quantity.shape:
+        return None
+    (outer,) = rewrite([quantity], lambda x: number if x is node else x)
+    is_affine = outer.names == number.names and degree(outer, number.names) == 1
+    return Staircase(node.args[0] + shifts[node.op], number, outer) if is_affine else None
 
 
 def smooth_form(quantity: Expr) -> Expr:

@@ -86,7 +86,7 @@ class Modes(NamedTuple):
         """Of each z, about its own mode."""
         if self.size == 1:
             return self.centre[0] + z @ self.root[0].T
-        return self.centre[rows] + np.einsum("...ij,...j->...i", self.root[rows], z)
+        return self.centre.take(rows, 0) + np.einsum("...ij,...j->...i", self.root.take(rows, 0), z)
 
     def standardized(self, rows: Array, u: np.ndarray) -> np.ndarray:
         """The inverse of `coordinates`."""

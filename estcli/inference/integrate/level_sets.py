@@ -16,6 +16,7 @@ from estcli.graph.program import evaluate
 from estcli.graph.special.normal import Phi, Phi_inv
 from estcli.graph.structure import entry
 from estcli.inference.integrate.cells import branches
+from estcli.inference.integrate.events import Staircase
 from estcli.inference.integrate.integrand import LOG_WEIGHT, Integrand
 from estcli.inference.integrate.laplace import Modes
 from estcli.inference.integrate.points import NEGLIGIBLE, Points
@@ -107,6 +108,15 @@ class LevelSets:
         )
         signed = np.where(is_below[which, lines, cells], 1, -1) * self._up_to(lines, roots)
         return is_below[..., -1] @ self._totals + np.bincount(which, signed, len(levels))
+
+
+def on_steps(points: Points, stairs: Staircase) -> Points:
+    """The whole numbers that a staircase reaches, each with the chance between its two level sets."""
+    cdf, heights = points.smooth_cdf(stairs.inner), np.floor(points.evaluate(stairs.inner))
+    assert cdf is not None
+    numbers = np.arange(np.nanmin(heights), np.nanmax(heights) + 1)
+    chances = np.diff(cdf(numbers[1:]), prepend=0, append=1)
+    return Points.listed({stairs.number.name: numbers}, np.log(chances.clip(0)))
 
 
 def quantiles(points: Points, quantity: Expr, levels: np.ndarray, guess: np.ndarray | None = None) -> np.ndarray:

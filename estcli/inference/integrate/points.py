@@ -14,7 +14,8 @@ from estcli.graph.program import Program
 from estcli.graph.special.normal import Phi
 from estcli.inference.gaussian.conditional import Conditional
 from estcli.inference.integrate.events import as_band, event_margin
-from estcli.inference.integrate.integrand import Integrand, take
+from estcli.inference.integrate.integrand import Integrand, Values, case_count, take
+from estcli.inference.target import Target
 
 Cdf = Callable[[np.ndarray], np.ndarray]
 
@@ -46,6 +47,14 @@ class Points:
         weights = np.broadcast_to(np.exp(log_weights - top), self.count)
         self.weights, self.log_total = weights / weights.sum(), float(top + np.log(weights.sum()))
         self.cost = self.count * integrand.work  # in elementwise operations
+
+    @staticmethod
+    def listed(values: Values, log_weights: Array = 0.0) -> Points:
+        """Points that are given by the values of their variables, and belong to no density."""
+        count = case_count(values)
+        return Points(
+            Integrand(Target((), (), {})).with_cases(values), np.empty((count, 0)), np.arange(count), log_weights
+        )
 
     @cached_property
     def values(self) -> dict[str, np.ndarray]:

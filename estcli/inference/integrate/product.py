@@ -1,8 +1,11 @@
-"""A product of Fejér's second rule over the whole space, for many modes that overlap, as a weak tone's aliases do.
+"""A product of Fejér's second rule over the whole space, for mass that is spread through it.
 
-Modes that no search found then count too. Each coordinate is centre + scale logit(s), with s = sin^2(angle / 2) at even
-steps of the angle from 0 to pi. Between two ends s is the unknown's share of its range, so no points are spent on the
-long tails that a logit gives it. A lattice of the same reach takes up to forty times as long.
+It serves many modes that overlap, as a weak tone's aliases do, where those that no search found count too. It also
+serves a ridge that runs from one side of a box to another, which logits bend.
+
+Each coordinate is centre + scale logit(s), with s = sin^2(angle / 2) at even steps of the angle from 0 to pi. Between
+two ends s is the unknown's share of its range, so no points are spent on the long tails that a logit gives it. A
+lattice of the same reach takes up to forty times as long.
 """
 
 from __future__ import annotations
@@ -68,9 +71,9 @@ class Product(Points):
         return np.array([spectrum[-3 - len(spectrum) // 10 :].max() / spectrum.max() for spectrum in spectra])
 
     def smooth_cdf(self, scalar: Expr) -> Cdf:
-        """The axes that it doesn't use are summed over first."""
-        integrand, pulled = self.integrand, self.integrand.transform.pull(scalar)
-        along_axes = self.rules.top._replace(root=np.diag(self.rules.scale / 2)[None])
+        """Along the axis on which it changes most within the density's width. Those it doesn't use are summed over."""
+        integrand, pulled, top = self.integrand, self.integrand.transform.pull(scalar), self.rules.top
+        along_axes = top._replace(root=np.diag(top.widths[0] * np.min(self.rules.scale / 2 / top.widths))[None])
         is_along = steepest_direction(integrand, pulled, along_axes, np.eye(integrand.size, dtype=int))[0] > 0
         is_used = is_along | [u.name in pulled.names for u in integrand.layout.symbols for _ in range(u.size)]
         across = [x if is_kept else x[:1] for x, is_kept in zip(self.nodes, is_used & ~is_along, strict=True)]

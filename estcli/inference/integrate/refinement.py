@@ -19,10 +19,10 @@ from estcli.graph.structure import entry
 from estcli.inference.integrate.cells import bumps
 from estcli.inference.integrate.cubature import Lattice, Lattices
 from estcli.inference.integrate.enumerate import MILESTONE, RULE_ERROR, growth_of_sum
-from estcli.inference.integrate.events import event_margin, is_normal_given_rest, smooth_form
+from estcli.inference.integrate.events import Staircase, as_staircase, event_margin, is_normal_given_rest, smooth_form
 from estcli.inference.integrate.integrand import LOG_WEIGHT, Integrand, case_count
 from estcli.inference.integrate.laplace import Modes
-from estcli.inference.integrate.level_sets import quantiles
+from estcli.inference.integrate.level_sets import on_steps, quantiles
 from estcli.inference.integrate.locate import Located, locate
 from estcli.inference.integrate.measure import Approximation, Expectation
 from estcli.inference.integrate.nested import MOST_NESTED, NestedRules, OverBudget
@@ -52,6 +52,7 @@ MOST_LINEAR_NUMBERS = 4e7  # in the linear part's laws at all of a rule's points
 SLOW = 0.2  # a ratio of successive changes: that of an error in the fifth power of the step
 WORST = 0.03  # an error past which sampling would do better
 QUANTILE_ALLOWANCE = 300  # level sets converge half as fast in the exponent, and have no reported error to keep small
+MOST_CROSSINGS = 1e7  # a staircase's steps times the points of the rule that settled the unknowns
 FAINTEST = 1e-25  # a weight that only a slow tail makes a rule reach
 LARGEST = 1e200  # of an unknown that a rule may use
 SHELLS, SHELL_WIDTH = 5, 15.0  # of a tail, and the width of each in the log of a deviation
@@ -157,27 +158,31 @@ class _Trapezoids(_Rules):
         "trapezoid cubature", "At most three continuous unknowns need integrating, and their density is smooth."
     )
 
-    def __init__(self, located: Located) -> None:
+    def __init__(self, located: Located, most: float = MOST_POINTS) -> None:
         super().__init__(located)
         integrand, modes, tails = located.integrand, located.modes, located.tails
         size = integrand.size
         floor = np.max(modes.log_peak + modes.log_volume) - _depth(integrand)
         heavy_modes = np.exp(np.minimum(0, modes.log_mass - floor - _depth(integrand) / 2)).sum()
         wanted = POINTS[size] * max(1, heavy_modes / 4) + 10 * modes.size
-        budget = min(wanted, self._affordable(LEAST_POINTS[size]), MOST_POINTS)
+        budget = min(wanted, self._affordable(LEAST_POINTS[size]), most)
         self._lattices = Lattices(integrand, modes, np.full(case_count(integrand.cases), floor), budget)
         if tails and tails.integrand is integrand:
             # The nearest come first. A costly density comes from many rows, which leave no mass far out.
             self._lattices.seeds = [(tails.case, tails.far_points()[: int(SEED_WORK / integrand.work)])]
 
-    def pilot(self) -> Points | None:
+    @cached_property
+    def _first(self) -> Points | None:
         rules = map(self._lattices.first, (1.0, 1.8))
         return next((rule for rule in rules if rule and not self._lattices.is_lost.any()), None)
+
+    def pilot(self) -> Points | None:
+        return self._first
 
     def _next(self) -> Points | None:
         lattices, scales = self._lattices, self.located.scales
         lattices.log_size = scales.log_size if scales else None
-        while not lattices.is_lost.any():
+        while self._first and not lattices.is_lost.any():
             rule = lattices.finer(has_successor=not self.rules)
             if rule is None or lattices.resolves(rule).all():
                 lattices.seeds = []
@@ -186,15 +191,14 @@ class _Trapezoids(_Rules):
 
 
 class _Products(_Rules):
-    method = Method("product cubature", "At most three continuous unknowns need integrating, over many modes.")
+    method = Method("product cubature", "At most three continuous unknowns need integrating, and their mass is spread.")
 
-    def __init__(self, located: Located, modes: Modes) -> None:
+    def __init__(self, located: Located, modes: Modes, points: float) -> None:
+        """A rule may have so many `points`, or more if the modes are sharp."""
         super().__init__(located)
         self._products, size = Products(located.integrand, modes), located.integrand.size
         first, has_many = self._products.counts.prod(), modes.size > FEW_MODES
-        wanted = np.clip(
-            first * GROWTH ** (2 * size), PRODUCT_POINTS if has_many else 2 * CHEAP_POINTS, MOST_PRODUCT_POINTS
-        )
+        wanted = np.clip(first * GROWTH ** (2 * size), points, MOST_PRODUCT_POINTS)
         self._budget = min(wanted, self._affordable(0))
         self.is_in_reach = first * GROWTH**size <= self._budget and (has_many or first < CHEAP_POINTS)
 
@@ -237,11 +241,16 @@ def _methods(located: Located) -> list[_Rules]:
     may_have_more = modes.size > FEW_MODES or is_periodic(
         [integrand.target.log_value], [x.name for x in integrand.continuous]
     )
-    if may_have_more and integrand.is_bounded.any() and case_count(integrand.cases) == 1 and not integrand.is_rough:
-        products = _Products(located, modes)
+    is_one_case = case_count(integrand.cases) == 1
+    if may_have_more and is_one_case and integrand.is_bounded.any() and not integrand.is_rough:
+        products = _Products(located, modes, PRODUCT_POINTS if modes.size > FEW_MODES else 2 * CHEAP_POINTS)
         methods += [products] if products.is_in_reach else []
     if not located.has_every_mode:
         return methods
+    if not may_have_more and is_one_case and integrand.size > MOST_NESTED and integrand.is_bounded.all():
+        # In a box, a lattice that needs many points is following a ridge to the sides.
+        products = _Products(located, modes, MOST_POINTS)
+        methods += [_Trapezoids(located, CHEAP_POINTS), products] if products.is_in_reach else []
     if not methods or modes.size <= FEW_MODES:
         methods.append(_Trapezoids(located))
     return [*methods, _Nested(located)] if integrand.size <= MOST_NESTED else methods
@@ -386,6 +395,15 @@ class Cubature(Weighted):
     def _has_bump(self, quantity: Expr) -> bool:
         return bool(bumps([quantity], [x.name for x in self.located.integrand.continuous]))
 
+    def _staircase(self, quantity: Expr) -> Staircase | None:
+        """If it rounds a smooth formula, to few enough steps that the chance of each can be had from level sets."""
+        stairs, points, integrand = as_staircase(quantity), self.points, self.located.integrand
+        continuous = {x.name for x in integrand.continuous}
+        if stairs is None or not quantity.names <= continuous or integrand.breakpoints([stairs.inner]):
+            return None
+        is_few = np.ptp(points.evaluate(stairs.inner)) * points.count < MOST_CROSSINGS
+        return stairs if is_few and isinstance(points, Lattice | Product) else None
+
     def _in_cells_of(self, quantity: Expr, has_pole: bool = False) -> Cubature | None:
         """The same measure, cut along the quantity's breakpoints too, if they are flat and rules would miss them."""
         integrand = self.located.integrand
@@ -424,17 +442,20 @@ class Cubature(Weighted):
         if in_cells is not None:
             return in_cells._beside_pole(quantity, orders) if has_pole else in_cells.expect(quantity)
 
+        stairs = self._staircase(quantity)
+
         def ask(points: Points, _: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-            mean, sd, scale = self.scales.existing(quantity, *points.moments(quantity))
-            return np.stack([mean, sd]), scale
+            moments = on_steps(points, stairs).moments(stairs.outer) if stairs else points.moments(quantity)
+            mean, sd, scale = self.scales.existing(quantity, *moments)
+            return np.stack([mean, sd]), np.maximum(scale, stairs.rise if stairs else 0)
 
         if places.stop <= self.scales.unknowns.size:
             (mean, sd), (scale, _) = (field[1:].reshape(2, -1)[:, places] for field in self._core[:2])
             points, error = self.points, self.accuracy * scale
         else:
-            answer = self._settle(ask, is_kinked=has_pole or self._is_kinked(quantity))
+            answer = self._settle(ask, is_kinked=has_pole or (not stairs and self._is_kinked(quantity)))
             (mean, sd), points, error = answer.value, answer.points, self._error(answer)
-            error = error + self._unseen(points, quantity)
+            error = error + (0 if stairs else self._unseen(points, quantity))
         if points.weights.min() < FAINTEST:
             lost_mean, lost_variance = _beyond_last_points(points, quantity)
             error, sd = error + 2 * lost_mean, np.sqrt(sd**2 + lost_variance)
@@ -506,8 +527,11 @@ class Cubature(Weighted):
         if in_cells is not None:
             return in_cells.entry_quantiles(quantity, levels)
 
+        stairs = self._staircase(quantity)
+
         def ask(points: Points, guess: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-            found = quantiles(points, quantity, levels, guess)
+            points, scalar = (on_steps(points, stairs), stairs.outer) if stairs else (points, quantity)
+            found = quantiles(points, scalar, levels, guess)
             return found, np.ptp(found, axis=1, keepdims=True) / 3
 
         answer = self._settle(ask, QUANTILE_ALLOWANCE)

@@ -28,7 +28,6 @@ from estcli.inference.montecarlo.draws import MOST_NUMBERS, STANDARD_ERRORS, Dra
 from estcli.inference.montecarlo.population import MOST_PARTS
 from estcli.inference.montecarlo.posterior import DEFAULT_TOLERANCE, sample_density
 from estcli.inference.montecarlo.resampling import systematic
-from estcli.inference.target import Target
 from estcli.method import Method
 from estcli.numerics.quantiles import counted_quantiles
 from estcli.options import Options
@@ -261,5 +260,5 @@ def drawn_from(rule: Weighted, options: Options) -> Sample:
     rng = np.random.default_rng(options.seed)
     rows = rng.choice(points.count, count, p=points.weights)
     draws = points.completed(rows, rng.standard_normal((count, points.linear.layout.size)))
-    as_cases = Points(Integrand(Target((), (), {})).with_cases(draws), np.empty((count, 0)), np.arange(count))
+    as_cases = Points.listed(draws)
     return Sample(rule.located, as_cases, Draws(as_cases.u), rule.method, rule.log_total)
