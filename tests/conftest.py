@@ -1,12 +1,18 @@
 """Fixtures that call the command line in this process."""
 
 import json
+import os
+import signal
 import textwrap
 
 import pytest
 from click.testing import CliRunner
 
+from estcli.cli import BLAS_THREADS
 from estcli.cli.commands import estcli
+
+os.environ.update(dict.fromkeys(BLAS_THREADS, "1"))  # as the command does, and before anything imports NumPy
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would its children
 
 
 @pytest.fixture

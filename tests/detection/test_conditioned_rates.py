@@ -26,7 +26,7 @@ def mean_over(law, f):
     """E f(X), in pieces between far quantiles."""
     edges = [*law.ppf([0, 1e-12, 1e-6, 1e-3, 0.1, 0.5]), *law.isf([0.1, 1e-3, 1e-6, 1e-12, 1e-25])]
     return sum(
-        integrate.quad(lambda x: law.pdf(x) * f(x), a, b, epsabs=0, epsrel=1e-12)[0]
+        integrate.quad(lambda x: law.pdf(x) * f(x), a, b, epsabs=0, epsrel=1e-11, limit=200)[0]
         for a, b in zip(edges, edges[1:], strict=False)
     )
 
