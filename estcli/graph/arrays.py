@@ -132,8 +132,8 @@ def _scatter(x: Expr, places: np.ndarray, size: int) -> Expr:
         if is_even:  # groups of one length, one after another
             return (v.reshape(-1, order.size // size) @ np.ones(order.size // size)).reshape(*v.shape[:-1], size)
         result = np.zeros((*v.shape[:-1], size))
-        if order.size:
-            result[..., targets] = np.add.reduceat(v if is_sorted else v.take(order, -1), starts, -1)
+        v = v if is_sorted else v.take(order, -1)
+        result[..., targets] = v if starts.size == order.size else np.add.reduceat(v, starts, -1)
         return result
 
     op = _linear("scatter", value, lambda _, cotangent, __: _gather(cotangent, places.ravel()))

@@ -79,12 +79,12 @@ def invert(m: Array) -> Array:
         return np.where(is_regular, np.linalg.inv(np.where(is_regular, m, np.eye(m.shape[-1]))), np.nan)
 
 
-def _factor(m: Array) -> Array:
+def lower_factor(m: Array) -> Array:
     try:
         return np.linalg.cholesky(m)
     except np.linalg.LinAlgError:
         if m.shape[-1] >= LARGE:
-            return np.stack([_factor(one) for one in m]) if m.ndim > 2 else np.full(m.shape, np.nan)
+            return np.stack([lower_factor(one) for one in m]) if m.ndim > 2 else np.full(m.shape, np.nan)
         factor = np.zeros(m.shape)
         for j in range(m.shape[-1]):
             column = m[..., j:, j] - (factor[..., j:, :j] @ factor[..., j, :j, None])[..., 0]
@@ -106,7 +106,7 @@ _inv = Operation(
     pullback=lambda node, cotangent, _: -matmul(transpose(node), matmul(cotangent, transpose(node))),
     homogeneity=(-1,),
 )
-_cholesky = Operation("cholesky", _factor, pullback=_factor_pullback, homogeneity=(0.5,))
+_cholesky = Operation("cholesky", lower_factor, pullback=_factor_pullback, homogeneity=(0.5,))
 
 
 def _of_square(op: Operation, m: Expr) -> Expr:

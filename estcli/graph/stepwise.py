@@ -10,11 +10,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from estcli.graph.arithmetic import log
+from estcli.graph.arithmetic import log, sqrt
 from estcli.graph.arrays import rearrange, sum_to
 from estcli.graph.expr import BILINEAR, Array, Expr, Operation, apply, constant, reshape
 from estcli.graph.intervals import increasing
-from estcli.graph.matrices import invert
+from estcli.graph.matrices import invert, lower_factor
 
 LARGE_PRODUCT = 1000  # multiplications at one step, from which a BLAS call for each step pays
 
@@ -145,6 +145,14 @@ def solved(matrix: Expr, its_inverse: Expr, b: Expr) -> Expr:
 
 def log_det(x: Expr) -> Expr:
     return log(x) if x.shape[0] == 1 else apply(_log_det, (x,), (1, 1, x.shape[2]))
+
+
+_root = Operation("root", lambda x: np.moveaxis(lower_factor(np.moveaxis(x, -1, -3)), -3, -1), cost=10)
+
+
+def lower_root(x: Expr) -> Expr:
+    """The Cholesky factor at each step. It has no derivative."""
+    return sqrt(x) if x.shape[0] == 1 else apply(_root, (x,), x.shape)
 
 
 def at_steps(x: Expr, steps: slice) -> Expr:

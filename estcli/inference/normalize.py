@@ -34,6 +34,7 @@ MOST_PREDICTED_WORK = 2e4  # for a prediction's moments and cdf at one point, pa
 TYPICAL_POINTS = (1, 300, 5e3, 5e4)  # that cubature evaluates, by the number of coordinates
 CUBATURE_WORK = 4e9  # elementwise operations, past which sampling is the quicker way
 SAMPLING_POINTS, CHAIN_POINTS = 3e4, 1e6  # that importance sampling evaluates, and chains with their gradients
+MOST_KEPT = 1.3e8  # numbers in the linear part's laws at those points, of which under half are drawn as a rule
 FEW_LEFT = 16  # coordinates beside those that are integrated out. More need chains, with an integral at every step
 LONG_LIST = 150  # entries, past which a sampler spends most of its time on their dense covariance
 MOST_SAMPLED_STEPS = 1000  # entries of a path that has no recursion
@@ -59,6 +60,23 @@ def normalize_on_circles(target: Target, options: Options, quantities: Sequence[
     from estcli.inference.integrate.directions import CircularMeasure
 
     return CircularMeasure(target, quantities, lambda cut, asked: normalize(cut, options, asked))
+
+
+def without_effects(target: Target, unwanted: Collection[str]) -> Target:
+    """With long lists of linked normal effects integrated out as a mixed model's, where nothing is asked of them.
+
+    Short lists, and a lone one of independent entries, stay: the other linear unknowns are then integrated out too.
+    """
+    if target.steps or sum(x.symbol.size for x in target.unknowns if x.name in unwanted) <= LONG_LIST:
+        return target
+    from estcli.inference.gaussian.linear_model import linear_part
+    from estcli.inference.gaussian.mixed_model import mixed_model
+
+    linear = linear_part(target)
+    if linear and not (linear.marginal.unknowns and (linear.has_blocks or linear.columns > FEW_LEFT)):
+        return target
+    model = mixed_model(target, [x.name for x in target.unknowns if x.name in unwanted and x.distribution.is_proper])
+    return model.rest if model and 0 < sum(x.symbol.size for x in model.rest.unknowns) <= FEW_LEFT else target
 
 
 class _Normalizer:
@@ -175,6 +193,8 @@ class _Normalizer:
 
         rest = Integrand(target, exact)
         is_cheap = rest.work * (SAMPLING_POINTS if rest.size <= FEW_LEFT else CHAIN_POINTS) < CUBATURE_WORK
+        if exact and exact.has_blocks and rest.size <= FEW_LEFT:  # chains are slower still on so many linked effects
+            is_cheap |= exact.numbers * SAMPLING_POINTS < MOST_KEPT
         return sample(search, exact if is_cheap else None, quantities, self.options)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from estcli.errors import NoAnswer, NotConverged
 from estcli.graph.expr import Array, Expr
 from estcli.inference.integrate.measure import Approximation, Expectation, Measure
-from estcli.inference.normalize import normalize_on_circles
+from estcli.inference.normalize import normalize_on_circles, without_effects
 from estcli.inference.target import Variable
 from estcli.options import DEFAULT_LEVEL, Options
 from estcli.results import Covariance, Estimate, MmseResult
@@ -42,7 +42,10 @@ def solve(problem: Problem, options: Options) -> MmseResult:
 
         posterior = filtered_posterior(problem, model, options, list(derived.values()))
     else:
-        posterior = normalize_on_circles(model.log_joint(), options, list(derived.values()))
+        used = {name for quantity in derived.values() for name in quantity.names}
+        unwanted = [x.name for x in model.unknowns if not (model.shows(x.name) or x.name in used or options.draws)]
+        target = without_effects(model.log_joint(), unwanted)
+        posterior = normalize_on_circles(target, options, list(derived.values()))
     summary = Summary(posterior, model, level, side, options)
     summary.unordered = problem.complex_shapes
 

@@ -19,7 +19,7 @@ import numpy as np
 from estcli.graph.arrays import add_by_group, concatenate, flatten, rearrange, sum_to
 from estcli.graph.expr import Expr, constant, reshape
 from estcli.graph.matrices import matmul, transpose
-from estcli.graph.stepwise import identity, inverse, log_det, solved, times, transposed
+from estcli.graph.stepwise import identity, inverse, log_det, lower_root, solved, times, transposed
 from estcli.inference.gaussian.law import MOST_CORRELATED
 from estcli.inference.gaussian.sparse_design import MOST_DENSE, SPARSE, Symmetric, TooDense, entries_at, merged
 from estcli.numerics.grouped import components, repeats
@@ -67,6 +67,18 @@ class BlockElimination:
             effects += self._placed(found, batch.effects)
             penalty += 0 if batch.cov is None else dot(found, weights)
         return effects, penalty
+
+    def coloured(self, z: Expr) -> Expr:
+        """Standard normal values, as effects with the covariance (H + G^-1)^-1."""
+        effects = constant(np.zeros(self._size))
+        for batch in self.batches[::-1]:
+            unit = identity(len(batch.effects))
+            root = lower_root(batch.solve(unit)[0] + unit * (batch.effects < 0))
+            found = times(root, entries_at(z, batch.effects[:, None]))
+            if batch.neighbours.size:
+                found -= batch.solve(times(batch.links, entries_at(effects, batch.neighbours[:, None])))[0]
+            effects += self._placed(found, batch.effects)
+        return effects
 
     def _placed(self, x: Expr, effects: np.ndarray) -> Expr:
         return add_by_group(x, effects % self._size, self._size)
@@ -160,15 +172,15 @@ def _batches(information: Symmetric, prior: Prior, is_own: np.ndarray) -> Iterat
     members = listed[np.argsort(block_of[listed], kind="stable")]
     for kind in np.unique(kinds):
         is_chosen = kinds == kind
-        around = everyone[:, None] if are_shared else _padded(neighbours, counts, is_chosen)
-        yield _Batch(information, prior, _padded(members, sizes, is_chosen), around)
+        around = everyone[:, None] if are_shared else padded(neighbours, counts, is_chosen)
+        yield _Batch(information, prior, padded(members, sizes, is_chosen), around)
 
 
 def _size_class(sizes: np.ndarray) -> np.ndarray:
     return np.ceil(np.log1p(sizes) / np.log(SIZE_RATIO)).astype(int)
 
 
-def _padded(entries: np.ndarray, counts: np.ndarray, is_chosen: np.ndarray) -> np.ndarray:
+def padded(entries: np.ndarray, counts: np.ndarray, is_chosen: np.ndarray) -> np.ndarray:
     """[place, block] for the chosen blocks, from all the blocks' entries in turn."""
     blocks, places = repeats(counts[is_chosen])
     table = np.full((counts[is_chosen].max(), is_chosen.sum()), -1)

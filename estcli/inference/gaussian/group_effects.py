@@ -1,4 +1,8 @@
-"""Normal group effects, integrated out entry by entry, in time linear in the rows."""
+"""Normal group effects, integrated out in time linear in the rows.
+
+One list goes entry by entry, in a form that keeps its digits even where each group has one reading and no noise.
+`mixed_model` gives the same for effects that are correlated or nested.
+"""
 
 from __future__ import annotations
 
@@ -8,20 +12,23 @@ import numpy as np
 
 from estcli.distributions.base import Gaussian
 from estcli.graph.analysis.entrywise import entries_used
-from estcli.graph.arithmetic import sqrt, square
-from estcli.graph.arrays import broadcast, concatenate, rearrange
+from estcli.graph.arithmetic import log, sqrt, square
+from estcli.graph.arrays import broadcast, concatenate, flatten, rearrange
 from estcli.graph.derivatives import directional, gradient
-from estcli.graph.expr import Expr, constant
+from estcli.graph.expr import Expr, constant, reshape
 from estcli.graph.structure import substitute
+from estcli.graph.sums import total
 
 UNSEEN = 1e-200  # the precision with which data give an entry that they never use
 
 
 class GroupEffects(NamedTuple):
-    """A normal list x, integrated out. Given the other unknowns its entries are independent normal(mean, sd)."""
+    """Normal lists, integrated out. Given the other unknowns, their entries fall into independent normal blocks."""
 
-    mean: Expr
-    sd: Expr
+    mean: Expr  # of all the entries in turn
+    blocks: np.ndarray  # [block, place]: the entries of each, padded with -1
+    roots: Expr  # [block, z, place]: the response of each entry to its block's standard normal values
+    log_volume: Expr  # half the log determinant of their covariance
     residuals: Expr  # standard normal, of the other unknowns: they stand for the data's residuals and the prior's
 
 
@@ -49,7 +56,9 @@ def group_effects(x: Expr, prior: Gaussian, residuals: Expr) -> GroupEffects:
     within = [rearrange(at_mean + along(shift), lambda rows: rows[is_left])] if is_left.any() else []
     sd = prior.sd / sqrt(ratio)
     return GroupEffects(
-        mean=prior_mean + shift * square(sd) * precision,
-        sd=sd,
+        mean=flatten(prior_mean + shift * square(sd) * precision),
+        blocks=np.arange(x.size)[:, None],
+        roots=reshape(sd, (x.size, 1, 1)),
+        log_volume=total(log(sd)),
         residuals=concatenate([shift * sqrt(precision / ratio), *within]),
     )

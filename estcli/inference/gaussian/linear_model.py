@@ -2,7 +2,7 @@
 
 Given the other unknowns, their log density is c - |A x + b|^2 / 2. With [A b] = QR, they are normal with mean
 -R11^-1 R12 and covariance (R11' R11)^-1, and the integral is exp(c - R22^2 / 2) (2 pi)^(p/2) / |det R11|.
-A long list of group effects is integrated out first, entry by entry, which leaves A only a few columns.
+Long lists of group effects are integrated out first, group by group, which leaves A only a few columns.
 This is the collapsed, or Rao-Blackwellised, form of the model (Casella and Robert, 1996).
 """
 
@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,6 +35,17 @@ from estcli.inference.transforms import Layout
 from estcli.numerics.precision import EPSILON
 
 GROUPED_ROW_WORK = 100  # for a row of data among group effects, where a QR takes about the cube of their number
+SHORTEST_LIST = 4  # of further effects, such as slopes or schools. A shorter one is a few more columns of A
+FEWEST_BLOCKS, LONGEST_BLOCK = 4, 64
+BLOCK_WORK = 8  # times the design's, for a point's density and law: both solve the blocks, by slow look-ups
+
+
+class _Groups(NamedTuple):
+    """Lists that are integrated out first, and the noises that are then left."""
+
+    lists: Sequence[Variable]
+    effects: GroupEffects
+    left: Sequence[NormalFactor]
 
 
 def linear_part(target: Target, allows: Callable[[set[str]], bool] = lambda _: True) -> LinearGaussian | None:
@@ -41,54 +53,68 @@ def linear_part(target: Target, allows: Callable[[set[str]], bool] = lambda _: T
     chosen, noises = linear_unknowns(target, allows)
     if not chosen:
         return None
-    grouped = _as_groups(max(chosen, key=lambda x: x.symbol.size), noises)
-    solved = [x for x in chosen if x is not grouped]
+    groups = _groups(chosen, noises)
+    solved = [x for x in chosen if not groups or x not in groups.lists]
     fits_memory = (1 + sum(x.symbol.size for x in solved)) * sum(
         noise.residual.size for noise in noises
     ) <= MAX_ELEMENTS
-    return LinearGaussian(target, solved, grouped, noises) if fits_memory else None
+    return LinearGaussian(target, solved, groups, noises) if fits_memory else None
 
 
-def _as_groups(x: Variable, noises: Sequence[NormalFactor]) -> Variable | None:
-    """The unknown, if its prior and the data take it entry by entry, and it is long enough to gain by that."""
-    users = [noise for noise in noises if x.name in noise.residual.names]
-    if x.symbol.size**3 < GROUPED_ROW_WORK * sum(noise.residual.size for noise in users) or len(users) < 2:
+def _groups(chosen: Sequence[Variable], noises: Sequence[NormalFactor]) -> _Groups | None:
+    """As many of the longest lists with normal priors as fall into small blocks, if they are long enough to gain."""
+    priors = {noise.factor.prior_of: noise for noise in noises}
+    lists = sorted((x for x in chosen if x.name in priors and x.symbol.size > 1), key=lambda x: -x.symbol.size)
+    while lists := lists[: 1 + sum(x.symbol.size >= SHORTEST_LIST for x in lists[1:])]:
+        names, size = {x.name for x in lists}, sum(x.symbol.size for x in lists)
+        users = [noise for noise in noises if not names.isdisjoint(noise.residual.names)]
+        data = [noise for noise in users if noise.factor.prior_of not in names]
+        if not data or size**3 < GROUPED_ROW_WORK * sum(noise.residual.size for noise in users):
+            return None
+        x, effects = lists[0], None
+        if len(lists) == 1 and all(_is_entrywise(noise, x) for noise in users):
+            effects = group_effects(x.symbol, priors[x.name].law, concatenate([noise.whitened for noise in data]))
+        elif sum(noise.residual.size for noise in data) > size:  # else the fit can be exact, and rounding would count
+            effects = _in_blocks(lists, users, min(LONGEST_BLOCK, size // FEWEST_BLOCKS))
+        if effects:
+            standard = NormalFactor(Factor(constant(0)), Gaussian(constant(0), constant(1)), effects.residuals)
+            return _Groups(lists, effects, [*(x for x in noises if names.isdisjoint(x.residual.names)), standard])
+        lists.pop()
+    return None
+
+
+def _is_entrywise(noise: NormalFactor, x: Variable) -> bool:
+    return noise.law.sd is not None and entries_used(noise.residual, x.symbol) is not None
+
+
+def _in_blocks(lists: Sequence[Variable], noises: Sequence[NormalFactor], longest: int) -> GroupEffects | None:
+    from estcli.inference.gaussian.mixed_model import MixedModel
+    from estcli.inference.gaussian.sparse_design import TooDense
+
+    try:
+        return MixedModel(Target((), (), {}), lists, noises).group_effects(longest)
+    except TooDense:
         return None
-    is_entrywise = all(
-        noise.law.sd is not None and entries_used(noise.residual, x.symbol) is not None for noise in users
-    )
-    return x if is_entrywise and any(noise.factor.prior_of == x.name for noise in users) else None
-
-
-def _without_groups(x: Variable, noises: Sequence[NormalFactor]) -> tuple[GroupEffects, list[NormalFactor]]:
-    """The effects, and the noises that are left once they are integrated out."""
-    (prior,) = (noise for noise in noises if noise.factor.prior_of == x.name)
-    data = [noise for noise in noises if x.name in noise.residual.names and noise is not prior]
-    residuals = concatenate([noise.whitened for noise in data])
-    effects = group_effects(x.symbol, prior.law, residuals)
-    standard = NormalFactor(Factor(constant(0)), Gaussian(constant(0), constant(1)), effects.residuals)
-    return effects, [*(noise for noise in noises if x.name not in noise.residual.names), standard]
 
 
 class LinearGaussian:
     """Unknowns that are normal given the others. `marginal` is the target with them integrated out."""
 
     def __init__(
-        self, target: Target, solved: Sequence[Variable], grouped: Variable | None, noises: Sequence[NormalFactor]
+        self, target: Target, solved: Sequence[Variable], groups: _Groups | None, noises: Sequence[NormalFactor]
     ) -> None:
         # With children before parents the priors' rows are triangular, so QR stays accurate when an sd is tiny.
         self._solved = Layout([x.symbol for x in ancestors_first(solved)[::-1]])
-        self.layout = Layout([*([grouped.symbol] if grouped else []), *self._solved.symbols])
+        self.layout = Layout([*(x.symbol for x in (groups.lists if groups else ())), *self._solved.symbols])
+        self._effects, left = groups[1:] if groups else (None, noises)
         self.names, size = frozenset(self.layout.slices), self._solved.size
-        self.numbers = (1 + self.layout.size) * (1 + size)  # in its law at one point
+        own_noise = self._effects.roots.size - self._effects.mean.size if self._effects else 0
+        self.numbers = (1 + self.layout.size) * (1 + size) + own_noise  # in its law at one point
+        self.has_blocks, self.columns = own_noise > 0, size
         continuous = [x.name for x in target.unknowns if not x.distribution.support.is_discrete]
         self.is_linear = all(degree(noise.residual, continuous) <= 1 for noise in noises)  # in the other unknowns too
         self._is_proper = all(x.distribution.is_proper for x in solved)
 
-        self._effects: GroupEffects | None = None
-        left = noises
-        if grouped:
-            self._effects, left = _without_groups(grouped, noises)
         self._point, self._slopes = fresh_variable((size,)), list[Expr]()
         self._parts = {
             x.name: part(self._point, self._solved.slices[x.name].start, x.shape) for x in self._solved.symbols
@@ -99,11 +125,12 @@ class LinearGaussian:
         stacked = concatenate([*priors, *rows.values(), constant(np.eye(1, size + 1, size))])
         self._factor = triangle(reshape(stacked, (stacked.size // (size + 1), size + 1)))
         self.work = stacked.size * size // 16 + size * operation_count(*self._slopes)  # of the design and its QR
+        self.work *= BLOCK_WORK if self.has_blocks else 1
 
         pivots = diagonal(self._factor)
         misfit = square(part(pivots, size, ())) - 1
         log_mass = -misfit / 2 - total(log(absolute(part(pivots, 0, (size,))))) + self.layout.size * LOG_ROOT_TAU
-        log_mass = sum(map(_log_height, noises), log_mass + (total(log(self._effects.sd)) if self._effects else 0))
+        log_mass = sum(map(_log_height, noises), log_mass + (self._effects.log_volume if self._effects else 0))
         absorbed = {noise.factor for noise in noises}
         factors = (*(factor for factor in target.factors if factor not in absorbed), Factor(log_mass))
         self.marginal = Target(tuple(x for x in target.unknowns if x.name not in self.names), factors, target.start)
@@ -146,22 +173,23 @@ class LinearGaussian:
     @cached_property
     def _effect_laws(self) -> tuple[Program, Jacobian]:
         assert self._effects is not None
-        mean, sd = flatten(self._effects.mean), flatten(self._effects.sd)
-        return Program(mean, sd), Jacobian(mean, self._solved)
+        return Program(self._effects.mean, self._effects.roots), Jacobian(self._effects.mean, self._solved)
 
     def given(self, values: Mapping[str, Array], count: int) -> Conditional:
         """At `count` values of the other unknowns."""
         factor, inverse = (np.broadcast_to(x, (count, *self._factor.shape)) for x in self._factors(values))
-        root, effect_sd = inverse[:, :-1, :-1], np.empty((count, 0))
+        root, blocks, block_roots = inverse[:, :-1, :-1], np.empty((0, 1), int), np.empty((count, 0, 1, 1))
         mean = -(root @ factor[:, :-1, -1:])[..., 0]
         lengths = np.sqrt(np.einsum("nij,nij->nj", factor, factor))
         sizes = np.abs(mean) + np.sqrt(np.einsum("nij,nij->ni", root, root)) * np.abs(factor[:, -1, -1:])
         rounding = (lengths[:, :-1] * sizes).sum(1) + lengths[:, -1]
         if self._effects:
             (laws, slopes), point = self._effect_laws, {**values, **self._solved.split(mean)}
-            effect_mean, effect_sd = (np.broadcast_to(x, (count, self._effects.sd.size)) for x in laws(point))
-            mean, root = np.hstack([effect_mean, mean]), np.hstack([slopes(point, count).mT @ root, root])
-        return Conditional(self.layout, values, mean, root, effect_sd, 8 * EPSILON * rounding)
+            (effect_mean, block_roots), blocks = laws(point), self._effects.blocks
+            block_roots = np.broadcast_to(block_roots, (count, *self._effects.roots.shape))
+            mean = np.hstack([np.broadcast_to(effect_mean, (count, self._effects.mean.size)), mean])
+            root = np.hstack([slopes(point, count).mT @ root, root])
+        return Conditional(self.layout, values, mean, root, blocks, block_roots, 8 * EPSILON * rounding)
 
 
 def _sufficient(rows: Expr, design: Expr, offset: Expr) -> Expr:

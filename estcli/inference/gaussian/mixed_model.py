@@ -20,16 +20,18 @@ import numpy as np
 from estcli.distributions.base import Gaussian
 from estcli.errors import Invalid
 from estcli.graph.arithmetic import guard, log, square
-from estcli.graph.arrays import broadcast, concatenate, flatten, part, sum_to
+from estcli.graph.arrays import broadcast, concatenate, flatten, part, rearrange, sum_to
 from estcli.graph.derivatives import gradient
 from estcli.graph.expr import Expr, Operation, apply, constant, fresh_variable, reshape
 from estcli.graph.matrices import cholesky, diagonal, matmul
 from estcli.graph.program import Program, evaluate
 from estcli.graph.rewrite.identities import squared
 from estcli.graph.special.normal import LOG_ROOT_TAU
+from estcli.graph.stacking import for_each_row
 from estcli.graph.structure import degree, pick, substitute, variables
 from estcli.graph.sums import total
-from estcli.inference.gaussian.block_elimination import BlockElimination, Prior, dot
+from estcli.inference.gaussian.block_elimination import BlockElimination, Prior, dot, padded
+from estcli.inference.gaussian.group_effects import GroupEffects
 from estcli.inference.gaussian.least_squares import RANK_TOLERANCE, lengths_of
 from estcli.inference.gaussian.recognize import NormalFactor, linear_unknowns, whitened
 from estcli.inference.gaussian.sparse_design import (
@@ -44,6 +46,7 @@ from estcli.inference.gaussian.sparse_design import (
 )
 from estcli.inference.target import Factor, Target, Variable, ancestors_first
 from estcli.inference.transforms import Layout
+from estcli.numerics.grouped import components
 from estcli.numerics.householder import triangular_factor
 from estcli.numerics.precision import TINY
 
@@ -87,7 +90,7 @@ class MixedModel:
 
     def __init__(self, target: Target, latent: Sequence[Variable], noises: Sequence[NormalFactor]) -> None:
         self.names = frozenset(x.name for x in latent)
-        laws = {noise.factor.prior_of: noise.law for noise in noises if noise.factor.prior_of in self.names}
+        laws = self._laws = {x.factor.prior_of: x.law for x in noises if x.factor.prior_of in self.names}
         data = [noise for noise in noises if noise.factor.prior_of not in self.names]
         flat = sorted((x for x in latent if x.name not in laws), key=lambda x: x.symbol.size)
         if flat and not data:
@@ -158,8 +161,7 @@ class MixedModel:
         law, counts, shape = noise.law, noise.factor.counts, noise.residual.shape
         is_shared = law.sd is not None and law.sd.size == 1
         rows = whitened(substitute(noise.residual, self._values), law._replace(sd=None) if is_shared else law, counts)
-        spreads = law.sd if law.cov is None else diagonal(cholesky(law.cov))
-        assert spreads is not None
+        spreads = _spreads(law)
         log_heights = -log(spreads) - LOG_ROOT_TAU
         if counts is not None:
             log_heights *= counts if law.cov is None else counts[..., None]
@@ -179,24 +181,60 @@ class MixedModel:
             return None
         return reshape(design.at(self._system.effects), quantity.shape), reshape(variances, quantity.shape)
 
+    def group_effects(self, longest: int) -> GroupEffects | None:
+        """Of lists that all have normal priors, unless a block would be longer than this. Raises TooDense."""
+        system, laws = self._system, [self._laws[name] for name in self._values]
+        values = design_of(concatenate(list(self._values.values())), self._effects)
+        blocks = system.blocks(values)
+        if blocks.shape[1] > longest:
+            return None
+        # One direction gives the response to the same place in every block.
+        z, directions = fresh_variable(system.effects.shape), np.zeros((blocks.shape[1], system.effects.size))
+        directions[np.arange(blocks.shape[1]), blocks] = blocks >= 0
+        noise = values._replace(offset=constant(0)).at(system.elimination.coloured(z))
+        responses = for_each_row(concatenate([noise, constant(0)]), z, constant(directions))
+        effects = [part(system.effects, self._effects.slices[x.name].start, x.shape) for x in self._effects.symbols]
+        log_spreads = (total(broadcast(log(_spreads(law)), x.shape)) for x, law in zip(effects, laws, strict=True))
+        return GroupEffects(
+            mean=values.at(system.effects),
+            blocks=blocks,
+            roots=rearrange(responses, lambda x: x[:, blocks].swapaxes(0, 1)),
+            log_volume=sum(log_spreads, -system.elimination.log_det / 2),
+            residuals=concatenate([*system.residuals(), *map(whitened, effects, laws)]),
+        )
+
 
 class _System:
     """The mixed-model equations of some readings. `effects` solves them."""
 
     def __init__(self, readings: Sequence[Readings], priors: Sequence[Prior]) -> None:
         self._priors, self._size = priors, 1 + sum(prior.effects.size for prior in priors)
-        designs = [(compressed(design), square(sd)) for design, sd, _ in readings]
+        self._readings = [x._replace(design=compressed(x.design)) for x in readings]
+        designs = [(design, square(sd)) for design, sd, _ in self._readings]
         parts = [x._replace(values=x.values / variance) for design, variance in designs for x in design.gram()]
         self._information = merged(parts)
-        elimination = BlockElimination(self._information, priors, self._size)
+        self.elimination = BlockElimination(self._information, priors, self._size)
         score = sum((design.score(self._size) / variance for design, variance in designs), constant(0))
-        self.effects, misfit = elimination.solve(score)
+        self.effects, misfit = self.elimination.solve(score)
         for design, variance in designs:
             residuals = design.at(self.effects)
             misfit += dot(residuals, residuals) / variance
         flat_count = sum(prior.effects.size for prior in priors if prior.cov is None)
         log_height = sum((x.log_height for x in readings), constant(flat_count * LOG_ROOT_TAU))
-        self.log_value = log_height - (misfit + elimination.log_det) / 2
+        self.log_value = log_height - (misfit + self.elimination.log_det) / 2
+
+    def residuals(self) -> list[Expr]:
+        """At the solution, in units of their noise. They may be fewer than the readings."""
+        return [design.at(self.effects) / sd for design, sd, _ in self._readings]
+
+    def blocks(self, others: Design) -> np.ndarray:
+        """[block, place]: the sets of effects that no reading, prior or row of another design links, padded with -1."""
+        links = [self._information[:2], *(x[:2] for x in others.gram())]
+        links += [(x.effects.ravel(), x.effects[:, 0].repeat(x.effects.shape[1])) for x in self._priors]
+        first, second = np.hstack(links)
+        roots = components(first, second, self._size - 1)
+        sizes = np.unique(roots, return_counts=True)[1]
+        return padded(np.argsort(roots, kind="stable"), sizes, sizes > 0).T
 
     def variances(self, design: Design) -> Expr:
         """Of each row z' e. It is the slope of log det(I + (H + w z z') G) in w, at 0: Takahashi's inverse subset."""
@@ -224,6 +262,13 @@ class _System:
             if not ((inflation > 0) & (inflation < MOST_INFLATION))[batch.effects >= 0].all():
                 return True
         return False
+
+
+def _spreads(law: Gaussian) -> Expr:
+    """Each entry's sd, given those before it."""
+    spreads = law.sd if law.cov is None else diagonal(cholesky(law.cov))
+    assert spreads is not None
+    return spreads
 
 
 def _margins(noise: NormalFactor, latent: Collection[str]) -> list[Expr]:

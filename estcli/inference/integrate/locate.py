@@ -166,10 +166,10 @@ def locate(
     if not listed[1].size:
         search.refuse()
     integrand, modes = _noncentred(*listed)
-    # The likelihood of a linear model's variances has only wide peaks, which the climbs and the lattice find.
-    has_only_scales = (
-        linear and linear.is_linear and all(x.distribution.support.low.equals(0) for x in plain.continuous)
-    )
+    # The likelihood of a linear model's variances and correlations has only wide peaks, which the climbs find.
+    supports = [x.distribution.support for x in plain.continuous]
+    are_scales = all(x.low.equals(0) or (x.low.equals(-1) and x.high.equals(1)) for x in supports)
+    has_only_scales = linear and linear.is_linear and are_scales
     if integrand.size and not (has_only_scales or search.objective.is_concave or _is_linear_regression(target)):
         modes = with_modes_of_parts(integrand, modes, starts)
         located = Located(search, integrand, *with_side_modes(integrand, modes))

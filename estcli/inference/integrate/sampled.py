@@ -208,6 +208,8 @@ class Sample(Weighted):
         if np.isnan(error[np.isfinite(mean) & (orders > 0)]).any():
             raise NotConverged("A sampled mean rests on a few extreme draws, and may not exist.")
         mean, sd, _ = self.scales.existing(quantity, mean, sd)
+        if self.points.uses_linear(quantity):  # its mean may be the same at every draw, but for rounding
+            error = error + self.points.weights @ self.points.conditional.rounding * np.nan_to_num(sd, posinf=0)
         fields = mean, error, sd, np.where(np.isfinite(sd), sd_error, 0)
         return Expectation(*(x.reshape(quantity.shape) for x in fields))
 

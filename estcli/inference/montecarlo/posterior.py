@@ -87,7 +87,7 @@ def _by_importance(
 
     density = proposal.density
     cheap = min(LEAST_WORK / (density.work + PART_WORK * proposal.parts.count), 6e5 / density.width)
-    first = max(0.8 / tolerance**2 / max(typical_efficiency(pilot), 0.3), cheap, len(pilot))
+    first = max(1.1 / tolerance**2 / max(typical_efficiency(pilot), 0.3), cheap, len(pilot))
     most = min(MOST_NUMBERS / density.width, max(first, 1.5 / LEAST_EFFICIENCY / tolerance**2))
     batch = BATCH_NUMBERS / proposal.parts.count
     return draw_until(lambda count: proposal.draw(rng, count), checked, first, most=most, batch=batch)
