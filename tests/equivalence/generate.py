@@ -177,7 +177,7 @@ def average(trial, rng):
     if outcome := trial.answer("risk", data | {"risk": {"at": {"z": 0}, "estimators": {"own": {"z": formula}}}}):
         found = outcome["estimators"]["own"]["z"]
         if found["mse"] is not None:  # a refusal, with a note
-            squares.append((found["mse"], found["error"]))
+            squares.append((found["mse"], found["error"] or 0))
     trial.agree(f"the mean of {formula}", *means)
     trial.agree(f"the mean square of {formula}", *squares)
 

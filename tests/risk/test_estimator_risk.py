@@ -197,6 +197,17 @@ def test_rare_outliers_are_no_infinite_risk(run):
     assert_mse(run("risk", text, "--tolerance", 0.03), "own", 1 + 1e4 * math.erfc(2.8 / 2**0.5) / 2, 0.15)
 
 
+@pytest.mark.parametrize(("law", "mean_square"), [("gumbel(0.5, 1)", 2.8053277), ("student_t(9, 0, 1)", 9 / 7)])
+@pytest.mark.parametrize("seed", range(3))
+def test_rare_outliers_of_many_sizes_are_no_power_tail(run, law, mean_square, seed):
+    found = run("risk", f"""
+        prior: {{x: flat}}
+        likelihood: {{y: "uniform(-1, 1)", v: "{law}", k: "normal(x, sd=1)"}}
+        risk: {{at: {{x: 0}}, estimators: {{own: {{x: "(y + 20*(abs(y^3) < 1e-9))*v"}}}}}}
+    """, "--tolerance", 0.02, "--seed", seed)["estimators"]["own"]["x"]  # fmt: skip
+    assert abs(found["mse"] - (1 / 3 + 400e-3) * mean_square) <= found["error"] < 0.2 * found["mse"]
+
+
 def test_an_estimator_that_fails_on_some_samples_says_so(run):
     result = run("risk", spec("normal(0, 1)", "bernoulli(logit=x)", 4, 0, "{ml: , map: }"))
     assert result["estimators"]["ml"] is None

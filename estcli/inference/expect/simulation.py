@@ -13,7 +13,7 @@ import numpy as np
 from estcli.errors import NotConverged
 from estcli.graph.budget import budget, spend
 from estcli.inference.expect.integrand import NEGLIGIBLE, TOLERANCE, Expected, Integrand
-from estcli.inference.expect.unseen import Unseen, unseen_by_draws
+from estcli.inference.expect.unseen import Unseen, heaviest_tails, unseen_by_draws
 from estcli.inference.montecarlo.draws import STANDARD_ERRORS, UNSEEN, Average, Draws, draw_until, draw_variables
 from estcli.inference.montecarlo.importance import Laws, Mixture, Parts
 from estcli.inference.target import Variable, ancestors_first, support_box
@@ -21,10 +21,8 @@ from estcli.method import Method
 from estcli.options import Options
 
 FIRST_DRAWS, MOST_DRAWS = 2000, 4_000_000
-FIRST_WORK, MOST_WORK = (
-    3e6,
-    12e9,
-)  # where draws are cheap, more are taken at first. The most is at the default tolerance
+FIRST_WORK = 3e6  # where draws are cheap, more are taken at first
+MOST_WORK = 12e9  # at the default tolerance
 VERDICT_DRAWS = 30_000  # the least on which a tail is called too heavy
 DRAWING_WORK, AVERAGING_WORK = 20, 100  # of one drawn number, and of one column
 BATCH_NUMBERS = 2_000_000
@@ -108,6 +106,9 @@ class _Simulation:
         values, is_first_round, self._is_first_round = _finite(draws.values), self._is_first_round, False
         self.average = draws.mean(values, np.isfinite(self.range))
         self.size = np.maximum(draws.weights @ np.abs(values) / len(draws), self.integrand.units)
+        if not np.isfinite(self.average.value).all():  # rare outliers of many sizes can pass for a power tail
+            heaviest = heaviest_tails(self.variables, self.integrand, self.size)
+            self.average = draws.mean(values, np.isfinite(self.range), heaviest)
         if is_first_round:
             self.unseen = self.beyond(draws)
         undefined = draws.weights @ ~np.isfinite(draws.values) / len(draws)

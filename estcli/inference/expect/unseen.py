@@ -25,7 +25,7 @@ from estcli.inference.expect.integrand import NEGLIGIBLE, Integrand
 from estcli.inference.expect.lines import Line, integrate_along
 from estcli.inference.gaussian.recognize import Jacobian
 from estcli.inference.montecarlo.draws import Values, draw_variables
-from estcli.inference.target import Variable, prior_target, support_box
+from estcli.inference.target import Variable, ancestors_first, prior_target, support_box
 from estcli.inference.transforms import Layout
 from estcli.numerics.growth import Verdict, integral_growth
 from estcli.numerics.precision import EPSILON
@@ -37,6 +37,7 @@ MOST_POINTS, MOST_WORK = 3000, 5e8  # on one line, and on all the lines of a che
 SLIGHT = 1e-7  # an excess, beside the level, that no simulation could resolve
 NEWTON_STEPS, MOST_SLOPES = 12, 250_000  # to a pole, and in the Jacobian of its conditions
 APPROACH = np.logspace(-2, -8, 7)  # of the distance to a pole: any nearer, rounding would blur its order
+LOG_REMOTE, RADII = -230.0, 2.0 ** np.arange(-40, 340)  # a probability of 1e-100, and where a tail may fall to it
 HELD_SETS, HELD_DRAWS = 8, 8  # the first entries of held sets, and also their sizes; and the draws for each set
 
 
@@ -55,6 +56,21 @@ def unseen_by_draws(
     excess, undefined = _along_lines(variables, drawn, integrand, levels, rng)
     excess = np.where(_has_infinite_pole(variables, drawn, integrand), np.inf, excess)
     return Unseen(excess, np.maximum(undefined, _undefined_at_ends(variables, drawn, integrand)))
+
+
+def heaviest_tails(variables: Sequence[Variable], integrand: Integrand, sizes: np.ndarray) -> np.ndarray:
+    """For each column of a typical size, the greatest Pareto k that its tail can keep up. Draws may suggest more.
+
+    A power tail reaches size p^-k with probability p. So its bound over all but a remote p of each variable bounds k.
+    """
+    (low, high), t = support_box(variables), fresh_variable()
+    for x in (x for x in ancestors_first(variables) if not x.distribution.event_shape):
+        for ends, side, log_tail in ((low, -1, x.distribution.log_cdf), (high, 1, x.distribution.log_survival)):
+            if np.isinf(ends[x.name]).any():
+                ((_, logs),) = Program(log_tail(side * t), over=[t]).bounds(low | {t.name: RADII}, high)
+                radius = RADII[(logs.reshape(len(RADII), -1) < LOG_REMOTE).all(1)].min(initial=np.inf)
+                ends[x.name] = np.where(np.isinf(ends[x.name]), side * radius, ends[x.name])
+    return np.log(np.abs(integrand.bounds(low, high)).max(0) / sizes) / -LOG_REMOTE
 
 
 def _leaves(variables: Sequence[Variable], integrand: Integrand) -> list[Variable]:

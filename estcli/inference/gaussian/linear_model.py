@@ -106,7 +106,7 @@ class LinearGaussian:
         # With children before parents the priors' rows are triangular, so QR stays accurate when an sd is tiny.
         self._solved = Layout([x.symbol for x in ancestors_first(solved)[::-1]])
         self.layout = Layout([*(x.symbol for x in (groups.lists if groups else ())), *self._solved.symbols])
-        self._effects, left = groups[1:] if groups else (None, noises)
+        self._effects, left = groups.effects if groups else None, groups.left if groups else noises
         self.names, size = frozenset(self.layout.slices), self._solved.size
         own_noise = self._effects.roots.size - self._effects.mean.size if self._effects else 0
         self.numbers = (1 + self.layout.size) * (1 + size) + own_noise  # in its law at one point

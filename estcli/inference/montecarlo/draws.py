@@ -101,8 +101,11 @@ class Draws:
         deviations = terms / mean - (self.weights if self.self_normalized else 1)
         return float(top + math.log(mean) - log_scale), float(self.standard_error(deviations[:, None])[0])
 
-    def mean(self, values: np.ndarray | None = None, is_bounded: Array = False) -> Average:
-        """Of each column of `values` [draw, column], or of the draws' own. A bounded column has no power tail."""
+    def mean(self, values: np.ndarray | None = None, is_bounded: Array = False, heaviest: Array = np.inf) -> Average:
+        """Of each column of `values` [draw, column], or of the draws' own.
+
+        A bounded column has no power tail, and no column's has a Pareto k past `heaviest`.
+        """
         values = self.values if values is None else values
         if self.log_weights is not None:
             values = np.where(self.weights[:, None] > 0, values, 0)
@@ -116,10 +119,10 @@ class Draws:
 
         squares = np.square(values - value)
         is_light = self.weights @ np.square(squares) * len(self) <= HEAVY_KURTOSIS * (self.weights @ squares) ** 2
-        is_bounded = np.broadcast_to(is_bounded, len(value))
+        heaviest = np.broadcast_to(np.where(is_bounded, 0, np.maximum(heaviest, 0)), len(value))
         for i in np.flatnonzero(~is_light & np.isfinite(value)):
-            tail, limit = (0, 0) if is_bounded[i] else _tail(values[:TAIL_DRAWS, i], self.weights[:TAIL_DRAWS])
-            if tail < HEAVIEST_TAIL:
+            tail, limit = _tail(values[:TAIL_DRAWS, i], self.weights[:TAIL_DRAWS]) if heaviest[i] else (0, 0)
+            if (tail := np.fmin(tail, heaviest[i])) < HEAVIEST_TAIL:
                 # The largest term z is as uncertain as a Poisson count of 1, and a tail adds z k / (1 - k) past it.
                 error[i] += STANDARD_ERRORS * np.abs(deviations[:, i]).max() / len(self) / (1 - tail)
             else:
