@@ -24,7 +24,8 @@ MANY_SPECS = 32  # past this, `check` first tries specs together, in case they d
 MOST_TOGETHER = 128
 MOST_STACKED = 256  # fits of one spec
 SHORTEST_ALARM = 60  # seconds; an alarm waits for a running NumPy call, whereas a worker can be killed at once
-PATIENCE = 0.5  # seconds of work in this process, after which the rest is worth starting workers for
+WARM_UP = 2  # tasks
+PATIENCE = 0.5  # seconds of work, done or foreseen, that are worth starting workers for
 
 
 class TimeIsUp(BaseException):
@@ -38,7 +39,6 @@ def outcomes_of(
     may_ring = hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()
     alarm_serves = timeout is None or (may_ring and timeout >= SHORTEST_ALARM)
     starts_here = alarm_serves and specs <= (FEW_SPECS if jobs is None else 1)
-    patience = PATIENCE if count <= FEW_SPECS else 0  # workers inherit what a sweep's first point loads
     jobs = jobs or cores()
     performer, started = Performer(call), time.monotonic()
     first = next(tasks, None)
@@ -48,13 +48,18 @@ def outcomes_of(
     if is_stacked and starts_here and (jobs == 1 or together == count):
         yield from _in_stacks(performer, tasks, together, timeout)
         return
+    quickest = math.inf
     for number, task in enumerate(tasks):
-        if is_stacked or not starts_here or (number and jobs > 1 and time.monotonic() - started >= patience):
+        began = time.monotonic()
+        # The first tasks pay for imports and compiling, which workers inherit, so they foretell little.
+        work = max(began - started, quickest * (count - number) if number > WARM_UP else 0)
+        if is_stacked or not starts_here or (number and jobs > 1 and work >= PATIENCE):
             from estcli.batch.workers import Pool
 
             yield from Pool(performer, jobs, timeout).outcomes(chain([task], tasks), together)
             return
         yield _within(timeout, partial(performer.perform, task)) or lost(call, task, timeout)
+        quickest = min(quickest, time.monotonic() - began)
 
 
 def _in_stacks(performer: Performer, tasks: Iterator[Task], size: int, timeout: float | None) -> Iterator[Outcome]:
