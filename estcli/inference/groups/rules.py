@@ -45,7 +45,8 @@ class Design(NamedTuple):
     @property
     def rough(self) -> Design:
         """For a search, which also tries absurd values of the unknowns, and finishes on the full rule."""
-        return self._replace(depth=self.depth - DEEPER, most_nodes=2 * self.typical_nodes, is_rough=True)
+        coarser = self._replace(step=QUICK.step, agreement=QUICK.agreement) if self.step < QUICK.step else self
+        return coarser._replace(depth=self.depth - DEEPER, most_nodes=2 * self.typical_nodes, is_rough=True)
 
     @property
     def accuracy(self) -> float:

@@ -211,6 +211,9 @@ class MultiStart:
     def _is_unanimous(self, ends: Candidates) -> bool:
         if self.grids or ends.is_converged.sum() < 6:
             return False
+        # Climbs towards the end of a range, such as a variance's 0, stop at different distances from it.
+        is_at_end = ends.is_level & ~ends.is_level.all(1, keepdims=True)
+        ends = ends._replace(spread=np.where(is_at_end, np.inf, ends.spread))
         return bool(ends.like(int(ends.values.argmax()))[ends.values > -np.inf].mean() > UNANIMOUS)
 
     def _climb(self, points: np.ndarray) -> Candidates:
