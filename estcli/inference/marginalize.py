@@ -62,6 +62,7 @@ class Step(NamedTuple):
     error: Callable[[Values], Array] = lambda _: 0.0  # of the log value
     # Changes of the log value that its error could be. Their root sum of squares bounds it, and so for their slopes.
     deviations: Callable[[], Expr] = lambda: constant([])
+    check: Callable[[], None] = lambda: None  # raises NotConverged if the error is unknown wherever it is tried
 
 
 class Marginal(NamedTuple):
@@ -172,7 +173,8 @@ def _by_groups(target: Target, latent: Sequence[Variable]) -> Step | None:
     found = by_groups(target, latent)
     if found is None:
         return None
-    return Step(found.names, found.rest, found.method, found.checked_moments, found.error, found.deviations)
+    checks = found.error, found.deviations, found.check_kinks
+    return Step(found.names, found.rest, found.method, found.checked_moments, *checks)
 
 
 def _by_sampling(target: Target, latent: Sequence[Variable]) -> Step | None:

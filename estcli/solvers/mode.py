@@ -26,6 +26,8 @@ MOST_MOVED = 300  # entries that are moved by their errors one at a time. Those 
 
 def mode_of(model: Model, target: Target) -> Maxima:
     """The maxima of a model's likelihood or posterior density."""
+    for step in model.marginal().steps if model.latent else ():
+        step.check()
     try:
         maxima = maximize(target)
     except (NoAnswer, NotConverged) as failure:

@@ -76,6 +76,13 @@ def test_effects_with_a_kink(run):
     check(fit(run, 'a: flat, b: "flat(0, inf)"', effects, "normal(a + u[g], sd=1)", READINGS), "ab", log_likelihood)
 
 
+def test_several_kinks_in_a_group_are_refused_before_the_search(run, monkeypatch):
+    monkeypatch.delattr("estcli.solvers.mode.maximize")
+    effects = 'u: {dist: "normal(0, sd=s)", size: 12}'
+    result = fit(run, 'a: flat, s: "flat(0, inf)"', effects, "laplace(a + u[g], 1)", READINGS)
+    assert result["status"] == "not_converged" and "several kinks" in result["message"]
+
+
 def test_hidden_counts_with_an_endless_range(run):
     seen = np.random.default_rng(1).binomial(np.random.default_rng(2).poisson(30, 12)[GROUP], 0.6)
     n = np.arange(120)

@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from estcli.errors import NotConverged
 from estcli.graph.analysis.breakpoints import PIECEWISE, breakpoints, narrow_peaks
 from estcli.graph.arithmetic import GUARDS, absolute, sqrt, square, where
 from estcli.graph.arrays import concatenate, flatten, rearrange
@@ -29,6 +30,7 @@ from estcli.numerics.precision import EPSILON
 SAMPLE_ROWS = 1000  # of the groups on which a search climbs, before it finishes on them all
 LEAST_SAMPLE = 30  # groups: fewer say little of their spread
 SLOW = 100.0  # times the error that smooth integrands are left with
+TRIALS = 2  # random values of the unknowns, beside the middle of their ranges
 PART_ROWS = 1 << 14  # that share a lattice. Their values at one node stay in the cache
 WORST_CHANGE = 1e-6  # relative, of a conditional mean and sd under finer rules
 
@@ -88,6 +90,16 @@ class Elimination:
         error = 2 * np.abs(finer - value) + floors + 16 * EPSILON * np.abs(value)
         # A rule that converges so slowly has a kink between its nodes, which its derivatives know nothing of.
         return np.where(self._may_be_rough & (error > SLOW * floors), np.inf, error)
+
+    def check_kinks(self) -> None:
+        """Refuse at once, and not after a search, if they spoil the rules wherever those are tried."""
+        from estcli.inference.optimize import scatter
+
+        if self._may_be_rough and self.rest.unknowns and np.isinf(self.error(scatter(self.rest, TRIALS))).all():
+            raise NotConverged(
+                f"The integral over `{self.names[0]}` has several kinks in one group, which its rules can't follow."
+                " Use a smooth law, such as `student_t` or `logistic` for `laplace`, or `mmse`, which samples."
+            )
 
     def deviations(self) -> Expr:
         return constant([]) if self.is_exact else flatten(2 * (self.finer.log_value - self.log_value))
