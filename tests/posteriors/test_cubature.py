@@ -213,3 +213,18 @@ def test_ridge_across_a_box(run):
     for name, exact in {"both": totals[1] / totals[0], "c": 0.5}.items():
         assert abs(result["estimates"][name]["value"] - exact) <= result["estimates"][name]["error"] < 1e-6
     assert result["method"] == "product cubature"
+
+
+def test_event_with_a_thin_curved_arm(run):
+    found = run("mmse", """
+        prior: {y: "logistic(0.5, 1)", v: "-1 + 4*beta(2, 3)"}
+        derived: {g: "(y + 20*exp(-((y - 0.9055)/0.0019)^2))*v > 1.6565"}
+    """)["estimates"]["g"]  # fmt: skip
+
+    def given(y):
+        factor, v = y + 20 * np.exp(-(((y - 0.9055) / 0.0019) ** 2)), stats.beta(2, 3, -1, 4)
+        return stats.logistic(0.5).pdf(y) * (v.sf if factor > 0 else v.cdf)(1.6565 / factor)
+
+    edges = [-50, -1.6565, 1.6565 / 3, *(0.9055 + 0.0019 * np.arange(-8, 9, 2)), 50]
+    exact = sum(integrate.quad(given, a, b, epsabs=1e-11)[0] for a, b in zip(edges, edges[1:], strict=False))
+    assert abs(found["value"] - exact) <= found["error"] < 1e-6

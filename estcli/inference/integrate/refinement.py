@@ -50,6 +50,7 @@ SEED_WORK = 5e7  # on the points along the rays, from which a lattice also grows
 CHEAP_WORK = 3e7  # in a rule, past which less is asked of it
 MOST_LINEAR_NUMBERS = 4e7  # in the linear part's laws at all of a rule's points
 SLOW = 0.2  # a ratio of successive changes: that of an error in the fifth power of the step
+LUCKY = 0.03  # a ratio that an adaptive rule, whose tolerance falls a hundredfold, beats only by chance beside a kink
 WORST = 0.03  # an error past which sampling would do better
 QUANTILE_ALLOWANCE = 300  # level sets converge half as fast in the exponent, and have no reported error to keep small
 MOST_CROSSINGS = 1e7  # a staircase's steps times the points of the rule that settled the unknowns
@@ -130,7 +131,7 @@ class _Rules(ABC):
                     change = _change(value, guess, scale)
                     before = changes[-1] if changes else np.inf if is_erratic else 0.0
                     is_slow = is_erratic or (len(changes) > 1 and before > SLOW * changes[-2])
-                    error = max(change, before) if is_slow else change
+                    error = max(change, before if is_slow else LUCKY * before * is_kinked)
                     if error <= min(enough, tolerance * max(1, points.cost / CHEAP_WORK) ** 2):
                         return Answer(value, scale, error, points)
                     earlier = before if is_slow and before < np.inf else min(before / 2, 10 * change)
