@@ -50,7 +50,7 @@ SEED_WORK = 5e7  # on the points along the rays, from which a lattice also grows
 CHEAP_WORK = 3e7  # in a rule, past which less is asked of it
 MOST_LINEAR_NUMBERS = 4e7  # in the linear part's laws at all of a rule's points
 SLOW = 0.2  # a ratio of successive changes: that of an error in the fifth power of the step
-LUCKY = 0.03  # a ratio that an adaptive rule, whose tolerance falls a hundredfold, beats only by chance beside a kink
+LUCKY = 0.03  # a ratio that an adaptive rule, whose tolerance falls a hundredfold, beats only by chance beside a cut
 WORST = 0.03  # an error past which sampling would do better
 QUANTILE_ALLOWANCE = 300  # level sets converge half as fast in the exponent, and have no reported error to keep small
 MOST_CROSSINGS = 1e7  # a staircase's steps times the points of the rule that settled the unknowns
@@ -117,11 +117,12 @@ class _Rules(ABC):
             yield self.rules[number]
 
     def refine(
-        self, ask: Question, guess: np.ndarray | None, tolerance: float, enough: float, *, is_kinked: bool
+        self, ask: Question, guess: np.ndarray | None, tolerance: float, enough: float, *, is_kinked: bool, is_cut: bool
     ) -> Answer | None:
         """Take ever finer rules until two agree, or three where the changes fall slowly and so may be erratic.
 
-        Where the budget ends first, the error is taken to fall only slowly.
+        Where the budget ends first, the error is taken to fall only slowly. A question `is_cut` by a kink, or by the
+        edge of an event.
         """
         is_erratic, answer, changes = is_kinked and not self.follows_kinks, None, list[float]()
         with contextlib.suppress(OverBudget):
@@ -131,7 +132,7 @@ class _Rules(ABC):
                     change = _change(value, guess, scale)
                     before = changes[-1] if changes else np.inf if is_erratic else 0.0
                     is_slow = is_erratic or (len(changes) > 1 and before > SLOW * changes[-2])
-                    error = max(change, before if is_slow else LUCKY * before * is_kinked)
+                    error = max(change, before if is_slow else LUCKY * before * (self.follows_kinks and is_cut))
                     if error <= min(enough, tolerance * max(1, points.cost / CHEAP_WORK) ** 2):
                         return Answer(value, scale, error, points)
                     earlier = before if is_slow and before < np.inf else min(before / 2, 10 * change)
@@ -284,7 +285,9 @@ class Cubature(Weighted):
             parts.append(Method(name, WHY_CLOSED))
         self.method = joined(", ", parts)
 
-    def _settle(self, ask: Question, allowance: float = 1, *, is_kinked: bool = False) -> Answer:
+    def _settle(
+        self, ask: Question, allowance: float = 1, *, is_kinked: bool = False, is_event: bool = False
+    ) -> Answer:
         """The answer that changed least from the rule before it, by the first method that is good enough."""
         if not self.size:
             return Answer(*ask(self.located.peaks, None), 0.0, self.located.peaks)
@@ -292,7 +295,9 @@ class Cubature(Weighted):
         tolerance, enough = (allowance * limit[self.size] + 2 * self._noise for limit in (TOLERANCES, GOOD_ENOUGH))
         for rules in sorted(self._methods, key=lambda rules: is_kinked and not rules.follows_kinks):
             guess = answers[0].value if answers else None
-            answer = rules.refine(ask, guess, tolerance, min(enough, WORST), is_kinked=is_kinked)
+            answer = rules.refine(
+                ask, guess, tolerance, min(enough, WORST), is_kinked=is_kinked, is_cut=is_kinked or is_event
+            )
             # A product covers the whole space, so an answer that contradicts it has missed a mode.
             if answer is not None and not (
                 answers and isinstance(answers[0].points, Product) and answers[0].excludes(answer)
@@ -493,7 +498,7 @@ class Cubature(Weighted):
             # What may hide between the points falls from rule to rule, and so counts in their difference.
             return np.append(np.clip(chances, 0, 1), in_corners(points, margin)), np.ones(1)
 
-        answer = self._settle(ask, 10, is_kinked=is_kinked)
+        answer = self._settle(ask, 10, is_kinked=is_kinked, is_event=has_edge)
         error = self._error(answer)[0] + self._unseen(answer.points, chance)
         return Approximation(answer.value[:-1].reshape(chance.shape), error.reshape(chance.shape))
 
