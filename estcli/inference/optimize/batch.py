@@ -45,7 +45,7 @@ MOST_RIVALS = 8
 PILOT_WORK = 2e4  # data sets times the cost of a Hessian
 RARE = 0.1  # a share of the rows
 MOST_LISTED = 512  # combinations of the discrete unknowns
-SLICE = 1 << 19  # numbers in the points of one slice of the batch
+SLICE, PILOT_SLICE = 1 << 19, 1 << 22  # numbers in the points of one slice of the batch, and of the pilot
 
 
 class Batch:
@@ -127,7 +127,9 @@ class Batch:
     def _piloted(self, pilot: np.ndarray, has_more: bool) -> Candidates:
         """The pilot's maxima. Efforts that fall short of them, with no help from a row's own, are struck off."""
         is_plain = self.objective.is_concave and self._listed is not None
-        every = self._search(pilot, PLAIN if is_plain else WIDEST)
+        numbers = len(pilot) * (1 if is_plain else WIDEST.drawn) * self.objective.layout.size
+        slices = np.array_split(pilot, min(len(pilot), 1 + numbers // PILOT_SLICE))
+        every = Candidates.joined(*(self._search(rows, PLAIN if is_plain else WIDEST) for rows in slices))
         ends = every.best_of_each(len(pilot))
         if not has_more:
             return ends

@@ -11,8 +11,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from estcli.graph.arithmetic import softplus
 from estcli.graph.budget import spend
 from estcli.graph.expr import Array
+from estcli.graph.program import CHUNK
 from estcli.model.model import Model
 from estcli.solvers.goodness.censoring import ends_in
 from estcli.solvers.goodness.readings import Tails, reading_weights
@@ -35,7 +37,9 @@ class AndersonDarling:
                 moves = [bool(end.names) for end in y.distribution.support[:2]]
                 weights = weights * ~((moves[0] & (high < np.log(NARROW))) | (moves[1] & (low > -np.log(NARROW))))
             parts.append((low, high, weights))
-        return anderson_darling(*(np.concatenate(own, 1) for own in zip(*parts, strict=True)))
+        tables = np.array([np.concatenate(own, 1) for own in zip(*parts, strict=True)])
+        chunks = np.array_split(tables, min(tables.shape[1], 1 + tables[0].size // CHUNK), 1)
+        return np.concatenate([anderson_darling(*chunk) for chunk in chunks])
 
 
 def anderson_darling(low: np.ndarray, high: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -55,11 +59,12 @@ def anderson_darling(low: np.ndarray, high: np.ndarray, weights: np.ndarray) -> 
     knots, jumps, bends = (np.take_along_axis(x, order, 1) for x in (knots, jumps, bends))
 
     # Past each knot G(t) - t = a + b t, and its square over t (1 - t) is a^2 / t + (a + b)^2 / (1 - t) - b^2.
-    places = np.exp(_log_share(knots))
-    a = np.pad(np.cumsum(jumps - bends * places, 1), ((0, 0), (1, 0)))
-    b = np.pad(np.cumsum(bends, 1), ((0, 0), (1, 0))) - 1
     edges = np.pad(knots, ((0, 0), (1, 1)), constant_values=((0, 0), (-np.inf, np.inf)))
-    steps = np.diff(_log_share(edges)), -np.diff(_log_share(-edges)), -np.diff(np.exp(_log_share(edges)))
+    log_places = _log_share(edges)
+    places = np.exp(log_places)
+    a = np.pad(np.cumsum(jumps - bends * places[:, 1:-1], 1), ((0, 0), (1, 0)))
+    b = np.pad(np.cumsum(bends, 1), ((0, 0), (1, 0))) - 1
+    steps = np.diff(log_places), -np.diff(_log_share(-edges)), -np.diff(places)
     terms = (
         np.where(np.isfinite(step), factor**2 * step, 0) for factor, step in zip((a, a + b, b), steps, strict=True)
     )
@@ -67,4 +72,4 @@ def anderson_darling(low: np.ndarray, high: np.ndarray, weights: np.ndarray) -> 
 
 
 def _log_share(log_odds: np.ndarray) -> np.ndarray:
-    return -np.logaddexp(0, -log_odds)
+    return -softplus.value(-log_odds)

@@ -21,7 +21,7 @@ from estcli.solvers.goodness.censoring import censoring_of
 TOLERANCE = 0.01  # the p-value's standard error, in units of sqrt(p (1 - p))
 FEWEST_DRAWS = 200
 SCHEDULE = ((math.inf, 5e8), (4000, 5e9), (2000, 3e10))  # numbers of draws, and the work that each is worth
-BATCH_READINGS = 2e6
+BATCH_READINGS = 1e6
 MOST_READINGS = 200_000  # in one data set
 TIE = 1e-6  # relative: statistics of discrete data that differ only by the accuracy of their fits
 
