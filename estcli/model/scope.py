@@ -283,15 +283,9 @@ class Scope(Formulas):
                     if not summary.shape:
                         self._by_step[name], self._written[name] = summary, None
 
-    def _of_data(self) -> Scope:
-        """One in which an observation can be read before its variable has a law."""
-        reading = Scope(self.data, self.labels, self.definitions)
-        reading._reads_data, reading._sequences = True, set()
-        return reading
-
     def _seen(self, name: str) -> Expr | None:
         seen = getattr(self.definitions[name], "observation", None)
-        return self._of_data().any_numbers(seen.values) if seen and seen.values else None
+        return self._reader_of_data().any_numbers(seen.values) if seen and seen.values else None
 
     def _step_count(self, name: str) -> int:
         from estcli.model.sequences import step_count
