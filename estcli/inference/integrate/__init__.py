@@ -5,7 +5,7 @@ were summed out in closed form, `grouped` does so for a list that was integrated
 phase, and `single` serves one scalar. What is left is an `integrand` over free coordinates (`noncentring`), for each
 case: the values that `enumerate` lists, and the `cells` between kinks and walls.
 
-`locate` finds its modes (`laplace`) and its infinite moments (`divergence`). Then `refinement` compares ever finer
-rules of `cubature`, `product` or `nested` quadrature, with `level_sets` for the probabilities of `events`, or else the
-measure is `sampled`. Both are `weighted` `points`. `batch` runs the same cubature for many data sets at once.
+`locate` finds its modes (`laplace`) and its infinite moments (`divergence`). Then `refinement` puts each question to
+`rule_sequences` of `cubature`, `product` or `nested` quadrature, with `level_sets` for the probabilities of `events`,
+or else the measure is `sampled`. Both are `weighted` `points`. `batch` runs the same cubature for many data sets.
 """
