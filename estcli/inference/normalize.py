@@ -37,6 +37,7 @@ SAMPLING_POINTS, CHAIN_POINTS = 3e4, 1e6  # that importance sampling evaluates, 
 MOST_KEPT = 1.3e8  # numbers in the linear part's laws at those points, of which under half are drawn as a rule
 FEW_LEFT = 16  # coordinates beside those that are integrated out. More need chains, with an integral at every step
 LONG_LIST = 150  # entries, past which a sampler spends most of its time on their dense covariance
+FEW_GROUPS = 10
 MOST_SAMPLED_STEPS = 1000  # entries of a path that has no recursion
 
 BATCH_TOLERANCE = 1e-3  # of the coarser lattice, in sd, unless the options set it: a simulation's own error is larger
@@ -63,19 +64,21 @@ def normalize_on_circles(target: Target, options: Options, quantities: Sequence[
 
 
 def without_effects(target: Target, unwanted: Collection[str]) -> Target:
-    """With long lists of linked normal effects integrated out as a mixed model's, where nothing is asked of them.
+    """With long lists of normal effects integrated out as a mixed model's, where nothing is asked of them.
 
-    Short lists, and a lone one of independent entries, stay: the other linear unknowns are then integrated out too.
+    They stay where cubature can afford them, since the other linear unknowns are then integrated out too.
     """
-    if target.steps or sum(x.symbol.size for x in target.unknowns if x.name in unwanted) <= LONG_LIST:
+    lists = [x for x in target.unknowns if x.name in unwanted and x.distribution.is_proper]
+    # The spread of a few effects has a heavy tail, along which their mean must be integrated out or drawn with them.
+    if target.steps or sum(x.symbol.size for x in lists) <= LONG_LIST or any(x.symbol.size < FEW_GROUPS for x in lists):
         return target
     from estcli.inference.gaussian.linear_model import linear_part
     from estcli.inference.gaussian.mixed_model import mixed_model
 
     linear = linear_part(target)
-    if linear and not (linear.marginal.unknowns and (linear.has_blocks or linear.columns > FEW_LEFT)):
+    if linear and _is_in_reach(target, linear, 2 if linear.has_blocks else 3):
         return target
-    model = mixed_model(target, [x.name for x in target.unknowns if x.name in unwanted and x.distribution.is_proper])
+    model = mixed_model(target, [x.name for x in lists])
     return model.rest if model and 0 < sum(x.symbol.size for x in model.rest.unknowns) <= FEW_LEFT else target
 
 
@@ -259,6 +262,15 @@ def _is_cheap_to_predict(x: Variable) -> bool:
     return Program(law.mean(), law.variance(), law.log_cdf(x.symbol)).work < MOST_PREDICTED_WORK
 
 
+def _is_in_reach(target: Target, linear: LinearGaussian, most: int) -> bool:
+    """Whether cubature can afford what the linear part leaves, and that is at most so many coordinates."""
+    from estcli.inference.integrate.integrand import Integrand
+
+    integrand = Integrand(target, linear)
+    size = integrand.size
+    return not size or (size <= most and integrand.work * TYPICAL_POINTS[size] < CUBATURE_WORK)
+
+
 def _linear_part_for_cubature(
     target: Target, exact: LinearGaussian | None, may_sample_quantities: bool
 ) -> tuple[LinearGaussian | None, bool]:
@@ -267,17 +279,12 @@ def _linear_part_for_cubature(
     from estcli.inference.integrate.cubature import MOST_COORDINATES
     from estcli.inference.integrate.integrand import Integrand
 
-    def is_in_reach(linear: LinearGaussian) -> bool:
-        integrand = Integrand(target, linear)
-        size = integrand.size
-        return not size or (size <= MOST_COORDINATES and integrand.work * TYPICAL_POINTS[size] < CUBATURE_WORK)
-
-    if exact and is_in_reach(exact):
+    if exact and _is_in_reach(target, exact, MOST_COORDINATES):
         return exact, True
     if Integrand(target).size <= MOST_COORDINATES:
         return None, True
     linear = linear_part(target) if may_sample_quantities else None
-    return linear, linear is not None and is_in_reach(linear)
+    return linear, linear is not None and _is_in_reach(target, linear, MOST_COORDINATES)
 
 
 def normalize_each(

@@ -11,7 +11,7 @@ from estcli.model.loading import load_spec
 GROUPS, COV = 30, np.array([[4, 1.2], [1.2, 1]])
 RNG = np.random.default_rng(5)
 GROUP = np.concatenate([[1], RNG.integers(2, GROUPS, 119)])  # group 0 has no reading, and group 1 has one
-TIME, SCHOOL = RNG.uniform(0, 3, GROUP.size).round(2), np.sort(RNG.integers(0, 7, GROUPS))
+TIME, SCHOOL = RNG.uniform(0, 3, GROUP.size).round(2), np.arange(GROUPS) % 7
 Y = (3 + RNG.normal(0, 2, GROUPS)[GROUP] + RNG.normal(0, 1, GROUPS)[GROUP] * TIME + RNG.normal(size=120)).round(2)
 LEVELS = np.eye(GROUPS)[GROUP]
 SLOPES = LEVELS * TIME[:, None]
@@ -104,8 +104,9 @@ def test_unknown_noise(run):
     assert result["estimates"]["s"]["value"] == pytest.approx(weights @ sds / weights.sum(), abs=1e-7)
 
 
-def test_many_latent_lines_are_integrated_out(run):
+def test_many_latent_lines_are_integrated_out(run, monkeypatch):
     """The groups are alike, so each has the same normal law of its readings."""
+    monkeypatch.setattr("estcli.inference.normalize.CUBATURE_WORK", 0)
     rng, times, groups = np.random.default_rng(2), np.arange(4), 400
     lines = np.column_stack([np.ones(4), times])
     y = (rng.multivariate_normal([0, 0], COV, groups) @ lines.T + rng.normal(size=(groups, 4))).round(2)
@@ -121,3 +122,30 @@ def test_many_latent_lines_are_integrated_out(run):
     logs = np.array([law.logpdf(y).sum() for law in laws]) + stats.halfnorm(scale=2).logpdf(sds)
     weights = np.exp(logs - logs.max())
     assert found["value"] == pytest.approx(weights @ sds / weights.sum(), abs=1e-8)
+
+
+def test_heavy_tail_of_the_spread_of_few_schools(run):
+    """With a flat mean and five schools, the density of their spread falls as its fourth power."""
+    school = np.arange(20) % 5
+    found = run("mmse", f"""
+        let: {{g: {(GROUP % 20).tolist()}, school: {school.tolist()}}}
+        prior:
+          m: flat
+          t: flat(0, inf)
+          u: {{dist: "normal(m, sd=t)", size: 5}}
+          v: {{dist: "normal(u[school], sd=1)", size: 20}}
+        likelihood: {{y: "normal(v[g], sd=2)"}}
+        observation: {{y: {Y.tolist()}}}
+        derived: {{variance: t^2}}
+    """)["estimates"]  # fmt: skip
+    counts = np.bincount(GROUP % 20)
+    weights = 1 / (1 + 4 / counts)
+    precisions = np.bincount(school, weights)
+    means = np.bincount(school, weights * np.bincount(GROUP % 20, Y) / counts) / precisions
+    t = np.exp(np.arange(-30, 30, 0.1))
+    w = 1 / (t[:, None] ** 2 + 1 / precisions)
+    misfit = (w * (means - (w @ means / w.sum(1))[:, None]) ** 2).sum(1)
+    masses = t * np.sqrt(w.prod(1) / w.sum(1)) * np.exp(-misfit / 2)
+    assert found["t"]["value"] == pytest.approx(masses @ t / masses.sum(), rel=1e-7)
+    assert found["variance"]["value"] == pytest.approx(masses @ t**2 / masses.sum(), rel=1e-5)
+    assert found["variance"]["sd"] == "inf"

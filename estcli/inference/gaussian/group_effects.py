@@ -30,6 +30,7 @@ class GroupEffects(NamedTuple):
     roots: Expr  # [block, z, place]: the response of each entry to its block's standard normal values
     log_volume: Expr  # half the log determinant of their covariance
     residuals: Expr  # standard normal, of the other unknowns: they stand for the data's residuals and the prior's
+    inflation: Expr  # prior over posterior variances, by which the square of those residuals' rounding is magnified
 
 
 def group_effects(x: Expr, prior: Gaussian, residuals: Expr) -> GroupEffects:
@@ -61,4 +62,5 @@ def group_effects(x: Expr, prior: Gaussian, residuals: Expr) -> GroupEffects:
         roots=reshape(sd, (x.size, 1, 1)),
         log_volume=total(log(sd)),
         residuals=concatenate([shift * sqrt(precision / ratio), *within]),
+        inflation=flatten(ratio) if within else constant([]),
     )

@@ -37,6 +37,7 @@ from estcli.numerics.precision import EPSILON
 GROUPED_ROW_WORK = 100  # for a row of data among group effects, where a QR takes about the cube of their number
 SHORTEST_LIST = 4  # of further effects, such as slopes or schools. A shorter one is a few more columns of A
 FEWEST_BLOCKS, LONGEST_BLOCK = 4, 64
+MOST_INFLATION = 1e24  # of an effect's variance: it leaves the density eight digits
 BLOCK_WORK = 8  # times the design's, for a point's density and law: both solve the blocks, by slow look-ups
 
 
@@ -75,7 +76,8 @@ def _groups(chosen: Sequence[Variable], noises: Sequence[NormalFactor]) -> _Grou
         if len(lists) == 1 and all(_is_entrywise(noise, x) for noise in users):
             effects = group_effects(x.symbol, priors[x.name].law, concatenate([noise.whitened for noise in data]))
         elif sum(noise.residual.size for noise in data) > size:  # else the fit can be exact, and rounding would count
-            effects = _in_blocks(lists, users, min(LONGEST_BLOCK, size // FEWEST_BLOCKS))
+            # A list that is shorter than the blocks which it makes, as a few large schools are, is cheaper as columns.
+            effects = _in_blocks(lists, users, min(LONGEST_BLOCK, size // FEWEST_BLOCKS, lists[-1].symbol.size))
         if effects:
             standard = NormalFactor(Factor(constant(0)), Gaussian(constant(0), constant(1)), effects.residuals)
             return _Groups(lists, effects, [*(x for x in noises if names.isdisjoint(x.residual.names)), standard])
@@ -110,7 +112,7 @@ class LinearGaussian:
         self.names, size = frozenset(self.layout.slices), self._solved.size
         own_noise = self._effects.roots.size - self._effects.mean.size if self._effects else 0
         self.numbers = (1 + self.layout.size) * (1 + size) + own_noise  # in its law at one point
-        self.has_blocks, self.columns = own_noise > 0, size
+        self.has_blocks = own_noise > 0
         continuous = [x.name for x in target.unknowns if not x.distribution.support.is_discrete]
         self.is_linear = all(degree(noise.residual, continuous) <= 1 for noise in noises)  # in the other unknowns too
         self._is_proper = all(x.distribution.is_proper for x in solved)
@@ -164,6 +166,12 @@ class LinearGaussian:
                 f"The posterior has no finite total: the data can't tell {self._solved.labels[is_free.argmax()]} apart"
                 " from the other unknowns, or say nothing of it, and its prior is flat. Give it a proper prior.",
             )
+
+    def is_resolved(self, values: Mapping[str, Array]) -> Array:
+        """False where group effects take up a column of A so fully that rounding is all that they leave of it."""
+        if not (self._effects and self._solved.size):
+            return True
+        return (np.abs(evaluate(self._effects.inflation, values)) < MOST_INFLATION).all(-1)
 
     @cached_property
     def _factors(self) -> Program:

@@ -201,6 +201,7 @@ class MixedModel:
             roots=rearrange(responses, lambda x: x[:, blocks].swapaxes(0, 1)),
             log_volume=sum(log_spreads, -system.elimination.log_det / 2),
             residuals=concatenate([*system.residuals(), *map(whitened, effects, laws)]),
+            inflation=concatenate([batch.pivot for batch in system.elimination.batches]),
         )
 
 

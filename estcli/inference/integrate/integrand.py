@@ -229,6 +229,8 @@ class Integrand:
         moved = shifts.max(-1)
         sizes = np.abs(Layout([x.symbol for x in self.continuous]).pack(values))
         is_moderate = ((sizes < largest) & ((sizes * largest > 1) | (sizes == 0))).all(-1) & (margins > 0).all(-1)
+        if self.linear:
+            is_moderate &= self.linear.is_resolved(values)
         if self.linear and not self.linear.is_linear:  # an amplitude grows without bound as its shape dies away
             flat = {name: value.reshape(moved.size, *value.shape[moved.ndim :]) for name, value in values.items()}
             is_moderate &= (np.abs(self.linear.given(flat, moved.size).mean) < largest).all(1).reshape(moved.shape)
