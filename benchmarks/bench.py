@@ -153,7 +153,6 @@ WORKLOADS = {
     ),
     "ber-curve": Workload("lrt ber-curve.yaml --sweep EbN0=0:20:21", "ber_curve_numpy.py", 2, same_curve(0.2)),
     "ber-formula": Workload("lrt ber-curve.yaml --sweep EbN0=0:20:21", "ber_curve_scipy.py", 0, same_curve(1e-8)),
-    # These two scripts take under a second, and estcli is slower. Their targets only guard against a regression.
     "mixed": Workload(
         "ml mixed.yaml",
         "mixed_lme4.R mixed.csv",
@@ -184,6 +183,7 @@ WORKLOADS = {
         inputs.swerling,
     ),
     "ab-test": Workload("mmse ab-test.yaml", "ab_test_scipy.py ab-test.csv", 1, same_choice, inputs.ab_test),
+    # These two scripts take a second or less, and estcli is slower. Their targets only guard against a regression.
     "tone": Workload(
         "ml tone.yaml",
         "tone_scipy.py tone.npy",
