@@ -66,12 +66,13 @@ def _groups(chosen: Sequence[Variable], noises: Sequence[NormalFactor]) -> _Grou
     """As many of the longest lists with normal priors as fall into small blocks, if they are long enough to gain."""
     priors = {noise.factor.prior_of: noise for noise in noises}
     lists = sorted((x for x in chosen if x.name in priors and x.symbol.size > 1), key=lambda x: -x.symbol.size)
-    while lists := lists[: 1 + sum(x.symbol.size >= SHORTEST_LIST for x in lists[1:])]:
+    longest = lists[: 1 + sum(x.symbol.size >= SHORTEST_LIST for x in lists[1:])]
+    for lists in (longest[:count] for count in range(len(longest), 0, -1)):
         names, size = {x.name for x in lists}, sum(x.symbol.size for x in lists)
         users = [noise for noise in noises if not names.isdisjoint(noise.residual.names)]
         data = [noise for noise in users if noise.factor.prior_of not in names]
         if not data or size**3 < GROUPED_ROW_WORK * sum(noise.residual.size for noise in users):
-            return None
+            continue
         x, effects = lists[0], None
         if len(lists) == 1 and all(_is_entrywise(noise, x) for noise in users):
             effects = group_effects(x.symbol, priors[x.name].law, concatenate([noise.whitened for noise in data]))
@@ -81,7 +82,6 @@ def _groups(chosen: Sequence[Variable], noises: Sequence[NormalFactor]) -> _Grou
         if effects:
             standard = NormalFactor(Factor(constant(0)), Gaussian(constant(0), constant(1)), effects.residuals)
             return _Groups(lists, effects, [*(x for x in noises if names.isdisjoint(x.residual.names)), standard])
-        lists.pop()
     return None
 
 
