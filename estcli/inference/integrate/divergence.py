@@ -189,8 +189,10 @@ class Tails:
     def _verdicts(self, log_mass: np.ndarray, progress: np.ndarray) -> np.ndarray:
         """A path on which nothing is known, or nothing is left that a double could hold, leaves nothing undecided.
 
-        Nor does one grow that only comes back from an overflow, and still has no such mass.
+        Nor does one grow that has no such mass on its way into an overflow, or on its way back from one.
         """
+        greatest = np.fmax.reduce(np.where(log_mass < np.inf, log_mass, np.nan), -1, keepdims=True)
+        log_mass = np.where((log_mass == np.inf) & (greatest < self.top.log_mass[0] - UNDERFLOW), np.nan, log_mass)
         verdicts = integral_growth(log_mass, progress, ACCURACY).verdict
         is_spent = ~(log_mass[..., -1] > self.top.log_mass[0] - UNDERFLOW)
         is_unknown = (verdicts == Verdict.UNDECIDED) & (is_spent | ~np.isfinite(log_mass).all(-1))
