@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+
+from estcli.record import record
 
 DEFAULT_LEVEL = 0.95
 MOST_POINTS = 100_000  # of a sweep, and rows of --each or groups of --by
@@ -12,7 +13,7 @@ SIDES = ("lower", "upper")
 RULES = ("ml", "map", "minimax", "aic", "bic")
 
 
-@dataclass(frozen=True)
+@record
 class Options:
     """`None` leaves a choice to the spec, or to the default."""
 

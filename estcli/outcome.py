@@ -179,3 +179,8 @@ def place_name(place: Place) -> str:
     """A place as users write it: `x.interval[0]`."""
     steps = place[1:] if place[0] == "estimates" and len(place) > 1 else place
     return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)[1:]
+
+
+def heading_of(outcome: Outcome) -> str:
+    """A status other than `ok`, in words."""
+    return outcome["status"].replace("_", " ") if outcome.get("applies", True) else "doesn't apply"

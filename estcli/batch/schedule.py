@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
@@ -25,7 +26,9 @@ MOST_TOGETHER = 128
 MOST_STACKED = 256  # fits of one spec
 SHORTEST_ALARM = 60  # seconds; an alarm waits for a running NumPy call, whereas a worker can be killed at once
 WARM_UP = 2  # tasks
-PATIENCE = 0.5  # seconds of work, done or foreseen, that are worth starting workers for
+PATIENCE = 0.5  # seconds of work done, after which the rest goes to workers
+# Seconds of work foreseen that are worth starting workers for: some times what forking them, or spawning them, costs.
+WORTH_SHARING = 0.2 if sys.platform == "linux" else 0.5
 
 
 class TimeIsUp(BaseException):
@@ -52,8 +55,9 @@ def outcomes_of(
     for number, task in enumerate(tasks):
         began = time.monotonic()
         # The first tasks pay for imports and compiling, which workers inherit, so they foretell little.
-        work = max(began - started, quickest * (count - number) if number > WARM_UP else 0)
-        if is_stacked or not starts_here or (number and jobs > 1 and work >= PATIENCE):
+        foreseen = quickest * (count - number) if number > WARM_UP else 0
+        is_long = began - started >= PATIENCE or (foreseen >= WORTH_SHARING and count - number > 1)
+        if is_stacked or not starts_here or (number and jobs > 1 and is_long):
             from estcli.batch.workers import Pool
 
             yield from Pool(performer, jobs, timeout).outcomes(chain([task], tasks), together)
@@ -85,7 +89,7 @@ def _stack_size(count: int) -> int:
 def _load_size(call: Call, count: int, jobs: int) -> int:
     """How many tasks a worker is given at once."""
     if call.command != "check" or call.by or call.each:
-        return min(math.ceil(count / (16 * jobs)), MOST_IN_TURN)  # few enough that the workers end together
+        return min(math.ceil(count / (8 * jobs)), MOST_IN_TURN)  # few enough that the workers end together
     return min(math.ceil(count / jobs), MOST_TOGETHER) if count > MANY_SPECS and not call.update else 1
 
 

@@ -102,6 +102,8 @@ class Pool:
                     return
         finally:
             for worker in self.workers:
+                worker.process.kill()  # all at once, so that they are taken down side by side
+            for worker in self.workers:
                 worker.stop()
 
     def _hand_out(self, loads: Iterator[Load]) -> None:

@@ -6,10 +6,12 @@ a solving command or `check` to its writers, and `guide` and `examples` hold the
 
 from __future__ import annotations
 
+import atexit
 import gc
 import os
 import signal
 import sys
+from contextlib import suppress
 
 from estcli.cli.signals import exit_code_of, terminate
 
@@ -24,6 +26,8 @@ def main() -> None:
     bytes(30 * 2**20)
     gc.disable()  # imports leave no garbage; `execute` turns collection on again
     signal.signal(signal.SIGTERM, terminate)
+    exit_codes: list[object] = []
+    atexit.register(_leave, exit_codes)  # before any library's handler, and so run after them all
     try:
         from estcli.cli.commands import estcli
         from estcli.report.text import spell_what_streams_lack
@@ -32,5 +36,15 @@ def main() -> None:
         estcli(prog_name="estcli")
     except KeyboardInterrupt as interruption:
         sys.exit(exit_code_of(interruption))
-    finally:
-        gc.freeze()  # spares the interpreter a last collection of every module
+    except SystemExit as ending:
+        exit_codes.append(ending.code)
+        raise
+
+
+def _leave(exit_codes: list[object]) -> None:
+    """Spare the interpreter taking every module apart, which is a fifteenth of a small problem's time."""
+    if exit_codes and isinstance(code := exit_codes[0], int):
+        with suppress(OSError, ValueError):  # the usual ending then reports it
+            for stream in filter(None, (sys.stdout, sys.stderr)):
+                stream.flush()
+            os._exit(code)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -207,7 +207,7 @@ def _put_ratio(fields: Fields, rule: Rule, log_ratio: Seen) -> None:
 
 def _put_rates(fields: Fields, rule: Rule, detector: Detector, cut: Threshold) -> None:
     # A threshold that was found from H0's law has that law's error already.
-    null = _split_at(detector.null, cut._replace(error=0.0) if rule.alpha is not None else cut)
+    null = _null_split_at(detector.null, cut._replace(error=0.0) if rule.alpha is not None else cut)
     alternative = _split_at(detector.laws[1], cut) if len(detector.laws) == 2 else None
     is_randomised = null.is_atom and cut.share > 0 and max(null.at.log, (alternative or null).at.log) > -math.inf
     share = 0.0 if is_randomised else cut.share
@@ -236,6 +236,11 @@ def _put_rates(fields: Fields, rule: Rule, detector: Detector, cut: Threshold) -
         fields.put("bayes_risk", *max(_expected_costs(rule, null, alternative, cut.share)))
     elif rule.priors is not None:
         fields.put("bayes_risk", *(rule.priors @ np.array(_expected_costs(rule, null, alternative, share))))
+
+
+@lru_cache(maxsize=1)  # the points of a sweep may share their null
+def _null_split_at(null: Law, cut: Threshold) -> Split:
+    return _split_at(null.anew(), cut)
 
 
 def _split_at(law: Law, cut: Threshold) -> Split:

@@ -91,7 +91,7 @@ def neyman_pearson(null: Law, alpha: float, *, is_ratio: bool = True) -> Thresho
         return splits[0].says_second(share).times(1 - alpha), splits[0].says_first(share).times(alpha)
 
     most = -math.log(alpha) - 1 if is_ratio else math.inf  # by Markov's inequality, T <= 1/alpha
-    return _balance([null], sides, math.log(alpha) - math.log1p(-alpha), most)
+    return _balance([null.anew()], sides, math.log(alpha) - math.log1p(-alpha), most)
 
 
 def _minimax(rule: Rule, laws: Sequence[Law]) -> Threshold:

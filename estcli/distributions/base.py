@@ -53,6 +53,7 @@ class Distribution(ABC):
 
     event_shape: Shape = ()  # of one draw: (k,) for a vector family
     is_sequence = False  # whether it is given step by step, along its first axis
+    is_complex = False  # whether its values are, so that the engines need its `complex_laws.in_pairs`
 
     @property
     @abstractmethod
@@ -67,7 +68,9 @@ class Distribution(ABC):
 
     def ingredients(self) -> Iterator[Expr | Distribution]:
         for held in vars(self).values():
-            yield from (x for x in (held if isinstance(held, tuple) else (held,)) if isinstance(x, Expr | Distribution))
+            for x in held if isinstance(held, tuple) else (held,):
+                if isinstance(x, (Expr, Distribution)):
+                    yield x
 
     def inner_laws(self) -> Iterator[Distribution]:
         return (x for x in self.ingredients() if isinstance(x, Distribution))
@@ -84,7 +87,7 @@ class Distribution(ABC):
     @property
     def names(self) -> frozenset[str]:
         """The variables that its parameters use."""
-        return frozenset().union(*(x.names for x in self.ingredients()))
+        return frozenset().union(*[x.names for x in self.ingredients()])
 
     @property
     def parents(self) -> frozenset[str]:

@@ -2,35 +2,56 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from importlib import import_module
 
-from estcli.distributions import (
-    amplitudes,
-    bounded,
-    complex_laws,
-    constellations,
-    counts,
-    ordinal,
-    positive,
-    real,
-    tables,
-    vectors,
-    waits,
-)
 from estcli.distributions.arguments import bind
 from estcli.distributions.base import Distribution
 from estcli.distributions.family import Family
 from estcli.graph.expr import Expr
 from estcli.spec.suggestions import closest
 
-MODULES = (real, positive, amplitudes, bounded, counts, waits, tables, ordinal, vectors, complex_laws, constellations)
-# Each class has `name`, `signature()`, `support_text`, `density_text` and a docstring, all meant for users.
-FAMILIES: dict[str, type[Family]] = {
-    family.name: family
-    for module in MODULES
-    for family in vars(module).values()
-    if isinstance(family, type) and issubclass(family, Family) and "name" in vars(family)
+NAMES_BY_MODULE = {
+    "real": "normal student_t cauchy laplace logistic gumbel",
+    "positive": "exponential gamma chi_squared inverse_gamma lognormal half_normal half_cauchy weibull pareto",
+    "amplitudes": "rayleigh nakagami rice noncentral_chi_squared",
+    "bounded": "uniform discrete_uniform log_uniform triangular beta von_mises flat flat_integer",
+    "counts": "binomial bernoulli poisson hypergeometric beta_binomial",
+    "waits": "negative_binomial pascal geometric_failures geometric",
+    "tables": "categorical",
+    "ordinal": "ordered_logistic",
+    "vectors": "multivariate_normal dirichlet multinomial",
+    "complex_laws": "complex_normal multivariate_complex_normal complex_flat",
+    "constellations": "pam psk qam",
 }
+_MODULES = {name: module for module, names in NAMES_BY_MODULE.items() for name in names.split()}
+
+
+class _Families(Mapping[str, type[Family]]):
+    """A module is imported only when one of its families is looked up."""
+
+    def __getitem__(self, name: str) -> type[Family]:
+        return families_of(_MODULES[name])[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in _MODULES
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_MODULES)
+
+    def __len__(self) -> int:
+        return len(_MODULES)
+
+
+@cache
+def families_of(module: str) -> dict[str, type[Family]]:
+    members = vars(import_module(f"estcli.distributions.{module}")).values()
+    return {x.name: x for x in members if isinstance(x, type) and issubclass(x, Family) and "name" in vars(x)}
+
+
+# Each class has `name`, `signature()`, `support_text`, `density_text` and a docstring, all meant for users.
+FAMILIES = _Families()
 
 # Other tools' names, in lower case and without underscores.
 OTHER_NAMES = {

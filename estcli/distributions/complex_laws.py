@@ -34,7 +34,7 @@ COMPLEX = Domain("a finite number, real or complex", may_be_complex=True)
 class ComplexFamily(Family):
     """Its shapes count complex values."""
 
-    support_text, support = "any complex y", LINE
+    support_text, support, is_complex = "any complex y", LINE, True
 
     def log_inside(self, y: Expr) -> Expr:
         raise Invalid(f"`{self.name}` is complex, and a real distribution is needed here.")
@@ -137,6 +137,8 @@ class ComplexSequence(ComplexFamily):
 class ComplexExact(Exact):
     """A complex value seen without noise."""
 
+    is_complex = True
+
     def __init__(self, value: Expr) -> None:
         self.value = promoted(value)
 
@@ -171,15 +173,6 @@ class Paired(Distribution):
 
     def draw(self, rng: np.random.Generator, values: Mapping[str, Array], count: int, shape: Shape) -> Array:
         return self.parts.draw(rng, values, count, shape)
-
-
-def is_complex(law: Distribution) -> bool:
-    if isinstance(law, Choice):
-        kinds = {is_complex(part) for part in law.parts}
-        if len(kinds) > 1:
-            raise Invalid("The parts must be all real or all complex.")
-        return kinds.pop()
-    return isinstance(law, ComplexFamily | ComplexExact)
 
 
 def in_pairs(law: Distribution, length: int | None = None) -> Distribution:

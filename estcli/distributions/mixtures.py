@@ -29,8 +29,10 @@ class Choice(Distribution):
             raise Invalid("The parts must be all continuous or all discrete, and give values of one shape.")
         if any(part.support.atoms for part in parts):
             raise Invalid("A part can't be clipped. Name the whole under `latent`, and clip that.")
+        if len({part.is_complex for part in parts}) > 1:
+            raise Invalid("The parts must be all real or all complex.")
         self.weights, self.parts = tuple(weights), tuple(parts)
-        self.event_shape = parts[0].event_shape
+        self.event_shape, self.is_complex = parts[0].event_shape, parts[0].is_complex
 
     @property
     def shape(self) -> Shape:

@@ -11,7 +11,6 @@ from estcli.distributions.entries import aligned
 from estcli.distributions.real import Normal
 from estcli.distributions.support import LINE, ROUNDING, Event, Support, is_infinite, magnitude, snapped
 from estcli.distributions.tables import Exact, Table
-from estcli.distributions.vectors import MultivariateNormal
 from estcli.errors import Invalid
 from estcli.graph.analysis.signs import is_nonnegative
 from estcli.graph.arithmetic import absolute, equal, strict_guard, where
@@ -148,8 +147,11 @@ def shifted(law: Distribution, offset: Expr, scale: Expr) -> Distribution:
         spread = {name: x for name, x in law.arguments.items() if name != "mean"}
         spread = spread if scale.equals(1) else {"sd": _size(scale) * law.scale}
         return Normal(mean=filled(offset + scale * law.loc, scale.shape), **spread)
-    if isinstance(law, MultivariateNormal) and len(scale.shape) < 2:
-        return MultivariateNormal(mean=offset + scale * law.loc, cov=_outer(scale) * law.cov)
+    if law.event_shape and len(scale.shape) < 2:
+        from estcli.distributions.vectors import MultivariateNormal
+
+        if isinstance(law, MultivariateNormal):
+            return MultivariateNormal(mean=offset + scale * law.loc, cov=_outer(scale) * law.cov)
     if isinstance(law, Table):
         scaled = column(scale) * law.values
         slack = _size(column(scale)) * law.slack + ROUNDING * (column(magnitude(offset)) + absolute(scaled))

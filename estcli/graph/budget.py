@@ -16,7 +16,7 @@ class Exhausted(NotConverged):
     """A budget ran out."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Budget:
     """In numbers computed by plain NumPy operations, each of which takes a nanosecond or two."""
 

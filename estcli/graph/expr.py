@@ -9,7 +9,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from enum import Enum, Flag
 from functools import cache
 from typing import Any, TypeAlias
@@ -17,6 +16,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from estcli.errors import Invalid
+from estcli.record import record
 
 Array: TypeAlias = Any  # a float array or a NumPy scalar
 Shape: TypeAlias = tuple[int, ...]
@@ -73,7 +73,7 @@ class Role(Enum):
 SHAPING = (Role.RESHAPE, Role.BROADCAST)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Operation:
     """All that is known of one operation. Calling an elementwise one makes a node.
 

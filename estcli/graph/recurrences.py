@@ -7,7 +7,7 @@ either is an affine recurrence that runs backward, the adjoint, so derivatives o
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import lru_cache
 
 import numpy as np
@@ -22,12 +22,13 @@ from estcli.graph.rows import Feeds, by_rows, rows_at
 from estcli.graph.stepwise import at_steps, multiply_steps, steps_first, steps_last, times, transposed
 from estcli.graph.structure import degree, substitute, variables
 from estcli.numerics.scan import SCAN_CALLS, Recursion, Steps, scan
+from estcli.record import record
 
 BACKWARD = slice(None, None, -1)
 _SHARING = 30  # points of a batch that commonly share one call in the loop
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Recurring(Operation):
     """Its node is [entry, 1, step]. `restated(args, before)` lists the same values, [step, entry] laid flat, each by
     the rule from those `before` it, [step, entry].

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from estcli.graph.derivatives import gradient
 from estcli.graph.expr import Array, Expr, Operation, Role, apply, fresh_variable, walk
 from estcli.graph.program import Program
 from estcli.graph.structure import substitute, variables
+from estcli.record import record
 
 
 def operation_count(*roots: Expr) -> int:
@@ -25,7 +26,7 @@ def for_each_row(f: Expr, symbol: Expr, rows: Expr) -> Expr:
     return stacked(f, {x: x for name, x in variables(f).items() if name != symbol.name}, {symbol: rows})
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Stacking(Operation):
     """It evaluates `template` at each row. The arguments stand for its `symbols`, whole or row by row."""
 

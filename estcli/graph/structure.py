@@ -69,7 +69,7 @@ def is_same(a: Expr, b: Expr, depth: int = 40) -> bool:
     if a is b or a.shape != b.shape:
         return a is b
     if a.op is None or b.op is None:
-        return a.op is b.op and a.name == b.name and np.array_equal(a.value, b.value)
+        return a.op is b.op and a.name == b.name and (a.value is None or bool((a.value == b.value).all()))
     if a.role is b.role is Role.GATHER:  # each index has an operation of its own
         is_alike = np.array_equal(np.asarray(gathered_places(a)), np.asarray(gathered_places(b)))
     else:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from graphlib import TopologicalSorter
 from typing import Any
 
 import numpy as np
@@ -17,9 +16,10 @@ from estcli.graph.expr import Array, Expr, Shape, constant, fresh_variable
 from estcli.graph.program import Program
 from estcli.graph.structure import pick, substitute
 from estcli.graph.sums import total
+from estcli.record import record
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Variable:
     """An unknown or an observed variable, with its law given the others."""
 
@@ -51,7 +51,7 @@ class Variable:
         return value if self.labels is None else np.vectorize(self.labels.get, otypes=[object])(value).tolist()
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Factor:
     """One scalar term of a log density.
 
@@ -65,7 +65,7 @@ class Factor:
     prior_of: str | None = None  # the unknown whose prior this is; None for a part of the likelihood
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Target:
     """A sum of factors, to be taken over the unknowns' supports. A NaN in it means density 0.
 
@@ -143,6 +143,10 @@ def ancestors_first(variables: Iterable[Variable], of: Collection[str] | None = 
         if (name := pending.pop()) not in parents:
             parents[name] = sorted(by_name[name].distribution.names & by_name.keys())
             pending += parents[name]
+    if not any(parents.values()):
+        return [by_name[name] for name in parents]
+    from graphlib import TopologicalSorter
+
     before = {name: [x for x in used if x in by_name[name].distribution.parents] for name, used in parents.items()}
     return [by_name[name] for name in TopologicalSorter(before).static_order()]
 

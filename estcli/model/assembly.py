@@ -16,6 +16,7 @@ from estcli.inference.target import Variable
 from estcli.model.labels import Labels
 from estcli.model.laws import has_complex_vectors, is_random, labels_of
 from estcli.model.levels import Levels
+from estcli.model.memo import Memo
 from estcli.model.mentions import mentions, named_labels, names_behind, names_using
 from estcli.model.model import Model
 from estcli.model.observations import fits, read_values
@@ -34,6 +35,7 @@ class Assembler:
 
     data: Data
     labels: Labels
+    wording: tuple[object, ...]  # all of the spec but the numbers that a sweep sets
     _all_groups: Data
     _notes_on_where: dict[str, None]
     _is_unobserved = False
@@ -58,7 +60,11 @@ class Assembler:
         self._earlier_scopes: dict[Hashable, Scope] = {}
         before = {**earlier.spec.let, **earlier.spec.observation} if earlier else {}
         self._changed = {name for name, x in {**spec.let, **spec.observation}.items() if x is not before.get(name)}
-        usage = usage_of(whole, spec.group.labels if spec.group else ())
+        self.memo: Memo = earlier.memo if earlier else Memo()
+        by = tuple(spec.group.labels) if spec.group else ()
+        uses = {name: tuple(mentions(x)) for name, x in (*whole.let.items(), *whole.observation.items())}
+        self.wording = (uses, by, *(x for key, x in vars(whole).items() if key not in ("let", "observation", "group")))
+        usage = self.memo.get("usage", self.wording, lambda: usage_of(whole, by))
         self.labels = Labels(self._named_labels)
         if earlier and earlier.data.usage == usage and self._changed.isdisjoint(names_behind(spec.where, spec.let)):
             self._all_groups, self._notes_on_where = earlier._all_groups, earlier._notes_on_where

@@ -38,6 +38,7 @@ TAKE_DATES = (*COMPARISONS, "-", "min", "max")
 
 T = TypeVar("T")
 Joint = syntax.JointDensity | syntax.JointTable
+Piece = syntax.Law | Joint | syntax.Formula
 
 
 class located:
@@ -105,8 +106,8 @@ class Formulas(ABC):
         """How the spec gives a variable. None for any other name."""
 
     @abstractmethod
-    def once(self, law: syntax.Law | Joint, names: Set[str], compile_it: Callable[[], T]) -> T:
-        """The law of these variables, compiled. It is the same whatever is observed of them."""
+    def once(self, piece: Piece, names: Set[str], compile_it: Callable[[], T]) -> T:
+        """A formula, or the law of these variables, compiled. The law is the same whatever is observed of them."""
 
     def observed_length(self, formula: syntax.Formula) -> int | None:
         """If it names an observed variable whose own law is asking, as `range(len(y))` may: how many rows were seen."""

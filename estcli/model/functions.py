@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial, reduce
 
 import numpy as np
@@ -18,10 +17,13 @@ from estcli.graph.special import waves
 from estcli.model import array_functions as lists
 from estcli.model.array_functions import checked_shape
 from estcli.model.array_functions import whole_number as whole_number
+from estcli.record import record
 
 
-@dataclass(frozen=True)
+@record
 class Function:
+    """What a call in a formula builds, and the arguments that it takes."""
+
     build: Callable[..., Expr]
     count: int | None = 1  # of its arguments; None for one or more
     optional: int = 0  # how many more it may take

@@ -30,7 +30,7 @@ def listed_hypotheses(assembler: Assembler) -> tuple[tuple[Hypothesis, ...], lis
     place = spec.keys["hypotheses"].location
     if len(spec.hypotheses) < 2:
         raise Invalid("A test needs at least two hypotheses, the null first.", place)
-    _check_given(spec)
+    assembler.memo.get("given", assembler.wording, lambda: _check_given(spec))
     scopes, models = _models(assembler, {})
     for name, model in zip(spec.hypotheses, models, strict=True):
         if missing := set(assembler.observed_names) - {y.name for y in model.observed}:
@@ -182,16 +182,14 @@ def compile_test(assembler: Assembler, hypotheses: tuple[Hypothesis, ...], scope
             )
     if test.costs is not None:
         result = replace(result, costs=_costs(test.costs, scope, len(hypotheses)))
-    if test.statistic is not None:
-        statistic = past_overflow(scope.numbers(test.statistic))
+    if (formula := test.statistic) is not None:
+        statistic = scope.once(formula, set(), lambda: past_overflow(scope.numbers(formula)))
         observed = {y.name for y in hypotheses[0].model.observed}
         if statistic.shape:
             message = f"The statistic must be one number, but this is {describe_shape(statistic.shape)}. Sum it."
-            raise Invalid(message, test.statistic.location)
+            raise Invalid(message, formula.location)
         if not statistic.names or statistic.names - observed:
-            raise Invalid(
-                f"The statistic must be a formula of {listed(sorted(observed))} alone.", test.statistic.location
-            )
+            raise Invalid(f"The statistic must be a formula of {listed(sorted(observed))} alone.", formula.location)
         result = replace(result, statistic=statistic)
     return result
 

@@ -10,12 +10,6 @@ import numpy as np
 
 from estcli.distributions.base import Distribution
 from estcli.distributions.catalogue import FAMILIES, make_family
-from estcli.distributions.complex_laws import ComplexExact, ComplexFamily, MultivariateComplexNormal, is_complex
-from estcli.distributions.custom import custom
-from estcli.distributions.mixtures import Mixture, cases
-from estcli.distributions.shifts import shifted
-from estcli.distributions.tables import Exact, table
-from estcli.distributions.truncation import truncated
 from estcli.errors import Invalid
 from estcli.graph import pairs
 from estcli.graph.arithmetic import exp, negative
@@ -49,7 +43,7 @@ def labels_of(law: syntax.Law) -> list[str]:
 
 def has_complex_vectors(law: syntax.Law) -> bool:
     calls = (x for part in parts_of(law) if isinstance(part.form, syntax.Formula) for x in syntax.walk(part.form))
-    return any(isinstance(x, syntax.Call) and x.function == MultivariateComplexNormal.name for x in calls)
+    return any(isinstance(x, syntax.Call) and x.function == "multivariate_complex_normal" for x in calls)
 
 
 def families_in(formula: syntax.Formula, scope: Formulas) -> list[syntax.Formula]:
@@ -82,14 +76,20 @@ def compile_law(scope: Formulas, name: str, law: syntax.Law) -> Distribution:
         form = law.form
         assert not isinstance(form, syntax.Chain)
         if isinstance(form, syntax.Density):
+            from estcli.distributions.custom import custom
+
             symbol = fresh_variable()
             with scope.binding({name: symbol}):
                 formula = scope.numbers(form.formula)
             return custom(symbol, formula, form.is_log, form.is_discrete, low, high, law.normalize)
         distribution = _whole(scope, name, form, law.normalize)
-        if is_complex(distribution) and law.support:
+        if law.support is None:
+            return distribution
+        if distribution.is_complex:
             raise Invalid("Complex values have no order, so they take no `support`.", law.support.location)
-        return truncated(distribution, low, high) if law.support else distribution
+        from estcli.distributions.truncation import truncated
+
+        return truncated(distribution, low, high)
 
 
 def _whole(
@@ -97,10 +97,14 @@ def _whole(
 ) -> Distribution:
     match form:
         case syntax.Table():
+            from estcli.distributions.tables import table
+
             chances = [scope.numbers(row.value) for row in form.rows]
             values = [real_only(scope.compile(row.key), row.key.location) for row in form.rows]
             return table(values, [exp(p) for p in chances] if form.is_log else chances, normalize)
         case syntax.Mixture():
+            from estcli.distributions.mixtures import Mixture
+
             weights = [scope.numbers(weight) for weight in form.weights]
             whole = sum(weights) if normalize else 1
             return Mixture([w / whole for w in weights], each(lambda part: compile_law(scope, name, part), form.parts))
@@ -114,19 +118,36 @@ def _whole(
             families[1].location,
         )
     if not families:
-        value = scope.compile(form)
-        return ComplexExact(value) if isinstance(value, pairs.Complex) else Exact(value)
+        return _exact(scope.compile(form))
     distribution = _family(scope, families[0])
     if form is families[0]:
         return distribution
     if (placement := _placement(scope, form, families[0])) is None:
         return _image(scope, form, families[0], distribution)
-    offset, scale = placement
-    if isinstance(distribution, ComplexFamily):
-        return distribution.placed(offset, scale)
-    if isinstance(offset, pairs.Complex) or isinstance(scale, pairs.Complex):
+    if not distribution.is_complex and any(isinstance(x, pairs.Complex) for x in placement):
         raise Invalid(f"This is complex, but its distribution is real.{COMPLEX_NOISE}", families[0].location)
-    return shifted(distribution, offset, scale)
+    return _placed(distribution, *placement)
+
+
+def _exact(value: Expr) -> Distribution:
+    if isinstance(value, pairs.Complex):
+        from estcli.distributions.complex_laws import ComplexExact
+
+        return ComplexExact(value)
+    from estcli.distributions.tables import Exact
+
+    return Exact(value)
+
+
+def _placed(law: Distribution, offset: Expr, scale: Expr) -> Distribution:
+    if law.is_complex:
+        from estcli.distributions.complex_laws import ComplexFamily
+
+        assert isinstance(law, ComplexFamily)
+        return law.placed(offset, scale)
+    from estcli.distributions.shifts import shifted
+
+    return shifted(law, offset, scale)
 
 
 def _family(scope: Formulas, call: syntax.Formula) -> Distribution:
@@ -135,7 +156,7 @@ def _family(scope: Formulas, call: syntax.Formula) -> Distribution:
             return make_family(call.text, [], {})
         assert isinstance(call, syntax.Call)
         values = each(scope.any_numbers, syntax.children(call))
-        if not issubclass(FAMILIES.get(call.function, object), ComplexFamily):
+        if not FAMILIES.get(call.function, Distribution).is_complex:
             for argument, x in zip(syntax.children(call), values, strict=True):
                 if isinstance(x, pairs.Complex):
                     raise Invalid(f"This is complex, but `{call.function}` is real.{COMPLEX_NOISE}", argument.location)
@@ -187,14 +208,16 @@ def _image(scope: Formulas, formula: syntax.Formula, family: syntax.Formula, law
         return part
 
     with located(formula.location):
-        if is_complex(law) or families_in(written := named(formula), scope):
+        if law.is_complex or families_in(written := named(formula), scope):
             raise Invalid("This distribution may only be shifted and scaled, as in `a + b*normal(0, sd=1)`.")
         with scope.binding({z.name: z}):
             value = scope.numbers(written)
-        return image_of(law, z, value) if z.name in value.names else Exact(value)
+        return image_of(law, z, value) if z.name in value.names else _exact(value)
 
 
 def _cases(scope: Formulas, name: str, form: syntax.Cases) -> Distribution:
+    from estcli.distributions.mixtures import cases
+
     selector = real_only(scope.compile(form.by), form.by.location)
     by = next(x for x in syntax.walk(form.by) if isinstance(x, syntax.Name))
     keys = [real_only(scope.compile(row.key), row.key.location) for row in form.rows]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -19,12 +19,13 @@ from estcli.graph.sums import total
 from estcli.inference.target import Factor, Target, Variable, ancestors_first, factor_of, prior_factor
 from estcli.model.legality import illegal_variable
 from estcli.model.memo import Memo
+from estcli.record import record
 
 if TYPE_CHECKING:
     from estcli.inference.marginalize import Marginal
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Observed:
     """What was seen of one variable, in its shape. Where `at_least` is below `at_most`, only that interval was."""
 
@@ -38,7 +39,7 @@ class Observed:
         return self.at_least is not None
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Model:
     """Distributions are written in the variables' symbols, observed ones included, so they serve for new data too.
 

@@ -8,7 +8,6 @@ from os.path import basename
 import numpy as np
 
 from estcli.distributions.base import Distribution
-from estcli.distributions.complex_laws import is_complex
 from estcli.errors import Invalid, Location
 from estcli.graph.expr import Expr, Shape, check_size, describe_shape
 from estcli.model.formulas import Formulas, located
@@ -77,7 +76,7 @@ class ObservationReader:
     def read(self, seen: syntax.Observation, is_summarized: bool) -> Observed:
         with located(seen.location):
             is_ordered = seen.values is None or seen.right_censored or seen.left_censored
-            if is_ordered and is_complex(self.distribution):
+            if is_ordered and self.distribution.is_complex:
                 raise Invalid(f"`{self.name}` has no order, so it can't be censored or seen in an interval.")
             if seen.values is None:
                 low, high = self._intervals(seen)
@@ -108,7 +107,7 @@ class ObservationReader:
 
     def _values(self, formula: syntax.Formula) -> np.ndarray:
         values = read_values(self.scope, formula, self.name, self.labels, "An observation", may_be_complex=True)
-        if np.iscomplexobj(values) and not is_complex(self.distribution):
+        if np.iscomplexobj(values) and not self.distribution.is_complex:
             raise Invalid(
                 f"This is complex, but the distribution of `{self.name}` is real.{COMPLEX_NOISE}", formula.location
             )
@@ -116,7 +115,7 @@ class ObservationReader:
 
     def _readings(self, formula: syntax.Formula, is_summarized: bool) -> tuple[np.ndarray, np.ndarray]:
         """The values, and the sign that a censored cell such as <0.25 has before its own."""
-        header = None if self.labels or is_summarized or is_complex(self.distribution) else self.scope.header(formula)
+        header = None if self.labels or is_summarized or self.distribution.is_complex else self.scope.header(formula)
         censored = self.scope.data.cells(header, formula.location).censored() if header else None
         values, signs = censored or (self._values(formula), np.array(""))
         values = self._fitted(self._checked(formula, values))

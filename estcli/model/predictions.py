@@ -6,7 +6,7 @@ They are compiled in scopes of their own, on top of the model's, so that asking 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -24,13 +24,14 @@ from estcli.model.mentions import names_behind, names_using
 from estcli.model.model import Model
 from estcli.model.observations import fits, read_values
 from estcli.model.scope import Declared, Scope
+from estcli.record import record
 from estcli.spec import syntax
 from estcli.spec.suggestions import each, listed, quote, suggest
 
 SUMMARIES = ("mean", "median", "sd", "var", "min", "max", "quantile")  # by which a covariate is centred and scaled
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Predictions:
     """`quantities` are those that are reported: the variables' symbols, then the derived quantities that use them."""
 

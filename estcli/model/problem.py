@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 
 import numpy as np
@@ -11,9 +11,10 @@ import numpy as np
 from estcli.errors import Location
 from estcli.graph.expr import Expr
 from estcli.model.model import Model
+from estcli.record import record
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Hypothesis:
     """Its model has the unknowns that it leaves free. All hypotheses have the same observed symbols.
 
@@ -37,7 +38,7 @@ class Hypothesis:
         return self.whole.given(self.value) if self.value else self.whole
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Test:
     """The spec's `test`, as written: None is a key left out."""
 
@@ -54,7 +55,7 @@ class Test:
     at: Mapping[str, np.ndarray] | None = None  # the true value of every unknown that either hypothesis leaves free
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Risk:
     """The spec's `risk`. An estimator is None for a built-in one, or unknown -> formula of the observed symbols."""
 
@@ -63,7 +64,7 @@ class Risk:
     location: Location | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Moments:
     """A model known by its first two moments: the unknowns' entries, then the observed variables'."""
 

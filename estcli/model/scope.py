@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from estcli.distributions.base import Distribution
-from estcli.distributions.complex_laws import is_complex
-from estcli.distributions.ordinal import ordered
 from estcli.errors import Invalid, Location
 from estcli.graph.arrays import broadcast
 from estcli.graph.expr import Expr, Shape, constant, describe_shape, variable
 from estcli.graph.pairs import Complex, linear
+from estcli.graph.structure import is_same
 from estcli.inference.target import Variable
 from estcli.model.advice import DEFINE_IT, unknown_name
-from estcli.model.formulas import Formulas, Joint, located
+from estcli.model.formulas import Formulas, Joint, Piece, located
 from estcli.model.functions import whole_number
 from estcli.model.labels import Labels
 from estcli.model.laws import compile_law
@@ -28,7 +26,7 @@ from estcli.model.memo import Memo
 from estcli.model.mentions import mentions, names_behind, names_using
 from estcli.model.model import Observed
 from estcli.model.observations import ObservationReader, fits
-from estcli.model.point_laws import narrowed_to_point
+from estcli.record import record
 from estcli.spec import syntax
 from estcli.spec.data import Data
 from estcli.spec.suggestions import listed, quote
@@ -44,7 +42,7 @@ def names_column(data: Data, name: str) -> bool:
     return name in data.names if name in (*CONSTANTS, "flat") else data.has(name)
 
 
-@dataclass(frozen=True)
+@record
 class Declared:
     """A variable, as the spec gives it."""
 
@@ -58,6 +56,15 @@ class Declared:
     is_interleaved: bool = False  # whether some hypothesis gives it a complex vector family
     is_latent: bool = False
     value: syntax.Formula | None = None  # what `given` sets it to: it is then no variable, but keeps its shape
+
+
+class _Earlier(NamedTuple):
+    """The last point of a sweep: what it compiled, the names that have changed since, and all that use those."""
+
+    compiled: Mapping[tuple[Piece, frozenset[str]], Any]
+    known: Mapping[str, Expr | Invalid]
+    changed: Set[str]
+    stale: Set[str]
 
 
 class Scope(Formulas):
@@ -74,7 +81,8 @@ class Scope(Formulas):
         self.observation: dict[str, Observed] = {}
         self.memo = Memo()
         self._known: dict[str, Expr | Invalid] = {}
-        self._laws: dict[tuple[syntax.Law | Joint, frozenset[str]], Any] = {}
+        self._compiled: dict[tuple[Piece, frozenset[str]], Any] = {}
+        self._earlier = _Earlier({}, {}, set(), set())
         self._columns: dict[str, Expr] = {}
         self._bound: dict[str, Expr] = {}
         self._open: list[str] = []  # the names being worked out, outermost first
@@ -91,19 +99,34 @@ class Scope(Formulas):
         self._known = {name: x for name, x in earlier._known.items() if name not in stale and isinstance(x, Expr)}
         self.variables = {name: x for name, x in earlier.variables.items() if name in self._known}
         self.observation = {name: x for name, x in earlier.observation.items() if name in self._known}
-        for key, compiled in earlier._laws.items():
-            if self.memo.get(key, (changed,), partial(self._is_untouched, *key, changed)):
-                self._laws[key] = compiled
+        self._earlier = _Earlier(earlier._compiled, earlier._known, changed, stale)
 
-    def _is_untouched(self, law: syntax.Law | Joint, names: Set[str], changed: Set[str]) -> bool:
-        others = {name: definition for name, definition in self.definitions.items() if name not in names}
-        return (changed - names).isdisjoint(names_behind(law, others))
-
-    def once(self, law: syntax.Law | Joint, names: Set[str], compile_it: Callable[[], T]) -> T:
-        if (key := (law, frozenset(names))) not in self._laws:
-            self._laws[key] = compile_it()
-        compiled: T = self._laws[key]
+    def once(self, piece: Piece, names: Set[str], compile_it: Callable[[], T]) -> T:
+        if (key := (piece, frozenset(names))) not in self._compiled:
+            is_kept = key in self._earlier.compiled and self._is_untouched(piece, names)
+            self._compiled[key] = self._earlier.compiled[key] if is_kept else compile_it()
+        compiled: T = self._compiled[key]
         return compiled
+
+    def _is_untouched(self, piece: Piece, names: Set[str]) -> bool:
+        """Whether all that it uses means what it did at the earlier point. A variable may have another law."""
+        changed, stale = self._earlier.changed, self._earlier.stale
+        used = self.memo.get(piece, (changed,), lambda: names_behind(piece, self.formulas))
+        touched = [name for name in used if name in stale and name not in names]
+        if not changed.isdisjoint(touched):
+            return False
+        return all(self._has_same_value(name) for name in touched if isinstance(self.definitions[name], Declared))
+
+    def _has_same_value(self, name: str) -> bool:
+        declared, before = self.definitions[name], self._earlier.known.get(name)
+        assert isinstance(declared, Declared)
+        if not isinstance(before, Expr) or (declared.is_observed and name not in self._known):
+            return False  # the latter may be waiting for this very law
+        now = self.resolve(name, declared.location)
+        is_discrete = name in self.variables and self.variables[name].distribution.support.is_discrete
+        if is_discrete or self.labels.levels(now):
+            return False  # `by` reads the support, and an index the levels
+        return now is before or (now.is_constant and is_same(now, before))
 
     def law_of(self, name: str) -> syntax.Law | Joint | None:
         definition = self.definitions.get(name)
@@ -328,8 +351,10 @@ class Scope(Formulas):
             distribution = levels.law_of_each(distribution)
         shape = self._shape(distribution, size, levels)
         if isinstance(law, syntax.Law) and law.ordered:
-            if declared.is_observed or labels or law.reference or is_complex(distribution):
+            if declared.is_observed or labels or law.reference or distribution.is_complex:
                 raise Invalid("`ordered` is for an unknown list of real numbers, with no `reference`.", law.location)
+            from estcli.distributions.ordinal import ordered
+
             distribution = ordered(distribution, shape)
         if declared.observation is not None:
             self._reads_data = True
@@ -348,11 +373,12 @@ class Scope(Formulas):
         is_circular = isinstance(law, syntax.Law) and law.circular
         if is_circular:
             _check_circular(name, distribution, declared.is_observed)
-        if is_complex(distribution):
+        if distribution.is_complex:
             return self._by_level(self._complex_variable(name, declared, distribution, shape), levels)
 
         def declare() -> Variable:
-            symbol = self.labels.mark(variable(name, shape), labels)
+            symbol = self.memo.get(("symbol", name), (shape, labels), lambda: variable(name, shape))
+            self.labels.mark(symbol, labels)
             return Variable(
                 symbol, distribution, declared.location, self.labels.decoding(labels), is_circular=is_circular
             )
@@ -397,6 +423,8 @@ class Scope(Formulas):
         except Invalid:
             if name in self._sequences:
                 raise
+            from estcli.model.point_laws import narrowed_to_point
+
             point = narrowed_to_point(self, name, law, names_behind(law, self.formulas))
             if point is None:
                 raise
@@ -420,10 +448,14 @@ class Scope(Formulas):
         """Its parameters may be illegal, or undefined, under a hypothesis that has no use for them."""
         if isinstance(law.form, syntax.Chain):
             return (self._step_count(self._open[-1]),)
-        try:
-            return compile_law(self, self._open[-1], law).event_shape
-        except Invalid:
-            return ()
+
+        def compiled() -> Shape | None:
+            with suppress(Invalid):
+                return compile_law(self, self._open[-1], law).event_shape
+            return None
+
+        first = self.memo.get(("event shape", law), (), compiled)  # a law of single values stays one
+        return () if first == () else compiled() or ()
 
     def _lengths(self, size: syntax.Formula | None, levels: Levels | None) -> Shape:
         with located(size.location if size else None):

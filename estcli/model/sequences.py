@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from estcli.distributions.base import Distribution
-from estcli.distributions.complex_laws import ComplexExact, ComplexSequence, in_pairs, is_complex
+from estcli.distributions.complex_laws import ComplexExact, ComplexSequence, in_pairs
 from estcli.distributions.stepwise import Definition, Stepwise
 from estcli.distributions.tables import Exact
 from estcli.errors import Invalid, Location
@@ -24,7 +24,7 @@ from estcli.graph.expr import Expr, Shape, constant, describe_shape, fresh_varia
 from estcli.graph.pairs import Complex, linear, promoted
 from estcli.graph.recurrences import states_before
 from estcli.graph.rows import by_rows
-from estcli.model.formulas import Formulas, Joint, located
+from estcli.model.formulas import Formulas, Joint, Piece, located
 from estcli.model.functions import FUNCTIONS, OPERATORS, whole_number
 from estcli.model.indexing import indexed
 from estcli.model.laws import compile_law, labels_of
@@ -301,7 +301,7 @@ class Group:
 
 
 def _is_complex(entry: Expr | Distribution) -> bool:
-    return isinstance(entry, Complex) if isinstance(entry, Expr) else is_complex(entry)
+    return isinstance(entry, Complex) if isinstance(entry, Expr) else entry.is_complex
 
 
 def _without_noise(formulas: Formulas, law: syntax.Law) -> Exact | None:
@@ -505,7 +505,7 @@ class _Step(Formulas):
     def law_of(self, name: str) -> syntax.Law | Joint | None:
         return self.scope.law_of(name)
 
-    def once(self, law: syntax.Law | Joint, names: Set[str], compile_it: Callable[[], T]) -> T:
+    def once(self, piece: Piece, names: Set[str], compile_it: Callable[[], T]) -> T:
         return compile_it()
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from estcli.outcome import Outcome, has_results, value_at
+from estcli.outcome import Outcome, has_results, heading_of, value_at
 from estcli.report.bounds import least_sd
 from estcli.report.decisions import decision_blocks
 from estcli.report.estimates import (
@@ -143,11 +143,6 @@ def _chance_cells(figures: Figures, row: Row) -> dict[str, str]:
     chances = {} if figures.show(*row.place("value")) else value_at(figures.outcome, place) or {}
     labels = likeliest(chances, MOST_ROWS)
     return {f"P({one_line(row.name)} = {one_line(label)})": figures.measured(*place, label) for label in labels}
-
-
-def heading_of(outcome: Outcome) -> str:
-    """A status other than `ok`, in words."""
-    return outcome["status"].replace("_", " ") if outcome.get("applies", True) else "doesn't apply"
 
 
 def sweep_blocks(outcomes: Sequence[Outcome]) -> Iterator[Block]:

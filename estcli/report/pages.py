@@ -6,13 +6,8 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
-from estcli.outcome import Outcome, has_results
-from estcli.report.bounds import bound_blocks
-from estcli.report.comparisons import heading_of, side_by_side_blocks, sweep_blocks
-from estcli.report.decisions import decision_blocks
-from estcli.report.estimates import estimate_blocks, risk_blocks
+from estcli.outcome import Outcome, has_results, heading_of
 from estcli.report.figures import Figures, point_of
-from estcli.report.formulas import formula_blocks, write_latex
 from estcli.report.layout import MARGIN, Block, Line, Screen, Verbatim
 from estcli.report.text import counted, one_line
 from estcli.report.writers import Writer
@@ -40,14 +35,30 @@ def _simulation_blocks(outcome: Outcome) -> Iterator[Block]:
     yield Line(point_of(outcome) + figures.show("at"), label=f"{MARGIN}True values: ")
 
 
-BODIES = {
-    "simulate": _simulation_blocks,
-    "lrt": decision_blocks,
-    "risk": risk_blocks,
-    "crlb": bound_blocks,
-    "derive": formula_blocks,
-    "solve": side_by_side_blocks,
-}
+def _answer_blocks(outcome: Outcome) -> Iterator[Block]:
+    """Each command's module is imported only for its own pages."""
+    match outcome["command"]:
+        case "simulate":
+            return _simulation_blocks(outcome)
+        case "lrt":
+            from estcli.report.decisions import decision_blocks
+
+            return decision_blocks(outcome)
+        case "crlb":
+            from estcli.report.bounds import bound_blocks
+
+            return bound_blocks(outcome)
+        case "derive":
+            from estcli.report.formulas import formula_blocks
+
+            return formula_blocks(outcome)
+        case "solve":
+            from estcli.report.comparisons import side_by_side_blocks
+
+            return side_by_side_blocks(outcome)
+    from estcli.report.estimates import estimate_blocks, risk_blocks
+
+    return risk_blocks(outcome) if outcome["command"] == "risk" else estimate_blocks(outcome)
 
 
 class Pages(Writer):
@@ -88,6 +99,8 @@ class LatexPages(Pages):
     """Standard output has only the LaTeX."""
 
     def write(self, outcome: Outcome) -> None:
+        from estcli.report.formulas import write_latex
+
         if outcome["status"] == "ok":
             write_latex(outcome)
         else:
@@ -122,6 +135,8 @@ def page_blocks(outcome: Outcome, is_batch: bool = False) -> list[Block]:
 
 
 def sweep_page_blocks(outcomes: Sequence[Outcome], is_batch: bool = False) -> list[Block]:
+    from estcli.report.comparisons import sweep_blocks
+
     return [*_heading(outcomes[0], is_batch), *sweep_blocks(outcomes), *_explanation(outcomes[0])]
 
 
@@ -142,7 +157,7 @@ def _body(outcome: Outcome) -> Iterator[Block]:
         yield Line(point_of(outcome) + outcome["message"], label=f"{MARGIN}No answer: ", label_style="bold yellow")
         if not has_results(outcome):
             return
-    yield from BODIES.get(outcome["command"], estimate_blocks)(outcome)
+    yield from _answer_blocks(outcome)
     if "results" not in outcome:
         yield Line()
         yield Line(outcome["method"], "dim", "Method: ")

@@ -16,7 +16,7 @@ T = TypeVar("T", covariant=True)
 Fields = dict[str, Any]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Context:
     """The spec being read."""
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import field
+from functools import lru_cache
 from threading import Lock
 from typing import Generic, Self, TypeVar, dataclass_transform
 
 import numpy as np
 
 from estcli.errors import Location
+from estcli.record import record
 from estcli.spec.data import Data, Group
 
 T = TypeVar("T", covariant=True)
@@ -18,15 +20,12 @@ _DEFINING = Lock()
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
 class Syntax:
-    """A dataclass compared by identity, and frozen for the type checker.
-
-    Each generated method costs start-up time, so a class gets its own only when a spec first uses it.
-    """
+    """A `record` whose `__init__` is generated only when a spec first uses the class."""
 
     def __new__(cls, *_: object, **__: object) -> Self:
         with _DEFINING:
             if "__dataclass_fields__" not in cls.__dict__:
-                dataclass(eq=False, repr=False)(cls)
+                record(cls)
         return super().__new__(cls)
 
 
@@ -133,13 +132,14 @@ def children(formula: Formula) -> tuple[Formula, ...]:
     return ()
 
 
-def walk(formula: Formula) -> Iterator[Formula]:
+@lru_cache(maxsize=64)  # every point of a sweep asks about the same formulas
+def walk(formula: Formula) -> tuple[Formula, ...]:
     """The formula and all its parts, each parent before its children."""
-    pending = [formula]
+    pending, parts = [formula], []
     while pending:
-        part = pending.pop()
-        yield part
-        pending.extend(reversed(children(part)))
+        parts.append(pending.pop())
+        pending.extend(reversed(children(parts[-1])))
+    return tuple(parts)
 
 
 # Distributions. The short form `x: normal(0, 1)` is a Law whose form is the Formula.

@@ -6,7 +6,7 @@ One problem is a batch of one. What differs with the size of a batch is only the
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from estcli.graph.program import Program
 from estcli.graph.structure import substitute, variables
 from estcli.graph.sums import VERY_MANY, with_sorted_distances
 from estcli.numerics.grouped import Table, join, take
+from estcli.record import record
 from estcli.univariate.formula import Formula, formula_of, part
 from estcli.univariate.shifting import OFFSET, ORIGIN
 from estcli.univariate.span import Given, Span
@@ -28,7 +29,7 @@ _SHORT = 300  # values of a lattice that always cost less than a search
 _LISTING_WORK = 3e5  # plain operations: about what the calls of one search cost
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Batch:
     """Problems are numbered from 0, and arrays that belong to them carry that number as their `owner`.
 

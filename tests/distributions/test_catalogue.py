@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from family_table import FAMILY_CASES
 
-from estcli.distributions.catalogue import FAMILIES, make_family, suggest_family
+from estcli.distributions.catalogue import FAMILIES, NAMES_BY_MODULE, families_of, make_family, suggest_family
 from estcli.errors import Invalid
 from estcli.graph.expr import as_expr
 
@@ -74,3 +74,8 @@ def test_every_family_is_in_the_battery_and_the_manual():
     assert FAMILIES.keys() - {name for name, *_ in FAMILY_CASES} == tested_apart
     manual = (Path(__file__).parents[2] / "docs" / "distributions.md").read_text(encoding="utf-8").replace("\\|", "|")
     assert [name for name, own in FAMILIES.items() if f"`{own.signature()}`" not in manual] == []
+
+
+def test_the_catalogue_lists_every_family_of_its_modules():
+    assert {name for module in NAMES_BY_MODULE for name in families_of(module)} == FAMILIES.keys()
+    assert all(family.name == name for name, family in FAMILIES.items())

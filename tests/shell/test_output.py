@@ -72,7 +72,7 @@ def test_a_fault_in_a_solver_is_a_status(run, first, monkeypatch):
 
 def test_a_fault_in_a_table_costs_that_one_page(cli, write_spec, first, monkeypatch):
     monkeypatch.delenv("ESTCLI_DEBUG")
-    monkeypatch.setattr("estcli.report.pages.estimate_blocks", lambda _: 1 / 0)
+    monkeypatch.setattr("estcli.report.estimates.estimate_blocks", lambda _: 1 / 0)
     result = cli("map", write_spec(first), write_spec(first.replace("y: 3", "y: 0"), "b.yaml"))
     assert result.exit_code == 4 and "ZeroDivisionError" in result.stderr and "No answer" in result.stdout
 

@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +35,7 @@ from estcli.inference.optimize import Point
 from estcli.inference.target import Variable, ancestors_first
 from estcli.inference.transforms import Layout
 from estcli.model.model import Model
+from estcli.record import record
 
 MOST_DIRECTIONS = 400  # of all the effects. With more groups the large-sample laws hold
 # The profile is smooth on a scale of 1 in log r, so a parabola through steps of 0.2 finds its top to 1e-5 or so.
@@ -170,7 +170,7 @@ class _Canonical(NamedTuple):
         return Model(tuple(Variable(x, Flat()) for x in free), tuple(observed), None)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _ProfileScore(Score):
     """At each r of a grid the rest is weighted least squares, which is one product for all the data sets.
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ from estcli.model.legality import illegal_variable
 from estcli.model.model import Model
 from estcli.model.problem import Hypothesis, Test
 from estcli.options import Options
+from estcli.record import record
 
 Data = Mapping[str, np.ndarray]  # each observed variable, with an axis over data sets in front
 
@@ -40,7 +41,7 @@ class Fit(NamedTuple):
     notes: Sequence[str] = ()
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Score:
     model: Model
     is_maximised: bool

@@ -180,6 +180,14 @@ class Law(ABC):
         """A split that may stop at this relative error, where that saves work."""
         return self.split(t)
 
+    def anew(self) -> Law:
+        """An equal law that has been asked nothing, if laws of this kind can be equal.
+
+        A split's last digits may depend on those before it. So what is remembered from one point of a sweep to the next
+        is asked of such a law, and no result depends on which worker had the earlier points.
+        """
+        return self
+
     def atom_near(self, t: float, low: float, high: float) -> float | None:
         """The atom nearest to t of those strictly between low and high, if there is one."""
         return None

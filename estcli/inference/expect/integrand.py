@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from estcli.graph.structure import replaced
 from estcli.inference.montecarlo.draws import Values
 from estcli.inference.transforms import Layout
 from estcli.method import Method
+from estcli.record import record
 
 CostlyFunction = Callable[[Values, float | None], np.ndarray]
 
@@ -32,7 +32,7 @@ class Expected(NamedTuple):
     shortfall: float = 0.0  # a simulation's worst standard error over its goal: above 1 if it stopped at its limit
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Costly(Operation):
     function: CostlyFunction | None = None
     ends: tuple[Array, Array] = (-np.inf, np.inf)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
@@ -14,6 +13,7 @@ from estcli.graph.budget import budget
 from estcli.graph.expr import Array
 from estcli.inference.target import Variable, ancestors_first
 from estcli.numerics.diagnostics import hill_estimates
+from estcli.record import record
 
 Values: TypeAlias = Mapping[str, np.ndarray]  # name -> an array with one axis over draws in front
 
@@ -48,7 +48,7 @@ class Average(NamedTuple):
     standard_error: np.ndarray
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Draws:
     """A weight is the density of interest over the one that was drawn from, so weights average 1.
 

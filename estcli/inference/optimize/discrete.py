@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from estcli.graph.program import Program
 from estcli.inference.gaussian.least_squares import reduced
 from estcli.inference.optimize.objective import Objective
 from estcli.inference.target import ancestors_first
+from estcli.record import record
 
 FARTHEST = 2.0**50  # an endless range is searched this many steps out
 MOST_PARENT_VALUES = 100_000
@@ -25,7 +25,7 @@ BEAM_WIDTH = 4096
 BEAM_OFFSETS = np.arange(-8, 9)  # the steps that are tried about each component's best real value
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Axis:
     """One component: the values origin + step * i, or table[i], for the integers i from `first` to `last`."""
 

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import field, fields, replace
 from functools import cached_property
 
 from estcli.distributions.base import Distribution
@@ -17,6 +17,7 @@ from estcli.model.joint.density import JointDensity
 from estcli.model.joint.table import conditional_of_table
 from estcli.model.model import Model
 from estcli.model.problem import Moments
+from estcli.record import record
 from estcli.spec import syntax
 
 
@@ -29,7 +30,7 @@ def joint_law(scope: Formulas, joint: syntax.JointDensity | syntax.JointTable, n
     return _density(scope, joint).conditional(earlier)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class JointModel(Model):
     """A model that keeps the density as written, which is cheaper than its conditionals and can be bounded."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Any
@@ -24,6 +23,7 @@ from estcli.model.model import Model
 from estcli.options import DEFAULT_LEVEL, Options
 from estcli.outcome import Outcome
 from estcli.picture import Series
+from estcli.record import record
 from estcli.results import Estimate
 from estcli.solvers.goodness.residuals import with_latent
 from estcli.solvers.intervals import confidence_intervals
@@ -39,7 +39,7 @@ BAND_POINTS = 400
 BAND_WORK = 1e9  # for the intervals of all the points of one curve
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Fitted:
     """`result` is that of `command`. For a hypothesis, which is the `scope`'s, it holds only the `estimates`."""
 

@@ -33,7 +33,7 @@ _SMALL = 2**16  # characters, which take no time to read as text
 _SWAP_MARKS = str.maketrans(",.", ".,")
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Body:
     """The rows below `header` in text[start:]. Lines that hold none go to `comments` and `empty`."""
 

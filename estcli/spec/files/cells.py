@@ -31,7 +31,7 @@ _WORD = (
     r"|(?:min|minute|hr|hour|day|week|month|year|deg|degree|rad|radian|count|cycle|unit|lb)s?|percent|celsius|deg ?[cf]"
 )
 _FACTOR = rf"(?:{_SYMBOL}|(?i:{_WORD}))(?:\^?-?[1-4]|[²³])?"
-_UNIT = re.compile(rf"[(\[]?(?:1/)?{_FACTOR}(?:[/*· ]{_FACTOR})*[)\]]?")
+_UNIT = rf"[(\[]?(?:1/)?{_FACTOR}(?:[/*· ]{_FACTOR})*[)\]]?"  # slow to compile, and seldom needed
 
 
 def tidy(cell: str) -> str:
@@ -84,7 +84,7 @@ def is_text(cell: str) -> bool:
 
 
 def is_unit(cell: str) -> bool:
-    return bool(_UNIT.fullmatch(cell))
+    return bool(re.fullmatch(_UNIT, cell))
 
 
 def unbounded(cell: str) -> str:

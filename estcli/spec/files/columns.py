@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property, lru_cache
 from itertools import filterfalse, islice
 from os.path import basename
@@ -15,6 +15,7 @@ from unicodedata import normalize
 import numpy as np
 
 from estcli.errors import Invalid, Location
+from estcli.record import record
 from estcli.spec.files.cells import (
     BOUND,
     TEXT,
@@ -43,7 +44,7 @@ class Decimal(NamedTuple):
     likely: str = "."  # by its separator: spreadsheets write semicolons where the mark is a comma
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Column:
     name: str
     cells: np.ndarray  # floats with NaN in the gaps, booleans, or stripped text
@@ -229,7 +230,7 @@ class Column:
         return bool(has_last_zero or np.median(whole) > np.sqrt(1000) * np.median(sizes[is_marked]))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Selection:
     """Some columns of one file, and what is known of the rows."""
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from estcli.errors import Invalid, Location
 from estcli.spec.files.body import Body
-from estcli.spec.files.cells import is_gap, is_text, is_unit, is_value
+from estcli.spec.files.cells import is_gap, is_text, is_unit, is_value, marks
 from estcli.spec.files.columns import Column, Decimal, Headers, Selection, rows_note
 from estcli.spec.files.layout import find_layout
 from estcli.spec.files.records import Record, cell_column, is_blank, is_comment, lines, occurrences, split
@@ -147,6 +147,8 @@ class TextTable:
         if not "".join(cells.values()).strip(" -=:+") and any(cell.startswith("--") for cell in cells.values()):
             return True
         words = {cells[k] for k in self.layout.numeric if not is_gap(cells.get(k, ""))}
+        if any(map(marks, words)):
+            return False
         others = {word for word in words if not is_unit(word)}
         if any(_NEARLY_A_NUMBER.match(word) or not is_text(word) for word in others):
             return False

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.detection.laws.base import Chance, Detector, Law, Remembered
+from estcli.detection.laws.base import Chance, Detector, Law
 from estcli.detection.laws.conditioning.statistic import CONDITIONED, Solve, Statistic
 from estcli.detection.laws.sums.law import SumLaw, area_of
 from estcli.detection.laws.sums.quadratic import Quadratic
@@ -36,7 +36,7 @@ class Conditioned(NamedTuple):
 def conditioned(statistic: Statistic, solve: Solve) -> Conditioned | None:
     """`solve` has the exact methods for independent variables. None if no few numbers leave an exact problem."""
     if form := _quadratic(statistic):
-        return Conditioned(ENERGIES, _law_of_form(*map(tuple, (form.a, form.b2, form.counts)), form.offset), form)
+        return Conditioned(ENERGIES, _FormLaw(form), form)
 
     from estcli.detection.laws.conditioning.mixture import mixture_detector
     from estcli.detection.laws.conditioning.pivot import PivotLaw, pivoted
@@ -71,6 +71,7 @@ def exact_area(null: Conditioned, alternative: Conditioned) -> Chance | None:
     return None
 
 
+@lru_cache(maxsize=4)
 def _quadratic(statistic: Statistic) -> Quadratic | None:
     """If it is a weighted sum of independent energies and normal values, with at least one of the first."""
     variables, formula = statistic
@@ -94,7 +95,18 @@ def _quadratic(statistic: Statistic) -> Quadratic | None:
     return Quadratic(a, b2, counts, offset) if a.any() else None
 
 
-@lru_cache(maxsize=4)
-def _law_of_form(a: tuple[float, ...], b2: tuple[float, ...], counts: tuple[float, ...], offset: float) -> Law:
-    """The points of a sweep over a signal's strength share the null's law."""
-    return Remembered(SumLaw([Quadratic(np.array(a), np.array(b2), np.array(counts), offset)]))
+class _FormLaw(SumLaw):
+    """Equal forms have equal laws, so the points of a sweep over a signal's strength share the null's threshold."""
+
+    def __init__(self, form: Quadratic) -> None:
+        super().__init__([form])
+        self.form, self._key = form, (form.offset, *(x.tobytes() for x in (form.a, form.b2, form.counts)))
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _FormLaw) and self._key == other._key
+
+    def anew(self) -> Law:
+        return _FormLaw(self.form)

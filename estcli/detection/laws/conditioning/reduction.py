@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 from estcli.detection.laws.conditioning import totals
 from estcli.detection.laws.conditioning.statistic import Statistic
@@ -11,6 +12,7 @@ from estcli.graph.expr import Singularity
 from estcli.inference.target import Variable
 
 
+@lru_cache(maxsize=4)  # the points of a sweep often share the null
 def reduced(statistic: Statistic) -> Statistic:
     """Children go first, since their totals may be all that uses their parents."""
     while True:

@@ -8,13 +8,12 @@ itself. Energies in the same noise add their degrees of freedom and their signal
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from estcli.detection.laws.conditioning.statistic import Statistic, is_same_law, numbers_in, scalar_with
+from estcli.detection.laws.conditioning.statistic import Statistic, numbers_in, scalar_with
 from estcli.distributions.amplitudes import NoncentralChiSquared
 from estcli.distributions.base import Distribution, Energy, Gaussian
 from estcli.distributions.positive import Gamma
@@ -30,7 +29,6 @@ from estcli.graph.program import Program
 from estcli.graph.rewrite.identities import squared
 from estcli.graph.structure import degree, entry, is_same, pick, replaced, substitute
 from estcli.graph.sums import total
-from estcli.inference.gaussian.recognize import coloured
 from estcli.inference.target import Variable
 
 MOST_TOTALS = 8  # of one list. With more, neither conditioning nor inversion gains anything
@@ -89,30 +87,14 @@ def with_totals(statistic: Statistic, y: Variable) -> Statistic | None:
         return None
     if statistic.children(y):
         return _with_totals(statistic, y)
-    found = _alone_with_totals(_Alone(y, statistic.formula))
+    found = _alone_with_totals(y, statistic.formula)
     return found and Statistic.pruned([*statistic.variables, *found.variables], found.formula)
 
 
-@dataclass(frozen=True, eq=False)
-class _Alone:
-    """A formula and one of its variables, compared by how they are written."""
-
-    y: Variable
-    formula: Expr
-
-    def __hash__(self) -> int:
-        return hash((self.y.name, self.y.shape))
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Alone) and is_same_law(
-            *((x.formula, x.y.symbol, x.y.distribution) for x in (self, other))
-        )
-
-
 @lru_cache(maxsize=8)
-def _alone_with_totals(alone: _Alone) -> Statistic | None:
+def _alone_with_totals(y: Variable, formula: Expr) -> Statistic | None:
     """A sweep over the law of a target changes nothing in that of the data given the target."""
-    return _with_totals(Statistic((alone.y,), alone.formula), alone.y)
+    return _with_totals(Statistic((y,), formula), y)
 
 
 def _with_totals(statistic: Statistic, y: Variable) -> Statistic | None:
@@ -242,6 +224,8 @@ def _projected(law: Gaussian, mean: Expr, weights: Expr) -> Normal:
     """That of a weighted sum. A spread that the entries share stays outside the weights' own total."""
     if law.sd is not None and law.sd.size == 1:
         return Normal(mean=mean, var=total(square(weights)) * squared(reshape(law.sd, ())))
+    from estcli.inference.gaussian.recognize import coloured
+
     z = fresh_variable(weights.shape)
     return Normal(mean=mean, var=total(square(gradient(coloured(z, law), [z], weights)[0])))
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -49,6 +48,8 @@ def lattice_of(parts: Sequence[TiltedPoints], points: Points, resolution: float)
             each = np.split(bases, np.cumsum([len(part.counts) for part in parts])[:-1])
             origin = sum(part.origin(base) for part, base in zip(parts, each, strict=True))
             return Lattice(origin, step) if step > 20 * resolution and math.isfinite(origin) else None
+        from fractions import Fraction
+
         ways = Fraction(spans[is_off].min() / step).limit_denominator(3000).denominator
         if ways == 1:
             break

@@ -9,6 +9,7 @@ where the density of S is smooth at t (Vandeven, 1991), and as a power, which is
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from estcli.detection.laws.sums.tilted import Tilted
 from estcli.errors import NotConverged
 
 MAX_WORK = 1 << 21  # frequencies times distinct terms
+CHEAP_WORK = 2048  # the same, up to which a sum costs little more than its calls
 ALIASES = 1e-13  # their bound, relative to q
 _CUT_OFFS = 2.0 ** (-np.arange(7) / 2)
 
@@ -47,14 +49,17 @@ class Window(NamedTuple):
     most: int  # frequencies that are worth their cost
 
 
+@lru_cache(maxsize=2)  # it is asked in choosing a tilt, and again in using it
 def period_for(tilted: Tilted, window: Window) -> float:
     """A period at which Chernoff's bound on the aliases from either side is negligible."""
     depth = -math.log(ALIASES) + math.log1p(window.tilt * window.width)
     shifts = 8 / math.sqrt(tilted.variance + window.tilt**-2) * 2.0 ** -np.arange(-2, 9)
     lower = np.append(shifts[shifts < window.tilt][:8], window.tilt)
-    above = (tilted.cumulants(shifts) + depth) / shifts + tilted.mean - window.low
-    below = (tilted.cumulants(-lower) + depth) / lower + window.high - tilted.mean
-    return float(max(np.nanmin(np.append(above, np.inf)), np.nanmin(below)))
+    both = np.append(shifts, -lower)
+    distances = (tilted.cumulants(both) + depth) / np.abs(both)
+    above = np.fmin.reduce(distances[: len(shifts)], initial=np.inf) + tilted.mean - window.low
+    below = np.fmin.reduce(distances[len(shifts) :]) + window.high - tilted.mean
+    return float(max(above, below))
 
 
 class Inversion:
@@ -71,7 +76,7 @@ class Inversion:
             raise NotConverged("The statistic's terms spread too widely to be summed exactly.")
         if least < self.whole:
             least = max(least, tilted.last_revival(2 * np.pi * self.whole / self.period) * self.period / 2)
-        self._grow(_round_size(min(least, self.most)))
+        self._grow(_round_size(min(max(least, min(4 * least, CHEAP_WORK / tilted.distinct / 2)), self.most)))
 
     def _settle(self, period: float) -> float:
         return period
@@ -88,15 +93,14 @@ class Inversion:
         self.transform[[0, -1]] /= 2
         self.transform *= 2 / self.period
         self.rounding = 10 * tolerance + 4e-16 * self.window.terms
-        fractions = np.arange(self.size) / self.size
-        self.filters = None if self.size == self.whole else np.exp(-36 * (fractions / _CUT_OFFS[:, None]) ** 8)
+        self.filters = None if self.size == self.whole else _filters(self.size)
 
     def shares(self, t: float, slack: float, tolerance: float) -> Shares:
         """Frequencies are added while that is worth its cost, until the error is within `slack` or `tolerance` of q."""
         while True:
             found, change = self._shares(t)
             work = self.size * self.tilted.distinct
-            wanted = max(tolerance, 1e-10 if work <= 2048 else 1e-8 if work <= 16384 else 2e-7)
+            wanted = max(tolerance, 1e-10 if work <= CHEAP_WORK else 1e-8 if work <= 8 * CHEAP_WORK else 2e-7)
             if change <= max(wanted * found.above, slack) or self.size >= self.most:
                 return found
             self._grow(4 * self.size)
@@ -148,6 +152,12 @@ def log_share(part: Tilted, whole: Tilted, tilt: float) -> float:
     return part.log_bound(tilt, whole.mean) - whole.log_scale
 
 
+@lru_cache(maxsize=4)
+def _filters(size: int) -> np.ndarray:
+    """Exponential ones of order 8, as [cut-off, frequency]."""
+    return np.exp(-36 * (np.arange(size) / size) ** 8 / _CUT_OFFS[:, None] ** 8)
+
+
 def _round_size(least: float) -> int:
     return 1 << max(6, math.ceil(math.log2(max(least, 1))))
 
@@ -155,7 +165,8 @@ def _round_size(least: float) -> int:
 def _limit(values: np.ndarray) -> tuple[float, float, float]:
     """From the filtered sums, finest first: their limit, how much that still changes, and its error."""
     change = 3 * float(np.abs(values[1:3] - values[0]).max())
-    ratios = np.diff(values)[:-1] / np.diff(values)[1:]
+    steps = values[1:] - values[:-1]
+    ratios = steps[:-1] / steps[1:]
     if ratios.min() > 0.1 and ratios.max() < 0.9 and np.ptp(ratios) < 0.15:
         limits = _shanks(values[::-1])[::-1]
         drift = float(np.abs(limits[1:] - limits[0]).max())

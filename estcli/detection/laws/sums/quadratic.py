@@ -50,15 +50,15 @@ class _TiltedQuadratic(Tilted):
     def _centred(self, z: np.ndarray) -> np.ndarray:
         """log E exp(z (a Z^2 + b Z - a)), summed over the terms."""
         w = -2 * self.a[:, None] * z
-        # NumPy's complex log1p loses the digits of a small argument, of which many terms would make much.
-        if np.iscomplexobj(z):
-            log = np.log1p(w.real * (2 + w.real) + w.imag**2) / 2 + 1j * np.angle(1 + w)
-        else:
-            log = np.log1p(w)
-        return self.counts @ ((w - log) / 2 + self.b2[:, None] * z**2 / (2 * (1 + w)))
+        return self.counts @ ((w - np.log1p(w)) / 2 + self.b2[:, None] * z**2 / (2 * (1 + w)))
 
     def cumulants(self, shifts: np.ndarray) -> np.ndarray:
         return np.where((2 * self.a[:, None] * shifts < 1).all(0), self._centred(shifts), np.inf)
 
     def transform(self, period: float, size: int, tolerance: float) -> np.ndarray:
-        return np.exp(self._centred(2j * np.pi / period * np.arange(size)))
+        """The same at z = iu, in real arithmetic: NumPy's complex log1p loses the digits of a small argument."""
+        u = 2 * np.pi / period * np.arange(size)
+        v = -2 * self.a[:, None] * u
+        linear = self.b2[:, None] * u**2 / (2 + 2 * v**2)
+        log_modulus = self.counts @ (np.log1p(v**2) / -4 - linear)
+        return np.exp(log_modulus + 1j * (self.counts @ ((v - np.arctan(v)) / 2 + linear * v)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -148,10 +149,10 @@ class TiltedSum(Tilted):
         self.mean, self.variance = sum(part.mean for part in parts), sum(part.variance for part in parts)
 
     def cumulants(self, shifts: np.ndarray) -> np.ndarray:
-        return np.sum([part.cumulants(shifts) for part in self.parts], 0)
+        return reduce(np.add, [part.cumulants(shifts) for part in self.parts])
 
     def transform(self, period: float, size: int, tolerance: float) -> np.ndarray:
-        return np.prod([part.transform(period, size, tolerance) for part in self.parts], 0)
+        return reduce(np.multiply, [part.transform(period, size, tolerance) for part in self.parts])
 
     def log_left_out(self) -> float:
         return float(np.logaddexp.reduce([part.log_left_out() for part in self.parts]))
