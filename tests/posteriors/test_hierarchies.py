@@ -130,16 +130,18 @@ def test_function_without_a_mean_costs_the_list_nothing(run):
     assert result["estimates"]["life"]["value"] is None and agrees(result["estimates"]["r"], weights @ rates.mean())
 
 
-def test_overflow_at_a_tiny_shape_is_no_infinite_total(run):
+@pytest.mark.parametrize("rate", [0.001, 0.01, 0.1, 1])
+def test_rounding_at_a_tiny_shape_passes_for_no_mass(run, rate):
     group, t = np.arange(12) % 4, np.random.default_rng(1).weibull(2, 12).round(2)
-    found = run("mmse", f"""
+    result = run("mmse", f"""
         let: {{g: {group.tolist()}}}
-        prior: {{k: exponential(rate=0.001), b: {{dist: "normal(0, var=1000)", size: 4}}}}
+        prior: {{k: exponential(rate={rate}), b: {{dist: "normal(0, var=1000)", size: 4}}}}
         likelihood: {{t: "weibull(k, exp(-b[g]/k))"}}
         observation: {{t: {t.tolist()}}}
-    """, "--tolerance", 0.03)["estimates"]["k"]  # fmt: skip
-    k, b = np.linspace(0.05, 9, 180)[:, None, None], np.linspace(-15, 15, 301)[:, None]
+    """)  # fmt: skip
+    k, b = np.linspace(0.02, 12, 600)[:, None, None], np.linspace(-25, 25, 501)[:, None]
     rows = k * t ** (k - 1) * np.exp(b - np.exp(b) * t**k)
-    weights = (rows.reshape(180, 301, 3, 4).prod(2) * np.exp(-(b**2) / 2000)).sum(1).prod(1)
-    exact = np.average(k.ravel(), weights=weights * np.exp(-0.001 * k.ravel()))
-    assert abs(found["value"] - exact) <= 1.3 * found["error"] + 1e-4
+    weights = (rows.reshape(600, 501, 3, 4).prod(2) * np.exp(-(b**2) / 2000)).sum(1).prod(1)
+    exact = np.average(k.ravel(), weights=weights * np.exp(-rate * k.ravel()))
+    assert "group by group" in result["method"] and "sampling" not in result["method"]
+    assert result["estimates"]["k"]["value"] == pytest.approx(exact, rel=1e-5)

@@ -100,19 +100,26 @@ def _tabulated(f: Expr, count: Expr, places: np.ndarray) -> Expr:
     """
     program, table, longest = Program(flatten(f), over=[count]), np.empty((0, f.size)), MOST_TABULATED // f.size
 
-    def value(counts: Array) -> Array:
+    columns, is_in_order = np.arange(f.size) + f.size, np.array_equal(places, np.arange(count.size))
+
+    def looked_up(flat: np.ndarray, greatest: float) -> np.ndarray:
         nonlocal table
-        flat = counts.reshape(-1, count.size)
-        is_listed = flat.max(1) < longest - 1
-        rows = (np.maximum(flat[is_listed], -1) + 1).astype(np.intp)
-        if (needed := rows.max(initial=-1) + 1) > len(table):
+        if (needed := int(max(greatest, -1)) + 2) > len(table):
             new = np.arange(len(table), min(2 * needed, longest)) - 1.0
             more = np.broadcast_to(new.reshape(-1, *[1] * len(count.shape)), (len(new), *count.shape))
             table = np.concatenate([table, program({count.name: more})[0]])
-        found = np.empty((len(flat), f.size))
-        found[is_listed] = table.take(rows.take(places, 1) * f.size + np.arange(f.size))
-        if not is_listed.all():
-            found[~is_listed] = program({count.name: flat[~is_listed].reshape(-1, *count.shape)})[0]
-        return found.reshape(counts.shape[: counts.ndim - len(count.shape)] + f.shape)
+        cells = (flat if is_in_order else flat.take(places, 1)).astype(np.intp)
+        cells *= f.size
+        cells += columns
+        return table.take(cells, mode="clip")
+
+    def value(counts: Array) -> Array:
+        flat, shape = counts.reshape(-1, count.size), counts.shape[: counts.ndim - len(count.shape)] + f.shape
+        if (greatest := flat.max(initial=-1)) < longest - 1:
+            return looked_up(flat, greatest).reshape(shape)
+        found, is_listed = np.empty((len(flat), f.size)), flat.max(1) < longest - 1
+        found[is_listed] = looked_up(flat[is_listed], flat[is_listed].max(initial=-1))
+        found[~is_listed] = program({count.name: flat[~is_listed].reshape(-1, *count.shape)})[0]
+        return found.reshape(shape)
 
     return apply(Operation("tabulated", value, cost=LOOKUP_COST), (count,), f.shape)

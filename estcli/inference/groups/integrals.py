@@ -18,7 +18,7 @@ from estcli.graph.analysis.entrywise import entries_used
 from estcli.graph.analysis.signs import is_concave
 from estcli.graph.arithmetic import GUARDS, chain, exp, logaddexp, where
 from estcli.graph.arrays import broadcast, concatenate, flatten, part, rearrange, sum_to
-from estcli.graph.derivatives import gradient
+from estcli.graph.derivatives import gradient, rounding
 from estcli.graph.expr import Array, Expr, Operation, apply, constant, fresh_variable, reshape, walk
 from estcli.graph.program import Program, evaluate
 from estcli.graph.structure import degree, estimated, is_same, split_guards, substitute, variables
@@ -259,7 +259,8 @@ class Quadrature:
         for start in range(0, len(points), most):
             some = points[start : start + most]
             log_f, frame = partial(self._logs, self._program, some), self._frame(some)
-            for rule in settled_rules(log_f, frame, self._design, is_concave=self._is_concave):
+            noise = partial(self._rounding_at, some)
+            for rule in settled_rules(log_f, noise, frame, self._design, is_concave=self._is_concave):
                 yield rule._replace(points=start + rule.points)
 
     def _frame(self, points: np.ndarray) -> Frame:
@@ -272,6 +273,9 @@ class Quadrature:
 
     def _logs(self, program: Program, points: np.ndarray, rows: np.ndarray, u: np.ndarray) -> np.ndarray:
         return _defined(program(self._inputs.split(points[rows]) | self._coordinates(u))[0])
+
+    def _rounding_at(self, points: np.ndarray, rows: np.ndarray, u: np.ndarray) -> np.ndarray:
+        return self._rounding(self._inputs.split(points[rows]) | self._coordinates(u))[0]
 
     def _expanded(
         self, points: np.ndarray, rows: np.ndarray, u: np.ndarray
@@ -286,6 +290,10 @@ class Quadrature:
             x.name: u[..., end - x.width : end].reshape(u.shape[:-2] + x.symbol.shape)
             for x, end in zip(self._block, ends, strict=True)
         }
+
+    @cached_property
+    def _rounding(self) -> Program:
+        return Program(rounding(sum_to(self._h, ())), over=[x.symbol for x in self._block])
 
     @cached_property
     def _is_concave(self) -> bool:

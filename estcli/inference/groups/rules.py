@@ -72,6 +72,7 @@ DEEPER = 8.0  # the floor of a rule that checks another, so that it shows what l
 HOPELESS = 3.0  # a fall of the log likelihood, over the root of the number of groups
 MOST_VALUES_HELD = 1 << 20  # by a lattice that its points share
 KEY_BITS = 20
+ERRATIC = 0.1  # a change from the rule of twice the step. Where one node has all the mass, it is log 2 or more
 
 MOST_STEPS = 60  # of Newton's method
 NEAR_MODE = 0.1  # the rise that a step promises. It is taken unchecked, and then ends within about 0.1 sd
@@ -121,7 +122,7 @@ class Frame(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """For some of the points. A log total is NaN where the mass didn't end within the budget."""
+    """For some of the points. A log total is NaN where the mass didn't end within the budget, or is only rounding."""
 
     points: np.ndarray
     frame: Frame
@@ -199,8 +200,14 @@ def frame_of_counts(height: LogIntegrand, low: np.ndarray, high: np.ndarray) -> 
     return Frame(centre[..., None], stride[..., None, None], is_whole=True)
 
 
-def settled_rules(log_f: LogIntegrand, frame: Frame, design: Design, *, is_concave: bool) -> Iterator[Rule]:
-    """A rule for each point: the first that agrees with that of twice its step, or the finest within the budget."""
+def settled_rules(
+    log_f: LogIntegrand, rounding: LogIntegrand, frame: Frame, design: Design, *, is_concave: bool
+) -> Iterator[Rule]:
+    """A rule for each point: the first that agrees with that of twice its step, or the finest within the budget.
+
+    `rounding` bounds that of a point's logs together. At absurd values of the unknowns, what is left of huge terms that
+    cancel could pass for more mass than all the bulk has.
+    """
     pending = [_Lattice(log_f, frame, _first_places(frame, design, is_concave), design)]
     while pending:
         lattice = pending.pop()
@@ -221,6 +228,9 @@ def settled_rules(log_f: LogIntegrand, frame: Frame, design: Design, *, is_conca
             continue
         rule, change = lattice.rule()
         is_settled = ~(change > design.agreement + 100 * EPSILON * np.abs(rule.log_totals)).any(1)
+        if not frame.is_whole and (erratic := np.flatnonzero((change > ERRATIC).any(1))).size:
+            is_noise = rounding(lattice.points[erratic], lattice.highest_nodes(erratic)) > 1
+            rule.log_totals[erratic[is_noise]], is_settled[erratic[is_noise]] = np.nan, True
         is_done = (is_settled & (lattice.owed == 0)) | is_open | (not lattice.can_halve)
         if is_done.any():
             yield rule if is_done.all() else rule.only(is_done)
@@ -296,6 +306,9 @@ class _Lattice:
             int(self._has_mass.sum()) << self.size <= min(self.design.most_nodes, self.design.most_halved)
             and not is_exact
         )
+
+    def highest_nodes(self, rows: np.ndarray) -> np.ndarray:
+        return self.frame.at(rows).nodes(self.step * self.places[self.logs[:, rows].argmax(0)])
 
     def only(self, is_kept: np.ndarray) -> _Lattice:
         some = copy.copy(self)
