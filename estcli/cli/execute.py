@@ -16,6 +16,8 @@ from estcli.report.text import one_line
 from estcli.report.writers import JsonLines, Writer
 from estcli.run import as_failure
 
+BETWEEN_COLLECTIONS = 10_000  # new objects: seldom, yet often enough to keep a long batch in flat memory
+
 
 def execute(command: str, given: Given) -> int:
     _refuse_clashes(given)
@@ -43,6 +45,7 @@ def _print_all(request: Request, progress: Progress) -> int:
             for outcome in outcomes:
                 with progress.paused(finished=1):
                     worst = max(worst, *(_write(writer, outcome) for writer in writers))
+                gc.set_threshold(BETWEEN_COLLECTIONS)
     except BaseException:
         with progress.paused():
             for writer in writers:
@@ -59,7 +62,7 @@ def _start_collecting() -> None:
     """What has been imported lasts for ever, so neither this process nor a forked worker need look through it."""
     if not gc.isenabled():
         gc.freeze()
-        gc.set_threshold(10_000)  # seldom, yet often enough to keep a long batch in flat memory
+        gc.set_threshold(8 * BETWEEN_COLLECTIONS)  # a small problem, with its imports, then needs none
         gc.enable()
 
 

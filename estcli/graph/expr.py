@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable, Iterable
 from enum import Enum, Flag
 from functools import cache
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,6 +29,7 @@ BILINEAR = ((0,), (1,))  # the `linear_in` of a product
 
 _NO_NAMES: frozenset[str] = frozenset()
 _NUMBERS = (float, int)
+_SERIAL = attrgetter("serial")
 _serials = itertools.count()
 _operators: dict[str, Operation] = {}
 
@@ -115,7 +117,7 @@ class Operation:
     estimate: Callable[..., Expr] | None = None  # a cheaper node, which may stand in for it while a search climbs
 
     def __call__(self, *operands: Operand) -> Expr:
-        args = tuple(map(as_expr, operands))
+        args = tuple([x if isinstance(x, Expr) else constant(x) for x in operands])
         shape = args[0].shape
         for other in args:
             if other.shape != shape:
@@ -290,11 +292,12 @@ def _with_rank(x: Expr, rank: int) -> Expr:
 
 def walk(roots: Iterable[Expr]) -> list[Expr]:
     """Every node under the roots, each after its arguments."""
-    seen: dict[int, Expr] = {}
-    stack = list(roots)
-    while stack:
-        node = stack.pop()
-        if node.serial not in seen:
-            seen[node.serial] = node
-            stack.extend(node.args)
-    return [seen[serial] for serial in sorted(seen)]
+    seen = set(roots)
+    nodes = list(seen)
+    for node in nodes:  # which grows meanwhile
+        for arg in node.args:
+            if arg not in seen:
+                seen.add(arg)
+                nodes.append(arg)
+    nodes.sort(key=_SERIAL)
+    return nodes

@@ -27,26 +27,28 @@ class Program:
         self._constants: list[Array] = []
         self._variables: dict[str, tuple[int, int]] = {}  # name -> slot, rank
         steps: list[tuple[Operation, tuple[int, ...], int]] = []
-        slot_of: dict[int, int] = {}
+        slot_of: dict[Expr, int] = {}
         known: dict[Hashable, int] = {}
         self.width = 1  # the size of the largest intermediate value
         self.work = 0.0  # of one evaluation, in plain operations on one number
         for node in walk((*outputs, *over)):
-            args = tuple([slot_of[arg.serial] for arg in node.args])
-            key = (node.op, args) if node.op else node.name or (node.serial if node.shape else node.value.tobytes())
-            slot_of[node.serial] = slot = known.setdefault(key, len(known))
+            op, args = node.op, tuple(map(slot_of.__getitem__, node.args))
+            key = (op, args) if op else node.name or (node.serial if node.shape else node.value.tobytes())
+            slot_of[node] = slot = known.setdefault(key, len(known))
             if slot == len(self._constants):
                 self._constants.append(node.value)
-                if node.op:
-                    steps.append((node.op, args, slot))
-                    size = node.size if node.shape else 1
-                    self.width, self.work = max(self.width, size), self.work + size * node.op.cost
+                if op:
+                    steps.append((op, args, slot))
+                    size = math.prod(node.shape)
+                    self.work += size * op.cost
+                    if size > self.width:
+                        self.width = size
                 elif node.name:
                     self._variables[node.name] = slot, len(node.shape)
         self.calls = sum(op.calls for op, _, _ in steps)
         points = 2 * CALL * self.calls / max(self.work, 1)  # whose arithmetic takes twice as long as the calls
         self._chunk = max(chunk, int(min(points * self.width, WIDEST_CHUNK)))
-        self._results = [slot_of[output.serial] for output in outputs]
+        self._results = [slot_of[output] for output in outputs]
         needed = set(self._results)
         self._steps = []  # with the slots that each step is the last to read
         for op, args, slot in reversed(steps):
@@ -75,6 +77,8 @@ class Program:
         for op, args, slot, spent in self._steps:
             if len(args) == 2:
                 slots[slot] = op.value(slots[args[0]], slots[args[1]])
+            elif len(args) == 1:
+                slots[slot] = op.value(slots[args[0]])
             else:
                 slots[slot] = op.value(*[slots[arg] for arg in args])
             for arg in spent:

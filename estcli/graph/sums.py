@@ -27,6 +27,7 @@ from estcli.graph.expr import Array, Expr, Operation, Role, Shape, constant, res
 from estcli.graph.special.deviance import deviance, deviance_of_log, log_gamma_density
 from estcli.graph.special.distances import total_distance
 from estcli.graph.structure import rewrite
+from estcli.numerics.ordering import distinct
 
 VERY_MANY = 5000  # from here on, sorting the draws once beats a pass over them for each value
 MANY = 64  # with fewer draws than this, splitting or merging them saves nothing
@@ -250,7 +251,7 @@ def _of_repeats(x: Expr, draws: Draws) -> Expr | None:
     if x.is_constant or x.size < MANY or not (columns := _columns(x, draws)):
         return None
     sample = sum(column[:: len(column) // 2000 + 1] * np.sqrt(i + 2) for i, column in enumerate(columns.values()))
-    if 2 * len(np.unique(sample)) > np.size(sample):
+    if 2 * len(distinct(sample)) > np.size(sample):
         return None
     codes, rows = np.zeros(len(next(iter(columns.values()))), dtype=int), np.zeros(1, dtype=int)
     for column in columns.values():

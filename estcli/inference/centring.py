@@ -22,7 +22,6 @@ from typing import NamedTuple
 import numpy as np
 
 from estcli.distributions.bounded import Flat
-from estcli.distributions.shifts import shifted
 from estcli.graph.arithmetic import add, cos, divide, multiply, negative, sin, subtract
 from estcli.graph.arrays import broadcast, sum_to
 from estcli.graph.derivatives import directional
@@ -310,6 +309,8 @@ def _applied(centred: Centred, change: _Change) -> Centred:
     for name, inverse in change.inverses.items():
         if not _is_free(target, x := unknowns[name]):
             shift = substitute(inverse, {name: np.zeros(x.shape)})
+            from estcli.distributions.shifts import shifted
+
             unknowns[name] = replace(x, distribution=shifted(x.distribution, shift, constant(1)))
 
     def moved_factor(factor: Factor) -> Factor:

@@ -13,7 +13,7 @@ STRETCHES = np.array([4, 2, 0.5, 0.25])
 SHRINKS = 4.0 ** -np.arange(2, 6)
 DAMPINGS = np.array([1e-10, 1e-8, 1e-6, 1e-4, 1e-3, 1e-2, 0.1, 1, 10, 100])
 CREEPS = 30.0 ** -np.arange(2, 12)
-MOST_APPROACHES = 30
+MOST_STEPS, MOST_APPROACHES = 60, 30
 MOST_PIVOTS = 12
 FREE_STEPS = 10  # before any row is given up: it takes a few to leave a plateau
 HOPELESS = 5.0  # below the best, after rising at the present pace for all the steps that are left
@@ -50,7 +50,7 @@ def climb(
     given: np.ndarray | None = None,
     *,
     tolerance: float = 1e-9,
-    limit: int = 60,
+    limit: int = MOST_STEPS,
     max_step: np.ndarray | float = np.inf,
     noise: np.ndarray | float = 0.0,
     basis: np.ndarray | None = None,
@@ -159,8 +159,9 @@ class _Step:
         largest = np.einsum("bij,bij->b", root, root)
         self.is_concave = self.is_finite & (largest < 1e15)
         self.needs_whitening = ~(largest < 1e3 * scale.shape[1]) & (basis is not None)
+        self._sizes, self._axes = np.empty(scale.shape), np.empty(root.shape)  # the eigensystems, where needed
         if (bent := ~self.is_concave).any():
-            sizes, axes = _absolute_eigensystem(self.curvature[bent])
+            self._sizes[bent], self._axes[bent] = sizes, axes = _absolute_eigensystem(self.curvature[bent])
             root[bent] = axes / np.sqrt(sizes)[:, None, :]
         whitened = np.einsum("bij,bi->bj", root, self.slope)
         self.gain = np.where(self.is_finite, np.einsum("bi,bi->b", whitened, whitened) / 2, np.inf)
@@ -195,7 +196,9 @@ class _Step:
 
     def _damped(self, rows: np.ndarray) -> np.ndarray:
         """Levenberg-Marquardt steps, one for each damping."""
-        sizes, axes = _absolute_eigensystem(self.curvature[rows])
+        if (concave := rows[self.is_concave[rows]]).size:
+            self._sizes[concave], self._axes[concave] = _absolute_eigensystem(self.curvature[concave])
+        sizes, axes = self._sizes[rows], self._axes[rows]
         along = self.slope[rows, None] @ axes / (sizes[:, None] + DAMPINGS[:, None])
         steps = along @ axes.swapaxes(1, 2) / self.scale[rows, None]
         return steps if self.basis is None else steps @ self.basis[rows].swapaxes(1, 2)

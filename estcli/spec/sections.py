@@ -51,7 +51,7 @@ def _files(fields: Fields, entry: Entry[Node]) -> tuple[list[DataFile], syntax.F
     if "sheet" in fields and "file" in fields:
         from estcli.spec.files.packing import WORKBOOKS, plain_name
 
-        if not any(plain_name(file.path).suffix.lower() in WORKBOOKS for file in files):
+        if not any(plain_name(file.path).suffix in WORKBOOKS for file in files):
             raise Invalid("`sheet` goes with an .xlsx workbook.", mapping(entry)["sheet"].location)
     options = {
         "drops_missing": fields.get("missing") == "drop",

@@ -228,3 +228,17 @@ def test_event_with_a_thin_curved_arm(run):
     edges = [-50, -1.6565, 1.6565 / 3, *(0.9055 + 0.0019 * np.arange(-8, 9, 2)), 50]
     exact = sum(integrate.quad(given, a, b, epsabs=1e-11)[0] for a, b in zip(edges, edges[1:], strict=False))
     assert abs(found["value"] - exact) <= found["error"] < 1e-6
+
+
+def test_losses_with_one_kink_share_their_cells(run):
+    found = run("mmse", """
+        prior: {a: "lognormal(mu=0, sigma=0.1)", b: "lognormal(mu=0.1, sigma=0.2)"}
+        derived: {gain: "max(b - a, 0)", loss: "max(2*a - 2*b, 0)", gap: abs(a - b), capped: "min(log(b/a), 0.3)"}
+    """)["estimates"]  # fmt: skip
+    spread, a, b = np.hypot(0.1, 0.2), np.exp(0.1**2 / 2), np.exp(0.1 + 0.2**2 / 2)
+    d = np.log(b / a) / spread + spread / 2
+    gain = b * stats.norm.cdf(d) - a * stats.norm.cdf(d - spread)  # Margrabe's formula
+    for name, exact in {"gain": gain, "loss": 2 * (gain + a - b), "gap": 2 * gain + a - b}.items():
+        assert abs(found[name]["value"] - exact) <= found[name]["error"] < 1e-7
+    capped = [found["capped"]["interval"][0], found["capped"]["median"], found["capped"]["interval"][1]]
+    assert capped == pytest.approx([stats.norm.ppf(0.025, 0.1, spread), 0.1, 0.3], abs=1e-6)

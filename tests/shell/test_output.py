@@ -151,6 +151,13 @@ def test_a_textbook_spec_imports_nothing_heavy(start):
     assert not modules & {"scipy", "numpy.random", "multiprocessing", "matplotlib", "uniplot", "charset_normalizer"}
 
 
+def test_a_small_fit_imports_no_other_family_and_no_masked_arrays(start, write_spec):
+    write_spec("t\n1.2\n0.7\n2.9\n1.8\n", "t.csv")
+    spec = "data: t.csv\nprior:\n  k: flat(0, inf)\n  s: flat(0, inf)\nlikelihood:\n  t: weibull(k, s)"
+    modules = imported(start, "map", write_spec(spec))
+    assert "numpy.random" in modules and not modules & {"numpy.ma", "pathlib", "estcli.distributions.amplitudes"}
+
+
 def test_help_imports_no_numpy(start):
     modules = imported(start, "lrt", "--help")
     assert "click" in modules and "numpy" not in modules

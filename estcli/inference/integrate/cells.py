@@ -23,8 +23,7 @@ from estcli.inference.gaussian.recognize import affine_form
 from estcli.inference.integrate.events import event_margin, smooth_form
 from estcli.inference.target import Target, Variable
 from estcli.inference.transforms import Layout, Transform, unconstrain
-from estcli.univariate.signs import find_signs
-from estcli.univariate.span import Span
+from estcli.numerics.ordering import distinct, nearest_ranks
 
 MOST_SLOPES = 4_000_000  # entries of one margin's Jacobian
 MOST_PROBES = 4000  # points at which cells are sought
@@ -98,13 +97,7 @@ def cut(target: Target, unknowns: Sequence[Variable], most: float, quantities: S
     zeros = [point.zero for point in breakpoints([bare], layout.slices, PIECEWISE)]
     zeros += [factor for margin in curved for factor in vanishing_factors(margin, layout.slices)]
     kinks = _planes([branch for zero in zeros for branch in branches(zero)], layout)[0]
-    numbers = [x for x in quantities if event_margin(x) is None]
-    zeros = [point.zero for point in breakpoints(numbers, [x.name for x in unknowns], NOT_SMOOTH)]
-    events = [smooth_form(x) for x in quantities if x not in numbers]
-    zeros += events + [point.zero for point in breakpoints(events, layout.slices, JUMPS)]
-    edges, curved = _planes([_flattened(branch, fixed) for zero in zeros for branch in branches(zero)], layout)
-    peaks = [_flattened(zero, fixed) for zero in bumps(quantities, layout.slices)]
-    edges = np.vstack([edges, _planes(peaks, layout)[0]])
+    edges, curved = _edges_of(quantities, unknowns)
     walls, kinks, edges = (planes[_crosses(planes, box)] for planes in (walls, kinks, edges))
     for planes, followed in (
         (np.vstack([kinks, edges]), quantities if len(edges) else ()),
@@ -129,6 +122,39 @@ def cut(target: Target, unknowns: Sequence[Variable], most: float, quantities: S
             supports = {**narrowed.supports, **dict.fromkeys(chosen.slices, LINE)}
             return Cells(supports, chosen, order.tolist(), ends, cases, followed, bool(followed) and not curved)
     return narrowed
+
+
+def _edges_of(quantities: Sequence[Expr], unknowns: Sequence[Variable]) -> tuple[np.ndarray, list[Expr]]:
+    """The planes on which they kink, jump or have a narrow peak, and the formulas of any curved breakpoints."""
+    fixed = [x for x in unknowns if _has_fixed_range(x)]
+    layout, numbers = Layout([x.symbol for x in fixed]), [x for x in quantities if event_margin(x) is None]
+    zeros = [point.zero for point in breakpoints(numbers, [x.name for x in unknowns], NOT_SMOOTH)]
+    events = [smooth_form(x) for x in quantities if x not in numbers]
+    zeros += events + [point.zero for point in breakpoints(events, layout.slices, JUMPS)]
+    edges, curved = _planes([_flattened(branch, fixed) for zero in zeros for branch in branches(zero)], layout)
+    peaks = [_flattened(zero, fixed) for zero in bumps(quantities, layout.slices)]
+    return np.vstack([edges, _planes(peaks, layout)[0]]), curved
+
+
+def sharing_cells(quantity: Expr, others: Sequence[Expr], unknowns: Sequence[Variable]) -> list[Expr]:
+    """Quantities that one set of cells serves: this one, and the others whose planes lie within those of one of them.
+
+    The cells are then no more than that one needs alone, as for the two expected losses of an A/B test.
+    """
+
+    def planes_of(x: Expr) -> frozenset[bytes]:
+        """Empty if it has a curved breakpoint."""
+        planes, curved = _edges_of([x], unknowns)
+        if curved or not len(planes):
+            return frozenset()
+        leading = planes[np.arange(len(planes)), 1 + (planes[:, 1:] != 0).argmax(1)]
+        return frozenset(plane.tobytes() for plane in planes / leading[:, None] + 0.0)
+
+    if not others or not (own := planes_of(quantity)):
+        return [quantity]
+    planes = {x: planes_of(x) for x in others}
+    widest = max((found for found in planes.values() if found >= own), key=len, default=own)
+    return [quantity, *(x for x, found in planes.items() if found and found <= widest)]
 
 
 def between_data(target: Target) -> Cells:
@@ -181,6 +207,9 @@ def _flattened(zero: Expr, fixed: Sequence[Variable]) -> Expr:
     x = next((x for x in fixed if zero.names == {x.name} and not x.shape), None)
     if x is None or zero.shape or degree(zero, zero.names) <= 1:
         return zero
+    from estcli.univariate.signs import find_signs
+    from estcli.univariate.span import Span
+
     signs = find_signs(zero, Span.of(x.symbol, x.distribution.support), {})
     if not signs.is_complete.all() or len(signs.low) > MOST_ROOTS:
         return zero
@@ -258,7 +287,7 @@ def _decompose(walls: np.ndarray, planes: np.ndarray, most: float) -> np.ndarray
 
     A sweep finds them all: the cells that meet one slice go on tiling the slices beside it until one of them ends.
     """
-    size, every = walls.shape[1] - 1, np.unique(np.vstack([walls, planes]), axis=0)
+    size, every = walls.shape[1] - 1, distinct(np.vstack([walls, planes]), 0)
     shadows = [walls]  # the region as the first k + 1 variables see it, by Fourier-Motzkin elimination
     for k in range(size - 1, 0, -1):
         slopes, roots = _solved(shadows[0], k)
@@ -268,7 +297,7 @@ def _decompose(walls: np.ndarray, planes: np.ndarray, most: float) -> np.ndarray
         gaps = _difference(highs[:, None], lows).reshape(-1, size + 1)
         shadows.insert(0, np.vstack([shadows[0][slopes == 0], gaps]))
     sizes = np.abs(every[:, :1] / every[:, 1:])
-    units = [np.median(x[(x > 0) & (x < np.inf)]) if ((x > 0) & (x < np.inf)).any() else 1.0 for x in sizes.T]
+    units = [float(nearest_ranks(x, 0.5)) if x.size else 1.0 for x in (x[(x > 0) & (x < np.inf)] for x in sizes.T)]
     cells, probes = np.empty((0, size, 2, size + 1)), 0
 
     def meeting(point: np.ndarray, k: int) -> list[int]:

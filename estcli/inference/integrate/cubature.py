@@ -21,6 +21,7 @@ from estcli.inference.integrate.laplace import Modes
 from estcli.inference.integrate.level_sets import LevelSets, steepest_direction
 from estcli.inference.integrate.points import Cdf, Points
 from estcli.numerics.grouped import group_max
+from estcli.numerics.ordering import nearest_ranks
 
 BITS = {1: 20, 2: 20, 3: 15}  # of a key for each axis, by their number; the mode's number takes the rest
 MOST_COORDINATES = max(BITS)
@@ -168,7 +169,7 @@ class Lattices:
         sums = np.cumsum(np.exp(log_weights - log_weights.max()))
         distances = np.abs(last.grid.z(last.grid.unpack(last.keys)[1]))
         typical = distances[np.searchsorted(sums, (np.arange(500) + 0.5) / 500 * sums[-1])]
-        bulk, tail = np.quantile(typical, [0.8, 0.99], axis=0)
+        bulk, tail = nearest_ranks(typical, [0.8, 0.99])
         return np.maximum(np.clip(70 / distances.max(0), 2.5, 8), 2 * bulk * (tail < 3 * bulk))
 
     def _filled(self, grid: Grid) -> Lattice | None:

@@ -29,7 +29,8 @@ from estcli.inference.integrate.integrand import Integrand, Values, take
 from estcli.inference.integrate.laplace import Modes, Newton, extents, farthest
 from estcli.inference.integrate.points import Points, Scales, generic_direction
 from estcli.numerics.growth import Verdict, integral_growth
-from estcli.numerics.roots import find_roots
+from estcli.numerics.ordering import distinct
+from estcli.numerics.roots import find_boundaries, find_roots
 
 LARGEST = 1e60  # far enough for any tail to have settled, and near enough for squares to stay finite
 LOG_SHARES = np.array([0.61, 0.74, 0.87, 1])  # of the way to the end of a ray, in coordinates that are logs
@@ -37,6 +38,7 @@ PLAIN_SHARES = np.array([1e-21, 1e-14, 1e-7, 1])
 ACCURACY = 2e-4  # of the log mass on a ray: that of its widths, and of the rounding at which a ray ends
 MOST_WIDENING = 6  # how many directions may widen in step with the distance
 MOST_AXES = 40
+FEW_NUMBERS = 200  # in all the rays, up to which a call costs more than several points on each
 LIGHT_INDEX = 4.0  # with moments of this order, a sample's variance converges at the usual rate
 SWAMPING = 1e10  # a log density whose rounding hides the widths, which are then too slight to matter beside it
 UNDERFLOW = 700.0  # a log mass so far below the mode's adds nothing to any double
@@ -97,7 +99,9 @@ class Tails:
         self._order = np.argsort(sizes, kind="stable")  # scalars first, since they govern the rest
         away = np.empty((0, self.size)) if outliers is None else outliers - self.centre
         self.rays = self._pure(np.concatenate([self._fixed_rays(top.root[0]), away]))
-        self._on_rays = self._place_on_rays(None)
+        sections = 8 if self.rays.size <= FEW_NUMBERS and not integrand.linear else 2
+        self._lengths = farthest(self._is_resolved, len(self.rays), 0.1, sections)  # while doubles resolve the unknowns
+        self._on_rays = self._place_on_rays(self._lengths)
         self._widths: dict[tuple[int, float], np.ndarray] = {}  # by a ray and its length
         self._widening: dict[bytes, np.ndarray] = {}  # by the points on the rays
         self._curves = self._with_effects_running_off()  # the paths that aren't rays
@@ -210,21 +214,31 @@ class Tails:
         logs = np.abs(rays) * self.is_log
         rays = np.concatenate([rays * (logs > 0.45 * logs.max(1, keepdims=True)), rays * ~self.is_log])
         rays = rays / np.linalg.norm(rays / self.spread, axis=1, keepdims=True)
-        return np.unique(rays[np.isfinite(rays).all(1)], axis=0)
+        return distinct(rays[np.isfinite(rays).all(1)], 0)
 
     def far_points(self) -> np.ndarray:
         """Points at all distances along the rays, at which a rule may find mass that no mode showed."""
         return (self.centre + 2.0 ** np.arange(3, 24, 1.5)[:, None, None] * self.rays).reshape(-1, self.size)
 
-    def _place_on_rays(self, quantity: Expr | None) -> _Paths:
-        """As far out as doubles resolve the unknowns, and hold the quantity. The masses leave out the widths."""
+    def _is_resolved(self, distances: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        u = self.centre + distances[:, None] * self.rays[rows]
+        return self.integrand.rounding(u, self.case, self.largest) < ACCURACY / 2
 
-        def is_resolved(distance: np.ndarray, rows: np.ndarray) -> np.ndarray:
-            u = self.centre + distance[:, None] * self.rays[rows]
-            holds = self.integrand.rounding(u, self.case, self.largest) < ACCURACY / 2
-            return holds if quantity is None else holds & ~(self._log_sizes(quantity, u) == np.inf).any(1)
+    def _before_overflow(self, quantity: Expr, rays: np.ndarray) -> np.ndarray:
+        """The lengths of all the rays, with these cut back to where doubles still hold the quantity."""
 
-        last = farthest(is_resolved, len(self.rays), 0.1)[:, None]
+        def holds(log_distances: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            u = self.centre + np.exp(log_distances)[:, None] * self.rays[rays[rows]]
+            return ~(self._log_sizes(quantity, u) == np.inf).any(1)
+
+        lengths = self._lengths.copy()
+        ends = np.log(lengths[rays])
+        lengths[rays] = np.exp(find_boundaries(holds, np.minimum(ends, 0), ends, 0.1)[0])
+        return lengths
+
+    def _place_on_rays(self, lengths: np.ndarray) -> _Paths:
+        """The masses leave out the widths."""
+        last = lengths[:, None]
         log_speed = np.abs(self.rays * self.is_log).max(1, keepdims=True)
         is_plain = (last > 1e25) & (log_speed == 0)
         distances = last * np.where(is_plain, PLAIN_SHARES, LOG_SHARES)
@@ -294,8 +308,11 @@ class Tails:
         return np.array([self._widths[key] for key in keys])
 
     def _along(self, quantity: Expr, power: float) -> tuple[_Paths, np.ndarray]:
-        overflows = (2 * self._log_sizes(quantity, self._on_rays.u.reshape(-1, self.size)) == np.inf).any()
-        on_rays = self._place_on_rays(quantity) if overflows else self._on_rays
+        log_sizes = self._log_sizes(quantity, self._on_rays.u.reshape(-1, self.size))
+        (overflowing,) = np.nonzero((2 * log_sizes == np.inf).reshape(len(self.rays), -1).any(1))
+        on_rays = self._on_rays
+        if overflowing.size:
+            on_rays = self._place_on_rays(self._before_overflow(quantity, overflowing))
         paths, log_sizes = self._masses(on_rays, lambda u: self._log_sizes(quantity, u), power)
         # On the crest of a curve a quantity may be all rounding. What is smaller than in the bulk adds nothing.
         in_bulk = self._log_sizes(quantity, self.centre + self.spread * generic_direction(self.size)[None])

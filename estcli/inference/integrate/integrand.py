@@ -202,6 +202,8 @@ class Integrand:
 
     def log_density(self, u: np.ndarray, case: Array) -> np.ndarray:
         value = self.log_density_of(self.variables(u, case))
+        if value.shape == u.shape[:-1]:
+            return value
         return np.broadcast_to(value, np.broadcast_shapes(value.shape, u.shape[:-1]))
 
     def values(self, u: np.ndarray, case: Array) -> dict[str, np.ndarray]:

@@ -20,7 +20,7 @@ from estcli.graph.structure import rewrite, substitute, variables
 from estcli.inference.integrate.integrand import Integrand, Values, case_count, crossed, take
 from estcli.inference.optimize.surface import Surface
 from estcli.inference.transforms import Layout
-from estcli.numerics.newton import Climb, climb
+from estcli.numerics.newton import MOST_STEPS, Climb, climb
 from estcli.numerics.roots import find_boundaries
 
 FARTHEST = 1e70  # of a step, and its inverse the shortest
@@ -109,7 +109,7 @@ class Modes(NamedTuple):
         return modes.only(is_kept)
 
 
-def modes_from(integrand: Integrand, starts: Values, climbs: int, known: int = 0) -> Modes:
+def modes_from(integrand: Integrand, starts: Values, climbs: int, known: int = 0, limit: int = MOST_STEPS) -> Modes:
     """Climb, in each case, from the first `known` of the starts and from the best `climbs` of the others.
 
     The starts are values of the unknowns, shared by the cases. A case with no density at any of them gets no mode.
@@ -120,14 +120,15 @@ def modes_from(integrand: Integrand, starts: Values, climbs: int, known: int = 0
         u = np.empty((count, 0))
         modes = Modes(cases, u, np.empty((count, 0, 0)), integrand.log_density(u, cases))
         return modes.only(modes.log_peak > -np.inf)
-    tried = take(starts, slice(known + max(climbs + 4, int(SCAN_WORK / integrand.work / count))))
+    screened = max(climbs + 4, int(SCAN_WORK / integrand.work / count)) if climbs else 0
+    tried = take(starts, slice(known + screened))
     u = integrand.transform.to_coordinates(tried | take(integrand.cases, cases[:, None]))
     u = np.broadcast_to(np.where(np.isfinite(u) & ~integrand.is_changed, u, 0), (count, *u.shape[-2:]))
     heights = integrand.log_density(u, cases[:, None])
     is_known = (np.arange(u.shape[1]) < known) & (heights > -np.inf)
     best = np.argsort(np.where(is_known, -np.inf, -heights), kind="stable")[:, : known + climbs]
     case, column = np.nonzero(heights[cases[:, None], best] > -np.inf)
-    return climbed(integrand, case, u[case, best[case, column]])
+    return climbed(integrand, case, u[case, best[case, column]], limit)
 
 
 def with_modes_of_parts(integrand: Integrand, modes: Modes, starts: Values) -> Modes:
@@ -204,16 +205,23 @@ class Newton:
         fixed = [x for name, x in variables(integrand.log_value).items() if name not in integrand.layout.slices]
         self._integrand, self._surface = integrand, Surface(integrand.log_value, integrand.layout, fixed)
 
-    def __call__(self, case: np.ndarray, u: np.ndarray, tolerance: float, basis: np.ndarray | None = None) -> Climb:
+    def __call__(
+        self,
+        case: np.ndarray,
+        u: np.ndarray,
+        tolerance: float,
+        basis: np.ndarray | None = None,
+        limit: int = MOST_STEPS,
+    ) -> Climb:
         fixed, integrand = self._surface.fixed, self._integrand
         given = fixed.pack(take(integrand.cases, case)) if fixed.size else None
         longest = np.where(integrand.is_log, LONGEST_LOG_STEP, np.inf)
-        return climb(self._surface, u, given, tolerance=tolerance, max_step=longest, basis=basis)
+        return climb(self._surface, u, given, tolerance=tolerance, limit=limit, max_step=longest, basis=basis)
 
 
-def climbed(integrand: Integrand, case: np.ndarray, u: np.ndarray) -> Modes:
-    """The distinct modes that Newton's method reaches from these coordinates."""
-    end = Newton(integrand)(case, u, 1e-4)
+def climbed(integrand: Integrand, case: np.ndarray, u: np.ndarray, limit: int = MOST_STEPS) -> Modes:
+    """The distinct modes that Newton's method reaches from these coordinates, within so many steps."""
+    end = Newton(integrand)(case, u, 1e-4, limit=limit)
     root = np.where(np.isfinite(np.linalg.slogdet(end.root)[1])[:, None, None], end.root, np.eye(integrand.size))
     modes = _rescaled(integrand, Modes(case, end.x, root, integrand.log_density(end.x, case)))
     has_stalled = (end.gain > 0.01).any() or (modes.root != root).any()
@@ -313,7 +321,9 @@ def extents(
     return farthest(holds, len(floor), accuracy).reshape(shape)
 
 
-def farthest(holds: Callable[[np.ndarray, np.ndarray], np.ndarray], count: int, accuracy: float) -> np.ndarray:
-    """The greatest distances at which a condition holds, by bisection of their logarithms."""
+def farthest(
+    holds: Callable[[np.ndarray, np.ndarray], np.ndarray], count: int, accuracy: float, sections: int = 2
+) -> np.ndarray:
+    """The greatest distances at which a condition holds, by bisection of their logarithms, or by more `sections`."""
     ends = np.full(count, np.log(FARTHEST))
-    return np.exp(find_boundaries(lambda x, rows: holds(np.exp(x), rows), -ends, ends, accuracy)[0])
+    return np.exp(find_boundaries(lambda x, rows: holds(np.exp(x), rows), -ends, ends, accuracy, sections=sections)[0])

@@ -35,11 +35,14 @@ from estcli.inference.optimize.discrete import Axis, Lattice
 from estcli.inference.optimize.objective import Objective
 from estcli.inference.target import Target, Variable, support_box
 from estcli.inference.transforms import Layout
+from estcli.numerics.newton import MOST_STEPS
 
 SCATTER = 400
 MOST_MAXIMA = 48
 MODE_DEPTH = 45.0  # how far below the highest a wide mode can be, and still hold mass
 HIERARCHY_CLIMBS = 24  # which stand in for the global search
+MANY_COORDINATES = 30  # from which a Hessian and its factors are the chief cost of finding a mode
+PILOT_STEPS = 15  # of a large hierarchy's first climbs. They creep in the prior's coordinates, and only show the next
 SEARCH_WORK = 6e4  # of one evaluation, past which a few climbs stand in for the global search
 
 CASE_WORK = 3e9  # elementwise operations for one visit to every case
@@ -132,9 +135,17 @@ class Search:
 
 
 def locate(
-    search: Search, linear: LinearGaussian | None, *, in_cells: bool, quantities: Sequence[Expr] = ()
+    search: Search,
+    linear: LinearGaussian | None,
+    *,
+    in_cells: bool,
+    quantities: Sequence[Expr] = (),
+    tails: Tails | None = None,
 ) -> Located | None:
-    """None where the discrete unknowns have too many values to list, or no cells follow these quantities."""
+    """None where the discrete unknowns have too many values to list, or no cells follow these quantities.
+
+    `tails` are those of the same density, where it has been located before in other cells.
+    """
     target = search.target
     plain = Integrand(target, linear)
     visit = plain.work * (1 + NEWTON_VISITS * plain.size**2)
@@ -154,10 +165,13 @@ def locate(
     def find(discrete: Values) -> Found:
         in_cases = integrand.with_cases(crossed([discrete, cells.cases]))
         count = case_count(in_cases.cases)
-        climbs = 6 if count == 1 and integrand.size < 30 else 2 if count < 1000 else 1
+        climbs = 6 if count == 1 and integrand.size < MANY_COORDINATES else 2 if count < 1000 else 1
         if climbs == 6 and integrand.changes and not search.is_plain(integrand):
             climbs = HIERARCHY_CLIMBS
-        return in_cases, modes_from(in_cases, starts, climbs, min(known, 1000 // count))
+        elif count == 1 and known > 1 and search.objective.has_estimate:
+            climbs = 0  # the global search had the cheap rules, and these would repeat it on the full ones
+        limit = PILOT_STEPS if integrand.changes and integrand.size >= MANY_COORDINATES else MOST_STEPS
+        return in_cases, modes_from(in_cases, starts, climbs, min(known, 1000 // count), limit)
 
     centre = np.empty(0) if is_short else search.best_discrete
     listed = list_cases(search.lattice.axes, search.discrete, centre, most, find)
@@ -172,11 +186,11 @@ def locate(
     has_only_scales = linear and linear.is_linear and are_scales
     if integrand.size and not (has_only_scales or search.objective.is_concave or _is_linear_regression(target)):
         modes = with_modes_of_parts(integrand, modes, starts)
-        located = Located(search, integrand, *with_side_modes(integrand, modes))
+        located = Located(search, integrand, *with_side_modes(integrand, modes), tails=tails)
         if not in_cells:  # a sampler has no way to cover the whole space
             located.require_every_mode()
         return located
-    return Located(search, integrand, modes)
+    return Located(search, integrand, modes, tails=tails)
 
 
 def _is_linear_regression(target: Target) -> bool:
@@ -218,7 +232,14 @@ def _moved(modes: Modes, old: Integrand, new: Integrand) -> Modes:
 class Located:
     """Making one raises NoAnswer if the total is seen to be infinite. `scales` is None until `survey` has run."""
 
-    def __init__(self, search: Search, integrand: Integrand, modes: Modes, has_every_mode: bool = True) -> None:
+    def __init__(
+        self,
+        search: Search,
+        integrand: Integrand,
+        modes: Modes,
+        has_every_mode: bool = True,
+        tails: Tails | None = None,
+    ) -> None:
         self.search, self.integrand, self.modes = search, integrand, modes
         self.has_every_mode = has_every_mode  # False where more were seen than could be listed
         self.scales: Scales | None = None
@@ -226,7 +247,7 @@ class Located:
         if integrand.size:
             self._drop_runaways()
             self._check_ridge()
-            self.tails = self._tails(None)
+            self.tails = tails if tails and integrand.cells.cases else self._tails(None)
         if MILESTONE in integrand.cases:
             names = " and ".join(x.name for x in integrand.discrete)
             message = (

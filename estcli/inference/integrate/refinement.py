@@ -11,7 +11,7 @@ import numpy as np
 from estcli.errors import NotConverged
 from estcli.graph.expr import Array, Expr
 from estcli.graph.structure import entry
-from estcli.inference.integrate.cells import bumps
+from estcli.inference.integrate.cells import bumps, sharing_cells
 from estcli.inference.integrate.cubature import Lattice
 from estcli.inference.integrate.enumerate import MILESTONE, RULE_ERROR, growth_of_sum
 from estcli.inference.integrate.events import Staircase, as_staircase, event_margin, is_normal_given_rest, smooth_form
@@ -208,24 +208,38 @@ class Cubature(Weighted):
         is_few = np.ptp(points.evaluate(stairs.inner)) * points.count < MOST_CROSSINGS
         return stairs if is_few and isinstance(points, Lattice | Product) else None
 
-    def _in_cells_of(self, quantity: Expr, has_pole: bool = False) -> Cubature | None:
-        """The same measure, cut along the quantity's breakpoints too, if they are flat and rules would miss them."""
+    def _is_thin(self, quantity: Expr) -> bool:
+        return self._has_bump(quantity) or (self._is_smoothed(quantity) and self._is_kinked(quantity))
+
+    def _needs_cells(self, quantity: Expr, has_pole: bool) -> bool:
+        """Whether it has breakpoints that the rules would miss."""
         integrand = self.located.integrand
+        if integrand.cells.quantities or not integrand.varies(quantity):
+            return False
+        if self._is_smoothed(quantity):
+            return self._is_thin(quantity)
         # In a cell with a moving end, even a smooth level set has corners.
         is_cornered = bool(integrand.cells.ends) and event_margin(quantity) is not None
-        has_bump = self._has_bump(quantity)
-        if not (has_pole or has_bump or is_cornered or self._is_kinked(quantity)):
-            return None
-        is_thin = has_bump or (self._is_smoothed(quantity) and self._is_kinked(quantity))
-        if self._is_smoothed(quantity) and not is_thin:
-            return None
-        if integrand.cells.quantities or not integrand.varies(quantity):
-            return None
-        if quantity not in self._in_cells:
-            located = locate(self.located.search, integrand.linear, in_cells=True, quantities=[quantity])
-            is_useful = located and (located.integrand.cells.are_smooth or (is_thin and not has_pole))
-            self._in_cells[quantity] = Cubature(located, [quantity], self.options) if located and is_useful else None
-        return self._in_cells[quantity]
+        return has_pole or is_cornered or self._has_bump(quantity) or self._is_kinked(quantity)
+
+    def _in_cells_of(self, quantity: Expr, has_pole: bool = False) -> Cubature | None:
+        """The same measure, cut along the quantity's breakpoints too, if it needs that and they are flat."""
+        if quantity not in self._in_cells and self._needs_cells(quantity, has_pole):
+            whole, scales = self.located, self.scales
+            waiting = [
+                x
+                for x in scales.listed
+                if not (has_pole or x is quantity or x in self._in_cells or scales.has_pole[scales.places[x]].any())
+                and self._needs_cells(x, False)
+                and not self._needs_draws(x)
+                and (scales.orders[scales.places[x]] == 2).all()
+            ]
+            served = sharing_cells(quantity, waiting, whole.integrand.continuous)
+            located = locate(whole.search, whole.integrand.linear, in_cells=True, quantities=served, tails=whole.tails)
+            is_useful = located and (located.integrand.cells.are_smooth or (self._is_thin(quantity) and not has_pole))
+            found = Cubature(located, served, self.options) if located and is_useful else None
+            self._in_cells |= dict.fromkeys(served if found else [quantity], found)
+        return self._in_cells.get(quantity)
 
     def expect(self, quantity: Expr) -> Expectation:
         if quantity not in self._expectations:

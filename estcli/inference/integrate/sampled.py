@@ -133,18 +133,25 @@ def _sample(located: Located, modes: Modes, quantities: Sequence[Expr], options:
 
 
 def _density(integrand: Integrand, search: Search) -> Density:
-    program = Program(integrand.log_value, *gradient(integrand.log_value, integrand.layout.symbols))
+    slopes = gradient(integrand.log_value, integrand.layout.symbols)
+    with_value, alone = Program(integrand.log_value, *slopes), Program(*slopes, over=integrand.layout.symbols)
+
+    def joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+        whole = integrand.layout.join(parts)
+        return np.where(np.isfinite(whole), whole, 0)
 
     def log_density(u: np.ndarray, discrete: np.ndarray) -> np.ndarray:
         return integrand.with_cases(search.discrete.split(discrete)).log_density(u, slice(None))
 
     def slope(u: np.ndarray, discrete: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        value, *slopes = program(integrand.layout.split(u) | search.discrete.split(discrete))
-        joined = integrand.layout.join(slopes)
-        return np.where(value < np.inf, value, -np.inf), np.where(np.isfinite(joined), joined, 0)
+        value, *parts = with_value(integrand.layout.split(u) | search.discrete.split(discrete))
+        return np.where(value < np.inf, value, -np.inf), joined(parts)
+
+    def only_gradient(u: np.ndarray, discrete: np.ndarray) -> np.ndarray:
+        return joined(alone(integrand.layout.split(u) | search.discrete.split(discrete)))
 
     width = 1 + integrand.size + search.discrete.size + (integrand.linear.numbers if integrand.linear else 0)
-    return Density(integrand.size, search.lattice.axes, log_density, slope, integrand.work, width)
+    return Density(integrand.size, search.lattice.axes, log_density, slope, only_gradient, integrand.work, width)
 
 
 def _points(integrand: Integrand, search: Search, draws: Draws) -> Points:

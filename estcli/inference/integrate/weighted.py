@@ -8,6 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from estcli.errors import NotConverged
+from estcli.graph.arithmetic import maximum, minimum
+from estcli.graph.arrays import broadcast
 from estcli.graph.expr import Array, Expr
 from estcli.inference.integrate.events import event_margin
 from estcli.inference.integrate.locate import Located
@@ -42,6 +44,13 @@ class Weighted(Measure):
         levels, shape = np.array(probabilities), (*quantity.shape, len(probabilities))
         if event_margin(quantity) is not None:
             return Approximation(1.0 * (levels > 1 - self.expect(quantity).mean[..., None]), np.zeros(shape))
+        if quantity.op in (minimum, maximum):
+            limit, inner = sorted(quantity.args, key=lambda x: bool(x.names))
+            if limit.is_constant and event_margin(inner) is None:
+                # Quantiles pass through a rising function, and the argument's have no kink to be found.
+                value, error = self.quantiles(broadcast(inner, quantity.shape), probabilities)
+                low, middle, high = quantity.op.value([value - error, value, value + error], limit.value[..., None])
+                return Approximation(middle, np.where(low == high, 0, error))
         value, error = self.entry_quantiles(quantity, levels)
         return Approximation(value.reshape(shape), np.broadcast_to(error, value.shape).reshape(shape))
 

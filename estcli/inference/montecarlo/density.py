@@ -25,13 +25,14 @@ class Axis(Protocol):
 class Density(NamedTuple):
     """An unnormalised log density of free coordinates u [draw, size] and discrete entries [draw, axis].
 
-    It is -inf, never NaN, where there is no mass. `slope` gives the log density and its gradient in u.
+    It is -inf, never NaN, where there is no mass. `slope` gives the log density and its `gradient` in u.
     """
 
     size: int
     axes: Sequence[Axis]
     log_density: Callable[[np.ndarray, np.ndarray], np.ndarray]
     slope: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+    gradient: Callable[[np.ndarray, np.ndarray], np.ndarray]
     work: float  # of one evaluation, in elementwise operations
     width: int  # the numbers that the caller keeps for each draw
 

@@ -7,19 +7,16 @@ steps, and chains jump between modes by independent draws from a fitted proposal
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from estcli.errors import NotConverged
 from estcli.inference.montecarlo import bridge
-from estcli.inference.montecarlo.density import Axis
+from estcli.inference.montecarlo.density import Axis, Density
 from estcli.inference.montecarlo.draws import Draws
 from estcli.inference.montecarlo.population import Proposal
 from estcli.numerics.diagnostics import r_hat
-
-Slope = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # points -> log density (or -inf) and its gradient
 
 CHAINS = 64
 WINDOWS = (20, 25, 40, 20)  # of warm-up; the last tunes the step alone
@@ -50,23 +47,28 @@ class Transition(NamedTuple):
     steps: int
 
 
-def transition(f: Slope, x: np.ndarray, tuning: Tuning, rng: np.random.Generator) -> Transition:
-    """One leapfrog path from each row, and Metropolis's choice. Some chains draw short steps, to enter any neck."""
+def transition(
+    density: Density, x: np.ndarray, discrete: np.ndarray, tuning: Tuning, rng: np.random.Generator
+) -> Transition:
+    """One leapfrog path from each row, and Metropolis's choice. Some chains draw short steps, to enter any neck.
+
+    Only the ends of a path need the density. On the way, an unstable integration shows in the kinetic energy.
+    """
     steps = min(MOST_STEPS, math.ceil(tuning.duration * rng.uniform(0.6, 1.4) / tuning.step))
     step = tuning.step * np.where(rng.random((len(x), 1)) < 0.85, rng.uniform(0.8, 1.15, (len(x), 1)), 0.25)
-    start = log_density, gradient = f(x)
+    start = log_density, gradient = density.slope(x, discrete)
     end, momentum = x, rng.standard_normal(x.shape)
-    energy, worst = np.einsum("ij,ij->i", momentum, momentum) / 2 - log_density, np.zeros(len(x))
-    kick = step / 2 * (gradient @ tuning.root)
-    for _ in range(steps):
-        momentum = momentum + kick
+    first = greatest = _kinetic(momentum)
+    momentum = momentum + step / 2 * (gradient @ tuning.root)
+    for _ in range(steps - 1):
         end = end + step * (momentum @ tuning.root.T)
-        log_density, gradient = f(end)
-        kick = step / 2 * (gradient @ tuning.root)
-        momentum += kick
-        error = np.einsum("ij,ij->i", momentum, momentum) / 2 - log_density - energy
-        worst = np.where(log_density > -np.inf, np.maximum(worst, error), worst)
-    is_divergent, chance = ~(worst < DIVERGENT), np.nan_to_num(np.exp(-np.maximum(error, 0)))
+        momentum += step * (density.gradient(end, discrete) @ tuning.root)
+        greatest = np.maximum(greatest, _kinetic(momentum))
+    end = end + step * (momentum @ tuning.root.T)
+    log_density, gradient = density.slope(end, discrete)
+    error = _kinetic(momentum + step / 2 * (gradient @ tuning.root)) - first + start[0] - log_density
+    is_divergent = ~(greatest < 2 * first + DIVERGENT) | ((log_density > -np.inf) & ~(error < DIVERGENT))
+    chance = np.nan_to_num(np.exp(-np.maximum(error, 0)))
     is_taken = rng.random(len(x)) < chance
     return Transition(
         np.where(is_taken[:, None], end, x),
@@ -76,6 +78,10 @@ def transition(f: Slope, x: np.ndarray, tuning: Tuning, rng: np.random.Generator
         is_divergent,
         steps + 1,
     )
+
+
+def _kinetic(momentum: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", momentum, momentum) / 2
 
 
 def fitted_root(root: np.ndarray, x: np.ndarray, gradient: np.ndarray) -> np.ndarray:
@@ -150,7 +156,7 @@ class Chains:
                 return Trace(self.u, self.discrete, height, self.u, np.ones(CHAINS), np.zeros(CHAINS, bool))
         elif self._has_modes and self._refused < MOST_REFUSED:
             self._jump(self.density.log_density(self.u, self.discrete))
-        moved = transition(lambda u: self.density.slope(u, self.discrete), self.u, self.tuning, self.rng)
+        moved = transition(self.density, self.u, self.discrete, self.tuning, self.rng)
         self._spend(2.5 * moved.steps)
         self.u = moved.x
         return Trace(self.u, self.discrete, *moved[1:-1])

@@ -20,6 +20,7 @@ from estcli.inference.optimize.discrete import FEW_AXES
 from estcli.inference.optimize.maxima import DECISIVE, SAME_VALUE, TIE
 from estcli.inference.optimize.periodogram import Grid, frequency_grids, highest_peaks
 from estcli.inference.optimize.variable_projection import LeastSquares
+from estcli.numerics.ordering import distinct
 
 SCREEN_WORK = 1e6  # points times the cost of a value, in one round
 LISTING_WORK = 4e6  # combinations of the discrete unknowns times the cost of a Hessian, to try them all
@@ -345,7 +346,7 @@ class MultiStart:
         for image, (i, j) in zip(images[1:], pairs, strict=True):
             image[:, [i, j]] = -image[:, [i]] if i == j else image[:, [j, i]]
         ranges = self.ascent.objective.box.T[places]
-        for ends in np.unique(ranges, axis=0):
+        for ends in distinct(ranges, 0):
             alike = places[(ranges == ends).all(1)]
             images[0][:, alike] = images[0][:, np.roll(alike, 1)]
         return self.starts.admitted(images.reshape(-1, leaders.shape[1]))

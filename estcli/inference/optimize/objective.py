@@ -208,6 +208,11 @@ class Objective:
         return sampled(self.bare, self.sample_rows), sampled(self.indicator, self.sample_rows)
 
     @property
+    def has_estimate(self) -> bool:
+        """Whether the sketch has a cheaper operation in the place of a costly one."""
+        return any(node.op and node.op.estimate for node in walk([self.bare]))
+
+    @property
     def is_sketched(self) -> bool:
         return self.sketch[0] is not self.bare
 

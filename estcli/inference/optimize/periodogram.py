@@ -7,7 +7,6 @@ white noise the periodogram is the profile likelihood itself (Rife and Boorstyn,
 from __future__ import annotations
 
 import math
-from fractions import Fraction
 from functools import cached_property
 from typing import NamedTuple
 
@@ -288,6 +287,8 @@ def _common_steps(times: np.ndarray, most: int) -> int | None:
         misses = np.abs(times * steps - np.round(times * steps))
         if misses.max() < ON_STEP:
             return steps
+        from fractions import Fraction
+
         steps *= max(2, Fraction(times[misses.argmax()] * steps).limit_denominator(most // steps).denominator)
     return None
 

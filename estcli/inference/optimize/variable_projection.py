@@ -281,7 +281,7 @@ class LeastSquares(Ascent):
             first, last = rng.permutation(np.resize(_outlying_runs(left[order]), (len(moved), 2))).T
             moved[:, place] = at_rows[order[(first + last) // 2]]
             share = (at_rows[order[last]] - at_rows[order[first]]) / np.ptp(at_rows)
-            for other in np.setdiff1d(part.places, list(centres)):
+            for other in sorted({*part.places.tolist()} - {*centres}):
                 # A run of a given share of the range suggests a width, a rate or a variance.
                 power = rng.choice([1, 1, -1, 2, -2], len(moved))
                 moved[:, other] = (

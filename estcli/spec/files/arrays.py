@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Callable, Iterable
 from functools import partial
-from pathlib import PurePath
+from os.path import basename
 from typing import IO, Any
 
 import numpy as np
@@ -34,7 +34,7 @@ class NamedArrays(Headers):
     def _cells(self, name: str) -> np.ndarray:
         location = Location(self.file)
         values = self.loaders[self.position(name, location)][1]()
-        return as_cells(values, f"{quote(name)} in {PurePath(self.file).name}", location)
+        return as_cells(values, f"{quote(name)} in {basename(self.file)}", location)
 
 
 def as_cells(values: np.ndarray, subject: str, location: Location) -> np.ndarray:
@@ -64,10 +64,10 @@ def parse_json(text: str, file: str) -> Any:
         cause = (
             "a comma follows the last entry" if _LAST_COMMA.search(error.doc[: error.pos + 1]) else error.msg.lower()
         )
-        message = f"{PurePath(file).name} is not valid JSON: {cause}, on line {error.lineno}."
+        message = f"{basename(file)} is not valid JSON: {cause}, on line {error.lineno}."
         raise Invalid(message, Location(file, error.lineno, error.colno)) from None
     except RecursionError:
-        raise Invalid(f"{PurePath(file).name} is nested too deeply.", Location(file)) from None
+        raise Invalid(f"{basename(file)} is nested too deeply.", Location(file)) from None
 
 
 def json_arrays(text: str, file: str) -> Loaders:
@@ -136,7 +136,7 @@ def json_array(value: Any, name: str, file: str) -> np.ndarray:
         level = [entry for item in level for entry in item]
     kinds = set(map(type, level))
     if kinds & {list, tuple}:
-        message = f"{quote(name)} in {PurePath(file).name} is not a number, a list, or a list of equally long lists."
+        message = f"{quote(name)} in {basename(file)} is not a number, a list, or a list of equally long lists."
         raise Invalid(message, Location(file))
     if kinds != {bool, type(None)} and str not in kinds:
         return np.array(level, dtype=bool if kinds == {bool} else float).reshape(shape)
@@ -145,7 +145,7 @@ def json_array(value: Any, name: str, file: str) -> np.ndarray:
 
 
 def npy_array(stream: IO[bytes], file: str) -> np.ndarray:
-    name, location = PurePath(file).name, Location(file)
+    name, location = basename(file), Location(file)
     with unless_damaged(file, _BY_NUMPY):
         is_first_version = np.lib.format.read_magic(stream) == (1, 0)
         read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0

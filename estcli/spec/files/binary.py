@@ -8,7 +8,7 @@ import warnings
 import zlib
 from collections.abc import Iterator, Sequence
 from functools import partial
-from pathlib import PurePath
+from os.path import basename
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,7 @@ def mat_arrays(raw: bytes, file: str) -> Loaders:
         warnings.filterwarnings("error", ".*data may be corrupt|invalid value")
         version = matlab.matfile_version(io.BytesIO(raw))[0]
         if version == 2:
-            message = f"{PurePath(file).name} is in MATLAB's format 7.3, which is not read here. Save it with `-v7`."
+            message = f"{basename(file)} is in MATLAB's format 7.3, which is not read here. Save it with `-v7`."
             raise Invalid(message, Location(file))
         if version == 1:
             _check_elements(memoryview(raw)[MAT_HEADER:], "<" if raw[MAT_HEADER - 2] == ord("I") else ">", file)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from itertools import islice
-from pathlib import PurePath
+from os.path import basename
 
 import numpy as np
 
@@ -36,7 +36,7 @@ _CONTROL = re.compile(r"[\x01\x04-\x08\x0e-\x19\x1c-\x1e]|\0\n\0|\0[^\0\n]\0")
 
 def open_source(raw: bytes, file: str, decimal: str | None, may_have_totals: bool, sheet: str | None = None) -> Source:
     """By the file's extension. Standard input has none, so there an opening brace means JSON."""
-    suffix = plain_name(file).suffix.lower()
+    suffix = plain_name(file).suffix
     if suffix in WORKBOOKS:
         from estcli.spec.files.workbooks import open_sheet
 
@@ -58,9 +58,9 @@ def open_frame(frame: object, name: str, decimal: str | None) -> Source:
 
 def text_of(raw: bytes, file: str) -> str:
     raw = unzipped(raw, file)
-    if plain_name(file).suffix.lower() in _UNREAD or raw.startswith(b"PK\3\4"):
+    if plain_name(file).suffix in _UNREAD or raw.startswith(b"PK\3\4"):
         advice = "Save it as .csv, .xlsx, .json or .npy."
-        message = f"{PurePath(file).name} is a binary file, in a format that is not read here. {advice}"
+        message = f"{basename(file)} is a binary file, in a format that is not read here. {advice}"
         raise Invalid(message, Location(file))
     text = decode_data(raw, file)
     if _CONTROL.search(text, 0, 2**16):
@@ -70,18 +70,18 @@ def text_of(raw: bytes, file: str) -> str:
 
 def read_bare_array(raw: bytes, file: str, decimal: str | None, width: int | None = None) -> np.ndarray:
     """Numbers or booleans with no header. In text, one row or one column is a list."""
-    path, suffix = PurePath(file), plain_name(file).suffix.lower()
+    name, suffix = basename(file), plain_name(file).suffix
     loaders = _ARRAYS[suffix](unzipped(raw, file), file) if suffix in _ARRAYS else []
     if len(loaders) == 1:
         values = loaders[0][1]()
     elif suffix in _ARRAYS or suffix in WORKBOOKS:
-        raise Invalid(f"{path.name} is no single array. Read its names with `data: {path.name}`.", Location(file))
+        raise Invalid(f"{name} is no single array. Read its names with `data: {name}`.", Location(file))
     elif suffix in _JSON:
         values = arrays.json_array(arrays.parse_json(text_of(raw, file), file), plain_name(file).stem, file)
     else:
         values = _text_matrix(text_of(raw, file), file, decimal, width)
         return values.ravel() if 1 in values.shape else values
-    return _values(Column("", arrays.as_cells(values, path.name, Location(file)), file, decimal=Decimal(decimal)))
+    return _values(Column("", arrays.as_cells(values, name, Location(file)), file, decimal=Decimal(decimal)))
 
 
 def _values(column: Column) -> np.ndarray:
@@ -89,7 +89,7 @@ def _values(column: Column) -> np.ndarray:
 
 
 def _text_matrix(text: str, file: str, decimal: str | None, width: int | None) -> np.ndarray:
-    name = PurePath(file).name
+    name = basename(file)
     number, first = next(((n, line.strip()) for n, line in enumerate(lines(text), 1) if not is_blank(line)), (1, ""))
     location = Location(file, number)
     separator = next((s for s in ";\t," if s in first and s != decimal), SPACE)
@@ -131,7 +131,7 @@ def _is_one_column(text: str, decimal: str | None, location: Location) -> bool:
     if are_bits or is_one_row or (decimal == "." and not any("." in row for row in rows)):
         return False
     raise Invalid(
-        f"The commas in {PurePath(location.file).name} may part its columns, or be decimal commas or thousands "
+        f"The commas in {basename(location.file)} may part its columns, or be decimal commas or thousands "
         f"separators, as in `{with_commas[0]}`. Add `columns: {rows[0].count(',') + 1}` or `columns: 1` to say which.",
         location,
     )

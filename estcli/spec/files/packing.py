@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import importlib.util
 import io
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import PurePath
+from os.path import basename, splitext
+from typing import NamedTuple
 
 from estcli.errors import Invalid, Location
 from estcli.spec import limits
@@ -16,14 +16,21 @@ from estcli.spec.text import too_large
 WORKBOOKS = (".xlsx", ".xlsm")
 
 
-def plain_name(file: str) -> PurePath:
+class PlainName(NamedTuple):
+    stem: str
+    suffix: str  # in lower case
+
+
+def plain_name(file: str) -> PlainName:
     """The file's name, less any `.gz`."""
-    path = PurePath(PurePath(file).name)
-    return PurePath(path.stem) if path.suffix.lower() == ".gz" else path
+    stem, suffix = splitext(basename(file))
+    if suffix.lower() == ".gz":
+        stem, suffix = splitext(stem)
+    return PlainName(stem, suffix.lower())
 
 
 def unzipped(raw: bytes, file: str) -> bytes:
-    if PurePath(file).suffix.lower() != ".gz":
+    if splitext(file)[1].lower() != ".gz":
         return raw
     import gzip
 
@@ -35,18 +42,20 @@ def unzipped(raw: bytes, file: str) -> bytes:
 
 def check_unpacked(size: float, file: str) -> None:
     if size > limits.DATA_BYTES:
-        raise too_large(f"{PurePath(file).name}, once unpacked,", limits.DATA_BYTES, Location(file))
+        raise too_large(f"{basename(file)}, once unpacked,", limits.DATA_BYTES, Location(file))
 
 
 def check_array(shape: Iterable[int], file: str, item_bytes: int = 8) -> None:
     """A header may ask for any amount of memory, so it is checked first. Every number is held in 8 bytes or more."""
     if math.prod(map(int, shape)) * max(item_bytes, 8) > limits.DATA_BYTES:
-        raise too_large(f"An array in {PurePath(file).name}", limits.DATA_BYTES, Location(file))
+        raise too_large(f"An array in {basename(file)}", limits.DATA_BYTES, Location(file))
 
 
 def require_extra(package: str, extra: str, file: str) -> None:
+    import importlib.util
+
     if importlib.util.find_spec(package) is None:
-        message = f"Reading {PurePath(file).name} needs {package}: install estcli[{extra}], or save the table as CSV."
+        message = f"Reading {basename(file)} needs {package}: install estcli[{extra}], or save the table as CSV."
         raise Invalid(message, Location(file))
 
 
@@ -57,4 +66,4 @@ def unless_damaged(file: str, origin: str) -> Iterator[None]:
     except Invalid:
         raise
     except Exception:  # each parser, archive and decompressor has errors of its own
-        raise Invalid(f"{PurePath(file).name} is damaged, or was not {origin}.", Location(file)) from None
+        raise Invalid(f"{basename(file)} is damaged, or was not {origin}.", Location(file)) from None
