@@ -9,6 +9,7 @@ import numpy as np
 from estcli.graph.arithmetic import GUARDS, absolute, chain, negative, where
 from estcli.graph.arrays import broadcast, sum_to
 from estcli.graph.expr import Expr, Role, as_expr, common_shape, constant, fresh_variable, walk
+from estcli.graph.structure import substitute
 from estcli.numerics.precision import EPSILON
 
 
@@ -57,7 +58,8 @@ def directional(f: Expr, variables: Sequence[Expr], directions: Sequence[Expr]) 
     along = constant(0)
     for slope, direction in zip(gradient(f, variables, u), directions, strict=True):
         along += sum_to(chain(slope, broadcast(direction, common_shape(slope.shape, direction.shape))), ())
-    return gradient(along, [u])[0]
+    # An operation that is linear in u without showing it, such as a mean over a rule's nodes, still asks for a value.
+    return substitute(gradient(along, [u])[0], {u.name: np.zeros(u.shape)})
 
 
 def derivative(f: Expr, x: Expr) -> Expr:

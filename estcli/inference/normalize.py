@@ -229,7 +229,8 @@ def _is_worth_eliminating(x: Variable, target: Target) -> bool:
     left = sum(y.symbol.size for y in target.unknowns) - size
     can_be_listed = support.listed(FEWEST_COMBINATIONS) is not None and not _has_many_combinations(x)
     is_hard = size > LONG_LIST or support.is_discrete
-    return size > MOST_COORDINATES and not can_be_listed and left <= (FEW_LEFT if is_hard else MOST_COORDINATES - 1)
+    is_beyond_cubature = size > MOST_COORDINATES or (size > 1 and not is_hard and size + left > MOST_COORDINATES)
+    return is_beyond_cubature and not can_be_listed and left <= (FEW_LEFT if is_hard else MOST_COORDINATES - 1)
 
 
 def _has_closed_form(target: Target) -> bool:

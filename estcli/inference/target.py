@@ -63,6 +63,7 @@ class Factor:
     value: Expr | None = None
     counts: np.ndarray | None = None
     prior_of: str | None = None  # the unknown whose prior this is; None for a part of the likelihood
+    is_probability: bool = False  # whether it is known to be a part of a marginal probability, which is at most 1
 
 
 @record
@@ -91,6 +92,11 @@ class Target:
     def is_posterior(self) -> bool:
         """Whether the prior's shape counts, and not just its support."""
         return any(factor.prior_of and factor.distribution is not None for factor in self.factors)
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether it is known to be at most 1: a marginal probability, within the unknowns' supports."""
+        return not self.is_posterior and all(factor.is_probability or factor.prior_of for factor in self.factors)
 
     @property
     def subject(self) -> str:

@@ -175,7 +175,11 @@ class Model:
 
     def likelihood_factors(self, *, of_new_data: bool = False) -> tuple[Factor, ...]:
         if self.latent:
-            return self.marginal(of_new_data=of_new_data).target.factors
+            factors = self.marginal(of_new_data=of_new_data).target.factors
+            is_discrete = all(y.distribution.support.is_discrete for y in self.observed)
+            if is_discrete and all(u.distribution.is_proper for u in self.latent):
+                return tuple(replace(factor, is_probability=True) for factor in factors)
+            return factors
         self._require_density()
         return tuple(factor_of(y, y.symbol) for y in self.observed) if of_new_data else self._observed_factors
 

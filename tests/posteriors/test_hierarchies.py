@@ -145,3 +145,34 @@ def test_rounding_at_a_tiny_shape_passes_for_no_mass(run, rate):
     exact = np.average(k.ravel(), weights=weights * np.exp(-rate * k.ravel()))
     assert "group by group" in result["method"] and "sampling" not in result["method"]
     assert result["estimates"]["k"]["value"] == pytest.approx(exact, rel=1e-5)
+
+
+def test_three_effects_beside_two_unknowns_are_integrated(run):
+    """Errors in a covariate make a long curved ridge, along which chains don't mix under wide priors."""
+    result = run("mmse", """
+        prior: {a: "normal(0, sd=100)", b: "normal(0, sd=30)", x: "normal([10, 30, 45], sd=4)"}
+        likelihood: {y: "binomial(60, logit=a + b*x)"}
+        observation: {y: [15, 31, 44]}
+    """)  # fmt: skip
+    nodes, weights = special.roots_hermitenorm(200)
+    x = np.array([10, 30, 45])[:, None] + 4 * nodes
+    middle, b = np.meshgrid(np.linspace(-4, 4, 101), np.linspace(-0.05, 0.6, 261))
+    a = middle - 28 * b
+    chances = stats.binom.pmf([[15], [31], [44]], 60, special.expit(a[..., None, None] + b[..., None, None] * x))
+    masses = (chances @ weights).prod(-1) * stats.norm.pdf(a, 0, 100) * stats.norm.pdf(b, 0, 30)
+    assert "sampling" not in result["method"]
+    assert result["estimates"]["b"]["value"] == pytest.approx(np.average(b, weights=masses), rel=1e-4)
+
+
+def test_effects_beside_a_hierarchy_of_scalars(run):
+    """The second scalar is non-centred by the curvature of a likelihood that holds the groups' integrals."""
+    result = run("mmse", """
+        prior: {m: "normal(0, sd=1)", w: "logistic(m, 0.5)", r: {dist: "gamma(2, rate=1)", size: 4}}
+        likelihood: {k: "poisson(r*exp(w))"}
+        observation: {k: [2, 3, 4, 7]}
+    """)  # fmt: skip
+    m, w = np.linspace(-7, 7, 281)[:, None], np.linspace(-6, 8, 281)
+    masses = stats.nbinom.pmf([[2], [3], [4], [7]], 2, special.expit(-w)).prod(0)
+    masses = masses * (stats.norm.pdf(m) * stats.logistic.pdf(w, m, 0.5)).sum(0)
+    assert "group by group" in result["method"]
+    assert result["estimates"]["w"]["value"] == pytest.approx(np.average(w, weights=masses), rel=1e-6)

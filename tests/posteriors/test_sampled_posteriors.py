@@ -130,6 +130,13 @@ def test_chains_step_along_many_endless_counts(run):
     assert np.all(np.abs(found["value"] - exact) <= 1.3 * np.array(found["error"]))
 
 
+@pytest.fixture
+def jointly(monkeypatch):
+    """The sampler gets a list that would otherwise be integrated out entry by entry."""
+    monkeypatch.setattr("estcli.inference.normalize._is_worth_eliminating", lambda *_: False)
+
+
+@pytest.mark.usefixtures("jointly")
 def test_importance_sampling_grows_into_the_neck_of_a_ridge(run):
     """Where the three exposures nearly agree, the slope is almost free, in a long and thin neck."""
     found = run("mmse", """
@@ -162,6 +169,7 @@ def test_importance_sampling_grows_into_the_neck_of_a_ridge(run):
         ('x: "student_t(0.5)", w: "student_t(0.5, 0, 5)"', "w - x^2", False),
     ],
 )
+@pytest.mark.usefixtures("jointly")
 def test_variance_along_a_curve(run, priors, tie, has_variance):
     """w is about x^2, so it needs a fourth moment of x. A tie leaves x a tail of index 3 df + 2, and 3.5 is too few."""
     found = run("mmse", f"""

@@ -197,7 +197,7 @@ def _turns(objective: Objective, point: np.ndarray) -> Iterator[np.ndarray]:
 def find_pole(starts: Starts, best: Peak | None) -> np.ndarray | None:
     """A point near a pole that is too thin for any climb to enter, if one is found."""
     objective = starts.objective
-    if objective.is_concave or not 0 < objective.size <= MOST_CENTRED:
+    if objective.is_concave or objective.target.is_bounded or not 0 < objective.size <= MOST_CENTRED:
         return None
     program = Program(add(*objective.sketch), over=objective.layout.symbols)
     probes = int(np.clip(PROBE_WORK / max(program.work, 1), LEAST_PROBES, POLE_PROBES))

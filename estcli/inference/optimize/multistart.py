@@ -26,6 +26,7 @@ SCREEN_WORK = 1e6  # points times the cost of a value, in one round
 LISTING_WORK = 4e6  # combinations of the discrete unknowns times the cost of a Hessian, to try them all
 LISTING_SLICE = 1_000_000  # numbers in the combinations that are tried at once
 MOST_ROUNDS = 12
+FEWEST_CLIMBS = 6  # in a round, and on one peak for that to end the search
 PATIENCE = 2  # rounds that fail to improve a lineage, after which its place goes to a rival
 MOST_SWAPPED = 16  # components
 MOST_KEPT = 256
@@ -54,7 +55,10 @@ class MultiStart:
     def __init__(self, ascent: Ascent, exchangeable: Sequence[np.ndarray] = ()) -> None:
         self.ascent, self.starts, self.exchangeable = ascent, ascent.starts, exchangeable
         self.lattice, self.rng = self.starts.lattice, self.starts.rng
-        self.count = int(np.clip(CLIMB_WORK / ascent.hessian_cost, 6 if ascent.size < 100 else 2, 48))
+        is_dear = ascent.hessian_cost > CLIMB_WORK and ascent.objective.has_estimate  # even on rough integrals
+        self._quorum = FEWEST_CLIMBS // 2 + 1 if is_dear else FEWEST_CLIMBS
+        fewest = 2 if ascent.size >= 100 else FEWEST_CLIMBS // (1 + is_dear)
+        self.count = int(np.clip(CLIMB_WORK / ascent.hessian_cost, fewest, 48))
         self.pool = int(np.clip(SCREEN_WORK / ascent.cost, 4 * self.count, 1024))
         work = ascent.hessian_cost if ascent.size else max(ascent.cost, len(self.lattice.axes)) / 8
         self.is_listed = self.lattice.count == 1 or self.lattice.count * max(work, 2) <= LISTING_WORK
@@ -210,7 +214,7 @@ class MultiStart:
         self._failures = np.pad(self._failures, (0, len(self._lineages.values) - len(self._failures)))
 
     def _is_unanimous(self, ends: Candidates) -> bool:
-        if self.grids or ends.is_converged.sum() < 6:
+        if self.grids or ends.is_converged.sum() < self._quorum:
             return False
         # Climbs towards the end of a range, such as a variance's 0, stop at different distances from it.
         is_at_end = ends.is_level & ~ends.is_level.all(1, keepdims=True)
