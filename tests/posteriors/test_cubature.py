@@ -242,3 +242,15 @@ def test_losses_with_one_kink_share_their_cells(run):
         assert abs(found[name]["value"] - exact) <= found[name]["error"] < 1e-7
     capped = [found["capped"]["interval"][0], found["capped"]["median"], found["capped"]["interval"][1]]
     assert capped == pytest.approx([stats.norm.ppf(0.025, 0.1, spread), 0.1, 0.3], abs=1e-6)
+
+
+def test_cells_of_a_concave_density_on_a_tiny_scale(run):
+    """A unit's distance from the cut overflows, so each cell must be climbed from the posterior's own bulk."""
+    found = run("mmse", """
+        prior: {a: flat, b: flat}
+        likelihood: {j: "poisson(exp(1e6*a))", k: "poisson(exp(1e6*b))"}
+        observation: {j: 4, k: 4}
+        derived: {gap: "1e6*abs(a - b)"}
+    """)["estimates"]["gap"]  # fmt: skip
+    exact = stats.beta(4, 4).expect(lambda p: 2 * np.log(p / (1 - p)), lb=0.5)
+    assert abs(found["value"] - exact) <= found["error"] + 1e-9 < 1e-6

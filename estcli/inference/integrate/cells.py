@@ -78,8 +78,12 @@ WHOLE = Cells({})
 def narrow(target: Target, unknowns: Iterable[Variable]) -> Cells:
     """Each fixed range, narrowed to the walls that bound one entry alone."""
     fixed = [x for x in unknowns if _has_fixed_range(x)]
+    return _within(fixed, _ranges(target, fixed))
+
+
+def _within(fixed: Sequence[Variable], ranges: Sequence[np.ndarray]) -> Cells:
     supports = {}
-    for x, (low, high) in zip(fixed, _ranges(target, fixed), strict=True):
+    for x, (low, high) in zip(fixed, ranges, strict=True):
         written = _written_range(x)
         if (low < high).all() and ((low != written[0]) | (high != written[1])).any():
             supports[x.name] = Support(constant(low.reshape(x.shape)), constant(high.reshape(x.shape)))
@@ -88,11 +92,12 @@ def narrow(target: Target, unknowns: Iterable[Variable]) -> Cells:
 
 def cut(target: Target, unknowns: Sequence[Variable], most: float, quantities: Sequence[Expr] = ()) -> Cells:
     """At most so many cells, for a few unknowns. If the kinks would make more, then only the walls are followed."""
-    narrowed, fixed = narrow(target, unknowns), [x for x in unknowns if _has_fixed_range(x)]
+    fixed = [x for x in unknowns if _has_fixed_range(x)]
+    narrowed = _within(fixed, ranges := _ranges(target, fixed))
     layout, (bare, margins) = Layout([x.symbol for x in fixed]), split_guards(target.log_value)
     if not fixed:
         return narrowed
-    box = np.hstack(_ranges(target, fixed))
+    box = np.hstack(ranges)
     walls, curved = _planes(margins, layout)
     zeros = [point.zero for point in breakpoints([bare], layout.slices, PIECEWISE)]
     zeros += [factor for margin in curved for factor in vanishing_factors(margin, layout.slices)]

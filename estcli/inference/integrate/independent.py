@@ -12,12 +12,11 @@ from estcli.errors import NotConverged
 from estcli.graph.expr import Array, Expr
 from estcli.graph.program import evaluate
 from estcli.graph.structure import entry, rewrite, substitute
-from estcli.inference.integrate.measure import Approximation, Expectation, Measure
+from estcli.inference.integrate.measure import Approximation, Expectation, Measure, totals_disagree
 from estcli.inference.target import Target, Variable
 from estcli.method import Method, joined
 
 MOST_ENTRIES = 256  # of a quantity that is taken apart
-AGREEMENT = 1e-6  # of two log totals, beyond their errors
 
 SEPARATE = Method("independent blocks", "No factor of the density ties the blocks, so each is integrated on its own.")
 
@@ -95,8 +94,8 @@ class Independent(Measure):
         start = {name: value for target in targets for name, value in target.start.items()}
         measure = self._normalize_together(Target(unknowns, factors, start), quantities)
         if not measure.is_sampled:
-            apart, together = _summed([self._separate[i].log_total() for i in blocks]), measure.log_total()
-            if abs(apart.value - together.value) > 2 * (apart.error + together.error) + AGREEMENT:
+            apart = _summed([self._separate[i].log_total() for i in blocks])
+            if totals_disagree(apart, measure.log_total()):
                 raise NotConverged("The integral over several independent unknowns missed some of their mass.")
         return measure
 

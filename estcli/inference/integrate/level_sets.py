@@ -12,7 +12,7 @@ import numpy as np
 
 from estcli.graph.arrays import concatenate
 from estcli.graph.expr import Expr
-from estcli.graph.program import evaluate
+from estcli.graph.program import CHUNK, evaluate
 from estcli.graph.special.normal import Phi, Phi_inv
 from estcli.graph.structure import entry
 from estcli.inference.integrate.cells import branches
@@ -69,7 +69,8 @@ class LevelSets:
         self._totals = self._up_to(np.arange(len(kept)), np.full(len(kept), ends.max()))
         self._places = np.tile(np.arange(ends.max() + 1.0), (len(kept), 1))
         lines, places = np.nonzero(self._places <= ends[:, None])
-        heights = self._g(lines, places)
+        pieces = (slice(start, start + CHUNK) for start in range(0, len(lines), CHUNK))
+        heights = np.concatenate([self._g(lines[piece], places[piece]) for piece in pieces])
         self._heights = np.repeat(heights[np.cumsum(ends + 1) - 1, None], ends.max() + 1, 1)
         self._heights[lines, places] = heights
         self._move_to_turning_points()

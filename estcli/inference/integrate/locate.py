@@ -43,6 +43,7 @@ MODE_DEPTH = 45.0  # how far below the highest a wide mode can be, and still hol
 HIERARCHY_CLIMBS = 24  # which stand in for the global search
 MANY_COORDINATES = 30  # from which a Hessian and its factors are the chief cost of finding a mode
 PILOT_STEPS = 15  # of a large hierarchy's first climbs. They creep in the prior's coordinates, and only show the next
+FAR_BELOW = 1e5  # a log density so low may lie up the wall of an exponential, where Newton's steps are short
 SEARCH_WORK = 6e4  # of one evaluation, past which a few climbs stand in for the global search
 
 CASE_WORK = 3e9  # elementwise operations for one visit to every case
@@ -55,6 +56,7 @@ LAPLACE_NOISE = 5e-3  # in the log of Laplace's approximation, from where Newton
 SPIKE_RANGE = 1e9  # of the rays into a spike, whose width must stay well above the spacing of doubles
 BLURRED, LOST = 1e-9, 0.01  # shifts of a mode by rounding, past which it is checked, and dropped
 LONGEST_RIDGE = 1e12
+SHELLS = (0.5, 1, 2, 4, 8)  # in sd
 FAR_OUT = 15.0  # in sd of the heaviest mode: mass beyond it may lie along a direction that no ray took
 
 
@@ -99,7 +101,18 @@ class Search:
     @cached_property
     def _is_open(self) -> bool:
         """Whether walls leave room enough for random starts to land between them."""
-        return bool((self._heights(self.scatter[:40]) > -np.inf).any())
+        return self._is_near or bool((self._heights(self.scatter[:40]) > -np.inf).any())
+
+    @cached_property
+    def _middle(self) -> np.ndarray:
+        return self.objective.unknowns.pack(scatter(self.target, 0))
+
+    @cached_property
+    def _is_near(self) -> bool:
+        """Whether the density is concave, with no walls, and the middle of the ranges is as good a start as any."""
+        objective = self.objective
+        is_unconfined = objective.is_concave and not (self.discrete.size or self.target.start or objective.has_walls)
+        return is_unconfined and bool(self._heights(self._middle)[0] > -FAR_BELOW)
 
     @cached_property
     def best_discrete(self) -> np.ndarray:
@@ -115,11 +128,16 @@ class Search:
         """Whether one climb will do: the density is concave, or only a linear model's variances are left."""
         return integrand.linear.is_linear if integrand.linear else self.objective.is_concave and self._is_open
 
+    def needs_one_start(self, integrand: Integrand) -> bool:
+        return not (integrand.linear or integrand.changes or integrand.is_rough) and self._is_near
+
     def starts(self, integrand: Integrand) -> tuple[Values, int]:
         """Values of the unknowns, and how many of the first are known to be worth a climb.
 
         The global search is left out where it has nothing to add, or would only run down a hierarchy's funnel.
         """
+        if self.needs_one_start(integrand):
+            return self.objective.unknowns.split(self._middle), 1
         is_costly = integrand.size > 3 and operation_count(*self.objective.sketch) > SEARCH_WORK
         maxima = self.scatter[:0] if self.is_plain(integrand) or is_costly or integrand.changes else self.maxima
         return self.objective.unknowns.split(np.concatenate([maxima, self.scatter])), len(maxima) + 1
@@ -140,13 +158,13 @@ def locate(
     *,
     in_cells: bool,
     quantities: Sequence[Expr] = (),
-    tails: Tails | None = None,
+    whole: Located | None = None,
 ) -> Located | None:
     """None where the discrete unknowns have too many values to list, or no cells follow these quantities.
 
-    `tails` are those of the same density, where it has been located before in other cells.
+    `whole` is the same density, where it has been located before without those cells.
     """
-    target = search.target
+    target, tails = search.target, whole.tails if whole else None
     plain = Integrand(target, linear)
     visit = plain.work * (1 + NEWTON_VISITS * plain.size**2)
     most = max(8, min(CASE_WORK / visit, MOST_NUMBERS / (1 + search.discrete.size), MOST_MODES if plain.size else 1e9))
@@ -159,6 +177,8 @@ def locate(
     integrand = Integrand(target, linear, cells) if cells.supports else plain
     is_short = search.lattice.count <= most / 8
     starts, known = search.starts(integrand) if integrand.size or not is_short else ({}, 0)
+    if whole and search.needs_one_start(integrand):  # but each cell needs one of its own
+        starts, known = whole.around_mode(), 0
     if linear:
         linear.check_identified(search.objective.unknowns.split(search.scatter[:8]) if linear.marginal.unknowns else {})
 
@@ -255,6 +275,13 @@ class Located:
                 " A prior that falls off faster, or more data, would give it one."
             )
             require_finite(self._verdict_on_sum(0.0), lambda: NoAnswer("improper_posterior", message))
+
+    def around_mode(self) -> Values:
+        """Values of the unknowns on shells about the heaviest mode, out to where a normal density has no mass left."""
+        top, size = self.modes.heaviest, self.integrand.size
+        directions = np.indices([3] * size).reshape(size, -1).T - 1 + generic_direction(size) / 10
+        z = np.concatenate([radius * directions for radius in SHELLS])
+        return self.integrand.values(top.coordinates(0, z), top.case[0])
 
     def require_every_mode(self) -> None:
         if not self.has_every_mode:

@@ -13,6 +13,7 @@ from estcli.graph.expr import Array, Expr
 from estcli.inference.target import Variable
 from estcli.method import Method
 
+AGREEMENT = 1e-6  # of two log totals, beyond their errors
 MOST_LISTED = 10_000  # values whose probabilities are given one by one
 
 
@@ -21,6 +22,11 @@ class Approximation(NamedTuple):
 
     value: Array
     error: Array
+
+
+def totals_disagree(first: Approximation, second: Approximation) -> bool:
+    """Whether two log totals of one density show that one of them has missed some mass."""
+    return bool(abs(first.value - second.value) > 2 * (first.error + second.error) + AGREEMENT)
 
 
 class Expectation(NamedTuple):

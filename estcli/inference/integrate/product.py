@@ -59,15 +59,17 @@ class Product(Points):
         half_angle = np.pi / 2 * np.clip(places / self.counts[axis], 1e-7, 1 - 1e-7)
         return self.rules.centre[axis] + 2 * self.rules.scale[axis] * np.log(np.tan(half_angle))
 
-    def _samples(self, axis: int, is_used: np.ndarray) -> np.ndarray:
-        """A period of the density in this axis's angle, as an odd function, on each line of the axes that are used."""
+    def _samples(self, axis: int, is_used: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The lines of the axes that are used, and on each a period of the density in this axis's angle, made odd."""
         masses = np.moveaxis(self.masses.sum(tuple(np.flatnonzero(~is_used)), keepdims=True), axis, -1)
         inner = masses.reshape(-1, masses.shape[-1]) / _square_wave(self.counts[axis])
-        return np.hstack([np.pad(inner, [(0, 0), (1, 1)]), -inner[:, ::-1]])
+        (lines,) = np.nonzero(inner.max(1) > inner.max() * np.exp(-DEPTH))  # beside a ridge, most have no mass
+        return lines, np.hstack([np.pad(inner[lines], [(0, 0), (1, 1)]), -inner[lines, ::-1]])
 
     def roughness(self) -> np.ndarray:
         """For each axis, the largest of the last Fourier coefficients of its marginal density."""
-        spectra = [np.abs(np.fft.rfft(self._samples(i, axis)[0])) for i, axis in enumerate(np.eye(len(self.nodes)) > 0)]
+        marginals = (self._samples(i, axis)[1][0] for i, axis in enumerate(np.eye(len(self.nodes)) > 0))
+        spectra = [np.abs(np.fft.rfft(marginal)) for marginal in marginals]
         return np.array([spectrum[-3 - len(spectrum) // 10 :].max() / spectrum.max() for spectrum in spectra])
 
     def smooth_cdf(self, scalar: Expr) -> Cdf:
@@ -77,14 +79,14 @@ class Product(Points):
         is_along = steepest_direction(integrand, pulled, along_axes, np.eye(integrand.size, dtype=int))[0] > 0
         is_used = is_along | [u.name in pulled.names for u in integrand.layout.symbols for _ in range(u.size)]
         across = [x if is_kept else x[:1] for x, is_kept in zip(self.nodes, is_used & ~is_along, strict=True)]
-        origin = np.stack(np.meshgrid(*across, indexing="ij"), -1).reshape(-1, len(across))
         axis, program = int(is_along.argmax()), Program(pulled)
+        kept, samples = self._samples(axis, is_used)
+        origin = np.stack(np.meshgrid(*across, indexing="ij"), -1).reshape(-1, len(across))[kept]
 
         def on_lines(lines: np.ndarray, places: np.ndarray) -> np.ndarray:
             u = np.where(is_along, self._coordinate(axis, places)[..., None], origin[lines])
             return np.broadcast_to(program(integrand.variables(u, 0))[0], u.shape[:-1])
 
-        samples = self._samples(axis, is_used)
         return LevelSets(samples, np.full(len(samples), self.counts[axis]), on_lines, integrand.size).below
 
 

@@ -18,7 +18,7 @@ from estcli.inference.integrate.events import Staircase, as_staircase, event_mar
 from estcli.inference.integrate.integrand import LOG_WEIGHT
 from estcli.inference.integrate.level_sets import on_steps, quantiles
 from estcli.inference.integrate.locate import Located, locate
-from estcli.inference.integrate.measure import Approximation, Expectation
+from estcli.inference.integrate.measure import Approximation, Expectation, totals_disagree
 from estcli.inference.integrate.nested import MOST_NESTED
 from estcli.inference.integrate.points import Points
 from estcli.inference.integrate.product import Product
@@ -235,9 +235,11 @@ class Cubature(Weighted):
                 and (scales.orders[scales.places[x]] == 2).all()
             ]
             served = sharing_cells(quantity, waiting, whole.integrand.continuous)
-            located = locate(whole.search, whole.integrand.linear, in_cells=True, quantities=served, tails=whole.tails)
+            located = locate(whole.search, whole.integrand.linear, in_cells=True, quantities=served, whole=whole)
             is_useful = located and (located.integrand.cells.are_smooth or (self._is_thin(quantity) and not has_pole))
             found = Cubature(located, served, self.options) if located and is_useful else None
+            if found and totals_disagree(self.log_total(), found.log_total()):
+                raise Unsettled("The cells along its breakpoints missed some of the posterior's mass.")
             self._in_cells |= dict.fromkeys(served if found else [quantity], found)
         return self._in_cells.get(quantity)
 

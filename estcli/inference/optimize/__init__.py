@@ -170,4 +170,4 @@ def scatter(target: Target, count: int) -> Point:
 
     starts = Starts(Objective(target))
     first = np.concatenate([starts.given(), starts.middle()])[:1]
-    return starts.objective.unknowns.split(np.concatenate([first, starts.draw(count)]))
+    return starts.objective.unknowns.split(np.concatenate([first, starts.draw(count)]) if count else first)

@@ -33,11 +33,16 @@ class Starts:
     """`roots` are the expressions to take scales and centres from, if not the whole objective."""
 
     def __init__(self, objective: Objective, roots: Sequence[Expr] = ()) -> None:
-        self.objective, self.rng, self.lattice = objective, np.random.default_rng(0), Lattice(objective)
+        self.objective, self.lattice = objective, Lattice(objective)
         self.roots = list(roots) or [objective.sketch[0]]
         self.scales = objective.scales_in(roots) if roots else objective.scales
         self.scale = self.scales.typical
         self._differences: dict[str, tuple[Program, Expr] | None] = {}
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        """A concave problem needs none, nor the time to import it."""
+        return np.random.default_rng(0)
 
     def middle(self, data: np.ndarray = NO_DATA) -> np.ndarray:
         """A plain point for each row of data: a prior's centre, 0, a little off one end, or between two."""
