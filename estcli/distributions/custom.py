@@ -11,10 +11,11 @@ import numpy as np
 
 from estcli.distributions.base import Condition, Distribution, Gaussian
 from estcli.distributions.entries import aligned, at_each
-from estcli.distributions.location_scale import varying_terms, written_as
+from estcli.distributions.location_scale import varying_terms, without_scale, written_as
 from estcli.distributions.polynomials import gauss_sum, is_polynomial
 from estcli.distributions.real import Normal
 from estcli.distributions.support import (
+    INFINITY,
     LINE,
     ONE,
     ZERO,
@@ -164,7 +165,24 @@ class Custom(Distribution):
     def _shifted_shape(self) -> tuple[Expr, Expr, Distribution] | None:
         """That form, where it leaves one integral or one quantile function for all values of the parameters."""
         form = self.location_scale() if self.names else None
-        return form if form and not form[2].names else None
+        if form and not form[2].names:
+            return form
+        return _scaled_shape(self, self.factor, self.exponent, self.has_total) if self.names else None
+
+    def _read_scaled_shape(self) -> tuple[Expr, Expr, Distribution] | None:
+        """The same where the scale is written as a rate or a variance, or the support starts at 0."""
+        is_on_line = is_infinite(self.low)
+        if self.is_discrete or not (self.has_total and is_infinite(self.high) and (is_on_line or self.low.equals(0))):
+            return None
+        z, inside = fresh_variable(), self.exponent + log_of(self.factor)
+        location, (centred,) = written_as(subtract, self.symbol, z, [inside]) if is_on_line else (None, [inside])
+        z, location = (self.symbol, ZERO) if location is None else (z, location)
+        found = without_scale(z, centred)
+        if found is None or found[1].names != z.names or found[1].shape:
+            return None
+        shape = Custom(z, ONE, found[1], LINE if is_on_line else Support(ZERO, INFINITY))
+        shape.normalize()
+        return (location, found[0], shape) if np.isfinite(shape.log_total.value) and shape.has_total else None
 
     def mean(self) -> Expr:
         form = self._shifted_shape()
@@ -225,6 +243,11 @@ class Custom(Distribution):
 def _location_scale(law: Custom, *_state: object) -> tuple[Expr, Expr, Distribution] | None:
     """Kept outside the law, whose copies take over all that it holds. Normalising changes the state."""
     return law._read_location_scale()
+
+
+@lru_cache(maxsize=64)
+def _scaled_shape(law: Custom, *_state: object) -> tuple[Expr, Expr, Distribution] | None:
+    return law._read_scaled_shape()
 
 
 class Polynomial(Custom):

@@ -4,6 +4,11 @@ import numpy as np
 import pytest
 from scipy import integrate, optimize, stats
 
+from estcli.graph.program import evaluate
+from estcli.graph.structure import has_integral
+from estcli.model.build import build_problem
+from estcli.model.loading import load_spec
+
 NORMALS = [
     "pdf: 'exp(-((t - mu)/tau)^2/2)/(tau*sqrt(2*pi))'",
     "pdf: 'exp(-(mu - t)^2/(2*tau^2))/sqrt(2*pi*tau^2)'",
@@ -123,3 +128,29 @@ def test_moments_of_a_written_law_that_shifts_and_scales(run):
     gain = 4 / (4 + mean**2 / 12 + variance * 7 / 3)
     assert result["estimates"]["x"]["value"] == pytest.approx(1 + gain * (2 - 1.5 * mean), rel=1e-9)
     assert result["method"] == "exact moments"
+
+
+@pytest.mark.parametrize(
+    ("law", "shape", "location"),
+    [
+        ("pdf: 'exp(-abs(y - m)/s)/(2*s)'", stats.laplace, "m"),
+        ("pdf: 'exp(-exp(-u)*abs(m - y))', normalize: true", stats.laplace, "m"),
+        ("pdf: '3/8*(1 + (y - m)^2/(4*s^2))^-2.5/s'", stats.t(4), "m"),
+        ("pdf: '3/8*(1 + ((y - m)/s)^2/4)^-2.5/s'", stats.t(4), "m"),
+        ("pdf: 'y*exp(-y/s)/s^2', support: [0, inf]", stats.gamma(2), "0"),
+        ("pdf: '(2/s)*(y/s)*exp(-(y/s)^2)', support: [0, inf]", stats.weibull_min(2), "0"),
+        ("pdf: 's^3/2*y^-4*exp(-s/y)', support: [0, inf]", stats.invgamma(3), "0"),
+    ],
+)
+def test_a_written_scale_leaves_one_integral_for_each_moment(write_spec, law, shape, location):
+    path = write_spec(f"""
+        let: {{s: exp(u)}}
+        prior: {{m: "normal(0, sd=1)", u: "normal(0, sd=1)"}}
+        likelihood:
+          y: {{{law}}}
+    """)
+    (y,) = build_problem(load_spec(str(path))).model.observed
+    moments = y.distribution.mean(), y.distribution.variance()
+    exact = 0.7 * (location == "m") + np.exp(0.4) * shape.mean(), np.exp(0.8) * shape.var()
+    assert not any(map(has_integral, moments))
+    assert [evaluate(x, {"m": 0.7, "u": 0.4}) for x in moments] == pytest.approx(exact, rel=1e-9)

@@ -64,10 +64,15 @@ def log_mix(weights: Sequence[Expr], logs: Sequence[Expr]) -> Expr:
     return _mix(*(x for pair in zip(weights, logs, strict=True) for x in pair))
 
 
+def mixed_terms(x: Expr) -> list[tuple[Expr, Expr]]:
+    """The weights and logs of a `log_mix`. Nothing for any other node."""
+    return list(zip(x.args[::2], x.args[1::2], strict=True)) if x.op is _mix else []
+
+
 def log_parts(x: Expr) -> list[Expr]:
     """The logs of the terms, if x is the log of a sum of exponentials, as a mixture's log density is."""
     if x.op is _mix:
-        return [log(w) + part for w, part in zip(x.args[::2], x.args[1::2], strict=True)]
+        return [log(w) + part for w, part in mixed_terms(x)]
     return list(x.args) if x.op is logaddexp else []
 
 
