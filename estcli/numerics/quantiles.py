@@ -10,6 +10,7 @@ from estcli.numerics.roots import find_brackets, find_roots
 
 Batched = Callable[[np.ndarray, np.ndarray], np.ndarray]  # points, and the problem that each belongs to -> values
 MOST_STRIDES = 1100  # each four times the last, which spans all the doubles
+SHORT = 1e-4  # in scales: the root of the accuracy to which a quantile is found
 MET = 1e-10  # an excess of the log odds that counts as none
 
 
@@ -42,7 +43,11 @@ def invert(cdf: Batched, levels: np.ndarray, guesses: np.ndarray, least_scales: 
 
     steps = -np.clip(at_guess, -1, 1) * scale[rows] / 2  # the log odds rise by 2 or more from one guess to the next
     ends, values, _ = find_brackets(of_unmet, guess[rows], steps, value=at_guess, growth=4, most=MOST_STRIDES)
-    found[rows] = find_roots(of_unmet, ends, values, 1e-8 * scale[rows])
+    # A guess from a coarser rule leaves a bracket so short that its chord needs no further value of the cdf.
+    is_short = (np.abs(ends[1] - ends[0]) < SHORT * scale[rows]) & (values[0] * values[1] < 0)
+    found[rows] = ends[0] + (ends[1] - ends[0]) * values[0] / (values[0] - values[1])
+    rows, (a, b, fa, fb) = rows[~is_short], (x[~is_short] for x in (*ends, *values))
+    found[rows] = find_roots(of_unmet, (a, b), (fa, fb), SHORT**2 * scale[rows])
     return found.reshape(guesses.shape)
 
 

@@ -17,7 +17,7 @@ from estcli.graph.budget import budget
 from estcli.method import Method
 from estcli.numerics.thinning import thinned
 from estcli.univariate.interpolant import read_curves
-from estcli.univariate.pushforward import Pushforward
+from estcli.univariate.pushforward.base import Pushforward
 
 DEPTHS = (2000.0, 700.0, 60.0)  # the last two serve where a density underflows or a statistic has endless jumps
 ONE_NUMBER_DEPTH = 1e12  # so that the region holds far-off stretches too

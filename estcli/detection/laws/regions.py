@@ -12,7 +12,7 @@ from estcli.detection.laws.base import ROUNDING, Region
 from estcli.digits import reading
 from estcli.numerics.roots import find_root
 from estcli.univariate.interpolant import Domain
-from estcli.univariate.pushforward import ABOVE, AT, BELOW, Pieces, Pushforward
+from estcli.univariate.pushforward.base import ABOVE, AT, BELOW, Pieces, Pushforward
 
 MOST_IN_WORDS = 6
 

@@ -30,7 +30,8 @@ from estcli.detection.laws.tables import Table, area_between, running_log_sums
 from estcli.errors import NotConverged
 from estcli.method import Method
 from estcli.univariate.interpolant import Curves, Domain, Precision, read_curves
-from estcli.univariate.pushforward import ABOVE, AT, BELOW, Pieces, Pushforward, push_forward
+from estcli.univariate.pushforward import push_forward
+from estcli.univariate.pushforward.base import ABOVE, AT, BELOW, Pieces, Pushforward
 
 GROWTH, DEEPEST = 1e3, 1e18  # of the depth, from one try to the next
 MARGIN = 25  # what is left out must be this far below a tail, in log probability

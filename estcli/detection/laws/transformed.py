@@ -22,7 +22,7 @@ from estcli.graph.program import Program
 from estcli.graph.structure import replaced
 from estcli.inference.target import support_box
 from estcli.model.model import Model
-from estcli.univariate.pushforward import ABOVE, AT, BELOW
+from estcli.univariate.pushforward.base import ABOVE, AT, BELOW
 from estcli.univariate.signs import find_signs
 from estcli.univariate.span import Span
 

@@ -21,7 +21,7 @@ from estcli.graph.program import Program
 from estcli.model.model import Model
 from estcli.numerics.roots import find_boundaries
 from estcli.univariate.functions import integrate_function
-from estcli.univariate.pushforward import TOTAL_ERROR
+from estcli.univariate.pushforward.base import TOTAL_ERROR
 
 MOST_WORK = 2.5e8  # evaluations of a density
 TOLERANCE = 3e-8

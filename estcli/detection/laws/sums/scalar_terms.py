@@ -13,7 +13,7 @@ from estcli.detection.laws.sums.tilted import Points, Tilted, TiltedPoints
 from estcli.errors import NotConverged
 from estcli.numerics.grouped import group_max
 from estcli.univariate.panels import ORDER, rule_of
-from estcli.univariate.pushforward import ABOVE, AT, BELOW, BETWEEN_POINTS, MOST_PIECES, Pieces, Pushforward, Rule
+from estcli.univariate.pushforward.base import ABOVE, AT, BELOW, BETWEEN_POINTS, MOST_PIECES, Pieces, Pushforward, Rule
 
 MOST_PHASE = 30.0  # across a panel, that the rule integrates to full precision: J_46(15) is 1e-18
 WIDEST_GAP = np.diff(rule_of(ORDER).shares).max()  # between its nodes
