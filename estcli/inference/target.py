@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -142,6 +142,11 @@ def is_single(variables: Sequence[Variable]) -> bool:
 
 def ancestors_first(variables: Iterable[Variable], of: Collection[str] | None = None) -> list[Variable]:
     """The variables, or only those named and their ancestors, each after those that its distribution uses."""
+    return list(_ancestors_first(tuple(variables), None if of is None else frozenset(of)))
+
+
+@lru_cache(maxsize=8)  # a model is asked again and again, and so is the null at each point of a sweep
+def _ancestors_first(variables: tuple[Variable, ...], of: frozenset[str] | None) -> list[Variable]:
     by_name = {x.name: x for x in variables}
     parents: dict[str, list[str]] = {}
     pending = [name for name in reversed(by_name) if of is None or name in of]

@@ -20,17 +20,18 @@ class Quadratic(Terms):
     def __init__(self, a: np.ndarray, b2: np.ndarray, counts: np.ndarray, offset: float) -> None:
         self.a, self.b2, self.counts, self.offset = a, b2, counts, offset
         self.centre, self.spread = offset + float(counts @ a), math.sqrt(counts @ (2 * a**2 + b2))
+        self.greatest_tilt = 0.5 / greatest if (greatest := float(a.max())) > 0 else math.inf
         self.count, self.accuracy = float(counts.sum()), 1e-13
         self.resolution = 8 * ROUNDING * (abs(offset) + float(counts @ np.abs(a)) + self.spread)
 
     def highest(self) -> float:
         a, b2 = self.a, self.b2
-        if not ((a < 0) | ((a == 0) & (b2 == 0))).all():
+        if self.greatest_tilt < math.inf or not ((a < 0) | ((a == 0) & (b2 == 0))).all():
             return math.inf
         return self.offset - float(self.counts[a < 0] @ (b2 / a)[a < 0]) / 4
 
     def tilted(self, tilt: float) -> Tilted | None:
-        return _TiltedQuadratic(self, tilt) if 2 * tilt * self.a.max() < 1 else None
+        return _TiltedQuadratic(self, tilt) if tilt < self.greatest_tilt else None
 
     def negated(self) -> Terms:
         return Quadratic(-self.a, self.b2, self.counts, -self.offset)

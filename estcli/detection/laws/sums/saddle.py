@@ -47,7 +47,9 @@ def saddle_point(terms: Sequence[Terms], t: float, deviation: float, spread: flo
         return None if found else math.asinh(widths)
 
     half = min(deviation, 30) / 2
-    start = math.log((half + math.hypot(half, 1)) / spread)  # that of a normal sum
+    # The start is the saddle point of a gamma sum whose transform ends where this one's does, or else of a normal sum.
+    skew = 0.5 / (spread * min(part.greatest_tilt for part in terms))
+    start = -math.log((skew - half + math.hypot(skew + half, 1)) * spread)
     least = math.log(1e-3 / (spread * max(1, abs(deviation))))
 
     def step_of(widths: float) -> float:

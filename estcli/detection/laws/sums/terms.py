@@ -21,6 +21,7 @@ class Terms(ABC):
     count: float
     resolution: float
     accuracy: float
+    greatest_tilt: float = math.inf  # where the transform ends, if that is known
 
     @abstractmethod
     def highest(self) -> float:
