@@ -254,3 +254,20 @@ def test_cells_of_a_concave_density_on_a_tiny_scale(run):
     """)["estimates"]["gap"]  # fmt: skip
     exact = stats.beta(4, 4).expect(lambda p: 2 * np.log(p / (1 - p)), lb=0.5)
     assert abs(found["value"] - exact) <= found["error"] + 1e-9 < 1e-6
+
+
+def test_a_vague_prior_leaves_a_plateau_with_a_cliff(run):
+    """The precision's mean lies where the prior cuts its plateau off, some twenty sd from the mode of its log."""
+    y = np.array([-22.0, 0.5, 36, -30, 72, -57])
+    result = run("mmse", f"""
+        prior:
+          between: gamma(shape=0.001, rate=0.001)
+          within: gamma(shape=12, rate=6000)
+        likelihood: {{y: "normal(0, var=1/between + 1/within)"}}
+        observation: {{y: {y.tolist()}}}
+    """)["estimates"]["between"]  # fmt: skip
+    between, within = np.exp(np.linspace(-25, 12, 1500))[:, None], np.exp(np.linspace(-11, -3, 400))
+    sd = np.sqrt(1 / between + 1 / within)[..., None]
+    masses = stats.norm.pdf(y, 0, sd).prod(2) * stats.gamma.pdf(within, 12, scale=1 / 6000) * within
+    masses = masses.sum(1) * between.ravel() ** 0.001 * np.exp(-0.001 * between.ravel())
+    assert abs(result["value"] - np.average(between.ravel(), weights=masses)) <= result["error"] + 1e-9 < 1e-5

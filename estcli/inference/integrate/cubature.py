@@ -164,13 +164,18 @@ class Lattices:
             self._last = Filled(self._grid, keys, keys >> self._grid.mode_shift, u, log_weights) if keys.size else None
 
     def _fitted_stretch(self, last: Filled) -> np.ndarray:
-        """Where steps start to lengthen: early for a long tail, but beyond the bulk, which a curve may spread wide."""
+        """Where steps start to lengthen: early for a long tail, but beyond the bulk, which a curve may spread wide.
+
+        A tail that ends soon after its last hundredth is a plateau with a cliff, as a vague prior gives the log of a
+        variance. Long steps would blur the cliff.
+        """
         log_weights = last.log_weights - self.floors[last.grid.modes.case[last.rows]]
         sums = np.cumsum(np.exp(log_weights - log_weights.max()))
         distances = np.abs(last.grid.z(last.grid.unpack(last.keys)[1]))
         typical = distances[np.searchsorted(sums, (np.arange(500) + 0.5) / 500 * sums[-1])]
         bulk, tail = nearest_ranks(typical, [0.8, 0.99])
-        return np.maximum(np.clip(70 / distances.max(0), 2.5, 8), 2 * bulk * (tail < 3 * bulk))
+        end = distances.max(0)
+        return np.max([np.clip(70 / end, 2.5, 8), 2 * bulk * (tail < 3 * bulk), tail * (end < 2 * tail)], 0)
 
     def _filled(self, grid: Grid) -> Lattice | None:
         """From the modes, the seeds and the last rule. Where two modes' fills meet, the higher absorbs the other."""
