@@ -26,6 +26,7 @@ def main() -> None:
     bytes(30 * 2**20)
     gc.disable()  # imports leave no garbage; `execute` turns collection on again
     signal.signal(signal.SIGTERM, terminate)
+    sys.stdout, sys.stderr = (stream or open(os.devnull, "w") for stream in (sys.stdout, sys.stderr))  # noqa: SIM115
     exit_codes: list[object] = []
     atexit.register(_leave, exit_codes)  # before any library's handler, and so run after them all
     try:
@@ -45,6 +46,6 @@ def _leave(exit_codes: list[object]) -> None:
     """Spare the interpreter taking every module apart, which is a fifteenth of a small problem's time."""
     if exit_codes and isinstance(code := exit_codes[0], int):
         with suppress(OSError, ValueError):  # the usual ending then reports it
-            for stream in filter(None, (sys.stdout, sys.stderr)):
-                stream.flush()
+            sys.stdout.flush()
+            sys.stderr.flush()
             os._exit(code)
