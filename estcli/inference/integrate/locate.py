@@ -317,16 +317,27 @@ class Located:
         is_sound = rounding < BLURRED
         if is_sound.all():
             return
-        far = modes.only([np.where(is_sound, -np.inf, modes.log_peak).argmax()])
-        if is_sound.any():
-            near = modes.only(is_sound).heaviest
-        else:
-            near = unclimbed(integrand, far.case, np.where(integrand.is_log, far.centre.clip(-2, 2), far.centre))
+        row = np.where(is_sound, -np.inf, modes.log_peak).argmax()
+        far = modes.only([row])
+        near = modes.only(is_sound).heaviest if is_sound.any() else self._drawn_back(far, is_lost=rounding[row] >= LOST)
         if near.size and near.case == far.case:
             Tails(integrand, near, far.centre, LARGEST if far.is_resolved else SPIKE_RANGE)
         self.modes = modes.only(rounding < LOST) if (rounding < LOST).any() else near
         if not self.modes.size:
             raise NotConverged("The posterior is narrower than doubles can resolve, or has no finite total.")
+
+    def _drawn_back(self, far: Modes, is_lost: bool) -> Modes:
+        """A point at moderate coordinates. Those of a true mode stay, where rounding blurs them no more than the rest.
+
+        An unknown in small units has a large log, and no mass lies where its log is moderate.
+        """
+        integrand = self.integrand
+        u = np.where(integrand.is_log, far.centre.clip(-2, 2), far.centre)
+        if not is_lost:
+            one_kept = np.where(np.eye(integrand.size, dtype=bool), far.centre, u)
+            rounding = integrand.rounding(np.concatenate([u, one_kept]), far.case[0], LARGEST / 1e10)
+            u = np.where(rounding[1:] <= max(rounding[0], BLURRED), far.centre, u)
+        return unclimbed(integrand, far.case, u)
 
     def _check_ridge(self) -> None:
         """A ridge that only rounding brings to an end is far longer than it is wide, whatever the units."""
