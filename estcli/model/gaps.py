@@ -14,7 +14,7 @@ from estcli.errors import Invalid
 from estcli.model.mentions import mentions
 from estcli.model.model import Observed
 from estcli.model.observations import ObservationReader
-from estcli.model.sequences import is_entrywise
+from estcli.model.sequences.step import is_entrywise
 from estcli.spec import syntax
 from estcli.spec.data import Data
 from estcli.spec.suggestions import listed

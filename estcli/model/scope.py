@@ -188,7 +188,7 @@ class Scope(Formulas):
             return None
         if {name, *names_behind(declared.law, self._written)}.isdisjoint(self._open):
             return None
-        from estcli.model.sequences import observed_rows
+        from estcli.model.sequences.length import observed_rows
 
         return observed_rows(self._reader_of_data(), declared.observation)
 
@@ -283,7 +283,7 @@ class Scope(Formulas):
             if (together := self._together(name)) & self._sequences:
                 self._settle_summaries(together)
             if (together := self._together(name)) & self._sequences:
-                from estcli.model.sequences import Group
+                from estcli.model.sequences.group import Group
 
                 members = {other: x for other, x in self._written.items() if other in together}
                 self._bound, self._reads_data = {}, False
@@ -311,7 +311,7 @@ class Scope(Formulas):
         return self._reader_of_data().any_numbers(seen.values) if seen and seen.values else None
 
     def _step_count(self, name: str) -> int:
-        from estcli.model.sequences import step_count
+        from estcli.model.sequences.length import step_count
 
         seen = [x.observation for x in self.definitions.values() if isinstance(x, Declared) and x.observation]
         return step_count(self._reader_of_data(), self.steps, seen, getattr(self._written[name], "location", None))
