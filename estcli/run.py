@@ -22,12 +22,14 @@ from estcli.spec.syntax import Spec
 
 T = TypeVar("T")
 SIDE_BY_SIDE = ("map", "ml", "mmse", "lmmse", "lrt")
+BUFFER = 512  # numbers. NumPy copies a broadcast operand whose rows are shorter, which for long rows doubles the time
 
 
 def attempt(work: Callable[[], T]) -> T | Failure:
     """What the work returns, or why it returned nothing."""
     try:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            np.setbufsize(BUFFER)  # until the errstate ends
             return work()
     except Exception as fault:
         return as_failure(fault)

@@ -80,7 +80,7 @@ class MultivariateNormal(VectorFamily):
         factor, matrix = self._factored()
         if matrix.is_constant:
             return POSITIVE.conditions(factor)
-        if matrix.shape[-1] >= LARGE and matrix.shape == self.event_shape * 2:
+        if matrix.shape == self.event_shape * 2 and _is_structured(matrix):
             from estcli.graph.covariances import pivots
 
             return [Condition(x, is_strict=True, rank=1) for x in pivots(matrix)]
@@ -94,7 +94,7 @@ class MultivariateNormal(VectorFamily):
             )
         (size,), root, residual = self.event_shape, cholesky(matrix), y - self.loc
         rows = reshape(residual, (residual.size // size, size))
-        if size >= LARGE and not matrix.is_constant:
+        if not matrix.is_constant and _is_structured(matrix):
             from estcli.graph.covariances import log_normal_kernel
 
             return reshape(log_normal_kernel(rows, matrix), residual.shape[:-1]) - size * LOG_ROOT_TAU
@@ -124,6 +124,13 @@ class MultivariateNormal(VectorFamily):
 
     def location_scale(self) -> tuple[Expr, Expr, Distribution]:
         return self.mean(), self._root(), MultivariateNormal(mean=0, cov=np.eye(self.event_shape[0]))
+
+
+def _is_structured(cov: Expr) -> bool:
+    """Whether `graph.covariances` has a quicker way than to invert the Cholesky factor."""
+    from estcli.graph.pencils import pencil_of
+
+    return cov.shape[-1] >= LARGE or (cov.shape[-1] > 2 and pencil_of(cov) is not None)
 
 
 def _rounding(matrix: Array) -> float:

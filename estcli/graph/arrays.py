@@ -37,6 +37,11 @@ def _moving(name: str, value: Callable[..., Array], pullback: Pullback, **facts:
     return _linear(name, value, pullback, moves_entries=True, **facts)
 
 
+def is_column_major(x: Array) -> bool:
+    """Whether its batch is innermost in memory, as `kernels` holds it. A result should then keep that order."""
+    return bool(x.flags.fnc)
+
+
 def flatten(x: Expr) -> Expr:
     return reshape(x, (x.size,))
 
@@ -78,7 +83,7 @@ def sum_last(x: Expr) -> Expr:
 def _summing(axes: tuple[int, ...]) -> Operation:
     def value(x: Array) -> Array:
         # NumPy reduces a short last axis many times slower than BLAS does; long ones need its pairwise sum.
-        if axes == (-1,) and x.shape[-1] <= 64 and x.size > 256:
+        if axes == (-1,) and x.shape[-1] <= 64 and x.size > 256 and not is_column_major(x):
             return (x.reshape(-1, x.shape[-1]) @ np.ones(x.shape[-1])).reshape(*x.shape[:-1], 1)
         return np.add.reduce(x, axes, keepdims=True)
 
@@ -108,7 +113,7 @@ def _gather(x: Expr, places: np.ndarray) -> Expr:
         return reshape(order_statistic(x.args[0], int(places.item())), places.shape)
     op = _moving(
         "gather",
-        lambda v: v.take(places, -1),
+        lambda v: v.T.take(places.T, 0).T if is_column_major(v) else v.take(places, -1),
         lambda _, cotangent, __: _scatter(cotangent, places, x.size),
         role=Role.GATHER,
     )

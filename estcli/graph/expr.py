@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from enum import Enum, Flag
 from functools import cache
 from operator import attrgetter
@@ -301,3 +301,15 @@ def walk(roots: Iterable[Expr]) -> list[Expr]:
                 nodes.append(arg)
     nodes.sort(key=_SERIAL)
     return nodes
+
+
+def first_equals(roots: Iterable[Expr]) -> dict[Expr, Expr]:
+    """For every node, in the order of `walk`, the first one that is written alike (value numbering)."""
+    first: dict[Expr, Expr] = {}
+    known: dict[Hashable, Expr] = {}
+    for node in walk(roots):
+        if node.op:
+            first[node] = known.setdefault((node.op, *map(first.__getitem__, node.args)), node)
+        else:
+            first[node] = known.setdefault(node.name or (node if node.shape else node.value.tobytes()), node)
+    return first

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from estcli.errors import Invalid
-from estcli.graph.arrays import rearrange
+from estcli.graph.arrays import is_column_major, rearrange
 from estcli.graph.convolution import as_convolution
 from estcli.graph.expr import BILINEAR, Array, Expr, Operation, Role, apply, constant, describe_shape, reshape
 from estcli.graph.intervals import bilinear, increasing
@@ -34,6 +34,8 @@ def transpose(x: Expr) -> Expr:
 
 def _multiply(a: Array, b: Array) -> Array:
     """Where one side has no batch axes, the whole batch is one BLAS call."""
+    if b.ndim == 2 and a.ndim > 2 and is_column_major(a):
+        return (b.T @ a.T.reshape(len(b), -1)).reshape(b.shape[-1], *a.shape[-2::-1]).T
     if b.ndim == 2 and a.ndim > 2:
         return (a.reshape(-1, a.shape[-1]) @ b).reshape(*a.shape[:-1], b.shape[-1])
     if a.ndim == 2 and b.ndim > 2:

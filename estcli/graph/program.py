@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from estcli.graph.budget import CALL, spend
-from estcli.graph.expr import Array, Expr, Interval, Operation, Shape, walk
+from estcli.graph.expr import SHAPING, Array, Expr, Interval, Operation, Shape, first_equals
+
+if TYPE_CHECKING:
+    from estcli.graph.kernels import Call, Step
 
 CHUNK = 1 << 15  # numbers in one intermediate array: small enough to stay in the cache
 WIDEST_CHUNK = 1 << 20  # the same, where smaller ones would spend most of their time on calls
+LARGE = 1000  # numbers in the average call, from which the order of their memory matters
+COLUMN_ADVANTAGE = 4  # how many times longer NumPy's inner loops must become, to pay for turning the arrays
 
 
 class Program:
@@ -24,63 +30,93 @@ class Program:
 
     def __init__(self, *outputs: Expr, over: Sequence[Expr] = (), chunk: int = CHUNK) -> None:
         self.outputs = outputs
-        self._constants: list[Array] = []
+        self._nodes: list[Expr] = []  # of each slot
         self._variables: dict[str, tuple[int, int]] = {}  # name -> slot, rank
         steps: list[tuple[Operation, tuple[int, ...], int]] = []
         slot_of: dict[Expr, int] = {}
-        known: dict[Hashable, int] = {}
         self.width = 1  # the size of the largest intermediate value
         self.work = 0.0  # of one evaluation, in plain operations on one number
-        for node in walk((*outputs, *over)):
-            op, args = node.op, tuple(map(slot_of.__getitem__, node.args))
-            key = (op, args) if op else node.name or (node.serial if node.shape else node.value.tobytes())
-            slot_of[node] = slot = known.setdefault(key, len(known))
-            if slot == len(self._constants):
-                self._constants.append(node.value)
-                if op:
-                    steps.append((op, args, slot))
+        for node, first in first_equals((*outputs, *over)).items():
+            slot_of[node] = slot = len(self._nodes) if first is node else slot_of[first]
+            if first is node:
+                self._nodes.append(node)
+                if op := node.op:
+                    steps.append((op, tuple(map(slot_of.__getitem__, node.args)), slot))
                     size = math.prod(node.shape)
                     self.work += size * op.cost
                     if size > self.width:
                         self.width = size
                 elif node.name:
                     self._variables[node.name] = slot, len(node.shape)
+        self._constants = [node.value for node in self._nodes]
         self.calls = sum(op.calls for op, _, _ in steps)
         points = 2 * CALL * self.calls / max(self.work, 1)  # whose arithmetic takes twice as long as the calls
         self._chunk = max(chunk, int(min(points * self.width, WIDEST_CHUNK)))
         self._results = [slot_of[output] for output in outputs]
         needed = set(self._results)
-        self._steps = []  # with the slots that each step is the last to read
+        self._steps: list[Step] = []  # with the slots that each step is the last to read
         for op, args, slot in reversed(steps):
             self._steps.append((op, args, slot, [arg for arg in args if arg not in needed]))
             needed.update(args)
         self._steps.reverse()
+        self._calls: list[Call] = [(op.value, args, slot, spent) for op, args, slot, spent in self._steps]
+        self._large_calls: dict[tuple[bool, bool], tuple[list[Call], bool]] = {}
+        self._is_hopeful = True  # until a NaN is met
 
     def __call__(self, values: Mapping[str, Any]) -> list[Array]:
         """The outputs' values. Names that no output uses are ignored."""
         arrays = {name: np.asarray(values[name], dtype=float) for name in self._variables}
-        return self._in_chunks(lambda chunk: self.evaluate(chunk[0]), [arrays], self.outputs)
+        return self._in_chunks(self._evaluate_batch, [arrays], self.outputs)
 
     def bounds(self, low: Mapping[str, Any], high: Mapping[str, Any]) -> list[Interval]:
         """Intervals that hold the outputs over a box. A variable that `high` leaves out is the point in `low`."""
         lows = {name: np.asarray(low[name], dtype=float) for name in self._variables}
         highs = {name: np.asarray(high[name], dtype=float) for name in self._variables if name in high}
         doubled = tuple(output for output in self.outputs for _ in range(2))
-        ends = self._in_chunks(lambda chunk: self.enclose(*chunk), [lows, highs], doubled)
+        ends = self._in_chunks(lambda chunk, _: self.enclose(*chunk), [lows, highs], doubled)
         return list(zip(ends[::2], ends[1::2], strict=True))
 
     def evaluate(self, arrays: dict[str, Array]) -> list[Array]:
         """For a loop: of exactly its variables, as arrays, with no chunks, no budget and no broadcasting."""
+        return self._run(self._calls, arrays)
+
+    def _evaluate_batch(self, inputs: list[dict[str, Array]], batch: Shape) -> list[Array]:
+        """A large one goes through `kernels`. Their values are those of the plain calls, up to the order of sums."""
+        if math.prod(batch) * self.work < LARGE * len(self._calls) + 1:
+            return self._run(self._calls, inputs[0])
+        from estcli.graph.kernels import calls_of
+
+        lengths = [size for size in batch if size > 1] or [1]
+        by_columns = lengths[0] >= COLUMN_ADVANTAGE * (self._row_length or lengths[-1])
+        if (kind := (by_columns, self._is_hopeful)) not in self._large_calls:
+            self._large_calls[kind] = calls_of(
+                self._steps, self._nodes, self._results, by_columns=by_columns, is_hopeful=self._is_hopeful
+            )
+        calls, may_make_nan = self._large_calls[kind]
+        found = self._run(calls, inputs[0])
+        if may_make_nan and any(math.isnan(x.min(initial=0)) for x in found):
+            self._is_hopeful = False
+            return self._evaluate_batch(inputs, batch)
+        return found
+
+    @cached_property
+    def _row_length(self) -> float:
+        """That of the last axis, as a harmonic mean over all the numbers that are computed. 0 if there are no lists."""
+        lists = [node for node in self._nodes if node.op and node.size > 1 and node.role not in SHAPING]
+        rows = sum(node.size / [length for length in node.shape if length > 1][-1] for node in lists)
+        return sum(node.size for node in lists) / rows if lists else 0
+
+    def _run(self, calls: list[Call], arrays: dict[str, Array]) -> list[Array]:
         slots = self._constants.copy()
         for name, array in arrays.items():
             slots[self._variables[name][0]] = array
-        for op, args, slot, spent in self._steps:
+        for value, args, slot, spent in calls:
             if len(args) == 2:
-                slots[slot] = op.value(slots[args[0]], slots[args[1]])
+                slots[slot] = value(slots[args[0]], slots[args[1]])
             elif len(args) == 1:
-                slots[slot] = op.value(slots[args[0]])
+                slots[slot] = value(slots[args[0]])
             else:
-                slots[slot] = op.value(*[slots[arg] for arg in args])
+                slots[slot] = value(*[slots[arg] for arg in args])
             for arg in spent:
                 slots[arg] = None
         return [slots[slot] for slot in self._results]
@@ -108,7 +144,7 @@ class Program:
 
     def _in_chunks(
         self,
-        run: Callable[[list[dict[str, Array]]], list[Array]],
+        run: Callable[[list[dict[str, Array]], Shape], list[Array]],
         inputs: list[dict[str, Array]],
         outputs: tuple[Expr, ...],
     ) -> list[Array]:
@@ -118,7 +154,8 @@ class Program:
         load = math.prod(batch) * self.width
         if load <= 2 * self._chunk or max(batch, default=1) == 1:
             spend(math.prod(batch) * self.work + CALL * len(self._steps))
-            return [x if x.shape == s else np.broadcast_to(x, s) for x, s in zip(run(inputs), wanted, strict=True)]
+            found = zip(run(inputs, batch), wanted, strict=True)
+            return [x if x.shape == shape else np.broadcast_to(x, shape) for x, shape in found]
 
         axis = next(i for i, size in enumerate(batch) if size > 1)
         step = max(1, batch[axis] * self._chunk // load)

@@ -131,18 +131,21 @@ def _independent(u: Expr, a: Expr, b: Expr, data: NormalLikelihood) -> tuple[Cha
     def turned(x: Expr, *, back: bool = False) -> Expr:
         return x if axes is None else matmul(broadcast(x, u.shape), constant(axes.T if back else axes))
 
-    shrinkage = 1 / sqrt(1 + square(b) * precision)
-    shift = square(shrinkage) * b * (slope - precision * turned(a))
-    old = square(shrinkage) * (turned(a) + square(b) * slope) + b * shrinkage * u  # a + b * standard would cancel
+    gain = square(b) * precision
+    shrinkage = 1 / sqrt(1 + gain)
+    sd = b * shrinkage  # given the parents and the data
+    pulled = sd * constant(slope)
+    shift = pulled if a.equals(0) else sd * (slope - precision * turned(a))
+    old = square(shrinkage) * turned(a) + sd * (pulled + u)  # a + b * standard would cancel
     change = Change(
         old=turned(old, back=True),
-        new=(turned(u - a) / b - shift) / shrinkage,
-        log_jacobian=total(broadcast(log(square(b * shrinkage)) / 2, u.shape)),
+        new=turned(u - a) / sd - shift,
+        log_jacobian=total(broadcast(log(square(b)) / 2, u.shape) - log1p(gain) / 2),
         log_prior=None,
         scale=b,
         margin=b - LEAST_SCALE * (1 + sqrt(square(a))),
     )
-    return change, turned(shift + shrinkage * u, back=True)
+    return change, turned(shrinkage * (shift + u), back=True)
 
 
 def _correlated(u: Expr, a: Expr, b: Expr, unit: Distribution, data: NormalLikelihood) -> Change:
