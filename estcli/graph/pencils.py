@@ -42,7 +42,7 @@ class Pencil(NamedTuple):
 @lru_cache(maxsize=8)
 def pencil_of(cov: Expr) -> Pencil | None:
     """If the formula has that form, and one of its matrices is well-conditioned."""
-    terms = _terms(cov)
+    terms = terms_of(cov)
     if terms is None:
         return None
     common = sum((weight * matrix.flat[0] for weight, matrix in terms if not np.ptp(matrix)), constant(0))
@@ -87,7 +87,7 @@ def _sound_root(matrix: np.ndarray) -> np.ndarray | None:
     return root if (np.diag(differences) < MOST_SPREAD * np.diag(root) ** 2).all() else None
 
 
-def _terms(cov: Expr) -> Terms | None:
+def terms_of(cov: Expr) -> Terms | None:
     """The formula as a sum, with equal matrices gathered."""
     found: dict[Expr, Terms | None] = {}
     for node in walk([cov]):

@@ -57,12 +57,12 @@ class Layout:
 
     def join(self, parts: Sequence[Array]) -> np.ndarray:
         """One array from a value for each symbol, in order."""
-        batches = [
-            np.shape(value)[: np.ndim(value) - len(x.shape)] for x, value in zip(self.symbols, parts, strict=True)
-        ]
-        flat = np.empty((*np.broadcast_shapes(*set(batches)), self.size))
+        parts = list(map(np.asarray, parts))
+        batches = [value.shape[: value.ndim - len(x.shape)] for x, value in zip(self.symbols, parts, strict=True)]
+        shapes = set(batches)
+        flat = np.empty((*(shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)), self.size))
         for x, value, batch in zip(self.symbols, parts, batches, strict=True):
-            flat[..., self.slices[x.name]] = np.reshape(value, (*batch, x.size))
+            flat[..., self.slices[x.name]] = value.reshape(*batch, x.size)
         return flat
 
     def pack(self, values: Mapping[str, Array]) -> np.ndarray:

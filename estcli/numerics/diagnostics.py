@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
-TAIL_SHARE = 0.04  # of the mass
+BLOCK = 1 << 15  # numbers that stay in the cache
 
 
 def pareto_k(values: np.ndarray) -> float:
@@ -49,13 +51,17 @@ def hill_estimates(sizes: np.ndarray, probabilities: np.ndarray) -> list[float]:
 def r_hat(draws: np.ndarray) -> np.ndarray:
     """Split R-hat of (draws, chains, entries): the larger of those for location and for spread. 1 for a constant."""
     half = len(draws) // 2
-    halves = np.concatenate([draws[:half], draws[half : 2 * half]], axis=1)
-    # Drawing in the tails keeps the variances finite.
-    offsets = halves - np.median(halves[:: 1 + half // 16], axis=(0, 1))
-    typical = np.median(np.abs(offsets[:: 1 + half // 16]), axis=(0, 1))
-    halves, factors = np.arcsinh(offsets / np.where(typical > 0, 3 * typical, 1)), []
-    for x in (halves, np.abs(halves - halves.mean((0, 1)))):
-        within, between = x.var(0, ddof=1).mean(0), x.mean(0).var(0, ddof=1)
-        is_constant = within + between <= 1e-24
-        factors.append(np.where(is_constant, 1, np.sqrt(1 - 1 / half + between / within)))
-    return np.maximum(*factors)
+    some = draws[:: 1 + half // 4].reshape(-1, draws.shape[2]).T.copy()
+    centre = np.median(some, 1)
+    typical = np.median(np.abs(some - centre[:, None]), 1)
+    scale = 1 / np.where(typical > 0, 3 * typical, 1)
+    means, variances = np.empty((2, 2, 2, *draws.shape[1:]))  # [location or spread, half, chain, entry]
+    step = max(1, BLOCK // (half * draws.shape[2]))
+    for k, first in itertools.product(range(2), range(0, draws.shape[1], step)):
+        chains = slice(first, first + step)
+        # Drawing in the tails keeps the variances finite.
+        x = np.arcsinh((draws[k * half : (k + 1) * half, chains] - centre) * scale)
+        for i, values in enumerate((x, np.abs(x))):
+            means[i, k, chains], variances[i, k, chains] = values.mean(0), values.var(0, ddof=1)
+    within, between = variances.mean((1, 2)), means.var((1, 2), ddof=1)
+    return np.asarray(np.where(within + between <= 1e-24, 1, np.sqrt(1 - 1 / half + between / within)).max(0))

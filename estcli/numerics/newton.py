@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -15,6 +16,7 @@ DAMPINGS = np.array([1e-10, 1e-8, 1e-6, 1e-4, 1e-3, 1e-2, 0.1, 1, 10, 100])
 CREEPS = 30.0 ** -np.arange(2, 12)
 MOST_STEPS, MOST_APPROACHES = 60, 30
 MOST_PIVOTS = 12
+LAPACK_HALF = 24  # of the rows, past which matrix products beat an inverse that ignores the triangle
 FREE_STEPS = 10  # before any row is given up: it takes a few to leave a plateau
 HOPELESS = 5.0  # below the best, after rising at the present pace for all the steps that are left
 
@@ -221,6 +223,9 @@ def inverse_root(matrix: np.ndarray) -> np.ndarray:
     half = matrix.shape[-1] // 2
     if not half:
         return 1 / np.sqrt(matrix)
+    if len(matrix) < half <= LAPACK_HALF:  # too few matrices to share the cost of the calls below
+        with suppress(np.linalg.LinAlgError):
+            return np.linalg.inv(np.linalg.cholesky(matrix).mT)
     root = np.zeros(matrix.shape)
     root[:, :half, :half] = first = inverse_root(matrix[:, :half, :half])
     coupling = first.swapaxes(1, 2) @ matrix[:, :half, half:]

@@ -16,10 +16,24 @@ MET = 1e-10  # an excess of the log odds that counts as none
 
 def counted_quantiles(values: np.ndarray, weights: np.ndarray, levels: np.ndarray) -> np.ndarray:
     """Along the last axis, the least values at which the weights, which total 1, reach the levels up to rounding."""
-    order, is_undefined = np.argsort(values), np.isnan(values) @ weights > 1e-13
-    is_short = np.cumsum(weights[order], -1)[..., None, :-1] < levels[:, None] - 1e-13
-    found = np.take_along_axis(values, np.take_along_axis(order, np.count_nonzero(is_short, -1), -1), -1)
-    return np.where(is_undefined[..., None], np.nan, found)
+    return counted_inverse(values, weights)(levels)
+
+
+def counted_inverse(values: np.ndarray, weights: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """The same as a function of the levels, with the values sorted once."""
+    is_undefined = np.isnan(values) @ weights > 1e-13
+    if weights.min() == weights.max():
+        ordered, reached = np.sort(values), np.cumsum(weights)
+    else:
+        order = np.argsort(values)
+        ordered, reached = np.take_along_axis(values, order, -1), np.cumsum(weights[order], -1)
+
+    def at(levels: np.ndarray) -> np.ndarray:
+        places = np.count_nonzero(reached[..., None, :-1] < levels[:, None] - 1e-13, -1)
+        found = np.take_along_axis(ordered, np.broadcast_to(places, (*values.shape[:-1], len(levels))), -1)
+        return np.where(is_undefined[..., None], np.nan, found)
+
+    return at
 
 
 def invert(cdf: Batched, levels: np.ndarray, guesses: np.ndarray, least_scales: np.ndarray) -> np.ndarray:

@@ -113,3 +113,35 @@ def test_a_few_counts_with_a_latent_background_are_listed(run):
     )
     ratios = masses.max(2) / masses[..., 0]
     assert result["p_value"] == pytest.approx(masses[..., 0][ratios >= ratios[6, 0] * (1 - 1e-9)].sum())
+
+
+def by_covariance(between, cov="vb + vw*eye(4)", test="{}"):
+    return f"""
+        prior: {{m: flat, vb: "{between}", vw: {POSITIVE}}}
+        likelihood: {{y: "multivariate_normal(mean=m*ones(4), cov={cov})"}}
+        observation: {{y: {(Y - 0.6 * Y.mean(1, keepdims=True)).tolist()}}}
+        hypotheses: {{h0: {{given: {{vb: 0}}}}, h1: {{}}}}
+        test: {test}
+    """
+
+
+@pytest.mark.parametrize("cov", ["vb + vw*eye(4)", "vw^2*eye(4) + 3*vb^2"])
+def test_effects_that_are_written_as_a_covariance_have_the_laws_of_the_f_test(run, cov):
+    result = run("lrt", by_covariance("flat(0, inf)", cov, "{at: {m: 0, vb: 1, vw: 1}}"))
+    null, gain = stats.f(GROUPS - 1, GROUPS * (EACH - 1)), 1 + EACH * (3 if "^" in cov else 1)
+    assert_within_error(result, "p_value", null.sf(0.16 * EACH * Y.mean(1).var(ddof=1) / Y.var(1, ddof=1).mean()), 0.1)
+    assert_within_error(result, "power", null.sf(null.isf(0.05) / gain), 0.1)
+
+
+def test_a_covariance_that_may_be_negative_is_tested_on_both_sides(run):
+    result = run("lrt", by_covariance("flat"), "--tolerance", 0.05)
+
+    def log_ratio(f):
+        between, within = f * (GROUPS - 1), GROUPS * (EACH - 1)
+        size = GROUPS * EACH
+        return (size * np.log((between + within) / size) - GROUPS * np.log(between / GROUPS)) / 2
+
+    null = stats.f(GROUPS - 1, GROUPS * (EACH - 1))
+    ratios = log_ratio(null.ppf((np.arange(20_000) + 0.5) / 20_000))
+    seen = log_ratio(0.16 * EACH * Y.mean(1).var(ddof=1) / Y.var(1, ddof=1).mean())
+    assert_within_error(result, "p_value", (ratios > seen).mean(), 0.3)

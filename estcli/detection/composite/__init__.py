@@ -2,9 +2,9 @@
 
 `scores` removes each hypothesis's unknowns. This is the one place that chooses how the ratio's law is found: by
 `linear` models, a `sufficient` statistic or another `exact` method, or else by `simulation` from the `sources`. Many
-data sets are scored at once by a `scorer`, as `tallies` or in the canonical form of `random_effects` where that is
-cheaper. Where it costs too much, the large-sample law of `wilks` stands in, if it holds. `power` adds the law under H1,
-where the test gives true values.
+data sets are scored at once by a `scorer`, as `tallies` or in the canonical form of `random_effects` (or
+`variance_components`) where that is cheaper. Where it costs too much, the large-sample law of `wilks` stands in, if it
+holds. `power` adds the law under H1, where the test gives true values.
 """
 
 from __future__ import annotations
@@ -142,7 +142,7 @@ def _between_two(
             return
         if not points and not any(model.unknowns for model in sources):
             yield partial(gaussian_detector, sources, None)
-        scorer = canonical_scorer(scores, points) if points and scores[1].model.latent else None
+        scorer = canonical_scorer(scores, points) if points else None
         scorer = scorer or scorer_of(scores, points, lambda: bool(points) and needs_simulation(), held)
         # Ties among discrete data need exact scores, which can't be had if even the observed one was sampled.
         if scorer and scorer.is_discrete and log_ratio and log_ratio.error > SAMPLED:

@@ -18,6 +18,7 @@ import numpy as np
 from estcli.detection.composite.linear import DEPENDENT, INDEPENDENT, MOST_ENTRIES, is_unbounded, up_to_scale
 from estcli.detection.composite.scorer import Scorer
 from estcli.detection.composite.scores import Data, Score
+from estcli.detection.composite.variance_components import with_latent_effects
 from estcli.detection.observed import has_counts
 from estcli.distributions.bounded import Flat
 from estcli.distributions.positive import Gamma
@@ -58,7 +59,10 @@ class _Design(NamedTuple):
 
 def canonical_scorer(scores: Sequence[Score], sources: Sequence[Model]) -> Scorer | None:
     """None unless both hypotheses and the sources have that form, with the same random effects or none."""
-    designs = [design for model in (*(score.model for score in scores), *sources) if (design := _design(model))]
+    models = [*(score.model for score in scores), *sources]
+    if not (models[1].latent or any(y.distribution.event_shape for y in models[1].observed)):
+        return None
+    designs = [design for model in models if (design := _design(with_latent_effects(model)))]
     if len(designs) < len(scores) + len(sources) or not designs[1].random.size:
         return None
     if any(design.random.size and not design.has_free_ratio for design in designs[:2]):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -104,17 +105,19 @@ class Points:
         """The weighted mean of each column, and what is left. Values at points of negligible weight may be NaN."""
         origin = means[self.weights.argmax()]
         offsets = means - origin
-        is_undefined = ~np.isfinite(offsets)
-        if is_undefined.any():
+        if not math.isfinite(offsets.sum()):
+            is_undefined = ~np.isfinite(offsets)
             is_rare = (self.weights @ np.isnan(offsets) < NEGLIGIBLE) & (self.weights @ is_undefined < ROUNDED_AWAY)
             offsets = np.where(is_undefined & is_rare, 0, offsets)
         shift = self.weights @ offsets
-        return origin + shift, offsets - shift
+        offsets -= shift
+        return origin + shift, offsets
 
     def spread(self, quantity: Expr) -> Spread:
         means, sds = self.conditional_moments(quantity)
         mean, deviations = self.deviations(means)
-        return Spread(mean, deviations, deviations**2 + sds**2)
+        squares = np.square(deviations)
+        return Spread(mean, deviations, squares + sds**2 if self.uses_linear(quantity) else squares)
 
     def moments(self, quantity: Expr) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the sd."""
@@ -179,9 +182,9 @@ class Scales:
         probes = points.probes(self.joined)
         self.centre = np.nan_to_num(probes[:, points.weights.argmax()].mean(0))
         # The mean of a square root is finite for all but the very heaviest tails.
-        roots = np.nan_to_num(np.sqrt(np.abs(probes - self.centre)), posinf=0).mean(0)
-        self.scale = 1.5 * np.square(points.weights @ roots)
-        sd = np.sqrt(points.weights @ np.nan_to_num(np.square(probes - self.centre), posinf=0).mean(0))
+        distances = np.abs(probes - self.centre)
+        self.scale = 1.5 * np.square(_finite_mean(points.weights, np.sqrt(distances)))
+        sd = np.sqrt(_finite_mean(points.weights, np.square(distances)))
         self.scale = np.where(self.orders == 2, np.fmax(self.scale, sd), self.scale)
         # A quantity such as cos(x)^2 + sin(x)^2 varies only by its rounding, which no rule can settle.
         self._is_level = (self.scale < LEVEL * np.abs(self.centre)) & (np.arange(len(sd)) >= self.unknowns.size)
@@ -206,3 +209,8 @@ class Scales:
         is_level = self._is_level[self.places[quantity]] & (sd < LEVEL * np.abs(mean))
         scale = np.where(is_level, np.abs(mean), np.where(orders > 1, sd, scale))
         return np.where(orders > 0, mean, np.nan), np.where(orders > 1, sd, np.inf), scale
+
+
+def _finite_mean(weights: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Over the probes and the points of [probe, point, entry], where what is undefined or infinite counts as 0."""
+    return np.mean(weights @ (sizes if math.isfinite(sizes.sum()) else np.nan_to_num(sizes, posinf=0)), 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -29,7 +30,7 @@ from estcli.inference.montecarlo.population import MOST_PARTS
 from estcli.inference.montecarlo.posterior import DEFAULT_TOLERANCE, sample_density
 from estcli.inference.montecarlo.resampling import systematic
 from estcli.method import Method
-from estcli.numerics.quantiles import counted_quantiles
+from estcli.numerics.quantiles import counted_inverse
 from estcli.options import Options
 
 ARM_LENGTHS = (1.0, 4.0)  # in distances of the furthest plain draw
@@ -138,7 +139,7 @@ def _density(integrand: Integrand, search: Search) -> Density:
 
     def joined(parts: Sequence[np.ndarray]) -> np.ndarray:
         whole = integrand.layout.join(parts)
-        return np.where(np.isfinite(whole), whole, 0)
+        return whole if math.isfinite(np.vdot(whole, whole)) else np.where(np.isfinite(whole), whole, 0)
 
     def log_density(u: np.ndarray, discrete: np.ndarray) -> np.ndarray:
         return integrand.with_cases(search.discrete.split(discrete)).log_density(u, slice(None))
@@ -156,15 +157,18 @@ def _density(integrand: Integrand, search: Search) -> Density:
 
 def _points(integrand: Integrand, search: Search, draws: Draws) -> Points:
     # A draw of no weight moves to where nothing overflows.
-    rows = np.where(draws.weights > 1e-30, np.arange(len(draws)), draws.weights.argmax())
-    u, discrete = np.split(draws.values[rows], [integrand.size], 1)
+    has_weight = draws.weights[:, None] > 1e-30
+    values = (
+        draws.values if has_weight.all() else np.where(has_weight, draws.values, draws.values[draws.weights.argmax()])
+    )
+    u, discrete = np.split(values, [integrand.size], 1)
     log_weights = 0.0 if draws.log_weights is None else draws.log_weights
     return Points(integrand.with_cases(search.discrete.split(discrete)), u, np.arange(len(u)), log_weights)
 
 
 def _standard_errors(draws: Draws, deviations: np.ndarray) -> np.ndarray:
     """Of the weighted mean of each column."""
-    return draws.standard_error(draws.weights[:, None] * deviations)
+    return draws.standard_error(draws.weighted(deviations))
 
 
 def _worst_error(points: Points, draws: Draws, scales: Scales, of_sds: bool = False) -> float:
@@ -236,7 +240,8 @@ def sampled_moments(
 ) -> Expectation:
     """From the spread of some columns over the draws. The tail of one that `is_bounded` needn't be judged."""
     weights = draws.weights / len(draws)
-    is_whole = (np.abs((mean + deviations).round() - mean - deviations) < 1e-12).all(0)
+    is_whole = _are_whole(mean + deviations[:1])
+    is_whole[is_whole] = _are_whole(mean[is_whole] + deviations[:, is_whole])
     # Three draws in an outcome that none has shown would move a count or an event this far.
     unseen = STANDARD_ERRORS * is_whole * np.square(weights).sum()
     error, sd = draws.mean(deviations, is_bounded=is_whole | is_bounded).error + unseen, np.sqrt(weights @ squares)
@@ -245,17 +250,22 @@ def sampled_moments(
     return Expectation(mean, error, sd, np.where(sd > 0, np.sqrt(sd**2 + variance_error) - sd, 0))
 
 
+def _are_whole(table: np.ndarray) -> np.ndarray:
+    return np.asarray((np.abs(table.round() - table) < 1e-12).all(0))
+
+
 def sampled_quantiles(draws: Draws, table: np.ndarray, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """[column, level], and how far each moves when its level moves inwards by 3 standard errors (Woodruff, 1952)."""
     weights, (found, errors) = draws.weights / len(draws), np.empty((2, table.shape[1], len(levels)))
     for i, values in enumerate(map(np.ascontiguousarray, table.T)):
-        order = np.argsort(values)
-        found[i] = counted_quantiles(values[order], weights[order], levels)
-        is_below = values[:, None] <= found[i]
-        shifts = STANDARD_ERRORS * _standard_errors(draws, is_below - weights @ is_below)
+        quantiles_at = counted_inverse(values, weights)
+        found[i] = quantiles_at(levels)
+        is_below = 1.0 * (values <= found[i, :, None])
+        is_below -= (is_below @ weights)[:, None]
+        shifts = STANDARD_ERRORS * _standard_errors(draws, is_below.T)
         moved = levels + np.where(levels < 0.5, 1, -1) * np.minimum(shifts, 0.4)
         # The density is greater inwards, so the quantile moves less that way.
-        errors[i] = 1.3 * np.abs(counted_quantiles(values[order], weights[order], moved) - found[i])
+        errors[i] = 1.3 * np.abs(quantiles_at(moved) - found[i])
     return found, errors
 
 

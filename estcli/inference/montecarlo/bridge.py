@@ -28,18 +28,19 @@ def log_total(
         part.reshape(half * chains, x.shape[2]) for x in (u, discrete) for part in (x[:half], x[-half:])
     )
     mean = fit_u.mean(0)
-    root = np.linalg.cholesky((fit_u - mean).T @ (fit_u - mean) / len(fit_u))
+    centred = fit_u - mean
+    root = np.linalg.cholesky(centred.T @ centred / len(fit_u))
 
-    def log_fitted(u: np.ndarray, discrete: np.ndarray) -> np.ndarray:
-        z = (u - mean) @ np.linalg.inv(root).T
-        value = -(np.square(z).sum(1) + len(mean) * np.log(2 * np.pi)) / 2 - np.log(root.diagonal()).sum()
+    def log_fitted(z: np.ndarray, discrete: np.ndarray) -> np.ndarray:
+        """At the coordinates mean + root @ z."""
+        value = -(np.einsum("ij,ij->i", z, z) + len(mean) * np.log(2 * np.pi)) / 2 - np.log(root.diagonal()).sum()
         for seen, column in zip(np.sort(fit_discrete.T), discrete.T, strict=True):
             value += np.log((np.searchsorted(seen, column, "right") - np.searchsorted(seen, column)) / len(seen))
         return value
 
-    u, discrete = mean + rng.standard_normal(fit_u.shape) @ root.T, rng.permuted(fit_discrete, axis=0)
-    at_new = log_density(u, discrete) - log_fitted(u, discrete)
-    at_held = heights[-half:].ravel() - log_fitted(held_u, held_discrete)
+    z, discrete = rng.standard_normal(fit_u.shape), rng.permuted(fit_discrete, axis=0)
+    at_new = log_density(mean + z @ root.T, discrete) - log_fitted(z, discrete)
+    at_held = heights[-half:].ravel() - log_fitted((held_u - mean) @ np.linalg.inv(root).T, held_discrete)
     estimate = np.median(at_held[at_held < np.inf])
     for _ in range(100):
         above, below = 1 / (1 + np.exp(estimate - at_new)), 1 / (1 + np.exp(at_held - estimate))

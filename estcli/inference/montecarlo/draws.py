@@ -107,9 +107,9 @@ class Draws:
         A bounded column has no power tail, and no column's has a Pareto k past `heaviest`.
         """
         values = self.values if values is None else values
-        if self.log_weights is not None:
+        if not self.weights.all():
             values = np.where(self.weights[:, None] > 0, values, 0)
-        terms = self.weights[:, None] * values
+        terms = self.weighted(values)
         if self.controls is not None and self.controls.size:
             terms = terms - _explained(self.controls, np.where(np.isfinite(terms), terms, 0))
         value = terms.mean(0)
@@ -117,8 +117,9 @@ class Draws:
         standard_error = self.standard_error(deviations)
         error = STANDARD_ERRORS * standard_error
 
-        squares = np.square(values - value)
-        is_light = self.weights @ np.square(squares) * len(self) <= HEAVY_KURTOSIS * (self.weights @ squares) ** 2
+        powers = values - value
+        second, fourth = (self.weights @ np.square(powers, out=powers) for _ in range(2))
+        is_light = fourth * len(self) <= HEAVY_KURTOSIS * second**2
         heaviest = np.broadcast_to(np.where(is_bounded, 0, np.maximum(heaviest, 0)), len(value))
         for i in np.flatnonzero(~is_light & np.isfinite(value)):
             tail, limit = _tail(values[:TAIL_DRAWS, i], self.weights[:TAIL_DRAWS]) if heaviest[i] else (0, 0)
@@ -128,6 +129,10 @@ class Draws:
             else:
                 value[i], error[i] = limit, np.nan
         return Average(value, error, standard_error)
+
+    def weighted(self, values: np.ndarray) -> np.ndarray:
+        """Each row of [draw, column] times its weight."""
+        return values if self.log_weights is None else self.weights[:, None] * values
 
     def standard_error(self, deviations: np.ndarray) -> np.ndarray:
         """Of the mean of each column of terms that average 0. Chains are independent of each other."""

@@ -21,7 +21,8 @@ from estcli.numerics.diagnostics import r_hat
 CHAINS = 64
 WINDOWS = (20, 25, 40, 20)  # of warm-up; the last tunes the step alone
 CALL_WORK = 1e5  # what one evaluation costs beside its arithmetic
-MOST_REFUSED = 40  # rounds of jumps: a proposal that is this poor would take longer to mix than any run lasts
+MOST_REFUSED = 40 * CHAINS  # jumps in a row: a proposal that is this poor would take longer to mix than any run lasts
+MANY_COORDINATES, MOST_CONDITION = 100, 1e5  # for single precision to save time, and to keep two digits of each move
 FEW_VALUES = 12  # of a discrete entry, for a move to propose any of them
 SHORTEST_STEP, MOST_STEPS = 1e-4, 128
 DIVERGENT = 200.0  # an error in energy that only an unstable integration makes
@@ -32,52 +33,74 @@ WORST_R_HAT = 1.02
 SLIGHT, STALLED, HOPELESS = 3.0, 0.8, 100.0
 
 
+class Metric:
+    """Moves are isotropic in z, where x = root @ z.
+
+    A leapfrog path keeps volume and can be retraced whatever its kicks and drifts are, and its end is judged by the
+    true energy. So where the root is well conditioned, single precision halves the time of these products at no cost.
+    """
+
+    def __init__(self, root: np.ndarray) -> None:
+        self.root, self._sd = root, np.linalg.norm(root, axis=1)
+        unit = root / self._sd[:, None]
+        is_sound = len(root) >= MANY_COORDINATES and np.linalg.cond(unit, 1) < MOST_CONDITION
+        self._unit = unit.astype(np.float32) if is_sound else unit
+
+    def velocity(self, momentum: np.ndarray) -> np.ndarray:
+        return (momentum.astype(self._unit.dtype, copy=False) @ self._unit.T) * self._sd
+
+    def force(self, gradient: np.ndarray) -> np.ndarray:
+        return (gradient * self._sd).astype(self._unit.dtype, copy=False) @ self._unit
+
+
 class Tuning(NamedTuple):
-    root: np.ndarray  # moves are isotropic in z, where x = root @ z
+    metric: Metric
     step: float
     duration: float
 
 
-class Transition(NamedTuple):
+class State(NamedTuple):
     x: np.ndarray
     log_density: np.ndarray
     gradient: np.ndarray
+
+
+class Transition(NamedTuple):
+    state: State
     acceptance: np.ndarray  # NaN where the path ended beyond a wall, which says nothing of the step's length
     is_divergent: np.ndarray
     steps: int
 
 
 def transition(
-    density: Density, x: np.ndarray, discrete: np.ndarray, tuning: Tuning, rng: np.random.Generator
+    density: Density, start: State, discrete: np.ndarray, tuning: Tuning, rng: np.random.Generator
 ) -> Transition:
     """One leapfrog path from each row, and Metropolis's choice. Some chains draw short steps, to enter any neck.
 
     Only the ends of a path need the density. On the way, an unstable integration shows in the kinetic energy.
     """
+    metric, count = tuning.metric, len(start.x)
     steps = min(MOST_STEPS, math.ceil(tuning.duration * rng.uniform(0.6, 1.4) / tuning.step))
-    step = tuning.step * np.where(rng.random((len(x), 1)) < 0.85, rng.uniform(0.8, 1.15, (len(x), 1)), 0.25)
-    start = log_density, gradient = density.slope(x, discrete)
-    end, momentum = x, rng.standard_normal(x.shape)
+    step = tuning.step * np.where(rng.random((count, 1)) < 0.85, rng.uniform(0.8, 1.15, (count, 1)), 0.25)
+    end, momentum = start.x, rng.standard_normal(start.x.shape)
     first = greatest = _kinetic(momentum)
-    momentum = momentum + step / 2 * (gradient @ tuning.root)
+    momentum += step / 2 * metric.force(start.gradient)
     for _ in range(steps - 1):
-        end = end + step * (momentum @ tuning.root.T)
-        momentum += step * (density.gradient(end, discrete) @ tuning.root)
+        end = end + step * metric.velocity(momentum)
+        momentum += step * metric.force(density.gradient(end, discrete))
         greatest = np.maximum(greatest, _kinetic(momentum))
-    end = end + step * (momentum @ tuning.root.T)
+    end = end + step * metric.velocity(momentum)
     log_density, gradient = density.slope(end, discrete)
-    error = _kinetic(momentum + step / 2 * (gradient @ tuning.root)) - first + start[0] - log_density
+    error = _kinetic(momentum + step / 2 * metric.force(gradient)) - first + start.log_density - log_density
     is_divergent = ~(greatest < 2 * first + DIVERGENT) | ((log_density > -np.inf) & ~(error < DIVERGENT))
     chance = np.nan_to_num(np.exp(-np.maximum(error, 0)))
-    is_taken = rng.random(len(x)) < chance
-    return Transition(
-        np.where(is_taken[:, None], end, x),
-        np.where(is_taken, log_density, start[0]),
-        np.where(is_taken[:, None], gradient, start[1]),
-        np.where((log_density > -np.inf) | is_divergent, chance, np.nan),
-        is_divergent,
-        steps + 1,
+    is_taken = rng.random(count) < chance
+    state = State(
+        np.where(is_taken[:, None], end, start.x),
+        np.where(is_taken, log_density, start.log_density),
+        np.where(is_taken[:, None], gradient, start.gradient),
     )
+    return Transition(state, np.where((log_density > -np.inf) | is_divergent, chance, np.nan), is_divergent, steps)
 
 
 def _kinetic(momentum: np.ndarray) -> np.ndarray:
@@ -125,11 +148,12 @@ class Chains:
             spread = np.stack(list(map(self._scattered, self.axes, self.discrete.T)), 1)
             is_used = (self.density.log_density(self.u, spread) > -np.inf) & (np.arange(CHAINS) % 2 == 1)
             self.discrete = np.where(is_used[:, None], spread, self.discrete)
-        self._refused = 0  # rounds of jumps in a row that no chain took
+        self._refused = 0  # jumps in a row that no chain took
+        self._state: State | None = None  # after the last path, unless a chain has been moved since
         self._could_move = False  # whether any discrete move has had a chance
         self._strides = np.maximum(1, np.abs(self.discrete).mean(0))
         root = proposal.parts.root[proposal.mixture.shares.argmax()]
-        self.tuning = Tuning(root, 0.8 / max(1, self.size) ** 0.25, 1.9)
+        self.tuning = Tuning(Metric(root), 0.8 / max(1, self.size) ** 0.25, 1.9)
         self._divergent: list[np.ndarray] = []
         self._heights: list[np.ndarray] = []
         self._disagreement = HOPELESS
@@ -151,23 +175,40 @@ class Chains:
     def _advance(self) -> Trace:
         self._spend(1 + len(self.axes))
         if self.axes:
-            height = self._sweep(self.density.log_density(self.u, self.discrete))
+            height, self._state = self._sweep(self.density.log_density(self.u, self.discrete)), None
             if not self.size:
                 return Trace(self.u, self.discrete, height, self.u, np.ones(CHAINS), np.zeros(CHAINS, bool))
-        elif self._has_modes and self._refused < MOST_REFUSED:
-            self._jump(self.density.log_density(self.u, self.discrete))
-        moved = transition(self.density, self.u, self.discrete, self.tuning, self.rng)
-        self._spend(2.5 * moved.steps)
-        self.u = moved.x
-        return Trace(self.u, self.discrete, *moved[1:-1])
+        state = self._state or State(self.u, *self.density.slope(self.u, self.discrete))
+        if self._has_modes and not self.axes and self._refused < MOST_REFUSED:
+            state = self._jump(state)
+        moved = transition(self.density, state, self.discrete, self.tuning, self.rng)
+        self._spend(2.5 * (moved.steps + 1))
+        self._state, self.u = moved.state, moved.state.x
+        return Trace(self.u, self.discrete, *moved.state[1:], moved.acceptance, moved.is_divergent)
 
-    def _jump(self, height: np.ndarray) -> None:
-        """An independent draw from the mixture about the modes, accepted by its weight."""
-        offer = self.proposal.draw(self.rng, CHAINS)
-        log_weights = height - self.proposal.mixture.weigh({"u": self.u, "discrete": self.discrete}).log_density
-        is_taken = np.log(self.rng.random(CHAINS)) < offer.log_weights - log_weights
-        self.u = np.where(is_taken[:, None], offer.values, self.u)
-        self._refused = 0 if is_taken.any() else self._refused + 1
+    def _jump(self, state: State) -> State:
+        """An independent draw from the mixture about the modes, accepted by its weight.
+
+        Each chain is given a part of the mixture, by the parts' shares of the density where it is. An offer from that
+        same part is left unmade, since a path moves as well there. So a light mode costs little.
+        """
+        mixture, rng = self.proposal.mixture, self.rng
+        here = mixture.weigh({"u": state.x, "discrete": self.discrete})
+        homes = (here.log_ratios + np.log(mixture.shares) + rng.gumbel(size=here.log_ratios.shape)).argmax(1)
+        goals = rng.choice(mixture.count, CHAINS, p=mixture.shares)
+        rows = np.flatnonzero(goals != homes)
+        if not rows.size:
+            return state
+        rows = rows[np.argsort(goals[rows])]
+        offer = mixture.weigh(self.proposal.parts.draw(rng, np.bincount(goals[rows], minlength=mixture.count)))
+        offered = State(offer.values["u"], *self.density.slope(offer.values["u"], self.discrete[rows]))
+        log_ratios = offered.log_density - offer.log_density - (state.log_density - here.log_density)[rows]
+        is_taken = np.log(rng.random(rows.size)) < log_ratios
+        self._refused = 0 if is_taken.any() else self._refused + rows.size
+        state = State(*(field.copy() for field in state))
+        for field, new in zip(state, offered, strict=True):
+            field[rows[is_taken]] = new[is_taken]
+        return state
 
     def _sweep(self, height: np.ndarray) -> np.ndarray:
         """A move of each discrete entry. Some move another entry too, to get along a ridge or round a constraint."""
@@ -191,23 +232,24 @@ class Chains:
         target = index + np.round((3 * stride) ** rng.random(len(values)) ** 0.5) * rng.choice([-1, 1], len(values))
         return axis.value(np.where((axis.first <= target) & (target <= axis.last), target, index))
 
-    def run(self, iterations: int, acceptance: float | None = None) -> Trace:
-        """With a target for the acceptance, the step is tuned on the way."""
+    def _tuned_run(self, iterations: int, acceptance: float) -> Trace:
+        """The step is tuned on the way, towards that rate of acceptance."""
         states = []
         for i in range(iterations):
             states.append(self._advance())
-            if acceptance is not None:
-                gap = np.nan_to_num(np.nanmean(states[-1].acceptance) - acceptance) / (1 - acceptance)
-                step = self.tuning.step * np.exp(0.4 * max(gap, -2) / (1 + i / 4) ** 0.7)
-                self.tuning = self.tuning._replace(step=float(np.clip(step, SHORTEST_STEP, 1.2)))
+            gap = np.nan_to_num(np.nanmean(states[-1].acceptance) - acceptance) / (1 - acceptance)
+            step = self.tuning.step * np.exp(0.4 * max(gap, -2) / (1 + i / 4) ** 0.7)
+            self.tuning = self.tuning._replace(step=float(np.clip(step, SHORTEST_STEP, 1.2)))
         return Trace(*map(np.stack, zip(*states, strict=True)))
 
     def draw(self, count: int) -> Draws:
         """At least so many more. Their values are the coordinates, and then the discrete entries."""
-        trace = self.run(math.ceil(count / CHAINS))
-        self._divergent.append(trace.is_divergent)
-        self._heights.append(trace.log_density)
-        states = np.concatenate([trace.u, trace.discrete], 2)
+        states = np.empty((math.ceil(count / CHAINS), CHAINS, self.size + len(self.axes)))
+        for state in states:
+            trace = self._advance()
+            state[:, : self.size], state[:, self.size :] = trace.u, trace.discrete
+            self._divergent.append(trace.is_divergent)
+            self._heights.append(trace.log_density)
         return Draws(states.reshape(-1, states.shape[2]), chains=CHAINS)
 
     def disagreement(self, draws: Draws) -> float:
@@ -221,12 +263,12 @@ class Chains:
 
     def log_total(self, draws: Draws) -> tuple[float, float]:
         u, discrete = np.split(draws.values.reshape(-1, CHAINS, draws.values.shape[1]), [self.size], 2)
-        return bridge.log_total(self.density.log_density, u, discrete, np.concatenate(self._heights), self.rng)
+        return bridge.log_total(self.density.log_density, u, discrete, np.stack(self._heights), self.rng)
 
     def warm_up(self, acceptance: float, patience: int) -> None:
         self._divergent, self._heights, self._disagreement = [], [], HOPELESS
         for number, length in enumerate(WINDOWS, 1):
-            trace = self.run(length * patience, acceptance)
+            trace = self._tuned_run(length * patience, acceptance)
             if self.tuning.step <= SHORTEST_STEP:
                 raise NotConverged("The Markov chains can't move: the posterior is too sharp, or has no finite total.")
             if number == len(WINDOWS):
@@ -245,7 +287,7 @@ class Chains:
         is_sound = (heights >= floor) & (rates >= np.median(rates) / 4)
         is_sound |= not is_sound.any()
         rows = np.where(is_sound, np.arange(CHAINS), self.rng.choice(np.flatnonzero(is_sound), CHAINS))
-        self.u, self.discrete = self.u[rows], self.discrete[rows]
+        self.u, self.discrete, self._state = self.u[rows], self.discrete[rows], None
         return is_sound
 
     def _retune(self, u: np.ndarray, slopes: np.ndarray, acceptance: np.ndarray, is_settled: bool) -> None:
@@ -258,5 +300,5 @@ class Chains:
             duration /= 2
         elif is_settled and likeness > 0.55:
             duration *= 1.8
-        root = fitted_root(self.tuning.root, centred.reshape(-1, size), slopes.reshape(-1, size))
-        self.tuning = Tuning(root, self.tuning.step, min(duration, 12))
+        root = fitted_root(self.tuning.metric.root, centred.reshape(-1, size), slopes.reshape(-1, size))
+        self.tuning = Tuning(Metric(root), self.tuning.step, min(duration, 12))
