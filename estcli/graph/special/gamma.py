@@ -64,8 +64,8 @@ def _gap(a: Array, b: Array, order: int) -> Array:
 
 def log_beta_value(a: Array, b: Array) -> Array:
     small, large = np.minimum(a, b), np.maximum(a, b)
-    log_small = lgamma_value(small)
-    near = log_small + lgamma_value(large) - lgamma_value(a + b)
+    log_small = lgamma_value(np.minimum(small, LARGE))  # larger values go unused, and equal ones cost less
+    near = log_small + lgamma_value(np.minimum(large, LARGE)) - lgamma_value(np.minimum(a + b, 2 * LARGE))
     if (large < LARGE).all():
         return near
     shared = stirling_error(large) - stirling_error(a + b) - (large - 0.5) * np.log1p(small / large)

@@ -6,8 +6,9 @@ from collections.abc import Collection
 
 import numpy as np
 
+from estcli.distributions.base import ZERO
 from estcli.graph.analysis.entrywise import entries_used
-from estcli.graph.arithmetic import GUARDS, divide, exp, log, log1p, multiply, negative, sigmoid, subtract
+from estcli.graph.arithmetic import GUARDS, add, divide, exp, log, log1p, multiply, negative, sigmoid, subtract
 from estcli.graph.arrays import broadcast, flatten
 from estcli.graph.expr import Array, Expr, Operation, apply, walk
 from estcli.graph.program import Program
@@ -17,6 +18,7 @@ from estcli.graph.structure import replaced, rewrite
 
 LOOKUP_COST = 5.0  # in plain operations
 WORTH_A_TABLE = 4 * LOOKUP_COST
+FIRST_ROWS = 128  # of a table, which cost no more than the call that fills them
 MOST_TABULATED = 1 << 18  # numbers in one table
 
 
@@ -83,7 +85,20 @@ def with_tables(h: Expr, count: Expr) -> Expr:
         shape, mean = node.args
         return log_gamma_density(shape, shape - 1) - deviance(shape - 1, mean)
 
-    (h,) = rewrite([h], parted)
+    def gathered(node: Expr) -> Expr:
+        """A sum as (its terms of the count alone) + (the others), so that one table holds all the first."""
+        if node.op not in (add, subtract) or node.names == count.names:
+            return node
+        own, others = zip(
+            *(halves.get(x, (x, ZERO) if x.names == count.names else (ZERO, x)) for x in node.args), strict=True
+        )
+        parts = node.op(*own), node.op(*others)
+        whole = broadcast(parts[0] + parts[1], node.shape)
+        halves[whole] = parts
+        return whole
+
+    halves: dict[Expr, tuple[Expr, Expr]] = {}
+    (h,) = rewrite(rewrite([h], parted), gathered)
     users = [node for node in walk([h]) if node.names != count.names]
     tables = {}
     for part in {arg: None for node in users for arg in node.args if arg.names == count.names}:
@@ -99,27 +114,30 @@ def _tabulated(f: Expr, count: Expr, places: np.ndarray) -> Expr:
     A rule gives no weight to a node below 0 or between two integers, so any value will do there.
     """
     program, table, longest = Program(flatten(f), over=[count]), np.empty((0, f.size)), MOST_TABULATED // f.size
-
+    worked = 0  # rows that were beyond the table. It may grow as long, and so at most doubles their cost
     columns, is_in_order = np.arange(f.size) + f.size, np.array_equal(places, np.arange(count.size))
 
-    def looked_up(flat: np.ndarray, greatest: float) -> np.ndarray:
-        nonlocal table
-        if (needed := int(max(greatest, -1)) + 2) > len(table):
-            new = np.arange(len(table), min(2 * needed, longest)) - 1.0
-            more = np.broadcast_to(new.reshape(-1, *[1] * len(count.shape)), (len(new), *count.shape))
-            table = np.concatenate([table, program({count.name: more})[0]])
+    def looked_up(flat: np.ndarray) -> np.ndarray:
         cells = (flat if is_in_order else flat.take(places, 1)).astype(np.intp)
         cells *= f.size
         cells += columns
         return table.take(cells, mode="clip")
 
     def value(counts: Array) -> Array:
+        nonlocal table, worked
         flat, shape = counts.reshape(-1, count.size), counts.shape[: counts.ndim - len(count.shape)] + f.shape
-        if (greatest := flat.max(initial=-1)) < longest - 1:
-            return looked_up(flat, greatest).reshape(shape)
-        found, is_listed = np.empty((len(flat), f.size)), flat.max(1) < longest - 1
-        found[is_listed] = looked_up(flat[is_listed], flat[is_listed].max(initial=-1))
+        if flat.max(initial=-1) < len(table) - 1:
+            return looked_up(flat).reshape(shape)
+        greatest = flat.max(1, initial=-1)
+        reach = min(FIRST_ROWS + worked + np.count_nonzero(greatest >= len(table) - 1), longest)
+        if (needed := int(greatest.max(initial=-1, where=greatest < reach - 1)) + 2) > len(table):
+            new = np.arange(len(table), min(2 * needed, longest)) - 1.0
+            more = np.broadcast_to(new.reshape(-1, *[1] * len(count.shape)), (len(new), *count.shape))
+            table = np.concatenate([table, program({count.name: more})[0]])
+        found, is_listed = np.empty((len(flat), f.size)), greatest < len(table) - 1
+        found[is_listed] = looked_up(flat[is_listed])
         found[~is_listed] = program({count.name: flat[~is_listed].reshape(-1, *count.shape)})[0]
+        worked += np.count_nonzero(~is_listed)
         return found.reshape(shape)
 
     return apply(Operation("tabulated", value, cost=LOOKUP_COST), (count,), f.shape)

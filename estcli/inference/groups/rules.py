@@ -78,7 +78,7 @@ MOST_STEPS = 60  # of Newton's method
 NEAR_MODE = 0.1  # the rise that a step promises. It is taken unchecked, and then ends within about 0.1 sd
 FIRST_GUESSES = np.outer(3.0 ** np.arange(-1, 7), [1, -1]).ravel()  # for a group that has no density at 0
 LADDER = 4.0 ** np.arange(21)  # distances from the ends of a count's range
-RUNGS_TRIED = (6, 9)  # the ladder ends at one of these if every group has begun to fall there
+RUNGS_TRIED = (6, 9)  # a group's ladder ends at one of these if it has begun to fall there
 ZOOM = np.linspace(0, 1, 7)
 RESOLVED = 1.0  # a fall of the log, from a count's best trial to the next, which shows that they lie about 1 sd apart
 
@@ -112,7 +112,8 @@ class Frame(NamedTuple):
         """The integrand for a unit of t."""
         u = self.nodes(t)
         if self.is_whole:
-            return np.where(u[..., 0] % 1 == 0, log_f(points, u), -np.inf)
+            logs = log_f(points, u)
+            return np.where(np.floor(u[..., 0]) == u[..., 0], logs, -np.inf) if (t % 1).any() else logs
         return log_f(points, u) + np.log(np.cosh(t / STRETCH)).sum(-1)
 
     def log_cell(self, step: float) -> np.ndarray:
@@ -181,10 +182,12 @@ def frame_of_counts(height: LogIntegrand, low: np.ndarray, high: np.ndarray) -> 
     anchors = [(low, 1)] if np.isfinite(low).all() else [(np.zeros(low.shape), 1), (np.zeros(low.shape), -1)]
     trials = np.sort(np.concatenate([np.clip(anchor + side * rungs, low, high) for anchor, side in anchors]), 0)
     trials = trials[: 1 + np.argmax((trials == trials[-1]).all((1, 2)))]
+    has_fallen = np.zeros(low.shape, bool)
     for reach in RUNGS_TRIED if len(anchors) == 1 else ():
-        if reach < len(trials) and (np.diff(height(points, trials[reach - 2 : reach, ..., None]), axis=0) < 0).all():
-            trials = trials[:reach]
-            break
+        if reach < len(trials):
+            has_fallen |= np.diff(height(points, trials[reach - 2 : reach, ..., None]), axis=0)[0] < 0
+            trials[reach:] = np.where(has_fallen, trials[reach - 1], trials[reach:])
+            trials = trials[:reach] if has_fallen.all() else trials
     centre, stride = np.empty(low.shape), np.empty(low.shape)
     while points.size:
         heights = height(points, trials[..., None])
