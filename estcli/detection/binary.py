@@ -99,7 +99,7 @@ def sampling_for(problem: Problem, rule: Rule, options: Options, log_scores: Seq
         seen = statistic_of(problem.test, problem.hypotheses[0].model) or log_ratio_of(log_scores)
         return [rough_threshold(rule, laws), *([seen.value] if seen else [])]
 
-    return Sampling(options.seed, options.tolerance, levels)
+    return Sampling(options.seed, options.tolerance, levels, lambda laws: find_threshold(rule, laws).error)
 
 
 def between_two(

@@ -51,6 +51,7 @@ COVERS = 0.5  # a centre stands for a fit if it loses no more log likelihood: it
 MOST_COPIES = 40  # of one lineage in a round
 NEAR = 1.0  # a fit whose log ratio is this close to a level draws data past it often enough
 STALL = 4  # rounds without a gain, after which a lineage is taken to be at the bound of the ratio
+SLIGHT = 0.5  # of one error beside another: a smaller share gains little, at the square of the cost
 REACHED = 20  # draws past a level are enough to tune the mixture to it
 
 
@@ -97,8 +98,11 @@ def simulated_detector(scorer: Scorer, sampling: Sampling) -> Detector:
 
 
 def _true_law(scorer: Scorer, truth: Model, null: Samples, sampling: Sampling) -> Samples:
-    """Under H1 at its true values, with as many plain draws as the power at the null's threshold needs."""
-    threshold = sampling.levels([null])[0]
+    """Under H1 at its true values, with as many plain draws as the power at the null's threshold needs.
+
+    The threshold's own error moves the power too. By default no draws go to an error that is slight beside that.
+    """
+    threshold, doubt = sampling.levels([null])[0], 0.0 if sampling.tolerance else sampling.threshold_error([null])
 
     def draw(count: int) -> Draws:
         return Draws(log_ratios(*scorer.of_draws(draw_variables(truth.variables, scorer.rng, count))[0])[:, None])
@@ -107,7 +111,9 @@ def _true_law(scorer: Scorer, truth: Model, null: Samples, sampling: Sampling) -
         return Samples(draws.values[:, 0], None, RESOLUTION)
 
     def rates_of(draws: Draws) -> list[Chance]:
-        return rates_at([null, law_of(draws)], threshold)[1:]
+        law = law_of(draws)
+        low, high = (law.split(threshold + side * doubt).above.value for side in (1, -1))
+        return [rate for rate in rates_at([null, law], threshold)[1:] if rate.error > SLIGHT * (high - low) / 2]
 
     return law_of(draw_until_precise(draw, rates_of, sampling, _limits(scorer)))
 

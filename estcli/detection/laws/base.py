@@ -315,6 +315,7 @@ class Sampling(NamedTuple):
     tolerance: float | None = None  # the relative standard error of each rate
     # The values at which rates will be read from these laws: the threshold, then any observed statistic.
     levels: Callable[[Sequence[Law]], Sequence[float]] = lambda _: [math.inf]
+    threshold_error: Callable[[Sequence[Law]], float] = lambda _: 0.0  # that these laws leave
 
     @property
     def standard_error(self) -> float:
