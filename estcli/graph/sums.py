@@ -256,9 +256,9 @@ def _of_repeats(x: Expr, draws: Draws) -> Expr | None:
     codes, rows = np.zeros(len(next(iter(columns.values()))), dtype=int), np.zeros(1, dtype=int)
     for column in columns.values():
         if (column[rows][codes] != column).any():  # most columns are functions of the first
-            values = np.unique(column)
+            values = distinct(column)
             codes = codes * len(values) + values.searchsorted(column)
-            codes = np.unique(codes).searchsorted(codes)
+            codes = distinct(codes).searchsorted(codes)
             rows = np.zeros(codes.max() + 1, dtype=int)
             rows[codes] = np.arange(len(codes))
     return Draws(rows.shape, np.bincount(codes, draws.weighted(1.0).ravel())).plain_total(_at_rows(x, columns, rows))

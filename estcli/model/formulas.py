@@ -24,6 +24,7 @@ from estcli.model.functions import FUNCTIONS, OPERATORS, Function, whole_number
 from estcli.model.indexing import Condition, indexed
 from estcli.model.labels import MICROSECONDS_IN_A_DAY, Labels
 from estcli.model.levels import Levels
+from estcli.numerics.ordering import distinct
 from estcli.spec import syntax
 from estcli.spec.data import Data
 from estcli.spec.suggestions import each, listed, quote, suggest
@@ -241,7 +242,7 @@ class Formulas(ABC):
         if not x.is_constant or len(x.shape) != 1:
             raise Invalid("`per` is a column of the data, or a fixed list, with a label for each row.", column.location)
         self._check_spellings(self.labels.of(x), x, column)
-        return Levels(x.value, self._texts(x, np.unique(x.value)), reference)
+        return Levels(x.value, self._texts(x, distinct(x.value)), reference)
 
     def _texts(self, x: Expr, values: np.ndarray) -> list[str]:
         """Some values of x as labels."""

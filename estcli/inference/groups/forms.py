@@ -129,7 +129,7 @@ def _tabulated(f: Expr, count: Expr, places: np.ndarray) -> Expr:
         if flat.max(initial=-1) < len(table) - 1:
             return looked_up(flat).reshape(shape)
         greatest = flat.max(1, initial=-1)
-        reach = min(FIRST_ROWS + worked + np.count_nonzero(greatest >= len(table) - 1), longest)
+        reach = min(FIRST_ROWS + worked + int(np.count_nonzero(greatest >= len(table) - 1)), longest)
         if (needed := int(greatest.max(initial=-1, where=greatest < reach - 1)) + 2) > len(table):
             new = np.arange(len(table), min(2 * needed, longest)) - 1.0
             more = np.broadcast_to(new.reshape(-1, *[1] * len(count.shape)), (len(new), *count.shape))
@@ -137,7 +137,7 @@ def _tabulated(f: Expr, count: Expr, places: np.ndarray) -> Expr:
         found, is_listed = np.empty((len(flat), f.size)), greatest < len(table) - 1
         found[is_listed] = looked_up(flat[is_listed])
         found[~is_listed] = program({count.name: flat[~is_listed].reshape(-1, *count.shape)})[0]
-        worked += np.count_nonzero(~is_listed)
+        worked += int(np.count_nonzero(~is_listed))
         return found.reshape(shape)
 
     return apply(Operation("tabulated", value, cost=LOOKUP_COST), (count,), f.shape)

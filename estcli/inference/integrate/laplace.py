@@ -21,6 +21,7 @@ from estcli.inference.integrate.integrand import Integrand, Values, case_count, 
 from estcli.inference.optimize.surface import Surface
 from estcli.inference.transforms import Layout
 from estcli.numerics.newton import MOST_STEPS, Climb, climb
+from estcli.numerics.ordering import distinct
 from estcli.numerics.roots import find_boundaries
 
 FARTHEST = 1e70  # of a step, and its inverse the shortest
@@ -179,7 +180,7 @@ def with_side_modes(integrand: Integrand, modes: Modes) -> tuple[Modes, bool]:
         length = LONGEST_LOG_SCAN / width if is_log else LONGEST_SCAN
         along = substitute(integrand.log_value, fixed | line)
         try:
-            nodes = np.unique(Mass(along, Span(t, -length, length)).nodes)
+            nodes = distinct(Mass(along, Span(t, -length, length)).nodes)
         except NotConverged:
             is_listed &= not is_periodic([along], [t.name])
             continue

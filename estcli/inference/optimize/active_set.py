@@ -17,6 +17,7 @@ from estcli.graph.program import evaluate
 from estcli.inference.optimize.maxima import Outcome, Peak
 from estcli.inference.optimize.objective import Objective
 from estcli.inference.optimize.surface import Surface
+from estcli.numerics.jitter import fixed_uniforms
 from estcli.numerics.newton import Climb, approach, box_maximum, climb
 from estcli.numerics.precision import EPSILON
 
@@ -125,9 +126,9 @@ class ActiveSet:
     def _scatter(self, end: Climb, given: np.ndarray, is_free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Rounding, measured: how the value, and the end of a Newton step, vary among points very near each maximum."""
         x, given, across = end.x[:, None], given[:, None], end.root.swapaxes(1, 2)
-        rng, count = np.random.default_rng(0), 8 if self.f.cost < MANY_ROWS else 3
-        near = x + 1e-8 * rng.standard_normal((count, across.shape[1])) @ across
-        near += EPSILON * x * is_free * rng.integers(-1, 2, near.shape[1:])
+        shifts, nudges = 3 * fixed_uniforms(2, 8 if self.f.cost < MANY_ROWS else 3, x.shape[-1]) - 1.5
+        near = x + 1e-8 * shifts[:, : across.shape[1]] @ across
+        near += EPSILON * x * is_free * np.rint(nudges)
         steps = np.where(is_free, self.f.gradient(near, given), 0) @ end.root @ across
         return np.ptp(np.column_stack([self.f.value(near, given), end.value]), 1), np.abs(near - x + steps).max(1)
 

@@ -14,6 +14,7 @@ from estcli.graph.arrays import broadcast, gathered_places, is_total, rearrange,
 from estcli.graph.expr import Expr, Role, apply, constant, fresh_variable, reshape, walk
 from estcli.graph.matrices import matmul
 from estcli.graph.structure import degree, estimated, replaced, rewrite, substitute
+from estcli.numerics.jitter import fixed_uniforms
 
 SHORTEST_PADDED = 32
 
@@ -27,7 +28,7 @@ def sample_rows(x: Expr, count: int) -> Expr:
     if not x.shape or x.shape[0] <= 2 * count:
         return x
     edges = np.linspace(0, x.shape[0], count + 1).astype(int)
-    rows = np.random.default_rng(0).integers(edges[:-1], edges[1:])
+    rows = edges[:-1] + (fixed_uniforms(count) * np.diff(edges)).astype(int)
     return _cut(x, count, lambda whole: _picked(whole, rows))
 
 

@@ -58,6 +58,9 @@ class Body:
         if not pieces:
             return [np.empty(0) for _ in positions], np.empty(0)
         tables, lines = zip(*pieces, strict=True)
+        if all(table.dtype == float for table in tables):
+            whole = np.empty((len(positions), sum(map(len, tables))))
+            return list(np.concatenate([table.T for table in tables], 1, out=whole)), np.concatenate(lines)
         columns = []
         for k, position in enumerate(positions):
             parts = [table[:, k] for table in tables]

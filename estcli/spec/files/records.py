@@ -17,7 +17,7 @@ SPACE = " "
 SPACES = (SPACE, WIDE_SPACE)
 NONE = "\x1f"  # one column: ASCII's unit separator is in no one's table
 
-_BLOCK = 2**17  # characters
+_BLOCK = 2**18  # characters
 _COMMENT = re.compile(r"(?m)^[ \t]*(#(?!N/A|[A-Z/0]+[!?])|%|//|```)")  # #N/A and #DIV/0! are a spreadsheet's errors
 _QUOTES_CLOSE = re.compile(r'[^"]*+(?:"[^"\n]*+"[^"]*+)*+')
 
