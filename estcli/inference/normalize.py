@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 MOST_PARTED = 64  # entries of lists that become unknowns of their own. Sampling is quicker than more integrals
 MOST_REJOINED = 12  # the same where a quantity mixes them, since many scalars are sampled more slowly than one list
 FEWEST_COMBINATIONS = 300  # of a list of labels: with fewer, they may as well be listed
+MOST_COMBINATIONS = 1e7  # that any list of cases could hold
 MOST_PREDICTED_WORK = 2e4  # for a prediction's moments and cdf at one point, past which it is an unknown like any other
 TYPICAL_POINTS = (1, 300, 5e3, 5e4)  # that cubature evaluates, by the number of coordinates
 CUBATURE_WORK = 4e9  # elementwise operations, past which sampling is the quicker way
@@ -168,6 +169,8 @@ class _Normalizer:
         from estcli.inference.integrate.grouped import Grouped, answers
 
         elimination = by_groups(target, [x], is_quick=True)
+        if elimination and elimination.is_exact and not _has_many_combinations(x, MOST_COMBINATIONS):
+            return None  # a list of them all gives even a function of several entries exactly
         if elimination and elimination.is_entrywise and all(answers(elimination, target, q) for q in quantities):
             # An overflow inside the groups' integrals can pass for an infinite total, so the joint density judges that.
             with contextlib.suppress(NotConverged, NoAnswer):
@@ -242,9 +245,9 @@ def _has_closed_form(target: Target) -> bool:
     return linear is not None and not linear.marginal.unknowns
 
 
-def _has_many_combinations(x: Variable) -> bool:
+def _has_many_combinations(x: Variable, fewest: float = FEWEST_COMBINATIONS) -> bool:
     values = x.distribution.support.listed(FEWEST_COMBINATIONS) if x.shape else None
-    return values is not None and float(len(values)) ** min(x.symbol.size, 100) >= FEWEST_COMBINATIONS
+    return values is not None and float(len(values)) ** min(x.symbol.size, 100) >= fewest
 
 
 def _is_predictable(x: Variable) -> bool:

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import linalg, special, stats
 
+from estcli.inference.montecarlo import hmc
+from estcli.inference.montecarlo.density import Density
 from estcli.numerics.diagnostics import pareto_k, r_hat
 
 
@@ -178,3 +180,81 @@ def test_variance_along_a_curve(run, priors, tie, has_variance):
         observation: {{k: [2, 3, 4], d: 0.5}}
     """, "--tolerance", 0.03)["estimates"]  # fmt: skip
     assert (found["w"]["sd"] != "inf", found["x"]["sd"] != "inf") == (has_variance, True)
+
+
+@pytest.mark.usefixtures("jointly")
+@pytest.mark.parametrize("effect", ["s*z", "z/(1/s)"])
+def test_effects_that_are_written_non_centred_are_centred_where_the_data_are_strong(run, effect):
+    """As written, each z is pinned to a curve in s, which importance sampling couldn't follow."""
+    y = np.array([210, 950, 433, 1710, 388, 640, 120, 820, 515, 1290, 301, 707])
+    result = run("mmse", f"""
+        prior: {{s: half_normal(1), z: {{dist: "normal(0, sd=1)", size: 12}}}}
+        likelihood: {{y: "poisson(500*exp({effect}))"}}
+        observation: {{y: {y.tolist()}}}
+    """)  # fmt: skip
+    s, u = np.linspace(0.2, 3, 400), np.log(y / 500) + np.linspace(-7, 7, 101)[:, None] / np.sqrt(y)
+    joint = stats.poisson.pmf(y, 500 * np.exp(u)) * stats.norm.pdf(u, 0, s[:, None, None])
+    weights = stats.halfnorm.pdf(s) * joint.sum(1).prod(1)
+    z = np.average((joint * u).sum(1) / joint.sum(1) / s[:, None], 0, weights)
+    log_evidence = np.log(weights.sum() * (s[1] - s[0])) + np.log(u[1] - u[0]).sum()
+    assert result["method"] == "importance sampling"
+    assert result["log_evidence"] == pytest.approx(log_evidence, abs=1.3 * result["log_evidence_error"])
+    for name, exact in (("s", np.average(s, weights=weights)), ("z", z)):
+        found = result["estimates"][name]
+        assert np.all(np.abs(found["value"] - exact) <= 1.3 * np.array(found["error"]))
+
+
+def test_the_total_of_many_labels_comes_from_exact_draws(run):
+    """Sites that may be occupied though nothing was seen there. Given the share, the count of those is binomial."""
+    result = run("mmse", f"""
+        prior: {{share: "beta(1, 1)", z: {{dist: bernoulli(share), size: 100}}}}
+        likelihood: {{y: "binomial(3, 0.3*z)"}}
+        observation: {{y: {[1] * 40 + [0] * 60}}}
+        derived: {{occupied: sum(z)}}
+    """)  # fmt: skip
+    missed = np.arange(61)
+    weights = special.comb(60, missed) * 0.7 ** (3 * missed) * special.beta(41 + missed, 61 - missed)
+    law, found = stats.rv_discrete(values=(40 + missed, weights / weights.sum())), result["estimates"]["occupied"]
+    assert "Metropolis" not in result["method"]
+    assert abs(found["value"] - law.mean()) <= found["error"] < 0.06 * law.std()
+    assert found["sd"] == pytest.approx(law.std(), rel=0.04)
+    assert found["interval"] == pytest.approx(law.ppf([0.025, 0.975]), abs=1)
+
+
+def test_a_horseshoe_has_means_though_its_scales_have_no_variance(run):
+    y = np.array([21, -9, 4, 0.4, -0.8, 1.1, 0.2, -1.4, 0.6, -0.1])
+    found = run("mmse", f"""
+        prior:
+          tau: half_cauchy(0.5)
+          scale: {{dist: half_cauchy(1), size: 10}}
+          b: {{dist: "normal(0, sd=tau*scale)", size: 10}}
+        likelihood: {{y: "normal(b, sd=1)"}}
+        observation: {{y: {y.tolist()}}}
+    """, "--tolerance", 0.03)["estimates"]  # fmt: skip
+    tau, scale = np.exp(np.linspace(-9, 9, 181)), np.exp(np.linspace(-16, 16, 321))
+    variance = 1 + (tau[:, None, None] * scale[:, None]) ** 2
+    joint = stats.norm.pdf(y, 0, np.sqrt(variance)) * (scale * stats.halfcauchy.pdf(scale))[:, None]
+    weights = tau * stats.halfcauchy.pdf(tau, scale=0.5) * joint.sum(1).prod(1)
+    b = y * np.average((joint * (1 - 1 / variance)).sum(1) / joint.sum(1), 0, weights)
+    assert np.all(np.abs(found["b"]["value"] - b) <= 1.3 * np.array(found["b"]["error"]))
+    assert set(found["scale"]["sd"]) == {"inf"}
+
+
+@pytest.mark.parametrize("condition", [1, 1e9], ids=["single precision", "double"])
+def test_paths_keep_a_normal_law_whatever_its_units_and_correlations(condition):
+    rng, size = np.random.default_rng(0), 120
+    root = np.tril(rng.normal(size=(size, size)), -1) / 10 + np.diag(np.append(np.ones(size - 1), 1 / condition))
+    root *= 10.0 ** rng.uniform(-60, 60, (size, 1))
+    white = linalg.solve_triangular(root, np.eye(size), lower=True)
+
+    def slope(x, _):
+        z = x @ white.T
+        return -np.square(z).sum(1) / 2, -z @ white
+
+    density = Density(size, (), None, slope, lambda x, discrete: slope(x, discrete)[1], 0, 0)
+    x = rng.normal(size=(500, size)) @ root.T
+    state, tuning = hmc.State(x, *slope(x, None)), hmc.Tuning(hmc.Metric(root), 0.3, 1.6)
+    for _ in range(10):
+        state, acceptance, *_ = hmc.transition(density, state, None, tuning, rng)
+    assert acceptance.mean() > 0.8
+    assert stats.kstest(-2 * state.log_density, stats.chi2(size).cdf).pvalue > 0.001

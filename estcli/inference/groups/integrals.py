@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, cached_property, lru_cache, partial, reduce
+from itertools import accumulate
 from typing import Protocol, TypeAlias
 
 import numpy as np
@@ -59,6 +60,7 @@ class Listed:
     accuracy = 0.0
 
     def __init__(self, h: Expr, x: Expr, values: Sequence[float]) -> None:
+        self._listed = np.array(values, float)
         self._values = [{x.name: np.full(x.shape, value)} for value in values]
         self._logs = [substitute(h, value) for value in self._values]
         self.log_totals = reduce(logaddexp, self._logs)
@@ -66,6 +68,13 @@ class Listed:
     def mean(self, quantity: Expr, groups: np.ndarray) -> Expr:
         chances = (rearrange(exp(log - self.log_totals), lambda x: x[groups]) for log in self._logs)
         return sum(map(chain, chances, (substitute(quantity, value) for value in self._values)), constant(0))
+
+    def draw(self, rng: np.random.Generator, values: Values, shape: tuple[int, int]) -> np.ndarray:
+        """[copy, point, entry]: so many copies, at each of so many values of the other variables."""
+        chances = Program(*(exp(log - self.log_totals) for log in self._logs))(values)
+        shares = rng.random((*shape, self.log_totals.size))
+        places = sum((below <= shares for below in accumulate(chances[:-1])), np.zeros(shares.shape, int))
+        return np.take(self._listed, places)
 
 
 class Halved:

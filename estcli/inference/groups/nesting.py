@@ -64,7 +64,7 @@ class Nest:
         self.is_nested = len(self._levels) > 1
         # The one rule over single entries, if that is all there is.
         is_plain = not self.is_nested and sum(x.width for x in coordinates) == 1
-        self.entrywise = integral if is_plain and isinstance(integral, Quadrature) else None
+        self.entrywise = integral if is_plain and isinstance(integral, Quadrature | Listed) else None
 
     @cached_property
     def outermost(self) -> dict[str, np.ndarray]:

@@ -7,5 +7,6 @@ case: the values that `enumerate` lists, and the `cells` between kinks and walls
 
 `locate` finds its modes (`laplace`) and its infinite moments (`divergence`). Then `refinement` puts each question to
 `rule_sequences` of `cubature`, `product` or `nested` quadrature, with `level_sets` for the probabilities of `events`,
-or else the measure is `sampled`. Both are `weighted` `points`. `batch` runs the same cubature for many data sets.
+or else the measure is `sampled`, with `lifts` for its heavy tails. Both are `weighted` `points`. `batch` runs the same
+cubature for many data sets.
 """

@@ -41,6 +41,7 @@ MOST_AXES = 40
 FEW_NUMBERS = 200  # in all the rays, up to which a call costs more than several points on each
 LIGHT_INDEX = 4.0  # with moments of this order, a sample's variance converges at the usual rate
 SWAMPING = 1e10  # a log density whose rounding hides the widths, which are then too slight to matter beside it
+CLEAR_FALL = 1.0  # of the log mass between two points of a path: a tail near the critical one falls by far less
 UNDERFLOW = 700.0  # a log mass so far below the mode's adds nothing to any double
 
 MOST_RIDGE_COORDINATES = 12
@@ -199,7 +200,10 @@ class Tails:
         log_mass = np.where((log_mass == np.inf) & (greatest < self.top.log_mass[0] - UNDERFLOW), np.nan, log_mass)
         verdicts = integral_growth(log_mass, progress, ACCURACY).verdict
         is_spent = ~(log_mass[..., -1] > self.top.log_mass[0] - UNDERFLOW)
-        is_unknown = (verdicts == Verdict.UNDECIDED) & (is_spent | ~np.isfinite(log_mass).all(-1))
+        # Widths may jump from point to point. That leaves no doubt of a path as steep as those that aren't suspected.
+        is_steep = (np.diff(log_mass) < -CLEAR_FALL).all(-1)
+        is_steep &= log_mass[..., -1] < self.top.log_mass[0] - RIDGE_DEPTH
+        is_unknown = (verdicts == Verdict.UNDECIDED) & (is_spent | is_steep | ~np.isfinite(log_mass).all(-1))
         return np.where(is_unknown | (is_spent & (log_mass < -SWAMPING).any(-1)), Verdict.FINITE, verdicts)
 
     def _fixed_rays(self, root: np.ndarray) -> np.ndarray:
@@ -272,7 +276,7 @@ class Tails:
         widest = (sides if widens.any() else sides[:1]) * widens * self.spread * np.exp(log_growth)
         rises = log_most[:, -1] - log_most[:, -2]
         rises = rises + power * np.diff(sizes_at((on_rays.u + widest)[:, :, -2:]), axis=2)[:, :, 0].clip(0)
-        (suspects,) = np.nonzero((rises > -1).any((0, 2)))
+        (suspects,) = np.nonzero((rises > -CLEAR_FALL).any((0, 2)))
         paths = self._curves
         if suspects.size:
             u, progress, log_mass = (field[suspects] for field in on_rays)

@@ -13,6 +13,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from estcli.distributions.base import ONE, Distribution
 from estcli.graph.analysis.breakpoints import PIECEWISE, breakpoints
 from estcli.graph.arithmetic import log1p, negative, sigmoid, softplus, subtract
 from estcli.graph.arrays import concatenate
@@ -26,6 +27,7 @@ from estcli.inference.integrate.noncentring import (
     Change,
     NormalLikelihood,
     compress_tails,
+    multiplier_of,
     noncentre,
     normal_likelihood,
 )
@@ -36,6 +38,7 @@ from estcli.numerics.precision import EPSILON
 Values: TypeAlias = Mapping[str, np.ndarray]  # name -> an array with one batch axis in front
 
 LOG_WEIGHT = "#log_weight"  # a case may stand for several
+FEWEST_EFFECTS = 4  # fewer go to cubature, which follows a funnel as it is written
 POINT_WORK, LINEAR_WORK = 50, 300  # elementwise operations spent on any point, and on setting up its QR
 
 
@@ -107,13 +110,29 @@ class Integrand:
     def _noncentrings(self) -> dict[str, Change]:
         with_prior = {factor.prior_of for factor in self.marginal.factors if factor.distribution}
         changes = {}
-        for x in ancestors_first(self.continuous):
-            has_parents = not x.distribution.names.isdisjoint(self._symbols)
+        for x in sorted(ancestors_first(self.continuous), key=lambda x: x.name in self._multipliers):
+            has_parents = not x.distribution.names.isdisjoint(self._symbols) or x.name in self._multipliers
             if has_parents and x.name in with_prior and x.name not in self.cells.supports:
                 u = self._symbols[x.name]
-                no_data = NormalLikelihood(np.zeros(u.shape), np.zeros(u.shape))
-                changes[x.name] = noncentre(u, x.distribution, self._likelihoods.get(x.name, no_data))
+                data = self._likelihoods.get(x.name, NormalLikelihood(np.zeros(u.shape), np.zeros(u.shape)))
+                changes[x.name] = noncentre(u, x.distribution, data, self._multipliers.get(x.name, ONE))
         return {name: change for name, change in changes.items() if change}
+
+    @cached_property
+    def _log_likelihood(self) -> Expr:
+        return sum((f.log_value for f in self.marginal.factors if not f.prior_of), constant(0))
+
+    @cached_property
+    def _multipliers(self) -> dict[str, Expr]:
+        """For each list of standard effects that is used only times a spread, that spread."""
+        found, scalars = dict[str, Expr](), [x for x in self.continuous if not x.shape]
+        for x in (x for x in self.continuous if x.symbol.size >= FEWEST_EFFECTS and _is_standard(x.distribution)):
+            has_children = any(x.name in y.distribution.names for y in self.marginal.unknowns)
+            spread = None if has_children else multiplier_of(x.symbol, self._log_likelihood)
+            if spread is not None and spread.names and spread.names <= {y.name for y in scalars}:
+                ((least, _),) = Program(spread).bounds(*support_box(self.marginal.unknowns))
+                found |= {x.name: spread} if least >= 0 else {}
+        return found
 
     @cached_property
     def _complemented(self) -> set[str]:
@@ -246,16 +265,22 @@ class Integrand:
 
     def noncentred_at(self, u: np.ndarray, case: int) -> Integrand:
         """The same integral, non-centred for the gradient and curvature that the likelihood has at one point."""
-        log_likelihood = self._free.pull(
-            sum((f.log_value for f in self.marginal.factors if not f.prior_of), constant(0))
-        )
+        log_likelihood = self._free.pull(self._log_likelihood)
         values, old = self.values(u, case), self._centred(self.variables(u, case))[0]
         point = take(self.cases, case) | self._free.coordinates.split(old)
         likelihoods = {
             name: normal_likelihood(log_likelihood, self._symbols[name], point, evaluate(change.scale, values))
             for name, change in self.changes.items()
         }
+        for name in self._multipliers.keys() & likelihoods.keys():
+            likelihoods[name] = likelihoods[name].of_product(float(evaluate(self._multipliers[name], values)))
         return Integrand(self.target, self.linear, self.cells, likelihoods).with_cases(self.cases)
+
+
+def _is_standard(prior: Distribution) -> bool:
+    """Whether it is a fixed law of independent entries on the line, with a location and a scale."""
+    is_on_line = prior.support.low.equals(-np.inf) and prior.support.high.equals(np.inf)
+    return is_on_line and not (prior.names or prior.event_shape) and prior.location_scale() is not None
 
 
 def _complement_of(node: Expr) -> str:

@@ -2,7 +2,8 @@
 
 An unknown whose prior is about normal(a, b) given its parents, and whose likelihood is about
 exp(slope x - precision x^2 / 2), is written as its conditional mean plus its conditional sd times a new coordinate.
-With no precision this is the non-centred form, and with much it is the centred one, entry by entry.
+With no precision this is the non-centred form, and with much it is the centred one, entry by entry. Effects that a spec
+has non-centred already, as s z, are treated alike: the likelihood is then taken to be of that product.
 
 Any a and b give an exact change of variables, so a rough location and scale cost speed at worst, and never accuracy.
 """
@@ -14,17 +15,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estcli.distributions.base import Distribution
+from estcli.distributions.base import ONE, Distribution
 from estcli.distributions.entries import at_each
 from estcli.graph.analysis.affine import affine_slopes, linear_arguments
-from estcli.graph.arithmetic import absolute, cosh, exp, log, log1p, logit, sign, sinh, sqrt, square, where
+from estcli.graph.arithmetic import (
+    absolute,
+    cosh,
+    divide,
+    exp,
+    log,
+    log1p,
+    logit,
+    multiply,
+    sign,
+    sinh,
+    sqrt,
+    square,
+    where,
+)
 from estcli.graph.arrays import broadcast
 from estcli.graph.derivatives import directional, gradient
-from estcli.graph.expr import Array, Expr, constant, fresh_variable, walk
+from estcli.graph.expr import Array, Expr, constant, fresh_variable, reshape, walk
 from estcli.graph.matrices import cholesky, diagonal, inv, matmul, transpose
 from estcli.graph.program import Program
 from estcli.graph.special.normal import LOG_ROOT_TAU
-from estcli.graph.structure import split_guards, substitute
+from estcli.graph.structure import is_same, split_guards, substitute
 from estcli.graph.sums import total
 
 LEAST_SCALE = 1e-6  # of the location's size: with less, the rounding in (x - a) / b shows in the prior's density
@@ -36,6 +51,11 @@ class NormalLikelihood(NamedTuple):
     precision: np.ndarray
     slope: np.ndarray
     axes: np.ndarray | None = None  # where the data couple the entries, these are of combinations: its columns
+
+    def of_product(self, multiplier: float) -> NormalLikelihood:
+        """What they say of the entries times a positive number."""
+        inverse = 1 / multiplier if 0 < multiplier < np.inf else 0.0
+        return self._replace(precision=self.precision * inverse**2, slope=self.slope * inverse)
 
 
 class Change(NamedTuple):
@@ -73,14 +93,32 @@ def normal_likelihood(log_likelihood: Expr, u: Expr, point: Mapping[str, Array],
     return NormalLikelihood(np.where(is_peaked, precision, 0), np.where(is_peaked, slope, 0))
 
 
-def noncentre(u: Expr, prior: Distribution, data: NormalLikelihood) -> Change | None:
-    """For the coordinate u that frees an unknown of its support. None if the prior shows no location and scale."""
+def multiplier_of(z: Expr, log_likelihood: Expr) -> Expr | None:
+    """The one number s, if the likelihood uses the list z only in the product s z."""
+    copies, multipliers = set(), []
+    for node in walk([log_likelihood]):
+        places = [i for i, arg in enumerate(node.args) if arg in copies]
+        if node.name == z.name or (places and node.op and node.op.moves_entries and len(node.args) == 1):
+            copies.add(node)
+        elif places:
+            is_scaling = node.op is multiply or (node.op is divide and places == [0])
+            if not is_scaling or (other := node.args[1 - places[0]]).size > 1 or z.name in other.names:
+                return None
+            multipliers.append(reshape(other, ()) if node.op is multiply else 1 / reshape(other, ()))
+    return multipliers[0] if multipliers and all(is_same(multipliers[0], x) for x in multipliers) else None
+
+
+def noncentre(u: Expr, prior: Distribution, data: NormalLikelihood, multiplier: Expr = ONE) -> Change | None:
+    """For the coordinate u that frees an unknown of its support. None if the prior shows no location and scale.
+
+    With a `multiplier`, the data speak of the unknown times that.
+    """
     support, form = prior.support, prior.location_scale()
     is_on_line = support.low.equals(-np.inf) and support.high.equals(np.inf)
     if form and is_on_line:
         if prior.event_shape:
             return _correlated(u, *form, data) if u.shape == prior.event_shape else None
-        change, standard = _independent(u, form[0], form[1], data)
+        change, standard = _independent(u, form[0], form[1], data, multiplier)
         log_prior = total(form[2].log_density(standard) - log(sqrt(square(form[1]))))
         return change._replace(log_prior=log_prior, margin=constant(1))
     is_positive = support.low.equals(0) and support.high.equals(np.inf)
@@ -124,9 +162,9 @@ def compress_tails(u: Expr, centre: np.ndarray, spread: np.ndarray) -> Change:
     return Change(centre + spread * sinh(u), new, total(log(spread * cosh(u))), None, constant(0), constant(1))
 
 
-def _independent(u: Expr, a: Expr, b: Expr, data: NormalLikelihood) -> tuple[Change, Expr]:
+def _independent(u: Expr, a: Expr, b: Expr, data: NormalLikelihood, multiplier: Expr = ONE) -> tuple[Change, Expr]:
     """The change, and (old - a) / b."""
-    precision, slope, axes = data
+    precision, slope, axes = square(multiplier) * data.precision, multiplier * data.slope, data.axes
 
     def turned(x: Expr, *, back: bool = False) -> Expr:
         return x if axes is None else matmul(broadcast(x, u.shape), constant(axes.T if back else axes))
@@ -134,7 +172,7 @@ def _independent(u: Expr, a: Expr, b: Expr, data: NormalLikelihood) -> tuple[Cha
     gain = square(b) * precision
     shrinkage = 1 / sqrt(1 + gain)
     sd = b * shrinkage  # given the parents and the data
-    pulled = sd * constant(slope)
+    pulled = sd * slope
     shift = pulled if a.equals(0) else sd * (slope - precision * turned(a))
     old = square(shrinkage) * turned(a) + sd * (pulled + u)  # a + b * standard would cancel
     change = Change(

@@ -10,16 +10,16 @@ from functools import cached_property
 import numpy as np
 
 from estcli.errors import NotConverged
-from estcli.graph.arithmetic import log1p, sqrt, square
+from estcli.graph.arithmetic import log1p
 from estcli.graph.arrays import stack
 from estcli.graph.derivatives import gradient
 from estcli.graph.expr import Array, Expr, constant
 from estcli.graph.program import Program
-from estcli.graph.structure import entry
 from estcli.graph.sums import total
 from estcli.inference.gaussian.linear_model import LinearGaussian
-from estcli.inference.integrate.events import event_margin, is_normal_given_rest
+from estcli.inference.integrate.events import is_normal_given_rest
 from estcli.inference.integrate.integrand import Integrand, take
+from estcli.inference.integrate.lifts import BULK, Lifts
 from estcli.inference.integrate.locate import Located, Search, locate, locate_one_case
 from estcli.inference.integrate.measure import Approximation, Expectation
 from estcli.inference.integrate.points import Points, Scales
@@ -34,11 +34,8 @@ from estcli.numerics.quantiles import counted_inverse
 from estcli.options import Options
 
 ARM_LENGTHS = (1.0, 4.0)  # in distances of the furthest plain draw
-BULK = 4.0  # in sd. A coordinate within it has no part in a tail
 SD_ALLOWANCE = 4  # times the tolerance, for the relative standard error of a heavy tail's sd
-LIFTED_IMPATIENCE = 10  # chains seldom mix between lifted tails, so they get this much less work
-LONG_KURTOSIS = 9.0  # of the draws, past which the tail index is looked up: an exponential law's
-NECK_KURTOSIS = 45.0  # past which a variance from the default 10^4 effective draws is uncertain by a fifth
+POWER_IMPATIENCE = 10  # chains seldom mix between lifted power tails, so they get this much less work
 
 
 def sample(search: Search, linear: LinearGaussian | None, quantities: Sequence[Expr], options: Options) -> Sample:
@@ -51,12 +48,10 @@ def sample(search: Search, linear: LinearGaussian | None, quantities: Sequence[E
     case, centre, root, _ = located.modes
     discrete = search.discrete.pack(take(located.integrand.cases, case)) if search.discrete.size else centre[:, :0]
     modes = Modes(discrete, centre, root, located.modes.log_mass, listed is not None)
-    plain = _sample(located, modes, quantities, options, constant(0))
-    if located.tails and any(_kurtosis(plain, x).max() > LONG_KURTOSIS for x in plain.scales.listed):
-        located.tails.follow_ridges()
-        plain.scales = located.judged(plain.points, quantities)
-    lifts = [] if plain.scales.lacks_a_mean else _lifts(plain)
-    if not lifts:
+    tails = Lifts(located, quantities)
+    plain = _sample(located, modes, quantities, options, constant(0), tails.of)
+    if not (lifts := tails.of(plain.points, plain.draws)):
+        plain.scales = located.scales or plain.scales
         return plain
     # Each lifted tail gets parts of the proposal along the line from the heaviest mode through its furthest draw.
     top, furthest = modes.log_mass.argmax(), plain.draws.values[plain.points.evaluate(stack(lifts)).argmax(0)]
@@ -70,43 +65,20 @@ def sample(search: Search, linear: LinearGaussian | None, quantities: Sequence[E
         root=np.vstack([root, roots]),
         log_mass=np.append(modes.log_mass, np.full(len(u), modes.log_mass[top] - np.log(len(u)))),
     )
-    return _sample(located, modes, quantities, options, log1p(total(stack(lifts)) / len(lifts)))
+    log_lift, impatience = log1p(total(stack(lifts)) / len(lifts)), POWER_IMPATIENCE if tails.has_power_tail else 1
+    return _sample(located, modes, quantities, options, log_lift, impatience=impatience)
 
 
-def _kurtosis(plain: Sample, quantity: Expr) -> np.ndarray:
-    """Of each entry's draws. It is 0 where they show nothing of a tail: for an event, or with no closed form."""
-    points = plain.points
-    if event_margin(quantity) is not None or (
-        points.linear and not is_normal_given_rest(quantity, points.linear.names)
-    ):
-        return np.zeros(quantity.size)
-    squares = points.spread(quantity).squares
-    return np.nan_to_num(points.weights @ squares**2 / (points.weights @ squares) ** 2)
-
-
-def _lifts(plain: Sample) -> list[Expr]:
-    """About |z|^order, for each standardised entry z with no fourth moment, or whose variance few draws carry.
-
-    An unknown of the second kind may have a long thin neck, which plain draws follow only part of the way.
-    """
-    points, scales, tails, lifts = plain.points, plain.scales, plain.located.tails, []
-    for quantity in scales.listed:
-        if tails is None or points.uses_linear(quantity):
-            continue
-        places, kurtosis = scales.places[quantity], _kurtosis(plain, quantity)
-        orders = scales.orders[places]
-        may_be_heavy = (orders == 1) | ((orders == 2) & (kurtosis > LONG_KURTOSIS))
-        if may_be_heavy.any():
-            has_neck = (kurtosis > NECK_KURTOSIS) & any(quantity is x.symbol for x in points.integrand.continuous)
-            squares = points.spread(quantity).squares
-            for i in np.flatnonzero(may_be_heavy & (has_neck | (tails.indices(quantity) < np.inf))).tolist():
-                scale = BULK * (points.weights @ squares[:, i] ** 0.25) ** 2  # which no one extreme draw sways
-                z = (entry(quantity, i) - scales.centre[places][i]) / scale
-                lifts.append(square(z) if orders[i] == 2 else sqrt(1 + square(z)))
-    return lifts
-
-
-def _sample(located: Located, modes: Modes, quantities: Sequence[Expr], options: Options, log_lift: Expr) -> Sample:
+def _sample(
+    located: Located,
+    modes: Modes,
+    quantities: Sequence[Expr],
+    options: Options,
+    log_lift: Expr,
+    is_pilot: Callable[[Points, Draws], object] = lambda *_: False,
+    impatience: float = 1,
+) -> Sample:
+    """Draws that `is_pilot` shows will be set aside need no accuracy."""
     search, integrand = located.search, located.integrand
     tolerance, latest = options.tolerance or DEFAULT_TOLERANCE, list[tuple[Points, Draws]]()
 
@@ -117,12 +89,12 @@ def _sample(located: Located, modes: Modes, quantities: Sequence[Expr], options:
         latest[:] = [(_points(integrand, search, draws), draws)]
         scales = located.scales or located.survey(latest[0][0], quantities)
         # With an unknown that has no mean there is no answer, so the rest may come with the errors that they have.
-        return 0.0 if scales.lacks_a_mean else _worst_error(*latest[0], scales, bool(log_lift.names)) / tolerance
+        ratio = 0.0 if scales.lacks_a_mean else _worst_error(*latest[0], scales, bool(log_lift.names)) / tolerance
+        return 0.0 if ratio > 1 and is_pilot(*latest[0]) else ratio
 
     density = _density(integrand.lifted(log_lift), search)
-    if log_lift.names:
-        density = density._replace(work=density.work * LIFTED_IMPATIENCE)
-    found = sample_density(density, modes, shortfall, tolerance, np.random.default_rng(options.seed))
+    density = density._replace(work=density.work * impatience)
+    found = sample_density(density, modes, shortfall, options.tolerance, np.random.default_rng(options.seed))
     if found is None:
         search.refuse()
     points, draws = latest[0]

@@ -156,7 +156,12 @@ class Chains:
         self.tuning = Tuning(Metric(root), 0.8 / max(1, self.size) ** 0.25, 1.9)
         self._divergent: list[np.ndarray] = []
         self._heights: list[np.ndarray] = []
-        self._disagreement = HOPELESS
+        self._disagreement, self._left_when_warm = HOPELESS, work
+
+    @property
+    def drawing_work(self) -> float:
+        """That since the last warm-up."""
+        return self._left_when_warm - self._work_left
 
     def _scattered(self, axis: Axis, values: np.ndarray) -> np.ndarray:
         """Any value of a finite range, or one as far from these as they are from 0."""
@@ -272,6 +277,7 @@ class Chains:
             if self.tuning.step <= SHORTEST_STEP:
                 raise NotConverged("The Markov chains can't move: the posterior is too sharp, or has no finite total.")
             if number == len(WINDOWS):
+                self._left_when_warm = self._work_left
                 break
             trace = Trace(*(field[len(field) // 4 :] for field in trace))
             is_sound = self._restart_stuck(trace)

@@ -28,6 +28,7 @@ WORTH_REFITTING = 0.15  # its efficiency
 ACCEPTANCES = (0.85, 0.95, 0.99)  # each is tried when the one before gave divergences, or chains that disagree
 LEAST_ITERATIONS = 120  # of each chain
 CHAIN_WORK = 3.5e10  # elementwise operations, at the default tolerance
+EASY_WORK, MOST_EASING = 3e9, 2.0  # a few seconds of chains; and the error then allowed, in default tolerances
 
 IMPORTANCE = Method(
     "importance sampling", "Quadrature is out of reach, and a fitted proposal passed the check on its weights."
@@ -47,12 +48,14 @@ class Sampled(NamedTuple):
 
 
 def sample_density(
-    density: Density, modes: Modes, shortfall: Shortfall, tolerance: float, rng: np.random.Generator
+    density: Density, modes: Modes, shortfall: Shortfall, asked: float | None, rng: np.random.Generator
 ) -> Sampled | None:
     """Draws that pass their sampler's checks, and whose `shortfall` is at most 1. None if no draw has any density.
 
     The shortfall is the worst standard error over the tolerance. Its last call is on the draws that are returned.
+    Where no tolerance is `asked`, costly chains may end a little short of the default one.
     """
+    tolerance = asked or DEFAULT_TOLERANCE
     proposal, pilot = adapt(density, modes, rng)
     if not pilot.efficiency:
         return None
@@ -67,7 +70,7 @@ def sample_density(
         proposal = proposal.fitted(draws)
     has_modes = np.count_nonzero(modes.log_mass > modes.log_mass.max() + math.log(NEGLIGIBLE)) > 1
     work = CHAIN_WORK * max(1, DEFAULT_TOLERANCE / tolerance) ** 2
-    return _by_chains(Chains(proposal, pilot, work, rng, bool(has_modes)), shortfall, tolerance)
+    return _by_chains(Chains(proposal, pilot, work, rng, bool(has_modes)), shortfall, asked)
 
 
 def _by_importance(
@@ -93,12 +96,15 @@ def _by_importance(
     return draw_until(lambda count: proposal.draw(rng, count), checked, first, most=most, batch=batch)
 
 
-def _by_chains(chains: Chains, shortfall: Shortfall, tolerance: float) -> Sampled:
+def _by_chains(chains: Chains, shortfall: Shortfall, asked: float | None) -> Sampled:
     def checked(draws: Draws) -> float:
         disagreement = chains.disagreement(draws)
-        return np.nan if math.isnan(disagreement) else max(math.sqrt(max(disagreement, 0)), shortfall(draws))
+        if math.isnan(disagreement):
+            return np.nan
+        ratio = shortfall(draws)
+        return max(math.sqrt(max(disagreement, 0)), ratio if asked else _eased(ratio, chains.drawing_work))
 
-    density = chains.density
+    density, tolerance = chains.density, asked or DEFAULT_TOLERANCE
     first, most = max(LEAST_ITERATIONS * CHAINS, 0.7 / tolerance**2), MOST_NUMBERS / density.width
     for patience, acceptance in enumerate(ACCEPTANCES if density.size else ACCEPTANCES[:1], 1):
         if first > most:
@@ -114,3 +120,11 @@ def _by_chains(chains: Chains, shortfall: Shortfall, tolerance: float) -> Sample
         "The Markov chains kept diverging or disagreeing. The posterior may have modes far apart, or a narrow funnel:"
         " try tighter priors, or an ordering of like components."
     )
+
+
+def _eased(shortfall: float, work: float) -> float:
+    """The shortfall from a goal that loosens as the root of the work, beyond `EASY_WORK` and up to `MOST_EASING`.
+
+    With g times the draws, errors fall by the root of g, and the goal rises by as much.
+    """
+    return min(shortfall, max(math.sqrt(shortfall * math.sqrt(EASY_WORK / work)), shortfall / MOST_EASING))
