@@ -13,8 +13,9 @@ import numpy as np
 from estcli.detection.laws.base import Seen
 from estcli.detection.observed import check_possible, log_score_of
 from estcli.errors import Failure, Invalid, NoAnswer, NotConverged
+from estcli.graph.expr import constant
 from estcli.graph.program import Program, evaluate
-from estcli.graph.rewrite.statistics import with_statistics
+from estcli.graph.rewrite.statistics import with_statistics, without_constants
 from estcli.inference.normalize import normalize, normalize_each
 from estcli.inference.optimize import Point, maximize, maximize_each
 from estcli.inference.target import Target
@@ -66,6 +67,17 @@ class Score:
         factors = (replace(factor, log_value=with_statistics(factor.log_value, data)) for factor in target.factors)
         return replace(target, factors=tuple(factors))
 
+    @cached_property
+    def _to_maximize(self) -> tuple[Target, Program]:
+        """The same without the terms of the data alone, and those terms."""
+        target, data = self._of_new_data, {y.name for y in self.model.observed}
+        parts = [without_constants(factor.log_value, data) for factor in target.factors]
+        factors = (replace(factor, log_value=part[0]) for factor, part in zip(target.factors, parts, strict=True))
+        rest = replace(target, factors=tuple(factors))
+        if target.steps or rest.log_value.names != target.log_value.names:
+            return target, Program(constant(0))
+        return rest, Program(sum((part[1] for part in parts), constant(0)))
+
     @property
     def dimension(self) -> int:
         """The number of free continuous values."""
@@ -87,8 +99,9 @@ class Score:
                 return np.where(np.isnan(logs) & (self._error(data, of_new_data=True) < np.inf), -np.inf, logs), {}
             return np.where(np.isnan(logs), -np.inf, logs), {}
         if self._is_fitted:
-            found = maximize_each(self._of_new_data, data)
-            return found.log_value, found.point
+            target, constants = self._to_maximize
+            found, (offsets,) = maximize_each(target, data), constants(data)
+            return np.where(offsets > -np.inf, found.log_value + offsets, -np.inf), found.point
         # A loose `--tolerance` is for the rates that are sampled. Exact ones still need every digit of the scores.
         options = replace(self.options, tolerance=None) if (self.options.tolerance or 0) > FINE else self.options
         return normalize_each(self._of_new_data, data, (), options).log_total, {}

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from estcli.graph.arithmetic import chain, divide, log, multiply, square, subtract
-from estcli.graph.arrays import is_total, sum_to
-from estcli.graph.expr import Expr, reshape
-from estcli.graph.special.deviance import log_gamma_density
+from estcli.graph.arithmetic import add, chain, divide, log, multiply, square, subtract
+from estcli.graph.arrays import broadcast, is_total, sum_to
+from estcli.graph.expr import Expr, Role, constant, reshape
+from estcli.graph.special.deviance import deviance, log_gamma_density
 from estcli.graph.structure import rewrite
 
 
@@ -23,6 +23,18 @@ def with_statistics(log_value: Expr, data: Collection[str]) -> Expr:
         return node if total is None else reshape(total, node.shape)
 
     return rewrite([log_value], separated)[0]
+
+
+def without_constants(log_value: Expr, data: Collection[str]) -> tuple[Expr, Expr]:
+    """The terms of a sum that use more than the data, and those that don't, which no search needs to work out again."""
+    if log_value.names.issubset(data):
+        return constant(0), reshape(log_value, ())
+    if log_value.role is Role.RESHAPE:
+        return without_constants(log_value.args[0], data)
+    if log_value.op is None or log_value.op not in (add, subtract):
+        return reshape(log_value, ()), constant(0)
+    varying, fixed = zip(*(without_constants(arg, data) for arg in log_value.args), strict=True)
+    return log_value.op(*varying), log_value.op(*fixed)
 
 
 def _separated(terms: Expr, data: Collection[str]) -> Expr | None:
@@ -46,6 +58,10 @@ def _separated(terms: Expr, data: Collection[str]) -> Expr | None:
         rest = sum_to(log_gamma_density(shapes, pooled / count), ()) - log_gamma_density(pooled, pooled)
         return log_gamma_density(pooled, count * x) + rest
     shape, scaled = terms.args
+    if shape.names and shape.names.issubset(data) and shape.op is add and shape.args[1].equals(1):
+        # Counts with means of their own: each probability is that at its own count, less the deviance.
+        at_own = broadcast(log_gamma_density(shape, shape - 1), terms.shape)
+        return sum_to(at_own, ()) - sum_to(deviance(shape - 1, scaled), ())
     if shape.size == 1 and scaled.op is not None and scaled.op in (multiply, divide) and (found := parted(scaled)):
         y, scale = found
         mean, shape = sum_to(y, ()) / count, reshape(shape, ())
