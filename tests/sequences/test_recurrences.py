@@ -133,3 +133,32 @@ def test_csv_has_a_row_for_each_step(cli, write_spec, command, section):
     rows = list(csv.DictReader(io.StringIO(cli(command, write_spec(text), "--format", "csv").stdout)))
     assert [row["name"] for row in rows][-4:] == ["x[0]", "x[1]", "x[2]", "x[3]"]
     assert np.all(np.diff([float(row["value"]) for row in rows[-4:]]) > 0)
+
+
+@pytest.mark.parametrize(("level", "memory"), [(0.5, 1), (4, 1), (2, 0.7)])
+def test_counts_on_a_long_path_of_unknown_roughness(run, level, memory):
+    """Weak data and strong. As written, the path and its step's sd make a funnel in which chains don't mix."""
+    rng, path = np.random.default_rng(1), [level]
+    for _ in range(59):
+        path.append(level + memory * (path[-1] - level) + rng.normal(0, 0.15))
+    y = rng.poisson(np.exp(path))
+    result = run("mmse", f"""
+        prior:
+          s: lognormal(log(0.2), sigma=0.5)
+          x[0]: normal({level}, sd=1)
+          x[k]: normal({level} + {memory}*(x[k-1] - {level}), sd=s)
+        likelihood: {{y: poisson(exp(x))}}
+        observation: {{y: {y.tolist()}}}
+    """)  # fmt: skip
+    x, sds, ends = level + np.linspace(-4, 3, 351), np.geomspace(0.025, 1, 40), []
+    for sd in sds:
+        moves = stats.norm.pdf(x, level + memory * (x[:, None] - level), sd) * (x[1] - x[0])
+        first, *readings = stats.poisson.pmf(y[:, None], np.exp(x))
+        forward = stats.norm.pdf(x, level) * (x[1] - x[0]) * first
+        for reading in readings:
+            forward = forward @ moves * reading
+        ends.append(forward * stats.norm.pdf(np.log(sd / 0.2), 0, 0.5) * np.log(sds[1] / sds[0]))
+    s, path = result["estimates"]["s"], result["estimates"]["x"]
+    assert abs(s["value"] - np.average(sds, weights=np.sum(ends, 1))) < 1.3 * s["error"]
+    assert abs(path["value"][-1] - np.average(x, weights=np.sum(ends, 0))) < 1.3 * path["error"][-1]
+    assert abs(result["log_evidence"] - np.log(np.sum(ends))) < 1.3 * result["log_evidence_error"]

@@ -31,7 +31,7 @@ from estcli.inference.integrate.noncentring import (
     noncentre,
     normal_likelihood,
 )
-from estcli.inference.target import Target, ancestors_first, support_box
+from estcli.inference.target import Factor, Target, ancestors_first, support_box
 from estcli.inference.transforms import Layout, Transform, unconstrain
 from estcli.numerics.precision import EPSILON
 
@@ -112,6 +112,8 @@ class Integrand:
         changes = {}
         for x in sorted(ancestors_first(self.continuous), key=lambda x: x.name in self._multipliers):
             has_parents = not x.distribution.names.isdisjoint(self._symbols) or x.name in self._multipliers
+            if x.distribution.is_sequence and any(_has_free_noise(f, x.name) for f in self.marginal.factors):
+                continue
             if has_parents and x.name in with_prior and x.name not in self.cells.supports:
                 u = self._symbols[x.name]
                 data = self._likelihoods.get(x.name, NormalLikelihood(np.zeros(u.shape), np.zeros(u.shape)))
@@ -269,12 +271,26 @@ class Integrand:
         values, old = self.values(u, case), self._centred(self.variables(u, case))[0]
         point = take(self.cases, case) | self._free.coordinates.split(old)
         likelihoods = {
-            name: normal_likelihood(log_likelihood, self._symbols[name], point, evaluate(change.scale, values))
+            name: normal_likelihood(
+                log_likelihood, self._symbols[name], point, evaluate(change.scale, values), change.axes
+            )
             for name, change in self.changes.items()
         }
         for name in self._multipliers.keys() & likelihoods.keys():
             likelihoods[name] = likelihoods[name].of_product(float(evaluate(self._multipliers[name], values)))
         return Integrand(self.target, self.linear, self.cells, likelihoods).with_cases(self.cases)
+
+
+def _has_free_noise(factor: Factor, name: str) -> bool:
+    """Whether these data may measure the sequence with a noise of unknown size.
+
+    A non-centred path is free to pass through them all, and the climbs would follow that noise down to 0.
+    """
+    law = factor.distribution
+    if factor.prior_of == name or name not in factor.log_value.names or (law and law.support.is_discrete):
+        return False
+    form = law.location_scale() if law else None
+    return bool(name in form[0].names and form[1].names if form else factor.log_value.names - {name})
 
 
 def _is_standard(prior: Distribution) -> bool:

@@ -11,7 +11,7 @@ Any a and b give an exact change of variables, so a rough location and scale cos
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
@@ -42,6 +42,9 @@ from estcli.graph.special.normal import LOG_ROOT_TAU
 from estcli.graph.structure import is_same, split_guards, substitute
 from estcli.graph.sums import total
 
+if TYPE_CHECKING:
+    from estcli.distributions.stepwise import Stepwise
+
 LEAST_SCALE = 1e-6  # of the location's size: with less, the rounding in (x - a) / b shows in the prior's density
 
 
@@ -67,10 +70,13 @@ class Change(NamedTuple):
     log_prior: Expr | None  # the prior's term, where it can be had without the cancellation in (x - a) / b
     scale: Expr  # the prior's sd of each entry, or 0 where they aren't independent
     margin: Expr  # positive where the old coordinate still resolves the new one
+    axes: np.ndarray | None = None  # the combinations that are changed, where the prior chooses them
 
 
-def normal_likelihood(log_likelihood: Expr, u: Expr, point: Mapping[str, Array], scale: Array) -> NormalLikelihood:
-    """From the likelihood's gradient and curvature at a point.
+def normal_likelihood(
+    log_likelihood: Expr, u: Expr, point: Mapping[str, Array], scale: Array, axes: np.ndarray | None
+) -> NormalLikelihood:
+    """From the likelihood's gradient and curvature at a point, along these axes if any are given.
 
     Entries that the data see only in combination are turned to the curvature's own axes if they share one prior sd.
     Otherwise they get the lesser precisions that leave them their true variances.
@@ -80,6 +86,10 @@ def normal_likelihood(log_likelihood: Expr, u: Expr, point: Mapping[str, Array],
     gradients, hessian = program({**point, direction.name: np.eye(u.size).reshape(-1, *u.shape)})
     b = np.broadcast_to(scale, u.shape).ravel()
     curvature = -hessian.reshape(u.size, -1)
+    if axes is not None:
+        precision = np.nan_to_num((axes * (curvature @ axes)).sum(0), posinf=0).clip(0)
+        slope = np.nan_to_num(gradients[0] @ axes + precision * (point[u.name] @ axes), posinf=0, neginf=0)
+        return NormalLikelihood(precision, slope * (precision > 0), axes)
     precision, scaled = curvature.diagonal(), b[:, None] * curvature * b
     if b.all() and np.isfinite(scaled).all():
         sizes, axes = np.linalg.eigh(scaled)
@@ -115,6 +125,8 @@ def noncentre(u: Expr, prior: Distribution, data: NormalLikelihood, multiplier: 
     """
     support, form = prior.support, prior.location_scale()
     is_on_line = support.low.equals(-np.inf) and support.high.equals(np.inf)
+    if prior.is_sequence:
+        return _by_waves(u, prior, data) if is_on_line else None
     if form and is_on_line:
         if prior.event_shape:
             return _correlated(u, *form, data) if u.shape == prior.event_shape else None
@@ -136,6 +148,16 @@ def noncentre(u: Expr, prior: Distribution, data: NormalLikelihood, multiplier: 
     variance = log1p(prior.variance() / square(mean if is_positive else mean * (1 - mean)))
     location, is_known = log(mean) - variance / 2 if is_positive else logit(mean), variance < np.inf
     return _independent(u, where(is_known, location, 0), where(is_known, sqrt(variance), 1), data)[0]
+
+
+def _by_waves(u: Expr, prior: Distribution, data: NormalLikelihood) -> Change | None:
+    from estcli.inference.integrate.spectra import spectrum_of
+
+    spectrum = spectrum_of(cast("Stepwise", prior))
+    if spectrum is None:
+        return None
+    change, _ = _independent(u, spectrum.mean, spectrum.sd, data._replace(axes=spectrum.axes), is_turned=True)
+    return change._replace(axes=spectrum.axes)
 
 
 def _read_from_density(prior: Distribution) -> tuple[Expr, Expr] | None:
@@ -162,22 +184,25 @@ def compress_tails(u: Expr, centre: np.ndarray, spread: np.ndarray) -> Change:
     return Change(centre + spread * sinh(u), new, total(log(spread * cosh(u))), None, constant(0), constant(1))
 
 
-def _independent(u: Expr, a: Expr, b: Expr, data: NormalLikelihood, multiplier: Expr = ONE) -> tuple[Change, Expr]:
-    """The change, and (old - a) / b."""
+def _independent(
+    u: Expr, a: Expr, b: Expr, data: NormalLikelihood, multiplier: Expr = ONE, *, is_turned: bool = False
+) -> tuple[Change, Expr]:
+    """The change, and (old - a) / b. If `is_turned`, a is of the data's axes already."""
     precision, slope, axes = square(multiplier) * data.precision, multiplier * data.slope, data.axes
 
     def turned(x: Expr, *, back: bool = False) -> Expr:
         return x if axes is None else matmul(broadcast(x, u.shape), constant(axes.T if back else axes))
 
+    centre = a if is_turned else turned(a)
     gain = square(b) * precision
     shrinkage = 1 / sqrt(1 + gain)
     sd = b * shrinkage  # given the parents and the data
     pulled = sd * slope
-    shift = pulled if a.equals(0) else sd * (slope - precision * turned(a))
-    old = square(shrinkage) * turned(a) + sd * (pulled + u)  # a + b * standard would cancel
+    shift = pulled if a.equals(0) else sd * (slope - precision * centre)
+    old = square(shrinkage) * centre + sd * (pulled + u)  # a + b * standard would cancel
     change = Change(
         old=turned(old, back=True),
-        new=turned(u - a) / sd - shift,
+        new=(turned(u) - a if is_turned else turned(u - a)) / sd - shift,
         log_jacobian=total(broadcast(log(square(b)) / 2, u.shape) - log1p(gain) / 2),
         log_prior=None,
         scale=b,
