@@ -61,11 +61,11 @@ class Program:
         self._steps.reverse()
         self._calls: list[Call] = [(op.value, args, slot, spent) for op, args, slot, spent in self._steps]
         self._large_calls: dict[tuple[bool, bool], tuple[list[Call], bool]] = {}
-        self._is_hopeful = True  # until a NaN is met
 
     def __call__(self, values: Mapping[str, Any]) -> list[Array]:
         """The outputs' values. Names that no output uses are ignored."""
         arrays = {name: np.asarray(values[name], dtype=float) for name in self._variables}
+        self._is_hopeful = True  # until a chunk has a NaN. No call's rounding depends on an earlier one
         return self._in_chunks(self._evaluate_batch, [arrays], self.outputs)
 
     def bounds(self, low: Mapping[str, Any], high: Mapping[str, Any]) -> list[Interval]:

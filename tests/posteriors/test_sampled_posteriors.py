@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import linalg, special, stats
 
-from estcli.inference.montecarlo import hmc
+from estcli.inference.montecarlo import leapfrog
 from estcli.inference.montecarlo.density import Density
 from estcli.numerics.diagnostics import pareto_k, r_hat
 
@@ -253,8 +253,25 @@ def test_paths_keep_a_normal_law_whatever_its_units_and_correlations(condition):
 
     density = Density(size, (), None, slope, lambda x, discrete: slope(x, discrete)[1], 0, 0)
     x = rng.normal(size=(500, size)) @ root.T
-    state, tuning = hmc.State(x, *slope(x, None)), hmc.Tuning(hmc.Metric(root), 0.3, 1.6)
+    state, tuning = leapfrog.State(x, *slope(x, None)), leapfrog.Tuning(leapfrog.Metric(root), 0.3, 1.6)
     for _ in range(10):
-        state, acceptance, *_ = hmc.transition(density, state, None, tuning, rng)
+        state, acceptance, *_ = leapfrog.transition(density, state, None, tuning, rng)
     assert acceptance.mean() > 0.8
     assert stats.kstest(-2 * state.log_density, stats.chi2(size).cdf).pvalue > 0.001
+
+
+def test_a_frequency_is_still_sought_beside_effects_that_are_written_non_centred(run):
+    rng, t, group = np.random.default_rng(0), np.arange(120), np.arange(120) % 30
+    y = rng.poisson(np.exp(3 + np.cos(2.3456 * t) + rng.normal(0, 0.2, 30)[group]))
+    found = run("mmse", f"""
+        let: {{t: range(120), g: {group.tolist()}}}
+        prior:
+          m: normal(0, sd=5)
+          a: half_normal(2)
+          w: uniform(0, 3)
+          s: half_normal(1)
+          z: {{dist: "normal(0, sd=1)", size: 30}}
+        likelihood: {{y: "poisson(exp(m + a*cos(w*t) + s*z[g]))"}}
+        observation: {{y: {y.tolist()}}}
+    """, "--tolerance", 0.03)["estimates"]["w"]  # fmt: skip
+    assert abs(found["value"] - 2.3456) < 4 * found["sd"] < 0.004

@@ -10,7 +10,7 @@ from collections.abc import Collection
 
 from estcli.graph.arithmetic import add, chain, divide, log, multiply, square, subtract
 from estcli.graph.arrays import broadcast, is_total, sum_to
-from estcli.graph.expr import Expr, Role, constant, reshape
+from estcli.graph.expr import Expr, Role, constant, reshape, walk
 from estcli.graph.special.deviance import deviance, log_gamma_density
 from estcli.graph.structure import rewrite
 
@@ -27,14 +27,18 @@ def with_statistics(log_value: Expr, data: Collection[str]) -> Expr:
 
 def without_constants(log_value: Expr, data: Collection[str]) -> tuple[Expr, Expr]:
     """The terms of a sum that use more than the data, and those that don't, which no search needs to work out again."""
-    if log_value.names.issubset(data):
-        return constant(0), reshape(log_value, ())
-    if log_value.role is Role.RESHAPE:
-        return without_constants(log_value.args[0], data)
-    if log_value.op is None or log_value.op not in (add, subtract):
-        return reshape(log_value, ()), constant(0)
-    varying, fixed = zip(*(without_constants(arg, data) for arg in log_value.args), strict=True)
-    return log_value.op(*varying), log_value.op(*fixed)
+    parts: dict[Expr, tuple[Expr, Expr]] = {}
+    for node in (node for node in walk([log_value]) if node.size == 1):
+        if node.names.issubset(data):
+            parts[node] = constant(0), reshape(node, ())
+        elif node.role is Role.RESHAPE:
+            parts[node] = parts[node.args[0]]
+        elif node.op is not None and node.op in (add, subtract):
+            varying, fixed = zip(*(parts[arg] for arg in node.args), strict=True)
+            parts[node] = node.op(*varying), node.op(*fixed)
+        else:
+            parts[node] = reshape(node, ()), constant(0)
+    return parts[log_value]
 
 
 def _separated(terms: Expr, data: Collection[str]) -> Expr | None:

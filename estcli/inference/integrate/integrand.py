@@ -110,14 +110,14 @@ class Integrand:
     def _noncentrings(self) -> dict[str, Change]:
         with_prior = {factor.prior_of for factor in self.marginal.factors if factor.distribution}
         changes = {}
-        for x in sorted(ancestors_first(self.continuous), key=lambda x: x.name in self._multipliers):
-            has_parents = not x.distribution.names.isdisjoint(self._symbols) or x.name in self._multipliers
+        for x in sorted(ancestors_first(self.continuous), key=lambda x: x.name in self.multipliers):
+            has_parents = not x.distribution.names.isdisjoint(self._symbols) or x.name in self.multipliers
             if x.distribution.is_sequence and any(_has_free_noise(f, x.name) for f in self.marginal.factors):
                 continue
             if has_parents and x.name in with_prior and x.name not in self.cells.supports:
                 u = self._symbols[x.name]
                 data = self._likelihoods.get(x.name, NormalLikelihood(np.zeros(u.shape), np.zeros(u.shape)))
-                changes[x.name] = noncentre(u, x.distribution, data, self._multipliers.get(x.name, ONE))
+                changes[x.name] = noncentre(u, x.distribution, data, self.multipliers.get(x.name, ONE))
         return {name: change for name, change in changes.items() if change}
 
     @cached_property
@@ -125,7 +125,7 @@ class Integrand:
         return sum((f.log_value for f in self.marginal.factors if not f.prior_of), constant(0))
 
     @cached_property
-    def _multipliers(self) -> dict[str, Expr]:
+    def multipliers(self) -> dict[str, Expr]:
         """For each list of standard effects that is used only times a spread, that spread."""
         found, scalars = dict[str, Expr](), [x for x in self.continuous if not x.shape]
         for x in (x for x in self.continuous if x.symbol.size >= FEWEST_EFFECTS and _is_standard(x.distribution)):
@@ -276,8 +276,8 @@ class Integrand:
             )
             for name, change in self.changes.items()
         }
-        for name in self._multipliers.keys() & likelihoods.keys():
-            likelihoods[name] = likelihoods[name].of_product(float(evaluate(self._multipliers[name], values)))
+        for name in self.multipliers.keys() & likelihoods.keys():
+            likelihoods[name] = likelihoods[name].of_product(float(evaluate(self.multipliers[name], values)))
         return Integrand(self.target, self.linear, self.cells, likelihoods).with_cases(self.cases)
 
 

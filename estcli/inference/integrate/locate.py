@@ -11,11 +11,12 @@ import numpy as np
 from estcli.distributions.base import Distribution
 from estcli.distributions.family import LocationScale
 from estcli.errors import NoAnswer, NotConverged
+from estcli.graph.analysis.signs import is_concave
 from estcli.graph.arrays import concatenate, flatten
 from estcli.graph.expr import Expr
 from estcli.graph.program import Program
 from estcli.graph.stacking import operation_count
-from estcli.graph.structure import degree
+from estcli.graph.structure import degree, split_guards
 from estcli.inference.gaussian.linear_model import LinearGaussian
 from estcli.inference.integrate.cells import cut, narrow
 from estcli.inference.integrate.divergence import LARGEST, Tails, at_poles, improper, moment_orders, require_finite
@@ -139,7 +140,7 @@ class Search:
         if self.needs_one_start(integrand):
             return self.objective.unknowns.split(self._middle), 1
         is_costly = integrand.size > 3 and operation_count(*self.objective.sketch) > SEARCH_WORK
-        maxima = self.scatter[:0] if self.is_plain(integrand) or is_costly or integrand.changes else self.maxima
+        maxima = self.scatter[:0] if self.is_plain(integrand) or is_costly or _is_hierarchy(integrand) else self.maxima
         return self.objective.unknowns.split(np.concatenate([maxima, self.scatter])), len(maxima) + 1
 
     def refuse(self) -> NoReturn:
@@ -211,6 +212,22 @@ def locate(
             located.require_every_mode()
         return located
     return Located(search, integrand, modes, tails=tails)
+
+
+def _is_hierarchy(integrand: Integrand) -> bool:
+    """Whether the search would only run down a funnel. Effects written as s z have none, but may leave it no rivals.
+
+    That is so where, given the spreads, each likelihood is concave or has a location that is affine in the unknowns.
+    """
+    if not integrand.changes or integrand.changes.keys() - integrand.multipliers.keys():
+        return bool(integrand.changes)
+    names = {x.name for x in integrand.continuous}.difference(*(s.names for s in integrand.multipliers.values()))
+    return all(
+        (isinstance(law := factor.distribution, LocationScale) and degree(law.loc, names) <= 1)
+        or is_concave([split_guards(factor.log_value)[0]], names)
+        for factor in integrand.marginal.factors
+        if not factor.prior_of
+    )
 
 
 def _is_linear_regression(target: Target) -> bool:
