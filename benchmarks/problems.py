@@ -127,6 +127,21 @@ PROBLEMS = {
         'likelihood: {y: "normal(x, sd=1)"}',
         groups,
     ),
+    "non-centred effects": Problem(
+        "mmse",
+        (8, 20),
+        'prior: {a: "normal(0, sd=5)", b: "normal(0, sd=5)", s: half_normal(1),'
+        ' z: {dist: "normal(0, sd=1)", size: n}}\n'
+        'likelihood: {y: "poisson(exp(a + b*x + s*z))"}',
+        counts,
+    ),
+    "drifting counts": Problem(
+        "mmse",
+        (10, 20),
+        'prior: {s: half_normal(1), "x[0]": "normal(0, sd=5)", "x[k]": "normal(x[k-1], sd=s)"}\n'
+        'likelihood: {y: "poisson(exp(x))"}',
+        shift,
+    ),
     "smoothing": Problem(
         "mmse",
         (10, 100),

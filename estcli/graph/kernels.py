@@ -15,11 +15,12 @@ from typing import TypeAlias
 import numpy as np
 
 from estcli.graph.arithmetic import chain, divide, multiply
-from estcli.graph.expr import Array, Expr, Operation, Role
+from estcli.graph.expr import SHAPING, Array, Expr, Operation, Role
 
 Step: TypeAlias = tuple[Operation, tuple[int, ...], int, list[int]]  # its arguments' slots, its own, and those it ends
 Call: TypeAlias = tuple[Callable[..., Array], tuple[int, ...], int, list[int]]
 
+LEAST_KEEPING = 0.8  # of the numbers, that come from operations which keep the order of their arguments' memory
 LONGEST_DOT = 4096  # entries. A longer sum needs the accuracy of NumPy's pairwise order
 SHORTEST_DOT = 48  # below which a call of BLAS for each row costs more than the product that it saves
 
@@ -63,6 +64,21 @@ def calls_of(
             is_own -= set(args)  # the pair holds them until it is summed
         calls.append((value, args, slot, spent))
     return calls, bool(plain)
+
+
+def row_length(nodes: Sequence[Expr]) -> float:
+    """That of the last axis, as a harmonic mean over all the numbers that are computed. 0 if there are no lists.
+
+    It is inf where much of the work is on whole matrices or lists, which would be turned back to row-major order.
+    """
+    lists = [(node, node.op) for node in nodes if node.op and node.size > 1 and node.role not in SHAPING]
+    keeping = [
+        node for node, op in lists if op.partials or op.role in (Role.SUM, Role.GATHER, Role.MATMUL, Role.PAIRING)
+    ]
+    numbers = sum(node.size for node in keeping)
+    if numbers < LEAST_KEEPING * sum(node.size for node, _ in lists):
+        return np.inf
+    return numbers and numbers / sum(node.size / [n for n in node.shape if n > 1][-1] for node in keeping)
 
 
 def _makes_new_array(op: Operation) -> bool:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from estcli.graph.budget import CALL, spend
-from estcli.graph.expr import SHAPING, Array, Expr, Interval, Operation, Shape, first_equals
+from estcli.graph.expr import Array, Expr, Interval, Operation, Shape, first_equals
 
 if TYPE_CHECKING:
     from estcli.graph.kernels import Call, Step
@@ -101,10 +101,9 @@ class Program:
 
     @cached_property
     def _row_length(self) -> float:
-        """That of the last axis, as a harmonic mean over all the numbers that are computed. 0 if there are no lists."""
-        lists = [node for node in self._nodes if node.op and node.size > 1 and node.role not in SHAPING]
-        rows = sum(node.size / [length for length in node.shape if length > 1][-1] for node in lists)
-        return sum(node.size for node in lists) / rows if lists else 0
+        from estcli.graph.kernels import row_length
+
+        return row_length(self._nodes)
 
     def _run(self, calls: list[Call], arrays: dict[str, Array]) -> list[Array]:
         slots = self._constants.copy()

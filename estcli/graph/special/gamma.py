@@ -30,9 +30,11 @@ def _series(order: int) -> list[float]:
 def stirling_error(x: Array, order: int = 0) -> Array:
     """That derivative of lgamma(x) - (x - 1/2) log x + x - log sqrt(2 pi), for x >= LARGE."""
     inverse = 1 / x
-    total, step = 0.0, inverse * inverse
-    for coefficient in _series(order):
-        total = total * step + coefficient
+    step, (first, second, *others) = inverse * inverse, _series(order)
+    total = first * step + second
+    for coefficient in others:
+        total *= step
+        total += coefficient
     return total * inverse ** (order + 1)
 
 

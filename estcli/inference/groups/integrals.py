@@ -39,6 +39,7 @@ from estcli.inference.transforms import Layout
 
 NUMBERS = 1 << 15  # in one array of a formula's values, which then stays in the cache
 MOST_WEIGHTS = 1 << 19  # of the points that share a lattice, at its usual size
+SEARCHING = 3  # values of a count that are tried, on the ladder and at the lattice's edge, for each node with mass
 OUTSIDE = -1e100  # times its distance from the walls: a count's height where it has no density
 
 Values: TypeAlias = Mapping[str, Array]
@@ -160,7 +161,7 @@ class Quadrature:
             "group_integrals",
             lambda *arrays: self._log_totals(self._inputs.join(arrays)),
             pullback=pullback,
-            cost=self._design.typical_nodes * self._program.work / self._count,
+            cost=self._design.typical_nodes * self._program.work / self._count * (SEARCHING if self._for_counts else 1),
             accuracy=self.accuracy,
             integrand=at_one_node,
             estimate=None if self._design.is_rough else lambda *args: apply(self._rough, args, self._h.shape),

@@ -249,10 +249,10 @@ def _unseen(keys: np.ndarray, *seen: np.ndarray) -> np.ndarray:
     marked <<= 1
     marked[: len(keys)] |= 1
     marked.sort(kind="stable")  # which merges the runs that are in order already
-    is_new = (marked & 1).astype(bool)
+    is_new = (marked.astype(np.uint8) & 1).view(bool)
     marked >>= 1
     is_new[1:] &= marked[1:] != marked[:-1]
-    return marked[is_new].view(np.int64)
+    return marked.compress(is_new).view(np.int64)
 
 
 def _holds(ordered: np.ndarray, keys: np.ndarray) -> np.ndarray:

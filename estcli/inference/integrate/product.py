@@ -21,6 +21,7 @@ from estcli.inference.integrate.points import Cdf, Points
 
 DEPTH = 45.0  # how far below the greatest the log weight of a point that matters can be
 FIRST_STEP = 1.5  # in sd of the narrowest mode, so that none is missed
+NODE_WORK = 50  # elementwise operations on each node of the grid, though most of them may have no mass
 LEAST_NODES = 16
 GROWTH, SLOW_GROWTH = 1.45, 1.1  # of the nodes on an axis: a rough one, and any other
 ROUGH = 0.1  # of an axis, beside the roughest
@@ -53,6 +54,7 @@ class Product(Points):
         is_live = log_weights > log_weights.max() - DEPTH
         u = np.stack([nodes[places] for nodes, places in zip(self.nodes, np.nonzero(is_live), strict=True)], 1)
         super().__init__(rules.integrand, u, 0, log_weights[is_live])
+        self.cost += log_weights.size * NODE_WORK
         self.masses = np.exp(log_weights - self.log_total)
 
     def _coordinate(self, axis: int, places: np.ndarray) -> np.ndarray:

@@ -124,7 +124,12 @@ class Ascent:
         """The highest `count` of each problem's trials [problem, trial, component]. The first wins a tie."""
         if trials.shape[1] <= count:
             return trials
-        return np.take_along_axis(trials, np.argsort(-self.screen(trials), kind="stable")[:, :count, None], 1)
+        if self.objective.discrete:
+            values = self.screen(trials)
+        else:  # a problem's trials have the same data
+            coordinates = self.enter(trials.reshape(-1, trials.shape[2])).reshape(*trials.shape[:2], self.size)
+            values = self.surface.value(coordinates, self.given(trials[:, 0])[:, None])
+        return np.take_along_axis(trials, np.argsort(-values, kind="stable")[:, :count, None], 1)
 
     def climb(self, points: np.ndarray, limit: int = 40, floor: float | None = None) -> Candidates:
         """With a `floor`, the rows are rivals, and those that have no hope of reaching it or the best stop early."""
