@@ -275,3 +275,24 @@ def test_a_frequency_is_still_sought_beside_effects_that_are_written_non_centred
         observation: {{y: {y.tolist()}}}
     """, "--tolerance", 0.03)["estimates"]["w"]  # fmt: skip
     assert abs(found["value"] - 2.3456) < 4 * found["sd"] < 0.004
+
+
+def test_a_group_integral_that_overflows_far_beyond_the_mass_shows_no_heavy_tail(run):
+    """Overdispersed counts. Every prior is normal and the likelihood is bounded, so every moment exists."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(0, 1, 200)
+    y = rng.poisson(np.exp(0.7 + 0.4 * x))
+    found = run("mmse", f"""
+        let: {{x: {x.tolist()}}}
+        prior: {{a: "normal(0, sd=5)", b: "normal(0, sd=5)", z: {{dist: "normal(0, sd=1)", size: 200}}}}
+        likelihood: {{y: "poisson(exp(a + b*x + 0.138*z))"}}
+        observation: {{y: {y.tolist()}}}
+    """)["estimates"]["z"]  # fmt: skip
+    (z, weights), a, b = special.roots_hermitenorm(12), np.linspace(0.3, 1.1, 33), np.linspace(0.05, 0.85, 33)
+    means = np.exp(a[:, None, None, None] + b[:, None, None] * x[:, None] + 0.138 * z)
+    joint = stats.poisson.pmf(y[:, None], means) * weights
+    posterior = joint.sum(3).prod(2) * np.outer(stats.norm.pdf(a, 0, 5), stats.norm.pdf(b, 0, 5))
+    assert found["value"] == pytest.approx(
+        np.tensordot(posterior / posterior.sum(), joint @ z / joint.sum(3)), abs=1e-5
+    )
+    assert np.max(found["sd"]) < 1.1

@@ -274,8 +274,9 @@ class Tails:
         widens = self._widening[key]
         log_most = on_rays.log_mass[..., None] + widens.sum(2, keepdims=True) * log_growth
         widest = (sides if widens.any() else sides[:1]) * widens * self.spread * np.exp(log_growth)
-        rises = log_most[:, -1] - log_most[:, -2]
-        rises = rises + power * np.diff(sizes_at((on_rays.u + widest)[:, :, -2:]), axis=2)[:, :, 0].clip(0)
+        growth = np.diff(sizes_at((on_rays.u + widest)[:, :, -2:]), axis=2)[:, :, 0].clip(0)
+        growth = np.where(self._is_lost(growth, log_most[:, -2]), 0, growth)
+        rises = log_most[:, -1] - log_most[:, -2] + power * growth
         (suspects,) = np.nonzero((rises > -CLEAR_FALL).any((0, 2)))
         paths = self._curves
         if suspects.size:
@@ -285,6 +286,10 @@ class Tails:
             log_mass = log_mass + np.log(np.where(widths == 0, 1, widths)).sum(2)
             paths = paths.joined(*(_Paths(u + side * widths, progress, log_mass) for side in sides))
         return paths, sizes_at(paths.u) if len(paths.u) else np.empty((0, len(LOG_SHARES), rises.shape[-1]))
+
+    def _is_lost(self, growth: np.ndarray, log_mass: np.ndarray) -> np.ndarray:
+        """An overflow where the mass had long since ended, as of an inner integral at absurd values, shows no tail."""
+        return np.asarray((growth == np.inf) & (log_mass < self.top.log_mass[0] - UNDERFLOW))
 
     def _widens(self, ends: np.ndarray, log_growth: np.ndarray) -> np.ndarray:
         """Whether, at the end of each ray, the density has spread far along each coordinate."""
@@ -336,7 +341,8 @@ class Tails:
         """The order from which each entry's moments are infinite, or inf if that is past LIGHT_INDEX."""
         paths, log_sizes = self._along(quantity, LIGHT_INDEX)
         fall, rise = -np.diff(paths.log_mass)[:, -1:], np.diff(log_sizes, axis=1)[:, -1]
-        indices = np.fmin.reduce(np.where(rise > ACCURACY, fall / rise, np.inf), 0, initial=np.inf)
+        is_lost = self._is_lost(rise, paths.log_mass[:, -2:-1])
+        indices = np.fmin.reduce(np.where((rise > ACCURACY) & ~is_lost, fall / rise, np.inf), 0, initial=np.inf)
         return np.where(indices < LIGHT_INDEX, indices, np.inf)
 
 
