@@ -37,7 +37,7 @@ class Shifted(Distribution):
     @property
     def support(self) -> Support:
         base = self.base.support
-        if base.low.equals(-np.inf) and base.high.equals(np.inf):
+        if base.is_endless:
             low, high = LINE[:2]
         else:
             ends = self._moved(base.low), self._moved(base.high)

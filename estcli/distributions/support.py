@@ -50,6 +50,11 @@ class Support(NamedTuple):
     def is_discrete(self) -> bool:
         return self.step is not None or self.values is not None
 
+    @property
+    def is_endless(self) -> bool:
+        """Whether it has neither a low end nor a high one."""
+        return self.low.equals(-np.inf) and self.high.equals(np.inf)
+
     def listed(self, most: int) -> list[float] | None:
         """Every value, if they are fixed: all those of a table, or up to `most` of a lattice."""
         if any(x.names for x in self.placing):

@@ -9,7 +9,7 @@ import numpy as np
 
 from estcli.graph.arithmetic import GUARDS, absolute, chain, divide, multiply, negative, where
 from estcli.graph.arrays import broadcast, sum_to
-from estcli.graph.expr import Expr, Operand, Role, common_shape, constant, first_equals, fresh_variable
+from estcli.graph.expr import Expr, Operand, Role, as_expr, common_shape, constant, first_equals, fresh_variable
 from estcli.graph.structure import substitute
 from estcli.numerics.precision import EPSILON
 
@@ -36,7 +36,7 @@ class _Scaled(NamedTuple):
 
 def _scaled(x: Operand) -> _Scaled:
     """A factor of an elementwise product, which will broadcast it again at no cost."""
-    x = x if isinstance(x, Expr) else constant(x)
+    x = as_expr(x)
     if x.is_constant:
         if x.size and x.shape and not any(x.value.strides):
             x = constant(x.value.flat[0])

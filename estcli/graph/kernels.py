@@ -45,6 +45,7 @@ def calls_of(
         value: Callable[..., Array] = op.value
         if slot in dotted:
             value = _pair
+            is_own -= set(args)  # the pair holds them until it is summed
         elif args[0] in dotted:
             value = _dot
         elif isinstance(value, np.ufunc):
@@ -60,8 +61,6 @@ def calls_of(
                 value = partial(value, order="F")
         elif by_columns and op.partials and op.role is None:
             value = partial(_transposed, value)
-        if slot in dotted:
-            is_own -= set(args)  # the pair holds them until it is summed
         calls.append((value, args, slot, spent))
     return calls, bool(plain)
 

@@ -11,7 +11,7 @@ from collections.abc import Collection
 from estcli.graph.arithmetic import add, chain, divide, log, multiply, square, subtract
 from estcli.graph.arrays import broadcast, is_total, sum_to
 from estcli.graph.expr import Expr, Role, constant, reshape, walk
-from estcli.graph.special.deviance import deviance, log_gamma_density
+from estcli.graph.special.deviance import log_gamma_density, peak_and_fall
 from estcli.graph.structure import rewrite
 
 
@@ -63,9 +63,8 @@ def _separated(terms: Expr, data: Collection[str]) -> Expr | None:
         return log_gamma_density(pooled, count * x) + rest
     shape, scaled = terms.args
     if shape.names and shape.names.issubset(data) and shape.op is add and shape.args[1].equals(1):
-        # Counts with means of their own: each probability is that at its own count, less the deviance.
-        at_own = broadcast(log_gamma_density(shape, shape - 1), terms.shape)
-        return sum_to(at_own, ()) - sum_to(deviance(shape - 1, scaled), ())
+        peak, fall = peak_and_fall(shape, scaled)  # counts with means of their own
+        return sum_to(broadcast(peak, terms.shape), ()) - sum_to(fall, ())
     if shape.size == 1 and scaled.op is not None and scaled.op in (multiply, divide) and (found := parted(scaled)):
         y, scale = found
         mean, shape = sum_to(y, ()) / count, reshape(shape, ())

@@ -138,7 +138,8 @@ def _with_known_shape(shape: Expr, x: Expr) -> Expr | None:
     if not shape.is_constant:
         return None
     if (shape.value >= 1).all():
-        return log_gamma_density(shape, shape - 1) - deviance(shape - 1, x)
+        peak, fall = peak_and_fall(shape, x)
+        return peak - fall
     return chain(shape - 1, log(x)) - x - lgamma(shape) if (shape.value < 1000).all() else None
 
 
@@ -153,6 +154,14 @@ log_gamma_density: Operation = Operation(
     simplify=_with_known_shape,
     cost=80,
 )
+
+
+def peak_and_fall(shape: Expr, x: Expr) -> tuple[Expr, Expr]:
+    """`log_gamma_density` is the first less the second, for shape >= 1. The first, which is the costly one, has no x.
+
+    So a Poisson probability is that at its own count, less the deviance.
+    """
+    return log_gamma_density(shape, shape - 1), deviance(shape - 1, x)
 
 
 def log_poisson(k: Expr, mean: Expr) -> Expr:

@@ -28,7 +28,7 @@ def least_squares_estimator(target: Target) -> dict[str, Expr] | None:
     names = set(unknowns.slices)
     for x in target.unknowns:
         support = x.distribution.support
-        if support.is_discrete or not (support.low.equals(-np.inf) and support.high.equals(np.inf)):
+        if support.is_discrete or not support.is_endless:
             return None
     factors = [factor for factor in target.factors if not names.isdisjoint(factor.log_value.names)]
     if any(factor.distribution is None for factor in factors):

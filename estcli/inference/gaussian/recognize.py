@@ -107,7 +107,7 @@ def linear_unknowns(target: Target, allows: Callable[[set[str]], bool]) -> tuple
 
 def _is_on_the_line(x: Variable) -> bool:
     support = x.distribution.support
-    return not support.is_discrete and support.low.equals(-np.inf) and support.high.equals(np.inf)
+    return not support.is_discrete and support.is_endless
 
 
 def whitened(x: Expr, law: Gaussian, counts: np.ndarray | None = None) -> Expr:

@@ -62,7 +62,7 @@ def standardized(target: Target, latent: Sequence[Variable]) -> Standardized:
 
     for x in (x for x in ancestors_first(latent) if x.name in priors):
         law, z = x.distribution, symbols[x.name]
-        form = law.location_scale() if law.support.low.equals(-np.inf) and law.support.high.equals(np.inf) else None
+        form = law.location_scale() if law.support.is_endless else None
         if form is not None:
             location, scale, standard = form
             added += pulled(total(standard.log_density(z)) + total(law.if_legal(constant(0))))

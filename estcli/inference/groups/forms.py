@@ -13,7 +13,7 @@ from estcli.graph.arrays import broadcast, flatten
 from estcli.graph.expr import Array, Expr, Operation, apply, walk
 from estcli.graph.program import Program
 from estcli.graph.rewrite.factored import log_of
-from estcli.graph.special.deviance import deviance, deviance_of_log, log_gamma_density
+from estcli.graph.special.deviance import deviance, deviance_of_log, log_gamma_density, peak_and_fall
 from estcli.graph.structure import replaced, rewrite
 
 LOOKUP_COST = 5.0  # in plain operations
@@ -82,8 +82,8 @@ def with_tables(h: Expr, count: Expr) -> Expr:
         """A Poisson probability as that at its own count, less the deviance."""
         if node.op is not log_gamma_density or node.args[0].names != count.names or node.names == count.names:
             return node
-        shape, mean = node.args
-        return log_gamma_density(shape, shape - 1) - deviance(shape - 1, mean)
+        peak, fall = peak_and_fall(*node.args)
+        return peak - fall
 
     def gathered(node: Expr) -> Expr:
         """A sum as (its terms of the count alone) + (the others), so that one table holds all the first."""

@@ -22,7 +22,7 @@ import numpy as np
 from estcli.errors import NoAnswer, NotConverged
 from estcli.graph.analysis.breakpoints import EVERY_KIND, breakpoints, singular_nodes
 from estcli.graph.arrays import concatenate, flatten
-from estcli.graph.expr import Expr, Singularity, constant
+from estcli.graph.expr import Expr, Singularity
 from estcli.graph.program import Program, evaluate
 from estcli.graph.rewrite.factored import log_size
 from estcli.inference.integrate.integrand import Integrand, Values, take
@@ -185,8 +185,7 @@ class Tails:
         verdicts = self._verdicts(paths.log_mass, paths.progress)
         if verdicts.any() and all(x.distribution.is_proper for x in self.integrand.target.unknowns):
             # A proper prior has a finite total, so only a likelihood that rises without bound can undo it.
-            factors = [factor.log_value for factor in self.integrand.marginal.factors if not factor.prior_of]
-            heights = evaluate(sum(factors, constant(0)), self.integrand.values(paths.u, self.case))
+            heights = evaluate(self.integrand.log_likelihood, self.integrand.values(paths.u, self.case))
             verdicts = verdicts * (np.diff(np.broadcast_to(heights, paths.log_mass.shape))[:, -1] > ACCURACY)
         far = paths.u[:, -1]
         require_finite(verdicts.max(initial=0), lambda: improper(self.integrand, self.top, far[verdicts.argmax()]))

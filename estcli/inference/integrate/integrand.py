@@ -121,7 +121,7 @@ class Integrand:
         return {name: change for name, change in changes.items() if change}
 
     @cached_property
-    def _log_likelihood(self) -> Expr:
+    def log_likelihood(self) -> Expr:
         return sum((f.log_value for f in self.marginal.factors if not f.prior_of), constant(0))
 
     @cached_property
@@ -130,7 +130,7 @@ class Integrand:
         found, scalars = dict[str, Expr](), [x for x in self.continuous if not x.shape]
         for x in (x for x in self.continuous if x.symbol.size >= FEWEST_EFFECTS and _is_standard(x.distribution)):
             has_children = any(x.name in y.distribution.names for y in self.marginal.unknowns)
-            spread = None if has_children else multiplier_of(x.symbol, self._log_likelihood)
+            spread = None if has_children else multiplier_of(x.symbol, self.log_likelihood)
             if spread is not None and spread.names and spread.names <= {y.name for y in scalars}:
                 ((least, _),) = Program(spread).bounds(*support_box(self.marginal.unknowns))
                 found |= {x.name: spread} if least >= 0 else {}
@@ -267,7 +267,7 @@ class Integrand:
 
     def noncentred_at(self, u: np.ndarray, case: int) -> Integrand:
         """The same integral, non-centred for the gradient and curvature that the likelihood has at one point."""
-        log_likelihood = self._free.pull(self._log_likelihood)
+        log_likelihood = self._free.pull(self.log_likelihood)
         values, old = self.values(u, case), self._centred(self.variables(u, case))[0]
         point = take(self.cases, case) | self._free.coordinates.split(old)
         likelihoods = {
@@ -295,8 +295,7 @@ def _has_free_noise(factor: Factor, name: str) -> bool:
 
 def _is_standard(prior: Distribution) -> bool:
     """Whether it is a fixed law of independent entries on the line, with a location and a scale."""
-    is_on_line = prior.support.low.equals(-np.inf) and prior.support.high.equals(np.inf)
-    return is_on_line and not (prior.names or prior.event_shape) and prior.location_scale() is not None
+    return prior.support.is_endless and not (prior.names or prior.event_shape) and prior.location_scale() is not None
 
 
 def _complement_of(node: Expr) -> str:

@@ -124,7 +124,7 @@ def noncentre(u: Expr, prior: Distribution, data: NormalLikelihood, multiplier: 
     With a `multiplier`, the data speak of the unknown times that.
     """
     support, form = prior.support, prior.location_scale()
-    is_on_line = support.low.equals(-np.inf) and support.high.equals(np.inf)
+    is_on_line = support.is_endless
     if prior.is_sequence:
         return _by_waves(u, prior, data) if is_on_line else None
     if form and is_on_line:

@@ -117,8 +117,9 @@ class Draws:
         standard_error = self.standard_error(deviations)
         error = STANDARD_ERRORS * standard_error
 
-        powers = values - value
-        second, fourth = (self.weights @ np.square(powers, out=powers) for _ in range(2))
+        powers = values - value  # squared in place, and then again
+        second = self.weights @ np.square(powers, out=powers)
+        fourth = self.weights @ np.square(powers, out=powers)
         is_light = fourth * len(self) <= HEAVY_KURTOSIS * second**2
         heaviest = np.broadcast_to(np.where(is_bounded, 0, np.maximum(heaviest, 0)), len(value))
         for i in np.flatnonzero(~is_light & np.isfinite(value)):
